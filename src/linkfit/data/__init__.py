@@ -1,0 +1,1 @@
+"""Tables in: readers for files, columns in memory, and chunks of rows."""

@@ -1,0 +1,95 @@
+"""Chunks of rows that can be gone over again and again."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from linkfit.data.threads import threaded_map
+
+Chunk = TypeVar("Chunk", covariant=True)
+T = TypeVar("T")
+
+KEPT_BYTES = 256 * 2**20
+"""How much memory `Source.kept` may spend on results so as not to compute them again."""
+
+
+@dataclass(frozen=True)
+class Source(Generic[Chunk]):
+    """A fixed sequence of chunks, each made on demand.
+
+    All work on rows goes through `reduce` or `each`. Chunk bounds and merge order are fixed,
+    so the number of threads never changes a result. Chunks are worked on with NumPy's
+    floating-point warnings off: overflow and NaN are values here, checked where they matter.
+
+    >>> Source.of([[1, 2], [3]]).map(sum).reduce(lambda total: total**2, max)
+    9
+    """
+
+    makers: Sequence[Callable[[], Chunk]]
+
+    @staticmethod
+    def of(chunks: Sequence[T]) -> "Source[T]":
+        """A source of chunks that are already in memory."""
+        return Source([_Held(chunk) for chunk in chunks])
+
+    def __len__(self) -> int:
+        return len(self.makers)
+
+    def first(self) -> Chunk:
+        """The first chunk, for questions that any chunk can answer."""
+        with np.errstate(all="ignore"):
+            return self.makers[0]()
+
+    def map(self, function: Callable[[Chunk], T]) -> "Source[T]":
+        """The source of ``function(chunk)``, computed afresh on every pass."""
+        return Source([_Mapped(make, function) for make in self.makers])
+
+    def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
+        """The same chunks, of which as many as fit in `KEPT_BYTES` are made now and held."""
+        room = KEPT_BYTES // max(size(first := self.first()), 1)
+        if room == 0:
+            return self
+        held = [first, *Source(self.makers[1:room]).each(lambda chunk: chunk)]
+        return Source([*map(_Held, held), *self.makers[room:]])
+
+    def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
+        """``function(chunk)`` for every chunk, in order."""
+
+        def work(make: Callable[[], Chunk]) -> T:
+            with np.errstate(all="ignore"):
+                return function(make())
+
+        return (threaded_map if len(self) > 1 else map)(work, self.makers)
+
+    def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+        """``function(chunk)`` for every chunk, merged from left to right."""
+        return reduce(merge, self.each(function))
+
+    def sum(self, function: Callable[[Chunk], T]) -> T:
+        """The sum of ``function(chunk)`` over the chunks."""
+        return self.reduce(function, _add)
+
+
+def _add(left: Any, right: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return left + right
+
+
+@dataclass(frozen=True)
+class _Held(Generic[T]):
+    chunk: T
+
+    def __call__(self) -> T:
+        return self.chunk
+
+
+@dataclass(frozen=True)
+class _Mapped(Generic[T]):
+    make: Callable[[], Any]
+    function: Callable[[Any], T]
+
+    def __call__(self) -> T:
+        return self.function(self.make())

@@ -1,0 +1,108 @@
+"""Everything linkfit raises or warns of, and the phrases that its messages share.
+
+A message says what is wrong, where, and what to do about it.
+"""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class LinkfitError(Exception):
+    """The base of every error that linkfit raises on purpose."""
+
+
+class ReadError(LinkfitError):
+    """A file cannot be read as a table."""
+
+
+class DataError(LinkfitError):
+    """A column holds values that the model cannot use."""
+
+
+class ResponseError(DataError):
+    """The response does not suit the family."""
+
+
+class FormulaError(LinkfitError):
+    """A formula is malformed, or names something that does not exist."""
+
+
+class LimitError(LinkfitError):
+    """The input is past one of linkfit's stated limits."""
+
+
+class OptionError(LinkfitError):
+    """An argument has a value that is unknown, or that conflicts with another."""
+
+
+class ConvergenceError(LinkfitError):
+    """The search for an estimate failed, so there are no numbers to report."""
+
+
+class NotApplicableError(LinkfitError):
+    """The statistic that was asked for has no meaning for this fit."""
+
+
+class LinkfitWarning(UserWarning):
+    """The base of every warning. What a warning says is also kept on the fit."""
+
+
+class SeparationWarning(LinkfitWarning):
+    """The data are separated: some coefficients have no finite estimate."""
+
+
+class AliasedWarning(LinkfitWarning):
+    """Some columns are combinations of others, so their coefficients are NaN."""
+
+
+class BoundaryWarning(LinkfitWarning):
+    """An estimate lies on the edge of its parameter space."""
+
+
+class SamplingWarning(LinkfitWarning):
+    """The posterior draws may not represent the posterior."""
+
+
+def listing(items: Iterable[str], *, conjunction: str = "and", most: int = 8) -> str:
+    """Join items as a sentence would, and count those past the first few.
+
+    >>> listing(["a", "b", "c"], conjunction="or")
+    'a, b or c'
+    >>> listing("abcdef", most=2)
+    'a, b and 4 more'
+    """
+    words = list(items)
+    if len(words) > most + 1:
+        words[most:] = [f"{len(words) - most:,} more"]
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """A count with its noun.
+
+    >>> counted(1, "row"), counted(8400, "row")
+    ('1 row', '8,400 rows')
+    """
+    return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known word; or nothing.
+
+    >>> suggestion("Widht", ["weight", "width"])
+    " Did you mean 'width'?"
+    """
+    by_folded = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    """Refuse a value that is not among an option's choices."""
+    if isinstance(value, str | int | None) and value in choices:
+        return
+    hint = suggestion(value, map(str, choices)) if isinstance(value, str) else ""
+    offered = listing(map(repr, choices), conjunction="or", most=len(choices))
+    raise OptionError(f"There is no {option} {value!r}.{hint} The choices are {offered}.")
