@@ -33,7 +33,7 @@ def load(name: str) -> pd.DataFrame:
         for column, levels in table.levels.items()
     }
     with (files(__name__) / "tables" / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file, dtype=factors, float_precision="round_trip")
+        return pd.read_csv(file, dtype=factors)
 
 
 def available() -> pd.DataFrame:

@@ -24,7 +24,6 @@ def read(source: str | os.PathLike[str]) -> pd.DataFrame:
     return pd.read_csv(
         io.StringIO(text),
         sep=delimiter,
-        float_precision="round_trip",
         keep_default_na=False,
         na_values=["", "NA"],
     )
