@@ -1,18 +1,229 @@
-"""Refuse a text column whose values could be meant in more than one way."""
+"""Refuse a text column that would make a factor which nobody meant."""
 
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from linkfit.errors import DataError
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linkfit.data.read.dates import DATE, date_readings
+from linkfit.data.read.missing import doubtful
+from linkfit.data.read.numbers import NUMBER, NUMBER_WITH
+from linkfit.data.read.options import setting
+from linkfit.data.read.text import PROBE, all_match, any_true, matches, tidy
+from linkfit.errors import DataError, counted, listing
+
+# Past this many distinct values, numbers mixed with words are not taken for categories.
+MOST_CATEGORIES = 30
+
+# Labels that belong beside a few whole numbers: 3+, <5, 4-6, 5 or more, 2b.
+_BAND = r"[<>≤≥]=? ?[0-9]+|[0-9]+(?: ?\+| ?(?:-|\x{2013}|to) ?[0-9]+| (?:or|and) \pL+|[a-dA-D])"
+_MEASUREMENT = f"(?:{NUMBER}) ?[\\pL°][\\pL/²³]*\\.?"
+_ORDINAL = "[0-9]+(?:st|nd|rd|th)"
+
+
+@dataclass(frozen=True)
+class _Column:
+    """The distinct values of a text column, as they are written and without padding."""
+
+    name: str
+    counts: Mapping[str, int]
+    first_row: Callable[[str], str]
+    written: pa.Array
+    values: pa.Array
+
+    @property
+    def term(self) -> str:
+        """The name as a formula spells it."""
+        return self.name if re.fullmatch(r"[^\W\d][\w.]*", self.name) else f"`{self.name}`"
+
+    def where(self, flags: pa.Array) -> list[str]:
+        return self.written.filter(flags).to_pylist()
+
+    def rows(self, values: list[str]) -> int:
+        return sum(map(self.counts.__getitem__, values))
+
+    def cite(self, values: list[str]) -> str:
+        """The first few values, each with its count and first row."""
+        cited = [
+            f"{value[:60]!r} ({counted(self.counts[value], 'row')}, first: {self.first_row(value)})"
+            for value in values[:3]
+        ]
+        return listing(cited + [counted(len(values) - 3, "other value")] * (len(values) > 3))
 
 
 def check_text(
     name: str, counts: Mapping[str, int], *, as_factor: bool, first_row: Callable[[str], str]
 ) -> None:
-    """Raise a DataError unless the values of a text column are plainly the levels of a factor."""
-    seen: dict[str, str] = {}
-    for value in counts:
-        if (other := seen.setdefault(value.strip().lower(), value)) != value:
-            raise DataError(
-                f"{name!r} has both {other!r} and {value!r} (first: {first_row(value)}). "
-                f"Merge them with tolower(trimws({name}))."
+    """Raise a DataError unless the values of a text column are plainly the levels of a factor.
+
+    Parameters
+    ----------
+    name
+        The column's name.
+    counts
+        The number of rows with each distinct value.
+    as_factor
+        Whether the formula asks for a factor, which settles most doubts.
+    first_row
+        Gives a phrase such as "row 17" for the first row that holds a value.
+
+    Examples
+    --------
+    >>> check_text("age", {"18-24": 5, "25+": 9}, as_factor=False, first_row=str)
+    """
+    if not counts:
+        return
+    written = pa.array(list(counts), pa.large_string())
+    column = _Column(name, counts, first_row, written, tidy(written))
+    problem = _numbers(column, as_factor)
+    if not as_factor:
+        problem = problem or _measurements(column) or _dates(column) or _missing_or_level(column)
+    if problem := problem or _near_twins(column):
+        raise DataError(problem)
+
+
+def _numbers(column: _Column, as_factor: bool) -> str | None:
+    is_number = matches(column.values, NUMBER)
+    if not any_true(is_number):
+        return None
+    numbers, words = column.where(is_number), column.where(pc.invert(is_number))
+    if not words:
+        return None if as_factor else _numbers_as_text(column)
+    share = column.rows(numbers) / sum(column.counts.values())
+    if len(numbers) <= len(words) and (len(numbers) < 2 or share <= 0.5):
+        return None
+    few = len(column.counts) <= MOST_CATEGORIES
+    if few and (as_factor or _are_bands(column, is_number)):
+        return None
+    keep = f"write factor({column.term})" if few else "give the column a categorical dtype"
+    return (
+        f"{column.name!r} holds numbers, but also {column.cite(words)}. Correct those cells. If "
+        f"they mean missing, read the file with {setting('missing', words[0][:60])}, or write "
+        f"as.numeric({column.term}), which makes them missing. If its "
+        f"{len(column.counts):,} values are categories, {keep}."
+    )
+
+
+def _are_bands(column: _Column, is_number: pa.Array) -> bool:
+    """Whether these are a few small whole numbers among labels such as 3+."""
+    numbers = column.values.filter(is_number)
+    return len(numbers) <= 12 and all_match(column.values, f"[0-9]{{1,2}}|{_BAND}")
+
+
+def _numbers_as_text(column: _Column) -> str:
+    name, values = repr(column.name), column.values
+    as_categories = f"If they are categories, write factor({column.term})."
+    marked = column.where(pc.match_substring_regex(values, "[.,]"))
+    with_comma = all_match(values, NUMBER_WITH[","])
+    if marked and with_comma:
+        return (
+            f"{name} holds numbers as text, such as {column.cite(marked[:1])}, and its decimal "
+            f"mark is in doubt. Read the file with {setting('decimal', ',')} or "
+            f"{setting('decimal', '.')}, or convert the column to numbers. {as_categories}"
+        )
+    if not with_comma and not all_match(values, NUMBER_WITH["."]):
+        pair = [column.where(pc.invert(matches(values, one)))[0] for one in NUMBER_WITH.values()]
+        return (
+            f"{name} holds numbers with both decimal marks: {column.cite(pair)}. "
+            "Write them all with the same one."
+        )
+    if signed := column.where(pc.invert(matches(values, "[-+.0-9eE]+|(?i:-?inf)"))):
+        return (
+            f"{name} holds numbers as text, with signs or separators, such as "
+            f"{column.cite(signed[:3])}. Write them all as plain numbers. {as_categories}"
+        )
+    example = column.where(matches(values, "0[0-9]+"))[:1] or column.written[:1].to_pylist()
+    return (
+        f"{name} holds numbers stored as text, such as {column.cite(example)}. If they are "
+        f"amounts, write as.numeric({column.term}). {as_categories}"
+    )
+
+
+def _measurements(column: _Column) -> str | None:
+    """Numbers with a unit are labels when a few of them recur, as doses do."""
+    distinct = len(column.counts)
+    if distinct <= MOST_CATEGORIES and (
+        distinct < 4 or 2 * distinct <= sum(column.counts.values())
+    ):
+        return None
+    if not all_match(column.values, f"{_MEASUREMENT}|{NUMBER}"):
+        return None
+    units = pc.unique(pc.replace_substring_regex(column.values, "^.*[0-9] ?", "")).to_pylist()
+    if len(set(units) - {""}) != 1 or all_match(column.values, _ORDINAL):
+        return None
+    example = column.where(pc.invert(matches(column.values, NUMBER)))[:1]
+    return (
+        f"{column.name!r} holds numbers with a unit, such as {column.cite(example)}. Remove the "
+        f"unit from the cells. If its {distinct:,} values are categories, write "
+        f"factor({column.term})."
+    )
+
+
+def _dates(column: _Column) -> str | None:
+    is_date = matches(column.values, DATE)
+    if 2 * pc.sum(is_date).as_py() <= len(is_date):
+        return None
+    name, term = repr(column.name), column.term
+    example = column.cite(column.where(is_date)[:1])
+    as_categories = f"If they are categories, write factor({term})."
+    if others := column.where(pc.invert(is_date)):
+        return (
+            f"{name} holds dates, but also {column.cite(others)}. Correct those cells or, if they "
+            f"mean missing, read the file with {setting('missing', others[0][:60])}."
+        )
+    # Distinct dates are few, but times of day are not: a spread of them shows the format.
+    spread = column.values[:: len(is_date) // (50 * PROBE) + 1]
+    match [f"as.Date({term}, {layout!r})" for layout in date_readings(spread)]:
+        case []:
+            return (
+                f"{name} holds dates such as {example}, but no one format fits them all, or some "
+                f"do not exist. Write them all as year-month-day. {as_categories}"
             )
+        case [day_first, month_first] if "%m" in month_first:
+            return (
+                f"{name} holds dates whose day and month could be either way round, such as "
+                f"{example}. Write {day_first} if the day comes first, or {month_first} if the "
+                "month does."
+            )
+        case calls:
+            return (
+                f"{name} holds dates as text, such as {example}. Write {calls[0]}. {as_categories}"
+            )
+
+
+def _missing_or_level(column: _Column) -> str | None:
+    if not (words := sorted(doubtful(column.values) & column.counts.keys())):
+        return None
+    return (
+        f"{column.name!r} holds {column.cite(words[:1])}, which could be a level or mean missing. "
+        f"If it is a level, write factor({column.term}). If not, make it missing: read the file "
+        f"with {setting('missing', words[0])}."
+    )
+
+
+def _near_twins(column: _Column) -> str | None:
+    folded = pc.utf8_lower(column.values)
+    groups = pc.value_counts(folded)
+    if len(groups) == len(folded):
+        return None
+    shared = groups.field("values").filter(pc.greater(groups.field("counts"), 1))
+    twins = column.where(pc.equal(folded, shared[0]))
+    trimmed = len(pc.unique(column.values))
+    causes, merged = [], column.term
+    if trimmed < len(folded):
+        if len(pc.unique(pc.utf8_normalize(column.written, "NFC"))) < len(folded):
+            return (
+                f"{column.name!r} has levels that differ only in how their accents are encoded: "
+                f"{column.cite(twins)}. Merge them with pandas' .str.normalize('NFC')."
+            )
+        causes, merged = ["padding"], f"trimws({merged})"
+    if len(groups) < trimmed:
+        causes, merged = ["letter case", *causes], f"tolower({merged})"
+    levels = ", ".join(map(repr, column.counts)) if len(folded) <= 8 else "..."
+    return (
+        f"{column.name!r} has levels that differ only in {' or '.join(causes)}: "
+        f"{column.cite(twins)}. To merge them, write {merged}. To keep them apart, write "
+        f"factor({column.term}, levels=c({levels})) or give the column a categorical dtype."
+    )

@@ -29,7 +29,7 @@ def load(name: str) -> pd.DataFrame:
     check_choice("bundled table", name, list(TABLES))
     table = TABLES[name]
     factors = {
-        column: pd.CategoricalDtype(levels, ordered=column in table.ordered)
+        column: pd.CategoricalDtype(list(levels), ordered=column in table.ordered)
         for column, levels in table.levels.items()
     }
     with (files(__name__) / "tables" / f"{name}.csv").open("rb") as file:

@@ -1,29 +1,119 @@
-"""Read a data file into a data frame."""
+"""Read a data file, as people really save it, into a data frame."""
 
-import io
 import os
-import sys
-from pathlib import Path
+from collections.abc import Iterable
+from typing import IO, Any, Literal
 
 import pandas as pd
 
+from linkfit.data.read.columnar import read_feather, read_parquet, read_parquet_parts
+from linkfit.data.read.delimited import read_delimited
+from linkfit.data.read.formats import detect_format, opened, parquet_parts
+from linkfit.data.read.grid import to_frame
+from linkfit.data.read.labelled import read_labelled
+from linkfit.data.read.missing import blank_out
+from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.workbook import read_workbook
 from linkfit.errors import ReadError
 
+__all__ = ["read"]
 
-def read(source: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read delimited text, aligned text or Parquet; "-" is standard input."""
-    from charset_normalizer import from_bytes
 
-    path = Path(source)
-    if source != "-" and not path.exists():
-        raise ReadError(f"There is no file {str(path)!r}.")
-    if path.suffix == ".parquet":
-        return pd.read_parquet(path)
-    text = str(from_bytes(sys.stdin.buffer.read() if source == "-" else path.read_bytes()).best())
-    delimiter = "," if "," in text.partition("\n")[0] else r"\s+"
-    return pd.read_csv(
-        io.StringIO(text),
-        sep=delimiter,
-        keep_default_na=False,
-        na_values=["", "NA"],
+def read(
+    source: str | os.PathLike[str] | IO[Any],
+    *,
+    sheet: str | int | None = None,
+    header: int | None = None,
+    rows: int | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    missing: str | float | Iterable[str | float] = (),
+    value_labels: bool = True,
+) -> pd.DataFrame:
+    r"""Read delimited or aligned text, Excel, ODS, SPSS, Stata, SAS, Parquet or Feather.
+
+    The format, layout and column types are found from the content. A column that could be
+    meant in two ways stays text, and a formula that uses it gets a message with the remedy.
+
+    Parameters
+    ----------
+    source
+        A local path, a folder or glob of Parquet files, an open file, or "-" for standard input.
+    sheet
+        A workbook's sheet, by name or by position from 1. Default: the first with a table.
+    header
+        The line or sheet row of the column names, from 1; or 0 to name them V1, V2, ...
+    rows
+        How many rows of data to read. What follows them is ignored.
+    delimiter
+        The character between cells; "tab"; or "space" for any run of white space.
+    decimal
+        The decimal mark, which settles numbers such as 1,234.
+    encoding
+        The text encoding, if it is neither Unicode nor Windows Western (cp1252).
+    missing
+        Words or numbers that mean missing, besides the usual ones.
+    value_labels
+        False keeps the codes of an SPSS or Stata file in place of their labels.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `attrs["labels"]` has any variable labels, and `attrs["skipped"]` any titles, notes and
+        totals that stood around the table.
+
+    Examples
+    --------
+    >>> import io
+    >>> read(io.StringIO("Trial 3\n\ndose;dead\n0,5;2\n1,25;-99\n"), missing=-99)
+       dose  dead
+    0  0.50   2.0
+    1  1.25   NaN
+    """
+    options = ReadOptions(
+        sheet=sheet,
+        header=header,
+        rows=rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        missing=tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing)),
+        value_labels=value_labels,
     )
+    name = _name(source)
+    try:
+        frame = _read(source, name, options)
+    except (ReadError, OSError) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
+        shown = "standard input" if name == "-" else repr(name) if name else "the data"
+        raise ReadError(f"Cannot read {shown}. {cause}") from None
+    return blank_out(frame.iloc[:rows], options.missing)
+
+
+def _name(source: object) -> str:
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "")
+    return os.fspath(name) if isinstance(name, str | os.PathLike) else ""
+
+
+def _read(
+    source: str | os.PathLike[str] | IO[Any], name: str, options: ReadOptions
+) -> pd.DataFrame:
+    if isinstance(source, str | os.PathLike) and (parts := parquet_parts(name)):
+        options.check_fit("Parquet")
+        return read_parquet_parts(parts)
+    with opened(source, name) as (file, known_encoding):
+        kind = detect_format(file, name)
+        options.check_fit(kind)
+        match kind:
+            case "text":
+                encoding = known_encoding or options.encoding
+                return to_frame(read_delimited(file, encoding, options), options)
+            case "Excel or ODS":
+                return to_frame(read_workbook(file, options), options)
+            case "Parquet":
+                return read_parquet(file)
+            case "Feather":
+                return read_feather(file)
+            case _:
+                return read_labelled(file, kind, options)

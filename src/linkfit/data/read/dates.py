@@ -1,0 +1,70 @@
+"""Dates as people write them."""
+
+import re
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linkfit.data.read.text import all_match
+
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?"
+_TIME = f"(?:(?:T|,? ){_CLOCK}(?: ?[AaPp][Mm]|Z| UTC| ?[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?)?"
+_SHORT, _YEAR = "[0-9]{1,2}", "(?:1[5-9]|2[0-2])[0-9]{2}"
+
+# The shape of a date, with the orders that its three parts may be in.
+_ORDERS = {
+    f"{_YEAR}[-/.]{_SHORT}[-/.]{_SHORT}": ["Ymd"],
+    f"{_SHORT}[-/.]{_SHORT}[-/.]{_YEAR}": ["dmY", "mdY"],
+    f"{_SHORT}[-/ ]?{_MONTH}[-/ ]?{_YEAR}": ["dbY", "dBY"],
+    f"{_MONTH} {_SHORT},? {_YEAR}": ["bdY", "BdY"],
+}
+# These leave the century open, so they are never read. 1.2.10 is more likely a version.
+_SHORT_YEAR_ORDERS = {
+    f"{_SHORT}/{_SHORT}/[0-9]{{2}}|[0-9]{{2}}[-.][0-9]{{2}}[-.][0-9]{{2}}": ["dmy", "mdy"],
+    f"{_SHORT}[-/ ]{_MONTH}[-/ ][0-9]{{2}}": ["dby", "dBy"],
+}
+DATE = f"(?:{'|'.join(_ORDERS | _SHORT_YEAR_ORDERS)}){_TIME}"
+_PART = "[0-9]+|[A-Za-z]+"
+
+
+def read_dates(values: pa.Array) -> pd.DatetimeIndex | None:
+    """The dates in a column of tidy text, if there is just one way to read them all."""
+    if not all_match(values, f"(?:{'|'.join(_ORDERS)}){_TIME}"):
+        return None
+    distinct = pc.unique(values).drop_null()
+    found = list(date_readings(distinct).values())
+    if not found or not all(found[0].equals(other) for other in found[1:]):
+        return None
+    positions = pc.index_in(values, distinct).fill_null(-1).to_numpy()
+    return pd.DatetimeIndex(found[0].array.take(positions, allow_fill=True))
+
+
+def date_readings(values: pa.Array) -> dict[str, pd.DatetimeIndex]:
+    """The dates under each format, such as '%d/%m/%Y', that suits every value."""
+    first, text = values[0].as_py(), pd.Index(values.to_pandas())
+    found = {}
+    for shape, orders in (_ORDERS | _SHORT_YEAR_ORDERS).items():
+        if not (date := re.match(f"(?:{shape})(?![0-9])", first)):
+            continue
+        for order in orders:
+            layout = re.sub(_PART, "%{}", date[0]).format(*order)
+            whole = "ISO8601" if order == "Ymd" else layout + _time_layout(first[date.end() :])
+            # Times with an offset become UTC; the others keep their face value.
+            dates = pd.to_datetime(text, format=whole, errors="coerce", utc=True)
+            if not dates.hasnans:
+                found[layout] = dates.tz_localize(None).as_unit("us")
+    return found
+
+
+def _time_layout(time: str) -> str:
+    """The format of what follows a date.
+
+    >>> _time_layout(" 9:30 PM")
+    ' %I:%M %p'
+    """
+    time, half_day = re.subn("[AaPp][Mm]", "%p", time)
+    for field in ("%I" if half_day else "%H", "%M", "%S", "%f"):
+        time = re.sub("[0-9]+", field, time, count=1)
+    return time

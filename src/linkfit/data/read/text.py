@@ -1,0 +1,42 @@
+"""Tools for Arrow columns of text."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Most columns fail a test within their first values, which spares a pass over the rest.
+PROBE = 200
+PADDING = " \t\r\n\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
+
+
+def matches(values: pa.Array, pattern: str) -> pa.Array:
+    """Whether the whole of each value fits a regular expression."""
+    return pc.match_substring_regex(values, f"^(?:{pattern})$")
+
+
+def all_match(values: pa.Array, pattern: str) -> bool:
+    """Whether every value that is present fits a regular expression."""
+    return all(
+        pc.all(matches(part, pattern), min_count=0).as_py() for part in (values[:PROBE], values)
+    )
+
+
+def any_true(flags: pa.Array) -> bool:
+    return pc.any(flags, min_count=0).as_py()
+
+
+def cast_or_none(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        values[:PROBE].cast(kind)
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def tidy(values: pa.Array) -> pa.Array:
+    """The values without padding, and with one spelling of each accented letter."""
+    # A parser sees no quotes where a space comes between them and the delimiter.
+    if any_true(pc.starts_with(values, ' "')):
+        values = pc.replace_substring_regex(values, r'^ +"(.*)" *$', r"\1")
+    if pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        return pc.ascii_trim(values, "".join(filter(str.isascii, PADDING)))
+    return pc.utf8_normalize(pc.utf8_trim(values, PADDING), "NFC")

@@ -1,0 +1,126 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from linkfit.data.read import read
+
+
+def column(cells, *, beside="1", delimiter="\t", **options):
+    text = "".join(f"{cell}{delimiter}{beside}\n" for cell in cells)
+    return read(io.StringIO(f"x{delimiter}other\n{text}"), **options)["x"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1", "Inf", "-Inf"], [1, np.inf, -np.inf]),
+        (["+1", ".5", "1E3", "2."], [1, 0.5, 1000, 2]),
+        (["1.234", "3.050"], [1.234, 3.05]),
+        (["0,125", "1,234"], [0.125, 1.234]),
+        (["1,234,567", "1,234"], [1234567, 1234]),
+        (["1 234", "12"], [1234, 12]),
+        (["1'234.5", "12"], [1234.5, 12]),
+        (["$1,200.50", "-$3", "$-4", "5"], [1200.5, -3, -4, 5]),
+        (["12,5 €", "3 €"], [12.5, 3]),
+        (["12.3%", "7 %", "NA"], [0.123, 0.07, np.nan]),
+        (["NA", ""], [np.nan, np.nan]),
+    ],
+)
+def test_numbers(cells, numbers):
+    assert_array_equal(column(cells), numbers)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1,234", "12"],
+        ["1.5", "2,5"],
+        ["007", "120"],
+        ["0x1F", "12"],
+        ["12345678901234567890", "1"],
+        ["$3", "€4"],
+        ["12%", "0.3"],
+        ["1", "2", "None"],
+        ["1", "2", "-"],
+        ["(1)", "(2)"],
+        ["+", "-"],
+        ["Na", "K", "none", "missing"],
+        ["NA", "EU", "AS"],
+        ["null", "present"],
+        ["T", "F"],
+        ["01/02/2024", "03/04/2024"],
+        ["31/01/24", "15/02/24"],
+        ["2024-02-30", "2024-02-01"],
+        ["13/01/2024", "01/13/2024"],
+    ],
+    ids=str,
+)
+def test_labels_and_doubtful_columns_stay_as_written(cells):
+    assert column(cells).tolist() == cells
+
+
+def test_na_is_missing_among_ordinary_labels():
+    assert column(["AL", "SL", "NA", "N/A", ""]).isna().tolist() == [False] * 2 + [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "value"),
+    [
+        ("1,234", {"beside": "2.5"}, 1234),
+        ("1,234", {"beside": "2,5"}, 1.234),
+        ("1.234", {"beside": "2,5"}, 1234),
+        ("1.234", {"beside": "2.5", "delimiter": ";"}, 1.234),
+        ("1.234", {"delimiter": ";"}, "1.234"),
+        ("1,2", {"beside": "2.5"}, "1,2"),
+        ("1,2", {"beside": "2.5", "decimal": ","}, 1.2),
+        ("1,234", {"decimal": ","}, 1.234),
+        ("1,234", {"decimal": "."}, 1234),
+    ],
+)
+def test_the_file_or_the_user_settles_the_decimal_mark(cell, options, value):
+    assert column([cell, cell], **options)[0] == value
+
+
+def test_a_type_is_not_guessed_from_the_first_rows():
+    assert column(["1"] * 5000 + ["2.5"]).iloc[-1] == 2.5
+    assert column(["1"] * 5000 + ["007"]).iloc[-1] == "007"
+
+
+def test_long_identifiers_lose_no_digits():
+    assert column(["9007199254740993", "1"])[0] == 9007199254740993
+    assert column(["9007199254740993", "NA"])[0] == "9007199254740993"
+
+
+def test_booleans():
+    assert column(["TRUE", "false"]).dtype == bool
+    assert column(["True", "NA", "False"]).tolist() == [True, pd.NA, False]
+
+
+def test_the_users_own_spellings_of_missing():
+    options = {"missing": [-99, "refused", "NA"]}
+    assert_array_equal(column(["1.5", "-99.0", "refused"], **options), [1.5, np.nan, np.nan])
+    assert column(["EU", "NA", "refused"], **options).count() == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["2024-01-31", "2024-02-01 10:00"], "2024-01-31"),
+        (["2024/1/31"], "2024-01-31"),
+        (["2024-01-31T10:00:00+02:00"], "2024-01-31 08:00"),
+        (["01/02/2024", "31/01/2024"], "2024-02-01"),
+        (["1/2/2024", "1/31/2024"], "2024-01-02"),
+        (["01.01.2024", "02.02.2024"], "2024-01-01"),
+        (["1/31/2024 9:30 PM"], "2024-01-31 21:30"),
+        (["3 May 2024", "31 Jan 2024"], "2024-05-03"),
+        (["31JAN2024"], "2024-01-31"),
+        (["January 31, 2024"], "2024-01-31"),
+    ],
+)
+def test_dates_with_one_reading(cells, first):
+    dates = column([*cells, "NA"])
+    assert dates[0] == pd.Timestamp(first)
+    assert dates.count() == len(cells)
