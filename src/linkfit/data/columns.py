@@ -1,0 +1,216 @@
+"""The two forms that every column takes inside linkfit: numbers, or codes with levels."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Booleans, Floats, Integers
+
+T = TypeVar("T")
+
+NumbersKind: TypeAlias = Literal["number", "boolean", "date", "instant", "duration"]
+"""Times are counted in days: a date from 1970-01-01, and an instant from that midnight in UTC."""
+
+FactorKind: TypeAlias = Literal["text", "factor", "categorical", "ordered"]
+"""Plain text; levels that nobody put in order; levels in the user's order; and ranked levels."""
+
+Kind: TypeAlias = NumbersKind | FactorKind
+FACTOR_KINDS = frozenset({"text", "factor", "categorical", "ordered"})
+EPOCH = datetime(1970, 1, 1)
+
+
+class _Remembered(Generic[T]):
+    """A cached property without the class-wide lock of Python 3.11's, which stalls threads."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """Contiguous floats, NaN where missing. Booleans are 0 and 1."""
+
+    values: Floats
+    kind: NumbersKind = "number"
+    exact: Integers | None = None
+    """The same values as integers, kept when floats would merge some, as with long IDs."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: slice | Integers | Booleans) -> "Numbers":
+        """Some of the rows; a slice gives a view."""
+        exact = None if self.exact is None else self.exact[rows]
+        return Numbers(self.values[rows], self.kind, exact)
+
+    def missing(self) -> Booleans:
+        """Which rows have no value."""
+        return np.isnan(self.values)
+
+    @_Remembered
+    def clean(self) -> bool:
+        """True only if every value is present and finite. The rows are read once, ever."""
+        # A dot product is the fastest read there is. If it overflows, callers only look closer.
+        return math.isfinite(np.vdot(self.values, self.values))
+
+    @_Remembered
+    def factor(self) -> "Factor":
+        """The column with each distinct value as a level."""
+        if self.kind == "boolean":
+            codes = np.where(self.missing(), -1, self.values).astype(np.int8)
+            return Factor(codes, ("False", "True"), "categorical")
+        if self.exact is None:
+            codes, distinct = pd.factorize(self.values)
+            labels = [label_of(value, self.kind) for value in distinct.tolist()]
+        else:
+            present = ~self.missing()
+            codes = np.full(len(self), -1)
+            codes[present], whole = pd.factorize(self.exact[present])
+            labels = [str(value) for value in whole.tolist()]
+        return Factor.of(codes, labels)
+
+    def to_pandas(self) -> Any:
+        """The values as a pandas array of the matching type."""
+        if self.kind == "number":
+            return self.values
+        if self.kind == "boolean":
+            return pd.arrays.BooleanArray(self.values == 1, self.missing())
+        spans = pd.to_timedelta(np.round(self.values * 86_400e6), unit="us")
+        if self.kind == "duration":
+            return spans.array
+        return (pd.Timestamp(EPOCH, tz=UTC if self.kind == "instant" else None) + spans).array
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Signed integer codes into distinct levels, -1 where missing."""
+
+    codes: Integers
+    levels: tuple[str, ...]
+    kind: FactorKind = "text"
+
+    @staticmethod
+    def of(codes: Integers, labels: Sequence[str | None], kind: FactorKind = "text") -> "Factor":
+        """A factor from labels that may repeat, which merges them, or be None, for missing."""
+        levels = tuple(label for label in dict.fromkeys(labels) if label is not None)
+        if len(levels) < len(labels):
+            code_of: dict[str | None, int] = {level: code for code, level in enumerate(levels)}
+            codes = np.array([*(code_of.get(label, -1) for label in labels), -1])[codes]
+        return Factor(codes.astype(code_type(len(levels)), copy=False), levels, kind)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: slice | Integers | Booleans) -> "Factor":
+        """Some of the rows; a slice gives a view."""
+        codes = self.codes[rows]
+        if self.kind != "text" or len(self.levels) <= max(len(codes), 1000):
+            return Factor(codes, self.levels, self.kind)
+        # Work on a chunk must not grow with the distinct values of the whole table.
+        used, codes = np.unique(codes, return_inverse=True)
+        return Factor.of(codes, [self.levels[code] if code >= 0 else None for code in used])
+
+    def missing(self) -> Booleans:
+        """Which rows have no value."""
+        return self.codes < 0
+
+    @_Remembered
+    def counts(self) -> Integers:
+        """The number of rows at each level."""
+        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]
+
+    @_Remembered
+    def clean(self) -> bool:
+        """Whether every value is present."""
+        return bool(self.codes.min(initial=0) >= 0)
+
+    @property
+    def factor(self) -> "Factor":
+        """The column itself, so that any column can be asked for its levels."""
+        return self
+
+    def spread(self, by_level: Iterable[float]) -> Floats:
+        """Give each row its level's number, and NaN where it is missing."""
+        return np.array([*by_level, math.nan], dtype=np.float64)[self.codes]
+
+    def to_pandas(self) -> Any:
+        """The values as a pandas array of the matching type."""
+        levels = pd.Index(self.levels, dtype="str")
+        values = pd.Categorical.from_codes(self.codes, levels, ordered=self.kind == "ordered")
+        return values.astype("str") if self.kind == "text" else values
+
+
+Column: TypeAlias = Numbers | Factor
+
+
+def code_type(levels: int) -> type[np.signedinteger[Any]]:
+    """The narrowest integers that can code so many levels."""
+    return np.int8 if levels < 2**7 else np.int16 if levels < 2**15 else np.int32
+
+
+def label_of(value: float, kind: Kind = "number") -> str:
+    """A number as the name of a level: to 15 digits, as in R, or as a date.
+
+    >>> label_of(2.0), label_of(0.1 + 0.2), label_of(365.0, "date")
+    ('2', '0.3', '1971-01-01')
+    """
+    if kind in ("date", "instant") and -719_162 <= value < 2_932_896:  # the years 1 to 9999
+        moment = EPOCH + timedelta(milliseconds=round(value * 86_400e3))
+        if kind == "instant":
+            return moment.replace(tzinfo=UTC).isoformat(" ")
+        return moment.isoformat(" ").removesuffix(" 00:00:00")
+    if value % 1 == 0 and abs(value) <= 2**53:
+        return str(int(value))
+    return f"{value:.15g}".replace("inf", "Inf")
+
+
+def value_of(label: str, kind: Kind = "number") -> float:
+    """The number that some text spells, or NaN if it spells none of that kind.
+
+    >>> value_of(" 2.50"), value_of("TRUE", "boolean"), value_of("1971-01-01", "date")
+    (2.5, 1.0, 365.0)
+    """
+    label = label.strip()
+    try:
+        if kind in ("date", "instant"):
+            moment = datetime.fromisoformat(label)
+            if (moment.tzinfo is not None) != (kind == "instant"):
+                return math.nan
+            return (moment - EPOCH.replace(tzinfo=moment.tzinfo and UTC)) / timedelta(days=1)
+        if kind == "boolean" and label.lower() in ("false", "true"):
+            return float(label.lower() == "true")
+        return math.nan if "_" in label else float(label)
+    except ValueError:
+        return math.nan
+
+
+def in_order(levels: Iterable[str]) -> list[str]:
+    """Levels as numbers if they all are, or else alphabetically, ignoring case and accents.
+
+    >>> in_order(["10", "9"]), in_order(["Zoe", "émile", "Eva"])
+    (['9', '10'], ['émile', 'Eva', 'Zoe'])
+    """
+    ordered = sorted(levels, key=_alphabetical)
+    if not any(math.isnan(value_of(level)) for level in ordered):
+        ordered.sort(key=value_of)
+    return ordered
+
+
+def _alphabetical(level: str) -> tuple[str, str]:
+    letters = level.casefold()
+    if not letters.isascii():
+        parts = unicodedata.normalize("NFKD", letters)
+        letters = "".join(part for part in parts if not unicodedata.combining(part))
+    return letters, level.swapcase()

@@ -1,0 +1,274 @@
+"""Any table that a user has, as a source of chunks of named columns."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Booleans, Integers
+from linkfit.data.columns import Column, Factor, Numbers
+from linkfit.data.convert import to_column
+from linkfit.data.source import Source
+from linkfit.errors import DataError, OptionError, counted, listing, suggestion
+
+
+class _Store:
+    """The columns of a whole table, each converted when it is first asked for."""
+
+    def __init__(
+        self,
+        names: Iterable[object],
+        index: pd.Index,
+        fetch: Callable[[int], Any],
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        self.names = tuple(map(str, names))
+        self.index, self.fetch, self.labels = index, fetch, labels or {}
+        self.place = {name: place for place, name in enumerate(self.names)}
+        repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
+        self.repeats = {name: count for name, count in repeats.items() if count > 1}
+        self.columns: dict[str, Column] = {}
+        self.lock = threading.Lock()
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.columns:
+            with self.lock:
+                if name not in self.columns:
+                    self.columns[name] = self._convert(name)
+        return self.columns[name]
+
+    def _convert(self, name: str) -> Column:
+        if name not in self.place:
+            raise DataError(no_such_column(name, self.names))
+        if name in self.repeats:
+            raise DataError(
+                f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
+                "which is meant. Rename or remove all but one."
+            )
+        return to_column(self.fetch(self.place[name]), name)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A chunk of raw named columns.
+
+    >>> table = open_data({"x": [1.5, None, 3], "g": ["b", "a", "b"]}).first()
+    >>> table["x"].values, table["g"].levels
+    (array([1.5, nan, 3. ]), ('b', 'a'))
+    """
+
+    _store: _Store
+    _selection: slice | Integers
+    rows: int
+    start: int
+    """The position of the first row in the whole table."""
+
+    _columns: dict[str, Column] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The data's own columns, without those attached later."""
+        return self._store.names
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """What the data calls its columns in words, as SPSS and Stata files do."""
+        return self._store.labels
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self._store.index[self._selection]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._store.place or name in self._columns or name in self._store.columns
+
+    def __getitem__(self, name: str) -> Column:
+        # A chunk keeps its columns, so what they learn of themselves lasts from pass to pass.
+        if (column := self._columns.get(name)) is None:
+            column = self._columns[name] = self._store[name].take(self._selection)
+        return column
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Table":
+        """The same rows with columns replaced or added: each a column, an array or one value."""
+        changed = dict(self._columns)
+        for name, values in columns.items():
+            changed[name] = _as_column(values, name, self.index)
+        return Table(self._store, self._selection, self.rows, self.start, changed)
+
+    def take(self, positions: Sequence[int] | Integers) -> "Table":
+        """A table of its own, of the rows at these positions in this chunk, counted from 0."""
+        chosen = np.asarray(positions, dtype=np.intp)
+        within = self._selection
+        selection = within.start + chosen if isinstance(within, slice) else within[chosen]
+        columns = {name: column.take(chosen) for name, column in self._columns.copy().items()}
+        return Table(self._store, selection, len(chosen), 0, columns)
+
+    def to_pandas(self, names: Iterable[str] | None = None) -> pd.DataFrame:
+        """Columns as linkfit sees them: numbers as floats, and levels as text."""
+        chosen = self.names if names is None else names
+        return pd.DataFrame({name: self[name].to_pandas() for name in chosen}, index=self.index)
+
+    def first_row(self, where: Booleans) -> str:
+        """How a message names the first of these rows."""
+        return row_name(self.index[int(where.argmax())])
+
+
+def open_data(
+    data: Any, *, attach: Mapping[str, Any] = {}, chunk_rows: int | None = None
+) -> Source[Table]:
+    """Chunks of a pandas, Polars or Arrow table, a dict of columns, or a file.
+
+    Parameters
+    ----------
+    data
+        The table. It is never modified, and later edits to it do not reach the chunks.
+    attach
+        Further columns, one value a row, which `Table.names` does not list.
+    chunk_rows
+        The most rows in a chunk. The default depends on nothing but the number of rows.
+
+    Examples
+    --------
+    >>> list(open_data({"x": range(10)}, chunk_rows=4).each(lambda table: table.rows))
+    [3, 3, 4]
+    """
+    if isinstance(data, Source):
+        if attach:
+            raise OptionError(f"With data in chunks, give {listing(attach)} as a column's name.")
+        return data
+    store = _open(data)
+    for name, values in attach.items():
+        store.columns[name] = _as_column(_own(values), name, store.index)
+    rows = len(store.index)
+    if chunk_rows is None:
+        chunk_rows = 16_384 if rows <= 16_384 else min(max(-(-rows // 16), 8_192), 32_768)
+    chunks = max(-(-rows // chunk_rows), 1)
+    bounds = pairwise(rows * chunk // chunks for chunk in range(chunks + 1))
+    return Source.of([Table(store, slice(low, high), high - low, low) for low, high in bounds])
+
+
+def row_name(label: object) -> str:
+    """How every message names a row: by its label in the data's index.
+
+    >>> row_name(17), row_name("Ohio")
+    ('row 17', "row 'Ohio'")
+    """
+    if isinstance(label, tuple):
+        return f"row ({', '.join(row_name(part).removeprefix('row ') for part in label)})"
+    return f"row {str(label)!r}" if isinstance(label, str) else f"row {label}"
+
+
+def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd.Index:
+    """The index labels of the rows at these positions in the whole table."""
+    first, *rest = source.each(lambda table: table.index)
+    whole = first.append(rest) if rest else first
+    if isinstance(positions, range) and positions == range(len(whole)):
+        return whole
+    return whole.take(np.asarray(positions, dtype=np.intp))
+
+
+def no_such_column(name: str, names: Sequence[str]) -> str:
+    """The sentences that say a column is absent, and what there is instead."""
+    hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
+    return f"The data has no column {name!r}.{hint if names else ''}"
+
+
+def _open(data: Any) -> _Store:
+    if isinstance(data, str | os.PathLike):
+        from linkfit.data.read import read
+
+        data = read(data)
+    if isinstance(data, pd.DataFrame):
+        frame = data.copy(deep=False)
+        keys = frame.columns.tolist()
+        unique = frame.columns.is_unique and frame.columns.nlevels == 1
+        return _Store(
+            keys,
+            frame.index,
+            lambda place: frame[keys[place]] if unique else frame.iloc[:, place],
+            _take_labels(frame),
+        )
+    if isinstance(data, Mapping):
+        return _open_mapping(data)
+    if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
+        # Polars: a column at a time, since Arrow cannot take every type that it has.
+        polars = data.clone()
+        index = pd.RangeIndex(len(polars))
+        return _Store(polars.columns, index, lambda place: polars.to_series(place).to_frame())
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
+        import pyarrow as pa
+
+        arrow = pa.table(data)
+        index = pd.RangeIndex(len(arrow))
+        return _Store(arrow.column_names, index, lambda place: arrow.select([place]))
+    raise DataError(
+        "The data must be a pandas, Polars or Arrow table, a dict of columns or a file's path, "
+        f"not {type(data).__name__}.{' Call its collect().' if hasattr(data, 'collect') else ''}"
+    )
+
+
+def _take_labels(frame: pd.DataFrame) -> dict[str, str]:
+    labels = frame.attrs.get("labels")
+    frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
+    return dict(labels) if isinstance(labels, Mapping) else {}
+
+
+def _open_mapping(data: Mapping[Any, Any]) -> _Store:
+    names, columns = [str(name) for name in data], [_own(values) for values in data.values()]
+    full = [values for values in columns if not _is_single(values)]
+    indexes = [values.index for values in full if isinstance(values, pd.Series)]
+    index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
+    for name, values in zip(names, columns, strict=True):
+        _check_rows(values, name, index)
+    return _Store(names, index, lambda place: _repeated(columns[place], len(index)))
+
+
+def _own(values: Any) -> Any:
+    """Values that no later edit can reach."""
+    if isinstance(values, Numbers | Factor):
+        return values
+    if isinstance(values, pd.Series):
+        return values.copy(deep=False)
+    if _is_single(values):
+        return values[()] if isinstance(values, np.ndarray) else values
+    if isinstance(values, Mapping):
+        return pd.Series(values)
+    if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
+        return values.to_frame()  # a Polars Series
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return values.to_pandas() if hasattr(values, "null_count") else values
+    return copy(values) if hasattr(values, "dtype") else list(values)
+
+
+def _is_single(values: Any) -> bool:
+    return not isinstance(values, Numbers | Factor) and not pd.api.types.is_list_like(values)
+
+
+def _repeated(values: Any, rows: int) -> Any:
+    return pd.Series([values]).repeat(rows) if _is_single(values) else values
+
+
+def _check_rows(values: Any, name: str, index: pd.Index) -> None:
+    if not _is_single(values) and len(values) != len(index):
+        raise DataError(
+            f"{name!r} has {counted(len(values), 'value')}, but the data has "
+            f"{counted(len(index), 'row')}."
+        )
+    if isinstance(values, pd.Series) and not values.index.equals(index):
+        raise DataError(
+            f"{name!r} is a Series whose index differs from the data's. Match it by label with "
+            ".reindex(data.index), or by position with .to_numpy()."
+        )
+
+
+def _as_column(values: Any, name: str, index: pd.Index) -> Column:
+    _check_rows(values, name, index)
+    return to_column(_repeated(values, len(index)), name)

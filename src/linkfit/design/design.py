@@ -1,0 +1,163 @@
+"""The frozen recipe from a chunk of raw columns to a model's response and matrices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import Column
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.blocks import Blocks, Rows
+from linkfit.design.contrasts import CONTRASTS
+from linkfit.design.expression import unseen_level
+from linkfit.design.faults import refuse
+from linkfit.design.frame import Frame, Inputs
+from linkfit.design.learning import Learning
+from linkfit.design.part import Part
+from linkfit.design.storage import decoded, encoded
+from linkfit.design.terms import update_formula
+from linkfit.design.values import UnseenError, arrays_of, recoded
+from linkfit.design.variables import Response, Variable
+from linkfit.errors import ReadError, check_choice
+
+__all__ = ["Design", "update_formula"]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A model's formulas with all that they learned from the data, and none of its rows.
+
+    Examples
+    --------
+    >>> from linkfit.data.table import open_data
+    >>> data = open_data({"y": [1, 0, 1, 1], "x": [2, 3, None, 5], "g": list("abab")})
+    >>> design = Design.learn("y ~ g * log(x)", data)
+    >>> [column.name for column in design.parts["mean"].columns]
+    ['Intercept', 'g[b]', 'log(x)', 'g[b]:log(x)']
+    >>> design.missing, design.rows(data.first()).positions
+    ({'log(x)': 1}, array([0, 1, 3]))
+    """
+
+    formula: str
+    """The main formula, spaced as R prints it, and with ``.`` spelled out."""
+
+    typed: str
+    """The main formula as it was given."""
+
+    response: Response
+    parts: Mapping[str, Part]
+    variables: Mapping[str, Variable]
+    """The raw columns that new data must have."""
+
+    rows_total: int
+    """The rows of the table, less those with a frequency of 0 and proportions of no trials."""
+
+    rows_used: int
+    """Those of `rows_total` that are complete."""
+
+    missing: Mapping[str, int]
+    """For each variable that lacks values, in how many rows."""
+
+    notes: tuple[str, ...]
+    inputs: Inputs
+    """What is evaluated for a fit."""
+
+    new_inputs: Inputs
+    """What is evaluated for a prediction."""
+
+    @staticmethod
+    def learn(
+        formula: str,
+        data: Source[Table],
+        *,
+        parts: Mapping[str, str] = {},
+        extras: Mapping[str, str] = {},
+        required: Sequence[str] = (),
+    ) -> "Design":
+        """Learn levels, knots and centres from all the rows, and check that they can be used.
+
+        Parameters
+        ----------
+        formula
+            The response, and the part called ``"mean"``.
+        data
+            The table.
+        parts
+            Further one-sided formulas, by name.
+        extras
+            Numeric expressions or columns' names, by role. ``"weights"`` cannot be negative, and
+            ``"frequency"`` counts each row so many times in all that is learned.
+        required
+            Columns of any type, without which a row is incomplete.
+        """
+        with np.errstate(all="ignore"):
+            return Design(**Learning(data).run(formula, parts, extras, required))
+
+    def rows(self, table: Table) -> Rows:
+        """The complete rows of a chunk, with their response and extras."""
+        return self._rows(self.inputs, table)
+
+    def new_rows(self, table: Table) -> Rows:
+        """The rows of a chunk that have every predictor and offset. No response is needed."""
+        return self._rows(self.new_inputs, table)
+
+    def with_contrasts(self, contrast: str) -> "Design":
+        """The same model of the same rows, with every factor coded by one contrast."""
+        check_choice("contrast", contrast, CONTRASTS)
+        parts = {name: part.with_contrasts(contrast) for name, part in self.parts.items()}
+        return replace(self, parts=parts)
+
+    def to_json(self) -> dict[str, Any]:
+        """The design as plain values, for ``json.dump``."""
+        return encoded(self)["Design"]
+
+    @staticmethod
+    def from_json(content: Mapping[str, Any]) -> "Design":
+        """The design that `to_json` described."""
+        try:
+            return Design(**{name: decoded(value) for name, value in content.items()})
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+            raise ReadError(f"The saved formula is damaged: {error!r}.") from None
+
+    def _rows(self, inputs: Inputs, table: Table) -> Rows:
+        with np.errstate(all="ignore"):
+            frame = inputs.frame(table)
+            refuse(frame.faults)
+            numbers = {key: arrays_of(value) for key, value in frame.values.items()}
+            parts = {}
+            for name, part in self.parts.items():
+                codes = {
+                    key: self._codes(frame, key, predictor.levels)
+                    for key, predictor in part.predictors.items()
+                    if predictor.levels
+                }
+                parts[name] = part.blocks(len(frame.positions), numbers, codes)
+            response = None if inputs.response is None else self._response(frame, inputs.response)
+        extras = {role: numbers[key][0] for role, key in inputs.extras.items()}
+        arrays = [frame.positions, response, *extras.values()]
+        arrays += [array for blocks in parts.values() for array in _arrays(blocks)]
+        owned = {id(a): a.nbytes for a in arrays if isinstance(a, np.ndarray) and a.base is None}
+        return Rows(frame.positions, parts, response, extras, sum(owned.values()))
+
+    def _response(self, frame: Frame, key: str) -> Floats:
+        if columns := arrays_of(frame.values[key]):
+            return columns[0] if len(columns) == 1 else np.array(columns)
+        return self._codes(frame, key, self.response.levels or ()).astype(np.float64)
+
+    def _codes(self, frame: Frame, key: str, levels: tuple[str, ...]) -> Integers:
+        try:
+            return recoded(cast(Column, frame.values[key]), levels)
+        except UnseenError as unseen:
+            label = self.inputs.expressions[key].label
+            raise unseen_level(label, unseen, frame.complete_table()) from None
+
+
+def _arrays(blocks: Blocks) -> Iterator[Floats | Integers | None]:
+    yield blocks.offset
+    for numeric in blocks.numeric:
+        yield numeric.values
+    for coded in blocks.coded:
+        yield from (coded.codes, coded.values)

@@ -1,0 +1,76 @@
+"""Values that no model can use. They are counted over all chunks before they are reported."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.table import Table
+from linkfit.design.expression import Applied, Expression, culprit, evaluate, truly_missing
+from linkfit.design.functions import FUNCTIONS
+from linkfit.design.values import Value, infinite
+from linkfit.errors import DataError, counted
+
+_USUAL_REMEDY = "Correct or remove those rows, or say what they should be with ifelse()."
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong with some rows of one variable."""
+
+    variable: str
+    problem: str
+    remedy: str
+    count: int
+    first: str
+
+
+def non_finite(
+    expression: Expression, value: Value, table: Table, among: Booleans
+) -> Iterator[Fault]:
+    """Rows where a value is infinite or was destroyed. ``among`` leaves out the truly missing."""
+    wrong = among & (value.missing() | infinite(value))
+    if not wrong.any():
+        return
+    row = table.take([int(wrong.argmax())])
+    cause = culprit(expression, row)
+    what = "is infinite" if infinite(evaluate(cause, row)).any() else "is undefined"
+    remedy = "Correct those values, or make them missing to leave the rows out."
+    if isinstance(cause, Applied):
+        remedy = FUNCTIONS[cause.function].remedy or _USUAL_REMEDY
+    problem = f"{cause.label!r} {what}"
+    yield Fault(expression.label, problem, remedy, int(wrong.sum()), table.first_row(wrong))
+
+
+def unusable(expression: Expression, table: Table) -> list[Fault]:
+    """Rows where an expression is infinite or destroyed, whatever other variables hold."""
+    value = evaluate(expression, table)
+    if value.clean:
+        return []
+    return list(non_finite(expression, value, table, ~truly_missing(expression, table)))
+
+
+def bad_weights(role: str, label: str, values: Floats, table: Table) -> Iterator[Fault]:
+    """Rows whose weight or frequency cannot be one."""
+    checks = []
+    if role in ("weights", "frequency"):
+        checks.append((values < 0, "negative", f"The {role} must be 0 or more."))
+    if role == "frequency":
+        remedy = "A frequency counts identical rows; other weights go in weights=."
+        checks.append((values > np.floor(values), "not a whole number", remedy))
+    for wrong, what, remedy in checks:
+        if wrong.any():
+            problem, count = f"{label!r} is {what}", int(wrong.sum())
+            yield Fault(f"{role} {what}", problem, remedy, count, table.first_row(wrong))
+
+
+def refuse(faults: Iterable[Fault], rows: int | None = None) -> None:
+    """Raise the first fault, if there is one, counting its rows in every chunk."""
+    found = list(faults)
+    if not found:
+        return
+    fault = found[0]
+    count = sum(other.count for other in found if other.variable == fault.variable)
+    extent = counted(count, "row") if rows is None else f"{count:,} of {counted(rows, 'row')}"
+    raise DataError(f"{fault.problem} in {extent} (first: {fault.first}). {fault.remedy}")

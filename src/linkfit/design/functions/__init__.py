@@ -1,0 +1,48 @@
+"""Every function that a formula may call. There is no way to call any other.
+
+A new one is one more `Function` in a module's table. A basis, such as a smooth, learns its knots
+in ``learn`` and returns a `Matrix` from ``apply``.
+"""
+
+from linkfit.design.functions import arithmetic, bases, constants, factors, operators, text
+from linkfit.design.functions.function import Constant, Function
+
+FUNCTIONS: dict[str, Function] = {
+    **operators.FUNCTIONS,
+    **arithmetic.FUNCTIONS,
+    **text.FUNCTIONS,
+    **factors.FUNCTIONS,
+    **bases.FUNCTIONS,
+}
+"""Those that give a value for each row."""
+
+CONSTANTS: dict[str, Constant] = constants.CONSTANTS
+"""Those that give the same values for all rows."""
+
+_NUMPY = {
+    "absolute": "abs",
+    "arccos": "acos",
+    "arccosh": "acosh",
+    "arcsin": "asin",
+    "arcsinh": "asinh",
+    "arctan": "atan",
+    "arctanh": "atanh",
+    "ceil": "ceiling",
+    "isnan": "is.na",
+    "maximum": "pmax",
+    "minimum": "pmin",
+    "where": "ifelse",
+}
+
+
+def usual_name(name: str) -> str:
+    """A function's name in the tables, from any of its spellings.
+
+    >>> usual_name("np.where"), usual_name("splines::ns")
+    ('ifelse', 'ns')
+    """
+    module, _, rest = name.partition(".")
+    # NumPy's var divides by n where R's divides by n - 1.
+    if module in ("np", "numpy", "math") and rest != "var":
+        return _NUMPY.get(rest, rest)
+    return name.rpartition("::")[2]

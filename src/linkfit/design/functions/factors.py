@@ -1,0 +1,242 @@
+"""Functions that make factors, or choose their levels and contrasts."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from linkfit.data.columns import Column, Factor, FactorKind, Numbers
+from linkfit.design import limits
+from linkfit.design.contrasts import CONTRASTS
+from linkfit.design.functions.function import MANY, Arguments, Function, Settings
+from linkfit.design.functions.operators import check_no_twin
+from linkfit.design.sample import Sample
+from linkfit.design.values import MisuseError, UnseenError, code_map, numbers, recoded
+from linkfit.errors import listing, suggestion
+
+
+def _factor(
+    x: Column,
+    *,
+    levels: tuple[str, ...],
+    labels: tuple[str | None, ...],
+    kind: FactorKind,
+    contrast: str | None = None,
+) -> Factor:
+    """Each level becomes its label. The contrast is kept for the model matrix to read."""
+    return Factor.of(recoded(x, levels), labels, kind)
+
+
+def _kind_as_factor(sample: Sample) -> FactorKind:
+    kinds: dict[str, FactorKind] = {"text": "factor", "factor": "factor", "ordered": "ordered"}
+    return kinds.get(sample.kind, "categorical")
+
+
+def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
+    sample, omitted = arguments.sample(), []
+    if "levels" in arguments.options:
+        levels, kind = arguments.labels("levels"), "categorical"
+        omitted = _omitted(sample, levels)
+    else:
+        levels = tuple(level for level, count in sample.levels().items() if count)
+        kind = _kind_as_factor(sample)
+    labels = arguments.labels("labels") if "labels" in arguments.options else levels
+    if len(labels) != len(levels):
+        raise MisuseError(
+            f"there are {len(labels)} labels for {len(levels)} levels: "
+            f"{listing(map(repr, levels))}."
+        )
+    if arguments.flag("ordered", ordered):
+        # Text in alphabetical order is ranked by nobody's choice.
+        kind = "factor" if kind == "factor" else "ordered"
+    return {"levels": (*levels, *omitted), "labels": labels + (None,) * len(omitted), "kind": kind}
+
+
+def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
+    """The values that ``levels=`` leaves out, unless that looks like a slip."""
+    if len(set(listed)) < len(listed):
+        raise MisuseError("levels has a level twice.")
+    counts = {level: count for level, count in sample.counts().items() if count}
+    codes = code_map(tuple(counts), listed)[:-1].tolist()
+    omitted = [level for level, code in zip(counts, codes, strict=True) if code < 0]
+    absent = sorted(set(range(len(listed))) - set(codes))
+    if omitted and absent:
+        level = listed[absent[0]]
+        raise MisuseError(
+            f"{sample.label!r} is never {level!r}, while the rows with "
+            f"{listing(map(repr, omitted), conjunction='or')} would be dropped."
+            f"{suggestion(level, omitted)}"
+        )
+    check_no_twin(sample, counts, listed)
+    return omitted
+
+
+def _place(arguments: Arguments, name: str, levels: tuple[str, ...]) -> int:
+    """The level that an option picks: text by name and, as in R, a number by position."""
+    label = arguments.label(name)
+    named = int(code_map((label,), levels)[0])
+    if arguments.options[name].kind == "number" and name != "reference":
+        position = arguments.number(name)
+        if position % 1 == 0 and 1 <= position <= len(levels):
+            if named not in (-2, position - 1):
+                raise MisuseError(
+                    f"{label} could be the level {levels[named]!r}, or the level in position "
+                    f"{label}, which is {levels[int(position) - 1]!r}. Put the level in quotes."
+                )
+            return int(position) - 1
+    if named < 0:
+        raise MisuseError(
+            f"there is no level {label!r}.{suggestion(label, levels)} "
+            f"The levels are {listing(map(repr, levels))}."
+        )
+    return named
+
+
+def _with_reference(settings: Settings, arguments: Arguments, name: str) -> Settings:
+    pairs = list(zip(settings["levels"], settings["labels"], strict=True))
+    labels = tuple(label for label in dict.fromkeys(settings["labels"]) if label is not None)
+    reference = labels[_place(arguments, name, labels)]
+    pairs.sort(key=lambda pair: pair[1] != reference)
+    return settings | dict(zip(("levels", "labels"), zip(*pairs, strict=True), strict=True))
+
+
+def _learn_relevel(arguments: Arguments) -> Settings:
+    return _with_reference(_learn_factor(arguments), arguments, "ref")
+
+
+def _learn_contrast(arguments: Arguments) -> Settings:
+    settings = _learn_factor(arguments)
+    contrast = arguments.label("contr", "treatment").lower().removeprefix("contr.")
+    if contrast not in CONTRASTS:
+        offered = listing(CONTRASTS, conjunction="or")
+        raise MisuseError(f"there is no contrast {contrast!r}. Use {offered}.")
+    for name in ("base", "reference"):
+        if name in arguments.options:
+            if contrast != "treatment":
+                raise MisuseError("only treatment contrasts have a reference level.")
+            settings = _with_reference(settings, arguments, name)
+    return settings | {"contrast": contrast}
+
+
+def _interaction(*columns: Column, levels: tuple[tuple[str, ...], ...], separator: str) -> Factor:
+    codes, missing, stride = np.intp(0), np.False_, 1
+    for place, (column, known) in enumerate(zip(columns, levels, strict=True)):
+        try:
+            own: Any = recoded(column, known).astype(np.intp)
+        except UnseenError as unseen:
+            unseen.operand = place
+            raise
+        codes, missing, stride = codes + stride * own, missing | (own < 0), stride * len(known)
+    return Factor(np.where(missing, -1, codes), _combinations(levels, separator), "factor")
+
+
+@lru_cache(maxsize=32)
+def _combinations(levels: tuple[tuple[str, ...], ...], separator: str) -> tuple[str, ...]:
+    return tuple(separator.join(reversed(cell)) for cell in product(*reversed(levels)))
+
+
+def _learn_interaction(arguments: Arguments) -> Settings:
+    levels = tuple(
+        tuple(level for level, count in arguments.sample(place).levels().items() if count)
+        for place in range(len(arguments.operands))
+    )
+    limits.check(math.prod(map(len, levels)), limits.VALUES, "An interaction() has {} levels")
+    separator = arguments.label("sep", ".")
+    if len(set(labels := _combinations(levels, separator))) < len(labels):
+        raise MisuseError("two combinations would share a name. Give another sep, such as '|'.")
+    return {"levels": levels, "separator": separator}
+
+
+def _cut(
+    x: Column,
+    *,
+    breaks: tuple[float, ...],
+    labels: tuple[str, ...] | None,
+    right: bool,
+    closed: bool,
+    kind: FactorKind,
+) -> Column:
+    values, last = numbers(x), len(breaks) - 2
+    codes = np.searchsorted(breaks, values, side="left" if right else "right") - 1
+    codes[codes > last] = -1  # NaN sorts last
+    if closed:
+        codes[values == breaks[0 if right else -1]] = 0 if right else last
+    if labels is None:
+        return Numbers(np.where(codes < 0, np.nan, codes + 1.0))
+    return Factor.of(codes, labels, kind)
+
+
+def _learn_cut(arguments: Arguments) -> Settings:
+    breaks = np.sort(arguments.numbers("breaks", finite=False))
+    if len(breaks) == 1:
+        count = arguments.whole("breaks", least=2)
+        limits.check(count, limits.VALUES, "A cut() has {} intervals")
+        low, high = arguments.sample().numbers().range()
+        breaks = np.linspace(low, high, count + 1)
+        breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    if (breaks[1:] == breaks[:-1]).any():
+        raise MisuseError("the breaks are not all different.")
+    right, closed = arguments.flag("right", True), arguments.flag("include.lowest")
+    labels: tuple[str, ...] | None = None
+    if not arguments.is_flag("labels"):
+        labels = arguments.labels("labels")
+        if len(labels) != len(breaks) - 1:
+            raise MisuseError(f"there are {len(labels)} labels for {len(breaks) - 1} intervals.")
+    elif arguments.flag("labels", True):
+        labels = _intervals(breaks.tolist(), arguments.whole("dig.lab", 3), right, closed)
+    return {
+        "breaks": tuple(breaks.tolist()),
+        "labels": labels,
+        "right": right,
+        "closed": closed,
+        "kind": "ordered" if arguments.flag("ordered.result") else "categorical",
+    }
+
+
+def _intervals(breaks: list[float], digits: int, right: bool, closed: bool) -> tuple[str, ...]:
+    """R's labels: the fewest digits, from those asked for, that tell the breaks apart."""
+    for precision in range(min(digits, 17), 18):
+        ends = [f"{value + 0:.{precision}g}".replace("inf", "Inf") for value in breaks]
+        if len(set(ends)) == len(ends):
+            break
+    labels = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(ends)]
+    if closed:
+        end = 0 if right else -1
+        labels[end] = f"[{labels[end][1:-1]}]"
+    return tuple(labels)
+
+
+_LEVEL_OPTIONS = ("levels", "labels")
+
+FUNCTIONS = {
+    "factor": Function(_factor, _learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
+    "as.factor": Function(_factor, _learn_factor),
+    "ordered": Function(
+        _factor,
+        lambda arguments: _learn_factor(arguments, ordered=True),
+        omits=True,
+        options=_LEVEL_OPTIONS,
+    ),
+    "relevel": Function(_factor, _learn_relevel, options=("ref",)),
+    "C": Function(
+        _factor,
+        _learn_contrast,
+        omits=True,
+        operands=("object",),
+        options=("contr", *_LEVEL_OPTIONS, "base", "reference"),
+        words=("contr",),
+    ),
+    # Combinations that never occur are dropped in any case, so drop= changes nothing.
+    "interaction": Function(
+        _interaction, _learn_interaction, operands=(MANY,), options=("sep", "drop")
+    ),
+    "cut": Function(
+        _cut,
+        _learn_cut,
+        options=("breaks", "labels", "include.lowest", "right", "dig.lab", "ordered.result"),
+        remedy="Those values lie outside the breaks. Start with -Inf and end with Inf, or, for a "
+        "value on the outermost break, add include.lowest = TRUE.",
+    ),
+}
