@@ -1,1 +1,52 @@
-"""families."""
+"""Families and links: the mathematics of a single row."""
+
+from linkfit.errors import OptionError, check_choice
+from linkfit.families.base import Family
+from linkfit.families.binomial import Binomial, QuasiBinomial
+from linkfit.families.exponential import ExponentialFamily, Gaussian
+from linkfit.families.links import LINKS, Link, as_link
+from linkfit.families.power import Gamma, InverseGaussian, Poisson, QuasiPoisson
+from linkfit.families.zero_inflated import ZeroInflatedPoisson
+
+__all__ = [
+    "FAMILIES",
+    "LINKS",
+    "Binomial",
+    "ExponentialFamily",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "InverseGaussian",
+    "Link",
+    "Poisson",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "ZeroInflatedPoisson",
+    "as_family",
+]
+
+_NAMED: list[type[Family]] = [
+    Gaussian,
+    Binomial,
+    Poisson,
+    Gamma,
+    InverseGaussian,
+    QuasiBinomial,
+    QuasiPoisson,
+    ZeroInflatedPoisson,
+]
+FAMILIES = {family.name: family for family in _NAMED}
+"""The families that can be asked for by name."""
+
+
+def as_family(family: str | Family, link: str | Link | None = None) -> Family:
+    """The family with this name and link, or the family itself."""
+    if not isinstance(family, Family):
+        check_choice("family", family, list(FAMILIES))
+        return FAMILIES[family](link)
+    if link is not None and as_link(link) != family.link:
+        raise OptionError(
+            f"{family!r} already has its link. Give the link to the family instead, as in "
+            f"{type(family).__name__}(link={as_link(link).name!r})."
+        )
+    return family

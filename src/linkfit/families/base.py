@@ -1,0 +1,227 @@
+"""What every family provides: row mathematics over one or more linear predictors.
+
+Throughout, ``eta`` has one row for each predictor and one column for each row of data.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.errors import ResponseError, check_choice, listing
+from linkfit.families.links import Identity, Link, as_link, product
+from linkfit.families.outcome import Fault, Outcome
+
+FAR = 1e100
+"""Stands for an infinite predictor: every link is at its limit there, yet 0 * FAR is 0."""
+
+
+def unbounded(values: Floats) -> Floats:
+    """The values, with the infinities that `FAR` stood for."""
+    return np.where(np.abs(values) > FAR / 1e10, np.copysign(inf, values), values)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One linear predictor of a family."""
+
+    name: str
+    """The prefix of its coefficients, as in ``zero~age``; empty for the main predictor."""
+
+    part: str | None = "mean"
+    """The formula that gives its columns. With None it is a constant, kept out of ``coef``."""
+
+    ratio: str | None = None
+    """What an exponentiated coefficient is, such as "odds ratio"."""
+
+    limits: Mapping[int, str] = field(default_factory=dict)
+    """What it means when the predictor is -inf (key -1) or inf (key 1) in every row."""
+
+
+class Derivatives(NamedTuple):
+    """Each row's log-likelihood, for a weight of 1, and its derivatives in ``eta``."""
+
+    value: Floats
+    """Up to a constant that the family chooses; by default, minus half the unit deviance."""
+
+    score: Sequence[Floats] = ()
+
+    information: Mapping[tuple[int, int], Floats | float] = {}
+    """Minus the second derivatives, for pairs ``j <= k``. Pairs left out are 0."""
+
+
+class Margin(NamedTuple):
+    """A combination of each row's predictors, on which that row's likelihood depends.
+
+    Where ``free``, the row only gains as the margin grows without bound. Elsewhere it must stay
+    finite. The data are separated if some free margins can grow while none of the rest move.
+    """
+
+    weights: Floats
+    free: Booleans
+
+
+class Reading(NamedTuple):
+    """A quantity predicted for each row, held on a scale where intervals are symmetric."""
+
+    value: Floats
+    slopes: Floats
+    """The derivatives of ``value`` in each predictor, shaped to broadcast with ``eta``."""
+    link: Link = Identity()
+    """Its inverse takes ``value`` to the quantity itself."""
+
+
+class Response(Protocol):
+    """What a family is told of the response before it sees any row."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def levels(self) -> tuple[str, ...] | None: ...
+    @property
+    def width(self) -> int: ...
+
+
+class Family(ABC):
+    """A distribution for the response, given its linear predictors. Families are immutable."""
+
+    name: ClassVar[str]
+    default_link: ClassVar[str]
+
+    estimates_dispersion: ClassVar[bool] = False
+    """Whether the variance has a free scale, which is then estimated from Pearson residuals."""
+
+    has_likelihood: ClassVar[bool] = True
+
+    def __init__(self, link: str | Link | None = None) -> None:
+        self._link = as_link(self.default_link if link is None else link)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(link={self.link.name!r})"
+
+    @property
+    def link(self) -> Link:
+        """The link of the first predictor."""
+        return self._link
+
+    # The response
+
+    def for_response(self, response: Response) -> Self:
+        """The family that will model this response. By default it must be plain numbers."""
+        if response.width != 1:
+            raise ResponseError(
+                f"The {self.name} family needs one response, but {response.label!r} has two "
+                "columns. For successes and failures, use family='binomial'."
+            )
+        if response.levels not in (None, ("False", "True")):
+            levels = listing(map(repr, response.levels or ()), most=4)
+            raise ResponseError(
+                f"The {self.name} family needs a numeric response, but {response.label!r} has "
+                f"the levels {levels}. For two levels, use family='binomial'."
+            )
+        return self
+
+    def subject(self, response: Response) -> str | None:
+        """A sentence on what is modelled, where the formula leaves room for doubt."""
+        return None
+
+    def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
+        """A chunk's response and weights, in the form that the other methods take."""
+        return Outcome(response, extras.get("weights"), extras.get("frequency"))
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        """The ways in which the response can lie outside the family's support."""
+        return ()
+
+    # The likelihood
+
+    @property
+    @abstractmethod
+    def predictors(self) -> tuple[Predictor, ...]:
+        """The linear predictors, in the order of their coefficients."""
+
+    @abstractmethod
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        """The log-likelihood and at least its first ``order`` derivatives.
+
+        The information is the observed one. With ``fisher`` it is the one that standard errors
+        use: expected where R's is, and otherwise the observed one again.
+        """
+
+    @abstractmethod
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        """The log-likelihood of one copy of each row, with its prior weight and all constants."""
+
+    def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Twice each row's shortfall from a perfect fit, for a weight of 1."""
+        return np.maximum(-2 * self.derivatives(outcome, eta, 0).value, 0)
+
+    def likelihood_dispersion(self, deviance: float, rows: float, weight: float) -> float:
+        """The dispersion at which R evaluates the log-likelihood."""
+        return deviance / weight if self.estimates_dispersion else 1.0
+
+    # The shape of the likelihood
+
+    @property
+    def concave(self) -> bool:
+        """Whether a maximum is known to be the only one. If not, every start is followed."""
+        return False
+
+    @property
+    def has_fisher(self) -> bool:
+        """Whether ``fisher`` changes the information."""
+        return False
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The open range in which the first predictor gives a valid mean."""
+        return -inf, inf
+
+    @abstractmethod
+    def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
+        """Guesses at ``eta``, best first, given the average response. The last is a constant."""
+
+    @abstractmethod
+    def margins(self, outcome: Outcome) -> Sequence[Margin]:
+        """Margins that together determine each row's likelihood."""
+
+    def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
+        """The predictors once the coefficients have run off to infinity.
+
+        ``drift(weights)`` says where that combination of predictors goes in each row:
+        -1 or 1 for an infinity, 0 if it stays, and NaN if the data do not say.
+        """
+        signs = np.array([drift(unit[:, None]) for unit in np.eye(len(eta))])
+        return np.where(signs == 0, eta, signs * FAR)
+
+    # Predictions
+
+    @property
+    def scales(self) -> tuple[str, ...]:
+        """What can be predicted."""
+        return "response", "link"
+
+    def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
+        """Predictions on one of the `scales`, by column name. Most scales have one column."""
+        check_choice("scale", scale, self.scales)
+        first = np.eye(len(eta))[:, :1]
+        return {scale: Reading(eta[0], first, self.link if scale == "response" else Identity())}
+
+    def mean(self, eta: Floats) -> Floats:
+        """The expected response."""
+        (reading,) = self.readings(eta, "response").values()
+        return reading.link.inverse(unbounded(reading.value))
+
+    @abstractmethod
+    def variance_at(self, eta: Floats) -> Floats:
+        """The variance of the response, for a weight and a dispersion of 1."""
+
+    def pearson(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Each row's error in standard deviations, for a weight and a dispersion of 1."""
+        return product(outcome.y - self.mean(eta), self.variance_at(eta) ** -0.5)

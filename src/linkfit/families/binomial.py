@@ -1,0 +1,137 @@
+"""Successes out of trials."""
+
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.errors import ResponseError, listing
+from linkfit.families.base import Derivatives, Response
+from linkfit.families.exponential import ExponentialFamily
+from linkfit.families.links import Logit, product
+from linkfit.families.outcome import Fault, Outcome, fractional
+
+
+class QuasiBinomial(ExponentialFamily):
+    """Proportions with variance ``dispersion * mean * (1 - mean)``."""
+
+    name = "quasibinomial"
+    default_link = canonical_link = "logit"
+    means = (0, 1)
+    ratios: ClassVar[dict[str, str]] = {"logit": "odds ratio", "log": "risk ratio"}
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 - 2 * mean
+
+    def deviance(self, y: Floats, mean: Floats) -> Floats:
+        return 2 * (special.rel_entr(y, mean) + special.rel_entr(1 - y, 1 - mean))
+
+    def variance_at(self, eta: Floats) -> Floats:
+        return np.exp(self.link.log_mean(eta[0]).value + self.link.log_complement(eta[0]).value)
+
+    @property
+    def concave(self) -> bool:
+        return self.link.name in ("logit", "probit", "cloglog", "log", "identity", "sqrt")
+
+    def for_response(self, response: Response) -> Self:
+        levels = response.levels
+        if levels is not None and len(levels) != 2:
+            raise ResponseError(
+                f"The {self.name} family needs a response with two levels, but "
+                f"{response.label!r} has {len(levels)}: {listing(map(repr, levels))}. To model "
+                f"one level against any other, write I({response.label} == {levels[-1]!r})."
+            )
+        return self
+
+    def subject(self, response: Response) -> str | None:
+        if response.levels:
+            other, event = response.levels
+            return (
+                f"Models the probability that {response.label} is {event!r} rather than {other!r}."
+            )
+        if response.width == 2:
+            return f"Models the probability of the first outcome in {response.label}."
+        return f"Models the probability of the outcome that {response.label} counts as 1."
+
+    def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
+        if response.ndim == 1:
+            return super().outcome(response, extras)
+        # Absolute values keep a negative count from cancelling; `faults` then finds it.
+        trials = np.abs(response).sum(axis=0)
+        y = np.where((response < 0).any(axis=0), -1.0, product(response[0], 1 / trials))
+        y[(response[1] == 0) & (y > 0)] = 1.0
+        return Outcome(y, trials * extras.get("weights", 1.0), extras.get("frequency"), trials)
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        if outcome.trials is None:
+            yield Fault(
+                (outcome.y < 0) | (outcome.y > 1),
+                "a response between 0 and 1",
+                "outside that range",
+                "For two codes, say which is the event, as in I(y == 2). For counts of successes, "
+                "write cbind(successes, failures).",
+            )
+        else:
+            remedy = "The two columns are successes and failures, not successes and trials."
+            yield Fault(outcome.y < 0, "counts of 0 or more", "negative", remedy)
+
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        y = outcome.y
+        binary = not (y * (1 - y)).any()
+        if binary and type(self.link) is Logit:
+            return _logistic(y, eta[0])
+        success, failure = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
+        value, score, bend = (
+            product(y, if_success) + product(1 - y, if_failure)
+            for if_success, if_failure in zip(success, failure, strict=True)
+        )
+        if not binary:
+            value += special.entr(y) + special.entr(1 - y)
+        information = -product(success.slope, failure.slope) if fisher else -bend
+        return Derivatives(value, [score], {(0, 0): information})
+
+
+def _logistic(y: Floats, eta: Floats) -> Derivatives:
+    """The commonest model of all, from one exponential and one logarithm."""
+    sign = 2 * y - 1
+    margin = sign * eta
+    odds = np.exp(-np.abs(eta))  # of the less likely outcome, so it never overflows
+    likelier = 1 / (1 + odds)
+    value = np.minimum(margin, 0) - np.log1p(odds)
+    miss = likelier * np.maximum(odds, margin < 0)
+    return Derivatives(value, [sign * miss], {(0, 0): odds * likelier**2})
+
+
+class Binomial(QuasiBinomial):
+    """A 0/1 response, ``cbind(successes, failures)``, or a proportion weighted by its trials."""
+
+    name = "binomial"
+    estimates_dispersion = False
+    has_likelihood = True
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        yield from super().faults(outcome)
+        y, trials = outcome.y, outcome.precision if outcome.trials is None else outcome.trials
+        # R's tolerance: a proportion may have been rounded when it was written down.
+        inexact = fractional(y * trials, 1e-3) | fractional(np.asarray(trials), 1e-3)
+        yield Fault(
+            inexact & (y > 0) & (y < 1) if outcome.trials is None else inexact,
+            "whole numbers of successes and trials",
+            "not a whole number of successes",
+            "Give the trials, as cbind(successes, failures) or as weights. For proportions that "
+            "are not counts, use family='quasibinomial'.",
+        )
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        y, weight = outcome.y, outcome.precision
+        trials = weight if outcome.trials is None else outcome.trials
+        ways = -np.log1p(trials) - special.betaln(1 + y * trials, 1 + (1 - y) * trials)
+        perfect = np.where((y > 0) & (y < 1), ways / trials, 0) - special.entr(y)
+        return weight * (perfect - special.entr(1 - y) + self.derivatives(outcome, eta, 0).value)

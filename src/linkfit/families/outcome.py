@@ -1,0 +1,70 @@
+"""The observed side of a chunk of rows, and what can be wrong with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Responses, and how much each counts."""
+
+    y: Floats
+    """The response on the scale of the mean: a proportion for binomial rows."""
+
+    prior: Floats | None = None
+    """R's prior weights, times the trials of a ``cbind`` response."""
+
+    frequency: Floats | None = None
+    """How many identical rows each row stands for."""
+
+    trials: Floats | None = None
+    """The trials of a ``cbind`` response."""
+
+    @property
+    def precision(self) -> Floats | float:
+        """The weight of one copy of each row."""
+        return 1.0 if self.prior is None else self.prior
+
+    @cached_property
+    def weight(self) -> Floats | None:
+        """The weight of each row in the likelihood, or None if all are 1."""
+        return self.prior if self.frequency is None else self.frequency * self.precision
+
+    @cached_property
+    def ignored(self) -> Booleans | None:
+        """The rows of weight 0, or None if there are none."""
+        return None if self.weight is None or self.weight.all() else self.weight == 0
+
+    @property
+    def copies(self) -> Floats:
+        """How many observations each row counts as."""
+        copies = np.ones(len(self.y)) if self.frequency is None else self.frequency
+        return copies if self.ignored is None else np.where(self.ignored, 0.0, copies)
+
+    def weigh(self, values: Floats | float) -> Floats:
+        """Values times their rows' weights. An ignored row gives 0, whatever its value."""
+        weighed = values if self.weight is None else self.weight * values
+        if self.ignored is not None:
+            return np.where(self.ignored, 0.0, weighed)
+        return weighed if isinstance(weighed, np.ndarray) else np.full(len(self.y), weighed)
+
+
+class Fault(NamedTuple):
+    """A way in which a response can be unfit for a family, and the rows where it is."""
+
+    rows: Booleans
+    needs: str
+    """Completes "The poisson family needs ..."."""
+    found: str
+    """Completes "but 'y' is ..."."""
+    remedy: str
+
+
+def fractional(values: Floats, tolerance: float = 1e-7) -> Booleans:
+    """Which values are not whole numbers, beyond the rounding that arithmetic leaves."""
+    return np.abs(values - np.rint(values)) > tolerance + 1e-14 * np.abs(values)

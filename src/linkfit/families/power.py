@@ -1,0 +1,140 @@
+"""Families whose variance is a power of the mean: Poisson, gamma and inverse Gaussian."""
+
+from collections.abc import Iterable
+from math import inf, pi
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.families.base import Derivatives
+from linkfit.families.exponential import ExponentialFamily
+from linkfit.families.links import Log, product
+from linkfit.families.outcome import Fault, Outcome, fractional
+
+
+class PowerFamily(ExponentialFamily):
+    """Variance ``dispersion * mean ** power``, worked from the logarithm of the mean."""
+
+    means = (0, inf)
+    power: float
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**self.power
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return self.power * mean ** (self.power - 1)
+
+    def deviance(self, y: Floats, mean: Floats) -> Floats:
+        return 2 * self._half_deviance(y, np.log(mean), mean ** (2 - self.power))
+
+    @property
+    def concave(self) -> bool:
+        if self.power == 1:
+            return self.link.name in ("log", "identity", "sqrt")
+        return super().concave or (self.link.name == "log" and self.power <= 2)
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        remedy = "If such values stand for missing, set them to missing."
+        needs = "positive values" if self.power >= 2 else "values of 0 or more"
+        yield Fault(outcome.y < 0, needs, "negative", remedy)
+        if self.power >= 2:
+            remedy = "If those zeros are real, use family='quasipoisson'."
+            yield Fault(outcome.y == 0, needs, "0", remedy)
+
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        y, power = outcome.y, self.power
+        log_mean, slope, bend = self.link.log_mean(eta[0])
+        # First as if log(mean) were the predictor...
+        expected = np.exp((2 - power) * log_mean)
+        value = -self._half_deviance(y, log_mean, expected)
+        score = (y if power == 1 else product(y, np.exp((1 - power) * log_mean))) - expected
+        information = expected if fisher or power == 1 else expected + (power - 1) * score
+        # ...then through the link, by the chain rule.
+        if type(self.link) is not Log:
+            information = information * slope**2 - (0 if fisher else score * bend)
+            score = score * slope
+        return Derivatives(value, [score], {(0, 0): information})
+
+    def _half_deviance(self, y: Floats, log_mean: Floats, expected: Floats) -> Floats:
+        """Written in ``log(mean / y)``, which loses no digits when ``y`` is huge."""
+        zero = y == 0
+        gap = log_mean - np.log(y + zero)
+        shortfall = _growth(2 - self.power, gap) - _growth(1 - self.power, gap)
+        if self.power >= 2:
+            return y ** (2 - self.power) * shortfall
+        return np.where(zero, expected / (2 - self.power), y ** (2 - self.power) * shortfall)
+
+
+def _growth(rate: float, time: Floats) -> Floats:
+    """The integral of ``exp(rate * t)`` from 0 to ``time``."""
+    return time if rate == 0 else np.expm1(rate * time) / rate
+
+
+def stirling_gap(x: Floats | float) -> Floats:
+    """``x log(x) - x - log(x!)``, the log-probability of a Poisson count at its own mean."""
+    series = -np.log(2 * pi * x) / 2 - 1 / (12 * np.asarray(x)) + np.power(x, -3.0) / 360
+    return np.where(x > 500, series, special.xlogy(x, x) - x - special.gammaln(x + 1))
+
+
+def whole_counts(outcome: Outcome) -> Fault:
+    """The fault of a count that is not a whole number."""
+    return Fault(
+        fractional(outcome.y),
+        "whole counts",
+        "not a whole number",
+        "For a rate, model the count with offset(log(exposure)). For other amounts, use "
+        "family='quasipoisson'.",
+    )
+
+
+class QuasiPoisson(PowerFamily):
+    """Counts or amounts with variance ``dispersion * mean``."""
+
+    name, power = "quasipoisson", 1
+    default_link = canonical_link = "log"
+    ratios: ClassVar[dict[str, str]] = {"log": "rate ratio"}
+
+
+class Poisson(QuasiPoisson):
+    """Counts whose variance equals their mean."""
+
+    name = "poisson"
+    estimates_dispersion = False
+    has_likelihood = True
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        yield from super().faults(outcome)
+        yield whole_counts(outcome)
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        shortfall = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+
+
+class Gamma(PowerFamily):
+    """Positive amounts with a constant coefficient of variation."""
+
+    name, power = "gamma", 2
+    default_link = canonical_link = "inverse"
+    has_likelihood = True
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        shape = np.reciprocal(dispersion)
+        perfect = stirling_gap(shape) + np.log(shape / outcome.y)
+        return outcome.precision * (perfect + shape * self.derivatives(outcome, eta, 0).value)
+
+
+class InverseGaussian(PowerFamily):
+    """Positive amounts with variance ``dispersion * mean ** 3``."""
+
+    name, power = "inverse_gaussian", 3
+    default_link = canonical_link = "inverse_squared"
+    has_likelihood = True
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        perfect = -np.log(2 * pi * dispersion * outcome.y**3) / 2
+        return outcome.precision * (perfect + self.derivatives(outcome, eta, 0).value / dispersion)
