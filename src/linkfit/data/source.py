@@ -1,13 +1,14 @@
 """Chunks of rows that can be gone over again and again."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from linkfit.data.threads import threaded_map
+from linkfit.data.threads import single_threaded_blas, threaded_map
 
 Chunk = TypeVar("Chunk", covariant=True)
 T = TypeVar("T")
@@ -54,6 +55,15 @@ class Source(Generic[Chunk]):
             return self
         held = [first, *Source(self.makers[1:room]).each(lambda chunk: chunk)]
         return Source([*map(_Held, held), *self.makers[room:]])
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """The conditions of a pass, kept up over several passes and the algebra between them.
+
+        BLAS's own threads would otherwise still be spinning when the next pass starts.
+        """
+        with np.errstate(all="ignore"), single_threaded_blas() if len(self) > 1 else nullcontext():
+            yield
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
         """``function(chunk)`` for every chunk, in order."""

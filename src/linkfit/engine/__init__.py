@@ -1,1 +1,1 @@
-"""engine."""
+"""The numerical core: model matrices, the objective, and Newton's method."""

@@ -1,0 +1,172 @@
+"""Newton's method, with a line search that stays feasible."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from math import inf
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.objective import Evaluation, Objective
+
+MOST_ITERATIONS = 300
+
+TOLERANCE = 1e-14
+"""The squared length, in standard errors, of a step that is not worth checking."""
+
+
+class Ending(Enum):
+    """Why a search stopped."""
+
+    CONVERGED = auto()
+    DRIFTING = auto()
+    """The gains have dried up but the steps have not: the maximum may be at infinity."""
+    BLOCKED = auto()
+    """The steps keep leaving the parameter space: the maximum may be on its edge."""
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where a search stopped, and the objective there."""
+
+    parameters: Floats
+    evaluation: Evaluation
+    ending: Ending
+    iterations: int
+
+
+def curvature(objective: Objective, information: Floats) -> Cholesky | None:
+    """The factor of the information in the objective's free directions, if it is definite."""
+    return Cholesky.of(_restricted(objective, information))
+
+
+def spread(objective: Objective, information: Floats) -> Floats:
+    """A root of the inverse information, with no spread in what the objective holds."""
+    restricted = _restricted(objective, information)
+    root = (Cholesky.of(restricted) or made_definite(restricted)).inverse_root()
+    return root if objective.free is None else objective.free @ root
+
+
+def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Optimum:
+    """Climb from a feasible start to the nearest maximum.
+
+    A small gain proves nothing by itself, since a likelihood that rises for ever does so ever
+    more slowly. So the search has converged only once the step is also small in the linear
+    predictors. A ``patient`` search never concludes that it is drifting.
+    """
+    scale, parameters = objective.scale, start
+    here = objective.evaluate(parameters, 2)
+    if not here.feasible:
+        return Optimum(parameters, here, Ending.FAILED, 0)
+    previous, obstacles = inf, 0
+    for iteration in range(1, MOST_ITERATIONS + 1):
+        step, regular = _step(objective, parameters, here)
+        decrement = float(step @ here.gradient)
+        reach, span = scale.reach(step), scale.span(parameters)
+        settled = reach <= 1e-3 * scale.eta + 1e-11 * span
+        rounding = reach <= 1e-9 * span  # so small that it may be nothing but rounding
+        exhausted = decrement <= TOLERANCE * abs(here.value) / scale.rows
+        if settled and (exhausted or (rounding and decrement >= previous)):
+            if not regular:
+                return Optimum(parameters, here, Ending.DRIFTING, iteration)
+            # The last step is free accuracy, except beside a bound, which it might cross.
+            final = parameters if objective.barrier else parameters + step
+            return Optimum(final, here, Ending.CONVERGED, iteration)
+        crawling = 0.05 * previous < decrement <= 1e-10 * scale.gain
+        if crawling and not settled and not patient:
+            return Optimum(parameters, here, Ending.DRIFTING, iteration)
+
+        length, there, obstructed = _line_search(objective, parameters, here, step, 2)
+        obstacles += obstructed
+        if objective.bounded and not objective.barrier and obstacles > 6:
+            return Optimum(parameters, here, Ending.BLOCKED, iteration)
+        if length == 0:
+            ending = Ending.CONVERGED if settled and rounding and regular else Ending.FAILED
+            return Optimum(parameters, here, ending, iteration)
+        parameters, here = parameters + length * step, there
+        previous = decrement if length == 1 else inf
+    return Optimum(parameters, here, Ending.FAILED, MOST_ITERATIONS)
+
+
+def approach(objective: Objective, start: Floats, information: Floats) -> tuple[Floats, int]:
+    """Get close to a maximum on gradients alone, given a rough information matrix (BFGS).
+
+    A gradient costs far less than an information matrix. This proves nothing and may stop
+    short; `newton` goes on from the point that it returns with its count of steps.
+    """
+    root = spread(objective, information)
+    inverse, parameters = root @ root.T, start
+    here, previous = objective.evaluate(parameters, 1), inf
+    steps = 0
+    while here.feasible:
+        step = inverse @ here.gradient
+        decrement = float(step @ here.gradient)
+        target = TOLERANCE * abs(here.value) / objective.scale.rows
+        if decrement > previous / 4:
+            break
+        if decrement <= target or (steps and decrement**2 / previous <= target / 4):
+            return parameters + step, steps + 1  # at the rate seen so far, this step is enough
+        length, there, _ = _line_search(objective, parameters, here, step, 1)
+        if length == 0:
+            break
+        step, change = length * step, here.gradient - there.gradient
+        if (bending := step @ change) > 0:
+            image = inverse @ change
+            correction = np.outer(step, (1 + change @ image / bending) / 2 * step - image)
+            inverse += (correction + correction.T) / bending
+        parameters, here, previous, steps = parameters + step, there, decrement, steps + 1
+    return parameters, steps
+
+
+def _restricted(objective: Objective, information: Floats) -> Floats:
+    free = objective.free
+    return information if free is None else free.T @ information @ free
+
+
+def _step(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[Floats, bool]:
+    """An uphill step, and whether it is Newton's own."""
+    free, scale = objective.free, objective.scale
+    gradient = here.gradient if free is None else here.gradient @ free
+
+    def solve(factor: Cholesky) -> Floats:
+        return factor.solve(gradient) if free is None else free @ factor.solve(gradient)
+
+    factor = curvature(objective, here.information)
+    regular = factor is not None
+    if factor is None and objective.family.has_fisher and not objective.barrier:
+        here = replace(here, information=objective.evaluate(parameters, 2, fisher=True).information)
+        factor = curvature(objective, here.information) if here.information.ndim else None
+    if here.information.ndim == 0:
+        here = replace(here, information=np.diag(scale.norms**2))
+    step = solve(factor or made_definite(_restricted(objective, here.information)))
+
+    # Where the likelihood is nearly flat the step is absurd. Levenberg's damping bounds it.
+    longest = 10 * scale.span(parameters)
+    if not np.linalg.norm(step * scale.norms) <= longest:
+        damping = np.linalg.norm(here.gradient / scale.norms) / longest
+        damped = _restricted(objective, here.information + np.diag(damping * scale.norms**2))
+        return solve(Cholesky.of(damped) or made_definite(damped)), False
+    return step, regular
+
+
+def _line_search(
+    objective: Objective, parameters: Floats, here: Evaluation, step: Floats, order: int
+) -> tuple[float, Evaluation, bool]:
+    """The share of the step to take, or 0; the objective there; and whether it met a bound."""
+    slope = float(step @ here.gradient)
+    noise = 1e-11 * abs(here.value) + 1e-13 * objective.scale.gain * objective.scale.rows
+    length, obstructed = 1.0, False
+    while length > 1e-18:
+        asked = order if length == 1 else 0
+        there = objective.evaluate(parameters + length * step, asked)
+        obstructed |= not there.feasible
+        gain = there.value - here.value
+        if gain >= 1e-4 * length * slope - noise:
+            if asked != order:
+                there = objective.evaluate(parameters + length * step, order)
+            if there.feasible:
+                return length, there, obstructed
+        length /= 2
+    return 0.0, here, obstructed

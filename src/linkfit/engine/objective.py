@@ -1,0 +1,171 @@
+"""The function that fitting maximises. Solvers see nothing else."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, isfinite
+from typing import Protocol
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.data.source import Source
+from linkfit.engine.batch import Batch
+from linkfit.engine.linear import unconstrained
+from linkfit.families import Family
+from linkfit.families.base import Derivatives
+
+STILL = 1e-12
+"""A row that moves less than this, along a direction of `Scale.reach` 1, does not move."""
+
+_NOTHING = np.zeros(())
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A value, its gradient and minus its Hessian. Those not asked for are a bare 0."""
+
+    value: float
+    gradient: Floats
+    information: Floats
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        return Evaluation(
+            self.value + other.value,
+            self.gradient + other.gradient,
+            self.information + other.information,
+        )
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the point is inside the parameter space, with nothing overflowed."""
+        return isfinite(self.value + self.gradient.sum() + self.information.sum())
+
+
+INFEASIBLE = Evaluation(-inf, _NOTHING, _NOTHING)
+
+
+def total(batch: Batch, rows: Derivatives, order: int) -> Evaluation:
+    """Weigh the rows' derivatives and sum them into the parameters."""
+    weigh = batch.outcome.weigh
+    gradient = information = _NOTHING
+    if order >= 1:
+        gradient = batch.transpose_times([weigh(score) for score in rows.score])
+    if order >= 2:
+        information = batch.gram({pair: weigh(part) for pair, part in rows.information.items()})
+    return Evaluation(float(weigh(rows.value).sum()), gradient, information)
+
+
+class Penalty(Protocol):
+    """A term added to the log-likelihood: a prior, or minus a roughness."""
+
+    def __call__(self, parameters: Floats, order: int) -> Evaluation: ...
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The sizes of things in one problem, which make every tolerance free of units."""
+
+    norms: Floats
+    """The length of each parameter's column, with weights that average 1."""
+
+    rows: float
+    """The number of observations."""
+
+    eta: float
+    """The typical size of a linear predictor."""
+
+    gain: float = 1.0
+    """The typical size of one observation's log-likelihood, at the start."""
+
+    def reach(self, step: Floats) -> float:
+        """A bound on the length of the change that a step makes in the predictors."""
+        return float(np.abs(step) @ self.norms)
+
+    def span(self, parameters: Floats) -> float:
+        """The length of the predictors themselves, against which their rounding is judged."""
+        return self.reach(parameters) + self.eta * self.rows**0.5
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A family's log-likelihood over some rows, as a function of the parameters."""
+
+    family: Family
+    batches: Source[Batch]
+    scale: Scale
+
+    penalty: Penalty | None = None
+
+    held: Floats | None = None
+    """Linear combinations of the parameters, one to a row, that solvers must not change."""
+
+    direction: Floats | None = None
+    """If given, the likelihood is taken in the limit infinitely far along this direction."""
+
+    barrier: float = 0.0
+    """The weight of a term that keeps the first predictor off the family's bounds."""
+
+    def holding(self, combinations: Floats) -> "Objective":
+        """The same objective with more combinations held wherever the search starts them."""
+        if not len(combinations):
+            return self
+        held = combinations if self.held is None else np.vstack([self.held, combinations])
+        return replace(self, held=held)
+
+    @cached_property
+    def free(self) -> Floats | None:
+        """A basis for the steps that may be taken, or None if all may."""
+        return None if self.held is None else unconstrained(self.held, self.scale.norms)
+
+    @cached_property
+    def bounded(self) -> bool:
+        """Whether some parameters give no valid mean."""
+        return any(map(isfinite, self.family.bounds))
+
+    def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
+        """The value and its first ``order`` derivatives, in one pass over the rows."""
+
+        def evaluate_batch(batch: Batch) -> Evaluation:
+            eta = self.eta(batch, parameters)
+            if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
+                return INFEASIBLE
+            rows = self.family.derivatives(batch.outcome, eta, order, fisher=fisher)
+            return total(batch, self._with_barrier(rows, eta) if self.barrier else rows, order)
+
+        evaluation = self.batches.sum(evaluate_batch)
+        if not evaluation.feasible:
+            return INFEASIBLE
+        return evaluation if self.penalty is None else evaluation + self.penalty(parameters, order)
+
+    def eta(self, batch: Batch, parameters: Floats) -> Floats:
+        """The linear predictors of a batch, at their limits if there is a `direction`."""
+        eta = batch.eta(parameters)
+        if self.direction is None:
+            return eta
+        speed = batch.times(self.direction)
+        return self.family.limit(eta, lambda weights: heading((weights * speed).sum(axis=0)))
+
+    def slack(self, batch: Batch, eta: Floats) -> Floats:
+        """How far each row that counts is inside the family's bounds."""
+        low, high = self.family.bounds
+        slack = np.minimum(eta[0] - low, high - eta[0])
+        ignored = batch.outcome.ignored
+        return slack if ignored is None else np.where(ignored, inf, slack)
+
+    def _with_barrier(self, rows: Derivatives, eta: Floats) -> Derivatives:
+        """Add ``log(slack / (slack + unit))``: unlike ``log(slack)``, it is bounded above."""
+        value, score, information = rows.value, list(rows.score), dict(rows.information)
+        for sign, bound in zip((1, -1), self.family.bounds, strict=True):
+            if isfinite(bound):
+                slack = sign * (eta[0] - bound)
+                near, far = 1 / slack, 1 / (slack + self.scale.eta)
+                value = value - self.barrier * np.log1p(self.scale.eta * near)
+                if score:
+                    score[0] = score[0] + self.barrier * sign * (near - far)
+                    information[0, 0] = information[0, 0] + self.barrier * (near**2 - far**2)
+        return Derivatives(value, score, information)
+
+
+def heading(speed: Floats) -> Floats:
+    """The sign of each row's speed along a direction of reach 1; 0 for a row that is still."""
+    return np.where(np.abs(speed) > STILL, np.sign(speed), 0.0)
