@@ -1,0 +1,104 @@
+"""The coefficients that users see, as linear functions of the working parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.design.part import ColumnInfo
+from linkfit.families.base import Predictor
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
+
+
+class Coefficient(NamedTuple):
+    """What one coefficient multiplies, and in which predictor."""
+
+    predictor: Predictor
+    column: ColumnInfo
+
+    @property
+    def name(self) -> str:
+        """Such as ``age`` or ``zero~age``."""
+        prefix = self.predictor.name
+        return f"{prefix}~{self.column.name}" if prefix else self.column.name
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Every coefficient of a fit, in the order in which they are reported."""
+
+    items: tuple[Coefficient, ...]
+
+    combinations: Floats
+    """Row ``i`` takes the working parameters to coefficient ``i``."""
+
+    aliased: Booleans
+
+    fate: Floats
+    """0 for an ordinary coefficient; otherwise its value, which is infinite or NaN."""
+
+    pinned: Booleans
+    """Which are fixed by rows that lie on a bound, and so have no standard error."""
+
+    @staticmethod
+    def of(maximum: Maximum) -> "Coefficients":
+        """The coefficients at a maximum."""
+        problem = maximum.problem
+        items, shown = [], []
+        for predictor in problem.layout.family.predictors:
+            if predictor.part is None:
+                shown.append(False)
+                continue
+            columns = problem.model.design.parts[predictor.part].columns
+            items += [Coefficient(predictor, column) for column in columns]
+            shown += [True] * len(columns)
+        combinations = problem.layout.transform[np.array(shown, dtype=bool)]
+        aliased, norms = ~combinations.any(axis=1), problem.objective.scale.norms
+        fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
+        if maximum.limit:
+            fate += maximum.limit.signs_of(combinations, norms)
+            fate[fate != 0] *= inf
+        if maximum.edge:
+            freedom = np.linalg.norm(combinations @ maximum.edge.face(maximum.objective), axis=1)
+            pinned = freedom < 1e-9 * np.linalg.norm(combinations / norms, axis=1)
+        return Coefficients(tuple(items), combinations, aliased, fate, pinned)
+
+    def __iter__(self) -> Iterator[Coefficient]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each."""
+        return [item.name for item in self.items]
+
+    @property
+    def finite(self) -> Booleans:
+        """Which have an ordinary estimate."""
+        return self.fate == 0
+
+    @property
+    def quantity(self) -> Quantity:
+        """The finite parts of the coefficients, as a function of the parameters."""
+        return Quantity(
+            lambda parameters: self.combinations @ parameters, lambda _: self.combinations
+        )
+
+    def estimates(self, uncertainty: Normal, level: float = 0.95) -> Estimates:
+        """Each coefficient with its error and Wald interval, where it has them."""
+        estimate, *spread = uncertainty.summarise(self.quantity, level)
+        usable = self.finite & ~self.pinned
+        return Estimates(
+            np.where(self.finite, estimate, self.fate), *(np.where(usable, s, nan) for s in spread)
+        )
+
+    def covariance(self, uncertainty: Normal) -> Floats:
+        """The covariance matrix, with NaN for the coefficients that have no error."""
+        usable = self.finite & ~self.pinned
+        return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)

@@ -1,0 +1,138 @@
+"""A fitted model, as every tool sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, nan
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.engine.batch import Batch, Layout
+from linkfit.families import Family
+from linkfit.fitting.coefficients import Coefficients
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.notes import Note
+from linkfit.fitting.problem import Model
+from linkfit.fitting.statistics import Statistics
+from linkfit.fitting.uncertainty import Normal
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Estimates and their uncertainty.
+
+    Both are held in the working parameters, where arithmetic is well conditioned.
+    `coefficients` has the linear map from those to what users see.
+    """
+
+    maximum: Maximum
+    coefficients: Coefficients
+    uncertainty: Normal
+    statistics: Statistics
+    method: str = "ml"
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def model(self) -> Model:
+        """The family, the design and the rows."""
+        return self.maximum.problem.model
+
+    @property
+    def family(self) -> Family:
+        """The family of the response."""
+        return self.model.family
+
+    @property
+    def design(self) -> Design:
+        """The recipe from raw columns to model matrices."""
+        return self.model.design
+
+    @property
+    def layout(self) -> Layout:
+        """Which parameters belong to which predictor."""
+        return self.maximum.problem.layout
+
+    @property
+    def parameters(self) -> Floats:
+        """The estimates of the working parameters."""
+        return self.uncertainty.centre
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is least squares, where t and F distributions are exact."""
+        return is_linear(self.family)
+
+    def fitted_rows(self) -> Source["Placed"]:
+        """The rows that were fitted, with their outcomes."""
+        return self.maximum.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
+
+    def place(self, table: Table, *, with_outcome: bool = False) -> "Placed":
+        """The complete rows of any chunk of data, as this fit sees them."""
+        rows = self.design.rows(table) if with_outcome else self.design.new_rows(table)
+        return Placed(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A chunk of rows under a fit, which knows what the data left infinite or undetermined."""
+
+    fit: Fit
+    batch: Batch
+    fitted: bool = False
+    """Whether these are the very rows that were fitted, whose limits need no deciding."""
+
+    def eta(self, parameters: Floats | None = None) -> Floats:
+        """The linear predictors, at the estimates by default.
+
+        They are ``FAR`` where infinite, and NaN where the data cannot determine them.
+        """
+        parameters = self.fit.parameters if parameters is None else parameters
+        if self.fitted and self.batch.outcome.ignored is None:
+            return self.fit.maximum.objective.eta(self.batch, parameters)
+        eta = self.batch.eta(parameters)
+        if self._drift is not None:
+            eta = self.fit.family.limit(eta, self._drift)
+        return np.where(self._undetermined, nan, eta)
+
+    @cached_property
+    def _undetermined(self) -> Booleans:
+        kind, parts = type(self.batch.matrices[0]), self.batch.rows.parts
+        found = {
+            part: basis.undetermined(kind(parts[part]))
+            for part, basis in self.fit.layout.bases.items()
+            if basis.aliased
+        }
+        none = np.zeros(len(self.batch), dtype=bool)
+        return np.array([found.get(p.part or "", none) for p in self.fit.family.predictors])
+
+    @cached_property
+    def _drift(self) -> Callable[[Floats], Floats] | None:
+        limit, batch = self.fit.maximum.limit, self.batch
+        if limit is None:
+            return None
+        known: dict[bytes, Floats] = {}
+
+        def drift(weights: Floats) -> Floats:
+            if (key := weights.tobytes()) not in known:
+                speeds = (batch.jacobian(weights, rows) @ limit.space for rows in batch.pieces())
+                known[key] = np.concatenate([limit.signs(piece) for piece in speeds])
+            return known[key]
+
+        return drift
+
+
+def is_linear(family: Family) -> bool:
+    """Whether the family is the Gaussian with the identity link."""
+    return (family.name, family.link.name) == ("gaussian", "identity")
+
+
+def model_based(maximum: Maximum, statistics: Statistics) -> Normal:
+    """The uncertainty that the likelihood itself implies."""
+    family = maximum.objective.family
+    df = statistics.df_resid if family.estimates_dispersion else inf
+    root = maximum.spread() * statistics.dispersion**0.5
+    return Normal(maximum.optimum.parameters, root, df, df if is_linear(family) else inf)

@@ -1,0 +1,94 @@
+"""Where things go when a likelihood has its supremum at infinity."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.objective import STILL, Objective
+
+_SLACK = 1e-8
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The cone of directions along which the likelihood rises to its supremum.
+
+    The cone spans ``space``, and in those coordinates it is ``facets @ u >= 0``.
+    """
+
+    space: Floats
+    facets: Floats
+    inside: Floats
+    """The coordinates of one direction in the interior of the cone."""
+
+    proved: bool
+    """Whether every row gains along the cone, so that the data are separated. If not, the
+    search ran off along it and the likelihood in the limit is at least what the search found."""
+
+    @property
+    def direction(self) -> Floats:
+        """The interior direction, in the parameters."""
+        return self.space @ self.inside
+
+    def applied_to(self, objective: Objective) -> Objective:
+        """The objective in the limit, as a function of what is still finite."""
+        held = self.space.T * objective.scale.norms**2
+        return replace(objective.holding(held), direction=self.direction)
+
+    def finite_part(self, parameters: Floats, norms: Floats) -> Floats:
+        """The parameters without their part in the cone's span, which no longer matters."""
+        return parameters - self.space @ (parameters * norms**2 @ self.space)
+
+    def signs_of(self, combinations: Floats, norms: Floats) -> Floats:
+        """`signs` for linear combinations of the parameters, one to a row."""
+        lengths = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
+        return self.signs(1e-3 * combinations @ self.space / np.where(lengths > 0, lengths, 1))
+
+    def signs(self, speeds: Floats) -> Floats:
+        """Where linear functions go, given their speeds along each column of `space`.
+
+        Each is 0 if it stays finite, -1 or 1 if it goes to that infinity along every direction
+        in the cone, and NaN if the directions disagree.
+        """
+        lengths = np.linalg.norm(speeds, axis=1)
+        moving = np.flatnonzero(lengths > STILL)
+        unit = speeds[moving] / lengths[moving, None]
+        side = np.where(unit @ self.inside >= 0, 1.0, -1.0)
+        _, first, copies = np.unique(
+            np.round(unit @ probe(len(self.inside)), 12), return_index=True, return_inverse=True
+        )
+        signs = np.zeros(len(speeds))
+        signs[moving] = np.where(self._implied((side[:, None] * unit)[first])[copies], side, np.nan)
+        return signs
+
+    def _implied(self, rows: Floats) -> np.ndarray:
+        """Which rows are positive mixtures of the facets, and so positive in the whole cone.
+
+        By Farkas' lemma each row has such a mixture or a direction that refutes it. Either one
+        settles many rows at once.
+        """
+        from scipy.optimize import nnls
+
+        implied, pending = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
+        while len(pending):
+            candidates = rows[pending]
+            mixture, distance = nnls(self.facets.T, candidates[0], maxiter=30 * len(self.facets))
+            if distance < _SLACK:
+                used = self.facets[mixture > 0]
+                mixtures = candidates @ np.linalg.pinv(used)
+                misses = np.linalg.norm(mixtures @ used - candidates, axis=1)
+                settled = (misses < _SLACK) & (mixtures > -_SLACK).all(axis=1)
+                settled[0] = True
+                implied[pending[settled]] = True
+            else:
+                refuter = (mixture @ self.facets - candidates[0]) / distance
+                settled = candidates @ refuter < -_SLACK
+                settled[0] = True
+            pending = pending[~settled]
+        return implied
+
+
+def probe(size: int, seed: int = 0) -> Floats:
+    """A fixed direction in general position: distinct rows have distinct products with it."""
+    return np.random.default_rng(seed).standard_normal(size)

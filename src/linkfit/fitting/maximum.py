@@ -1,0 +1,143 @@
+"""Find the supremum of an objective: inside its space, on an edge, or at infinity."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.newton import Ending, Optimum, approach, curvature, newton, spread
+from linkfit.engine.objective import Objective
+from linkfit.errors import ConvergenceError
+from linkfit.fitting.boundary import Edge, climb
+from linkfit.fitting.limit import Limit
+from linkfit.fitting.problem import Problem, reweighted
+from linkfit.fitting.separation import find_limit
+from linkfit.fitting.starts import feasible
+
+_SUSPECT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
+_INEXACT = 1e-6  # and from here on, its inverse would have fewer than ten digits
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The supremum of a problem's objective."""
+
+    problem: Problem
+    optimum: Optimum
+    edge: Edge | None = None
+    limit: Limit | None = None
+
+    @property
+    def objective(self) -> Objective:
+        """The objective of which `optimum` is an ordinary maximum."""
+        plain = self.problem.objective
+        return self.limit.applied_to(plain) if self.limit else plain
+
+    @property
+    def conditioning(self) -> float:
+        """How far the information is from singular: 0 if the search did not converge."""
+        if self.optimum.ending is not Ending.CONVERGED:
+            return 0.0
+        factor = curvature(self.objective, self.optimum.evaluation.information)
+        return 1.0 if self.edge else factor.weakest if factor else 0.0
+
+    def spread(self) -> Floats:
+        """A root of the inverse of the information that standard errors use."""
+        objective, information = self.objective, self.optimum.evaluation.information
+        if self.edge:
+            return self.edge.spread(objective)
+        if objective.family.has_fisher:
+            information = objective.evaluate(self.optimum.parameters, 2, fisher=True).information
+        return spread(objective, information)
+
+    def continued(self, start: Floats, *, patient: bool = False) -> "Maximum":
+        """Where a further climb from this start ends."""
+        optimum, edge = climb(self.objective, start, patient=patient)
+        iterations = self.optimum.iterations + optimum.iterations
+        return replace(self, optimum=replace(optimum, iterations=iterations), edge=edge)
+
+
+def maximise(problem: Problem, *, finite: bool = False) -> Maximum:
+    """The supremum, or a `ConvergenceError`. ``finite`` promises that it is not at infinity."""
+    maximum, start = _first_climb(problem, patient=finite)
+    conditioning = maximum.conditioning
+    while conditioning < _SUSPECT and not finite and (further := _to_limit(maximum, start)):
+        maximum, conditioning = further, further.conditioning
+    if maximum.optimum.ending is not Ending.CONVERGED:
+        maximum = maximum.continued(maximum.optimum.parameters, patient=True)
+        conditioning = maximum.conditioning
+    if conditioning < _INEXACT and not (maximum.limit or problem.objective.penalty):
+        problem, point = reweighted(problem, maximum.optimum.parameters)
+        maximum = replace(maximum, problem=problem).continued(point, patient=True)
+        conditioning = maximum.conditioning
+    if conditioning < 1e-13:
+        family = problem.model.family
+        raise ConvergenceError(
+            f"The {family.name} fit with the {family.link.name} link found no single maximum in "
+            f"{maximum.optimum.iterations} iterations, so there are no estimates to report. The "
+            "data may not determine all the coefficients: try fewer terms, or another link."
+        )
+    return maximum
+
+
+def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
+    """The best maximum near the problem's starts, and the start that led to it."""
+    objective, pilot = problem.objective, problem.pilot
+    if pilot and not objective.bounded and not objective.penalty:
+        rough, _, start = _best_climb(pilot, problem, patient)
+        factor = curvature(pilot, rough.evaluation.information) if rough.iterations else None
+        if rough.ending is Ending.CONVERGED and factor and factor.weakest > _SUSPECT:
+            information = rough.evaluation.information * objective.scale.rows / pilot.scale.rows
+            near, steps = approach(objective, rough.parameters, information)
+            optimum = newton(objective, near, patient=patient)
+            if optimum.ending is Ending.CONVERGED:
+                return Maximum(
+                    problem, replace(optimum, iterations=steps + optimum.iterations)
+                ), start
+    optimum, edge, start = _best_climb(objective, problem, patient)
+    return Maximum(problem, optimum, edge), start
+
+
+def _best_climb(
+    objective: Objective, problem: Problem, patient: bool
+) -> tuple[Optimum, Edge | None, Floats]:
+    """Climb from every start, or, if there is only one maximum, from the first that works."""
+    best = None
+    for guess in problem.starts:
+        start = feasible(objective, guess)
+        if start is None:
+            continue
+        optimum, edge = climb(objective, start, patient=patient)
+        value = optimum.evaluation.value
+        if best is None or value > best[0].evaluation.value + 1e-10 * abs(value):
+            best = optimum, edge, start
+        if objective.family.concave and optimum.ending is not Ending.FAILED:
+            break
+    if best is None or not best[0].evaluation.feasible:
+        family = objective.family
+        raise ConvergenceError(
+            f"No coefficients were found that give every row a valid {family.name} mean with the "
+            f"{family.link.name} link. Add an intercept, check the offset, or use the "
+            f"{family.default_link} link."
+        )
+    return best
+
+
+def _to_limit(maximum: Maximum, start: Floats) -> Maximum | None:
+    """The maximum in a further limit, if one can be proved, or else found by going on."""
+    objective, optimum = maximum.objective, maximum.optimum
+    if not optimum.evaluation.feasible:
+        return None
+    norms, reported = objective.scale.norms, maximum.problem.layout.transform
+    travels = [None] if objective.family.concave else [None, optimum.parameters - start]
+    for travel in travels:
+        if limit := find_limit(objective, optimum, reported, known=maximum.limit, travel=travel):
+            further = replace(maximum, limit=limit)
+            # A search stopped at a bound is a poor place to go on from.
+            point = start if objective.bounded else optimum.parameters
+            further = further.continued(limit.finite_part(point, norms))
+            tolerance = 1e-8 * objective.scale.gain * objective.scale.rows
+            value = further.optimum.evaluation.value
+            if np.isfinite(value) and value >= optimum.evaluation.value - tolerance:
+                return further
+    return None

@@ -1,0 +1,77 @@
+"""Check the response against the family's support, and total it, in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linkfit.data.source import Source
+from linkfit.data.table import Table, row_labels, row_name
+from linkfit.design.blocks import Rows
+from linkfit.design.design import Design
+from linkfit.errors import DataError, ResponseError, counted
+from linkfit.families import Family
+from linkfit.families.outcome import Fault
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the rows used."""
+
+    observations: float
+    """Rows of positive weight, each counted as often as its frequency says."""
+
+    weight: float
+    average: float
+    """The weighted mean of the response."""
+
+
+def checked_totals(
+    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
+) -> Totals:
+    """The totals of a response that the family accepts."""
+
+    def inspect(chunk: Rows) -> tuple[np.ndarray, list[_Finding]]:
+        assert chunk.response is not None
+        outcome = family.outcome(chunk.response, chunk.extras)
+        sums = [outcome.copies.sum(), outcome.weigh(1.0).sum(), outcome.weigh(outcome.y).sum()]
+        faults = [fault for fault in family.faults(outcome) if fault.rows.any()]
+        return np.array(sums), [_Finding.of(fault, chunk) for fault in faults]
+
+    (observations, weight, response), findings = rows.reduce(
+        inspect, lambda left, right: (left[0] + right[0], left[1] + right[1])
+    )
+    if findings:
+        first = findings[0]
+        count = sum(finding.count for finding in findings if finding.found == first.found)
+        row = row_name(row_labels(data, [first.position])[0])
+        raise ResponseError(
+            f"The {family.name} family needs {first.needs}, but {design.response.label!r} is "
+            f"{first.found} in {count:,} of {counted(design.rows_used, 'row')} (first: "
+            f"{row}, which has {first.value}). {first.remedy}"
+        )
+    if observations == 0:
+        raise DataError(
+            f"There is nothing to fit: all {counted(design.rows_used, 'row')} have a weight of 0, "
+            "or no trials. Check the weights."
+        )
+    return Totals(float(observations), float(weight), float(response / weight))
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """One fault in one chunk."""
+
+    needs: str
+    found: str
+    remedy: str
+    count: int
+    position: int
+    value: str
+
+    @staticmethod
+    def of(fault: Fault, chunk: Rows) -> "_Finding":
+        assert chunk.response is not None
+        first = int(fault.rows.argmax())
+        value = " and ".join(f"{v:.10g}" for v in np.atleast_1d(chunk.response[..., first]))
+        count, position = int(fault.rows.sum()), int(chunk.positions[first])
+        return _Finding(fault.needs, fault.found, fault.remedy, count, position, value)

@@ -1,0 +1,84 @@
+"""Points from which to start climbing, so that users never have to give one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from math import isfinite
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.data.source import Source
+from linkfit.engine.batch import Batch, Layout
+from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.newton import spread
+from linkfit.engine.objective import Evaluation, Objective, Scale, total
+from linkfit.families.base import Derivatives
+from linkfit.fitting.response import Totals
+
+
+def least_squares_starts(
+    layout: Layout, batches: Source[Batch], grams: Mapping[str, Floats], totals: Totals
+) -> tuple[list[Floats], Scale]:
+    """The parameters nearest to each of the family's guesses at ``eta``, and the problem's scale.
+
+    ``grams`` are those of these batches, which may be a sample of the rows in ``totals``.
+    """
+    family = layout.family
+
+    def sums(batch: Batch) -> Floats:
+        weigh, offsets = batch.outcome.weigh, batch.eta(np.zeros(layout.size))
+        guesses = family.starts(batch.outcome, totals.average)
+        loss = family.derivatives(batch.outcome, guesses[-1], 0).value
+        sizes = [weigh(1.0).sum(), weigh(np.abs(guesses[0]).max(axis=0)).sum(), weigh(loss).sum()]
+        moments = [batch.transpose_times([weigh(g) for g in guess - offsets]) for guess in guesses]
+        return np.concatenate([sizes, *moments])
+
+    summed = batches.sum(sums)
+    weight, eta, loss = summed[:3]
+    starts = summed[3:].reshape(-1, layout.size) if layout.size else np.zeros((1, 0))
+    squares = np.empty(layout.size)
+    for predictor, own in zip(family.predictors, layout.slices, strict=True):
+        gram = np.array([[weight]]) if predictor.part is None else grams[predictor.part]
+        factor, squares[own] = Cholesky.of(gram) or made_definite(gram), gram.diagonal()
+        for start in starts:
+            start[own] = factor.solve(start[own])
+    rows = totals.observations
+    gain = abs(loss) / weight * totals.weight / rows
+    return list(starts), Scale(np.sqrt(squares * rows / weight), rows, eta / weight, gain)
+
+
+def feasible(objective: Objective, start: Floats) -> Floats | None:
+    """The start, moved inside the family's bounds if need be; None if nothing is inside.
+
+    Rows are pushed to lie some room inside, by least squares on their shortfalls. Where that
+    much room cannot be had, less is tried.
+    """
+    if not objective.bounded:
+        return start
+    room = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
+    for _ in range(12):
+        for _ in range(10):
+            slack = objective.batches.reduce(partial(_least_slack, objective, start), min)
+            if slack > 1e-3 * room:
+                return start
+            here = objective.batches.sum(partial(_shortfall, objective, start, room))
+            ridge = 1e-12 * np.diag(objective.scale.norms**2)
+            root = spread(replace(objective, barrier=0.0), here.information + ridge)
+            start = start + root @ (here.gradient @ root)
+        room /= 8
+    return None
+
+
+def _least_slack(objective: Objective, parameters: Floats, batch: Batch) -> float:
+    return float(objective.slack(batch, objective.eta(batch, parameters)).min(initial=np.inf))
+
+
+def _shortfall(objective: Objective, parameters: Floats, room: float, batch: Batch) -> Evaluation:
+    eta = objective.eta(batch, parameters)
+    low, high = objective.family.bounds
+    push = np.zeros_like(eta)
+    push[0] = np.clip(eta[0], low + room if isfinite(low) else low, high - room) - eta[0]
+    return total(
+        batch, Derivatives(-(push[0] ** 2) / 2, list(push), {(0, 0): 1.0 * (push[0] != 0)}), 2
+    )

@@ -1,0 +1,103 @@
+"""Measures of a whole fit. Each costs a pass over the rows, so each waits until it is asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import log, nan
+
+import numpy as np
+
+from linkfit.engine.batch import Batch
+from linkfit.fitting.maximum import Maximum, maximise
+from linkfit.fitting.problem import pose
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Deviances, likelihood and degrees of freedom, as R defines them."""
+
+    maximum: Maximum
+
+    @property
+    def nobs(self) -> int:
+        """The rows of positive weight, each as often as its frequency says."""
+        return round(self.maximum.problem.model.totals.observations)
+
+    @property
+    def parameters(self) -> float:
+        """The parameters that AIC charges for."""
+        layout = self.maximum.problem.layout
+        return layout.size + layout.family.estimates_dispersion
+
+    @property
+    def df_resid(self) -> float:
+        """Observations less coefficients."""
+        layout = self.maximum.problem.layout
+        constants = sum(predictor.part is None for predictor in layout.family.predictors)
+        return self.nobs - layout.size + constants
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from a perfect fit, at a dispersion of 1."""
+        return self._sums[0]
+
+    @property
+    def pearson(self) -> float:
+        """The sum of squared Pearson residuals."""
+        return self._sums[1]
+
+    @property
+    def dispersion(self) -> float:
+        """1 where the family fixes it, and otherwise Pearson's estimate."""
+        if not self.maximum.objective.family.estimates_dispersion:
+            return 1.0
+        return self.pearson / self.df_resid if self.df_resid > 0 else nan
+
+    @cached_property
+    def loglik(self) -> float:
+        """The log-likelihood with all its constants; NaN for a quasi family."""
+        objective, totals = self.maximum.objective, self.maximum.problem.model.totals
+        family = objective.family
+        if not family.has_likelihood:
+            return nan
+        dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
+
+        def total(batch: Batch) -> float:
+            eta, copies = (
+                objective.eta(batch, self.maximum.optimum.parameters),
+                batch.outcome.copies,
+            )
+            rows = family.log_likelihood(batch.outcome, eta, np.float64(dispersion))
+            return float(np.sum(copies * rows, where=copies > 0))
+
+        return objective.batches.sum(total)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return 2 * self.parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's information criterion."""
+        return log(self.nobs) * self.parameters - 2 * self.loglik
+
+    @cached_property
+    def null(self) -> "Statistics":
+        """The same measures for the model with only its intercepts and offsets."""
+        model = self.maximum.problem.model
+        intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
+        with model.rows.at_work():
+            return Statistics(maximise(pose(model, intercepts)))
+
+    @cached_property
+    def _sums(self) -> tuple[float, float]:
+        objective = self.maximum.objective
+
+        def sums(batch: Batch) -> np.ndarray:
+            eta, outcome = objective.eta(batch, self.maximum.optimum.parameters), batch.outcome
+            deviance = objective.family.unit_deviance(outcome, eta)
+            pearson = objective.family.pearson(outcome, eta) ** 2
+            return np.array([outcome.weigh(deviance).sum(), outcome.weigh(pearson).sum()])
+
+        deviance, pearson = objective.batches.sum(sums)
+        return float(deviance), float(pearson)
