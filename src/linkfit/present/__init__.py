@@ -1,1 +1,1 @@
-"""present."""
+"""Summaries for people to read. Nothing here computes a statistic."""

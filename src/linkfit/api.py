@@ -1,0 +1,122 @@
+"""The calls that fit a model."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from linkfit.data.table import open_data
+from linkfit.design.design import Design
+from linkfit.errors import OptionError
+from linkfit.families import Family, Link, as_family
+from linkfit.fitting.likelihood import fit_model
+from linkfit.fitting.problem import Model
+from linkfit.result import Result
+
+
+def glm(
+    formula: str,
+    data: object,
+    family: str | Family = "gaussian",
+    *,
+    link: str | Link | None = None,
+    weights: object = None,
+    frequency: object = None,
+    zero: str | None = None,
+    method: str = "ml",
+) -> Result:
+    """Fit a generalized linear model.
+
+    Parameters
+    ----------
+    formula
+        A formula in R's language, such as ``"low ~ age + factor(race)"``.
+    data
+        A pandas, Polars or Arrow table, a dict of columns, or the path of a file. It is never
+        modified.
+    family
+        A name in ``lf.families.FAMILIES``, such as ``"binomial"``, or a family object.
+    link
+        A name in ``lf.families.LINKS``, or a link object. The default is R's.
+    weights
+        R's prior weights: a column, an expression such as ``"yes + no"``, or an array.
+    frequency
+        Counts of identical rows, given likewise. Every result is that of the repeated rows.
+    zero
+        The formula for the logit of a structural zero. The default is ``"~ 1"``.
+    method
+        ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
+
+    Raises
+    ------
+    LinkfitError
+        If the input is unfit, or the search does not converge.
+
+    Warns
+    -----
+    SeparationWarning, AliasedWarning, BoundaryWarning
+        If some coefficients are infinite, redundant, or on the edge of their space.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("breaks ~ wool + tension", lf.datasets.load("warpbreaks"), family="poisson")
+    >>> m.tidy(exponentiate=True)[["term", "estimate", "conf_low", "conf_high"]].round(3)
+             term  estimate  conf_low  conf_high
+    0   Intercept    40.124    36.668     43.813
+    1     wool[B]     0.814     0.735      0.900
+    2  tension[M]     0.725     0.644      0.816
+    3  tension[H]     0.595     0.525      0.675
+    """
+    chosen = as_family(family, link)
+    given = {"weights": weights, "frequency": frequency}
+    given = {role: value for role, value in given.items() if value is not None}
+    arrays = {f"({role})": value for role, value in given.items() if not isinstance(value, str)}
+    extras = {
+        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
+    }
+    source = open_data(data, attach=arrays)
+    design = Design.learn(formula, source, parts=_other_formulas(chosen, zero), extras=extras)
+    fit = fit_model(Model.of(chosen, design, source), method=method)
+    for note in fit.notes:
+        if note.category:
+            warnings.warn(note.text, note.category, stacklevel=_caller_level())
+    named = {role: extras[role] for role in given}
+    refit = partial(glm, data=source, family=family, link=link, zero=zero, method=method, **named)
+    return Result(**vars(fit), refit=refit)
+
+
+def lm(formula: str, data: object, **options: Any) -> Result:
+    """Fit a linear model by least squares: `glm` with the Gaussian family, and its options.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> lf.lm("bwt ~ smoke", lf.datasets.load("birthwt")).confint().round(1)
+               conf_low  conf_high
+    Intercept    2923.7     3187.7
+    smoke        -494.8      -72.8
+    """
+    if refused := {"family", "link"} & set(options):
+        raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
+    return glm(formula, data, **options)
+
+
+def _other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
+    if any(predictor.part == "zero" for predictor in family.predictors):
+        return {"zero": zero or "~ 1"}
+    if zero is not None:
+        raise OptionError(
+            f"The {family.name} family has no zero part, so it takes no zero formula. "
+            "For excess zeros, use family='zero_inflated_poisson'."
+        )
+    return {}
+
+
+def _caller_level() -> int:
+    """The stack level of the nearest code outside linkfit, which is where a warning belongs."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
+        frame, level = frame.f_back, level + 1
+    return level

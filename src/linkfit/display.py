@@ -1,0 +1,119 @@
+"""Show paragraphs and tables in a terminal or a notebook. Users' text stays text in both."""
+
+import html
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import floor, isfinite, isnan, log10
+
+_WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text. The first column is aligned left, and the others as ``align`` says."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str = "right"
+
+    def text(self) -> str:
+        """The table in columns of fixed width."""
+        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+        def pad(cell: str, index: int) -> str:
+            gap = " " * (widths[index] - _width(cell))
+            return gap + cell if index and self.align == "right" else cell + gap
+
+        return "\n".join("  ".join(map(pad, row, range(len(row)))).rstrip() for row in lines)
+
+    def html(self) -> str:
+        """The table as an HTML element."""
+
+        def row(cells: Sequence[str], tag: str) -> str:
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align: {self.align if index else "left"}; '
+                    f'padding: 0.15em 0.6em">{_escaped(cell)}</{tag}>'
+                    for index, cell in enumerate(cells)
+                )
+            )
+
+        head = f"<thead>{row(self.header, 'th')}</thead>" if self.header else ""
+        body = "".join(row(cells, "td") for cells in self.rows)
+        return f"<table>{head}<tbody>{body}</tbody></table>"
+
+
+class Displayed:
+    """A result that prints itself. Subclasses say what there is to show."""
+
+    def blocks(self) -> Iterable[str | Grid]:
+        """Paragraphs, which may have several lines, and tables."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        blocks = self.blocks()
+        return "\n\n".join(_wrapped(b) if isinstance(b, str) else b.text() for b in blocks if b)
+
+    def _repr_html_(self) -> str:
+        parts = (
+            f"<p>{'<br>'.join(map(_escaped, b.split(chr(10))))}</p>"
+            if isinstance(b, str)
+            else b.html()
+            for b in self.blocks()
+            if b
+        )
+        # The classes keep notebooks from reading dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """The text, with characters that would command a terminal written as escapes.
+
+    >>> print(printable("red\\x1b[31m"))
+    red\\x1b[31m
+    """
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number to some significant digits, in plain notation where that is not too long.
+
+    >>> [number(v) for v in (0.46796, -11.3852, 187.457, 12345.6, 2.3e-8, 0.0, float("inf"))]
+    ['0.4680', '-11.39', '187.5', '12346', '2.300e-08', '0', 'inf']
+    """
+    if not isfinite(value) or value == 0:
+        return "NaN" if isnan(value) else f"{value + 0.0:g}"
+    exponent = floor(log10(abs(float(f"{value:.{digits - 1}e}"))))
+    if -4 <= exponent < 9:
+        return f"{value:.{max(digits - 1 - exponent, 0)}f}"
+    return f"{value:.{digits - 1}e}"
+
+
+def p_value(value: float) -> str:
+    """A p-value, never as a bare zero.
+
+    >>> [p_value(v) for v in (0.5912, 0.00123, 9.26e-6, 0.0)]
+    ['0.591', '0.00123', '9.26e-06', '<2e-16']
+    """
+    return "<2e-16" if value < 2e-16 else number(value, 3)
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def _wrapped(paragraph: str) -> str:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(printable(line)) for line in paragraph.split("\n"))
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

@@ -1,0 +1,82 @@
+"""Tables of coefficients: their tests and intervals."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
+from linkfit.fitting.fit import Fit
+from linkfit.inference.profile import profile_intervals, signed_roots
+
+PROFILE_LIMIT = 20_000_000
+"""Past this many rows times coefficients squared, tables give Wald intervals."""
+
+_ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
+
+
+class Intervals(NamedTuple):
+    """The two ends of each coefficient's interval, and how they were found, in words."""
+
+    ends: Floats
+    method: str
+
+
+def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
+    """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
+    check_choice("interval method", method, ["profile", "wald", None])
+    if method == "profile" and not fit.is_linear and not _has_profile(fit):
+        raise NotApplicableError(
+            f"Profile intervals need a likelihood, which this {fit.family.name} fit does not "
+            "rest on. Use method='wald'."
+        )
+    if method != "wald" and _has_profile(fit):
+        kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
+        return Intervals(profile_intervals(fit, level), kind)
+    estimates = fit.coefficients.estimates(fit.uncertainty, level)
+    kind = "t" if fit.is_linear else "Wald"
+    return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
+
+
+def tidy(fit: Fit, level: float) -> pd.DataFrame:
+    """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
+    estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
+    with np.errstate(all="ignore"):
+        statistic, tests = estimate / error, "Wald"
+    found, obstacle = None, "the model is large; confint() gives profile ones"
+    if not _has_profile(fit) or fit.design.rows_used * fit.layout.size**2 <= PROFILE_LIMIT:
+        try:
+            found = intervals(fit, level)
+            if fit.method == "firth" and _has_profile(fit):
+                statistic, tests = (
+                    signed_roots(fit),
+                    "penalised likelihood ratio, with z its signed root",
+                )
+        except ConvergenceError:
+            obstacle = "the likelihood is too irregular to be profiled"
+    found = found or Intervals(intervals(fit, level, "wald").ends, f"Wald ({obstacle})")
+    table = pd.DataFrame(
+        {
+            "term": fit.coefficients.names,
+            "estimate": estimate,
+            "std_error": error,
+            "statistic": statistic,
+            "p_value": fit.uncertainty.p_value(statistic),
+            "conf_low": found.ends[:, 0],
+            "conf_high": found.ends[:, 1],
+        }
+    )
+    table.attrs.update(intervals=found.method, tests=tests)
+    return table
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with ratios for its estimates and intervals."""
+    with np.errstate(over="ignore"):
+        return table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+
+
+def _has_profile(fit: Fit) -> bool:
+    """For a linear model, the t interval is the profile interval, with no search."""
+    return fit.family.has_likelihood and not fit.is_linear

@@ -1,0 +1,149 @@
+"""Profile-likelihood intervals, each end found as a root rather than read off a spline."""
+
+from dataclasses import dataclass
+from math import inf, isfinite, nan
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.newton import Ending
+from linkfit.engine.objective import Objective
+from linkfit.errors import ConvergenceError
+from linkfit.fitting.boundary import climb
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.starts import feasible
+from linkfit.fitting.uncertainty import critical_value
+
+
+def profile_intervals(fit: Fit, level: float) -> Floats:
+    """The two ends of each coefficient's interval: one-sided if its estimate is infinite."""
+    coefficients, target = fit.coefficients, critical_value(level)
+    ends = np.full((len(coefficients), 2), nan)
+    if not fit.statistics.dispersion > 0:
+        return ends
+    with fit.model.rows.at_work():
+        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        for index in np.flatnonzero(~coefficients.aliased).tolist():
+            fate = coefficients.fate[index]
+            for end, side in enumerate((-1, 1)):
+                # The likelihood never falls towards a limit, nor where the limit is undetermined.
+                endless = fate != 0 and not side * fate < 0
+                reached = inf if endless else _Profile.of(fit, index, side, peak).root(target)
+                ends[index, end] = side * reached
+    return ends
+
+
+def signed_roots(fit: Fit) -> Floats:
+    """For each finite coefficient, the signed root of the likelihood-ratio statistic for 0."""
+    roots = np.full(len(fit.coefficients), nan)
+    with fit.model.rows.at_work():
+        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        for index in np.flatnonzero(fit.coefficients.finite).tolist():
+            profile = _Profile.of(fit, index, 1, peak)
+            side = np.sign(profile.combination @ profile.origin)
+            roots[index] = side * profile.at(0.0, profile.origin)[0]
+    return roots
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """The likelihood, maximised with ``combination @ parameters`` held at a position.
+
+    The combination is signed so that the likelihood falls as the position grows.
+    """
+
+    name: str
+    objective: Objective
+    combination: Floats
+    origin: Floats
+    path: Floats
+    """The step that raises the position by 1 while doing least harm."""
+    stride: float
+    """A change of position that matters."""
+    peak: float
+    dispersion: float
+    ordinary: bool
+    """Whether each held maximum is known to be finite."""
+    at_estimate: bool
+
+    @staticmethod
+    def of(fit: Fit, index: int, side: int, peak: float) -> "_Profile":
+        maximum, finite = fit.maximum, bool(fit.coefficients.finite[index])
+        combination = side * fit.coefficients.combinations[index]
+        objective = maximum.objective if finite else maximum.problem.objective
+        scale, root = objective.scale, fit.uncertainty.root
+        path, stride = root @ (combination @ root), float(np.linalg.norm(combination @ root))
+        if not finite or fit.coefficients.pinned[index]:
+            path = combination / scale.norms**2 if finite else maximum.objective.direction
+            stride = float(np.linalg.norm(combination / scale.norms)) * max(scale.eta, 1e-3)
+        return _Profile(
+            fit.coefficients.items[index].name,
+            objective.holding(combination[None]),
+            combination,
+            fit.parameters,
+            path / (combination @ path),
+            stride,
+            peak,
+            fit.statistics.dispersion,
+            ordinary=finite and objective.family.concave,
+            at_estimate=finite,
+        )
+
+    def root(self, target: float) -> float:
+        """The position at which the root of twice the fall in log-likelihood is the target.
+
+        Newton's method on that root, which is nearly straight, kept inside a bracket.
+        """
+        start, stride = self.origin, target * self.stride
+        first = float(self.combination @ start)
+        inside, outside = first if self.at_estimate else -inf, inf
+        position, last_height = first + stride * self.at_estimate, nan
+        for _ in range(200):
+            height, slope, reached = self.at(position, start)
+            if height < target:
+                inside = position
+            else:
+                outside = position
+            if isfinite(height) and (height < 3 * target or not self.at_estimate):
+                start = reached
+            step = (target - height) / slope if slope > 0 else nan
+            if abs(target - height) < 1e-6 and isfinite(step):
+                return position + step
+            if outside - inside < 1e-10 * self.stride + 1e-14 * abs(position):
+                return inside  # the parameter space ends here
+            if isfinite(outside - inside):
+                guess = position + step
+                position = guess if inside < guess < outside else (inside + outside) / 2
+                continue
+            far = outside == inf and position - first > 100 * self.stride
+            if far and height > 0 and abs(height - last_height) < 1e-7:
+                return inf  # the likelihood has levelled off above the cut-off
+            position += (
+                float(np.clip(step, -stride, stride))
+                if isfinite(step)
+                else (stride if height < target else -stride)
+            )
+            stride, last_height = 2 * stride, height
+        raise self._failure()
+
+    def at(self, position: float, start: Floats) -> tuple[float, float, Floats]:
+        """The height of the profile, its slope, and the parameters that attain it."""
+        moved = start + self.path * (position - self.combination @ start)
+        inside = feasible(self.objective, moved)
+        if inside is None:
+            return inf, nan, start
+        optimum, _ = climb(self.objective, inside, patient=self.ordinary)
+        if not optimum.evaluation.feasible:
+            return inf, nan, start
+        fall = (self.peak - optimum.evaluation.value) / self.dispersion
+        if optimum.ending not in (Ending.CONVERGED, Ending.DRIFTING) or fall < -1e-5:
+            raise self._failure()
+        height = np.sqrt(2 * max(fall, 0))
+        slope = -(optimum.evaluation.gradient @ self.path) / (self.dispersion * height)
+        return float(height), float(slope) if isfinite(slope) else nan, optimum.parameters
+
+    def _failure(self) -> ConvergenceError:
+        return ConvergenceError(
+            f"The likelihood is too irregular to be profiled for {self.name!r}. "
+            "Use confint(method='wald'), or a simpler model."
+        )

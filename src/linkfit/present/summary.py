@@ -1,0 +1,124 @@
+"""The summary of a fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from math import inf, isnan
+
+import numpy as np
+import pandas as pd
+
+from linkfit.display import Displayed, Grid, number, p_value
+from linkfit.errors import counted, listing
+from linkfit.families.base import Predictor
+from linkfit.fitting.fit import Fit
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Displayed):
+    """What was fitted to which rows, any problems, the coefficients, and the fit as a whole."""
+
+    fit: Fit
+    table: pd.DataFrame
+    """The fit's ``tidy`` table."""
+    level: float
+
+    def blocks(self) -> Iterator[str | Grid]:
+        yield "\n".join(self._heading())
+        yield from (f"Warning: {note.text}" for note in self.fit.notes if note.category)
+        yield from self._coefficients()
+        yield Grid((), list(self._measures()), align="left")
+        yield "\n".join(self._footnotes())
+
+    def _heading(self) -> Iterator[str]:
+        fit, design = self.fit, self.fit.design
+        family = fit.family.name.replace("_", " ").replace("zero i", "zero-i")
+        family = family.replace("gaussian", "Gaussian").replace(" poisson", " Poisson")
+        method = ", with Firth's correction" if fit.method == "firth" else ""
+        kind = f"{family[0].upper()}{family[1:]} model, {fit.family.link.name} link"
+        yield "Linear model" if fit.is_linear else kind + method
+        yield design.formula
+        yield from (
+            f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
+        )
+        if subject := fit.family.subject(design.response):
+            yield subject
+        yield self._rows()
+
+    def _rows(self) -> str:
+        design, nobs = self.fit.design, self.fit.statistics.nobs
+        sentence = f"{counted(design.rows_used, 'row')} used"
+        if nobs != design.rows_used:
+            sentence += f", which count as {counted(nobs, 'observation')}"
+        if not (dropped := design.rows_total - design.rows_used):
+            return f"{sentence}; none dropped."
+        causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
+        return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
+
+    def _coefficients(self) -> Iterator[Grid]:
+        """One table for each run of predictors whose ratios have the same name."""
+        rows = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
+        test = "z" if self.fit.uncertainty.test_df == inf else "t"
+        for ratio, group in groupby(rows, lambda pair: _ratio(pair[0].predictor)):
+            header = [
+                "",
+                "Estimate",
+                "Std. error",
+                test,
+                "p",
+                *ratio,
+                f"{100 * self.level:g}% interval",
+            ]
+            yield Grid(header, [_cells(*row, ratio=bool(ratio)) for _, row in group])
+
+    def _measures(self) -> Iterator[tuple[str, str]]:
+        statistics = self.fit.statistics
+        for name, measured in ("Null", statistics.null), ("Residual", statistics):
+            df = f"{round(measured.df_resid, 2):,.10g}"
+            yield f"{name} deviance", f"{_amount(measured.deviance)} on {df} degrees of freedom"
+        if self.fit.family.estimates_dispersion:
+            sd = (
+                f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
+            )
+            yield "Dispersion", number(statistics.dispersion, 5) + sd
+        if self.fit.family.has_likelihood:
+            yield "Log-likelihood", _amount(statistics.loglik)
+            yield "AIC", _amount(statistics.aic)
+            yield "BIC", _amount(statistics.bic)
+        yield "Iterations", str(self.fit.maximum.optimum.iterations)
+
+    def _footnotes(self) -> Iterator[str]:
+        ratios = any(item.predictor.ratio for item in self.fit.coefficients)
+        target = " Beside a ratio, the interval is for the ratio." if ratios else ""
+        yield f"Intervals: {self.table.attrs['intervals']}.{target}"
+        if self.table.attrs["tests"] != "Wald":
+            yield f"Tests: {self.table.attrs['tests']}."
+        yield from (f"Note: {note.text}" for note in self.fit.notes if not note.category)
+
+
+def _ratio(predictor: Predictor) -> list[str]:
+    return [predictor.ratio.capitalize()] if predictor.ratio else []
+
+
+def _cells(
+    term: str, estimate: float, error: float, statistic: float, p: float, *ends: float, ratio: bool
+) -> list[str]:
+    with np.errstate(over="ignore"):
+        shown, low, high = np.exp([estimate, *ends]) if ratio else (estimate, *ends)
+    return [
+        term,
+        number(estimate, 5),
+        "" if isnan(error) else number(error, 5),
+        ""
+        if isnan(statistic)
+        else f"{statistic:.3f}"
+        if abs(statistic) < 1e6
+        else number(statistic),
+        "" if isnan(p) else p_value(p),
+        *(["" if isnan(shown) else number(shown)] if ratio else []),
+        "" if isnan(low) else f"{number(low)} to {number(high)}",
+    ]
+
+
+def _amount(value: float) -> str:
+    return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)

@@ -1,0 +1,155 @@
+"""The fit that users hold. Its methods only delegate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.design.design import update_formula
+from linkfit.fitting.fit import Fit
+from linkfit.inference import coefficients, predictions, residuals
+from linkfit.present.summary import Summary
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Fit):
+    """A fitted model, as `glm` and `lm` return it.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ age + smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> m.coef.round(3)
+    Intercept    0.061
+    age         -0.050
+    smoke        0.692
+    Name: estimate, dtype: float64
+    >>> m.predict({"age": [20], "smoke": [1]}).round(3).tolist()
+    [0.44]
+    """
+
+    refit: Callable[..., "Result"] = field(kw_only=True)
+    """The call that made this fit, waiting for a formula."""
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @property
+    def formula(self) -> str:
+        """The formula, with any ``.`` written out."""
+        return self.design.formula
+
+    @property
+    def coef(self) -> pd.Series:
+        """The estimates: NaN if aliased or undetermined, and infinite under separation."""
+        return self._series(self.coefficients.estimates(self.uncertainty).estimate, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard errors."""
+        return self._series(self.coefficients.estimates(self.uncertainty).std_error, "std_error")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the estimates."""
+        covariance = self.coefficients.covariance(self.uncertainty)
+        return pd.DataFrame(covariance, index=self._names, columns=self._names)
+
+    @property
+    def dispersion(self) -> float:
+        """1 where the family fixes it, and otherwise Pearson's estimate."""
+        return self.statistics.dispersion
+
+    @property
+    def deviance(self) -> float:
+        """The residual deviance."""
+        return self.statistics.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the model with only its intercept and offsets."""
+        return self.statistics.null.deviance
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood; NaN for a quasi family."""
+        return self.statistics.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return self.statistics.aic
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's information criterion."""
+        return self.statistics.bic
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations. Rows of weight 0 are not counted."""
+        return self.statistics.nobs
+
+    @property
+    def df_resid(self) -> float:
+        """The residual degrees of freedom."""
+        return self.statistics.df_resid
+
+    @property
+    def iterations(self) -> int:
+        """The steps that the search took."""
+        return self.maximum.optimum.iterations
+
+    @property
+    def fitted(self) -> pd.Series | pd.DataFrame:
+        """The fitted means of the rows used, with the data's index."""
+        return self.predict()
+
+    def residuals(self, kind: str = "deviance") -> pd.Series:
+        """The ``"deviance"``, ``"pearson"``, ``"response"`` or ``"working"`` residuals."""
+        return residuals.residuals(self, kind)
+
+    def predict(self, newdata: object = None, scale: str = "response") -> pd.Series | pd.DataFrame:
+        """Predictions for new data, one for each row, or else for the rows used.
+
+        A prediction is NaN where an input is missing or the fitted data cannot determine it.
+        ``scale="link"`` gives the linear predictor.
+        """
+        return predictions.predict(self, newdata, scale)
+
+    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Intervals by ``"profile"``, the default where a likelihood backs it, or ``"wald"``."""
+        ends = coefficients.intervals(self, level, method).ends
+        return pd.DataFrame(ends, index=self._names, columns=["conf_low", "conf_high"])
+
+    def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients with their tests and intervals. Errors are never exponentiated."""
+        if level not in self._tables:
+            self._tables[level] = coefficients.tidy(self, level)
+        table = self._tables[level].copy()
+        return coefficients.exponentiated(table) if exponentiate else table
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The whole fit, to be printed or shown in a notebook."""
+        return Summary(self, self.tidy(level=level), level)
+
+    def update(self, formula: str = ". ~ .", **options: Any) -> "Result":
+        """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options."""
+        return self.refit(update_formula(self.formula, formula), **options)
+
+    @cached_property
+    def _tables(self) -> dict[float, pd.DataFrame]:
+        return {}
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self.coefficients.names)
+
+    def _series(self, values: Floats, name: str) -> pd.Series:
+        return pd.Series(values, index=self._names, name=name, copy=False)
