@@ -24,6 +24,7 @@ def glm(
     weights: object = None,
     frequency: object = None,
     zero: str | None = None,
+    event: object = None,
     method: str = "ml",
 ) -> Result:
     """Fit a generalized linear model.
@@ -45,6 +46,8 @@ def glm(
         Counts of identical rows, given likewise. Every result is that of the repeated rows.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
+    event
+        For the exponential family, a column that is 0 where the time is right-censored.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
 
@@ -70,7 +73,12 @@ def glm(
     3  tension[H]     0.595     0.525      0.675
     """
     chosen = as_family(family, link)
-    given = {"weights": weights, "frequency": frequency}
+    if event is not None and not chosen.takes_event:
+        raise OptionError(
+            f"The {chosen.name} family has no censoring, so it takes no event. "
+            "For times to an event, use family='exponential'."
+        )
+    given = {"weights": weights, "frequency": frequency, "event": event}
     given = {role: value for role, value in given.items() if value is not None}
     arrays = {f"({role})": value for role, value in given.items() if not isinstance(value, str)}
     extras = {

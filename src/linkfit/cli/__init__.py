@@ -54,6 +54,7 @@ def fit(
     weights: options.Weights = None,
     frequency: options.Frequency = None,
     zero: options.Zero = None,
+    event: options.Event = None,
     method: options.Method = "ml",
     level: options.Level = 0.95,
     sheet: options.Sheet = None,
@@ -95,6 +96,7 @@ def fit(
         weights=weights,
         frequency=frequency,
         zero=zero,
+        event=event,
         method=method,
     )
     print(model.summary(level))

@@ -22,6 +22,7 @@ Link = Annotated[str | None, _option("NAME", f"One of {', '.join(LINKS)}. Defaul
 Weights = Annotated[str | None, _option("COLUMN", "Prior weights: a column or an expression.")]
 Frequency = Annotated[str | None, _option("COLUMN", "Counts of identical rows.")]
 Zero = Annotated[str | None, _option("FORMULA", "The zero part of a count model, such as '~ age'.")]
+Event = Annotated[str | None, _option("COLUMN", "Is 0 where an exponential time is censored.")]
 Method = Annotated[str, _option("NAME", "ml (the default), or firth for bias-reduced estimates.")]
 Level = Annotated[float, _option("NUMBER", "The confidence level. Default: 0.95.")]
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from linkfit.arrays import Floats, Integers
 
 
@@ -56,3 +58,9 @@ class Rows:
 
     owned_bytes: int
     """The memory that these rows take beyond the table's own."""
+
+    @property
+    def places(self) -> Integers:
+        """The `positions`, as an array."""
+        span = self.positions
+        return np.arange(span.start, span.stop) if isinstance(span, range) else span

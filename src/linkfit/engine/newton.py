@@ -78,7 +78,7 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
         if crawling and not settled and not patient:
             return Optimum(parameters, here, Ending.DRIFTING, iteration)
 
-        length, there, obstructed = _line_search(objective, parameters, here, step, 2)
+        length, there, obstructed = line_search(objective, parameters, here, step, 2)
         obstacles += obstructed
         if objective.bounded and not objective.barrier and obstacles > 6:
             return Optimum(parameters, here, Ending.BLOCKED, iteration)
@@ -88,36 +88,6 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
         parameters, here = parameters + length * step, there
         previous = decrement if length == 1 else inf
     return Optimum(parameters, here, Ending.FAILED, MOST_ITERATIONS)
-
-
-def approach(objective: Objective, start: Floats, information: Floats) -> tuple[Floats, int]:
-    """Get close to a maximum on gradients alone, given a rough information matrix (BFGS).
-
-    A gradient costs far less than an information matrix. This proves nothing and may stop
-    short; `newton` goes on from the point that it returns with its count of steps.
-    """
-    root = spread(objective, information)
-    inverse, parameters = root @ root.T, start
-    here, previous = objective.evaluate(parameters, 1), inf
-    steps = 0
-    while here.feasible:
-        step = inverse @ here.gradient
-        decrement = float(step @ here.gradient)
-        target = TOLERANCE * abs(here.value) / objective.scale.rows
-        if decrement > previous / 4:
-            break
-        if decrement <= target or (steps and decrement**2 / previous <= target / 4):
-            return parameters + step, steps + 1  # at the rate seen so far, this step is enough
-        length, there, _ = _line_search(objective, parameters, here, step, 1)
-        if length == 0:
-            break
-        step, change = length * step, here.gradient - there.gradient
-        if (bending := step @ change) > 0:
-            image = inverse @ change
-            correction = np.outer(step, (1 + change @ image / bending) / 2 * step - image)
-            inverse += (correction + correction.T) / bending
-        parameters, here, previous, steps = parameters + step, there, decrement, steps + 1
-    return parameters, steps
 
 
 def _restricted(objective: Objective, information: Floats) -> Floats:
@@ -151,7 +121,7 @@ def _step(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[F
     return step, regular
 
 
-def _line_search(
+def line_search(
     objective: Objective, parameters: Floats, here: Evaluation, step: Floats, order: int
 ) -> tuple[float, Evaluation, bool]:
     """The share of the step to take, or 0; the objective there; and whether it met a bound."""

@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.errors import ResponseError, check_choice, listing
+from linkfit.errors import NotApplicableError, ResponseError, check_choice, listing
+from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
 from linkfit.families.outcome import Fault, Outcome
 
@@ -96,6 +97,12 @@ class Family(ABC):
     """Whether the variance has a free scale, which is then estimated from Pearson residuals."""
 
     has_likelihood: ClassVar[bool] = True
+
+    takes_event: ClassVar[bool] = False
+    """Whether some responses may be censored."""
+
+    support: ClassVar[Literal["amounts", "counts", "trials", "classes"]] = "amounts"
+    """What the response is. With "classes" it is a class's code, and has no mean or variance."""
 
     def __init__(self, link: str | Link | None = None) -> None:
         self._link = as_link(self.default_link if link is None else link)
@@ -221,6 +228,25 @@ class Family(ABC):
     @abstractmethod
     def variance_at(self, eta: Floats) -> Floats:
         """The variance of the response, for a weight and a dispersion of 1."""
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        """The distribution of each row's response. ``precision`` is its prior weight or trials."""
+        raise NotApplicableError(
+            f"The {self.name} family gives a mean and a variance, but no distribution. "
+            "Use a family with a likelihood."
+        )
+
+    def classes(self, response: Response) -> tuple[str, ...] | None:
+        """The names of the classes, a non-event first; None if the response is not a class."""
+        return None
+
+    def class_probabilities(self, eta: Floats) -> Floats:
+        """One row for each of the `classes`."""
+        raise NotImplementedError
+
+    def class_shares(self, outcome: Outcome) -> Floats:
+        """One row for each of the `classes`: the share of each row's weight observed in it."""
+        raise NotImplementedError
 
     def pearson(self, outcome: Outcome, eta: Floats) -> Floats:
         """Each row's error in standard deviations, for a weight and a dispersion of 1."""

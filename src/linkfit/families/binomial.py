@@ -10,6 +10,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import ResponseError, listing
 from linkfit.families.base import Derivatives, Response
 from linkfit.families.exponential import ExponentialFamily
+from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Logit, product
 from linkfit.families.outcome import Fault, Outcome, fractional
 
@@ -19,7 +20,7 @@ class QuasiBinomial(ExponentialFamily):
 
     name = "quasibinomial"
     default_link = canonical_link = "logit"
-    means = (0, 1)
+    means, support = (0, 1), "trials"
     ratios: ClassVar[dict[str, str]] = {"logit": "odds ratio", "log": "risk ratio"}
 
     def variance(self, mean: Floats) -> Floats:
@@ -58,6 +59,16 @@ class QuasiBinomial(ExponentialFamily):
             return f"Models the probability of the first outcome in {response.label}."
         return f"Models the probability of the outcome that {response.label} counts as 1."
 
+    def classes(self, response: Response) -> tuple[str, ...]:
+        return response.levels or ("0", "1")
+
+    def class_probabilities(self, eta: Floats) -> Floats:
+        mean = self.mean(eta)
+        return np.array([1 - mean, mean])
+
+    def class_shares(self, outcome: Outcome) -> Floats:
+        return np.array([1 - outcome.y, outcome.y])
+
     def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
         if response.ndim == 1:
             return super().outcome(response, extras)
@@ -84,16 +95,15 @@ class QuasiBinomial(ExponentialFamily):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         y = outcome.y
-        binary = not (y * (1 - y)).any()
-        if binary and type(self.link) is Logit:
+        if outcome.binary and type(self.link) is Logit:
             return _logistic(y, eta[0])
         success, failure = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
         value, score, bend = (
             product(y, if_success) + product(1 - y, if_failure)
             for if_success, if_failure in zip(success, failure, strict=True)
         )
-        if not binary:
-            value += special.entr(y) + special.entr(1 - y)
+        if not outcome.binary:
+            value += outcome.entropy + special.entr(1 - y)
         information = -product(success.slope, failure.slope) if fisher else -bend
         return Derivatives(value, [score], {(0, 0): information})
 
@@ -118,6 +128,8 @@ class Binomial(QuasiBinomial):
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
+        if outcome.binary and outcome.trials is None:
+            return
         y, trials = outcome.y, outcome.precision if outcome.trials is None else outcome.trials
         # R's tolerance: a proportion may have been rounded when it was written down.
         inexact = fractional(y * trials, 1e-3) | fractional(np.asarray(trials), 1e-3)
@@ -135,3 +147,7 @@ class Binomial(QuasiBinomial):
         ways = -np.log1p(trials) - special.betaln(1 + y * trials, 1 + (1 - y) * trials)
         perfect = np.where((y > 0) & (y < 1), ways / trials, 0) - special.entr(y)
         return weight * (perfect - special.entr(1 - y) + self.derivatives(outcome, eta, 0).value)
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        trials = np.maximum(np.rint(precision), 1)
+        return Counted(scipy_law("binom", trials.astype(int), self.mean(eta)), trials)

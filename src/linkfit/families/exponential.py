@@ -10,6 +10,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.families.base import Derivatives, Family, Margin, Predictor
+from linkfit.families.laws import Continuous, Law, scipy_law
 from linkfit.families.outcome import Fault, Outcome
 
 
@@ -153,3 +154,6 @@ class Gaussian(ExponentialFamily):
 
     def likelihood_dispersion(self, deviance: float, rows: float, weight: float) -> float:
         return deviance / rows
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        return Continuous(scipy_law("norm", self.mean(eta), np.sqrt(dispersion / precision)))

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 
@@ -39,6 +40,21 @@ class Outcome:
     def ignored(self) -> Booleans | None:
         """The rows of weight 0, or None if there are none."""
         return None if self.weight is None or self.weight.all() else self.weight == 0
+
+    @cached_property
+    def largest(self) -> float:
+        """The largest response."""
+        return float(self.y.max(initial=0))
+
+    @cached_property
+    def binary(self) -> bool:
+        """Whether every response is 0 or 1."""
+        return not (self.y * (1 - self.y)).any()
+
+    @cached_property
+    def entropy(self) -> Floats:
+        """``-y * log(y)``, which deviances need on every pass."""
+        return special.entr(self.y)
 
     @property
     def copies(self) -> Floats:

@@ -10,6 +10,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.families.base import Derivatives
 from linkfit.families.exponential import ExponentialFamily
+from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
 from linkfit.families.outcome import Fault, Outcome, fractional
 
@@ -47,6 +48,8 @@ class PowerFamily(ExponentialFamily):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         y, power = outcome.y, self.power
+        if power == 1 and type(self.link) is Log and outcome.largest < 1000:
+            return _log_linear(outcome, eta[0])
         log_mean, slope, bend = self.link.log_mean(eta[0])
         # First as if log(mean) were the predictor...
         expected = np.exp((2 - power) * log_mean)
@@ -67,6 +70,13 @@ class PowerFamily(ExponentialFamily):
         if self.power >= 2:
             return y ** (2 - self.power) * shortfall
         return np.where(zero, expected / (2 - self.power), y ** (2 - self.power) * shortfall)
+
+
+def _log_linear(outcome: Outcome, eta: Floats) -> Derivatives:
+    """Small counts lose nothing by the plain formula, which takes a single exponential."""
+    mean = np.exp(eta)
+    score = outcome.y - mean
+    return Derivatives(outcome.y * eta + outcome.entropy + score, [score], {(0, 0): mean})
 
 
 def _growth(rate: float, time: Floats) -> Floats:
@@ -102,7 +112,7 @@ class QuasiPoisson(PowerFamily):
 class Poisson(QuasiPoisson):
     """Counts whose variance equals their mean."""
 
-    name = "poisson"
+    name, support = "poisson", "counts"
     estimates_dispersion = False
     has_likelihood = True
 
@@ -113,6 +123,9 @@ class Poisson(QuasiPoisson):
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         shortfall = self.derivatives(outcome, eta, 0).value
         return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        return Counted(scipy_law("poisson", self.mean(eta)))
 
 
 class Gamma(PowerFamily):
@@ -127,6 +140,10 @@ class Gamma(PowerFamily):
         perfect = stirling_gap(shape) + np.log(shape / outcome.y)
         return outcome.precision * (perfect + shape * self.derivatives(outcome, eta, 0).value)
 
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        shape = precision / dispersion
+        return Continuous(scipy_law("gamma", shape, scale=self.mean(eta) / shape))
+
 
 class InverseGaussian(PowerFamily):
     """Positive amounts with variance ``dispersion * mean ** 3``."""
@@ -138,3 +155,7 @@ class InverseGaussian(PowerFamily):
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         perfect = -np.log(2 * pi * dispersion * outcome.y**3) / 2
         return outcome.precision * (perfect + self.derivatives(outcome, eta, 0).value / dispersion)
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        shape = precision / dispersion
+        return Continuous(scipy_law("invgauss", self.mean(eta) / shape, scale=shape))

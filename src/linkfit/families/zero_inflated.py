@@ -9,6 +9,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
 from linkfit.families.base import Derivatives, Family, Margin, Predictor, Reading
+from linkfit.families.laws import Law, WithZeros
 from linkfit.families.links import Link, Log, product
 from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
@@ -18,7 +19,7 @@ class ZeroInflatedPoisson(Family):
     """A structural zero with probability ``logistic(zero)``, and otherwise a Poisson count."""
 
     name = "zero_inflated_poisson"
-    default_link = "log"
+    default_link, support = "log", "counts"
     count = Poisson()
 
     def __init__(self, link: str | Link | None = None) -> None:
@@ -88,3 +89,7 @@ class ZeroInflatedPoisson(Family):
 
     def variance_at(self, eta: Floats) -> Floats:
         return self.mean(eta) * (1 + np.exp(eta[0]) * special.expit(eta[1]))
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        counts = self.count.law(eta[:1], 1.0)
+        return WithZeros(counts, special.expit(-eta[1]) * (1 - counts.at_most(0.0)))

@@ -36,6 +36,9 @@ class Fit:
     method: str = "ml"
     notes: tuple[Note, ...] = ()
 
+    errors: str | None = None
+    """What the standard errors are, in words, if they are not the model's own."""
+
     @property
     def model(self) -> Model:
         """The family, the design and the rows."""
@@ -65,6 +68,11 @@ class Fit:
     def is_linear(self) -> bool:
         """Whether this is least squares, where t and F distributions are exact."""
         return is_linear(self.family)
+
+    @property
+    def rests_on_likelihood(self) -> bool:
+        """Whether likelihood ratios can be trusted, as they cannot under robust errors."""
+        return self.family.has_likelihood and self.errors is None
 
     def fitted_rows(self) -> Source["Placed"]:
         """The rows that were fitted, with their outcomes."""

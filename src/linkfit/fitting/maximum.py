@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.newton import Ending, Optimum, approach, curvature, newton, spread
+from linkfit.engine.approach import approach
+from linkfit.engine.newton import Ending, Optimum, curvature, newton, spread
 from linkfit.engine.objective import Objective
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.boundary import Edge, climb

@@ -1,6 +1,6 @@
 """Measures of a whole fit. Each costs a pass over the rows, so each waits until it is asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log, nan
 
@@ -17,6 +17,9 @@ class Statistics:
 
     maximum: Maximum
 
+    design_df: float | None = None
+    """For a survey, its units less its strata. Survey weights make no likelihood."""
+
     @property
     def nobs(self) -> int:
         """The rows of positive weight, each as often as its frequency says."""
@@ -30,10 +33,11 @@ class Statistics:
 
     @property
     def df_resid(self) -> float:
-        """Observations less coefficients."""
+        """Observations less coefficients; for a survey, as ``svyglm`` counts them."""
         layout = self.maximum.problem.layout
         constants = sum(predictor.part is None for predictor in layout.family.predictors)
-        return self.nobs - layout.size + constants
+        available = self.nobs if self.design_df is None else self.design_df + 1
+        return available - layout.size + constants
 
     @property
     def deviance(self) -> float:
@@ -50,14 +54,15 @@ class Statistics:
         """1 where the family fixes it, and otherwise Pearson's estimate."""
         if not self.maximum.objective.family.estimates_dispersion:
             return 1.0
-        return self.pearson / self.df_resid if self.df_resid > 0 else nan
+        df = replace(self, design_df=None).df_resid
+        return self.pearson / df if df > 0 else nan
 
     @cached_property
     def loglik(self) -> float:
         """The log-likelihood with all its constants; NaN for a quasi family."""
         objective, totals = self.maximum.objective, self.maximum.problem.model.totals
         family = objective.family
-        if not family.has_likelihood:
+        if not family.has_likelihood or self.design_df is not None:
             return nan
         dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
@@ -87,7 +92,7 @@ class Statistics:
         model = self.maximum.problem.model
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
         with model.rows.at_work():
-            return Statistics(maximise(pose(model, intercepts)))
+            return Statistics(maximise(pose(model, intercepts)), self.design_df)
 
     @cached_property
     def _sums(self) -> tuple[float, float]:

@@ -26,10 +26,10 @@ class Intervals(NamedTuple):
 def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
     check_choice("interval method", method, ["profile", "wald", None])
-    if method == "profile" and not fit.is_linear and not _has_profile(fit):
+    if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
-            f"Profile intervals need a likelihood, which this {fit.family.name} fit does not "
-            "rest on. Use method='wald'."
+            "Profile intervals need a likelihood, and a fit with a quasi family or with robust "
+            "errors does not rest on one. Use method='wald'."
         )
     if method != "wald" and _has_profile(fit):
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
@@ -79,4 +79,4 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
 
 def _has_profile(fit: Fit) -> bool:
     """For a linear model, the t interval is the profile interval, with no search."""
-    return fit.family.has_likelihood and not fit.is_linear
+    return fit.rests_on_likelihood and not fit.is_linear

@@ -20,7 +20,7 @@ def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> p
     """
 
     def fitted(placed: Placed) -> tuple[np.ndarray, Columns]:
-        return np.asarray(placed.batch.rows.positions, dtype=np.intp), compute(placed)
+        return placed.batch.rows.places, compute(placed)
 
     def new(table: Table) -> tuple[np.ndarray, Columns]:
         positions, columns = fitted(fit.place(table))

@@ -81,7 +81,7 @@ class Summary(Displayed):
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
             )
             yield "Dispersion", number(statistics.dispersion, 5) + sd
-        if self.fit.family.has_likelihood:
+        if not isnan(statistics.loglik):
             yield "Log-likelihood", _amount(statistics.loglik)
             yield "AIC", _amount(statistics.aic)
             yield "BIC", _amount(statistics.bic)
@@ -90,6 +90,8 @@ class Summary(Displayed):
     def _footnotes(self) -> Iterator[str]:
         ratios = any(item.predictor.ratio for item in self.fit.coefficients)
         target = " Beside a ratio, the interval is for the ratio." if ratios else ""
+        if self.fit.errors:
+            yield f"Standard errors: {self.fit.errors}."
         yield f"Intervals: {self.table.attrs['intervals']}.{target}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."

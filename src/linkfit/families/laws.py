@@ -1,0 +1,127 @@
+"""The distribution of each row's response, for intervals, residuals and simulation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linkfit.arrays import Floats
+
+
+class Law(ABC):
+    """One distribution for each row, on the scale of the response."""
+
+    @abstractmethod
+    def at_most(self, y: Floats | float) -> Floats:
+        """``P(Y <= y)``."""
+
+    @abstractmethod
+    def below(self, y: Floats | float) -> Floats:
+        """``P(Y < y)``."""
+
+    @abstractmethod
+    def quantile(self, probability: Floats | float) -> Floats:
+        """The least ``y`` with at least this probability at or below it."""
+
+    @abstractmethod
+    def draw(self, generator: np.random.Generator) -> Floats:
+        """One response for each row."""
+
+    def exactly(self, y: Floats | float) -> Floats:
+        """``P(Y == y)``."""
+        return self.at_most(y) - self.below(y)
+
+
+@dataclass(frozen=True)
+class Continuous(Law):
+    """A frozen SciPy distribution with no atoms."""
+
+    frozen: Any
+
+    def at_most(self, y: Floats | float) -> Floats:
+        return self.frozen.cdf(y)
+
+    below = at_most
+
+    def quantile(self, probability: Floats | float) -> Floats:
+        return self.frozen.ppf(probability)
+
+    def draw(self, generator: np.random.Generator) -> Floats:
+        return np.atleast_1d(self.frozen.rvs(random_state=generator))
+
+
+@dataclass(frozen=True)
+class Counted(Law):
+    """A frozen SciPy distribution of counts, divided by ``trials``."""
+
+    frozen: Any
+    trials: Floats | float = 1.0
+
+    def at_most(self, y: Floats | float) -> Floats:
+        return self.frozen.cdf(np.rint(y * self.trials))
+
+    def below(self, y: Floats | float) -> Floats:
+        return self.frozen.cdf(np.rint(y * self.trials) - 1)
+
+    def exactly(self, y: Floats | float) -> Floats:
+        return self.frozen.pmf(np.rint(y * self.trials))
+
+    def quantile(self, probability: Floats | float) -> Floats:
+        return np.maximum(self.frozen.ppf(probability), 0) / self.trials
+
+    def draw(self, generator: np.random.Generator) -> Floats:
+        return np.atleast_1d(self.frozen.rvs(random_state=generator)) / self.trials
+
+
+@dataclass(frozen=True)
+class WithZeros(Law):
+    """Counts whose chance of 0 has been changed, and whose other chances keep their ratios."""
+
+    counts: Law
+    positive: Floats
+    """``P(Y > 0)``."""
+
+    def at_most(self, y: Floats | float) -> Floats:
+        return np.where(y < 0, 0.0, 1 - self._stretch * (1 - self.counts.at_most(y)))
+
+    def below(self, y: Floats | float) -> Floats:
+        return self.at_most(y - 1)
+
+    def quantile(self, probability: Floats | float) -> Floats:
+        count = self.counts.quantile(np.clip(1 - (1 - probability) / self._stretch, 0, 1 - 1e-16))
+        return np.where(probability <= 1 - self.positive, 0.0, np.maximum(count, 1))
+
+    def draw(self, generator: np.random.Generator) -> Floats:
+        return self.quantile(generator.random(len(self.positive)))
+
+    @property
+    def _stretch(self) -> Floats:
+        return self.positive / np.maximum(1 - self.counts.at_most(0.0), 1e-300)
+
+
+@dataclass(frozen=True)
+class Categorical(Law):
+    """Classes, coded from 0."""
+
+    probabilities: Floats
+    """One row for each class."""
+
+    def at_most(self, y: Floats | float) -> Floats:
+        return (self.probabilities * (np.arange(len(self.probabilities))[:, None] <= y)).sum(axis=0)
+
+    def below(self, y: Floats | float) -> Floats:
+        return self.at_most(y - 1)
+
+    def quantile(self, probability: Floats | float) -> Floats:
+        return (self.probabilities[:-1].cumsum(axis=0) < probability).sum(axis=0).astype(float)
+
+    def draw(self, generator: np.random.Generator) -> Floats:
+        return self.quantile(generator.random(self.probabilities.shape[1]))
+
+
+def scipy_law(name: str, *shape: Floats | float, **place: Floats | float) -> Any:
+    """A frozen distribution from ``scipy.stats``, which is too slow to import before it is used."""
+    from scipy import stats
+
+    return getattr(stats, name)(*shape, **place)
