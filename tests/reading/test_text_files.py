@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from linkfit.data.read import read
-from linkfit.errors import LinkfitError, OptionError, ReadError
+from linkfit.errors import LimitError, LinkfitError, OptionError, ReadError
 
 TEXT = """\
 city,dose,count,treatment
@@ -147,6 +147,8 @@ def test_names_stay_duplicated_and_blank_ones_are_numbered():
         ("x,y,z\n1,,\n1,2,3\n4,,\n", ["x", "y", "z"], 3),
         ("Survey\n\nsex,vote\nf,yes\n\nm,no\nf,no\n", ["sex", "vote"], 3),
         ("country,2019,2020\nPeru,1,2\nChad,3,4\n", ["country", "2019", "2020"], 2),
+        ("Year,2020\n\ng,x\na,1\nb,2\n", ["g", "x"], 2),
+        ("g,n\na,1\nb,2\nc,3\nd,6\n", ["g", "n"], 4),
         ("id,1,2\n1,5,6\n2,7,8\n", ["id", "1", "2"], 2),
         ("name,y\nAnn B Cole,1\nDan E Fox,2\n", ["name", "y"], 2),
         ("weight, kg;y\n1,5;2\n3,5;4\n", ["weight, kg", "y"], 2),
@@ -173,6 +175,8 @@ def test_no_row_of_data_is_taken_for_something_else(text, names, rows):
         ("a,b\n" + "1,x\n" * 500 + '1,"x\n2,y\n3,"z"\n', "Line 502 opens a quote"),
         ("1.5,2\n3.5,4\n", r"Line 1 looks like data.*header=0 \(--header 0\)"),
         ("g,x\na,1\nb,2\nMean,1.5\n", r"'Mean'.*rows=2 \(--rows 2\)"),
+        ("x,y\n1,0\n2,1\n4,1\n7,2\n", "sums of those above.*rows=3"),
+        ("g,x,y\na,1,0\nb,2,1\nc,4,1\nYhteensä,7,2\n", "sums of those above"),
         ("", "empty"),
         (" \n\n", "empty"),
     ],
@@ -180,6 +184,11 @@ def test_no_row_of_data_is_taken_for_something_else(text, names, rows):
 def test_a_broken_table_is_refused(text, message):
     with pytest.raises(ReadError, match=message):
         read_text(text)
+
+
+def test_the_limit_on_columns():
+    with pytest.raises(LimitError, match="100,000 columns"):
+        read_text("a," * 100_000)
 
 
 def test_options_settle_the_layout():

@@ -77,9 +77,13 @@ def check_text(
         return
     written = pa.array(list(counts), pa.large_string())
     column = _Column(name, counts, first_row, written, tidy(written))
-    problem = _numbers(column, as_factor)
+    problem = None
+    if any_true(pc.match_substring_regex(written, "[0-9]")):
+        problem = _numbers(column, as_factor)
+        if not as_factor:
+            problem = problem or _measurements(column) or _dates(column)
     if not as_factor:
-        problem = problem or _measurements(column) or _dates(column) or _missing_or_level(column)
+        problem = problem or _missing_or_level(column)
     if problem := problem or _near_twins(column):
         raise DataError(problem)
 

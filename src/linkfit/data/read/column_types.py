@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,10 +36,11 @@ def typed(
         decimal=options.decimal,
         point_is_usual=point_is_usual,
     )
-    return [
-        _to_series(column.values if reading is None else reading)
+    values = (
+        column.values if reading is None else reading
         for column, reading in zip(examined, chosen, strict=True)
-    ]
+    )
+    return list(threaded_map(_to_series, values))
 
 
 def _examine(cells: pa.ChunkedArray, missing: Collection[str]) -> _Column:
@@ -67,5 +69,6 @@ def _to_series(values: Any) -> "pd.Series[Any]":
         return values.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     if values.type == pa.string():
         return pd.Series(values, dtype="str")
-    array = values.to_numpy()  # a view of Arrow's memory cannot be edited, and a frame must be
-    return pd.Series(array, copy=not array.flags.writeable)
+    # Joined by NumPy, because a view of Arrow's memory could not be edited.
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+    return pd.Series(np.concatenate(parts or [np.empty(0)]), copy=False)

@@ -1,5 +1,6 @@
 """Delimited and aligned text. Arrow parses the body; Python's reader looks at its edges."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,9 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from linkfit.data.read.dialect import decode, sniff_delimiter
+from linkfit.data.read.dialect import sniff_delimiter, to_utf8
 from linkfit.data.read.grid import Grid
-from linkfit.data.read.layout import MARGIN, Row, commonest, count_notes, find_header
+from linkfit.data.read.layout import MARGIN, Row, commonest, count_notes, find_header, first_rows
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import PADDING
 from linkfit.errors import ReadError, counted
@@ -30,7 +31,7 @@ class _Line(Row):
 
 
 def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) -> Grid:
-    data = decode(file.read(), encoding).removeprefix("\ufeff").encode()
+    data = to_utf8(file.read(), encoding).removeprefix(codecs.BOM_UTF8)
     above = max((options.header or 1) - 1, 0)
     delimiter = options.separator or sniff_delimiter(
         "".join(islice(_lines(data), above, above + MARGIN))
@@ -38,7 +39,7 @@ def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) 
     if delimiter == " ":
         data = b"".join(" ".join(line.split()).encode() + b"\n" for line in _lines(data))
 
-    head = list(islice(_rows(data, delimiter), above + MARGIN))
+    head = first_rows(_rows(data, delimiter), options.header)
     if not head:
         raise ReadError("It is empty.")
     header = find_header(head, options.header)

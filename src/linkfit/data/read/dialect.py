@@ -24,12 +24,12 @@ _DELIMITERS = "\t;|, "
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 
 
-def decode(content: bytes, encoding: str | None) -> str:
+def to_utf8(content: bytes, encoding: str | None) -> bytes:
     from charset_normalizer import from_bytes
 
     if encoding is not None:
         try:
-            return content.decode(encoding)
+            return content.decode(encoding).encode()
         except UnicodeError as error:
             raise ReadError(f"It is not {encoding} text: {error}.") from None
     best = from_bytes(content, **_DETECTION).best()
@@ -38,7 +38,7 @@ def decode(content: bytes, encoding: str | None) -> str:
             "It is in no format that linkfit knows. If it is text, name its encoding, for example "
             f"with {setting('encoding', 'cp1250')} or 'utf-16-le'."
         )
-    return str(best)
+    return content if best.encoding == "utf_8" else best.output()  # spares a large file a copy
 
 
 def sniff_delimiter(head: str) -> str:

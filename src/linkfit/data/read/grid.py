@@ -1,6 +1,5 @@
 """From the cells of a text file or a sheet to a data frame."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.data.read.column_types import typed
-from linkfit.data.read.options import ReadOptions, setting
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import PADDING, tidy
+from linkfit.data.read.totals import total_label
 from linkfit.errors import ReadError
-
-_SUMMARY = re.compile(
-    r"((grand|overall) )?(totals?|totale|totaal|sum|summe|gesamt|mean|average):?", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -33,13 +29,7 @@ class Grid:
 def to_frame(grid: Grid, options: ReadOptions) -> pd.DataFrame:
     grid = replace(grid, cells=_without_blank_rows(grid.cells)[: options.rows])
     frame = _assemble(grid, options)
-    if options.rows is None and (label := _summary_label(frame)):
-        if not _ends_with_sums(frame):
-            raise ReadError(
-                f"The last row is labelled {label!r}, so it may be a summary and not data. Use "
-                f"{setting('rows', len(frame) - 1)} to leave it out, or "
-                f"{setting('rows', len(frame))} to keep it."
-            )
+    if options.rows is None and (label := total_label(frame)):
         # Its label may have turned a column of numbers into text, so the types are found anew.
         grid = replace(grid, cells=grid.cells[:-1], skipped=[*grid.skipped, label])
         frame = _assemble(grid, options)
@@ -92,24 +82,3 @@ def _are_row_names(column: "pd.Series[Any]") -> bool:
 
 def _counts_rows(column: "pd.Series[Any]") -> bool:
     return any(np.array_equal(column, np.arange(len(column)) + start) for start in (0, 1))
-
-
-def _summary_label(frame: pd.DataFrame) -> str | None:
-    """A word such as Total that opens the last row and no other."""
-    if len(frame) < 3:
-        return None
-    index = [] if frame.index.dtype.kind == "i" else [frame.index.to_series()]
-    for column in [*index, *(column for _, column in frame.items())]:
-        if pd.notna(last := column.iloc[-1]):
-            is_label = isinstance(last, str) and _SUMMARY.fullmatch(last)
-            return last if is_label and (column == last).sum() == 1 else None
-    return None
-
-
-def _ends_with_sums(frame: pd.DataFrame) -> bool:
-    """Whether most of the last row's numbers, and not just zeros, are the sums of those above."""
-    numbers = frame.select_dtypes("number").to_numpy(dtype=float)
-    numbers = np.where(np.isfinite(numbers), numbers, 0)
-    stated = numbers[-1] != 0
-    is_sum = np.isclose(numbers[:-1].sum(axis=0), numbers[-1], rtol=1e-4, atol=0)[stated]
-    return bool(is_sum.any() and is_sum.mean() >= 0.5)

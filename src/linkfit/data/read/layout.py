@@ -5,18 +5,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from linkfit.data.read.missing import MISSING
 from linkfit.data.read.numbers import is_number
 from linkfit.data.read.options import setting
 from linkfit.data.read.text import PADDING
-from linkfit.errors import ReadError, counted
+from linkfit.errors import LimitError, ReadError, counted
 
+MOST_COLUMNS = 100_000
 # How many rows at each end of a file are looked at.
 MARGIN = 200
 
 _NOTE_MARK = re.compile(r"(notes?|sources?)\s*[:.]|[*†‡©]|# |```|\(\d+ rows", re.IGNORECASE)
-_PROSE = re.compile(r"[^\W\d]{2,}[,:]? \S+ [^\W\d]{2,}")
+_PROSE = re.compile(r"\b[^\W\d]{2,}[,:]? \S+ [^\W\d]{2,}")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -41,6 +43,27 @@ class Row:
 
     def __str__(self) -> str:
         return " ".join(self.filled.values())
+
+
+AnyRow = TypeVar("AnyRow", bound=Row)
+
+
+def first_rows(rows: Iterable[AnyRow], header: int | None) -> list[AnyRow]:
+    """Enough of the first rows to judge the layout by: fewer where they are very wide."""
+    taken: list[AnyRow] = []
+    count = cells = 0
+    for row in rows:
+        if len(row.cells) > MOST_COLUMNS:
+            raise LimitError(
+                f"Line {row.number} has {len(row.cells):,} cells, and a table may have at most "
+                f"{MOST_COLUMNS:,} columns."
+            )
+        taken.append(row)
+        if row.number >= (header or 0):
+            count, cells = count + 1, cells + len(row.cells)
+        if count >= MARGIN or (count >= 20 and cells >= 100 * MARGIN):
+            break
+    return taken
 
 
 def commonest(counts: Iterable[int]) -> int:
@@ -78,6 +101,9 @@ def find_header(rows: Sequence[Row], given: int | None) -> Row | None:
 
     if above := [row for row in wide if row.number < first.number]:
         return max(above, key=merit)
+    below = next((row for row in body if row.number > first.number), first)
+    if blanks_above[below.number] > blanks_above[first.number] and numeric <= below.words:
+        return below  # the first row was a detail such as "Year, 2024"
     if first.words and all(_YEAR.fullmatch(first.filled.get(at, "")) for at in numeric):
         return first
     raise ReadError(

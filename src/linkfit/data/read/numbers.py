@@ -43,7 +43,10 @@ def plain_readings(values: pa.Array) -> Readings:
     real = cast_or_none(values, pa.float64())
     if real is None or all_match(values, "[0-9]+"):  # digits that overflow are an identifier
         return {}
-    return {".": real} if not all_match(values, NUMBER_WITH[","]) else {}
+    # One value usually rules out the other mark, and spares each column a large expression.
+    first = next((value for value in values[:5].to_pylist() if value), "0")
+    is_open = re.fullmatch(NUMBER_WITH[","], first) and all_match(values, NUMBER_WITH[","])
+    return {} if is_open else {".": real}
 
 
 def readings(values: pa.Array) -> Readings:

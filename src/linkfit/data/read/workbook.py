@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
 from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from linkfit.data.read.grid import Grid
-from linkfit.data.read.layout import MARGIN, Row, count_notes, find_header
+from linkfit.data.read.layout import MARGIN, Row, count_notes, find_header, first_rows
 from linkfit.data.read.options import ReadOptions
 from linkfit.errors import ReadError, listing, suggestion
 
@@ -29,7 +28,7 @@ def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
 
     cells = _cells(sheet)
     rows = (_row(cells, position) for position in range(len(cells)))
-    head = list(islice((row for row in rows if row.filled), (options.header or 0) + MARGIN))
+    head = first_rows((row for row in rows if row.filled), options.header)
     if not head:
         raise ReadError(f"The sheet {sheet.name!r} is empty.")
     header = find_header(head, options.header)
