@@ -53,7 +53,7 @@ class Numbers:
     def take(self, rows: slice | Integers | Booleans) -> "Numbers":
         """Some of the rows; a slice gives a view."""
         exact = None if self.exact is None else self.exact[rows]
-        return Numbers(self.values[rows], self.kind, exact)
+        return _inheriting(Numbers(self.values[rows], self.kind, exact), self)
 
     def missing(self) -> Booleans:
         """Which rows have no value."""
@@ -62,8 +62,8 @@ class Numbers:
     @_Remembered
     def clean(self) -> bool:
         """True only if every value is present and finite. The rows are read once, ever."""
-        # A dot product is the fastest read there is. If it overflows, callers only look closer.
-        return math.isfinite(np.vdot(self.values, self.values))
+        # This sum neither warns nor wakes BLAS's threads. If it overflows, callers look closer.
+        return math.isfinite(np.einsum("i->", self.values))
 
     @_Remembered
     def factor(self) -> "Factor":
@@ -117,7 +117,7 @@ class Factor:
         """Some of the rows; a slice gives a view."""
         codes = self.codes[rows]
         if self.kind != "text" or len(self.levels) <= max(len(codes), 1000):
-            return Factor(codes, self.levels, self.kind)
+            return _inheriting(Factor(codes, self.levels, self.kind), self)
         # Work on a chunk must not grow with the distinct values of the whole table.
         used, codes = np.unique(codes, return_inverse=True)
         return Factor.of(codes, [self.levels[code] if code >= 0 else None for code in used])
@@ -129,6 +129,8 @@ class Factor:
     @_Remembered
     def counts(self) -> Integers:
         """The number of rows at each level."""
+        if self.clean:
+            return np.bincount(self.codes, minlength=len(self.levels))
         return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]
 
     @_Remembered
@@ -153,6 +155,13 @@ class Factor:
 
 
 Column: TypeAlias = Numbers | Factor
+
+
+def _inheriting(part: T, whole: Column) -> T:
+    """Part of a clean column is clean. One long read of the whole beats many short ones."""
+    if whole.clean:
+        part.__dict__["clean"] = True
+    return part
 
 
 def code_type(levels: int) -> type[np.signedinteger[Any]]:

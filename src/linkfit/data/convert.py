@@ -9,7 +9,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import Column, Factor, Numbers, in_order, label_of
+from linkfit.data.columns import Column, Factor, Numbers, code_type, in_order, label_of
 from linkfit.errors import DataError
 
 _NUMBER = (Real, Decimal, np.bool_)
@@ -34,7 +34,7 @@ def to_column(values: Any, name: str) -> Column:
         return Factor.of(codes, labels, "ordered" if dtype.ordered else "categorical")
     if isinstance(dtype, pd.StringDtype):
         codes, levels = series.array.factorize()
-        return Factor.of(codes, levels.tolist())
+        return Factor(codes.astype(code_type(len(levels))), tuple(levels.tolist()))
     if isinstance(dtype, pd.SparseDtype):
         return to_column(series.sparse.to_dense(), name)
     if isinstance(dtype, pd.PeriodDtype):
@@ -52,7 +52,7 @@ def _from_numpy(values: Any) -> Numbers:
     floats = np.ascontiguousarray(values, dtype=np.float64)
     if values.dtype.kind == "b":
         return Numbers(floats, "boolean")
-    if values.dtype.kind in "iu" and np.vdot(floats, floats) >= 2.0**106:
+    if values.dtype.kind in "iu" and np.einsum("i,i->", floats, floats) >= 2.0**106:
         return Numbers(floats, exact=values)
     return Numbers(floats)
 

@@ -5,7 +5,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -36,6 +37,9 @@ class _Store:
         self.repeats = {name: count for name, count in repeats.items() if count > 1}
         self.columns: dict[str, Column] = {}
         self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Store, (self.names, self.index, self.fetch, self.labels)
 
     def __getitem__(self, name: str) -> Column:
         if name not in self.columns:
@@ -70,7 +74,11 @@ class Table:
     start: int
     """The position of the first row in the whole table."""
 
-    _columns: dict[str, Column] = field(default_factory=dict)
+    _added: Mapping[str, Column]
+    _sliced: dict[str, Column] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._store, self._selection, self.rows, self.start, self._added)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -88,28 +96,28 @@ class Table:
         return self._store.index[self._selection]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._store.place or name in self._columns or name in self._store.columns
+        return name in self._store.place or name in self._added
 
     def __getitem__(self, name: str) -> Column:
+        if name in self._added:
+            return self._added[name]
         # A chunk keeps its columns, so what they learn of themselves lasts from pass to pass.
-        if (column := self._columns.get(name)) is None:
-            column = self._columns[name] = self._store[name].take(self._selection)
+        if (column := self._sliced.get(name)) is None:
+            column = self._sliced[name] = self._store[name].take(self._selection)
         return column
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
         """The same rows with columns replaced or added: each a column, an array or one value."""
-        changed = dict(self._columns)
-        for name, values in columns.items():
-            changed[name] = _as_column(values, name, self.index)
-        return Table(self._store, self._selection, self.rows, self.start, changed)
+        added = {name: _as_column(values, name, self.index) for name, values in columns.items()}
+        return replace(self, _added={**self._added, **added})
 
     def take(self, positions: Sequence[int] | Integers) -> "Table":
         """A table of its own, of the rows at these positions in this chunk, counted from 0."""
         chosen = np.asarray(positions, dtype=np.intp)
         within = self._selection
         selection = within.start + chosen if isinstance(within, slice) else within[chosen]
-        columns = {name: column.take(chosen) for name, column in self._columns.copy().items()}
-        return Table(self._store, selection, len(chosen), 0, columns)
+        added = {name: column.take(chosen) for name, column in self._added.items()}
+        return Table(self._store, selection, len(chosen), 0, added)
 
     def to_pandas(self, names: Iterable[str] | None = None) -> pd.DataFrame:
         """Columns as linkfit sees them: numbers as floats, and levels as text."""
@@ -145,14 +153,16 @@ def open_data(
             raise OptionError(f"With data in chunks, give {listing(attach)} as a column's name.")
         return data
     store = _open(data)
-    for name, values in attach.items():
-        store.columns[name] = _as_column(_own(values), name, store.index)
+    added = {name: _as_column(_own(values), name, store.index) for name, values in attach.items()}
     rows = len(store.index)
     if chunk_rows is None:
         chunk_rows = 16_384 if rows <= 16_384 else min(max(-(-rows // 16), 8_192), 32_768)
     chunks = max(-(-rows // chunk_rows), 1)
-    bounds = pairwise(rows * chunk // chunks for chunk in range(chunks + 1))
-    return Source.of([Table(store, slice(low, high), high - low, low) for low, high in bounds])
+    tables = []
+    for low, high in pairwise(rows * chunk // chunks for chunk in range(chunks + 1)):
+        own = {name: column.take(slice(low, high)) for name, column in added.items()}
+        tables.append(Table(store, slice(low, high), high - low, low, own))
+    return Source.of(tables)
 
 
 def row_name(label: object) -> str:
@@ -189,30 +199,44 @@ def _open(data: Any) -> _Store:
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=False)
         keys = frame.columns.tolist()
-        unique = frame.columns.is_unique and frame.columns.nlevels == 1
-        return _Store(
-            keys,
-            frame.index,
-            lambda place: frame[keys[place]] if unique else frame.iloc[:, place],
-            _take_labels(frame),
-        )
+        fetch = partial(_pandas_column, frame, keys)
+        return _Store(keys, frame.index, fetch, _take_labels(frame))
     if isinstance(data, Mapping):
         return _open_mapping(data)
     if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
         # Polars: a column at a time, since Arrow cannot take every type that it has.
         polars = data.clone()
         index = pd.RangeIndex(len(polars))
-        return _Store(polars.columns, index, lambda place: polars.to_series(place).to_frame())
+        return _Store(polars.columns, index, partial(_polars_column, polars))
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
         import pyarrow as pa
 
         arrow = pa.table(data)
         index = pd.RangeIndex(len(arrow))
-        return _Store(arrow.column_names, index, lambda place: arrow.select([place]))
+        return _Store(arrow.column_names, index, partial(_arrow_column, arrow))
     raise DataError(
         "The data must be a pandas, Polars or Arrow table, a dict of columns or a file's path, "
         f"not {type(data).__name__}.{' Call its collect().' if hasattr(data, 'collect') else ''}"
     )
+
+
+def _pandas_column(frame: pd.DataFrame, keys: list[Any], place: int) -> Any:
+    # By name is three times as fast as by position, where a name picks out one column.
+    if frame.columns.is_unique and type(keys[place]) is str:
+        return frame[keys[place]]
+    return frame.iloc[:, place]
+
+
+def _polars_column(frame: Any, place: int) -> Any:
+    return frame.to_series(place).to_frame()
+
+
+def _arrow_column(table: Any, place: int) -> Any:
+    return table.select([place])
+
+
+def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
+    return _repeated(columns[place], rows)
 
 
 def _take_labels(frame: pd.DataFrame) -> dict[str, str]:
@@ -228,7 +252,7 @@ def _open_mapping(data: Mapping[Any, Any]) -> _Store:
     index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
     for name, values in zip(names, columns, strict=True):
         _check_rows(values, name, index)
-    return _Store(names, index, lambda place: _repeated(columns[place], len(index)))
+    return _Store(names, index, partial(_listed_column, columns, len(index)))
 
 
 def _own(values: Any) -> Any:
@@ -244,12 +268,16 @@ def _own(values: Any) -> Any:
     if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
         return values.to_frame()  # a Polars Series
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        return values.to_pandas() if hasattr(values, "null_count") else values
+        import pyarrow as pa
+
+        return pa.table({"values": values})
     return copy(values) if hasattr(values, "dtype") else list(values)
 
 
 def _is_single(values: Any) -> bool:
-    return not isinstance(values, Numbers | Factor) and not pd.api.types.is_list_like(values)
+    if isinstance(values, Numbers | Factor) or hasattr(values, "__arrow_c_stream__"):
+        return False
+    return not pd.api.types.is_list_like(values)
 
 
 def _repeated(values: Any, rows: int) -> Any:

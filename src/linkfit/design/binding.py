@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.source import Source
 from linkfit.data.table import Table, no_such_column
+from linkfit.design import limits
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, evaluate_column
 from linkfit.design.faults import refuse, unusable
 from linkfit.design.functions import CONSTANTS, FUNCTIONS, usual_name
@@ -86,6 +87,7 @@ class Binder:
 
     def __init__(self, learner: Learner, typed: str) -> None:
         self.learner, self.typed = learner, typed
+        self.fixed_values = 0
 
     def mistake(self, message: str, node: Node) -> FormulaError:
         """An error that points at a node."""
@@ -180,7 +182,7 @@ class Binder:
             return {option: self.bind(node)}
         options: dict[str, Expression] = {option: _literal(node.text, node.function)}
         for keyword, value in node.arguments:
-            if keyword in ("base", "reference") or node.function == "Treatment":
+            if keyword in ("base", "reference") or (not keyword and node.function[0].isupper()):
                 options["base" if keyword == "base" else "reference"] = self.bind(value)
             elif keyword not in (None, "n"):
                 raise MisuseError(f"a contrast has no argument {keyword!r}.")
@@ -213,6 +215,12 @@ class Binder:
             column = CONSTANTS[name].compute(self.arguments(operands, options))
         except NotNumbersError as error:
             raise self.explained(error, node, operands) from None
+        return self.fixed(node, column)
+
+    def fixed(self, node: Node, column: Column) -> Fixed:
+        """Values worked out now, once and for all."""
+        self.fixed_values += len(column)
+        limits.check(self.fixed_values, limits.FIXED_VALUES, "The formula's lists hold {} values")
         return Fixed(node.text, column.kind, scalars_of(column))
 
     def apply(
@@ -241,7 +249,7 @@ class Binder:
             return Applied(node.text, value.kind, name, tuple(operands), settings)
         if value.missing().any() and not any(_probe(each).missing().any() for each in operands):
             raise MisuseError(f"the result is undefined. {function.remedy}".strip())
-        return Fixed(node.text, value.kind, scalars_of(value))
+        return self.fixed(node, value)
 
     def explained(
         self, error: NotNumbersError, node: Node, operands: Sequence[Expression]

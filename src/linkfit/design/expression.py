@@ -144,12 +144,12 @@ def _conformed(column: Column, raw: Raw, table: Table) -> Column:
         return Factor(factor.codes, factor.levels, cast(FactorKind, raw.kind))
     kind = cast(Any, raw.kind)
     if isinstance(column, Factor):
-        values = parsed(column, kind).values
+        converted = parsed(column, kind)
     elif {column.kind, kind} == {"number", "boolean"}:
-        values = column.values
+        converted = Numbers(column.values, kind)
     else:
-        values = np.full(table.rows, np.nan)
-    wrong = ~np.isin(values, (0, 1)) if kind == "boolean" else np.isnan(values)
+        converted = Numbers(np.full(table.rows, np.nan), kind)
+    wrong = ~np.isin(converted.values, (0, 1)) if kind == "boolean" else converted.missing()
     wrong &= ~column.missing()
     if wrong.any():
         example = column.take(np.flatnonzero(wrong)[:1]).factor
@@ -158,4 +158,4 @@ def _conformed(column: Column, raw: Raw, table: Table) -> Column:
             f"holds {DESCRIPTIONS[column.kind]}, such as {example.levels[example.codes[0]]!r}, in "
             f"{counted(wrong.sum(), 'row')} (first: {table.first_row(wrong)})."
         )
-    return Numbers(values, kind)
+    return converted

@@ -1,6 +1,6 @@
 """Values that no model can use. They are counted over all chunks before they are reported."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +51,9 @@ def unusable(expression: Expression, table: Table) -> list[Fault]:
     return list(non_finite(expression, value, table, ~truly_missing(expression, table)))
 
 
-def bad_weights(role: str, label: str, values: Floats, table: Table) -> Iterator[Fault]:
+def bad_weights(
+    role: str, label: str, values: Floats, table: Callable[[], Table]
+) -> Iterator[Fault]:
     """Rows whose weight or frequency cannot be one."""
     checks = []
     if role in ("weights", "frequency"):
@@ -62,7 +64,7 @@ def bad_weights(role: str, label: str, values: Floats, table: Table) -> Iterator
     for wrong, what, remedy in checks:
         if wrong.any():
             problem, count = f"{label!r} is {what}", int(wrong.sum())
-            yield Fault(f"{role} {what}", problem, remedy, count, table.first_row(wrong))
+            yield Fault(f"{role} {what}", problem, remedy, count, table().first_row(wrong))
 
 
 def refuse(faults: Iterable[Fault], rows: int | None = None) -> None:

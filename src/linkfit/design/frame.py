@@ -10,7 +10,6 @@ from linkfit.data.table import Table
 from linkfit.design.expression import (
     Expression,
     Fixed,
-    Raw,
     evaluate,
     evaluate_column,
     truly_missing,
@@ -64,32 +63,28 @@ class Inputs:
             for key, each in self.expressions.items()
         }
         frame = Frame(table, positions, values)
-        for role, key in self.extras.items():
-            label = self.expressions[key].label
-            frame.faults += bad_weights(role, label, arrays_of(values[key])[0], table)
         doubtful = [key for key, value in values.items() if not value.clean]
         if doubtful or not all(table[name].clean for name in self.required):
             self._drop_incomplete(frame, doubtful)
+        for role, key in self.extras.items():
+            label, (weights,) = self.expressions[key].label, arrays_of(frame.values[key])
+            frame.faults += bad_weights(role, label, weights, frame.complete_table)
         return frame
 
     def _existing(self, table: Table) -> Booleans | None:
         """All rows but those repeated no times, and proportions of no trials; None, if all."""
-        absent = None
-        if "frequency" in self.extras:
-            absent = self._is_zero("frequency", table)
-        if "weights" in self.extras and self.response is not None:
-            response = self.expressions[self.response]
-            if not isinstance(response, Raw) and (empty := self._is_zero("weights", table)).any():
-                counted = table if absent is None else table.take(np.flatnonzero(~absent))
-                undefined = evaluate(response, counted).missing()
-                undefined &= ~truly_missing(response, counted)
-                if absent is None:
-                    absent = empty & undefined
-                else:
-                    absent[~absent] = empty[~absent] & undefined
-        return ~absent if absent is not None and absent.any() else None
+        if not self.extras:
+            return None
+        absent = self._is_zero("frequency", table)
+        weightless = np.flatnonzero(self._is_zero("weights", table) & ~absent)
+        if len(weightless) and self.response is not None:
+            response, rows = self.expressions[self.response], table.take(weightless)
+            absent[weightless] = evaluate(response, rows).missing() & ~truly_missing(response, rows)
+        return ~absent if absent.any() else None
 
     def _is_zero(self, role: str, table: Table) -> Booleans:
+        if role not in self.extras:
+            return np.zeros(table.rows, dtype=bool)
         return arrays_of(evaluate_column(self.expressions[self.extras[role]], table))[0] == 0
 
     def _drop_incomplete(self, frame: Frame, doubtful: list[str]) -> None:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from linkfit.arrays import Booleans
-from linkfit.data.columns import FACTOR_KINDS, Factor, Numbers
+from linkfit.data.columns import FACTOR_KINDS, Column
 from linkfit.data.source import Source
 from linkfit.data.table import Table, no_such_column
 from linkfit.design import limits
@@ -24,7 +24,7 @@ from linkfit.design.faults import Fault, refuse
 from linkfit.design.frame import Inputs
 from linkfit.design.parser import parse_expression, parse_formula
 from linkfit.design.part import Part, Predictor, check_coefficients
-from linkfit.design.syntax import Formula, Name, Node, mistake, quoted, ungrouped, walk
+from linkfit.design.syntax import Formula, Name, Node, mistake, names_in, quoted, ungrouped
 from linkfit.design.terms import Expansion, expand, has_dot
 from linkfit.design.values import code_map
 from linkfit.design.variables import Response, describe_variables, notes_on
@@ -35,7 +35,10 @@ from linkfit.errors import DataError, FormulaError, LimitError, counted, listing
 class _Census:
     """What a pass over the rows finds. Those of two chunks add up."""
 
+    scanned: int
     rows: int
+    """Those that exist."""
+
     complete: int
     missing: Counter[str]
     faults: list[Fault]
@@ -44,6 +47,7 @@ class _Census:
 
     def __add__(self, other: "_Census") -> "_Census":
         return _Census(
+            self.scanned + other.scanned,
             self.rows + other.rows,
             self.complete + other.complete,
             self.missing + other.missing,
@@ -112,11 +116,17 @@ class Learning:
 
     def expand(self, formula: Formula, spoken_for: Iterable[Node]) -> Expansion:
         """A formula's terms, where ``.`` is every column that has no other role."""
-        if not has_dot(formula):
-            return expand(formula)
-        taken = {each.name for node in spoken_for for each in walk(node) if isinstance(each, Name)}
-        names = tuple(name for name in self.learner.table.names if name not in taken)
-        return expand(formula, names)
+        others: tuple[str, ...] = ()
+        if has_dot(formula):
+            taken = {name.name for node in spoken_for for name in names_in(node)}
+            others = tuple(name for name in self.learner.table.names if name not in taken)
+        try:
+            return expand(formula, others)
+        except FormulaError:
+            # A name such as blood-pressure reads as bad algebra, but that is not the cause.
+            for name in names_in(formula.right, in_calls=False):
+                Binder(self.learner, formula.typed).check_exists(name)
+            raise
 
     def bind_extras(self, nodes: Mapping[str, Node], typed: Mapping[str, str]) -> dict[str, str]:
         """The frequency comes first, and is checked, since all else is learned with it."""
@@ -176,19 +186,15 @@ class Learning:
             frame = inputs.frame(table)
             occurs = {}
             for key, levels in self.levels.items():
-                value = frame.values[key]
-                assert isinstance(value, Numbers | Factor)
+                factor = cast(Column, frame.values[key]).factor
                 occurs[key] = np.zeros(len(levels), dtype=bool)
-                if value.factor.levels == levels:
-                    occurs[key] = value.factor.counts > 0
-                else:
-                    places = code_map(value.factor.levels, levels)[:-1]
-                    occurs[key][places[value.factor.counts > 0]] = True
+                occurs[key][code_map(factor.levels, levels)[:-1][factor.counts > 0]] = True
             missing = Counter(frame.missing)
-            return _Census(frame.table.rows, len(frame.positions), missing, frame.faults, occurs)
+            rows = (table.rows, frame.table.rows, len(frame.positions))
+            return _Census(*rows, missing, frame.faults, occurs)
 
         census = self.data.sum(count)
-        refuse(census.faults, census.rows)
+        refuse(census.faults, census.scanned)
         if census.rows == 0:
             raise DataError("The data has no rows with a frequency or a number of trials above 0.")
         if census.complete == 0:

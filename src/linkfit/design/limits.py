@@ -20,6 +20,9 @@ PRODUCTS = 1_000_000
 VALUES = 10_000
 """In one list or sequence; and the levels of one factor, used or not."""
 
+FIXED_VALUES = 200_000
+"""In all the lists and sequences of one formula."""
+
 IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 200, 0.9
 """A factor with more levels than this, and more than this share of a level per row, is an ID."""
 

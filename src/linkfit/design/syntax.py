@@ -82,17 +82,22 @@ class Formula:
     right: Node
 
 
-def walk(node: Node) -> Iterator[Node]:
+def walk(node: Node, *, in_calls: bool = True) -> Iterator[Node]:
     """A node and everything in it, from left to right."""
     yield node
     if isinstance(node, Chain):
         for operand in node.operands:
-            yield from walk(operand)
-    elif isinstance(node, Call):
+            yield from walk(operand, in_calls=in_calls)
+    elif isinstance(node, Call) and in_calls:
         for _, argument in node.arguments:
             yield from walk(argument)
     elif isinstance(node, Group | Prefix):
-        yield from walk(node.inner if isinstance(node, Group) else node.operand)
+        yield from walk(node.inner if isinstance(node, Group) else node.operand, in_calls=in_calls)
+
+
+def names_in(node: Node, *, in_calls: bool = True) -> list[Name]:
+    """The names in a node, from left to right."""
+    return [each for each in walk(node, in_calls=in_calls) if isinstance(each, Name)]
 
 
 def ungrouped(node: Node) -> Node:

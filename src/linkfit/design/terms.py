@@ -119,6 +119,12 @@ def _is_offset(node: Node) -> bool:
     return isinstance(node, Call) and node.function == "offset"
 
 
+def _is_condition(node: Node) -> bool:
+    if isinstance(node, Chain):
+        return node.symbols[0] in COMPARISONS
+    return isinstance(node, Prefix) and node.symbol == "!"
+
+
 def _as_term(node: Node) -> str:
     return f"({node.text})" if isinstance(node, Chain | Prefix) else node.text
 
@@ -183,9 +189,7 @@ class _Algebra:
                 operands[1],
             )
         for operand in (node.operand,) if isinstance(node, Prefix) else operands:
-            if (isinstance(operand, Chain) and operand.symbols[0] in COMPARISONS) or (
-                isinstance(operand, Prefix) and operand.symbol == "!"
-            ):
+            if _is_condition(operand):
                 self.check_bare(operand)
             elif isinstance(operand, Chain) and operand.symbols[0] in _JOINERS:
                 raise self.mistake(
@@ -245,9 +249,8 @@ class _Algebra:
         self.adding = not self.adding
         removed = self.sum(node)
         self.adding = not self.adding
-        # With a dot, it is natural to take out a column that the dot has left out already.
         lone = len(removed) == 1 and next(iter(removed)).bit_count() == 1
-        if lone and removed.keys().isdisjoint(terms) and not has_dot(self.formula):
+        if lone and removed.keys().isdisjoint(terms) and not self.left_out_of_dot(node):
             raise self.mistake(
                 f"There is no term {node.text} to remove. For arithmetic, put the whole "
                 "difference inside I().",
@@ -256,6 +259,10 @@ class _Algebra:
         for term in removed:
             terms.pop(term, None)
         return terms
+
+    def left_out_of_dot(self, node: Node) -> bool:
+        """It is natural to take out a column, such as the weights, that a dot already lacks."""
+        return isinstance(node, Name) and has_dot(self.formula) and node.name not in self.others
 
     def power(self, node: Chain) -> _Sum:
         base, exponent = node.operands[0], ungrouped(node.operands[1])

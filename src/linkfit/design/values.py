@@ -1,6 +1,7 @@
 """What an expression evaluates to, and the conversions between its forms."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -114,7 +115,12 @@ def infinite(value: Value) -> Booleans:
 
 def parsed(factor: Factor, kind: NumbersKind) -> Numbers:
     """The numbers that a factor's levels spell, and NaN where they spell none."""
-    return Numbers(factor.spread(value_of(level, kind) for level in factor.levels), kind)
+    values = [value_of(level, kind) for level in factor.levels]
+    exact = None
+    long = any(2**53 <= abs(value) < 2**63 for value in values)
+    if long and all(re.fullmatch("-?[0-9]{1,19}", level) for level in factor.levels):
+        exact = np.array([*map(int, factor.levels), 0], dtype=object)[factor.codes]
+    return Numbers(factor.spread(values), kind, exact)
 
 
 def recoded(column: Column, levels: tuple[str, ...]) -> Integers:

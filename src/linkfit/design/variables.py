@@ -77,9 +77,8 @@ def describe_variables(
     if pending:
         for raw, found in _values_used(list(pending), inputs, learner).items():
             if len(found) <= limits.VALUES:
-                variables[raw.label] = Variable(
-                    raw.kind, _ordered(raw, found, pending[raw], learner)
-                )
+                levels = _ordered(raw, found, pending[raw], learner)
+                variables[raw.label] = Variable(raw.kind, levels)
     return variables
 
 

@@ -37,7 +37,7 @@ def _learn_numeric(arguments: Arguments) -> Settings:
     if not isinstance(sample, Sample) or sample.kind not in FACTOR_KINDS:
         return {"levels": None}
     if sample.kind == "text":
-        if all(math.isnan(value_of(level)) for level in sample.counts(limit=False)):
+        if all(sample.pieces.each(lambda piece: _spells_no_number(piece.column.factor))):
             raise MisuseError(
                 f"no value of {sample.label!r} spells a number. To number its levels, use "
                 f"as.numeric(factor({sample.term}, levels = c(...)))."
@@ -52,6 +52,10 @@ def _learn_numeric(arguments: Arguments) -> Settings:
             f"and so on. For the numbers themselves, use as.numeric(as.character({sample.term}))."
         )
     return {"levels": levels}
+
+
+def _spells_no_number(text: Factor) -> bool:
+    return bool(parsed(text, "number").missing().all())
 
 
 def _as_date(x: Column, *, pattern: str) -> Numbers:
