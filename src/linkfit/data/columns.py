@@ -69,8 +69,8 @@ class Numbers:
     def factor(self) -> "Factor":
         """The column with each distinct value as a level."""
         if self.kind == "boolean":
-            codes = np.where(self.missing(), -1, self.values).astype(np.int8)
-            return Factor(codes, ("False", "True"), "categorical")
+            truths = np.where(self.missing(), -1, self.values).astype(np.int8)
+            return Factor(truths, ("False", "True"), "categorical")
         if self.exact is None:
             codes, distinct = pd.factorize(self.values)
             labels = [label_of(value, self.kind) for value in distinct.tolist()]

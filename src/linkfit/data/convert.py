@@ -36,9 +36,9 @@ def to_column(values: Any, name: str) -> Column:
         codes, levels = series.array.factorize()
         return Factor(codes.astype(code_type(len(levels))), tuple(levels.tolist()))
     if isinstance(dtype, pd.SparseDtype):
-        return to_column(series.sparse.to_dense(), name)
+        return to_column(series.to_numpy(), name)
     if isinstance(dtype, pd.PeriodDtype):
-        return _from_times(series.dt.to_timestamp())
+        return _from_times(pd.PeriodIndex(series).to_timestamp().to_series())
     if dtype.kind in "fiub":
         return _from_nullable(series)
     if isinstance(dtype, pd.ArrowDtype):
