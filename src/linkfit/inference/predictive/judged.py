@@ -1,0 +1,186 @@
+"""The rows on which a fit is judged: each one's prediction beside what was observed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.data.source import Source
+from linkfit.data.table import Table, open_data, row_labels, row_name
+from linkfit.design.design import Design
+from linkfit.design.expression import raw_columns
+from linkfit.errors import DataError, NotApplicableError, OptionError, counted
+from linkfit.families.outcome import Outcome, fractional
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.problem import Model
+
+_ROUNDING = 1e-3  # of a count rebuilt from a written proportion, as the binomial family allows
+
+
+class Pair(NamedTuple):
+    """One chunk's responses and linear predictors."""
+
+    outcome: Outcome
+    eta: Floats
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A fit, and the rows to judge it on."""
+
+    fit: Fit
+    model: Model
+    """The fit's family and design, over those rows."""
+
+    @staticmethod
+    def of(fit: Fit, newdata: object) -> "Judged":
+        """The complete rows of the new data, or else those that were fitted."""
+        if not isinstance(fit, Fit):
+            raise OptionError(
+                f"The first argument must be a fitted model, such as lf.glm returns, not "
+                f"{type(fit).__name__}."
+            )
+        if newdata is None:
+            return Judged(fit, fit.model)
+        data = open_data(newdata)
+        return Judged(fit, Model.of(fit.family, _design_over(fit.design, data), data))
+
+    @property
+    def is_new(self) -> bool:
+        """Whether these are new data."""
+        return self.model is not self.fit.model
+
+    @property
+    def is_survey(self) -> bool:
+        """Whether the weights are sampling weights."""
+        return self.fit.statistics.design_df is not None
+
+    @property
+    def pairs(self) -> Source[Pair]:
+        """The rows, chunk by chunk."""
+        if not self.is_new:
+            return self.fit.fitted_rows().map(self._pair)
+        layout, kind = self.fit.layout, self.model.matrix_kind()
+        placed = self.model.rows.map(lambda rows: Placed(self.fit, layout.batch(rows, kind)))
+        return placed.map(self._pair)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...] | None:
+        """The classes that the rows count; None for amounts, counts and mere proportions."""
+        family = self.fit.family
+        classes = family.classes(self.fit.design.response)
+        if classes and not family.has_likelihood and self.pairs.sum(_mere_proportions):
+            return None
+        return classes
+
+    def needed_classes(self, tool: str) -> tuple[str, ...]:
+        """The `classes`, for a tool that cannot do without them."""
+        if self.classes is None:
+            family, label = self.fit.family, self.fit.design.response.label
+            holds = (
+                "holds proportions that are not counts of successes"
+                if family.support == "trials"
+                else f"is modelled by the {family.name} family, which has none"
+            )
+            raise NotApplicableError(
+                f"{tool} needs a response in classes, such as yes and no, but {label!r} {holds}. "
+                "For its predictive power, use lf.r2."
+            )
+        return self.classes
+
+    def observed(self, outcome: Outcome) -> Floats:
+        """One row for each class: how many of each row's trials fell in it."""
+        return self.fit.family.class_shares(outcome) * outcome.weigh(1.0)
+
+    @cached_property
+    def counts_trials(self) -> bool:
+        """Whether the weights count observations, as sampling weights and fractions do not."""
+
+        def fractions(pair: Pair) -> bool:
+            return bool(fractional(pair.outcome.weigh(1.0), _ROUNDING).any())
+
+        return not self.is_survey and not self.pairs.sum(fractions)
+
+    @property
+    def dependence(self) -> str | None:
+        """Why the rows cannot be taken as so many independent observations, if they cannot."""
+        if self.is_survey:
+            return "the rows come from a survey design"
+        if self.fit.design.inputs.required:
+            return "the rows come in clusters"
+        return None if self.counts_trials else "the weights are not whole numbers"
+
+    def sentence(self) -> str:
+        """Which rows these are, for the reader of a result."""
+        design, weight = self.model.design, self.model.totals.weight
+        rows = counted(design.rows_used, "new row" if self.is_new else "fitted row")
+        if not self.counts_trials:
+            rows += ", weighted"
+        elif round(weight) != design.rows_used:
+            rows += f", which count as {counted(round(weight), 'observation')}"
+        if dropped := design.rows_total - design.rows_used:
+            rows += f"; {dropped:,} dropped for missing values"
+        return f"Judged on {rows}."
+
+    def _pair(self, placed: Placed) -> Pair:
+        outcome, eta = placed.batch.outcome, placed.eta()
+        undetermined = np.isnan(eta).any(axis=0) & (outcome.copies > 0)
+        if undetermined.any():
+            position = placed.batch.rows.places[undetermined.argmax()]
+            row = row_name(row_labels(self.model.data, [position])[0])
+            raise DataError(
+                f"The fit has no prediction for {row}, which turns on a coefficient that the "
+                "fitted data left undetermined. Leave out the rows where predict() gives NaN, "
+                "or simplify the model."
+            )
+        return Pair(outcome, eta)
+
+
+def _mere_proportions(pair: Pair) -> bool:
+    outcome = pair.outcome
+    trials = outcome.precision if outcome.trials is None else outcome.trials
+    between = (outcome.y > 0) & (outcome.y < 1)
+    return bool((between & fractional(outcome.y * trials, _ROUNDING)).any())
+
+
+def _design_over(design: Design, data: Source[Table]) -> Design:
+    """The design with the row counts of new data, which need no clusters or strata."""
+    _check_columns(design, data.first())
+    design = replace(design, inputs=replace(design.inputs, required=()))
+
+    def count(table: Table) -> Floats:
+        frame = design.inputs.frame(table)
+        return np.array([frame.table.rows, len(frame.positions)])
+
+    total, used = map(int, data.sum(count))
+    if not used:
+        raise DataError(
+            f"The new data has {counted(total, 'row')}, and none with the response and every "
+            "predictor, so there is nothing to judge the fit on."
+        )
+    return replace(design, rows_total=total, rows_used=used)
+
+
+def _check_columns(design: Design, table: Table) -> None:
+    """Say why a column is needed that a mere prediction would not need."""
+    for name in design.response.variables:
+        if name not in table:
+            raise DataError(
+                f"The new data has no column {name!r}. To judge predictions, it needs the "
+                "observed response as well as the predictors."
+            )
+    for role, key in design.inputs.extras.items():
+        for raw in raw_columns(design.inputs.expressions[key]):
+            if raw.label in table:
+                continue
+            if raw.label == f"({role})":
+                raise DataError(
+                    f"The fit was given its {role} as an array, which new data cannot supply. "
+                    f"Fit with {role}= the name of a column that both tables have."
+                )
+            raise DataError(
+                f"The new data has no column {raw.label!r}, from which the fit takes its {role}. "
+                "Add that column; it is 1 where a row is one ordinary observation."
+            )

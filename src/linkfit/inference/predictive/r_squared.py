@@ -1,0 +1,250 @@
+"""R² and its counterparts for other families."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf, isnan, nan
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.errors import DataError, NotApplicableError, check_choice
+from linkfit.families.base import unbounded
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.likelihood import fit_model
+from linkfit.fitting.statistics import Statistics
+from linkfit.inference.predictive.judged import Judged, Pair
+
+
+def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
+    """R², or one of its counterparts for a model that is not linear.
+
+    Grouped binomial rows give the same value as their single trials.
+
+    Parameters
+    ----------
+    kind
+        ``"deviance"``: the share of the null deviance explained, which is a linear model's R².
+        ``"adjusted"``: a linear model's adjusted R².
+        ``"tjur"``: the mean probability of the events less that of the non-events.
+        ``"cox_snell"``, ``"nagelkerke"``: from the fall in deviance for each observation.
+        ``"mcfadden"``: 1 less the ratio of the log-likelihood to the null model's.
+        ``"correlation"``: of the observed with the predicted response, not squared.
+
+        The default is R² for a linear model, Tjur's for two classes, and otherwise
+        Nagelkerke's, unless that would change with the units of the response.
+    newdata
+        Rows to judge the fit on, with their response. The null model is then fitted to them,
+        and a fit that predicts them worse than it does has a negative R².
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> round(lf.r2(m), 3), round(lf.r2(m, "nagelkerke"), 3)
+    (0.093, 0.126)
+    """
+    check_choice("kind of R²", kind, [*_MEASURES, None])
+    judged = Judged.of(fit, newdata)
+    with judged.model.rows.at_work():
+        return float(_MEASURES[kind or default_kind(fit)](judged))
+
+
+def default_kind(fit: Fit) -> str:
+    """The kind of R² that suits a fit."""
+    family = fit.family
+    if classes := Judged.of(fit, None).classes:
+        return "tjur" if len(classes) == 2 else "nagelkerke"
+    if not family.estimates_dispersion or family.support != "amounts":
+        return "nagelkerke"
+    # A deviance is free of units if the variance goes as the mean squared, and counts have none.
+    # Any other would give a Nagelkerke's R² of 1 in grams, and next to the share itself in tons.
+    return "nagelkerke" if getattr(family, "power", 0) in (1, 2) else "deviance"
+
+
+def _explained(judged: Judged) -> float:
+    deviance, null = _deviances(judged)
+    return 1 - deviance / null
+
+
+def _adjusted(judged: Judged) -> float:
+    statistics = judged.fit.statistics
+    if not judged.fit.is_linear or judged.is_new or judged.is_survey:
+        raise NotApplicableError(
+            "Adjusted R² allows for the optimism of least squares on a simple sample of the "
+            "very rows that were fitted. For other fits and for new data, leave out the kind."
+        )
+    if statistics.df_resid <= 0:
+        return nan
+    return 1 - (1 - _explained(judged)) * statistics.null.df_resid / statistics.df_resid
+
+
+def _cox_snell(judged: Judged) -> float:
+    deviance, null = _deviances(judged)
+    return -np.expm1((deviance - null) / _size(judged))
+
+
+def _nagelkerke(judged: Judged) -> float:
+    (deviance, null), size = _deviances(judged), _size(judged)
+    return np.expm1((deviance - null) / size) / np.expm1(-null / size)
+
+
+def _mcfadden(judged: Judged) -> float:
+    if judged.classes:  # a perfect fit to single trials has a log-likelihood of 0
+        return _explained(judged)
+    family = judged.fit.family
+    if family.support != "counts" or not family.has_likelihood or judged.is_survey:
+        lacks = "survey weights make" if judged.is_survey else f"the {family.name} family gives"
+        raise NotApplicableError(
+            f"McFadden's R² compares the probabilities of the observed responses, but {lacks} "
+            "none. Use kind='deviance'."
+        )
+
+    def log_likelihood(pair: Pair) -> float:
+        copies = pair.outcome.copies
+        return np.sum(copies * family.log_likelihood(*pair, 1.0), where=copies > 0)
+
+    _deviances(judged)  # for its refusals
+    columns = {name: range(part.intercept) for name, part in judged.model.design.parts.items()}
+    null = fit_model(judged.model, columns=columns).statistics.loglik
+    return 1 - _limit(judged.pairs.sum(log_likelihood)) / null
+
+
+def _tjur(judged: Judged) -> float:
+    classes = judged.needed_classes("Tjur's R²")
+    if len(classes) > 2:
+        raise NotApplicableError(
+            f"Tjur's R² compares two classes, but this response has {len(classes)}. Use "
+            "kind='nagelkerke' or kind='mcfadden'."
+        )
+
+    def sums(pair: Pair) -> Floats:
+        observed = judged.observed(pair.outcome)
+        probability = judged.fit.family.class_probabilities(pair.eta)[1]
+        return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
+
+    sizes, probabilities = judged.pairs.sum(sums)
+    if not sizes.all():
+        raise _constant(judged)
+    non_events, events = probabilities / sizes
+    return events - non_events
+
+
+def _correlation(judged: Judged) -> float:
+    family, classes = judged.fit.family, judged.classes
+    if classes and len(classes) > 2:
+        raise NotApplicableError(
+            f"A response of {len(classes)} classes has no predicted number to correlate with. "
+            "Use kind='nagelkerke' or kind='mcfadden'."
+        )
+
+    def columns(pair: Pair) -> tuple[Floats, Floats]:
+        """The observed and the predicted response, and their weights."""
+        outcome, eta = pair
+        event = getattr(outcome, "event", None)
+        if event is not None and outcome.weigh(1 - event).any():
+            raise NotApplicableError(
+                "A censored time was not observed, so it cannot be correlated with its "
+                "prediction. Use kind='nagelkerke'."
+            )
+        predicted = family.class_probabilities(eta)[1] if classes else family.mean(eta)
+        weight = outcome.weigh(1.0)
+        return np.array([outcome.y, predicted])[:, weight > 0], weight[weight > 0]
+
+    chunks = judged.pairs.map(columns)
+    centre = chunks.sum(lambda chunk: chunk[0] @ chunk[1]) / judged.model.totals.weight
+
+    def products(chunk: tuple[Floats, Floats]) -> Floats:
+        values, weight = chunk
+        centred = values - centre[:, None]
+        total = (centred * weight) @ centred.T
+        if classes:  # the trials of a grouped row vary about its proportion
+            total[0, 0] += weight @ (values[0] * (1 - values[0]))
+        return total
+
+    covariance = chunks.sum(products) / judged.model.totals.weight
+    spread = np.sqrt(covariance.diagonal())
+    observed_varies, predicted_varies = spread > 1e-13 * np.abs(centre)
+    if not observed_varies:
+        raise _constant(judged)
+    return np.clip(covariance[0, 1] / spread.prod(), -1, 1) if predicted_varies else nan
+
+
+def _deviances(judged: Judged) -> tuple[float, float]:
+    """The deviances of the fit and of the null model; for classes, those of single trials."""
+    family, classes = judged.fit.family, judged.classes
+
+    def sums(pair: Pair) -> Floats:
+        outcome = pair.outcome
+        deviance = outcome.weigh(family.unit_deviance(*pair)).sum()
+        if not classes:
+            return np.array([deviance, 0.0])
+        within = 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()
+        return np.array([deviance, within, *judged.observed(outcome).sum(axis=1)])
+
+    deviance, within, *sizes = judged.pairs.sum(sums)
+    if isnan(deviance):
+        raise DataError(
+            f"For some of these rows, the {family.link.name} link predicts a mean that the "
+            f"{family.name} family cannot have, so there is no deviance. Use "
+            "kind='correlation', or another link."
+        )
+    parts = judged.model.design.parts.values()
+    if classes and all(part.intercept and not part.offsets for part in parts):
+        # This needs no search, which could not end if new data lacked a class.
+        null = 2 * sum(sizes) * special.entr(np.divide(sizes, sum(sizes))).sum()
+    else:
+        null = _null(judged).deviance + within
+    if not null > 0 or _is_constant(judged):
+        raise _constant(judged)
+    return _limit(deviance + within), null
+
+
+def _null(judged: Judged) -> Statistics:
+    statistics = judged.fit.statistics
+    if not judged.is_new:
+        return statistics.null
+    problem = replace(statistics.maximum.problem, model=judged.model)
+    return replace(statistics, maximum=replace(statistics.maximum, problem=problem)).null
+
+
+def _is_constant(judged: Judged) -> bool:
+    """Whether the null model fits exactly, so that its deviance is only rounding."""
+    parts = judged.model.design.parts.values()
+    if judged.classes or not all(part.intercept and not part.offsets for part in parts):
+        return False
+
+    def ends(pair: Pair) -> Floats:
+        y = pair.outcome.y[pair.outcome.copies > 0]
+        return np.array([y.max(initial=-inf), -y.min(initial=inf)])
+
+    return bool(judged.pairs.reduce(ends, np.maximum).sum() == 0)
+
+
+def _size(judged: Judged) -> float:
+    """The observations over which a deviance was summed."""
+    totals = judged.model.totals
+    return totals.weight if judged.classes or judged.is_survey else totals.observations
+
+
+def _limit(total: float) -> float:
+    """A sum over rows; infinite if a response happened that a separated fit rules out."""
+    return float(unbounded(np.asarray(total)))
+
+
+def _constant(judged: Judged) -> DataError:
+    return DataError(
+        f"{judged.fit.design.response.label!r} is the same in all these rows, so there is no "
+        "variation for R² to explain. Judge the fit on rows whose responses differ."
+    )
+
+
+_MEASURES: dict[str, Callable[[Judged], float]] = {
+    "deviance": _explained,
+    "adjusted": _adjusted,
+    "tjur": _tjur,
+    "nagelkerke": _nagelkerke,
+    "cox_snell": _cox_snell,
+    "mcfadden": _mcfadden,
+    "correlation": _correlation,
+}
