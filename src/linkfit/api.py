@@ -2,16 +2,23 @@
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from linkfit.data.table import open_data
+from linkfit.arrays import Floats
+from linkfit.data.source import Source
+from linkfit.data.table import Table, open_data
 from linkfit.design.design import Design
+from linkfit.design.expression import evaluate_column
+from linkfit.design.values import arrays_of
 from linkfit.errors import OptionError
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.problem import Model
+from linkfit.inference.covariance.choice import check_options, chosen_errors
+from linkfit.inference.covariance.sandwich import with_errors
+from linkfit.inference.covariance.survey import Sample, SurveyDesign
 from linkfit.result import Result
 
 
@@ -25,6 +32,10 @@ def glm(
     frequency: object = None,
     zero: str | None = None,
     event: object = None,
+    vcov: str | None = None,
+    cluster: object = None,
+    survey: SurveyDesign | None = None,
+    test: str | None = None,
     method: str = "ml",
 ) -> Result:
     """Fit a generalized linear model.
@@ -42,12 +53,23 @@ def glm(
         A name in ``lf.families.LINKS``, or a link object. The default is R's.
     weights
         R's prior weights: a column, an expression such as ``"yes + no"``, or an array.
+        Sampling weights go in ``survey``.
     frequency
         Counts of identical rows, given likewise. Every result is that of the repeated rows.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
     event
         For the exponential family, a column that is 0 where the time is right-censored.
+    vcov
+        ``"HC0"`` to ``"HC3"``, for standard errors that do not trust the family's variance.
+    cluster
+        A column or an array that says which rows may be correlated. The errors are then HC0, or
+        HC1, over the clusters. Rows that have no cluster are dropped.
+    survey
+        A `SurveyDesign`, for sampling weights and design-based errors.
+    test
+        With any of those three, ``"t"`` or ``"z"``: the distribution behind tests and intervals.
+        The default is t for a survey or a linear model, and otherwise z.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
 
@@ -78,21 +100,28 @@ def glm(
             f"The {chosen.name} family has no censoring, so it takes no event. "
             "For times to an event, use family='exponential'."
         )
-    given = {"weights": weights, "frequency": frequency, "event": event}
-    given = {role: value for role, value in given.items() if value is not None}
-    arrays = {f"({role})": value for role, value in given.items() if not isinstance(value, str)}
-    extras = {
-        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
-    }
-    source = open_data(data, attach=arrays)
-    design = Design.learn(formula, source, parts=_other_formulas(chosen, zero), extras=extras)
-    fit = fit_model(Model.of(chosen, design, source), method=method)
+    check_options(
+        vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
+    )
+    source, named = _opened(
+        data, weights=weights, frequency=frequency, event=event, cluster=cluster
+    )
+    extras = {role: name for role, name in named.items() if role != "cluster"}
+    required = [named["cluster"]] if "cluster" in named else []
+    rows, sample = source, None
+    if survey is not None:
+        sample = Sample.of(survey, source, _frequency(formula, source, extras))
+        rows, sampling = sample.weighted(source)
+        extras |= sampling
+    parts = _other_formulas(chosen, zero)
+    design = Design.learn(formula, rows, parts=parts, extras=extras, required=required)
+    fit = fit_model(Model.of(chosen, design, rows), method=method)
+    fit = with_errors(fit, chosen_errors(vcov, named.get("cluster"), sample, test))
     for note in fit.notes:
         if note.category:
             warnings.warn(note.text, note.category, stacklevel=_caller_level())
-    named = {role: extras[role] for role in given}
     refit = partial(glm, data=source, family=family, link=link, zero=zero, method=method, **named)
-    return Result(**vars(fit), refit=refit)
+    return Result(**vars(fit), refit=partial(refit, vcov=vcov, survey=survey, test=test))
 
 
 def lm(formula: str, data: object, **options: Any) -> Result:
@@ -109,6 +138,27 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     if refused := {"family", "link"} & set(options):
         raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
     return glm(formula, data, **options)
+
+
+def _opened(data: object, **given: object) -> tuple[Source[Table], dict[str, Any]]:
+    """The data with any arrays attached as columns, and the name of each thing given."""
+    given = {role: value for role, value in given.items() if value is not None}
+    arrays = {f"({role})": value for role, value in given.items() if not isinstance(value, str)}
+    names = {
+        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
+    }
+    return open_data(data, attach=arrays), names
+
+
+def _frequency(
+    formula: str, data: Source[Table], extras: Mapping[str, str]
+) -> Callable[[Table], Floats] | None:
+    """The frequency of every row of a chunk, complete or not, as a survey needs it."""
+    if "frequency" not in extras:
+        return None
+    inputs = Design.learn(formula, data, extras=extras).inputs
+    expression = inputs.expressions[inputs.extras["frequency"]]
+    return lambda table: arrays_of(evaluate_column(expression, table))[0]
 
 
 def _other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ import linkfit as lf
 from linkfit.cli import options
 from linkfit.cli.family import evident_family
 from linkfit.display import printable
+from linkfit.inference.covariance import SurveyDesign
 
 app = typer.Typer(
     help="Fit generalized linear models to data files, with R's numbers.",
@@ -55,6 +56,13 @@ def fit(
     frequency: options.Frequency = None,
     zero: options.Zero = None,
     event: options.Event = None,
+    vcov: options.Vcov = None,
+    cluster: options.Cluster = None,
+    survey_ids: options.SurveyIds = None,
+    survey_strata: options.SurveyStrata = None,
+    survey_weights: options.SurveyWeights = None,
+    survey_fpc: options.SurveyFpc = None,
+    test: options.Test = None,
     method: options.Method = "ml",
     level: options.Level = 0.95,
     sheet: options.Sheet = None,
@@ -73,6 +81,7 @@ def fit(
       linkfit fit "low ~ age + factor(race)" births.csv --family binomial
       linkfit fit "claims ~ area + offset(log(years))" policies.parquet --family poisson
       linkfit fit "cbind(dead, alive) ~ dose" trial.xlsx --sheet Day2 --link probit
+      linkfit fit "score ~ meals" schools.dta --survey-ids district --survey-weights pw
     """
     data = lf.read(
         file,
@@ -88,6 +97,9 @@ def fit(
     if family is None:
         family, reason = evident_family(formula, data)
         print(f"No --family was given, so {family} is used: {printable(reason)}.\n")
+    survey = SurveyDesign(
+        ids=survey_ids, strata=survey_strata, weights=survey_weights, fpc=survey_fpc
+    )
     model = lf.glm(
         formula,
         data,
@@ -97,6 +109,10 @@ def fit(
         frequency=frequency,
         zero=zero,
         event=event,
+        vcov=vcov,
+        cluster=cluster,
+        survey=None if survey == SurveyDesign() else survey,
+        test=test,
         method=method,
     )
     print(model.summary(level))

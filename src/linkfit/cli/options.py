@@ -23,6 +23,15 @@ Weights = Annotated[str | None, _option("COLUMN", "Prior weights: a column or an
 Frequency = Annotated[str | None, _option("COLUMN", "Counts of identical rows.")]
 Zero = Annotated[str | None, _option("FORMULA", "The zero part of a count model, such as '~ age'.")]
 Event = Annotated[str | None, _option("COLUMN", "Is 0 where an exponential time is censored.")]
+Vcov = Annotated[str | None, _option("NAME", "Robust standard errors: HC0, HC1, HC2 or HC3.")]
+Cluster = Annotated[str | None, _option("COLUMN", "Cluster the standard errors by this column.")]
+SurveyIds = Annotated[str | None, _option("COLUMN", "A survey's primary sampling units.")]
+SurveyStrata = Annotated[str | None, _option("COLUMN", "A survey's strata.")]
+SurveyWeights = Annotated[str | None, _option("COLUMN", "A survey's sampling weights.")]
+SurveyFpc = Annotated[
+    str | None, _option("COLUMN", "Each stratum's population of units, or the fraction sampled.")
+]
+Test = Annotated[str | None, _option("NAME", "t or z, with robust, clustered or survey errors.")]
 Method = Annotated[str, _option("NAME", "ml (the default), or firth for bias-reduced estimates.")]
 Level = Annotated[float, _option("NUMBER", "The confidence level. Default: 0.95.")]
 

@@ -1,0 +1,68 @@
+"""From the options of a call to a choice of standard errors."""
+
+from linkfit.errors import OptionError, check_choice
+from linkfit.inference.covariance.meat import ByCluster, ByRow
+from linkfit.inference.covariance.sandwich import Errors
+from linkfit.inference.covariance.survey import Sample, SurveyDesign
+
+
+def chosen_errors(
+    vcov: str | None, cluster: str | None, sample: Sample | None, test: str | None
+) -> Errors | None:
+    """The errors that sound options ask for, or None for the model's own."""
+    if sample is not None:
+        return Errors(sample, test or "t")
+    if cluster is not None:
+        return Errors(ByCluster(vcov or "HC0", cluster), test)
+    return None if vcov is None else Errors(ByRow(vcov), test)
+
+
+def check_options(
+    *, vcov: object, cluster: object, survey: object, test: object, weights: object, method: str
+) -> None:
+    """Refuse options that are unknown, or that conflict."""
+    if vcov is not None:
+        check_choice("vcov", vcov, ["HC0", "HC1", "HC2", "HC3"])
+    if test is not None:
+        check_choice("test", test, ["t", "z"])
+    if vcov is None and cluster is None and survey is None:
+        if test is not None:
+            raise OptionError(
+                "test= goes with vcov=, cluster= or survey=. With the model's own errors, the "
+                "family decides between t and z."
+            )
+    elif method == "firth":
+        raise OptionError(
+            "Firth's correction is for sparse data, where robust errors come out far too small, "
+            "so method='firth' takes no vcov=, cluster= or survey=. Choose one or the other."
+        )
+    if survey is not None:
+        _check_survey(survey, robust=vcov is not None or cluster is not None, weights=weights)
+    if cluster is not None and vcov in ("HC2", "HC3"):
+        raise OptionError(
+            f"vcov={vcov!r} corrects for the leverage of single rows, so it does not go with "
+            "cluster=. With clusters, vcov is 'HC0' (the default) or 'HC1'."
+        )
+    if isinstance(cluster, list | tuple) and len(cluster) <= 3:  # too short to be values
+        raise OptionError(
+            "cluster= takes one column's name, or a value for each row. Clusters cannot cross; "
+            "if they are nested, name the largest."
+        )
+
+
+def _check_survey(survey: object, *, robust: bool, weights: object) -> None:
+    if not isinstance(survey, SurveyDesign):
+        raise OptionError(
+            "survey= takes a design, such as lf.SurveyDesign(ids='school', weights='weight'), "
+            f"not {type(survey).__name__}."
+        )
+    if robust:
+        raise OptionError(
+            "A survey design gives robust errors of its own, so it takes no vcov= or cluster=. "
+            "Its clusters go in SurveyDesign(ids=...)."
+        )
+    if weights is not None:
+        raise OptionError(
+            "A survey fit takes no weights=. Sampling weights go in SurveyDesign(weights=...), "
+            "and binomial trials in the response, as cbind(successes, failures)."
+        )

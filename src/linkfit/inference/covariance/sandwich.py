@@ -1,0 +1,156 @@
+"""Give a fit the covariance ``bread @ meat @ bread``, where that means something."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.errors import LinkfitWarning, NotApplicableError, counted, listing
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.notes import Note
+from linkfit.fitting.uncertainty import Normal
+from linkfit.inference.covariance.blind import PartlyBlind, blind_directions
+from linkfit.inference.covariance.meat import FEWEST_DF, Filling, Meat
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A choice of standard errors, as `Fit.errors` remembers it."""
+
+    filling: Filling
+    test: str | None
+    """``"t"`` or ``"z"``; or None, for t in a linear model and z in any other."""
+
+    words: str = ""
+
+    def __str__(self) -> str:
+        return self.words
+
+
+def with_errors(fit: Fit, errors: Errors | None) -> Fit:
+    """The fit with these standard errors; with None, it keeps the model's own."""
+    if errors is not None:
+        with fit.model.rows.at_work():
+            fit = _sandwiched(fit, errors)
+    if note := _on_risks(fit):
+        return replace(fit, notes=(*fit.notes, Note(note)))
+    return fit
+
+
+def with_same_errors(fit: Fit, *, like: Fit) -> Fit:
+    """A new fit to the same rows, with the kind of standard errors that ``like`` has."""
+    return with_errors(fit, like.errors) if isinstance(like.errors, Errors) else fit
+
+
+def _sandwiched(fit: Fit, errors: Errors) -> Fit:
+    _check_rows(fit)
+    bread = fit.maximum.spread()
+    meat = errors.filling.meat(fit, bread)
+    matrix, dispersion = meat.matrix, fit.statistics.dispersion
+    if penalty := fit.maximum.objective.penalty:
+        # A penalty is part of the score too. Without it, intervals would ignore its bias.
+        matrix = matrix + dispersion * penalty(fit.parameters, 2).information
+    # Along these axes the model's own variances would all equal the dispersion.
+    variances, axes = np.linalg.eigh(bread.T @ matrix @ bread)
+    axes, quiet = bread @ axes, variances <= 1e-8 * variances.max(initial=dispersion)
+    blind = blind_directions(fit, meat, axes[:, quiet])
+    _check_rank(meat, seen=int((~quiet).sum()), needed=len(variances) - blind.shape[1])
+
+    df = _degrees_of_freedom(fit, meat, errors.test)
+    tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
+    root = axes * np.sqrt(variances.clip(0))
+    fit = replace(
+        fit,
+        uncertainty=Normal(fit.parameters, root, df, df),
+        errors=replace(errors, words=f"{meat.words}; {tests}"),
+        statistics=meat.statistics,
+        notes=(*fit.notes, Note(meat.advice)) if meat.advice else fit.notes,
+    )
+    return _withheld(fit, bread, blind, meat.unit) if blind.size else fit
+
+
+def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
+    if test is None:
+        return fit.statistics.df_resid if fit.is_linear else inf
+    if test == "t" and meat.df <= 0:
+        raise NotApplicableError(
+            f"The design has {counted(meat.units - 1, 'degree')} of freedom, which leaves none "
+            f"for t tests of {meat.units - meat.df:,.0f} coefficients. Use fewer terms or, if the "
+            "predictors vary within the sampling units, pass test='z'."
+        )
+    return meat.df if test == "t" else inf
+
+
+def _check_rows(fit: Fit) -> None:
+    rows, spare = fit.statistics.nobs, fit.statistics.df_resid
+    if spare > FEWEST_DF:
+        return
+    remedy = "Use the model's own errors, or fewer terms."
+    if fit.model.totals.weight > rows and fit.family.support in ("trials", "classes"):
+        remedy = (
+            "A row counts once, however many trials it sums up. If the trials are independent, "
+            "use the model's own errors, or give each outcome a row and its count as frequency=."
+        )
+    raise NotApplicableError(
+        f"Robust errors come from the scatter of the rows about the fit, and "
+        f"{counted(rows, 'row')} for {counted(rows - spare, 'coefficient')} leave too little: at "
+        f"least {rows - spare + FEWEST_DF + 1:,.0f} are needed for them to mean anything. {remedy}"
+    )
+
+
+def _check_rank(meat: Meat, *, seen: int, needed: int) -> None:
+    """Terms that are constant within clusters use the clusters up, as any term does rows."""
+    if seen < min(needed, FEWEST_DF) and meat.units < needed + FEWEST_DF:
+        raise NotApplicableError(
+            f"There are too few {meat.unit}s for these errors to mean anything: the terms that "
+            f"tell {meat.unit}s apart leave only {counted(seen, 'degree')} of freedom between "
+            "them. Use fewer such terms."
+        )
+
+
+def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:
+    """The fit with no errors for the coefficients that cannot do without one particular unit."""
+    coefficients = fit.coefficients
+    uncertainty = PartlyBlind(**vars(fit.uncertainty), bread=bread, blind=blind)
+    usable = coefficients.finite & ~coefficients.pinned
+    resting = usable & uncertainty.unseen(coefficients.combinations, share=1e-8)
+    if not resting.any():
+        return fit
+    names = listing((repr(coefficients.names[i]) for i in np.flatnonzero(resting)), most=3)
+    reason = (
+        f"{'Each of ' if resting.sum() > 1 else ''}{names} rests on a single {unit}, which the fit "
+        "matches exactly, so nothing shows how much it would vary"
+    )
+    if (resting == usable).all():
+        raise NotApplicableError(
+            f"No coefficient can have a robust error. {reason}. Leave out the terms that pick out "
+            f"single {unit}s, or merge their levels."
+        )
+    text = (
+        f"{reason}, and its standard error is NaN. The other errors stand. If it is of interest, "
+        f"merge levels so that each has several {unit}s."
+    )
+    return replace(
+        fit,
+        uncertainty=uncertainty,
+        coefficients=replace(coefficients, pinned=coefficients.pinned | resting),
+        notes=(*fit.notes, Note(text, LinkfitWarning)),
+    )
+
+
+def _on_risks(fit: Fit) -> str | None:
+    """A Poisson fit to a binary outcome estimates risks, but overstates their variance."""
+    if fit.family.name != "poisson" or fit.model.totals.average > 1:
+        return None
+    if not all(fit.fitted_rows().each(lambda placed: placed.batch.outcome.binary)):
+        return None
+    start = f"{fit.design.response.label!r} is always 0 or 1."
+    if fit.errors is None:
+        return (
+            f"{start} If this fit is for relative risks, its standard errors are too wide for "
+            "that purpose: pass vcov='HC0', or cluster= or survey= if the rows were so sampled."
+        )
+    if fit.family.link.name == "log" and not fit.design.parts["mean"].offsets:
+        return f"{start} The ratios are therefore relative risks."
+    return None
