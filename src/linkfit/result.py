@@ -67,6 +67,16 @@ class Result(Fit):
         return self.statistics.dispersion
 
     @property
+    def theta(self) -> float | None:
+        """The negative binomial shape, if it was estimated. `constants` has its error too."""
+        return self.constants.get("theta", (None,))[0]
+
+    @property
+    def guess(self) -> float | None:
+        """The share of responses that the robust binomial family puts down to guessing."""
+        return self.constants.get("guess", (None,))[0]
+
+    @property
     def deviance(self) -> float:
         """The residual deviance."""
         return self.statistics.deviance
@@ -111,9 +121,13 @@ class Result(Fit):
         """The fitted means of the rows used, with the data's index."""
         return self.predict()
 
-    def residuals(self, kind: str = "deviance") -> pd.Series:
-        """The ``"deviance"``, ``"pearson"``, ``"response"`` or ``"working"`` residuals."""
-        return residuals.residuals(self, kind)
+    def residuals(self, kind: str = "deviance", seed: int | None = None) -> pd.Series:
+        """The residuals of the rows used, with the data's index.
+
+        The kinds are ``"deviance"``, ``"pearson"``, ``"response"``, ``"working"``,
+        ``"standardized"``, ``"studentized"`` and ``"quantile"``, which takes a ``seed``.
+        """
+        return residuals.residuals(self, kind, seed=seed)
 
     def predict(self, newdata: object = None, scale: str = "response") -> pd.Series | pd.DataFrame:
         """Predictions for new data, one for each row, or else for the rows used.

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Column
+from linkfit.data.columns import Column, label_of
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Blocks, Rows
@@ -110,6 +110,16 @@ class Design:
         parts = {name: part.with_contrasts(contrast) for name, part in self.parts.items()}
         return replace(self, parts=parts)
 
+    def with_classes(self, data: Source[Table]) -> "Design":
+        """The same design, in which each value of a numeric response is a level, in order."""
+        if self.response.levels is not None or self.response.width != 1:
+            return self
+        responses = data.map(lambda table: np.asarray(self.rows(table).response))
+        levels = tuple(
+            label_of(value, "number") for value in responses.reduce(np.unique, np.union1d).tolist()
+        )
+        return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))
+
     def to_json(self) -> dict[str, Any]:
         """The design as plain values, for ``json.dump``."""
         return encoded(self)["Design"]
@@ -143,9 +153,10 @@ class Design:
         return Rows(frame.positions, parts, response, extras, sum(owned.values()))
 
     def _response(self, frame: Frame, key: str) -> Floats:
-        if columns := arrays_of(frame.values[key]):
+        if self.response.levels is None:
+            columns = arrays_of(frame.values[key])
             return columns[0] if len(columns) == 1 else np.array(columns)
-        return self._codes(frame, key, self.response.levels or ()).astype(np.float64)
+        return self._codes(frame, key, self.response.levels).astype(np.float64)
 
     def _codes(self, frame: Frame, key: str, levels: tuple[str, ...]) -> Integers:
         try:

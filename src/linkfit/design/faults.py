@@ -54,13 +54,16 @@ def unusable(expression: Expression, table: Table) -> list[Fault]:
 def bad_weights(
     role: str, label: str, values: Floats, table: Callable[[], Table]
 ) -> Iterator[Fault]:
-    """Rows whose weight or frequency cannot be one."""
+    """Rows whose weight, frequency or event cannot be one."""
     checks = []
     if role in ("weights", "frequency"):
         checks.append((values < 0, "negative", f"The {role} must be 0 or more."))
     if role == "frequency":
         remedy = "A frequency counts identical rows; other weights go in weights=."
         checks.append((values > np.floor(values), "not a whole number", remedy))
+    if role == "event":
+        remedy = f"Say which rows had the event, as in event='{label} == {np.nanmax(values, initial=1):g}'."
+        checks.append(((values * (values - 1) != 0) & ~np.isnan(values), "neither 0 nor 1", remedy))
     for wrong, what, remedy in checks:
         if wrong.any():
             problem, count = f"{label!r} is {what}", int(wrong.sum())

@@ -223,6 +223,9 @@ class Learning:
             )
         levels = self.levels[key] if expression.kind == "boolean" else self.used_levels(key, census)
         ordered = expression.kind in ("categorical", "ordered", "boolean")
+        if isinstance(expression, Raw) and expression.kind == "categorical" and levels:
+            # astype("category") sorts words, which declares nothing; numerals sort as they should.
+            ordered = list(levels) != sorted(levels) or all(level[:1].isdigit() for level in levels)
         return Response(expression.label, levels, ordered, width, _names(expression))
 
     def part(

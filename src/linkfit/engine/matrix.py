@@ -130,6 +130,8 @@ class BlockMatrix(Matrix):
 
     def _numeric_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
         """By BLAS, on a few rows at a time. Equal factors let it do half the work."""
+        if other is self and weights.min(initial=0) < 0 == weights.max(initial=0):
+            return -self._numeric_by_numeric(-weights, other)
         symmetric = other is self and weights.min(initial=0) >= 0
         scale = np.sqrt(weights) if symmetric else weights
         out = np.zeros((len(self._numeric), len(other._numeric)))

@@ -66,9 +66,12 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
         decrement = float(step @ here.gradient)
         reach, span = scale.reach(step), scale.span(parameters)
         settled = reach <= 1e-3 * scale.eta + 1e-11 * span
-        rounding = reach <= 1e-9 * span  # so small that it may be nothing but rounding
         exhausted = decrement <= TOLERANCE * abs(here.value) / scale.rows
-        if settled and (exhausted or (rounding and decrement >= previous)):
+        precise = exhausted and reach <= 1e-6 * scale.eta * scale.rows**0.5
+        # A step this small may be nothing but rounding, and the value cannot judge it.
+        tiny = reach <= 1e-9 * span
+        stalled = (tiny or exhausted) and (decrement >= previous or reach <= 1e-15 * span)
+        if settled and (precise or stalled):
             if not regular:
                 return Optimum(parameters, here, Ending.DRIFTING, iteration)
             # The last step is free accuracy, except beside a bound, which it might cross.
@@ -78,12 +81,12 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
         if crawling and not settled and not patient:
             return Optimum(parameters, here, Ending.DRIFTING, iteration)
 
-        length, there, obstructed = line_search(objective, parameters, here, step, 2)
+        length, there, obstructed = line_search(objective, parameters, here, step, 2, trusted=tiny)
         obstacles += obstructed
         if objective.bounded and not objective.barrier and obstacles > 6:
             return Optimum(parameters, here, Ending.BLOCKED, iteration)
         if length == 0:
-            ending = Ending.CONVERGED if settled and rounding and regular else Ending.FAILED
+            ending = Ending.CONVERGED if settled and tiny and regular else Ending.FAILED
             return Optimum(parameters, here, ending, iteration)
         parameters, here = parameters + length * step, there
         previous = decrement if length == 1 else inf
@@ -122,9 +125,18 @@ def _step(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[F
 
 
 def line_search(
-    objective: Objective, parameters: Floats, here: Evaluation, step: Floats, order: int
+    objective: Objective,
+    parameters: Floats,
+    here: Evaluation,
+    step: Floats,
+    order: int,
+    *,
+    trusted: bool = False,
 ) -> tuple[float, Evaluation, bool]:
-    """The share of the step to take, or 0; the objective there; and whether it met a bound."""
+    """The share of the step to take, or 0; the objective there; and whether it met a bound.
+
+    A ``trusted`` step need only be feasible.
+    """
     slope = float(step @ here.gradient)
     noise = 1e-11 * abs(here.value) + 1e-13 * objective.scale.gain * objective.scale.rows
     length, obstructed = 1.0, False
@@ -133,7 +145,7 @@ def line_search(
         there = objective.evaluate(parameters + length * step, asked)
         obstructed |= not there.feasible
         gain = there.value - here.value
-        if gain >= 1e-4 * length * slope - noise:
+        if gain >= 1e-4 * length * slope - noise or (trusted and there.feasible):
             if asked != order:
                 there = objective.evaluate(parameters + length * step, order)
             if there.feasible:

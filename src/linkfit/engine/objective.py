@@ -66,7 +66,7 @@ class Scale:
     """The sizes of things in one problem, which make every tolerance free of units."""
 
     norms: Floats
-    """The length of each parameter's column, with weights that average 1."""
+    """The length of each parameter's column. Prior weights play no part: a light row can separate."""
 
     rows: float
     """The number of observations."""

@@ -5,22 +5,42 @@ from linkfit.families.base import Family
 from linkfit.families.binomial import Binomial, QuasiBinomial
 from linkfit.families.exponential import ExponentialFamily, Gaussian
 from linkfit.families.links import LINKS, Link, as_link
+from linkfit.families.multinomial import Multinomial
+from linkfit.families.negative_binomial import NegativeBinomial
+from linkfit.families.ordinal import Ordinal
 from linkfit.families.power import Gamma, InverseGaussian, Poisson, QuasiPoisson
-from linkfit.families.zero_inflated import ZeroInflatedPoisson
+from linkfit.families.robust import RobustBinomial
+from linkfit.families.survival import Exponential
+from linkfit.families.tweedie import Tweedie
+from linkfit.families.two_part import (
+    HurdleNegativeBinomial,
+    HurdlePoisson,
+    ZeroInflatedNegativeBinomial,
+    ZeroInflatedPoisson,
+)
 
 __all__ = [
     "FAMILIES",
     "LINKS",
     "Binomial",
+    "Exponential",
     "ExponentialFamily",
     "Family",
     "Gamma",
     "Gaussian",
+    "HurdleNegativeBinomial",
+    "HurdlePoisson",
     "InverseGaussian",
     "Link",
+    "Multinomial",
+    "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",
+    "RobustBinomial",
+    "Tweedie",
+    "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",
     "as_family",
 ]
@@ -33,7 +53,15 @@ _NAMED: list[type[Family]] = [
     InverseGaussian,
     QuasiBinomial,
     QuasiPoisson,
+    Exponential,
+    NegativeBinomial,
     ZeroInflatedPoisson,
+    ZeroInflatedNegativeBinomial,
+    HurdlePoisson,
+    HurdleNegativeBinomial,
+    Multinomial,
+    Ordinal,
+    RobustBinomial,
 ]
 FAMILIES = {family.name: family for family in _NAMED}
 """The families that can be asked for by name."""

@@ -39,8 +39,17 @@ class Predictor:
     ratio: str | None = None
     """What an exponentiated coefficient is, such as "odds ratio"."""
 
+    link: Link = field(default_factory=Identity)
+    """For a constant, the map from its natural scale."""
+
     limits: Mapping[int, str] = field(default_factory=dict)
     """What it means when the predictor is -inf (key -1) or inf (key 1) in every row."""
+
+    nuisance: bool = False
+    """Whether, once estimated, it is taken as known: in profiles, sub-models and the df."""
+
+    threshold: str | None = None
+    """The name of the threshold that its intercept stands for, in an ordinal model."""
 
 
 class Derivatives(NamedTuple):
@@ -84,6 +93,8 @@ class Response(Protocol):
     @property
     def levels(self) -> tuple[str, ...] | None: ...
     @property
+    def ordered_by_user(self) -> bool: ...
+    @property
     def width(self) -> int: ...
 
 
@@ -96,7 +107,13 @@ class Family(ABC):
     estimates_dispersion: ClassVar[bool] = False
     """Whether the variance has a free scale, which is then estimated from Pearson residuals."""
 
-    has_likelihood: ClassVar[bool] = True
+    has_likelihood: bool = True
+
+    needs_prior: ClassVar[bool] = False
+    """Whether the estimate is a posterior mode, the likelihood alone being ill behaved."""
+
+    ordered: ClassVar[bool] = False
+    """Whether the classes are in order, with the same slopes at every threshold."""
 
     takes_event: ClassVar[bool] = False
     """Whether some responses may be censored."""
@@ -128,7 +145,8 @@ class Family(ABC):
             levels = listing(map(repr, response.levels or ()), most=4)
             raise ResponseError(
                 f"The {self.name} family needs a numeric response, but {response.label!r} has "
-                f"the levels {levels}. For two levels, use family='binomial'."
+                f"the levels {levels}. Use family='binomial' for two levels, and "
+                "'multinomial' or 'ordinal' for more."
             )
         return self
 
@@ -144,7 +162,15 @@ class Family(ABC):
         """The ways in which the response can lie outside the family's support."""
         return ()
 
+    def relevance(self, outcome: Outcome, part: str | None) -> Floats | float:
+        """1 for the rows that say anything about one formula's coefficients, and 0 for others."""
+        return 1.0
+
     # The likelihood
+
+    def given(self, nuisance: Mapping[str, float]) -> Self:
+        """The family in which its nuisance constants are known to have these values."""
+        return self
 
     @property
     @abstractmethod

@@ -45,7 +45,8 @@ class QuasiBinomial(ExponentialFamily):
             raise ResponseError(
                 f"The {self.name} family needs a response with two levels, but "
                 f"{response.label!r} has {len(levels)}: {listing(map(repr, levels))}. To model "
-                f"one level against any other, write I({response.label} == {levels[-1]!r})."
+                f"one level against any other, write I({response.label} == {levels[-1]!r}); to "
+                "model several, use family='multinomial' or 'ordinal'."
             )
         return self
 
@@ -103,7 +104,7 @@ class QuasiBinomial(ExponentialFamily):
             for if_success, if_failure in zip(success, failure, strict=True)
         )
         if not outcome.binary:
-            value += outcome.entropy + special.entr(1 - y)
+            value += outcome.entropy - special.xlog1py(1 - y, -y)
         information = -product(success.slope, failure.slope) if fisher else -bend
         return Derivatives(value, [score], {(0, 0): information})
 

@@ -113,7 +113,8 @@ class ExponentialFamily(Family):
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
         low, high = self._ends[0]
         if not (low < average < high and np.isfinite(self.link.link(np.array([average])))[0]):
-            average = float(self.link.inverse(np.array([min(self.bounds[1], 1.0) / 2]))[0])
+            inside = np.clip([0.5], self.bounds[0] + 0.5, self.bounds[1] - 0.5)
+            average = float(self.link.inverse(inside)[0])
         y = np.clip(outcome.y, low, high)
         guesses = [self.link.link(share * y + (1 - share) * average) for share in (0.7, 0.99, 0)]
         return [np.where(np.isfinite(guess), guess, guesses[-1])[None] for guess in guesses]
@@ -147,8 +148,6 @@ class Gaussian(ExponentialFamily):
         return Derivatives(-(residual**2) / 2, [residual * slope], {(0, 0): information})
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        if dispersion == 0:
-            return np.full(len(outcome.y), inf)
         variance = dispersion / outcome.precision
         return -(np.log(2 * pi * variance) + self.unit_deviance(outcome, eta) / variance) / 2
 

@@ -26,6 +26,9 @@ class Outcome:
     trials: Floats | None = None
     """The trials of a ``cbind`` response."""
 
+    event: Floats | None = None
+    """0 where the response is a censored time, and 1 where it is not."""
+
     @property
     def precision(self) -> Floats | float:
         """The weight of one copy of each row."""

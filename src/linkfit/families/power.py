@@ -41,7 +41,7 @@ class PowerFamily(ExponentialFamily):
         needs = "positive values" if self.power >= 2 else "values of 0 or more"
         yield Fault(outcome.y < 0, needs, "negative", remedy)
         if self.power >= 2:
-            remedy = "If those zeros are real, use family='quasipoisson'."
+            remedy = "If those zeros are real, use family=lf.families.Tweedie(power=1.5)."
             yield Fault(outcome.y == 0, needs, "0", remedy)
 
     def derivatives(

@@ -66,15 +66,16 @@ def _follow_barrier(
 ) -> tuple[Optimum, Edge | None]:
     """Maximise behind ever weaker barriers, until the rows that press on a bound touch it."""
     gain = objective.scale.gain or 1.0
-    iterations, path = 0, [start]
-    for weight in np.logspace(-1, -13, 7):
+    iterations, path, room = 0, [start], inf
+    for weight in np.logspace(-1, -21, 11):
         behind = replace(objective, barrier=weight * gain)
         optimum = newton(behind, path[-1], patient=patient)
         iterations += optimum.iterations
         if optimum.ending is not Ending.CONVERGED:
             return replace(optimum, iterations=iterations), None
         path.append(optimum.parameters)
-        if weight < 1e-6 and _room(objective, optimum) < 1e-9:
+        room, before = _room(objective, optimum), room
+        if (weight < 1e-6 and room < 1e-9) or (weight < 1e-10 and room > 0.9 * before):
             break
     edge = Edge(*path[-2:])
     if objective.batches.sum(lambda batch: int(edge.rows(objective, batch).sum())):

@@ -11,6 +11,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.design.part import ColumnInfo
 from linkfit.families.base import Predictor
 from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.problem import Problem
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
 
 
@@ -48,15 +49,7 @@ class Coefficients:
     def of(maximum: Maximum) -> "Coefficients":
         """The coefficients at a maximum."""
         problem = maximum.problem
-        items, shown = [], []
-        for predictor in problem.layout.family.predictors:
-            if predictor.part is None:
-                shown.append(False)
-                continue
-            columns = problem.model.design.parts[predictor.part].columns
-            items += [Coefficient(predictor, column) for column in columns]
-            shown += [True] * len(columns)
-        combinations = problem.layout.transform[np.array(shown, dtype=bool)]
+        items, combinations = _reported(problem)
         aliased, norms = ~combinations.any(axis=1), problem.objective.scale.norms
         fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if maximum.limit:
@@ -102,3 +95,22 @@ class Coefficients:
         """The covariance matrix, with NaN for the coefficients that have no error."""
         usable = self.finite & ~self.pinned
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)
+
+
+def _reported(problem: Problem) -> tuple[list[Coefficient], Floats]:
+    """The coefficients in order: predictor by predictor, and then any thresholds."""
+    transform, start = problem.layout.transform, 0
+    items, rows, thresholds, threshold_rows = [], [], [], []
+    for predictor in problem.layout.family.predictors:
+        part = predictor.part
+        columns = problem.model.design.parts[part].columns if part else ()
+        own, start = transform[start : start + len(columns)], start + (len(columns) if part else 1)
+        if predictor.threshold:  # it is measured from the first predictor's intercept
+            thresholds.append(
+                Coefficient(Predictor("", None), ColumnInfo(predictor.threshold, None))
+            )
+            threshold_rows.append((0 if part else transform[start - 1]) - transform[:1])
+            columns, own = columns[1:], own[1:]
+        items += [Coefficient(predictor, column) for column in columns]
+        rows.append(own)
+    return items + thresholds, np.vstack(rows + threshold_rows)

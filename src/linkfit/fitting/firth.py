@@ -15,7 +15,7 @@ from linkfit.families.base import Derivatives
 
 def has_firth(family: Family) -> bool:
     """Whether Jeffreys' penalty is Firth's correction for this family."""
-    return isinstance(family, Binomial | Poisson) and not family.has_fisher
+    return type(family) in (Binomial, Poisson) and not family.has_fisher
 
 
 def check_firth(family: Family) -> None:

@@ -36,8 +36,8 @@ class Fit:
     method: str = "ml"
     notes: tuple[Note, ...] = ()
 
-    errors: str | None = None
-    """What the standard errors are, in words, if they are not the model's own."""
+    errors: object = None
+    """What the standard errors are, if they are not the model's own. Its ``str`` is in words."""
 
     @property
     def model(self) -> Model:
@@ -72,7 +72,22 @@ class Fit:
     @property
     def rests_on_likelihood(self) -> bool:
         """Whether likelihood ratios can be trusted, as they cannot under robust errors."""
-        return self.family.has_likelihood and self.errors is None
+        return self.family.has_likelihood and self.errors is None and self.method in ("ml", "firth")
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """False if the errors allow for clusters or a survey design."""
+        return self.statistics.design_df is None and not self.design.inputs.required
+
+    @property
+    def constants(self) -> dict[str, tuple[float, float]]:
+        """The estimate and standard error of each of the family's constants, such as theta."""
+        links, found = {p.name: p.link for p in self.family.predictors}, {}
+        for name, (row, value) in self.maximum.constants().items():
+            spread = np.linalg.norm(row @ self.uncertainty.root)
+            slope = links[name].slope(row[None] @ self.parameters)[0]
+            found[name] = value, float(spread * slope) if 0 < value < inf else nan
+        return found
 
     def fitted_rows(self) -> Source["Placed"]:
         """The rows that were fitted, with their outcomes."""
@@ -99,12 +114,12 @@ class Placed:
         They are ``FAR`` where infinite, and NaN where the data cannot determine them.
         """
         parameters = self.fit.parameters if parameters is None else parameters
-        if self.fitted and self.batch.outcome.ignored is None:
-            return self.fit.maximum.objective.eta(self.batch, parameters)
-        eta = self.batch.eta(parameters)
-        if self._drift is not None:
-            eta = self.fit.family.limit(eta, self._drift)
-        return np.where(self._undetermined, nan, eta)
+        if self._drift is None or (self.fitted and self.batch.outcome.ignored is None):
+            eta = self.fit.maximum.objective.eta(self.batch, parameters)
+        else:
+            eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
+        aliased = any(basis.aliased for basis in self.fit.layout.bases.values())
+        return np.where(self._undetermined, nan, eta) if aliased else eta
 
     @cached_property
     def _undetermined(self) -> Booleans:
@@ -126,8 +141,8 @@ class Placed:
 
         def drift(weights: Floats) -> Floats:
             if (key := weights.tobytes()) not in known:
-                speeds = (batch.jacobian(weights, rows) @ limit.space for rows in batch.pieces())
-                known[key] = np.concatenate([limit.signs(piece) for piece in speeds])
+                speeds = [(weights * batch.times(axis)).sum(axis=0) for axis in limit.space.T]
+                known[key] = limit.signs(np.column_stack(speeds))
             return known[key]
 
         return drift

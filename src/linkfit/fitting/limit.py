@@ -23,8 +23,8 @@ class Limit:
     """The coordinates of one direction in the interior of the cone."""
 
     proved: bool
-    """Whether every row gains along the cone, so that the data are separated. If not, the
-    search ran off along it and the likelihood in the limit is at least what the search found."""
+    """Whether the data are separated: along some direction, rows gain and none loses. If not,
+    the search ran off, and the likelihood in the limit is at least what the search found."""
 
     @property
     def direction(self) -> Floats:

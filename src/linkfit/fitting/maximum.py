@@ -11,7 +11,7 @@ from linkfit.engine.objective import Objective
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.boundary import Edge, climb
 from linkfit.fitting.limit import Limit
-from linkfit.fitting.problem import Problem, reweighted
+from linkfit.fitting.problem import Model, Problem, reweighted
 from linkfit.fitting.separation import find_limit
 from linkfit.fitting.starts import feasible
 
@@ -51,6 +51,22 @@ class Maximum:
             information = objective.evaluate(self.optimum.parameters, 2, fisher=True).information
         return spread(objective, information)
 
+    def constants(self) -> dict[str, tuple[Floats, float]]:
+        """Each constant of the family, such as theta: its row of the parameters and its value."""
+        layout, found = self.problem.layout, {}
+        for predictor, own in zip(layout.family.predictors, layout.slices, strict=True):
+            if predictor.part is None and not predictor.threshold:
+                row, eta = np.eye(1, layout.size, own.start), self.optimum.parameters[own]
+                if self.limit and (sign := self.limit.signs_of(row, self.objective.scale.norms))[0]:
+                    eta = sign * np.inf
+                found[predictor.name] = row[0], float(predictor.link.inverse(eta)[0])
+        return found
+
+    def conditional_model(self) -> Model:
+        """The model in which nuisance constants are known, as ``glm.nb`` takes theta to be."""
+        model, values = self.problem.model, {n: value for n, (_, value) in self.constants().items()}
+        return replace(model, family=model.family.given(values))
+
     def continued(self, start: Floats, *, patient: bool = False) -> "Maximum":
         """Where a further climb from this start ends."""
         optimum, edge = climb(self.objective, start, patient=patient)
@@ -58,8 +74,9 @@ class Maximum:
         return replace(self, optimum=replace(optimum, iterations=iterations), edge=edge)
 
 
-def maximise(problem: Problem, *, finite: bool = False) -> Maximum:
-    """The supremum, or a `ConvergenceError`. ``finite`` promises that it is not at infinity."""
+def maximise(problem: Problem) -> Maximum:
+    """The supremum, or a `ConvergenceError`."""
+    finite = problem.model.method != "ml"  # those penalties rule out a limit
     maximum, start = _first_climb(problem, patient=finite)
     conditioning = maximum.conditioning
     while conditioning < _SUSPECT and not finite and (further := _to_limit(maximum, start)):

@@ -18,6 +18,7 @@ from linkfit.errors import (
     counted,
     listing,
 )
+from linkfit.fitting import prior
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
@@ -47,6 +48,13 @@ def notes_on(
         yield Note(_edge(maximum), BoundaryWarning)
     if model.family.estimates_dispersion and statistics.df_resid <= 0:
         yield Note("No residual degrees of freedom remain, so there are no standard errors.")
+    elif statistics.exact:
+        yield Note(
+            "The fit is exact: the residuals, and so the standard errors, are only rounding, and "
+            "there is nothing to test. Check that the response is not computed from the predictors."
+        )
+    if model.method == "map":
+        yield Note(prior.DESCRIPTION)
     yield from map(Note, model.design.notes)
 
 
@@ -83,28 +91,37 @@ def _limits(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
         return np.array([signs.max(axis=1, initial=-1), -signs.min(axis=1, initial=1)])
 
     highest, minus_lowest = np.max(list(objective.batches.each(extremes)), axis=0)
-    explained = []
-    for predictor, high, low in zip(
-        objective.family.predictors, highest, -minus_lowest, strict=True
-    ):
-        if high == low and int(high) in predictor.limits:
-            explained.append(predictor)
-            yield Note(predictor.limits[int(high)], BoundaryWarning)
-    unexplained = np.array([item.predictor not in explained for item in coefficients])
-    affected = unexplained & ~coefficients.finite & ~coefficients.aliased
+    predictors, explained = objective.family.predictors, np.zeros(len(highest), dtype=bool)
+    for k, predictor in enumerate(predictors):
+        if highest[k] == -minus_lowest[k] and (text := predictor.limits.get(int(highest[k]))):
+            explained[k] = True
+            yield Note(text, BoundaryWarning)
+    # A shape of 0 takes the count's intercept with it, as its own note says.
+    shapeless = 0.0 in [value for _, value in maximum.constants().values()]
+    settled = [predictor for predictor, done in zip(predictors, explained, strict=True) if done]
+    unexplained = [
+        item.predictor not in settled and not (shapeless and item.name == "Intercept")
+        for item in coefficients
+    ]
+    affected = np.array(unexplained) & ~coefficients.finite & ~coefficients.aliased
     if affected.any():
         category = SeparationWarning if maximum.limit.proved else BoundaryWarning
-        yield Note(" ".join(_separation(maximum, coefficients, affected)), category)
+        yield Note(" ".join(_separation(maximum, coefficients, affected, ~explained)), category)
 
 
-def _separation(maximum: Maximum, coefficients: Coefficients, affected: Booleans) -> Iterator[str]:
+def _separation(
+    maximum: Maximum, coefficients: Coefficients, affected: Booleans, predictors: Booleans
+) -> Iterator[str]:
     assert maximum.limit
     model = maximum.problem.model
-    count, levels = _separated_rows(maximum)
+    count, levels = _separated_rows(maximum, predictors)
     rows = f"{count:,} of {counted(model.totals.observations, 'row')}"
     if maximum.limit.proved:
         response = model.design.response.label
-        yield f"The data are separated: {response!r} is predicted with certainty in {rows}."
+        certain = f"{response!r} is predicted"
+        if len(predictors) > 1:
+            certain = f"some values of {response!r} are ruled out"
+        yield f"The data are separated: {certain} with certainty in {rows}."
     else:
         yield f"The likelihood is highest in a limit, with an infinite predictor in {rows}."
     if levels:
@@ -131,8 +148,8 @@ def _separation(maximum: Maximum, coefficients: Coefficients, affected: Booleans
     )
 
 
-def _separated_rows(maximum: Maximum) -> tuple[int, list[str]]:
-    """How many rows go to a limit, and the factor levels whose rows all do."""
+def _separated_rows(maximum: Maximum, predictors: Booleans) -> tuple[int, list[str]]:
+    """How many rows go to a limit in these predictors, and the factor levels whose rows all do."""
     assert maximum.limit
     direction, design = maximum.limit.direction, maximum.problem.model.design
     cells = [
@@ -144,7 +161,7 @@ def _separated_rows(maximum: Maximum) -> tuple[int, list[str]]:
 
     def tally(batch: Batch) -> Floats:
         copies = batch.outcome.copies
-        gone = heading(batch.times(direction)).any(axis=0)
+        gone = heading(batch.times(direction))[predictors].any(axis=0)
         tallies = [np.array([[copies @ gone], [copies @ ~gone]])]
         for name, index, factor in cells:
             last = design.parts[name].terms[index].columns[-1]

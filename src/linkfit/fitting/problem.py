@@ -11,15 +11,18 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
+from linkfit.design.part import check_coefficients
 from linkfit.engine.basis import ALIASED, Basis, orthogonalise
 from linkfit.engine.batch import Batch, Layout
 from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import Objective, Scale
-from linkfit.errors import DataError
+from linkfit.errors import DataError, FormulaError
 from linkfit.families import Family
+from linkfit.fitting.firth import Jeffreys
+from linkfit.fitting.prior import WeakPrior
 from linkfit.fitting.response import Totals, checked_totals
 from linkfit.fitting.sample import sample_of
-from linkfit.fitting.starts import least_squares_starts
+from linkfit.fitting.starts import column_norms, least_squares_starts
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,19 @@ class Model:
     rows: Source[Rows]
     totals: Totals
 
+    method: str = "ml"
+    """One of "ml", "firth", "lda", or "map" for a family that needs a prior."""
+
     @staticmethod
     def of(family: Family, design: Design, data: Source[Table]) -> "Model":
         """The model, if the response suits the family."""
+        if family.support == "classes":
+            design = design.with_classes(data)
         family = family.for_response(design.response)
+        _check_parts(family, design)
         rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
-        return Model(family, design, data, rows, checked_totals(design, family, data, rows))
+        totals = checked_totals(design, family, data, rows)
+        return Model(family, design, data, rows, totals, "map" if family.needs_prior else "ml")
 
     def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
         """How to hold the model matrices of this many rows; by default, the model's own."""
@@ -84,6 +94,10 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
     few = model.batches(layout, sample) if sample else batches
     starts, scale = least_squares_starts(layout, few, grams, model.totals)
     objective = Objective(model.family, batches, scale)
+    if model.method == "firth":
+        objective = replace(objective, penalty=Jeffreys(objective))
+    elif model.method == "map":
+        objective = replace(objective, penalty=WeakPrior.of(objective, model.totals.weight))
     return Problem(model, layout, objective, starts, _pilot(objective, few) if sample else None)
 
 
@@ -111,16 +125,31 @@ def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
             kept, raw = list(bases[part].kept), old.bases[part].transform @ parameters[own]
             moved[own] = np.linalg.solve(bases[part].transform[kept], raw[kept])
     batches = model.batches(layout)
-    every = np.ones((len(parts), 1))
-    squares = batches.sum(lambda batch: batch.outer(every, batch.outcome.weigh(1.0)).diagonal())
-    norms = np.sqrt(squares * model.totals.observations / model.totals.weight)
+    norms = column_norms(batches, model.totals.observations)
     objective = Objective(model.family, batches, replace(problem.objective.scale, norms=norms))
     return Problem(model, layout, objective, [moved], None), moved
 
 
+def _check_parts(family: Family, design: Design) -> None:
+    mean, predictors = design.parts["mean"], family.predictors
+    if predictors[0].threshold and not mean.intercept:
+        raise FormulaError(
+            "An ordinal model has thresholds in place of an intercept, so there is none to "
+            "remove. Take the 0 or -1 out of the formula."
+        )
+    if mean.has_offset and sum(predictor.part == "mean" for predictor in predictors) > 1:
+        raise FormulaError(
+            f"An offset has no single meaning for the several classes of a {family.name} model. "
+            "Use the variable as an ordinary term."
+        )
+    widths = [design.parts[p.part].width if p.part else 1 for p in predictors]
+    check_coefficients(sum(widths), f"They are those of {len(widths)} linear predictors.")
+
+
 def _weights(model: Model, rows: Rows, part: str) -> Floats:
     assert rows.response is not None
-    return model.family.outcome(rows.response, rows.extras).weigh(1.0)
+    outcome = model.family.outcome(rows.response, rows.extras)
+    return outcome.weigh(model.family.relevance(outcome, part))
 
 
 def _orthogonalised(

@@ -57,7 +57,7 @@ def find_limit(
     facets = program.facets @ (program.space.T * norms**2 @ space)
     lengths = np.linalg.norm(facets, axis=1)
     facets = facets[lengths > 1e-9] / lengths[lengths > 1e-9, None]
-    proved = travel is None and (known is None or known.proved)
+    proved = travel is None or (known is not None and known.proved)
     return Limit(space, facets, direction * norms**2 @ space, proved)
 
 

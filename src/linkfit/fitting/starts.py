@@ -31,7 +31,13 @@ def least_squares_starts(
         guesses = family.starts(batch.outcome, totals.average)
         loss = family.derivatives(batch.outcome, guesses[-1], 0).value
         sizes = [weigh(1.0).sum(), weigh(np.abs(guesses[0]).max(axis=0)).sum(), weigh(loss).sum()]
-        moments = [batch.transpose_times([weigh(g) for g in guess - offsets]) for guess in guesses]
+        counted = [family.relevance(batch.outcome, p.part) for p in family.predictors]
+        moments = [
+            batch.transpose_times(
+                [weigh(c * g) for c, g in zip(counted, guess - offsets, strict=True)]
+            )
+            for guess in guesses
+        ]
         return np.concatenate([sizes, *moments])
 
     summed = batches.sum(sums)
@@ -44,8 +50,22 @@ def least_squares_starts(
         for start in starts:
             start[own] = factor.solve(start[own])
     rows = totals.observations
-    gain = abs(loss) / weight * totals.weight / rows
-    return list(starts), Scale(np.sqrt(squares * rows / weight), rows, eta / weight, gain)
+    norms = np.sqrt(squares * rows / weight)
+    if batches.first().outcome.prior is not None:
+        norms = column_norms(batches, rows)
+    return list(starts), Scale(norms, rows, eta / weight, abs(loss) / weight * totals.weight / rows)
+
+
+def column_norms(batches: Source[Batch], rows: float) -> Floats:
+    """The length of each parameter's column over so many rows, judging by these batches."""
+
+    def squares(batch: Batch) -> Floats:
+        copies = batch.outcome.copies
+        gram = batch.gram({(k, k): copies for k in range(len(batch.matrices))})
+        return np.append(gram.diagonal(), copies.sum())
+
+    summed = batches.sum(squares)
+    return np.sqrt(summed[:-1] * rows / summed[-1])
 
 
 def feasible(objective: Objective, start: Floats) -> Floats | None:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import log, nan
+from math import inf, log, nan
 
 import numpy as np
 
 from linkfit.engine.batch import Batch
 from linkfit.fitting.maximum import Maximum, maximise
-from linkfit.fitting.problem import pose
+from linkfit.fitting.problem import Model, pose
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Statistics:
     def df_resid(self) -> float:
         """Observations less coefficients; for a survey, as ``svyglm`` counts them."""
         layout = self.maximum.problem.layout
-        constants = sum(predictor.part is None for predictor in layout.family.predictors)
+        nuisances = sum(predictor.nuisance for predictor in layout.family.predictors)
         available = self.nobs if self.design_df is None else self.design_df + 1
-        return available - layout.size + constants
+        return available - layout.size + nuisances
 
     @property
     def deviance(self) -> float:
@@ -46,7 +46,7 @@ class Statistics:
 
     @property
     def pearson(self) -> float:
-        """The sum of squared Pearson residuals."""
+        """The sum of squared Pearson residuals; NaN for classes."""
         return self._sums[1]
 
     @property
@@ -57,6 +57,15 @@ class Statistics:
         df = replace(self, design_df=None).df_resid
         return self.pearson / df if df > 0 else nan
 
+    @property
+    def exact(self) -> bool:
+        """Whether the residuals are only rounding, so that errors scaled by them mean nothing."""
+        optimum = self.maximum.optimum
+        if not self.maximum.objective.family.estimates_dispersion or self.maximum.edge:
+            return False
+        sizes = np.abs(optimum.parameters) + self.maximum.objective.scale.eta / self.nobs
+        return bool(self.pearson <= 1e-28 * sizes @ np.abs(optimum.evaluation.information) @ sizes)
+
     @cached_property
     def loglik(self) -> float:
         """The log-likelihood with all its constants; NaN for a quasi family."""
@@ -64,6 +73,8 @@ class Statistics:
         family = objective.family
         if not family.has_likelihood or self.design_df is not None:
             return nan
+        if family.estimates_dispersion and (self.exact or self.deviance == 0):
+            return inf
         dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
         def total(batch: Batch) -> float:
@@ -89,8 +100,12 @@ class Statistics:
     @cached_property
     def null(self) -> "Statistics":
         """The same measures for the model with only its intercepts and offsets."""
-        model = self.maximum.problem.model
+        return self.null_of(self.maximum.problem.model)
+
+    def null_of(self, model: Model) -> "Statistics":
+        """The same for any rows. A nuisance constant keeps the value that it has in this fit."""
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
+        model = replace(model, family=self.maximum.conditional_model().family)
         with model.rows.at_work():
             return Statistics(maximise(pose(model, intercepts)), self.design_df)
 
@@ -101,7 +116,8 @@ class Statistics:
         def sums(batch: Batch) -> np.ndarray:
             eta, outcome = objective.eta(batch, self.maximum.optimum.parameters), batch.outcome
             deviance = objective.family.unit_deviance(outcome, eta)
-            pearson = objective.family.pearson(outcome, eta) ** 2
+            classes = objective.family.support == "classes"
+            pearson = nan if classes else objective.family.pearson(outcome, eta) ** 2
             return np.array([outcome.weigh(deviance).sum(), outcome.weigh(pearson).sum()])
 
         deviance, pearson = objective.batches.sum(sums)

@@ -28,8 +28,8 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     check_choice("interval method", method, ["profile", "wald", None])
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
-            "Profile intervals need a likelihood, and a fit with a quasi family or with robust "
-            "errors does not rest on one. Use method='wald'."
+            "Profile intervals need a likelihood, and a fit with a quasi family, a prior or robust "
+            "errors does not rest on one alone. Use method='wald'."
         )
     if method != "wald" and _has_profile(fit):
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
@@ -43,7 +43,7 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
     """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
     estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
     with np.errstate(all="ignore"):
-        statistic, tests = estimate / error, "Wald"
+        statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
     found, obstacle = None, "the model is large; confint() gives profile ones"
     if not _has_profile(fit) or fit.design.rows_used * fit.layout.size**2 <= PROFILE_LIMIT:
         try:

@@ -19,7 +19,7 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
     """The two ends of each coefficient's interval: one-sided if its estimate is infinite."""
     coefficients, target = fit.coefficients, critical_value(level)
     ends = np.full((len(coefficients), 2), nan)
-    if not fit.statistics.dispersion > 0:
+    if fit.statistics.exact or not fit.statistics.dispersion > 0:
         return ends
     with fit.model.rows.at_work():
         peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
@@ -71,6 +71,10 @@ class _Profile:
         maximum, finite = fit.maximum, bool(fit.coefficients.finite[index])
         combination = side * fit.coefficients.combinations[index]
         objective = maximum.objective if finite else maximum.problem.objective
+        nuisances = [p.name for p in fit.family.predictors if p.nuisance]
+        held = [
+            row for name, (row, v) in maximum.constants().items() if name in nuisances and v < inf
+        ]
         scale, root = objective.scale, fit.uncertainty.root
         path, stride = root @ (combination @ root), float(np.linalg.norm(combination @ root))
         if not finite or fit.coefficients.pinned[index]:
@@ -78,7 +82,7 @@ class _Profile:
             stride = float(np.linalg.norm(combination / scale.norms)) * max(scale.eta, 1e-3)
         return _Profile(
             fit.coefficients.items[index].name,
-            objective.holding(combination[None]),
+            objective.holding(np.array([combination, *held])),
             combination,
             fit.parameters,
             path / (combination @ path),

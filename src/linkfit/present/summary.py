@@ -81,6 +81,9 @@ class Summary(Displayed):
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
             )
             yield "Dispersion", number(statistics.dispersion, 5) + sd
+        for name, (value, error) in self.fit.constants.items():
+            spread = "" if isnan(error) else f" (std. error {number(error)})"
+            yield name.capitalize(), number(value, 5) + spread
         if not isnan(statistics.loglik):
             yield "Log-likelihood", _amount(statistics.loglik)
             yield "AIC", _amount(statistics.aic)

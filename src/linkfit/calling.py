@@ -1,0 +1,44 @@
+"""What every call that fits a model does first and last."""
+
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+
+from linkfit.data.table import open_data
+from linkfit.design.design import Design
+from linkfit.families import Family
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.problem import Model
+
+
+def open_model(
+    formula: str,
+    data: object,
+    family: Family,
+    extras: Mapping[str, object],
+    *,
+    parts: Mapping[str, str] = {},
+    required: Sequence[str] = (),
+) -> tuple[Model, dict[str, str]]:
+    """The model of the user's data, and the name of each extra within the model's own table.
+
+    An extra, such as the weights, is an expression, an array, or None if it was not given.
+    """
+    given = {role: value for role, value in extras.items() if value is not None}
+    names = {
+        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
+    }
+    arrays = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
+    source = open_data(data, attach=arrays)
+    design = Design.learn(formula, source, parts=parts, extras=names, required=required)
+    return Model.of(family, design, source), names
+
+
+def warn_of(fit: Fit) -> None:
+    """Raise the fit's warnings, at the nearest line of code outside linkfit."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
+        frame, level = frame.f_back, level + 1
+    for note in fit.notes:
+        if note.category:
+            warnings.warn(note.text, note.category, stacklevel=level)

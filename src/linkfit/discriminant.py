@@ -1,0 +1,87 @@
+"""Linear discriminant analysis, the generative counterpart of logistic regression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import pandas as pd
+
+from linkfit.calling import open_model, warn_of
+from linkfit.errors import NotApplicableError
+from linkfit.families import Multinomial
+from linkfit.fitting.discriminant import Classes, fit_discriminant
+from linkfit.present.discriminant import DiscriminantSummary
+from linkfit.result import Result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Discriminant(Result):
+    """A fitted discriminant analysis.
+
+    Its `coef` are the log-odds that it implies, laid out as those of a multinomial fit.
+    """
+
+    normals: Classes = field(kw_only=True)
+
+    @property
+    def prior(self) -> pd.Series:
+        """The prior probability of each class."""
+        return pd.Series(self.normals.prior, index=self.design.response.levels, name="prior")
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """The mean of each column in each class."""
+        return pd.DataFrame(self.normals.means, index=self.prior.index, columns=self._columns)
+
+    @property
+    def scaling(self) -> pd.DataFrame:
+        """The discriminants, each signed so that it rises from the first class to the last."""
+        names = [f"LD{place + 1}" for place in range(len(self.normals.shares))]
+        return pd.DataFrame(self.normals.scaling, index=self._columns, columns=names)
+
+    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        raise NotApplicableError(
+            "Discriminant analysis gives no intervals. For those, use family='multinomial'."
+        )
+
+    def summary(self, level: float = 0.95) -> DiscriminantSummary:
+        classes = pd.concat([self.means.T, self.prior.to_frame("(prior probability)").T])
+        shares = pd.DataFrame([self.normals.shares], ["(share of the trace)"], self.scaling.columns)
+        return DiscriminantSummary(
+            self, self.tidy(), level, classes, pd.concat([self.scaling, shares])
+        )
+
+    @property
+    def _columns(self) -> list[str]:
+        return [column.name for column in self.design.parts["mean"].columns[1:]]
+
+
+def lda(
+    formula: str,
+    data: object,
+    *,
+    prior: Mapping[object, float] | None = None,
+    frequency: object = None,
+) -> Discriminant:
+    """Linear discriminant analysis, as ``MASS::lda``.
+
+    Parameters
+    ----------
+    formula, data, frequency
+        As for `glm`. The response is the class.
+    prior
+        The probability of each class, by name. The default is its share of the rows.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.lda("species ~ petal_length", lf.datasets.load("iris"))
+    >>> m.predict({"petal_length": [5]}).round(3)
+       setosa  versicolor  virginica
+    0     0.0       0.342      0.658
+    """
+    model, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
+    fit, normals = fit_discriminant(model, prior)
+    warn_of(fit)
+    refit = partial(lda, data=model.data, prior=prior, **extras)
+    return Discriminant(**vars(fit), refit=refit, normals=normals)

@@ -1,0 +1,185 @@
+"""Counts that vary more than a Poisson's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from math import inf, pi
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.errors import OptionError
+from linkfit.families.base import Derivatives, Family, Margin, Predictor
+from linkfit.families.laws import Counted, Law, scipy_law
+from linkfit.families.links import Link, Log, product
+from linkfit.families.outcome import Fault, Outcome
+from linkfit.families.power import Poisson, stirling_gap
+
+_LOG_SHAPES = (-200, 200)  # beyond these, nothing that depends on the shape changes any more
+
+
+class NegativeBinomial(Family):
+    """Counts with variance ``mean + mean ** 2 / theta``, as ``MASS::glm.nb``.
+
+    Parameters
+    ----------
+    theta
+        The shape, if it is known. By default it is estimated, as a second, constant predictor.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> quine = lf.datasets.load("quine")
+    >>> round(lf.glm("Days ~ Eth + Age", quine, "negative_binomial").theta, 3)
+    1.249
+    >>> lf.glm("Days ~ Eth", quine, lf.families.NegativeBinomial(theta=2)).se.round(3).tolist()
+    [0.089, 0.125]
+    """
+
+    name = "negative_binomial"
+    default_link, support = "log", "counts"
+
+    def __init__(self, link: str | Link | None = None, *, theta: float | None = None) -> None:
+        super().__init__(link)
+        if theta is not None and not (isinstance(theta, int | float) and theta > 0):
+            raise OptionError(f"theta must be a positive number, but it is {theta!r}.")
+        self._theta, self._poisson = theta, Poisson(self.link)
+
+    @cached_property
+    def predictors(self) -> tuple[Predictor, ...]:
+        infinite = (
+            "The shape theta is infinite: the counts vary no more than a Poisson's, so this is the "
+            "Poisson fit. Use the Poisson family."
+        )
+        shape = Predictor("theta", None, link=Log(), limits={1: infinite}, nuisance=True)
+        return *self._poisson.predictors, *([shape] if self._theta is None else [])
+
+    def given(self, nuisance: Mapping[str, float]) -> Self:
+        return type(self)(self.link, theta=nuisance.get("theta", self._theta))
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        return self._poisson.faults(outcome)
+
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        y, theta = outcome.y, self._shape(eta)
+        log_mean, slope, bend = self.link.log_mean(eta[0])
+        mean = np.exp(log_mean)
+        keep = theta / (theta + mean)  # the share of the variance that is Poisson's
+        score = (y - mean) * keep
+        shortfall, shape_score = _half_deviance(y, log_mean, mean, theta)
+        perfect = _perfect(outcome, theta)
+        value = perfect[0] - shortfall
+        if order == 0:
+            return Derivatives(value)
+
+        excess = mean / (theta + mean)
+        bent = mean * keep if fisher else (y * excess + mean * keep) * keep
+        information = {(0, 0): bent * slope**2 - (0 if fisher else score * bend)}
+        if self._theta is not None:
+            return Derivatives(value, [score * slope], information)
+        information[1, 1] = -(perfect[2] + shape_score + score**2 / (y + theta))
+        if not fisher:
+            information[0, 1] = -score * excess * slope
+        return Derivatives(value, [score * slope, perfect[1] + shape_score], information)
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        shortfall = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+
+    def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Against a perfect fit with the same shape, as in R."""
+        log_mean = self.link.log_mean(eta[0]).value
+        half, _ = _half_deviance(outcome.y, log_mean, np.exp(log_mean), self._shape(eta))
+        return np.maximum(2 * half, 0)
+
+    @property
+    def concave(self) -> bool:
+        return self._theta is not None and self.link == Log()
+
+    @property
+    def has_fisher(self) -> bool:
+        return True
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self._poisson.bounds
+
+    def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
+        follows, _, constant = self._poisson.starts(outcome, average)
+        if self._theta is not None:
+            return follows, constant
+        level = np.ones_like(constant)
+        return np.vstack([follows, 2 * level]), np.vstack([constant, -level])
+
+    def margins(self, outcome: Outcome) -> Sequence[Margin]:
+        (mean,) = self._poisson.margins(outcome)
+        if self._theta is not None:
+            return [mean]
+        none = np.zeros_like(mean.weights)
+        shape = Margin(np.vstack([none, none + 1]), np.zeros_like(mean.free))
+        return Margin(np.vstack([mean.weights, none]), mean.free), shape
+
+    def variance_at(self, eta: Floats) -> Floats:
+        mean = self.mean(eta)
+        return mean * (1 + mean / self._shape(eta))
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        mean, theta = self.mean(eta), self._shape(eta)
+        if theta > 1e9:  # SciPy's parameters would round away the mean
+            return Counted(scipy_law("poisson", mean))
+        return Counted(scipy_law("nbinom", theta, theta / (theta + mean)))
+
+    def _shape(self, eta: Floats) -> float:
+        log_shape = np.log(self._theta) if self._theta else np.fmax.reduce(eta[1], initial=-inf)
+        return float(np.exp(np.clip(log_shape, *_LOG_SHAPES)))
+
+
+def _half_deviance(
+    y: Floats, log_mean: Floats, mean: Floats, theta: float
+) -> tuple[Floats, Floats]:
+    """Half the deviance, and the derivative of its negative in ``log(theta)``.
+
+    Both are arranged to lose no digits, whether ``theta`` or the counts are the huge ones.
+    """
+    change = (y - mean) / (mean + theta)
+    log_ratio = np.where(change > -0.5, np.log1p(change), np.log((y + theta) / (mean + theta)))
+    series = change**2 * (-1 / 2 + change * (1 / 3 + change * (-1 / 4 + change / 5)))
+    slope = theta * np.where(np.abs(change) < 1e-3, series, log_ratio - change)
+    per_count = np.where(
+        np.minimum(y, mean) > theta,
+        np.log1p(theta / mean) - np.log1p(theta / y),
+        np.log(y) - log_mean - log_ratio,
+    )
+    return product(y, per_count) - theta * log_ratio, slope
+
+
+def _perfect(outcome: Outcome, theta: float) -> Floats:
+    """The log-probability of each count at its own mean, less the Poisson's.
+
+    With it come its first two derivatives in ``log(theta)``. Each count is worked out once.
+    """
+    tabled = outcome.largest < len(outcome.y)
+    y = np.arange(outcome.largest + 1) if tabled else outcome.y
+    excess, keep = y / (y + theta), theta / (y + theta)
+    here, base = _stirling_remainder(y + theta), _stirling_remainder(np.array([theta]))
+    first, second = keep * here[1] - base[1], keep**2 * here[2] - base[2]
+    value = here[0] - base[0] - np.log1p(y / theta) / 2
+    terms = np.array([value, first + excess / 2, first + second - excess * keep / 2])
+    return terms.take(np.rint(outcome.y).astype(np.intp), axis=1, mode="clip") if tabled else terms
+
+
+def _stirling_remainder(x: Floats) -> Floats:
+    """``S(x)``, ``x S'(x)`` and ``x**2 S''(x)``, where ``S`` is what Stirling's formula misses."""
+    powers = np.array([1, 3, 5, 7, 9])
+    series = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188])[:, None]
+    terms = np.array([powers**0, -powers, powers * (powers + 1)]) @ (series * x ** -powers[:, None])
+    small = x[x < 15]
+    terms[:, x < 15] = [
+        special.gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * pi) / 2,
+        small * (special.digamma(small + 1) - np.log(small)) - 0.5,
+        small**2 * special.zeta(2, small + 1) - small + 0.5,
+    ]
+    return terms

@@ -1,0 +1,249 @@
+"""Counts whose zeros have a model of their own: zero-inflated and hurdle families.
+
+The predictors are those of the count family, and then the logit of a zero.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.errors import OptionError
+from linkfit.families.base import FAR, Derivatives, Family, Margin, Predictor, Reading
+from linkfit.families.laws import Law, WithZeros
+from linkfit.families.links import Link, Log, Logit, log_one_minus_exp, product
+from linkfit.families.negative_binomial import NegativeBinomial
+from linkfit.families.outcome import Fault, Outcome
+from linkfit.families.power import Poisson, stirling_gap
+
+
+class TwoPart(Family):
+    """What zero-inflated and hurdle families share."""
+
+    default_link, support = "log", "counts"
+    count: ClassVar[Family]
+    zero_limits: ClassVar[Mapping[int, str]]
+    shape_limits: ClassVar[Mapping[int, str]] = {
+        1: "The shape theta is infinite: the count part varies no more than a Poisson's, so this "
+        "is the fit with a Poisson count part. Use that family."
+    }
+
+    def __init__(self, link: str | Link | None = None) -> None:
+        super().__init__(link)
+        if self.link != Log():
+            raise OptionError(f"The {self.name} family has only the log link. Leave link out.")
+
+    @cached_property
+    def predictors(self) -> tuple[Predictor, ...]:
+        mean, *shapes = self.count.predictors
+        shapes = [replace(shape, limits=self.shape_limits, nuisance=False) for shape in shapes]
+        return mean, *shapes, Predictor("zero", "zero", "odds ratio", limits=self.zero_limits)
+
+    def faults(self, outcome: Outcome) -> Iterable[Fault]:
+        return self.count.faults(outcome)
+
+    @property
+    def scales(self) -> tuple[str, ...]:
+        """Also the count part's mean, the zero part's probability, and that of any zero."""
+        return *super().scales, "count", "zero", "any_zero"
+
+    def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
+        units = np.eye(len(eta))[:, :, None]
+        if scale == "count":
+            return {scale: Reading(eta[0], units[0], Log())}
+        if scale == "zero":
+            return {scale: Reading(eta[-1], units[-1], Logit())}
+        if scale == "any_zero":
+            value, score, _ = self.derivatives(Outcome(np.zeros(eta.shape[1])), eta, 1)
+            slopes = product(np.array(score), -1 / np.expm1(value))
+            return {scale: Reading(value - log_one_minus_exp(value), slopes, Logit())}
+        if scale == "response":
+            value, slopes = self._log_uplift(eta)
+            slopes[0], slopes[-1] = slopes[0] + 1, -special.expit(eta[-1])
+            return {scale: Reading(eta[0] + value + special.log_expit(-eta[-1]), slopes, Log())}
+        return super().readings(eta, scale)
+
+    def variance_at(self, eta: Floats) -> Floats:
+        count_mean, mean = np.exp(eta[0]), self.mean(eta)
+        return product(mean, self.count.variance_at(eta[:-1]) / count_mean + count_mean - mean)
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        zero = self.derivatives(Outcome(np.zeros(eta.shape[1])), eta, 0).value
+        return WithZeros(self.count.law(eta[:-1], 1.0), -np.expm1(zero))
+
+    def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The log of what the count family's mean is multiplied by, apart from the zero part."""
+        return np.zeros_like(eta[0]), np.zeros_like(eta)
+
+    def _zero_margin(self, outcome: Outcome) -> Margin:
+        weights = np.zeros((len(self.predictors), len(outcome.y)))
+        weights[-1] = np.where(outcome.y == 0, 1, -1)
+        return Margin(weights, np.ones(len(outcome.y), dtype=bool))
+
+
+class ZeroInflated(TwoPart):
+    """A structural zero with probability ``logistic(zero)``, and otherwise a count."""
+
+    zero_limits: ClassVar[Mapping[int, str]] = {
+        -1: "The data have no excess zeros: the probability of a structural zero is 0, so this is "
+        "the fit without zero inflation. Use that family."
+    }
+
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        count = self.count.derivatives(outcome, eta[:-1], order)
+        zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
+        # The log-odds, given the response, that the row is a structural zero.
+        evidence = np.where(zero, logit - count.value, -np.inf)
+        log_complement = special.log_expit(-logit)
+        likelier = np.where(evidence > 0, special.log_expit(logit), log_complement + count.value)
+        value = likelier + np.log1p(np.exp(-np.abs(evidence)))
+        if order == 0:
+            return Derivatives(value)
+        structural, sampled = special.expit(evidence), special.expit(-evidence)
+        prior, complement = special.expit(logit), np.exp(log_complement)
+        pulls, doubt = count.score, structural * sampled
+        information = {(last, last): prior * complement - doubt}
+        for j, k in combinations_with_replacement(range(last), 2):
+            own = product(sampled, count.information[j, k])
+            information[j, k] = own - product(doubt, pulls[j] * pulls[k])
+        information |= {(j, last): product(doubt, pull) for j, pull in enumerate(pulls)}
+        score = [product(sampled, pull) for pull in pulls]
+        return Derivatives(value, [*score, structural * complement - sampled * prior], information)
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        shortfall = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+
+    def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
+        """Most zeros structural, few of them, and no opinion."""
+        zero, (follows, *_, constant) = outcome.y == 0, self.count.starts(outcome, average)
+        return [
+            np.vstack([np.where(zero, constant, follows), np.where(zero, 1.0, -2.0)]),
+            np.vstack([follows, np.where(zero, -1.0, -4.0)]),
+            np.vstack([constant, np.zeros(len(zero))]),
+        ]
+
+    def margins(self, outcome: Outcome) -> Sequence[Margin]:
+        none = np.zeros(len(outcome.y))
+        counts = [Margin(np.vstack([w, none]), free) for w, free in self.count.margins(outcome)]
+        return *counts, self._zero_margin(outcome)
+
+
+_DEEP = -128.0
+"""Stands for -inf in a truncated count, whose limits are ratios of things that both vanish."""
+
+
+class Hurdle(TwoPart):
+    """A zero with probability ``logistic(zero)``, and otherwise a count truncated below 1."""
+
+    zero_limits: ClassVar[Mapping[int, str]] = {
+        -1: "The data have no zeros, so the probability of one is 0 and this is the fit of a "
+        "zero-truncated count."
+    }
+    shape_limits: ClassVar[Mapping[int, str]] = {
+        **TwoPart.shape_limits,
+        -1: "The shape theta is 0, and with it the count part's intercept is -inf: the positive "
+        "counts are so skewed that they follow the limiting, logarithmic distribution. The slopes "
+        "and predictions are those of that limit. A missing predictor often causes this.",
+    }
+
+    def derivatives(
+        self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
+    ) -> Derivatives:
+        zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
+        count, none = self.count.derivatives(outcome, eta[:-1], order), self._none(eta, order)
+        truncated = stirling_gap(outcome.y) + count.value - log_one_minus_exp(none.value)
+        value = np.where(zero, special.log_expit(logit), special.log_expit(-logit) + truncated)
+        if order == 0:
+            return Derivatives(value)
+        odds, chance, complement = 1 / np.expm1(-none.value), *special.expit([logit, -logit])
+        lifts = [product(odds, pull) for pull in none.score]
+        score = [
+            np.where(zero, 0, own + lift) for own, lift in zip(count.score, lifts, strict=True)
+        ]
+        information = {(last, last): chance * complement}
+        for j, k in combinations_with_replacement(range(last), 2):
+            lift = product(odds, none.information[j, k]) - lifts[j] * (none.score[k] + lifts[k])
+            information[j, k] = np.where(zero, 0, count.information[j, k] + lift)
+        return Derivatives(value, [*score, np.where(zero, complement, -chance)], information)
+
+    def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        return outcome.precision * self.derivatives(outcome, eta, 0).value
+
+    def relevance(self, outcome: Outcome, part: str | None) -> Floats | float:
+        return (outcome.y > 0).astype(float) if part == "mean" else 1.0
+
+    def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
+        zero, (follows, *_, constant) = outcome.y == 0, self.count.starts(outcome, max(average, 1))
+        return np.vstack([follows, 2.0 * zero - 1]), np.vstack([constant, np.zeros(len(zero))])
+
+    def margins(self, outcome: Outcome) -> Sequence[Margin]:
+        """A count of 1 only gains as the mean falls. With a shape, their ratio matters too."""
+        ones, units = outcome.y == 1, np.eye(len(self.predictors))[:, :, None] * (outcome.y > 0)
+        margins = [Margin(-units[0], ones), self._zero_margin(outcome)]
+        if len(units) == 3:
+            margins += [Margin(units[1], np.zeros_like(ones)), Margin(units[1] - units[0], ones)]
+        return margins
+
+    def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
+        limited = super().limit(eta, drift)
+        limited[0] = np.maximum(limited[0], 2 * _DEEP)
+        if len(eta) == 3:  # the mean and the shape may vanish together, in a fixed ratio
+            together = (drift(np.array([[1.0], [-1.0], [0.0]])) == 0) & (limited[1] == -FAR)
+            limited[0] = np.where(together, _DEEP + eta[0] - eta[1], limited[0])
+            limited[1] = np.maximum(limited[1], _DEEP)
+        return limited
+
+    def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
+        if scale in ("link", "count"):
+            vanished = (eta[0] == 2 * _DEEP) | (eta[1:-1] == _DEEP).any(axis=0)
+            eta = np.vstack([np.where(vanished, -FAR, eta[0]), eta[1:]])
+        return super().readings(eta, scale)
+
+    def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
+        """A limit is replaced by a point as near to it as SciPy can tell apart from it."""
+        lift = np.maximum(-20 - eta[1], 0) if len(eta) == 3 else 0
+        counts = eta[:-1] + lift
+        floor = -20 + (np.minimum(counts[1], 0) if len(eta) == 3 else 0)
+        counts[0] = np.maximum(counts[0], floor)
+        return WithZeros(self.count.law(counts, 1.0), special.expit(-eta[-1]))
+
+    def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
+        none = self._none(eta, 1)
+        slopes = [product(1 / np.expm1(-none.value), pull) for pull in none.score]
+        return -log_one_minus_exp(none.value), np.array([*slopes, np.zeros_like(eta[0])])
+
+    def _none(self, eta: Floats, order: int) -> Derivatives:
+        """The log-probability of a zero before truncation."""
+        return self.count.derivatives(Outcome(np.zeros(eta.shape[1])), eta[:-1], order)
+
+
+class ZeroInflatedPoisson(ZeroInflated):
+    """Poisson counts with extra, structural zeros, as ``pscl::zeroinfl``."""
+
+    name, count = "zero_inflated_poisson", Poisson()
+
+
+class ZeroInflatedNegativeBinomial(ZeroInflated):
+    """Negative binomial counts with extra, structural zeros."""
+
+    name, count = "zero_inflated_negative_binomial", NegativeBinomial()
+
+
+class HurdlePoisson(Hurdle):
+    """Zeros, and positive Poisson counts, as ``pscl::hurdle`` with its zero part's sign turned."""
+
+    name, count = "hurdle_poisson", Poisson()
+
+
+class HurdleNegativeBinomial(Hurdle):
+    """Zeros, and positive negative binomial counts."""
+
+    name, count = "hurdle_negative_binomial", NegativeBinomial()

@@ -1,0 +1,40 @@
+"""The predicted distribution of a count."""
+
+import pandas as pd
+
+from linkfit.errors import NotApplicableError, OptionError
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.rows import Columns, by_row
+
+__all__ = ["count_probabilities"]
+
+_MOST_COUNTS = 10_000
+
+
+def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) -> pd.DataFrame:
+    """The probability of each count from 0 to ``up_to``, with a column for each.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("art ~ ment", lf.datasets.load("bioChemists"), "zero_inflated_poisson")
+    >>> lf.count_probabilities(m, {"ment": [0, 20]}, up_to=3).round(3)
+           0      1      2      3
+    0  0.319  0.268  0.220  0.120
+    1  0.235  0.182  0.223  0.182
+    """
+    if fit.family.support != "counts":
+        raise NotApplicableError(
+            f"The {fit.family.name} family gives no probabilities of counts. Use a count family "
+            "with a likelihood, such as 'poisson' or 'negative_binomial'."
+        )
+    if not isinstance(up_to, int) or not 0 <= up_to <= _MOST_COUNTS:
+        raise OptionError(
+            f"up_to must be a whole number from 0 to {_MOST_COUNTS:,}, not {up_to!r}."
+        )
+
+    def columns(placed: Placed) -> Columns:
+        law = fit.family.law(placed.eta(), fit.statistics.dispersion)
+        return {str(count): law.exactly(float(count)) for count in range(up_to + 1)}
+
+    return by_row(fit, newdata, columns).rename(columns=int)
