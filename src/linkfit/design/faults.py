@@ -62,7 +62,8 @@ def bad_weights(
         remedy = "A frequency counts identical rows; other weights go in weights=."
         checks.append((values > np.floor(values), "not a whole number", remedy))
     if role == "event":
-        remedy = f"Say which rows had the event, as in event='{label} == {np.nanmax(values, initial=1):g}'."
+        example = f"{label} == {np.nanmax(values, initial=1):g}"
+        remedy = f"Say which rows had the event, as in event={example!r}."
         checks.append(((values * (values - 1) != 0) & ~np.isnan(values), "neither 0 nor 1", remedy))
     for wrong, what, remedy in checks:
         if wrong.any():

@@ -66,7 +66,7 @@ class Scale:
     """The sizes of things in one problem, which make every tolerance free of units."""
 
     norms: Floats
-    """The length of each parameter's column. Prior weights play no part: a light row can separate."""
+    """The length of each parameter's column. Weights play no part: light rows can separate."""
 
     rows: float
     """The number of observations."""
