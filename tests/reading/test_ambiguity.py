@@ -54,6 +54,7 @@ def test_ordinary_labels_pass(labels):
         (["$3", "€4"], ["'$3'", "'€4'"]),
         (["61 kg", "70.5 kg", "82 kg", "55 kg"], ["unit", "'61 kg'"]),
         (["01/02/2024"], ["either way", "as.Date(x, '%d/%m/%Y')", "as.Date(x, '%m/%d/%Y')"]),
+        (["01/02/2024 10:30"], ["either way", "as.Date(x, '%d/%m/%Y %H:%M')"]),
         (["31.01.24", "15.02.24"], ["dates as text", "as.Date(x, '%d.%m.%y')"]),
         (["2024-01-31"], ["dates as text", "as.Date(x, '%Y-%m-%d')"]),
         (["13/01/2024", "01/13/2024"], ["no one format"]),
@@ -80,6 +81,7 @@ def test_doubts_that_factor_settles(values, phrases):
         (["a", "a "], ["padding", "write trimws(x)"]),
         (["É", " é", "é"], ["tolower(trimws(x))"]),
         (["é", "e\u0301"], ["accents"]),
+        (["a b", "a\xa0b"], ["spaces are encoded"]),
     ],
 )
 def test_doubts_that_factor_does_not_settle(values, phrases, as_factor):

@@ -84,6 +84,7 @@ SAME_TABLE = {
     "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "quoted after a space": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "),
     "padded": TEXT.replace(",", "  , "),
+    "no-break space": TEXT.replace(" ", "\xa0"),
     "separate accents": TEXT.replace("ü", "u\u0308", 1),
     **{
         f"missing as {word!r}": TEXT.replace("NA", word)

@@ -11,7 +11,7 @@ from linkfit.data.read.dates import DATE, date_readings
 from linkfit.data.read.missing import doubtful
 from linkfit.data.read.numbers import NUMBER, NUMBER_WITH
 from linkfit.data.read.options import setting
-from linkfit.data.read.text import PROBE, all_match, any_true, matches, tidy
+from linkfit.data.read.text import PADDING, PROBE, all_match, any_true, matches, tidy
 from linkfit.errors import DataError, counted, listing
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
@@ -217,10 +217,10 @@ def _near_twins(column: _Column) -> str | None:
     trimmed = len(pc.unique(column.values))
     causes, merged = [], column.term
     if trimmed < len(folded):
-        if len(pc.unique(pc.utf8_normalize(column.written, "NFC"))) < len(folded):
+        if trimmed < len(pc.unique(pc.utf8_trim(column.written, PADDING))):
             return (
-                f"{column.name!r} has levels that differ only in how their accents are encoded: "
-                f"{column.cite(twins)}. Merge them with pandas' .str.normalize('NFC')."
+                f"{column.name!r} has levels that differ only in how accents or spaces are "
+                f"encoded: {column.cite(twins)}. Merge them with pandas' .str.normalize('NFKC')."
             )
         causes, merged = ["padding"], f"trimws({merged})"
     if len(groups) < trimmed:

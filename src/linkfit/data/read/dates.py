@@ -50,9 +50,10 @@ def date_readings(values: pa.Array) -> dict[str, pd.DatetimeIndex]:
             continue
         for order in orders:
             layout = re.sub(_PART, "%{}", date[0]).format(*order)
-            whole = "ISO8601" if order == "Ymd" else layout + _time_layout(first[date.end() :])
+            layout += _time_layout(first[date.end() :])
+            lenient = "ISO8601" if order == "Ymd" else layout
             # Times with an offset become UTC; the others keep their face value.
-            dates = pd.to_datetime(text, format=whole, errors="coerce", utc=True)
+            dates = pd.to_datetime(text, format=lenient, errors="coerce", utc=True)
             if not dates.hasnans:
                 found[layout] = dates.tz_localize(None).as_unit("us")
     return found
@@ -64,7 +65,7 @@ def _time_layout(time: str) -> str:
     >>> _time_layout(" 9:30 PM")
     ' %I:%M %p'
     """
-    time, half_day = re.subn("[AaPp][Mm]", "%p", time)
+    time, half_day = re.subn("[AaPp][Mm]", "%p", re.sub("Z|[-+][0-9:]+", "%z", time))
     for field in ("%I" if half_day else "%H", "%M", "%S", "%f"):
         time = re.sub("[0-9]+", field, time, count=1)
     return time

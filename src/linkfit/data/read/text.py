@@ -1,5 +1,7 @@
 """Tools for Arrow columns of text."""
 
+import unicodedata
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -33,10 +35,14 @@ def cast_or_none(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def tidy(values: pa.Array) -> pa.Array:
-    """The values without padding, and with one spelling of each accented letter."""
+    """The values without padding, and with one spelling of a space and of each accented letter."""
     # A parser sees no quotes where a space comes between them and the delimiter.
     if any_true(pc.starts_with(values, ' "')):
         values = pc.replace_substring_regex(values, r'^ +"(.*)" *$', r"\1")
     if pc.all(pc.string_is_ascii(values), min_count=0).as_py():
         return pc.ascii_trim(values, "".join(filter(str.isascii, PADDING)))
-    return pc.utf8_normalize(pc.utf8_trim(values, PADDING), "NFC")
+    values = pc.replace_substring(pc.utf8_trim(values, PADDING), "\xa0", " ")
+    # By Python, because older releases of Arrow take accents apart and do not join them again.
+    distinct = pc.unique(values).drop_null()
+    joined = [unicodedata.normalize("NFC", value) for value in distinct.to_pylist()]
+    return pc.take(pa.array(joined, values.type), pc.index_in(values, distinct))
