@@ -1,0 +1,123 @@
+"""Information criteria side by side, for likelihoods that can be compared."""
+
+from collections.abc import Sequence
+from math import isfinite
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linkfit.errors import NotApplicableError, OptionError, counted
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.testing.frames import WholeFrame
+from linkfit.inference.testing.same_rows import check_fits, check_same_rows, model_names
+
+
+def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """AIC and BIC for models of the same data, which need not be nested.
+
+    Parameters
+    ----------
+    fit, *others
+        Maximum-likelihood fits of the same rows, response and weights.
+    names
+        What to call them. The default is their formulas, and any families or links that differ.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each ``model``, in the order given: ``parameters``, ``loglik``, and for each
+        criterion its value, its excess over the least, and a weight. The weights are
+        proportional to ``exp(-delta / 2)`` and add up to 1.
+
+    Raises
+    ------
+    NotApplicableError
+        If the data differ, or the likelihoods are missing or of different kinds.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.compare(m, m.update("~ lwt"))[["model", "aic", "delta_aic", "aic_weight"]].round(2)
+       model     aic  delta_aic  aic_weight
+    0  smoke  233.80       1.11        0.36
+    1    lwt  232.69       0.00        0.64
+    """
+    fits = fit, *others
+    check_fits("lf.compare", fits)
+    if names is not None and (isinstance(names, str) or len(names) != len(fits)):
+        raise OptionError(f"names must be a list of {counted(len(fits), 'name')}, one a model.")
+    for place, each in enumerate(fits, 1):
+        if reason := _no_criterion(each):
+            raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
+    check_same_rows(fits)
+    _check_same_measure(fits)
+
+    table = pd.DataFrame({"model": model_names(fits) if names is None else list(names)})
+    for name in "parameters", "loglik", "aic", "bic":
+        table[name] = [getattr(each.statistics, name) for each in fits]
+    for name in "aic", "bic":
+        table[f"delta_{name}"] = table[name] - table[name].min()
+        table[f"{name}_weight"] = special.softmax(-table[f"delta_{name}"].to_numpy() / 2)
+    return WholeFrame(table)
+
+
+def _no_criterion(fit: Fit) -> str | None:
+    if not fit.family.has_likelihood:
+        return f"the {fit.family.name} family has no likelihood. lf.anova tests nested models."
+    if fit.errors:
+        return (
+            "its robust or survey errors say that its likelihood is not to be trusted. Compare "
+            "fits without them, or test nested models with lf.anova."
+        )
+    if fit.method != "ml":
+        return f"a fit by {fit.method!r} is not at the maximum of the response's likelihood."
+    if not isfinite(fit.statistics.loglik):
+        return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."
+    return None
+
+
+def _check_same_measure(fits: Sequence[Fit]) -> None:
+    """Refuse likelihoods whose difference would change with the units of response or weight."""
+    families = {fit.family.name: fit for fit in fits}
+    if len(families) == 1:
+        return
+    exact = {name: _rows_with_probabilities(fit) for name, fit in families.items()}
+    fewest, most = min(exact, key=exact.__getitem__), max(exact, key=exact.__getitem__)
+    if exact[fewest] < exact[most]:
+        raise NotApplicableError(
+            f"The {most} family gives probabilities where the {fewest} family gives densities, "
+            "which depend on the units of the response, so their likelihoods cannot be compared. "
+            "Compare families of one kind, or compare their predictions."
+        )
+    if fits[0].family.support == "amounts" and _has_prior_weights(fits[0]):
+        raise NotApplicableError(
+            "Families of amounts take prior weights into their likelihoods in different ways, so "
+            "these cannot be compared. If the weights count rows, give them as frequency."
+        )
+
+
+def _has_prior_weights(fit: Fit) -> bool:
+    """Whether some row has a weight other than 0 or 1, apart from its trials and frequency."""
+
+    def found(placed: Placed) -> bool:
+        return not np.isin(placed.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
+
+    return any(fit.fitted_rows().each(found))
+
+
+def _rows_with_probabilities(fit: Fit) -> float:
+    """How many observations are values that the model gives a chance of their own."""
+    if fit.family.support != "amounts":
+        return fit.statistics.nobs
+
+    def zeros(placed: Placed) -> float:
+        outcome = placed.batch.outcome
+        zero = (outcome.y == 0) & (outcome.copies > 0)
+        if not zero.any():
+            return 0.0
+        law = fit.family.law(placed.eta()[:, zero], fit.statistics.dispersion)
+        return float(outcome.copies[zero] @ (law.exactly(0.0) > 0))
+
+    return fit.fitted_rows().sum(zeros)

@@ -1,0 +1,173 @@
+"""Tests of a model against the data themselves, each only where its distribution holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import nan
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from linkfit import display
+from linkfit.arrays import Floats
+from linkfit.display import Displayed, Grid, number
+from linkfit.errors import NotApplicableError, OptionError, listing
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.testing.risk_groups import risk_groups
+from linkfit.inference.testing.same_rows import check_fits
+from linkfit.inference.testing.verdicts import Verdict, referred
+
+MOST_GROUPS = 1_000
+
+_NAMES = "deviance", "Pearson", "Hosmer-Lemeshow"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GoodnessOfFit(Displayed):
+    """The tests that are valid for a fit, and why the others are not."""
+
+    table: pd.DataFrame
+    """``test``, ``statistic``, ``df`` and ``p_value``: NaN where there is a ``reason``."""
+
+    groups: pd.DataFrame | None
+    """Hosmer and Lemeshow's groups: ``low``, ``high``, ``trials``, ``observed``, ``expected``."""
+
+    def blocks(self) -> Iterator[str | Grid]:
+        valid = self.table[self.table["reason"] == ""].itertuples(index=False)
+        rows = [
+            [name, number(x, 5), format(df, ",.0f"), display.p_value(p)]
+            for name, x, df, p, _ in valid
+        ]
+        if rows:
+            yield Grid(["", "Chi-square", "df", "p"], rows)
+            yield "A small p is evidence that the model does not fit."
+        for reason, tests in self.table.groupby("reason", sort=False)["test"]:
+            if reason:
+                yield f"No {listing(tests, conjunction='or')} test. {reason}"
+
+
+def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
+    """The deviance, Pearson and Hosmer-Lemeshow tests, or for each the reason against it.
+
+    The first two need Poisson or grouped binomial counts with large expected values. The third
+    needs a binomial model with many distinct fitted probabilities.
+
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    groups
+        How many groups Hosmer and Lemeshow's test makes, by quantiles of the fitted probability.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.goodness_of_fit(m).table[["test", "statistic", "df", "p_value"]].round(3)
+                  test  statistic   df  p_value
+    0         deviance        NaN  NaN      NaN
+    1          Pearson        NaN  NaN      NaN
+    2  Hosmer-Lemeshow      6.891  8.0    0.548
+    """
+    check_fits("lf.goodness_of_fit", [fit])
+    if not isinstance(groups, Integral) or not 3 <= groups <= MOST_GROUPS:
+        raise OptionError(
+            f"groups must be a whole number from 3 to {MOST_GROUPS:,}, not {groups!r}."
+        )
+    with fit.model.rows.at_work():
+        if reason := _no_test(fit):
+            results, grouped = [reason] * len(_NAMES), None
+        else:
+            binned, grouped = _hosmer_lemeshow(fit, groups)
+            results = [*_against_saturated(fit), binned]
+    rows = [
+        (name, nan, nan, nan, result) if isinstance(result, str) else (name, *result[1:], "")
+        for name, result in zip(_NAMES, results, strict=True)
+    ]
+    return GoodnessOfFit(pd.DataFrame(rows, columns=[*Verdict._fields, "reason"]), grouped)
+
+
+def _no_test(fit: Fit) -> str | None:
+    family = fit.family
+    if family.estimates_dispersion:
+        return (
+            f"The {family.name} family estimates its dispersion from the residuals, so their size "
+            "cannot also test the model. Use lf.check."
+        )
+    if family.support not in ("counts", "trials") or len(family.predictors) > 1:
+        return (
+            f"These statistics are not chi-square for the {family.name} family. Use lf.check, or "
+            "test the model against a larger one with lf.anova."
+        )
+    if not fit.rests_on_likelihood:
+        return (
+            "They assume independent rows with the family's own variance, which robust and survey "
+            "errors do not. Test the model against a larger one with lf.anova."
+        )
+    return None
+
+
+def _against_saturated(fit: Fit) -> list[Verdict | str]:
+    """The deviance and Pearson tests, by Cochran's (1954) rule for the expected counts."""
+    statistics, df = fit.statistics, round(fit.statistics.df_resid)
+    cells, under_five, under_one, bias, mixed, reweighted = fit.fitted_rows().sum(_sparseness)
+    if fit.family.support == "trials" and not mixed:
+        reason = (
+            "Each row has only successes or only failures, and then neither statistic is "
+            "chi-square. If rows share their predictors, add them up into "
+            "cbind(successes, failures)."
+        )
+    elif reweighted:
+        reason = (
+            "With prior weights the rows are not plain counts. If the weights count identical "
+            "rows, give them as frequency."
+        )
+    elif df <= 0:
+        reason = "The model is saturated: it has a coefficient for every row."
+    elif under_one or under_five > cells / 5:
+        reason = (
+            f"Of {cells:,.0f} expected counts, {under_five:,.0f} fall below 5 and {under_one:,.0f} "
+            "below 1; chi-square allows a fifth below 5, and none below 1. Use lf.check."
+        )
+    else:
+        pearson, deviance = (referred("", x, df) for x in (statistics.pearson, statistics.deviance))
+        # Past a quarter of the statistic's SD, a 5% test would reject over 8% of true models.
+        if bias <= (2 * df) ** 0.5 / 4:
+            return [deviance, pearson]
+        drift = f"Over so many small counts a true model's deviance exceeds its df by {bias:,.0f}."
+        return [drift, pearson]
+    return [reason, reason]
+
+
+def _sparseness(placed: Placed) -> Floats:
+    """Sums over the observations that say whether they are large, plain counts."""
+    outcome, family = placed.batch.outcome, placed.fit.family
+    used = outcome.copies > 0
+    copies, y, eta = outcome.copies[used], outcome.y[used], placed.eta()[:, used]
+    weight = np.broadcast_to(outcome.precision, used.shape)[used]
+    if family.support == "trials":
+        expected = weight * family.class_probabilities(eta)
+        plain = weight if outcome.trials is None else outcome.trials[used]
+        bias = (1 / expected).sum(axis=0) - 1 / weight
+    else:
+        expected, plain = family.mean(eta)[None], np.ones_like(weight)
+        bias = 1 / expected[0]
+    below = [(expected < bound).sum(axis=0) for bound in (np.inf, 5, 1)]
+    # Williams (1976): the expected unit deviance is 1 + bias / 6.
+    return np.array([*below, bias / 6, (y > 0) & (y < 1), weight != plain]) @ copies
+
+
+def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame | None]:
+    if fit.family.support != "trials":
+        return "It is for binomial models.", None
+    if fit.maximum.limit or fit.maximum.edge:
+        return "Some fitted probabilities are exactly 0 or 1, so it is not chi-square.", None
+    try:
+        groups = risk_groups(fit, count)
+    except NotApplicableError as obstacle:
+        return str(obstacle), None
+    events, others = groups["expected"], groups["trials"] - groups["expected"]
+    if len(groups) < 3 or (np.minimum(events, others) < 1).mean() > 0.5:
+        return "Too few of its groups expect at least one success and one failure.", groups
+    terms = (groups["observed"] - events) ** 2 * (1 / events + 1 / others)
+    return referred("", float(terms.sum()), len(groups) - 2), groups

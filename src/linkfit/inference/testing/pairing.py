@@ -1,0 +1,85 @@
+"""Set the rows of two models side by side, though their tables are cut into other chunks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Integers
+from linkfit.data.source import Source
+from linkfit.design.blocks import Blocks, Rows
+from linkfit.families.outcome import Outcome
+from linkfit.fitting.problem import Model
+
+
+def outcome_of(model: Model, rows: Rows) -> Outcome:
+    """The responses and weights of some of a model's rows."""
+    assert rows.response is not None
+    return model.family.outcome(rows.response, rows.extras)
+
+
+def weighing(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:
+    """The model's rows without those of weight 0, which are as good as dropped."""
+
+    def kept(chunk: Rows) -> Rows:
+        ignored = outcome_of(model, chunk).ignored
+        return chunk if ignored is None else _gathered([(chunk, ~ignored)])
+
+    return (rows or model.rows).map(kept)
+
+
+def chunk_ends(rows: Source[Rows]) -> Integers:
+    """How many rows come before each chunk, and how many there are in all."""
+    return np.cumsum([0, *rows.each(lambda chunk: len(chunk.positions))])
+
+
+def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:
+    """Each chunk of the first that has rows, with the same run of the equally long second."""
+    ends, other_ends = chunk_ends(first), chunk_ends(second)
+
+    def pair(chunk: int) -> tuple[Rows, Rows]:
+        start, stop = ends[chunk : chunk + 2]
+        low, high = np.searchsorted(other_ends, [start, stop - 1], side="right") - 1
+        if (other_ends[low], other_ends[low + 1]) == (start, stop):
+            return first.makers[chunk](), second.makers[low]()
+        pieces = [
+            (second.makers[k](), slice(max(start - other_ends[k], 0), stop - other_ends[k]))
+            for k in range(low, high + 1)
+        ]
+        return first.makers[chunk](), _gathered(pieces)
+
+    return Source([partial(pair, chunk) for chunk in np.flatnonzero(np.diff(ends)).tolist()])
+
+
+def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
+    """One chunk made of the chosen rows of several. A design gives them all the same blocks."""
+    chunks, choices = zip(*pieces, strict=True)
+
+    def join(arrays: Sequence[Any]) -> Any:
+        if arrays[0] is None:
+            return None
+        chosen = [array[..., choice] for array, choice in zip(arrays, choices, strict=True)]
+        return np.concatenate(chosen, axis=-1)
+
+    def matrix(parts: Sequence[Blocks]) -> Blocks:
+        numeric = tuple(
+            replace(same[0], values=join([block.values for block in same]))
+            for same in zip(*(part.numeric for part in parts), strict=True)
+        )
+        coded = tuple(
+            replace(
+                same[0],
+                codes=join([block.codes for block in same]),
+                values=join([block.values for block in same]),
+            )
+            for same in zip(*(part.coded for part in parts), strict=True)
+        )
+        offset = join([part.offset for part in parts])
+        return Blocks(len(positions), parts[0].width, numeric, coded, offset)
+
+    positions = join([chunk.places for chunk in chunks])
+    parts = {name: matrix([chunk.parts[name] for chunk in chunks]) for name in chunks[0].parts}
+    extras = {role: join([chunk.extras[role] for chunk in chunks]) for role in chunks[0].extras}
+    return Rows(positions, parts, join([chunk.response for chunk in chunks]), extras, 0)

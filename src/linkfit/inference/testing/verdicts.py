@@ -1,0 +1,156 @@
+"""Test statistics, and the distributions that they are referred to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from linkfit.arrays import Floats
+from linkfit.errors import ConvergenceError, NotApplicableError
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.uncertainty import Quantity
+
+_NEGLIGIBLE = 1e-6  # a variance's root, beside the model's own, that is nothing but rounding
+
+
+class Verdict(NamedTuple):
+    """One test. The fields are named as the columns of a table."""
+
+    test: str = ""
+    statistic: float = nan
+    df: int = 0
+    p_value: float = nan
+
+
+NOTHING_ADDED = Verdict("none: adds nothing")
+
+
+def referred(name: str, chi_square: float, df: int, denominator_df: float = inf) -> Verdict:
+    """A chi-square test, or an F test if the variance behind it has finite degrees of freedom."""
+    if denominator_df == inf:
+        return Verdict(name, chi_square, df, float(special.chdtrc(df, chi_square)))
+    ratio = chi_square / df
+    name = "F" if name == "LR" else f"{name} F"
+    return Verdict(name, ratio, df, float(special.fdtrc(df, denominator_df, ratio)))
+
+
+def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> Verdict:
+    """The test of a gain in log-likelihood, at the dispersion of the full model.
+
+    If one of the ``df`` parameters is on the boundary of its space in the smaller model, its
+    estimate stays there half of the time, so the statistic is an equal mixture of chi-squares
+    on ``df - 1`` and ``df`` degrees of freedom (Self and Liang, 1987).
+    """
+    if df == 0:
+        return NOTHING_ADDED
+    dispersion = full.statistics.dispersion
+    rounding = 1e-6 + 1e-12 * abs(full.maximum.optimum.evaluation.value) / dispersion
+    if 2 * gain / dispersion < -100 * rounding and not full.family.concave:
+        raise ConvergenceError(
+            "A smaller model fits better than the one that contains it, so the larger fit is "
+            "only a local maximum and cannot be tested. Use a simpler model."
+        )
+    chi_square = max(2 * gain, 0.0) / dispersion
+    if on_boundary:
+        fewer = special.chdtrc(df - 1, chi_square) if df > 1 else 0.0
+        p_value = 1.0 if chi_square <= rounding else (fewer + special.chdtrc(df, chi_square)) / 2
+        return Verdict("LR, boundary", chi_square, df, float(p_value))
+    name = "penalised LR" if full.method == "firth" else "LR"
+    return referred(name, chi_square, df, full.uncertainty.test_df)
+
+
+def check_testable(fit: Fit) -> None:
+    """Refuse a fit that has nothing against which to judge an effect."""
+    statistics, scale = fit.statistics, fit.maximum.objective.scale
+    if fit.family.estimates_dispersion and not (
+        statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.gain * scale.rows
+    ):
+        raise NotApplicableError(
+            "The model fits every row exactly, so no variation is left to test against. "
+            "Use fewer terms, and check that no predictor is a copy of the response."
+        )
+    if np.isnan(fit.uncertainty.root).any():
+        raise NotApplicableError(
+            f"A fit by {fit.method!r} has no standard errors or maximum likelihood to base a test "
+            "on. Fit the model with lf.glm."
+        )
+
+
+def linear(combinations: Floats) -> Quantity:
+    """Linear combinations of the parameters, one to a row."""
+    return Quantity(lambda parameters: combinations @ parameters, lambda _: combinations)
+
+
+@dataclass(frozen=True)
+class Wald:
+    """Wald tests under a fit's covariance, whichever kind it is."""
+
+    fit: Fit
+
+    def test(self, constraints: Floats, values: Floats, *, beyond: Floats | None = None) -> Verdict:
+        """The test that ``constraints @ parameters == values``, for independent constraints.
+
+        ``beyond`` are weaker constraints to 0, whose statistic is taken away.
+        """
+        df = len(constraints) - (0 if beyond is None else len(beyond))
+        if df == 0:
+            return NOTHING_ADDED
+        if obstacle := self.obstacle(constraints):
+            return Verdict(f"none: {obstacle}", df=df)
+        chi_square = self._distance(constraints, values)
+        if beyond is not None and len(beyond):
+            chi_square = max(chi_square - self._distance(beyond, np.zeros(len(beyond))), 0.0)
+        return referred("Wald", chi_square, df, self.fit.uncertainty.test_df)
+
+    def obstacle(self, constraints: Floats) -> str | None:
+        """Why some combination of these has no standard error, if one has none."""
+        maximum, (rows, _) = self.fit.maximum, self._orthonormal(constraints)
+        if maximum.limit and maximum.limit.signs_of(rows, maximum.objective.scale.norms).any():
+            return "infinite estimate"
+        if maximum.edge and _weakest(rows @ maximum.edge.face(maximum.objective)) < 1e-9:
+            return "estimate on a bound"
+        if self.fit.errors is None:
+            return None
+        # The combinations whose robust variances are the most and least beside the model's own.
+        uncertainty, rows = self.fit.uncertainty, _standardised(rows, rows @ self._model_root)
+        axes, spreads, _ = np.linalg.svd(rows @ uncertainty.root, full_matrices=False)
+        if np.isnan(uncertainty.covariance(linear(axes.T @ rows))).any():
+            return "rests on one row or cluster"
+        return "singular covariance" if spreads.min() < _NEGLIGIBLE else None
+
+    def _distance(self, constraints: Floats, values: Floats) -> float:
+        """The squared distance of the estimates from the hypothesis, in standard errors."""
+        rows, factor = self._orthonormal(constraints)
+        gaps = linalg.solve_triangular(
+            factor, constraints @ self.fit.parameters - values, lower=True
+        )
+        return float(np.sum(_standardised(gaps, rows @ self.fit.uncertainty.root) ** 2))
+
+    def _orthonormal(self, constraints: Floats) -> tuple[Floats, Floats]:
+        """Well-conditioned rows, and the factor for which ``factor @ rows == constraints``."""
+        norms = self.fit.maximum.objective.scale.norms
+        orthogonal, upper = np.linalg.qr((constraints / norms).T)
+        return orthogonal.T * norms, upper.T
+
+    @cached_property
+    def _model_root(self) -> Floats:
+        """The model's own spread, at the size of the fit's, which weights' units do not move."""
+        own = self.fit.maximum.spread()
+        norms = self.fit.maximum.objective.scale.norms[:, None]
+        return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
+
+
+def _standardised(values: Floats, root: Floats) -> Floats:
+    """The values in coordinates where the covariance ``root @ root.T`` is the identity."""
+    upper = linalg.qr(root.T, mode="r")[0][: len(root)]
+    return linalg.solve_triangular(upper, values, trans="T")
+
+
+def _weakest(matrix: Floats) -> float:
+    """The least length of a unit combination of the rows."""
+    if len(matrix) > matrix.shape[1]:
+        return 0.0
+    return float(np.linalg.svd(matrix, compute_uv=False).min())
