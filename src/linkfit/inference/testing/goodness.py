@@ -35,8 +35,7 @@ class GoodnessOfFit(Displayed):
     def blocks(self) -> Iterator[str | Grid]:
         valid = self.table[self.table["reason"] == ""].itertuples(index=False)
         rows = [
-            [name, number(x, 5), format(df, ",.0f"), display.p_value(p)]
-            for name, x, df, p, _ in valid
+            [name, number(x, 5), number(df, 1), display.p_value(p)] for name, x, df, p, _ in valid
         ]
         if rows:
             yield Grid(["", "Chi-square", "df", "p"], rows)
