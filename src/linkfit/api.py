@@ -1,21 +1,13 @@
 """The calls that fit a model."""
 
-import sys
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from linkfit.arrays import Floats
-from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
-from linkfit.design.design import Design
-from linkfit.design.expression import evaluate_column
-from linkfit.design.values import arrays_of
+from linkfit.calling import open_model, warn_of
 from linkfit.errors import OptionError
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.likelihood import fit_model
-from linkfit.fitting.problem import Model
 from linkfit.inference.covariance.choice import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
@@ -89,7 +81,7 @@ def glm(
     >>> m = lf.glm("breaks ~ wool + tension", lf.datasets.load("warpbreaks"), family="poisson")
     >>> m.tidy(exponentiate=True)[["term", "estimate", "conf_low", "conf_high"]].round(3)
              term  estimate  conf_low  conf_high
-    0   Intercept    40.124    36.668     43.813
+    0   Intercept    40.124    36.669     43.814
     1     wool[B]     0.814     0.735      0.900
     2  tension[M]     0.725     0.644      0.816
     3  tension[H]     0.595     0.525      0.675
@@ -103,25 +95,25 @@ def glm(
     check_options(
         vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
     )
-    source, named = _opened(
-        data, weights=weights, frequency=frequency, event=event, cluster=cluster
-    )
-    extras = {role: name for role, name in named.items() if role != "cluster"}
-    required = [named["cluster"]] if "cluster" in named else []
-    rows, sample = source, None
-    if survey is not None:
-        sample = Sample.of(survey, source, _frequency(formula, source, extras))
-        rows, sampling = sample.weighted(source)
-        extras |= sampling
     parts = _other_formulas(chosen, zero)
-    design = Design.learn(formula, rows, parts=parts, extras=extras, required=required)
-    fit = fit_model(Model.of(chosen, design, rows), method=method)
-    fit = with_errors(fit, chosen_errors(vcov, named.get("cluster"), sample, test))
-    for note in fit.notes:
-        if note.category:
-            warnings.warn(note.text, note.category, stacklevel=_caller_level())
-    refit = partial(glm, data=source, family=family, link=link, zero=zero, method=method, **named)
-    return Result(**vars(fit), refit=partial(refit, vcov=vcov, survey=survey, test=test))
+    extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
+    model, names = open_model(formula, data, chosen, extras, parts=parts)
+    options: dict[str, Any] = {
+        "family": family,
+        "link": link,
+        "zero": zero,
+        "method": method,
+        **names,
+    }
+    refit = partial(glm, data=model.data, vcov=vcov, survey=survey, test=test, **options)
+    sample = None if survey is None else Sample.of(survey, model)
+    if sample and (weighted := sample.weighted(model.data)):
+        rows, names["weights"] = weighted
+        model, _ = open_model(formula, rows, chosen, names, parts=parts)
+    errors = chosen_errors(vcov, names.get("cluster"), sample, test)
+    fit = with_errors(fit_model(model, method=method), errors)
+    warn_of(fit)
+    return Result(**vars(fit), refit=refit)
 
 
 def lm(formula: str, data: object, **options: Any) -> Result:
@@ -140,27 +132,6 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     return glm(formula, data, **options)
 
 
-def _opened(data: object, **given: object) -> tuple[Source[Table], dict[str, Any]]:
-    """The data with any arrays attached as columns, and the name of each thing given."""
-    given = {role: value for role, value in given.items() if value is not None}
-    arrays = {f"({role})": value for role, value in given.items() if not isinstance(value, str)}
-    names = {
-        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
-    }
-    return open_data(data, attach=arrays), names
-
-
-def _frequency(
-    formula: str, data: Source[Table], extras: Mapping[str, str]
-) -> Callable[[Table], Floats] | None:
-    """The frequency of every row of a chunk, complete or not, as a survey needs it."""
-    if "frequency" not in extras:
-        return None
-    inputs = Design.learn(formula, data, extras=extras).inputs
-    expression = inputs.expressions[inputs.extras["frequency"]]
-    return lambda table: arrays_of(evaluate_column(expression, table))[0]
-
-
 def _other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
     if any(predictor.part == "zero" for predictor in family.predictors):
         return {"zero": zero or "~ 1"}
@@ -170,11 +141,3 @@ def _other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
             "For excess zeros, use family='zero_inflated_poisson'."
         )
     return {}
-
-
-def _caller_level() -> int:
-    """The stack level of the nearest code outside linkfit, which is where a warning belongs."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
@@ -18,11 +18,11 @@ def open_model(
     extras: Mapping[str, object],
     *,
     parts: Mapping[str, str] = {},
-    required: Sequence[str] = (),
 ) -> tuple[Model, dict[str, str]]:
     """The model of the user's data, and the name of each extra within the model's own table.
 
     An extra, such as the weights, is an expression, an array, or None if it was not given.
+    The ``"cluster"`` is a column of any type, which only has to be present.
     """
     given = {role: value for role, value in extras.items() if value is not None}
     names = {
@@ -30,7 +30,9 @@ def open_model(
     }
     arrays = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
     source = open_data(data, attach=arrays)
-    design = Design.learn(formula, source, parts=parts, extras=names, required=required)
+    numeric = {role: name for role, name in names.items() if role != "cluster"}
+    required = [name for role, name in names.items() if role == "cluster"]
+    design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
     return Model.of(family, design, source), names
 
 

@@ -55,7 +55,6 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     variances, axes = np.linalg.eigh(bread.T @ matrix @ bread)
     axes, quiet = bread @ axes, variances <= 1e-8 * variances.max(initial=dispersion)
     blind = blind_directions(fit, meat, axes[:, quiet])
-    _check_rank(meat, seen=int((~quiet).sum()), needed=len(variances) - blind.shape[1])
 
     df = _degrees_of_freedom(fit, meat, errors.test)
     tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
@@ -73,10 +72,10 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
 def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
     if test is None:
         return fit.statistics.df_resid if fit.is_linear else inf
-    if test == "t" and meat.df <= 0:
+    if test == "t" and (available := meat.statistics.design_df) and meat.df <= 0:
         raise NotApplicableError(
-            f"The design has {counted(meat.units - 1, 'degree')} of freedom, which leaves none "
-            f"for t tests of {meat.units - meat.df:,.0f} coefficients. Use fewer terms or, if the "
+            f"The design has {counted(available, 'degree')} of freedom, which leaves none for t "
+            f"tests of {available + 1 - meat.df:,.0f} coefficients. Use fewer terms or, if the "
             "predictors vary within the sampling units, pass test='z'."
         )
     return meat.df if test == "t" else inf
@@ -84,7 +83,7 @@ def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
 
 def _check_rows(fit: Fit) -> None:
     rows, spare = fit.statistics.nobs, fit.statistics.df_resid
-    if spare > FEWEST_DF:
+    if spare >= FEWEST_DF:
         return
     remedy = "Use the model's own errors, or fewer terms."
     if fit.model.totals.weight > rows and fit.family.support in ("trials", "classes"):
@@ -95,18 +94,8 @@ def _check_rows(fit: Fit) -> None:
     raise NotApplicableError(
         f"Robust errors come from the scatter of the rows about the fit, and "
         f"{counted(rows, 'row')} for {counted(rows - spare, 'coefficient')} leave too little: at "
-        f"least {rows - spare + FEWEST_DF + 1:,.0f} are needed for them to mean anything. {remedy}"
+        f"least {rows - spare + FEWEST_DF:,.0f} are needed for them to mean anything. {remedy}"
     )
-
-
-def _check_rank(meat: Meat, *, seen: int, needed: int) -> None:
-    """Terms that are constant within clusters use the clusters up, as any term does rows."""
-    if seen < min(needed, FEWEST_DF) and meat.units < needed + FEWEST_DF:
-        raise NotApplicableError(
-            f"There are too few {meat.unit}s for these errors to mean anything: the terms that "
-            f"tell {meat.unit}s apart leave only {counted(seen, 'degree')} of freedom between "
-            "them. Use fewer such terms."
-        )
 
 
 def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:

@@ -13,8 +13,6 @@ from linkfit.engine.batch import Batch
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.groups import Groups, Key, merged
 
-_FULL_LEVERAGE = 1 - 1e-9
-
 
 @dataclass(frozen=True)
 class Scored:
@@ -120,4 +118,5 @@ def _score(fit: Fit, table: Table) -> Scored:
 
 def _inflation(leverage: Floats, power: float) -> Floats:
     """A row of leverage 1 has a score of 0, which must not become 0 / 0."""
-    return np.where(leverage < _FULL_LEVERAGE, (1 - leverage) ** -power, 0.0)
+    rest = np.abs(1 - leverage)
+    return np.where(rest > 1e-9, rest**-power, 0.0)

@@ -1,7 +1,7 @@
 """Survey designs: the weights that they give a fit, and the variance that they imply."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -11,10 +11,14 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import Numbers, label_of
 from linkfit.data.source import Source
 from linkfit.data.table import Table, no_such_column
+from linkfit.design.expression import evaluate_column
+from linkfit.design.frame import Inputs
 from linkfit.design.syntax import quoted
+from linkfit.design.values import arrays_of
 from linkfit.engine.batch import Batch
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted, listing
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.problem import Model
 from linkfit.fitting.statistics import Statistics
 from linkfit.inference.covariance.groups import Groups, Key, merged
 from linkfit.inference.covariance.meat import (
@@ -96,18 +100,17 @@ class Sample:
     mean_weight: float
 
     @staticmethod
-    def of(
-        design: SurveyDesign, data: Source[Table], frequency: Callable[[Table], Floats] | None
-    ) -> "Sample":
-        """Count the units of each stratum, and check the design against the data."""
-        if frequency is not None:
+    def of(design: SurveyDesign, model: Model) -> "Sample":
+        """Count the units of each stratum, and check the design against a model's data."""
+        data, frequency = model.data, partial(_frequency, model.design.inputs)
+        if "frequency" in model.design.inputs.extras:
             data = data.map(lambda table: table.take(np.flatnonzero(frequency(table) > 0)))
         for role, name in design._columns.items():
             _check_present(data, role, name)
 
         def tally(table: Table) -> tuple[list[Key], Floats]:
             groups = Groups.of(table, design._unit)
-            copies = np.ones(table.rows) if frequency is None else frequency(table)
+            copies = frequency(table)
             weights = 1.0 if design.weights is None else _amounts(table, "weights", design.weights)
             return groups.keys, np.column_stack([groups.sum(copies), groups.sum(copies * weights)])
 
@@ -121,14 +124,11 @@ class Sample:
             raise DataError(f"The sampling weights in {design.weights!r} are all 0.")
         return Sample(design, sizes, fractions, float(weights.sum() / rows.sum()))
 
-    def weighted(self, data: Source[Table]) -> tuple[Source[Table], dict[str, str]]:
-        """The data, and the extras that weight it. As in R, the weights average 1."""
-        design = self.design
-        if design.weights is not None:
-            return data, {"weights": f"{quoted(design.weights)} / {self.mean_weight!r}"}
-        if design.fpc is not None:
-            return data.map(self._with_weights), {"weights": _DERIVED}
-        return data, {}
+    def weighted(self, data: Source[Table]) -> tuple[Source[Table], str] | None:
+        """The data and an expression for its weights, if it has any. As in R, they average 1."""
+        if self.design.weights is not None:
+            return data, f"{quoted(self.design.weights)} / {self.mean_weight!r}"
+        return None if self.design.fpc is None else (data.map(self._with_weights), _DERIVED)
 
     def meat(self, fit: Fit, bread: Floats) -> Meat:
         """The variance of the units' total scores about the means of their strata."""
@@ -160,7 +160,6 @@ class Sample:
             f"survey design ({_count(sum(self.sizes.values()), len(self.sizes))}{roles})",
             statistics,
             df=statistics.df_resid,
-            units=df + 1,
             unit="sampling unit",
             unit_numbers=partial(group_numbers, design._unit, places)
             if design.ids
@@ -205,12 +204,27 @@ class SurveyStatistics(Statistics):
 
         def moments(batch: Batch) -> Floats:
             outcome, eta = batch.outcome, objective.eta(batch, self.maximum.optimum.parameters)
-            residuals = objective.family.pearson(outcome, eta) * np.sqrt(outcome.precision)
-            weights = outcome.copies * batch.rows.extras.get("weights", 1.0)
-            return np.array([np.sum(weights * residuals**k, where=weights > 0) for k in range(3)])
+            sampling = batch.rows.extras.get("weights", 1.0)
+            residuals = objective.family.pearson(outcome, eta)
+            residuals, weights = (
+                residuals * np.sqrt(outcome.precision / sampling),
+                outcome.copies * sampling,
+            )
+            sums = [np.sum(weights * residuals**power, where=weights > 0) for power in range(3)]
+            return np.array(
+                [*sums, len(batch) if outcome.frequency is None else outcome.frequency.sum()]
+            )
 
-        weight, first, second = objective.batches.sum(moments)
-        return float(second - first**2 / weight) / float(weight) * self.nobs / (self.nobs - 1)
+        # R divides by the rows, which is the total weight unless some were dropped.
+        weight, first, second, rows = objective.batches.sum(moments)
+        return float((second - first**2 / weight) / rows * self.nobs / (self.nobs - 1))
+
+
+def _frequency(inputs: Inputs, table: Table) -> Floats:
+    """The frequency of every row, complete or not."""
+    if "frequency" not in inputs.extras:
+        return np.ones(table.rows)
+    return arrays_of(evaluate_column(inputs.expressions[inputs.extras["frequency"]], table))[0]
 
 
 def _check_present(data: Source[Table], role: str, name: str) -> None:
@@ -256,7 +270,7 @@ def _fractions(
         pairs = np.unique(np.rec.fromarrays([codes, _amounts(table, "fpc", name)])).tolist()
         return {(keys[code], value) for code, value in pairs}
 
-    pairs = data.reduce(distinct, set.union)
+    pairs = {pair for found in data.each(distinct) for pair in found}
     given, counts = dict(pairs), Counter(stratum for stratum, _ in pairs)
     meaning = "It is the number of units in a stratum's population, or the fraction sampled."
     if varying := [stratum for stratum in sizes if counts[stratum] > 1]:
