@@ -42,7 +42,7 @@ class GoodnessOfFit(Displayed):
             yield "A small p is evidence that the model does not fit."
         for reason, tests in self.table.groupby("reason", sort=False)["test"]:
             if reason:
-                yield f"No {listing(tests, conjunction='or')} test. {reason}"
+                yield f"No {listing(tests, conjunction='or')} test. {reason!s}"
 
 
 def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
