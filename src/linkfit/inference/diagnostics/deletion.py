@@ -11,13 +11,14 @@ from math import nan
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.quadratic import (
     Quadratic,
     RowTerms,
     coefficient_count,
+    moving,
     residual_df,
 )
 
@@ -34,9 +35,9 @@ def deviance_residuals(placed: Placed) -> Floats:
     return product(np.sqrt(outcome.precision), size)
 
 
-def censored(placed: Placed) -> np.ndarray:
+def censored(placed: Placed) -> Booleans:
     """The rows whose response is known only to be above its value."""
-    event = placed.batch.rows.extras.get("event")
+    event = placed.batch.outcome.event
     return np.zeros(len(placed.batch), dtype=bool) if event is None else event == 0
 
 
@@ -142,12 +143,12 @@ class Deletion:
     def _as_in_r(self) -> bool:
         """Whether this is a GLM in the narrow sense, for which R has conventions."""
         family = self.fit.family
-        single = len(self.quadratic.moving) == 1
+        single = len(moving(family)) == 1
         return single and family.support != "classes" and not family.takes_event
 
     @property
     def _rescaling(self) -> Floats:
-        """R steps by the deviance residual where Newton has Pearson's, and divides by `variance`."""
+        """R steps by the deviance residual instead of Pearson's, and scales by `variance`."""
         if not self._as_in_r:
             return np.ones(len(self.hat))
         outcome = self.placed.batch.outcome
@@ -163,7 +164,8 @@ def _prediction_slopes(placed: Placed, terms: RowTerms) -> Floats:
         return terms.score
     (reading,) = family.readings(terms.eta, "response").values()
     slopes = reading.slopes * np.where(reading.link.slope(reading.value) < 0, -1.0, 1.0)
-    return np.nan_to_num(np.broadcast_to(slopes, terms.eta.shape))
+    free = np.isin(np.arange(len(terms.eta)), moving(family))[:, None]
+    return np.nan_to_num(slopes * free)
 
 
 def _step(

@@ -28,6 +28,9 @@ def influence(fit: Fit) -> pd.DataFrame:
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ age + lwt", lf.datasets.load("birthwt"), family="binomial")
     >>> lf.influence(m).nlargest(2, "cooks_d").round(3)
+           hat  cooks_d  dffits  cov_ratio  standardized  studentized
+    132  0.028    0.073   0.324      0.987         2.089        2.111
+    146  0.035    0.064   0.335      1.001         1.941        1.955
     """
 
     def measures(deletion: Deletion) -> Columns:
@@ -54,6 +57,9 @@ def dfbetas(fit: Fit) -> pd.DataFrame:
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ age + lwt", lf.datasets.load("birthwt"), family="binomial")
     >>> lf.dfbetas(m).nlargest(2, "lwt").round(3)
+         Intercept    age    lwt
+    146     -0.168 -0.082  0.315
+    170     -0.158 -0.031  0.255
     """
     names = fit.coefficients.names
     return by_deletion(fit, lambda deletion: dict(zip(names, deletion.dfbetas(), strict=True)))

@@ -1,0 +1,94 @@
+"""Every check of a fit, in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from linkfit.display import Displayed
+from linkfit.errors import counted
+from linkfit.fitting.fit import Fit
+from linkfit.inference.diagnostics.collinearity import collinearity
+from linkfit.inference.diagnostics.dispersion import evident_overdispersion, overdispersion
+from linkfit.inference.diagnostics.events import too_few_events
+from linkfit.inference.diagnostics.finding import Finding
+from linkfit.inference.diagnostics.form import non_linearity, proportional_odds
+from linkfit.inference.diagnostics.outliers import influential_rows
+from linkfit.inference.diagnostics.quadratic import Quadratic
+from linkfit.inference.diagnostics.zeros import excess_zeros
+
+_HEADINGS = {"problem": "Problems", "ok": "Passed", "skipped": "Not checked"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Checks(Displayed):
+    """What `check` found."""
+
+    formula: str
+
+    table: pd.DataFrame
+    """``check, status, value, p_value, message``. A status is problem, ok or skipped."""
+
+    @property
+    def problems(self) -> list[str]:
+        """The names of the checks that found something."""
+        return self.table["check"][self.table["status"] == "problem"].tolist()
+
+    def blocks(self) -> Iterator[str]:
+        count = len(self.problems)
+        yield f"Checks of {self.formula}: {counted(count, 'problem') if count else 'no problems'}."
+        for status, heading in _HEADINGS.items():
+            rows = self.table[self.table["status"] == status]
+            if lines := [f"- {_title(row.check)}: {row.message}" for row in rows.itertuples()]:
+                yield "\n".join([heading, *lines])
+
+
+def _title(name: object) -> str:
+    return str(name).replace("non_", "non-").replace("_", " ").capitalize()
+
+
+def check(fit: Fit) -> Checks:
+    """Look for the common ways in which a model is wrong, and say what to try.
+
+    The checks are for overdispersion, excess zeros, non-linearity on the link scale,
+    proportional odds, influential rows, collinearity and too few events, each where the family
+    gives it a meaning. The fit's own warnings come first. A departure is a problem only if it is
+    both significant at 1% and large enough to matter. Nothing is refitted.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> quine = lf.datasets.load("quine")
+    >>> lf.check(lf.glm("Days ~ Eth + Age", quine, "poisson")).problems
+    ['overdispersion', 'excess_zeros']
+    >>> lf.check(lf.glm("Days ~ Eth + Age", quine, "negative_binomial")).problems
+    []
+    """
+    quadratic = Quadratic.of(fit)
+    warnings = [("warning", Finding("problem", note.text)) for note in fit.notes if note.category]
+    with fit.model.rows.at_work():
+        findings = {
+            "overdispersion": overdispersion(fit),
+            "excess_zeros": excess_zeros(quadratic),
+            "non_linearity": non_linearity(quadratic),
+            "proportional_odds": proportional_odds(quadratic),
+            "influential_rows": influential_rows(quadratic),
+            "collinearity": collinearity(quadratic),
+            "too_few_events": too_few_events(fit),
+        }
+    rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
+    table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
+    return Checks(fit.design.formula, table)
+
+
+def advice(fit: Fit) -> list[str]:
+    """Sentences for a summary, on the problems that show without any algebra on the rows.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> advice(lf.glm("Days ~ Eth", lf.datasets.load("quine"), "poisson"))[0][:55]
+    'The response is overdispersed: its variance is 14.9 tim'
+    """
+    findings = evident_overdispersion(fit), too_few_events(fit)
+    return [each.message for each in findings if each and each.status == "problem"]

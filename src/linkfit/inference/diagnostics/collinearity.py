@@ -1,0 +1,162 @@
+"""How far terms overlap, by Fox and Monette's generalized variance inflation factor."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.design.part import Term
+from linkfit.display import number
+from linkfit.errors import NotApplicableError, listing
+from linkfit.fitting.fit import Fit
+from linkfit.inference.diagnostics.finding import Finding
+from linkfit.inference.diagnostics.quadratic import Quadratic
+
+_MATERIAL = 10  # for one column: the other terms explain nine tenths of it
+
+
+class _Slopes(NamedTuple):
+    """The coefficients of one formula's terms, in all the predictors that share it."""
+
+    prefix: str
+    has_intercept: bool
+    terms: dict[Term, list[int]]
+
+
+def vif(fit: Fit) -> pd.DataFrame:
+    """The generalized variance inflation factor of each term, as ``car::vif``.
+
+    It says how much the other terms of its formula inflate the variance of a term's
+    coefficients. Terms that share a variable, as ``x`` and ``I(x^2)`` do, inflate each other
+    harmlessly. The covariance is the fit's own, robust or not.
+
+    Returns
+    -------
+    DataFrame
+        ``term``, ``gvif``, ``df``, and ``adjusted``, which is ``gvif ** (1 / (2 * df))``: the
+        factor for a standard error, comparable between terms of different sizes.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
+    >>> lf.vif(m).round(3)
+               term   gvif  df  adjusted
+    0           lwt  1.095   1     1.046
+    1         smoke  1.292   1     1.137
+    2  factor(race)  1.410   2     1.090
+    """
+    coefficients, rows = fit.coefficients, []
+    for prefix, _, terms in _slopes(fit):
+        places = [place for own in terms.values() for place in own]
+        if lacking := [repr(coefficients.names[i]) for i in places if not _usable(fit)[i]]:
+            raise NotApplicableError(
+                f"Variance inflation needs a standard error for every slope, but there is none "
+                f"for {listing(lacking)}. The fit's warning says why. Drop or merge those terms."
+            )
+        with fit.model.rows.at_work():
+            spread = coefficients.combinations[places] @ fit.uncertainty.root
+            factors = _factors(spread, [len(own) for own in terms.values()])
+        if factors is None:
+            raise NotApplicableError(
+                "The slopes of this fit have no covariance of full rank, so variance inflation is "
+                "not defined. Use a fit by maximum likelihood, with model-based errors."
+            )
+        for (term, own), factor in zip(terms.items(), factors, strict=True):
+            rows.append((prefix + term.label, factor, len(own), factor ** (0.5 / len(own))))
+    return pd.DataFrame(rows, columns=["term", "gvif", "df", "adjusted"])
+
+
+def collinearity(quadratic: Quadratic) -> Finding:
+    """Check the variables' main effects against each other, each with all of its terms."""
+    found = {
+        name: factor
+        for slopes in _slopes(quadratic.fit)
+        for name, factor in _between_variables(quadratic, slopes)
+    }
+    if not found:
+        return Finding("skipped", "It needs an intercept and two variables with standard errors.")
+    names = sorted(found, key=lambda name: -round(np.log(found[name]), 6))
+    largest = found[names[0]]
+    if largest <= _MATERIAL:
+        return Finding("ok", f"The largest variance inflation is {number(largest, 3)}.", largest)
+    inflated = [f"{name} ({number(found[name], 3)})" for name in names if found[name] > _MATERIAL]
+    message = (
+        f"Overlap with other terms multiplies the variance of {listing(inflated, most=4)}, so "
+        "their separate effects are poorly determined. Predictions do not suffer. Try dropping "
+        "one, or combining them."
+    )
+    return Finding("problem", message, largest)
+
+
+def _between_variables(quadratic: Quadratic, slopes: _Slopes) -> Iterator[tuple[str, float]]:
+    """Each variable's inflation for one column, as if the model had no interactions."""
+    fit, usable = quadratic.fit, _usable(quadratic.fit)
+    groups: dict[frozenset[str], list[Term]] = {}
+    for term, own in slopes.terms.items():
+        if usable[own].any():
+            groups.setdefault(frozenset(term.variables), []).append(term)
+    main = [key for key in groups if not any(other < key for other in groups)]
+    if len(main) < 2 or not slopes.has_intercept:
+        return
+    places = {
+        key: [i for term in terms for i in slopes.terms[term] if usable[i]]
+        for key, terms in groups.items()
+    }
+    first = [i for key in main for i in places[key]]
+    rest = [i for key in groups.keys() - main for i in places[key]]
+    # With the other terms first, the last block of the factor is the covariance given them.
+    upper = _triangle(fit.coefficients.combinations[sorted(rest) + first] @ quadratic.root)
+    if upper is None:
+        return
+    factors = _factors(upper[len(rest) :, len(rest) :].T, [len(places[key]) for key in main])
+    for key, factor in zip(main, factors or (), strict=False):
+        yield slopes.prefix + groups[key][0].label, factor ** (1 / len(places[key]))
+
+
+def _slopes(fit: Fit) -> Iterator[_Slopes]:
+    for name, part in fit.design.parts.items():
+        terms: dict[Term, list[int]] = {}
+        for place, (predictor, column) in enumerate(fit.coefficients):
+            if predictor.part == name and column.term is not None:
+                terms.setdefault(part.terms[column.term], []).append(place)
+        if terms:
+            yield _Slopes("" if name == "mean" else f"{name}~", part.intercept, terms)
+
+
+def _usable(fit: Fit) -> Booleans:
+    return fit.coefficients.finite & ~fit.coefficients.pinned
+
+
+def _factors(spread: Floats, sizes: Sequence[int]) -> list[float] | None:
+    """The factor of each run of coefficients, whose covariance is ``spread @ spread.T``.
+
+    It is the determinant of the run's block of the covariance, times that of the same block of
+    its inverse. Working from the root keeps the digits that raw polynomials would lose.
+    """
+    upper = _triangle(spread)
+    if upper is None:
+        return None
+    cuts = np.cumsum(sizes)[:-1]
+    roots = np.split(upper.T, cuts), np.split(solve_triangular(upper, np.eye(len(upper))), cuts)
+    return [
+        float(np.exp(_log_volume(covariance) + _log_volume(precision)))
+        for covariance, precision in zip(*roots, strict=True)
+    ]
+
+
+def _triangle(spread: Floats) -> Floats | None:
+    """The Cholesky factor of the correlation matrix, or None if that is singular."""
+    unit = spread / np.linalg.norm(spread, axis=1, keepdims=True)
+    if len(unit) > unit.shape[1] or not np.isfinite(unit).all():
+        return None
+    upper = np.linalg.qr(unit.T, mode="r")
+    return upper if np.abs(upper.diagonal()).min() > 1e-13 else None
+
+
+def _log_volume(root: Floats) -> float:
+    """The log-determinant of ``root @ root.T``."""
+    return 2 * float(np.log(np.abs(np.linalg.qr(root.T, mode="r").diagonal())).sum())

@@ -1,0 +1,88 @@
+"""Whether single rows decide the fit."""
+
+from heapq import nlargest
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linkfit.data.table import row_labels, row_name
+from linkfit.display import number
+from linkfit.errors import counted, listing
+from linkfit.fitting.fit import Placed
+from linkfit.inference.diagnostics.deletion import Deletion
+from linkfit.inference.diagnostics.finding import LEVEL, Finding
+from linkfit.inference.diagnostics.quadratic import (
+    Quadratic,
+    coefficient_count,
+    is_exact,
+    residual_df,
+)
+
+_NAMED = 3
+
+
+class _Found(NamedTuple):
+    """The influential rows of some chunks."""
+
+    rows: float
+    worst: list[tuple[float, int]]
+    """Cook's distance and the position, for the few that will be named."""
+    largest: float
+    """The largest distance of any row."""
+
+    def merged(self, other: "_Found") -> "_Found":
+        worst = nlargest(_NAMED, self.worst + other.worst, key=lambda row: row[0])
+        return _Found(self.rows + other.rows, worst, max(self.largest, other.largest))
+
+
+def influential_rows(quadratic: Quadratic) -> Finding:
+    """Find the rows that move the estimates far and are at odds with the others.
+
+    Far is R's rule, past the middle of Cook's F distribution. In a small table, rows that agree
+    with the model often go that far, so the studentized residual must be significant as well.
+    """
+    fit = quadratic.fit
+    count, df = coefficient_count(fit), residual_df(fit)
+    if df < 2 or count == 0 or is_exact(fit):
+        return Finding("skipped", "The model leaves too little unexplained to judge a row by.")
+    far = special.fdtri(count, df, 0.5)
+    # About twice as many rows as coefficients can have a high leverage, so allow for so many.
+    free = df - 1 if fit.family.estimates_dispersion else 1e9
+    surprising = special.fdtri(1, free, 1 - LEVEL / (2 * count))
+
+    def search(placed: Placed) -> _Found:
+        deletion, copies = Deletion.of(quadratic, placed), placed.batch.outcome.copies
+        distance = np.where(deletion.hat > 0.5, np.fmin(deletion.cooks_distance, inf), 0)
+        distance = np.fmax(deletion.cooks_distance, distance)
+        scale = np.fmax(deletion.variance, 0.0 if fit.family.estimates_dispersion else 1.0)
+        # Overdispersion, or weights on a large scale, would make every row look influential.
+        allowance = 1.0 if fit.family.estimates_dispersion else scale
+        flagged = (distance > far * allowance) & (deletion.deviance_drop > surprising * scale)
+        rows = np.flatnonzero(flagged | (distance == inf))
+        pairs = zip(distance[rows], placed.batch.rows.places[rows], strict=True)
+        worst = nlargest(_NAMED, pairs, key=lambda row: row[0])
+        return _Found(copies[rows].sum(), worst, distance.max(initial=0))
+
+    found = fit.fitted_rows().reduce(search, _Found.merged)
+    if not found.rows:
+        message = (
+            "No row is both influential and at odds with the rest (the largest Cook's distance "
+            f"is {number(found.largest, 2)})."
+        )
+        return Finding("ok", message, found.largest)
+    labels = row_labels(fit.model.data, [position for _, position in found.worst])
+    named = [
+        f"{row_name(label)} (Cook's distance {number(distance, 3)})"
+        if distance < inf
+        else f"{row_name(label)} (which alone decides a coefficient)"
+        for label, (distance, _) in zip(labels, found.worst, strict=True)
+    ]
+    verb, them = ("sways", "it") if found.rows == 1 else ("sway", "them")
+    among = ", above all" if found.rows > len(named) else ":"
+    message = (
+        f"{counted(found.rows, 'row')} {verb} the estimates{among} {listing(named)}. Check "
+        f"{them} for errors, and compare the fit without {them}; lf.influence has every row."
+    )
+    return Finding("problem", message, found.largest)
