@@ -1,0 +1,155 @@
+"""What must hold of every fit, whatever its family."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from fitting.cases import every_case
+from numpy.testing import assert_allclose, assert_array_equal
+
+import linkfit as lf
+from linkfit.data import threads
+from linkfit.data.table import open_data
+from linkfit.engine import matrix, newton
+from linkfit.fitting import sample
+
+MEASURES = ["deviance", "null_deviance", "loglik", "aic", "bic", "dispersion", "nobs", "df_resid"]
+
+
+def agree(actual, expected):
+    assert_allclose(actual, expected, rtol=1e-6, atol=1e-8)
+
+
+def assert_same_measures(fit, other):
+    agree(*([getattr(each, name) for name in MEASURES] for each in (fit, other)))
+
+
+def assert_same_fit(fit, other):
+    assert list(fit.coef.index) == list(other.coef.index)
+    agree(fit.coef, other.coef)
+    agree(fit.vcov, other.vcov)
+    assert_same_measures(fit, other)
+
+
+@every_case
+def test_the_score_equations_hold(case):
+    """By differences of the objective's value, so that a wrong gradient cannot vouch for itself."""
+    fit = case.plain
+    for step in 1e-4 * fit.uncertainty.root.T:
+        below, peak, above = (
+            fit.maximum.objective.evaluate(fit.parameters + side * step, 0).value
+            for side in (-1, 0, 1)
+        )
+        assert abs(above - below) < 0.01 * (2 * peak - above - below)
+
+
+@every_case
+def test_shuffling_the_rows_changes_nothing(case):
+    fit = case.fit(case.data.sample(frac=1, random_state=0))
+    assert_same_fit(fit, case.plain)
+    agree(fit.fitted.loc[case.data.index], case.plain.fitted)
+
+
+@every_case
+def test_rescaling_columns_only_rescales_their_coefficients(case):
+    data = case.data
+    fit = case.fit(data.assign(x=data.x * 1e9, z=data.z * 1e-12))
+    assert_same_measures(fit, case.plain)
+    agree(fit.fitted, case.plain.fitted)
+    agree(fit.coef / fit.se, case.plain.coef / case.plain.se)
+
+
+@every_case
+def test_shifting_columns_changes_no_prediction(case):
+    data = case.data
+    fit = case.fit(data.assign(x=data.x + 1e5, z=data.z - 2000))
+    assert_same_measures(fit, case.plain)
+    agree(lf.predictions(fit), lf.predictions(case.plain))
+
+
+@every_case
+def test_chunking_changes_nothing(case):
+    data = case.data.sort_values("region")  # early chunks then lack some levels
+    fit = case.fit(open_data(data, chunk_rows=7))
+    assert_same_fit(fit, case.plain)
+    agree(lf.predictions(fit).loc[case.data.index], lf.predictions(case.plain))
+
+
+@every_case
+def test_the_thread_count_changes_no_bit(case, monkeypatch):
+    def fit_on(count):
+        monkeypatch.setattr(threads, "thread_count", lambda: count)
+        return case.fit(open_data(case.data, chunk_rows=25))
+
+    one, many = fit_on(1), fit_on(4)
+    assert_array_equal(one.coef, many.coef)
+    assert_array_equal(one.vcov, many.vcov)
+
+
+@every_case
+def test_the_compiled_path_changes_nothing(case, monkeypatch):
+    plain = case.plain
+    monkeypatch.setattr(matrix, "DENSE_CELLS", 0)
+    fit = case.fit()
+    assert fit.model.matrix_kind() is matrix.BlockMatrix
+    assert_same_fit(fit, plain)
+    agree(lf.predictions(fit, case.data), lf.predictions(plain))
+
+
+@every_case
+def test_starting_from_a_sample_changes_nothing(case):
+    repeats = sample._FEWEST_ROWS // len(case.data) + 1
+    fit = case.fit(pd.concat([case.data] * repeats).sort_values("region"))
+    assert fit.maximum.problem.pilot
+    assert_same_fit(fit, case.fit(case.data.assign(copies=repeats), frequency="copies"))
+
+
+@every_case
+def test_frequency_equals_repeated_rows(case):
+    data = case.data
+    counted = case.fit(frequency="copies")
+    repeated = case.fit(data.loc[data.index.repeat(data.copies)])
+    assert_same_fit(counted, repeated)
+    agree(counted.tidy().set_index("term"), repeated.tidy().set_index("term"))
+    rows = repeated.fitted.index
+    agree(lf.predictions(counted).loc[rows], lf.predictions(repeated))
+    for kind in "deviance", "pearson":
+        agree(counted.residuals(kind).loc[rows], repeated.residuals(kind))
+
+
+@every_case
+def test_rows_with_a_missing_value_are_dropped_but_still_predicted(case):
+    data = case.data
+    data.loc["r3", "x"], data.loc["r8", "region"] = np.nan, None
+    fit, complete = case.fit(data), data.dropna()
+    assert_same_fit(fit, case.fit(complete))
+    assert fit.fitted.index.equals(complete.index)
+    agree(fit.predict(data), fit.fitted.reindex(data.index))
+
+
+@every_case
+def test_the_data_and_the_fit_leave_each_other_alone(case):
+    data = case.data
+    arrays = {name: column.to_numpy(copy=True) for name, column in data.items()}
+    fits = case.fit(data), case.fit(arrays)
+    for after in data, pd.DataFrame(arrays, index=data.index):
+        pd.testing.assert_frame_equal(after, case.data)
+    for name, values in arrays.items():
+        values[:] = values[0]
+        data.loc[:, name] = values
+    for fit in fits:
+        assert_same_fit(fit, case.plain)
+        assert_same_fit(fit.update(), case.plain)
+
+
+@every_case
+def test_update_keeps_every_option(case):
+    bigger = case.plain.update(". ~ . + copies")
+    assert bigger.deviance < case.plain.deviance
+    assert_same_fit(bigger.update(". ~ . - copies"), case.plain)
+
+
+@every_case
+def test_a_search_that_is_cut_short_raises(case, monkeypatch):
+    monkeypatch.setattr(newton, "line_search", lambda _, __, here, *rest: (0.0, here, False))
+    with pytest.raises(lf.ConvergenceError, match="no estimates"):
+        case.fit()
