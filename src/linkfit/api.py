@@ -1,12 +1,12 @@
 """The calls that fit a model."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from linkfit.calling import open_model, warn_of
 from linkfit.errors import OptionError
 from linkfit.families import Family, Link, as_family
+from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
 from linkfit.inference.covariance.choice import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
@@ -95,7 +95,7 @@ def glm(
     check_options(
         vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
     )
-    parts = _other_formulas(chosen, zero)
+    parts = other_formulas(chosen, zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     model, names = open_model(formula, data, chosen, extras, parts=parts)
     options: dict[str, Any] = {
@@ -130,14 +130,3 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     if refused := {"family", "link"} & set(options):
         raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
     return glm(formula, data, **options)
-
-
-def _other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
-    if any(predictor.part == "zero" for predictor in family.predictors):
-        return {"zero": zero or "~ 1"}
-    if zero is not None:
-        raise OptionError(
-            f"The {family.name} family has no zero part, so it takes no zero formula. "
-            "For excess zeros, use family='zero_inflated_poisson'."
-        )
-    return {}

@@ -1,5 +1,7 @@
 """The command line. Bad input ends in one message and a non-zero exit, never a traceback."""
 
+import os
+import re
 import sys
 import warnings
 from typing import Annotated
@@ -10,6 +12,7 @@ import linkfit as lf
 from linkfit.cli import options
 from linkfit.cli.family import evident_family
 from linkfit.display import printable
+from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.covariance import SurveyDesign
 
 app = typer.Typer(
@@ -26,9 +29,20 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", lf.LinkfitWarning)  # the summary shows them
-            app(prog_name="linkfit")
+            try:
+                app(prog_name="linkfit")
+            finally:
+                sys.stdout.flush()
     except lf.LinkfitError as error:
-        sys.exit("Error: " + printable(str(error), keep="\n"))
+        sys.exit("Error: " + printable(_in_flags(str(error)), keep="\n"))
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again at exit
+        sys.exit(1 if isinstance(error, BrokenPipeError) else f"Error: {error.strerror or error}.")
+
+
+def _in_flags(message: str) -> str:
+    """A message's remedies as options: ``family='poisson'`` becomes ``--family poisson``."""
+    return re.sub(r"\b(family|link|method|vcov|test)='(\w+)'", r"--\1 \2", message)
 
 
 def _show_version(asked: bool) -> None:
@@ -83,6 +97,7 @@ def fit(
       linkfit fit "cbind(dead, alive) ~ dose" trial.xlsx --sheet Day2 --link probit
       linkfit fit "score ~ meals" schools.dta --survey-ids district --survey-weights pw
     """
+    critical_value(level)  # refuses a bad level before the work, not after
     data = lf.read(
         file,
         sheet=sheet,
@@ -94,9 +109,9 @@ def fit(
         missing=missing or (),
         value_labels=value_labels,
     )
+    reason = None
     if family is None:
-        family, reason = evident_family(formula, data)
-        print(f"No --family was given, so {family} is used: {printable(reason)}.\n")
+        family, reason = evident_family(formula, data, weighted=weights is not None)
     survey = SurveyDesign(
         ids=survey_ids, strata=survey_strata, weights=survey_weights, fpc=survey_fpc
     )
@@ -115,6 +130,8 @@ def fit(
         test=test,
         method=method,
     )
+    if reason:
+        print(f"No --family was given, so {family} is used: {printable(reason)}.\n")
     print(model.summary(level))
 
 

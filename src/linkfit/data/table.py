@@ -17,7 +17,7 @@ from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.data.convert import to_column
 from linkfit.data.source import Source
-from linkfit.errors import DataError, OptionError, counted, listing, suggestion
+from linkfit.errors import DataError, counted, listing, suggestion
 
 
 class _Store:
@@ -149,9 +149,11 @@ def open_data(
     [3, 3, 4]
     """
     if isinstance(data, Source):
-        if attach:
-            raise OptionError(f"With data in chunks, give {listing(attach)} as a column's name.")
-        return data
+        if not attach:
+            return data
+        index = row_labels(data, range(data.sum(lambda table: table.rows)))
+        whole = {name: _as_column(_own(values), name, index) for name, values in attach.items()}
+        return Source.of(list(data.each(partial(_with_own_rows, whole))))
     store = _open(data)
     added = {name: _as_column(_own(values), name, store.index) for name, values in attach.items()}
     rows = len(store.index)
@@ -163,6 +165,11 @@ def open_data(
         own = {name: column.take(slice(low, high)) for name, column in added.items()}
         tables.append(Table(store, slice(low, high), high - low, low, own))
     return Source.of(tables)
+
+
+def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:
+    rows = slice(table.start, table.start + table.rows)
+    return table.with_columns({name: column.take(rows) for name, column in whole.items()})
 
 
 def row_name(label: object) -> str:

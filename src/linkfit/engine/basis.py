@@ -51,6 +51,9 @@ class Basis:
 
     aliased: Mapping[int, Alias] = field(default_factory=dict)
 
+    cancellation: float = 1.0
+    """The most by which a working column is smaller than the terms that were summed to get it."""
+
     @cached_property
     def transform(self) -> Floats:
         """The matrix that takes working coefficients to raw ones."""
@@ -117,7 +120,8 @@ def orthogonalise(
         residuals = {basis.kept[j]: basis.transform @ mix for j, mix in regressions.items()}
         basis = replace(basis, replaced={**basis.replaced, **residuals})
         gram = gram_of(basis)
-    return basis, gram
+    cancellation = norms @ np.abs(basis.transform) / np.sqrt(gram.diagonal())
+    return replace(basis, cancellation=max(basis.cancellation, *cancellation, 1.0)), gram
 
 
 def _without(basis: Basis, places: Integers, norms: Floats) -> Basis:

@@ -83,9 +83,12 @@ def eliminate(gram: Floats, threshold: float) -> dict[int, Floats]:
     return dict(zip(np.flatnonzero(crowded).tolist(), residuals.T, strict=True))
 
 
-def null_space(gram: Floats, norms: Floats) -> Floats:
-    """The directions in which a Gram matrix is 0, orthonormal once multiplied by ``norms``."""
-    scale = np.where(gram.diagonal() > (1e-14 * norms) ** 2, _scale(gram), norms)
+def null_space(gram: Floats, norms: Floats, rounding: float = 1e-14) -> Floats:
+    """The directions in which a Gram matrix is 0, orthonormal once multiplied by ``norms``.
+
+    A column whose length is below ``rounding`` times its norm counts as 0.
+    """
+    scale = np.where(gram.diagonal() > (rounding * norms) ** 2, _scale(gram), norms)
     values, vectors = np.linalg.eigh(gram / scale / scale[:, None])
     null = vectors[:, values < 1e-12 * values.max(initial=1.0)]
     null[np.abs(null) < 1e-13] = 0

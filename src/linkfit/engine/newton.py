@@ -60,13 +60,14 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
     here = objective.evaluate(parameters, 2)
     if not here.feasible:
         return Optimum(parameters, here, Ending.FAILED, 0)
-    previous, obstacles = inf, 0
+    previous, obstacles, last_step, repeats = inf, 0, np.zeros_like(start), 0
     for iteration in range(1, MOST_ITERATIONS + 1):
         step, regular = _step(objective, parameters, here)
         decrement = float(step @ here.gradient)
         reach, span = scale.reach(step), scale.span(parameters)
         settled = reach <= 1e-3 * scale.eta + 1e-11 * span
-        exhausted = decrement <= TOLERANCE * abs(here.value) / scale.rows
+        enough = min(TOLERANCE * abs(here.value) / scale.rows, 1e-4 * objective.barrier or inf)
+        exhausted = decrement <= enough
         precise = exhausted and reach <= 1e-6 * scale.eta * scale.rows**0.5
         # A step this small may be nothing but rounding, and the value cannot judge it.
         tiny = reach <= 1e-9 * span
@@ -77,10 +78,16 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step
             return Optimum(final, here, Ending.CONVERGED, iteration)
-        crawling = 0.05 * previous < decrement <= 1e-10 * scale.gain
+        repeats = repeats + 1 if scale.reach(step - last_step) < 0.6 * reach else 0
+        crawling = exhausted or (repeats and decrement <= 1e-10 * scale.gain)
         if crawling and not settled and not patient:
             return Optimum(parameters, here, Ending.DRIFTING, iteration)
 
+        # Down an exponential tail, Newton takes the same step again and again. Take three.
+        steady = (
+            repeats > 2 and not objective.bounded and scale.reach(step - last_step) < 0.1 * reach
+        )
+        step, last_step = 3 * step if steady else step, step
         length, there, obstructed = line_search(objective, parameters, here, step, 2, trusted=tiny)
         obstacles += obstructed
         if objective.bounded and not objective.barrier and obstacles > 6:

@@ -14,9 +14,6 @@ from linkfit.engine.linear import unconstrained
 from linkfit.families import Family
 from linkfit.families.base import Derivatives
 
-STILL = 1e-12
-"""A row that moves less than this, along a direction of `Scale.reach` 1, does not move."""
-
 _NOTHING = np.zeros(())
 
 
@@ -77,9 +74,21 @@ class Scale:
     gain: float = 1.0
     """The typical size of one observation's log-likelihood, at the start."""
 
+    rounding: float = 1e-14
+    """A bound on the relative error in the working columns."""
+
+    @property
+    def still(self) -> float:
+        """Along a direction of reach 1, a row that moves less than this moves only by rounding."""
+        return max(1e-12, self.rounding / self.rows**0.5)
+
     def reach(self, step: Floats) -> float:
         """A bound on the length of the change that a step makes in the predictors."""
         return float(np.abs(step) @ self.norms)
+
+    def heading(self, speed: Floats) -> Floats:
+        """The sign of each row's speed along a direction of reach 1; 0 for a row that is still."""
+        return np.where(np.abs(speed) > self.still, np.sign(speed), 0.0)
 
     def span(self, parameters: Floats) -> float:
         """The length of the predictors themselves, against which their rounding is judged."""
@@ -142,7 +151,7 @@ class Objective:
         eta = batch.eta(parameters)
         if self.direction is None:
             return eta
-        speed = batch.times(self.direction)
+        speed, heading = batch.times(self.direction), self.scale.heading
         return self.family.limit(eta, lambda weights: heading((weights * speed).sum(axis=0)))
 
     def slack(self, batch: Batch, eta: Floats) -> Floats:
@@ -164,8 +173,3 @@ class Objective:
                     score[0] = score[0] + self.barrier * sign * (near - far)
                     information[0, 0] = information[0, 0] + self.barrier * (near**2 - far**2)
         return Derivatives(value, score, information)
-
-
-def heading(speed: Floats) -> Floats:
-    """The sign of each row's speed along a direction of reach 1; 0 for a row that is still."""
-    return np.where(np.abs(speed) > STILL, np.sign(speed), 0.0)

@@ -58,7 +58,7 @@ class QuasiBinomial(ExponentialFamily):
             )
         if response.width == 2:
             return f"Models the probability of the first outcome in {response.label}."
-        return f"Models the probability of the outcome that {response.label} counts as 1."
+        return f"Models the probability that {response.label} is 1 in a single trial."
 
     def classes(self, response: Response) -> tuple[str, ...]:
         return response.levels or ("0", "1")

@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import inf, pi
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.families.base import Derivatives, Family, Margin, Predictor
+from linkfit.errors import OptionError
+from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
 from linkfit.families.outcome import Fault, Outcome
 
@@ -61,6 +62,15 @@ class ExponentialFamily(Family):
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
         return (Predictor("", ratio=self.ratios.get(self.link.name)),)
+
+    def for_response(self, response: Response) -> Self:
+        if self.link.means[1] < self.means[1] and self.means[0] == 0:
+            raise OptionError(
+                f"The {self.link.name} link keeps the mean below {self.link.means[1]:g}, which does "
+                f"not suit the {self.name} family. Use the {self.default_link} link or, for "
+                "proportions, family='binomial' or 'quasibinomial'."
+            )
+        return super().for_response(response)
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         low, high = self.means

@@ -21,8 +21,10 @@ class Curve(NamedTuple):
 
     def log(self) -> "Curve":
         """The logarithm of this function."""
-        slope = self.slope / self.value
-        return Curve(np.log(self.value), slope, self.bend / self.value - slope**2)
+        # Where the value has underflowed, the derivatives are lost; 0 keeps them out of sums.
+        divisor = np.where(self.value == 0, inf, self.value)
+        slope = self.slope / divisor
+        return Curve(np.log(self.value), slope, self.bend / divisor - slope**2)
 
     def mirrored(self) -> "Curve":
         """Given ``f`` at ``-eta``, the curve of ``f(-eta)``."""

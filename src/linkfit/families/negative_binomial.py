@@ -10,7 +10,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Margin, Predictor
+from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
 from linkfit.families.outcome import Fault, Outcome
@@ -57,6 +57,11 @@ class NegativeBinomial(Family):
 
     def given(self, nuisance: Mapping[str, float]) -> Self:
         return type(self)(self.link, theta=nuisance.get("theta", self._theta))
+
+    def for_response(self, response: Response) -> Self:
+        super().for_response(response)
+        self._poisson.for_response(response)  # which refuses a link that does not suit counts
+        return self
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         return self._poisson.faults(outcome)

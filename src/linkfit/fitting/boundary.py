@@ -32,7 +32,7 @@ class Edge:
         gram = objective.batches.sum(
             lambda batch: batch.gram({(0, 0): self.rows(objective, batch).astype(float)})
         )
-        return null_space(gram, objective.scale.norms)
+        return null_space(gram, objective.scale.norms, objective.scale.rounding)
 
     def spread(self, objective: Objective) -> Floats:
         """A root of the covariance within that face. The rows on the edge add no information."""
@@ -55,7 +55,7 @@ def climb(
     """The maximum nearest to a feasible start, and the edge that it is on, if any."""
     optimum = newton(objective, start, patient=patient)
     if not objective.bounded or (
-        optimum.ending is Ending.CONVERGED and _room(objective, optimum) > 1e-6
+        optimum.ending is Ending.CONVERGED and _room(objective, optimum.parameters) > 1e-6
     ):
         return optimum, None
     return _follow_barrier(objective, start, patient)
@@ -69,12 +69,15 @@ def _follow_barrier(
     iterations, path, room = 0, [start], inf
     for weight in np.logspace(-1, -21, 11):
         behind = replace(objective, barrier=weight * gain)
-        optimum = newton(behind, path[-1], patient=patient)
+        # Near its end the path is straight, so the last two points foretell the next.
+        guess = path[-1] + (path[-1] - path[-2]) / 101 if len(path) > 2 else path[-1]
+        inside = _room(objective, guess) > 0
+        optimum = newton(behind, guess if inside else path[-1], patient=patient)
         iterations += optimum.iterations
         if optimum.ending is not Ending.CONVERGED:
             return replace(optimum, iterations=iterations), None
         path.append(optimum.parameters)
-        room, before = _room(objective, optimum), room
+        room, before = _room(objective, optimum.parameters), room
         if (weight < 1e-6 and room < 1e-9) or (weight < 1e-10 and room > 0.9 * before):
             break
     edge = Edge(*path[-2:])
@@ -82,15 +85,15 @@ def _follow_barrier(
         value = objective.evaluate(optimum.parameters, 0).value
         evaluation = replace(optimum.evaluation, value=value)
         return replace(optimum, evaluation=evaluation, iterations=iterations), edge
-    inside = newton(objective, optimum.parameters, patient=patient)
-    return replace(inside, iterations=iterations + inside.iterations), None
+    interior = newton(objective, optimum.parameters, patient=patient)
+    return replace(interior, iterations=iterations + interior.iterations), None
 
 
-def _room(objective: Objective, optimum: Optimum) -> float:
+def _room(objective: Objective, parameters: Floats) -> float:
     """How near any row is to a bound, beside the typical size of the predictor."""
 
     def least(batch: Batch) -> float:
-        eta = objective.eta(batch, optimum.parameters)
+        eta = objective.eta(batch, parameters)
         return float(objective.slack(batch, eta).min(initial=inf))
 
     return objective.batches.reduce(least, min) / objective.scale.eta

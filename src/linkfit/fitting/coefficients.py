@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.design.design import Design
 from linkfit.design.part import ColumnInfo
+from linkfit.engine.batch import Layout
 from linkfit.families.base import Predictor
 from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.problem import Problem
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
 
 
@@ -43,13 +44,13 @@ class Coefficients:
     """0 for an ordinary coefficient; otherwise its value, which is infinite or NaN."""
 
     pinned: Booleans
-    """Which are fixed by rows that lie on a bound, and so have no standard error."""
+    """Which have no standard error: those fixed by a bound, or by one row or cluster alone."""
 
     @staticmethod
     def of(maximum: Maximum) -> "Coefficients":
         """The coefficients at a maximum."""
         problem = maximum.problem
-        items, combinations = _reported(problem)
+        items, combinations = reported(problem.layout, problem.model.design)
         aliased, norms = ~combinations.any(axis=1), problem.objective.scale.norms
         fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if maximum.limit:
@@ -97,13 +98,13 @@ class Coefficients:
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)
 
 
-def _reported(problem: Problem) -> tuple[list[Coefficient], Floats]:
-    """The coefficients in order: predictor by predictor, and then any thresholds."""
-    transform, start = problem.layout.transform, 0
+def reported(layout: Layout, design: Design) -> tuple[list[Coefficient], Floats]:
+    """The coefficients, predictor by predictor and then any thresholds; and the map to them."""
+    transform, start = layout.transform, 0
     items, rows, thresholds, threshold_rows = [], [], [], []
-    for predictor in problem.layout.family.predictors:
+    for predictor in layout.family.predictors:
         part = predictor.part
-        columns = problem.model.design.parts[part].columns if part else ()
+        columns = design.parts[part].columns if part else ()
         own, start = transform[start : start + len(columns)], start + (len(columns) if part else 1)
         if predictor.threshold:  # it is measured from the first predictor's intercept
             thresholds.append(

@@ -48,7 +48,14 @@ class Maximum:
         if self.edge:
             return self.edge.spread(objective)
         if objective.family.has_fisher:
-            information = objective.evaluate(self.optimum.parameters, 2, fisher=True).information
+            expected = objective.evaluate(self.optimum.parameters, 2, fisher=True)
+            if not expected.feasible:
+                raise ConvergenceError(
+                    f"The information of the {objective.family.name} fit with the "
+                    f"{objective.family.link.name} link overflows at its maximum, so there are no "
+                    "standard errors. Look for extreme rows, or try another link."
+                )
+            information = expected.information
         return spread(objective, information)
 
     def constants(self) -> dict[str, tuple[Floats, float]]:

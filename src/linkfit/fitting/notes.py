@@ -9,7 +9,6 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.design.part import Part
 from linkfit.engine.basis import Basis
 from linkfit.engine.batch import Batch
-from linkfit.engine.objective import heading
 from linkfit.errors import (
     AliasedWarning,
     BoundaryWarning,
@@ -19,6 +18,7 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.fitting import prior
+from linkfit.fitting.cells import Cell, certain_classes, separated_cells
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
@@ -87,7 +87,7 @@ def _limits(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
     objective, direction = maximum.objective, maximum.limit.direction
 
     def extremes(batch: Batch) -> Floats:
-        signs = heading(batch.times(direction))[:, batch.outcome.copies > 0]
+        signs = objective.scale.heading(batch.times(direction))[:, batch.outcome.copies > 0]
         return np.array([signs.max(axis=1, initial=-1), -signs.min(axis=1, initial=1)])
 
     highest, minus_lowest = np.max(list(objective.batches.each(extremes)), axis=0)
@@ -113,73 +113,49 @@ def _separation(
     maximum: Maximum, coefficients: Coefficients, affected: Booleans, predictors: Booleans
 ) -> Iterator[str]:
     assert maximum.limit
-    model = maximum.problem.model
-    count, levels = _separated_rows(maximum, predictors)
-    rows = f"{count:,} of {counted(model.totals.observations, 'row')}"
-    if maximum.limit.proved:
-        response = model.design.response.label
-        certain = f"{response!r} is predicted"
-        if len(predictors) > 1:
-            certain = f"some values of {response!r} are ruled out"
-        yield f"The data are separated: {certain} with certainty in {rows}."
-    else:
+    model, response = maximum.problem.model, maximum.problem.model.design.response
+    everything, cells = separated_cells(maximum, predictors)
+    rows = f"{everything.rows:,.0f} of {counted(model.totals.observations, 'row')}"
+    if not maximum.limit.proved:
         yield f"The likelihood is highest in a limit, with an infinite predictor in {rows}."
-    if levels:
-        yield f"These include every row where {listing(levels, conjunction='or', most=5)}."
+    elif len(predictors) > 1:
+        yield f"The data are separated: some values of {response.label!r} are ruled out in {rows}."
+    elif model.family.support == "amounts":
+        yield f"The data are separated: the mean of {response.label!r} runs to a limit in {rows}."
+    else:
+        yield f"The data are separated: {response.label!r} is predicted perfectly in {rows}."
+    if model.family.support == "classes" and (apart := certain_classes(maximum)):
+        yield f"The model tells {listing(map(repr, apart))} from every other class without error."
 
-    fates = [
-        (repr(n), f)
-        for n, f, a in zip(coefficients.names, coefficients.fate, affected, strict=True)
-        if a
-    ]
+    def outcome(cell: Cell) -> str | None:
+        if cell.lowest != cell.highest:
+            return None
+        if response.levels:
+            return f"{response.label} is {response.levels[int(cell.lowest)]!r}"
+        if model.family.support == "trials" and response.width == 2:
+            return f"every trial {'succeeds' if cell.lowest else 'fails'}"
+        return f"{response.label} is {cell.lowest:g}"
+
+    for value in dict.fromkeys(map(outcome, cells)):
+        places = listing((c.name for c in cells if outcome(c) == value), conjunction="or", most=5)
+        yield f"In every row where {places}, {value or 'that is so'}."
+
+    names = np.array([repr(name) for name in coefficients.names], dtype=object)
+    fates = zip(names[affected], coefficients.fate[affected], strict=True)
     if infinite := [f"{name} is {fate}" for name, fate in fates if not np.isnan(fate)]:
         yield f"So the estimate of {listing(infinite)}."
-    if undetermined := [name for name, fate in fates if np.isnan(fate)]:
+    if undetermined := list(names[affected & np.isnan(coefficients.fate)]):
         yield (
             "The direction of the limit is not unique, so the data give no value, nor even a "
             f"sign, for {listing(undetermined)}."
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    firth = "use method='firth', " if has_firth(model.family) else ""
+    firth = "use Firth's method (method='firth'), " if has_firth(model.family) else ""
     yield (
-        f"For finite estimates, {firth}put a prior on the coefficients, or merge levels or drop "
-        "the terms concerned."
+        f"For finite estimates, {firth}put a prior on the coefficients, or simplify the terms "
+        "concerned: merge levels, or drop them."
     )
-
-
-def _separated_rows(maximum: Maximum, predictors: Booleans) -> tuple[int, list[str]]:
-    """How many rows go to a limit in these predictors, and the factor levels whose rows all do."""
-    assert maximum.limit
-    direction, design = maximum.limit.direction, maximum.problem.model.design
-    cells = [
-        (name, index, part.predictors[term.label])
-        for name, part in design.parts.items()
-        for index, term in enumerate(part.terms)
-        if term.label in part.factors and part.predictors[term.label].contrast == "treatment"
-    ]
-
-    def tally(batch: Batch) -> Floats:
-        copies = batch.outcome.copies
-        gone = heading(batch.times(direction))[predictors].any(axis=0)
-        tallies = [np.array([[copies @ gone], [copies @ ~gone]])]
-        for name, index, factor in cells:
-            last = design.parts[name].terms[index].columns[-1]
-            (codes,) = (
-                block.codes for block in batch.rows.parts[name].coded if last in block.columns
-            )
-            size = len(factor.levels or ())
-            tallies.append(
-                np.array([np.bincount(codes, copies * rows, size) for rows in (gone, ~gone)])
-            )
-        return np.hstack(tallies)
-
-    gone, stayed = maximum.objective.batches.sum(tally)
-    names = [
-        f"{factor.label} is {level!r}" for _, _, factor in cells for level in factor.levels or ()
-    ]
-    whole = (gone[1:] > 0) & (stayed[1:] == 0) & (stayed[0] > 0)
-    return round(gone[0]), list(dict.fromkeys(np.array(names, dtype=object)[whole]))
 
 
 def _edge(maximum: Maximum) -> str:

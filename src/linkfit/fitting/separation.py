@@ -15,7 +15,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.engine.batch import Batch
 from linkfit.engine.linear import null_space
 from linkfit.engine.newton import Optimum, spread
-from linkfit.engine.objective import STILL, Objective, heading
+from linkfit.engine.objective import Objective
 from linkfit.families.base import Margin
 from linkfit.fitting.limit import Limit, probe
 
@@ -43,22 +43,22 @@ def find_limit(
     direction = program.widest_direction()
     if direction is None:
         return None
-    norms = objective.scale.norms
-    still = partial(_growing, program.margins, direction)
-    space = _null_space(objective, still)
+    norms, still = objective.scale.norms, objective.scale.still
+    growing = partial(program.growing, direction)
+    space = _null_space(objective, growing)
     if space.shape[1] <= (known.space.shape[1] if known else 0):
         return None
     mixed = space @ probe(space.shape[1])
     nearby = mixed / objective.scale.reach(mixed)
-    if _violation(objective, partial(_fixed_only, still), nearby) > 100 * STILL:
+    if _violation(objective, partial(_fixed_only, growing), nearby) > 100 * still:
         return None  # the other rows do determine that space, if barely
 
     program.tighten(reported * -np.sign(reported @ direction)[:, None])
     facets = program.facets @ (program.space.T * norms**2 @ space)
     lengths = np.linalg.norm(facets, axis=1)
-    facets = facets[lengths > 1e-9] / lengths[lengths > 1e-9, None]
+    facets = facets[lengths > 1e3 * still] / lengths[lengths > 1e3 * still, None]
     proved = travel is None or (known is not None and known.proved)
-    return Limit(space, facets, direction * norms**2 @ space, proved)
+    return Limit(space, facets, direction * norms**2 @ space, proved, still)
 
 
 def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -> Margins:
@@ -68,6 +68,8 @@ def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -
     ridge = 1e-20 * np.diag(scale.norms**2) * scale.gain
     root = spread(objective, here.information + ridge)
     shakes = [root @ probe(root.shape[1], seed) * scale.gain**0.5 for seed in range(4)]
+    if travel is not None:  # with no proof to come, only what is plainly running off counts
+        shakes = [shake / 50 for shake in shakes]
     shakes.append(1e3 * root @ (here.gradient @ root))  # the next Newton step
 
     def margins(batch: Batch) -> Iterator[Margin]:
@@ -79,7 +81,7 @@ def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -
             if travel is not None:
                 side = np.where(loose, np.sign(_speed(batch, weights, travel)), 0.0)
             if objective.direction is not None:
-                gone = heading(_speed(batch, weights, objective.direction))
+                gone = scale.heading(_speed(batch, weights, objective.direction))
                 side = np.where(gone == 0, side, gone)
             yield Margin(np.where(side < 0, -weights, weights), side != 0)
 
@@ -90,7 +92,7 @@ class _Program:
     """Linear programs over the directions that move no fixed margin and shrink no free one."""
 
     def __init__(self, objective: Objective, margins: Margins) -> None:
-        self.objective, self.margins = objective, margins
+        self.objective, self.margins, self.still = objective, margins, objective.scale.still
         self.space = _null_space(objective, margins)
         self.facets = np.empty((0, self.space.shape[1]))
         self.complete = True
@@ -113,6 +115,13 @@ class _Program:
                 break
             direction, grown = wider, count
         return direction if grown else None
+
+    def growing(self, direction: Floats, batch: Batch) -> list[Margin]:
+        """The margins, free only where they grow along the direction."""
+        return [
+            Margin(weights, free & (_speed(batch, weights, direction) > self.still))
+            for weights, free in self.margins(batch)
+        ]
 
     def tighten(self, goals: Floats) -> None:
         """Take in the rows that stop these linear functions from growing."""
@@ -141,7 +150,7 @@ class _Program:
                 return None
             direction = self.space @ (solution.x / sizes)
             unit, known = direction / self.objective.scale.reach(direction), len(self.facets)
-            if _violation(self.objective, self.margins, unit) <= STILL:
+            if _violation(self.objective, self.margins, unit) <= self.still:
                 return direction
             self._add(unit, only_violated=True)
             if len(self.facets) == known:
@@ -160,7 +169,7 @@ class _Program:
                 if only_violated:
                     weights = np.where(free | (speed < 0), weights, -weights)
                     speed = np.where(free, speed, -np.abs(speed))
-                rows: Integers = np.flatnonzero(speed < -STILL if only_violated else free)
+                rows: Integers = np.flatnonzero(speed < -self.still if only_violated else free)
                 rows = rows[np.unique(speed[rows].round(14), return_index=True)[1]]
                 if len(rows) > most:
                     spaced = np.linspace(0, 1, most) ** (4 if only_violated else 1)
@@ -172,21 +181,22 @@ class _Program:
             choose, lambda left, right: (left[0] + right[0], left[1] and right[1])
         )
         rows = np.vstack(chosen)
+        rows = np.where(np.abs(rows) > self.still / 100, rows, 0.0)
         lengths = np.linalg.norm(rows, axis=1)
-        rows = np.vstack([self.facets, rows[lengths > STILL] / lengths[lengths > STILL, None]])
+        rows = np.vstack([self.facets, (rows / lengths[:, None])[lengths > self.still]])
         self.facets = rows[np.unique(rows @ probe(rows.shape[1]), return_index=True)[1]]
         return whole
 
     def _pull(self, direction: Floats, batch: Batch) -> Floats:
         """The sum of the free margins that do not yet grow."""
         waiting = (
-            weights * (free & (_speed(batch, weights, direction) <= STILL))
+            weights * (free & (_speed(batch, weights, direction) <= self.still))
             for weights, free in self.margins(batch)
         )
         return batch.transpose_times(reduce(np.add, waiting))
 
     def _count(self, direction: Floats, batch: Batch) -> int:
-        return sum(int(free.sum()) for _, free in _growing(self.margins, direction, batch))
+        return sum(int(free.sum()) for _, free in self.growing(direction, batch))
 
 
 def _typical(sizes: Floats) -> float:
@@ -196,14 +206,6 @@ def _typical(sizes: Floats) -> float:
 
 def _speed(batch: Batch, weights: Floats, direction: Floats) -> Floats:
     return (weights * batch.times(direction)).sum(axis=0)
-
-
-def _growing(margins: Margins, direction: Floats, batch: Batch) -> list[Margin]:
-    """The margins, free only where they grow along the direction."""
-    return [
-        Margin(weights, free & (_speed(batch, weights, direction) > STILL))
-        for weights, free in margins(batch)
-    ]
 
 
 def _fixed_only(margins: Margins, batch: Batch) -> list[Margin]:
@@ -217,7 +219,7 @@ def _null_space(objective: Objective, margins: Margins) -> Floats:
         grams = (batch.outer(weights, (~free).astype(float)) for weights, free in margins(batch))
         return reduce(np.add, grams)
 
-    return null_space(objective.batches.sum(gram), objective.scale.norms)
+    return null_space(objective.batches.sum(gram), objective.scale.norms, objective.scale.rounding)
 
 
 def _violation(objective: Objective, margins: Margins, direction: Floats) -> float:

@@ -53,7 +53,9 @@ def least_squares_starts(
     norms = np.sqrt(squares * rows / weight)
     if batches.first().outcome.prior is not None:
         norms = column_norms(batches, rows)
-    return list(starts), Scale(norms, rows, eta / weight, abs(loss) / weight * totals.weight / rows)
+    gain = abs(loss) / weight * totals.weight / rows
+    cancellation = max(basis.cancellation for basis in layout.bases.values())
+    return list(starts), Scale(norms, rows, eta / weight, gain, Scale.rounding * cancellation)
 
 
 def column_norms(batches: Source[Batch], rows: float) -> Floats:
@@ -77,10 +79,10 @@ def feasible(objective: Objective, start: Floats) -> Floats | None:
     if not objective.bounded:
         return start
     room = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
-    for _ in range(12):
+    for _ in range(7):
         for _ in range(10):
             slack = objective.batches.reduce(partial(_least_slack, objective, start), min)
-            if slack > 1e-3 * room:
+            if slack > 0.1 * room:
                 return start
             here = objective.batches.sum(partial(_shortfall, objective, start, room))
             ridge = 1e-12 * np.diag(objective.scale.norms**2)

@@ -11,7 +11,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.inference.profile import profile_intervals, signed_roots
 
 PROFILE_LIMIT = 20_000_000
-"""Past this many rows times coefficients squared, tables give Wald intervals."""
+"""Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
 
 _ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
 
@@ -35,7 +35,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
         return Intervals(profile_intervals(fit, level), kind)
     estimates = fit.coefficients.estimates(fit.uncertainty, level)
-    kind = "t" if fit.is_linear else "Wald"
+    kind = "t" if np.isfinite(fit.uncertainty.interval_df) else "Wald"
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
 
 
@@ -45,7 +45,7 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
     found, obstacle = None, "the model is large; confint() gives profile ones"
-    if not _has_profile(fit) or fit.design.rows_used * fit.layout.size**2 <= PROFILE_LIMIT:
+    if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
         try:
             found = intervals(fit, level)
             if fit.method == "firth" and _has_profile(fit):
@@ -75,6 +75,12 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """The table with ratios for its estimates and intervals."""
     with np.errstate(over="ignore"):
         return table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+
+
+def _profile_cost(fit: Fit) -> float:
+    """Each coefficient takes some passes over the rows: many more on a boundary or in a limit."""
+    size, hardship = fit.layout.size, 20 if fit.maximum.edge or fit.maximum.limit else 1
+    return fit.design.rows_used * size * (size + 40) * hardship
 
 
 def _has_profile(fit: Fit) -> bool:

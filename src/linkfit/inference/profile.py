@@ -70,11 +70,13 @@ class _Profile:
     def of(fit: Fit, index: int, side: int, peak: float) -> "_Profile":
         maximum, finite = fit.maximum, bool(fit.coefficients.finite[index])
         combination = side * fit.coefficients.combinations[index]
-        objective = maximum.objective if finite else maximum.problem.objective
         nuisances = [p.name for p in fit.family.predictors if p.nuisance]
         held = [
             row for name, (row, v) in maximum.constants().items() if name in nuisances and v < inf
         ]
+        # A limit that was only found, not proved, may not be the best place once a slope is held.
+        lasting = maximum.limit is None or maximum.limit.proved or nuisances
+        objective = maximum.objective if finite and lasting else maximum.problem.objective
         scale, root = objective.scale, fit.uncertainty.root
         path, stride = root @ (combination @ root), float(np.linalg.norm(combination @ root))
         if not finite or fit.coefficients.pinned[index]:
@@ -113,14 +115,14 @@ class _Profile:
             step = (target - height) / slope if slope > 0 else nan
             if abs(target - height) < 1e-6 and isfinite(step):
                 return position + step
-            if outside - inside < 1e-10 * self.stride + 1e-14 * abs(position):
+            if outside - inside < 1e-8 * self.stride + 1e-14 * abs(position):
                 return inside  # the parameter space ends here
             if isfinite(outside - inside):
                 guess = position + step
                 position = guess if inside < guess < outside else (inside + outside) / 2
                 continue
             far = outside == inf and position - first > 100 * self.stride
-            if far and height > 0 and abs(height - last_height) < 1e-7:
+            if far and (height > 0 or self.at_estimate) and abs(height - last_height) < 1e-7:
                 return inf  # the likelihood has levelled off above the cut-off
             position += (
                 float(np.clip(step, -stride, stride))
@@ -140,11 +142,14 @@ class _Profile:
         if not optimum.evaluation.feasible:
             return inf, nan, start
         fall = (self.peak - optimum.evaluation.value) / self.dispersion
-        if optimum.ending not in (Ending.CONVERGED, Ending.DRIFTING) or fall < -1e-5:
+        if optimum.ending not in (Ending.CONVERGED, Ending.DRIFTING):
             raise self._failure()
         height = np.sqrt(2 * max(fall, 0))
         slope = -(optimum.evaluation.gradient @ self.path) / (self.dispersion * height)
-        return float(height), float(slope) if isfinite(slope) else nan, optimum.parameters
+        # A search that starts on a plateau stays there, so one that ended on it is not followed.
+        stranded = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
+        reached = start if stranded else optimum.parameters
+        return float(height), float(slope) if isfinite(slope) else nan, reached
 
     def _failure(self) -> ConvergenceError:
         return ConvergenceError(
