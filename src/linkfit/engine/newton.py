@@ -83,11 +83,12 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
         if crawling and not settled and not patient:
             return Optimum(parameters, here, Ending.DRIFTING, iteration)
 
-        # Down an exponential tail, Newton takes the same step again and again. Take three.
-        steady = (
-            repeats > 2 and not objective.bounded and scale.reach(step - last_step) < 0.1 * reach
-        )
-        step, last_step = 3 * step if steady else step, step
+        # Down an exponential tail, Newton takes the same step again and again. Take several at
+        # once, but never twice running: an ordinary step must undo what that does to the rest.
+        steady = repeats > 1 and scale.reach(step - last_step) < 0.1 * reach
+        last_step = step
+        if steady and not objective.bounded:
+            step, repeats = 4 * step, 0
         length, there, obstructed = line_search(objective, parameters, here, step, 2, trusted=tiny)
         obstacles += obstructed
         if objective.bounded and not objective.barrier and obstacles > 6:

@@ -66,9 +66,9 @@ class ExponentialFamily(Family):
     def for_response(self, response: Response) -> Self:
         if self.link.means[1] < self.means[1] and self.means[0] == 0:
             raise OptionError(
-                f"The {self.link.name} link keeps the mean below {self.link.means[1]:g}, which does "
-                f"not suit the {self.name} family. Use the {self.default_link} link or, for "
-                "proportions, family='binomial' or 'quasibinomial'."
+                f"The {self.link.name} link keeps the mean below {self.link.means[1]:g}, which "
+                f"does not suit the {self.name} family. Use the {self.default_link} link or, "
+                "for proportions, family='binomial' or 'quasibinomial'."
             )
         return super().for_response(response)
 
