@@ -15,6 +15,10 @@ class ReadError(LinkfitError):
     """A file cannot be read as a table."""
 
 
+class WriteError(LinkfitError):
+    """A file cannot be written. Any earlier file of that name is as it was."""
+
+
 class DataError(LinkfitError):
     """A column holds values that the model cannot use."""
 

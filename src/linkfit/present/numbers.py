@@ -1,0 +1,150 @@
+"""Numbers as journals print them. Nothing that is not 0 prints as 0, and NaN prints as a dash."""
+
+from math import floor, inf, isfinite, isnan, log10, nan
+from typing import NamedTuple
+
+MINUS, TIMES, DASH = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}", "\N{EM DASH}"
+SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+
+_RAISED = str.maketrans("0123456789-", SUPERSCRIPTS)
+_SMALLEST, _LARGEST = 1e-4, 1e9
+"""Outside these, numbers are written with a power of ten."""
+
+
+class Written(NamedTuple):
+    """An estimate and the ends of its interval, to matching precision."""
+
+    estimate: str
+    low: str
+    high: str
+
+    @property
+    def interval(self) -> str:
+        """Such as ``1.40 to 1.59``; a dash if neither end is known."""
+        return DASH if self.low == self.high == DASH else f"{self.low} to {self.high}"
+
+
+def estimate(value: float, digits: int = 2) -> str:
+    """A number to ``digits`` decimals, or as many as show two significant digits.
+
+    >>> [estimate(v) for v in (1.4921, 0.0456, 0.0001, 2944.6, 1.136e-5, 0, float("inf"))]
+    ['1.49', '0.046', '0.00010', '2,945', '1.1×10⁻⁵', '0.00', '∞']
+    """  # noqa: RUF002
+    return fixed(value, max(_usual(value, digits), _places(value, 2)))
+
+
+def with_interval(
+    value: float, low: float = nan, high: float = nan, *, ratio: bool = False, digits: int = 2
+) -> Written:
+    """An estimate and its interval, with the decimals that show how wide the interval is.
+
+    An interval that excludes no effect (1 for a ratio, or else 0) is seen to exclude it.
+
+    >>> with_interval(1.4921, 1.4012, 1.5930, ratio=True).interval
+    '1.40 to 1.59'
+    >>> with_interval(1.00031, 1.00012, 1.00050, ratio=True)
+    Written(estimate='1.00031', low='1.00012', high='1.00050')
+    >>> with_interval(0.52, 0.27, 0.998, ratio=True).interval
+    '0.270 to 0.998'
+    """
+    width, null = high - low, float(ratio)
+    if not isfinite(width) or width == 0:
+        places = max(_usual(value, digits), _places(value - null, 1 if ratio else 2))
+    else:
+        places = max(_usual(value, digits), _places(width, 2))
+    if ratio and (low > null or high < null):
+        nearest = min(abs(low - null), abs(high - null))
+        places = next(p for p in range(places, places + 4) if round(nearest, p) or p == places + 3)
+    if not ratio:
+        return Written(*(fixed(v, places) for v in (value, low, high)))
+    # A ratio is read by its leading digits, however far it is from the rest of its row.
+    return Written(
+        *(fixed(v, max(places if v < 1000 else 0, _places(v, 2))) for v in (value, low, high))
+    )
+
+
+def fixed(value: float, decimals: int) -> str:
+    """A number to so many decimals; but one that would round to 0 shows its first digit.
+
+    >>> fixed(1234.5678, 1), fixed(0.0032, 2)
+    ('1,234.6', '0.003')
+    """
+    if isnan(value):
+        return DASH
+    size, sign = abs(value), MINUS if value < 0 else ""
+    if size == inf:
+        return f"{sign}∞"
+    if size >= _LARGEST or 0 < float(f"{size:.1e}") < _SMALLEST:
+        shown = decimals + floor(log10(size)) if size < 1 else 2
+        mantissa, exponent = f"{size:.{min(max(shown, 1), 14)}e}".split("e")
+        return f"{sign}{mantissa}{TIMES}10{raised(int(exponent))}"
+    if size and not round(size, decimals):
+        decimals = _places(size, 1)
+    return f"{sign}{size:,.{min(decimals, 15)}f}"
+
+
+def count(value: float) -> str:
+    """A count or degrees of freedom, with decimals only if it has them.
+
+    >>> count(8400), count(3.456)
+    ('8,400', '3.46')
+    """
+    return fixed(value, 0 if not isfinite(value) or abs(value - round(value)) < 1e-9 else 2)
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """A share as a percentage, which reads 0% or 100% only if it is.
+
+    >>> percent(0.3122), percent(0.99996), percent(1)
+    ('31.2%', '>99.9%', '100.0%')
+    """
+    value, least = 100 * share, 10.0**-decimals
+    if 0 < value < 100 and not 0 < round(value, decimals) < 100:
+        return f"<{least:.{decimals}f}%" if value < 50 else f">{100 - least:.{decimals}f}%"
+    return fixed(value, decimals) + ("" if isnan(value) else "%")
+
+
+def p_value(value: float) -> str:
+    """A p-value for a table. One that is below .05 is seen to be.
+
+    >>> [p_value(v) for v in (0.5912, 0.04996, 0.0004, 1)]
+    ['.591', '.04996', '<.001', '>.999']
+    """
+    if isnan(value):
+        return DASH
+    if not 0.001 <= value <= 0.999:
+        return "<.001" if value < 0.001 else ">.999"
+    places = next(p for p in range(3, 18) if value >= 0.05 or round(value, p) < 0.05 or p == 17)
+    return f"{value:.{places}f}".removeprefix("0")
+
+
+def p_phrase(value: float) -> str:
+    """A p-value for a sentence.
+
+    >>> p_phrase(0.0004), p_phrase(0.0423)
+    ('p < .001', 'p = .042')
+    """
+    text = p_value(value)
+    return f"p {text[0]} {text[1:]}" if text[0] in "<>" else f"p = {text}"
+
+
+def level(share: float) -> str:
+    """An interval's level, such as ``95%``."""
+    return f"{100 * share:.10g}%"
+
+
+def raised(power: int) -> str:
+    """A whole number in superscript."""
+    return str(power).translate(_RAISED)
+
+
+def _usual(value: float, digits: int) -> int:
+    """Thousands go without the first two decimals."""
+    return max(digits - 2, 0) if abs(value) >= 1000 else digits
+
+
+def _places(value: float, significant: int) -> int:
+    """The decimals that show so many significant digits."""
+    if not isfinite(value) or value == 0:
+        return 0
+    return significant - 1 - int(f"{value:.{significant - 1}e}".partition("e")[2])
