@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data, row_labels, row_name
 from linkfit.design.design import Design
 from linkfit.design.expression import raw_columns
+from linkfit.display import number
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families.outcome import Outcome, fractional
 from linkfit.fitting.fit import Fit, Placed
@@ -99,16 +101,21 @@ class Judged:
         """Whether the weights count observations, as sampling weights and fractions do not."""
 
         def fractions(pair: Pair) -> bool:
-            return bool(fractional(pair.outcome.weigh(1.0), _ROUNDING).any())
+            outcome = pair.outcome
+            return outcome.prior is not None and bool(fractional(outcome.prior).any())
 
         return not self.is_survey and not self.pairs.sum(fractions)
+
+    def as_counts(self, totals: Floats) -> NDArray[Any]:
+        """Sums of `observed`: integers, unless the weights make them something else."""
+        return np.rint(totals).astype(np.int64) if self.counts_trials else totals
 
     @property
     def dependence(self) -> str | None:
         """Why the rows cannot be taken as so many independent observations, if they cannot."""
         if self.is_survey:
             return "the rows come from a survey design"
-        if self.fit.design.inputs.required:
+        if not self.fit.has_independent_rows:
             return "the rows come in clusters"
         return None if self.counts_trials else "the weights are not whole numbers"
 
@@ -138,6 +145,11 @@ class Judged:
         return Pair(outcome, eta)
 
 
+def count_text(count: float) -> str:
+    """One of `Judged.as_counts`, for printing."""
+    return f"{count:,}" if isinstance(count, int | np.integer) else number(count)
+
+
 def _mere_proportions(pair: Pair) -> bool:
     outcome = pair.outcome
     trials = outcome.precision if outcome.trials is None else outcome.trials
@@ -157,8 +169,8 @@ def _design_over(design: Design, data: Source[Table]) -> Design:
     total, used = map(int, data.sum(count))
     if not used:
         raise DataError(
-            f"The new data has {counted(total, 'row')}, and none with the response and every "
-            "predictor, so there is nothing to judge the fit on."
+            "The new data has no row that counts and has both the response and every predictor, "
+            "so there is nothing to judge the fit on."
         )
     return replace(design, rows_total=total, rows_used=used)
 

@@ -1,18 +1,16 @@
 """R² and its counterparts for other families."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import inf, isnan, nan
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import DataError, NotApplicableError, check_choice
+from linkfit.errors import DataError, NotApplicableError, OptionError, check_choice
 from linkfit.families.base import unbounded
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
-from linkfit.fitting.statistics import Statistics
 from linkfit.inference.predictive.judged import Judged, Pair
 
 
@@ -44,6 +42,10 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     >>> round(lf.r2(m), 3), round(lf.r2(m, "nagelkerke"), 3)
     (0.093, 0.126)
     """
+    if not isinstance(kind, str | None):
+        raise OptionError(
+            f"kind must be a name, not {type(kind).__name__}. Give new data as newdata=."
+        )
     check_choice("kind of R²", kind, [*_MEASURES, None])
     judged = Judged.of(fit, newdata)
     with judged.model.rows.at_work():
@@ -141,8 +143,7 @@ def _correlation(judged: Judged) -> float:
     def columns(pair: Pair) -> tuple[Floats, Floats]:
         """The observed and the predicted response, and their weights."""
         outcome, eta = pair
-        event = getattr(outcome, "event", None)
-        if event is not None and outcome.weigh(1 - event).any():
+        if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
             raise NotApplicableError(
                 "A censored time was not observed, so it cannot be correlated with its "
                 "prediction. Use kind='nagelkerke'."
@@ -189,36 +190,33 @@ def _deviances(judged: Judged) -> tuple[float, float]:
             f"{family.name} family cannot have, so there is no deviance. Use "
             "kind='correlation', or another link."
         )
-    parts = judged.model.design.parts.values()
-    if classes and all(part.intercept and not part.offsets for part in parts):
+    if classes and _has_constant_null(judged):
         # This needs no search, which could not end if new data lacked a class.
         null = 2 * sum(sizes) * special.entr(np.divide(sizes, sum(sizes))).sum()
     else:
-        null = _null(judged).deviance + within
+        statistics = judged.fit.statistics
+        baseline = statistics.null_of(judged.model) if judged.is_new else statistics.null
+        null = baseline.deviance + within
     if not null > 0 or _is_constant(judged):
         raise _constant(judged)
     return _limit(deviance + within), null
 
 
-def _null(judged: Judged) -> Statistics:
-    statistics = judged.fit.statistics
-    if not judged.is_new:
-        return statistics.null
-    problem = replace(statistics.maximum.problem, model=judged.model)
-    return replace(statistics, maximum=replace(statistics.maximum, problem=problem)).null
+def _has_constant_null(judged: Judged) -> bool:
+    """Whether the null model predicts the average response for every row."""
+    return all(part.intercept and not part.offsets for part in judged.model.design.parts.values())
 
 
 def _is_constant(judged: Judged) -> bool:
     """Whether the null model fits exactly, so that its deviance is only rounding."""
-    parts = judged.model.design.parts.values()
-    if judged.classes or not all(part.intercept and not part.offsets for part in parts):
+    if judged.classes or not _has_constant_null(judged):
         return False
 
     def ends(pair: Pair) -> Floats:
         y = pair.outcome.y[pair.outcome.copies > 0]
         return np.array([y.max(initial=-inf), -y.min(initial=inf)])
 
-    return bool(judged.pairs.reduce(ends, np.maximum).sum() == 0)
+    return bool(np.max(list(judged.pairs.each(ends)), axis=0).sum() == 0)
 
 
 def _size(judged: Judged) -> float:

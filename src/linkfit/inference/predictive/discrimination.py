@@ -1,0 +1,141 @@
+"""ROC curves, and the area under them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf, sqrt
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.display import Displayed, Grid, number
+from linkfit.errors import DataError, NotApplicableError
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.predictive.judged import Judged
+from linkfit.inference.predictive.tally import Tally
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Roc(Displayed):
+    """How well the predicted probabilities rank events above non-events."""
+
+    auc: float
+    """The chance that an event is ranked above a non-event. A tie counts as half."""
+
+    curve: pd.DataFrame
+    """``threshold``, ``sensitivity`` and ``specificity``, from -inf through the points midway
+    between the distinct probabilities to inf."""
+
+    level: float
+    subject: str
+    """What the event is, in words."""
+
+    rows: str
+    """Which rows were ranked, in words."""
+
+    _error: float | str
+    """The standard error, or the reason that there is none."""
+
+    @property
+    def auc_se(self) -> float:
+        """DeLong's standard error of the area."""
+        if isinstance(self._error, str):
+            raise NotApplicableError(f"{self._error} The area itself is in .auc.")
+        return self._error
+
+    @property
+    def auc_ci(self) -> tuple[float, float]:
+        """DeLong's interval for the area, cut off at 0 and 1."""
+        half = critical_value(self.level) * self.auc_se
+        return max(self.auc - half, 0.0), min(self.auc + half, 1.0)
+
+    @property
+    def best(self) -> pd.Series:
+        """The point of the curve with the greatest sum of sensitivity and specificity."""
+        total = (self.curve["sensitivity"] + self.curve["specificity"]).to_numpy()
+        return self.curve.iloc[int(total.argmax())].rename("best")
+
+    def blocks(self) -> Iterator[str | Grid]:
+        yield f"ROC curve for {self.subject}\n{self.rows}"
+        lines = [("Area under the curve", f"{self.auc:.4f}")]
+        if not isinstance(self._error, str):
+            low, high = self.auc_ci
+            lines.append((f"{100 * self.level:g}% interval (DeLong)", f"{low:.4f} to {high:.4f}"))
+        threshold, sensitivity, specificity = self.best
+        if abs(threshold) < inf:
+            rates = f"sensitivity {sensitivity:.1%}, specificity {specificity:.1%}"
+            lines.append(("Best threshold (Youden)", f"{number(threshold)}: {rates}"))
+        yield Grid((), lines, align="left")
+        if isinstance(self._error, str):
+            yield self._error
+        elif self._error == 0 and self.auc != 0.5:
+            yield "The classes do not overlap, so the interval has no width and claims too much."
+
+
+def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: float = 0.95) -> Roc:
+    """The ROC curve, and the area under it with DeLong's interval, as R's pROC gives them.
+
+    Each trial of a grouped binomial row is counted, and so are weights and frequencies. The
+    curve is never flipped: a fit that ranks new data backwards has an area below 0.5.
+
+    Parameters
+    ----------
+    newdata
+        Rows to rank, with their response; by default, those that were fitted.
+    outcome
+        The class to set against the rest. It is needed with more than two.
+    level
+        The confidence level of the interval.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> result = lf.roc(m)
+    >>> round(result.auc, 3), [round(end, 3) for end in result.auc_ci]
+    (0.691, [0.611, 0.772])
+    """
+    critical_value(level)  # refuses a wrong level now, rather than when it is printed
+    judged = Judged.of(fit, newdata)
+    tally = Tally.of(judged, outcome, "A ROC curve")
+    events, others = tally.events, tally.others
+    if not (events.any() and others.any()):
+        raise DataError(
+            f"A ROC curve needs events and non-events, but {tally.subject} is true of "
+            f"{'all' if events.any() else 'none'} of these rows. Use rows that have both, or "
+            "lf.classify."
+        )
+    specificity, missed = _cumulative(others), _cumulative(events)
+    midpoints = (tally.probability[1:] + tally.probability[:-1]) / 2
+    curve = pd.DataFrame(
+        {
+            "threshold": np.concatenate([[-inf], midpoints, [inf]]),
+            "sensitivity": 1 - missed,
+            "specificity": specificity,
+        }
+    )
+    # DeLong's placements: the share of the other class that each score is ranked rightly against.
+    of_events = (specificity[1:] + specificity[:-1]) / 2
+    of_others = 1 - (missed[1:] + missed[:-1]) / 2
+    auc = float(np.average(of_events, weights=events))
+
+    error: float | str
+    if judged.dependence:
+        error = f"DeLong's interval is for independent observations, but {judged.dependence}."
+    elif min(events.sum(), others.sum()) < 2:
+        error = "DeLong's interval needs at least two events and two non-events."
+    else:
+        error = sqrt(_variance(of_events - auc, events) + _variance(of_others - auc, others))
+    return Roc(auc, curve, level, tally.subject, judged.sentence(), error)
+
+
+def _cumulative(counts: Floats) -> Floats:
+    """The share of the counts below each threshold."""
+    totals = np.concatenate([[0], counts.cumsum()])
+    return totals / totals[-1]
+
+
+def _variance(deviations: Floats, counts: Floats) -> float:
+    """The variance of a mean, from the deviations about it."""
+    return float(np.average(deviations**2, weights=counts) / (counts.sum() - 1))

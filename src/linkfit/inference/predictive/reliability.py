@@ -1,0 +1,180 @@
+"""Calibration: whether events happen as often as they are predicted to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isnan, nan
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.data.table import open_data
+from linkfit.design.design import Design
+from linkfit.display import Displayed, Grid, number
+from linkfit.errors import DataError, OptionError
+from linkfit.families import Binomial, QuasiBinomial
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.likelihood import fit_model
+from linkfit.fitting.problem import Model
+from linkfit.fitting.uncertainty import Estimates, critical_value
+from linkfit.inference.predictive.judged import Judged, count_text
+from linkfit.inference.predictive.tally import Tally
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Displayed):
+    """Predicted probabilities against the shares of events that were observed."""
+
+    table: pd.DataFrame
+    """For each bin: ``n``, ``events``, the mean ``predicted`` probability, and the ``observed``
+    share with Wilson's interval, ``conf_low`` and ``conf_high``."""
+
+    brier: float
+    """The mean squared difference between the probability and the 0/1 response."""
+
+    line: pd.DataFrame
+    """The `intercept` and the `slope`, with standard errors and Wald intervals."""
+
+    level: float
+    subject: str
+    """What the event is, in words."""
+
+    rows: str
+    """Which rows were judged, in words."""
+
+    notes: tuple[str, ...]
+
+    @property
+    def intercept(self) -> float:
+        """What must be added to the log odds to predict the right number of events. Ideally 0."""
+        return float(self.line["estimate"].iloc[0])
+
+    @property
+    def slope(self) -> float:
+        """The slope of the response on the log odds. Below 1, predictions are too extreme."""
+        return float(self.line["estimate"].iloc[1])
+
+    def blocks(self) -> Iterator[str | Grid]:
+        yield f"Calibration for {self.subject}\n{self.rows}"
+        interval = f"{100 * self.level:g}% interval" * bool(self.table["conf_low"].notna().any())
+        bins = [
+            [str(place), *map(count_text, (n, events)), number(p, 3), number(o, 3), _span(*ends)]
+            for place, n, events, p, o, *ends in self.table.itertuples()
+        ]
+        yield Grid(["Bin", "n", "Events", "Predicted", "Observed", interval], bins)
+        measures = [
+            [term.capitalize(), f"{estimate:z.3f}", ideal, _span(low, high)]
+            for (term, estimate, _, low, high), ideal in zip(
+                self.line.to_numpy(), "01", strict=True
+            )
+        ]
+        measures.append(["Brier score", number(self.brier, 3), "0", ""])
+        yield Grid(["", "Estimate", "Ideal", interval], measures)
+        yield "\n".join(self.notes)
+
+
+def calibration(
+    fit: Fit, *, newdata: object = None, bins: int = 10, outcome: object = None, level: float = 0.95
+) -> Calibration:
+    """Observed against predicted shares of events, the calibration line, and the Brier score.
+
+    Each trial of a grouped binomial row is counted, and so are weights and frequencies.
+
+    Parameters
+    ----------
+    newdata
+        Rows to judge the fit on, with their response; by default, those that were fitted.
+    bins
+        Rows are binned at this many quantiles of the probability. Equal probabilities stay
+        together, so there may be fewer bins.
+    outcome
+        The class to set against the rest. It is needed with more than two.
+    level
+        The confidence level of the intervals.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> d = lf.datasets.load("students")
+    >>> m = lf.glm("passed_test ~ hours_studied + alcohol", d[:500], family="binomial")
+    >>> result = lf.calibration(m, newdata=d[500:])
+    >>> round(result.slope, 2), round(result.brier, 3)
+    (0.93, 0.139)
+    """
+    if not isinstance(bins, Integral) or bins < 1:
+        raise OptionError(f"bins must be a whole number, 1 or more, but it is {bins!r}.")
+    reach = critical_value(level)
+    judged = Judged.of(fit, newdata)
+    tally = Tally.of(judged, outcome, "Calibration")
+    probability, events, others = tally.probability, tally.events, tally.others
+    if probability[0] < 0 or probability[-1] > 1:
+        raise DataError(
+            f"For some of these rows, the {fit.family.link.name} link predicts a probability "
+            "outside 0 to 1, which cannot be calibrated. Use the logit link."
+        )
+    table = _binned(tally, bins, counted=judged.counts_trials)
+    table["conf_low"], table["conf_high"] = _wilson(table, nan if judged.dependence else reach)
+    squares = events * (1 - probability) ** 2 + others * probability**2
+    line = _line(tally, level, independent=not judged.dependence)
+
+    notes = []
+    if judged.dependence:
+        notes.append(f"There are no intervals, since {judged.dependence}.")
+    if not judged.is_new:
+        notes.append("A fit is tuned to its own rows. For a real test, give newdata=.")
+    brier = float(squares.sum() / table["n"].sum())
+    return Calibration(table, brier, line, level, tally.subject, judged.sentence(), tuple(notes))
+
+
+def _binned(tally: Tally, bins: int, *, counted: bool) -> pd.DataFrame:
+    """For counts, the bins that R's ``cut`` makes at the ``quantile`` of the single trials."""
+    sizes = tally.events + tally.others
+    before = (sizes.cumsum() - sizes).astype(float)
+    last = max(sizes.sum() - 1, 1) if counted else sizes.sum()
+    places = np.maximum(np.ceil(before * bins / last), 1)
+    starts = np.flatnonzero(np.diff(places, prepend=0))
+    n, events, expected = (
+        np.add.reduceat(column, starts)
+        for column in (sizes, tally.events, sizes * tally.probability)
+    )
+    columns = {"n": n, "events": events, "predicted": expected / n, "observed": events / n}
+    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(n) + 1, name="bin"))
+
+
+def _wilson(table: pd.DataFrame, reach: float) -> tuple[Floats, Floats]:
+    n, share = table["n"].to_numpy(float), table["observed"].to_numpy(float)
+    centre = n * share + reach**2 / 2
+    half = reach * np.sqrt(n * share * (1 - share) + reach**2 / 4)
+    low, high = np.array([centre - half, centre + half]) / (n + reach**2)
+    return np.minimum(np.maximum(low, 0), share), np.maximum(np.minimum(high, 1), share)
+
+
+def _line(tally: Tally, level: float, *, independent: bool) -> pd.DataFrame:
+    """Logistic regressions of the response on the log odds: as an offset, and as a predictor.
+
+    A probability of 0 or 1 says nothing of them if it is right, and rules them out if it is not.
+    """
+    log_odds = special.logit(tally.probability)
+    finite = np.isfinite(log_odds)
+    refuted = tally.events[log_odds == -np.inf].any() or tally.others[log_odds == np.inf].any()
+    columns = {"x": log_odds, "events": tally.events, "others": tally.others}
+    data = open_data({name: values[finite] for name, values in columns.items()})
+
+    def last_coefficient(right: str) -> Floats:
+        if refuted or not finite.any():
+            return np.full(len(Estimates._fields), nan)
+        design = Design.learn(f"cbind(events, others) ~ {right}", data)
+        fit = fit_model(Model.of(Binomial() if independent else QuasiBinomial(), design, data))
+        found = np.array(fit.coefficients.estimates(fit.uncertainty, level))[:, -1]
+        return found if independent else found * [1, nan, nan, nan]
+
+    found = [last_coefficient("offset(x)"), last_coefficient("x")]
+    line = pd.DataFrame(found, columns=list(Estimates._fields))
+    line.insert(0, "term", ["intercept", "slope"])
+    return line
+
+
+def _span(low: float, high: float) -> str:
+    return "" if isnan(low) else f"{low:z.3f} to {high:z.3f}"
