@@ -1,0 +1,123 @@
+"""Cross-tabulation of two variables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from linkfit.display import Displayed, Grid
+from linkfit.errors import DataError, check_choice, counted
+from linkfit.inference.descriptive import wording
+from linkfit.inference.descriptive.comparisons import Comparison, compare_counts, expected_counts
+from linkfit.inference.descriptive.summing import Rows
+
+_AXES = {"row": 1, "column": 0, "total": None}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Crosstab(Displayed):
+    """The counts of two variables' levels, and a test that they are independent."""
+
+    table: pd.DataFrame
+    test: Comparison
+    """With ``statistic``, ``df``, ``p_value``, and Cramér's V as ``effect_size``."""
+
+    percent: str | None
+    dropped: int
+    """The observations that lack either variable."""
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """The counts as shares of each row or column, as ``percent`` says, or else of all."""
+        totals = self.table.to_numpy().sum(axis=_AXES[self.percent or "total"], keepdims=True)
+        return self.table / np.broadcast_to(totals, self.table.shape)
+
+    @property
+    def expected(self) -> pd.DataFrame:
+        """The counts that independence implies."""
+        counts = expected_counts(self.table.to_numpy())
+        return pd.DataFrame(counts, index=self.table.index, columns=self.table.columns)
+
+    @property
+    def residuals(self) -> pd.DataFrame:
+        """Standardised residuals. A cell beyond about 2 departs from independence."""
+        counts, expected = self.table.to_numpy(), self.expected
+        others = np.outer(*(1 - counts.sum(axis=axis) / counts.sum() for axis in (1, 0)))
+        return (self.table - expected) / (expected * others) ** 0.5
+
+    def blocks(self) -> Iterator[str | Grid]:
+        counts = self.table.to_numpy()
+        counts = np.column_stack([counts, counts.sum(axis=1)])
+        counts = np.vstack([counts, counts.sum(axis=0)])
+        bases = {"row": counts[:, -1:], "column": counts[-1:], "total": counts[-1, -1]}
+        shares = counts / (bases[self.percent] if self.percent else np.nan)
+        of = {"row": "each row", "column": "each column", "total": "the total"}
+        yield f"{self.table.index.name} by {self.table.columns.name}" + (
+            f", with percentages of {of[self.percent]}" if self.percent else ""
+        )
+        names = [*self.table.index, "Total"]
+        yield Grid(
+            [str(self.table.index.name), *self.table.columns, "Total"],
+            [
+                [name, *map(wording.count_with_share, *row)]
+                for name, *row in zip(names, counts, shares, strict=True)
+            ],
+        )
+        dropped = f"\n{counted(self.dropped, 'observation')} dropped for missing values."
+        yield wording.result(self.test) + dropped * bool(self.dropped)
+
+
+def crosstab(
+    data: object,
+    rows: str,
+    columns: str,
+    *,
+    percent: str | None = "row",
+    frequency: object = None,
+    yates: bool = True,
+) -> Crosstab:
+    """Count two variables against each other, and test whether they are independent.
+
+    The test is Pearson's chi-square or, if any expected count is below 5, Fisher's exact test.
+
+    Parameters
+    ----------
+    data
+        Any data that `glm` takes.
+    rows, columns
+        Columns of the data, or expressions such as ``"age > 30"``.
+    percent
+        Percentages are of each ``"row"``, each ``"column"`` or the ``"total"``; or None.
+    frequency
+        Counts of identical rows, as in `glm`.
+    yates
+        Whether the chi-square test of a 2 by 2 table has Yates's correction, as R's does.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> result = lf.crosstab(lf.datasets.load("birthwt"), "smoke", "low")
+    >>> result.table
+    low     0   1
+    smoke
+    0      86  29
+    1      44  30
+    >>> round(result.test.p_value, 4)
+    0.0396
+    """
+    check_choice("percent", percent, [*_AXES, None])
+    source = Rows.of(data, frequency)
+    down, across = (source.categories(source.variable(name)) for name in (rows, columns))
+    counts = source.counts(down, across)
+    complete = counts[:-1, :-1]
+    if not complete.any():
+        raise DataError(f"No row has both {rows!r} and {columns!r}, so there is nothing to count.")
+    table = pd.DataFrame(
+        complete,
+        index=pd.Index(down.levels, name=down.expression.label),
+        columns=pd.Index(across.levels, name=across.expression.label),
+    )
+    table = table.iloc[np.flatnonzero(complete.sum(axis=1)), np.flatnonzero(complete.sum(axis=0))]
+    dropped = int(counts.sum() - complete.sum())
+    return Crosstab(table, compare_counts(complete, yates=yates), percent, dropped)
