@@ -48,8 +48,10 @@ def _response(placed: Placed) -> Floats:
 
 
 def _pearson(placed: Placed) -> Floats:
-    outcome = placed.batch.outcome
-    return product(np.sqrt(outcome.precision), placed.fit.family.pearson(outcome, placed.eta()))
+    outcome, weight = placed.batch.outcome, placed.batch.outcome.precision
+    if placed.fit.statistics.design_df is not None:  # as svyglm, without the sampling weights
+        weight = 1.0 if outcome.trials is None else outcome.trials
+    return product(np.sqrt(weight), placed.fit.family.pearson(outcome, placed.eta()))
 
 
 def _working(placed: Placed) -> Floats:
@@ -81,7 +83,7 @@ def _quantile(fit: Fit, seed: int | None) -> pd.Series:
     def observed(placed: Placed) -> Columns:
         outcome = placed.batch.outcome
         deviance = fit.family.unit_deviance(outcome, placed.eta())
-        return {"y": outcome.y, "censored": censored(placed) * 1.0, "deviance": deviance}
+        return {"y": outcome.y, "censored": censored(placed).astype(float), "deviance": deviance}
 
     responses, random = Responses.fitted(fit), generator(seed)
     known, values = responses.known, np.full(len(responses.index), nan)

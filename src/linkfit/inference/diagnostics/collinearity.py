@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.part import Term
@@ -153,10 +153,15 @@ def _triangle(spread: Floats) -> Floats | None:
     unit = spread / np.linalg.norm(spread, axis=1, keepdims=True)
     if len(unit) > unit.shape[1] or not np.isfinite(unit).all():
         return None
-    upper = np.linalg.qr(unit.T, mode="r")
+    upper = _upper(unit)
     return upper if np.abs(upper.diagonal()).min() > 1e-13 else None
+
+
+def _upper(root: Floats) -> Floats:
+    """The triangle ``U`` for which ``U.T @ U`` is ``root @ root.T``."""
+    return qr(root.T, mode="r")[0][: len(root)]
 
 
 def _log_volume(root: Floats) -> float:
     """The log-determinant of ``root @ root.T``."""
-    return 2 * float(np.log(np.abs(np.linalg.qr(root.T, mode="r").diagonal())).sum())
+    return 2 * float(np.log(np.abs(_upper(root).diagonal())).sum())

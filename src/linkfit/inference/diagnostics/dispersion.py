@@ -127,7 +127,8 @@ def _normal_score_terms(placed: Placed) -> Floats:
     lower, upper = special.ndtri([low, high])
     moment = (lower * np.exp(-(lower**2) / 2) - upper * np.exp(-(upper**2) / 2)) / (2 * pi) ** 0.5
     square = np.where(upper - lower > 1e-3, 1 + moment / (high - low), upper**2)
-    return _totals(placed, outcome.precision * (outcome.y > 0), square, square - 1, 1.0, 2.0, 8.0)
+    weight = np.where(outcome.y > 0, outcome.precision, 0.0)
+    return _totals(placed, weight, square, square - 1, 1.0, 2.0, 8.0)
 
 
 def _totals(placed: Placed, weight: Floats, *terms: Floats | float) -> Floats:

@@ -34,7 +34,7 @@ def non_linearity(quadratic: Quadratic) -> Finding:
     skipped = Finding("skipped", "The model leaves no room for a curve.")
     if not curves or is_exact(fit):
         return skipped
-    extension = Extension.of(quadratic, _Squares.of(fit, curves))
+    extension = Extension.of(quadratic, _Squares.of(fit, curves).matrices)
     falls = extension.singly
     if np.isnan(falls).all() or not (test := extension.test([best := int(np.nanargmax(falls))])):
         return skipped
@@ -114,7 +114,7 @@ class _Squares(NamedTuple):
 
         return _Squares(fit, curves, fit.fitted_rows().sum(totals) / fit.statistics.nobs)
 
-    def __call__(self, batch: Batch) -> Mapping[int, Matrix]:
+    def matrices(self, batch: Batch) -> Mapping[int, Matrix]:
         columns: dict[int, list[Numeric]] = {}
         every = zip(self.curves, _values(self.fit, self.curves, batch), self.centres, strict=True)
         for curve, values, centre in every:

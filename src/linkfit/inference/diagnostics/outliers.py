@@ -21,6 +21,7 @@ from linkfit.inference.diagnostics.quadratic import (
 )
 
 _NAMED = 3
+_REMOTE = 10  # times the average leverage
 
 
 class _Found(NamedTuple):
@@ -38,29 +39,29 @@ class _Found(NamedTuple):
 
 
 def influential_rows(quadratic: Quadratic) -> Finding:
-    """Find the rows that move the estimates far and are at odds with the others.
+    """Find the rows that move the estimates far and are unlike the others.
 
-    Far is R's rule, past the middle of Cook's F distribution. In a small table, rows that agree
-    with the model often go that far, so the studentized residual must be significant as well.
+    Far is R's rule, past the middle of Cook's F distribution. In a small table, ordinary rows
+    often go that far, so the row must also have a significant residual or a remote position.
     """
     fit = quadratic.fit
     count, df = coefficient_count(fit), residual_df(fit)
     if df < 2 or count == 0 or is_exact(fit):
         return Finding("skipped", "The model leaves too little unexplained to judge a row by.")
-    far = special.fdtri(count, df, 0.5)
+    far, remote = special.fdtri(count, df, 0.5), _REMOTE * count / fit.statistics.nobs
     # About twice as many rows as coefficients can have a high leverage, so allow for so many.
     free = df - 1 if fit.family.estimates_dispersion else 1e9
     surprising = special.fdtri(1, free, 1 - LEVEL / (2 * count))
 
     def search(placed: Placed) -> _Found:
         deletion, copies = Deletion.of(quadratic, placed), placed.batch.outcome.copies
-        distance = np.where(deletion.hat > 0.5, np.fmin(deletion.cooks_distance, inf), 0)
-        distance = np.fmax(deletion.cooks_distance, distance)
+        alone = np.isnan(deletion.remaining) & ~np.isnan(deletion.hat)
+        distance = np.where(alone, inf, np.nan_to_num(deletion.cooks_distance))
         scale = np.fmax(deletion.variance, 0.0 if fit.family.estimates_dispersion else 1.0)
         # Overdispersion, or weights on a large scale, would make every row look influential.
         allowance = 1.0 if fit.family.estimates_dispersion else scale
-        flagged = (distance > far * allowance) & (deletion.deviance_drop > surprising * scale)
-        rows = np.flatnonzero(flagged | (distance == inf))
+        unusual = (deletion.deviance_drop > surprising * scale) | (deletion.hat > remote)
+        rows = np.flatnonzero((distance > far * allowance) & unusual | (distance == inf))
         pairs = zip(distance[rows], placed.batch.rows.places[rows], strict=True)
         worst = nlargest(_NAMED, pairs, key=lambda row: row[0])
         return _Found(copies[rows].sum(), worst, distance.max(initial=0))
@@ -68,7 +69,7 @@ def influential_rows(quadratic: Quadratic) -> Finding:
     found = fit.fitted_rows().reduce(search, _Found.merged)
     if not found.rows:
         message = (
-            "No row is both influential and at odds with the rest (the largest Cook's distance "
+            "No row is both influential and unlike the rest (the largest Cook's distance "
             f"is {number(found.largest, 2)})."
         )
         return Finding("ok", message, found.largest)

@@ -1,6 +1,6 @@
 """The log-likelihood near the estimates, from which diagnostics tell what a refit would do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -65,9 +65,9 @@ class Quadratic:
     def terms(self, placed: Placed) -> RowTerms:
         """The derivatives in these rows: 0 for a constant, and in rows that tell nothing."""
         outcome, rows = placed.batch.outcome, _derivatives(placed)
-        weight, free = outcome.precision * (outcome.copies > 0), moving(self.fit.family)
+        weight, free = np.where(outcome.copies > 0, outcome.precision, 0.0), moving(self.fit.family)
         if edge := self.fit.maximum.edge:
-            weight = weight * ~edge.rows(self.fit.maximum.objective, placed.batch)
+            weight[edge.rows(self.fit.maximum.objective, placed.batch)] = 0
         score = [product(weight * (k in free), part) for k, part in enumerate(rows.score)]
         parts = rows.information.items()
         information = {pair: product(weight, p) for pair, p in parts if pair[0] in free}
@@ -83,27 +83,37 @@ def _derivatives(placed: Placed) -> Derivatives:
     """Those for a weight of 1, without the information that ties a constant to the rest."""
     family, eta = placed.fit.family, placed.eta()
     rows, free = family.derivatives(placed.batch.outcome, eta, 2, fisher=True), set(moving(family))
-    mixture = family.support != "classes" and (len(free) > 1 or family.needs_prior)
-    found = _expected(family, eta) if mixture else rows.information
+    observed = family.ordered or family.needs_prior or "zero" in placed.fit.design.parts
+    found = _expected(family, eta) if observed else rows.information
     own = {(j, k): part for (j, k), part in rows.information.items() if j == k and k not in free}
     return rows._replace(information=own | {p: found[p] for p in found if free.issuperset(p)})
 
 
 def _expected(family: Family, eta: Floats) -> Mapping[tuple[int, int], Floats | float]:
-    """The expected information of a mixture, whose observed one would give negative leverages.
+    """The expected information of a family that gives only the observed one.
 
-    Constants aside, it is linear in a positive response, so two responses give its mean: 0, and
-    the mean of the others.
+    That one makes a mixture's leverages negative, and score tests erratic in small samples.
     """
-    zeros = Outcome(np.zeros(eta.shape[1]))
-    positive = -np.expm1(family.log_likelihood(zeros, eta, 1.0))
-    others = np.where(positive > 0, np.maximum(family.mean(eta) / positive, 1), 1.0)
-    rest = Outcome(np.nan_to_num(others) if family.support == "counts" else np.ones_like(others))
-    if_zero, if_not = (family.derivatives(y, eta, 2).information for y in (zeros, rest))
-    return {
-        pair: product(1 - positive, part) + product(positive, if_not[pair])
-        for pair, part in if_zero.items()
-    }
+    expected: dict[tuple[int, int], Floats | float] = {}
+    for chance, y in _possible(family, eta):
+        for pair, part in family.derivatives(Outcome(y), eta, 2).information.items():
+            expected[pair] = expected.get(pair, 0.0) + product(chance, part)
+    return expected
+
+
+def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
+    """Responses to average over, with their chances.
+
+    Constants aside, the information is linear in a positive count, so their mean stands for all.
+    """
+    ones = np.ones(eta.shape[1])
+    if family.support != "counts":
+        return (
+            (chance, code * ones) for code, chance in enumerate(family.class_probabilities(eta))
+        )
+    positive = -np.expm1(family.log_likelihood(Outcome(0 * ones), eta, 1.0))
+    mean = np.nan_to_num(family.mean(eta) / positive, posinf=1.0)
+    return (1 - positive, 0 * ones), (positive, np.maximum(mean, 1))
 
 
 def residual_df(fit: Fit) -> float:

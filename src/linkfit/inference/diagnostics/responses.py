@@ -38,10 +38,9 @@ class Responses:
         def columns(placed: Placed) -> Columns:
             outcome = placed.batch.outcome
             weight = 1.0 if sampled or single else outcome.precision
-            precision = (weight if outcome.trials is None else outcome.trials) * (
-                outcome.copies > 0
-            )
-            return {"precision": precision, **predictors(placed.eta())}
+            precision = weight if outcome.trials is None else outcome.trials
+            counted = np.where(outcome.copies > 0, precision, 0.0)
+            return {"precision": counted, **predictors(placed.eta())}
 
         table = by_row(fit, None, columns)
         precision, *eta = table.to_numpy().T

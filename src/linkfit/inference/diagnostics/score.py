@@ -11,7 +11,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
 from linkfit.engine.matrix import Matrix
-from linkfit.fitting.fit import Placed
+from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.quadratic import Quadratic, residual_df
 
 Added = Callable[[Batch], Mapping[int, Matrix]]
@@ -81,26 +81,23 @@ class Extension:
             return Test(0.0, df, 1.0)
         # The larger of the model's variance and the rows' own keeps a wrong variance, which is
         # another fault, from passing for this one.
-        scale = np.float64(self._observed_variance(step @ self.directions[columns])) / fall
-        if fit.errors:
-            scale = max(scale, self._design_effect())
-        elif fit.family.estimates_dispersion:
-            scale = max(scale, (fit.statistics.pearson - fall) / df_left)
-        else:
-            scale = max(scale, 1.0)
+        observed = self._observed_variance(step @ self.directions[columns], fall) / fall
+        scale = np.fmax(observed, self._design_effect() if fit.errors else _scale(fit, fall, df))
         df_left = min(df_left if fit.family.estimates_dispersion else 1e9, fit.uncertainty.test_df)
         p_value = float(special.fdtrc(df, df_left, fall / scale / df))
         return Test(min(float(np.divide(fall, fit.statistics.deviance)), 1.0), df, p_value)
 
-    def _observed_variance(self, step: Floats) -> float:
-        """The sum of the rows' squared scores along a step, once that step has been taken."""
+    def _observed_variance(self, step: Floats, fall: float) -> float:
+        """The sum of the rows' squared scores along a step that has been taken, as in HC3."""
 
         def squares(placed: Placed) -> float:
             terms = self.quadratic.terms(placed)
             change = np.zeros_like(terms.score)
             for predictor, matrix, own in _blocks(self.added, placed.batch):
                 change[predictor] += matrix.times(step[own])
-            scores = (change * terms.score).sum(axis=0) - terms.square(change)
+            taken = terms.square(change)
+            left = (change * terms.score).sum(axis=0) - taken
+            scores = left / np.maximum(1 - taken / fall, 0.01)
             return float(placed.batch.outcome.copies @ scores**2)
 
         return self.quadratic.fit.fitted_rows().sum(squares)
@@ -114,6 +111,15 @@ class Extension:
             for root in (fit.uncertainty.root, self.quadratic.root)
         )
         return float(np.fmax.reduce(robust / plain, initial=0.0))
+
+
+def _scale(fit: Fit, fall: float, df: int) -> float:
+    """The dispersion once the deviance has fallen. A fixed one is raised if it is plainly wrong."""
+    statistics, left = fit.statistics, residual_df(fit) - df
+    if fit.family.estimates_dispersion:
+        return (statistics.pearson - fall) / left
+    misfit = np.minimum(statistics.pearson, statistics.deviance) - fall
+    return float(np.fmax(misfit / max(left, 1), 1.0))
 
 
 def _blocks(added: Added, batch: Batch) -> list[tuple[int, Matrix, slice]]:

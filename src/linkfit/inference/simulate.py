@@ -1,0 +1,211 @@
+"""New responses, from a fit or from a model that is written down."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import nan
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.data.columns import Numbers
+from linkfit.data.source import Source
+from linkfit.data.table import Table, open_data
+from linkfit.design import limits
+from linkfit.design.design import Design
+from linkfit.errors import DataError, OptionError, listing
+from linkfit.families import Family
+from linkfit.families.outcome import fractional
+from linkfit.fitting.fit import Fit
+from linkfit.inference.diagnostics.responses import Responses, generator, own_dispersion, predictors
+from linkfit.inference.diagnostics.stated import Stated
+from linkfit.inference.rows import by_row
+
+__all__ = ["simulate"]
+
+_MOST_VALUES = 200_000_000  # 1.6 GB
+
+
+def simulate(
+    model: Fit | str,
+    data: object = None,
+    family: str | Family | None = None,
+    *,
+    coefficients: Mapping[str, float] | Sequence[float] | pd.Series | None = None,
+    draws: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    trials: object = None,
+    weights: object = None,
+    **settings: Any,
+) -> pd.Series | pd.DataFrame:
+    """Draw new responses from a fit, or from a formula with chosen coefficients.
+
+    A fit's estimates are taken as true, as in R. Responses come in their own form: levels,
+    counts, successes for ``cbind``, or proportions. Times are never censored.
+
+    Parameters
+    ----------
+    model
+        A fit, or a formula whose response need not exist yet.
+    data
+        The rows to draw for; a response is missing where an input is. For a fit, the default is
+        the rows used, each as often as its ``frequency`` says.
+    family, coefficients
+        For a formula. The coefficients are by name, or in the order that a fit would give them.
+    draws
+        How many sets to draw, as the columns ``sim_1``, ``sim_2``... By default, one Series.
+    seed
+        Makes the draws repeatable, whatever the number of threads.
+    trials, weights
+        With ``data``, each row's binomial trials or prior weight: a column, an array or a number.
+    **settings
+        For a formula: ``link`` and ``zero`` as in `glm`; ``levels``, the response's classes in
+        order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("breaks ~ tension", lf.datasets.load("warpbreaks"), "poisson")
+    >>> lf.simulate(m, draws=3, seed=1).head(2)
+       sim_1  sim_2  sim_3
+    0     33     32     31
+    1     43     33     36
+    >>> doses = {"dose": [0, 1, 2, 3]}
+    >>> lf.simulate("dead ~ dose", doses, "binomial", coefficients=[-3, 2], trials=20, seed=1)
+    0     1
+    1     9
+    2    17
+    3    17
+    Name: dead, dtype: int64
+    """
+    if draws is not None and (type(draws) is bool or not isinstance(draws, Integral) or draws < 1):
+        raise OptionError(f"draws must be a whole number of 1 or more, not {draws!r}.")
+    random = generator(seed)
+    if isinstance(model, Fit):
+        stated = {"family": family, "coefficients": coefficients, **settings}
+        if given := [name for name, value in stated.items() if value is not None]:
+            raise OptionError(
+                f"A fit has its own family and estimates, so it takes no {listing(given)}. To "
+                "choose them, give a formula in place of the fit."
+            )
+        response, levels = model.design.response, _levels(model.design)
+        responses = _of_fit(model, data, trials, weights, draws or 1)
+    elif isinstance(model, str) and data is not None:
+        source = open_data(data)
+        truth = Stated.of(model, source, family or "gaussian", coefficients, **settings)
+        response, levels, eta = truth.model.design.response, settings.get("levels"), truth.eta()
+        index, precision = _precision(truth.model.family, source, trials, weights)
+        responses = Responses(truth.model.family, index, eta, truth.dispersion, precision)
+    else:
+        raise OptionError(
+            "lf.simulate needs a fit, or a formula and the data to draw for, as in "
+            "lf.simulate('y ~ x', data, 'poisson', coefficients=[0, 1])."
+        )
+    _check_size(len(responses.index), draws or 1)
+    with np.errstate(all="ignore"):
+        law, known = responses.law(), responses.known
+        successes = trials is not None or response.width == 2
+        columns = {}
+        for place in range(1, (draws or 1) + 1):
+            values = np.full(len(known), nan)
+            values[known] = law.draw(random) if known.any() else nan
+            columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
+    table = pd.DataFrame(columns, index=responses.index, copy=False)
+    name = "successes" if response.width == 2 else response.label
+    return table if draws else table["sim_1"].rename(name)
+
+
+def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int) -> Responses:
+    if data is None:
+        if trials is not None or weights is not None:
+            raise OptionError("The rows used have their own trials and weights. Give data as well.")
+        return _repeated(fit, Responses.fitted(fit), draws)
+    if trials is None and weights is None:
+        if fit.design.response.width == 2:
+            raise OptionError("The fit counts successes, so give the trials of the new rows.")
+        weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
+        if weighted and _takes_weights(fit.family):
+            raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
+    source = open_data(data)
+    eta = by_row(fit, source, lambda placed: predictors(placed.eta())).to_numpy().T
+    index, precision = _precision(fit.family, source, trials, weights)
+    return Responses(fit.family, index, eta, own_dispersion(fit), precision)
+
+
+def _repeated(fit: Fit, once: Responses, draws: int) -> Responses:
+    """Each row as often as its frequency says, since its copies need not draw alike."""
+    if "frequency" not in fit.design.inputs.extras:
+        return once
+    counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
+    _check_size(counts["count"].sum(), draws)
+    rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
+    index, eta, precision = once.index.take(rows), once.eta[:, rows], once.precision[rows]
+    return replace(once, index=index, eta=eta, precision=precision)
+
+
+def _check_size(rows: float, draws: int) -> None:
+    remedy = "Ask for fewer draws at a time, or give fewer rows as data."
+    limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
+
+
+def _takes_weights(family: Family) -> bool:
+    return family.support == "trials" or family.estimates_dispersion
+
+
+def _precision(
+    family: Family, data: Source[Table], trials: object, weights: object
+) -> tuple[pd.Index, Floats]:
+    """The labels of some new rows, and their trials or weights."""
+    if trials is not None and (family.support != "trials" or weights is not None):
+        raise OptionError("trials are for a binomial family, and take the place of weights.")
+    if weights is not None and not _takes_weights(family):
+        raise OptionError(f"Weights do not change a {family.name} response. Leave them out.")
+    role, given = ("weights", weights) if trials is None else ("trials", trials)
+    first, *rest = data.each(lambda table: table.index)
+    index = first.append(rest) if rest else first
+    if isinstance(given, str):
+        columns = list(data.each(lambda table: table[given]))
+    else:
+        whole = open_data(pd.DataFrame(index=index), attach={role: 1 if given is None else given})
+        columns = list(whole.each(lambda table: table[role]))
+    numbers = [column.values for column in columns if isinstance(column, Numbers)]
+    kind = "whole numbers" if family.support == "trials" else "finite numbers"
+    values = np.concatenate(numbers) if numbers else np.array([-1.0])
+    unfit = (values < 0) | np.isinf(values)
+    if unfit.any() or (family.support == "trials" and fractional(values).any()):
+        raise DataError(f"The {role} must be {kind} of 0 or more, and some of those given are not.")
+    return index, values
+
+
+def _levels(design: Design) -> Sequence[object] | None:
+    """The response's classes, as the values that the data has."""
+    labels, inputs = design.response.levels, design.inputs
+    kind = inputs.expressions[inputs.response or ""].kind
+    if labels and kind == "number":
+        return pd.to_numeric(pd.Series(labels)).tolist()
+    return [False, True] if kind == "boolean" else labels
+
+
+def _in_own_form(
+    values: Floats, responses: Responses, levels: Sequence[object] | None, successes: bool
+) -> Any:
+    """Draws on the scale of the mean, as the data would hold them."""
+    family = responses.family
+    if successes:
+        return _whole(values * responses.precision)
+    if levels is not None and family.support in ("trials", "classes"):
+        codes, classes = np.nan_to_num(values, nan=-1).astype(np.intp), pd.Index(list(levels))
+        if classes.dtype.kind not in "bif":
+            return pd.Categorical.from_codes(codes, classes, ordered=family.ordered)
+        missing = (codes < 0).any()
+        return pd.array(list(levels)).take(codes, allow_fill=True) if missing else classes[codes]
+    single = family.support == "trials" and not (responses.precision > 1).any()
+    return _whole(values) if single or family.support == "counts" else values
+
+
+def _whole(values: Floats) -> Any:
+    """Integers, of the nullable kind only if some are missing."""
+    rounded = np.rint(values)
+    return pd.array(rounded, dtype="Int64") if np.isnan(values).any() else rounded.astype(np.int64)
