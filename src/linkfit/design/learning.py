@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from linkfit.arrays import Booleans
+from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import FACTOR_KINDS, Column
 from linkfit.data.source import Source
 from linkfit.data.table import Table, no_such_column
@@ -24,10 +25,13 @@ from linkfit.design.faults import Fault, refuse
 from linkfit.design.frame import Inputs
 from linkfit.design.parser import parse_expression, parse_formula
 from linkfit.design.part import Part, Predictor, check_coefficients
+from linkfit.design.sample import Distribution
+from linkfit.design.smooth import Smooth
+from linkfit.design.smooth_learning import SmoothCall, is_smooth, read_smooths
 from linkfit.design.syntax import Formula, Name, Node, mistake, names_in, quoted, ungrouped
 from linkfit.design.terms import Expansion, expand, has_dot
-from linkfit.design.values import code_map
-from linkfit.design.variables import Response, describe_variables, notes_on
+from linkfit.design.values import arrays_of, code_map
+from linkfit.design.variables import Response, describe_variables, notes_on, notes_on_smooths
 from linkfit.errors import DataError, FormulaError, LimitError, counted, listing
 
 
@@ -64,6 +68,7 @@ class Learning:
         self.expressions: dict[str, Expression] = {}
         self.levels: dict[str, tuple[str, ...]] = {}
         """Each factor's levels in all rows, complete or not."""
+        self.calls: dict[str, SmoothCall] = {}
 
     def run(
         self,
@@ -93,13 +98,15 @@ class Learning:
         layouts = {name: self.bind_terms(formulas[name], each) for name, each in expansions.items()}
         inputs = Inputs(self.expressions, left.text, roles, tuple(required))
         census = self.census(inputs)
+        smooths = self.learn_smooths(inputs, census)
         parts = {
-            name: self.part(formulas[name], expansions[name], *layout, census)
+            name: self.part(formulas[name], expansions[name], *layout, smooths, census)
             for name, layout in layouts.items()
         }
         check_coefficients(sum(part.width for part in parts.values()))
         keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
         new_inputs = Inputs({key: self.expressions[key] for key in keys})
+        notes = notes_on(self.expressions[key] for key in dict.fromkeys([left.text, *keys]))
         return {
             "formula": parts["mean"].formula,
             "typed": typed,
@@ -109,7 +116,7 @@ class Learning:
             "rows_total": census.rows,
             "rows_used": census.complete,
             "missing": dict(census.missing),
-            "notes": notes_on(self.expressions[key] for key in dict.fromkeys([left.text, *keys])),
+            "notes": (*notes, *notes_on_smooths(parts.values())),
             "inputs": inputs,
             "new_inputs": new_inputs,
         }
@@ -148,11 +155,21 @@ class Learning:
         for node in expansion.removed:
             if isinstance(node, Name):
                 binder.check_exists(node)
-            else:
+            elif not is_smooth(node):
                 binder.bind(node)
         nodes = {node.text: node for term in expansion.terms for node in term}
         for node in nodes.values():
-            self.bind_variable(node, binder, "a term")
+            if not is_smooth(node):
+                self.bind_variable(node, binder, "a term")
+        multipliers = []
+        for call in read_smooths(expansion, binder):
+            # Until its knots are placed, a smooth stands for its variable.
+            self.calls[call.text], self.expressions[call.text] = call, call.x
+            if call.by:
+                self.bind_variable(call.by, binder, "by=")
+                if _width(self.expressions[call.by.text]) > 1:
+                    raise binder.mistake("by= must be one column.", call.by)
+                multipliers.append(call.by.text)
         offsets = []
         for offset in expansion.offsets:
             if len(offset.arguments) != 1:
@@ -160,7 +177,7 @@ class Learning:
             node = offset.arguments[0][1]
             self.expressions[node.text] = binder.numeric(node, "An offset")
             offsets.append(node.text)
-        return list(nodes), tuple(offsets)
+        return [*nodes, *multipliers], tuple(offsets)
 
     def bind_variable(self, node: Node, binder: Binder, role: str) -> None:
         """Bind the response or a predictor, and find its levels if it has any."""
@@ -205,6 +222,24 @@ class Learning:
             )
         return census
 
+    def learn_smooths(self, inputs: Inputs, census: _Census) -> dict[str, Smooth]:
+        """Place knots and centre curves: as in mgcv, by the complete rows alone."""
+
+        def values(key: str, table: Table) -> tuple[Floats, Floats]:
+            found, frequency = inputs.frame(table).values, inputs.extras.get("frequency")
+            (x,) = arrays_of(found[key])
+            return x, arrays_of(found[frequency])[0] if frequency else np.ones(len(x))
+
+        learned = {}
+        for key, call in self.calls.items():
+            levels: tuple[str, ...] = ()
+            if call.by and (used := self.used_levels(call.by.text, census)):
+                levels = used[self.expressions[call.by.text].kind == "ordered" :]
+            chunks = self.data.map(partial(values, key))
+            learned[key] = call.learn(Distribution(call.x.label, chunks), levels)
+        self.expressions.update({key: basis for key, (basis, _) in learned.items()})
+        return {key: smooth for key, (_, smooth) in learned.items()}
+
     def used_levels(self, key: str, census: _Census) -> tuple[str, ...] | None:
         """The levels that complete rows have; None, for numbers."""
         if key not in self.levels:
@@ -234,6 +269,7 @@ class Learning:
         expansion: Expansion,
         keys: Sequence[str],
         offsets: tuple[str, ...],
+        smooths: Mapping[str, Smooth],
         census: _Census,
     ) -> Part:
         """The columns of one formula."""
@@ -250,7 +286,7 @@ class Learning:
         right = expansion.text if has_dot(formula) else formula.right.text
         text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
         products = [tuple([node.text for node in term]) for term in expansion.terms]
-        return Part.of(text, expansion.intercept, products, predictors, offsets)
+        return Part.of(text, expansion.intercept, products, predictors, offsets, smooths)
 
 
 def _one_sided(name: str, text: str) -> Formula:

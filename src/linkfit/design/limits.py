@@ -32,6 +32,9 @@ DEGREE = 25
 SPLINE_COLUMNS = 200
 """Of one spline."""
 
+KNOT_VALUES = 2**20
+"""The different values of a variable from which a smooth's knots are placed. More are sampled."""
+
 
 def check(count: float, limit: int, what: str, remedy: str = "") -> None:
     """Refuse a count that is past its limit. ``what`` has a ``{}`` where the limit goes."""

@@ -14,6 +14,7 @@ from linkfit.data.columns import code_type
 from linkfit.design import limits
 from linkfit.design.blocks import Blocks, Coded, Numeric
 from linkfit.design.contrasts import contrast_columns, contrast_names
+from linkfit.design.smooth import Smooth
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Term:
     indicators: tuple[str, ...] = ()
     """The factors that have a column for every level here, for want of a margin."""
 
+    smooth: Smooth | None = None
+    """The curves and their penalty, if the term is a smooth."""
+
 
 @dataclass(frozen=True)
 class ColumnInfo:
@@ -85,17 +89,22 @@ class Part:
         products: Sequence[tuple[str, ...]],
         predictors: Mapping[str, Predictor],
         offsets: tuple[str, ...],
+        smooths: Mapping[str, Smooth],
     ) -> "Part":
         """Lay out the columns of terms, each given as the labels of its predictors."""
         terms, start = [], int(intercept)
         coding = _indicators(products, predictors, intercept)
         for factors, indicators in zip(products, coding, strict=True):
-            members = [predictors[label] for label in factors]
-            width = math.prod([_width(each, each.label in indicators) for each in members])
-            variables = tuple(dict.fromkeys([name for each in members for name in each.variables]))
             label = ":".join(factors)
-            terms.append(Term(label, range(start, start + width), factors, variables, indicators))
-            start += width
+            smooth = smooths.get(label)
+            if smooth and smooth.by:
+                factors = (label, smooth.by)
+            members = [predictors[name] for name in factors]
+            widths = [_width(each, each.label in indicators) for each in members]
+            columns = range(start, start + (smooth.width if smooth else math.prod(widths)))
+            variables = tuple(dict.fromkeys([name for each in members for name in each.variables]))
+            terms.append(Term(label, columns, factors, variables, indicators, smooth))
+            start = columns.stop
             if start > limits.COEFFICIENTS:
                 widest = max(terms, key=lambda term: term.columns.stop - term.columns.start)
                 count = widest.columns.stop - widest.columns.start
@@ -113,6 +122,20 @@ class Part:
         return bool(self.offsets)
 
     @property
+    def has_smooths(self) -> bool:
+        """Whether any term is a smooth."""
+        return any(term.smooth for term in self.terms)
+
+    @cached_property
+    def roughness(self) -> Floats:
+        """Each column's share of its smooth's penalty; 0 for a column that has no penalty."""
+        roughness = np.zeros(self.width)
+        for term in self.terms:
+            if term.smooth:
+                roughness[term.columns] = term.smooth.roughness * len(term.smooth.suffixes)
+        return roughness
+
+    @property
     def factors(self) -> dict[str, Predictor]:
         """The predictors that have levels."""
         return {label: each for label, each in self.predictors.items() if each.levels is not None}
@@ -122,6 +145,9 @@ class Part:
         """What each column stands for. Within a term, the first predictor varies fastest."""
         columns = [ColumnInfo("Intercept", None)] if self.intercept else []
         for index, term in enumerate(self.terms):
+            if term.smooth:
+                columns += [ColumnInfo(name, index, mark) for name, mark in term.smooth.columns()]
+                continue
             choices = [
                 _named(self.predictors[label], label in term.indicators) for label in term.factors
             ]
@@ -145,13 +171,23 @@ class Part:
             if len(term.factors) == len(term.columns) == 1 and term.label not in codes:
                 numeric.append(Numeric(term.columns.start, numbers[term.label][0]))
                 continue
-            for block in self._term_blocks(term, numbers, codes):
+            blocks_of = self._smooth_blocks if term.smooth else self._term_blocks
+            for block in blocks_of(term, numbers, codes):
                 if isinstance(block, Numeric):
                     numeric.append(block)
                 else:
                     coded.append(block)
         offset = reduce(np.add, [numbers[key][0] for key in self.offsets]) if self.offsets else None
         return Blocks(rows, self.width, tuple(numeric), tuple(coded), offset)
+
+    def _smooth_blocks(
+        self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
+    ) -> Iterator[Numeric | Coded]:
+        assert term.smooth
+        smooth, start, basis = term.smooth, term.columns.start, numbers[term.label]
+        if smooth.by and (levels := self.predictors[smooth.by].levels):
+            return smooth.coded_blocks(start, basis, codes[smooth.by], len(levels))
+        return smooth.numeric_blocks(start, basis, numbers)
 
     def _term_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from pandas.util import hash_array
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.ambiguity import check_text
@@ -175,6 +176,26 @@ class Distribution:
             lambda chunk: np.unique(chunk[0])[:most], lambda a, b: np.union1d(a, b)[:most]
         )
         return len(lowest)
+
+    def distinct_values(self, most: int) -> Floats:
+        """The different values, in order; or a sample of ``most``, with the least and greatest.
+
+        The sample is those with the smallest hashes, whatever the order and chunks of the rows.
+        """
+
+        def thinned(pieces: list[Floats]) -> Floats:
+            values = np.unique(np.concatenate(pieces)) + 0.0  # since -0.0 has a hash of its own
+            if len(values) <= most:
+                return values
+            chosen = np.argpartition(hash_array(values), most)[:most]
+            return np.union1d(values[chosen], values[[0, -1]])
+
+        held: list[Floats] = []
+        for values in self.chunks.each(lambda chunk: np.unique(chunk[0])):
+            held.append(values)
+            if sum(map(len, held)) > 4 * most:
+                held = [thinned(held)]
+        return thinned(held)
 
     def quantiles(self, probabilities: Floats) -> Floats:
         """R's default quantiles, exactly, without ever holding all the values.

@@ -9,11 +9,12 @@ from linkfit.design.expression import Applied, Fixed, Raw
 from linkfit.design.frame import Inputs
 from linkfit.design.functions import FUNCTIONS
 from linkfit.design.part import Part, Predictor, Term
+from linkfit.design.smooth import Smooth
 from linkfit.design.variables import Response, Variable
 
 _CLASSES = {
     each.__name__: each
-    for each in (Applied, Fixed, Inputs, Part, Predictor, Raw, Response, Term, Variable)
+    for each in (Applied, Fixed, Inputs, Part, Predictor, Raw, Response, Smooth, Term, Variable)
 }
 
 

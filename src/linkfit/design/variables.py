@@ -94,6 +94,23 @@ def notes_on(expressions: Iterable[Expression]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{each.label!r} {_UNITS[each.kind]}." for each in timed))
 
 
+def notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:
+    """Sentences on the factors that have a curve at each level, but no main effect."""
+    for part in parts:
+        main = {name for term in part.terms if not term.smooth for name in term.variables}
+        for term in part.terms:
+            smooth = term.smooth
+            if (
+                smooth
+                and smooth.levels
+                and main.isdisjoint(part.predictors[term.factors[1]].variables)
+            ):
+                yield (
+                    f"The curves of {term.label} are centred, so the levels of {smooth.by} differ "
+                    f"in shape but not in height. To let them, add + {smooth.by}."
+                )
+
+
 def _taken_as_levels(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
     """The raw columns whose values are levels, each with the expression that orders them."""
     if isinstance(expression, Raw):

@@ -1,15 +1,17 @@
-"""Fit a model by maximum likelihood, plain or with Firth's correction."""
+"""Fit a model by maximum likelihood, plain, with Firth's correction, or with smooths."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from linkfit.errors import check_choice
+from linkfit.errors import OptionError, check_choice
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import check_firth
 from linkfit.fitting.fit import Fit, model_based
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.notes import notes_on
 from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.smoothing.roughness import roughness_of
+from linkfit.fitting.smoothing.search import smoothest_maximum
 from linkfit.fitting.statistics import Statistics
 
 
@@ -17,13 +19,17 @@ def fit_model(
     model: Model, *, method: str | None = None, columns: Mapping[str, Sequence[int]] | None = None
 ) -> Fit:
     """Fit the model, or only these columns of some of its formulas."""
-    if method not in (None, model.method):
+    if method in ("reml", "REML"):
+        if not model.has_smooths:
+            raise OptionError("REML chooses the smoothness of s(), and there is none. Omit method.")
+    elif method not in (None, model.method):
         check_choice("method", method, ["ml", "firth"])
     if method == "firth":
         check_firth(model.family)
         model = replace(model, method=method)
     with model.rows.at_work():
-        return fit_at(maximise(pose(model, columns)))
+        problem = pose(model, columns)
+        return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))
 
 
 def fit_at(maximum: Maximum) -> Fit:
@@ -31,4 +37,6 @@ def fit_at(maximum: Maximum) -> Fit:
     statistics, coefficients = Statistics(maximum), Coefficients.of(maximum)
     notes = tuple(notes_on(maximum, coefficients, statistics))
     method = maximum.problem.model.method
+    if method == "ml" and statistics.roughness:
+        method = "reml"
     return Fit(maximum, coefficients, model_based(maximum, statistics), statistics, method, notes)

@@ -108,7 +108,7 @@ def maximise(problem: Problem) -> Maximum:
 def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
     """The best maximum near the problem's starts, and the start that led to it."""
     objective, pilot = problem.objective, problem.pilot
-    if pilot and not objective.bounded and not objective.penalty:
+    if pilot and not objective.bounded:
         rough, _, start = _best_climb(pilot, problem, patient)
         factor = curvature(pilot, rough.evaluation.information) if rough.iterations else None
         if rough.ending is Ending.CONVERGED and factor and factor.weakest > _SUSPECT:

@@ -151,7 +151,8 @@ def _separation(
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    firth = "use Firth's method (method='firth'), " if has_firth(model.family) else ""
+    offered = has_firth(model.family) and not model.has_smooths
+    firth = "use Firth's method (method='firth'), " if offered else ""
     yield (
         f"For finite estimates, {firth}put a prior on the coefficients, or simplify the terms "
         "concerned: merge levels, or drop them."

@@ -16,12 +16,13 @@ from linkfit.engine.basis import ALIASED, Basis, orthogonalise
 from linkfit.engine.batch import Batch, Layout
 from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import Objective, Scale
-from linkfit.errors import DataError, FormulaError
+from linkfit.errors import DataError, FormulaError, OptionError
 from linkfit.families import Family
 from linkfit.fitting.firth import Jeffreys
 from linkfit.fitting.prior import WeakPrior
 from linkfit.fitting.response import Totals, checked_totals
 from linkfit.fitting.sample import sample_of
+from linkfit.fitting.smoothing.roughness import Roughness
 from linkfit.fitting.starts import column_norms, least_squares_starts
 
 
@@ -49,6 +50,11 @@ class Model:
         totals = checked_totals(design, family, data, rows)
         return Model(family, design, data, rows, totals, "map" if family.needs_prior else "ml")
 
+    @property
+    def has_smooths(self) -> bool:
+        """Whether any of the formulas has a smooth."""
+        return any(part.has_smooths for part in self.design.parts.values())
+
     def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
         """How to hold the model matrices of this many rows; by default, the model's own."""
         width = sum(part.width for part in self.design.parts.values())
@@ -74,7 +80,16 @@ class Problem:
 
 
 def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Problem:
-    """The problem of fitting the model, or only these columns of some of its formulas."""
+    """The problem of fitting the model, or only these columns of some of its formulas.
+
+    Smooths are given the penalty from which the search for their smoothness starts.
+    """
+    if model.has_smooths and model.method in ("firth", "lda"):
+        method = "Firth's method" if model.method == "firth" else "Discriminant analysis"
+        raise OptionError(
+            f"{method} has no way to choose the smoothness of s(). Use a spline of fixed size, "
+            "as ns(x, 4)."
+        )
     whole = {
         name: Basis(part.width, tuple((columns or {}).get(name, range(part.width))))
         for name, part in model.design.parts.items()
@@ -98,7 +113,13 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
         objective = replace(objective, penalty=Jeffreys(objective))
     elif model.method == "map":
         objective = replace(objective, penalty=WeakPrior.of(objective, model.totals.weight))
-    return Problem(model, layout, objective, starts, _pilot(objective, few) if sample else None)
+    pilot = _pilot(objective, few) if sample and not objective.penalty else None
+    if roughness := Roughness.of(model.design, layout, objective, few, model.totals.average):
+        objective = replace(objective, penalty=roughness)
+        if pilot:
+            weaker = roughness.log_strengths + np.log(pilot.scale.rows / scale.rows)
+            pilot = replace(pilot, penalty=roughness.at(weaker))
+    return Problem(model, layout, objective, starts, pilot)
 
 
 def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
@@ -175,9 +196,27 @@ def _orthogonalised(
     weight = model.totals.weight / model.totals.observations
     sound, grams = {}, {}
     for part, basis in bases.items():
-        gram = partial(gram_of, part)
-        sound[part], grams[part] = orthogonalise(basis, gram, weight, tolerance=tolerance)
+        gram, roughness = partial(gram_of, part), model.design.parts[part].roughness
+        plain = replace(basis, kept=tuple(j for j in basis.kept if not roughness[j]))
+        sound[part], grams[part] = orthogonalise(plain, gram, weight, tolerance=tolerance)
+        if waves := [j for j in basis.kept if roughness[j]]:
+            sound[part], grams[part] = _with_waves(sound[part], waves, gram)
     return sound, grams
+
+
+def _with_waves(
+    basis: Basis, waves: Sequence[int], gram_of: Callable[[Basis], Floats]
+) -> tuple[Basis, Floats]:
+    """The basis with the penalised columns of smooths, and a Gram matrix fit for starting from.
+
+    A penalty determines what the rows do not, so such a column is never aliased; and it is never
+    mixed with another, which keeps the penalty diagonal.
+    """
+    kept = np.sort([*basis.kept, *waves])
+    gram = gram_of(replace(basis, kept=tuple(kept.tolist())))
+    gram += np.diag(0.1 * gram.diagonal() * np.isin(kept, waves))
+    used = gram.diagonal() > 0  # not so at a level whose rows all have a weight of 0
+    return replace(basis, kept=tuple(kept[used].tolist())), gram[np.ix_(used, used)]
 
 
 def _pilot(objective: Objective, sample: Source[Batch]) -> Objective:

@@ -219,7 +219,11 @@ def _null_space(objective: Objective, margins: Margins) -> Floats:
         grams = (batch.outer(weights, (~free).astype(float)) for weights, free in margins(batch))
         return reduce(np.add, grams)
 
-    return null_space(objective.batches.sum(gram), objective.scale.norms, objective.scale.rounding)
+    fixed, norms = objective.batches.sum(gram), objective.scale.norms
+    if objective.penalty:  # it keeps finite every parameter that it bears on
+        penalised = objective.penalty(np.zeros_like(norms), 2).information.diagonal() > 0
+        fixed = fixed + np.diag(penalised * norms**2)
+    return null_space(fixed, norms, objective.scale.rounding)
 
 
 def _violation(objective: Objective, margins: Margins, direction: Floats) -> float:

@@ -6,9 +6,12 @@ from math import inf, log, nan
 
 import numpy as np
 
+from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
+from linkfit.families import ExponentialFamily
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.smoothing.roughness import Roughness, roughness_of
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,22 @@ class Statistics:
         return round(self.maximum.problem.model.totals.observations)
 
     @property
+    def roughness(self) -> Roughness | None:
+        """The penalty on the smooths, if there are any."""
+        return roughness_of(self.maximum.problem.objective)
+
+    @cached_property
+    def freedom(self) -> tuple[Floats, Floats]:
+        """Each parameter's effective and reference degrees of freedom: 1 unless it is penalised."""
+        if self.roughness is None:
+            return (np.ones(self.maximum.problem.layout.size),) * 2
+        with self.maximum.problem.model.rows.at_work():
+            return self.roughness.freedom(self.maximum.spread())
+
+    @property
     def parameters(self) -> float:
-        """The parameters that AIC charges for."""
-        layout = self.maximum.problem.layout
-        return layout.size + layout.family.estimates_dispersion
+        """The parameters that AIC charges for. A smooth costs its reference degrees of freedom."""
+        return self._count(self.freedom[1]) + self.maximum.objective.family.estimates_dispersion
 
     @property
     def df_resid(self) -> float:
@@ -37,7 +52,7 @@ class Statistics:
         layout = self.maximum.problem.layout
         nuisances = sum(predictor.nuisance for predictor in layout.family.predictors)
         available = self.nobs if self.design_df is None else self.design_df + 1
-        return available - layout.size + nuisances
+        return available - self._count(self.freedom[0]) + nuisances
 
     @property
     def deviance(self) -> float:
@@ -51,11 +66,11 @@ class Statistics:
 
     @property
     def dispersion(self) -> float:
-        """1 where the family fixes it, and otherwise Pearson's estimate."""
+        """1 where the family fixes it, and otherwise Pearson's estimate, or Fletcher's."""
         if not self.maximum.objective.family.estimates_dispersion:
             return 1.0
-        df = replace(self, design_df=None).df_resid
-        return self.pearson / df if df > 0 else nan
+        df = self.nobs - self._count(self.freedom[0])
+        return self.pearson / df / (1 + self._skew) if df > 0 else nan
 
     @property
     def exact(self) -> bool:
@@ -64,6 +79,8 @@ class Statistics:
         if not self.maximum.objective.family.estimates_dispersion or self.maximum.edge:
             return False
         sizes = np.abs(optimum.parameters) + self.maximum.objective.scale.eta / self.nobs
+        if self.roughness:
+            sizes *= self.roughness.diagonal == 0
         return bool(self.pearson <= 1e-28 * sizes @ np.abs(optimum.evaluation.information) @ sizes)
 
     @cached_property
@@ -108,6 +125,24 @@ class Statistics:
         model = replace(model, family=self.maximum.conditional_model().family)
         with model.rows.at_work():
             return Statistics(maximise(pose(model, intercepts)), self.design_df)
+
+    def _count(self, freedom: Floats) -> float:
+        return float(freedom.sum()) if self.roughness else len(freedom)
+
+    @cached_property
+    def _skew(self) -> float:
+        """Fletcher's (2012) correction to Pearson's dispersion, which mgcv makes."""
+        objective, family = self.maximum.objective, self.maximum.objective.family
+        if self.roughness is None or not isinstance(family, ExponentialFamily):
+            return 0.0
+
+        def total(batch: Batch) -> float:
+            mean = family.mean(objective.eta(batch, self.maximum.optimum.parameters))
+            errors, copies = batch.outcome.y - mean, batch.outcome.copies
+            rows = errors * family.variance_slope(mean) / family.variance(mean)
+            return float(np.sum(copies * rows, where=(copies > 0) & np.isfinite(rows)))
+
+        return max(objective.batches.sum(total) / self.nobs, -0.9)
 
     @cached_property
     def _sums(self) -> tuple[float, float]:

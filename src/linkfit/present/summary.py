@@ -11,7 +11,10 @@ import pandas as pd
 from linkfit.display import Displayed, Grid, number, p_value
 from linkfit.errors import counted, listing
 from linkfit.families.base import Predictor
+from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
+from linkfit.inference.diagnostics import advice
+from linkfit.inference.smooths import smooths
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +30,8 @@ class Summary(Displayed):
         yield "\n".join(self._heading())
         yield from (f"Warning: {note.text}" for note in self.fit.notes if note.category)
         yield from self._coefficients()
+        if self.fit.model.has_smooths:
+            yield self._smooths()
         yield Grid((), list(self._measures()), align="left")
         yield "\n".join(self._footnotes())
 
@@ -36,7 +41,10 @@ class Summary(Displayed):
         family = family.replace("gaussian", "Gaussian").replace(" poisson", " Poisson")
         method = ", with Firth's correction" if fit.method == "firth" else ""
         kind = f"{family[0].upper()}{family[1:]} model, {fit.family.link.name} link"
-        yield "Linear model" if fit.is_linear else kind + method
+        if fit.model.has_smooths:
+            yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
+        else:
+            yield "Linear model" if fit.is_linear else kind + method
         yield design.formula
         yield from (
             f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
@@ -57,7 +65,8 @@ class Summary(Displayed):
 
     def _coefficients(self) -> Iterator[Grid]:
         """One table for each run of predictors whose ratios have the same name."""
-        rows = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
+        pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
+        rows = (pair for pair in pairs if not self._in_smooth(pair[0]))
         test = "z" if self.fit.uncertainty.test_df == inf else "t"
         for ratio, group in groupby(rows, lambda pair: _ratio(pair[0].predictor)):
             header = [
@@ -70,6 +79,19 @@ class Summary(Displayed):
                 f"{100 * self.level:g}% interval",
             ]
             yield Grid(header, [_cells(*row, ratio=bool(ratio)) for _, row in group])
+
+    def _in_smooth(self, coefficient: Coefficient) -> bool:
+        part, term = coefficient.predictor.part, coefficient.column.term
+        return bool(part and term is not None and self.fit.design.parts[part].terms[term].smooth)
+
+    def _smooths(self) -> Grid:
+        """A row for each curve, since the coefficients of its basis mean nothing one by one."""
+        test = "Chi-square" if self.fit.uncertainty.test_df == inf else "F"
+        rows = [
+            [term, f"{edf:.2f}", f"{ref_df:.2f}", *_test_cells(statistic, p)]
+            for term, edf, ref_df, statistic, p in smooths(self.fit).itertuples(index=False)
+        ]
+        return Grid(["Smooth", "Effective df", "Reference df", test, "p"], rows)
 
     def _measures(self) -> Iterator[tuple[str, str]]:
         statistics = self.fit.statistics
@@ -98,7 +120,8 @@ class Summary(Displayed):
         yield f"Intervals: {self.table.attrs['intervals']}.{target}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."
-        yield from (f"Note: {note.text}" for note in self.fit.notes if not note.category)
+        notes = [note.text for note in self.fit.notes if not note.category]
+        yield from (f"Note: {text}" for text in (*notes, *advice(self.fit)))
 
 
 def _ratio(predictor: Predictor) -> list[str]:
@@ -114,15 +137,15 @@ def _cells(
         term,
         number(estimate, 5),
         "" if isnan(error) else number(error, 5),
-        ""
-        if isnan(statistic)
-        else f"{statistic:.3f}"
-        if abs(statistic) < 1e6
-        else number(statistic),
-        "" if isnan(p) else p_value(p),
+        *_test_cells(statistic, p),
         *(["" if isnan(shown) else number(shown)] if ratio else []),
         "" if isnan(low) else f"{number(low)} to {number(high)}",
     ]
+
+
+def _test_cells(statistic: float, p: float) -> list[str]:
+    shown = f"{statistic:.3f}" if abs(statistic) < 1e6 else number(statistic)
+    return ["" if isnan(statistic) else shown, "" if isnan(p) else p_value(p)]
 
 
 def _amount(value: float) -> str:

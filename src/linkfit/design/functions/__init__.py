@@ -1,10 +1,10 @@
 """Every function that a formula may call. There is no way to call any other.
 
-A new one is one more `Function` in a module's table. A basis, such as a smooth, learns its knots
+A new one is one more `Function` in a module's table. A basis, such as a spline, learns its knots
 in ``learn`` and returns a `Matrix` from ``apply``.
 """
 
-from linkfit.design.functions import arithmetic, bases, constants, factors, operators, text
+from linkfit.design.functions import arithmetic, bases, constants, factors, operators, smooths, text
 from linkfit.design.functions.function import Constant, Function
 
 FUNCTIONS: dict[str, Function] = {
@@ -13,6 +13,7 @@ FUNCTIONS: dict[str, Function] = {
     **text.FUNCTIONS,
     **factors.FUNCTIONS,
     **bases.FUNCTIONS,
+    **smooths.FUNCTIONS,
 }
 """Those that give a value for each row."""
 

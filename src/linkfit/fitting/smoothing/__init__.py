@@ -1,0 +1,1 @@
+"""Smooth terms: their penalty, and the choice of its strength by REML."""

@@ -1,0 +1,255 @@
+"""Laplace's approximation to the restricted likelihood (Wood, 2011), for any family.
+
+With ``S`` the penalty, ``H`` the observed information and ``b`` the penalised maximum, it is
+
+    loglik(b) - b'Sb / 2 + log|S| / 2 - log|H + S| / 2,
+
+all at the best dispersion. One fit gives its value and its gradient in the log strengths exactly.
+It also gives a close guess at any other strengths, with no further pass over the rows: take the
+likelihood to be quadratic, and the change in ``log|H + S|`` through ``H`` to be linear in ``b``.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from math import exp, log
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.batch import Batch
+from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.newton import spread
+from linkfit.engine.objective import Evaluation, Objective
+from linkfit.errors import DataError, counted
+from linkfit.families.base import Derivatives
+from linkfit.fitting.fit import is_linear
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.smoothing.roughness import Roughness
+
+_STEP = 1e-4  # of a central difference, whose error is then about 1e-9
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The criterion at one penalised maximum, and near it."""
+
+    maximum: Maximum
+    roughness: Roughness
+
+    inner: Objective
+    """The objective of that maximum."""
+
+    integrated: Objective
+    """The same, free only in the parameters that are integrated out."""
+
+    drift: Floats
+    """The gradient of ``log|H + S|`` in the parameters."""
+
+    spare: float | None
+    """What the penalised deviance is divided by to give the dispersion, if that is estimated."""
+
+    @staticmethod
+    def of(maximum: Maximum, spare: float | None = None) -> "Criterion":
+        """The criterion at a maximum, given a guess at `spare`."""
+        inner, optimum = maximum.objective, maximum.optimum
+        roughness, integrated = inner.penalty, _integrated(maximum)
+        assert isinstance(roughness, Roughness)
+        drift = np.zeros_like(optimum.parameters)
+        if not is_linear(inner.family):
+            root = spread(integrated, optimum.evaluation.information)
+            drift = inner.batches.sum(lambda batch: _drift(inner, optimum.parameters, root, batch))
+        criterion = Criterion(maximum, roughness, inner, integrated, drift, None)
+        if inner.family.estimates_dispersion:
+            return replace(criterion, spare=criterion._spare_rows(spare))
+        return criterion
+
+    @property
+    def dimensions(self) -> int:
+        """The number of parameters that are integrated out."""
+        free = self.integrated.free
+        return len(self.drift) if free is None else free.shape[1]
+
+    @property
+    def value(self) -> float:
+        """The criterion itself, up to a constant."""
+        return self.guess(self.roughness.log_strengths).value
+
+    def guess(self, log_strengths: Floats) -> Evaluation:
+        """The criterion at other strengths, with its derivatives in their logarithms."""
+        here, shares = self.roughness, self.roughness.at(log_strengths).shares
+        diagonal, start = shares.sum(axis=0), self.maximum.optimum.parameters
+        information, root, step = self._moved(log_strengths)
+        parameters = start + step
+        pulls = shares * parameters
+        penalties = pulls @ parameters
+        moves = -(pulls @ root) @ root.T  # of the parameters, with each log strength
+
+        # The penalised likelihood. At the start, the likelihood's gradient is the penalty's pull.
+        bending = step @ information @ step - diagonal @ step**2
+        gain = here.diagonal * start @ (step + start / 2) - (bending + penalties.sum()) / 2
+        gradient, curvature = -penalties / 2, np.diag(penalties / 2) + pulls @ moves.T
+        value = self.maximum.optimum.evaluation.value + gain
+        if self.spare is not None:
+            deviance = max(self._deviance - 2 * gain, 1e-12 * self._deviance)
+            value, precision = -self.spare / 2 * log(deviance), self.spare / deviance
+            gradient, curvature = gradient * precision, curvature * precision
+            curvature -= np.outer(gradient, gradient) * 2 / self.spare
+
+        # The two determinants.
+        log_determinant, covariance = self._inverted(information)
+        ranks, shrinkage = (shares > 0).sum(axis=1), shares @ covariance.diagonal()
+        value += (ranks @ log_strengths - log_determinant) / 2
+        gradient += (ranks - shrinkage) / 2
+        curvature += (np.diag(shrinkage) - shares @ covariance**2 @ shares.T) / 2
+
+        # The change in the information.
+        slopes, crossed = moves @ self.drift, shares * (root @ (self.drift @ root)) @ moves.T
+        value -= self.drift @ step / 2
+        gradient -= slopes / 2
+        curvature += (np.diag(slopes) - crossed - crossed.T) / 2
+        return Evaluation(float(value), gradient, curvature)
+
+    def foretold(self, log_strengths: Floats) -> tuple[Floats, Floats]:
+        """Where the maximum would be at other strengths, and the information there."""
+        information, _, step = self._moved(log_strengths)
+        return self.maximum.optimum.parameters + step, information
+
+    def along(self, row: Floats) -> tuple[Floats, float, float]:
+        """For a held log shape: how all the parameters follow it, and the criterion's slope and
+        curvature in it.
+
+        The determinant's share of the curvature is as it is for a large shape, where it matters.
+        """
+        here = self.maximum.optimum.evaluation
+        root = spread(self.inner, here.information)
+        path = row - root @ (here.information @ row @ root)
+        tilt = -float(self.drift @ path) / 2
+        return (
+            path,
+            float(here.gradient @ path) + tilt,
+            float(path @ here.information @ path) + tilt,
+        )
+
+    def _moved(self, log_strengths: Floats) -> tuple[Floats, Floats, Floats]:
+        """The information at other strengths, a root of its inverse, and the parameters' step."""
+        optimum, change = self.maximum.optimum, self.roughness.at(log_strengths).diagonal
+        change = change - self.roughness.diagonal
+        information = optimum.evaluation.information + np.diag(change)
+        root = spread(self.inner, information)
+        return information, root, -root @ (change * optimum.parameters @ root)
+
+    def _inverted(self, information: Floats) -> tuple[float, Floats]:
+        """The log-determinant and the inverse, over what is integrated out."""
+        free, norms = self.integrated.free, self.inner.scale.norms
+        block = information if free is None else free.T @ information @ free
+        factor = Cholesky.of(block) or made_definite(block)
+        root, volume = factor.inverse_root(), 2 * np.log(norms).sum()
+        if free is not None:  # so that the choice of a basis for those directions is no matter
+            root, volume = free @ root, np.linalg.slogdet(free.T * norms**2 @ free).logabsdet
+        return factor.log_determinant() - volume, root @ root.T
+
+    @property
+    def _deviance(self) -> float:
+        """The penalised deviance, kept above what rounding leaves of an exact fit."""
+        optimum = self.maximum.optimum
+        plain = np.abs(optimum.evaluation.information.diagonal()) * (self.roughness.diagonal == 0)
+        sizes = np.abs(optimum.parameters) + self.inner.scale.eta / self.inner.scale.rows
+        return max(-2 * optimum.evaluation.value, 0.0) + 1e-28 * plain @ sizes**2 + 1e-300
+
+    def _spare_rows(self, guess: float | None) -> float:
+        """The rows less the unpenalised coefficients, where the errors are normal or unknown.
+
+        For another likelihood, the number that makes the dispersion maximise the criterion.
+        """
+        family, rows = self.inner.family, self.inner.scale.rows
+        unpenalised = self.dimensions - int(np.count_nonzero(self.roughness.diagonal))
+        if rows <= unpenalised:
+            raise DataError(
+                f"The straight part of the model already has {counted(unpenalised, 'coefficient')} "
+                f"for {counted(rows, 'row')}, which leaves nothing to choose a smoothness by. "
+                "Use fewer terms."
+            )
+        if is_linear(family) or not family.has_likelihood:
+            return rows - unpenalised
+        spare = guess or rows - unpenalised
+        for _ in range(30):  # Newton's method in the log of the dispersion
+            below, at, above = _perfect_fit(self.maximum, self._deviance / spare)
+            slope = (spare + unpenalised + (above - below) / _STEP) / 2
+            curvature = spare / 2 - (above - 2 * at + below) / _STEP**2
+            step = float(np.clip(slope / max(curvature, spare / 8), -1, 1))
+            spare *= exp(-step)
+            if abs(step) < 1e-4:
+                break
+        return spare
+
+
+def _integrated(maximum: Maximum) -> Objective:
+    """The objective, free only in the predictors that have a smooth.
+
+    The others are maximised over. Integrating them would reward strengths for sending a shape or
+    a share of zeros towards a limit, where the information vanishes.
+    """
+    objective, layout = maximum.objective, maximum.problem.layout
+    assert isinstance(objective.penalty, Roughness)
+    smoothed, norms = np.zeros(layout.size, dtype=bool), objective.scale.norms
+    for own in layout.slices:
+        smoothed[own] = objective.penalty.diagonal[own].any()
+    held = np.eye(layout.size)[~smoothed]
+    if objective.held is not None:
+        rows = objective.held / norms
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        _, sizes, axes = np.linalg.svd(rows * smoothed, full_matrices=False)
+        held = np.vstack([held, axes[sizes > 1e-8] * norms])
+    return replace(objective, held=None).holding(held)
+
+
+def _drift(objective: Objective, parameters: Floats, root: Floats, batch: Batch) -> Floats:
+    """These rows' gradient of ``trace(root.T @ H @ root)``, from differences of their information.
+
+    So no family has to give third derivatives.
+    """
+    family, eta = objective.family, batch.eta(parameters)
+    speed = None if objective.direction is None else batch.times(objective.direction)
+
+    def rows_at(moved: Floats) -> Derivatives:
+        if speed is not None:
+            moved = family.limit(moved, lambda w: objective.scale.heading((w * speed).sum(axis=0)))
+        return family.derivatives(batch.outcome, moved, 2)
+
+    covariances, slopes = _predictor_covariances(batch, root), np.zeros_like(eta)
+    for k, unit in enumerate(np.eye(len(eta))[:, :, None]):
+        step: Floats | float = _STEP * objective.scale.eta
+        if k == 0 and objective.bounded:
+            step = np.minimum(step, _STEP * objective.slack(batch, eta).clip(step * 1e-6))
+        above, below = (rows_at(eta + unit * h).information for h in (step, -step))
+        for pair in above.keys() & covariances.keys():
+            slopes[k] += covariances[pair] * (above[pair] - below[pair]) / (2 * step)
+    return batch.transpose_times([batch.outcome.weigh(slope) for slope in slopes])
+
+
+def _predictor_covariances(batch: Batch, root: Floats) -> dict[tuple[int, int], Floats]:
+    """For each pair of predictors that vary, their covariance in each row: twice, if two."""
+    varying = [k for k, own in enumerate(batch.layout.slices) if root[own].any()]
+    found = {pair: np.empty(len(batch)) for pair in combinations_with_replacement(varying, 2)}
+    for rows in batch.pieces():
+        spreads = {k: batch.matrices[k].dense(rows) @ root[batch.layout.slices[k]] for k in varying}
+        for (j, k), covariance in found.items():
+            covariance[rows] = (2 - (j == k)) * np.einsum("ij,ij->i", spreads[j], spreads[k])
+    return found
+
+
+def _perfect_fit(maximum: Maximum, dispersion: float) -> Floats:
+    """The log-likelihood of a perfect fit, just below, at and just above this dispersion.
+
+    As in mgcv, a prior weight divides its row's dispersion.
+    """
+    objective, family = maximum.objective, maximum.objective.family
+
+    def sums(batch: Batch) -> Floats:
+        eta, outcome = objective.eta(batch, maximum.optimum.parameters), batch.outcome
+        plain, shortfall = replace(outcome, prior=None), family.derivatives(outcome, eta, 0).value
+        scales = (dispersion * exp(h) / outcome.precision for h in (-_STEP, 0, _STEP))
+        rows = [family.log_likelihood(plain, eta, scale) - shortfall / scale for scale in scales]  # type: ignore[arg-type]
+        return np.sum(outcome.copies * rows, axis=1, where=outcome.copies > 0)
+
+    return objective.batches.sum(sums)
