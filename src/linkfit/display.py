@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from math import floor, isfinite, isnan, log10
 
 _WIDTH = 96
+_SPELLING = "\u00a0\u202f\u3000\u200c\u200d"
+"""Spaces and joiners that Python calls unprintable, but French, Japanese and Persian spell with."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,10 @@ class Grid:
     def text(self) -> str:
         """The table in columns of fixed width."""
         lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
-        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
 
         def pad(cell: str, index: int) -> str:
-            gap = " " * (widths[index] - _width(cell))
+            gap = " " * (widths[index] - text_width(cell))
             return gap + cell if index and self.align == "right" else cell + gap
 
         return "\n".join("  ".join(map(pad, row, range(len(row)))).rstrip() for row in lines)
@@ -36,7 +38,7 @@ class Grid:
             return "<tr>{}</tr>".format(
                 "".join(
                     f'<{tag} style="text-align: {self.align if index else "left"}; '
-                    f'padding: 0.15em 0.6em">{_escaped(cell)}</{tag}>'
+                    f'padding: 0.15em 0.6em; white-space: pre-wrap">{escaped(cell)}</{tag}>'
                     for index, cell in enumerate(cells)
                 )
             )
@@ -55,11 +57,11 @@ class Displayed:
 
     def __repr__(self) -> str:
         blocks = self.blocks()
-        return "\n\n".join(_wrapped(b) if isinstance(b, str) else b.text() for b in blocks if b)
+        return "\n\n".join(wrapped(b) if isinstance(b, str) else b.text() for b in blocks if b)
 
     def _repr_html_(self) -> str:
         parts = (
-            f"<p>{'<br>'.join(map(_escaped, b.split(chr(10))))}</p>"
+            f"<p>{'<br>'.join(map(escaped, b.split(chr(10))))}</p>"
             if isinstance(b, str)
             else b.html()
             for b in self.blocks()
@@ -75,6 +77,7 @@ def printable(text: str, *, keep: str = "") -> str:
     >>> print(printable("red\\x1b[31m"))
     red\\x1b[31m
     """
+    keep += _SPELLING
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
@@ -101,19 +104,24 @@ def p_value(value: float) -> str:
     return "<2e-16" if value < 2e-16 else number(value, 3)
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
+    """The columns that text takes in a terminal."""
     return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        0
+        if unicodedata.category(c) in ("Mn", "Me", "Cf")
+        else 1 + (unicodedata.east_asian_width(c) in "WF")
         for c in text
     )
 
 
-def _wrapped(paragraph: str) -> str:
+def wrapped(paragraph: str, width: int = _WIDTH) -> str:
+    """Each line of a paragraph, broken to fit, with a hanging indent."""
     wrapper = textwrap.TextWrapper(
-        _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
     return "\n".join(wrapper.fill(printable(line)) for line in paragraph.split("\n"))
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """The text for HTML."""
     return html.escape(printable(text))

@@ -73,7 +73,10 @@ class Labels:
 
     def term(self, term: Term) -> str:
         """The label of a term, with a cross between the members of an interaction."""
-        return self.given.get(term.label, CROSS.join(map(self.variable, term.factors)))
+        words = [self.variable(name) for name in term.factors]
+        if term.smooth and words[0] == term.label:  # its options are no part of its name
+            words[0] = self.given.get(term.smooth.name, term.smooth.name)
+        return self.given.get(term.label, CROSS.join(words))
 
     def coefficient(self, item: Coefficient) -> str:
         """A label that stands alone, such as ``Race: Black``, but without its `group`."""
@@ -88,7 +91,7 @@ class Labels:
         return self.given.get(item.name, self.given.get(item.column.name))
 
     def pieces(self, item: Coefficient) -> tuple[Piece, ...]:
-        """What a coefficient multiplies: nothing, for an intercept or a threshold."""
+        """What a coefficient multiplies: nothing, for an intercept, a threshold or a smooth."""
         return self._pieces.get((item.predictor.part, item.column), ())
 
     def group(self, predictor: base.Predictor) -> str:
@@ -109,7 +112,8 @@ class Labels:
             (name, part.columns[index]): pieces
             for name, part in self.fit.design.parts.items()
             for term in part.terms
-            for index, pieces in zip(term.columns, self._columns(part, term), strict=False)
+            if not term.smooth
+            for index, pieces in zip(term.columns, self._columns(part, term), strict=True)
         }
 
     def _columns(self, part: Part, term: Term) -> Iterator[tuple[Piece, ...]]:

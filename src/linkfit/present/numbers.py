@@ -58,9 +58,8 @@ def with_interval(
     if not ratio:
         return Written(*(fixed(v, places) for v in (value, low, high)))
     # A ratio is read by its leading digits, however far it is from the rest of its row.
-    return Written(
-        *(fixed(v, max(places if v < 1000 else 0, _places(v, 2))) for v in (value, low, high))
-    )
+    shown = [(v, max(places if 0 < v < 1000 else 0, _places(v, 2))) for v in (value, low, high)]
+    return Written(*(fixed(v, decimals) for v, decimals in shown))
 
 
 def fixed(value: float, decimals: int) -> str:

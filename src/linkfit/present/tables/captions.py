@@ -1,0 +1,181 @@
+"""The words around a table of fits: its title, each fit's name, and the footnotes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import inf, isfinite
+
+from linkfit.errors import NotApplicableError, counted, listing
+from linkfit.inference.testing.criteria import compare
+from linkfit.present.labels import capitalised, ratio_name
+from linkfit.present.tables.estimates import SMOOTHS, Reported
+
+_BY_LINK = {
+    ("gaussian", "identity"): "linear",
+    ("binomial", "logit"): "logistic",
+    ("binomial", "probit"): "probit",
+    ("binomial", "log"): "log-binomial",
+    ("multinomial", "logit"): "multinomial logistic",
+    ("ordinal", "logit"): "ordinal logistic",
+    ("ordinal", "probit"): "ordinal probit",
+    ("robust_binomial", "logit"): "robust logistic",
+}
+_SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
+    name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
+}
+_MEANINGS = {
+    "SE": "standard error",
+    "SD": "posterior standard deviation",
+    "CI": "confidence interval",
+    "HDI": "highest-density interval",
+}
+
+
+def title(models: Sequence[Reported]) -> str:
+    """What was fitted, and to what, as far as the fits agree."""
+    kinds, responses = {_method(m) for m in models}, {m.labels.response for m in models}
+    kind = capitalised(kinds.pop()) if len(kinds) == 1 else "Regression models"
+    return f"{kind} of {responses.pop()}" if len(responses) == 1 else kind
+
+
+def names(models: Sequence[Reported]) -> list[str]:
+    """The response or the kind of model, if either tells the fits apart; else their numbers."""
+    if len(models) == 1:
+        return [""]
+    for found in [m.labels.response for m in models], [capitalised(_kind(m)) for m in models]:
+        if len(set(found)) == len(models):
+            return found
+    return [f"Model {place}" for place in range(1, len(models) + 1)]
+
+
+def footnotes(
+    models: Sequence[Reported], names: Sequence[str], shown: Sequence[Sequence[str]]
+) -> Iterator[str]:
+    """Warnings, then what holds for every fit, and then what holds for some."""
+
+    def attributed(said: Sequence[Sequence[str]]) -> Iterator[str]:
+        speakers: dict[str, list[str]] = {}
+        for name, sentences in zip(names, said, strict=True):
+            for sentence in dict.fromkeys(sentences):
+                speakers.setdefault(sentence, []).append(name)
+        joined: dict[str, list[str]] = {"": []}
+        for sentence, who in speakers.items():
+            prefix = "" if len(who) == len(models) else f"{listing(who, most=len(who))}: "
+            joined.setdefault(prefix, []).append(sentence)
+        return (prefix + " ".join(each) for prefix, each in joined.items() if each)
+
+    for warning in attributed([[n.text for n in m.fit.notes if n.category] for m in models]):
+        yield f"Warning. {warning}"
+    meanings: dict[str, str] = {}
+    for model, columns in zip(models, shown, strict=True):
+        meanings.update(_short(model, columns, len(models)))
+    if meanings:
+        yield "; ".join(f"{short} = {meaning}" for short, meaning in meanings.items()) + "."
+    yield from attributed(
+        [
+            [*_identity(model, name, models), *_subject(model), *_methods(model, columns)]
+            for model, name, columns in zip(models, names, shown, strict=True)
+        ]
+    )
+    yield from attributed([[n.text for n in m.fit.notes if not n.category] for m in models])
+    if not _comparable([model for model in models if "AIC" in model.measures]):
+        yield "The AICs of these models cannot be compared with one another."
+
+
+def _kind(model: Reported) -> str:
+    fit, family = model.fit, model.fit.family
+    if fit.method == "lda":
+        return "linear discriminant"
+    if not (kind := _BY_LINK.get((family.name, family.link.name))):
+        kind = family.name
+        for written, spelled in _SPELLINGS.items():
+            kind = kind.replace(written, spelled)
+        kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
+    return "Bayesian " * model.is_posterior + "Firth " * (fit.method == "firth") + kind
+
+
+def _method(model: Reported) -> str:
+    return f"{_kind(model)} {'analysis' if model.fit.method == 'lda' else 'regression'}"
+
+
+def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[str, str]]:
+    """The abbreviations in a fit's columns."""
+    if count > 1 or len(model.ratios) > 1:
+        yield from ((str(ratio_name(p, short=True)), name) for name, p in model.ratios.items())
+    of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
+    if "std_error" in shown:
+        short = "SD" if model.is_posterior else "SE"
+        yield short, _MEANINGS[short] + of_logarithm
+    if "interval" in shown:
+        short = "HDI" if model.is_posterior else "CI"
+        yield short, _MEANINGS[short]
+    if any(entry.group == SMOOTHS for entry in model.entries):
+        yield "edf", "effective degrees of freedom"
+    if any(entry.numbers is None for entry in model.entries):
+        yield "Ref.", "reference level"
+
+
+def _identity(model: Reported, name: str, models: Sequence[Reported]) -> Iterator[str]:
+    """What a fit is, where neither the title nor its name says."""
+    kind, response = _kind(model), model.labels.response
+    lacks_kind = any(_kind(other) != kind for other in models) and name != capitalised(kind)
+    lacks_response = any(other.labels.response != response for other in models) and name != response
+    if lacks_kind:
+        yield f"{capitalised(_method(model))}."
+    if lacks_response:
+        yield f"The response is {response}."
+
+
+def _subject(model: Reported) -> Iterator[str]:
+    fit, design = model.fit, model.fit.design
+    response = replace(design.response, label=model.labels.response)
+    if response.levels:
+        named = (model.labels.level(design.response.label, each) for each in response.levels)
+        response = replace(response, levels=tuple(named))
+    if (response.levels or response.width > 1) and (subject := fit.family.subject(response)):
+        yield subject
+    if "zero" in design.parts:
+        zero = "any zero" if fit.family.name.startswith("hurdle") else "a structural zero"
+        yield f"The zero part models the odds of {zero}."
+    if offsets := [name for part in design.parts.values() for name in part.offsets]:
+        yield f"Offset: {listing(map(model.labels.variable, offsets))}."
+    if dropped := design.rows_total - design.rows_used:
+        yield f"{counted(dropped, 'row')} with missing values left out."
+
+
+def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
+    fit, about = model.fit, model.tidy.attrs
+    if model.is_posterior:
+        yield "Estimates are posterior means."
+    elif shown:
+        tests = about["tests"].partition(",")[0]
+        kinds = {
+            "interval": (
+                "t-based" if about["intervals"] == "t" else about["intervals"],
+                "intervals",
+            ),
+            "p_value": (
+                "t" if tests == "Wald" and fit.uncertainty.test_df < inf else tests,
+                "tests",
+            ),
+        }
+        used = [" ".join(kinds[name]) for name in shown if name in kinds]
+        if not fit.errors:
+            used.append("model-based standard errors")
+        if used:
+            yield f"Inference is by {listing(used)}."
+        if fit.errors:
+            yield f"Standard errors: {fit.errors}."
+    if any(entry.ratio and not entry.order for entry in model.entries):
+        yield "An intercept is a baseline, not a ratio."
+    logarithms = model.tidy["estimate"] if model.exponentiated else []
+    if any(isfinite(each) and abs(each) > 709 for each in logarithms):
+        yield "Ratios beyond 10³⁰⁸ or its inverse show as ∞ or 0; rescale or centre the predictors."
+
+
+def _comparable(models: Sequence[Reported]) -> bool:
+    if len(models) > 1:
+        try:
+            compare(*(replace(model.fit, errors=None) for model in models))
+        except NotApplicableError:
+            return False
+    return True

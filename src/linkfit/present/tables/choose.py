@@ -1,0 +1,135 @@
+"""`table`: the layout that suits what was given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from linkfit.errors import OptionError, check_choice, counted, listing
+from linkfit.fitting.fit import Fit
+from linkfit.inference.descriptive.cross_table import Crosstab
+from linkfit.inference.descriptive.description import Description
+from linkfit.inference.predictive.classification import Classification
+from linkfit.inference.testing.contrasts import Contrasts
+from linkfit.present.labels import checked_labels
+from linkfit.present.tables import counts, frames, models
+from linkfit.present.tables.estimates import Reported
+from linkfit.present.tables.layout import Layout
+from linkfit.present.tables.table import Table
+
+
+def table(
+    *results: object,
+    names: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    title: str | None = None,
+    notes: str | Sequence[str] = (),
+    exponentiate: bool | None = None,
+    level: float | None = None,
+    columns: Sequence[str] | None = None,
+    digits: int = 2,
+) -> Table:
+    """A table for a paper, which prints, shows in a notebook, and has ``save(path)``.
+
+    Parameters
+    ----------
+    *results
+        Fits, to go side by side. Or one result of `describe`, `crosstab`, `classify` or
+        `contrast`, or one DataFrame, such as `anova`, `compare` and `marginal_effects` give.
+    names
+        A heading for each fit.
+    labels
+        Words for columns, terms, coefficients, and levels as in ``"sex[male]"``. They come
+        before the variable labels of an SPSS or Stata file.
+    title
+        In place of the table's own; ``""`` for none.
+    notes
+        Further footnotes.
+    exponentiate
+        Whether fits show ratios. By default each does if its coefficients are their logarithms.
+    level
+        Of fits' intervals; 0.95 by default.
+    columns
+        What to show for each fit beside its estimates: any of ``"std_error"``, ``"interval"``
+        and ``"p_value"``. The default is the last two.
+    digits
+        The decimals of estimates. More are shown where fewer would hide a number or an interval.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + factor(race)", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.table(m, labels={"low": "low birth weight", "lwt": "Weight (lb)", "race": "Race"})
+    Logistic regression of low birth weight
+    ...
+    """
+    if len(results) == 1 and isinstance(results[0], list | tuple):
+        results = tuple(results[0])
+    check_choice("digits", digits, range(9))
+    given = checked_labels(labels)
+    fits = [each for each in results if isinstance(each, Fit)]
+    if fits and len(fits) == len(results):
+        check_choice("exponentiate", exponentiate, [True, False, None])
+        level = 0.95 if level is None else level
+        shown, headings = _shown(columns), _headings(names, len(fits))
+        reported = [Reported.of(fit, given, level, exponentiate) for fit in fits]
+        layout = models.side_by_side(reported, headings, shown, digits)
+    elif len(results) == 1:
+        _refuse(names=names, exponentiate=exponentiate, level=level, columns=columns)
+        layout = _of_result(results[0], given, digits)
+    else:
+        kinds = listing(type(each).__name__ for each in results) or "nothing"
+        raise OptionError(f"lf.table takes one or more fits, or one other result, but got {kinds}.")
+    extra = [notes] if isinstance(notes, str) else map(str, notes)
+    title = layout.title if title is None else str(title)
+    return Table(replace(layout, title=title, notes=[*layout.notes, *extra]))
+
+
+def _of_result(result: Any, labels: Mapping[str, str], digits: int) -> Layout:
+    match result:
+        case Description():
+            return counts.described(result, labels)
+        case Crosstab():
+            return counts.crossed(result, labels)
+        case Classification():
+            return counts.classified(result, labels)
+        case Contrasts():
+            return frames.contrasted(result, labels, digits)
+        case pd.DataFrame():
+            return frames.framed(result, labels, digits)
+        case pd.Series():
+            return frames.framed(result.to_frame(result.name or ""), labels, digits)
+    if hasattr(result, "to_pandas"):  # Polars and Arrow
+        return _of_result(result.to_pandas(), labels, digits)
+    hint = " Give its .table." if isinstance(getattr(result, "table", None), pd.DataFrame) else ""
+    raise OptionError(
+        "lf.table takes fits, a DataFrame, or the result of describe, crosstab, classify or "
+        f"contrast, not {type(result).__name__}.{hint}"
+    )
+
+
+def _shown(columns: Sequence[str] | None) -> list[str]:
+    if columns is None:
+        return ["interval", "p_value"]
+    wanted = [columns] if isinstance(columns, str) else list(columns)
+    for name in wanted:
+        check_choice("column", name, ["estimate", "std_error", "interval", "p_value"])
+    return [name for name in dict.fromkeys(wanted) if name != "estimate"]
+
+
+def _headings(names: Sequence[str] | None, count: int) -> list[str] | None:
+    if names is None:
+        return None
+    headings = [names] if isinstance(names, str) else list(map(str, names))
+    if not len(set(headings)) == len(headings) == count:
+        raise OptionError(f"names must be a list of {counted(count, 'name')}, all different.")
+    return headings
+
+
+def _refuse(**options: object) -> None:
+    if given := [f"{name}=" for name, value in options.items() if value is not None]:
+        raise OptionError(
+            f"Only a table of fits takes {listing(given)}. Any other result is shown as it was "
+            "computed, so give such options to the function that made it."
+        )

@@ -1,0 +1,76 @@
+"""The table that users hold: it prints, shows in a notebook, and saves."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from linkfit.errors import OptionError, listing
+from linkfit.files import write_whole
+from linkfit.present.tables.layout import Layout
+from linkfit.present.tables.writers import latex, markdown, sheets, text, web
+
+
+def _word(table: Layout) -> bytes:
+    from linkfit.present.tables.writers import word
+
+    return word.write(table)
+
+
+_WRITERS = {
+    ".html": web.page,
+    ".tex": latex.write,
+    ".md": markdown.write,
+    ".docx": _word,
+    ".csv": sheets.write_csv,
+    ".xlsx": sheets.write_excel,
+    ".txt": lambda table: text.write(table) + "\n",
+}
+FORMATS = tuple(_WRITERS)
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A table for a paper, as `table` returns it."""
+
+    layout: Layout
+
+    def __repr__(self) -> str:
+        return text.write(self.layout)
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+    def html(self) -> str:
+        """The table as a piece of HTML, with its own style, to go in any page."""
+        return web.fragment(self.layout)
+
+    def latex(self) -> str:
+        """The table as LaTeX. Its first line names the packages that it needs."""
+        return latex.write(self.layout)
+
+    def markdown(self) -> str:
+        """The table as Markdown."""
+        return markdown.write(self.layout)
+
+    def render(self, suffix: str) -> bytes:
+        """What `save` writes to a file whose name ends so, such as ``".docx"``."""
+        content = _WRITERS[format_of(f"table.{suffix.removeprefix('.')}")](self.layout)
+        return content.encode() if isinstance(content, str) else content
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table, whole or not at all, in the format that the file's name ends with.
+
+        The formats are ``.html``, ``.tex``, ``.md``, ``.docx``, ``.csv``, ``.xlsx`` and ``.txt``.
+        """
+        write_whole(path, self.render(format_of(path)))
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    """The suffix of a file that a table can be saved to. Any other is refused."""
+    name = Path(path)
+    if (suffix := name.suffix.lower()) not in FORMATS:
+        raise OptionError(
+            f"A table cannot be saved as {name.name!r}. End the name with "
+            f"{listing(FORMATS, conjunction='or')}."
+        )
+    return suffix

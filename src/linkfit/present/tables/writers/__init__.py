@@ -1,0 +1,1 @@
+"""One writer for each format. Each takes a `Layout`, and keeps users' text as text."""

@@ -1,0 +1,105 @@
+"""Tables in HTML."""
+
+from collections.abc import Iterator
+
+from linkfit.display import escaped
+from linkfit.present.tables.layout import Layout, in_digits
+
+# Colours are the page's own, so a dark notebook stays readable. Doubling the class outranks the
+# stripes and borders that notebooks give every table.
+_STYLE = """
+& { display: block; width: fit-content; min-width: min(100%, 24em); max-width: 100%;
+  margin: 1em 0; line-height: 1.3; font-variant-numeric: lining-nums tabular-nums }
+& figcaption, & p { width: 0; min-width: 100%; text-align: left; overflow-wrap: anywhere }
+& figcaption { margin-bottom: .55em; font-weight: 600; break-after: avoid }
+& p { margin: .3em 0 0; font-size: .84em; line-height: 1.4 }
+& > div { margin-bottom: .5em; overflow-x: auto }
+& table { display: table; width: 100%; margin: 0; border: solid currentColor;
+  border-width: 2px 0; border-collapse: collapse; table-layout: auto; font: inherit; color: inherit }
+& tr, & th, & td { border: 0; background: none; font: inherit }
+& th, & td { padding: .22em .65em; text-align: center; vertical-align: baseline;
+  white-space: nowrap }
+& tr > :first-child { padding-left: .1em }
+& thead th { padding-block: .4em; font-weight: 600; vertical-align: bottom }
+& thead div { margin-bottom: -.4em; padding-bottom: .3em; border-bottom: 1px solid;
+  white-space: normal }
+& .words { text-align: left; white-space: normal }
+& tr.level > :first-child { padding-left: 1.2em }
+& tr.group > * { padding-top: .65em; font-style: italic }
+& tr.group > :first-child { font-weight: 600 }
+& tbody { border-top: 1px solid }
+& tbody tr:first-child > * { padding-top: .45em }
+& tbody tr:last-child > * { padding-bottom: .45em }
+@media (max-width: 30em) { & { font-size: .88em } & th, & td { padding-inline: .4em } }
+@media print { & { font-size: min(10pt, 190vw / var(--digits)) } & > div { overflow: visible }
+  & tr, & p { break-inside: avoid } & tr.group { break-after: avoid } }
+""".replace("&", ".linkfit-table.linkfit-table")
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<body style="margin: 1rem; font: 1rem Charter, Cambria, 'Times New Roman', serif">
+{table}
+</body>
+</html>
+"""
+
+
+def page(table: Layout) -> str:
+    """The table as a page of its own."""
+    return _PAGE.format(title=escaped(table.title or "Table"), table=fragment(table))
+
+
+def fragment(table: Layout) -> str:
+    """The table with its style, to go in any page. It scrolls if the page is too narrow."""
+    return "\n".join(
+        [
+            # The other classes keep notebooks from reading dollar signs as mathematics.
+            '<figure class="linkfit-table tex2jax_ignore mathjax_ignore" '
+            f'style="--digits: {table.breadth:.0f}">',
+            *[f"<figcaption>{escaped(table.title)}</figcaption>"] * bool(table.title),
+            f"<style>{_STYLE}</style>",
+            "<div><table>",
+            *_head(table),
+            *_body(table),
+            "</table></div>",
+            *(f"<p>{escaped(note)}</p>" for note in table.notes),
+            "</figure>",
+        ]
+    )
+
+
+def _head(table: Layout) -> Iterator[str]:
+    yield "<thead>"
+    if table.spans:
+        spanners = (
+            f'<th colspan="{len(places)}">{name and f"<div>{escaped(name)}</div>"}</th>'
+            for name, places in table.spans
+        )
+        yield f"<tr>{''.join(spanners)}</tr>"
+    headings = (
+        f'<th scope="col"{_kind(column.numeric)}>{escaped(column.heading)}</th>'
+        for column in table.columns
+    )
+    yield f"<tr>{''.join(headings)}</tr></thead>"
+
+
+def _body(table: Layout) -> Iterator[str]:
+    yield "<tbody>"
+    for row, margins in zip(table.rows, table.margins(in_digits), strict=True):
+        cells = []
+        for cell, column, (before, after) in zip(row.cells, table.columns, margins, strict=True):
+            text, kind = escaped(cell.text), _kind(column.numeric)
+            if before or after:
+                text = f'<span style="margin: 0 {after:.2f}ch 0 {before:.2f}ch">{text}</span>'
+            cells.append(
+                f"<td{kind}>{text}</td>" if cells else f'<th scope="row"{kind}>{text}</th>'
+            )
+        yield "</tbody><tbody>" * row.ruled + f'<tr class="{row.role}">{"".join(cells)}</tr>'
+    yield "</tbody>"
+
+
+def _kind(numeric: bool) -> str:
+    return "" if numeric else ' class="words"'
