@@ -25,6 +25,7 @@ def fit_both_ways(formula, data):
     assert_allclose([large.coef, large.se], [small.coef, small.se], rtol=1e-6)
     assert_allclose(large.deviance, small.deviance, rtol=1e-10)
     assert large.notes == small.notes
+    assert large.iterations < 60  # each is a pass over every row
     return large
 
 

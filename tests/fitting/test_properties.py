@@ -99,7 +99,7 @@ def test_the_compiled_path_changes_nothing(case, monkeypatch):
 def test_starting_from_a_sample_changes_nothing(case):
     repeats = sample._FEWEST_ROWS // len(case.data) + 1
     fit = case.fit(pd.concat([case.data] * repeats).sort_values("region"))
-    assert fit.maximum.problem.pilot
+    assert fit.maximum.problem.pilot or fit.method == "firth"  # its penalty needs every row
     assert_same_fit(fit, case.fit(case.data.assign(copies=repeats), frequency="copies"))
 
 
@@ -150,6 +150,6 @@ def test_update_keeps_every_option(case):
 
 @every_case
 def test_a_search_that_is_cut_short_raises(case, monkeypatch):
-    monkeypatch.setattr(newton, "line_search", lambda _, __, here, *rest: (0.0, here, False))
+    monkeypatch.setattr(newton, "MOST_ITERATIONS", 0)
     with pytest.raises(lf.ConvergenceError, match="no estimates"):
         case.fit()
