@@ -43,21 +43,23 @@ class Multinomial(ClassFamily):
     def derivatives(
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
-        logits, shares = _logits(eta), self.class_shares(outcome)
+        logits, own = _logits(eta), (outcome.y.astype(np.intp), np.arange(len(outcome.y)))
         logits -= logits.max(axis=0)
-        sizes = np.exp(logits)
+        value, chances = logits[own], np.exp(logits, out=logits)
         # Each complement is summed from the other classes, since 1 - p would round to 0.
-        others = (1 - np.eye(len(sizes))) @ sizes
-        total = sizes[0] + others[0]
-        own, rivals = (shares * logits).sum(axis=0), (shares * others).sum(axis=0)
-        value = np.where(own == 0, -np.log1p(rivals), own - np.log(total))
-        chances, complements = sizes[1:] / total, others[1:] / total
-        score = np.where(shares[1:], complements, -chances)
+        complements = (1 - np.eye(len(chances))) @ chances
+        rest = complements.min(axis=0)  # all but the likeliest class, whose size is 1
+        value -= np.log1p(rest)
+        share = 1 / (1 + rest)
+        score = chances * -share
+        score[own] = complements[own] * share
+        if order == 2:
+            chances, complements = chances[1:] * share, complements[1:] * share
         information = {
             (j, k): chances[j] * (complements[j] if j == k else -chances[k])
             for j, k in combinations_with_replacement(range(len(eta) if order == 2 else 0), 2)
         }
-        return Derivatives(value, list(score), information)
+        return Derivatives(value, list(score[1:]), information)
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
         shares = self.class_shares(outcome)
@@ -98,4 +100,6 @@ class Multinomial(ClassFamily):
 def _logits(eta: Floats) -> Floats:
     """The predictors of all the classes, the first included."""
     outrun = (eta == AHEAD).any(axis=0)
-    return np.vstack([np.where(outrun, -FAR, 0.0), eta - AHEAD * outrun])
+    logits = np.vstack([-FAR * outrun, eta])
+    logits[1:, outrun] -= AHEAD
+    return logits

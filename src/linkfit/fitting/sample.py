@@ -24,7 +24,7 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
         return _joined([chunk], chosen)
 
     pieces = list(rows.each(thin))
-    groups = np.array_split(np.arange(len(pieces)), min(len(pieces), 4))
+    groups = np.array_split(np.arange(len(pieces)), min(len(pieces), wanted // 5_000))
     return Source.of([_joined([pieces[i] for i in group]) for group in groups])
 
 
