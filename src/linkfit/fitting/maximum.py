@@ -1,6 +1,7 @@
 """Find the supremum of an objective: inside its space, on an edge, or at infinity."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -28,13 +29,13 @@ class Maximum:
     edge: Edge | None = None
     limit: Limit | None = None
 
-    @property
+    @cached_property
     def objective(self) -> Objective:
         """The objective of which `optimum` is an ordinary maximum."""
         plain = self.problem.objective
         return self.limit.applied_to(plain) if self.limit else plain
 
-    @property
+    @cached_property
     def conditioning(self) -> float:
         """How far the information is from singular: 0 if the search did not converge."""
         if self.optimum.ending is not Ending.CONVERGED:
@@ -85,17 +86,16 @@ def maximise(problem: Problem) -> Maximum:
     """The supremum, or a `ConvergenceError`."""
     finite = problem.model.method != "ml"  # those penalties rule out a limit
     maximum, start = _first_climb(problem, patient=finite)
-    conditioning = maximum.conditioning
-    while conditioning < _SUSPECT and not finite and (further := _to_limit(maximum, start)):
-        maximum, conditioning = further, further.conditioning
-    if maximum.optimum.ending is not Ending.CONVERGED:
+    for _ in range(2):  # a search that drifts towards no limit may only need more time
+        while maximum.conditioning < _SUSPECT and not finite and (far := _to_limit(maximum, start)):
+            maximum = far
+        if maximum.optimum.ending is Ending.CONVERGED:
+            break
         maximum = maximum.continued(maximum.optimum.parameters, patient=True)
-        conditioning = maximum.conditioning
-    if conditioning < _INEXACT and not (maximum.limit or problem.objective.penalty):
+    if maximum.conditioning < _INEXACT and not (maximum.limit or problem.objective.penalty):
         problem, point = reweighted(problem, maximum.optimum.parameters)
         maximum = replace(maximum, problem=problem).continued(point, patient=True)
-        conditioning = maximum.conditioning
-    if conditioning < 1e-13:
+    if maximum.conditioning < 1e-13:
         family = problem.model.family
         raise ConvergenceError(
             f"The {family.name} fit with the {family.link.name} link found no single maximum in "
@@ -116,9 +116,8 @@ def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
             near, steps = approach(objective, rough.parameters, information)
             optimum = newton(objective, near, patient=patient)
             if optimum.ending is Ending.CONVERGED:
-                return Maximum(
-                    problem, replace(optimum, iterations=steps + optimum.iterations)
-                ), start
+                optimum = replace(optimum, iterations=steps + optimum.iterations)
+                return Maximum(problem, optimum), start
     optimum, edge, start = _best_climb(objective, problem, patient)
     return Maximum(problem, optimum, edge), start
 

@@ -14,7 +14,7 @@ import numpy as np
 from linkfit.arrays import Floats, Integers
 from linkfit.engine.batch import Batch
 from linkfit.engine.linear import null_space
-from linkfit.engine.newton import Optimum, spread
+from linkfit.engine.newton import Ending, Optimum, spread
 from linkfit.engine.objective import Objective
 from linkfit.families.base import Margin
 from linkfit.fitting.limit import Limit, probe
@@ -77,7 +77,8 @@ def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -
         for weights, free in objective.family.margins(batch.outcome):
             weights = weights * (batch.outcome.copies > 0)
             loose = np.abs((weights * moves).sum(axis=1)).max(axis=0) > _LOOSE
-            side = 1.0 * (free & loose)
+            # A search that failed outright has narrowed nothing down.
+            side = 1.0 * (free & (loose | (optimum.ending is Ending.FAILED)))
             if travel is not None:
                 side = np.where(loose, np.sign(_speed(batch, weights, travel)), 0.0)
             if objective.direction is not None:
