@@ -13,7 +13,7 @@ from linkfit.design.part import ColumnInfo
 from linkfit.engine.batch import Layout
 from linkfit.families.base import Predictor
 from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
+from linkfit.fitting.uncertainty import Estimates, Quantity, Uncertainty
 
 
 class Coefficient(NamedTuple):
@@ -80,19 +80,17 @@ class Coefficients:
     @property
     def quantity(self) -> Quantity:
         """The finite parts of the coefficients, as a function of the parameters."""
-        return Quantity(
-            lambda parameters: self.combinations @ parameters, lambda _: self.combinations
-        )
+        return Quantity.linear(self.combinations)
 
-    def estimates(self, uncertainty: Normal, level: float = 0.95) -> Estimates:
-        """Each coefficient with its error and Wald interval, where it has them."""
+    def estimates(self, uncertainty: Uncertainty, level: float = 0.95) -> Estimates:
+        """Each coefficient with its error and its Wald or credible interval, where it has them."""
         estimate, *spread = uncertainty.summarise(self.quantity, level)
         usable = self.finite & ~self.pinned
         return Estimates(
             np.where(self.finite, estimate, self.fate), *(np.where(usable, s, nan) for s in spread)
         )
 
-    def covariance(self, uncertainty: Normal) -> Floats:
+    def covariance(self, uncertainty: Uncertainty) -> Floats:
         """The covariance matrix, with NaN for the coefficients that have no error."""
         usable = self.finite & ~self.pinned
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)

@@ -1,6 +1,6 @@
 """A fitted model, as every tool sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, nan
@@ -12,13 +12,17 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
 from linkfit.engine.batch import Batch, Layout
+from linkfit.errors import NotApplicableError
 from linkfit.families import Family
+from linkfit.fitting.bayes.naming import extra_draws
+from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.bayes.sweep import Sweep
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note
 from linkfit.fitting.problem import Model
 from linkfit.fitting.statistics import Statistics
-from linkfit.fitting.uncertainty import Normal
+from linkfit.fitting.uncertainty import Draws, Normal, Uncertainty, mean_of_draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +35,16 @@ class Fit:
 
     maximum: Maximum
     coefficients: Coefficients
-    uncertainty: Normal
+    uncertainty: Uncertainty
     statistics: Statistics
     method: str = "ml"
     notes: tuple[Note, ...] = ()
 
     errors: object = None
     """What the standard errors are, if they are not the model's own. Its ``str`` is in words."""
+
+    sampling: Sampling | None = None
+    """For a posterior, its priors and how it was drawn."""
 
     @property
     def model(self) -> Model:
@@ -70,6 +77,18 @@ class Fit:
         return is_linear(self.family)
 
     @property
+    def is_posterior(self) -> bool:
+        """Whether the uncertainty is draws: estimates are then means, and there are no tests."""
+        return isinstance(self.uncertainty, Draws)
+
+    def refuse_posterior(self, what: str, instead: str) -> None:
+        """For a tool that has a meaning only at a maximum of the likelihood."""
+        if self.is_posterior:
+            raise NotApplicableError(
+                f"{what} on a maximum of the likelihood, and this fit is a posterior. {instead}"
+            )
+
+    @property
     def rests_on_likelihood(self) -> bool:
         """Whether likelihood ratios can be trusted, as they cannot under robust errors."""
         return self.family.has_likelihood and self.errors is None and self.method in ("ml", "firth")
@@ -82,6 +101,11 @@ class Fit:
     @property
     def constants(self) -> dict[str, tuple[float, float]]:
         """The estimate and standard error of each of the family's constants, such as theta."""
+        if isinstance(self.uncertainty, Draws):
+            drawn = extra_draws(self.maximum.problem, self.uncertainty)
+            return {
+                k.strip("()"): (float(v.mean()), float(v.std(ddof=1))) for k, v in drawn.items()
+            }
         links, found = {p.name: p.link for p in self.family.predictors}, {}
         for name, (row, value) in self.maximum.constants().items():
             spread = np.linalg.norm(row @ self.uncertainty.root)
@@ -120,6 +144,19 @@ class Placed:
             eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
         aliased = any(basis.aliased for basis in self.fit.layout.bases.values())
         return np.where(self._undetermined, nan, eta) if aliased else eta
+
+    def expected(self, function: Callable[[Floats], Floats]) -> Floats:
+        """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
+        if not isinstance(self.fit.uncertainty, Draws):
+            return function(self.eta())
+        sweeps = self.sweeps(self.fit.uncertainty.values)
+        means = [mean_of_draws(sweep.values(lambda eta, _: function(eta))) for sweep in sweeps]
+        return np.concatenate(means, axis=-1)
+
+    def sweeps(self, draws: Floats) -> Iterator[Sweep]:
+        """These rows, a few at a time, under each of some draws."""
+        aliased = any(basis.aliased for basis in self.fit.layout.bases.values())
+        return Sweep.over(self.batch, draws, self._undetermined if aliased else None)
 
     @cached_property
     def _undetermined(self) -> Booleans:

@@ -22,6 +22,7 @@ from linkfit.fitting.cells import Cell, certain_classes, separated_cells
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.problem import Problem
 from linkfit.fitting.statistics import Statistics
 
 _MOST_EXPLAINED = 5
@@ -39,9 +40,7 @@ def notes_on(
 ) -> Iterator[Note]:
     """Everything worth saying about a fit."""
     model = maximum.problem.model
-    for name, basis in maximum.problem.layout.bases.items():
-        if basis.aliased:
-            yield Note(_aliased(name, model.design.parts[name], basis), AliasedWarning)
+    yield from aliasing(maximum.problem)
     if maximum.limit:
         yield from _limits(maximum, coefficients)
     if maximum.edge:
@@ -56,6 +55,13 @@ def notes_on(
     if model.method == "map":
         yield Note(prior.DESCRIPTION)
     yield from map(Note, model.design.notes)
+
+
+def aliasing(problem: Problem) -> Iterator[Note]:
+    """A warning for each formula that has aliased columns."""
+    for name, basis in problem.layout.bases.items():
+        if basis.aliased:
+            yield Note(_aliased(name, problem.model.design.parts[name], basis), AliasedWarning)
 
 
 def _aliased(name: str, part: Part, basis: Basis) -> str:

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import inf
-from typing import NamedTuple
+from functools import cached_property
+from math import inf, nan
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
+from linkfit.fitting.bayes.convergence import convergence
+
+MOST_MISSING = 0.05
+"""The share of draws in which a quantity may fail to exist, and still be summarised by the rest."""
 
 
 class Quantity(NamedTuple):
@@ -18,6 +23,27 @@ class Quantity(NamedTuple):
     value: Callable[[Floats], Floats]
     jacobian: Callable[[Floats], Floats]
     """One row for each value, one column for each parameter."""
+
+    drawn: Callable[[Floats], Floats] | None = None
+    """`value` for many draws at once: from a row for each draw to a column for each."""
+
+    @staticmethod
+    def linear(combinations: Floats, constants: Floats | float = 0.0) -> "Quantity":
+        """Linear combinations of the parameters, one to a row."""
+        return Quantity(
+            lambda parameters: combinations @ parameters + constants,
+            lambda _: combinations,
+            lambda draws: (draws @ combinations.T + constants).T,
+        )
+
+    def exponentiated(self) -> "Quantity":
+        """The ratios of which these are the logarithms."""
+        value, jacobian, drawn = self
+        return Quantity(
+            lambda parameters: np.exp(value(parameters)),
+            lambda parameters: np.exp(value(parameters))[:, None] * jacobian(parameters),
+            None if drawn is None else lambda draws: np.exp(drawn(draws)),
+        )
 
 
 class Estimates(NamedTuple):
@@ -55,11 +81,99 @@ class Normal:
         half = critical_value(level, self.interval_df) * error
         return Estimates(estimate, error, estimate - half, estimate + half)
 
+    def evidence(self, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
+        """The columns that a table has besides the estimates: a test of whether each is 0."""
+        statistic = estimates.estimate / estimates.std_error
+        return {"statistic": statistic, "p_value": self.p_value(statistic)}
+
     def p_value(self, statistic: Floats) -> Floats:
         """The two-sided p-value of ``estimate / std_error``."""
         if self.test_df == inf:
             return 2 * special.ndtr(-np.abs(statistic))
         return 2 * special.stdtr(self.test_df, -np.abs(statistic))
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Draws from a posterior. Any function of the parameters is worked out draw by draw."""
+
+    values: Floats
+    """One row for each draw, one chain after another."""
+
+    dispersions: Floats
+    """The dispersion in each draw; 1 where the family fixes it."""
+
+    chains: int | None
+    """None if the draws are independent."""
+
+    test_df: ClassVar[float] = inf
+    interval_df: ClassVar[float] = inf
+
+    @staticmethod
+    def of(points: Floats, size: int, chains: int | None) -> "Draws":
+        """From rows of so many parameters, which any log-dispersion follows."""
+        dispersions = np.exp(points[:, size:].sum(axis=1))
+        return Draws(np.ascontiguousarray(points[:, :size]), dispersions, chains)
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The posterior mean."""
+        return self.values.mean(axis=0)
+
+    @cached_property
+    def root(self) -> Floats:
+        """The posterior covariance is ``root @ root.T``."""
+        return np.linalg.qr(self.values - self.centre, "r").T / (len(self.values) - 1) ** 0.5
+
+    def of_quantity(self, quantity: Quantity) -> Floats:
+        """One row for each of a quantity's values, one column for each draw."""
+        if quantity.drawn:
+            return quantity.drawn(self.values)
+        return np.column_stack([quantity.value(draw) for draw in self.values])
+
+    def covariance(self, quantity: Quantity) -> Floats:
+        """The posterior covariance of a quantity."""
+        return np.atleast_2d(np.cov(self.of_quantity(quantity)))
+
+    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
+        """A quantity's posterior means, standard deviations and highest-density intervals."""
+        critical_value(level)
+        return summarise_draws(self.of_quantity(quantity), level)
+
+    def evidence(self, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
+        """The columns that a table has besides the estimates: how far the draws can be trusted."""
+        return convergence(self.of_quantity(quantity), self.chains)._asdict()
+
+    def p_value(self, statistic: Floats) -> Floats:
+        """NaN: a posterior has no tests."""
+        return np.full(np.shape(statistic), nan)
+
+
+Uncertainty = Normal | Draws
+
+
+def mean_of_draws(values: Floats) -> Floats:
+    """The mean along the last axis; NaN if more than `MOST_MISSING` of the draws are."""
+    mean = values.mean(axis=-1)
+    if (gaps := np.isnan(mean)).any():
+        present = ~np.isnan(values[gaps])
+        rest = values[gaps].sum(axis=-1, where=present) / np.maximum(present.sum(axis=-1), 1)
+        mean[gaps] = np.where(present.mean(axis=-1) >= 1 - MOST_MISSING, rest, nan)
+    return mean
+
+
+@np.errstate(all="ignore")
+def summarise_draws(values: Floats, level: float) -> Estimates:
+    """Each row's mean and standard deviation, and the shortest interval with this share of it."""
+    mean, ordered = mean_of_draws(values), np.sort(values, axis=1)
+    counts, spread = (~np.isnan(values)).sum(axis=1), np.full((3, len(values)), nan)
+    for count in np.unique(counts[~np.isnan(mean)]):
+        rows = np.flatnonzero((counts == count) & ~np.isnan(mean))
+        own, inside = ordered[rows, :count], int(level * count)
+        widths = np.nan_to_num(own[:, inside:] - own[:, : count - inside], nan=inf, posinf=inf)
+        first, each = widths.argmin(axis=1), np.arange(len(rows))
+        spread[:, rows] = own.std(axis=1, ddof=1), own[each, first], own[each, first + inside]
+    return Estimates(mean, *spread)
 
 
 def critical_value(level: float, df: float = inf) -> float:

@@ -13,6 +13,9 @@ from linkfit.inference.profile import profile_intervals, signed_roots
 PROFILE_LIMIT = 20_000_000
 """Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
 
+HDI = "highest posterior density (HDI)"
+
+_METHODS = "profile", "wald", None
 _ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
 
 
@@ -25,7 +28,10 @@ class Intervals(NamedTuple):
 
 def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
-    check_choice("interval method", method, ["profile", "wald", None])
+    if method in ("profile", "wald"):
+        instead = "Leave method out, for highest-density intervals."
+        fit.refuse_posterior(f"{method.capitalize()} intervals rest", instead)
+    check_choice("interval method", method, ["hdi", None] if fit.is_posterior else _METHODS)
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior or robust "
@@ -35,12 +41,14 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
         return Intervals(profile_intervals(fit, level), kind)
     estimates = fit.coefficients.estimates(fit.uncertainty, level)
-    kind = "t" if np.isfinite(fit.uncertainty.interval_df) else "Wald"
+    kind = HDI if fit.is_posterior else "t" if fit.uncertainty.interval_df < np.inf else "Wald"
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
 
 
 def tidy(fit: Fit, level: float) -> pd.DataFrame:
     """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
+    if fit.is_posterior:
+        return posterior_table(fit, level)
     estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
@@ -67,14 +75,41 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
             "conf_high": found.ends[:, 1],
         }
     )
-    table.attrs.update(intervals=found.method, tests=tests)
+    table.attrs.update(table_attributes(fit, level), intervals=found.method, tests=tests)
     return table
+
+
+def posterior_table(fit: Fit, level: float, *, exponentiate: bool = False) -> pd.DataFrame:
+    """`tidy` for a posterior. A ratio's mean and interval are not the coefficient's, raised."""
+    assert fit.sampling
+    coefficients, uncertainty = fit.coefficients, fit.uncertainty
+    estimate, error, low, high = coefficients.estimates(uncertainty, level)
+    if exponentiate:
+        with np.errstate(over="ignore"):
+            ratios = uncertainty.summarise(coefficients.quantity.exponentiated(), level)
+        estimate, _, low, high = np.where(coefficients.finite, ratios, np.nan)
+    checks = {
+        k: each[: len(coefficients)] for k, each in fit.sampling.convergence._asdict().items()
+    }
+    columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+    table = pd.DataFrame({"term": coefficients.names, **columns, **checks})
+    table.attrs.update(table_attributes(fit, level), exponentiated=exponentiate)
+    return table
+
+
+def table_attributes(fit: Fit, level: float) -> dict[str, object]:
+    """What a table of estimates says of itself, for those who would print it."""
+    found = {"level": level, "labels": dict(fit.model.data.first().labels)}
+    found |= {"errors": str(fit.errors)} if fit.errors else {}
+    return found | ({"intervals": HDI} if fit.is_posterior else {})
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """The table with ratios for its estimates and intervals."""
     with np.errstate(over="ignore"):
-        return table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+        table = table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+    table.attrs["exponentiated"] = True
+    return table
 
 
 def _profile_cost(fit: Fit) -> float:

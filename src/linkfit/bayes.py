@@ -1,0 +1,178 @@
+"""Bayesian generalized linear models."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linkfit.calling import open_model, warn_of
+from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.families import Family, Link, as_family
+from linkfit.fitting.bayes.defaults import KINDS
+from linkfit.fitting.bayes.nuts import Settings
+from linkfit.fitting.bayes.posterior import METHODS, fit_posterior
+from linkfit.fitting.formulas import other_formulas
+from linkfit.inference.coefficients import posterior_table
+from linkfit.inference.posterior import parameters
+from linkfit.inference.posterior.export import to_arviz
+from linkfit.present.posterior import PosteriorSummary
+from linkfit.priors import Prior
+from linkfit.result import Result
+
+_FEWEST_DRAWS = 25
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior(Result):
+    """A model's posterior, as `bayes_glm` returns it.
+
+    `coef`, `se` and `vcov` are its means, standard deviations and covariances, and `predict` and
+    `fitted` are posterior means of the mean. Deviances and residuals are taken at `coef`.
+    `sampling` has the ``seed``, the ``divergences`` and the sampler's ``statistics``.
+    """
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A row for each chain and draw; a column for each coefficient and any other parameter."""
+        return parameters.draws_table(self)
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """Each parameter's ``prior``, and whether that is a ``default`` and is ``centred``."""
+        return parameters.priors_table(self)
+
+    @property
+    def sigma(self) -> float | None:
+        """The root of the dispersion, where there is one: for a linear model, the residual SD."""
+        return self.constants.get("sigma", (None,))[0]
+
+    @property
+    def loglik(self) -> NoReturn:
+        """Refused, as are `aic` and `bic`."""
+        raise NotApplicableError(
+            "A posterior maximises no likelihood, so it has no log-likelihood, AIC or BIC. "
+            "Use lf.loo, or lf.compare for several models."
+        )
+
+    aic = bic = loglik
+
+    def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients' means, SDs, highest-density intervals and convergence diagnostics.
+
+        Ratios are worked out draw by draw. Errors are never exponentiated.
+        """
+        return posterior_table(self, level, exponentiate=exponentiate)
+
+    def summary(self, level: float = 0.95) -> PosteriorSummary:
+        return PosteriorSummary(self, parameters.parameters_table(self, level), level)
+
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws for ArviZ: an ``InferenceData`` or, from its version 1, a ``DataTree``.
+
+        ``log_likelihood`` adds that of every observation in every draw, for ``arviz.loo``.
+        """
+        return to_arviz(self, log_likelihood=log_likelihood)
+
+
+def bayes_glm(
+    formula: str,
+    data: object,
+    family: str | Family = "gaussian",
+    *,
+    priors: Mapping[str, Prior] | None = None,
+    default_prior: str = "normal",
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    method: str = "nuts",
+    warmup: int | None = None,
+    target_accept: float | None = None,
+    progress: bool | None = None,
+    link: str | Link | None = None,
+    weights: object = None,
+    frequency: object = None,
+    zero: str | None = None,
+    event: object = None,
+) -> Posterior:
+    """Draw from the posterior of a generalized linear model.
+
+    Parameters
+    ----------
+    formula, data, family, link, weights, frequency, zero, event
+        As for `glm`. The family must have a likelihood.
+    priors
+        Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
+        the coefficients as reported. Other names are ``theta``, ``guess``, ``sigma`` or
+        ``dispersion``, and ``thresholds``; and, for a predictor that is only an intercept,
+        ``mean`` and ``zero_probability``.
+    default_prior
+        The shape of the other coefficients' priors, which take their scale from the data:
+        ``"normal"`` or ``"student_t"``.
+    draws, chains
+        The draws to keep from each chain, and the number of chains.
+    seed
+        Makes the run repeatable, whatever the number of threads.
+    method
+        ``"nuts"`` samples. ``"laplace"`` draws at once from a normal approximation, which suits
+        large data, and checks it. ``"prior"`` draws from the prior alone.
+    warmup, target_accept
+        The sampler's tuning draws and acceptance rate. By default the rate is 0.8, and a run
+        that diverges is repeated at 0.95 and then 0.99.
+    progress
+        Whether to show a progress bar. By default, long runs do.
+
+    Warns
+    -----
+    SamplingWarning
+        If there are divergences, a high R-hat, few effective draws, or a poor approximation.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> births = lf.datasets.load("birthwt")
+    >>> priors = {"smoke": lf.priors.Normal(0, 1)}
+    >>> m = lf.bayes_glm("low ~ age + smoke", births, "binomial", priors=priors, seed=1)
+    >>> m.coef[["smoke"]].round(1).tolist(), m.draws.shape
+    ([0.6], (4000, 3))
+    """
+    chosen = as_family(family, link)
+    check_choice("method", method, METHODS)
+    check_choice("default_prior", default_prior, KINDS)
+    if event is not None and not chosen.takes_event:
+        raise OptionError(
+            f"The {chosen.name} family has no censoring, so it takes no event. "
+            "For times to an event, use family='exponential'."
+        )
+    options = {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup}
+    _check_sampling(options, target_accept)
+    own_seed = np.random.default_rng().integers(2**32) if seed is None else seed
+    settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
+    extras = {"weights": weights, "frequency": frequency, "event": event}
+    model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
+    chosen_priors: dict[str, Any] = {"priors": priors, "default_prior": default_prior}
+    fit = fit_posterior(model, method=method, settings=settings, **chosen_priors)
+    warn_of(fit)
+    again: dict[str, Any] = {"family": family, "link": link, "zero": zero, "method": method}
+    again |= {"target_accept": target_accept, "progress": progress, **options, **names}
+    return Posterior(
+        **vars(fit), refit=partial(bayes_glm, data=model.data, **chosen_priors, **again)
+    )
+
+
+def _check_sampling(counts: Mapping[str, object], target_accept: object) -> None:
+    for name, least in ("draws", _FEWEST_DRAWS), ("chains", 1), ("seed", 0), ("warmup", 20):
+        value = counts[name]
+        if value is None and name in ("seed", "warmup"):
+            continue
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise OptionError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    if target_accept is not None and not (
+        isinstance(target_accept, Real) and 0 < float(target_accept) < 1
+    ):
+        raise OptionError(
+            f"target_accept must lie between 0 and 1, as 0.95 does, but it is {target_accept!r}."
+        )

@@ -1,0 +1,1 @@
+"""Posteriors: priors, the log-density, its normal approximation, and sampling."""

@@ -1,0 +1,198 @@
+"""The posterior's mode and curvature: the normal approximation, and the sampler's coordinates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import exp, inf, log
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from linkfit.arrays import Floats
+from linkfit.engine.batch import Batch
+from linkfit.engine.newton import Optimum, spread
+from linkfit.engine.objective import INFEASIBLE, Evaluation, Objective
+from linkfit.errors import ConvergenceError, DataError, OptionError
+from linkfit.families.links import Identity
+from linkfit.fitting.bayes.defaults import null_dispersion
+from linkfit.fitting.bayes.density import Normaliser
+from linkfit.fitting.bayes.fences import Box, Chart, Fence, Walls
+from linkfit.fitting.bayes.prior import JointPrior
+from linkfit.fitting.boundary import climb
+from linkfit.fitting.problem import Problem
+from linkfit.fitting.starts import feasible
+
+_OUT_OF_REACH = 8.0  # standard deviations; a wall this far off needs no fence
+_EXACT = -58.0  # the log of the share of the dispersion below which residuals are rounding
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Where the posterior is highest, and coordinates fitted to it there."""
+
+    chart: Chart
+    normaliser: Normaliser | None
+    iterations: int
+
+
+@dataclass(frozen=True)
+class _Penalty:
+    """The prior at a fixed dispersion, which multiplies it since the objective leaves it out."""
+
+    prior: JointPrior
+    box: Box | None
+    log_dispersion: float | None
+
+    def __call__(self, parameters: Floats, order: int) -> Evaluation:
+        whole = self.whole(self.point(parameters))
+        if self.log_dispersion is None or not whole.feasible:
+            return whole if whole.feasible else INFEASIBLE
+        parts = whole.value, whole.gradient[:-1], whole.information[:-1, :-1]
+        return Evaluation(*(exp(self.log_dispersion) * part for part in parts))  # type: ignore[arg-type]
+
+    def point(self, parameters: Floats) -> Floats:
+        extra = [] if self.log_dispersion is None else [self.log_dispersion]
+        return np.append(parameters, extra)
+
+    def whole(self, point: Floats) -> Evaluation:
+        return self.prior(point, 2) + self.box.barrier(point) if self.box else self.prior(point, 2)
+
+
+def find_mode(problem: Problem, prior: JointPrior) -> Mode:
+    """The highest mode that the problem's starts lead to."""
+    plain = replace(problem.objective, penalty=None)
+    null = log(null_dispersion(problem)) if plain.family.estimates_dispersion else None
+    penalty, optimum = _first_climb(problem, plain, _Penalty(prior.smoothed(), None, null))
+    normaliser, iterations, width = None, optimum.iterations, []
+    if null is not None:
+        penalty, optimum, normaliser, sd = _with_dispersion(plain, penalty, optimum, null)
+        width = [[sd]]
+    information = replace(plain, penalty=penalty).evaluate(optimum.parameters, 2).information
+    root = spread(plain, information) * exp((penalty.log_dispersion or 0) / 2)
+    walls = _walls(problem, prior, optimum.parameters, root)
+    point, root = penalty.point(optimum.parameters), block_diag(root, *width)
+    fences: list[Fence] = [fence for fence in (penalty.box, walls) if fence]
+    point, root = penalty.box.freed(point, root) if penalty.box else (point, root)
+    return Mode(Chart(point, root, tuple(fences)), normaliser, iterations)
+
+
+def _first_climb(problem: Problem, plain: Objective, penalty: _Penalty) -> tuple[_Penalty, Optimum]:
+    starts = [s for guess in problem.starts if (s := feasible(plain, guess)) is not None]
+    if starts and len(penalty.prior.limits.rows):
+        penalty = replace(penalty, box=_box(plain, penalty, starts[-1]))
+    best = None
+    for start in starts:
+        for own, parameters in _inside(penalty, start):
+            objective = replace(plain, penalty=own)
+            if objective.evaluate(parameters, 0).feasible:
+                optimum, _ = climb(objective, parameters, patient=True)
+                if best is None or optimum.evaluation.value > best[1].evaluation.value:
+                    best = own, optimum
+                break
+        if best and plain.family.concave:
+            break
+    if best is None or not best[1].evaluation.feasible:
+        family = plain.family
+        raise ConvergenceError(
+            f"No coefficients were found that the priors allow and that give every row a valid "
+            f"{family.name} mean with the {family.link.name} link. Widen the priors, add an "
+            "intercept, or use another link."
+        )
+    return best
+
+
+def _box(plain: Objective, penalty: _Penalty, parameters: Floats) -> Box:
+    """The prior's limits, softened by a rough guess at the posterior's covariance."""
+    prior, size = penalty.prior, len(parameters)
+    widths = [b.prior.spread if b.link == Identity() else inf for b in prior.beliefs]
+    rows = prior.rows[:, :size] / np.array(widths)[:, None]
+    information = plain.evaluate(parameters, 2, fisher=True).information
+    root = spread(plain, information / exp(penalty.log_dispersion or 0) + rows.T @ rows)
+    if penalty.log_dispersion is not None:
+        root = block_diag(root, (2 / plain.scale.rows) ** 0.5)
+    limits = prior.limits.rows @ root
+    if np.linalg.matrix_rank(limits / np.linalg.norm(limits, axis=1)[:, None]) < len(limits):
+        raise OptionError(
+            "Thresholds are already held in order, so only one of them can have a prior of "
+            "limited range. Give the others a prior such as lf.priors.Normal."
+        )
+    return Box.of(prior.limits, root @ root.T)
+
+
+def _inside(penalty: _Penalty, start: Floats) -> Iterator[tuple[_Penalty, Floats]]:
+    """Points within the prior's limits, ever nearer to the start in case a link forbids some."""
+    if penalty.box is None:
+        yield penalty, start
+        return
+    for share in 0.5, 1e-2, 1e-5:
+        point = penalty.box.nudged(penalty.point(start), share)
+        dispersion = None if penalty.log_dispersion is None else float(point[-1])
+        yield replace(penalty, log_dispersion=dispersion), point[: len(start)]
+
+
+def _with_dispersion(
+    plain: Objective, penalty: _Penalty, optimum: Optimum, null: float
+) -> tuple[_Penalty, Optimum, Normaliser, float]:
+    """Alternate between the coefficients and the dispersion; and give its log's SD last.
+
+    The dispersion is fitted to the deviance that is expected over the coefficients' errors, as
+    in EM, since the joint mode lies at 0 when there are few rows to spare.
+    """
+    for _ in range(60):
+        current, parameters = penalty.log_dispersion or 0.0, optimum.parameters
+        fitted, prior = plain.evaluate(parameters, 2), penalty(parameters, 2)
+        root = spread(plain, fitted.information + prior.information)
+        used = float(np.sum(root * (fitted.information @ root)))
+        loss = -fitted.value + used * exp(current) / 2
+        normaliser = Normaliser(plain, parameters)
+        new, information = _best_dispersion(penalty, parameters, normaliser, loss)
+        if new < null + _EXACT:
+            raise DataError(
+                "The model fits every row exactly, so the dispersion has no posterior. Check that "
+                "the response is not constant, or computed from the predictors."
+            )
+        penalty = replace(penalty, log_dispersion=new)
+        optimum, _ = climb(replace(plain, penalty=penalty), parameters, patient=True)
+        left = max(information - used / 2, 0.25)
+        if abs(new - current) * information < 0.05 * left**0.5:
+            break
+    return penalty, optimum, normaliser, left**-0.5
+
+
+def _best_dispersion(
+    penalty: _Penalty, parameters: Floats, normaliser: Normaliser, loss: float
+) -> tuple[float, float]:
+    """The log-dispersion for this half deviance, and its information."""
+
+    def prior_at(log_dispersion: float) -> Evaluation:
+        return penalty.whole(np.append(parameters, log_dispersion))
+
+    here = log(2 * loss / normaliser.objective.scale.rows)
+    if not prior_at(here).feasible:
+        here = penalty.log_dispersion or 0.0
+    for _ in range(100):
+        prior, fit = prior_at(here), loss * exp(-here)
+        information = fit + max(prior.information[-1, -1], 0)
+        step = np.clip((fit + normaliser(here)[1] + prior.gradient[-1]) / information, -1, 1)
+        while not prior_at(here + step).feasible and abs(step) > 1e-12:
+            step /= 2
+        if step**2 * information < 1e-6:
+            break
+        here += float(step)
+    return here, information
+
+
+def _walls(problem: Problem, prior: JointPrior, parameters: Floats, root: Floats) -> Walls | None:
+    """The fence for a bounded link, if the posterior comes near and the intercept is free."""
+    objective, intercept = problem.objective, problem.model.design.parts["mean"].intercept
+    if not (objective.bounded and intercept) or prior.limits.rows[:, 0].any():
+        return None
+    first = np.eye(len(problem.layout.slices))[:, :1]
+
+    def nearest(batch: Batch) -> float:
+        slack = objective.slack(batch, batch.eta(parameters))
+        return float(np.min(slack / np.sqrt(batch.squared_lengths(first, root)), initial=inf))
+
+    if objective.batches.reduce(nearest, min) > _OUT_OF_REACH:
+        return None
+    alone = 1 / np.linalg.norm(np.linalg.solve(root, np.eye(len(root))[0]))
+    return Walls(np.eye(len(prior.beliefs))[:, :1], np.array([alone]), objective)

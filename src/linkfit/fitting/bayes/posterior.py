@@ -1,0 +1,101 @@
+"""Fit a model by drawing from its posterior."""
+
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+
+from linkfit.engine.newton import Ending, Optimum
+from linkfit.errors import FormulaError, NotApplicableError
+from linkfit.fitting.bayes.convergence import convergence
+from linkfit.fitting.bayes.density import log_posterior
+from linkfit.fitting.bayes.direct import laplace_draws, prior_draws
+from linkfit.fitting.bayes.mode import find_mode
+from linkfit.fitting.bayes.naming import joint_prior, named_draws
+from linkfit.fitting.bayes.nuts import Settings, sample
+from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.coefficients import Coefficients
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.notes import Note, aliasing
+from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.statistics import Statistics
+from linkfit.fitting.uncertainty import Draws
+
+METHODS = "nuts", "laplace", "prior"
+
+
+@dataclass(frozen=True)
+class PosteriorStatistics(Statistics):
+    """Deviances at the posterior mean. No likelihood was maximised, so there is no AIC."""
+
+    mean_dispersion: float = 1.0
+
+    @property
+    def dispersion(self) -> float:
+        return self.mean_dispersion
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    @property
+    def loglik(self) -> float:
+        return nan
+
+
+def fit_posterior(
+    model: Model, *, priors: object, default_prior: str, method: str, settings: Settings
+) -> Fit:
+    """The fit whose uncertainty is draws, made by one of the `METHODS`."""
+    _check(model)
+    count, random = settings.draws * settings.chains, np.random.default_rng(settings.seed)
+    with model.rows.at_work():
+        problem = pose(model)
+        if not problem.layout.size:
+            raise FormulaError(
+                "The formula has no coefficients to draw. Add a term or an intercept."
+            )
+        prior, objective = joint_prior(problem, priors, default_prior), problem.objective
+        mode, record = None if method == "prior" else find_mode(problem, prior), {}
+        if mode is None:
+            points = prior_draws(objective, prior, count, random)
+        elif method == "laplace":
+            points, record["approximation"] = laplace_draws(objective, prior, mode, count, random)
+        else:
+            density = log_posterior(objective, prior, mode.normaliser)
+            record = dict(vars(sample(density, mode.chart, settings, model.design.rows_used)))
+            points = record.pop("points")
+        draws = Draws.of(points, problem.layout.size, settings.chains if method == "nuts" else None)
+        named = named_draws(problem, draws)
+        diagnostics = convergence(np.array(list(named.values())), draws.chains)
+        sampling = Sampling(prior, settings.seed, settings.chains, diagnostics, **record)
+        at_mean = objective.evaluate(draws.centre, 0)
+    optimum = Optimum(draws.centre, at_mean, Ending.CONVERGED, mode.iterations if mode else 0)
+    maximum = Maximum(problem, optimum)
+    notes = (
+        *aliasing(problem),
+        *sampling.notes(list(named), bounded=objective.bounded),
+        *map(Note, model.design.notes),
+    )
+    statistics = PosteriorStatistics(maximum, None, float(draws.dispersions.mean()))
+    return Fit(maximum, Coefficients.of(maximum), draws, statistics, method, notes, None, sampling)
+
+
+def _check(model: Model) -> None:
+    family = model.family
+    if model.has_smooths:
+        raise FormulaError(
+            "lf.bayes_glm has no prior for the smoothness of s(). Use a spline of fixed size, as "
+            "ns(x, 4), or fit the smooth with lf.glm."
+        )
+    if not family.has_likelihood:
+        instead = {
+            "quasipoisson": "family='negative_binomial'",
+            "quasibinomial": "family='binomial'",
+            "tweedie": "a power between 1 and 2, or the Poisson, gamma or inverse Gaussian family",
+        }
+        raise NotApplicableError(
+            f"A posterior needs a likelihood, and this {family.name} family has none. Use "
+            f"{instead.get(family.name, 'a family that has one')}."
+        )

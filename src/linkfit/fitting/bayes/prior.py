@@ -1,0 +1,173 @@
+"""The joint prior: independent distributions for linear combinations of the parameters.
+
+Here and in the rest of this package, a *point* is the working parameters followed, if the family
+has a dispersion, by its logarithm.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.objective import INFEASIBLE, Evaluation
+from linkfit.families.links import Curve, Identity, Link
+from linkfit.priors import Normal, Prior
+
+
+@dataclass(frozen=True)
+class Belief:
+    """The prior of one named parameter, whose value is ``link.inverse(row @ point)``."""
+
+    name: str
+    prior: Prior
+    row: Floats
+    link: Link = field(default_factory=Identity)
+
+    given: bool = False
+    """Whether the user chose it."""
+
+    centred: bool = False
+    """Whether it is on the coefficient as it would be if later columns were centred."""
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The values that both the prior and the parameter's own range allow."""
+        low, high = zip(self.prior.support, self.link.means, strict=True)
+        return max(low), min(high)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The same, for ``row @ point``."""
+        with np.errstate(all="ignore"):
+            low, high = sorted(self.link.link(np.array(self.support, dtype=float)))
+        return (low, high) if low < high else (-inf, inf)  # the ends meet at a link's pole
+
+    def draw(self, generator: np.random.Generator, count: int) -> Floats:
+        """Draws of ``row @ point``."""
+        law = self.prior.to_scipy()
+        return self.link.link(law.ppf(generator.uniform(*law.cdf(self.support), count)))
+
+
+class Limits(NamedTuple):
+    """Linear combinations of a point, one to a row, that must stay in open ranges."""
+
+    rows: Floats
+    low: Floats
+    high: Floats
+
+    def allow(self, point: Floats) -> bool:
+        """Whether the point is inside."""
+        values = self.rows @ point
+        return bool(((self.low < values) & (values < self.high)).all())
+
+
+@dataclass(frozen=True)
+class JointPrior:
+    """One belief for each dimension of a point. As a callable, it is an objective's penalty."""
+
+    beliefs: tuple[Belief, ...]
+
+    gaps: Floats
+    """Rows that must be positive: the distances between an ordinal model's thresholds."""
+
+    def __call__(self, point: Floats, order: int) -> Evaluation:
+        if not self.limits.allow(point):
+            return INFEASIBLE
+        rows, _ = self._normal
+        information = rows.T @ rows
+        for group in self._others:
+            information = information - group.rows.T * group.bend(point) @ group.rows
+        return Evaluation(*self.value_and_gradient(point), information)
+
+    def value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
+        """The log-density up to a constant, at a point within the `limits`."""
+        rows, means = self._normal
+        gaps = means - rows.dot(point)
+        value, gradient = -gaps.dot(gaps) / 2, gaps.dot(rows)
+        for group in self._others:
+            values, slopes = group.value_and_slope(point)
+            value, gradient = value + values.sum(), gradient + slopes.dot(group.rows)
+        return value, gradient
+
+    @cached_property
+    def rows(self) -> Floats:
+        """The square matrix of the beliefs' rows."""
+        return np.array([belief.row for belief in self.beliefs])
+
+    @cached_property
+    def limits(self) -> Limits:
+        """Where the density is positive."""
+        ranges = np.array([belief.range for belief in self.beliefs])
+        closed, count = np.isfinite(ranges).any(axis=1), len(self.gaps)
+        low, high = np.vstack([ranges[closed], np.tile([0, inf], (count, 1))]).T
+        return Limits(np.vstack([self.rows[closed], self.gaps]), low, high)
+
+    def smoothed(self) -> "JointPrior":
+        """Nearly the same prior, without the kinks that would stall Newton's method."""
+
+        def smooth(prior: Prior) -> Prior:
+            return prior.smooth_as(*astuple(prior)) if prior.smooth_as else prior
+
+        return replace(self, beliefs=tuple(replace(b, prior=smooth(b.prior)) for b in self.beliefs))
+
+    @cached_property
+    def _normal(self) -> tuple[Floats, Floats]:
+        """Normal priors, the commonest, are together a single sum of squares."""
+        own = [belief for belief in self.beliefs if _is_quadratic(belief)]
+        means, sds = np.reshape([astuple(belief.prior) for belief in own], (-1, 2)).T
+        rows = np.reshape([belief.row for belief in own], (-1, len(self.beliefs)))
+        return rows / sds[:, None], means / sds
+
+    @cached_property
+    def _others(self) -> list["_Group"]:
+        alike = defaultdict(list)
+        for belief in self.beliefs:
+            if not _is_quadratic(belief):
+                alike[type(belief.prior), belief.link].append(belief)
+        return [_Group.of(beliefs) for beliefs in alike.values()]
+
+
+def _is_quadratic(belief: Belief) -> bool:
+    return type(belief.prior) is Normal and belief.link == Identity()
+
+
+class _Group(NamedTuple):
+    """Beliefs of one kind, which are worked out together."""
+
+    kind: type[Prior]
+    arguments: tuple[Floats, ...]
+    rows: Floats
+    link: Link | None
+
+    @staticmethod
+    def of(beliefs: Sequence[Belief]) -> "_Group":
+        first, arguments = beliefs[0], np.array([astuple(b.prior) for b in beliefs], dtype=float)
+        rows = np.array([belief.row for belief in beliefs])
+        link = None if first.link == Identity() else first.link
+        return _Group(type(first.prior), tuple(arguments.T), rows, link)
+
+    def value_and_slope(self, point: Floats) -> tuple[Floats, Floats]:
+        """A prior on a natural scale brings the link's Jacobian with it."""
+        (value, slope, _), mean = self._density(self.rows.dot(point))
+        if mean is None:
+            return value, slope + np.zeros(len(value))
+        return value + np.log(np.abs(mean.slope)), slope * mean.slope + mean.bend / mean.slope
+
+    def bend(self, point: Floats) -> Floats | float:
+        eta = self.rows @ point
+        (_, slope, bend), mean = self._density(eta)
+        if mean is None or self.link is None:
+            return bend
+        step = 1e-5 * np.maximum(np.abs(eta), 1e-3 if self.link.name == "logit" else 1e-300)
+        before, after = (self.link.mean(eta + sign * step) for sign in (-1, 1))
+        jacobian = (after.bend / after.slope - before.bend / before.slope) / (2 * step)
+        return bend * mean.slope**2 + slope * mean.bend + jacobian
+
+    def _density(self, eta: Floats) -> tuple[Curve, Curve | None]:
+        mean = self.link.mean(eta) if self.link else None
+        return self.kind.log_density(eta if mean is None else mean.value, *self.arguments), mean

@@ -1,0 +1,94 @@
+"""The record of how a posterior was drawn, and the warnings that follow from it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from linkfit.errors import SamplingWarning, counted, listing
+from linkfit.fitting.bayes.convergence import Convergence
+from linkfit.fitting.bayes.direct import Approximation
+from linkfit.fitting.bayes.prior import JointPrior
+from linkfit.fitting.notes import Note
+
+HIGHEST_R_HAT = 1.01
+FEWEST_EFFECTIVE = 400
+"""Both as Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021) advise."""
+
+HIGHEST_K = 0.7
+LEAST_EFFICIENCY = 0.8
+
+
+@dataclass(frozen=True, repr=False)
+class Sampling:
+    """How the draws were made."""
+
+    prior: JointPrior
+
+    seed: int
+    """The one given, or else the one that was chosen. It repeats the run."""
+
+    chains: int
+
+    convergence: Convergence
+    """For the coefficients, and then for theta, guess or sigma."""
+
+    statistics: Mapping[str, Any] = field(default_factory=dict)
+    """The sampler's, chains by draws, under ArviZ's names."""
+
+    warmup: int = 0
+    target_accept: float | None = None
+    approximation: Approximation | None = None
+
+    @property
+    def divergences(self) -> int:
+        """The draws after warm-up whose trajectories diverged."""
+        return int(np.sum(self.statistics.get("diverging", 0)))
+
+    def notes(self, names: list[str], *, bounded: bool) -> Iterator[Note]:
+        """Each sign that the draws may mislead, with its remedy."""
+        problems = self._of_chains(names, bounded) if self.statistics else self._of_approximation()
+        return (Note(text, SamplingWarning) for text in problems)
+
+    def _of_chains(self, names: list[str], bounded: bool) -> Iterator[str]:
+        total, draws = self.statistics["diverging"].size, self.statistics["diverging"].shape[1]
+        if self.divergences:
+            smaller = "" if (self.target_accept or 0) >= 0.99 else "Set target_accept=0.99. Or: "
+            link = ", or a link that puts no bound on the predictor" if bounded else ""
+            yield (
+                f"{self.divergences:,} of {counted(total, 'draw')} diverged, so part of the "
+                f"posterior may be missing. {smaller}Use narrower priors, fewer terms{link}."
+            )
+        r_hat, bulk, tail, _ = self.convergence
+
+        def named(faulty: Any) -> str:
+            return listing((repr(names[place]) for place in np.flatnonzero(faulty)), most=4)
+
+        if (high := r_hat > HIGHEST_R_HAT).any():
+            yield (
+                f"The chains disagree on {named(high)}: R-hat reaches {r_hat[high].max():.3f}, and "
+                f"should be at most {HIGHEST_R_HAT}. Set draws={4 * draws}. If that does not help, "
+                "the posterior may have several modes: use narrower priors, or fewer terms."
+            )
+        effective = np.minimum(bulk, tail)
+        if (few := effective < FEWEST_EFFECTIVE).any():
+            least = effective[few].min()
+            enough = int(np.ceil(draws * 2 * FEWEST_EFFECTIVE / least / 500) * 500)
+            yield (
+                f"The draws of {named(few)} are worth as few as {least:.0f} independent ones, and "
+                f"means and intervals need {FEWEST_EFFECTIVE}. Set draws={enough}."
+            )
+
+    def _of_approximation(self) -> Iterator[str]:
+        if self.approximation is None:
+            return
+        shape, efficiency, _ = self.approximation
+        # Pareto k ignores scale, so it can be high for weights that differ only negligibly.
+        if not efficiency >= LEAST_EFFICIENCY or (shape > HIGHEST_K and efficiency < 0.98):
+            yield (
+                f"The posterior is too far from normal for the Laplace approximation: Pareto k is "
+                f"{shape:.2f} and the efficiency {efficiency:.0%}, where k should be at most "
+                f"{HIGHEST_K} and the efficiency at least {LEAST_EFFICIENCY:.0%}. "
+                "Use method='nuts'."
+            )
