@@ -8,7 +8,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.linear import Cholesky, made_definite
-from linkfit.engine.objective import Evaluation, Objective
+from linkfit.engine.objective import Evaluation, Objective, Scale
 
 MOST_ITERATIONS = 300
 
@@ -49,55 +49,96 @@ def spread(objective: Objective, information: Floats) -> Floats:
     return root if objective.free is None else objective.free @ root
 
 
+@dataclass(frozen=True)
+class _Step:
+    """A proposed step, and what its size says about the search.
+
+    A small gain proves nothing by itself, since a likelihood that rises for ever does so ever
+    more slowly. So the step must also be small in the linear predictors.
+    """
+
+    vector: Floats
+    regular: bool
+    """Whether it is Newton's own, from an information matrix that is positive definite."""
+
+    gain: float
+    """Twice the gain that it promises: Newton's decrement."""
+
+    exhausted: bool
+    """Whether that gain is not worth having."""
+
+    reach: float
+    span: float
+    scale: Scale
+
+    @staticmethod
+    def at(objective: Objective, parameters: Floats, here: Evaluation) -> "_Step":
+        vector, regular = _uphill(objective, parameters, here)
+        scale, gain = objective.scale, float(vector @ here.gradient)
+        enough = min(TOLERANCE * abs(here.value) / scale.rows, 1e-4 * objective.barrier or inf)
+        sizes = scale.reach(vector), scale.span(parameters)
+        return _Step(vector, regular, gain, gain <= enough, *sizes, scale)
+
+    @property
+    def settled(self) -> bool:
+        """Whether no row still moves as it would on its way to a limit."""
+        return self.reach <= 1e-3 * self.scale.eta + 1e-11 * self.span
+
+    @property
+    def tiny(self) -> bool:
+        """Whether the step may be mere rounding, so that the value cannot judge it."""
+        return self.reach <= 1e-9 * self.span
+
+    def is_last(self, before: "_Step | None") -> bool:
+        """Whether the search is done: as precise as asked, or as precise as rounding allows."""
+        precise = self.exhausted and self.reach <= 1e-6 * self.scale.eta * self.scale.rows**0.5
+        stuck = self.reach <= 1e-15 * self.span or (before is not None and self.gain >= before.gain)
+        return self.settled and (precise or (stuck and (self.tiny or self.exhausted)))
+
+    def repeats(self, before: "_Step | None", within: float) -> bool:
+        """Whether the step before was the same, to within this share."""
+        return bool(before and self.scale.reach(self.vector - before.vector) < within * self.reach)
+
+    def drifts(self, before: "_Step | None") -> bool:
+        """Whether the gains have dried up while the steps go on."""
+        crawling = self.repeats(before, 0.6) and self.gain <= 1e-10 * self.scale.gain
+        return (self.exhausted or crawling) and not self.settled
+
+
 def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Optimum:
     """Climb from a feasible start to the nearest maximum.
 
-    A small gain proves nothing by itself, since a likelihood that rises for ever does so ever
-    more slowly. So the search has converged only once the step is also small in the linear
-    predictors. A ``patient`` search never concludes that it is drifting.
+    A ``patient`` search never concludes that it is drifting.
     """
-    scale, parameters = objective.scale, start
-    here = objective.evaluate(parameters, 2)
+    parameters, here = start, objective.evaluate(start, 2)
     if not here.feasible:
         return Optimum(parameters, here, Ending.FAILED, 0)
-    previous, obstacles, last_step, repeats = inf, 0, np.zeros_like(start), 0
+    before: _Step | None = None  # the last step, if it was taken just as it was proposed
+    obstacles = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
-        step, regular = _step(objective, parameters, here)
-        decrement = float(step @ here.gradient)
-        reach, span = scale.reach(step), scale.span(parameters)
-        settled = reach <= 1e-3 * scale.eta + 1e-11 * span
-        enough = min(TOLERANCE * abs(here.value) / scale.rows, 1e-4 * objective.barrier or inf)
-        exhausted = decrement <= enough
-        precise = exhausted and reach <= 1e-6 * scale.eta * scale.rows**0.5
-        # A step this small may be nothing but rounding, and the value cannot judge it.
-        tiny = reach <= 1e-9 * span
-        stalled = (tiny or exhausted) and (decrement >= previous or reach <= 1e-15 * span)
-        if settled and (precise or stalled):
-            if not regular:
-                return Optimum(parameters, here, Ending.DRIFTING, iteration)
+        step = _Step.at(objective, parameters, here)
+        if step.is_last(before) and step.regular:
             # The last step is free accuracy, except beside a bound, which it might cross.
-            final = parameters if objective.barrier else parameters + step
+            final = parameters if objective.barrier else parameters + step.vector
             return Optimum(final, here, Ending.CONVERGED, iteration)
-        repeats = repeats + 1 if scale.reach(step - last_step) < 0.6 * reach else 0
-        crawling = exhausted or (repeats and decrement <= 1e-10 * scale.gain)
-        if crawling and not settled and not patient:
+        if step.is_last(before) or (step.drifts(before) and not patient):
             return Optimum(parameters, here, Ending.DRIFTING, iteration)
 
         # Down an exponential tail, Newton takes the same step again and again. Take several at
         # once, but never twice running: an ordinary step must undo what that does to the rest.
-        steady = repeats > 1 and scale.reach(step - last_step) < 0.1 * reach
-        last_step = step
-        if steady and not objective.bounded:
-            step, repeats = 4 * step, 0
-        length, there, obstructed = line_search(objective, parameters, here, step, 2, trusted=tiny)
+        stride = 4 if step.repeats(before, 0.1) and not objective.bounded else 1
+        vector = stride * step.vector
+        share, there, obstructed = line_search(objective, parameters, here, vector, 2, step.tiny)
         obstacles += obstructed
         if objective.bounded and not objective.barrier and obstacles > 6:
             return Optimum(parameters, here, Ending.BLOCKED, iteration)
-        if length == 0:
-            ending = Ending.CONVERGED if settled and tiny and regular else Ending.FAILED
+        if share == 0:
+            ending = (
+                Ending.CONVERGED if step.settled and step.tiny and step.regular else Ending.FAILED
+            )
             return Optimum(parameters, here, ending, iteration)
-        parameters, here = parameters + length * step, there
-        previous = decrement if length == 1 else inf
+        parameters, here = parameters + share * vector, there
+        before = step if share * stride == 1 else None
     return Optimum(parameters, here, Ending.FAILED, MOST_ITERATIONS)
 
 
@@ -106,7 +147,7 @@ def _restricted(objective: Objective, information: Floats) -> Floats:
     return information if free is None else free.T @ information @ free
 
 
-def _step(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[Floats, bool]:
+def _uphill(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[Floats, bool]:
     """An uphill step, and whether it is Newton's own."""
     free, scale = objective.free, objective.scale
     gradient = here.gradient if free is None else here.gradient @ free
@@ -138,7 +179,6 @@ def line_search(
     here: Evaluation,
     step: Floats,
     order: int,
-    *,
     trusted: bool = False,
 ) -> tuple[float, Evaluation, bool]:
     """The share of the step to take, or 0; the objective there; and whether it met a bound.

@@ -34,7 +34,7 @@ class NegativeBinomial(Family):
     >>> round(lf.glm("Days ~ Eth + Age", quine, "negative_binomial").theta, 3)
     1.249
     >>> lf.glm("Days ~ Eth", quine, lf.families.NegativeBinomial(theta=2)).se.round(3).tolist()
-    [0.089, 0.125]
+    [0.089, 0.124]
     """
 
     name = "negative_binomial"

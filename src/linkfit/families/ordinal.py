@@ -24,7 +24,7 @@ class Ordinal(ClassFamily):
     --------
     >>> import linkfit as lf
     >>> lf.glm("Sat ~ Cont", lf.datasets.load("housing"), "ordinal", frequency="Freq").coef.round(3)
-    Cont[High]     0.166
+    Cont[High]     0.165
     Low|Medium    -0.580
     Medium|High    0.513
     Name: estimate, dtype: float64

@@ -27,7 +27,7 @@ class Tweedie(PowerFamily):
     >>> import linkfit as lf
     >>> m = lf.glm("Days ~ Eth", lf.datasets.load("quine"), lf.families.Tweedie(power=1.5))
     >>> m.se.round(3).tolist()
-    [0.102, 0.156]
+    [0.109, 0.161]
     """
 
     name, default_link = "tweedie", "log"

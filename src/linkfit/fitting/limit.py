@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import STILL, Objective
-
-_SLACK = 1e-8
+from linkfit.engine.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,9 @@ class Limit:
     """Whether the data are separated: along some direction, rows gain and none loses. If not,
     the search ran off, and the likelihood in the limit is at least what the search found."""
 
+    still: float
+    """A speed below this is rounding."""
+
     @property
     def direction(self) -> Floats:
         """The interior direction, in the parameters."""
@@ -42,6 +43,7 @@ class Limit:
 
     def signs_of(self, combinations: Floats, norms: Floats) -> Floats:
         """`signs` for linear combinations of the parameters, one to a row."""
+        # Scaled to the length of a typical row, for which `still` is the right tolerance.
         lengths = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
         return self.signs(1e-3 * combinations @ self.space / np.where(lengths > 0, lengths, 1))
 
@@ -52,7 +54,7 @@ class Limit:
         in the cone, and NaN if the directions disagree.
         """
         lengths = np.linalg.norm(speeds, axis=1)
-        moving = np.flatnonzero(lengths > STILL)
+        moving = np.flatnonzero(lengths > self.still)
         unit = speeds[moving] / lengths[moving, None]
         side = np.where(unit @ self.inside >= 0, 1.0, -1.0)
         _, first, copies = np.unique(
@@ -70,20 +72,21 @@ class Limit:
         """
         from scipy.optimize import nnls
 
+        slack = max(1e-8, 100 * self.still)
         implied, pending = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
         while len(pending):
             candidates = rows[pending]
             mixture, distance = nnls(self.facets.T, candidates[0], maxiter=30 * len(self.facets))
-            if distance < _SLACK:
+            if distance < slack:
                 used = self.facets[mixture > 0]
                 mixtures = candidates @ np.linalg.pinv(used)
                 misses = np.linalg.norm(mixtures @ used - candidates, axis=1)
-                settled = (misses < _SLACK) & (mixtures > -_SLACK).all(axis=1)
+                settled = (misses < slack) & (mixtures > -slack).all(axis=1)
                 settled[0] = True
                 implied[pending[settled]] = True
             else:
                 refuter = (mixture @ self.facets - candidates[0]) / distance
-                settled = candidates @ refuter < -_SLACK
+                settled = candidates @ refuter < -slack
                 settled[0] = True
             pending = pending[~settled]
         return implied

@@ -18,6 +18,7 @@ from linkfit.fitting.starts import feasible
 
 _SUSPECT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
 _INEXACT = 1e-6  # and from here on, its inverse would have fewer than ten digits
+_SINGULAR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Maximum:
 
     @cached_property
     def conditioning(self) -> float:
-        """How far the information is from singular: 0 if the search did not converge."""
+        """How far the information is from singular. It is 0 where there is no maximum."""
         if self.optimum.ending is not Ending.CONVERGED:
             return 0.0
         factor = curvature(self.objective, self.optimum.evaluation.information)
@@ -95,7 +96,7 @@ def maximise(problem: Problem) -> Maximum:
     if maximum.conditioning < _INEXACT and not (maximum.limit or problem.objective.penalty):
         problem, point = reweighted(problem, maximum.optimum.parameters)
         maximum = replace(maximum, problem=problem).continued(point, patient=True)
-    if maximum.conditioning < 1e-13:
+    if maximum.conditioning < _SINGULAR:
         family = problem.model.family
         raise ConvergenceError(
             f"The {family.name} fit with the {family.link.name} link found no single maximum in "
@@ -110,6 +111,8 @@ def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
     objective, pilot = problem.objective, problem.pilot
     if pilot and not objective.bounded:
         rough, _, start = _best_climb(pilot, problem, patient)
+        if not objective.family.concave:  # the sample has told which start leads highest
+            problem = replace(problem, starts=[start])
         factor = curvature(pilot, rough.evaluation.information) if rough.iterations else None
         if rough.ending is Ending.CONVERGED and factor and factor.weakest > _SUSPECT:
             information = rough.evaluation.information * objective.scale.rows / pilot.scale.rows
@@ -157,8 +160,10 @@ def _to_limit(maximum: Maximum, start: Floats) -> Maximum | None:
     for travel in travels:
         if limit := find_limit(objective, optimum, reported, known=maximum.limit, travel=travel):
             further = replace(maximum, limit=limit)
-            # A search stopped at a bound is a poor place to go on from.
-            point = start if objective.bounded else optimum.parameters
+            # Go on from where the search stopped, unless that was at a bound, or so far out that
+            # the finite part is lost in rounding.
+            lost = objective.scale.span(optimum.parameters) > 1e6 * objective.scale.span(start)
+            point = start if objective.bounded or lost else optimum.parameters
             further = further.continued(limit.finite_part(point, norms))
             tolerance = 1e-8 * objective.scale.gain * objective.scale.rows
             value = further.optimum.evaluation.value

@@ -67,6 +67,7 @@ def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -
     # The ridge gives a direction whose information has underflowed a huge, finite spread.
     ridge = 1e-20 * np.diag(scale.norms**2) * scale.gain
     root = spread(objective, here.information + ridge)
+    # Shake the estimates by their own uncertainty, and see which margins move.
     shakes = [root @ probe(root.shape[1], seed) * scale.gain**0.5 for seed in range(4)]
     if travel is not None:  # with no proof to come, only what is plainly running off counts
         shakes = [shake / 50 for shake in shakes]

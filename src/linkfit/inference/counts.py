@@ -20,8 +20,8 @@ def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) ->
     >>> m = lf.glm("art ~ ment", lf.datasets.load("bioChemists"), "zero_inflated_poisson")
     >>> lf.count_probabilities(m, {"ment": [0, 20]}, up_to=3).round(3)
            0      1      2      3
-    0  0.319  0.268  0.220  0.120
-    1  0.235  0.182  0.223  0.182
+    0  0.332  0.267  0.216  0.117
+    1  0.237  0.171  0.214  0.178
     """
     if fit.family.support != "counts":
         raise NotApplicableError(

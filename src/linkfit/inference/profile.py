@@ -45,7 +45,30 @@ def signed_roots(fit: Fit) -> Floats:
     return roots
 
 
-@dataclass(frozen=True)
+@dataclass
+class _Bracket:
+    """The nearest positions known to lie on each side of an interval's end."""
+
+    inside: float
+    outside: float
+    stride: float
+    """The longest step while one side is unknown. It doubles each time."""
+
+    def narrow(self, position: float, *, inside: bool) -> None:
+        self.inside, self.outside = (position, self.outside) if inside else (self.inside, position)
+
+    def next(self, position: float, step: float) -> float:
+        """Where to look next: after Newton's step, if there is one and it is believable."""
+        if isfinite(self.outside - self.inside):
+            believable = self.inside < position + step < self.outside
+            return position + step if believable else (self.inside + self.outside) / 2
+        longest, self.stride = self.stride, 2 * self.stride
+        if isfinite(step):
+            return position + max(-longest, min(step, longest))
+        return position + longest if self.outside == inf else position - longest
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Profile:
     """The likelihood, maximised with ``combination @ parameters`` held at a position.
 
@@ -83,14 +106,14 @@ class _Profile:
             path = combination / scale.norms**2 if finite else maximum.objective.direction
             stride = float(np.linalg.norm(combination / scale.norms)) * max(scale.eta, 1e-3)
         return _Profile(
-            fit.coefficients.items[index].name,
-            objective.holding(np.array([combination, *held])),
-            combination,
-            fit.parameters,
-            path / (combination @ path),
-            stride,
-            peak,
-            fit.statistics.dispersion,
+            name=fit.coefficients.items[index].name,
+            objective=objective.holding(np.array([combination, *held])),
+            combination=combination,
+            origin=fit.parameters,
+            path=path / (combination @ path),
+            stride=stride,
+            peak=peak,
+            dispersion=fit.statistics.dispersion,
             ordinary=finite and objective.family.concave,
             at_estimate=finite,
         )
@@ -98,38 +121,25 @@ class _Profile:
     def root(self, target: float) -> float:
         """The position at which the root of twice the fall in log-likelihood is the target.
 
-        Newton's method on that root, which is nearly straight, kept inside a bracket.
+        That root is nearly straight, so Newton's method finds it in two or three steps.
         """
-        start, stride = self.origin, target * self.stride
-        first = float(self.combination @ start)
-        inside, outside = first if self.at_estimate else -inf, inf
-        position, last_height = first + stride * self.at_estimate, nan
+        start, first = self.origin, float(self.combination @ self.origin)
+        bracket = _Bracket(first if self.at_estimate else -inf, inf, target * self.stride)
+        position, last_height = first + bracket.stride * self.at_estimate, nan
         for _ in range(200):
             height, slope, reached = self.at(position, start)
-            if height < target:
-                inside = position
-            else:
-                outside = position
-            if isfinite(height) and (height < 3 * target or not self.at_estimate):
-                start = reached
             step = (target - height) / slope if slope > 0 else nan
             if abs(target - height) < 1e-6 and isfinite(step):
                 return position + step
-            if outside - inside < 1e-8 * self.stride + 1e-14 * abs(position):
-                return inside  # the parameter space ends here
-            if isfinite(outside - inside):
-                guess = position + step
-                position = guess if inside < guess < outside else (inside + outside) / 2
-                continue
-            far = outside == inf and position - first > 100 * self.stride
-            if far and (height > 0 or self.at_estimate) and abs(height - last_height) < 1e-7:
+            bracket.narrow(position, inside=height < target)
+            if bracket.outside - bracket.inside < 1e-8 * self.stride + 1e-14 * abs(position):
+                return bracket.inside  # the parameter space ends here
+            level = abs(height - last_height) < 1e-7 and (height > 0 or self.at_estimate)
+            if level and bracket.outside == inf and position - first > 100 * self.stride:
                 return inf  # the likelihood has levelled off above the cut-off
-            position += (
-                float(np.clip(step, -stride, stride))
-                if isfinite(step)
-                else (stride if height < target else -stride)
-            )
-            stride, last_height = 2 * stride, height
+            if isfinite(height) and (height < 3 * target or not self.at_estimate):
+                start = reached
+            position, last_height = bracket.next(position, step), height
         raise self._failure()
 
     def at(self, position: float, start: Floats) -> tuple[float, float, Floats]:
