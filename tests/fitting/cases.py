@@ -38,6 +38,9 @@ def _table():
         "count": rng.poisson(5 * exposure * np.exp(eta / 2)),
         "inflated": rng.poisson(4 * exposure * np.exp(eta)) * (rng.logistic(size=ROWS) + 0.6 > z),
     }
+    columns["spread"] = rng.poisson(4 * np.exp(eta) * rng.gamma(3, 1 / 3, ROWS))
+    columns["both"] = columns["spread"] * (columns["inflated"] > 0)
+    columns["grade"] = np.digitize(2 * eta + rng.logistic(size=ROWS), [-1, 0.3, 1.5])
     return pd.DataFrame(columns, index=[f"r{row}" for row in range(ROWS)])
 
 
@@ -87,6 +90,15 @@ CASES = [
     Case(f"amount ~ {TERMS}", "gamma", {"link": "log", "weights": "weight"}),
     Case(f"amount ~ {TERMS}", "inverse_gaussian", {"weights": "weight"}),
     Case(f"inflated ~ {TERMS} + offset(log(exposure))", "zero_inflated_poisson", {"zero": "~ z"}),
+    Case(f"spread ~ {TERMS} + offset(log(exposure))", "negative_binomial"),
+    Case(f"both ~ {TERMS}", "zero_inflated_negative_binomial", {"zero": "~ z"}),
+    Case(f"inflated ~ {TERMS}", "hurdle_poisson", {"zero": "~ z", "weights": "weight"}),
+    Case(f"both ~ {TERMS}", "hurdle_negative_binomial", {"zero": "~ z"}),
+    Case(f"grade ~ {TERMS}", "multinomial"),
+    Case(f"grade ~ {TERMS}", "ordinal", {"link": "probit"}),
+    Case(f"event ~ {TERMS}", "robust_binomial"),
+    Case(f"amount ~ {TERMS}", "exponential", {"event": "event"}),
+    Case(f"inflated ~ {TERMS}", lf.families.Tweedie(power=1.5)),
 ]
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)

@@ -19,6 +19,13 @@ def agree(actual, expected):
     assert_allclose(actual, expected, rtol=1e-6, atol=1e-8)
 
 
+def predictions(fit, newdata=None):
+    """With one row for each row of data, however many classes there are."""
+    table = lf.predictions(fit, newdata)
+    table = table.pivot(columns="outcome") if "outcome" in table else table
+    return table.sort_index()
+
+
 def assert_same_measures(fit, other):
     agree(*([getattr(each, name) for name in MEASURES] for each in (fit, other)))
 
@@ -63,7 +70,7 @@ def test_shifting_columns_changes_no_prediction(case):
     data = case.data
     fit = case.fit(data.assign(x=data.x + 1e5, z=data.z - 2000))
     assert_same_measures(fit, case.plain)
-    agree(lf.predictions(fit), lf.predictions(case.plain))
+    agree(predictions(fit), predictions(case.plain))
 
 
 @every_case
@@ -71,7 +78,7 @@ def test_chunking_changes_nothing(case):
     data = case.data.sort_values("region")  # early chunks then lack some levels
     fit = case.fit(open_data(data, chunk_rows=7))
     assert_same_fit(fit, case.plain)
-    agree(lf.predictions(fit).loc[case.data.index], lf.predictions(case.plain))
+    agree(predictions(fit), predictions(case.plain))
 
 
 @every_case
@@ -92,14 +99,14 @@ def test_the_compiled_path_changes_nothing(case, monkeypatch):
     fit = case.fit()
     assert fit.model.matrix_kind() is matrix.BlockMatrix
     assert_same_fit(fit, plain)
-    agree(lf.predictions(fit, case.data), lf.predictions(plain))
+    agree(predictions(fit, case.data), predictions(plain))
 
 
 @every_case
 def test_starting_from_a_sample_changes_nothing(case):
     repeats = sample._FEWEST_ROWS // len(case.data) + 1
     fit = case.fit(pd.concat([case.data] * repeats).sort_values("region"))
-    assert fit.maximum.problem.pilot or fit.method == "firth"  # its penalty needs every row
+    assert fit.maximum.problem.pilot or fit.method != "ml"  # those penalties need every row
     assert_same_fit(fit, case.fit(case.data.assign(copies=repeats), frequency="copies"))
 
 
@@ -111,8 +118,8 @@ def test_frequency_equals_repeated_rows(case):
     assert_same_fit(counted, repeated)
     agree(counted.tidy().set_index("term"), repeated.tidy().set_index("term"))
     rows = repeated.fitted.index
-    agree(lf.predictions(counted).loc[rows], lf.predictions(repeated))
-    for kind in "deviance", "pearson":
+    agree(predictions(counted, data), predictions(repeated, data))
+    for kind in ["response"] if counted.family.support == "classes" else ["deviance", "pearson"]:
         agree(counted.residuals(kind).loc[rows], repeated.residuals(kind))
 
 
@@ -144,7 +151,7 @@ def test_the_data_and_the_fit_leave_each_other_alone(case):
 @every_case
 def test_update_keeps_every_option(case):
     bigger = case.plain.update(". ~ . + copies")
-    assert bigger.deviance < case.plain.deviance
+    assert bigger.loglik > case.plain.loglik or bigger.deviance < case.plain.deviance
     assert_same_fit(bigger.update(". ~ . - copies"), case.plain)
 
 
