@@ -38,7 +38,7 @@ def with_interval(
 ) -> Written:
     """An estimate and its interval, with the decimals that show how wide the interval is.
 
-    An interval that excludes no effect (1 for a ratio, or else 0) is seen to exclude it.
+    A ratio's interval that excludes 1 is seen to exclude it, as any other is seen to exclude 0.
 
     >>> with_interval(1.4921, 1.4012, 1.5930, ratio=True).interval
     '1.40 to 1.59'
@@ -48,18 +48,25 @@ def with_interval(
     '0.270 to 0.998'
     """
     width, null = high - low, float(ratio)
-    if not isfinite(width) or width == 0:
-        places = max(_usual(value, digits), _places(value - null, 1 if ratio else 2))
+    if isfinite(width) and width:
+        needed = _places(2 * width, 2)  # steps of a fifth of the width, at most
     else:
-        places = max(_usual(value, digits), _places(width, 2))
-    if ratio and (low > null or high < null):
-        nearest = min(abs(low - null), abs(high - null))
-        places = next(p for p in range(places, places + 4) if round(nearest, p) or p == places + 3)
-    if not ratio:
-        return Written(*(fixed(v, places) for v in (value, low, high)))
-    # A ratio is read by its leading digits, however far it is from the rest of its row.
-    shown = [(v, max(places if 0 < v < 1000 else 0, _places(v, 2))) for v in (value, low, high)]
-    return Written(*(fixed(v, decimals) for v, decimals in shown))
+        needed = _places(value - null, 1 if ratio else 2)
+    places = max(_usual(value, digits), needed)
+    if ratio and (low > 1 or high < 1):
+        nearest = min(abs(low - 1), abs(high - 1))
+        places = next((p for p in range(places, places + 3) if round(nearest, p)), places + 3)
+
+    def written(each: float) -> str:
+        if _LARGEST <= abs(each) < inf:
+            return _scientific(each, needed)
+        if not ratio:
+            return fixed(each, places)
+        # A ratio is read by its leading digits, however far it is from the rest of its row.
+        usual = places if each < 1000 else max(_usual(each, digits), needed)
+        return fixed(each, max(usual, _places(each, 2)) if each else 0)
+
+    return Written(*map(written, (value, low, high)))
 
 
 def fixed(value: float, decimals: int) -> str:
@@ -74,9 +81,7 @@ def fixed(value: float, decimals: int) -> str:
     if size == inf:
         return f"{sign}∞"
     if size >= _LARGEST or 0 < float(f"{size:.1e}") < _SMALLEST:
-        shown = decimals + floor(log10(size)) if size < 1 else 2
-        mantissa, exponent = f"{size:.{min(max(shown, 1), 14)}e}".split("e")
-        return f"{sign}{mantissa}{TIMES}10{raised(int(exponent))}"
+        return _scientific(value, decimals if size < 1 else _places(size, 3))
     if size and not round(size, decimals):
         decimals = _places(size, 1)
     return f"{sign}{size:,.{min(decimals, 15)}f}"
@@ -137,9 +142,16 @@ def raised(power: int) -> str:
     return str(power).translate(_RAISED)
 
 
+def _scientific(value: float, decimals: int) -> str:
+    """With a power of ten, as precise as so many decimals would be, and in two digits at least."""
+    shown = min(max(decimals + floor(log10(abs(value))), 1), 14)
+    mantissa, exponent = f"{value:.{shown}e}".split("e")
+    return f"{mantissa.replace('-', MINUS)}{TIMES}10{raised(int(exponent))}"
+
+
 def _usual(value: float, digits: int) -> int:
     """Thousands go without the first two decimals."""
-    return max(digits - 2, 0) if abs(value) >= 1000 else digits
+    return max(digits - 2, 0) if 1000 <= abs(value) < inf else digits
 
 
 def _places(value: float, significant: int) -> int:

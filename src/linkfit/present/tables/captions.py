@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import inf, isfinite
+from math import inf
 
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.inference.testing.criteria import compare
@@ -22,9 +22,10 @@ _BY_LINK = {
 _SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
     name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
 }
+_DRAWN_FROM = {"laplace": "a Laplace approximation to the posterior", "prior": "the prior alone"}
 _MEANINGS = {
     "SE": "standard error",
-    "SD": "posterior standard deviation",
+    "SD": "standard deviation of the draws",
     "CI": "confidence interval",
     "HDI": "highest-density interval",
 }
@@ -90,7 +91,7 @@ def _kind(model: Reported) -> str:
         for written, spelled in _SPELLINGS.items():
             kind = kind.replace(written, spelled)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    return "Bayesian " * model.is_posterior + "Firth " * (fit.method == "firth") + kind
+    return "Bayesian " * model.fit.is_posterior + "Firth " * (fit.method == "firth") + kind
 
 
 def _method(model: Reported) -> str:
@@ -103,10 +104,10 @@ def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[
         yield from ((str(ratio_name(p, short=True)), name) for name, p in model.ratios.items())
     of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
     if "std_error" in shown:
-        short = "SD" if model.is_posterior else "SE"
+        short = "SD" if model.fit.is_posterior else "SE"
         yield short, _MEANINGS[short] + of_logarithm
     if "interval" in shown:
-        short = "HDI" if model.is_posterior else "CI"
+        short = "HDI" if model.fit.is_posterior else "CI"
         yield short, _MEANINGS[short]
     if any(entry.group == SMOOTHS for entry in model.entries):
         yield "edf", "effective degrees of freedom"
@@ -144,8 +145,9 @@ def _subject(model: Reported) -> Iterator[str]:
 
 def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
     fit, about = model.fit, model.tidy.attrs
-    if model.is_posterior:
-        yield "Estimates are posterior means."
+    if fit.is_posterior:
+        source = _DRAWN_FROM.get(fit.method, "the posterior")
+        yield f"Estimates are means of draws from {source}."
     elif shown:
         tests = about["tests"].partition(",")[0]
         kinds = {
@@ -167,8 +169,7 @@ def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
             yield f"Standard errors: {fit.errors}."
     if any(entry.ratio and not entry.order for entry in model.entries):
         yield "An intercept is a baseline, not a ratio."
-    logarithms = model.tidy["estimate"] if model.exponentiated else []
-    if any(isfinite(each) and abs(each) > 709 for each in logarithms):
+    if model.exponentiated and any(709 < abs(each) < inf for each in model.tidy["estimate"]):
         yield "Ratios beyond 10³⁰⁸ or its inverse show as ∞ or 0; rescale or centre the predictors."
 
 

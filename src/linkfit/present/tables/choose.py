@@ -60,8 +60,15 @@ def table(
     --------
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ lwt + factor(race)", lf.datasets.load("birthwt"), family="binomial")
-    >>> lf.table(m, labels={"low": "low birth weight", "lwt": "Weight (lb)", "race": "Race"})
-    Logistic regression of low birth weight
+    >>> print(lf.table(m, labels={"lwt": "Weight", "race": "Race"}, columns=["interval"]))
+    Logistic regression of low
+    ...
+    Predictor      Odds ratio       95% CI
+    ...
+    Weight            0.985     0.972 to 0.997
+    Race
+      1               Ref.
+      2               2.95       1.13 to 7.76
     ...
     """
     if len(results) == 1 and isinstance(results[0], list | tuple):

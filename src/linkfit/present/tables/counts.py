@@ -29,7 +29,7 @@ def described(result: Description, labels: Mapping[str, str]) -> Layout:
     chosen = [slice(None), *(slice(place, place + 1) for place in range(len(groups)))]
     sizes = [int(result.sizes[each].sum()) for each in chosen]
     width = len(columns)
-    rows = [row_of("N", *map(_count, sizes), width=width, role="entry")]
+    rows = [row_of("N", *map(_count, sizes), width=width, role="measure")]
     for variable in variables:
         rows += _variable(variable, chosen, labels, width)
         if any(missing := [n - variable.present(c) for n, c in zip(sizes, chosen, strict=True)]):

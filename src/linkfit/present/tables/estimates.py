@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from math import nan
 from typing import Any, NamedTuple, Protocol, cast
 
 import pandas as pd
@@ -86,11 +85,6 @@ class Reported:
         return cast(_Tidy, self.fit).tidy(False, self.level)
 
     @property
-    def is_posterior(self) -> bool:
-        """Whether there are credible intervals, and no tests."""
-        return "p_value" not in self.tidy
-
-    @property
     def ratios(self) -> dict[str, Predictor]:
         """A predictor for each kind of ratio that is shown, by the ratio's name."""
         predictors = (item.predictor for item in self.fit.coefficients if self.exponentiated)
@@ -101,10 +95,12 @@ class Reported:
         """The coefficients, each factor's after its reference level; then the smooths."""
         ratios = cast(_Tidy, self.fit).tidy(True, self.level) if self.exponentiated else self.tidy
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
-        entries = []
+        entries: list[Entry] = []
         for item, (plain, raised) in zip(self.fit.coefficients, records, strict=True):
             ratio = self.exponentiated and item.predictor.ratio is not None
             shown = raised | {"std_error": plain["std_error"]} if ratio else plain
+            if self.fit.statistics.exact:  # its spread is only rounding, as a footnote says
+                shown = {"estimate": shown["estimate"]}
             entries += self._entries(item, shown, ratio)
         return [*entries, *self._smooths()]
 
@@ -118,7 +114,7 @@ class Reported:
         with suppress(DataError, NotApplicableError):  # a constant response has none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
-        if not self.is_posterior and fit.method != "lda":
+        if fit.method != "lda":
             found["AIC"] = figure(fit.statistics.aic, _decimals(1))
         return {name: cell for name, cell in found.items() if cell.text}
 

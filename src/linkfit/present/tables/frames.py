@@ -64,7 +64,8 @@ def framed(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Layou
             f"is {MOST_CELLS:,}. Choose some rows, or save data with pandas' to_csv."
         )
     about = frame.attrs
-    labels = {**about.get("labels", {}), **labels}
+    spread = {"std_error": "SD"} if _is_posterior(frame) else {}
+    labels = {**spread, **about.get("labels", {}), **labels}
     filled = [*_index(frame, labels, digits), *_columns(frame, labels, digits)]
     if not filled:
         raise DataError("The DataFrame has no columns, so there is no table to make.")
@@ -108,7 +109,8 @@ def _columns(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Ite
         if intervals and name == "estimate":
             yield from intervals
         elif not (intervals and name in ("conf_low", "conf_high")):
-            *above, own = name if isinstance(name, tuple) else (name,)
+            path: tuple[object, ...] = name if isinstance(name, tuple) else (name,)
+            *above, own = path
             spanner = ": ".join(labels.get(str(each), str(each)) for each in above)
             column = Column(_heading(own, labels), spanner, _is_numeric(values))
             cells = _cells(own, values, labels, digits)
@@ -128,9 +130,13 @@ def _intervals(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> I
     ]
     scale = "exp(Estimate)" if ratio and "ratio" not in frame else "Estimate"
     yield Column(labels.get("estimate", scale)), [each for each, _ in pairs]
-    kind = "HDI" if "HDI" in str(about.get("intervals")) else "CI"
+    kind = "HDI" if _is_posterior(frame) else "CI"
     heading = f"{numbers.level(about['level'])} {kind}" if "level" in about else "Interval"
     yield interval_column(heading), [each for _, each in pairs]
+
+
+def _is_posterior(frame: pd.DataFrame) -> bool:
+    return "HDI" in str(frame.attrs.get("intervals"))
 
 
 def _heading(name: object, labels: Mapping[str, str]) -> str:
@@ -172,7 +178,7 @@ def _notes(frame: pd.DataFrame) -> Iterator[str]:
     about, names = frame.attrs, list(frame.columns)
     ratio = about.get("exponentiated") or {"ratio", "conf_low"} <= set(names)
     if ratio and "std_error" in names:
-        yield "Standard errors are those of the logarithm."
+        yield f"{'SD' if _is_posterior(frame) else 'SE'} is that of the logarithm."
     if names.count("test") == 1 and "statistic" in names:
         yield from (meaning for test, meaning in _TESTS.items() if (frame["test"] == test).any())
     for key, subject in [

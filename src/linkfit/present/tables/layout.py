@@ -77,11 +77,10 @@ class Layout:
         widths = [float(text_width(column.heading)) for column in self.columns]
         for row, margins in zip(self.rows, self.margins(in_digits), strict=True):
             for place, cell in enumerate(row.cells):
-                size = (
-                    in_digits(cell.text)
-                    + sum(margins[place])
-                    + 2 * (row.role == "level") * (not place)
-                )
+                if self.columns[place].numeric:
+                    size = in_digits(cell.text) + sum(margins[place])
+                else:
+                    size = text_width(cell.text) + 2 * (row.role == "level")
                 widths[place] = max(widths[place], min(size, _WIDEST))
         return [width + _GUTTER for width in widths]
 
@@ -137,13 +136,16 @@ def interval_column(heading: str, spanner: str = "") -> Column:
 
 
 def _margins(cells: Sequence[Cell], width: Callable[[str], float]) -> Iterator[tuple[float, float]]:
-    sides = [_sides(cell.text) if any(map(str.isdigit, cell.text)) else None for cell in cells]
+    sides = [_sides(cell.text) for cell in cells]
     sizes = [side and (width(side[0]), width(side[1])) for side in sides]
     left, right = (max((size[k] for size in sizes if size), default=0) for k in (0, 1))
     return ((left - size[0], right - size[1]) if size else (0, 0) for size in sizes)
 
 
-def _sides(text: str) -> tuple[str, str]:
+def _sides(text: str) -> tuple[str, str] | None:
     """A number's text, cut where it lines up with others: between two numbers, or at the point."""
+    # A power of ten would push all the others off centre.
+    if not any(map(str.isdigit, text)) or (numbers.TIMES in text and " to " not in text):
+        return None
     cut = next((text.index(mark) for mark in (" to ", " (", ".", "%") if mark in text), len(text))
     return text[:cut], text[cut:]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import nan
+from math import isnan, nan
 
 from linkfit.present import numbers
 from linkfit.present.labels import capitalised, ratio_name
@@ -43,7 +43,7 @@ class _Panel:
     def columns(self, spanner: str, *, short: bool) -> Iterator[Column]:
         ratios = [str(ratio_name(each, short=short)) for each in self.model.ratios.values()]
         scale = capitalised(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
-        level, posterior = numbers.level(self.model.level), self.model.is_posterior
+        level, posterior = numbers.level(self.model.level), self.model.fit.is_posterior
         columns = {
             "std_error": Column("SD" if posterior else "SE", spanner),
             "interval": interval_column(f"{level} {'HDI' if posterior else 'CI'}", spanner),
@@ -103,9 +103,8 @@ def side_by_side(
 def _available(model: Reported, shown: Sequence[str]) -> Iterator[str]:
     """The columns in which a fit has anything: a posterior has no p, for one."""
     for name in shown:
-        column = model.tidy.get("conf_low" if name == "interval" else name)
-        has_smooths = any(entry.group == SMOOTHS for entry in model.entries)
-        if column is not None and (column.notna().any() or has_smooths):
+        key = "conf_low" if name == "interval" else name
+        if any(not isnan(entry.numbers.get(key, nan)) for entry in model.entries if entry.numbers):
             yield name
 
 

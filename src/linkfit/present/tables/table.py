@@ -1,6 +1,7 @@
 """The table that users hold: it prints, shows in a notebook, and saves."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def _word(table: Layout) -> bytes:
     return word.write(table)
 
 
-_WRITERS = {
+_WRITERS: dict[str, Callable[[Layout], str | bytes]] = {
     ".html": web.page,
     ".tex": latex.write,
     ".md": markdown.write,

@@ -13,7 +13,9 @@ from linkfit.display import printable, text_width
 from linkfit.present.numbers import MINUS, TIMES
 from linkfit.present.tables.layout import Cell, Column, Layout
 
-_PLAIN = re.compile(rf"[<>{MINUS}-]?(?P<whole>[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)")
+_PLAIN = re.compile(
+    rf"(?P<symbol>\w+ = )?[<>{MINUS}]?(?P<whole>[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)"
+)
 _FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@]")
 _THIN, _THICK = 1, 2
 
@@ -70,8 +72,8 @@ def write_excel(table: Layout) -> bytes:
         line, is_group = line + 1, row.role == "group"
         rules = {"top": _THIN * row.ruled, "bottom": _THICK * (row is table.rows[-1])}
         for k, cell in enumerate(row.cells):
-            name = {} if k else {"bold": is_group, "indent": int(row.role == "level")}
-            put(line, across[k : k + 1], cell, align=sides[k], italic=is_group, **name, **rules)
+            stub = {} if k else {"bold": is_group, "indent": int(row.role == "level")}
+            put(line, across[k : k + 1], cell, align=sides[k], italic=is_group, **stub, **rules)
     for note in table.notes:
         line += 1
         put(line, across, Cell(note), font_size=9, text_wrap=True, valign="top")
@@ -132,6 +134,7 @@ def _shown(cell: Cell) -> str:
     if TIMES in cell.text:
         return "0.0#E+00"
     if not (found := _PLAIN.fullmatch(cell.text)):
-        return "General"
+        return f'"{cell.text}"'  # such as Ref.
     whole = "#,##0" if "," in found["whole"] else "0" * bool(found["whole"])
-    return whole + re.sub(r"\d", "0", found["decimals"] or "") + found["percent"]
+    symbol = f'"{found["symbol"]}"' if found["symbol"] else ""
+    return symbol + whole + re.sub(r"\d", "0", found["decimals"] or "") + found["percent"]

@@ -6,7 +6,8 @@ from linkfit.display import escaped
 from linkfit.present.tables.layout import Layout, in_digits
 
 # Colours are the page's own, so a dark notebook stays readable. Doubling the class outranks the
-# stripes and borders that notebooks give every table.
+# stripes and borders that notebooks give every table. On a phone, a shadow at the right edge shows
+# that there is more, until the cover that scrolls with the table reaches it.
 _STYLE = """
 & { display: block; width: fit-content; min-width: min(100%, 24em); max-width: 100%;
   margin: 1em 0; line-height: 1.3; font-variant-numeric: lining-nums tabular-nums }
@@ -15,11 +16,14 @@ _STYLE = """
 & p { margin: .3em 0 0; font-size: .84em; line-height: 1.4 }
 & > div { margin-bottom: .5em; overflow-x: auto }
 & table { display: table; width: 100%; margin: 0; border: solid currentColor;
-  border-width: 2px 0; border-collapse: collapse; table-layout: auto; font: inherit; color: inherit }
+  border-width: 2px 0; border-collapse: collapse; table-layout: auto; font: inherit;
+  color: inherit }
 & tr, & th, & td { border: 0; background: none; font: inherit }
 & th, & td { padding: .22em .65em; text-align: center; vertical-align: baseline;
   white-space: nowrap }
 & tr > :first-child { padding-left: .1em }
+& tbody th { min-width: var(--stub) }
+& .apart { padding-left: 1.5em }
 & thead th { padding-block: .4em; font-weight: 600; vertical-align: bottom }
 & thead div { margin-bottom: -.4em; padding-bottom: .3em; border-bottom: 1px solid;
   white-space: normal }
@@ -30,7 +34,9 @@ _STYLE = """
 & tbody { border-top: 1px solid }
 & tbody tr:first-child > * { padding-top: .45em }
 & tbody tr:last-child > * { padding-bottom: .45em }
-@media (max-width: 30em) { & { font-size: .88em } & th, & td { padding-inline: .4em } }
+@media screen and (max-width: 30em) { & { font-size: .88em } & th, & td { padding-inline: .4em }
+  & > div { background: linear-gradient(Canvas, Canvas) right / 1em 100% no-repeat local,
+    linear-gradient(to left, #8888, transparent) right / .8em 100% no-repeat } }
 @media print { & { font-size: min(10pt, 190vw / var(--digits)) } & > div { overflow: visible }
   & tr, & p { break-inside: avoid } & tr.group { break-after: avoid } }
 """.replace("&", ".linkfit-table.linkfit-table")
@@ -58,7 +64,7 @@ def fragment(table: Layout) -> str:
         [
             # The other classes keep notebooks from reading dollar signs as mathematics.
             '<figure class="linkfit-table tex2jax_ignore mathjax_ignore" '
-            f'style="--digits: {table.breadth:.0f}">',
+            f'style="--digits: {table.breadth:.0f}; --stub: {min(table.widths[0] - 3, 16):.0f}ch">',
             *[f"<figcaption>{escaped(table.title)}</figcaption>"] * bool(table.title),
             f"<style>{_STYLE}</style>",
             "<div><table>",
@@ -75,23 +81,25 @@ def _head(table: Layout) -> Iterator[str]:
     yield "<thead>"
     if table.spans:
         spanners = (
-            f'<th colspan="{len(places)}">{name and f"<div>{escaped(name)}</div>"}</th>'
+            f'<th colspan="{len(places)}" class="{"apart" * bool(name and places[0])}">'
+            f"{name and f'<div>{escaped(name)}</div>'}</th>"
             for name, places in table.spans
         )
         yield f"<tr>{''.join(spanners)}</tr>"
     headings = (
-        f'<th scope="col"{_kind(column.numeric)}>{escaped(column.heading)}</th>'
-        for column in table.columns
+        f'<th scope="col"{kind}>{escaped(column.heading)}</th>'
+        for column, kind in zip(table.columns, _kinds(table), strict=True)
     )
     yield f"<tr>{''.join(headings)}</tr></thead>"
 
 
 def _body(table: Layout) -> Iterator[str]:
     yield "<tbody>"
+    kinds = _kinds(table)
     for row, margins in zip(table.rows, table.margins(in_digits), strict=True):
-        cells = []
-        for cell, column, (before, after) in zip(row.cells, table.columns, margins, strict=True):
-            text, kind = escaped(cell.text), _kind(column.numeric)
+        cells: list[str] = []
+        for cell, kind, (before, after) in zip(row.cells, kinds, margins, strict=True):
+            text = escaped(cell.text)
             if before or after:
                 text = f'<span style="margin: 0 {after:.2f}ch 0 {before:.2f}ch">{text}</span>'
             cells.append(
@@ -101,5 +109,10 @@ def _body(table: Layout) -> Iterator[str]:
     yield "</tbody>"
 
 
-def _kind(numeric: bool) -> str:
-    return "" if numeric else ' class="words"'
+def _kinds(table: Layout) -> list[str]:
+    """Each column's class: words go to the left, and a spanner stands apart from the last."""
+    starts = {places[0] for name, places in table.spans if name}
+    return [
+        ' class="words"' if not column.numeric else ' class="apart"' * (place in starts)
+        for place, column in enumerate(table.columns)
+    ]

@@ -78,14 +78,14 @@ def _add_styles(document: Document, size: float) -> None:
 
 def _add_head(grid: Table, table: Layout) -> None:
     if table.spans:
-        cells = grid.add_row().cells
+        cells = _new_row(grid)
         for name, places in table.spans:
             cell = cells[places[0]].merge(cells[places[-1]])
             _fill(cell, name, centred=True, bold=True)
             _rule(cell, top=_HEAVY)
             if name:  # a paragraph's rule stops short of the cell's edges, and so of the next rule
                 _underline(cell)
-    for cell, column in zip(grid.add_row().cells, table.columns, strict=True):
+    for cell, column in zip(_new_row(grid), table.columns, strict=True):
         _fill(cell, column.heading, centred=column.numeric, bold=True)
         _rule(cell, top=0 if table.spans else _HEAVY, bottom=_LIGHT)
     for row in grid.rows:  # repeat them on every page
@@ -95,7 +95,7 @@ def _add_head(grid: Table, table: Layout) -> None:
 def _add_body(grid: Table, table: Layout, digit: float) -> None:
     for row, margins in zip(table.rows, table.margins(in_digits), strict=True):
         bottom, is_group = _HEAVY * (row is table.rows[-1]), row.role == "group"
-        cells = zip(grid.add_row().cells, row.cells, table.columns, margins, strict=True)
+        cells = zip(_new_row(grid), row.cells, table.columns, margins, strict=True)
         for place, (cell, content, column, (before, after)) in enumerate(cells):
             _fill(cell, content.text, centred=column.numeric, bold=is_group and not place)
             _rule(cell, top=_LIGHT * row.ruled, bottom=bottom)
@@ -107,6 +107,10 @@ def _add_body(grid: Table, table: Layout, digit: float) -> None:
             if is_group:
                 paragraph.runs[0].italic = paragraph.paragraph_format.keep_with_next = True
                 paragraph.paragraph_format.space_before = Pt(5)
+
+
+def _new_row(grid: Table) -> tuple[_Cell, ...]:
+    return grid.add_row().cells  # type: ignore[no-untyped-call]
 
 
 def _fill(cell: _Cell, text: str, *, centred: bool, bold: bool) -> None:
