@@ -1,0 +1,1 @@
+"""The numbers that plots draw, and that no other tool gives."""

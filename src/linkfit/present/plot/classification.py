@@ -1,0 +1,220 @@
+"""ROC curves and calibration plots."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from linkfit.errors import NotApplicableError, OptionError
+from linkfit.inference import predictive
+from linkfit.inference.predictive.discrimination import Roc
+from linkfit.inference.predictive.reliability import Calibration
+from linkfit.present import numbers
+from linkfit.present.labels import Labels
+from linkfit.present.plot import style, wording
+from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
+from linkfit.present.plot.wording import Fits
+
+T = TypeVar("T", Roc, Calibration)
+
+_SQUARE = 4.0, 4.1
+_STEPS = 2_000  # finer steps of a curve than this are finer than print
+
+
+def roc(
+    fit: Fits | Roc,
+    *,
+    cuts: float | Sequence[float] | None = None,
+    newdata: object = None,
+    outcome: object = None,
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> Drawn:
+    """The ROC curve of each fit or, with several classes, of each class against the rest.
+
+    Parameters
+    ----------
+    fit
+        One or more fits, or the result of `linkfit.roc`, whose options these are.
+    cuts
+        The probabilities to mark as cut points. By default, the best by Youden's index is marked,
+        and on a single curve 0.25, 0.5 and 0.75 too.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.plot.roc(m, cuts=[0.3, 0.5]).axes[0].get_ylabel()
+    'Sensitivity'
+    """
+    results = _results(fit, Roc, predictive.roc, labels, outcome, newdata=newdata, level=level)
+    usual = [0.25, 0.5, 0.75] if len(results) == 1 else []
+    marked = np.atleast_1d(usual if cuts is None else cuts)
+    if marked.dtype.kind not in "fi" or not ((marked >= 0) & (marked <= 1)).all():
+        raise OptionError(f"cuts must be probabilities, such as [0.3, 0.5], not {cuts!r}.")
+    sheet = Sheet.open(ax, size=_SQUARE)
+    axes, colours, names = sheet.axes[0], style.colours(len(results)), []
+    for place, (name, result) in enumerate(results.items()):
+        threshold, sensitivity, specificity = result.curve.to_numpy().T
+        progress = np.rint((specificity - sensitivity) * _STEPS / 2)
+        kept = np.diff(progress, prepend=np.inf, append=np.inf) != 0
+        x, y = 1 - specificity[kept[1:] | kept[:-1]], sensitivity[kept[1:] | kept[:-1]]
+        look = {"color": colours[place], "linestyle": style.dashes(place), "linewidth": 1.8}
+        axes.plot(x, y, gid="estimate", clip_on=False, zorder=3, **look)
+        if len(results) == 1:
+            axes.fill_between(x, y, color=colours[0], alpha=0.07, linewidth=0)
+        _cut_points(
+            axes,
+            result,
+            marked,
+            colours[place],
+            best=cuts is None,
+            named=len(results) == 1 or cuts is not None,
+        )
+        names.append(f"{name}: " * (len(results) > 1) + _area(result))
+    _unit_square(axes, 1.0)
+    style.name(axes, f"1 {numbers.MINUS} specificity", "Sensitivity")
+    handles = [style.swatch(colour, place, line=True) for place, colour in enumerate(colours)]
+    legend(axes, Key(handles, names), loc="lower right")
+    intervals = any("(" in _area(result) for result in results.values())
+    return sheet.close(
+        _subject(results),
+        "Points: cut points of the probability" + "; filled, the best by Youden's index."
+        if cuts is None
+        else "Points: cut points of the probability." * bool(len(marked)),
+        f"In brackets: DeLong's {numbers.level(result.level)} interval." * intervals,
+    )
+
+
+def calibration(
+    fit: Fits | Calibration,
+    *,
+    bins: int = 10,
+    newdata: object = None,
+    outcome: object = None,
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> Drawn:
+    """The share of events against their predicted probability, in bins.
+
+    It takes one or more fits, or the result of `linkfit.calibration`, whose options these are.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.plot.calibration(m, bins=5).axes[0].get_xlabel()
+    'Predicted probability'
+    """
+    options = {"newdata": newdata, "level": level, "bins": bins}
+    results = _results(fit, Calibration, predictive.calibration, labels, outcome, **options)
+    sheet = Sheet.open(ax, size=_SQUARE)
+    axes, colours, names, top = sheet.axes[0], style.colours(len(results)), [], 0.0
+    for place, (name, result) in enumerate(results.items()):
+        columns = ["predicted", "observed", "conf_low", "conf_high"]
+        x, y, low, high = found = result.table[columns].to_numpy(float).T
+        axes.vlines(x, low, high, color=colours[place], linewidth=1.2, alpha=0.7, gid="band")
+        look = {"marker": style.marker(place), "markeredgecolor": "white", "markeredgewidth": 0.7}
+        axes.plot(
+            x,
+            y,
+            color=colours[place],
+            linewidth=0.9,
+            markersize=6.5,
+            gid="estimate",
+            clip_on=False,
+            zorder=3,
+            **look,
+        )
+        scores = f"Brier score {numbers.estimate(result.brier, 3)}"
+        names.append(
+            f"{name}: {scores}"
+            if len(results) > 1
+            else f"{scores}, slope {numbers.estimate(result.slope)}"
+        )
+        top = max(top, np.nanmax(found))
+    _unit_square(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
+    style.name(axes, "Predicted probability", "Observed share")
+    handles = [style.swatch(colour, place, line=False) for place, colour in enumerate(colours)]
+    legend(axes, Key(handles, names), loc="upper left")
+    intervals = f"Lines: Wilson's {numbers.level(result.level)} intervals." * bool(
+        np.isfinite(low).any()
+    )
+    return sheet.close(_subject(results), intervals, "A calibrated model follows the diagonal.")
+
+
+def _results(
+    given: Fits | T,
+    kind: type[T],
+    tool: Callable[..., T],
+    labels: Mapping[str, str] | None,
+    outcome: object,
+    **options: Any,
+) -> dict[str, T]:
+    """A result for each fit and class, by name."""
+    if isinstance(given, kind):
+        if options["newdata"] is not None or outcome is not None:
+            raise OptionError(
+                "This result is already worked out. Give newdata= or outcome= with a fit."
+            )
+        return {"": given}
+    fits, results = wording.named(given), {}  # type: ignore[arg-type]
+    for name, fit in fits.items():
+        words, classes = Labels.of(fit, labels), fit.family.classes(fit.design.response) or ()
+        if outcome is not None or len(classes) <= 2:
+            results[name] = tool(fit, outcome=outcome, **options)
+            continue
+        for each in classes:
+            label = f"{name}, " * (len(fits) > 1) + words.level(fit.design.response.label, each)
+            results[label] = tool(fit, outcome=each, **options)
+    return results
+
+
+def _subject(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
+    subjects = {result.subject for result in results.values()}
+    return f"For {subjects.pop()}." if len(subjects) == 1 else "Each class is set against the rest."
+
+
+def _area(result: Roc) -> str:
+    try:
+        low, high = result.auc_ci
+    except NotApplicableError:
+        return f"AUC {result.auc:.3f}"
+    return f"AUC {result.auc:.3f} ({low:.3f} to {high:.3f})"
+
+
+def _cut_points(
+    axes: Axes, result: Roc, cuts: Any, colour: Any, *, best: bool, named: bool
+) -> None:
+    """Each cut at its point of the curve, less those that would print over an earlier one."""
+    marks = [(cut, result.at(cut), "white") for cut in cuts]
+    if best and np.isfinite(result.best["threshold"]):
+        marks.insert(0, (result.best["threshold"], result.best, colour))
+    taken: list[tuple[float, float]] = []
+    for cut, point, face in marks:
+        x, y = 1 - point["specificity"], point["sensitivity"]
+        if best and (x + y in (0, 2) or any(np.hypot(x - a, y - b) < 0.06 for a, b in taken)):
+            continue
+        taken.append((x, y))
+        axes.plot(
+            x,
+            y,
+            "o",
+            color=colour,
+            markerfacecolor=face,
+            markersize=6,
+            gid="cut",
+            clip_on=False,
+            zorder=4,
+        )
+        if named:
+            style.note(axes, wording.short(cut, 2 if best else 3), (x, y), (6, -7), color=colour)
+
+
+def _unit_square(axes: Axes, top: float) -> None:
+    axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top))
+    axes.grid(axis="x", color=style.GREY, alpha=0.18, linewidth=0.6)
+    style.diagonal(axes)

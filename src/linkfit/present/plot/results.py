@@ -1,0 +1,25 @@
+"""Which plot each result's ``plot`` method draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+from linkfit.inference.descriptive.distribution import DistributionCheck
+from linkfit.inference.predictive.discrimination import Roc
+from linkfit.inference.predictive.reliability import Calibration
+from linkfit.present.plot.classification import calibration, roc
+from linkfit.inference.posterior.checks import PredictiveCheck
+from linkfit.present.plot.replicates import posterior_predictive
+from linkfit.present.plot.samples import distribution
+from linkfit.present.plot.sheet import Drawn
+
+_PLOTS: dict[type, Callable[..., Drawn]] = {
+    Calibration: calibration,
+    DistributionCheck: distribution,
+    PredictiveCheck: posterior_predictive,
+    Roc: roc,
+}
+
+
+def draw(result: object, **options: Any) -> Drawn:
+    """The plot of a `Plotted` result."""
+    return _PLOTS[type(result)](result, **options)

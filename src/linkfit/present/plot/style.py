@@ -1,0 +1,181 @@
+"""Colours, type and marks that all the plots share."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import dates, font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+
+from linkfit.arrays import Floats
+from linkfit.display import printable
+
+BLUE, RED, GREY, MUTED = "#0072B2", "#D55E00", "#8A8F98", "#5F6670"
+TEXT, SMALL = 9.5, 8.0
+
+_DISTINCT = (BLUE, RED, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
+"""Okabe and Ito's colours for the colour-blind, less the yellow, which is lost on white."""
+
+_DASHES = ("-", (0, (5, 1.6)), (0, (1.2, 1.4)), (0, (5, 1.4, 1.2, 1.4)))
+_MARKERS = "os^DvP<X>"
+
+_OTHER_SCRIPTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "PingFang SC", "Hiragino Sans", "Apple SD Gothic Neo"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+)
+"""Fonts of Linux, macOS and Windows for the scripts that matplotlib's own lacks."""
+
+
+def fonts() -> list[str]:
+    """The user's font, and then those to fall back on for a letter that it lacks."""
+    installed = set(font_manager.get_font_names())
+    return [
+        *mpl.rcParams["font.family"],
+        "DejaVu Sans",
+        *filter(installed.__contains__, _OTHER_SCRIPTS),
+    ]
+
+
+def plain(text: str, width: int | None = None) -> str:
+    r"""Users' text, wrapped, and safe from being read as mathematics.
+
+    >>> print(plain("from $1 to $2"))
+    from \$1 to \$2
+    """
+    text = printable(text)
+    if width and len(text) > width:
+        text = textwrap.fill(text, width, max_lines=3, placeholder="…")
+    return text.replace("$", r"\$")
+
+
+def colours(count: int, *, ordered: bool = False) -> list[Any]:
+    """Colours that are told apart; for values in order, from light to dark."""
+    if count == 1 or (count <= len(_DISTINCT) and not ordered):
+        return list(_DISTINCT[:count])
+    return [tuple(colour) for colour in mpl.colormaps["viridis"](np.linspace(0.72, 0.05, count))]
+
+
+def dashes(place: int) -> Any:
+    """A pattern of line, so that series differ in black and white too."""
+    return _DASHES[place % len(_DASHES)]
+
+
+def marker(place: int) -> str:
+    """A shape of point, for the same reason."""
+    return _MARKERS[place % len(_MARKERS)]
+
+
+def swatch(colour: Any, place: int, *, line: bool) -> Line2D:
+    """A series' entry in a legend."""
+    look = {"linestyle": dashes(place)} if line else {"linestyle": "", "marker": marker(place)}
+    return Line2D([], [], color=colour, linewidth=1.8, markersize=5.5, **look)
+
+
+def dress(axes: Axes) -> None:
+    """Two light spines and a faint grid."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set(color=GREY, linewidth=0.8)
+    axes.tick_params(
+        color=GREY, length=3, width=0.8, labelsize=SMALL + 0.5, labelfontfamily=fonts()
+    )
+    axes.grid(False)
+    axes.grid(axis="y", color=GREY, alpha=0.18, linewidth=0.6)
+    axes.set_axisbelow(True)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set_fontsize(TEXT)
+        axis.get_offset_text().set_fontsize(SMALL)
+        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
+
+
+def name(axes: Axes, x: str = "", y: str = "", heading: str = "", *, width: int = 36) -> None:
+    """Label the axes and the panel, in lines of so many letters."""
+    axes.set_xlabel(plain(x, width))
+    axes.set_ylabel(plain(y, width))
+    if heading:
+        title(axes, heading, width)
+
+
+def title(axes: Axes, text: str, width: int = 36) -> None:
+    """Head a panel."""
+    axes.set_title(plain(text, width), loc="left", fontsize=TEXT, fontweight="bold")
+
+
+def note(
+    axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], **look: Any
+) -> None:
+    """A few words, so many points away from a place in the data."""
+    look = {"fontsize": SMALL, "color": MUTED, "va": "center", **look}
+    axes.annotate(plain(text), at, offset, textcoords="offset points", **look).set_in_layout(False)
+
+
+def guide(axes: Axes, *, x: float | None = None, y: float | None = None) -> None:
+    """A line of reference."""
+    look: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3)), "zorder": 1}
+    if x is not None:
+        axes.axvline(x, **look)
+    if y is not None:
+        axes.axhline(y, **look)
+
+
+def diagonal(axes: Axes) -> None:
+    """The line on which the two axes agree."""
+    start = float(np.mean(axes.get_xlim()))
+    axes.axline((start, start), slope=1, color=GREY, linewidth=0.9, linestyle=(0, (4, 3)), zorder=1)
+
+
+def dots(axes: Axes, x: Floats, y: Floats, colour: Any, among: int, **look: Any) -> None:
+    """Observations, which are smaller and fainter the more there are ``among``."""
+    size, alpha = (
+        np.interp(np.log10(max(among, 1)), [1.5, 3.3], [22, 7]),
+        np.interp(among, [50, 2000], [0.6, 0.28]),
+    )
+    look = {"s": size, "alpha": alpha, "linewidths": 0, "gid": "points", "zorder": 1.5, **look}
+    axes.scatter(x, y, color=colour, **look)
+
+
+def jitter(count: int, reach: float, seed: int = 0) -> Floats:
+    """Shifts that part coincident points, and are the same every time."""
+    return np.random.default_rng(seed).uniform(-reach, reach, count)
+
+
+def parted(values: Floats, seed: int) -> Floats:
+    """The values, jittered if they are few and much repeated."""
+    if not 1 < len(distinct := np.unique(values)) < min(len(values) / 5, 30):
+        return values
+    return values + jitter(len(values), 0.2 * np.diff(distinct).min(), seed)
+
+
+def levels_on(axis: Axis, names: Sequence[str], room: int = 60) -> None:
+    """Levels at 0, 1, 2... Across the page, they slant if they have no ``room``, in letters."""
+    shown = range(0, len(names), len(names) // (room // 2) + 1)
+    each = room // len(shown)
+    slanted = axis.axis_name == "x" and any(len(w) > each for n in names for w in n.split())
+    look = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axis.set_ticks(shown, [plain(names[p], 20 if slanted else max(each, 4)) for p in shown], **look)
+
+
+def counts_on(axis: Axis, starts: Floats) -> None:
+    """Bins of counts at 0, 1, 2..., each named by its least count. The last is open."""
+    last = len(starts) - 1
+    ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
+    places = [int(tick) for tick in ticks if 0 <= tick < last * 0.87]
+    axis.set_ticks([*places, last], [*(f"{starts[p]:.0f}" for p in places), f"{starts[-1]:.0f}+"])
+
+
+def scale_for(axis: Axis, kind: str) -> None:
+    """Show dates as dates. Both linkfit and matplotlib count them in days from 1970."""
+    if kind in ("date", "instant"):
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def whole_numbers(axis: Axis) -> None:
+    """Ticks at whole numbers only."""
+    axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))

@@ -1,0 +1,153 @@
+"""What axes, legends and captions say."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
+
+from linkfit.data.columns import Column, Numbers, label_of
+from linkfit.design.values import scalars_of
+from linkfit.errors import OptionError, listing
+from linkfit.families.base import Family
+from linkfit.fitting.fit import Fit
+from linkfit.inference.views.slices import Setting
+from linkfit.present import numbers
+from linkfit.present.labels import Labels
+
+Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
+"""One fit, or several: in a list, or by the names that a legend is to give them."""
+
+_ON_THE_LINK = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
+
+
+def named(fits: Fits) -> dict[str, Fit]:
+    """Fits by name. Unless names are given, each is called by what sets it apart."""
+    listed = list(fits.values()) if isinstance(fits, Mapping) else fits
+    listed = list(listed) if isinstance(listed, list | tuple) else [listed]  # type: ignore[list-item]
+    for fit in listed or [fits]:  # type: ignore[list-item]
+        checked(fit)
+    if isinstance(fits, Mapping):
+        return {str(name): fit for name, fit in fits.items()}
+    traits = zip(*map(_traits, listed), strict=True)
+    differing = [trait for trait in traits if len(set(trait)) > 1]
+    names = [", ".join(filter(None, own)) for own in zip(*differing, strict=True)]
+    if len(set(names)) < len(listed) or max(map(len, names)) > 60 or not all(names):
+        names = [f"Model {place + 1}" for place in range(len(listed))]
+    return dict(zip(names, listed, strict=True))
+
+
+def checked(fit: object) -> Fit:
+    """The argument, which must be a fit."""
+    if not isinstance(fit, Fit):
+        raise OptionError(
+            f"This plot takes a fitted model, as lf.glm gives, not {type(fit).__name__}."
+        )
+    return fit
+
+
+def family_name(family: Family) -> str:
+    """Such as ``negative binomial``, with the link if it is not the usual one."""
+    words = family.name.replace("zero_inflated", "zero-inflated").replace("_", " ")
+    words = words.replace("poisson", "Poisson").replace("gaussian", "Gaussian")
+    return words if family.link.name == family.default_link else f"{words} ({family.link.name})"
+
+
+def predicted(labels: Labels, scale: str) -> str:
+    """What a fit predicts on one of its scales."""
+    family, response = labels.fit.family, labels.fit.design.response
+    subject = labels.response
+    if family.support == "trials" and response.width == 2:
+        subject = labels.variable(response.variables[0]) if response.variables else subject
+    elif family.support == "trials" and response.levels not in (None, ("False", "True")):
+        subject += f" = {labels.level(response.label, (response.levels or ('', ''))[1])}"
+    if scale == "response" or (scale == "link" and family.link.name == "identity"):
+        return f"Probability of {subject}" if family.support in ("trials", "classes") else subject
+    if scale != "link":
+        return {
+            "count": f"Mean {subject} in the count part",
+            "zero": "Probability of the zero part",
+            "any_zero": f"Probability that {subject} is 0",
+        }.get(scale, f"{subject} ({scale})")
+    words = _ON_THE_LINK.get(family.link.name, "Linear predictor")
+    if family.ordered:
+        return f"Cumulative {words.lower()} of {subject}"
+    if family.support == "classes":
+        return f"Log odds against {labels.level(response.label, (family.classes(response) or ('',))[0])}"
+    return f"{words} of {subject}" + " (count part)" * ("count" in family.scales)
+
+
+def values(labels: Labels, name: str, column: Column, *, exact: bool = False) -> list[str]:
+    """Values of a variable: levels by their labels, and numbers to the digits that part them."""
+    if exact or not isinstance(column, Numbers) or column.kind == "boolean":
+        return [labels.level(name, str(level)) for level in scalars_of(column.factor)]
+    amounts = column.values.tolist()
+    if column.kind in ("date", "instant"):
+        days = [label_of(amount // 1, "date") for amount in amounts]
+        return days if len(set(days)) == len(days) else [label_of(a, column.kind) for a in amounts]
+    options = ([short(amount, digits) for amount in amounts] for digits in range(3, 18))
+    texts = next((each for each in options if len(set(each)) == len(set(amounts))), None)
+    return [labels.level(name, text) for text in texts or map(label_of, amounts)]
+
+
+def short(value: float, digits: int = 3) -> str:
+    """A number to so many significant digits, but with all its whole ones.
+
+    >>> short(23.238), short(2.0), short(1987.4), short(0.012345)
+    ('23.2', '2', '1987', '0.0123')
+    """
+    text = f"{value:.0f}" if 10**digits - 1 <= abs(value) < 1e15 else f"{value + 0.0:.{digits}g}"
+    return text.replace("-", numbers.MINUS)
+
+
+def held(
+    settings: Sequence[Setting], labels: Labels, moved: Collection[str], start: str = "Held at"
+) -> str:
+    """Where the variables that do not move are held."""
+    found: dict[str, dict[str, None]] = {}
+    for setting in settings:
+        for name in setting.fit.design.variables:
+            if name not in moved:
+                found.setdefault(name, {})[values(labels, name, setting.held[name])[0]] = None
+    pairs = [
+        f"{labels.variable(name)}\u00a0=\u00a0{' or '.join(own)}" for name, own in found.items()
+    ]
+    if len(pairs) > 9:
+        pairs[8:] = [f"{len(pairs) - 8} more at their mean or commonest level"]
+    return f"{start} {listing(pairs, most=9)}." if pairs else ""
+
+
+def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> str:
+    """Such as ``95% confidence intervals, robust (HC3)``."""
+    posterior = {fit.is_posterior for fit in fits}
+    if kind == "confidence" and True in posterior:
+        kind = "confidence or highest-density" if False in posterior else "highest-density"
+    errors = dict.fromkeys(str(fit.errors).split(";")[0] for fit in fits if fit.errors)
+    return f"{numbers.level(level)} {kind} intervals" + "".join(
+        f"; errors {each}" for each in errors
+    )
+
+
+def separation(fits: Collection[Fit]) -> str:
+    """A warning that some estimates are infinite."""
+    if not any(fit.maximum.limit and not fit.coefficients.finite.all() for fit in fits):
+        return ""
+    return "Some estimates are infinite: what rests on them has no interval, or is left blank."
+
+
+def thinned(shown: int, total: int, *, extremes: bool = False) -> str:
+    """How many of the observations are drawn, if not all."""
+    which = "the most extreme and a random sample" if extremes else "chosen at random"
+    return f"{shown:,} of {total:,} observations are shown, {which}." if shown < total else ""
+
+
+def _traits(fit: Fit) -> tuple[str, str, str]:
+    method = (
+        "Bayesian" if fit.is_posterior else {"firth": "Firth", "lda": "LDA"}.get(fit.method, "")
+    )
+    family = "linear" if fit.is_linear else family_name(fit.family)
+    if fit.family.name == "binomial":
+        family = "logistic" if fit.family.link.name == "logit" else fit.family.link.name
+    errors = str(fit.errors or "").split(";")[0]
+    return (
+        " ".join(filter(None, [method, family])),
+        fit.design.formula.partition("~")[2].strip(),
+        errors,
+    )
