@@ -6,10 +6,19 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.errors import check_choice
+from linkfit.data.table import open_data
+from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.uncertainty import Estimates, Quantity
+from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
+from linkfit.inference.effects.curves import Curves
+from linkfit.inference.effects.mixtures import prediction_interval
+from linkfit.inference.effects.new_responses import (
+    check_observable,
+    precisions,
+)
+from linkfit.inference.effects.tables import described
+from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
 from linkfit.inference.rows import Columns, by_row
 
 
@@ -17,9 +26,10 @@ def predict(fit: Fit, newdata: object, scale: str) -> pd.Series | pd.DataFrame:
     """Point predictions: a Series, or a table if the scale has several columns."""
 
     def values(placed: Placed) -> Columns:
-        readings = fit.family.readings(placed.eta(), scale)
-        return {name: r.link.inverse(unbounded(r.value)) for name, r in readings.items()}
+        means = placed.expected(partial(predicted, fit.family, scale=scale))
+        return dict(zip(outcomes, means, strict=True))
 
+    outcomes = list(Curves(fit.family, scale).links)
     table = by_row(fit, newdata, values)
     return table.iloc[:, 0] if table.shape[1] == 1 else table
 
@@ -31,18 +41,27 @@ def predictions(
     interval: str = "confidence",
     *,
     level: float = 0.95,
+    weights: object = None,
 ) -> pd.DataFrame:
     """Predictions with standard errors and intervals.
 
-    Intervals are built on the link scale and then transformed, so they keep to the range of
-    the mean.
+    Confidence intervals are built on the link scale and then transformed, so they keep to the
+    range of the mean. A posterior gives means and highest-density intervals, or the central
+    interval of new responses, all draw by draw. With several classes the table is long, with a leading ``outcome``.
 
     Parameters
     ----------
     newdata
         The rows to predict for; by default, those that were fitted.
     scale
-        ``"response"`` for the mean, or ``"link"`` for the linear predictor.
+        ``"response"`` for the mean, ``"link"`` for the linear predictor, or another of
+        ``fit.family.scales``.
+    interval
+        ``"confidence"`` for the mean, or ``"prediction"`` for a new observation. The standard
+        error is that of the estimate in both.
+    weights
+        For prediction intervals, each new observation's prior weight or number of trials: a
+        number, a column's name or an array. By default it is found as it was for the fit.
 
     Examples
     --------
@@ -53,13 +72,43 @@ def predictions(
     0     0.252      0.040     0.181      0.339
     1     0.405      0.057     0.300      0.520
     """
-    check_choice("interval", interval, ["confidence"])
+    check_choice("interval", interval, ["confidence", "prediction"])
+    critical_value(level)
+    outcomes, precision = list(Curves(fit.family, scale).links), None
+    newdata = None if newdata is None else open_data(newdata)
+    if interval == "prediction":
+        check_observable(fit, scale)
+        precision = precisions(fit, fit.model.data if newdata is None else newdata, weights)
+    elif weights is not None:
+        raise OptionError("weights= goes with interval='prediction'. A mean does not depend on it.")
+
+    summarise = drawn_predictions if fit.is_posterior else _by_delta_method
+    interval_of = predictive_interval if fit.is_posterior else prediction_interval
 
     def columns(placed: Placed) -> Columns:
-        ((name, reading),) = fit.family.readings(placed.eta(), scale).items()
-        return _estimates(placed, scale, name, reading, level)._asdict()
+        found: dict[str, Floats] = {}
+        for place, estimates in enumerate(summarise(placed, scale, level)):
+            if precision is not None:
+                ends = interval_of(placed, precision[placed.batch.rows.places], level)
+                low, high = np.where(np.isnan(estimates.std_error), np.nan, ends)
+                estimates = estimates._replace(conf_low=low, conf_high=high)
+            found |= {f"{field} {place}": values for field, values in estimates._asdict().items()}
+        return found
 
-    return by_row(fit, newdata, columns)
+    wide, fields = by_row(fit, newdata, columns), list(Estimates._fields)
+    tables = [
+        wide[[f"{field} {place}" for field in fields]].set_axis(fields, axis=1)
+        for place in range(len(outcomes))
+    ]
+    long, codes = pd.concat(tables), np.repeat(np.arange(len(outcomes)), len(wide))
+    if len(outcomes) > 1:
+        long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
+    return described(long, fit, "Predictions" if precision is None else "New observations", level)
+
+
+def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:
+    readings = placed.fit.family.readings(placed.eta(), scale)
+    return [_estimates(placed, scale, name, reading, level) for name, reading in readings.items()]
 
 
 def _estimates(placed: Placed, scale: str, name: str, reading: Reading, level: float) -> Estimates:

@@ -1,0 +1,179 @@
+"""Odds ratios, rate ratios and their like, for a change of any size in a raw variable."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf, isfinite
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.data.columns import Column, label_of
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design import limits
+from linkfit.design.expression import Raw, evaluate_column
+from linkfit.design.values import column_of, numbers, scalars_of
+from linkfit.engine.batch import Batch
+from linkfit.errors import NotApplicableError, OptionError
+from linkfit.fitting.coefficients import Coefficient
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.uncertainty import Quantity
+from linkfit.inference.coefficients import exponentiated, tidy
+from linkfit.inference.effects.grids import filled
+from linkfit.inference.effects.marginal import compared
+from linkfit.inference.effects.population import Population
+from linkfit.inference.effects.tables import MOST_GROUPS, described, summarised, tested
+from linkfit.inference.effects.terms import batch_of, excerpt, switched
+from linkfit.inference.effects.variables import Usage, chosen, in_terms
+
+
+class _Change(NamedTuple):
+    """One row, of which a variable takes several values. Each is compared with the first."""
+
+    row: Table
+    values: Column
+    contrasts: Sequence[str]
+    at: str
+
+
+def ratios(
+    fit: Fit,
+    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
+    at: object = None,
+    *,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """What the odds, rate or mean is multiplied by when a variable changes.
+
+    Where that depends on other values, as under an interaction or a curve, the ``at`` column
+    says which it holds for. A ratio that is a power of one coefficient's has that coefficient's
+    test and interval, and any other has Wald's. Standard errors are those of the logarithm.
+
+    Parameters
+    ----------
+    variables
+        Names, or a mapping to a change, as in ``{"age": 10}``, or to values to compare with the
+        first. By default a number rises by 1, and levels are compared with the reference.
+    at
+        A table of rows to start from, such as `grid` makes; by default, the means and modes.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + age * smoke", lf.datasets.load("birthwt"), "binomial")
+    >>> table = lf.ratios(m, {"lwt": 10, "age": 5}, at=lf.grid(m, "smoke"))
+    >>> table[["term", "contrast", "at", "ratio", "estimate"]].round(3)
+      term contrast         at       ratio  estimate
+    0  lwt      +10             odds ratio     0.886
+    1  age       +5  smoke = 0  odds ratio     0.697
+    2  age       +5  smoke = 1  odds ratio     1.006
+    """
+    if not any(predictor.ratio for predictor in fit.family.predictors):
+        raise NotApplicableError(
+            f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} link "
+            "are not the logarithms of ratios. Use lf.marginal_effects."
+        )
+    wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
+    if not wanted:
+        raise NotApplicableError("There are no variables here, so there are no ratios.")
+    sample, coefficients = Population.of(fit), tidy(fit, level).set_index("term")
+    starts = Population.given(fit, Source.of([filled(fit, sample, {})]) if at is None else at)
+    found: dict[int, list[dict[str, Any]]] = {}
+    with fit.model.rows.at_work():
+        for name, size in wanted.items():
+            usage, terms = Usage.of(fit.design, name), excerpt(fit.design, [name])
+            for change in _changes(usage, size, sample, starts):
+                table = change.row.take(np.zeros(len(change.values), dtype=np.intp))
+                rows = switched(fit.design.new_rows(table), terms, table, {name: change.values})
+                for k, predictor in enumerate(fit.family.predictors):
+                    part = terms.parts.get(predictor.part or "")
+                    if predictor.ratio and part and (part.terms or part.offsets):
+                        logs = _logarithms(fit, batch_of(fit, rows), k, coefficients, level)
+                        term = f"{predictor.name}~{name}" if predictor.name else name
+                        found.setdefault(k, []).extend(
+                            {"term": term, "contrast": contrast, "at": change.at}
+                            | {"ratio": predictor.ratio, **own}
+                            for contrast, own in zip(change.contrasts, logs, strict=True)
+                        )
+    logarithms = pd.DataFrame([row for k in sorted(found) for row in found[k]])
+    return described(exponentiated(logarithms), fit, "Ratios", level)
+
+
+def _changes(usage: Usage, size: Any, sample: Population, starts: Population) -> Iterator[_Change]:
+    """The change from each start that can give a different ratio."""
+    stepping = isinstance(size, Real)
+    if stepping and (not isfinite(size) or size == 0 or isinstance(size, bool)):
+        raise OptionError(f"The change in {usage.name!r} must be a number other than 0.")
+    if stepping and (usage.number is None or usage.design.variables[usage.name].levels):
+        raise OptionError(
+            f"{usage.name!r} has levels, so it cannot change by {size}. Give None for them all, "
+            "or a list of levels with the reference first."
+        )
+    levels = None if stepping else compared(usage, sample, size)
+    curved = levels is None and any(reader != usage.raw for reader in usage.readers.values())
+    names = [usage.name] * curved + usage.companions
+    cells = starts.cells([Raw(name, starts.row[name].kind) for name in names], MOST_GROUPS)
+    limits.check(len(cells or ()) or inf, MOST_GROUPS, "at= has {} different rows", "Use lf.grid.")
+    for cell, row in (cells or {}).items():
+        at = ", ".join(f"{n} = {_short(row[n], c)}" for n, c in zip(names, cell, strict=True))
+        if levels:
+            reference, *others = levels.labels
+            yield _Change(row, levels.values, [f"{other} / {reference}" for other in others], at)
+        else:
+            number = usage.as_number()
+            step, start = float(size or 1), numbers(evaluate_column(number, row))[0]
+            values = column_of([start, start + step], number.kind)
+            yield _Change(row, values, ["+" * (step > 0) + label_of(step)], at)
+
+
+def _short(column: Column, label: str | None) -> str | None:
+    (value,) = scalars_of(column)
+    return f"{value:.6g}" if column.kind == "number" and value and float(value) % 1 else label
+
+
+def _logarithms(
+    fit: Fit, batch: Batch, k: int, coefficients: pd.DataFrame, level: float
+) -> list[dict[str, float]]:
+    """The change in one predictor from a batch's first row to each of the others."""
+    predictor, unit = fit.family.predictors[k], np.eye(len(batch.matrices))[:, [k]]
+    part, limit = predictor.part or "", fit.maximum.limit
+    blocks, columns = batch.rows.parts[part], fit.design.parts[part].columns
+
+    def changes(rows: Floats) -> Floats:
+        return rows[1:] - rows[0]
+
+    raw = changes(type(batch.matrices[k])(blocks).dense())
+    working = changes(batch.jacobian(unit, slice(None)))
+    offsets = changes(np.zeros(len(batch)) if blocks.offset is None else blocks.offset)
+    change = Quantity.linear(working, offsets)
+    found = tested(fit, change, summarised(fit, change, level))
+    if fit.is_posterior:  # so that, once raised, these are the ratio's own mean and interval
+        ratio = summarised(fit, change.exponentiated(), level)._asdict()
+        found |= {name: np.log(ratio[name]) for name in ("estimate", "conf_low", "conf_high")}
+    fate = limit.signs_of(working, fit.maximum.objective.scale.norms) if limit else 0 * offsets
+    for combination, noise, _ in fit.layout.bases[part].aliased.values():
+        fate[np.abs(raw @ combination) > 10 * noise] = np.nan
+    rows = []
+    for i, moved in enumerate(map(np.flatnonzero, raw)):
+        row = {name: values[i] for name, values in found.items()}
+        if fate[i] != 0:
+            row = dict.fromkeys(row, np.nan) | {"estimate": fate[i] * inf}
+        if len(moved) == 1 and not (offsets[i] or np.isnan(fate[i]) or fit.is_posterior):
+            own = coefficients.loc[Coefficient(predictor, columns[moved[0]]).name]
+            row = _times(dict(own[list(row)]), raw[i, moved[0]])
+        rows.append(row)
+    return rows
+
+
+def _times(row: dict[str, Any], size: float) -> dict[str, float]:
+    """A row of ``tidy``, for a multiple of its coefficient."""
+    low, high = (size * row[end] for end in ("conf_low", "conf_high")[:: 1 if size > 0 else -1])
+    return row | {
+        "estimate": size * row["estimate"],
+        "std_error": abs(size) * row["std_error"],
+        "statistic": np.sign(size) * row["statistic"],
+        "conf_low": low,
+        "conf_high": high,
+    }
