@@ -1,0 +1,238 @@
+"""Every tool on every family: a right answer, or a refusal that says why.
+
+Each tool's answer is held against something computed another way, from ``predict`` or a refit.
+A refusal is a `NotApplicableError`, and only where `MAY_REFUSE` expects one.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from fitting.cases import CASES, TERMS, Case
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import linkfit as lf
+
+OTHERS = [
+    Case("measure ~ s(x) + z + region", "gaussian"),
+    Case("count ~ s(x, k=5) + z + region", "negative_binomial"),
+    Case(f"event ~ {TERMS}", "binomial", {"vcov": "HC3"}),
+    Case(f"count ~ {TERMS}", "poisson", {"survey": lf.SurveyDesign(weights="weight")}),
+]
+FITS = {str(case)[:60]: case for case in CASES + OTHERS}
+DATA = CASES[0].data
+
+
+@cache
+def fitted(name):
+    return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
+
+
+def average(fit, **changes):
+    return np.ravel(np.mean(np.asarray(fit.predict(DATA.assign(**changes))), axis=0))
+
+
+def intervals(fit):
+    ends, estimate = fit.confint(), fit.coef
+    assert (ends.conf_low < estimate).all() and (estimate < ends.conf_high).all()
+    width = (ends.conf_high - ends.conf_low) / (2 * 1.96 * fit.se)
+    assert width.between(0.9, 3).all()
+
+
+def predictions(fit):
+    table = lf.predictions(fit, DATA[:5])
+    assert_allclose(np.sort(table.estimate), np.sort(np.ravel(fit.predict(DATA[:5]))))
+    assert fit.method == "lda" or table.estimate.between(table.conf_low, table.conf_high).all()
+
+
+def prediction_intervals(fit):
+    table = lf.predictions(fit, DATA, interval="prediction", level=0.8)
+    y = DATA.amount if fit.family.takes_event else fit.fitted + fit.residuals("response")
+    assert y.between(table.conf_low - 1e-9, table.conf_high + 1e-9).mean() > 0.6
+
+
+def marginal_effects(fit):
+    slope = (average(fit, x=DATA.x + 1e-5) - average(fit, x=DATA.x - 1e-5)) / 2e-5
+    assert_allclose(lf.marginal_effects(fit, "x", weighted=False).estimate, slope, rtol=1e-5)
+
+
+def pairwise(fit):
+    table = lf.pairwise(fit, "region", weighted=False).set_index("contrast")
+    change = average(fit, region="west") - average(fit, region="north")
+    assert_allclose(table.estimate[["west - north"]], change, rtol=1e-8)
+
+
+def average_predictions(fit):
+    table = lf.average_predictions(fit, {"region": ["north"]}, weighted=False)
+    assert_allclose(table.estimate, average(fit, region="north"))
+
+
+def ratios(fit):
+    table = lf.ratios(fit, {"z": 2})
+    assert table.estimate.between(table.conf_low, table.conf_high).all() or fit.method == "lda"
+
+
+def standardized(fit):
+    name = next(name for name in fit.coef.index if name.split("~")[-1] == "z")
+    table = lf.standardized(fit, weighted=False).set_index("term")
+    assert_allclose(table.estimate[name], fit.coef[name] * DATA.z.std())
+
+
+def contrast(fit):
+    name = fit.coef.index[1]
+    assert_allclose(lf.contrast(fit, {name: 2}).table.std_error, 2 * fit.se[name])
+
+
+def anova(fit):
+    row = lf.anova(fit).set_index("term").loc["region"]
+    assert 0 <= row.p_value <= 1
+    if row.test == "LR" and fit.method == "ml" and not fit.family.has_fisher:
+        smaller = fit.update(". ~ . - region")
+        assert_allclose(row.statistic, 2 * (fit.loglik - smaller.loglik), rtol=1e-6)
+
+
+def nested(fit):
+    smaller = fit.update(". ~ . - region" if "x * region" not in fit.formula else ". ~ . - z")
+    row = lf.anova(smaller, fit).iloc[1]
+    assert row.df == smaller.df_resid - fit.df_resid
+    if fit.rests_on_likelihood and fit.method == "ml" and not fit.family.estimates_dispersion:
+        assert_allclose(row.p_value, stats.chi2.sf(2 * (fit.loglik - smaller.loglik), row.df))
+
+
+def compare(fit):
+    assert fit.aic in lf.compare(fit.update(". ~ 1"), fit).aic.tolist()
+
+
+def goodness_of_fit(fit):
+    table = lf.goodness_of_fit(fit).table
+    assert (table.p_value.between(0, 1) | (table.reason.str.len() > 20)).all()
+
+
+def robust_errors(fit):
+    if fit.method == "lda" or fit.errors:
+        return
+    robust = fit.update(vcov="HC0", method="ml")
+    assert (robust.se / fit.se).between(0.1, 3).all()
+
+
+def residuals(fit):
+    assert np.isfinite(fit.residuals("quantile", seed=1)).all()
+
+
+def deviance_residuals(fit):
+    assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
+
+
+def influence(fit):
+    hat = lf.influence(fit).hat
+    assert (hat >= 0).all()
+    assert_allclose(hat.sum(), fit.nobs - fit.df_resid, atol=1.01 if fit.constants else 1e-6)
+
+
+def vif(fit):
+    assert (lf.vif(fit).gvif > 1 - 1e-9).all()
+
+
+def check(fit):
+    assert lf.check(fit).table.message.str.endswith(".").all()
+
+
+def simulate(fit):
+    draws = lf.simulate(fit, draws=200, seed=1).to_numpy()
+    if fit.family.support == "classes":
+        shares = [(draws.astype(str) == name).mean() for name in fit.fitted.columns]
+        assert_allclose(shares, fit.fitted.mean(), atol=0.02)
+    elif fit.family.support != "trials":
+        assert_allclose(draws.mean(), fit.fitted.mean(), rtol=0.03)
+
+
+def r2(fit):
+    assert 0 < lf.r2(fit) < 1
+
+
+def classify(fit):
+    assert 0.25 < lf.classify(fit).accuracy < 1
+
+
+def roc(fit):
+    outcome = {"outcome": "3"} if fit.family.support == "classes" else {}
+    assert 0.5 < lf.roc(fit, **outcome).auc < 1
+    assert 0 < lf.calibration(fit, **outcome).brier < 0.3
+
+
+def decision_boundary(fit):
+    classes = fit.family.support == "classes"
+    x = lf.decision_boundary(fit, "x", **{"between": ("0", "3")} if classes else {}).estimate
+    at = fit.predict(lf.grid(fit, x=[x.iloc[0]]))
+    assert_allclose(*(at["0"], at["3"]) if classes else (at, 0.5), rtol=1e-6)
+
+
+def count_probabilities(fit):
+    table = lf.count_probabilities(fit, DATA[:3], up_to=300)
+    assert_allclose(table @ table.columns.to_numpy(float), fit.predict(DATA[:3]))
+
+
+def summary(fit):
+    assert fit.formula in str(fit) and "<table>" in fit._repr_html_()
+
+
+def no_distribution(fit):
+    return not fit.family.has_likelihood
+
+
+def no_classes(fit):
+    return fit.family.support not in ("trials", "classes") or no_distribution(fit)
+
+
+def is_lda(fit):
+    return fit.method == "lda"
+
+
+def never(fit):
+    return False
+
+
+MAY_REFUSE = {
+    intervals: is_lda,
+    predictions: never,
+    prediction_intervals: lambda fit: no_distribution(fit) or fit.family.support == "classes",
+    marginal_effects: never,
+    pairwise: never,
+    average_predictions: never,
+    ratios: lambda fit: not any(predictor.ratio for predictor in fit.family.predictors),
+    standardized: never,
+    contrast: is_lda,
+    anova: is_lda,
+    nested: lambda fit: is_lda(fit) or fit.model.has_smooths,
+    compare: lambda fit: no_distribution(fit) or fit.errors or fit.method not in ("ml", "reml"),
+    goodness_of_fit: never,
+    robust_errors: never,
+    residuals: lambda fit: no_distribution(fit) or fit.family.name == "multinomial",
+    deviance_residuals: never,
+    influence: is_lda,
+    vif: is_lda,
+    check: is_lda,
+    simulate: no_distribution,
+    r2: never,
+    classify: no_classes,
+    roc: no_classes,
+    decision_boundary: no_classes,
+    count_probabilities: lambda fit: fit.family.support != "counts",
+    summary: never,
+}
+
+
+def test_every_family_takes_part():
+    assert {fitted(name).family.name for name in FITS} >= {*lf.families.FAMILIES, "tweedie"}
+
+
+@pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
+@pytest.mark.parametrize("name", [*FITS, "lda"])
+def test_a_tool_answers_rightly_or_says_why_not(name, tool):
+    fit = fitted(name)
+    try:
+        tool(fit)
+    except lf.NotApplicableError as refusal:
+        assert MAY_REFUSE[tool](fit), refusal
+        assert str(refusal).count(". ") >= 1, "a refusal gives its reason, and then a remedy"
