@@ -10,23 +10,49 @@ likelihood to be quadratic, and the change in ``log|H + S|`` through ``H`` to be
 """
 
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from functools import cached_property
 from math import exp, log
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.engine.batch import Batch
+from linkfit.engine.batch import Layout
 from linkfit.engine.linear import Cholesky, made_definite
 from linkfit.engine.newton import spread
 from linkfit.engine.objective import Evaluation, Objective
 from linkfit.errors import DataError, counted
-from linkfit.families.base import Derivatives
 from linkfit.fitting.fit import is_linear
 from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.smoothing.differences import determinant_gradient, perfect_fit
 from linkfit.fitting.smoothing.roughness import Roughness
 
-_STEP = 1e-4  # of a central difference, whose error is then about 1e-9
+
+def nuisances(layout: Layout) -> list[int]:
+    """The parameters, such as the log of theta, that maximise the criterion itself, as in mgcv.
+
+    The penalised fits hold them.
+    """
+    pairs = zip(layout.family.predictors, layout.slices, strict=True)
+    return [own.start for predictor, own in pairs if predictor.nuisance]
+
+
+class Shape(NamedTuple):
+    """How the parameters follow a log shape, and the criterion's slope and curvature in it."""
+
+    path: Floats
+    slope: float
+    curvature: float
+
+    def guess(self, change: float) -> Evaluation:
+        """The gain from a change: quadratic in the shape's reciprocal, which may run to 0."""
+        rate, bend = exp(-change), max(abs(self.curvature) - self.slope, 0.0)
+        slope = self.slope - bend * (1 - rate)
+        gain = (self.slope + slope) / 2 * (1 - rate)
+        return Evaluation(
+            gain, np.array([slope * rate]), np.array([[(slope + bend * rate) * rate]])
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +83,7 @@ class Criterion:
         drift = np.zeros_like(optimum.parameters)
         if not is_linear(inner.family):
             root = spread(integrated, optimum.evaluation.information)
-            drift = inner.batches.sum(lambda batch: _drift(inner, optimum.parameters, root, batch))
+            drift = determinant_gradient(inner, optimum.parameters, root)
         criterion = Criterion(maximum, roughness, inner, integrated, drift, None)
         if inner.family.estimates_dispersion:
             return replace(criterion, spare=criterion._spare_rows(spare))
@@ -72,10 +98,40 @@ class Criterion:
     @property
     def value(self) -> float:
         """The criterion itself, up to a constant."""
-        return self.guess(self.roughness.log_strengths).value
+        return self.guess(self.point).value
 
-    def guess(self, log_strengths: Floats) -> Evaluation:
-        """The criterion at other strengths, with its derivatives in their logarithms."""
+    @cached_property
+    def point(self) -> Floats:
+        """What the criterion is a function of: the log strengths, and then any `nuisances`."""
+        constants = self.maximum.optimum.parameters[nuisances(self.maximum.problem.layout)]
+        return np.append(self.roughness.log_strengths, constants)
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """The criterion along each of the `nuisances`."""
+        here, shapes = self.maximum.optimum.evaluation, []
+        for place in nuisances(self.maximum.problem.layout):
+            root = spread(self.inner, here.information)
+            path = -root @ (here.information[place] @ root)
+            path[place] = 1
+            tilt = -float(self.drift @ path) / 2
+            # The determinant's curvature is taken as for a large shape, where alone it matters.
+            slope, curvature = here.gradient @ path + tilt, path @ here.information @ path + tilt
+            shapes.append(Shape(path, float(slope), float(curvature)))
+        return shapes
+
+    def guess(self, point: Floats) -> Evaluation:
+        """The criterion at another `point`, with its derivatives."""
+        count = len(self.roughness.curves)
+        changes = zip(self.shapes, (point - self.point)[count:], strict=True)
+        parts = [self._at_strengths(point[:count]), *(s.guess(change) for s, change in changes)]
+        return Evaluation(
+            sum(part.value for part in parts),
+            np.hstack([part.gradient for part in parts]),
+            block_diag(*(part.information for part in parts)),
+        )
+
+    def _at_strengths(self, log_strengths: Floats) -> Evaluation:
         here, shares = self.roughness, self.roughness.at(log_strengths).shares
         diagonal, start = shares.sum(axis=0), self.maximum.optimum.parameters
         information, root, step = self._moved(log_strengths)
@@ -109,26 +165,13 @@ class Criterion:
         curvature += (np.diag(slopes) - crossed - crossed.T) / 2
         return Evaluation(float(value), gradient, curvature)
 
-    def foretold(self, log_strengths: Floats) -> tuple[Floats, Floats]:
-        """Where the maximum would be at other strengths, and the information there."""
-        information, _, step = self._moved(log_strengths)
+    def foretold(self, point: Floats) -> tuple[Floats, Floats]:
+        """Where the maximum would be at another point, and the information there."""
+        count = len(self.roughness.curves)
+        information, _, step = self._moved(point[:count])
+        for shape, change in zip(self.shapes, (point - self.point)[count:], strict=True):
+            step = step + change * shape.path
         return self.maximum.optimum.parameters + step, information
-
-    def along(self, row: Floats) -> tuple[Floats, float, float]:
-        """For a held log shape: how all the parameters follow it, and the criterion's slope and
-        curvature in it.
-
-        The determinant's share of the curvature is as it is for a large shape, where it matters.
-        """
-        here = self.maximum.optimum.evaluation
-        root = spread(self.inner, here.information)
-        path = row - root @ (here.information @ row @ root)
-        tilt = -float(self.drift @ path) / 2
-        return (
-            path,
-            float(here.gradient @ path) + tilt,
-            float(path @ here.information @ path) + tilt,
-        )
 
     def _moved(self, log_strengths: Floats) -> tuple[Floats, Floats, Floats]:
         """The information at other strengths, a root of its inverse, and the parameters' step."""
@@ -171,11 +214,10 @@ class Criterion:
             )
         if is_linear(family) or not family.has_likelihood:
             return rows - unpenalised
-        spare = guess or rows - unpenalised
+        spare, parameters = guess or rows - unpenalised, self.maximum.optimum.parameters
         for _ in range(30):  # Newton's method in the log of the dispersion
-            below, at, above = _perfect_fit(self.maximum, self._deviance / spare)
-            slope = (spare + unpenalised + (above - below) / _STEP) / 2
-            curvature = spare / 2 - (above - 2 * at + below) / _STEP**2
+            first, second = perfect_fit(self.inner, parameters, self._deviance / spare)
+            slope, curvature = (spare + unpenalised) / 2 + first, spare / 2 - second
             step = float(np.clip(slope / max(curvature, spare / 8), -1, 1))
             spare *= exp(-step)
             if abs(step) < 1e-4:
@@ -201,55 +243,3 @@ def _integrated(maximum: Maximum) -> Objective:
         _, sizes, axes = np.linalg.svd(rows * smoothed, full_matrices=False)
         held = np.vstack([held, axes[sizes > 1e-8] * norms])
     return replace(objective, held=None).holding(held)
-
-
-def _drift(objective: Objective, parameters: Floats, root: Floats, batch: Batch) -> Floats:
-    """These rows' gradient of ``trace(root.T @ H @ root)``, from differences of their information.
-
-    So no family has to give third derivatives.
-    """
-    family, eta = objective.family, batch.eta(parameters)
-    speed = None if objective.direction is None else batch.times(objective.direction)
-
-    def rows_at(moved: Floats) -> Derivatives:
-        if speed is not None:
-            moved = family.limit(moved, lambda w: objective.scale.heading((w * speed).sum(axis=0)))
-        return family.derivatives(batch.outcome, moved, 2)
-
-    covariances, slopes = _predictor_covariances(batch, root), np.zeros_like(eta)
-    for k, unit in enumerate(np.eye(len(eta))[:, :, None]):
-        step: Floats | float = _STEP * objective.scale.eta
-        if k == 0 and objective.bounded:
-            step = np.minimum(step, _STEP * objective.slack(batch, eta).clip(step * 1e-6))
-        above, below = (rows_at(eta + unit * h).information for h in (step, -step))
-        for pair in above.keys() & covariances.keys():
-            slopes[k] += covariances[pair] * (above[pair] - below[pair]) / (2 * step)
-    return batch.transpose_times([batch.outcome.weigh(slope) for slope in slopes])
-
-
-def _predictor_covariances(batch: Batch, root: Floats) -> dict[tuple[int, int], Floats]:
-    """For each pair of predictors that vary, their covariance in each row: twice, if two."""
-    varying = [k for k, own in enumerate(batch.layout.slices) if root[own].any()]
-    found = {pair: np.empty(len(batch)) for pair in combinations_with_replacement(varying, 2)}
-    for rows in batch.pieces():
-        spreads = {k: batch.matrices[k].dense(rows) @ root[batch.layout.slices[k]] for k in varying}
-        for (j, k), covariance in found.items():
-            covariance[rows] = (2 - (j == k)) * np.einsum("ij,ij->i", spreads[j], spreads[k])
-    return found
-
-
-def _perfect_fit(maximum: Maximum, dispersion: float) -> Floats:
-    """The log-likelihood of a perfect fit, just below, at and just above this dispersion.
-
-    As in mgcv, a prior weight divides its row's dispersion.
-    """
-    objective, family = maximum.objective, maximum.objective.family
-
-    def sums(batch: Batch) -> Floats:
-        eta, outcome = objective.eta(batch, maximum.optimum.parameters), batch.outcome
-        plain, shortfall = replace(outcome, prior=None), family.derivatives(outcome, eta, 0).value
-        scales = (dispersion * exp(h) / outcome.precision for h in (-_STEP, 0, _STEP))
-        rows = [family.log_likelihood(plain, eta, scale) - shortfall / scale for scale in scales]  # type: ignore[arg-type]
-        return np.sum(outcome.copies * rows, axis=1, where=outcome.copies > 0)
-
-    return objective.batches.sum(sums)

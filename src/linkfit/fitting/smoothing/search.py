@@ -1,80 +1,81 @@
 """Find the strengths of the penalty that maximise the restricted likelihood.
 
-Each round climbs the criterion's guess, which costs no pass over the rows, and then fits the
-model there. The guess has the true gradient where it is made, so the rounds end at a true maximum.
-As in mgcv, a nuisance constant such as theta maximises the criterion too.
+Each round climbs the criterion's guess within a trusted box, which costs no pass over the rows,
+and then fits the model there. The guess has the true gradient where it is made, so the rounds end
+at a true maximum; with many rows, after two or three. If they drag on, the guess is also given
+the true curvature, at the price of one more fit for each curve.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.approach import approach
-from linkfit.engine.newton import Ending
 from linkfit.engine.objective import Evaluation
 from linkfit.errors import ConvergenceError, listing
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.problem import Problem
-from linkfit.fitting.smoothing.criterion import Criterion
+from linkfit.fitting.smoothing.criterion import Criterion, nuisances
 from linkfit.fitting.smoothing.roughness import Roughness
 
 _ENOUGH = 1e-9  # a gain in the criterion that is not worth another fit
 _NOISE = 1e-6  # and what the fits' own tolerance can do to its value
-_MOST_ROUNDS, _MOST_SWITCHES = 100, 6
-_STRIDE = 16.0  # the furthest that a log strength moves in one round
+_PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_SWITCHES = 7, 100, 6
+_STRIDE, _CONSTANT_STRIDE = 16.0, 4.0  # the furthest that a logarithm moves in one round
+_PROBE = 1e-4
 
-
-class _Move(NamedTuple):
-    """A change in the log strengths and in the held constants, and the gain foretold for it."""
-
-    strengths: Floats
-    constants: Floats
-    gain: float
+_Guess = Callable[[Floats], Evaluation]
 
 
 def smoothest_maximum(problem: Problem) -> Maximum:
     """The penalised maximum at the strengths that REML chooses."""
-    search = _Search(problem)
-    here, pace, switches = Criterion.of(search.first()), 1.0, 0
-    for _ in range(_MOST_ROUNDS):
-        move = search.proposal(here)
-        if move.gain < _ENOUGH:
+    assert isinstance(problem.objective.penalty, Roughness)
+    search = _Search(problem, problem.objective.penalty, nuisances(problem.layout))
+    here, radius, switches, blocked = Criterion.of(search.first()), _STRIDE, 0, False
+    guess: _Guess = here.guess
+    for turn in range(_MOST_ROUNDS):
+        point, foretold = _ascend(guess, here.point, *search.box(here.point, radius))
+        length = float(np.abs(point - here.point).max())
+        if foretold < _ENOUGH and radius > 0.01 * _PROBE:
             return search.finished(here)
-        length, there = search.follow(here, move, pace, may_switch=switches < _MOST_SWITCHES)
-        if there is None:
-            return search.finished(here)
-        # The slopes at the two ends of a short move show how far the guess tends to overshoot.
-        before, after = search.slope(here, move), search.slope(there, move)
-        near = move.gain < 0.1 and before > after and there.dimensions == here.dimensions
-        pace = float(np.clip(length * before / (before - after), 0.1, 4)) if near else 1.0
-        switches += there.dimensions != here.dimensions
-        here = there
+        if radius <= 0.01 * _PROBE:
+            break
+        there = search.visit(here, point)
+        blocked = blocked or there is None
+        gain = -np.inf
+        if there and there.dimensions == here.dimensions:
+            gain = replace(there, spare=here.spare).value - here.value
+        elif there:  # values on the two sides of a limit cannot be compared
+            switches += 1
+            if switches > _MOST_SWITCHES and length < _PROBE:
+                return search.finished(here)
+            gain = foretold if switches <= _MOST_SWITCHES else -np.inf
+        noise = _NOISE + 1e-12 * abs(here.value)
+        if there is None or gain < 0.05 * foretold - noise:
+            radius = length / 4
+            continue
+        radius = min(max(radius, 3 * length), _STRIDE) if gain > foretold / 2 - noise else length
+        here, guess = there, search.corrected(there) if turn >= _PLAIN_ROUNDS else there.guess
     search.check_finite(here)
-    raise ConvergenceError(
-        f"The smoothness of {listing(curve.name for curve in search.roughness.curves)} did not "
-        f"settle in {_MOST_ROUNDS} rounds. Use a smaller k, or fewer smooths."
-    )
+    raise search.failure(on_edge=blocked)
 
 
+@dataclass(frozen=True)
 class _Search:
-    """The fits that the search needs, in which nuisance constants are held."""
+    """The fits that the search needs, at a `Criterion.point` each."""
 
-    def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.objective.penalty, Roughness)
-        self.problem, self.roughness = problem, problem.objective.penalty
-        layout = problem.layout
-        pairs = zip(layout.family.predictors, layout.slices, strict=True)
-        self.held = [own.start for predictor, own in pairs if predictor.nuisance]
-        self.rows = np.eye(layout.size)[self.held]
+    problem: Problem
+    roughness: Roughness
+    held: list[int]
 
     def first(self) -> Maximum:
         """A maximum inside the family's bounds, for which stiffer curves may be needed."""
         for stiffening in 0, 4, 8, 16:
             strengths = self.roughness.log_strengths + stiffening
-            free = maximise(self._posed(strengths, None) if stiffening else self.problem)
+            free = maximise(self._posed(strengths) if stiffening else self.problem)
             if free.edge:
                 continue
             if not self.held:
@@ -84,70 +85,46 @@ class _Search:
                 start[self.held] = self.problem.starts[0][self.held]
             if held := self._refit(replace(free, limit=None), strengths, start):
                 return held
-        raise self._on_edge()
+        raise self.failure(on_edge=True)
 
-    def proposal(self, here: Criterion) -> _Move:
-        """The move to the top of the guess."""
-        start, (low, high) = here.roughness.log_strengths, self.roughness.bounds
-        low, high = np.maximum(low, start - _STRIDE), np.minimum(high, start + _STRIDE)
-        best, gain = _ascend(here.guess, start, low, high)
-        constants = np.zeros(len(self.held))
-        for place, row in enumerate(self.rows):
-            _, slope, curvature = here.along(row)
-            if abs(slope) > _ENOUGH:
-                constants[place] = _stretched(slope / max(abs(curvature), abs(slope) / 4))
-                gain += slope * constants[place] / 2
-        return _Move(best - start, constants, gain)
+    def box(self, point: Floats, radius: float) -> tuple[Floats, Floats]:
+        """The lowest and the highest point to go to from this one."""
+        reach = min(radius, _CONSTANT_STRIDE) * np.array([[-1], [1]])
+        low, high = np.hstack([self.roughness.bounds, point[len(self.roughness.curves) :] + reach])
+        return np.maximum(low, point - radius), np.minimum(high, point + radius)
 
-    def slope(self, here: Criterion, move: _Move) -> float:
-        """The criterion's own slope along a move."""
-        slopes = [here.along(row)[1] for row in self.rows]
-        gradient = here.guess(here.roughness.log_strengths).gradient
-        return float(gradient @ move.strengths + move.constants @ slopes)
+    def visit(self, here: Criterion, point: Floats) -> Criterion | None:
+        """The criterion at another point; None if the maximum there is on an edge, or is lost."""
+        strengths = point[: len(self.roughness.curves)]
+        maximum = self._refit(here.maximum, strengths, *here.foretold(point))
+        return Criterion.of(maximum, here.spare) if maximum else None
 
-    def follow(
-        self, here: Criterion, move: _Move, length: float, *, may_switch: bool
-    ) -> tuple[float, Criterion | None]:
-        """As much of a move as raises the criterion; None if no part of it does.
-
-        Values on the two sides of a limit cannot be compared, so a switch is taken on trust.
-        """
-        blocked = False
-        noise = _NOISE + 1e-12 * abs(here.value)
-        while length > 1e-4:
-            strengths = here.roughness.log_strengths + length * move.strengths
-            strengths = strengths.clip(*self.roughness.bounds)
-            start, information = here.foretold(strengths)
-            for row, step in zip(self.rows, move.constants, strict=True):
-                start += length * step * here.along(row)[0]
-            maximum = self._refit(here.maximum, strengths, start, information)
-            blocked = maximum is None
-            if maximum:
-                there = Criterion.of(maximum, here.spare)
-                gain = replace(there, spare=here.spare).value - here.value
-                switched = there.dimensions != here.dimensions
-                if may_switch if switched else gain > 0.01 * length * move.gain - noise:
-                    return length, there
-            length /= 3
-        if blocked:
-            self.check_finite(here)
-            raise self._on_edge()
-        return 0.0, None
+    def corrected(self, here: Criterion) -> _Guess:
+        """The guess, with the curvature that the true gradients nearby show it to lack."""
+        lack = np.zeros((len(here.point),) * 2)
+        for row, point in zip(lack, here.point + _PROBE * np.eye(len(lack)), strict=True):
+            there = self.visit(here, point)
+            if there and there.dimensions == here.dimensions:
+                gradient = replace(there, spare=here.spare).guess(point).gradient
+                row += (here.guess(point).gradient - gradient) / _PROBE
+        # Of two measures of one entry the smaller is taken, lest noise steer a straight curve.
+        return partial(_bent, here, np.where(np.abs(lack) < np.abs(lack.T), lack, lack.T))
 
     def finished(self, here: Criterion) -> Maximum:
         """The maximum with nothing held. A constant that has run off goes to its limit."""
         self.check_finite(here)
-        problem = self._posed(here.roughness.log_strengths, None)
-        if any(abs(here.along(row)[2]) < _NOISE for row in self.rows):
+        problem = self._posed(here.roughness.log_strengths)
+        if any(abs(shape.curvature) < _NOISE for shape in here.shapes):
             return maximise(problem)
         return replace(here.maximum, problem=problem)
 
     def check_finite(self, here: Criterion) -> None:
-        """Refuse curves that grow without end as their penalty weakens."""
-        scale, strengths = self.problem.objective.scale, here.roughness.log_strengths
-        gradient, runaway = here.guess(strengths).gradient, []
-        for place in np.flatnonzero(gradient < -0.01):
-            weaker = here.foretold(strengths - np.eye(len(strengths))[place])[0]
+        """Refuse curves whose penalty has all but gone, and which still grow as it weakens."""
+        scale, gradient = self.problem.objective.scale, here.guess(here.point).gradient
+        fall = self.roughness.log_strengths - here.roughness.log_strengths
+        runaway = []
+        for place in np.flatnonzero((fall > 8) & (gradient[: len(fall)] < -0.01)):
+            weaker, _ = here.foretold(here.point - np.eye(len(gradient))[place])
             growth = scale.reach(weaker - here.maximum.optimum.parameters)
             if growth > 0.1 * scale.eta * scale.rows**0.5:
                 runaway.append(self.roughness.curves[place].name)
@@ -159,29 +136,43 @@ class _Search:
                 "of fixed size, as ns(x, 3)."
             )
 
-    def _posed(self, log_strengths: Floats, constants: Floats | None) -> Problem:
+    def failure(self, *, on_edge: bool) -> ConvergenceError:
+        """The error for a search that found no maximum."""
+        family = self.problem.model.family
+        if on_edge and self.problem.objective.bounded:
+            return ConvergenceError(
+                f"With the {family.link.name} link, the fitted mean runs into the edge of its "
+                "range, where REML cannot choose a smoothness. Use a link that has no edge, such "
+                f"as {'logit' if family.support == 'trials' else 'log'}, or a spline of fixed "
+                "size, as ns(x, 3)."
+            )
+        return ConvergenceError(
+            f"No best smoothness was found for {listing(c.name for c in self.roughness.curves)}. "
+            "Check the variables for far outliers, or use a smaller k or fewer smooths."
+        )
+
+    def _posed(self, log_strengths: Floats, constants: Floats | None = None) -> Problem:
         """The problem at these strengths and, if they are given, with its constants held."""
         objective = replace(self.problem.objective, penalty=self.roughness.at(log_strengths))
         starts = np.array(self.problem.starts)
         if constants is not None:
-            objective, starts[:, self.held] = objective.holding(self.rows), constants
+            objective = objective.holding(np.eye(starts.shape[1])[self.held])
+            starts[:, self.held] = constants
         return replace(self.problem, objective=objective, starts=list(starts), pilot=None)
 
     def _refit(
         self, last: Maximum, log_strengths: Floats, start: Floats, information: Floats | None = None
     ) -> Maximum | None:
-        """The maximum at other strengths; None if it is on an edge, or cannot be found."""
+        """The maximum at other strengths, from a start that has the constants to be held."""
         problem = self._posed(log_strengths, start[self.held])
-        # A concave likelihood has the same limit at any strengths. Another may not.
-        if last.limit is None or last.conditional_model().family.concave:
+        # Once any shape is held, a separation is one at any strengths. Other limits may not be.
+        lasting = bool(self.held) or problem.model.family.concave
+        if last.limit is None or (last.limit.proved and lasting):
             maximum = replace(last, problem=problem)
-            objective = maximum.objective
             if self.problem.pilot and information is not None:
-                start = approach(objective, start, information)[0]
-            if objective.bounded and not objective.evaluate(start, 0).feasible:
-                start = np.where(self.rows.any(axis=0), start, last.optimum.parameters)
+                start = approach(maximum.objective, start, information)[0]
             maximum = maximum.continued(start)
-            if maximum.optimum.ending is Ending.CONVERGED and maximum.conditioning > 1e-10:
+            if maximum.conditioning > 1e-10:
                 return None if maximum.edge else maximum
         try:
             maximum = maximise(problem)
@@ -191,24 +182,13 @@ class _Search:
         maximum = replace(maximum, optimum=replace(maximum.optimum, iterations=iterations))
         return None if maximum.edge else maximum
 
-    def _on_edge(self) -> ConvergenceError:
-        family = self.problem.model.family
-        if not self.problem.objective.bounded:
-            return ConvergenceError(
-                f"The {family.name} fit found no single maximum at the smoothness that the data "
-                "call for. Use a smaller k, or fewer terms."
-            )
-        return ConvergenceError(
-            f"With the {family.link.name} link, the fitted mean runs into the edge of its range, "
-            "where REML cannot choose a smoothness. Use a link that has no edge, such as "
-            f"{'logit' if family.support == 'trials' else 'log'}, or a spline of fixed size, as "
-            "ns(x, 3)."
-        )
+
+def _bent(here: Criterion, curvature: Floats, point: Floats) -> Evaluation:
+    pull = curvature @ (point - here.point)
+    return here.guess(point) + Evaluation(-float(pull @ (point - here.point)) / 2, -pull, curvature)
 
 
-def _ascend(
-    function: Callable[[Floats], Evaluation], start: Floats, low: Floats, high: Floats
-) -> tuple[Floats, float]:
+def _ascend(function: _Guess, start: Floats, low: Floats, high: Floats) -> tuple[Floats, float]:
     """The nearest maximum in a box, by Newton's method; and how much higher it is."""
     point, here = start, function(start)
     first = here.value
@@ -219,7 +199,7 @@ def _ascend(
         step[free] = axes @ (slopes / np.maximum(np.abs(sizes), np.abs(slopes) / 2 + 1e-9))
         if step @ here.gradient < _ENOUGH / 10:
             break
-        for length in 0.5 ** np.arange(12):
+        for length in 0.5 ** np.arange(30):
             there = function(moved := (point + length * step).clip(low, high))
             if there.value > here.value:
                 break
@@ -227,8 +207,3 @@ def _ascend(
             break
         point, here = moved, there
     return point, here.value - first
-
-
-def _stretched(step: float) -> float:
-    """Newton's step in a log shape, as one in the shape's reciprocal, which may reach 0."""
-    return float(-np.log1p(-min(step, 0.98)))
