@@ -19,12 +19,13 @@ from linkfit.inference.descriptive import wording
 from linkfit.inference.descriptive.candidates import CANDIDATES
 from linkfit.inference.descriptive.comparisons import FEWEST_EXPECTED, Comparison
 from linkfit.inference.descriptive.tabulated import UNNAMED, Tabulated
+from linkfit.inference.plotted import Plotted
 
 _MOST_BINS, _MOST_PAIRS = 25, 2000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class DistributionCheck(Displayed):
+class DistributionCheck(Displayed, Plotted):
     """A distribution fitted to a sample, and how the sample departs from it."""
 
     distribution: str
@@ -53,6 +54,12 @@ class DistributionCheck(Displayed):
     def aic(self) -> float:
         """Akaike's information criterion, for setting one distribution against another."""
         return 2 * len(self.params) - 2 * self.loglik
+
+    @property
+    def deviates(self) -> pd.Series:
+        """Each bin's departure, as Freeman and Tukey's nearly standard normal deviate."""
+        roots = self.table[["observed", "expected"]] ** 0.5
+        return (2 * (roots["observed"] - roots["expected"])).rename("deviate")
 
     def blocks(self) -> Iterator[str | Grid]:
         yield self.heading

@@ -12,12 +12,13 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import DataError, NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged
 from linkfit.inference.predictive.tally import Tally
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Roc(Displayed):
+class Roc(Displayed, Plotted):
     """How well the predicted probabilities rank events above non-events."""
 
     auc: float
@@ -37,6 +38,9 @@ class Roc(Displayed):
     _error: float | str
     """The standard error, or the reason that there is none."""
 
+    _probabilities: Floats
+    """The distinct ones, between which the curve's thresholds lie."""
+
     @property
     def auc_se(self) -> float:
         """DeLong's standard error of the area."""
@@ -55,6 +59,10 @@ class Roc(Displayed):
         """The point of the curve with the greatest sum of sensitivity and specificity."""
         total = (self.curve["sensitivity"] + self.curve["specificity"]).to_numpy()
         return self.curve.iloc[int(total.argmax())].rename("best")
+
+    def at(self, cut: float) -> pd.Series:
+        """The point of the curve at which probabilities above ``cut`` are called events."""
+        return self.curve.iloc[int(self._probabilities.searchsorted(cut, "right"))].rename(cut)
 
     def blocks(self) -> Iterator[str | Grid]:
         yield f"ROC curve for {self.subject}\n{self.rows}"
@@ -127,7 +135,7 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
         error = "DeLong's interval needs at least two events and two non-events."
     else:
         error = sqrt(_variance(of_events - auc, events) + _variance(of_others - auc, others))
-    return Roc(auc, curve, level, tally.subject, judged.sentence(), error)
+    return Roc(auc, curve, level, tally.subject, judged.sentence(), error, tally.probability)
 
 
 def _cumulative(counts: Floats) -> Floats:

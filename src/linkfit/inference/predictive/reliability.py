@@ -19,12 +19,13 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.problem import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
+from linkfit.inference.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged, count_text
 from linkfit.inference.predictive.tally import Tally
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Displayed):
+class Calibration(Displayed, Plotted):
     """Predicted probabilities against the shares of events that were observed."""
 
     table: pd.DataFrame
