@@ -47,6 +47,9 @@ class DistributionCheck(Displayed, Plotted):
     test: Comparison | None
     """For counts, a chi-square test, with sparse bins pooled."""
 
+    name: str
+    """What the values are called."""
+
     heading: str
     notes: tuple[str, ...]
 
@@ -148,6 +151,7 @@ def check_distribution(
         table,
         _quantile_pairs(sample, lambda share: fitted.law.quantile(share) * trials),
         _chi_square(table, len(estimates)) if discrete else None,
+        sample.name,
         heading,
         fitted.notes,
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design.values import numbers
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
@@ -55,7 +56,7 @@ class Scatter:
         if (name := self.against) is None:
             return self.means
         data, rows = self.fit.model.data, self.fit.fitted_rows()
-        if (kind := data.first()[name].kind) in ("text", "factor", "categorical", "ordered"):
+        if (kind := data.first()[name].kind) in FACTOR_KINDS:
             raise NotApplicableError(f"against needs a column of numbers, but {name!r} is {kind}.")
         values = np.concatenate(list(data.each(lambda table: numbers(table[name]))))
         places = np.concatenate(list(rows.each(lambda placed: placed.batch.rows.places)))
@@ -83,29 +84,16 @@ class Scatter:
         """`x` and a residual for each observation, of which a row with a frequency has several."""
         fit, copies = self.fit, self.rows["copies"].to_numpy()
         rows = repeated(copies, max(len(copies), _MOST_COPIES))
-        if self.kind == "standardized":
-            values = self._standardized[rows]
-        else:
-            values = residuals(fit, "quantile", seed=0).to_numpy()[rows]
-            if copies.max() > 1:
-                values = self._redrawn(rows, values)
+        random = self.kind == "quantile"
+        values = residuals(fit, self.kind, seed=0 if random else None).to_numpy()[rows]
+        if random and copies.max() > 1:
+            values = self._redrawn(rows, values)
         x = self.x[0, rows]
         if not (known := np.isfinite(x + values)).any():
             raise NotApplicableError(
                 "The fit leaves no residual variation, so there is none to plot."
             )
         return x[known], values[known]
-
-    def quartiles(self, values: Floats) -> Floats:
-        """In bins along `x`: its median, and then the quartiles of some values of the observations."""
-        x = self.observations[0]
-        count = int(np.clip(len(x) ** 0.5 / 2.5, 1, 15))
-        bins = _bins(x, np.ones(len(x)), count)
-        members = (bins == place for place in range(bins.max() + 1))
-        found = [
-            [np.median(x[own]), *np.quantile(values[own], [0.25, 0.5, 0.75])] for own in members
-        ]
-        return np.transpose(found)
 
     def normal_quantiles(self, level: float) -> pd.DataFrame:
         """Ranked residuals, the normal quantiles of their ranks, and each rank's own interval."""
@@ -122,8 +110,11 @@ class Scatter:
         return pd.DataFrame({"expected": expected, "observed": observed, "low": low, "high": high})
 
     def binned(self, bins: int | None = None) -> list[pd.DataFrame]:
-        """For each of `means`, and in bins of equal weight: ``x``, the mean ``residual``, and its
-        ``std_error`` if the model is right (Gelman and Hill, 2007)."""
+        """Gelman and Hill's binned residuals, in bins of equal weight, for each of `means`.
+
+        The columns are ``x``, the mean ``residual``, its ``std_error`` if the model is right, and
+        their ratio ``z``.
+        """
         family, responses = self.fit.family, Responses.fitted(self.fit)
         copies, weight, y, is_censored = self.rows.to_numpy().T
         if is_censored.any():
@@ -148,12 +139,9 @@ class Scatter:
             columns = (weight, weight * x, weight * error, square)
             total, *sums, spread = (np.bincount(own, column[kept]) for column in columns)
             found = np.column_stack([*sums, np.sqrt(spread)]) / total[:, None]
-            tables.append(pd.DataFrame(found, columns=["x", "residual", "std_error"]))
+            table = pd.DataFrame(found, columns=["x", "residual", "std_error"])
+            tables.append(table.assign(z=table["residual"] / table["std_error"]))
         return tables
-
-    @property
-    def _standardized(self) -> Floats:
-        return residuals(self.fit, "standardized").to_numpy()
 
     def _redrawn(self, rows: Integers, values: Floats) -> Floats:
         """Each copy of a row takes its own random place within the probability of its response."""

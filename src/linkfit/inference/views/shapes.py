@@ -1,30 +1,56 @@
 """The shapes of samples, as curves."""
 
+from typing import Any
+
 import numpy as np
 
 from linkfit.arrays import Floats
 
-_CELLS, _BARS = 256, 30
+_CELLS, _BARS, _MOST_RANKED = 256, 30, 100_000
 
 
 def density(values: Floats) -> tuple[Floats, Floats]:
     """A Gaussian kernel density, with Silverman's bandwidth. It is empty for a constant.
 
-    It is reflected at the extremes, so it spills over no bound that the values keep to.
+    It is reflected at 0 or 1, rather than spill over a bound that the values keep to.
     """
     from scipy.ndimage import gaussian_filter1d
 
-    if not len(values):
+    least, lower, upper, most = np.quantile(values, [0, 0.25, 0.75, 1]) if len(values) else [0] * 4
+    if not most - least > 1e-12 * abs(most):
         return np.empty(0), np.empty(0)
-    low, lower, upper, high = np.quantile(values, [0, 0.25, 0.75, 1])
     spread = min(values.std(), (upper - lower) / 1.34 or np.inf)
-    low, high = max(low, lower - 8 * spread), min(high, upper + 8 * spread)
-    if not high - low > 1e-12 * abs(high):
-        return np.empty(0), np.empty(0)
+    width = 0.9 * spread * len(values) ** -0.2
+    low = max(least - 2.5 * width, lower - 10 * spread, 0 if least >= 0 else -np.inf)
+    high = min(most + 2.5 * width, upper + 10 * spread, 1 if 0 <= least < most <= 1 else np.inf)
     counts, edges = np.histogram(values, _CELLS, (low, high))
     step = edges[1] - edges[0]
-    heights = gaussian_filter1d(counts / step, 0.9 * spread * len(values) ** -0.2 / step)
-    return edges[:-1] + step / 2, heights / len(values)
+    return edges[:-1] + step / 2, gaussian_filter1d(counts / step, width / step) / len(values)
+
+
+def running_quartiles(x: Floats, y: Floats) -> Floats:
+    """Places along ``x``, and the three quartiles of ``y`` around each.
+
+    Where ``x`` has a few values, these are its groups. Otherwise they are overlapping windows of
+    up to a third of the points, smoothed.
+    """
+    from scipy.ndimage import gaussian_filter1d
+
+    def summary(own: Any) -> list[float]:
+        return [np.median(x[own]), *np.quantile(y[own], [0.25, 0.5, 0.75])]
+
+    # Shuffled, so that ties are in no order of their own.
+    chosen = np.random.default_rng(0).permutation(len(x))[:_MOST_RANKED]
+    order = chosen[np.argsort(x[chosen], kind="stable")]
+    x, y, count = x[order], y[order], len(order)
+    starts = np.flatnonzero(np.diff(x) > 1e-9 * (x[-1] - x[0])) + 1
+    if len(starts) < min(12, count / 5):
+        return np.transpose([summary(own) for own in np.split(np.arange(count), starts)])
+    least = min(max(count // 100, 7), count // 2)
+    centres = np.linspace(least, count - least, 61).astype(np.intp)
+    halves = np.minimum(np.minimum(centres, count - centres), max(count // 6, least))
+    found = [summary(slice(c - half, c + half)) for c, half in zip(centres, halves, strict=True)]
+    return gaussian_filter1d(np.transpose(found), 3, mode="nearest")
 
 
 def ellipse(x: Floats, y: Floats, share: float) -> Floats:

@@ -111,8 +111,8 @@ class Slice:
         ends = found[["estimate", "conf_low", "conf_high"]].to_numpy().T
         return ends.reshape(3, -1, self.groups, len(self.x.values))
 
-    def tangents(self, place: object) -> tuple[float, Floats, Floats]:
-        """A value of the variable, and there each curve's height and slope by outcomes and groups."""
+    def tangents(self, place: object) -> Floats:
+        """The place, and there the height and the slope, each by outcomes and groups."""
         fit, name = self.setting.fit, self.x.name
         usage = Usage.of(fit.design, name)
         if self.x.number is None or not usage.moving:
@@ -124,7 +124,8 @@ class Slice:
         heights = predictions(fit, grid, self.scale)["estimate"].to_numpy()
         rows = (Source.of([grid.first().take([group])]) for group in range(self.groups))
         slopes = [marginal_effects(fit, name, row, scale=self.scale)["estimate"] for row in rows]
-        return point.places[0], heights.reshape(-1, self.groups), np.column_stack(slopes)
+        found = point.places[0], heights.reshape(-1, self.groups), np.column_stack(slopes)
+        return np.array(np.broadcast_arrays(*found))
 
     def points(self, *, partial: bool) -> Points:
         """The responses as they are, or as partial residuals.

@@ -31,7 +31,8 @@ def link_curve(link: Link) -> tuple[Floats, Floats]:
         eta = np.linspace(-5, 5, _CELLS)
     else:
         least = next(m for m in (-3, 0, 0.05, 0.5) if m == 0.5 or _is_mild(link, m))
-        eta = np.linspace(*link.link(np.array([least, 5.0])), _CELLS)
+        start, stop = link.link(np.array([least, 5.0]))
+        eta = np.linspace(start, stop, _CELLS)
     return eta, link.inverse(eta)
 
 

@@ -14,8 +14,9 @@ from linkfit.inference.effects.variables import Usage, in_terms
 from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.regions import Regions, crossings, observed_classes, regions
 from linkfit.inference.views.slices import Setting
+from linkfit.present import numbers
 from linkfit.present.labels import Labels
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.layout import Layout, Options, paint
 from linkfit.present.plot.predictions import only_variable
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target
@@ -102,26 +103,32 @@ def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
     paint(sheet, panels, layout)
     axes = sheet.axes[0]
     if len(panels[0].series) == 1:
-        style.guide(axes, y=threshold)
+        marks.guide(axes, y=threshold)
     texts = []
     for estimate, low, high in found:
         axes.axvline(estimate, color=style.MUTED, linewidth=1.3, gid="boundary")
         if np.isfinite(low + high):
             ends = np.clip([low, high], *axes.get_xlim())
             axes.axvspan(*ends, color=style.GREY, alpha=0.22, linewidth=0, gid="doubt")
-        texts.append(
-            wording.values(layout.labels, x.name, x.at(np.array([estimate, low, high])).values)
-        )
+        texts.append(_place(layout, estimate, low, high))
     axes.set_xlim(x.places[[0, -1]] + np.ptp(x.places) * np.array([-0.03, 0.03]))
-    places = [at if "nan" in low else f"{at} ({low} to {high})" for at, low, high in texts]
+    nowhere = "There is no boundary that the data determine in this range."
     return sheet.close(
-        f"Boundary at {listing(places)}."
-        if places
-        else "There is no boundary that the data determine in this range.",
+        f"Boundary at {listing(texts)}." if texts else nowhere,
         wording.held([setting], layout.labels, [x.name]),
         *layout.sentences("Shaded"),
         key=layout.key,
     )
+
+
+def _place(layout: Layout, estimate: float, low: float, high: float) -> str:
+    x, known = layout.x, np.isfinite(low + high)
+    if x.values.kind in ("date", "instant"):
+        days = x.at(np.array([estimate, low, high] if known else [estimate] * 3)).values
+        written = numbers.Written(*wording.values(layout.labels, x.name, days))
+    else:
+        written = numbers.with_interval(estimate, low, high)
+    return f"{written.estimate} ({written.interval})" if known else written.estimate
 
 
 def _over(
@@ -144,27 +151,17 @@ def _over(
     thinned = ""
     if points:
         across, up, classes = observed_classes(setting, x, y)
-        across, up = style.parted(across, 1), style.parted(up, 2)
+        across, up = marks.parted(across, 1), marks.parted(up, 2)
+        look = {"alpha": 0.8 if len(classes) < 300 else 0.5, "zorder": 3, "clip_on": False}
         for code, colour in enumerate(colours):
-            own = classes == code
-            style.dots(
-                axes,
-                across[own],
-                up[own],
-                colour,
-                len(classes),
-                marker=style.marker(code),
-                alpha=0.8 if len(classes) < 300 else 0.5,
-                zorder=3,
-                clip_on=False,
-            )
+            x_own, y_own = across[classes == code], up[classes == code]
+            marks.dots(axes, x_own, y_own, len(classes), colour, marker=style.marker(code), **look)
         thinned = wording.thinned(setting.sample.size, setting.sample.total)
     axes.grid(False)
     for axis, own in ((axes.xaxis, x), (axes.yaxis, y)):
         style.scale_for(axis, own.values.kind)
     axes.spines[["left", "bottom"]].set_position(("outward", 6))
     style.name(axes, labels.variable(x.name), labels.variable(y.name))
-    handles = [style.swatch(colour, code, line=False) for code, colour in enumerate(colours)]
     rule = (
         "the likeliest class"
         if threshold == 0.5
@@ -176,7 +173,7 @@ def _over(
         wording.held([setting], labels, [x.name, y.name]),
         wording.separation([fit]),
         thinned,
-        key=Key(handles, names, labels.response),
+        key=Key.of(names, colours, labels.response, lines=False),
     )
 
 

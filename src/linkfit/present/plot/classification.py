@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 
+from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.inference import predictive
 from linkfit.inference.predictive.discrimination import Roc
 from linkfit.inference.predictive.reliability import Calibration
 from linkfit.present import numbers
 from linkfit.present.labels import Labels
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
 from linkfit.present.plot.wording import Fits
 
@@ -50,40 +51,27 @@ def roc(
     'Sensitivity'
     """
     results = _results(fit, Roc, predictive.roc, labels, outcome, newdata=newdata, level=level)
-    usual = [0.25, 0.5, 0.75] if len(results) == 1 else []
-    marked = np.atleast_1d(usual if cuts is None else cuts)
+    single, best = len(results) == 1, cuts is None
+    marked = np.atleast_1d([0.25, 0.5, 0.75] * single if cuts is None else cuts)
     if marked.dtype.kind not in "fi" or not ((marked >= 0) & (marked <= 1)).all():
         raise OptionError(f"cuts must be probabilities, such as [0.3, 0.5], not {cuts!r}.")
     sheet = Sheet.open(ax, size=_SQUARE)
     axes, colours, names = sheet.axes[0], style.colours(len(results)), []
     for place, (name, result) in enumerate(results.items()):
-        threshold, sensitivity, specificity = result.curve.to_numpy().T
-        progress = np.rint((specificity - sensitivity) * _STEPS / 2)
-        kept = np.diff(progress, prepend=np.inf, append=np.inf) != 0
-        x, y = 1 - specificity[kept[1:] | kept[:-1]], sensitivity[kept[1:] | kept[:-1]]
-        look = {"color": colours[place], "linestyle": style.dashes(place), "linewidth": 1.8}
-        axes.plot(x, y, gid="estimate", clip_on=False, zorder=3, **look)
-        if len(results) == 1:
-            axes.fill_between(x, y, color=colours[0], alpha=0.07, linewidth=0)
-        _cut_points(
-            axes,
-            result,
-            marked,
-            colours[place],
-            best=cuts is None,
-            named=len(results) == 1 or cuts is not None,
-        )
-        names.append(f"{name}: " * (len(results) > 1) + _area(result))
+        x, y = _outline(result)
+        marks.line(axes, x, y, colours[place], place)
+        if single:
+            marks.band(axes, x, 0, y, alpha=0.07, gid="area")
+        _cut_points(axes, result, marked, colours[place], best=best)
+        names.append(f"{name}: " * (not single) + _area(result))
     _unit_square(axes, 1.0)
     style.name(axes, f"1 {numbers.MINUS} specificity", "Sensitivity")
-    handles = [style.swatch(colour, place, line=True) for place, colour in enumerate(colours)]
-    legend(axes, Key(handles, names), loc="lower right")
-    intervals = any("(" in _area(result) for result in results.values())
+    legend(axes, Key.of(names, colours, lines=True), 44, loc="lower right")
+    filled = "; filled, the best by Youden's index" * best
+    intervals = any(name.endswith(")") for name in names)
     return sheet.close(
         _subject(results),
-        "Points: cut points of the probability" + "; filled, the best by Youden's index."
-        if cuts is None
-        else "Points: cut points of the probability." * bool(len(marked)),
+        f"Points: cut points of the probability{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {numbers.level(result.level)} interval." * intervals,
     )
 
@@ -116,19 +104,8 @@ def calibration(
     for place, (name, result) in enumerate(results.items()):
         columns = ["predicted", "observed", "conf_low", "conf_high"]
         x, y, low, high = found = result.table[columns].to_numpy(float).T
-        axes.vlines(x, low, high, color=colours[place], linewidth=1.2, alpha=0.7, gid="band")
-        look = {"marker": style.marker(place), "markeredgecolor": "white", "markeredgewidth": 0.7}
-        axes.plot(
-            x,
-            y,
-            color=colours[place],
-            linewidth=0.9,
-            markersize=6.5,
-            gid="estimate",
-            clip_on=False,
-            zorder=3,
-            **look,
-        )
+        marks.ranges(axes, x, low, high, colours[place], lw=1.2, alpha=0.7)
+        marks.estimates(axes, x, y, colours[place], place, linestyle="-", linewidth=0.9)
         scores = f"Brier score {numbers.estimate(result.brier, 3)}"
         names.append(
             f"{name}: {scores}"
@@ -138,8 +115,7 @@ def calibration(
         top = max(top, np.nanmax(found))
     _unit_square(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
     style.name(axes, "Predicted probability", "Observed share")
-    handles = [style.swatch(colour, place, line=False) for place, colour in enumerate(colours)]
-    legend(axes, Key(handles, names), loc="upper left")
+    legend(axes, Key.of(names, colours, lines=False), 44, loc="upper left")
     intervals = f"Lines: Wilson's {numbers.level(result.level)} intervals." * bool(
         np.isfinite(low).any()
     )
@@ -178,6 +154,15 @@ def _subject(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
     return f"For {subjects.pop()}." if len(subjects) == 1 else "Each class is set against the rest."
 
 
+def _outline(result: Roc) -> tuple[Floats, Floats]:
+    """The curve, less the points that lie within a step of their neighbours."""
+    _, sensitivity, specificity = result.curve.to_numpy().T
+    progress = np.rint((specificity - sensitivity) * _STEPS / 2)
+    changes = np.diff(progress, prepend=np.inf, append=np.inf) != 0
+    kept = changes[1:] | changes[:-1]
+    return 1 - specificity[kept], sensitivity[kept]
+
+
 def _area(result: Roc) -> str:
     try:
         low, high = result.auc_ci
@@ -186,35 +171,24 @@ def _area(result: Roc) -> str:
     return f"AUC {result.auc:.3f} ({low:.3f} to {high:.3f})"
 
 
-def _cut_points(
-    axes: Axes, result: Roc, cuts: Any, colour: Any, *, best: bool, named: bool
-) -> None:
-    """Each cut at its point of the curve, less those that would print over an earlier one."""
-    marks = [(cut, result.at(cut), "white") for cut in cuts]
+def _cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best: bool) -> None:
+    """Each cut at its point of the curve. The usual ones give way to the best."""
+    found = [(cut, result.at(cut), "white") for cut in cuts]
     if best and np.isfinite(result.best["threshold"]):
-        marks.insert(0, (result.best["threshold"], result.best, colour))
+        found.insert(0, (result.best["threshold"], result.best, colour))
     taken: list[tuple[float, float]] = []
-    for cut, point, face in marks:
+    for cut, point, face in found:
         x, y = 1 - point["specificity"], point["sensitivity"]
         if best and (x + y in (0, 2) or any(np.hypot(x - a, y - b) < 0.06 for a, b in taken)):
             continue
         taken.append((x, y))
-        axes.plot(
-            x,
-            y,
-            "o",
-            color=colour,
-            markerfacecolor=face,
-            markersize=6,
-            gid="cut",
-            clip_on=False,
-            zorder=4,
+        marks.estimates(
+            axes, x, y, colour, mfc=face, mec=colour, mew=1.1, ms=6, gid="cut", clip_on=False
         )
-        if named:
-            style.note(axes, wording.short(cut, 2 if best else 3), (x, y), (6, -7), color=colour)
+        marks.note(axes, wording.short(cut, 2 if best else 3), (x, y), (6, -7), colour)
 
 
 def _unit_square(axes: Axes, top: float) -> None:
     axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top))
     axes.grid(axis="x", color=style.GREY, alpha=0.18, linewidth=0.6)
-    style.diagonal(axes)
+    marks.diagonal(axes)

@@ -1,6 +1,7 @@
-"""Forest plots: estimates with their intervals, one to a line."""
+"""Estimates with their intervals, one to a line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -9,21 +10,16 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from linkfit.design import limits
-from linkfit.errors import NotApplicableError, OptionError, check_choice
-from linkfit.fitting.coefficients import Coefficient
-from linkfit.fitting.fit import Fit
-from linkfit.inference import effects
-from linkfit.inference.effects.tables import own_names
 from linkfit.present import numbers
-from linkfit.present.labels import Labels, capitalised, ratio_name
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target
-from linkfit.present.plot.wording import Fits
 
 MOST_LINES = 150
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
+    """One estimate. Those with the same heading and label share a line."""
+
     series: str
     heading: str
     label: str
@@ -32,169 +28,8 @@ class _Entry(NamedTuple):
     high: float
 
 
-def coefficients(
-    fit: Fits,
-    *more: Fit,
-    terms: str | Sequence[str] | None = None,
-    exponentiate: bool | None = None,
-    intercept: bool = False,
-    level: float = 0.95,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """The coefficients of one or more fits, with the intervals of ``tidy``.
-
-    Parameters
-    ----------
-    terms
-        The variables, terms or coefficients to show. Smooths are never shown: use `effect`.
-    exponentiate
-        Whether to show ratios, on a log scale. By default they are shown if they have a meaning.
-    intercept
-        Whether to show intercepts and thresholds.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
-    >>> lf.plot.coefficients(m).axes[0].get_xlabel()
-    'Odds ratio'
-    """
-    check_choice("exponentiate", exponentiate, [None, True, False])
-    fits = wording.named([fit, *more] if more else fit)  # type: ignore[list-item]
-    shown = {name: list(_shown(each, terms, intercept)) for name, each in fits.items()}
-    _check_terms(list(fits.values()), terms)
-    items = [item for own in shown.values() for _, item in own]
-    if not items:
-        raise NotApplicableError(
-            "There are no coefficients to show besides intercepts and smooths. "
-            "Use intercept=True, or lf.plot.effects."
-        )
-    ratios = dict.fromkeys(ratio_name(item.predictor) for item in items if item.predictor.part)
-    if exponentiate is None:
-        exponentiate = None not in ratios
-    entries = []
-    for name, each in fits.items():
-        words, table = Labels.of(each, labels), each.tidy(exponentiate, level)  # type: ignore[attr-defined]
-        for place, item in shown[name]:
-            heading, ratio = words.group(item.predictor), ratio_name(item.predictor)
-            heading += (
-                f" ({ratio}s)" if heading and ratio and exponentiate and len(ratios) > 1 else ""
-            )
-            ends = table[["estimate", "conf_low", "conf_high"]].iloc[place]
-            entries.append(_Entry(name, heading, _label(words, item), *ends))
-    axis = "Coefficient"
-    if exponentiate:
-        axis = "exp(coefficient)" if None in ratios else " or ".join(map(str, ratios)) or "Odds"
-        axis = axis if None in ratios else capitalised(axis)
-    smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
-    caption = _caption(entries, list(fits.values()), level), smooths
-    return _forest(entries, axis, "", caption, ax, ratio=exponentiate)
-
-
-def marginal_effects(
-    fit: Fits,
-    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
-    at: object = "average",
-    by: str | None = None,
-    *,
-    scale: str = "response",
-    level: float = 0.95,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """The effects that `linkfit.marginal_effects` gives, for one or more fits.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
-    >>> lf.plot.marginal_effects(m).axes[0].get_xlabel()
-    'Change in probability of low'
-    """
-    if not isinstance(by, str | None):
-        raise OptionError("by takes the name of one column, whose groups are each given a colour.")
-    fits, entries = wording.named(fit), []
-    for name, each in fits.items():
-        words = Labels.of(each, labels)
-        table = effects.marginal_effects(each, variables, at, by, scale=scale, level=level)
-        for row in table.to_dict("records"):
-            series = [name] if len(fits) > 1 else []
-            if by is not None:
-                series.append(words.level(by, str(row[next(iter(own_names({by: None})))])))
-            heading = words.level(each.design.response.label, row.get("outcome", ""))
-            ends = row["estimate"], row["conf_low"], row["conf_high"]
-            label = _contrast(words, row["term"], row["contrast"])
-            entries.append(_Entry(", ".join(series), heading, label, *ends))
-    subject = wording.predicted(words, scale)
-    subject = subject if subject == words.response else subject[0].lower() + subject[1:]
-    where = "at the means" if isinstance(at, str) and at == "mean" else "averaged over the rows"
-    caption = f"Effects are {where}.", _caption(entries, list(fits.values()), level)
-    title = "" if by is None else words.variable(by)
-    return _forest(entries, f"Change in {subject}", title, caption, ax, ratio=False)
-
-
-def _names(fit: Fit, item: Coefficient) -> set[str]:
-    """All that a user may call a coefficient by."""
-    if item.predictor.part is None or item.column.term is None:
-        return {item.name, item.column.name}
-    term = fit.design.parts[item.predictor.part].terms[item.column.term]
-    return {item.name, item.column.name, term.label, *term.variables}
-
-
-def _check_terms(fits: Sequence[Fit], terms: str | Sequence[str] | None) -> None:
-    known = {name for fit in fits for item in fit.coefficients for name in _names(fit, item)}
-    for name in [terms] if isinstance(terms, str) else terms or ():
-        check_choice("term", name, sorted(known))
-
-
-def _shown(
-    fit: Fit, terms: str | Sequence[str] | None, intercept: bool
-) -> Iterator[tuple[int, Coefficient]]:
-    wanted = {terms} if isinstance(terms, str) else set(terms or ())
-    for place, item in enumerate(fit.coefficients):
-        part, term = item.predictor.part, item.column.term
-        if part is None or term is None:
-            if intercept or wanted & _names(fit, item):
-                yield place, item
-        elif not fit.design.parts[part].terms[term].smooth and (
-            not wanted or wanted & _names(fit, item)
-        ):
-            yield place, item
-
-
-def _label(labels: Labels, item: Coefficient) -> str:
-    """A level is shown with its reference."""
-    text, pieces = labels.coefficient(item), labels.pieces(item)
-    if len(pieces) != 1 or item.predictor.part is None or item.column.term is None:
-        return text
-    part, name = labels.fit.design.parts[item.predictor.part], pieces[0].predictor
-    reference = part.predictors[name].reference
-    if reference is None or labels.own(item) or name in part.terms[item.column.term].indicators:
-        return text
-    return f"{text} vs. {labels.level(name, reference)}"
-
-
-def _contrast(labels: Labels, name: str, contrast: str) -> str:
-    if contrast.startswith("slope") and " - " not in contrast:
-        return f"{labels.variable(name)}, per unit"
-    reference = labels.fit.design.variables[name].reference or contrast.rpartition(" - ")[2]
-    if not contrast.endswith(f" - {reference}"):
-        reference = contrast.rpartition(" - ")[2]
-    level = contrast.removesuffix(f" - {reference}")
-    return (
-        f"{labels.variable(name)}: {labels.level(name, level)} vs. {labels.level(name, reference)}"
-    )
-
-
-def _caption(entries: Sequence[_Entry], fits: Sequence[Fit], level: float) -> str:
-    if all(isnan(entry.low) and isnan(entry.high) for entry in entries):
-        return "These estimates have no intervals."
-    return f"Lines: {wording.intervals(fits, level)}."
-
-
-def _forest(
-    entries: Sequence[_Entry],
+def forest(
+    entries: Sequence[Entry],
     axis: str,
     title: str,
     caption: Sequence[str],
@@ -202,6 +37,7 @@ def _forest(
     *,
     ratio: bool,
 ) -> Drawn:
+    """Draw the entries. ``axis`` names their scale, and ``title`` their series."""
     series = list(dict.fromkeys(entry.series for entry in entries))
     lines: list[tuple[str, str | None]] = []
     for heading in dict.fromkeys(entry.heading for entry in entries):
@@ -215,7 +51,9 @@ def _forest(
     names = [style.plain(heading if label is None else label, 36) for heading, label in lines]
     pitch = max(0.15 + 0.12 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
     width = 4.6 + 0.065 * min(max(map(len, names)), 36)
-    sheet = Sheet.open(target, size=(width, 0.55 + pitch * max(len(lines), 3)))
+    sheet = Sheet.open(
+        target, size=(width, 0.55 + 0.3 * (len(series) > 1) + pitch * max(len(lines), 3))
+    )
     axes, colours = sheet.axes[0], style.colours(len(series))
 
     ends = _scale(axes, entries, ratio=ratio)
@@ -234,13 +72,12 @@ def _forest(
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(False)
-    style.guide(axes, x=float(ratio))
-    style.name(axes, axis)
-    handles = [style.swatch(colour, place, line=False) for place, colour in enumerate(colours)]
-    return sheet.close(*caption, key=Key(handles, series, title), above=True)
+    marks.guide(axes, x=float(ratio))
+    style.name(axes, axis, width=50)
+    return sheet.close(*caption, key=Key.of(series, colours, title, lines=False), above=True)
 
 
-def _scale(axes: Axes, entries: Sequence[_Entry], *, ratio: bool) -> tuple[float, float]:
+def _scale(axes: Axes, entries: Sequence[Entry], *, ratio: bool) -> tuple[float, float]:
     """Set the axis to hold no effect and every finite number, and give its ends."""
     values = np.array([entry[3:] for entry in entries], dtype=float).ravel()
     if ratio:
@@ -251,22 +88,21 @@ def _scale(axes: Axes, entries: Sequence[_Entry], *, ratio: bool) -> tuple[float
     if ratio:
         decades, ends = np.ptp(ends) / np.log(10), np.exp(ends)
         axes.set_xscale("log")
-        steps = (1, 2, 5) if decades < 2.6 else (1,)
-        close = ticker.MaxNLocator(5, steps=[1, 2, 5, 10])
-        axes.xaxis.set_major_locator(
-            close
-            if decades < 0.9
-            else ticker.LogLocator(subs=steps, numticks=9 if decades < 2.6 else 6)
-        )
+        if decades < 0.9:
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        elif decades < 2.9:
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=9))
+        else:
+            axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-        axes.xaxis.set_major_formatter(lambda value, _: f"{value:.10g}")
+        axes.xaxis.set_major_formatter(_ratio_tick)
     axes.set_xlim(*ends)
     return ends[0], ends[1]
 
 
 def _mark(
     axes: Axes,
-    entry: _Entry,
+    entry: Entry,
     y: float,
     ends: tuple[float, float],
     colour: Any,
@@ -276,34 +112,18 @@ def _mark(
 ) -> None:
     """An estimate, its interval and its numbers. What runs off the axis ends in an arrow."""
     estimate, low, high = entry[3:]
-    axes.plot(
-        np.clip([low, high], *ends),
-        [y, y],
-        color=colour,
-        linewidth=1.7,
-        solid_capstyle="butt",
-        gid="band",
-    )
-    for beyond, end, arrow in zip(
-        (np.fmin(low, estimate) < ends[0], np.fmax(high, estimate) > ends[1]),
-        ends,
-        "<>",
-        strict=True,
-    ):
-        if beyond:
-            axes.plot(end, y, marker=arrow, color=colour, markersize=5, clip_on=False)
+    marks.line(axes, np.clip([low, high], *ends), [y, y], colour, solid_capstyle="butt", gid="band")
+    beyond = np.fmin(low, estimate) < ends[0], np.fmax(high, estimate) > ends[1]
+    for end, arrow in compress(zip(ends, "<>", strict=True), beyond):
+        marks.estimates(axes, end, y, colour, marker=arrow, clip_on=False, gid="arrow")
     if ends[0] <= estimate <= ends[1]:
-        look = {"marker": style.marker(place), "markeredgecolor": "white", "markeredgewidth": 0.7}
-        axes.plot(estimate, y, color=colour, markersize=7, gid="estimate", **look)
+        marks.estimates(axes, estimate, y, colour, place)
     written = numbers.with_interval(estimate, low, high, ratio=ratio)
-    text = written.estimate + (f" ({written.interval})" if not (isnan(low) and isnan(high)) else "")
-    axes.annotate(
-        "not estimable" if isnan(estimate) else text,
-        (1, y),
-        (8, 0),
-        axes.get_yaxis_transform(),
-        "offset points",
-        va="center",
-        fontsize=style.SMALL + 0.5,
-        gid="numbers",
-    )
+    text = written.estimate + f" ({written.interval})" * (not (isnan(low) and isnan(high)))
+    text = "not estimable" if isnan(estimate) else text
+    beside = axes.annotate(text, (1, y), (9, 0), axes.get_yaxis_transform(), "offset points")
+    beside.set(va="center", fontsize=style.SMALL + 0.5, gid="numbers")
+
+
+def _ratio_tick(value: float, _: object) -> str:
+    return f"{value:,.10g}" if 1e-4 < value < 1e4 else f"10{numbers.raised(round(np.log10(value)))}"

@@ -16,10 +16,11 @@ from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.slices import Points, Setting, Slice
 from linkfit.present.labels import Labels
 from linkfit.present.plot import style, wording
-from linkfit.present.plot.curves import Cloud, Marks, Panel, Series, limit_heights
+from linkfit.present.plot.curves import Cloud, Panel, Series, Showing, limit_heights
 from linkfit.present.plot.sheet import MOST_PANELS, Key, Sheet
 
-_POINTS = 200
+_POINTS, _MOST_RUGS = 200, 7
+_FITS, _OUTCOMES, _GROUPS = range(3)
 
 
 @dataclass(frozen=True)
@@ -92,51 +93,27 @@ class Layout:
     @cached_property
     def panels(self) -> list[Panel]:
         """Colour goes to the fits, else the classes, else the groups; the rest go to panels."""
-        first, names, coloured = self._slices[0], self._names, self._coloured
-        ordered = (False, self.fit.family.ordered, bool(self.by and self.by.number))[coloured]
-        colours = style.colours(len(names[coloured]), ordered=ordered)
-        if self.options.panels and coloured == 2:
-            coloured, colours = 0, colours[:1] if not ordered else style.colours(1)
-        found = [self._numbers(each) for each in self._slices]
-        levels = (
-            wording.values(self.labels, self.x.name, self.x.values, exact=True)
-            if self.x.number is None
-            else ()
-        )
-        marks, panels = self._marks(colours), []
-        ranges = [[0] if role == coloured else range(len(own)) for role, own in enumerate(names)]
-        for cell in product(*ranges):
-            series = []
-            for place, name in enumerate(names[coloured]):
-                model, outcome, group = (*cell[:coloured], place, *cell[coloured + 1 :])
-                curves, new, tangents = found[model]
-                tangent = tangents and (
-                    tangents[0],
-                    tangents[1][outcome, group],
-                    tangents[2][outcome, group],
-                )
-                prediction = None if new is None else new[:, outcome, group]
-                series.append(
-                    Series(
-                        name, colours[place], place, curves[:, outcome, group], prediction, tangent
-                    )
-                )
-            clouds = self._clouds(series if coloured == 2 and first.by else None, cell[2])
-            panels.append(Panel(self.x, series, clouds, marks, self._title(cell, coloured), levels))
+        x, role, showing = self.x, self._coloured, self._showing()
+        levels = () if x.number else wording.values(self.labels, x.name, x.values, exact=True)
+        cells = product(*(range(1 if k == role else len(own)) for k, own in enumerate(self._names)))
+        panels = []
+        for cell in cells:
+            series = [self._series(cell, place) for place in range(len(self._colours))]
+            clouds = self._clouds(series if role == _GROUPS else None, cell[_GROUPS])
+            panels.append(Panel(x, series, clouds, showing, self._title(cell), levels))
         return panels
 
     @property
     def key(self) -> Key:
         """The legend."""
-        series, line = self.panels[0].series, self.x.number is not None
         titles = "", self.labels.response, self.labels.variable(self.by.name) if self.by else ""
-        handles = [style.swatch(each.colour, each.place, line=line) for each in series]
-        return Key(handles, [each.name for each in series], titles[self._coloured])
+        role, lines = self._coloured, self.x.number is not None
+        return Key.of(self._names[role], self._colours, titles[role], lines=lines)
 
     def sentences(self, shaded: str) -> list[str]:
         """The caption, but for where variables are held. ``shaded`` is what intervals look like."""
         fits, options = [setting.fit for setting in self.settings.values()], self.options
-        words, marks = [], self.panels[0].marks
+        words, showing = [], self.panels[0].showing
         if any(np.isfinite(s.curve[1]).any() for panel in self.panels for s in panel.series):
             new = options.interval == "prediction"
             kinds = (
@@ -145,14 +122,14 @@ class Layout:
             words.append(f"{shaded}: {kinds}.")
         if (points := self._points) is not None:
             adjusted = self.options.scale != "response" or len(self.fit.design.variables) > 1
-            if marks.dots:
+            if showing.dots:
                 kind = "partial residuals" if self.partial and adjusted else "the data"
-                kind += ", jittered" * marks.jittered + ", by area for their trials" * bool(
+                kind += ", jittered" * showing.jittered + ", by area for their trials" * bool(
                     np.ptp(points.trials)
                 )
                 kind += "; triangles are censored" * bool(points.censored.any())
                 words.append(f"Points: {kind}.")
-            words.append("Ticks: the data of each class." * bool(marks.classes))
+            words.append("Ticks: the data of each class." * bool(showing.classes))
             sample = self._slices[0].setting.sample
             words.append(wording.thinned(sample.size, sample.total))
         return [*words, wording.separation(fits)]
@@ -178,7 +155,18 @@ class Layout:
 
     @property
     def _coloured(self) -> int:
-        return next((role for role, names in enumerate(self._names) if len(names) > 1), 0)
+        roles = (_FITS, _OUTCOMES) if self.options.panels else (_FITS, _OUTCOMES, _GROUPS)
+        return next((role for role in roles if len(self._names[role]) > 1), _FITS)
+
+    @cached_property
+    def _colours(self) -> list[Any]:
+        ordered = False, self.fit.family.ordered, bool(self.by and self.by.number)
+        return style.colours(len(self._names[self._coloured]), ordered=ordered[self._coloured])
+
+    @property
+    def _has_class_rugs(self) -> bool:
+        curves = self._coloured == _OUTCOMES and self.x.number is not None
+        return curves and self.options.scale == "response" and len(self._colours) <= _MOST_RUGS
 
     @property
     def partial(self) -> bool:
@@ -196,42 +184,44 @@ class Layout:
 
     @cached_property
     def _points(self) -> Points | None:
-        options = self.options
-        classes = self._coloured == 1 and options.scale == "response" and self.x.number is not None
-        if not (
-            options.rug or self.partial or (options.points and (self._has_residuals or classes))
-        ):
+        options, places = self.options, self.x.places
+        wanted = options.points and (self._has_residuals or self._has_class_rugs)
+        if not (wanted or options.rug or self.partial):
             return None
         points = self._slices[0].points(partial=self.partial)
-        if self.x.number is not None:
-            points = points.where((points.x >= self.x.places[0]) & (points.x <= self.x.places[-1]))
+        points = points.where((points.x >= places[0]) & (points.x <= places[-1]))
         return points if len(points.x) else None
 
-    def _marks(self, colours: Sequence[Any]) -> Marks:
-        options, points, support = self.options, self._points, self.fit.family.support
+    def _showing(self) -> Showing:
+        options, points = self.options, self._points
         if points is None or not options.points:
-            return Marks(rug=options.rug)
+            return Showing(rug=options.rug)
         if not self._has_residuals:
-            by_class = (
-                self._coloured == 1 and options.scale == "response" and self.x.number is not None
-            )
-            return Marks(
-                rug=options.rug, classes=colours if by_class and support == "classes" else ()
-            )
+            return Showing(rug=options.rug, classes=self._colours if self._has_class_rugs else ())
         binary = not self.partial and not (points.y * (1 - points.y)).any()
-        return Marks(True, binary, options.residuals, options.rug)
+        return Showing(True, binary, options.residuals, options.rug)
 
-    def _numbers(self, own: Slice) -> tuple[Any, Any, Any]:
-        options = self.options
-        curves = own.curves("confidence", options.level)
-        if options.interval is None:
-            curves[1:] = np.nan
-        new = options.interval == "prediction"
-        return (
-            curves,
-            own.curves("prediction", options.level, options.weights) if new else None,
-            None if options.tangent is None else own.tangents(options.tangent),
-        )
+    @cached_property
+    def _numbers(self) -> list[tuple[Any, Any, Any]]:
+        """Each fit's curves, and any prediction intervals and tangents."""
+        options, found = self.options, []
+        for own in self._slices:
+            curves, new = own.curves("confidence", options.level), None
+            if options.interval is None:
+                curves[1:] = np.nan
+            if options.interval == "prediction":
+                new = own.curves("prediction", options.level, options.weights)
+            tangents = None if options.tangent is None else own.tangents(options.tangent)
+            found.append((curves, new, tangents))
+        return found
+
+    def _series(self, cell: Sequence[int], place: int) -> Series:
+        role = self._coloured
+        model, outcome, group = (place if k == role else own for k, own in enumerate(cell))
+        parts: list[Any] = [
+            each if each is None else each[:, outcome, group] for each in self._numbers[model]
+        ]
+        return Series(self._names[role][place], self._colours[place], place, *parts)
 
     def _clouds(self, groups: Sequence[Series] | None, group: int) -> list[Cloud]:
         if (points := self._points) is None:
@@ -240,11 +230,11 @@ class Layout:
             return [Cloud(points.where(points.group == group))]
         return [Cloud(points.where(points.group == each.place), each) for each in groups]
 
-    def _title(self, cell: Sequence[int], coloured: int) -> str:
-        _, outcomes, groups = self._names
-        words = [outcomes[cell[1]]] if len(outcomes) > 1 and coloured != 1 else []
-        if self.by and coloured != 2:
-            words.append(f"{self.labels.variable(self.by.name)} = {groups[cell[2]]}")
+    def _title(self, cell: Sequence[int]) -> str:
+        (_, outcomes, groups), role = self._names, self._coloured
+        words = [outcomes[cell[_OUTCOMES]]] if len(outcomes) > 1 and role != _OUTCOMES else []
+        if self.by and role != _GROUPS:
+            words.append(f"{self.labels.variable(self.by.name)} = {groups[cell[_GROUPS]]}")
         return ", ".join(words)
 
 
@@ -254,17 +244,14 @@ def paint(sheet: Sheet, panels: Sequence[Panel], layout: Layout) -> None:
     for axes, panel in zip(sheet.axes, panels, strict=True):
         panel.draw(axes, room=56 if len(panels) == 1 else 28)
         style.name(axes, labels.variable(panel.x.name), heading=panel.title)
-    classes = any(
-        each.fit.family.support in ("trials", "classes") for each in layout.settings.values()
-    )
-    fit = next(
-        s.fit
-        for s in layout.settings.values()
-        if not classes or s.fit.family.support in ("trials", "classes")
-    )
-    sheet.share_y(wording.predicted(replace(labels, fit=fit), scale))
-    probability = (classes and scale == "response") or "zero" in scale
-    limit_heights(sheet.axes, panels, probability=probability and not layout.partial)
+    fits = [setting.fit for setting in layout.settings.values()]
+    chance = next((fit for fit in fits if fit.family.support in ("trials", "classes")), None)
+    sheet.share_y(wording.predicted(replace(labels, fit=chance or layout.fit), scale))
+    if not (chance and scale == "response") and "zero" not in scale:
+        limit_heights(sheet.axes, panels)
+    elif np.ptp(sheet.axes[0].get_ylim()) > 0.6 and not layout.partial:
+        for axes in sheet.axes:
+            axes.set_yticks(np.linspace(0, 1, 6))
 
 
 def _find(

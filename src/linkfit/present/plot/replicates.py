@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from linkfit.errors import OptionError
 from linkfit.fitting.fit import Fit
@@ -12,7 +13,7 @@ from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
 from linkfit.inference.views.shapes import density, shares
 from linkfit.present import numbers
 from linkfit.present.labels import Labels, capitalised, checked_labels
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
 
 
@@ -59,7 +60,7 @@ def posterior_predictive(
     style.name(first, given.get(name, name), "Share" if check.discrete else "Density")
     legend(first, key, loc="upper right")
     for axes, statistic in zip(others, shown, strict=True):
-        _statistic(axes, check, statistic)
+        _statistic(axes, check, str(statistic))
     count = check.replicates.shape[1]
     drawn = f"the median and middle {numbers.level(check.level)} of " * check.discrete
     return sheet.close(
@@ -75,31 +76,25 @@ def _bars(axes: Axes, check: PredictiveCheck, classes: list[str]) -> Key:
     )
     starts, observed, median, low, high = found
     x = np.arange(len(starts), dtype=float)
-    bars = axes.bar(x, observed, 0.8, color=style.GREY, alpha=0.45, gid="observed")
-    axes.vlines(x, low, high, color=style.BLUE, linewidth=1.6, gid="band")
-    (dots,) = axes.plot(x, median, "o", color=style.BLUE, markersize=4, gid="estimate")
+    bar = marks.bars(axes, x, observed)
+    marks.ranges(axes, x, low, high)
+    dots = marks.estimates(axes, x, median, ms=5.5)
     if classes:
-        style.levels_on(axes.xaxis, classes)
+        style.levels_on(axes, classes)
     else:
         style.counts_on(axes.xaxis, starts)
     axes.margins(y=0.25 if classes else 0.05)
-    return Key([bars[0], dots], ["Observed", "Replicated"])
+    return Key([bar, dots], ["Observed", "Replicated"])
 
 
 def _densities(axes: Axes, check: PredictiveCheck) -> Key:
     for values in check.replicates.to_numpy().T:
-        axes.plot(
-            *density(values[np.isfinite(values)]),
-            color=style.BLUE,
-            linewidth=0.6,
-            alpha=0.25,
-            gid="replicate",
-        )
-    (line,) = axes.plot(
-        *density(check.observed.to_numpy()), color=style.RED, linewidth=2.2, gid="observed"
-    )
+        x, height = density(values[np.isfinite(values)])
+        marks.line(axes, x, height, linewidth=0.6, alpha=0.25, gid="replicate")
+    x, height = density(check.observed.to_numpy())
+    line = marks.line(axes, x, height, style.RED, linewidth=2.2, gid="observed")
     axes.set_ylim(bottom=0)
-    return Key([line, style.swatch(style.BLUE, 0, line=True)], ["Observed", "Replicated"])
+    return Key([line, Line2D([], [], color=style.BLUE, linewidth=0.8)], ["Observed", "Replicated"])
 
 
 def _statistic(axes: Axes, check: PredictiveCheck, name: str) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from linkfit.inference.descriptive.distribution import DistributionCheck
+from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.inference.predictive.discrimination import Roc
 from linkfit.inference.predictive.reliability import Calibration
 from linkfit.present.plot.classification import calibration, roc
-from linkfit.inference.posterior.checks import PredictiveCheck
+from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.replicates import posterior_predictive
-from linkfit.present.plot.samples import distribution
 from linkfit.present.plot.sheet import Drawn
 
 _PLOTS: dict[type, Callable[..., Drawn]] = {

@@ -14,7 +14,7 @@ from linkfit.fitting.uncertainty import Draws, critical_value, summarise_draws
 from linkfit.inference.views.shapes import density
 from linkfit.present import numbers
 from linkfit.present.labels import Labels
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.sheet import Drawn, Sheet, Target
 
 _USUAL, _MOST_STEPS = 12, 1_000
@@ -55,18 +55,11 @@ def trace(
     for each, path, side in zip(shown, sheet.axes[::2], sheet.axes[1::2], strict=True):
         for draws, colour in zip(each.draws.reshape(chains, -1), colours, strict=True):
             steps = np.arange(0, len(draws), ceil(len(draws) / _MOST_STEPS))
-            path.plot(
-                steps + 1, draws[steps], color=colour, linewidth=0.45, alpha=0.65, gid="chain"
+            marks.line(
+                path, steps + 1, draws[steps], colour, linewidth=0.45, alpha=0.65, gid="chain"
             )
             side.plot(*density(draws)[::-1], color=colour, linewidth=1.1)
-        if len(diverged):
-            path.plot(
-                diverged + 1,
-                np.full(len(diverged), 0.04),
-                "k|",
-                transform=path.get_xaxis_transform(),
-                gid="divergences",
-            )
+        marks.rug(path, diverged + 1, "black", gid="divergences", alpha=1)
         style.name(path, "Draw" * (each is shown[-1]), heading=each.label)
         path.margins(x=0.005)
         path.tick_params(labelbottom=each is shown[-1])
@@ -108,30 +101,13 @@ def posterior(
     for axes, each in zip(sheet.axes, shown, strict=True):
         mean, _, low, high = (float(value[0]) for value in summarise_draws(each.draws[None], level))
         x, height = density(each.draws)
-        axes.plot(x, height, color=style.BLUE, linewidth=1.6, gid="density")
+        marks.line(axes, x, height, gid="density")
         if len(x):
             inside = np.linspace(low, high, 100)
-            axes.fill_between(
-                inside,
-                np.interp(inside, x, height),
-                color=style.BLUE,
-                alpha=0.2,
-                linewidth=0,
-                gid="band",
-            )
+            marks.band(axes, inside, 0, np.interp(inside, x, height))
             if x[0] < 0 < x[-1]:
-                style.guide(axes, x=0)
-        axes.plot(
-            mean,
-            0,
-            "o",
-            color=style.BLUE,
-            markeredgecolor="white",
-            markersize=7,
-            clip_on=False,
-            zorder=4,
-            gid="estimate",
-        )
+                marks.guide(axes, x=0)
+        marks.estimates(axes, mean, 0, clip_on=False)
         written = numbers.with_interval(mean, low, high)
         style.name(axes, f"{written.estimate} ({written.interval})", heading=each.label)
         axes.set(yticks=[], ylim=(0, None))

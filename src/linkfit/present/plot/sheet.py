@@ -1,25 +1,27 @@
 """The axes that a plot draws on, with its legend and caption.
 
-Nothing here reads or sets ``rcParams`` for effect: each artist is given its own look, which it
-therefore keeps whenever and wherever it is drawn.
+No ``rcParams`` are set, even for a moment. Each artist is given its own look, which it therefore
+keeps whenever it is drawn.
 """
 
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox, BboxTransform
 
-from linkfit.display import printable
+from linkfit.display import printable, text_width
 from linkfit.errors import LimitError, OptionError, counted
-from linkfit.present.plot.style import MUTED, SMALL, TEXT, dress, fonts, plain
+from linkfit.present.plot.style import MUTED, SMALL, TEXT, dashes, dress, fonts, marker, plain
 
 Target: TypeAlias = Axes | FigureBase | Iterable[Axes] | None
 """Where to draw: a plot of several panels divides an ``Axes``, or takes one for each."""
@@ -29,7 +31,7 @@ Drawn: TypeAlias = Axes | FigureBase
 
 MOST_PANELS = 36
 
-_CHARACTER = 0.56 * SMALL / 72  # inches, on average
+_CHARACTER = 0.54 * SMALL / 72  # inches, on average
 
 
 class Key(NamedTuple):
@@ -38,6 +40,17 @@ class Key(NamedTuple):
     handles: Sequence[Artist]
     names: Sequence[str]
     title: str = ""
+
+    @staticmethod
+    def of(names: Sequence[str], colours: Sequence[Any], title: str = "", *, lines: bool) -> "Key":
+        """For series that are drawn as lines, or else as markers."""
+        handles = [
+            Line2D([], [], color=colour, linewidth=1.8, linestyle=dashes(place))
+            if lines
+            else Line2D([], [], color=colour, markersize=5.5, linestyle="", marker=marker(place))
+            for place, colour in enumerate(colours)
+        ]
+        return Key(handles, names, title)
 
 
 class Plot(Figure):
@@ -62,6 +75,9 @@ class Sheet:
     whole: FigureBase | None
     """The figure, if the plot has it all to itself."""
 
+    resizable: bool = False
+    """Whether its size is the plot's choice, rather than the user's."""
+
     @staticmethod
     def open(
         target: Target,
@@ -74,7 +90,7 @@ class Sheet:
         """So many panels. In a new figure, each is of this size in inches."""
         if count > MOST_PANELS:
             raise LimitError(
-                f"This plot would have {count:,} panels, and the limit is {MOST_PANELS}. Ask for fewer."
+                f"This plot would have {count:,} panels, and the limit is {MOST_PANELS}."
             )
         if columns is not None and (not isinstance(columns, int) or columns < 1):
             raise OptionError(f"columns must be a whole number, 1 or more, not {columns!r}.")
@@ -84,10 +100,12 @@ class Sheet:
             width, height = size or (
                 (5.2, 3.5) if count == 1 else (3.1 if columns < 3 else 2.5, 2.5)
             )
-            figure = _figure(target, (max(columns * width + 0.4, 4.2), rows * height + 0.5))
+            figure, resizable = _figure(
+                target, (max(columns * width + 0.4, 4.2), rows * height + 0.5)
+            )
             cells = figure.add_gridspec(rows, columns, width_ratios=widths)
             axes = [figure.add_subplot(cells[place]) for place in range(count)]
-            sheet = Sheet(axes, columns, figure, figure)
+            sheet = Sheet(axes, columns, figure, figure, resizable)
         else:
             sheet = _within(target, count, columns, widths)
         for each in sheet.axes:
@@ -106,24 +124,51 @@ class Sheet:
 
     def close(self, *caption: str, key: Key | None = None, above: bool = False) -> Drawn:
         """Add the legend beside or above the first row, and some sentences under the last."""
-        if key and len(key.names) > 1 and above:
-            across = max(48 // (max(map(len, key.names)) + 6), 1)
-            legend(self.axes[0], key, 60, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=across)
-        elif key and len(key.names) > 1:
-            legend(self.axes[self.columns - 1], key, 24, loc="upper left", bbox_to_anchor=(1.01, 1))
-            if isinstance(self.whole, Plot):
-                longest = min(max(map(len, [*key.names, key.title])), 24)
-                self.whole.set_figwidth(self.whole.get_figwidth() + 0.4 + longest * _CHARACTER)
-        texts = [text for each in self.axes for text in each.findobj(Text)]
+        if key and len(key.names) > 1:
+            self._legend(key, above)
+        texts, families = [text for each in self.axes for text in each.findobj(Text)], fonts()
         if sentences := " ".join(filter(None, caption)):
             texts.append(self._caption(printable(sentences)))
         for text in texts:
-            text.set(fontfamily=fonts(), usetex=False)
+            text.set(fontfamily=families, usetex=False)
+        if self._root.get_layout_engine() is None:
+            self._make_room()
         return self.drawn
+
+    @property
+    def _root(self) -> Figure:
+        return cast(Figure, self.axes[0].get_figure(root=True))
+
+    def _legend(self, key: Key, above: bool) -> None:
+        longest = max(map(text_width, [*key.names, key.title]))
+        if above:
+            across = max(44 // (longest + 6), 1)
+            legend(self.axes[0], key, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=across)
+            return
+        across = ceil(len(key.names) / 14)
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": across}
+        legend(self.axes[self.columns - 1], key, 24, **place)
+        if self.resizable:
+            extra = across * (0.45 + min(longest, 24) * _CHARACTER)
+            self._root.set_figwidth(self._root.get_figwidth() + extra)
+
+    def _make_room(self) -> None:
+        """With no layout engine to do it, shrink the panels until their text fits around them."""
+        frame, dpi = Bbox.union([each.bbox for each in self.axes]).frozen(), self._root.dpi
+        filled = Bbox.union([each.get_tightbbox() or frame for each in self.axes]).extents
+        usual = frame.extents + dpi * np.array([-0.7, -0.5, 0.2, 0.3])
+        room = usual.clip(4, np.tile(self._root.bbox.size - 4, 2))
+        excess = np.append((room - filled)[:2].clip(min=0), (room - filled)[2:].clip(max=0))
+        smaller = Bbox.from_extents(*(frame.extents + excess))
+        if excess.any() and (smaller.size > 0.25 * frame.size).all():
+            move = BboxTransform(frame, smaller) + self.axes[0].figure.transSubfigure.inverted()
+            for each in self.axes:
+                each.set_position(each.bbox.transformed(move))
+                each.set_in_layout(True)  # so that a later tight_layout still moves it
 
     def _caption(self, sentences: str) -> Text:
         last = self.axes[(len(self.axes) - 1) // self.columns * self.columns]
-        pixels = self.whole.bbox.width if self.whole else last.bbox.width * self.columns
+        pixels = last.figure.bbox.width if self.whole else last.bbox.width * self.columns
         letters = max(int((pixels / last.figure.dpi - 0.2) / _CHARACTER), 20)
         lines = textwrap.wrap(sentences, letters, break_on_hyphens=False)
         text = "\n".join(map(plain, lines))
@@ -150,19 +195,21 @@ def legend(axes: Axes, key: Key, width: int = 60, **place: Any) -> None:
     )
 
 
-def _figure(given: FigureBase | None, size: tuple[float, float]) -> FigureBase:
+def _figure(given: FigureBase | None, size: tuple[float, float]) -> tuple[FigureBase, bool]:
+    """A blank figure, and whether it has been given this size."""
     if given is None:
         from matplotlib import pyplot
 
-        return pyplot.figure(figsize=size, layout="constrained", FigureClass=Plot)
+        given = pyplot.figure(figsize=size, FigureClass=Plot)
     if given.axes:
         raise OptionError("The figure given as ax= already has axes. Give one of them instead.")
-    if isinstance(given, Figure):
-        if given.get_layout_engine() is None:
-            given.set_layout_engine("constrained")
-        if list(given.get_size_inches()) == list(mpl.rcParams["figure.figsize"]):
-            given.set_size_inches(size)
-    return given
+    if not isinstance(given, Figure):
+        return given, False
+    if given.get_layout_engine() is None:
+        given.set_layout_engine("constrained", w_pad=0.07, h_pad=0.07, wspace=0.03, hspace=0.03)
+    if usual := list(given.get_size_inches()) == list(mpl.rcParams["figure.figsize"]):
+        given.set_size_inches(size)
+    return given, usual or isinstance(given, Plot)
 
 
 def _within(

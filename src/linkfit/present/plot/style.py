@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib import dates, font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.lines import Line2D
 
 from linkfit.arrays import Floats
 from linkfit.display import printable
@@ -71,12 +70,6 @@ def marker(place: int) -> str:
     return _MARKERS[place % len(_MARKERS)]
 
 
-def swatch(colour: Any, place: int, *, line: bool) -> Line2D:
-    """A series' entry in a legend."""
-    look = {"linestyle": dashes(place)} if line else {"linestyle": "", "marker": marker(place)}
-    return Line2D([], [], color=colour, linewidth=1.8, markersize=5.5, **look)
-
-
 def dress(axes: Axes) -> None:
     """Two light spines and a faint grid."""
     axes.spines[["top", "right"]].set_visible(False)
@@ -106,58 +99,15 @@ def title(axes: Axes, text: str, width: int = 36) -> None:
     axes.set_title(plain(text, width), loc="left", fontsize=TEXT, fontweight="bold")
 
 
-def note(
-    axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], **look: Any
-) -> None:
-    """A few words, so many points away from a place in the data."""
-    look = {"fontsize": SMALL, "color": MUTED, "va": "center", **look}
-    axes.annotate(plain(text), at, offset, textcoords="offset points", **look).set_in_layout(False)
-
-
-def guide(axes: Axes, *, x: float | None = None, y: float | None = None) -> None:
-    """A line of reference."""
-    look: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3)), "zorder": 1}
-    if x is not None:
-        axes.axvline(x, **look)
-    if y is not None:
-        axes.axhline(y, **look)
-
-
-def diagonal(axes: Axes) -> None:
-    """The line on which the two axes agree."""
-    start = float(np.mean(axes.get_xlim()))
-    axes.axline((start, start), slope=1, color=GREY, linewidth=0.9, linestyle=(0, (4, 3)), zorder=1)
-
-
-def dots(axes: Axes, x: Floats, y: Floats, colour: Any, among: int, **look: Any) -> None:
-    """Observations, which are smaller and fainter the more there are ``among``."""
-    size, alpha = (
-        np.interp(np.log10(max(among, 1)), [1.5, 3.3], [22, 7]),
-        np.interp(among, [50, 2000], [0.6, 0.28]),
-    )
-    look = {"s": size, "alpha": alpha, "linewidths": 0, "gid": "points", "zorder": 1.5, **look}
-    axes.scatter(x, y, color=colour, **look)
-
-
-def jitter(count: int, reach: float, seed: int = 0) -> Floats:
-    """Shifts that part coincident points, and are the same every time."""
-    return np.random.default_rng(seed).uniform(-reach, reach, count)
-
-
-def parted(values: Floats, seed: int) -> Floats:
-    """The values, jittered if they are few and much repeated."""
-    if not 1 < len(distinct := np.unique(values)) < min(len(values) / 5, 30):
-        return values
-    return values + jitter(len(values), 0.2 * np.diff(distinct).min(), seed)
-
-
-def levels_on(axis: Axis, names: Sequence[str], room: int = 60) -> None:
-    """Levels at 0, 1, 2... Across the page, they slant if they have no ``room``, in letters."""
+def levels_on(axes: Axes, names: Sequence[str], room: int = 56) -> None:
+    """Levels at 0, 1, 2... across the page. They slant if they have no ``room``, in letters."""
     shown = range(0, len(names), len(names) // (room // 2) + 1)
     each = room // len(shown)
-    slanted = axis.axis_name == "x" and any(len(w) > each for n in names for w in n.split())
-    look = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axis.set_ticks(shown, [plain(names[p], 20 if slanted else max(each, 4)) for p in shown], **look)
+    slanted = any(len(word) > each for name in names for word in name.split())
+    look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    labels = [plain(names[place], 20 if slanted else max(each, 4)) for place in shown]
+    axes.set_xticks(shown, labels, **look if slanted else {})
+    axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def counts_on(axis: Axis, starts: Floats) -> None:

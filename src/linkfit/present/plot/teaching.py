@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linkfit.families import Family, Link, as_family, as_link
+from linkfit.families import Family, Link, as_family
+from linkfit.families.links import as_link
 from linkfit.inference.views.theory import family_shapes, link_curve
 from linkfit.present.labels import capitalised
-from linkfit.present.plot import style, wording
+from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
 
 
@@ -24,21 +25,19 @@ def link(*links: str | Link, ax: Target = None) -> Drawn:
     sheet = Sheet.open(ax, 2, size=(3.1, 2.8))
     (forward, inverse), colours = sheet.axes, style.colours(len(chosen))
     for place, each in enumerate(chosen):
-        eta, mean = link_curve(each)
-        look = {"color": colours[place], "linestyle": style.dashes(place), "linewidth": 1.9}
-        forward.plot(mean, eta, gid="estimate", **look)
-        inverse.plot(eta, mean, gid="estimate", **look)
+        eta, means = link_curve(each)
+        marks.line(forward, means, eta, colours[place], place)
+        marks.line(inverse, eta, means, colours[place], place)
     for bound in {end for each in chosen for end in each.means if np.isfinite(end)}:
-        style.guide(forward, x=bound)
-        style.guide(inverse, y=bound)
+        marks.guide(forward, x=bound)
+        marks.guide(inverse, y=bound)
     mean = "Probability" if all(tuple(each.means) == (0, 1) for each in chosen) else "Mean"
     title = f"{chosen[0].name.replace('_', ' ')} link" if len(chosen) == 1 else "link"
     style.name(forward, mean, "Linear predictor", capitalised(title))
     style.name(
         inverse, "Linear predictor", mean, f"Inverse {title}" if len(chosen) > 1 else "Its inverse"
     )
-    handles = [style.swatch(colour, place, line=True) for place, colour in enumerate(colours)]
-    return sheet.close(key=Key(handles, [each.name for each in chosen]))
+    return sheet.close(key=Key.of([each.name for each in chosen], colours, lines=True))
 
 
 def family(
@@ -74,42 +73,23 @@ def family(
     )
     sheet = Sheet.open(ax)
     axes, colours = sheet.axes[0], style.colours(len(shapes))
-    for place, ((x, height, atoms, chances), colour) in enumerate(
-        zip(shapes.values(), colours, strict=True)
-    ):
-        if len(x):
-            axes.fill_between(x, height, color=colour, alpha=0.12, linewidth=0)
-            axes.plot(
-                x,
-                height,
-                color=colour,
-                linestyle=style.dashes(place),
-                linewidth=1.9,
-                gid="estimate",
-            )
+    continuous = chosen.support == "amounts"
+    for place, (x, height, atoms, chances) in enumerate(shapes.values()):
+        colour, size = colours[place], 6 if len(atoms) < 50 else 3
+        if continuous:
+            marks.band(axes, x, 0, height, colour, alpha=0.12)
+            marks.line(axes, x, height, colour, place)
         else:
-            axes.fill_between(atoms, chances, color=colour, alpha=0.08, linewidth=0)
-        look = {
-            "marker": style.marker(place),
-            "markersize": 5 if len(atoms) < 50 else 2,
-            "linewidth": 0.8,
-        }
-        axes.plot(atoms, chances, color=colour, clip_on=False, gid="atoms", **look)
-    if not len(x):
-        style.whole_numbers(axes.xaxis)
+            marks.band(axes, atoms, 0, chances, colour, alpha=0.08)
+            marks.line(axes, atoms, chances, colour, linewidth=0.8, gid="join")
+            style.whole_numbers(axes.xaxis)
+        marks.estimates(axes, atoms, chances, colour, place, ms=size, clip_on=False, gid="atoms")
     axes.set_ylim(bottom=0)
-    title = ", ".join(
-        [capitalised(wording.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
-    )
-    style.name(
-        axes,
-        "Successes" if "trials" in settings else "Response",
-        "Density" if len(x) else "Probability",
-    )
-    style.title(axes, title, 60)
-    handles = [
-        style.swatch(colour, place, line=bool(len(x))) for place, colour in enumerate(colours)
-    ]
-    what = "Probability" if "trials" in settings else "Count mean" if "zero" in settings else "Mean"
-    legend(axes, Key(handles, [f"{mean:g}" for mean in shapes], what), loc="upper right")
-    return sheet.close("Points: the probability of exactly 0." * bool(len(x) and len(atoms)))
+    response, mean = ("Successes", "Probability") if "trials" in settings else ("Response", "Mean")
+    style.name(axes, response, "Density" if continuous else "Probability")
+    words = [capitalised(wording.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
+    style.title(axes, ", ".join(words), 60)
+    mean = "Count mean" if "zero" in settings else mean
+    key = Key.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
+    legend(axes, key, loc="best")
+    return sheet.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))

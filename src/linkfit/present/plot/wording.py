@@ -20,15 +20,17 @@ _ON_THE_LINK = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
 
 def named(fits: Fits) -> dict[str, Fit]:
     """Fits by name. Unless names are given, each is called by what sets it apart."""
-    listed = list(fits.values()) if isinstance(fits, Mapping) else fits
-    listed = list(listed) if isinstance(listed, list | tuple) else [listed]  # type: ignore[list-item]
-    for fit in listed or [fits]:  # type: ignore[list-item]
-        checked(fit)
-    if isinstance(fits, Mapping):
-        return {str(name): fit for name, fit in fits.items()}
-    traits = zip(*map(_traits, listed), strict=True)
-    differing = [trait for trait in traits if len(set(trait)) > 1]
-    names = [", ".join(filter(None, own)) for own in zip(*differing, strict=True)]
+    if isinstance(fits, Mapping) and fits:
+        return {str(name): checked(fit) for name, fit in fits.items()}
+    listed = [checked(fit) for fit in (fits if isinstance(fits, list | tuple) and fits else [fits])]
+    traits = [own for own in zip(*map(_traits, listed), strict=True) if len(set(own)) > 1]
+    if len({frozenset(fit.design.variables) for fit in listed}) == 1:
+        # Where these few words tell the fits apart, their formulas need not.
+        smooth = tuple("smooth" * fit.model.has_smooths for fit in listed)
+        families = tuple(_traits(fit)[0] for fit in listed)
+        if len(set(zip(families, smooth, strict=True))) == len(listed):
+            traits = [families, smooth]
+    names = [", ".join(filter(None, own)) for own in zip(*traits, strict=True)]
     if len(set(names)) < len(listed) or max(map(len, names)) > 60 or not all(names):
         names = [f"Model {place + 1}" for place in range(len(listed))]
     return dict(zip(names, listed, strict=True))
@@ -70,7 +72,8 @@ def predicted(labels: Labels, scale: str) -> str:
     if family.ordered:
         return f"Cumulative {words.lower()} of {subject}"
     if family.support == "classes":
-        return f"Log odds against {labels.level(response.label, (family.classes(response) or ('',))[0])}"
+        first = (family.classes(response) or ("",))[0]
+        return f"Log odds against {labels.level(response.label, first)}"
     return f"{words} of {subject}" + " (count part)" * ("count" in family.scales)
 
 
