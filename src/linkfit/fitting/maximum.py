@@ -73,7 +73,10 @@ class Maximum:
 
     def conditional_model(self) -> Model:
         """The model in which nuisance constants are known, as ``glm.nb`` takes theta to be."""
-        model, values = self.problem.model, {n: value for n, (_, value) in self.constants().items()}
+        model, values = (
+            self.problem.model,
+            {n: v for n, (_, v) in self.constants().items() if v > 0},
+        )
         return replace(model, family=model.family.given(values))
 
     def continued(self, start: Floats, *, patient: bool = False) -> "Maximum":

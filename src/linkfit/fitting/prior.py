@@ -6,7 +6,10 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.engine.batch import Batch
+from linkfit.engine.linear import Cholesky, made_definite
 from linkfit.engine.objective import Evaluation, Objective
+from linkfit.fitting.bulk import Bulk
 
 SPREAD = 5.0
 """The prior SD of the predictor along each uncorrelated direction of the columns."""
@@ -32,12 +35,6 @@ class WeakPrior:
 
     precision: Floats
 
-    @staticmethod
-    def of(objective: Objective, weight: float) -> "WeakPrior":
-        """The prior for these rows, whose weights sum to ``weight``."""
-        gram = objective.batches.sum(lambda batch: batch.gram({(0, 0): batch.outcome.weigh(1.0)}))
-        return WeakPrior(gram / (weight * SPREAD**2))
-
     def __call__(self, parameters: Floats, order: int) -> Evaluation:
         gradient, information = -self.precision @ parameters, self.precision.copy()
         value = gradient @ parameters / 2 + GUESS @ special.log_expit(
@@ -47,3 +44,26 @@ class WeakPrior:
         gradient[-1] += GUESS[0] - sum(GUESS) * share
         information[-1, -1] += sum(GUESS) * share * (1 - share)
         return Evaluation(float(value), gradient, information)
+
+
+def weak_prior(objective: Objective, average: float) -> tuple[WeakPrior, list[Floats]]:
+    """The prior, and starts for the search. Both come from the bulk of the rows.
+
+    Far rows, which the family is there to discount, would otherwise set the prior's scale and
+    pull every least-squares start to their side.
+    """
+    family, bulk = objective.family, Bulk.of(objective.batches)
+
+    def sums(batch: Batch) -> Floats:
+        # The sliver of every row keeps a column that is 0 in the bulk from having no prior.
+        weights = bulk.weights(batch) + 1e-14 * batch.outcome.weigh(1.0)
+        offsets = batch.eta(np.zeros(batch.layout.size))
+        guesses = (weights * (guess - offsets) for guess in family.starts(batch.outcome, average))
+        gram = batch.gram({(0, 0): weights, (1, 1): weights})
+        return np.vstack([gram, *map(batch.transpose_times, guesses)])
+
+    size = len(objective.scale.norms)
+    gram, moments = np.split(objective.batches.sum(sums), [size])
+    factor = Cholesky.of(gram) or made_definite(gram)
+    precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * SPREAD**2)
+    return WeakPrior(precision), [factor.solve(moment) for moment in moments]

@@ -19,7 +19,7 @@ from linkfit.engine.objective import Objective, Scale
 from linkfit.errors import DataError, FormulaError, OptionError
 from linkfit.families import Family
 from linkfit.fitting.firth import Jeffreys
-from linkfit.fitting.prior import WeakPrior
+from linkfit.fitting.prior import weak_prior
 from linkfit.fitting.response import Totals, checked_totals
 from linkfit.fitting.sample import sample_of
 from linkfit.fitting.smoothing.roughness import Roughness
@@ -112,7 +112,8 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
     if model.method == "firth":
         objective = replace(objective, penalty=Jeffreys(objective))
     elif model.method == "map":
-        objective = replace(objective, penalty=WeakPrior.of(objective, model.totals.weight))
+        prior, further = weak_prior(objective, model.totals.average)
+        objective, starts = replace(objective, penalty=prior), [*further, *starts[:2]]
     pilot = _pilot(objective, few) if sample and not objective.penalty else None
     if roughness := Roughness.of(model.design, layout, objective, few, model.totals.average):
         objective = replace(objective, penalty=roughness)

@@ -34,8 +34,8 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     check_choice("interval method", method, ["hdi", None] if fit.is_posterior else _METHODS)
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
-            "Profile intervals need a likelihood, and a fit with a quasi family, a prior or robust "
-            "errors does not rest on one alone. Use method='wald'."
+            "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
+            "or robust errors does not rest on one alone. Use method='wald'."
         )
     if method != "wald" and _has_profile(fit):
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"

@@ -14,6 +14,8 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics import advice
+from linkfit.inference.overall import overall_f
+from linkfit.inference.predictive import r2
 from linkfit.inference.smooths import smooths
 
 
@@ -49,6 +51,11 @@ class Summary(Displayed):
         yield from (
             f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
         )
+        if extras := design.inputs.extras:
+            named = (
+                f"{role}: {design.inputs.expressions[key].label}" for role, key in extras.items()
+            )
+            yield "; ".join(named)
         if subject := fit.family.subject(design.response):
             yield subject
         yield self._rows()
@@ -76,7 +83,7 @@ class Summary(Displayed):
                 test,
                 "p",
                 *ratio,
-                f"{100 * self.level:g}% interval",
+                f"{100 * self.level:g}% interval{' of ratio' * len(ratio)}",
             ]
             yield Grid(header, [_cells(*row, ratio=bool(ratio)) for _, row in group])
 
@@ -103,6 +110,8 @@ class Summary(Displayed):
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
             )
             yield "Dispersion", number(statistics.dispersion, 5) + sd
+        if self.fit.is_linear and statistics.null.deviance > 0 and statistics.df_resid > 0:
+            yield from self._explained()
         for name, (value, error) in self.fit.constants.items():
             spread = "" if isnan(error) else f" (std. error {number(error)})"
             yield name.capitalize(), number(value, 5) + spread
@@ -112,9 +121,18 @@ class Summary(Displayed):
             yield "BIC", _amount(statistics.bic)
         yield "Iterations", str(self.fit.maximum.optimum.iterations)
 
+    def _explained(self) -> Iterator[tuple[str, str]]:
+        """What ``summary.lm`` adds."""
+        fit = self.fit
+        yield "R-squared", f"{r2(fit):.4f} (adjusted {r2(fit, 'adjusted'):.4f})"
+        if test := overall_f(fit):
+            statistic, df, p = test
+            on = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"
+            yield "F", f"{number(statistic)} on {on}, p {'= ' * (p >= 2e-16)}{p_value(p)}"
+
     def _footnotes(self) -> Iterator[str]:
-        ratios = any(item.predictor.ratio for item in self.fit.coefficients)
-        target = " Beside a ratio, the interval is for the ratio." if ratios else ""
+        baselines = any(c.predictor.ratio and c.column.term is None for c in self.fit.coefficients)
+        target = " An intercept's ratio is the baseline itself." if baselines else ""
         if self.fit.errors:
             yield f"Standard errors: {self.fit.errors}."
         yield f"Intervals: {self.table.attrs['intervals']}.{target}"
