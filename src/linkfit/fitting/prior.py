@@ -56,7 +56,7 @@ def weak_prior(objective: Objective, average: float) -> tuple[WeakPrior, list[Fl
 
     def sums(batch: Batch) -> Floats:
         # The sliver of every row keeps a column that is 0 in the bulk from having no prior.
-        weights = bulk.weights(batch) + 1e-14 * batch.outcome.weigh(1.0)
+        weights = bulk.weights(batch) + 1e-30 * batch.outcome.weigh(1.0)
         offsets = batch.eta(np.zeros(batch.layout.size))
         guesses = (weights * (guess - offsets) for guess in family.starts(batch.outcome, average))
         gram = batch.gram({(0, 0): weights, (1, 1): weights})
