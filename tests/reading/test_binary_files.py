@@ -169,3 +169,11 @@ def test_parquet_columns_get_types_that_a_model_can_use(tmp_path):
     frame = read(path)
     assert [dtype.kind for dtype in frame.dtypes] == ["f", "M", "b"]
     assert frame["cost"][0] == 0.3
+
+
+def test_the_questions_in_a_qualtrics_workbook_are_not_data(tmp_path):
+    rows = [["Response ID", "Age?"], ["R_1", 31], ["R_2", 45]]
+    pd.DataFrame(rows, columns=["ResponseId", "Q1"]).to_excel(tmp_path / "q.xlsx", index=False)
+    table = read(tmp_path / "q.xlsx")
+    assert table.Q1.tolist() == [31, 45]
+    assert table.attrs["skipped"] == ["Response ID Age?"]

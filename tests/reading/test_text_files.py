@@ -282,3 +282,31 @@ def test_random_tables_come_back_exactly(seed):
     delimiter, decimal = [",.", ";,", "\t.", "\t,", "|."][seed % 5]
     text = frame.to_csv(index=False, sep=delimiter, decimal=decimal)
     assert_frame_equal(read_text(text), frame, check_exact=True)
+
+
+@pytest.mark.parametrize("question", ["Sex?", '"Your sex,\n\nif you will say"'])
+@pytest.mark.parametrize("options", [{}, {"header": 1, "rows": 3}])
+def test_the_descriptions_in_a_qualtrics_export_are_not_data(question, options):
+    ids = ",".join(f'"{{""ImportId"":""QID{number}""}}"' for number in range(3))
+    text = lines("Q1,Q2,Q3", f"Age?,Weight?,{question}", ids, "31,70,m", "45,61,f", "22,58,f")
+    table = read_text(text, **options)
+    assert table.to_dict("list") == {"Q1": [31, 45, 22], "Q2": [70, 61, 58], "Q3": list("mff")}
+    assert len(table.attrs["skipped"]) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines("| y | g |", "|---|:---:|", "| 1 | a |", "| 3 | b |"),
+        lines(" y | g ", "---+---", " 1 | a", " 3 | b", "(2 rows)"),
+        lines("y    g", "---  ---", "1    a", "3    b"),
+        lines("# y g", "1 a", "3 b"),
+    ],
+)
+def test_a_rule_under_the_header_or_a_mark_before_it(text):
+    assert read_text(text).to_dict("list") == {"y": [1, 3], "g": ["a", "b"]}
+
+
+def test_dashes_and_a_number_sign_may_be_data():
+    table = read_text(lines("# g", "1 ---", "2 b"))
+    assert table.to_dict("list") == {"#": [1, 2], "g": ["---", "b"]}

@@ -13,7 +13,15 @@ import pyarrow as pa
 
 from linkfit.data.read.dialect import sniff_delimiter, to_utf8
 from linkfit.data.read.grid import Grid
-from linkfit.data.read.layout import MARGIN, Row, commonest, count_notes, find_header, first_rows
+from linkfit.data.read.layout import (
+    MARGIN,
+    Row,
+    commonest,
+    count_notes,
+    find_header,
+    first_rows,
+    subheads,
+)
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import PADDING
 from linkfit.errors import ReadError, counted
@@ -28,6 +36,10 @@ class _Line(Row):
 
     start: int
     end: int
+
+    @property
+    def height(self) -> int:
+        return 1 + sum(cell.count("\n") for cell in self.cells)
 
 
 def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) -> Grid:
@@ -44,8 +56,12 @@ def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) 
         raise ReadError("It is empty.")
     header = find_header(head, options.header)
     titles = [row for row in head if header and row.number < header.number]
-    body = head[len(titles) + bool(header) :][: options.rows]
-    start = head[len(titles)].end if header else 0
+    under = subheads(header, head)
+    first = len(titles) + bool(header) + len(under)
+    body = head[first:][: options.rows]
+    start = head[first - 1].end if header else 0
+    if header and _is_commented(header, body):
+        header = Row(header.number, header.cells[1:])
     width = _width(header, body or head[len(titles) :][:1])
 
     if options.rows is None:
@@ -57,7 +73,7 @@ def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) 
     return Grid(
         names=header.cells[:width] if header else None,
         cells=cells,
-        skipped=[*map(str, titles), *notes],
+        skipped=[*map(str, titles + under), *notes],
         point_is_usual=delimiter != ";",  # semicolons are the mark of a decimal-comma locale
     )
 
@@ -93,6 +109,11 @@ def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Line]:
             f"Line {number} opens a quote that is not closed, or holds a value of more than "
             f"{csv.field_size_limit():,} characters: {_shown(taken[0])}."
         ) from None
+
+
+def _is_commented(header: Row, body: Sequence[Row]) -> bool:
+    """Whether a first # names no column, but marks the line, as NumPy's savetxt does."""
+    return header.cells[0] == "#" and {len(row.cells) for row in body} == {len(header.cells) - 1}
 
 
 def _width(header: Row | None, body: Sequence[Row]) -> int:

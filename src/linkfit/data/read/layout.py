@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import TypeVar
 
 from linkfit.data.read.missing import MISSING
@@ -19,6 +20,7 @@ MARGIN = 200
 
 _NOTE_MARK = re.compile(r"(notes?|sources?)\s*[:.]|[*†‡©]|# |```|\(\d+ rows", re.IGNORECASE)
 _PROSE = re.compile(r"\b[^\W\d]{2,}[,:]? \S+ [^\W\d]{2,}")
+_RULE = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -40,6 +42,11 @@ class Row:
         """The positions of the cells that are neither numbers nor missing."""
         cells = self.filled.items()
         return {at for at, cell in cells if cell not in MISSING and not is_number(cell.strip('"'))}
+
+    @property
+    def height(self) -> int:
+        """The number of lines that it takes up."""
+        return 1
 
     def __str__(self) -> str:
         return " ".join(self.filled.values())
@@ -93,7 +100,8 @@ def find_header(rows: Sequence[Row], given: int | None) -> Row | None:
         return _header_of_words(wide, width)
 
     first = next((row for row in body if _holds_numbers(row, numeric)), body[-1])
-    blanks_above = {row.number: row.number - position for position, row in enumerate(rows)}
+    taken = accumulate((row.height for row in rows), initial=0)
+    blanks_above = {row.number: row.number - lines for row, lines in zip(rows, taken, strict=False)}
 
     def merit(row: Row) -> tuple[bool, int, int]:
         names = len(row.words) + (len(row.cells) == width - 1)
@@ -112,6 +120,27 @@ def find_header(rows: Sequence[Row], given: int | None) -> Row | None:
         f"{setting('header', 0)} to call them V1, V2 and so on, or "
         f"{setting('header', first.number)} if it does hold their names."
     )
+
+
+def subheads(header: Row | None, rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """The rows under the header that are surely not data: a rule, or Qualtrics' descriptions."""
+    if header is None:
+        return []
+    below = [row for row in rows if row.number > header.number][:2]
+    for count, row in enumerate(below, 1):
+        if all(cell.startswith('{"ImportId"') for cell in row.filled.values()):
+            return below[:count]
+    for row in below[:1]:
+        described = ("ResponseId", "Response ID") in zip(header.cells, row.cells, strict=False)
+        if described or _is_rule(row, header):
+            return [row]
+    return []
+
+
+def _is_rule(row: Row, header: Row) -> bool:
+    """Whether a row is dashes from side to side. A lone --- may stand for a missing value."""
+    spans = len(row.cells) == 1 or row.filled.keys() >= header.filled.keys()
+    return spans and len(header.filled) > 1 and all(map(_RULE.fullmatch, row.filled.values()))
 
 
 def _fits(row: Row, width: int) -> bool:

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 import pyarrow as pa
 
 from linkfit.data.read.grid import Grid
-from linkfit.data.read.layout import MARGIN, Row, count_notes, find_header, first_rows
+from linkfit.data.read.layout import MARGIN, Row, count_notes, find_header, first_rows, subheads
 from linkfit.data.read.options import ReadOptions
 from linkfit.errors import ReadError, listing, suggestion
 
@@ -32,14 +32,15 @@ def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
     if not head:
         raise ReadError(f"The sheet {sheet.name!r} is empty.")
     header = find_header(head, options.header)
-    start, width = header.number if header else 0, len(cells[0])
+    under = subheads(header, head)
+    start, width = [header, *under][-1].number if header else 0, len(cells[0])
     tail = [_row(cells, at) for at in range(max(start, len(cells) - MARGIN), len(cells))]
     notes = tail[len(tail) - count_notes(tail, width) :] if options.rows is None else []
     body = cells[start : len(cells) - len(notes)]
     return Grid(
         names=header.cells if header else None,
         cells=pa.table({str(at): _column([row[at] for row in body]) for at in range(width)}),
-        skipped=[str(row) for row in head if row.number < start]
+        skipped=[str(row) for row in head if row.number <= start and row is not header]
         + [str(row) for row in notes if row.filled],
     )
 
