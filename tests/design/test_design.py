@@ -218,3 +218,23 @@ def test_updates_keep_odd_names_and_conditions():
     )
     assert update_formula("y ~ x + offset(z)", ". ~ . - offset(z)") == "y ~ x"
     assert update_formula("y ~ 0 + x", ". ~ . + 1") == "y ~ x"
+
+
+@pytest.mark.parametrize(
+    ("term", "levels"),
+    [
+        ("format(day, '%m')", ("01", "02")),
+        ("months(day)", ("February", "January")),
+        ("weekdays(day)", ("Friday", "Sunday", "Thursday")),
+        ("substr(day, 9, 10)", ("02", "30", "31")),
+        ("as.ordered(y)", ("0", "1", "2", "3")),
+    ],
+)
+def test_factors_made_of_dates_and_numbers(term, levels):
+    data = DAYS.assign(day=DAYS.day.mask(DAYS.y == 2), z=1)
+    design = learn(f"z ~ {term}", data, chunk_rows=1)
+    assert [each.levels for each in design.parts["mean"].predictors.values()] == [levels]
+
+
+def test_an_offset_may_name_its_package():
+    assert learn("y ~ x + stats::offset(z)").parts["mean"].offsets == ("z",)

@@ -68,8 +68,14 @@ def test_an_id_is_told_from_a_factor_with_many_levels():
     assert learn("y ~ id", LARGE[:200]).parts["mean"].width == 200
     assert learn("y ~ id", pd.concat([LARGE[:300]] * 2)).parts["mean"].width == 300
     assert learn("y ~ id", LARGE[:300], extras={"frequency": "2"}).parts["mean"].width == 300
+    assert learn("cbind(y, 9) ~ id", LARGE[:300]).parts["mean"].width == 300
     with pytest.raises(LimitError, match="300 levels in 300 rows, so it identifies rows"):
         learn("y ~ id", LARGE[:300])
+
+
+def test_ids_with_leading_zeros_are_not_offered_as_numbers():
+    with pytest.raises(LimitError, match="more than 10,000 levels"):
+        learn("y ~ id", {"y": 1, "id": [f"{row:08}" for row in range(11_000)]})
 
 
 def test_a_stray_word_among_many_numbers_is_named():

@@ -16,6 +16,7 @@ DATA = GRAMMAR.assign(
     dose=[*map(str, range(119)), "refused"],
     typed=["01/02/2020", "03/04/2020"] * 60,
     same="one",
+    grade=pd.Categorical([10, 20, 50] * 40),
     ratio=[*[1.0] * 17, np.inf, *[1.0] * 100, -np.inf, 2.0],
     empty=np.nan,
 ).set_axis(range(100, 220))
@@ -52,6 +53,14 @@ def message(error, formula, data=DATA, **options):
         ("y ~ log(nothing) - log(nothing)", "no column 'nothing'"),
         ("y ~ . - factor(k)", "no term factor(k) to remove"),
         ("y ~ x - z", "no term z to remove"),
+        ("y ~ x + log(z) - z", "no term z to remove. Did you mean log(z)?"),
+        ("y ~ x:x", "write I(x * x)"),
+        ("y ~ addNA(a)", "Write ifelse(is.na(x), 'missing', x)"),
+        ("y ~ rank(x)", "If not, compute it first"),
+        ("y ~ poly(x, z, degree = 2)", "takes one variable"),
+        ("y ~ rev(x)", "not a column"),
+        ("y ~ months(typed)", "dates are needed, but 'typed' holds text"),
+        ("y ~ format(stamp, '%H')", "tz_localize(None)"),
         ("y ~ x - offset(z)", "no term offset(z) to remove"),
         ("y ~ x^2", "write I(x^2)"),
         ("y ~ log(z)**2", "write I(log(z)^2)"),
@@ -111,7 +120,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ I(stamp > day)", "cannot be compared"),
         ("y ~ as.Date(typed, '%d/%m')", "must have a year"),
         ("y ~ as.numeric(a)", "no value of 'a' spells a number"),
-        ("y ~ as.numeric(factor(k))", "as.numeric(as.character(factor(k)))"),
+        ("y ~ as.numeric(grade)", "as.numeric(as.character(grade))"),
         ("y ~ factor(sex, levels = c('femal', 'male'))", "is never 'femal', while the rows with"),
         ("y ~ factor(a, levels = c('p', 'p'))", "a level twice"),
         ("y ~ factor(a, levels = c('p', NA))", "cannot hold NA"),
@@ -229,6 +238,7 @@ def test_a_mistake_is_pointed_at():
 
 
 def test_the_rest():
+    assert "reset_index()" in message(FormulaError, "y ~ a", GRAMMAR.set_index("a"))
     assert "has no rows" in message(DataError, "y ~ x", GRAMMAR[:0])
     assert "no column 'id'" in message(DataError, "y ~ x", required=["id"])
     assert "start it with the ~" in message(FormulaError, "y ~ x", parts={"zero": "y ~ x"})

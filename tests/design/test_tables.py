@@ -14,8 +14,9 @@ import pytest
 from design.matrices import GRAMMAR, TESTS, learn, matrix, names
 from numpy.testing import assert_allclose, assert_array_equal
 
+from linkfit.data import convert
 from linkfit.data.table import open_data, row_labels
-from linkfit.errors import DataError, OptionError
+from linkfit.errors import DataError
 
 NAN = np.nan
 FORMULA = "y ~ x * a + factor(k) + flag + gap"
@@ -224,8 +225,33 @@ def test_what_is_not_a_table_is_refused(data, attach, message):
         open_data(data, attach=attach)
 
 
-def test_mixed_zones_and_arrays_for_chunks_are_refused():
+def test_mixed_zones_are_refused():
     with pytest.raises(DataError, match="times with a zone and times without"):
         column([dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)])
-    with pytest.raises(OptionError, match="as a column's name"):
-        open_data(open_data(GRAMMAR), attach={"w": range(120)})
+
+
+def test_an_array_is_shared_out_among_chunks():
+    source = open_data(open_data(GRAMMAR, chunk_rows=50), attach={"w": range(120)})
+    assert_array_equal(np.concatenate([*source.each(lambda table: table["w"].values)]), range(120))
+
+
+@pytest.mark.parametrize("dtype", ["str", object])
+def test_text_of_many_values_is_coded_only_in_the_chunks_that_are_read(dtype, monkeypatch):
+    text = pd.Series([f"id{row}" if row % 7 else None for row in range(30_000)], dtype=dtype)
+    source, coded, code = open_data({"id": text}, chunk_rows=100), [], convert._coded
+    monkeypatch.setattr(convert, "_coded", lambda rows: coded.append(len(rows)) or code(rows))
+    assert source.first()["id"].levels[:2] == ("id1", "id2")
+    assert coded == [100]
+    assert source.first().take([8, 7])["id"].codes.tolist() == [0, -1]
+    chunks = open_data({"id": text}).each(lambda table: table.to_pandas()["id"])
+    assert pd.concat(chunks).equals(text.astype("str"))
+
+
+@pytest.mark.parametrize("writer", ["write_parquet", "write_ipc"])
+def test_polars_levels_keep_their_order_in_a_file(writer, tmp_path):
+    words = ["z", "a", "m"]
+    schema = {"y": pl.Float64, "g": pl.Categorical, "e": pl.Enum(words)}
+    frame = pl.DataFrame({"y": [1.0, 2, 4], "g": words, "e": words}, schema)
+    getattr(frame, writer)(path := tmp_path / "saved")
+    expected = ["Intercept", "g[m]", "g[z]", "e[a]", "e[m]"]
+    assert names(learn("y ~ g + e", path)) == names(learn("y ~ g + e", frame)) == expected

@@ -8,23 +8,25 @@ from linkfit.errors import DataError
 AGES = [str(age) for age in range(200)]
 
 
-def check(values, *, as_factor=False, name="x"):
+def check(values, *, as_factor=False):
     def first_row(value):
         return f"row {values.index(value) + 1}"
 
-    return check_text(name, Counter(values), as_factor=as_factor, first_row=first_row)
+    return check_text("x", Counter(values), term="x", as_factor=as_factor, first_row=first_row)
 
 
 @pytest.mark.parametrize(
     "labels",
     [
         [],
-        ["yes", "no", "None", ""],
+        ["yes", "no", "None", "-"],
         ["1st", "2nd", "3rd", "Crew"],
         ["4th", "5th", "6th", "7th"],
         ["<5", "5-17", "18-24", "65+"],
         ["0", "1", "2", "3+"],
         ["0", "1", "2", "3 or more"],
+        ["0", "1", "2", "More than 2"],
+        ["before 2018", "2018", "2019", "2020", "2021+"],
         ["1", "2a", "2b", "3", "4"],
         ["0", "0", "0", "low", "high"],
         ["A1", "A2", "B1"],
@@ -47,6 +49,9 @@ def test_ordinary_labels_pass(labels):
         (["1", "2", "3", "unknown"], ["'unknown' (1 row, first: row 4)", "as.numeric(x)"]),
         (["1", "2", "3", "-"], ["missing='-' (--missing '-')", "factor(x)"]),
         (["1.5", "2.5", "3.1", "<0.5"], ["holds numbers, but also '<0.5'"]),
+        (["12", "15", "33", "47", "<10"], ["holds numbers, but also '<10'"]),
+        (["a", "b", ""], ["holds '' (1 row, first: row 3)", "c('')"]),
+        (["a", "nan", "b", " "], ["ifelse(x %in% c('nan', ' '), NA, x)"]),
         (["1", "2", "3"], ["stored as text", "as.numeric(x)", "factor(x)"]),
         (["120", "007"], ["stored as text", "'007'"]),
         (["1,234", "12"], ["'1,234'", "decimal=','"]),
@@ -92,8 +97,3 @@ def test_doubts_that_factor_does_not_settle(values, phrases, as_factor):
 
 def test_many_identifiers_may_be_a_factor_on_request():
     assert check(AGES, as_factor=True) is None
-
-
-def test_a_remedy_quotes_a_name_as_a_formula_must():
-    with pytest.raises(DataError, match=r"tolower\(`blood type`\)"):
-        check(["A", "a"], name="blood type")

@@ -26,6 +26,10 @@ y ~ a + a:b
 y ~ b + a:b
 y ~ a + b + b:a
 y ~ b:a + a + b
+y ~ a/x - x
+y ~ factor(b, levels = rev(c('u', 'v')))
+y ~ as.numeric(factor(k)) + substr(a, 1, 1)
+y ~ ifelse(a == 'p', '1', '0')
 y ~ x:z + a:x
 y ~ x:a
 y ~ a:x + x
@@ -140,6 +144,7 @@ y ~ cbind(x, z) + offset(log(z))"))
 # matrix is compared.
 relearned <- c(
   "y ~ cut(z, 3)",
+  "y ~ c(scale(gap)) + droplevels(a)",
   "y ~ cut(z, quantile(z, 0:4 / 4), include.lowest = TRUE)",
   "y ~ I(x - mean(x)) + I(z / sd(z)) + I(k > median(k)) + I((x - min(x)) / (max(x) - min(x)))",
   "y ~ I(gap - mean(gap, na.rm = TRUE)) + I(x / IQR(x)) + I(z / sum(z)) + I(k / var(k))"

@@ -1,6 +1,5 @@
 """Refuse a text column that would make a factor which nobody meant."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -8,17 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.data.read.dates import DATE, date_readings
-from linkfit.data.read.missing import doubtful
+from linkfit.data.read.missing import MISSING, doubtful
 from linkfit.data.read.numbers import NUMBER, NUMBER_WITH
 from linkfit.data.read.options import setting
-from linkfit.data.read.text import PADDING, PROBE, all_match, any_true, matches, tidy
+from linkfit.data.read.text import PADDING, PROBE, all_match, among, any_true, matches, tidy
 from linkfit.errors import DataError, counted, listing
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
 MOST_CATEGORIES = 30
 
-# Labels that belong beside a few whole numbers: 3+, <5, 4-6, 5 or more, 2b.
-_BAND = r"[<>≤≥]=? ?[0-9]+|[0-9]+(?: ?\+| ?(?:-|\x{2013}|to) ?[0-9]+| (?:or|and) \pL+|[a-dA-D])"
+# Labels that belong beside a short run of whole numbers: <5, over 2, 3+, 4-6, 5 or more, 2b.
+_BAND = (
+    r"(?:[<>≤≥]=?|(?i:\pL+ than|over|under|above|below|at least|up to|before|after)) ?[0-9]+"
+    r"|[0-9]+(?: ?\+| ?(?:-|\x{2013}|to) ?[0-9]+| (?:or|and) \pL+|[a-dA-D])"
+)
+_LONGEST_RUN = 12
 _MEASUREMENT = f"(?:{NUMBER}) ?[\\pL°][\\pL/²³]*\\.?"
 _ORDINAL = "[0-9]+(?:st|nd|rd|th)"
 
@@ -28,15 +31,11 @@ class _Column:
     """The distinct values of a text column, as they are written and without padding."""
 
     name: str
+    term: str
     counts: Mapping[str, int]
     first_row: Callable[[str], str]
     written: pa.Array
     values: pa.Array
-
-    @property
-    def term(self) -> str:
-        """The name as a formula spells it."""
-        return self.name if re.fullmatch(r"[^\W\d][\w.]*", self.name) else f"`{self.name}`"
 
     def where(self, flags: pa.Array) -> list[str]:
         return self.written.filter(flags).to_pylist()
@@ -54,7 +53,12 @@ class _Column:
 
 
 def check_text(
-    name: str, counts: Mapping[str, int], *, as_factor: bool, first_row: Callable[[str], str]
+    name: str,
+    counts: Mapping[str, int],
+    *,
+    term: str,
+    as_factor: bool,
+    first_row: Callable[[str], str],
 ) -> None:
     """Raise a DataError unless the values of a text column are plainly the levels of a factor.
 
@@ -64,6 +68,8 @@ def check_text(
         The column's name.
     counts
         The number of rows with each distinct value.
+    term
+        The column as a formula spells it.
     as_factor
         Whether the formula asks for a factor, which settles most doubts.
     first_row
@@ -71,12 +77,12 @@ def check_text(
 
     Examples
     --------
-    >>> check_text("age", {"18-24": 5, "25+": 9}, as_factor=False, first_row=str)
+    >>> check_text("age", {"18-24": 5, "25+": 9}, term="age", as_factor=False, first_row=str)
     """
     if not counts:
         return
     written = pa.array(list(counts), pa.large_string())
-    column = _Column(name, counts, first_row, written, tidy(written))
+    column = _Column(name, term, counts, first_row, written, tidy(written))
     problem = None
     if any_true(pc.match_substring_regex(written, "[0-9]")):
         problem = _numbers(column, as_factor)
@@ -111,9 +117,14 @@ def _numbers(column: _Column, as_factor: bool) -> str | None:
 
 
 def _are_bands(column: _Column, is_number: pa.Array) -> bool:
-    """Whether these are a few small whole numbers among labels such as 3+."""
-    numbers = column.values.filter(is_number)
-    return len(numbers) <= 12 and all_match(column.values, f"[0-9]{{1,2}}|{_BAND}")
+    """Whether these are a short run of whole numbers among labels such as 3+.
+
+    Scattered numbers beside <10 are measurements with a detection limit.
+    """
+    if not all_match(column.values, f"[0-9]{{1,4}}|{_BAND}"):
+        return False
+    numbers = [int(number) for number in column.values.filter(is_number).to_pylist()]
+    return max(numbers) - min(numbers) < _LONGEST_RUN
 
 
 def _numbers_as_text(column: _Column) -> str:
@@ -198,12 +209,14 @@ def _dates(column: _Column) -> str | None:
 
 
 def _missing_or_level(column: _Column) -> str | None:
-    if not (words := sorted(doubtful(column.values) & column.counts.keys())):
+    """Other programs' readers leave blanks and NA as text, where `read` makes them missing."""
+    if not (words := column.where(among(column.values, MISSING | doubtful(column.values)))):
         return None
+    term, listed = column.term, ", ".join(map(repr, words))
     return (
-        f"{column.name!r} holds {column.cite(words[:1])}, which could be a level or mean missing. "
-        f"If it is a level, write factor({column.term}). If not, make it missing: read the file "
-        f"with {setting('missing', words[0])}."
+        f"{column.name!r} holds {column.cite(words)}, which could be a level or mean missing. "
+        f"If it is a level, write factor({term}). If not, write ifelse({term} %in% c({listed}), "
+        f"NA, {term}), or read the file with {setting('missing', words[0])}."
     )
 
 

@@ -1,5 +1,6 @@
 """From the many types of pandas, Arrow and Python to `Numbers` or a `Factor`."""
 
+from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from numbers import Real
@@ -9,15 +10,34 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import Column, Factor, Numbers, code_type, in_order, label_of
+from linkfit.arrays import Integers
+from linkfit.data.columns import Column, Factor, FactorKind, Numbers, code_type, in_order, label_of
 from linkfit.errors import DataError
 
 _NUMBER = (Real, Decimal, np.bool_)
 _DAY = np.timedelta64(1, "D")
+_TEXT_PROBE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class VariedText:
+    """Text with so many values that it is coded a chunk at a time, and only as far as needed."""
+
+    series: "pd.Series[Any]"
+
+    def take(self, rows: slice | Integers) -> Factor:
+        """Some of the rows, with levels of their own."""
+        return _coded(self.series.iloc[rows])
 
 
 def to_column(values: Any, name: str) -> Column:
     """Convert a pandas Series, a one-column Arrow table, or anything that makes a Series."""
+    column = to_stored(values, name)
+    return column.take(slice(None)) if isinstance(column, VariedText) else column
+
+
+def to_stored(values: Any, name: str) -> Column | VariedText:
+    """Like `to_column`, for a whole column from which chunks will be taken."""
     if isinstance(values, Numbers | Factor):
         return values
     if not isinstance(values, pd.Series) and hasattr(values, "__arrow_c_stream__"):
@@ -29,12 +49,9 @@ def to_column(values: Any, name: str) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return _from_numpy(series.values)
     if isinstance(dtype, pd.CategoricalDtype):
-        labels = [_label(level) for level in dtype.categories.tolist()]
-        codes = np.ascontiguousarray(series.array.codes)  # type: ignore[attr-defined]
-        return Factor.of(codes, labels, "ordered" if dtype.ordered else "categorical")
+        return _from_categorical(series.array, "ordered" if dtype.ordered else "categorical")
     if isinstance(dtype, pd.StringDtype):
-        codes, levels = series.array.factorize()
-        return Factor(codes.astype(code_type(len(levels))), tuple(levels.tolist()))
+        return _from_text(series)
     if isinstance(dtype, pd.SparseDtype):
         return to_column(series.to_numpy(), name)
     if isinstance(dtype, pd.PeriodDtype):
@@ -46,6 +63,24 @@ def to_column(values: Any, name: str) -> Column:
     if dtype.kind in "Mm":
         return _from_times(series)
     return _from_objects(series.astype(object), name)
+
+
+def _from_categorical(values: Any, kind: FactorKind) -> Factor:
+    codes, levels = np.ascontiguousarray(values.codes), values.categories.tolist()
+    if isinstance(values.categories.dtype, pd.StringDtype):  # their own labels, and distinct
+        return Factor(codes.astype(code_type(len(levels)), copy=False), tuple(levels), kind)
+    return Factor.of(codes, [_label(level) for level in levels], kind)
+
+
+def _from_text(series: "pd.Series[Any]") -> Factor | VariedText:
+    if len(series) > _TEXT_PROBE and 2 * series.iloc[:_TEXT_PROBE].nunique() > _TEXT_PROBE:
+        return VariedText(series)
+    return _coded(series)
+
+
+def _coded(text: "pd.Series[Any]") -> Factor:
+    codes, levels = text.array.factorize()
+    return Factor(codes.astype(code_type(len(levels))), tuple(map(str, levels.tolist())))
 
 
 def _from_numpy(values: Any) -> Numbers:
@@ -74,31 +109,38 @@ def _from_times(series: "pd.Series[Any]") -> Numbers:
     return Numbers((moments - np.datetime64(0, "D")) / _DAY, "instant" if zoned else "date")
 
 
-def _from_arrow(table: Any, name: str) -> Column:
-    import pyarrow as pa
+def sorted_if_polars(field: Any, series: "pd.Series[Any]") -> Any:
+    """A Polars Categorical with its levels sorted; None for an Arrow field that is not one.
 
-    def keep_whole(kind: Any) -> Any:
-        # By default, integers with nulls become floats, and booleans objects.
-        whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-        return pd.ArrowDtype(kind) if whole else None
+    Polars lists these levels as it met them, which is nobody's choice of order.
+    """
+    if not any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ()):
+        return None
+    categories = pd.Categorical(series)
+    return categories.reorder_categories(in_order(categories.categories))
+
+
+def _from_arrow(table: Any, name: str) -> Column | VariedText:
+    import pyarrow as pa
 
     try:
         table = pa.table(table)
-        series = table.column(0).to_pandas(date_as_object=False, types_mapper=keep_whole)
+        column = table.column(0)
+        # By default, integers with nulls become floats, and booleans objects. With any mapper,
+        # text goes by way of Python objects, which is slow.
+        whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
+        mapper = pd.ArrowDtype if whole else None
+        series = column.to_pandas(date_as_object=False, types_mapper=mapper)
     except pa.ArrowException as error:
         raise DataError(f"{name!r} has a type that a model cannot use: {error}") from None
-    column = to_column(series, name)
-    marks = table.schema.field(0).metadata or {}
-    if isinstance(column, Factor) and any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks):
-        # Polars lists these levels as it met them, which is nobody's choice of order.
-        levels = in_order(column.levels)
-        place = {level: code for code, level in enumerate(levels)}
-        codes = np.array([*(place[level] for level in column.levels), -1])[column.codes]
-        return Factor.of(codes, levels, "factor")
-    return column
+    if (categories := sorted_if_polars(table.schema.field(0), series)) is not None:
+        return _from_categorical(categories, "factor")
+    return to_stored(series, name)
 
 
-def _from_objects(series: "pd.Series[Any]", name: str) -> Column:
+def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
+    if pd.api.types.infer_dtype(series) == "string":
+        return _from_text(series)
     present = series.notna().to_numpy()
     holds = pd.api.types.infer_dtype(series[present])
     if holds in ("boolean", "integer") and series[present].abs().max() < 2**63:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column, Factor, Numbers
-from linkfit.data.convert import to_column
+from linkfit.data.convert import VariedText, to_column, to_stored
 from linkfit.data.source import Source
 from linkfit.errors import DataError, counted, listing, suggestion
 
@@ -35,20 +35,20 @@ class _Store:
         self.place = {name: place for place, name in enumerate(self.names)}
         repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
         self.repeats = {name: count for name, count in repeats.items() if count > 1}
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, Column | VariedText] = {}
         self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Store, (self.names, self.index, self.fetch, self.labels)
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Column | VariedText:
         if name not in self.columns:
             with self.lock:
                 if name not in self.columns:
                     self.columns[name] = self._convert(name)
         return self.columns[name]
 
-    def _convert(self, name: str) -> Column:
+    def _convert(self, name: str) -> Column | VariedText:
         if name not in self.place:
             raise DataError(no_such_column(name, self.names))
         if name in self.repeats:
@@ -56,7 +56,7 @@ class _Store:
                 f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
                 "which is meant. Rename or remove all but one."
             )
-        return to_column(self.fetch(self.place[name]), name)
+        return to_stored(self.fetch(self.place[name]), name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,6 +35,19 @@ _UNLESS_A_COLUMN: dict[str, float | bool] = {
     "T": True,
     "F": False,
 }
+# Functions of R that are not here, and what does their usual job.
+_INSTEAD = {
+    "addNA": "ifelse(is.na(x), 'missing', x)",
+    "as.logical": "I(x != 0)",
+    "as.vector": "c(x)",
+    **dict.fromkeys(["paste", "paste0"], "interaction(a, b)"),
+    "rep": "one value, which stands for every row",
+}
+# What it usually means when a column is given for these options.
+_IF_IT_VARIES = {
+    "na.rm": " To compare in each row, use pmin or pmax.",
+    "raw": " poly() takes one variable.",
+}
 
 
 class Learner:
@@ -59,8 +72,8 @@ class Learner:
             found = self.data.each(lambda table: unusable(expression, self._existing(table)[0]))
             refuse(fault for faults in found for fault in faults)
 
-        term = quoted(expression.label) if isinstance(expression, Raw) else expression.label
-        return Sample(expression.label, term, expression.kind, self.data.map(piece), check_finite)
+        is_raw = isinstance(expression, Raw)
+        return Sample(expression.label, is_raw, expression.kind, self.data.map(piece), check_finite)
 
     def _existing(self, table: Table) -> tuple[Table, Floats | None]:
         if self.frequency is None:
@@ -133,6 +146,9 @@ class Binder:
         table = self.learner.table
         if node.name in table:
             return
+        if node.name in table.index.names:
+            message = f"{node.name!r} is in the data's index. Make it a column with reset_index()."
+            raise self.mistake(message, node)
         for name in sorted(table.names, key=len, reverse=True):
             if name.startswith(node.name) and self.typed.startswith(name, node.start):
                 raise self.mistake(f"This name needs back quotes: {quoted(name)}.", node)
@@ -157,13 +173,14 @@ class Binder:
         """A function from the tables."""
         name = usual_name(node.function)
         if name == "I" and len(node.arguments) == 1:
-            inner = self.bind(node.arguments[0][1])
-            return inner if isinstance(inner, Raw) else replace(inner, label=node.text)
+            return _relabelled(self.bind(node.arguments[0][1]), node)
         function = FUNCTIONS.get(name) or CONSTANTS.get(name)
         if function is None:
             raise self.mistake(_no_such_function(node.function), node)
         operand_nodes, option_nodes = function.match(node.arguments)
         operands = [self.bind(operand) for operand in operand_nodes]
+        if name == "c" and len(operands) == 1 and not isinstance(operands[0], Fixed):
+            return _relabelled(operands[0], node)  # R's way to make a vector of scale(x)
         options: dict[str, Expression] = {}
         for option, value in option_nodes.items():
             if option in function.words:
@@ -198,7 +215,7 @@ class Binder:
         fixed = {}
         for name, option in options.items():
             if not isinstance(option, Fixed):
-                hint = " To compare in each row, use pmin or pmax." if name == "na.rm" else ""
+                hint = _IF_IT_VARIES.get(name, "")
                 raise MisuseError(f"{name} must be fixed, but {option.label} varies by row.{hint}")
             fixed[name] = _probe(option)
         given = [
@@ -268,6 +285,10 @@ def _literal(text: str, value: float | str | bool | None) -> Fixed:
     return Fixed(text, kind, (None if value is None else float(value),))
 
 
+def _relabelled(expression: Expression, node: Node) -> Expression:
+    return expression if isinstance(expression, Raw) else replace(expression, label=node.text)
+
+
 def _probe(expression: Expression) -> Column:
     """The values of what is fixed, and no rows of what is not."""
     return column_of(expression.scalars if isinstance(expression, Fixed) else (), expression.kind)
@@ -302,6 +323,9 @@ def _no_such_function(name: str) -> str:
         return "An offset must be a term of its own, added with +."
     if name == "I":
         return "I() takes one expression."
+    if name in _INSTEAD:
+        return f"A formula cannot call {name!r}. Write {_INSTEAD[name]}."
     known = [known for known in (*FUNCTIONS, *CONSTANTS, "offset") if known[0] != "("]
-    hint = suggestion(name, known) or " Compute it first, as a column of the data."
-    return f"A formula cannot call {name!r}.{hint}"
+    hint = suggestion(name, known)
+    compute = "If not, compute" if hint else "Compute"
+    return f"A formula cannot call {name!r}.{hint} {compute} it first, as a column of the data."

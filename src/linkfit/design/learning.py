@@ -69,6 +69,8 @@ class Learning:
         self.levels: dict[str, tuple[str, ...]] = {}
         """Each factor's levels in all rows, complete or not."""
         self.calls: dict[str, SmoothCall] = {}
+        self.rows_are_groups = False
+        """Whether each row counts many trials, and so can support a level of its own."""
 
     def run(
         self,
@@ -95,6 +97,7 @@ class Learning:
         }
         roles = self.bind_extras(extra_nodes, extras)
         self.bind_variable(left, Binder(self.learner, typed), "the response")
+        self.rows_are_groups = _width(self.expressions[left.text]) == 2
         layouts = {name: self.bind_terms(formulas[name], each) for name, each in expansions.items()}
         inputs = Inputs(self.expressions, left.text, roles, tuple(required))
         census = self.census(inputs)
@@ -190,10 +193,9 @@ class Learning:
         if expression.kind == "boolean":
             self.levels[node.text] = ("False", "True")
         elif expression.kind in FACTOR_KINDS and node.text not in self.levels:
-            # Text that the formula itself makes, as ifelse(x > 2, '1', '0') does, is meant so.
-            made = all(raw.kind != "text" for raw in raw_columns(expression))
-            counts = self.learner.sample(expression).levels(as_factor=made)
-            _check_not_identifier(expression.label, counts)
+            counts = self.learner.sample(expression).levels(as_factor=not _is_raw_text(expression))
+            if not self.rows_are_groups:
+                _check_not_identifier(expression.label, counts)
             self.levels[node.text] = tuple(counts)
 
     def census(self, inputs: Inputs) -> _Census:
@@ -310,6 +312,13 @@ def _names(expression: Expression) -> tuple[str, ...]:
 
 def _width(expression: Expression) -> int:
     return expression.width or 1 if isinstance(expression, Applied) else 1
+
+
+def _is_raw_text(expression: Expression) -> bool:
+    """Whether this is the data's own text. What ifelse(g == 'a', '1', '0') makes is meant so."""
+    if expression.kind != "text" or isinstance(expression, Fixed):
+        return False
+    return isinstance(expression, Raw) or any(map(_is_raw_text, expression.operands))
 
 
 def _check_not_identifier(label: str, counts: Mapping[str, int]) -> None:

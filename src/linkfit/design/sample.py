@@ -5,8 +5,9 @@ frequency says. Missing values are passed over.
 """
 
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -20,10 +21,12 @@ from linkfit.data.columns import FACTOR_KINDS, Column, Kind, in_order, value_of
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design import limits
+from linkfit.design.syntax import quoted
 from linkfit.design.values import NotNumbersError, numbers
 from linkfit.errors import DataError
 
 _CUTS_PER_CHUNK, _CUTS = 64, 4096
+_IDENTIFIER = re.compile("0[0-9]+|[0-9]{16,}")
 
 
 class Piece(NamedTuple):
@@ -39,13 +42,18 @@ class Sample:
     """The values of one expression, chunk by chunk."""
 
     label: str
-    term: str
-    """The label as a formula spells it."""
+    is_raw: bool
+    """Whether this is a column of the data, and not something that the formula makes."""
 
     kind: Kind
     pieces: Source[Piece]
     check_finite: Callable[[], None]
     """Refuses infinite and destroyed values, which would spoil any summary."""
+
+    @property
+    def term(self) -> str:
+        """The label as a formula spells it."""
+        return quoted(self.label) if self.is_raw else self.label
 
     def numbers(self) -> "Distribution":
         """The values, which must be numbers, for summing up."""
@@ -58,6 +66,8 @@ class Sample:
         """The rows at each level: in a factor's own order, or else in no order at all."""
         counts: Counter[str] = Counter()
         for levels, found in self.pieces.each(_level_counts):
+            if limit and len(found) - found.count(0) > limits.VALUES:
+                self._refuse_many(levels)
             counts.update(dict(zip(levels, found, strict=True)))
             if limit and len(counts) > limits.VALUES:
                 if sum(map(bool, counts.values())) > limits.VALUES:
@@ -78,11 +88,9 @@ class Sample:
 
     def check_text(self, counts: dict[str, int], *, as_factor: bool) -> None:
         """Refuse text that could be meant in more than one way."""
-        try:
-            check_text(self.label, counts, as_factor=as_factor, first_row=self.first_row)
-        except DataError as error:
-            # Its remedies put back quotes around any label that is not a plain name.
-            raise DataError(str(error).replace(f"`{self.label}`", self.term)) from None
+        check_text(
+            self.label, counts, term=self.term, as_factor=as_factor, first_row=self.first_row
+        )
 
     def first_row(self, level: str) -> str:
         """How a message names the first row at a level."""
@@ -96,10 +104,11 @@ class Sample:
 
         return next(filter(None, self.pieces.each(search)))
 
-    def _refuse_many(self, counts: Counter[str]) -> None:
+    def _refuse_many(self, levels: Iterable[str]) -> None:
         # Numbers with a stray word have a better message, which is worth reading all rows for.
-        numeric = sum(not math.isnan(value_of(level)) for level in islice(counts, 100))
-        if self.kind == "text" and numeric > 50:
+        first = list(islice(levels, 100))
+        numeric = sum(not math.isnan(value_of(level)) for level in first)
+        if self.kind == "text" and numeric > 50 and not any(map(_IDENTIFIER.fullmatch, first)):
             self.check_text(self.counts(limit=False), as_factor=False)
         remedy = "If it identifies rows, leave it out; otherwise merge its levels."
         limits.check(math.inf, limits.VALUES, f"{self.label!r} has {{}} levels", remedy)

@@ -19,11 +19,12 @@ from linkfit.design.syntax import (
     Node,
     Prefix,
     mistake,
+    names_in,
     quoted,
     ungrouped,
     walk,
 )
-from linkfit.errors import FormulaError
+from linkfit.errors import FormulaError, listing
 
 _Sum: TypeAlias = dict[int, None]
 """An ordered set of terms. A term is a set of variables, held as one bit for each."""
@@ -116,7 +117,7 @@ def _filled(formula: Formula, side: Node, filling: str) -> str:
 
 
 def _is_offset(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "offset"
+    return isinstance(node, Call) and node.function in ("offset", "stats::offset")
 
 
 def _is_condition(node: Node) -> bool:
@@ -127,6 +128,12 @@ def _is_condition(node: Node) -> bool:
 
 def _as_term(node: Node) -> str:
     return f"({node.text})" if isinstance(node, Chain | Prefix) else node.text
+
+
+def _as_arithmetic(node: Chain) -> str:
+    if node.symbols[0] in (":", "%in%"):
+        return " * ".join(operand.text for operand in node.operands)
+    return node.text
 
 
 def _bits(term: int) -> Iterator[int]:
@@ -200,14 +207,17 @@ class _Algebra:
 
     def collect(self, terms: Iterable[int], work: int) -> _Sum:
         """The distinct terms, if there are not too many and finding them is not too slow."""
-        self.work += work
-        limits.check(self.work, limits.PRODUCTS, "Multiplying the formula out takes {} products")
+        self.spend(work)
         found: _Sum = {}
         for term in terms:
             found[term] = None
             if len(found) > limits.TERMS:
                 break
         return self.counted(found)
+
+    def spend(self, work: int) -> None:
+        self.work += work
+        limits.check(self.work, limits.PRODUCTS, "Multiplying the formula out takes {} products")
 
     def counted(self, terms: _Sum) -> _Sum:
         remedy = "Use fewer variables, or interactions of a lower order."
@@ -241,7 +251,7 @@ class _Algebra:
         if not left or not right or (len(left) == 1 and left == right):
             raise self.mistake(
                 f"{node.text} is not an interaction of different variables. For arithmetic, "
-                f"write I({node.text}).",
+                f"write I({_as_arithmetic(node)}).",
                 node,
             )
 
@@ -249,16 +259,28 @@ class _Algebra:
         self.adding = not self.adding
         removed = self.sum(node)
         self.adding = not self.adding
-        lone = len(removed) == 1 and next(iter(removed)).bit_count() == 1
-        if lone and removed.keys().isdisjoint(terms) and not self.left_out_of_dot(node):
-            raise self.mistake(
-                f"There is no term {node.text} to remove. For arithmetic, put the whole "
-                "difference inside I().",
-                node,
-            )
+        variable = reduce(or_, removed, 0)
+        if variable.bit_count() == 1 and variable not in terms and not self.left_out_of_dot(node):
+            self.spend(len(terms))
+            if not variable & (present := reduce(or_, terms, 0)):
+                raise self.mistake(self.nothing_to_remove(node, present), node)
         for term in removed:
             terms.pop(term, None)
         return terms
+
+    def nothing_to_remove(self, node: Node, present: int) -> str:
+        """Say so, and name the terms that are made of the same column, as log(x) is of x."""
+        columns = {name.name for name in names_in(node)}
+        related = [
+            each.text
+            for text, each in self.nodes.items()
+            if self.bit[text] & present and any(name.name in columns for name in names_in(each))
+        ]
+        hint = f" Did you mean {listing(related, conjunction='or')}?" if related else ""
+        return (
+            f"There is no term {node.text} to remove.{hint} If nothing is to go, delete "
+            f"'- {node.text}'. For arithmetic, put the whole difference inside I()."
+        )
 
     def left_out_of_dot(self, node: Node) -> bool:
         """It is natural to take out a column, such as the weights, that a dot already lacks."""

@@ -13,7 +13,7 @@ from linkfit.design.expression import Applied, Expression, Raw, evaluate_column,
 from linkfit.design.frame import Inputs
 from linkfit.design.part import Part
 
-_KEEP_LEVELS = ("factor", "as.factor", "ordered", "relevel", "C")
+_KEEP_LEVELS = ("factor", "as.factor", "droplevels", "ordered", "as.ordered", "relevel", "C")
 _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date")
 _UNITS = {
     "date": "is counted in days since 1970-01-01",

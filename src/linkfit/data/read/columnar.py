@@ -8,6 +8,7 @@ from typing import IO
 import pandas as pd
 import pyarrow as pa
 
+from linkfit.data.convert import sorted_if_polars
 from linkfit.errors import ReadError
 
 
@@ -52,7 +53,10 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
             numbers = table.column(position).cast(pa.string()).cast(pa.float64())
             table = table.set_column(position, field.name, numbers)
     frame = table.to_pandas(date_as_object=False)
-    for position, (_, column) in enumerate(frame.items()):
+    fields = {field.name: field for field in table.schema}
+    for position, (name, column) in enumerate(frame.items()):
         if column.dtype == object and pd.api.types.infer_dtype(column) == "boolean":
             frame.isetitem(position, column.astype("boolean").array)
+        elif name in fields and (levels := sorted_if_polars(fields[name], column)) is not None:
+            frame.isetitem(position, levels)
     return frame

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.data.read.text import any_true
+from linkfit.data.read.text import among, any_true
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
 MISSING = {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "NULL", r"\N", ".", "?"}
@@ -27,20 +27,16 @@ _PLACES |= {"UK", "US", "ZA", "ZM", "ZW"}
 
 def without(values: pa.Array, spellings: Collection[str]) -> pa.Array:
     """The column, with these spellings made missing."""
-    found = _among(values, spellings)
+    found = among(values, spellings)
     return pc.if_else(found, None, values) if any_true(found) else values
 
 
 def doubtful(labels: pa.Array) -> set[str]:
     """The spellings of missing that could as well be labels in this column."""
     words = {"null"}  # also a genotype, and a treatment
-    if any_true(_among(labels, _PLACES)):
+    if any_true(among(labels, _PLACES)):
         words.add("NA")
     return words
-
-
-def _among(values: pa.Array, words: Collection[str]) -> pa.Array:
-    return pc.is_in(values, pa.array(words, values.type))
 
 
 def codes(spellings: Collection[str]) -> list[float]:

@@ -1,6 +1,7 @@
 """Tools for Arrow columns of text."""
 
 import unicodedata
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,11 @@ def all_match(values: pa.Array, pattern: str) -> bool:
     return all(
         pc.all(matches(part, pattern), min_count=0).as_py() for part in (values[:PROBE], values)
     )
+
+
+def among(values: pa.Array, words: Collection[str]) -> pa.Array:
+    """Whether each value is one of these words."""
+    return pc.is_in(values, pa.array(words, values.type))
 
 
 def any_true(flags: pa.Array) -> bool:

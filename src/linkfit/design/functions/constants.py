@@ -25,6 +25,12 @@ def _combine(arguments: Arguments) -> Column:
     return Numbers(np.concatenate([numbers(column) for column in columns]), common_kind(columns))
 
 
+def _reversed(arguments: Arguments) -> Column:
+    if isinstance(values := arguments.operands[0], Sample):
+        raise MisuseError("rev() turns a list of fixed values round, and not a column.")
+    return values.take(np.arange(len(values))[::-1])
+
+
 def _sequence(arguments: Arguments) -> Numbers:
     start, end = arguments.number("from", 1), arguments.number("to")
     if "length.out" in arguments.options:
@@ -66,6 +72,7 @@ def _quantile(arguments: Arguments) -> Column:
 
 CONSTANTS = {
     "c": Constant(_combine, operands=(MANY,)),
+    "rev": Constant(_reversed),
     "seq": Constant(_sequence, operands=(), options=("from", "to", "by", "length.out")),
     "mean": _summary(Distribution.mean),
     "median": _summary(lambda x: x.quantiles(np.array([0.5]))),

@@ -54,6 +54,10 @@ def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
     return {"levels": (*levels, *omitted), "labels": labels + (None,) * len(omitted), "kind": kind}
 
 
+def _learn_ordered(arguments: Arguments) -> Settings:
+    return _learn_factor(arguments, ordered=True)
+
+
 def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
     """The values that ``levels=`` leaves out, unless that looks like a slip."""
     if len(set(listed)) < len(listed):
@@ -213,12 +217,9 @@ _LEVEL_OPTIONS = ("levels", "labels")
 FUNCTIONS = {
     "factor": Function(_factor, _learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
     "as.factor": Function(_factor, _learn_factor),
-    "ordered": Function(
-        _factor,
-        lambda arguments: _learn_factor(arguments, ordered=True),
-        omits=True,
-        options=_LEVEL_OPTIONS,
-    ),
+    "droplevels": Function(_factor, _learn_factor),
+    "ordered": Function(_factor, _learn_ordered, omits=True, options=_LEVEL_OPTIONS),
+    "as.ordered": Function(_factor, _learn_ordered),
     "relevel": Function(_factor, _learn_relevel, options=("ref",)),
     "C": Function(
         _factor,
@@ -237,6 +238,7 @@ FUNCTIONS = {
         _learn_cut,
         options=("breaks", "labels", "include.lowest", "right", "dig.lab", "ordered.result"),
         remedy="Those values lie outside the breaks. Start with -Inf and end with Inf, or, for a "
-        "value on the outermost break, add include.lowest = TRUE.",
+        "value on the outermost break, add include.lowest = TRUE. To leave those rows out of a "
+        "fit, make them missing first, as in cut(ifelse(x <= 10, x, NA), ...).",
     ),
 }

@@ -7,11 +7,12 @@ from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 
 from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, value_of
 from linkfit.design.functions.function import Arguments, Function, Settings
 from linkfit.design.sample import Sample
-from linkfit.design.values import MisuseError, parsed, recoded
+from linkfit.design.values import DESCRIPTIONS, MisuseError, numbers, parsed, recoded
 
 
 def _relabelling(change: Callable[[str], str]) -> Function:
@@ -46,10 +47,12 @@ def _learn_numeric(arguments: Arguments) -> Settings:
     levels = tuple(sample.levels())
     values = [value_of(level) for level in levels]
     spelled = sum(not math.isnan(value) for value in values)
-    if 2 * spelled > len(levels) and values != list(range(1, len(levels) + 1)):
+    # A factor that the formula makes only to number it leaves no doubt about what is meant.
+    if sample.is_raw and 2 * spelled > len(levels) and values != list(range(1, len(levels) + 1)):
         raise MisuseError(
             f"the levels of {sample.label!r} look like numbers, but would be replaced by 1, 2, 3 "
-            f"and so on. For the numbers themselves, use as.numeric(as.character({sample.term}))."
+            f"and so on. For the numbers themselves, use as.numeric(as.character({sample.term})). "
+            f"For their positions, use as.numeric(factor({sample.term}))."
         )
     return {"levels": levels}
 
@@ -85,11 +88,40 @@ def _learn_date(arguments: Arguments) -> Settings:
     return {"pattern": pattern}
 
 
+def _format(x: Column, *, pattern: str) -> Factor:
+    codes, days = pd.factorize(numbers(x))
+    moments = EPOCH + pd.to_timedelta(np.round(days * 86_400e3), unit="ms")
+    return Factor.of(codes, moments.strftime(pattern).tolist())
+
+
+def _learn_format(arguments: Arguments, default: str | None = None) -> Settings:
+    sample = arguments.sample()
+    # The zone of a time is not kept, and its month or hour in UTC is not the one that is meant.
+    if sample.kind != "date":
+        raise MisuseError(
+            f"dates are needed, but {sample.label!r} holds {DESCRIPTIONS[sample.kind]}. Convert "
+            "text with as.Date(), and drop a time's zone with pandas' .dt.tz_localize(None)."
+        )
+    return {"pattern": arguments.label("format", default)}
+
+
+def _substring(x: Column, *, start: int, stop: int) -> Factor:
+    return Factor.of(x.factor.codes, [level[start - 1 : stop] for level in x.factor.levels])
+
+
 FUNCTIONS = {
     "tolower": _relabelling(str.lower),
     "toupper": _relabelling(str.upper),
     "trimws": _relabelling(str.strip),
     "as.character": _relabelling(str),
+    "substr": Function(
+        _substring,
+        lambda arguments: {name: arguments.whole(name) for name in ("start", "stop")},
+        options=("start", "stop"),
+    ),
+    "format": Function(_format, _learn_format, options=("format",)),
+    "months": Function(_format, lambda arguments: _learn_format(arguments, "%B")),
+    "weekdays": Function(_format, lambda arguments: _learn_format(arguments, "%A")),
     "as.numeric": Function(_as_numeric, _learn_numeric, omits=True),
     "as.double": Function(_as_numeric, _learn_numeric, omits=True),
     "as.integer": Function(_as_integer, _learn_numeric, omits=True),
