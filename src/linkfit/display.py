@@ -90,7 +90,7 @@ def number(value: float, digits: int = 4) -> str:
     if not isfinite(value) or value == 0:
         return "NaN" if isnan(value) else f"{value + 0.0:g}"
     exponent = floor(log10(abs(float(f"{value:.{digits - 1}e}"))))
-    if -4 <= exponent < 9:
+    if -4 <= exponent < 8:
         return f"{value:.{max(digits - 1 - exponent, 0)}f}"
     return f"{value:.{digits - 1}e}"
 

@@ -180,3 +180,26 @@ def test_a_perfect_fit_does_not_pass_off_rounding_as_evidence():
     fit = lf.lm("y ~ dose + x", TABLE.assign(y=1 + 2 * TABLE.dose))
     assert_allclose(fit.coef, [1, 2, 0], atol=1e-12)
     assert not fit.tidy().p_value[2] < 0.05
+
+
+def test_a_zero_part_that_has_vanished_stays_so_for_new_rows():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=200)
+    data = {"x": x, "y": 1 + rng.poisson(np.exp(0.3 * x))}
+    with pytest.warns(lf.BoundaryWarning, match="no excess zeros"):
+        fit = lf.glm("y ~ x", data, "zero_inflated_poisson", zero="~ x")
+    beyond = {"x": [-9, 9]}
+    assert_allclose(fit.predict(beyond), lf.glm("y ~ x", data, "poisson").predict(beyond))
+
+
+@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+def test_the_weights_of_classes_count_cases_and_no_class_may_lack_them(family):
+    housing = lf.datasets.load("housing")
+    fits = [
+        lf.glm("Sat ~ Infl", housing, family, **{how: "Freq"}) for how in ("weights", "frequency")
+    ]
+    assert_allclose(*([fit.nobs, fit.df_resid, fit.bic] for fit in fits))
+    with pytest.raises(
+        lf.ResponseError, match="No row of positive weight has 'Sat' equal to 'Medium'"
+    ):
+        lf.glm("Sat ~ Infl", housing, family, weights="Freq * (Sat != 'Medium')")

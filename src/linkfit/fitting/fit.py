@@ -177,6 +177,11 @@ class Placed:
         known: dict[bytes, Floats] = {}
 
         def drift(weights: Floats) -> Floats:
+            if (
+                np.count_nonzero(weights) == 1
+                and (sign := self.fit.maximum.vanished @ weights).any()
+            ):
+                return np.full(len(batch), sign[0])
             if (key := weights.tobytes()) not in known:
                 speeds = [(weights * batch.times(axis)).sum(axis=0) for axis in limit.space.T]
                 known[key] = limit.signs(np.column_stack(speeds))

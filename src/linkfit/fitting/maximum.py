@@ -7,6 +7,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.approach import approach
+from linkfit.engine.batch import Batch
 from linkfit.engine.newton import Ending, Optimum, curvature, newton, spread
 from linkfit.engine.objective import Objective
 from linkfit.errors import ConvergenceError
@@ -70,6 +71,23 @@ class Maximum:
                     eta = sign * np.inf
                 found[predictor.name] = row[0], float(predictor.link.inverse(eta)[0])
         return found
+
+    @cached_property
+    def vanished(self) -> Floats:
+        """For each predictor, -1 or 1 if every row is at an infinity that the family has named.
+
+        The model has then become a simpler one, for new rows too. Otherwise it is 0.
+        """
+        objective, predictors = self.objective, self.objective.family.predictors
+        if self.limit is None:
+            return np.zeros(len(predictors))
+        direction = self.limit.direction
+
+        def total(batch: Batch) -> Floats:
+            return objective.scale.heading(batch.times(direction)) @ batch.outcome.copies
+
+        shares = objective.batches.sum(total) / self.problem.model.totals.observations
+        return np.where([s in p.limits for s, p in zip(shares, predictors, strict=True)], shares, 0)
 
     def conditional_model(self) -> Model:
         """The model in which nuisance constants are known, as ``glm.nb`` takes theta to be."""

@@ -1,11 +1,13 @@
 """Say in words what the data left aliased, infinite or on a boundary, and what to do."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.design.blocks import Rows
 from linkfit.design.part import Part
 from linkfit.engine.basis import Basis
 from linkfit.engine.batch import Batch
@@ -17,6 +19,7 @@ from linkfit.errors import (
     counted,
     listing,
 )
+from linkfit.families import Family
 from linkfit.fitting import prior
 from linkfit.fitting.cells import Cell, certain_classes, separated_cells
 from linkfit.fitting.coefficients import Coefficients
@@ -52,16 +55,28 @@ def notes_on(
             "The fit is exact: the residuals, and so the standard errors, are only rounding, and "
             "there is nothing to test. Check that the response is not computed from the predictors."
         )
+    if "event" in model.design.inputs.extras:
+        events = round(model.rows.sum(partial(_events, model.family)))
+        yield Note(f"{counted(events, 'event')}, and {statistics.nobs - events:,} censored.")
     if model.method == "map":
         yield Note(prior.DESCRIPTION)
     yield from map(Note, model.design.notes)
+
+
+def _events(family: Family, rows: Rows) -> float:
+    assert rows.response is not None
+    return float(family.outcome(rows.response, rows.extras).copies @ rows.extras["event"])
 
 
 def aliasing(problem: Problem) -> Iterator[Note]:
     """A warning for each formula that has aliased columns."""
     for name, basis in problem.layout.bases.items():
         if basis.aliased:
-            yield Note(_aliased(name, problem.model.design.parts[name], basis), AliasedWarning)
+            text = _aliased(name, problem.model.design.parts[name], basis)
+            outcome = problem.objective.batches.first().outcome
+            if np.ndim(problem.model.family.relevance(outcome, name)):
+                text += " Only the rows with a positive count are used for the count part."
+            yield Note(text, AliasedWarning)
 
 
 def _aliased(name: str, part: Part, basis: Basis) -> str:
@@ -90,18 +105,10 @@ def _aliased(name: str, part: Part, basis: Basis) -> str:
 def _limits(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
     """A predictor that is at one infinity in every row has a meaning of its own."""
     assert maximum.limit
-    objective, direction = maximum.objective, maximum.limit.direction
-
-    def extremes(batch: Batch) -> Floats:
-        signs = objective.scale.heading(batch.times(direction))[:, batch.outcome.copies > 0]
-        return np.array([signs.max(axis=1, initial=-1), -signs.min(axis=1, initial=1)])
-
-    highest, minus_lowest = np.max(list(objective.batches.each(extremes)), axis=0)
-    predictors, explained = objective.family.predictors, np.zeros(len(highest), dtype=bool)
-    for k, predictor in enumerate(predictors):
-        if highest[k] == -minus_lowest[k] and (text := predictor.limits.get(int(highest[k]))):
-            explained[k] = True
-            yield Note(text, BoundaryWarning)
+    predictors, explained = maximum.objective.family.predictors, maximum.vanished != 0
+    for predictor, sign in zip(predictors, maximum.vanished, strict=True):
+        if sign:
+            yield Note(predictor.limits[int(sign)], BoundaryWarning)
     # A shape of 0 takes the count's intercept with it, as its own note says.
     shapeless = 0.0 in [value for _, value in maximum.constants().values()]
     settled = [predictor for predictor, done in zip(predictors, explained, strict=True) if done]
@@ -134,6 +141,8 @@ def _separation(
         yield f"The model tells {listing(map(repr, apart))} from every other class without error."
 
     def outcome(cell: Cell) -> str | None:
+        if model.family.takes_event:
+            return "the time is censored"
         if cell.lowest != cell.highest:
             return None
         if response.levels:
@@ -144,7 +153,11 @@ def _separation(
 
     for value in dict.fromkeys(map(outcome, cells)):
         places = listing((c.name for c in cells if outcome(c) == value), conjunction="or", most=5)
-        yield f"In every row where {places}, {value or 'that is so'}."
+        yield (
+            f"In every row where {places}, {value}."
+            if value
+            else f"They include all where {places}."
+        )
 
     names = np.array([repr(name) for name in coefficients.names], dtype=object)
     fates = zip(names[affected], coefficients.fate[affected], strict=True)
@@ -160,8 +173,8 @@ def _separation(
     offered = has_firth(model.family) and not model.has_smooths
     firth = "use Firth's method (method='firth'), " if offered else ""
     yield (
-        f"For finite estimates, {firth}put a prior on the coefficients, or simplify the terms "
-        "concerned: merge levels, or drop them."
+        f"For finite estimates, {firth}put a prior on the coefficients (lf.bayes_glm), or simplify "
+        "the terms concerned: merge levels, or drop them."
     )
 
 

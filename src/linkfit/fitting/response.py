@@ -8,7 +8,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table, row_labels, row_name
 from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
-from linkfit.errors import DataError, ResponseError, counted
+from linkfit.errors import DataError, ResponseError, counted, listing
 from linkfit.families import Family
 from linkfit.families.outcome import Fault
 
@@ -54,7 +54,26 @@ def checked_totals(
             f"There is nothing to fit: all {counted(design.rows_used, 'row')} have a weight of 0, "
             "or no trials. Check the weights."
         )
+    if family.support == "classes":
+        _check_classes(design, family, rows)
     return Totals(float(observations), float(weight), float(response / weight))
+
+
+def _check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
+    """A class of no weight has no rows to keep its thresholds or its odds in place."""
+
+    def weights(chunk: Rows) -> np.ndarray:
+        assert chunk.response is not None
+        outcome = family.outcome(chunk.response, chunk.extras)
+        return family.class_shares(outcome) @ outcome.weigh(1.0)
+
+    found = zip(family.classes(design.response) or (), rows.sum(weights), strict=True)
+    if empty := [repr(name) for name, weight in found if weight == 0]:
+        raise ResponseError(
+            f"No row of positive weight has {design.response.label!r} equal to "
+            f"{listing(empty, conjunction='or')}. Leave those rows out or, if the weights count "
+            "rows, give them as frequency."
+        )
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,13 @@ class Statistics:
 
     @property
     def nobs(self) -> int:
-        """The rows of positive weight, each as often as its frequency says."""
-        return round(self.maximum.problem.model.totals.observations)
+        """The rows of positive weight, each as often as its frequency says.
+
+        The weights of classes count cases, as they do for ``polr`` and ``multinom``.
+        """
+        model = self.maximum.problem.model
+        cases = model.family.support == "classes" and self.design_df is None
+        return round(model.totals.weight if cases else model.totals.observations)
 
     @property
     def roughness(self) -> Roughness | None:
