@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import linkfit as lf
+from linkfit.families.base import FAR
+from linkfit.families.outcome import Outcome
 
 load = lf.datasets.load
 
@@ -193,3 +195,70 @@ def test_a_fit_is_never_below_the_truth_on_its_own_objective(family, seed):
         np.linalg.solve(fit.layout.transform, truth), 0
     )
     assert fit.maximum.optimum.evaluation.value >= at_truth.value
+
+
+@pytest.mark.parametrize("family", [f for f in lf.families.FAMILIES if f[:4] in ("zero", "hurd")])
+def test_a_level_of_certain_zeros_needs_no_count_coefficient(family):
+    data = load("bioChemists").assign(art=lambda d: d.art * (d.kid5 < 3))
+    with pytest.warns(lf.LinkfitWarning):
+        fit = lf.glm("art ~ factor(kid5)", data, family, zero="~ factor(kid5)")
+    certain = data.kid5 == 3
+    assert (fit.fitted[certain] == 0).all()
+    assert (fit.residuals("pearson")[certain] == 0).all()
+    assert (lf.simulate(fit, seed=1)[certain] == 0).all(axis=None)
+    assert lf.count_probabilities(fit, {"kid5": [3]}, up_to=1).to_numpy().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("eta", [[np.nan, FAR], [FAR, FAR], [-FAR, np.nan]])
+def test_either_source_of_zeros_can_make_one_certain(eta):
+    family, eta = lf.families.ZeroInflatedPoisson(), np.array(eta)[:, None]
+    with np.errstate(all="ignore"):
+        assert (family.mean(eta), family.variance_at(eta)) == (0, 0)
+        assert family.law(eta, 1.0).exactly(0.0) == 1
+
+
+@pytest.mark.parametrize("family", ["hurdle_poisson", "hurdle_negative_binomial"])
+def test_a_truncated_count_whose_mean_underflows_is_one(family):
+    data = load("bioChemists")[["art", "ment"]]
+    far = pd.DataFrame({"art": [1], "ment": [-1e6]})
+    fit, plain = (lf.glm("art ~ ment", d, family) for d in (pd.concat([data, far]), data))
+    assert_allclose(fit.coef[:2], plain.coef[:2], rtol=1e-6)
+    assert_allclose(plain.predict(far), (data.art > 0).mean())
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_ordinal_probabilities_sum_to_one_however_far_out(link):
+    data = pd.DataFrame({"x": np.arange(12.0), "y": np.repeat([1, 2, 3, 4], 3)})
+    with pytest.warns(lf.SeparationWarning):
+        separated = lf.glm("y ~ x", data, "ordinal", link=link)
+    assert (separated.fitted == np.eye(4)[data.y - 1]).all(axis=None)
+    fit = lf.glm("y ~ x", data.assign(x=data.x + np.resize([3, -3], 12)), "ordinal", link=link)
+    assert_allclose(fit.predict({"x": [-1e5, 1e5]}), np.eye(4)[[0, 3]])
+
+
+def test_constants_may_be_numpy_numbers(steady):
+    for make in (
+        lambda number: lf.families.NegativeBinomial(theta=number(2)),
+        lambda number: lf.families.Tweedie(power=number(1.5)),
+    ):
+        assert (
+            lf.glm("y ~ x", steady, make(np.float32)).aic
+            == lf.glm("y ~ x", steady, make(float)).aic
+        )
+
+
+def test_tweedie_by_name_asks_for_its_power(steady):
+    with pytest.raises(lf.OptionError, match=r"Tweedie\(power=1.5\)"):
+        lf.glm("y ~ x", steady, "tweedie")
+
+
+@pytest.mark.parametrize("depth", [-150, -250, -2000])
+def test_a_truncated_count_with_a_vanishing_shape_stays_logarithmic(depth):
+    """A profile of the intercept goes this far, to find that the likelihood has levelled off."""
+    family, y = lf.families.HurdleNegativeBinomial(), np.array([1.0, 2, 7])
+    eta = np.repeat([[depth + 0.5], [depth], [0]], 3, axis=1)
+    with np.errstate(all="ignore"):
+        value, mean = family.derivatives(Outcome(y), eta, 0).value, family.mean(eta)
+    law = stats.logser(special.expit(0.5))
+    assert_allclose(value, np.log(law.pmf(y) / 2))
+    assert_allclose(mean, law.mean() / 2)

@@ -70,6 +70,11 @@ FAMILIES = {family.name: family for family in _NAMED}
 def as_family(family: str | Family, link: str | Link | None = None) -> Family:
     """The family with this name and link, or the family itself."""
     if not isinstance(family, Family):
+        if isinstance(family, str) and family == Tweedie.name:
+            raise OptionError(
+                "The tweedie family needs its power, as in family=lf.families.Tweedie(power=1.5). "
+                "For amounts with exact zeros, choose one between 1 and 2."
+            )
         check_choice("family", family, list(FAMILIES))
         return FAMILIES[family](link)
     if link is not None and as_link(link) != family.link:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import inf, pi
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -42,9 +43,9 @@ class NegativeBinomial(Family):
 
     def __init__(self, link: str | Link | None = None, *, theta: float | None = None) -> None:
         super().__init__(link)
-        if theta is not None and not (isinstance(theta, int | float) and theta > 0):
+        if theta is not None and not (isinstance(theta, Real) and theta > 0):
             raise OptionError(f"theta must be a positive number, but it is {theta!r}.")
-        self._theta, self._poisson = theta, Poisson(self.link)
+        self._theta, self._poisson = theta and float(theta), Poisson(self.link)
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:

@@ -87,7 +87,7 @@ class Ordinal(ClassFamily):
         """The cut above each row's class gains by rising, and the one below by falling."""
         code, cuts = outcome.y.astype(np.intp), np.pad(self._cut_weights, ((1, 1), (0, 0)))
         upper, lower = cuts[code + 1].T, -cuts[code].T
-        return Margin(upper, upper.any(axis=0)), Margin(lower, lower.any(axis=0))
+        return Margin(upper, code < len(self.levels) - 1), Margin(lower, code > 0)
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
         signs = np.array([drift(weights[:, None]) for weights in self._cut_weights])
@@ -129,16 +129,19 @@ class Ordinal(ClassFamily):
         cuts, rows = self._cuts(eta), np.arange(len(code))
         upper, lower = cuts[code + 1, rows], cuts[code, rows]
         right, link = upper + lower > 0, self.link
-        big, small = (
-            Curve(*np.where(right, link.log_complement(there), link.log_mean(here)))
-            for here, there in ((upper, lower), (lower, upper))
-        )
-        odds = 1 / np.expm1(big.value - small.value)
+
+        def tail(left_of: Floats, right_of: Floats) -> Curve:
+            pairs = zip(link.log_complement(right_of), link.log_mean(left_of), strict=True)
+            return Curve(*(np.where(right, one, other) for one, other in pairs))
+
+        big, small = tail(upper, lower), tail(lower, upper)
+        gap = np.where(big.value == -np.inf, np.inf, big.value - small.value)  # both may underflow
+        odds = 1 / np.expm1(gap)
         gain, loss = (1 + odds) * big.slope, -product(odds, small.slope)
         big_big = (1 + odds) * big.bend - odds * gain * big.slope
         small_small = product(odds, -small.bend - (1 + odds) * small.slope**2)
         return (
-            big.value + log_one_minus_exp(small.value - big.value),
+            big.value + log_one_minus_exp(-gap),
             np.where(right, [loss, gain], [gain, loss]),
             np.where(
                 right, [small_small, -gain * loss, big_big], [big_big, -gain * loss, small_small]

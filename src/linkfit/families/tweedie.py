@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
+from numbers import Real
 
 import numpy as np
 from scipy import special
@@ -34,12 +35,12 @@ class Tweedie(PowerFamily):
 
     def __init__(self, link: str | Link | None = None, *, power: float) -> None:
         super().__init__(link)
-        if not (isinstance(power, int | float) and 1 <= power < inf):
+        if not (isinstance(power, Real) and 1 <= power < inf):
             raise OptionError(
                 f"The Tweedie power must be a number of at least 1, but it is {power!r}. For "
                 "amounts with exact zeros, choose one between 1 and 2."
             )
-        self.power, self.has_likelihood = power, 1 < power < 2
+        self.power, self.has_likelihood = float(power), 1 < float(power) < 2
 
     def __repr__(self) -> str:
         return f"Tweedie(link={self.link.name!r}, power={self.power})"

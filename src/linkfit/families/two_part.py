@@ -59,22 +59,32 @@ class TwoPart(Family):
         if scale == "zero":
             return {scale: Reading(eta[-1], units[-1], Logit())}
         if scale == "any_zero":
-            value, score, _ = self.derivatives(Outcome(np.zeros(eta.shape[1])), eta, 1)
+            value, score, _ = self._any_zero(eta, 1)
             slopes = product(np.array(score), -1 / np.expm1(value))
             return {scale: Reading(value - log_one_minus_exp(value), slopes, Logit())}
         if scale == "response":
+            eta = self._settled(eta)
             value, slopes = self._log_uplift(eta)
             slopes[0], slopes[-1] = slopes[0] + 1, -special.expit(eta[-1])
             return {scale: Reading(eta[0] + value + special.log_expit(-eta[-1]), slopes, Log())}
         return super().readings(eta, scale)
 
     def variance_at(self, eta: Floats) -> Floats:
+        eta = self._settled(eta)
         count_mean, mean = np.exp(eta[0]), self.mean(eta)
         return product(mean, self.count.variance_at(eta[:-1]) / count_mean + count_mean - mean)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
-        zero = self.derivatives(Outcome(np.zeros(eta.shape[1])), eta, 0).value
-        return WithZeros(self.count.law(eta[:-1], 1.0), -np.expm1(zero))
+        counts = self.count.law(self._settled(eta)[:-1], 1.0)
+        return WithZeros(counts, -np.expm1(self._any_zero(eta, 0).value))
+
+    def _settled(self, eta: Floats) -> Floats:
+        """Where a zero is certain, the count's mean has no say, though unknown or infinite."""
+        return np.vstack([np.where(eta[-1] == FAR, 0, eta[0]), eta[1:]])
+
+    def _any_zero(self, eta: Floats, order: int) -> Derivatives:
+        """The log-probability of a 0."""
+        return self.derivatives(Outcome(np.zeros(eta.shape[1])), self._settled(eta), order)
 
     def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
         """The log of what the count family's mean is multiplied by, apart from the zero part."""
@@ -135,9 +145,19 @@ class ZeroInflated(TwoPart):
         counts = [Margin(np.vstack([w, none]), free) for w, free in self.count.margins(outcome)]
         return *counts, self._zero_margin(outcome)
 
+    def _settled(self, eta: Floats) -> Floats:
+        """Nor has the zero part, where the count's mean is 0."""
+        return super()._settled(np.vstack([eta[:-1], np.where(eta[0] == -FAR, FAR, eta[-1])]))
+
 
 _DEEP = -128.0
 """Stands for -inf in a truncated count, whose limits are ratios of things that both vanish."""
+
+
+def _lifted(eta: Floats, least: float) -> Floats:
+    """Raise a tiny log-shape to ``least``, and the mean with it: only their ratio counts."""
+    lift = np.maximum(least - eta[1], 0) if len(eta) == 3 else 0
+    return np.vstack([eta[:-1] + lift, eta[-1]])
 
 
 class Hurdle(TwoPart):
@@ -158,12 +178,15 @@ class Hurdle(TwoPart):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
+        if (eta[:-1] < _DEEP).any():
+            eta = np.where(outcome.y == 1, self._settled(eta), _lifted(eta, _DEEP))
         count, none = self.count.derivatives(outcome, eta[:-1], order), self._none(eta, order)
         truncated = stirling_gap(outcome.y) + count.value - log_one_minus_exp(none.value)
         value = np.where(zero, special.log_expit(logit), special.log_expit(-logit) + truncated)
         if order == 0:
             return Derivatives(value)
-        odds, chance, complement = 1 / np.expm1(-none.value), *special.expit([logit, -logit])
+        odds = 1 / np.expm1(-none.value)
+        chance, complement = special.expit(logit), special.expit(-logit)
         lifts = [product(odds, pull) for pull in none.score]
         score = [
             np.where(zero, 0, own + lift) for own, lift in zip(count.score, lifts, strict=True)
@@ -209,11 +232,15 @@ class Hurdle(TwoPart):
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         """A limit is replaced by a point as near to it as SciPy can tell apart from it."""
-        lift = np.maximum(-20 - eta[1], 0) if len(eta) == 3 else 0
-        counts = eta[:-1] + lift
+        counts = _lifted(self._settled(eta), -20)[:-1]
         floor = -20 + (np.minimum(counts[1], 0) if len(eta) == 3 else 0)
         counts[0] = np.maximum(counts[0], floor)
         return WithZeros(self.count.law(counts, 1.0), special.expit(-eta[-1]))
+
+    def _settled(self, eta: Floats) -> Floats:
+        """Long before its mean underflows, a truncated count is certainly 1."""
+        eta = _lifted(eta, _DEEP)
+        return super()._settled(np.vstack([np.maximum(eta[0], 2 * _DEEP), eta[1:]]))
 
     def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
         none = self._none(eta, 1)
