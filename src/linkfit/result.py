@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.design.design import update_formula
 from linkfit.fitting.fit import Fit
 from linkfit.inference import coefficients, predictions, residuals
+from linkfit.inference.frames import WholeFrame
 from linkfit.present.summary import Summary
 
 
@@ -147,7 +148,7 @@ class Result(Fit):
         if level not in self._tables:
             self._tables[level] = coefficients.tidy(self, level)
         table = self._tables[level].copy()
-        return coefficients.exponentiated(table) if exponentiate else table
+        return WholeFrame.of(coefficients.exponentiated(table) if exponentiate else table)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The whole fit, to be printed or shown in a notebook."""

@@ -11,13 +11,14 @@ from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
+from linkfit.inference.arguments import check_fits
+from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.mixtures import prediction_interval
 from linkfit.inference.effects.new_responses import (
     check_observable,
     precisions,
 )
-from linkfit.inference.effects.tables import described
 from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
 from linkfit.inference.rows import Columns, by_row
 
@@ -47,7 +48,8 @@ def predictions(
 
     Confidence intervals are built on the link scale and then transformed, so they keep to the
     range of the mean. A posterior gives means and highest-density intervals, or the central
-    interval of new responses, all draw by draw. With several classes the table is long, with a leading ``outcome``.
+    interval of new responses, all draw by draw. With several classes the table is long, with a
+    leading ``outcome``.
 
     Parameters
     ----------
@@ -72,6 +74,7 @@ def predictions(
     0     0.252      0.040     0.181      0.339
     1     0.405      0.057     0.300      0.520
     """
+    check_fits("lf.predictions", [fit])
     check_choice("interval", interval, ["confidence", "prediction"])
     critical_value(level)
     outcomes, precision = list(Curves(fit.family, scale).links), None
@@ -103,7 +106,9 @@ def predictions(
     long, codes = pd.concat(tables), np.repeat(np.arange(len(outcomes)), len(wide))
     if len(outcomes) > 1:
         long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
-    return described(long, fit, "Predictions" if precision is None else "New observations", level)
+    title = "Predictions" if precision is None else "New observations"
+    long.attrs.update(table_attributes(fit, level), title=title)
+    return long
 
 
 def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:

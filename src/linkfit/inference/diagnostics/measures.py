@@ -5,6 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.diagnostics.deletion import Deletion
 from linkfit.inference.diagnostics.quadratic import Quadratic
 from linkfit.inference.rows import Columns, by_row
@@ -32,6 +33,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     132  0.028    0.073   0.324      0.987         2.089        2.111
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
+    check_fits("lf.influence", [fit])
 
     def measures(deletion: Deletion) -> Columns:
         return {
@@ -61,6 +63,7 @@ def dfbetas(fit: Fit) -> pd.DataFrame:
     146     -0.168 -0.082  0.315
     170     -0.158 -0.031  0.255
     """
+    check_fits("lf.dfbetas", [fit])
     names = fit.coefficients.names
     return by_deletion(fit, lambda deletion: dict(zip(names, deletion.dfbetas(), strict=True)))
 

@@ -17,8 +17,10 @@ from linkfit.design.values import arrays_of, column_of, numbers
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.families.base import Reading
 from linkfit.fitting.bayes.sweep import paired_eta
+from linkfit.fitting.firth import has_firth
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws, Estimates, Quantity, critical_value, summarise_draws
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.grids import crossed, filled, shown_columns, values_of
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import MOST_GROUPS, described, own_names, summarised
@@ -71,6 +73,7 @@ def decision_boundary(
        estimate  std_error  conf_low  conf_high
     0    13.007      0.039    12.931     13.082
     """
+    check_fits("lf.decision_boundary", [fit])
     critical_value(level)
     lead, usage, sample = (
         _lead(fit, between, threshold),
@@ -213,7 +216,9 @@ class _Search:
             return -gradient / np.where(smooth, speed, np.nan)[:, None]
 
         def drawn(draws: Floats) -> Floats:
-            points = np.union1d(np.linspace(low, high, _POINTS_DRAWN), self._outside(low, high)[::3])
+            points = np.union1d(
+                np.linspace(low, high, _POINTS_DRAWN), self._outside(low, high)[::3]
+            )
             pairs = zip(line, roots, strict=True)
             return np.array([self._nearest(draws, k, root, points) for k, root in pairs])
 
@@ -224,10 +229,11 @@ class _Search:
         name, points = self.rate.usage.name, np.linspace(low, high, _POINTS)
         values = self._values(self.fit.parameters, np.zeros(_POINTS, dtype=np.intp), points)
         if not ((values > 0).all() or (values < 0).all()):
+            firth = " or, for separation, use method='firth'" * has_firth(self.fit.family)
             return (
                 f"The data do not determine where the probability crosses {threshold:g}, because "
                 "of the separated or aliased coefficients that the summary notes. Simplify the "
-                "model or, for separation, use method='firth'."
+                f"model{firth}."
             )
         side = "" if self.lines.rows > 1 else f": it stays {'above' if values[0] > 0 else 'below'}"
         ends = " to ".join(label_of(end, self.number.kind) for end in (low, high))
@@ -273,12 +279,17 @@ class _Search:
         found, ends = np.full(len(draws), np.nan), (points[first[some]], points[first[some] + 1])
         if some.any():
             tolerances = {"xatol": 1e-8 * self.rate.spread, "fatol": 1e-10}
-            found[some] = find_root(lead, ends, args=(np.flatnonzero(some),), tolerances=tolerances).x
+            found[some] = find_root(
+                lead, ends, args=(np.flatnonzero(some),), tolerances=tolerances
+            ).x
         return found
 
     def _valid(self, line: int, points: Floats) -> Booleans:
         """The points at which the formula has a value, as ``log(x)`` has none below 0."""
-        valid, table = np.ones(len(points), dtype=bool), self._table(np.full(len(points), line), points)
+        valid, table = (
+            np.ones(len(points), dtype=bool),
+            self._table(np.full(len(points), line), points),
+        )
         for reader in self.rate.usage.readers.values():
             value = evaluate(reader, table)
             valid &= ~value.missing() & np.isfinite(arrays_of(value) or 0).all(axis=0)

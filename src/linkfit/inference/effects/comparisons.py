@@ -11,6 +11,7 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families import Link
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.averages import Counterfactuals, averaged, check_size, quantity
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.grids import crossed, shown_columns
@@ -60,6 +61,7 @@ def average_predictions(
     0      0     0.254      0.040     0.183      0.341
     1      1     0.402      0.056     0.298      0.516
     """
+    check_fits("lf.average_predictions", [fit])
     critical_value(level)
     sample, curves = Population.of(fit, weighted), Curves(fit.family, scale)
     settings = crossed(fit, sample, chosen(fit.design, [] if variables is None else variables))
@@ -123,6 +125,7 @@ def pairwise(
     1    H - L   -14.722    0.001   -24.076
     2    H - M    -4.722    0.447   -14.076
     """
+    check_fits("lf.pairwise", [fit])
     check_choice("adjustment", adjust, ADJUSTMENTS)
     critical_value(level)
     if len(wanted := chosen(fit.design, variable)) != 1:

@@ -17,6 +17,7 @@ from linkfit.design.expression import Expression, evaluate_column
 from linkfit.design.values import UnseenError, column_of, numbers, parsed, recoded
 from linkfit.errors import DataError, OptionError, listing, suggestion
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.population import Piece, Population
 from linkfit.inference.effects.variables import Usage, chosen
 
@@ -54,6 +55,7 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     2      1   17  129.8     1
     3      1   30  129.8     1
     """
+    check_fits("lf.grid", [fit])
     population = Population.of(fit)
     columns = crossed(fit, population, chosen(fit.design, [*variables, values]))
     table = filled(fit, population, columns)

@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.averages import (
     Chunk,
     Counterfactuals,
@@ -71,6 +72,7 @@ def marginal_effects(
     2   race    2 - 1     0.184      0.103
     3   race    3 - 1     0.203      0.077
     """
+    check_fits("lf.marginal_effects", [fit])
     critical_value(level)
     wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
     if not wanted:

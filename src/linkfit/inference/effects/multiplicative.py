@@ -20,6 +20,7 @@ from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import exponentiated, tidy
 from linkfit.inference.effects.grids import filled
 from linkfit.inference.effects.marginal import compared
@@ -70,6 +71,7 @@ def ratios(
     1  age       +5  smoke = 0  odds ratio     0.697
     2  age       +5  smoke = 1  odds ratio     1.006
     """
+    check_fits("lf.ratios", [fit])
     if not any(predictor.ratio for predictor in fit.family.predictors):
         raise NotApplicableError(
             f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} link "

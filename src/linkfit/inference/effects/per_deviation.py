@@ -9,6 +9,7 @@ import pandas as pd
 from linkfit.design.part import Part
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import tidy
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import described
@@ -40,6 +41,7 @@ def standardized(
     0  age   5.299    -0.211      0.171
     1  lwt  30.579    -0.391      0.190
     """
+    check_fits("lf.standardized", [fit])
     if response and not fit.is_linear:
         raise NotApplicableError(
             "Only a linear model's coefficients are in the units of its response. "
@@ -58,7 +60,9 @@ def standardized(
     unit = 1.0
     if response:
         unit = sample.deviation(design.inputs.expressions[design.inputs.response or ""])
-    for name in table.columns.intersection(["estimate", "std_error", "conf_low", "conf_high", "mcse"]):
+    for name in table.columns.intersection(
+        ["estimate", "std_error", "conf_low", "conf_high", "mcse"]
+    ):
         table[name] *= spreads / (unit or np.nan)
     table.insert(1, "sd", spreads)
     return described(table, fit, "Standardised coefficients", level)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,6 +44,9 @@ class Population:
     sampled: bool = False
     """Whether the weights are a survey's, which count no observations even if they are whole."""
 
+    observations: float = inf
+    """How many there are in the whole sample, for when the weights do not count them."""
+
     @staticmethod
     def of(fit: Fit, weighted: bool | None = None) -> "Population":
         """The rows that were fitted.
@@ -65,9 +69,8 @@ class Population:
         row_bytes = 8 * (len(fit.design.variables) + 1)
         whole = fit.design.rows_used == fit.design.rows_total  # if so, the columns are shared
         pieces = fit.model.data.map(piece)
-        return Population(
-            pieces.kept(lambda p: p.table.rows * (8 if whole else row_bytes)), sampled
-        )
+        kept = pieces.kept(lambda p: p.table.rows * (8 if whole else row_bytes))
+        return Population(kept, sampled, fit.statistics.nobs)
 
     @staticmethod
     def given(fit: Fit, data: object) -> "Population":
@@ -109,8 +112,8 @@ class Population:
         values = self.distribution(expression, column)
         centre = values.mean()
         weight, squares = values.totals(lambda x: [(x - centre) ** 2])
-        count = weight if self._counts else values.chunks.sum(lambda chunk: len(chunk[0]))
-        return float(np.sqrt(squares / weight * count / max(count - 1, 1)))
+        count = weight if self._counts else self.observations
+        return float(np.sqrt(squares / weight / (1 - 1 / max(count, 2))))
 
     def quantiles(self, expression: Expression, probabilities: Floats) -> Floats:
         """R's quantiles of the repeated rows; for other weights, those of a vast population."""
@@ -146,7 +149,7 @@ class Population:
 
     def within(self, expressions: Sequence[Expression], cell: Cell) -> "Population":
         """The rows that have these levels."""
-        return Population(self.pieces.map(partial(_within, expressions, cell)), self.sampled)
+        return replace(self, pieces=self.pieces.map(partial(_within, expressions, cell)))
 
     @cached_property
     def _counts(self) -> bool:

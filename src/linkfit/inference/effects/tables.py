@@ -17,6 +17,7 @@ from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.grids import filled, shown
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import LISTS, ordered_cells
+from linkfit.inference.frames import WholeFrame
 
 MOST_GROUPS = 1_000
 
@@ -70,8 +71,7 @@ def grouping(by: Any) -> list[str]:
 
 def described(table: pd.DataFrame, fit: Fit, title: str, level: float) -> pd.DataFrame:
     """The table, with what a publication needs to know of it in its ``attrs``."""
-    table.attrs.update(table_attributes(fit, level), title=title)
-    return table
+    return WholeFrame.of(table, **table_attributes(fit, level), title=title)
 
 
 def own_names(columns: Mapping[str, Any]) -> dict[str, Any]:
