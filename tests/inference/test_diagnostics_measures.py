@@ -148,8 +148,16 @@ def test_separated_rows_and_aliased_columns_take_no_part():
     assert (hat[data.g] == 0).all()
     assert_allclose(hat[~data.g], lf.influence(lf.glm("y ~ x", rest, "binomial")).hat, rtol=1e-6)
     assert lf.dfbetas(m).isna().all().tolist() == [False, False, True, True]
-    with pytest.raises(lf.NotApplicableError, match="none for 'twice' and 'g"):
+    with pytest.raises(lf.NotApplicableError, match="determine 'twice' exactly"):
         lf.vif(m)
+    inflation = lf.vif(quietly("y ~ x + z + g", data, "binomial")).gvif
+    assert_allclose(inflation, [*lf.vif(lf.glm("y ~ x + z", rest, "binomial")).gvif, np.nan])
+
+
+def test_working_residuals_keep_their_digits_in_both_tails():
+    data = {"y": [0, 0, 1, 0, 1, 1], "x": [-60, -1, -0.5, 0.5, 1, 60]}
+    working = lf.glm("y ~ x", data, "binomial").residuals("working")
+    assert_allclose(working.iloc[[0, -1]], [-1, 1], rtol=1e-9)
 
 
 def test_rows_on_a_boundary_have_no_measures():

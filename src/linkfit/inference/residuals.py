@@ -56,7 +56,11 @@ def _pearson(placed: Placed) -> Floats:
 
 def _working(placed: Placed) -> Floats:
     (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
-    return _response(placed) / reading.link.slope(reading.value)
+    error = _response(placed)
+    if placed.fit.family.support == "trials":  # a probability near 1 has lost its gap from 1
+        gap = np.exp(reading.link.log_complement(reading.value).value)
+        error = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, error)
+    return error / reading.link.slope(reading.value)
 
 
 _ERRORS: dict[str, Callable[[Placed], Floats]] = {

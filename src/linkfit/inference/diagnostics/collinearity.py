@@ -12,6 +12,7 @@ from linkfit.design.part import Term
 from linkfit.display import number
 from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.diagnostics.quadratic import Quadratic
 
@@ -31,7 +32,8 @@ def vif(fit: Fit) -> pd.DataFrame:
 
     It says how much the other terms of its formula inflate the variance of a term's
     coefficients. Terms that share a variable, as ``x`` and ``I(x^2)`` do, inflate each other
-    harmlessly. The covariance is the fit's own, robust or not.
+    harmlessly. The covariance is the fit's own, robust or not. A term is NaN if one of its
+    coefficients has no standard error, as an infinite one has not.
 
     Returns
     -------
@@ -49,25 +51,44 @@ def vif(fit: Fit) -> pd.DataFrame:
     1         smoke  1.292   1     1.137
     2  factor(race)  1.410   2     1.090
     """
-    coefficients, rows = fit.coefficients, []
-    for prefix, _, terms in _slopes(fit):
-        places = [place for own in terms.values() for place in own]
-        if lacking := [repr(coefficients.names[i]) for i in places if not _usable(fit)[i]]:
-            raise NotApplicableError(
-                f"Variance inflation needs a standard error for every slope, but there is none "
-                f"for {listing(lacking)}. The fit's warning says why. Drop or merge those terms."
-            )
-        with fit.model.rows.at_work():
-            spread = coefficients.combinations[places] @ fit.uncertainty.root
-            factors = _factors(spread, [len(own) for own in terms.values()])
-        if factors is None:
-            raise NotApplicableError(
-                "The slopes of this fit have no covariance of full rank, so variance inflation is "
-                "not defined. Use a fit by maximum likelihood, with model-based errors."
-            )
-        for (term, own), factor in zip(terms.items(), factors, strict=True):
-            rows.append((prefix + term.label, factor, len(own), factor ** (0.5 / len(own))))
+    check_fits("lf.vif", [fit])
+    parts = fit.design.parts
+    aliased = [
+        repr(parts[name].columns[column].name)
+        for name, basis in fit.layout.bases.items()
+        for column in basis.aliased
+    ]
+    if aliased:
+        raise NotApplicableError(
+            f"The other terms determine {listing(aliased)} exactly, so the inflation is infinite. "
+            "The fit's warning says how. Drop or merge those terms."
+        )
+    with fit.model.rows.at_work():
+        rows = [
+            (slopes.prefix + term.label, factor, size, factor ** (0.5 / size))
+            for slopes in _slopes(fit)
+            for term, size, factor in _by_term(fit, slopes)
+        ]
     return pd.DataFrame(rows, columns=["term", "gvif", "df", "adjusted"])
+
+
+def _by_term(fit: Fit, slopes: _Slopes) -> Iterator[tuple[Term, int, float]]:
+    """Each term, its size and its factor, among the coefficients that have standard errors."""
+    usable = _usable(fit)
+    kept = {
+        t: [i for i in own if usable[i]] for t, own in slopes.terms.items() if usable[own].any()
+    }
+    places = [place for own in kept.values() for place in own]
+    spread = fit.coefficients.combinations[places] @ fit.uncertainty.root
+    factors = _factors(spread, [len(own) for own in kept.values()]) if kept else []
+    if factors is None:
+        raise NotApplicableError(
+            "The slopes of this fit have no covariance of full rank, so variance inflation is "
+            "not defined. Use a fit by maximum likelihood, with model-based errors."
+        )
+    found = dict(zip(kept, factors, strict=True))
+    for term, own in slopes.terms.items():
+        yield term, len(own), found[term] if usable[own].all() else np.nan
 
 
 def collinearity(quadratic: Quadratic) -> Finding:
