@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import linkfit as lf
 from linkfit.data.table import open_data
@@ -242,3 +243,35 @@ def test_a_cross_table_drops_and_counts_missing_values(percent, normalize):
     assert_allclose(result.proportions, expected)
     assert f"36 ({expected.iloc[0, 0]:.1%})" in repr(result)
     assert result.dropped == 1
+
+
+def test_variable_labels_head_groups_and_margins():
+    data = BIRTHWT.copy()
+    data.attrs["labels"] = {"low": "Low weight", "smoke": "Smoker"}
+    described, crossed = lf.describe(data, "age", by="low"), lf.crosstab(data, "smoke", "low")
+    assert "Low weight = 1" in str(described)
+    assert "Descriptive statistics by Low weight" in lf.table(described).html()
+    assert "Smoker by Low weight" in str(crossed)
+    assert "Smoker by Low weight" in lf.table(crossed).html()
+    assert (crossed.table.index.name, crossed.table.columns.name) == ("smoke", "low")
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+@pytest.mark.parametrize(
+    ("name", "powers"), [("normal", [1, 1]), ("gamma", [0, -1]), ("exponential", [-1])]
+)
+def test_a_distribution_does_not_depend_on_units(name, powers, unit):
+    plain, scaled = (lf.check_distribution(values, name) for values in (OZONE, OZONE * unit))
+    assert_allclose(scaled.params, plain.params * unit ** np.array(powers))
+    assert_allclose(scaled.se, plain.se * unit ** np.array(powers))
+    assert_allclose(scaled.loglik, plain.loglik - plain.nobs * np.log(unit))
+    assert_allclose(scaled.quantiles["expected"], plain.quantiles["expected"] * unit)
+    assert_allclose(scaled.table["expected"], plain.table["expected"])
+
+
+def test_vast_poisson_counts_are_as_good_as_normal():
+    values = np.random.default_rng(1).poisson(1e12, 200)
+    result, law = lf.check_distribution(values, "poisson"), stats.norm(values.mean(), 1e6)
+    assert_allclose(result.loglik, law.logpdf(values).sum(), atol=1e-3)
+    expected = law.ppf(result.quantiles["probability"])
+    assert_allclose(result.quantiles["expected"], expected, rtol=0, atol=5)

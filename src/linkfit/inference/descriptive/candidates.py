@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import frexp, inf, ldexp, log, sqrt
 
 import numpy as np
 from scipy import special
@@ -20,6 +20,9 @@ from linkfit.fitting.problem import Model
 Parameters = Mapping[str, tuple[float, float]]
 """The estimate and the standard error of each parameter."""
 
+_POWERS = {"mean": 1, "sd": 1, "rate": -1}
+"""The power of the values' unit that a parameter is measured in, if it has a unit."""
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -28,6 +31,9 @@ class Fitted:
     parameters: Parameters
     loglik: float
     law: Law
+    unit: float
+    """What the law's responses are multiplied by to give the values."""
+
     notes: tuple[str, ...]
 
 
@@ -50,8 +56,10 @@ class Candidate:
     def fit(self, values: Floats, frequency: Floats, trials: int) -> Fitted:
         """The distribution that best fits values which are known to lie in its support."""
         family = as_family(self.family, self.link)
-        values = np.maximum(values, self.least)
-        outcome = Outcome(values / trials, np.full(len(values), float(trials)), frequency)
+        # Squares of very small or large amounts leave the range of floats. Powers of 2 are exact.
+        size = ldexp(0.5, frexp(np.abs(values).max())[1]) if family.support == "amounts" else 1.0
+        y = np.maximum(values / (size * trials), self.least)
+        outcome = Outcome(y, np.full(len(values), float(trials)), frequency)
         data = open_data({"y": outcome.y, "weights": outcome.prior, "frequency": frequency})
         design = Design.learn("y ~ 1", data, extras={n: n for n in ("weights", "frequency")})
         fit = fit_model(Model.of(family, design, data))
@@ -61,7 +69,11 @@ class Candidate:
             rows = family.log_likelihood(outcome, eta.repeat(len(values), axis=1), dispersion)
             law = family.law(eta, dispersion, trials)
         notes = tuple(note.text for note in fit.notes if note.category)
-        return Fitted(self.parameters(fit, dispersion), float(frequency @ rows), law, notes)
+        parameters = {
+            name: (estimate * size ** _POWERS.get(name, 0), error * size ** _POWERS.get(name, 0))
+            for name, (estimate, error) in self.parameters(fit, dispersion).items()
+        }
+        return Fitted(parameters, float(frequency @ (rows - log(size))), law, size * trials, notes)
 
 
 def _mean(fit: Fit) -> tuple[float, int]:

@@ -53,12 +53,14 @@ class Crosstab(Displayed):
         bases = {"row": counts[:, -1:], "column": counts[-1:], "total": counts[-1, -1]}
         shares = counts / (bases[self.percent] if self.percent else np.nan)
         of = {"row": "each row", "column": "each column", "total": "the total"}
-        yield f"{self.table.index.name} by {self.table.columns.name}" + (
+        labels = self.table.attrs["labels"]
+        down, across = (labels[axis.name] for axis in self.table.axes)
+        yield f"{down} by {across}" + (
             f", with percentages of {of[self.percent]}" if self.percent else ""
         )
         names = [*self.table.index, "Total"]
         yield Grid(
-            [str(self.table.index.name), *self.table.columns, "Total"],
+            [down, *self.table.columns, "Total"],
             [
                 [name, *map(wording.count_with_share, *row)]
                 for name, *row in zip(names, counts, shares, strict=True)
@@ -119,5 +121,6 @@ def crosstab(
         columns=pd.Index(across.levels, name=across.expression.label),
     )
     table = table.iloc[np.flatnonzero(complete.sum(axis=1)), np.flatnonzero(complete.sum(axis=0))]
+    table.attrs["labels"] = {v.expression.label: source.label(v.expression) for v in (down, across)}
     dropped = int(counts.sum() - complete.sum())
     return Crosstab(table, compare_counts(complete, yates=yates), percent, dropped)

@@ -120,6 +120,7 @@ class Description(Displayed):
 
     variables: tuple[Variable, ...]
     by: str | None
+    by_label: str
     groups: tuple[str, ...]
     sizes: Integers
     """The observations in each group, and then those in none."""
@@ -148,7 +149,7 @@ class Description(Displayed):
         return pd.DataFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
 
     def blocks(self) -> Iterator[str | Grid]:
-        names = ["Overall", *(f"{self.by} = {group}" for group in self.groups)]
+        names = ["Overall", *(f"{self.by_label} = {group}" for group in self.groups)]
         tested = ["p", "Effect size"] * bool(self.groups)
         blank = [""] * len(tested)
         body = [["N", *(f"{self.sizes[chosen].sum():,}" for chosen in self._columns), *blank]]
@@ -184,7 +185,7 @@ class Description(Displayed):
             )
         if self.groups and self.sizes[-1]:
             lacking = counted(self.sizes[-1], "observation")
-            yield f"{self.by} is missing for {lacking}, counted under Overall but in no test."
+            yield f"{self.by_label} is missing for {lacking}, counted under Overall but in no test."
         yield from self.notes
 
 

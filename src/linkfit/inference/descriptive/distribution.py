@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, floor, inf, log2, log10
 from numbers import Integral
 
@@ -16,7 +17,7 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import BoundaryWarning, OptionError, check_choice, counted
 from linkfit.families import as_family
 from linkfit.inference.descriptive import wording
-from linkfit.inference.descriptive.candidates import CANDIDATES
+from linkfit.inference.descriptive.candidates import CANDIDATES, Fitted
 from linkfit.inference.descriptive.comparisons import FEWEST_EXPECTED, Comparison
 from linkfit.inference.descriptive.tabulated import UNNAMED, Tabulated
 from linkfit.inference.plotted import Plotted
@@ -127,7 +128,7 @@ def check_distribution(
     discrete = as_family(candidate.family).support != "amounts"
     edges = _whole_edges(sample) if discrete else _round_edges(sample)
     ends = np.concatenate([[-inf], edges, [inf]])
-    shares = np.diff(fitted.law.at_most(edges / trials), prepend=0, append=1)
+    shares = np.diff(fitted.law.at_most(edges / fitted.unit), prepend=0, append=1)
     observed = np.bincount(edges.searchsorted(sample.values), sample.counts, len(shares))
     table = pd.DataFrame(
         {
@@ -137,6 +138,7 @@ def check_distribution(
             "expected": sample.size * shares,
         }
     )
+    quantile = partial(_whole_quantiles if discrete else _quantiles, fitted)
     estimates = pd.DataFrame(dict(fitted.parameters), index=["estimate", "std_error"]).T
     heading = f"{candidate.title} distribution, fitted to {counted(sample.size, 'value')}"
     heading += f" of {sample.name}" * (sample.name != UNNAMED)
@@ -149,7 +151,7 @@ def check_distribution(
         fitted.loglik,
         sample.size,
         table,
-        _quantile_pairs(sample, lambda share: fitted.law.quantile(share) * trials),
+        _quantile_pairs(sample, quantile),
         _chi_square(table, len(estimates)) if discrete else None,
         sample.name,
         heading,
@@ -181,6 +183,23 @@ def _round_edges(sample: Tabulated) -> Floats:
     # Parsing gives the very float that the user's 0.3 is, as multiplying would not.
     multiples = range(floor(low / unit) + 1, ceil(high / unit))
     return np.unique([float(f"{multiple * step}e{power}") for multiple in multiples])
+
+
+def _quantiles(fitted: Fitted, probability: Floats) -> Floats:
+    return fitted.law.quantile(probability) * fitted.unit
+
+
+def _whole_quantiles(fitted: Fitted, probability: Floats) -> Floats:
+    """By bisection, since SciPy's own search gives NaN for very large Poisson counts."""
+    most = 1.0
+    while fitted.law.at_most(most / fitted.unit) < probability.max():
+        most *= 2
+    low, high = np.full_like(probability, -1), np.full_like(probability, most)
+    for _ in range(round(log2(most)) + 1):
+        middle = np.ceil((low + high) / 2)
+        reached = fitted.law.at_most(middle / fitted.unit) >= probability
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return high
 
 
 def _quantile_pairs(sample: Tabulated, quantile: Callable[[Floats], Floats]) -> pd.DataFrame:

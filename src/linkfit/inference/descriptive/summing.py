@@ -69,6 +69,10 @@ class Rows:
             raise binder.mistake("A variable must have one value for each row.", node)
         return expression
 
+    def label(self, expression: Expression) -> str:
+        """The variable's SPSS or Stata label, or else its name."""
+        return self.learner.table.labels.get(expression.label, expression.label)
+
     def distinct(self, expression: Expression) -> int:
         """The number of different values, counted no further than just past `MOST_LEVELS`."""
 

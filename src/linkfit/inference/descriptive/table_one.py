@@ -75,8 +75,7 @@ def describe(
         )
 
     def summarise(expression: Expression) -> Measured | Counted:
-        name = expression.label
-        label = rows.learner.table.labels.get(name, name)
+        name, label = expression.label, rows.label(expression)
         if name not in with_means and _is_categorical(rows, expression):
             categories = rows.categories(expression)
             counts = rows.counts(categories, groups)
@@ -91,7 +90,8 @@ def describe(
 
     variables = tuple(map(summarise, chosen.values()))
     name, levels = (groups.expression.label, groups.levels) if groups else (None, ())
-    return Description(variables, name, levels, rows.sizes(groups), tuple(notes))
+    label = rows.label(groups.expression) if groups else ""
+    return Description(variables, name, label, levels, rows.sizes(groups), tuple(notes))
 
 
 def _variables(rows: Rows, names: str | Iterable[str]) -> dict[str, Expression]:

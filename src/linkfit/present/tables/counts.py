@@ -20,7 +20,7 @@ _BASES = {"row": "each row", "column": "each column", "total": "the total"}
 
 def described(result: Description, labels: Mapping[str, str]) -> Layout:
     """A paper's "Table 1"."""
-    by = labels.get(result.by or "", result.by or "")
+    by = labels.get(result.by or "", result.by_label)
     variables = tuple(replace(v, label=labels.get(v.name, v.label)) for v in result.variables)
     groups = [_level(labels, result.by, group) for group in result.groups]
     columns = [Column("Characteristic", numeric=False), _paired("Overall", "")]
@@ -34,7 +34,7 @@ def described(result: Description, labels: Mapping[str, str]) -> Layout:
         rows += _variable(variable, chosen, labels, width)
         if any(missing := [n - variable.present(c) for n, c in zip(sizes, chosen, strict=True)]):
             rows.append(row_of("Missing", *map(_count, missing), width=width, role="level"))
-    *_, notes = replace(result, variables=variables, by=by).blocks()
+    *_, notes = replace(result, variables=variables, by_label=by).blocks()
     title = "Descriptive statistics" + f" by {by}" * bool(groups)
     return Layout(title, columns, rows, [" ".join(str(notes).splitlines())] * bool(notes))
 
