@@ -262,3 +262,10 @@ def test_a_truncated_count_with_a_vanishing_shape_stays_logarithmic(depth):
     law = stats.logser(special.expit(0.5))
     assert_allclose(value, np.log(law.pmf(y) / 2))
     assert_allclose(mean, law.mean() / 2)
+
+
+@pytest.mark.parametrize("family", ["gamma", lf.families.Tweedie(power=1.3)])
+def test_a_likelihood_counts_each_row_as_often_as_its_weight_as_in_r(steady, family):
+    data = steady.assign(y=steady.y + (family == "gamma"), w=np.resize([1, 4, 0, 2], 200))
+    repeated = lf.glm("y ~ x", data.loc[data.index.repeat(data.w)], family)
+    assert_allclose(lf.glm("y ~ x", data, family, weights="w").aic, repeated.aic)

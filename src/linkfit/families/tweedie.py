@@ -50,12 +50,10 @@ class Tweedie(PowerFamily):
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         """The density at a perfect fit, where its series is well behaved, less the shortfall."""
-        y, scale = outcome.y, dispersion / outcome.precision
-        perfect = _Compound.of(np.where(y > 0, y, 1.0), scale, self.power).log_density_at_mean()
-        return np.where(y > 0, perfect, 0) + self.derivatives(outcome, eta, 0).value / scale
-
-    def likelihood_dispersion(self, deviance: float, rows: float, weight: float) -> float:
-        return deviance / rows
+        positive, shortfall = outcome.y > 0, self.derivatives(outcome, eta, 0).value
+        law = _Compound.of(np.where(positive, outcome.y, 1.0), dispersion, self.power)
+        perfect = np.where(positive, law.log_density_at_mean(), 0)
+        return outcome.precision * (perfect + shortfall / dispersion)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         if not self.has_likelihood:
