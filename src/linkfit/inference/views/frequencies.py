@@ -1,5 +1,6 @@
 """How often each count was observed, and how often a fit expects it."""
 
+from itertools import count
 from math import ceil
 
 import numpy as np
@@ -44,7 +45,8 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     scale = totals.observations / observed.sum()
     if up_to is None:
         up_to = max(int(observed.index[observed.cumsum().searchsorted(0.995 * observed.sum())]), 2)
-    width = max(ceil(up_to / MOST_BINS), 1)
+    round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
+    width = next(width for width in round_widths if width * MOST_BINS >= up_to)
     highs = np.arange(0.0, up_to + width, width)
 
     draws = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters[None]

@@ -32,12 +32,21 @@ class Scatter:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """Each fitted row's ``copies``, ``weight``, ``y``, and whether it is ``censored``."""
+        """What was observed in each fitted row. A sampling weight is no precision."""
+        sampled = self.fit.statistics.design_df is not None
 
         def columns(placed: Placed) -> Columns:
             outcome = placed.batch.outcome
-            known = {"copies": outcome.copies, "weight": outcome.weigh(1.0), "y": outcome.y}
-            return {**known, "censored": censored(placed).astype(float)}
+            trials = 1.0 if outcome.trials is None else outcome.trials
+            return {
+                "copies": outcome.copies,
+                "weight": outcome.weigh(1.0),
+                "precision": np.broadcast_to(
+                    trials if sampled else outcome.precision, len(outcome.y)
+                ),
+                "y": outcome.y,
+                "censored": censored(placed).astype(float),
+            }
 
         return by_row(self.fit, None, columns)
 
@@ -116,7 +125,7 @@ class Scatter:
         their ratio ``z``.
         """
         family, responses = self.fit.family, Responses.fitted(self.fit)
-        copies, weight, y, is_censored = self.rows.to_numpy().T
+        copies, weight, precision, y, is_censored = self.rows.to_numpy().T
         if is_censored.any():
             raise NotApplicableError(
                 "A censored time has no error to average. Use lf.plot.residuals, whose quantile "
@@ -129,9 +138,8 @@ class Scatter:
             else:
                 observed = y[None]
                 variances = (responses.dispersion * family.variance_at(responses.eta))[None]
-                variances = variances / responses.precision
-            squares = weight**2 / copies * variances
-        size = (copies * responses.precision if family.support == "trials" else copies).sum()
+            squares = weight**2 / copies * variances / precision
+        size = (copies * precision if family.support in ("trials", "classes") else copies).sum()
         tables = []
         for x, error, square in zip(self.x, observed - self.means, squares, strict=True):
             kept = np.isfinite(x + error + square)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import Column
+from linkfit.data.columns import Column, Numbers
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, OptionError
@@ -52,6 +52,15 @@ class Setting:
         """Rows with these columns, and the other variables held."""
         rows = len(next(iter(columns.values())))
         return self.held.take(np.zeros(rows, dtype=np.intp)).with_columns(columns)
+
+    def spread(self, name: str) -> float:
+        """A rough size of a variable's values, beside which rounding is to be judged."""
+        column = self.population.pieces.first().table[name]
+        return (
+            float(np.nanmax(np.abs(column.values), initial=0))
+            if isinstance(column, Numbers)
+            else 0.0
+        )
 
     @cached_property
     def sample(self) -> Sample:

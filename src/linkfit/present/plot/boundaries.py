@@ -116,7 +116,7 @@ def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
     return sheet.close(
         f"Boundary at {listing(texts)}." if texts else nowhere,
         wording.held([setting], layout.labels, [x.name]),
-        *layout.sentences("Shaded"),
+        *layout.sentences(panels),
         key=layout.key,
     )
 

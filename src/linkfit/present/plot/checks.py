@@ -142,23 +142,23 @@ class Checks:
             axes.locator_params(axis="x", nbins=4)
             style.name(axes, "Leverage", "Standardized residual")
 
-        area = f"Area: Cook's distance, at most {numbers.estimate(cook.max())}; labels: the index."
+        area = f"Circles grow with Cook's distance, to {numbers.estimate(cook.max())}."
         return Panel("Influence", draw, [area, _THINNED * (len(shown) < len(table))])
 
     def rootogram(self, up_to: int | None = None) -> Panel:
         """Observed frequencies, hung from the expected ones on a square-root scale."""
         low, high, observed, expected = count_frequencies(self.fit, up_to).to_numpy().T
-        x, tops, width = np.arange(len(low)), np.sqrt(expected), (high - low)[:-1].max() + 1
+        x, tops = np.arange(len(low)), np.sqrt(expected)
+        joined = slice(int((high > low)[:-1].any()), -1)  # the bins of one width
 
         def draw(axes: Axes) -> None:
             marks.bars(axes, x, -np.sqrt(observed), bottom=tops)
             axes.use_sticky_edges = False
-            marks.line(axes, x[:-1], tops[:-1], gid="join")
+            marks.line(axes, x[joined], tops[joined], gid="join")
             marks.estimates(axes, x, tops, ms=5.5 if len(x) < 25 else 4)
             axes.axhline(0, color=style.MUTED, linewidth=0.9)
             style.counts_on(axes.xaxis, low)
-            binned = f", in bins of {width:.0f}" if width > 1 else ""
-            style.name(axes, self.labels.response + binned, "√frequency")
+            style.name(axes, self.labels.response, "√frequency")
 
         hung = "Bars hang from the expected frequencies: below 0, the model expects too few."
         return Panel("Rootogram", draw, [hung])
@@ -187,6 +187,8 @@ class Checks:
                 look = {"linewidth": 0.8, "marker": "_" * (len(middle) < 3), "gid": "quartile"}
                 marks.line(axes, middle, quartile, style.BLUE, 0, **look)
             marks.guide(axes, y=centre)
+            axes.update_datalim([(middle[0], 2 * centre or 2), (middle[0], 0 if centre else -2)])
+            axes.autoscale_view()
             self._name(axes, label)
 
         level = "Blue lines: running quartiles, which should be level."
@@ -195,9 +197,12 @@ class Checks:
 
 def _distances(axes: Axes, cook: Floats) -> None:
     counts, edges = np.histogram(cook, 20)
-    marks.bars(axes, edges[:-1], counts, np.diff(edges), align="edge", log=True)
-    axes.set_ylim(bottom=0.6)
-    axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.0f}")
-    axes.yaxis.set_minor_locator(ticker.NullLocator())
+    marks.bars(axes, edges[:-1], counts, np.diff(edges), align="edge", log=counts.max() > 30)
+    if axes.get_yscale() == "log":
+        axes.set_ylim(bottom=0.6)
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
+    else:
+        style.whole_numbers(axes.yaxis)
     axes.locator_params(axis="x", nbins=4)
     style.name(axes, "Cook's distance", "Rows")

@@ -1,6 +1,7 @@
 """ROC curves and calibration plots."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,7 +67,7 @@ def roc(
         names.append(f"{name}: " * (not single) + _area(result))
     _unit_square(axes, 1.0)
     style.name(axes, f"1 {numbers.MINUS} specificity", "Sensitivity")
-    legend(axes, Key.of(names, colours, lines=True), 44, loc="lower right")
+    _legend(axes, Key.of(names, colours, lines=True), "lower right")
     filled = "; filled, the best by Youden's index" * best
     intervals = any(name.endswith(")") for name in names)
     return sheet.close(
@@ -115,7 +116,7 @@ def calibration(
         top = max(top, np.nanmax(found))
     _unit_square(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
     style.name(axes, "Predicted probability", "Observed share")
-    legend(axes, Key.of(names, colours, lines=False), 44, loc="upper left")
+    _legend(axes, Key.of(names, colours, lines=False), "upper left")
     intervals = f"Lines: Wilson's {numbers.level(result.level)} intervals." * bool(
         np.isfinite(low).any()
     )
@@ -141,7 +142,10 @@ def _results(
     for name, fit in fits.items():
         words, classes = Labels.of(fit, labels), fit.family.classes(fit.design.response) or ()
         if outcome is not None or len(classes) <= 2:
-            results[name] = tool(fit, outcome=outcome, **options)
+            found, response = tool(fit, outcome=outcome, **options), fit.design.response.label
+            if found.subject.startswith(response):
+                found = replace(found, subject=words.response + found.subject[len(response) :])
+            results[name] = found
             continue
         for each in classes:
             label = f"{name}, " * (len(fits) > 1) + words.level(fit.design.response.label, each)
@@ -151,7 +155,7 @@ def _results(
 
 def _subject(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
     subjects = {result.subject for result in results.values()}
-    return f"For {subjects.pop()}." if len(subjects) == 1 else "Each class is set against the rest."
+    return f"For {subjects.pop()}." if len(subjects) == 1 else "Each event is set against the rest."
 
 
 def _outline(result: Roc) -> tuple[Floats, Floats]:
@@ -186,6 +190,14 @@ def _cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best: boo
             axes, x, y, colour, mfc=face, mec=colour, mew=1.1, ms=6, gid="cut", clip_on=False
         )
         marks.note(axes, wording.short(cut, 2 if best else 3), (x, y), (6, -7), colour)
+
+
+def _legend(axes: Axes, key: Key, corner: str) -> None:
+    """In the corner that the curves leave empty, unless it would reach across them."""
+    if max(map(len, key.names)) <= 40 and len(key.names) <= 5:
+        legend(axes, key, loc=corner)
+    else:
+        legend(axes, key, 48, loc="lower left", bbox_to_anchor=(0, 1.01))
 
 
 def _unit_square(axes: Axes, top: float) -> None:

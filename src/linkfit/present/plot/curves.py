@@ -76,9 +76,14 @@ class Panel:
             (self._ranges if self.x.number is None else self._curve)(axes, series)
         for cloud in self.clouds:
             self._cloud(axes, cloud)
+        if not any(np.isfinite(_finite(series.curve[0])).any() for series in self.series):
+            blank = "Infinite, or not\ndetermined by the data"
+            look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
+            axes.text(0.5, 0.5, blank, transform=axes.transAxes, color=style.MUTED, **look)
         if self.x.number is None:
             style.levels_on(axes, self.levels, room)
         else:
+            axes.update_datalim([(end, 0) for end in self.x.places[[0, -1]]], updatey=False)
             axes.margins(x=0.03)
             if self.clouds and not any((cloud.points.x % 1).any() for cloud in self.clouds):
                 style.whole_numbers(axes.xaxis)

@@ -50,7 +50,7 @@ def forest(
     )
     names = [style.plain(heading if label is None else label, 36) for heading, label in lines]
     pitch = max(0.15 + 0.12 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
-    width = 4.6 + 0.065 * min(max(map(len, names)), 36)
+    width = 4.9 + 0.065 * min(max(map(len, names)), 36)
     sheet = Sheet.open(
         target, size=(width, 0.55 + 0.3 * (len(series) > 1) + pitch * max(len(lines), 3))
     )
@@ -96,6 +96,8 @@ def _scale(axes: Axes, entries: Sequence[Entry], *, ratio: bool) -> tuple[float,
             axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
         axes.xaxis.set_major_formatter(_ratio_tick)
+    else:
+        axes.locator_params(axis="x", nbins=4)
     axes.set_xlim(*ends)
     return ends[0], ends[1]
 
@@ -126,4 +128,6 @@ def _mark(
 
 
 def _ratio_tick(value: float, _: object) -> str:
-    return f"{value:,.10g}" if 1e-4 < value < 1e4 else f"10{numbers.raised(round(np.log10(value)))}"
+    if value <= 0 or 1e-4 < value < 1e4:  # ticks are also placed beyond the axis
+        return f"{value:,.10g}"
+    return f"10{numbers.raised(round(np.log10(value)))}"

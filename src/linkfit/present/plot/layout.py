@@ -69,11 +69,12 @@ class Layout:
     ) -> "Layout":
         """Each variable takes its values from the first fit that has it."""
         usage, setting, wanted = _find(list(settings.values()), variable, "variable")
-        x, groups = Axis.across(usage, setting.population, _POINTS, wanted), None
+        count = _POINTS // 3 if options.interval == "prediction" else _POINTS  # those are dear
+        x, groups = Axis.across(usage, setting.population, count, wanted), None
         if x.number is not None and wanted is not None:
             if np.ptp(x.places) == 0:
                 raise OptionError(f"Give the lowest and the highest value of {x.name!r} to draw.")
-            x = x.at(np.linspace(x.places.min(), x.places.max(), _POINTS))
+            x = x.at(np.linspace(x.places.min(), x.places.max(), count))
         if by is not None:
             usage, setting, wanted = _find(list(settings.values()), by, "by")
             if usage.name == x.name:
@@ -110,11 +111,13 @@ class Layout:
         role, lines = self._coloured, self.x.number is not None
         return Key.of(self._names[role], self._colours, titles[role], lines=lines)
 
-    def sentences(self, shaded: str) -> list[str]:
-        """The caption, but for where variables are held. ``shaded`` is what intervals look like."""
+    def sentences(self, panels: Sequence[Panel]) -> list[str]:
+        """The caption of these panels and its own, but for where variables are held."""
         fits, options = [setting.fit for setting in self.settings.values()], self.options
         words, showing = [], self.panels[0].showing
-        if any(np.isfinite(s.curve[1]).any() for panel in self.panels for s in panel.series):
+        banded = [p for p in panels if any(np.isfinite(s.curve[1]).any() for s in p.series)]
+        if shapes := {"Lines" if panel.x.number is None else "Shaded" for panel in banded}:
+            shaded = shapes.pop() if len(shapes) == 1 else "Bands and lines"
             new = options.interval == "prediction"
             kinds = (
                 wording.intervals(fits, options.level) + ", with prediction intervals paler" * new

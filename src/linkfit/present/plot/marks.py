@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patheffects import withStroke
 
 from linkfit.arrays import Floats
 from linkfit.present.plot.style import BLUE, GREY, MUTED, SMALL, dashes, marker, plain
@@ -50,7 +49,7 @@ def dots(axes: Axes, x: Any, y: Any, among: int, colour: Any = MUTED, **look: An
     axes.scatter(x, y, color=colour, **look)
 
 
-def rug(axes: Axes, x: Floats, colour: Any, height: float | None = None, **look: Any) -> None:
+def rug(axes: Axes, x: Any, colour: Any, height: float | None = None, **look: Any) -> None:
     """A tick for each observation, at a height in the data or else on the axis."""
     where = axes.get_xaxis_transform() if height is None else axes.transData
     alpha = float(np.interp(len(x), [50, 1000], [0.7, 0.2]))
@@ -62,10 +61,10 @@ def note(
     axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], colour: Any
 ) -> None:
     """A few words, so many points away from a place in the data."""
-    halo = withStroke(linewidth=2, foreground=axes.get_facecolor())
+    backing = {"facecolor": axes.get_facecolor(), "alpha": 0.7, "linewidth": 0, "pad": 0.5}
     words = axes.annotate(plain(text), at, offset, textcoords="offset points", gid="note", zorder=5)
     words.set(fontsize=SMALL, color=colour, va="center", ha="left" if offset[0] > 0 else "right")
-    words.set(in_layout=False, path_effects=[halo])
+    words.set(in_layout=False, bbox=backing)
 
 
 def guide(axes: Axes, *, x: float | None = None, y: float | None = None) -> None:

@@ -76,7 +76,7 @@ def effect(
     _refuse_held(at, moved)
     sheet = Sheet.open(ax, len(layout.panels), columns=columns)
     paint(sheet, layout.panels, layout)
-    sentences = layout.sentences("Lines" if layout.x.number is None else "Shaded")
+    sentences = layout.sentences(layout.panels)
     return sheet.close(
         wording.held(list(settings.values()), words, moved), *sentences, key=layout.key
     )
@@ -123,9 +123,6 @@ def effects(
     paint(sheet, panels, layouts[0])
 
     curved = [layout for layout in layouts if layout.x.number is not None]
-    shaded = (
-        "Lines" if not curved else "Shaded" if len(curved) == len(layouts) else "Bands and lines"
-    )
     moved, start = (
         (list(wanted), "Held at") if len(wanted) == 1 else ([], "Where not on the axis, held at")
     )
@@ -133,7 +130,7 @@ def effects(
     lead = (curved or layouts)[0]
     return sheet.close(
         wording.held(list(settings.values()), words, moved, start),
-        *lead.sentences(shaded),
+        *lead.sentences(panels),
         f"Not shown: {counted(rest, 'more variable')}." * bool(rest),
         key=lead.key,
     )

@@ -65,7 +65,7 @@ def posterior_predictive(
     drawn = f"the median and middle {numbers.level(check.level)} of " * check.discrete
     return sheet.close(
         f"Blue: {drawn}{count} replicates from the {check.source}.",
-        f"Histograms: a statistic of {len(check.statistics):,} replicates, with a line at that of the data."
+        f"Histograms: statistics of {len(check.statistics):,} replicates. Lines: the data's."
         * bool(shown),
     )
 

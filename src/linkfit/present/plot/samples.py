@@ -1,10 +1,12 @@
 """Plots of data by class, before any model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from linkfit.arrays import Floats
 from linkfit.design import limits
 from linkfit.inference.views.classes import Grouped
 from linkfit.inference.views.shapes import density, ellipse
@@ -87,21 +89,10 @@ def pairs(
         if column > row:
             axes.set_axis_off()
             continue
+        known = ~np.isnan(values[column] + values[row])
         for code, colour in enumerate(colours):
-            x, y = values[[column, row]][
-                :, (groups == code) & ~np.isnan(values[column] + values[row])
-            ]
-            if row == column:
-                places, heights = density(x)
-                marks.band(axes, places, 0, heights, colour)
-                marks.line(axes, places, heights, colour, code, linewidth=1.3)
-            elif points:
-                marks.dots(
-                    axes, x, y, 3 * len(groups), colour, marker=style.marker(code), alpha=0.6
-                )
-            elif len(x) > 2:
-                x, y = ellipse(x, y, 0.95)
-                marks.line(axes, x, y, colour, code, linewidth=1.3)
+            x, y = values[[column, row]][:, known & (groups == code)]
+            _pair(axes, x, None if row == column else y, colour, code, len(groups) * points)
         style.scale_for(axes.xaxis, grouped.columns[names[column]])
         style.scale_for(axes.yaxis, grouped.columns[names[row]])
         style.name(
@@ -123,6 +114,19 @@ def pairs(
         "Ellipses: where 95% of a normal distribution would lie." * (not points),
         wording.thinned(sample.size, sample.total),
     )
+
+
+def _pair(axes: Axes, x: Floats, y: Floats | None, colour: Any, code: int, points: int) -> None:
+    """One group's density or, among so many points, its own; or with none, its ellipse."""
+    if y is None:
+        places, heights = density(x)
+        marks.band(axes, places, 0, heights, colour)
+        marks.line(axes, places, heights, colour, code, linewidth=1.3)
+    elif points:
+        marks.dots(axes, x, y, 3 * points, colour, marker=style.marker(code), alpha=0.6)
+    elif len(x) > 2:
+        x, y = ellipse(x, y, 0.95)
+        marks.line(axes, x, y, colour, code, linewidth=1.3)
 
 
 def _words(

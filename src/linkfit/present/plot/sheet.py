@@ -126,18 +126,18 @@ class Sheet:
         """Add the legend beside or above the first row, and some sentences under the last."""
         if key and len(key.names) > 1:
             self._legend(key, above)
-        texts, families = [text for each in self.axes for text in each.findobj(Text)], fonts()
+        texts = [text for each in self.axes for text in each.findobj(Text)]
         if sentences := " ".join(filter(None, caption)):
             texts.append(self._caption(printable(sentences)))
         for text in texts:
-            text.set(fontfamily=families, usetex=False)
+            text.set(fontfamily=fonts(text.get_text()), usetex=False)
         if self._root.get_layout_engine() is None:
             self._make_room()
         return self.drawn
 
     @property
     def _root(self) -> Figure:
-        return cast(Figure, self.axes[0].get_figure(root=True))
+        return _root_of(self.axes[0])
 
     def _legend(self, key: Key, above: bool) -> None:
         longest = max(map(text_width, [*key.names, key.title]))
@@ -157,10 +157,10 @@ class Sheet:
         frame, dpi = Bbox.union([each.bbox for each in self.axes]).frozen(), self._root.dpi
         filled = Bbox.union([each.get_tightbbox() or frame for each in self.axes]).extents
         usual = frame.extents + dpi * np.array([-0.7, -0.5, 0.2, 0.3])
-        room = usual.clip(4, np.tile(self._root.bbox.size - 4, 2))
+        room = usual.clip(4, np.tile(self._root.bbox.size, 2) - 4)
         excess = np.append((room - filled)[:2].clip(min=0), (room - filled)[2:].clip(max=0))
         smaller = Bbox.from_extents(*(frame.extents + excess))
-        if excess.any() and (smaller.size > 0.25 * frame.size).all():
+        if excess.any() and min(smaller.width / frame.width, smaller.height / frame.height) > 0.25:
             move = BboxTransform(frame, smaller) + self.axes[0].figure.transSubfigure.inverted()
             for each in self.axes:
                 each.set_position(each.bbox.transformed(move))
@@ -195,6 +195,10 @@ def legend(axes: Axes, key: Key, width: int = 60, **place: Any) -> None:
     )
 
 
+def _root_of(axes: Axes) -> Figure:
+    return cast(Figure, axes.get_figure(root=True))
+
+
 def _figure(given: FigureBase | None, size: tuple[float, float]) -> tuple[FigureBase, bool]:
     """A blank figure, and whether it has been given this size."""
     if given is None:
@@ -226,10 +230,9 @@ def _within(
             f"This plot has {counted(count, 'panel')}, but ax= gives {len(axes)}. Give as many, "
             "or one subplot to divide."
         )
-    figure, cells = (
-        axes[0].figure,
-        cell.subgridspec(ceil(count / columns), columns, width_ratios=widths),
-    )
+    figure, by_hand = axes[0].figure, _root_of(axes[0]).get_layout_engine() is None
+    gaps = {"wspace": 0.35, "hspace": 0.6} if by_hand else {}
+    cells = cell.subgridspec(ceil(count / columns), columns, width_ratios=widths, **gaps)
     axes[0].remove()
     return Sheet(
         [figure.add_subplot(cells[place]) for place in range(count)], columns, figure, None

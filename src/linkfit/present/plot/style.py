@@ -1,5 +1,6 @@
 """Colours, type and marks that all the plots share."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from linkfit.arrays import Floats
-from linkfit.display import printable
+from linkfit.display import printable, text_width
 
 BLUE, RED, GREY, MUTED = "#0072B2", "#D55E00", "#8A8F98", "#5F6670"
 TEXT, SMALL = 9.5, 8.0
@@ -30,15 +31,17 @@ _OTHER_SCRIPTS = (
 )
 """Fonts of Linux, macOS and Windows for the scripts that matplotlib's own lacks."""
 
+_BEYOND_DEJAVU = re.compile(r"[\u0900-\u1cff\u2c00-\U0010ffff]")
 
-def fonts() -> list[str]:
+
+def fonts(text: str) -> list[str]:
     """The user's font, and then those to fall back on for a letter that it lacks."""
-    installed = set(font_manager.get_font_names())
-    return [
-        *mpl.rcParams["font.family"],
-        "DejaVu Sans",
-        *filter(installed.__contains__, _OTHER_SCRIPTS),
-    ]
+    usual = [*mpl.rcParams["font.family"], "DejaVu Sans"]
+    if not _BEYOND_DEJAVU.search(text):  # matplotlib complains of a spare font that has no bold
+        return usual
+    return usual + sorted(
+        set(font_manager.get_font_names()).intersection(_OTHER_SCRIPTS), key=_OTHER_SCRIPTS.index
+    )
 
 
 def plain(text: str, width: int | None = None) -> str:
@@ -74,9 +77,7 @@ def dress(axes: Axes) -> None:
     """Two light spines and a faint grid."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set(color=GREY, linewidth=0.8)
-    axes.tick_params(
-        color=GREY, length=3, width=0.8, labelsize=SMALL + 0.5, labelfontfamily=fonts()
-    )
+    axes.tick_params(color=GREY, length=3, width=0.8, labelsize=SMALL + 0.5)
     axes.grid(False)
     axes.grid(axis="y", color=GREY, alpha=0.18, linewidth=0.6)
     axes.set_axisbelow(True)
@@ -101,27 +102,33 @@ def title(axes: Axes, text: str, width: int = 36) -> None:
 
 def levels_on(axes: Axes, names: Sequence[str], room: int = 56) -> None:
     """Levels at 0, 1, 2... across the page. They slant if they have no ``room``, in letters."""
-    shown = range(0, len(names), len(names) // (room // 2) + 1)
+    shown = range(0, len(names), (len(names) - 1) // (room * 2 // 5) + 1)
     each = room // len(shown)
-    slanted = any(len(word) > each for name in names for word in name.split())
-    look: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    labels = [plain(names[place], 20 if slanted else max(each, 4)) for place in shown]
-    axes.set_xticks(shown, labels, **look if slanted else {})
+    if any(text_width(word) > each for name in names for word in name.split()):
+        # Long names most often differ at their ends.
+        brief = [name if len(name) <= 20 else f"{name[:11]}…{name[-8:]}" for name in names]
+        look: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(shown, [plain(brief[place]) for place in shown], **look)
+    else:
+        axes.set_xticks(shown, [plain(names[place], each) for place in shown])
     axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def counts_on(axis: Axis, starts: Floats) -> None:
-    """Bins of counts at 0, 1, 2..., each named by its least count. The last is open."""
-    last = len(starts) - 1
-    ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
-    places = [int(tick) for tick in ticks if 0 <= tick < last * 0.87]
-    axis.set_ticks([*places, last], [*(f"{starts[p]:.0f}" for p in places), f"{starts[-1]:.0f}+"])
+    """Bins of counts at 0, 1, 2..., given the least count of each. The last is open."""
+    last, wide = len(starts) - 1, bool((np.diff(starts) > 1).any())
+    ticks = ticker.MaxNLocator(4 if wide else 7, steps=[1, 2, 5, 10], integer=True)
+    places = [
+        int(t) for t in ticks.tick_values(0, last) if 0 <= t < last * (0.82 if wide else 0.88)
+    ]
+    ends = (dict.fromkeys(f"{end:.0f}" for end in (starts[p], starts[p + 1] - 1)) for p in places)
+    axis.set_ticks([*places, last], [*map("\N{EN DASH}".join, ends), f"{starts[-1]:.0f}+"])
 
 
 def scale_for(axis: Axis, kind: str) -> None:
     """Show dates as dates. Both linkfit and matplotlib count them in days from 1970."""
     if kind in ("date", "instant"):
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        locator = dates.AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 

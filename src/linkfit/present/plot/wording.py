@@ -6,7 +6,7 @@ from typing import TypeAlias
 from linkfit.data.columns import Column, Numbers, label_of
 from linkfit.design.values import scalars_of
 from linkfit.errors import OptionError, listing
-from linkfit.families.base import Family
+from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit
 from linkfit.inference.views.slices import Setting
 from linkfit.present import numbers
@@ -49,6 +49,8 @@ def family_name(family: Family) -> str:
     """Such as ``negative binomial``, with the link if it is not the usual one."""
     words = family.name.replace("zero_inflated", "zero-inflated").replace("_", " ")
     words = words.replace("poisson", "Poisson").replace("gaussian", "Gaussian")
+    if isinstance(family, Tweedie):
+        words = f"Tweedie, power {family.power:g}"
     return words if family.link.name == family.default_link else f"{words} ({family.link.name})"
 
 
@@ -77,7 +79,9 @@ def predicted(labels: Labels, scale: str) -> str:
     return f"{words} of {subject}" + " (count part)" * ("count" in family.scales)
 
 
-def values(labels: Labels, name: str, column: Column, *, exact: bool = False) -> list[str]:
+def values(
+    labels: Labels, name: str, column: Column, *, exact: bool = False, spread: float = 0.0
+) -> list[str]:
     """Values of a variable: levels by their labels, and numbers to the digits that part them."""
     if exact or not isinstance(column, Numbers) or column.kind == "boolean":
         return [labels.level(name, str(level)) for level in scalars_of(column.factor)]
@@ -85,6 +89,7 @@ def values(labels: Labels, name: str, column: Column, *, exact: bool = False) ->
     if column.kind in ("date", "instant"):
         days = [label_of(amount // 1, "date") for amount in amounts]
         return days if len(set(days)) == len(days) else [label_of(a, column.kind) for a in amounts]
+    amounts = [0.0 if abs(a) < 1e-9 * spread else a for a in amounts]  # as a centred mean is
     options = ([short(amount, digits) for amount in amounts] for digits in range(3, 18))
     texts = next((each for each in options if len(set(each)) == len(set(amounts))), None)
     return [labels.level(name, text) for text in texts or map(label_of, amounts)]
@@ -108,7 +113,8 @@ def held(
     for setting in settings:
         for name in setting.fit.design.variables:
             if name not in moved:
-                found.setdefault(name, {})[values(labels, name, setting.held[name])[0]] = None
+                (text,) = values(labels, name, setting.held[name], spread=setting.spread(name))
+                found.setdefault(name, {})[text] = None
     pairs = [
         f"{labels.variable(name)}\u00a0=\u00a0{' or '.join(own)}" for name, own in found.items()
     ]
