@@ -1,6 +1,7 @@
 """What users see of separation, aliasing and boundaries: messages, predictions and intervals."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -203,3 +204,11 @@ def test_the_weights_of_classes_count_cases_and_no_class_may_lack_them(family):
         lf.ResponseError, match="No row of positive weight has 'Sat' equal to 'Medium'"
     ):
         lf.glm("Sat ~ Infl", housing, family, weights="Freq * (Sat != 'Medium')")
+
+
+def test_a_mixture_profile_is_not_ended_by_a_poor_plateau():
+    """Simulated counts that need no zero inflation, so its coefficients have no lower bound."""
+    data = lf.read(Path(__file__).parents[1] / "data" / "plateau.csv")
+    ends = lf.glm("y ~ x + g", data, "zero_inflated_negative_binomial", zero="~ g").confint()
+    assert (ends.conf_low[-3:] == -np.inf).all()
+    assert (ends.conf_high[-2:] == np.inf).all()

@@ -14,3 +14,9 @@ def test_there_is_no_f_test_where_it_would_not_hold():
     births = lf.datasets.load("birthwt")
     for fit in lf.lm("bwt ~ 1", births), lf.lm("bwt ~ age", births, vcov="HC3"):
         assert "\nF " not in str(fit.summary())
+
+
+def test_a_survey_has_no_adjusted_r_squared():
+    design = lf.SurveyDesign(strata="stype", weights="pw")
+    text = str(lf.lm("api00 ~ ell", lf.datasets.load("apistrat"), survey=design).summary())
+    assert "R-squared" in text and "adjusted" not in text

@@ -1,6 +1,9 @@
 """Profile-likelihood intervals, each end found as a root rather than read off a spline."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from math import inf, isfinite, nan
 
 import numpy as np
@@ -81,6 +84,8 @@ class _Profile:
     origin: Floats
     path: Floats
     """The step that raises the position by 1 while doing least harm."""
+    detours: tuple[Floats, ...]
+    """Other such steps, which leave the other predictors alone."""
     stride: float
     """A change of position that matters."""
     peak: float
@@ -105,12 +110,18 @@ class _Profile:
         if not finite or fit.coefficients.pinned[index]:
             path = combination / scale.norms**2 if finite else maximum.objective.direction
             stride = float(np.linalg.norm(combination / scale.norms)) * max(scale.eta, 1e-3)
+        own = np.concatenate(
+            [np.full(s.stop - s.start, combination[s].any()) for s in fit.layout.slices]
+        )
+        mixture = len(fit.design.parts) > 1
+        detours = (path * own, combination / scale.norms**2) if mixture else ()
         return _Profile(
             name=fit.coefficients.items[index].name,
             objective=objective.holding(np.array([combination, *held])),
             combination=combination,
             origin=fit.parameters,
             path=path / (combination @ path),
+            detours=tuple(detour / (combination @ detour) for detour in detours),
             stride=stride,
             peak=peak,
             dispersion=fit.statistics.dispersion,
@@ -128,6 +139,13 @@ class _Profile:
         position, last_height = first + bracket.stride * self.at_estimate, nan
         for _ in range(200):
             height, slope, reached = self.at(position, start)
+            # Far along the path, a mixture can land on a poor plateau. So before a height is
+            # believed to be past the target, or on it, the position is approached in other ways.
+            if height > 1.2 * target or abs(target - height) < 1e-6:
+                for other in self._by_detours(position, start):
+                    if other[0] < height - 1e-4:
+                        height, slope, reached = other
+                        bracket.outside = inf if height < target else bracket.outside
             step = (target - height) / slope if slope > 0 else nan
             if abs(target - height) < 1e-6 and isfinite(step):
                 return position + step
@@ -160,6 +178,11 @@ class _Profile:
         stranded = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
         reached = start if stranded else optimum.parameters
         return float(height), float(slope) if isfinite(slope) else nan, reached
+
+    def _by_detours(self, position: float, start: Floats) -> Iterator[tuple[float, float, Floats]]:
+        for detour, point in product(self.detours, (start, self.origin)):
+            with suppress(ConvergenceError):
+                yield replace(self, path=detour).at(position, point)
 
     def _failure(self) -> ConvergenceError:
         return ConvergenceError(

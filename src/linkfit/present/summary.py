@@ -124,7 +124,9 @@ class Summary(Displayed):
     def _explained(self) -> Iterator[tuple[str, str]]:
         """What ``summary.lm`` adds."""
         fit = self.fit
-        yield "R-squared", f"{r2(fit):.4f} (adjusted {r2(fit, 'adjusted'):.4f})"
+        surveyed = fit.statistics.design_df is not None
+        adjusted = "" if surveyed else f" (adjusted {r2(fit, 'adjusted'):.4f})"
+        yield "R-squared", f"{r2(fit):.4f}{adjusted}"
         if test := overall_f(fit):
             statistic, df, p = test
             on = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"
