@@ -120,8 +120,9 @@ def bayes_glm(
         ``"nuts"`` samples. ``"laplace"`` draws at once from a normal approximation, which suits
         large data, and checks it. ``"prior"`` draws from the prior alone.
     warmup, target_accept
-        The sampler's tuning draws and acceptance rate. By default the rate is 0.8, and a run
-        that diverges is repeated at 0.95 and then 0.99.
+        The sampler's tuning draws and acceptance rate. By default a nearly normal posterior
+        takes a fixed step and any other a rate of 0.8, and a run that diverges is repeated at
+        0.95 and then 0.99.
     progress
         Whether to show a progress bar. By default, long runs do.
 

@@ -11,7 +11,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.fitting.bayes.convergence import convergence
+from linkfit.fitting.bayes.convergence import Convergence, convergence
 
 MOST_MISSING = 0.05
 """The share of draws in which a quantity may fail to exist, and still be summarised by the rest."""
@@ -81,11 +81,6 @@ class Normal:
         half = critical_value(level, self.interval_df) * error
         return Estimates(estimate, error, estimate - half, estimate + half)
 
-    def evidence(self, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
-        """The columns that a table has besides the estimates: a test of whether each is 0."""
-        statistic = estimates.estimate / estimates.std_error
-        return {"statistic": statistic, "p_value": self.p_value(statistic)}
-
     def p_value(self, statistic: Floats) -> Floats:
         """The two-sided p-value of ``estimate / std_error``."""
         if self.test_df == inf:
@@ -140,9 +135,9 @@ class Draws:
         critical_value(level)
         return summarise_draws(self.of_quantity(quantity), level)
 
-    def evidence(self, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
-        """The columns that a table has besides the estimates: how far the draws can be trusted."""
-        return convergence(self.of_quantity(quantity), self.chains)._asdict()
+    def convergence(self, quantity: Quantity) -> Convergence:
+        """How far the draws of a quantity can be trusted."""
+        return convergence(self.of_quantity(quantity), self.chains)
 
     def p_value(self, statistic: Floats) -> Floats:
         """NaN: a posterior has no tests."""

@@ -1,7 +1,9 @@
 """The predicted distribution of a count."""
 
+import numpy as np
 import pandas as pd
 
+from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.rows import Columns, by_row
@@ -33,8 +35,11 @@ def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) ->
             f"up_to must be a whole number from 0 to {_MOST_COUNTS:,}, not {up_to!r}."
         )
 
+    def chances(eta: Floats) -> Floats:
+        law = fit.family.law(eta, fit.statistics.dispersion)
+        return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
+
     def columns(placed: Placed) -> Columns:
-        law = fit.family.law(placed.eta(), fit.statistics.dispersion)
-        return {str(count): law.exactly(float(count)) for count in range(up_to + 1)}
+        return {str(count): each for count, each in enumerate(placed.expected(chances))}
 
     return by_row(fit, newdata, columns).rename(columns=int)

@@ -1,9 +1,8 @@
 """New responses, from a fit or from a model that is written down."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from math import nan
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,24 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import Numbers
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
-from linkfit.design import limits
 from linkfit.design.design import Design
 from linkfit.errors import DataError, OptionError, listing
 from linkfit.families import Family
+from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit
-from linkfit.inference.diagnostics.responses import Responses, generator, own_dispersion, predictors
+from linkfit.inference.diagnostics.responses import (
+    Responses,
+    check_draws,
+    check_size,
+    generator,
+    own_dispersion,
+    predictors,
+)
 from linkfit.inference.diagnostics.stated import Stated
 from linkfit.inference.rows import by_row
 
 __all__ = ["simulate"]
-
-_MOST_VALUES = 200_000_000  # 1.6 GB
 
 
 def simulate(
@@ -42,7 +46,8 @@ def simulate(
 ) -> pd.Series | pd.DataFrame:
     """Draw new responses from a fit, or from a formula with chosen coefficients.
 
-    A fit's estimates are taken as true, as in R. Responses come in their own form: levels,
+    A fit's estimates are taken as true, as in R, while a posterior gives each set its own draw of
+    the parameters. Responses come in their own form: levels,
     counts, successes for ``cbind``, or proportions. Times are never censored.
 
     Parameters
@@ -80,8 +85,7 @@ def simulate(
     3    17
     Name: dead, dtype: int64
     """
-    if draws is not None and (type(draws) is bool or not isinstance(draws, Integral) or draws < 1):
-        raise OptionError(f"draws must be a whole number of 1 or more, not {draws!r}.")
+    check_draws(1 if draws is None else draws)
     random = generator(seed)
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}
@@ -103,12 +107,16 @@ def simulate(
             "lf.simulate needs a fit, or a formula and the data to draw for, as in "
             "lf.simulate('y ~ x', data, 'poisson', coefficients=[0, 1])."
         )
-    _check_size(len(responses.index), draws or 1)
+    check_size(len(responses.index), draws or 1)
     with np.errstate(all="ignore"):
-        law, known = responses.law(), responses.known
-        successes = trials is not None or response.width == 2
+        known, successes = responses.known, trials is not None or response.width == 2
+        laws: Iterator[Law]
+        if isinstance(model, Fit) and model.is_posterior:
+            laws = (each.law() for each in responses.drawn(model, data, draws or 1, random))
+        else:
+            laws = repeat(responses.law(), draws or 1)
         columns = {}
-        for place in range(1, (draws or 1) + 1):
+        for place, law in enumerate(laws, 1):
             values = np.full(len(known), nan)
             values[known] = law.draw(random) if known.any() else nan
             columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
@@ -121,7 +129,7 @@ def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int)
     if data is None:
         if trials is not None or weights is not None:
             raise OptionError("The rows used have their own trials and weights. Give data as well.")
-        return _repeated(fit, Responses.fitted(fit), draws)
+        return Responses.fitted(fit).repeated(fit, draws)
     if trials is None and weights is None:
         if fit.design.response.width == 2:
             raise OptionError("The fit counts successes, so give the trials of the new rows.")
@@ -132,22 +140,6 @@ def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int)
     eta = by_row(fit, source, lambda placed: predictors(placed.eta())).to_numpy().T
     index, precision = _precision(fit.family, source, trials, weights)
     return Responses(fit.family, index, eta, own_dispersion(fit), precision)
-
-
-def _repeated(fit: Fit, once: Responses, draws: int) -> Responses:
-    """Each row as often as its frequency says, since its copies need not draw alike."""
-    if "frequency" not in fit.design.inputs.extras:
-        return once
-    counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
-    _check_size(counts["count"].sum(), draws)
-    rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
-    index, eta, precision = once.index.take(rows), once.eta[:, rows], once.precision[rows]
-    return replace(once, index=index, eta=eta, precision=precision)
-
-
-def _check_size(rows: float, draws: int) -> None:
-    remedy = "Ask for fewer draws at a time, or give fewer rows as data."
-    limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
 
 
 def _takes_weights(family: Family) -> bool:

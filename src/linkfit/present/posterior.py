@@ -68,10 +68,12 @@ class PosteriorSummary(Summary):
             yield "A centred prior is on the coefficient as it would be with centred predictors."
         total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
         if self.fit.method == "nuts":
+            target = sampling.target_accept
+            steps = f"at a target acceptance of {target:g}" if target else "with a fixed step"
             yield (
                 f"NUTS: {total} from {counted(sampling.chains, 'chain')}, each after "
-                f"{sampling.warmup:,} of warm-up, at a target acceptance of "
-                f"{sampling.target_accept:g}; {counted(sampling.divergences, 'divergence')}. {seed}"
+                f"{sampling.warmup:,} of warm-up, {steps}; "
+                f"{counted(sampling.divergences, 'divergence')}. {seed}"
             )
         elif found := sampling.approximation:
             yield (

@@ -130,12 +130,34 @@ class Walls(Fence):
 
 
 @dataclass(frozen=True)
+class Funnel:
+    """Scales the coefficients' errors with sigma, which few rows leave too unsure to ignore."""
+
+    centre: Floats
+
+    power: float
+    """Of the dispersion: a half if the data decide the coefficients, and 0 if the prior does."""
+
+    def __call__(self, free: Floats) -> tuple[Floats, float, PullBack]:
+        log_stretch = self.power * (free[-1] - self.centre[-1])
+        stretch, size = np.exp(log_stretch), len(free) - 1
+        errors = stretch * (free - self.centre)[:-1]
+
+        def pull_back(gradient: Floats) -> Floats:
+            last = gradient[-1] + self.power * (gradient[:-1].dot(errors) + size)
+            return np.append(stretch * gradient[:-1], last)
+
+        return np.append(self.centre[:-1] + errors, free[-1]), size * log_stretch, pull_back
+
+
+@dataclass(frozen=True)
 class Chart:
     """Coordinates in which the posterior is free of walls, and nearly a standard normal."""
 
     centre: Floats
     root: Floats
-    fences: tuple[Fence, ...] = ()
+    fences: tuple[Fence | Funnel, ...] = ()
+    """The maps that follow the linear one, in order."""
 
     def points(self, coordinates: Floats) -> tuple[Floats, Floats]:
         """The point for each row of coordinates, and its log-Jacobian."""

@@ -15,13 +15,14 @@ from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
 from linkfit.fitting.bayes.defaults import null_dispersion
 from linkfit.fitting.bayes.density import Normaliser
-from linkfit.fitting.bayes.fences import Box, Chart, Fence, Walls
+from linkfit.fitting.bayes.fences import Box, Chart, Funnel, Walls
 from linkfit.fitting.bayes.prior import JointPrior
 from linkfit.fitting.boundary import climb
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.starts import feasible
 
 _OUT_OF_REACH = 8.0  # standard deviations; a wall this far off needs no fence
+_UNSURE = 0.2  # the SD of a log-dispersion that has some 50 rows to spare
 _EXACT = -58.0  # the log of the share of the dispersion below which residuals are rounding
 
 
@@ -62,17 +63,17 @@ def find_mode(problem: Problem, prior: JointPrior) -> Mode:
     plain = replace(problem.objective, penalty=None)
     null = log(null_dispersion(problem)) if plain.family.estimates_dispersion else None
     penalty, optimum = _first_climb(problem, plain, _Penalty(prior.smoothed(), None, null))
-    normaliser, iterations, width = None, optimum.iterations, []
+    normaliser, iterations, width, power = None, optimum.iterations, [], 0.0
     if null is not None:
-        penalty, optimum, normaliser, sd = _with_dispersion(plain, penalty, optimum, null)
-        width = [[sd]]
+        penalty, optimum, normaliser, sd, used = _with_dispersion(plain, penalty, optimum, null)
+        width, power = [[sd]], used / problem.layout.size / 2 if sd > _UNSURE else 0.0
     information = replace(plain, penalty=penalty).evaluate(optimum.parameters, 2).information
     root = spread(plain, information) * exp((penalty.log_dispersion or 0) / 2)
     walls = _walls(problem, prior, optimum.parameters, root)
     point, root = penalty.point(optimum.parameters), block_diag(root, *width)
-    fences: list[Fence] = [fence for fence in (penalty.box, walls) if fence]
     point, root = penalty.box.freed(point, root) if penalty.box else (point, root)
-    return Mode(Chart(point, root, tuple(fences)), normaliser, iterations)
+    maps = Funnel(point, power) if power else None, penalty.box, walls
+    return Mode(Chart(point, root, tuple(each for each in maps if each)), normaliser, iterations)
 
 
 def _first_climb(problem: Problem, plain: Objective, penalty: _Penalty) -> tuple[_Penalty, Optimum]:
@@ -131,9 +132,10 @@ def _inside(penalty: _Penalty, start: Floats) -> Iterator[tuple[_Penalty, Floats
 
 def _with_dispersion(
     plain: Objective, penalty: _Penalty, optimum: Optimum, null: float
-) -> tuple[_Penalty, Optimum, Normaliser, float]:
-    """Alternate between the coefficients and the dispersion; and give its log's SD last.
+) -> tuple[_Penalty, Optimum, Normaliser, float, float]:
+    """Alternate between the coefficients and the dispersion.
 
+    Last come the SD of its logarithm, and how many of the coefficients the data decide.
     The dispersion is fitted to the deviance that is expected over the coefficients' errors, as
     in EM, since the joint mode lies at 0 when there are few rows to spare.
     """
@@ -155,7 +157,7 @@ def _with_dispersion(
         left = max(information - used / 2, 0.25)
         if abs(new - current) * information < 0.05 * left**0.5:
             break
-    return penalty, optimum, normaliser, left**-0.5
+    return penalty, optimum, normaliser, left**-0.5, used
 
 
 def _best_dispersion(

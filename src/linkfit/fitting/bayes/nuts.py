@@ -1,8 +1,12 @@
 """Draws by nutpie's No-U-Turn sampler."""
 
+import ctypes
+import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from math import cos, radians, sin
 from typing import Any
 
 import numpy as np
@@ -18,7 +22,11 @@ WARMUP = 150
 """Coordinates that are already fitted to the posterior leave little to be tuned."""
 
 _ACCEPTANCES = 0.8, 0.95, 0.99
-_STEPS = 7  # gradients in a typical draw
+_ANGLE = radians(68)  # just over a third of a U-turn
+_FIXED_WARMUP = 50
+_PROBES = 40
+_MOST_ERROR = 0.35  # the SD, under a normal, of the log-density's departure from it
+_STEPS = 5  # gradients in a typical draw
 _LONG = 3.0  # seconds, past which a run shows its progress
 _THREADED = 8_000  # rows; with fewer, chains would only take turns at the interpreter's lock
 
@@ -56,64 +64,91 @@ class Run:
     """The sampler's own, chains by draws."""
 
     warmup: int
-    target_accept: float
+    target_accept: float | None
+    """None if the step was fixed."""
 
 
 def sample(density: LogDensity, chart: Chart, settings: Settings, rows: int) -> Run:
-    """Sample; and, unless the step was chosen, after any divergence do so again with more care.
+    """Sample; and, unless the acceptance was chosen, after any divergence do so with more care.
 
     Each new attempt takes smaller steps, in coordinates fitted to the draws of the last.
     """
     given, random = settings.target_accept, np.random.default_rng(settings.seed)
-    for attempt, target in enumerate(_ACCEPTANCES if given is None else [given]):
-        warmup = settings.warmup or WARMUP * (1 if attempt == 0 and not chart.fences else 2)
-        seed = int(random.integers(2**63))
-        trace = _run(
-            chart.pulled_back(density), len(chart.centre), settings, rows, warmup, target, seed
+    targets: list[float | None] = list(_ACCEPTANCES) if given is None else [given]
+    if given is None and _nearly_normal(chart.pulled_back(density), len(chart.centre), random):
+        targets.insert(0, None)
+    for target in targets:
+        usual = (
+            _FIXED_WARMUP if target is None else WARMUP * (2 if chart.fences or target > 0.8 else 1)
         )
-        coordinates = np.asarray(trace.posterior["z"]).reshape(-1, len(chart.centre))
-        statistics = {new: np.asarray(trace.sample_stats[old]) for old, new in _STATISTICS.items()}
+        warmup, seed = settings.warmup or usual, int(random.integers(2**63))
+        own = replace(settings, seed=seed, warmup=warmup, target_accept=target)
+        trace = _run(chart.pulled_back(density), len(chart.centre), own, rows)
+        coordinates, statistics = _read(trace, warmup)
+        coordinates = coordinates.reshape(-1, len(chart.centre))
         run = Run(chart.points(coordinates)[0], statistics, warmup, target)
-        if not statistics["diverging"].any():
+        stuck = target is None and statistics["acceptance_rate"].mean(axis=1).min() < 0.75
+        if not (stuck or statistics["diverging"].any()):
             break
-        chart = chart.refitted(coordinates)
+        chart = chart if target is None else chart.refitted(coordinates)
     return run
 
 
-def _run(
-    density: LogDensity,
-    size: int,
-    settings: Settings,
-    rows: int,
-    warmup: int,
-    target: float,
-    seed: int,
-) -> Any:
-    nutpie = load("nutpie")
+def _nearly_normal(density: LogDensity, size: int, random: np.random.Generator) -> bool:
+    """Whether `_striding` pays. In very few dimensions, tuned steps are as long as its own."""
+    if size < 4:
+        return False
+    errors = [density(z)[0] + z @ z / 2 for z in random.standard_normal((_PROBES, size))]
+    return bool(np.std(errors) < _MOST_ERROR)
+
+
+def _striding(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
+    """The density and the options for leapfrog steps that follow a normal orbit without error.
+
+    Leapfrog conserves not the energy of a normal but that of a slightly wider one, and the gap is
+    what keeps its steps short. For steps that turn through an angle ``a``, a force that is larger
+    by ``1 / cos(a / 2) ** 2`` closes the gap, so three of them make a U-turn in any dimension. The
+    draws stay exact: leapfrog is reversible and preserves volume under any force, and points are
+    weighed by the true density.
+    """
+    force = cos(_ANGLE / 2) ** -2
+
+    def stronger(coordinates: Floats) -> tuple[float, Floats]:
+        value, gradient = density(coordinates)
+        return value, force * gradient
+
+    # nutpie's mass matrix gives the orbit a frequency of 1, and a number here fixes the step.
+    return stronger, {"step_size_adapt_method": str(2 * sin(_ANGLE / 2)), "step_size_jitter": 0.0}
+
+
+def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
+    nutpie, length = load("nutpie"), (settings.warmup or 0) + settings.draws
+    options: dict[str, Any] = {"target_accept": settings.target_accept}
+    if fixed := settings.target_accept is None:
+        density, options = _striding(density)
     model = load("nutpie.compiled_pyfunc").from_pyfunc(
         size,
         lambda: density,
-        lambda *_: lambda z: {"z": z},
+        lambda *_: _Recorder(length),
         [np.dtype(float)],
         [(size,)],
         ["z"],
-        make_initial_point_fn=lambda own: _start(density, size, own),
+        make_initial_point_fn=partial(_start, density, size, fixed),
     )
-    gradients = _STEPS * settings.chains * (warmup + settings.draws)
-    long = gradients * min(_seconds(density, size) for _ in range(3)) > _LONG
+    seconds = _STEPS * settings.chains * length * min(_seconds(density, size) for _ in range(3))
     with single_threaded_blas():
         sampler = nutpie.sample(
             model,
             draws=settings.draws,
-            tune=warmup,
+            tune=settings.warmup,
             chains=settings.chains,
             cores=min(settings.chains, thread_count()) if rows >= _THREADED else 1,
-            seed=seed,
-            target_accept=target,
-            save_warmup=False,
-            progress_bar=long if settings.progress is None else settings.progress,
+            seed=settings.seed,
+            return_raw_trace=True,
+            progress_bar=seconds > _LONG if settings.progress is None else settings.progress,
             # Left to block, nutpie would answer Ctrl-C with the draws so far, as if complete.
             blocking=False,
+            **options,
         )
         try:
             return sampler.wait()
@@ -127,9 +162,48 @@ def _run(
             ) from error
 
 
-def _start(density: LogDensity, size: int, seed: int) -> Floats:
+@dataclass
+class _Recorder:
+    """Tells nutpie what to keep of each draw of one chain: the coordinates themselves.
+
+    Python builds and frees a thread state, with two system calls, whenever a foreign thread calls
+    it, which for small data costs as much as the gradient. So from a chain's first draw to its
+    last, this holds one more count on the state (see "Non-Python created threads" in the C API).
+    """
+
+    left: int
+    held: tuple[int, int] | None = None
+
+    def __call__(self, coordinates: Floats) -> dict[str, Floats]:
+        self.held = self.held or (threading.get_ident(), ctypes.pythonapi.PyGILState_Ensure())
+        self.left -= 1
+        if self.left == 0 and self.held[0] == threading.get_ident():
+            ctypes.pythonapi.PyGILState_Release(self.held[1])
+        return {"z": coordinates}
+
+
+def _read(trace: Any, warmup: int) -> tuple[Floats, dict[str, Any]]:
+    """The coordinates and statistics after warm-up, from a table for each chain."""
+    import pyarrow
+
+    draws, statistics = (
+        [pyarrow.record_batch(chain).slice(warmup) for chain in tables]
+        for tables in trace.get_arrow_trace()
+    )
+    coordinates = np.concatenate([chain["z"].flatten().to_numpy() for chain in draws])
+    return coordinates, {
+        new: np.array([chain[old].to_numpy(zero_copy_only=False) for chain in statistics])
+        for old, new in _STATISTICS.items()
+    }
+
+
+def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:
     """A point more scattered than the posterior, so that R-hat means something, yet not remote."""
     start, peak = np.random.default_rng(seed).uniform(-2, 2, size), density(np.zeros(size))[0]
+    if (
+        fixed
+    ):  # the first mass matrix comes from the gradient here, and no step would make up for it
+        return np.sign(start)
     for _ in range(50):
         if density(start)[0] > peak - 10 - 4 * size:
             break

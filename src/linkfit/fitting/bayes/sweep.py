@@ -83,6 +83,13 @@ class Sweep:
         return list(zip(map(dense.__getitem__, self.batch.matrices), cut, strict=True))
 
 
+def paired_eta(batch: Batch, draws: Floats) -> Floats:
+    """The predictors of each row under a draw of its own."""
+    pairs = zip(batch.matrices, batch.layout.slices, strict=True)
+    products = [np.einsum("ij,ij->i", matrix.dense(), draws[:, own]) for matrix, own in pairs]
+    return batch.eta(np.zeros(batch.layout.size)) + products
+
+
 def tiled(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
     """A function that repeats some rows' outcomes to match a sweep's predictors."""
 

@@ -55,6 +55,8 @@ def check(fit: Fit) -> Checks:
     gives it a meaning. The fit's own warnings come first. A departure is a problem only if it is
     both significant at 1% and large enough to matter. Nothing is refitted.
 
+    A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
+
     Examples
     --------
     >>> import linkfit as lf
@@ -64,10 +66,20 @@ def check(fit: Fit) -> Checks:
     >>> lf.check(lf.glm("Days ~ Eth + Age", quine, "negative_binomial")).problems
     []
     """
-    quadratic = Quadratic.of(fit)
+    # Imported here because predictive checks are themselves built on this package.
+    from linkfit.inference.posterior.findings import posterior_findings
+
+    findings = posterior_findings(fit) if fit.is_posterior else _findings(fit)
     warnings = [("warning", Finding("problem", note.text)) for note in fit.notes if note.category]
+    rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
+    table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
+    return Checks(fit.design.formula, table)
+
+
+def _findings(fit: Fit) -> dict[str, Finding | None]:
+    quadratic = Quadratic.of(fit)
     with fit.model.rows.at_work():
-        findings = {
+        return {
             "overdispersion": overdispersion(fit),
             "excess_zeros": excess_zeros(quadratic),
             "non_linearity": non_linearity(quadratic),
@@ -76,9 +88,6 @@ def check(fit: Fit) -> Checks:
             "collinearity": collinearity(quadratic),
             "too_few_events": too_few_events(fit),
         }
-    rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
-    table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
-    return Checks(fit.design.formula, table)
 
 
 def advice(fit: Fit) -> list[str]:

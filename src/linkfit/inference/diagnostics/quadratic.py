@@ -42,6 +42,10 @@ class Quadratic:
     @staticmethod
     def of(fit: Fit) -> "Quadratic":
         """The approximation at the estimates, whatever kind of standard errors the fit has."""
+        fit.refuse_posterior(
+            "Leverage and the effects of deleting a row rest",
+            "For each row's influence, use the Pareto k of lf.loo(m).pointwise.",
+        )
         if fit.method == "lda":
             raise NotApplicableError(
                 "Discriminant analysis does not maximise the likelihood of the classes, on which "

@@ -1,20 +1,28 @@
 """The distribution of every row's response, gathered so that random numbers ignore chunks."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Booleans, Floats
-from linkfit.data.table import row_name
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.table import open_data, row_name
+from linkfit.design import limits
 from linkfit.errors import DataError, NotApplicableError, OptionError
 from linkfit.families import Family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.uncertainty import Draws
 from linkfit.inference.rows import Columns, by_row
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
+_LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, so that it can be drawn from
+_MOST_VALUES = 200_000_000  # 1.6 GB
+_HELD = 2**20  # rows times draws
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,9 @@ class Responses:
 
     precision: Floats
     """Each row's trials or prior weight."""
+
+    origins: Integers | slice = field(default_factory=lambda: slice(None))
+    """The rows that these are copies of."""
 
     @staticmethod
     def fitted(fit: Fit) -> "Responses":
@@ -47,6 +58,41 @@ class Responses:
         if family.support == "trials" and fractional(precision, 1e-3).any():
             precision = np.sign(precision)  # such weights are not trials
         return Responses(family, table.index, np.array(eta), own_dispersion(fit), precision)
+
+    def repeated(self, fit: Fit, draws: int = 1) -> "Responses":
+        """Each fitted row as often as its frequency says, since its copies need not draw alike."""
+        if "frequency" not in fit.design.inputs.extras:
+            return self
+        counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
+        check_size(counts["count"].sum(), draws)
+        rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
+        index, eta, precision = self.index.take(rows), self.eta[:, rows], self.precision[rows]
+        return replace(self, index=index, eta=eta, precision=precision, origins=rows)
+
+    def drawn(
+        self, fit: Fit, data: object, count: int, random: np.random.Generator
+    ) -> Iterator["Responses"]:
+        """The same rows, which are the data's, under each of so many of a posterior's draws."""
+        assert isinstance(fit.uncertainty, Draws)
+        values, dispersions = fit.uncertainty.values, fit.uncertainty.dispersions
+        chosen = np.resize(random.permutation(len(values)), count)
+        source = None if data is None else open_data(data)
+
+        def etas(some: Integers, placed: Placed) -> Columns:
+            return predictors(np.vstack([placed.eta(values[draw]) for draw in some]))
+
+        stride = max(_HELD // max(self.eta.size, 1), 1)
+        for some in np.split(chosen, range(stride, count, stride)):
+            table = by_row(fit, source, partial(etas, some)).to_numpy().T
+            for draw, eta in zip(some, np.split(table, len(some)), strict=True):
+                if self.family.support == "counts":
+                    eta = np.vstack([self._countable(eta[0]), eta[1:]])
+                yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
+
+    def _countable(self, eta: Floats) -> Floats:
+        link = self.family.link
+        most = link.link(np.array([_LARGEST_DRAWN]))
+        return np.where(link.inverse(eta) > _LARGEST_DRAWN, most, eta)
 
     @property
     def known(self) -> Booleans:
@@ -89,6 +135,18 @@ def own_dispersion(fit: Fit) -> float:
     if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
         return fit.statistics.dispersion
     return fit.statistics.dispersion * totals.observations / totals.weight
+
+
+def check_draws(draws: object) -> None:
+    """Refuse what is not a number of draws."""
+    if type(draws) is bool or not isinstance(draws, Integral) or int(draws) < 1:
+        raise OptionError(f"draws must be a whole number of 1 or more, not {draws!r}.")
+
+
+def check_size(rows: float, draws: int) -> None:
+    """Refuse more simulated values than there is room for."""
+    remedy = "Ask for fewer draws at a time, or give fewer rows as data."
+    limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
 
 
 def generator(seed: int | np.random.Generator | None) -> np.random.Generator:

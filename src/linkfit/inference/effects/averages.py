@@ -143,7 +143,9 @@ class Counterfactuals:
 
         def of_setting(setting: int) -> Floats:
             sweeps = Placed(self.fit, self._under(chunk, setting)).sweeps(chunk.parameters)
-            return reduce(np.add, (each.totals(values, chunk.weights[each.rows]) for each in sweeps))
+            return reduce(
+                np.add, (each.totals(values, chunk.weights[each.rows]) for each in sweeps)
+            )
 
         return np.stack(list(map(of_setting, range(sum(map(len, self.kin))))), axis=1)
 

@@ -143,7 +143,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
     cut = _threshold(fit, threshold, len(classes))
 
     def tabulate(pair: Pair) -> Floats:
-        probabilities = fit.family.class_probabilities(pair.eta)
+        probabilities = pair.probabilities()
         # A tie goes to the earlier class, however rounding has left it.
         if cut is None:
             predicted = (probabilities >= probabilities.max(axis=0) * (1 - TIED)).argmax(axis=0)

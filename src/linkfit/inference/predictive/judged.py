@@ -26,6 +26,11 @@ class Pair(NamedTuple):
 
     outcome: Outcome
     eta: Floats
+    placed: Placed
+
+    def probabilities(self) -> Floats:
+        """One row for each class; from a posterior, the mean over its draws."""
+        return self.placed.expected(self.placed.fit.family.class_probabilities)
 
 
 @dataclass(frozen=True)
@@ -142,7 +147,7 @@ class Judged:
                 "fitted data left undetermined. Leave out the rows where predict() gives NaN, "
                 "or simplify the model."
             )
-        return Pair(outcome, eta)
+        return Pair(outcome, eta, placed)
 
 
 def count_text(count: float) -> str:

@@ -104,7 +104,7 @@ def _mcfadden(judged: Judged) -> float:
 
     def log_likelihood(pair: Pair) -> float:
         copies = pair.outcome.copies
-        return np.sum(copies * family.log_likelihood(*pair, 1.0), where=copies > 0)
+        return np.sum(copies * family.log_likelihood(pair.outcome, pair.eta, 1.0), where=copies > 0)
 
     _deviances(judged)  # for its refusals
     columns = {name: range(part.intercept) for name, part in judged.model.design.parts.items()}
@@ -122,7 +122,7 @@ def _tjur(judged: Judged) -> float:
 
     def sums(pair: Pair) -> Floats:
         observed = judged.observed(pair.outcome)
-        probability = judged.fit.family.class_probabilities(pair.eta)[1]
+        probability = pair.probabilities()[1]
         return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
 
     sizes, probabilities = judged.pairs.sum(sums)
@@ -142,13 +142,13 @@ def _correlation(judged: Judged) -> float:
 
     def columns(pair: Pair) -> tuple[Floats, Floats]:
         """The observed and the predicted response, and their weights."""
-        outcome, eta = pair
+        outcome = pair.outcome
         if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
             raise NotApplicableError(
                 "A censored time was not observed, so it cannot be correlated with its "
                 "prediction. Use kind='nagelkerke'."
             )
-        predicted = family.class_probabilities(eta)[1] if classes else family.mean(eta)
+        predicted = pair.probabilities()[1] if classes else pair.placed.expected(family.mean)
         weight = outcome.weigh(1.0)
         return np.array([outcome.y, predicted])[:, weight > 0], weight[weight > 0]
 
@@ -177,7 +177,7 @@ def _deviances(judged: Judged) -> tuple[float, float]:
 
     def sums(pair: Pair) -> Floats:
         outcome = pair.outcome
-        deviance = outcome.weigh(family.unit_deviance(*pair)).sum()
+        deviance = outcome.weigh(family.unit_deviance(outcome, pair.eta)).sum()
         if not classes:
             return np.array([deviance, 0.0])
         within = 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()

@@ -38,7 +38,7 @@ class Tally:
 
         def columns(pair: Pair) -> Floats:
             observed = judged.observed(pair.outcome)
-            probability = judged.fit.family.class_probabilities(pair.eta)[event]
+            probability = pair.probabilities()[event]
             others = np.delete(observed, event, axis=0).sum(axis=0)
             return np.array([probability, observed[event], others])[:, observed.any(axis=0)]
 

@@ -12,10 +12,12 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.uncertainty import Quantity
 from linkfit.inference.coefficients import exponentiated
+from linkfit.inference.posterior.contrasts import PosteriorContrasts
 from linkfit.inference.testing.hypotheses import Hypotheses
 from linkfit.inference.testing.same_rows import check_fits
-from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable, linear
+from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +66,7 @@ def contrast(
     equals: object = None,
     level: float = 0.95,
     exponentiate: bool = False,
-) -> Contrasts:
+) -> Contrasts | PosteriorContrasts:
     """Estimate linear combinations of the coefficients, and test them singly and jointly.
 
     Parameters
@@ -87,6 +89,7 @@ def contrast(
     Contrasts
         ``table`` has a row for each hypothesis, whose ``estimate`` is the left side less the
         right, leaving out constants. ``statistic``, ``df`` and ``p_value`` are the joint test's.
+        A posterior has no tests: its table has the ``probability`` that the left side is larger.
 
     Examples
     --------
@@ -101,9 +104,11 @@ def contrast(
     """
     check_fits("lf.contrast", [fit])
     with fit.model.rows.at_work():
-        check_testable(fit)
         claims = Hypotheses.of(hypotheses, equals, fit.coefficients.names)
         _check_estimated(fit, claims)
+        if fit.is_posterior:
+            return PosteriorContrasts.of(fit, claims, level, exponentiate=exponentiate)
+        check_testable(fit)
         wald, combinations = Wald(fit), claims.weights @ fit.coefficients.combinations
         table = _singly(wald, claims, combinations, level)
         chosen = claims.independent()
@@ -129,7 +134,7 @@ def _check_estimated(fit: Fit, claims: Hypotheses) -> None:
 
 def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) -> pd.DataFrame:
     fit, limit = wald.fit, wald.fit.maximum.limit
-    estimate, *spread = fit.uncertainty.summarise(linear(combinations), level)
+    estimate, *spread = fit.uncertainty.summarise(Quantity.linear(combinations), level)
     if limit:
         signs = limit.signs_of(combinations, fit.maximum.objective.scale.norms)
         estimate = np.where(signs == 0, estimate, signs * inf)

@@ -9,17 +9,18 @@ from scipy import special
 
 from linkfit.errors import NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.posterior.cross_validation import side_by_side
 from linkfit.inference.testing.frames import WholeFrame
 from linkfit.inference.testing.same_rows import check_fits, check_same_rows, model_names
 
 
 def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """AIC and BIC for models of the same data, which need not be nested.
+    """AIC and BIC, or PSIS-LOO for posteriors, of models of the same data, nested or not.
 
     Parameters
     ----------
     fit, *others
-        Maximum-likelihood fits of the same rows, response and weights.
+        Maximum-likelihood fits, or else posteriors, of the same rows, response and weights.
     names
         What to call them. The default is their formulas, and any families or links that differ.
 
@@ -29,6 +30,10 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
         A row for each ``model``, in the order given: ``parameters``, ``loglik``, and for each
         criterion its value, its excess over the least, and a weight. The weights are
         proportional to ``exp(-delta / 2)`` and add up to 1.
+
+        For posteriors: ``elpd_loo``, its ``std_error`` and ``p_loo``; the shortfall from the best,
+        ``delta_elpd``, with its ``delta_std_error``; a stacking ``weight``; and the number of
+        observations whose Pareto k makes them ``unreliable``.
 
     Raises
     ------
@@ -48,13 +53,16 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     check_fits("lf.compare", fits)
     if names is not None and (isinstance(names, str) or len(names) != len(fits)):
         raise OptionError(f"names must be a list of {counted(len(fits), 'name')}, one a model.")
-    for place, each in enumerate(fits, 1):
+    posteriors = all(each.is_posterior for each in fits)
+    for place, each in enumerate(() if posteriors else fits, 1):
         if reason := _no_criterion(each):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
     check_same_rows(fits)
     _check_same_measure(fits)
 
     table = pd.DataFrame({"model": model_names(fits) if names is None else list(names)})
+    if posteriors:
+        return WholeFrame(table.assign(**side_by_side(fits)))
     for name in "parameters", "loglik", "aic", "bic":
         table[name] = [getattr(each.statistics, name) for each in fits]
     for name in "aic", "bic":
@@ -64,6 +72,8 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
 
 
 def _no_criterion(fit: Fit) -> str | None:
+    if fit.is_posterior:
+        return "it is a posterior. Fit all the models with lf.bayes_glm, or all with lf.glm."
     if not fit.family.has_likelihood:
         return f"the {fit.family.name} family has no likelihood. lf.anova tests nested models."
     if fit.errors:
@@ -91,7 +101,9 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
             "which depend on the units of the response, so their likelihoods cannot be compared. "
             "Compare families of one kind, or compare their predictions."
         )
-    if fits[0].family.support == "amounts" and _has_prior_weights(fits[0]):
+    weighted = fits[0].family.support == "amounts" and _has_prior_weights(fits[0])
+    # A posterior takes a weight as a precision in every family that has a dispersion.
+    if weighted and not all(f.is_posterior and f.family.estimates_dispersion for f in fits):
         raise NotApplicableError(
             "Families of amounts take prior weights into their likelihoods in different ways, so "
             "these cannot be compared. If the weights count rows, give them as frequency."

@@ -52,6 +52,9 @@ def anova(fit: Fit, *others: Fit, type: int | None = None, test: str | None = No
     """
     fits = fit, *others
     check_fits("lf.anova", fits)
+    for each in fits:
+        instead = "Compare posteriors with lf.compare, or read the intervals of lf.contrast."
+        each.refuse_posterior("The tests of an analysis of deviance rest", instead)
     check_choice("type", type, [1, 2, 3, None])
     check_choice("test", test, ["lr", "wald", None])
     if others and type is not None:

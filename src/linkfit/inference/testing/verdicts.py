@@ -79,11 +79,6 @@ def check_testable(fit: Fit) -> None:
         )
 
 
-def linear(combinations: Floats) -> Quantity:
-    """Linear combinations of the parameters, one to a row."""
-    return Quantity(lambda parameters: combinations @ parameters, lambda _: combinations)
-
-
 @dataclass(frozen=True)
 class Wald:
     """Wald tests under a fit's covariance, whichever kind it is."""
@@ -117,7 +112,7 @@ class Wald:
         # The combinations whose robust variances are the most and least beside the model's own.
         uncertainty, rows = self.fit.uncertainty, _standardised(rows, rows @ self._model_root)
         axes, spreads, _ = np.linalg.svd(rows @ uncertainty.root, full_matrices=False)
-        if np.isnan(uncertainty.covariance(linear(axes.T @ rows))).any():
+        if np.isnan(uncertainty.covariance(Quantity.linear(axes.T @ rows))).any():
             return "rests on one row or cluster"
         return "singular covariance" if spreads.min() < _NEGLIGIBLE else None
 

@@ -1,0 +1,173 @@
+"""Predictive checks: do the data look like those that the model would make?"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.display import Displayed, Grid, number
+from linkfit.errors import NotApplicableError, OptionError, counted, listing
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.diagnostics.responses import Responses, check_draws, generator
+from linkfit.inference.plotted import Plotted
+from linkfit.inference.posterior.parameters import posterior_of
+from linkfit.inference.posterior.predictive import prior_of
+from linkfit.inference.rows import Columns, by_row
+
+Statistic = Callable[[Floats], float]
+
+_SURPRISING = 0.005  # in either tail
+_KEPT_REPLICATES = 50
+_KEPT_ROWS = 20_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PredictiveCheck(Displayed, Plotted):
+    """Statistics of the response, beside those of replicates that the model drew."""
+
+    table: pd.DataFrame
+    """``statistic, observed``; the replicates' mean and central interval, as ``estimate, conf_low,
+    conf_high``; and ``p_value``, the share of them that are larger, with half of any ties."""
+
+    statistics: pd.DataFrame
+    """A row for each replicate, and a column for each statistic."""
+
+    observed: pd.Series
+    """The responses as numbers, proportions or class codes; past 20,000, a sample of them."""
+
+    replicates: pd.DataFrame
+    """The first 50 replicates of those same rows."""
+
+    classes: tuple[str, ...] | None
+    """What the codes stand for, if the response is a class."""
+
+    discrete: bool
+    """Whether the responses are counts or classes."""
+
+    source: str
+    """``"posterior"`` or ``"prior"``."""
+
+    level: float
+
+    @property
+    def problems(self) -> list[str]:
+        """The statistics whose observed values the model hardly ever gives."""
+        p = self.table["p_value"]
+        return self.table["statistic"][np.minimum(p, 1 - p) < _SURPRISING].tolist()
+
+    def blocks(self) -> Iterator[str | Grid]:
+        count = counted(len(self.statistics), "replicate")
+        yield f"{self.source.capitalize()} predictive check of {self.observed.name}, on {count}"
+        rows = [
+            [name, number(observed), number(mean), f"{number(low)} to {number(high)}", f"{p:.3f}"]
+            for name, observed, mean, low, high, p in self.table.itertuples(index=False)
+        ]
+        yield Grid(["", "Observed", "Replicated", f"{100 * self.level:g}% of them", "Larger"], rows)
+        missed = listing(map(repr, self.problems))
+        yield f"The model does not reproduce {missed}." if missed else "The model reproduces these."
+
+
+def predictive_check(
+    fit: Fit,
+    statistics: Mapping[str, Statistic] | None = None,
+    *,
+    prior: bool = False,
+    draws: int = 500,
+    seed: int | None = None,
+    level: float = 0.95,
+) -> PredictiveCheck:
+    """Set statistics of the response against those of data drawn from the posterior.
+
+    Parameters
+    ----------
+    statistics
+        Functions of an array of responses, by name. The default is the share of each class or,
+        for numbers, the mean, the SD, the extremes and the share of zeros.
+    prior
+        Whether to draw from the prior instead.
+    draws
+        How many replicates to draw. Only one is held at a time.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.bayes_glm("art ~ ment", lf.datasets.load("bioChemists"), "poisson", seed=1)
+    >>> lf.predictive_check(m, {"zeros": lambda y: (y == 0).mean()}, seed=1).problems
+    ['zeros']
+    """
+    posterior_of(fit, "A predictive check")
+    critical_value(level)
+    check_draws(draws)
+    random, responses = generator(seed), Responses.fitted(fit).repeated(fit)
+    observed, known = _observed(fit).iloc[responses.origins], responses.known
+    single = not (responses.precision > 1).any() or fit.family.support == "classes"
+    classes = fit.family.classes(fit.design.response) if single else None
+    y = observed.to_numpy()[known]
+    functions = _defaults(y, classes, fit) if statistics is None else _checked(statistics)
+    kept = np.sort(random.permutation(len(y))[:_KEPT_ROWS])
+    found, replicates = [], {}
+    with np.errstate(all="ignore"):
+        drawn = responses.drawn(prior_of(fit, random) if prior else fit, None, draws, random)
+        for place, each in enumerate(drawn, 1):
+            new = each.law().draw(random).astype(float)
+            found.append([float(function(new)) for function in functions.values()])
+            if place <= _KEPT_REPLICATES:
+                replicates[f"sim_{place}"] = new[kept]
+        own, values = np.array([float(f(y)) for f in functions.values()]), np.array(found)
+        low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    tied = np.isclose(values, own, rtol=1e-12, atol=0)
+    table = pd.DataFrame({"statistic": list(functions), "observed": own})
+    table = table.assign(estimate=values.mean(axis=0), conf_low=low, conf_high=high)
+    shown = observed[known].iloc[kept].rename(fit.design.response.label)
+    return PredictiveCheck(
+        table.assign(p_value=np.where(tied, 0.5, values > own).mean(axis=0)),
+        pd.DataFrame(values, columns=list(functions)),
+        shown,
+        pd.DataFrame(replicates, index=shown.index),
+        classes,
+        bool(classes) or fit.family.support == "counts",
+        "prior" if prior or fit.method == "prior" else "posterior",
+        level,
+    )
+
+
+def _observed(fit: Fit) -> pd.Series:
+    def column(placed: Placed) -> Columns:
+        outcome = placed.batch.outcome
+        if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
+            raise NotApplicableError(
+                "Replicated times are never censored, so they cannot be set against times that "
+                "are. Use lf.loo, or quantile residuals."
+            )
+        return {"y": outcome.y}
+
+    return by_row(fit, None, column)["y"]
+
+
+def _checked(statistics: object) -> Mapping[str, Statistic]:
+    if not (
+        isinstance(statistics, Mapping) and statistics and all(map(callable, statistics.values()))
+    ):
+        raise OptionError(
+            "statistics must map names to functions of an array, as {'median': np.median} does."
+        )
+    return {str(name): function for name, function in statistics.items()}
+
+
+def _defaults(y: Floats, classes: tuple[str, ...] | None, fit: Fit) -> Mapping[str, Statistic]:
+    if classes:
+        codes = range(len(classes) == 2, len(classes))
+        return {f"share of {classes[code]}": partial(_share, code) for code in codes}
+    found: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
+    if fit.family.support == "counts" or (y.min() == 0 and fit.family.name != "gaussian"):
+        del found["min"]
+        found["share of zeros"] = partial(_share, 0)
+    return found
+
+
+def _share(value: float, y: Floats) -> float:
+    return float(np.mean(y == value))
