@@ -5,7 +5,7 @@ from math import inf, log
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.newton import TOLERANCE, line_search, spread
+from linkfit.engine.newton import line_search, negligible_gain, spread
 from linkfit.engine.objective import Objective
 
 
@@ -20,7 +20,7 @@ def approach(objective: Objective, start: Floats, information: Floats) -> tuple[
     while here.feasible:
         step = inverse @ here.gradient
         decrement = float(step @ here.gradient)
-        target, rate = TOLERANCE * abs(here.value) / objective.scale.rows, decrement / previous
+        target, rate = negligible_gain(objective, here), decrement / previous
         if decrement <= target or 0 < rate * decrement <= target / 4:
             return parameters + step, steps + 1  # at the rate seen so far, this step is enough
         if rate > 0.5 or target == 0:
@@ -50,4 +50,4 @@ def _inverse(objective: Objective, information: Floats) -> Floats:
 def _price_of_information(objective: Objective) -> float:
     """Roughly how many gradients cost as much as one information matrix."""
     matrices = objective.batches.first().matrices
-    return 1 + sum(len(m.blocks.numeric) + 4 * len(m.blocks.coded) for m in matrices) / 32
+    return 1.5 + sum(len(m.blocks.numeric) + 12 * len(m.blocks.coded) for m in matrices) / 35

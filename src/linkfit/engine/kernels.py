@@ -15,6 +15,8 @@ from linkfit.arrays import Floats, Integers
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+_RUN = 512  # rows that stay in a core's nearest cache
+
 # Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
 _kernel: _Decorator = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 _intrinsic: _Decorator = intrinsic
@@ -74,6 +76,32 @@ def gather(columns: Integers, start: int, scale: Floats, out: Floats) -> None:
         column = _pointer(columns[j] + 8 * start)
         for i in range(len(scale)):
             out[j, i] = column[i] * scale[i]
+
+
+@_kernel
+def cross_numeric(
+    left: Integers, right: Integers, weights: Floats, half: bool, out: Floats
+) -> None:
+    """``out += L.T @ diag(weights) @ R``; with ``half``, only the tiles on or above the diagonal.
+
+    Both come in threes, so that nine sums stay in registers. On few columns that beats BLAS.
+    """
+    weighted = np.empty((3, _RUN))
+    u, v, w = weighted[0], weighted[1], weighted[2]
+    for start in range(0, len(weights), _RUN):
+        run, skip = weights[start : start + _RUN], 8 * start
+        for j in range(0, len(left), 3):
+            gather(left[j : j + 3], start, run, weighted)
+            for k in range(j if half else 0, len(right), 3):
+                a = _pointer(right[k] + skip)
+                b, c = _pointer(right[k + 1] + skip), _pointer(right[k + 2] + skip)
+                ua = ub = uc = va = vb = vc = wa = wb = wc = 0.0
+                for i in range(len(run)):
+                    ua, ub, uc = ua + u[i] * a[i], ub + u[i] * b[i], uc + u[i] * c[i]
+                    va, vb, vc = va + v[i] * a[i], vb + v[i] * b[i], vc + v[i] * c[i]
+                    wa, wb, wc = wa + w[i] * a[i], wb + w[i] * b[i], wc + w[i] * c[i]
+                for place, total in enumerate((ua, ub, uc, va, vb, vc, wa, wb, wc)):
+                    out[j + place // 3, k + place % 3] += total
 
 
 @_kernel

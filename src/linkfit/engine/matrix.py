@@ -12,7 +12,8 @@ from linkfit.design.blocks import Blocks
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
 
-_CACHE_CELLS = 32_768  # a quarter of a megabyte, which stays in a core's own cache
+_FEW_COLUMNS = 64  # beyond which BLAS is the quicker
+_BLAS_ROWS = 1024
 
 
 class Matrix(ABC):
@@ -129,15 +130,24 @@ class BlockMatrix(Matrix):
         return out
 
     def _numeric_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        """By BLAS, on a few rows at a time. Equal factors let it do half the work."""
+        height, width = len(self._numeric), len(other._numeric)
+        if max(height, width) > _FEW_COLUMNS:
+            return self._by_blas(weights, other)
+        left, right = (np.resize(m._columns, -(-len(m._columns) // 3) * 3) for m in (self, other))
+        out = np.zeros((len(left), len(right)))
+        self._kernels.cross_numeric(left, right, weights, other is self, out)
+        out = out[:height, :width]
+        return np.triu(out) + np.triu(out, 1).T if other is self else out
+
+    def _by_blas(self, weights: Floats, other: "BlockMatrix") -> Floats:
+        """On a few rows at a time. Equal factors let it do half the work."""
         if other is self and weights.min(initial=0) < 0 == weights.max(initial=0):
-            return -self._numeric_by_numeric(-weights, other)
+            return -self._by_blas(-weights, other)
         symmetric = other is self and weights.min(initial=0) >= 0
         scale = np.sqrt(weights) if symmetric else weights
         out = np.zeros((len(self._numeric), len(other._numeric)))
-        stride = max(_CACHE_CELLS // max(*out.shape, 1), 1024)
-        for start in range(0, len(weights), stride):
-            left = self._gather(start, scale[start : start + stride])
+        for start in range(0, len(weights), _BLAS_ROWS):
+            left = self._gather(start, scale[start : start + _BLAS_ROWS])
             right = left if symmetric else other._gather(start, self._ones[: left.shape[1]])
             out += left @ right.T
         return out

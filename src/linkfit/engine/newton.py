@@ -12,9 +12,6 @@ from linkfit.engine.objective import Evaluation, Objective, Scale
 
 MOST_ITERATIONS = 300
 
-TOLERANCE = 1e-14
-"""The squared length, in standard errors, of a step that is not worth checking."""
-
 
 class Ending(Enum):
     """Why a search stopped."""
@@ -35,6 +32,11 @@ class Optimum:
     evaluation: Evaluation
     ending: Ending
     iterations: int
+
+
+def negligible_gain(objective: Objective, here: Evaluation) -> float:
+    """That of a step of 1e-7 standard errors or, with many rows, one that rounding hides."""
+    return abs(here.value) * max(1e-14 / objective.scale.rows, 1e-16)
 
 
 def curvature(objective: Objective, information: Floats) -> Cholesky | None:
@@ -75,7 +77,7 @@ class _Step:
     def at(objective: Objective, parameters: Floats, here: Evaluation) -> "_Step":
         vector, regular = _uphill(objective, parameters, here)
         scale, gain = objective.scale, float(vector @ here.gradient)
-        enough = min(TOLERANCE * abs(here.value) / scale.rows, 1e-4 * objective.barrier or inf)
+        enough = min(negligible_gain(objective, here), 1e-4 * objective.barrier or inf)
         sizes = scale.reach(vector), scale.span(parameters)
         return _Step(vector, regular, gain, gain <= enough, *sizes, scale)
 

@@ -110,14 +110,19 @@ class QuasiBinomial(ExponentialFamily):
 
 
 def _logistic(y: Floats, eta: Floats) -> Derivatives:
-    """The commonest model of all, from one exponential and one logarithm."""
+    """The commonest model of all, from one exponential and one logarithm, mostly in place."""
     sign = 2 * y - 1
     margin = sign * eta
-    odds = np.exp(-np.abs(eta))  # of the less likely outcome, so it never overflows
-    likelier = 1 / (1 + odds)
-    value = np.minimum(margin, 0) - np.log1p(odds)
-    miss = likelier * np.maximum(odds, margin < 0)
-    return Derivatives(value, [sign * miss], {(0, 0): odds * likelier**2})
+    odds = np.copysign(eta, -1)
+    np.exp(odds, out=odds)  # of the less likely outcome, so it never overflows
+    total = 1 + odds
+    score = np.maximum(odds, margin < 0)
+    score *= sign
+    score /= total
+    value = np.minimum(margin, 0, out=margin)
+    value -= np.log1p(odds, out=sign)
+    odds /= np.square(total, out=total)
+    return Derivatives(value, [score], {(0, 0): odds})
 
 
 class Binomial(QuasiBinomial):

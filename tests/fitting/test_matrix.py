@@ -1,0 +1,32 @@
+"""The compiled products against the same matrix written out."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from linkfit.design.blocks import Blocks, Coded, Numeric
+from linkfit.engine.matrix import BlockMatrix
+
+ROWS = 1500
+
+
+def matrix(rng, numeric, coded):
+    columns = rng.permutation(numeric + 3 * coded)
+    numbers = [Numeric(int(column), rng.normal(size=ROWS)) for column in columns[:numeric]]
+    factors = [
+        Coded(np.append(-1, own), rng.integers(4, size=ROWS), rng.normal(size=ROWS) if k else None)
+        for k, own in enumerate(columns[numeric:].reshape(coded, 3))
+    ]
+    return BlockMatrix(Blocks(ROWS, len(columns), tuple(numbers), tuple(factors)))
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 0), (-1, 1)])
+@pytest.mark.parametrize(("numeric", "coded"), [(0, 2), (1, 0), (5, 3), (30, 1), (70, 2)])
+def test_the_products_are_those_of_the_dense_matrix(numeric, coded, low, high):
+    rng = np.random.default_rng(numeric)
+    own, weights = matrix(rng, numeric, coded), rng.uniform(low, high, ROWS)
+    dense, factors = own.dense(), rng.normal(size=own.blocks.width)
+    assert_allclose(own.times(factors), dense @ factors, atol=1e-11)
+    assert_allclose(own.transpose_times(weights), weights @ dense, atol=1e-11)
+    for other in own, matrix(rng, 4, 1), matrix(rng, 2, 0):
+        assert_allclose(own.cross(weights, other), dense.T * weights @ other.dense(), atol=1e-10)
