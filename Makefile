@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/installed-test
-	$(BIN)/linkfit demo
+	$(BIN)/linkfit demo --report demo-report.html
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto
@@ -17,6 +17,7 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fit.py
+	$(BIN)/python benchmarks/bayes.py
 
 # One stamp for each extra in pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/python

@@ -13,10 +13,12 @@ from linkfit.calling import open_model, warn_of
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.defaults import KINDS
+from linkfit.fitting.bayes.naming import Inherited
 from linkfit.fitting.bayes.nuts import Settings
 from linkfit.fitting.bayes.posterior import METHODS, fit_posterior
 from linkfit.fitting.formulas import other_formulas
 from linkfit.inference.coefficients import posterior_table
+from linkfit.inference.frames import WholeFrame
 from linkfit.inference.posterior import parameters
 from linkfit.inference.posterior.export import to_arviz
 from linkfit.present.posterior import PosteriorSummary
@@ -65,7 +67,7 @@ class Posterior(Result):
 
         Ratios are worked out draw by draw. Errors are never exponentiated.
         """
-        return posterior_table(self, level, exponentiate=exponentiate)
+        return WholeFrame.of(posterior_table(self, level, exponentiate=exponentiate))
 
     def summary(self, level: float = 0.95) -> PosteriorSummary:
         return PosteriorSummary(self, parameters.parameters_table(self, level), level)
@@ -154,14 +156,14 @@ def bayes_glm(
     settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
     extras = {"weights": weights, "frequency": frequency, "event": event}
     model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
-    chosen_priors: dict[str, Any] = {"priors": priors, "default_prior": default_prior}
-    fit = fit_posterior(model, method=method, settings=settings, **chosen_priors)
+    fit = fit_posterior(
+        model, priors=priors, default_prior=default_prior, method=method, settings=settings
+    )
     warn_of(fit)
     again: dict[str, Any] = {"family": family, "link": link, "zero": zero, "method": method}
+    again |= {"priors": Inherited(priors or {}), "default_prior": default_prior}
     again |= {"target_accept": target_accept, "progress": progress, **options, **names}
-    return Posterior(
-        **vars(fit), refit=partial(bayes_glm, data=model.data, **chosen_priors, **again)
-    )
+    return Posterior(**vars(fit), refit=partial(bayes_glm, data=model.data, **again))
 
 
 def _check_sampling(counts: Mapping[str, object], target_accept: object) -> None:

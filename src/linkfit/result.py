@@ -122,7 +122,9 @@ class Result(Fit):
         """The fitted means of the rows used, with the data's index."""
         return self.predict()
 
-    def residuals(self, kind: str = "deviance", seed: int | None = None) -> pd.Series:
+    def residuals(
+        self, kind: str = "deviance", seed: int | None = None
+    ) -> pd.Series | pd.DataFrame:
         """The residuals of the rows used, with the data's index.
 
         The kinds are ``"deviance"``, ``"pearson"``, ``"response"``, ``"working"``,

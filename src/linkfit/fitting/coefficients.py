@@ -51,7 +51,7 @@ class Coefficients:
         """The coefficients at a maximum."""
         problem = maximum.problem
         items, combinations = reported(problem.layout, problem.model.design)
-        aliased, norms = ~combinations.any(axis=1), problem.objective.scale.norms
+        aliased, norms = np.count_nonzero(combinations, axis=1) == 0, problem.objective.scale.norms
         fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if maximum.limit:
             fate += maximum.limit.signs_of(combinations, norms)

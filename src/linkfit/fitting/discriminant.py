@@ -15,6 +15,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_at
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.problem import Model, Problem, pose
+from linkfit.fitting.uncertainty import Normal
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         between = lengths[:kept] ** 2
         classes = Classes(shares, _raw_means(problem), scaling, between / between.sum())
     # The logistic likelihood was not what was maximised, so its curvature says nothing here.
-    unknown = replace(fit.uncertainty, root=np.full((len(parameters), 1), nan))
+    unknown = Normal(parameters, np.full((len(parameters), 1), nan))
     return replace(fit, uncertainty=unknown), classes
 
 

@@ -118,7 +118,8 @@ class Draws:
     @cached_property
     def root(self) -> Floats:
         """The posterior covariance is ``root @ root.T``."""
-        return np.linalg.qr(self.values - self.centre, "r").T / (len(self.values) - 1) ** 0.5
+        factor = np.asarray(np.linalg.qr(self.values - self.centre, "r"))
+        return factor.T / (len(self.values) - 1) ** 0.5
 
     def of_quantity(self, quantity: Quantity) -> Floats:
         """One row for each of a quantity's values, one column for each draw."""

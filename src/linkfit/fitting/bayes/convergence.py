@@ -28,7 +28,7 @@ def convergence(values: Floats, chains: int | None) -> Convergence:
             found[1:, place] = count, count, sd / count**0.5
             continue
         # ArviZ takes draws that differ by under 1e-15 to be constant, whatever their unit.
-        arviz, draws = load("arviz"), ((row - row.mean()) / sd).reshape(chains, -1)
+        arviz, draws = load("arviz"), np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
         halves = draws if chains > 1 else draws[0, : count // 2 * 2].reshape(2, -1)
         with np.errstate(all="ignore"):
             found[:, place] = (

@@ -5,7 +5,7 @@ as ``x:z`` is on ``x`` and ``z``. A prior is then put on the coefficient of what
 standard deviation of that. So no column's unit or origin changes a prediction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import hypot
 
@@ -15,7 +15,9 @@ from scipy.linalg import solve_triangular
 from linkfit.arrays import Floats
 from linkfit.design.part import Part
 from linkfit.engine.batch import Batch
+from linkfit.engine.linear import Cholesky
 from linkfit.families import ExponentialFamily, Family
+from linkfit.fitting.bulk import Bulk
 from linkfit.fitting.problem import Problem
 from linkfit.priors import Normal, Prior, StudentT
 
@@ -116,12 +118,7 @@ def _centred(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
     stood in for by a triangular factor of the working ones.
     """
     basis = problem.layout.bases[name]
-    k = [predictor.part for predictor in problem.model.family.predictors].index(name)
-
-    def gram(batch: Batch) -> Floats:
-        return batch.matrices[k].cross(batch.outcome.weigh(1.0), batch.matrices[k])
-
-    working = np.linalg.cholesky(problem.objective.batches.sum(gram) / problem.model.totals.weight)
+    working = np.linalg.cholesky(_moments(problem, name))
     raw = solve_triangular(basis.transform[list(basis.kept)], working, trans="T").T
     terms = np.array([-1 if (t := part.columns[j].term) is None else t for j in basis.kept])
     centred = raw.copy()
@@ -134,3 +131,22 @@ def _centred(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
         own = terms == place
         centred[:, own] -= space @ (space.T @ raw[:, own])
     return solve_triangular(centred, working.T), np.linalg.norm(centred, axis=0)
+
+
+def _moments(problem: Problem, name: str) -> Floats:
+    """The mean products of a formula's working columns.
+
+    A robust family is there to discount far rows, so they must not set its prior's scale.
+    """
+    family, batches = problem.model.family, problem.objective.batches
+    k = [predictor.part for predictor in family.predictors].index(name)
+
+    def averaged(weights: Callable[[Batch], Floats]) -> Floats:
+        gram = batches.sum(lambda batch: batch.matrices[k].cross(weights(batch), batch.matrices[k]))
+        return gram / batches.sum(lambda batch: weights(batch).sum())
+
+    if family.needs_prior:
+        bulk = averaged(Bulk.of(batches).weights)
+        if (factor := Cholesky.of(bulk)) and factor.weakest > 1e-12:
+            return bulk
+    return averaged(lambda batch: batch.outcome.weigh(1.0))

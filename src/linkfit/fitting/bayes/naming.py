@@ -20,6 +20,10 @@ from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
 _CONSTANTS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}
 
 
+class Inherited(dict[str, Prior]):
+    """The priors of an earlier fit, some of whose terms a changed formula may have dropped."""
+
+
 class _LogSquare(Link):
     """From sigma to the logarithm of the dispersion."""
 
@@ -54,12 +58,12 @@ class _Slot:
 
 def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
     """The priors that were given by name, and defaults for the rest."""
-    given = _checked({} if given is None else given)
+    inherited, given = isinstance(given, Inherited), _checked({} if given is None else given)
     null = defaults.null_dispersion(problem) if problem.model.family.estimates_dispersion else 1.0
     slots = [*_coefficient_slots(problem, kind), *_constant_slots(problem, null)]
     known = list(dict.fromkeys(name for slot in slots for name in (*slot.forms, *slot.groups)))
     for name in given:
-        if name not in known:
+        if name not in known and not inherited:
             raise OptionError(_unknown(name, known))
     beliefs = tuple(_chosen(slot, slot.default, given) for slot in slots if slot.default)
     return JointPrior(beliefs, _threshold_gaps(problem))
@@ -75,7 +79,7 @@ def extra_draws(problem: Problem, draws: Draws) -> dict[str, Floats]:
 def named_draws(problem: Problem, draws: Draws) -> dict[str, Floats]:
     """The draws of each coefficient, NaN if it is aliased, and then the `extra_draws`."""
     items, combinations = reported(problem.layout, problem.model.design)
-    values = np.where(combinations.any(axis=1)[:, None], combinations @ draws.values.T, nan)
+    values = np.where(combinations.any(axis=1, keepdims=True), combinations @ draws.values.T, nan)
     names = (item.name for item in items)
     return dict(zip(names, values, strict=True)) | extra_draws(problem, draws)
 

@@ -1,18 +1,22 @@
 """Fit a model by drawing from its posterior."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import nan
+from typing import Any
 
 import numpy as np
 
+from linkfit.arrays import Floats
 from linkfit.engine.newton import Ending, Optimum
-from linkfit.errors import FormulaError, NotApplicableError
+from linkfit.errors import FormulaError, NotApplicableError, listing
 from linkfit.fitting.bayes.convergence import convergence
 from linkfit.fitting.bayes.density import log_posterior
 from linkfit.fitting.bayes.direct import laplace_draws, prior_draws
 from linkfit.fitting.bayes.mode import find_mode
 from linkfit.fitting.bayes.naming import joint_prior, named_draws
 from linkfit.fitting.bayes.nuts import Settings, sample
+from linkfit.fitting.bayes.prior import JointPrior
 from linkfit.fitting.bayes.sampling import Sampling
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.fit import Fit
@@ -21,8 +25,11 @@ from linkfit.fitting.notes import Note, aliasing
 from linkfit.fitting.problem import Model, pose
 from linkfit.fitting.statistics import Statistics
 from linkfit.fitting.uncertainty import Draws
+from linkfit.priors import Normal
 
 METHODS = "nuts", "laplace", "prior"
+
+_STRAINED = 2.0  # prior standard deviations
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,8 @@ def fit_posterior(
                 "The formula has no coefficients to draw. Add a term or an intercept."
             )
         prior, objective = joint_prior(problem, priors, default_prior), problem.objective
-        mode, record = None if method == "prior" else find_mode(problem, prior), {}
+        mode = None if method == "prior" else find_mode(problem, prior)
+        record: dict[str, Any] = {}
         if mode is None:
             points = prior_draws(objective, prior, count, random)
         elif method == "laplace":
@@ -76,10 +84,27 @@ def fit_posterior(
     notes = (
         *aliasing(problem),
         *sampling.notes(list(named), bounded=objective.bounded),
+        *_strained(prior, points.mean(axis=0)),
         *map(Note, model.design.notes),
     )
     statistics = PosteriorStatistics(maximum, None, float(draws.dispersions.mean()))
     return Fit(maximum, Coefficients.of(maximum), draws, statistics, method, notes, None, sampling)
+
+
+def _strained(prior: JointPrior, mean: Floats) -> Iterator[Note]:
+    """A note on the default priors that the data pull hard against."""
+    names = [
+        repr(belief.name)
+        for belief in prior.beliefs
+        if not belief.given
+        and isinstance(belief.prior, Normal)
+        and abs(belief.row @ mean - belief.prior.mean) > _STRAINED * belief.prior.sd
+    ]
+    if names:
+        yield Note(
+            f"The posterior of {listing(names, most=4)} is far out in its default prior, which "
+            "may be holding it back. Try default_prior='student_t', or give a prior of your own."
+        )
 
 
 def _check(model: Model) -> None:

@@ -50,7 +50,8 @@ class Belief:
     def draw(self, generator: np.random.Generator, count: int) -> Floats:
         """Draws of ``row @ point``."""
         law = self.prior.to_scipy()
-        return self.link.link(law.ppf(generator.uniform(*law.cdf(self.support), count)))
+        low, high = law.cdf(self.support)
+        return self.link.link(law.ppf(generator.uniform(low, high, count)))
 
 
 class Limits(NamedTuple):
@@ -156,7 +157,9 @@ class _Group(NamedTuple):
         (value, slope, _), mean = self._density(self.rows.dot(point))
         if mean is None:
             return value, slope + np.zeros(len(value))
-        return value + np.log(np.abs(mean.slope)), slope * mean.slope + mean.bend / mean.slope
+        return value + np.log(np.abs(mean.slope)), np.add(
+            slope * mean.slope, mean.bend / mean.slope
+        )
 
     def bend(self, point: Floats) -> Floats | float:
         eta = self.rows @ point

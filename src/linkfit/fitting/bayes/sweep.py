@@ -96,6 +96,7 @@ def tiled(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
     @cache
     def repeated(times: int) -> Outcome:
         arrays = (getattr(outcome, field.name) for field in fields(outcome))
-        return Outcome(*(a if a is None else np.tile(a[rows], times) for a in arrays))
+        copies: list[Any] = [a if a is None else np.tile(a[rows], times) for a in arrays]
+        return Outcome(*copies)
 
     return lambda eta: repeated(eta.shape[1] // max(rows.stop - rows.start, 1))

@@ -3,17 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import NotApplicableError
 from linkfit.fitting.bayes.naming import named_draws
 from linkfit.fitting.bayes.sampling import Sampling
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws, critical_value, summarise_draws
+from linkfit.inference.arguments import check_fits
 
 
 def posterior_of(fit: Fit, tool: str = "This") -> tuple[Draws, Sampling]:
     """A fit's draws and their record, for a tool that cannot do without them."""
-    if not isinstance(fit, Fit):
-        raise OptionError(f"{tool} takes a model from lf.bayes_glm, not a {type(fit).__name__}.")
+    check_fits(tool, [fit])
     if not (isinstance(fit.uncertainty, Draws) and fit.sampling):
         raise NotApplicableError(
             f"{tool} needs draws from a posterior, and this fit has none. Fit it with lf.bayes_glm."
