@@ -9,6 +9,7 @@ from linkfit.design.design import Design
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
+from linkfit.fitting.response import check_classes
 
 
 def open_model(
@@ -33,7 +34,10 @@ def open_model(
     numeric = {role: name for role, name in names.items() if role != "cluster"}
     required = [name for role, name in names.items() if role == "cluster"]
     design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
-    return Model.of(family, design, source), names
+    model = Model.of(family, design, source)
+    if family.support == "classes":
+        check_classes(model.design, model.family, model.rows)
+    return model, names
 
 
 def warn_of(fit: Fit) -> None:

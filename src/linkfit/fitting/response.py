@@ -54,12 +54,10 @@ def checked_totals(
             f"There is nothing to fit: all {counted(design.rows_used, 'row')} have a weight of 0, "
             "or no trials. Check the weights."
         )
-    if family.support == "classes":
-        _check_classes(design, family, rows)
     return Totals(float(observations), float(weight), float(response / weight))
 
 
-def _check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
+def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
     """A class of no weight has no rows to keep its thresholds or its odds in place."""
 
     def weights(chunk: Rows) -> np.ndarray:
