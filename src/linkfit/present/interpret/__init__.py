@@ -1,0 +1,5 @@
+"""A fit in sentences, with its equation and a worked prediction."""
+
+from linkfit.present.interpret.interpretation import interpret
+
+__all__ = ["interpret"]

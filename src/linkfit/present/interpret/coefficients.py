@@ -1,0 +1,244 @@
+"""Sentences that each read coefficients: comparisons, slopes and interactions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from math import isfinite, isnan, prod
+
+from linkfit.design.part import ColumnInfo, Part, Term
+from linkfit.errors import counted, listing
+from linkfit.fitting.coefficients import Coefficient
+from linkfit.present import numbers
+from linkfit.present.interpret.members import Member, Step, Zero
+from linkfit.present.interpret.scales import Scale, sentence_scale
+from linkfit.present.interpret.voice import Figure, Voice, bracketed
+from linkfit.present.labels import capitalised
+
+MOST_READ = 12
+"""A term with more coefficients than this has only its extremes read out."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One coefficient: the steps that it is for, and where the other predictors then stand."""
+
+    place: int
+    item: Coefficient
+    scale: Scale
+    steps: Sequence[Step]
+    where: tuple[Zero, ...]
+
+    @property
+    def size(self) -> float:
+        """What the coefficient is multiplied by, to be for these steps and on this scale."""
+        return self.scale.size * prod(step.size for step in self.steps)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the terms of one formula."""
+
+    voice: Voice
+    name: str
+    units: Mapping[str, float]
+    _members: dict[str, Member] = field(default_factory=dict)
+
+    @property
+    def part(self) -> Part:
+        """The formula's terms and columns."""
+        return self.voice.fit.design.parts[self.name]
+
+    def member(self, key: str) -> Member:
+        """One of its predictors."""
+        if key not in self._members:
+            predictor = self.part.predictors[key]
+            stride = self.units.get(predictor.variables[0]) if predictor.variables else None
+            self._members[key] = Member.of(self.voice, self.part, predictor, stride)
+        return self._members[key]
+
+    def changed(self, term: Term) -> list[str]:
+        """The predictors that a term compares. One with a column for each level only says where."""
+        return [key for key in term.factors if key not in term.indicators]
+
+    def moderators(self, term: Term) -> dict[str, Zero | None]:
+        """The other predictors on which the term's reading depends, and where they drop out."""
+        changed = set(self.changed(term))
+        return {
+            key: None if key in wider.indicators else self.member(key).zero
+            for wider in self.part.terms
+            if changed <= set(wider.factors)
+            for key in wider.factors
+            if key not in term.factors
+        }
+
+    def is_readable(self, term: Term) -> bool:
+        """Whether each of a term's coefficients has a meaning that can be said."""
+        changed = self.changed(term)
+        if term.smooth or not changed or any(self.member(key).obstacle for key in changed):
+            return False
+        return None not in self.moderators(term).values()
+
+    def sentences(self, term: Term) -> Iterator[str]:
+        """A readable term in words."""
+        claims = list(self._claims(term))
+        if len(claims) > MOST_READ:
+            count = counted(len(claims), "coefficient")
+            yield f"Of the {count} of {self.voice.labels.term(term)}, these are the extremes."
+            claims = self._extremes(claims)
+        for _, run in groupby(claims, lambda claim: (claim.item.predictor, claim.where)):
+            own = list(run)
+            finite = list(filter(self._has_estimate, own))
+            if len(self.changed(term)) > 1:
+                yield from map(self._interaction, finite)
+            elif finite:
+                yield from self._association(term, finite)
+            yield from (self._no_estimate(claim) for claim in own if claim not in finite)
+        if estimated := list(filter(self._has_estimate, claims)):
+            yield from self._caveats(estimated)
+
+    @cached_property
+    def _items(self) -> dict[int | None, list[tuple[int, Coefficient]]]:
+        found: dict[int | None, list[tuple[int, Coefficient]]] = {}
+        for place, item in enumerate(self.voice.fit.coefficients):
+            if item.predictor.part == self.name:
+                found.setdefault(item.column.term, []).append((place, item))
+        return found
+
+    def _claims(self, term: Term) -> Iterator[Claim]:
+        labels, zeros = self.voice.labels, tuple(filter(None, self.moderators(term).values()))
+        for place, item in self._items[self.part.terms.index(term)]:
+            steps, where = [], []
+            for key, level in labels.pieces(item):
+                member, setting = self.member(key), self.voice.equals(key, level or "")
+                if key in term.indicators:
+                    where.append(Zero(setting))
+                else:
+                    steps.append(member.step or Step(setting, member.zero and member.zero.setting))
+            scale = sentence_scale(self.voice, item.predictor)
+            yield Claim(place, item, scale, steps, (*where, *zeros))
+
+    def _extremes(self, claims: list[Claim]) -> list[Claim]:
+        def value(claim: Claim) -> float:
+            return self.voice.coefficients[claim.place].estimate
+
+        ranked = sorted(filter(self._has_estimate, claims), key=value) or claims
+        return ranked[:1] + ranked[1:][-1:]
+
+    @cached_property
+    def _absorbed(self) -> dict[ColumnInfo, list[ColumnInfo]]:
+        """For each column, the aliased ones whose part its coefficient also plays."""
+        columns, found = self.part.columns, dict[ColumnInfo, list[ColumnInfo]]()
+        for column, alias in self.voice.fit.layout.bases[self.name].aliased.items():
+            for source in alias.sources:
+                found.setdefault(columns[source], []).append(columns[column])
+        return found
+
+    def _is_aliased(self, claim: Claim) -> bool:
+        """An empty cell leaves a number on some coefficients that is not what they stand for."""
+        terms = (each.term for each in self._absorbed.get(claim.item.column, ()))
+        crossed = any(term is not None and len(self.part.terms[term].factors) > 1 for term in terms)
+        return crossed or bool(self.voice.fit.coefficients.aliased[claim.place])
+
+    def _has_estimate(self, claim: Claim) -> bool:
+        estimate = self.voice.coefficients[claim.place].estimate
+        return isfinite(estimate) and not self._is_aliased(claim)
+
+    def _figure(self, claim: Claim) -> Figure:
+        return self.voice.multiple(claim.place, claim.size, ratio=bool(claim.scale.ratio))
+
+    def _association(self, term: Term, claims: Sequence[Claim]) -> Iterator[str]:
+        """One sentence for a slope, or for the levels that share a reference."""
+        scale, start = claims[0].scale, claims[0].steps[0].start
+        ratio, clauses, open_ended = bool(scale.ratio), list[str](), []
+        for claim in claims:
+            figure, subject = self._figure(claim), claim.steps[0].to
+            value, remarks = self.voice.quoted(figure, ratio=ratio)
+            target = f"the {scale.noun}" if clauses else f"{scale}{scale.among}"
+            if unsure := figure.spans(float(ratio)):
+                open_ended.append(claim)
+            if ratio:
+                size = f"{'an estimated ' * unsure}{value} times {target}"
+            else:
+                size = f"{'an estimated' if unsure else 'a'} difference of {value}{scale.unit}"
+                size += "" if clauses else f" in {target}"
+            verb = "with" if clauses else "is associated with"
+            clauses.append(f"{subject} {verb} {size}{bracketed(remarks)}")
+        opening = _where(claims[0]) + (f"compared with {start}, " if start else "")
+        named = {*term.factors, *self.moderators(term)}
+        held = ", holding the other predictors constant" * (len(self.part.predictors) > len(named))
+        joined = ", ".join(clauses[:-1]) + ", and " * (len(clauses) > 1) + clauses[-1]
+        yield capitalised(f"{opening}{joined}{held}.")
+        if open_ended:
+            yield self._doubt(open_ended, named=len(claims) > 1)
+
+    def _doubt(self, claims: Sequence[Claim], *, named: bool) -> str:
+        """What to say of intervals that cover no association, which is not that there is none."""
+        scale, subjects = claims[0].scale, [claim.steps[0].to for claim in claims]
+        if not self.voice.fit.is_posterior:
+            which = f"for {listing(subjects, most=MOST_READ)}, " * named
+            return capitalised(f"{which}the data are compatible with {scale.either_way}.")
+        chances = (self.voice.chance_of_rise(claim.place, claim.size) for claim in claims)
+        shares = [numbers.percent(min(max(chance, 1e-6), 1 - 1e-6), 0) for chance in chances]
+        each = (
+            share + f" for {name}" * named for share, name in zip(shares, subjects, strict=True)
+        )
+        return f"The probability of {scale.higher} is {listing(each, most=MOST_READ)}."
+
+    def _interaction(self, claim: Claim) -> str:
+        figure, ratio = self._figure(claim), bool(claim.scale.ratio)
+        value, remarks = self.voice.quoted(figure, ratio=ratio)
+        *earlier, last = claim.steps
+        if ratio:
+            change = f"is {value} times as large"
+            when = f"where {last.to} as where {last.start}" if last.start else f"with {last.to}"
+        else:
+            change = f"differs by {value}{claim.scale.unit}"
+            when = f"where {last.to}, against {last.start}" if last.start else f"with {last.to}"
+        text = f"{_where(claim)}{_quantity(claim.scale, earlier)} {change} {when}"
+        text = capitalised(text) + bracketed(remarks)
+        if figure.spans(float(ratio)):
+            return f"{text}; the interval leaves the direction of this interaction open."
+        return f"{text}."
+
+    def _no_estimate(self, claim: Claim) -> str:
+        figure, ratio = self._figure(claim), bool(claim.scale.ratio)
+        opening = capitalised(_where(claim) + _quantity(claim.scale, claim.steps))
+        if self._is_aliased(claim):
+            return f"{opening} cannot be estimated: it is aliased with other terms."
+        if isnan(figure.estimate):
+            return f"{opening} cannot be estimated: the data leave even its direction open."
+        limit = "infinity" if figure.estimate > 0 else "0" if ratio else "minus infinity"
+        _, remarks = self.voice.quoted(figure, ratio=ratio)
+        return f"{opening} has no finite estimate: it runs to {limit}{bracketed(remarks)}."
+
+    def _caveats(self, claims: Sequence[Claim]) -> Iterator[str]:
+        if falling := claims[0].scale.falling:
+            yield f"On this scale, a positive difference goes with a fall in {falling}."
+        for zero in dict.fromkeys(zero for claim in claims for zero in claim.where):
+            if zero.outside:
+                yield f"The value {zero.setting} is outside the data, so this is an extrapolation."
+        absorbed = dict.fromkeys(
+            self.voice.labels.coefficient(Coefficient(claim.item.predictor, column))
+            for claim in claims
+            for column in self._absorbed.get(claim.item.column, ())
+        )
+        if absorbed:
+            yield (
+                f"This cannot be told apart from the association of {listing(absorbed, most=3)}, "
+                "which is aliased, and so is not held constant."
+            )
+
+
+def _where(claim: Claim) -> str:
+    return f"where {listing(zero.setting for zero in claim.where)}, " if claim.where else ""
+
+
+def _quantity(scale: Scale, steps: Sequence[Step]) -> str:
+    """What the coefficient of some steps is called."""
+    if len(steps) > 1:
+        crossed = f" {numbers.TIMES} ".join(f"({step})" for step in steps)
+        return f"the interaction {crossed} in {scale}"
+    if scale.ratio:
+        return f"the {scale.ratio} of {scale.subject}{scale.among} for {steps[0]}"
+    return f"the difference in {scale}{scale.among} for {steps[0]}"
