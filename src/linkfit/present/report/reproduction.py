@@ -1,0 +1,116 @@
+"""Python that repeats a fit."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit import datasets, families, priors
+from linkfit.data.columns import Column, Factor
+from linkfit.data.table import open_data
+from linkfit.datasets.catalog import TABLES
+from linkfit.errors import counted
+from linkfit.families.links import as_link
+from linkfit.fitting.fit import Fit
+from linkfit.inference.covariance import SurveyDesign
+
+_WIDTH = 80
+_ARRAYS = "weights", "frequency", "event", "cluster"
+
+
+def reproduction(fit: Fit, call: "partial[Any]", data_code: str | None, level: float) -> str:
+    """A script that makes the same fit, as ``m``. It asks for whatever only the user has."""
+    options = {
+        name: call.keywords[name]
+        for name, parameter in signature(call.func).parameters.items()
+        if name in call.keywords and name not in ("data", "progress")
+        if not _is_default(call.keywords[name], parameter.default)
+    }
+    if fit.sampling:
+        options["seed"] = fit.sampling.seed  # one was drawn, if none was given
+    arguments, needs = [repr(fit.design.formula), "data"], []
+    for name, value in options.items():
+        if name in _ARRAYS and value == f"({name})":
+            needs.append(f"# Let `{name}` be the array that was given, with a value for each row.")
+        elif (written := _literal(value)) is not None:
+            arguments.append(f"{name}={written}")
+            continue
+        else:
+            needs.append(f"# Let `{name}` be your own {type(value).__name__}.")
+        arguments.append(f"{name}={name}")
+    opening = f"m = lf.{call.func.__name__}("
+    fitting = f"{opening}{', '.join(arguments)})"
+    if len(fitting) > _WIDTH:
+        fitting = "\n".join([opening, *(f"    {each}," for each in arguments), ")"])
+    summary = "print(m.summary())" if level == 0.95 else f"print(m.summary({level!r}))"
+    loading = data_code or _loading(fit)
+    return "\n".join(["import linkfit as lf", "", loading, *needs, fitting, summary])
+
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def _literal(value: Any) -> str | None:
+    """A value as code, to the last digit; None if only the user's own code can make it."""
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return _literal(value.item())
+    if isinstance(value, str | int | float | None):
+        return repr(value)
+    if isinstance(value, SurveyDesign):
+        given = (f"{role}={name!r}" for role, name in vars(value).items() if name is not None)
+        return f"lf.SurveyDesign({', '.join(given)})"
+    if getattr(priors, kind.__name__, None) is kind:
+        return f"lf.priors.{kind.__name__}({', '.join(repr(float(v)) for v in astuple(value))})"
+    if isinstance(value, families.Link):
+        return repr(value.name) if _is_named(value) else None
+    if getattr(families, kind.__name__, None) is kind:
+        return _family(value)
+    if isinstance(value, Mapping) or hasattr(value, "to_dict"):
+        pairs = [(_literal(key), _literal(each)) for key, each in value.items()]
+        if all(key and each for key, each in pairs):
+            return "{" + ", ".join(f"{key}: {each}" for key, each in pairs) + "}"
+    return None
+
+
+def _family(family: families.Family) -> str | None:
+    """A family keeps each argument of its constructor under that name, in public or in private."""
+    names = signature(type(family)).parameters
+    given = {n: _literal(getattr(family, n if hasattr(family, n) else f"_{n}")) for n in names}
+    arguments = ", ".join(f"{name}={written}" for name, written in given.items())
+    return f"lf.families.{type(family).__name__}({arguments})" if all(given.values()) else None
+
+
+def _is_named(link: families.Link) -> bool:
+    return link.name in families.LINKS and as_link(link.name) == link
+
+
+def _loading(fit: Fit) -> str:
+    """The line that loads a bundled table; for any other, a request for it."""
+    for name in _bundled(fit):
+        return f"data = lf.datasets.load({name!r})"
+    rows = counted(fit.model.data.sum(lambda table: table.rows), "row")
+    return f"# Let `data` be the table that was fitted ({rows}), such as lf.read('file.csv')."
+
+
+def _bundled(fit: Fit) -> Iterator[str]:
+    """The bundled tables that have just the same columns as the data, value for value."""
+    own = fit.model.data.first()
+    for name in TABLES if len(fit.model.data) == 1 else ():
+        table = open_data(datasets.load(name)).first()
+        if (table.names, table.rows) == (own.names, own.rows) and all(
+            _values(table[column]).equals(_values(own[column])) for column in own.names
+        ):
+            yield name
+
+
+def _values(column: Column) -> pd.Series:
+    """With a categorical's levels in their order, which decides the reference."""
+    values = pd.Series(column.to_pandas())
+    levels = column.levels if isinstance(column, Factor) else ()
+    return pd.concat([values.astype(object), pd.Series([column.kind, *levels])])

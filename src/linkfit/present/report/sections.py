@@ -1,0 +1,223 @@
+"""What each section of a report says. A piece that has no meaning for the fit is left out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from math import isnan
+from typing import Any
+
+import pandas as pd
+
+from linkfit.errors import ConvergenceError, DataError, LimitError, NotApplicableError, counted
+from linkfit.fitting.fit import Fit
+from linkfit.inference.diagnostics import check
+from linkfit.inference.effects.variables import Usage, chosen, in_terms
+from linkfit.inference.posterior.cross_validation import Loo
+from linkfit.inference.posterior.parameters import parameters_table
+from linkfit.inference.predictive import classify, roc
+from linkfit.inference.testing import anova
+from linkfit.present import numbers
+from linkfit.present.interpret.interpretation import Interpretation
+from linkfit.present.labels import CROSS
+from linkfit.present.report import markup
+from linkfit.present.report.pictures import HALF, picture
+from linkfit.present.report.subject import subject
+from linkfit.present.tables import table
+from linkfit.present.tables.estimates import Reported
+
+MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
+MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
+MANY_VARIABLES = 100
+REFIT_LIMIT = 5_000_000
+"""Past this many rows times coefficients times terms, terms get Wald tests, which fit nothing."""
+
+_TITLES = {"non_linearity": "Curvature", "too_few_events": "Number of events"}
+
+
+@dataclass(frozen=True)
+class Sections:
+    """Each method gives one section's markup."""
+
+    reported: Reported
+    words: Interpretation
+    variables: str | Sequence[str] | None
+    points: bool
+
+    def subject(self) -> Iterator[str]:
+        """What was fitted to which rows."""
+        yield markup.facts(subject(self.reported))
+
+    def problems(self) -> Iterator[str]:
+        """The fit's warnings, and what the checks found."""
+        found = [("Warning", text) for text in self.words.warnings] + self._findings("problem")
+        if found:
+            yield markup.facts(found, "problems")
+        elif passed := len(self._findings("ok")):
+            checks = counted(passed, "check")
+            yield markup.paragraph(f"None found: no warnings, and {checks} passed.")
+        else:
+            yield markup.paragraph("No warnings. None of the usual checks applies to this fit.")
+
+    def estimates(self) -> Iterator[str]:
+        """The coefficients; and tests of whole terms, if some have several."""
+        fit, labels = self._fit, self.reported.labels.given
+        level = self.reported.level
+        main = table(fit, labels=labels, level=level, title="Coefficients").html()
+        terms = [term for part in fit.design.parts.values() for term in part.terms]
+        coefficients = sum(item.column.term is not None for item in fit.coefficients)
+        forest = ""
+        if 1 < coefficients <= MOST_IN_FOREST and fit.method != "lda":
+            size = HALF[0], 1.3 + 0.3 * (coefficients + len(terms))
+            forest = self._picture(
+                "coefficients", "Estimates and intervals", level=level, size=size
+            )
+        yield markup.gallery([main, forest], "beside")
+        if len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
+            large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
+            with _if_it_applies():
+                tests = anova(fit, test="wald" if large else None)
+                own = {term.label: self.reported.labels.term(term) for term in terms}
+                shown = tests[["term", "test", "statistic", "df", "p_value"]]
+                title = "Each term as a whole (type II tests)"
+                yield table(shown, labels={**own, **labels}, title=title).html()
+
+    def sentences(self) -> Iterator[str]:
+        """The interpretation."""
+        yield from map(markup.paragraph, self.words.paragraphs)
+        yield markup.paragraph(" ".join(self.words.notes), "aside")
+        yield markup.subheading("Fitted equation") + markup.lines(self.words.equation)
+        yield markup.subheading("Worked prediction") + markup.lines(self.words.prediction)
+
+    def effects(self) -> Iterator[str]:
+        """The prediction along each variable, split by any that it interacts with."""
+        design, given = self._fit.design, self.variables
+        wanted = in_terms(design) if given is None else list(chosen(design, given))
+        names = [name for name in wanted if len(design.variables[name].levels or ()) <= MOST_LEVELS]
+        if given is None:  # each plot has to find where to hold every other variable
+            del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
+        pictures = list(filter(None, map(self._effect, names)))
+        yield markup.gallery(pictures)
+        if rest := len(wanted) - len(pictures):
+            left_out = f"Not plotted: {counted(rest, 'variable')}. lf.plot.effect draws any one."
+            yield markup.paragraph(left_out, "aside")
+
+    def goodness(self) -> Iterator[str]:
+        """How well the model predicts its own rows."""
+        yield markup.facts(self._measures(), "measures")
+        fit, level = self._fit, self.reported.level
+        if 0 < len(fit.family.classes(fit.design.response) or ()) <= MOST_CLASSES:
+            yield markup.gallery(
+                [
+                    self._picture("roc", "ROC curve", level=level),
+                    self._picture("calibration", "Calibration", level=level),
+                ]
+            )
+            with _if_it_applies():
+                yield table(classify(fit), labels=self.reported.labels.given).html()
+        caution = "The fit is judged on the rows that it was fitted to; new rows may fare worse."
+        yield markup.paragraph(caution, "aside")
+
+    def diagnostics(self) -> Iterator[str]:
+        """The checks that found nothing, and the plots that may."""
+        for status, heading in ("ok", "Checks passed"), ("skipped", "Not checked"):
+            if found := self._findings(status):
+                yield markup.subheading(heading) + markup.facts(found)
+        yield markup.gallery(self._panels())
+        if self._fit.method == "nuts":
+            parameters = parameters_table(self._fit, self.reported.level)
+            shown = parameters[["term", "r_hat", "ess_bulk", "ess_tail"]].dropna()
+            worst = shown.nsmallest(MOST_TRACED, "ess_bulk").sort_index()
+            of = f", for the {len(worst)} parameters that mixed worst" * (len(worst) < len(shown))
+            yield table(worst, labels=self.reported.labels.given, title=f"Convergence{of}").html()
+            yield self._picture("trace", "Each chain's draws", list(worst["term"]), size=None)
+
+    @property
+    def _fit(self) -> Fit:
+        return self.reported.fit
+
+    @cached_property
+    def _checks(self) -> pd.DataFrame:
+        with _if_it_applies():
+            return check(self._fit).table
+        return pd.DataFrame(columns=["check", "status", "message"])
+
+    @property
+    def _may_name_rows(self) -> bool:
+        """A row may be named by its number. A label in words could be a person's name."""
+        return self.points and pd.api.types.is_integer_dtype(self._fit.model.data.first().index)
+
+    def _findings(self, status: str) -> list[tuple[str, str]]:
+        found = []
+        for name, own, message in self._checks[["check", "status", "message"]].to_numpy():
+            if own == status and name != "warning":
+                if status == "problem" and name == "influential_rows" and not self._may_name_rows:
+                    message = (
+                        "Some rows sway the estimates. lf.check names them; this page does not."
+                    )
+                found.append((_TITLES.get(name, name.replace("_", " ").capitalize()), message))
+        return found
+
+    def _picture(self, plot: str, words: str, *arguments: Any, **options: Any) -> str:
+        labels = self.reported.labels.given
+        return picture(plot, self._fit, *arguments, words=words, labels=labels, **options)
+
+    def _effect(self, name: str) -> str:
+        design, labels = self._fit.design, self.reported.labels
+        few = [
+            other
+            for other in Usage.of(design, name).companions
+            if len(design.variables[other].levels or ()) <= MOST_CLASSES
+        ]
+        by = few[0] if few and self._fit.family.support != "classes" else None
+        words = f"Prediction by {CROSS.join(map(labels.variable, filter(None, [name, by])))}"
+        return self._picture(
+            "effect", words, name, by, level=self.reported.level, points=self.points
+        )
+
+    def _panels(self) -> Iterator[str]:
+        fit, support = self._fit, self._fit.family.support
+        if fit.is_posterior:
+            yield self._picture("posterior_predictive", "Posterior predictive check")
+        if support == "classes" or (support == "trials" and fit.design.response.width == 1):
+            panels = {"binned": "Binned residuals"}
+        else:
+            panels = {"residuals": "Residuals against fitted values", "qq": "Normal Q-Q plot"}
+            counts = support == "counts"
+            panels |= {"rootogram": "Rootogram"} if counts else {"spread": "Spread of residuals"}
+        for name, words in panels.items():
+            yield self._picture("diagnostics", words, name, points=self.points)
+        yield self._picture("influence", "Influence", points=self._may_name_rows)
+
+    def _measures(self) -> Iterator[tuple[str, str]]:
+        fit, statistics = self._fit, self._fit.statistics
+        yield from ((name, cell.text) for name, cell in self.reported.measures.items())
+        figures = {"BIC": statistics.bic, "Log-likelihood": statistics.loglik}
+        if not fit.is_linear:
+            with _if_it_applies():
+                figures |= {
+                    "Deviance": statistics.deviance,
+                    "Null deviance": statistics.null.deviance,
+                }
+        if fit.method != "lda":
+            yield from ((name, numbers.fixed(v, 1)) for name, v in figures.items() if not isnan(v))
+        if fit.is_posterior:
+            with _if_it_applies():
+                loo = Loo.of(fit)
+                yield (
+                    "PSIS-LOO elpd (SE)",
+                    f"{numbers.fixed(loo.elpd_loo, 1)} ({loo.std_error:.1f})",
+                )
+        elif fit.method != "lda":
+            yield "Residual df", numbers.count(statistics.df_resid)
+            if fit.is_linear:
+                yield "Residual SD", numbers.estimate(statistics.dispersion**0.5)
+            elif fit.family.estimates_dispersion:
+                yield "Dispersion", numbers.estimate(statistics.dispersion)
+        if len(fit.family.classes(fit.design.response) or ()) == 2:
+            with _if_it_applies():
+                yield "Area under ROC", numbers.fixed(roc(fit).auc, 3)
+
+
+def _if_it_applies() -> AbstractContextManager[None]:
+    return suppress(ConvergenceError, DataError, LimitError, NotApplicableError)
