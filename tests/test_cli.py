@@ -1,41 +1,15 @@
 """The command line, as a user meets it."""
 
 import os
-import shlex
 import subprocess
-import sys
-from importlib.resources import files
 
 import pytest
+from command_line import COMMAND, TABLES, flat, run
 
 import linkfit as lf
-from linkfit.cli import main
-
-TABLES = files("linkfit.datasets") / "tables"
-COMMAND = [sys.executable, "-m", "linkfit"]
 
 
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Run a command in the folder of bundled tables; give its status, output and errors."""
-
-    def run(line):
-        monkeypatch.chdir(TABLES)
-        monkeypatch.setattr(sys, "argv", ["linkfit", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        code = stop.value.code
-        return (1, out, err + code) if isinstance(code, str) else (code or 0, out, err)
-
-    return run
-
-
-def flat(text):
-    return " ".join(text.split())
-
-
-def test_the_summary_has_rs_numbers(run):
+def test_the_summary_has_rs_numbers():
     status, out, err = run("fit 'low ~ age + smoke' birthwt.csv --family binomial")
     assert (status, err) == (0, "")
     for line in (
@@ -49,7 +23,7 @@ def test_the_summary_has_rs_numbers(run):
         assert line in flat(out)
 
 
-def test_the_summary_names_the_modelled_level_and_the_rows_dropped(run):
+def test_the_summary_names_the_modelled_level_and_the_rows_dropped():
     assert "sch.wide is 'Yes'" in run("fit 'sch.wide ~ ell' apistrat.csv")[1]
     assert "111 rows used; 42 dropped" in run("fit 'Wind ~ Ozone + Solar.R' airquality.csv")[1]
 
@@ -64,7 +38,7 @@ def test_the_summary_names_the_modelled_level_and_the_rows_dropped(run):
         ("Days ~ Sex", "quine.csv", {"family": "zero_inflated_poisson", "zero": "~ Eth"}),
     ],
 )
-def test_options_mean_what_they_do_in_python(run, formula, file, options):
+def test_options_mean_what_they_do_in_python(formula, file, options):
     flags = " ".join(f"--{name} {value!r}" for name, value in options.items())
     _, out, _ = run(f"fit {formula!r} {file} {flags} --level 0.9")
     assert out == f"{lf.glm(formula, TABLES / file, **options).summary(0.9)}\n"
@@ -78,18 +52,18 @@ def test_options_mean_what_they_do_in_python(run, formula, file, options):
         ("'sepal_width ~ species' iris.csv", "Linear model"),
     ],
 )
-def test_an_evident_family_is_chosen_aloud(run, arguments, model):
+def test_an_evident_family_is_chosen_aloud(arguments, model):
     _, out, err = run(f"fit {arguments}")
     assert model in out
     assert "No --family" in out + err
 
 
-def test_a_weighted_proportion_is_not_taken_for_a_measurement(run):
+def test_a_weighted_proportion_is_not_taken_for_a_measurement():
     _, out, err = run("fit 'Menarche / Total ~ Age' menarche.csv --weights Total")
     assert "binomial" in (out + err).lower()
 
 
-def test_a_warning_is_shown_once(run):
+def test_a_warning_is_shown_once():
     status, out, err = run("fit 'low ~ factor(ptl)' birthwt.csv --family binomial")
     assert (status, err, out.count("Warning:")) == (0, "", 1)
 
@@ -109,7 +83,7 @@ def test_a_warning_is_shown_once(run):
         ("'Days ~ Eth' quine.csv", "--family poisson"),
     ],
 )
-def test_bad_input_gets_one_message(run, arguments, words):
+def test_bad_input_gets_one_message(arguments, words):
     status, out, err = run(f"fit {arguments}")
     assert status != 0
     assert (out, err.count("Error:")) == ("", 1)
@@ -120,7 +94,7 @@ def test_bad_input_gets_one_message(run, arguments, words):
     ("line", "words"),
     [("demo", "Odds ratio"), ("--version", lf.__version__), ("fit --help", "--family")],
 )
-def test_the_other_commands(run, line, words):
+def test_the_other_commands(line, words):
     status, out, _ = run(line)
     assert status == 0
     assert words in out

@@ -1,45 +1,53 @@
-"""The arguments and options of the commands, each with its help."""
+"""What the commands share of their arguments and options."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from linkfit.families import FAMILIES, LINKS
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    """An option that takes a value."""
+    return Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-def _option(metavar: str, text: str) -> Any:
-    return Option(help=text, metavar=metavar, show_default=False)
+def flag(name: str, text: str) -> Any:
+    """An option that is only present or absent."""
+    return Option(name, help=text)
 
 
-Formula = Annotated[str, Argument(help="The model in R's language, such as 'y ~ x + factor(g)'.")]
 File = Annotated[
     str,
     Argument(help="Text, Excel, SPSS, Stata, SAS, Parquet or Feather; or - for standard input."),
 ]
-
-Family = Annotated[str | None, _option("NAME", f"One of {', '.join(FAMILIES)}.")]
-Link = Annotated[str | None, _option("NAME", f"One of {', '.join(LINKS)}. Default: the family's.")]
-Weights = Annotated[str | None, _option("COLUMN", "Prior weights: a column or an expression.")]
-Frequency = Annotated[str | None, _option("COLUMN", "Counts of identical rows.")]
-Zero = Annotated[str | None, _option("FORMULA", "The zero part of a count model, such as '~ age'.")]
-Event = Annotated[str | None, _option("COLUMN", "Is 0 where an exponential time is censored.")]
-Vcov = Annotated[str | None, _option("NAME", "Robust standard errors: HC0, HC1, HC2 or HC3.")]
-Cluster = Annotated[str | None, _option("COLUMN", "Cluster the standard errors by this column.")]
-SurveyIds = Annotated[str | None, _option("COLUMN", "A survey's primary sampling units.")]
-SurveyStrata = Annotated[str | None, _option("COLUMN", "A survey's strata.")]
-SurveyWeights = Annotated[str | None, _option("COLUMN", "A survey's sampling weights.")]
-SurveyFpc = Annotated[
-    str | None, _option("COLUMN", "Each stratum's population of units, or the fraction sampled.")
+Level = Annotated[float, option("NUMBER", "The level of intervals. Default: 0.95.")]
+Frequency = Annotated[str | None, option("COLUMN", "Counts of identical rows.")]
+Report = Annotated[str | None, option("FILE", "Write a one-page report to this .html file.")]
+Table = Annotated[
+    str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")
 ]
-Test = Annotated[str | None, _option("NAME", "t or z, with robust, clustered or survey errors.")]
-Method = Annotated[str, _option("NAME", "ml (the default), or firth for bias-reduced estimates.")]
-Level = Annotated[float, _option("NUMBER", "The confidence level. Default: 0.95.")]
+Json = Annotated[bool, flag("--json", "Print the results as JSON, and nothing else.")]
 
-Sheet = Annotated[str | None, _option("NAME", "A workbook's sheet, by name or number.")]
-Header = Annotated[int | None, _option("LINE", "The line of the column names, or 0 for none.")]
-Rows = Annotated[int | None, _option("COUNT", "How many rows of data to read.")]
-Delimiter = Annotated[str | None, _option("CHARACTER", "What separates cells; or tab, or space.")]
-Decimal = Annotated[Literal[".", ","] | None, _option("MARK", "The decimal mark: . or ,")]
-Encoding = Annotated[str | None, _option("NAME", "The text encoding, such as cp1250.")]
-Missing = Annotated[list[str] | None, _option("WORD", "A value that means missing. Repeatable.")]
-ValueLabels = Annotated[bool, Option(help="Use SPSS and Stata value labels as factor levels.")]
+
+def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: each dataclass among its parameters becomes its fields."""
+    own = signature(command).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        made = {n: groups[n](**{field: given.pop(field) for field in fields[n]}) for n in groups}
+        command(**given, **made)
+
+    flat = [
+        each.replace(kind=Parameter.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for each in (fields[name].values() if name in fields else [parameter])
+    ]
+    run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

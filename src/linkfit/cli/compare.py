@@ -1,0 +1,130 @@
+"""``linkfit compare``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Annotated
+
+import pandas as pd
+from typer import Argument
+
+import linkfit as lf
+from linkfit.cli import documents, options
+from linkfit.cli.family import TWO_PARTS, Choice
+from linkfit.cli.modelling import Modelling
+from linkfit.cli.options import option
+from linkfit.cli.outputs import check_outputs, wrote
+from linkfit.cli.printing import remark, show, show_json
+from linkfit.cli.reading import Reading
+from linkfit.display import wrapped
+from linkfit.errors import NotApplicableError, OptionError, counted
+from linkfit.fitting.uncertainty import critical_value
+
+
+def compare(
+    formulas: Annotated[list[str], Argument(help="The models, each in its own quotes.")],
+    file: options.File,
+    *,
+    family: Annotated[
+        list[str] | None, option("NAME", "As for fit. Give one for all, or one for each model.")
+    ] = None,
+    table: options.Table = None,
+    json: options.Json = False,
+    level: options.Level = 0.95,
+    modelling: Modelling,
+    reading: Reading,
+) -> None:
+    """Fit several models to the same rows, and compare them.
+
+    Prints them side by side, then their AIC and BIC (with --bayes, PSIS-LOO), and then, if they
+    are nested, a test of each against the one before.
+
+    \b
+    Examples:
+      linkfit compare "low ~ age" "low ~ age + smoke" births.csv --table models.docx
+      linkfit compare "days ~ age" school.csv --family poisson --family negative_binomial
+    """
+    critical_value(level)
+    pairs = _paired(formulas, family or [])
+    modelling.check(family or [])
+    check_outputs(file, table=table)
+    data = reading.read(file)
+    choices = [modelling.choose(formula, data, name) for formula, name in pairs]
+    models, on_rows = _on_common_rows(modelling, choices, data)
+    said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
+    names = [f"Model {place}" for place in range(1, len(models) + 1)]
+    criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
+    tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
+    legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
+    side_by_side = lf.table(*models, names=names, level=level, notes=legend)
+    if table is not None:
+        side_by_side.save(table)
+        wrote("table", table)
+    if json:
+        for text in said:
+            remark(text)
+        fits = [documents.of_fit(model, level) for model in models]
+        notes = [*on_rows, *filter(None, [no_criteria, no_tests])]
+        show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
+        return
+    show(
+        *map(wrapped, said),
+        side_by_side,
+        _titled("Criteria", criteria, no_criteria),
+        "" if modelling.bayes else _titled("Tests of nested models", tests, no_tests),
+    )
+
+
+def _paired(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Each model's formula and family. One of either serves for all."""
+    names: Sequence[str | None] = families or [None]
+    count = max(len(formulas), len(names))
+    if count < 2:
+        raise OptionError(
+            "There is only one model to compare. Give two formulas and then the file, or give "
+            "--family twice."
+        )
+    if {len(formulas), len(names)} - {1, count}:
+        raise OptionError(
+            f"There are {len(formulas)} formulas, but {len(names)} families. Give one --family "
+            "for all, or one for each."
+        )
+    return [(formulas[place % len(formulas)], names[place % len(names)]) for place in range(count)]
+
+
+def _on_common_rows(
+    modelling: Modelling, choices: Sequence[Choice], data: pd.DataFrame
+) -> tuple[list[lf.Result], list[str]]:
+    """The fits, to the rows that are complete for them all; and a sentence, if that cost any."""
+    some_two_part = any(choice.family in TWO_PARTS for choice in choices)
+
+    def fit(choice: Choice, rows: pd.DataFrame) -> lf.Result:
+        spared = some_two_part and choice.family not in TWO_PARTS
+        return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
+
+    models = [fit(choice, data) for choice in choices]
+    if all(model.design.rows_used == len(data) for model in models):
+        return models, []
+    used = [model.fitted.index for model in models]
+    common = reduce(lambda left, right: left.intersection(right), used)
+    if all(len(rows) == len(common) for rows in used):
+        return models, []
+    if common.empty:
+        raise lf.DataError("No row is complete for every model, so they cannot be compared.")
+    sentence = (
+        f"The models lack values in different rows, so all are fitted to the "
+        f"{counted(len(common), 'row')}, of {len(data):,}, that every one can use."
+    )
+    return [fit(choice, data.loc[common]) for choice in choices], [sentence]
+
+
+def _titled(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
+    return wrapped(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
+
+
+def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:
+    """A table, or else the reason that these models have none."""
+    try:
+        return compute(), None
+    except NotApplicableError as refusal:
+        return None, str(refusal)

@@ -1,0 +1,105 @@
+"""From the options of a command to a fit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pandas as pd
+
+import linkfit as lf
+from linkfit.cli.family import TWO_PARTS, Choice, evident_family, left_open
+from linkfit.cli.options import Frequency, flag, option
+from linkfit.errors import OptionError, check_choice
+from linkfit.families import FAMILIES, LINKS, Family, Tweedie
+from linkfit.inference.covariance import SurveyDesign
+
+FAMILY_NAMES = [*FAMILIES, "tweedie", "lda"]
+
+_SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
+_ERRORS = "vcov", "cluster", "test", *_SURVEY
+_SAMPLING = "draws", "chains", "seed"
+
+
+def _column(text: str) -> Any:
+    return option("COLUMN", text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modelling:
+    """Everything about a model but its formula and family."""
+
+    link: Annotated[str | None, option("NAME", f"One of {', '.join(LINKS)}.")] = None
+    power: Annotated[float | None, option("NUMBER", "The tweedie family's power, as 1.5.")] = None
+    weights: Annotated[str | None, _column("Prior weights: a column or an expression.")] = None
+    frequency: Frequency = None
+    zero: Annotated[str | None, option("FORMULA", "A count's zero part, as '~ age'.")] = None
+    event: Annotated[str | None, _column("Is 0 where an exponential time is censored.")] = None
+    vcov: Annotated[str | None, option("NAME", "Robust errors: HC0, HC1, HC2 or HC3.")] = None
+    cluster: Annotated[str | None, _column("Cluster the standard errors by this.")] = None
+    survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
+    survey_strata: Annotated[str | None, _column("A survey's strata.")] = None
+    survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
+    survey_fpc: Annotated[str | None, _column("Each stratum's size, or fraction sampled.")] = None
+    test: Annotated[str | None, option("NAME", "t or z, with robust or survey errors.")] = None
+    method: Annotated[
+        str | None, option("NAME", "ml (the default) or firth; with --bayes, nuts or laplace.")
+    ] = None
+    bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
+    draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
+    chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
+    seed: Annotated[int | None, option("NUMBER", "Makes the draws repeatable.")] = None
+
+    def check(self, families: Collection[str]) -> None:
+        """Refuse unknown families, and options that would be ignored."""
+        for family in families:
+            check_choice("family", family, FAMILY_NAMES)
+        if "lda" in families:
+            self._refuse(set(vars(self)) - {"frequency"}, "does not go with --family lda")
+        if self.bayes:
+            self._refuse(_ERRORS, "does not go with --bayes, whose uncertainty is the posterior's")
+        else:
+            self._refuse(_SAMPLING, "goes with --bayes")
+            if self.method in ("nuts", "laplace", "prior"):
+                raise OptionError(f"--method {self.method} goes with --bayes.")
+        if families and "tweedie" not in families:
+            self._refuse(["power"], "goes with --family tweedie")
+        if "tweedie" in families and self.power is None:
+            raise OptionError(
+                "--family tweedie needs --power. For amounts with exact zeros, choose one between "
+                "1 and 2, as in --power 1.5."
+            )
+
+    def choose(self, formula: str, data: pd.DataFrame, family: str | None) -> Choice:
+        """The family that was named, or else the one that the options or the response imply."""
+        if family is not None:
+            return Choice(family, formula)
+        if self.power is not None:
+            return Choice("tweedie", formula, "only it takes --power")
+        if self.event is not None:
+            return Choice("exponential", formula, "only it takes --event")
+        if self.zero is not None:
+            raise left_open("--zero asks for a count with a zero part", TWO_PARTS.items())
+        return evident_family(formula, data, weighted=self.weights is not None)
+
+    def fit(self, choice: Choice, data: pd.DataFrame) -> lf.Result:
+        """Fit the model."""
+        if choice.family == "lda":
+            return lf.lda(choice.formula, data, frequency=self.frequency)
+        names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
+        given = self._given([*names, *_SAMPLING])
+        family: str | Family = choice.family
+        if family == "tweedie" and self.power is not None:
+            family = Tweedie(given.pop("link", None), power=self.power)
+        if survey := {n.removeprefix("survey_"): v for n, v in self._given(_SURVEY).items()}:
+            given["survey"] = SurveyDesign(**survey)
+        if self.bayes:
+            return lf.bayes_glm(choice.formula, data, family, **given)
+        return lf.glm(choice.formula, data, family, **given)
+
+    def _given(self, names: Collection[str]) -> dict[str, Any]:
+        chosen = ((name, value) for name, value in vars(self).items() if name in names)
+        return {name: value for name, value in chosen if value is not None and value is not False}
+
+    def _refuse(self, names: Collection[str], reason: str) -> None:
+        for name in self._given(names):
+            raise OptionError(f"--{name.replace('_', '-')} {reason}.")

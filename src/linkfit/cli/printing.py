@@ -1,0 +1,46 @@
+"""What goes to the terminal: results on standard output, and remarks on standard error."""
+
+import json
+import sys
+from collections.abc import Mapping
+from math import isfinite, isnan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit.display import wrapped
+from linkfit.present.numbers import MINUS
+
+
+def remark(text: str) -> None:
+    """Say something that is no part of the results."""
+    print(wrapped(text), file=sys.stderr)
+
+
+def show(*results: object) -> None:
+    """Print results, with a blank line between them. Empty ones are left out."""
+    text = "\n\n".join(str(each) for each in results if each)
+    # Escaped, the true minus sign would run into the digits after it.
+    has_minus = MINUS.encode(sys.stdout.encoding or "utf-8", "ignore")
+    print(text if has_minus else text.replace(MINUS, "-"))
+
+
+def show_json(document: Mapping[str, Any]) -> None:
+    """Print strict JSON, in ASCII, so that no locale can spoil it."""
+    print(json.dumps(_plain(document), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN and no infinity. The first becomes null, and the second a string."""
+    if isinstance(value, pd.DataFrame):
+        return _plain(value.to_dict("records"))
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, float) and not isfinite(value):
+        return None if isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return None if value is pd.NA else value
