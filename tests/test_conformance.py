@@ -57,6 +57,12 @@ def marginal_effects(fit):
     assert_allclose(lf.marginal_effects(fit, "x", weighted=False).estimate, slope, rtol=1e-5)
 
 
+def errors_of_predictions(fit):
+    """One row's average is its prediction, but the two tools find their errors separately."""
+    average, alone = lf.average_predictions(fit, at=DATA[:1]), lf.predictions(fit, DATA[:1])
+    assert_allclose(average[["estimate", "std_error"]], alone[["estimate", "std_error"]], 1e-6)
+
+
 def pairwise(fit):
     table = lf.pairwise(fit, "region", weighted=False).set_index("contrast")
     change = average(fit, region="west") - average(fit, region="north")
@@ -90,6 +96,12 @@ def anova(fit):
     if row.test == "LR" and fit.method == "ml" and not fit.family.has_fisher:
         smaller = fit.update(". ~ . - region")
         assert_allclose(row.statistic, 2 * (fit.loglik - smaller.loglik), rtol=1e-6)
+    elif row.test == "LR" and fit.family.name == "negative_binomial":
+        held = fit.update(family=lf.families.NegativeBinomial(theta=fit.theta))
+        assert_allclose(row.statistic, held.update(". ~ . - region").deviance - fit.deviance, 1e-6)
+    elif row.test.startswith("Wald") and ":" not in "".join(fit.coef.index):
+        joint = lf.contrast(fit, [{name: 1} for name in fit.coef.index if "region[" in name])
+        assert_allclose(row.p_value, joint.p_value, rtol=1e-6)
 
 
 def nested(fit):
@@ -198,6 +210,7 @@ MAY_REFUSE = {
     predictions: never,
     prediction_intervals: lambda fit: no_distribution(fit) or fit.family.support == "classes",
     marginal_effects: never,
+    errors_of_predictions: never,
     pairwise: never,
     average_predictions: never,
     ratios: lambda fit: not any(predictor.ratio for predictor in fit.family.predictors),

@@ -86,11 +86,23 @@ def test_wald_tests_are_f_tests_where_coefficients_have_t_tests():
     assert set(table.test) == {"Wald F"}
 
 
-def test_the_shape_is_estimated_again_in_each_model():
+def test_nested_models_each_have_their_own_shape():
     fit = lf.glm("Days ~ Eth + Age", QUINE, "negative_binomial")
-    assert_as_in_r(lf.anova(fit), R["negative_binomial"])
-    step = lf.anova(fit.update("~ Age"), fit)
-    assert_allclose(step.statistic[1], R["negative_binomial"]["statistic"][0])
+    assert_as_in_r(lf.anova(fit.update("~ Age"), fit)[1:], R["negative_binomial"])
+
+
+@pytest.mark.parametrize(("kind", "numeral"), [(1, "I"), (2, "II"), (3, "III")])
+def test_the_terms_of_one_model_are_tested_at_its_shape(kind, numeral):
+    fit = lf.glm("Days ~ Eth * Age + Sex", QUINE, "negative_binomial")
+    for given in kind, numeral:
+        assert_as_in_r(lf.anova(fit, type=given), R["held_shape"][kind - 1])
+
+
+def test_terms_beside_a_smooth():
+    table = lf.anova(logistic("factor(race) + smoke + s(age)"))
+    assert table.test.tolist() == ["Wald", "Wald", "smooth Wald"]
+    for name in "statistic", "df", "p_value":
+        assert_allclose(table[name], R["smooth"][name], rtol=1e-4)
 
 
 def test_terms_of_the_zero_part():

@@ -46,10 +46,12 @@ def refused(match):
 @pytest.mark.parametrize("name", lf.families.FAMILIES)
 def test_every_family_agrees_by_term_by_model_and_by_contrast(name):
     fit = lf.glm(f"{RESPONSES[lf.families.FAMILIES[name].support]} ~ x + a", D, name)
-    smaller, columns = fit.update("~ x"), ["statistic", "df", "p_value"]
-    for test in None, "wald":
+    columns, known = ["statistic", "df", "p_value"], fit.maximum.conditional_model().family
+    held = fit.update(family=known) if name == "negative_binomial" else fit
+    for test, larger in (None, held), ("wald", fit):
         by_term = lf.anova(fit, test=test)[columns].iloc[1]
-        assert_allclose(lf.anova(smaller, fit, test=test)[columns].iloc[1], by_term, rtol=1e-6)
+        by_model = lf.anova(larger.update("~ x"), larger, test=test)[columns].iloc[1]
+        assert_allclose(by_model, by_term, rtol=1e-6)
     joint = lf.contrast(fit, [name for name in fit.coef.index if "a[" in name])
     assert_allclose([joint.statistic, joint.df, joint.p_value], by_term, rtol=1e-6)
     goodness = lf.goodness_of_fit(fit).table
@@ -329,3 +331,28 @@ def test_densities_are_compared_with_densities():
 def test_likelihoods_that_cannot_be_compared(options, reason):
     with refused(reason):
         lf.compare(counts("x"), counts("x", **options))
+
+
+def test_an_infinite_shape_gives_the_terms_their_poisson_tests():
+    with pytest.warns(lf.BoundaryWarning):
+        fit = lf.glm("event ~ x + z", D, "negative_binomial")
+    assert_allclose(lf.anova(fit).statistic, lf.anova(fit.update(family="poisson")).statistic)
+
+
+@pytest.mark.parametrize("smooth", ["s(lwt)", "s(lwt, by=factor(ui))", "s(age, k=20) + s(lwt)"])
+@pytest.mark.parametrize("kind", [2, 3])
+def test_terms_beside_smooths_have_the_tests_of_their_coefficients(smooth, kind):
+    fit = lf.lm(f"bwt ~ factor(race) + factor(ui) + {smooth}", lf.datasets.load("birthwt"))
+    table = lf.anova(fit, type=kind).set_index("term")
+    joint = lf.contrast(fit, "factor(race)[2] = factor(race)[3] = 0")
+    assert_allclose(table.p_value["factor(race)"], joint.p_value, rtol=1e-6)
+    assert_allclose(table.statistic["factor(ui)"], fit.tidy().statistic[3] ** 2, rtol=1e-6)
+    assert table.p_value.between(0, 1).all()
+
+
+def test_smooths_are_compared_by_aic_and_not_by_deviance():
+    line, curve = counts("x"), counts("s(x)")
+    assert lf.compare(line, curve).aic.tolist() == [line.aic, curve.aic]
+    for fits, options in [([line, curve], {}), ([curve], {"type": 1}), ([curve], {"test": "lr"})]:
+        with pytest.raises(lf.NotApplicableError, match="smooth"):
+            lf.anova(*fits, **options)

@@ -82,11 +82,18 @@ tests <- lapply(c("ell", "stype"), function(term) regTermTest(m, term))
 out$survey <- list(statistic = sapply(tests, `[[`, "Ftest"), df = sapply(tests, `[[`, "df"),
                    p_value = sapply(tests, `[[`, "p"))
 
-# Families with a shape or a second part: each model is fitted in full.
+# Families with a shape or a second part. Only the terms of one glm.nb fit are tested at its theta.
 gain <- function(small, large) as.numeric(2 * (logLik(large) - logLik(small)))
 nb <- function(formula) glm.nb(formula, quine, control = glm.control(1e-12, 200))
 both <- nb(Days ~ Eth + Age)
-out$negative_binomial <- ratio(c(gain(nb(Days ~ Age), both), gain(nb(Days ~ Eth), both)), c(1, 3))
+out$negative_binomial <- ratio(gain(nb(Days ~ Age), both), 1)
+held <- nb(Days ~ Eth * Age + Sex)
+summed <- glm.nb(Days ~ Eth * Age + Sex, quine, control = glm.control(1e-12, 200),
+                 contrasts = list(Eth = contr.sum, Age = contr.sum, Sex = contr.sum))
+out$held_shape <- list(
+  ratio(suppressWarnings(anova(held))$Deviance[-1], c(1, 3, 1, 3)),
+  tested(Anova(held), "LR Chisq"), tested(Anova(summed, type = 3), "LR Chisq")
+)
 zip <- function(formula) zeroinfl(formula, chemists, reltol = 1e-15)
 smaller <- c(art ~ ment | ment, art ~ fem | ment, art ~ fem + ment | 1)
 out$zero_part <- ratio(sapply(lapply(smaller, zip), gain, zip(art ~ fem + ment | ment)), c(1, 1, 1))
@@ -130,5 +137,16 @@ out$goodness <- list(
   grouped = saturated(glm(cbind(Menarche, Total - Menarche) ~ Age, binomial, middle, control = tight)),
   deciles = binned(m, 10), sixths = binned(m, 6), ties = binned(logistic(low ~ age), 10)
 )
+
+# anova.gam lists the parametric terms and then the smooths.
+smooth <- function(fit) {
+  found <- anova(fit)
+  list(statistic = unname(c(found$pTerms.table[, 2], found$s.table[, 3])),
+       df = unname(c(found$pTerms.table[, 1], found$s.table[, 2])),
+       p_value = unname(c(found$pTerms.table[, 3], found$s.table[, 4])))
+}
+settled <- mgcv::gam.control(epsilon = 1e-12, newton = list(conv.tol = 1e-10))
+out$smooth <- smooth(mgcv::gam(low ~ factor(race) + smoke + s(age, bs = "cr"), binomial, birthwt,
+                               method = "REML", control = settled))
 
 jsonlite::write_json(out, "tests/reference/testing.json", digits = 12, pretty = TRUE)

@@ -19,7 +19,7 @@ class WholeFrame(pd.DataFrame):
     def of(table: pd.DataFrame, **attributes: object) -> "WholeFrame":
         """The table, with its own ``attrs`` and these."""
         whole = WholeFrame(table)
-        whole.attrs = {**table.attrs, **attributes}
+        whole.attrs.update(table.attrs, **attributes)
         return whole
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from math import nan
+from math import inf, isnan, nan
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.maximum import maximise
 from linkfit.fitting.problem import Model, Problem, pose
 from linkfit.inference.covariance import with_same_errors
+from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.by_model import wald_between
 from linkfit.inference.testing.heights import height, penalised_height
 from linkfit.inference.testing.nesting import embedding, is_nested
@@ -32,7 +33,12 @@ class _Effect(NamedTuple):
         return self.term.label if self.part == "mean" else f"{self.part}~{self.term.label}"
 
     def contains(self, other: "_Effect") -> bool:
-        """Whether this is an interaction of the other term with something more."""
+        """Whether this is an interaction of the other term with something more.
+
+        A smooth is not: its curves are centred, so the effect of its ``by`` stands apart.
+        """
+        if self.term.smooth:
+            return False
         return self.part == other.part and set(self.term.factors) > set(other.term.factors)
 
 
@@ -52,13 +58,25 @@ def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]
         relatives = [other for other in effects if other.contains(effect)]
         absent = frozenset({1: effects[place + 1 :], 2: relatives, 3: []}[kind])
         try:
-            drop, verdict = test(absent | {effect}, absent)
+            if effect.term.smooth:
+                drop, verdict = nan, _of_smooth(fit, effect)
+            else:
+                drop, verdict = test(absent | {effect}, absent)
         except ConvergenceError as error:
             raise ConvergenceError(
                 f"The test of {effect.name} needs a smaller model, which failed. {error} "
                 "lf.anova(m, test='wald') fits no other model."
             ) from None
         yield effect.name, fit.statistics.df_resid, drop, *verdict
+
+
+def _of_smooth(fit: Fit, effect: _Effect) -> Verdict:
+    """Wood's test, on the smooth's reference degrees of freedom."""
+    found = term_test(fit, effect.part, effect.term)
+    if isnan(found.statistic):
+        return Verdict("none: no standard errors", df=found.ref_df)
+    name = "smooth Wald" if fit.uncertainty.test_df == inf else "smooth Wald F"
+    return Verdict(name, found.statistic, found.ref_df, found.p_value)
 
 
 @dataclass(frozen=True)
@@ -70,14 +88,16 @@ class _Submodels:
     """The fit's own model, in the coding from which terms are dropped."""
 
     def ratio(self) -> _Test:
-        """Likelihood ratios, or F tests."""
-        fit = self.fit
+        """Likelihood ratios, or F tests. As in R, a negative binomial's theta is held."""
+        fit, known = self.fit, self.fit.maximum.conditional_model().family
+        as_fitted = known is fit.family
+        model = self.model if as_fitted else replace(self.model, family=known)
 
         @cache
         def reached(dropped: _Dropped) -> tuple[float, int]:
-            if not dropped:
+            if as_fitted and not dropped:
                 return height(fit.maximum), fit.layout.size
-            problem = self._posed(dropped)
+            problem = pose(model, self._columns(dropped))
             firth = fit.method == "firth"
             value = penalised_height(problem, fit) if firth else height(maximise(problem))
             return value, problem.layout.size

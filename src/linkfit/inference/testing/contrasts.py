@@ -13,10 +13,10 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import exponentiated
 from linkfit.inference.posterior.contrasts import PosteriorContrasts
 from linkfit.inference.testing.hypotheses import Hypotheses
-from linkfit.inference.testing.same_rows import check_fits
 from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable
 
 
@@ -31,7 +31,7 @@ class Contrasts(Displayed):
     """``"Wald"`` for a chi-square, ``"Wald F"``, or why there is no joint test."""
 
     statistic: float
-    df: int
+    df: float
     p_value: float
 
     df_resid: float

@@ -9,9 +9,16 @@ from scipy import special
 
 from linkfit.errors import NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.arguments import check_fits
+from linkfit.inference.frames import WholeFrame
 from linkfit.inference.posterior.cross_validation import side_by_side
-from linkfit.inference.testing.frames import WholeFrame
-from linkfit.inference.testing.same_rows import check_fits, check_same_rows, model_names
+from linkfit.inference.testing.same_rows import check_same_rows, model_names
+
+_REMEDIES = {
+    "firth": "Test nested models with lf.anova, or compare fits with method='ml'.",
+    "map": "Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
+    "lda": "Compare lf.classify(m, newdata=) on held-out rows, or use family='multinomial'.",
+}
 
 
 def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -20,7 +27,8 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     Parameters
     ----------
     fit, *others
-        Maximum-likelihood fits, or else posteriors, of the same rows, response and weights.
+        Maximum-likelihood fits, with smooths or without, or else posteriors, of the same rows,
+        response and weights.
     names
         What to call them. The default is their formulas, and any families or links that differ.
 
@@ -81,8 +89,11 @@ def _no_criterion(fit: Fit) -> str | None:
             "its robust or survey errors say that its likelihood is not to be trusted. Compare "
             "fits without them, or test nested models with lf.anova."
         )
-    if fit.method != "ml":
-        return f"a fit by {fit.method!r} is not at the maximum of the response's likelihood."
+    if fit.method not in ("ml", "reml"):
+        remedy = _REMEDIES.get(fit.method, "Judge each on held-out rows, by lf.r2(m, newdata=).")
+        return (
+            f"a fit by {fit.method!r} is not at the maximum of the response's likelihood. {remedy}"
+        )
     if not isfinite(fit.statistics.loglik):
         return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."
     return None

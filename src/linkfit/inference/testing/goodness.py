@@ -13,8 +13,8 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.testing.risk_groups import risk_groups
-from linkfit.inference.testing.same_rows import check_fits
 from linkfit.inference.testing.verdicts import Verdict, referred
 
 MOST_GROUPS = 1_000

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, counted
-from linkfit.families.outcome import fractional
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit
+from linkfit.inference.predictive.judged import Judged
+from linkfit.inference.predictive.tally import Tally
 
 
 def risk_groups(fit: Fit, count: int) -> pd.DataFrame:
@@ -14,9 +14,11 @@ def risk_groups(fit: Fit, count: int) -> pd.DataFrame:
 
     The cuts are R's default quantiles of the single trials, however rows group those.
     """
-    risk, trials, successes = _merged(np.hstack(list(fit.fitted_rows().each(_tallied))))
-    if fractional(trials, 1e-3).any():
+    judged = Judged.of(fit, None)
+    if not judged.counts_trials:
         raise NotApplicableError("It counts trials, but the weights are not whole numbers.")
+    tally = Tally.of(judged, None, "Hosmer and Lemeshow's test")
+    risk, trials, successes = tally.probability, tally.events + tally.others, tally.events
     if len(risk) <= max(count, fit.layout.size):
         found = counted(len(risk), "distinct fitted probability", "distinct fitted probabilities")
         raise NotApplicableError(
@@ -24,7 +26,7 @@ def risk_groups(fit: Fit, count: int) -> pd.DataFrame:
             "coefficients. The deviance and Pearson tests suit such data, with one row of "
             "cbind(successes, failures) for each pattern of the predictors."
         )
-    passed = np.cumsum(np.rint(trials)).astype(np.int64)
+    passed = np.cumsum(trials)
     rank, share = np.divmod((passed[-1] - 1) * np.arange(count + 1), count)
     below, above = (
         risk[np.searchsorted(passed, r, side="right")] for r in (rank, rank + (share > 0))
@@ -40,16 +42,3 @@ def risk_groups(fit: Fit, count: int) -> pd.DataFrame:
             "expected": np.add.reduceat(trials * risk, starts),
         }
     )
-
-
-def _tallied(placed: Placed) -> Floats:
-    outcome = placed.batch.outcome
-    rows = [placed.fit.family.mean(placed.eta()), outcome.weigh(1.0), outcome.weigh(outcome.y)]
-    return _merged(np.array(rows)[:, outcome.copies > 0])
-
-
-def _merged(tally: Floats) -> Floats:
-    """Risks in order, with their sums. Equal rows may differ in the last digits of their risk."""
-    ordered = tally[:, np.argsort(tally[0])]
-    starts = np.flatnonzero(np.diff(ordered[0], prepend=-1.0) > 1e-13 * ordered[0])
-    return np.vstack([ordered[0, starts], np.add.reduceat(ordered[1:], starts, axis=1)])

@@ -10,23 +10,13 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table, row_labels, row_name
 from linkfit.design.blocks import Rows
-from linkfit.errors import NotApplicableError, OptionError, counted, listing
+from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
+from linkfit.inference.arguments import check_fits as check_fits
 from linkfit.inference.testing.pairing import chunk_ends, outcome_of, paired, weighing
 
 _MARK = "(mark)"
-
-
-def check_fits(tool: str, fits: Sequence[object]) -> None:
-    """Refuse arguments that are not fitted models."""
-    for place, fit in enumerate(fits, 1):
-        if not isinstance(fit, Fit):
-            hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
-            raise OptionError(
-                f"{tool} takes fitted models, with any options by name, but argument {place} is "
-                f"of type {type(fit).__name__}.{hint}"
-            )
 
 
 def model_names(fits: Sequence[Fit]) -> list[str]:

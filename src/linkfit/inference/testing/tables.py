@@ -6,14 +6,19 @@ import pandas as pd
 
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
+from linkfit.inference.frames import WholeFrame
 from linkfit.inference.testing.by_model import model_rows
 from linkfit.inference.testing.by_term import term_rows
-from linkfit.inference.testing.frames import WholeFrame
-from linkfit.inference.testing.same_rows import check_fits
 from linkfit.inference.testing.verdicts import Verdict, check_testable
 
+_TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
+_NO_RATIO = {"map": "a prior", "reml": "smooths"}
 
-def anova(fit: Fit, *others: Fit, type: int | None = None, test: str | None = None) -> pd.DataFrame:
+
+def anova(
+    fit: Fit, *others: Fit, type: int | str | None = None, test: str | None = None
+) -> pd.DataFrame:
     """Test each term of one model, or each of several nested models against the one before.
 
     Parameters
@@ -26,7 +31,8 @@ def anova(fit: Fit, *others: Fit, type: int | None = None, test: str | None = No
         those before it; 3, after all others, with factors recoded to sum to zero.
     test
         ``"lr"`` for likelihood ratios, which are F tests if the dispersion is estimated, or
-        ``"wald"``. The default is ``"wald"`` under robust or survey errors, and otherwise ``"lr"``.
+        ``"wald"``. The default is ``"wald"`` under robust or survey errors and with smooths,
+        and otherwise ``"lr"``.
 
     Returns
     -------
@@ -55,17 +61,22 @@ def anova(fit: Fit, *others: Fit, type: int | None = None, test: str | None = No
     for each in fits:
         instead = "Compare posteriors with lf.compare, or read the intervals of lf.contrast."
         each.refuse_posterior("The tests of an analysis of deviance rest", instead)
-    check_choice("type", type, [1, 2, 3, None])
+    check_choice("type", type, list(_TYPES))
     check_choice("test", test, ["lr", "wald", None])
     if others and type is not None:
         raise OptionError("type is for the terms of one model. Leave it out to compare models.")
+    if any(each.model.has_smooths for each in fits) and (others or _TYPES[type] == 1):
+        raise NotApplicableError(
+            "Each model chooses how smooth its own curves are, so one is not nested in another. "
+            "lf.anova(m) tests each term within one model, and lf.compare ranks models by AIC."
+        )
     with fit.model.rows.at_work():
         wald = _needs_wald(fits, test)
         check_testable(max(fits, key=lambda each: each.layout.size))
         if others:
             rows, leading = model_rows(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
-            rows, leading = term_rows(fit, type or 2, wald=wald), ["term", "df_resid"]
+            rows, leading = term_rows(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
         return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *Verdict._fields])
 
 
@@ -82,15 +93,15 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "Only some of the models have robust or survey errors, so it is not clear which "
                 "test is meant. Give them all the same vcov, cluster or survey."
             )
-        if fit.maximum.objective.penalty and fit.method not in ("firth", "map"):
+        if fit.maximum.objective.penalty and fit.method not in ("firth", "map", "reml"):
             raise NotApplicableError(
                 "A penalty shrinks this model's coefficients, so a count of them is not the "
-                "degrees of freedom of a test. Fit it without the penalty or the smooths."
+                "degrees of freedom of a test. Fit it without the penalty."
             )
-    if first.errors is None and first.method != "map":
+    reason = "robust or survey errors" if first.errors else _NO_RATIO.get(first.method)
+    if reason is None:
         return test == "wald"
     if test == "lr":
-        reason = "robust or survey errors" if first.errors else "a prior"
         raise NotApplicableError(
             f"A likelihood ratio is not chi-square for a fit with {reason}. Use test='wald'."
         )

@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
     test: str = ""
     statistic: float = nan
-    df: int = 0
+    df: float = 0
     p_value: float = nan
 
 
