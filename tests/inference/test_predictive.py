@@ -145,7 +145,22 @@ def test_the_default_kind(case, kind):
     assert lf.r2(fit) == lf.r2(fit, kind)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "gamma", "inverse_gaussian"])
+@pytest.mark.parametrize("family", ["inverse_gaussian", lf.families.Tweedie(power=1.5)], ids=str)
+def test_other_amounts_default_to_nagelkerke(family):
+    fit = lf.glm("I(bwt / 1000) ~ lwt", BIRTHWT, family)
+    shares = np.expm1(np.array([fit.deviance - fit.null_deviance, -fit.null_deviance]) / fit.nobs)
+    assert lf.r2(fit) == pytest.approx(shares[0] / shares[1])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "exponential"])
+def test_mcfadden_of_amounts_needs_negative_log_likelihoods(family):
+    fit = lf.glm("bwt ~ lwt", BIRTHWT, family)
+    assert lf.r2(fit, "mcfadden") == pytest.approx(1 - fit.loglik / fit.update("~ 1").loglik)
+    with pytest.raises(lf.NotApplicableError, match="positive"):
+        lf.r2(fit.update("I(bwt / 1e6) ~ ."), "mcfadden")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
 def test_the_default_does_not_depend_on_units(family):
     grams, kilos = (
         lf.r2(lf.glm(f"{response} ~ lwt", BIRTHWT, family, link="log"))

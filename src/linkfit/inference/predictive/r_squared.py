@@ -29,8 +29,9 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         ``"mcfadden"``: 1 less the ratio of the log-likelihood to the null model's.
         ``"correlation"``: of the observed with the predicted response, not squared.
 
-        The default is R² for a linear model, Tjur's for two classes, and otherwise
-        Nagelkerke's, unless that would change with the units of the response.
+        The default is R² for the Gaussian family, Tjur's for two classes, and otherwise
+        Nagelkerke's. For inverse Gaussian and Tweedie fits, that changes with the units of the
+        response, and ``"deviance"`` does not.
     newdata
         Rows to judge the fit on, with their response. The null model is then fitted to them,
         and a fit that predicts them worse than it does has a negative R².
@@ -54,14 +55,9 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
 
 def default_kind(fit: Fit) -> str:
     """The kind of R² that suits a fit."""
-    family = fit.family
     if classes := Judged.of(fit, None).classes:
         return "tjur" if len(classes) == 2 else "nagelkerke"
-    if not family.estimates_dispersion or family.support != "amounts":
-        return "nagelkerke"
-    # A deviance is free of units if the variance goes as the mean squared, and counts have none.
-    # Any other would give a Nagelkerke's R² of 1 in grams, and next to the share itself in tons.
-    return "nagelkerke" if getattr(family, "power", 0) in (1, 2) else "deviance"
+    return "deviance" if fit.family.name == "gaussian" else "nagelkerke"
 
 
 def _explained(judged: Judged) -> float:
@@ -95,21 +91,30 @@ def _mcfadden(judged: Judged) -> float:
     if judged.classes:  # a perfect fit to single trials has a log-likelihood of 0
         return _explained(judged)
     family = judged.fit.family
-    if family.support != "counts" or not family.has_likelihood or judged.is_survey:
+    if not family.has_likelihood or judged.is_survey:
         lacks = "survey weights make" if judged.is_survey else f"the {family.name} family gives"
         raise NotApplicableError(
-            f"McFadden's R² compares the probabilities of the observed responses, but {lacks} "
-            "none. Use kind='deviance'."
+            f"McFadden's R² compares likelihoods, but {lacks} none. Use kind='deviance'."
         )
+    (deviance, _), totals = _deviances(judged), judged.model.totals
+    dispersion = np.float64(
+        family.likelihood_dispersion(deviance, totals.observations, totals.weight)
+    )
 
     def log_likelihood(pair: Pair) -> float:
         copies = pair.outcome.copies
-        return np.sum(copies * family.log_likelihood(pair.outcome, pair.eta, 1.0), where=copies > 0)
+        rows = family.log_likelihood(pair.outcome, pair.eta, dispersion)
+        return np.sum(copies * rows, where=copies > 0)
 
-    _deviances(judged)  # for its refusals
     columns = {name: range(part.intercept) for name, part in judged.model.design.parts.items()}
     null = fit_model(judged.model, columns=columns).statistics.loglik
-    return 1 - _limit(judged.pairs.sum(log_likelihood)) / null
+    own = _limit(judged.pairs.sum(log_likelihood))
+    if not (null < 0 and own <= 0):
+        raise NotApplicableError(
+            "In the units of this response a log-likelihood is positive, so McFadden's ratio of "
+            "two has no meaning. Use kind='deviance'."
+        )
+    return 1 - own / null
 
 
 def _tjur(judged: Judged) -> float:
