@@ -6,6 +6,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.rows import Columns, by_row
 
 __all__ = ["count_probabilities"]
@@ -25,6 +26,7 @@ def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) ->
     0  0.332  0.267  0.216  0.117
     1  0.237  0.171  0.214  0.178
     """
+    check_fits("lf.count_probabilities", [fit])
     if fit.family.support != "counts":
         raise NotApplicableError(
             f"The {fit.family.name} family gives no probabilities of counts. Use a count family "

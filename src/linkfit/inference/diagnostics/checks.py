@@ -8,6 +8,7 @@ import pandas as pd
 from linkfit.display import Displayed
 from linkfit.errors import counted
 from linkfit.fitting.fit import Fit
+from linkfit.inference.arguments import check_fits
 from linkfit.inference.diagnostics.collinearity import collinearity
 from linkfit.inference.diagnostics.dispersion import evident_overdispersion, overdispersion
 from linkfit.inference.diagnostics.events import too_few_events
@@ -66,6 +67,7 @@ def check(fit: Fit) -> Checks:
     >>> lf.check(lf.glm("Days ~ Eth + Age", quine, "negative_binomial")).problems
     []
     """
+    check_fits("lf.check", [fit])
     # Imported here because predictive checks are themselves built on this package.
     from linkfit.inference.posterior.findings import posterior_findings
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from math import inf, nan
 from numbers import Real
 from typing import Any
@@ -105,18 +104,15 @@ def _model(
     if labels is not None and (isinstance(levels, str) or len(set(labels)) < len(labels)):
         raise OptionError(f"levels must be a list of distinct classes, but it is {levels!r}.")
 
-    def with_response(code: int, table: Table) -> Table:
-        value = Factor(np.full(table.rows, code), labels, "ordered") if labels else 1.0
-        return table.with_columns({name: value})
+    def with_response(table: Table) -> Table:
+        first = Factor(np.zeros(table.rows, dtype=np.int8), labels, "ordered") if labels else 1.0
+        return table.with_columns({name: first})
 
-    # A model needs rows of every class, however few are to be drawn.
-    codes = range(len(labels) if labels and family.support == "classes" else 1)
-    copies = [data.map(partial(with_response, code)) for code in codes]
-    data, every = copies[0], Source([maker for copy in copies for maker in copy.makers])
+    data = data.map(with_response)
     formula = f"{quoted(name)} ~ {parsed.right.text}"
     design = Design.learn(formula, data, parts=other_formulas(family, zero))
     response = replace(design.response, levels=labels, ordered_by_user=True)
-    return replace(Model.of(family, replace(design, response=response), every), data=data)
+    return Model.of(family, replace(design, response=response), data)
 
 
 def _in_order(coefficients: Any, names: list[str]) -> Floats:

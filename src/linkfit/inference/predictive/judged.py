@@ -13,10 +13,11 @@ from linkfit.data.table import Table, open_data, row_labels, row_name
 from linkfit.design.design import Design
 from linkfit.design.expression import raw_columns
 from linkfit.display import number
-from linkfit.errors import DataError, NotApplicableError, OptionError, counted
+from linkfit.errors import DataError, NotApplicableError, counted
 from linkfit.families.outcome import Outcome, fractional
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.problem import Model
+from linkfit.inference.arguments import check_fits
 
 _ROUNDING = 1e-3  # of a count rebuilt from a written proportion, as the binomial family allows
 
@@ -44,11 +45,7 @@ class Judged:
     @staticmethod
     def of(fit: Fit, newdata: object) -> "Judged":
         """The complete rows of the new data, or else those that were fitted."""
-        if not isinstance(fit, Fit):
-            raise OptionError(
-                f"The first argument must be a fitted model, such as lf.glm returns, not "
-                f"{type(fit).__name__}."
-            )
+        check_fits("A measure of predictive power", [fit])
         if newdata is None:
             return Judged(fit, fit.model)
         data = open_data(newdata)
