@@ -17,6 +17,8 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fit.py
+	$(BIN)/python benchmarks/families.py
+	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/bayes.py
 
 # One stamp for each extra in pyproject.toml.

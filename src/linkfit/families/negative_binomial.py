@@ -47,6 +47,10 @@ class NegativeBinomial(Family):
             raise OptionError(f"theta must be a positive number, but it is {theta!r}.")
         self._theta, self._poisson = theta and float(theta), Poisson(self.link)
 
+    def __repr__(self) -> str:
+        known = "" if self._theta is None else f", theta={self._theta!r}"
+        return f"NegativeBinomial(link={self.link.name!r}{known})"
+
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
         infinite = (
