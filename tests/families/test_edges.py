@@ -90,6 +90,9 @@ def test_a_class_that_stands_apart_leaves_the_odds_of_the_others():
     assert (fit.fitted.setosa == (iris.species == "setosa")).all()
     assert_allclose(fit.predict(iris[50:]).virginica, rest.fitted, rtol=1e-6)
     assert_allclose(fit.loglik, rest.loglik, rtol=1e-9)
+    at = {name: [iris[name].mean()] for name in ("sepal_length", "sepal_width", "petal_length")}
+    boundary = lf.decision_boundary(fit, "petal_width", at, between=("versicolor", "virginica"))
+    assert_allclose(boundary, lf.decision_boundary(rest, "petal_width", at), rtol=1e-6)
 
 
 def test_an_ordinal_level_that_is_always_highest_is_separated():

@@ -132,6 +132,9 @@ class Placed:
     fitted: bool = False
     """Whether these are the very rows that were fitted, whose limits need no deciding."""
 
+    contrast: Floats | None = None
+    """If given, the one combination of the predictors that matters. No other goes to a limit."""
+
     def eta(self, parameters: Floats | None = None) -> Floats:
         """The linear predictors, at the estimates by default.
 
@@ -177,11 +180,11 @@ class Placed:
         known: dict[bytes, Floats] = {}
 
         def drift(weights: Floats) -> Floats:
-            if (
-                np.count_nonzero(weights) == 1
-                and (sign := self.fit.maximum.vanished @ weights).any()
-            ):
-                return np.full(len(batch), sign[0])
+            if self.contrast is not None and np.any(np.abs(weights[:, 0]) != np.abs(self.contrast)):
+                return np.zeros(len(batch))
+            vanished = self.fit.maximum.vanished @ weights[:, 0]
+            if vanished and np.count_nonzero(weights) == 1:
+                return np.full(len(batch), vanished)
             if (key := weights.tobytes()) not in known:
                 speeds = [(weights * batch.times(axis)).sum(axis=0) for axis in limit.space.T]
                 known[key] = limit.signs(np.column_stack(speeds))

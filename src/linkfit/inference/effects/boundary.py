@@ -75,11 +75,8 @@ def decision_boundary(
     """
     check_fits("lf.decision_boundary", [fit])
     critical_value(level)
-    lead, usage, sample = (
-        _lead(fit, between, threshold),
-        Usage.of(fit.design, x),
-        Population.of(fit),
-    )
+    lead, contrast = _lead(fit, between, threshold)
+    usage, sample = Usage.of(fit.design, x), Population.of(fit)
     if (number := usage.number) is None or usage.levels(sample):
         raise NotApplicableError(
             f"The probability does not vary continuously with {x!r}, so no value of it is a "
@@ -91,7 +88,8 @@ def decision_boundary(
     columns = crossed(fit, sample, wanted)
     lines = filled(fit, sample, columns)
     limits.check(lines.rows, MOST_GROUPS, "along has {} points", "Ask for fewer values.")
-    search = _Search(fit, lead, Rate.of(usage, sample.deviation(number) or 1.0), number, lines)
+    rate = Rate.of(usage, sample.deviation(number) or 1.0)
+    search = _Search(fit, lead, contrast, rate, number, lines)
     with fit.model.rows.at_work():
         low, high = _limits(usage, number, sample, within)
         line, roots = search.roots(fit.parameters, low, high, beyond=within is None)
@@ -124,7 +122,10 @@ def _limits(
     return ends[0], ends[1]
 
 
-def _lead(fit: Fit, between: Sequence[object] | None, threshold: float) -> Lead:
+def _lead(
+    fit: Fit, between: Sequence[object] | None, threshold: float
+) -> tuple[Lead, Floats | None]:
+    """The lead; and, for two unordered classes, the contrast of predictors that it is."""
     family, classes = fit.family, fit.family.classes(fit.design.response)
     if classes is None:
         raise NotApplicableError(
@@ -155,7 +156,10 @@ def _lead(fit: Fit, between: Sequence[object] | None, threshold: float) -> Lead:
         slopes = other.slope * second.slopes - one.slope * first.slopes
         return Reading(other.value - one.value - np.log(threshold / (1 - threshold)), slopes)
 
-    return of_pair if family.support == "classes" else of_event
+    if family.support != "classes":
+        return of_event, None
+    one, other = np.eye(len(classes))[[classes.index(name) for name in pair], 1:]
+    return of_pair, None if family.ordered else other - one
 
 
 @dataclass(frozen=True)
@@ -164,6 +168,7 @@ class _Search:
 
     fit: Fit
     lead: Lead
+    contrast: Floats | None
     rate: Rate
     number: Expression
     lines: Table
@@ -310,7 +315,8 @@ class _Search:
         return self.lines.take(lines).with_columns({self.rate.usage.name: column})
 
     def _placed(self, table: Table) -> Placed:
-        return Placed(self.fit, batch_of(self.fit, self.fit.design.new_rows(table)))
+        batch = batch_of(self.fit, self.fit.design.new_rows(table))
+        return Placed(self.fit, batch, contrast=self.contrast)
 
     def _values(self, parameters: Floats, lines: Integers, x: Floats) -> Floats:
         placed, values = self._placed(self._table(lines, x)), np.full(len(x), np.nan)

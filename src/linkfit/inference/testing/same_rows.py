@@ -13,7 +13,6 @@ from linkfit.design.blocks import Rows
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
-from linkfit.inference.arguments import check_fits as check_fits
 from linkfit.inference.testing.pairing import chunk_ends, outcome_of, paired, weighing
 
 _MARK = "(mark)"
