@@ -66,6 +66,11 @@ class Prior(ABC):
         return -inf, inf
 
     @property
+    def centre(self) -> float:
+        """A value that is typical of it."""
+        return float(self.to_scipy().median())
+
+    @property
     @abstractmethod
     def spread(self) -> float:
         """Its width, roughly."""
@@ -86,6 +91,10 @@ class Normal(Prior):
 
     mean: float = 0.0
     sd: float = 1.0
+
+    @property
+    def centre(self) -> float:
+        return self.mean
 
     @property
     def spread(self) -> float:
@@ -110,6 +119,10 @@ class StudentT(Prior):
     scale: float = 1.0
 
     @property
+    def centre(self) -> float:
+        return self.loc
+
+    @property
     def spread(self) -> float:
         return self.scale
 
@@ -130,6 +143,10 @@ class StudentT(Prior):
 class _Located(Prior):
     loc: float = 0.0
     scale: float = 1.0
+
+    @property
+    def centre(self) -> float:
+        return self.loc
 
     @property
     def spread(self) -> float:

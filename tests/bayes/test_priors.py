@@ -97,6 +97,15 @@ def test_update_keeps_the_priors_of_the_terms_that_remain():
         m.update(". ~ . - age", priors={"age": Normal()})
 
 
+def test_a_name_may_be_typed_as_in_the_formula():
+    arguments = "low ~ age + smoke + smoke:age + I(lwt/10)", load("birthwt"), "binomial"
+    given = {"smoke:age": Normal(0, 3), "I(lwt / 10)": Normal(0, 2)}
+    table = quietly(*arguments, priors=given, method="prior").priors
+    assert table.prior[~table.default].tolist() == [Normal(0, 2), Normal(0, 3)]
+    with pytest.raises(lf.LinkfitError, match="'smoke:age' and 'age:smoke' are one name"):
+        quietly(*arguments, priors=given | {"age:smoke": Normal()}, method="prior")
+
+
 def test_a_column_may_be_called_sigma():
     data = load("birthwt").rename(columns={"age": "sigma"})
     given = {"sigma": Normal(5, 1), "(sigma)": Uniform(1, 2)}

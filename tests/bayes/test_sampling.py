@@ -129,6 +129,42 @@ def test_thresholds_stay_in_order_around_a_rare_class():
     assert (m.draws["a|b"] < m.draws["b|c"]).all() and m.sampling.divergences == 0
 
 
+def conflicting(formula, width):
+    """A coefficient of 100 by the data and 0 by its prior, and its posterior mean by quadrature."""
+    column = np.ones(30) if formula == "y ~ 1" else np.tile([-1.0, 1.0], 15)
+    y = 100 * column + np.random.default_rng(1).normal(size=30)
+    priors = {"Intercept" if formula == "y ~ 1" else "x": Normal(0, width), "sigma": Cauchy(0, 5)}
+
+    def log_density(b, log_sigma):
+        squares = ((y - b * column) ** 2).sum(axis=1, keepdims=True) / np.exp(2 * log_sigma)
+        prior = log_sigma - (b / width) ** 2 / 2 - np.log1p(np.exp(2 * log_sigma) / 25)
+        return (prior - 30 * log_sigma - squares / 2)[:, 0]
+
+    means, sds = moments(log_density, [(-20, 102), (-1, 6)], points=300)
+    return (formula, {"x": column, "y": y}), priors, means[0], sds[0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 0 + x"])
+@pytest.mark.parametrize("width", [5, 7])
+def test_of_two_modes_the_one_with_the_mass_is_found(formula, width):
+    arguments, priors, mean, sd = conflicting(formula, width)
+    m = quietly(*arguments, priors=priors, method="laplace")
+    assert m.coef.iloc[0] == pytest.approx(mean, abs=max(0.15 * sd, 0.2))
+    assert not any("second mode" in note.text for note in m.notes)
+
+
+def test_a_narrow_prior_with_heavy_tails_can_outweigh_the_data():
+    data = {"x": np.tile([-1, 1], 10), "y": np.tile([2, 5], 10)}
+    priors = {"x": lf.priors.StudentT(3, 0, 1e-6)}
+    assert abs(quietly("y ~ x", data, "poisson", priors=priors, method="laplace").coef["x"]) < 1e-5
+
+
+def test_a_second_mode_that_the_draws_miss_is_warned_of():
+    arguments, priors, *_ = conflicting("y ~ 1", 6)
+    m = quietly(*arguments, priors=priors, draws=50)
+    assert any("second mode" in n.text and n.category is lf.SamplingWarning for n in m.notes)
+
+
 def test_fixed_steps_give_the_exact_posterior_of_a_linear_model():
     """With flat priors, the coefficients are multivariate t about the least-squares fit."""
     formula, data = "bwt ~ age + lwt + smoke + factor(race)", load("birthwt")

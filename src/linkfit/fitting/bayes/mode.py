@@ -9,12 +9,12 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
-from linkfit.engine.newton import Optimum, spread
+from linkfit.engine.newton import Ending, Optimum, spread
 from linkfit.engine.objective import INFEASIBLE, Evaluation, Objective
 from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
 from linkfit.fitting.bayes.defaults import null_dispersion
-from linkfit.fitting.bayes.density import Normaliser
+from linkfit.fitting.bayes.density import Normaliser, log_posterior
 from linkfit.fitting.bayes.fences import Box, Chart, Funnel, Walls
 from linkfit.fitting.bayes.prior import JointPrior
 from linkfit.fitting.boundary import climb
@@ -23,6 +23,7 @@ from linkfit.fitting.starts import feasible
 
 _OUT_OF_REACH = 8.0  # standard deviations; a wall this far off needs no fence
 _UNSURE = 0.2  # the SD of a log-dispersion that has some 50 rows to spare
+_SLIGHT = log(1000)  # a mode with this much less mass than another moves no interval
 _EXACT = -58.0  # the log of the share of the dispersion below which residuals are rounding
 
 
@@ -33,6 +34,12 @@ class Mode:
     chart: Chart
     normaliser: Normaliser | None
     iterations: int
+
+    peak: Floats
+    """The point itself."""
+
+    rivals: tuple[Floats, ...] = ()
+    """The peaks of other climbs, where the mass matters. They may be this one again."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,67 @@ class _Penalty:
 
 
 def find_mode(problem: Problem, prior: JointPrior) -> Mode:
-    """The highest mode that the problem's starts lead to."""
+    """The mode with the most mass.
+
+    A prior that conflicts with the data can make two, and no chain would cross between them. At
+    one the prior gives way. At the other the data do, and a large sigma may take up the misfit.
+    """
     plain = replace(problem.objective, penalty=None)
     null = log(null_dispersion(problem)) if plain.family.estimates_dispersion else None
     penalty, optimum = _first_climb(problem, plain, _Penalty(prior.smoothed(), None, null))
+    modes = [_fitted(problem, prior, penalty, optimum, null)]
+    for start in _other_starts(plain, prior, modes[0].peak, null):
+        if begun := _begun(plain, penalty, start):
+            modes.append(_fitted(problem, prior, *begun, null))
+    if len(modes) == 1:
+        return modes[0]
+    masses = np.nan_to_num([_log_mass(problem, prior, mode) for mode in modes], nan=-inf)
+    best, *others = (modes[k] for k in np.argsort(-masses) if masses[k] >= masses.max() - _SLIGHT)
+    return replace(best, rivals=tuple(other.peak for other in others))
+
+
+def _other_starts(
+    plain: Objective, prior: JointPrior, peak: Floats, null: float | None
+) -> Iterator[Floats]:
+    """Where the given priors conflict with the data: a point on the side of each."""
+    if (relaxed := prior.relaxed(peak)) is not None:
+        yield relaxed
+    # The first climb sets out from the data's side, unless its first dispersion drowns them.
+    if null is not None and any(belief.given for belief in prior.beliefs[:-1]):
+        alone, _ = climb(plain, peak[:-1])
+        dispersion = -2 * alone.evaluation.value / plain.scale.rows
+        if dispersion > exp(null + _EXACT / 2):
+            point = np.append(alone.parameters, log(dispersion))
+            if prior.relaxed(point) is not None:
+                yield point
+
+
+def _begun(plain: Objective, penalty: _Penalty, start: Floats) -> tuple[_Penalty, Optimum] | None:
+    """The climb from a point. A dispersion must move first, so there it has yet to take a step."""
+    dispersed = penalty.log_dispersion is not None
+    if (parameters := feasible(plain, start[:-1] if dispersed else start)) is None:
+        return None
+    penalty = replace(penalty, log_dispersion=float(start[-1]) if dispersed else None)
+    for own, inside in _inside(penalty, parameters):
+        objective = replace(plain, penalty=own)
+        if (here := objective.evaluate(inside, 0)).feasible:
+            if dispersed:
+                return own, Optimum(inside, here, Ending.CONVERGED, 0)
+            return own, climb(objective, inside, patient=True)[0]
+    return None
+
+
+def _log_mass(problem: Problem, prior: JointPrior, mode: Mode) -> float:
+    """By the normal approximation, up to a constant."""
+    density = mode.chart.pulled_back(log_posterior(problem.objective, prior, mode.normaliser))
+    return density(np.zeros(len(mode.peak)))[0] + float(np.linalg.slogdet(mode.chart.root)[1])
+
+
+def _fitted(
+    problem: Problem, prior: JointPrior, penalty: _Penalty, optimum: Optimum, null: float | None
+) -> Mode:
+    """Settle any dispersion, and fit coordinates to the curvature."""
+    plain = replace(problem.objective, penalty=None)
     normaliser, iterations, width, power = None, optimum.iterations, [], 0.0
     if null is not None:
         penalty, optimum, normaliser, sd, used = _with_dispersion(plain, penalty, optimum, null)
@@ -70,10 +134,11 @@ def find_mode(problem: Problem, prior: JointPrior) -> Mode:
     information = replace(plain, penalty=penalty).evaluate(optimum.parameters, 2).information
     root = spread(plain, information) * exp((penalty.log_dispersion or 0) / 2)
     walls = _walls(problem, prior, optimum.parameters, root)
-    point, root = penalty.point(optimum.parameters), block_diag(root, *width)
-    point, root = penalty.box.freed(point, root) if penalty.box else (point, root)
+    peak, root = penalty.point(optimum.parameters), block_diag(root, *width)
+    point, root = penalty.box.freed(peak, root) if penalty.box else (peak, root)
     maps = Funnel(point, power) if power else None, penalty.box, walls
-    return Mode(Chart(point, root, tuple(each for each in maps if each)), normaliser, iterations)
+    chart = Chart(point, root, tuple(each for each in maps if each))
+    return Mode(chart, normaliser, iterations, peak)
 
 
 def _first_climb(problem: Problem, plain: Objective, penalty: _Penalty) -> tuple[_Penalty, Optimum]:

@@ -62,6 +62,7 @@ def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
     null = defaults.null_dispersion(problem) if problem.model.family.estimates_dispersion else 1.0
     slots = [*_coefficient_slots(problem, kind), *_constant_slots(problem, null)]
     known = list(dict.fromkeys(name for slot in slots for name in (*slot.forms, *slot.groups)))
+    given = _respelled(given, known)
     for name in given:
         if name not in known and not inherited:
             raise OptionError(_unknown(name, known))
@@ -97,6 +98,22 @@ def _checked(given: object) -> Mapping[str, Prior]:
                 f"does, but it is {prior!r}."
             )
     return {str(name): prior for name, prior in given.items()}
+
+
+def _respelled(given: Mapping[str, Prior], known: list[str]) -> dict[str, Prior]:
+    """Under the model's names, whose spaces and order of factors need not be those typed."""
+
+    def bare(name: str) -> tuple[str, list[str]]:
+        predictor, _, term = "".join(name.split()).rpartition("~")
+        return predictor, sorted(term.split(":"))
+
+    typed: dict[str, str] = {}
+    for name in given:
+        alike = [] if name in known else [each for each in known if bare(each) == bare(name)]
+        own = alike[0] if len(alike) == 1 else name
+        if typed.setdefault(own, name) != name:
+            raise OptionError(f"{typed[own]!r} and {name!r} are one name. Give only one a prior.")
+    return {own: given[name] for own, name in typed.items()}
 
 
 def _unknown(name: str, known: list[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.newton import Ending, Optimum
-from linkfit.errors import FormulaError, NotApplicableError, listing
+from linkfit.errors import FormulaError, NotApplicableError, SamplingWarning, listing
 from linkfit.fitting.bayes.convergence import convergence
 from linkfit.fitting.bayes.density import log_posterior
 from linkfit.fitting.bayes.direct import laplace_draws, prior_draws
@@ -84,11 +84,27 @@ def fit_posterior(
     notes = (
         *aliasing(problem),
         *sampling.notes(list(named), bounded=objective.bounded),
+        *_missed(prior, mode.rivals if mode else (), points),
         *_strained(prior, points.mean(axis=0)),
         *map(Note, model.design.notes),
     )
     statistics = PosteriorStatistics(maximum, None, float(draws.dispersions.mean()))
     return Fit(maximum, Coefficients.of(maximum), draws, statistics, method, notes, None, sampling)
+
+
+def _missed(prior: JointPrior, rivals: tuple[Floats, ...], points: Floats) -> Iterator[Note]:
+    """A warning of a second mode that no draw came near."""
+    if not rivals:
+        return
+    values, peaks = points @ prior.rows.T, np.array(rivals) @ prior.rows.T
+    beyond = ((peaks < values.min(axis=0)) | (peaks > values.max(axis=0))).any(axis=0)
+    if names := [repr(prior.beliefs[place].name) for place in np.flatnonzero(beyond)]:
+        yield Note(
+            "The priors conflict with the data, which gives the posterior a second mode, at other "
+            f"values of {listing(names, most=4)}. The draws miss it. Check that the priors suit "
+            "the scale of the data, and widen them.",
+            SamplingWarning,
+        )
 
 
 def _strained(prior: JointPrior, mean: Floats) -> Iterator[Note]:

@@ -18,6 +18,8 @@ from linkfit.engine.objective import INFEASIBLE, Evaluation
 from linkfit.families.links import Curve, Identity, Link
 from linkfit.priors import Normal, Prior
 
+_FAR = 3.0  # spreads of a prior
+
 
 @dataclass(frozen=True)
 class Belief:
@@ -107,6 +109,25 @@ class JointPrior:
         closed, count = np.isfinite(ranges).any(axis=1), len(self.gaps)
         low, high = np.vstack([ranges[closed], np.tile([0, inf], (count, 1))]).T
         return Limits(np.vstack([self.rows[closed], self.gaps]), low, high)
+
+    @np.errstate(all="ignore")
+    def relaxed(self, point: Floats) -> Floats | None:
+        """The point with each parameter that is far out in a given prior at that prior's centre.
+
+        None if there is no such parameter.
+        """
+        values = self.rows @ point
+        moves = np.zeros(len(values))
+        for place, (belief, value) in enumerate(zip(self.beliefs, values, strict=True)):
+            if belief.given:
+                centre, (low, high) = belief.prior.centre, belief.support
+                far = abs(belief.link.inverse(value) - centre) > _FAR * belief.prior.spread
+                if far and low < centre < high:
+                    moves[place] = belief.link.link(np.array([centre]))[0] - value
+        if not moves.any():
+            return None
+        sizes = np.abs(self.rows).max(axis=1)
+        return point + np.linalg.solve(self.rows / sizes[:, None], moves / sizes)
 
     def smoothed(self) -> "JointPrior":
         """Nearly the same prior, without the kinks that would stall Newton's method."""
