@@ -207,10 +207,10 @@ def test_an_exact_fit_has_no_intervals():
     assert "exactly" in found.warnings[0]
 
 
-def test_a_posterior_has_credible_intervals_of_the_ratio_itself():
+def test_a_posterior_has_credible_intervals_and_no_test():
     model = lf.bayes_glm("low ~ lwt + ftv", load("birthwt"), "binomial", method="laplace", seed=1)
     weight, visits = lf.interpret(model, units={"lwt": 50}, level=0.9).paragraphs
-    assert quoted(weight) == pytest.approx(np.exp(50 * model.draws["lwt"]).mean(), abs=0.006)
+    assert quoted(weight) == pytest.approx(np.exp(50 * model.draws["lwt"].mean()), abs=0.006)
     assert "90% credible interval" in weight
     assert not re.search(r"\bp [<=>]|CI", weight + visits)
     assert f"probability of higher odds is {(model.draws['ftv'] > 0).mean():.0%}" in visits

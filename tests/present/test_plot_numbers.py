@@ -162,7 +162,9 @@ def test_drop_lines_are_the_residuals_and_the_tangent_is_the_slope():
 @pytest.mark.parametrize("name", ["logistic", "hurdle", "linear", "posterior"])
 def test_a_forest_is_the_tidy_table(name):
     m = fit(name)
-    table = m.tidy(exponentiate=name != "linear")
+    table = m.tidy()
+    if name != "linear":
+        table[["estimate", *INTERVAL]] = np.exp(table[["estimate", *INTERVAL]])
     table = table[~table["term"].str.endswith("Intercept")]
     figure = draw(lf.plot.coefficients, m)
     assert_allclose([each.get_xdata()[0] for each in marked(figure, "estimate")], table["estimate"])
@@ -354,3 +356,33 @@ def test_many_rows_are_thinned_but_keep_their_outliers_and_their_counts():
     assert shown.max() == m.residuals("quantile", seed=0)[123]
     expected = lf.count_probabilities(m, up_to=8).sum()
     assert_allclose(count_frequencies(m, 8)["expected"][:-1], expected, rtol=1e-3)
+
+
+def test_an_infinite_ratio_does_not_stretch_the_forest():
+    d = load("birthwt").assign(g=lambda d: (d.age > 25) & (d.low == 1))
+    with pytest.warns(lf.SeparationWarning):
+        m = lf.glm("low ~ g + smoke", d, "binomial")
+    ends = m.tidy(exponentiate=True)[INTERVAL].to_numpy()[1:]
+    assert draw(lf.plot.coefficients, m).axes[0].get_xlim()[1] < 2 * ends[ends < np.inf].max()
+
+
+def test_a_discriminant_of_two_classes_overlays_a_logistic_fit():
+    d = load("birthwt").assign(size=lambda d: np.where(d.low, "small", "normal"))
+    rule, curve = lf.lda("size ~ lwt", d), lf.glm("size ~ lwt", d, "binomial")
+    figure = draw(lf.plot.effect, [rule, curve])
+    first, second = (each.get_ydata() for each in marked(figure, "estimate"))
+    assert_allclose(first, second, atol=0.03)
+    assert figure.axes[0].get_legend().get_texts()[0].get_text() == "LDA"
+    assert figure.axes[0].get_ylabel() == "Probability of size = small"
+
+
+def test_an_axis_names_every_scale_that_is_overlaid():
+    d = load("birthwt")
+    fits = [lf.glm("low ~ lwt", d, "binomial", link=link) for link in ("logit", "probit")]
+    label = draw(lf.plot.effect, fits, scale="link").axes[0].get_ylabel()
+    assert label.replace("\n", " ") == "Log odds of low or Probit of low"
+
+
+def test_the_zero_scale_says_which_zeros():
+    figure = draw(lf.plot.effect, fit("hurdle"), "ment", scale="zero")
+    assert figure.axes[0].get_ylabel() == "Probability that art is 0"

@@ -169,7 +169,7 @@ def test_a_posterior_has_its_own_interval_and_no_test():
     table = lf.table(logistic("low ~ smoke"), posterior)
     assert headings(table)[1:] == ["OR", "95% CI", "p", "OR", "95% HDI"]
     assert table.layout.rows[1].cells[4].value == pytest.approx(
-        np.exp(posterior.draws.smoke).mean()
+        np.exp(posterior.draws.smoke.mean())
     )
     assert by_name(table)["AIC"][3] == ""
 
@@ -241,3 +241,33 @@ def test_a_ratio_and_its_interval_keep_two_digits_and_their_order(centre, reach)
     shown = [read_back(text) for text in numbers.with_interval(*values, ratio=True)]
     np.testing.assert_allclose(shown, values, rtol=0.05)
     assert shown[1] < shown[0] < shown[2]
+
+
+def test_a_posterior_ratio_points_the_way_of_its_coefficient():
+    data = pd.DataFrame({"g": ["a", "b"], "yes": [3, 3], "no": [3, 4]})
+    fit = lf.bayes_glm("cbind(yes, no) ~ g", data, "binomial", method="laplace", seed=1)
+    assert fit.coef.iloc[1] < 0 < np.log(np.exp(fit.draws.iloc[:, 1]).mean())
+    ratio = by_name(lf.table(fit))["b"][0]
+    assert float(ratio) == pytest.approx(np.exp(fit.coef.iloc[1]), abs=0.005)
+    assert f"{ratio} times the odds" in lf.interpret(fit).text
+
+
+def test_grouped_rows_show_their_trials():
+    data = pd.DataFrame({"x": [1, 2, 3], "yes": [3, 5, 8], "no": [7, 5, 4]})
+    assert by_name(lf.table(logistic("cbind(yes, no) ~ x", data)))["Trials"][0] == "32"
+    assert "Trials" not in by_name(lf.table(logistic("low ~ smoke")))
+
+
+@pytest.mark.parametrize(
+    ("terms", "crossed", "curved"),
+    [("age * smoke", True, False), ("ns(age, 2)", False, True), ("lwt + age:smoke", False, False)],
+)
+def test_coefficients_that_cannot_be_read_alone_are_footnoted(terms, crossed, curved):
+    said = notes(lf.table(lf.lm(f"bwt ~ {terms}", BIRTHS)))
+    assert ("interaction" in said, "spline" in said) == (crossed, curved)
+
+
+def test_r_squared_is_not_offered_as_a_ranking_of_families():
+    plain, wide = (lf.glm("art ~ kid5", ARTICLES, f) for f in ("poisson", "negative_binomial"))
+    assert "do not rank" in notes(lf.table(plain, wide))
+    assert "do not rank" not in notes(lf.table(plain, plain))

@@ -16,6 +16,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.present.numbers import TIMES, raised
 
 CROSS = f" {TIMES} "
+_CURVES = ("ns(", "bs(", "poly(")
 """What joins the members of an interaction."""
 
 _SAME_VARIABLE = ("factor", "as.factor", "ordered", "relevel", "C")
@@ -198,3 +199,20 @@ def _is_plain_call(call: Applied) -> bool:
     """Whether the function's name says enough: it makes a basis, or was given no options."""
     bare = f"{call.function}({call.operands[0].label})"
     return bool(call.width) or not call.settings or call.label == bare
+
+
+def term_cautions(fit: Fit) -> list[str]:
+    """What a reader must know of coefficients that do not mean what they seem to."""
+    crossed = curved = False
+    for part in fit.design.parts.values():
+        terms = [term for term in part.terms if not term.smooth]
+        factors = [set(term.factors) for term in terms]
+        margins = {frozenset(own - {name}) for own in factors for name in own}
+        crossed |= any(frozenset(own) in margins for own in factors)
+        curved |= any(name.startswith(_CURVES) for own in factors for name in own)
+    cautions = {
+        "A term that is also in an interaction is estimated where its partners are coded 0, "
+        "as a reference level is.": crossed,
+        "The coefficients of a spline or polynomial describe its curve only together.": curved,
+    }
+    return [text for text, applies in cautions.items() if applies]

@@ -1,7 +1,7 @@
 """A fit's predictions as one variable moves and the rest are held, and the data beside them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -85,7 +85,7 @@ class Points(NamedTuple):
 
     def where(self, rows: Booleans) -> "Points":
         """Some of the points."""
-        return Points(*(field[rows] for field in self))  # type: ignore[arg-type]
+        return Points(*(each[rows] for each in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,13 @@ class Slice:
     by: Axis | None
     scale: str
 
+    shown: slice = field(default_factory=lambda: slice(None))
+    """Which of the outcomes to keep."""
+
     @property
     def outcomes(self) -> list[str]:
         """What there is a curve of: several, for classes."""
-        return list(Curves(self.setting.fit.family, self.scale).links)
+        return list(Curves(self.setting.fit.family, self.scale).links)[self.shown]
 
     @property
     def groups(self) -> int:
@@ -118,7 +121,7 @@ class Slice:
             weights=weights,
         )
         ends = found[["estimate", "conf_low", "conf_high"]].to_numpy().T
-        return ends.reshape(3, -1, self.groups, len(self.x.values))
+        return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
 
     def tangents(self, place: object) -> Floats:
         """The place, and there the height and the slope, each by outcomes and groups."""
@@ -134,7 +137,7 @@ class Slice:
         rows = (Source.of([grid.first().take([group])]) for group in range(self.groups))
         slopes = [marginal_effects(fit, name, row, scale=self.scale)["estimate"] for row in rows]
         found = point.places[0], heights.reshape(-1, self.groups), np.column_stack(slopes)
-        return np.array(np.broadcast_arrays(*found))
+        return np.array(np.broadcast_arrays(*found))[:, self.shown]
 
     def points(self, *, partial: bool) -> Points:
         """The responses as they are, or as partial residuals.

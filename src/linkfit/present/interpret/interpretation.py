@@ -131,7 +131,10 @@ def _notes(voice: Voice) -> Iterator[str]:
     elif fit.method == "lda":
         yield "The odds are those that the discriminant rule implies; it gives no intervals."
     elif voice.fit.is_posterior:
-        yield "Estimates are posterior means, with highest-density intervals."
+        yield (
+            "Estimates are posterior means, with highest-density intervals; "
+            "for a ratio, both are found on the log scale."
+        )
     else:
         test = about["tests"].partition(",")[0]
         test = "t" if test == "Wald" and fit.uncertainty.test_df < inf else test

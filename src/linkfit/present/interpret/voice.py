@@ -80,13 +80,7 @@ class Voice:
         if not ratio:
             return figure
         with np.errstate(all="ignore"):
-            if not self.fit.is_posterior or isnan(figure.estimate):
-                return Figure._make([*np.exp(figure[:3]).tolist(), figure.p_value])
-            # Neither a posterior's mean nor its densest interval carries over to another scale.
-            row = size * self.fit.coefficients.combinations[[place]]
-            raised = Quantity(lambda at: np.exp(row @ at), lambda at: np.exp(row @ at) * row)
-            mean, _, low, high = self.fit.uncertainty.summarise(raised, self.reported.level)
-        return Figure(float(mean[0]), float(low[0]), float(high[0]))
+            return Figure._make([*np.exp(figure[:3]).tolist(), figure.p_value])
 
     def chance_of_rise(self, place: int, size: float) -> float:
         """The posterior probability that a multiple of one coefficient is positive."""

@@ -79,7 +79,10 @@ class Panel:
         if not any(np.isfinite(_finite(series.curve[0])).any() for series in self.series):
             blank = "Infinite, or not\ndetermined by the data"
             look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
-            axes.text(0.5, 0.5, blank, transform=axes.transAxes, color=style.MUTED, **look)
+            look["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+            axes.text(
+                0.5, 0.5, blank, zorder=10, transform=axes.transAxes, color=style.MUTED, **look
+            )
         if self.x.number is None:
             style.levels_on(axes, self.levels, room)
         else:

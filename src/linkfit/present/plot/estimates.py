@@ -8,8 +8,9 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.inference import effects
+from linkfit.inference.coefficients import exponentiated
 from linkfit.inference.effects.tables import own_names
-from linkfit.present.labels import Labels, capitalised, ratio_name
+from linkfit.present.labels import Labels, capitalised, ratio_name, term_cautions
 from linkfit.present.plot import wording
 from linkfit.present.plot.forest import Entry, forest
 from linkfit.present.plot.sheet import Drawn, Target
@@ -59,7 +60,8 @@ def coefficients(
         exponentiate = None not in ratios
     entries, two_part = [], any("zero" in each.design.parts for each in fits.values())
     for name, each in fits.items():
-        words, table = Labels.of(each, labels), each.tidy(exponentiate, level)  # type: ignore[attr-defined]
+        words, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
+        table = exponentiated(table) if exponentiate else table  # as in `linkfit.table`
         for place, item in shown[name]:
             heading = words.group(item.predictor) or ("Count part" if two_part else "")
             ends = table[["estimate", "conf_low", "conf_high"]].iloc[place]
@@ -69,7 +71,8 @@ def coefficients(
         parts = (f"{r} (zero part)" if two_part and r == "odds ratio" else str(r) for r in ratios)
         axis = "exp(coefficient)" if None in ratios else capitalised(" or ".join(parts) or "odds")
     smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
-    caption = _caption(entries, list(fits.values()), level), smooths
+    cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
+    caption = _caption(entries, list(fits.values()), level), *cautions, smooths
     return forest(entries, axis, "", caption, ax, ratio=exponentiate)
 
 

@@ -80,9 +80,10 @@ def forest(
 def _scale(axes: Axes, entries: Sequence[Entry], *, ratio: bool) -> tuple[float, float]:
     """Set the axis to hold no effect and every finite number, and give its ends."""
     values = np.array([entry[3:] for entry in entries], dtype=float).ravel()
+    values = values[np.isfinite(values)]
     if ratio:
         values = np.log(values[values > 0]).clip(-30, 30)
-    values = np.append(values[np.isfinite(values)], 0.0)
+    values = np.append(values, 0.0)
     margin = 0.06 * np.ptp(values) or 1.0
     ends = np.array([values.min() - margin, values.max() + margin])
     if ratio:

@@ -142,7 +142,18 @@ class Layout:
         slices = [
             Slice(each, self.x, self.by, self.options.scale) for each in self.settings.values()
         ]
-        if any(each.outcomes != slices[0].outcomes for each in slices):
+        binary = [
+            each.setting.fit for each in slices if each.setting.fit.family.support == "trials"
+        ]
+        events = {fit.family.classes(fit.design.response) for fit in binary}
+        if len(events) == 1 and self.options.scale == "response":
+            # Beside a binomial fit, one of the same two classes shows only the second.
+            slices = [
+                replace(each, shown=slice(1, 2)) if tuple(each.outcomes) in events else each
+                for each in slices
+            ]
+        several = [each.outcomes if len(each.outcomes) > 1 else [] for each in slices]
+        if any(each != several[0] for each in several):
             raise OptionError("These models predict different classes, so plot each by itself.")
         return slices
 
@@ -248,9 +259,16 @@ def paint(sheet: Sheet, panels: Sequence[Panel], layout: Layout) -> None:
         panel.draw(axes, room=56 if len(panels) == 1 else 28)
         style.name(axes, labels.variable(panel.x.name), heading=panel.title)
     fits = [setting.fit for setting in layout.settings.values()]
-    chance = next((fit for fit in fits if fit.family.support in ("trials", "classes")), None)
-    sheet.share_y(wording.predicted(replace(labels, fit=chance or layout.fit), scale))
-    if not (chance and scale == "response") and "zero" not in scale:
+    chances = [fit for kind in ("classes", "trials") for fit in fits if fit.family.support == kind]
+    # A line through 0s and 1s estimates the probability that another fit of them names.
+    namers = {fit.design.response.label: fit for fit in chances if scale == "response"}
+    named = (
+        fit if fit.family.support == "trials" else namers.get(fit.design.response.label, fit)
+        for fit in fits
+    )
+    names = dict.fromkeys(wording.predicted(replace(labels, fit=fit), scale) for fit in named)
+    sheet.share_y(" or ".join(names))
+    if not (chances and scale == "response") and "zero" not in scale:
         limit_heights(sheet.axes, panels)
     elif np.ptp(sheet.axes[0].get_ylim()) > 0.6 and not layout.partial:
         for axes in sheet.axes:

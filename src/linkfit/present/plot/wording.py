@@ -65,9 +65,12 @@ def predicted(labels: Labels, scale: str) -> str:
     if scale == "response" or (scale == "link" and family.link.name == "identity"):
         return f"Probability of {subject}" if family.support in ("trials", "classes") else subject
     if scale != "link":
+        zero = (
+            f"that {subject} is 0" if family.name.startswith("hurdle") else "of a structural zero"
+        )
         return {
             "count": f"Mean {subject} in the count part",
-            "zero": "Probability of the zero part",
+            "zero": f"Probability {zero}",
             "any_zero": f"Probability that {subject} is 0",
         }.get(scale, f"{subject} ({scale})")
     words = _ON_THE_LINK.get(family.link.name, "Linear predictor")
@@ -124,13 +127,13 @@ def held(
 
 
 def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> str:
-    """Such as ``95% confidence intervals, robust (HC3)``."""
+    """Such as ``95% confidence intervals; standard errors: robust (HC3)``."""
     posterior = {fit.is_posterior for fit in fits}
     if kind == "confidence" and True in posterior:
         kind = "confidence or highest-density" if False in posterior else "highest-density"
     errors = dict.fromkeys(str(fit.errors).split(";")[0] for fit in fits if fit.errors)
     return f"{numbers.level(level)} {kind} intervals" + "".join(
-        f"; errors {each}" for each in errors
+        f"; standard errors: {each}" for each in errors
     )
 
 
@@ -156,7 +159,7 @@ def _traits(fit: Fit) -> tuple[str, str, str]:
         family = "logistic" if fit.family.link.name == "logit" else fit.family.link.name
     errors = str(fit.errors or "").split(";")[0]
     return (
-        " ".join(filter(None, [method, family])),
+        method if fit.method == "lda" else " ".join(filter(None, [method, family])),
         fit.design.formula.partition("~")[2].strip(),
         errors,
     )

@@ -6,7 +6,7 @@ from math import inf
 
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.inference.testing.criteria import compare
-from linkfit.present.labels import capitalised, ratio_name
+from linkfit.present.labels import capitalised, ratio_name, term_cautions
 from linkfit.present.tables.estimates import SMOOTHS, Reported
 
 _BY_LINK = {
@@ -80,6 +80,9 @@ def footnotes(
     yield from attributed([[n.text for n in m.fit.notes if not n.category] for m in models])
     if not _comparable([model for model in models if "AIC" in model.measures]):
         yield "The AICs of these models cannot be compared with one another."
+    relative = [m for m in models if {"R² (Nagelkerke)", "R² (deviance)"} & set(m.measures)]
+    if len({model.fit.family.name for model in relative}) > 1:
+        yield "Each R² is against its own family's null model, so they do not rank the families."
 
 
 def _kind(model: Reported) -> str:
@@ -148,6 +151,8 @@ def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
     if fit.is_posterior:
         source = _DRAWN_FROM.get(fit.method, "the posterior")
         yield f"Estimates are means of draws from {source}."
+        if model.exponentiated:
+            yield "A ratio's mean and interval are found on the log scale."
     elif shown:
         tests = about["tests"].partition(",")[0]
         kinds = {
@@ -169,6 +174,7 @@ def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
             yield f"Standard errors: {fit.errors}."
     if any(entry.ratio and not entry.order for entry in model.entries):
         yield "An intercept is a baseline, not a ratio."
+    yield from term_cautions(fit)
     if model.exponentiated and any(709 < abs(each) < inf for each in model.tidy["estimate"]):
         yield "Ratios beyond 10³⁰⁸ or its inverse show as ∞ or 0; rescale or centre the predictors."
 

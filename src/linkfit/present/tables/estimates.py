@@ -13,6 +13,8 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
+from linkfit.inference.coefficients import exponentiated
+from linkfit.inference.effects.population import Population
 from linkfit.inference.predictive.r_squared import default_kind, r2
 from linkfit.inference.smooths import smooths
 from linkfit.present import numbers
@@ -25,7 +27,7 @@ _R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance"
 
 
 class _Tidy(Protocol):
-    """The public fit, which keeps its profile intervals, and takes ratios draw by draw."""
+    """The public fit, which keeps its profile intervals."""
 
     def tidy(self, exponentiate: bool, level: float) -> pd.DataFrame: ...
 
@@ -93,12 +95,13 @@ class Reported:
     @cached_property
     def entries(self) -> list[Entry]:
         """The coefficients, each factor's after its reference level; then the smooths."""
-        ratios = cast(_Tidy, self.fit).tidy(True, self.level) if self.exponentiated else self.tidy
+        # Not a posterior's mean ratio, which can be above 1 whichever level is the reference.
+        ratios = exponentiated(self.tidy)
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
         entries: list[Entry] = []
         for item, (plain, raised) in zip(self.fit.coefficients, records, strict=True):
             ratio = self.exponentiated and item.predictor.ratio is not None
-            shown = raised | {"std_error": plain["std_error"]} if ratio else plain
+            shown = raised if ratio else plain
             if self.fit.statistics.exact:  # its spread is only rounding, as a footnote says
                 shown = {"estimate": shown["estimate"]}
             entries += self._entries(item, shown, ratio)
@@ -109,6 +112,9 @@ class Reported:
         """The rows under the coefficients."""
         fit = self.fit
         found = {"Observations": figure(fit.statistics.nobs, numbers.count)}
+        grouped = fit.family.support == "trials" and fit.statistics.design_df is None
+        if grouped and (trials := Population.of(fit).total) != fit.statistics.nobs:
+            found["Trials"] = figure(trials, numbers.count)
         for name, (value, _) in fit.constants.items():
             found[capitalised(name)] = figure(value, numbers.estimate)
         with suppress(DataError, NotApplicableError):  # a constant response has none

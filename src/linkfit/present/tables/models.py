@@ -20,6 +20,7 @@ from linkfit.present.tables.layout import (
 )
 
 _LAST = ["Zero part", THRESHOLDS, SMOOTHS]
+_SIZES = ("Observations", "Trials")
 
 
 @dataclass
@@ -139,7 +140,9 @@ def _coefficients(panels: Sequence[_Panel]) -> Iterator[Row]:
 
 def _measures(panels: Sequence[_Panel]) -> Iterator[Row]:
     names = dict.fromkeys(name for panel in panels for name in panel.model.measures)
-    ordered = sorted(names, key=lambda name: (name == "AIC", name.startswith("R²")))
+    ordered = sorted(
+        names, key=lambda name: (name == "AIC", name.startswith("R²"), name not in _SIZES)
+    )
     for place, name in enumerate(ordered):
         found = (panel.alone(panel.model.measures.get(name, Cell())) for panel in panels)
         yield Row([Cell(name), *(cell for each in found for cell in each)], "measure", not place)
