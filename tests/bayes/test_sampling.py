@@ -161,7 +161,7 @@ def test_a_narrow_prior_with_heavy_tails_can_outweigh_the_data():
 
 def test_a_second_mode_that_the_draws_miss_is_warned_of():
     arguments, priors, *_ = conflicting("y ~ 1", 6)
-    m = quietly(*arguments, priors=priors, draws=50)
+    m = quietly(*arguments, priors=priors, draws=50, method="laplace")
     assert any("second mode" in n.text and n.category is lf.SamplingWarning for n in m.notes)
 
 
@@ -244,6 +244,23 @@ def test_divergences_are_warned_of_or_else_sampled_away():
     assert "target_accept=0.99" in str(caught[0].message)
     careful = quietly(*arguments, **options)
     assert careful.sampling.divergences == 0 and careful.sampling.target_accept > 0.8
+
+
+def test_chains_that_mix_slowly_are_lengthened_and_thinned(monkeypatch):
+    run, lengths = nuts._run, []
+
+    def recorded(density, size, settings, rows):
+        lengths.append(settings.draws)
+        return run(density, size, settings, rows)
+
+    monkeypatch.setattr(nuts, "_run", recorded)
+    monkeypatch.setattr("linkfit.fitting.bayes.posterior._AMPLE", 50)
+    m = quietly("y ~ 1", {"y": BINARY}, "binomial", draws=25, warmup=40)
+    assert lengths == [25, 100] and m.draws.shape == (50, 1)
+    assert {each.shape for each in m.sampling.statistics.values()} == {(2, 25)}
+    b, lp = m.draws["Intercept"], m.sampling.statistics["lp"].ravel()
+    exact = 8 * special.log_expit(b) + 8 * special.log_expit(-b) - (b / 2.5) ** 2 / 2
+    assert np.ptp(exact - lp) < 1e-8
 
 
 def test_ctrl_c_stops_the_chains_and_returns_no_fit():

@@ -53,6 +53,9 @@ class Settings:
     target_accept: float | None = None
     progress: bool | None = None
 
+    thinning: int = 1
+    """The draws to make for each that is kept."""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -75,7 +78,9 @@ def sample(density: LogDensity, chart: Chart, settings: Settings, rows: int) -> 
     """
     given, random = settings.target_accept, np.random.default_rng(settings.seed)
     targets: list[float | None] = list(_ACCEPTANCES) if given is None else [given]
-    if given is None and _nearly_normal(chart.pulled_back(density), len(chart.centre), random):
+    if settings.thinning > 1:  # a posterior that needs this is a hard one
+        targets = targets[1:] or targets
+    elif given is None and _nearly_normal(chart.pulled_back(density), len(chart.centre), random):
         targets.insert(0, None)
     for target in targets:
         usual = (
@@ -83,9 +88,10 @@ def sample(density: LogDensity, chart: Chart, settings: Settings, rows: int) -> 
         )
         warmup, seed = settings.warmup or usual, int(random.integers(2**63))
         own = replace(settings, seed=seed, warmup=warmup, target_accept=target)
+        own = replace(own, draws=settings.draws * settings.thinning)
         trace = _run(chart.pulled_back(density), len(chart.centre), own, rows)
-        coordinates, statistics = _read(trace, warmup)
-        coordinates = coordinates.reshape(-1, len(chart.centre))
+        coordinates, statistics = _read(trace, warmup, settings.thinning)
+        coordinates = coordinates.reshape(-1, len(chart.centre))[:: settings.thinning]
         run = Run(chart.points(coordinates)[0], statistics, warmup, target)
         stuck = target is None and statistics["acceptance_rate"].mean(axis=1).min() < 0.75
         if not (stuck or statistics["diverging"].any()):
@@ -182,8 +188,8 @@ class _Recorder:
         return {"z": coordinates}
 
 
-def _read(trace: Any, warmup: int) -> tuple[Floats, dict[str, Any]]:
-    """The coordinates and statistics after warm-up, from a table for each chain."""
+def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any]]:
+    """All the coordinates after warm-up, and the statistics of the draws to be kept."""
     import pyarrow
 
     draws, statistics = (
@@ -191,10 +197,14 @@ def _read(trace: Any, warmup: int) -> tuple[Floats, dict[str, Any]]:
         for tables in trace.get_arrow_trace()
     )
     coordinates = np.concatenate([chain["z"].flatten().to_numpy() for chain in draws])
-    return coordinates, {
+    whole = {
         new: np.array([chain[old].to_numpy(zero_copy_only=False) for chain in statistics])
         for old, new in _STATISTICS.items()
     }
+    kept = {name: values[:, ::thinning] for name, values in whole.items()}
+    # Thinning must hide no divergence.
+    kept["diverging"] = whole["diverging"].reshape(len(draws), -1, thinning).any(axis=2)
+    return coordinates, kept
 
 
 def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:

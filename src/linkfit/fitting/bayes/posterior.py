@@ -1,7 +1,7 @@
 """Fit a model by drawing from its posterior."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from typing import Any
 
@@ -13,7 +13,7 @@ from linkfit.errors import FormulaError, NotApplicableError, SamplingWarning, li
 from linkfit.fitting.bayes.convergence import convergence
 from linkfit.fitting.bayes.density import log_posterior
 from linkfit.fitting.bayes.direct import laplace_draws, prior_draws
-from linkfit.fitting.bayes.mode import find_mode
+from linkfit.fitting.bayes.mode import Mode, find_mode
 from linkfit.fitting.bayes.naming import joint_prior, named_draws
 from linkfit.fitting.bayes.nuts import Settings, sample
 from linkfit.fitting.bayes.prior import JointPrior
@@ -22,7 +22,7 @@ from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note, aliasing
-from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.problem import Model, Problem, pose
 from linkfit.fitting.statistics import Statistics
 from linkfit.fitting.uncertainty import Draws
 from linkfit.priors import Normal
@@ -30,6 +30,8 @@ from linkfit.priors import Normal
 METHODS = "nuts", "laplace", "prior"
 
 _STRAINED = 2.0  # prior standard deviations
+_AMPLE = 4000  # draws
+_THINNING = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ def fit_posterior(
 ) -> Fit:
     """The fit whose uncertainty is draws, made by one of the `METHODS`."""
     _check(model)
-    count, random = settings.draws * settings.chains, np.random.default_rng(settings.seed)
     with model.rows.at_work():
         problem = pose(model)
         if not problem.layout.size:
@@ -65,31 +66,48 @@ def fit_posterior(
             )
         prior, objective = joint_prior(problem, priors, default_prior), problem.objective
         mode = None if method == "prior" else find_mode(problem, prior)
-        record: dict[str, Any] = {}
-        if mode is None:
-            points = prior_draws(objective, prior, count, random)
-        elif method == "laplace":
-            points, record["approximation"] = laplace_draws(objective, prior, mode, count, random)
-        else:
-            density = log_posterior(objective, prior, mode.normaliser)
-            record = dict(vars(sample(density, mode.chart, settings, model.design.rows_used)))
-            points = record.pop("points")
-        draws = Draws.of(points, problem.layout.size, settings.chains if method == "nuts" else None)
-        named = named_draws(problem, draws)
-        diagnostics = convergence(np.array(list(named.values())), draws.chains)
-        sampling = Sampling(prior, settings.seed, settings.chains, diagnostics, **record)
+        points, draws, sampling = _drawn(problem, prior, mode, method, settings)
+        if _worth_lengthening(sampling, settings):
+            longer = replace(settings, thinning=_THINNING)
+            points, draws, sampling = _drawn(problem, prior, mode, method, longer)
         at_mean = objective.evaluate(draws.centre, 0)
     optimum = Optimum(draws.centre, at_mean, Ending.CONVERGED, mode.iterations if mode else 0)
     maximum = Maximum(problem, optimum)
     notes = (
         *aliasing(problem),
-        *sampling.notes(list(named), bounded=objective.bounded),
+        *sampling.notes(list(named_draws(problem, draws)), bounded=objective.bounded),
         *_missed(prior, mode.rivals if mode else (), points),
         *_strained(prior, points.mean(axis=0)),
         *map(Note, model.design.notes),
     )
     statistics = PosteriorStatistics(maximum, None, float(draws.dispersions.mean()))
     return Fit(maximum, Coefficients.of(maximum), draws, statistics, method, notes, None, sampling)
+
+
+def _drawn(
+    problem: Problem, prior: JointPrior, mode: Mode | None, method: str, settings: Settings
+) -> tuple[Floats, Draws, Sampling]:
+    count, random = settings.draws * settings.chains, np.random.default_rng(settings.seed)
+    objective = problem.objective
+    record: dict[str, Any] = {}
+    if mode is None:
+        points = prior_draws(objective, prior, count, random)
+    elif method == "laplace":
+        points, record["approximation"] = laplace_draws(objective, prior, mode, count, random)
+    else:
+        density = log_posterior(objective, prior, mode.normaliser)
+        record = dict(vars(sample(density, mode.chart, settings, problem.model.design.rows_used)))
+        points = record.pop("points")
+    draws = Draws.of(points, problem.layout.size, settings.chains if method == "nuts" else None)
+    named = named_draws(problem, draws)
+    diagnostics = convergence(np.array(list(named.values())), draws.chains)
+    return points, draws, Sampling(prior, settings.seed, settings.chains, diagnostics, **record)
+
+
+def _worth_lengthening(sampling: Sampling, settings: Settings) -> bool:
+    """Not if the user chose short chains or an acceptance, or the steps are the smallest."""
+    automatic = settings.target_accept is None and settings.draws * settings.chains >= _AMPLE
+    return automatic and sampling.slow_to_mix and (sampling.target_accept or 0) < 0.99
 
 
 def _missed(prior: JointPrior, rivals: tuple[Floats, ...], points: Floats) -> Iterator[Note]:

@@ -46,6 +46,13 @@ class Sampling:
         """The draws after warm-up whose trajectories diverged."""
         return int(np.sum(self.statistics.get("diverging", 0)))
 
+    @property
+    def slow_to_mix(self) -> bool:
+        """Whether chains with no divergence have too high an R-hat or too few effective draws."""
+        r_hat, bulk, tail, _ = self.convergence
+        poor = (r_hat > HIGHEST_R_HAT) | (np.minimum(bulk, tail) < FEWEST_EFFECTIVE)
+        return bool(self.statistics and not self.divergences and poor.any())
+
     def notes(self, names: list[str], *, bounded: bool) -> Iterator[Note]:
         """Each sign that the draws may mislead, with its remedy."""
         problems = self._of_chains(names, bounded) if self.statistics else self._of_approximation()
