@@ -7,7 +7,7 @@ demo: .venv/installed-test
 	$(BIN)/linkfit demo --report demo-report.html
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -87,6 +87,8 @@ def test_doubts_that_factor_settles(values, phrases):
         (["É", " é", "é"], ["tolower(trimws(x))"]),
         (["é", "e\u0301"], ["accents"]),
         (["a b", "a\xa0b"], ["spaces are encoded"]),
+        (["white", "other", "white."], ["final full stop", "'white.'", "correct the cells"]),
+        (["ab", "\uff41\uff42"], ["form of their characters"]),
     ],
 )
 def test_doubts_that_factor_does_not_settle(values, phrases, as_factor):

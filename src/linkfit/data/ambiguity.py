@@ -40,6 +40,19 @@ class _Column:
     def where(self, flags: pa.Array) -> list[str]:
         return self.written.filter(flags).to_pylist()
 
+    def sharing(self, keys: pa.Array) -> list[str]:
+        """The values that have the first key that is not unique; none, if all are."""
+        groups = pc.value_counts(keys)
+        shared = groups.field("values").filter(pc.greater(groups.field("counts"), 1))
+        return self.where(pc.equal(keys, shared[0])) if len(shared) else []
+
+    def kept_apart(self) -> str:
+        levels = ", ".join(map(repr, self.counts)) if len(self.counts) <= 8 else "..."
+        return (
+            f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
+            "a categorical dtype."
+        )
+
     def rows(self, values: list[str]) -> int:
         return sum(map(self.counts.__getitem__, values))
 
@@ -90,7 +103,7 @@ def check_text(
             problem = problem or _measurements(column) or _dates(column)
     if not as_factor:
         problem = problem or _missing_or_level(column)
-    if problem := problem or _near_twins(column):
+    if problem := problem or _near_twins(column) or _look_alikes(column):
         raise DataError(problem)
 
 
@@ -222,11 +235,8 @@ def _missing_or_level(column: _Column) -> str | None:
 
 def _near_twins(column: _Column) -> str | None:
     folded = pc.utf8_lower(column.values)
-    groups = pc.value_counts(folded)
-    if len(groups) == len(folded):
+    if not (twins := column.sharing(folded)):
         return None
-    shared = groups.field("values").filter(pc.greater(groups.field("counts"), 1))
-    twins = column.where(pc.equal(folded, shared[0]))
     trimmed = len(pc.unique(column.values))
     causes, merged = [], column.term
     if trimmed < len(folded):
@@ -236,11 +246,19 @@ def _near_twins(column: _Column) -> str | None:
                 f"encoded: {column.cite(twins)}. Merge them with pandas' .str.normalize('NFKC')."
             )
         causes, merged = ["padding"], f"trimws({merged})"
-    if len(groups) < trimmed:
+    if len(pc.unique(folded)) < trimmed:
         causes, merged = ["letter case", *causes], f"tolower({merged})"
-    levels = ", ".join(map(repr, column.counts)) if len(folded) <= 8 else "..."
     return (
         f"{column.name!r} has levels that differ only in {' or '.join(causes)}: "
-        f"{column.cite(twins)}. To merge them, write {merged}. To keep them apart, write "
-        f"factor({column.term}, levels=c({levels})) or give the column a categorical dtype."
+        f"{column.cite(twins)}. To merge them, write {merged}. {column.kept_apart()}"
+    )
+
+
+def _look_alikes(column: _Column) -> str | None:
+    plain = pc.utf8_rtrim(pc.utf8_normalize(column.values, "NFKC"), ".")
+    if not (twins := column.sharing(pc.utf8_lower(plain))):
+        return None
+    return (
+        f"{column.name!r} has levels that differ only in a final full stop or the form of their "
+        f"characters: {column.cite(twins)}. To merge them, correct the cells. {column.kept_apart()}"
     )
