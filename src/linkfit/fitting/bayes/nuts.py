@@ -201,7 +201,7 @@ def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any
         new: np.array([chain[old].to_numpy(zero_copy_only=False) for chain in statistics])
         for old, new in _STATISTICS.items()
     }
-    kept = {name: values[:, ::thinning] for name, values in whole.items()}
+    kept: dict[str, Any] = {name: values[:, ::thinning] for name, values in whole.items()}
     # Thinning must hide no divergence.
     kept["diverging"] = whole["diverging"].reshape(len(draws), -1, thinning).any(axis=2)
     return coordinates, kept
