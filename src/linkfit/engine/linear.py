@@ -47,6 +47,11 @@ class Cholesky:
         return 2 * float(np.log(self.lower.diagonal() * self.scale).sum())
 
 
+def factorised(matrix: Floats) -> Cholesky:
+    """The matrix's own factor or, if it has none, that of the matrix `made_definite`."""
+    return Cholesky.of(matrix) or made_definite(matrix)
+
+
 def made_definite(matrix: Floats) -> Cholesky:
     """The factor of the matrix with the same eigenvectors, and eigenvalues made positive."""
     scale = _scale(matrix)

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.linear import Cholesky, factorised, made_definite
 from linkfit.engine.objective import Evaluation, Objective, Scale
 
 MOST_ITERATIONS = 300
@@ -47,7 +47,7 @@ def curvature(objective: Objective, information: Floats) -> Cholesky | None:
 def spread(objective: Objective, information: Floats) -> Floats:
     """A root of the inverse information, with no spread in what the objective holds."""
     restricted = _restricted(objective, information)
-    root = (Cholesky.of(restricted) or made_definite(restricted)).inverse_root()
+    root = factorised(restricted).inverse_root()
     return root if objective.free is None else objective.free @ root
 
 
@@ -171,7 +171,7 @@ def _uphill(objective: Objective, parameters: Floats, here: Evaluation) -> tuple
     if not np.linalg.norm(step * scale.norms) <= longest:
         damping = np.linalg.norm(here.gradient / scale.norms) / longest
         damped = _restricted(objective, here.information + np.diag(damping * scale.norms**2))
-        return solve(Cholesky.of(damped) or made_definite(damped)), False
+        return solve(factorised(damped)), False
     return step, regular
 
 

@@ -161,6 +161,14 @@ class Objective:
         ignored = batch.outcome.ignored
         return slack if ignored is None else np.where(ignored, inf, slack)
 
+    def least_slack(self, parameters: Floats) -> float:
+        """The `slack` of the row that is nearest to a bound, or furthest past one."""
+
+        def least(batch: Batch) -> float:
+            return float(self.slack(batch, self.eta(batch, parameters)).min(initial=inf))
+
+        return self.batches.reduce(least, min)
+
     def _with_barrier(self, rows: Derivatives, eta: Floats) -> Derivatives:
         """Add ``log(slack / (slack + unit))``: unlike ``log(slack)``, it is bounded above."""
         value, score, information = rows.value, list(rows.score), dict(rows.information)

@@ -91,9 +91,4 @@ def _follow_barrier(
 
 def _room(objective: Objective, parameters: Floats) -> float:
     """How near any row is to a bound, beside the typical size of the predictor."""
-
-    def least(batch: Batch) -> float:
-        eta = objective.eta(batch, parameters)
-        return float(objective.slack(batch, eta).min(initial=inf))
-
-    return objective.batches.reduce(least, min) / objective.scale.eta
+    return objective.least_slack(parameters) / objective.scale.eta

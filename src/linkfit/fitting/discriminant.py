@@ -1,6 +1,6 @@
 """Linear discriminant analysis: normal classes with one covariance, which imply softmax odds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import nan
 
@@ -9,6 +9,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
 from linkfit.engine.linear import Cholesky, eliminate
+from linkfit.engine.matrix import Matrix
 from linkfit.engine.newton import Ending, Optimum
 from linkfit.errors import DataError, FormulaError, OptionError, listing
 from linkfit.fitting.fit import Fit
@@ -57,7 +58,8 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         scaling = problem.layout.bases["mean"].transform[1:, 1:] @ root @ axes[:kept].T
         scaling *= np.where((means[-1] - means[0]) @ root @ axes[:kept].T < 0, -1, 1)
         between = lengths[:kept] ** 2
-        classes = Classes(shares, _raw_means(problem), scaling, between / between.sum())
+        _, raw_means = _class_means(problem, _raw_matrix)
+        classes = Classes(shares, raw_means, scaling, between / between.sum())
     # The logistic likelihood was not what was maximised, so its curvature says nothing here.
     unknown = Normal(parameters, np.full((len(parameters), 1), nan))
     return replace(fit, uncertainty=unknown), classes
@@ -65,14 +67,7 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
 
 def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
     """The classes' sizes and means, and their pooled covariance, in the working columns."""
-    family, batches = problem.model.family, problem.objective.batches
-
-    def sums(batch: Batch) -> Floats:
-        members = map(batch.outcome.weigh, family.class_shares(batch.outcome))
-        return np.array([batch.matrices[0].transpose_times(weights) for weights in members])
-
-    totals = batches.sum(sums)
-    counts, means = totals[:, 0], totals[:, 1:] / totals[:, :1]
+    counts, means = _class_means(problem, lambda batch: batch.matrices[0])
 
     def scatter(batch: Batch) -> Floats:
         codes, weights = batch.outcome.y.astype(np.intp), batch.outcome.weigh(1.0)
@@ -82,7 +77,7 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
             total += deviations.T * weights[rows] @ deviations
         return total
 
-    pooled = batches.sum(scatter)
+    pooled = problem.objective.batches.sum(scatter)
     flat = np.sqrt(pooled.diagonal()) < 1e-9 * problem.objective.scale.norms[1 : len(pooled) + 1]
     factor = Cholesky.of(pooled / (counts.sum() - len(counts)))
     faulty = np.flatnonzero(flat).tolist() or list(eliminate(pooled, 1e-10))
@@ -99,14 +94,19 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
     return counts, means, factor
 
 
-def _raw_means(problem: Problem) -> Floats:
+def _class_means(problem: Problem, matrix: Callable[[Batch], Matrix]) -> tuple[Floats, Floats]:
+    """Each class's size, and its mean of every column of a matrix after the intercept."""
+
     def sums(batch: Batch) -> Floats:
-        matrix = type(batch.matrices[0])(batch.rows.parts["mean"])
         members = map(batch.outcome.weigh, problem.model.family.class_shares(batch.outcome))
-        return np.array([matrix.transpose_times(weights) for weights in members])
+        return np.array(list(map(matrix(batch).transpose_times, members)))
 
     totals = problem.objective.batches.sum(sums)
-    return totals[:, 1:] / totals[:, :1]
+    return totals[:, 0], totals[:, 1:] / totals[:, :1]
+
+
+def _raw_matrix(batch: Batch) -> Matrix:
+    return type(batch.matrices[0])(batch.rows.parts["mean"])
 
 
 def _prior(model: Model, prior: Mapping[object, float]) -> Floats:

@@ -7,7 +7,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
-from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.linear import factorised
 from linkfit.engine.objective import Evaluation, Objective
 from linkfit.fitting.bulk import Bulk
 
@@ -64,6 +64,6 @@ def weak_prior(objective: Objective, average: float) -> tuple[WeakPrior, list[Fl
 
     size = len(objective.scale.norms)
     gram, moments = np.split(objective.batches.sum(sums), [size])
-    factor = Cholesky.of(gram) or made_definite(gram)
+    factor = factorised(gram)
     precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * SPREAD**2)
     return WeakPrior(precision), [factor.solve(moment) for moment in moments]

@@ -10,7 +10,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.engine.batch import Batch, Layout
-from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.linear import factorised
 from linkfit.engine.newton import spread
 from linkfit.engine.objective import Evaluation, Objective, Scale, total
 from linkfit.families.base import Derivatives
@@ -46,7 +46,7 @@ def least_squares_starts(
     squares = np.empty(layout.size)
     for predictor, own in zip(family.predictors, layout.slices, strict=True):
         gram = np.array([[weight]]) if predictor.part is None else grams[predictor.part]
-        factor, squares[own] = Cholesky.of(gram) or made_definite(gram), gram.diagonal()
+        factor, squares[own] = factorised(gram), gram.diagonal()
         for start in starts:
             start[own] = factor.solve(start[own])
     rows = totals.observations
@@ -81,8 +81,7 @@ def feasible(objective: Objective, start: Floats) -> Floats | None:
     room = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
     for _ in range(7):
         for _ in range(10):
-            slack = objective.batches.reduce(partial(_least_slack, objective, start), min)
-            if slack > 0.1 * room:
+            if objective.least_slack(start) > 0.1 * room:
                 return start
             here = objective.batches.sum(partial(_shortfall, objective, start, room))
             ridge = 1e-12 * np.diag(objective.scale.norms**2)
@@ -90,10 +89,6 @@ def feasible(objective: Objective, start: Floats) -> Floats | None:
             start = start + root @ (here.gradient @ root)
         room /= 8
     return None
-
-
-def _least_slack(objective: Objective, parameters: Floats, batch: Batch) -> float:
-    return float(objective.slack(batch, objective.eta(batch, parameters)).min(initial=np.inf))
 
 
 def _shortfall(objective: Objective, parameters: Floats, room: float, batch: Batch) -> Evaluation:

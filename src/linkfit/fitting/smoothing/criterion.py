@@ -19,7 +19,7 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
 from linkfit.engine.batch import Layout
-from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.linear import factorised
 from linkfit.engine.newton import spread
 from linkfit.engine.objective import Evaluation, Objective
 from linkfit.errors import DataError, counted
@@ -185,7 +185,7 @@ class Criterion:
         """The log-determinant and the inverse, over what is integrated out."""
         free, norms = self.integrated.free, self.inner.scale.norms
         block = information if free is None else free.T @ information @ free
-        factor = Cholesky.of(block) or made_definite(block)
+        factor = factorised(block)
         root, volume = factor.inverse_root(), 2 * np.log(norms).sum()
         if free is not None:  # so that the choice of a basis for those directions is no matter
             root, volume = free @ root, np.linalg.slogdet(free.T * norms**2 @ free).logabsdet

@@ -13,7 +13,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.design.blocks import Rows
 from linkfit.engine.basis import ALIASED, Basis
-from linkfit.engine.linear import Cholesky, made_definite
+from linkfit.engine.linear import factorised
 from linkfit.engine.matrix import Matrix
 from linkfit.fitting.limit import probe
 from linkfit.fitting.problem import Problem
@@ -94,7 +94,7 @@ class _Regression:
 
         chunks = paired(weighing(large.model), weighing(small.model)).map(chunk)
         gram, targets = np.hsplit(chunks.sum(_Chunk.moments), [len(outer.kept)])
-        factor = Cholesky.of(gram) or made_definite(gram)
+        factor = factorised(gram)
         solution = np.column_stack([factor.solve(target) for target in targets.T])
         return _Regression(chunks, inner, outer, gram, solution)
 
