@@ -29,6 +29,7 @@ def glm(
     survey: SurveyDesign | None = None,
     test: str | None = None,
     method: str = "ml",
+    threads: int | None = None,
 ) -> Result:
     """Fit a generalized linear model.
 
@@ -64,6 +65,9 @@ def glm(
         The default is t for a survey or a linear model, and otherwise z.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
+    threads
+        The most threads for this fit and for the tools that are later given it. The default is
+        one for each core. The results do not depend on it.
 
     Raises
     ------
@@ -97,7 +101,7 @@ def glm(
     )
     parts = other_formulas(chosen, zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
-    model, names = open_model(formula, data, chosen, extras, parts=parts)
+    model, names = open_model(formula, data, chosen, extras, parts=parts, threads=threads)
     options: dict[str, Any] = {
         "family": family,
         "link": link,

@@ -19,6 +19,7 @@ def open_model(
     extras: Mapping[str, object],
     *,
     parts: Mapping[str, str] = {},
+    threads: int | None = None,
 ) -> tuple[Model, dict[str, str]]:
     """The model of the user's data, and the name of each extra within the model's own table.
 
@@ -30,7 +31,7 @@ def open_model(
         role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
     }
     arrays = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
-    source = open_data(data, attach=arrays)
+    source = open_data(data, attach=arrays, threads=threads)
     numeric = {role: name for role, name in names.items() if role != "cluster"}
     required = [name for role, name in names.items() if role == "cluster"]
     design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)

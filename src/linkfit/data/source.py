@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from linkfit.data.threads import single_threaded_blas, threaded_map
+from linkfit.errors import LimitError
 
 Chunk = TypeVar("Chunk", covariant=True)
 T = TypeVar("T")
@@ -31,6 +32,12 @@ class Source(Generic[Chunk]):
 
     makers: Sequence[Callable[[], Chunk]]
 
+    threads: int | None = None
+    """The most threads to work on. By default, one for each core."""
+
+    whereabouts: str | None = None
+    """If the rows are too many to gather, where they are: "are read from disk as needed"."""
+
     @staticmethod
     def of(chunks: Sequence[T]) -> "Source[T]":
         """A source of chunks that are already in memory."""
@@ -39,22 +46,38 @@ class Source(Generic[Chunk]):
     def __len__(self) -> int:
         return len(self.makers)
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether a result with a value for every row may be gathered."""
+        return self.whereabouts is None
+
+    def require_memory(self, what: str, instead: str) -> None:
+        """For work that must hold all the rows at once."""
+        if not self.in_memory:
+            raise LimitError(
+                f"{what} needs all the rows at once, and these {self.whereabouts}. {instead}"
+            )
+
     def first(self) -> Chunk:
-        """The first chunk, for questions that any chunk can answer."""
+        """The first chunk itself, of a source that is in memory."""
+        return self.ask(lambda chunk: chunk)
+
+    def ask(self, question: Callable[[Chunk], T]) -> T:
+        """The answer to a question that any chunk can answer."""
         with np.errstate(all="ignore"):
-            return self.makers[0]()
+            return question(self.makers[0]())
 
     def map(self, function: Callable[[Chunk], T]) -> "Source[T]":
         """The source of ``function(chunk)``, computed afresh on every pass."""
-        return Source([_Mapped(make, function) for make in self.makers])
+        return self._with([_Mapped(make, function) for make in self.makers])
 
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """The same chunks, of which as many as fit in `KEPT_BYTES` are made now and held."""
         room = KEPT_BYTES // max(size(first := self.first()), 1)
         if room == 0:
             return self
-        held = [first, *Source(self.makers[1:room]).each(lambda chunk: chunk)]
-        return Source([*map(_Held, held), *self.makers[room:]])
+        held = [first, *self._with(self.makers[1:room]).each(lambda chunk: chunk)]
+        return self._with([*map(_Held, held), *self.makers[room:]])
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
@@ -72,7 +95,9 @@ class Source(Generic[Chunk]):
             with np.errstate(all="ignore"):
                 return function(make())
 
-        return (threaded_map if len(self) > 1 else map)(work, self.makers)
+        if len(self) > 1:
+            return threaded_map(work, self.makers, self.threads)
+        return map(work, self.makers)
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """``function(chunk)`` for every chunk, merged from left to right."""
@@ -81,6 +106,9 @@ class Source(Generic[Chunk]):
     def sum(self, function: Callable[[Chunk], T]) -> T:
         """The sum of ``function(chunk)`` over the chunks."""
         return self.reduce(function, _add)
+
+    def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+        return Source(makers, self.threads, self.whereabouts)
 
 
 def _add(left: Any, right: Any) -> Any:

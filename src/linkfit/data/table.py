@@ -130,7 +130,11 @@ class Table:
 
 
 def open_data(
-    data: Any, *, attach: Mapping[str, Any] = {}, chunk_rows: int | None = None
+    data: Any,
+    *,
+    attach: Mapping[str, Any] = {},
+    chunk_rows: int | None = None,
+    threads: int | None = None,
 ) -> Source[Table]:
     """Chunks of a pandas, Polars or Arrow table, a dict of columns, or a file.
 
@@ -142,6 +146,8 @@ def open_data(
         Further columns, one value a row, which `Table.names` does not list.
     chunk_rows
         The most rows in a chunk. The default depends on nothing but the number of rows.
+    threads
+        The most threads to work on the chunks.
 
     Examples
     --------
@@ -164,7 +170,7 @@ def open_data(
     for low, high in pairwise(rows * chunk // chunks for chunk in range(chunks + 1)):
         own = {name: column.take(slice(low, high)) for name, column in added.items()}
         tables.append(Table(store, slice(low, high), high - low, low, own))
-    return Source.of(tables)
+    return replace(Source.of(tables), threads=threads)
 
 
 def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:

@@ -23,9 +23,11 @@ def thread_count() -> int:
     return max(1, min(cores or 1, int(cap))) if cap.isdecimal() else cores or 1
 
 
-def threaded_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def threaded_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int | None = None
+) -> Iterator[R]:
     """Like ``map``, on threads. Results keep their order, and only a few wait at a time."""
-    workers = thread_count()
+    workers = threads or thread_count()
     waiting: deque[Future[R]] = deque()
     with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
         for item in items:

@@ -52,6 +52,9 @@ class Design:
     variables: Mapping[str, Variable]
     """The raw columns that new data must have."""
 
+    labels: Mapping[str, str]
+    """What the data calls its columns in words, as SPSS and Stata files do."""
+
     rows_total: int
     """The rows of the table, less those with a frequency of 0 and proportions of no trials."""
 

@@ -116,6 +116,7 @@ class Learning:
             "response": self.response(left.text, census),
             "parts": parts,
             "variables": describe_variables(parts.values(), inputs, self.learner),
+            "labels": dict(table.labels),
             "rows_total": census.rows,
             "rows_used": census.complete,
             "missing": dict(census.missing),

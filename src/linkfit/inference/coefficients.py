@@ -99,7 +99,7 @@ def posterior_table(fit: Fit, level: float, *, exponentiate: bool = False) -> pd
 
 def table_attributes(fit: Fit, level: float) -> dict[str, object]:
     """What a table of estimates says of itself, for those who would print it."""
-    found = {"level": level, "labels": dict(fit.model.data.first().labels)}
+    found = {"level": level, "labels": dict(fit.design.labels)}
     found |= {"errors": str(fit.errors)} if fit.errors else {}
     return found | ({"intervals": HDI} if fit.is_posterior else {})
 

@@ -53,7 +53,7 @@ class Labels:
     @staticmethod
     def of(fit: Fit, labels: Mapping[str, str] | None = None) -> "Labels":
         """The labels of a fit. The user's come before those of an SPSS or Stata file."""
-        return Labels(fit, {**fit.model.data.first().labels, **checked_labels(labels)})
+        return Labels(fit, {**fit.design.labels, **checked_labels(labels)})
 
     @property
     def response(self) -> str:
