@@ -8,8 +8,6 @@ from pathlib import Path
 from linkfit.cli.printing import remark
 from linkfit.data.read.formats import parquet_parts
 from linkfit.errors import OptionError, ReadError, WriteError
-from linkfit.present.report.assembly import check_name
-from linkfit.present.tables.table import format_of
 
 
 def check_outputs(file: str | None, *, table: str | None = None, report: str | None = None) -> None:
@@ -33,8 +31,12 @@ def check_outputs(file: str | None, *, table: str | None = None, report: str | N
     if len(set(paths.values())) < len(paths):
         raise OptionError("--table and --report name the same file. Give each its own.")
     if table is not None:
+        from linkfit.present.tables.table import format_of
+
         format_of(table)
     if report is not None:
+        from linkfit.present.report.assembly import check_name
+
         check_name(report)
 
 
