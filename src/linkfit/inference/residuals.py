@@ -13,7 +13,7 @@ from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.deletion import censored, deviance_residuals
 from linkfit.inference.diagnostics.measures import by_deletion
-from linkfit.inference.diagnostics.responses import Responses, generator
+from linkfit.inference.responses import Responses, generator
 from linkfit.inference.rows import Columns, by_row
 
 _KINDS = "deviance", "pearson", "response", "working", "standardized", "studentized", "quantile"

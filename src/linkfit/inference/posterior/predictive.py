@@ -9,8 +9,8 @@ import pandas as pd
 from linkfit.fitting.bayes.direct import prior_draws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws
-from linkfit.inference.diagnostics.responses import generator
 from linkfit.inference.posterior.parameters import posterior_of
+from linkfit.inference.responses import generator
 from linkfit.inference.simulate import simulate
 
 _PRIOR_DRAWS = 4000

@@ -15,8 +15,8 @@ from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.measures import influence
-from linkfit.inference.diagnostics.responses import Responses
 from linkfit.inference.residuals import residuals
+from linkfit.inference.responses import Responses
 from linkfit.inference.rows import Columns, by_row
 from linkfit.inference.views.thinning import MOST_POINTS, repeated
 
