@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs figures site bench
 
 demo: .venv/installed-test
 	$(BIN)/linkfit demo --report demo-report.html
@@ -15,6 +16,18 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: figures
+	$(MAKE) site
+
+# Runs the pages that show a figure, whose own examples draw it.
+figures: .venv/installed-docs
+	$(BIN)/pytest -q --figures $$(grep -rlF --include='*.md' '![' README.md docs)
+
+site: .venv/installed-docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "The manual is at build/site/index.html"
+
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fit.py
 	$(BIN)/python benchmarks/families.py
@@ -23,7 +36,7 @@ bench: .venv/installed-bench
 
 # One stamp for each extra in pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@
 
 $(BIN)/python:

@@ -1,0 +1,53 @@
+# The order of the manual's pages. The build fails on a page that is not listed.
+root: README
+subtrees:
+  - caption: Guides
+    entries:
+      - file: docs/guides/family-and-link
+      - file: docs/guides/logistic
+      - file: docs/guides/counts
+      - file: docs/guides/risks-and-surveys
+      - file: docs/guides/bayes
+      - file: docs/large-data
+      - file: docs/from-r
+      - file: docs/from-statsmodels
+  - caption: Fitting
+    entries:
+      - file: docs/fitting
+      - file: docs/families
+      - file: docs/formulas
+      - file: docs/data
+      - file: docs/hard-models
+      - file: docs/smooths
+      - file: docs/robust-errors
+      - file: docs/penalised
+      - file: docs/bayesian
+  - caption: Understanding a fit
+    entries:
+      - file: docs/describing-data
+      - file: docs/tests
+      - file: docs/effects
+      - file: docs/predictive-power
+      - file: docs/diagnostics
+  - caption: Sharing a fit
+    entries:
+      - file: docs/tables
+      - file: docs/plots
+      - file: docs/sentences-and-reports
+      - file: docs/saving
+      - file: docs/scikit-learn
+      - file: docs/command-line
+  - caption: Reference
+    entries:
+      - file: docs/reference/fitting
+      - file: docs/reference/tools
+      - file: docs/reference/presenting
+      - file: docs/reference/families
+      - file: docs/reference/errors
+  - caption: Background
+    entries:
+      - file: docs/methods
+      - file: docs/limits
+      - file: docs/performance
+      - file: docs/architecture
+      - file: CONTRIBUTING
