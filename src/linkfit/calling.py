@@ -31,7 +31,10 @@ def open_model(
         role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
     }
     arrays = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
-    source = open_data(data, attach=arrays, threads=threads)
+    mentions = [
+        text for text in (formula, *parts.values(), *names.values()) if isinstance(text, str)
+    ]
+    source = open_data(data, attach=arrays, expect=mentions, threads=threads)
     numeric = {role: name for role, name in names.items() if role != "cluster"}
     required = [name for role, name in names.items() if role == "cluster"]
     design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)

@@ -2,27 +2,38 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 from uuid import uuid4
 
 from linkfit.errors import WriteError
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes | str) -> Path:
-    """Write bytes, or text as UTF-8. If that fails, any earlier file is left as it was.
+    """Write bytes, or text as UTF-8, by `writing_whole`."""
+    with writing_whole(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return Path(path).expanduser()
+
+
+@contextmanager
+def writing_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes this name when the block ends. If it fails, any earlier file is kept.
 
     A link is followed, and a file that is replaced keeps its permissions.
     """
     given = Path(path).expanduser()
-    data = content.encode() if isinstance(content, str) else content
     try:
-        _replace(given.resolve(), data)
+        with _replacing(given.resolve()) as file:
+            yield file
     except OSError as error:
         raise WriteError(f"Cannot write {str(given)!r}: {_cause(error, given)}") from error
-    return given
 
 
-def _replace(target: Path, data: bytes) -> None:
+@contextmanager
+def _replacing(target: Path) -> Iterator[IO[bytes]]:
     if exists := target.exists():
         # A rename asks only the folder's leave, so it would replace these without complaint.
         if not target.is_file():
@@ -34,7 +45,7 @@ def _replace(target: Path, data: bytes) -> None:
         with draft.open("xb") as file:
             if exists:
                 shutil.copymode(target, draft)
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

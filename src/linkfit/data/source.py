@@ -1,10 +1,10 @@
 """Chunks of rows that can be gone over again and again."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, overload
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from linkfit.errors import LimitError
 
 Chunk = TypeVar("Chunk", covariant=True)
 T = TypeVar("T")
+R = TypeVar("R")
 
 KEPT_BYTES = 256 * 2**20
 """How much memory `Source.kept` may spend on results so as not to compute them again."""
@@ -26,6 +27,8 @@ class Source(Generic[Chunk]):
     so the number of threads never changes a result. Chunks are worked on with NumPy's
     floating-point warnings off: overflow and NaN are values here, checked where they matter.
 
+    This class works on memory. `Stream` reads files as it goes, and `Spread` runs on Dask.
+
     >>> Source.of([[1, 2], [3]]).map(sum).reduce(lambda total: total**2, max)
     9
     """
@@ -38,10 +41,13 @@ class Source(Generic[Chunk]):
     whereabouts: str | None = None
     """If the rows are too many to gather, where they are: "are read from disk as needed"."""
 
+    on_cluster: ClassVar[bool] = False
+    """Whether functions run in other processes, from which no rows may come back."""
+
     @staticmethod
-    def of(chunks: Sequence[T]) -> "Source[T]":
+    def of(chunks: Sequence[T], threads: int | None = None) -> "Source[T]":
         """A source of chunks that are already in memory."""
-        return Source([_Held(chunk) for chunk in chunks])
+        return Source([_Held(chunk) for chunk in chunks], threads)
 
     def __len__(self) -> int:
         return len(self.makers)
@@ -58,6 +64,9 @@ class Source(Generic[Chunk]):
                 f"{what} needs all the rows at once, and these {self.whereabouts}. {instead}"
             )
 
+    def expect(self, mentions: Iterable[str]) -> None:
+        """Take note of formulas or names that mention the columns which will be used."""
+
     def first(self) -> Chunk:
         """The first chunk itself, of a source that is in memory."""
         return self.ask(lambda chunk: chunk)
@@ -71,8 +80,27 @@ class Source(Generic[Chunk]):
         """The source of ``function(chunk)``, computed afresh on every pass."""
         return self._with([_Mapped(make, function) for make in self.makers])
 
+    def only(self, chunks: Iterable[int]) -> "Source[Chunk]":
+        """The source of the chunks with these numbers. The others are never made."""
+        return self._with([self.makers[chunk] for chunk in chunks])
+
+    def zip(self, other: "Source[T]") -> "Source[tuple[Chunk, T]]":
+        """Each chunk paired with its like in a source that is cut in the same way."""
+        self._check_alike(other)
+        return self._with([*map(_Paired, self.makers, other.makers)])
+
+    def held(self) -> "Source[Chunk]":
+        """The same chunks, made once and held wherever the rows are.
+
+        This is for chunks that are small in all and no views of the table, such as a sample.
+        """
+        return Source.of(list(self.each(lambda chunk: chunk)), self.threads)
+
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
-        """The same chunks, of which as many as fit in `KEPT_BYTES` are made now and held."""
+        """The same chunks, of which as many as fit in `KEPT_BYTES` are made now and held.
+
+        ``size`` gives the bytes that a chunk takes beyond those of the table that it came from.
+        """
         room = KEPT_BYTES // max(size(first := self.first()), 1)
         if room == 0:
             return self
@@ -99,16 +127,39 @@ class Source(Generic[Chunk]):
             return threaded_map(work, self.makers, self.threads)
         return map(work, self.makers)
 
-    def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
-        """``function(chunk)`` for every chunk, merged from left to right."""
-        return reduce(merge, self.each(function))
+    @overload
+    def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T: ...
+
+    @overload
+    def reduce(
+        self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], finish: Callable[[T], R]
+    ) -> R: ...
+
+    def reduce(self, function: Any, merge: Any, finish: Any = None) -> Any:
+        """``function(chunk)`` for every chunk, merged in order, and then given to ``finish``.
+
+        A cluster merges neighbours first, so ``merge`` must be associative and leave its
+        arguments as they are. ``finish`` also runs there: only what it returns is sent back.
+        """
+        return self._merged(function, merge, finish)
+
+    def _merged(self, function: Any, merge: Any, finish: Any) -> Any:
+        merged = reduce(merge, self.each(function))
+        return merged if finish is None else finish(merged)
 
     def sum(self, function: Callable[[Chunk], T]) -> T:
         """The sum of ``function(chunk)`` over the chunks."""
         return self.reduce(function, _add)
 
     def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
-        return Source(makers, self.threads, self.whereabouts)
+        return replace(self, makers=makers)  # type: ignore[arg-type, return-value]
+
+    def _check_alike(self, other: "Source[Any]") -> None:
+        if (len(self), self.whereabouts) != (len(other), other.whereabouts):
+            raise LimitError(
+                "The rows of these two tables cannot be paired, as they are not kept in the same "
+                "way. Use the same file or table for both."
+            )
 
 
 def _add(left: Any, right: Any) -> Any:
@@ -131,3 +182,12 @@ class _Mapped(Generic[T]):
 
     def __call__(self) -> T:
         return self.function(self.make())
+
+
+@dataclass(frozen=True)
+class _Paired:
+    first: Callable[[], Any]
+    second: Callable[[], Any]
+
+    def __call__(self) -> tuple[Any, Any]:
+        return self.first(), self.second()

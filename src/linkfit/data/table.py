@@ -1,10 +1,8 @@
 """Any table that a user has, as a source of chunks of named columns."""
 
 import os
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -14,49 +12,12 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
-from linkfit.data.columns import Column, Factor, Numbers
-from linkfit.data.convert import VariedText, to_column, to_stored
+from linkfit.data.columns import Column
 from linkfit.data.source import Source
-from linkfit.errors import DataError, counted, listing, suggestion
+from linkfit.data.stores import Store, as_column, no_such_column, own_copy, store_of
+from linkfit.errors import OptionError
 
-
-class _Store:
-    """The columns of a whole table, each converted when it is first asked for."""
-
-    def __init__(
-        self,
-        names: Iterable[object],
-        index: pd.Index,
-        fetch: Callable[[int], Any],
-        labels: Mapping[str, str] | None = None,
-    ) -> None:
-        self.names = tuple(map(str, names))
-        self.index, self.fetch, self.labels = index, fetch, labels or {}
-        self.place = {name: place for place, name in enumerate(self.names)}
-        repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
-        self.repeats = {name: count for name, count in repeats.items() if count > 1}
-        self.columns: dict[str, Column | VariedText] = {}
-        self.lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Store, (self.names, self.index, self.fetch, self.labels)
-
-    def __getitem__(self, name: str) -> Column | VariedText:
-        if name not in self.columns:
-            with self.lock:
-                if name not in self.columns:
-                    self.columns[name] = self._convert(name)
-        return self.columns[name]
-
-    def _convert(self, name: str) -> Column | VariedText:
-        if name not in self.place:
-            raise DataError(no_such_column(name, self.names))
-        if name in self.repeats:
-            raise DataError(
-                f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
-                "which is meant. Rename or remove all but one."
-            )
-        return to_stored(self.fetch(self.place[name]), name)
+__all__ = ["Table", "check_count", "no_such_column", "open_data", "row_labels", "row_name"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +29,7 @@ class Table:
     (array([1.5, nan, 3. ]), ('b', 'a'))
     """
 
-    _store: _Store
+    _store: Store
     _selection: slice | Integers
     rows: int
     start: int
@@ -108,7 +69,7 @@ class Table:
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
         """The same rows with columns replaced or added: each a column, an array or one value."""
-        added = {name: _as_column(values, name, self.index) for name, values in columns.items()}
+        added = {name: as_column(values, name, self.index) for name, values in columns.items()}
         return replace(self, _added={**self._added, **added})
 
     def take(self, positions: Sequence[int] | Integers) -> "Table":
@@ -133,10 +94,11 @@ def open_data(
     data: Any,
     *,
     attach: Mapping[str, Any] = {},
+    expect: Iterable[str] | None = None,
     chunk_rows: int | None = None,
     threads: int | None = None,
 ) -> Source[Table]:
-    """Chunks of a pandas, Polars or Arrow table, a dict of columns, or a file.
+    """Chunks of a pandas, Polars, Arrow or Dask table, a dict of columns, a file, or a source.
 
     Parameters
     ----------
@@ -144,33 +106,79 @@ def open_data(
         The table. It is never modified, and later edits to it do not reach the chunks.
     attach
         Further columns, one value a row, which `Table.names` does not list.
+    expect
+        Formulas or names that mention the columns which will be used. Of a large text file or a
+        Dask table, only those are made ready; any other costs a further reading when asked for.
     chunk_rows
-        The most rows in a chunk. The default depends on nothing but the number of rows.
+        The most rows in a chunk. The default depends on nothing but the table's size.
     threads
-        The most threads to work on the chunks.
+        The most threads to work on the chunks. A source otherwise keeps its own.
 
     Examples
     --------
     >>> list(open_data({"x": range(10)}, chunk_rows=4).each(lambda table: table.rows))
     [3, 3, 4]
     """
-    if isinstance(data, Source):
-        if not attach:
-            return data
-        index = row_labels(data, range(data.sum(lambda table: table.rows)))
-        whole = {name: _as_column(_own(values), name, index) for name, values in attach.items()}
-        return Source.of(list(data.each(partial(_with_own_rows, whole))))
-    store = _open(data)
-    added = {name: _as_column(_own(values), name, store.index) for name, values in attach.items()}
+    check_count("threads", threads)
+    check_count("chunk_rows", chunk_rows)
+    if isinstance(data, str | os.PathLike):
+        from linkfit.data.scan import read_or_scan
+
+        data = read_or_scan(data, chunk_rows=chunk_rows)
+    elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
+        from linkfit.data.cluster import spread
+
+        data = spread(data, expect, chunk_rows)
+    if not isinstance(data, Source):
+        return Source.of(_cut(store_of(data), attach, chunk_rows), threads)
+    if expect is not None:
+        data.expect(expect)
+    if threads is not None and threads != data.threads:
+        data = replace(data, threads=threads)
+    return _attached(data, attach) if attach else data
+
+
+def check_count(option: str, value: object) -> None:
+    """Refuse anything but None or a whole number from 1."""
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if value is not None and not (is_whole and value >= 1):  # type: ignore[operator]
+        raise OptionError(
+            f"{option} must be a whole number, 1 or more, not {value!r}. Leave it out for the "
+            "default."
+        )
+
+
+def _cut(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:
+    added = {name: as_column(own_copy(each), name, store.index) for name, each in attach.items()}
     rows = len(store.index)
     if chunk_rows is None:
         chunk_rows = 16_384 if rows <= 16_384 else min(max(-(-rows // 16), 8_192), 32_768)
-    chunks = max(-(-rows // chunk_rows), 1)
     tables = []
-    for low, high in pairwise(rows * chunk // chunks for chunk in range(chunks + 1)):
+    for low, high in even_spans(rows, chunk_rows) or [(0, 0)]:
         own = {name: column.take(slice(low, high)) for name, column in added.items()}
         tables.append(Table(store, slice(low, high), high - low, low, own))
-    return replace(Source.of(tables), threads=threads)
+    return tables
+
+
+def even_spans(rows: int, most: int) -> list[tuple[int, int]]:
+    """The fewest runs of at most so many rows, as alike in length as they can be.
+
+    >>> even_spans(10, 4)
+    [(0, 3), (3, 6), (6, 10)]
+    """
+    count = -(-rows // most)
+    return list(pairwise(rows * span // max(count, 1) for span in range(count + 1)))
+
+
+def _attached(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
+    if source.on_cluster:
+        raise OptionError(
+            f"{next(iter(attach)).strip('()')} cannot be given as an array or a Series for a Dask "
+            "table. Make it a column of the table, with assign(), and give that column's name."
+        )
+    index = row_labels(source, range(source.sum(lambda table: table.rows)))
+    whole = {name: as_column(own_copy(values), name, index) for name, values in attach.items()}
+    return source.map(partial(_with_own_rows, whole)).kept(lambda table: 0)
 
 
 def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:
@@ -191,125 +199,11 @@ def row_name(label: object) -> str:
 
 def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd.Index:
     """The index labels of the rows at these positions in the whole table."""
+    if not source.in_memory:  # such rows are numbered in order
+        first = source.ask(lambda table: table.index.start - table.start)  # type: ignore[attr-defined]
+        return pd.Index(positions, dtype=np.int64) + first
     first, *rest = source.each(lambda table: table.index)
     whole = first.append(rest) if rest else first
     if isinstance(positions, range) and positions == range(len(whole)):
         return whole
     return whole.take(np.asarray(positions, dtype=np.intp))
-
-
-def no_such_column(name: str, names: Sequence[str]) -> str:
-    """The sentences that say a column is absent, and what there is instead."""
-    hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
-    return f"The data has no column {name!r}.{hint if names else ''}"
-
-
-def _open(data: Any) -> _Store:
-    if isinstance(data, str | os.PathLike):
-        from linkfit.data.read import read
-
-        data = read(data)
-    if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
-        keys = frame.columns.tolist()
-        fetch = partial(_pandas_column, frame, keys)
-        return _Store(keys, frame.index, fetch, _take_labels(frame))
-    if isinstance(data, Mapping):
-        return _open_mapping(data)
-    if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
-        # Polars: a column at a time, since Arrow cannot take every type that it has.
-        polars = data.clone()
-        index = pd.RangeIndex(len(polars))
-        return _Store(polars.columns, index, partial(_polars_column, polars))
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
-        import pyarrow as pa
-
-        arrow = pa.table(data)
-        index = pd.RangeIndex(len(arrow))
-        return _Store(arrow.column_names, index, partial(_arrow_column, arrow))
-    raise DataError(
-        "The data must be a pandas, Polars or Arrow table, a dict of columns or a file's path, "
-        f"not {type(data).__name__}.{' Call its collect().' if hasattr(data, 'collect') else ''}"
-    )
-
-
-def _pandas_column(frame: pd.DataFrame, keys: list[Any], place: int) -> Any:
-    # By name is three times as fast as by position, where a name picks out one column.
-    if frame.columns.is_unique and type(keys[place]) is str:
-        return frame[keys[place]]
-    return frame.iloc[:, place]
-
-
-def _polars_column(frame: Any, place: int) -> Any:
-    return frame.to_series(place).to_frame()
-
-
-def _arrow_column(table: Any, place: int) -> Any:
-    return table.select([place])
-
-
-def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
-    return _repeated(columns[place], rows)
-
-
-def _take_labels(frame: pd.DataFrame) -> dict[str, str]:
-    labels = frame.attrs.get("labels")
-    frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
-    return dict(labels) if isinstance(labels, Mapping) else {}
-
-
-def _open_mapping(data: Mapping[Any, Any]) -> _Store:
-    names, columns = [str(name) for name in data], [_own(values) for values in data.values()]
-    full = [values for values in columns if not _is_single(values)]
-    indexes = [values.index for values in full if isinstance(values, pd.Series)]
-    index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
-    for name, values in zip(names, columns, strict=True):
-        _check_rows(values, name, index)
-    return _Store(names, index, partial(_listed_column, columns, len(index)))
-
-
-def _own(values: Any) -> Any:
-    """Values that no later edit can reach."""
-    if isinstance(values, Numbers | Factor):
-        return values
-    if isinstance(values, pd.Series):
-        return values.copy(deep=False)
-    if _is_single(values):
-        return values[()] if isinstance(values, np.ndarray) else values
-    if isinstance(values, Mapping):
-        return pd.Series(values)
-    if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
-        return values.to_frame()  # a Polars Series
-    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        import pyarrow as pa
-
-        return pa.table({"values": values})
-    return copy(values) if hasattr(values, "dtype") else list(values)
-
-
-def _is_single(values: Any) -> bool:
-    if isinstance(values, Numbers | Factor) or hasattr(values, "__arrow_c_stream__"):
-        return False
-    return not pd.api.types.is_list_like(values)
-
-
-def _repeated(values: Any, rows: int) -> Any:
-    return pd.Series([values]).repeat(rows) if _is_single(values) else values
-
-
-def _check_rows(values: Any, name: str, index: pd.Index) -> None:
-    if not _is_single(values) and len(values) != len(index):
-        raise DataError(
-            f"{name!r} has {counted(len(values), 'value')}, but the data has "
-            f"{counted(len(index), 'row')}."
-        )
-    if isinstance(values, pd.Series) and not values.index.equals(index):
-        raise DataError(
-            f"{name!r} is a Series whose index differs from the data's. Match it by label with "
-            ".reindex(data.index), or by position with .to_numpy()."
-        )
-
-
-def _as_column(values: Any, name: str, index: pd.Index) -> Column:
-    _check_rows(values, name, index)
-    return to_column(_repeated(values, len(index)), name)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from linkfit.data.read.columnar import read_feather, read_parquet, read_parquet_parts
 from linkfit.data.read.delimited import read_delimited
-from linkfit.data.read.formats import detect_format, opened, parquet_parts
+from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, opened
 from linkfit.data.read.grid import to_frame
 from linkfit.data.read.labelled import read_labelled
 from linkfit.data.read.missing import blank_out
-from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.options import ReadOptions, spellings
+from linkfit.data.read.shards import parquet_parts
 from linkfit.data.read.workbook import read_workbook
-from linkfit.errors import ReadError
 
 __all__ = ["read"]
 
@@ -78,16 +78,12 @@ def read(
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
-        missing=tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing)),
+        missing=spellings(missing),
         value_labels=value_labels,
     )
     name = _name(source)
-    try:
+    with naming(name):
         frame = _read(source, name, options)
-    except (ReadError, OSError) as error:
-        cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
-        shown = "standard input" if name == "-" else repr(name) if name else "the data"
-        raise ReadError(f"Cannot read {shown}. {cause}") from None
     return blank_out(frame.iloc[:rows], options.missing)
 
 
@@ -99,11 +95,12 @@ def _name(source: object) -> str:
 def _read(
     source: str | os.PathLike[str] | IO[Any], name: str, options: ReadOptions
 ) -> pd.DataFrame:
-    if isinstance(source, str | os.PathLike) and (parts := parquet_parts(name)):
+    if isinstance(source, str | os.PathLike) and parquet_parts(name):
         options.check_fit("Parquet")
-        return read_parquet_parts(parts)
+        return read_parquet_parts(name)
     with opened(source, name) as (file, known_encoding):
-        kind = detect_format(file, name)
+        kind = detect_format(file.read(SIGNATURE_BYTES), name)
+        file.seek(0)
         options.check_fit(kind)
         match kind:
             case "text":

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 
+from linkfit.data.columns import Kind
 from linkfit.data.convert import sorted_if_polars
+from linkfit.data.forms import merged_levels
+from linkfit.data.read.shards import Shard, open_shards
 from linkfit.errors import ReadError
 
 
@@ -16,26 +18,51 @@ def read_parquet(file: IO[bytes]) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
     with _explained("a whole Parquet file"):
-        return _to_frame(ParquetFile(file).read())
+        return to_frame(ParquetFile(file).read())
 
 
 def read_feather(file: IO[bytes]) -> pd.DataFrame:
     with _explained("a whole Feather file"):
-        return _to_frame(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
+        return to_frame(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
 
 
-def read_parquet_parts(parts: Sequence[Path]) -> pd.DataFrame:
-    """Stack the files. Folders named like year=2024 become columns."""
-    from pyarrow.dataset import dataset
+def read_parquet_parts(name: str) -> pd.DataFrame:
+    """Stack the files of a folder or glob. Folders named like year=2024 become columns."""
+    shards, schema = open_shards(name)
+    tables = [read_groups(shard, range(len(shard.groups)), schema) for shard in shards]
+    table = pa.concat_tables(tables)
+    frame = to_frame(table)
+    for field, column in zip(schema, table.columns, strict=True):
+        if pa.types.is_dictionary(field.type) and field.name in frame and not is_unsorted(field):
+            orders = (part.dictionary.to_pylist() for part in column.chunks)
+            kind: Kind = "ordered" if field.type.ordered else "categorical"
+            levels = merged_levels(field.name, orders, kind)
+            frame[field.name] = frame[field.name].cat.set_categories(levels)
+    return frame
 
-    paths = [str(part.absolute()) for part in parts]
-    with _explained("a set of Parquet files with matching columns"):
-        found = dataset(paths, format="parquet", partitioning="hive")
-        # Left alone, Arrow would force the first file's columns and types on the others.
-        schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-        table = dataset(paths, schema, format="parquet", partitioning="hive").to_table()
-        return _to_frame(table)
+
+def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
+    """These columns of some of a file's row groups."""
+    from pyarrow.parquet import ParquetFile
+
+    if not (rows := sum(shard.groups[group] for group in groups)):
+        return schema.empty_table()
+    stored = [name for name in schema.names if name not in shard.keys]
+    with shard.reading(), pa.OSFile(str(shard.stamp.path)) as file:
+        table = ParquetFile(file).read_row_groups(list(groups), stored)
+        for name, value in shard.keys.items():
+            table = table.append_column(name, pa.repeat(value, rows))
+        return pa.table([conformed(table[field.name], field) for field in schema], schema=schema)
+
+
+def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """One file's column in the type that suits all the files. Long integers may be rounded."""
+    return values if values.type == field.type else values.cast(field.type, safe=False)
+
+
+def is_unsorted(field: pa.Field) -> bool:
+    """Whether this is a Polars Categorical, whose levels stand as they were met."""
+    return any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ())
 
 
 @contextmanager
@@ -46,7 +73,7 @@ def _explained(expected: str) -> Iterator[None]:
         raise ReadError(f"It is not {expected}: {error}") from None
 
 
-def _to_frame(table: pa.Table) -> pd.DataFrame:
+def to_frame(table: pa.Table) -> pd.DataFrame:
     for position, field in enumerate(table.schema):
         if pa.types.is_decimal(field.type):
             # By way of text, because Arrow's direct cast does not give the nearest float.

@@ -1,6 +1,5 @@
 """Find a source's bytes, and tell which format they are in."""
 
-import glob
 import io
 import os
 import re
@@ -12,7 +11,10 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from linkfit.data.read.stamps import ChangedError
 from linkfit.errors import ReadError, suggestion
+
+SIGNATURE_BYTES = 32
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SIGNATURES = {
@@ -31,28 +33,6 @@ _REMEDIES = {
 }
 
 
-def parquet_parts(name: str) -> list[Path]:
-    """The files that a folder or glob stands for; none if the name is that of a single file."""
-    if re.match(r"[A-Za-z][\w+.-]+://", name):
-        raise ReadError("Only local files are read. Download it first.")
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        # Writers such as Spark leave their own records beside the data, under these prefixes.
-        parts = [
-            part
-            for part in path.rglob("*")
-            if part.suffix.lower() in (".parquet", ".parq", ".pq")
-            and not any(step.startswith(("_", ".")) for step in part.relative_to(path).parts)
-        ]
-    elif not path.exists() and re.search(r"[*?\[]", name):
-        parts = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    else:
-        return []
-    if not (files := [part for part in parts if part.is_file()]):
-        raise ReadError("No Parquet file is there.")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
-
-
 @contextmanager
 def opened(
     source: str | os.PathLike[str] | IO[Any], name: str
@@ -67,11 +47,29 @@ def opened(
         if not path.exists():
             neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
             raise ReadError(f"There is no such file.{suggestion(path.name, neighbours)}")
-        with path.open("rb") as file:
-            if compression := _COMPRESSIONS.get(path.suffix.lower()):
-                yield _in_memory(pa.input_stream(file, compression=compression))
-            else:
-                yield (file, None) if file.seekable() else _in_memory(file)
+        with unpacking(path) as (content, _):
+            yield (content, None) if content.seekable() else _in_memory(content)
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """A file's content, to be read once from its start, and the file that it comes from."""
+    with path.open("rb") as file:
+        compression = _COMPRESSIONS.get(path.suffix.lower())
+        yield pa.input_stream(file, compression=compression) if compression else file, file
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say in any failure which file it is that cannot be read."""
+    try:
+        yield
+    except ChangedError:
+        raise
+    except (ReadError, OSError) as error:
+        cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
+        shown = "standard input" if name == "-" else repr(name) if name else "the data"
+        raise ReadError(f"Cannot read {shown}. {cause}") from None
 
 
 def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
@@ -86,14 +84,12 @@ def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
     return io.BytesIO(content), None
 
 
-def detect_format(file: IO[bytes], name: str) -> str:
+def detect_format(start: bytes, name: str) -> str:
     """The format, by the first bytes: names can mislead, and standard input has none."""
     suffix = Path(name).suffix.lower()
     for suffixes, remedy in _REMEDIES.items():
         if suffix in suffixes:
             raise ReadError(f"{suffix} files are not supported. {remedy}")
-    start = file.read(32)
-    file.seek(0)
     if not start:
         raise ReadError("It is empty.")
     return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), "text")

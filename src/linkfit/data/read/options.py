@@ -1,5 +1,6 @@
 """The options that settle what a file leaves open."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from linkfit.errors import OptionError, check_choice
@@ -18,14 +19,14 @@ _FORMATS_OF_OPTION = {
 class ReadOptions:
     """The keyword options of `read`, checked."""
 
-    sheet: str | int | None
-    header: int | None
-    rows: int | None
-    delimiter: str | None
-    decimal: str | None
-    encoding: str | None
-    missing: tuple[str, ...]
-    value_labels: bool
+    sheet: str | int | None = None
+    header: int | None = None
+    rows: int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    missing: tuple[str, ...] = ()
+    value_labels: bool = True
 
     def __post_init__(self) -> None:
         for option, count in (("header", self.header), ("rows", self.rows)):
@@ -55,6 +56,11 @@ class ReadOptions:
         for option, kinds in _FORMATS_OF_OPTION.items():
             if getattr(self, option) is not None and kind not in kinds:
                 raise OptionError(f"The option {option} does not apply to {kind} files.")
+
+
+def spellings(missing: str | float | Iterable[str | float]) -> tuple[str, ...]:
+    """The option ``missing``, given as one word or number or as several."""
+    return tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing))
 
 
 def setting(option: str, value: str | int) -> str:

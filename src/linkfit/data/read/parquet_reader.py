@@ -1,0 +1,233 @@
+"""Parquet, a chunk of one column at a time, however large its row groups are."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+from weakref import WeakValueDictionary
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from linkfit.data.columns import Column
+from linkfit.data.convert import to_column
+from linkfit.data.forms import Form, merged_levels
+from linkfit.data.read.columnar import conformed, to_frame
+from linkfit.data.read.missing import blank_out
+from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.shards import Shard, index_columns, open_shards
+from linkfit.data.stream import Progress, Reader, default_chunk_rows
+
+_BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
+
+
+@dataclass(frozen=True)
+class Run:
+    """Row groups that are read together: several small ones, or one of any size."""
+
+    shard: Shard
+    groups: tuple[int, ...]
+    rows: int
+
+
+def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> Iterator[Run]:
+    """The row groups, gathered up to so many rows; and only the first ``wanted`` rows of all."""
+    left = sum(sum(shard.groups) for shard in shards) if wanted is None else wanted
+    for shard in shards:
+        groups: list[int] = []
+        rows = 0
+        for group, size in enumerate(shard.groups):
+            if size := min(size, left):
+                if groups and rows + size > most:
+                    yield Run(shard, tuple(groups), rows)
+                    groups, rows = [], 0
+                groups, rows, left = [*groups, group], rows + size, left - size
+        if groups:
+            yield Run(shard, tuple(groups), rows)
+
+
+class _OpenRun:
+    """A run's file, and how far each of its columns has been read.
+
+    A row group can only be read from its start, so each column has a cursor that moves forward.
+    """
+
+    def __init__(self, run: Run, sizes: Sequence[int]) -> None:
+        self.run, self.sizes = run, sizes
+        self.file = pa.OSFile(str(run.shard.stamp.path))
+        self.footer = ParquetFile(self.file).metadata
+        self.cursors: dict[str, tuple[int, Iterator[pa.ChunkedArray]]] = {}
+        self.locks: dict[str, threading.Lock] = {}
+
+    def advance(self, name: str, to: int) -> Iterator[tuple[int, pa.ChunkedArray]]:
+        """The pieces of a column up to this one, from wherever its cursor is."""
+        at, pieces = self.cursors.pop(name, (to + 1, iter(())))
+        if at > to:
+            at, pieces = 0, _pieces(self.file, self.footer, self.run, name, self.sizes)
+        yield from zip(range(at, to + 1), pieces, strict=False)
+        if to + 1 < len(self.sizes):
+            self.cursors[name] = to + 1, pieces
+
+
+def _pieces(
+    source: Any, footer: Any, run: Run, name: str, sizes: Sequence[int]
+) -> Iterator[pa.ChunkedArray]:
+    file = ParquetFile(source, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    batches = file.iter_batches(sizes[0], list(run.groups), [name], use_threads=False)
+    waiting: list[pa.Array] = []
+    for size in sizes:
+        while sum(map(len, waiting)) < size:
+            if (batch := next(batches, None)) is None:
+                raise OSError(f"{name!r} has fewer rows than the file says.")
+            waiting.append(batch.column(name))
+        joined = pa.chunked_array(waiting)
+        waiting = [rest for rest in joined[size:].chunks if len(rest)]
+        yield joined[:size]
+
+
+@dataclass
+class _Recent:
+    """What has been read of a chunk that some thread may still want."""
+
+    run: _OpenRun
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+
+
+class ParquetReader(Reader):
+    """A Parquet file, folder or glob."""
+
+    def __init__(
+        self, name: str, options: ReadOptions, chunk_rows: int | None, progress: Progress
+    ) -> None:
+        self.name, self.progress, self.missing = name, progress, options.missing
+        shards, self.schema = open_shards(name)
+        labels = index_columns(self.schema)
+        self.fields = [each for each in self.schema if each.name not in labels]
+        self._names = [each.name for each in self.fields]
+        self._attrs = to_frame(self.schema.empty_table()).attrs
+        most = chunk_rows or default_chunk_rows(len(self.fields))
+        self.runs = list(runs_of(shards, most, options.rows))
+        self.sizes = [_sizes(run.rows, most) for run in self.runs]
+        self.chunks = [(run, at) for run, own in enumerate(self.sizes) for at in range(len(own))]
+        self._bounds = [0, *accumulate(self.sizes[run][at] for run, at in self.chunks)]
+        if not self.chunks:
+            self._bounds.append(0)
+        self.forms: dict[int, Form | None] = {}
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.lock, self.forms_lock, self.window = threading.Lock(), threading.Lock(), 1
+        self.recent: OrderedDict[int, _Recent] = OrderedDict()
+        self.open_runs: WeakValueDictionary[int, _OpenRun] = WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        passing = ("lock", "forms_lock", "recent", "open_runs")
+        return {key: value for key, value in vars(self).items() if key not in passing}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    @property
+    def bounds(self) -> Sequence[int]:
+        return self._bounds
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self._attrs
+
+    @contextmanager
+    def passing(self, threads: int) -> Iterator[None]:
+        self.window = 2 * threads + 2  # as far apart as threads can get
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.recent.clear()
+
+    def column(self, chunk: int, place: int) -> Column:
+        form = self._form(place)
+        column = self._own_column(chunk, place)
+        return column if form is None else form.given_to(column)
+
+    def frame(self, chunk: int) -> pd.DataFrame:
+        table = pa.table([self._read(chunk, each) for each in self.schema], schema=self.schema)
+        frame = blank_out(to_frame(table), self.missing)
+        if not index_columns(self.schema):
+            frame.index = pd.RangeIndex(*self.bounds[chunk : chunk + 2])
+        for place, each in enumerate(self.fields):
+            if pa.types.is_dictionary(each.type):
+                frame.isetitem(place, self.column(chunk, place).to_pandas())
+        return frame
+
+    def _own_column(self, chunk: int, place: int) -> Column:
+        own = self.fields[place]
+        values = self._read(chunk, own)
+        is_number = pa.types.is_floating(own.type) or pa.types.is_integer(own.type)
+        if is_number and not self.missing and not values.null_count:
+            return to_column(values.to_numpy(), own.name)
+        table = pa.table([values], schema=pa.schema([own]))
+        if self.missing or pa.types.is_decimal(own.type):
+            return to_column(blank_out(to_frame(table), self.missing).iloc[:, 0], own.name)
+        return to_column(table, own.name)
+
+    def _form(self, place: int) -> Form | None:
+        """What a column's chunks must be made to share, which for a factor takes a reading."""
+        with self.forms_lock:
+            if place not in self.forms:
+                self.forms[place] = self._find_form(place)
+            return self.forms[place]
+
+    def _find_form(self, place: int) -> Form | None:
+        own = self.fields[place]
+        if pa.types.is_dictionary(own.type):
+            orders = {}
+            for chunk in range(len(self.bounds) - 1):
+                factor = self._own_column(chunk, place).factor
+                orders[factor.levels] = None
+            return Form(factor.kind, merged_levels(own.name, orders, factor.kind))
+        # These come as Python objects, whose kind is lost in a chunk that has none.
+        return Form("text") if own.type == pa.binary() or pa.types.is_time(own.type) else None
+
+    def _read(self, chunk: int, own: pa.Field) -> pa.ChunkedArray:
+        if not self.chunks:
+            return pa.chunked_array([], own.type)
+        number, piece = self.chunks[chunk]
+        shard = self.runs[number].shard
+        if own.name in shard.keys:
+            rows = self.sizes[number][piece]
+            return pa.chunked_array([pa.repeat(shard.keys[own.name], rows)]).cast(own.type)
+        with shard.reading():
+            recent = self._recent(chunk)
+            with recent.run.locks.setdefault(own.name, threading.Lock()):
+                if own.name not in recent.columns:
+                    for at, values in recent.run.advance(own.name, piece):
+                        if at == piece:
+                            recent.columns[own.name] = values
+                        elif at > piece - self.window:  # another thread is about to ask for it
+                            self._recent(chunk - piece + at).columns[own.name] = values
+            return conformed(recent.columns[own.name], own)
+
+    def _recent(self, chunk: int) -> _Recent:
+        with self.lock:
+            if chunk not in self.recent:
+                number, _ = self.chunks[chunk]
+                run = self.open_runs.get(number) or _OpenRun(self.runs[number], self.sizes[number])
+                self.open_runs[number], self.recent[chunk] = run, _Recent(run)
+                while len(self.recent) > self.window:
+                    self.recent.popitem(last=False)
+            return self.recent[chunk]
+
+
+def _sizes(rows: int, most: int) -> list[int]:
+    """The rows in each chunk of a run: all alike but the last, as Arrow reads them."""
+    size = -(-rows // -(-rows // most))
+    return [min(size, rows - start) for start in range(0, rows, size)]

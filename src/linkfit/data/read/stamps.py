@@ -1,0 +1,36 @@
+"""Notice when a file changes while it is in use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from linkfit.errors import ReadError
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """A file as it was when it was first seen."""
+
+    path: Path
+    marks: tuple[int, int, int] | None
+    """Its size, time of last change and inode; None, if it is gone."""
+
+    @staticmethod
+    def of(path: Path) -> "Stamp":
+        try:
+            status = path.stat()
+        except OSError:
+            return Stamp(path, None)
+        return Stamp(path.absolute(), (status.st_size, status.st_mtime_ns, status.st_ino))
+
+    def check(self) -> None:
+        """Refuse to go on with a file that is no longer the same."""
+        if (marks := Stamp.of(self.path).marks) != self.marks:
+            raise ChangedError(
+                f"{str(self.path)!r} has {'changed' if marks else 'been moved or deleted'} since "
+                "it was first read, and its rows are read again whenever they are needed. Start "
+                "again when nothing is writing to it, or work on a copy."
+            ) from None
+
+
+class ChangedError(ReadError):
+    """A file is not what it was. The message names it."""

@@ -1,0 +1,87 @@
+"""The two ways out for results with a value for every row, when the rows are not in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.errors import OptionError
+from linkfit.files import writing_whole
+
+if TYPE_CHECKING:
+    from linkfit.data.partitions import Spot
+
+T = TypeVar("T")
+
+
+def write_rows(
+    source: Source[T], compute: Callable[[T], pd.DataFrame], path: str | os.PathLike[str]
+) -> Path:
+    """Write the frames that ``compute`` makes of the chunks to one Parquet file."""
+    if source.on_cluster:
+        raise OptionError(
+            "One file cannot be written without bringing every row of the result from the Dask "
+            "cluster. Leave out the path, and call to_parquet() on the lazy result."
+        )
+    return write_parquet(source.each(compute), path)
+
+
+def write_parquet(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> Path:
+    """Write frames of the same columns as one file, whole or not at all, without their index."""
+    from pyarrow.parquet import ParquetWriter
+
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    with writing_whole(path) as file:
+        first = next(tables)
+        with ParquetWriter(file, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table.cast(first.schema))
+    return Path(path).expanduser()
+
+
+def lazy_rows(source: Source[Table], compute: Callable[[Table], pd.DataFrame]) -> Any:
+    """A Dask DataFrame of what ``compute`` makes of the chunks of a Dask table.
+
+    Each frame must be indexed by ``table.index``, or by a part of it. The result has the user's
+    own index and partitions, so it lines up with their table.
+    """
+    import dask.dataframe as dd
+    from dask.delayed import delayed
+
+    from linkfit.data.cluster import Spread
+
+    assert isinstance(source, Spread)
+    cluster = source.cluster
+    relabelled = Spread(
+        source.makers, cluster=cluster, recipe=partial(_frame, source.recipe, compute)
+    )
+    meta = relabelled.ask(lambda frame: frame.iloc[:0].copy())  # which also readies the columns
+    filled = {at: list(own) for at, own in groupby(source.pieces, attrgetter("partition"))}
+    job, parts = relabelled.job(lambda frame: frame), []
+    tasks = iter(cluster.tasks(job, source.pieces))
+    for at in range(len(cluster.rows)):
+        parts.append(delayed(_joined)(next(tasks)) if at in filled else delayed(meta))
+    return dd.from_delayed(parts, meta, divisions=cluster.frame.divisions, verify_meta=False)
+
+
+def _frame(
+    recipe: Callable[["Spot"], Table], compute: Callable[[Table], pd.DataFrame], spot: "Spot"
+) -> pd.DataFrame:
+    frame = compute(recipe(spot))
+    shift = spot.piece.low - spot.piece.start - spot.outline.first_label
+    return frame.set_axis(spot.partition.index.take(np.asarray(frame.index, np.intp) + shift))
+
+
+def _joined(frames: Sequence[pd.DataFrame] | Any) -> pd.DataFrame:
+    if not isinstance(frames, list):
+        raise frames.error
+    return pd.concat(frames)

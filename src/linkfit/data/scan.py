@@ -1,0 +1,168 @@
+"""Use a file that is too large for memory, a chunk at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from linkfit.data.read import read
+from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, unpacking
+from linkfit.data.read.options import ReadOptions, spellings
+from linkfit.data.read.shards import open_shards, parquet_parts
+from linkfit.data.table import Table, check_count
+from linkfit.errors import OptionError, ReadError, check_choice
+
+if TYPE_CHECKING:
+    from linkfit.data.stream import Stream
+
+WHOLE_CELLS = 25_000_000
+"""Parquet with more rows times columns than this is streamed."""
+
+WHOLE_BYTES = 128 * 2**20
+"""So is text of more bytes than this, once unpacked, and Parquet of more bytes on disk."""
+
+
+def scan(
+    path: str | os.PathLike[str],
+    *,
+    chunk_rows: int | None = None,
+    progress: bool | None = None,
+    header: int | None = None,
+    rows: int | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    missing: str | float | Iterable[str | float] = (),
+) -> "Stream[Table]":
+    """Open Parquet or delimited text as data that is read a chunk at a time, whatever its size.
+
+    A large file whose path is given as ``data`` is streamed anyway. Call this to stream a small
+    one, or to set an option. The values are those that `read` gives, and rows are numbered from 0.
+
+    Parameters
+    ----------
+    path
+        A Parquet file, folder or glob; or a text file, which may end in .gz, .bz2 or .zst.
+    chunk_rows
+        The most rows in a chunk. The default is 65,536, or fewer beyond 64 columns.
+    progress
+        Whether to show a bar for each pass, on standard error. By default, only on a terminal.
+    header, rows, delimiter, decimal, encoding, missing
+        As for `read`.
+
+    Returns
+    -------
+    Stream
+        Something to give as ``data`` or ``newdata``, to any number of calls.
+
+    Examples
+    --------
+    >>> import linkfit as lf, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     lf.datasets.load("warpbreaks").to_parquet(f"{folder}/looms.parquet")
+    ...     m = lf.glm("breaks ~ wool", lf.scan(folder, chunk_rows=20), family="poisson")
+    >>> m.coef.round(3).to_dict()
+    {'Intercept': 3.435, 'wool[B]': -0.206}
+    """
+    options = ReadOptions(
+        header=header,
+        rows=rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        missing=spellings(missing),
+    )
+    return _stream(_File.at(path), options, chunk_rows, progress, 0)
+
+
+def read_or_scan(
+    path: str | os.PathLike[str],
+    *,
+    chunk_rows: int | None = None,
+    progress: bool | None = None,
+    first_label: int = 0,
+    **options: Any,
+) -> "pd.DataFrame | Stream[Table]":
+    """A frame of a small file, or a stream of a large one. The options are those of `read`.
+
+    A stream's rows are numbered from ``first_label``.
+    """
+    file = _File.at(path)
+    if not file.is_large():
+        return read(path, **options)
+    return _stream(file, _checked(options), chunk_rows, progress, first_label)
+
+
+def frames(
+    path: str | os.PathLike[str], *, progress: bool | None = None, **options: Any
+) -> Iterator[pd.DataFrame]:
+    """What `read` gives, in one piece or, if the file is large, in many. There is at least one."""
+    found = read_or_scan(path, progress=progress, **options)
+    return iter([found]) if isinstance(found, pd.DataFrame) else found.frames()
+
+
+def _checked(options: dict[str, Any]) -> ReadOptions:
+    return ReadOptions(**{**options, "missing": spellings(options.get("missing", ()))})
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    kind: str | None
+    """Its format, if it is a folder or a plain file: one that can be read more than once."""
+
+    @staticmethod
+    def at(path: str | os.PathLike[str]) -> "_File":
+        if not isinstance(path, str | os.PathLike):
+            raise OptionError(
+                f"Only a path can be scanned, not a {type(path).__name__}. Use lf.read for an open "
+                "file, and give a table as it is."
+            )
+        name = os.fspath(path)
+        with naming(name):
+            if parquet_parts(name):
+                return _File(name, "Parquet")
+            if name == "-" or not Path(name).expanduser().is_file():
+                return _File(name, None)
+            with unpacking(Path(name).expanduser()) as (content, file):
+                kind = detect_format(content.read(SIGNATURE_BYTES), name)
+                return _File(name, kind if content is file or kind == "text" else f"packed {kind}")
+
+    def is_large(self) -> bool:
+        with naming(self.name):
+            if self.kind == "Parquet":
+                shards, schema = open_shards(self.name)
+                cells = len(schema) * sum(sum(shard.groups) for shard in shards)
+                size = sum(shard.stamp.path.stat().st_size for shard in shards)
+                return cells > WHOLE_CELLS or size > WHOLE_BYTES
+            return self.kind == "text" and self._unpacked_size() > WHOLE_BYTES
+
+    def _unpacked_size(self) -> int:
+        """Exact, up to just past the limit."""
+        path, size = Path(self.name).expanduser(), 0
+        with unpacking(path) as (content, file):
+            if content is file:
+                return path.stat().st_size
+            while size <= WHOLE_BYTES and (block := content.read(1 << 20)):
+                size += len(block)
+        return size
+
+
+def _stream(
+    file: _File, options: ReadOptions, chunk_rows: int | None, shown: bool | None, first_label: int
+) -> "Stream[Table]":
+    from linkfit.data.read.parquet_reader import ParquetReader
+    from linkfit.data.stream import Progress, Stream
+
+    check_count("chunk_rows", chunk_rows)
+    check_choice("setting of progress", shown, [True, False, None])
+    with naming(file.name):
+        if file.kind != "Parquet":
+            raise ReadError("Only Parquet and delimited text can be scanned. Use lf.read.")
+        options.check_fit(file.kind)
+        return Stream.over(
+            ParquetReader(file.name, options, chunk_rows, Progress(shown)), first_label
+        )
