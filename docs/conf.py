@@ -17,7 +17,6 @@ external_toc_path = "docs/contents.yml"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
-smartquotes = False  # it would turn the options of the command line into dashes
 
 sys.modules["linkfit.plot"] = linkfit.plot  # documented under the name that users write
 default_role = "py:obj"
@@ -27,7 +26,7 @@ autodoc_preserve_defaults = True
 autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
-napoleon_use_rtype = False
+napoleon_use_param = napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -36,3 +35,12 @@ html_static_path = ["_static"]
 html_css_files = ["manual.css"]
 html_copy_source = html_show_copyright = html_domain_indices = False
 copybutton_exclude = ".linenos, .gp, .go"  # copy the code without its prompts and output
+
+
+def _close_examples(app, name, source):
+    """Doctest needs a blank line before the fence that ends an example, and a reader does not."""
+    source[0] = source[0].replace("\n\n```\n", "\n```\n")
+
+
+def setup(app):
+    app.connect("source-read", _close_examples)
