@@ -8,9 +8,12 @@ from linkfit.errors import OptionError
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
+from linkfit.fitting.penalised.fit import fit_penalised
+from linkfit.fitting.penalised.net import ElasticNet, check_penalty
 from linkfit.inference.covariance.choice import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
+from linkfit.penalised import Penalised
 from linkfit.result import Result
 
 
@@ -29,6 +32,7 @@ def glm(
     survey: SurveyDesign | None = None,
     test: str | None = None,
     method: str = "ml",
+    penalty: ElasticNet | None = None,
     threads: int | None = None,
 ) -> Result:
     """Fit a generalized linear model.
@@ -56,8 +60,9 @@ def glm(
     vcov
         ``"HC0"`` to ``"HC3"``, for standard errors that do not trust the family's variance.
     cluster
-        A column or an array that says which rows may be correlated. The errors are then HC0, or
-        HC1, over the clusters. Rows that have no cluster are dropped.
+        A column or an array that says which rows may be correlated; or a list of two or three
+        columns, for clusters that cross. The errors are then HC0, or HC1, over the clusters. Rows
+        that have no cluster are dropped.
     survey
         A `SurveyDesign`, for sampling weights and design-based errors.
     test
@@ -65,6 +70,8 @@ def glm(
         The default is t for a survey or a linear model, and otherwise z.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
+    penalty
+        An `ElasticNet`, for a ridge, lasso or elastic-net fit. The result is then `Penalised`.
     threads
         The most threads for this fit and for the tools that are later given it. The default is
         one for each core. The results do not depend on it.
@@ -96,6 +103,8 @@ def glm(
             f"The {chosen.name} family has no censoring, so it takes no event. "
             "For times to an event, use family='exponential'."
         )
+    if penalty is not None:
+        check_penalty(penalty, chosen, method, vcov=vcov, cluster=cluster, survey=survey)
     check_options(
         vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
     )
@@ -107,9 +116,14 @@ def glm(
         "link": link,
         "zero": zero,
         "method": method,
+        "penalty": penalty,
         **names,
     }
     refit = partial(glm, data=model.data, vcov=vcov, survey=survey, test=test, **options)
+    if penalty is not None and penalty.alpha != 0:
+        fit, shrinkage = fit_penalised(model, penalty)
+        warn_of(fit)
+        return Penalised(**vars(fit), refit=refit, shrinkage=shrinkage)
     sample = None if survey is None else Sample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted

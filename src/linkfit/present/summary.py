@@ -30,7 +30,7 @@ class Summary(Displayed):
 
     def blocks(self) -> Iterator[str | Grid]:
         yield "\n".join(self._heading())
-        yield from (f"Warning: {note.text}" for note in self.fit.notes if note.category)
+        yield from self._warnings()
         yield from self._coefficients()
         if self.fit.model.has_smooths:
             yield self._smooths()
@@ -60,6 +60,9 @@ class Summary(Displayed):
             yield subject
         yield self._rows()
 
+    def _warnings(self) -> Iterator[str]:
+        return (f"Warning: {note.text}" for note in self.fit.notes if note.category)
+
     def _rows(self) -> str:
         design, nobs = self.fit.design, self.fit.statistics.nobs
         sentence = f"{counted(design.rows_used, 'row')} used"
@@ -70,7 +73,7 @@ class Summary(Displayed):
         causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
         return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
 
-    def _coefficients(self) -> Iterator[Grid]:
+    def _coefficients(self) -> Iterator[Grid | str]:
         """One table for each run of predictors whose ratios have the same name."""
         pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
         rows = (pair for pair in pairs if not self._in_smooth(pair[0]))
@@ -104,7 +107,7 @@ class Summary(Displayed):
         statistics = self.fit.statistics
         for name, measured in ("Null", statistics.null), ("Residual", statistics):
             df = f"{round(measured.df_resid, 2):,.10g}"
-            yield f"{name} deviance", f"{_amount(measured.deviance)} on {df} degrees of freedom"
+            yield f"{name} deviance", f"{amount(measured.deviance)} on {df} degrees of freedom"
         if self.fit.family.estimates_dispersion:
             sd = (
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
@@ -116,9 +119,9 @@ class Summary(Displayed):
             spread = "" if isnan(error) else f" (std. error {number(error)})"
             yield name.capitalize(), number(value, 5) + spread
         if not isnan(statistics.loglik):
-            yield "Log-likelihood", _amount(statistics.loglik)
-            yield "AIC", _amount(statistics.aic)
-            yield "BIC", _amount(statistics.bic)
+            yield "Log-likelihood", amount(statistics.loglik)
+            yield "AIC", amount(statistics.aic)
+            yield "BIC", amount(statistics.bic)
         yield "Iterations", str(self.fit.maximum.optimum.iterations)
 
     def _explained(self) -> Iterator[tuple[str, str]]:
@@ -168,5 +171,6 @@ def _test_cells(statistic: float, p: float) -> list[str]:
     return ["" if isnan(statistic) else shown, "" if isnan(p) else p_value(p)]
 
 
-def _amount(value: float) -> str:
+def amount(value: float) -> str:
+    """A deviance or a likelihood, with decimals enough to take differences."""
     return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)

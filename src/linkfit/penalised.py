@@ -1,0 +1,97 @@
+"""The penalised fit that users hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from linkfit.errors import NotApplicableError
+from linkfit.fitting.penalised.descent import Descent
+from linkfit.fitting.penalised.fit import Shrinkage, refuse_inference, require_memory
+from linkfit.fitting.penalised.net import ElasticNet, checked_alphas
+from linkfit.fitting.penalised.path import Trail
+from linkfit.fitting.penalised.standard import Standard
+from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.present.penalised import PenalisedSummary
+from linkfit.result import Result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Penalised(Result):
+    """A ridge, lasso or elastic-net fit, as ``glm(..., penalty=)`` returns it.
+
+    It has estimates and predictions, but no standard errors, tests or intervals.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> births, lasso = lf.datasets.load("birthwt"), lf.ElasticNet(alpha=0.06)
+    >>> m = lf.glm("low ~ age + lwt + smoke", births, "binomial", penalty=lasso)
+    >>> m.selected
+    ['lwt', 'smoke']
+    >>> m.path([0.1, 0.01]).coef.round(3)
+           Intercept    age   lwt  smoke
+    alpha
+    0.10      -0.790  0.000  0.00  0.000
+    0.01       1.017 -0.031 -0.01  0.576
+    """
+
+    shrinkage: Shrinkage = field(kw_only=True)
+
+    @property
+    def penalty(self) -> ElasticNet:
+        """The penalty, as it was given."""
+        return self.shrinkage.penalty
+
+    @property
+    def alpha(self) -> float:
+        """The strength of the penalty, whether it was given or chosen."""
+        return self.shrinkage.alpha
+
+    @property
+    def selected(self) -> list[str]:
+        """The names of the slopes that are not 0."""
+        coef = self.coef
+        return coef.index[(coef != 0) & (self.shrinkage.scales > 0)].tolist()
+
+    @property
+    def cv(self) -> AlphaSearch:
+        """The cross-validation that chose alpha: a ``table``, each rule's alpha, and ``plot()``."""
+        if self.shrinkage.tuning is None:
+            raise NotApplicableError(
+                "This fit was given its alpha. To choose one by cross-validation, use "
+                "lf.ElasticNet(alpha='cv'); to judge this one, use lf.cross_validate."
+            )
+        return AlphaSearch(self.path(), self.shrinkage.tuning)
+
+    @property
+    def se(self) -> pd.Series:
+        """Refused, with the reason."""
+        refuse_inference()
+
+    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Refused, with the reason."""
+        refuse_inference()
+
+    def path(self, alphas: int | Sequence[float] | None = None) -> CoefficientPath:
+        """The same model at other strengths: its ``coef``, a ``table`` and ``plot()``.
+
+        ``alphas`` are the strengths, or how many. A number of them run down from the least alpha
+        at which every slope is 0, and end early once the deviance has stopped falling. The default
+        is those that cross-validation tried, or else 100.
+        """
+        shrinkage, penalty = self.shrinkage, self.penalty
+        if alphas is None and shrinkage.tuning:
+            return CoefficientPath(self, shrinkage, shrinkage.tuning.trail)
+        asked = checked_alphas(penalty.alphas if alphas is None else alphas)
+        require_memory(self.model, "A path")
+        with self.model.rows.at_work():
+            model = replace(self.model, method="ml")
+            standard = Standard.of(model, standardize=penalty.standardize)
+            return CoefficientPath(
+                self, shrinkage, Trail.of(Descent(standard, penalty.l1_ratio), asked)
+            )
+
+    def summary(self, level: float = 0.95) -> PenalisedSummary:
+        """The whole fit, to be printed or shown in a notebook."""
+        return PenalisedSummary(self, self.tidy(level=level), level, self.shrinkage)
