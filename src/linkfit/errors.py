@@ -12,7 +12,7 @@ class LinkfitError(Exception):
 
 
 class ReadError(LinkfitError):
-    """A file cannot be read as a table."""
+    """A file cannot be read as a table, or as a saved model."""
 
 
 class WriteError(LinkfitError):
@@ -45,6 +45,16 @@ class ConvergenceError(LinkfitError):
 
 class NotApplicableError(LinkfitError):
     """The statistic that was asked for has no meaning for this fit."""
+
+
+class MissingRowsError(LinkfitError):
+    """A tool needs the rows that were fitted, and the model was loaded without them."""
+
+    def __str__(self) -> str:
+        return (
+            "This needs the rows that the model was fitted to, and a saved model holds none. Load "
+            "it with them, as in lf.load(path, data=...), or give new data to a tool that takes it."
+        )
 
 
 class LinkfitWarning(UserWarning):

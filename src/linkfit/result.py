@@ -1,8 +1,10 @@
 """The fit that users hold. Its methods only delegate."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,6 +14,7 @@ from linkfit.design.design import update_formula
 from linkfit.fitting.fit import Fit
 from linkfit.inference import coefficients, predictions, residuals
 from linkfit.inference.frames import WholeFrame
+from linkfit.inference.rows import Out
 from linkfit.present.summary import Summary
 
 
@@ -122,23 +125,24 @@ class Result(Fit):
         """The fitted means of the rows used, with the data's index."""
         return self.predict()
 
-    def residuals(
-        self, kind: str = "deviance", seed: int | None = None
-    ) -> pd.Series | pd.DataFrame:
+    def residuals(self, kind: str = "deviance", seed: int | None = None, *, out: Out = None) -> Any:
         """The residuals of the rows used, with the data's index.
 
         The kinds are ``"deviance"``, ``"pearson"``, ``"response"``, ``"working"``,
         ``"standardized"``, ``"studentized"`` and ``"quantile"``, which takes a ``seed``.
+        ``out`` is as for `predict`.
         """
-        return residuals.residuals(self, kind, seed=seed)
+        return residuals.residuals(self, kind, seed=seed, out=out)
 
-    def predict(self, newdata: object = None, scale: str = "response") -> pd.Series | pd.DataFrame:
+    def predict(self, newdata: object = None, scale: str = "response", *, out: Out = None) -> Any:
         """Predictions for new data, one for each row, or else for the rows used.
 
         A prediction is NaN where an input is missing or the fitted data cannot determine it.
-        ``scale="link"`` gives the linear predictor.
+        ``scale="link"`` gives the linear predictor. The result is a Series, or a table with a
+        column for each class; for Dask rows, it is lazy. With ``out``, it is written to that
+        Parquet file a chunk at a time, and the path is returned.
         """
-        return predictions.predict(self, newdata, scale)
+        return predictions.predict(self, newdata, scale, out=out)
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Intervals by ``"profile"``, the default where a likelihood backs it, or ``"wald"``."""
@@ -147,9 +151,7 @@ class Result(Fit):
 
     def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """The coefficients with their tests and intervals. Errors are never exponentiated."""
-        if level not in self._tables:
-            self._tables[level] = coefficients.tidy(self, level)
-        table = self._tables[level].copy()
+        table = coefficients.tidy(self, level)
         return WholeFrame.of(coefficients.exponentiated(table) if exponentiate else table)
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -160,9 +162,19 @@ class Result(Fit):
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options."""
         return self.refit(update_formula(self.formula, formula), **options)
 
-    @cached_property
-    def _tables(self) -> dict[float, pd.DataFrame]:
-        return {}
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as JSON, without its rows, for `load` in this release or any later one.
+
+        The file is written whole or not at all, and its path is returned.
+
+        Raises
+        ------
+        WriteError
+            If the file cannot be written, or the family, link or a prior is the user's own code.
+        """
+        from linkfit.saving import save
+
+        return save(self, path)
 
     @cached_property
     def _names(self) -> pd.Index:

@@ -21,6 +21,7 @@ from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note
 from linkfit.fitting.problem import Model
+from linkfit.fitting.record import Record
 from linkfit.fitting.statistics import Statistics
 from linkfit.fitting.uncertainty import Draws, Normal, Uncertainty, mean_of_draws
 
@@ -45,6 +46,9 @@ class Fit:
 
     sampling: Sampling | None = None
     """For a posterior, its priors and how it was drawn."""
+
+    record: Record | None = None
+    """For a model that was loaded without its rows, what it remembers of them."""
 
     @property
     def model(self) -> Model:

@@ -1,5 +1,7 @@
 """Tables of coefficients: their tests and intervals."""
 
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,17 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.profile import profile_intervals, signed_roots
+from linkfit.inference.remembered import remembered
 
 PROFILE_LIMIT = 20_000_000
 """Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
+
+SAVED_PROFILE_LIMIT = 25 * PROFILE_LIMIT
+"""Past this, saving a model does not find its profile intervals only in order to store them."""
+
+SAVED_LEVEL = 0.95
 
 HDI = "highest posterior density (HDI)"
 
@@ -39,7 +48,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         )
     if method != "wald" and _has_profile(fit):
         kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
-        return Intervals(profile_intervals(fit, level), kind)
+        return Intervals(_profile(fit, level), kind)
     estimates = fit.coefficients.estimates(fit.uncertainty, level)
     kind = HDI if fit.is_posterior else "t" if fit.uncertainty.interval_df < np.inf else "Wald"
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
@@ -47,8 +56,27 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
 
 def tidy(fit: Fit, level: float) -> pd.DataFrame:
     """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
+    critical_value(level)
     if fit.is_posterior:
         return posterior_table(fit, level)
+    if fit.record and level == SAVED_LEVEL:
+        table = fit.record.table.copy()
+    else:
+        table = remembered(fit, ("tidy", level), partial(_tested, fit, level)).copy()
+    table.attrs = table_attributes(fit, level) | table.attrs
+    return table
+
+
+def profile_to_save(fit: Fit) -> Floats | None:
+    """The 95% profile intervals, if they are known already or would not take long to find."""
+    quick = fit.model.rows.in_memory and _profile_cost(fit) <= SAVED_PROFILE_LIMIT
+    if _has_profile(fit) and (quick or SAVED_LEVEL in _profiles(fit)):
+        with suppress(ConvergenceError):
+            return _profile(fit, SAVED_LEVEL)
+    return None
+
+
+def _tested(fit: Fit, level: float) -> pd.DataFrame:
     estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
@@ -75,7 +103,7 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
             "conf_high": found.ends[:, 1],
         }
     )
-    table.attrs.update(table_attributes(fit, level), intervals=found.method, tests=tests)
+    table.attrs.update(intervals=found.method, tests=tests)
     return table
 
 
@@ -110,6 +138,19 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
         table = table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
     table.attrs["exponentiated"] = True
     return table
+
+
+def _profile(fit: Fit, level: float) -> Floats:
+    critical_value(level)
+    if level not in (known := _profiles(fit)):
+        known[level] = profile_intervals(fit, level)
+    return known[level].copy()
+
+
+def _profiles(fit: Fit) -> dict[float, Floats]:
+    """The profile intervals that have been found, by level."""
+    saved = fit.record and fit.record.profile
+    return remembered(fit, "profiles", lambda: {} if saved is None else {SAVED_LEVEL: saved})
 
 
 def _profile_cost(fit: Fit) -> float:

@@ -1,0 +1,185 @@
+"""The estimates and their covariance, in the working columns in which they were found.
+
+Coefficients as reported would lose the digits that those columns are there to keep: with
+``year + I(year^2)``, a prediction's standard error would be mostly rounding.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.design.design import Design
+from linkfit.engine.basis import Alias, Basis
+from linkfit.engine.batch import Layout
+from linkfit.engine.newton import Ending, Optimum
+from linkfit.engine.objective import Objective, Scale
+from linkfit.families import Family
+from linkfit.fitting.boundary import Edge
+from linkfit.fitting.limit import Limit
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.problem import Model, Problem
+from linkfit.fitting.uncertainty import Normal
+from linkfit.inference.covariance.blind import PartlyBlind
+from linkfit.saving.absent import absent, no_rows
+from linkfit.saving.numbers import Json, read_array, write_array, write_number
+
+
+@dataclass(frozen=True)
+class SavedMaximum(Maximum):
+    """A maximum that needs no rows to say which predictors have vanished."""
+
+    directions: Floats = field(kw_only=True)
+
+    @cached_property
+    def vanished(self) -> Floats:
+        return self.directions
+
+
+def write_maximum(maximum: Maximum) -> Json:
+    """The working columns, the parameters, and any limit or boundary that they are at."""
+    layout, scale, edge = maximum.problem.layout, maximum.objective.scale, maximum.edge
+    return {
+        "bases": {name: _write_basis(basis) for name, basis in layout.bases.items()},
+        "predictors": _predictors(layout),
+        "parameters": write_array(maximum.optimum.parameters),
+        "iterations": int(maximum.optimum.iterations),
+        "scale": {
+            "column_norms": write_array(scale.norms),
+            "observations": write_number(scale.rows),
+            "predictor": write_number(scale.eta),
+            "log_likelihood": write_number(scale.gain),
+            "rounding": write_number(scale.rounding),
+        },
+        "separation": maximum.limit and _write_limit(maximum.limit, maximum.vanished),
+        "boundary": edge and {"before": write_array(edge.before), "after": write_array(edge.after)},
+    }
+
+
+def read_maximum(content: Json, model: Model) -> Maximum:
+    """The maximum, of an objective that has neither rows nor a penalty."""
+    layout = _read_layout(content, model.family, model.design)
+    size, sizes = layout.size, content["scale"]
+    parameters = read_array(content["parameters"], size)
+    scale = Scale(
+        norms=read_array(sizes["column_norms"], size),
+        rows=float(sizes["observations"]),
+        eta=float(sizes["predictor"]),
+        gain=float(sizes["log_likelihood"]),
+        rounding=float(sizes["rounding"]),
+    )
+    limit, edge, vanished = None, None, np.zeros(len(layout.slices))
+    if separation := content["separation"]:
+        limit = _read_limit(separation, size)
+        vanished = read_array(separation["vanished"], len(vanished))
+    if boundary := content["boundary"]:
+        edge = Edge(read_array(boundary["before"], size), read_array(boundary["after"], size))
+    problem = Problem(model, layout, Objective(model.family, no_rows(), scale), [parameters], None)
+    optimum = Optimum(parameters, absent(), Ending.CONVERGED, int(content["iterations"]))
+    return SavedMaximum(problem, optimum, edge, limit, directions=vanished)
+
+
+def write_normal(normal: Normal) -> Json:
+    """The covariance as a root, and the degrees of freedom of tests and intervals."""
+    content = {
+        "root": write_array(normal.root),
+        "test_df": write_number(normal.test_df),
+        "interval_df": write_number(normal.interval_df),
+    }
+    if isinstance(normal, PartlyBlind):
+        content |= {"model_root": write_array(normal.bread), "blind": write_array(normal.blind)}
+    return content
+
+
+def read_normal(content: Json, centre: Floats) -> Normal:
+    """The reverse of `write_normal`."""
+
+    def root(name: str) -> Floats:
+        return read_array(content[name], len(centre), -1)
+
+    plain = centre, root("root"), float(content["test_df"]), float(content["interval_df"])
+    if "blind" in content:
+        return PartlyBlind(*plain, bread=root("model_root"), blind=root("blind"))
+    return Normal(*plain)
+
+
+def _predictors(layout: Layout) -> list[Json]:
+    """Whose the parameters are, in their order."""
+    return [
+        {
+            "name": predictor.threshold or predictor.name,
+            "formula": predictor.part,
+            "parameters": own.stop - own.start,
+        }
+        for predictor, own in zip(layout.family.predictors, layout.slices, strict=True)
+    ]
+
+
+def _read_layout(content: Json, family: Family, design: Design) -> Layout:
+    bases: Mapping[str, Basis] = {
+        name: _read_basis(content["bases"][name], part.width) for name, part in design.parts.items()
+    }
+    layout = Layout(family, bases)
+    if content["predictors"] != _predictors(layout):
+        raise ValueError(f"its parameters are not those of the {family.name} family")
+    return layout
+
+
+def _write_basis(basis: Basis) -> Json:
+    return {
+        "kept": list(map(int, basis.kept)),
+        "replaced": [
+            {"column": int(column), "combination": write_array(combination)}
+            for column, combination in basis.replaced.items()
+        ],
+        "aliased": [
+            {
+                "column": int(column),
+                "combination": write_array(alias.combination),
+                "tolerance": write_number(alias.noise),
+                "depends_on": list(alias.sources),
+            }
+            for column, alias in basis.aliased.items()
+        ],
+    }
+
+
+def _read_basis(content: Json, width: int) -> Basis:
+    def combination(each: Json) -> Floats:
+        return read_array(each["combination"], width)
+
+    return Basis(
+        width=width,
+        kept=tuple(content["kept"]),
+        replaced={each["column"]: combination(each) for each in content["replaced"]},
+        aliased={
+            each["column"]: Alias(
+                combination(each), float(each["tolerance"]), tuple(each["depends_on"])
+            )
+            for each in content["aliased"]
+        },
+    )
+
+
+def _write_limit(limit: Limit, vanished: Floats) -> Json:
+    return {
+        "space": write_array(limit.space),
+        "facets": write_array(limit.facets),
+        "direction": write_array(limit.inside),
+        "proved": bool(limit.proved),
+        "tolerance": write_number(limit.still),
+        "vanished": write_array(vanished),
+    }
+
+
+def _read_limit(content: Json, size: int) -> Limit:
+    space = read_array(content["space"], size, -1)
+    return Limit(
+        space=space,
+        facets=read_array(content["facets"], -1, space.shape[1]),
+        inside=read_array(content["direction"], space.shape[1]),
+        proved=content["proved"],
+        still=float(content["tolerance"]),
+    )

@@ -1,0 +1,194 @@
+"""What took the rows to work out, and a summary or a table shows."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from math import nan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit import errors
+from linkfit.errors import ConvergenceError, DataError, NotApplicableError
+from linkfit.fitting.coefficients import Coefficients, reported
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.notes import Note
+from linkfit.fitting.record import Record
+from linkfit.fitting.statistics import Statistics
+from linkfit.inference.coefficients import profile_to_save
+from linkfit.inference.diagnostics import advice
+from linkfit.inference.predictive.r_squared import default_kind, r2
+from linkfit.inference.smooths import smooths
+from linkfit.result import Result
+from linkfit.saving.absent import absent
+from linkfit.saving.numbers import Json, read_array, write_array, write_number
+
+_WARNINGS = {
+    None: None,
+    "aliased": errors.AliasedWarning,
+    "boundary": errors.BoundaryWarning,
+    "sampling": errors.SamplingWarning,
+    "separation": errors.SeparationWarning,
+    "other": errors.LinkfitWarning,
+}
+_COLUMNS = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
+_SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
+
+
+@dataclass(frozen=True)
+class SavedStatistics(Statistics):
+    """The measures as they were saved. Any other is worked out from the rows, as usual."""
+
+    nobs: int = 0
+    df_resid: float = nan
+    parameters: float = nan
+    deviance: float = nan
+    pearson: float = nan
+    dispersion: float = nan
+    loglik: float = nan
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class RowlessStatistics(SavedStatistics):
+    """The same, with all that is known of the null model."""
+
+    null: Any = None
+    roughness: Any = None
+
+
+def write_statistics(statistics: Statistics) -> Json:
+    """Deviances, the likelihood and degrees of freedom."""
+    null = None
+    with suppress(ConvergenceError):
+        null = {
+            "deviance": write_number(statistics.null.deviance),
+            "residual_df": statistics.null.df_resid,
+        }
+    return {
+        "observations": statistics.nobs,
+        "residual_df": statistics.df_resid,
+        "design_df": statistics.design_df,
+        "aic_parameters": statistics.parameters,
+        "deviance": write_number(statistics.deviance),
+        "pearson": write_number(statistics.pearson),
+        "dispersion": write_number(statistics.dispersion),
+        "log_likelihood": write_number(statistics.loglik),
+        "exact_fit": statistics.exact,
+        "null_model": null,
+    }
+
+
+def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Statistics:
+    """The reverse of `write_statistics`."""
+    measures: dict[str, Any] = {
+        "design_df": content["design_df"],
+        "nobs": int(content["observations"]),
+        "df_resid": content["residual_df"] + 0,  # a whole number stays one
+        "parameters": content["aic_parameters"] + 0,
+        "deviance": float(content["deviance"]),
+        "pearson": float(content["pearson"]),
+        "dispersion": float(content["dispersion"]),
+        "loglik": float(content["log_likelihood"]),
+        "exact": content["exact_fit"],
+    }
+    if with_rows:
+        return SavedStatistics(maximum, **measures)
+    null = content["null_model"]
+    known = {"deviance": float(null["deviance"]), "df_resid": null["residual_df"]} if null else {}
+    roughness = absent() if maximum.problem.model.has_smooths else None
+    return RowlessStatistics(maximum, **measures, null=absent(**known), roughness=roughness)
+
+
+def write_coefficients(fit: Result) -> Json:
+    """The table that ``tidy`` gives, and the 95% profile intervals, if there are any."""
+    table, profile = fit.tidy(), profile_to_save(fit)
+    return {
+        "table": _write_table(table, _COLUMNS),
+        "intervals": table.attrs.get("intervals"),
+        "tests": table.attrs.get("tests"),
+        "profile_intervals": None if profile is None else write_array(profile),
+        "without_error": np.flatnonzero(fit.coefficients.pinned).tolist(),
+    }
+
+
+def read_coefficients(content: Json, maximum: Maximum) -> Coefficients:
+    """The coefficients, if the parameters and the formulas give the ones that the file lists.
+
+    This is the proof that the file means to this release what it meant to the one that wrote it.
+    """
+    items, combinations = reported(maximum.problem.layout, maximum.problem.model.design)
+    table, parameters = _read_table(content["table"]), maximum.optimum.parameters
+    if [item.name for item in items] != table["term"].tolist():
+        raise ValueError("its coefficients are not those of its formulas")
+    listed, sizes = table["estimate"].to_numpy(), np.abs(combinations) @ np.abs(parameters)
+    finite = np.isfinite(listed)
+    if not (np.abs(listed - combinations @ parameters) <= 1e-6 * sizes + 1e-12)[finite].all():
+        raise ValueError("its coefficients do not agree with its parameters")
+    return Coefficients(
+        items=tuple(items),
+        combinations=combinations,
+        aliased=~combinations.any(axis=1),
+        fate=np.where(finite, 0.0, listed),
+        pinned=np.isin(np.arange(len(items)), content["without_error"]),
+    )
+
+
+def write_findings(fit: Result) -> Json:
+    """The sections on R², on the tests of smooths, and on what a reader must know."""
+    kind, codes = default_kind(fit), {category: code for code, category in _WARNINGS.items()}
+    kinds = [kind, "adjusted"] if fit.is_linear else [kind]
+    tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
+    return {
+        "r_squared": [{"kind": each, **_attempt(r2, fit, each)} for each in kinds],
+        "smooth_tests": tests,
+        "notes": [
+            {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
+        ],
+        "advice": [] if fit.is_posterior or fit.method == "lda" else advice(fit),
+    }
+
+
+def read_notes(content: Json) -> tuple[Note, ...]:
+    """The fit's notes and warnings."""
+    return tuple(Note(each["text"], _WARNINGS[each["warning"]]) for each in content["notes"])
+
+
+def read_record(content: Json, text: str) -> Record:
+    """What a model without its rows answers from."""
+    coefficients, tests = content["coefficients"], content["smooth_tests"]
+    table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
+    table.attrs.update(intervals=coefficients["intervals"], tests=coefficients["tests"])
+    return Record(
+        table=table,
+        profile=None if profile is None else read_array(profile, len(table), 2),
+        smooths=None if tests is None else _read_table(tests),
+        advice=tuple(content["advice"]),
+        r_squared_kind=content["r_squared"][0]["kind"],
+        r_squared={
+            each["kind"]: each.get("refusal") or float(each["value"])
+            for each in content["r_squared"]
+        },
+        text=text,
+    )
+
+
+def _attempt(measure: Callable[..., float], *arguments: object) -> Json:
+    try:
+        return {"value": write_number(measure(*arguments))}
+    except (ConvergenceError, DataError, NotApplicableError) as refusal:
+        return {"refusal": str(refusal)}
+
+
+def _write_table(table: pd.DataFrame, columns: tuple[str, ...]) -> list[Json]:
+    names = [name for name in columns if name in table]
+    rows = zip(table["term"], write_array(table[names].to_numpy(float)), strict=True)
+    return [{"term": term, **dict(zip(names, row, strict=True))} for term, row in rows]
+
+
+def _read_table(rows: list[Json]) -> pd.DataFrame:
+    known = dict.fromkeys((*_SMOOTH_COLUMNS[:2], *_COLUMNS))
+    names = [name for name in known if name in rows[0]] if rows else _COLUMNS
+    numbers = {name: read_array([row[name] for row in rows], len(rows)) for name in names}
+    return pd.DataFrame({"term": [row["term"] for row in rows], **numbers})
