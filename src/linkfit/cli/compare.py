@@ -1,8 +1,6 @@
 """``linkfit compare``."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import reduce
 from typing import Annotated
 
 import pandas as pd
@@ -10,14 +8,15 @@ from typer import Argument
 
 import linkfit as lf
 from linkfit.cli import documents, options
-from linkfit.cli.family import TWO_PARTS, Choice
+from linkfit.cli.common_rows import fits_to_common_rows
+from linkfit.cli.computing import Computing
 from linkfit.cli.modelling import Modelling
 from linkfit.cli.options import option
 from linkfit.cli.outputs import check_outputs, wrote
 from linkfit.cli.printing import remark, show, show_json
 from linkfit.cli.reading import Reading
 from linkfit.display import wrapped
-from linkfit.errors import NotApplicableError, OptionError, counted
+from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
 
 
@@ -33,6 +32,7 @@ def compare(
     level: options.Level = 0.95,
     modelling: Modelling,
     reading: Reading,
+    computing: Computing,
 ) -> None:
     """Fit several models to the same rows, and compare them.
 
@@ -48,22 +48,22 @@ def compare(
     pairs = _paired(formulas, family or [])
     modelling.check(family or [])
     check_outputs(file, table=table)
-    data = reading.read(file)
-    choices = [modelling.choose(formula, data, name) for formula, name in pairs]
-    models, on_rows = _on_common_rows(modelling, choices, data)
+    with computing.opened(file, reading, [*formulas, *modelling.mentions]) as data:
+        choices = [modelling.choose(formula, data, name) for formula, name in pairs]
+        models, on_rows = fits_to_common_rows(modelling, choices, data)
+        names = [f"Model {place}" for place in range(1, len(models) + 1)]
+        criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
+        tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
+        legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
+        side_by_side = lf.table(*models, names=names, level=level, notes=legend)
+        fits = [documents.of_fit(model, level) for model in models if json]
     said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
-    names = [f"Model {place}" for place in range(1, len(models) + 1)]
-    criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
-    tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
-    legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
-    side_by_side = lf.table(*models, names=names, level=level, notes=legend)
     if table is not None:
         side_by_side.save(table)
         wrote("table", table)
     if json:
         for text in said:
             remark(text)
-        fits = [documents.of_fit(model, level) for model in models]
         notes = [*on_rows, *filter(None, [no_criteria, no_tests])]
         show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
         return
@@ -90,32 +90,6 @@ def _paired(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str,
             "for all, or one for each."
         )
     return [(formulas[place % len(formulas)], names[place % len(names)]) for place in range(count)]
-
-
-def _on_common_rows(
-    modelling: Modelling, choices: Sequence[Choice], data: pd.DataFrame
-) -> tuple[list[lf.Result], list[str]]:
-    """The fits, to the rows that are complete for them all; and a sentence, if that cost any."""
-    some_two_part = any(choice.family in TWO_PARTS for choice in choices)
-
-    def fit(choice: Choice, rows: pd.DataFrame) -> lf.Result:
-        spared = some_two_part and choice.family not in TWO_PARTS
-        return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
-
-    models = [fit(choice, data) for choice in choices]
-    if all(model.design.rows_used == len(data) for model in models):
-        return models, []
-    used = [model.fitted.index for model in models]
-    common = reduce(lambda left, right: left.intersection(right), used)
-    if all(len(rows) == len(common) for rows in used):
-        return models, []
-    if common.empty:
-        raise lf.DataError("No row is complete for every model, so they cannot be compared.")
-    sentence = (
-        f"The models lack values in different rows, so all are fitted to the "
-        f"{counted(len(common), 'row')}, of {len(data):,}, that every one can use."
-    )
-    return [fit(choice, data.loc[common]) for choice in choices], [sentence]
 
 
 def _titled(title: str, found: pd.DataFrame | None, reason: str | None) -> object:

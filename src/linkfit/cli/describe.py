@@ -6,6 +6,7 @@ from typer import Argument
 
 import linkfit as lf
 from linkfit.cli import options
+from linkfit.cli.computing import Computing
 from linkfit.cli.options import option
 from linkfit.cli.outputs import check_outputs, wrote
 from linkfit.cli.printing import show, show_json
@@ -26,6 +27,7 @@ def describe(
     table: options.Table = None,
     json: options.Json = False,
     reading: Reading,
+    computing: Computing,
 ) -> None:
     """Sum up a file's columns, as a paper's first table does.
 
@@ -35,8 +37,11 @@ def describe(
       linkfit describe births.csv age lwt "factor(race)" --by low --table table1.docx
     """
     check_outputs(file, table=table)
-    data = reading.read(file)
-    found = lf.describe(data, columns or None, by, continuous=continuous or (), frequency=frequency)
+    mentions = [*(columns or ["."]), *filter(None, [by, frequency])]
+    with computing.opened(file, reading, mentions) as data:
+        found = lf.describe(
+            data, columns or None, by, continuous=continuous or (), frequency=frequency
+        )
     if table is not None:
         lf.table(found).save(table)
         wrote("table", table)

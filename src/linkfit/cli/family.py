@@ -7,7 +7,8 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import label_of
-from linkfit.data.table import open_data
+from linkfit.data.source import Source
+from linkfit.data.table import Table
 from linkfit.design.design import Design, update_formula
 from linkfit.design.variables import Response
 from linkfit.errors import OptionError, ResponseError
@@ -46,15 +47,32 @@ class Choice(NamedTuple):
         return said if self.reason else ""
 
 
-def evident_family(formula: str, data: object, *, weighted: bool) -> Choice:
+class _Values(NamedTuple):
+    """As much of a response as the choice needs, however many rows there are."""
+
+    distinct: Floats
+    """In order. Of many, only the lowest few and the highest are kept."""
+
+    whole: bool
+
+    @staticmethod
+    def of(values: Floats, whole: bool = True) -> "_Values":
+        distinct = np.unique(values)
+        kept = np.delete(distinct, slice(_MOST_CLASSES, -1))
+        return _Values(kept, whole and not fractional(distinct).any())
+
+    def merged(self, other: "_Values") -> "_Values":
+        return _Values.of(np.append(self.distinct, other.distinct), self.whole and other.whole)
+
+
+def evident_family(formula: str, source: Source[Table], *, weighted: bool) -> Choice:
     """The family that the response calls for; or an error that lists those that could fit."""
-    source = open_data(data)
     design = Design.learn(formula, source)
     response, name = design.response, design.response.label
     if response.width == 2:
         return Choice("binomial", formula, f"{name} gives successes and failures")
     responses = source.map(lambda table: np.asarray(design.rows(table).response))
-    values = responses.reduce(np.unique, np.union1d)
+    values, whole = responses.reduce(_Values.of, _Values.merged)
     if len(values) == 1:
         raise ResponseError(
             f"{name!r} has the same value in every row used, so nothing predicts it."
@@ -69,11 +87,12 @@ def evident_family(formula: str, data: object, *, weighted: bool) -> Choice:
         low, high = (label_of(value, "number") for value in values.tolist())
         reason = f"{name} has two values, and the higher, {high}, is modelled against {low}"
         return Choice("binomial", update_formula(design.formula, "factor(.) ~ ."), reason)
-    choices = _candidates(response, values)
+    choices = _candidates(response, values) if whole else _MEASUREMENTS
     if choices == _MEASUREMENTS:
         return Choice("gaussian", formula, f"{name} is continuous")
     held = "classes" if response.levels else "whole numbers"
-    raise left_open(f"{name!r} holds {len(values):,} distinct {held}", choices.items())
+    count = len(values) if len(values) <= _MOST_CLASSES else f"more than {_MOST_CLASSES}"
+    raise left_open(f"{name!r} holds {count} distinct {held}", choices.items())
 
 
 def left_open(cause: str, choices: Iterable[tuple[str, str]]) -> OptionError:
@@ -87,7 +106,5 @@ def left_open(cause: str, choices: Iterable[tuple[str, str]]) -> OptionError:
 def _candidates(response: Response, values: Floats) -> dict[str, str]:
     if response.levels:
         return _CLASSES | {"lda": "the same, by linear discriminant analysis"}
-    if fractional(values).any():
-        return _MEASUREMENTS
     counts = _COUNTS if values[0] >= 0 else {}
     return counts | _MEASUREMENTS | (_CLASSES if len(values) <= _MOST_CLASSES else {})

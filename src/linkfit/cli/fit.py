@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import linkfit as lf
 from linkfit.cli import documents, options
+from linkfit.cli.computing import Computing
 from linkfit.cli.modelling import FAMILY_NAMES, Modelling
 from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
@@ -28,6 +29,7 @@ def fit(
     level: options.Level = 0.95,
     modelling: Modelling,
     reading: Reading,
+    computing: Computing,
 ) -> None:
     """Fit a model to a file and print its summary.
 
@@ -47,21 +49,22 @@ def fit(
     critical_value(level)
     modelling.check([] if family is None else [family])
     check_outputs(file, table=table, report=report)
-    data = reading.read(file)
-    choice = modelling.choose(formula, data, family)
-    model = modelling.fit(choice, data)
-    # Files come first, so that a pipe which closes early does not cost them.
-    if table is not None:
-        lf.table(model, level=level).save(table)
-        wrote("table", table)
-    if report is not None:
-        lf.report(model, report, level=level, points=points, data_code=reading.code(file))
-        wrote("report", report)
-    words = lf.interpret(model, level=level) if interpret else None
-    if json:
-        if choice.announcement:
-            remark(choice.announcement)
-        sentences = {"sentences": words.paragraphs} if words else {}
-        show_json(documents.of_fit(model, level) | sentences)
-    else:
-        show(wrapped(choice.announcement), model.summary(level), words)
+    with computing.opened(file, reading, [formula, *modelling.mentions]) as data:
+        choice = modelling.choose(formula, data, family)
+        model = modelling.fit(choice, data)
+        # Files come first, so that a pipe which closes early does not cost them.
+        if table is not None:
+            lf.table(model, level=level).save(table)
+            wrote("table", table)
+        if report is not None:
+            code = reading.code(file, whole=data.in_memory)
+            lf.report(model, report, level=level, points=points, data_code=code)
+            wrote("report", report)
+        words = lf.interpret(model, level=level) if interpret else None
+        if json:
+            if choice.announcement:
+                remark(choice.announcement)
+            sentences = {"sentences": words.paragraphs} if words else {}
+            show_json(documents.of_fit(model, level) | sentences)
+        else:
+            show(wrapped(choice.announcement), model.summary(level), words)

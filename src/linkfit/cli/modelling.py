@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import pandas as pd
-
 import linkfit as lf
 from linkfit.cli.family import TWO_PARTS, Choice, evident_family, left_open
 from linkfit.cli.options import Frequency, flag, option
+from linkfit.data.source import Source
+from linkfit.data.table import Table
 from linkfit.errors import OptionError, check_choice
 from linkfit.families import FAMILIES, LINKS, Family, Tweedie
 from linkfit.inference.covariance import SurveyDesign
@@ -35,7 +35,7 @@ class Modelling:
     zero: Annotated[str | None, option("FORMULA", "A count's zero part, as '~ age'.")] = None
     event: Annotated[str | None, _column("Is 0 where an exponential time is censored.")] = None
     vcov: Annotated[str | None, option("NAME", "Robust errors: HC0, HC1, HC2 or HC3.")] = None
-    cluster: Annotated[str | None, _column("Cluster the standard errors by this.")] = None
+    cluster: Annotated[list[str] | None, _column("Cluster the errors by this. Repeatable.")] = None
     survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
     survey_strata: Annotated[str | None, _column("A survey's strata.")] = None
     survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
@@ -48,6 +48,12 @@ class Modelling:
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
     chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
     seed: Annotated[int | None, option("NUMBER", "Makes the draws repeatable.")] = None
+
+    @property
+    def mentions(self) -> list[str]:
+        """The options' values that may name columns."""
+        named = self._given(["weights", "frequency", "zero", "event", *_SURVEY])
+        return [*named.values(), *(self.cluster or ())]
 
     def check(self, families: Collection[str]) -> None:
         """Refuse unknown families, and options that would be ignored."""
@@ -69,7 +75,7 @@ class Modelling:
                 "1 and 2, as in --power 1.5."
             )
 
-    def choose(self, formula: str, data: pd.DataFrame, family: str | None) -> Choice:
+    def choose(self, formula: str, data: Source[Table], family: str | None) -> Choice:
         """The family that was named, or else the one that the options or the response imply."""
         if family is not None:
             return Choice(family, formula)
@@ -81,12 +87,14 @@ class Modelling:
             raise left_open("--zero asks for a count with a zero part", TWO_PARTS.items())
         return evident_family(formula, data, weighted=self.weights is not None)
 
-    def fit(self, choice: Choice, data: pd.DataFrame) -> lf.Result:
+    def fit(self, choice: Choice, data: Source[Table]) -> lf.Result:
         """Fit the model."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
         given = self._given([*names, *_SAMPLING])
+        if self.cluster and len(self.cluster) == 1:
+            (given["cluster"],) = self.cluster
         family: str | Family = choice.family
         if family == "tweedie" and self.power is not None:
             family = Tweedie(given.pop("link", None), power=self.power)

@@ -21,7 +21,10 @@ def flag(name: str, text: str) -> Any:
 
 File = Annotated[
     str,
-    Argument(help="Text, Excel, SPSS, Stata, SAS, Parquet or Feather; or - for standard input."),
+    Argument(
+        help="Text, Excel, SPSS, Stata, SAS, Feather or Parquet, which may be a folder or a quoted "
+        "glob; or - for standard input."
+    ),
 ]
 Level = Annotated[float, option("NUMBER", "The level of intervals. Default: 0.95.")]
 Frequency = Annotated[str | None, option("COLUMN", "Counts of identical rows.")]
@@ -30,6 +33,12 @@ Table = Annotated[
     str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")
 ]
 Json = Annotated[bool, flag("--json", "Print the results as JSON, and nothing else.")]
+Model = Annotated[str, Argument(help="A file that fit --save wrote.")]
+Threads = Annotated[int | None, option("COUNT", "The most threads. Default: one for each core.")]
+Progress = Annotated[
+    bool | None,
+    Option(help="Show bars for a large file. Default: on a terminal.", show_default=False),
+]
 
 
 def ungrouped(command: Callable[..., None]) -> Callable[..., None]:

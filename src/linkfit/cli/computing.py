@@ -1,0 +1,91 @@
+"""Where the work is done: on how many threads, or on which Dask cluster."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import pyarrow as pa
+
+from linkfit.cli.options import Progress, Threads, option
+from linkfit.cli.reading import Reading
+from linkfit.data.source import Source
+from linkfit.data.table import Table, check_count, open_data
+from linkfit.errors import LinkfitError, OptionError
+
+_PATIENCE = 5
+"""The seconds that a scheduler has in which to answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computing:
+    """The options that change no result."""
+
+    threads: Threads = None
+    progress: Progress = None
+    scheduler: Annotated[
+        str | None, option("ADDRESS", "Work on this Dask cluster, as tcp://HOST:8786.")
+    ] = None
+
+    @contextmanager
+    def opened(
+        self, file: str, reading: Reading, mentions: Sequence[str]
+    ) -> Iterator[Source[Table]]:
+        """A file's rows: in memory, streamed if they are many, or on the cluster.
+
+        The mentions are the formulas and names that say which columns will be used.
+        """
+        if self.scheduler is None:
+            with limited_to(self.threads):
+                yield reading.open(file, mentions, progress=self.progress)
+        elif self.threads is not None:
+            raise OptionError("--threads does not go with --scheduler: workers have their own.")
+        else:
+            with _client(self.scheduler):
+                yield open_data(reading.spread(file), expect=mentions)
+
+
+@contextmanager
+def limited_to(threads: int | None) -> Iterator[None]:
+    """Hold the whole command to so many threads: the readers and BLAS, as well as the fit."""
+    check_count("--threads", threads)
+    with ExitStack() as undo:
+        if threads is not None:
+            from threadpoolctl import threadpool_limits
+
+            undo.enter_context(threadpool_limits(threads))
+            undo.callback(pa.set_cpu_count, pa.cpu_count())
+            pa.set_cpu_count(threads)
+            undo.callback(os.environ.update, os.environ.copy())
+            undo.callback(os.environ.pop, "OMP_NUM_THREADS")
+            os.environ["OMP_NUM_THREADS"] = str(threads)
+        yield
+
+
+@contextmanager
+def _client(address: str) -> Iterator[Any]:
+    if not (find_spec("dask") and find_spec("distributed")):
+        raise LinkfitError(
+            "--scheduler needs Dask, which is not installed. Install linkfit's dask extra: "
+            "pip install 'linkfit[dask]'."
+        )
+    from distributed import Client
+
+    try:
+        # Given no address, Dask would start a cluster of its own.
+        client = Client(address or "none given", timeout=_PATIENCE)  # type: ignore[no-untyped-call]
+    except ValueError:
+        raise OptionError(
+            f"--scheduler needs an address such as tcp://127.0.0.1:8786, not {address!r}."
+        ) from None
+    except OSError:
+        raise LinkfitError(
+            f"No Dask scheduler answered at {address!r} within {_PATIENCE} seconds. Check the "
+            "address, and that the scheduler is running."
+        ) from None
+    with client:
+        if not client.nthreads():  # type: ignore[no-untyped-call]
+            raise LinkfitError(f"The scheduler at {address!r} has no workers. Start some first.")
+        yield client
