@@ -1,21 +1,26 @@
 """The predicted distribution of a count."""
 
+from typing import Any
+
 import numpy as np
-import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit
 from linkfit.inference.arguments import check_fits
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.rows import Out, RowWise, opened
 
 __all__ = ["count_probabilities"]
 
 _MOST_COUNTS = 10_000
 
 
-def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) -> pd.DataFrame:
+def count_probabilities(
+    fit: Fit, newdata: object = None, *, up_to: int = 10, out: Out = None
+) -> Any:
     """The probability of each count from 0 to ``up_to``, with a column for each.
+
+    As for `predictions`, ``out`` names a Parquet file to write, and Dask rows give a Dask table.
 
     Examples
     --------
@@ -38,10 +43,10 @@ def count_probabilities(fit: Fit, newdata: object = None, *, up_to: int = 10) ->
         )
 
     def chances(eta: Floats) -> Floats:
-        law = fit.family.law(eta, fit.statistics.dispersion)
+        law = fit.family.law(eta, 1.0)
         return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
 
-    def columns(placed: Placed) -> Columns:
-        return {str(count): each for count, each in enumerate(placed.expected(chances))}
-
-    return by_row(fit, newdata, columns).rename(columns=int)
+    counts = {str(count): count for count in range(up_to + 1)}
+    columns = RowWise(fit, list(counts), lambda placed, _: placed.expected(chances))
+    found = columns.over(opened(fit, newdata, out), out)
+    return found if out is not None else found.rename(columns=counts)

@@ -1,12 +1,14 @@
 """Predictions, and their intervals."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.data.table import open_data
+from linkfit.data.table import Table
 from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed
@@ -15,24 +17,17 @@ from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.mixtures import prediction_interval
-from linkfit.inference.effects.new_responses import (
-    check_observable,
-    precisions,
-)
+from linkfit.inference.effects.new_responses import Precision, check_length, check_observable
 from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.remembered import settle
+from linkfit.inference.rows import Out, RowWise, opened, within
 
 
-def predict(fit: Fit, newdata: object, scale: str) -> pd.Series | pd.DataFrame:
+def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:
     """Point predictions: a Series, or a table if the scale has several columns."""
-
-    def values(placed: Placed) -> Columns:
-        means = placed.expected(partial(predicted, fit.family, scale=scale))
-        return dict(zip(outcomes, means, strict=True))
-
-    outcomes = list(Curves(fit.family, scale).links)
-    table = by_row(fit, newdata, values)
-    return table.iloc[:, 0] if table.shape[1] == 1 else table
+    found = scorer(fit, scale).over(opened(fit, newdata, out), out)
+    single = out is None and len(found.columns) == 1
+    return found[found.columns[0]].rename(*Curves(fit.family, scale).links) if single else found
 
 
 def predictions(
@@ -43,7 +38,8 @@ def predictions(
     *,
     level: float = 0.95,
     weights: object = None,
-) -> pd.DataFrame:
+    out: Out = None,
+) -> Any:
     """Predictions with standard errors and intervals.
 
     Confidence intervals are built on the link scale and then transformed, so they keep to the
@@ -64,6 +60,14 @@ def predictions(
     weights
         For prediction intervals, each new observation's prior weight or number of trials: a
         number, a column's name or an array. By default it is found as it was for the fit.
+    out
+        A Parquet file to write, whole or not at all, with one row for each row of the data.
+
+    Returns
+    -------
+    DataFrame or pathlib.Path
+        The table, which for Dask rows is a lazy Dask one; or the file. In a file or on Dask,
+        classes stand side by side, as ``estimate[setosa]``.
 
     Examples
     --------
@@ -76,38 +80,67 @@ def predictions(
     """
     check_fits("lf.predictions", [fit])
     check_choice("interval", interval, ["confidence", "prediction"])
+    score = scorer(fit, scale, interval, level=level, weights=weights)
+    data = opened(fit, newdata, out)
+    if pd.api.types.is_list_like(weights):
+        check_length(weights, fit.model.data if data is None else data)
+    wide = score.over(data, out)
+    if not isinstance(wide, pd.DataFrame):
+        return wide
+    table = _long(wide, list(Curves(fit.family, scale).links))
+    title = "New observations" if interval == "prediction" else "Predictions"
+    table.attrs.update(table_attributes(fit, level), title=title)
+    return table
+
+
+def scorer(
+    fit: Fit,
+    scale: str = "response",
+    interval: str | None = None,
+    *,
+    level: float = 0.95,
+    weights: object = None,
+) -> RowWise:
+    """The columns of predictions for any chunk of rows; with an interval, those of `Estimates`."""
+    check_choice("interval", interval, ["confidence", "prediction", None])
     critical_value(level)
     outcomes, precision = list(Curves(fit.family, scale).links), None
-    newdata = None if newdata is None else open_data(newdata)
     if interval == "prediction":
         check_observable(fit, scale)
-        precision = precisions(fit, fit.model.data if newdata is None else newdata, weights)
+        precision = Precision.of(fit, weights)
+        settle(fit)
     elif weights is not None:
         raise OptionError("weights= goes with interval='prediction'. A mean does not depend on it.")
+    if interval is None:
+        means = partial(predicted, fit.family, scale=scale)
+        names = outcomes if len(outcomes) > 1 else ["estimate"]
+        return RowWise(fit, names, lambda placed, _: placed.expected(means))
+    suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
+    names = [field + suffix for suffix in suffixes for field in Estimates._fields]
+    return RowWise(fit, names, partial(_with_intervals, scale, level, precision))
 
-    summarise = drawn_predictions if fit.is_posterior else _by_delta_method
-    interval_of = predictive_interval if fit.is_posterior else prediction_interval
 
-    def columns(placed: Placed) -> Columns:
-        found: dict[str, Floats] = {}
-        for place, estimates in enumerate(summarise(placed, scale, level)):
-            if precision is not None:
-                ends = interval_of(placed, precision[placed.batch.rows.places], level)
-                low, high = np.where(np.isnan(estimates.std_error), np.nan, ends)
-                estimates = estimates._replace(conf_low=low, conf_high=high)
-            found |= {f"{field} {place}": values for field, values in estimates._asdict().items()}
-        return found
+def _with_intervals(
+    scale: str, level: float, precision: Precision | None, placed: Placed, table: Table
+) -> Floats:
+    drawn = placed.fit.is_posterior
+    found = np.array((drawn_predictions if drawn else _by_delta_method)(placed, scale, level))
+    if precision:
+        interval_of = predictive_interval if drawn else prediction_interval
+        ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
+        found[0, 2:] = np.where(np.isnan(found[0, 1]), np.nan, ends)
+    return found.reshape(-1, len(placed.batch))
 
-    wide, fields = by_row(fit, newdata, columns), list(Estimates._fields)
-    tables = [
-        wide[[f"{field} {place}" for field in fields]].set_axis(fields, axis=1)
-        for place in range(len(outcomes))
-    ]
-    long, codes = pd.concat(tables), np.repeat(np.arange(len(outcomes)), len(wide))
-    if len(outcomes) > 1:
-        long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
-    title = "Predictions" if precision is None else "New observations"
-    long.attrs.update(table_attributes(fit, level), title=title)
+
+def _long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
+    """The rows of each outcome in turn."""
+    if len(outcomes) == 1:
+        return wide
+    fields = list(Estimates._fields)
+    starts = range(0, wide.shape[1], len(fields))
+    long = pd.concat(wide.iloc[:, k : k + len(fields)].set_axis(fields, axis=1) for k in starts)
+    codes = np.repeat(np.arange(len(outcomes)), len(wide))
+    long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
     return long
 
 

@@ -1,46 +1,65 @@
 """Residuals of the fitted rows. Under ``frequency``, each is that of one copy of its row."""
 
 from collections.abc import Callable
+from functools import partial
 from math import nan
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.diagnostics.deletion import censored, deviance_residuals
-from linkfit.inference.diagnostics.measures import by_deletion
-from linkfit.inference.responses import Responses, generator
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.diagnostics.deletion import Deletion, censored, deviance_residuals
+from linkfit.inference.diagnostics.quadratic import Quadratic
+from linkfit.inference.remembered import settle
+from linkfit.inference.responses import (
+    Responses,
+    are_trials,
+    generator,
+    own_dispersion,
+    precisions,
+)
+from linkfit.inference.rows import Out, RowWise, opened, within
 
 _KINDS = "deviance", "pearson", "response", "working", "standardized", "studentized", "quantile"
 
 _TAIL = 1e-12  # nearer to 0 or 1 than this, a probability has too few digits to be inverted
 
 
-def residuals(fit: Fit, kind: str, *, seed: int | None = None) -> pd.Series | pd.DataFrame:
+def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) -> Any:
     """The residuals of one kind. Response residuals of classes have a column for each class."""
     check_choice("kind of residual", kind, _KINDS)
-    if kind == "quantile":
-        return _quantile(fit, seed)
-    if seed is not None:
+    if seed is not None and kind != "quantile":
         raise OptionError(f"Only quantile residuals are random, so {kind} residuals take no seed.")
+    data = opened(fit, None, out)
+    if fit.family.support == "classes" and kind == "response":
+        return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
+            data, out
+        )
+    compute = _quantile(fit, seed) if kind == "quantile" else _fixed(fit, kind)
+    found = RowWise(fit, [kind], lambda placed, table: [compute(placed, table)]).over(data, out)
+    return found if out is not None else found[kind]
+
+
+def _fixed(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
+    """A kind that is not random."""
     if kind in ("standardized", "studentized"):
-        return by_deletion(fit, lambda deletion: {kind: getattr(deletion, kind)})[kind]
+        quadratic = Quadratic.of(fit)
+        settle(fit)
+        return lambda placed, _: getattr(Deletion.of(quadratic, placed), kind)
     if kind == "deviance":
-        return by_row(fit, None, lambda placed: {kind: deviance_residuals(placed)})[kind]
+        return lambda placed, _: deviance_residuals(placed)
     if fit.family.support == "classes":
-        if kind == "response":
-            return by_row(fit, None, _by_class)
         raise NotApplicableError(
             f"Classes have no mean or variance, so a {fit.family.name} model has no {kind} "
             "residuals. Use the response residuals, which have a column for each class."
         )
     error = _ERRORS[kind]
-    return by_row(fit, None, lambda rows: {kind: np.where(censored(rows), nan, error(rows))})[kind]
+    return lambda placed, _: np.where(censored(placed), nan, error(placed))
 
 
 def _response(placed: Placed) -> Floats:
@@ -70,35 +89,41 @@ _ERRORS: dict[str, Callable[[Placed], Floats]] = {
 }
 
 
-def _by_class(placed: Placed) -> Columns:
+def _by_class(placed: Placed, _: Table) -> Floats:
     family = placed.fit.family
-    errors = family.class_shares(placed.batch.outcome) - family.class_probabilities(placed.eta())
-    return dict(zip(family.classes(placed.fit.design.response) or (), errors, strict=True))
+    return family.class_shares(placed.batch.outcome) - family.class_probabilities(placed.eta())
 
 
-def _quantile(fit: Fit, seed: int | None) -> pd.Series:
+def _quantile(fit: Fit, seed: int | None) -> Callable[[Placed, Table], Floats]:
     """Dunn and Smyth's residuals, which are standard normal under the model."""
     if fit.family.support == "classes" and not fit.family.ordered:
         raise NotApplicableError(
             f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
             "the response residuals, which have a column for each class."
         )
+    random = generator(seed)
+    start = seed if isinstance(seed, int) else int(random.integers(2**63))
+    return partial(_normal_scores, start, own_dispersion(fit), are_trials(fit))
 
-    def observed(placed: Placed) -> Columns:
-        outcome = placed.batch.outcome
-        deviance = fit.family.unit_deviance(outcome, placed.eta())
-        return {"y": outcome.y, "censored": censored(placed).astype(float), "deviance": deviance}
 
-    responses, random = Responses.fitted(fit), generator(seed)
-    known, values = responses.known, np.full(len(responses.index), nan)
-    y, is_censored, deviance = by_row(fit, None, observed).to_numpy()[known].T
-    with np.errstate(all="ignore"):
-        law = responses.law()
-        low, high = law.below(y), np.where(is_censored, 1.0, law.at_most(y))
-        chance = low + (high - low) * random.random(len(y))
-        score = special.ndtri(np.clip(chance, _TAIL, 1 - _TAIL))
-        # Further out, the root of the deviance is the tail's leading term.
-        far = np.sqrt(deviance * responses.precision[known] / responses.dispersion)
-        beyond = np.minimum(chance, 1 - chance) < _TAIL
-        values[known] = np.where(beyond, np.copysign(np.fmax(far, np.abs(score)), score), score)
-    return pd.Series(values, index=responses.index, name="quantile")
+def _normal_scores(
+    seed: int, dispersion: float, whole: bool, placed: Placed, table: Table
+) -> Floats:
+    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    places, values = within(placed, table), np.full(len(outcome.y), nan)
+    responses = Responses(family, table.index[places], eta, dispersion, precisions(placed, whole))
+    if not (known := responses.known).any():
+        return values
+    # Each row has the random number of its place in the whole table, however that is chunked.
+    bits = np.random.PCG64(seed)
+    bits.advance(table.start)
+    shares = np.random.Generator(bits).random(table.rows)[places[known]]
+    law, y = responses.law(), outcome.y[known]
+    low, high = law.below(y), np.where(censored(placed)[known], 1.0, law.at_most(y))
+    chance = low + (high - low) * shares
+    score = special.ndtri(np.clip(chance, _TAIL, 1 - _TAIL))
+    # Further out, the root of the deviance is the tail's leading term.
+    far = np.sqrt(family.unit_deviance(outcome, eta) * responses.precision / dispersion)[known]
+    beyond = np.minimum(chance, 1 - chance) < _TAIL
+    values[known] = np.where(beyond, np.copysign(np.fmax(far, np.abs(score)), score), score)
+    return values

@@ -11,12 +11,14 @@ import pandas as pd
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.table import open_data, row_name
 from linkfit.design import limits
+from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError
 from linkfit.families import Family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
+from linkfit.inference.remembered import remembered
 from linkfit.inference.rows import Columns, by_row
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
@@ -42,22 +44,15 @@ class Responses:
 
     @staticmethod
     def fitted(fit: Fit) -> "Responses":
-        """Those of the rows used. A sample's weights say nothing of a row's own variance."""
-        family, sampled = fit.family, fit.statistics.design_df is not None
-        single = family.support == "trials" and fit.design.response.levels is not None
+        """Those of the rows used."""
+        trials = are_trials(fit)
 
         def columns(placed: Placed) -> Columns:
-            outcome = placed.batch.outcome
-            weight = 1.0 if sampled or single else outcome.precision
-            precision = weight if outcome.trials is None else outcome.trials
-            counted = np.where(outcome.copies > 0, precision, 0.0)
-            return {"precision": counted, **predictors(placed.eta())}
+            return {"precision": precisions(placed, trials), **predictors(placed.eta())}
 
         table = by_row(fit, None, columns)
         precision, *eta = table.to_numpy().T
-        if family.support == "trials" and fractional(precision, 1e-3).any():
-            precision = np.sign(precision)  # such weights are not trials
-        return Responses(family, table.index, np.array(eta), own_dispersion(fit), precision)
+        return Responses(fit.family, table.index, np.array(eta), own_dispersion(fit), precision)
 
     def repeated(self, fit: Fit, draws: int = 1) -> "Responses":
         """Each fitted row as often as its frequency says, since its copies need not draw alike."""
@@ -122,6 +117,31 @@ class Responses:
                 f"the {family.link.name} link. Check the coefficients and that row's values."
             )
         return family.law(eta, self.dispersion, self.precision[known])
+
+
+def precisions(placed: Placed, whole: bool = True) -> Floats:
+    """The trials or prior weight of each fitted row, and 0 if it does not count.
+
+    A sample's weights say nothing of a row's own variance, and nor do trials that are not whole.
+    """
+    fit, outcome = placed.fit, placed.batch.outcome
+    single = fit.family.support == "trials" and fit.design.response.levels is not None
+    weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
+    found = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
+    return found if whole else np.sign(found)
+
+
+def are_trials(fit: Fit) -> bool:
+    """False if a binomial fit has weights that are not whole, and so are no numbers of trials."""
+    if fit.family.support != "trials" or not is_weighted(fit.design):
+        return True
+    found = fit.fitted_rows().map(lambda placed: bool(fractional(precisions(placed), 1e-3).any()))
+    return remembered(fit, "are trials", lambda: not found.sum(int))
+
+
+def is_weighted(design: Design) -> bool:
+    """Whether rows have prior weights or trials."""
+    return "weights" in design.inputs.extras or design.response.width == 2
 
 
 def predictors(eta: Floats) -> Columns:

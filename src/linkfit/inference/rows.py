@@ -1,36 +1,131 @@
-"""Results with one row for each row of data."""
+"""Results with one row for each row of data: gathered, written to a file, or left lazy."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
+from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data, row_labels
+from linkfit.errors import LimitError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
 
-Columns = Mapping[str, Floats]
+Columns: TypeAlias = Mapping[str, Floats]
+Out: TypeAlias = str | os.PathLike[str] | None
+
+MOST_GATHERED = 10_000_000
+"""Rows times columns of a result that is gathered from a stream: 80 MB."""
+
+
+@dataclass(frozen=True)
+class RowWise:
+    """Named columns that a fit gives to rows."""
+
+    fit: Fit
+    names: Sequence[str]
+
+    compute: Callable[[Placed, Table], Sequence[Floats] | Floats]
+    """The columns for the complete rows of a table, of which there are some."""
+
+    def __call__(self, table: Table) -> dict[str, Floats]:
+        """A value for every row of a chunk of new data; NaN where an input is missing."""
+        with np.errstate(all="ignore"):
+            values = self._padded(table, self.fit.place(table))
+        return dict(zip(self.names, values, strict=True))
+
+    def over(self, data: Source[Table] | None, out: Out = None) -> Any:
+        """The result for new data, or else for the rows that were fitted.
+
+        Given ``out``, it is that file, with a row for every row of the data. Otherwise it is a
+        DataFrame, which is Dask's if the data is, and which lacks the rows that the fit left out.
+        """
+        fit, every_row = self.fit, data is not None or out is not None
+        if data is None:
+            chunks = fit.model.data.zip(fit.fitted_rows())
+        else:
+            chunks = data.map(lambda table: (table, fit.place(table)))
+        frame = partial(self._frame, every_row)
+        if out is not None or chunks.on_cluster:
+            from linkfit.data.rowwise import lazy_rows, write_rows
+
+            return lazy_rows(chunks, frame) if out is None else write_rows(chunks, frame, out)
+        if not chunks.in_memory:
+            _check_room(fit.model.data if data is None else data, len(self.names))
+        first, *rest = chunks.each(frame)
+        return pd.concat([first, *rest]) if rest else first
+
+    def _frame(self, every_row: bool, chunk: tuple[Table, Placed]) -> pd.DataFrame:
+        (table, placed), index = chunk, chunk[0].index
+        if every_row or len(placed.batch) == table.rows:
+            values = self._padded(table, placed)
+        else:
+            values, index = self._values(table, placed), index.take(within(placed, table))
+        return pd.DataFrame(values.T, index=index, columns=pd.Index(self.names), copy=False)
+
+    def _values(self, table: Table, placed: Placed) -> Floats:
+        if not len(placed.batch):
+            return np.empty((len(self.names), 0))
+        return np.array(self.compute(placed, table), dtype=float)
+
+    def _padded(self, table: Table, placed: Placed) -> Floats:
+        values = self._values(table, placed)
+        if len(placed.batch) == table.rows:
+            return values
+        padded = np.full((len(self.names), table.rows), np.nan)
+        padded[:, within(placed, table)] = values
+        return padded
+
+
+def within(placed: Placed, table: Table) -> Integers:
+    """Where some rows stand in the chunk that they are the complete rows of."""
+    return placed.batch.rows.places - table.start
+
+
+def row_count(data: Source[Table]) -> int:
+    """The rows of a table, which takes no pass over them."""
+    return data.only([len(data) - 1]).ask(lambda table: table.start + table.rows)
+
+
+def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
+    """Any new data, ready to give the model's variables. ``out`` is checked first."""
+    if out is not None:
+        _check_out(out, newdata)
+    return None if newdata is None else open_data(newdata, expect=fit.design.variables)
 
 
 def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> pd.DataFrame:
-    """Compute some columns chunk by chunk, and label their rows as the data does.
+    """Columns for a tool that works on all the rows at once, which must then be in memory."""
+    data = opened(fit, newdata, None)
+    source = fit.model.data if data is None else data
+    source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
+    placed = fit.fitted_rows() if data is None else data.map(fit.place)
+    chunks = list(placed.each(lambda rows: (rows.batch.rows.places, compute(rows))))
+    places = np.concatenate([own for own, _ in chunks])
+    values = {name: np.concatenate([own[name] for _, own in chunks]) for name in chunks[0][1]}
+    if data is None:
+        return pd.DataFrame(values, index=row_labels(source, places), copy=False)
+    every = range(row_count(data))
+    return pd.DataFrame(values, index=places).reindex(every).set_axis(row_labels(data, every))
 
-    New data give one row out for each row in, with NaN where an input is missing. Without new
-    data, the rows are those that were fitted.
-    """
 
-    def fitted(placed: Placed) -> tuple[np.ndarray, Columns]:
-        return placed.batch.rows.places, compute(placed)
+def _check_out(out: object, newdata: object) -> None:
+    if not isinstance(out, str | os.PathLike) or Path(out).suffix.lower() != ".parquet":
+        raise OptionError(f"out must be the name of a file that ends in .parquet, not {out!r}.")
+    target = Path(out).expanduser().resolve()
+    if isinstance(newdata, str | os.PathLike) and Path(newdata).expanduser().resolve() == target:
+        raise OptionError(f"out would replace the data, {str(out)!r}. Choose another name.")
 
-    def new(table: Table) -> tuple[np.ndarray, Columns]:
-        positions, columns = fitted(fit.place(table))
-        padded = {name: np.full(table.rows, np.nan) for name in columns}
-        for name, values in columns.items():
-            padded[name][positions - table.start] = values
-        return table.start + np.arange(table.rows), padded
 
-    data = fit.model.data if newdata is None else open_data(newdata)
-    pieces = fit.fitted_rows().each(fitted) if newdata is None else data.each(new)
-    positions, chunks = zip(*pieces, strict=True)
-    joined = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    return pd.DataFrame(joined, index=row_labels(data, np.concatenate(positions)), copy=False)
+def _check_room(data: Source[Table], columns: int) -> None:
+    if (rows := row_count(data)) * columns > MOST_GATHERED:
+        raise LimitError(
+            f"The result would have {counted(rows, 'row')} and {counted(columns, 'column')}, and "
+            f"linkfit gathers at most {MOST_GATHERED:,} values from rows that {data.whereabouts}. "
+            "Write it to a file with out=, as in m.predict(data, out='scores.parquet')."
+        )

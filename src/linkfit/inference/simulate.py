@@ -97,7 +97,7 @@ def simulate(
         response, levels = model.design.response, _levels(model.design)
         responses = _of_fit(model, data, trials, weights, draws or 1)
     elif isinstance(model, str) and data is not None:
-        source = open_data(data)
+        source = _in_memory(open_data(data))
         truth = Stated.of(model, source, family or "gaussian", coefficients, **settings)
         response, levels, eta = truth.model.design.response, settings.get("levels"), truth.eta()
         index, precision = _precision(truth.model.family, source, trials, weights)
@@ -129,6 +129,7 @@ def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int)
     if data is None:
         if trials is not None or weights is not None:
             raise OptionError("The rows used have their own trials and weights. Give data as well.")
+        _in_memory(fit.model.data)
         return Responses.fitted(fit).repeated(fit, draws)
     if trials is None and weights is None:
         if fit.design.response.width == 2:
@@ -136,10 +137,15 @@ def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int)
         weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
         if weighted and _takes_weights(fit.family):
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
-    source = open_data(data)
+    source = _in_memory(open_data(data))
     eta = by_row(fit, source, lambda placed: predictors(placed.eta())).to_numpy().T
     index, precision = _precision(fit.family, source, trials, weights)
     return Responses(fit.family, index, eta, own_dispersion(fit), precision)
+
+
+def _in_memory(data: Source[Table]) -> Source[Table]:
+    data.require_memory("Simulation", "Give the rows to draw for as a table in memory.")
+    return data
 
 
 def _takes_weights(family: Family) -> bool:

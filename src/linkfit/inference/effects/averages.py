@@ -5,7 +5,7 @@ Sums and differences of jets are the jets of the sums and differences. For a pos
 under all its draws take a jet's place.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple, Protocol
@@ -18,14 +18,17 @@ from linkfit.data.table import Table
 from linkfit.design import limits
 from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
+from linkfit.design.values import column_of
 from linkfit.engine.batch import Batch
 from linkfit.fitting.bayes.sweep import Sweep
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws, Quantity
 from linkfit.inference.effects.curves import Curves
-from linkfit.inference.effects.population import Piece, Population
+from linkfit.inference.effects.groups import Groups
+from linkfit.inference.effects.population import Piece, Population, table_of
 from linkfit.inference.effects.terms import (
     Rate,
+    alone,
     batch_of,
     blind_speeds,
     excerpt,
@@ -36,6 +39,8 @@ from linkfit.inference.effects.variables import Usage
 
 MOST_DERIVATIVES = 50_000_000
 """Estimates times parameters, in one group of one table: 400 MB."""
+
+_IN_ONE_PASS = 2_000_000  # the same, over the groups that share a pass
 
 
 class Chunk(NamedTuple):
@@ -58,43 +63,50 @@ class Measure(Protocol):
         """The sums under each of the draws that are the chunk's parameters."""
 
 
+@dataclass(frozen=True)
+class Averaging:
+    """Measures to be averaged on one of a fit's scales."""
+
+    fit: Fit
+    curves: Curves
+    measures: Sequence[Measure]
+
+    count: int
+    """How many quantities they have between them."""
+
+    def over(self, groups: Groups) -> Iterator[Floats]:
+        """The jets of the averages in each group: outcomes by quantities."""
+        size = _IN_ONE_PASS // _size(self.fit, self.curves, self.count)
+        for batch in groups.batches(max(size, 1)):
+            for sums, weight in batch.reduce(self._totals, lambda a, b: (a[0] + b[0], a[1] + b[1])):
+                yield sums / weight
+
+    def _totals(self, piece: Piece) -> tuple[Floats, float]:
+        fit = self.fit
+        own = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters
+        chunk = Chunk(*piece, fit.design.new_rows(piece.table), self.curves, own)
+        parts = [m.drawn(chunk) if fit.is_posterior else m.totals(chunk) for m in self.measures]
+        return np.concatenate(parts, axis=1), float(piece.weights.sum())
+
+
 def check_size(fit: Fit, curves: Curves, count: int) -> None:
     """Refuse more estimates than there is room for."""
-    depth, each = 1 + fit.layout.size, "parameters"
-    if isinstance(fit.uncertainty, Draws):
-        depth, each = len(fit.uncertainty.values), "draws"
-    size = count * len(curves.links) * depth
+    each = "draws" if fit.is_posterior else "parameters"
     what = f"The estimates, times the model's {each}, come to {{}}"
-    limits.check(size, MOST_DERIVATIVES, what, "Ask for fewer variables or values at a time.")
+    remedy = "Ask for fewer variables or values at a time."
+    limits.check(_size(fit, curves, count), MOST_DERIVATIVES, what, remedy)
 
 
-def averaged(
-    fit: Fit, population: Population, curves: Curves, measures: Sequence[Measure]
-) -> Callable[[Floats], Floats]:
-    """The jets of the measures' averages, given the parameters, or a row for each draw."""
-
-    def average(parameters: Floats) -> Floats:
-        def totals(piece: Piece) -> Floats | float:
-            if not piece.table.rows:
-                return 0.0
-            chunk = Chunk(*piece, fit.design.new_rows(piece.table), curves, parameters)
-            parts = [m.totals(chunk) if parameters.ndim == 1 else m.drawn(chunk) for m in measures]
-            return np.concatenate(parts, axis=1)
-
-        return np.asarray(population.pieces.sum(totals)) / population.total
-
-    own = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters
-    known = average(own)
-    return lambda parameters: known if parameters is own else average(parameters)
+def quantity(jets: Floats) -> Quantity:
+    """The flat vector of which these are the jets, at the fit's own estimates or draws."""
+    flat = jets.reshape(-1, jets.shape[-1])
+    return Quantity(lambda _: flat[:, 0].copy(), lambda _: flat[:, 1:], lambda _: flat)
 
 
-def quantity(jets: Callable[[Floats], Floats]) -> Quantity:
-    """The flat vector of which these are the jets."""
-    return Quantity(
-        lambda parameters: jets(parameters)[..., 0].ravel(),
-        lambda parameters: jets(parameters)[..., 1:].reshape(-1, len(parameters)),
-        lambda draws: jets(draws).reshape(-1, len(draws)),
-    )
+def _size(fit: Fit, curves: Curves, count: int) -> int:
+    drawn = fit.uncertainty
+    depth = len(drawn.values) if isinstance(drawn, Draws) else 1 + fit.layout.size
+    return max(count, 1) * len(curves.links) * depth
 
 
 @dataclass(frozen=True)
@@ -109,22 +121,21 @@ class Counterfactuals:
     """Sets of settings that differ by the same finite amount in the predictors of every row."""
 
     example: Batch | None
-    """One row under each setting, from which to read those amounts."""
+    """The settings' own terms in one row under each, from which to read those amounts."""
 
     moves: Floats | None
     """Its row of each predictor's matrix, side by side."""
 
     @staticmethod
-    def of(fit: Fit, settings: Mapping[str, Column], row: Table) -> "Counterfactuals":
-        """The measure for these settings, given any complete row."""
+    def of(fit: Fit, settings: Mapping[str, Column]) -> "Counterfactuals":
+        """The measure for these settings."""
         count = max(map(len, settings.values()), default=1)
         terms, each = excerpt(fit.design, settings), np.arange(count)
         additive = all(set(Usage.of(fit.design, n).companions) <= set(settings) for n in settings)
         # In a limit, the predictors of classes are codes for which classes are left.
         if not additive or (fit.maximum.limit and fit.family.support == "classes"):
             return Counterfactuals(fit, settings, terms, list(each[:, None]), None, None)
-        table = row.take(np.zeros_like(each))
-        example = batch_of(fit, switched(fit.design.new_rows(table), terms, table, settings))
+        example = batch_of(fit, alone(fit.design, settings))
         speeds, kin = np.vstack([np.zeros(count), *blind_speeds(fit, example)]), []
         while len(each):
             alike = (np.abs(speeds[:, each] - speeds[:, each[:1]]) <= 1).all(axis=0)
@@ -207,7 +218,8 @@ class Slopes:
             spread = 1.0 if exact and not irregular else sample.deviation(number) or 1.0
             rates.append(Rate.of(usage, spread))
             if usage.is_plain:
-                constant[place] = batch_of(fit, rates[-1].rows(sample.row))
+                anywhere = table_of({usage.name: column_of([0.0], number.kind)})
+                constant[place] = batch_of(fit, rates[-1].rows(anywhere))
         return Slopes(fit, rates, constant)
 
     def totals(self, chunk: Chunk) -> Floats:

@@ -22,8 +22,9 @@ from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws, Estimates, Quantity, critical_value, summarise_draws
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.grids import crossed, filled, shown_columns, values_of
+from linkfit.inference.effects.groups import MOST_GROUPS
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.tables import MOST_GROUPS, described, own_names, summarised
+from linkfit.inference.effects.tables import described, own_names, summarised
 from linkfit.inference.effects.terms import Rate, batch_of, blind_speeds, in_formulas
 from linkfit.inference.effects.variables import Usage, chosen
 
@@ -115,7 +116,8 @@ def _limits(
     usage: Usage, number: Expression, sample: Population, within: object
 ) -> tuple[float, float]:
     if within is None:
-        return sample.distribution(number).range()
+        found = sample.summary(number)
+        return found.low, found.high
     ends = numbers(values_of(usage, sample, within))
     if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
         raise OptionError(f"within must be two finite values, the lower first, not {within!r}.")

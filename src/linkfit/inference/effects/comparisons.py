@@ -1,6 +1,6 @@
 """Predictions averaged over the sample, and the differences between them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,16 @@ from linkfit.families import Link
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.arguments import check_fits
-from linkfit.inference.effects.averages import Counterfactuals, averaged, check_size, quantity
+from linkfit.inference.effects.averages import Averaging, Counterfactuals, check_size, quantity
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.grids import crossed, shown_columns
+from linkfit.inference.effects.groups import grouping
 from linkfit.inference.effects.marginal import compared
 from linkfit.inference.effects.multiplicity import ADJUSTMENTS, adjusted, single_level
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import (
     Numbers,
     described,
-    grouping,
     own_names,
     summarised,
     tabulated,
@@ -70,11 +70,11 @@ def average_predictions(
             f"{twice[0]!r} is in both variables, which gives every row each value, and by, which "
             "picks out the rows that have it. Name it in one."
         )
-    check_size(fit, curves, max(map(len, settings.values()), default=1))
-    measure, links = Counterfactuals.of(fit, settings, sample.row), list(curves.links.values())
+    count, links = max(map(len, settings.values()), default=1), list(curves.links.values())
+    check_size(fit, curves, count)
+    averaging = Averaging(fit, curves, [Counterfactuals.of(fit, settings)], count)
 
-    def compute(population: Population) -> Numbers:
-        jets = averaged(fit, population, curves, [measure])
+    def compute(jets: Floats) -> Numbers:
         found = summarised(fit, quantity(jets), level)._asdict()
         if fit.is_posterior:
             return found
@@ -84,9 +84,7 @@ def average_predictions(
         return found | {"conf_low": low, "conf_high": high}
 
     labels = own_names(shown_columns(fit, settings, settings))
-    table = tabulated(
-        fit, sample, compute, at=at, by=by, outcomes=list(curves.links), labels=labels
-    )
+    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
     return described(table, fit, "Average predictions", level)
 
 
@@ -140,18 +138,12 @@ def pairwise(
     count = len(levels.labels)
     check_size(fit, curves, count * (count - 1) // 2)
     earlier, later = np.triu_indices(count, 1)
-    measure = Counterfactuals.of(fit, {name: levels.values}, sample.row)
+    averaging = Averaging(fit, curves, [Counterfactuals.of(fit, {name: levels.values})], count)
     adjust = "none" if fit.is_posterior else adjust
     single = single_level(level, adjust, count, fit.uncertainty.interval_df)
 
-    def compute(population: Population) -> Numbers:
-        jets = averaged(fit, population, curves, [measure])
-
-        def differences(parameters: Floats) -> Floats:
-            each = jets(parameters)
-            return each[:, later] - each[:, earlier]
-
-        gaps = quantity(differences)
+    def compute(jets: Floats) -> Numbers:
+        gaps = quantity(jets[:, later] - jets[:, earlier])
         found = tested(fit, gaps, summarised(fit, gaps, single))
         if fit.is_posterior:
             return found
@@ -162,21 +154,15 @@ def pairwise(
     pairs = zip(later.tolist(), earlier.tolist(), strict=True)
     contrasts = [f"{levels.labels[j]} - {levels.labels[i]}" for j, i in pairs]
     labels = {"term": [name] * len(contrasts), "contrast": contrasts}
-    table = tabulated(
-        fit, sample, compute, at=at, by=by, outcomes=list(curves.links), labels=labels
-    )
+    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
     table.attrs["adjust"] = adjust
     return described(table, fit, "Pairwise comparisons", level)
 
 
-def _linked(jets: Callable[[Floats], Floats], links: Sequence[Link]) -> Callable[[Floats], Floats]:
+def _linked(jets: Floats, links: Sequence[Link]) -> Floats:
     """The same averages, each outcome on the scale of its link."""
-
-    def linked(parameters: Floats) -> Floats:
-        found = jets(parameters).copy()
-        for own, link in zip(found, links, strict=True):
-            own[:, 0] = link.link(own[:, 0])
-            own[:, 1:] /= link.slope(own[:, :1])
-        return found
-
-    return linked
+    found = jets.copy()
+    for own, link in zip(found, links, strict=True):
+        own[:, 0] = link.link(own[:, 0])
+        own[:, 1:] /= link.slope(own[:, :1])
+    return found

@@ -11,21 +11,20 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Factor, Kind, Numbers, NumbersKind
 from linkfit.data.convert import to_column
-from linkfit.data.table import Table, open_data
+from linkfit.data.table import Table
 from linkfit.design import limits
 from linkfit.design.expression import Expression, evaluate_column
 from linkfit.design.values import UnseenError, column_of, numbers, parsed, recoded
 from linkfit.errors import DataError, OptionError, listing, suggestion
 from linkfit.fitting.fit import Fit
 from linkfit.inference.arguments import check_fits
-from linkfit.inference.effects.population import Piece, Population
+from linkfit.inference.effects.population import Population, table_of
 from linkfit.inference.effects.variables import Usage, chosen
 
 MOST_ROWS = 1_000_000
 POINTS = 50
 """How many evenly spaced values stand for a numeric variable's range."""
 
-_FEW = 10  # a number with no more values than this takes those in place of its range
 _QUANTILES = {"min": [0.0], "median": [0.5], "max": [1.0], "quartiles": [0.25, 0.5, 0.75]}
 _WORDS = ("mean", "sd", *_QUANTILES)
 _PERCENTILE = re.compile(r"(100|\d{1,2}(\.\d+)?) ?%")
@@ -77,7 +76,7 @@ def filled(fit: Fit, population: Population, columns: Mapping[str, Column]) -> T
     rows = np.zeros(max(map(len, columns.values()), default=1), dtype=np.intp)
     others = (Usage.of(fit.design, name) for name in fit.design.variables if name not in columns)
     held = {usage.name: _typical(usage, population).take(rows) for usage in others}
-    return open_data({"(row)": rows, **columns, **held}, chunk_rows=len(rows)).first()
+    return table_of({**columns, **held})
 
 
 def values_of(usage: Usage, population: Population, wanted: object) -> Column:
@@ -101,7 +100,7 @@ def values_of(usage: Usage, population: Population, wanted: object) -> Column:
     values = [
         _summary(number, population, value)
         if _is_summary(value)
-        else numbers(evaluate_column(number, _table(usage, _as_fitted(usage, [value]))))
+        else numbers(evaluate_column(number, table_of({usage.name: _as_fitted(usage, [value])})))
         for value in listed
     ]
     return column_of(np.concatenate(values).tolist(), number.kind)
@@ -129,12 +128,9 @@ def _span(usage: Usage, population: Population) -> Column:
     if levels := usage.levels(population):
         return levels.values
     number = usage.as_number()
-    values = population.distribution(number)
-    few = values.chunks.reduce(
-        lambda chunk: np.unique(chunk[0])[: _FEW + 1], lambda a, b: np.union1d(a, b)[: _FEW + 1]
-    )
-    points = few if len(few) <= _FEW else np.linspace(*values.range(), POINTS)
-    return column_of(points.tolist(), number.kind)
+    found = population.summary(number)
+    points = found.values or np.linspace(found.low, found.high, POINTS).tolist()
+    return column_of(points, number.kind)
 
 
 def _is_summary(value: object) -> bool:
@@ -144,7 +140,7 @@ def _is_summary(value: object) -> bool:
 def _summary(number: Expression, population: Population, word: str) -> Floats:
     if word in ("mean", "sd"):
         spread = population.deviation(number) * np.array([-1, 0, 1]) if word == "sd" else [0.0]
-        return np.add(population.distribution(number).mean(), spread)
+        return np.add(population.summary(number).mean, spread)
     shares = _QUANTILES.get(word) or [float(word.rstrip("% ")) / 100]
     return population.quantiles(number, np.array(shares))
 
@@ -152,39 +148,22 @@ def _summary(number: Expression, population: Population, word: str) -> Floats:
 def _as_fitted(usage: Usage, listed: list[Any]) -> Column:
     """Values as the kind of column that the model was fitted to."""
     try:
-        return evaluate_column(usage.raw, _table(usage, to_column(listed, usage.name)))
+        return evaluate_column(usage.raw, table_of({usage.name: to_column(listed, usage.name)}))
     except DataError as error:
         words = listing(map(repr, [*_WORDS, "90%"]), conjunction="or")
         raise OptionError(f"{error} In place of a value, you may give {words}.") from None
-
-
-def _table(usage: Usage, column: Column) -> Table:
-    return open_data({usage.name: column}, chunk_rows=len(column)).first()
 
 
 def _typical(usage: Usage, population: Population) -> Column:
     """The commonest level, or the mean. A number that only steps takes a value that it has."""
     raw, number = usage.raw, usage.number
     if levels := usage.design.variables[usage.name].levels:
-
-        def tally(piece: Piece) -> Any:
-            codes = recoded(piece.table[usage.name], levels).astype(np.intp) + 1
-            return np.bincount(codes, piece.weights, len(levels) + 1)[1:]
-
-        return Factor.of(np.array([population.pieces.sum(tally).argmax()]), levels)
+        return Factor.of(np.array([population.level_weights(usage.name, levels).argmax()]), levels)
     if number is None:
-        return population.row[usage.name]
-    centre = population.distribution(number).mean()
-    if number == raw and usage.levels(population) is None:
-        return column_of([centre], raw.kind)
-
-    def nearest(piece: Piece) -> list[tuple[float, float, Column]]:
-        values = numbers(evaluate_column(number, piece.table))
-        gaps = np.abs(values - centre)
-        best = np.lexsort((values, gaps))[:1]
-        return [
-            (gaps[i], values[i], piece.table[raw.label].take(best)) for i in best if gaps[i] >= 0
-        ]
-
-    candidates = [each for found in population.pieces.each(nearest) for each in found]
-    return min(candidates, key=lambda candidate: candidate[:2])[2]
+        return population.first_value(usage.name)
+    found = population.summary(number)
+    if number == raw and usage.moving and not (raw.kind == "number" and found.values == (0, 1)):
+        return column_of([found.mean], raw.kind)
+    if number == raw and found.values:
+        return column_of([min(found.values, key=lambda value: abs(value - found.mean))], raw.kind)
+    return population.nearest(raw, number, found.mean)

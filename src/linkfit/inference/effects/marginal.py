@@ -13,11 +13,11 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.effects.averages import (
+    Averaging,
     Chunk,
     Counterfactuals,
     Measure,
     Slopes,
-    averaged,
     check_size,
     quantity,
 )
@@ -89,13 +89,12 @@ def marginal_effects(
         check_size(fit, curves, len(rows))
         measures: list[Measure] = [Slopes.of(fit, sloped, sample)] if sloped else []
         for name, each in factors.items():
-            measures.append(_FromFirst(Counterfactuals.of(fit, {name: each.values}, sample.row)))
+            measures.append(_FromFirst(Counterfactuals.of(fit, {name: each.values})))
     place = {name: place for place, name in enumerate(wanted)}
     order = np.argsort([place[name] for name, _ in rows], kind="stable")
 
-    def compute(population: Population) -> Numbers:
-        jets = averaged(fit, population, curves, measures)
-        effects = quantity(lambda parameters: jets(parameters)[:, order])
+    def compute(jets: Floats) -> Numbers:
+        effects = quantity(jets[:, order])
         found = summarised(fit, effects, level)
         # Where every row is separated, the curve is flat at them all and steep between them.
         flat = np.tile(order < len(sloped), len(curves.links)) & (found.estimate == 0)
@@ -106,9 +105,8 @@ def marginal_effects(
     labels = dict(
         zip(("term", "contrast"), zip(*(rows[i] for i in order), strict=True), strict=True)
     )
-    table = tabulated(
-        fit, sample, compute, at=at, by=by, outcomes=list(curves.links), labels=labels
-    )
+    averaging = Averaging(fit, curves, measures, len(rows))
+    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
     title = _TITLES[at] if isinstance(at, str) else "Marginal effects"
     return described(table, fit, title, level)
 

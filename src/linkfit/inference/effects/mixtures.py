@@ -11,6 +11,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.responses import own_dispersion
 
 _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
 """Sizes of an error, beside the scatter that it blurs, past which it needs more nodes."""
@@ -44,12 +45,9 @@ def prediction_interval(placed: Placed, precision: Floats, level: float) -> Floa
 
 def _dispersion(fit: Fit) -> tuple[float, float]:
     """The dispersion of an observation of weight 1, and its degrees of freedom."""
-    statistics, totals = fit.statistics, fit.model.totals
     if not fit.family.estimates_dispersion:
         return 1.0, inf
-    # Sampling weights are no precisions, so their scale is taken out.
-    scale = 1.0 if statistics.design_df is None else totals.observations / totals.weight
-    return statistics.dispersion * scale, statistics.df_resid
+    return own_dispersion(fit), fit.statistics.df_resid
 
 
 def _constants(fit: Fit) -> list[int]:

@@ -23,9 +23,10 @@ from linkfit.fitting.uncertainty import Quantity
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import exponentiated, tidy
 from linkfit.inference.effects.grids import filled
+from linkfit.inference.effects.groups import MOST_GROUPS
 from linkfit.inference.effects.marginal import compared
-from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.tables import MOST_GROUPS, described, summarised, tested
+from linkfit.inference.effects.population import Population, table_of
+from linkfit.inference.effects.tables import described, summarised, tested
 from linkfit.inference.effects.terms import batch_of, excerpt, switched
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 
@@ -82,6 +83,7 @@ def ratios(
         raise NotApplicableError("There are no variables here, so there are no ratios.")
     sample, coefficients = Population.of(fit), tidy(fit, level).set_index("term")
     starts = Population.given(fit, Source.of([filled(fit, sample, {})]) if at is None else at)
+    starts.pieces.require_memory("Starting from each row of at=", "Choose a few with lf.grid.")
     found: dict[int, list[dict[str, Any]]] = {}
     with fit.model.rows.at_work():
         for name, size in wanted.items():
@@ -116,9 +118,11 @@ def _changes(usage: Usage, size: Any, sample: Population, starts: Population) ->
     levels = None if stepping else compared(usage, sample, size)
     curved = levels is None and any(reader != usage.raw for reader in usage.readers.values())
     names = [usage.name] * curved + usage.companions
-    cells = starts.cells([Raw(name, starts.row[name].kind) for name in names], MOST_GROUPS)
+    columns = [Raw(name, starts.kind(name)) for name in names]
+    cells = starts.cells(columns, MOST_GROUPS, also=usage.design.variables)
     limits.check(len(cells or ()) or inf, MOST_GROUPS, "at= has {} different rows", "Use lf.grid.")
-    for cell, row in (cells or {}).items():
+    for cell, own in (cells or {}).items():
+        row = table_of(own)
         at = ", ".join(f"{n} = {_short(row[n], c)}" for n, c in zip(names, cell, strict=True))
         if levels:
             reference, *others = levels.labels

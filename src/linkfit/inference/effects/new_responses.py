@@ -1,17 +1,21 @@
 """What a new observation is: whether a fit has one, and its weight or trials."""
 
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
+from linkfit.data.convert import to_column
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
+from linkfit.data.table import Table
 from linkfit.design.expression import Expression, Raw, evaluate, raw_columns
 from linkfit.design.values import arrays_of
-from linkfit.errors import DataError, NotApplicableError, OptionError
+from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit
+from linkfit.inference.effects.population import table_of
+from linkfit.inference.rows import row_count
 
 
 def check_observable(fit: Fit, scale: str) -> None:
@@ -29,27 +33,56 @@ def check_observable(fit: Fit, scale: str) -> None:
         fit.family.law(np.ones((len(fit.family.predictors), 1)), 1.0)
 
 
-def precisions(fit: Fit, data: Source[Table], weights: object) -> Floats:
-    """The prior weight, or the number of trials, of a new observation in every row of the data."""
-    matters = fit.family.estimates_dispersion or fit.family.support == "trials"
-    if weights is not None and not matters:
-        raise OptionError(f"A {fit.family.name} distribution has no weight. Leave weights= out.")
-    if weights is None or isinstance(weights, str):
-        own = Raw(weights, "number") if weights else _own_precision(fit) if matters else None
-        if own and not weights and any(raw.label not in data.first() for raw in raw_columns(own)):
+@dataclass(frozen=True)
+class Precision:
+    """Where to find the prior weight, or the number of trials, of a new observation."""
+
+    given: Expression | Floats
+    """What to read in the data; or else one number, or one for each of its rows."""
+
+    is_fits_own: bool = False
+
+    @staticmethod
+    def of(fit: Fit, weights: Any) -> "Precision":
+        """From a column's name, a number or an array; by default, as the fit found its own."""
+        matters = fit.family.estimates_dispersion or fit.family.support == "trials"
+        if weights is None:
+            own = _own_precision(fit) if matters else None
+            return Precision(own, is_fits_own=True) if own else Precision(np.ones(1))
+        if not matters:
+            raise OptionError(
+                f"A {fit.family.name} distribution has no weight. Leave weights= out."
+            )
+        if isinstance(weights, str):
+            return Precision(Raw(weights, "number"))
+        column = to_column(weights if pd.api.types.is_list_like(weights) else [weights], "weights")
+        return Precision(_sums(Raw("weights", "number"), table_of({"weights": column})))
+
+    def values(self, table: Table) -> Floats:
+        """One for each row of a chunk."""
+        if isinstance(given := self.given, np.ndarray):
+            own = given if len(given) == 1 else given[table.start : table.start + table.rows]
+        elif self.is_fits_own and any(raw.label not in table for raw in raw_columns(given)):
             raise DataError(
                 f"A new observation's spread depends on its weight or trials, which the fit took "
-                f"from {own.label!r}. Add that to the data, or give weights=, as in weights=1."
+                f"from {given.label!r}. Add that to the data, or give weights=, as in weights=1."
             )
-        values = np.concatenate(list(data.each(partial(_row_sums, own))))
-    else:
-        rows = np.arange(data.sum(lambda table: table.rows))
-        weights = weights.to_numpy() if isinstance(weights, pd.Series) else weights
-        given = open_data({"row": rows, "weights": weights})
-        values = np.concatenate(list(given.each(partial(_row_sums, Raw("weights", "number")))))
-    if (values < 0).any():
-        raise DataError(f"A weight cannot be negative, but one is {np.nanmin(values):g}.")
-    return values
+        else:
+            own = _sums(given, table)
+        if (own < 0).any():
+            raise DataError(f"A weight cannot be negative, but one is {np.nanmin(own):g}.")
+        return np.broadcast_to(own, table.rows)
+
+
+def check_length(weights: Any, data: Source[Table]) -> None:
+    """Refuse an array of weights that is not one for each row."""
+    if data.on_cluster:
+        raise OptionError("For a Dask table, weights must be a number or the name of a column.")
+    if len(weights) != (rows := row_count(data)):
+        raise DataError(
+            f"'weights' has {counted(len(weights), 'value')}, but the data has "
+            f"{counted(rows, 'row')}."
+        )
 
 
 def _own_precision(fit: Fit) -> Expression | None:
@@ -60,6 +93,6 @@ def _own_precision(fit: Fit) -> Expression | None:
     return None if sampled else inputs.expressions.get(inputs.extras.get("weights", ""))
 
 
-def _row_sums(expression: Expression | None, table: Table) -> Floats:
-    values = np.sum(arrays_of(evaluate(expression, table)), axis=0) if expression else 1.0
-    return values + np.zeros(table.rows)
+def _sums(expression: Expression, table: Table) -> Floats:
+    """A number, or the two columns of a ``cbind`` added up."""
+    return np.sum(arrays_of(evaluate(expression, table)), axis=0)

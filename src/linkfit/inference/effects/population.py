@@ -1,22 +1,29 @@
 """The rows that an effect is averaged over, and how much each of them counts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.columns import Column, Kind
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.design.blocks import Rows
-from linkfit.design.expression import Expression, evaluate, evaluate_column
+from linkfit.design.design import Design
+from linkfit.design.expression import Expression, Raw, evaluate, evaluate_column, raw_columns
 from linkfit.design.sample import Distribution
-from linkfit.design.values import arrays_of
+from linkfit.design.values import arrays_of, numbers
 from linkfit.errors import DataError, check_choice
+from linkfit.families import Family
 from linkfit.fitting.fit import Fit
+from linkfit.inference.effects.census import FRACTIONAL, Answers, Census, Summary, key_of, merged
+from linkfit.inference.remembered import remembered
+
+T = TypeVar("T")
 
 Cell: TypeAlias = tuple[str | None, ...]
 """One level of each of several expressions, with None for missing."""
@@ -28,16 +35,32 @@ class Piece(NamedTuple):
     table: Table
     weights: Floats
 
+    def take(self, rows: Integers) -> "Piece":
+        """The rows at these places, which are in order."""
+        whole = len(rows) == self.table.rows
+        return self if whole else Piece(self.table.take(rows), self.weights[rows])
+
     def where(self, chosen: Booleans) -> "Piece":
         """Some of the rows."""
-        if chosen.all():
-            return self
-        return Piece(self.table.take(np.flatnonzero(chosen)), self.weights[chosen])
+        return self if chosen.all() else self.take(np.flatnonzero(chosen))
+
+    def cells(self, expressions: Sequence[Expression]) -> Iterator[tuple[Cell, Integers]]:
+        """Each combination of levels that occurs, with the places of its rows."""
+        factors = [evaluate_column(each, self.table).factor for each in expressions]
+        if not factors:
+            yield (), np.arange(self.table.rows)
+            return
+        order = np.lexsort([factor.codes for factor in factors[::-1]])
+        changes = [np.diff(factor.codes[order], prepend=-2) != 0 for factor in factors]
+        starts = np.flatnonzero(np.any(changes, axis=0))
+        for start, stop in zip(starts, [*starts[1:], len(order)], strict=False):
+            codes = ((factor.levels, factor.codes[order[start]]) for factor in factors)
+            yield tuple(own[code] if code >= 0 else None for own, code in codes), order[start:stop]
 
 
 @dataclass(frozen=True)
 class Population:
-    """Weighted rows of raw columns."""
+    """Weighted rows of raw columns. What a pass finds out about them is never sought again."""
 
     pieces: Source[Piece]
 
@@ -47,6 +70,11 @@ class Population:
     observations: float = inf
     """How many there are in the whole sample, for when the weights do not count them."""
 
+    census: Census = field(default_factory=Census)
+    """What the first pass finds out unasked, where each pass has to read the rows again."""
+
+    known: Answers = field(default_factory=dict)
+
     @staticmethod
     def of(fit: Fit, weighted: bool | None = None) -> "Population":
         """The rows that were fitted.
@@ -55,65 +83,68 @@ class Population:
         class, and sampling weights. Elsewhere they are precisions, and each row counts once.
         """
         check_choice("weighted", weighted, [None, True, False])
-        sampled = fit.statistics.design_df is not None
+        design, totals, sampled = fit.design, fit.model.totals, fit.statistics.design_df is not None
         if weighted is None:
             weighted = sampled or fit.family.support in ("trials", "classes")
-
-        def piece(table: Table) -> Piece:
-            rows = fit.design.rows(table)
-            assert rows.response is not None
-            outcome = fit.family.outcome(rows.response, rows.extras)
-            weights = outcome.weigh(1.0) if weighted else outcome.copies
-            return Piece(_complete(table, rows), weights).where(weights > 0)
-
-        row_bytes = 8 * (len(fit.design.variables) + 1)
-        whole = fit.design.rows_used == fit.design.rows_total  # if so, the columns are shared
-        pieces = fit.model.data.map(piece)
-        kept = pieces.kept(lambda p: p.table.rows * (8 if whole else row_bytes))
-        return Population(kept, sampled, fit.statistics.nobs)
+        pieces = fit.model.data.map(partial(_fitted, design, fit.family, weighted))
+        if pieces.in_memory:
+            shared = design.rows_used == design.rows_total  # if so, the columns are not copied
+            row_bytes = 8 if shared else 8 * (len(design.variables) + 1)
+            pieces = pieces.kept(lambda piece: piece.table.rows * row_bytes)
+        total = totals.weight if weighted else totals.observations
+        known: Answers = remembered(fit, ("population", weighted), lambda: {"total": total})
+        return Population(pieces, sampled, fit.statistics.nobs, Census.of(design), known)
 
     @staticmethod
     def given(fit: Fit, data: object) -> "Population":
         """The complete rows of any table, each counted once."""
-
-        def piece(table: Table) -> Piece:
-            complete = _complete(table, fit.design.new_rows(table))
-            return Piece(complete, np.ones(complete.rows))
-
-        population = Population(open_data(data).map(piece))
+        pieces = open_data(data).map(partial(_given, fit.design))
+        population = Population(pieces, census=Census.of(fit.design))
         if population.total == 0:
             raise DataError("The table given as at= has no row with every variable of the model.")
         return population
 
-    @cached_property
+    @property
     def total(self) -> float:
         """The sum of the weights."""
-        return self.pieces.sum(lambda piece: float(piece.weights.sum()))
+        return self._once("total", lambda: self.pieces.sum(lambda p: float(p.weights.sum())))
 
-    @cached_property
-    def row(self) -> Table:
-        """One of the rows."""
-        tables = (make().table for make in self.pieces.makers)
-        return next(table for table in tables if table.rows).take([0])
+    def kind(self, name: str) -> Kind:
+        """The kind of any column of the data."""
+        return self._once(("kind", name), lambda: self.pieces.ask(lambda p: p.table[name].kind))
 
-    def distribution(self, expression: Expression, column: int = 0) -> Distribution:
-        """The values of a numeric expression, or of one of its columns, where it has any."""
-
-        def present(piece: Piece) -> tuple[Floats, Floats]:
-            value = evaluate(expression, piece.table)
-            values = arrays_of(value)[column]
-            kept = slice(None) if value.clean else np.isfinite(values)
-            return values[kept], piece.weights[kept]
-
-        return Distribution(expression.label, self.pieces.map(present))
+    def summary(self, expression: Expression, column: int = 0) -> Summary:
+        """Of a numeric expression, or of one of its columns, where it has a value."""
+        found: Summary = self._answer(key_of(expression, column), Census([expression]))
+        if not found.weight:
+            raise DataError(f"{expression.label!r} has no values to learn from: all are missing.")
+        return found
 
     def deviation(self, expression: Expression, column: int = 0) -> float:
         """The standard deviation; where weights count observations, that of the repeated rows."""
-        values = self.distribution(expression, column)
-        centre = values.mean()
-        weight, squares = values.totals(lambda x: [(x - centre) ** 2])
-        count = weight if self._counts else self.observations
-        return float(np.sqrt(squares / weight / (1 - 1 / max(count, 2))))
+        found = self.summary(expression, column)
+        count = found.weight if self._counts else self.observations
+        return float(np.sqrt(found.squares / found.weight / (1 - 1 / max(count, 2))))
+
+    def level_weights(self, name: str, levels: tuple[str, ...]) -> Floats:
+        """The weight at each level of a variable."""
+        found: Floats = self._answer((name,), Census(factors={name: levels}))
+        return found
+
+    def is_indicator(self, raw: Raw) -> bool:
+        """Whether a column holds both 0 and 1, and nothing else."""
+
+        def has_others(piece: Piece) -> bool:
+            values = numbers(evaluate_column(raw, piece.table))
+            return bool((np.isfinite(values) & (values != 0) & (values != 1)).any())
+
+        if self.pieces.in_memory and self.pieces.ask(has_others):
+            return False
+        return self.summary(raw).values == (0, 1)
+
+    def distribution(self, expression: Expression) -> Distribution:
+        """The values of a numeric expression, where it has any."""
+        return Distribution(expression.label, self.pieces.map(partial(_present, expression)))
 
     def quantiles(self, expression: Expression, probabilities: Floats) -> Floats:
         """R's quantiles of the repeated rows; for other weights, those of a vast population."""
@@ -121,49 +152,105 @@ class Population:
         if not self._counts:
             chunks = values.chunks.map(lambda chunk: (chunk[0], np.ceil(scale * chunk[1])))
             values = replace(values, chunks=chunks)
-        return values.quantiles(probabilities)
+        key = "quantiles", key_of(expression), *probabilities
+        return self._once(key, lambda: values.quantiles(probabilities)).copy()
 
-    def cells(self, expressions: Sequence[Expression], most: int) -> dict[Cell, Table] | None:
-        """Each combination of levels that occurs, with a row that has it; None past ``most``."""
+    def nearest(self, raw: Raw, number: Expression, target: float) -> Column:
+        """The value of a column whose number is nearest to a target; of two, the lower."""
 
-        def find(piece: Piece) -> dict[Cell, Table] | None:
-            factors = [evaluate_column(each, piece.table).factor for each in expressions]
-            codes = np.zeros(piece.table.rows, dtype=np.intp)
-            first = codes[:1]
-            for factor in factors:
-                crossed = codes * (len(factor.levels) + 1) + factor.codes + 1
-                _, first, codes = np.unique(crossed, return_index=True, return_inverse=True)
-            if len(first) > most:
-                return None
-            labels = [((*factor.levels, None), factor.codes) for factor in factors]
-            return {
-                tuple(levels[own[row]] for levels, own in labels): piece.table.take([row])
-                for row in first
-            }
+        def best(piece: Piece) -> tuple[float, float, Column | None]:
+            values = numbers(evaluate_column(number, piece.table))
+            gaps = np.nan_to_num(np.abs(values - target), nan=inf, posinf=inf)
+            if gaps.min(initial=inf) == inf:
+                return inf, inf, None
+            row = np.where(gaps == gaps.min(), values, inf).argmin()
+            return gaps[row], values[row], piece.table[raw.label].take(np.array([row]))
 
-        found: dict[Cell, Table] = {}
-        for more in self.pieces.each(find):
-            if more is None or len(found := more | found) > most:
-                return None
+        def search() -> Any:
+            return self.pieces.reduce(best, lambda a, b: a if a[:2] <= b[:2] else b)[2]
+
+        found: Column = self._once(("nearest", key_of(number), target), search)
         return found
 
-    def within(self, expressions: Sequence[Expression], cell: Cell) -> "Population":
-        """The rows that have these levels."""
-        return replace(self, pieces=self.pieces.map(partial(_within, expressions, cell)))
+    def first_value(self, name: str) -> Column:
+        """A column's value in the first of the rows."""
+        values = self.pieces.each(lambda p: p.table[name].take(np.arange(min(p.table.rows, 1))))
+        return self._once(("first", name), lambda: next(filter(len, values)))
 
-    @cached_property
+    def cells(
+        self, expressions: Sequence[Expression], most: int, *, also: Collection[str] = ()
+    ) -> Mapping[Cell, Mapping[str, Column]] | None:
+        """Each combination of levels that occurs; None past ``most``.
+
+        Each comes with values that give it: of the columns that are read, and of any others named.
+        """
+        names = {raw.label for each in expressions for raw in raw_columns(each)} | set(also)
+
+        def find(piece: Piece) -> dict[Cell, dict[str, Column]] | None:
+            found: dict[Cell, dict[str, Column]] = {}
+            for cell, rows in piece.cells(expressions) if piece.table.rows else ():
+                if len(found) == most:
+                    return None
+                found[cell] = {name: piece.table[name].take(rows[:1]) for name in names}
+            return found
+
+        def search() -> dict[Cell, dict[str, Column]] | None:
+            found: dict[Cell, dict[str, Column]] = {}
+            for more in self.pieces.each(find):
+                if more is None or len(found := more | found) > most:
+                    return None
+            return found
+
+        return self._once(("cells", most, *map(key_of, expressions), *also), search)
+
+    @property
     def _counts(self) -> bool:
-        return not self.sampled and not any(self.pieces.each(lambda p: (p.weights % 1).any()))
+        return not self.sampled and not self._answer(FRACTIONAL, Census())
+
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self.known:
+            self.known[key] = compute()
+        found: T = self.known[key]
+        return found
+
+    def _answer(self, key: Hashable, census: Census) -> Any:
+        if key not in self.known:
+            if not self.pieces.in_memory and FRACTIONAL not in self.known:
+                census |= self.census
+            self.known.update(self.pieces.reduce(partial(answers, census), merged))
+        return self.known[key]
+
+
+def answers(census: Census, piece: Piece) -> Answers:
+    """What one piece adds to a census."""
+    return census.answers(*piece) if piece.table.rows else {}
+
+
+def table_of(columns: Mapping[str, Column]) -> Table:
+    """A table of these columns, which are of one length; of one row, if there are none."""
+    rows = max(map(len, columns.values()), default=1)
+    return open_data({"(row)": np.zeros(rows), **columns}, chunk_rows=rows).first()
+
+
+def _fitted(design: Design, family: Family, weighted: bool, table: Table) -> Piece:
+    rows = design.rows(table)
+    assert rows.response is not None
+    outcome = family.outcome(rows.response, rows.extras)
+    weights = outcome.weigh(1.0) if weighted else outcome.copies
+    return Piece(_complete(table, rows), weights).where(weights > 0)
+
+
+def _given(design: Design, table: Table) -> Piece:
+    complete = _complete(table, design.new_rows(table))
+    return Piece(complete, np.ones(complete.rows))
 
 
 def _complete(table: Table, rows: Rows) -> Table:
     return table if len(rows.positions) == table.rows else table.take(rows.places - table.start)
 
 
-def _within(expressions: Sequence[Expression], cell: Cell, piece: Piece) -> Piece:
-    chosen = np.ones(piece.table.rows, dtype=bool)
-    for expression, level in zip(expressions, cell, strict=True):
-        factor = evaluate_column(expression, piece.table).factor
-        code = -1 if level is None else (*factor.levels, level).index(level)
-        chosen &= factor.codes == code
-    return piece.where(chosen)
+def _present(expression: Expression, piece: Piece) -> tuple[Floats, Floats]:
+    value = evaluate(expression, piece.table)
+    values = arrays_of(value)[0]
+    kept = slice(None) if value.clean else np.isfinite(values)
+    return values[kept], piece.weights[kept]

@@ -21,19 +21,27 @@ from linkfit.engine.batch import Batch
 from linkfit.errors import DataError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.differences import slopes
+from linkfit.inference.effects.population import table_of
 from linkfit.inference.effects.variables import MOVED, Usage
 
 _MARGIN = 1e3  # over the rounding of a model matrix, for that of its numerical slopes
 
 
-def excerpt(design: Design, names: Collection[str]) -> Design:
-    """The design of just those terms and offsets that read any of these variables."""
+def excerpt(design: Design, names: Collection[str], *, whole_offsets: bool = True) -> Design:
+    """The design of just those terms and offsets that read any of these variables.
+
+    A formula's offsets are one sum, so by default they are all kept if any is.
+    """
     expressions, parts = design.new_inputs.expressions, {}
     for name, part in design.parts.items():
         terms = tuple(term for term in part.terms if any(v in names for v in term.variables))
         predictors = {key: part.predictors[key] for term in terms for key in term.factors}
-        read = (raw.label for key in part.offsets for raw in raw_columns(expressions[key]))
-        offsets = part.offsets if any(label in names for label in read) else ()
+        offsets = tuple(
+            key
+            for key in part.offsets
+            if any(raw.label in names for raw in raw_columns(expressions[key]))
+        )
+        offsets = part.offsets if offsets and whole_offsets else offsets
         parts[name] = Part(part.formula, False, terms, predictors, offsets)
     keys = (key for part in parts.values() for key in (*part.predictors, *part.offsets))
     return replace(design, parts=parts, new_inputs=Inputs({key: expressions[key] for key in keys}))
@@ -41,16 +49,7 @@ def excerpt(design: Design, names: Collection[str]) -> Design:
 
 def switched(rows: Rows, terms: Design, table: Table, values: Mapping[str, Column]) -> Rows:
     """The rows of a table once these variables, whose `excerpt` is ``terms``, take these values."""
-    try:
-        fresh = terms.new_rows(table.with_columns(values))
-        if len(fresh.positions) < table.rows:
-            raise DataError("the formula makes some rows missing.")
-    except DataError as error:
-        raise DataError(
-            f"Not every row can take every value asked of {listing(map(repr, values))}: {error} "
-            "Choose other values, or other rows with at=."
-        ) from None
-    parts = {}
+    fresh, parts = _under(terms, table, values), {}
     for name, old in rows.parts.items():
         new, stale = fresh.parts[name], np.zeros(old.width, dtype=bool)
         for term in terms.parts[name].terms:
@@ -61,6 +60,13 @@ def switched(rows: Rows, terms: Design, table: Table, values: Mapping[str, Colum
             coded=(*(block for block in old.coded if not stale[block.columns.max()]), *new.coded),
             offset=old.offset if new.offset is None else new.offset,
         )
+    return replace(rows, parts=parts)
+
+
+def alone(design: Design, values: Mapping[str, Column]) -> Rows:
+    """Rows with the terms of these variables, which must read no others, and 0 in every other."""
+    rows = _under(excerpt(design, values, whole_offsets=False), table_of(values), values)
+    parts = {name: replace(own, width=design.parts[name].width) for name, own in rows.parts.items()}
     return replace(rows, parts=parts)
 
 
@@ -105,7 +111,8 @@ class Rate:
     @staticmethod
     def of(usage: Usage, spread: float) -> "Rate":
         """The rate for a variable that has a slope."""
-        return Rate(usage, excerpt(usage.design, [usage.name]), usage.moving, spread)
+        terms = excerpt(usage.design, [usage.name], whole_offsets=False)
+        return Rate(usage, terms, usage.moving, spread)
 
     def rows(self, table: Table) -> Rows:
         """The derivative in each row, by the product rule over each term's predictors."""
@@ -120,9 +127,9 @@ class Rate:
             }
             whole = Blocks(table.rows, self.usage.design.parts[name].width, ())
             for term in part.terms:
-                alone = replace(part, terms=(term,), offsets=())
+                own = replace(part, terms=(term,), offsets=())
                 moved = (columns | {key: rates[key]} for key in term.factors if key in rates)
-                if products := [alone.blocks(table.rows, each, codes) for each in moved]:
+                if products := [own.blocks(table.rows, each, codes) for each in moved]:
                     numeric = _summed([blocks.numeric for blocks in products])
                     coded = _summed([blocks.coded for blocks in products])
                     whole = replace(
@@ -148,6 +155,19 @@ class Rate:
         padded = np.zeros((len(found), table.rows))
         padded[:, present] = found
         return tuple(padded)
+
+
+def _under(terms: Design, table: Table, values: Mapping[str, Column]) -> Rows:
+    try:
+        rows = terms.new_rows(table.with_columns(values))
+        if len(rows.positions) < table.rows:
+            raise DataError("the formula makes some rows missing.")
+    except DataError as error:
+        raise DataError(
+            f"Not every row can take every value asked of {listing(map(repr, values))}: {error} "
+            "Choose other values, or other rows with at=."
+        ) from None
+    return rows
 
 
 def _summed(products: list[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import FACTOR_KINDS, Column, Factor, in_order, label_of
-from linkfit.data.table import Table
 from linkfit.design import limits
 from linkfit.design.design import Design
 from linkfit.design.expression import Applied, Expression, Raw, evaluate_column, raw_columns
 from linkfit.design.values import column_of, scalars_of
 from linkfit.errors import NotApplicableError, OptionError, listing, suggestion
-from linkfit.inference.effects.population import Cell, Population
+from linkfit.inference.effects.population import Cell, Population, table_of
 
 MOVED = "(moved)"
 """The column that stands in for a variable wherever a formula is continuous in it."""
@@ -113,7 +112,7 @@ class Usage:
         """What to compare, for a variable that has no slope; otherwise None."""
         if levels := self.design.variables[self.name].levels:
             return Levels(Factor.of(np.arange(len(levels)), levels), levels)
-        if self.raw.kind == "number" and _is_indicator(population, self.raw):
+        if self.raw.kind == "number" and population.is_indicator(self.raw):
             return Levels.of(column_of([0.0, 1.0], "number"))
         return None if self.moving else self._steps(population)
 
@@ -135,7 +134,8 @@ class Usage:
 
     def _extremes(self, population: Population) -> Levels:
         number = self.as_number()
-        ends = population.distribution(number).range()
+        found = population.summary(number)
+        ends = found.low, found.high
         return Levels(column_of(ends, number.kind), [label_of(end, number.kind) for end in ends])
 
 
@@ -156,7 +156,7 @@ def in_terms(design: Design) -> list[str]:
 
 
 def ordered_cells(
-    design: Design, expressions: Sequence[Expression], cells: Mapping[Cell, Table]
+    design: Design, expressions: Sequence[Expression], cells: Mapping[Cell, Mapping[str, Column]]
 ) -> list[Cell]:
     """Cells in the order of the model's levels, or else of the data's. Missing comes last."""
     known = {name: variable.levels for name, variable in design.variables.items()}
@@ -165,7 +165,7 @@ def ordered_cells(
     for place, expression in enumerate(expressions):
         order = list(known.get(expression.label) or ())
         if expression.kind in ("categorical", "ordered"):
-            order += evaluate_column(expression, next(iter(cells.values()))).factor.levels
+            order += evaluate_column(expression, table_of(next(iter(cells.values())))).factor.levels
         order += in_order({level for cell in cells if (level := cell[place]) is not None})
         ranks.append({level: rank for rank, level in enumerate(dict.fromkeys([*order, None]))})
     return sorted(cells, key=lambda cell: [rank[c] for rank, c in zip(ranks, cell, strict=True)])
@@ -217,14 +217,3 @@ def _step_label(step: Expression, level: str | None) -> str:
     if step.kind == "boolean":
         return f"({text})" if level == "True" else f"!({text})"
     return f"({text} == {level})"
-
-
-def _is_indicator(population: Population, raw: Raw) -> bool:
-    """Whether a column holds both 0 and 1, and nothing else. Its first rows mostly settle it."""
-    seen: set[float] = set()
-    for make in population.distribution(raw).chunks.makers:
-        values, _ = make()
-        if ((values != 0) & (values != 1)).any():
-            return False
-        seen |= {values.min(), values.max()} if len(values) else set()
-    return len(seen) == 2

@@ -149,8 +149,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
             predicted = (probabilities >= probabilities.max(axis=0) * (1 - TIED)).argmax(axis=0)
         else:
             predicted = (probabilities[1] > cut * (1 + TIED / 2)).astype(np.intp)
-        observed = judged.observed(pair.outcome)
-        return np.array([np.bincount(predicted, row, len(classes)) for row in observed])
+        return np.array([np.bincount(predicted, row, len(classes)) for row in pair.observed()])
 
     table = pd.DataFrame(
         judged.as_counts(judged.pairs.sum(tabulate)),
@@ -182,8 +181,7 @@ def _threshold(fit: Fit, threshold: object, classes: int) -> float | None:
         return None
     if isinstance(threshold, Real):
         return float(threshold)
-    fitted = Judged.of(fit, None)
-    sizes = fitted.pairs.sum(lambda pair: fitted.observed(pair.outcome).sum(axis=1))
+    sizes = Judged.of(fit, None).pairs.sum(lambda pair: pair.observed().sum(axis=1))
     return float(sizes[1] / sizes.sum())
 
 

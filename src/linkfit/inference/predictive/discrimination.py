@@ -35,6 +35,12 @@ class Roc(Displayed, Plotted):
     rows: str
     """Which rows were ranked, in words."""
 
+    auc_error: float
+    """0, unless probabilities were pooled: then the most by which that can have moved the area."""
+
+    pooling: str
+    """What was pooled, in words; or nothing."""
+
     _error: float | str
     """The standard error, or the reason that there is none."""
 
@@ -75,6 +81,8 @@ class Roc(Displayed, Plotted):
             rates = f"sensitivity {sensitivity:.1%}, specificity {specificity:.1%}"
             lines.append(("Best threshold (Youden)", f"{number(threshold)}: {rates}"))
         yield Grid((), lines, align="left")
+        if self.pooling:
+            yield self.pooling
         if isinstance(self._error, str):
             yield self._error
         elif self._error == 0 and self.auc != 0.5:
@@ -86,6 +94,9 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
 
     Each trial of a grouped binomial row is counted, and so are weights and frequencies. The
     curve is never flipped: a fit that ranks new data backwards has an area below 0.5.
+
+    Of rows that are not in memory, at most 32,768 distinct probabilities are told apart. More are
+    pooled into narrow bands, and ``auc_error`` is the most by which that can move the area.
 
     Parameters
     ----------
@@ -115,7 +126,7 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
             "lf.classify."
         )
     specificity, missed = _cumulative(others), _cumulative(events)
-    midpoints = (tally.probability[1:] + tally.probability[:-1]) / 2
+    midpoints = (tally.low[1:] + tally.high[:-1]) / 2
     curve = pd.DataFrame(
         {
             "threshold": np.concatenate([[-inf], midpoints, [inf]]),
@@ -126,7 +137,8 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
     # DeLong's placements: the share of the other class that each score is ranked rightly against.
     of_events = (specificity[1:] + specificity[:-1]) / 2
     of_others = 1 - (missed[1:] + missed[:-1]) / 2
-    auc = float(np.average(of_events, weights=events))
+    auc, bound = tally.area, tally.area_error
+    pooling = f"{tally.pooling}, which moves the area by at most {number(bound, 2)}." * tally.pooled
 
     error: float | str
     if judged.dependence:
@@ -135,7 +147,8 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
         error = "DeLong's interval needs at least two events and two non-events."
     else:
         error = sqrt(_variance(of_events - auc, events) + _variance(of_others - auc, others))
-    return Roc(auc, curve, level, tally.subject, judged.sentence(), error, tally.probability)
+    words = tally.subject, judged.sentence()
+    return Roc(auc, curve, level, *words, bound, pooling, error, tally.probability)
 
 
 def _cumulative(counts: Floats) -> Floats:

@@ -1,15 +1,16 @@
 """The rows on which a fit is judged: each one's prediction beside what was observed."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data, row_labels, row_name
+from linkfit.data.table import Table, open_data, row_name
 from linkfit.design.design import Design
 from linkfit.design.expression import raw_columns
 from linkfit.display import number
@@ -18,6 +19,11 @@ from linkfit.families.outcome import Outcome, fractional
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.problem import Model
 from linkfit.inference.arguments import check_fits
+from linkfit.inference.remembered import remembered
+from linkfit.inference.responses import is_weighted
+from linkfit.inference.rows import within
+
+T = TypeVar("T")
 
 _ROUNDING = 1e-3  # of a count rebuilt from a written proportion, as the binomial family allows
 
@@ -32,6 +38,10 @@ class Pair(NamedTuple):
     def probabilities(self) -> Floats:
         """One row for each class; from a posterior, the mean over its draws."""
         return self.placed.expected(self.placed.fit.family.class_probabilities)
+
+    def observed(self) -> Floats:
+        """One row for each class: how many of each row's trials fell in it."""
+        return self.placed.fit.family.class_shares(self.outcome) * self.outcome.weigh(1.0)
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,8 @@ class Judged:
         check_fits("A measure of predictive power", [fit])
         if newdata is None:
             return Judged(fit, fit.model)
-        data = open_data(newdata)
+        inputs = fit.design.inputs.expressions.values()
+        data = open_data(newdata, expect=[raw.label for e in inputs for raw in raw_columns(e)])
         return Judged(fit, Model.of(fit.family, _design_over(fit.design, data), data))
 
     @property
@@ -64,20 +75,26 @@ class Judged:
     @property
     def pairs(self) -> Source[Pair]:
         """The rows, chunk by chunk."""
-        if not self.is_new:
-            return self.fit.fitted_rows().map(self._pair)
-        layout, kind = self.fit.layout, self.model.matrix_kind()
-        placed = self.model.rows.map(lambda rows: Placed(self.fit, layout.batch(rows, kind)))
-        return placed.map(self._pair)
+        fit, kind = self.fit, self.model.matrix_kind()
+        if self.is_new:
+            placed = self.model.rows.map(lambda rows: Placed(fit, fit.layout.batch(rows, kind)))
+        else:
+            placed = fit.fitted_rows()
+        return self.model.data.zip(placed).map(_pair)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A small result of a pass. That of the fitted rows is never sought again."""
+        return compute() if self.is_new else remembered(self.fit, key, compute)
 
     @cached_property
     def classes(self) -> tuple[str, ...] | None:
         """The classes that the rows count; None for amounts, counts and mere proportions."""
         family = self.fit.family
         classes = family.classes(self.fit.design.response)
-        if classes and not family.has_likelihood and self.pairs.sum(_mere_proportions):
-            return None
-        return classes
+        if not classes or family.has_likelihood:
+            return classes
+        mere = self.once("mere proportions", lambda: self.pairs.sum(_mere_proportions))
+        return None if mere else classes
 
     def needed_classes(self, tool: str) -> tuple[str, ...]:
         """The `classes`, for a tool that cannot do without them."""
@@ -94,10 +111,6 @@ class Judged:
             )
         return self.classes
 
-    def observed(self, outcome: Outcome) -> Floats:
-        """One row for each class: how many of each row's trials fell in it."""
-        return self.fit.family.class_shares(outcome) * outcome.weigh(1.0)
-
     @cached_property
     def counts_trials(self) -> bool:
         """Whether the weights count observations, as sampling weights and fractions do not."""
@@ -106,10 +119,12 @@ class Judged:
             outcome = pair.outcome
             return outcome.prior is not None and bool(fractional(outcome.prior).any())
 
-        return not self.is_survey and not self.pairs.sum(fractions)
+        if self.is_survey or not is_weighted(self.fit.design):
+            return not self.is_survey
+        return not self.once("fractional weights", lambda: self.pairs.sum(fractions))
 
     def as_counts(self, totals: Floats) -> NDArray[Any]:
-        """Sums of `observed`: integers, unless the weights make them something else."""
+        """Sums of `Pair.observed`: integers, unless the weights make them something else."""
         return np.rint(totals).astype(np.int64) if self.counts_trials else totals
 
     @property
@@ -133,23 +148,23 @@ class Judged:
             rows += f"; {dropped:,} dropped for missing values"
         return f"Judged on {rows}."
 
-    def _pair(self, placed: Placed) -> Pair:
-        outcome, eta = placed.batch.outcome, placed.eta()
-        undetermined = np.isnan(eta).any(axis=0) & (outcome.copies > 0)
-        if undetermined.any():
-            position = placed.batch.rows.places[undetermined.argmax()]
-            row = row_name(row_labels(self.model.data, [position])[0])
-            raise DataError(
-                f"The fit has no prediction for {row}, which turns on a coefficient that the "
-                "fitted data left undetermined. Leave out the rows where predict() gives NaN, "
-                "or simplify the model."
-            )
-        return Pair(outcome, eta, placed)
-
 
 def count_text(count: float) -> str:
     """One of `Judged.as_counts`, for printing."""
     return f"{count:,}" if isinstance(count, int | np.integer) else number(count)
+
+
+def _pair(chunk: tuple[Table, Placed]) -> Pair:
+    table, placed = chunk
+    outcome, eta = placed.batch.outcome, placed.eta()
+    if (undetermined := np.isnan(eta).any(axis=0) & (outcome.copies > 0)).any():
+        row = row_name(table.index[within(placed, table)[undetermined.argmax()]])
+        raise DataError(
+            f"The fit has no prediction for {row}, which turns on a coefficient that the fitted "
+            "data left undetermined. Leave out the rows where predict() gives NaN, or simplify "
+            "the model."
+        )
+    return Pair(outcome, eta, placed)
 
 
 def _mere_proportions(pair: Pair) -> bool:
@@ -161,7 +176,7 @@ def _mere_proportions(pair: Pair) -> bool:
 
 def _design_over(design: Design, data: Source[Table]) -> Design:
     """The design with the row counts of new data, which need no clusters or strata."""
-    _check_columns(design, data.first())
+    data.ask(partial(_check_columns, design))
     design = replace(design, inputs=replace(design.inputs, required=()))
 
     def count(table: Table) -> Floats:

@@ -49,12 +49,17 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         )
     check_choice("kind of R²", kind, [*_MEASURES, None])
     judged = Judged.of(fit, newdata)
+    if fit.record and newdata is None:
+        return fit.record.r2(kind)
     with judged.model.rows.at_work():
-        return float(_MEASURES[kind or default_kind(fit)](judged))
+        kind = kind or default_kind(fit)
+        return judged.once(("R²", kind), lambda: float(_MEASURES[kind](judged)))
 
 
 def default_kind(fit: Fit) -> str:
     """The kind of R² that suits a fit."""
+    if fit.record:
+        return fit.record.r_squared_kind
     if classes := Judged.of(fit, None).classes:
         return "tjur" if len(classes) == 2 else "nagelkerke"
     return "deviance" if fit.family.name == "gaussian" else "nagelkerke"
@@ -126,7 +131,7 @@ def _tjur(judged: Judged) -> float:
         )
 
     def sums(pair: Pair) -> Floats:
-        observed = judged.observed(pair.outcome)
+        observed = pair.observed()
         probability = pair.probabilities()[1]
         return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
 
@@ -186,7 +191,7 @@ def _deviances(judged: Judged) -> tuple[float, float]:
         if not classes:
             return np.array([deviance, 0.0])
         within = 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()
-        return np.array([deviance, within, *judged.observed(outcome).sum(axis=1)])
+        return np.array([deviance, within, *pair.observed().sum(axis=1)])
 
     deviance, within, *sizes = judged.pairs.sum(sums)
     if isnan(deviance):
@@ -221,7 +226,8 @@ def _is_constant(judged: Judged) -> bool:
         y = pair.outcome.y[pair.outcome.copies > 0]
         return np.array([y.max(initial=-inf), -y.min(initial=inf)])
 
-    return bool(np.max(list(judged.pairs.each(ends)), axis=0).sum() == 0)
+    pairs = judged.pairs  # of which the first chunk mostly settles it
+    return bool(pairs.ask(ends).sum() <= 0 and pairs.reduce(ends, np.maximum).sum() == 0)
 
 
 def _size(judged: Judged) -> float:

@@ -110,7 +110,7 @@ def calibration(
     judged = Judged.of(fit, newdata)
     tally = Tally.of(judged, outcome, "Calibration")
     probability, events, others = tally.probability, tally.events, tally.others
-    if probability[0] < 0 or probability[-1] > 1:
+    if tally.low[0] < 0 or tally.high[-1] > 1:
         raise DataError(
             f"For some of these rows, the {fit.family.link.name} link predicts a probability "
             "outside 0 to 1, which cannot be calibrated. Use the logit link."
@@ -123,6 +123,8 @@ def calibration(
     notes = []
     if judged.dependence:
         notes.append(f"There are no intervals, since {judged.dependence}.")
+    if tally.pooled:
+        notes.append(f"{tally.pooling}, each taken at its mean.")
     if not judged.is_new:
         notes.append("A fit is tuned to its own rows. For a real test, give newdata=.")
     brier = float(squares.sum() / table["n"].sum())

@@ -36,7 +36,8 @@ class Axis:
         if levels:
             return Axis(usage.name, levels, None)
         number = usage.as_number()
-        spaced = np.linspace(*population.distribution(number).range(), points)
+        found = population.summary(number)
+        spaced = np.linspace(found.low, found.high, points)
         return Axis(usage.name, column_of(spaced.tolist(), number.kind), number)
 
     @staticmethod
@@ -45,10 +46,10 @@ class Axis:
         axis = Axis.across(usage, population, 2, wanted)
         if axis.number is None or wanted is not None:
             return axis
-        values = population.distribution(axis.number).distinct_values(_FEW_GROUPS + 1)
-        if len(values) > _FEW_GROUPS:
-            values = population.quantiles(axis.number, np.array([0.1, 0.5, 0.9]))
-        return axis.at(np.unique(values))
+        few = population.summary(axis.number).values
+        if few and len(few) <= _FEW_GROUPS:
+            return axis.at(np.array(few))
+        return axis.at(np.unique(population.quantiles(axis.number, np.array([0.1, 0.5, 0.9]))))
 
     def at(self, places: Floats) -> "Axis":
         """The same numeric variable, at other values."""
@@ -89,6 +90,8 @@ def _levels(usage: Usage, population: Population) -> Column | None:
     if usage.design.variables[usage.name].levels:
         return levels.values
     raw = usage.raw
+    if raw.kind not in FACTOR_KINDS and (few := population.summary(raw).values):
+        return column_of(few, raw.kind)
     cells = population.cells([raw], _MOST_LABELS if raw.kind in FACTOR_KINDS else _FEW_STEPS)
     if cells is None:
         return None

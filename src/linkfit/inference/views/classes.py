@@ -30,6 +30,7 @@ class Grouped:
     def of(data: object, columns: str | Sequence[str] | None, by: str | None) -> "Grouped":
         """These columns; by default, all the numeric ones."""
         source = open_data(data)
+        source.require_memory("A plot of the data", "Plot a sample of them, as a table in memory.")
         first = source.first()
         if columns is None:
             columns = [name for name in first.names if first[name].kind == "number" and name != by]
@@ -61,6 +62,11 @@ class Grouped:
         own = first[by].factor.levels if raw.kind in ("categorical", "ordered") else ()
         order = dict.fromkeys([*(level for level in own if level in present), *in_order(present)])
         return Grouped(population, kinds, raw, tuple(order))
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """What the data calls its columns in words."""
+        return self.population.pieces.ask(lambda piece: piece.table.labels)
 
     def drawn(self) -> tuple[Sample, Integers, Floats]:
         """A sample of the rows, each one's group, and a row of values for each column."""

@@ -1,5 +1,7 @@
 """How often each count was observed, and how often a fit expects it."""
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from math import ceil
 
@@ -10,6 +12,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
+from linkfit.inference.bands import banded
 
 MOST_BINS = 40
 
@@ -39,12 +42,10 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
         )
     if up_to is not None and (not isinstance(up_to, int | np.integer) or up_to < 0):
         raise OptionError(f"up_to must be a whole number of 0 or more, not {up_to!r}.")
-    rows, totals = fit.fitted_rows(), fit.model.totals
-    # Weights are scaled to count the observations, which sampling weights would not.
-    observed = rows.reduce(_tally, lambda a, b: a.add(b, fill_value=0)).sort_index()
-    scale = totals.observations / observed.sum()
     if up_to is None:
-        up_to = max(int(observed.index[observed.cumsum().searchsorted(0.995 * observed.sum())]), 2)
+        (bands,) = banded(fit.fitted_rows().map(lambda placed: [_counts(placed)]), np.arcsinh)
+        shares = bands.sums[0].cumsum()
+        up_to = max(int(bands.high[shares.searchsorted(0.995 * shares[-1])]), 2)
     round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
     width = next(width for width in round_widths if width * MOST_BINS >= up_to)
     highs = np.arange(0.0, up_to + width, width)
@@ -52,37 +53,53 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     draws = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters[None]
     many = fit.design.rows_used > _MANY_ROWS
     draws = draws[:: ceil(len(draws) / (_DRAWS // 10 if many else _DRAWS))]
-    below = np.mean([_expected_below(fit, draw, highs, pooled=many) for draw in draws], axis=0)
-    bins = highs.searchsorted(observed.index.to_numpy())
+    chunks = fit.fitted_rows().map(partial(_cells, draws, highs))
+    if many:
+        observed, *cells = chunks.reduce(_pooled_together, _pooled_together)
+        below = _expected_below(fit, highs, cells)
+    else:
+        sums = chunks.map(lambda own: [own[0], _expected_below(fit, highs, own[1:])])
+        observed, below = sums.sum(np.array)
+    # Weights are scaled to count the observations, which sampling weights would not.
+    size = fit.model.totals.observations
     return pd.DataFrame(
         {
             "low": np.append(0, highs + 1),
             "high": np.append(highs, np.inf),
-            "observed": scale * np.bincount(bins, observed.to_numpy(), len(highs) + 1),
-            "expected": totals.observations * np.diff(below, prepend=0, append=1).clip(0),
+            "observed": size * observed / observed.sum(),
+            "expected": size * np.diff(below / below[-1], prepend=0).clip(0),
         }
     )
 
 
-def _tally(placed: Placed) -> pd.Series:
+def _counts(placed: Placed) -> tuple[Floats, Floats]:
     outcome = placed.batch.outcome
-    return pd.Series(outcome.weigh(1.0)).groupby(outcome.y).sum()
+    return outcome.y, outcome.weigh(1.0)[None]
 
 
-def _expected_below(fit: Fit, parameters: Floats, highs: Floats, *, pooled: bool) -> Floats:
-    """The share of all counts that is expected at or below each of ``highs``."""
+def _cells(draws: Floats, highs: Floats, placed: Placed) -> list[Floats]:
+    """The weight observed in each bin; then, for each draw, the rows' weights and predictors."""
+    y, (weights,) = _counts(placed)
+    found = [np.bincount(highs.searchsorted(y), weights, len(highs) + 1)]
+    for eta in map(placed.eta, draws):
+        found.append(np.vstack([weights, eta])[:, (weights > 0) & ~np.isnan(eta).any(axis=0)])
+    return found
 
-    def cells(placed: Placed) -> Floats:
-        weights, eta = placed.batch.outcome.weigh(1.0), placed.eta(parameters)
-        rows = np.vstack([weights, eta])[:, (weights > 0) & ~np.isnan(eta).any(axis=0)]
-        return _pooled(rows) if pooled else rows
 
-    rows = np.hstack(list(fit.fitted_rows().each(cells)))
-    with np.errstate(all="ignore"):
-        rows = _pooled(rows) if pooled else rows
-        rows[1] = rows[1].clip(*fit.family.bounds)  # a fit on a bound may be past it by rounding
-        law = fit.family.law(rows[1:], 1.0)
-        return np.array([np.average(law.at_most(high), weights=rows[0]) for high in highs])
+def _expected_below(fit: Fit, highs: Floats, cells: Sequence[Floats]) -> Floats:
+    """The weight that is expected at or below each of ``highs``, and then the whole weight."""
+    found = np.zeros(len(highs) + 1)
+    for weights, *eta in (rows for rows in cells if rows.size):
+        eta[0] = eta[0].clip(*fit.family.bounds)  # a fit on a bound may be past it by rounding
+        with np.errstate(all="ignore"):
+            law = fit.family.law(np.array(eta), 1.0)
+            found += [*(law.at_most(high) @ weights for high in highs), weights.sum()]
+    return found
+
+
+def _pooled_together(*chunks: list[Floats]) -> list[Floats]:
+    observed, *cells = zip(*chunks, strict=True)
+    return [np.sum(observed, axis=0), *(_pooled(np.hstack(own)) for own in cells)]
 
 
 def _pooled(rows: Floats) -> Floats:

@@ -1,8 +1,7 @@
-"""Residuals, thinned or summarised so that any number of them can be drawn."""
+"""The residuals of single rows, thinned so that any number of them can be drawn."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS
+from linkfit.data.table import Table
 from linkfit.design.values import numbers
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
@@ -17,7 +17,7 @@ from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.measures import influence
 from linkfit.inference.residuals import residuals
 from linkfit.inference.responses import Responses
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.rows import Columns, by_row, within
 from linkfit.inference.views.thinning import MOST_POINTS, repeated
 
 _EXTREMES, _MOST_COPIES, _RANKS = 20, 200_000, 600
@@ -30,46 +30,27 @@ class Scatter:
     fit: Fit
     against: str | None = None
 
+    def __post_init__(self) -> None:
+        self.fit.model.data.require_memory(
+            "A plot of each row's residual",
+            "Use lf.plot.binned_residuals, or write them to a file with m.residuals(out=...).",
+        )
+
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """What was observed in each fitted row. A sampling weight is no precision."""
-        sampled = self.fit.statistics.design_df is not None
+        """What was observed in each fitted row."""
 
         def columns(placed: Placed) -> Columns:
             outcome = placed.batch.outcome
-            trials = 1.0 if outcome.trials is None else outcome.trials
-            return {
-                "copies": outcome.copies,
-                "weight": outcome.weigh(1.0),
-                "precision": np.broadcast_to(
-                    trials if sampled else outcome.precision, len(outcome.y)
-                ),
-                "y": outcome.y,
-                "censored": censored(placed).astype(float),
-            }
+            return {"copies": outcome.copies, "y": outcome.y, "censored": 1.0 * censored(placed)}
 
         return by_row(self.fit, None, columns)
 
     @cached_property
-    def means(self) -> Floats:
-        """The fitted means; for classes, a row of probabilities for each."""
-        family = self.fit.family
-        read = family.class_probabilities if family.support == "classes" else family.mean
-        return np.atleast_2d(
-            np.hstack(list(self.fit.fitted_rows().each(lambda p: p.expected(read))))
-        )
-
-    @cached_property
     def x(self) -> Floats:
-        """What the residuals are set against, shaped as `means`."""
-        if (name := self.against) is None:
-            return self.means
-        data, rows = self.fit.model.data, self.fit.fitted_rows()
-        if (kind := data.first()[name].kind) in FACTOR_KINDS:
-            raise NotApplicableError(f"against needs a column of numbers, but {name!r} is {kind}.")
-        values = np.concatenate(list(data.each(lambda table: numbers(table[name]))))
-        places = np.concatenate(list(rows.each(lambda placed: placed.batch.rows.places)))
-        return np.broadcast_to(values[places], self.means.shape)
+        """What the residuals are set against."""
+        rows = self.fit.model.data.zip(self.fit.fitted_rows())
+        return np.concatenate(list(rows.each(lambda chunk: abscissae(self.against, *chunk)[0])))
 
     @cached_property
     def influence(self) -> pd.DataFrame:
@@ -97,7 +78,7 @@ class Scatter:
         values = residuals(fit, self.kind, seed=0 if random else None).to_numpy()[rows]
         if random and copies.max() > 1:
             values = self._redrawn(rows, values)
-        x = self.x[0, rows]
+        x = self.x[rows]
         if not (known := np.isfinite(x + values)).any():
             raise NotApplicableError(
                 "The fit leaves no residual variation, so there is none to plot."
@@ -118,39 +99,6 @@ class Scatter:
         observed = values[ranks.astype(np.intp) - 1]
         return pd.DataFrame({"expected": expected, "observed": observed, "low": low, "high": high})
 
-    def binned(self, bins: int | None = None) -> list[pd.DataFrame]:
-        """Gelman and Hill's binned residuals, in bins of equal weight, for each of `means`.
-
-        The columns are ``x``, the mean ``residual``, its ``std_error`` if the model is right, and
-        their ratio ``z``.
-        """
-        family, responses = self.fit.family, Responses.fitted(self.fit)
-        copies, weight, precision, y, is_censored = self.rows.to_numpy().T
-        if is_censored.any():
-            raise NotApplicableError(
-                "A censored time has no error to average. Use lf.plot.residuals, whose quantile "
-                "residuals allow for censoring."
-            )
-        with np.errstate(all="ignore"):
-            if family.support == "classes":
-                observed = (y == np.arange(len(self.means))[:, None]).astype(float)
-                variances = self.means * (1 - self.means)
-            else:
-                observed = y[None]
-                variances = (responses.dispersion * family.variance_at(responses.eta))[None]
-            squares = weight**2 / copies * variances / precision
-        size = (copies * precision if family.support in ("trials", "classes") else copies).sum()
-        tables = []
-        for x, error, square in zip(self.x, observed - self.means, squares, strict=True):
-            kept = np.isfinite(x + error + square)
-            own = _bins(x[kept], weight[kept], bins or int(np.clip(ceil(size**0.5), 1, 40)))
-            columns = (weight, weight * x, weight * error, square)
-            total, *sums, spread = (np.bincount(own, column[kept]) for column in columns)
-            found = np.column_stack([*sums, np.sqrt(spread)]) / total[:, None]
-            table = pd.DataFrame(found, columns=["x", "residual", "std_error"])
-            tables.append(table.assign(z=table["residual"] / table["std_error"]))
-        return tables
-
     def _redrawn(self, rows: Integers, values: Floats) -> Floats:
         """Each copy of a row takes its own random place within the probability of its response."""
         responses, table = Responses.fitted(self.fit), self.rows
@@ -164,6 +112,24 @@ class Scatter:
         return np.where(np.abs(scores) < 7, scores, values)  # further out, the digits run out
 
 
+def fitted_means(placed: Placed) -> Floats:
+    """A row of fitted means; for classes, a row of probabilities for each."""
+    family = placed.fit.family
+    read = family.class_probabilities if family.support == "classes" else family.mean
+    return np.atleast_2d(placed.expected(read))
+
+
+def abscissae(against: str | None, table: Table, placed: Placed) -> Floats:
+    """The `fitted_means`, or else a numeric column in the place of each."""
+    if against is None:
+        return fitted_means(placed)
+    if (kind := table[against].kind) in FACTOR_KINDS:
+        raise NotApplicableError(f"against needs a column of numbers, but {against!r} is {kind}.")
+    fit, values = placed.fit, numbers(table[against])[within(placed, table)]
+    classes = fit.family.classes(fit.design.response) if fit.family.support == "classes" else None
+    return np.tile(values, (len(classes) if classes else 1, 1))
+
+
 def with_extremes(*sizes: Floats) -> Integers:
     """The places of a random `MOST_POINTS`, and of the few that are greatest in each size."""
     count = len(sizes[0])
@@ -171,13 +137,3 @@ def with_extremes(*sizes: Floats) -> Integers:
         return np.arange(count)
     extremes = [np.argpartition(size, -_EXTREMES)[-_EXTREMES:] for size in sizes]
     return np.unique(np.concatenate([repeated(np.ones(count), MOST_POINTS), *extremes]))
-
-
-def _bins(x: Floats, weights: Floats, count: int) -> Integers:
-    """Each value's bin, of about equal weight. Equal values stay together."""
-    if not len(x):
-        return np.zeros(0, dtype=np.intp)
-    order = np.argsort(x)
-    ordered, shares = x[order], weights[order].cumsum() / weights.sum()
-    edges = np.unique(ordered[shares.searchsorted(np.arange(1, count) / count - 1e-12)])
-    return edges[edges < ordered[-1]].searchsorted(x)

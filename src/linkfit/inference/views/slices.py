@@ -55,12 +55,11 @@ class Setting:
 
     def spread(self, name: str) -> float:
         """A rough size of a variable's values, beside which rounding is to be judged."""
-        column = self.population.pieces.first().table[name]
-        return (
-            float(np.nanmax(np.abs(column.values), initial=0))
-            if isinstance(column, Numbers)
-            else 0.0
-        )
+        if not isinstance(self.held[name], Numbers):
+            return 0.0
+        usage = Usage.of(self.fit.design, name)
+        found = self.population.summary(usage.number or usage.raw)
+        return max(-found.low, found.high)
 
     @cached_property
     def sample(self) -> Sample:

@@ -149,7 +149,9 @@ def _over(
     axes = sheet.axes[0]
     doubt = _paint_regions(axes, x, y, found, colours)
     thinned = ""
-    if points:
+    if points and not fit.model.data.in_memory:
+        thinned = wording.no_points(fit)
+    elif points:
         across, up, classes = observed_classes(setting, x, y)
         across, up = marks.parted(across, 1), marks.parted(up, 2)
         look = {"alpha": 0.8 if len(classes) < 300 else 0.5, "zorder": 3, "clip_on": False}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.statistics import is_binary
 from linkfit.present.plot import style, wording
 from linkfit.present.plot.checks import Checks, Panel
 from linkfit.present.plot.sheet import Drawn, Sheet, Target
@@ -39,7 +40,7 @@ def diagnostics(
     ['Residuals', 'Normal Q-Q', 'Rootogram', 'Influence']
     """
     checks, found, refusal = Checks(fit, labels, points=points), [], None
-    for name in [panels] if isinstance(panels, str) else panels or _usual(checks):
+    for name in [panels] if isinstance(panels, str) else panels or usual_panels(fit):
         check_choice("panel", name, _PANELS)
         try:
             found.append(getattr(checks, name)())
@@ -162,9 +163,12 @@ def rootogram(
     return _drawn(found, ax, columns, shared=True)
 
 
-def _usual(checks: Checks) -> Sequence[str]:
-    support, y = checks.fit.family.support, checks.scatter.rows["y"]
-    if support == "classes" or (support == "trials" and y.isin([0, 1]).all()):
+def usual_panels(fit: Fit) -> Sequence[str]:
+    """Those that suit the response. Where the rows are not in memory, those made from sums."""
+    support = fit.family.support
+    if not fit.model.data.in_memory:
+        return ("binned", "rootogram") if support == "counts" else ("binned",)
+    if support == "classes" or (support == "trials" and is_binary(fit.model)):
         return "binned", "influence"
     return "residuals", "qq", "rootogram" if support == "counts" else "spread", "influence"
 

@@ -1,6 +1,7 @@
 """The panels of diagnostic plots."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.views.binned import binned_residuals
 from linkfit.inference.views.frequencies import count_frequencies
 from linkfit.inference.views.scatter import Scatter, with_extremes
 from linkfit.inference.views.shapes import running_quartiles
@@ -49,8 +51,13 @@ class Checks:
         against: str | None = None,
     ) -> None:
         check_choice("points", points, [True, False])
-        self.scatter, self.points = Scatter(wording.checked(fit), against), points
-        self.fit, self.labels = fit, Labels.of(fit, labels)
+        self.fit, self.points, self.against = wording.checked(fit), points, against
+        self.labels = Labels.of(fit, labels)
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        """The single rows, which only some panels need."""
+        return Scatter(self.fit, self.against)
 
     def residuals(self) -> Panel:
         """Residuals along the fitted values, with their running quartiles."""
@@ -82,7 +89,7 @@ class Checks:
 
     def binned(self, bins: int | None = None) -> Panel:
         """Mean residuals in bins, with the range that chance allows them."""
-        tables, reach = self.scatter.binned(bins), critical_value(_LEVEL)
+        tables, reach = binned_residuals(self.fit, self.against, bins), critical_value(_LEVEL)
         if all(table.empty for table in tables):
             raise NotApplicableError(
                 "The fit leaves no residual variation, so there is none to plot."
@@ -168,8 +175,8 @@ class Checks:
         return f"{capitalised(self.scatter.kind)} residual"
 
     def _name(self, axes: Axes, y: str) -> None:
-        if (name := self.scatter.against) is not None:
-            style.scale_for(axes.xaxis, self.fit.model.data.first()[name].kind)
+        if (name := self.against) is not None:
+            style.scale_for(axes.xaxis, self.fit.model.data.ask(lambda table: table[name].kind))
         chance = self.fit.family.support in ("trials", "classes")
         fitted = "Fitted probability" if chance else f"Fitted {self.labels.response}"
         style.name(axes, fitted if name is None else self.labels.variable(name), y)

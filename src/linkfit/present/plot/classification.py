@@ -74,6 +74,8 @@ def roc(
         _subject(results),
         f"Points: cut points of the probability{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {numbers.level(result.level)} interval." * intervals,
+        "Near probabilities were pooled, as the rows are not in memory."
+        * any(each.pooling for each in results.values()),
     )
 
 

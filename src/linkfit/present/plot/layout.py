@@ -135,6 +135,8 @@ class Layout:
             words.append("Ticks: the data of each class." * bool(showing.classes))
             sample = self._slices[0].setting.sample
             words.append(wording.thinned(sample.size, sample.total))
+        elif self._lacks_points:
+            words.append(wording.no_points(self.fit))
         return [*words, wording.separation(fits)]
 
     @cached_property
@@ -196,11 +198,17 @@ class Layout:
     def _has_residuals(self) -> bool:
         return self.fit.family.support != "classes" and self.options.scale in ("response", "link")
 
+    @property
+    def _lacks_points(self) -> bool:
+        """Whether the usual points are left off. Any that are asked for by name are refused."""
+        usual = self.options.points is True and not (self.options.rug or self.options.residuals)
+        return usual and not self.fit.model.data.in_memory
+
     @cached_property
     def _points(self) -> Points | None:
         options, places = self.options, self.x.places
         wanted = options.points and (self._has_residuals or self._has_class_rugs)
-        if not (wanted or options.rug or self.partial):
+        if self._lacks_points or not (wanted or options.rug or self.partial):
             return None
         points = self._slices[0].points(partial=self.partial)
         points = points.where((points.x >= places[0]) & (points.x <= places[-1]))

@@ -133,7 +133,7 @@ def _words(
     grouped: Grouped, labels: Mapping[str, str] | None, *, lines: bool
 ) -> tuple[dict[str, str], Key]:
     """The label of each column, and the legend of the groups."""
-    given = {**grouped.population.row.labels, **checked_labels(labels)}
+    given = {**grouped.labels, **checked_labels(labels)}
     by = grouped.by.label if grouped.by else ""
     names = [given.get(f"{by}[{level}]", level) for level in grouped.levels]
     key = Key.of(names, style.colours(len(names)), given.get(by, by), lines=lines)

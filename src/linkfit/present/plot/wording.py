@@ -144,10 +144,14 @@ def separation(fits: Collection[Fit]) -> str:
     return "Some estimates are infinite: what rests on them has no interval, or is left blank."
 
 
-def thinned(shown: int, total: int, *, extremes: bool = False) -> str:
+def thinned(shown: int, total: int) -> str:
     """How many of the observations are drawn, if not all."""
-    which = "the most extreme and a random sample" if extremes else "chosen at random"
-    return f"{shown:,} of {total:,} observations are shown, {which}." if shown < total else ""
+    return f"{shown:,} of {total:,} observations are shown, chosen at random." * (shown < total)
+
+
+def no_points(fit: Fit) -> str:
+    """Why no observations are drawn, of rows that are not in memory."""
+    return f"No points are drawn, as the rows {fit.model.data.whereabouts}."
 
 
 def _traits(fit: Fit) -> tuple[str, str, str]:

@@ -21,7 +21,7 @@ _PIXELS_AN_INCH = 100
 def picture(
     name: str, *arguments: Any, words: str, size: tuple[float, float] | None = HALF, **options: Any
 ) -> str:
-    """One of `linkfit.plot`'s plots as markup; nothing, if it has no meaning for the fit."""
+    """One of `linkfit.plot`'s plots as markup: nothing if it has no meaning, or why it is too large."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
@@ -34,7 +34,9 @@ def picture(
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         try:
             getattr(plot, name)(*arguments, ax=figure, **options)
-        except (DataError, LimitError, NotApplicableError):
+        except LimitError as error:
+            return markup.paragraph(f"{words}: not drawn. {error}", "aside")
+        except (DataError, NotApplicableError):
             return ""
         for axes in figure.axes:
             for text in axes.findobj(lambda artist: artist.get_gid() == "numbers"):

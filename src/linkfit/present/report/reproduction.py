@@ -1,7 +1,7 @@
 """Python that repeats a fit."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -16,7 +16,9 @@ from linkfit.datasets.catalog import TABLES
 from linkfit.errors import counted
 from linkfit.families.links import as_link
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.penalised import ElasticNet
 from linkfit.inference.covariance import SurveyDesign
+from linkfit.inference.rows import row_count
 
 _WIDTH = 80
 _ARRAYS = "weights", "frequency", "event", "cluster"
@@ -62,9 +64,13 @@ def _literal(value: Any) -> str | None:
         return _literal(value.item())
     if isinstance(value, str | int | float | None):
         return repr(value)
-    if isinstance(value, SurveyDesign):
-        given = (f"{role}={name!r}" for role, name in vars(value).items() if name is not None)
-        return f"lf.SurveyDesign({', '.join(given)})"
+    if isinstance(value, list | tuple):
+        items = [written for each in value if (written := _literal(each))]
+        return f"[{', '.join(items)}]" if len(items) == len(value) else None
+    if isinstance(value, SurveyDesign | ElasticNet):
+        own = ((field.name, getattr(value, field.name), field.default) for field in fields(value))
+        given = (f"{name}={_literal(v)}" for name, v, usual in own if not _is_default(v, usual))
+        return f"lf.{kind.__name__}({', '.join(given)})"
     if getattr(priors, kind.__name__, None) is kind:
         return f"lf.priors.{kind.__name__}({', '.join(repr(float(v)) for v in astuple(value))})"
     if isinstance(value, families.Link):
@@ -92,10 +98,13 @@ def _is_named(link: families.Link) -> bool:
 
 def _loading(fit: Fit) -> str:
     """The line that loads a bundled table; for any other, a request for it."""
-    for name in _bundled(fit):
+    data = fit.model.data
+    for name in _bundled(fit) if data.in_memory else ():
         return f"data = lf.datasets.load({name!r})"
-    rows = counted(fit.model.data.sum(lambda table: table.rows), "row")
-    return f"# Let `data` be the table that was fitted ({rows}), such as lf.read('file.csv')."
+    example = "lf.read('file.csv')" if data.in_memory else "lf.scan('file.parquet')"
+    example = "dd.read_parquet('folder')" if data.on_cluster else example
+    rows = counted(row_count(data), "row")
+    return f"# Let `data` be the table that was fitted ({rows}), such as {example}."
 
 
 def _bundled(fit: Fit) -> Iterator[str]:

@@ -33,6 +33,14 @@ REFIT_LIMIT = 5_000_000
 """Past this many rows times coefficients times terms, terms get Wald tests, which fit nothing."""
 
 _TITLES = {"non_linearity": "Curvature", "too_few_events": "Number of events"}
+_PANELS = {
+    "binned": "Binned residuals",
+    "residuals": "Residuals against fitted values",
+    "qq": "Normal Q-Q plot",
+    "rootogram": "Rootogram",
+    "spread": "Spread of residuals",
+    "influence": "Influence",
+}
 
 
 @dataclass(frozen=True)
@@ -124,6 +132,12 @@ class Sections:
             if found := self._findings(status):
                 yield markup.subheading(heading) + markup.facts(found)
         yield markup.gallery(self._panels())
+        if whereabouts := self._fit.model.data.whereabouts:
+            yield markup.paragraph(
+                f"The rows {whereabouts}, so the plots of single rows are left out: residuals, "
+                "Q-Q and influence. For those, fit the model to a sample in memory.",
+                "aside",
+            )
         if self._fit.method == "nuts":
             parameters = parameters_table(self._fit, self.reported.level)
             shown = parameters[["term", "r_hat", "ess_bulk", "ess_tail"]].dropna()
@@ -138,14 +152,19 @@ class Sections:
 
     @cached_property
     def _checks(self) -> pd.DataFrame:
+        refused = []
         with _if_it_applies():
-            return check(self._fit).table
-        return pd.DataFrame(columns=["check", "status", "message"])
+            try:
+                return check(self._fit).table
+            except LimitError as error:
+                refused = [("all", "skipped", str(error))]
+        return pd.DataFrame(refused, columns=["check", "status", "message"])
 
     @property
     def _may_name_rows(self) -> bool:
         """A row may be named by its number. A label in words could be a person's name."""
-        return self.points and pd.api.types.is_integer_dtype(self._fit.model.data.first().index)
+        data = self._fit.model.data
+        return self.points and data.ask(lambda table: pd.api.types.is_integer_dtype(table.index))
 
     def _findings(self, status: str) -> list[tuple[str, str]]:
         found = []
@@ -176,18 +195,13 @@ class Sections:
         )
 
     def _panels(self) -> Iterator[str]:
-        fit, support = self._fit, self._fit.family.support
-        if fit.is_posterior:
+        from linkfit.present.plot.checking import usual_panels
+
+        if self._fit.is_posterior:
             yield self._picture("posterior_predictive", "Posterior predictive check")
-        if support == "classes" or (support == "trials" and fit.design.response.width == 1):
-            panels = {"binned": "Binned residuals"}
-        else:
-            panels = {"residuals": "Residuals against fitted values", "qq": "Normal Q-Q plot"}
-            counts = support == "counts"
-            panels |= {"rootogram": "Rootogram"} if counts else {"spread": "Spread of residuals"}
-        for name, words in panels.items():
-            yield self._picture("diagnostics", words, name, points=self.points)
-        yield self._picture("influence", "Influence", points=self._may_name_rows)
+        for name in usual_panels(self._fit):
+            points = self._may_name_rows if name == "influence" else self.points
+            yield self._picture("diagnostics", _PANELS[name], name, points=points)
 
     def _measures(self) -> Iterator[tuple[str, str]]:
         fit, statistics = self._fit, self._fit.statistics
