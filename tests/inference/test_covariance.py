@@ -16,7 +16,7 @@ from linkfit.cli import app
 from linkfit.data.table import open_data
 from linkfit.engine import matrix
 from linkfit.fitting.likelihood import fit_model
-from linkfit.inference.covariance import SurveyDesign, with_same_errors
+from linkfit.inference.covariance import SurveyDesign, units, with_same_errors
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "covariance.json").read_text())
 
@@ -71,7 +71,7 @@ every_choice = pytest.mark.parametrize("choice", CHOICES.values(), ids=CHOICES)
 # R's numbers
 
 
-@pytest.mark.parametrize("case", R["robust"], ids=lambda case: "-".join(case["options"].values()))
+@pytest.mark.parametrize("case", R["robust"], ids=lambda case: str([*case["options"].values()]))
 def test_sandwich_agrees_with_r(case):
     m = lf.glm(case["formula"], load(case["table"]), **case["options"])
     if "zero" in case["options"]:
@@ -182,6 +182,54 @@ def test_a_cluster_may_be_any_column_or_an_array():
     for values in 2**60 + d.g, d.g / 7, d.g.astype("category"), dates, d.g.tolist():
         m = lf.lm("amounts ~ x + pw", d, cluster=values)
         assert_allclose(m.update(". ~ . - pw").se, expected)
+
+
+def test_nested_clusters_count_as_the_largest():
+    d = simulated().assign(inner=lambda d: 2 * d.g + (d.pw > 3))
+    both = lf.lm("amounts ~ x", d, cluster=["inner", "g"], test="t")
+    assert_allclose(both.vcov, lf.lm("amounts ~ x", d, cluster="g").vcov)
+    assert str(both.errors) == (
+        "clustered by inner and g (24 and 12 clusters, HC0); t on 11 degrees of freedom"
+    )
+
+
+def test_crossed_fixed_effects_keep_the_error_of_the_slope():
+    d = simulated().assign(year=np.arange(120) % 9)
+    with pytest.warns(lf.LinkfitWarning, match="single cluster"):
+        m = lf.lm("amounts ~ x + factor(g) + factor(year)", d, cluster=["g", "year"])
+    for name in "amounts", "x":
+        d[name] = lf.lm(f"{name} ~ factor(g) + factor(year)", d).residuals()
+    assert_allclose(m.se.dropna(), lf.lm("amounts ~ 0 + x", d, cluster=["g", "year"]).se)
+
+
+def test_crossed_clusters_never_give_a_variance_below_zero():
+    g, year = np.divmod(np.arange(36), 6)
+    d = {"g": g, "year": year, "y": (-1.0) ** (g + year) + g / 10}  # errors cancel within both
+    m = lf.lm("y ~ 1", d, cluster=["g", "year"])
+    assert_allclose(m.vcov, m.update(cluster="g").vcov + m.update(cluster="year").vcov)
+    assert "negative variance" in m.notes[-1].text
+
+
+def test_a_whole_number_is_one_cluster_however_its_chunk_holds_it():
+    ids = [3, 2**60, 2**60 + 1]
+    small, large = (units.keys_of(open_data({"g": g}).first(), ["g"]) for g in ([3.0], ids))
+    assert small[0] == large[0] and len(set(large)) == 3
+
+
+@every_choice
+def test_little_room_for_the_totals_changes_nothing(choice, monkeypatch):
+    expected = lf.lm("amounts ~ x", simulated(), **choice)
+    monkeypatch.setattr(units, "HELD_CELLS", 9)
+    found = lf.lm("amounts ~ x", open_data(simulated(), chunk_rows=16), **choice)
+    assert_allclose(found.vcov, expected.vcov)
+    assert str(found.errors) == str(expected.errors)
+
+
+def test_too_many_clusters_are_refused(monkeypatch):
+    monkeypatch.setattr(units, "HELD_CELLS", 90)
+    monkeypatch.setattr(units, "MOST_PASSES", 2)
+    with pytest.raises(lf.LimitError, match=r"about 1\d0 groups by 'pw'.* is 60\."):
+        lf.lm("amounts ~ x", simulated(), cluster="pw")
 
 
 def test_rows_with_no_cluster_are_dropped_and_counted():
@@ -336,7 +384,8 @@ def test_a_faulty_design_is_refused(role, values, message):
         ({"vcov": "HC0", "method": "firth"}, "Firth"),
         ({"test": "z"}, "test= goes with"),
         ({"vcov": "HC0", "test": "F"}, "no test 'F'"),
-        ({"cluster": ["g", "s"]}, "cannot cross"),
+        ({"cluster": [np.arange(120), np.arange(120)]}, "make them columns"),
+        ({"cluster": ["g", "s"]}, "'s' has only 2"),
         ({"cluster": "copy"}, "no column 'copy'"),
         ({"survey": "pw"}, "takes a design"),
         ({"survey": SurveyDesign(weights="PW")}, "Did you mean 'pw'"),

@@ -46,7 +46,7 @@ robust <- function(table, formula, family, vcov = NULL, cluster = NULL, link = N
   d <- load_table(table)
   m <- fit_in_r(formula, d, family, link, weights, zero)
   v <- if (!is.null(cluster)) {
-    vcovCL(m, cluster = d[[cluster]], type = if (is.null(vcov)) "HC0" else vcov)
+    vcovCL(m, cluster = d[cluster], type = if (is.null(vcov)) "HC0" else vcov)
   } else if (is.null(zero)) vcovHC(m, type = vcov) else sandwich(m)
   df <- if (family == "gaussian") df.residual(m) else Inf
   options <- list(
@@ -90,7 +90,10 @@ robust_cases <- c(
     robust("birthwt", "low ~ smoke + age", "binomial", cluster = "g", link = "cloglog"),
     robust("quine", "Days ~ Eth + Age", "negative_binomial", cluster = "g"),
     robust("bioChemists", "art ~ fem + ment", "zero_inflated_poisson", "HC0", zero = "~ ment"),
-    robust("bioChemists", "art ~ fem + ment", "hurdle_poisson", cluster = "g", zero = "~ ment")
+    robust("bioChemists", "art ~ fem + ment", "hurdle_poisson", cluster = "g", zero = "~ ment"),
+    robust("airquality", "Ozone ~ Wind", "gaussian", "HC1", c("Day", "g")),
+    robust("bioChemists", "art ~ fem + ment", "poisson", cluster = c("g", "phd")),
+    robust("bioChemists", "art ~ kid5", "negative_binomial", cluster = c("g", "phd", "ment"))
   )
 )
 

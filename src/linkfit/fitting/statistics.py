@@ -7,6 +7,7 @@ from math import inf, log, nan
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.design.blocks import Rows
 from linkfit.engine.batch import Batch
 from linkfit.families import ExponentialFamily
 from linkfit.fitting.maximum import Maximum, maximise
@@ -52,12 +53,15 @@ class Statistics:
         return self._count(self.freedom[1]) + self.maximum.objective.family.estimates_dispersion
 
     @property
+    def coefficients(self) -> float:
+        """How many were estimated; with smooths, their effective number."""
+        predictors = self.maximum.problem.layout.family.predictors
+        return self._count(self.freedom[0]) - sum(predictor.nuisance for predictor in predictors)
+
+    @property
     def df_resid(self) -> float:
         """Observations less coefficients; for a survey, as ``svyglm`` counts them."""
-        layout = self.maximum.problem.layout
-        nuisances = sum(predictor.nuisance for predictor in layout.family.predictors)
-        available = self.nobs if self.design_df is None else self.design_df + 1
-        return available - self._count(self.freedom[0]) + nuisances
+        return (self.nobs if self.design_df is None else self.design_df + 1) - self.coefficients
 
     @property
     def deviance(self) -> float:
@@ -95,9 +99,11 @@ class Statistics:
         family = objective.family
         if not family.has_likelihood or self.design_df is not None:
             return nan
-        if family.estimates_dispersion and (self.exact or self.deviance == 0):
-            return inf
-        dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
+        dispersion = 1.0
+        if family.estimates_dispersion:
+            if self.exact or self.deviance == 0:
+                return inf
+            dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
         def total(batch: Batch) -> float:
             eta, copies = (
@@ -162,3 +168,14 @@ class Statistics:
 
         deviance, pearson = objective.batches.sum(sums)
         return float(deviance), float(pearson)
+
+
+def is_binary(model: Model) -> bool:
+    """Whether every response is 0 or 1. Where it is not, the first chunk mostly shows it."""
+
+    def other(rows: Rows) -> bool:
+        assert rows.response is not None
+        return not family.outcome(rows.response, rows.extras).binary
+
+    family = model.family
+    return not (model.rows.ask(other) or any(model.rows.each(other)))

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from linkfit.arrays import Floats
 from linkfit.engine.batch import Batch
 from linkfit.engine.objective import Objective
 from linkfit.families.base import Derivatives
+from linkfit.fitting.leverage import predictor_covariances
 
 _STEP = 1e-4  # of a central difference, whose error is then about 1e-9
 
@@ -47,23 +47,14 @@ def _drift(objective: Objective, parameters: Floats, root: Floats, batch: Batch)
             moved = family.limit(moved, lambda w: objective.scale.heading((w * speed).sum(axis=0)))
         return family.derivatives(batch.outcome, moved, 2)
 
-    covariances, slopes = _predictor_covariances(batch, root), np.zeros_like(eta)
+    covariances = np.concatenate([predictor_covariances(batch, root, r) for r in batch.pieces()])
+    slopes = np.zeros_like(eta)
     for k, unit in enumerate(np.eye(len(eta))[:, :, None]):
         step: Floats | float = _STEP * objective.scale.eta
         if k == 0 and objective.bounded:
             step = np.minimum(step, _STEP * objective.slack(batch, eta).clip(step * 1e-6))
         above, below = (rows_at(eta + unit * h).information for h in (step, -step))
-        for pair in above.keys() & covariances.keys():
-            slopes[k] += covariances[pair] * (above[pair] - below[pair]) / (2 * step)
+        for i, j in above:
+            if (covariance := covariances[:, i, j]).any():
+                slopes[k] += (2 - (i == j)) * covariance * (above[i, j] - below[i, j]) / (2 * step)
     return batch.transpose_times([batch.outcome.weigh(slope) for slope in slopes])
-
-
-def _predictor_covariances(batch: Batch, root: Floats) -> dict[tuple[int, int], Floats]:
-    """For each pair of predictors that vary, their covariance in each row: twice, if two."""
-    varying = [k for k, own in enumerate(batch.layout.slices) if root[own].any()]
-    found = {pair: np.empty(len(batch)) for pair in combinations_with_replacement(varying, 2)}
-    for rows in batch.pieces():
-        spreads = {k: batch.matrices[k].dense(rows) @ root[batch.layout.slices[k]] for k in varying}
-        for (j, k), covariance in found.items():
-            covariance[rows] = (2 - (j == k)) * np.einsum("ij,ij->i", spreads[j], spreads[k])
-    return found

@@ -5,17 +5,18 @@ there exactly 0. The sandwich then reports no variance at all for the least cert
 model. Such a direction is called blind.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from pandas.util import hash_array
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
-from linkfit.inference.covariance.meat import Meat
 from linkfit.inference.covariance.scores import Scored
+from linkfit.inference.covariance.units import keys_of
 
-_GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, keep as far apart as any can
 _MOSTLY = 0.5
 
 
@@ -46,31 +47,44 @@ class PartlyBlind(Normal):
         return Estimates(estimate, *(np.where(unseen, np.nan, each) for each in spread))
 
 
-def blind_directions(fit: Fit, meat: Meat, quiet: Floats) -> Floats:
-    """The blind directions, among those ``quiet`` ones in which the scores do not vary.
+def blind_mixtures(fit: Fit, columns: Sequence[str], quiet: Floats) -> Floats:
+    """The blind directions, as mixtures of those ``quiet`` ones in which the scores do not vary.
 
     Scores also fail to vary for harmless reasons: more coefficients than clusters, or a group
     in which everyone has the event. To tell these apart without a matrix for each unit, give
     every unit a different mark. A direction's information is a distribution over the units, and
     it is all on one of them just when the marks have no variance under it. Every such direction
-    is an eigenvector of the information weighted by the marks.
+    is an eigenvector of the information weighted by the marks. Marks are random, so two units'
+    may all but agree; a second set of them rules that out.
 
-    The columns of ``quiet`` and of the result are orthonormal under the information.
+    The units are those that the ``columns`` make, or else the observations. The columns of
+    ``quiet`` are orthonormal under the information.
     """
 
     def moments(chunk: Scored) -> Floats:
-        numbers = meat.unit_numbers(chunk)
-        marks = np.nan_to_num(numbers * _GOLDEN % 1)
-        squares = marks**2 + np.isnan(numbers)  # several units: as if marked -1 and 1
+        marks, several = _marks(chunk, columns), (chunk.copies > 1) & (not columns)
+        marks[:, several] = 0  # and a square of 1, as if those units were marked -1 and 1
+        squares = (marks**2).sum(axis=0) + several
         weighed = (
             {pair: chunk.copies * weight * part for pair, part in chunk.information.items()}
-            for weight in (marks, squares)
+            for weight in (*marks, squares)
         )
         return np.array([chunk.batch.gram(each) for each in weighed])
 
     if not quiet.size:
-        return quiet
-    first, second = quiet.T @ Scored.rows(fit).sum(moments) @ quiet
-    means, directions = np.linalg.eigh(first)
-    variances = np.einsum("ij,ij->j", directions, second @ directions) - means**2
-    return quiet @ directions[:, np.abs(variances) < 1e-9]
+        return np.empty((0, 0))
+    moment = quiet.T @ Scored.rows(fit).sum(moments) @ quiet
+    directions = np.linalg.eigh(moment[0]).eigenvectors
+    first, second, squares = (directions * (moment @ directions)).sum(axis=1)
+    return directions[:, np.abs(squares - first**2 - second**2) < 1e-9]
+
+
+def _marks(chunk: Scored, columns: Sequence[str]) -> Floats:
+    """Two unrelated numbers between 0 and 1 for each row's unit."""
+    if columns:
+        keys = keys_of(chunk.counted_table, columns)
+    else:
+        keys = hash_array(chunk.batch.rows.places[chunk.counted] + 1)
+    marks = np.zeros((2, len(chunk.copies)))
+    marks[:, chunk.counted] = np.array([keys, hash_array(keys)]) / 2.0**64
+    return marks

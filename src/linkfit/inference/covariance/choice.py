@@ -1,20 +1,41 @@
 """From the options of a call to a choice of standard errors."""
 
+from collections.abc import Sequence
+
 from linkfit.errors import OptionError, check_choice
-from linkfit.inference.covariance.meat import ByCluster, ByRow
+from linkfit.inference.covariance.clusters import MOST_WAYS, ByCluster
+from linkfit.inference.covariance.meat import ByRow
 from linkfit.inference.covariance.sandwich import Errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
 
 
 def chosen_errors(
-    vcov: str | None, cluster: str | None, sample: Sample | None, test: str | None
+    vcov: str | None, cluster: str | Sequence[str] | None, sample: Sample | None, test: str | None
 ) -> Errors | None:
     """The errors that sound options ask for, or None for the model's own."""
     if sample is not None:
         return Errors(sample, test or "t")
-    if cluster is not None:
-        return Errors(ByCluster(vcov or "HC0", cluster), test)
+    if columns := cluster_columns(cluster):
+        return Errors(ByCluster(vcov or "HC0", columns), test)
     return None if vcov is None else Errors(ByRow(vcov), test)
+
+
+def cluster_columns(cluster: object) -> tuple[str, ...] | None:
+    """The columns that ``cluster=`` names; None if it is absent, or has a value for each row.
+
+    >>> cluster_columns("firm"), cluster_columns(["firm", "year"]), cluster_columns(list("aabbc"))
+    (('firm',), ('firm', 'year'), None)
+    """
+    if isinstance(cluster, str):
+        return (cluster,)
+    if not isinstance(cluster, list | tuple) or len(cluster) > MOST_WAYS:
+        return None
+    if not (cluster and all(isinstance(name, str) for name in cluster)):
+        raise OptionError(
+            f"cluster= takes the names of up to {MOST_WAYS} columns, or a value for each row. To "
+            "cross two arrays, make them columns of the data."
+        )
+    return tuple(dict.fromkeys(cluster))
 
 
 def check_options(
@@ -43,11 +64,7 @@ def check_options(
             f"vcov={vcov!r} corrects for the leverage of single rows, so it does not go with "
             "cluster=. With clusters, vcov is 'HC0' (the default) or 'HC1'."
         )
-    if isinstance(cluster, list | tuple) and len(cluster) <= 3:  # too short to be values
-        raise OptionError(
-            "cluster= takes one column's name, or a value for each row. Clusters cannot cross; "
-            "if they are nested, name the largest."
-        )
+    cluster_columns(cluster)
 
 
 def _check_survey(survey: object, *, robust: bool, weights: object) -> None:

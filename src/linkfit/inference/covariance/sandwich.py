@@ -9,9 +9,15 @@ from linkfit.arrays import Floats
 from linkfit.errors import LinkfitWarning, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.notes import Note
+from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import Normal
-from linkfit.inference.covariance.blind import PartlyBlind, blind_directions
+from linkfit.inference.covariance.blind import PartlyBlind, blind_mixtures
 from linkfit.inference.covariance.meat import FEWEST_DF, Filling, Meat
+
+_MENDED = (
+    "Taking out what the kinds of cluster share would give some combinations of the coefficients "
+    "a negative variance, so for those it is left in. The errors are therefore larger than R's."
+)
 
 
 @dataclass(frozen=True)
@@ -47,26 +53,44 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     _check_rows(fit)
     bread = fit.maximum.spread()
     meat = errors.filling.meat(fit, bread)
-    matrix, dispersion = meat.matrix, fit.statistics.dispersion
-    if penalty := fit.maximum.objective.penalty:
-        # A penalty is part of the score too. Without it, intervals would ignore its bias.
-        matrix = matrix + dispersion * penalty(fit.parameters, 2).information
-    # Along these axes the model's own variances would all equal the dispersion.
-    variances, axes = np.linalg.eigh(bread.T @ matrix @ bread)
-    axes, quiet = bread @ axes, variances <= 1e-8 * variances.max(initial=dispersion)
-    blind = blind_directions(fit, meat, axes[:, quiet])
-
+    root, blind, mended = _root(fit, bread, meat)
     df = _degrees_of_freedom(fit, meat, errors.test)
     tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
-    root = axes * np.sqrt(variances.clip(0))
+    remarks = meat.advice, mended and _MENDED
     fit = replace(
         fit,
         uncertainty=Normal(fit.parameters, root, df, df),
         errors=replace(errors, words=f"{meat.words}; {tests}"),
         statistics=meat.statistics,
-        notes=(*fit.notes, Note(meat.advice)) if meat.advice else fit.notes,
+        notes=(*fit.notes, *(Note(text) for text in remarks if text)),
     )
     return _withheld(fit, bread, blind, meat.unit) if blind.size else fit
+
+
+def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
+    """A root of the covariance, its blind directions, and whether it had to be `_MENDED`."""
+    dispersion, bias = fit.statistics.dispersion, np.zeros((len(bread),) * 2)
+    if penalty := fit.maximum.objective.penalty:
+        # A penalty is part of the score too. Without it, intervals would ignore its bias.
+        bias = dispersion * penalty(fit.parameters, 2).information
+    # In the bread's coordinates, the model's own variances would all equal the dispersion.
+    unseen = []
+    for columns, matrix in meat.ways:
+        variances, axes = np.linalg.eigh(bread.T @ (matrix + bias) @ bread)
+        quiet = axes[:, variances <= 1e-8 * variances.max(initial=dispersion)]
+        unseen.append(quiet @ blind_mixtures(fit, columns, bread @ quiet))
+    if len(meat.ways) == 1:
+        return bread @ axes * np.sqrt(variances.clip(0)), bread @ unseen[0], False
+
+    # What one kind of cluster cannot see, the others see only in part, so it is set aside.
+    axes, lengths, _ = np.linalg.svd(np.hstack(unseen))
+    blind, seen = np.hsplit(bread @ axes, [np.count_nonzero(lengths > 1e-6)])
+    whole = seen.T @ (sum(way.matrix for way in meat.ways) + bias) @ seen
+    variances, axes = np.linalg.eigh(whole - seen.T @ np.asarray(meat.overlap) @ seen)
+    negative = variances < -1e-8 * variances.max(initial=dispersion)
+    variances = np.where(negative, (axes * (whole @ axes)).sum(axis=0), variances)
+    root = np.hstack([seen @ axes * np.sqrt(variances.clip(0)), np.zeros_like(blind)])
+    return root, blind, bool(negative.any())
 
 
 def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
@@ -130,9 +154,9 @@ def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:
 
 def _on_risks(fit: Fit) -> str | None:
     """A Poisson fit to a binary outcome estimates risks, but overstates their variance."""
-    if fit.family.name != "poisson" or fit.model.totals.average > 1:
+    if fit.family.name != "poisson" or not 0 < fit.model.totals.average <= 1:
         return None
-    if not all(fit.fitted_rows().each(lambda placed: placed.batch.outcome.binary)):
+    if not is_binary(fit.model):
         return None
     start = f"{fit.design.response.label!r} is always 0 or 1."
     if fit.errors is None:

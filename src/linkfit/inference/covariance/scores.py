@@ -1,17 +1,18 @@
 """Each row's pull on the estimates: the raw material of every sandwich."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.engine.batch import Batch
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.groups import Groups, Key, merged
+from linkfit.fitting.leverage import predictor_covariances
+from linkfit.inference.covariance.units import Members, keys_of, over_units
 
 
 @dataclass(frozen=True)
@@ -23,45 +24,38 @@ class Scored:
     scores: Floats
     information: Mapping[tuple[int, int], Floats]
 
+    copies: Floats
+    """How many observations each row counts as."""
+
     @staticmethod
     def rows(fit: Fit) -> Source["Scored"]:
         """The rows of a fit, at its estimates."""
         return fit.model.data.map(partial(_score, fit))
 
-    @cached_property
-    def copies(self) -> Floats:
-        """How many observations each row counts as."""
-        return self.batch.outcome.copies
+    @property
+    def counted(self) -> Integers:
+        """The rows that count at all. The others have no score, and belong to no unit."""
+        return np.flatnonzero(self.copies)
 
-    def groups(self, names: Sequence[str]) -> Groups:
-        """The groups that have rows which count. The other rows, all zeros, join the first."""
-        rows = self.batch.rows.places[self.copies > 0] - self.table.start
-        keys, counted = Groups.of(self.table.take(rows), names)
-        codes = np.zeros(len(self.batch), dtype=np.intp)
-        codes[self.copies > 0] = counted
-        return Groups(keys, codes)
+    @property
+    def counted_table(self) -> Table:
+        """The raw columns of those rows."""
+        rows = self.batch.rows.places[self.counted] - self.table.start
+        return self.table if len(rows) == self.table.rows else self.table.take(rows)
 
-    def by_group(self, names: Sequence[str], values: Mapping[Key, float]) -> Floats:
-        """Each row's group's value."""
-        keys, codes = self.groups(names)
-        return np.array([*(values[key] for key in keys), 0.0])[codes]
+    def squares(self) -> Floats:
+        """The sum of each observation's score in the parameters, times itself."""
+        return self.batch.outer(self.scores, self.copies)
 
-    def squares(self, scale: Floats | float = 1.0) -> Floats:
-        """The sum of each observation's score in the parameters, times itself and its scale."""
-        return self.batch.outer(self.scores, self.copies * scale)
+    @property
+    def parameter_scores(self) -> Callable[[Integers], Floats]:
+        """From places among the `counted` rows, the score of all their copies in the parameters."""
+        rows, scores = self.counted, self.scores * self.copies
+        return lambda some: self.batch.jacobian(scores, rows[some])
 
-    def totals(self, names: Sequence[str]) -> tuple[list[Key], Floats]:
-        """Each group's total score in the parameters."""
-        keys, codes = self.groups(names)
-        totals = np.zeros((len(keys), self.batch.layout.size))
-        scores, order = self.scores * self.copies, np.argsort(codes, kind="stable")
-        for piece in self.batch.pieces() if keys else ():
-            rows = order[piece]
-            starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
-            totals[codes[rows[starts]]] += np.add.reduceat(
-                self.batch.jacobian(scores, rows), starts
-            )
-        return keys, totals
+    def members(self, names: Sequence[str]) -> Members:
+        """The `counted` rows' keys by these columns, with their `parameter_scores`."""
+        return Members(keys_of(self.counted_table, names), self.parameter_scores)
 
     def inflated(self, bread: Floats, power: float) -> "Scored":
         """The scores divided by ``(1 - leverage) ** power``, given a root of the bread.
@@ -75,7 +69,8 @@ class Scored:
         information = np.zeros((len(self.batch), len(self.scores), len(self.scores)))
         for (j, k), entry in self.information.items():
             information[:, j, k] = information[:, k, j] = entry
-        variances, axes = np.linalg.eigh(self._predictor_covariances(bread))
+        covariances = (predictor_covariances(self.batch, bread, r) for r in self.batch.pieces())
+        variances, axes = np.linalg.eigh(np.concatenate(list(covariances)))
         root = axes * np.sqrt(variances.clip(0))[:, None, :]
         leverages, axes = np.linalg.eigh(root.transpose(0, 2, 1) @ information @ root)
         root = root @ axes
@@ -87,18 +82,11 @@ class Scored:
             self, scores=self.scores + np.einsum("ijk,ik->ji", information @ root, along)
         )
 
-    def _predictor_covariances(self, bread: Floats) -> Floats:
-        pairs = list(zip(self.batch.matrices, self.batch.layout.slices, strict=True))
-        spreads = (
-            np.stack([matrix.dense(rows) @ bread[own] for matrix, own in pairs], axis=1)
-            for rows in self.batch.pieces()
-        )
-        return np.concatenate([spread @ spread.transpose(0, 2, 1) for spread in spreads])
 
-
-def score_totals(rows: Source[Scored], names: Sequence[str]) -> tuple[dict[Key, int], Floats]:
-    """Each group's place, and its total score over all the chunks."""
-    return merged(rows.each(lambda chunk: chunk.totals(names)))
+def unit_squares(rows: Source[Scored], names: Sequence[str], size: int) -> tuple[int, Floats]:
+    """The number of units that these columns make, and the sum of their squared total scores."""
+    members = partial(Scored.members, names=names)
+    return over_units(rows, members, lambda totals: totals.T @ totals, width=size, names=names)
 
 
 def _score(fit: Fit, table: Table) -> Scored:
@@ -113,7 +101,8 @@ def _score(fit: Fit, table: Table) -> Scored:
         return np.where(inert, 0.0, outcome.precision * values)
 
     scores = np.array([weighed(score) for score in found.score])
-    return Scored(table, batch, scores, {k: weighed(v) for k, v in found.information.items()})
+    information = {pair: weighed(part) for pair, part in found.information.items()}
+    return Scored(table, batch, scores, information, outcome.copies)
 
 
 def _inflation(leverage: Floats, power: float) -> Floats:
