@@ -73,10 +73,13 @@ def aliasing(problem: Problem) -> Iterator[Note]:
     for name, basis in problem.layout.bases.items():
         if basis.aliased:
             text = _aliased(name, problem.model.design.parts[name], basis)
-            outcome = problem.objective.batches.first().outcome
-            if np.ndim(problem.model.family.relevance(outcome, name)):
+            if problem.objective.batches.ask(partial(_is_selective, name)):
                 text += " Only the rows with a positive count are used for the count part."
             yield Note(text, AliasedWarning)
+
+
+def _is_selective(part: str, batch: Batch) -> bool:
+    return np.ndim(batch.layout.family.relevance(batch.outcome, part)) > 0
 
 
 def _aliased(name: str, part: Part, basis: Basis) -> str:
