@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.calling import open_model, warn_of
+from linkfit.data.table import open_data
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.defaults import KINDS
@@ -26,6 +27,10 @@ from linkfit.priors import Prior
 from linkfit.result import Result
 
 _FEWEST_DRAWS = 25
+_INSTEAD = (
+    "Use method='laplace', which suits so many rows and takes a few passes, or load them with "
+    "lf.read or compute()."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -120,7 +125,7 @@ def bayes_glm(
         Makes the run repeatable, whatever the number of threads.
     method
         ``"nuts"`` samples. ``"laplace"`` draws at once from a normal approximation, which suits
-        large data, and checks it. ``"prior"`` draws from the prior alone.
+        large data, in memory or not, and checks it. ``"prior"`` draws from the prior alone.
     warmup, target_accept
         The sampler's tuning draws and acceptance rate. By default a nearly normal posterior
         takes a fixed step and any other a rate of 0.8, and a run that diverges is repeated at
@@ -155,6 +160,9 @@ def bayes_glm(
     own_seed = np.random.default_rng().integers(2**32) if seed is None else seed
     settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
     extras = {"weights": weights, "frequency": frequency, "event": event}
+    if method == "nuts":
+        data = open_data(data, expect=())
+        data.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
     model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings

@@ -50,6 +50,8 @@ def smooths(fit: Fit) -> pd.DataFrame:
            term    edf  ref_df  statistic  p_value
     0  s(times)  11.78   13.97      33.93      0.0
     """
+    if fit.record and fit.record.smooths is not None:
+        return fit.record.smooths.copy()
     tester = _Tester(fit)
     with fit.model.rows.at_work():
         return pd.DataFrame([tester.test(curve.name, [curve]) for curve in tester.curves])

@@ -5,12 +5,12 @@ as ``x:z`` is on ``x`` and ``z``. A prior is then put on the coefficient of what
 standard deviation of that. So no column's unit or origin changes a prediction.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import hypot
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from linkfit.arrays import Floats
 from linkfit.design.part import Part
@@ -91,14 +91,11 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
         offset = batch.matrices[k].blocks.offset
         return eta if offset is None else eta - offset
 
-    def average(values: Iterator[Floats]) -> float:
-        return float(sum(values)) / totals.weight
-
     def level(batch: Batch) -> Floats:
         constant = family.starts(batch.outcome, totals.average)[-1][k]
         return batch.outcome.weigh(without_offset(batch, constant)).sum()
 
-    centre = average(batches.each(level))
+    centre = float(batches.sum(level)) / totals.weight
     if k or not _has_units(family):
         return centre, 1.0
 
@@ -107,7 +104,7 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
         gaps = without_offset(batch, eta) - centre
         return batch.outcome.weigh(np.where(np.isfinite(gaps), gaps, 0) ** 2).sum()
 
-    unit = average(batches.each(squares)) ** 0.5 / 0.99
+    unit = (float(batches.sum(squares)) / totals.weight) ** 0.5 / 0.99
     return centre, unit if unit > 1e-14 * abs(centre) else abs(centre) or 1.0
 
 
@@ -142,8 +139,12 @@ def _moments(problem: Problem, name: str) -> Floats:
     k = [predictor.part for predictor in family.predictors].index(name)
 
     def averaged(weights: Callable[[Batch], Floats]) -> Floats:
-        gram = batches.sum(lambda batch: batch.matrices[k].cross(weights(batch), batch.matrices[k]))
-        return gram / batches.sum(lambda batch: weights(batch).sum())
+        def sums(batch: Batch) -> Floats:
+            own, matrix = weights(batch), batch.matrices[k]
+            return block_diag(matrix.cross(own, matrix), own.sum())
+
+        summed = batches.sum(sums)
+        return summed[:-1, :-1] / summed[-1, -1]
 
     if family.needs_prior:
         bulk = averaged(Bulk.of(batches).weights)

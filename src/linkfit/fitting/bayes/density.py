@@ -98,9 +98,8 @@ def log_posterior(
 
 
 def _likelihood(objective: Objective) -> LogDensity:
-    """`Objective.evaluate` to first order, in the calling thread: the chains take the cores."""
-    derivatives, makers = objective.family.derivatives, objective.batches.makers
-    bounded = objective.bounded
+    """`Objective.evaluate` to first order. In memory it takes one thread, as chains have all."""
+    derivatives, bounded = objective.family.derivatives, objective.bounded
 
     def of_batch(batch: Batch, parameters: Floats) -> tuple[float, Floats]:
         outcome, matrices = batch.outcome, batch.matrices
@@ -117,10 +116,15 @@ def _likelihood(objective: Objective) -> LogDensity:
         return np.add.reduce(value), gradient
 
     def of_all(parameters: Floats) -> tuple[float, Floats]:
-        value, gradient = of_batch(makers[0](), parameters)
-        for make in makers[1:]:
+        first, *rest = objective.batches.makers
+        value, gradient = of_batch(first(), parameters)
+        for make in rest:
             more, pull = of_batch(make(), parameters)
             value, gradient = value + more, gradient + pull
         return value, gradient
 
-    return of_all
+    def in_a_pass(parameters: Floats) -> tuple[float, Floats]:
+        sums = objective.batches.sum(lambda batch: np.append(*of_batch(batch, parameters)))
+        return sums[0], sums[1:]
+
+    return of_all if objective.batches.in_memory else in_a_pass

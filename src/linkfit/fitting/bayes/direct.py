@@ -13,6 +13,7 @@ from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.pareto import smoothed
 from linkfit.fitting.bayes.prior import JointPrior
 from linkfit.fitting.bayes.sweep import Sweep, tiled
+from linkfit.fitting.problem import Problem
 
 _CHECK_CELLS = 50_000_000  # rows times draws that the check of an approximation may take
 _FEWEST_CHECKED = 100
@@ -32,12 +33,12 @@ class Approximation(NamedTuple):
 
 
 def laplace_draws(
-    objective: Objective, prior: JointPrior, mode: Mode, count: int, random: np.random.Generator
+    problem: Problem, prior: JointPrior, mode: Mode, count: int, random: np.random.Generator
 ) -> tuple[Floats, Approximation]:
     """Draws that are normal in the mode's coordinates, and their check against the posterior."""
+    objective, rows = problem.objective, problem.model.design.rows_used
     coordinates = random.standard_normal((count, len(mode.chart.centre)))
     points, log_jacobians = mode.chart.points(coordinates)
-    rows = objective.batches.sum(len)
     some = slice(max(_CHECK_CELLS // rows, _FEWEST_CHECKED))
     heights = _log_likelihoods(objective, points[some])
     if mode.normaliser:

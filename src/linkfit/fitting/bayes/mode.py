@@ -261,5 +261,9 @@ def _walls(problem: Problem, prior: JointPrior, parameters: Floats, root: Floats
 
     if objective.batches.reduce(nearest, min) > _OUT_OF_REACH:
         return None
+    objective.batches.require_memory(
+        f"A posterior that comes near a bound of the {objective.family.link.name} link",
+        "Use a link that has no bound, or load the rows with lf.read or compute().",
+    )
     alone = 1 / np.linalg.norm(np.linalg.solve(root, np.eye(len(root))[0]))
     return Walls(np.eye(len(prior.beliefs))[:, :1], np.array([alone]), objective)

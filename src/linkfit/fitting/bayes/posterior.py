@@ -93,7 +93,7 @@ def _drawn(
     if mode is None:
         points = prior_draws(objective, prior, count, random)
     elif method == "laplace":
-        points, record["approximation"] = laplace_draws(objective, prior, mode, count, random)
+        points, record["approximation"] = laplace_draws(problem, prior, mode, count, random)
     else:
         density = log_posterior(objective, prior, mode.normaliser)
         record = dict(vars(sample(density, mode.chart, settings, problem.model.design.rows_used)))

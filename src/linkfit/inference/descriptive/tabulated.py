@@ -7,7 +7,8 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import FACTOR_KINDS, label_of
-from linkfit.errors import DataError, OptionError, counted
+from linkfit.data.source import Source
+from linkfit.errors import DataError, LimitError, OptionError, counted
 from linkfit.families.outcome import fractional
 from linkfit.inference.descriptive.summing import Rows
 
@@ -28,6 +29,11 @@ class Tabulated:
     @staticmethod
     def of(values: object, frequency: object) -> "Tabulated":
         """From anything that can be a column of a table."""
+        if isinstance(values, Source) or hasattr(values, "__dask_graph__"):
+            raise LimitError(
+                "A check of a distribution needs the values in memory. Count them first, as with "
+                "n = values.value_counts().compute(), and give n.index with frequency=n.to_numpy()."
+            )
         if isinstance(values, str | Mapping) or len(getattr(values, "shape", ())) > 1:
             raise OptionError(
                 f"values must be one column, as d['x'] is, not {type(values).__name__}."

@@ -101,5 +101,7 @@ def advice(fit: Fit) -> list[str]:
     >>> advice(lf.glm("Days ~ Eth", lf.datasets.load("quine"), "poisson"))[0][:55]
     'The response is overdispersed: its variance is 14.9 tim'
     """
+    if fit.record:
+        return list(fit.record.advice)
     findings = evident_overdispersion(fit), too_few_events(fit)
     return [each.message for each in findings if each and each.status == "problem"]

@@ -14,10 +14,10 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.leverage import predictor_covariances
 from linkfit.inference.diagnostics.quadratic import (
     Quadratic,
     RowTerms,
-    coefficient_count,
     moving,
     residual_df,
 )
@@ -113,7 +113,7 @@ class Deletion:
     @property
     def cooks_distance(self) -> Floats:
         """The coefficients' squared shift, in standard errors, for each coefficient."""
-        scale = self.fit.statistics.dispersion * coefficient_count(self.fit)
+        scale = self.fit.statistics.dispersion * self.fit.statistics.coefficients
         return np.maximum((self.pull * self.shift).sum(axis=0), 0) / scale
 
     @property
@@ -128,7 +128,7 @@ class Deletion:
             return 1 / self.remaining
         ratio = self.variance * residual_df(self.fit) / self.fit.statistics.deviance
         ratio = np.where(self.placed.batch.outcome.copies > 0, ratio, 1.0)
-        return ratio ** coefficient_count(self.fit) / self.remaining
+        return ratio**self.fit.statistics.coefficients / self.remaining
 
     def dfbetas(self) -> Floats:
         """The shift in each coefficient, in its standard errors: coefficients by rows."""
@@ -172,15 +172,12 @@ def _step(
     quadratic: Quadratic, placed: Placed, terms: RowTerms, slopes: Floats, rows: slice
 ) -> tuple[Floats, ...]:
     """The arrays of a `Deletion` for a few rows, with the rows on the first axis."""
-    batch = placed.batch
-    pairs = zip(batch.matrices, batch.layout.slices, strict=True)
-    spreads = np.array([matrix.dense(rows) @ quadratic.root[own] for matrix, own in pairs])
-    covariance = np.einsum("jir,kir->ijk", spreads, spreads)
+    covariance = predictor_covariances(placed.batch, quadratic.root, rows)
     information = np.zeros_like(covariance)
     for (j, k), part in terms.information.items():
         information[:, j, k] = information[:, k, j] = part[rows]
 
-    share, identity = information @ covariance, np.eye(len(spreads))
+    share, identity = information @ covariance, np.eye(len(slopes))
     rest = identity - share
     remaining = np.linalg.det(rest)
     needed = ~(remaining > _ALONE)

@@ -10,9 +10,9 @@ from linkfit.display import number
 from linkfit.families import Poisson
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted, upper_tail
-from linkfit.inference.diagnostics.quadratic import residual_df
 
 _MATERIAL = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
@@ -39,7 +39,7 @@ def overdispersion(fit: Fit) -> Finding | None:
     terms = _score_terms if classical else _normal_score_terms
     # A weight may stand for copies or for importance. Taken as the latter, it raises no alarm.
     rows, weight, squares, excess, expected, variance, third = fit.fitted_rows().sum(terms)
-    left = 1 - (fit.statistics.nobs - residual_df(fit)) / rows
+    left = 1 - fit.statistics.coefficients / rows
     if not (left > 0 and variance > 0):
         return Finding("skipped", "There are too few rows to measure the variance.")
     ratio = squares / weight / left
@@ -80,12 +80,9 @@ def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
 
 def _grouped(fit: Fit) -> bool:
     """Whether rows hold several trials. Weights on a 0/1 response may be mere counts of rows."""
-
-    def several(placed: Placed) -> bool:
-        outcome = placed.batch.outcome
-        return not outcome.binary if outcome.trials is None else bool((outcome.trials > 1).any())
-
-    return any(fit.fitted_rows().each(several))
+    if fit.design.response.width == 1:
+        return not is_binary(fit.model)
+    return any(fit.model.rows.each(lambda rows: bool((np.sum(rows.response, axis=0) > 1).any())))
 
 
 def _score_terms(placed: Placed) -> Floats:

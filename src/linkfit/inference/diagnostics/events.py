@@ -7,9 +7,9 @@ from linkfit.display import number
 from linkfit.errors import counted
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import Finding
-from linkfit.inference.diagnostics.quadratic import coefficient_count
 
 _ENOUGH = 10  # events for each slope: the usual rule of thumb
 
@@ -18,12 +18,12 @@ def too_few_events(fit: Fit) -> Finding | None:
     """The check, or None if the response has no events to count or the model has no slopes."""
     family = fit.family
     intercepts = sum(item.column.term is None for item in fit.coefficients)
-    slopes = round(coefficient_count(fit) - intercepts, 1)
+    slopes = round(fit.statistics.coefficients - intercepts, 1)
     if slopes <= 0 or (family.support == "amounts" and not family.takes_event):
         return None
-    if family.support == "trials" and family.estimates_dispersion and not _binary(fit):
+    if family.support == "trials" and family.estimates_dispersion and not is_binary(fit.model):
         return None  # proportions need not be counts of anything
-    totals = fit.fitted_rows().sum(_totals)
+    totals = _totals(fit)
     classes = family.classes(fit.design.response)
     if classes is None:
         events, subject = totals[0], counted(totals[0], "event")
@@ -47,12 +47,16 @@ def too_few_events(fit: Fit) -> Finding | None:
     return Finding("problem", message, each)
 
 
-def _binary(fit: Fit) -> bool:
-    return all(fit.fitted_rows().each(lambda placed: placed.batch.outcome.binary))
+def _totals(fit: Fit) -> Floats:
+    """The observations of each class, or else the events. Most fits know them without a pass."""
+    support, totals = fit.family.support, fit.model.totals
+    if fit.errors is None and support in ("counts", "trials"):
+        events = round(totals.weight * totals.average, 6)
+        return np.array([events] if support == "counts" else [totals.weight - events, events])
+    return fit.fitted_rows().sum(_counted)
 
 
-def _totals(placed: Placed) -> Floats:
-    """The observations of each class, or else the events."""
+def _counted(placed: Placed) -> Floats:
     fit, outcome = placed.fit, placed.batch.outcome
     copies = outcome.copies
     if fit.errors is None:

@@ -1,28 +1,43 @@
 """How much each row matters to the fit."""
 
-from collections.abc import Callable
+from typing import Any
 
-import pandas as pd
-
-from linkfit.fitting.fit import Fit
+from linkfit.arrays import Floats
+from linkfit.data.table import Table
+from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.diagnostics.deletion import Deletion
 from linkfit.inference.diagnostics.quadratic import Quadratic
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.rows import Out, RowWise, opened
+
+_MEASURES = {
+    "hat": "hat",
+    "cooks_d": "cooks_distance",
+    "dffits": "dffits",
+    "cov_ratio": "covariance_ratio",
+    "standardized": "standardized",
+    "studentized": "studentized",
+}
+"""Each column of `influence`, and what a `Deletion` calls it."""
 
 
-def influence(fit: Fit) -> pd.DataFrame:
+def influence(fit: Fit, *, out: Out = None) -> Any:
     """Leverage and influence for each row used, as R's ``influence.measures``.
 
     Nothing is refitted: each measure takes one Newton step from the estimates, which is exact
     for a linear model. Under ``frequency`` the measures are those of one copy of the row. They
     are NaN for a row that the fit cannot do without, such as the only one of its level.
 
+    Parameters
+    ----------
+    out
+        A Parquet file to write instead, with a row for every row of the data, as for `predictions`.
+
     Returns
     -------
     DataFrame
         ``hat`` (the leverage), ``cooks_d``, ``dffits``, ``cov_ratio``, and the ``standardized``
-        and ``studentized`` residuals, with the data's index.
+        and ``studentized`` residuals, with the data's index. It is lazy if the rows are on Dask.
 
     Examples
     --------
@@ -34,25 +49,21 @@ def influence(fit: Fit) -> pd.DataFrame:
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
     check_fits("lf.influence", [fit])
+    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
 
-    def measures(deletion: Deletion) -> Columns:
-        return {
-            "hat": deletion.hat,
-            "cooks_d": deletion.cooks_distance,
-            "dffits": deletion.dffits,
-            "cov_ratio": deletion.covariance_ratio,
-            "standardized": deletion.standardized,
-            "studentized": deletion.studentized,
-        }
+    def measures(placed: Placed, _: Table) -> list[Floats]:
+        deletion = Deletion.of(quadratic, placed)
+        return [getattr(deletion, name) for name in _MEASURES.values()]
 
-    return by_deletion(fit, measures)
+    return RowWise(fit, list(_MEASURES), measures).over(data, out)
 
 
-def dfbetas(fit: Fit) -> pd.DataFrame:
+def dfbetas(fit: Fit, *, out: Out = None) -> Any:
     """How far each row raises each coefficient, in standard errors, as R's ``dfbetas``.
 
     The table has a row for each row used and a column for each coefficient, so it is as large
-    as the model matrix. The column of an aliased or infinite coefficient is NaN.
+    as the model matrix. The column of an aliased or infinite coefficient is NaN. ``out`` is as
+    for `influence`.
 
     Examples
     --------
@@ -64,11 +75,9 @@ def dfbetas(fit: Fit) -> pd.DataFrame:
     170     -0.158 -0.031  0.255
     """
     check_fits("lf.dfbetas", [fit])
-    names = fit.coefficients.names
-    return by_deletion(fit, lambda deletion: dict(zip(names, deletion.dfbetas(), strict=True)))
+    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
 
+    def shifts(placed: Placed, _: Table) -> Floats:
+        return Deletion.of(quadratic, placed).dfbetas()
 
-def by_deletion(fit: Fit, compute: Callable[[Deletion], Columns]) -> pd.DataFrame:
-    """Columns with a value for each row used, from what leaving it out would do."""
-    quadratic = Quadratic.of(fit)
-    return by_row(fit, None, lambda placed: compute(Deletion.of(quadratic, placed)))
+    return RowWise(fit, fit.coefficients.names, shifts).over(data, out)

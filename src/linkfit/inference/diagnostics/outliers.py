@@ -15,7 +15,6 @@ from linkfit.inference.diagnostics.deletion import Deletion
 from linkfit.inference.diagnostics.finding import LEVEL, Finding
 from linkfit.inference.diagnostics.quadratic import (
     Quadratic,
-    coefficient_count,
     is_exact,
     residual_df,
 )
@@ -45,7 +44,7 @@ def influential_rows(quadratic: Quadratic) -> Finding:
     often go that far, so the row must also have a significant residual or a remote position.
     """
     fit = quadratic.fit
-    count, df = coefficient_count(fit), residual_df(fit)
+    count, df = fit.statistics.coefficients, residual_df(fit)
     if df < 2 or count == 0 or is_exact(fit):
         return Finding("skipped", "The model leaves too little unexplained to judge a row by.")
     far, remote = special.fdtri(count, df, 0.5), _REMOTE * count / fit.statistics.nobs

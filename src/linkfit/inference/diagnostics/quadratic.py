@@ -1,7 +1,7 @@
 """The log-likelihood near the estimates, from which diagnostics tell what a refit would do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,8 @@ class Quadratic:
             return placed.batch.gram({pair: weigh(part) for pair, part in parts.items()})
 
         with fit.model.rows.at_work():
+            # Measures that take a pass of their own must be known before any chunk asks for them.
+            _ = fit.statistics.deviance, fit.statistics.dispersion, fit.statistics.coefficients
             if fit.maximum.edge:
                 return Quadratic(fit, fit.maximum.spread())
             information = fit.fitted_rows().sum(total)
@@ -122,12 +124,7 @@ def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
 
 def residual_df(fit: Fit) -> float:
     """Observations less coefficients, in a survey too."""
-    return replace(fit.statistics, design_df=None).df_resid
-
-
-def coefficient_count(fit: Fit) -> float:
-    """The coefficients that were estimated; with smooths, their effective number."""
-    return fit.statistics.nobs - residual_df(fit)
+    return fit.statistics.nobs - fit.statistics.coefficients
 
 
 def is_exact(fit: Fit) -> bool:

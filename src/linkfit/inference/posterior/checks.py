@@ -102,6 +102,8 @@ def predictive_check(
     posterior_of(fit, "A predictive check")
     critical_value(level)
     check_draws(draws)
+    instead = "Use lf.check on a fit by lf.glm, or check a fit to a sample of the rows."
+    fit.model.data.require_memory("A predictive check", instead)
     random, responses = generator(seed), Responses.fitted(fit).repeated(fit)
     observed, known = _observed(fit).iloc[responses.origins], responses.known
     single = not (responses.precision > 1).any() or fit.family.support == "classes"

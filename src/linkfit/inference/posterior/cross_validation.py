@@ -38,6 +38,10 @@ class Loo(Displayed):
                 "Draws from the prior have seen no row, so there is none to leave out. Fit the "
                 "model with method='nuts'."
             )
+        fit.model.data.require_memory(
+            "Leave-one-out cross-validation",
+            "With so many rows it ranks models as AIC does: use lf.compare on fits by lf.glm.",
+        )
 
         def columns(placed: Placed) -> Columns:
             found = np.hstack([_left_out(each) for each in log_likelihoods(placed, draws)])

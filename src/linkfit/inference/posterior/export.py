@@ -37,9 +37,10 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     groups: dict[str, Any] = {"prior" if fit.method == "prior" else "posterior": own}
     if sampling.statistics:
         groups["sample_stats"] = dict(sampling.statistics)
-    if nobs <= _MOST_VALUES:
+    if rows.in_memory and nobs <= _MOST_VALUES:
         groups["observed_data"] = {response: np.concatenate(list(rows.each(observed)))}
     if log_likelihood:
+        rows.require_memory("A log-likelihood for each row and draw", "Leave log_likelihood out.")
         what = "The log-likelihoods would be {} values"
         limits.check(nobs * len(draws.values), _MOST_VALUES, what, remedy)
         whole = np.vstack(list(rows.each(pointwise)))

@@ -1,6 +1,6 @@
 """What `check` says of a posterior."""
 
-from linkfit.errors import NotApplicableError, SamplingWarning, listing
+from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.posterior.checks import predictive_check
@@ -14,7 +14,7 @@ def posterior_findings(fit: Fit) -> dict[str, Finding | None]:
     for name, judge in ("predictive_check", _replicates), ("influential_rows", _influence):
         try:
             found[name] = judge(fit)
-        except NotApplicableError as reason:
+        except (LimitError, NotApplicableError) as reason:
             found[name] = Finding("skipped", str(reason))
     return found
 

@@ -8,8 +8,9 @@ from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Problem
 from linkfit.inference.testing.heights import height, penalised_height
+from linkfit.inference.testing.naming import model_names
 from linkfit.inference.testing.nesting import embedding, is_nested
-from linkfit.inference.testing.same_rows import check_same_rows, model_names
+from linkfit.inference.testing.same_rows import check_same_rows
 from linkfit.inference.testing.verdicts import Verdict, Wald, likelihood_ratio
 
 _LIMITS = {
@@ -38,7 +39,7 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
     results = [(nan, "", nan, nan, nan)]
     for small, large in steps:
         if wald:
-            results.append((nan, *wald_between(fits[small].maximum.problem, fits[large])))
+            results.append((nan, *_wald_between(fits[small].maximum.problem, fits[large])))
             continue
         gain, df = (
             heights[large] - heights[small],
@@ -51,7 +52,7 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
         yield name, fit.statistics.df_resid, fit.statistics.deviance, *result
 
 
-def wald_between(small: Problem, large: Fit) -> Verdict:
+def _wald_between(small: Problem, large: Fit) -> Verdict:
     """The Wald test that the larger fit's parameters are those of a model within it."""
     place = embedding(small, large.maximum.problem)
     constraints = place.constraints(large.maximum.objective.scale.norms)

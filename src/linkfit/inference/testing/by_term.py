@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from math import inf, isnan, nan
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from linkfit.arrays import Floats
 from linkfit.design.part import Part, Term
 from linkfit.errors import ConvergenceError, NotApplicableError
 from linkfit.fitting.fit import Fit
@@ -16,10 +18,11 @@ from linkfit.fitting.maximum import maximise
 from linkfit.fitting.problem import Model, Problem, pose
 from linkfit.inference.covariance import with_same_errors
 from linkfit.inference.smooths import term_test
-from linkfit.inference.testing.by_model import wald_between
 from linkfit.inference.testing.heights import height, penalised_height
 from linkfit.inference.testing.nesting import embedding, is_nested
 from linkfit.inference.testing.verdicts import Verdict, Wald, likelihood_ratio
+
+_TANGLED = 1e6  # past this cancellation, coefficients are too alike to state a hypothesis in
 
 
 class _Effect(NamedTuple):
@@ -52,7 +55,7 @@ def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]
     effects = [
         _Effect(name, term) for name, part in fit.design.parts.items() for term in part.terms
     ]
-    models = _Submodels(fit, _sum_coded(fit, effects) if kind == 3 else fit.model)
+    models = _Submodels(fit, _sum_coded(fit, effects) if kind == 3 else fit.maximum.problem)
     test = models.ratio() if not wald else models.refitted_wald() if kind == 1 else models.wald()
     for place, effect in enumerate(effects):
         relatives = [other for other in effects if other.contains(effect)]
@@ -84,14 +87,14 @@ class _Submodels:
     """The models that lack some of a fit's terms. Each is fitted once, and then let go."""
 
     fit: Fit
-    model: Model
-    """The fit's own model, in the coding from which terms are dropped."""
+    whole: Problem
+    """The fit's own problem, in the coding from which terms are dropped."""
 
     def ratio(self) -> _Test:
         """Likelihood ratios, or F tests. As in R, a negative binomial's theta is held."""
         fit, known = self.fit, self.fit.maximum.conditional_model().family
         as_fitted = known is fit.family
-        model = self.model if as_fitted else replace(self.model, family=known)
+        model = self.whole.model if as_fitted else replace(self.whole.model, family=known)
 
         @cache
         def reached(dropped: _Dropped) -> tuple[float, int]:
@@ -111,15 +114,10 @@ class _Submodels:
 
     def wald(self) -> _Test:
         """Wald tests from the one fit. As in car, a term's relatives are projected out."""
-        wald, full = Wald(self.fit), self.fit.maximum.problem
+        wald = Wald(self.fit)
 
         def test(*lacking: _Dropped) -> tuple[float, Verdict]:
-            strict, loose = (
-                embedding(self._posed(dropped), full).constraints(full.objective.scale.norms)
-                if dropped
-                else np.empty((0, full.layout.size))
-                for dropped in lacking
-            )
+            strict, loose = map(self._constraints, lacking)
             return nan, wald.test(strict, np.zeros(len(strict)), beyond=loose)
 
         return test
@@ -130,25 +128,48 @@ class _Submodels:
         def test(small: _Dropped, large: _Dropped) -> tuple[float, Verdict]:
             fit = self.fit
             if large:
-                refit = fit_model(self.model, method=fit.method, columns=self._columns(large))
+                refit = fit_model(fit.model, method=fit.method, columns=self._columns(large))
                 fit = with_same_errors(refit, like=fit)
-            return nan, wald_between(self._posed(small), fit)
+            constraints = _Submodels(fit, fit.maximum.problem)._constraints(small)
+            return nan, Wald(fit).test(constraints, np.zeros(len(constraints)))
 
         return test
 
-    def _posed(self, dropped: _Dropped) -> Problem:
-        return pose(self.model, self._columns(dropped))
+    def _constraints(self, dropped: _Dropped) -> Floats:
+        """The combinations of the fit's parameters that are 0 in the model without these terms.
+
+        They are those terms' coefficients, and cost no pass over the rows, unless other columns
+        can all but stand in for theirs.
+        """
+        full, layout, columns = self.fit.maximum.problem, self.whole.layout, self._columns(dropped)
+        if dropped and any(b.aliased or b.cancellation > _TANGLED for b in layout.bases.values()):
+            small = pose(self.whole.model, columns)
+            return embedding(small, full).constraints(full.objective.scale.norms)
+        blocks = []
+        for predictor in layout.family.predictors:
+            if predictor.part is None:
+                blocks.append(np.empty((0, 1)))
+            else:
+                basis, staying = layout.bases[predictor.part], set(columns[predictor.part])
+                blocks.append(basis.transform[[j for j in basis.kept if j not in staying]])
+        rows = block_diag(*blocks)
+        return rows if self.whole is full else np.linalg.solve(self._recoding.T, rows.T).T
+
+    @cached_property
+    def _recoding(self) -> Floats:
+        """The map from the parameters of the `whole` to the fit's."""
+        return embedding(self.whole, self.fit.maximum.problem).matrix
 
     def _columns(self, dropped: _Dropped) -> dict[str, list[int]]:
         gone = {(effect.part, column) for effect in dropped for column in effect.term.columns}
         return {
             name: [column for column in range(part.width) if (name, column) not in gone]
-            for name, part in self.model.design.parts.items()
+            for name, part in self.whole.model.design.parts.items()
         }
 
 
-def _sum_coded(fit: Fit, effects: Sequence[_Effect]) -> Model:
-    """The fit's model with sum-to-zero contrasts, if they make a difference and keep its span."""
+def _sum_coded(fit: Fit, effects: Sequence[_Effect]) -> Problem:
+    """The fit's problem with sum-to-zero contrasts, if they make a difference and keep its span."""
     parts = {name: _recoded(part) for name, part in fit.design.parts.items()}
     for effect in effects:
         aliased = fit.layout.bases[effect.part].aliased.keys() & effect.term.columns
@@ -158,15 +179,14 @@ def _sum_coded(fit: Fit, effects: Sequence[_Effect]) -> Model:
                 "aliased coefficients, as an empty cell gives. Use type=2."
             )
     if parts == fit.design.parts:
-        return fit.model
-    model = Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data)
-    recoded = pose(model)
+        return fit.maximum.problem
+    recoded = pose(Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data))
     if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.maximum.problem):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "
             "on the reference levels and has no type 3 tests. Add the missing term, or use type=2."
         )
-    return model
+    return recoded
 
 
 def _recoded(part: Part) -> Part:

@@ -12,7 +12,8 @@ from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.frames import WholeFrame
 from linkfit.inference.posterior.cross_validation import side_by_side
-from linkfit.inference.testing.same_rows import check_same_rows, model_names
+from linkfit.inference.testing.naming import model_names
+from linkfit.inference.testing.same_rows import check_same_rows
 
 _REMEDIES = {
     "firth": "Test nested models with lf.anova, or compare fits with method='ml'.",
@@ -127,7 +128,7 @@ def _has_prior_weights(fit: Fit) -> bool:
     def found(placed: Placed) -> bool:
         return not np.isin(placed.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
 
-    return any(fit.fitted_rows().each(found))
+    return "weights" in fit.design.inputs.extras and any(fit.fitted_rows().each(found))
 
 
 def _rows_with_probabilities(fit: Fit) -> float:
@@ -135,12 +136,14 @@ def _rows_with_probabilities(fit: Fit) -> float:
     if fit.family.support != "amounts":
         return fit.statistics.nobs
 
+    dispersion = fit.statistics.dispersion
+
     def zeros(placed: Placed) -> float:
         outcome = placed.batch.outcome
         zero = (outcome.y == 0) & (outcome.copies > 0)
         if not zero.any():
             return 0.0
-        law = fit.family.law(placed.eta()[:, zero], fit.statistics.dispersion)
+        law = fit.family.law(placed.eta()[:, zero], dispersion)
         return float(outcome.copies[zero] @ (law.exactly(0.0) > 0))
 
     return fit.fitted_rows().sum(zeros)

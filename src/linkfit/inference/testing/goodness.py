@@ -14,6 +14,7 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.arguments import check_fits
+from linkfit.inference.predictive.judged import Judged
 from linkfit.inference.testing.risk_groups import risk_groups
 from linkfit.inference.testing.verdicts import Verdict, referred
 
@@ -162,6 +163,8 @@ def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame 
         return "It is for binomial models.", None
     if fit.maximum.limit or fit.maximum.edge:
         return "Some fitted probabilities are exactly 0 or 1, so it is not chi-square.", None
+    if not Judged.of(fit, None).counts_trials:
+        return "It counts trials, but the weights are not whole numbers.", None
     try:
         groups = risk_groups(fit, count)
     except NotApplicableError as obstacle:

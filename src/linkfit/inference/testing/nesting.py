@@ -63,11 +63,13 @@ class _Chunk:
         given = self.small.blocks.offset, self.large.blocks.offset
         return np.array([np.zeros_like(self.weights) if each is None else each for each in given])
 
-    def moments(self) -> Floats:
-        """The larger's columns times themselves, the smaller's, and the gap in the offsets."""
-        gap = self.large.transpose_times(self.weights * np.subtract(*self.offsets))
-        crosses = [self.large.cross(self.weights, other) for other in (self.large, self.small)]
-        return np.column_stack([*crosses, gap])
+    def moments(self) -> list[Floats]:
+        """What a `_Regression` needs: its Gram matrices, its targets, and the offsets' squares."""
+        small, large, weights = self.small, self.large, self.weights
+        gap = large.transpose_times(weights * np.subtract(*self.offsets))
+        targets = np.column_stack([large.cross(weights, small), gap])
+        grams = [matrix.cross(weights, matrix) for matrix in (small, large)]
+        return [*grams, targets, self.offsets**2 @ weights]
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,10 @@ class _Regression:
     """One formula's columns in the smaller model, and last its offset, on those in the larger."""
 
     chunks: Source[_Chunk]
-    small: Basis
-    large: Basis
-    gram: Floats
     solution: Floats
+
+    noise: Floats
+    """How long a residual rounding may leave of each column: as for an aliased one."""
 
     @staticmethod
     def of(small: Problem, large: Problem, part: str) -> "_Regression":
@@ -93,10 +95,16 @@ class _Regression:
             )
 
         chunks = paired(weighing(large.model), weighing(small.model)).map(chunk)
-        gram, targets = np.hsplit(chunks.sum(_Chunk.moments), [len(outer.kept)])
+        inner_gram, gram, targets, offsets = chunks.reduce(
+            _Chunk.moments, lambda left, right: list(map(np.add, left, right))
+        )
         factor = factorised(gram)
         solution = np.column_stack([factor.solve(target) for target in targets.T])
-        return _Regression(chunks, inner, outer, gram, solution)
+        own = _raw_norms(inner, inner_gram) @ np.abs(inner.transform)
+        used = _raw_norms(outer, gram) @ np.abs(outer.transform @ solution)
+        solved = np.sqrt(gram.diagonal()) @ np.abs(solution)
+        noise = ALIASED * (np.append(own, np.sqrt(offsets).sum()) + used) + _SOLVED * solved
+        return _Regression(chunks, solution, noise)
 
     def is_exact(self) -> bool:
         """Whether nothing but rounding is left over.
@@ -104,8 +112,7 @@ class _Regression:
         One mixture of the columns in general position settles that for them all. Each enters
         in units of its own rounding, so that a noisy column cannot hide a real residual.
         """
-        noise = self._noise()
-        shares = probe(len(noise))
+        noise, shares = self.noise, probe(len(self.noise))
         mixture = np.divide(shares, noise, out=np.zeros_like(noise), where=noise > 0)
         explained = self.solution @ mixture
 
@@ -114,15 +121,6 @@ class _Regression:
             return float(chunk.weights @ (target - chunk.large.times(explained)) ** 2)
 
         return bool(self.chunks.sum(squares) ** 0.5 <= np.abs(shares).sum())
-
-    def _noise(self) -> Floats:
-        """How long a residual rounding may leave of each column: as for an aliased one."""
-        gram = self.chunks.sum(lambda chunk: chunk.small.cross(chunk.weights, chunk.small))
-        offsets = self.chunks.sum(lambda chunk: chunk.offsets**2 @ chunk.weights)
-        own = _raw_norms(self.small, gram) @ np.abs(self.small.transform)
-        used = _raw_norms(self.large, self.gram) @ np.abs(self.large.transform @ self.solution)
-        solved = np.sqrt(self.gram.diagonal()) @ np.abs(self.solution)
-        return ALIASED * (np.append(own, np.sqrt(offsets).sum()) + used) + _SOLVED * solved
 
 
 def _raw_norms(basis: Basis, gram: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Set the rows of two models side by side, though their tables are cut into other chunks."""
+"""Set the rows of two models side by side. In memory, their chunks may be cut differently."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from linkfit.arrays import Booleans, Integers
+from linkfit.arrays import Booleans
 from linkfit.data.source import Source
 from linkfit.design.blocks import Blocks, Rows
+from linkfit.errors import LimitError
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.problem import Model
 
@@ -30,14 +31,18 @@ def weighing(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:
     return (rows or model.rows).map(kept)
 
 
-def chunk_ends(rows: Source[Rows]) -> Integers:
-    """How many rows come before each chunk, and how many there are in all."""
-    return np.cumsum([0, *rows.each(lambda chunk: len(chunk.positions))])
+def weighing_count(model: Model) -> int:
+    """How many rows `weighing` leaves."""
+    if "weights" not in model.design.inputs.extras and model.design.response.width == 1:
+        return model.design.rows_used
+    return weighing(model).sum(_length)
 
 
 def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:
-    """Each chunk of the first that has rows, with the same run of the equally long second."""
-    ends, other_ends = chunk_ends(first), chunk_ends(second)
+    """Each chunk of the first, with the same run of the equally long second."""
+    if not (first.in_memory and second.in_memory):
+        return first.zip(second).map(_alike)
+    ends, other_ends = (np.cumsum([0, *rows.each(_length)]) for rows in (first, second))
 
     def pair(chunk: int) -> tuple[Rows, Rows]:
         start, stop = ends[chunk : chunk + 2]
@@ -50,7 +55,22 @@ def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows
         ]
         return first.makers[chunk](), _gathered(pieces)
 
-    return Source([partial(pair, chunk) for chunk in np.flatnonzero(np.diff(ends)).tolist()])
+    return Source(
+        [partial(pair, chunk) for chunk in np.flatnonzero(np.diff(ends)).tolist()], first.threads
+    )
+
+
+def _length(rows: Rows) -> int:
+    return len(rows.positions)
+
+
+def _alike(pair: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
+    if _length(pair[0]) != _length(pair[1]):
+        raise LimitError(
+            "Rows that are not in memory are paired chunk by chunk, and a chunk has other rows in "
+            "one model than in the other. Fit both to the same table, with the same rows missing."
+        )
+    return pair
 
 
 def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:

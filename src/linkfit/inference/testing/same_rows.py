@@ -1,7 +1,8 @@
-"""Check that fits describe the same observations, and name the fits in tables."""
+"""Check that fits describe the same observations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,56 +14,53 @@ from linkfit.design.blocks import Rows
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
-from linkfit.inference.testing.pairing import chunk_ends, outcome_of, paired, weighing
+from linkfit.inference.testing.pairing import outcome_of, paired, weighing, weighing_count
 
 _MARK = "(mark)"
 
 
-def model_names(fits: Sequence[Fit]) -> list[str]:
-    """Each fit's right sides, with its family and link if those set it apart."""
-    families, links = {fit.family.name for fit in fits}, {fit.family.link for fit in fits}
+class _Difference(NamedTuple):
+    """The first place where two models' outcomes differ."""
 
-    def name(fit: Fit) -> str:
-        sides = [part.formula.partition("~")[2].strip() for part in fit.design.parts.values()]
-        kind = [fit.family.name] * (len(families) > 1) + [fit.family.link.name] * (len(links) > 1)
-        if len({repr(each.family) for each in fits if _same_names(each, fit)}) > 1:
-            kind = [repr(fit.family)]
-        return " | ".join(sides) + (f" ({', '.join(kind)})" if kind else "")
-
-    return [name(fit) for fit in fits]
-
-
-def _same_names(one: Fit, other: Fit) -> bool:
-    """Even so, the families may differ in a setting, such as Tweedie's power."""
-    return (one.family.name, one.family.link) == (other.family.name, other.family.link)
+    role: str
+    position: int
+    one: float
+    other: float
 
 
 def check_same_rows(fits: Sequence[Fit]) -> None:
     """Refuse fits unless their rows, responses and weights are the same, in the same order."""
-    for place, fit in enumerate(fits[1:], 2):
-        first, second = fits[0].model, fit.model
-        if problem := _other_rows(first, second) or _other_outcomes(first, second):
+    first, *others = (fit.model for fit in fits)
+    size = weighing_count(first) if others else 0
+    for place, second in enumerate(others, 2):
+        if (count := weighing_count(second)) != size:
+            found = f"they were fitted to {size:,} and {counted(count, 'row')}."
+            problem: str | None = f"{found} {_remedy(first, second)}"
+        else:
+            problem = _mismatch(first, second, size)
+        if problem:
             raise NotApplicableError(f"Models 1 and {place} cannot be compared: {problem}")
 
 
-def _other_rows(first: Model, second: Model) -> str | None:
+def _mismatch(first: Model, second: Model, size: int) -> str | None:
     """Rows are the same if they have the same places and labels, or else the same predictors.
 
     The second holds for a table and its copy without the incomplete rows. The first holds
     for a table and its copy with a column recoded.
     """
-    sizes = [int(chunk_ends(weighing(model))[-1]) for model in (first, second)]
-    if sizes[0] != sizes[1]:
-        found = f"they were fitted to {sizes[0]:,} and {counted(sizes[1], 'row')}."
+    same, difference = _compared(first, second, _place)
+    if not (same or _same_predictors(first, second)):
+        found = f"each was fitted to {counted(size, 'row')}, but not the same ones in one order."
         return f"{found} {_remedy(first, second)}"
-    if _marks_agree(first, second, _place):
-        return None
-    read = {**first.design.variables, **second.design.variables}
-    shared = [name for name in read if name in first.data.first() and name in second.data.first()]
-    if not read or (shared and _marks_agree(first, second, lambda t: t.to_pandas(shared))):
-        return None
-    found = f"each was fitted to {counted(sizes[0], 'row')}, but not the same ones in one order."
-    return f"{found} {_remedy(first, second)}"
+    return _described(first, second, difference) if difference else None
+
+
+def _same_predictors(first: Model, second: Model) -> bool:
+    read = shared = list({**first.design.variables, **second.design.variables})
+    for model in first, second:
+        present = model.data.ask(lambda table: {name for name in read if name in table})
+        shared = [name for name in shared if name in present]
+    return not read or (bool(shared) and _compared(first, second, lambda t: t.to_pandas(shared))[0])
 
 
 def _remedy(first: Model, second: Model) -> str:
@@ -82,7 +80,11 @@ def _place(table: Table) -> pd.DataFrame:
     return pd.DataFrame({"label": labels, "position": table.start + np.arange(table.rows)})
 
 
-def _marks_agree(first: Model, second: Model, marks: Callable[[Table], pd.DataFrame]) -> bool:
+def _compared(
+    first: Model, second: Model, marks: Callable[[Table], pd.DataFrame]
+) -> tuple[bool, _Difference | None]:
+    """In one pass: whether all the rows have the same marks, and how their outcomes differ."""
+
     def marked(model: Model) -> Source[Rows]:
         def mark(table: Table) -> Rows:
             rows = model.design.rows(table)
@@ -92,25 +94,23 @@ def _marks_agree(first: Model, second: Model, marks: Callable[[Table], pd.DataFr
 
         return weighing(model, model.data.map(mark))
 
-    pairs = paired(marked(first), marked(second))
-    return all(pairs.each(lambda pair: (pair[0].extras[_MARK] == pair[1].extras[_MARK]).all()))
-
-
-def _other_outcomes(first: Model, second: Model) -> str | None:
-    def first_difference(pair: tuple[Rows, Rows]) -> tuple[str, int, float, float] | None:
+    def compare(pair: tuple[Rows, Rows]) -> tuple[bool, _Difference | None]:
+        same = bool((pair[0].extras[_MARK] == pair[1].extras[_MARK]).all())
         ours, theirs = _observed(first, pair[0]), _observed(second, pair[1])
         for role in ours:
-            one, other, _ = np.broadcast_arrays(ours[role], theirs[role], pair[0].places)
+            one, other, places = np.broadcast_arrays(ours[role], theirs[role], pair[0].places)
             # A proportion that the user worked out may differ from ours in its last digit.
             if (differs := ~np.isclose(one, other, rtol=1e-14, atol=0)).any():
-                row = int(differs.argmax())
-                return role, int(pair[0].positions[row]), one[row], other[row]
-        return None
+                row = differs.argmax()
+                return same, _Difference(role, int(places[row]), one[row], other[row])
+        return same, None
 
-    differences = paired(weighing(first), weighing(second)).each(first_difference)
-    if (found := next(filter(None, differences), None)) is None:
-        return None
-    role, position, one, other = found
+    pairs = paired(marked(first), marked(second))
+    return pairs.reduce(compare, lambda left, right: (left[0] and right[0], left[1] or right[1]))
+
+
+def _described(first: Model, second: Model, difference: _Difference) -> str:
+    role, position, one, other = difference
     where = row_name(row_labels(first.data, [position])[0])
     problem = f"their {role} differ (first in {where}: {one:.10g} and {other:.10g})."
     labels = first.design.response.label, second.design.response.label
