@@ -8,12 +8,14 @@ nest, so the result depends neither on the order of the rows nor on how they are
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
+
+T = TypeVar("T")
 
 MOST_BANDS = 2**15
 """For rows that are not in memory. Those that are have a band for every value."""
@@ -44,18 +46,24 @@ class Bands(NamedTuple):
         return Bands(self.low[starts], high, sums, self.step)
 
 
-def banded(chunks: Source[Sequence[tuple[Floats, Floats]]], scale: Scale) -> list[Bands]:
-    """The bands of each of several values. Chunks pair each with its rows of things to sum."""
+def banded(
+    chunks: Source[Sequence[tuple[Floats, Floats]]], scale: Scale, finish: Callable[[Bands], T]
+) -> list[T]:
+    """What ``finish`` makes of the bands of each of several values, wherever the rows are.
+
+    A chunk pairs each value with its rows of things to sum.
+    """
 
     def unmerged(chunk: Sequence[tuple[Floats, Floats]]) -> list[Bands]:
         return [Bands(values, values, sums) for values, sums in chunk]
 
     if chunks.in_memory:
-        return [_merged(scale, *own) for own in zip(*chunks.each(unmerged), strict=True)]
+        return [finish(_merged(scale, *own)) for own in zip(*chunks.each(unmerged), strict=True)]
     merge = partial(_bounded, scale)
     return chunks.reduce(
         lambda chunk: list(map(merge, unmerged(chunk))),
         lambda left, right: list(map(merge, left, right)),
+        lambda found: list(map(finish, found)),
     )
 
 

@@ -9,7 +9,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.errors import OptionError, check_choice, listing
-from linkfit.inference.bands import banded
+from linkfit.inference.bands import Bands, banded
 from linkfit.inference.predictive.judged import Judged, Pair
 
 TIED = 1e-11
@@ -48,14 +48,7 @@ class Tally:
             counted = events + others > 0
             return [(probability[counted], sums[:, counted])]
 
-        (bands,) = banded(rows.map(columns), lambda chance: special.logit(chance.clip(0, 1)))
-        gaps = bands.low - np.append(-np.inf, bands.high[:-1])
-        low, high, sums, step = bands.joined(np.flatnonzero(gaps > TIED * np.abs(bands.low)))
-        events, others, expected = sums
-        if not step:
-            return Tally(low, events, others, low, low, pooled=False)
-        mean = (expected / (events + others)).clip(low, high)
-        return Tally(mean, events, others, low, high, pooled=True)
+        return banded(rows.map(columns), lambda p: special.logit(p.clip(0, 1)), _tally)[0]
 
     @staticmethod
     def of(judged: Judged, outcome: object, tool: str) -> "Tally":
@@ -107,3 +100,13 @@ class Tally:
             "The rows are not in memory, so their probabilities were pooled into "
             f"{len(self.low):,} narrow bands"
         )
+
+
+def _tally(bands: Bands) -> Tally:
+    gaps = bands.low - np.append(-np.inf, bands.high[:-1])
+    low, high, sums, step = bands.joined(np.flatnonzero(gaps > TIED * np.abs(bands.low)))
+    events, others, expected = sums
+    if not step:
+        return Tally(low, events, others, low, low, pooled=False)
+    mean = (expected / (events + others)).clip(low, high)
+    return Tally(mean, events, others, low, high, pooled=True)

@@ -25,8 +25,8 @@ def binned_residuals(fit: Fit, against: str | None, bins: int | None) -> list[pd
     their ratio ``z``.
     """
     rows = fit.model.data.zip(fit.fitted_rows())
-    found = banded(rows.map(partial(_terms, against, own_dispersion(fit))), np.arcsinh)
-    return [_table(bands, bins) for bands in found]
+    terms = rows.map(partial(_terms, against, own_dispersion(fit)))
+    return banded(terms, np.arcsinh, partial(_table, bins))
 
 
 def _terms(
@@ -56,7 +56,7 @@ def _terms(
     return found
 
 
-def _table(bands: Bands, bins: int | None) -> pd.DataFrame:
+def _table(bins: int | None, bands: Bands) -> pd.DataFrame:
     """Equal values stay together."""
     if len(bands.low):
         count = bins or int(np.clip(ceil(bands.sums[-1].sum() ** 0.5), 1, _MOST_USUAL_BINS))

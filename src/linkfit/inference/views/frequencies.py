@@ -1,6 +1,5 @@
 """How often each count was observed, and how often a fit expects it."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from math import ceil
@@ -12,7 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
-from linkfit.inference.bands import banded
+from linkfit.inference.bands import Bands, banded
 
 MOST_BINS = 40
 
@@ -43,9 +42,8 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     if up_to is not None and (not isinstance(up_to, int | np.integer) or up_to < 0):
         raise OptionError(f"up_to must be a whole number of 0 or more, not {up_to!r}.")
     if up_to is None:
-        (bands,) = banded(fit.fitted_rows().map(lambda placed: [_counts(placed)]), np.arcsinh)
-        shares = bands.sums[0].cumsum()
-        up_to = max(int(bands.high[shares.searchsorted(0.995 * shares[-1])]), 2)
+        counts = fit.fitted_rows().map(lambda placed: [_counts(placed)])
+        (up_to,) = banded(counts, np.arcsinh, _nearly_greatest)
     round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
     width = next(width for width in round_widths if width * MOST_BINS >= up_to)
     highs = np.arange(0.0, up_to + width, width)
@@ -54,12 +52,9 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     many = fit.design.rows_used > _MANY_ROWS
     draws = draws[:: ceil(len(draws) / (_DRAWS // 10 if many else _DRAWS))]
     chunks = fit.fitted_rows().map(partial(_cells, draws, highs))
-    if many:
-        observed, *cells = chunks.reduce(_pooled_together, _pooled_together)
-        below = _expected_below(fit, highs, cells)
-    else:
-        sums = chunks.map(lambda own: [own[0], _expected_below(fit, highs, own[1:])])
-        observed, below = sums.sum(np.array)
+    tally = partial(_observed_and_expected, fit, highs)
+    found = chunks.reduce(_pooled_together, _pooled_together, tally) if many else chunks.sum(tally)
+    observed, below = found
     # Weights are scaled to count the observations, which sampling weights would not.
     size = fit.model.totals.observations
     return pd.DataFrame(
@@ -77,6 +72,11 @@ def _counts(placed: Placed) -> tuple[Floats, Floats]:
     return outcome.y, outcome.weigh(1.0)[None]
 
 
+def _nearly_greatest(bands: Bands) -> int:
+    weights = bands.sums[0].cumsum()
+    return max(int(bands.high[weights.searchsorted(0.995 * weights[-1])]), 2)
+
+
 def _cells(draws: Floats, highs: Floats, placed: Placed) -> list[Floats]:
     """The weight observed in each bin; then, for each draw, the rows' weights and predictors."""
     y, (weights,) = _counts(placed)
@@ -86,15 +86,15 @@ def _cells(draws: Floats, highs: Floats, placed: Placed) -> list[Floats]:
     return found
 
 
-def _expected_below(fit: Fit, highs: Floats, cells: Sequence[Floats]) -> Floats:
-    """The weight that is expected at or below each of ``highs``, and then the whole weight."""
-    found = np.zeros(len(highs) + 1)
+def _observed_and_expected(fit: Fit, highs: Floats, chunk: list[Floats]) -> Floats:
+    """Two rows: the weight observed in each bin, and that expected up to it, over all draws."""
+    (observed, *cells), found = chunk, np.zeros(len(highs) + 1)
     for weights, *eta in (rows for rows in cells if rows.size):
         eta[0] = eta[0].clip(*fit.family.bounds)  # a fit on a bound may be past it by rounding
         with np.errstate(all="ignore"):
             law = fit.family.law(np.array(eta), 1.0)
             found += [*(law.at_most(high) @ weights for high in highs), weights.sum()]
-    return found
+    return np.array([observed, found])
 
 
 def _pooled_together(*chunks: list[Floats]) -> list[Floats]:

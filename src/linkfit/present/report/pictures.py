@@ -21,7 +21,7 @@ _PIXELS_AN_INCH = 100
 def picture(
     name: str, *arguments: Any, words: str, size: tuple[float, float] | None = HALF, **options: Any
 ) -> str:
-    """One of `linkfit.plot`'s plots as markup: nothing if it has no meaning, or why it is too large."""
+    """One of `linkfit.plot`'s plots as markup, or why it is past a limit; if meaningless, none."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
