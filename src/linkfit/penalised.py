@@ -7,10 +7,11 @@ import pandas as pd
 
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.penalised.descent import Descent
-from linkfit.fitting.penalised.fit import Shrinkage, refuse_inference, require_memory
+from linkfit.fitting.penalised.fit import Shrinkage, require_memory
 from linkfit.fitting.penalised.net import ElasticNet, checked_alphas
 from linkfit.fitting.penalised.path import Trail
 from linkfit.fitting.penalised.standard import Standard
+from linkfit.fitting.penalised.unquantified import refuse_inference
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.present.penalised import PenalisedSummary
 from linkfit.result import Result

@@ -20,6 +20,7 @@ from linkfit.fitting.bayes.sweep import Sweep
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note
+from linkfit.fitting.penalised.unquantified import Unquantified, refuse_inference
 from linkfit.fitting.problem import Model
 from linkfit.fitting.record import Record
 from linkfit.fitting.statistics import Statistics
@@ -91,6 +92,16 @@ class Fit:
             raise NotApplicableError(
                 f"{what} on a maximum of the likelihood, and this fit is a posterior. {instead}"
             )
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether an elastic net shrank the estimates, which then have no errors or tests."""
+        return isinstance(self.uncertainty, Unquantified)
+
+    def refuse_penalised(self) -> None:
+        """For a tool that needs the spread of the estimates, or a maximum of the likelihood."""
+        if self.is_penalised:
+            refuse_inference()
 
     @property
     def rests_on_likelihood(self) -> bool:

@@ -4,9 +4,10 @@ A row is in a fold some number of times: 0 or 1, or any part of its frequency. S
 split are the model's own rows with other frequencies.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +18,14 @@ from linkfit.data.columns import Factor
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
-from linkfit.errors import DataError, LinkfitError, OptionError, counted
+from linkfit.errors import DataError, LinkfitError, OptionError, counted, listing
 from linkfit.families import Family
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.problem import Model
 
 MOST_FOLDS = 1000
 
+_MOST_COLUMNS = 4
 _MOST_DEALT = 2**16  # groups. With more, chance alone makes the folds even.
 _MOST_COPIES = 2**20  # likewise, of the observations that frequencies add to a stratum
 
@@ -36,7 +38,7 @@ class Splitting:
     """A user's choice of folds."""
 
     folds: int | str = 10
-    groups: str | None = None
+    groups: str | Sequence[str] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -45,12 +47,40 @@ class Splitting:
                 f"folds must be a whole number from 2 to {MOST_FOLDS:,}, or the name of a column "
                 f"that gives each row's fold, not {self.folds!r:.80}."
             )
-        if not isinstance(self.groups, str | None):
-            raise OptionError(f"groups must be the name of a column, not {self.groups!r:.80}.")
+        if self.groups is not None and not (
+            0 < len(self.columns) <= _MOST_COLUMNS and all(isinstance(c, str) for c in self.columns)
+        ):
+            raise OptionError(
+                f"groups must be the name of a column, or a list of up to {_MOST_COLUMNS} names, "
+                f"not {self.groups!r:.80}."
+            )
         if self.groups is not None and isinstance(self.folds, str):
             raise OptionError("A column of folds leaves nothing for groups= to decide. Give one.")
         if not _is_whole(self.seed, 0, 2**63):
             raise OptionError(f"seed must be a whole number of 0 or more, not {self.seed!r}.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that decide the folds."""
+        given = self.folds if self.groups is None and isinstance(self.folds, str) else self.groups
+        return (
+            () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+        )
+
+
+class Split(NamedTuple):
+    """One chunk, and how many times each of the rows used is inside a fold and outside it."""
+
+    table: Table
+    rows: Rows
+    inside: Floats
+    outside: Floats
+
+    def side(self, *, held_out: bool) -> Rows:
+        """The rows, with the frequencies that they have in the fold, or else outside it."""
+        rows, frequency = self.rows, self.inside if held_out else self.outside
+        extras = {**rows.extras, "frequency": frequency}
+        return replace(rows, extras=extras, owned_bytes=rows.owned_bytes + frequency.nbytes)
 
 
 @dataclass(frozen=True)
@@ -65,14 +95,15 @@ class Folds:
     @staticmethod
     def of(model: Model, splitting: Splitting) -> "Folds":
         """The folds that were asked for. They do not depend on how the rows are cut into chunks."""
+        model.data.expect(splitting.columns)
         chunks, count, seed = model.data.zip(model.rows), splitting.folds, int(splitting.seed)
         if isinstance(count, str):
             given = _ByColumn.of(chunks, model.family, count)
             return Folds(model, given, given.labels, f"{len(given.labels)} folds given by {count}")
         rule: _ByGroup | _ByStratum
-        if (groups := splitting.groups) is not None:
+        if groups := splitting.columns:
             rule = _ByGroup.of(chunks, model.family, groups, int(count), seed)
-            units, how = counted(len(rule.dealt), "group"), f" that keep each {groups} whole"
+            units, how = counted(len(rule.dealt), "group"), f" grouped by {listing(groups)}"
             too_few = len(rule.dealt) < count
         else:
             rule = _ByStratum.of(chunks, model, int(count), seed)
@@ -88,19 +119,23 @@ class Folds:
         """The number of folds."""
         return len(self.labels)
 
-    def rows(self, fold: int, *, held_out: bool) -> Source[Rows]:
-        """The model's rows, with the frequencies that they have in a fold, or else outside it."""
+    def split(self, fold: int) -> Source[Split]:
+        """The model's rows, each divided between one fold and the others."""
         family, rule = self.model.family, self.rule
 
-        def side(chunk: _Chunk) -> Rows:
-            rows = chunk[1]
-            outcome = _outcome(family, rows)
+        def divided(chunk: _Chunk) -> Split:
+            outcome = _outcome(family, chunk[1])
             inside = rule.inside(chunk, outcome, fold)
-            frequency = inside if held_out else outcome.copies - inside
-            extras = {**rows.extras, "frequency": frequency}
-            return replace(rows, extras=extras, owned_bytes=rows.owned_bytes + frequency.nbytes)
+            return Split(*chunk, inside, outcome.copies - inside)
 
-        return self.model.data.zip(self.model.rows).map(side)
+        return self.model.data.zip(self.model.rows).map(divided)
+
+
+def held_out_deviance(family: Family, outcome: Outcome, eta: Floats) -> Floats:
+    """Each row's unit deviance. It is infinite where a link with an edge gives no valid mean."""
+    low, high = family.bounds
+    deviance = family.unit_deviance(outcome, eta)
+    return np.where((eta[0] < low) | (eta[0] > high) | np.isnan(deviance), np.inf, deviance)
 
 
 def mean_over_folds(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -155,14 +190,16 @@ class _ByColumn:
 class _ByGroup:
     """Groups are put in the order of a seeded hash of their labels, and dealt out in turn."""
 
-    name: str
+    names: tuple[str, ...]
     count: int
     seed: int
     dealt: _Keys
 
     @staticmethod
-    def of(chunks: Source[_Chunk], family: Family, name: str, count: int, seed: int) -> "_ByGroup":
-        undealt = _ByGroup(name, count, seed, np.empty(0, np.uint64))
+    def of(
+        chunks: Source[_Chunk], family: Family, names: tuple[str, ...], count: int, seed: int
+    ) -> "_ByGroup":
+        undealt = _ByGroup(names, count, seed, np.empty(0, np.uint64))
 
         def keys(chunk: _Chunk) -> _Keys:
             return np.unique(undealt._keys(chunk)[_outcome(family, chunk[1]).copies > 0])
@@ -176,9 +213,13 @@ class _ByGroup:
         return outcome.copies * (np.where(keys > self.dealt[-1], keys, places) % self.count == fold)
 
     def _keys(self, chunk: _Chunk) -> _Keys:
-        factor = _factor(chunk, self.name)
-        labels = hash_array(np.array(factor.levels, dtype=object))
-        return hash_array(labels + _secrets(self.seed, 0)[0])[factor.codes]
+        keys = _secrets(self.seed, 0)[:1]
+        for name in self.names:
+            factor = _factor(chunk, name)
+            keys = hash_array(
+                keys + hash_array(np.array(factor.levels, dtype=object))[factor.codes]
+            )
+        return keys
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
+from linkfit.arrays import Integers
 from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalised.fit import Shrinkage
@@ -36,13 +38,18 @@ class CoefficientPath(Displayed, Plotted):
         return (self.coef * scales).loc[:, scales > 0]
 
     @property
+    def nonzero(self) -> Integers:
+        """How many slopes are not 0, at each alpha."""
+        return np.count_nonzero(self.trail.coefficients[:, self.shrinkage.scales > 0], axis=1)
+
+    @property
     def table(self) -> pd.DataFrame:
         """For each ``alpha``: ``nonzero`` slopes, ``deviance``, and the share ``explained``."""
         trail, null = self.trail, self.fit.statistics.null.deviance
         with np.errstate(all="ignore"):
             explained = np.round(1 - trail.deviances / null, 12) + 0.0
         columns = {"deviance": trail.deviances, "explained": explained}
-        return pd.DataFrame({"alpha": trail.alphas, "nonzero": _nonzero(self), **columns})
+        return pd.DataFrame({"alpha": trail.alphas, "nonzero": self.nonzero, **columns})
 
     def blocks(self) -> Iterator[str | Grid]:
         table = self.table
@@ -78,9 +85,7 @@ class AlphaSearch(Displayed, Plotted):
         """For each ``alpha``: ``nonzero`` slopes, mean held-out ``deviance``, its ``std_error``."""
         tuning = self.tuning
         columns = {"deviance": tuning.deviances, "std_error": tuning.errors}
-        return pd.DataFrame(
-            {"alpha": tuning.trail.alphas, "nonzero": _nonzero(self.path), **columns}
-        )
+        return pd.DataFrame({"alpha": tuning.trail.alphas, "nonzero": self.path.nonzero, **columns})
 
     def blocks(self) -> Iterator[str | Grid]:
         yield f"Cross-validation of {len(self.tuning.deviances)} alphas over {self.tuning.folds}"
@@ -94,5 +99,10 @@ class AlphaSearch(Displayed, Plotted):
         yield Grid(["Rule", "Alpha", "Slopes not 0", "Mean deviance", "Std. error"], rows)
 
 
-def _nonzero(path: CoefficientPath) -> np.ndarray:
-    return np.count_nonzero(path.trail.coefficients[:, path.shrinkage.scales > 0], axis=1)
+class Tunable(Protocol):
+    """A fit whose penalty has a strength."""
+
+    def path(self) -> CoefficientPath: ...
+
+    @property
+    def cv(self) -> AlphaSearch: ...

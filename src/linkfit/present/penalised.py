@@ -7,7 +7,8 @@ import numpy as np
 
 from linkfit.display import Grid, number
 from linkfit.errors import counted, listing
-from linkfit.fitting.penalised.fit import INSTEAD, NO_INFERENCE, Shrinkage
+from linkfit.fitting.penalised.fit import Shrinkage
+from linkfit.fitting.penalised.unquantified import INSTEAD, NO_INFERENCE
 from linkfit.present.summary import Summary, amount
 
 MOST_SHOWN = 60
@@ -26,7 +27,10 @@ class PenalisedSummary(Summary):
         yield from self._warnings()
         yield from self._coefficients()
         yield Grid((), list(self._measures()), align="left")
-        notes = (f"Note: {note.text}" for note in self.fit.notes if not note.category)
+        said = self.shrinkage.description, NO_INFERENCE
+        notes = (
+            f"Note: {text}" for text, warns in self.fit.notes if not warns and text not in said
+        )
         yield "\n".join([f"{NO_INFERENCE} {INSTEAD}", *notes])
 
     def _coefficients(self) -> Iterator[Grid | str]:

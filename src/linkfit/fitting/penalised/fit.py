@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import nan
-from typing import NoReturn
 
 import numpy as np
 
@@ -22,40 +21,11 @@ from linkfit.fitting.penalised.descent import Descent
 from linkfit.fitting.penalised.net import ElasticNet
 from linkfit.fitting.penalised.path import Tuning
 from linkfit.fitting.penalised.standard import Standard
+from linkfit.fitting.penalised.unquantified import NO_INFERENCE, Unquantified
 from linkfit.fitting.problem import Model, Problem
 from linkfit.fitting.statistics import Statistics
-from linkfit.fitting.uncertainty import Normal, Quantity
-
-NO_INFERENCE = (
-    "A penalised fit has no standard errors, p-values or intervals: the penalty pulls the "
-    "estimates towards 0 by an unknown amount, and any selection of terms has already used these "
-    "data, so the usual formulas would claim too much."
-)
-
-INSTEAD = (
-    "Judge its predictions with lf.cross_validate. For inference, fit the chosen terms without a "
-    "penalty to new data, or use lf.bayes_glm with shrinking priors."
-)
 
 _TOLERANCE = 1e-19
-
-
-def refuse_inference(*_: object) -> NoReturn:
-    """The one refusal of every tool that needs the spread of a penalised fit's estimates."""
-    raise NotApplicableError(f"{NO_INFERENCE} {INSTEAD}")
-
-
-@dataclass(frozen=True)
-class Unquantified(Normal):
-    """Estimates of unknown spread. Any quantity has a value, and NaN for its error and interval."""
-
-    @staticmethod
-    def at(parameters: Floats) -> "Unquantified":
-        """Of these parameters."""
-        return Unquantified(parameters, np.full((len(parameters), 1), nan))
-
-    def covariance(self, quantity: Quantity) -> Floats:
-        refuse_inference()
 
 
 @dataclass(frozen=True)
@@ -179,6 +149,7 @@ def _freedom(standard: Standard, point: Floats, ridge: float) -> float:
 
 def _notes(standard: Standard, point: Floats, shrinkage: Shrinkage) -> Iterator[Note]:
     model, objective, penalty = standard.model, standard.objective, shrinkage.penalty
+    yield from map(Note, [shrinkage.description, NO_INFERENCE])
     slack = objective.least_slack(point / standard.unit) if objective.bounded else np.inf
     if slack < 1e-5 * objective.scale.eta:
         yield Note(

@@ -53,7 +53,7 @@ class ElasticNet:
     alphas: int | Sequence[float] = 100
     rule: str = "one_se"
     folds: int | str = 10
-    groups: str | None = None
+    groups: str | Sequence[str] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -66,6 +66,8 @@ class ElasticNet:
         check_choice("standardize", self.standardize, [True, False])
         check_choice("rule", self.rule, ["one_se", "min"])
         object.__setattr__(self, "alphas", checked_alphas(self.alphas))
+        if isinstance(self.groups, list):
+            object.__setattr__(self, "groups", tuple(self.groups))
         given = self.splitting, self.alphas, self.rule
         if not self.is_tuned and given != (Splitting(), ElasticNet.alphas, ElasticNet.rule):
             raise OptionError(

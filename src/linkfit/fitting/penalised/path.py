@@ -9,7 +9,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Rows
 from linkfit.errors import LinkfitError, NotApplicableError
-from linkfit.fitting.folds import Folds, fold_failure, mean_over_folds
+from linkfit.fitting.folds import Folds, Split, fold_failure, held_out_deviance, mean_over_folds
 from linkfit.fitting.penalised.descent import Descent
 from linkfit.fitting.penalised.net import ElasticNet
 from linkfit.fitting.penalised.standard import Standard
@@ -72,7 +72,7 @@ class Tuning:
                 found = Trail.of(Descent(rest, penalty.l1_ratio), trail.alphas).coefficients
             except LinkfitError as error:
                 raise fold_failure(error, folds, fold) from error
-            held_out = folds.rows(fold, held_out=True)
+            held_out = folds.split(fold).map(partial(Split.side, held_out=True))
             sums[fold] = held_out.sum(partial(_held_out_sums, model, found))
         mean, error = mean_over_folds(sums[:, 1:] / sums[:, :1], sums[:, 0])
         if not np.isfinite(mean).any():
@@ -102,7 +102,8 @@ def _grid(descent: Descent, count: int) -> Floats:
 
 def _without(model: Model, folds: Folds, fold: int) -> Model:
     """The model with the same columns, of the rows outside a fold."""
-    rows = folds.rows(fold, held_out=False).kept(lambda chunk: chunk.owned_bytes)
+    rows = folds.split(fold).map(partial(Split.side, held_out=False))
+    rows = rows.kept(lambda chunk: chunk.owned_bytes)
     totals = checked_totals(model.design, model.family, model.data, rows)
     return replace(model, rows=rows, totals=totals)
 
@@ -112,9 +113,8 @@ def _held_out_sums(model: Model, coefficients: Floats, rows: Rows) -> Floats:
     assert rows.response is not None
     family, blocks = model.family, rows.parts["mean"]
     outcome, matrix = family.outcome(rows.response, rows.extras), model.matrix_kind()(blocks)
-    (low, high), sums = family.bounds, [outcome.weigh(1.0).sum()]
+    sums = [outcome.weigh(1.0).sum()]
     for own in coefficients:
         eta = matrix.times(own) + (0.0 if blocks.offset is None else blocks.offset)
-        deviance = family.unit_deviance(outcome, eta[None])
-        sums.append(outcome.weigh(np.where((low < eta) & (eta < high), deviance, np.inf)).sum())
+        sums.append(outcome.weigh(held_out_deviance(family, outcome, eta[None])).sum())
     return np.array(sums)

@@ -142,7 +142,8 @@ class Reader:
 
     def _has_estimate(self, claim: Claim) -> bool:
         estimate = self.voice.coefficients[claim.place].estimate
-        return isfinite(estimate) and not self._is_aliased(claim)
+        absent = self._is_aliased(claim) or self.voice.is_dropped(claim.place)
+        return isfinite(estimate) and not absent
 
     def _figure(self, claim: Claim) -> Figure:
         return self.voice.multiple(claim.place, claim.size, ratio=bool(claim.scale.ratio))
@@ -204,6 +205,8 @@ class Reader:
     def _no_estimate(self, claim: Claim) -> str:
         figure, ratio = self._figure(claim), bool(claim.scale.ratio)
         opening = capitalised(_where(claim) + _quantity(claim.scale, claim.steps))
+        if self.voice.is_dropped(claim.place):
+            return f"{opening} was set to {int(ratio)} by the penalty."
         if self._is_aliased(claim):
             return f"{opening} cannot be estimated: it is aliased with other terms."
         if isnan(figure.estimate):

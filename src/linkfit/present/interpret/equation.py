@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import fsum, isfinite, isnan
+from math import fsum, isfinite, isnan, nan
 from typing import NamedTuple
 
 from linkfit.design.blocks import Rows
@@ -48,8 +48,8 @@ class Equation:
     summands: Sequence[Summand]
 
     @staticmethod
-    def all(voice: Voice, rows: Rows) -> list["Equation"]:
-        """One for each predictor that has a formula."""
+    def all(voice: Voice, rows: Rows | None) -> list["Equation"]:
+        """One for each predictor that has a formula. With no row, every value is NaN."""
         predictors = [each for each in voice.fit.family.predictors if each.part]
         return [Equation(p, _left(voice, p), list(_summands(voice, p, rows))) for p in predictors]
 
@@ -61,6 +61,8 @@ class Equation:
     @property
     def digits(self) -> int:
         """Enough to give the right total by hand, even where large pieces cancel."""
+        if all(isnan(each.value) for each in self.summands):
+            return 6
         gross = fsum(abs(each.amount) for each in self.summands if isfinite(each.amount))
         net = max(abs(self.total), 1.0) if isfinite(self.total) else gross
         return next((d for d in range(4, 15) if gross * 10.0 ** (1 - d) <= 0.01 * net), 15)
@@ -122,13 +124,18 @@ def _left(voice: Voice, predictor: Predictor) -> str:
     return f"{'log-odds' if scale.ratio else noun} of {scale.subject}{scale.among}"
 
 
-def _summands(voice: Voice, predictor: Predictor, rows: Rows) -> Iterator[Summand]:
+def _summands(voice: Voice, predictor: Predictor, rows: Rows | None) -> Iterator[Summand]:
     fit, name = voice.fit, predictor.part or ""
-    part, blocks = fit.design.parts[name], rows.parts[name]
-    row = dict(zip(part.columns, fit.model.matrix_kind(1)(blocks).dense()[0].tolist(), strict=True))
+    part, blocks = fit.design.parts[name], rows and rows.parts[name]
+    values = fit.model.matrix_kind(1)(blocks).dense()[0].tolist() if blocks else [nan] * part.width
+    row = dict(zip(part.columns, values, strict=True))
     curves: dict[str, float] = {}
     for place, item in enumerate(fit.coefficients):
-        if item.predictor != predictor or fit.coefficients.aliased[place]:
+        if (
+            item.predictor != predictor
+            or fit.coefficients.aliased[place]
+            or voice.is_dropped(place)
+        ):
             continue
         summand = Summand(
             _symbol(voice, item), voice.coefficients[place].estimate, row[item.column]
@@ -139,9 +146,10 @@ def _summands(voice: Voice, predictor: Predictor, rows: Rows) -> Iterator[Summan
         else:
             yield summand
     yield from (Summand(label, None, amount) for label, amount in curves.items())
-    if blocks.offset is not None:
+    if part.offsets:
         symbol = " + ".join(map(voice.labels.variable, part.offsets))
-        yield Summand(symbol, None, float(blocks.offset[0]))
+        offset = None if blocks is None else blocks.offset
+        yield Summand(symbol, None, nan if offset is None else float(offset[0]))
 
 
 def _symbol(voice: Voice, item: Coefficient) -> str:

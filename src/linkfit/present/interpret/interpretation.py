@@ -57,7 +57,8 @@ class Interpretation(Displayed):
         yield from self.paragraphs
         yield " ".join(self.notes)
         yield "\n".join(["Fitted equation", *self.equation])
-        yield "\n".join(["Worked prediction", *self.prediction])
+        if self.prediction:
+            yield "\n".join(["Worked prediction", *self.prediction])
 
 
 def interpret(
@@ -74,7 +75,8 @@ def interpret(
     Parameters
     ----------
     variables
-        The columns to write about; by default, the model's first 20.
+        The columns to write about; by default, the model's first 20, not counting any that a
+        penalty left out.
     units
         The change to quote for some numbers, such as ``{"age": 10}``. The default is 1 or, where
         1 is far too small or too large for the data, a power of ten.
@@ -97,16 +99,19 @@ def interpret(
     critical_value(level)
     voice = Voice(Reported.of(fit, checked_labels(labels), level, None))
     every = in_terms(fit.design)
-    names = every[:MOST_VARIABLES] if variables is None else list(chosen(fit.design, variables))
+    beyond = set([name for name in every if name not in voice.unused][MOST_VARIABLES:])
+    usual = [name for name in every if name not in beyond]
+    names = usual if variables is None else list(chosen(fit.design, variables))
     strides = _checked_units(fit, _mapping("units", units))
     row = example_row(voice, _mapping("at", at))
-    equations = Equation.all(voice, fit.design.new_rows(open_data(row).first()))
+    placed = None if row is None else fit.design.new_rows(open_data(row).first())
+    equations = Equation.all(voice, placed)
     written = [" ".join(each) for each in paragraphs(voice, names, strides) if each]
     notes = list(_notes(voice))
     if not every:
         written = ["The model has no predictors, so there is no association to describe."]
-    elif variables is None and len(every) > len(names):
-        left_out = counted(len(every) - len(names), "more variable")
+    elif variables is None and beyond:
+        left_out = counted(len(beyond), "more variable")
         notes.insert(0, f"The model has {left_out}; name any in lf.interpret(m, variables).")
     return Interpretation(
         title=captions.title([voice.reported]),
@@ -114,7 +119,7 @@ def interpret(
         paragraphs=written,
         notes=notes,
         equation=list(in_symbols(voice, equations)),
-        prediction=list(worked(voice, row, equations)),
+        prediction=[] if row is None else list(worked(voice, row, equations)),
     )
 
 
@@ -130,7 +135,9 @@ def _notes(voice: Voice) -> Iterator[str]:
         yield "These numbers come from the prior alone, and say nothing of the data."
     elif fit.method == "lda":
         yield "The odds are those that the discriminant rule implies; it gives no intervals."
-    elif voice.fit.is_posterior:
+    elif fit.is_penalised:
+        yield from (note.text for note in fit.notes if not note.category)
+    elif fit.is_posterior:
         yield (
             "Estimates are posterior means, with highest-density intervals; "
             "for a ratio, both are found on the log scale."
@@ -144,6 +151,11 @@ def _notes(voice: Voice) -> Iterator[str]:
         yield f"Intervals: {about['intervals']}{averages}. Tests: {test}."
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
+    if not voice.has_rows:
+        yield (
+            "The model was loaded without its rows, so nothing is averaged over them, and a worked "
+            "prediction needs every variable in at=. For the rest, use lf.load(path, data=)."
+        )
     yield "These are associations, and do not show what would follow from changing a predictor."
 
 

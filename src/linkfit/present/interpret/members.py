@@ -1,7 +1,7 @@
 """The predictors that terms multiply: what a step in each is called, and where each is 0."""
 
 from dataclasses import dataclass
-from math import ceil, floor, isclose, log, log10
+from math import ceil, floor, inf, isclose, log, log10
 from typing import NamedTuple
 
 from linkfit.data.columns import label_of
@@ -53,18 +53,15 @@ class Spread:
 
     @staticmethod
     def of(voice: Voice, expression: Expression) -> "Spread":
-        """Look at the rows, unless that has been done."""
-        if expression.label not in voice.spreads:
-            voice.spreads[expression.label] = Spread._measured(voice, expression)
-        return voice.spreads[expression.label]
-
-    @staticmethod
-    def _measured(voice: Voice, expression: Expression) -> "Spread":
-        values = voice.population.distribution(expression)
-        low, high = values.range()
-        _, others = values.totals(lambda x: [((x != low) & (x != high)).astype(float)])
-        deviation = voice.population.deviation(expression)
-        return Spread(voice, expression, low, high, deviation, low < high and not others)
+        """Without the rows, a number may have any value, and its steps are of 1."""
+        if not voice.has_rows:
+            return Spread(voice, expression, -inf, inf, 0.0, two_valued=False)
+        found, deviation = (
+            voice.population.summary(expression),
+            voice.population.deviation(expression),
+        )
+        two_valued = found.values is not None and len(found.values) == 2
+        return Spread(voice, expression, found.low, found.high, deviation, two_valued)
 
     @property
     def name(self) -> str:

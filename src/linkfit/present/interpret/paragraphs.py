@@ -25,17 +25,23 @@ def paragraphs(
     readers = [Reader(voice, part, units) for part in voice.fit.design.parts]
     done: set[tuple[str, str]] = set()
     for name in names:
-        yield list(_of_variable(voice, readers, name, units.get(name), done))
+        if name not in voice.unused:
+            yield list(_of_variable(voice, readers, name, units.get(name), done))
     crossed = [
         (reader, term)
         for reader in readers
         for term in reader.part.terms
         if len(reader.changed(term)) > 1 and set(term.variables) & set(names)
-        if reader.is_readable(term)
+        if not all(map(voice.is_dropped, term.columns)) and reader.is_readable(term)
     ]
     yield from (list(reader.sentences(term)) for reader, term in crossed[:MOST_INTERACTIONS])
     if rest := crossed[MOST_INTERACTIONS:]:
         yield [f"The table of coefficients has {counted(len(rest), 'more interaction')}."]
+    if unused := [voice.labels.variable(name) for name in names if name in voice.unused]:
+        yield [
+            f"The penalty left {listing(unused, most=12)} out of the model.",
+            "That does not show that there is no association.",
+        ]
 
 
 def _of_variable(
@@ -71,7 +77,7 @@ def _of_variable(
     direct = voice.fit.family.link.name == "identity"  # its coefficients are on that scale already
     if _is_unbounded(voice, name):  # the errors of an average would take the limit as certain
         yield from ["Some of its coefficients have no finite estimate."] * alone
-    elif alone or (not compound and (conditional or not direct)):
+    elif voice.has_rows and (alone or (not compound and (conditional or not direct))):
         with suppress(DataError, LimitError, NotApplicableError):
             yield from list(Averages(voice, usage, alone, stride).sentences())
 

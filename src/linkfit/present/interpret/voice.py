@@ -1,9 +1,9 @@
 """What every sentence about one fit needs: its names, its rows, and a way to quote a number."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from math import floor, isinf, isnan, log10, nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,8 +46,6 @@ class Voice:
     """One fit, as sentences speak of it."""
 
     reported: Reported
-    spreads: dict[str, Any] = field(default_factory=dict)
-    """What has been measured of each number so far, by its label."""
 
     @property
     def fit(self) -> Fit:
@@ -58,6 +56,11 @@ class Voice:
     def labels(self) -> Labels:
         """Its names in words."""
         return self.reported.labels
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was loaded without its data."""
+        return self.fit.record is None
 
     @cached_property
     def population(self) -> Population:
@@ -73,6 +76,18 @@ class Voice:
     def is_exact(self) -> bool:
         """Whether the residuals are only rounding, so that no interval or test means anything."""
         return self.fit.statistics.exact
+
+    def is_dropped(self, place: int) -> bool:
+        """Whether a penalty set a coefficient to 0."""
+        return self.fit.is_penalised and self.coefficients[place].estimate == 0
+
+    @cached_property
+    def unused(self) -> set[str]:
+        """The variables of which a penalty left no coefficient."""
+        terms = self.fit.design.parts["mean"].terms if self.fit.is_penalised else ()
+        left = (term for term in terms if not all(map(self.is_dropped, term.columns)))
+        used = {name for term in left for name in term.variables}
+        return {name for term in terms for name in term.variables} - used
 
     def multiple(self, place: int, size: float, *, ratio: bool) -> Figure:
         """A multiple of one coefficient, or the ratio of which that is the logarithm."""

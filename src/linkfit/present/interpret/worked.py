@@ -35,8 +35,13 @@ _INVERSES = {
 }
 
 
-def example_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame:
-    """The values that were asked for, and round means or modes of the other variables."""
+def example_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
+    """The values that were asked for, and round means or modes of the other variables.
+
+    Without the rows there are no means, so it is None unless some values are asked for.
+    """
+    if not (voice.has_rows or at) and voice.fit.design.variables:
+        return None
     row = grid(voice.fit, at)
     if len(row) > 1:
         raise OptionError("at= takes one value for each variable. For more, use lf.predictions.")
@@ -66,7 +71,6 @@ def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> It
         yield "Some of the coefficients that this needs have no finite estimate."
         opening = "in the limit, "
     table = predictions(fit, row, level=voice.reported.level)
-
     yield capitalised(f"{opening}{predicted(voice, table)}.")
 
 

@@ -94,7 +94,8 @@ def _kind(model: Reported) -> str:
         for written, spelled in _SPELLINGS.items():
             kind = kind.replace(written, spelled)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    return "Bayesian " * model.fit.is_posterior + "Firth " * (fit.method == "firth") + kind
+    method = "Bayesian " * fit.is_posterior + "penalised " * fit.is_penalised
+    return method + "Firth " * (fit.method == "firth") + kind
 
 
 def _method(model: Reported) -> str:

@@ -14,7 +14,6 @@ from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
 from linkfit.inference.coefficients import exponentiated
-from linkfit.inference.effects.population import Population
 from linkfit.inference.predictive.r_squared import default_kind, r2
 from linkfit.inference.smooths import smooths
 from linkfit.present import numbers
@@ -113,14 +112,14 @@ class Reported:
         fit = self.fit
         found = {"Observations": figure(fit.statistics.nobs, numbers.count)}
         grouped = fit.family.support == "trials" and fit.statistics.design_df is None
-        if grouped and (trials := Population.of(fit).total) != fit.statistics.nobs:
+        if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
             found["Trials"] = figure(trials, numbers.count)
         for name, (value, _) in fit.constants.items():
             found[capitalised(name)] = figure(value, numbers.estimate)
         with suppress(DataError, NotApplicableError):  # a constant response has none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
-        if fit.method != "lda":
+        if fit.method != "lda" and not fit.is_penalised:
             found["AIC"] = figure(fit.statistics.aic, _decimals(1))
         return {name: cell for name, cell in found.items() if cell.text}
 

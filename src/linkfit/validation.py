@@ -1,0 +1,232 @@
+"""Cross-validation of any fit: the call that made it is made again without each fold."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import isinf, isnan
+from typing import Any, cast
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.columns import Column
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.design.values import recoded
+from linkfit.errors import (
+    LinkfitError,
+    LinkfitWarning,
+    NotApplicableError,
+    OptionError,
+    counted,
+    listing,
+)
+from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure
+from linkfit.inference.arguments import check_fits
+from linkfit.inference.held_out import CrossValidation, Score
+from linkfit.inference.predictive.judged import Judged
+from linkfit.result import Result
+
+_FREQUENCY, _WEIGHTS = "(frequency)", "(weights)"
+
+
+def cross_validate(
+    fit: Result,
+    folds: int | str | None = None,
+    *,
+    groups: str | Sequence[str] | None = None,
+    seed: int | None = None,
+) -> CrossValidation:
+    """Out-of-sample deviance and, for two classes, the area under the ROC curve.
+
+    The model is fitted again without each fold, and judged on that fold. All that it learned from
+    the data is learned again: knots, smoothness, default priors, and a cross-validated alpha.
+
+    Parameters
+    ----------
+    folds
+        Their number, or the name of a column that gives each row's fold. The default is 10.
+        Folds are stratified by a class response, and by whether a count is 0.
+    groups
+        A column, or several, whose rows must stay in one fold, such as a patient's visits. The
+        default is the fit's clusters or sampling units.
+    seed
+        Decides the folds; 0 by default. With one seed, fits to the same rows get the same folds.
+        For a fit whose alpha was cross-validated, all three defaults are those of its penalty.
+
+    Returns
+    -------
+    CrossValidation
+        With ``deviance``, ``auc``, their errors ``deviance_se`` and ``auc_se``, and a table of
+        the ``folds``.
+
+    Warns
+    -----
+    LinkfitWarning
+        If some rows cannot be scored, as when all the rows of a level fall in one fold.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> found = lf.cross_validate(m, folds=5)
+    >>> round(found.deviance, 2), round(found.auc, 2)
+    (1.19, 0.67)
+    """
+    check_fits("lf.cross_validate", [fit])
+    if fit.method == "prior":
+        raise NotApplicableError("Draws from the prior alone learn nothing from any fold.")
+    split = Folds.of(fit.model, _splitting(fit, folds, groups, seed))
+    sides, options = _Sides.of(split), _point_estimates_only(fit)
+    binary = len(Judged.of(fit, None).classes or ()) == 2
+    scores, cautions = {}, Counter[str]()
+    for fold, label in enumerate(split.labels):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", LinkfitWarning)
+                training = sides.data(fold, held_out=False)
+                trained = fit.refit(fit.formula, data=training, frequency=_FREQUENCY, **options)
+        except LinkfitError as error:
+            raise fold_failure(error, split, fold) from error
+        cautions.update({note.category.__name__ for note in trained.notes if note.category})
+        scores[label] = Score.of(trained, sides.data(fold, held_out=True), binary=binary)
+
+    totals = fit.model.totals
+    unscored = round(totals.observations - sum(each.observations for each in scores.values()))
+    notes = list(_notes(list(scores.values()), cautions, binary=binary))
+    if unscored:
+        notes.insert(0, _unscored(sides, unscored))
+        if unscored == round(totals.observations):
+            raise NotApplicableError(f"{notes[0]} Take it out of the formula, or split otherwise.")
+        warnings.warn(notes[0], LinkfitWarning, stacklevel=2)
+    fitted = fit.statistics.deviance / totals.weight
+    return CrossValidation(split.description, scores, fitted, unscored, tuple(notes))
+
+
+def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
+    """What was asked for, with the fit's own choices for the rest."""
+    call = _keywords(fit)
+    usual = call["penalty"].splitting if call.get("penalty") else Splitting()
+    if folds is None:
+        folds = usual.folds if groups is None or isinstance(usual.folds, int) else Splitting.folds
+    if groups is None and not isinstance(folds, str):
+        survey, clusters = call.get("survey"), fit.design.inputs.required
+        if len(clusters) > 1:
+            raise OptionError(
+                f"No folds can keep both {listing(clusters[:2])} whole. Choose with groups= the "
+                "one that will be new when the model is used."
+            )
+        units = tuple(filter(None, [survey.strata, survey.ids])) if survey and survey.ids else ()
+        groups = usual.groups or units or clusters or None
+    return Splitting(folds, groups, usual.seed if seed is None else seed)
+
+
+def _keywords(fit: Result) -> Mapping[str, Any]:
+    return cast(partial[Result], fit.refit).keywords
+
+
+def _point_estimates_only(fit: Result) -> dict[str, Any]:
+    """The options that leave out the fit's standard errors, but keep a survey's weights."""
+    call = _keywords(fit)
+    options: dict[str, Any] = {k: None for k in ("vcov", "cluster", "survey", "test") if k in call}
+    if "weights" in fit.design.inputs.extras:
+        options["weights"] = _WEIGHTS
+    return options
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """The data on each side of a split.
+
+    A fit has no prediction for a level that it has not seen. So a level whose rows all lie in one
+    fold stays among the training rows, unscored, and every fold has the same columns.
+    """
+
+    folds: Folds
+    confined: Mapping[str, Booleans]
+    """For each factor, and a response of classes, which levels lie in only one fold."""
+
+    @staticmethod
+    def of(folds: Folds) -> "_Sides":
+        design, present = folds.model.design, dict[str, Integers]()
+        for fold in range(folds.count if _factors(design) else 0):
+            found = folds.split(fold).reduce(partial(_levels_inside, design), _either)
+            present = {key: own.astype(int) + present.get(key, 0) for key, own in found.items()}
+        return _Sides(folds, {key: own == 1 for key, own in present.items() if (own == 1).any()})
+
+    def data(self, fold: int, *, held_out: bool) -> Source[Table]:
+        """The whole table, with the frequency that each row has on one side."""
+        design, confined = self.folds.model.design, self.confined
+
+        def side(split: Split) -> Table:
+            table, rows, inside, outside = split
+            for key, codes in _codes(design, table) if confined else ():
+                if key in confined:
+                    stays = inside * confined[key][codes]
+                    inside, outside = inside - stays, outside + stays
+            columns = {_FREQUENCY: inside if held_out else outside}
+            if "weights" in rows.extras:
+                columns[_WEIGHTS] = rows.extras["weights"]
+            places = rows.places - table.start
+            return table.with_columns({k: _spread(v, places, table) for k, v in columns.items()})
+
+        data = self.folds.split(fold).map(side)
+        return data.held() if data.in_memory else data
+
+
+def _factors(design: Design) -> dict[str, tuple[str, ...]]:
+    found = {k: f.levels or () for part in design.parts.values() for k, f in part.factors.items()}
+    if design.response.levels and design.inputs.response:
+        found[design.inputs.response] = design.response.levels
+    return found
+
+
+def _codes(design: Design, table: Table) -> Iterator[tuple[str, Integers]]:
+    values = design.inputs.frame(table).values
+    for key, levels in _factors(design).items():
+        yield key, recoded(cast(Column, values[key]), levels)
+
+
+def _levels_inside(design: Design, split: Split) -> dict[str, Booleans]:
+    levels = _factors(design)
+    return {
+        key: np.bincount(codes, split.inside, len(levels[key])) > 0
+        for key, codes in _codes(design, split.table)
+    }
+
+
+def _either(left: dict[str, Booleans], right: dict[str, Booleans]) -> dict[str, Booleans]:
+    return {key: own | right[key] for key, own in left.items()}
+
+
+def _spread(values: Floats, places: Integers, table: Table) -> Floats:
+    """Values of the rows used, with 0 for the table's other rows."""
+    column = np.zeros(table.rows)
+    column[places] = values
+    return column
+
+
+def _unscored(sides: _Sides, count: int) -> str:
+    model = sides.folds.model
+    names = listing(model.design.inputs.expressions[key].label for key in sides.confined)
+    cause = f"a level of {names}" if names else "a combination of the predictors"
+    return (
+        f"{count:,} of {counted(model.totals.observations, 'observation')} cannot be scored, as "
+        f"they have {cause} that the other folds do not determine."
+    )
+
+
+def _notes(scores: Sequence[Score], cautions: Counter[str], *, binary: bool) -> Iterator[str]:
+    for name, count in cautions.items():
+        yield f"{count} of the {len(scores)} fits gave {'an' if name[0] == 'A' else 'a'} {name}."
+    if any(isinf(each.deviance) for each in scores):
+        yield (
+            "The deviance is infinite because some fit calls a held-out response impossible, as "
+            "it can after separation or with a link that has an edge. A penalty, Firth's method "
+            "or the family's usual link avoids that."
+        )
+    if lacking := binary and sum(isnan(each.auc) for each in scores):
+        yield f"There is no AUC for {counted(lacking, 'fold')} without both classes."
