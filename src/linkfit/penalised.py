@@ -70,6 +70,16 @@ class Penalised(Result):
         """Refused, with the reason."""
         refuse_inference()
 
+    @property
+    def aic(self) -> float:
+        """Refused, with the reason."""
+        raise NotApplicableError(
+            "AIC and BIC correct the optimism of a maximum of the likelihood, and a penalised fit "
+            "is not one. Compare such fits with lf.cross_validate."
+        )
+
+    bic = aic
+
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Refused, with the reason."""
         refuse_inference()

@@ -23,6 +23,7 @@ SAVED_PROFILE_LIMIT = 25 * PROFILE_LIMIT
 SAVED_LEVEL = 0.95
 
 HDI = "highest posterior density (HDI)"
+NO_INTERVALS = "none, as the estimates are penalised"
 
 _METHODS = "profile", "wald", None
 _ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
@@ -51,6 +52,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         return Intervals(_profile(fit, level), kind)
     estimates = fit.coefficients.estimates(fit.uncertainty, level)
     kind = HDI if fit.is_posterior else "t" if fit.uncertainty.interval_df < np.inf else "Wald"
+    kind = NO_INTERVALS if fit.is_penalised else kind
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
 
 
@@ -129,6 +131,7 @@ def table_attributes(fit: Fit, level: float) -> dict[str, object]:
     """What a table of estimates says of itself, for those who would print it."""
     found = {"level": level, "labels": dict(fit.design.labels)}
     found |= {"errors": str(fit.errors)} if fit.errors else {}
+    found |= {"intervals": NO_INTERVALS} if fit.is_penalised else {}
     return found | ({"intervals": HDI} if fit.is_posterior else {})
 
 

@@ -11,7 +11,7 @@ from linkfit.engine.basis import Basis
 from linkfit.engine.batch import Layout
 from linkfit.engine.newton import Ending, Optimum
 from linkfit.engine.objective import Evaluation
-from linkfit.errors import BoundaryWarning, NotApplicableError, OptionError, listing
+from linkfit.errors import BoundaryWarning, OptionError, listing
 from linkfit.fitting.coefficients import Coefficient, Coefficients
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximum import Maximum
@@ -64,10 +64,8 @@ class ShrunkStatistics(Statistics):
 
     @property
     def parameters(self) -> float:
-        raise NotApplicableError(
-            "AIC and BIC correct the optimism of a maximum of the likelihood, and a penalised fit "
-            "is not one. Compare such fits with lf.cross_validate."
-        )
+        """NaN, and so are AIC and BIC, which are for a maximum of the likelihood."""
+        return nan
 
     @property
     def exact(self) -> bool:

@@ -52,6 +52,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     2  factor(race)  1.410   2     1.090
     """
     check_fits("lf.vif", [fit])
+    fit.refuse_penalised()
     parts = fit.design.parts
     aliased = [
         repr(parts[name].columns[column].name)

@@ -14,6 +14,7 @@ from linkfit.families.base import Derivatives
 from linkfit.families.links import product
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.remembered import settle
 
 
 class RowTerms(NamedTuple):
@@ -46,6 +47,7 @@ class Quadratic:
             "Leverage and the effects of deleting a row rest",
             "For each row's influence, use the Pareto k of lf.loo(m).pointwise.",
         )
+        fit.refuse_penalised()
         if fit.method == "lda":
             raise NotApplicableError(
                 "Discriminant analysis does not maximise the likelihood of the classes, on which "
@@ -58,8 +60,7 @@ class Quadratic:
             return placed.batch.gram({pair: weigh(part) for pair, part in parts.items()})
 
         with fit.model.rows.at_work():
-            # Measures that take a pass of their own must be known before any chunk asks for them.
-            _ = fit.statistics.deviance, fit.statistics.dispersion, fit.statistics.coefficients
+            settle(fit)
             if fit.maximum.edge:
                 return Quadratic(fit, fit.maximum.spread())
             information = fit.fitted_rows().sum(total)

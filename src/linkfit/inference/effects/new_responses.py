@@ -20,6 +20,7 @@ from linkfit.inference.rows import row_count
 
 def check_observable(fit: Fit, scale: str) -> None:
     """Refuse a prediction interval where there is no distribution of a number to take it from."""
+    fit.refuse_penalised()
     if fit.family.support == "classes":
         raise NotApplicableError(
             "A new observation is a class, which has no interval. The probability of each class "

@@ -71,6 +71,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     """
     check_fits("lf.goodness_of_fit", [fit])
     fit.refuse_posterior("Tests of goodness of fit rest", "Use lf.predictive_check.")
+    fit.refuse_penalised()
     if not isinstance(groups, Integral) or not 3 <= groups <= MOST_GROUPS:
         raise OptionError(
             f"groups must be a whole number from 3 to {MOST_GROUPS:,}, not {groups!r}."

@@ -61,6 +61,7 @@ def anova(
     for each in fits:
         instead = "Compare posteriors with lf.compare, or read the intervals of lf.contrast."
         each.refuse_posterior("The tests of an analysis of deviance rest", instead)
+        each.refuse_penalised()
     check_choice("type", type, list(_TYPES))
     check_choice("test", test, ["lr", "wald", None])
     if others and type is not None:

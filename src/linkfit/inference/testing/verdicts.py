@@ -64,6 +64,7 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
 
 def check_testable(fit: Fit) -> None:
     """Refuse a fit that has nothing against which to judge an effect."""
+    fit.refuse_penalised()
     statistics, scale = fit.statistics, fit.maximum.objective.scale
     if fit.family.estimates_dispersion and not (
         statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.gain * scale.rows

@@ -11,6 +11,7 @@ _METHODS = {
     "firth": "Firth's penalised likelihood",
     "map": "Posterior mode, under a weak prior",
     "reml": "Penalised likelihood, with smoothness chosen by REML",
+    "penalised": "Likelihood with an elastic-net penalty",
     "lda": "Normal classes that share a covariance matrix",
     "nuts": "Draws from the posterior, by NUTS",
     "laplace": "Draws from the Laplace approximation to the posterior",

@@ -119,7 +119,7 @@ class Reported:
         with suppress(DataError, NotApplicableError):  # a constant response has none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
-        if fit.method != "lda" and not fit.is_penalised:
+        if fit.method != "lda":
             found["AIC"] = figure(fit.statistics.aic, _decimals(1))
         return {name: cell for name, cell in found.items() if cell.text}
 

@@ -130,6 +130,8 @@ def _intervals(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> I
     ]
     scale = "exp(Estimate)" if ratio and "ratio" not in frame else "Estimate"
     yield Column(labels.get("estimate", scale)), [each for each, _ in pairs]
+    if frame[names[1:]].isna().all(axis=None):
+        return
     kind = "HDI" if _is_posterior(frame) else "CI"
     heading = f"{numbers.level(about['level'])} {kind}" if "level" in about else "Interval"
     yield interval_column(heading), [each for _, each in pairs]
