@@ -3,16 +3,25 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, log, nan
+from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Rows
 from linkfit.engine.batch import Batch
-from linkfit.families import ExponentialFamily
+from linkfit.families import ExponentialFamily, NegativeBinomial
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.problem import Model, pose
 from linkfit.fitting.smoothing.roughness import Roughness, roughness_of
+
+
+class Null(NamedTuple):
+    """What a fit is set against."""
+
+    deviance: float
+    df_resid: float
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Statistics:
     @property
     def df_resid(self) -> float:
         """Observations less coefficients; for a survey, as ``svyglm`` counts them."""
-        return (self.nobs if self.design_df is None else self.design_df + 1) - self.coefficients
+        return self._available - self.coefficients
 
     @property
     def deviance(self) -> float:
@@ -126,16 +135,23 @@ class Statistics:
         return log(self.nobs) * self.parameters - 2 * self.loglik
 
     @cached_property
-    def null(self) -> "Statistics":
-        """The same measures for the model with only its intercepts and offsets."""
-        return self.null_of(self.maximum.problem.model)
+    def null(self) -> Null:
+        """Two of those measures for the model with only its intercepts and offsets."""
+        if (deviance := _deviance_at_average(self.maximum.conditional_model())) is not None:
+            return Null(deviance, self._available - 1)
+        fitted = self.null_of(self.maximum.problem.model)
+        return Null(fitted.deviance, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":
-        """The same for any rows. A nuisance constant keeps the value that it has in this fit."""
+        """That model's measures for any rows. A nuisance constant keeps its value in this fit."""
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
         model = replace(model, family=self.maximum.conditional_model().family)
         with model.rows.at_work():
             return Statistics(maximise(pose(model, intercepts)), self.design_df)
+
+    @property
+    def _available(self) -> float:
+        return self.nobs if self.design_df is None else self.design_df + 1
 
     def _count(self, freedom: Floats) -> float:
         return float(freedom.sum()) if self.roughness else len(freedom)
@@ -170,12 +186,34 @@ class Statistics:
         return float(deviance), float(pearson)
 
 
+def _deviance_at_average(model: Model) -> float | None:
+    """The null deviance in one pass, if the null model's mean is known to be the average."""
+    family, part = model.family, model.design.parts["mean"]
+    plain = isinstance(family, ExponentialFamily | NegativeBinomial) and not family.takes_event
+    if not (plain and part.intercept) or part.has_offset or model.method == "firth":
+        return None
+    with np.errstate(all="ignore"):
+        (eta,) = family.link.link(np.array([model.totals.average]))
+    if len(family.predictors) > 1 or not family.bounds[0] < eta < family.bounds[1]:
+        return None
+
+    def deviance(rows: Rows) -> float:
+        outcome = outcome_of(model, rows)
+        return outcome.weigh(family.unit_deviance(outcome, np.full((1, len(outcome.y)), eta))).sum()
+
+    return float(model.rows.sum(deviance))
+
+
+def outcome_of(model: Model, rows: Rows) -> Outcome:
+    """The responses and weights of some of a model's rows."""
+    assert rows.response is not None
+    return model.family.outcome(rows.response, rows.extras)
+
+
 def is_binary(model: Model) -> bool:
     """Whether every response is 0 or 1. Where it is not, the first chunk mostly shows it."""
 
     def other(rows: Rows) -> bool:
-        assert rows.response is not None
-        return not family.outcome(rows.response, rows.extras).binary
+        return not outcome_of(model, rows).binary
 
-    family = model.family
     return not (model.rows.ask(other) or any(model.rows.each(other)))

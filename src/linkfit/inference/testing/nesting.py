@@ -17,7 +17,8 @@ from linkfit.engine.linear import factorised
 from linkfit.engine.matrix import Matrix
 from linkfit.fitting.limit import probe
 from linkfit.fitting.problem import Problem
-from linkfit.inference.testing.pairing import outcome_of, paired, weighing
+from linkfit.fitting.statistics import outcome_of
+from linkfit.inference.testing.pairing import paired, weighing
 
 _SOLVED = 1e-9  # the share of a column that rounding in the normal equations may leave over
 

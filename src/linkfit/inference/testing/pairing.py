@@ -11,14 +11,8 @@ from linkfit.arrays import Booleans
 from linkfit.data.source import Source
 from linkfit.design.blocks import Blocks, Rows
 from linkfit.errors import LimitError
-from linkfit.families.outcome import Outcome
 from linkfit.fitting.problem import Model
-
-
-def outcome_of(model: Model, rows: Rows) -> Outcome:
-    """The responses and weights of some of a model's rows."""
-    assert rows.response is not None
-    return model.family.outcome(rows.response, rows.extras)
+from linkfit.fitting.statistics import outcome_of
 
 
 def weighing(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:

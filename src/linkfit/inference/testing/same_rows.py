@@ -14,7 +14,8 @@ from linkfit.design.blocks import Rows
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
-from linkfit.inference.testing.pairing import outcome_of, paired, weighing, weighing_count
+from linkfit.fitting.statistics import outcome_of
+from linkfit.inference.testing.pairing import paired, weighing, weighing_count
 
 _MARK = "(mark)"
 
