@@ -2,7 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
@@ -10,33 +11,37 @@ from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import check_classes
+from linkfit.inference.covariance.choice import cluster_columns
 
 
 def open_model(
     formula: str,
     data: object,
     family: Family,
-    extras: Mapping[str, object],
+    extras: Mapping[str, Any],
     *,
     parts: Mapping[str, str] = {},
+    expect: Iterable[str] = (),
     threads: int | None = None,
-) -> tuple[Model, dict[str, str]]:
+) -> tuple[Model, dict[str, Any]]:
     """The model of the user's data, and the name of each extra within the model's own table.
 
     An extra, such as the weights, is an expression, an array, or None if it was not given.
-    The ``"cluster"`` is a column of any type, which only has to be present.
+    The ``"cluster"`` is a column of any type, or several, which only have to be present.
+    ``expect`` names any other columns that the call will read, as a survey's are.
     """
     given = {role: value for role, value in extras.items() if value is not None}
-    names = {
-        role: value if isinstance(value, str) else f"({role})" for role, value in given.items()
+    clusters = cluster_columns(given.get("cluster"))
+    arrays = {
+        f"({role})": value
+        for role, value in given.items()
+        if not (isinstance(value, str) or (role == "cluster" and clusters))
     }
-    arrays = {names[role]: value for role, value in given.items() if not isinstance(value, str)}
-    mentions = [
-        text for text in (formula, *parts.values(), *names.values()) if isinstance(text, str)
-    ]
-    source = open_data(data, attach=arrays, expect=mentions, threads=threads)
+    names = {role: f"({role})" if f"({role})" in arrays else given[role] for role in given}
     numeric = {role: name for role, name in names.items() if role != "cluster"}
-    required = [name for role, name in names.items() if role == "cluster"]
+    required = cluster_columns(names.get("cluster")) or ()
+    mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
+    source = open_data(data, attach=arrays, expect=map(str, mentions), threads=threads)
     design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
     model = Model.of(family, design, source)
     if family.support == "classes":

@@ -1,16 +1,13 @@
-import io
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-
-from linkfit.data.read import read
+from reading.both import read_both
 
 
 def column(cells, *, beside="1", delimiter="\t", **options):
     text = "".join(f"{cell}{delimiter}{beside}\n" for cell in cells)
-    return read(io.StringIO(f"x{delimiter}other\n{text}"), **options)["x"]
+    return read_both(f"x{delimiter}other\n{text}", **options)["x"]
 
 
 @pytest.mark.parametrize(

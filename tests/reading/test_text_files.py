@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from reading.both import read_both
 
 from linkfit.data.read import read
 from linkfit.errors import LimitError, LinkfitError, OptionError, ReadError
@@ -32,7 +33,7 @@ HEADER, *BODY = LINES = TEXT.splitlines()
 
 
 def read_text(text, **options):
-    return read(io.BytesIO(text.encode()), **options)
+    return read_both(text, **options)
 
 
 def lines(*parts):
@@ -101,7 +102,7 @@ def test_a_file_as_people_save_it_gives_the_clean_table(form):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encodings(encoding):
     quoted = SAME_TABLE["all quoted"]
-    assert_frame_equal(read(io.BytesIO(quoted.encode(encoding))), CLEAN)
+    assert_frame_equal(read_both(quoted.encode(encoding)), CLEAN)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -109,12 +110,12 @@ def test_encodings(encoding):
 @pytest.mark.parametrize("word", ["España", "Århus", "Größe", "città", "µg", "20°C", "né", "a€"])
 def test_short_western_words_survive(word, rows, encoding):
     text = "id,word\n" + "".join(f"{row},{word}\n" for row in range(rows))
-    assert set(read(io.BytesIO(text.encode(encoding)))["word"]) == {word}
+    assert set(read_both(text.encode(encoding))["word"]) == {word}
 
 
 def test_other_code_pages_are_named_by_the_user():
     content = ("город,y\n" + "Москва,1\n" * 40).encode("cp1251")
-    assert read(io.BytesIO(content), encoding="cp1251")["город"][0] == "Москва"
+    assert read_both(content, encoding="cp1251")["город"][0] == "Москва"
     with pytest.raises(ReadError, match="not utf-8 text"):
         read(io.BytesIO(content), encoding="utf-8")
 
@@ -213,7 +214,7 @@ def test_a_level_called_total_is_kept():
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(OptionError, match=next(iter(options))):
-        read_text(TEXT, **options)
+        read(io.StringIO(TEXT), **options)
 
 
 def test_sources(tmp_path, monkeypatch):

@@ -85,7 +85,8 @@ class Cluster:
                 return
             self._check_open()
             chosen = sorted(places | self.surveys.keys())
-            frames = self.frame.iloc[:, chosen].to_delayed()
+            # Fully optimised, a graph has fewer partitions when fewer columns are read.
+            frames = self.frame.iloc[:, chosen].simplify().to_delayed(optimize_graph=False)
             partitions = [delayed(Partition.of)(frame, chosen) for frame in frames]
             if self.client:
                 partitions = self.client.persist(partitions)
@@ -103,9 +104,6 @@ class Cluster:
             self.outline = replace(
                 self.outline, forms=dict.fromkeys(alike) | {**self.outline.forms}
             )
-            for place in places - self.outline.forms.keys() if len(places) < 100 else ():
-                if not any(getattr(each, "levels", None) for each in self.surveys[place]):
-                    self.prepare(place)
 
     def prepare(self, place: int) -> None:
         """Make a column ready that a function has asked for."""

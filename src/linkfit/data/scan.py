@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from linkfit.data.read import read
-from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, unpacking
+from linkfit.data.read.formats import (
+    SIGNATURE_BYTES,
+    detect_format,
+    naming,
+    no_such_file,
+    unpacking,
+)
 from linkfit.data.read.options import ReadOptions, spellings
 from linkfit.data.read.shards import open_shards, parquet_parts
 from linkfit.data.table import Table, check_count
-from linkfit.errors import OptionError, ReadError, check_choice
+from linkfit.errors import LimitError, OptionError, ReadError, check_choice
 
 if TYPE_CHECKING:
     from linkfit.data.stream import Stream
@@ -104,6 +110,33 @@ def frames(
     return iter([found]) if isinstance(found, pd.DataFrame) else found.frames()
 
 
+def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
+    """A file as a Dask DataFrame, with the values that `read` gives.
+
+    The workers read Parquet themselves, so they must see the same path. A small file of another
+    format is read here, and sent to them.
+    """
+    import dask
+    import dask.dataframe as dd
+
+    from linkfit.data.read.parquet_dask import parquet_frame
+
+    file, checked = _File.at(path), _checked(options)
+    with dask.config.set({"dataframe.convert-string": False}):  # it would turn any object to text
+        if file.kind == "Parquet":
+            with naming(file.name):
+                checked.check_fit(file.kind)
+                return parquet_frame(file.name, checked)
+        if file.is_large():
+            raise LimitError(
+                f"{file.name!r} is too large to be read here and sent to the cluster, and text "
+                "cannot be typed a part at a time. Convert it to Parquet, or stream it on this "
+                "machine, with no cluster."
+            )
+        table = read(path, **options).reset_index(drop=True)
+        return dd.from_pandas(table, chunksize=1 << 17)
+
+
 def _checked(options: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**{**options, "missing": spellings(options.get("missing", ()))})
 
@@ -129,14 +162,23 @@ class _File:
                 return _File(name, None)
             with unpacking(Path(name).expanduser()) as (content, file):
                 kind = detect_format(content.read(SIGNATURE_BYTES), name)
-                return _File(name, kind if content is file or kind == "text" else f"packed {kind}")
+                return _File(
+                    name, kind if content is file or kind == "text" else f"compressed {kind}"
+                )
+
+    def why_not_streamed(self) -> str:
+        if self.kind is not None:
+            return f"It is {self.kind}, and only Parquet and text are streamed. Use lf.read."
+        if self.name != "-" and not Path(self.name).expanduser().exists():
+            return no_such_file(Path(self.name).expanduser())
+        return "It can be read only once, and a stream is read many times. Save it as a file."
 
     def is_large(self) -> bool:
         with naming(self.name):
             if self.kind == "Parquet":
                 shards, schema = open_shards(self.name)
                 cells = len(schema) * sum(sum(shard.groups) for shard in shards)
-                size = sum(shard.stamp.path.stat().st_size for shard in shards)
+                size = sum(shard.stamp.size for shard in shards)
                 return cells > WHOLE_CELLS or size > WHOLE_BYTES
             return self.kind == "text" and self._unpacked_size() > WHOLE_BYTES
 
@@ -155,14 +197,14 @@ def _stream(
     file: _File, options: ReadOptions, chunk_rows: int | None, shown: bool | None, first_label: int
 ) -> "Stream[Table]":
     from linkfit.data.read.parquet_reader import ParquetReader
+    from linkfit.data.read.text_reader import TextReader
     from linkfit.data.stream import Progress, Stream
 
     check_count("chunk_rows", chunk_rows)
     check_choice("setting of progress", shown, [True, False, None])
     with naming(file.name):
-        if file.kind != "Parquet":
-            raise ReadError("Only Parquet and delimited text can be scanned. Use lf.read.")
+        if file.kind not in ("Parquet", "text"):
+            raise ReadError(file.why_not_streamed())
         options.check_fit(file.kind)
-        return Stream.over(
-            ParquetReader(file.name, options, chunk_rows, Progress(shown)), first_label
-        )
+        kind = ParquetReader if file.kind == "Parquet" else TextReader
+        return Stream.over(kind(file.name, options, chunk_rows, Progress(shown)), first_label)

@@ -74,7 +74,7 @@ class Reader(ABC):
     def frame(self, chunk: int) -> pd.DataFrame:
         """All the columns of a chunk, as `read` gives them."""
 
-    def expect(self, mentions: Iterable[str]) -> None:  # noqa: B027
+    def expect(self, mentions: Iterable[str], threads: int | None) -> None:  # noqa: B027
         """Take note of formulas or names that mention the columns which will be used."""
 
     @contextmanager
@@ -99,7 +99,7 @@ class Stream(Source[Chunk]):
         return f"scan({self.reader.name!r})"
 
     def expect(self, mentions: Iterable[str]) -> None:
-        self.reader.expect(mentions)
+        self.reader.expect(mentions, self.threads)
 
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Nothing is kept: a view would hold on to the columns that were read for it."""

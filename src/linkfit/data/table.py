@@ -131,10 +131,10 @@ def open_data(
         data = spread(data, expect, chunk_rows)
     if not isinstance(data, Source):
         return Source.of(_cut(store_of(data), attach, chunk_rows), threads)
-    if expect is not None:
-        data.expect(expect)
     if threads is not None and threads != data.threads:
         data = replace(data, threads=threads)
+    if expect is not None:
+        data.expect(expect)
     return _attached(data, attach) if attach else data
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from linkfit.data.read.columnar import read_feather, read_parquet, read_parquet_parts
 from linkfit.data.read.delimited import read_delimited
 from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, opened
-from linkfit.data.read.grid import to_frame
+from linkfit.data.read.grid import arrange
 from linkfit.data.read.labelled import read_labelled
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions, spellings
@@ -105,9 +105,9 @@ def _read(
         match kind:
             case "text":
                 encoding = known_encoding or options.encoding
-                return to_frame(read_delimited(file, encoding, options), options)
+                return arrange(read_delimited(file, encoding, options), options).frame()
             case "Excel or ODS":
-                return to_frame(read_workbook(file, options), options)
+                return arrange(read_workbook(file, options), options).frame()
             case "Parquet":
                 return read_parquet(file)
             case "Feather":

@@ -1,6 +1,6 @@
 """Give columns of text their types. A column that could be meant in two ways stays text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,64 +11,98 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.data.read import numbers
+from linkfit.data.read.cells import Cells
 from linkfit.data.read.dates import read_dates
 from linkfit.data.read.missing import MISSING, MISSING_UNLESS_LABELS, doubtful, without
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.text import all_match, cast_or_none, tidy
+from linkfit.data.read.text import tidy
 from linkfit.data.threads import threaded_map
 
 
 @dataclass(frozen=True)
-class _Column:
+class _Examined:
     """A column as far as it can be read alone: which reading holds depends on the others."""
 
-    values: Any
+    values: Cells
     readings: numbers.Readings = field(default_factory=dict)
 
 
-def typed(
-    columns: Sequence[pa.ChunkedArray], options: ReadOptions, *, point_is_usual: bool
-) -> list["pd.Series[Any]"]:
-    """Each column as numbers, booleans, dates or text."""
-    examined = list(threaded_map(partial(_examine, missing=options.missing), columns))
-    chosen = numbers.choose_readings(
-        [column.readings for column in examined],
-        decimal=options.decimal,
-        point_is_usual=point_is_usual,
-    )
-    values = (
-        column.values if reading is None else reading
-        for column, reading in zip(examined, chosen, strict=True)
-    )
-    return list(threaded_map(_to_series, values))
+@dataclass(frozen=True)
+class Typed:
+    """A column of numbers, booleans, dates or text."""
+
+    values: Cells
+    is_nullable: bool
+    """Whether these are booleans with gaps, for which pandas has a type of its own."""
 
 
-def _examine(cells: pa.ChunkedArray, missing: Collection[str]) -> _Column:
+class Columns:
+    """A table's columns, each typed when it is first asked for."""
+
+    def __init__(self, cells: Sequence[Cells], options: ReadOptions, point_is_usual: bool) -> None:
+        self.cells, self.options, self.point_is_usual = cells, options, point_is_usual
+        self.examined: dict[int, _Examined] = {}
+        self.typed: dict[int, Typed] = {}
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, place: int) -> Typed:
+        if place not in self.typed:
+            column = self._examined(place)
+            reading = numbers.choose_reading(
+                column.readings,
+                (self._examined(other).readings for other in range(len(self))),
+                decimal=self.options.decimal,
+                point_is_usual=self.point_is_usual,
+            )
+            self.typed[place] = _finished(reading or column.values)
+        return self.typed[place]
+
+    def examine(self, places: Iterable[int], threads: int | None) -> None:
+        """Do the bulk of the work on these columns now, on several threads."""
+        list(threaded_map(self._examined, places, threads))
+
+    def _examined(self, place: int) -> _Examined:
+        if place not in self.examined:
+            self.examined[place] = _examine(self.cells[place], self.options.missing)
+        return self.examined[place]
+
+
+def _examine(cells: Cells, missing: Collection[str]) -> _Examined:
     if cells.type == pa.float64():  # a sheet's numbers, which are floats even when whole
-        whole = cast_or_none(cells, pa.int64())
-        return _Column(cells if whole is None else whole)
-    if cells.null_count < len(cells) and (plain := numbers.plain_readings(cells)):
-        return _Column(cells, plain)
-    cells = tidy(cells)
-    values = without(cells, {*MISSING, *MISSING_UNLESS_LABELS, *missing})
-    if values.null_count == len(values):
-        return _Column(values.cast(pa.float64()))
+        return _Examined(cells.cast(pa.int64()) or cells)
+    if not cells.is_blank() and (plain := numbers.plain_readings(cells)):
+        return _Examined(cells, plain)
+    cells = cells.map(tidy)
+    values = cells.map(partial(without, spellings={*MISSING, *MISSING_UNLESS_LABELS, *missing}))
+    if values.is_blank():
+        return _Examined(values.map(lambda block: block.cast(pa.float64())))
     if readings := numbers.readings(values):
-        return _Column(values, readings)
-    if all_match(values, "(?i:true|false)"):
-        return _Column(pc.equal(pc.ascii_lower(values), "true"))
-    if (dates := read_dates(values)) is not None:
-        return _Column(dates)
-    return _Column(without(cells, {*(MISSING - doubtful(cells)), *missing}))
+        return _Examined(values, readings)
+    if values.all_match("(?i:true|false)"):
+        return _Examined(values.map(lambda block: pc.equal(pc.ascii_lower(block), "true")))
+    if dates := read_dates(values):
+        return _Examined(dates)
+    surely = MISSING.difference(*map(doubtful, cells))
+    return _Examined(cells.map(partial(without, spellings={*surely, *missing})))
 
 
-def _to_series(values: Any) -> "pd.Series[Any]":
-    if isinstance(values, pd.DatetimeIndex):
-        return pd.Series(values)
-    if values.type == pa.bool_() and values.null_count:
+def _finished(values: Cells) -> Typed:
+    kind = values.type
+    if kind == pa.int64() and values.has_gaps():
+        values = values.map(lambda block: block.cast(pa.float64(), safe=False))
+    return Typed(values, kind == pa.bool_() and values.has_gaps())
+
+
+def to_series(column: Typed, block: int) -> "pd.Series[Any]":
+    """One block of a column, in the type that pandas has for all of it."""
+    values = column.values[block]
+    if column.is_nullable:
         return values.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     if values.type == pa.string():
         return pd.Series(values, dtype="str")
     # Joined by NumPy, because a view of Arrow's memory could not be edited.
-    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks]
     return pd.Series(np.concatenate(parts or [np.empty(0)]), copy=False)

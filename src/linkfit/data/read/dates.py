@@ -1,12 +1,14 @@
 """Dates as people write them."""
 
 import re
+from functools import partial
+from operator import itemgetter
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.data.read.text import all_match
+from linkfit.data.read.cells import Cells
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?"
@@ -29,21 +31,30 @@ DATE = f"(?:{'|'.join(_ORDERS | _SHORT_YEAR_ORDERS)}){_TIME}"
 _PART = "[0-9]+|[A-Za-z]+"
 
 
-def read_dates(values: pa.Array) -> pd.DatetimeIndex | None:
+def read_dates(values: Cells) -> Cells | None:
     """The dates in a column of tidy text, if there is just one way to read them all."""
-    if not all_match(values, f"(?:{'|'.join(_ORDERS)}){_TIME}"):
+    if not values.all_match(f"(?:{'|'.join(_ORDERS)}){_TIME}"):
         return None
+    first = next(present[0].as_py() for block in values if len(present := block.drop_null()))
+    readings = values.map(partial(_row_readings, first=first))
+    one, *others = sorted(set.intersection(*map(set, readings))) or [None]
+    if one is None or any(not found[one].equals(found[o]) for o in others for found in readings):
+        return None
+    return readings.map(itemgetter(one))
+
+
+def _row_readings(values: pa.Array, first: str) -> dict[str, pa.Array]:
     distinct = pc.unique(values).drop_null()
-    found = list(date_readings(distinct).values())
-    if not found or not all(found[0].equals(other) for other in found[1:]):
-        return None
-    positions = pc.index_in(values, distinct).fill_null(-1).to_numpy()
-    return pd.DatetimeIndex(found[0].array.take(positions, allow_fill=True))
+    positions, found = pc.index_in(values, distinct), date_readings(distinct, first)
+    return {layout: pc.take(pa.array(dates), positions) for layout, dates in found.items()}
 
 
-def date_readings(values: pa.Array) -> dict[str, pd.DatetimeIndex]:
-    """The dates under each format, such as '%d/%m/%Y', that suits every value."""
-    first, text = values[0].as_py(), pd.Index(values.to_pandas())
+def date_readings(values: pa.Array, first: str | None = None) -> dict[str, pd.DatetimeIndex]:
+    """The dates under each format, such as '%d/%m/%Y', that suits every value.
+
+    The formats are those that the column's ``first`` value could be in.
+    """
+    first, text = first or values[0].as_py(), pd.Index(values.to_pandas())
     found = {}
     for shape, orders in (_ORDERS | _SHORT_YEAR_ORDERS).items():
         if not (date := re.match(f"(?:{shape})(?![0-9])", first)):

@@ -1,11 +1,10 @@
 """Delimited and aligned text. Arrow parses the body; Python's reader looks at its edges."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -26,8 +25,8 @@ from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import PADDING
 from linkfit.errors import ReadError, counted
 
-_BLOCK_BYTES = 1 << 22  # Arrow parses blocks of this size in parallel; a row must fit in one
-_TAIL_BYTES = 1 << 15
+ROW_BYTES = 1 << 22  # Arrow parses blocks of this size in parallel; a row must fit in one
+TAIL_BYTES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -42,15 +41,135 @@ class _Line(Row):
         return 1 + sum(cell.count("\n") for cell in self.cells)
 
 
+@dataclass(frozen=True)
+class Block:
+    """Whole rows: those from ``start`` to ``end`` of some UTF-8, which begins at ``line``."""
+
+    data: bytes
+    start: int
+    end: int
+    line: int = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a table stands in its file, as its first lines show."""
+
+    delimiter: str
+    names: Sequence[str] | None
+    width: int
+    start: int
+    """The offset of the first row of data."""
+
+    skipped: Sequence[str]
+
+    @property
+    def point_is_usual(self) -> bool:
+        """Semicolons are the mark of a decimal-comma locale."""
+        return self.delimiter != ";"
+
+    def first_rows(self, block: Block, count: int) -> Block:
+        """At most so many rows that are not blank."""
+        wanted = islice(self._rows(block), count)
+        return replace(block, end=max((row.end for row in wanted), default=block.start))
+
+    def without_notes(self, block: Block) -> tuple[Block, list[str]]:
+        """The rows of a file's last block, and the notes that follow them."""
+        offset = max(block.start, block.end - TAIL_BYTES)
+        lines = block.data[offset:].splitlines(keepends=True)[offset > block.start :][-MARGIN:]
+        cells = (next(csv.reader([line.decode()], delimiter=self.delimiter)) for line in lines)
+        rows = [Row(0, each) for each in cells]
+        kept = len(rows) - count_notes(rows, self.width)
+        if b"".join(lines[kept:]).count(b'"') % 2:  # these lines end a value that began above them
+            return block, []
+        end = block.end - sum(map(len, lines[kept:]))
+        return replace(block, end=end), [str(row) for row in rows[kept:] if row.filled]
+
+    def parse(self, block: Block, *, use_threads: bool = True) -> pa.Table:
+        """Every cell as text, so that no type is guessed from a part of the file."""
+        from pyarrow import csv as arrow_csv
+
+        schema = pa.schema((str(position), pa.string()) for position in range(self.width))
+        if block.start == block.end:
+            return schema.empty_table()
+        has_quotes = block.data.find(b'"', block.start, block.end) >= 0
+        blank = PADDING + self.delimiter + '"'
+        try:
+            cells = arrow_csv.read_csv(
+                pa.py_buffer(block.data)[block.start : block.end],
+                arrow_csv.ReadOptions(
+                    column_names=schema.names, block_size=ROW_BYTES, use_threads=use_threads
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=has_quotes,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=schema,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            self.check(block)
+            raise ReadError(f"It is not a table of text: {_shown(str(error))}.") from None
+        if has_quotes and any(map(_has_line_break, cells.columns)):
+            self.check(block)  # an open quote swallows rows unseen
+        return cells
+
+    def check(self, block: Block) -> None:
+        """Name the first line that does not fit the table."""
+        for row in self._rows(block):
+            if len(row.cells) == self.width:
+                continue
+            mark = self.delimiter
+            remedy = (
+                "Write NA for a missing value, and put quotes around a name or value with spaces"
+                if mark == " "
+                else f"Give each row every cell, and put quotes around a value with {mark!r}"
+            )
+            raise ReadError(
+                f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has "
+                f"{counted(self.width, 'column')}: "
+                f"{_shown(block.data[row.start : row.end].decode())}. {remedy}. "
+                "If the table was misjudged, set the option header, rows or delimiter."
+            )
+
+    def _rows(self, block: Block) -> Iterator[_Line]:
+        return _rows(block.data[: block.end], self.delimiter, block.start, block.line)
+
+
 def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) -> Grid:
-    data = to_utf8(file.read(), encoding).removeprefix(codecs.BOM_UTF8)
+    data = to_utf8(file.read(), encoding)
+    if (delimiter := delimiter_of(data, options)) == " ":
+        data = squeezed(data)
+    layout = find_layout(data, delimiter, options)
+    body = Block(data, layout.start, len(data))
+    if options.rows is None:
+        body, notes = layout.without_notes(body)
+    else:
+        body, notes = layout.first_rows(body, options.rows), []
+    cells, skipped = layout.parse(body), [*layout.skipped, *notes]
+    return Grid.of(layout.names, cells, skipped, options, point_is_usual=layout.point_is_usual)
+
+
+def delimiter_of(data: bytes, options: ReadOptions) -> str:
+    """The delimiter that was given, or else that of a file's first lines."""
     above = max((options.header or 1) - 1, 0)
-    delimiter = options.separator or sniff_delimiter(
+    return options.separator or sniff_delimiter(
         "".join(islice(_lines(data), above, above + MARGIN))
     )
-    if delimiter == " ":
-        data = b"".join(" ".join(line.split()).encode() + b"\n" for line in _lines(data))
 
+
+def squeezed(data: bytes) -> bytes:
+    """Aligned lines, with one space between their cells."""
+    return b"".join(" ".join(line.split()).encode() + b"\n" for line in _lines(data))
+
+
+def find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
+    """The layout, from as much of a file as holds its first rows."""
     head = first_rows(_rows(data, delimiter), options.header)
     if not head:
         raise ReadError("It is empty.")
@@ -63,19 +182,8 @@ def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) 
     if header and _is_commented(header, body):
         header = Row(header.number, header.cells[1:])
     width = _width(header, body or head[len(titles) :][:1])
-
-    if options.rows is None:
-        end, notes = _end_of_table(data, start, delimiter, width)
-    else:
-        wanted = islice(_rows(data, delimiter, start), options.rows)
-        end, notes = max((row.end for row in wanted), default=start), []
-    cells = _parse(data, start, end, delimiter, width)
-    return Grid(
-        names=header.cells[:width] if header else None,
-        cells=cells,
-        skipped=[*map(str, titles + under), *notes],
-        point_is_usual=delimiter != ";",  # semicolons are the mark of a decimal-comma locale
-    )
+    names = header.cells[:width] if header else None
+    return Layout(delimiter, names, width, start, [*map(str, titles + under)])
 
 
 def _lines(data: bytes, start: int = 0) -> Iterator[str]:
@@ -84,7 +192,7 @@ def _lines(data: bytes, start: int = 0) -> Iterator[str]:
     return io.TextIOWrapper(file, encoding="utf-8", newline="")
 
 
-def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Line]:
+def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> Iterator[_Line]:
     """The rows that are not blank, from an offset on."""
     taken: list[str] = []
 
@@ -93,7 +201,7 @@ def _rows(data: bytes, delimiter: str, start: int = 0) -> Iterator[_Line]:
             taken.append(line)
             yield line
 
-    lines, number = _lines(data, start), len(data[:start].splitlines()) + 1
+    lines, number = _lines(data, start), len(data[:start].splitlines()) + first_line
     try:
         for cells in csv.reader(take(), delimiter=delimiter):
             if "\n" in "".join(cells) or len(taken) > 1:
@@ -126,67 +234,9 @@ def _width(header: Row | None, body: Sequence[Row]) -> int:
     return named if named in counts or not counts else commonest(counts)
 
 
-def _end_of_table(data: bytes, start: int, delimiter: str, width: int) -> tuple[int, list[str]]:
-    """The offset at which the table ends, and the notes that follow it."""
-    offset = max(start, len(data) - _TAIL_BYTES)
-    lines = data[offset:].splitlines(keepends=True)[offset > start :][-MARGIN:]
-    rows = [Row(0, next(csv.reader([line.decode()], delimiter=delimiter))) for line in lines]
-    kept = len(rows) - count_notes(rows, width)
-    if b"".join(lines[kept:]).count(b'"') % 2:  # these lines end a value that began above them
-        return len(data), []
-    return len(data) - sum(map(len, lines[kept:])), [str(row) for row in rows[kept:] if row.filled]
-
-
-def _parse(data: bytes, start: int, end: int, delimiter: str, width: int) -> pa.Table:
-    """Every cell as text, so that no type is guessed from a part of the file."""
-    from pyarrow import csv as arrow_csv
-
-    schema = pa.schema((str(position), pa.string()) for position in range(width))
-    if start == end:
-        return schema.empty_table()
-    has_quotes = data.find(b'"', start, end) >= 0
-    blank = PADDING + delimiter + '"'
-    try:
-        cells = arrow_csv.read_csv(
-            pa.py_buffer(data)[start:end],
-            arrow_csv.ReadOptions(column_names=schema.names, block_size=_BLOCK_BYTES),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=has_quotes,
-                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=schema, null_values=[""], strings_can_be_null=True, check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid as error:
-        _check_rows(data, start, end, delimiter, width)
-        raise ReadError(f"It is not a table of text: {_shown(str(error))}.") from None
-    if has_quotes and any(map(_has_line_break, cells.columns)):
-        _check_rows(data, start, end, delimiter, width)  # an open quote swallows rows unseen
-    return cells
-
-
 def _has_line_break(column: pa.ChunkedArray) -> bool:
     texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
     return any(((text == ord("\n")) | (text == ord("\r"))).any() for text in texts)
-
-
-def _check_rows(data: bytes, start: int, end: int, delimiter: str, width: int) -> None:
-    """Name the first line that does not fit the table."""
-    for row in takewhile(lambda row: row.start < end, _rows(data, delimiter, start)):
-        if len(row.cells) == width:
-            continue
-        remedy = (
-            "Write NA for a missing value, and put quotes around a name or value with spaces"
-            if delimiter == " "
-            else f"Give each row every cell, and put quotes around a value with {delimiter!r}"
-        )
-        raise ReadError(
-            f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has "
-            f"{counted(width, 'column')}: {_shown(data[row.start : row.end].decode())}. {remedy}. "
-            "If the table was misjudged, set the option header, rows or delimiter."
-        )
 
 
 def _shown(line: str) -> str:

@@ -1,10 +1,12 @@
 """From bytes to text, and from text to its delimiter."""
 
+import codecs
 import csv
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from linkfit.data.read.options import setting
 from linkfit.errors import ReadError
@@ -21,24 +23,59 @@ _DETECTION: dict[str, Any] = {
 }
 # Where several would do, the one that is least likely to be part of a value comes first.
 _DELIMITERS = "\t;|, "
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 
 
 def to_utf8(content: bytes, encoding: str | None) -> bytes:
+    """A whole file as UTF-8, without a byte-order mark."""
+    encoding = encoding or _encoding_of(content)
+    try:
+        text = content if encoding is None else content.decode(encoding).encode()
+    except UnicodeError as error:
+        raise ReadError(f"It is not {encoding} text: {error}.") from None
+    return text.removeprefix(codecs.BOM_UTF8)
+
+
+def utf8_pieces(content: IO[bytes], encoding: str | None, size: int) -> Iterator[bytes]:
+    """Like `to_utf8`, a piece at a time. The first piece that is not ASCII shows the encoding."""
+    decoder, position = encoding and codecs.getincrementaldecoder(encoding)(), 0
+    while True:
+        piece = content.read(size)
+        while not decoder and piece[-1:] >= b"\x80" and (rest_of_letter := content.read(4)):
+            piece += rest_of_letter
+        if not decoder and not (position and piece.isascii()):
+            is_wide = not position and piece.startswith(_WIDE_MARKS)
+            encoding = _encoding_of(piece[:4] if is_wide else piece)
+            if encoding or not piece.isascii():
+                decoder = codecs.getincrementaldecoder(encoding := encoding or "utf_8")()
+        try:
+            text = decoder.decode(piece, final=not piece).encode() if decoder else piece
+        except UnicodeError as error:
+            raise ReadError(
+                f"It starts as {encoding} text, but near byte "
+                f"{position + getattr(error, 'start', 0):,} it is not. Correct it, or name its "
+                f"encoding, for example with {setting('encoding', 'cp1252')}."
+            ) from None
+        yield text if position else text.removeprefix(codecs.BOM_UTF8)
+        if not piece:
+            return
+        position += len(piece)
+
+
+def _encoding_of(content: bytes) -> str | None:
+    """None for UTF-8, which needs no decoding."""
+    if content.isascii() and b"\0" not in content:  # spares most files the detector's import
+        return None
     from charset_normalizer import from_bytes
 
-    if encoding is not None:
-        try:
-            return content.decode(encoding).encode()
-        except UnicodeError as error:
-            raise ReadError(f"It is not {encoding} text: {error}.") from None
     best = from_bytes(content, **_DETECTION).best()
     if best is None or re.match(r".{0,80}\0[^\0\s,;|]", str(best)):  # names hold no NUL
         raise ReadError(
             "It is in no format that linkfit knows. If it is text, name its encoding, for example "
             f"with {setting('encoding', 'cp1250')} or 'utf-16-le'."
         )
-    return content if best.encoding == "utf_8" else best.output()  # spares a large file a copy
+    return None if best.encoding == "utf_8" else best.encoding
 
 
 def sniff_delimiter(head: str) -> str:

@@ -45,8 +45,7 @@ def opened(
     else:
         path = Path(name).expanduser()
         if not path.exists():
-            neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
-            raise ReadError(f"There is no such file.{suggestion(path.name, neighbours)}")
+            raise ReadError(no_such_file(path))
         with unpacking(path) as (content, _):
             yield (content, None) if content.seekable() else _in_memory(content)
 
@@ -70,6 +69,12 @@ def naming(name: str) -> Iterator[None]:
         cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
         shown = "standard input" if name == "-" else repr(name) if name else "the data"
         raise ReadError(f"Cannot read {shown}. {cause}") from None
+
+
+def no_such_file(path: Path) -> str:
+    """The sentences that say a file is absent, and what there is instead."""
+    neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
+    return f"There is no such file.{suggestion(path.name, neighbours)}"
 
 
 def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:

@@ -19,35 +19,11 @@ from linkfit.data.forms import Form, merged_levels
 from linkfit.data.read.columnar import conformed, to_frame
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.shards import Shard, index_columns, open_shards
+from linkfit.data.read.shards import Run, index_columns, open_shards, runs_of
 from linkfit.data.stream import Progress, Reader, default_chunk_rows
+from linkfit.data.threads import thread_count
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
-
-
-@dataclass(frozen=True)
-class Run:
-    """Row groups that are read together: several small ones, or one of any size."""
-
-    shard: Shard
-    groups: tuple[int, ...]
-    rows: int
-
-
-def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> Iterator[Run]:
-    """The row groups, gathered up to so many rows; and only the first ``wanted`` rows of all."""
-    left = sum(sum(shard.groups) for shard in shards) if wanted is None else wanted
-    for shard in shards:
-        groups: list[int] = []
-        rows = 0
-        for group, size in enumerate(shard.groups):
-            if size := min(size, left):
-                if groups and rows + size > most:
-                    yield Run(shard, tuple(groups), rows)
-                    groups, rows = [], 0
-                groups, rows, left = [*groups, group], rows + size, left - size
-        if groups:
-            yield Run(shard, tuple(groups), rows)
 
 
 class _OpenRun:
@@ -120,7 +96,8 @@ class ParquetReader(Reader):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.lock, self.forms_lock, self.window = threading.Lock(), threading.Lock(), 1
+        self.lock, self.forms_lock = threading.Lock(), threading.Lock()
+        self.window = _window(thread_count())
         self.recent: OrderedDict[int, _Recent] = OrderedDict()
         self.open_runs: WeakValueDictionary[int, _OpenRun] = WeakValueDictionary()
 
@@ -146,7 +123,7 @@ class ParquetReader(Reader):
 
     @contextmanager
     def passing(self, threads: int) -> Iterator[None]:
-        self.window = 2 * threads + 2  # as far apart as threads can get
+        self.window = _window(threads)
         try:
             yield
         finally:
@@ -194,8 +171,11 @@ class ParquetReader(Reader):
                 factor = self._own_column(chunk, place).factor
                 orders[factor.levels] = None
             return Form(factor.kind, merged_levels(own.name, orders, factor.kind))
-        # These come as Python objects, whose kind is lost in a chunk that has none.
-        return Form("text") if own.type == pa.binary() or pa.types.is_time(own.type) else None
+        # These can come as Python objects, whose kind is lost in a chunk that has none.
+        if pa.types.is_boolean(own.type):
+            return Form("boolean")
+        is_object = own.type in (pa.binary(), pa.large_binary()) or pa.types.is_time(own.type)
+        return Form("text") if is_object else None
 
     def _read(self, chunk: int, own: pa.Field) -> pa.ChunkedArray:
         if not self.chunks:
@@ -225,6 +205,11 @@ class ParquetReader(Reader):
                 while len(self.recent) > self.window:
                     self.recent.popitem(last=False)
             return self.recent[chunk]
+
+
+def _window(threads: int) -> int:
+    """How many chunks apart the threads of a pass can get."""
+    return 2 * threads + 2
 
 
 def _sizes(rows: int, most: int) -> list[int]:

@@ -47,6 +47,32 @@ class Shard:
         self.stamp.check()
 
 
+@dataclass(frozen=True)
+class Run:
+    """Row groups that are read together: several small ones, or one of any size."""
+
+    shard: Shard
+    groups: tuple[int, ...]
+    rows: int
+
+
+def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> Iterator[Run]:
+    """The row groups, gathered up to so many rows; and only the first ``wanted`` rows of all."""
+    left = sum(sum(shard.groups) for shard in shards) if wanted is None else wanted
+    for shard in shards:
+        groups: list[int] = []
+        rows = 0
+        for group, whole in enumerate(shard.groups):
+            if size := min(whole, left):
+                if groups and rows + size > most:
+                    yield Run(shard, tuple(groups), rows)
+                    groups, rows = [], 0
+                groups.append(group)
+                rows, left = rows + size, left - size
+        if groups:
+            yield Run(shard, tuple(groups), rows)
+
+
 def parquet_parts(name: str) -> list[Path]:
     """The files that a folder or glob stands for; none if the name is that of a single file."""
     if re.match(r"[A-Za-z][\w+.-]+://", name):

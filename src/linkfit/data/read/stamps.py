@@ -22,6 +22,11 @@ class Stamp:
             return Stamp(path, None)
         return Stamp(path.absolute(), (status.st_size, status.st_mtime_ns, status.st_ino))
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.marks[0] if self.marks else 0
+
     def check(self) -> None:
         """Refuse to go on with a file that is no longer the same."""
         if (marks := Stamp.of(self.path).marks) != self.marks:

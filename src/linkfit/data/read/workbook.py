@@ -37,11 +37,12 @@ def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
     tail = [_row(cells, at) for at in range(max(start, len(cells) - MARGIN), len(cells))]
     notes = tail[len(tail) - count_notes(tail, width) :] if options.rows is None else []
     body = cells[start : len(cells) - len(notes)]
-    return Grid(
+    return Grid.of(
         names=header.cells if header else None,
-        cells=pa.table({str(at): _column([row[at] for row in body]) for at in range(width)}),
+        table=pa.table({str(at): _column([row[at] for row in body]) for at in range(width)}),
         skipped=[str(row) for row in head if row.number <= start and row is not header]
         + [str(row) for row in notes if row.filled],
+        options=options,
     )
 
 
