@@ -10,8 +10,6 @@ from linkfit.fitting.fit import Fit
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.rows import Out, RowWise, opened
 
-__all__ = ["count_probabilities"]
-
 _MOST_COUNTS = 10_000
 
 

@@ -16,8 +16,8 @@ from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
 from linkfit.inference.arguments import check_fits
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.curves import Curves
-from linkfit.inference.effects.mixtures import prediction_interval
-from linkfit.inference.effects.new_responses import Precision, check_length, check_observable
+from linkfit.inference.observations.mixtures import prediction_interval
+from linkfit.inference.observations.precision import Precision, check_length, check_observable
 from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
 from linkfit.inference.remembered import settle
 from linkfit.inference.rows import Out, RowWise, opened, within

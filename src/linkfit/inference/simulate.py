@@ -11,7 +11,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.columns import Numbers
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
+from linkfit.data.table import Table, open_data, row_labels
 from linkfit.design.design import Design
 from linkfit.errors import DataError, OptionError, listing
 from linkfit.families import Family
@@ -26,10 +26,8 @@ from linkfit.inference.responses import (
     own_dispersion,
     predictors,
 )
-from linkfit.inference.rows import by_row
+from linkfit.inference.rows import by_row, row_count
 from linkfit.inference.stated import Stated
-
-__all__ = ["simulate"]
 
 
 def simulate(
@@ -161,8 +159,7 @@ def _precision(
     if weights is not None and not _takes_weights(family):
         raise OptionError(f"Weights do not change a {family.name} response. Leave them out.")
     role, given = ("weights", weights) if trials is None else ("trials", trials)
-    first, *rest = data.each(lambda table: table.index)
-    index = first.append(rest) if rest else first
+    index = row_labels(data, range(row_count(data)))
     if isinstance(given, str):
         columns = list(data.each(lambda table: table[given]))
     else:

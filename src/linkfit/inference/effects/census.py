@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from linkfit.data.columns import FACTOR_KINDS
 from linkfit.data.table import Table
 from linkfit.design.design import Design
 from linkfit.design.expression import Applied, Expression, Raw, evaluate
+from linkfit.design.summaries.moments import Moments
 from linkfit.design.values import arrays_of, recoded
 
 FEW = 10
@@ -28,43 +28,37 @@ Answers: TypeAlias = dict[Hashable, Any]
 class Summary:
     """Weighted numbers. The sum of two summaries is that of all their numbers."""
 
-    weight: float = 0.0
-    mean: float = 0.0
+    moments: Moments
 
-    squares: float = 0.0
-    """The weighted sum of squares about the mean."""
-
-    low: float = inf
-    high: float = -inf
-
-    values: tuple[float, ...] | None = ()
+    values: tuple[float, ...] | None
     """The distinct values in order, if there are at most `FEW`."""
 
     @staticmethod
     def of(values: Floats, weights: Floats) -> "Summary":
-        """From finite values. The mean of a constant is exactly that constant."""
-        if not len(values):
-            return Summary()
-        weight, low, gaps = float(weights.sum()), float(values.min()), values - values[0]
-        step = float(gaps @ weights) / weight
-        gaps -= step
-        squares = float(np.einsum("i,i,i->", gaps, gaps, weights))
-        few = _if_few(values[: 8 * FEW]) and _if_few(values)  # the first rows mostly settle it
-        return Summary(weight, float(values[0]) + step, squares, low, float(values.max()), few)
+        """From finite values, of which the first few mostly show that there are many."""
+        return Summary(
+            Moments.of((values, weights)), _if_few(values[: 8 * FEW]) and _if_few(values)
+        )
 
     def __add__(self, other: "Summary") -> "Summary":
-        if not (self.weight and other.weight):
-            return self if self.weight else other
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / weight
-        return Summary(
-            weight,
-            self.mean + gap * share,
-            self.squares + other.squares + gap * gap * share * self.weight,
-            min(self.low, other.low),
-            max(self.high, other.high),
-            self.values and other.values and _if_few(np.array(self.values + other.values)),
-        )
+        if self.values is None or other.values is None:
+            return Summary(self.moments + other.moments, None)
+        return Summary(self.moments + other.moments, _if_few(np.array(self.values + other.values)))
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean."""
+        return self.moments.mean
+
+    @property
+    def low(self) -> float:
+        """The least value."""
+        return self.moments.low
+
+    @property
+    def high(self) -> float:
+        """The greatest value."""
+        return self.moments.high
 
 
 @dataclass(frozen=True)

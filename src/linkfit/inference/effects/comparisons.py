@@ -12,7 +12,8 @@ from linkfit.families import Link
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.arguments import check_fits
-from linkfit.inference.effects.averages import Averaging, Counterfactuals, check_size, quantity
+from linkfit.inference.effects.averages import Averaging, check_size, quantity
+from linkfit.inference.effects.counterfactuals import Counterfactuals
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.grids import crossed, shown_columns
 from linkfit.inference.effects.groups import grouping

@@ -12,18 +12,12 @@ from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.arguments import check_fits
-from linkfit.inference.effects.averages import (
-    Averaging,
-    Chunk,
-    Counterfactuals,
-    Measure,
-    Slopes,
-    check_size,
-    quantity,
-)
+from linkfit.inference.effects.averages import Averaging, Chunk, Measure, check_size, quantity
+from linkfit.inference.effects.counterfactuals import Counterfactuals
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.grids import values_of
 from linkfit.inference.effects.population import Population
+from linkfit.inference.effects.slopes import Slopes
 from linkfit.inference.effects.tables import Numbers, described, summarised, tabulated, tested
 from linkfit.inference.effects.variables import Levels, Usage, chosen, in_terms
 

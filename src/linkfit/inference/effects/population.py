@@ -1,7 +1,7 @@
 """The rows that an effect is averaged over, and how much each of them counts."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -116,15 +116,16 @@ class Population:
     def summary(self, expression: Expression, column: int = 0) -> Summary:
         """Of a numeric expression, or of one of its columns, where it has a value."""
         found: Summary = self._answer(key_of(expression, column), Census([expression]))
-        if not found.weight:
+        if not found.moments.count:
             raise DataError(f"{expression.label!r} has no values to learn from: all are missing.")
         return found
 
     def deviation(self, expression: Expression, column: int = 0) -> float:
         """The standard deviation; where weights count observations, that of the repeated rows."""
-        found = self.summary(expression, column)
-        count = found.weight if self._counts else self.observations
-        return float(np.sqrt(found.squares / found.weight / (1 - 1 / max(count, 2))))
+        moments = self.summary(expression, column).moments
+        count = moments.count if self._counts else self.observations
+        variance = moments.squares_about(moments.mean) / moments.count
+        return float(np.sqrt(variance / (1 - 1 / max(count, 2))))
 
     def level_weights(self, name: str, levels: tuple[str, ...]) -> Floats:
         """The weight at each level of a variable."""
@@ -142,16 +143,12 @@ class Population:
             return False
         return self.summary(raw).values == (0, 1)
 
-    def distribution(self, expression: Expression) -> Distribution:
-        """The values of a numeric expression, where it has any."""
-        return Distribution(expression.label, self.pieces.map(partial(_present, expression)))
-
     def quantiles(self, expression: Expression, probabilities: Floats) -> Floats:
         """R's quantiles of the repeated rows; for other weights, those of a vast population."""
-        values, scale = self.distribution(expression), 1e14 / self.total
-        if not self._counts:
-            chunks = values.chunks.map(lambda chunk: (chunk[0], np.ceil(scale * chunk[1])))
-            values = replace(values, chunks=chunks)
+        scale = None if self._counts else 1e14 / self.total
+        values = Distribution(
+            expression.label, self.pieces.map(partial(_present, expression, scale))
+        )
         key = "quantiles", key_of(expression), *probabilities
         return self._once(key, lambda: values.quantiles(probabilities)).copy()
 
@@ -249,8 +246,10 @@ def _complete(table: Table, rows: Rows) -> Table:
     return table if len(rows.positions) == table.rows else table.take(rows.places - table.start)
 
 
-def _present(expression: Expression, piece: Piece) -> tuple[Floats, Floats]:
+def _present(expression: Expression, scale: float | None, piece: Piece) -> tuple[Floats, Floats]:
+    """The finite values, and their weights; given a scale, as whole numbers of so many to 1."""
     value = evaluate(expression, piece.table)
     values = arrays_of(value)[0]
     kept = slice(None) if value.clean else np.isfinite(values)
-    return values[kept], piece.weights[kept]
+    weights = piece.weights[kept]
+    return values[kept], weights if scale is None else np.ceil(scale * weights)

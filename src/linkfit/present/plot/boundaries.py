@@ -1,7 +1,6 @@
 """Where a classifier changes its mind, along one variable or over two."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.effects.boundary import divided_classes
 from linkfit.inference.effects.variables import Usage, in_terms
 from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.regions import Regions, crossings, observed_classes, regions
@@ -17,7 +17,8 @@ from linkfit.inference.views.slices import Setting
 from linkfit.present import numbers
 from linkfit.present.labels import Labels
 from linkfit.present.plot import marks, style, wording
-from linkfit.present.plot.layout import Layout, Options, paint
+from linkfit.present.plot.layout import Layout, Options
+from linkfit.present.plot.painting import paint
 from linkfit.present.plot.predictions import only_variable
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target
 
@@ -56,17 +57,7 @@ def decision_boundary(
     'sepal_width'
     """
     critical_value(level)
-    classes, words = (
-        wording.checked(fit).family.classes(fit.design.response),
-        Labels.of(fit, labels),
-    )
-    if classes is None:
-        raise NotApplicableError(
-            f"A {fit.family.name} model predicts no classes, so it has no decision boundary. "
-            "Use lf.plot.effect."
-        )
-    if not isinstance(threshold, Real) or not 0 < threshold < 1:
-        raise OptionError(f"threshold must lie between 0 and 1, but it is {threshold!r}.")
+    classes, words = divided_classes(wording.checked(fit), threshold), Labels.of(fit, labels)
     if threshold != 0.5 and len(classes) > 2:
         raise OptionError(
             "Of more than two classes the likeliest is predicted, so leave threshold= out."

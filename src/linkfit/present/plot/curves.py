@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from linkfit.arrays import Floats
@@ -76,7 +75,7 @@ class Panel:
             (self._ranges if self.x.number is None else self._curve)(axes, series)
         for cloud in self.clouds:
             self._cloud(axes, cloud)
-        if not any(np.isfinite(_finite(series.curve[0])).any() for series in self.series):
+        if not any(np.isfinite(finite(series.curve[0])).any() for series in self.series):
             blank = "Infinite, or not\ndetermined by the data"
             look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
             look["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
@@ -93,9 +92,9 @@ class Panel:
             style.scale_for(axes.xaxis, self.x.number.kind)
 
     def _curve(self, axes: Axes, series: Series) -> None:
-        x, (estimate, low, high), colour = self.x.places, _finite(series.curve), series.colour
+        x, (estimate, low, high), colour = self.x.places, finite(series.curve), series.colour
         if series.prediction is not None:
-            _, bottom, top = _finite(series.prediction)
+            _, bottom, top = finite(series.prediction)
             marks.band(axes, x, bottom, top, colour, alpha=0.1, gid="prediction")
         marks.band(axes, x, low, high, colour, alpha=0.2 if len(self.series) < 3 else 0.14)
         marks.line(axes, x, estimate, colour, series.place, label=style.plain(series.name))
@@ -112,10 +111,10 @@ class Panel:
             marks.note(axes, words, (at, height), (7, -8 if slope > 0 else 8), colour)
 
     def _ranges(self, axes: Axes, series: Series) -> None:
-        x, (estimate, low, high) = self.x.places + self._dodge(series), _finite(series.curve)
+        x, (estimate, low, high) = self.x.places + self._dodge(series), finite(series.curve)
         colour, name = series.colour, style.plain(series.name)
         if series.prediction is not None:
-            _, bottom, top = _finite(series.prediction)
+            _, bottom, top = finite(series.prediction)
             marks.ranges(axes, x, bottom, top, colour, lw=7, alpha=0.18, gid="prediction")
         if len(self.series) > 1:
             marks.line(axes, x, estimate, colour, linewidth=0.8, alpha=0.45, gid="join")
@@ -158,18 +157,6 @@ class Panel:
                 marks.dots(axes, x[~seen], y[~seen], among, colour, **hollow)
 
 
-def limit_heights(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
-    """Keep a band that fans out from flattening the curves."""
-    every = [series for panel in panels for series in panel.series]
-    estimates, low, high = _finite(np.hstack([series.curve for series in every]))
-    heights = [estimates, *(c.points.y for p in panels if p.showing.dots for c in p.clouds)]
-    heights += [series.prediction.ravel() for series in every if series.prediction is not None]
-    known, widths = (pd.Series(_finite(each)) for each in (np.concatenate(heights), high - low))
-    reach = 1.5 * np.fmax(known.max() - known.min(), widths.median())
-    for each in axes if reach > 0 else ():
-        bottom, top = each.get_ylim()
-        each.set_ylim(max(bottom, known.min() - reach), min(top, known.max() + reach))
-
-
-def _finite(values: Floats) -> Floats:
+def finite(values: Floats) -> Floats:
+    """NaN in place of what is infinite, or stands for it."""
     return np.where(np.abs(values) < 1e90, values, np.nan)

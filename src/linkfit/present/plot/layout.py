@@ -16,8 +16,8 @@ from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.slices import Points, Setting, Slice
 from linkfit.present.labels import Labels
 from linkfit.present.plot import style, wording
-from linkfit.present.plot.curves import Cloud, Panel, Series, Showing, limit_heights
-from linkfit.present.plot.sheet import MOST_PANELS, Key, Sheet
+from linkfit.present.plot.curves import Cloud, Panel, Series, Showing
+from linkfit.present.plot.sheet import MOST_PANELS, Key
 
 _POINTS, _MOST_RUGS = 200, 7
 _FITS, _OUTCOMES, _GROUPS = range(3)
@@ -258,29 +258,6 @@ class Layout:
         if self.by and role != _GROUPS:
             words.append(f"{self.labels.variable(self.by.name)} = {groups[cell[_GROUPS]]}")
         return ", ".join(words)
-
-
-def paint(sheet: Sheet, panels: Sequence[Panel], layout: Layout) -> None:
-    """Draw panels on one vertical scale."""
-    labels, scale = layout.labels, layout.options.scale
-    for axes, panel in zip(sheet.axes, panels, strict=True):
-        panel.draw(axes, room=56 if len(panels) == 1 else 28)
-        style.name(axes, labels.variable(panel.x.name), heading=panel.title)
-    fits = [setting.fit for setting in layout.settings.values()]
-    chances = [fit for kind in ("classes", "trials") for fit in fits if fit.family.support == kind]
-    # A line through 0s and 1s estimates the probability that another fit of them names.
-    namers = {fit.design.response.label: fit for fit in chances if scale == "response"}
-    named = (
-        fit if fit.family.support == "trials" else namers.get(fit.design.response.label, fit)
-        for fit in fits
-    )
-    names = dict.fromkeys(wording.predicted(replace(labels, fit=fit), scale) for fit in named)
-    sheet.share_y(" or ".join(names))
-    if not (chances and scale == "response") and "zero" not in scale:
-        limit_heights(sheet.axes, panels)
-    elif np.ptp(sheet.axes[0].get_ylim()) > 0.6 and not layout.partial:
-        for axes in sheet.axes:
-            axes.set_yticks(np.linspace(0, 1, 6))
 
 
 def _find(

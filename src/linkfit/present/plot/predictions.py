@@ -8,7 +8,8 @@ from linkfit.inference.effects.variables import chosen, in_terms
 from linkfit.inference.views.slices import Setting
 from linkfit.present.labels import Labels
 from linkfit.present.plot import wording
-from linkfit.present.plot.layout import Layout, Options, paint
+from linkfit.present.plot.layout import Layout, Options
+from linkfit.present.plot.painting import paint
 from linkfit.present.plot.sheet import Drawn, Sheet, Target
 from linkfit.present.plot.wording import Fits
 

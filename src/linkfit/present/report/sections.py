@@ -74,12 +74,7 @@ class Sections:
         main = table(fit, labels=labels, level=level, title="Coefficients").html()
         terms = [term for part in fit.design.parts.values() for term in part.terms]
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
-        forest = ""
-        if 1 < coefficients <= MOST_IN_FOREST and fit.method != "lda":
-            size = HALF[0], 1.3 + 0.3 * (coefficients + len(terms))
-            forest = self._picture(
-                "coefficients", "Estimates and intervals", level=level, size=size
-            )
+        forest = self._forest() if fit.method != "lda" else ""
         yield markup.gallery([main, forest], "beside")
         if len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
@@ -180,6 +175,23 @@ class Sections:
     def _picture(self, plot: str, words: str, *arguments: Any, **options: Any) -> str:
         labels = self.reported.labels.given
         return picture(plot, self._fit, *arguments, words=words, labels=labels, **options)
+
+    def _forest(self) -> str:
+        """Without the coefficients of curves, which mean nothing singly and can dwarf the rest."""
+        names, terms = [], set()
+        for item in self._fit.coefficients:
+            if item.predictor.part is not None and item.column.term is not None:
+                part = self._fit.design.parts[item.predictor.part]
+                term = part.terms[item.column.term]
+                members = (part.predictors[name] for name in term.factors)
+                if all(each.levels or each.width == 1 for each in members):
+                    names.append(item.name)
+                    terms.add((item.predictor.part, term.label))
+        if not 1 < len(names) <= MOST_IN_FOREST:
+            return ""
+        size, level = (HALF[0], 1.3 + 0.3 * (len(names) + len(terms))), self.reported.level
+        words = "Estimates" if self._fit.is_penalised else "Estimates and intervals"
+        return self._picture("coefficients", words, terms=names, level=level, size=size)
 
     def _effect(self, name: str) -> str:
         design, labels = self._fit.design, self.reported.labels

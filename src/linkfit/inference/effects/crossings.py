@@ -1,0 +1,187 @@
+"""The search for where a function of the predictors is 0, as one variable moves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.columns import label_of
+from linkfit.data.table import Table
+from linkfit.design.expression import Expression, evaluate
+from linkfit.design.values import arrays_of, column_of
+from linkfit.families.base import Reading
+from linkfit.fitting.bayes.sweep import paired_eta
+from linkfit.fitting.firth import has_firth
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.uncertainty import Quantity
+from linkfit.inference.effects.terms import Rate, batch_of, blind_speeds, in_formulas
+
+_POINTS = 400
+_POINTS_DRAWN = 48
+_DOUBLINGS = 40
+
+Lead = Callable[[Floats], Reading]
+"""From the predictors to a number that is 0 on the boundary, and positive on the event's side."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Crossings in one variable, along each of several lines on which the others are fixed."""
+
+    fit: Fit
+    lead: Lead
+    contrast: Floats | None
+    rate: Rate
+    number: Expression
+    lines: Table
+
+    def roots(
+        self, parameters: Floats, low: float, high: float, *, beyond: bool
+    ) -> tuple[Integers, Floats]:
+        """The line and the place of every crossing, in order."""
+        points = np.linspace(low, high, _POINTS)
+        if low > 0:  # a logarithm does most of its moving near the lower end
+            points = np.union1d(points, np.geomspace(low, high, _POINTS // 4))
+        further = self._outside(low, high) if beyond else np.empty(0)
+        points = np.union1d(points, further)
+        found = [self._brackets(parameters, k, points, low, high) for k in range(self.lines.rows)]
+        line = np.repeat(np.arange(len(found)), [len(brackets) for brackets in found])
+        if not len(line):
+            return line, np.empty(0)
+        from scipy.optimize.elementwise import find_root
+
+        result = find_root(
+            lambda x, lines: self._values(parameters, lines.astype(np.intp), x),
+            tuple(np.concatenate(found).T),
+            args=(line,),
+            tolerances={"xatol": 1e-13 * self.rate.spread},
+        )
+        return line[result.success], result.x[result.success]
+
+    def quantity(self, line: Integers, roots: Floats, low: float, high: float) -> Quantity:
+        """These crossings as the parameters change: each becomes the nearest on its line."""
+
+        def value(parameters: Floats) -> Floats:
+            if parameters is self.fit.parameters:
+                return roots
+            lines, moved = self.roots(parameters, low, high, beyond=True)
+            gaps = np.where(line[:, None] == lines, np.abs(roots[:, None] - moved), np.inf)
+            gaps = np.column_stack([np.full(len(line), np.inf), gaps])
+            return np.append(np.nan, moved)[gaps.argmin(axis=1)]
+
+        def jacobian(parameters: Floats) -> Floats:
+            """By the implicit function theorem, which says nothing of a crossing at a jump."""
+            table = self._table(line, value(parameters))
+            placed = self._placed(table)
+            lead, slopes, _ = self.lead(placed.eta(parameters))
+            moved, pulls = batch_of(self.fit, self.rate.rows(table)), in_formulas(self.fit) * slopes
+            speed = (pulls * moved.eta(parameters)).sum(axis=0)
+            smooth = np.abs(lead) < 1e-6 * np.abs(speed) * self.rate.spread
+            for blind in blind_speeds(self.fit, moved):
+                smooth &= self.rate.spread * np.abs((pulls * blind).sum(axis=0)) <= 1
+            gradient = placed.batch.jacobian(slopes, slice(None))
+            return -gradient / np.where(smooth, speed, np.nan)[:, None]
+
+        def drawn(draws: Floats) -> Floats:
+            points = np.union1d(
+                np.linspace(low, high, _POINTS_DRAWN), self._outside(low, high)[::3]
+            )
+            pairs = zip(line, roots, strict=True)
+            return np.array([self._nearest(draws, k, root, points) for k, root in pairs])
+
+        return Quantity(value, jacobian, drawn)
+
+    def excuse(self, low: float, high: float, threshold: float) -> str:
+        """Why there is no crossing."""
+        name, points = self.rate.usage.name, np.linspace(low, high, _POINTS)
+        values = self._values(self.fit.parameters, np.zeros(_POINTS, dtype=np.intp), points)
+        if not ((values > 0).all() or (values < 0).all()):
+            firth = " or, for separation, use method='firth'" * has_firth(self.fit.family)
+            return (
+                f"The data do not determine where the probability crosses {threshold:g}, because "
+                "of the separated or aliased coefficients that the summary notes. Simplify the "
+                f"model{firth}."
+            )
+        side = "" if self.lines.rows > 1 else f": it stays {'above' if values[0] > 0 else 'below'}"
+        ends = " to ".join(label_of(end, self.number.kind) for end in (low, high))
+        return (
+            f"The probability does not cross {threshold:g} as {name!r} goes from {ends}{side}. "
+            "Try another threshold=, a wider within=, or other variables' values with along=."
+        )
+
+    def _brackets(
+        self, parameters: Floats, line: int, points: Floats, low: float, high: float
+    ) -> Floats:
+        """The pairs of points between which one line changes sign."""
+        lines = np.full(len(points), line)
+        valid = self._valid(line, points)
+        values = np.full(len(points), np.nan)
+        values[valid] = self._values(parameters, lines[valid], points[valid])
+        points, signs = points[values != 0], np.sign(values[values != 0])
+        first = np.flatnonzero(signs[:-1] * signs[1:] < 0)
+        brackets = np.column_stack([points[first], points[first + 1]])
+        distance = np.maximum(low - brackets[:, 0], brackets[:, 1] - high).clip(0)
+        return brackets[distance == distance.min(initial=np.inf)]
+
+    def _nearest(self, draws: Floats, line: int, root: float, points: Floats) -> Floats:
+        """For every draw at once, the crossing nearest to a root that goes in its direction."""
+        from scipy.optimize.elementwise import find_root
+
+        points = points[self._valid(line, points)]
+        placed = self._placed(self._table(np.full(len(points), line), points))
+        leads = [each.values(lambda eta, _: self.lead(eta).value) for each in placed.sweeps(draws)]
+        around = root + 1e-6 * self.rate.spread * np.array([-1, 1])
+        before, after = self._values(self.fit.parameters, np.full(2, line), around)
+        turns = np.diff(np.sign(np.vstack(leads)), axis=0)
+        distances = np.abs((points[1:] + points[:-1]) / 2 - root)[:, None]
+        # A crossing the other way counts only for want of a better, as when a slope changes sign.
+        distances = distances + (turns * (after - before) < 0) * 2 * np.ptp(points)
+        crosses = np.abs(turns) > 0
+        first, some = np.where(crosses, distances, np.inf).argmin(axis=0), crosses.any(axis=0)
+
+        def lead(x: Floats, which: Floats) -> Floats:
+            batch = self._placed(self._table(np.full(len(x), line), x)).batch
+            return self.lead(paired_eta(batch, draws[which.astype(np.intp)])).value
+
+        found, ends = np.full(len(draws), np.nan), (points[first[some]], points[first[some] + 1])
+        if some.any():
+            tolerances = {"xatol": 1e-8 * self.rate.spread, "fatol": 1e-10}
+            found[some] = find_root(
+                lead, ends, args=(np.flatnonzero(some),), tolerances=tolerances
+            ).x
+        return found
+
+    def _valid(self, line: int, points: Floats) -> Booleans:
+        """The points at which the formula has a value, as ``log(x)`` has none below 0."""
+        valid, table = (
+            np.ones(len(points), dtype=bool),
+            self._table(np.full(len(points), line), points),
+        )
+        for reader in self.rate.usage.readers.values():
+            value = evaluate(reader, table)
+            valid &= ~value.missing() & np.isfinite(arrays_of(value) or 0).all(axis=0)
+        return valid
+
+    def _outside(self, low: float, high: float) -> Floats:
+        """Ever further points beyond the data, unless the model's shape out there is arbitrary."""
+        usage = self.rate.usage
+        reader, *others = usage.readers.values()
+        if others or usage.jumps or (getattr(reader, "width", None) or 1) > 1:
+            return np.empty(0)
+        steps = 2.0 ** np.arange(_DOUBLINGS)
+        reach = (high - low) / 16 * steps
+        return np.concatenate([low - reach, high + reach, low / steps if low > 0 else []])
+
+    def _table(self, lines: Integers, x: Floats) -> Table:
+        column = column_of(x.tolist(), self.number.kind)
+        return self.lines.take(lines).with_columns({self.rate.usage.name: column})
+
+    def _placed(self, table: Table) -> Placed:
+        batch = batch_of(self.fit, self.fit.design.new_rows(table))
+        return Placed(self.fit, batch, contrast=self.contrast)
+
+    def _values(self, parameters: Floats, lines: Integers, x: Floats) -> Floats:
+        placed, values = self._placed(self._table(lines, x)), np.full(len(x), np.nan)
+        values[placed.batch.rows.places] = self.lead(placed.eta(parameters)).value
+        return values

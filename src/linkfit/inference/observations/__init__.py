@@ -1,0 +1,1 @@
+"""New observations: how much each weighs, and where it will fall."""
