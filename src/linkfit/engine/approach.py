@@ -1,11 +1,11 @@
 """Get close to a maximum on gradients, which cost far less than information matrices."""
 
+from collections.abc import Callable, Sequence
 from math import inf, log
 
-import numpy as np
-
 from linkfit.arrays import Floats
-from linkfit.engine.newton import line_search, negligible_gain, spread
+from linkfit.engine.batch import Batch
+from linkfit.engine.newton import line_search, negligible_gain, solver
 from linkfit.engine.objective import Objective
 
 
@@ -14,11 +14,14 @@ def approach(objective: Objective, start: Floats, information: Floats) -> tuple[
 
     This proves nothing, and stops short if progress is slow: Newton's method goes on from here.
     """
-    parameters, inverse = start, _inverse(objective, information)
+    if not objective.batches.in_memory:
+        return start, 0  # fetching the rows is the cost of a pass, whatever is made of them
+    parameters, solve = start, solver(objective, information)
     here, previous, steps = objective.evaluate(start, 1), inf, 0
-    price = _price_of_information(objective)
+    price = objective.batches.ask(_price_of_information)
+    secants: list[tuple[Floats, Floats]] = []
     while here.feasible:
-        step = inverse @ here.gradient
+        step = _bfgs_step(here.gradient, solve, secants)
         decrement = float(step @ here.gradient)
         target, rate = negligible_gain(objective, here), decrement / previous
         if decrement <= target or 0 < rate * decrement <= target / 4:
@@ -33,21 +36,31 @@ def approach(objective: Objective, start: Floats, information: Floats) -> tuple[
             break
         step, change = length * step, here.gradient - there.gradient
         if refresh:
-            inverse, price = _inverse(objective, there.information), inf
-        elif (bending := step @ change) > 0:
-            image = inverse @ change
-            correction = np.outer(step, (1 + change @ image / bending) / 2 * step - image)
-            inverse += (correction + correction.T) / bending
+            solve, secants, price = solver(objective, there.information), [], inf
+        elif step @ change > 0:
+            secants.append((step, change))
         parameters, here, previous, steps = parameters + step, there, decrement, steps + 1
     return parameters, steps
 
 
-def _inverse(objective: Objective, information: Floats) -> Floats:
-    root = spread(objective, information)
-    return root @ root.T
+def _bfgs_step(
+    gradient: Floats, solve: Callable[[Floats], Floats], secants: Sequence[tuple[Floats, Floats]]
+) -> Floats:
+    """Newton's step, corrected by each earlier step and the fall in the gradient along it.
+
+    This is the two-loop recursion (Nocedal 1980), which never writes an inverse out.
+    """
+    shares = []
+    for step, change in reversed(secants):
+        shares.append(step @ gradient / (step @ change))
+        gradient = gradient - shares[-1] * change
+    result = solve(gradient)
+    for (step, change), share in zip(secants, reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result
 
 
-def _price_of_information(objective: Objective) -> float:
+def _price_of_information(batch: Batch) -> float:
     """Roughly how many gradients cost as much as one information matrix."""
-    matrices = objective.batches.first().matrices
-    return 1.5 + sum(len(m.blocks.numeric) + 12 * len(m.blocks.coded) for m in matrices) / 35
+    blocks = [matrix.blocks for matrix in batch.matrices]
+    return 1.5 + sum(len(own.numeric) + 12 * len(own.coded) for own in blocks) / 35

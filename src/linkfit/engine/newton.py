@@ -1,7 +1,9 @@
 """Newton's method, with a line search that stays feasible."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -49,6 +51,11 @@ def spread(objective: Objective, information: Floats) -> Floats:
     restricted = _restricted(objective, information)
     root = factorised(restricted).inverse_root()
     return root if objective.free is None else objective.free @ root
+
+
+def solver(objective: Objective, information: Floats) -> Callable[[Floats], Floats]:
+    """The function from a gradient to Newton's step, which leaves alone what is held."""
+    return partial(_solve, objective, factorised(_restricted(objective, information)))
 
 
 @dataclass(frozen=True)
@@ -149,29 +156,29 @@ def _restricted(objective: Objective, information: Floats) -> Floats:
     return information if free is None else free.T @ information @ free
 
 
+def _solve(objective: Objective, factor: Cholesky, gradient: Floats) -> Floats:
+    free = objective.free
+    return factor.solve(gradient) if free is None else free @ factor.solve(gradient @ free)
+
+
 def _uphill(objective: Objective, parameters: Floats, here: Evaluation) -> tuple[Floats, bool]:
     """An uphill step, and whether it is Newton's own."""
-    free, scale = objective.free, objective.scale
-    gradient = here.gradient if free is None else here.gradient @ free
-
-    def solve(factor: Cholesky) -> Floats:
-        return factor.solve(gradient) if free is None else free @ factor.solve(gradient)
-
-    factor = curvature(objective, here.information)
+    scale, factor = objective.scale, curvature(objective, here.information)
     regular = factor is not None
     if factor is None and objective.family.has_fisher and not objective.barrier:
         here = replace(here, information=objective.evaluate(parameters, 2, fisher=True).information)
         factor = curvature(objective, here.information) if here.information.ndim else None
     if here.information.ndim == 0:
         here = replace(here, information=np.diag(scale.norms**2))
-    step = solve(factor or made_definite(_restricted(objective, here.information)))
+    factor = factor or made_definite(_restricted(objective, here.information))
+    step = _solve(objective, factor, here.gradient)
 
     # Where the likelihood is nearly flat the step is absurd. Levenberg's damping bounds it.
     longest = 10 * scale.span(parameters)
     if not np.linalg.norm(step * scale.norms) <= longest:
         damping = np.linalg.norm(here.gradient / scale.norms) / longest
-        damped = _restricted(objective, here.information + np.diag(damping * scale.norms**2))
-        return solve(factorised(damped)), False
+        damped = here.information + np.diag(damping * scale.norms**2)
+        return solver(objective, damped)(here.gradient), False
     return step, regular
 
 

@@ -22,7 +22,7 @@ class Bulk:
     @staticmethod
     def of(batches: Source[Batch]) -> "Bulk":
         """Moments in which a value counts less the further it is beyond 3 SD, to convergence."""
-        size = len(batches.first().matrices[0].blocks.numeric)
+        size = batches.ask(lambda batch: len(batch.matrices[0].blocks.numeric))
         plain = bulk = Bulk(np.zeros(size), np.full(size, np.inf))._refined(batches)
         for _ in range(60):
             before, bulk = bulk, bulk._refined(batches)

@@ -10,6 +10,7 @@ from linkfit.fitting.fit import Fit, model_based
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.notes import notes_on
 from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.separation import check_some_count
 from linkfit.fitting.smoothing.roughness import roughness_of
 from linkfit.fitting.smoothing.search import smoothest_maximum
 from linkfit.fitting.statistics import Statistics
@@ -27,6 +28,7 @@ def fit_model(
     if method == "firth":
         check_firth(model.family)
         model = replace(model, method=method)
+    check_some_count(model)
     with model.rows.at_work():
         problem = pose(model, columns)
         return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))

@@ -51,7 +51,7 @@ def least_squares_starts(
             start[own] = factor.solve(start[own])
     rows = totals.observations
     norms = np.sqrt(squares * rows / weight)
-    if batches.first().outcome.prior is not None:
+    if batches.ask(lambda batch: batch.outcome.prior is not None):
         norms = column_norms(batches, rows)
     gain = abs(loss) / weight * totals.weight / rows
     cancellation = max(basis.cancellation for basis in layout.bases.values())
