@@ -82,10 +82,8 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
     factor = Cholesky.of(pooled / (counts.sum() - len(counts)))
     faulty = np.flatnonzero(flat).tolist() or list(eliminate(pooled, 1e-10))
     if faulty or factor is None:
-        columns, kept = (
-            problem.model.design.parts["mean"].columns,
-            problem.layout.bases["mean"].kept,
-        )
+        columns = problem.model.design.parts["mean"].columns
+        kept = problem.layout.bases["mean"].kept
         raise DataError(
             f"{listing(repr(columns[kept[j + 1]].name) for j in faulty)} does not vary within the "
             "classes, given the columns before it, so the classes have no common normal "

@@ -10,6 +10,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Rows
 from linkfit.engine.batch import Batch
+from linkfit.engine.newton import curvature
 from linkfit.families import ExponentialFamily, NegativeBinomial
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.maximum import Maximum, maximise
@@ -105,7 +106,7 @@ class Statistics:
     def loglik(self) -> float:
         """The log-likelihood with all its constants; NaN for a quasi family."""
         objective, totals = self.maximum.objective, self.maximum.problem.model.totals
-        family = objective.family
+        family, parameters = objective.family, self.maximum.optimum.parameters
         if not family.has_likelihood or self.design_df is not None:
             return nan
         dispersion = 1.0
@@ -115,10 +116,7 @@ class Statistics:
             dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
         def total(batch: Batch) -> float:
-            eta, copies = (
-                objective.eta(batch, self.maximum.optimum.parameters),
-                batch.outcome.copies,
-            )
+            eta, copies = objective.eta(batch, parameters), batch.outcome.copies
             rows = family.log_likelihood(batch.outcome, eta, np.float64(dispersion))
             return float(np.sum(copies * rows, where=copies > 0))
 
@@ -174,6 +172,8 @@ class Statistics:
     @cached_property
     def _sums(self) -> tuple[float, float]:
         objective = self.maximum.objective
+        if (squares := _least_squares(self.maximum)) is not None:
+            return squares, squares
 
         def sums(batch: Batch) -> np.ndarray:
             eta, outcome = objective.eta(batch, self.maximum.optimum.parameters), batch.outcome
@@ -184,6 +184,19 @@ class Statistics:
 
         deviance, pearson = objective.batches.sum(sums)
         return float(deviance), float(pearson)
+
+
+def _least_squares(maximum: Maximum) -> float | None:
+    """A linear model's residual sum of squares, if the search's last pass has all its digits."""
+    objective, last = maximum.objective, maximum.optimum.evaluation
+    if (objective.family.name, objective.family.link.name) != ("gaussian", "identity"):
+        return None
+    if objective.penalty or maximum.problem.model.method != "ml" or last.information.ndim < 2:
+        return None
+    if (factor := curvature(objective, last.information)) is None or objective.held is not None:
+        return None
+    gain = float(factor.solve(last.gradient) @ last.gradient)
+    return -2 * last.value - gain if gain < -1e-6 * last.value else None
 
 
 def _deviance_at_average(model: Model) -> float | None:

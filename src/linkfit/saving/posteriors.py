@@ -5,10 +5,9 @@ import numpy as np
 from linkfit.engine.batch import Layout
 from linkfit.families import LINKS
 from linkfit.fitting.bayes.convergence import Convergence
-from linkfit.fitting.bayes.direct import Approximation
 from linkfit.fitting.bayes.naming import _LogSquare
 from linkfit.fitting.bayes.prior import Belief, JointPrior
-from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.bayes.sampling import Approximation, Sampling
 from linkfit.fitting.uncertainty import Draws
 from linkfit.saving.distributions import read_prior, write_prior
 from linkfit.saving.numbers import Json, read_array, write_array, write_number

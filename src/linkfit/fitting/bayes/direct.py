@@ -1,7 +1,6 @@
 """Independent draws: from the normal approximation to a posterior, or from the prior."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +11,13 @@ from linkfit.errors import ConvergenceError
 from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.pareto import smoothed
 from linkfit.fitting.bayes.prior import JointPrior
+from linkfit.fitting.bayes.sampling import Approximation
 from linkfit.fitting.bayes.sweep import Sweep, tiled
 from linkfit.fitting.problem import Problem
 
 _CHECK_CELLS = 50_000_000  # rows times draws that the check of an approximation may take
 _FEWEST_CHECKED = 100
 _ROUNDS = 200
-
-
-class Approximation(NamedTuple):
-    """How near a normal approximation is, by the importance weights that would correct it."""
-
-    pareto_k: float
-
-    efficiency: float
-    """The effective share of the draws under those weights; 1 if it is exact."""
-
-    checked: int
-    """The draws that this was judged on."""
 
 
 def laplace_draws(

@@ -210,9 +210,7 @@ def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any
 def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:
     """A point more scattered than the posterior, so that R-hat means something, yet not remote."""
     start, peak = np.random.default_rng(seed).uniform(-2, 2, size), density(np.zeros(size))[0]
-    if (
-        fixed
-    ):  # the first mass matrix comes from the gradient here, and no step would make up for it
+    if fixed:  # the first mass matrix comes from the gradient here, and no step makes up for it
         return np.sign(start)
     for _ in range(50):
         if density(start)[0] > peak - 10 - 4 * size:

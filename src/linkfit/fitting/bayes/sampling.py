@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from linkfit.errors import SamplingWarning, counted, listing
 from linkfit.fitting.bayes.convergence import Convergence
-from linkfit.fitting.bayes.direct import Approximation
 from linkfit.fitting.bayes.prior import JointPrior
 from linkfit.fitting.notes import Note
 
@@ -18,6 +17,18 @@ FEWEST_EFFECTIVE = 400
 
 HIGHEST_K = 0.7
 LEAST_EFFICIENCY = 0.8
+
+
+class Approximation(NamedTuple):
+    """How near a normal approximation is, by the importance weights that would correct it."""
+
+    pareto_k: float
+
+    efficiency: float
+    """The effective share of the draws under those weights; 1 if it is exact."""
+
+    checked: int
+    """The draws that this was judged on."""
 
 
 @dataclass(frozen=True, repr=False)

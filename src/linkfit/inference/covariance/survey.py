@@ -135,15 +135,11 @@ class SurveyStatistics(Statistics):
         def moments(batch: Batch) -> Floats:
             outcome, eta = batch.outcome, objective.eta(batch, self.maximum.optimum.parameters)
             sampling = batch.rows.extras.get("weights", 1.0)
-            residuals = objective.family.pearson(outcome, eta)
-            residuals, weights = (
-                residuals * np.sqrt(outcome.precision / sampling),
-                outcome.copies * sampling,
-            )
-            sums = [np.sum(weights * residuals**power, where=weights > 0) for power in range(3)]
-            return np.array(
-                [*sums, len(batch) if outcome.frequency is None else outcome.frequency.sum()]
-            )
+            pearson = objective.family.pearson(outcome, eta) * np.sqrt(outcome.precision / sampling)
+            weights = outcome.copies * sampling
+            sums = [np.sum(weights * pearson**power, where=weights > 0) for power in range(3)]
+            rows = len(batch) if outcome.frequency is None else outcome.frequency.sum()
+            return np.array([*sums, rows])
 
         # R divides by the rows, which is the total weight unless some were dropped.
         weight, first, second, rows = objective.batches.sum(moments)

@@ -41,10 +41,8 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
         if wald:
             results.append((nan, *_wald_between(fits[small].maximum.problem, fits[large])))
             continue
-        gain, df = (
-            heights[large] - heights[small],
-            fits[large].layout.size - fits[small].layout.size,
-        )
+        gain = heights[large] - heights[small]
+        df = fits[large].layout.size - fits[small].layout.size
         boundary = fits[small].family.name != fits[large].family.name
         verdict = likelihood_ratio(fits[rising[-1]], gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, *verdict))

@@ -94,11 +94,6 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "Only some of the models have robust or survey errors, so it is not clear which "
                 "test is meant. Give them all the same vcov, cluster or survey."
             )
-        if fit.maximum.objective.penalty and fit.method not in ("firth", "map", "reml"):
-            raise NotApplicableError(
-                "A penalty shrinks this model's coefficients, so a count of them is not the "
-                "degrees of freedom of a test. Fit it without the penalty."
-            )
     reason = "robust or survey errors" if first.errors else _NO_RATIO.get(first.method)
     if reason is None:
         return test == "wald"
