@@ -12,6 +12,7 @@ import pandas as pd
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
+from linkfit.data.stream import Stream
 from linkfit.data.table import Table, open_data, row_labels
 from linkfit.errors import LimitError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
@@ -95,7 +96,7 @@ def row_count(data: Source[Table]) -> int:
 def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
     """Any new data, ready to give the model's variables. ``out`` is checked first."""
     if out is not None:
-        _check_out(out, newdata)
+        _check_out(out, [newdata, fit.model.data])
     return None if newdata is None else open_data(newdata, expect=fit.design.variables)
 
 
@@ -114,12 +115,18 @@ def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> p
     return pd.DataFrame(values, index=places).reindex(every).set_axis(row_labels(data, every))
 
 
-def _check_out(out: object, newdata: object) -> None:
+def _check_out(out: object, tables: Sequence[object]) -> None:
     if not isinstance(out, str | os.PathLike) or Path(out).suffix.lower() != ".parquet":
         raise OptionError(f"out must be the name of a file that ends in .parquet, not {out!r}.")
     target = Path(out).expanduser().resolve()
-    if isinstance(newdata, str | os.PathLike) and Path(newdata).expanduser().resolve() == target:
-        raise OptionError(f"out would replace the data, {str(out)!r}. Choose another name.")
+    for name in (each.reader.name if isinstance(each, Stream) else each for each in tables):
+        if isinstance(name, str | os.PathLike):
+            place = Path(name).expanduser().resolve()
+            if target.is_relative_to(place) or target.match(str(place)):
+                raise OptionError(
+                    f"{str(out)!r} would replace the data in {str(name)!r}, or become a part of "
+                    "it. Write the result somewhere else."
+                )
 
 
 def _check_room(data: Source[Table], columns: int) -> None:

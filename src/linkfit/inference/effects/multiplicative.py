@@ -11,7 +11,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.columns import Column, label_of
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import Table, open_data
 from linkfit.design import limits
 from linkfit.design.expression import Raw, evaluate_column
 from linkfit.design.values import column_of, numbers, scalars_of
@@ -82,8 +82,9 @@ def ratios(
     if not wanted:
         raise NotApplicableError("There are no variables here, so there are no ratios.")
     sample, coefficients = Population.of(fit), tidy(fit, level).set_index("term")
-    starts = Population.given(fit, Source.of([filled(fit, sample, {})]) if at is None else at)
-    starts.pieces.require_memory("Starting from each row of at=", "Choose a few with lf.grid.")
+    data = Source.of([filled(fit, sample, {})]) if at is None else open_data(at)
+    data.require_memory("Starting from each row of at=", "Choose a few with lf.grid.")
+    starts = Population.given(fit, data)
     found: dict[int, list[dict[str, Any]]] = {}
     with fit.model.rows.at_work():
         for name, size in wanted.items():

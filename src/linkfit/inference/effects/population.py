@@ -14,8 +14,8 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
+from linkfit.design.distribution import Distribution
 from linkfit.design.expression import Expression, Raw, evaluate, evaluate_column, raw_columns
-from linkfit.design.sample import Distribution
 from linkfit.design.values import arrays_of, numbers
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
@@ -98,7 +98,7 @@ class Population:
     @staticmethod
     def given(fit: Fit, data: object) -> "Population":
         """The complete rows of any table, each counted once."""
-        pieces = open_data(data).map(partial(_given, fit.design))
+        pieces = open_data(data, expect=fit.design.variables).map(partial(_given, fit.design))
         population = Population(pieces, census=Census.of(fit.design))
         if population.total == 0:
             raise DataError("The table given as at= has no row with every variable of the model.")

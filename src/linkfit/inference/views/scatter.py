@@ -66,6 +66,8 @@ class Scatter:
                 "A class has no mean, and so no residual of its own to plot. "
                 "Use lf.plot.binned_residuals or lf.plot.calibration."
             )
+        if self.fit.is_penalised:  # which has no leverages to standardize by
+            return "quantile" if family.has_likelihood else "pearson"
         exact = self.fit.is_linear and not self.fit.is_posterior
         return "quantile" if family.has_likelihood and not exact else "standardized"
 
@@ -76,7 +78,9 @@ class Scatter:
         rows = repeated(copies, max(len(copies), _MOST_COPIES))
         random = self.kind == "quantile"
         values = residuals(fit, self.kind, seed=0 if random else None).to_numpy()[rows]
-        if random and copies.max() > 1:
+        if self.kind == "pearson":
+            values = values / fit.statistics.dispersion**0.5
+        elif random and copies.max() > 1:
             values = self._redrawn(rows, values)
         x = self.x[rows]
         if not (known := np.isfinite(x + values)).any():

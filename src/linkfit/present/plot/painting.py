@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from linkfit.arrays import Floats
 from linkfit.present.plot import style, wording
 from linkfit.present.plot.curves import Panel, finite
 from linkfit.present.plot.layout import Layout
@@ -48,4 +47,3 @@ def _limit_heights(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
     for each in axes if reach > 0 else ():
         bottom, top = each.get_ylim()
         each.set_ylim(max(bottom, known.min() - reach), min(top, known.max() + reach))
-

@@ -16,6 +16,7 @@ Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
 """One fit, or several: in a list, or by the names that a legend is to give them."""
 
 _ON_THE_LINK = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
+_METHODS = {"firth": "Firth", "lda": "LDA", "penalised": "penalised"}
 
 
 def named(fits: Fits) -> dict[str, Fit]:
@@ -155,9 +156,7 @@ def no_points(fit: Fit) -> str:
 
 
 def _traits(fit: Fit) -> tuple[str, str, str]:
-    method = (
-        "Bayesian" if fit.is_posterior else {"firth": "Firth", "lda": "LDA"}.get(fit.method, "")
-    )
+    method = "Bayesian" if fit.is_posterior else _METHODS.get(fit.method, "")
     family = "linear" if fit.is_linear else family_name(fit.family)
     if fit.family.name == "binomial":
         family = "logistic" if fit.family.link.name == "logit" else fit.family.link.name

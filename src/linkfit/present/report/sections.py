@@ -19,6 +19,7 @@ from linkfit.inference.predictive import classify, roc
 from linkfit.inference.testing import anova
 from linkfit.present import numbers
 from linkfit.present.interpret.interpretation import Interpretation
+from linkfit.present.interpret.voice import Voice
 from linkfit.present.labels import CROSS
 from linkfit.present.report import markup
 from linkfit.present.report.pictures import HALF, picture
@@ -76,7 +77,9 @@ class Sections:
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
         forest = self._forest() if fit.method != "lda" else ""
         yield markup.gallery([main, forest], "beside")
-        if len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
+        if fit.is_penalised:
+            yield markup.gallery(self._shrinkage())
+        elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
             with _if_it_applies():
                 tests = anova(fit, test="wald" if large else None)
@@ -97,7 +100,9 @@ class Sections:
         design, given = self._fit.design, self.variables
         wanted = in_terms(design) if given is None else list(chosen(design, given))
         names = [name for name in wanted if len(design.variables[name].levels or ()) <= MOST_LEVELS]
-        if given is None:  # each plot has to find where to hold every other variable
+        if given is None:
+            names.sort(key=Voice(self.reported).unused.__contains__)
+            # Each plot has to find where to hold every other variable.
             del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
         pictures = list(filter(None, map(self._effect, names)))
         yield markup.gallery(pictures)
@@ -192,6 +197,11 @@ class Sections:
         size, level = (HALF[0], 1.3 + 0.3 * (len(names) + len(terms))), self.reported.level
         words = "Estimates" if self._fit.is_penalised else "Estimates and intervals"
         return self._picture("coefficients", words, terms=names, level=level, size=size)
+
+    def _shrinkage(self) -> Iterator[str]:
+        if self._fit.model.data.in_memory:
+            yield self._picture("path", "Slopes as the penalty weakens")
+        yield picture("alpha_search", self._fit, words="Cross-validated deviance")
 
     def _effect(self, name: str) -> str:
         design, labels = self._fit.design, self.reported.labels
