@@ -1,4 +1,4 @@
-"""Names for the kinds of array that every layer passes around."""
+"""The kinds of array that every layer passes around."""
 
 from typing import Any, TypeAlias
 
@@ -8,3 +8,11 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Booleans: TypeAlias = NDArray[np.bool_]
+
+_ONES = np.ones(65_536)
+_ONES.flags.writeable = False
+
+
+def ones(rows: int) -> Floats:
+    """A column of ones, which chunks share, so it must not be written to."""
+    return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows)

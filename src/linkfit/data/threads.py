@@ -16,11 +16,22 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+"""The environment variables by which users, joblib and batch systems cap numerical threads."""
+
+
 def thread_count() -> int:
-    """The cores that this process may use, capped by ``OMP_NUM_THREADS``."""
+    """The cores that this process may use, capped by the least of the `LIMITS` that are set."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cap = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores or 1, int(cap))) if cap.isdecimal() else cores or 1
+    # OpenMP allows a list, such as "4,2", in which the first is for the outermost threads.
+    caps = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMITS)
+    return min([cores or 1, *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
 
 
 def threaded_map(
@@ -28,6 +39,10 @@ def threaded_map(
 ) -> Iterator[R]:
     """Like ``map``, on threads. Results keep their order, and only a few wait at a time."""
     workers = threads or thread_count()
+    if workers == 1:
+        with single_threaded_blas():
+            yield from map(function, items)
+        return
     waiting: deque[Future[R]] = deque()
     with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
         for item in items:

@@ -8,10 +8,11 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 import numpy as np
 from scipy.linalg import block_diag
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats, Integers, ones
 from linkfit.design.blocks import Blocks, Numeric, Rows
 from linkfit.engine.basis import Basis
-from linkfit.engine.matrix import Matrix, ones
+from linkfit.engine.matrix import Matrix
+from linkfit.engine.rules import Rule, rule_for
 from linkfit.families import Family
 from linkfit.families.outcome import Outcome
 
@@ -73,6 +74,11 @@ class Batch:
         """The responses and weights; new data have none."""
         assert self.rows.response is not None
         return self.layout.family.outcome(self.rows.response, self.rows.extras)
+
+    @cached_property
+    def rule(self) -> Rule | None:
+        """The compiled form of these rows' likelihood, if it has one."""
+        return rule_for(self.layout.family, self.outcome)
 
     @property
     def owned_bytes(self) -> int:

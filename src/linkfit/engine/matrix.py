@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats, Integers, ones
 from linkfit.design.blocks import Blocks
+from linkfit.engine.rules import Rule
+from linkfit.families.outcome import Outcome
 
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
 
 _FEW_COLUMNS = 64  # beyond which BLAS is the quicker
 _BLAS_ROWS = 1024
+_RUN = 512  # rows, of which a few columns stay in a core's nearest cache
+_CACHED_CELLS = 48_000  # and values that stay in the next
 
 
 class Matrix(ABC):
@@ -69,73 +72,102 @@ class DenseMatrix(Matrix):
 
 
 class BlockMatrix(Matrix):
-    """Held as the user's own columns and as factor codes, for the compiled kernels."""
+    """Held as the user's own columns and as factor codes, for the compiled kernels.
+
+    They work with one spare column past the end, which saves them every branch: it takes the
+    levels that have no column, and the padding that brings the numeric ones to a round number.
+    """
 
     def __init__(self, blocks: Blocks) -> None:
         from linkfit.engine import kernels
 
         super().__init__(blocks)
-        self._kernels = kernels
-        self._ones = ones(blocks.rows)
+        self._kernels, self._ones = kernels, ones(blocks.rows)
         self._numeric = np.array([block.column for block in blocks.numeric], dtype=np.intp)
         self._columns = _addresses(block.values for block in blocks.numeric)
-        self._values = _addresses(
-            self._ones if block.values is None else block.values for block in blocks.coded
-        )
-        # A level with no column adds to a spare one past the end, which saves a branch.
-        self._places = np.empty((len(blocks.coded), blocks.rows), dtype=np.uint16)
-        for places, block in zip(self._places, blocks.coded, strict=True):
-            spared = np.where(block.columns < 0, blocks.width, block.columns)
-            spared.astype(np.uint16).take(block.codes, out=places, mode="clip")
-        self.owned_bytes = self._places.nbytes
+        values = _addresses(self._ones if b.values is None else b.values for b in blocks.coded)
+        places = np.empty((len(blocks.coded), blocks.rows), dtype=np.uint16)
+        for own, block in zip(places, blocks.coded, strict=True):
+            spared = np.where(block.columns < 0, blocks.width, block.columns).astype(np.uint16)
+            if len(spared) > 2**16:
+                spared.take(block.codes, out=own)
+            else:
+                own[:] = block.codes
+                kernels.look_up(spared, own)
+        self._coded, self.owned_bytes = (places, values), places.nbytes
+        padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
+        self._whole = padded, self._columns_by(4), places, values
 
     def __reduce__(self) -> tuple[type["BlockMatrix"], tuple[Blocks]]:
         return BlockMatrix, (self.blocks,)  # addresses mean nothing to a copy
 
     def times(self, coefficients: Floats) -> Floats:
         out = np.zeros(self.blocks.rows)
-        self._kernels.add_numeric(self._columns, coefficients[self._numeric], out)
-        if self.blocks.coded:
-            self._kernels.add_coded(self._places, self._values, np.append(coefficients, 0), out)
+        self._kernels.add_product(*self._whole, 0, _spared(coefficients), out)
         return out
 
     def transpose_times(self, vector: Floats) -> Floats:
-        out, numeric = np.zeros(self.blocks.width + 1), np.empty(len(self._numeric))
-        self._kernels.dot_numeric(self._columns, vector, numeric)
-        out[self._numeric] = numeric
-        if self.blocks.coded:
-            self._kernels.dot_coded(self._places, self._values, vector, out)
+        out = np.zeros(self.blocks.width + 1)
+        self._kernels.add_transposed(*self._whole, 0, _plain(vector), out)
         return out[:-1]
+
+    def sweep(
+        self, rule: Rule, outcome: Outcome, coefficients: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """The log-likelihood by a compiled rule, its gradient, and each row's information."""
+        from linkfit.engine.fused import sweep
+
+        weight = self._ones if outcome.weight is None else outcome.weight
+        given = self.blocks.offset, outcome.y, weight
+        arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
+        run = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
+        gradient, information = np.zeros(self.blocks.width + 1), np.empty(self.blocks.rows)
+        value = sweep(
+            *self._whole,
+            rule.number,
+            *(0 if array is None else array.ctypes.data for array in arrays),
+            _spared(coefficients),
+            run,
+            gradient,
+            information,
+        )
+        return value + rule.constant, gradient[:-1], information
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:
         assert isinstance(other, BlockMatrix)
-        same = other is self
+        same, weights = other is self, _plain(weights)
+        numeric = self._numeric_by_numeric(weights, other)
+        if all(np.array_equal(m._numeric, np.arange(m.blocks.width)) for m in (self, other)):
+            return numeric
         out = np.zeros((self.blocks.width + 1, other.blocks.width + 1))
         if self.blocks.coded:
-            self._kernels.cross_coded(
-                self._places, self._values, other._places, other._values, weights, same, out
-            )
+            self._kernels.cross_coded(*self._coded, *other._coded, weights, same, out)
             out[:, other._numeric] = self._coded_by_numeric(weights, other)
             if same:
-                out = out + out.T
-                out[np.diag_indices_from(out)] /= 2
+                self._kernels.fold(out)
         if other.blocks.coded and not same:
             out[self._numeric] = other._coded_by_numeric(weights, self).T
-        out[np.ix_(self._numeric, other._numeric)] = self._numeric_by_numeric(weights, other)
+        out[np.ix_(self._numeric, other._numeric)] = numeric
         return out[:-1, :-1]
 
+    def _columns_by(self, multiple: int) -> Integers:
+        """The numeric columns, and so many of ones as make their number a multiple of this."""
+        padding = np.full(-len(self._columns) % multiple, self._ones.ctypes.data)
+        return np.concatenate([self._columns, padding])
+
     def _coded_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        out = np.zeros((self.blocks.width + 1, len(other._numeric)))
-        self._kernels.cross_mixed(self._places, self._values, other._columns, weights, out)
-        return out
+        columns = other._columns_by(3)
+        out = np.zeros((self.blocks.width + 1, len(columns)))
+        self._kernels.cross_mixed(*self._coded, columns, weights, out)
+        return out[:, : len(other._numeric)]
 
     def _numeric_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
         height, width = len(self._numeric), len(other._numeric)
         if max(height, width) > _FEW_COLUMNS:
             return self._by_blas(weights, other)
-        left, right = (np.resize(m._columns, -(-len(m._columns) // 3) * 3) for m in (self, other))
+        left, right = self._columns_by(3), other._columns_by(3)
         out = np.zeros((len(left), len(right)))
-        self._kernels.cross_numeric(left, right, weights, other is self, out)
+        self._kernels.cross_numeric(left, right, weights, other is self, np.empty((3, _RUN)), out)
         out = out[:height, :width]
         return np.triu(out) + np.triu(out, 1).T if other is self else out
 
@@ -148,7 +180,7 @@ class BlockMatrix(Matrix):
         out = np.zeros((len(self._numeric), len(other._numeric)))
         for start in range(0, len(weights), _BLAS_ROWS):
             left = self._gather(start, scale[start : start + _BLAS_ROWS])
-            right = left if symmetric else other._gather(start, self._ones[: left.shape[1]])
+            right = left if symmetric else other._gather(start, np.ones(left.shape[1]))
             out += left @ right.T
         return out
 
@@ -163,10 +195,13 @@ def matrix_kind(rows: int, width: int) -> type[Matrix]:
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
 
 
-@lru_cache(maxsize=8)
-def ones(rows: int) -> Floats:
-    """A shared column of ones."""
-    return np.ones(rows)
+def _plain(values: Floats) -> Floats:
+    """The values as the one kind of array for which the kernels are compiled."""
+    return values if values.flags.carray else values.copy()
+
+
+def _spared(coefficients: Floats) -> Floats:
+    return np.concatenate([coefficients, [0.0]])
 
 
 def _addresses(columns: Iterable[Floats]) -> Integers:

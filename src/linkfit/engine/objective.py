@@ -1,7 +1,7 @@
 """The function that fitting maximises. Solvers see nothing else."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf, isfinite
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.engine.batch import Batch
 from linkfit.engine.linear import unconstrained
+from linkfit.engine.matrix import BlockMatrix
 from linkfit.families import Family
 from linkfit.families.base import Derivatives
 
@@ -133,18 +134,21 @@ class Objective:
 
     def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
         """The value and its first ``order`` derivatives, in one pass over the rows."""
+        found = self.batches.sum(partial(self._share, parameters, order, fisher))
+        return self._completed(found, parameters, order)
 
-        def evaluate_batch(batch: Batch) -> Evaluation:
-            eta = self.eta(batch, parameters)
-            if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
-                return INFEASIBLE
-            rows = self.family.derivatives(batch.outcome, eta, order, fisher=fisher)
-            return total(batch, self._with_barrier(rows, eta) if self.barrier else rows, order)
+    def gradients(self, points: Floats) -> list[Evaluation]:
+        """The value and the gradient at each row of ``points``, all in one pass."""
 
-        evaluation = self.batches.sum(evaluate_batch)
-        if not evaluation.feasible:
-            return INFEASIBLE
-        return evaluation if self.penalty is None else evaluation + self.penalty(parameters, order)
+        def shares(batch: Batch) -> Floats:
+            found = np.empty((len(points), 1 + points.shape[1]))
+            for row, point in zip(found, points, strict=True):
+                share = self._share(point, 1, False, batch)
+                row[0], row[1:] = share.value, share.gradient
+            return found
+
+        pairs = zip(self.batches.sum(shares), points, strict=True)
+        return [self._completed(Evaluation(r[0], r[1:], _NOTHING), point, 1) for r, point in pairs]
 
     def eta(self, batch: Batch, parameters: Floats) -> Floats:
         """The linear predictors of a batch, at their limits if there is a `direction`."""
@@ -168,6 +172,24 @@ class Objective:
             return float(self.slack(batch, self.eta(batch, parameters)).min(initial=inf))
 
         return self.batches.reduce(least, min)
+
+    def _share(self, parameters: Floats, order: int, fisher: bool, batch: Batch) -> Evaluation:
+        """One batch's part in the log-likelihood."""
+        matrix = batch.matrices[0]
+        if isinstance(matrix, BlockMatrix) and self.direction is None and batch.rule:
+            value, gradient, weights = matrix.sweep(batch.rule, batch.outcome, parameters)
+            information = matrix.cross(weights, matrix) if order == 2 else _NOTHING
+            return Evaluation(value, gradient if order else _NOTHING, information)
+        eta = self.eta(batch, parameters)
+        if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
+            return INFEASIBLE
+        rows = self.family.derivatives(batch.outcome, eta, order, fisher=fisher)
+        return total(batch, self._with_barrier(rows, eta) if self.barrier else rows, order)
+
+    def _completed(self, found: Evaluation, parameters: Floats, order: int) -> Evaluation:
+        if not found.feasible:
+            return INFEASIBLE
+        return found if self.penalty is None else found + self.penalty(parameters, order)
 
     def _with_barrier(self, rows: Derivatives, eta: Floats) -> Derivatives:
         """Add ``log(slack / (slack + unit))``: unlike ``log(slack)``, it is bounded above."""

@@ -14,6 +14,9 @@ from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
 from linkfit.families.outcome import Fault, Outcome, fractional
 
+SMALL_COUNT = 1000
+"""Below this, a count's log-likelihood loses nothing by the plain formula."""
+
 
 class PowerFamily(ExponentialFamily):
     """Variance ``dispersion * mean ** power``, worked from the logarithm of the mean."""
@@ -48,7 +51,7 @@ class PowerFamily(ExponentialFamily):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         y, power = outcome.y, self.power
-        if power == 1 and type(self.link) is Log and outcome.largest < 1000:
+        if power == 1 and type(self.link) is Log and outcome.largest < SMALL_COUNT:
             return _log_linear(outcome, eta[0])
         log_mean, slope, bend = self.link.log_mean(eta[0])
         # First as if log(mean) were the predictor...
@@ -73,7 +76,7 @@ class PowerFamily(ExponentialFamily):
 
 
 def _log_linear(outcome: Outcome, eta: Floats) -> Derivatives:
-    """Small counts lose nothing by the plain formula, which takes a single exponential."""
+    """The plain formula, which takes a single exponential."""
     mean = np.exp(eta)
     score = outcome.y - mean
     return Derivatives(outcome.y * eta + outcome.entropy + score, [score], {(0, 0): mean})

@@ -1,0 +1,42 @@
+"""How the kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.extending import intrinsic
+
+Function = Callable[..., Any]
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """A compiled loop, kept on disk for the next process if any folder can be written.
+
+    Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
+    """
+    options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache
+        return numba.njit(**options)(function)
+
+
+def formula(function: Function) -> Function:
+    """Arithmetic on single numbers for kernels to take in, done in the order written."""
+    options = {**_OPTIONS, "fastmath": {"contract"}, "no_cpython_wrapper": True}
+    return numba.njit(forceinline=True, **options)(function)
+
+
+def _pointer(context: Any, address: Any) -> Any:
+    kind = numba.types.CPointer(numba.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(kind))
+
+    return kind(address), generate
+
+
+pointer: Function = intrinsic(_pointer)
+"""Within a kernel, the numbers that start at an address."""
