@@ -158,5 +158,3 @@ def test_lazy_rows_line_up_with_the_users_table():
     assert_series_equal(both["twice"], both["Days"] * 2.0, check_names=False)
     some = lazy_rows(open_data(frame), lambda chunk: chunk.to_pandas(["Days"]).query("Days > 60"))
     assert_frame_equal(some.compute(), both[["Days"]].query("Days > 60") * 1.0)
-
-

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import linkfit as lf
 from linkfit.data import scan
-from linkfit.data.read import parquet_reader
+from linkfit.data.read.cursors import OpenRun
 from linkfit.data.rowwise import write_rows
 from linkfit.data.table import open_data, row_labels
 
@@ -56,8 +56,8 @@ def test_chunks_are_bounded_whatever_the_row_groups(tmp_path, group_rows, thread
 
 def test_a_pass_reads_only_the_columns_used_and_each_once(tmp_path, monkeypatch):
     QUINE.to_parquet(path := tmp_path / "q.parquet")
-    read, pieces = [], parquet_reader._pieces
-    monkeypatch.setattr(parquet_reader, "_pieces", lambda *a: read.append(a[3]) or pieces(*a))
+    read, pieces = [], OpenRun._pieces
+    monkeypatch.setattr(OpenRun, "_pieces", lambda *a: read.append(a[1]) or pieces(*a))
     days = open_data(lf.scan(path, chunk_rows=3), threads=4).map(lambda t: t["Days"].values.sum())
     assert days.zip(days).sum(sum) == 2 * QUINE["Days"].sum()
     assert read == ["Days"]
@@ -131,6 +131,17 @@ def test_a_table_that_keeps_deleted_rows_is_refused(tmp_path):
 def test_levels_keep_their_order_across_shards(tmp_path, orders, ordered, levels):
     shards(tmp_path, *(pd.Categorical([own[-1]] * 3, list(own), ordered) for own in orders))
     assert assert_streams_as_it_reads(tmp_path)["v"].cat.categories.tolist() == list(levels)
+
+
+def test_levels_keep_their_order_across_the_row_groups_of_one_file(tmp_path):
+    orders = [["z", "a"], ["z", *(f"m{at}" for at in range(100)), "a"], ["z", "m0"]]
+    orders.append(["a", *(f"n{at}" for at in range(100))])
+    tables = [pa.table({"v": pd.Categorical(own[-1:], own)}) for own in orders]
+    with pq.ParquetWriter(path := tmp_path / "t.parquet", tables[0].schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    levels = assert_streams_as_it_reads(path)["v"].cat.categories.tolist()
+    assert levels == [*orders[1], *orders[3][1:]]
 
 
 def test_ranks_that_contradict_each_other(tmp_path):

@@ -96,9 +96,13 @@ def _last_row_end(data: bytes, before: int, delimiter: str) -> int:
     >>> _last_row_end(b'5",a\nb,"c\nd\n', 12, ",")
     5
     """
-    quoted = re.compile(rf'"(?<![^{re.escape(delimiter)}\r\n]")[^"]*(?:""[^"]*)*("?)'.encode())
+    edge = rf"{re.escape(delimiter)}\r\n"
+    quoted = re.compile(rf'"(?<![^{edge}]")[^"]*(?:""[^"]*)*("?)'.encode())
+    # A lone quote within a cell either closes it or is plain text, so none is open after it.
+    settling = re.compile(rf'"(?<=[^{edge}"]")(?!")'.encode())
     while end := _last_line_end(data, before):
-        last = deque(quoted.finditer(data, 0, end), maxlen=1)
+        settled = settling.search(data, max(end - 10_000, 0), end)
+        last = deque(quoted.finditer(data, settled.end() if settled else 0, end), maxlen=1)
         if not last or last[0][1]:
             break
         before = last[0].start()

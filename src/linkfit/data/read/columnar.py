@@ -6,8 +6,9 @@ from typing import IO
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from linkfit.data.columns import Kind
+from linkfit.data.columns import FactorKind
 from linkfit.data.convert import sorted_if_polars
 from linkfit.data.forms import merged_levels
 from linkfit.data.read.shards import Shard, open_shards
@@ -18,7 +19,7 @@ def read_parquet(file: IO[bytes]) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
     with _explained("a whole Parquet file"):
-        return to_frame(ParquetFile(file).read())
+        return with_joint_levels(ParquetFile(file).read())
 
 
 def read_feather(file: IO[bytes]) -> pd.DataFrame:
@@ -30,15 +31,21 @@ def read_parquet_parts(name: str) -> pd.DataFrame:
     """Stack the files of a folder or glob. Folders named like year=2024 become columns."""
     shards, schema = open_shards(name)
     tables = [read_groups(shard, range(len(shard.groups)), schema) for shard in shards]
-    table = pa.concat_tables(tables)
-    frame = to_frame(table)
-    for field, column in zip(schema, table.columns, strict=True):
-        if pa.types.is_dictionary(field.type) and field.name in frame and not is_unsorted(field):
-            orders = (part.dictionary.to_pylist() for part in column.chunks)
-            kind: Kind = "ordered" if field.type.ordered else "categorical"
-            levels = merged_levels(field.name, orders, kind)
-            frame[field.name] = frame[field.name].cat.set_categories(levels)
-    return frame
+    return with_joint_levels(pa.concat_tables(tables))
+
+
+def with_joint_levels(table: pa.Table) -> pd.DataFrame:
+    """Each row group has a dictionary of its own, and Arrow would list the levels as they come."""
+    for place, field in enumerate(table.schema):
+        if kind := declared_kind(field):
+            parts = table[place].chunks
+            orders = (part.dictionary.to_pylist() for part in parts)
+            levels = pa.array(merged_levels(field.name, orders, kind), field.type.value_type)
+            codes = [pc.index_in(part.dictionary, levels).take(part.indices) for part in parts]
+            joined = pa.chunked_array(codes, pa.int32()).combine_chunks()
+            column = pa.DictionaryArray.from_arrays(joined, levels, ordered=field.type.ordered)
+            table = table.set_column(place, field.with_type(column.type), column)
+    return to_frame(table)
 
 
 def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
@@ -60,9 +67,17 @@ def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     return values if values.type == field.type else values.cast(field.type, safe=False)
 
 
-def is_unsorted(field: pa.Field) -> bool:
-    """Whether this is a Polars Categorical, whose levels stand as they were met."""
-    return any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ())
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def declared_kind(field: pa.Field) -> FactorKind | None:
+    """What kind of factor a dictionary of words is; None, for any other column."""
+    if not (pa.types.is_dictionary(field.type) and is_text(field.type.value_type)):
+        return None
+    if any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ()):
+        return "factor"  # Polars lists these levels as it met them
+    return "ordered" if field.type.ordered else "categorical"
 
 
 @contextmanager

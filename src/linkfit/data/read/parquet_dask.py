@@ -9,7 +9,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from linkfit.data.read.columnar import read_groups, to_frame
+from linkfit.data.read.columnar import read_groups, with_joint_levels
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.shards import Run, index_columns, open_shards, runs_of
@@ -42,6 +42,6 @@ def _read(part: _Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Dask passes the columns that are used, since there is a parameter of this name."""
     run, names = part.run, part.schema.names if columns is None else columns
     schema = pa.schema([part.schema.field(name) for name in names])
-    frame = to_frame(read_groups(run.shard, run.groups, schema)[: run.rows])
+    frame = with_joint_levels(read_groups(run.shard, run.groups, schema)[: run.rows])
     index = pd.RangeIndex(part.start, part.start + run.rows)
     return blank_out(frame.set_axis(index), part.missing) if names else pd.DataFrame(index=index)

@@ -1,4 +1,4 @@
-"""Parquet, a chunk of one column at a time, however large its row groups are."""
+"""Parquet as chunks, of which only the columns that are asked for are read."""
 
 import threading
 from collections import OrderedDict
@@ -9,67 +9,28 @@ from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
 
-from linkfit.data.columns import Column
+from linkfit.arrays import Integers
+from linkfit.data.columns import Column, Factor, FactorKind, code_type
 from linkfit.data.convert import to_column
 from linkfit.data.forms import Form, merged_levels
-from linkfit.data.read.columnar import conformed, to_frame
+from linkfit.data.read.columnar import conformed, declared_kind, is_text, to_frame
+from linkfit.data.read.cursors import OpenRun
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.shards import Run, index_columns, open_shards, runs_of
+from linkfit.data.read.shards import index_columns, open_shards, runs_of
 from linkfit.data.stream import Progress, Reader, default_chunk_rows
 from linkfit.data.threads import thread_count
-
-_BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
-
-
-class _OpenRun:
-    """A run's file, and how far each of its columns has been read.
-
-    A row group can only be read from its start, so each column has a cursor that moves forward.
-    """
-
-    def __init__(self, run: Run, sizes: Sequence[int]) -> None:
-        self.run, self.sizes = run, sizes
-        self.file = pa.OSFile(str(run.shard.stamp.path))
-        self.footer = ParquetFile(self.file).metadata
-        self.cursors: dict[str, tuple[int, Iterator[pa.ChunkedArray]]] = {}
-        self.locks: dict[str, threading.Lock] = {}
-
-    def advance(self, name: str, to: int) -> Iterator[tuple[int, pa.ChunkedArray]]:
-        """The pieces of a column up to this one, from wherever its cursor is."""
-        at, pieces = self.cursors.pop(name, (to + 1, iter(())))
-        if at > to:
-            at, pieces = 0, _pieces(self.file, self.footer, self.run, name, self.sizes)
-        yield from zip(range(at, to + 1), pieces, strict=False)
-        if to + 1 < len(self.sizes):
-            self.cursors[name] = to + 1, pieces
-
-
-def _pieces(
-    source: Any, footer: Any, run: Run, name: str, sizes: Sequence[int]
-) -> Iterator[pa.ChunkedArray]:
-    file = ParquetFile(source, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-    batches = file.iter_batches(sizes[0], list(run.groups), [name], use_threads=False)
-    waiting: list[pa.Array] = []
-    for size in sizes:
-        while sum(map(len, waiting)) < size:
-            if (batch := next(batches, None)) is None:
-                raise OSError(f"{name!r} has fewer rows than the file says.")
-            waiting.append(batch.column(name))
-        joined = pa.chunked_array(waiting)
-        waiting = [rest for rest in joined[size:].chunks if len(rest)]
-        yield joined[:size]
 
 
 @dataclass
 class _Recent:
     """What has been read of a chunk that some thread may still want."""
 
-    run: _OpenRun
+    run: OpenRun
     columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
 
 
@@ -98,11 +59,12 @@ class ParquetReader(Reader):
     def _start_afresh(self) -> None:
         self.lock, self.forms_lock = threading.Lock(), threading.Lock()
         self.window = _window(thread_count())
+        self.levels: dict[int, tuple[pa.Array, tuple[str, ...]]] = {}
         self.recent: OrderedDict[int, _Recent] = OrderedDict()
-        self.open_runs: WeakValueDictionary[int, _OpenRun] = WeakValueDictionary()
+        self.open_runs: WeakValueDictionary[int, OpenRun] = WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        passing = ("lock", "forms_lock", "recent", "open_runs")
+        passing = ("lock", "forms_lock", "levels", "recent", "open_runs")
         return {key: value for key, value in vars(self).items() if key not in passing}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -136,18 +98,25 @@ class ParquetReader(Reader):
         return column if form is None else form.given_to(column)
 
     def frame(self, chunk: int) -> pd.DataFrame:
-        table = pa.table([self._read(chunk, each) for each in self.schema], schema=self.schema)
+        table = pa.table(
+            [conformed(self._read(chunk, each), each) for each in self.schema], schema=self.schema
+        )
         frame = blank_out(to_frame(table), self.missing)
         if not index_columns(self.schema):
             frame.index = pd.RangeIndex(*self.bounds[chunk : chunk + 2])
         for place, each in enumerate(self.fields):
-            if pa.types.is_dictionary(each.type):
+            if declared_kind(each):
                 frame.isetitem(place, self.column(chunk, place).to_pandas())
         return frame
 
     def _own_column(self, chunk: int, place: int) -> Column:
         own = self.fields[place]
-        values = self._read(chunk, own)
+        values, kind = self._read(chunk, own), declared_kind(own)
+        if pa.types.is_dictionary(values.type) and (kind or is_text(own.type)):
+            coded = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+            return self._factor(place, codes, coded.dictionary, kind or "text")
+        values = conformed(values, own)
         is_number = pa.types.is_floating(own.type) or pa.types.is_integer(own.type)
         if is_number and not self.missing and not values.null_count:
             return to_column(values.to_numpy(), own.name)
@@ -155,6 +124,15 @@ class ParquetReader(Reader):
         if self.missing or pa.types.is_decimal(own.type):
             return to_column(blank_out(to_frame(table), self.missing).iloc[:, 0], own.name)
         return to_column(table, own.name)
+
+    def _factor(self, place: int, codes: Integers, words: pa.Array, kind: FactorKind) -> Factor:
+        """Chunk after chunk tends to have the same words, which are slow to turn into levels."""
+        last, levels = self.levels.get(place, (None, ()))
+        if last is None or not last.equals(words):
+            _, levels = self.levels[place] = words, tuple(words.to_pylist())
+        if self.missing:
+            return Factor.of(codes, [None if w in self.missing else w for w in levels], kind)
+        return Factor(codes.astype(code_type(len(levels))), levels, kind)
 
     def _form(self, place: int) -> Form | None:
         """What a column's chunks must be made to share, which for a factor takes a reading."""
@@ -165,12 +143,11 @@ class ParquetReader(Reader):
 
     def _find_form(self, place: int) -> Form | None:
         own = self.fields[place]
-        if pa.types.is_dictionary(own.type):
-            orders = {}
-            for chunk in range(len(self.bounds) - 1):
-                factor = self._own_column(chunk, place).factor
-                orders[factor.levels] = None
-            return Form(factor.kind, merged_levels(own.name, orders, factor.kind))
+        if kind := declared_kind(own):
+            chunks = (self._read(chunk, own) for chunk in range(len(self.chunks)))
+            lists = (part.dictionary for values in chunks for part in values.chunks)
+            orders = (self._factor(place, np.empty(0, int), words, kind).levels for words in lists)
+            return Form(kind, merged_levels(own.name, orders, kind))
         # These can come as Python objects, whose kind is lost in a chunk that has none.
         if pa.types.is_boolean(own.type):
             return Form("boolean")
@@ -184,7 +161,7 @@ class ParquetReader(Reader):
         shard = self.runs[number].shard
         if own.name in shard.keys:
             rows = self.sizes[number][piece]
-            return pa.chunked_array([pa.repeat(shard.keys[own.name], rows)]).cast(own.type)
+            return pa.chunked_array([pa.repeat(shard.keys[own.name], rows)])
         with shard.reading():
             recent = self._recent(chunk)
             with recent.run.locks.setdefault(own.name, threading.Lock()):
@@ -194,13 +171,13 @@ class ParquetReader(Reader):
                             recent.columns[own.name] = values
                         elif at > piece - self.window:  # another thread is about to ask for it
                             self._recent(chunk - piece + at).columns[own.name] = values
-            return conformed(recent.columns[own.name], own)
+            return recent.columns[own.name]
 
     def _recent(self, chunk: int) -> _Recent:
         with self.lock:
             if chunk not in self.recent:
                 number, _ = self.chunks[chunk]
-                run = self.open_runs.get(number) or _OpenRun(self.runs[number], self.sizes[number])
+                run = self.open_runs.get(number) or OpenRun(self.runs[number], self.sizes[number])
                 self.open_runs[number], self.recent[chunk] = run, _Recent(run)
                 while len(self.recent) > self.window:
                     self.recent.popitem(last=False)

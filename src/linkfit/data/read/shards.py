@@ -115,6 +115,8 @@ def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
                 footer, schema = file.metadata, file.schema_arrow
         except (pa.ArrowException, OSError) as error:
             raise _damaged(path, error) from None
+        # Levels that fit in narrow codes in each row group may not do so all together.
+        schema = pa.schema(map(_with_wide_codes, schema), schema.metadata)
         groups = tuple(footer.row_group(each).num_rows for each in range(footer.num_row_groups))
         own = {key: keys[key][place] for key in keys.column_names if key not in schema.names}
         shards.append(Shard(stamp, groups, own))
@@ -130,6 +132,12 @@ def index_columns(schema: pa.Schema) -> list[str]:
     """The columns in which pandas saved a frame's row labels."""
     saved = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in saved if name in schema.names]
+
+
+def _with_wide_codes(field: pa.Field) -> pa.Field:
+    if not pa.types.is_dictionary(kind := field.type):
+        return field
+    return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
 
 
 def _root(name: str) -> Path:

@@ -1,0 +1,154 @@
+"""A real cluster: two worker processes on this machine, shared by all of these tests."""
+
+import logging
+import os
+import signal
+from unittest.mock import patch
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from distributed.comm import tcp
+from numpy.testing import assert_allclose
+
+import linkfit as lf
+from linkfit.data.cluster import Cluster
+from linkfit.data.table import open_data
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+FORMULA = "y ~ ns(x, 3) + g + h"
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cluster(client):
+    with dask.config.set(scheduler=client):
+        yield
+
+
+def table(sizes):
+    """Rows that are made on the workers, and the same rows made here.
+
+    Each partition lacks a level of each factor, and every firm has rows in all of them.
+    """
+
+    def partition(number):
+        random, rows = np.random.default_rng(number), sizes[number]
+        x, firm = random.normal(number, size=rows), random.integers(15, size=rows)
+        g, h = (random.choice(np.delete(list("abc"), number % 3), rows) for _ in range(2))
+        y = random.poisson(np.exp(x / 5 + (g == "b") / 2 + firm / 15))
+        columns = {"y": y, "x": x, "g": pd.array(g, "str"), "h": pd.Categorical(h), "firm": firm}
+        return pd.DataFrame(columns)
+
+    here = pd.concat(map(partition, range(len(sizes))), ignore_index=True)
+    meta = dd.utils.clear_known_categories(here[:0].astype({"h": "category"}))
+    return dd.from_map(partition, range(len(sizes)), meta=meta, enforce_metadata=False), here
+
+
+def assert_same(found, expected):
+    assert list(found.coef.index) == list(expected.coef.index)
+    assert_allclose(found.coef, expected.coef, rtol=1e-8)
+    assert_allclose(found.se, expected.se, rtol=1e-8)
+
+
+def test_a_fit_equals_the_fit_in_memory():
+    frame, here = table([0, 150, 200, 0, 180, 170])
+    found, expected = (lf.glm(FORMULA, d, "poisson", cluster="firm") for d in (frame, here))
+    assert_same(found, expected)
+    assert found.deviance == pytest.approx(expected.deviance, rel=1e-10)
+    assert_allclose(found.predict(frame).compute(), expected.predict(here), rtol=1e-8)
+
+
+def test_an_error_arrives_as_it_would_from_memory():
+    frame, here = table([50, 60, 70])
+    messages = []
+    for data in (frame, here):
+        with pytest.raises(lf.DataError) as raised:
+            lf.glm("y ~ log(3.5 - x)", data, "poisson")
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
+def test_what_reaches_the_client_does_not_grow_with_the_rows():
+    """Counted where bytes enter this process, which also holds the scheduler."""
+    received, from_frames = [], tcp.from_frames
+
+    async def counted(frames, **options):
+        received.append(sum(memoryview(each).nbytes for each in frames))
+        return await from_frames(frames, **options)
+
+    frame, here = table([150_000] * 3)
+    with patch.object(tcp, "from_frames", counted):
+        found = lf.glm("y ~ x + g", frame, "poisson")
+        during_fit = sum(received)
+        frame[["y"]].compute()
+    assert sum(received) - during_fit > 8 * len(here), "The count must be able to see rows."
+    assert during_fit < 8 * len(here) / 2
+    assert_same(found, lf.glm("y ~ x + g", here, "poisson"))
+
+
+def test_the_users_graph_is_computed_once_and_freed_with_the_fit(client, tmp_path):
+    def noted(part):
+        if len(part):
+            (tmp_path / os.urandom(8).hex()).touch()
+        return part
+
+    frame, _ = table([40, 41, 42])
+    source = open_data(
+        frame.map_partitions(noted, meta=frame, enforce_metadata=False), expect=["y"]
+    )
+    assert len({source.sum(lambda chunk: chunk["y"].values.sum()) for _ in range(3)}) == 1
+    assert len(list(tmp_path.iterdir())) == 3
+    keys = {partition.key for partition in source.cluster.partitions}
+    assert keys <= client.futures.keys()
+    del source
+    client.submit(int, pure=False).result()
+    assert not keys & client.futures.keys()
+
+
+def test_a_closed_client_is_named_as_the_cause(client):
+    address = client.scheduler.address
+    with Client(address, set_as_default=False) as brief, dask.config.set(scheduler=brief):
+        source = open_data(table([10, 11])[0])
+    with pytest.raises(lf.LimitError, match="client that held them is closed"):
+        source.sum(lambda chunk: chunk.rows)
+
+
+def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
+    frame, _ = table([210, 220, 230, 240])
+    compute, rounds, killed = Cluster.compute, [], []
+
+    def counting(cluster, tasks):
+        rounds.append(1)
+        return compute(cluster, tasks)
+
+    def killing(cluster, tasks):
+        rounds.pop()
+        if len(rounds) == 3:  # within Newton's last steps
+            (holder, *_), *_ = client.who_has(cluster.partitions).values()
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+        return compute(cluster, tasks)
+
+    with patch.object(Cluster, "compute", counting):
+        undisturbed = lf.glm("y ~ x + g", frame, "poisson")
+    with patch.object(Cluster, "compute", killing):
+        disturbed = lf.glm("y ~ x + g", frame.assign(copy=1), "poisson")
+    assert len(killed) == 1
+    assert disturbed.coef.equals(undisturbed.coef)
+    assert disturbed.se.equals(undisturbed.se)
+    client.wait_for_workers(2)  # its replacement, which could not be closed while it starts
