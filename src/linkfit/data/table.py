@@ -15,6 +15,7 @@ from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column
 from linkfit.data.source import Source
 from linkfit.data.stores import Store, as_column, no_such_column, own_copy, store_of
+from linkfit.data.threads import chunk_count
 from linkfit.errors import OptionError
 
 __all__ = ["Table", "check_count", "no_such_column", "open_data", "row_labels", "row_name"]
@@ -152,7 +153,7 @@ def _cut(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> lis
     added = {name: as_column(own_copy(each), name, store.index) for name, each in attach.items()}
     rows = len(store.index)
     if chunk_rows is None:
-        chunk_rows = 16_384 if rows <= 16_384 else min(max(-(-rows // 16), 8_192), 32_768)
+        chunk_rows = max(-(-rows // chunk_count(rows)), 1)
     tables = []
     for low, high in even_spans(rows, chunk_rows) or [(0, 0)]:
         own = {name: column.take(slice(low, high)) for name, column in added.items()}

@@ -34,6 +34,20 @@ def thread_count() -> int:
     return min([cores or 1, *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
 
 
+def chunk_count(rows: int) -> int:
+    """Into how many chunks to cut a table, whatever the number of threads.
+
+    Each has 8,192 to 65,536 rows, which outweigh its handling, and their number is round, so
+    that no core waits for the last one.
+
+    >>> [chunk_count(rows) for rows in (200, 100_000, 2_000_000)]
+    [1, 8, 32]
+    """
+    if rows > 16 * 8_192:
+        return 16 * -(-rows // (16 * 65_536))
+    return 1 if rows <= 16_384 else 1 << (rows // 8_192).bit_length() - 1
+
+
 def threaded_map(
     function: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:

@@ -114,10 +114,13 @@ class _Step:
         return (self.exhausted or crawling) and not self.settled
 
 
-def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Optimum:
+def newton(
+    objective: Objective, start: Floats, *, patient: bool = False, rough: bool = False
+) -> Optimum:
     """Climb from a feasible start to the nearest maximum.
 
-    A ``patient`` search never concludes that it is drifting.
+    A ``patient`` search never concludes that it is drifting. A ``rough`` one is done once a
+    step is no longer than the estimates' own error, which proves nothing about a maximum.
     """
     parameters, here = start, objective.evaluate(start, 2)
     if not here.feasible:
@@ -126,7 +129,8 @@ def newton(objective: Objective, start: Floats, *, patient: bool = False) -> Opt
     obstacles = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
         step = _Step.at(objective, parameters, here)
-        if step.is_last(before) and step.regular:
+        noise = len(start) * abs(here.value) / objective.scale.rows if rough else -inf
+        if step.regular and (step.gain < noise or step.is_last(before)):
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step.vector
             return Optimum(final, here, Ending.CONVERGED, iteration)

@@ -52,7 +52,7 @@ class Outcome:
     @cached_property
     def binary(self) -> bool:
         """Whether every response is 0 or 1."""
-        return not (self.y * (1 - self.y)).any()
+        return bool(np.count_nonzero(self.y != 0) == np.count_nonzero(self.y == 1))
 
     @cached_property
     def entropy(self) -> Floats:

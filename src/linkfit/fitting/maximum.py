@@ -131,15 +131,19 @@ def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
     """The best maximum near the problem's starts, and the start that led to it."""
     objective, pilot = problem.objective, problem.pilot
     if pilot and not objective.bounded:
-        rough, _, start = _best_climb(pilot, problem, patient)
-        if not objective.family.concave:  # the sample has told which start leads highest
+        if objective.family.concave:
+            start = problem.starts[0]
+            rough = newton(pilot, start, rough=True)
+        else:  # the sample tells which start leads highest
+            rough, _, start = _best_climb(pilot, problem, patient)
             problem = replace(problem, starts=[start])
         factor = curvature(pilot, rough.evaluation.information) if rough.iterations else None
         if rough.ending is Ending.CONVERGED and factor and factor.weakest > _SUSPECT:
             information = rough.evaluation.information * objective.scale.rows / pilot.scale.rows
             near, steps = approach(objective, rough.parameters, information)
             optimum = newton(objective, near, patient=patient)
-            if optimum.ending is Ending.CONVERGED:
+            drifting = optimum.ending is Ending.DRIFTING and objective.family.concave
+            if optimum.ending is Ending.CONVERGED or drifting:
                 optimum = replace(optimum, iterations=steps + optimum.iterations)
                 return Maximum(problem, optimum), start
     optimum, edge, start = _best_climb(objective, problem, patient)

@@ -33,7 +33,9 @@ def checked_totals(
     def inspect(chunk: Rows) -> tuple[np.ndarray, list[_Finding]]:
         assert chunk.response is not None
         outcome = family.outcome(chunk.response, chunk.extras)
-        sums = [outcome.copies.sum(), outcome.weigh(1.0).sum(), outcome.weigh(outcome.y).sum()]
+        sums = [len(outcome.y), len(outcome.y), outcome.weigh(outcome.y).sum()]
+        if outcome.weight is not None:
+            sums[:2] = outcome.copies.sum(), outcome.weight.sum()
         faults = [fault for fault in family.faults(outcome) if fault.rows.any()]
         return np.array(sums), [_Finding.of(fault, chunk) for fault in faults]
 

@@ -1,12 +1,15 @@
 """A fixed sample of a large table's rows, on which the first steps of a fit are taken."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
 
 from linkfit.data.source import Source
+from linkfit.data.threads import chunk_count
 from linkfit.design.blocks import Blocks, Coded, Numeric, Rows
 
 _FEWEST_ROWS = 50_000  # a smaller table is quick as it is
@@ -32,8 +35,9 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
     pieces = rows.map(partial(_thinned, share))
     if rows.on_cluster:
         return pieces.held()
-    gathered = list(pieces.each(lambda piece: piece))
-    groups = np.array_split(np.arange(len(gathered)), min(len(gathered), max(wanted // 5_000, 1)))
+    # Copying many short arrays is no work for threads, which would only pass the lock around.
+    gathered = list((replace(pieces, threads=1) if rows.in_memory else pieces).each(lambda p: p))
+    groups = np.array_split(range(len(gathered)), min(len(gathered), max(chunk_count(wanted), 2)))
     return Source.of([_joined([gathered[i] for i in group]) for group in groups], rows.threads)
 
 
@@ -42,8 +46,10 @@ def _values_in_a_row(chunk: Rows) -> int:
 
 
 def _thinned(share: float, chunk: Rows) -> Rows:
-    period = max(len(chunk.positions) // _RUNS, 1)
-    chosen = np.flatnonzero(np.arange(len(chunk.positions)) % period < period * share)
+    count = len(chunk.positions)
+    period = max(count // _RUNS, 1)
+    chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
+    chosen = chosen[chosen < count]
     return _rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
 
 
