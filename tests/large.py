@@ -1,6 +1,7 @@
 """Small tables that behave as large ones do: streamed from Parquet, or spread by Dask."""
 
 import atexit
+import logging
 import pickle
 import shutil
 import tempfile
@@ -110,6 +111,25 @@ def _holding(hold):
             cluster.partitions = [delayed(each, name=uuid4().hex) for each in held]
 
     return holding
+
+
+@cache
+def local_cluster():
+    """The one real cluster of this process: two workers on 127.0.0.1, which start slowly."""
+    import dask
+    from distributed import LocalCluster
+
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        cluster = LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+        )
+    atexit.register(cluster.close)
+    return cluster
 
 
 @contextmanager

@@ -1,16 +1,16 @@
 """A real cluster: two worker processes on this machine, shared by all of these tests."""
 
-import logging
 import os
 import signal
 from unittest.mock import patch
 
 import dask
 import dask.dataframe as dd
+import large
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from distributed.comm import tcp
 from numpy.testing import assert_allclose
 
@@ -18,19 +18,12 @@ import linkfit as lf
 from linkfit.data.cluster import Cluster
 from linkfit.data.table import open_data
 
-pytestmark = pytest.mark.xdist_group("cluster")
-
 FORMULA = "y ~ ns(x, 3) + g + h"
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
-        Client(cluster, set_as_default=False) as connected,
-    ):
+    with Client(large.local_cluster(), set_as_default=False) as connected:
         yield connected
 
 

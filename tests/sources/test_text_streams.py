@@ -125,7 +125,7 @@ def test_an_encoding_that_only_shows_late(tmp_path):
     cells = ["plain"] * 280 + ["Århus"]
     assert read_both(text(cells).encode("cp1252"))["x"].tolist() == cells
     (path := tmp_path / "mixed.csv").write_bytes(text(["é", *cells[1:-1]]).encode() + b"\xe9;1\n")
-    with pytest.raises(lf.ReadError, match=r"starts as utf_8 text, but near byte 2,24\d"):
+    with pytest.raises(lf.ReadError, match=r"not utf-8 text near byte 2,24\d"):
         len(lf.scan(path))
 
 

@@ -242,6 +242,9 @@ class Spread(Source[Chunk]):
     def _merged(self, function: Any, merge: Any, finish: Any) -> Any:
         return self.cluster.run(self.job(function, merge, finish), self.pieces)[0]
 
+    def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+        return replace(self, makers=makers)  # type: ignore[arg-type, return-value]
+
     def _from(self, recipe: Callable[[Spot], T]) -> "Source[T]":
         return replace(self, recipe=recipe)  # type: ignore[arg-type, return-value]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
@@ -104,6 +104,8 @@ class Source(Generic[Chunk]):
         room = KEPT_BYTES // max(size(first := self.first()), 1)
         if room == 0:
             return self
+        if len(self) == 1:
+            return self._with([_Held(first)])
         held = [first, *self._with(self.makers[1:room]).each(lambda chunk: chunk)]
         return self._with([*map(_Held, held), *self.makers[room:]])
 
@@ -113,7 +115,7 @@ class Source(Generic[Chunk]):
 
         BLAS's own threads would otherwise still be spinning when the next pass starts.
         """
-        with np.errstate(all="ignore"), single_threaded_blas() if len(self) > 1 else nullcontext():
+        with np.errstate(all="ignore"), nullcontext() if self._is_plain else single_threaded_blas():
             yield
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
@@ -123,9 +125,9 @@ class Source(Generic[Chunk]):
             with np.errstate(all="ignore"):
                 return function(make())
 
-        if len(self) > 1:
-            return threaded_map(work, self.makers, self.threads)
-        return map(work, self.makers)
+        if self._is_plain:
+            return map(work, self.makers)
+        return threaded_map(work, self.makers, self.threads if len(self) > 1 else 1)
 
     @overload
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T: ...
@@ -144,15 +146,24 @@ class Source(Generic[Chunk]):
         return self._merged(function, merge, finish)
 
     def _merged(self, function: Any, merge: Any, finish: Any) -> Any:
-        merged = reduce(merge, self.each(function))
+        if self._is_plain:
+            with np.errstate(all="ignore"):
+                merged = function(self.makers[0]())
+        else:
+            merged = reduce(merge, self.each(function))
         return merged if finish is None else finish(merged)
 
     def sum(self, function: Callable[[Chunk], T]) -> T:
         """The sum of ``function(chunk)`` over the chunks."""
-        return self.reduce(function, _add)
+        return self._merged(function, _add, None)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether a pass is just a call: on one chunk in memory, with BLAS left to itself."""
+        return self.threads is None and self.whereabouts is None and len(self.makers) == 1
 
     def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
-        return replace(self, makers=makers)  # type: ignore[arg-type, return-value]
+        return Source(makers, self.threads, self.whereabouts)
 
     def _check_alike(self, other: "Source[Any]") -> None:
         if (len(self), self.whereabouts) != (len(other), other.whereabouts):

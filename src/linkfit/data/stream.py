@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -120,6 +120,9 @@ class Stream(Source[Chunk]):
             for result in super().each(function):
                 bar.update()
                 yield result
+
+    def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+        return replace(self, makers=makers)  # type: ignore[arg-type, return-value]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import IO, Any
 
 from linkfit.data.read.options import setting
@@ -38,29 +39,42 @@ def to_utf8(content: bytes, encoding: str | None) -> bytes:
 
 
 def utf8_pieces(content: IO[bytes], encoding: str | None, size: int) -> Iterator[bytes]:
-    """Like `to_utf8`, a piece at a time. The first piece that is not ASCII shows the encoding."""
-    decoder, position = encoding and codecs.getincrementaldecoder(encoding)(), 0
-    while True:
-        piece = content.read(size)
-        while not decoder and piece[-1:] >= b"\x80" and (rest_of_letter := content.read(4)):
-            piece += rest_of_letter
-        if not decoder and not (position and piece.isascii()):
-            is_wide = not position and piece.startswith(_WIDE_MARKS)
-            encoding = _encoding_of(piece[:4] if is_wide else piece)
-            if encoding or not piece.isascii():
-                decoder = codecs.getincrementaldecoder(encoding := encoding or "utf_8")()
+    """Like `to_utf8`, a piece at a time."""
+    decoder, position = None, 0
+    for piece, known in _pieces(content, encoding, size):
+        if known and not decoder:
+            decoder = codecs.getincrementaldecoder(known)()
         try:
             text = decoder.decode(piece, final=not piece).encode() if decoder else piece
         except UnicodeError as error:
             raise ReadError(
-                f"It starts as {encoding} text, but near byte "
-                f"{position + getattr(error, 'start', 0):,} it is not. Correct it, or name its "
-                f"encoding, for example with {setting('encoding', 'cp1252')}."
+                f"It is not {known} text near byte {position + getattr(error, 'start', 0):,}. "
+                f"Correct it, or name its encoding, for example with "
+                f"{setting('encoding', 'cp1250')}."
             ) from None
         yield text if position else text.removeprefix(codecs.BOM_UTF8)
+        position += len(piece)
+
+
+def file_encoding(content: IO[bytes]) -> str:
+    """A file's encoding, from no more of it than shows that."""
+    return next((known for _, known in _pieces(content, None, 1 << 21) if known), "utf-8")
+
+
+def _pieces(
+    content: IO[bytes], encoding: str | None, size: int
+) -> Iterator[tuple[bytes, str | None]]:
+    """Pieces, of which the last is empty, with the encoding once one is not plain ASCII."""
+    for number in count():
+        piece = content.read(size)
+        if not encoding and not (number and piece.isascii()):
+            while piece[-1:] >= b"\x80" and (rest_of_letter := content.read(4)):
+                piece += rest_of_letter
+            encoding = _encoding_of(piece[:4] if piece.startswith(_WIDE_MARKS) else piece)
+            encoding = encoding or (None if piece.isascii() else "utf-8")
+        yield piece, encoding
         if not piece:
             return
-        position += len(piece)
 
 
 def _encoding_of(content: bytes) -> str | None:

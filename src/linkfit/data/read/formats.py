@@ -16,7 +16,7 @@ from linkfit.errors import ReadError, suggestion
 
 SIGNATURE_BYTES = 32
 
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SIGNATURES = {
     "Parquet": rb"PAR1\x15",
     "Feather": rb"ARROW1\x00\x00",
@@ -54,7 +54,7 @@ def opened(
 def unpacking(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """A file's content, to be read once from its start, and the file that it comes from."""
     with path.open("rb") as file:
-        compression = _COMPRESSIONS.get(path.suffix.lower())
+        compression = COMPRESSIONS.get(path.suffix.lower())
         yield pa.input_stream(file, compression=compression) if compression else file, file
 
 

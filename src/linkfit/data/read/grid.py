@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linkfit.arrays import Booleans
 from linkfit.data.read.cells import Cells
 from linkfit.data.read.column_types import Columns, to_series
 from linkfit.data.read.options import ReadOptions
@@ -113,15 +114,20 @@ class _Shortened(Sequence[Any]):
         return values[:-1] if block in (-1, len(self) - 1) else values
 
 
-def without_blank_rows(cells: pa.Table) -> pa.Table:
+def blank_rows(cells: pa.Table) -> Booleans:
+    """Which rows have nothing but padding."""
     blank = np.ones(len(cells), dtype=bool)
     for column in cells.columns:
         is_text = column.type == pa.string()
         empty = pc.equal(pc.utf8_trim(column, PADDING), "") if is_text else column.is_null()
         blank &= empty.fill_null(True).to_numpy()
         if not blank.any():
-            return cells
-    return cells.filter(~blank)
+            break
+    return blank
+
+
+def without_blank_rows(cells: pa.Table) -> pa.Table:
+    return cells.filter(~blank) if (blank := blank_rows(cells)).any() else cells
 
 
 def column_names(header: Sequence[str] | None, width: int) -> list[str]:

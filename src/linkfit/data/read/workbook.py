@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 
 def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
+    return Grid.of(*sheet_table(file, options), options)
+
+
+def sheet_table(
+    file: IO[bytes], options: ReadOptions
+) -> tuple[Sequence[str] | None, pa.Table, list[str]]:
+    """A sheet's column names, its cells with any blank rows, and the text around them."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
     try:
@@ -37,13 +44,10 @@ def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
     tail = [_row(cells, at) for at in range(max(start, len(cells) - MARGIN), len(cells))]
     notes = tail[len(tail) - count_notes(tail, width) :] if options.rows is None else []
     body = cells[start : len(cells) - len(notes)]
-    return Grid.of(
-        names=header.cells if header else None,
-        table=pa.table({str(at): _column([row[at] for row in body]) for at in range(width)}),
-        skipped=[str(row) for row in head if row.number <= start and row is not header]
-        + [str(row) for row in notes if row.filled],
-        options=options,
-    )
+    table = pa.table({str(at): _column([row[at] for row in body]) for at in range(width)})
+    above = [row for row in head if row.number <= start and row is not header]
+    skipped = [str(row) for row in (*above, *notes) if row.filled]
+    return header.cells if header else None, table, skipped
 
 
 def _named(book: "CalamineWorkbook", wanted: str | int) -> "CalamineSheet":
