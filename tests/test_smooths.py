@@ -13,6 +13,7 @@ import linkfit as lf
 from linkfit.data.table import open_data
 from linkfit.design import limits
 from linkfit.design.design import Design
+from linkfit.design.soundness import check_sound
 from linkfit.engine import matrix
 from linkfit.engine.newton import newton
 from linkfit.engine.objective import Objective
@@ -186,9 +187,9 @@ def test_knots_from_a_sample_of_values_ignore_order_and_repeats(monkeypatch):
     assert_allclose(sampled, np.linspace(0, 1, 5), atol=0.08)
 
 
-def test_the_design_survives_json():
+def test_the_design_is_sound():
     design = lf.lm("y ~ g + s(x, by = g) + s(z, by = copies)", D).design
-    assert Design.from_json(json.loads(json.dumps(design.to_json()))) == design
+    assert check_sound(design) is None
 
 
 def test_a_smooth_that_is_a_line_is_the_ordinary_fit():

@@ -10,7 +10,8 @@ from design.matrices import GRAMMAR, TESTS, dense, learn, matrix, names, new_mat
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.data.table import open_data
-from linkfit.design.design import Design, update_formula
+from linkfit.design.design import update_formula
+from linkfit.design.soundness import check_sound
 
 REFERENCE = json.loads((TESTS / "reference" / "formulas.json").read_text())
 NEW = GRAMMAR.iloc[[0, 2, 3, 5]].assign(x=[-1.5, 0.9, 2.2, 7])
@@ -83,12 +84,12 @@ def test_a_frequency_is_so_many_repeated_rows(case):
 
 
 @every_case
-def test_a_design_survives_json_and_pickle(case):
+def test_a_design_is_sound_and_survives_pickle(case):
     design = learn(case["formula"])
-    text = json.dumps(design.to_json(), allow_nan=False, sort_keys=True)
-    for copy in (Design.from_json(json.loads(text)), pickle.loads(pickle.dumps(design))):
-        assert copy == design
-        assert_array_equal(matrix(copy), matrix(design))
+    copy = pickle.loads(pickle.dumps(design))
+    check_sound(copy)
+    assert copy == design
+    assert_array_equal(matrix(copy), matrix(design))
 
 
 @every_case

@@ -1,6 +1,6 @@
 """What a design tells the layers above it, and what it does that R does not."""
 
-import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -205,9 +205,9 @@ def test_polynomials_of_timestamps_are_orthonormal():
     assert_allclose(columns.T @ columns, np.eye(12), atol=1e-10)
 
 
-def test_a_saved_design_does_not_grow_with_the_rows():
+def test_a_design_does_not_grow_with_the_rows():
     def size(data):
-        return len(json.dumps(learn("y ~ ns(x, 4) + factor(k) + scale(z)", data).to_json()))
+        return len(pickle.dumps(learn("y ~ ns(x, 4) + factor(k) + scale(z)", data)))
 
     assert size(pd.concat([GRAMMAR] * 50)) < size(GRAMMAR) + 100
 

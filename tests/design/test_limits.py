@@ -1,7 +1,7 @@
 """Huge formulas are refused, large ones work, and no text at all causes a crash."""
 
 import contextlib
-import json
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -15,6 +15,7 @@ from linkfit.data.table import open_data
 from linkfit.design.design import Design, update_formula
 from linkfit.design.functions import CONSTANTS, FUNCTIONS
 from linkfit.design.parser import parse_formula
+from linkfit.design.soundness import check_sound
 from linkfit.errors import LimitError, LinkfitError
 
 
@@ -93,13 +94,14 @@ def test_the_longest_sums_work():
     design = Design.learn(f"y ~ 0 + {total(5000)}", data)
     assert dense(design.rows(data.first()).parts["mean"])[0].tolist() == list(range(5000))
     assert update_formula(design.formula, ". ~ . - x4999") == f"y ~ 0 + {total(4999)}"
-    added = Design.from_json(Design.learn(f"y ~ I({total(5000)})", data).to_json())
+    added = Design.learn(f"y ~ I({total(5000)})", data)
     assert dense(added.rows(data.first()).parts["mean"])[1].tolist() == [1, 5000]
 
 
 def test_the_deepest_nesting_works():
     design = learn("y ~ " + "abs(" * 38 + "gap" + " ^ 1 * 1 + 0)" * 38)
-    assert Design.from_json(json.loads(json.dumps(design.to_json()))) == design
+    check_sound(design)
+    assert pickle.loads(pickle.dumps(design)) == design
 
 
 SMALL = open_data(
@@ -141,8 +143,8 @@ def works_or_is_refused(formula):
         design = Design.learn(formula, SMALL)
     except LinkfitError:
         return
-    saved = Design.from_json(json.loads(json.dumps(design.to_json(), allow_nan=False)))
-    assert dense(saved.rows(SMALL.first()).parts["mean"]).shape[0] == design.rows_used
+    check_sound(design)
+    assert dense(design.rows(SMALL.first()).parts["mean"]).shape[0] == design.rows_used
     assert len(design.parts["mean"].columns) == design.parts["mean"].width
 
 

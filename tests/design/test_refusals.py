@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from design.matrices import GRAMMAR, learn, new_matrix
 
-from linkfit.design.design import Design, update_formula
-from linkfit.errors import DataError, FormulaError, OptionError, ReadError
+from linkfit.design.design import update_formula
+from linkfit.errors import DataError, FormulaError, OptionError
 
 DATA = GRAMMAR.assign(
     **{"blood-pressure": 1.0},
@@ -252,11 +252,3 @@ def test_the_rest():
         update_formula("y ~ .", ". ~ . - k")
     with pytest.raises(OptionError, match="no contrast"):
         learn("y ~ a").with_contrasts("deviation")
-
-
-def test_a_saved_design_can_name_only_known_things():
-    saved = learn("y ~ log(z)").to_json()
-    unknown = {"Applied": {"function": "eval"}}
-    for damaged in ({}, saved | {"response": {"Popen": {}}}, saved | {"response": unknown}):
-        with pytest.raises(ReadError, match="damaged"):
-            Design.from_json(damaged)

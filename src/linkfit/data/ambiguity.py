@@ -1,6 +1,6 @@
 """Refuse a text column that would make a factor which nobody meant."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -34,6 +34,7 @@ class _Column:
     term: str
     counts: Mapping[str, int]
     first_row: Callable[[str], str]
+    complete: bool
     written: pa.Array
     values: pa.Array
 
@@ -47,11 +48,15 @@ class _Column:
         return self.where(pc.equal(keys, shared[0])) if len(shared) else []
 
     def kept_apart(self) -> str:
-        levels = ", ".join(map(repr, self.counts)) if len(self.counts) <= 8 else "..."
+        listed = self.complete and len(self.counts) <= 8
+        levels = ", ".join(map(repr, self.counts)) if listed else "..."
         return (
             f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
             "a categorical dtype."
         )
+
+    def its_values(self) -> str:
+        return f"its {len(self.counts):,} values" if self.complete else "its values"
 
     def rows(self, values: list[str]) -> int:
         return sum(map(self.counts.__getitem__, values))
@@ -62,7 +67,13 @@ class _Column:
             f"{value[:60]!r} ({counted(self.counts[value], 'row')}, first: {self.first_row(value)})"
             for value in values[:3]
         ]
-        return listing(cited + [counted(len(values) - 3, "other value")] * (len(values) > 3))
+        others = counted(len(values) - 3, "other value") if self.complete else "other values"
+        return listing(cited + [others] * (len(values) > 3))
+
+
+def spell_numbers(values: Iterable[str]) -> list[bool]:
+    """Whether each value is a number, in any of the ways that files write them."""
+    return matches(tidy(pa.array(list(values), pa.large_string())), NUMBER).to_pylist()
 
 
 def check_text(
@@ -72,6 +83,7 @@ def check_text(
     term: str,
     as_factor: bool,
     first_row: Callable[[str], str],
+    complete: bool = True,
 ) -> None:
     """Raise a DataError unless the values of a text column are plainly the levels of a factor.
 
@@ -87,6 +99,8 @@ def check_text(
         Whether the formula asks for a factor, which settles most doubts.
     first_row
         Gives a phrase such as "row 17" for the first row that holds a value.
+    complete
+        Whether these are all the column's values, and not just some of very many.
 
     Examples
     --------
@@ -95,7 +109,7 @@ def check_text(
     if not counts:
         return
     written = pa.array(list(counts), pa.large_string())
-    column = _Column(name, term, counts, first_row, written, tidy(written))
+    column = _Column(name, term, counts, first_row, complete, written, tidy(written))
     problem = None
     if any_true(pc.match_substring_regex(written, "[0-9]")):
         problem = _numbers(column, as_factor)
@@ -117,15 +131,15 @@ def _numbers(column: _Column, as_factor: bool) -> str | None:
     share = column.rows(numbers) / sum(column.counts.values())
     if len(numbers) <= len(words) and (len(numbers) < 2 or share <= 0.5):
         return None
-    few = len(column.counts) <= MOST_CATEGORIES
+    few = column.complete and len(column.counts) <= MOST_CATEGORIES
     if few and (as_factor or _are_bands(column, is_number)):
         return None
     keep = f"write factor({column.term})" if few else "give the column a categorical dtype"
     return (
         f"{column.name!r} holds numbers, but also {column.cite(words)}. Correct those cells. If "
         f"they mean missing, read the file with {setting('missing', words[0][:60])}, or write "
-        f"as.numeric({column.term}), which makes them missing. If its "
-        f"{len(column.counts):,} values are categories, {keep}."
+        f"as.numeric({column.term}), which makes them missing. If "
+        f"{column.its_values()} are categories, {keep}."
     )
 
 
@@ -184,7 +198,7 @@ def _measurements(column: _Column) -> str | None:
     example = column.where(pc.invert(matches(column.values, NUMBER)))[:1]
     return (
         f"{column.name!r} holds numbers with a unit, such as {column.cite(example)}. Remove the "
-        f"unit from the cells. If its {distinct:,} values are categories, write "
+        f"unit from the cells. If {column.its_values()} are categories, write "
         f"factor({column.term})."
     )
 

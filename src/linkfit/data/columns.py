@@ -25,7 +25,7 @@ FACTOR_KINDS = frozenset({"text", "factor", "categorical", "ordered"})
 EPOCH = datetime(1970, 1, 1)
 
 
-class _Remembered(Generic[T]):
+class remembered(Generic[T]):
     """A cached property without the class-wide lock of Python 3.11's, which stalls threads."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -59,13 +59,13 @@ class Numbers:
         """Which rows have no value."""
         return np.isnan(self.values)
 
-    @_Remembered
+    @remembered
     def clean(self) -> bool:
         """True only if every value is present and finite. The rows are read once, ever."""
         # This sum neither warns nor wakes BLAS's threads. If it overflows, callers look closer.
         return math.isfinite(np.einsum("i->", self.values))
 
-    @_Remembered
+    @remembered
     def factor(self) -> "Factor":
         """The column with each distinct value as a level."""
         if self.kind == "boolean":
@@ -126,14 +126,24 @@ class Factor:
         """Which rows have no value."""
         return self.codes < 0
 
-    @_Remembered
+    @remembered
     def counts(self) -> Integers:
         """The number of rows at each level."""
-        if self.clean:
-            return np.bincount(self.codes, minlength=len(self.levels))
-        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.levels) + 1)[1:]
+        return self._counted(self.codes)
 
-    @_Remembered
+    def weighted_counts(self, weights: Floats | None) -> Integers | Floats:
+        """The total weight at each level; with no weights, the `counts`."""
+        return self.counts if weights is None else self._counted(self.codes, weights)
+
+    @remembered
+    def occurs(self) -> Booleans:
+        """Whether any row has each level. The first few rows often show that all do."""
+        few = 512 + 24 * len(self.levels)
+        if 2 * few < len(self.codes) and (seen := self._counted(self.codes[:few]) > 0).all():
+            return seen
+        return self.counts > 0
+
+    @remembered
     def clean(self) -> bool:
         """Whether every value is present."""
         return bool(self.codes.min(initial=0) >= 0)
@@ -152,6 +162,11 @@ class Factor:
         levels = pd.Index(self.levels, dtype="str")
         values = pd.Categorical.from_codes(self.codes, levels, ordered=self.kind == "ordered")
         return values.astype("str") if self.kind == "text" else values
+
+    def _counted(self, codes: Integers, weights: Floats | None = None) -> Any:
+        if self.clean:
+            return np.bincount(codes, weights, len(self.levels))
+        return np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(self.levels) + 1)[1:]
 
 
 Column: TypeAlias = Numbers | Factor

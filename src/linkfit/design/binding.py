@@ -1,34 +1,22 @@
 """From a parsed expression to one that is ready to evaluate: names resolved, transforms learned."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
-import numpy as np
-
-from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
-from linkfit.data.source import Source
-from linkfit.data.table import Table, no_such_column
+from linkfit.data.table import no_such_column
 from linkfit.design import limits
-from linkfit.design.expression import Applied, Expression, Fixed, Raw, evaluate_column
-from linkfit.design.faults import refuse, unusable
+from linkfit.design.expression import Applied, Expression, Fixed, Raw, probe
 from linkfit.design.functions import CONSTANTS, FUNCTIONS, usual_name
 from linkfit.design.functions.function import Arguments, Settings
 from linkfit.design.functions.operators import learn_chain
-from linkfit.design.sample import Piece, Sample
+from linkfit.design.learner import Learner
+from linkfit.design.passes import together
 from linkfit.design.syntax import Call, Chain, Group, Literal, Name, Node, Prefix, mistake, quoted
-from linkfit.design.values import (
-    DESCRIPTIONS,
-    Matrix,
-    MisuseError,
-    NotNumbersError,
-    column_of,
-    numbers,
-    scalars_of,
-)
-from linkfit.errors import DataError, FormulaError, suggestion
+from linkfit.design.values import Matrix, MisuseError, NotNumbersError, scalars_of
+from linkfit.errors import FormulaError, suggestion
 
 _UNLESS_A_COLUMN: dict[str, float | bool] = {
     **dict.fromkeys(["pi", "np.pi", "math.pi"], math.pi),
@@ -48,51 +36,6 @@ _IF_IT_VARIES = {
     "na.rm": " To compare in each row, use pmin or pmax.",
     "raw": " poly() takes one variable.",
 }
-
-
-class Learner:
-    """The rows that transforms learn from: as in R, all of them, complete or not."""
-
-    def __init__(self, data: Source[Table], frequency: Expression | None = None) -> None:
-        self.data, self.frequency = data, frequency
-
-    @cached_property
-    def table(self) -> Table:
-        """A chunk to ask for names and kinds."""
-        return self.data.first()
-
-    def sample(self, expression: Expression) -> Sample:
-        """An expression's values in every row that exists."""
-
-        def piece(table: Table) -> Piece:
-            table, frequency = self._existing(table)
-            return Piece(table, evaluate_column(expression, table), frequency)
-
-        def check_finite() -> None:
-            found = self.data.each(lambda table: unusable(expression, self._existing(table)[0]))
-            refuse(fault for faults in found for fault in faults)
-
-        is_raw = isinstance(expression, Raw)
-        return Sample(expression.label, is_raw, expression.kind, self.data.map(piece), check_finite)
-
-    def _existing(self, table: Table) -> tuple[Table, Floats | None]:
-        if self.frequency is None:
-            return table, None
-        frequency = numbers(evaluate_column(self.frequency, table))
-        if (exists := frequency > 0).all():
-            return table, frequency
-        return table.take(np.flatnonzero(exists)), frequency[exists]
-
-    def not_numbers(self, expression: Expression, needed_by: str) -> DataError:
-        """The error for levels where numbers are needed, unless stray words explain it better."""
-        label = expression.label
-        remedy = "Compare it with a level, or number its levels with as.numeric()."
-        if expression.kind == "text":
-            sample = self.sample(expression)
-            sample.check_text(sample.counts(limit=False), as_factor=False)
-            remedy = "If it spells numbers or dates, convert it with as.numeric() or as.Date()."
-        holds = DESCRIPTIONS[expression.kind]
-        return DataError(f"{needed_by} needs numbers, but {label!r} holds {holds}. {remedy}")
 
 
 class Binder:
@@ -125,6 +68,10 @@ class Binder:
             raise self.mistake(f"In {_brief(node.text)}, {error}", node) from None
         raise self.mistake("A '.' stands for the other columns, and only as a term.", node)
 
+    def bind_all(self, nodes: Iterable[Node]) -> list[Expression]:
+        """The expressions for nodes that can be learned side by side."""
+        return together(partial(self.bind, node) for node in nodes)
+
     def numeric(self, node: Node, needed_by: str) -> Expression:
         """The expression for a node that must give one number for each row."""
         expression = self.bind(node)
@@ -136,27 +83,27 @@ class Binder:
 
     def name(self, node: Name) -> Expression:
         """A column; or one of a few constants, if no column has its name."""
-        if node.name in _UNLESS_A_COLUMN and node.name not in self.learner.table:
+        if node.name in _UNLESS_A_COLUMN and node.name not in self.learner.schema:
             return _literal(node.text, _UNLESS_A_COLUMN[node.name])
         self.check_exists(node)
-        return Raw(node.name, self.learner.table[node.name].kind)
+        return Raw(node.name, self.learner.schema.kind(node.name))
 
     def check_exists(self, node: Name) -> None:
         """Refuse a name that is not a column's."""
-        table = self.learner.table
-        if node.name in table:
+        schema = self.learner.schema
+        if node.name in schema:
             return
-        if node.name in table.index.names:
+        if schema.in_index(node.name):
             message = f"{node.name!r} is in the data's index. Make it a column with reset_index()."
             raise self.mistake(message, node)
-        for name in sorted(table.names, key=len, reverse=True):
+        for name in sorted(schema.names, key=len, reverse=True):
             if name.startswith(node.name) and self.typed.startswith(name, node.start):
                 raise self.mistake(f"This name needs back quotes: {quoted(name)}.", node)
-        raise self.mistake(no_such_column(node.name, table.names), node)
+        raise self.mistake(no_such_column(node.name, schema.names), node)
 
     def chain(self, node: Chain) -> Expression:
         """Operators in a row."""
-        operands = [self.bind(operand) for operand in node.operands]
+        operands = self.bind_all(node.operands)
         if node.symbols[0] == ":":
             if len(operands) > 2 or not all(isinstance(each, Fixed) for each in operands):
                 raise MisuseError("':' makes a sequence, as in 1:5. To multiply, use '*'.")
@@ -178,7 +125,7 @@ class Binder:
         if function is None:
             raise self.mistake(_no_such_function(node.function), node)
         operand_nodes, option_nodes = function.match(node.arguments)
-        operands = [self.bind(operand) for operand in operand_nodes]
+        operands = self.bind_all(operand_nodes)
         if name == "c" and len(operands) == 1 and not isinstance(operands[0], Fixed):
             return _relabelled(operands[0], node)  # R's way to make a vector of scale(x)
         options: dict[str, Expression] = {}
@@ -217,9 +164,9 @@ class Binder:
             if not isinstance(option, Fixed):
                 hint = _IF_IT_VARIES.get(name, "")
                 raise MisuseError(f"{name} must be fixed, but {option.label} varies by row.{hint}")
-            fixed[name] = _probe(option)
+            fixed[name] = probe(option)
         given = [
-            _probe(operand) if isinstance(operand, Fixed) else self.learner.sample(operand)
+            probe(operand) if isinstance(operand, Fixed) else self.learner.sample(operand)
             for operand in operands
         ]
         return Arguments(given, fixed)
@@ -255,7 +202,7 @@ class Binder:
         _check_lengths([each for place, each in enumerate(operands) if place not in lists], varies)
         try:
             settings = (learn or function.learn)(self.arguments(operands, options))
-            value = function.apply(*map(_probe, operands), **settings)
+            value = function.apply(*map(probe, operands), **settings)
         except NotNumbersError as error:
             raise self.explained(error, node, operands) from None
         if isinstance(value, Matrix):
@@ -264,7 +211,7 @@ class Binder:
             return Applied(node.text, "number", name, tuple(operands), settings, len(value.columns))
         if varies:
             return Applied(node.text, value.kind, name, tuple(operands), settings)
-        if value.missing().any() and not any(_probe(each).missing().any() for each in operands):
+        if value.missing().any() and not any(probe(each).missing().any() for each in operands):
             raise MisuseError(f"the result is undefined. {function.remedy}".strip())
         return self.fixed(node, value)
 
@@ -287,11 +234,6 @@ def _literal(text: str, value: float | str | bool | None) -> Fixed:
 
 def _relabelled(expression: Expression, node: Node) -> Expression:
     return expression if isinstance(expression, Raw) else replace(expression, label=node.text)
-
-
-def _probe(expression: Expression) -> Column:
-    """The values of what is fixed, and no rows of what is not."""
-    return column_of(expression.scalars if isinstance(expression, Fixed) else (), expression.kind)
 
 
 def _is_matrix(expression: Expression) -> bool:

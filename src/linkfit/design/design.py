@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Column, label_of
+from linkfit.data.columns import Column, Numbers
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Blocks, Rows
@@ -15,13 +16,17 @@ from linkfit.design.contrasts import CONTRASTS
 from linkfit.design.expression import unseen_level
 from linkfit.design.faults import refuse
 from linkfit.design.frame import Frame, Inputs
-from linkfit.design.learning import Learning
+from linkfit.design.learner import Learner
+from linkfit.design.learning import learned
+from linkfit.design.parser import parse_formula
 from linkfit.design.part import Part
-from linkfit.design.storage import decoded, encoded
+from linkfit.design.passes import Chunks, in_few_passes
+from linkfit.design.schema import Schema
+from linkfit.design.summaries.tally import Tally
 from linkfit.design.terms import update_formula
 from linkfit.design.values import UnseenError, arrays_of, recoded
 from linkfit.design.variables import Response, Variable
-from linkfit.errors import ReadError, check_choice
+from linkfit.errors import check_choice
 
 __all__ = ["Design", "update_formula"]
 
@@ -96,8 +101,14 @@ class Design:
         required
             Columns of any type, without which a row is incomplete.
         """
+        parse_formula(formula)  # a slip in the text is found before anything is read
+        schema = Schema(data)
+
+        def attempt(chunks: Chunks[Table]) -> dict[str, Any]:
+            return learned(Learner(schema, chunks), formula, parts, extras, required)
+
         with np.errstate(all="ignore"):
-            return Design(**Learning(data).run(formula, parts, extras, required))
+            return Design(**in_few_passes(attempt, data))
 
     def rows(self, table: Table) -> Rows:
         """The complete rows of a chunk, with their response and extras."""
@@ -117,23 +128,9 @@ class Design:
         """The same design, in which each value of a numeric response is a level, in order."""
         if self.response.levels is not None or self.response.width != 1:
             return self
-        responses = data.map(lambda table: np.asarray(self.rows(table).response))
-        levels = tuple(
-            label_of(value, "number") for value in responses.reduce(np.unique, np.union1d).tolist()
-        )
+        responses = data.map(lambda table: Numbers(np.asarray(self.rows(table).response)))
+        levels = responses.sum(partial(Tally.occurring, self.response.label)).used()
         return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))
-
-    def to_json(self) -> dict[str, Any]:
-        """The design as plain values, for ``json.dump``."""
-        return encoded(self)["Design"]
-
-    @staticmethod
-    def from_json(content: Mapping[str, Any]) -> "Design":
-        """The design that `to_json` described."""
-        try:
-            return Design(**{name: decoded(value) for name, value in content.items()})
-        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-            raise ReadError(f"The saved formula is damaged: {error!r}.") from None
 
     def _rows(self, inputs: Inputs, table: Table) -> Rows:
         with np.errstate(all="ignore"):

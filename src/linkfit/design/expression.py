@@ -1,7 +1,7 @@
 """Expressions whose names are resolved and whose learning is done: ready for any table."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -47,7 +47,7 @@ class Applied:
     kind: Kind
     function: str
     operands: tuple["Expression", ...]
-    settings: Mapping[str, Any]
+    settings: Mapping[str, Any] = field(hash=False)
     width: int | None = None
     """The number of columns, if the result is a matrix."""
 
@@ -82,6 +82,23 @@ def raw_columns(expression: Expression) -> Iterator[Raw]:
     elif isinstance(expression, Applied):
         for operand in expression.operands:
             yield from raw_columns(operand)
+
+
+def columns_of(expression: Expression) -> tuple[str, ...]:
+    """The names of those columns, each once."""
+    if isinstance(expression, Raw):
+        return (expression.label,)
+    return tuple(dict.fromkeys(raw.label for raw in raw_columns(expression)))
+
+
+def width_of(expression: Expression) -> int:
+    """The number of values that an expression has in each row."""
+    return expression.width or 1 if isinstance(expression, Applied) else 1
+
+
+def probe(expression: Expression) -> Column:
+    """The values of what is fixed, and no rows of what is not."""
+    return column_of(expression.scalars if isinstance(expression, Fixed) else (), expression.kind)
 
 
 def unseen_level(label: str, unseen: UnseenError, table: Table) -> DataError:

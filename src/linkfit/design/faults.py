@@ -1,7 +1,7 @@
 """Values that no model can use. They are counted over all chunks before they are reported."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,9 +43,8 @@ def non_finite(
     yield Fault(expression.label, problem, remedy, int(wrong.sum()), table.first_row(wrong))
 
 
-def unusable(expression: Expression, table: Table) -> list[Fault]:
+def unusable(expression: Expression, value: Value, table: Table) -> list[Fault]:
     """Rows where an expression is infinite or destroyed, whatever other variables hold."""
-    value = evaluate(expression, table)
     if value.clean:
         return []
     return list(non_finite(expression, value, table, ~truly_missing(expression, table)))
@@ -71,12 +70,18 @@ def bad_weights(
             yield Fault(f"{role} {what}", problem, remedy, count, table().first_row(wrong))
 
 
-def refuse(faults: Iterable[Fault], rows: int | None = None) -> None:
-    """Raise the first fault, if there is one, counting its rows in every chunk."""
-    found = list(faults)
-    if not found:
-        return
-    fault = found[0]
-    count = sum(other.count for other in found if other.variable == fault.variable)
-    extent = counted(count, "row") if rows is None else f"{count:,} of {counted(rows, 'row')}"
-    raise DataError(f"{fault.problem} in {extent} (first: {fault.first}). {fault.remedy}")
+def merged(left: list[Fault], right: list[Fault]) -> list[Fault]:
+    """The faults of two chunks: the first of each variable, with the rows of all."""
+    found: dict[str, Fault] = {}
+    for fault in left + right:
+        first = found.get(fault.variable)
+        found[fault.variable] = replace(first, count=first.count + fault.count) if first else fault
+    return list(found.values())
+
+
+def refuse(faults: list[Fault], rows: int | None = None) -> None:
+    """Raise the first fault, if there is one."""
+    if faults:
+        fault, count = faults[0], faults[0].count
+        extent = counted(count, "row") if rows is None else f"{count:,} of {counted(rows, 'row')}"
+        raise DataError(f"{fault.problem} in {extent} (first: {fault.first}). {fault.remedy}")

@@ -22,6 +22,9 @@ from linkfit.design.values import Value, arrays_of
 class Frame:
     """The values of the variables in the complete rows of a chunk."""
 
+    scanned: int
+    """The rows of the chunk."""
+
     table: Table
     """The rows that exist, complete or not: those with a frequency of 0 do not."""
 
@@ -46,15 +49,16 @@ class Frame:
 class Inputs:
     """All that a model evaluates in each row. The other fields hold keys of ``expressions``."""
 
-    expressions: Mapping[str, Expression]
+    expressions: Mapping[str, Expression] = field(hash=False)
     response: str | None = None
-    extras: Mapping[str, str] = field(default_factory=dict)
+    extras: Mapping[str, str] = field(default_factory=dict, hash=False)
     required: tuple[str, ...] = ()
     """Columns that only have to be present."""
 
     def frame(self, table: Table) -> Frame:
         """Evaluate a chunk. Faults are returned, to be added to those of the other chunks."""
-        positions: range | Integers = range(table.start, table.start + table.rows)
+        scanned = table.rows
+        positions: range | Integers = range(table.start, table.start + scanned)
         if (exists := self._existing(table)) is not None:
             kept = np.flatnonzero(exists)
             table, positions = table.take(kept), table.start + kept
@@ -62,7 +66,7 @@ class Inputs:
             key: (evaluate_column if isinstance(each, Fixed) else evaluate)(each, table)
             for key, each in self.expressions.items()
         }
-        frame = Frame(table, positions, values)
+        frame = Frame(scanned, table, positions, values)
         doubtful = [key for key, value in values.items() if not value.clean]
         if doubtful or not all(table[name].clean for name in self.required):
             self._drop_incomplete(frame, doubtful)

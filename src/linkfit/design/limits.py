@@ -18,7 +18,7 @@ PRODUCTS = 1_000_000
 """Pairs of terms multiplied, repeats included, in the course of multiplying one formula out."""
 
 VALUES = 10_000
-"""In one list or sequence; and the levels of one factor, used or not."""
+"""In one list or sequence; and the levels that occur in one factor."""
 
 FIXED_VALUES = 200_000
 """In all the lists and sequences of one formula."""
@@ -36,8 +36,18 @@ KNOT_VALUES = 2**20
 """The different values of a variable from which a smooth's knots are placed. More are sampled."""
 
 
+def identifies_rows(levels: int, rows: float) -> bool:
+    """Whether a factor has so many levels that it is an ID."""
+    return levels > max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * rows)
+
+
 def check(count: float, limit: int, what: str, remedy: str = "") -> None:
     """Refuse a count that is past its limit. ``what`` has a ``{}`` where the limit goes."""
     if count > limit:
-        said = f"more than {limit:,}".join(what.rsplit("{}", 1))
-        raise LimitError(f"{said}, which is linkfit's limit. {remedy}".strip())
+        raise LimitError(sentence(limit, what, remedy))
+
+
+def sentence(limit: int, what: str, remedy: str = "") -> str:
+    """The words of `check`."""
+    said = f"more than {limit:,}".join(what.rsplit("{}", 1))
+    return f"{said}, which is linkfit's limit. {remedy}".strip()

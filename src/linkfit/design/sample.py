@@ -1,32 +1,28 @@
-"""One expression over all the rows, and the summaries that a transform learns from it.
+"""One expression over all the rows, as a function that learns from it sees it."""
 
-Every summary is merged from small results of single chunks, and counts a row as often as its
-frequency says. Missing values are passed over.
-"""
-
-import math
-import re
+import heapq
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import compress
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
-from pandas.util import hash_array
 
-from linkfit.arrays import Booleans, Floats
-from linkfit.data.ambiguity import check_text
-from linkfit.data.columns import FACTOR_KINDS, Column, Kind, in_order, value_of
-from linkfit.data.source import Source
+from linkfit.arrays import Floats
+from linkfit.data.ambiguity import check_text, spell_numbers
+from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.table import Table
-from linkfit.design import limits
+from linkfit.design.distribution import Distribution
+from linkfit.design.passes import Chunks, at_once, meanwhile
+from linkfit.design.summaries.tally import ManyLevelsError, Tally
 from linkfit.design.syntax import quoted
-from linkfit.design.values import NotNumbersError, numbers
-from linkfit.errors import DataError
+from linkfit.design.values import MisuseError, NotNumbersError, numbers, parsed
 
-_CUTS_PER_CHUNK, _CUTS = 64, 4096
-_IDENTIFIER = re.compile("0[0-9]+|[0-9]{16,}")
+_EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
 
 
 class Piece(NamedTuple):
@@ -39,88 +35,101 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """The values of one expression, chunk by chunk."""
+    """The values of one expression, chunk by chunk. A row counts as often as its frequency says."""
 
     label: str
     is_raw: bool
     """Whether this is a column of the data, and not something that the formula makes."""
 
     kind: Kind
-    pieces: Source[Piece]
+    pieces: Chunks[Piece]
     check_finite: Callable[[], None]
     """Refuses infinite and destroyed values, which would spoil any summary."""
+
+    tally: Callable[[], Tally]
 
     @property
     def term(self) -> str:
         """The label as a formula spells it."""
         return quoted(self.label) if self.is_raw else self.label
 
-    def numbers(self) -> "Distribution":
+    def numbers(self) -> Distribution:
         """The values, which must be numbers, for summing up."""
         if self.kind in FACTOR_KINDS:
             raise NotNumbersError("text stands where numbers are needed.")
-        self.check_finite()
+        with meanwhile:
+            self.check_finite()
         return Distribution(self.label, self.pieces.map(_present))
 
-    def counts(self, *, limit: bool = True) -> dict[str, int]:
-        """The rows at each level: in a factor's own order, or else in no order at all."""
-        counts: Counter[str] = Counter()
-        for levels, found in self.pieces.each(_level_counts):
-            if limit and len(found) - found.count(0) > limits.VALUES:
-                self._refuse_many(levels)
-            counts.update(dict(zip(levels, found, strict=True)))
-            if limit and len(counts) > limits.VALUES:
-                if sum(map(bool, counts.values())) > limits.VALUES:
-                    self._refuse_many(counts)
-                limit = self.kind == "text"  # a categorical's unused levels are all known by now
-        if self.kind == "text":
-            return {level: count for level, count in counts.items() if count}
-        return counts
+    def counts(self) -> dict[str, int]:
+        """The rows at each level, in order."""
+        try:
+            return self.tally().ordered()
+        except ManyLevelsError as error:
+            if self.kind == "text" and error.spells_numbers:  # a stray word is the likelier cause
+                self._check(self._examples(), as_factor=False, complete=False)
+            raise
 
     def levels(self, *, as_factor: bool = True) -> dict[str, int]:
-        """The rows at each level, in order. Plain text is first checked for ambiguity."""
+        """The `counts`, once plain text has been checked for ambiguity."""
         counts = self.counts()
         if self.kind == "text":
-            self.check_text(counts, as_factor=as_factor)
-        elif self.kind in FACTOR_KINDS or self.kind == "boolean":
-            return counts
-        return {level: counts[level] for level in in_order(counts)}
+            self._check(counts, as_factor=as_factor)
+        return counts
 
-    def check_text(self, counts: dict[str, int], *, as_factor: bool) -> None:
-        """Refuse text that could be meant in more than one way."""
-        check_text(
-            self.label, counts, term=self.term, as_factor=as_factor, first_row=self.first_row
-        )
+    def check_text(self, *, as_factor: bool) -> None:
+        """Refuse text that could be meant in more than one way, however many values it has."""
+        try:
+            counts = self.tally().ordered()
+        except ManyLevelsError:
+            self._check(self._examples(), as_factor=as_factor, complete=False)
+        else:
+            self._check(counts, as_factor=as_factor)
+
+    def check_no_twin(self, named: tuple[str, ...]) -> None:
+        """Refuse to pick levels by name and pass over one that differs only in case or padding."""
+        by_folded = {_folded(name): name for name in named}
+        near = self.pieces.reduce(partial(_counts_near, frozenset(by_folded)), _added)
+        for level in sorted(near):
+            if level in named or not near[level]:
+                continue
+            if (twin := by_folded[_folded(level)]) not in near:
+                raise MisuseError(f"{self.label!r} is never {twin!r}. Did you mean {level!r}?")
+            if self.kind == "text":
+                self.check_text(as_factor=True)
+                self._check(near, as_factor=True, complete=False)
+
+    def spells_a_number(self) -> bool:
+        """Whether any value does."""
+        return self.pieces.reduce(_spells_a_number, or_)
 
     def first_row(self, level: str) -> str:
         """How a message names the first row at a level."""
+        return next(filter(None, self.pieces.each(partial(_first_row, level))))
 
-        def search(piece: Piece) -> str:
-            factor = piece.column.factor
-            if level not in factor.levels:
-                return ""
-            where = factor.codes == factor.levels.index(level)
-            return piece.table.first_row(where) if where.any() else ""
+    def _check(self, counts: Mapping[str, int], *, as_factor: bool, complete: bool = True) -> None:
+        check_text(
+            self.label,
+            counts,
+            term=self.term,
+            as_factor=as_factor,
+            first_row=self.first_row,
+            complete=complete,
+        )
 
-        return next(filter(None, self.pieces.each(search)))
-
-    def _refuse_many(self, levels: Iterable[str]) -> None:
-        # Numbers with a stray word have a better message, which is worth reading all rows for.
-        first = list(islice(levels, 100))
-        numeric = sum(not math.isnan(value_of(level)) for level in first)
-        if self.kind == "text" and numeric > 50 and not any(map(_IDENTIFIER.fullmatch, first)):
-            self.check_text(self.counts(limit=False), as_factor=False)
-        remedy = "If it identifies rows, leave it out; otherwise merge its levels."
-        limits.check(math.inf, limits.VALUES, f"{self.label!r} has {{}} levels", remedy)
+    def _examples(self) -> dict[str, int]:
+        """A few of very many values, with their counts: words, and numbers if those abound."""
+        spelled, words = at_once(self.pieces).reduce(_examples, _examples_of_both)
+        return {**spelled, **words} if len(spelled) == _EXAMPLE_NUMBERS else words
 
 
-def _level_counts(piece: Piece) -> tuple[Sequence[str], list[int]]:
-    factor = piece.column.factor
-    if piece.frequency is None:
-        return factor.levels, factor.counts.tolist()
-    shifted = factor.codes.astype(np.intp) + 1
-    counts = np.bincount(shifted, piece.frequency, len(factor.levels) + 1)[1:]
-    return factor.levels, [int(count) for count in counts]
+def tally_of(label: str, pieces: Chunks[Piece]) -> Tally:
+    """The rows at each level."""
+    return pieces.sum(partial(_tally, label))
+
+
+def _tally(label: str, piece: Piece) -> Tally:
+    return Tally.of(label, piece.column, piece.frequency)
 
 
 def _present(piece: Piece) -> tuple[Floats, Floats]:
@@ -132,119 +141,53 @@ def _present(piece: Piece) -> tuple[Floats, Floats]:
     return values[present], frequency[present]
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """Finite numbers, each with its frequency."""
+def _counts(piece: Piece) -> dict[str, int]:
+    """The rows at each level that occurs and, for categories, at those that do not."""
+    factor = piece.column.factor
+    pairs = zip(factor.levels, factor.weighted_counts(piece.frequency).tolist(), strict=True)
+    return {level: int(count) for level, count in pairs if count or factor.kind != "text"}
 
-    label: str
-    chunks: Source[tuple[Floats, Floats]]
 
-    def where(self, condition: Callable[[Floats], Booleans]) -> "Distribution":
-        """The values that meet a condition."""
+def _added(left: Mapping[str, int], right: Mapping[str, int]) -> dict[str, int]:
+    both = Counter(left)
+    both.update(right)
+    return both
 
-        def select(chunk: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-            chosen = condition(chunk[0])
-            return chunk[0][chosen], chunk[1][chosen]
 
-        return Distribution(self.label, self.chunks.map(select))
+def _folded(level: str) -> str:
+    return level.strip().casefold()
 
-    def totals(self, function: Callable[[Floats], Sequence[Floats]]) -> list[float]:
-        """The number of values, and then the sum of each array that ``function`` makes of them."""
 
-        def total(chunk: tuple[Floats, Floats]) -> Floats:
-            values, frequency = chunk
-            return np.array([frequency.sum(), *((a * frequency).sum() for a in function(values))])
+def _counts_near(folded: frozenset[str], piece: Piece) -> dict[str, int]:
+    return {level: count for level, count in _counts(piece).items() if _folded(level) in folded}
 
-        totals: list[float] = self.chunks.sum(total).tolist()
-        self._check_present(totals[0] > 0)
-        return totals
 
-    def mean(self) -> float:
-        """The mean, refined as R refines it, so that a constant's mean is that constant."""
-        count, total = self.totals(lambda x: [x])
-        rough = total / count
-        return rough + self.totals(lambda x: [x - rough])[1] / count
+def _spells_a_number(piece: Piece) -> bool:
+    return not parsed(piece.column.factor, "number").missing().all()
 
-    def variance(self, centre: float) -> float:
-        """The sum of squares about a centre, over one less than the number of values."""
-        count, squares = self.totals(lambda x: [(x - centre) ** 2])
-        return squares / max(count - 1, 1)
 
-    def range(self) -> tuple[float, float]:
-        """The least and the greatest value."""
-        low, high = self.chunks.reduce(
-            lambda chunk: (chunk[0].min(initial=np.inf), chunk[0].max(initial=-np.inf)),
-            lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
-        )
-        self._check_present(low <= high)
-        return float(low), float(high)
+def _first_row(level: str, piece: Piece) -> str:
+    factor = piece.column.factor
+    if level not in factor.levels:
+        return ""
+    where = factor.codes == factor.levels.index(level)
+    return piece.table.first_row(where) if where.any() else ""
 
-    def distinct(self, most: int) -> int:
-        """The number of different values, counted no further than ``most``."""
-        lowest = self.chunks.reduce(
-            lambda chunk: np.unique(chunk[0])[:most], lambda a, b: np.union1d(a, b)[:most]
-        )
-        return len(lowest)
 
-    def distinct_values(self, most: int) -> Floats:
-        """The different values, in order; or a sample of ``most``, with the least and greatest.
+def _examples(piece: Piece) -> tuple[dict[str, int], dict[str, int]]:
+    counts = _counts(piece)
+    spelled = {level: counts.pop(level) for level in compress([*counts], spell_numbers(counts))}
+    return _some(spelled, _EXAMPLE_NUMBERS), _some(counts, _EXAMPLE_WORDS)
 
-        The sample is those with the smallest hashes, whatever the order and chunks of the rows.
-        """
 
-        def thinned(pieces: list[Floats]) -> Floats:
-            values = np.unique(np.concatenate(pieces)) + 0.0  # since -0.0 has a hash of its own
-            if len(values) <= most:
-                return values
-            chosen = np.argpartition(hash_array(values), most)[:most]
-            return np.union1d(values[chosen], values[[0, -1]])
+def _examples_of_both(
+    left: tuple[dict[str, int], dict[str, int]], right: tuple[dict[str, int], dict[str, int]]
+) -> tuple[dict[str, int], dict[str, int]]:
+    spelled, words = map(_added, left, right)
+    return _some(spelled, _EXAMPLE_NUMBERS), _some(words, _EXAMPLE_WORDS)
 
-        held: list[Floats] = []
-        for values in self.chunks.each(lambda chunk: np.unique(chunk[0])):
-            held.append(values)
-            if sum(map(len, held)) > 4 * most:
-                held = [thinned(held)]
-        return thinned(held)
 
-    def quantiles(self, probabilities: Floats) -> Floats:
-        """R's default quantiles, exactly, without ever holding all the values.
-
-        Cuts that split the values into thousands of bins are found, then the bins are counted,
-        and then only the bins that hold a wanted rank are gathered.
-        """
-        cuts = self._cuts()
-        counts = self.chunks.sum(
-            lambda chunk: np.bincount(cuts.searchsorted(chunk[0]), chunk[1], len(cuts) + 1)
-        )
-        self._check_present(counts.sum() > 0)
-        index = 1 + (counts.sum() - 1) * probabilities
-        ranks = np.array([np.floor(index), np.ceil(index)])
-        bins = counts.cumsum().searchsorted(ranks)
-        wanted = np.isin(np.arange(len(counts)), bins)
-        values, frequency = self.where(lambda x: wanted[cuts.searchsorted(x)])._table()
-        passed_over = np.where(wanted, 0, counts).cumsum()[bins]
-        low, high = values[frequency.cumsum().searchsorted(ranks - passed_over)]
-        share = index - ranks[0]
-        return np.where(low == high, low, (1 - share) * low + share * high)
-
-    def _cuts(self) -> Floats:
-        def thinned(values: Floats, count: int) -> Floats:
-            return np.sort(values)[:: max(len(values) // count, 1)].copy()
-
-        if len(self.chunks) == 1:
-            return np.empty(0)
-        pooled = list(self.chunks.each(lambda chunk: thinned(chunk[0], _CUTS_PER_CHUNK)))
-        return thinned(np.unique(np.concatenate(pooled)), _CUTS)
-
-    def _table(self) -> tuple[Floats, Floats]:
-        """Each distinct value, in order, with its frequency."""
-
-        def tabulate(chunk: Sequence[Floats]) -> tuple[Floats, Floats]:
-            distinct, codes = np.unique(chunk[0], return_inverse=True)
-            return distinct, np.bincount(codes, chunk[1], len(distinct)).astype(np.float64)
-
-        return tabulate([np.concatenate(a) for a in zip(*self.chunks.each(tabulate), strict=True)])
-
-    def _check_present(self, present: bool) -> None:
-        if not present:
-            raise DataError(f"{self.label!r} has no values to learn from: all are missing.")
+def _some(counts: Mapping[str, int], most: int) -> dict[str, int]:
+    """The levels with the smallest hashes. Every chunk keeps those, so their counts stay exact."""
+    kept = heapq.nsmallest(most, counts, key=lambda level: (zlib.crc32(level.encode()), level))
+    return {level: counts[level] for level in kept}

@@ -1,6 +1,7 @@
 """From a call of ``s()`` to its knots and columns, which span mgcv's cubic regression spline."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeGuard
 
 import numpy as np
@@ -9,11 +10,11 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design import limits
 from linkfit.design.binding import Binder
+from linkfit.design.distribution import Distribution
 from linkfit.design.expression import Applied, Expression, Fixed
 from linkfit.design.functions import usual_name
 from linkfit.design.functions.function import Signature
 from linkfit.design.functions.smooths import cubic_pieces, curvature_gram, locate
-from linkfit.design.sample import Distribution
 from linkfit.design.smooth import Smooth
 from linkfit.design.syntax import Call, Node, ungrouped
 from linkfit.design.terms import Expansion
@@ -86,9 +87,10 @@ class SmoothCall:
             raise binder.mistake("A smooth needs one number for each row.", variable)
         return SmoothCall(node.text, f"s({variable.text})", x, knots, by and ungrouped(by))
 
-    def learn(self, values: Distribution, levels: tuple[str, ...]) -> tuple[Applied, Smooth]:
+    def learn(
+        self, values: Distribution, knots: Floats, levels: tuple[str, ...]
+    ) -> tuple[Applied, Smooth]:
         """The columns and their penalty, given the variable and the ``levels`` with a curve."""
-        knots = self._placed(values)
         at_knots, roughness = _natural_basis(knots)
         first = np.eye(len(knots))[0]
         if levels or self.by is None:  # a number times a curve has no intercept to be mistaken for
@@ -103,17 +105,16 @@ class SmoothCall:
             Smooth(self.name, tuple(roughness.tolist()), tuple(pointer.tolist()), by, levels),
         )
 
-    def _placed(self, values: Distribution) -> Floats:
+    def placed(self, values: Distribution) -> Floats:
         """Knots at evenly spaced quantiles of the distinct values."""
-        distinct = values.distinct_values(limits.KNOT_VALUES)
-        if (count := len(distinct)) < self.knots:
+        knots = values.spaced(self.knots, limits.KNOT_VALUES)
+        if (count := len(knots)) < self.knots:
             remedy = f"Give it k = {count} or fewer, or use" if count >= 3 else "Use"
             raise DataError(
                 f"{self.text} needs {self.knots} different values for its knots, but "
                 f"{values.label!r} has only {count} in the rows used. {remedy} the variable as an "
                 "ordinary term."
             )
-        knots = np.quantile(distinct, np.linspace(0, 1, self.knots))
         if not np.diff(knots).min() > _UNEVEN * (knots[-1] - knots[0]):
             raise DataError(
                 f"{values.label!r} is spread too unevenly for {self.text}: it runs from "
@@ -145,11 +146,12 @@ def _natural_basis(knots: Floats) -> tuple[Floats, Floats]:
 
 def _means(values: Distribution, knots: Floats) -> Floats:
     """The weights that take a spline's values at the knots to its mean over the rows."""
-
-    def moments(chunk: tuple[Floats, Floats]) -> Floats:
-        (piece, offset), weights = locate(chunk[0], knots), chunk[1]
-        powers = weights, weights * offset, weights * offset**2, weights * offset**2 * offset
-        return np.array([np.bincount(piece, power, len(knots) + 1) for power in powers])
-
-    totals = values.chunks.sum(moments)
+    totals = values.chunks.sum(partial(_powers, tuple(knots.tolist())))
     return np.tensordot(cubic_pieces(knots, np.eye(len(knots))), totals) / totals[0].sum()
+
+
+def _powers(knots: tuple[float, ...], chunk: tuple[Floats, Floats]) -> Floats:
+    """For each piece between knots, the sums of the powers of the offsets in it."""
+    (piece, offset), weights = locate(chunk[0], np.array(knots)), chunk[1]
+    powers = weights, weights * offset, weights * offset**2, weights * offset**2 * offset
+    return np.array([np.bincount(piece, power, len(knots) + 1) for power in powers])

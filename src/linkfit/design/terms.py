@@ -6,6 +6,7 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import TypeAlias
 
+from linkfit.data.columns import remembered
 from linkfit.design import limits
 from linkfit.design.parser import COMPARISONS, parse_formula
 from linkfit.design.syntax import (
@@ -43,6 +44,17 @@ class Expansion:
     """Variables that the formula names but no term holds."""
 
     text: str
+
+    @remembered
+    def variables(self) -> tuple[Node, ...]:
+        """Those that the terms multiply, in order of first use."""
+        return tuple({node.text: node for term in self.terms for node in term}.values())
+
+    @remembered
+    def columns(self) -> tuple[str, ...]:
+        """The names in the terms and offsets."""
+        nodes = self.variables + self.offsets
+        return tuple(dict.fromkeys(name.name for node in nodes for name in names_in(node)))
 
 
 @lru_cache(maxsize=128)

@@ -48,9 +48,13 @@ def _log(x: Column, *, base: float | None) -> Numbers:
     return Numbers(exact(numbers(x)) if exact else np.log(numbers(x)) / np.log(base))
 
 
+def _is_base(*, base: float | None) -> bool:
+    return base is None or (0 < base < np.inf and base != 1)
+
+
 def _learn_log(arguments: Arguments) -> Settings:
     base = arguments.number("base") if "base" in arguments.options else None
-    if base is not None and (base <= 0 or base == 1):
+    if not _is_base(base=base):
         raise MisuseError("base must be above 0, and not 1.")
     return {"base": base}
 
@@ -96,7 +100,7 @@ def _cbind(*columns: Column) -> Matrix:
 
 
 FUNCTIONS = {
-    "log": Function(_log, _learn_log, options=("base",), remedy=_LOG_REMEDY),
+    "log": Function(_log, _learn_log, options=("base",), remedy=_LOG_REMEDY, sound=_is_base),
     "log2": _elementwise(np.log2, _LOG_REMEDY),
     "log10": _elementwise(np.log10, _LOG_REMEDY),
     "log1p": _elementwise(np.log1p, "It needs values above -1. Correct or remove those rows."),
@@ -120,6 +124,7 @@ FUNCTIONS = {
         _round,
         lambda arguments: {"digits": arguments.whole("digits", 0, least=-300)},
         options=("digits",),
+        sound=lambda *, digits: digits >= -300,
     ),
     "pmin": _extreme(np.minimum, np.fmin),
     "pmax": _extreme(np.maximum, np.fmax),

@@ -1,17 +1,18 @@
 """Centring and scaling, polynomials and splines, with R's columns."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Column, Numbers
 from linkfit.design import limits
+from linkfit.design.distribution import Distribution
 from linkfit.design.functions.function import Arguments, Function, Settings
-from linkfit.design.sample import Distribution
+from linkfit.design.passes import together
 from linkfit.design.values import Matrix, MisuseError, numbers
 
 
@@ -21,32 +22,32 @@ def _scale(x: Column, *, centre: float, spread: float) -> Numbers:
 
 def _learn_scale(arguments: Arguments) -> Settings:
     values = arguments.sample().numbers()
+    moments = values.moments()
     if arguments.is_flag("center"):
-        centre = values.mean() if arguments.flag("center", True) else 0.0
+        centre = moments.mean if arguments.flag("center", True) else 0.0
     else:
         centre = arguments.number("center")
-    if arguments.is_flag("scale"):
-        spread = math.sqrt(values.variance(centre)) if arguments.flag("scale", True) else 1.0
-    else:
+    if not arguments.is_flag("scale"):
         spread = arguments.number("scale")
-    if spread == 0 or not math.isfinite(spread):
+    elif arguments.flag("scale", True):
+        spread = math.sqrt(moments.squares_about(centre) / max(moments.count - 1, 1))
+    else:
+        spread = 1.0
+    if not _sound_scale(centre=centre, spread=spread):
         raise MisuseError(f"{values.label!r} cannot be scaled, since its spread is {spread:g}.")
+    if not all(math.isfinite((end - centre) / spread) for end in (moments.low, moments.high)):
+        raise MisuseError(f"{values.label!r} would be too large, once scaled.")
     return {"centre": centre, "spread": spread}
+
+
+def _sound_scale(*, centre: float, spread: float) -> bool:
+    return spread != 0 and math.isfinite(spread) and math.isfinite(centre)
 
 
 def _degree(arguments: Arguments, default: int) -> int:
     degree = arguments.whole("degree", default)
     limits.check(degree, limits.DEGREE, "A polynomial's degree is {}", "Use a spline, as ns().")
     return degree
-
-
-def _orthonormal(x: Floats, shifts: Sequence[float], norms: Sequence[float]) -> list[Floats]:
-    """Polynomials by their three-term recurrence, from degree 0. Those with a norm are scaled."""
-    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
-    for degree, shift in enumerate(shifts):
-        column = (x - shift) * columns[-1] - norms[degree] * columns[-2]
-        columns.append(column / norms[degree + 1] if degree + 1 < len(norms) else column)
-    return columns[1:]
 
 
 def _poly(
@@ -59,35 +60,46 @@ def _poly(
 ) -> Matrix:
     if not norms:
         return Matrix(tuple(numbers(x) ** power for power in range(1, degree + 1)))
-    return Matrix(tuple(_orthonormal(numbers(x) - centre, shifts, norms)[1:]))
+    gaps = numbers(x) - centre
+    columns = [np.zeros_like(gaps), np.full_like(gaps, 1 / norms[0])]
+    for shift, (norm, next_norm) in zip(shifts, pairwise(norms), strict=True):
+        columns.append(((gaps - shift) * columns[-1] - norm * columns[-2]) / next_norm)
+    return Matrix(tuple(columns[2:]))
 
 
 def _learn_poly(arguments: Arguments) -> Settings:
-    """Stieltjes' procedure: one pass for each degree gives its norm and the next shift."""
     degree = _degree(arguments, 1)
     if arguments.flag("raw"):
         return {"degree": degree}
     values = arguments.sample().numbers()
-    centre = values.mean()
-    if (distinct := values.distinct(degree + 1)) <= degree:
+    distinct, found = together(
+        [partial(values.distinct, degree + 1), partial(values.recurrence, degree)]
+    )
+    if distinct <= degree:
         raise MisuseError(
             f"the degree must be less than the number of different values of {values.label!r}, "
             f"which is {distinct}."
         )
-    count, residue = values.totals(lambda x: [x - centre])
-    shifts, norms = [residue / count], [math.sqrt(count)]
+    shifts, norms = found.shifts[:degree], (math.sqrt(found.count), *found.norms)
+    settings = {"degree": degree, "centre": found.centre, "shifts": shifts, "norms": norms}
+    if not _sound_poly(**settings):
+        raise MisuseError(f"{values.label!r} is too large, too small or too uneven. Rescale it.")
+    return settings
 
-    def moments(x: Floats) -> list[Floats]:
-        squares = _orthonormal(x - centre, shifts, norms)[-1] ** 2
-        return [squares, (x - centre) * squares]
 
-    for _ in range(degree):
-        _, squares, moment = values.totals(moments)
-        if not 0 < squares < math.inf:
-            raise MisuseError(f"{values.label!r} is too large or too small. Rescale it.")
-        shifts.append(moment / squares)
-        norms.append(math.sqrt(squares))
-    return {"degree": degree, "centre": centre, "shifts": tuple(shifts[:-1]), "norms": tuple(norms)}
+def _sound_poly(
+    *,
+    degree: int,
+    centre: float = 0.0,
+    shifts: tuple[float, ...] = (),
+    norms: tuple[float, ...] = (),
+) -> bool:
+    return (
+        1 <= degree <= limits.DEGREE
+        and (len(shifts), len(norms)) in ((0, 0), (degree, degree + 1))
+        and all(map(math.isfinite, (centre, *shifts, *norms)))
+        and all(norm > 0 for norm in norms)
+    )
 
 
 @lru_cache(maxsize=64)
@@ -124,34 +136,52 @@ def _ns(x: Column, *, knots: tuple[float, ...], intercept: bool) -> Matrix:
 
 def _learn_knots(arguments: Arguments, columns_without_knots: int) -> Settings:
     values, intercept = arguments.sample().numbers(), arguments.flag("intercept")
-    if "Boundary.knots" in arguments.options:
-        if len(boundary := np.sort(arguments.numbers("Boundary.knots"))) != 2:
-            raise MisuseError("Boundary.knots must be two numbers.")
-        low, high = boundary.tolist()
-    else:
-        low, high = values.range()
-    if not 0 < high - low < math.inf:
-        raise MisuseError(f"a spline needs a range, but it would run from {low:g} to {high:g}.")
     fewest = columns_without_knots + intercept
     if given := "knots" in arguments.options:
         count = len(arguments.numbers("knots"))
     else:
         count = arguments.whole("df", fewest, least=fewest) - fewest
     limits.check(count + fewest, limits.SPLINE_COLUMNS, "A spline has {} columns")
-    knots = np.sort(arguments.numbers("knots")) if given else _spaced(values, count, low, high)
+    (low, high), knots = _placed(arguments, values, 0 if given else count)
+    knots = np.sort(arguments.numbers("knots")) if given else _inside(knots, low, high, values)
     if count and not low < knots[0] <= knots[-1] < high:
         raise MisuseError(f"the knots must lie inside the boundary, from {low:g} to {high:g}.")
     return {"knots": (low, *knots.tolist(), high), "intercept": intercept}
 
 
-def _spaced(values: Distribution, count: int, low: float, high: float) -> Floats:
-    """Knots at quantiles. As in R, any on the boundary moves an eighth of the way to the next."""
-    if count == 0:
-        return np.empty(0)
-    inside = values.where(lambda x: (low <= x) & (x <= high))
-    knots = inside.quantiles(np.linspace(0, 1, count + 2)[1:-1])
+def _placed(
+    arguments: Arguments, values: Distribution, count: int
+) -> tuple[tuple[float, float], Floats]:
+    """The boundary, and so many evenly spaced quantiles of the values within it."""
+
+    def quantiles(inside: Distribution) -> Floats:
+        return inside.quantiles(np.linspace(0, 1, count + 2)[1:-1]) if count else np.empty(0)
+
+    if "Boundary.knots" not in arguments.options:
+        ends, knots = together([values.range, partial(quantiles, values)])
+        return _boundary(*ends), knots
+    if len(given := np.sort(arguments.numbers("Boundary.knots"))) != 2:
+        raise MisuseError("Boundary.knots must be two numbers.")
+    ends = _boundary(*given.tolist())
+    return ends, quantiles(values.where(partial(_between, *ends)))
+
+
+def _boundary(low: float, high: float) -> tuple[float, float]:
+    if not 0 < high - low < math.inf:
+        raise MisuseError(f"a spline needs a range, but it would run from {low:g} to {high:g}.")
+    return low, high
+
+
+def _between(low: float, high: float, x: Floats) -> Booleans:
+    return (low <= x) & (x <= high)
+
+
+def _inside(knots: Floats, low: float, high: float, values: Distribution) -> Floats:
+    """As in R, any knot on the boundary moves an eighth of the way to the next."""
     for end in (low, high):
-        if (on_end := knots == end).all():
+        if not (on_end := knots == end).any():
+            continue
+        if on_end.all():
             raise MisuseError(
                 f"so many values of {values.label!r} are {end:g} that every knot falls there. "
                 "Place the knots yourself, with knots=."
@@ -161,20 +191,40 @@ def _spaced(values: Distribution, count: int, low: float, high: float) -> Floats
     return knots
 
 
+def _sound_spline(*, knots: tuple[float, ...], intercept: bool, degree: int = 3) -> bool:
+    return (
+        1 <= degree <= limits.DEGREE
+        and 2 <= len(knots) <= limits.SPLINE_COLUMNS + 1
+        and -math.inf < knots[0] < knots[1]
+        and knots[-2] < knots[-1] < math.inf
+        and all(low <= high for low, high in pairwise(knots))
+    )
+
+
 def _learn_bs(arguments: Arguments) -> Settings:
     degree = _degree(arguments, 3)
     return {"degree": degree, **_learn_knots(arguments, degree)}
 
 
 FUNCTIONS = {
-    "scale": Function(_scale, _learn_scale, options=("center", "scale")),
-    "poly": Function(_poly, _learn_poly, options=("degree", "raw")),
+    "scale": Function(
+        _scale, _learn_scale, options=("center", "scale"), keeps="rows", sound=_sound_scale
+    ),
+    "poly": Function(
+        _poly, _learn_poly, options=("degree", "raw"), keeps="rows", sound=_sound_poly
+    ),
     "ns": Function(
         _ns,
         lambda arguments: _learn_knots(arguments, 1),
         options=("df", "knots", "intercept", "Boundary.knots"),
+        keeps="rows",
+        sound=_sound_spline,
     ),
     "bs": Function(
-        _bs, _learn_bs, options=("df", "knots", "degree", "intercept", "Boundary.knots")
+        _bs,
+        _learn_bs,
+        options=("df", "knots", "degree", "intercept", "Boundary.knots"),
+        keeps="rows",
+        sound=_sound_spline,
     ),
 }

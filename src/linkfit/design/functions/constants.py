@@ -9,9 +9,10 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.design import limits
+from linkfit.design.distribution import Distribution
 from linkfit.design.functions.arithmetic import common_kind
 from linkfit.design.functions.function import MANY, Arguments, Constant
-from linkfit.design.sample import Distribution, Sample
+from linkfit.design.sample import Sample
 from linkfit.design.values import MisuseError, column_of, numbers, scalars_of
 
 
@@ -79,9 +80,9 @@ CONSTANTS = {
     "min": _summary(lambda x: x.range()[0]),
     "max": _summary(lambda x: x.range()[1]),
     "range": _summary(Distribution.range),
-    "sum": _summary(lambda x: x.totals(lambda values: [values])[1], dated=False),
-    "var": _summary(lambda x: x.variance(x.mean()), dated=False),
-    "sd": _summary(lambda x: math.sqrt(x.variance(x.mean())), dated=False),
+    "sum": _summary(lambda x: x.moments().total, dated=False),
+    "var": _summary(Distribution.variance, dated=False),
+    "sd": _summary(lambda x: math.sqrt(x.variance()), dated=False),
     "IQR": _summary(lambda x: np.diff(x.quantiles(np.array([0.25, 0.75]))), dated=False),
     "quantile": Constant(_quantile, options=("probs", "na.rm")),
 }

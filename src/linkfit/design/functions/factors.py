@@ -1,7 +1,8 @@
 """Functions that make factors, or choose their levels and contrasts."""
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import Any
 
@@ -11,7 +12,7 @@ from linkfit.data.columns import Column, Factor, FactorKind, Numbers
 from linkfit.design import limits
 from linkfit.design.contrasts import CONTRASTS
 from linkfit.design.functions.function import MANY, Arguments, Function, Settings
-from linkfit.design.functions.operators import check_no_twin
+from linkfit.design.passes import together
 from linkfit.design.sample import Sample
 from linkfit.design.values import MisuseError, UnseenError, code_map, numbers, recoded
 from linkfit.errors import listing, suggestion
@@ -29,19 +30,34 @@ def _factor(
     return Factor.of(recoded(x, levels), labels, kind)
 
 
+def _sound_factor(
+    *,
+    levels: tuple[str, ...],
+    labels: tuple[str | None, ...],
+    kind: FactorKind,
+    contrast: str | None = None,
+) -> bool:
+    return len(set(levels)) == len(levels) == len(labels) and contrast in (None, *CONTRASTS)
+
+
 def _kind_as_factor(sample: Sample) -> FactorKind:
     kinds: dict[str, FactorKind] = {"text": "factor", "factor": "factor", "ordered": "ordered"}
     return kinds.get(sample.kind, "categorical")
+
+
+def _used_levels(sample: Sample) -> tuple[str, ...]:
+    return tuple(level for level, count in sample.levels().items() if count)
 
 
 def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
     sample, omitted = arguments.sample(), []
     if "levels" in arguments.options:
         levels, kind = arguments.labels("levels"), "categorical"
-        omitted = _omitted(sample, levels)
+        omitted, _ = together(
+            [partial(_omitted, sample, levels), partial(sample.check_no_twin, levels)]
+        )
     else:
-        levels = tuple(level for level, count in sample.levels().items() if count)
-        kind = _kind_as_factor(sample)
+        levels, kind = _used_levels(sample), _kind_as_factor(sample)
     labels = arguments.labels("labels") if "labels" in arguments.options else levels
     if len(labels) != len(levels):
         raise MisuseError(
@@ -62,9 +78,9 @@ def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
     """The values that ``levels=`` leaves out, unless that looks like a slip."""
     if len(set(listed)) < len(listed):
         raise MisuseError("levels has a level twice.")
-    counts = {level: count for level, count in sample.counts().items() if count}
-    codes = code_map(tuple(counts), listed)[:-1].tolist()
-    omitted = [level for level, code in zip(counts, codes, strict=True) if code < 0]
+    used = tuple(level for level, count in sample.counts().items() if count)
+    codes = code_map(used, listed)[:-1].tolist()
+    omitted = [level for level, code in zip(used, codes, strict=True) if code < 0]
     absent = sorted(set(range(len(listed))) - set(codes))
     if omitted and absent:
         level = listed[absent[0]]
@@ -73,7 +89,6 @@ def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
             f"{listing(map(repr, omitted), conjunction='or')} would be dropped."
             f"{suggestion(level, omitted)}"
         )
-    check_no_twin(sample, counts, listed)
     return omitted
 
 
@@ -141,11 +156,14 @@ def _combinations(levels: tuple[tuple[str, ...], ...], separator: str) -> tuple[
     return tuple(separator.join(reversed(cell)) for cell in product(*reversed(levels)))
 
 
+def _sound_interaction(*, levels: tuple[tuple[str, ...], ...], separator: str) -> bool:
+    count = math.prod(map(len, levels))
+    return count <= limits.VALUES and len(set(_combinations(levels, separator))) == count
+
+
 def _learn_interaction(arguments: Arguments) -> Settings:
-    levels = tuple(
-        tuple(level for level, count in arguments.sample(place).levels().items() if count)
-        for place in range(len(arguments.operands))
-    )
+    samples = map(arguments.sample, range(len(arguments.operands)))
+    levels = tuple(together(partial(_used_levels, sample) for sample in samples))
     limits.check(math.prod(map(len, levels)), limits.VALUES, "An interaction() has {} levels")
     separator = arguments.label("sep", ".")
     if len(set(labels := _combinations(levels, separator))) < len(labels):
@@ -172,12 +190,19 @@ def _cut(
     return Factor.of(codes, labels, kind)
 
 
+def _sound_cut(*, breaks: tuple[float, ...], labels: tuple[str, ...] | None, **_: object) -> bool:
+    rising = len(breaks) > 1 and all(low < high for low, high in pairwise(breaks))
+    return rising and (labels is None or len(labels) == len(breaks) - 1)
+
+
 def _learn_cut(arguments: Arguments) -> Settings:
     breaks = np.sort(arguments.numbers("breaks", finite=False))
     if len(breaks) == 1:
         count = arguments.whole("breaks", least=2)
         limits.check(count, limits.VALUES, "A cut() has {} intervals")
         low, high = arguments.sample().numbers().range()
+        if math.isinf(high - low):
+            raise MisuseError("the values are too large to be divided up. Rescale them.")
         breaks = np.linspace(low, high, count + 1)
         breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
     if (breaks[1:] == breaks[:-1]).any():
@@ -212,31 +237,41 @@ def _intervals(breaks: list[float], digits: int, right: bool, closed: bool) -> t
     return tuple(labels)
 
 
+def _relabelling(learn: Callable[[Arguments], Settings], **details: Any) -> Function:
+    return Function(_factor, learn, keeps="levels", sound=_sound_factor, **details)
+
+
 _LEVEL_OPTIONS = ("levels", "labels")
 
 FUNCTIONS = {
-    "factor": Function(_factor, _learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
-    "as.factor": Function(_factor, _learn_factor),
-    "droplevels": Function(_factor, _learn_factor),
-    "ordered": Function(_factor, _learn_ordered, omits=True, options=_LEVEL_OPTIONS),
-    "as.ordered": Function(_factor, _learn_ordered),
-    "relevel": Function(_factor, _learn_relevel, options=("ref",)),
-    "C": Function(
-        _factor,
+    "factor": _relabelling(_learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
+    "as.factor": _relabelling(_learn_factor),
+    "droplevels": _relabelling(_learn_factor),
+    "ordered": _relabelling(_learn_ordered, omits=True, options=_LEVEL_OPTIONS),
+    "as.ordered": _relabelling(_learn_ordered),
+    "relevel": _relabelling(_learn_relevel, options=("ref",)),
+    "C": _relabelling(
         _learn_contrast,
         omits=True,
         operands=("object",),
         options=("contr", *_LEVEL_OPTIONS, "base", "reference"),
         words=("contr",),
     ),
+    # No formula can spell this one, which stands in for those above until they are learned.
+    "(levels)": Function(lambda x: x.factor, keeps="levels"),
     # Combinations that never occur are dropped in any case, so drop= changes nothing.
     "interaction": Function(
-        _interaction, _learn_interaction, operands=(MANY,), options=("sep", "drop")
+        _interaction,
+        _learn_interaction,
+        operands=(MANY,),
+        options=("sep", "drop"),
+        sound=_sound_interaction,
     ),
     "cut": Function(
         _cut,
         _learn_cut,
         options=("breaks", "labels", "include.lowest", "right", "dig.lab", "ordered.result"),
+        sound=_sound_cut,
         remedy="Those values lie outside the breaks. Start with -Inf and end with Inf, or, for a "
         "value on the outermost break, add include.lowest = TRUE. To leave those rows out of a "
         "fit, make them missing first, as in cut(ifelse(x <= 10, x, NA), ...).",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -145,6 +145,13 @@ class Function(Signature):
 
     remedy: str = ""
     """What to do about rows for which it has no finite value."""
+
+    keeps: Literal["levels", "rows"] | None = None
+    """Whether it only renames and reorders the levels of its one operand, or at least has a value
+    in just the rows where that has one. The rows can then be counted before it is learned."""
+
+    sound: Callable[..., bool] = lambda **settings: True
+    """Whether settings of the right types, from a file, are such as could have been learned."""
 
 
 @dataclass(frozen=True)

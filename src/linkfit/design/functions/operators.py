@@ -16,7 +16,8 @@ from linkfit.data.columns import (
     in_order,
     value_of,
 )
-from linkfit.design.functions.function import Arguments, Function, Settings
+from linkfit.design.functions.function import MANY, Arguments, Function, Settings
+from linkfit.design.passes import meanwhile
 from linkfit.design.sample import Sample
 from linkfit.design.values import (
     DESCRIPTIONS,
@@ -124,13 +125,15 @@ def _learn_comparison(arguments: Arguments, symbol: str) -> Settings:
             continue
         if symbol in ("==", "!=", "%in%"):
             if isinstance(other, Factor):
-                check_no_twin(one, one.counts(limit=False), other.levels)
+                with meanwhile:
+                    one.check_no_twin(other.levels)
         elif one.kind == "ordered":
             return {"ranking": _ranking(one, other)}
         elif other.kind not in FACTOR_KINDS:
             raise NotNumbersError("text is compared with numbers.")
         elif one.kind == "text":
-            one.check_text(one.counts(limit=False), as_factor=False)
+            with meanwhile:
+                one.check_text(as_factor=False)
         else:
             raise MisuseError(
                 f"the levels of {one.label!r} are not ranked. Pick some with %in%, or rank them "
@@ -158,19 +161,6 @@ def _ranking(sample: Sample, other: Sample | Column) -> tuple[str, ...]:
     return ranking
 
 
-def check_no_twin(sample: Sample, counts: dict[str, int], named: tuple[str, ...]) -> None:
-    """Refuse to pick levels by name while passing over one that differs only in case or padding."""
-    by_folded = {name.strip().casefold(): name for name in named}
-    for level, count in counts.items():
-        twin = by_folded.get(level.strip().casefold())
-        if twin is None or level in named or not count:
-            continue
-        if twin not in counts:
-            raise MisuseError(f"{sample.label!r} is never {twin!r}. Did you mean {level!r}?")
-        if sample.kind == "text":
-            sample.check_text(counts, as_factor=True)
-
-
 def learn_chain(arguments: Arguments, symbols: tuple[str, ...]) -> Settings:
     """The settings of a run of operators."""
     if symbols[0] in _COMPARISONS or symbols[0] == "%in%":
@@ -178,9 +168,13 @@ def learn_chain(arguments: Arguments, symbols: tuple[str, ...]) -> Settings:
     return {"symbols": symbols}
 
 
+def _sound_chain(*, symbols: tuple[str, ...], ranking: tuple[str, ...] | None = None) -> bool:
+    return {*symbols} <= {*_ARITHMETIC, *_COMPARISONS, "%in%", "&", "|"}
+
+
 # No formula can spell these names: the parser's operators are bound to them.
 FUNCTIONS = {
-    "(operators)": Function(_chain),
+    "(operators)": Function(_chain, operands=(MANY,), sound=_sound_chain),
     "(+)": Function(lambda x: Numbers(numbers(x))),
     "(-)": Function(lambda x: Numbers(-numbers(x))),
     "(!)": Function(lambda x: truth(numbers(x) == 0, x.missing())),

@@ -6,6 +6,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import Column
+from linkfit.design import limits
 from linkfit.design.functions.function import MANY, Arguments, Function, Settings
 from linkfit.design.values import Matrix, MisuseError, numbers
 
@@ -63,4 +64,13 @@ def _misplaced(arguments: Arguments) -> Settings:
     raise MisuseError("a smooth must be a term of its own, added with +.")
 
 
-FUNCTIONS = {"s": Function(_smooth, _misplaced, operands=(MANY,))}
+def _sound(*, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> bool:
+    return (
+        3 <= len(knots) <= limits.SPLINE_COLUMNS
+        and 0 < len(values) <= len(knots)
+        and all(len(spline) == len(knots) for spline in values)
+        and bool(np.isfinite([knots, *values]).all() and np.diff(knots).min() > 0)
+    )
+
+
+FUNCTIONS = {"s": Function(_smooth, _misplaced, operands=(MANY,), sound=_sound)}

@@ -11,6 +11,7 @@ import pandas as pd
 
 from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, value_of
 from linkfit.design.functions.function import Arguments, Function, Settings
+from linkfit.design.passes import meanwhile
 from linkfit.design.sample import Sample
 from linkfit.design.values import DESCRIPTIONS, MisuseError, numbers, parsed, recoded
 
@@ -38,11 +39,12 @@ def _learn_numeric(arguments: Arguments) -> Settings:
     if not isinstance(sample, Sample) or sample.kind not in FACTOR_KINDS:
         return {"levels": None}
     if sample.kind == "text":
-        if all(sample.pieces.each(lambda piece: _spells_no_number(piece.column.factor))):
-            raise MisuseError(
-                f"no value of {sample.label!r} spells a number. To number its levels, use "
-                f"as.numeric(factor({sample.term}, levels = c(...)))."
-            )
+        with meanwhile:
+            if not sample.spells_a_number():
+                raise MisuseError(
+                    f"no value of {sample.label!r} spells a number. To number its levels, use "
+                    f"as.numeric(factor({sample.term}, levels = c(...)))."
+                )
         return {"levels": None}
     levels = tuple(sample.levels())
     values = [value_of(level) for level in levels]
@@ -55,10 +57,6 @@ def _learn_numeric(arguments: Arguments) -> Settings:
             f"For their positions, use as.numeric(factor({sample.term}))."
         )
     return {"levels": levels}
-
-
-def _spells_no_number(text: Factor) -> bool:
-    return bool(parsed(text, "number").missing().all())
 
 
 def _as_date(x: Column, *, pattern: str) -> Numbers:
@@ -118,6 +116,7 @@ FUNCTIONS = {
         _substring,
         lambda arguments: {name: arguments.whole(name) for name in ("start", "stop")},
         options=("start", "stop"),
+        sound=lambda *, start, stop: min(start, stop) >= 1,
     ),
     "format": Function(_format, _learn_format, options=("format",)),
     "months": Function(_format, lambda arguments: _learn_format(arguments, "%B")),

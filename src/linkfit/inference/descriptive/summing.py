@@ -10,11 +10,13 @@ import pandas as pd
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers
 from linkfit.data.table import Table, no_such_column, open_data
-from linkfit.design.binding import Binder, Learner
+from linkfit.design.binding import Binder
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, evaluate_column
-from linkfit.design.learning import Learning
+from linkfit.design.learner import Learner
 from linkfit.design.parser import parse_expression
+from linkfit.design.roles import with_frequency
 from linkfit.design.sample import Piece
+from linkfit.design.schema import Schema
 from linkfit.design.syntax import Name, Node, quoted, ungrouped
 from linkfit.design.values import code_map, numbers
 from linkfit.errors import DataError, LimitError, OptionError
@@ -48,14 +50,12 @@ class Rows:
     def of(data: object, frequency: object) -> "Rows":
         """Any data that a model takes, with a frequency as a model takes it."""
         attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
-        learning = Learning(open_data(data, attach=attached))
-        if not any(learning.data.each(lambda table: table.rows)):
-            raise DataError("The data has no rows.")
-        if frequency is not None:
-            text = frequency if isinstance(frequency, str) else "(frequency)"
-            node = _parsed(text, learning.learner.table)
-            learning.bind_extras({"frequency": node}, {"frequency": text})
-        return Rows(learning.learner)
+        source = open_data(data, attach=attached)
+        learner = Learner(Schema(source), source)
+        if frequency is None:
+            return Rows(learner)
+        text = frequency if isinstance(frequency, str) else "(frequency)"
+        return Rows(with_frequency(learner, _parsed(text, learner.schema), text))
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""
@@ -63,7 +63,7 @@ class Rows:
             raise OptionError(
                 f"A variable is given by its column's name, not as {type(text).__name__}."
             )
-        binder, node = Binder(self.learner, str(text)), _parsed(str(text), self.learner.table)
+        binder, node = Binder(self.learner, str(text)), _parsed(str(text), self.learner.schema)
         expression = binder.bind(node)
         if isinstance(expression, Fixed) or (isinstance(expression, Applied) and expression.width):
             raise binder.mistake("A variable must have one value for each row.", node)
@@ -71,7 +71,7 @@ class Rows:
 
     def label(self, expression: Expression) -> str:
         """The variable's SPSS or Stata label, or else its name."""
-        return self.learner.table.labels.get(expression.label, expression.label)
+        return self.learner.schema.labels.get(expression.label, expression.label)
 
     def distinct(self, expression: Expression) -> int:
         """The number of different values, counted no further than just past `MOST_LEVELS`."""
@@ -96,7 +96,7 @@ class Rows:
         sample = self.learner.sample(expression)
         if self.distinct(expression) > MOST_LEVELS:
             if expression.kind == "text":  # a stray word among numbers has a better message
-                sample.check_text(sample.counts(limit=False), as_factor=False)
+                sample.check_text(as_factor=False)
             raise LimitError(
                 f"{expression.label!r} has more than {MOST_LEVELS} different values, which is "
                 "linkfit's limit for a table of counts. Merge its levels, or band numbers with "
@@ -158,11 +158,11 @@ class Rows:
         return Moments(n, rough + shift, np.maximum(squares - gaps * shift, 0), low, high)
 
 
-def _parsed(text: str, table: Table) -> Node:
-    if text in table:
+def _parsed(text: str, schema: Schema) -> Node:
+    if text in schema:
         return Name(quoted(text), 0, text)
     if re.fullmatch(r"[\w. ]*", text):  # a misspelt name, which as an expression would puzzle
-        raise DataError(no_such_column(text, table.names))
+        raise DataError(no_such_column(text, schema.names))
     return ungrouped(parse_expression(text))
 
 

@@ -105,7 +105,7 @@ def _other_columns(
     """Every column that has no other role and is not a name or free text, and a note of those."""
     roles = [groups and groups.expression, rows.learner.frequency]
     taken = {raw.label for role in roles if role for raw in raw_columns(role)}
-    chosen = _variables(rows, [name for name in rows.learner.table.names if name not in taken])
+    chosen = _variables(rows, [name for name in rows.learner.schema.names if name not in taken])
     unwieldy = []
     for name, expression in chosen.items():
         try:

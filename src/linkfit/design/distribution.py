@@ -1,0 +1,104 @@
+"""Numbers that lie in many chunks, and their statistics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.design.passes import Chunks
+from linkfit.design.summaries.distinct import Distinct
+from linkfit.design.summaries.moments import Moments
+from linkfit.design.summaries.quantiles import exact_quantiles
+from linkfit.design.summaries.recurrence import Recurrence
+from linkfit.errors import DataError
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Finite numbers, each with its frequency. All but `quantiles` take one pass."""
+
+    label: str
+    chunks: Chunks[tuple[Floats, Floats]]
+
+    def where(self, condition: Callable[[Floats], Booleans]) -> "Distribution":
+        """The values that meet a condition."""
+        return Distribution(self.label, self.chunks.map(partial(_selected, condition)))
+
+    def totals(self, function: Callable[[Floats], Sequence[Floats]]) -> list[float]:
+        """The number of values, and then the sum of each array that ``function`` makes of them."""
+        totals: list[float] = self.chunks.sum(partial(_totals, function)).tolist()
+        self._check_present(totals[0] > 0)
+        return totals
+
+    def moments(self) -> Moments:
+        """The count, total, mean, spread and range."""
+        moments = self.chunks.sum(Moments.of)
+        self._check_present(moments.count > 0)
+        return moments
+
+    def mean(self) -> float:
+        """The mean."""
+        return self.moments().mean
+
+    def variance(self) -> float:
+        """The sum of squares about the mean, over one less than the number of values."""
+        moments = self.moments()
+        return moments.squares_about(moments.mean) / max(moments.count - 1, 1)
+
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        moments = self.moments()
+        return moments.low, moments.high
+
+    def recurrence(self, degree: int) -> Recurrence:
+        """That of the orthonormal polynomials up to a degree."""
+        recurrence = self.chunks.sum(partial(Recurrence.of, degree))
+        self._check_present(recurrence.count > 0)
+        return recurrence
+
+    def quantiles(self, probabilities: Floats) -> Floats:
+        """R's default quantiles, exactly."""
+        quantiles = exact_quantiles(self.chunks, probabilities)
+        self._check_present(quantiles is not None)
+        assert quantiles is not None
+        return quantiles
+
+    def distinct(self, most: int) -> int:
+        """The number of different values, counted no further than ``most``."""
+        return min(self.chunks.reduce(partial(Distinct.of, most), add, finish=_count), most)
+
+    def distinct_values(self, most: int) -> Floats:
+        """The different values, in order; or a sample of ``most``, with the least and greatest."""
+        return self.chunks.reduce(partial(Distinct.of, most), add, finish=Distinct.values)
+
+    def spaced(self, count: int, most: int) -> Floats:
+        """Evenly spaced quantiles of the `distinct_values`; or all of those, if they are fewer."""
+        return self.chunks.reduce(partial(Distinct.of, most), add, finish=partial(_spaced, count))
+
+    def _check_present(self, present: bool) -> None:
+        if not present:
+            raise DataError(f"{self.label!r} has no values to learn from: all are missing.")
+
+
+def _selected(
+    condition: Callable[[Floats], Booleans], chunk: tuple[Floats, Floats]
+) -> tuple[Floats, Floats]:
+    chosen = condition(chunk[0])
+    return chunk[0][chosen], chunk[1][chosen]
+
+
+def _totals(function: Callable[[Floats], Sequence[Floats]], chunk: tuple[Floats, Floats]) -> Floats:
+    values, frequency = chunk
+    return np.array([frequency.sum(), *((each * frequency).sum() for each in function(values))])
+
+
+def _count(distinct: Distinct) -> int:
+    return len(distinct.values())
+
+
+def _spaced(count: int, distinct: Distinct) -> Floats:
+    values = distinct.values()
+    return values if len(values) < count else np.quantile(values, np.linspace(0, 1, count))
