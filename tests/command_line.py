@@ -18,7 +18,7 @@ COMMAND = [sys.executable, "-m", "linkfit"]
 
 def run(line, folder=TABLES):
     """A command's status, output and errors; by default, in the folder of bundled tables."""
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), io.StringIO()
     with (
         chdir(folder),
         patch.object(sys, "argv", ["linkfit", *shlex.split(line)]),
@@ -27,7 +27,7 @@ def run(line, folder=TABLES):
         pytest.raises(SystemExit) as stop,
     ):
         main()
-    code, out, err = stop.value.code, out.getvalue(), err.getvalue()
+    code, out, err = stop.value.code, out.buffer.getvalue().decode(), err.getvalue()
     return (1, out, err + code) if isinstance(code, str) else (code or 0, out, err)
 
 

@@ -47,6 +47,22 @@ def estimates(document):
                 seed=0,
             ),
         ),
+        (
+            "'bwt ~ age + lwt' birthwt.csv --family gaussian --penalty elastic_net --l1-ratio 0.2 "
+            "--alpha 3 --no-standardize",
+            lambda: lf.lm(
+                "bwt ~ age + lwt", read("birthwt"), penalty=lf.ElasticNet(3, 0.2, standardize=False)
+            ),
+        ),
+        (
+            "'Wind ~ Temp' airquality.csv --penalty lasso --groups Day --folds 3 "
+            "--rule min --seed 2",
+            lambda: lf.lm(
+                "Wind ~ Temp",
+                read("airquality"),
+                penalty=lf.ElasticNet(groups="Day", folds=3, rule="min", seed=2),
+            ),
+        ),
         ("'sex ~ age' lung.csv", lambda: lf.glm("I(sex == 2) ~ age", read("lung"), "binomial")),
         ("'accel ~ s(times)' mcycle.csv", lambda: lf.lm("accel ~ s(times)", read("mcycle"))),
     ],
@@ -80,6 +96,12 @@ def test_an_open_family_gets_its_choices_and_no_fit(line, offered):
     ("options", "words"),
     [
         ("--seed 0", "--seed goes with --bayes"),
+        ("--alpha 0.1", "--alpha goes with --penalty"),
+        ("--no-standardize", "--no-standardize goes with --penalty"),
+        ("--penalty lasso --l1-ratio 0.5", "--l1-ratio goes with --penalty elastic_net"),
+        ("--penalty ridge --alpha 1 --folds 5", "does not go with --alpha"),
+        ("--penalty ridge --vcov HC0", "--vcov does not go with --penalty"),
+        ("--threads 0", "--threads must be"),
         ("--method laplace", "goes with --bayes"),
         ("--bayes --cluster race", "--cluster does not go with --bayes"),
         ("--family lda --link probit", "--link does not go with --family lda"),
@@ -177,5 +199,8 @@ def test_a_cold_fit_imports_nothing_heavy():
     script += "from linkfit.cli import main; main()"
     command = [sys.executable, "-c", script, "fit", "low ~ age", str(TABLES / "birthwt.csv")]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    heavy = {"matplotlib", "nutpie", "arviz", "numba", "docx", "linkfit.present.plot"}
-    assert heavy.isdisjoint(done.stderr.split())
+    packages = "matplotlib numba nutpie arviz dask sklearn tqdm docx pyreadstat python_calamine"
+    parts = "scipy.stats scipy.optimize scipy.sparse pyarrow.parquet pyarrow.dataset"
+    own = "present.plot present.report present.tables present.interpret saving cli.scoring"
+    heavy = {*packages.split(), *parts.split(), *(f"linkfit.{name}" for name in own.split())}
+    assert heavy.intersection(done.stderr.split()) == set()

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import linkfit as lf
-from linkfit.cli import compare, demo, describe, fit
+from linkfit.cli import compare, demo, describe, fit, predict, show
 from linkfit.cli.options import ungrouped
 from linkfit.display import printable
 
@@ -21,7 +21,8 @@ app = typer.Typer(
     Examples:
       linkfit demo --report demo.html
       linkfit describe births.csv --by low
-      linkfit fit "low ~ age + smoke" births.csv --report low.html
+      linkfit fit "low ~ age + smoke" births.csv --report low.html --save low.json
+      linkfit predict low.json new.csv --out scored.csv
       linkfit compare "low ~ age" "low ~ age + smoke" births.csv
     """,
     add_completion=False,
@@ -29,13 +30,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in fit.fit, compare.compare, describe.describe, demo.demo:
+for _command in fit.fit, predict.predict, show.show, compare.compare, describe.describe, demo.demo:
     app.command()(ungrouped(_command))
 
+_OPTIONS = (
+    "family|link|method|vcov|cluster|test|weights|frequency|zero|event|draws|chains|interval|scale"
+)
 _AS_FLAGS = {
     r"family=lf\.families\.Tweedie\(power=([\d.]+)\)": r"--family tweedie --power \1",
-    r"\b(family|link|method|vcov|test)='(\w+)'": r"--\1 \2",
-    r"\b(vcov|cluster|test|weights|frequency|zero|event|draws|chains)=(?=[,.]?(\s|$))": r"--\1",
+    rf"\b({_OPTIONS})='(\w+)'": r"--\1 \2",
+    rf"\b({_OPTIONS})=(?=[,.]?(\s|$))": r"--\1",
+    r"\band give it as a number\b": "and give it as --alpha",
+    r"\bas in weights=1\b": "as in --weights 1",
     r"\bsurvey=(?=[,.]?(\s|$))": "survey design",
     r"\b(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
 }

@@ -47,7 +47,7 @@ def compare(
     critical_value(level)
     pairs = _paired(formulas, family or [])
     modelling.check(family or [])
-    check_outputs(file, table=table)
+    check_outputs({"input": file}, table=table)
     with computing.opened(file, reading, [*formulas, *modelling.mentions]) as data:
         choices = [modelling.choose(formula, data, name) for formula, name in pairs]
         models, on_rows = fits_to_common_rows(modelling, choices, data)
@@ -71,7 +71,9 @@ def compare(
         *map(wrapped, said),
         side_by_side,
         _titled("Criteria", criteria, no_criteria),
-        "" if modelling.bayes else _titled("Tests of nested models", tests, no_tests),
+        ""
+        if modelling.bayes or modelling.penalty
+        else _titled("Tests of nested models", tests, no_tests),
     )
 
 

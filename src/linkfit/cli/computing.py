@@ -1,6 +1,7 @@
 """Where the work is done: on how many threads, or on which Dask cluster."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -71,15 +72,15 @@ def _client(address: str) -> Iterator[Any]:
             "--scheduler needs Dask, which is not installed. Install linkfit's dask extra: "
             "pip install 'linkfit[dask]'."
         )
+    # Given less, Dask would guess the rest, or start a cluster of its own.
+    if not re.fullmatch(r"((tcp|tls|ws|wss)://)?([^\s:/]+|\[[\w:]+]):\d{1,5}", address):
+        raise OptionError(
+            f"--scheduler needs a host and a port, as in tcp://HOST:8786, not {address!r}."
+        )
     from distributed import Client
 
     try:
-        # Given no address, Dask would start a cluster of its own.
-        client = Client(address or "none given", timeout=_PATIENCE)  # type: ignore[no-untyped-call]
-    except ValueError:
-        raise OptionError(
-            f"--scheduler needs an address such as tcp://127.0.0.1:8786, not {address!r}."
-        ) from None
+        client = Client(address, timeout=_PATIENCE)  # type: ignore[no-untyped-call]
     except OSError:
         raise LinkfitError(
             f"No Dask scheduler answered at {address!r} within {_PATIENCE} seconds. Check the "

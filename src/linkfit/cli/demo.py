@@ -25,7 +25,7 @@ def demo(*, report: options.Report = None) -> None:
     Example:
       linkfit demo --report demo.html
     """
-    check_outputs(None, report=report)
+    check_outputs({}, report=report)
     model = lf.glm(_FORMULA, lf.datasets.load("birthwt"), "binomial")
     if report is not None:
         lf.report(model, report, labels=_LABELS)

@@ -36,7 +36,7 @@ def describe(
       linkfit describe births.csv
       linkfit describe births.csv age lwt "factor(race)" --by low --table table1.docx
     """
-    check_outputs(file, table=table)
+    check_outputs({"input": file}, table=table)
     mentions = [*(columns or ["."]), *filter(None, [by, frequency])]
     with computing.opened(file, reading, mentions) as data:
         found = lf.describe(

@@ -9,7 +9,7 @@ from linkfit.inference.diagnostics import advice
 from linkfit.inference.smooths import smooths
 
 
-def of_fit(model: lf.Result, level: float) -> dict[str, Any]:
+def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
     """The same fields for every kind of fit. Those that do not apply are null or empty."""
     design, statistics, table = model.design, model.statistics, model.tidy(level=level)
     raised = model.tidy(exponentiate=True, level=level)
@@ -49,6 +49,18 @@ def of_fit(model: lf.Result, level: float) -> dict[str, Any]:
         "bic": statistics.bic,
         "sampling": sampling
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
+        "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [note.text for note in model.notes if note.category],
         "notes": [*(note.text for note in model.notes if not note.category), *advice(model)],
+    }
+
+
+def _penalty(model: "lf.Penalised") -> dict[str, Any]:
+    penalty = model.penalty
+    return {
+        "alpha": model.alpha,
+        "l1_ratio": penalty.l1_ratio,
+        "standardize": penalty.standardize,
+        "rule": penalty.rule if penalty.is_tuned else None,
+        "selected": model.selected,
     }

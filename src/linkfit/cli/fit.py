@@ -1,5 +1,6 @@
 """``linkfit fit``."""
 
+import warnings
 from typing import Annotated
 
 from typer import Argument, Option
@@ -21,6 +22,7 @@ def fit(
     file: options.File,
     *,
     family: Annotated[str | None, option("NAME", f"One of {', '.join(FAMILY_NAMES)}.")] = None,
+    save: Annotated[str | None, option("FILE", "Save the model as JSON, for predict.")] = None,
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
     table: options.Table = None,
@@ -39,7 +41,9 @@ def fit(
     Examples:
       linkfit fit "low ~ age + factor(race)" births.csv --interpret
       linkfit fit "low ~ age" births.csv --report low.html --table low.docx --json
+      linkfit fit "low ~ age + smoke" births.csv --save low.json
       linkfit fit "low ~ age + smoke" births.csv --bayes --seed 1
+      linkfit fit "low ~ ." births.csv --penalty lasso
       linkfit fit "claims ~ area + offset(log(years))" policies.parquet --family poisson
       linkfit fit "cost ~ area" policies.parquet --family tweedie --power 1.5
       linkfit fit "cbind(dead, alive) ~ dose" trial.xlsx --sheet Day2 --link probit
@@ -48,11 +52,13 @@ def fit(
     """
     critical_value(level)
     modelling.check([] if family is None else [family])
-    check_outputs(file, table=table, report=report)
+    check_outputs({"input": file}, save=save, table=table, report=report)
     with computing.opened(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
         model = modelling.fit(choice, data)
         # Files come first, so that a pipe which closes early does not cost them.
+        if save is not None:
+            _save(model, save, reading)
         if table is not None:
             lf.table(model, level=level).save(table)
             wrote("table", table)
@@ -68,3 +74,13 @@ def fit(
             show_json(documents.of_fit(model, level) | sentences)
         else:
             show(wrapped(choice.announcement), model.summary(level), words)
+
+
+def _save(model: "lf.Result", name: str, reading: Reading) -> None:
+    from linkfit.saving import save
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        save(model, name, missing_codes=reading.missing or ())
+    wrote("model", name)
+    for warning in caught or ():
+        remark(f"Warning: {warning.message}")

@@ -1,8 +1,10 @@
 """From the options of a command to a fit."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Any
+
+from typer import Option
 
 import linkfit as lf
 from linkfit.cli.family import TWO_PARTS, Choice, evident_family, left_open
@@ -17,7 +19,10 @@ FAMILY_NAMES = [*FAMILIES, "tweedie", "lda"]
 
 _SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
 _ERRORS = "vcov", "cluster", "test", *_SURVEY
-_SAMPLING = "draws", "chains", "seed"
+_SAMPLING = "draws", "chains"
+_TUNING = "folds", "groups", "rule"
+_PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
+_L1_RATIOS = {"lasso": 1.0, "ridge": 0.0, "elastic_net": 0.5}
 
 
 def _column(text: str) -> Any:
@@ -47,12 +52,27 @@ class Modelling:
     bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
     chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
-    seed: Annotated[int | None, option("NUMBER", "Makes the draws repeatable.")] = None
+    penalty: Annotated[str | None, option("NAME", "lasso, ridge or elastic_net.")] = None
+    alpha: Annotated[
+        float | None, option("NUMBER", "The penalty's strength. Default: by cross-validation.")
+    ] = None
+    l1_ratio: Annotated[
+        float | None, option("NUMBER", "The lasso's share of an elastic net. Default: 0.5.")
+    ] = None
+    standardize: Annotated[
+        bool | None, Option(help="Penalise slopes per SD, as by default.", show_default=False)
+    ] = None
+    folds: Annotated[int | None, option("COUNT", "Folds that choose alpha. Default: 10.")] = None
+    groups: Annotated[str | None, _column("Keep rows that share this in one fold.")] = None
+    rule: Annotated[str | None, option("NAME", "Choose alpha by one_se (the default) or min.")] = (
+        None
+    )
+    seed: Annotated[int | None, option("NUMBER", "Sets the draws, or the folds.")] = None
 
     @property
     def mentions(self) -> list[str]:
         """The options' values that may name columns."""
-        named = self._given(["weights", "frequency", "zero", "event", *_SURVEY])
+        named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
         return [*named.values(), *(self.cluster or ())]
 
     def check(self, families: Collection[str]) -> None:
@@ -63,10 +83,12 @@ class Modelling:
             self._refuse(set(vars(self)) - {"frequency"}, "does not go with --family lda")
         if self.bayes:
             self._refuse(_ERRORS, "does not go with --bayes, whose uncertainty is the posterior's")
+            self._refuse(["penalty"], "does not go with --bayes, whose priors do the shrinking")
         else:
             self._refuse(_SAMPLING, "goes with --bayes")
             if self.method in ("nuts", "laplace", "prior"):
                 raise OptionError(f"--method {self.method} goes with --bayes.")
+        self._check_penalty()
         if families and "tweedie" not in families:
             self._refuse(["power"], "goes with --family tweedie")
         if "tweedie" in families and self.power is None:
@@ -87,12 +109,14 @@ class Modelling:
             raise left_open("--zero asks for a count with a zero part", TWO_PARTS.items())
         return evident_family(formula, data, weighted=self.weights is not None)
 
-    def fit(self, choice: Choice, data: Source[Table]) -> lf.Result:
+    def fit(self, choice: Choice, data: Source[Table]) -> "lf.Result":
         """Fit the model."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
         given = self._given([*names, *_SAMPLING])
+        if self.penalty is not None:
+            given["penalty"] = self._elastic_net(self.penalty)
         if self.cluster and len(self.cluster) == 1:
             (given["cluster"],) = self.cluster
         family: str | Family = choice.family
@@ -101,13 +125,33 @@ class Modelling:
         if survey := {n.removeprefix("survey_"): v for n, v in self._given(_SURVEY).items()}:
             given["survey"] = SurveyDesign(**survey)
         if self.bayes:
-            return lf.bayes_glm(choice.formula, data, family, **given)
+            return lf.bayes_glm(choice.formula, data, family, seed=self.seed, **given)
         return lf.glm(choice.formula, data, family, **given)
 
+    def _check_penalty(self) -> None:
+        if self.penalty is None:
+            self._refuse(_PENALTY, "goes with --penalty")
+            if not self.bayes:
+                self._refuse(["seed"], "goes with --bayes or --penalty")
+            return
+        check_choice("penalty", self.penalty, list(_L1_RATIOS))
+        self._refuse([*_ERRORS, "method"], "does not go with --penalty, which leaves no errors")
+        if self.penalty != "elastic_net":
+            self._refuse(["l1_ratio"], "goes with --penalty elastic_net")
+        if self.alpha is not None:
+            self._refuse(
+                [*_TUNING, "seed"], "helps to choose alpha, so it does not go with --alpha"
+            )
+        self._elastic_net(self.penalty)
+
+    def _elastic_net(self, name: str) -> "lf.ElasticNet":
+        return lf.ElasticNet(**{"l1_ratio": _L1_RATIOS[name], **self._given([*_PENALTY, "seed"])})
+
     def _given(self, names: Collection[str]) -> dict[str, Any]:
-        chosen = ((name, value) for name, value in vars(self).items() if name in names)
-        return {name: value for name, value in chosen if value is not None and value is not False}
+        """Those of these options that are not at their defaults."""
+        defaults = {field.name: field.default for field in fields(self) if field.name in names}
+        return {n: getattr(self, n) for n in defaults if getattr(self, n) is not defaults[n]}
 
     def _refuse(self, names: Collection[str], reason: str) -> None:
-        for name in self._given(names):
-            raise OptionError(f"--{name.replace('_', '-')} {reason}.")
+        for name, value in self._given(names).items():
+            raise OptionError(f"--{'no-' * (value is False)}{name.replace('_', '-')} {reason}.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,31 +11,34 @@ from linkfit.data.read.shards import parquet_parts
 from linkfit.errors import OptionError, ReadError, WriteError
 
 
-def check_outputs(file: str | None, *, table: str | None = None, report: str | None = None) -> None:
-    """Refuse a path that cannot be written, that is the input, or that is asked for twice."""
-    asked = {"--table": table, "--report": report}
+def check_outputs(inputs: Mapping[str, str], **asked: str | None) -> None:
+    """Refuse a path that cannot be written, that is an input, or that is asked for twice.
+
+    The inputs are keyed by what they are called, and the outputs by their options.
+    """
     # These are resolved as they will be for writing, where "absent/../data.csv" is "data.csv".
     paths = {
         flag: Path(os.path.realpath(Path(name).expanduser()))
         for flag, name in asked.items()
         if name is not None
     }
-    inputs = _inputs(file) if paths and file is not None else []
+    first_use: dict[Path, str] = {}
     for flag, path in paths.items():
-        if path.exists() and any(os.path.samestat(path.stat(), each) for each in inputs):
-            raise OptionError(
-                f"{flag} {asked[flag]!r} is the input file, which would be lost. "
-                "Choose another name."
-            )
+        for what, name in inputs.items():
+            if path.exists() and any(os.path.samestat(path.stat(), each) for each in _read(name)):
+                raise OptionError(
+                    f"--{flag} {asked[flag]!r} is the {what} file, which would be lost. "
+                    "Choose another name."
+                )
         if obstacle := _obstacle(path):
             raise WriteError(f"Cannot write {asked[flag]!r}: {obstacle}")
-    if len(set(paths.values())) < len(paths):
-        raise OptionError("--table and --report name the same file. Give each its own.")
-    if table is not None:
+        if (other := first_use.setdefault(path, flag)) != flag:
+            raise OptionError(f"--{other} and --{flag} name the same file. Give each its own.")
+    if (table := asked.get("table")) is not None:
         from linkfit.present.tables.table import format_of
 
         format_of(table)
-    if report is not None:
+    if (report := asked.get("report")) is not None:
         from linkfit.present.report.assembly import check_name
 
         check_name(report)
@@ -45,7 +49,7 @@ def wrote(what: str, name: str) -> None:
     remark(f"Wrote the {what} to {name}.")
 
 
-def _inputs(file: str) -> list[os.stat_result]:
+def _read(file: str) -> list[os.stat_result]:
     """The files that will be read. Whatever is wrong with them, reading will say."""
     with suppress(OSError, ReadError):
         if file == "-":

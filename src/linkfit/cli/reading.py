@@ -11,6 +11,7 @@ from typer import Option
 
 from linkfit.cli.options import option
 from linkfit.cli.printing import remark
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.scan import read_or_scan
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
@@ -30,13 +31,16 @@ class Reading:
     missing: Annotated[list[str] | None, option("WORD", "Means missing. Repeatable.")] = None
     value_labels: Annotated[bool, Option(help="Take SPSS and Stata value labels as levels.")] = True
 
-    def open(self, file: str, mentions: Sequence[str], *, progress: bool | None) -> Source[Table]:
+    def open(
+        self, file: str, mentions: Sequence[str], *, progress: bool | None, quietly: bool = False
+    ) -> Source[Table]:
         """The table, streamed if it is large. Its rows count from 1, as messages then do."""
         data = read_or_scan(file, progress=progress, first_label=1, **self.given)
         if isinstance(data, pd.DataFrame):
             data.index = pd.RangeIndex(1, len(data) + 1)
         source = open_data(data, expect=mentions)
-        _say_skipped(data.attrs if isinstance(data, pd.DataFrame) else data.reader.attrs)
+        if not quietly:
+            _say_skipped(data.attrs if isinstance(data, pd.DataFrame) else data.reader.attrs)
         return source
 
     def spread(self, file: str) -> object:
@@ -55,6 +59,11 @@ class Reading:
             path, comment = Path(*kept), "# Run this in the folder that holds the data.\n"
         options = "".join(f", {name}={value!r}" for name, value in self.given.items())
         return f"{comment}data = lf.{'read' if whole else 'scan'}({path.as_posix()!r}{options})"
+
+    @property
+    def options(self) -> ReadOptions:
+        """The options as the readers take them."""
+        return ReadOptions(**{**vars(self), "missing": tuple(self.missing or ())})
 
     @property
     def given(self) -> dict[str, Any]:

@@ -1,0 +1,97 @@
+"""The predictions for a file's rows, to be taken a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.cli.blanking import blanked
+from linkfit.data.source import Source
+from linkfit.data.table import Table, no_such_column
+from linkfit.design.values import code_map
+from linkfit.errors import DataError, ReadError, counted, listing
+from linkfit.inference.rows import RowWise
+
+
+@dataclass(frozen=True)
+class _Scored:
+    values: Floats
+    """A row for each column of predictions."""
+
+    causes: Counter[str]
+    """How many rows lack a prediction, for each reason."""
+
+
+class Scores:
+    """A queue of predictions, which keeps count of the rows that have none."""
+
+    def __init__(self, scorer: RowWise, data: Source[Table], *, skip_unseen: bool) -> None:
+        self._scorer, self._skip_unseen = scorer, skip_unseen
+        self._columns = data.ask(lambda table: table.names)
+        if absent := [name for name in scorer.fit.design.variables if name not in self._columns]:
+            others = f" The model also needs {listing(map(repr, absent[1:]))}." * (len(absent) > 1)
+            raise DataError(no_such_column(absent[0], self._columns) + others)
+        self._chunks = self._counted(data.each(self._score))
+        self._waiting = np.empty((len(scorer.names), 0))
+        self._causes: Counter[str] = Counter()
+        self._rows = 0
+
+    def names(self, stem: str, endings: Sequence[str]) -> list[str]:
+        """The new columns. Their stem gains a number if one would be mistaken for the file's."""
+        known = {name.strip().casefold() for name in self._columns}
+        stems = (f"{stem}{number}" if number > 1 else stem for number in count(1))
+        choices = ([each + ending for ending in endings] for each in stems)
+        return next(names for names in choices if known.isdisjoint(map(str.casefold, names)))
+
+    def beside(self, filled: Booleans) -> Floats:
+        """The predictions for the next rows of the file, of which the reader saw the filled ones.
+
+        Those after the end of the data, such as a total, get none.
+        """
+        places = np.flatnonzero(filled)
+        while self._waiting.shape[1] < len(places) and (more := next(self._chunks, None)):
+            self._waiting = np.hstack([self._waiting, more.values])
+        taken, self._waiting = np.split(self._waiting, [len(places)], axis=1)
+        values = np.full((len(taken), len(filled)), np.nan)
+        values[:, places[: taken.shape[1]]] = taken
+        self._rows += len(filled)
+        self._causes["blank"] += len(filled) - len(places)
+        self._causes["after the data"] += len(places) - taken.shape[1]
+        return values
+
+    def finish(self) -> str:
+        """Check that every prediction found its row, and say how many rows have none."""
+        if self._waiting.size or any(chunk.values.size for chunk in self._chunks):
+            raise ReadError("The file changed while it was read. Try again once it is complete.")
+        causes = [f"{rows:,} {cause}" for cause, rows in self._causes.items() if rows]
+        if not (lacking := self._causes.total()):
+            return f"Scored {counted(self._rows, 'row')}."
+        return (
+            f"Scored {self._rows - lacking:,} of {counted(self._rows, 'row')}. No prediction for "
+            f"{lacking:,}: {listing(causes)}."
+        )
+
+    def _counted(self, chunks: Iterator[_Scored]) -> Iterator[_Scored]:
+        for chunk in chunks:
+            self._causes += chunk.causes
+            yield chunk
+
+    def _score(self, table: Table) -> _Scored:
+        variables = self._scorer.fit.design.variables
+        suspects = {f"with no {name!r}": table[name].missing() for name in variables}
+        skipped = np.zeros(table.rows, dtype=bool)
+        for name, variable in variables.items():
+            if self._skip_unseen and variable.levels:
+                factor = table[name].factor
+                unseen = code_map(factor.levels, variable.levels)[factor.codes] == -2
+                table = table.with_columns({name: blanked(table[name], unseen)})
+                suspects[f"with a new level of {name!r}"], skipped = unseen, skipped | unseen
+        values = np.where(skipped, np.nan, list(self._scorer(table).values()))
+        unexplained, causes = np.isnan(values[0]), Counter[str]()
+        for cause, where in suspects.items():
+            causes[cause], unexplained = int((unexplained & where).sum()), unexplained & ~where
+        causes["that the model does not determine"] = int(unexplained.sum())
+        return _Scored(values, causes)
