@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from math import isinf, isnan
 from typing import Any, cast
 
@@ -49,7 +50,7 @@ def cross_validate(
     ----------
     folds
         Their number, or the name of a column that gives each row's fold. The default is 10.
-        Folds are stratified by a class response, and by whether a count is 0.
+        Folds are stratified by a class response, and otherwise by whether it is 0.
     groups
         A column, or several, whose rows must stay in one fold, such as a patient's visits. The
         default is the fit's clusters or sampling units.
@@ -89,10 +90,10 @@ def cross_validate(
                 warnings.simplefilter("ignore", LinkfitWarning)
                 training = sides.data(fold, held_out=False)
                 trained = fit.refit(fit.formula, data=training, frequency=_FREQUENCY, **options)
+            scores[label] = Score.of(trained, sides.data(fold, held_out=True), binary=binary)
         except LinkfitError as error:
             raise fold_failure(error, split, fold) from error
         cautions.update({note.category.__name__ for note in trained.notes if note.category})
-        scores[label] = Score.of(trained, sides.data(fold, held_out=True), binary=binary)
 
     totals = fit.model.totals
     unscored = round(totals.observations - sum(each.observations for each in scores.values()))
@@ -147,7 +148,7 @@ class _Sides:
 
     folds: Folds
     confined: Mapping[str, Booleans]
-    """For each factor, and a response of classes, which levels lie in only one fold."""
+    """For each factor, which levels lie in only one fold."""
 
     @staticmethod
     def of(folds: Folds) -> "_Sides":
@@ -155,7 +156,15 @@ class _Sides:
         for fold in range(folds.count if _factors(design) else 0):
             found = folds.split(fold).reduce(partial(_levels_inside, design), _either)
             present = {key: own.astype(int) + present.get(key, 0) for key, own in found.items()}
-        return _Sides(folds, {key: own == 1 for key, own in present.items() if (own == 1).any()})
+        confined = {key: own == 1 for key, own in present.items() if (own == 1).any()}
+        if (response := design.inputs.response) in confined:
+            classes = compress(design.response.levels or (), confined[response])
+            raise NotApplicableError(
+                f"The rows where {design.response.label!r} is {listing(map(repr, classes))} all "
+                "fall in one fold, so the other folds cannot learn to predict them. Merge that "
+                "class with another, or leave its rows out."
+            )
+        return _Sides(folds, confined)
 
     def data(self, fold: int, *, held_out: bool) -> Source[Table]:
         """The whole table, with the frequency that each row has on one side."""
@@ -224,8 +233,8 @@ def _notes(scores: Sequence[Score], cautions: Counter[str], *, binary: bool) -> 
         yield f"{count} of the {len(scores)} fits gave {'an' if name[0] == 'A' else 'a'} {name}."
     if any(isinf(each.deviance) for each in scores):
         yield (
-            "The deviance is infinite because some fit calls a held-out response impossible, as "
-            "it can after separation or with a link that has an edge. A penalty, Firth's method "
+            "The deviance is infinite because some fit rules out a held-out response, or has no "
+            "valid mean for it, as after separation or with a link that has an edge. A penalty, Firth's method "
             "or the family's usual link avoids that."
         )
     if lacking := binary and sum(isnan(each.auc) for each in scores):

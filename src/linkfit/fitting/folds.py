@@ -20,6 +20,7 @@ from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
 from linkfit.errors import DataError, LinkfitError, OptionError, counted, listing
 from linkfit.families import Family
+from linkfit.families.base import unbounded
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.problem import Model
 
@@ -132,9 +133,9 @@ class Folds:
 
 
 def held_out_deviance(family: Family, outcome: Outcome, eta: Floats) -> Floats:
-    """Each row's unit deviance. It is infinite where a link with an edge gives no valid mean."""
+    """Each row's unit deviance. It is infinite where there is no valid mean."""
     low, high = family.bounds
-    deviance = family.unit_deviance(outcome, eta)
+    deviance = unbounded(family.unit_deviance(outcome, eta))
     return np.where((eta[0] < low) | (eta[0] > high) | np.isnan(deviance), np.inf, deviance)
 
 
@@ -147,11 +148,9 @@ def mean_over_folds(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def fold_failure(error: LinkfitError, folds: Folds, fold: int) -> LinkfitError:
-    """The same error, saying that it was met without one fold."""
-    return type(error)(
-        f"Cross-validation cannot fit the rows outside fold {folds.labels[fold]} "
-        f"({folds.description}). {error}"
-    )
+    """The same error, saying at which fold it was met."""
+    where = f"with fold {folds.labels[fold]} left out ({folds.description})"
+    return type(error)(f"Cross-validation failed {where}. {error}")
 
 
 @dataclass(frozen=True)
@@ -271,12 +270,8 @@ class _ByStratum:
 
 
 def _strata(family: Family, outcome: Outcome) -> Integers:
-    """Classes; whether a count or a proportion is above 0; or whether a time ended in an event."""
-    if family.support == "classes":
-        return outcome.y.astype(np.intp)
-    if family.support == "amounts" and outcome.event is None:
-        return np.zeros(len(outcome.y), dtype=np.intp)
-    return ((outcome.y if outcome.event is None else outcome.event) > 0).astype(np.intp)
+    """Each row's class, or else whether its response is 0. Families mostly agree on that."""
+    return (outcome.y if family.support == "classes" else outcome.y != 0).astype(np.intp)
 
 
 def _shuffled(numbers: Integers, size: int, secrets: _Keys) -> Integers:

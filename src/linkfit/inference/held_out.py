@@ -29,13 +29,18 @@ class Score(NamedTuple):
 
     @staticmethod
     def of(fit: Fit, data: Source[Table], *, binary: bool) -> "Score":
-        """Over the rows for which the fit determines a prediction."""
-        family = fit.family
+        """Over the rows whose predictions do not rest on an aliased coefficient.
+
+        Separation also leaves rows undetermined, but those are the hardest to classify, so leaving
+        them out would flatter the fit. Their deviance is infinite, and they rank as a toss-up.
+        """
+        family, coefficients = fit.family, fit.coefficients
+        separated = not (coefficients.finite | coefficients.aliased).all()
 
         def sums(table: Table) -> Floats:
             placed = fit.place(table, with_outcome=True)
             outcome, eta = placed.batch.outcome, placed.eta()
-            known = ~np.isnan(eta).any(axis=0)
+            known = ~np.isnan(eta).any(axis=0) | separated
             deviance = np.where(known, held_out_deviance(family, outcome, eta), 0.0)
             weights = outcome.weigh(1.0)
             return np.array(
@@ -45,8 +50,9 @@ class Score(NamedTuple):
         def ranked(table: Table) -> Sequence[Floats]:
             placed = fit.place(table, with_outcome=True)
             outcome, chance = placed.batch.outcome, placed.expected(family.class_probabilities)[1]
-            others, events = family.class_shares(outcome) * outcome.weigh(1.0) * ~np.isnan(chance)
-            return np.nan_to_num(chance), events, others
+            known = ~np.isnan(chance) | separated
+            others, events = family.class_shares(outcome) * outcome.weigh(1.0 * known)
+            return np.nan_to_num(chance, nan=0.5), events, others
 
         observations, weight, deviance = data.sum(sums).tolist()
         tally = Tally.over(data.map(ranked)) if binary and weight else None

@@ -79,11 +79,13 @@ class Descent:
 
     def _descend(self, tolerance: float) -> Floats | None:
         objective, previous, slow, obstacles = self._current.objective, inf, False, 0
-        for _ in range(MOST_ITERATIONS):
+        for iteration in range(MOST_ITERATIONS):
             self.iterations += 1
             curvature, complete = self._working_curvature(renew=slow or objective.barrier > 0)
             fresh, self._curvature = curvature is not self._curvature, curvature
-            target, gain, solved = self._proposal(curvature)
+            # A long search may be in columns that are nearly, but not quite, duplicates.
+            damping = _DAMPING * max(10.0 ** -(iteration // 15), 1e-4)
+            target, gain, solved = self._proposal(curvature, damping)
             size = abs(self._here.value) + self._penalty(self._point)
             reach = np.abs(target - self._point).sum() / (np.abs(self._point).sum() or 1.0)
             stuck = reach <= 1e-15 or (fresh and previous <= gain <= 1e-10 * size)
@@ -102,11 +104,11 @@ class Descent:
             previous = gain if gain > 0 else inf
         return None
 
-    def _proposal(self, curvature: Curvature) -> tuple[Floats, float, bool]:
+    def _proposal(self, curvature: Curvature, damping: float) -> tuple[Floats, float, bool]:
         """The minimum of the quadratic model, the step's decrement, and whether it is exact."""
         own, diagonal = curvature.columns, curvature.diagonal
         origin, ridge = self._point[own], self._ridge[own]
-        damped = np.maximum(ridge, _DAMPING * np.where(diagonal > 0, diagonal, 1.0))
+        damped = np.maximum(ridge, damping * np.where(diagonal > 0, diagonal, 1.0))
         pull = self._here.gradient[own] - ridge * origin
         found, solved = Quadratic(curvature, damped, self._lasso[own], origin, pull).minimum()
         target, step = np.zeros(len(self._point)), found - origin
