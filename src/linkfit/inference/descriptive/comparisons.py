@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from math import nan, sqrt
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.inference.descriptive.exact import fisher_exact
+from linkfit.inference.descriptive.moments import Moments
 
 FEWEST_EXPECTED = 5
 """With a smaller expected count in any cell, the chi-square distribution is not trusted."""
@@ -29,18 +29,6 @@ class Comparison:
     p_value: float = nan
     effect: str | None = None
     effect_size: float = nan
-
-
-class Moments(NamedTuple):
-    """The numbers in each of several groups, summed up."""
-
-    n: Floats
-    mean: Floats
-    squares: Floats
-    """The sum of squared deviations from the mean."""
-
-    low: Floats
-    high: Floats
 
 
 _ONE_GROUP = Comparison("not tested, for want of two groups")

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from linkfit.arrays import Integers
+from linkfit.design.passes import together
 from linkfit.display import Displayed, Grid
 from linkfit.errors import DataError, check_choice, counted
 from linkfit.inference.descriptive import wording
 from linkfit.inference.descriptive.comparisons import Comparison, compare_counts, expected_counts
-from linkfit.inference.descriptive.summing import Rows
+from linkfit.inference.descriptive.summing import Categories, Rows
 
 _AXES = {"row": 1, "column": 0, "total": None}
 
@@ -109,9 +112,14 @@ def crosstab(
     0.0396
     """
     check_choice("percent", percent, [*_AXES, None])
-    source = Rows.of(data, frequency)
-    down, across = (source.categories(source.variable(name)) for name in (rows, columns))
-    counts = source.counts(down, across)
+
+    def count(source: Rows) -> tuple[Categories, Categories, Integers, dict[str, str]]:
+        variables = [source.variable(name) for name in (rows, columns)]
+        down, across = together(partial(source.categories, each) for each in variables)
+        labels = {each.label: source.label(each) for each in variables}
+        return down, across, source.counts(down, across), labels
+
+    down, across, counts, labels = Rows.summed(count, data, frequency, [rows, columns])
     complete = counts[:-1, :-1]
     if not complete.any():
         raise DataError(f"No row has both {rows!r} and {columns!r}, so there is nothing to count.")
@@ -121,6 +129,6 @@ def crosstab(
         columns=pd.Index(across.levels, name=across.expression.label),
     )
     table = table.iloc[np.flatnonzero(complete.sum(axis=1)), np.flatnonzero(complete.sum(axis=0))]
-    table.attrs["labels"] = {v.expression.label: source.label(v.expression) for v in (down, across)}
+    table.attrs["labels"] = labels
     dropped = int(counts.sum() - complete.sum())
     return Crosstab(table, compare_counts(complete, yates=yates), percent, dropped)

@@ -13,7 +13,8 @@ from linkfit.data.columns import Kind, label_of
 from linkfit.display import Displayed, Grid, number, p_value
 from linkfit.errors import counted, listing
 from linkfit.inference.descriptive import wording
-from linkfit.inference.descriptive.comparisons import Comparison, Moments
+from linkfit.inference.descriptive.comparisons import Comparison
+from linkfit.inference.descriptive.moments import Moments
 
 _TIDY = {
     **dict.fromkeys(["variable", "level", "group"], "str"),

@@ -1,8 +1,14 @@
-"""Columns, and expressions of them, summed up by group a chunk at a time."""
+"""Columns, and expressions of them, summed up by group a chunk at a time.
+
+Out of memory, summaries that do not depend on each other share a pass, as in `design.passes`.
+"""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import inf
+from functools import partial
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,13 +20,16 @@ from linkfit.design.binding import Binder
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, evaluate_column
 from linkfit.design.learner import Learner
 from linkfit.design.parser import parse_expression
+from linkfit.design.passes import Chunks, in_few_passes, meanwhile
 from linkfit.design.roles import with_frequency
 from linkfit.design.sample import Piece
 from linkfit.design.schema import Schema
 from linkfit.design.syntax import Name, Node, quoted, ungrouped
 from linkfit.design.values import code_map, numbers
 from linkfit.errors import DataError, LimitError, OptionError
-from linkfit.inference.descriptive.comparisons import Moments
+from linkfit.inference.descriptive.moments import Moments
+
+T = TypeVar("T")
 
 MOST_LEVELS = 100
 """Of a variable whose categories are counted, or that makes groups."""
@@ -47,15 +56,26 @@ class Rows:
     learner: Learner
 
     @staticmethod
-    def of(data: object, frequency: object) -> "Rows":
-        """Any data that a model takes, with a frequency as a model takes it."""
+    def summed(
+        work: Callable[["Rows"], T], data: object, frequency: object, used: Iterable[object] | None
+    ) -> T:
+        """``work(rows)``, which may be run again, for any data and frequency that a model takes.
+
+        ``used`` are the variables that it will ask for, or None for all the columns.
+        """
         attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
-        source = open_data(data, attach=attached)
-        learner = Learner(Schema(source), source)
-        if frequency is None:
-            return Rows(learner)
-        text = frequency if isinstance(frequency, str) else "(frequency)"
-        return Rows(with_frequency(learner, _parsed(text, learner.schema), text))
+        text = "(frequency)" if attached else frequency
+        expected = None if used is None else [str(each) for each in (*used, text)]
+        source = open_data(data, attach=attached, expect=expected)
+        schema = Schema(source)
+
+        def attempt(chunks: Chunks[Table]) -> T:
+            learner = Learner(schema, chunks)
+            if isinstance(text, str):
+                learner = with_frequency(learner, _parsed(text, schema), text)
+            return work(Rows(learner))
+
+        return in_few_passes(attempt, source)
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""
@@ -75,21 +95,7 @@ class Rows:
 
     def distinct(self, expression: Expression) -> int:
         """The number of different values, counted no further than just past `MOST_LEVELS`."""
-
-        def first_few(piece: Piece) -> set[str] | set[float]:
-            column = piece.column
-            if isinstance(column, Numbers):
-                values = pd.unique(column.values[~column.missing()])
-                return set(values[: MOST_LEVELS + 1].tolist())
-            used = np.flatnonzero(column.counts)[: MOST_LEVELS + 1]
-            return {column.levels[code] for code in used}
-
-        found: set[str | float] = set()
-        for values in self.learner.sample(expression).pieces.each(first_few):
-            found |= values
-            if len(found) > MOST_LEVELS:
-                break
-        return len(found)
+        return len(self.learner.sample(expression).pieces.reduce(_few_values, _few_of_both))
 
     def categories(self, expression: Expression) -> Categories:
         """The variable's levels, in the order that a model gives them."""
@@ -107,14 +113,9 @@ class Rows:
 
     def counts(self, variable: Categories, groups: Categories | None) -> Integers:
         """Levels by groups. The last row and the last column are those of missing values."""
-        shape = len(variable.levels) + 1, _width(groups)
-
-        def count(piece: Piece) -> Floats:
-            cells = variable.codes(piece.table) * shape[1] + _codes(groups, piece)
-            return np.bincount(cells, piece.frequency, shape[0] * shape[1]).astype(float)
-
+        shape = _width(variable), _width(groups)
         pieces = self.learner.sample(variable.expression).pieces
-        return pieces.sum(count).reshape(shape).astype(np.int64)
+        return pieces.sum(partial(_counts, variable, groups)).reshape(shape).astype(np.int64)
 
     def sizes(self, groups: Categories | None) -> Integers:
         """The observations in each group, and then those in none."""
@@ -123,39 +124,33 @@ class Rows:
 
     def moments(self, expression: Expression, groups: Categories | None) -> Moments:
         """Each group's numbers, summed up. The last group is that of rows which have none."""
-        sample, width = self.learner.sample(expression), _width(groups)
-        sample.check_finite()
+        sample = self.learner.sample(expression)
+        with meanwhile:
+            sample.check_finite()
+        return sample.pieces.reduce(partial(_moments, groups), Moments.merged)
 
-        def present(piece: Piece) -> tuple[Integers, Floats, Floats]:
-            values = numbers(piece.column)
-            frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
-            kept = ~np.isnan(values)
-            return _codes(groups, piece)[kept], values[kept], frequency[kept]
 
-        def totals(chunk: tuple[Integers, Floats, Floats]) -> Floats:
-            codes, values, frequency = chunk
-            sums = [np.bincount(codes, each, width) for each in (frequency, frequency * values)]
-            low, high = np.full(width, inf), np.full(width, -inf)
-            np.minimum.at(low, codes, values)
-            np.maximum.at(high, codes, values)
-            return np.array([*sums, low, high])
+def _few_values(piece: Piece) -> set[str | float]:
+    column = piece.column
+    if isinstance(column, Numbers):
+        return set(pd.unique(column.values[~column.missing()])[: MOST_LEVELS + 1].tolist())
+    return {column.levels[code] for code in np.flatnonzero(column.counts)[: MOST_LEVELS + 1]}
 
-        def merge(left: Floats, right: Floats) -> Floats:
-            ends = np.minimum(left[2], right[2]), np.maximum(left[3], right[3])
-            return np.array([*(left[:2] + right[:2]), *ends])
 
-        def about_mean(chunk: tuple[Integers, Floats, Floats]) -> Floats:
-            codes, values, frequency = chunk
-            gaps = values - rough[codes]
-            return np.array([np.bincount(codes, frequency * gaps**k, width) for k in (1, 2)], float)
+def _few_of_both(left: set[str | float], right: set[str | float]) -> set[str | float]:
+    return set(islice(left | right, MOST_LEVELS + 1))
 
-        chunks = sample.pieces.map(present)
-        n, total, low, high = chunks.reduce(totals, merge)
-        # Clipping makes a constant's mean that very constant, and so its spread exactly 0.
-        rough = np.where(n > 0, np.clip(total / np.maximum(n, 1), low, high), 0.0)
-        gaps, squares = chunks.sum(about_mean)
-        shift = gaps / np.maximum(n, 1)  # what rounding cost the first sum, as of timestamps
-        return Moments(n, rough + shift, np.maximum(squares - gaps * shift, 0), low, high)
+
+def _counts(variable: Categories, groups: Categories | None, piece: Piece) -> Floats:
+    cells = variable.codes(piece.table) * _width(groups) + _codes(groups, piece)
+    return np.bincount(cells, piece.frequency, _width(variable) * _width(groups)).astype(float)
+
+
+def _moments(groups: Categories | None, piece: Piece) -> Moments:
+    values = numbers(piece.column)
+    frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
+    kept = ~np.isnan(values)
+    return Moments.of(values[kept], frequency[kept], _codes(groups, piece)[kept], _width(groups))
 
 
 def _parsed(text: str, schema: Schema) -> Node:

@@ -1,14 +1,19 @@
 """Choose what to describe, and sum it up by group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design.expression import Expression, raw_columns
+from linkfit.design.passes import together
 from linkfit.errors import DataError, LimitError, OptionError, listing
-from linkfit.inference.descriptive.comparisons import Moments, compare_counts, compare_means
-from linkfit.inference.descriptive.description import Counted, Description, Measured
+from linkfit.inference.descriptive.comparisons import compare_counts, compare_means
+from linkfit.inference.descriptive.description import Counted, Description, Measured, Variable
+from linkfit.inference.descriptive.moments import Moments
 from linkfit.inference.descriptive.summing import MOST_LEVELS, Categories, Rows
 
 FEW_VALUES = 9
@@ -58,7 +63,23 @@ def describe(
     0      lwt   Welch's t test    0.013        0.369
     1     race  chi-square test    0.082        0.163
     """
-    rows = Rows.of(data, frequency)
+    listed, with_means = None if columns is None else _listed(columns), _listed(continuous)
+
+    def tested(variable: Variable) -> Variable:
+        if isinstance(variable, Counted):
+            return replace(variable, test=compare_counts(variable.counts[:-1, :-1], yates=yates))
+        assert isinstance(variable, Measured)
+        grouped = Moments(*np.array(variable.moments)[:, :-1])
+        return replace(variable, test=compare_means(grouped, equal_variances=equal_variances))
+
+    work = partial(_untested, columns=listed, by=by, continuous=with_means)
+    found = Rows.summed(work, data, frequency, None if listed is None else [*listed, by])
+    return found if by is None else replace(found, variables=tuple(map(tested, found.variables)))
+
+
+def _untested(
+    rows: Rows, columns: Sequence[str] | None, by: str | None, continuous: Sequence[str]
+) -> Description:
     groups = None if by is None else rows.categories(rows.variable(by))
     if groups and not groups.levels:
         raise DataError(f"{by!r} is missing in every row, so it makes no groups.")
@@ -74,29 +95,30 @@ def describe(
             "List it in both."
         )
 
-    def summarise(expression: Expression) -> Measured | Counted:
+    def summarise(expression: Expression) -> Variable:
         name, label = expression.label, rows.label(expression)
-        if name not in with_means and _is_categorical(rows, expression):
+        if name not in with_means and _is_categorical(rows, expression, groups):
             categories = rows.categories(expression)
-            counts = rows.counts(categories, groups)
-            test = compare_counts(counts[:-1, :-1], yates=yates) if groups else None
-            return Counted(name, label, test, categories.levels, counts)
+            return Counted(name, label, None, categories.levels, rows.counts(categories, groups))
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A mean")
-        moments = rows.moments(expression, groups)
-        grouped = Moments(*np.array(moments)[:, :-1])
-        test = compare_means(grouped, equal_variances=equal_variances) if groups else None
-        return Measured(name, label, test, expression.kind, moments)
+        return Measured(name, label, None, expression.kind, rows.moments(expression, groups))
 
-    variables = tuple(map(summarise, chosen.values()))
+    sizes, *variables = together(
+        [partial(rows.sizes, groups), *(partial(summarise, each) for each in chosen.values())]
+    )
     name, levels = (groups.expression.label, groups.levels) if groups else (None, ())
     label = rows.label(groups.expression) if groups else ""
-    return Description(variables, name, label, levels, rows.sizes(groups), tuple(notes))
+    return Description(tuple(variables), name, label, levels, sizes, tuple(notes))
 
 
-def _variables(rows: Rows, names: str | Iterable[str]) -> dict[str, Expression]:
-    listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return {expression.label: expression for expression in map(rows.variable, listed)}
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _variables(rows: Rows, names: Iterable[str]) -> dict[str, Expression]:
+    expressions = together(partial(rows.variable, name) for name in names)
+    return {expression.label: expression for expression in expressions}
 
 
 def _other_columns(
@@ -105,22 +127,27 @@ def _other_columns(
     """Every column that has no other role and is not a name or free text, and a note of those."""
     roles = [groups and groups.expression, rows.learner.frequency]
     taken = {raw.label for role in roles if role for raw in raw_columns(role)}
-    chosen = _variables(rows, [name for name in rows.learner.schema.names if name not in taken])
-    unwieldy = []
-    for name, expression in chosen.items():
+    names = [name for name in rows.learner.schema.names if name not in taken]
+    rows.learner.schema.expect(names)
+    chosen = _variables(rows, names)
+
+    def is_unwieldy(expression: Expression) -> bool:
         try:
             if expression.kind in FACTOR_KINDS:
                 rows.categories(expression)
         except LimitError:
-            unwieldy.append(name)
+            return True
+        return False
+
+    unwieldy = list(compress(chosen, together(partial(is_unwieldy, e) for e in chosen.values())))
     note = f"Left out, for having more than {MOST_LEVELS} levels: {listing(unwieldy)}."
     return {n: e for n, e in chosen.items() if n not in unwieldy}, [note] * bool(unwieldy)
 
 
-def _is_categorical(rows: Rows, expression: Expression) -> bool:
+def _is_categorical(rows: Rows, expression: Expression, groups: Categories | None) -> bool:
     if expression.kind in FACTOR_KINDS or expression.kind == "boolean":
         return True
     if not 0 < (distinct := rows.distinct(expression)) <= FEW_VALUES:
         return False
     # In a handful of rows, measurements have few values too.
-    return bool(rows.moments(expression, None).n.sum() >= 2 * distinct)
+    return bool(rows.moments(expression, groups).n.sum() >= 2 * distinct)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,7 +41,10 @@ class Tabulated:
             )
         name = getattr(values, "name", None)
         name = name if name and isinstance(name, str) else UNNAMED
-        rows = Rows.of({name: values}, frequency)
+        return Rows.summed(partial(Tabulated._from_rows, name), {name: values}, frequency, None)
+
+    @staticmethod
+    def _from_rows(name: str, rows: Rows) -> "Tabulated":
         expression = rows.variable(name)
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A distribution")
