@@ -212,3 +212,12 @@ def test_a_mixture_profile_is_not_ended_by_a_poor_plateau():
     ends = lf.glm("y ~ x + g", data, "zero_inflated_negative_binomial", zero="~ g").confint()
     assert (ends.conf_low[-3:] == -np.inf).all()
     assert (ends.conf_high[-2:] == np.inf).all()
+
+
+@pytest.mark.parametrize(
+    "family", ["negative_binomial", "zero_inflated_poisson", "hurdle_negative_binomial"]
+)
+def test_counts_that_are_all_zero_have_no_shape_or_zero_part(family):
+    d = {"y": [0, 0, 0, 0, 3], "x": [1, 2, 3, 4, 5], "w": [1, 1, 1, 1, 0]}
+    with pytest.raises(lf.ResponseError, match="'y' is 0 in every row used"):
+        lf.glm("y ~ x", d, family, weights="w")
