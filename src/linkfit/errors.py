@@ -51,7 +51,7 @@ class MissingRowsError(LinkfitError):
     """A tool needs the rows that were fitted, and the model was loaded without them."""
 
     def __str__(self) -> str:
-        return (
+        return super().__str__() or (
             "This needs the rows that the model was fitted to, and a saved model holds none. Load "
             "it with them, as in lf.load(path, data=...), or give new data to a tool that takes it."
         )

@@ -6,13 +6,16 @@ field elsewhere changes these functions, and never the file.
 """
 
 import os
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-from linkfit.errors import LinkfitError, OptionError
+from linkfit.errors import LinkfitError, OptionError, SeparationWarning
 from linkfit.files import write_whole
 from linkfit.result import Result
 from linkfit.saving.envelope import damaged, read_text, sealed, unsealed
 from linkfit.saving.reading import read_model, reunited
+from linkfit.saving.separation import WITHHELD, lacks_facets, predicts_by_facets
 from linkfit.saving.writing import write_model
 
 __all__ = ["load", "save"]
@@ -20,9 +23,15 @@ __all__ = ["load", "save"]
 _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def save(fit: Result, path: str | os.PathLike[str]) -> Path:
-    """Write a fit to a file, whole or not at all."""
-    return write_whole(_path(path), fit.record.text if fit.record else sealed(write_model(fit)))
+def save(fit: Result, path: str | os.PathLike[str], *, missing_codes: Sequence[str] = ()) -> Path:
+    """Write a fit to a file, whole or not at all. The codes come back in the `Record`."""
+    file = _path(path)
+    if fit.record:
+        return write_whole(file, fit.record.text)
+    content = write_model(fit, missing_codes)
+    if lacks_facets(content) and predicts_by_facets(fit):
+        warnings.warn(WITHHELD, SeparationWarning, stacklevel=3)
+    return write_whole(file, sealed(content))
 
 
 def load(
@@ -46,7 +55,7 @@ def load(
         The model's file.
     data
         The table that was fitted, in any form that `glm` takes. It is checked against a digest
-        in the file, and nothing is fitted again.
+        in the file.
     weights, frequency, event, cluster
         With ``data``, those that were given to the fit as arrays, rather than by name.
 
@@ -60,12 +69,15 @@ def load(
     Examples
     --------
     >>> import linkfit as lf
-    >>> births = lf.datasets.load("birthwt")
-    >>> path = lf.glm("low ~ age + smoke", births, family="binomial").save("model.json")
+    >>> from tempfile import TemporaryDirectory
+    >>> births, folder = lf.datasets.load("birthwt"), TemporaryDirectory()
+    >>> m = lf.glm("low ~ age + smoke", births, family="binomial")
+    >>> path = m.save(f"{folder.name}/model.json")
     >>> lf.load(path).predict({"age": [20], "smoke": [1]}).round(3).tolist()
     [0.44]
     >>> lf.anova(lf.load(path, data=births)).p_value.round(3).tolist()
-    [0.111, 0.031]
+    [0.112, 0.031]
+    >>> folder.cleanup()
     """
     arrays = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     if data is None and (given := [role for role, each in arrays.items() if each is not None]):

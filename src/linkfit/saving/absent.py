@@ -7,25 +7,26 @@ from linkfit.errors import MissingRowsError
 
 
 class _Absent:
-    def __init__(self, known: dict[str, object]) -> None:
-        vars(self).update(known)
+    def __init__(self, reason: tuple[str, ...]) -> None:
+        self._reason = reason
 
     def __getattr__(self, name: str) -> NoReturn:
-        # Private names are how pickle, NumPy and notebooks ask what an object can do.
-        raise AttributeError(name) if name.startswith("_") else MissingRowsError
+        if name.startswith("_"):  # which is how pickle, NumPy and notebooks ask what it can do
+            raise AttributeError(name)
+        self._refuse()
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise MissingRowsError
+        raise MissingRowsError(*self._reason)
 
     __bool__ = __call__ = __getitem__ = __iter__ = __len__ = _refuse
 
 
-def absent(**known: object) -> Any:
-    """An object that has only these attributes. Any other use says that it needs the rows.
+def absent(*reason: str) -> Any:
+    """An object of which any use says that it needs the rows, or gives another ``reason``.
 
     So no tool has to know of saved models, and none can mistake a gap for a value.
     """
-    return _Absent(known)
+    return _Absent(reason)
 
 
 def no_rows() -> Source[Any]:

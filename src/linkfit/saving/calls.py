@@ -14,6 +14,7 @@ from linkfit.data.table import Table
 from linkfit.discriminant import lda
 from linkfit.families import Family, Link
 from linkfit.fitting.bayes.naming import Inherited
+from linkfit.fitting.penalised.net import ElasticNet
 from linkfit.inference.covariance import SurveyDesign
 from linkfit.saving.distributions import (
     read_family,
@@ -23,6 +24,7 @@ from linkfit.saving.distributions import (
     write_prior,
 )
 from linkfit.saving.numbers import Json
+from linkfit.saving.penalties import read_penalty, write_penalty
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"glm": glm, "bayes_glm": bayes_glm, "lda": lda}
 _NOT_THE_MODEL = {"formula", "data", "threads", "progress"}
@@ -54,6 +56,8 @@ def _write_option(name: str, value: Any) -> Any:
         return write_family(value)
     if isinstance(value, Link):
         return write_link(value)
+    if isinstance(value, ElasticNet):
+        return write_penalty(value)
     if isinstance(value, SurveyDesign):
         return {role: getattr(value, role) for role in ("ids", "strata", "weights", "fpc")}
     if name == "priors":
@@ -66,6 +70,8 @@ def _write_option(name: str, value: Any) -> Any:
 def _read_option(name: str, content: Any) -> Any:
     if name == "family" and not isinstance(content, str):
         return read_family(content)
+    if name == "penalty":
+        return read_penalty(content)
     if name == "survey":
         return SurveyDesign(**content)
     if name == "priors":

@@ -4,7 +4,6 @@ Coefficients as reported would lose the digits that those columns are there to k
 ``year + I(year^2)``, a prediction's standard error would be mostly rounding.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,13 +17,13 @@ from linkfit.engine.newton import Ending, Optimum
 from linkfit.engine.objective import Objective, Scale
 from linkfit.families import Family
 from linkfit.fitting.boundary import Edge
-from linkfit.fitting.limit import Limit
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.problem import Model, Problem
 from linkfit.fitting.uncertainty import Normal
 from linkfit.inference.covariance.blind import PartlyBlind
 from linkfit.saving.absent import absent, no_rows
-from linkfit.saving.numbers import Json, read_array, write_array, write_number
+from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number
+from linkfit.saving.separation import read_limit
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class SavedMaximum(Maximum):
 
 
 def write_maximum(maximum: Maximum) -> Json:
-    """The working columns, the parameters, and any limit or boundary that they are at."""
+    """The working columns, the parameters, and any boundary that they are at."""
     layout, scale, edge = maximum.problem.layout, maximum.objective.scale, maximum.edge
     return {
         "bases": {name: _write_basis(basis) for name, basis in layout.bases.items()},
@@ -53,12 +52,11 @@ def write_maximum(maximum: Maximum) -> Json:
             "log_likelihood": write_number(scale.gain),
             "rounding": write_number(scale.rounding),
         },
-        "separation": maximum.limit and _write_limit(maximum.limit, maximum.vanished),
         "boundary": edge and {"before": write_array(edge.before), "after": write_array(edge.after)},
     }
 
 
-def read_maximum(content: Json, model: Model) -> Maximum:
+def read_maximum(content: Json, separation: Json | None, model: Model) -> Maximum:
     """The maximum, of an objective that has neither rows nor a penalty."""
     layout = _read_layout(content, model.family, model.design)
     size, sizes = layout.size, content["scale"]
@@ -71,8 +69,8 @@ def read_maximum(content: Json, model: Model) -> Maximum:
         rounding=float(sizes["rounding"]),
     )
     limit, edge, vanished = None, None, np.zeros(len(layout.slices))
-    if separation := content["separation"]:
-        limit = _read_limit(separation, size)
+    if separation:
+        limit = read_limit(separation, size)
         vanished = read_array(separation["vanished"], len(vanished))
     if boundary := content["boundary"]:
         edge = Edge(read_array(boundary["before"], size), read_array(boundary["after"], size))
@@ -99,7 +97,12 @@ def read_normal(content: Json, centre: Floats) -> Normal:
     def root(name: str) -> Floats:
         return read_array(content[name], len(centre), -1)
 
-    plain = centre, root("root"), float(content["test_df"]), float(content["interval_df"])
+    plain = (
+        centre,
+        root("root"),
+        read_number(content["test_df"]),
+        read_number(content["interval_df"]),
+    )
     if "blind" in content:
         return PartlyBlind(*plain, bread=root("model_root"), blind=root("blind"))
     return Normal(*plain)
@@ -118,7 +121,7 @@ def _predictors(layout: Layout) -> list[Json]:
 
 
 def _read_layout(content: Json, family: Family, design: Design) -> Layout:
-    bases: Mapping[str, Basis] = {
+    bases = {
         name: _read_basis(content["bases"][name], part.width) for name, part in design.parts.items()
     }
     layout = Layout(family, bases)
@@ -160,26 +163,4 @@ def _read_basis(content: Json, width: int) -> Basis:
             )
             for each in content["aliased"]
         },
-    )
-
-
-def _write_limit(limit: Limit, vanished: Floats) -> Json:
-    return {
-        "space": write_array(limit.space),
-        "facets": write_array(limit.facets),
-        "direction": write_array(limit.inside),
-        "proved": bool(limit.proved),
-        "tolerance": write_number(limit.still),
-        "vanished": write_array(vanished),
-    }
-
-
-def _read_limit(content: Json, size: int) -> Limit:
-    space = read_array(content["space"], size, -1)
-    return Limit(
-        space=space,
-        facets=read_array(content["facets"], -1, space.shape[1]),
-        inside=read_array(content["direction"], space.shape[1]),
-        proved=content["proved"],
-        still=float(content["tolerance"]),
     )

@@ -9,6 +9,7 @@ from linkfit.design.expression import Applied, Expression, Fixed, Raw, raw_colum
 from linkfit.design.frame import Inputs
 from linkfit.design.part import Part, Predictor, Term
 from linkfit.design.smooth import Smooth
+from linkfit.design.soundness import check_sound
 from linkfit.design.variables import Response, Variable
 from linkfit.saving.numbers import Json, write_number
 
@@ -50,7 +51,7 @@ def read_design(content: Json) -> Design:
     expressions = {each["name"]: _read_expression(each["value"]) for each in content["variables"]}
     parts = {each["name"]: _read_part(each) for each in content["formulas"]}
     predicting = [name for part in parts.values() for name in (*part.predictors, *part.offsets)]
-    return Design(
+    design = Design(
         formula=parts["mean"].formula,
         typed=content["formula_as_given"],
         response=Response(
@@ -78,6 +79,8 @@ def read_design(content: Json) -> Design:
         ),
         new_inputs=Inputs({name: expressions[name] for name in predicting}),
     )
+    check_sound(design)
+    return design
 
 
 def withheld(content: Json) -> list[str]:

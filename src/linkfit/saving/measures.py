@@ -15,14 +15,14 @@ from linkfit.fitting.coefficients import Coefficients, reported
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note
 from linkfit.fitting.record import Record
-from linkfit.fitting.statistics import Statistics
+from linkfit.fitting.statistics import Null, Statistics
 from linkfit.inference.coefficients import profile_to_save
 from linkfit.inference.diagnostics import advice
 from linkfit.inference.predictive.r_squared import default_kind, r2
 from linkfit.inference.smooths import smooths
 from linkfit.result import Result
 from linkfit.saving.absent import absent
-from linkfit.saving.numbers import Json, read_array, write_array, write_number
+from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number
 
 _WARNINGS = {
     None: None,
@@ -32,6 +32,7 @@ _WARNINGS = {
     "separation": errors.SeparationWarning,
     "other": errors.LinkfitWarning,
 }
+_ADVISED = "ml", "firth", "map", "reml"  # the methods whose summaries give advice
 _COLUMNS = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
 _SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
 
@@ -42,6 +43,7 @@ class SavedStatistics(Statistics):
 
     nobs: int = 0
     df_resid: float = nan
+    coefficients: float = nan
     parameters: float = nan
     deviance: float = nan
     pearson: float = nan
@@ -70,7 +72,8 @@ def write_statistics(statistics: Statistics) -> Json:
         "observations": statistics.nobs,
         "residual_df": statistics.df_resid,
         "design_df": statistics.design_df,
-        "aic_parameters": statistics.parameters,
+        "coefficients": statistics.coefficients,
+        "aic_parameters": write_number(statistics.parameters),
         "deviance": write_number(statistics.deviance),
         "pearson": write_number(statistics.pearson),
         "dispersion": write_number(statistics.dispersion),
@@ -85,8 +88,9 @@ def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Stat
     measures: dict[str, Any] = {
         "design_df": content["design_df"],
         "nobs": int(content["observations"]),
-        "df_resid": content["residual_df"] + 0,  # a whole number stays one
-        "parameters": content["aic_parameters"] + 0,
+        "df_resid": content["residual_df"],
+        "coefficients": content["coefficients"],
+        "parameters": read_number(content["aic_parameters"]),
         "deviance": float(content["deviance"]),
         "pearson": float(content["pearson"]),
         "dispersion": float(content["dispersion"]),
@@ -96,9 +100,9 @@ def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Stat
     if with_rows:
         return SavedStatistics(maximum, **measures)
     null = content["null_model"]
-    known = {"deviance": float(null["deviance"]), "df_resid": null["residual_df"]} if null else {}
+    null = Null(float(null["deviance"]), null["residual_df"]) if null else absent()
     roughness = absent() if maximum.problem.model.has_smooths else None
-    return RowlessStatistics(maximum, **measures, null=absent(**known), roughness=roughness)
+    return RowlessStatistics(maximum, **measures, null=null, roughness=roughness)
 
 
 def write_coefficients(fit: Result) -> Json:
@@ -129,7 +133,7 @@ def read_coefficients(content: Json, maximum: Maximum) -> Coefficients:
     return Coefficients(
         items=tuple(items),
         combinations=combinations,
-        aliased=~combinations.any(axis=1),
+        aliased=~combinations.any(axis=1) & ~finite,
         fate=np.where(finite, 0.0, listed),
         pinned=np.isin(np.arange(len(items)), content["without_error"]),
     )
@@ -146,7 +150,7 @@ def write_findings(fit: Result) -> Json:
         "notes": [
             {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
         ],
-        "advice": [] if fit.is_posterior or fit.method == "lda" else advice(fit),
+        "advice": advice(fit) if fit.method in _ADVISED else [],
     }
 
 
@@ -170,6 +174,7 @@ def read_record(content: Json, text: str) -> Record:
             each["kind"]: each.get("refusal") or float(each["value"])
             for each in content["r_squared"]
         },
+        missing_codes=tuple(content["missing_codes"]),
         text=text,
     )
 

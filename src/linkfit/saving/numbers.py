@@ -12,10 +12,17 @@ Json: TypeAlias = dict[str, Any]
 
 
 def write_number(value: float) -> float | str:
-    """The number, or its name if it is not finite. ``float`` reads either."""
+    """The number, or its name if it is not finite."""
+    if isinstance(value, int):
+        return value
     if isfinite(value):
         return float(value)
     return "NaN" if isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def read_number(content: float | str) -> float:
+    """The reverse of `write_number`, for a count that must stay an ``int``. Else use ``float``."""
+    return content if isinstance(content, int) else float(content)
 
 
 def write_array(values: ArrayLike) -> Any:

@@ -58,8 +58,8 @@ def same_rows(
 
 def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> Maximum:
     """The same maximum, of the objective that the rows give. Nothing is fitted again."""
-    layout, parameters = maximum.problem.layout, maximum.optimum.parameters
-    batches, average = model.batches(layout), model.totals.average
+    layout, average = maximum.problem.layout, model.totals.average
+    batches = model.batches(layout)
     objective = replace(maximum.problem.objective, batches=batches)
     if model.method == "firth":
         objective = replace(objective, penalty=Jeffreys(objective))
@@ -68,9 +68,7 @@ def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> 
     if roughness := Roughness.of(model.design, layout, objective, batches, average):
         strengths = read_array(smoothing, len(roughness.curves))
         objective = replace(objective, penalty=roughness.at(strengths))
-    maximum = replace(maximum, problem=replace(maximum.problem, model=model, objective=objective))
-    evaluation = maximum.objective.evaluate(parameters, 2)
-    return replace(maximum, optimum=replace(maximum.optimum, evaluation=evaluation))
+    return replace(maximum, problem=replace(maximum.problem, model=model, objective=objective))
 
 
 def completed(design: Design, data: Source[Table], *, relearn: bool) -> Design:

@@ -1,0 +1,81 @@
+"""A model's file holds no rows."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from saving.kinds import FILES, KINDS, glm, rows
+
+import linkfit as lf
+
+
+def table(size):
+    random = np.random.default_rng(2)
+    x, z, noise = random.normal(size=(3, size))
+    first, second = random.choice(list("abcd"), (2, size))
+    return pd.DataFrame({"x": x, "z": z, "y": noise > 0, "g": first, "h": second})
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_no_label_key_or_value_of_a_row_is_in_the_file(name):
+    """These are the files in the repository, whose keys are those that are written today."""
+    text, data = (FILES / f"{name}.json").read_text(), rows()
+    words = [*data.index, *data.person, *data.school, *data.code]
+    words += [] if name == "formula-factors" else list(data.stratum)
+    assert [word for word in words if word in text and word not in KINDS[name].formula] == []
+    numbers = set()
+    json.loads(text, parse_float=lambda each: numbers.add(float(each)))
+    for column in "x", "z", "measure", "amount", "weight", "exposure":
+        assert len(numbers & set(data[column])) <= (4 if "s(" in KINDS[name].formula else 0)
+
+
+def test_neither_the_path_nor_an_unused_column_is_in_the_file(tmp_path):
+    (source := tmp_path / "secret.csv").write_bytes((FILES / "rows.csv").read_bytes())
+    kind = glm("measure ~ I(person == 'person 001') + factor(substr(code, 2, 2))", cluster="school")
+    text = kind.fit(source).save(tmp_path / "model.json").read_text()
+    for word in "secret", tmp_path.name, "exposure", "person 002", "school 0", rows().code.iloc[0]:
+        assert word.strip() not in text
+    assert lf.load(tmp_path / "model.json", source).nobs == 60
+
+
+def test_the_file_does_not_grow_with_the_rows(tmp_path):
+    def size(count):
+        data = table(count)
+        fit = lf.glm(
+            "y ~ x + g", data, "binomial", weights=data.z**2 // 1, cluster=np.arange(count)
+        )
+        return fit.save(tmp_path / "model.json").stat().st_size
+
+    assert size(2000) < 1.05 * size(200)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "I(y & g != 'a' & h != 'c') ~ x + g + h",
+        "I(y & x < 1 & z < 1) ~ I(1 * (x >= 1)) + I(1 * (z >= 1))",
+        "I(x > ifelse(g == 'a', 1, 0)) ~ x + g",
+    ],
+)
+def test_separation_by_levels_or_a_threshold_is_saved_without_its_rows(formula, tmp_path):
+    data, new = table(300), table(1000)
+    with pytest.warns(lf.SeparationWarning):
+        fit = lf.glm(formula, data, "binomial")
+    path = fit.save(tmp_path / "model.json")
+    assert len(json.loads(path.read_text())["model"]["separation"]["facets"]) <= 8
+    assert_array_equal(lf.load(path).predict(new), fit.predict(new))
+
+
+def test_rows_that_border_a_gap_in_several_columns_are_left_out(tmp_path):
+    data, new = table(100), table(300)
+    with pytest.warns(lf.SeparationWarning):
+        fit = lf.glm("I(x + z > 0) ~ x + z", data, "binomial")
+    with pytest.warns(lf.SeparationWarning, match="holds no rows") as caught:
+        path = fit.save(tmp_path / "model.json")
+    assert caught[0].filename == __file__
+    assert json.loads(path.read_text())["model"]["separation"]["facets"] is None
+    with pytest.raises(lf.MissingRowsError, match="separated along several columns"):
+        lf.load(path).predict(new)
+    assert_array_equal(lf.load(path, data).predict(new), fit.predict(new))
