@@ -117,6 +117,7 @@ def test_a_closed_client_is_named_as_the_cause(client):
     address = client.scheduler.address
     with Client(address, set_as_default=False) as brief, dask.config.set(scheduler=brief):
         source = open_data(table([10, 11])[0])
+        assert source.sum(lambda chunk: chunk.rows) == 21
     with pytest.raises(lf.LimitError, match="client that held them is closed"):
         source.sum(lambda chunk: chunk.rows)
 
@@ -133,8 +134,11 @@ def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
         rounds.pop()
         if len(rounds) == 3:  # within Newton's last steps
             (holder, *_), *_ = client.who_has(cluster.partitions).values()
-            killed.append(client.run(os.getpid, workers=[holder])[holder])
-            os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+            nannies = large.local_cluster().workers.values()
+            (nanny,) = (each for each in nannies if each.worker_address == holder)
+            nanny.close_gracefully()  # only so that it starts no other worker
+            killed.append(nanny.pid)
+            os.kill(nanny.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         return compute(cluster, tasks)
 
     with patch.object(Cluster, "compute", counting):
@@ -144,4 +148,4 @@ def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
     assert len(killed) == 1
     assert disturbed.coef.equals(undisturbed.coef)
     assert disturbed.se.equals(undisturbed.se)
-    client.wait_for_workers(2)  # its replacement, which could not be closed while it starts
+    assert len(client.nthreads()) == 1

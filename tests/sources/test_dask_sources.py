@@ -87,10 +87,17 @@ def test_only_expected_columns_are_computed_until_another_is_used(tmp_path):
     assert (held, len(source)) == ([2, 3, 4, 20], 6)
 
 
+def test_a_refusal_computes_nothing():
+    frame = dd.from_map(lambda _: 1 / 0, [0], meta=QUINE[:0])
+    with pytest.raises(lf.LimitError, match="are on a Dask cluster"):
+        lf.simulate(lf.lm("Days ~ Age", QUINE), data=frame)
+
+
 def test_rows_that_differ_when_computed_again():
     lengths = iter([3, 4])
     frame = dd.from_map(lambda _: QUINE[: next(lengths)], [0], meta=QUINE[:0])
     source = open_data(frame, expect=["Age"])
+    assert source.sum(lambda chunk: chunk.rows) == 3
     with pytest.raises(lf.DataError, match="changed, or it is random"):
         source.sum(total("Days"))
 

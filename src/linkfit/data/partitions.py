@@ -35,6 +35,8 @@ class Piece:
     low: int
     high: int
     start: int
+    label: int
+    """What messages call its first row."""
 
     def __call__(self) -> NoReturn:
         raise LimitError(
@@ -120,8 +122,6 @@ class Outline:
     """What all the partitions share."""
 
     names: tuple[str, ...]
-    labels: Mapping[str, str]
-    first_label: int
     forms: Mapping[int, Form | DataError | None]
     """For each column that is ready, what its parts must be made into, if they differ."""
 
@@ -135,10 +135,9 @@ class Spot:
     outline: Outline
 
     def table(self) -> Table:
-        piece, outline = self.piece, self.outline
-        first, rows = piece.start + outline.first_label, piece.high - piece.low
-        index = pd.RangeIndex(first, first + rows)
-        store = Store(outline.names, index, self._column, outline.labels)
+        piece, rows = self.piece, self.piece.high - self.piece.low
+        index = pd.RangeIndex(piece.label, piece.label + rows)
+        store = Store(self.outline.names, index, self._column)
         return Table(store, slice(0, rows), rows, piece.start, {})
 
     def _column(self, place: int) -> Column:

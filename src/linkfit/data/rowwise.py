@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby
-from operator import attrgetter
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 
 from linkfit.data.source import Source
-from linkfit.data.table import Table
 from linkfit.errors import OptionError
 from linkfit.files import writing_whole
 
@@ -48,7 +47,7 @@ def write_parquet(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) 
     return Path(path).expanduser()
 
 
-def lazy_rows(source: Source[Table], compute: Callable[[Table], pd.DataFrame]) -> Any:
+def lazy_rows(source: Source[T], compute: Callable[[T], pd.DataFrame]) -> Any:
     """A Dask DataFrame of what ``compute`` makes of the chunks of a Dask table.
 
     Each frame must be indexed by ``table.index``, or by a part of it. The result has the user's
@@ -57,27 +56,28 @@ def lazy_rows(source: Source[Table], compute: Callable[[Table], pd.DataFrame]) -
     import dask.dataframe as dd
     from dask.delayed import delayed
 
-    from linkfit.data.cluster import Spread
+    from linkfit.data.spread import Spread
 
     assert isinstance(source, Spread)
     cluster = source.cluster
-    relabelled = Spread(
-        source.makers, cluster=cluster, recipe=partial(_frame, source.recipe, compute)
+    frames: Spread[Any] = replace(source, recipe=partial(_frame, source.recipe, compute))
+    meta = frames.ask(lambda frame: frame.iloc[:0].copy())  # which also readies the columns
+    tasks = cluster.tasks(frames.job(lambda frame: frame), source.pieces)
+    filled = dict(
+        zip(dict.fromkeys(piece.partition for piece in source.pieces), tasks, strict=True)
     )
-    meta = relabelled.ask(lambda frame: frame.iloc[:0].copy())  # which also readies the columns
-    filled = {at: list(own) for at, own in groupby(source.pieces, attrgetter("partition"))}
-    job, parts = relabelled.job(lambda frame: frame), []
-    tasks = iter(cluster.tasks(job, source.pieces))
-    for at in range(len(cluster.rows)):
-        parts.append(delayed(_joined)(next(tasks)) if at in filled else delayed(meta))
+    parts = [
+        delayed(_joined)(filled[at]) if at in filled else delayed(meta)
+        for at in range(len(cluster.rows))
+    ]
     return dd.from_delayed(parts, meta, divisions=cluster.frame.divisions, verify_meta=False)
 
 
 def _frame(
-    recipe: Callable[["Spot"], Table], compute: Callable[[Table], pd.DataFrame], spot: "Spot"
+    recipe: Callable[["Spot"], T], compute: Callable[[T], pd.DataFrame], spot: "Spot"
 ) -> pd.DataFrame:
     frame = compute(recipe(spot))
-    shift = spot.piece.low - spot.piece.start - spot.outline.first_label
+    shift = spot.piece.low - spot.piece.label
     return frame.set_axis(spot.partition.index.take(np.asarray(frame.index, np.intp) + shift))
 
 

@@ -18,7 +18,15 @@ from linkfit.data.stores import Store, as_column, no_such_column, own_copy, stor
 from linkfit.data.threads import chunk_count
 from linkfit.errors import OptionError
 
-__all__ = ["Table", "check_count", "no_such_column", "open_data", "row_labels", "row_name"]
+__all__ = [
+    "Table",
+    "check_count",
+    "even_spans",
+    "no_such_column",
+    "open_data",
+    "row_labels",
+    "row_name",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +135,9 @@ def open_data(
 
         data = read_or_scan(data, chunk_rows=chunk_rows)
     elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
-        from linkfit.data.cluster import spread
+        from linkfit.data.spread import Spread
 
-        data = spread(data, expect, chunk_rows)
+        data = Spread.over(data, chunk_rows)
     if not isinstance(data, Source):
         return Source.of(_cut(store_of(data), attach, chunk_rows), threads)
     if threads is not None and threads != data.threads:

@@ -26,7 +26,7 @@ class _Part:
 
 
 def parquet_frame(name: str, options: ReadOptions) -> Any:
-    """A lazy frame with rows numbered from 0. Only the files' footers are read here."""
+    """A lazy frame with rows labelled from 0. Only the files' footers are read here."""
     shards, schema = open_shards(name)
     labels = index_columns(schema)
     schema = pa.schema([field for field in schema if field.name not in labels])
