@@ -126,6 +126,7 @@ def local_cluster():
             processes=True,
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its status pages, not on 8787
             silence_logs=logging.CRITICAL,
         )
     atexit.register(cluster.close)
