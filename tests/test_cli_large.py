@@ -114,3 +114,11 @@ def test_an_address_needs_a_host_and_a_port(monkeypatch, address):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "linkfit[dask]" in run("describe birthwt.csv --scheduler 127.0.0.1:1")[2]
+
+
+@pytest.mark.xdist_group("cluster")
+def test_a_real_cluster_gives_the_same_fit(folder):
+    line, address = "fit 'Wind ~ Temp + Ozone' air", large.local_cluster().scheduler_address
+    found = as_json(f"{line} --scheduler {address} --save m.json", folder)
+    assert numbers(found) == pytest.approx(numbers(as_json(line, folder)), rel=1e-6)
+    assert as_json("show m.json", folder) == found

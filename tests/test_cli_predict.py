@@ -215,7 +215,7 @@ def test_a_pipe_in_and_a_pipe_out(folder):
 
 
 @pytest.mark.parametrize(
-    "options", ["", "--cluster race --cluster ftv", "--penalty ridge --alpha 1"]
+    "options", ["", "--cluster ftv --cluster lwt", "--penalty ridge --alpha 1"]
 )
 def test_a_saved_model_is_shown_as_it_was_fitted(tmp_path, options):
     line = f"fit 'low ~ age + smoke' birthwt.csv --family binomial {options}"

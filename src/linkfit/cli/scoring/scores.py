@@ -69,10 +69,8 @@ class Scores:
         causes = [f"{rows:,} {cause}" for cause, rows in self._causes.items() if rows]
         if not (lacking := self._causes.total()):
             return f"Scored {counted(self._rows, 'row')}."
-        return (
-            f"Scored {self._rows - lacking:,} of {counted(self._rows, 'row')}. No prediction for "
-            f"{lacking:,}: {listing(causes)}."
-        )
+        scored = f"{self._rows - lacking:,} of {counted(self._rows, 'row')}"
+        return f"Scored {scored}. Left empty: {listing(causes)}."
 
     def _counted(self, chunks: Iterator[_Scored]) -> Iterator[_Scored]:
         for chunk in chunks:
