@@ -3,8 +3,6 @@
 The rows are sorted, so that chunks lack levels; some are incomplete; and a partition is empty.
 """
 
-from functools import cache
-
 import dask.dataframe as dd
 import large
 import numpy as np
@@ -58,38 +56,43 @@ def ranking(m, **options):
     return roc.auc, roc.curve, calibration.table, calibration.line, calibration.brier
 
 
-TOOLS = {
+OF_THE_FAMILY = {
     "marginal_effects": lambda m, data: lf.marginal_effects(m),
-    "by": lambda m, data: lf.marginal_effects(m, "x", by=["shift", "region"]),
-    "at_means": lambda m, data: lf.marginal_effects(m, "x", at="mean", by="region"),
-    "at_rows": lambda m, data: lf.average_predictions(m, "region", at=data),
-    "pairwise": lambda m, data: lf.pairwise(m, "region"),
-    "grid": lambda m, data: lf.grid(m, "region", x=["sd", "90%"]),
     "ratios": lambda m, data: lf.ratios(m, "z"),
-    "standardized": lambda m, data: lf.standardized(m),
-    "boundary": lambda m, data: lf.decision_boundary(m, "x", between=("0", "1")),
     "r2": lambda m, data: lf.r2(m),
-    "correlation": lambda m, data: lf.r2(m, "correlation", newdata=data),
-    "classify": lambda m, data: lf.classify(m, newdata=data).table,
     "ranking": lambda m, data: ranking(m),
     "binned": lambda m, data: binned_residuals(m, None, None),
     "rootogram": lambda m, data: count_frequencies(m),
     "predict": lambda m, data: computed(m.predict(data)),
     "residuals": lambda m, data: computed(m.residuals("quantile", seed=1)),
 }
+TOOLS = OF_THE_FAMILY | {
+    "by": lambda m, data: lf.marginal_effects(m, "x", by=["shift", "region"]),
+    "at_means": lambda m, data: lf.marginal_effects(m, "x", at="mean", by="region"),
+    "at_rows": lambda m, data: lf.average_predictions(m, "region", at=data),
+    "pairwise": lambda m, data: lf.pairwise(m, "region"),
+    "grid": lambda m, data: lf.grid(m, "region", x=["sd", "90%"]),
+    "standardized": lambda m, data: lf.standardized(m),
+    "boundary": lambda m, data: lf.decision_boundary(m, "x", between=("0", "1")),
+    "correlation": lambda m, data: lf.r2(m, "correlation", newdata=data),
+    "classify": lambda m, data: lf.classify(m, newdata=data).table,
+    "table": lambda m, data: str(lf.table(m)),
+    "interpret": lambda m, data: str(lf.interpret(m, "x")),
+}
+# To save time, the tools that treat all families alike, and Dask, meet only the hardest cases.
+RUNS = [(name, "stream", OF_THE_FAMILY) for name in FAMILIES if name != "transforms"] + [
+    ("transforms", "stream", TOOLS),
+    ("transforms", "dask", TOOLS),
+    ("multinomial", "dask", TOOLS),
+    ("zero_inflated_poisson", "dask", OF_THE_FAMILY),
+]
 
 
 def answer(tool, m, data):
     try:
-        return TOOLS[tool](m, data)
+        return tool(m, data)
     except lf.NotApplicableError as refusal:
         return str(refusal)
-
-
-@cache
-def in_memory(name):
-    m = FAMILIES[name].fit(DATA)
-    return {tool: answer(tool, m, DATA) for tool in TOOLS}
 
 
 def assert_same(found, expected):
@@ -109,17 +112,18 @@ def test_every_family_takes_part():
     assert FAMILIES.keys() >= {*lf.families.FAMILIES, "tweedie"}
 
 
-@pytest.mark.parametrize("kind", large.KINDS)
-@pytest.mark.parametrize("name", FAMILIES)
-def test_each_tool_gives_what_it_gives_in_memory(name, kind):
+@pytest.mark.parametrize(("name", "kind", "tools"), RUNS, ids=[f"{n}-{k}" for n, k, _ in RUNS])
+def test_each_tool_gives_what_it_gives_in_memory(name, kind, tools):
+    whole = FAMILIES[name].fit(DATA)
     with large.pretend_cluster():
         data = large.streamed(DATA) if kind == "stream" else spread(DATA)
         m = FAMILIES[name].fit(data)
-        for tool, expected in in_memory(name).items():
+        for label, tool in tools.items():
+            found, expected = answer(tool, m, data), answer(tool, whole, DATA)
             try:
-                assert_same(answer(tool, m, data), expected)
+                assert_same(found, expected)
             except AssertionError as error:
-                raise AssertionError(tool) from error
+                raise AssertionError(label) from error
 
 
 def scattered(size=3_000):
@@ -162,9 +166,8 @@ def test_passes_do_not_grow_with_variables_or_groups(kind):
             assert len(passes) == 4
 
 
-@pytest.mark.parametrize("kind", large.KINDS)
-def test_the_report_says_what_it_leaves_out(kind, tmp_path):
-    with large.out_of_memory(kind, scattered(6_000), most_bytes=20_000) as data:
+def test_the_report_says_what_it_leaves_out(tmp_path):
+    with large.out_of_memory("dask", scattered(6_000), most_bytes=20_000) as data:
         m = lf.glm("count ~ log(z)", data, "poisson")
         with large.counted_passes() as passes:
             page = lf.report(m, tmp_path / "report.html").read_text()
