@@ -21,6 +21,7 @@ myst_heading_anchors = 3
 sys.modules["linkfit.plot"] = linkfit.plot  # documented under the name that users write
 default_role = "py:obj"
 add_module_names = False
+autodoc_default_options = {"exclude-members": "blocks, of"}  # plumbing of the printed results
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"

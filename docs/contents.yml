@@ -41,6 +41,7 @@ subtrees:
     entries:
       - file: docs/reference/fitting
       - file: docs/reference/tools
+      - file: docs/reference/results
       - file: docs/reference/presenting
       - file: docs/reference/families
       - file: docs/reference/errors
