@@ -1,7 +1,9 @@
 """How the kernels are compiled."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numba
 from numba.extending import intrinsic
@@ -10,6 +12,10 @@ Function = Callable[..., Any]
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
+# Numba notices a change in a kernel's own file, but not in the files of what it calls. So the
+# name under which a kernel is kept changes with all of them.
+_EDITION = crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
 
 def kernel(function: Function) -> Function:
     """A compiled loop, kept on disk for the next process if any folder can be written.
@@ -17,6 +23,7 @@ def kernel(function: Function) -> Function:
     Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
     """
     options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
+    function.__qualname__ += f"_{_EDITION:x}"
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache

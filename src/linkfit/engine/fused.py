@@ -79,11 +79,12 @@ def sweep(
     numeric: Integers,
     columns: Integers,
     places: Integers,
-    values: Integers,
+    values: Integers | None,
     rule: int,
     offset: int,
     response: int,
     weights: int,
+    rows: int,
     factors: Floats,
     run: Floats,
     gradient: Floats,
@@ -92,13 +93,14 @@ def sweep(
     """The log-likelihood at ``factors``; its ``gradient``; and each row's ``information``.
 
     The rows are taken a ``run`` at a time, so that the gradient finds them still in the cache.
+    If the information is not wanted, room for one run of it is enough.
     """
     value = 0.0
-    for start in range(0, len(information), len(run)):
-        eta, skip = run[: len(information) - start], 8 * start
+    for start in range(0, rows, len(run)):
+        eta, own, skip = run[: rows - start], information[start % len(information) :], 8 * start
         for i in range(len(eta)):
             eta[i] = pointer(offset + skip)[i] if offset else 0.0
         add_product(numeric, columns, places, values, start, factors, eta)
-        value += _differentiate(rule, response + skip, weights + skip, eta, information[start:])
+        value += _differentiate(rule, response + skip, weights + skip, eta, own)
         add_transposed(numeric, columns, places, values, start, eta, gradient)
     return value

@@ -4,18 +4,24 @@ A set of columns is passed as an array of their addresses, so one compiled versi
 number of them. The caller keeps the columns alive, and they are contiguous float64.
 
 ``X`` stands for the numeric ``columns``, which have the places ``numeric`` in the model matrix.
-``Z`` stands for the coded blocks, of which block ``s`` has ``values[s]`` at ``places[s]``.
+``Z`` stands for the coded blocks, of which block ``s`` has ``values[s]`` at ``places[:, s]``.
 """
 
 from linkfit.arrays import Floats, Integers
-from linkfit.engine.compiler import kernel, pointer
+from linkfit.engine.compiler import formula, kernel, pointer
+
+
+@formula
+def _value(values: Integers | None, block: int, row: int) -> float:
+    """Plain factors have no values, and get kernels of their own with nothing to multiply."""
+    return 1.0 if values is None else pointer(values[block])[row]
 
 
 @kernel
-def look_up(table: Integers, codes: Integers) -> None:
-    """``codes[:] = table[codes]``."""
+def look_up(table: Integers, codes: Integers, block: int, places: Integers) -> None:
+    """``places[:, block] = table[codes]``."""
     for i in range(len(codes)):
-        codes[i] = table[codes[i]]
+        places[i, block] = table[codes[i]]
 
 
 @kernel
@@ -23,7 +29,7 @@ def add_product(
     numeric: Integers,
     columns: Integers,
     places: Integers,
-    values: Integers,
+    values: Integers | None,
     start: int,
     factors: Floats,
     out: Floats,
@@ -40,10 +46,12 @@ def add_product(
         fc, fd = factors[numeric[j + 2]], factors[numeric[j + 3]]
         for i in range(len(out)):
             out[i] += fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
-    for s in range(len(values)):
-        place, value = places[s, start:], pointer(values[s] + skip)
-        for i in range(len(out)):
-            out[i] += factors[place[i]] * value[i]
+    own = places[start:]
+    for i in range(len(out) if places.shape[1] else 0):
+        total = out[i]
+        for s in range(places.shape[1]):
+            total += factors[own[i, s]] * _value(values, s, start + i)
+        out[i] = total
 
 
 @kernel
@@ -51,7 +59,7 @@ def add_transposed(
     numeric: Integers,
     columns: Integers,
     places: Integers,
-    values: Integers,
+    values: Integers | None,
     start: int,
     vector: Floats,
     out: Floats,
@@ -71,10 +79,11 @@ def add_transposed(
         out[numeric[j + 1]] += sb
         out[numeric[j + 2]] += sc
         out[numeric[j + 3]] += sd
-    for s in range(len(values)):
-        place, value = places[s, start:], pointer(values[s] + skip)
-        for i in range(len(vector)):
-            out[place[i]] += vector[i] * value[i]
+    own = places[start:]
+    for i in range(len(vector) if places.shape[1] else 0):
+        entry = vector[i]
+        for s in range(places.shape[1]):
+            out[own[i, s]] += entry * _value(values, s, start + i)
 
 
 @kernel
@@ -115,37 +124,51 @@ def cross_numeric(
 
 @kernel
 def cross_mixed(
-    places: Integers, values: Integers, columns: Integers, weights: Floats, out: Floats
+    places: Integers, values: Integers | None, columns: Integers, weights: Floats, out: Floats
 ) -> None:
     """``out += Z.T @ diag(weights) @ X``, where the columns of ``X`` come in threes."""
-    for s in range(len(values)):
-        value = pointer(values[s])
-        for j in range(0, len(columns), 3):
-            a, b, c = pointer(columns[j]), pointer(columns[j + 1]), pointer(columns[j + 2])
-            for i in range(len(weights)):
-                place, weight = places[s, i], weights[i] * value[i]
-                out[place, j] += weight * a[i]
-                out[place, j + 1] += weight * b[i]
-                out[place, j + 2] += weight * c[i]
+    for j in range(0, len(columns), 3):
+        a, b, c = pointer(columns[j]), pointer(columns[j + 1]), pointer(columns[j + 2])
+        own = out[:, j:]
+        for i in range(len(weights)):
+            u, v, w = weights[i] * a[i], weights[i] * b[i], weights[i] * c[i]
+            for s in range(places.shape[1]):
+                place, value = places[i, s], _value(values, s, i)
+                own[place, 0] += value * u
+                own[place, 1] += value * v
+                own[place, 2] += value * w
 
 
 @kernel
 def cross_coded(
     places: Integers,
-    values: Integers,
+    values: Integers | None,
     other_places: Integers,
-    other_values: Integers,
+    other_values: Integers | None,
     weights: Floats,
     half: bool,
     out: Floats,
 ) -> None:
-    """``out += Z.T @ diag(weights) @ other``; with ``half``, each pair of blocks only once."""
-    for s in range(len(values)):
-        value = pointer(values[s])
-        for t in range(s if half else 0, len(other_values)):
-            other_value = pointer(other_values[t])
+    """``out += Z.T @ diag(weights) @ other``; with ``half``, each pair of blocks only once.
+
+    Two blocks meet two others at a time, which halves the reading.
+    """
+    for s in range(0, places.shape[1], 2):
+        next_s = min(s + 1, places.shape[1] - 1)
+        for t in range(s if half else 0, other_places.shape[1], 2):
+            next_t = min(t + 1, other_places.shape[1] - 1)
             for i in range(len(weights)):
-                out[places[s, i], other_places[t, i]] += weights[i] * value[i] * other_value[i]
+                upper, lower = places[i, s], places[i, next_s]
+                left, right = other_places[i, t], other_places[i, next_t]
+                u, v = weights[i] * _value(values, s, i), weights[i] * _value(values, next_s, i)
+                x, y = _value(other_values, t, i), _value(other_values, next_t, i)
+                out[upper, left] += u * x
+                if next_t > t:
+                    out[upper, right] += u * y
+                if next_s > s and not (half and s == t):
+                    out[lower, left] += v * x
+                if next_s > s and next_t > t:
+                    out[lower, right] += v * y
 
 
 @kernel

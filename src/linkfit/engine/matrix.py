@@ -85,15 +85,13 @@ class BlockMatrix(Matrix):
         self._kernels, self._ones = kernels, ones(blocks.rows)
         self._numeric = np.array([block.column for block in blocks.numeric], dtype=np.intp)
         self._columns = _addresses(block.values for block in blocks.numeric)
-        values = _addresses(self._ones if b.values is None else b.values for b in blocks.coded)
-        places = np.empty((len(blocks.coded), blocks.rows), dtype=np.uint16)
-        for own, block in zip(places, blocks.coded, strict=True):
+        values = None
+        if any(block.values is not None for block in blocks.coded):
+            values = _addresses(self._ones if b.values is None else b.values for b in blocks.coded)
+        places = np.empty((blocks.rows, len(blocks.coded)), dtype=np.uint16)
+        for number, block in enumerate(blocks.coded):
             spared = np.where(block.columns < 0, blocks.width, block.columns).astype(np.uint16)
-            if len(spared) > 2**16:
-                spared.take(block.codes, out=own)
-            else:
-                own[:] = block.codes
-                kernels.look_up(spared, own)
+            kernels.look_up(spared, block.codes.astype(np.int32), number, places)
         self._coded, self.owned_bytes = (places, values), places.nbytes
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
         self._whole = padded, self._columns_by(4), places, values
@@ -112,25 +110,28 @@ class BlockMatrix(Matrix):
         return out[:-1]
 
     def sweep(
-        self, rule: Rule, outcome: Outcome, coefficients: Floats
+        self, rule: Rule, outcome: Outcome, coefficients: Floats, *, informed: bool
     ) -> tuple[float, Floats, Floats]:
-        """The log-likelihood by a compiled rule, its gradient, and each row's information."""
+        """The log-likelihood by a compiled rule, its gradient, and its information or else 0."""
         from linkfit.engine.fused import sweep
 
         weight = self._ones if outcome.weight is None else outcome.weight
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
         run = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
-        gradient, information = np.zeros(self.blocks.width + 1), np.empty(self.blocks.rows)
+        gradient = np.zeros(self.blocks.width + 1)
+        weights = np.empty(self.blocks.rows if informed else len(run))
         value = sweep(
             *self._whole,
             rule.number,
             *(0 if array is None else array.ctypes.data for array in arrays),
+            self.blocks.rows,
             _spared(coefficients),
             run,
             gradient,
-            information,
+            weights,
         )
+        information = self.cross(weights, self) if informed else np.zeros(())
         return value + rule.constant, gradient[:-1], information
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:

@@ -20,7 +20,7 @@ _NOTHING = np.zeros(())
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A value, its gradient and minus its Hessian. Those not asked for are a bare 0."""
+    """A value, its gradient and minus its Hessian. Those not asked for may be a bare 0."""
 
     value: float
     gradient: Floats
@@ -177,9 +177,8 @@ class Objective:
         """One batch's part in the log-likelihood."""
         matrix = batch.matrices[0]
         if isinstance(matrix, BlockMatrix) and self.direction is None and batch.rule:
-            value, gradient, weights = matrix.sweep(batch.rule, batch.outcome, parameters)
-            information = matrix.cross(weights, matrix) if order == 2 else _NOTHING
-            return Evaluation(value, gradient if order else _NOTHING, information)
+            found = matrix.sweep(batch.rule, batch.outcome, parameters, informed=order == 2)
+            return Evaluation(*found)
         eta = self.eta(batch, parameters)
         if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
             return INFEASIBLE
