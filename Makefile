@@ -33,6 +33,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/families.py
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/bayes.py
+	$(BIN)/python benchmarks/penalised.py
+	$(BIN)/python benchmarks/cold.py
+	$(BIN)/python benchmarks/large.py
 
 # One stamp for each extra in pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/python
