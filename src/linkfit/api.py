@@ -10,6 +10,7 @@ from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.penalised.fit import fit_penalised
 from linkfit.fitting.penalised.net import ElasticNet, check_penalty
+from linkfit.inference.covariance.census import columns_of
 from linkfit.inference.covariance.choice import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
@@ -98,11 +99,6 @@ def glm(
     3  tension[H]     0.595     0.525      0.675
     """
     chosen = as_family(family, link)
-    if event is not None and not chosen.takes_event:
-        raise OptionError(
-            f"The {chosen.name} family has no censoring, so it takes no event. "
-            "For times to an event, use family='exponential'."
-        )
     if penalty is not None:
         check_penalty(penalty, chosen, method, vcov=vcov, cluster=cluster, survey=survey)
     check_options(
@@ -110,7 +106,10 @@ def glm(
     )
     parts = other_formulas(chosen, zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
-    model, names = open_model(formula, data, chosen, extras, parts=parts, threads=threads)
+    surveyed = () if survey is None else columns_of(survey).values()
+    model, names = open_model(
+        formula, data, chosen, extras, parts=parts, expect=surveyed, threads=threads
+    )
     options: dict[str, Any] = {
         "family": family,
         "link": link,

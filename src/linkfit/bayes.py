@@ -150,11 +150,6 @@ def bayes_glm(
     chosen = as_family(family, link)
     check_choice("method", method, METHODS)
     check_choice("default_prior", default_prior, KINDS)
-    if event is not None and not chosen.takes_event:
-        raise OptionError(
-            f"The {chosen.name} family has no censoring, so it takes no event. "
-            "For times to an event, use family='exponential'."
-        )
     options = {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup}
     _check_sampling(options, target_accept)
     own_seed = np.random.default_rng().integers(2**32) if seed is None else seed

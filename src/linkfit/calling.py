@@ -7,6 +7,7 @@ from typing import Any
 
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
+from linkfit.errors import OptionError
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
@@ -31,6 +32,11 @@ def open_model(
     ``expect`` names any other columns that the call will read, as a survey's are.
     """
     given = {role: value for role, value in extras.items() if value is not None}
+    if "event" in given and not family.takes_event:
+        raise OptionError(
+            f"The {family.name} family has no censoring, so it takes no event. "
+            "For times to an event, use family='exponential'."
+        )
     clusters = cluster_columns(given.get("cluster"))
     arrays = {
         f"({role})": value

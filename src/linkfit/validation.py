@@ -234,8 +234,8 @@ def _notes(scores: Sequence[Score], cautions: Counter[str], *, binary: bool) -> 
     if any(isinf(each.deviance) for each in scores):
         yield (
             "The deviance is infinite because some fit rules out a held-out response, or has no "
-            "valid mean for it, as after separation or with a link that has an edge. A penalty, Firth's method "
-            "or the family's usual link avoids that."
+            "valid mean for it, as after separation or with a link that has an edge. A penalty, "
+            "Firth's method or the family's usual link avoids that."
         )
     if lacking := binary and sum(isnan(each.auc) for each in scores):
         yield f"There is no AUC for {counted(lacking, 'fold')} without both classes."

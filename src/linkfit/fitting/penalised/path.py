@@ -16,7 +16,7 @@ from linkfit.fitting.penalised.standard import Standard
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import checked_totals
 
-_TOLERANCE = 1e-12
+_TOLERANCE, _FOLD_TOLERANCE = 1e-14, 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Trail:
     deviances: Floats
 
     @staticmethod
-    def of(descent: Descent, alphas: int | Sequence[float] | Floats) -> "Trail":
+    def of(
+        descent: Descent, alphas: int | Sequence[float] | Floats, tolerance: float = _TOLERANCE
+    ) -> "Trail":
         """At these strengths; or at so many, of which the last are left off if they gain nothing.
 
         The grid and the rule for ending it early are glmnet's.
@@ -39,7 +41,7 @@ class Trail:
         grid = _grid(descent, alphas) if isinstance(alphas, int) else np.array(alphas)
         coefficients, deviances, null = [], [], standard.null.deviance
         for alpha in grid:
-            point, deviance = descent.minimise(alpha, _TOLERANCE)
+            point, deviance = descent.minimise(alpha, tolerance)
             coefficients.append(standard.coefficients(point))
             deviances.append(deviance)
             if not chosen and len(deviances) >= 5:
@@ -69,11 +71,11 @@ class Tuning:
         for fold in range(folds.count):
             try:
                 rest = Standard.of(_without(model, folds, fold), standardize=penalty.standardize)
-                found = Trail.of(Descent(rest, penalty.l1_ratio), trail.alphas).coefficients
+                found = Trail.of(Descent(rest, penalty.l1_ratio), trail.alphas, _FOLD_TOLERANCE)
             except LinkfitError as error:
                 raise fold_failure(error, folds, fold) from error
             held_out = folds.split(fold).map(partial(Split.side, held_out=True))
-            sums[fold] = held_out.sum(partial(_held_out_sums, model, found))
+            sums[fold] = held_out.sum(partial(_held_out_sums, model, found.coefficients))
         mean, error = mean_over_folds(sums[:, 1:] / sums[:, :1], sums[:, 0])
         if not np.isfinite(mean).any():
             raise NotApplicableError(

@@ -13,6 +13,7 @@ from linkfit.data.table import open_data
 from linkfit.design.expression import Raw
 from linkfit.errors import OptionError, listing
 from linkfit.inference.effects import grid
+from linkfit.inference.effects.variables import chosen
 from linkfit.inference.predictions import predictions
 from linkfit.present.interpret.averages import predicted
 from linkfit.present.interpret.equation import Equation, thresholds
@@ -23,6 +24,7 @@ from linkfit.present.labels import CROSS, capitalised
 from linkfit.present.numbers import MINUS
 
 _MOST_NAMED, _MOST_ROUNDED = 12, 24
+_ONE_EACH = "at= takes one value for each variable. For more, use lf.predictions."
 _INVERSES = {
     "log": "exp({})",
     "logit": "logistic({})",
@@ -38,13 +40,13 @@ _INVERSES = {
 def example_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
     """The values that were asked for, and round means or modes of the other variables.
 
-    Without the rows there are no means, so it is None unless some values are asked for.
+    Without the rows there are no means, so it is None unless every value is given.
     """
-    if not (voice.has_rows or at) and voice.fit.design.variables:
-        return None
+    if not voice.has_rows:
+        return _given_row(voice, at)
     row = grid(voice.fit, at)
     if len(row) > 1:
-        raise OptionError("at= takes one value for each variable. For more, use lf.predictions.")
+        raise OptionError(_ONE_EACH)
     for name, variable in islice(voice.fit.design.variables.items(), _MOST_ROUNDED):
         if name in at or variable.levels:
             continue
@@ -55,6 +57,23 @@ def example_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
             nearer = min(spread.low, spread.high, key=lambda end: abs(end - mean))
             row[name] = nearer if spread.two_valued else rounded(mean, spread.deviation)
     return row if len(row) else pd.DataFrame({"(row)": [0]})
+
+
+def _given_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
+    design = voice.fit.design
+    if not at:
+        return None
+    given = chosen(design, [at])
+    if lacking := [repr(name) for name in design.variables if name not in given]:
+        raise OptionError(
+            f"The model was loaded without its rows, so at= must also give {listing(lacking)}."
+        )
+    if any(map(pd.api.types.is_list_like, at.values())):
+        raise OptionError(_ONE_EACH)
+    row = pd.DataFrame([at])
+    if not design.new_rows(open_data(row).first()).places.size:
+        raise OptionError("at= has a missing value, so there is no prediction to work out.")
+    return row
 
 
 def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> Iterator[str]:
