@@ -30,6 +30,8 @@ site: .venv/installed-docs
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fit.py
+	$(BIN)/python benchmarks/small.py
+	$(BIN)/python benchmarks/costs.py
 	$(BIN)/python benchmarks/families.py
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/bayes.py

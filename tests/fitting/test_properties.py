@@ -11,6 +11,7 @@ from linkfit.data import threads
 from linkfit.data.table import open_data
 from linkfit.engine import matrix, newton
 from linkfit.fitting import sample
+from linkfit.inference import profile
 
 MEASURES = ["deviance", "null_deviance", "loglik", "aic", "bic", "dispersion", "nobs", "df_resid"]
 
@@ -160,3 +161,14 @@ def test_a_search_that_is_cut_short_raises(case, monkeypatch):
     monkeypatch.setattr(newton, "MOST_ITERATIONS", 0)
     with pytest.raises(lf.ConvergenceError, match="no estimates"):
         case.fit()
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if "robust" not in str(c)], ids=str)
+def test_ends_found_together_are_those_found_one_by_one(case, monkeypatch):
+    fit = case.fit(case.data.assign(copies=200), frequency="copies")
+    with monkeypatch.context() as patch:
+        patch.setattr(profile._Profile, "root", None)  # so many rows leave nothing to search for
+        together = profile.profile_intervals(fit, 0.95)
+    monkeypatch.setattr(profile, "_is_regular", lambda fit: False)
+    errors = fit.se.to_numpy()[:, None]
+    assert_allclose(together / errors, profile.profile_intervals(fit, 0.95) / errors, atol=1e-6)

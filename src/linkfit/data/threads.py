@@ -1,12 +1,13 @@
 """One thread for each core, with BLAS held to a single thread inside them."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def single_threaded_blas() -> Iterator[None]:
     global _holders
     with _lock:
         if _holders == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _limit.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
         _holders += 1
     try:
         yield
@@ -91,8 +92,9 @@ def single_threaded_blas() -> Iterator[None]:
                 _limit.close()
 
 
-@cache
-def _controller() -> "ThreadpoolController":
+@lru_cache(maxsize=1)
+def _controller(modules: int) -> "ThreadpoolController":
+    """Finding the libraries is slow, and only an import can load another."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -101,7 +101,8 @@ class Batch:
     def transpose_times(self, scores: Sequence[Floats] | Floats) -> Floats:
         """``X.T @ scores``: row derivatives in the predictors, summed into the parameters."""
         pairs = zip(self.matrices, scores, strict=True)
-        return np.concatenate([matrix.transpose_times(score) for matrix, score in pairs])
+        sums = [matrix.transpose_times(score) for matrix, score in pairs]
+        return sums[0] if len(sums) == 1 else np.concatenate(sums)
 
     def gram(self, weights: Mapping[tuple[int, int], Floats]) -> Floats:
         """``X.T @ weights @ X``, given each row's weights for pairs of predictors ``j <= k``."""

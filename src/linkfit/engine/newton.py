@@ -179,7 +179,8 @@ def _uphill(objective: Objective, parameters: Floats, here: Evaluation) -> tuple
 
     # Where the likelihood is nearly flat the step is absurd. Levenberg's damping bounds it.
     longest = 10 * scale.span(parameters)
-    if not np.linalg.norm(step * scale.norms) <= longest:
+    scaled = step * scale.norms
+    if not scaled @ scaled <= longest * longest:
         damping = np.linalg.norm(here.gradient / scale.norms) / longest
         damped = here.information + np.diag(damping * scale.norms**2)
         return solver(objective, damped)(here.gradient), False

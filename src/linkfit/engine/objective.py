@@ -33,7 +33,7 @@ class Evaluation:
             self.information + other.information,
         )
 
-    @property
+    @cached_property
     def feasible(self) -> bool:
         """Whether the point is inside the parameter space, with nothing overflowed."""
         return isfinite(self.value + self.gradient.sum() + self.information.sum())
@@ -137,7 +137,7 @@ class Objective:
         found = self.batches.sum(partial(self._share, parameters, order, fisher))
         return self._completed(found, parameters, order)
 
-    def gradients(self, points: Floats) -> list[Evaluation]:
+    def gradients(self, points: Floats) -> tuple[Floats, Floats]:
         """The value and the gradient at each row of ``points``, all in one pass."""
 
         def shares(batch: Batch) -> Floats:
@@ -147,8 +147,11 @@ class Objective:
                 row[0], row[1:] = share.value, share.gradient
             return found
 
-        pairs = zip(self.batches.sum(shares), points, strict=True)
-        return [self._completed(Evaluation(r[0], r[1:], _NOTHING), point, 1) for r, point in pairs]
+        sums = self.batches.sum(shares)
+        for row, point in zip(sums, points, strict=True):
+            whole = self._completed(Evaluation(row[0], row[1:], _NOTHING), point, 1)
+            row[0], row[1:] = whole.value, whole.gradient
+        return sums[:, 0], sums[:, 1:]
 
     def eta(self, batch: Batch, parameters: Floats) -> Floats:
         """The linear predictors of a batch, at their limits if there is a `direction`."""

@@ -16,6 +16,10 @@ from linkfit.fitting.boundary import climb
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.starts import feasible
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.quadratic_ends import quadratic_ends
+
+_SIDES = (-1, 1)
+_MANY_ROWS = 10_000
 
 
 def profile_intervals(fit: Fit, level: float) -> Floats:
@@ -26,13 +30,24 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
         return ends
     with fit.model.rows.at_work():
         peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
-        for index in np.flatnonzero(~coefficients.aliased).tolist():
-            fate = coefficients.fate[index]
-            for end, side in enumerate((-1, 1)):
-                # The likelihood never falls towards a limit, nor where the limit is undetermined.
-                endless = fate != 0 and not side * fate < 0
-                reached = inf if endless else _Profile.of(fit, index, side, peak).root(target)
-                ends[index, end] = side * reached
+        if _is_regular(fit):
+            own = coefficients.combinations[coefficients.finite]
+            found = quadratic_ends(
+                fit.maximum.objective.holding(np.array(_nuisances(fit))),
+                fit.parameters,
+                fit.maximum.optimum.evaluation.information,
+                np.vstack([-own, own]),
+                top=peak,
+                target=target,
+                dispersion=fit.statistics.dispersion,
+            )
+            ends[coefficients.finite] = found.reshape(2, -1).T * _SIDES
+        for index, end in np.argwhere(np.isnan(ends) & ~coefficients.aliased[:, None]).tolist():
+            fate, side = coefficients.fate[index], _SIDES[end]
+            # The likelihood never falls towards a limit, nor where the limit is undetermined.
+            endless = fate != 0 and not side * fate < 0
+            reached = inf if endless else _Profile.of(fit, index, side, peak).root(target)
+            ends[index, end] = side * reached
     return ends
 
 
@@ -46,6 +61,21 @@ def signed_roots(fit: Fit) -> Floats:
             side = np.sign(profile.combination @ profile.origin)
             roots[index] = side * profile.at(0.0, profile.origin)[0]
     return roots
+
+
+def _is_regular(fit: Fit) -> bool:
+    """Whether the nearest maximum, with a coefficient held, can be taken for the highest."""
+    maximum, objective = fit.maximum, fit.maximum.objective
+    if maximum.edge or (maximum.limit and not maximum.limit.proved):
+        return False
+    return objective.family.concave or objective.scale.rows > _MANY_ROWS
+
+
+def _nuisances(fit: Fit) -> list[Floats]:
+    """The combinations that a profile takes as known, as ``glm.nb`` takes theta to be."""
+    names = [predictor.name for predictor in fit.family.predictors if predictor.nuisance]
+    constants = fit.maximum.constants().items()
+    return [row for name, (row, value) in constants if name in names and value < inf]
 
 
 @dataclass
@@ -98,10 +128,7 @@ class _Profile:
     def of(fit: Fit, index: int, side: int, peak: float) -> "_Profile":
         maximum, finite = fit.maximum, bool(fit.coefficients.finite[index])
         combination = side * fit.coefficients.combinations[index]
-        nuisances = [p.name for p in fit.family.predictors if p.nuisance]
-        held = [
-            row for name, (row, v) in maximum.constants().items() if name in nuisances and v < inf
-        ]
+        nuisances = any(predictor.nuisance for predictor in fit.family.predictors)
         # A limit that was only found, not proved, may not be the best place once a slope is held.
         lasting = maximum.limit is None or maximum.limit.proved or nuisances
         objective = maximum.objective if finite and lasting else maximum.problem.objective
@@ -117,7 +144,7 @@ class _Profile:
         detours = (path * own, combination / scale.norms**2) if mixture else ()
         return _Profile(
             name=fit.coefficients.items[index].name,
-            objective=objective.holding(np.array([combination, *held])),
+            objective=objective.holding(np.array([combination, *_nuisances(fit)])),
             combination=combination,
             origin=fit.parameters,
             path=path / (combination @ path),
