@@ -31,10 +31,10 @@ class Penalised(Result):
     >>> m.selected
     ['lwt', 'smoke']
     >>> m.path([0.1, 0.01]).coef.round(3)
-           Intercept    age   lwt  smoke
+           Intercept   age   lwt  smoke
     alpha
-    0.10      -0.790  0.000  0.00  0.000
-    0.01       1.017 -0.031 -0.01  0.576
+    0.10       -0.79  0.00  0.00  0.000
+    0.01        0.99 -0.03 -0.01  0.577
     """
 
     shrinkage: Shrinkage = field(kw_only=True)

@@ -75,7 +75,7 @@ def cross_validate(
     >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
     >>> found = lf.cross_validate(m, folds=5)
     >>> round(found.deviance, 2), round(found.auc, 2)
-    (1.19, 0.67)
+    (1.17, 0.67)
     """
     check_fits("lf.cross_validate", [fit])
     if fit.method == "prior":

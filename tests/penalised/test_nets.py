@@ -102,6 +102,15 @@ def test_the_path_starts_at_the_least_alpha_that_leaves_no_slope():
     assert len(fit.update(penalty=lf.ElasticNet(first.alpha * 0.9999, 0.5)).selected) == 1
 
 
+@RATIOS
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_path_spans_all_shrinkage_whatever_the_units_of_the_response(unit, l1_ratio):
+    data = DATA.assign(y=unit * DATA.y)
+    explained = net("y ~ x0 + x1", data, l1_ratio=l1_ratio).path(20).table.explained
+    assert explained.iloc[0] < 0.005
+    assert_allclose(explained.iloc[-1], lf.r2(lf.lm("y ~ x0 + x1", data)), rtol=1e-4)
+
+
 def test_frequency_is_repetition_and_weights_have_no_scale():
     formula, repeated = f"event ~ {TERMS}", DATA.loc[DATA.index.repeat(DATA.n)]
     expected = net(formula, repeated, "binomial").coef

@@ -7,7 +7,7 @@ split are the model's own rows with other frequencies.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +63,10 @@ class Splitting:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that decide the folds."""
-        given = self.folds if self.groups is None and isinstance(self.folds, str) else self.groups
-        return (
-            () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
-        )
+        given: Any = self.folds if isinstance(self.folds, str) else self.groups
+        if isinstance(given, list | tuple):
+            return tuple(given)
+        return () if given is None else (given,)
 
 
 class Split(NamedTuple):

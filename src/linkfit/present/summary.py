@@ -47,7 +47,7 @@ class Summary(Displayed):
             yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
         else:
             yield "Linear model" if fit.is_linear else kind + method
-        yield design.formula
+        yield _shortened(design.formula)
         yield from (
             f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
         )
@@ -145,6 +145,12 @@ class Summary(Displayed):
             yield f"Tests: {self.table.attrs['tests']}."
         notes = [note.text for note in self.fit.notes if not note.category]
         yield from (f"Note: {text}" for text in (*notes, *advice(self.fit)))
+
+
+def _shortened(formula: str) -> str:
+    """A formula of hundreds of terms, as a dot can give, with only its two ends."""
+    terms = formula.split(" + ")
+    return " + ".join([*terms[:12], "...", *terms[-3:]] if len(terms) > 60 else terms)
 
 
 def _ratio(predictor: Predictor) -> list[str]:

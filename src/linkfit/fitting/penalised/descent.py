@@ -34,11 +34,11 @@ class Descent:
         self._lasso = self._ridge = np.zeros(len(self._point))
 
     @property
-    def largest_alpha(self) -> float:
-        """The least alpha at which every slope is 0; for ridge, as if l1_ratio were 0.001."""
+    def strongest_pull(self) -> float:
+        """The least weight of a lasso penalty that holds every slope at 0."""
         slopes = self.standard.strength > 0
         pulls = np.abs(self._null.gradient[slopes]) / self.standard.strength[slopes]
-        return float(pulls.max(initial=0)) / max(self.l1_ratio, 1e-3)
+        return float(pulls.max(initial=0))
 
     def minimise(self, alpha: float, tolerance: float) -> tuple[Floats, float]:
         """The point at the minimum, and its deviance.
@@ -59,7 +59,7 @@ class Descent:
                 f"minimum at alpha = {alpha:.4g}. Try a larger alpha, or another link."
             )
         here = standard.evaluate(self._point) if self._current.objective.barrier else self._here
-        gain = here.value - self._null.value + here.gradient @ (point - self._point)
+        gain = here.value - self._null.value + float(here.gradient @ (point - self._point))
         return point, max(standard.null.deviance - 2 * standard.model.totals.weight * gain, 0.0)
 
     def _restart(self, standard: Standard, point: Floats) -> None:

@@ -43,7 +43,7 @@ class ElasticNet:
     >>> import linkfit as lf
     >>> births, lasso = lf.datasets.load("birthwt"), lf.ElasticNet(alpha=0.06)
     >>> lf.glm("low ~ age + lwt + smoke", births, "binomial", penalty=lasso).coef.round(3).tolist()
-    [-0.469, 0.0, -0.003, 0.126]
+    [-0.48, 0.0, -0.003, 0.132]
     """
 
     alpha: float | str = "cv"
@@ -127,13 +127,13 @@ def check_penalty(penalty: object, family: Family, method: str, **errors: object
             "by itself, so leave method out."
         )
     if given := [name for name, value in errors.items() if value is not None]:
-        instead = {
+        remedies = {
             "cluster": " To keep clusters whole in cross-validation, use lf.ElasticNet(groups=).",
             "survey": " Give sampling weights as weights=, and units as lf.ElasticNet(groups=).",
         }
         raise OptionError(
             f"A penalised fit has no standard errors, so it takes no {given[0]}=."
-            + instead.get(given[0], "")
+            + remedies.get(given[0], "")
         )
 
 

@@ -35,7 +35,7 @@ class Trail:
     ) -> "Trail":
         """At these strengths; or at so many, of which the last are left off if they gain nothing.
 
-        The grid and the rule for ending it early are glmnet's.
+        The rule for ending early is glmnet's.
         """
         standard, chosen = descent.standard, not isinstance(alphas, int)
         grid = _grid(descent, alphas) if isinstance(alphas, int) else np.array(alphas)
@@ -76,13 +76,13 @@ class Tuning:
                 raise fold_failure(error, folds, fold) from error
             held_out = folds.split(fold).map(partial(Split.side, held_out=True))
             sums[fold] = held_out.sum(partial(_held_out_sums, model, found.coefficients))
-        mean, error = mean_over_folds(sums[:, 1:] / sums[:, :1], sums[:, 0])
+        mean, errors = mean_over_folds(sums[:, 1:] / sums[:, :1], sums[:, 0])
         if not np.isfinite(mean).any():
             raise NotApplicableError(
                 f"At every alpha, the {model.family.link.name} link gives some held-out row a mean "
                 f"that no {model.family.name} response can have. Use another link, or give alpha."
             )
-        return Tuning(trail, mean, error, folds.description)
+        return Tuning(trail, mean, errors, folds.description)
 
     def alpha(self, rule: str) -> float:
         """The alpha that ``"min"`` or ``"one_se"`` chooses."""
@@ -92,14 +92,25 @@ class Tuning:
 
 
 def _grid(descent: Descent, count: int) -> Floats:
-    standard, largest = descent.standard, descent.largest_alpha
-    if not largest > 0 or standard.null.exact:
+    """glmnet's, which follows the gradient, unless a ridge calls for another range.
+
+    How much a ridge shrinks depends on the information instead. Gradients have the units of the
+    response, so a large response would otherwise be given only ridges that are far too strong.
+    """
+    standard, l1_ratio, pull = descent.standard, descent.l1_ratio, descent.strongest_pull
+    if not pull > 0 or standard.null.exact:
         raise NotApplicableError(
             "Every alpha gives this model the same fit, since no column varies with the response. "
             "So there is no path to follow, and no alpha to choose."
         )
-    wide = standard.model.totals.observations < np.count_nonzero(standard.strength)
-    return largest * np.geomspace(1, 1e-2 if wide else 1e-4, count)
+    strengths = standard.strength[standard.strength > 0]
+    share = 1e-2 if standard.model.totals.observations < len(strengths) else 1e-4
+    if l1_ratio == 1:
+        return np.geomspace(pull, share * pull, count)
+    # The alpha at which the ridge alone would halve each slope.
+    halving = standard.row_information() / strengths**2 / (1 - l1_ratio)
+    largest = pull / max(l1_ratio, 1e-3) if l1_ratio else 1e3 * halving.max()
+    return np.geomspace(largest, share * min(largest, 10 * halving.min()), count)
 
 
 def _without(model: Model, folds: Folds, fold: int) -> Model:

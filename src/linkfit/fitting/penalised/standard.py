@@ -149,11 +149,21 @@ class Standard:
 
     def information(self, point: Floats, columns: Integers, *, fisher: bool) -> Floats:
         """The information in some columns, outside which the point is 0."""
-        objective, unit = self.narrowed(columns), self.unit[columns]
+        objective, unit = self._narrowed(columns), self.unit[columns]
         found = objective.evaluate(point[columns] / unit, 2, fisher=fisher)
         return found.information / self.model.totals.weight / unit / unit[:, None]
 
-    def narrowed(self, columns: Integers) -> Objective:
+    def row_information(self) -> float:
+        """The mean information of a row at the `start`, and so roughly that of each slope."""
+        family, parameters = self.model.family, self.start / self.unit
+
+        def total(batch: Batch) -> float:
+            rows = family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
+            return float(batch.outcome.weigh(rows.information[0, 0]).sum())
+
+        return self.objective.batches.sum(total) / self.model.totals.weight
+
+    def _narrowed(self, columns: Integers) -> Objective:
         """The objective in some of the columns."""
         if len(columns) == len(self.unit):
             return self.objective

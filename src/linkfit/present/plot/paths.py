@@ -26,7 +26,7 @@ def path(
     """Each slope of a penalised fit, per standard deviation of its column, against alpha.
 
     It takes the fit, or the result of its ``path()``. The seven slopes that are largest at the
-    fit's own alpha are named.
+    fit's own alpha, or else enter first, are named.
 
     Examples
     --------
@@ -41,7 +41,7 @@ def path(
     alphas, slopes = found.trail.alphas, found.standardized.to_numpy().T
     items = [c for c, scale in zip(found.fit.coefficients, shrinkage.scales, strict=True) if scale]
     nearest = np.abs(np.log(alphas / shrinkage.alpha)).argmin()
-    order = np.lexsort((-np.abs(slopes[:, -1]), -np.abs(slopes[:, nearest])))
+    order = np.lexsort((-np.count_nonzero(slopes, axis=1), -np.abs(slopes[:, nearest])))
     order = order[slopes[order].any(axis=1)]
     named, others = order[:MOST_NAMED], order[MOST_NAMED:]
 
@@ -122,7 +122,7 @@ def _alphas_across(axes: Axes, found: CoefficientPath) -> None:
     alphas, counts = found.trail.alphas, found.nonzero
     axes.set_xscale("log")
     axes.set_xlim(alphas[0] * 1.1, alphas[-1] / 1.1)
-    few = alphas[0] < 100 * alphas[-1]
+    few = alphas[0] < 1000 * alphas[-1]
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if few else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())
