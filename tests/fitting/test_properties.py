@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fitting.cases import every_case
+from fitting.cases import CASES, every_case
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf

@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -59,7 +56,7 @@ def threaded_map(
             yield from map(function, items)
         return
     waiting: deque[Future[R]] = deque()
-    with single_threaded_blas(), ThreadPoolExecutor(workers) as pool:
+    with single_threaded_blas(), ThreadPoolExecutor(workers, initializer=_limited) as pool:
         for item in items:
             waiting.append(pool.submit(function, item))
             if len(waiting) > 2 * workers:
@@ -68,7 +65,7 @@ def threaded_map(
             yield waiting.popleft().result()
 
 
-# BLAS's thread count is global to the process, so fits that overlap share one limit:
+# BLAS's thread count is usually global to the process, so fits that overlap share one limit:
 # the first to arrive sets it and the last to leave restores it.
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -81,7 +78,8 @@ def single_threaded_blas() -> Iterator[None]:
     global _holders
     with _lock:
         if _holders == 0:
-            _limit.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
+            _limit.callback(_hand_over)
+            _limit.callback(_limited().restore_original_limits)
         _holders += 1
     try:
         yield
@@ -92,8 +90,21 @@ def single_threaded_blas() -> Iterator[None]:
                 _limit.close()
 
 
+def _limited() -> Any:
+    """Limit BLAS. Each worker does so too, since MKL and OpenMP count threads for each caller."""
+    limit = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+    _hand_over()
+    return limit
+
+
+def _hand_over() -> None:
+    """threadpoolctl lets only one thread set OpenBLAS's count, until that leaves a ``with``."""
+    with _controller(len(sys.modules)).select(user_api=[]).limit():
+        pass
+
+
 @lru_cache(maxsize=1)
-def _controller(modules: int) -> "ThreadpoolController":
+def _controller(modules: int) -> Any:
     """Finding the libraries is slow, and only an import can load another."""
     from threadpoolctl import ThreadpoolController
 

@@ -146,6 +146,13 @@ def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
             if optimum.ending is Ending.CONVERGED or drifting:
                 optimum = replace(optimum, iterations=steps + optimum.iterations)
                 return Maximum(problem, optimum), start
+        elif rough.ending is Ending.DRIFTING and objective.family.concave and not patient:
+            # The sample is separated. If all the rows are, that spares them Newton's long crawl.
+            if limit := find_limit(objective, rough, problem.layout.transform):
+                point = limit.finite_part(rough.parameters, objective.scale.norms)
+                further = Maximum(problem, rough, limit=limit).continued(point)
+                if further.optimum.ending is Ending.CONVERGED:
+                    return further, start
     optimum, edge, start = _best_climb(objective, problem, patient)
     return Maximum(problem, optimum, edge), start
 

@@ -50,14 +50,14 @@ def _thinned(share: float, chunk: Rows) -> Rows:
     period = max(count // _RUNS, 1)
     chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
     chosen = chosen[chosen < count]
-    return _rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
+    return rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
 
 
 def _joined(chunks: Sequence[Rows]) -> Rows:
-    return _rebuilt(chunks, partial(np.concatenate, axis=-1))
+    return rebuilt(chunks, partial(np.concatenate, axis=-1))
 
 
-def _rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
+def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
     """Rows in which each array is made of its likes in these chunks."""
 
     def made(arrays: list[Any]) -> Any:
