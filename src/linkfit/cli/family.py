@@ -9,7 +9,8 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import label_of
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.design.design import Design, update_formula
+from linkfit.design.design import Design
+from linkfit.design.update import update_formula
 from linkfit.design.variables import Response
 from linkfit.errors import OptionError, ResponseError
 from linkfit.families.outcome import fractional

@@ -108,9 +108,13 @@ class _Loss:
         found = self.batches.sum(of_batch)
         if order == 0:
             return replace(found, value=found.value / self.weight)
-        gradient, information = self._back(found.gradient), self._back(found.information)
-        information = self._back(information.T)
-        return Evaluation(*(each / self.weight for each in (found.value, gradient, information)))
+        gradient, information = (
+            self._back(found.gradient),
+            self._back(self._back(found.information).T),
+        )
+        return Evaluation(
+            found.value / self.weight, gradient / self.weight, information / self.weight
+        )
 
     def _back(self, slopes: Floats) -> Floats:
         """Derivatives in the raw contrasts, along the last axis, as derivatives in the point."""

@@ -3,18 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, tee
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Floats
 from linkfit.cli.scoring.scores import Scores
 from linkfit.cli.scoring.tables import Batch
 from linkfit.data.read.body import Body
@@ -32,13 +32,6 @@ _BATCH_CELLS = 2**19
 _BYTE_ORDER_MARK = "\ufeff"
 _WHOLE = "0|-?[1-9][0-9]{0,17}"
 _REAL = "-?(?:0|[1-9][0-9]{0,14})(?:[%s][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
-
-
-class _Record(NamedTuple):
-    text: str
-    """One line or, if a value holds line breaks, several; with the line's ending."""
-
-    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -64,25 +57,23 @@ class TextFile:
         self, scores: Scores, names: Sequence[str], file: IO[bytes], decimal: str | None
     ) -> None:
         """Write the file again, with the predictions at the end of each row."""
-        decimal, delimiter = decimal or self._decimal(), self.layout.delimiter
-        empty = (delimiter + "NA" * (delimiter == " ")) * len(names)
-        out = io.TextIOWrapper(file, self.encoding, "backslashreplace", newline="")  # type: ignore[type-var]
-        with self._records() as (head, body):
-            header, padding = self._header(head), ""
-            for record in head:
-                if record is header:
-                    gap, padding = self._gaps(header)
-                    cells = "".join(delimiter + _quoted(name, delimiter) for name in names)
-                    out.write(_extended(record.text, gap + cells))
-                else:
-                    out.write(_extended(record.text, (padding + empty) * self._is_row(record)))
-            for batch in self._batches(body):
-                rows = [record for record in batch if self._is_row(record)]
-                added = iter(self._cells(scores.beside(_filled(rows)), decimal))
-                out.writelines(
-                    _extended(each.text, padding + next(added)) if self._is_row(each) else each.text
-                    for each in batch
-                )
+        decimal, width = decimal or self._decimal(), self.layout.width
+        head, padding = self._new_head(names)
+        out = io.TextIOWrapper(file, self.encoding, "backslashreplace", newline="")
+        out.write(head)
+        with self._lines() as lines:
+            typed, to_parse = tee(islice(lines, self.head_lines, None))
+            reader, done = self._reader(to_parse, opens_file=not head), 0
+            while found := [
+                (reader.line_num - done - 1, len(cells) or 1, "".join(cells).strip(PADDING) != "")
+                for cells in islice(reader, self._batch_rows)
+            ]:
+                last_lines, widths, filled = np.array(found).T
+                batch, done = list(islice(typed, reader.line_num - done)), reader.line_num
+                added = self._spelled(scores.beside(filled[widths == width] > 0), decimal, padding)
+                for place, cells in zip(last_lines[widths == width].tolist(), added, strict=True):
+                    batch[place] = _extended(batch[place], cells)
+                out.write("".join(batch))
         out.detach()
 
     def tables(self, decimal: str | None) -> Iterator[Batch]:
@@ -110,72 +101,71 @@ class TextFile:
         if len(names) < self.layout.width:
             names.insert(len(names) if self._ends_blank() else 0, "")
         names = [name or f"V{place}" for place, name in enumerate(names, 1)]
-        with self._records() as (_, body):
-            for batch in self._batches(body):
-                rows = [record for record in batch if self._is_row(record)]
-                cells = ([row.cells[at] or None for row in rows] for at in range(len(names)))
-                table = pa.table([pa.array(column, pa.string()) for column in cells], names)
-                yield Batch(table, _filled(rows))
+        rows = self._rows()
+        while True:
+            batch = list(islice(rows, self._batch_rows))
+            columns = ([cells[at] or None for cells in batch] for at in range(len(names)))
+            filled = np.array(["".join(cells).strip(PADDING) != "" for cells in batch], dtype=bool)
+            yield Batch(pa.table([pa.array(each, pa.string()) for each in columns], names), filled)
+            if len(batch) < self._batch_rows:
+                return
+
+    @property
+    def _batch_rows(self) -> int:
+        return max(_BATCH_CELLS // self.layout.width, 1)
 
     @contextmanager
-    def _records(self) -> Iterator[tuple[list[_Record], Iterator[_Record]]]:
-        """What stands above the data, and the rest."""
+    def _lines(self) -> Iterator[Iterator[str]]:
+        """The lines with their own endings, while csv allows cells as long as the reader does."""
         limit = csv.field_size_limit(2 * ROW_BYTES)
         try:
             with unpacking(self.path) as (content, _):
-                lines = io.TextIOWrapper(content, self.encoding, newline="")  # type: ignore[type-var]
-                head = list(self._parsed(islice(lines, self.head_lines), opens_file=True))
-                yield head, self._parsed(lines, opens_file=not head)
+                yield io.TextIOWrapper(content, self.encoding, newline="")
         finally:
             csv.field_size_limit(limit)
 
-    def _parsed(self, lines: Iterator[str], *, opens_file: bool) -> Iterator[_Record]:
-        taken: list[str] = []
-        aligned = self.layout.delimiter == " "
+    def _reader(self, lines: Iterable[str], *, opens_file: bool) -> Any:
+        lines = iter(lines)
+        if opens_file:
+            lines = chain([line.removeprefix(_BYTE_ORDER_MARK) for line in islice(lines, 1)], lines)
+        if self.layout.delimiter == " ":
+            lines = (" ".join(line.split()) + "\n" for line in lines)
+        return csv.reader(lines, delimiter=self.layout.delimiter)
 
-        def take(mark: str) -> Iterator[str]:
-            for line in lines:
-                taken.append(line)
-                line, mark = line.removeprefix(mark), ""
-                yield " ".join(line.split()) + "\n" if aligned else line
+    def _rows(self, most: int | None = None) -> Iterator[list[str]]:
+        """The cells of each row below the header that is as wide as the table."""
+        with self._lines() as lines:
+            body = islice(lines, self.head_lines, None)
+            for cells in islice(self._reader(body, opens_file=not self.head_lines), most):
+                if (len(cells) or 1) == self.layout.width:
+                    yield cells or [""]
 
-        parsed = csv.reader(take(_BYTE_ORDER_MARK * opens_file), delimiter=self.layout.delimiter)
-        for cells in parsed:
-            yield _Record("".join(taken), cells or [""])
-            taken.clear()
-
-    def _batches(self, records: Iterator[_Record]) -> Iterator[list[_Record]]:
-        """At least one, of a size that does not grow with the file."""
-        size = max(_BATCH_CELLS // self.layout.width, 1)
-        yield list(islice(records, size))
-        while batch := list(islice(records, size)):
-            yield batch
-
-    def _is_row(self, record: _Record) -> bool:
-        return len(record.cells) == self.layout.width
-
-    def _header(self, head: Sequence[_Record]) -> _Record | None:
-        names = list(self.layout.names or ())
-        found = (r for r in head if names in (r.cells[: len(names)], r.cells[1 : len(names) + 1]))
-        return next(found, None)
-
-    def _gaps(self, header: _Record) -> tuple[str, str]:
-        """The delimiters that the header lacks at its end, and those that the rows lack."""
-        named, delimiter = len(header.cells) - (header.cells[0] == "#"), self.layout.delimiter
-        if named < self.layout.width and header.cells[0] != "#":  # or R's row names come first
-            return delimiter * self._ends_blank(), ""
-        return "", delimiter * (named - self.layout.width)
-
-    def _first_rows(self) -> list[_Record]:
-        with self._records() as (_, body):
-            return list(filter(self._is_row, islice(body, MARGIN)))
+    def _new_head(self, added: Sequence[str]) -> tuple[str, str]:
+        """The titles and header with the new names, and the delimiters that every row lacks."""
+        delimiter, width, names = self.layout.delimiter, self.layout.width, self.layout.names or ()
+        with self._lines() as lines:
+            head = list(islice(lines, self.head_lines))
+        reader, padding, is_named = self._reader(head.copy(), opens_file=True), "", False
+        for cells in reader:
+            if cells[:1] == ["#"] and cells[1 : len(names) + 1] == list(names):
+                cells = cells[1:]
+            if not is_named and cells[: len(names)] == list(names):
+                # A header that is short lacks a last delimiter, or else a name for R's row names.
+                more = delimiter * (len(cells) < width and self._ends_blank())
+                more += "".join(delimiter + _quoted(name, delimiter) for name in added)
+                padding, is_named = delimiter * (len(cells) - width), True
+            else:
+                empty = delimiter * len(added) if delimiter != " " else ""
+                more = (padding + empty) * (len(cells) == width)
+            head[reader.line_num - 1] = _extended(head[reader.line_num - 1], more)
+        return "".join(head), padding
 
     def _ends_blank(self) -> bool:
-        return not any(row.cells[-1].strip(PADDING) for row in self._first_rows())
+        return not any(cells[-1].strip(PADDING) for cells in self._rows(MARGIN))
 
     def _decimal(self) -> str:
         """The mark that the file's numbers have; if they show none, the usual one."""
-        cells = {cell.strip(PADDING) for row in self._first_rows() for cell in row.cells}
+        cells = {cell.strip(PADDING) for row in self._rows(MARGIN) for cell in row}
         point, comma = (
             {cell for cell in cells if re.fullmatch(NUMBER_WITH[mark], cell)} for mark in ".,"
         )
@@ -183,7 +173,7 @@ class TextFile:
             return "." if point - comma else ","
         return "." if self.layout.point_is_usual else ","
 
-    def _cells(self, values: Floats, decimal: str) -> list[str]:
+    def _spelled(self, values: Floats, decimal: str, padding: str) -> list[str]:
         """What each row gains. Numbers have the fewest digits that read back exactly."""
         delimiter, columns = self.layout.delimiter, []
         for each in values:
@@ -191,11 +181,7 @@ class TextFile:
             if decimal == delimiter:
                 text = pc.binary_join_element_wise('"', text, '"', "")
             columns.append(text.fill_null("NA" if delimiter == " " else ""))
-        return pc.binary_join_element_wise("", *columns, delimiter).to_pylist()
-
-
-def _filled(rows: Sequence[_Record]) -> Booleans:
-    return np.array([bool("".join(row.cells).strip(PADDING)) for row in rows], dtype=bool)
+        return pc.binary_join_element_wise(padding, *columns, delimiter).to_pylist()
 
 
 def _extended(line: str, cells: str) -> str:
