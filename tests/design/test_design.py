@@ -1,6 +1,7 @@
 """What a design tells the layers above it, and what it does that R does not."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.data.table import open_data
 from linkfit.design.contrasts import contrast_columns
-from linkfit.design.design import Design, update_formula
+from linkfit.design.design import Design
+from linkfit.design.update import update_formula
 from linkfit.design.variables import Variable
 
 TABLE = open_data(GRAMMAR).first()
@@ -126,6 +128,35 @@ def test_a_design_checks_each_table_for_itself():
 def test_new_data_may_spell_levels_in_any_way(fitted, levels):
     design = learn("y ~ factor(k)", {"y": [1, 2, 3], "k": fitted})
     assert_array_equal(new_matrix(design, {"k": levels}), [[1, 0, 1], [1, 0, 0]])
+
+
+def test_new_numbers_may_be_text_that_leaves_no_doubt():
+    design = learn("y ~ x + factor(k)", {"y": [1, 2], "x": [1, 2], "k": [1.125, 2.125]})
+    new = {"x": ["1.234", "0.5"], "k": ["2.125", "1.125"]}
+    assert_array_equal(new_matrix(design, new), [[1, 1.234, 1], [1, 0.5, 0]])
+
+
+def test_columns_and_codes_are_views_of_a_frame_that_later_edits_cannot_reach():
+    rows = np.arange(40_000)
+    data = pd.DataFrame({"y": rows * 1.0, "x": rows * 0.5, "g": pd.Categorical(rows % 3)})
+    source = open_data(data)
+    chunks = list(source.each(Design.learn("y ~ x + g", source).rows))
+    for chunk in chunks:
+        blocks = chunk.parts["mean"]
+        assert np.shares_memory(blocks.numeric[1].values, data.x.to_numpy())
+        assert np.shares_memory(blocks.coded[0].codes, data.g.array.codes)
+        assert (blocks.coded[0].codes.dtype, chunk.owned_bytes) == (np.int8, 0)
+    data.loc[0, ["x", "g"]] = 2
+    first = chunks[0].parts["mean"]
+    assert (first.numeric[1].values[0], first.coded[0].codes[0]) == (0, 0)
+
+
+def test_threads_may_learn_from_one_table_at_once():
+    formulas = ["y ~ a * ns(x, 3) + factor(k)", "y ~ s(z) + C(b, sum) + poly(gap, 2)"] * 8
+    source = open_data(GRAMMAR, chunk_rows=50)
+    with ThreadPoolExecutor(8) as pool:
+        designs = list(pool.map(lambda formula: Design.learn(formula, source), formulas))
+    assert designs == [learn(formula, chunk_rows=50) for formula in formulas[:2]] * 8
 
 
 def test_the_order_of_categories_is_frozen():

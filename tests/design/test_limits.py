@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from linkfit.data.table import open_data
-from linkfit.design.design import Design, update_formula
+from linkfit.design.design import Design
 from linkfit.design.functions import CONSTANTS, FUNCTIONS
 from linkfit.design.parser import parse_formula
 from linkfit.design.soundness import check_sound
+from linkfit.design.update import update_formula
 from linkfit.errors import LimitError, LinkfitError
 
 

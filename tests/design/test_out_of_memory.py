@@ -49,7 +49,7 @@ EVERY_FUNCTION = [
     "as.numeric(amount) + as.double(size) + as.integer(factor(word)) + I(size > 'S')",
     "factor(k) + as.factor(word) + droplevels(size) + ordered(b, c('v', 'u')) + as.ordered(n)",
     "relevel(factor(k), '2') + C(a, sum) + C(size, poly) + interaction(a, word)",
-    "factor(a, c('r', 'p')) + factor(a, labels = c('no', 'yes', 'no'))",
+    "factor(a, c('r', 'p')) + factor(a, labels = c('no', 'yes', 'yes'))",
     "cut(x, 3) + cut(late, quantile(late, seq(0, 1, 0.25)), include.lowest = TRUE)",
     "scale(late) + poly(x, 4) + ns(z, 3) + bs(late, 5) + ns(x, 3, Boundary.knots = c(1, 3))",
     "I((late - mean(late))/sd(late)) + I(x > median(x)) + I(z/IQR(z) - var(z)) + I(k/sum(k))",

@@ -172,7 +172,7 @@ def test_single_values_are_repeated():
 
 
 @pytest.mark.parametrize(
-    ("rows", "chunks"), [(0, 1), (16_384, 1), (16_385, 3), (200_000, 16), (2_000_000, 62)]
+    ("rows", "chunks"), [(0, 1), (16_384, 1), (16_385, 2), (200_000, 16), (2_000_000, 32)]
 )
 def test_default_chunks_are_even_and_cover_the_table(rows, chunks):
     tables = list(open_data(pd.DataFrame(index=range(rows))).each(lambda table: table))

@@ -121,6 +121,25 @@ def check_text(
         raise DataError(problem)
 
 
+def check_decimal_mark(name: str, values: Iterable[str]) -> None:
+    """Refuse text that is to be read as numbers, if it would also do with a decimal comma.
+
+    >>> check_decimal_mark("dose", ["1.234", "2.5"])
+    """
+    written = tidy(pa.array(list(values), pa.large_string()))
+    marked = written.filter(pc.match_substring_regex(written, "[.,]"))
+    if len(marked) and all_match(written, NUMBER_WITH[","]):
+        raise DataError(_mark_in_doubt(repr(name), repr(marked[0].as_py())))
+
+
+def _mark_in_doubt(name: str, example: str) -> str:
+    return (
+        f"{name} holds numbers as text, such as {example}, and its decimal mark is in doubt. Read "
+        f"the file with {setting('decimal', ',')} or {setting('decimal', '.')}, or convert the "
+        "column to numbers."
+    )
+
+
 def _numbers(column: _Column, as_factor: bool) -> str | None:
     is_number = matches(column.values, NUMBER)
     if not any_true(is_number):
@@ -160,11 +179,7 @@ def _numbers_as_text(column: _Column) -> str:
     marked = column.where(pc.match_substring_regex(values, "[.,]"))
     with_comma = all_match(values, NUMBER_WITH[","])
     if marked and with_comma:
-        return (
-            f"{name} holds numbers as text, such as {column.cite(marked[:1])}, and its decimal "
-            f"mark is in doubt. Read the file with {setting('decimal', ',')} or "
-            f"{setting('decimal', '.')}, or convert the column to numbers. {as_categories}"
-        )
+        return f"{_mark_in_doubt(name, column.cite(marked[:1]))} {as_categories}"
     if not with_comma and not all_match(values, NUMBER_WITH["."]):
         pair = [column.where(pc.invert(matches(values, one)))[0] for one in NUMBER_WITH.values()]
         return (

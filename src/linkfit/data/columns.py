@@ -53,7 +53,9 @@ class Numbers:
     def take(self, rows: slice | Integers | Booleans) -> "Numbers":
         """Some of the rows; a slice gives a view."""
         exact = None if self.exact is None else self.exact[rows]
-        return _inheriting(Numbers(self.values[rows], self.kind, exact), self)
+        part = Numbers(self.values[rows], self.kind, exact)
+        # One long read of the whole, to see that it is clean, beats many short ones of the parts.
+        return known_clean(part) if self.clean else part
 
     def missing(self) -> Booleans:
         """Which rows have no value."""
@@ -117,7 +119,8 @@ class Factor:
         """Some of the rows; a slice gives a view."""
         codes = self.codes[rows]
         if self.kind != "text" or len(self.levels) <= max(len(codes), 1000):
-            return _inheriting(Factor(codes, self.levels, self.kind), self)
+            part = Factor(codes, self.levels, self.kind)
+            return known_clean(part) if self.clean else part
         # Work on a chunk must not grow with the distinct values of the whole table.
         used, codes = np.unique(codes, return_inverse=True)
         return Factor.of(codes, [self.levels[code] if code >= 0 else None for code in used])
@@ -172,11 +175,10 @@ class Factor:
 Column: TypeAlias = Numbers | Factor
 
 
-def _inheriting(part: T, whole: Column) -> T:
-    """Part of a clean column is clean. One long read of the whole beats many short ones."""
-    if whole.clean:
-        part.__dict__["clean"] = True
-    return part
+def known_clean(column: T) -> T:
+    """The column, which will not be read to learn that it has every value."""
+    column.__dict__["clean"] = True
+    return column
 
 
 def code_type(levels: int) -> type[np.signedinteger[Any]]:

@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Integers
-from linkfit.data.columns import Column, Factor, FactorKind, Numbers, code_type, in_order, label_of
+from linkfit.data.columns import (
+    Column,
+    Factor,
+    FactorKind,
+    Numbers,
+    code_type,
+    in_order,
+    known_clean,
+    label_of,
+)
 from linkfit.errors import DataError
 
 _NUMBER = (Real, Decimal, np.bool_)
@@ -49,7 +58,7 @@ def to_stored(values: Any, name: str) -> Column | VariedText:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return _from_numpy(series.values)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _from_categorical(series.array, "ordered" if dtype.ordered else "categorical")
+        return _from_categorical(series.array)
     if isinstance(dtype, pd.StringDtype):
         return _from_text(series)
     if isinstance(dtype, pd.SparseDtype):
@@ -65,9 +74,27 @@ def to_stored(values: Any, name: str) -> Column | VariedText:
     return _from_objects(series.astype(object), name)
 
 
-def _from_categorical(values: Any, kind: FactorKind) -> Factor:
-    codes, levels = np.ascontiguousarray(values.codes), values.categories.tolist()
-    if isinstance(values.categories.dtype, pd.StringDtype):  # their own labels, and distinct
+def pandas_column(frame: pd.DataFrame, place: int) -> Any:
+    """A frame's column, in the form that is the quickest for `to_stored`."""
+    # pandas has no public way to an array but through a Series, which is much of a small fit.
+    values = frame._get_column_array(place)  # type: ignore[operator]
+    if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
+        return _from_numpy(values)
+    return _from_categorical(values) if isinstance(values, pd.Categorical) else frame.iloc[:, place]
+
+
+def listed(index: pd.Index) -> list[Any]:
+    """``index.tolist()``, which pandas is slow to make of text."""
+    values = index.array
+    if isinstance(values, pd.arrays.ArrowStringArray):
+        return values.__arrow_array__().to_pylist()  # type: ignore[attr-defined]
+    return index.tolist()
+
+
+def _from_categorical(values: Any, unranked: FactorKind = "categorical") -> Factor:
+    kind, categories = "ordered" if values.ordered else unranked, values.categories
+    codes, levels = np.ascontiguousarray(values.codes), listed(categories)
+    if isinstance(categories.dtype, pd.StringDtype):  # their own labels, and distinct
         return Factor(codes.astype(code_type(len(levels)), copy=False), tuple(levels), kind)
     return Factor.of(codes, [_label(level) for level in levels], kind)
 
@@ -84,12 +111,13 @@ def _coded(text: "pd.Series[Any]") -> Factor:
 
 
 def _from_numpy(values: Any) -> Numbers:
-    floats = np.ascontiguousarray(values, dtype=np.float64)
-    if values.dtype.kind == "b":
-        return Numbers(floats, "boolean")
-    if values.dtype.kind in "iu" and np.einsum("i,i->", floats, floats) >= 2.0**106:
-        return Numbers(floats, exact=values)
-    return Numbers(floats)
+    floats, kind = np.ascontiguousarray(values, dtype=np.float64), values.dtype.kind
+    if kind == "f":
+        return Numbers(floats)
+    if kind == "b":
+        return known_clean(Numbers(floats, "boolean"))
+    is_long = values.itemsize > 4 and np.einsum("i,i->", floats, floats) >= 2.0**106
+    return known_clean(Numbers(floats, exact=values if is_long else None))
 
 
 def _from_nullable(series: "pd.Series[Any]") -> Numbers:
@@ -98,7 +126,7 @@ def _from_nullable(series: "pd.Series[Any]") -> Numbers:
         return _from_numpy(series.to_numpy(plain, na_value=np.nan))
     column = _from_numpy(series.to_numpy(plain, na_value=plain.type(0).item()))
     column.values[series.isna().to_numpy()] = np.nan
-    return column
+    return Numbers(column.values, column.kind, column.exact)  # which is no longer known to be clean
 
 
 def _from_times(series: "pd.Series[Any]") -> Numbers:

@@ -8,7 +8,7 @@ import numpy as np
 from linkfit.arrays import Floats, Integers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Numeric:
     """One column of the model matrix. Where it can be, it is a view of the user's data."""
 

@@ -1,19 +1,20 @@
 """The frozen recipe from a chunk of raw columns to a model's response and matrices."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Column, Numbers
+from linkfit.data.columns import Column, Numbers, remembered
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Blocks, Rows
 from linkfit.design.contrasts import CONTRASTS
-from linkfit.design.expression import unseen_level
+from linkfit.design.expression import raw_columns, unseen_level
 from linkfit.design.faults import refuse
 from linkfit.design.frame import Frame, Inputs
 from linkfit.design.learner import Learner
@@ -23,12 +24,9 @@ from linkfit.design.part import Part
 from linkfit.design.passes import Chunks, in_few_passes
 from linkfit.design.schema import Schema
 from linkfit.design.summaries.tally import Tally
-from linkfit.design.terms import update_formula
 from linkfit.design.values import UnseenError, arrays_of, recoded
 from linkfit.design.variables import Response, Variable
 from linkfit.errors import check_choice
-
-__all__ = ["Design", "update_formula"]
 
 
 @dataclass(frozen=True)
@@ -116,6 +114,11 @@ class Design:
 
     def new_rows(self, table: Table) -> Rows:
         """The rows of a chunk that have every predictor and offset. No response is needed."""
+        for name in self._amounts:
+            if (column := table[name]).kind == "text":
+                from linkfit.data.ambiguity import check_decimal_mark  # which loads all the readers
+
+                check_decimal_mark(name, compress(column.factor.levels, column.factor.occurs))
         return self._rows(self.new_inputs, table)
 
     def with_contrasts(self, contrast: str) -> "Design":
@@ -132,6 +135,13 @@ class Design:
         levels = responses.sum(partial(Tally.occurring, self.response.label)).used()
         return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))
 
+    @remembered
+    def _amounts(self) -> list[str]:
+        """The columns that predictions read as numbers, and not as levels."""
+        read = (raw for each in self.new_inputs.expressions.values() for raw in raw_columns(each))
+        numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
+        return [name for name in numeric if not self.variables[name].levels]
+
     def _rows(self, inputs: Inputs, table: Table) -> Rows:
         with np.errstate(all="ignore"):
             frame = inputs.frame(table)
@@ -147,10 +157,9 @@ class Design:
                 parts[name] = part.blocks(len(frame.positions), numbers, codes)
             response = None if inputs.response is None else self._response(frame, inputs.response)
         extras = {role: numbers[key][0] for role, key in inputs.extras.items()}
-        arrays = [frame.positions, response, *extras.values()]
-        arrays += [array for blocks in parts.values() for array in _arrays(blocks)]
-        owned = {id(a): a.nbytes for a in arrays if isinstance(a, np.ndarray) and a.base is None}
-        return Rows(frame.positions, parts, response, extras, sum(owned.values()))
+        owned = _owned_bytes(parts.values(), [response, *extras.values()])
+        owned += 0 if isinstance(frame.positions, range) else frame.positions.nbytes
+        return Rows(frame.positions, parts, response, extras, owned)
 
     def _response(self, frame: Frame, key: str) -> Floats:
         if self.response.levels is None:
@@ -166,9 +175,10 @@ class Design:
             raise unseen_level(label, unseen, frame.complete_table()) from None
 
 
-def _arrays(blocks: Blocks) -> Iterator[Floats | Integers | None]:
-    yield blocks.offset
-    for numeric in blocks.numeric:
-        yield numeric.values
-    for coded in blocks.coded:
-        yield from (coded.codes, coded.values)
+def _owned_bytes(parts: Iterable[Blocks], arrays: list[Floats | Integers | None]) -> int:
+    """The size of the arrays that are no views, of the table or of anything else."""
+    for blocks in parts:
+        arrays += [block.values for block in blocks.numeric]
+        arrays += [array for block in blocks.coded for array in (block.codes, block.values)]
+        arrays.append(blocks.offset)
+    return sum({id(a): a.nbytes for a in arrays if a is not None and a.base is None}.values())

@@ -173,6 +173,7 @@ def _conformed(column: Column, raw: Raw, table: Table) -> Column:
         raise DataError(
             f"{raw.label!r} held {DESCRIPTIONS[kind]} when the model was fitted, but here it "
             f"holds {DESCRIPTIONS[column.kind]}, such as {example.levels[example.codes[0]]!r}, in "
-            f"{counted(wrong.sum(), 'row')} (first: {table.first_row(wrong)})."
+            f"{counted(wrong.sum(), 'row')} (first: {table.first_row(wrong)}). Convert the "
+            f"column to {DESCRIPTIONS[kind]}."
         )
     return converted

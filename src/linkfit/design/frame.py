@@ -63,7 +63,7 @@ class Inputs:
             kept = np.flatnonzero(exists)
             table, positions = table.take(kept), table.start + kept
         values = {
-            key: (evaluate_column if isinstance(each, Fixed) else evaluate)(each, table)
+            key: evaluate_column(each, table) if isinstance(each, Fixed) else evaluate(each, table)
             for key, each in self.expressions.items()
         }
         frame = Frame(scanned, table, positions, values)

@@ -57,8 +57,8 @@ def learned(
     expressions = roles.expressions | {key: basis for key, (basis, _) in survey.smooths.items()}
 
     parts = {
-        name: _part(formulas[name], expansions[name], *layout, expressions, survey)
-        for name, layout in zip(formulas, layouts, strict=True)
+        name: _part(formulas[name], expansions[name], keys, offsets, expressions, survey)
+        for name, (keys, offsets) in zip(formulas, layouts, strict=True)
     }
     check_coefficients(sum([part.width for part in parts.values()]))
     keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]

@@ -1,19 +1,19 @@
 """One formula's model matrix: its terms and columns, in R's order and with R's coding."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from dataclasses import dataclass, fields, replace
+from functools import reduce
 from itertools import product
 from operator import and_
 
 import numpy as np
 
-from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import code_type
+from linkfit.arrays import Floats, Integers, ones
+from linkfit.data.columns import remembered
 from linkfit.design import limits
 from linkfit.design.blocks import Blocks, Coded, Numeric
 from linkfit.design.contrasts import contrast_columns, contrast_names
+from linkfit.design.products import Cells, product_blocks
 from linkfit.design.smooth import Smooth
 
 
@@ -82,6 +82,10 @@ class Part:
     offsets: tuple[str, ...]
     """The expressions that are added up to give the offset."""
 
+    def __reduce__(self) -> tuple[type["Part"], tuple[object, ...]]:
+        """Without what it remembers, since every pass on a cluster sends it to the workers."""
+        return Part, tuple(getattr(self, field.name) for field in fields(self))
+
     @staticmethod
     def of(
         formula: str,
@@ -95,14 +99,16 @@ class Part:
         terms, start = [], int(intercept)
         coding = _indicators(products, predictors, intercept)
         for factors, indicators in zip(products, coding, strict=True):
-            label = ":".join(factors)
+            label, width = ":".join(factors), 1
             smooth = smooths.get(label)
             if smooth and smooth.by:
                 factors = (label, smooth.by)
-            members = [predictors[name] for name in factors]
-            widths = [_width(each, each.label in indicators) for each in members]
-            columns = range(start, start + (smooth.width if smooth else math.prod(widths)))
-            variables = tuple(dict.fromkeys([name for each in members for name in each.variables]))
+            variables: tuple[str, ...] = ()
+            for name in factors:
+                width *= _width(predictors[name], name in indicators)
+                variables += predictors[name].variables
+            columns = range(start, start + (smooth.width if smooth else width))
+            variables = tuple(dict.fromkeys(variables))
             terms.append(Term(label, columns, factors, variables, indicators, smooth))
             start = columns.stop
             if start > limits.COEFFICIENTS:
@@ -126,7 +132,7 @@ class Part:
         """Whether any term is a smooth."""
         return any(term.smooth for term in self.terms)
 
-    @cached_property
+    @remembered
     def roughness(self) -> Floats:
         """Each column's share of its smooth's penalty; 0 for a column that has no penalty."""
         roughness = np.zeros(self.width)
@@ -140,7 +146,7 @@ class Part:
         """The predictors that have levels."""
         return {label: each for label, each in self.predictors.items() if each.levels is not None}
 
-    @cached_property
+    @remembered
     def columns(self) -> tuple[ColumnInfo, ...]:
         """What each column stands for. Within a term, the first predictor varies fastest."""
         columns = [ColumnInfo("Intercept", None)] if self.intercept else []
@@ -165,20 +171,36 @@ class Part:
         self, rows: int, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
     ) -> Blocks:
         """The matrix for complete rows, from the columns or the codes of each predictor."""
-        numeric = [Numeric(0, _ones(rows))] if self.intercept else []
+        numeric = [Numeric(0, ones(rows))] if self.intercept else []
         coded: list[Coded] = []
-        for term in self.terms:
-            if len(term.factors) == len(term.columns) == 1 and term.label not in codes:
-                numeric.append(Numeric(term.columns.start, numbers[term.label][0]))
-                continue
-            blocks_of = self._smooth_blocks if term.smooth else self._term_blocks
-            for block in blocks_of(term, numbers, codes):
-                if isinstance(block, Numeric):
-                    numeric.append(block)
-                else:
-                    coded.append(block)
+        for term, column in zip(self.terms, self._simple_columns, strict=True):
+            if isinstance(column, int):
+                numeric.append(Numeric(column, numbers[term.label][0]))
+            elif column is not None:
+                coded.append(Coded(column, codes[term.label]))
+            else:
+                blocks_of = self._smooth_blocks if term.smooth else self._term_blocks
+                for block in blocks_of(term, numbers, codes):
+                    if isinstance(block, Numeric):
+                        numeric.append(block)
+                    else:
+                        coded.append(block)
         offset = reduce(np.add, [numbers[key][0] for key in self.offsets]) if self.offsets else None
         return Blocks(rows, self.width, tuple(numeric), tuple(coded), offset)
+
+    @remembered
+    def _simple_columns(self) -> list[int | Integers | None]:
+        """For a term that is one number, its column; for one factor, the column of each level."""
+        simple: list[int | Integers | None] = []
+        for term in self.terms:
+            first, others = self.predictors[term.factors[0]], term.factors[1:]
+            if not others and first.levels is None and first.width == 1:
+                simple.append(term.columns.start)
+            elif not others and first.reference is not None and not term.indicators:
+                simple.append(np.array([-1, *term.columns]))
+            else:
+                simple.append(None)
+        return simple
 
     def _smooth_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
@@ -192,49 +214,17 @@ class Part:
     def _term_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
     ) -> Iterator[Numeric | Coded]:
-        """One block for each product of numeric columns, spread over the cells of the factors."""
-        products: list[tuple[int, Floats | None]] = [(term.columns.start, None)]
-        cells: _Cells | None = None
-        stride = 1
+        members: list[Cells | Sequence[Floats]] = []
         for label in term.factors:
             predictor, whole = self.predictors[label], label in term.indicators
-            if predictor.levels and (whole or predictor.contrast == "treatment"):
-                steps = stride * np.arange(0 if whole else -1, _width(predictor, whole))
-                own = _Cells(np.maximum(steps, -1), codes[label])
-                cells = own if cells is None else cells.crossed(own)
+            if predictor.levels is None:
+                members.append(numbers[label])
+            elif whole or predictor.contrast == "treatment":
+                members.append(Cells(np.arange(len(predictor.levels)) - (not whole), codes[label]))
             else:
-                if predictor.levels:
-                    table = contrast_columns(predictor.contrast, len(predictor.levels))
-                    columns: Sequence[Floats] = [row.take(codes[label]) for row in table]
-                else:
-                    columns = numbers[label]
-                products = [
-                    (first + stride * place, column if values is None else values * column)
-                    for place, column in enumerate(columns)
-                    for first, values in products
-                ]
-            stride *= _width(predictor, whole)
-        for first, values in products:
-            if cells is not None:
-                yield Coded(np.where(cells.steps < 0, -1, first + cells.steps), cells.codes, values)
-            elif values is not None:
-                yield Numeric(first, values)
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """Each row's cell, and each cell's distance from a term's first column: -1 if it has none."""
-
-    steps: Integers
-    codes: Integers
-
-    def crossed(self, other: "_Cells") -> "_Cells":
-        """The combinations of two sets of cells. All that have no column become cell 0."""
-        used = (self.steps >= 0)[:, None] & (other.steps >= 0)
-        steps = np.concatenate([[-1], np.add.outer(self.steps, other.steps)[used]])
-        cell = np.zeros(used.shape, dtype=code_type(len(steps)))
-        cell[used] = np.arange(1, len(steps))
-        return _Cells(steps, cell.take(self.codes.astype(np.intp) * used.shape[1] + other.codes))
+                table = contrast_columns(predictor.contrast, len(predictor.levels))
+                members.append([row.take(codes[label]) for row in table])
+        return product_blocks(term.columns.start, members)
 
 
 def check_coefficients(count: int, detail: str = "") -> None:
@@ -279,15 +269,3 @@ def _named(predictor: Predictor, whole: bool) -> list[tuple[str, tuple[tuple[str
     names = levels if whole else contrast_names(predictor.contrast, levels)
     marks = whole or predictor.contrast == "treatment"
     return [(f"{label}[{name}]", ((label, name),) if marks else ()) for name in names]
-
-
-def _ones(rows: int) -> Floats:
-    shared = _shared_ones()
-    return shared[:rows] if rows <= len(shared) else np.ones(rows)
-
-
-@cache
-def _shared_ones() -> Floats:
-    ones = np.ones(32_768)
-    ones.flags.writeable = False
-    return ones

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import add
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from linkfit.data.source import Source
 from linkfit.errors import LimitError
@@ -29,26 +29,36 @@ meanwhile = suppress(Waiting)
 """Around a check that nothing depends on. It is made once its summary is known."""
 
 
-class Chunks(Protocol[Chunk]):
-    """A `Source`, or a view of one whose passes are shared.
+@dataclass(frozen=True)
+class View(Generic[Chunk]):
+    """A `Source` whose passes are shared.
 
-    A view must know a summary when it is asked for again. So each function that it is given is one
-    of a module or a class, or a ``partial`` of one with hashable positional arguments.
+    It must know a summary when that is asked for again. So each function that it is given is one of
+    a module or a class, or a ``partial`` of one with hashable positional arguments.
     """
 
-    def map(self, function: Callable[[Chunk], T]) -> "Chunks[T]": ...
+    agenda: "_Agenda"
+    steps: tuple[Callable[[Any], Any], ...]
 
-    def each(self, function: Callable[[Chunk], T]) -> Iterator[T]: ...
+    def map(self, function: Callable[[Chunk], T]) -> "View[T]":
+        """The view of ``function(chunk)``."""
+        return View(self.agenda, (*self.steps, self.agenda.known(function)))
 
-    @overload
-    def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T: ...
+    def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
+        """``function(chunk)`` for every chunk, in a pass of its own."""
+        return at_once(self).each(function)
 
-    @overload
-    def reduce(
-        self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], finish: Callable[[T], R]
-    ) -> R: ...
+    def sum(self, function: Callable[[Chunk], T]) -> T:
+        """`Source.sum`, once it is known."""
+        return self.reduce(function, add)
 
-    def sum(self, function: Callable[[Chunk], T]) -> T: ...
+    def reduce(self, function: Any, merge: Any, finish: Any = None) -> Any:
+        """`Source.reduce`, once it is known."""
+        agenda, steps = self.agenda, self.map(function).steps
+        return agenda.ask(_Question(steps, agenda.known(merge), finish and agenda.known(finish)))
+
+
+Chunks: TypeAlias = Source[T] | View[T]
 
 
 def in_few_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
@@ -64,7 +74,7 @@ def in_few_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
     agenda = _Agenda(data)
     while True:
         with meanwhile:
-            result = work(_View(agenda, ()))
+            result = work(View(agenda, ()))
             if not agenda.questions:
                 return result
         agenda.answer()
@@ -83,9 +93,9 @@ def together(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
     return results
 
 
-def at_once(chunks: Chunks[T]) -> Chunks[T]:
+def at_once(chunks: Chunks[T]) -> Source[T]:
     """The same chunks with passes of their own, for finding the words of an error."""
-    if not isinstance(chunks, _View):
+    if not isinstance(chunks, View):
         return chunks
     source = chunks.agenda.data
     for step in chunks.steps:
@@ -141,25 +151,6 @@ class _Agenda:
             self.answers[asked[place]] = error
         else:
             self.answers.update(zip(asked, answers, strict=True))
-
-
-@dataclass(frozen=True)
-class _View(Generic[Chunk]):
-    agenda: _Agenda
-    steps: tuple[Callable[[Any], Any], ...]
-
-    def map(self, function: Callable[[Chunk], T]) -> "_View[T]":
-        return _View(self.agenda, (*self.steps, self.agenda.known(function)))
-
-    def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
-        return at_once(self).each(function)
-
-    def sum(self, function: Callable[[Chunk], T]) -> T:
-        return self.reduce(function, add)
-
-    def reduce(self, function: Any, merge: Any, finish: Any = None) -> Any:
-        agenda, steps = self.agenda, self.map(function).steps
-        return agenda.ask(_Question(steps, agenda.known(merge), finish and agenda.known(finish)))
 
 
 def _summarise(questions: Sequence[_Question], chunk: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """Bind each variable of a model in its role: response, term, smooth, offset or extra."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from linkfit.design.learner import Learner
 from linkfit.design.outline import likely_outline, stand_in
 from linkfit.design.passes import Waiting, meanwhile, together
 from linkfit.design.smooth_learning import SmoothCall, is_smooth, read_smooths
-from linkfit.design.syntax import Formula, Name, Node
+from linkfit.design.syntax import Call, Formula, Name, Node
 from linkfit.design.terms import Expansion
 
 
@@ -59,15 +59,17 @@ class Roles:
             elif not is_smooth(node):
                 with meanwhile:
                     binder.bind(node)
-        plain = [node for node in expansion.variables if not is_smooth(node)]
-        *_, multipliers, offsets = together(
-            [
-                *[partial(self.bind_variable, node, binder, "a term") for node in plain],
-                partial(self.bind_smooths, expansion, binder),
-                partial(self.bind_offsets, expansion, binder),
-            ]
-        )
-        return [node.text for node in expansion.variables] + multipliers, offsets
+        tasks: list[Callable[[], object]] = [
+            partial(self.bind_variable, node, binder, "a term")
+            for node in expansion.variables
+            if not is_smooth(node)
+        ]
+        keys = [node.text for node in expansion.variables]
+        if len(tasks) < len(keys):
+            tasks.append(lambda: keys.extend(self.bind_smooths(expansion, binder)))
+        tasks += [partial(self.bind_offset, offset, binder) for offset in expansion.offsets]
+        together(tasks)
+        return keys, tuple([offset.arguments[0][1].text for offset in expansion.offsets])
 
     def bind_smooths(self, expansion: Expansion, binder: Binder) -> list[str]:
         """The keys of their multipliers. Until it has knots, a smooth stands for its variable."""
@@ -81,16 +83,12 @@ class Roles:
                 multipliers.append(call.by.text)
         return multipliers
 
-    def bind_offsets(self, expansion: Expansion, binder: Binder) -> tuple[str, ...]:
-        """The keys of a formula's offsets."""
-        offsets = []
-        for offset in expansion.offsets:
-            if len(offset.arguments) != 1:
-                raise binder.mistake("offset() takes one expression.", offset)
-            node = offset.arguments[0][1]
-            self.expressions[node.text] = binder.numeric(node, "An offset")
-            offsets.append(node.text)
-        return tuple(offsets)
+    def bind_offset(self, offset: Call, binder: Binder) -> None:
+        """Bind what stands inside ``offset()``."""
+        if len(offset.arguments) != 1:
+            raise binder.mistake("offset() takes one expression.", offset)
+        node = offset.arguments[0][1]
+        self.expressions[node.text] = binder.numeric(node, "An offset")
 
     def bind_variable(self, node: Node, binder: Binder, role: str) -> None:
         """Bind the response or a predictor, or else its outline."""

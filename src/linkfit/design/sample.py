@@ -1,6 +1,7 @@
 """One expression over all the rows, as a function that learns from it sees it."""
 
 import heapq
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.ambiguity import check_text, spell_numbers
-from linkfit.data.columns import FACTOR_KINDS, Column, Kind
+from linkfit.data.columns import FACTOR_KINDS, Column, Kind, value_of
 from linkfit.data.table import Table
 from linkfit.design.distribution import Distribution
 from linkfit.design.passes import Chunks, at_once, meanwhile
 from linkfit.design.summaries.tally import ManyLevelsError, Tally
 from linkfit.design.syntax import quoted
-from linkfit.design.values import MisuseError, NotNumbersError, numbers, parsed
+from linkfit.design.values import MisuseError, NotNumbersError, numbers
 
 _EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
 
@@ -108,6 +108,8 @@ class Sample:
         return next(filter(None, self.pieces.each(partial(_first_row, level))))
 
     def _check(self, counts: Mapping[str, int], *, as_factor: bool, complete: bool = True) -> None:
+        from linkfit.data.ambiguity import check_text  # which loads all the readers
+
         check_text(
             self.label,
             counts,
@@ -163,7 +165,8 @@ def _counts_near(folded: frozenset[str], piece: Piece) -> dict[str, int]:
 
 
 def _spells_a_number(piece: Piece) -> bool:
-    return not parsed(piece.column.factor, "number").missing().all()
+    factor = piece.column.factor
+    return not all(math.isnan(value_of(each)) for each in compress(factor.levels, factor.occurs))
 
 
 def _first_row(level: str, piece: Piece) -> str:
@@ -175,6 +178,8 @@ def _first_row(level: str, piece: Piece) -> str:
 
 
 def _examples(piece: Piece) -> tuple[dict[str, int], dict[str, int]]:
+    from linkfit.data.ambiguity import spell_numbers
+
     counts = _counts(piece)
     spelled = {level: counts.pop(level) for level in compress([*counts], spell_numbers(counts))}
     return _some(spelled, _EXAMPLE_NUMBERS), _some(counts, _EXAMPLE_WORDS)

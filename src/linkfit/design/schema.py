@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from operator import or_
 
 from linkfit.data.columns import Kind
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.errors import DataError
+
+_SHARES = 8
 
 
 class Schema:
@@ -32,14 +35,19 @@ class Schema:
     def kind(self, name: str) -> Kind:
         """What a column holds."""
         if name not in self._kinds:
-            self._kinds.update(self._data.ask(partial(_kinds, [name])))
+            self._kinds |= self._data.ask(partial(_kinds, [name]))
         return self._kinds[name]
 
     def expect(self, names: Iterable[str]) -> None:
         """Find the kinds of any of these that are columns now, since one look serves for all."""
         new = [name for name in names if self._known.get(name) and name not in self._kinds]
-        if new:
-            self._kinds.update(self._data.ask(partial(_kinds, new)))
+        data = self._data
+        if data.in_memory and len(data) > 1:
+            # This is when whole columns are first read, so it is worth sharing among threads.
+            shares = Source.of([new[at::_SHARES] for at in range(_SHARES)], data.threads)
+            self._kinds |= shares.reduce(partial(_kinds, table=data.first()), or_)
+        elif new:
+            self._kinds |= data.ask(partial(_kinds, new))
 
 
 def _heading(table: Table) -> tuple[tuple[str, ...], Mapping[str, str], int]:

@@ -140,5 +140,6 @@ def _values_inside(inputs: Inputs, census: Census) -> dict[Expression, tuple[str
         if tally and not limits.identifies_rows(len(used := tally.used()), census.observations):
             found[raw] = used
     for key, tally in census.factors.items():
-        found[core(inputs.expressions[key])] = tally.used()
+        if isinstance(expression := inputs.expressions[key], Applied):
+            found[core(expression)] = tally.used()
     return found

@@ -101,9 +101,9 @@ def numbers(column: Column) -> Floats:
 
 def arrays_of(value: Value) -> tuple[Floats, ...]:
     """The columns of floats in a value: none, for a factor."""
-    if isinstance(value, Matrix):
-        return value.columns
-    return (value.values,) if isinstance(value, Numbers) else ()
+    if isinstance(value, Numbers):
+        return (value.values,)
+    return value.columns if isinstance(value, Matrix) else ()
 
 
 def infinite(value: Value) -> Booleans:
@@ -136,7 +136,7 @@ def recoded(column: Column, levels: tuple[str, ...]) -> Integers:
     return codes
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def code_map(labels: tuple[str, ...], levels: tuple[str, ...]) -> Integers:
     """Each label's place among the levels, or -2; and at the end, for missing codes, -1.
 

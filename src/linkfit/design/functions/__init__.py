@@ -1,10 +1,20 @@
 """Every function that a formula may call. There is no way to call any other.
 
 A new one is one more `Function` in a module's table. A basis, such as a spline, learns its knots
-in ``learn`` and returns a `Matrix` from ``apply``.
+in ``learn`` and returns a `Matrix` from ``apply``. Saved models name these functions and hold their
+settings, so neither may change its meaning.
 """
 
-from linkfit.design.functions import arithmetic, bases, constants, factors, operators, smooths, text
+from linkfit.design.functions import (
+    arithmetic,
+    bases,
+    constants,
+    cuts,
+    factors,
+    operators,
+    smooths,
+    text,
+)
 from linkfit.design.functions.function import Constant, Function
 
 FUNCTIONS: dict[str, Function] = {
@@ -12,6 +22,7 @@ FUNCTIONS: dict[str, Function] = {
     **arithmetic.FUNCTIONS,
     **text.FUNCTIONS,
     **factors.FUNCTIONS,
+    **cuts.FUNCTIONS,
     **bases.FUNCTIONS,
     **smooths.FUNCTIONS,
 }

@@ -138,7 +138,10 @@ class Function(Signature):
     """Takes a column for each operand, and the settings by name. It sees one chunk only."""
 
     learn: Callable[[Arguments], Settings] = lambda arguments: {}
-    """Reads the options, and all the rows if it must, and returns the settings."""
+    """Reads the options, and summaries of the rows if it must, and returns the settings.
+
+    Out of memory it is called again after each pass that it waits for: see `passes`.
+    """
 
     omits: bool = False
     """Whether it makes values missing on purpose. If another does, that is an error."""

@@ -71,7 +71,8 @@ class Tally:
 
     def used(self) -> tuple[str, ...]:
         """The levels that occur, in order."""
-        return tuple([level for level, count in self.ordered().items() if count])
+        used = compress(self.levels, self.counts.tolist())
+        return tuple(in_order(used) if self.kind == "text" else used)
 
     def _checked(self) -> "Tally":
         if len(self.levels) > limits.VALUES and np.count_nonzero(self.counts) > limits.VALUES:
