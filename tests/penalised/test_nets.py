@@ -95,6 +95,15 @@ def test_a_minimum_on_the_edge_is_the_constrained_one():
     assert mean.min() > 0 and multipliers.max() > 0.1 and residual < 1e-7
 
 
+def test_an_inverse_link_needs_no_intercept():
+    fit = net("amount ~ 0 + g + x0", DATA, "gamma")
+    assert violation(fit) < 1e-7 and "Residual deviance" in repr(fit)
+    assert "Null" not in repr(plain := fit.update(penalty=None)) + repr(lf.table(plain))
+    assert violation(fit, fit.path([0.5]).coef.iloc[0], 0.5) < 1e-5
+    with pytest.raises(lf.NotApplicableError, match="list the alphas"):
+        fit.path()
+
+
 def test_the_path_starts_at_the_least_alpha_that_leaves_no_slope():
     fit = net(f"count ~ {TERMS}", DATA, "poisson", l1_ratio=0.5)
     first = fit.path(5).table.iloc[0]
@@ -142,6 +151,7 @@ def test_constant_and_duplicate_columns():
 def test_a_fit_with_no_coefficient_left_predicts_0():
     fit = net("y ~ 0 + x0 + x1", DATA, alpha=100)
     assert not fit.coef.any() and not fit.predict(DATA).any()
+    assert lf.predictions(fit).std_error.isna().all()
     assert "Set to 0: x0 and x1" in repr(fit)
 
 

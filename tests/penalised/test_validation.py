@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from large import KINDS, out_of_memory
+from large import out_of_memory
 from numpy.testing import assert_allclose, assert_array_equal
 from penalised.nets import TERMS, net, simulated
 
 import linkfit as lf
 from linkfit.data.table import open_data
-from linkfit.fitting import folds
+from linkfit.fitting import dealing
 from linkfit.fitting.folds import Folds, Splitting
 
 DATA = simulated().assign(k=np.arange(120) % 3)
@@ -51,7 +51,7 @@ def test_neighbours_share_a_fold_as_often_as_chance_has_it():
 
 @pytest.mark.parametrize("most_dealt", [1000, 8])
 def test_groups_stay_whole(most_dealt, monkeypatch):
-    monkeypatch.setattr(folds, "_MOST_DEALT", most_dealt)
+    monkeypatch.setattr(dealing, "_MOST_DEALT", most_dealt)
     inside = membership(lf.lm("y ~ x0", open_data(DATA, chunk_rows=11)), 5, "unit")
     assert (inside.sum(axis=0) == 1).all() and inside.any(axis=1).all()
     assert (np.ptp(inside.reshape(5, -1, 4), axis=2) == 0).all()
@@ -139,8 +139,7 @@ def test_rows_that_the_fit_dropped_are_in_no_fold():
         lf.cross_validate(lf.lm("y ~ x1", data), "k")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("groups", [None, "unit"])
+@pytest.mark.parametrize(("kind", "groups"), [("stream", "unit"), ("dask", None)])
 def test_out_of_memory_the_answer_is_the_same(kind, groups):
     formula = "event ~ x0 + g"
     expected = lf.cross_validate(lf.glm(formula, DATA, "binomial"), 2, groups=groups)

@@ -4,34 +4,25 @@ A row is in a fold some number of times: 0 or 1, or any part of its frequency. S
 split are the model's own rows with other frequencies.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from pandas.util import hash_array
 
-from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Factor
+from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
-from linkfit.errors import DataError, LinkfitError, OptionError, counted, listing
+from linkfit.errors import LinkfitError, OptionError, counted, listing
 from linkfit.families import Family
 from linkfit.families.base import unbounded
 from linkfit.families.outcome import Outcome
+from linkfit.fitting.dealing import MOST_FOLDS, ByColumn, ByGroup, ByStratum, Chunk, outcome_of
 from linkfit.fitting.problem import Model
 
-MOST_FOLDS = 1000
-
 _MOST_COLUMNS = 4
-_MOST_DEALT = 2**16  # groups. With more, chance alone makes the folds even.
-_MOST_COPIES = 2**20  # likewise, of the observations that frequencies add to a stratum
-
-_Chunk = tuple[Table, Rows]
-_Keys = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -89,7 +80,7 @@ class Folds:
     """A model's observations, each in one fold."""
 
     model: Model
-    rule: "_ByColumn | _ByGroup | _ByStratum"
+    rule: ByColumn | ByGroup | ByStratum
     labels: tuple[str, ...]
     description: str
 
@@ -99,15 +90,15 @@ class Folds:
         model.data.expect(splitting.columns)
         chunks, count, seed = model.data.zip(model.rows), splitting.folds, int(splitting.seed)
         if isinstance(count, str):
-            given = _ByColumn.of(chunks, model.family, count)
+            given = ByColumn.of(chunks, model.family, count)
             return Folds(model, given, given.labels, f"{len(given.labels)} folds given by {count}")
-        rule: _ByGroup | _ByStratum
+        rule: ByGroup | ByStratum
         if groups := splitting.columns:
-            rule = _ByGroup.of(chunks, model.family, groups, int(count), seed)
+            rule = ByGroup.of(chunks, model.family, groups, int(count), seed)
             units, how = counted(len(rule.dealt), "group"), f" grouped by {listing(groups)}"
             too_few = len(rule.dealt) < count
         else:
-            rule = _ByStratum.of(chunks, model, int(count), seed)
+            rule = ByStratum.of(chunks, model, int(count), seed)
             units, too_few = counted(rule.sizes.sum(), "observation"), rule.sizes.sum() < count
             how = " stratified by the response" if np.count_nonzero(rule.sizes) > 1 else ""
         if too_few:
@@ -124,8 +115,8 @@ class Folds:
         """The model's rows, each divided between one fold and the others."""
         family, rule = self.model.family, self.rule
 
-        def divided(chunk: _Chunk) -> Split:
-            outcome = _outcome(family, chunk[1])
+        def divided(chunk: Chunk) -> Split:
+            outcome = outcome_of(family, chunk[1])
             inside = rule.inside(chunk, outcome, fold)
             return Split(*chunk, inside, outcome.copies - inside)
 
@@ -151,168 +142,6 @@ def fold_failure(error: LinkfitError, folds: Folds, fold: int) -> LinkfitError:
     """The same error, saying at which fold it was met."""
     where = f"with fold {folds.labels[fold]} left out ({folds.description})"
     return type(error)(f"Cross-validation failed {where}. {error}")
-
-
-@dataclass(frozen=True)
-class _ByColumn:
-    """Each value of a column is a fold."""
-
-    name: str
-    labels: tuple[str, ...]
-
-    @staticmethod
-    def of(chunks: Source[_Chunk], family: Family, name: str) -> "_ByColumn":
-        def checked(labels: set[str]) -> set[str]:
-            if len(labels) > MOST_FOLDS:
-                raise OptionError(
-                    f"{name!r} has more than {MOST_FOLDS:,} values, which is linkfit's limit for "
-                    f"folds. To keep the rows of each value together, use groups={name!r}."
-                )
-            return labels
-
-        def labels(chunk: _Chunk) -> set[str]:
-            factor, counts = _factor(chunk, name), _outcome(family, chunk[1]).copies > 0
-            return checked({factor.levels[code] for code in np.unique(factor.codes[counts])})
-
-        found = chunks.reduce(labels, lambda left, right: checked(left | right))
-        if len(found) < 2:
-            raise OptionError(f"{name!r} has only one value, so it makes only one fold.")
-        return _ByColumn(name, tuple(sorted(found, key=lambda label: (len(label), label))))
-
-    def inside(self, chunk: _Chunk, outcome: Outcome, fold: int) -> Floats:
-        factor = _factor(chunk, self.name)
-        chosen = np.array([level == self.labels[fold] for level in factor.levels], dtype=bool)
-        return outcome.copies * chosen[factor.codes]
-
-
-@dataclass(frozen=True)
-class _ByGroup:
-    """Groups are put in the order of a seeded hash of their labels, and dealt out in turn."""
-
-    names: tuple[str, ...]
-    count: int
-    seed: int
-    dealt: _Keys
-
-    @staticmethod
-    def of(
-        chunks: Source[_Chunk], family: Family, names: tuple[str, ...], count: int, seed: int
-    ) -> "_ByGroup":
-        undealt = _ByGroup(names, count, seed, np.empty(0, np.uint64))
-
-        def keys(chunk: _Chunk) -> _Keys:
-            return np.unique(undealt._keys(chunk)[_outcome(family, chunk[1]).copies > 0])
-
-        dealt = chunks.reduce(keys, lambda left, right: np.union1d(left, right)[:_MOST_DEALT])
-        return replace(undealt, dealt=dealt[:_MOST_DEALT])
-
-    def inside(self, chunk: _Chunk, outcome: Outcome, fold: int) -> Floats:
-        keys = self._keys(chunk)
-        places = np.searchsorted(self.dealt, keys).astype(np.uint64)
-        return outcome.copies * (np.where(keys > self.dealt[-1], keys, places) % self.count == fold)
-
-    def _keys(self, chunk: _Chunk) -> _Keys:
-        keys = _secrets(self.seed, 0)[:1]
-        for name in self.names:
-            factor = _factor(chunk, name)
-            keys = hash_array(
-                keys + hash_array(np.array(factor.levels, dtype=object))[factor.codes]
-            )
-        return keys
-
-
-@dataclass(frozen=True)
-class _ByStratum:
-    """The observations of each stratum are shuffled, and dealt out in turn."""
-
-    family: Family
-    count: int
-    seed: int
-    rows: int
-    sizes: Integers
-    before: Mapping[int, Integers]
-    """By a chunk's first row, the observations of each stratum in the chunks before it."""
-
-    @staticmethod
-    def of(chunks: Source[_Chunk], model: Model, count: int, seed: int) -> "_ByStratum":
-        family, strata = model.family, max(len(model.design.response.levels or ()), 2)
-
-        def sizes(chunk: _Chunk) -> tuple[int, Integers]:
-            outcome = _outcome(family, chunk[1])
-            found = np.bincount(_strata(family, outcome), outcome.copies, strata)
-            return chunk[0].start, np.rint(found).astype(np.int64)
-
-        before, total = {}, np.zeros(strata, dtype=np.int64)
-        for start, found in chunks.each(sizes):
-            before[start], total = total, total + found
-        return _ByStratum(family, count, seed, model.design.rows_used, total, before)
-
-    def inside(self, chunk: _Chunk, outcome: Outcome, fold: int) -> Floats:
-        strata, inside, start = (
-            _strata(self.family, outcome),
-            np.zeros(len(outcome.y)),
-            chunk[0].start,
-        )
-        for stratum in np.unique(strata).tolist():
-            rows, size = np.flatnonzero(strata == stratum), int(self.sizes[stratum])
-            copies = np.rint(outcome.copies[rows]).astype(np.int64)
-            if size > self.rows + _MOST_COPIES:
-                generator = np.random.default_rng([self.seed, stratum, start])
-                for left in range(self.count, self.count - fold - 1, -1):
-                    inside[rows] = drawn = generator.binomial(copies, 1 / left)
-                    copies = copies - drawn
-            else:
-                numbers = self.before[start][stratum] + np.arange(copies.sum())
-                places = _shuffled(numbers, size, _secrets(self.seed, stratum))
-                chosen = (places + self.sizes[:stratum].sum()) % self.count == fold
-                inside += np.bincount(np.repeat(rows, copies)[chosen], minlength=len(inside))
-        return inside
-
-
-def _strata(family: Family, outcome: Outcome) -> Integers:
-    """Each row's class, or else whether its response is 0. Families mostly agree on that."""
-    return (outcome.y if family.support == "classes" else outcome.y != 0).astype(np.intp)
-
-
-def _shuffled(numbers: Integers, size: int, secrets: _Keys) -> Integers:
-    """The places of some numbers in a pseudo-random permutation of ``range(size)``.
-
-    A Feistel network permutes a power of 4, and is applied again to whatever falls outside.
-    """
-    half = np.uint64(max(-(-(size - 1).bit_length() // 2), 1))
-    mask = (np.uint64(1) << half) - np.uint64(1)
-    places, outside = numbers.astype(np.uint64), np.arange(len(numbers))
-    while len(outside):
-        left, right = places[outside] >> half, places[outside] & mask
-        for secret in secrets:
-            left, right = right, (left + hash_array(right + secret)) & mask
-        places[outside] = left << half | right
-        outside = outside[places[outside] >= size]
-    return places.astype(np.int64)
-
-
-def _secrets(seed: int, stream: int) -> _Keys:
-    return np.asarray(
-        np.random.SeedSequence([seed, stream]).generate_state(6, np.uint64), np.uint64
-    )
-
-
-def _factor(chunk: _Chunk, name: str) -> Factor:
-    """A column's labels in the rows that the model uses."""
-    table, rows = chunk
-    places = rows.places - table.start
-    factor = table[name].factor.take(places)
-    if (missing := factor.codes < 0).any():
-        raise DataError(
-            f"{name!r} decides the folds, and it is missing in "
-            f"{table.take(places).first_row(missing)}. Fill it in, or leave such rows out."
-        )
-    return factor
-
-
-def _outcome(family: Family, rows: Rows) -> Outcome:
-    assert rows.response is not None
-    return family.outcome(rows.response, rows.extras)
 
 
 def _is_whole(value: object, low: int, high: int) -> bool:

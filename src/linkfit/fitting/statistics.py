@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.design.blocks import Rows
 from linkfit.engine.batch import Batch
 from linkfit.engine.newton import curvature
+from linkfit.errors import ConvergenceError
 from linkfit.families import ExponentialFamily, NegativeBinomial
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.maximum import Maximum, maximise
@@ -137,7 +138,13 @@ class Statistics:
         """Two of those measures for the model with only its intercepts and offsets."""
         if (deviance := _deviance_at_average(self.maximum.conditional_model())) is not None:
             return Null(deviance, self._available - 1)
-        fitted = self.null_of(self.maximum.problem.model)
+        model = self.maximum.problem.model
+        try:
+            fitted = self.null_of(model)
+        except ConvergenceError:
+            if model.design.parts["mean"].intercept:
+                raise
+            return Null(nan, self._available)  # a predictor of 0 gives no valid mean
         return Null(fitted.deviance, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":

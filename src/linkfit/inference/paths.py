@@ -57,7 +57,12 @@ class CoefficientPath(Displayed, Plotted):
         part = f" ({len(shown)} shown; see .table)" if len(shown) < len(table) else ""
         yield f"{self.shrinkage.penalty.name.capitalize()} path over {len(table)} alphas{part}"
         rows = [
-            [number(alpha), f"{nonzero:,}", number(deviance, 5), f"{explained:.1%}"]
+            [
+                number(alpha),
+                f"{nonzero:,}",
+                number(deviance, 5),
+                "" if np.isnan(explained) else f"{explained:.1%}",
+            ]
             for alpha, nonzero, deviance, explained in table.iloc[shown].itertuples(index=False)
         ]
         yield Grid(["Alpha", "Slopes not 0", "Deviance", "Explained"], rows)

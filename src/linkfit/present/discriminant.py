@@ -18,7 +18,7 @@ class DiscriminantSummary(Summary):
 
     def blocks(self) -> Iterator[str | Grid]:
         yield "\n".join(["Linear discriminant analysis", self.fit.design.formula, self._rows()])
-        yield from (f"Warning: {note.text}" for note in self.fit.notes if note.category)
+        yield from self._warnings()
         yield _grid("Class means", self.classes)
         yield _grid("Discriminants", self.discriminants)
 

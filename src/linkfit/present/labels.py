@@ -16,9 +16,12 @@ from linkfit.fitting.fit import Fit
 from linkfit.present.numbers import TIMES, raised
 
 CROSS = f" {TIMES} "
-_CURVES = ("ns(", "bs(", "poly(")
 """What joins the members of an interaction."""
 
+_CURVES = ("ns(", "bs(", "poly(")
+_SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
+    name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
+}
 _SAME_VARIABLE = ("factor", "as.factor", "ordered", "relevel", "C")
 _TRENDS = ("linear", "quadratic", "cubic")
 
@@ -169,6 +172,14 @@ def ratio_name(predictor: base.Predictor, *, short: bool = False) -> str | None:
         return None
     name = "incidence rate ratio" if predictor.ratio == "rate ratio" else predictor.ratio
     return "".join(word[0] for word in name.split()).upper() if short else name
+
+
+def family_words(family: base.Family) -> str:
+    """A family's name as prose has it, such as ``zero-inflated Poisson``."""
+    words = family.name
+    for written, spelled in _SPELLINGS.items():
+        words = words.replace(written, spelled)
+    return words
 
 
 def capitalised(text: str) -> str:

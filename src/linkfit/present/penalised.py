@@ -60,7 +60,8 @@ class PenalisedSummary(Summary):
     def _measures(self) -> Iterator[tuple[str, str]]:
         statistics, null = self.fit.statistics, self.fit.statistics.null.deviance
         share = f" ({abs(1 - statistics.deviance / null):.1%} explained)" if null > 0 else ""
-        yield "Null deviance", amount(null)
+        if not np.isnan(null):
+            yield "Null deviance", amount(null)
         yield "Residual deviance", amount(statistics.deviance) + share
         yield "Effective df", f"{round(self.shrinkage.df, 2):,.10g}"
         if self.fit.family.estimates_dispersion and statistics.df_resid > 0:

@@ -23,7 +23,7 @@ class PosteriorSummary(Summary):
         kind, *rest = self._heading()
         source = "prior alone" if self.fit.method == "prior" else "posterior"
         yield "\n".join([f"{kind}: the {source}", *rest])
-        yield from (f"Warning: {note.text}" for note in self.fit.notes if note.category)
+        yield from self._warnings()
         yield self._parameters()
         yield from self._ratios()
         yield self._priors()

@@ -17,6 +17,7 @@ from linkfit.inference.diagnostics import advice
 from linkfit.inference.overall import overall_f
 from linkfit.inference.predictive import r2
 from linkfit.inference.smooths import smooths
+from linkfit.present.labels import capitalised, family_words
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,10 +40,8 @@ class Summary(Displayed):
 
     def _heading(self) -> Iterator[str]:
         fit, design = self.fit, self.fit.design
-        family = fit.family.name.replace("_", " ").replace("zero i", "zero-i")
-        family = family.replace("gaussian", "Gaussian").replace(" poisson", " Poisson")
         method = ", with Firth's correction" if fit.method == "firth" else ""
-        kind = f"{family[0].upper()}{family[1:]} model, {fit.family.link.name} link"
+        kind = f"{capitalised(family_words(fit.family))} model, {fit.family.link.name} link"
         if fit.model.has_smooths:
             yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
         else:
@@ -107,7 +106,8 @@ class Summary(Displayed):
         statistics = self.fit.statistics
         for name, measured in ("Null", statistics.null), ("Residual", statistics):
             df = f"{round(measured.df_resid, 2):,.10g}"
-            yield f"{name} deviance", f"{amount(measured.deviance)} on {df} degrees of freedom"
+            if not isnan(measured.deviance):
+                yield f"{name} deviance", f"{amount(measured.deviance)} on {df} degrees of freedom"
         if self.fit.family.estimates_dispersion:
             sd = (
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""

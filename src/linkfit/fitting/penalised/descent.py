@@ -24,20 +24,20 @@ _BARRIERS = 1e-2, 1e-4, 1e-6, 1e-8
 
 
 class Descent:
-    """A search that starts at the null fit, and then from wherever it last ended."""
+    """A search that starts at the origin, and then from wherever it last ended."""
 
     def __init__(self, standard: Standard, l1_ratio: float) -> None:
         self.standard, self.l1_ratio, self.iterations = standard, l1_ratio, 0
         self._usable = standard.usable
         self._restart(standard, standard.start)
-        self._null = self._here
+        self._first = self._here
         self._lasso = self._ridge = np.zeros(len(self._point))
 
     @property
     def strongest_pull(self) -> float:
         """The least weight of a lasso penalty that holds every slope at 0."""
         slopes = self.standard.strength > 0
-        pulls = np.abs(self._null.gradient[slopes]) / self.standard.strength[slopes]
+        pulls = np.abs(self._first.gradient[slopes]) / self.standard.strength[slopes]
         return float(pulls.max(initial=0))
 
     def minimise(self, alpha: float, tolerance: float) -> tuple[Floats, float]:
@@ -59,8 +59,8 @@ class Descent:
                 f"minimum at alpha = {alpha:.4g}. Try a larger alpha, or another link."
             )
         here = standard.evaluate(self._point) if self._current.objective.barrier else self._here
-        gain = here.value - self._null.value + float(here.gradient @ (point - self._point))
-        return point, max(standard.null.deviance - 2 * standard.model.totals.weight * gain, 0.0)
+        gain = here.value - self._first.value + float(here.gradient @ (point - self._point))
+        return point, max(standard.origin.deviance - 2 * standard.model.totals.weight * gain, 0.0)
 
     def _restart(self, standard: Standard, point: Floats) -> None:
         self._current, self._point, self._here = standard, point, standard.evaluate(point)

@@ -163,7 +163,13 @@ def _notes(standard: Standard, point: Floats, shrinkage: Shrinkage) -> Iterator[
     columns = model.design.parts["mean"].columns
     if idle := [repr(columns[j].name) for j in np.flatnonzero(~standard.usable)]:
         yield Note(f"A column that does not vary has a coefficient of 0: {listing(idle)}.")
-    if (tuning := shrinkage.tuning) and tuning.deviances.argmin() == len(tuning.deviances) - 1:
+    tuning = shrinkage.tuning
+    if tuning and (invalid := np.isinf(tuning.deviances).sum()):
+        yield Note(
+            f"{invalid} of the alphas could not be chosen, as they give some held-out row an "
+            "impossible mean. A link with no edge may do better."
+        )
+    elif tuning and tuning.deviances.argmin() == len(tuning.deviances) - 1:
         yield Note(
             "The cross-validated deviance is least at the smallest alpha tried, so a weaker "
             "penalty, or none, may predict better."

@@ -39,7 +39,7 @@ class Trail:
         """
         standard, chosen = descent.standard, not isinstance(alphas, int)
         grid = _grid(descent, alphas) if isinstance(alphas, int) else np.array(alphas)
-        coefficients, deviances, null = [], [], standard.null.deviance
+        coefficients, deviances, null = [], [], standard.origin.deviance
         for alpha in grid:
             point, deviance = descent.minimise(alpha, tolerance)
             coefficients.append(standard.coefficients(point))
@@ -98,7 +98,12 @@ def _grid(descent: Descent, count: int) -> Floats:
     response, so a large response would otherwise be given only ridges that are far too strong.
     """
     standard, l1_ratio, pull = descent.standard, descent.l1_ratio, descent.strongest_pull
-    if not pull > 0 or standard.null.exact:
+    if standard.start[standard.strength > 0].any():
+        raise NotApplicableError(
+            f"With no intercept, the {standard.model.family.link.name} link has no valid means "
+            "once every slope is 0, where a path starts. Add an intercept, or list the alphas."
+        )
+    if not pull > 0 or standard.origin.exact:
         raise NotApplicableError(
             "Every alpha gives this model the same fit, since no column varies with the response. "
             "So there is no path to follow, and no alpha to choose."

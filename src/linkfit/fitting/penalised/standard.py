@@ -10,9 +10,9 @@ from linkfit.design.blocks import Rows
 from linkfit.engine.basis import Basis
 from linkfit.engine.batch import Batch, Layout
 from linkfit.engine.objective import Evaluation, Objective
-from linkfit.errors import DataError, ResponseError
+from linkfit.errors import ConvergenceError, DataError, ResponseError
 from linkfit.families import Family
-from linkfit.fitting.maximum import maximise
+from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.problem import Model, pose
 from linkfit.fitting.statistics import Statistics
 
@@ -82,8 +82,9 @@ class Standard:
     strength: Floats
     """What takes each entry of a point to the slope that is penalised; 0 for the `free` one."""
 
-    null: Statistics
-    """The fit of the `free` column alone."""
+    origin: Statistics
+    """Where searches start: the fit of the `free` column alone or, if that gives no valid means, as
+    with an inverse link and no intercept, the fit with no penalty."""
 
     @staticmethod
     def of(model: Model, *, standardize: bool) -> "Standard":
@@ -99,8 +100,8 @@ class Standard:
         unit = np.where(varies, deviation, np.where(mean == 0, 1.0, np.abs(mean)))
         remote = varies & (np.abs(mean) > _REMOTE * deviation) & part.intercept
 
-        null = maximise(pose(model, {"mean": constants}))
-        if null.limit:
+        origin = _origin(model, constants)
+        if origin.limit:
             raise ResponseError(
                 f"{model.design.response.label!r} is {model.totals.average:g} in every row, so the "
                 "intercept, which is not penalised, has no finite estimate."
@@ -110,7 +111,7 @@ class Standard:
             shift *= rows.ask(_is_numeric)
             rows = rows.map(partial(_shifted, shift))
         layout = Layout(family, {"mean": Basis(part.width, tuple(range(part.width)))})
-        scale = replace(null.objective.scale, norms=unit * model.totals.observations**0.5)
+        scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
         return Standard(
             model,
             Objective(family, model.batches(layout, rows), scale),
@@ -118,7 +119,7 @@ class Standard:
             shift,
             constants[0] if constants else None,
             varies / (1.0 if standardize else unit),
-            Statistics(null),
+            Statistics(origin),
         )
 
     @property
@@ -128,8 +129,8 @@ class Standard:
 
     @property
     def start(self) -> Floats:
-        """The point of the `null` fit."""
-        maximum = self.null.maximum
+        """The point of the `origin`."""
+        maximum = self.origin.maximum
         return maximum.problem.layout.transform @ maximum.optimum.parameters * self.unit
 
     def coefficients(self, point: Floats) -> Floats:
@@ -174,6 +175,15 @@ class Standard:
             return layout.batch(batch.rows, type(batch.matrices[0]))
 
         return replace(self.objective, batches=self.objective.batches.map(narrow))
+
+
+def _origin(model: Model, constants: list[int]) -> Maximum:
+    try:
+        return maximise(pose(model, {"mean": constants}))
+    except ConvergenceError:
+        if constants or (whole := maximise(pose(model))).limit:
+            raise
+        return whole
 
 
 def _is_numeric(rows: Rows) -> Booleans:

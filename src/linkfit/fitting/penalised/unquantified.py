@@ -8,7 +8,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError
-from linkfit.fitting.uncertainty import Normal, Quantity
+from linkfit.fitting.uncertainty import Estimates, Normal, Quantity, critical_value
 
 NO_INFERENCE = (
     "A penalised fit has no standard errors, p-values or intervals: the penalty pulls the "
@@ -35,6 +35,11 @@ class Unquantified(Normal):
     def at(parameters: Floats) -> "Unquantified":
         """Of these parameters."""
         return Unquantified(parameters, np.full((len(parameters), 1), nan))
+
+    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
+        critical_value(level)
+        estimate = quantity.value(self.centre)
+        return Estimates(estimate, *np.full((3, len(estimate)), nan))
 
     def covariance(self, quantity: Quantity) -> Floats:
         refuse_inference()

@@ -81,9 +81,10 @@ class Reader:
 
     def sentences(self, term: Term) -> Iterator[str]:
         """A readable term in words."""
-        claims = list(self._claims(term))
+        every = list(self._claims(term))
+        claims = [claim for claim in every if not self.voice.is_dropped(claim.place)]
         if len(claims) > MOST_READ:
-            count = counted(len(claims), "coefficient")
+            count = counted(len(every), "coefficient")
             yield f"Of the {count} of {self.voice.labels.term(term)}, these are the extremes."
             claims = self._extremes(claims)
         for _, run in groupby(claims, lambda claim: (claim.item.predictor, claim.where)):
@@ -96,6 +97,9 @@ class Reader:
             yield from (self._no_estimate(claim) for claim in own if claim not in finite)
         if estimated := list(filter(self._has_estimate, claims)):
             yield from self._caveats(estimated)
+        if dropped := [claim.item for claim in every if self.voice.is_dropped(claim.place)]:
+            names = listing(map(self.voice.labels.coefficient, dropped))
+            yield f"The penalty set the coefficient{'s' * (len(dropped) > 1)} of {names} to 0."
 
     @cached_property
     def _items(self) -> dict[int | None, list[tuple[int, Coefficient]]]:
@@ -142,8 +146,7 @@ class Reader:
 
     def _has_estimate(self, claim: Claim) -> bool:
         estimate = self.voice.coefficients[claim.place].estimate
-        absent = self._is_aliased(claim) or self.voice.is_dropped(claim.place)
-        return isfinite(estimate) and not absent
+        return isfinite(estimate) and not self._is_aliased(claim)
 
     def _figure(self, claim: Claim) -> Figure:
         return self.voice.multiple(claim.place, claim.size, ratio=bool(claim.scale.ratio))
@@ -205,8 +208,6 @@ class Reader:
     def _no_estimate(self, claim: Claim) -> str:
         figure, ratio = self._figure(claim), bool(claim.scale.ratio)
         opening = capitalised(_where(claim) + _quantity(claim.scale, claim.steps))
-        if self.voice.is_dropped(claim.place):
-            return f"{opening} was set to {int(ratio)} by the penalty."
         if self._is_aliased(claim):
             return f"{opening} cannot be estimated: it is aliased with other terms."
         if isnan(figure.estimate):

@@ -143,12 +143,10 @@ def _notes(voice: Voice) -> Iterator[str]:
             "for a ratio, both are found on the log scale."
         )
     else:
-        test = about["tests"].partition(",")[0]
-        test = "t" if test == "Wald" and fit.uncertainty.test_df < inf else test
         if fit.method == "map":
             yield "Estimates are posterior modes, under a weak prior."
         averages = "" if fit.is_linear else "; for averages and predictions, by the delta method"
-        yield f"Intervals: {about['intervals']}{averages}. Tests: {test}."
+        yield f"Intervals: {about['intervals']}{averages}. Tests: {voice.reported.test}."
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
     if not voice.has_rows:

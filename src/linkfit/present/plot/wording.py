@@ -10,7 +10,7 @@ from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit
 from linkfit.inference.views.slices import Setting
 from linkfit.present import numbers
-from linkfit.present.labels import Labels
+from linkfit.present.labels import Labels, family_words
 
 Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
 """One fit, or several: in a list, or by the names that a legend is to give them."""
@@ -48,8 +48,7 @@ def checked(fit: object) -> Fit:
 
 def family_name(family: Family) -> str:
     """Such as ``negative binomial``, with the link if it is not the usual one."""
-    words = family.name.replace("zero_inflated", "zero-inflated").replace("_", " ")
-    words = words.replace("poisson", "Poisson").replace("gaussian", "Gaussian")
+    words = family_words(family)
     if isinstance(family, Tweedie):
         words = f"Tweedie, power {family.power:g}"
     return words if family.link.name == family.default_link else f"{words} ({family.link.name})"

@@ -6,7 +6,7 @@ from math import inf
 
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.inference.testing.criteria import compare
-from linkfit.present.labels import capitalised, ratio_name, term_cautions
+from linkfit.present.labels import capitalised, family_words, ratio_name, term_cautions
 from linkfit.present.tables.estimates import SMOOTHS, Reported
 
 _BY_LINK = {
@@ -18,9 +18,6 @@ _BY_LINK = {
     ("ordinal", "logit"): "ordinal logistic",
     ("ordinal", "probit"): "ordinal probit",
     ("robust_binomial", "logit"): "robust logistic",
-}
-_SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
-    name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
 }
 _DRAWN_FROM = {"laplace": "a Laplace approximation to the posterior", "prior": "the prior alone"}
 _MEANINGS = {
@@ -90,9 +87,7 @@ def _kind(model: Reported) -> str:
     if fit.method == "lda":
         return "linear discriminant"
     if not (kind := _BY_LINK.get((family.name, family.link.name))):
-        kind = family.name
-        for written, spelled in _SPELLINGS.items():
-            kind = kind.replace(written, spelled)
+        kind = family_words(family)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
     method = "Bayesian " * fit.is_posterior + "penalised " * fit.is_penalised
     return method + "Firth " * (fit.method == "firth") + kind
@@ -155,18 +150,9 @@ def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
         if model.exponentiated:
             yield "A ratio's mean and interval are found on the log scale."
     elif shown:
-        tests = about["tests"].partition(",")[0]
-        kinds = {
-            "interval": (
-                "t-based" if about["intervals"] == "t" else about["intervals"],
-                "intervals",
-            ),
-            "p_value": (
-                "t" if tests == "Wald" and fit.uncertainty.test_df < inf else tests,
-                "tests",
-            ),
-        }
-        used = [" ".join(kinds[name]) for name in shown if name in kinds]
+        intervals = "t-based" if about["intervals"] == "t" else about["intervals"]
+        kinds = {"interval": f"{intervals} intervals", "p_value": f"{model.test} tests"}
+        used = [kinds[name] for name in shown if name in kinds]
         if not fit.errors:
             used.append("model-based standard errors")
         if used:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any, NamedTuple, Protocol, cast
 
 import pandas as pd
 
-from linkfit.errors import DataError, NotApplicableError
+from linkfit.errors import ConvergenceError, DataError, NotApplicableError
 from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
@@ -86,6 +87,12 @@ class Reported:
         return cast(_Tidy, self.fit).tidy(False, self.level)
 
     @property
+    def test(self) -> str:
+        """The name of the test of a coefficient. A posterior has none."""
+        name = self.tidy.attrs["tests"].partition(",")[0]
+        return "t" if name == "Wald" and self.fit.uncertainty.test_df < inf else name
+
+    @property
     def ratios(self) -> dict[str, Predictor]:
         """A predictor for each kind of ratio that is shown, by the ratio's name."""
         predictors = (item.predictor for item in self.fit.coefficients if self.exponentiated)
@@ -116,7 +123,7 @@ class Reported:
             found["Trials"] = figure(trials, numbers.count)
         for name, (value, _) in fit.constants.items():
             found[capitalised(name)] = figure(value, numbers.estimate)
-        with suppress(DataError, NotApplicableError):  # a constant response has none
+        with suppress(ConvergenceError, DataError, NotApplicableError):  # there may be none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
         if fit.method != "lda":
