@@ -1,21 +1,26 @@
-"""The fit that users hold. Its methods only delegate."""
+"""The fit that users hold. Its methods only delegate, to modules that they import when called."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.design.design import update_formula
+from linkfit.design.update import update_formula
 from linkfit.fitting.fit import Fit
-from linkfit.inference import coefficients, predictions, residuals
+from linkfit.fitting.uncertainty import Estimates
+from linkfit.inference import coefficients
 from linkfit.inference.frames import WholeFrame
-from linkfit.inference.rows import Out
-from linkfit.present.summary import Summary
+
+if TYPE_CHECKING:
+    from linkfit.inference.rows import Out
+    from linkfit.present.summary import Summary
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,7 +40,7 @@ class Result(Fit):
     [0.44]
     """
 
-    refit: Callable[..., "Result"] = field(kw_only=True)
+    refit: Callable[..., Result] = field(kw_only=True)
     """The call that made this fit, waiting for a formula."""
 
     def __repr__(self) -> str:
@@ -52,12 +57,12 @@ class Result(Fit):
     @property
     def coef(self) -> pd.Series:
         """The estimates: NaN if aliased or undetermined, and infinite under separation."""
-        return self._series(self.coefficients.estimates(self.uncertainty).estimate, "estimate")
+        return self._series(self._estimates.estimate, "estimate")
 
     @property
     def se(self) -> pd.Series:
         """The standard errors."""
-        return self._series(self.coefficients.estimates(self.uncertainty).std_error, "std_error")
+        return self._series(self._estimates.std_error, "std_error")
 
     @property
     def vcov(self) -> pd.DataFrame:
@@ -132,7 +137,9 @@ class Result(Fit):
         ``"standardized"``, ``"studentized"`` and ``"quantile"``, which takes a ``seed``.
         ``out`` is as for `predict`.
         """
-        return residuals.residuals(self, kind, seed=seed, out=out)
+        from linkfit.inference.residuals import residuals
+
+        return residuals(self, kind, seed=seed, out=out)
 
     def predict(self, newdata: object = None, scale: str = "response", *, out: Out = None) -> Any:
         """Predictions for new data, one for each row, or else for the rows used.
@@ -142,7 +149,9 @@ class Result(Fit):
         column for each class; for Dask rows, it is lazy. With ``out``, it is written to that
         Parquet file a chunk at a time, and the path is returned.
         """
-        return predictions.predict(self, newdata, scale, out=out)
+        from linkfit.inference.predictions import predict
+
+        return predict(self, newdata, scale, out=out)
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Intervals by ``"profile"``, the default where a likelihood backs it, or ``"wald"``."""
@@ -156,9 +165,11 @@ class Result(Fit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The whole fit, to be printed or shown in a notebook."""
+        from linkfit.present.summary import Summary
+
         return Summary(self, self.tidy(level=level), level)
 
-    def update(self, formula: str = ". ~ .", **options: Any) -> "Result":
+    def update(self, formula: str = ". ~ .", **options: Any) -> Result:
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options."""
         return self.refit(update_formula(self.formula, formula), **options)
 
@@ -177,8 +188,18 @@ class Result(Fit):
         return save(self, path)
 
     @cached_property
+    def _estimates(self) -> Estimates:
+        return self.coefficients.estimates(self.uncertainty)
+
+    @property
     def _names(self) -> pd.Index:
-        return pd.Index(self.coefficients.names)
+        return _index(tuple(self.coefficients.names)).view()  # whose name is its own to change
 
     def _series(self, values: Floats, name: str) -> pd.Series:
-        return pd.Series(values, index=self._names, name=name, copy=False)
+        return pd.Series(values.copy(), index=self._names, name=name, copy=False)
+
+
+@lru_cache(maxsize=8)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    """Making one takes a tenth of a small fit's time, and fits in a loop have the same names."""
+    return pd.Index(names, dtype="str")

@@ -5,13 +5,14 @@ import json
 import multiprocessing
 import pickle
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from operator import methodcaller
 
 import pandas as pd
 import pytest
 from large import KINDS as PLACES
 from large import out_of_memory
-from saving.kinds import FILES, KINDS, new_rows, rows
+from saving.kinds import FILES, KINDS, Kind, new_rows, rows
 from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answer, assert_same
 
 import linkfit as lf
@@ -110,6 +111,12 @@ def test_a_model_that_has_its_rows_again_saves_the_same_file(path):
     assert lf.load(path, rows()).save(path).read_text() == text
 
 
+def test_levels_that_were_left_out_are_learned_again_beside_arrays(path):
+    kind = Kind("measure ~ x + I(region == 'west')", arrays={"frequency": "copies"})
+    assert "north" not in kind.plain.save(path).read_text()
+    assert lf.load(path, rows(), **kind.given).design == kind.plain.design
+
+
 def test_labels_of_unused_columns_come_back_with_the_rows(path):
     assert lf.load(saved("binomial", path)).design.labels == {"x": "Dose"}
     assert lf.load(path, rows()).design.labels == rows().attrs["labels"]
@@ -138,6 +145,7 @@ def test_rows_are_the_same_rows_in_memory_and_out_of_it(place, path):
         assert str(lf.load(fit.save(path))) == str(fit)
         assert_same(answer("anova", lf.load(path, rows())), answer("anova", kind.plain), 1e-6)
         again = lf.load(saved("clusters", path), data)
+        again = pickle.loads(pickle.dumps(again))
         assert not again.model.rows.in_memory
         assert_same(answer("anova", again), answer("anova", kind.plain), 1e-6)
 
@@ -159,9 +167,9 @@ def test_a_loaded_model_survives_pickle(loaded):
 
 def test_fits_work_in_a_spawned_process(loaded):
     fits = [KINDS[name].plain for name in ("survey", "smooth", "lasso")] + [*loaded["firth"]]
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        predicted = pool.map(methodcaller("predict", new_rows()), fits)
-        smaller = pool.apply(methodcaller("update", ". ~ . - x"), [fits[0]])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        predicted = list(pool.map(methodcaller("predict", new_rows()), fits))
+        smaller = pool.submit(methodcaller("update", ". ~ . - x"), fits[0]).result()
     for found, fit in zip(predicted, fits, strict=True):
         pd.testing.assert_series_equal(found, fit.predict(new_rows()))
     assert str(smaller) == str(fits[0].update(". ~ . - x"))

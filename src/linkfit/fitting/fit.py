@@ -119,7 +119,8 @@ class Fit:
         if isinstance(self.uncertainty, Draws):
             drawn = extra_draws(self.maximum.problem, self.uncertainty)
             return {
-                k.strip("()"): (float(v.mean()), float(v.std(ddof=1))) for k, v in drawn.items()
+                name.strip("()"): (float(values.mean()), float(values.std(ddof=1)))
+                for name, values in drawn.items()
             }
         links, found = {p.name: p.link for p in self.family.predictors}, {}
         for name, (row, value) in self.maximum.constants().items():
@@ -160,8 +161,7 @@ class Placed:
             eta = self.fit.maximum.objective.eta(self.batch, parameters)
         else:
             eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
-        aliased = any(basis.aliased for basis in self.fit.layout.bases.values())
-        return np.where(self._undetermined, nan, eta) if aliased else eta
+        return eta if self._undetermined is None else np.where(self._undetermined, nan, eta)
 
     def expected(self, function: Callable[[Floats], Floats]) -> Floats:
         """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
@@ -173,22 +173,25 @@ class Placed:
 
     def sweeps(self, draws: Floats) -> Iterator[Sweep]:
         """These rows, a few at a time, under each of some draws."""
-        aliased = any(basis.aliased for basis in self.fit.layout.bases.values())
-        return Sweep.over(self.batch, draws, self._undetermined if aliased else None)
+        return Sweep.over(self.batch, draws, self._undetermined)
 
     @cached_property
-    def _undetermined(self) -> Booleans:
+    def _undetermined(self) -> Booleans | None:
+        """Which predictors of which rows turn on an aliased coefficient; None if there is none."""
         kind, parts = type(self.batch.matrices[0]), self.batch.rows.parts
         found = {
             part: basis.undetermined(kind(parts[part]))
             for part, basis in self.fit.layout.bases.items()
             if basis.aliased
         }
+        if not found:
+            return None
         none = np.zeros(len(self.batch), dtype=bool)
         return np.array([found.get(p.part or "", none) for p in self.fit.family.predictors])
 
     @cached_property
     def _drift(self) -> Callable[[Floats], Floats] | None:
+        """In a limit, where each combination of a row's predictors goes: see `Family.limit`."""
         limit, batch = self.fit.maximum.limit, self.batch
         if limit is None:
             return None

@@ -1,18 +1,17 @@
 """From the sections of a file to a fit."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from linkfit.bayes import Posterior
 from linkfit.discriminant import Discriminant
-from linkfit.errors import LinkfitWarning
+from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.penalised.unquantified import Unquantified
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import Totals
 from linkfit.inference.covariance.choice import chosen_errors
-from linkfit.inference.covariance.sandwich import Errors
+from linkfit.inference.covariance.sandwich import Errors, with_errors
 from linkfit.inference.covariance.survey import Sample
 from linkfit.penalised import Penalised
 from linkfit.result import Result
@@ -66,16 +65,15 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
     """A fit that `read_model` gave, with its rows. It can then do all that it first could."""
     source = same_rows(data, arrays, fit.design, content)
     call, sample = read_call(content["call"], source), None
-    if lacks_facets(content):  # only the search that found them can find them again
-        with warnings.catch_warnings(action="ignore", category=LinkfitWarning):
-            return call(fit.design.typed)
     options = call.keywords
     if "survey" in options:
         sample = Sample.of(options["survey"], replace(fit.model, data=source))
         source, _ = sample.weighted(source) or (source, None)
     errors = chosen_errors(options.get("vcov"), options.get("cluster"), sample, options.get("test"))
-    design = completed(fit.design, source, relearn=bool(withheld(content["design"])))
+    design = completed(fit.design, source, withheld(content["design"]))
     model = replace(Model.of(fit.family, design, source), method=fit.model.method)
+    if lacks_facets(content):  # only the search that found them can find them again
+        return Result(**vars(with_errors(fit_model(model), errors)), refit=call)
     with model.rows.at_work():
         maximum = with_rows(fit.maximum, model, content.get("log_smoothing"))
         # Only at a maximum of the likelihood does any tool use the information.

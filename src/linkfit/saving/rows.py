@@ -1,6 +1,6 @@
 """Give a loaded model its rows back, once they prove to be the ones that it was fitted to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from linkfit.data.source import Source
@@ -15,8 +15,6 @@ from linkfit.fitting.problem import Model
 from linkfit.fitting.smoothing.roughness import Roughness
 from linkfit.saving.fingerprint import columns_read, fingerprint
 from linkfit.saving.numbers import Json, read_array
-
-ROLES = "weights", "frequency", "event", "cluster"
 
 
 def own_columns(design: Design, options: Json) -> dict[str, Raw | None]:
@@ -33,8 +31,8 @@ def same_rows(
 ) -> Source[Table]:
     """The data with its arrays, if it is what the file's digest was made from."""
     options, saved = content["call"]["options"], content["digest"]
-    for role in ROLES:
-        needed, given = options.get(role) == f"({role})", arrays[role] is not None
+    for role, values in arrays.items():
+        needed, given = options.get(role) == f"({role})", values is not None
         if needed and not given:
             raise OptionError(
                 f"The model was given its {role} as an array, which the file does not hold. Give "
@@ -71,17 +69,18 @@ def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> 
     return replace(maximum, problem=replace(maximum.problem, model=model, objective=objective))
 
 
-def completed(design: Design, data: Source[Table], *, relearn: bool) -> Design:
+def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
     """The design with what the file leaves out: other columns' labels, and withheld levels."""
     design = replace(design, labels=data.ask(lambda table: dict(table.labels)) | design.labels)
-    if not relearn:
+    if not withheld:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
     inputs = design.inputs
     learned = Design.learn(
         design.formula, data, parts=others, extras=inputs.extras, required=inputs.required
     )
-    return replace(design, variables=learned.variables)
+    found = {name: learned.variables[name] for name in withheld}
+    return replace(design, variables={**design.variables, **found})
 
 
 def _other_data(difference: str) -> DataError:
