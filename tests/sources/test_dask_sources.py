@@ -93,13 +93,22 @@ def test_a_refusal_computes_nothing():
         lf.simulate(lf.lm("Days ~ Age", QUINE), data=frame)
 
 
-def test_rows_that_differ_when_computed_again():
-    lengths = iter([3, 4])
-    frame = dd.from_map(lambda _: QUINE[: next(lengths)], [0], meta=QUINE[:0])
-    source = open_data(frame, expect=["Age"])
-    assert source.sum(lambda chunk: chunk.rows) == 3
+@pytest.mark.parametrize("other", [QUINE[:4], QUINE[:3].assign(Days=1)])
+@pytest.mark.parametrize("times", [1, 2])
+def test_rows_that_differ_when_computed_again(other, times):
+    """The second time is for a pass, and the third for a column that was not expected."""
+    versions = iter([*[QUINE[:3]] * times, other])
+    source = open_data(dd.from_map(lambda _: next(versions), [0], meta=QUINE[:0]), expect=["Days"])
     with pytest.raises(lf.DataError, match="changed, or it is random"):
-        source.sum(total("Days"))
+        source.sum(lambda chunk: len(chunk["Age"]))
+
+
+def test_rows_that_are_only_shuffled_when_computed_again():
+    seeds = iter(range(9))
+    frame = dd.from_map(lambda _: QUINE.sample(frac=1, random_state=next(seeds)), [0], meta=QUINE)
+    source = open_data(frame, expect=["Days"])
+    in_f1 = source.sum(lambda chunk: chunk["Days"].values @ (chunk["Age"].codes == 1))
+    assert in_f1 == QUINE.query("Age == 'F1'")["Days"].sum()
 
 
 def test_the_first_error_in_the_order_of_rows_is_raised():

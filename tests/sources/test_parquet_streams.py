@@ -48,7 +48,6 @@ def test_chunks_are_bounded_whatever_the_row_groups(tmp_path, group_rows, thread
     source = open_data(lf.scan(path, chunk_rows=16), threads=threads)
     assert source.reduce(lambda chunk: chunk.rows, max) <= 16
     assert_frame_equal(gathered(source), gathered(open_data(QUINE)))
-    assert_frame_equal(pd.concat(source.frames()), QUINE)
     backwards = source.only(range(len(source))[::-3])
     for rows in backwards.each(lambda chunk: chunk.to_pandas(["Days"])):
         assert_array_equal(rows["Days"], QUINE["Days"][rows.index])

@@ -197,10 +197,16 @@ def test_a_pickled_stream_reads_the_file_again_unless_it_has_changed(tmp_path):
             joined(stale, "x")
 
 
-def test_frames_of_a_small_file_and_of_a_large_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("index", [None, [f"r{at}" for at in range(300)]])
+def test_text_is_converted_to_parquet(tmp_path, index):
+    data = table().assign(late=[None] * 299 + ["a"], y=[1] * 299 + [-99])
+    (data if index is None else data.set_axis(index)).to_csv(path := tmp_path / "t.csv")
+    written = lf.scan(path, chunk_rows=100, missing=-99).to_parquet(tmp_path / "t.parquet")
+    assert_frame_equal(lf.read(written), lf.read(path, missing=-99))
+
+
+def test_large_text_is_not_sent_to_a_cluster(tmp_path, monkeypatch):
     table().to_csv(path := tmp_path / "t.csv", index=False)
-    (whole,) = scan.frames(path, missing="a")
     monkeypatch.setattr(scan, "WHOLE_BYTES", 1_000)
-    assert_frame_equal(pd.concat(scan.frames(path, missing="a")), whole)
     with pytest.raises(lf.LimitError, match="Convert it to Parquet"):
         scan.dask_frame(path)

@@ -22,6 +22,7 @@ from linkfit.data.partitions import (
     Partition,
     Piece,
     Survey,
+    changed,
     merge_all,
     work_on,
 )
@@ -48,7 +49,8 @@ class Cluster:
         self.client = owner if hasattr(owner, "persist") else None
         self.outline = Outline(tuple(map(str, frame.columns)), {})
         self.partitions: list[Any] = []
-        self.rows: list[int] = []
+        self.rows: Sequence[int] = ()
+        self.marks: Sequence[int] = ()
         self.surveys: dict[int, list[Survey | DataError]] = {}
         self.expected: set[int] | None = None
         self.widenings, self.lock = 0, threading.RLock()
@@ -82,15 +84,13 @@ class Cluster:
             partitions = [delayed(Partition.of)(frame, chosen) for frame in frames]
             if self.client:
                 partitions = self.client.persist(partitions)
-            rows, found = zip(
-                *self.compute(map(delayed(Partition.survey), partitions)), strict=True
-            )
-            if self.partitions and list(rows) != self.rows:
-                raise DataError(
-                    "The Dask table has other rows now than when it was first computed. Its input "
-                    "has changed, or it is random: save it with to_parquet, and use that."
-                )
-            self.partitions, self.rows = partitions, list(rows)
+            surveying = delayed(Partition.survey)
+            tasks = (surveying(partition, tuple(self.surveys)) for partition in partitions)
+            earlier, rows, marks, found = zip(*self.compute(tasks), strict=True)
+            for at, (before, now) in enumerate(zip(self.marks, earlier, strict=False)):
+                if before != now:
+                    raise changed(at)
+            self.partitions, self.rows, self.marks = partitions, rows, marks
             self.surveys = {place: [each[place] for each in found] for place in chosen}
             alike = [place for place in chosen if _are_alike(self.surveys[place])]
             self.outline = replace(
@@ -147,9 +147,10 @@ class Cluster:
         """A task for each partition, or the last of a fixed tree of merges."""
         with self.lock:
             self.settle()
-            packed, partitions = replace(job, outline=self.outline).packed(), self.partitions
+            packed = replace(job, outline=self.outline).packed()
+            partitions, marks = self.partitions, self.marks
         tasks = [
-            delayed(partial(work_on, rows=self.rows[at], pieces=tuple(own), packed=packed), "pass")(
+            delayed(partial(work_on, mark=marks[at], pieces=tuple(own), packed=packed), "pass")(
                 partitions[at]
             )
             for at, own in groupby(pieces, attrgetter("partition"))

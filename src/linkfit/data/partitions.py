@@ -4,17 +4,18 @@ import io
 import pickle
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from hashlib import blake2b
 from typing import Any, NoReturn
+from zlib import crc32
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import Column, Factor, Kind
+from linkfit.data.columns import Column, Factor, Kind, Numbers
 from linkfit.data.convert import VariedText, to_stored
 from linkfit.data.forms import Form
 from linkfit.data.source import Source
@@ -60,6 +61,7 @@ class Partition:
 
     def __init__(self, index: pd.Index, columns: Mapping[int, Any]) -> None:
         self.index, self.columns = index, columns
+        self.marks = {place: _mark(column) for place, column in columns.items()}
         self.room = 16 * len(index) * (len(columns) + 2)
         self.made: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
         self.lock = threading.Lock()
@@ -83,9 +85,14 @@ class Partition:
         """Dask spills partitions to disk, and declines to move them, by this."""
         return self.room + self.room // 2
 
-    def survey(self) -> tuple[int, dict[int, Survey | DataError]]:
-        """The number of rows, and what each column is."""
-        return len(self.index), {place: _survey(each) for place, each in self.columns.items()}
+    def survey(self, earlier: Sequence[int]) -> tuple[int, int, int, dict[int, Survey | DataError]]:
+        """The `mark` of the columns held earlier, the rows, the mark of all, and what each is."""
+        found = {place: _survey(each) for place, each in self.columns.items()}
+        return self.mark(earlier), len(self.index), self.mark(self.columns), found
+
+    def mark(self, places: Iterable[int]) -> int:
+        """A checksum of some columns, by which to know the partition if it is computed again."""
+        return crc32(repr([len(self.index), *(self.marks[at] for at in sorted(places))]).encode())
 
     def levels(self, place: int) -> tuple[str, ...]:
         """A column's declared levels."""
@@ -104,6 +111,17 @@ class Partition:
             while sum(taken for _, taken in self.made.values()) > self.room + 10_000:
                 self.made.popitem(last=False)
         return chunk
+
+
+def _mark(column: Column | VariedText | DataError) -> object:
+    """Something of a column's values that neither their order nor rounding affects."""
+    if isinstance(column, Factor):
+        return crc32(np.sort(column.counts[column.counts > 0]).tobytes())
+    if isinstance(column, Numbers):
+        with np.errstate(all="ignore"):
+            # Times pi, as a sum of decimals often lies just between two roundings.
+            return f"{np.pi * np.nansum(np.abs(column.values)):.7e}"
+    return None
 
 
 def _survey(column: Column | VariedText | DataError) -> Survey | DataError:
@@ -189,16 +207,20 @@ class Failure:
     error: LinkfitError | NotReadyError
 
 
-def work_on(partition: Partition, rows: int, pieces: Sequence[Piece], packed: bytes) -> Any:
+def changed(partition: int) -> DataError:
+    """The error for a partition that is not what it was."""
+    return DataError(
+        f"Partition {partition} of the Dask table had other rows when it was computed again. Its "
+        "input has changed, or it is random: save it with to_parquet, and use that."
+    )
+
+
+def work_on(partition: Partition, mark: int, pieces: Sequence[Piece], packed: bytes) -> Any:
     """The job's results for these chunks: merged, or else in a list."""
     job: Job = pickle.loads(packed)
     try:
-        if len(partition.index) != rows:
-            raise DataError(
-                f"Partition {pieces[0].partition} of the Dask table had {rows:,} rows, and "
-                f"{len(partition.index):,} when it was computed again. Its input has changed, or "
-                "it is random: save it with to_parquet, and use that."
-            )
+        if partition.mark(partition.columns) != mark:
+            raise changed(pieces[0].partition)
         with np.errstate(all="ignore"):
             results = (job.function(Spot(partition, piece, job.outline)) for piece in pieces)
             return list(results) if job.merge is None else reduce(job.merge, results)

@@ -1,7 +1,7 @@
 """The two ways out for results with a value for every row, when the rows are not in memory."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -34,16 +34,25 @@ def write_rows(
     return write_parquet(source.each(compute), path)
 
 
-def write_parquet(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> Path:
-    """Write frames of the same columns as one file, whole or not at all, without their index."""
+def write_parquet(
+    frames: Iterable[pd.DataFrame], path: str | os.PathLike[str], *, row_names: bool = False
+) -> Path:
+    """Write frames of the same columns as one file, whole or not at all.
+
+    Their index is left out, unless ``row_names`` is set and it does more than count the rows.
+    """
     from pyarrow.parquet import ParquetWriter
 
-    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    def converted(frame: pd.DataFrame) -> pa.Table:
+        is_named = row_names and not isinstance(frame.index, pd.RangeIndex)
+        return pa.Table.from_pandas(frame, preserve_index=is_named)
+
+    tables = map(converted, frames)
     with writing_whole(path) as file:
         first = next(tables)
         with ParquetWriter(file, first.schema) as writer:
             for table in chain([first], tables):
-                writer.write_table(table.cast(first.schema))
+                writer.write_table(table)
     return Path(path).expanduser()
 
 
@@ -81,7 +90,7 @@ def _frame(
     return frame.set_axis(spot.partition.index.take(np.asarray(frame.index, np.intp) + shift))
 
 
-def _joined(frames: Sequence[pd.DataFrame] | Any) -> pd.DataFrame:
+def _joined(frames: Any) -> pd.DataFrame:
     if not isinstance(frames, list):
         raise frames.error
     return pd.concat(frames)

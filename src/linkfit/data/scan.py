@@ -1,7 +1,7 @@
 """Use a file that is too large for memory, a chunk at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -62,7 +62,8 @@ def scan(
     Returns
     -------
     Stream
-        Something to give as ``data`` or ``newdata``, to any number of calls.
+        Something to give as ``data`` or ``newdata``, to any number of calls. That of a text
+        file also has ``to_parquet(path)``, which converts it a chunk at a time.
 
     Examples
     --------
@@ -102,14 +103,6 @@ def read_or_scan(
     return _stream(file, _checked(options), chunk_rows, progress, first_label)
 
 
-def frames(
-    path: str | os.PathLike[str], *, progress: bool | None = None, **options: Any
-) -> Iterator[pd.DataFrame]:
-    """What `read` gives, in one piece or, if the file is large, in many. There is at least one."""
-    found = read_or_scan(path, progress=progress, **options)
-    return iter([found]) if isinstance(found, pd.DataFrame) else found.frames()
-
-
 def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
     """A file as a Dask DataFrame, with the values that `read` gives.
 
@@ -130,8 +123,8 @@ def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
         if file.is_large():
             raise LimitError(
                 f"{file.name!r} is too large to be read here and sent to the cluster, and text "
-                "cannot be typed a part at a time. Convert it to Parquet, or stream it on this "
-                "machine, with no cluster."
+                "cannot be typed a part at a time. Convert it to Parquet, with "
+                "lf.scan(path).to_parquet(...), or stream it on this machine, with no cluster."
             )
         table = read(path, **options).reset_index(drop=True)
         return dd.from_pandas(table, chunksize=1 << 17)
@@ -197,7 +190,7 @@ def _stream(
     file: _File, options: ReadOptions, chunk_rows: int | None, shown: bool | None, first_label: int
 ) -> "Stream[Table]":
     from linkfit.data.read.parquet_reader import ParquetReader
-    from linkfit.data.read.text_reader import TextReader
+    from linkfit.data.read.text_reader import TextReader, TextStream
     from linkfit.data.stream import Progress, Stream
 
     check_count("chunk_rows", chunk_rows)
@@ -206,5 +199,7 @@ def _stream(
         if file.kind not in ("Parquet", "text"):
             raise ReadError(file.why_not_streamed())
         options.check_fit(file.kind)
-        kind = ParquetReader if file.kind == "Parquet" else TextReader
-        return Stream.over(kind(file.name, options, chunk_rows, Progress(shown)), first_label)
+        opening = file.name, options, chunk_rows, Progress(shown)
+        if file.kind == "text":
+            return TextStream.over(TextReader(*opening), first_label)
+        return Stream.over(ParquetReader(*opening), first_label)

@@ -70,10 +70,6 @@ class Reader(ABC):
     def column(self, chunk: int, place: int) -> Column:
         """One column of a chunk, of the same kind in every chunk."""
 
-    @abstractmethod
-    def frame(self, chunk: int) -> pd.DataFrame:
-        """All the columns of a chunk, as `read` gives them."""
-
     def expect(self, mentions: Iterable[str], threads: int | None) -> None:  # noqa: B027
         """Take note of formulas or names that mention the columns which will be used."""
 
@@ -90,10 +86,10 @@ class Stream(Source[Chunk]):
     reader: Reader
     whereabouts: str | None = "are read from disk as needed"
 
-    @staticmethod
-    def over(reader: Reader, first_label: int = 0) -> "Stream[Table]":
+    @classmethod
+    def over(cls, reader: Reader, first_label: int = 0) -> "Stream[Table]":
         """The reader's table, whose rows are numbered from ``first_label``."""
-        return Stream(_Tables(reader, first_label), reader=reader)
+        return cls(_Tables(reader, first_label), reader=reader)  # type: ignore[arg-type, return-value]
 
     def __repr__(self) -> str:
         return f"scan({self.reader.name!r})"
@@ -104,12 +100,6 @@ class Stream(Source[Chunk]):
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Nothing is kept: a view would hold on to the columns that were read for it."""
         return self
-
-    def frames(self) -> Iterator[pd.DataFrame]:
-        """The whole table in pieces, as `read` would give it."""
-        self.expect(["."])
-        chunks = [partial(self.reader.frame, at) for at in range(len(self.reader.bounds) - 1)]
-        return self._with(chunks).each(lambda frame: frame)
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
         progress, chunks = self.reader.progress, len(self)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from linkfit.data.read import numbers
 from linkfit.data.read.cells import Cells
 from linkfit.data.read.dates import read_dates
-from linkfit.data.read.missing import MISSING, MISSING_UNLESS_LABELS, doubtful, without
+from linkfit.data.read.missing import MISSING, MISSING_UNLESS_LABELS, codes, doubtful, without
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import tidy
 from linkfit.data.threads import threaded_map
@@ -56,7 +56,7 @@ class Columns:
                 decimal=self.options.decimal,
                 point_is_usual=self.point_is_usual,
             )
-            self.typed[place] = _finished(reading or column.values)
+            self.typed[place] = _finished(reading or column.values, codes(self.options.missing))
         return self.typed[place]
 
     def examine(self, places: Iterable[int], threads: int | None) -> None:
@@ -88,9 +88,11 @@ def _examine(cells: Cells, missing: Collection[str]) -> _Examined:
     return _Examined(cells.map(partial(without, spellings={*surely, *missing})))
 
 
-def _finished(values: Cells) -> Typed:
+def _finished(values: Cells, missing: Sequence[float]) -> Typed:
+    """Whole numbers with gaps, or with codes that will be gaps, are floats in every block."""
     kind = values.type
-    if kind == pa.int64() and values.has_gaps():
+    has_codes = (np.isin(block, missing).any() for block in (values if missing else ()))
+    if kind == pa.int64() and (values.has_gaps() or any(has_codes)):
         values = values.map(lambda block: block.cast(pa.float64(), safe=False))
     return Typed(values, kind == pa.bool_() and values.has_gaps())
 

@@ -60,7 +60,7 @@ class Arrangement:
     kept: Sequence[int]
     names: Sequence[str]
     row_names: int | None
-    attrs: dict[str, Any]
+    attrs: dict[Any, Any]
 
     def frame(self, block: int = 0, start: int = 0) -> pd.DataFrame:
         """One block of the table, whose first row has this number."""

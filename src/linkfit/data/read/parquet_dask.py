@@ -1,7 +1,7 @@
 """Parquet as a Dask DataFrame whose workers read it as `read` would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -28,6 +28,7 @@ class _Part:
 def parquet_frame(name: str, options: ReadOptions) -> Any:
     """A lazy frame with rows labelled from 0. Only the files' footers are read here."""
     shards, schema = open_shards(name)
+    shards = [replace(shard, stamp=shard.stamp.for_other_machines()) for shard in shards]
     labels = index_columns(schema)
     schema = pa.schema([field for field in schema if field.name not in labels])
     nothing = Run(shards[0], (), 0)

@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from linkfit.arrays import Integers
@@ -45,7 +44,7 @@ class ParquetReader(Reader):
         labels = index_columns(self.schema)
         self.fields = [each for each in self.schema if each.name not in labels]
         self._names = [each.name for each in self.fields]
-        self._attrs = to_frame(self.schema.empty_table()).attrs
+        self._attrs: dict[Any, Any] = to_frame(self.schema.empty_table()).attrs
         most = chunk_rows or default_chunk_rows(len(self.fields))
         self.runs = list(runs_of(shards, most, options.rows))
         self.sizes = [_sizes(run.rows, most) for run in self.runs]
@@ -96,18 +95,6 @@ class ParquetReader(Reader):
         form = self._form(place)
         column = self._own_column(chunk, place)
         return column if form is None else form.given_to(column)
-
-    def frame(self, chunk: int) -> pd.DataFrame:
-        table = pa.table(
-            [conformed(self._read(chunk, each), each) for each in self.schema], schema=self.schema
-        )
-        frame = blank_out(to_frame(table), self.missing)
-        if not index_columns(self.schema):
-            frame.index = pd.RangeIndex(*self.bounds[chunk : chunk + 2])
-        for place, each in enumerate(self.fields):
-            if declared_kind(each):
-                frame.isetitem(place, self.column(chunk, place).to_pandas())
-        return frame
 
     def _own_column(self, chunk: int, place: int) -> Column:
         own = self.fields[place]

@@ -107,7 +107,8 @@ def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
 
     parts = parquet_parts(name)
     keys = _partition_keys(parts, _root(name)) if parts else pa.table({})
-    shards, schemas = [], {}
+    shards: list[Shard] = []
+    schemas: dict[tuple[bool, Any], tuple[Path, pa.Schema]] = {}
     for place, path in enumerate(parts or [Path(name).expanduser()]):
         stamp = Stamp.of(path)
         try:

@@ -11,7 +11,7 @@ class Stamp:
     """A file as it was when it was first seen."""
 
     path: Path
-    marks: tuple[int, int, int] | None
+    marks: tuple[int, ...] | None
     """Its size, time of last change and inode; None, if it is gone."""
 
     @staticmethod
@@ -27,9 +27,14 @@ class Stamp:
         """In bytes."""
         return self.marks[0] if self.marks else 0
 
+    def for_other_machines(self) -> "Stamp":
+        """Without the inode, which they need not see alike."""
+        return Stamp(self.path, self.marks and self.marks[:2])
+
     def check(self) -> None:
         """Refuse to go on with a file that is no longer the same."""
-        if (marks := Stamp.of(self.path).marks) != self.marks:
+        marks = Stamp.of(self.path).marks
+        if (marks and marks[: len(self.marks or ())]) != self.marks:
             raise ChangedError(
                 f"{str(self.path)!r} has {'changed' if marks else 'been moved or deleted'} since "
                 "it was first read, and its rows are read again whenever they are needed. Start "

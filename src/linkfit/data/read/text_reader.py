@@ -4,6 +4,7 @@ A column's type depends on all of its cells, so the text is parsed once and the 
 wanted are copied to a spool. There they are typed, and from there every pass reads them.
 """
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,7 +30,9 @@ from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.spool import Slot, Spool, Spooled
 from linkfit.data.read.stamps import Stamp
-from linkfit.data.stream import Progress, Reader, default_chunk_rows
+from linkfit.data.rowwise import write_parquet
+from linkfit.data.source import Chunk
+from linkfit.data.stream import Progress, Reader, Stream, default_chunk_rows
 from linkfit.data.threads import threaded_map
 
 
@@ -97,6 +100,7 @@ class TextReader(Reader):
         return self.ready[place][chunk]
 
     def frame(self, chunk: int) -> pd.DataFrame:
+        """All the columns of a chunk, as `read` gives them."""
         self.stamp.check()
         with naming(self.name):
             frame = self._settled()[0].frame(chunk, self.bounds[chunk])
@@ -210,6 +214,23 @@ class _Later(Sequence[Slot]):
 
     def __getitem__(self, block: Any) -> Any:
         return self.reader.text(self.place)[block]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TextStream(Stream[Chunk]):
+    """A stream of a text file."""
+
+    reader: TextReader
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """The whole table in pieces, as `read` would give it."""
+        self.expect(["."])
+        chunks = [partial(self.reader.frame, at) for at in range(len(self.reader.bounds) - 1)]
+        return self._with(chunks).each(lambda frame: frame)
+
+    def to_parquet(self, path: str | os.PathLike[str]) -> Path:
+        """Write the table as one Parquet file, whole or not at all. Returns its path."""
+        return write_parquet(self.frames(), path, row_names=True)
 
 
 def _parsed(layout: Layout, block: Block) -> pa.Table:
