@@ -155,6 +155,11 @@ def test_refusals_are_in_the_same_words(source, formula, extras):
     assert str(found.value) == str(expected.value)
 
 
+def test_a_bad_value_does_not_matter_in_a_row_that_levels_leave_out(source):
+    formula = "y ~ relevel(factor(k, levels = 1:3), '2') + log(k)"
+    assert_alike(Design.learn(formula, source), learn(formula, DATA))
+
+
 def test_a_slip_in_the_formula_costs_no_pass(source):
     with large.counted_passes() as passes, pytest.raises(lf.FormulaError, match="cannot call"):
         Design.learn("y ~ factor(k) + ns(x, 3) + lgo(z)", source)

@@ -1,6 +1,6 @@
 """Numbers that lie in many chunks, and their statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -26,12 +26,6 @@ class Distribution:
     def where(self, condition: Callable[[Floats], Booleans]) -> "Distribution":
         """The values that meet a condition."""
         return Distribution(self.label, self.chunks.map(partial(_selected, condition)))
-
-    def totals(self, function: Callable[[Floats], Sequence[Floats]]) -> list[float]:
-        """The number of values, and then the sum of each array that ``function`` makes of them."""
-        totals: list[float] = self.chunks.sum(partial(_totals, function)).tolist()
-        self._check_present(totals[0] > 0)
-        return totals
 
     def moments(self) -> Moments:
         """The count, total, mean, spread and range."""
@@ -70,12 +64,11 @@ class Distribution:
         """The number of different values, counted no further than ``most``."""
         return min(self.chunks.reduce(partial(Distinct.of, most), add, finish=_count), most)
 
-    def distinct_values(self, most: int) -> Floats:
-        """The different values, in order; or a sample of ``most``, with the least and greatest."""
-        return self.chunks.reduce(partial(Distinct.of, most), add, finish=Distinct.values)
-
     def spaced(self, count: int, most: int) -> Floats:
-        """Evenly spaced quantiles of the `distinct_values`; or all of those, if they are fewer."""
+        """Evenly spaced quantiles of the different values; or all of those, if they are fewer.
+
+        Past ``most`` different values, the quantiles are those of a sample of that many.
+        """
         return self.chunks.reduce(partial(Distinct.of, most), add, finish=partial(_spaced, count))
 
     def _check_present(self, present: bool) -> None:
@@ -88,11 +81,6 @@ def _selected(
 ) -> tuple[Floats, Floats]:
     chosen = condition(chunk[0])
     return chunk[0][chosen], chunk[1][chosen]
-
-
-def _totals(function: Callable[[Floats], Sequence[Floats]], chunk: tuple[Floats, Floats]) -> Floats:
-    values, frequency = chunk
-    return np.array([frequency.sum(), *((each * frequency).sum() for each in function(values))])
 
 
 def _count(distinct: Distinct) -> int:

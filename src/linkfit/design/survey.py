@@ -1,6 +1,7 @@
 """What a model learns from its complete rows: their levels and, as in mgcv, its smooths."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from linkfit.design.smooth import Smooth
 from linkfit.design.smooth_learning import SmoothCall
 from linkfit.design.values import arrays_of
 from linkfit.design.variables import taken_as_levels
-from linkfit.errors import LimitError, counted
+from linkfit.errors import DataError, LimitError, counted
 
 _HAS_LEVELS = FACTOR_KINDS | {"boolean"}
 
@@ -51,14 +52,16 @@ class Survey:
             Distribution(call.x.label, frames.map(partial(_values, call.text, frequency)))
             for call in calls
         ]
-        census, *knots = together(
-            [
-                partial(Census.take, frames, frequency, *_with_levels(rough)),
-                *[partial(call.placed, x) for call, x in zip(calls, smoothed, strict=True)],
-            ]
-        )
+        tasks: list[Callable[[], object]] = [
+            partial(Census.take, frames, frequency, *_with_levels(rough)),
+            *[partial(call.placed, x) for call, x in zip(calls, smoothed, strict=True)],
+        ]
         if roles.is_outline:
+            # An outline is a guess, so what is wrong with its rows need not be with the model's.
+            with suppress(DataError, LimitError):
+                together(tasks)
             raise Waiting
+        census, *knots = together(tasks)
         levels = _levels(inputs, census)
         smooths = together(
             partial(call.learn, x, placed, _curves(call, inputs, levels))
