@@ -211,3 +211,11 @@ def test_it_fits_a_phone_and_a_desktop_in_a_browser(page, tmp_path):
     sound = {"overflow": 0, "drawn": [True] * len(pictures(page)), "scripts": 0}
     sound["title"] = "Linear regression of 体重"
     assert found == [sound | {"columns": 1}, sound | {"columns": 2}]
+
+
+def test_a_penalised_fit_has_its_path_and_residuals_but_no_influence(tmp_path):
+    m = lf.lm("bwt ~ ftv + lwt", lf.datasets.load("birthwt"), penalty=lf.ElasticNet(60))
+    page = lf.report(m, tmp_path / "lasso.html").read_text(encoding="utf-8")
+    assert m.coef["ftv"] == 0 and page.index("Prediction by lwt") < page.index("Prediction by ftv")
+    assert "Slopes as the penalty weakens" in page and "Normal Q-Q plot" in page
+    assert "<figcaption>Influence" not in page and "penalty=lf.ElasticNet(alpha=60" in page

@@ -72,9 +72,11 @@ class Census:
     def of(design: Design) -> "Census":
         """All that tools ask of a model's variables and of the numbers made from them."""
         variables = design.variables.items()
-        raw = [Raw(name, each.kind) for name, each in variables if not each.levels]
+        raw: list[Expression] = [
+            Raw(name, each.kind) for name, each in variables if not each.levels
+        ]
         made = [e for e in design.new_inputs.expressions.values() if isinstance(e, Applied)]
-        numbers = [each for each in (*raw, *made) if each.kind not in FACTOR_KINDS]
+        numbers = [each for each in [*raw, *made] if each.kind not in FACTOR_KINDS]
         return Census(numbers, {name: each.levels for name, each in variables if each.levels})
 
     def __or__(self, other: "Census") -> "Census":

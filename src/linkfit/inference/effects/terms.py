@@ -21,6 +21,7 @@ from linkfit.engine.batch import Batch
 from linkfit.errors import DataError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.differences import slopes
+from linkfit.inference.effects.mentions import mentions
 from linkfit.inference.effects.population import table_of
 from linkfit.inference.effects.variables import MOVED, Usage
 
@@ -34,7 +35,8 @@ def excerpt(design: Design, names: Collection[str], *, whole_offsets: bool = Tru
     """
     expressions, parts = design.new_inputs.expressions, {}
     for name, part in design.parts.items():
-        terms = tuple(term for term in part.terms if any(v in names for v in term.variables))
+        places = {k for each in names for k in mentions(design)[each].terms.get(name, ())}
+        terms = tuple(part.terms[k] for k in sorted(places))
         predictors = {key: part.predictors[key] for term in terms for key in term.factors}
         offsets = tuple(
             key

@@ -13,6 +13,7 @@ from linkfit.design.design import Design
 from linkfit.design.expression import Applied, Expression, Raw, evaluate_column, raw_columns
 from linkfit.design.values import column_of, scalars_of
 from linkfit.errors import NotApplicableError, OptionError, listing, suggestion
+from linkfit.inference.effects.mentions import mentions
 from linkfit.inference.effects.population import Cell, Population, table_of
 
 MOVED = "(moved)"
@@ -56,8 +57,7 @@ class Usage:
                 f"The model has no variable {name!r}.{suggestion(str(name), design.variables)} "
                 f"Name a column of the data, not a term. The model's are {known}."
             )
-        expressions = design.new_inputs.expressions.items()
-        return Usage(design, name, {key: e for key, e in expressions if name in _names(e)})
+        return Usage(design, name, mentions(design)[name].readers)
 
     @property
     def raw(self) -> Raw:
@@ -89,10 +89,11 @@ class Usage:
     @property
     def companions(self) -> list[str]:
         """The other variables that share a term or an offset with it."""
-        terms = (term for part in self.design.parts.values() for term in part.terms)
-        names = {name for term in terms if self.name in term.variables for name in term.variables}
+        found, parts = mentions(self.design), self.design.parts
+        terms = (parts[part].terms[k] for part, own in found[self.name].terms.items() for k in own)
+        names = {name for term in terms for name in term.variables}
         names = names.union(*map(_names, self.readers.values())) - {self.name}
-        return [name for name in self.design.variables if name in names]
+        return sorted(names, key=lambda name: found[name].place)
 
     @property
     def is_plain(self) -> bool:
@@ -150,9 +151,7 @@ def chosen(design: Design, variables: object) -> dict[str, Any]:
 
 def in_terms(design: Design) -> list[str]:
     """The variables that have coefficients, as those that only make an offset have not."""
-    terms = (term for part in design.parts.values() for term in part.terms)
-    names = {name for term in terms for name in term.variables}
-    return [name for name in design.variables if name in names]
+    return [name for name, found in mentions(design).items() if found.terms]
 
 
 def ordered_cells(

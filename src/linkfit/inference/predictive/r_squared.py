@@ -226,8 +226,11 @@ def _is_constant(judged: Judged) -> bool:
         y = pair.outcome.y[pair.outcome.copies > 0]
         return np.array([y.max(initial=-inf), -y.min(initial=inf)])
 
+    def widest(left: Floats, right: Floats) -> Floats:
+        return np.maximum(left, right)
+
     pairs = judged.pairs  # of which the first chunk mostly settles it
-    return bool(pairs.ask(ends).sum() <= 0 and pairs.reduce(ends, np.maximum).sum() == 0)
+    return bool(pairs.ask(ends).sum() <= 0 and pairs.reduce(ends, widest).sum() == 0)
 
 
 def _size(judged: Judged) -> float:

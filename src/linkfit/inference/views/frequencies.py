@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import count
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ def _nearly_greatest(bands: Bands) -> int:
 def _cells(draws: Floats, highs: Floats, placed: Placed) -> list[Floats]:
     """The weight observed in each bin; then, for each draw, the rows' weights and predictors."""
     y, (weights,) = _counts(placed)
-    found = [np.bincount(highs.searchsorted(y), weights, len(highs) + 1)]
+    found: list[Any] = [np.bincount(highs.searchsorted(y), weights, len(highs) + 1)]
     for eta in map(placed.eta, draws):
         found.append(np.vstack([weights, eta])[:, (weights > 0) & ~np.isnan(eta).any(axis=0)])
     return found

@@ -41,8 +41,8 @@ class Scatter:
         """What was observed in each fitted row."""
 
         def columns(placed: Placed) -> Columns:
-            outcome = placed.batch.outcome
-            return {"copies": outcome.copies, "y": outcome.y, "censored": 1.0 * censored(placed)}
+            outcome, is_censored = placed.batch.outcome, censored(placed).astype(float)
+            return {"copies": outcome.copies, "y": outcome.y, "censored": is_censored}
 
         return by_row(self.fit, None, columns)
 

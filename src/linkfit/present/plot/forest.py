@@ -49,7 +49,7 @@ def forest(
         len(lines), MOST_LINES, "The plot would have {} lines", "Name the variables to show."
     )
     names = [style.plain(heading if label is None else label, 36) for heading, label in lines]
-    pitch = max(0.15 + 0.12 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
+    pitch = max(0.1 + 0.17 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
     width = 4.9 + 0.065 * min(max(map(len, names)), 36)
     sheet = Sheet.open(
         target, size=(width, 0.55 + 0.3 * (len(series) > 1) + pitch * max(len(lines), 3))
@@ -57,7 +57,7 @@ def forest(
     axes, colours = sheet.axes[0], style.colours(len(series))
 
     ends = _scale(axes, entries, ratio=ratio)
-    step = 0.7 / len(series)
+    step = 0.8 / len(series)
     for entry in entries:
         place = series.index(entry.series)
         y = lines.index((entry.heading, entry.label)) + step * (place - (len(series) - 1) / 2)
