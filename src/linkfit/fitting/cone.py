@@ -54,7 +54,7 @@ def still_space(objective: Objective, chunks: Source[Margins]) -> Floats:
     """The directions that move no fixed margin."""
 
     def gram(chunk: Margins) -> Floats:
-        grams = (chunk.batch.outer(weights, 1.0 * ~free) for weights, free in chunk.margins)
+        grams = (chunk.batch.outer(w, (~free).astype(float)) for w, free in chunk.margins)
         return reduce(np.add, grams)
 
     fixed, norms = chunks.sum(gram), objective.scale.norms
@@ -217,7 +217,7 @@ class _Rule(NamedTuple):
 def _progress(direction: Floats, still: float, chunk: Margins) -> Floats:
     count, waiting = 0, np.zeros(())
     for weights, free, speed in chunk.along(direction):
-        count += np.count_nonzero(free & (speed > still))
+        count += int(np.count_nonzero(free & (speed > still)))
         waiting = waiting + weights * (free & (speed <= still))
     return np.append(count, chunk.batch.transpose_times(waiting))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.design.blocks import Rows
 from linkfit.design.part import Part
 from linkfit.engine.basis import Basis
 from linkfit.engine.batch import Batch
@@ -23,7 +24,7 @@ from linkfit.fitting.cells import Cell, certain_classes, separated_cells
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.problem import Problem
+from linkfit.fitting.problem import Model, Problem
 from linkfit.fitting.statistics import Statistics, outcome_of
 
 _MOST_EXPLAINED = 5
@@ -54,11 +55,15 @@ def notes_on(
             "there is nothing to test. Check that the response is not computed from the predictors."
         )
     if "event" in model.design.inputs.extras:
-        events = round(model.rows.sum(lambda r: outcome_of(model, r).copies @ r.extras["event"]))
+        events = round(model.rows.sum(partial(_events, model)))
         yield Note(f"{counted(events, 'event')}, and {statistics.nobs - events:,} censored.")
     if model.method == "map":
         yield Note(prior.DESCRIPTION)
     yield from map(Note, model.design.notes)
+
+
+def _events(model: Model, rows: Rows) -> float:
+    return float(outcome_of(model, rows).copies @ rows.extras["event"])
 
 
 def aliasing(problem: Problem) -> Iterator[Note]:

@@ -1,7 +1,7 @@
 """The strata of a survey. They are few beside the rows, so each is known by its own value."""
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,9 +26,9 @@ class Strata(NamedTuple):
         if isinstance(column, Factor):
             codes, used = pd.factorize(column.codes)
             return Strata([column.levels[c] if c >= 0 else None for c in used.tolist()], codes)
-        values = column.values if column.exact is None else column.exact
-        codes, used = pd.factorize(values, use_na_sentinel=False)
-        return Strata(used.tolist(), codes)
+        values: Any = column.values if column.exact is None else column.exact
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+        return Strata([*distinct.tolist()], codes)
 
     def sum(self, values: Floats) -> Floats:
         """Each stratum's total of one value for each row."""

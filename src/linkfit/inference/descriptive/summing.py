@@ -65,7 +65,7 @@ class Rows:
         """
         attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
         text = "(frequency)" if attached else frequency
-        expected = None if used is None else [str(each) for each in (*used, text)]
+        expected = ["."] if used is None else [str(each) for each in (*used, text)]
         source = open_data(data, attach=attached, expect=expected)
         schema = Schema(source)
 

@@ -182,7 +182,7 @@ def _step(
     remaining = np.linalg.det(rest)
     needed = ~(remaining > _ALONE)
     rest[needed], remaining[needed] = identity, nan
-    pull = np.linalg.solve(rest, terms.score.T[rows, :, None])[..., 0]
+    pull = np.asarray(np.linalg.solve(rest, terms.score.T[rows, :, None])[..., 0], np.float64)
     pull[needed] = nan
 
     slope, shift = slopes.T[rows], np.einsum("ijk,ik->ij", covariance, pull)

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.design.blocks import Rows
 from linkfit.display import number
 from linkfit.families import Poisson
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.statistics import is_binary
+from linkfit.fitting.statistics import is_binary, outcome_of
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted, upper_tail
 
@@ -80,9 +81,15 @@ def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
 
 def _grouped(fit: Fit) -> bool:
     """Whether rows hold several trials. Weights on a 0/1 response may be mere counts of rows."""
+    model = fit.model
     if fit.design.response.width == 1:
-        return not is_binary(fit.model)
-    return any(fit.model.rows.each(lambda rows: bool((np.sum(rows.response, axis=0) > 1).any())))
+        return not is_binary(model)
+
+    def several(rows: Rows) -> bool:
+        trials = outcome_of(model, rows).trials
+        return trials is not None and bool((trials > 1).any())
+
+    return any(model.rows.each(several))
 
 
 def _score_terms(placed: Placed) -> Floats:
