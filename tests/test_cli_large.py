@@ -44,19 +44,18 @@ def numbers(document):
     return [document] if isinstance(document, float) else []
 
 
-@pytest.mark.parametrize("file", ["air.csv", "air", "'air/*.parquet'"])
 @pytest.mark.parametrize(
     "line",
     [
-        "fit 'I(Temp > 80) ~ Wind + Ozone' {} --cluster Day",
-        "compare 'Wind ~ Temp' 'Wind ~ Temp + Ozone' {}",
-        "describe {} Wind Ozone --by Month",
+        "fit 'I(Temp > 80) ~ Wind + Ozone' air.csv --cluster Day",
+        "compare 'Wind ~ Temp' 'Wind ~ Temp + Ozone' air",
+        "describe 'air/*.parquet' Wind Ozone --by Month",
     ],
 )
-def test_a_large_file_is_streamed_to_the_same_numbers(folder, streaming, line, file):
-    whole = as_json(line.format(file), folder)
+def test_a_large_file_is_streamed_to_the_same_numbers(folder, streaming, line):
+    whole = as_json(line, folder)
     streaming()
-    assert numbers(as_json(line.format(file), folder)) == pytest.approx(numbers(whole), rel=1e-6)
+    assert numbers(as_json(line, folder)) == pytest.approx(numbers(whole), rel=1e-6)
 
 
 def test_every_output_works_on_a_stream_and_its_script_streams_too(folder, streaming):

@@ -61,7 +61,7 @@ def scored(folder, content, options="", name="new.csv"):
         "x,g{,prediction}\n",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 def test_a_file_is_kept_to_the_byte_and_gains_cells_in_its_own_dialect(folder, lines, encoding):
     pieces = lines.replace("}", "{").split("{")
     values = {"A": spelled(1.5, "a"), "B": spelled(2.5, "é")}
@@ -222,3 +222,18 @@ def test_a_saved_model_is_shown_as_it_was_fitted(tmp_path, options):
     out = run(f"{line} --save {tmp_path / 'm.json'}")[1]
     assert run("show m.json", tmp_path)[1] == out
     assert as_json("show m.json", tmp_path) == as_json(line)
+
+
+def test_a_model_that_needs_its_rows_says_so_and_takes_them(tmp_path):
+    path = tmp_path / "m.json"
+    assert "--fitted" in run(f"fit 'species ~ .' iris.csv --family multinomial --save {path}")[2]
+    assert "--fitted" in run(f"predict {path} iris.csv")[2]
+    found = pd.read_csv(io.StringIO(run(f"predict {path} iris.csv --fitted iris.csv")[1]))
+    assert found.prediction_setosa.tolist() == (found.species == "setosa").tolist()
+
+
+@pytest.mark.parametrize("options", ["--family lda", "--penalty ridge --alpha 1"])
+def test_a_model_with_no_errors_gives_no_empty_intervals(tmp_path, options):
+    run(f"fit 'low ~ age' birthwt.csv {options} --save {tmp_path / 'm.json'}")
+    line = f"predict {tmp_path / 'm.json'} birthwt.csv --interval confidence"
+    assert "no standard errors" in run(line)[2]

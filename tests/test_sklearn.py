@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -190,7 +190,7 @@ def test_a_search_gives_the_same_in_parallel():
 def test_alpha_can_be_left_to_cross_validation():
     model = GLMRegressor("poisson", alpha="cv").fit(X, COUNTS)
     assert model.alpha_ == model.result_.cv.alpha_one_se
-    assert cross_val_score(clone(model).set_params(alpha=model.alpha_), X, COUNTS).mean() > 0.2
+    assert_allclose(model.coef_, clone(model).set_params(alpha=model.alpha_).fit(X, COUNTS).coef_)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sys
 import warnings
 from typing import Annotated
@@ -12,6 +11,7 @@ import typer
 import linkfit as lf
 from linkfit.cli import compare, demo, describe, fit, predict, show
 from linkfit.cli.options import ungrouped
+from linkfit.cli.remedies import in_options
 from linkfit.display import printable
 
 app = typer.Typer(
@@ -33,19 +33,6 @@ app = typer.Typer(
 for _command in fit.fit, predict.predict, show.show, compare.compare, describe.describe, demo.demo:
     app.command()(ungrouped(_command))
 
-_OPTIONS = (
-    "family|link|method|vcov|cluster|test|weights|frequency|zero|event|draws|chains|interval|scale"
-)
-_AS_FLAGS = {
-    r"family=lf\.families\.Tweedie\(power=([\d.]+)\)": r"--family tweedie --power \1",
-    rf"\b({_OPTIONS})='(\w+)'": r"--\1 \2",
-    rf"\b({_OPTIONS})=(?=[,.]?(\s|$))": r"--\1",
-    r"\band give it as a number\b": "and give it as --alpha",
-    r"\bas in weights=1\b": "as in --weights 1",
-    r"\bsurvey=(?=[,.]?(\s|$))": "survey design",
-    r"\b(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
-}
-
 
 def main() -> None:
     """Run the command in ``sys.argv``."""
@@ -59,17 +46,10 @@ def main() -> None:
             finally:
                 sys.stdout.flush()
     except lf.LinkfitError as error:
-        sys.exit("Error: " + printable(_in_flags(str(error)), keep="\n"))
+        sys.exit("Error: " + printable(in_options(str(error)), keep="\n"))
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again at exit
         sys.exit(1 if isinstance(error, BrokenPipeError) else f"Error: {error.strerror or error}.")
-
-
-def _in_flags(message: str) -> str:
-    """A message's remedies as options: ``family='poisson'`` becomes ``--family poisson``."""
-    for python, flag in _AS_FLAGS.items():
-        message = re.sub(python, flag, message)
-    return message
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import Annotated
 
 import pyarrow as pa
 
@@ -41,8 +41,8 @@ class Computing:
         if self.scheduler is None:
             with limited_to(self.threads):
                 yield reading.open(file, mentions, progress=self.progress)
-        elif self.threads is not None:
-            raise OptionError("--threads does not go with --scheduler: workers have their own.")
+        elif self.threads is not None or self.progress:
+            raise OptionError("--threads and --progress are for this machine, not for --scheduler.")
         else:
             with _client(self.scheduler):
                 yield open_data(reading.spread(file), expect=mentions)
@@ -66,7 +66,7 @@ def limited_to(threads: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _client(address: str) -> Iterator[Any]:
+def _client(address: str) -> Iterator[None]:
     if not (find_spec("dask") and find_spec("distributed")):
         raise LinkfitError(
             "--scheduler needs Dask, which is not installed. Install linkfit's dask extra: "
@@ -89,4 +89,4 @@ def _client(address: str) -> Iterator[Any]:
     with client:
         if not client.nthreads():  # type: ignore[no-untyped-call]
             raise LinkfitError(f"The scheduler at {address!r} has no workers. Start some first.")
-        yield client
+        yield

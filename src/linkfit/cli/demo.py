@@ -19,7 +19,7 @@ _LABELS = {
 
 
 def demo(*, report: options.Report = None) -> None:
-    """Fit a bundled table: which mothers have babies of low birth weight?
+    """Fit a bundled table, of low birth weights, and explain the result.
 
     \b
     Example:

@@ -13,7 +13,9 @@ from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
 from linkfit.cli.printing import remark, show, show_json
 from linkfit.cli.reading import Reading
+from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
+from linkfit.errors import OptionError
 from linkfit.fitting.uncertainty import critical_value
 
 
@@ -51,6 +53,8 @@ def fit(
       linkfit fit "species ~ ." iris.csv --family lda
     """
     critical_value(level)
+    if report is None and not points:
+        raise OptionError("--no-points goes with --report.")
     modelling.check([] if family is None else [family])
     check_outputs({"input": file}, save=save, table=table, report=report)
     with computing.opened(file, reading, [formula, *modelling.mentions]) as data:
@@ -83,4 +87,4 @@ def _save(model: "lf.Result", name: str, reading: Reading) -> None:
         save(model, name, missing_codes=reading.missing or ())
     wrote("model", name)
     for warning in caught or ():
-        remark(f"Warning: {warning.message}")
+        remark(in_options(f"Warning: {warning.message}"))

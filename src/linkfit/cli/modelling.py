@@ -64,9 +64,7 @@ class Modelling:
     ] = None
     folds: Annotated[int | None, option("COUNT", "Folds that choose alpha. Default: 10.")] = None
     groups: Annotated[str | None, _column("Keep rows that share this in one fold.")] = None
-    rule: Annotated[str | None, option("NAME", "Choose alpha by one_se (the default) or min.")] = (
-        None
-    )
+    rule: Annotated[str | None, option("NAME", "Picks alpha: one_se (the default) or min.")] = None
     seed: Annotated[int | None, option("NUMBER", "Sets the draws, or the folds.")] = None
 
     @property
@@ -139,9 +137,7 @@ class Modelling:
         if self.penalty != "elastic_net":
             self._refuse(["l1_ratio"], "goes with --penalty elastic_net")
         if self.alpha is not None:
-            self._refuse(
-                [*_TUNING, "seed"], "helps to choose alpha, so it does not go with --alpha"
-            )
+            self._refuse([*_TUNING, "seed"], "does not go with --alpha, which needs no search")
         self._elastic_net(self.penalty)
 
     def _elastic_net(self, name: str) -> "lf.ElasticNet":

@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
+import numpy as np
+
 import linkfit as lf
 from linkfit.cli import options
 from linkfit.cli.computing import limited_to
@@ -35,6 +37,9 @@ def predict(
     skip_unseen: Annotated[
         bool, flag("--skip-unseen", "Give no prediction for a new level, rather than stop.")
     ] = False,
+    fitted: Annotated[
+        str | None, option("FILE", "The data that were fitted, for a separated model that asks.")
+    ] = None,
     reading: Reading,
     threads: options.Threads = None,
     progress: options.Progress = None,
@@ -53,19 +58,22 @@ def predict(
     from linkfit.cli.scoring.files import delimiter_for, rereadable, write_scored
     from linkfit.cli.scoring.scores import Scores
 
-    check_outputs({"input": file, "model's": model}, out=out)
+    check_outputs({"input": file, "model's": model, "fitted": fitted}, out=out)
     delimiter_for(out)
     if not name.strip():
         raise OptionError("--name cannot be blank.")
     if interval is None and level != 0.95:
         raise OptionError("--level goes with --interval.")
     fit = lf.load(model)
-    if interval is not None:
-        fit.refuse_penalised()
+    codes = list(fit.record.missing_codes if fit.record else ())
+    if fitted is not None:
+        fit = lf.load(model, Reading(missing=codes).open(fitted, ["."], progress=progress))
+    if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
+        raise OptionError("This model has no standard errors, so leave --interval out.")
     score = scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))
-    if fit.record and (codes := fit.record.missing_codes) and not reading.missing:
+    if codes:
         remark(f"As in the fit, {listing(map(repr, codes), conjunction='or')} means missing.")
-        reading = replace(reading, missing=list(codes))
+        reading = replace(reading, missing=[*codes, *(reading.missing or ())])
     mentions = [*fit.design.variables, *filter(None, [weights])]
     with limited_to(threads), rereadable(file) as source:
         data = reading.open(source, mentions, progress=progress, quietly=True)
