@@ -126,7 +126,7 @@ def _left(voice: Voice, predictor: Predictor) -> str:
 
 def _summands(voice: Voice, predictor: Predictor, rows: Rows | None) -> Iterator[Summand]:
     fit, name = voice.fit, predictor.part or ""
-    part, blocks = fit.design.parts[name], rows and rows.parts[name]
+    part, blocks = fit.design.parts[name], None if rows is None else rows.parts[name]
     values = fit.model.matrix_kind(1)(blocks).dense()[0].tolist() if blocks else [nan] * part.width
     row = dict(zip(part.columns, values, strict=True))
     curves: dict[str, float] = {}
