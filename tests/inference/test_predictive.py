@@ -361,3 +361,10 @@ def test_levels_stay_text():
     for result in lf.classify(fit), lf.roc(fit), lf.calibration(fit):
         assert "z<script>" in repr(result)
         assert "<script>" not in result._repr_html_()
+
+
+def test_r_squared_is_refused_where_there_is_no_null_model():
+    m = lf.glm("breaks ~ 0 + tension", lf.datasets.load("warpbreaks"), "gamma")
+    with pytest.raises(lf.NotApplicableError, match="no valid mean"):
+        lf.r2(m)
+    assert 0 < lf.r2(m, "correlation") < 1

@@ -207,6 +207,11 @@ def _deviances(judged: Judged) -> tuple[float, float]:
         statistics = judged.fit.statistics
         baseline = statistics.null_of(judged.model) if judged.is_new else statistics.null
         null = baseline.deviance + within
+    if isnan(null):
+        raise NotApplicableError(
+            f"With no intercept, the null model has no valid mean under the {family.link.name} "
+            "link, so there is nothing to compare with. Use kind='correlation', or an intercept."
+        )
     if not null > 0 or _is_constant(judged):
         raise _constant(judged)
     return _limit(deviance + within), null
