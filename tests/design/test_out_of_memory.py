@@ -55,6 +55,7 @@ EVERY_FUNCTION = [
     "I((late - mean(late))/sd(late)) + I(x > median(x)) + I(z/IQR(z) - var(z)) + I(k/sum(k))",
     "I((x - min(x))/max(x)) + ns(z, 2, Boundary.knots = rev(range(z)))",
     "ns(scale(log(z)), 3) + factor(round(scale(x))) + offset(scale(z))",
+    "s(scale(k/sd(gap)), k = 4) + s(n/sd(x), k = 3)",
     "s(late) + size + s(z, by = size, k = 4) + s(scale(x), by = k) + word + flag",
 ]
 

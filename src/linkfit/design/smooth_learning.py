@@ -139,7 +139,9 @@ def _natural_basis(knots: Floats) -> tuple[Floats, Floats]:
     root = np.linalg.cholesky(curvature_gram(np.diff(places)))
     mixtures, sizes, _ = np.linalg.svd(frame[:, 2:].T @ kinks @ root)
     waves = frame[:, 2:] @ mixtures
-    waves *= np.copysign(1, waves[np.abs(waves).argmax(axis=0), range(len(sizes))])
+    # Each wave's greatest peak is upward. With even knots two tie, and rounding must not choose.
+    peaks = np.abs(waves) > (1 - 1e-6) * np.abs(waves).max(axis=0)
+    waves *= np.copysign(1, waves[peaks.argmax(axis=0), range(len(sizes))])
     roughness = np.concatenate([[0, 0], (sizes[0] / sizes) ** 2])
     return np.hstack([straight, waves]).T * len(knots) ** 0.5, roughness
 
