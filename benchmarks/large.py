@@ -133,7 +133,7 @@ def on_cluster(path):
         patch.object(Cluster, "compute", counted),
         patch.multiple(tcp, to_frames=sending, from_frames=receiving),
     ):
-        frame = dd.read_parquet(path, split_row_groups=True)
+        frame = dd.read_parquet(path, split_row_groups=True).repartition(npartitions=8)
         found = fitted(lambda: frame) | {"partitions": frame.npartitions}
         return found | {"rounds": len(rounds), "sent": sum(sent), "received": sum(received)}
 

@@ -164,6 +164,18 @@ def test_sources_of_one_frame_can_be_paired():
             days.zip(other)
 
 
+def test_a_frame_whose_input_has_changed_is_computed_afresh(tmp_path):
+    QUINE.to_parquet(path := tmp_path / "q.parquet")
+    frame = dd.from_map(pd.read_parquet, [path])
+    before = open_data(frame)
+    assert before.sum(total("Days")) == QUINE["Days"].sum()
+    QUINE.assign(Days=1).to_parquet(path)
+    after = open_data(frame)
+    assert after.sum(total("Days")) == len(QUINE)
+    with pytest.raises(lf.LimitError, match="cannot be paired"):
+        before.zip(after)
+
+
 def test_lazy_rows_line_up_with_the_users_table():
     labelled = QUINE.set_axis([f"r{at:03}" for at in range(len(QUINE))])
     frame = dd.from_pandas(labelled, npartitions=4)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet
 
 from dask.base import compute, get_scheduler, tokenize
 from dask.delayed import delayed
@@ -31,21 +31,17 @@ from linkfit.errors import DataError, LimitError
 _FAN_IN = 8  # results that one task merges
 _WIDENINGS = 2  # columns that are fetched one by one, before all the rest are
 
-_clusters: WeakValueDictionary[Any, "Cluster"] = WeakValueDictionary()
-
-
-def cluster_of(frame: Any) -> "Cluster":
-    """Sources of one Dask DataFrame share what the workers hold."""
-    scheduler = get_scheduler(collections=[frame])
-    return _clusters.setdefault((tokenize(frame), scheduler), Cluster(frame, scheduler))
-
 
 class Cluster:
-    """A Dask DataFrame, and those of its columns that the workers have been told to hold."""
+    """A Dask DataFrame, and those of its columns that the workers have been told to hold.
 
-    def __init__(self, frame: Any, scheduler: Any) -> None:
-        self.frame, self.scheduler = frame.copy(), scheduler
-        owner = getattr(scheduler, "__self__", None)
+    Each opening of a frame has its own, since the same graph may give other rows by then.
+    """
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.scheduler = frame.copy(), get_scheduler(collections=[frame])
+        self.twins: WeakSet[Cluster] = WeakSet([self])
+        owner = getattr(self.scheduler, "__self__", None)
         self.client = owner if hasattr(owner, "persist") else None
         self.outline = Outline(tuple(map(str, frame.columns)), {})
         self.partitions: list[Any] = []
@@ -96,6 +92,17 @@ class Cluster:
             self.outline = replace(
                 self.outline, forms=dict.fromkeys(alike) | {**self.outline.forms}
             )
+
+    def can_stand_for(self, other: "Cluster") -> bool:
+        """Whether another opening has the same rows. If so, its columns are now held here too."""
+        if other not in self.twins and tokenize(self.frame) == tokenize(other.frame):
+            self.settle()
+            other.settle()
+            self.hold(set(places := tuple(other.surveys)))
+            marks = self.compute(delayed(Partition.mark)(each, places) for each in self.partitions)
+            if marks == list(other.marks):
+                self.twins.add(other)
+        return other in self.twins
 
     def prepare(self, place: int) -> None:
         """Make a column ready that a function has asked for."""

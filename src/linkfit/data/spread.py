@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, ClassVar, TypeVar
 from uuid import uuid4
 
-from linkfit.data.cluster import Cluster, cluster_of
+from linkfit.data.cluster import Cluster
 from linkfit.data.partitions import Job, Piece, Spot, left_behind
 from linkfit.data.source import Chunk, Source
 from linkfit.data.stream import default_chunk_rows
@@ -28,7 +28,7 @@ class Spread(Source[Chunk]):
     @staticmethod
     def over(frame: Any, chunk_rows: int | None = None, first_label: int = 0) -> "Spread[Table]":
         """The chunks of a Dask DataFrame. Nothing is computed until they are needed."""
-        cluster = cluster_of(frame)
+        cluster = Cluster(frame)
         most = chunk_rows or default_chunk_rows(len(cluster.outline.names))
         return Spread(_Pieces(cluster, most, first_label), cluster=cluster, recipe=Spot.table)
 
@@ -51,7 +51,7 @@ class Spread(Source[Chunk]):
         return self._from(partial(_then, self.recipe, function))
 
     def zip(self, other: Source[T]) -> "Source[tuple[Chunk, T]]":
-        is_alike = isinstance(other, Spread) and other.cluster is self.cluster
+        is_alike = isinstance(other, Spread) and self.cluster.can_stand_for(other.cluster)
         self._check_alike(other if is_alike and [*other.makers] == [*self.makers] else Source([]))
         return self._from(partial(_both, self.recipe, other.recipe))  # type: ignore[attr-defined]
 
