@@ -14,7 +14,7 @@ from linkfit.arrays import Floats
 from linkfit.calling import open_model
 from linkfit.data.table import open_data
 from linkfit.errors import LinkfitError, counted
-from linkfit.families import Family, Multinomial
+from linkfit.families import Family, Link, Multinomial
 from linkfit.sklearn.features import table_of
 from linkfit.sklearn.softmax import Softmax, fit_softmax
 
@@ -29,12 +29,26 @@ class EstimatorError(LinkfitError, ValueError):
 class GLMEstimator(BaseEstimator):  # type: ignore[misc]
     """A subclass says what the response and family are, and shapes the coefficients."""
 
-    formula: str | None
-    alpha: float | str
-    l1_ratio: float
-    standardize: bool
-    fit_intercept: bool
-    threads: int | None
+    def __init__(
+        self,
+        family: str | Family | None = None,
+        *,
+        link: str | Link | None = None,
+        formula: str | None = None,
+        alpha: float | str = 0.0,
+        l1_ratio: float = 1.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.family = family
+        self.link = link
+        self.formula = formula
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.threads = threads
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

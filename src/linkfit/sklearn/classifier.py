@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError, ResponseError, counted
-from linkfit.families import Family, Link, as_family
+from linkfit.families import Family, as_family
 from linkfit.sklearn.base import GLMEstimator, as_value_errors
 
 
@@ -48,27 +48,6 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
     >>> model.coef_.round(3), model.result_.se.round(3).tolist()
     (array([[-0.05 ,  0.692]]), [0.757, 0.032, 0.322])
     """
-
-    def __init__(
-        self,
-        family: str | Family | None = None,
-        *,
-        link: str | Link | None = None,
-        formula: str | None = None,
-        alpha: float | str = 0.0,
-        l1_ratio: float = 1.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        threads: int | None = None,
-    ) -> None:
-        self.family = family
-        self.link = link
-        self.formula = formula
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.threads = threads
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. ``sample_weight`` is the ``weights`` of `linkfit.glm`."""

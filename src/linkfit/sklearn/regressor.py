@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families import Binomial, Family, Link, Poisson, QuasiBinomial, QuasiPoisson, as_family
+from linkfit.families import Binomial, Family, Poisson, QuasiBinomial, QuasiPoisson, as_family
 from linkfit.families.outcome import fractional
 from linkfit.sklearn.base import GLMEstimator, as_value_errors
 
@@ -20,7 +20,7 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
     Parameters
     ----------
     family
-        A name or an object, as for `linkfit.glm`. For classes, use `GLMClassifier`. Rates and
+        A name or an object, as for `linkfit.glm`; by default, ``"gaussian"``. Rates and
         proportions make the Poisson and binomial families quasi, with the same coefficients.
     link
         A name or an object. The default is R's, which for the gamma family is the inverse.
@@ -61,30 +61,10 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
     (['wool[B]', 'tension[M]', 'tension[H]'], [-0.206, -0.321, -0.518])
     """
 
-    def __init__(
-        self,
-        family: str | Family = "gaussian",
-        *,
-        link: str | Link | None = None,
-        formula: str | None = None,
-        alpha: float | str = 0.0,
-        l1_ratio: float = 1.0,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        threads: int | None = None,
-    ) -> None:
-        self.family = family
-        self.link = link
-        self.formula = formula
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.threads = threads
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = getattr(self.family, "name", self.family) != "gaussian"
+        name = getattr(self.family, "name", self.family)
+        tags.target_tags.positive_only = name not in (None, "gaussian")
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -93,7 +73,7 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
             column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y"
         )
         with as_value_errors():
-            family = as_family(self.family, self.link)
+            family = as_family(self.family or "gaussian", self.link)
             if family.support == "classes":
                 raise OptionError(f"The {family.name} family predicts classes. Use GLMClassifier.")
             table, response, weights = self._weighted_rows(X, response, sample_weight)
