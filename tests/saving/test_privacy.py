@@ -18,10 +18,10 @@ def table(size):
     return pd.DataFrame({"x": x, "z": z, "y": noise > 0, "g": first, "h": second})
 
 
+@pytest.mark.filterwarnings("ignore::linkfit.SeparationWarning")
 @pytest.mark.parametrize("name", KINDS)
-def test_no_label_key_or_value_of_a_row_is_in_the_file(name):
-    """These are the files in the repository, whose keys are those that are written today."""
-    text, data = (FILES / f"{name}.json").read_text(), rows()
+def test_no_label_key_or_value_of_a_row_is_in_the_file(name, tmp_path):
+    text, data = KINDS[name].plain.save(tmp_path / "model.json").read_text(), rows()
     words = [*data.index, *data.person, *data.school, *data.code]
     words += [] if name == "formula-factors" else list(data.stratum)
     assert [word for word in words if word in text and word not in KINDS[name].formula] == []
@@ -79,3 +79,4 @@ def test_rows_that_border_a_gap_in_several_columns_are_left_out(tmp_path):
     with pytest.raises(lf.MissingRowsError, match="separated along several columns"):
         lf.load(path).predict(new)
     assert_array_equal(lf.load(path, data).predict(new), fit.predict(new))
+    assert_array_equal(lf.load(fit.save(path, border_rows=True)).predict(new), fit.predict(new))

@@ -127,7 +127,7 @@ def test_costly_profile_intervals_are_saved_only_if_they_were_asked_for(path, mo
     fit = KINDS["binomial"].fit()
     pd.testing.assert_frame_equal(lf.load(fit.save(path)).confint(), fit.confint())
 
-    monkeypatch.setattr(coefficients, "SAVED_PROFILE_LIMIT", 0)
+    monkeypatch.setattr(coefficients, "SAVED_PROFILE_CELLS", 0)
     fit = KINDS["binomial"].fit()
     loaded = lf.load(fit.save(path))
     assert str(loaded) == str(fit)

@@ -17,8 +17,8 @@ from linkfit.inference.remembered import remembered
 PROFILE_LIMIT = 20_000_000
 """Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
 
-SAVED_PROFILE_LIMIT = 25 * PROFILE_LIMIT
-"""Past this, saving a model does not find its profile intervals only in order to store them."""
+SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
+"""Past either, saving a model does not find its profile intervals only in order to store them."""
 
 SAVED_LEVEL = 0.95
 
@@ -71,7 +71,9 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
 
 def profile_to_save(fit: Fit) -> Floats | None:
     """The 95% profile intervals, if they are known already or would not take long to find."""
-    quick = fit.model.rows.in_memory and _profile_cost(fit) <= SAVED_PROFILE_LIMIT
+    size, regular = fit.layout.size, not (fit.maximum.limit or fit.maximum.edge)
+    small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
+    quick = regular and small and fit.model.rows.in_memory
     if _has_profile(fit) and (quick or SAVED_LEVEL in _profiles(fit)):
         with suppress(ConvergenceError):
             return _profile(fit, SAVED_LEVEL)
@@ -87,10 +89,8 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
         try:
             found = intervals(fit, level)
             if fit.method == "firth" and _has_profile(fit):
-                statistic, tests = (
-                    signed_roots(fit),
-                    "penalised likelihood ratio, with z its signed root",
-                )
+                statistic = signed_roots(fit)
+                tests = "penalised likelihood ratio, with z its signed root"
         except ConvergenceError:
             obstacle = "the likelihood is too irregular to be profiled"
     found = found or Intervals(intervals(fit, level, "wald").ends, f"Wald ({obstacle})")

@@ -23,12 +23,18 @@ __all__ = ["load", "save"]
 _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def save(fit: Result, path: str | os.PathLike[str], *, missing_codes: Sequence[str] = ()) -> Path:
-    """Write a fit to a file, whole or not at all. The codes come back in the `Record`."""
+def save(
+    fit: Result,
+    path: str | os.PathLike[str],
+    *,
+    border_rows: bool = False,
+    missing_codes: Sequence[str] = (),
+) -> Path:
+    """`Result.save`. The command line adds its ``missing_codes``, which come back in a `Record`."""
     file = _path(path)
     if fit.record:
         return write_whole(file, fit.record.text)
-    content = write_model(fit, missing_codes)
+    content = write_model(fit, border_rows=border_rows, missing_codes=missing_codes)
     if lacks_facets(content) and predicts_by_facets(fit):
         warnings.warn(WITHHELD, SeparationWarning, stacklevel=3)
     return write_whole(file, sealed(content))

@@ -1,5 +1,6 @@
 """Families, links and priors. Each is saved by name, so only linkfit's own can be."""
 
+from collections.abc import Callable
 from dataclasses import astuple
 
 from linkfit import priors
@@ -7,7 +8,7 @@ from linkfit.errors import WriteError
 from linkfit.families import FAMILIES, LINKS, Family, Link, NegativeBinomial, Tweedie
 from linkfit.saving.numbers import Json, write_number
 
-_FAMILIES = {**FAMILIES, Tweedie.name: Tweedie}
+_FAMILIES: dict[str, Callable[..., Family]] = {**FAMILIES, Tweedie.name: Tweedie}
 
 _PRIORS: dict[str, type[priors.Prior]] = {
     "beta": priors.Beta,
@@ -65,5 +66,5 @@ def read_prior(content: Json) -> priors.Prior:
 def _not_ours(role: str, value: object) -> WriteError:
     return WriteError(
         f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, and a "
-        f"model's file holds none. Fit it with one of linkfit's own, or keep it with pickle."
+        "model's file holds none. Fit it with one of linkfit's own, or keep it with pickle."
     )

@@ -54,6 +54,6 @@ def _words(column: Column) -> Words:
 def _mixed(words: Words) -> Words:
     """One step of SplitMix64, in which every bit of a word moves about half of the others."""
     words = words + np.uint64(0x9E3779B97F4A7C15)
-    words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> 31)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))

@@ -71,7 +71,7 @@ def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> 
 
 def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
     """The design with what the file leaves out: other columns' labels, and withheld levels."""
-    design = replace(design, labels=data.ask(lambda table: dict(table.labels)) | design.labels)
+    design = replace(design, labels={**data.ask(lambda table: table.labels), **design.labels})
     if not withheld:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}

@@ -3,7 +3,7 @@
 Whether a new row is predicted with certainty depends on the cone of directions in which the
 likelihood rises, and each facet of that cone is a fitted row. For a level with one outcome it is
 only that level, and for a threshold on one column it is the nearest value on one side. But the
-gap between outcomes in several columns is bordered by whole rows, which no file may hold.
+gap between outcomes in several columns is bordered by whole rows, which are left out by default.
 """
 
 import numpy as np
@@ -17,18 +17,18 @@ from linkfit.saving.numbers import Json, read_array, write_array, write_number
 WITHHELD = (
     "The data are separated along several columns, so that this model's predictions depend on "
     "the very rows that border the gap, and a saved model holds no rows. To predict, load it with "
-    "lf.load(path, data=...). For a model that stands alone, use method='firth', a penalty or "
-    "lf.bayes_glm."
+    "lf.load(path, data=...), or save the fit with border_rows=True, which reveals them. For a "
+    "model that needs neither, use method='firth', a penalty or lf.bayes_glm."
 )
 
 _NEGLIGIBLE = 1e-10
 
 
-def write_separation(fit: Fit) -> Json | None:
+def write_separation(fit: Fit, *, border_rows: bool) -> Json | None:
     """The cone of directions, if the fit is in a limit."""
     if (limit := fit.maximum.limit) is None:
         return None
-    facets = _harmless_facets(fit, limit)
+    facets = limit.facets if border_rows else _harmless_facets(fit, limit)
     return {
         "space": write_array(limit.space),
         "facets": None if facets is None else write_array(facets),
