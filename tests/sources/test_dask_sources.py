@@ -164,6 +164,13 @@ def test_sources_of_one_frame_can_be_paired():
             days.zip(other)
 
 
+def test_two_fits_to_one_frame_are_compared_as_in_memory():
+    def tested(data):
+        return lf.anova(*(lf.glm(f"Days ~ {x}", data, "poisson") for x in ("Sex", "Sex + Age")))
+
+    assert_frame_equal(tested(large.dask_frame(QUINE)), tested(QUINE))
+
+
 def test_a_frame_whose_input_has_changed_is_computed_afresh(tmp_path):
     QUINE.to_parquet(path := tmp_path / "q.parquet")
     frame = dd.from_map(pd.read_parquet, [path])
