@@ -43,5 +43,12 @@ def _close_examples(app, name, source):
     source[0] = source[0].replace("\n\n```\n", "\n```\n")
 
 
+def _keep_colons(app, what, name, obj, options, lines):
+    """Napoleon takes an attribute's text up to a colon for its type, unless a comment is first."""
+    if what in ("attribute", "property") and lines:
+        lines[:0] = ["..", ""]
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", _keep_colons, priority=400)
     app.connect("source-read", _close_examples)

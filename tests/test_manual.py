@@ -13,6 +13,7 @@ MODULES = [
     "linkfit",
     *(f"linkfit.{name}" for name in ["datasets", "families", "plot", "priors", "sklearn"]),
 ]
+DIRECTIVE = re.compile(r"^\.\. (\w+):: ([\w.]+)(\n +:members:$)?", re.MULTILINE)
 
 
 def read(name):
@@ -26,10 +27,10 @@ def public(module):
 def in_the_reference():
     pages = "\n".join(map(read, (ROOT / "docs" / "reference").glob("*.md")))
     names, module = set(), None
-    for directive, name in re.findall(r"^\.\. (\w+):: ([\w.]+)", pages, re.MULTILINE):
+    for directive, name, members in DIRECTIVE.findall(pages):
         if directive.endswith("module"):
             module = name
-            names |= public(module) if directive == "automodule" else set()
+            names |= public(module) if members else set()
         else:
             names.add(name if "." in name else f"{module}.{name}")
     return names
