@@ -221,3 +221,14 @@ def test_counts_that_are_all_zero_have_no_shape_or_zero_part(family):
     d = {"y": [0, 0, 0, 0, 3], "x": [1, 2, 3, 4, 5], "w": [1, 1, 1, 1, 0]}
     with pytest.raises(lf.ResponseError, match="'y' is 0 in every row used"):
         lf.glm("y ~ x", d, family, weights="w")
+
+
+@pytest.mark.parametrize("seed", [1, 6])
+def test_each_of_many_levels_with_no_event_is_infinite(seed):
+    random = np.random.default_rng(seed)
+    d = pd.DataFrame({"x": random.normal(size=3000), "g": random.integers(0, 300, 3000)})
+    d = d.assign(g="l" + d.g.astype(str), y=random.random(3000) < 0.15)
+    with pytest.warns(lf.SeparationWarning):
+        m = lf.glm("y ~ x + g", d, "binomial")
+    events = d.groupby("g").y.any()
+    assert list(m.coef.index[m.coef == -np.inf]) == [f"g[{g}]" for g in events.index[~events]]

@@ -80,6 +80,8 @@ class Cone:
         (first,) = self._choose([self.space @ probe(self.space.shape[1])], violated=False)
         self._add(first.rows)
         self.complete, direction = first.whole, np.zeros(len(self.space))
+        if (even := self._even_direction()) is not None:
+            return even
         grown, pull = self._progress(direction)
         while found := self._maximise([pull]):
             wider = direction + found[0]
@@ -94,6 +96,20 @@ class Cone:
         """Take in the rows that stop these linear functions from growing."""
         if not self.complete:
             self._maximise(list(goals))
+
+    def _even_direction(self) -> Floats | None:
+        """The direction that raises every facet alike, if there is one and no row objects.
+
+        Levels that each have one outcome, however many, are settled so with no program to solve.
+        """
+        if not (self.complete and 0 < len(self.facets) <= self.space.shape[1]):
+            return None
+        point = np.linalg.lstsq(self.facets, np.ones(len(self.facets)), rcond=1e-6)[0]
+        if not np.allclose(self.facets @ point, 1):
+            return None
+        direction = self.space @ point / self.scale.reach(self.space @ point)
+        (violation,) = self._choose([direction], violated=True)
+        return None if len(violation.rows) else direction
 
     def _maximise(self, goals: list[Floats]) -> list[Floats]:
         """Directions that all the rows allow, among them one for each goal that can grow."""
@@ -124,25 +140,24 @@ class Cone:
 
     def _solve(self, goal: Floats) -> Floats | None:
         """The direction in a box that does most for the goal, as far as the facets go."""
-        from scipy.optimize import linprog
-
         if not (goal := goal @ self.space).any():
             return None
-        # HiGHS drops tiny entries, so bring each column's typical one to 1.
-        sizes = np.array([_typical(column) for column in np.abs(self.facets.T)])
-        facets, cost = self.facets / sizes, -goal / sizes
-        solution = linprog(
-            cost / np.abs(cost).max(),
-            A_ub=-facets / np.abs(facets).max(axis=1, keepdims=True),
-            b_ub=np.zeros(len(facets)),
-            bounds=(-1, 1),
-            method="highs-ds",
-            options={"primal_feasibility_tolerance": 1e-10},
-        )
-        if not solution.success or np.abs(solution.x).max() < 1e-6:
-            return None
-        direction = self.space @ (solution.x / sizes)
-        return direction / self.scale.reach(direction)
+        # HiGHS drops tiny entries, so bring each column's typical one to 1; unless that fails,
+        # as it does where the typical one is only rounding.
+        typical = np.array([_typical(column) for column in np.abs(self.facets.T)])
+        for sizes in typical, np.ones_like(typical):
+            point = _vertex(self.facets, goal, sizes)
+            if point is not None and (direction := self._polished(point)) is not None:
+                return direction
+        return None
+
+    def _polished(self, point: Floats) -> Floats | None:
+        """The direction of a solution, put back on the facets that HiGHS let it cross a little."""
+        point = point / self.scale.reach(self.space @ point)
+        if (worst := (slacks := self.facets @ point).min(initial=0)) < -self.scale.still:
+            touched = slacks < -100 * worst
+            point -= np.linalg.lstsq(self.facets[touched], slacks[touched], rcond=1e-9)[0]
+        return self.space @ point if self.scale.reach(self.space @ point) > 0.5 else None
 
     def _progress(self, direction: Floats) -> tuple[float, Floats]:
         """How many free margins grow along a direction, and the sum of those that do not."""
@@ -220,6 +235,22 @@ def _progress(direction: Floats, still: float, chunk: Margins) -> Floats:
         count += int(np.count_nonzero(free & (speed > still)))
         waiting = waiting + weights * (free & (speed <= still))
     return np.append(count, chunk.batch.transpose_times(waiting))
+
+
+def _vertex(facets: Floats, goal: Floats, sizes: Floats) -> Floats | None:
+    """The point that does most for the goal, within the facets and a box of these scales."""
+    from scipy.optimize import linprog
+
+    facets, cost = facets / sizes, -goal / sizes
+    solution = linprog(
+        cost / np.abs(cost).max(),
+        A_ub=-facets / np.abs(facets).max(axis=1, keepdims=True),
+        b_ub=np.zeros(len(facets)),
+        bounds=(-1, 1),
+        method="highs-ds",
+        options={"primal_feasibility_tolerance": 1e-10},
+    )
+    return solution.x / sizes if solution.success and np.abs(solution.x).max() >= 1e-6 else None
 
 
 def _typical(sizes: Floats) -> float:

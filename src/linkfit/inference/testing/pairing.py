@@ -1,7 +1,6 @@
 """Set the rows of two models side by side. In memory, their chunks may be cut differently."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from linkfit.arrays import Booleans
 from linkfit.data.source import Source
-from linkfit.design.blocks import Blocks, Rows
+from linkfit.design.blocks import Rows
 from linkfit.errors import LimitError
 from linkfit.fitting.problem import Model
+from linkfit.fitting.sample import rebuilt
 from linkfit.fitting.statistics import outcome_of
 
 
@@ -68,32 +68,11 @@ def _alike(pair: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
 
 
 def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
-    """One chunk made of the chosen rows of several. A design gives them all the same blocks."""
+    """One chunk made of the chosen rows of several."""
     chunks, choices = zip(*pieces, strict=True)
 
-    def join(arrays: Sequence[Any]) -> Any:
-        if arrays[0] is None:
-            return None
+    def join(arrays: list[Any]) -> Any:
         chosen = [array[..., choice] for array, choice in zip(arrays, choices, strict=True)]
         return np.concatenate(chosen, axis=-1)
 
-    def matrix(parts: Sequence[Blocks]) -> Blocks:
-        numeric = tuple(
-            replace(same[0], values=join([block.values for block in same]))
-            for same in zip(*(part.numeric for part in parts), strict=True)
-        )
-        coded = tuple(
-            replace(
-                same[0],
-                codes=join([block.codes for block in same]),
-                values=join([block.values for block in same]),
-            )
-            for same in zip(*(part.coded for part in parts), strict=True)
-        )
-        offset = join([part.offset for part in parts])
-        return Blocks(len(positions), parts[0].width, numeric, coded, offset)
-
-    positions = join([chunk.places for chunk in chunks])
-    parts = {name: matrix([chunk.parts[name] for chunk in chunks]) for name in chunks[0].parts}
-    extras = {role: join([chunk.extras[role] for chunk in chunks]) for role in chunks[0].extras}
-    return Rows(positions, parts, join([chunk.response for chunk in chunks]), extras, 0)
+    return rebuilt(chunks, join)
