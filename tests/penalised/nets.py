@@ -44,7 +44,7 @@ def violation(fit, coef=None, alpha=None):
     """How far the Karush-Kuhn-Tucker conditions are from holding, as a share of alpha."""
     alpha, ratio, rows = alpha or fit.alpha, fit.penalty.l1_ratio, fit.model.rows.first()
     coef, blocks = np.asarray(fit.coef if coef is None else coef), rows.parts["mean"]
-    x, outcome = DenseMatrix(blocks).dense(), fit.family.outcome(rows.response, rows.extras)
+    x, outcome = DenseMatrix(blocks).dense(), fit.family.outcome_of(rows)
     weights = outcome.weigh(1.0) / outcome.weigh(1.0).sum()
     eta = x @ coef + (0 if blocks.offset is None else blocks.offset)
     with np.errstate(all="ignore"):

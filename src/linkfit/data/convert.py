@@ -74,26 +74,9 @@ def to_stored(values: Any, name: str) -> Column | VariedText:
     return _from_objects(series.astype(object), name)
 
 
-def pandas_column(frame: pd.DataFrame, place: int) -> Any:
-    """A frame's column, in the form that is the quickest for `to_stored`."""
-    # pandas has no public way to an array but through a Series, which is much of a small fit.
-    values = frame._get_column_array(place)  # type: ignore[operator]
-    if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
-        return _from_numpy(values)
-    return _from_categorical(values) if isinstance(values, pd.Categorical) else frame.iloc[:, place]
-
-
-def listed(index: pd.Index) -> list[Any]:
-    """``index.tolist()``, which pandas is slow to make of text."""
-    values = index.array
-    if isinstance(values, pd.arrays.ArrowStringArray):
-        return values.__arrow_array__().to_pylist()  # type: ignore[attr-defined]
-    return index.tolist()
-
-
 def _from_categorical(values: Any, unranked: FactorKind = "categorical") -> Factor:
     kind, categories = "ordered" if values.ordered else unranked, values.categories
-    codes, levels = np.ascontiguousarray(values.codes), listed(categories)
+    codes, levels = np.ascontiguousarray(values.codes), categories.tolist()
     if isinstance(categories.dtype, pd.StringDtype):  # their own labels, and distinct
         return Factor(codes.astype(code_type(len(levels)), copy=False), tuple(levels), kind)
     return Factor.of(codes, [_label(level) for level in levels], kind)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import Column, Factor, Numbers
-from linkfit.data.convert import VariedText, listed, pandas_column, to_column, to_stored
+from linkfit.data.convert import VariedText, to_column, to_stored
 from linkfit.errors import DataError, counted, listing, suggestion
 
 
@@ -64,8 +64,8 @@ def store_of(data: Any) -> Store:
     """The columns of a pandas, Polars or Arrow table, or of a dict."""
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=False)
-        keys = listed(frame.columns)
-        fetch = partial(pandas_column, frame)
+        keys = frame.columns.tolist()
+        fetch = partial(_pandas_column, frame)
         return Store(keys, frame.index, fetch, _take_labels(frame))
     if isinstance(data, Mapping):
         return _open_mapping(data)
@@ -85,6 +85,10 @@ def store_of(data: Any) -> Store:
         f"path, not {type(data).__name__}."
         f"{' Call its collect().' if hasattr(data, 'collect') else ''}"
     )
+
+
+def _pandas_column(frame: pd.DataFrame, place: int) -> Any:
+    return frame.iloc[:, place]
 
 
 def _polars_column(frame: Any, place: int) -> Any:

@@ -72,8 +72,7 @@ class Batch:
     @cached_property
     def outcome(self) -> Outcome:
         """The responses and weights; new data have none."""
-        assert self.rows.response is not None
-        return self.layout.family.outcome(self.rows.response, self.rows.extras)
+        return self.layout.family.outcome_of(self.rows)
 
     @cached_property
     def rule(self) -> Rule | None:

@@ -98,6 +98,15 @@ class Response(Protocol):
     def width(self) -> int: ...
 
 
+class Observed(Protocol):
+    """What a family reads of a chunk of rows."""
+
+    @property
+    def response(self) -> Floats | None: ...
+    @property
+    def extras(self) -> Mapping[str, Floats]: ...
+
+
 class Family(ABC):
     """A distribution for the response, given its linear predictors. Families are immutable."""
 
@@ -157,6 +166,11 @@ class Family(ABC):
     def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
         """A chunk's response and weights, in the form that the other methods take."""
         return Outcome(response, extras.get("weights"), extras.get("frequency"))
+
+    def outcome_of(self, rows: Observed) -> Outcome:
+        """The `outcome` of rows that have a response, as new data do not."""
+        assert rows.response is not None
+        return self.outcome(rows.response, rows.extras)
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         """The ways in which the response can lie outside the family's support."""

@@ -48,7 +48,7 @@ class ByColumn:
             return labels
 
         def labels(chunk: Chunk) -> set[str]:
-            factor, counts = _factor(chunk, name), outcome_of(family, chunk[1]).copies > 0
+            factor, counts = _factor(chunk, name), family.outcome_of(chunk[1]).copies > 0
             return checked({factor.levels[code] for code in np.unique(factor.codes[counts])})
 
         found = chunks.reduce(labels, lambda left, right: checked(left | right))
@@ -78,7 +78,7 @@ class ByGroup:
         undealt = ByGroup(names, count, seed, np.empty(0, np.uint64))
 
         def keys(chunk: Chunk) -> _Keys:
-            return np.unique(undealt._keys(chunk)[outcome_of(family, chunk[1]).copies > 0])
+            return np.unique(undealt._keys(chunk)[family.outcome_of(chunk[1]).copies > 0])
 
         dealt = chunks.reduce(keys, lambda left, right: np.union1d(left, right)[:_MOST_DEALT])
         return replace(undealt, dealt=dealt[:_MOST_DEALT])
@@ -115,7 +115,7 @@ class ByStratum:
         family, strata = model.family, max(len(model.design.response.levels or ()), 2)
 
         def sizes(chunk: Chunk) -> tuple[int, Integers]:
-            outcome = outcome_of(family, chunk[1])
+            outcome = family.outcome_of(chunk[1])
             found = np.bincount(_strata(family, outcome), outcome.copies, strata)
             return chunk[0].start, np.rint(found).astype(np.int64)
 
@@ -185,9 +185,3 @@ def _factor(chunk: Chunk, name: str) -> Factor:
             f"{table.take(places).first_row(missing)}. Fill it in, or leave such rows out."
         )
     return factor
-
-
-def outcome_of(family: Family, rows: Rows) -> Outcome:
-    """The responses and weights of rows that were fitted."""
-    assert rows.response is not None
-    return family.outcome(rows.response, rows.extras)

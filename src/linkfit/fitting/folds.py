@@ -19,7 +19,7 @@ from linkfit.errors import LinkfitError, OptionError, counted, listing
 from linkfit.families import Family
 from linkfit.families.base import unbounded
 from linkfit.families.outcome import Outcome
-from linkfit.fitting.dealing import MOST_FOLDS, ByColumn, ByGroup, ByStratum, Chunk, outcome_of
+from linkfit.fitting.dealing import MOST_FOLDS, ByColumn, ByGroup, ByStratum, Chunk
 from linkfit.fitting.problem import Model
 
 _MOST_COLUMNS = 4
@@ -116,7 +116,7 @@ class Folds:
         family, rule = self.model.family, self.rule
 
         def divided(chunk: Chunk) -> Split:
-            outcome = outcome_of(family, chunk[1])
+            outcome = family.outcome_of(chunk[1])
             inside = rule.inside(chunk, outcome, fold)
             return Split(*chunk, inside, outcome.copies - inside)
 

@@ -25,7 +25,7 @@ from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.problem import Model, Problem
-from linkfit.fitting.statistics import Statistics, outcome_of
+from linkfit.fitting.statistics import Statistics
 
 _MOST_EXPLAINED = 5
 
@@ -63,7 +63,7 @@ def notes_on(
 
 
 def _events(model: Model, rows: Rows) -> float:
-    return float(outcome_of(model, rows).copies @ rows.extras["event"])
+    return float(model.family.outcome_of(rows).copies @ rows.extras["event"])
 
 
 def aliasing(problem: Problem) -> Iterator[Note]:

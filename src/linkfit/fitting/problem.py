@@ -169,8 +169,7 @@ def _check_parts(family: Family, design: Design) -> None:
 
 
 def _weights(model: Model, rows: Rows, part: str) -> Floats:
-    assert rows.response is not None
-    outcome = model.family.outcome(rows.response, rows.extras)
+    outcome = model.family.outcome_of(rows)
     return outcome.weigh(model.family.relevance(outcome, part))
 
 

@@ -31,8 +31,7 @@ def checked_totals(
     """The totals of a response that the family accepts."""
 
     def inspect(chunk: Rows) -> tuple[np.ndarray, list[_Finding]]:
-        assert chunk.response is not None
-        outcome = family.outcome(chunk.response, chunk.extras)
+        outcome = family.outcome_of(chunk)
         sums = [len(outcome.y), len(outcome.y), outcome.weigh(outcome.y).sum()]
         if outcome.weight is not None:
             sums[:2] = outcome.copies.sum(), outcome.weight.sum()
@@ -63,8 +62,7 @@ def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
     """A class of no weight has no rows to keep its thresholds or its odds in place."""
 
     def weights(chunk: Rows) -> np.ndarray:
-        assert chunk.response is not None
-        outcome = family.outcome(chunk.response, chunk.extras)
+        outcome = family.outcome_of(chunk)
         return family.class_shares(outcome) @ outcome.weigh(1.0)
 
     found = zip(family.classes(design.response) or (), rows.sum(weights), strict=True)

@@ -13,7 +13,6 @@ from linkfit.engine.batch import Batch
 from linkfit.engine.newton import curvature
 from linkfit.errors import ConvergenceError
 from linkfit.families import ExponentialFamily, NegativeBinomial
-from linkfit.families.outcome import Outcome
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.problem import Model, pose
 from linkfit.fitting.smoothing.roughness import Roughness, roughness_of
@@ -218,22 +217,16 @@ def _deviance_at_average(model: Model) -> float | None:
         return None
 
     def deviance(rows: Rows) -> float:
-        outcome = outcome_of(model, rows)
+        outcome = model.family.outcome_of(rows)
         return outcome.weigh(family.unit_deviance(outcome, np.full((1, len(outcome.y)), eta))).sum()
 
     return float(model.rows.sum(deviance))
-
-
-def outcome_of(model: Model, rows: Rows) -> Outcome:
-    """The responses and weights of some of a model's rows."""
-    assert rows.response is not None
-    return model.family.outcome(rows.response, rows.extras)
 
 
 def is_binary(model: Model) -> bool:
     """Whether every response is 0 or 1. Where it is not, the first chunk mostly shows it."""
 
     def other(rows: Rows) -> bool:
-        return not outcome_of(model, rows).binary
+        return not model.family.outcome_of(rows).binary
 
     return not (model.rows.ask(other) or any(model.rows.each(other)))

@@ -128,9 +128,8 @@ def _without(model: Model, folds: Folds, fold: int) -> Model:
 
 def _held_out_sums(model: Model, coefficients: Floats, rows: Rows) -> Floats:
     """The rows' weight, and then their deviance under each set of coefficients."""
-    assert rows.response is not None
     family, blocks = model.family, rows.parts["mean"]
-    outcome, matrix = family.outcome(rows.response, rows.extras), model.matrix_kind()(blocks)
+    outcome, matrix = family.outcome_of(rows), model.matrix_kind()(blocks)
     sums = [outcome.weigh(1.0).sum()]
     for own in coefficients:
         eta = matrix.times(own) + (0.0 if blocks.offset is None else blocks.offset)

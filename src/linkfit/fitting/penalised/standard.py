@@ -31,8 +31,7 @@ class Moments:
     @staticmethod
     def of(family: Family, rows: Rows) -> "Moments":
         """Those of one chunk."""
-        assert rows.response is not None
-        weights, blocks = family.outcome(rows.response, rows.extras).weigh(1.0), rows.parts["mean"]
+        weights, blocks = family.outcome_of(rows).weigh(1.0), rows.parts["mean"]
         weight, (mean, squares) = float(weights.sum()), np.zeros((2, blocks.width))
         if weight == 0:
             return Moments(weight, mean, squares)

@@ -11,7 +11,7 @@ from linkfit.display import number
 from linkfit.families import Poisson
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.statistics import is_binary, outcome_of
+from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted, upper_tail
 
@@ -86,7 +86,7 @@ def _grouped(fit: Fit) -> bool:
         return not is_binary(model)
 
     def several(rows: Rows) -> bool:
-        trials = outcome_of(model, rows).trials
+        trials = model.family.outcome_of(rows).trials
         return trials is not None and bool((trials > 1).any())
 
     return any(model.rows.each(several))

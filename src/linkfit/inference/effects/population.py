@@ -231,8 +231,7 @@ def table_of(columns: Mapping[str, Column]) -> Table:
 
 def _fitted(design: Design, family: Family, weighted: bool, table: Table) -> Piece:
     rows = design.rows(table)
-    assert rows.response is not None
-    outcome = family.outcome(rows.response, rows.extras)
+    outcome = family.outcome_of(rows)
     weights = outcome.weigh(1.0) if weighted else outcome.copies
     return Piece(_complete(table, rows), weights).where(weights > 0)
 

@@ -17,7 +17,6 @@ from linkfit.engine.linear import factorised
 from linkfit.engine.matrix import Matrix
 from linkfit.fitting.limit import probe
 from linkfit.fitting.problem import Problem
-from linkfit.fitting.statistics import outcome_of
 from linkfit.inference.testing.pairing import paired, weighing
 
 _SOLVED = 1e-9  # the share of a column that rounding in the normal equations may leave over
@@ -92,7 +91,7 @@ class _Regression:
             return _Chunk(
                 inner.apply(pair[1].parts[part], kind),
                 outer.apply(pair[0].parts[part], kind),
-                outcome_of(large.model, pair[0]).weigh(1.0),
+                large.model.family.outcome_of(pair[0]).weigh(1.0),
             )
 
         chunks = paired(weighing(large.model), weighing(small.model)).map(chunk)

@@ -12,14 +12,13 @@ from linkfit.design.blocks import Rows
 from linkfit.errors import LimitError
 from linkfit.fitting.problem import Model
 from linkfit.fitting.sample import rebuilt
-from linkfit.fitting.statistics import outcome_of
 
 
 def weighing(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:
     """The model's rows without those of weight 0, which are as good as dropped."""
 
     def kept(chunk: Rows) -> Rows:
-        ignored = outcome_of(model, chunk).ignored
+        ignored = model.family.outcome_of(chunk).ignored
         return chunk if ignored is None else _gathered([(chunk, ~ignored)])
 
     return (rows or model.rows).map(kept)

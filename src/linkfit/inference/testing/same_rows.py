@@ -14,7 +14,6 @@ from linkfit.design.blocks import Rows
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
-from linkfit.fitting.statistics import outcome_of
 from linkfit.inference.testing.pairing import paired, weighing, weighing_count
 
 _MARK = "(mark)"
@@ -124,7 +123,7 @@ def _described(first: Model, second: Model, difference: _Difference) -> str:
 
 
 def _observed(model: Model, rows: Rows) -> dict[str, Floats | float]:
-    outcome = outcome_of(model, rows)
+    outcome = model.family.outcome_of(rows)
     return {
         "responses": outcome.y,
         "weights": outcome.precision,
