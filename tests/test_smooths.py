@@ -17,7 +17,7 @@ from linkfit.design.soundness import check_sound
 from linkfit.engine import matrix
 from linkfit.engine.newton import newton
 from linkfit.engine.objective import Objective
-from linkfit.inference.smooths import _tail, term_test
+from linkfit.inference.estimates.smooths import _tail, term_test
 
 CASES = json.loads((Path(__file__).parent / "reference" / "smooths.json").read_text())
 

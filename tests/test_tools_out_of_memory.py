@@ -13,7 +13,9 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.inference import bands, coefficients, rows
+from linkfit.inference.common import bands
+from linkfit.inference.estimates import coefficients
+from linkfit.inference.rowwise import rows
 from linkfit.inference.views.binned import binned_residuals
 from linkfit.inference.views.frequencies import count_frequencies
 

@@ -25,7 +25,6 @@ from .errors import (
     WriteError,
 )
 from .fitting.penalised import ElasticNet
-from .inference.counts import count_probabilities
 from .inference.covariance import SurveyDesign
 from .inference.descriptive import check_distribution, crosstab, describe
 from .inference.diagnostics import check, dfbetas, influence, vif
@@ -40,16 +39,17 @@ from .inference.effects import (
     ratios,
     standardized,
 )
+from .inference.estimates.smooths import smooths
 from .inference.posterior import (
     loo,
     posterior_predictive,
     predictive_check,
     prior_predictive,
 )
-from .inference.predictions import predictions
 from .inference.predictive import calibration, classify, r2, roc
-from .inference.simulate import simulate
-from .inference.smooths import smooths
+from .inference.rowwise.counts import count_probabilities
+from .inference.rowwise.predictions import predictions
+from .inference.simulation.simulate import simulate
 from .inference.testing import anova, compare, contrast, goodness_of_fit
 from .penalised import Penalised
 from .present import plot

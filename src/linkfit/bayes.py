@@ -18,8 +18,8 @@ from linkfit.fitting.bayes.naming import Inherited
 from linkfit.fitting.bayes.nuts import Settings
 from linkfit.fitting.bayes.posterior import METHODS, fit_posterior
 from linkfit.fitting.formulas import other_formulas
-from linkfit.inference.coefficients import posterior_table
-from linkfit.inference.frames import WholeFrame
+from linkfit.inference.common.frames import WholeFrame
+from linkfit.inference.estimates.coefficients import posterior_table
 from linkfit.inference.posterior import parameters
 from linkfit.inference.posterior.export import to_arviz
 from linkfit.present.posterior import PosteriorSummary

@@ -12,7 +12,7 @@ from linkfit.fitting.penalised.net import ElasticNet, checked_alphas
 from linkfit.fitting.penalised.path import Trail
 from linkfit.fitting.penalised.standard import Standard
 from linkfit.fitting.penalised.unquantified import refuse_inference
-from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath
 from linkfit.present.penalised import PenalisedSummary
 from linkfit.result import Result
 

@@ -15,11 +15,11 @@ from linkfit.arrays import Floats
 from linkfit.design.update import update_formula
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates
-from linkfit.inference import coefficients
-from linkfit.inference.frames import WholeFrame
+from linkfit.inference.common.frames import WholeFrame
+from linkfit.inference.estimates import coefficients
 
 if TYPE_CHECKING:
-    from linkfit.inference.rows import Out
+    from linkfit.inference.rowwise.rows import Out
     from linkfit.present.summary import Summary
 
 
@@ -137,7 +137,7 @@ class Result(Fit):
         ``"standardized"``, ``"studentized"`` and ``"quantile"``, which takes a ``seed``.
         ``out`` is as for `predict`.
         """
-        from linkfit.inference.residuals import residuals
+        from linkfit.inference.rowwise.residuals import residuals
 
         return residuals(self, kind, seed=seed, out=out)
 
@@ -149,7 +149,7 @@ class Result(Fit):
         column for each class; for Dask rows, it is lazy. With ``out``, it is written to that
         Parquet file a chunk at a time, and the path is returned.
         """
-        from linkfit.inference.predictions import predict
+        from linkfit.inference.rowwise.predictions import predict
 
         return predict(self, newdata, scale, out=out)
 

@@ -26,8 +26,8 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.held_out import CrossValidation, Score
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.predictive.held_out import CrossValidation, Score
 from linkfit.inference.predictive.judged import Judged
 from linkfit.result import Result
 

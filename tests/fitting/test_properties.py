@@ -11,7 +11,7 @@ from linkfit.data import threads
 from linkfit.data.table import open_data
 from linkfit.engine import matrix, newton
 from linkfit.fitting import sample
-from linkfit.inference import profile
+from linkfit.inference.estimates import profile
 
 MEASURES = ["deviance", "null_deviance", "loglik", "aic", "bic", "dispersion", "nobs", "df_resid"]
 

@@ -16,7 +16,7 @@ from saving.kinds import FILES, KINDS, Kind, new_rows, rows
 from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answer, assert_same
 
 import linkfit as lf
-from linkfit.inference import coefficients
+from linkfit.inference.estimates import coefficients
 
 
 @pytest.fixture

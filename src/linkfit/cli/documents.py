@@ -6,7 +6,7 @@ import numpy as np
 
 import linkfit as lf
 from linkfit.inference.diagnostics import advice
-from linkfit.inference.smooths import smooths
+from linkfit.inference.estimates.smooths import smooths
 
 
 def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:

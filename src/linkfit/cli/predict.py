@@ -15,7 +15,7 @@ from linkfit.cli.printing import remark
 from linkfit.cli.reading import Reading
 from linkfit.errors import OptionError, listing
 from linkfit.inference.effects.curves import Curves
-from linkfit.inference.predictions import scorer
+from linkfit.inference.rowwise.predictions import scorer
 
 
 def predict(

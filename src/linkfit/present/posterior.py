@@ -7,7 +7,7 @@ from math import isnan
 
 from linkfit.display import Grid, number
 from linkfit.errors import counted
-from linkfit.inference.coefficients import posterior_table
+from linkfit.inference.estimates.coefficients import posterior_table
 from linkfit.inference.posterior.parameters import posterior_of, priors_table
 from linkfit.present.summary import Summary
 

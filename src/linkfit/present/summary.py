@@ -14,9 +14,9 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics import advice
-from linkfit.inference.overall import overall_f
+from linkfit.inference.estimates.overall import overall_f
+from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive import r2
-from linkfit.inference.smooths import smooths
 from linkfit.present.labels import capitalised, family_words
 
 

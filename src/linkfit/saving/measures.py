@@ -16,10 +16,10 @@ from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.notes import Note
 from linkfit.fitting.record import Record
 from linkfit.fitting.statistics import Null, Statistics
-from linkfit.inference.coefficients import profile_to_save
 from linkfit.inference.diagnostics import advice
+from linkfit.inference.estimates.coefficients import profile_to_save
+from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive.r_squared import default_kind, r2
-from linkfit.inference.smooths import smooths
 from linkfit.result import Result
 from linkfit.saving.absent import absent
 from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number

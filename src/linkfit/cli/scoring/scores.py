@@ -13,7 +13,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table, no_such_column
 from linkfit.design.values import code_map
 from linkfit.errors import DataError, ReadError, counted, listing
-from linkfit.inference.rows import RowWise
+from linkfit.inference.rowwise.rows import RowWise
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from linkfit.data.columns import label_of
 from linkfit.display import Displayed, Grid, number
 from linkfit.errors import BoundaryWarning, OptionError, check_choice, counted
 from linkfit.families import as_family
+from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.descriptive import wording
 from linkfit.inference.descriptive.candidates import CANDIDATES, Fitted
 from linkfit.inference.descriptive.comparisons import FEWEST_EXPECTED, Comparison
 from linkfit.inference.descriptive.tabulated import UNNAMED, Tabulated
-from linkfit.inference.plotted import Plotted
 
 _MOST_BINS, _MOST_PAIRS = 25, 2000
 

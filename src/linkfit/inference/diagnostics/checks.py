@@ -8,7 +8,7 @@ import pandas as pd
 from linkfit.display import Displayed
 from linkfit.errors import counted
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.diagnostics.collinearity import collinearity
 from linkfit.inference.diagnostics.dispersion import evident_overdispersion, overdispersion
 from linkfit.inference.diagnostics.events import too_few_events

@@ -12,7 +12,7 @@ from linkfit.design.part import Term
 from linkfit.display import number
 from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.diagnostics.quadratic import Quadratic
 

@@ -5,10 +5,10 @@ from typing import Any
 from linkfit.arrays import Floats
 from linkfit.data.table import Table
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.diagnostics.deletion import Deletion
 from linkfit.inference.diagnostics.quadratic import Quadratic
-from linkfit.inference.rows import Out, RowWise, opened
+from linkfit.inference.rowwise.rows import Out, RowWise, opened
 
 _MEASURES = {
     "hat": "hat",

@@ -14,7 +14,7 @@ from linkfit.families.base import Derivatives
 from linkfit.families.links import product
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.remembered import settle
+from linkfit.inference.common.remembered import settle
 
 
 class RowTerms(NamedTuple):

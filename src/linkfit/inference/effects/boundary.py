@@ -16,7 +16,7 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice, listin
 from linkfit.families.base import Reading
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws, Estimates, Quantity, critical_value, summarise_draws
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.crossings import Lead, Search
 from linkfit.inference.effects.grids import crossed, filled, shown_columns, values_of
 from linkfit.inference.effects.groups import MOST_GROUPS

@@ -11,7 +11,7 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families import Link
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.averages import Averaging, check_size, quantity
 from linkfit.inference.effects.counterfactuals import Counterfactuals
 from linkfit.inference.effects.curves import Curves

@@ -17,7 +17,7 @@ from linkfit.design.expression import Expression, evaluate_column
 from linkfit.design.values import UnseenError, column_of, numbers, parsed, recoded
 from linkfit.errors import DataError, OptionError, listing, suggestion
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.population import Population, table_of
 from linkfit.inference.effects.variables import Usage, chosen
 

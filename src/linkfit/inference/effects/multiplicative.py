@@ -20,8 +20,7 @@ from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.coefficients import exponentiated, tidy
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.grids import filled
 from linkfit.inference.effects.groups import MOST_GROUPS
 from linkfit.inference.effects.marginal import compared
@@ -29,6 +28,7 @@ from linkfit.inference.effects.population import Population, table_of
 from linkfit.inference.effects.tables import described, summarised, tested
 from linkfit.inference.effects.terms import batch_of, excerpt, switched
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
+from linkfit.inference.estimates.coefficients import exponentiated, tidy
 
 
 class _Change(NamedTuple):

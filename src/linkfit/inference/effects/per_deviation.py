@@ -9,10 +9,10 @@ import pandas as pd
 from linkfit.design.part import Part
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.coefficients import tidy
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import described
+from linkfit.inference.estimates.coefficients import tidy
 
 
 def standardized(

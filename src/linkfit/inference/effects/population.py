@@ -20,8 +20,8 @@ from linkfit.design.values import arrays_of, numbers
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
+from linkfit.inference.common.remembered import remembered
 from linkfit.inference.effects.census import FRACTIONAL, Answers, Census, Summary, key_of, merged
-from linkfit.inference.remembered import remembered
 
 T = TypeVar("T")
 

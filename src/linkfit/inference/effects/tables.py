@@ -10,11 +10,11 @@ from linkfit.arrays import Floats
 from linkfit.errors import check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws, Estimates, Quantity
-from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.common.frames import WholeFrame
 from linkfit.inference.effects.averages import Averaging
 from linkfit.inference.effects.groups import Groups, grouping
 from linkfit.inference.effects.population import Population
-from linkfit.inference.frames import WholeFrame
+from linkfit.inference.estimates.coefficients import table_attributes
 
 _RESERVED = {"outcome", "term", "contrast", "statistic", "p_value", *Estimates._fields}
 

@@ -12,11 +12,11 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, OptionError, counted, listing
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.plotted import Plotted
+from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.posterior.parameters import posterior_of
 from linkfit.inference.posterior.predictive import prior_of
-from linkfit.inference.responses import Responses, check_draws, generator
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.rowwise.responses import Responses, check_draws, generator
+from linkfit.inference.rowwise.rows import Columns, by_row
 
 Statistic = Callable[[Floats], float]
 

@@ -10,7 +10,7 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.estimates.coefficients import table_attributes
 from linkfit.inference.posterior.parameters import posterior_of
 
 

@@ -16,7 +16,7 @@ from linkfit.fitting.bayes.pareto import smoothed, trusted_shape
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.posterior.parameters import posterior_of
 from linkfit.inference.posterior.pointwise import log_likelihoods
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.rowwise.rows import Columns, by_row
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,7 +8,7 @@ from linkfit.fitting.bayes.naming import named_draws
 from linkfit.fitting.bayes.sampling import Sampling
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws, critical_value, summarise_draws
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 
 
 def posterior_of(fit: Fit, tool: str = "This") -> tuple[Draws, Sampling]:

@@ -10,8 +10,8 @@ from linkfit.fitting.bayes.direct import prior_draws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws
 from linkfit.inference.posterior.parameters import posterior_of
-from linkfit.inference.responses import generator
-from linkfit.inference.simulate import simulate
+from linkfit.inference.rowwise.responses import generator
+from linkfit.inference.simulation.simulate import simulate
 
 _PRIOR_DRAWS = 4000
 

@@ -12,7 +12,7 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import DataError, NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.plotted import Plotted
+from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged
 from linkfit.inference.predictive.tally import Tally
 

@@ -18,10 +18,10 @@ from linkfit.errors import DataError, NotApplicableError, counted
 from linkfit.families.outcome import Outcome, fractional
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.problem import Model
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.remembered import remembered
-from linkfit.inference.responses import is_weighted
-from linkfit.inference.rows import within
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.common.remembered import remembered
+from linkfit.inference.rowwise.responses import is_weighted
+from linkfit.inference.rowwise.rows import within
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.problem import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
-from linkfit.inference.plotted import Plotted
+from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged, count_text
 from linkfit.inference.predictive.tally import Tally
 

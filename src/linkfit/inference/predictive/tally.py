@@ -9,7 +9,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.errors import OptionError, check_choice, listing
-from linkfit.inference.bands import Bands, banded
+from linkfit.inference.common.bands import Bands, banded
 from linkfit.inference.predictive.judged import Judged, Pair
 
 TIED = 1e-11

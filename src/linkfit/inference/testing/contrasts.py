@@ -13,8 +13,8 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.coefficients import exponentiated
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.estimates.coefficients import exponentiated
 from linkfit.inference.posterior.contrasts import PosteriorContrasts
 from linkfit.inference.testing.hypotheses import Hypotheses
 from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable

@@ -9,8 +9,8 @@ from scipy import special
 
 from linkfit.errors import NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.frames import WholeFrame
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.common.frames import WholeFrame
 from linkfit.inference.posterior.cross_validation import side_by_side
 from linkfit.inference.testing.naming import model_names
 from linkfit.inference.testing.same_rows import check_same_rows

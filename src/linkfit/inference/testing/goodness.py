@@ -13,7 +13,7 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.predictive.judged import Judged
 from linkfit.inference.testing.risk_groups import risk_groups
 from linkfit.inference.testing.verdicts import Verdict, referred

@@ -6,8 +6,8 @@ import pandas as pd
 
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.frames import WholeFrame
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.common.frames import WholeFrame
 from linkfit.inference.testing.by_model import model_rows
 from linkfit.inference.testing.by_term import term_rows
 from linkfit.inference.testing.verdicts import Verdict, check_testable

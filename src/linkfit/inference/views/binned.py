@@ -10,9 +10,9 @@ from linkfit.arrays import Floats
 from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.bands import Bands, banded
+from linkfit.inference.common.bands import Bands, banded
 from linkfit.inference.diagnostics.deletion import censored
-from linkfit.inference.responses import own_dispersion
+from linkfit.inference.rowwise.responses import own_dispersion
 from linkfit.inference.views.scatter import abscissae, fitted_means
 
 _MOST_USUAL_BINS = 40

@@ -12,7 +12,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
-from linkfit.inference.bands import Bands, banded
+from linkfit.inference.common.bands import Bands, banded
 
 MOST_BINS = 40
 

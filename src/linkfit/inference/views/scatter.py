@@ -15,9 +15,9 @@ from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.measures import influence
-from linkfit.inference.residuals import residuals
-from linkfit.inference.responses import Responses
-from linkfit.inference.rows import Columns, by_row, within
+from linkfit.inference.rowwise.residuals import residuals
+from linkfit.inference.rowwise.responses import Responses
+from linkfit.inference.rowwise.rows import Columns, by_row, within
 from linkfit.inference.views.thinning import MOST_POINTS, repeated
 
 _EXTREMES, _MOST_COPIES, _RANKS = 20, 200_000, 600

@@ -20,7 +20,7 @@ from linkfit.inference.effects.grids import filled, values_of
 from linkfit.inference.effects.marginal import marginal_effects
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import Usage, chosen
-from linkfit.inference.predictions import predictions
+from linkfit.inference.rowwise.predictions import predictions
 from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.thinning import Sample
 

@@ -11,7 +11,7 @@ from linkfit.display import Displayed
 from linkfit.errors import OptionError, counted
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.arguments import check_fits
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.present.interpret.equation import Equation, in_symbols
 from linkfit.present.interpret.members import takes_units

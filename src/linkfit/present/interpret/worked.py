@@ -14,7 +14,7 @@ from linkfit.design.expression import Raw
 from linkfit.errors import OptionError, listing
 from linkfit.inference.effects import grid
 from linkfit.inference.effects.variables import chosen
-from linkfit.inference.predictions import predictions
+from linkfit.inference.rowwise.predictions import predictions
 from linkfit.present.interpret.averages import predicted
 from linkfit.present.interpret.equation import Equation, thresholds
 from linkfit.present.interpret.members import Spread

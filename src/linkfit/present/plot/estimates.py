@@ -8,8 +8,8 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.inference import effects
-from linkfit.inference.coefficients import exponentiated
 from linkfit.inference.effects.tables import own_names
+from linkfit.inference.estimates.coefficients import exponentiated
 from linkfit.present.labels import Labels, capitalised, ratio_name, term_cautions
 from linkfit.present.plot import wording
 from linkfit.present.plot.forest import Entry, forest

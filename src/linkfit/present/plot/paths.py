@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 
 from linkfit.errors import NotApplicableError, counted
 from linkfit.fitting.fit import Fit
-from linkfit.inference.paths import AlphaSearch, CoefficientPath, Tunable
+from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath, Tunable
 from linkfit.present.labels import Labels, capitalised
 from linkfit.present.plot import marks, style, wording
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target

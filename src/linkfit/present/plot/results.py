@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from linkfit.inference.descriptive.distribution import DistributionCheck
-from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.inference.predictive.discrimination import Roc
 from linkfit.inference.predictive.reliability import Calibration

@@ -18,7 +18,7 @@ from linkfit.families.links import as_link
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalised import ElasticNet
 from linkfit.inference.covariance import SurveyDesign
-from linkfit.inference.rows import row_count
+from linkfit.inference.rowwise.rows import row_count
 
 _WIDTH = 80
 _ARRAYS = "weights", "frequency", "event", "cluster"

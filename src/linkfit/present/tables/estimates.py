@@ -14,9 +14,9 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
-from linkfit.inference.coefficients import exponentiated
+from linkfit.inference.estimates.coefficients import exponentiated
+from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive.r_squared import default_kind, r2
-from linkfit.inference.smooths import smooths
 from linkfit.present import numbers
 from linkfit.present.labels import CROSS, Labels, capitalised, ratio_name
 from linkfit.present.tables.layout import Cell, figure

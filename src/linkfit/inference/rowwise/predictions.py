@@ -13,14 +13,14 @@ from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.common.remembered import settle
 from linkfit.inference.effects.curves import Curves
-from linkfit.inference.observations.mixtures import prediction_interval
-from linkfit.inference.observations.precision import Precision, check_length, check_observable
+from linkfit.inference.estimates.coefficients import table_attributes
 from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
-from linkfit.inference.remembered import settle
-from linkfit.inference.rows import Out, RowWise, opened, within
+from linkfit.inference.rowwise.mixtures import prediction_interval
+from linkfit.inference.rowwise.precision import Precision, check_length, check_observable
+from linkfit.inference.rowwise.rows import Out, RowWise, opened, within
 
 
 def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:

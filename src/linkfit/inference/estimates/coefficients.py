@@ -11,8 +11,8 @@ from linkfit.arrays import Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.profile import profile_intervals, signed_roots
-from linkfit.inference.remembered import remembered
+from linkfit.inference.common.remembered import remembered
+from linkfit.inference.estimates.profile import profile_intervals, signed_roots
 
 PROFILE_LIMIT = 20_000_000
 """Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""

@@ -12,7 +12,7 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalised.fit import Shrinkage
 from linkfit.fitting.penalised.path import Trail, Tuning
-from linkfit.inference.plotted import Plotted
+from linkfit.inference.common.plotted import Plotted
 
 _SHOWN = 12
 

@@ -18,7 +18,7 @@ from linkfit.families import Family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit
-from linkfit.inference.responses import (
+from linkfit.inference.rowwise.responses import (
     Responses,
     check_draws,
     check_size,
@@ -26,8 +26,8 @@ from linkfit.inference.responses import (
     own_dispersion,
     predictors,
 )
-from linkfit.inference.rows import by_row, row_count
-from linkfit.inference.stated import Stated
+from linkfit.inference.rowwise.rows import by_row, row_count
+from linkfit.inference.simulation.stated import Stated
 
 
 def simulate(

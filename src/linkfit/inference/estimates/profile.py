@@ -16,7 +16,7 @@ from linkfit.fitting.boundary import climb
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.starts import feasible
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.quadratic_ends import quadratic_ends
+from linkfit.inference.estimates.quadratic_ends import quadratic_ends
 
 _SIDES = (-1, 1)
 _MANY_ROWS = 10_000

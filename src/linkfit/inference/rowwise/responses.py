@@ -18,8 +18,8 @@ from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
-from linkfit.inference.remembered import remembered
-from linkfit.inference.rows import Columns, by_row
+from linkfit.inference.common.remembered import remembered
+from linkfit.inference.rowwise.rows import Columns, by_row
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
 _LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, so that it can be drawn from

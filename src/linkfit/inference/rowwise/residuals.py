@@ -13,17 +13,17 @@ from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.common.remembered import settle
 from linkfit.inference.diagnostics.deletion import Deletion, censored, deviance_residuals
 from linkfit.inference.diagnostics.quadratic import Quadratic
-from linkfit.inference.remembered import settle
-from linkfit.inference.responses import (
+from linkfit.inference.rowwise.responses import (
     Responses,
     are_trials,
     generator,
     own_dispersion,
     precisions,
 )
-from linkfit.inference.rows import Out, RowWise, opened, within
+from linkfit.inference.rowwise.rows import Out, RowWise, opened, within
 
 _KINDS = "deviance", "pearson", "response", "working", "standardized", "studentized", "quantile"
 

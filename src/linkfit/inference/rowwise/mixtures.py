@@ -11,7 +11,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.responses import own_dispersion
+from linkfit.inference.rowwise.responses import own_dispersion
 
 _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
 """Sizes of an error, beside the scatter that it blurs, past which it needs more nodes."""

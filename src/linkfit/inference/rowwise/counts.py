@@ -7,8 +7,8 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
-from linkfit.inference.arguments import check_fits
-from linkfit.inference.rows import Out, RowWise, opened
+from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.rowwise.rows import Out, RowWise, opened
 
 _MOST_COUNTS = 10_000
 

@@ -15,7 +15,7 @@ from linkfit.design.values import arrays_of
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.population import table_of
-from linkfit.inference.rows import row_count
+from linkfit.inference.rowwise.rows import row_count
 
 
 def check_observable(fit: Fit, scale: str) -> None:

@@ -1,0 +1,1 @@
+"""The estimates themselves: coefficients, smooths and paths, with their tests and intervals."""

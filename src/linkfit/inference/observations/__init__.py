@@ -1,1 +1,0 @@
-"""New observations: how much each weighs, and where it will fall."""

@@ -1,0 +1,1 @@
+"""Results with a value for every row: predictions, their intervals, and residuals."""

@@ -1,0 +1,1 @@
+"""New responses, drawn from a fit or from a model that is written down."""
