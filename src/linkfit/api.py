@@ -10,10 +10,10 @@ from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.penalised.fit import fit_penalised
 from linkfit.fitting.penalised.net import ElasticNet, check_penalty
-from linkfit.inference.covariance.census import columns_of
 from linkfit.inference.covariance.choice import check_options, chosen_errors
+from linkfit.inference.covariance.design import SurveyDesign, columns_of
 from linkfit.inference.covariance.sandwich import with_errors
-from linkfit.inference.covariance.survey import Sample, SurveyDesign
+from linkfit.inference.covariance.survey import Sample
 from linkfit.penalised import Penalised
 from linkfit.result import Result
 

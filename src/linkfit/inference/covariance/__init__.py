@@ -1,6 +1,5 @@
 """Robust, clustered and survey standard errors: one sandwich, with three fillings."""
 
-from linkfit.inference.covariance.sandwich import with_same_errors as with_same_errors
-from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.covariance.design import SurveyDesign
 
 __all__ = ["SurveyDesign"]

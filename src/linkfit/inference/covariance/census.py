@@ -1,7 +1,6 @@
-"""A survey's design, and what it says of a whole table: each stratum's units and their share."""
+"""What a survey's design says of a whole table: each stratum's units and their share."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -9,75 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import Numbers, label_of
+from linkfit.data.columns import Numbers
 from linkfit.data.source import Source
-from linkfit.data.table import Table, no_such_column
+from linkfit.data.table import Table
 from linkfit.design.expression import evaluate_column
 from linkfit.design.frame import Inputs
 from linkfit.design.values import arrays_of
-from linkfit.errors import DataError, OptionError, counted, listing
+from linkfit.errors import DataError, counted, no_such_column
+from linkfit.inference.covariance.design import SurveyDesign, columns_of, unit_columns, where
 from linkfit.inference.covariance.strata import Strata
 from linkfit.inference.covariance.units import Members, keys_of, over_units
-
-
-@dataclass(frozen=True, kw_only=True)
-class SurveyDesign:
-    """How a sample was drawn, as the names of columns: R's ``svydesign`` with ``nest=TRUE``.
-
-    Parameters
-    ----------
-    ids
-        The primary sampling units. The same id in two strata is two units. By default, each row
-        is a unit.
-    strata
-        The strata, within which units were drawn independently. By default there is one.
-    weights
-        The sampling weights. By default they follow from ``fpc``, or else are equal.
-    fpc
-        For the finite-population correction: the number of units in each stratum's population,
-        or the fraction of them that was sampled. By default the population is infinite.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> design = lf.SurveyDesign(strata="stype", weights="pw", fpc="fpc")
-    >>> m = lf.glm("api00 ~ ell + meals", lf.datasets.load("apistrat"), survey=design)
-    >>> m.se.round(3).tolist(), m.df_resid
-    ([8.759, 0.388, 0.276], 195)
-    """
-
-    ids: str | None = None
-    strata: str | None = None
-    weights: str | None = None
-    fpc: str | None = None
-
-    def __post_init__(self) -> None:
-        for role, name in vars(self).items():
-            if name is not None and not isinstance(name, str):
-                stages = " With several stages, name the first." if role in ("ids", "fpc") else ""
-                raise OptionError(
-                    f"{role}= takes the name of one column, not {type(name).__name__}.{stages}"
-                )
-
-
-def columns_of(design: SurveyDesign) -> dict[str, str]:
-    """The columns that a design names, by role."""
-    return {role: name for role, name in vars(design).items() if name is not None}
-
-
-def unit_columns(design: SurveyDesign) -> tuple[str, ...]:
-    """The columns that tell sampling units apart; none, if each row is one."""
-    if design.ids is None:
-        return ()
-    return (design.ids,) if design.strata is None else (design.strata, design.ids)
-
-
-def where(design: SurveyDesign, strata: Sequence[Hashable]) -> str:
-    """Some strata, for a message."""
-    if design.strata is None:
-        return "in a sample with no strata"
-    values = (label_of(value) if isinstance(value, float) else repr(value) for value in strata)
-    return f"where {design.strata!r} is {listing(values, conjunction='or', most=5)}"
 
 
 def census(

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from linkfit.errors import OptionError, check_choice
 from linkfit.inference.covariance.clusters import MOST_WAYS, ByCluster
+from linkfit.inference.covariance.design import SurveyDesign
 from linkfit.inference.covariance.meat import ByRow
 from linkfit.inference.covariance.sandwich import Errors
-from linkfit.inference.covariance.survey import Sample, SurveyDesign
+from linkfit.inference.covariance.survey import Sample
 
 
 def chosen_errors(

@@ -15,19 +15,12 @@ from linkfit.errors import DataError, NotApplicableError, counted
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
 from linkfit.fitting.statistics import Statistics
-from linkfit.inference.covariance.census import (
-    SurveyDesign,
-    census,
-    columns_of,
-    unit_columns,
-    where,
-)
+from linkfit.inference.covariance.census import census
+from linkfit.inference.covariance.design import SurveyDesign, columns_of, unit_columns, where
 from linkfit.inference.covariance.meat import FEWEST_DF, Meat, Way
 from linkfit.inference.covariance.scores import Scored, unit_squares
 from linkfit.inference.covariance.strata import Strata, merged
 from linkfit.inference.covariance.units import summed
-
-__all__ = ["Sample", "SurveyDesign"]
 
 _DERIVED = "(weights)"
 

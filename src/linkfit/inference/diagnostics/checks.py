@@ -15,6 +15,7 @@ from linkfit.inference.diagnostics.events import too_few_events
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.diagnostics.form import non_linearity, proportional_odds
 from linkfit.inference.diagnostics.outliers import influential_rows
+from linkfit.inference.diagnostics.posterior import posterior_findings
 from linkfit.inference.diagnostics.quadratic import Quadratic
 from linkfit.inference.diagnostics.zeros import excess_zeros
 
@@ -68,9 +69,6 @@ def check(fit: Fit) -> Checks:
     []
     """
     check_fits("lf.check", [fit])
-    # Imported here because predictive checks are themselves built on this package.
-    from linkfit.inference.posterior.findings import posterior_findings
-
     findings = posterior_findings(fit) if fit.is_posterior else _findings(fit)
     warnings = [("warning", Finding("problem", note.text)) for note in fit.notes if note.category]
     rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]

@@ -10,7 +10,7 @@ import numpy as np
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
-from linkfit.inference.covariance import with_same_errors
+from linkfit.inference.covariance.sandwich import with_same_errors
 from linkfit.inference.estimates.smooths import term_test
 from linkfit.inference.testing.submodels import Dropped, Effect, Submodels, sum_coded
 from linkfit.inference.testing.verdicts import Verdict, Wald, likelihood_ratio

@@ -15,8 +15,8 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.estimates.coefficients import exponentiated
-from linkfit.inference.posterior.contrasts import PosteriorContrasts
 from linkfit.inference.testing.hypotheses import Hypotheses
+from linkfit.inference.testing.posterior_contrasts import PosteriorContrasts
 from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable
 
 

@@ -1,28 +1,16 @@
 """The posterior of linear combinations of the coefficients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import pandas as pd
 
-from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.inference.estimates.coefficients import table_attributes
 from linkfit.inference.posterior.parameters import posterior_of
-
-
-class Claims(Protocol):
-    """Named weights of the coefficients, and the values that they are set against."""
-
-    @property
-    def labels(self) -> Sequence[str]: ...
-    @property
-    def weights(self) -> Floats: ...
-    @property
-    def values(self) -> Floats: ...
+from linkfit.inference.testing.hypotheses import Hypotheses
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,7 +24,9 @@ class PosteriorContrasts(Displayed):
     exponentiated: bool
 
     @staticmethod
-    def of(fit: Fit, claims: Claims, level: float, *, exponentiate: bool) -> "PosteriorContrasts":
+    def of(
+        fit: Fit, claims: Hypotheses, level: float, *, exponentiate: bool
+    ) -> "PosteriorContrasts":
         """The combinations, or their ratios, draw by draw."""
         draws, _ = posterior_of(fit)
         quantity = Quantity.linear(claims.weights @ fit.coefficients.combinations)
