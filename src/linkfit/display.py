@@ -104,6 +104,15 @@ def p_value(value: float) -> str:
     return "<2e-16" if value < 2e-16 else number(value, 3)
 
 
+def p_clause(value: float) -> str:
+    """A p-value for the middle of a sentence.
+
+    >>> p_clause(0.0123), p_clause(0.0)
+    ('p = 0.0123', 'p < 2e-16')
+    """
+    return f"p = {p_value(value)}".replace("= <", "< ")
+
+
 def text_width(text: str) -> int:
     """The columns that text takes in a terminal."""
     return sum(

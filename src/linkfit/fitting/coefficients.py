@@ -78,6 +78,11 @@ class Coefficients:
         return self.fate == 0
 
     @property
+    def have_errors(self) -> Booleans:
+        """Which also have a standard error."""
+        return self.finite & ~self.pinned
+
+    @property
     def quantity(self) -> Quantity:
         """The finite parts of the coefficients, as a function of the parameters."""
         return Quantity.linear(self.combinations)
@@ -85,14 +90,14 @@ class Coefficients:
     def estimates(self, uncertainty: Uncertainty, level: float = 0.95) -> Estimates:
         """Each coefficient with its error and its Wald or credible interval, where it has them."""
         estimate, *spread = uncertainty.summarise(self.quantity, level)
-        usable = self.finite & ~self.pinned
+        usable = self.have_errors
         return Estimates(
             np.where(self.finite, estimate, self.fate), *(np.where(usable, s, nan) for s in spread)
         )
 
     def covariance(self, uncertainty: Uncertainty) -> Floats:
         """The covariance matrix, with NaN for the coefficients that have no error."""
-        usable = self.finite & ~self.pinned
+        usable = self.have_errors
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)
 
 

@@ -126,7 +126,7 @@ def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:
     """The fit with no errors for the coefficients that cannot do without one particular unit."""
     coefficients = fit.coefficients
     uncertainty = PartlyBlind(**vars(fit.uncertainty), bread=bread, blind=blind)
-    usable = coefficients.finite & ~coefficients.pinned
+    usable = coefficients.have_errors
     resting = usable & uncertainty.unseen(coefficients.combinations, share=1e-8)
     if not resting.any():
         return fit

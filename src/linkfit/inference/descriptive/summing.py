@@ -15,7 +15,7 @@ import pandas as pd
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers
-from linkfit.data.table import Table, no_such_column, open_data
+from linkfit.data.table import Table, open_data
 from linkfit.design.binding import Binder
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, evaluate_column
 from linkfit.design.learner import Learner
@@ -26,7 +26,7 @@ from linkfit.design.sample import Piece
 from linkfit.design.schema import Schema
 from linkfit.design.syntax import Name, Node, quoted, ungrouped
 from linkfit.design.values import code_map, numbers
-from linkfit.errors import DataError, LimitError, OptionError
+from linkfit.errors import DataError, LimitError, OptionError, no_such_column
 from linkfit.inference.descriptive.moments import Moments
 
 T = TypeVar("T")

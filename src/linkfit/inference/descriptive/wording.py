@@ -2,7 +2,7 @@
 
 from math import isnan
 
-from linkfit.display import number, p_value
+from linkfit.display import number, p_clause
 from linkfit.inference.descriptive.comparisons import Comparison
 
 _SYMBOLS = {"Cohen's d": "d", "eta squared": "η²", "Cramér's V": "V"}
@@ -30,8 +30,7 @@ def result(comparison: Comparison) -> str:
     if not isnan(comparison.statistic):
         found.append(f"{number(comparison.statistic)} on {comparison.df:g} df")
     if not isnan(comparison.p_value):
-        shown = p_value(comparison.p_value)
-        found.append(f"p < {shown[1:]}" if shown.startswith("<") else f"p = {shown}")
+        found.append(p_clause(comparison.p_value))
     if comparison.effect:
         found.append(f"{comparison.effect} = {comparison.effect_size:.2f}")
     name = comparison.test[0].upper() + comparison.test[1:]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr, solve_triangular
 
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Floats
 from linkfit.design.part import Term
 from linkfit.display import number
 from linkfit.errors import NotApplicableError, listing
@@ -75,7 +75,7 @@ def vif(fit: Fit) -> pd.DataFrame:
 
 def _by_term(fit: Fit, slopes: _Slopes) -> Iterator[tuple[Term, int, float]]:
     """Each term, its size and its factor, among the coefficients that have standard errors."""
-    usable = _usable(fit)
+    usable = fit.coefficients.have_errors
     kept = {
         t: [i for i in own if usable[i]] for t, own in slopes.terms.items() if usable[own].any()
     }
@@ -116,7 +116,7 @@ def collinearity(quadratic: Quadratic) -> Finding:
 
 def _between_variables(quadratic: Quadratic, slopes: _Slopes) -> Iterator[tuple[str, float]]:
     """Each variable's inflation for one column, as if the model had no interactions."""
-    fit, usable = quadratic.fit, _usable(quadratic.fit)
+    fit, usable = quadratic.fit, quadratic.fit.coefficients.have_errors
     groups: dict[frozenset[str], list[Term]] = {}
     for term, own in slopes.terms.items():
         if usable[own].any():
@@ -147,10 +147,6 @@ def _slopes(fit: Fit) -> Iterator[_Slopes]:
                 terms.setdefault(part.terms[column.term], []).append(place)
         if terms:
             yield _Slopes("" if name == "mean" else f"{name}~", part.intercept, terms)
-
-
-def _usable(fit: Fit) -> Booleans:
-    return fit.coefficients.finite & ~fit.coefficients.pinned
 
 
 def _factors(spread: Floats, sizes: Sequence[int]) -> list[float] | None:

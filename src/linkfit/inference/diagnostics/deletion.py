@@ -15,12 +15,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.leverage import predictor_covariances
-from linkfit.inference.diagnostics.quadratic import (
-    Quadratic,
-    RowTerms,
-    moving,
-    residual_df,
-)
+from linkfit.inference.diagnostics.quadratic import Quadratic, RowTerms, moving, residual_df
 
 _ALONE = 1e-9  # with less of the information than this left, nothing but the row decides its fit
 
@@ -134,8 +129,7 @@ class Deletion:
         """The shift in each coefficient, in its standard errors: coefficients by rows."""
         batch, root, coefficients = self.placed.batch, self.quadratic.root, self.fit.coefficients
         spread = coefficients.combinations @ root
-        usable = coefficients.finite & ~coefficients.pinned
-        errors = np.where(usable, np.linalg.norm(spread, axis=1), nan)
+        errors = np.where(coefficients.have_errors, np.linalg.norm(spread, axis=1), nan)
         to_errors, pull = (spread / errors[:, None]) @ root.T, self.pull * self._rescaling
         return np.hstack([to_errors @ batch.jacobian(pull, rows).T for rows in batch.pieces()])
 

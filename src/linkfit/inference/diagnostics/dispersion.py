@@ -7,13 +7,13 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Rows
-from linkfit.display import number
+from linkfit.display import number, p_clause
 from linkfit.families import Poisson
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.deletion import censored
-from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted, upper_tail
+from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
 
 _MATERIAL = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
@@ -46,8 +46,8 @@ def overdispersion(fit: Fit) -> Finding | None:
     ratio = squares / weight / left
     p_value = upper_tail(excess + (1 - left) * expected, left * variance, left * third)
     if p_value < LEVEL and ratio >= _MATERIAL:
-        return Finding("problem", _sentence(fit, ratio, f" ({quoted(p_value)})"), ratio, p_value)
-    message = f"The variance is {number(ratio, 3)} times the family's ({quoted(p_value)})."
+        return Finding("problem", _sentence(fit, ratio, f" ({p_clause(p_value)})"), ratio, p_value)
+    message = f"The variance is {number(ratio, 3)} times the family's ({p_clause(p_value)})."
     return Finding("ok", message, ratio, p_value)
 
 

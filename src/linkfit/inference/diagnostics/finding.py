@@ -6,8 +6,6 @@ from typing import Literal
 
 from scipy import special
 
-from linkfit import display
-
 LEVEL = 0.01
 """The level of every test: a sound model has to pass several."""
 
@@ -23,15 +21,6 @@ class Finding:
     """The size of what was found, in the check's own measure."""
 
     p_value: float = nan
-
-
-def quoted(p_value: float) -> str:
-    """A p-value for the middle of a sentence.
-
-    >>> quoted(0.0123), quoted(0.0)
-    ('p = 0.0123', 'p < 2e-16')
-    """
-    return f"p = {display.p_value(p_value)}".replace("= <", "< ")
 
 
 def upper_tail(excess: float, variance: float, third: float) -> float:

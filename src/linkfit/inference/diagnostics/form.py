@@ -9,10 +9,11 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Blocks, Numeric
 from linkfit.design.part import Term
+from linkfit.display import p_clause
 from linkfit.engine.batch import Batch
 from linkfit.engine.matrix import Matrix
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted
+from linkfit.inference.diagnostics.finding import LEVEL, Finding
 from linkfit.inference.diagnostics.quadratic import Quadratic, is_exact
 from linkfit.inference.diagnostics.score import Extension
 
@@ -40,7 +41,7 @@ def non_linearity(quadratic: Quadratic) -> Finding:
         return skipped
     p_value = min(test.p_value * np.count_nonzero(falls >= 0), 1.0)  # Bonferroni
     if p_value >= LEVEL or test.gain < _MATERIAL:
-        message = f"{_verdict(p_value, 'a curve on the link scale')} ({quoted(p_value)})."
+        message = f"{_verdict(p_value, 'a curve on the link scale')} ({p_clause(p_value)})."
         return Finding("ok", message, test.gain, p_value)
     prefix, term = fit.family.predictors[curves[best].predictor].name, curves[best].term
     if term is None:
@@ -51,7 +52,7 @@ def non_linearity(quadratic: Quadratic) -> Finding:
         remedy = f"poly({term.label}, 2), s({term.label}), or a transformation"
     message = (
         f"{subject} on the link scale: its square would remove about {test.gain:.1%} of the "
-        f"deviance ({quoted(p_value)}). Try {remedy}."
+        f"deviance ({p_clause(p_value)}). Try {remedy}."
     )
     return Finding("problem", message, test.gain, p_value)
 
@@ -65,7 +66,7 @@ def proportional_odds(quadratic: Quadratic) -> Finding | None:
     extension = Extension.of(quadratic, lambda batch: dict.fromkeys(later, batch.matrices[0]))
     if not (test := extension.test(list(range(len(extension.score))))):
         return Finding("skipped", "The data cannot give each threshold slopes of its own.")
-    evidence = f"score test on {test.df} degrees of freedom, {quoted(test.p_value)}"
+    evidence = f"score test on {test.df} degrees of freedom, {p_clause(test.p_value)}"
     if test.p_value >= LEVEL or test.gain < _MATERIAL:
         message = f"{_verdict(test.p_value, 'slopes that differ by threshold')} ({evidence})."
         return Finding("ok", message, test.gain, test.p_value)

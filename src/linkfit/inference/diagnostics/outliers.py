@@ -13,11 +13,7 @@ from linkfit.errors import counted, listing
 from linkfit.fitting.fit import Placed
 from linkfit.inference.diagnostics.deletion import Deletion
 from linkfit.inference.diagnostics.finding import LEVEL, Finding
-from linkfit.inference.diagnostics.quadratic import (
-    Quadratic,
-    is_exact,
-    residual_df,
-)
+from linkfit.inference.diagnostics.quadratic import Quadratic, is_exact, residual_df
 
 _NAMED = 3
 _REMOTE = 10  # times the average leverage

@@ -3,13 +3,13 @@
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.display import number
+from linkfit.display import number, p_clause
 from linkfit.errors import counted
 from linkfit.families import FAMILIES
 from linkfit.families.links import product
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Placed
-from linkfit.inference.diagnostics.finding import LEVEL, Finding, quoted, upper_tail
+from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
 from linkfit.inference.diagnostics.quadratic import Quadratic
 
 _MATERIAL = 0.05  # of the expected zeros, or of the other counts if those are fewer
@@ -33,7 +33,7 @@ def excess_zeros(quadratic: Quadratic) -> Finding | None:
     ratio = observed / expected if observed else 0.0
     shown = f"{expected:,.0f}" if expected >= 100 else number(expected, 3)
     found = f"The data have {counted(observed, 'zero')}, and the model expects {shown}"
-    found += f" ({quoted(p_value)})."
+    found += f" ({p_clause(p_value)})."
     if p_value >= LEVEL or excess < _MATERIAL * min(expected, weight - expected):
         return Finding("ok", found, ratio, p_value)
     names = (f"{kind}_{fit.family.name}" for kind in ("zero_inflated", "hurdle"))
