@@ -5,6 +5,7 @@ A message says what is wrong, where, and what to do about it.
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class LinkfitError(Exception):
@@ -120,3 +121,21 @@ def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
     hint = suggestion(value, map(str, choices)) if isinstance(value, str) else ""
     offered = listing(map(repr, choices), conjunction="or", most=len(choices))
     raise OptionError(f"There is no {option} {value!r}.{hint} The choices are {offered}.")
+
+
+def check_whole(
+    option: str, value: object, *, least: int = 1, most: int | None = None, optional: bool = False
+) -> None:
+    """Refuse anything but a whole number within bounds or, for an ``optional`` one, None."""
+    if value is None and optional:
+        return
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (is_whole and least <= value and (most is None or value <= most)):  # type: ignore[operator]
+        bounds = f", {least} or more" if most is None else f" from {least} to {most:,}"
+        raise OptionError(f"{option} must be a whole number{bounds}, not {value!r}.")
+
+
+def no_such_column(name: str, names: Sequence[str]) -> str:
+    """The sentences that say a column is absent, and what there is instead."""
+    hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
+    return f"The data has no column {name!r}.{hint if names else ''}"

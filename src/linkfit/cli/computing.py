@@ -13,8 +13,8 @@ import pyarrow as pa
 from linkfit.cli.options import Progress, Threads, option
 from linkfit.cli.reading import Reading
 from linkfit.data.source import Source
-from linkfit.data.table import Table, check_count, open_data
-from linkfit.errors import LinkfitError, OptionError
+from linkfit.data.table import Table, open_data
+from linkfit.errors import LinkfitError, OptionError, check_whole
 
 _PATIENCE = 5
 """The seconds that a scheduler has in which to answer."""
@@ -51,7 +51,7 @@ class Computing:
 @contextmanager
 def limited_to(threads: int | None) -> Iterator[None]:
     """Hold the whole command to so many threads: the readers and BLAS, as well as the fit."""
-    check_count("--threads", threads)
+    check_whole("--threads", threads, optional=True)
     with ExitStack() as undo:
         if threads is not None:
             from threadpoolctl import threadpool_limits

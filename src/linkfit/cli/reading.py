@@ -63,7 +63,7 @@ class Reading:
     @property
     def options(self) -> ReadOptions:
         """The options as the readers take them."""
-        return ReadOptions(**{**vars(self), "missing": tuple(self.missing or ())})
+        return ReadOptions.of(**self.given)
 
     @property
     def given(self) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from linkfit.data.read.formats import (
     no_such_file,
     unpacking,
 )
-from linkfit.data.read.options import ReadOptions, spellings
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.shards import open_shards, parquet_parts
-from linkfit.data.table import Table, check_count
-from linkfit.errors import LimitError, OptionError, ReadError, check_choice
+from linkfit.data.table import Table
+from linkfit.errors import LimitError, OptionError, ReadError, check_choice, check_whole
 
 if TYPE_CHECKING:
     from linkfit.data.stream import Stream
@@ -74,13 +74,13 @@ def scan(
     >>> m.coef.round(3).to_dict()
     {'Intercept': 3.435, 'wool[B]': -0.206}
     """
-    options = ReadOptions(
+    options = ReadOptions.of(
         header=header,
         rows=rows,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
-        missing=spellings(missing),
+        missing=missing,
     )
     return _stream(_File.at(path), options, chunk_rows, progress, 0)
 
@@ -100,7 +100,7 @@ def read_or_scan(
     file = _File.at(path)
     if not file.is_large():
         return read(path, **options)
-    return _stream(file, _checked(options), chunk_rows, progress, first_label)
+    return _stream(file, ReadOptions.of(**options), chunk_rows, progress, first_label)
 
 
 def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
@@ -114,7 +114,7 @@ def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
 
     from linkfit.data.read.parquet_dask import parquet_frame
 
-    file, checked = _File.at(path), _checked(options)
+    file, checked = _File.at(path), ReadOptions.of(**options)
     with dask.config.set({"dataframe.convert-string": False}):  # it would turn any object to text
         if file.kind == "Parquet":
             with naming(file.name):
@@ -128,10 +128,6 @@ def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
             )
         table = read(path, **options).reset_index(drop=True)
         return dd.from_pandas(table, chunksize=1 << 17)
-
-
-def _checked(options: dict[str, Any]) -> ReadOptions:
-    return ReadOptions(**{**options, "missing": spellings(options.get("missing", ()))})
 
 
 @dataclass(frozen=True)
@@ -193,7 +189,7 @@ def _stream(
     from linkfit.data.read.text_reader import TextReader, TextStream
     from linkfit.data.stream import Progress, Stream
 
-    check_count("chunk_rows", chunk_rows)
+    check_whole("chunk_rows", chunk_rows, optional=True)
     check_choice("setting of progress", shown, [True, False, None])
     with naming(file.name):
         if file.kind not in ("Parquet", "text"):

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.data.convert import VariedText, to_column, to_stored
-from linkfit.errors import DataError, counted, listing, suggestion
+from linkfit.errors import DataError, counted, no_such_column
 
 
 class Store:
@@ -52,12 +52,6 @@ class Store:
                 "which is meant. Rename or remove all but one."
             )
         return to_stored(self.fetch(self.place[name]), name)
-
-
-def no_such_column(name: str, names: Sequence[str]) -> str:
-    """The sentences that say a column is absent, and what there is instead."""
-    hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
-    return f"The data has no column {name!r}.{hint if names else ''}"
 
 
 def store_of(data: Any) -> Store:

@@ -14,19 +14,9 @@ import pandas as pd
 from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column
 from linkfit.data.source import Source
-from linkfit.data.stores import Store, as_column, no_such_column, own_copy, store_of
+from linkfit.data.stores import Store, as_column, own_copy, store_of
 from linkfit.data.threads import chunk_count
-from linkfit.errors import OptionError
-
-__all__ = [
-    "Table",
-    "check_count",
-    "even_spans",
-    "no_such_column",
-    "open_data",
-    "row_labels",
-    "row_name",
-]
+from linkfit.errors import OptionError, check_whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +118,8 @@ def open_data(
     >>> list(open_data({"x": range(10)}, chunk_rows=4).each(lambda table: table.rows))
     [3, 3, 4]
     """
-    check_count("threads", threads)
-    check_count("chunk_rows", chunk_rows)
+    check_whole("threads", threads, optional=True)
+    check_whole("chunk_rows", chunk_rows, optional=True)
     if isinstance(data, str | os.PathLike):
         from linkfit.data.scan import read_or_scan
 
@@ -145,16 +135,6 @@ def open_data(
     if expect is not None:
         data.expect(expect)
     return _attached(data, attach) if attach else data
-
-
-def check_count(option: str, value: object) -> None:
-    """Refuse anything but None or a whole number from 1."""
-    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if value is not None and not (is_whole and value >= 1):  # type: ignore[operator]
-        raise OptionError(
-            f"{option} must be a whole number, 1 or more, not {value!r}. Leave it out for the "
-            "default."
-        )
 
 
 def _cut(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
-from linkfit.data.table import no_such_column
 from linkfit.design import limits
-from linkfit.design.expression import Applied, Expression, Fixed, Raw, probe
+from linkfit.design.expression import Applied, Expression, Fixed, Raw, is_matrix, probe
 from linkfit.design.functions import CONSTANTS, FUNCTIONS, usual_name
 from linkfit.design.functions.function import Arguments, Settings
 from linkfit.design.functions.operators import learn_chain
@@ -16,7 +15,7 @@ from linkfit.design.learner import Learner
 from linkfit.design.passes import together
 from linkfit.design.syntax import Call, Chain, Group, Literal, Name, Node, Prefix, mistake, quoted
 from linkfit.design.values import Matrix, MisuseError, NotNumbersError, scalars_of
-from linkfit.errors import FormulaError, suggestion
+from linkfit.errors import FormulaError, no_such_column, suggestion
 
 _UNLESS_A_COLUMN: dict[str, float | bool] = {
     **dict.fromkeys(["pi", "np.pi", "math.pi"], math.pi),
@@ -77,7 +76,7 @@ class Binder:
         expression = self.bind(node)
         if expression.kind in FACTOR_KINDS:
             raise self.learner.not_numbers(expression, needed_by)
-        if _is_matrix(expression) or _is_list(expression):
+        if is_matrix(expression) or _is_list(expression):
             raise self.mistake(f"{needed_by} must be one number for each row.", node)
         return expression
 
@@ -157,7 +156,7 @@ class Binder:
     ) -> Arguments:
         """What a function's ``learn`` is given."""
         for operand in operands:
-            if _is_matrix(operand):
+            if is_matrix(operand):
                 raise MisuseError(f"{operand.label} has several columns, where one is needed.")
         fixed = {}
         for name, option in options.items():
@@ -234,10 +233,6 @@ def _literal(text: str, value: float | str | bool | None) -> Fixed:
 
 def _relabelled(expression: Expression, node: Node) -> Expression:
     return expression if isinstance(expression, Raw) else replace(expression, label=node.text)
-
-
-def _is_matrix(expression: Expression) -> bool:
-    return isinstance(expression, Applied) and expression.width is not None
 
 
 def _is_list(expression: Expression) -> bool:

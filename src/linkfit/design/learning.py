@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from linkfit.data.table import no_such_column
 from linkfit.design.binding import Binder
 from linkfit.design.census import Census
 from linkfit.design.expression import Applied, Expression, Raw, columns_of, width_of
+from linkfit.design.findings import Findings
 from linkfit.design.frame import Inputs
 from linkfit.design.learner import Learner
 from linkfit.design.notes import notes_on_smooths, notes_on_units
@@ -16,11 +16,10 @@ from linkfit.design.part import Part, Predictor, check_coefficients
 from linkfit.design.passes import together
 from linkfit.design.roles import Roles
 from linkfit.design.schema import Schema
-from linkfit.design.survey import Survey
 from linkfit.design.syntax import Formula, Name, Node, mistake, names_in, quoted, ungrouped
 from linkfit.design.terms import Expansion, expand, has_dot
 from linkfit.design.variables import Response, describe_variables
-from linkfit.errors import DataError, FormulaError, counted
+from linkfit.errors import DataError, FormulaError, counted, no_such_column
 
 
 def learned(
@@ -53,28 +52,28 @@ def learned(
         [partial(roles.bind_variable, left, Binder(roles.learner, typed), "the response")]
         + [partial(roles.bind_terms, formulas[name], each) for name, each in expansions.items()]
     )
-    survey = Survey.of(roles, Inputs(roles.expressions, left.text, extra_keys, tuple(required)))
-    expressions = roles.expressions | {key: basis for key, (basis, _) in survey.smooths.items()}
+    findings = Findings.of(roles, Inputs(roles.expressions, left.text, extra_keys, tuple(required)))
+    expressions = roles.expressions | {key: basis for key, (basis, _) in findings.smooths.items()}
 
     parts = {
-        name: _part(formulas[name], expansions[name], keys, offsets, expressions, survey)
+        name: _part(formulas[name], expansions[name], keys, offsets, expressions, findings)
         for name, (keys, offsets) in zip(formulas, layouts, strict=True)
     }
-    check_coefficients(sum([part.width for part in parts.values()]))
+    check_coefficients(sum(part.width for part in parts.values()))
     keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
     predicting = {key: expressions[key] for key in keys}
     notes = notes_on_units([expressions[left.text], *predicting.values()])
     return {
         "formula": parts["mean"].formula,
         "typed": typed,
-        "response": _response(left.text, expressions[left.text], survey.levels.get(left.text)),
+        "response": _response(left.text, expressions[left.text], findings.levels.get(left.text)),
         "parts": parts,
-        "variables": describe_variables(parts.values(), expressions, survey.values),
+        "variables": describe_variables(parts.values(), expressions, findings.values),
         "labels": dict(schema.labels),
-        "rows_total": survey.census.rows,
-        "rows_used": survey.census.complete,
-        "missing": survey.missing,
-        "notes": (*notes, *notes_on_smooths(parts.values())) if survey.smooths else notes,
+        "rows_total": findings.census.rows,
+        "rows_used": findings.census.complete,
+        "missing": findings.missing,
+        "notes": (*notes, *notes_on_smooths(parts.values())) if findings.smooths else notes,
         "inputs": Inputs(expressions, left.text, extra_keys, tuple(required)),
         "new_inputs": Inputs(predicting),
     }
@@ -116,20 +115,20 @@ def _part(
     keys: Sequence[str],
     offsets: tuple[str, ...],
     expressions: Mapping[str, Expression],
-    survey: Survey,
+    findings: Findings,
 ) -> Part:
     predictors = {}
     for key in keys:
-        expression, levels = expressions[key], survey.levels.get(key)
+        expression, levels = expressions[key], findings.levels.get(key)
         if levels is not None and len(levels) < 2:
-            raise _one_level(expression.label, levels[0], survey.census)
+            raise _one_level(expression.label, levels[0], findings.census)
         settings = expression.settings if isinstance(expression, Applied) else {}
         contrast, width = settings.get("contrast", "treatment"), width_of(expression)
         predictors[key] = Predictor(key, columns_of(expression), levels, contrast, width)
     right = expansion.text if has_dot(formula) else formula.right.text
     text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
     products = [tuple([node.text for node in term]) for term in expansion.terms]
-    smooths = {key: smooth for key, (_, smooth) in survey.smooths.items()}
+    smooths = {key: smooth for key, (_, smooth) in findings.smooths.items()}
     return Part.of(text, expansion.intercept, products, predictors, offsets, smooths)
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats
 from linkfit.cli.blanking import blanked
 from linkfit.data.source import Source
-from linkfit.data.table import Table, no_such_column
+from linkfit.data.table import Table
 from linkfit.design.values import code_map
-from linkfit.errors import DataError, ReadError, counted, listing
+from linkfit.errors import DataError, ReadError, counted, listing, no_such_column
 from linkfit.inference.rowwise.rows import RowWise
 
 

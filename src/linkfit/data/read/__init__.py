@@ -12,7 +12,7 @@ from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, op
 from linkfit.data.read.grid import arrange
 from linkfit.data.read.labelled import read_labelled
 from linkfit.data.read.missing import blank_out
-from linkfit.data.read.options import ReadOptions, spellings
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.shards import parquet_parts
 from linkfit.data.read.workbook import read_workbook
 
@@ -71,14 +71,14 @@ def read(
     0  0.50   2.0
     1  1.25   NaN
     """
-    options = ReadOptions(
+    options = ReadOptions.of(
         sheet=sheet,
         header=header,
         rows=rows,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
-        missing=spellings(missing),
+        missing=missing,
         value_labels=value_labels,
     )
     name = _name(source)

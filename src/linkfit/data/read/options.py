@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import OptionError, check_choice, check_whole
 
 _NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 _FORMATS_OF_OPTION = {
@@ -28,10 +29,16 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     value_labels: bool = True
 
+    @staticmethod
+    def of(*, missing: Any = (), **others: Any) -> "ReadOptions":
+        """From the options as users give them: ``missing`` is one word or number, or several."""
+        several = isinstance(missing, Iterable) and not isinstance(missing, str)
+        words = (str(word) for word in (missing if several else [missing]) if word is not None)
+        return ReadOptions(missing=tuple(words), **others)
+
     def __post_init__(self) -> None:
-        for option, count in (("header", self.header), ("rows", self.rows)):
-            if count is not None and not (isinstance(count, int) and count >= 0):
-                raise OptionError(f"{option} must be a whole number, 0 or more, not {count!r}.")
+        check_whole("header", self.header, least=0, optional=True)
+        check_whole("rows", self.rows, least=0, optional=True)
         if self.decimal is not None:
             check_choice("decimal mark", self.decimal, [".", ","])
         mark = self.separator
@@ -56,11 +63,6 @@ class ReadOptions:
         for option, kinds in _FORMATS_OF_OPTION.items():
             if getattr(self, option) is not None and kind not in kinds:
                 raise OptionError(f"The option {option} does not apply to {kind} files.")
-
-
-def spellings(missing: str | float | Iterable[str | float]) -> tuple[str, ...]:
-    """The option ``missing``, given as one word or number or as several."""
-    return tuple(map(str, [missing] if isinstance(missing, str | int | float) else missing))
 
 
 def setting(option: str, value: str | int) -> str:
