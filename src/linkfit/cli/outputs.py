@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from linkfit.cli.printing import remark
-from linkfit.data.read.shards import parquet_parts
+from linkfit.data.read.folders import parquet_parts
 from linkfit.errors import OptionError, ReadError, WriteError
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from linkfit.data.read import read
+from linkfit.data.read.folders import parquet_parts
 from linkfit.data.read.formats import (
     SIGNATURE_BYTES,
     detect_format,
@@ -17,7 +18,7 @@ from linkfit.data.read.formats import (
     unpacking,
 )
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.shards import open_shards, parquet_parts
+from linkfit.data.read.shards import open_shards
 from linkfit.data.table import Table
 from linkfit.errors import LimitError, OptionError, ReadError, check_choice, check_whole
 

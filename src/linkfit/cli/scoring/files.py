@@ -14,9 +14,9 @@ import pyarrow as pa
 from linkfit.cli.scoring import tables
 from linkfit.cli.scoring.scores import Scores
 from linkfit.cli.scoring.text import TextFile
+from linkfit.data.read.folders import parquet_parts
 from linkfit.data.read.formats import COMPRESSIONS, SIGNATURE_BYTES, detect_format, unpacking
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.shards import parquet_parts
 from linkfit.display import printable
 from linkfit.errors import OptionError, ReadError
 from linkfit.files import writing_whole

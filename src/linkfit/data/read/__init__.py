@@ -8,12 +8,12 @@ import pandas as pd
 
 from linkfit.data.read.columnar import read_feather, read_parquet, read_parquet_parts
 from linkfit.data.read.delimited import read_delimited
+from linkfit.data.read.folders import parquet_parts
 from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, opened
 from linkfit.data.read.grid import arrange
 from linkfit.data.read.labelled import read_labelled
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.shards import parquet_parts
 from linkfit.data.read.workbook import read_workbook
 
 __all__ = ["read"]

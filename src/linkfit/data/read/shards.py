@@ -1,28 +1,16 @@
-"""The Parquet files that make up one table: which they are, and that they agree."""
+"""The Parquet files that make up one table: their row groups, and the columns that they share."""
 
-import glob
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
+from linkfit.data.read.folders import parquet_parts, partition_keys
 from linkfit.data.read.stamps import Stamp
 from linkfit.errors import ReadError
-
-_SUFFIXES = (".parquet", ".parq", ".pq")
-# These keep files of deleted rows among the others, and only their logs tell which is which.
-_TABLE_FORMATS = {
-    "_delta_log": "Delta Lake",
-    ".hoodie": "Hudi",
-    "metadata/*.metadata.json": "Iceberg",
-}
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -73,40 +61,12 @@ def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> It
             yield Run(shard, tuple(groups), rows)
 
 
-def parquet_parts(name: str) -> list[Path]:
-    """The files that a folder or glob stands for; none if the name is that of a single file."""
-    if re.match(r"[A-Za-z][\w+.-]+://", name):
-        raise ReadError("Only local files are read. Download it first.")
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        found = [part for part in path.rglob("*") if part.suffix.lower() in _SUFFIXES]
-    elif not path.exists() and glob.has_magic(name):
-        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    else:
-        return []
-    root = _root(name)
-    for mark, kind in _TABLE_FORMATS.items():
-        if any(root.glob(mark)):
-            raise ReadError(
-                f"It is a {kind} table, whose folder also holds rows that were deleted or "
-                "replaced. Export it to plain Parquet first."
-            )
-    files = [
-        part
-        for part in found
-        if part.is_file() and not any(map(_is_hidden, part.parts[len(root.parts) :]))
-    ]
-    if not files:
-        raise ReadError("No Parquet file is there.")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
-
-
 def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
     """The files of a path, folder or glob, and the columns that all of them have."""
     from pyarrow.parquet import ParquetFile
 
     parts = parquet_parts(name)
-    keys = _partition_keys(parts, _root(name)) if parts else pa.table({})
+    keys = partition_keys(name, parts) if parts else pa.table({})
     shards: list[Shard] = []
     schemas: dict[tuple[bool, Any], tuple[Path, pa.Schema]] = {}
     for place, path in enumerate(parts or [Path(name).expanduser()]):
@@ -139,41 +99,6 @@ def _with_wide_codes(field: pa.Field) -> pa.Field:
     if not pa.types.is_dictionary(kind := field.type):
         return field
     return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-
-
-def _root(name: str) -> Path:
-    """The folder itself, or the last one before a glob's first wildcard."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return path
-    return Path(*takewhile(lambda step: not glob.has_magic(step), path.parts))
-
-
-def _is_hidden(step: str) -> bool:
-    """Writers such as Spark leave their own records beside the data, under these prefixes."""
-    return step.startswith(".") or (step.startswith("_") and "=" not in step)
-
-
-def _partition_keys(parts: Sequence[Path], root: Path) -> pa.Table:
-    """A row for each file, of the values in the names of its folders below the root."""
-    folders = (part.parts[len(root.parts) : -1] for part in parts)
-    found = [dict(step.split("=", 1) for step in steps if "=" in step) for steps in folders]
-    for part, keys in zip(parts, found, strict=True):
-        if keys.keys() != found[0].keys():
-            raise ReadError(
-                f"{str(parts[0])!r} and {str(part)!r} are not in folders of the same columns. "
-                "Move one away, or choose the files with a glob."
-            )
-    columns = {}
-    for key in found[0]:
-        values = [None if keys[key] == _NO_KEY else unquote(keys[key]) for keys in found]
-        columns[unquote(key)] = pa.array(values, pa.string()).cast(_key_type(values))
-    return pa.table(columns)
-
-
-def _key_type(values: Sequence[str | None]) -> pa.DataType:
-    are_whole = all(re.fullmatch("-?[0-9]{1,15}", value) for value in values if value is not None)
-    return pa.int64() if are_whole else pa.string()
 
 
 def _agreed(schemas: Sequence[tuple[Path, pa.Schema]]) -> pa.Schema:
