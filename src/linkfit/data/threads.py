@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -56,13 +56,17 @@ def threaded_map(
             yield from map(function, items)
         return
     waiting: deque[Future[R]] = deque()
-    with single_threaded_blas(), ThreadPoolExecutor(workers, initializer=_limited) as pool:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * workers:
+    with single_threaded_blas():
+        pool = _pool(workers)
+        try:
+            for item in items:
+                waiting.append(pool.submit(function, item))
+                if len(waiting) > 2 * workers:
+                    yield waiting.popleft().result()
+            while waiting:
                 yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        finally:
+            wait([future for future in waiting if not future.cancel()])
 
 
 # BLAS's thread count is usually global to the process, so fits that overlap share one limit:
@@ -70,6 +74,7 @@ def threaded_map(
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders = 0
+_pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
 
 
 @contextmanager
@@ -88,6 +93,16 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             if _holders == 0:
                 _limit.close()
+
+
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """The caller's own threads, which last as long as the limit does: for all a fit's passes."""
+    key = threading.get_ident(), workers
+    with _lock:
+        if key not in _pools:
+            _pools[key] = ThreadPoolExecutor(workers, initializer=_limited)
+            _limit.callback(lambda: _pools.pop(key).shutdown())
+        return _pools[key]
 
 
 def _limited() -> Any:

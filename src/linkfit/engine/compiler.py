@@ -10,7 +10,13 @@ from numba.extending import intrinsic
 
 Function = Callable[..., Any]
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    # Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
+    "fastmath": {"reassoc", "contract"},
+}
 
 # Numba notices a change in a kernel's own file, but not in the files of what it calls. So the
 # name under which a kernel is kept changes with all of them.
@@ -18,16 +24,17 @@ _EDITION = crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).pa
 
 
 def kernel(function: Function) -> Function:
-    """A compiled loop, kept on disk for the next process if any folder can be written.
-
-    Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
-    """
-    options = {**_OPTIONS, "fastmath": {"reassoc", "contract"}}
+    """A compiled loop, kept on disk for the next process if any folder can be written."""
     function.__qualname__ += f"_{_EDITION:x}"
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS)(function)
+
+
+def part(function: Function) -> Function:
+    """A loop that only kernels call, so that it needs no way in from Python."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def formula(function: Function) -> Function:

@@ -9,7 +9,7 @@ from math import factorial
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.engine.compiler import formula, kernel, pointer
+from linkfit.engine.compiler import formula, kernel, part, pointer
 from linkfit.engine.kernels import add_product, add_transposed
 from linkfit.engine.rules import LOG_LINEAR, LOGISTIC
 
@@ -48,7 +48,7 @@ def _log1p(x: float) -> float:
     return 2 * ratio * series
 
 
-@kernel
+@part
 def _differentiate(rule: int, response: int, weights: int, eta: Floats, out: Floats) -> float:
     """The log-likelihood of some rows. Scores replace ``eta``; the information goes ``out``."""
     y, weight, value = pointer(response), pointer(weights), 0.0

@@ -129,7 +129,7 @@ def newton(
     obstacles = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
         step = _Step.at(objective, parameters, here)
-        noise = len(start) * abs(here.value) / objective.scale.rows if rough else -inf
+        noise = 2 * len(start) * abs(here.value) / objective.scale.rows if rough else -inf
         if step.regular and (step.gain < noise or step.is_last(before)):
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step.vector
