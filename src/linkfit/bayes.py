@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 
 from linkfit.calling import open_model, warn_of
 from linkfit.data.table import open_data
-from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.defaults import KINDS
 from linkfit.fitting.bayes.naming import Inherited
@@ -150,8 +150,11 @@ def bayes_glm(
     chosen = as_family(family, link)
     check_choice("method", method, METHODS)
     check_choice("default_prior", default_prior, KINDS)
-    options = {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup}
-    _check_sampling(options, target_accept)
+    check_whole("draws", draws, least=_FEWEST_DRAWS)
+    check_whole("chains", chains)
+    check_whole("seed", seed, least=0, optional=True)
+    check_whole("warmup", warmup, least=20, optional=True)
+    _check_acceptance(target_accept)
     own_seed = np.random.default_rng().integers(2**32) if seed is None else seed
     settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
     extras = {"weights": weights, "frequency": frequency, "event": event}
@@ -165,17 +168,12 @@ def bayes_glm(
     warn_of(fit)
     again: dict[str, Any] = {"family": family, "link": link, "zero": zero, "method": method}
     again |= {"priors": Inherited(priors or {}), "default_prior": default_prior}
-    again |= {"target_accept": target_accept, "progress": progress, **options, **names}
+    again |= {"target_accept": target_accept, "progress": progress}
+    again |= {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup, **names}
     return Posterior(**vars(fit), refit=partial(bayes_glm, data=model.data, **again))
 
 
-def _check_sampling(counts: Mapping[str, object], target_accept: object) -> None:
-    for name, least in ("draws", _FEWEST_DRAWS), ("chains", 1), ("seed", 0), ("warmup", 20):
-        value = counts[name]
-        if value is None and name in ("seed", "warmup"):
-            continue
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise OptionError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+def _check_acceptance(target_accept: object) -> None:
     if target_accept is not None and not (
         isinstance(target_accept, Real) and 0 < float(target_accept) < 1
     ):

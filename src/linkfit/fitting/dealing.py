@@ -125,11 +125,8 @@ class ByStratum:
         return ByStratum(family, count, seed, model.design.rows_used, total, before)
 
     def inside(self, chunk: Chunk, outcome: Outcome, fold: int) -> Floats:
-        strata, inside, start = (
-            _strata(self.family, outcome),
-            np.zeros(len(outcome.y)),
-            chunk[0].start,
-        )
+        strata, start = _strata(self.family, outcome), chunk[0].start
+        inside = np.zeros(len(strata))
         for stratum in np.unique(strata).tolist():
             rows, size = np.flatnonzero(strata == stratum), int(self.sizes[stratum])
             copies = np.rint(outcome.copies[rows]).astype(np.int64)

@@ -79,7 +79,7 @@ class Fit:
     @property
     def is_linear(self) -> bool:
         """Whether this is least squares, where t and F distributions are exact."""
-        return is_linear(self.family)
+        return self.family.is_linear
 
     @property
     def is_posterior(self) -> bool:
@@ -211,14 +211,9 @@ class Placed:
         return drift
 
 
-def is_linear(family: Family) -> bool:
-    """Whether the family is the Gaussian with the identity link."""
-    return (family.name, family.link.name) == ("gaussian", "identity")
-
-
 def model_based(maximum: Maximum, statistics: Statistics) -> Normal:
     """The uncertainty that the likelihood itself implies."""
     family = maximum.objective.family
     df = statistics.df_resid if family.estimates_dispersion else inf
     root = maximum.spread() * statistics.dispersion**0.5
-    return Normal(maximum.optimum.parameters, root, df, df if is_linear(family) else inf)
+    return Normal(maximum.optimum.parameters, root, df, df if family.is_linear else inf)

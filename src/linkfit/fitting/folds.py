@@ -6,7 +6,6 @@ split are the model's own rows with other frequencies.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
-from linkfit.errors import LinkfitError, OptionError, counted, listing
+from linkfit.errors import LinkfitError, OptionError, check_whole, counted, listing
 from linkfit.families import Family
 from linkfit.families.base import unbounded
 from linkfit.families.outcome import Outcome
@@ -34,11 +33,8 @@ class Splitting:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.folds, str) or _is_whole(self.folds, 2, MOST_FOLDS)):
-            raise OptionError(
-                f"folds must be a whole number from 2 to {MOST_FOLDS:,}, or the name of a column "
-                f"that gives each row's fold, not {self.folds!r:.80}."
-            )
+        if not isinstance(self.folds, str):
+            check_whole("folds, unless it names a column,", self.folds, least=2, most=MOST_FOLDS)
         if self.groups is not None and not (
             0 < len(self.columns) <= _MOST_COLUMNS and all(isinstance(c, str) for c in self.columns)
         ):
@@ -48,8 +44,7 @@ class Splitting:
             )
         if self.groups is not None and isinstance(self.folds, str):
             raise OptionError("A column of folds leaves nothing for groups= to decide. Give one.")
-        if not _is_whole(self.seed, 0, 2**63):
-            raise OptionError(f"seed must be a whole number of 0 or more, not {self.seed!r}.")
+        check_whole("seed", self.seed, least=0)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -142,7 +137,3 @@ def fold_failure(error: LinkfitError, folds: Folds, fold: int) -> LinkfitError:
     """The same error, saying at which fold it was met."""
     where = f"with fold {folds.labels[fold]} left out ({folds.description})"
     return type(error)(f"Cross-validation failed {where}. {error}")
-
-
-def _is_whole(value: object, low: int, high: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high

@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import OptionError, ResponseError, check_choice
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import check_firth
 from linkfit.fitting.fit import Fit, model_based
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.notes import notes_on
 from linkfit.fitting.problem import Model, pose
-from linkfit.fitting.separation import check_some_count
 from linkfit.fitting.smoothing.roughness import roughness_of
 from linkfit.fitting.smoothing.search import smoothest_maximum
 from linkfit.fitting.statistics import Statistics
@@ -28,7 +27,7 @@ def fit_model(
     if method == "firth":
         check_firth(model.family)
         model = replace(model, method=method)
-    check_some_count(model)
+    _check_some_count(model)
     with model.rows.at_work():
         problem = pose(model, columns)
         return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))
@@ -42,3 +41,14 @@ def fit_at(maximum: Maximum) -> Fit:
     if method == "ml" and statistics.roughness:
         method = "reml"
     return Fit(maximum, coefficients, model_based(maximum, statistics), statistics, method, notes)
+
+
+def _check_some_count(model: Model) -> None:
+    """Refuse counts that are all 0, if the family has more than one way to give them."""
+    family = model.family
+    if family.support == "counts" and len(family.predictors) > 1 and model.totals.average == 0:
+        raise ResponseError(
+            f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
+            "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "
+            "zeros that gives the same. Check the response, and which rows were kept."
+        )

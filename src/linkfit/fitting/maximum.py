@@ -12,9 +12,9 @@ from linkfit.engine.newton import Ending, Optimum, curvature, newton, spread
 from linkfit.engine.objective import Objective
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.boundary import Edge, climb
-from linkfit.fitting.limit import Limit
 from linkfit.fitting.problem import Model, Problem, reweighted
-from linkfit.fitting.separation import find_limit
+from linkfit.fitting.separation.limit import Limit
+from linkfit.fitting.separation.search import find_limit
 from linkfit.fitting.starts import feasible
 
 _SUSPECT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat

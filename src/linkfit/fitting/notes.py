@@ -19,12 +19,12 @@ from linkfit.errors import (
     counted,
     listing,
 )
-from linkfit.fitting import prior
-from linkfit.fitting.cells import Cell, certain_classes, separated_cells
+from linkfit.fitting import weak_prior
 from linkfit.fitting.coefficients import Coefficients
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.problem import Model, Problem
+from linkfit.fitting.separation.cells import Cell, certain_classes, separated_cells
 from linkfit.fitting.statistics import Statistics
 
 _MOST_EXPLAINED = 5
@@ -58,7 +58,7 @@ def notes_on(
         events = round(model.rows.sum(partial(_events, model)))
         yield Note(f"{counted(events, 'event')}, and {statistics.nobs - events:,} censored.")
     if model.method == "map":
-        yield Note(prior.DESCRIPTION)
+        yield Note(weak_prior.DESCRIPTION)
     yield from map(Note, model.design.notes)
 
 

@@ -19,11 +19,11 @@ from linkfit.engine.objective import Objective, Scale
 from linkfit.errors import DataError, FormulaError, OptionError
 from linkfit.families import Family
 from linkfit.fitting.firth import Jeffreys
-from linkfit.fitting.prior import weak_prior
 from linkfit.fitting.response import Totals, checked_totals
 from linkfit.fitting.sample import sample_of
 from linkfit.fitting.smoothing.roughness import Roughness
 from linkfit.fitting.starts import column_norms, least_squares_starts
+from linkfit.fitting.weak_prior import weak_prior
 
 
 @dataclass(frozen=True)

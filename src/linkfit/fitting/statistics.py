@@ -195,7 +195,7 @@ class Statistics:
 def _least_squares(maximum: Maximum) -> float | None:
     """A linear model's residual sum of squares, if the search's last pass has all its digits."""
     objective, last = maximum.objective, maximum.optimum.evaluation
-    if (objective.family.name, objective.family.link.name) != ("gaussian", "identity"):
+    if not objective.family.is_linear:
         return None
     if objective.penalty or maximum.problem.model.method != "ml" or last.information.ndim < 2:
         return None

@@ -54,8 +54,9 @@ class _Penalty:
         whole = self.whole(self.point(parameters))
         if self.log_dispersion is None or not whole.feasible:
             return whole if whole.feasible else INFEASIBLE
-        parts = whole.value, whole.gradient[:-1], whole.information[:-1, :-1]
-        return Evaluation(*(exp(self.log_dispersion) * part for part in parts))  # type: ignore[arg-type]
+        scale = exp(self.log_dispersion)
+        gradient, information = whole.gradient[:-1], whole.information[:-1, :-1]
+        return Evaluation(scale * whole.value, scale * gradient, scale * information)
 
     def point(self, parameters: Floats) -> Floats:
         extra = [] if self.log_dispersion is None else [self.log_dispersion]

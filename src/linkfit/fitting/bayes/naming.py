@@ -12,9 +12,9 @@ from linkfit.families.links import Link, Log, Logit
 from linkfit.fitting.bayes import defaults
 from linkfit.fitting.bayes.prior import Belief, JointPrior
 from linkfit.fitting.coefficients import Coefficient, reported
-from linkfit.fitting.prior import GUESS
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.uncertainty import Draws
+from linkfit.fitting.weak_prior import GUESS
 from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
 
 _CONSTANTS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}

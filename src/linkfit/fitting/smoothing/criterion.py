@@ -23,7 +23,6 @@ from linkfit.engine.linear import factorised
 from linkfit.engine.newton import spread
 from linkfit.engine.objective import Evaluation, Objective
 from linkfit.errors import DataError, counted
-from linkfit.fitting.fit import is_linear
 from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.smoothing.differences import determinant_gradient, perfect_fit
 from linkfit.fitting.smoothing.roughness import Roughness
@@ -81,7 +80,7 @@ class Criterion:
         roughness, integrated = inner.penalty, _integrated(maximum)
         assert isinstance(roughness, Roughness)
         drift = np.zeros_like(optimum.parameters)
-        if not is_linear(inner.family):
+        if not inner.family.is_linear:
             root = spread(integrated, optimum.evaluation.information)
             drift = determinant_gradient(inner, optimum.parameters, root)
         criterion = Criterion(maximum, roughness, inner, integrated, drift, None)
@@ -212,7 +211,7 @@ class Criterion:
                 f"for {counted(rows, 'row')}, which leaves nothing to choose a smoothness by. "
                 "Use fewer terms."
             )
-        if is_linear(family) or not family.has_likelihood:
+        if family.is_linear or not family.has_likelihood:
             return rows - unpenalised
         spare, parameters = guess or rows - unpenalised, self.maximum.optimum.parameters
         for _ in range(30):  # Newton's method in the log of the dispersion

@@ -15,8 +15,8 @@ from linkfit.design.blocks import Rows
 from linkfit.engine.basis import ALIASED, Basis
 from linkfit.engine.linear import factorised
 from linkfit.engine.matrix import Matrix
-from linkfit.fitting.limit import probe
 from linkfit.fitting.problem import Problem
+from linkfit.fitting.separation.limit import probe
 from linkfit.inference.testing.pairing import paired, weighing
 
 _SOLVED = 1e-9  # the share of a column that rounding in the normal equations may leave over

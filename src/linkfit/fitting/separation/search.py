@@ -14,24 +14,11 @@ from linkfit.data.source import Source
 from linkfit.engine.batch import Batch
 from linkfit.engine.newton import Ending, Optimum, spread
 from linkfit.engine.objective import Objective
-from linkfit.errors import ResponseError
 from linkfit.families.base import Margin
-from linkfit.fitting.cone import Cone, Margins, still_space
-from linkfit.fitting.limit import Limit, probe
-from linkfit.fitting.problem import Model
+from linkfit.fitting.separation.cone import Cone, Margins, still_space
+from linkfit.fitting.separation.limit import Limit, probe
 
 _LOOSE = 20.0  # a margin that its own uncertainty moves this far is not pinned down by the data
-
-
-def check_some_count(model: Model) -> None:
-    """Refuse counts that are all 0, if the family has more than one way to give them."""
-    family = model.family
-    if family.support == "counts" and len(family.predictors) > 1 and model.totals.average == 0:
-        raise ResponseError(
-            f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
-            "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "
-            "zeros that gives the same. Check the response, and which rows were kept."
-        )
 
 
 def find_limit(

@@ -16,7 +16,7 @@ from linkfit.engine.batch import Batch
 from linkfit.engine.linear import null_space
 from linkfit.engine.objective import Objective
 from linkfit.families.base import Margin
-from linkfit.fitting.limit import probe
+from linkfit.fitting.separation.limit import probe
 
 _FIRST_ROWS = 4_000  # distinct rows in the first program
 _FURTHER_ROWS = 500  # and the most that join it for one solution that they violate
