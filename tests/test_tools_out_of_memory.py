@@ -53,9 +53,9 @@ def event(m):
     return {"outcome": "3"} if m.family.support == "classes" else {}
 
 
-def ranking(m, **options):
-    roc, calibration = lf.roc(m, **event(m), **options), lf.calibration(m, **event(m), **options)
-    return roc.auc, roc.curve, calibration.table, calibration.line, calibration.brier
+def ranking(m):
+    roc, calibration = lf.roc(m, **event(m)), lf.calibration(m, bins=3, **event(m))
+    return roc.auc, roc.best, calibration.table, calibration.line, calibration.brier
 
 
 OF_THE_FAMILY = {
@@ -63,7 +63,7 @@ OF_THE_FAMILY = {
     "ratios": lambda m, data: lf.ratios(m, "z"),
     "r2": lambda m, data: lf.r2(m),
     "ranking": lambda m, data: ranking(m),
-    "binned": lambda m, data: binned_residuals(m, None, None),
+    "binned": lambda m, data: binned_residuals(m, None, 3),
     "rootogram": lambda m, data: count_frequencies(m),
     "predict": lambda m, data: computed(m.predict(data)),
     "residuals": lambda m, data: computed(m.residuals("quantile", seed=1)),
@@ -144,6 +144,8 @@ def test_many_probabilities_are_pooled_within_the_stated_bound(kind, monkeypatch
     exact = lf.roc(m)
     with large.out_of_memory(kind, frame, most_bytes=30_000) as data:
         pooled, calibration = lf.roc(m, newdata=data), lf.calibration(m, newdata=data)
+        drawn = lf.plot.binned_residuals(lf.glm(m.formula, data, "binomial"), ax=Figure())
+    assert "were pooled" in " ".join(drawn.get_supxlabel().split())
     with large.out_of_memory(kind, frame.sample(frac=1, random_state=0), parts=10) as shuffled:
         assert_allclose(lf.roc(m, newdata=shuffled).curve, pooled.curve, rtol=1e-12)
     assert exact.auc_error == 0 and "pooled" not in str(exact)
@@ -152,6 +154,23 @@ def test_many_probabilities_are_pooled_within_the_stated_bound(kind, monkeypatch
     for threshold, *rates in pooled.curve.to_numpy()[::20]:  # its points lie on the exact curve
         assert_allclose(exact.at(threshold).iloc[1:], rates, atol=1e-12)
     assert_allclose(calibration.brier, lf.calibration(m).brier, rtol=1e-3)
+
+
+def test_curves_and_bins_spell_out_no_rows_of_a_cluster():
+    frame = scattered(1_010)
+    whole = lf.glm("y ~ x + z", frame, "binomial")
+    exact = lf.roc(whole)
+    assert_same(lf.roc(whole, newdata=large.streamed(frame)).curve, exact.curve)
+    with large.out_of_memory("dask", frame, most_bytes=8 * len(frame)) as data:
+        m = lf.glm("y ~ x + z", data, "binomial")
+        roc, calibration = lf.roc(m), lf.calibration(m, bins=1_000)
+        (residuals,) = binned_residuals(m, "x", 1_000)
+    assert_same((roc.auc, roc.auc_se, roc.best), (exact.auc, exact.auc_se, exact.best))
+    assert_same(roc.curve, exact.curve.iloc[[*range(0, 1_000, 20), -1]].reset_index(drop=True))
+    assert roc.at(0.5)["threshold"] == pytest.approx(0.5, abs=0.02)
+    assert calibration.table["n"].min() == 20 and 45 < len(residuals) <= 50
+    for said in roc, calibration, residuals.attrs["pooling"]:
+        assert "20 rows or more" in str(said)
 
 
 @pytest.mark.parametrize("kind", large.KINDS)
@@ -166,6 +185,8 @@ def test_passes_do_not_grow_with_variables_or_groups(kind):
             assert len(passes) == 2
             assert len(lf.average_predictions(m, "b", by="group")) == 40
             assert len(passes) == 4
+            assert lf.interpret(m).text.count("Averaged over the sample") == 4
+            assert len(passes) <= 9
 
 
 def test_the_report_says_what_it_leaves_out(tmp_path):

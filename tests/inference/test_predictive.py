@@ -368,3 +368,14 @@ def test_r_squared_is_refused_where_there_is_no_null_model():
     with pytest.raises(lf.NotApplicableError, match="no valid mean"):
         lf.r2(m)
     assert 0 < lf.r2(m, "correlation") < 1
+
+
+@pytest.mark.parametrize("kind", ["deviance", "nagelkerke", "mcfadden"])
+def test_r2_is_refused_where_there_is_no_null_model(kind, tmp_path):
+    breaks = lf.datasets.load("warpbreaks")
+    m = lf.glm("breaks ~ 0 + tension", breaks, "gamma")
+    m.save(tmp_path / "m.json")
+    loaded = lf.load(tmp_path / "m.json")
+    for arguments, newdata in ((m, kind), None), ((m, kind), breaks), ((loaded,), None):
+        with pytest.raises(lf.NotApplicableError, match="null model has no valid mean"):
+            lf.r2(*arguments, newdata=newdata)

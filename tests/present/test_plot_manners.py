@@ -169,7 +169,7 @@ assert "matplotlib.pyplot" not in sys.modules
         (lambda m: plot.effect(m, "z", at={"$x$": [1, 2]}), "use by="),
         (lambda m: plot.effect(m, "z", residuals=True, points=False), "forbids"),
         (lambda m: plot.effect([m, fit("poisson")], "z"), "cannot share an axis"),
-        (lambda m: plot.effect(data(), "z"), "takes a fitted model"),
+        (lambda m: plot.effect(data(), "z"), "needs a fitted model"),
         (lambda m: plot.effect(m, "z", ax="left"), "ax takes"),
         (lambda m: plot.effects(m, ax=Figure().subplots(3)), "2 panels"),
         (lambda m: plot.coefficients(m, terms="w"), "no term 'w'"),

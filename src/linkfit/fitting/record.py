@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.errors import DataError, MissingRowsError
+from linkfit.errors import MissingRowsError, NotApplicableError
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,5 +38,5 @@ class Record:
         if found is None:
             raise MissingRowsError
         if isinstance(found, str):
-            raise DataError(found)
+            raise NotApplicableError(found)
         return found

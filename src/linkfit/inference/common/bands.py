@@ -3,6 +3,8 @@
 Each distinct value has a band of its own while there is room. Past that, the bands are the cells
 of a grid whose step is the least power of two that leaves few enough of them occupied. Such grids
 nest, so the result depends neither on the order of the rows nor on how they are chunked.
+
+A band may be a single row, so bands never leave a cluster: only what is made of them there does.
 """
 
 from bisect import bisect_left
@@ -20,6 +22,11 @@ T = TypeVar("T")
 MOST_BANDS = 2**15
 """For rows that are not in memory. Those that are have a band for every value."""
 
+FEWEST_ROWS = 20
+"""In a bin, or a step of a curve, that leaves a cluster."""
+
+POOLED = "Near values were pooled, as the rows are not in memory."
+
 _STEPS = (2.0 ** np.arange(-60, 13)).tolist()
 
 Scale: TypeAlias = Callable[[Floats], Floats]
@@ -35,15 +42,38 @@ class Bands(NamedTuple):
     sums: Floats
     """One row for each thing that is summed."""
 
+    rows: Integers
+
     step: float = 0.0
     """Of the grid; 0 if each value has its own band."""
+
+    on_cluster: bool = False
 
     def joined(self, starts: Integers) -> "Bands":
         """With the bands from each start to the next made into one."""
         if len(starts) == len(self.low):
             return self
-        high, sums = np.maximum.reduceat(self.high, starts), np.add.reduceat(self.sums, starts, 1)
-        return Bands(self.low[starts], high, sums, self.step)
+        return self._replace(
+            low=self.low[starts],
+            high=np.maximum.reduceat(self.high, starts),
+            sums=np.add.reduceat(self.sums, starts, axis=1),
+            rows=np.add.reduceat(self.rows, starts),
+        )
+
+    def spaced(self, starts: Integers) -> Integers:
+        """The starts of some bins. On a cluster, only those that leave each bin `FEWEST_ROWS`."""
+        if not self.on_cluster:
+            return starts
+        before, total, kept = self.rows.cumsum() - self.rows, self.rows.sum(), [0]
+        for start in starts:
+            if before[kept[-1]] + FEWEST_ROWS <= before[start] <= total - FEWEST_ROWS:
+                kept.append(start)
+        return np.array(kept)
+
+
+def widened(what: str) -> str:
+    """The sentence for a result that `Bands.spaced` has changed."""
+    return f"Each {what} takes in {FEWEST_ROWS} rows or more, so that no row leaves the cluster."
 
 
 def banded(
@@ -55,24 +85,25 @@ def banded(
     """
 
     def unmerged(chunk: Sequence[tuple[Floats, Floats]]) -> list[Bands]:
-        return [Bands(values, values, sums) for values, sums in chunk]
+        return [Bands(x, x, sums, np.ones(len(x), dtype=np.int64)) for x, sums in chunk]
 
     if chunks.in_memory:
         return [finish(_merged(scale, *own)) for own in zip(*chunks.each(unmerged), strict=True)]
-    merge = partial(_bounded, scale)
+    merge, on_cluster = partial(_bounded, scale), chunks.on_cluster
     return chunks.reduce(
         lambda chunk: list(map(merge, unmerged(chunk))),
         lambda left, right: list(map(merge, left, right)),
-        lambda found: list(map(finish, found)),
+        lambda found: [finish(bands._replace(on_cluster=on_cluster)) for bands in found],
     )
 
 
 def _merged(scale: Scale, *parts: Bands) -> Bands:
-    lows, highs, sums, steps = zip(*parts, strict=True)
-    low, step = np.concatenate(lows), max(steps)
-    order = np.argsort(low, kind="stable" if len(parts) == 2 else None)  # quick on two sorted runs
-    bands = Bands(low[order], np.concatenate(highs)[order], np.hstack(sums)[:, order], step)
-    return bands.joined(_starts(np.floor(scale(bands.low) / step) if step else bands.low))
+    *columns, steps, _ = zip(*parts, strict=True)
+    kind = "stable" if len(parts) == 2 else None  # which is quick on two sorted runs
+    order, step = np.argsort(np.concatenate(columns[0]), kind=kind), max(steps)
+    low, high, sums, rows = (np.hstack(column)[..., order] for column in columns)
+    keys = np.floor(scale(low) / step) if step else low
+    return Bands(low, high, sums, rows, step).joined(_starts(keys))
 
 
 def _bounded(scale: Scale, *parts: Bands) -> Bands:

@@ -12,13 +12,7 @@ from linkfit.design.design import Design
 from linkfit.engine.batch import Batch
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.effects.averages import Chunk
-from linkfit.inference.effects.terms import (
-    alone,
-    batch_of,
-    blind_speeds,
-    excerpt,
-    switched,
-)
+from linkfit.inference.effects.terms import alone, batch_of, blind_speeds, excerpt, switched
 from linkfit.inference.effects.variables import Usage
 
 

@@ -154,10 +154,8 @@ class Search:
 
     def _valid(self, line: int, points: Floats) -> Booleans:
         """The points at which the formula has a value, as ``log(x)`` has none below 0."""
-        valid, table = (
-            np.ones(len(points), dtype=bool),
-            self._table(np.full(len(points), line), points),
-        )
+        valid = np.ones(len(points), dtype=bool)
+        table = self._table(np.full(len(points), line), points)
         for reader in self.rate.usage.readers.values():
             value = evaluate(reader, table)
             valid &= ~value.missing() & np.isfinite(arrays_of(value) or 0).all(axis=0)

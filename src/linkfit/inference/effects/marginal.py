@@ -96,9 +96,8 @@ def marginal_effects(
             found.estimate[flat & np.isnan(found.std_error)] = np.nan
         return tested(fit, effects, found)
 
-    labels = dict(
-        zip(("term", "contrast"), zip(*(rows[i] for i in order), strict=True), strict=True)
-    )
+    terms, contrasts = zip(*(rows[i] for i in order), strict=True)
+    labels = {"term": terms, "contrast": contrasts}
     averaging = Averaging(fit, curves, measures, len(rows))
     table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
     title = _TITLES[at] if isinstance(at, str) else "Marginal effects"

@@ -171,8 +171,14 @@ class Population:
 
     def first_value(self, name: str) -> Column:
         """A column's value in the first of the rows."""
-        values = self.pieces.each(lambda p: p.table[name].take(np.arange(min(p.table.rows, 1))))
-        return self._once(("first", name), lambda: next(filter(len, values)))
+
+        def first(piece: Piece) -> Column:
+            return piece.table[name].take(np.arange(min(piece.table.rows, 1)))
+
+        def search() -> Column:
+            return self.pieces.reduce(first, lambda a, b: a if len(a) else b)
+
+        return self._once(("first", name), search)
 
     def cells(
         self, expressions: Sequence[Expression], most: int, *, also: Collection[str] = ()

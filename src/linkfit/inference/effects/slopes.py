@@ -13,12 +13,7 @@ from linkfit.fitting.bayes.sweep import Sweep
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.effects.averages import Chunk
 from linkfit.inference.effects.population import Population, table_of
-from linkfit.inference.effects.terms import (
-    Rate,
-    batch_of,
-    blind_speeds,
-    in_formulas,
-)
+from linkfit.inference.effects.terms import Rate, batch_of, blind_speeds, in_formulas
 from linkfit.inference.effects.variables import Usage
 
 

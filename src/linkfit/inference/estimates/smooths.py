@@ -17,8 +17,6 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
 from linkfit.fitting.uncertainty import Quantity
 
-__all__ = ["smooths"]
-
 
 class SmoothTest(NamedTuple):
     """One row of `smooths`."""

@@ -9,13 +9,13 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
-from linkfit.errors import NotApplicableError, OptionError, counted, listing
+from linkfit.errors import NotApplicableError, OptionError, check_whole, counted, listing
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.posterior.parameters import posterior_of
 from linkfit.inference.posterior.predictive import prior_of
-from linkfit.inference.rowwise.responses import Responses, check_draws, generator
+from linkfit.inference.rowwise.responses import Responses, generator
 from linkfit.inference.rowwise.rows import Columns, by_row
 
 Statistic = Callable[[Floats], float]
@@ -101,7 +101,7 @@ def predictive_check(
     """
     posterior_of(fit, "A predictive check")
     critical_value(level)
-    check_draws(draws)
+    check_whole("draws", draws)
     instead = "Use lf.check on a fit by lf.glm, or check a fit to a sample of the rows."
     fit.model.data.require_memory("A predictive check", instead)
     random, responses = generator(seed), Responses.fitted(fit).repeated(fit)

@@ -11,7 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid
 from linkfit.errors import OptionError
 from linkfit.fitting.fit import Fit
-from linkfit.inference.predictive.judged import Judged, Pair, count_text
+from linkfit.inference.predictive.judged import Judged, Pair, as_counts, count_text
 from linkfit.inference.predictive.tally import TIED
 
 
@@ -152,7 +152,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
         return np.array([np.bincount(predicted, row, len(classes)) for row in pair.observed()])
 
     table = pd.DataFrame(
-        judged.as_counts(judged.pairs.sum(tabulate)),
+        as_counts(judged.pairs.sum(tabulate), judged.counts_trials),
         index=pd.Index(classes, name="observed"),
         columns=pd.Index(classes, name="predicted"),
     )

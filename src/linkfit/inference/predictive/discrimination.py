@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import inf, sqrt
 
 import numpy as np
@@ -12,9 +13,10 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import DataError, NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.common.bands import widened
 from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged
-from linkfit.inference.predictive.tally import Tally
+from linkfit.inference.predictive.tally import Event, Tally
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,6 +30,9 @@ class Roc(Displayed, Plotted):
     """``threshold``, ``sensitivity`` and ``specificity``, from -inf through the points midway
     between the distinct probabilities to inf."""
 
+    best: pd.Series
+    """The point with the greatest sum of sensitivity and specificity."""
+
     level: float
     subject: str
     """What the event is, in words."""
@@ -39,13 +44,13 @@ class Roc(Displayed, Plotted):
     """0, unless probabilities were pooled: then the most by which that can have moved the area."""
 
     pooling: str
-    """What was pooled, in words; or nothing."""
+    """In words, how the curve or the area is coarser than the rows; or nothing."""
 
     _error: float | str
     """The standard error, or the reason that there is none."""
 
     _probabilities: Floats
-    """The distinct ones, between which the curve's thresholds lie."""
+    """The mean of those between each two of the curve's thresholds."""
 
     @property
     def auc_se(self) -> float:
@@ -59,12 +64,6 @@ class Roc(Displayed, Plotted):
         """DeLong's interval for the area, cut off at 0 and 1."""
         half = critical_value(self.level) * self.auc_se
         return max(self.auc - half, 0.0), min(self.auc + half, 1.0)
-
-    @property
-    def best(self) -> pd.Series:
-        """The point of the curve with the greatest sum of sensitivity and specificity."""
-        total = (self.curve["sensitivity"] + self.curve["specificity"]).to_numpy()
-        return self.curve.iloc[int(total.argmax())].rename("best")
 
     def at(self, cut: float) -> pd.Series:
         """The point of the curve at which probabilities above ``cut`` are called events."""
@@ -97,6 +96,7 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
 
     Of rows that are not in memory, at most 32,768 distinct probabilities are told apart. More are
     pooled into narrow bands, and ``auc_error`` is the most by which that can move the area.
+    On Dask, the curve has a point for every 20 rows at most, as a finer one would spell them out.
 
     Parameters
     ----------
@@ -117,16 +117,21 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
     """
     critical_value(level)  # refuses a wrong level now, rather than when it is printed
     judged = Judged.of(fit, newdata)
-    tally = Tally.of(judged, outcome, "A ROC curve")
+    event = Event.of(judged, outcome, "A ROC curve")
+    words = event.subject, judged.sentence(), judged.dependence
+    return event.summarised(partial(_roc, level, *words))
+
+
+def _roc(level: float, subject: str, rows: str, dependence: str | None, tally: Tally) -> Roc:
     events, others = tally.events, tally.others
     if not (events.any() and others.any()):
         raise DataError(
-            f"A ROC curve needs events and non-events, but {tally.subject} is true of "
+            f"A ROC curve needs events and non-events, but {subject} is true of "
             f"{'all' if events.any() else 'none'} of these rows. Use rows that have both, or "
             "lf.classify."
         )
     specificity, missed = _cumulative(others), _cumulative(events)
-    midpoints = (tally.low[1:] + tally.high[:-1]) / 2
+    midpoints = (tally.bands.low[1:] + tally.bands.high[:-1]) / 2
     curve = pd.DataFrame(
         {
             "threshold": np.concatenate([[-inf], midpoints, [inf]]),
@@ -134,21 +139,29 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
             "specificity": specificity,
         }
     )
+    best = curve.iloc[int((1 - missed + specificity).argmax())].rename("best")
     # DeLong's placements: the share of the other class that each score is ranked rightly against.
     of_events = (specificity[1:] + specificity[:-1]) / 2
     of_others = 1 - (missed[1:] + missed[:-1]) / 2
     auc, bound = tally.area, tally.area_error
-    pooling = f"{tally.pooling}, which moves the area by at most {number(bound, 2)}." * tally.pooled
 
     error: float | str
-    if judged.dependence:
-        error = f"DeLong's interval is for independent observations, but {judged.dependence}."
+    if dependence:
+        error = f"DeLong's interval is for independent observations, but {dependence}."
     elif min(events.sum(), others.sum()) < 2:
         error = "DeLong's interval needs at least two events and two non-events."
     else:
         error = sqrt(_variance(of_events - auc, events) + _variance(of_others - auc, others))
-    words = tally.subject, judged.sentence()
-    return Roc(auc, curve, level, *words, bound, pooling, error, tally.probability)
+
+    notes, probabilities = [], tally.probability
+    if tally.pooling:
+        notes.append(f"{tally.pooling}, which moves the area by at most {number(bound, 2)}.")
+    if len(starts := tally.bands.spaced(np.arange(len(events)))) < len(events):
+        notes.append(widened("step of the curve"))
+        curve = curve.iloc[np.append(starts, -1)].reset_index(drop=True)
+        *counts, expected = tally.bands.joined(starts).sums
+        probabilities = expected / sum(counts)
+    return Roc(auc, curve, best, level, subject, rows, bound, " ".join(notes), error, probabilities)
 
 
 def _cumulative(counts: Floats) -> Floats:

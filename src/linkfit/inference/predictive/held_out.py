@@ -14,7 +14,7 @@ from linkfit.data.table import Table
 from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.folds import held_out_deviance, mean_over_folds
-from linkfit.inference.predictive.tally import Tally
+from linkfit.inference.predictive.tally import Tally, tallied
 
 
 class Score(NamedTuple):
@@ -55,9 +55,12 @@ class Score(NamedTuple):
             return np.nan_to_num(chance, nan=0.5), events, others
 
         observations, weight, deviance = data.sum(sums).tolist()
-        tally = Tally.over(data.map(ranked)) if binary and weight else None
-        auc = tally.area if tally and tally.events.any() and tally.others.any() else nan
+        auc = tallied(data.map(ranked), _area) if binary and weight else nan
         return Score(observations, weight, deviance / weight if weight else nan, auc)
+
+
+def _area(tally: Tally) -> float:
+    return tally.area if tally.events.any() and tally.others.any() else nan
 
 
 @dataclass(frozen=True, repr=False)

@@ -123,10 +123,6 @@ class Judged:
             return not self.is_survey
         return not self.once("fractional weights", lambda: self.pairs.sum(fractions))
 
-    def as_counts(self, totals: Floats) -> NDArray[Any]:
-        """Sums of `Pair.observed`: integers, unless the weights make them something else."""
-        return np.rint(totals).astype(np.int64) if self.counts_trials else totals
-
     @property
     def dependence(self) -> str | None:
         """Why the rows cannot be taken as so many independent observations, if they cannot."""
@@ -149,8 +145,13 @@ class Judged:
         return f"Judged on {rows}."
 
 
+def as_counts(totals: Floats, whole: bool) -> NDArray[Any]:
+    """Sums of `Pair.observed`: integers if they are ``whole``, as `Judged.counts_trials` says."""
+    return np.rint(totals).astype(np.int64) if whole else totals
+
+
 def count_text(count: float) -> str:
-    """One of `Judged.as_counts`, for printing."""
+    """One of `as_counts`, for printing."""
     return f"{count:,}" if isinstance(count, int | np.integer) else number(count)
 
 

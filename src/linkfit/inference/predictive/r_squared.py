@@ -7,7 +7,13 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import DataError, NotApplicableError, OptionError, check_choice
+from linkfit.errors import (
+    ConvergenceError,
+    DataError,
+    NotApplicableError,
+    OptionError,
+    check_choice,
+)
 from linkfit.families.base import unbounded
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
@@ -204,9 +210,7 @@ def _deviances(judged: Judged) -> tuple[float, float]:
         # This needs no search, which could not end if new data lacked a class.
         null = 2 * sum(sizes) * special.entr(np.divide(sizes, sum(sizes))).sum()
     else:
-        statistics = judged.fit.statistics
-        baseline = statistics.null_of(judged.model) if judged.is_new else statistics.null
-        null = baseline.deviance + within
+        null = _null_deviance(judged) + within
     if isnan(null):
         raise NotApplicableError(
             f"With no intercept, the null model has no valid mean under the {family.link.name} "
@@ -215,6 +219,19 @@ def _deviances(judged: Judged) -> tuple[float, float]:
     if not null > 0 or _is_constant(judged):
         raise _constant(judged)
     return _limit(deviance + within), null
+
+
+def _null_deviance(judged: Judged) -> float:
+    """NaN if there is no null model, as when a predictor of 0 gives no valid mean."""
+    statistics = judged.fit.statistics
+    if not judged.is_new:
+        return statistics.null.deviance
+    try:
+        return statistics.null_of(judged.model).deviance
+    except ConvergenceError:
+        if judged.model.design.parts["mean"].intercept:
+            raise
+        return nan
 
 
 def _has_constant_null(judged: Judged) -> bool:

@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isnan, nan
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
 from linkfit.display import Displayed, Grid, number
-from linkfit.errors import DataError, OptionError
+from linkfit.errors import DataError, check_whole
 from linkfit.families import Binomial, QuasiBinomial
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.problem import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
+from linkfit.inference.common.bands import widened
 from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged, count_text
-from linkfit.inference.predictive.tally import Tally
+from linkfit.inference.predictive.tally import Event, Tally
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,7 +89,7 @@ def calibration(
         Rows to judge the fit on, with their response; by default, those that were fitted.
     bins
         Rows are binned at this many quantiles of the probability. Equal probabilities stay
-        together, so there may be fewer bins.
+        together, so there may be fewer bins. On Dask, a bin has 20 rows or more.
     outcome
         The class to set against the rest. It is needed with more than two.
     level
@@ -104,40 +104,47 @@ def calibration(
     >>> round(result.slope, 2), round(result.brier, 3)
     (0.93, 0.139)
     """
-    if not isinstance(bins, Integral) or bins < 1:
-        raise OptionError(f"bins must be a whole number, 1 or more, but it is {bins!r}.")
+    check_whole("bins", bins, least=1)
     reach = critical_value(level)
     judged = Judged.of(fit, newdata)
-    tally = Tally.of(judged, outcome, "Calibration")
-    probability, events, others = tally.probability, tally.events, tally.others
-    if tally.low[0] < 0 or tally.high[-1] > 1:
-        raise DataError(
-            f"For some of these rows, the {fit.family.link.name} link predicts a probability "
-            "outside 0 to 1, which cannot be calibrated. Use the logit link."
+    event, link = Event.of(judged, outcome, "Calibration"), fit.family.link.name
+    subject, rows, dependence = event.subject, judged.sentence(), judged.dependence
+    counted, is_new = judged.counts_trials, judged.is_new
+
+    def summary(tally: Tally) -> Calibration:
+        if tally.bands.low[0] < 0 or tally.bands.high[-1] > 1:
+            raise DataError(
+                f"For some of these rows, the {link} link predicts a probability outside 0 to 1, "
+                "which cannot be calibrated. Use the logit link."
+            )
+        starts = tally.bands.spaced(wanted := _quantile_starts(tally, bins, counted=counted))
+        table = _binned(tally, starts)
+        table["conf_low"], table["conf_high"] = _wilson(table, nan if dependence else reach)
+        squares = tally.events * (1 - tally.probability) ** 2 + tally.others * tally.probability**2
+        brier = float(squares.sum() / table["n"].sum())
+        line = _line(tally, level, independent=not dependence)
+        notes = (
+            f"There are no intervals, since {dependence}." * bool(dependence),
+            f"{tally.pooling}, each taken at its mean." * bool(tally.pooling),
+            widened("bin") * (len(starts) < len(wanted)),
+            "A fit is tuned to its own rows. For a real test, give newdata=." * (not is_new),
         )
-    table = _binned(tally, bins, counted=judged.counts_trials)
-    table["conf_low"], table["conf_high"] = _wilson(table, nan if judged.dependence else reach)
-    squares = events * (1 - probability) ** 2 + others * probability**2
-    line = _line(tally, level, independent=not judged.dependence)
+        return Calibration(table, brier, line, level, subject, rows, tuple(filter(None, notes)))
 
-    notes = []
-    if judged.dependence:
-        notes.append(f"There are no intervals, since {judged.dependence}.")
-    if tally.pooled:
-        notes.append(f"{tally.pooling}, each taken at its mean.")
-    if not judged.is_new:
-        notes.append("A fit is tuned to its own rows. For a real test, give newdata=.")
-    brier = float(squares.sum() / table["n"].sum())
-    return Calibration(table, brier, line, level, tally.subject, judged.sentence(), tuple(notes))
+    return event.summarised(summary)
 
 
-def _binned(tally: Tally, bins: int, *, counted: bool) -> pd.DataFrame:
-    """For counts, the bins that R's ``cut`` makes at the ``quantile`` of the single trials."""
+def _quantile_starts(tally: Tally, bins: int, *, counted: bool) -> Integers:
+    """For counts, those of the bins that R's ``cut`` makes at the ``quantile`` of single trials."""
     sizes = tally.events + tally.others
     before = (sizes.cumsum() - sizes).astype(float)
     last = max(sizes.sum() - 1, 1) if counted else sizes.sum()
     places = np.maximum(np.ceil(before * bins / last), 1)
-    starts = np.flatnonzero(np.diff(places, prepend=0))
+    return np.flatnonzero(np.diff(places, prepend=0))
+
+
+def _binned(tally: Tally, starts: Integers) -> pd.DataFrame:
+    sizes = tally.events + tally.others
     n, events, expected = (
         np.add.reduceat(column, starts)
         for column in (sizes, tally.events, sizes * tally.probability)

@@ -1,7 +1,8 @@
 """Events and non-events at each predicted probability."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from scipy import special
@@ -10,7 +11,9 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.errors import OptionError, check_choice, listing
 from linkfit.inference.common.bands import Bands, banded
-from linkfit.inference.predictive.judged import Judged, Pair
+from linkfit.inference.predictive.judged import Judged, Pair, as_counts
+
+T = TypeVar("T")
 
 TIED = 1e-11
 """Probabilities closer than this share of their size differ only by rounding, and are tied."""
@@ -28,58 +31,7 @@ class Tally:
 
     events: Floats
     others: Floats
-
-    low: Floats
-    high: Floats
-    """The ends of each band. They are the probability itself, unless the tally is pooled."""
-
-    pooled: bool
-
-    subject: str = ""
-    """What the event is, in words."""
-
-    @staticmethod
-    def over(rows: Source[Sequence[Floats]]) -> "Tally":
-        """From chunks of three arrays: probabilities, and the weights of events and of others."""
-
-        def columns(chunk: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
-            probability, events, others = chunk
-            sums = np.array([events, others, (events + others) * probability])
-            counted = events + others > 0
-            return [(probability[counted], sums[:, counted])]
-
-        return banded(rows.map(columns), lambda p: special.logit(p.clip(0, 1)), _tally)[0]
-
-    @staticmethod
-    def of(judged: Judged, outcome: object, tool: str) -> "Tally":
-        """One class against all the others; by default, the second of two."""
-        classes = judged.needed_classes(tool)
-        if outcome is None and len(classes) > 2:
-            raise OptionError(
-                f"{tool} sets one class against the rest, and this response has {len(classes)}. "
-                f"Choose with outcome={listing(map(repr, classes), conjunction='or')}."
-            )
-        name = classes[1] if outcome is None else str(outcome)
-        check_choice("outcome", name, classes)
-        event, response = classes.index(name), judged.fit.design.response
-
-        def columns(pair: Pair) -> Sequence[Floats]:
-            observed = pair.observed()
-            others = np.delete(observed, event, axis=0).sum(axis=0)
-            return pair.probabilities()[event], observed[event], others
-
-        rows = judged.pairs.map(columns)
-        if rows.in_memory:  # where it is as long as the rows, and so not worth keeping
-            found = Tally.over(rows)
-        else:
-            found = judged.once(("tally", event), lambda: Tally.over(rows))
-        subject = (
-            f"{response.label} being {name!r}"
-            if response.width == 1
-            else f"the {('second', 'first')[event]} outcome in {response.label}"
-        )
-        events, others = judged.as_counts(found.events), judged.as_counts(found.others)
-        return replace(found, events=events, others=others, subject=subject)
+    bands: Bands
 
     @property
     def area(self) -> float:
@@ -91,22 +43,87 @@ class Tally:
     def area_error(self) -> float:
         """The most by which pooling can have moved the `area`, by tying the pairs in a band."""
         shares = self.events / self.events.sum() * self.others / self.others.sum()
-        return float(shares[self.low < self.high].sum() / 2)
+        return float(shares[self.bands.low < self.bands.high].sum() / 2)
 
     @property
     def pooling(self) -> str:
-        """The start of a sentence on the bands."""
+        """The start of a sentence on the bands, if there are any."""
         return (
             "The rows are not in memory, so their probabilities were pooled into "
-            f"{len(self.low):,} narrow bands"
+            f"{len(self.probability):,} narrow bands"
+        ) * bool(self.bands.step)
+
+
+def tallied(rows: Source[Sequence[Floats]], summary: Callable[[Tally], T]) -> T:
+    """What ``summary`` makes of a tally, which is as good as the rows and stays where they are.
+
+    Each chunk is three arrays: probabilities, and the weights of events and of others.
+    """
+
+    def columns(chunk: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+        probability, events, others = chunk
+        sums = np.array([events, others, (events + others) * probability])
+        counted = events + others > 0
+        return [(probability[counted], sums[:, counted])]
+
+    def log_odds(probability: Floats) -> Floats:
+        return special.logit(probability.clip(0, 1))
+
+    return banded(rows.map(columns), log_odds, lambda bands: summary(_tally(bands)))[0]
+
+
+@dataclass(frozen=True)
+class Event:
+    """One class against all the others."""
+
+    judged: Judged
+    place: int
+
+    subject: str
+    """What it is, in words."""
+
+    @staticmethod
+    def of(judged: Judged, outcome: object, tool: str) -> "Event":
+        """The class that is named; by default, the second of two."""
+        classes = judged.needed_classes(tool)
+        if outcome is None and len(classes) > 2:
+            raise OptionError(
+                f"{tool} sets one class against the rest, and this response has {len(classes)}. "
+                f"Choose with outcome={listing(map(repr, classes), conjunction='or')}."
+            )
+        name = classes[1] if outcome is None else str(outcome)
+        check_choice("outcome", name, classes)
+        place, response = classes.index(name), judged.fit.design.response
+        subject = (
+            f"{response.label} being {name!r}"
+            if response.width == 1
+            else f"the {('second', 'first')[place]} outcome in {response.label}"
         )
+        return Event(judged, place, subject)
+
+    def summarised(self, summary: Callable[[Tally], T]) -> T:
+        """What ``summary`` makes of its tally. Tools share the one pass over a stream."""
+        place, whole = self.place, self.judged.counts_trials
+
+        def columns(pair: Pair) -> Sequence[Floats]:
+            observed = pair.observed()
+            others = np.delete(observed, place, axis=0).sum(axis=0)
+            return pair.probabilities()[place], observed[place], others
+
+        def of_counts(tally: Tally) -> T:
+            events, others = as_counts(tally.events, whole), as_counts(tally.others, whole)
+            return summary(replace(tally, events=events, others=others))
+
+        rows = self.judged.pairs.map(columns)
+        if rows.in_memory or rows.on_cluster:
+            return tallied(rows, of_counts)
+        return of_counts(self.judged.once(("tally", place), lambda: tallied(rows, lambda t: t)))
 
 
 def _tally(bands: Bands) -> Tally:
     gaps = bands.low - np.append(-np.inf, bands.high[:-1])
-    low, high, sums, step = bands.joined(np.flatnonzero(gaps > TIED * np.abs(bands.low)))
-    events, others, expected = sums
-    if not step:
-        return Tally(low, events, others, low, low, pooled=False)
-    mean = (expected / (events + others)).clip(low, high)
-    return Tally(mean, events, others, low, high, pooled=True)
+    bands = bands.joined(np.flatnonzero(gaps > TIED * np.abs(bands.low)))
+    events, others, expected = bands.sums
+    if not bands.step:
+        return Tally(bands.low, events, others, bands._replace(high=bands.low))
+    return Tally((expected / (events + others)).clip(bands.low, bands.high), events, others, bands)

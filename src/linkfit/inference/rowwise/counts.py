@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import NotApplicableError, check_whole
 from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.rowwise.rows import Out, RowWise, opened
@@ -35,10 +35,7 @@ def count_probabilities(
             f"The {fit.family.name} family gives no probabilities of counts. Use a count family "
             "with a likelihood, such as 'poisson' or 'negative_binomial'."
         )
-    if not isinstance(up_to, int) or not 0 <= up_to <= _MOST_COUNTS:
-        raise OptionError(
-            f"up_to must be a whole number from 0 to {_MOST_COUNTS:,}, not {up_to!r}."
-        )
+    check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
 
     def chances(eta: Floats) -> Floats:
         law = fit.family.law(eta, 1.0)

@@ -22,6 +22,7 @@ from linkfit.inference.rowwise.responses import (
     generator,
     own_dispersion,
     precisions,
+    prior_precision,
 )
 from linkfit.inference.rowwise.rows import Out, RowWise, opened, within
 
@@ -67,10 +68,8 @@ def _response(placed: Placed) -> Floats:
 
 
 def _pearson(placed: Placed) -> Floats:
-    outcome, weight = placed.batch.outcome, placed.batch.outcome.precision
-    if placed.fit.statistics.design_df is not None:  # as svyglm, without the sampling weights
-        weight = 1.0 if outcome.trials is None else outcome.trials
-    return product(np.sqrt(weight), placed.fit.family.pearson(outcome, placed.eta()))
+    errors = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
+    return product(np.sqrt(prior_precision(placed)), errors)
 
 
 def _working(placed: Placed) -> Floats:

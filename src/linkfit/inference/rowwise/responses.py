@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -131,6 +130,14 @@ def precisions(placed: Placed, whole: bool = True) -> Floats:
     return found if whole else np.sign(found)
 
 
+def prior_precision(placed: Placed) -> Floats | float:
+    """What divides each row's variance. A sampling weight does not, as in ``svyglm``."""
+    outcome = placed.batch.outcome
+    if placed.fit.statistics.design_df is None:
+        return outcome.precision
+    return 1.0 if outcome.trials is None else outcome.trials
+
+
 def are_trials(fit: Fit) -> bool:
     """False if a binomial fit has weights that are not whole, and so are no numbers of trials."""
     if fit.family.support != "trials" or not is_weighted(fit.design):
@@ -155,12 +162,6 @@ def own_dispersion(fit: Fit) -> float:
     if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
         return fit.statistics.dispersion
     return fit.statistics.dispersion * totals.observations / totals.weight
-
-
-def check_draws(draws: object) -> None:
-    """Refuse what is not a number of draws."""
-    if type(draws) is bool or not isinstance(draws, Integral) or int(draws) < 1:
-        raise OptionError(f"draws must be a whole number of 1 or more, not {draws!r}.")
 
 
 def check_size(rows: float, draws: int) -> None:

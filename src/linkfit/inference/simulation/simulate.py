@@ -13,14 +13,13 @@ from linkfit.data.columns import Numbers
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data, row_labels
 from linkfit.design.design import Design
-from linkfit.errors import DataError, OptionError, listing
+from linkfit.errors import DataError, OptionError, check_whole, listing
 from linkfit.families import Family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit
 from linkfit.inference.rowwise.responses import (
     Responses,
-    check_draws,
     check_size,
     generator,
     own_dispersion,
@@ -83,7 +82,7 @@ def simulate(
     3    17
     Name: dead, dtype: int64
     """
-    check_draws(1 if draws is None else draws)
+    check_whole("draws", draws, optional=True)
     random = generator(seed)
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import NotApplicableError, check_whole
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import Draws
 from linkfit.inference.common.bands import Bands, banded
@@ -40,8 +40,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
             f"The {fit.family.name} family gives no probabilities of counts, so it has no "
             "rootogram. Use lf.plot.diagnostics, or a family such as 'negative_binomial'."
         )
-    if up_to is not None and (not isinstance(up_to, int | np.integer) or up_to < 0):
-        raise OptionError(f"up_to must be a whole number of 0 or more, not {up_to!r}.")
+    check_whole("up_to", up_to, least=0, optional=True)
     if up_to is None:
         counts = fit.fitted_rows().map(lambda placed: [_counts(placed)])
         (up_to,) = banded(counts, np.arcsinh, _nearly_greatest)

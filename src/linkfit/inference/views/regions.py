@@ -104,9 +104,8 @@ def _least_lead(
 
     def lead(rows: slice, eta: Floats, _: object = None) -> Floats:
         scores, repeats = _scores(fit, eta, threshold)[0], eta.shape[1] // len(first[rows])
-        return _of(scores, np.tile(first[rows], repeats)) - _of(
-            scores, np.tile(second[rows], repeats)
-        )
+        winner, rival = (_of(scores, np.tile(each[rows], repeats)) for each in (first, second))
+        return winner - rival
 
     if isinstance(fit.uncertainty, Draws):
         sweeps = placed.sweeps(fit.uncertainty.values)

@@ -15,12 +15,12 @@ from linkfit.present.plot.checking import (
 )
 from linkfit.present.plot.classification import calibration, roc
 from linkfit.present.plot.distributions import distribution
+from linkfit.present.plot.draws import posterior, trace
 from linkfit.present.plot.estimates import coefficients, marginal_effects
+from linkfit.present.plot.groups import pairs, strip
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.predictions import effect, effects
 from linkfit.present.plot.replicates import posterior_predictive
-from linkfit.present.plot.sampled import posterior, trace
-from linkfit.present.plot.samples import pairs, strip
 from linkfit.present.plot.teaching import family, link
 
 __all__ = [

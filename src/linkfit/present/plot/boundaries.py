@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.boundary import divided_classes
 from linkfit.inference.effects.variables import Usage, in_terms
 from linkfit.inference.views.axis import Axis
@@ -56,8 +57,9 @@ def decision_boundary(
     >>> lf.plot.decision_boundary(m).axes[0].get_ylabel()
     'sepal_width'
     """
+    check_fits("This plot", [fit])
     critical_value(level)
-    classes, words = divided_classes(wording.checked(fit), threshold), Labels.of(fit, labels)
+    classes, words = divided_classes(fit, threshold), Labels.of(fit, labels)
     if threshold != 0.5 and len(classes) > 2:
         raise OptionError(
             "Of more than two classes the likeliest is predicted, so leave threshold= out."

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.errors import NotApplicableError, check_choice, check_whole
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import is_binary
 from linkfit.present.plot import style, wording
-from linkfit.present.plot.checks import Checks, Panel
+from linkfit.present.plot.check_panels import Checks, Panel
 from linkfit.present.plot.sheet import Drawn, Sheet, Target
 from linkfit.present.plot.wording import Fits
 
@@ -113,8 +113,7 @@ def binned_residuals(
     >>> lf.plot.binned_residuals(m, "age").axes[0].get_xlabel()
     'age'
     """
-    if bins is not None and (not isinstance(bins, int) or not 1 <= bins <= 1000):
-        raise OptionError(f"bins must be a whole number from 1 to 1,000, but it is {bins!r}.")
+    check_whole("bins", bins, least=1, most=1_000, optional=True)
     return _drawn([Checks(fit, labels, against=against).binned(bins)], ax)
 
 

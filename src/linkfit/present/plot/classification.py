@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.inference import predictive
+from linkfit.inference.common.bands import POOLED
 from linkfit.inference.predictive.discrimination import Roc
 from linkfit.inference.predictive.reliability import Calibration
 from linkfit.present import numbers
@@ -74,8 +75,7 @@ def roc(
         _subject(results),
         f"Points: cut points of the probability{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {numbers.level(result.level)} interval." * intervals,
-        "Near probabilities were pooled, as the rows are not in memory."
-        * any(each.pooling for each in results.values()),
+        POOLED * any(each.pooling for each in results.values()),
     )
 
 

@@ -161,7 +161,8 @@ def _label(labels: Labels, item: Coefficient) -> str:
 
 def _contrast(labels: Labels, name: str, contrast: str) -> str:
     if contrast.startswith("slope") and " - " not in contrast:
-        return f"{labels.variable(name)}, per unit"
+        dated = labels.fit.design.variables[name].kind in ("date", "instant")
+        return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
     reference = labels.fit.design.variables[name].reference or contrast.rpartition(" - ")[2]
     if not contrast.endswith(f" - {reference}"):
         reference = contrast.rpartition(" - ")[2]

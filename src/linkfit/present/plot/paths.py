@@ -10,9 +10,10 @@ from matplotlib.collections import LineCollection
 
 from linkfit.errors import NotApplicableError, counted
 from linkfit.fitting.fit import Fit
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath, Tunable
 from linkfit.present.labels import Labels, capitalised
-from linkfit.present.plot import marks, style, wording
+from linkfit.present.plot import marks, style
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target
 
 MOST_NAMED = 7
@@ -83,11 +84,8 @@ def alpha_search(fit: Fit | AlphaSearch, *, ax: Target = None) -> Drawn:
     found = fit if isinstance(fit, AlphaSearch) else _tunable(fit).cv
     tuning, rule = found.tuning, found.path.shrinkage.penalty.rule
     finite = np.isfinite(tuning.deviances)
-    alphas, mean, error = (
-        tuning.trail.alphas[finite],
-        tuning.deviances[finite],
-        tuning.errors[finite],
-    )
+    alphas = tuning.trail.alphas[finite]
+    mean, error = tuning.deviances[finite], tuning.errors[finite]
 
     sheet = Sheet.open(ax, size=_SIZE)
     axes = sheet.axes[0]
@@ -108,8 +106,9 @@ def alpha_search(fit: Fit | AlphaSearch, *, ax: Target = None) -> Drawn:
     )
 
 
-def _tunable(fit: object) -> Tunable:
-    if not wording.checked(fit).is_penalised:
+def _tunable(fit: Fit) -> Tunable:
+    check_fits("This plot", [fit])
+    if not fit.is_penalised:
         raise NotApplicableError(
             "This plot follows a penalty's strength, and the fit has no penalty. Fit with "
             "penalty=lf.ElasticNet()."

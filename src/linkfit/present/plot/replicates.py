@@ -9,11 +9,12 @@ from matplotlib.lines import Line2D
 
 from linkfit.errors import OptionError
 from linkfit.fitting.fit import Fit
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
 from linkfit.inference.views.shapes import density, shares
 from linkfit.present import numbers
 from linkfit.present.labels import Labels, capitalised, checked_labels
-from linkfit.present.plot import marks, style, wording
+from linkfit.present.plot import marks, style
 from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
 
 
@@ -42,16 +43,11 @@ def posterior_predictive(
             raise OptionError(
                 "This check is already worked out, so its plot takes only labels= and ax=."
             )
-        check, given, shown = (
-            fit,
-            checked_labels(labels),
-            [] if fit.classes else list(fit.statistics),
-        )
+        check, given = fit, checked_labels(labels)
+        shown = [] if fit.classes else list(fit.statistics)
     else:
-        shown, given = (
-            list(options.get("statistics") or ()),
-            dict(Labels.of(wording.checked(fit), labels).given),
-        )
+        check_fits("This plot", [fit])
+        shown, given = list(options.get("statistics") or ()), dict(Labels.of(fit, labels).given)
         check = predictive_check(fit, **{"seed": 0, "draws": 500 if shown else 50, **options})
     sheet, name = Sheet.open(ax, 1 + len(shown)), str(check.observed.name)
     first, *others = sheet.axes

@@ -20,7 +20,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox, BboxTransform
 
 from linkfit.display import printable, text_width
-from linkfit.errors import LimitError, OptionError, counted
+from linkfit.errors import LimitError, OptionError, check_whole, counted
 from linkfit.present.plot.style import MUTED, SMALL, TEXT, dashes, dress, fonts, marker, plain
 
 Target: TypeAlias = Axes | FigureBase | Iterable[Axes] | None
@@ -92,8 +92,7 @@ class Sheet:
             raise LimitError(
                 f"This plot would have {count:,} panels, and the limit is {MOST_PANELS}."
             )
-        if columns is not None and (not isinstance(columns, int) or columns < 1):
-            raise OptionError(f"columns must be a whole number, 1 or more, not {columns!r}.")
+        check_whole("columns", columns, least=1, optional=True)
         columns = min(columns or (2 if count == 4 else 3 if count <= 9 else 4), count)
         rows = ceil(count / columns)
         if target is None or isinstance(target, FigureBase):

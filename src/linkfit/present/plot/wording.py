@@ -1,13 +1,14 @@
 """What axes, legends and captions say."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from linkfit.data.columns import Column, Numbers, label_of
 from linkfit.design.values import scalars_of
-from linkfit.errors import OptionError, listing
+from linkfit.errors import listing
 from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.views.slices import Setting
 from linkfit.present import numbers
 from linkfit.present.labels import Labels, family_words
@@ -22,8 +23,10 @@ _METHODS = {"firth": "Firth", "lda": "LDA", "penalised": "penalised"}
 def named(fits: Fits) -> dict[str, Fit]:
     """Fits by name. Unless names are given, each is called by what sets it apart."""
     if isinstance(fits, Mapping) and fits:
-        return {str(name): checked(fit) for name, fit in fits.items()}
-    listed = [checked(fit) for fit in (fits if isinstance(fits, list | tuple) and fits else [fits])]
+        check_fits("This plot", list(fits.values()))
+        return {str(name): fit for name, fit in fits.items()}
+    listed: list[Any] = list(fits) if isinstance(fits, list | tuple) and fits else [fits]
+    check_fits("This plot", listed)
     traits = [own for own in zip(*map(_traits, listed), strict=True) if len(set(own)) > 1]
     if len({frozenset(fit.design.variables) for fit in listed}) == 1:
         # Where these few words tell the fits apart, their formulas need not.
@@ -35,15 +38,6 @@ def named(fits: Fits) -> dict[str, Fit]:
     if len(set(names)) < len(listed) or max(map(len, names)) > 60 or not all(names):
         names = [f"Model {place + 1}" for place in range(len(listed))]
     return dict(zip(names, listed, strict=True))
-
-
-def checked(fit: object) -> Fit:
-    """The argument, which must be a fit."""
-    if not isinstance(fit, Fit):
-        raise OptionError(
-            f"This plot takes a fitted model, as lf.glm gives, not {type(fit).__name__}."
-        )
-    return fit
 
 
 def family_name(family: Family) -> str:

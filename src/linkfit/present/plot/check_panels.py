@@ -13,6 +13,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.views.binned import binned_residuals
 from linkfit.inference.views.frequencies import count_frequencies
 from linkfit.inference.views.scatter import Scatter, with_extremes
@@ -20,7 +21,7 @@ from linkfit.inference.views.shapes import running_quartiles
 from linkfit.inference.views.thinning import MOST_POINTS
 from linkfit.present import numbers
 from linkfit.present.labels import Labels, capitalised
-from linkfit.present.plot import marks, style, wording
+from linkfit.present.plot import marks, style
 from linkfit.present.plot.sheet import Key, legend
 
 _LEVEL = 0.95
@@ -50,8 +51,9 @@ class Checks:
         points: bool = True,
         against: str | None = None,
     ) -> None:
+        check_fits("This plot", [fit])
         check_choice("points", points, [True, False])
-        self.fit, self.points, self.against = wording.checked(fit), points, against
+        self.fit, self.points, self.against = fit, points, against
         self.labels = Labels.of(fit, labels)
 
     @cached_property
@@ -121,7 +123,8 @@ class Checks:
             key = Key.of(names, colours, lines=False)
             legend(axes, key, 14, loc="upper center", ncols=3, columnspacing=0.6, handletextpad=0)
 
-        return Panel("Binned residuals", of_mean if len(tables) == 1 else of_classes, [_SHADED])
+        sentences = [_SHADED, *(note for table in tables for note in table.attrs["pooling"])]
+        return Panel("Binned residuals", of_mean if len(tables) == 1 else of_classes, sentences)
 
     def influence(self) -> Panel:
         """Residuals against leverage, with the most influential rows named."""

@@ -11,6 +11,7 @@ from linkfit.errors import NotApplicableError, check_choice, counted
 from linkfit.fitting.bayes.naming import named_draws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Draws, critical_value, summarise_draws
+from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.views.shapes import density
 from linkfit.present import numbers
 from linkfit.present.labels import Labels
@@ -120,11 +121,11 @@ def _parameters(
     fit: Fit, wanted: str | Sequence[str] | None, labels: Mapping[str, str] | None
 ) -> tuple[list[_Parameter], str]:
     """The parameters to show, and a sentence on any that are left out."""
-    if not isinstance(wording.checked(fit).uncertainty, Draws):
+    check_fits("This plot", [fit])
+    if not isinstance(fit.uncertainty, Draws):
         raise NotApplicableError(
             "This fit has no draws. Fit it with lf.bayes_glm, or use lf.plot.coefficients."
         )
-    assert isinstance(fit.uncertainty, Draws)
     words, draws = Labels.of(fit, labels), named_draws(fit.maximum.problem, fit.uncertainty)
     titles = {
         item.name: ": ".join(filter(None, [words.group(item.predictor), words.coefficient(item)]))
@@ -137,9 +138,8 @@ def _parameters(
     }
     if not wanted:
         rest = len(found) - _USUAL
-        return list(found.values())[:_USUAL], f"Not shown: {counted(rest, 'more parameter')}." * (
-            rest > 0
-        )
+        left_out = f"Not shown: {counted(rest, 'more parameter')}." * (rest > 0)
+        return list(found.values())[:_USUAL], left_out
     names = [wanted] if isinstance(wanted, str) else wanted
     for name in names:
         check_choice("parameter", name, list(found))
