@@ -173,16 +173,10 @@ class Result(Fit):
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options."""
         return self.refit(update_formula(self.formula, formula), **options)
 
-    def save(self, path: str | os.PathLike[str], *, border_rows: bool = False) -> Path:
+    def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the model as JSON, without its rows, for `load` in this release or any later one.
 
         The file is written whole or not at all, and its path is returned.
-
-        Parameters
-        ----------
-        border_rows
-            A fit that is separated along several columns predicts by the rows that border the
-            gap. With True they are saved, and anyone with the file can recover them.
 
         Raises
         ------
@@ -191,7 +185,7 @@ class Result(Fit):
         """
         from linkfit.saving import save
 
-        return save(self, path, border_rows=border_rows)
+        return save(self, path)
 
     @cached_property
     def _estimates(self) -> Estimates:

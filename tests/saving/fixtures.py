@@ -15,18 +15,15 @@ import linkfit as lf
 
 def numbers(fit):
     """What a model must give for ever, by name. Words and layout are free to improve."""
+    predictions = lf.predictions(fit, new_rows())
     found = {
         "tidy": fit.tidy().drop(columns="term"),
         "measures": [fit.nobs, fit.df_resid, fit.deviance, fit.null_deviance, fit.dispersion],
         "constants": list(fit.constants.values()),
         "log_likelihood": fit.statistics.loglik,
         "aic": fit.statistics.aic,
+        "predictions": predictions[["estimate", "std_error", "conf_low", "conf_high"]],
     }
-    try:
-        predictions = lf.predictions(fit, new_rows())
-        found["predictions"] = predictions[["estimate", "std_error", "conf_low", "conf_high"]]
-    except lf.MissingRowsError:
-        pass
     return {name: np.ravel(np.asarray(each, dtype=float)).tolist() for name, each in found.items()}
 
 

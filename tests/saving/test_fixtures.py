@@ -13,6 +13,8 @@ from saving.kinds import FILES, KINDS, rows
 import linkfit as lf
 from linkfit.design.functions import FUNCTIONS
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
+
 SAVED = {path.stem: path for path in sorted(FILES.glob("*.json"))}
 MODELS = [json.loads(path.read_text())["model"] for path in SAVED.values()]
 
@@ -48,8 +50,6 @@ def test_an_old_file_gives_the_numbers_that_it_gave(name):
     assert alone.coef.index.tolist() == expected.pop("terms")
     assert_allclose(np.ravel(whole.fitted[:5]), expected.pop("fitted"), 1e-8, 1e-12)
     found = numbers(alone)
-    if name == "separated-plane":
-        found["predictions"] = numbers(whole)["predictions"]
     assert found.keys() == expected.keys()
     for key, values in expected.items():
         assert_allclose(found[key], values, 1e-8, 1e-12, err_msg=key)

@@ -68,15 +68,23 @@ def test_separation_by_levels_or_a_threshold_is_saved_without_its_rows(formula, 
     assert_array_equal(lf.load(path).predict(new), fit.predict(new))
 
 
-def test_rows_that_border_a_gap_in_several_columns_are_left_out(tmp_path):
-    data, new = table(100), table(300)
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("I(x + z > 0)", "binomial"), ("ifelse(x + z > 1, 'a', ifelse(y, 'b', 'c'))", "multinomial")],
+)
+def test_a_gap_in_several_columns_is_saved_as_an_outline(response, family, tmp_path):
+    data = table(100)
+    new = pd.concat([data, table(1000)], ignore_index=True)
     with pytest.warns(lf.SeparationWarning):
-        fit = lf.glm("I(x + z > 0) ~ x + z", data, "binomial")
-    with pytest.warns(lf.SeparationWarning, match="holds no rows") as caught:
-        path = fit.save(tmp_path / "model.json")
-    assert caught[0].filename == __file__
-    assert json.loads(path.read_text())["model"]["separation"]["facets"] is None
-    with pytest.raises(lf.MissingRowsError, match="separated along several columns"):
-        lf.load(path).predict(new)
-    assert_array_equal(lf.load(path, data).predict(new), fit.predict(new))
-    assert_array_equal(lf.load(fit.save(path, border_rows=True)).predict(new), fit.predict(new))
+        fit = lf.glm(f"{response} ~ x + z", data, family)
+    with pytest.warns(lf.SeparationWarning, match="lacks the rows") as caught:
+        loaded = lf.load(path := fit.save(tmp_path / "model.json"))
+    assert [each.filename for each in caught] == [__file__] * 2
+    assert "facets" not in json.loads(path.read_text())["model"]["separation"]
+    found, expected = loaded.predict(new).to_numpy(), fit.predict(new).to_numpy()
+    gap = np.isnan(expected)
+    assert_array_equal(found[~gap], expected[~gap])
+    assert np.isnan(found[gap]).mean() > 0.4
+    with pytest.raises(lf.MissingRowsError):
+        lf.contrast(loaded, {fit.coef.index[1]: 1})
+    assert_array_equal(lf.load(path, data).predict(new), expected)

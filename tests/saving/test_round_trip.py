@@ -4,7 +4,6 @@ import inspect
 import json
 import multiprocessing
 import pickle
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from operator import methodcaller
 
@@ -18,6 +17,8 @@ from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answ
 import linkfit as lf
 from linkfit.inference.estimates import coefficients
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -25,8 +26,7 @@ def path(tmp_path):
 
 
 def saved(name, path):
-    with warnings.catch_warnings(action="ignore", category=lf.SeparationWarning):
-        return KINDS[name].plain.save(path)
+    return KINDS[name].plain.save(path)
 
 
 def keys(value, place=""):
@@ -41,8 +41,7 @@ def keys(value, place=""):
 def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
     fit, loaded = KINDS[name].plain, lf.load(saved(name, path))
     assert type(loaded) is type(fit)
-    predicting = [] if name == "separated-plane" else ["predictions"]
-    for tool in "summary", "table", "se", "confint", *predicting:
+    for tool in "summary", "table", "se", "confint", "predictions":
         assert_same(answer(tool, loaded), answer(tool, fit), tolerance=1e-14)
     assert (loaded.parameters == fit.parameters).all()
 

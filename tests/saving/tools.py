@@ -46,7 +46,7 @@ PREDICTING = {
     "prediction intervals": lambda m: lf.predictions(m, new_rows(), interval="prediction"),
     "count_probabilities": lambda m: lf.count_probabilities(m, new_rows(), up_to=3),
 }
-"""The same, unless that would take some of the rows."""
+"""The same, for new rows."""
 
 OTHERS = {
     "fitted": lambda m: m.fitted,

@@ -15,7 +15,7 @@ from linkfit.files import write_whole
 from linkfit.result import Result
 from linkfit.saving.envelope import damaged, read_text, sealed, unsealed
 from linkfit.saving.reading import read_model, reunited
-from linkfit.saving.separation import WITHHELD, lacks_facets, predicts_by_facets
+from linkfit.saving.separation import OUTLINED, predicts_by_outline
 from linkfit.saving.writing import write_model
 
 __all__ = ["load", "save"]
@@ -23,20 +23,14 @@ __all__ = ["load", "save"]
 _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def save(
-    fit: Result,
-    path: str | os.PathLike[str],
-    *,
-    border_rows: bool = False,
-    missing_codes: Sequence[str] = (),
-) -> Path:
+def save(fit: Result, path: str | os.PathLike[str], *, missing_codes: Sequence[str] = ()) -> Path:
     """`Result.save`. The command line adds its ``missing_codes``, which come back in a `Record`."""
     file = _path(path)
     if fit.record:
         return write_whole(file, fit.record.text)
-    content = write_model(fit, border_rows=border_rows, missing_codes=missing_codes)
-    if lacks_facets(content) and predicts_by_facets(fit):
-        warnings.warn(WITHHELD, SeparationWarning, stacklevel=3)
+    content = write_model(fit, missing_codes)
+    if predicts_by_outline(fit, content):
+        warnings.warn(OUTLINED, SeparationWarning, stacklevel=3)
     return write_whole(file, sealed(content))
 
 
@@ -96,7 +90,11 @@ def load(
     except (*_MALFORMED, LinkfitError) as error:
         sign = f"it lacks {error}, or has it out of place" if type(error) is KeyError else error
         raise damaged(file, str(sign).rstrip(".")) from error
-    return fit if data is None else reunited(fit, content, data, arrays)
+    if data is not None:
+        return reunited(fit, content, data, arrays)
+    if predicts_by_outline(fit, content):
+        warnings.warn(OUTLINED, SeparationWarning, stacklevel=2)
+    return fit
 
 
 def _path(path: object) -> Path:

@@ -7,26 +7,23 @@ from linkfit.errors import MissingRowsError
 
 
 class _Absent:
-    def __init__(self, reason: tuple[str, ...]) -> None:
-        self._reason = reason
-
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):  # which is how pickle, NumPy and notebooks ask what it can do
             raise AttributeError(name)
         self._refuse()
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise MissingRowsError(*self._reason)
+        raise MissingRowsError
 
     __bool__ = __call__ = __getitem__ = __iter__ = __len__ = _refuse
 
 
-def absent(*reason: str) -> Any:
-    """An object of which any use says that it needs the rows, or gives another ``reason``.
+def absent() -> Any:
+    """An object of which any use says that it needs the rows.
 
     So no tool has to know of saved models, and none can mistake a gap for a value.
     """
-    return _Absent(reason)
+    return _Absent()
 
 
 def no_rows() -> Source[Any]:

@@ -1,6 +1,5 @@
 """What took the rows to work out, and a summary or a table shows."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from math import nan
@@ -145,7 +144,7 @@ def write_findings(fit: Result) -> Json:
     kinds = [kind, "adjusted"] if fit.is_linear else [kind]
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
     return {
-        "r_squared": [{"kind": each, **_attempt(r2, fit, each)} for each in kinds],
+        "r_squared": [_write_r_squared(fit, each) for each in kinds],
         "smooth_tests": tests,
         "notes": [
             {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
@@ -179,11 +178,11 @@ def read_record(content: Json, text: str) -> Record:
     )
 
 
-def _attempt(measure: Callable[..., float], *arguments: object) -> Json:
+def _write_r_squared(fit: Result, kind: str) -> Json:
     try:
-        return {"value": write_number(measure(*arguments))}
+        return {"kind": kind, "value": write_number(r2(fit, kind))}
     except (ConvergenceError, DataError, NotApplicableError) as refusal:
-        return {"refusal": str(refusal)}
+        return {"kind": kind, "refusal": str(refusal)}
 
 
 def _write_table(table: pd.DataFrame, columns: tuple[str, ...]) -> list[Json]:

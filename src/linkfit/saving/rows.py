@@ -10,9 +10,9 @@ from linkfit.design.expression import Raw
 from linkfit.errors import DataError, OptionError, counted, listing
 from linkfit.fitting.firth import Jeffreys
 from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.prior import weak_prior
 from linkfit.fitting.problem import Model
 from linkfit.fitting.smoothing.roughness import Roughness
+from linkfit.fitting.weak_prior import weak_prior
 from linkfit.saving.fingerprint import columns_read, fingerprint
 from linkfit.saving.numbers import Json, read_array
 
@@ -50,7 +50,8 @@ def same_rows(
         raise _other_data(f"it has {counted(rows, 'row')}, and that had {saved['rows']:,}")
     if digest != saved["sha256"]:
         names = listing(map(repr, columns), conjunction="or")
-        raise _other_data(f"the rows are in another order, or some value of {names} differs")
+        differs = f"some value of {names} differs, if only in its last digit"
+        raise _other_data(f"the rows are in another order, or {differs}")
     return source
 
 

@@ -3,61 +3,73 @@
 Whether a new row is predicted with certainty depends on the cone of directions in which the
 likelihood rises, and each facet of that cone is a fitted row. For a level with one outcome it is
 only that level, and for a threshold on one column it is the nearest value on one side. But the
-gap between outcomes in several columns is bordered by whole rows, which are left out by default.
+gap between outcomes in several columns is bordered by whole rows, so only its outline is saved.
 """
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.limit import Limit
+from linkfit.fitting.separation.limit import Limit
 from linkfit.saving.absent import absent
 from linkfit.saving.numbers import Json, read_array, write_array, write_number
+from linkfit.saving.outline import Outline, ellipsoid
 
-WITHHELD = (
-    "The data are separated along several columns, so that this model's predictions depend on "
-    "the very rows that border the gap, and a saved model holds no rows. To predict, load it with "
-    "lf.load(path, data=...), or save the fit with border_rows=True, which reveals them. For a "
-    "model that needs neither, use method='firth', a penalty or lf.bayes_glm."
+OUTLINED = (
+    "The data are separated along several columns, and a saved model lacks the rows that border "
+    "the gap. It gives every prediction that the fit gives; but near the edge of the gap, where "
+    "the fit gives none, it may call an outcome certain. For a model with no gap, use "
+    "method='firth', a penalty or lf.bayes_glm."
 )
 
 _NEGLIGIBLE = 1e-10
 
 
-def write_separation(fit: Fit, *, border_rows: bool) -> Json | None:
+def write_separation(fit: Fit) -> Json | None:
     """The cone of directions, if the fit is in a limit."""
     if (limit := fit.maximum.limit) is None:
         return None
-    facets = limit.facets if border_rows else _harmless_facets(fit, limit)
-    return {
+    content = {
         "space": write_array(limit.space),
-        "facets": None if facets is None else write_array(facets),
         "direction": write_array(limit.inside),
         "proved": bool(limit.proved),
         "tolerance": write_number(limit.still),
         "vanished": write_array(fit.maximum.vanished),
     }
+    if (facets := _harmless_facets(fit, limit)) is not None:
+        return content | {"facets": write_array(facets)}
+    (centre, axes), constants = ellipsoid(limit), np.zeros(fit.layout.size)
+    for row, _ in fit.maximum.constants().values():
+        constants[row != 0] = limit.signs_of(row[None], fit.maximum.objective.scale.norms)
+    outline = {"centre": centre, "axes": axes, "constants": constants}
+    return content | {"outline": {name: write_array(each) for name, each in outline.items()}}
 
 
 def read_limit(content: Json, size: int) -> Limit:
     """The cone, in so many parameters."""
-    space, facets = read_array(content["space"], size, -1), content["facets"]
-    return Limit(
-        space=space,
-        facets=absent(WITHHELD) if facets is None else read_array(facets, -1, space.shape[1]),
-        inside=read_array(content["direction"], space.shape[1]),
-        proved=content["proved"],
-        still=float(content["tolerance"]),
+    space = read_array(content["space"], size, -1)
+    width, outline = space.shape[1], content.get("outline")
+    common: Json = {
+        "space": space,
+        "inside": read_array(content["direction"], width),
+        "proved": content["proved"],
+        "still": float(content["tolerance"]),
+    }
+    if outline is None:
+        return Limit(**common, facets=read_array(content["facets"], -1, width))
+    return Outline(
+        **common,
+        facets=absent(),
+        centre=read_array(outline["centre"], width),
+        axes=read_array(outline["axes"], width, -1),
+        constants=read_array(outline["constants"], size),
     )
 
 
-def lacks_facets(content: Json) -> bool:
-    """Whether a model's file leaves out the facets of its cone."""
-    return content["separation"] is not None and content["separation"]["facets"] is None
-
-
-def predicts_by_facets(fit: Fit) -> bool:
+def predicts_by_outline(fit: Fit, content: Json) -> bool:
     """Not if all that is infinite is a whole predictor, such as a zero part that has vanished."""
+    if "outline" not in (content["separation"] or ()):
+        return False
     pairs = zip(fit.family.predictors, fit.maximum.vanished, strict=True)
     vanished = [predictor for predictor, sign in pairs if sign]
     return any(fit.coefficients.items[i].predictor not in vanished for i in _moving(fit))

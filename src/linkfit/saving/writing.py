@@ -22,7 +22,7 @@ from linkfit.saving.rows import own_columns
 from linkfit.saving.separation import write_separation
 
 
-def write_model(fit: Result, *, border_rows: bool, missing_codes: Sequence[str]) -> Json:
+def write_model(fit: Result, missing_codes: Sequence[str]) -> Json:
     """All that is saved of a fit. What cannot be saved is refused before any work on the rows."""
     family, call = write_family(fit.family), write_call(cast("partial[Any]", fit.refit))
     totals, roughness = fit.model.totals, fit.statistics.roughness
@@ -43,7 +43,7 @@ def write_model(fit: Result, *, border_rows: bool, missing_codes: Sequence[str])
         "digest": {"rows": rows, "sha256": digest},
         "design": write_design(fit.design),
         "estimates": write_maximum(fit.maximum),
-        "separation": write_separation(fit, border_rows=border_rows),
+        "separation": write_separation(fit),
         "missing_codes": list(missing_codes),
     }
     if roughness:
