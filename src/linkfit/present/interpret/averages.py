@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite, isnan, nan
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import label_of
-from linkfit.errors import listing
-from linkfit.inference.effects import average_predictions, marginal_effects
+from linkfit.errors import DataError, LimitError, NotApplicableError, listing
+from linkfit.inference.effects.together import Averaged, averaged_together
 from linkfit.inference.effects.variables import Levels, Usage
 from linkfit.present import numbers
 from linkfit.present.interpret.members import Spread
@@ -20,6 +21,14 @@ from linkfit.present.labels import capitalised
 
 MOST_LEVELS, MOST_GROUPS, MOST_CLASSES = 8, 4, 5
 _PERCENTILES = {0.5: "median", 0.1: "10th percentile", 0.9: "90th percentile"}
+
+
+class Compared(NamedTuple):
+    """Settings of a variable: in words, as values if they are not its levels, and as landmarks."""
+
+    settings: Sequence[str]
+    values: list[object] | None = None
+    landmarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -34,28 +43,31 @@ class Averages:
 
     stride: float | None = None
 
-    def sentences(self) -> Iterator[str]:
+    @property
+    def is_averaged(self) -> bool:
+        """Whether it has a slope, or a few settings to compare."""
+        count = len(self.compared.settings)
+        return count <= MOST_LEVELS and count != 1
+
+    def sentences(self, found: Averaged | None) -> Iterator[str]:
         """A sentence for the sample, or for each group that the variable interacts with."""
-        settings, values, landmarks = self._compared()
+        settings, _, landmarks = self.compared
         if len(settings) > MOST_LEVELS and self.alone:
             yield f"It has {len(settings):,} levels, which lf.pairwise can compare."
-        elif len(settings) <= MOST_LEVELS and len(settings) != 1:
-            found = list(self._sentences(settings, values))
-            yield from found
-            if found and landmarks:
+        elif found and (written := list(self._sentences(settings, found))):
+            yield from written
+            if landmarks:
                 yield f"These values are about its {listing(landmarks)}."
 
-    def _sentences(self, settings: Sequence[str], values: list[object] | None) -> Iterator[str]:
-        fit, level, by = self.voice.fit, self.voice.reported.level, self._by
-        wanted = {self.usage.name: values}
-        table = marginal_effects(fit, wanted, by=by, level=level)
+    def _sentences(self, settings: Sequence[str], found: Averaged) -> Iterator[str]:
+        table = found.changes
         groups = self._openings(table)
         changes = self._arranged(table, len(groups))
         if self._classes:
             for group, opening in enumerate(groups):
                 yield from self._of_classes(opening, settings, changes[group])
         elif settings:
-            means = self._arranged(average_predictions(fit, wanted, by=by), len(groups))
+            means = self._arranged(found.means, len(groups))
             for group, opening in enumerate(groups):
                 levels = [figure for (figure,) in means[group]]
                 yield from self._of_levels(opening, settings, levels, changes[group])
@@ -86,7 +98,7 @@ class Averages:
         )
 
     @property
-    def _by(self) -> str | None:
+    def by(self) -> str | None:
         """The one variable that this interacts with, if that makes a few groups."""
         if len(self.usage.companions) != 1:
             return None
@@ -96,15 +108,14 @@ class Averages:
         levels = other.levels(self.voice.population)
         return other.name if levels and len(levels.labels) <= MOST_GROUPS else None
 
-    def _compared(self) -> tuple[list[str], list[object] | None, list[str]]:
-        """What is compared, in words, as values and as landmarks; nothing, for a slope."""
+    @cached_property
+    def compared(self) -> Compared:
+        """The settings between which the prediction is compared; none, for a slope."""
         usage, voice = self.usage, self.voice
         if levels := usage.levels(voice.population):
-            if (
-                list(levels.labels) != Levels.of(levels.values).labels
-            ):  # they name steps, as of cut()
-                return list(levels.labels), None, []
-            return [voice.setting(usage.name, label) for label in levels.labels], None, []
+            names_steps = list(levels.labels) != Levels.of(levels.values).labels  # as of cut()
+            settings = (voice.setting(usage.name, label) for label in levels.labels)
+            return Compared(list(levels.labels if names_steps else settings))
         spread, kind = self._spread, self._spread.expression.kind
         if spread.two_valued:
             points = {spread.low: "", spread.high: ""}
@@ -117,12 +128,13 @@ class Averages:
             if len(points) == 1:  # nearly all of the rows have one value
                 points = {spread.low: "least", spread.high: "greatest"}
         else:
-            return [], None, []
+            return Compared([])
         values: list[object] = [v if kind == "number" else label_of(v, kind) for v in points]
-        return [spread.setting(v, 10) for v in points], values, list(filter(None, points.values()))
+        landmarks = list(filter(None, points.values()))
+        return Compared([spread.setting(v, 10) for v in points], values, landmarks)
 
     def _openings(self, table: pd.DataFrame) -> list[str]:
-        if (by := self._by) is None:
+        if (by := self.by) is None:
             return [
                 f"Averaged over the {'population' if self.voice.population.sampled else 'sample'}"
             ]
@@ -191,21 +203,15 @@ class Averages:
             first = False
 
 
-def predicted(voice: Voice, table: pd.DataFrame) -> str:
-    """A prediction for one row, with its interval, as the main clause of a sentence."""
-    scale, figures, clauses = response_scale(voice), Figure.rows(table), []
-    if any(isnan(figure.estimate) for figure in figures):
-        return f"the data do not determine {scale}"
-    names = table.get("outcome", [None])
-    for figure, name in zip(figures, names, strict=True):
-        ends = figure[:3]
-        value, low, high = (
-            map(numbers.percent, ends) if scale.unit else numbers.with_interval(*ends)
-        )
-        of = (
-            ""
-            if name is None
-            else f" for {voice.labels.level(voice.fit.design.response.label, name)}"
-        )
-        clauses.append(f"{value}{of}{bracketed(voice.interval(figure, low, high))}")
-    return f"the model puts {scale} at {listing(clauses)}"
+def averages_in_words(voice: Voice, wanted: Sequence[Averages]) -> dict[str, list[str]]:
+    """Each variable's sentences. Those that have the same groups share their passes."""
+    try:
+        found: dict[str, Averaged] = {}
+        averaged = [each for each in wanted if each.is_averaged]
+        for by in dict.fromkeys(each.by for each in averaged):
+            values = {each.usage.name: each.compared.values for each in averaged if each.by == by}
+            found |= averaged_together(voice.fit, values, by, voice.reported.level)
+        return {a.usage.name: list(a.sentences(found.get(a.usage.name))) for a in wanted}
+    except (DataError, LimitError, NotApplicableError):  # which need not cost the others theirs
+        singly = (averages_in_words(voice, [each]) for each in wanted if len(wanted) > 1)
+        return {name: sentences for each in singly for name, sentences in each.items()}

@@ -18,7 +18,6 @@ from linkfit.present.interpret.members import takes_units
 from linkfit.present.interpret.paragraphs import paragraphs
 from linkfit.present.interpret.voice import Voice
 from linkfit.present.interpret.worked import example_row, worked
-from linkfit.present.labels import checked_labels
 from linkfit.present.tables import captions
 from linkfit.present.tables.estimates import Reported
 
@@ -97,7 +96,7 @@ def interpret(
     """
     check_fits("lf.interpret", [fit])
     critical_value(level)
-    voice = Voice(Reported.of(fit, checked_labels(labels), level, None))
+    voice = Voice(Reported.of(fit, labels, level))
     every = in_terms(fit.design)
     beyond = set([name for name in every if name not in voice.unused][MOST_VARIABLES:])
     usual = [name for name in every if name not in beyond]

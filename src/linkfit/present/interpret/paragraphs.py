@@ -1,16 +1,15 @@
 """Which sentences each variable gets, and in what order."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import compress
 from math import isnan
 
 from linkfit.design.part import Term
-from linkfit.errors import DataError, LimitError, NotApplicableError, counted, listing
+from linkfit.errors import counted, listing
 from linkfit.fitting.smoothing.roughness import curves_of
 from linkfit.inference.effects.variables import Usage
 from linkfit.present import numbers
-from linkfit.present.interpret.averages import Averages
+from linkfit.present.interpret.averages import Averages, averages_in_words
 from linkfit.present.interpret.coefficients import Reader
 from linkfit.present.interpret.voice import Voice
 from linkfit.present.tables.estimates import SMOOTHS
@@ -24,9 +23,10 @@ def paragraphs(
     """The sentences of each variable, and then those of each interaction among them."""
     readers = [Reader(voice, part, units) for part in voice.fit.design.parts]
     done: set[tuple[str, str]] = set()
-    for name in names:
-        if name not in voice.unused:
-            yield list(_of_variable(voice, readers, name, units.get(name), done))
+    used = [name for name in names if name not in voice.unused]
+    read = {name: _of_variable(voice, readers, name, units.get(name), done) for name in used}
+    averages = averages_in_words(voice, [wanted for _, wanted in read.values() if wanted])
+    yield from ([*sentences, *averages.get(name, ())] for name, (sentences, _) in read.items())
     crossed = [
         (reader, term)
         for reader in readers
@@ -50,9 +50,9 @@ def _of_variable(
     name: str,
     stride: float | None,
     done: set[tuple[str, str]],
-) -> Iterator[str]:
-    """What its coefficients say, or why they say nothing; and then the averages."""
-    usage = Usage.of(voice.fit.design, name)
+) -> tuple[list[str], Averages | None]:
+    """What its coefficients say, or why they say nothing; and any averages that should follow."""
+    usage, sentences = Usage.of(voice.fit.design, name), list[str]()
     alone = conditional = compound = False
     for reader in readers:
         keys = [key for key, each in reader.part.predictors.items() if name in each.variables]
@@ -70,16 +70,15 @@ def _of_variable(
             stride = stride or reader.member(key).stride
             if (reader.name, term.label) not in done:
                 done.add((reader.name, term.label))
-                yield from reader.sentences(term)
+                sentences += reader.sentences(term)
         if keys and not own:
             alone = True
-            yield from _obstacle(reader, usage, keys)
-    direct = voice.fit.family.link.name == "identity"  # its coefficients are on that scale already
+            sentences += _obstacle(reader, usage, keys)
     if _is_unbounded(voice, name):  # the errors of an average would take the limit as certain
-        yield from ["Some of its coefficients have no finite estimate."] * alone
-    elif voice.has_rows and (alone or (not compound and (conditional or not direct))):
-        with suppress(DataError, LimitError, NotApplicableError):
-            yield from list(Averages(voice, usage, alone, stride).sentences())
+        return sentences + ["Some of its coefficients have no finite estimate."] * alone, None
+    direct = voice.fit.family.link.name == "identity"  # its coefficients are on that scale already
+    wanted = voice.has_rows and (alone or (not compound and (conditional or not direct)))
+    return sentences, Averages(voice, usage, alone, stride) if wanted else None
 
 
 def _is_unbounded(voice: Voice, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, islice
-from math import isfinite
+from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,11 @@ from linkfit.errors import OptionError, listing
 from linkfit.inference.effects import grid
 from linkfit.inference.effects.variables import chosen
 from linkfit.inference.rowwise.predictions import predictions
-from linkfit.present.interpret.averages import predicted
+from linkfit.present import numbers
 from linkfit.present.interpret.equation import Equation, thresholds
 from linkfit.present.interpret.members import Spread
 from linkfit.present.interpret.scales import is_hurdle, response_scale
-from linkfit.present.interpret.voice import Voice, plain, rounded
+from linkfit.present.interpret.voice import Figure, Voice, bracketed, plain, rounded
 from linkfit.present.labels import CROSS, capitalised
 from linkfit.present.numbers import MINUS
 
@@ -90,7 +90,23 @@ def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> It
         yield "Some of the coefficients that this needs have no finite estimate."
         opening = "in the limit, "
     table = predictions(fit, row, level=voice.reported.level)
-    yield capitalised(f"{opening}{predicted(voice, table)}.")
+    yield capitalised(f"{opening}{_predicted(voice, table)}.")
+
+
+def _predicted(voice: Voice, table: pd.DataFrame) -> str:
+    """A prediction for one row, with its interval, as the main clause of a sentence."""
+    scale, figures, clauses = response_scale(voice), Figure.rows(table), []
+    if any(isnan(figure.estimate) for figure in figures):
+        return f"the data do not determine {scale}"
+    response = voice.fit.design.response.label
+    for figure, name in zip(figures, table.get("outcome", [None]), strict=True):
+        ends = figure[:3]
+        value, low, high = (
+            map(numbers.percent, ends) if scale.unit else numbers.with_interval(*ends)
+        )
+        of = "" if name is None else f" for {voice.labels.level(response, name)}"
+        clauses.append(f"{value}{of}{bracketed(voice.interval(figure, low, high))}")
+    return f"the model puts {scale} at {listing(clauses)}"
 
 
 def _shown(value: object) -> str:

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+import linkfit
 from linkfit.errors import OptionError, check_choice
 from linkfit.files import write_whole
 from linkfit.fitting.fit import Fit
 from linkfit.present.interpret import interpret
-from linkfit.present.labels import checked_labels
 from linkfit.present.report import markup
 from linkfit.present.report.reproduction import reproduction
 from linkfit.present.report.sections import Sections
@@ -65,8 +64,7 @@ def report(
     check_name(path)
     check_choice("points", points, [True, False])
     words = interpret(fit, variables, labels=labels, level=level)
-    reported = Reported.of(fit, checked_labels(labels), level, None)
-    sections = Sections(reported, words, variables, points)
+    sections = Sections(Reported.of(fit, labels, level), words, variables, points)
     call = getattr(fit, "refit", None)
     contents = {
         "Model and data": sections.subject(),
@@ -78,7 +76,7 @@ def report(
         "Diagnostics": sections.diagnostics(),
         "Code": [markup.code(reproduction(fit, call, data_code, level))] if call else [],
     }
-    footer = f"Made with linkfit {version('linkfit')}."
+    footer = f"Made with linkfit {linkfit.__version__}."
     return write_whole(path, markup.page(str(title or words.title), contents, footer))
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
-from linkfit.inference.estimates.coefficients import exponentiated
+from linkfit.inference.estimates.coefficients import exponentiated, tidy
 from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive.r_squared import default_kind, r2
 from linkfit.present import numbers
@@ -24,12 +24,6 @@ from linkfit.present.tables.layout import Cell, figure
 SMOOTHS, THRESHOLDS = "Smooth terms", "Thresholds"
 
 _R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
-
-
-class _Tidy(Protocol):
-    """The public fit, which keeps its profile intervals."""
-
-    def tidy(self, exponentiate: bool, level: float) -> pd.DataFrame: ...
 
 
 class Named(NamedTuple):
@@ -67,7 +61,7 @@ class Reported:
 
     @staticmethod
     def of(
-        fit: Fit, labels: Mapping[str, str], level: float, exponentiate: bool | None
+        fit: Fit, labels: Mapping[str, str] | None, level: float, exponentiate: bool | None = None
     ) -> "Reported":
         """By default, a fit shows ratios if it has any."""
         has_ratios = any(item.predictor.ratio for item in fit.coefficients)
@@ -84,7 +78,7 @@ class Reported:
     @cached_property
     def tidy(self) -> pd.DataFrame:
         """The coefficients on the scale of the link."""
-        return cast(_Tidy, self.fit).tidy(False, self.level)
+        return tidy(self.fit, self.level)
 
     @property
     def test(self) -> str:

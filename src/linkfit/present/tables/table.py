@@ -58,12 +58,12 @@ class Table:
         content = _WRITERS[format_of(f"table.{suffix.removeprefix('.')}")](self.layout)
         return content.encode() if isinstance(content, str) else content
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the table, whole or not at all, in the format that the file's name ends with.
 
         The formats are ``.html``, ``.tex``, ``.md``, ``.docx``, ``.csv``, ``.xlsx`` and ``.txt``.
         """
-        write_whole(path, self.render(format_of(path)))
+        return write_whole(path, self.render(format_of(path)))
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
