@@ -8,9 +8,9 @@ import numpy as np
 
 import linkfit as lf
 from linkfit.arrays import Booleans
-from linkfit.cli.blanking import blanked
 from linkfit.cli.family import TWO_PARTS, Choice
 from linkfit.cli.modelling import Modelling
+from linkfit.data.columns import Column, Factor
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
@@ -56,4 +56,10 @@ def _narrowed(designs: Sequence[Design], table: Table) -> Table:
     """The other rows lose their values but keep their places, which a survey's design needs."""
     names = {name for each in designs for name in (*each.response.variables, *each.variables)}
     unwanted = ~_usable(designs, table)
-    return table.with_columns({name: blanked(table[name], unwanted) for name in names})
+    return table.with_columns({name: _blanked(table[name], unwanted) for name in names})
+
+
+def _blanked(column: Column, where: Booleans) -> Column:
+    if isinstance(column, Factor):
+        return replace(column, codes=np.where(where, -1, column.codes))
+    return replace(column, values=np.where(where, np.nan, column.values))

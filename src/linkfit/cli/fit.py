@@ -1,6 +1,5 @@
 """``linkfit fit``."""
 
-import warnings
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,9 +10,8 @@ from linkfit.cli.computing import Computing
 from linkfit.cli.modelling import FAMILY_NAMES, Modelling
 from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import remark, show, show_json
+from linkfit.cli.printing import remark, remarking, show, show_json
 from linkfit.cli.reading import Reading
-from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
 from linkfit.errors import OptionError
 from linkfit.fitting.uncertainty import critical_value
@@ -67,8 +65,7 @@ def fit(
             lf.table(model, level=level).save(table)
             wrote("table", table)
         if report is not None:
-            code = reading.code(file, whole=data.in_memory)
-            lf.report(model, report, level=level, points=points, data_code=code)
+            lf.report(model, report, level=level, points=points, data_code=reading.code(file))
             wrote("report", report)
         words = lf.interpret(model, level=level) if interpret else None
         if json:
@@ -83,8 +80,6 @@ def fit(
 def _save(model: "lf.Result", name: str, reading: Reading) -> None:
     from linkfit.saving import save
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with remarking():
         save(model, name, missing_codes=reading.missing or ())
     wrote("model", name)
-    for warning in caught or ():
-        remark(in_options(f"Warning: {warning.message}"))

@@ -11,7 +11,7 @@ from linkfit.data.read.folders import parquet_parts
 from linkfit.errors import OptionError, ReadError, WriteError
 
 
-def check_outputs(inputs: Mapping[str, str | None], **asked: str | None) -> None:
+def check_outputs(inputs: Mapping[str, str], **asked: str | None) -> None:
     """Refuse a path that cannot be written, that is an input, or that is asked for twice.
 
     The inputs are keyed by what they are called, and the outputs by their options.
@@ -49,11 +49,9 @@ def wrote(what: str, name: str) -> None:
     remark(f"Wrote the {what} to {name}.")
 
 
-def _read(file: str | None) -> list[os.stat_result]:
+def _read(file: str) -> list[os.stat_result]:
     """The files that will be read. Whatever is wrong with them, reading will say."""
     with suppress(OSError, ReadError):
-        if file is None:
-            return []
         if file == "-":
             return [os.fstat(sys.stdin.fileno())]
         return [path.stat() for path in parquet_parts(file) or [Path(file).expanduser()]]

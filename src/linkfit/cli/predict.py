@@ -11,7 +11,7 @@ from linkfit.cli import options
 from linkfit.cli.computing import limited_to
 from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import remark
+from linkfit.cli.printing import remark, remarking
 from linkfit.cli.reading import Reading
 from linkfit.errors import OptionError, listing
 from linkfit.inference.effects.curves import Curves
@@ -37,17 +37,14 @@ def predict(
     skip_unseen: Annotated[
         bool, flag("--skip-unseen", "Give no prediction for a new level, rather than stop.")
     ] = False,
-    fitted: Annotated[
-        str | None, option("FILE", "The data that were fitted, for a separated model that asks.")
-    ] = None,
     reading: Reading,
     threads: options.Threads = None,
     progress: options.Progress = None,
 ) -> None:
     """Copy a file, with a saved model's predictions beside its rows.
 
-    Every row and column is kept as it was typed. A row that is blank, or lacks a value that the
-    model needs, gets an empty prediction.
+    Every row and column is kept as it was typed. A row that is blank, lacks a value that the model
+    needs, or has one that it cannot use, as in log(0), gets an empty prediction.
 
     \b
     Examples:
@@ -58,16 +55,15 @@ def predict(
     from linkfit.cli.scoring.files import delimiter_for, rereadable, write_scored
     from linkfit.cli.scoring.scores import Scores
 
-    check_outputs({"input": file, "model's": model, "fitted": fitted}, out=out)
+    check_outputs({"input": file, "model's": model}, out=out)
     delimiter_for(out)
     if not name.strip():
         raise OptionError("--name cannot be blank.")
     if interval is None and level != 0.95:
         raise OptionError("--level goes with --interval.")
-    fit = lf.load(model)
+    with remarking():
+        fit = lf.load(model)
     codes = list(fit.record.missing_codes if fit.record else ())
-    if fitted is not None:
-        fit = lf.load(model, Reading(missing=codes).open(fitted, ["."], progress=progress))
     if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
         raise OptionError("This model has no standard errors, so leave --interval out.")
     score = scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))

@@ -2,20 +2,33 @@
 
 import json
 import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import isfinite, isnan
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
+from linkfit.errors import LinkfitWarning
 from linkfit.present.numbers import MINUS
 
 
 def remark(text: str) -> None:
     """Say something that is no part of the results."""
     print(wrapped(text), file=sys.stderr)
+
+
+@contextmanager
+def remarking() -> Iterator[None]:
+    """Say the warnings of a step that has no results in which to show them."""
+    with warnings.catch_warnings(record=True, action="always", category=LinkfitWarning) as caught:
+        yield
+    for warning in caught or ():
+        remark(in_options(f"Warning: {warning.message}"))
 
 
 def show(*results: object) -> None:

@@ -14,7 +14,6 @@ _AS_OPTIONS = {
     r"\b(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
     r"\blf\.bayes_glm\b(?!\()": "--bayes",
     r"\band give it as a number\b": "and give it as --alpha",
-    r"\bload it with lf\.load\(path, data=\.\.\.\)": "give the file that was fitted as --fitted",
     r"\blf\.load opens only what m\.save\(path\) writes.*": "Give a file that fit --save wrote.",
 }
 

@@ -104,6 +104,11 @@ def read_or_scan(
     return _stream(file, ReadOptions.of(**options), chunk_rows, progress, first_label)
 
 
+def is_large(path: str | os.PathLike[str]) -> bool:
+    """Whether `read_or_scan` would stream the file."""
+    return _File.at(path).is_large()
+
+
 def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
     """A file as a Dask DataFrame, with the values that `read` gives.
 

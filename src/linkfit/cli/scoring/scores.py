@@ -1,17 +1,18 @@
 """The predictions for a file's rows, to be taken a batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.cli.blanking import blanked
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.design.values import code_map
+from linkfit.design.expression import Expression, evaluate, truly_missing
+from linkfit.design.values import code_map, infinite
 from linkfit.errors import DataError, ReadError, counted, listing, no_such_column
 from linkfit.inference.rowwise.rows import RowWise
 
@@ -78,18 +79,41 @@ class Scores:
             yield chunk
 
     def _score(self, table: Table) -> _Scored:
-        variables = self._scorer.fit.design.variables
-        suspects = {f"with no {name!r}": table[name].missing() for name in variables}
-        skipped = np.zeros(table.rows, dtype=bool)
-        for name, variable in variables.items():
-            if self._skip_unseen and variable.levels:
-                factor = table[name].factor
-                unseen = code_map(factor.levels, variable.levels)[factor.codes] == -2
-                table = table.with_columns({name: blanked(table[name], unseen)})
-                suspects[f"with a new level of {name!r}"], skipped = unseen, skipped | unseen
-        values = np.where(skipped, np.nan, list(self._scorer(table).values()))
-        unexplained, causes = np.isnan(values[0]), Counter[str]()
-        for cause, where in suspects.items():
-            causes[cause], unexplained = int((unexplained & where).sum()), unexplained & ~where
+        values = np.full((len(self._scorer.names), table.rows), np.nan)
+        places, causes = np.arange(table.rows), Counter[str]()
+        for cause, find in self._obstacles():
+            if (wrong := find(table)).any():
+                causes[cause] = int(wrong.sum())
+                table, places = table.take(np.flatnonzero(~wrong)), places[~wrong]
+        if table.rows:
+            values[:, places] = list(self._scorer(table).values())
+        unexplained = np.isnan(values[0, places])
+        for name in self._scorer.fit.design.variables:
+            lacking = unexplained & table[name].missing()
+            causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
         causes["that the model does not determine"] = int(unexplained.sum())
         return _Scored(values, causes)
+
+    def _obstacles(self) -> Iterator[tuple[str, Callable[[Table], Booleans]]]:
+        """What the model would refuse a row for, and how to find such rows."""
+        design = self._scorer.fit.design
+        for name, variable in design.variables.items():
+            if self._skip_unseen and variable.levels:
+                yield f"with a new level of {name!r}", partial(_unseen, name, variable.levels)
+        for expression in design.new_inputs.expressions.values():
+            cause = f"where {expression.label!r} is infinite or undefined"
+            yield cause, partial(_unusable, expression)
+
+
+def _unseen(name: str, levels: tuple[str, ...], table: Table) -> Booleans:
+    factor = table[name].factor
+    unseen: Booleans = code_map(factor.levels, levels)[factor.codes] == -2
+    return unseen
+
+
+def _unusable(expression: Expression, table: Table) -> Booleans:
+    with np.errstate(all="ignore"):
+        value = evaluate(expression, table)
+        if value.clean:
+            return np.zeros(table.rows, dtype=bool)
+        return (value.missing() | infinite(value)) & ~truly_missing(expression, table)

@@ -7,13 +7,14 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-import linkfit as lf
 from linkfit.arrays import Booleans
 from linkfit.cli.scoring.scores import Scores
 from linkfit.data.read.columnar import conformed
 from linkfit.data.read.formats import opened
 from linkfit.data.read.grid import blank_rows, column_names
+from linkfit.data.read.labelled import as_entered
 from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.parquet_types import open_parquet
 from linkfit.data.read.shards import open_shards
 from linkfit.data.read.text import cast_or_none
 from linkfit.data.stream import default_chunk_rows
@@ -36,13 +37,11 @@ class Batch(NamedTuple):
 
 def parquet_batches(name: str) -> Iterator[Batch]:
     """The rows of a file, folder or glob, with the columns that the folders' names give."""
-    from pyarrow.parquet import ParquetFile
-
     shards, schema = open_shards(name)
     yield Batch.whole(schema.empty_table())
     for shard in shards:
         with shard.reading(), pa.OSFile(str(shard.stamp.path)) as file:
-            parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            parquet = open_parquet(file, buffer_size=1 << 20, pre_buffer=False)
             for rows in parquet.iter_batches(default_chunk_rows(len(schema))):
                 table = pa.table(rows)
                 for key, value in shard.keys.items():
@@ -54,16 +53,14 @@ def parquet_batches(name: str) -> Iterator[Batch]:
 
 def whole_file(name: str, kind: str, options: ReadOptions) -> Batch:
     """The rows of a format that cannot be read in parts. Codes for missing values are kept."""
-    from pyarrow.parquet import read_table
-
     with opened(name, name) as (file, _):
         if kind == "Parquet":
-            return Batch.whole(read_table(file))
+            return Batch.whole(open_parquet(file).read())
         if kind == "Feather":
             return Batch.whole(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
         if kind == "Excel or ODS":
             return _sheet(file, options)
-        frame = lf.read(file, encoding=options.encoding, value_labels=options.value_labels)
+        frame = as_entered(file, kind, options)
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
     return Batch.whole(pa.table(list(map(_plainest, table.columns)), table.column_names))
 

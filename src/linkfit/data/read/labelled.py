@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -38,6 +39,32 @@ def read_labelled(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFr
     frame.attrs["labels"] = {
         name: label for name, label in about.column_names_to_labels.items() if label
     }
+    return frame
+
+
+def as_entered(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFrame:
+    """The same table for copying, with the codes that the file declares missing: 99, or .a."""
+    import pyreadstat
+
+    frame = read_labelled(file, kind, replace(options, missing=()))
+    if kind == "SAS transport":  # whose reader does not tell one missing value from another
+        return frame
+    file.seek(0)
+    entered, about = getattr(pyreadstat, _READERS[kind])(
+        file, encoding=options.encoding, dates_as_pandas_datetime=True, user_missing=True
+    )
+    labels = about.variable_value_labels if options.value_labels else {}
+    for name, values in frame.items():
+        hidden = entered[name][values.isna() & entered[name].notna() & (entered[name] != "")]
+        if hidden.empty:
+            continue
+        if values.dtype.kind in "fM" and hidden.dtype.kind == values.dtype.kind:
+            frame[name] = values.fillna(hidden)
+            continue
+        own, dot = labels.get(name, {}), "." * (kind != "SPSS")
+        words = {code: own.get(code) or dot + _plain(code) for code in hidden.unique()}
+        frame[name] = values.astype(object).map(_plain, na_action="ignore").astype("str")
+        frame.loc[hidden.index, name] = hidden.map(words)
     return frame
 
 

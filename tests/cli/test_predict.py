@@ -6,11 +6,13 @@ import io
 import os
 import subprocess
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from command_line import COMMAND, TABLES, as_json, flat, run
 from numpy.testing import assert_allclose
@@ -207,6 +209,33 @@ def test_other_formats_come_out_as_text(folder, suffix):
     ]
 
 
+@pytest.mark.parametrize(("suffix", "code", "shown"), [("sav", 99, "99"), ("dta", "a", ".a")])
+def test_codes_that_a_file_declares_missing_are_kept(folder, suffix, code, shown):
+    new = pd.DataFrame({"x": [1.5, code, None, 1.5], "g": [1, 1, 2, code]})
+    declared = {"x": [code], "g": [code]}
+    write = {
+        "sav": partial(pyreadstat.write_sav, missing_ranges=declared),
+        "dta": partial(pyreadstat.write_dta, missing_user_values=declared),
+    }[suffix]
+    labels = {"g": {1: "a", 2: "b", code: "Refused"}}
+    write(new, folder / f"new.{suffix}", variable_value_labels=labels)
+    assert list(csv.reader(io.StringIO(run(f"predict m.json new.{suffix}", folder)[1])))[1:] == [
+        ["1.5", "a", spelled(1.5, "a")],
+        [shown, "a", ""],
+        ["", "b", ""],
+        ["1.5", "Refused", ""],
+    ]
+
+
+def test_a_value_that_a_term_cannot_take_empties_only_its_row(folder):
+    fit = lf.lm("y ~ log(x) + g", TRAINING[1:])
+    fit.save(folder / "m.json")
+    found, err = scored(folder, b"x,g\n0,a\n2,b\n-1,a\n,a\nInf,b\n3,z\n", "--skip-unseen")
+    expected = [np.nan, fit.predict({"x": [2], "g": ["b"]}).item(), *[np.nan] * 4]
+    assert_allclose(pd.read_csv(io.BytesIO(found)).prediction, expected)
+    assert "3 where 'log(x)' is infinite or undefined and 1 with no 'x'" in err
+
+
 def test_a_pipe_in_and_a_pipe_out(folder):
     command = [*COMMAND, "predict", os.fspath(folder / "m.json"), "-"]
     done = subprocess.run(command, input=b"x,g\n1,a\n", capture_output=True)
@@ -224,11 +253,12 @@ def test_a_saved_model_is_shown_as_it_was_fitted(tmp_path, options):
     assert as_json("show m.json", tmp_path) == as_json(line)
 
 
-def test_a_model_that_needs_its_rows_says_so_and_takes_them(tmp_path):
+def test_a_separated_model_predicts_without_its_rows(tmp_path):
     path = tmp_path / "m.json"
-    assert "--fitted" in run(f"fit 'species ~ .' iris.csv --family multinomial --save {path}")[2]
-    assert "--fitted" in run(f"predict {path} iris.csv")[2]
-    found = pd.read_csv(io.StringIO(run(f"predict {path} iris.csv --fitted iris.csv")[1]))
+    saving = run(f"fit 'species ~ .' iris.csv --family multinomial --save {path}")
+    _, out, err = run(f"predict {path} iris.csv")
+    assert "lacks the rows" in flat(saving[2]) and "lacks the rows" in flat(err)
+    found = pd.read_csv(io.StringIO(out))
     assert found.prediction_setosa.tolist() == (found.species == "setosa").tolist()
 
 

@@ -5,6 +5,7 @@ import socket
 import sys
 
 import large
+import pandas as pd
 import pyarrow as pa
 import pytest
 from command_line import TABLES, as_json, flat, run
@@ -92,6 +93,14 @@ def test_no_rows_leave_the_cluster(folder, monkeypatch):
     monkeypatch.setattr(computing, "_client", lambda _: large.pretend_cluster())
     found = as_json(f"{line} --scheduler pretended", folder)
     assert numbers(found) == pytest.approx(numbers(whole), rel=1e-6)
+
+
+def test_the_script_reads_whole_a_file_that_was_sent_to_the_cluster(tmp_path, monkeypatch):
+    pd.DataFrame({"x": [1, 2, 3], "y": [1.5, 3, 2]}).to_stata(tmp_path / "d.dta")
+    monkeypatch.setattr(computing, "_client", lambda _: large.pretend_cluster())
+    monkeypatch.setattr("linkfit.report", lambda *_, data_code, **__: print(data_code))
+    out = run("fit 'y ~ x' d.dta --scheduler pretended --report r.html", tmp_path)[1]
+    assert "data = lf.read('d.dta')" in out
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
