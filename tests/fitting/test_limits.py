@@ -232,3 +232,21 @@ def test_each_of_many_levels_with_no_event_is_infinite(seed):
         m = lf.glm("y ~ x + g", d, "binomial")
     events = d.groupby("g").y.any()
     assert list(m.coef.index[m.coef == -np.inf]) == [f"g[{g}]" for g in events.index[~events]]
+
+
+def test_signs_in_many_dimensions_agree_with_linear_programs_and_take_few_solves(monkeypatch):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(60, 40)), np.arange(60) % 2
+    x[:6] = np.eye(6, 40) * (2 * y[:6, None] - 1)  # which makes six coefficients rise
+    solves, nnls = [], optimize.nnls
+    monkeypatch.setattr(optimize, "nnls", lambda *a, **k: solves.append(1) or nnls(*a, **k))
+    with pytest.warns(lf.SeparationWarning):
+        fit = lf.glm("y ~ 0 + .", pd.DataFrame(x).add_prefix("x").assign(y=y), "binomial")
+
+    def can_grow(goal):
+        against = x * (1 - 2 * y[:, None])
+        return optimize.linprog(-goal, against, np.zeros(60), bounds=(-1, 1)).fun < -1e-7
+
+    fates = {(True, True): np.nan, (True, False): np.inf, (False, True): -np.inf}
+    assert_array_equal(fit.coef, [fates[can_grow(unit), can_grow(-unit)] for unit in np.eye(40)])
+    assert np.isinf(fit.coef[:6]).all() and len(solves) <= 10

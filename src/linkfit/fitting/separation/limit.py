@@ -1,11 +1,14 @@
 """Where things go when a likelihood has its supremum at infinity."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.engine.objective import Objective
+
+_MOST_ROUNDS = 30
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Limit:
         signs[moving] = np.where(self._implied((side[:, None] * unit)[first])[copies], side, np.nan)
         return signs
 
-    def _implied(self, rows: Floats) -> np.ndarray:
+    def _implied(self, rows: Floats) -> Booleans:
         """Which rows are positive mixtures of the facets, and so positive in the whole cone.
 
         By Farkas' lemma each row has such a mixture or a direction that refutes it. Either one
@@ -73,7 +76,8 @@ class Limit:
         from scipy.optimize import nnls
 
         slack = max(1e-8, 100 * self.still)
-        implied, pending = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
+        implied, tried = np.zeros((2, len(rows)), dtype=bool)
+        pending = np.arange(len(rows))
         while len(pending):
             candidates = rows[pending]
             mixture, distance = nnls(self.facets.T, candidates[0], maxiter=30 * len(self.facets))
@@ -88,8 +92,44 @@ class Limit:
                 refuter = (mixture @ self.facets - candidates[0]) / distance
                 settled = candidates @ refuter < -slack
                 settled[0] = True
+                # In many dimensions one refuter serves few rows, so others get their own.
+                if len(some := np.flatnonzero(~settled & ~tried[pending])[: len(self.inside)]):
+                    settled[some] = self._refuted(candidates[some], slack)
+                    tried[pending[some]] = True
             pending = pending[~settled]
         return implied
+
+    def _refuted(self, rows: Floats, slack: float) -> Booleans:
+        """The rows that a quick search shows to fall along some direction in the cone.
+
+        It works on all the rows at once, by projected gradient steps with Nesterov's momentum:
+        each direction is pushed a height of 1 above the facets, and kept where its row falls.
+        """
+        refuted, left = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
+        root, facets = self._whitened
+        normals = rows @ root
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        points = before = np.zeros_like(normals)
+        for turn in range(_MOST_ROUNDS):
+            if not len(left):
+                break
+            ahead = points + turn / (turn + 3) * (points - before)
+            ahead -= normals * np.maximum((ahead * normals).sum(axis=1, keepdims=True) + 0.2, 0)
+            heights = ahead @ facets.T
+            inside = heights.min(axis=1, initial=0) >= 0
+            found = ahead[inside] @ root.T
+            falls = (found * rows[left[inside]]).sum(axis=1)
+            refuted[left[inside]] = falls < -slack * np.linalg.norm(found, axis=1)
+            moved = ahead + np.maximum(1 - heights, 0) @ facets
+            left, normals, before, points = (a[~inside] for a in (left, normals, points, moved))
+        return refuted
+
+    @cached_property
+    def _whitened(self) -> tuple[Floats, Floats]:
+        """A map from coordinates where the facets' columns are orthonormal; and those facets."""
+        sizes, axes = np.linalg.eigh(self.facets.T @ self.facets)
+        root = axes / np.sqrt(np.maximum(sizes, 1e-12))
+        return root, self.facets @ root
 
 
 def probe(size: int, seed: int = 0) -> Floats:
