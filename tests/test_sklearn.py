@@ -119,6 +119,12 @@ def test_a_multinomial_elastic_net_meets_the_conditions_of_its_minimum(
     assert np.allclose(shares @ errors, 0, atol=1e-8) == fit_intercept
 
 
+def test_a_multinomial_lasso_does_not_depend_on_the_columns_origins():
+    near, far = (GLMClassifier(alpha=1e-3).fit(X + shift, CLASSES) for shift in (0, 1e8))
+    assert_allclose(far.coef_, near.coef_, atol=1e-6)
+    assert_allclose(far.predict_proba(X + 1e8), near.predict_proba(X), atol=1e-6)
+
+
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
 def test_a_frame_may_have_any_names_and_categories(convert):
     race = BIRTHS.race.map({1: "white", 2: "black", 3: "other"})

@@ -15,8 +15,8 @@ from linkfit.calling import open_model
 from linkfit.data.table import open_data
 from linkfit.errors import LinkfitError, counted
 from linkfit.families import Family, Link, Multinomial
+from linkfit.fitting.penalised.softmax import Softmax, fit_softmax
 from linkfit.sklearn.features import table_of
-from linkfit.sklearn.softmax import Softmax, fit_softmax
 
 SLIGHT_RIDGE = lf.ElasticNet(alpha=1e-8, l1_ratio=0)
 """What picks one finite estimate, where the likelihood alone does not."""

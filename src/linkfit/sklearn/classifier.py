@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError, ResponseError, counted
 from linkfit.families import Family, as_family
+from linkfit.fitting.penalised.softmax import centred
 from linkfit.sklearn.base import GLMEstimator, as_value_errors
 
 
@@ -64,7 +65,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
             self._fit(table, pd.Categorical.from_codes(self._places[codes], names), weights, family)
         slopes, intercepts = self._coefficients()
         if self._is_softmax and len(slopes) < len(classes):
-            slopes, intercepts = _centred(slopes), _centred(intercepts)
+            slopes, intercepts = centred(slopes), centred(intercepts)
         self.coef_, self.intercept_ = slopes, intercepts
         return self
 
@@ -93,7 +94,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
         """
         eta = self._eta(X)
         if self._is_softmax:
-            return _centred(eta).T
+            return centred(eta).T
         family = self._predictor.family
         if not family.ordered:
             return eta[0] - family.link.link(np.array([0.5]))
@@ -126,9 +127,3 @@ def _ranked(classes: Any, given: Any) -> Any:
             "ordered pandas categorical."
         )
     return np.arange(len(classes))
-
-
-def _centred(against_first: Floats) -> Floats:
-    """From a row for each class after the first to one for every class, summing to 0."""
-    every = np.concatenate([np.zeros_like(against_first[:1]), against_first])
-    return every - every.mean(axis=0)

@@ -20,7 +20,8 @@ class Curvature(ABC):
     def at(standard: Standard, point: Floats, columns: Integers) -> "Curvature":
         """The information at a point, in one pass over the rows or two."""
         model, objective = standard.model, standard.objective
-        if len(columns) > model.design.rows_used and model.rows.in_memory and not objective.barrier:
+        wide = len(columns) > model.design.rows_used and len(model.family.predictors) == 1
+        if wide and model.rows.in_memory and not objective.barrier:
             return ByRows(standard, point, columns)
         matrix = standard.information(point, columns, fisher=False)
         if not (model.family.concave or Cholesky.of(matrix + 1e-10 * np.diag(matrix.diagonal()))):

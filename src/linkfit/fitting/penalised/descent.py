@@ -16,8 +16,7 @@ from linkfit.fitting.penalised.curvature import Curvature
 from linkfit.fitting.penalised.quadratic import MARGIN, Quadratic
 from linkfit.fitting.penalised.standard import Standard
 
-MOST_ITERATIONS = 300
-
+_MOST_ITERATIONS = 300
 _FEWEST_COLUMNS = 64  # in a working set
 _DAMPING = 1e-11  # of a step, so that duplicate columns share it and leave no system singular
 _BARRIERS = 1e-2, 1e-4, 1e-6, 1e-8
@@ -79,7 +78,7 @@ class Descent:
 
     def _descend(self, tolerance: float) -> Floats | None:
         objective, previous, slow, obstacles = self._current.objective, inf, False, 0
-        for iteration in range(MOST_ITERATIONS):
+        for iteration in range(_MOST_ITERATIONS):
             self.iterations += 1
             curvature, complete = self._working_curvature(renew=slow or objective.barrier > 0)
             fresh, self._curvature = curvature is not self._curvature, curvature
