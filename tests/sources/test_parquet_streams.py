@@ -113,9 +113,63 @@ def test_a_partitioned_folder_with_its_writers_records(tmp_path):
 
 
 def test_a_table_that_keeps_deleted_rows_is_refused(tmp_path):
-    (shards(tmp_path, [1]) / "_delta_log").mkdir()
-    with pytest.raises(lf.ReadError, match="Delta Lake"):
-        lf.scan(tmp_path)
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "year=1").mkdir()
+    for path in (tmp_path, shards(tmp_path / "year=1", [1])):
+        with pytest.raises(lf.ReadError, match="Delta Lake"):
+            lf.scan(path)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0.5, 10.0], [False, True], pd.to_datetime(["2024-01-02", "2024-11-01"]), ["01", "1"]],
+)
+def test_folders_give_columns_of_the_type_that_was_written(tmp_path, values):
+    frame = pd.DataFrame({"v": [1, 2], "key": values})
+    for key in frame["key"].astype(str):
+        (tmp_path / f"key={key}").mkdir()
+        shards(tmp_path / f"key={key}", [1])
+    assert assert_streams_as_it_reads(tmp_path)["key"].tolist() == frame["key"].tolist()
+
+
+def test_no_file_of_a_folder_is_passed_over_or_counted_twice(tmp_path):
+    (folder := tmp_path / "table").mkdir()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (shards(folder, [1]) / "linked").symlink_to(shards(elsewhere, [2]))
+    (folder / "README").write_text("Two rows.")
+    assert sorted(lf.read(folder)["v"]) == [1, 2]
+    for target, message in [(folder, "are the same file"), ("gone", "No such file")]:
+        (link := folder / "link.parquet").symlink_to(target)
+        with pytest.raises(lf.ReadError, match=message):
+            lf.read(folder)
+        link.unlink()
+    (elsewhere / "part-0.parquet").rename(elsewhere / "000000_0")
+    assert lf.read(elsewhere)["v"].tolist() == [2]
+    with pytest.raises(lf.ReadError, match="000000_0' is Parquet but is not named like"):
+        lf.read(folder)
+    with pytest.raises(lf.ReadError, match="README' is not Parquet"):
+        lf.read(folder / "R*")
+
+
+def test_categoricals_of_numbers_stay_factors(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "dose": pd.Categorical([10.5, 10.5, 2.5, None, -99]),
+            "grade": pd.Categorical([10, 10, 9, 9, 2], ordered=True),
+            "site": ["7", "7", "10", "10", "10"],
+        }
+    )
+    frame.to_parquet(path := tmp_path / "t.parquet", row_group_size=2)
+    assert_frame_equal(assert_streams_as_it_reads(path), frame)
+    assert list(assert_streams_as_it_reads(path, missing=-99)["dose"].cat.categories) == [2.5, 10.5]
+    frame.to_parquet(path := tmp_path / "parts", partition_cols=["grade", "site"])
+    assert assert_streams_as_it_reads(path).dtypes[1:].equals(frame.dtypes[1:])
+
+
+def test_the_far_dates_of_spark_do_not_overflow(tmp_path):
+    days = [datetime.datetime(2020, 1, 1), datetime.datetime(9999, 12, 31)]
+    for path in (shards(tmp_path, days, flavor="spark"), tmp_path / "part-0.parquet"):
+        assert assert_streams_as_it_reads(path)["v"].tolist() == days
 
 
 @pytest.mark.parametrize(
@@ -141,6 +195,11 @@ def test_levels_keep_their_order_across_the_row_groups_of_one_file(tmp_path):
             writer.write_table(table)
     levels = assert_streams_as_it_reads(path)["v"].cat.categories.tolist()
     assert levels == [*orders[1], *orders[3][1:]]
+
+
+def test_numbers_that_each_shard_has_alone_are_ordered_as_numbers(tmp_path):
+    shards(tmp_path, *(pd.Categorical([level]) for level in ("10.5", "2.5", "-1")))
+    assert lf.read(tmp_path)["v"].cat.categories.tolist() == ["-1", "2.5", "10.5"]
 
 
 def test_ranks_that_contradict_each_other(tmp_path):

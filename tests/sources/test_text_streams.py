@@ -1,6 +1,5 @@
 """Large text. Every case in tests/reading is also streamed, by `read_both`."""
 
-import gc
 import os
 import pickle
 import stat
@@ -17,7 +16,7 @@ from reading.both import read_both
 import linkfit as lf
 from linkfit.data import scan
 from linkfit.data.read import body, delimited, row_names
-from linkfit.data.read.text_reader import TextReader
+from linkfit.data.read.text_copy import TextCopy
 from linkfit.data.table import open_data
 
 
@@ -29,15 +28,23 @@ def small_blocks(monkeypatch):
 
 
 @pytest.fixture
+def copies(monkeypatch):
+    """The temporary files that are made."""
+    files, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: files.append(make()) or files[-1])
+    return files
+
+
+@pytest.fixture
 def parsings(monkeypatch):
     """The columns that each parsing of a file copies."""
-    found, copy = [], TextReader._copy
+    found, copy = [], TextCopy._copy
 
-    def counted(reader, wanted):
-        found.append(list((made := copy(reader, wanted)).columns))
-        return made
+    def counted(self, body, file, places):
+        found.append(sorted(places))
+        return copy(self, body, file, places)
 
-    monkeypatch.setattr(TextReader, "_copy", counted)
+    monkeypatch.setattr(TextCopy, "_copy", counted)
     return found
 
 
@@ -164,18 +171,23 @@ def test_missing_codes_reach_the_chunks(tmp_path):
     assert pd.isna(joined(source, "g")).tolist() == [False, False, True, False]
 
 
-def test_the_copy_is_private_nameless_and_goes_with_its_stream(tmp_path, monkeypatch):
+def test_the_copy_is_private_nameless_and_goes_with_its_stream(tmp_path, monkeypatch, copies):
     table().to_csv(path := tmp_path / "t.csv", index=False)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     source = lf.scan(path)
     assert source.sum(lambda chunk: chunk["x"].values.size) == 300
-    (file,) = source.reader.spool.files.values()
-    assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == 0o600
+    assert {stat.S_IMODE(os.fstat(file.fileno()).st_mode) for file in copies} == {0o600}
     assert not list(scratch.iterdir())
     del source
-    gc.collect()
-    assert file.closed
+    assert all(file.closed for file in copies)
+
+
+def test_the_copy_goes_when_a_parsing_fails_though_the_error_is_kept(tmp_path, copies):
+    (path := tmp_path / "t.csv").write_text(text(["1"] * 900 + ["1;2"]))
+    with pytest.raises(lf.ReadError) as kept:
+        len(lf.scan(path, chunk_rows=50))
+    assert [file.closed for file in copies] == [True], kept
 
 
 def test_no_room_for_the_copy(tmp_path, monkeypatch):
@@ -203,6 +215,15 @@ def test_text_is_converted_to_parquet(tmp_path, index):
     (data if index is None else data.set_axis(index)).to_csv(path := tmp_path / "t.csv")
     written = lf.scan(path, chunk_rows=100, missing=-99).to_parquet(tmp_path / "t.parquet")
     assert_frame_equal(lf.read(written), lf.read(path, missing=-99))
+
+
+def test_what_cannot_be_converted(tmp_path):
+    (path := tmp_path / "t.csv").write_text(content := text(range(5), header="x;x"))
+    with pytest.raises(lf.OptionError, match="being read"):
+        lf.scan(path).to_parquet(path)
+    with pytest.raises(lf.DataError, match="2 columns named 'x'"):
+        lf.scan(path).to_parquet(tmp_path / "t.parquet")
+    assert [file.read_text() for file in tmp_path.iterdir()] == [content]
 
 
 def test_large_text_is_not_sent_to_a_cluster(tmp_path, monkeypatch):

@@ -120,13 +120,13 @@ def _from_times(series: "pd.Series[Any]") -> Numbers:
     return Numbers((moments - np.datetime64(0, "D")) / _DAY, "instant" if zoned else "date")
 
 
-def sorted_if_polars(field: Any, series: "pd.Series[Any]") -> Any:
-    """A Polars Categorical with its levels sorted; None for an Arrow field that is not one.
+def is_polars_categorical(field: Any) -> bool:
+    """Whether an Arrow field's levels come as Polars met them, an order that nobody chose."""
+    return any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ())
 
-    Polars lists these levels as it met them, which is nobody's choice of order.
-    """
-    if not any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ()):
-        return None
+
+def with_sorted_levels(series: "pd.Series[Any]") -> Any:
+    """The values as a Categorical, whose levels are `in_order`."""
     categories = pd.Categorical(series)
     return categories.reorder_categories(in_order(categories.categories))
 
@@ -144,8 +144,8 @@ def _from_arrow(table: Any, name: str) -> Column | VariedText:
         series = column.to_pandas(date_as_object=False, types_mapper=mapper)
     except pa.ArrowException as error:
         raise DataError(f"{name!r} has a type that a model cannot use: {error}") from None
-    if (categories := sorted_if_polars(table.schema.field(0), series)) is not None:
-        return _from_categorical(categories, "factor")
+    if is_polars_categorical(table.schema.field(0)):
+        return _from_categorical(with_sorted_levels(series), "factor")
     return to_stored(series, name)
 
 

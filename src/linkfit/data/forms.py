@@ -5,10 +5,20 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from itertools import chain, pairwise
+from math import isnan
 
 import numpy as np
 
-from linkfit.data.columns import FACTOR_KINDS, Column, Factor, Kind, Numbers, code_type, in_order
+from linkfit.data.columns import (
+    FACTOR_KINDS,
+    Column,
+    Factor,
+    Kind,
+    Numbers,
+    code_type,
+    in_order,
+    value_of,
+)
 from linkfit.errors import DataError
 
 
@@ -28,7 +38,8 @@ def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tupl
         return met
     # pandas sorts by code point, and parts that it sorted each alone are to look sorted as one.
     by_pandas = all(list(order) == sorted(order) for order in orders)
-    usual = sorted(met) if by_pandas and not _are_numerals(met) else in_order(met)
+    has_words = any(isnan(value_of(level)) for level in met)
+    usual = sorted(met) if by_pandas and has_words else in_order(met)
     rank = {level: place for place, level in enumerate(usual)}
     sorter = TopologicalSorter(dict.fromkeys(range(len(usual)), ()))
     for earlier, later in {pair for order in orders for pair in pairwise(order)}:
@@ -51,10 +62,6 @@ def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tupl
         levels.append(usual[place := heappop(ready)])
         sorter.done(place)
     return tuple(levels)
-
-
-def _are_numerals(levels: Sequence[str]) -> bool:
-    return all(level.isdecimal() for level in levels)
 
 
 @dataclass(frozen=True)

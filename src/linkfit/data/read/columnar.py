@@ -8,18 +8,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.data.columns import FactorKind
-from linkfit.data.convert import sorted_if_polars
+from linkfit.data.convert import is_polars_categorical, with_sorted_levels
 from linkfit.data.forms import merged_levels
+from linkfit.data.read.parquet_types import (
+    declared_kind,
+    marked_kind,
+    open_parquet,
+    with_levels_marked,
+)
 from linkfit.data.read.shards import Shard, open_shards
 from linkfit.errors import ReadError
 
 
 def read_parquet(file: IO[bytes]) -> pd.DataFrame:
-    from pyarrow.parquet import ParquetFile
-
     with _explained("a whole Parquet file"):
-        return with_joint_levels(ParquetFile(file).read())
+        table = open_parquet(file).read()
+        return with_joint_levels(pa.table(table.columns, schema=with_levels_marked(table.schema)))
 
 
 def read_feather(file: IO[bytes]) -> pd.DataFrame:
@@ -50,13 +54,11 @@ def with_joint_levels(table: pa.Table) -> pd.DataFrame:
 
 def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
     """These columns of some of a file's row groups."""
-    from pyarrow.parquet import ParquetFile
-
     if not (rows := sum(shard.groups[group] for group in groups)):
         return schema.empty_table()
     stored = [name for name in schema.names if name not in shard.keys]
     with shard.reading(), pa.OSFile(str(shard.stamp.path)) as file:
-        table = ParquetFile(file).read_row_groups(list(groups), stored)
+        table = open_parquet(file).read_row_groups(list(groups), stored)
         for name, value in shard.keys.items():
             table = table.append_column(name, pa.repeat(value, rows))
         return pa.table([conformed(table[field.name], field) for field in schema], schema=schema)
@@ -65,19 +67,6 @@ def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Ta
 def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     """One file's column in the type that suits all the files. Long integers may be rounded."""
     return values if values.type == field.type else values.cast(field.type, safe=False)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
-
-
-def declared_kind(field: pa.Field) -> FactorKind | None:
-    """What kind of factor a dictionary of words is; None, for any other column."""
-    if not (pa.types.is_dictionary(field.type) and is_text(field.type.value_type)):
-        return None
-    if any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ()):
-        return "factor"  # Polars lists these levels as it met them
-    return "ordered" if field.type.ordered else "categorical"
 
 
 @contextmanager
@@ -99,6 +88,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     for position, (name, column) in enumerate(frame.items()):
         if column.dtype == object and pd.api.types.infer_dtype(column) == "boolean":
             frame.isetitem(position, column.astype("boolean").array)
-        elif name in fields and (levels := sorted_if_polars(fields[name], column)) is not None:
-            frame.isetitem(position, levels)
+        elif name in fields and is_polars_categorical(fields[name]):
+            frame.isetitem(position, with_sorted_levels(column))
+        elif name in fields and (kind := marked_kind(fields[name])):
+            frame.isetitem(position, pd.Categorical(column, ordered=kind == "ordered"))
     return frame

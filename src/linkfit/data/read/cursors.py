@@ -4,9 +4,8 @@ import threading
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
 
-from linkfit.data.read.columnar import is_text
+from linkfit.data.read.parquet_types import is_text, open_parquet
 from linkfit.data.read.shards import Run
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
@@ -21,7 +20,7 @@ class OpenRun:
     def __init__(self, run: Run, sizes: Sequence[int]) -> None:
         self.run, self.sizes = run, sizes
         self.file = pa.OSFile(str(run.shard.stamp.path))
-        whole = ParquetFile(self.file)
+        whole = open_parquet(self.file)
         self.footer, self.schema = whole.metadata, whole.schema_arrow
         self.leaves = {whole.schema.column(at).path: at for at in range(self.footer.num_columns)}
         self.cursors: dict[str, tuple[int, Iterator[pa.ChunkedArray]]] = {}
@@ -37,7 +36,7 @@ class OpenRun:
             self.cursors[name] = to + 1, pieces
 
     def _pieces(self, name: str) -> Iterator[pa.ChunkedArray]:
-        file = ParquetFile(
+        file = open_parquet(
             self.file,
             metadata=self.footer,
             read_dictionary=[name] if self._has_few_words(name) else None,
@@ -45,15 +44,7 @@ class OpenRun:
             pre_buffer=False,
         )
         batches = file.iter_batches(self.sizes[0], list(self.run.groups), [name], use_threads=False)
-        waiting: list[pa.Array] = []
-        for size in self.sizes:
-            while sum(map(len, waiting)) < size:
-                if (batch := next(batches, None)) is None:
-                    raise OSError(f"{name!r} has fewer rows than the file says.")
-                waiting.append(batch.column(name))
-            joined = pa.chunked_array(waiting)
-            waiting = [rest for rest in joined[size:].chunks if len(rest)]
-            yield joined[:size]
+        return _cut(batches, name, self.sizes)
 
     def _has_few_words(self, name: str) -> bool:
         """Whether text is stored as codes into a short list, which are far quicker to read."""
@@ -66,3 +57,18 @@ class OpenRun:
             and each.total_uncompressed_size < 2 * each.num_values + 1_000
             for each in stored
         )
+
+
+def _cut(
+    batches: Iterator[pa.RecordBatch], name: str, sizes: Sequence[int]
+) -> Iterator[pa.ChunkedArray]:
+    """Pieces of these sizes. As a method it would make a cycle, and keep a half-read run alive."""
+    waiting: list[pa.Array] = []
+    for size in sizes:
+        while sum(map(len, waiting)) < size:
+            if (batch := next(batches, None)) is None:
+                raise OSError(f"{name!r} has fewer rows than the file says.")
+            waiting.append(batch.column(name))
+        joined = pa.chunked_array(waiting)
+        waiting = [rest for rest in joined[size:].chunks if len(rest)]
+        yield joined[:size]

@@ -2,13 +2,14 @@
 
 import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from linkfit.data.read.text import all_match, cast_or_none
 from linkfit.errors import ReadError
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -19,6 +20,13 @@ _TABLE_FORMATS = {
     "metadata/*.metadata.json": "Iceberg",
 }
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE = "-?(0|[1-9][0-9]{0,14})"  # with leading zeros or more digits, it is an identifier
+_KEY_TYPES = {
+    _WHOLE: pa.int64(),
+    rf"{_WHOLE}(\.0|\.[0-9]*[1-9])?": pa.float64(),
+    "(?i:true|false)": pa.bool_(),
+    "[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
+}
 
 
 def parquet_parts(name: str) -> list[Path]:
@@ -37,8 +45,11 @@ def parquet_parts(name: str) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
 
 
-def partition_keys(name: str, parts: Sequence[Path]) -> pa.Table:
-    """A row for each file, of the values in folder names such as year=2024."""
+def partition_keys(name: str, parts: Sequence[Path], texts: Collection[str]) -> pa.Table:
+    """A row for each file, of the values in folder names such as year=2024.
+
+    Each column has the type that its values show, unless it is among the ``texts``.
+    """
     depth = len(_root(name).parts)
     found = [
         dict(step.split("=", 1) for step in part.parts[depth:-1] if "=" in step) for part in parts
@@ -49,13 +60,19 @@ def partition_keys(name: str, parts: Sequence[Path]) -> pa.Table:
                 f"{str(parts[0])!r} and {str(part)!r} are not in folders of the same columns. "
                 "Move one away, or choose the files with a glob."
             )
-    return pa.table({unquote(key): _key_column(own[key] for own in found) for key in found[0]})
+    columns = {}
+    for key in found[0]:
+        written = [None if own[key] == _NO_KEY else unquote(own[key]) for own in found]
+        values = pa.array(written, pa.string())
+        columns[unquote(key)] = values if unquote(key) in texts else _typed(values)
+    return pa.table(columns)
 
 
-def _key_column(written: Iterable[str]) -> pa.Array:
-    values = [None if value == _NO_KEY else unquote(value) for value in written]
-    are_whole = all(re.fullmatch("-?[0-9]{1,15}", value) for value in values if value is not None)
-    return pa.array(values, pa.string()).cast(pa.int64() if are_whole else pa.string())
+def _typed(values: pa.Array) -> pa.Array:
+    for pattern, kind in _KEY_TYPES.items():
+        if all_match(values, pattern) and (typed := cast_or_none(values, kind)) is not None:
+            return typed
+    return values
 
 
 def _root(name: str) -> Path:

@@ -53,7 +53,7 @@ def blank_out(frame: pd.DataFrame, spellings: Collection[str]) -> pd.DataFrame:
     if not spellings:
         return frame
     for position, (_, column) in enumerate(frame.items()):
-        is_numeric = column.dtype.kind in "iuf"
+        is_numeric = getattr(column.dtype, "categories", column).dtype.kind in "iuf"
         unwanted = codes(spellings) if is_numeric else list(spellings)
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.cat.remove_categories(column.cat.categories.intersection(unwanted))

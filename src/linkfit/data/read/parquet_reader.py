@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from linkfit.arrays import Integers
-from linkfit.data.columns import Column, Factor, FactorKind, code_type
+from linkfit.data.columns import Column, Factor, FactorKind, code_type, in_order
 from linkfit.data.convert import to_column
 from linkfit.data.forms import Form, merged_levels
-from linkfit.data.read.columnar import conformed, declared_kind, is_text, to_frame
+from linkfit.data.read.columnar import conformed, to_frame
 from linkfit.data.read.cursors import OpenRun
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.parquet_types import declared_kind, is_text, marked_kind
 from linkfit.data.read.shards import index_columns, open_shards, runs_of
 from linkfit.data.stream import Progress, Reader, default_chunk_rows
 from linkfit.data.threads import thread_count
@@ -104,13 +105,13 @@ class ParquetReader(Reader):
             codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
             return self._factor(place, codes, coded.dictionary, kind or "text")
         values = conformed(values, own)
-        is_number = pa.types.is_floating(own.type) or pa.types.is_integer(own.type)
-        if is_number and not self.missing and not values.null_count:
-            return to_column(values.to_numpy(), own.name)
         table = pa.table([values], schema=pa.schema([own]))
-        if self.missing or pa.types.is_decimal(own.type):
+        if self.missing or marked_kind(own) or pa.types.is_decimal(own.type):
             return to_column(blank_out(to_frame(table), self.missing).iloc[:, 0], own.name)
-        return to_column(table, own.name)
+        is_number = pa.types.is_floating(own.type) or pa.types.is_integer(own.type)
+        return to_column(
+            values.to_numpy() if is_number and not values.null_count else table, own.name
+        )
 
     def _factor(self, place: int, codes: Integers, words: pa.Array, kind: FactorKind) -> Factor:
         """Chunk after chunk tends to have the same words, which are slow to turn into levels."""
@@ -135,6 +136,9 @@ class ParquetReader(Reader):
             lists = (part.dictionary for values in chunks for part in values.chunks)
             orders = (self._factor(place, np.empty(0, int), words, kind).levels for words in lists)
             return Form(kind, merged_levels(own.name, orders, kind))
+        if kind := marked_kind(own):
+            parts = (self._own_column(chunk, place).factor for chunk in range(len(self.chunks)))
+            return Form(kind, tuple(in_order({level for part in parts for level in part.levels})))
         # These can come as Python objects, whose kind is lost in a chunk that has none.
         if pa.types.is_boolean(own.type):
             return Form("boolean")

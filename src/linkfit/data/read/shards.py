@@ -1,5 +1,6 @@
 """The Parquet files that make up one table: their row groups, and the columns that they share."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from linkfit.data.read.folders import parquet_parts, partition_keys
+from linkfit.data.read.parquet_types import open_parquet, saved_as_text, with_levels_marked
 from linkfit.data.read.stamps import Stamp
 from linkfit.errors import ReadError
 
@@ -63,19 +65,19 @@ def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> It
 
 def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
     """The files of a path, folder or glob, and the columns that all of them have."""
-    from pyarrow.parquet import ParquetFile
-
     parts = parquet_parts(name)
-    keys = partition_keys(name, parts) if parts else pa.table({})
+    keys = pa.table({})
     shards: list[Shard] = []
     schemas: dict[tuple[bool, Any], tuple[Path, pa.Schema]] = {}
     for place, path in enumerate(parts or [Path(name).expanduser()]):
         stamp = Stamp.of(path)
         try:
-            with ParquetFile(pa.OSFile(str(path))) as file:
-                footer, schema = file.metadata, file.schema_arrow
+            with pa.OSFile(str(path)) as file, open_parquet(file) as parquet:
+                footer, schema = parquet.metadata, parquet.schema_arrow
         except (pa.ArrowException, OSError) as error:
             raise _damaged(path, error) from None
+        if parts and place == 0:
+            keys = partition_keys(name, parts, saved_as_text(schema))
         # Levels that fit in narrow codes in each row group may not do so all together.
         schema = pa.schema(map(_with_wide_codes, schema), schema.metadata)
         groups = tuple(footer.row_group(each).num_rows for each in range(footer.num_row_groups))
@@ -86,7 +88,7 @@ def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
         # An empty file's types are a guess, and it has no rows for them to matter to.
         schemas.setdefault((footer.num_rows == 0, tuple(schema)), (path, schema))
     filled = [found for (is_empty, _), found in schemas.items() if not is_empty]
-    return shards, _agreed(filled or list(schemas.values())[:1])
+    return shards, with_levels_marked(_agreed(filled or list(schemas.values())[:1]))
 
 
 def index_columns(schema: pa.Schema) -> list[str]:
@@ -142,4 +144,6 @@ def _absent(
 
 
 def _damaged(path: Path, error: Exception) -> ReadError:
+    if isinstance(error, OSError) and error.errno:
+        return ReadError(f"{str(path)!r} cannot be opened: {os.strerror(error.errno)}.")
     return ReadError(f"{str(path)!r} is not a whole Parquet file: {error}")

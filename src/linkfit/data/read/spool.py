@@ -6,7 +6,8 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -41,6 +42,16 @@ class Spool:
     def __init__(self) -> None:
         self.files: dict[int, IO[bytes]] = {}
         self.lock = threading.Lock()
+        self.discard = weakref.finalize(self, _close, self.files)
+
+    @contextmanager
+    def filling(self) -> Iterator["Spool"]:
+        """Around work that is of no use if it fails: a notebook's traceback would keep the file."""
+        try:
+            yield self
+        except BaseException:
+            self.discard()
+            raise
 
     def put(self, value: Any) -> Slot:
         content = pickle.dumps(value, protocol=5)
@@ -59,20 +70,13 @@ class Spool:
         return Slot(self, file, start, start + len(packed), len(content))
 
     def _own_file(self) -> IO[bytes]:
+        """A forked process has a file of its own, as it would write over its parent's."""
         if (process := os.getpid()) not in self.files:
-            self.files[process] = file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, file.close)
+            self.files[process] = tempfile.TemporaryFile()  # noqa: SIM115
         return self.files[process]
 
 
-@dataclass(frozen=True)
-class Spooled(Sequence[Any]):
-    """Values that are loaded each time that they are asked for."""
-
-    slots: Sequence[Slot]
-
-    def __len__(self) -> int:
-        return len(self.slots)
-
-    def __getitem__(self, place: Any) -> Any:
-        return self.slots[place].load()
+def _close(files: dict[int, IO[bytes]]) -> None:
+    for file in files.values():
+        with suppress(OSError):  # on a full disk, it closes but cannot write what was left
+            file.close()
