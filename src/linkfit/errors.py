@@ -116,7 +116,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a value that is not among an option's choices."""
-    if isinstance(value, str | int | None) and value in choices:
+    single = isinstance(value, str | int | None) or getattr(value, "shape", None) == ()
+    if single and value in choices:
         return
     hint = suggestion(value, map(str, choices)) if isinstance(value, str) else ""
     offered = listing(map(repr, choices), conjunction="or", most=len(choices))
@@ -132,7 +133,7 @@ def check_whole(
     is_whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not (is_whole and least <= value and (most is None or value <= most)):  # type: ignore[operator]
         bounds = f", {least} or more" if most is None else f" from {least} to {most:,}"
-        raise OptionError(f"{option} must be a whole number{bounds}, not {value!r}.")
+        raise OptionError(f"{option} must be a whole number{bounds}, not {value!r:.80}.")
 
 
 def no_such_column(name: str, names: Sequence[str]) -> str:
