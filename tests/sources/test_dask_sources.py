@@ -183,6 +183,22 @@ def test_a_frame_whose_input_has_changed_is_computed_afresh(tmp_path):
         before.zip(after)
 
 
+def test_lazy_rows_stay_with_their_rows_whatever_the_labels_and_order():
+    random, fit = np.random.default_rng(0), lf.lm("Days ~ Age + Sex", QUINE)
+    alike = QUINE.set_axis([0] * len(QUINE))
+    frame = dd.from_map(lambda at: alike[at::3].sample(frac=1, random_state=random), range(3))
+    both = frame.assign(expected=fit.predict(frame))
+    for rows in (both.compute(), both.partitions[2].compute()):
+        assert np.allclose(rows["expected"], fit.predict(rows))
+
+
+def test_columns_of_one_name_matter_only_if_they_are_used():
+    frame = dd.from_pandas(QUINE, npartitions=2).rename(columns={"Eth": "Sex"})
+    assert lf.lm("Days ~ Age", frame).nobs == len(QUINE)
+    with pytest.raises(lf.DataError, match="2 columns named 'Sex'"):
+        lf.lm("Days ~ Sex", frame)
+
+
 def test_lazy_rows_line_up_with_the_users_table():
     labelled = QUINE.set_axis([f"r{at:03}" for at in range(len(QUINE))])
     frame = dd.from_pandas(labelled, npartitions=4)

@@ -1,6 +1,7 @@
 """What a Dask client does: have the workers hold a table's columns, and send them passes."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -54,7 +55,8 @@ class Cluster:
     def expect(self, mentions: Iterable[str]) -> None:
         """Take note of the columns to hold. If none are ever mentioned, all are held."""
         with self.lock:
-            self.expected = mentioned(self.outline.names, mentions) | (self.expected or set())
+            places = mentioned(self.outline.names, mentions) & self._everything
+            self.expected = places | (self.expected or set())
 
     def settle(self) -> None:
         """Have the workers hold what is expected, if they do not yet."""
@@ -62,7 +64,13 @@ class Cluster:
 
     @property
     def _everything(self) -> set[int]:
-        return set(range(len(self.outline.names)))
+        """The places of the columns that can be asked for, which those of one name cannot."""
+        uses = Counter(names := self.outline.names)
+        return {place for place, name in enumerate(names) if uses[name] == 1}
+
+    def columns(self, places: Sequence[int]) -> Any:
+        """The user's frame, with only these columns."""
+        return self.frame[[self.frame.columns[place] for place in places]]
 
     def hold(self, places: set[int]) -> None:
         """Compute these columns, with those held before, and find what they are.
@@ -76,7 +84,7 @@ class Cluster:
             self._check_open()
             chosen = sorted(places | self.surveys.keys())
             # Fully optimised, a graph has fewer partitions when fewer columns are read.
-            frames = self.frame.iloc[:, chosen].simplify().to_delayed(optimize_graph=False)
+            frames = self.columns(chosen).simplify().to_delayed(optimize_graph=False)
             partitions = [delayed(Partition.of)(frame, chosen) for frame in frames]
             if self.client:
                 partitions = self.client.persist(partitions)

@@ -20,7 +20,7 @@ from linkfit.data.convert import VariedText, to_stored
 from linkfit.data.forms import Form
 from linkfit.data.source import Source
 from linkfit.data.stores import Store
-from linkfit.data.table import Table
+from linkfit.data.table import Table, even_spans
 from linkfit.errors import DataError, LimitError, LinkfitError
 
 
@@ -36,8 +36,8 @@ class Piece:
     low: int
     high: int
     start: int
-    label: int
-    """What messages call its first row."""
+    label: int | None
+    """The number of its first row; None, for the labels of the user's own index."""
 
     def __call__(self) -> NoReturn:
         raise LimitError(
@@ -154,7 +154,10 @@ class Spot:
 
     def table(self) -> Table:
         piece, rows = self.piece, self.piece.high - self.piece.low
-        index = pd.RangeIndex(piece.label, piece.label + rows)
+        if piece.label is None:
+            index = self.partition.index[piece.low : piece.high]
+        else:
+            index = pd.RangeIndex(piece.label, piece.label + rows)
         store = Store(self.outline.names, index, self._column)
         return Table(store, slice(0, rows), rows, piece.start, {})
 
@@ -181,6 +184,34 @@ class Job:
         file = io.BytesIO()
         _LightPickler(file).dump(self)
         return file.getvalue()
+
+
+@dataclass(frozen=True)
+class RowsJob:
+    """A job that gives a frame for each chunk, to be run on the partitions of the user's graph."""
+
+    packed: bytes
+    places: Sequence[int]
+    most: int
+    """The rows in a chunk."""
+
+    seen: Sequence[tuple[int, int]]
+    """The mark of each partition when it was first computed, and the position of its first row."""
+
+    empty: pd.DataFrame
+
+    def run(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+        """One partition's frames as one. Dask passes its number, to a parameter of this name."""
+        job: Job = pickle.loads(self.packed)
+        partition, number = Partition.of(frame, self.places), partition_info["number"]
+        mark, (expected, start) = partition.mark(self.places), self.seen[number]
+        if mark != expected:  # Dask has joined or chosen partitions: any distinct seed will do
+            start = mark
+        spans = even_spans(len(frame), self.most)
+        pieces = (Piece(number, low, high, start + low, None) for low, high in spans)
+        with np.errstate(all="ignore"):
+            frames = [job.function(Spot(partition, piece, job.outline)) for piece in pieces]
+        return pd.concat(frames) if frames else self.empty
 
 
 class _LightPickler(cloudpickle.Pickler):  # type: ignore[misc]

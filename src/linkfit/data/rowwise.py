@@ -2,22 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from linkfit.data.source import Source
 from linkfit.errors import OptionError
 from linkfit.files import writing_whole
-
-if TYPE_CHECKING:
-    from linkfit.data.partitions import Spot
 
 T = TypeVar("T")
 
@@ -59,38 +53,24 @@ def write_parquet(
 def lazy_rows(source: Source[T], compute: Callable[[T], pd.DataFrame]) -> Any:
     """A Dask DataFrame of what ``compute`` makes of the chunks of a Dask table.
 
-    Each frame must be indexed by ``table.index``, or by a part of it. The result has the user's
-    own index and partitions, so it lines up with their table.
+    It is a step on the user's own graph, not on the partitions that are held: Dask would match
+    those to the user's rows by label, and labels may repeat, or come in another order each time.
     """
-    import dask.dataframe as dd
-    from dask.delayed import delayed
+    from dask.dataframe.utils import make_meta
 
+    from linkfit.data.partitions import RowsJob
     from linkfit.data.spread import Spread
 
     assert isinstance(source, Spread)
     cluster = source.cluster
-    frames: Spread[Any] = replace(source, recipe=partial(_frame, source.recipe, compute))
-    meta = frames.ask(lambda frame: frame.iloc[:0].copy())  # which also readies the columns
-    tasks = cluster.tasks(frames.job(lambda frame: frame), source.pieces)
-    filled = dict(
-        zip(dict.fromkeys(piece.partition for piece in source.pieces), tasks, strict=True)
+    meta = source.ask(lambda chunk: compute(chunk).iloc[:0].copy())  # this readies the columns
+    meta.index = make_meta(cluster.frame).index
+    places = sorted(cluster.surveys)
+    job = RowsJob(
+        source.job(compute).packed(),
+        places,
+        most=max(max(piece.high - piece.low for piece in source.pieces), 1),
+        seen=list(zip(cluster.marks, accumulate(cluster.rows, initial=0), strict=False)),
+        empty=meta,
     )
-    parts = [
-        delayed(_joined)(filled[at]) if at in filled else delayed(meta)
-        for at in range(len(cluster.rows))
-    ]
-    return dd.from_delayed(parts, meta, divisions=cluster.frame.divisions, verify_meta=False)
-
-
-def _frame(
-    recipe: Callable[["Spot"], T], compute: Callable[[T], pd.DataFrame], spot: "Spot"
-) -> pd.DataFrame:
-    frame = compute(recipe(spot))
-    shift = spot.piece.low - spot.piece.label
-    return frame.set_axis(spot.partition.index.take(np.asarray(frame.index, np.intp) + shift))
-
-
-def _joined(frames: Any) -> pd.DataFrame:
-    if not isinstance(frames, list):
-        raise frames.error
-    return pd.concat(frames)
+    return cluster.columns(places).map_partitions(job.run, meta=meta, enforce_metadata=False)
