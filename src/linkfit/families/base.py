@@ -12,7 +12,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.errors import NotApplicableError, ResponseError, check_choice, listing
+from linkfit.errors import NotApplicableError, OptionError, ResponseError, check_choice, listing
 from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
 from linkfit.families.outcome import Fault, Outcome
@@ -112,6 +112,7 @@ class Family(ABC):
 
     name: ClassVar[str]
     default_link: ClassVar[str]
+    takes_other_links: ClassVar[bool] = True
 
     estimates_dispersion: ClassVar[bool] = False
     """Whether the variance has a free scale, which is then estimated from Pearson residuals."""
@@ -132,6 +133,10 @@ class Family(ABC):
 
     def __init__(self, link: str | Link | None = None) -> None:
         self._link = as_link(self.default_link if link is None else link)
+        if not self.takes_other_links and self._link != as_link(self.default_link):
+            raise OptionError(
+                f"The {self.name} family has only the {self.default_link} link. Leave link out."
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(link={self.link.name!r})"
@@ -214,6 +219,11 @@ class Family(ABC):
         return deviance / weight if self.estimates_dispersion else 1.0
 
     # The shape of the likelihood
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is least squares: the Gaussian family with the identity link."""
+        return (self.name, self.link.name) == ("gaussian", "identity")
 
     @property
     def concave(self) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import check_choice
 from linkfit.families.base import FAR, Derivatives, Margin, Predictor, Reading, Response
 from linkfit.families.classes import AHEAD, ClassFamily
-from linkfit.families.links import Link, Logit
+from linkfit.families.links import Logit
 from linkfit.families.outcome import Outcome
 
 
@@ -26,12 +26,7 @@ class Multinomial(ClassFamily):
     0   0.036       0.598      0.366
     """
 
-    name, default_link = "multinomial", "logit"
-
-    def __init__(self, link: str | Link | None = None) -> None:
-        super().__init__(link)
-        if self.link != Logit():
-            raise OptionError("The multinomial family has only the logit link. Leave link out.")
+    name, default_link, takes_other_links = "multinomial", "logit", False
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:

@@ -7,10 +7,9 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import OptionError
 from linkfit.families.base import Derivatives, Margin, Predictor, Reading
 from linkfit.families.binomial import Binomial
-from linkfit.families.links import Link, Logit
+from linkfit.families.links import Logit
 from linkfit.families.outcome import Outcome
 
 
@@ -27,12 +26,7 @@ class RobustBinomial(Binomial):
     0.03
     """
 
-    name, needs_prior = "robust_binomial", True
-
-    def __init__(self, link: str | Link | None = None) -> None:
-        super().__init__(link)
-        if self.link != Logit():
-            raise OptionError("The robust_binomial family has only the logit link. Leave link out.")
+    name, needs_prior, takes_other_links = "robust_binomial", True, False
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:

@@ -13,10 +13,9 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import OptionError
 from linkfit.families.base import FAR, Derivatives, Family, Margin, Predictor, Reading
 from linkfit.families.laws import Law, WithZeros
-from linkfit.families.links import Link, Log, Logit, log_one_minus_exp, product
+from linkfit.families.links import Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
@@ -25,18 +24,13 @@ from linkfit.families.power import Poisson, stirling_gap
 class TwoPart(Family):
     """What zero-inflated and hurdle families share."""
 
-    default_link, support = "log", "counts"
+    default_link, takes_other_links, support = "log", False, "counts"
     count: ClassVar[Family]
     zero_limits: ClassVar[Mapping[int, str]]
     shape_limits: ClassVar[Mapping[int, str]] = {
         1: "The shape theta is infinite: the count part varies no more than a Poisson's, so this "
         "is the fit with a Poisson count part. Use that family."
     }
-
-    def __init__(self, link: str | Link | None = None) -> None:
-        super().__init__(link)
-        if self.link != Log():
-            raise OptionError(f"The {self.name} family has only the log link. Leave link out.")
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
