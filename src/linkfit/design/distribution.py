@@ -22,15 +22,18 @@ class Distribution:
 
     label: str
     chunks: Chunks[tuple[Floats, Floats]]
+    condition: str = ""
+    """In words, what the values were selected by."""
 
-    def where(self, condition: Callable[[Floats], Booleans]) -> "Distribution":
+    def where(self, condition: Callable[[Floats], Booleans], words: str) -> "Distribution":
         """The values that meet a condition."""
-        return Distribution(self.label, self.chunks.map(partial(_selected, condition)))
+        return Distribution(self.label, self.chunks.map(partial(_selected, condition)), words)
 
     def moments(self) -> Moments:
         """The count, total, mean, spread and range."""
         moments = self.chunks.sum(Moments.of)
-        self._check_present(moments.count > 0)
+        if not moments.count:
+            raise self._empty()
         return moments
 
     def mean(self) -> float:
@@ -50,14 +53,14 @@ class Distribution:
     def recurrence(self, degree: int) -> Recurrence:
         """That of the orthonormal polynomials up to a degree."""
         recurrence = self.chunks.sum(partial(Recurrence.of, degree))
-        self._check_present(recurrence.count > 0)
+        if not recurrence.count:
+            raise self._empty()
         return recurrence
 
     def quantiles(self, probabilities: Floats) -> Floats:
         """R's default quantiles, exactly."""
-        quantiles = exact_quantiles(self.chunks, probabilities)
-        self._check_present(quantiles is not None)
-        assert quantiles is not None
+        if (quantiles := exact_quantiles(self.chunks, probabilities)) is None:
+            raise self._empty()
         return quantiles
 
     def distinct(self, most: int) -> int:
@@ -71,9 +74,9 @@ class Distribution:
         """
         return self.chunks.reduce(partial(Distinct.of, most), add, finish=partial(_spaced, count))
 
-    def _check_present(self, present: bool) -> None:
-        if not present:
-            raise DataError(f"{self.label!r} has no values to learn from: all are missing.")
+    def _empty(self) -> DataError:
+        cause = f"none lies {self.condition}" if self.condition else "all are missing"
+        return DataError(f"{self.label!r} has no values to learn from: {cause}.")
 
 
 def _selected(

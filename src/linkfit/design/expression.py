@@ -91,6 +91,11 @@ def columns_of(expression: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(raw.label for raw in raw_columns(expression)))
 
 
+def is_matrix(expression: Expression) -> bool:
+    """Whether an expression gives a `Matrix`, even one of a single column."""
+    return isinstance(expression, Applied) and expression.width is not None
+
+
 def width_of(expression: Expression) -> int:
     """The number of values that an expression has in each row."""
     return expression.width or 1 if isinstance(expression, Applied) else 1

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design.expression import Expression, raw_columns
 from linkfit.design.part import Part
+from linkfit.design.values import LEVELLED_KINDS
 
 _UNITS = {
     "date": "is counted in days since 1970-01-01",
@@ -18,7 +18,7 @@ def notes_on_units(expressions: Iterable[Expression]) -> tuple[str, ...]:
     timed = [
         each
         for expression in expressions
-        if expression.kind not in FACTOR_KINDS and expression.kind != "boolean"
+        if expression.kind not in LEVELLED_KINDS
         for each in ([expression] if expression.kind in _UNITS else raw_columns(expression))
         if each.kind in _UNITS
     ]

@@ -7,8 +7,8 @@ functions, and without evaluating them.
 
 import numpy as np
 
-from linkfit.data.columns import Factor
-from linkfit.design.expression import Applied, Expression
+from linkfit.data.columns import FACTOR_KINDS, Factor
+from linkfit.design.expression import Applied, Expression, Fixed, is_matrix
 from linkfit.design.functions import FUNCTIONS, usual_name
 from linkfit.design.summaries.tally import Tally
 from linkfit.design.syntax import Call, Node, ungrouped
@@ -34,6 +34,12 @@ def likely_outline(node: Node) -> tuple[str, Node] | None:
     inner = ungrouped(function.match(node.arguments)[0][0])
     deeper = likely_outline(inner)
     return deeper if deeper and deeper[0] == function.keeps == "levels" else (function.keeps, inner)
+
+
+def can_stand_in(keeps: str, inner: Expression) -> bool:
+    """Whether a function that keeps rows or levels could take this operand at all."""
+    is_column = not isinstance(inner, Fixed) and not is_matrix(inner)
+    return is_column and (keeps == "levels" or inner.kind not in FACTOR_KINDS)
 
 
 def stand_in(label: str, keeps: str, inner: Expression) -> Applied:

@@ -9,7 +9,7 @@ from linkfit.design.census import Census
 from linkfit.design.expression import Expression, Fixed, Raw, width_of
 from linkfit.design.frame import Inputs
 from linkfit.design.learner import Learner
-from linkfit.design.outline import likely_outline, stand_in
+from linkfit.design.outline import can_stand_in, likely_outline, stand_in
 from linkfit.design.passes import Waiting, meanwhile, together
 from linkfit.design.smooth_learning import SmoothCall, is_smooth, read_smooths
 from linkfit.design.syntax import Call, Formula, Name, Node
@@ -97,8 +97,10 @@ class Roles:
         except Waiting:
             if (likely := likely_outline(node)) is None:
                 raise
-            self.expressions[node.text] = stand_in(node.text, likely[0], binder.bind(likely[1]))
-            self.is_outline = True
+            keeps, inner = likely[0], binder.bind(likely[1])
+            if not can_stand_in(keeps, inner):
+                raise  # the call is refused, once the pass has found the words
+            self.expressions[node.text], self.is_outline = stand_in(node.text, keeps, inner), True
             return
         if isinstance(expression, Fixed):
             message = f"{node.text} is the same in every row: it cannot be {role}."

@@ -11,7 +11,7 @@ from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design import limits
 from linkfit.design.binding import Binder
 from linkfit.design.distribution import Distribution
-from linkfit.design.expression import Applied, Expression, Fixed
+from linkfit.design.expression import Applied, Expression, Fixed, is_matrix
 from linkfit.design.functions import usual_name
 from linkfit.design.functions.function import Signature
 from linkfit.design.functions.smooths import cubic_pieces, curvature_gram, locate
@@ -83,7 +83,7 @@ class SmoothCall:
                 f"{binder.learner.not_numbers(x, node.text)} For a curve at each of its levels, "
                 f"write s(x, by = {variable.text})."
             )
-        if isinstance(x, Applied) and x.width:
+        if is_matrix(x):
             raise binder.mistake("A smooth needs one number for each row.", variable)
         return SmoothCall(node.text, f"s({variable.text})", x, knots, by and ungrouped(by))
 

@@ -13,11 +13,19 @@ from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design import limits
 from linkfit.design.contrasts import CONTRASTS
 from linkfit.design.design import Design
-from linkfit.design.expression import Applied, Expression, Fixed, columns_of, probe, width_of
+from linkfit.design.expression import (
+    Applied,
+    Expression,
+    Fixed,
+    columns_of,
+    is_matrix,
+    probe,
+    width_of,
+)
 from linkfit.design.frame import Inputs
 from linkfit.design.functions import FUNCTIONS
 from linkfit.design.part import Part
-from linkfit.design.values import DESCRIPTIONS, Matrix
+from linkfit.design.values import DESCRIPTIONS, LEVELLED_KINDS, Matrix
 from linkfit.errors import LinkfitError
 
 
@@ -77,7 +85,7 @@ def _check_part(part: Part, inputs: Inputs) -> None:
         _require(predictor.contrast in CONTRASTS, f"{key!r} has no known contrast")
         _require(predictor.width == width_of(expression), f"{key!r} has the wrong width")
         _require(predictor.variables == columns_of(expression), f"{key!r} reads other columns")
-        if expression.kind in FACTOR_KINDS or expression.kind == "boolean":
+        if expression.kind in LEVELLED_KINDS:
             _check_levels(predictor.levels or (), key, least=2)
         else:
             _require(predictor.levels is None, f"{key!r} holds numbers, and has no levels")
@@ -119,7 +127,7 @@ def _check_expression(expression: Expression) -> None:
     gives = ("number", len(value.columns)) if isinstance(value, Matrix) else (value.kind, None)
     _require(
         gives == (expression.kind, expression.width)
-        and not any(isinstance(each, Applied) and each.width for each in expression.operands),
+        and not any(map(is_matrix, expression.operands)),
         f"{label!r} is not what {expression.function} gives",
     )
 

@@ -26,6 +26,9 @@ from linkfit.errors import DataError, FormulaError
 
 Scalar: TypeAlias = float | str | None
 
+LEVELLED_KINDS = FACTOR_KINDS | {"boolean"}
+"""Those that a model codes as factors."""
+
 DESCRIPTIONS: dict[Kind, str] = {
     "number": "numbers",
     "boolean": "booleans",

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linkfit.data.columns import FACTOR_KINDS, Kind
+from linkfit.data.columns import Kind
 from linkfit.design.expression import Applied, Expression, Raw, raw_columns
 from linkfit.design.functions import FUNCTIONS
 from linkfit.design.outline import relabelled
 from linkfit.design.part import Part
+from linkfit.design.values import LEVELLED_KINDS
 
 _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date")
 
@@ -80,7 +81,7 @@ def describe_variables(
 def taken_as_levels(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
     """The raw columns whose values are levels, each with the expression that orders them."""
     if isinstance(expression, Raw):
-        if expression.kind in FACTOR_KINDS or expression.kind == "boolean":
+        if expression.kind in LEVELLED_KINDS:
             yield expression, expression
     elif isinstance(expression, Applied):
         inner: Expression = expression

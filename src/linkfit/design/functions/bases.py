@@ -33,10 +33,11 @@ def _learn_scale(arguments: Arguments) -> Settings:
         spread = math.sqrt(moments.squares_about(centre) / max(moments.count - 1, 1))
     else:
         spread = 1.0
-    if not _sound_scale(centre=centre, spread=spread):
-        raise MisuseError(f"{values.label!r} cannot be scaled, since its spread is {spread:g}.")
-    if not all(math.isfinite((end - centre) / spread) for end in (moments.low, moments.high)):
-        raise MisuseError(f"{values.label!r} would be too large, once scaled.")
+    if spread == 0:
+        raise MisuseError(f"{values.label!r} cannot be scaled, since its spread is 0.")
+    ends = [(end - centre) / spread for end in (moments.low, moments.high)]
+    if not all(map(math.isfinite, (spread, *ends))):
+        raise MisuseError(f"{values.label!r} is too large to be scaled. Divide it by a constant.")
     return {"centre": centre, "spread": spread}
 
 
@@ -163,7 +164,8 @@ def _placed(
     if len(given := np.sort(arguments.numbers("Boundary.knots"))) != 2:
         raise MisuseError("Boundary.knots must be two numbers.")
     ends = _boundary(*given.tolist())
-    return ends, quantiles(values.where(partial(_between, *ends)))
+    inside = values.where(partial(_between, *ends), "from {:g} to {:g}".format(*ends))
+    return ends, quantiles(inside)
 
 
 def _boundary(low: float, high: float) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from linkfit.design.sample import Sample
 from linkfit.design.values import DESCRIPTIONS, MisuseError, numbers, parsed, recoded
 
 
-def _relabelling(change: Callable[[str], str]) -> Function:
+def _respelling(change: Callable[[str], str]) -> Function:
     def apply(x: Column) -> Factor:
         return Factor.of(x.factor.codes, [change(level) for level in x.factor.levels])
 
@@ -108,10 +108,10 @@ def _substring(x: Column, *, start: int, stop: int) -> Factor:
 
 
 FUNCTIONS = {
-    "tolower": _relabelling(str.lower),
-    "toupper": _relabelling(str.upper),
-    "trimws": _relabelling(str.strip),
-    "as.character": _relabelling(str),
+    "tolower": _respelling(str.lower),
+    "toupper": _respelling(str.upper),
+    "trimws": _respelling(str.strip),
+    "as.character": _respelling(str),
     "substr": Function(
         _substring,
         lambda arguments: {name: arguments.whole(name) for name in ("start", "stop")},

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design import limits
 from linkfit.design.census import Census
 from linkfit.design.distribution import Distribution
@@ -19,15 +18,13 @@ from linkfit.design.passes import Waiting, together
 from linkfit.design.roles import Roles
 from linkfit.design.smooth import Smooth
 from linkfit.design.smooth_learning import SmoothCall
-from linkfit.design.values import arrays_of
+from linkfit.design.values import LEVELLED_KINDS, arrays_of
 from linkfit.design.variables import taken_as_levels
 from linkfit.errors import DataError, LimitError, counted
 
-_HAS_LEVELS = FACTOR_KINDS | {"boolean"}
-
 
 @dataclass(frozen=True)
-class Survey:
+class Findings:
     """What the complete rows show."""
 
     census: Census
@@ -43,7 +40,7 @@ class Survey:
     smooths: dict[str, tuple[Applied, Smooth]]
 
     @staticmethod
-    def of(roles: Roles, inputs: Inputs) -> "Survey":
+    def of(roles: Roles, inputs: Inputs) -> "Findings":
         """One pass finds all but the centres of smooths, which take another."""
         rough, frequency = _outlined(inputs, roles.smooths), inputs.extras.get("frequency")
         frames = roles.learner.data.map(partial(Inputs.frame, rough))
@@ -67,7 +64,7 @@ class Survey:
             partial(call.learn, x, placed, _curves(call, inputs, levels))
             for call, x, placed in zip(calls, smoothed, knots, strict=True)
         )
-        return Survey(
+        return Findings(
             census,
             _missing(inputs, census),
             levels,
@@ -88,7 +85,7 @@ def _outlined(inputs: Inputs, smooths: Iterable[str]) -> Inputs:
 def _with_levels(inputs: Inputs) -> tuple[tuple[tuple[str, str], ...], tuple[Raw, ...]]:
     """The key and label of each factor; and the other columns that terms take as levels."""
     expressions = inputs.expressions.items()
-    cores = {key: core(each) for key, each in expressions if each.kind in _HAS_LEVELS}
+    cores = {key: core(each) for key, each in expressions if each.kind in LEVELLED_KINDS}
     inside = [
         raw
         for key, each in expressions
