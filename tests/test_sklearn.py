@@ -186,7 +186,8 @@ def test_one_hot_columns_are_redundant_but_predict_as_a_factor_does():
 
 def test_a_search_gives_the_same_in_parallel():
     pipeline = make_pipeline(StandardScaler(), GLMClassifier())
-    search = GridSearchCV(pipeline, {"glmclassifier__alpha": [0, 0.01, 10]}, cv=3)
+    grid = {"glmclassifier__alpha": [0, 0.01, 10], "glmclassifier__standardize": np.array([True])}
+    search = GridSearchCV(pipeline, grid, cv=3)
     with parallel_config("threading"):  # the checks above show that an estimator pickles
         found = [clone(search).set_params(n_jobs=jobs).fit(X, CLASSES) for jobs in (1, 2)]
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in found))
@@ -209,6 +210,8 @@ def test_alpha_can_be_left_to_cross_validation():
         (GLMRegressor(alpha=-1), X, COUNTS, "0 or more"),
         (GLMRegressor("gamma"), X, COUNTS, "positive"),
         (GLMRegressor(formula="y ~ x0"), X, COUNTS, "must start with ~"),
+        (GLMRegressor(formula="~ x0 + I(y > 1)"), X, COUNTS, "predict itself"),
+        (GLMRegressor(formula="~ ifelse(x0 > 0, x1, NA)"), X, COUNTS, "gives NA"),
         (GLMRegressor(), pd.DataFrame({"g": ["a", None, "b"]}), [1, 2, 3], "'g' is missing"),
     ],
 )

@@ -13,7 +13,8 @@ import linkfit as lf
 from linkfit.arrays import Floats
 from linkfit.calling import open_model
 from linkfit.data.table import open_data
-from linkfit.errors import LinkfitError, counted
+from linkfit.design.design import Design
+from linkfit.errors import LinkfitError, counted, listing
 from linkfit.families import Family, Link, Multinomial
 from linkfit.fitting.penalised.softmax import Softmax, fit_softmax
 from linkfit.sklearn.features import table_of
@@ -85,6 +86,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
 
         penalty = lf.ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
         found = fit(penalty if penalty.alpha else None)
+        _check_design(found.design, name)
         self.result_ = found if isinstance(found, lf.Result) else None
         if isinstance(found, lf.Result) and not found.coefficients.finite.all():
             # Some families take no penalty, and a constant response has no finite intercept.
@@ -139,6 +141,20 @@ def _right_side(formula: str) -> str:
             f"It is {formula!r}."
         )
     return formula.lstrip()[1:]
+
+
+def _check_design(design: Design, response: str) -> None:
+    """Refuse what `glm` allows and an estimator cannot: terms in y, and rows left out."""
+    if response in design.variables:
+        raise lf.FormulaError(
+            f"The formula uses {response!r}, which is not a column of X. The response cannot be "
+            "used to predict itself."
+        )
+    if lacking := design.rows_total - design.rows_used:
+        raise lf.DataError(
+            f"The formula gives NA for {listing(map(repr, design.missing))} in "
+            f"{counted(lacking, 'row')} of X. Drop those rows, or change the terms."
+        )
 
 
 def _checked_weights(given: Any, rows: int) -> Floats:
