@@ -249,6 +249,8 @@ def test_a_failure_leaves_the_earlier_file_and_the_data(tmp_path):
     for data in out, lf.scan(out), lf.scan(tmp_path):
         with pytest.raises(lf.OptionError, match="would replace"):
             m.predict(data, out=out)
+    with pytest.raises(lf.OptionError, match="would replace"):
+        lf.glm("event ~ region", out, "binomial").residuals(out=out)
     with pytest.raises(lf.OptionError, match=r"\.parquet"):
         m.predict(DATA, out=tmp_path / "scores.csv")
     assert list(tmp_path.iterdir()) == [out] and pd.read_parquet(out).shape == DATA.shape

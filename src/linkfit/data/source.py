@@ -41,6 +41,9 @@ class Source(Generic[Chunk]):
     whereabouts: str | None = None
     """If the rows are too many to gather, where they are: "are read from disk as needed"."""
 
+    origin: str | None = None
+    """The absolute path from which rows that are in memory were read, if one was given."""
+
     on_cluster: ClassVar[bool] = False
     """Whether functions run in other processes, from which no rows may come back."""
 
@@ -163,7 +166,7 @@ class Source(Generic[Chunk]):
         return self.threads is None and self.whereabouts is None and len(self.makers) == 1
 
     def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
-        return Source(makers, self.threads, self.whereabouts)
+        return Source(makers, self.threads, self.whereabouts, self.origin)
 
     def _check_alike(self, other: "Source[Any]") -> None:
         if (len(self), self.whereabouts) != (len(other), other.whereabouts):

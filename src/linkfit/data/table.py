@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,16 +121,18 @@ def open_data(
     """
     check_whole("threads", threads, optional=True)
     check_whole("chunk_rows", chunk_rows, optional=True)
+    origin = None
     if isinstance(data, str | os.PathLike):
         from linkfit.data.scan import read_or_scan
 
+        origin = str(Path(data).expanduser().absolute())
         data = read_or_scan(data, chunk_rows=chunk_rows)
     elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
         from linkfit.data.spread import Spread
 
         data = Spread.over(data, chunk_rows)
     if not isinstance(data, Source):
-        return Source.of(_cut(store_of(data), attach, chunk_rows), threads)
+        return replace(Source.of(_cut(store_of(data), attach, chunk_rows), threads), origin=origin)
     if threads is not None and threads != data.threads:
         data = replace(data, threads=threads)
     if expect is not None:

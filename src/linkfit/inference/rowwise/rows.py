@@ -119,7 +119,7 @@ def _check_out(out: object, tables: Sequence[object]) -> None:
     if not isinstance(out, str | os.PathLike) or Path(out).suffix.lower() != ".parquet":
         raise OptionError(f"out must be the name of a file that ends in .parquet, not {out!r}.")
     target = Path(out).expanduser().resolve()
-    for name in (each.reader.name if isinstance(each, Stream) else each for each in tables):
+    for name in map(_path_of, tables):
         if isinstance(name, str | os.PathLike):
             place = Path(name).expanduser().resolve()
             if target.is_relative_to(place) or target.match(str(place)):
@@ -127,6 +127,12 @@ def _check_out(out: object, tables: Sequence[object]) -> None:
                     f"{str(out)!r} would replace the data in {str(name)!r}, or become a part of "
                     "it. Write the result somewhere else."
                 )
+
+
+def _path_of(data: object) -> object:
+    if isinstance(data, Stream):
+        return data.reader.name
+    return data.origin if isinstance(data, Source) else data
 
 
 def _check_room(data: Source[Table], columns: int) -> None:
