@@ -58,7 +58,7 @@ def fit_softmax(model: Model, penalty: ElasticNet) -> Softmax:
     )
     with model.rows.at_work():
         one = Standard.of(model, standardize=penalty.standardize)
-        every = _EveryClass(**vars(one) | {"strength": np.tile(one.strength, classes)})
+        every = replace(_EveryClass(**vars(one)), strength=np.tile(one.strength, classes))
         point, _ = Descent(every, penalty.l1_ratio).minimise(float(penalty.alpha), _TOLERANCE)
     coefficients = np.array([one.coefficients(own) for own in point.reshape(classes, -1)])
     if part.intercept:
