@@ -116,6 +116,7 @@ FAULTY = {
         model("zero_inflated_poisson", inflated(negative_binomial), intercept=1),
     ),
     "exponential, frailty": ("overdispersion", model("exponential", frail_exponential)),
+    "linear, uneven variance": ("unequal_variance", model("gaussian", uneven_normal)),
     "Poisson, 30% zeros": ("excess_zeros", model("poisson", inflated(poisson), intercept=1)),
     "negative binomial, 30% zeros": (
         "excess_zeros",
@@ -135,10 +136,7 @@ FAULTY = {
 }
 
 # How often a wrong variance passes for a curve. These models are not sound, and have no goal.
-STRAIGHT = {
-    "Poisson, theta 2": FAULTY["Poisson, theta 2"][1],
-    "linear, uneven variance": model("gaussian", uneven_normal),
-}
+STRAIGHT = {name: FAULTY[name][1] for name in ("Poisson, theta 2", "linear, uneven variance")}
 
 
 def rates(fit, rows, repeats):

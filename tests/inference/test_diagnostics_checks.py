@@ -53,6 +53,26 @@ def test_the_curve_is_judged_by_the_score_statistic():
     assert row(m, "non_linearity").value * m.deviance == pytest.approx(R["square_score"], rel=1e-6)
 
 
+@pytest.mark.parametrize("weights", [None, "Month"])
+def test_unequal_variance_is_koenkers_test(weights):
+    m = lf.lm("Ozone ~ Wind + Temp", load("airquality"), weights=weights)
+    found = row(m, "unequal_variance")
+    assert [found.value, found.p_value] == pytest.approx(R["koenker"][weights or "plain"], rel=1e-7)
+
+
+def test_a_growing_variance_is_a_problem_until_the_errors_allow_for_it():
+    m = lf.lm("retweets ~ funny", load("tweets"))
+    assert row(m, "unequal_variance").status == "problem"
+    assert "as large above the average" in row(m, "unequal_variance").message
+    assert "as large below" in row(m.update("I(-retweets) ~ ."), "unequal_variance").message
+    assert row(m.update(vcov="HC3"), "unequal_variance").status == "skipped"
+
+
+def test_pairs_do_not_pass_for_unequal_variance():
+    data = {"y": normals(1, 200)[0], "pair": np.arange(100).repeat(2)}
+    assert row(lf.lm("y ~ factor(pair)", data), "unequal_variance").status == "ok"
+
+
 def test_proportional_odds_is_near_the_likelihood_ratio_of_a_saturated_model():
     ordinal, free = (
         lf.glm("Sat ~ Infl", load("housing"), family, frequency="Freq")

@@ -51,6 +51,16 @@ design <- survey::svydesign(~1, strata = ~stype, weights = ~pw, data = table_of(
 sampled <- survey::svyglm(api00 ~ ell + meals, design)
 straight <- fit(low ~ lwt, binomial, birthwt)
 
+# The ratio of the variances on the two sides of the mean, and the p-value of Koenker's test.
+koenker <- function(model) {
+  weights <- if (is.null(weights(model))) rep(1, nobs(model)) else weights(model)
+  means <- unname(fitted(model))
+  y <- sqrt(weights) * unname(model$model[[1]])
+  x <- sqrt(weights) * unname(model.matrix(model))
+  sides <- tapply(weighted.residuals(model)^2, means > weighted.mean(means, weights), mean)
+  c(max(sides) / min(sides), unname(lmtest::bptest(y ~ 0 + x, ~means)$p.value))
+}
+
 jsonlite::write_json(
   list(
     models = lapply(models, describe),
@@ -60,6 +70,10 @@ jsonlite::write_json(
     firth_hat = unname(logistf::logistf(low ~ age + lwt, birthwt)$hat.diag[rows]),
     survey_pearson = unname(residuals(sampled, "pearson")[rows]),
     survey_deviance = unname(residuals(sampled, "deviance")[rows]),
+    koenker = list(
+      plain = koenker(lm(Ozone ~ Wind + Temp, air)),
+      Month = koenker(lm(Ozone ~ Wind + Temp, air, weights = Month))
+    ),
     square_score = statmod::glm.scoretest(straight, birthwt$lwt^2)^2
   ),
   "tests/reference/diagnostics.json", digits = I(10), auto_unbox = TRUE

@@ -17,6 +17,7 @@ from linkfit.inference.diagnostics.form import non_linearity, proportional_odds
 from linkfit.inference.diagnostics.outliers import influential_rows
 from linkfit.inference.diagnostics.posterior import posterior_findings
 from linkfit.inference.diagnostics.quadratic import Quadratic
+from linkfit.inference.diagnostics.variance import unequal_variance
 from linkfit.inference.diagnostics.zeros import excess_zeros
 
 _HEADINGS = {"problem": "Problems", "ok": "Passed", "skipped": "Not checked"}
@@ -52,10 +53,10 @@ def _title(name: object) -> str:
 def check(fit: Fit) -> Checks:
     """Look for the common ways in which a model is wrong, and say what to try.
 
-    The checks are for overdispersion, excess zeros, non-linearity on the link scale,
-    proportional odds, influential rows, collinearity and too few events, each where the family
-    gives it a meaning. The fit's own warnings come first. A departure is a problem only if it is
-    both significant at 1% and large enough to matter. Nothing is refitted.
+    The checks are for overdispersion, unequal variance, excess zeros, non-linearity on the link
+    scale, proportional odds, influential rows, collinearity and too few events, each where the
+    family gives it a meaning. The fit's own warnings come first. A departure is a problem only if
+    it is both significant at 1% and large enough to matter. Nothing is refitted.
 
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
 
@@ -81,6 +82,7 @@ def _findings(fit: Fit) -> dict[str, Finding | None]:
     with fit.model.rows.at_work():
         return {
             "overdispersion": overdispersion(fit),
+            "unequal_variance": unequal_variance(fit),
             "excess_zeros": excess_zeros(quadratic),
             "non_linearity": non_linearity(quadratic),
             "proportional_odds": proportional_odds(quadratic),
