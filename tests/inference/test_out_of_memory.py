@@ -20,7 +20,7 @@ from pandas.testing import assert_frame_equal
 
 import linkfit as lf
 from linkfit.data.table import open_data
-from linkfit.fitting import cone
+from linkfit.fitting.separation import cone
 from linkfit.inference.covariance import units
 
 both_kinds = pytest.mark.parametrize("kind", large.KINDS)
@@ -197,6 +197,22 @@ def test_fits_to_other_rows_are_not_compared():
             lf.compare(m, m.update("flat ~ ."))
         with pytest.raises(lf.LimitError, match="same file or table"):
             lf.compare(m, COUNTS.fit(table()))
+
+
+@both_kinds
+def test_fits_that_lose_different_rows_are_told_a_remedy_that_works(kind):
+    d = CASES[0].data.reset_index(drop=True)
+    d = d.assign(x=d.x.mask(d.index == 0), z=d.z.mask(d.index == 100))
+    complete = "!is.na(x) & !is.na(z)"
+    with large.out_of_memory(kind, d) as data:
+        fits = [lf.lm(formula, data) for formula in ("measure ~ x", "measure ~ z")]
+        with pytest.raises(lf.NotApplicableError, match="lack x or z") as caught:
+            lf.compare(*fits)
+        with pytest.raises(lf.NotApplicableError, match="not the same ones"):
+            lf.compare(lf.lm("x ~ 1", data), lf.lm("z ~ 1", data))
+        found = lf.compare(*(m.update(frequency=complete) for m in fits))
+    assert (complete if kind == "stream" else "dropna(subset=['x', 'z'])") in str(caught.value)
+    assert_same(found, lf.compare(*(m.update(data=d.dropna(subset=["x", "z"])) for m in fits)))
 
 
 PASSES = {

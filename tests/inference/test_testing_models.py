@@ -107,13 +107,16 @@ def test_separation_leaves_likelihood_ratios_and_the_other_wald_tests():
 
 
 @pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
-def test_too_few_clusters_for_a_term_leave_it_untested():
+def test_too_few_clusters_for_a_term_leave_it_untested(tmp_path):
     d = D.assign(site=np.arange(len(D)) % 30, wave=np.arange(len(D)) % 37)
     for term, reason in (
         ("site > 0", "rests on one row or cluster"),
         ("wave", "singular covariance"),
     ):
-        table = lf.anova(lf.lm(f"amount ~ x + factor({term})", d, cluster="site"))
+        fit = lf.lm(f"amount ~ x + factor({term})", d, cluster="site")
+        fit.save(tmp_path / "model.json")
+        table = lf.anova(fit)
+        pd.testing.assert_frame_equal(lf.anova(lf.load(tmp_path / "model.json")), table)
         assert table.test.tolist() == ["Wald F", f"none: {reason}"]
         assert table.p_value.isna().tolist() == [False, True]
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import nan
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from linkfit import display
 from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid, number
-from linkfit.errors import NotApplicableError, OptionError, listing
+from linkfit.errors import NotApplicableError, check_whole, listing
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.predictive.judged import Judged
@@ -72,10 +71,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     check_fits("lf.goodness_of_fit", [fit])
     fit.refuse_posterior("Tests of goodness of fit rest", "Use lf.predictive_check.")
     fit.refuse_penalised()
-    if not isinstance(groups, Integral) or not 3 <= groups <= MOST_GROUPS:
-        raise OptionError(
-            f"groups must be a whole number from 3 to {MOST_GROUPS:,}, not {groups!r}."
-        )
+    check_whole("groups", groups, least=3, most=MOST_GROUPS)
     with fit.model.rows.at_work():
         if reason := _no_test(fit):
             results, grouped = [reason] * len(_NAMES), None

@@ -9,7 +9,6 @@ import numpy as np
 from linkfit.arrays import Booleans
 from linkfit.data.source import Source
 from linkfit.design.blocks import Rows
-from linkfit.errors import LimitError
 from linkfit.fitting.problem import Model
 from linkfit.fitting.sample import rebuilt
 
@@ -32,9 +31,12 @@ def weighing_count(model: Model) -> int:
 
 
 def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:
-    """Each chunk of the first, with the same run of the equally long second."""
+    """Each chunk of the first, with the same run of the equally long second.
+
+    Out of memory it is with the second's own chunk, which `check_same_rows` finds to be as long.
+    """
     if not (first.in_memory and second.in_memory):
-        return first.zip(second).map(_alike)
+        return first.zip(second)
     ends, other_ends = (np.cumsum([0, *rows.each(_length)]) for rows in (first, second))
 
     def pair(chunk: int) -> tuple[Rows, Rows]:
@@ -55,15 +57,6 @@ def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows
 
 def _length(rows: Rows) -> int:
     return len(rows.positions)
-
-
-def _alike(pair: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
-    if _length(pair[0]) != _length(pair[1]):
-        raise LimitError(
-            "Rows that are not in memory are paired chunk by chunk, and a chunk has other rows in "
-            "one model than in the other. Fit both to the same table, with the same rows missing."
-        )
-    return pair
 
 
 def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:

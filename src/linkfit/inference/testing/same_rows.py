@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table, row_labels, row_name
 from linkfit.design.blocks import Rows
+from linkfit.design.syntax import quoted
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
@@ -50,7 +51,8 @@ def _mismatch(first: Model, second: Model, size: int) -> str | None:
     """
     same, difference = _compared(first, second, _place)
     if not (same or _same_predictors(first, second)):
-        found = f"each was fitted to {counted(size, 'row')}, but not the same ones in one order."
+        order = "in one order" if first.data.in_memory else "in each chunk"
+        found = f"each was fitted to {counted(size, 'row')}, but not the same ones {order}."
         return f"{found} {_remedy(first, second)}"
     return _described(first, second, difference) if difference else None
 
@@ -60,7 +62,9 @@ def _same_predictors(first: Model, second: Model) -> bool:
     for model in first, second:
         present = model.data.ask(lambda table: {name for name in read if name in table})
         shared = [name for name in shared if name in present]
-    return not read or (bool(shared) and _compared(first, second, lambda t: t.to_pandas(shared))[0])
+    if read and not shared:
+        return False
+    return _compared(first, second, lambda table: table.to_pandas(shared).assign(**{_MARK: 0}))[0]
 
 
 def _remedy(first: Model, second: Model) -> str:
@@ -69,10 +73,14 @@ def _remedy(first: Model, second: Model) -> str:
     if gaps[0] == gaps[1]:
         return "Fit them to the same table, with the same weights."
     causes = sorted(gaps[0] ^ gaps[1])
-    remedy = f"Only one drops the rows that lack {listing(causes)}. Fit all to the complete rows"
-    if all(any(name in design.variables for design in designs) for name in causes):
+    lacking = listing(causes, conjunction="or")
+    remedy = f"Only one drops the rows that lack {lacking}. Fit all to the complete rows"
+    if not all(any(name in design.variables for design in designs) for name in causes):
+        return f"{remedy}."
+    if first.data.in_memory or first.data.on_cluster:
         return f"{remedy}, as in data.dropna(subset={causes!r})."
-    return f"{remedy}."
+    complete = " & ".join(f"!is.na({quoted(name)})" for name in causes)
+    return f"{remedy}, as with frequency={complete!r}."
 
 
 def _place(table: Table) -> pd.DataFrame:
@@ -95,6 +103,8 @@ def _compared(
         return weighing(model, model.data.map(mark))
 
     def compare(pair: tuple[Rows, Rows]) -> tuple[bool, _Difference | None]:
+        if len(pair[0].positions) != len(pair[1].positions):
+            return False, None
         same = bool((pair[0].extras[_MARK] == pair[1].extras[_MARK]).all())
         ours, theirs = _observed(first, pair[0]), _observed(second, pair[1])
         for role in ours:

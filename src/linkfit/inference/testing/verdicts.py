@@ -133,9 +133,12 @@ class Wald:
 
     @cached_property
     def _model_root(self) -> Floats:
-        """The model's own spread, at the size of the fit's, which weights' units do not move."""
-        own = self.fit.maximum.spread()
+        """The model's own spread, at the size of the fit's, which weights' units do not move.
+
+        Without the rows, the lengths of the working columns give it roughly, which is enough.
+        """
         norms = self.fit.maximum.objective.scale.norms[:, None]
+        own = np.eye(len(norms)) / norms if self.fit.record else self.fit.maximum.spread()
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 
