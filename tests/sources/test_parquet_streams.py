@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import pickle
+import weakref
 
 import large
 import numpy as np
@@ -60,6 +61,16 @@ def test_a_pass_reads_only_the_columns_used_and_each_once(tmp_path, monkeypatch)
     days = open_data(lf.scan(path, chunk_rows=3), threads=4).map(lambda t: t["Days"].values.sum())
     assert days.zip(days).sum(sum) == 2 * QUINE["Days"].sum()
     assert read == ["Days"]
+
+
+def test_a_row_group_that_is_left_half_read_is_freed_at_once(tmp_path, monkeypatch):
+    opened, start = [], OpenRun.__init__
+    monkeypatch.setattr(
+        OpenRun, "__init__", lambda run, *a: opened.append(weakref.ref(run)) or start(run, *a)
+    )
+    source = lf.scan(shards(tmp_path, range(9), range(9)), chunk_rows=3)
+    assert source.only([0, 3]).sum(lambda chunk: chunk["v"].values.sum()) == 6
+    assert [run() for run in opened] == [None, None]
 
 
 def test_a_huge_row_group_is_never_held_whole(tmp_path):

@@ -1,7 +1,7 @@
 """Parse text of any size, and copy the cells of the columns that are wanted to a spool."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,6 +35,8 @@ class TextCopy:
     threads: int | None
     columns: dict[int, list[Slot]] = field(default_factory=dict)
     lock: Any = field(default_factory=threading.Lock)
+    on_load: Callable[[], object] = lambda: None
+    """Called for each block that is read back."""
 
     def grid(self, mentions: Sequence[str] | None) -> Grid:
         """All the cells. Those of the columns that are mentioned are copied now."""
@@ -105,6 +107,7 @@ class _Blocks(Sequence[pa.Array]):
         return self.length
 
     def __getitem__(self, block: Any) -> Any:
+        self.copy.on_load()
         return self.copy.slots(self.place)[block].load()
 
 

@@ -95,7 +95,9 @@ class TextReader(Reader):
             frame = blank_out(to_series(typed, chunk).to_frame(), self.options.missing)
             return self.spool.put(to_column(frame.iloc[:, 0], table.names[place]))
 
-        return list(threaded_map(convert, range(len(self.bounds) - 1), self.threads))
+        chunks, title = range(len(self.bounds) - 1), f"Converting {table.names[place]!r}"
+        slots = threaded_map(convert, chunks, self.threads)
+        return list(self.progress.bar(title, iterable=slots, total=len(chunks), unit=" chunks"))
 
     def _settled(self) -> tuple[Arrangement, list[int]]:
         """The table's columns and its chunks' bounds, for which all of the file must be read."""
@@ -107,7 +109,9 @@ class TextReader(Reader):
     def _settle(self) -> tuple[Arrangement, list[int]]:
         copy = TextCopy(self.stamp, self.options, self.chunk_rows, self.progress, self.threads)
         grid = copy.grid(self.mentions)
-        table = arrange(grid, self.options, at_hand=list(copy.columns), threads=self.threads)
+        with self.progress.bar("Finding types", unit=" chunks") as bar:
+            copy.on_load = bar.update
+            table = arrange(grid, self.options, at_hand=list(copy.columns), threads=self.threads)
         return table, [0, *accumulate(list(filter(None, table.sizes)) or [0])]
 
 
