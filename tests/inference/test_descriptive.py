@@ -181,6 +181,13 @@ def test_which_numbers_are_categories():
     assert is_counted(BIRTHWT, "factor(age)")
 
 
+def test_long_ids_are_not_few_values_for_being_alike_as_floats():
+    data = {"id": 10**18 + np.arange(1000) % 500, "g": [0, 1] * 500}
+    assert len(lf.describe(data, "id").table) == 1
+    with pytest.raises(lf.LimitError, match="more than 100 different values"):
+        lf.crosstab(data, "id", "g")
+
+
 def test_a_large_origin_costs_no_accuracy():
     near, far = (lf.describe(BIRTHWT, f"lwt + {origin}", "low") for origin in ("0", "1.7e12"))
     assert_allclose(far.table["sd"], near.table["sd"], rtol=1e-6)

@@ -13,7 +13,7 @@ from linkfit.display import Displayed, Grid
 from linkfit.errors import DataError, check_choice, counted
 from linkfit.inference.descriptive import wording
 from linkfit.inference.descriptive.comparisons import Comparison, compare_counts, expected_counts
-from linkfit.inference.descriptive.summing import Categories, Rows
+from linkfit.inference.descriptive.summing import Categories, Observations
 
 _AXES = {"row": 1, "column": 0, "total": None}
 
@@ -113,13 +113,13 @@ def crosstab(
     """
     check_choice("percent", percent, [*_AXES, None])
 
-    def count(source: Rows) -> tuple[Categories, Categories, Integers, dict[str, str]]:
+    def count(source: Observations) -> tuple[Categories, Categories, Integers, dict[str, str]]:
         variables = [source.variable(name) for name in (rows, columns)]
         down, across = together(partial(source.categories, each) for each in variables)
         labels = {each.label: source.label(each) for each in variables}
         return down, across, source.counts(down, across), labels
 
-    down, across, counts, labels = Rows.summed(count, data, frequency, [rows, columns])
+    down, across, counts, labels = Observations.summed(count, data, frequency, [rows, columns])
     complete = counts[:-1, :-1]
     if not complete.any():
         raise DataError(f"No row has both {rows!r} and {columns!r}, so there is nothing to count.")

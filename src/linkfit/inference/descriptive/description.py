@@ -1,5 +1,6 @@
 """Variables summed up by group: as tidy numbers, and as a paper prints them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from math import floor, isnan, log10, nan
@@ -13,7 +14,7 @@ from linkfit.data.columns import Kind, label_of
 from linkfit.display import Displayed, Grid, number, p_value
 from linkfit.errors import counted, listing
 from linkfit.inference.descriptive import wording
-from linkfit.inference.descriptive.comparisons import Comparison
+from linkfit.inference.descriptive.comparisons import Comparison, compare_counts, compare_means
 from linkfit.inference.descriptive.moments import Moments
 
 _TIDY = {
@@ -28,24 +29,28 @@ _INDENT = "  "
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Variable(ABC):
     """One variable of a description."""
 
     name: str
     label: str
     test: Comparison | None
 
+    @abstractmethod
+    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
+        """The test of its groups."""
+
+    @abstractmethod
     def present(self, chosen: slice) -> int:
         """How many observations have a value."""
-        raise NotImplementedError
 
+    @abstractmethod
     def records(self, chosen: slice) -> Iterator[dict[str, Any]]:
         """Its rows of the tidy table, for some groups taken together."""
-        raise NotImplementedError
 
+    @abstractmethod
     def lines(self, columns: Sequence[slice]) -> Iterator[list[str]]:
         """Its rows of the printed table."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,10 @@ class Measured(Variable):
 
     kind: Kind
     moments: Moments
+
+    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
+        grouped = Moments(*np.array(self.moments)[:, :-1])
+        return compare_means(grouped, equal_variances=equal_variances)
 
     def present(self, chosen: slice) -> int:
         return int(self.moments.n[chosen].sum())
@@ -97,6 +106,9 @@ class Counted(Variable):
     levels: tuple[str, ...]
     counts: Integers
     """Levels, and then missing values, by groups."""
+
+    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
+        return compare_counts(self.counts[:-1, :-1], yates=yates)
 
     def present(self, chosen: slice) -> int:
         return int(self.counts[:-1, chosen].sum())

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, floor, inf, log2, log10
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.data.columns import label_of
 from linkfit.display import Displayed, Grid, number
-from linkfit.errors import BoundaryWarning, OptionError, check_choice, counted
+from linkfit.errors import BoundaryWarning, OptionError, check_choice, check_whole, counted
 from linkfit.families import as_family
 from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.descriptive import wording
@@ -114,8 +113,7 @@ def check_distribution(
     (1122, 2664)
     """
     check_choice("distribution", distribution, list(CANDIDATES))
-    if not isinstance(trials, Integral) or trials < 1:
-        raise OptionError(f"trials must be one whole number, 1 or more, but it is {trials!r}.")
+    check_whole("trials", trials)
     if trials != 1 and distribution != "binomial":
         raise OptionError(f"The {distribution} distribution has no trials. Leave them out.")
     sample = Tabulated.of(values, frequency)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -50,14 +50,17 @@ class Categories:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Observations:
     """A table whose rows count as often as their frequency says."""
 
     learner: Learner
 
     @staticmethod
     def summed(
-        work: Callable[["Rows"], T], data: object, frequency: object, used: Iterable[object] | None
+        work: Callable[["Observations"], T],
+        data: object,
+        frequency: object,
+        used: Iterable[object] | None,
     ) -> T:
         """``work(rows)``, which may be run again, for any data and frequency that a model takes.
 
@@ -73,7 +76,7 @@ class Rows:
             learner = Learner(schema, chunks)
             if isinstance(text, str):
                 learner = with_frequency(learner, _parsed(text, schema), text)
-            return work(Rows(learner))
+            return work(Observations(learner))
 
         return in_few_passes(attempt, source)
 
@@ -133,7 +136,8 @@ class Rows:
 def _few_values(piece: Piece) -> set[str | float]:
     column = piece.column
     if isinstance(column, Numbers):
-        return set(pd.unique(column.values[~column.missing()])[: MOST_LEVELS + 1].tolist())
+        values: Any = column.values if column.exact is None else column.exact
+        return set(pd.unique(values[~column.missing()])[: MOST_LEVELS + 1].tolist())
     return {column.levels[code] for code in np.flatnonzero(column.counts)[: MOST_LEVELS + 1]}
 
 

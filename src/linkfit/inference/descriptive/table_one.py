@@ -5,16 +5,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
-import numpy as np
-
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.design.expression import Expression, raw_columns
 from linkfit.design.passes import together
 from linkfit.errors import DataError, LimitError, OptionError, listing
-from linkfit.inference.descriptive.comparisons import compare_counts, compare_means
 from linkfit.inference.descriptive.description import Counted, Description, Measured, Variable
-from linkfit.inference.descriptive.moments import Moments
-from linkfit.inference.descriptive.summing import MOST_LEVELS, Categories, Rows
+from linkfit.inference.descriptive.summing import MOST_LEVELS, Categories, Observations
 
 FEW_VALUES = 9
 """Numbers with no more distinct values than this, each seen twice on average, are categories."""
@@ -66,19 +62,16 @@ def describe(
     listed, with_means = None if columns is None else _listed(columns), _listed(continuous)
 
     def tested(variable: Variable) -> Variable:
-        if isinstance(variable, Counted):
-            return replace(variable, test=compare_counts(variable.counts[:-1, :-1], yates=yates))
-        assert isinstance(variable, Measured)
-        grouped = Moments(*np.array(variable.moments)[:, :-1])
-        return replace(variable, test=compare_means(grouped, equal_variances=equal_variances))
+        test = variable.compared(equal_variances=equal_variances, yates=yates)
+        return replace(variable, test=test)
 
     work = partial(_untested, columns=listed, by=by, continuous=with_means)
-    found = Rows.summed(work, data, frequency, None if listed is None else [*listed, by])
+    found = Observations.summed(work, data, frequency, None if listed is None else [*listed, by])
     return found if by is None else replace(found, variables=tuple(map(tested, found.variables)))
 
 
 def _untested(
-    rows: Rows, columns: Sequence[str] | None, by: str | None, continuous: Sequence[str]
+    rows: Observations, columns: Sequence[str] | None, by: str | None, continuous: Sequence[str]
 ) -> Description:
     groups = None if by is None else rows.categories(rows.variable(by))
     if groups and not groups.levels:
@@ -116,13 +109,13 @@ def _listed(names: str | Iterable[str]) -> list[str]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def _variables(rows: Rows, names: Iterable[str]) -> dict[str, Expression]:
+def _variables(rows: Observations, names: Iterable[str]) -> dict[str, Expression]:
     expressions = together(partial(rows.variable, name) for name in names)
     return {expression.label: expression for expression in expressions}
 
 
 def _other_columns(
-    rows: Rows, groups: Categories | None
+    rows: Observations, groups: Categories | None
 ) -> tuple[dict[str, Expression], list[str]]:
     """Every column that has no other role and is not a name or free text, and a note of those."""
     roles = [groups and groups.expression, rows.learner.frequency]
@@ -144,7 +137,7 @@ def _other_columns(
     return {n: e for n, e in chosen.items() if n not in unwieldy}, [note] * bool(unwieldy)
 
 
-def _is_categorical(rows: Rows, expression: Expression, groups: Categories | None) -> bool:
+def _is_categorical(rows: Observations, expression: Expression, groups: Categories | None) -> bool:
     if expression.kind in FACTOR_KINDS or expression.kind == "boolean":
         return True
     if not 0 < (distinct := rows.distinct(expression)) <= FEW_VALUES:

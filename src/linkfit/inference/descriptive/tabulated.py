@@ -11,7 +11,7 @@ from linkfit.data.columns import FACTOR_KINDS, label_of
 from linkfit.data.source import Source
 from linkfit.errors import DataError, LimitError, OptionError, counted
 from linkfit.families.outcome import fractional
-from linkfit.inference.descriptive.summing import Rows
+from linkfit.inference.descriptive.summing import Observations
 
 UNNAMED = "values"
 
@@ -41,10 +41,12 @@ class Tabulated:
             )
         name = getattr(values, "name", None)
         name = name if name and isinstance(name, str) else UNNAMED
-        return Rows.summed(partial(Tabulated._from_rows, name), {name: values}, frequency, None)
+        return Observations.summed(
+            partial(Tabulated._from_rows, name), {name: values}, frequency, None
+        )
 
     @staticmethod
-    def _from_rows(name: str, rows: Rows) -> "Tabulated":
+    def _from_rows(name: str, rows: Observations) -> "Tabulated":
         expression = rows.variable(name)
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A distribution")
