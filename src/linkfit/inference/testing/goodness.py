@@ -1,6 +1,6 @@
 """Tests of a model against the data themselves, each only where its distribution holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import nan
 
@@ -72,6 +72,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     fit.refuse_posterior("Tests of goodness of fit rest", "Use lf.predictive_check.")
     fit.refuse_penalised()
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
+    results: Sequence[Verdict | str]
     with fit.model.rows.at_work():
         if reason := _no_test(fit):
             results, grouped = [reason] * len(_NAMES), None
