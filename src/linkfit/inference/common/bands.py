@@ -99,9 +99,10 @@ def banded(
 
 def _merged(scale: Scale, *parts: Bands) -> Bands:
     *columns, steps, _ = zip(*parts, strict=True)
-    kind = "stable" if len(parts) == 2 else None  # which is quick on two sorted runs
-    order, step = np.argsort(np.concatenate(columns[0]), kind=kind), max(steps)
+    # A stable sort is quick on two sorted runs.
+    order = np.argsort(np.concatenate(columns[0]), kind="stable" if len(parts) == 2 else None)
     low, high, sums, rows = (np.hstack(column)[..., order] for column in columns)
+    step = max(steps)
     keys = np.floor(scale(low) / step) if step else low
     return Bands(low, high, sums, rows, step).joined(_starts(keys))
 

@@ -152,7 +152,7 @@ def _profile(fit: Fit, level: float) -> Floats:
 
 def _profiles(fit: Fit) -> dict[float, Floats]:
     """The profile intervals that have been found, by level."""
-    saved = fit.record and fit.record.profile
+    saved = fit.record.profile if fit.record else None
     return remembered(fit, "profiles", lambda: {} if saved is None else {SAVED_LEVEL: saved})
 
 
