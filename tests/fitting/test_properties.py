@@ -1,5 +1,8 @@
 """What must hold of every fit, whatever its family."""
 
+import warnings
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,3 +175,40 @@ def test_ends_found_together_are_those_found_one_by_one(case, monkeypatch):
     monkeypatch.setattr(profile, "_is_regular", lambda fit: False)
     errors = fit.se.to_numpy()[:, None]
     assert_allclose(together / errors, profile.profile_intervals(fit, 0.95) / errors, atol=1e-6)
+
+
+@pytest.mark.parametrize("strays", [0, 2], ids=["separated", "only the sample is"])
+def test_a_separated_sample_does_not_decide_the_fit(strays, monkeypatch):
+    x = np.random.default_rng(0).normal(size=sample._FEWEST_ROWS)
+    data = pd.DataFrame({"x": x, "y": x > 0})
+    data.loc[len(data) - 10 - np.arange(strays), "y"] ^= True
+
+    def fit():
+        with warnings.catch_warnings(action="ignore", category=lf.SeparationWarning):
+            return lf.glm("y ~ x", data, "binomial")
+
+    piloted = fit()
+    assert np.isinf(piloted.coef["x"]) == (not strays)
+    monkeypatch.setattr("linkfit.fitting.problem.sample_of", lambda *_: None)
+    assert_allclose(piloted.coef, fit().coef, rtol=1e-7)
+
+
+def test_a_sample_that_says_little_does_not_choose_among_maxima(monkeypatch):
+    rng, rows = np.random.default_rng(1), 50_000
+    x, z = rng.normal(size=rows), rng.normal(size=rows)
+    # Rare zeros at both ends of z give the zero part a maximum for each.
+    y = rng.poisson(np.exp(0.3 * x - 0.5)) * (rng.random(rows) > 0.036 * (abs(z) > 1.5))
+    fit = partial(lf.glm, "y ~ x", {"x": x, "z": z, "y": y}, "zero_inflated_poisson", zero="~ z")
+    piloted = fit()
+    monkeypatch.setattr("linkfit.fitting.problem.sample_of", lambda *_: None)
+    agree(piloted.coef, fit().coef)
+
+
+def test_heavy_rows_do_not_hide_the_error_of_light_ones():
+    rng, rows = np.random.default_rng(0), 60_000
+    data = pd.DataFrame({"x": rng.normal(size=rows), "y": rng.random(rows) < 0.3, "w": 1e7})
+    data["rare"] = np.arange(rows) < 4
+    data.loc[:3, ["y", "w"]] = [[False, 1], [True, 1], [True, 1], [True, 1]]
+    fit = lf.glm("y ~ x + rare", data, "binomial", weights="w")
+    chance = fit.fitted[:4]
+    assert_allclose(fit.se.iloc[-1], (chance * (1 - chance)).sum() ** -0.5, rtol=1e-6)

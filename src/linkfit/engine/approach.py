@@ -24,12 +24,13 @@ def approach(objective: Objective, start: Floats, information: Floats) -> tuple[
         step = _bfgs_step(here.gradient, solve, secants)
         decrement = float(step @ here.gradient)
         target, rate = negligible_gain(objective, here), decrement / previous
-        if decrement <= target or 0 < rate * decrement <= target / 4:
+        enough = decrement <= target or 0 < rate * decrement <= target / 4
+        if enough and objective.scale.spares_every_row(2 * rate**0.5 * step):
             return parameters + step, steps + 1  # at the rate seen so far, this step is enough
         if rate > 0.5 or target == 0:
             break
         # The exact information pays once it will hardly change again, if many steps remain.
-        near = decrement < 1e-4 * abs(here.value)
+        near = target < decrement < 1e-4 * abs(here.value)
         refresh = near and rate > 0 and log(target / decrement) / log(rate) > price + 2
         length, there, _ = line_search(objective, parameters, here, step, 2 if refresh else 1)
         if length == 0:

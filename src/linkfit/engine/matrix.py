@@ -101,12 +101,12 @@ class BlockMatrix(Matrix):
 
     def times(self, coefficients: Floats) -> Floats:
         out = np.zeros(self.blocks.rows)
-        self._kernels.add_product(*self._whole, 0, _spared(coefficients), out)
+        self._kernels.add_product(*self._whole, 0, self._spared(coefficients), out)
         return out
 
     def transpose_times(self, vector: Floats) -> Floats:
         out = np.zeros(self.blocks.width + 1)
-        self._kernels.add_transposed(*self._whole, 0, _plain(vector), out)
+        self._kernels.add_transposed(*self._whole, 0, self._by_row(vector), out)
         return out[:-1]
 
     def sweep(
@@ -118,6 +118,7 @@ class BlockMatrix(Matrix):
         weight = self._ones if outcome.weight is None else outcome.weight
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
+        assert all(array is None or array.shape == (self.blocks.rows,) for array in arrays)
         run = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
         gradient = np.zeros(self.blocks.width + 1)
         weights = np.empty(self.blocks.rows if informed else len(run))
@@ -126,7 +127,7 @@ class BlockMatrix(Matrix):
             rule.number,
             *(0 if array is None else array.ctypes.data for array in arrays),
             self.blocks.rows,
-            _spared(coefficients),
+            self._spared(coefficients),
             run,
             gradient,
             weights,
@@ -136,7 +137,7 @@ class BlockMatrix(Matrix):
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:
         assert isinstance(other, BlockMatrix)
-        same, weights = other is self, _plain(weights)
+        same, weights = other is self, self._by_row(weights)
         numeric = self._numeric_by_numeric(weights, other)
         if all(np.array_equal(m._numeric, np.arange(m.blocks.width)) for m in (self, other)):
             return numeric
@@ -150,6 +151,15 @@ class BlockMatrix(Matrix):
             out[self._numeric] = other._coded_by_numeric(weights, self).T
         out[np.ix_(self._numeric, other._numeric)] = numeric
         return out[:-1, :-1]
+
+    def _by_row(self, values: Floats) -> Floats:
+        """The values as the one kind of array that the kernels take. They check no length."""
+        assert values.shape == (self.blocks.rows,)
+        return values if values.flags.carray else values.copy()
+
+    def _spared(self, coefficients: Floats) -> Floats:
+        assert coefficients.shape == (self.blocks.width,)
+        return np.concatenate([coefficients, [0.0]])
 
     def _columns_by(self, multiple: int) -> Integers:
         """The numeric columns, and so many of ones as make their number a multiple of this."""
@@ -194,15 +204,6 @@ class BlockMatrix(Matrix):
 def matrix_kind(rows: int, width: int) -> type[Matrix]:
     """How to hold a model matrix of this size in all."""
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
-
-
-def _plain(values: Floats) -> Floats:
-    """The values as the one kind of array for which the kernels are compiled."""
-    return values if values.flags.carray else values.copy()
-
-
-def _spared(coefficients: Floats) -> Floats:
-    return np.concatenate([coefficients, [0.0]])
 
 
 def _addresses(columns: Iterable[Floats]) -> Integers:

@@ -101,6 +101,7 @@ class _Step:
     def is_last(self, before: "_Step | None") -> bool:
         """Whether the search is done: as precise as asked, or as precise as rounding allows."""
         precise = self.exhausted and self.reach <= 1e-6 * self.scale.eta * self.scale.rows**0.5
+        precise = precise and self.scale.spares_every_row(self.vector)
         stuck = self.reach <= 1e-15 * self.span or (before is not None and self.gain >= before.gain)
         return self.settled and (precise or (stuck and (self.tiny or self.exhausted)))
 

@@ -87,6 +87,10 @@ class Scale:
         """A bound on the length of the change that a step makes in the predictors."""
         return float(np.abs(step) @ self.norms)
 
+    def spares_every_row(self, step: Floats) -> bool:
+        """Whether a step is negligible even to a few light rows, which the gain would not show."""
+        return bool((np.abs(step) * self.norms).max(initial=0) <= 1e-5 * self.eta)
+
     def heading(self, speed: Floats) -> Floats:
         """The sign of each row's speed along a direction of reach 1; 0 for a row that is still."""
         return np.where(np.abs(speed) > self.still, np.sign(speed), 0.0)

@@ -1,7 +1,9 @@
 """Find the supremum of an objective: inside its space, on an edge, or at infinity."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isclose
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from linkfit.fitting.boundary import Edge, climb
 from linkfit.fitting.problem import Model, Problem, reweighted
 from linkfit.fitting.separation.limit import Limit
 from linkfit.fitting.separation.search import find_limit
-from linkfit.fitting.starts import feasible
+from linkfit.fitting.starts import feasible, is_vague
 
 _SUSPECT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
 _INEXACT = 1e-6  # and from here on, its inverse would have fewer than ten digits
@@ -30,6 +32,11 @@ class Maximum:
     optimum: Optimum
     edge: Edge | None = None
     limit: Limit | None = None
+
+    @property
+    def value(self) -> float:
+        """The objective there."""
+        return self.optimum.evaluation.value
 
     @cached_property
     def objective(self) -> Objective:
@@ -130,50 +137,97 @@ def maximise(problem: Problem) -> Maximum:
 def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
     """The best maximum near the problem's starts, and the start that led to it."""
     objective, pilot = problem.objective, problem.pilot
-    if pilot and not objective.bounded:
-        if objective.family.concave:
-            start = problem.starts[0]
-            rough = newton(pilot, start, rough=True)
-        else:  # the sample tells which start leads highest
-            rough, _, start = _best_climb(pilot, problem, patient)
-            problem = replace(problem, starts=[start])
-        factor = curvature(pilot, rough.evaluation.information) if rough.iterations else None
-        if rough.ending is Ending.CONVERGED and factor and factor.weakest > _SUSPECT:
-            information = rough.evaluation.information * objective.scale.rows / pilot.scale.rows
-            near, steps = approach(objective, rough.parameters, information)
-            optimum = newton(objective, near, patient=patient)
-            drifting = optimum.ending is Ending.DRIFTING and objective.family.concave
-            if optimum.ending is Ending.CONVERGED or drifting:
-                optimum = replace(optimum, iterations=steps + optimum.iterations)
-                return Maximum(problem, optimum), start
-        elif rough.ending is Ending.DRIFTING and objective.family.concave and not patient:
-            # The sample is separated. If all the rows are, that spares them Newton's long crawl.
-            if limit := find_limit(objective, rough, problem.layout.transform):
-                point = limit.finite_part(rough.parameters, objective.scale.norms)
-                further = Maximum(problem, rough, limit=limit).continued(point)
-                if further.optimum.ending is Ending.CONVERGED:
-                    return further, start
-    optimum, edge, start = _best_climb(objective, problem, patient)
-    return Maximum(problem, optimum, edge), start
+    if not pilot or objective.bounded:
+        return _best(problem, _climbs(problem, patient))
+    if objective.family.concave:
+        rough = newton(pilot, problem.starts[0], rough=True)
+        return _best(problem, _after_pilot(problem, pilot, rough, patient))
+    if not (rivals := _rivals(problem, pilot, patient)):
+        return _best(problem, _climbs(problem, patient))
+    climbs = (
+        found
+        for rough, start in rivals
+        for found in _after_pilot(replace(problem, starts=[start]), pilot, rough, patient)
+    )
+    return _best(problem, climbs)
 
 
-def _best_climb(
-    objective: Objective, problem: Problem, patient: bool
-) -> tuple[Optimum, Edge | None, Floats]:
+def _rivals(problem: Problem, pilot: Objective, patient: bool) -> list[tuple[Optimum, Floats]]:
+    """The sample's distinct maxima that could be the highest on all the rows, with their starts.
+
+    There are none if the sample says too little: all the rows may then have maxima that it lacks.
+    """
+    climbs = list(_climbs(replace(problem, objective=pilot), patient))
+    top, _ = _best(problem, climbs)
+    if top.optimum.ending is not Ending.CONVERGED or is_vague(pilot, top.optimum.evaluation):
+        return []
+    error = 3 * abs(top.value) / pilot.scale.rows**0.5
+    rivals: list[tuple[Optimum, Floats]] = []
+    for found, start in climbs:
+        known = any(isclose(found.value, other.evaluation.value) for other, _ in rivals)
+        if found.value >= top.value - error and not known:
+            rivals.append((found.optimum, start))
+    return rivals
+
+
+def _after_pilot(
+    problem: Problem, pilot: Objective, rough: Optimum, patient: bool
+) -> Iterable[tuple[Maximum, Floats]]:
+    """The climb that goes on from the sample's, or else those that start afresh."""
+    if rough.ending is Ending.CONVERGED:
+        maximum = _from_pilot(problem, pilot, rough, patient)
+    else:
+        maximum = None if patient else _from_separated_pilot(problem, rough)
+    return [(maximum, problem.starts[0])] if maximum else _climbs(problem, patient)
+
+
+def _from_pilot(
+    problem: Problem, pilot: Objective, rough: Optimum, patient: bool
+) -> Maximum | None:
+    """Go on from a sample's maximum, unless it is no guide to that of all the rows."""
+    objective, factor = problem.objective, curvature(pilot, rough.evaluation.information)
+    if not (factor and factor.weakest > _SUSPECT):
+        return None
+    information = rough.evaluation.information * objective.scale.rows / pilot.scale.rows
+    near, steps = approach(objective, rough.parameters, information)
+    optimum = newton(objective, near, patient=patient)
+    drifting = optimum.ending is Ending.DRIFTING and objective.family.concave
+    if optimum.ending is Ending.CONVERGED or drifting:
+        return Maximum(problem, replace(optimum, iterations=steps + optimum.iterations))
+    return None
+
+
+def _from_separated_pilot(problem: Problem, rough: Optimum) -> Maximum | None:
+    """If all the rows are separated as the sample is, that spares them Newton's long crawl."""
+    objective = problem.objective
+    if rough.ending is not Ending.DRIFTING or not objective.family.concave:
+        return None
+    if not (limit := find_limit(objective, rough, problem.layout.transform)):
+        return None
+    point = limit.finite_part(rough.parameters, objective.scale.norms)
+    further = Maximum(problem, rough, limit=limit).continued(point)
+    return further if further.optimum.ending is Ending.CONVERGED else None
+
+
+def _climbs(problem: Problem, patient: bool) -> Iterator[tuple[Maximum, Floats]]:
     """Climb from every start, or, if there is only one maximum, from the first that works."""
-    best = None
+    objective = problem.objective
     for guess in problem.starts:
-        start = feasible(objective, guess)
-        if start is None:
-            continue
-        optimum, edge = climb(objective, start, patient=patient)
-        value = optimum.evaluation.value
-        if best is None or value > best[0].evaluation.value + 1e-10 * abs(value):
-            best = optimum, edge, start
-        if objective.family.concave and optimum.ending is not Ending.FAILED:
-            break
-    if best is None or not best[0].evaluation.feasible:
-        family = objective.family
+        if (start := feasible(objective, guess)) is not None:
+            optimum, edge = climb(objective, start, patient=patient)
+            yield Maximum(problem, optimum, edge), start
+            if objective.family.concave and optimum.ending is not Ending.FAILED:
+                return
+
+
+def _best(problem: Problem, climbs: Iterable[tuple[Maximum, Floats]]) -> tuple[Maximum, Floats]:
+    """The highest; of those that tie, the first."""
+    best = None
+    for found, start in climbs:
+        if best is None or found.value > best[0].value + 1e-10 * abs(found.value):
+            best = found, start
+    if best is None or not best[0].optimum.evaluation.feasible:
+        family = problem.objective.family
         raise ConvergenceError(
             f"No coefficients were found that give every row a valid {family.name} mean with the "
             f"{family.link.name} link. Add an intercept, check the offset, or use the "
@@ -198,7 +252,6 @@ def _to_limit(maximum: Maximum, start: Floats) -> Maximum | None:
             point = start if objective.bounded or lost else optimum.parameters
             further = further.continued(limit.finite_part(point, norms))
             tolerance = 1e-8 * objective.scale.gain * objective.scale.rows
-            value = further.optimum.evaluation.value
-            if np.isfinite(value) and value >= optimum.evaluation.value - tolerance:
+            if np.isfinite(further.value) and further.value >= optimum.evaluation.value - tolerance:
                 return further
     return None

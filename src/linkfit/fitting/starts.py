@@ -62,12 +62,19 @@ def column_norms(batches: Source[Batch], rows: float) -> Floats:
     """The length of each parameter's column over so many rows, judging by these batches."""
 
     def squares(batch: Batch) -> Floats:
-        copies = batch.outcome.copies
-        gram = batch.gram({(k, k): copies for k in range(len(batch.matrices))})
-        return np.append(gram.diagonal(), copies.sum())
+        return np.append(_gram(batch).diagonal(), batch.outcome.copies.sum())
 
     summed = batches.sum(squares)
     return np.sqrt(summed[:-1] * rows / summed[-1])
+
+
+def is_vague(objective: Objective, peak: Evaluation) -> bool:
+    """Whether the predictors' standard errors at a maximum are near their own typical size."""
+
+    scale, root = objective.scale, spread(objective, peak.information)
+    dispersion = 2 * abs(peak.value) / scale.rows  # roughly, whatever the family and the weights
+    variance = dispersion * (objective.batches.sum(_gram) @ root * root).sum() / scale.rows
+    return not variance < (scale.eta / 4) ** 2
 
 
 def feasible(objective: Objective, start: Floats) -> Floats | None:
@@ -89,6 +96,10 @@ def feasible(objective: Objective, start: Floats) -> Floats | None:
             start = start + root @ (here.gradient @ root)
         room /= 8
     return None
+
+
+def _gram(batch: Batch) -> Floats:
+    return batch.gram({(k, k): batch.outcome.copies for k in range(len(batch.matrices))})
 
 
 def _shortfall(objective: Objective, parameters: Floats, room: float, batch: Batch) -> Evaluation:
