@@ -216,6 +216,6 @@ def test_it_fits_a_phone_and_a_desktop_in_a_browser(page, tmp_path):
 def test_a_penalised_fit_has_its_path_and_residuals_but_no_influence(tmp_path):
     m = lf.lm("bwt ~ ftv + lwt", lf.datasets.load("birthwt"), penalty=lf.ElasticNet(60))
     page = lf.report(m, tmp_path / "lasso.html").read_text(encoding="utf-8")
-    assert m.coef["ftv"] == 0 and page.index("Prediction by lwt") < page.index("Prediction by ftv")
+    assert m.coef["ftv"] == 0 and "Prediction by lwt" in page and "Prediction by ftv" not in page
     assert "Slopes as the penalty weakens" in page and "Normal Q-Q plot" in page
     assert "<figcaption>Influence" not in page and "penalty=lf.ElasticNet(alpha=60" in page

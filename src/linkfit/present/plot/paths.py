@@ -121,7 +121,7 @@ def _alphas_across(axes: Axes, found: CoefficientPath) -> None:
     alphas, counts = found.trail.alphas, found.nonzero
     axes.set_xscale("log")
     axes.set_xlim(alphas[0] * 1.1, alphas[-1] / 1.1)
-    few = alphas[0] < 1000 * alphas[-1]
+    few = alphas[0] < 50 * alphas[-1]
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if few else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())

@@ -24,6 +24,7 @@ def picture(
     """One of `linkfit.plot`'s plots as markup, or why it is past a limit; if meaningless, none."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 
     from linkfit.present import plot
 
@@ -39,6 +40,9 @@ def picture(
         except (DataError, NotApplicableError):
             return ""
         for axes in figure.axes:
+            ticks = axes.xaxis.get_major_locator()
+            if isinstance(ticks, MaxNLocator) and np.abs(axes.get_xlim()).max() >= 10_000:
+                ticks.set_params(nbins=4, min_n_ticks=2)  # or long numbers run together
             for text in axes.findobj(lambda artist: artist.get_gid() == "numbers"):
                 text.remove()  # a forest's, which the table beside it has already
             for marks in axes.collections:

@@ -101,7 +101,8 @@ class Sections:
         wanted = in_terms(design) if given is None else list(chosen(design, given))
         names = [name for name in wanted if len(design.variables[name].levels or ()) <= MOST_LEVELS]
         if given is None:
-            names.sort(key=Voice(self.reported).unused.__contains__)
+            unused = Voice(self.reported).unused
+            names = [name for name in names if name not in unused]
             # Each plot has to find where to hold every other variable.
             del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
         pictures = list(filter(None, map(self._effect, names)))
