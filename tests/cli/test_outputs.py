@@ -68,9 +68,10 @@ def test_nor_is_standard_input_or_one_part_of_a_folder(folder, monkeypatch):
     with (folder / "in.csv").open() as piped:
         monkeypatch.setattr(sys, "stdin", piped)
         assert "is the input file" in run("describe - --table in.csv", folder)[2]
-    lf.datasets.load("birthwt").to_parquet(folder / "part.parquet")
-    (folder / "out.html").symlink_to("part.parquet")
-    assert "is the input file" in run("fit 'low ~ age' . --report out.html", folder)[2]
+    (folder / "parts").mkdir()
+    lf.datasets.load("birthwt").to_parquet(folder / "parts/part.parquet")
+    (folder / "out.html").symlink_to("parts/part.parquet")
+    assert "is the input file" in run("fit 'low ~ age' parts --report out.html", folder)[2]
 
 
 @pytest.mark.parametrize(

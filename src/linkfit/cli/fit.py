@@ -12,6 +12,7 @@ from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
 from linkfit.cli.printing import remark, remarking, show, show_json
 from linkfit.cli.reading import Reading
+from linkfit.data.scan import is_large
 from linkfit.display import wrapped
 from linkfit.errors import OptionError
 from linkfit.fitting.uncertainty import critical_value
@@ -65,7 +66,8 @@ def fit(
             lf.table(model, level=level).save(table)
             wrote("table", table)
         if report is not None:
-            lf.report(model, report, level=level, points=points, data_code=reading.code(file))
+            code = reading.code(file, whole=not is_large(file))
+            lf.report(model, report, level=level, points=points, data_code=code)
             wrote("report", report)
         words = lf.interpret(model, level=level) if interpret else None
         if json:

@@ -12,7 +12,7 @@ from typer import Option
 from linkfit.cli.options import option
 from linkfit.cli.printing import remark
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.scan import dask_frame, is_large, read_or_scan
+from linkfit.data.scan import dask_frame, read_or_scan
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.errors import counted, listing
@@ -47,7 +47,7 @@ class Reading:
         """The table as a Dask DataFrame."""
         return dask_frame(file, **self.given)
 
-    def code(self, file: str) -> str:
+    def code(self, file: str, *, whole: bool = True) -> str:
         """Python that reads the same table, and does not give away where it is kept."""
         path = Path(file).expanduser()
         comment = "# Give the table on standard input.\n" * (file == "-")
@@ -56,8 +56,7 @@ class Reading:
             kept = path.parts[magic.index(True) :] if any(magic) else [path.name]
             path, comment = Path(*kept), "# Run this in the folder that holds the data.\n"
         options = "".join(f", {name}={value!r}" for name, value in self.given.items())
-        function = "scan" if is_large(file) else "read"
-        return f"{comment}data = lf.{function}({path.as_posix()!r}{options})"
+        return f"{comment}data = lf.{'read' if whole else 'scan'}({path.as_posix()!r}{options})"
 
     @property
     def options(self) -> ReadOptions:

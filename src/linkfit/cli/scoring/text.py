@@ -21,7 +21,7 @@ from linkfit.data.read.body import Body
 from linkfit.data.read.delimited import ROW_BYTES, Layout
 from linkfit.data.read.dialect import file_encoding
 from linkfit.data.read.formats import unpacking
-from linkfit.data.read.grid import column_names
+from linkfit.data.read.grid import blank_rows, column_names
 from linkfit.data.read.layout import MARGIN
 from linkfit.data.read.missing import MISSING, without
 from linkfit.data.read.numbers import NUMBER_WITH
@@ -101,13 +101,13 @@ class TextFile:
         if len(names) < self.layout.width:
             names.insert(len(names) if self._ends_blank() else 0, "")
         names = [name or f"V{place}" for place, name in enumerate(names, 1)]
-        rows = self._rows()
+        rows, width = self._rows(), len(names)
         while True:
-            batch = list(islice(rows, self._batch_rows))
-            columns = ([cells[at] or None for cells in batch] for at in range(len(names)))
-            filled = np.array(["".join(cells).strip(PADDING) != "" for cells in batch], dtype=bool)
-            yield Batch(pa.table([pa.array(each, pa.string()) for each in columns], names), filled)
-            if len(batch) < self._batch_rows:
+            cells = pa.array(chain.from_iterable(islice(rows, self._batch_rows)), pa.string())
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+            table = pa.table([cells[at::width] for at in range(width)], names)
+            yield Batch(table, ~blank_rows(table))
+            if len(table) < self._batch_rows:
                 return
 
     @property
