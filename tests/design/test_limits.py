@@ -49,7 +49,7 @@ TOO_LARGE = {
     "sequence": ("y ~ I(f %in% 1:1e12)", "more than 10,000 values"),
     "steps": ("y ~ cut(f, seq(0, 1, 1e-320))", "more than 10,000 values"),
     "list": ("y ~ I(f %in% c(1:9000, 1:9000))", "more than 10,000 values"),
-    "lists": ("y ~ I(f %in% c(" + "1:9000, " * 20_000 + "1))", "values"),
+    "lists": ("y ~ I(f %in% c(" + "1:9000, " * 2_000 + "1))", "values"),
 }
 
 
