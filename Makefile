@@ -28,16 +28,11 @@ site: .venv/installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 	@echo "The manual is at build/site/index.html"
 
+# A missed goal fails the target, but only after the other benchmarks have run.
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/fit.py
-	$(BIN)/python benchmarks/small.py
-	$(BIN)/python benchmarks/costs.py
-	$(BIN)/python benchmarks/families.py
-	$(BIN)/python benchmarks/effects.py
-	$(BIN)/python benchmarks/bayes.py
-	$(BIN)/python benchmarks/penalised.py
-	$(BIN)/python benchmarks/cold.py
-	$(BIN)/python benchmarks/large.py
+	status=0; for name in fit small cold costs large penalised families effects bayes; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 # One stamp for each extra in pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/python
