@@ -188,7 +188,8 @@ def main():
     )
     verdict = "met" if large["peak"] < GOAL_BYTES else "MISSED"
     print(f"The goal of under {GOAL_BYTES / 1e6:,.0f} MB at {many:,} rows is {verdict}.")
+    return 0 if verdict == "met" else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
