@@ -41,6 +41,11 @@ def negligible_gain(objective: Objective, here: Evaluation) -> float:
     return abs(here.value) * max(1e-14 / objective.scale.rows, 1e-16)
 
 
+def rough_dispersion(objective: Objective, here: Evaluation) -> float:
+    """The mean deviance: what makes an information a precision, whatever the family and weights."""
+    return 2 * abs(here.value) / objective.scale.rows
+
+
 def curvature(objective: Objective, information: Floats) -> Cholesky | None:
     """The factor of the information in the objective's free directions, if it is definite."""
     return Cholesky.of(_restricted(objective, information))
@@ -130,7 +135,7 @@ def newton(
     obstacles = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
         step = _Step.at(objective, parameters, here)
-        noise = 2 * len(start) * abs(here.value) / objective.scale.rows if rough else -inf
+        noise = len(start) * rough_dispersion(objective, here) if rough else -inf
         if step.regular and (step.gain < noise or step.is_last(before)):
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step.vector

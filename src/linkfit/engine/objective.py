@@ -1,6 +1,6 @@
 """The function that fitting maximises. Solvers see nothing else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import inf, isfinite
 from typing import Protocol
@@ -23,8 +23,8 @@ class Evaluation:
     """A value, its gradient and minus its Hessian. Those not asked for may be a bare 0."""
 
     value: float
-    gradient: Floats
-    information: Floats
+    gradient: Floats = field(default_factory=lambda: _NOTHING)
+    information: Floats = field(default_factory=lambda: _NOTHING)
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         return Evaluation(
@@ -39,7 +39,7 @@ class Evaluation:
         return isfinite(self.value + self.gradient.sum() + self.information.sum())
 
 
-INFEASIBLE = Evaluation(-inf, _NOTHING, _NOTHING)
+INFEASIBLE = Evaluation(-inf)
 
 
 def total(batch: Batch, rows: Derivatives, order: int) -> Evaluation:
@@ -153,7 +153,7 @@ class Objective:
 
         sums = self.batches.sum(shares)
         for row, point in zip(sums, points, strict=True):
-            whole = self._completed(Evaluation(row[0], row[1:], _NOTHING), point, 1)
+            whole = self._completed(Evaluation(row[0], row[1:]), point, 1)
             row[0], row[1:] = whole.value, whole.gradient
         return sums[:, 0], sums[:, 1:]
 

@@ -27,6 +27,7 @@ def rule_for(family: Family, outcome: Outcome) -> Rule | None:
     if kind in (Binomial, QuasiBinomial) and link is Logit and outcome.binary:
         return Rule(LOGISTIC)
     if kind in (Poisson, QuasiPoisson) and link is Log and outcome.largest < SMALL_COUNT:
+        # The sum of `Outcome.entropy`, which is not asked for, as it would be kept for every row.
         several = (outcome.y != 0) & (outcome.y != 1)  # the others add nothing
         y = outcome.y[several]
         weight = 1.0 if outcome.weight is None else outcome.weight[several]

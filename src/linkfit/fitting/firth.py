@@ -42,7 +42,7 @@ class Jeffreys:
         factor = Cholesky.of(information) if information.ndim else None
         if factor is None:
             return INFEASIBLE
-        value = Evaluation(factor.log_determinant() / 2, np.zeros(()), np.zeros(()))
+        value = Evaluation(factor.log_determinant() / 2)
         if order == 0:
             return value
         family, root = self.likelihood.family, factor.inverse_root()

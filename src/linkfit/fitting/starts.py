@@ -11,7 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.engine.batch import Batch, Layout
 from linkfit.engine.linear import factorised
-from linkfit.engine.newton import spread
+from linkfit.engine.newton import rough_dispersion, spread
 from linkfit.engine.objective import Evaluation, Objective, Scale, total
 from linkfit.families.base import Derivatives
 from linkfit.fitting.response import Totals
@@ -70,9 +70,8 @@ def column_norms(batches: Source[Batch], rows: float) -> Floats:
 
 def is_vague(objective: Objective, peak: Evaluation) -> bool:
     """Whether the predictors' standard errors at a maximum are near their own typical size."""
-
     scale, root = objective.scale, spread(objective, peak.information)
-    dispersion = 2 * abs(peak.value) / scale.rows  # roughly, whatever the family and the weights
+    dispersion = rough_dispersion(objective, peak)
     variance = dispersion * (objective.batches.sum(_gram) @ root * root).sum() / scale.rows
     return not variance < (scale.eta / 4) ** 2
 

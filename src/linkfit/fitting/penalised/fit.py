@@ -129,7 +129,7 @@ def _maximum(standard: Standard, coefficients: Floats, iterations: int) -> Maxim
     layout = Layout(model.family, {"mean": Basis(len(coefficients), tuple(kept.tolist()))})
     scale = replace(standard.objective.scale, norms=standard.objective.scale.norms[kept])
     objective = replace(standard.objective, batches=model.batches(layout), scale=scale)
-    unknown = Evaluation(nan, np.zeros(()), np.zeros(()))
+    unknown = Evaluation(nan)
     optimum = Optimum(coefficients[kept], unknown, Ending.CONVERGED, iterations)
     return Maximum(Problem(model, layout, objective, (), None), optimum)
 
