@@ -14,7 +14,7 @@ extensions = [
     "sphinx_external_toc",
 ]
 external_toc_path = "docs/contents.yml"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 

@@ -51,4 +51,5 @@ subtrees:
       - file: docs/limits
       - file: docs/performance
       - file: docs/architecture
+      - file: CHANGELOG
       - file: CONTRIBUTING

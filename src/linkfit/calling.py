@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from linkfit.data.ids import check_ids
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
 from linkfit.errors import OptionError
@@ -49,6 +50,8 @@ def open_model(
     mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
     source = open_data(data, attach=arrays, expect=map(str, mentions), threads=threads)
     design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
+    for name in required:
+        check_ids(source, name, "cluster")
     model = Model.of(family, design, source)
     if family.support == "classes":
         check_classes(model.design, model.family, model.rows)

@@ -136,6 +136,16 @@ def check_whole(
         raise OptionError(f"{option} must be a whole number{bounds}, not {value!r:.80}.")
 
 
+def read_option(option: str, value: str | int | Sequence[int]) -> str:
+    """An option for reading a file, as both Python and the command line spell it.
+
+    >>> print(read_option("decimal", ","), "or", read_option("skip", [3, 8]))
+    lf.read's decimal=',' (--decimal ',') or lf.read's skip=[3, 8] (--skip 3,8)
+    """
+    typed = repr(value) if isinstance(value, str | int) else ",".join(map(str, value))
+    return f"lf.read's {option}={value!r} (--{option} {typed})"
+
+
 def no_such_column(name: str, names: Sequence[str]) -> str:
     """The sentences that say a column is absent, and what there is instead."""
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."

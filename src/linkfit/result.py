@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import TEXT
 from linkfit.design.update import update_formula
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates
@@ -202,4 +203,4 @@ class Result(Fit):
 @lru_cache(maxsize=8)
 def _index(names: tuple[str, ...]) -> pd.Index:
     """Making one takes a tenth of a small fit's time, and fits in a loop have the same names."""
-    return pd.Index(names, dtype="str")
+    return pd.Index(names, dtype=TEXT)

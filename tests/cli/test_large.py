@@ -32,7 +32,7 @@ def streaming(monkeypatch):
 
     def start():
         monkeypatch.setattr(scan, "WHOLE_BYTES", 0)
-        monkeypatch.setattr(scan, "read", lambda *_, **__: pytest.fail("It was read whole."))
+        monkeypatch.setattr(scan, "read_table", lambda *_, **__: pytest.fail("It was read whole."))
 
     return start
 

@@ -177,7 +177,7 @@ def test_help_has_examples_whose_options_exist(name):
 def test_messages_count_rows_from_one_and_name_skipped_lines(tmp_path):
     (tmp_path / "d.csv").write_text("Trial 3\n\nx,y\n1,-2\n2,5\n3,4\n")
     err = run("fit 'y ~ x' d.csv --family poisson", tmp_path)[2]
-    assert "Skipped 1 line around the table: 'Trial 3'." in err
+    assert "Skipped 1 line of titles, notes or totals: 'Trial 3'." in err
     assert "first: row 1," in err
 
 

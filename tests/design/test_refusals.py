@@ -214,7 +214,7 @@ def test_bad_extras(extras, words):
         ("y ~ factor(a, levels = c('p', 'q'))", {"a": "s"}, "'a' has the level 's'"),
         ("y ~ interaction(a, b)", {"b": "w"}, "'b' has the level 'w'"),
         ("y ~ x", {"x": "high"}, "'x' held numbers when the model was fitted, but here it holds"),
-        ("y ~ x", {"x": "1.234"}, "such as '1.234', and its decimal mark is in doubt. Read"),
+        ("y ~ x", {"x": "1.234"}, "such as '1.234', and its decimal mark is in doubt. Use"),
         ("y ~ log(z)", {"z": "1,5"}, "its decimal mark is in doubt"),
         ("y ~ flag", {"flag": 2}, "such as '2', in 120 rows"),
         ("y ~ day", {"day": 18_000}, "'day' held dates"),

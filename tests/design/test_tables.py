@@ -131,10 +131,11 @@ def test_floats_and_codes_are_not_copied():
 def test_later_edits_do_not_reach_the_chunks():
     frame, array, weights = pd.DataFrame({"x": [1.0, 2.0]}), np.array([1.0, 2.0]), np.ones(2)
     frame.attrs["labels"] = {"x": "Dose"}
-    first, second = open_data(frame, attach={"w": weights}).first(), open_data({"x": array}).first()
+    source = open_data(frame, attach={"w": weights})
+    first, second = source.first(), open_data({"x": array}).first()
     frame.loc[0, "x"] = array[0] = weights[0] = 9
     assert first["x"].values[0] == second["x"].values[0] == first["w"].values[0] == 1
-    assert first.labels == frame.attrs["labels"] == {"x": "Dose"}
+    assert source.metadata.labels == frame.attrs["labels"] == {"x": "Dose"}
 
 
 def test_unused_columns_of_any_type_are_harmless():

@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 
 import linkfit as lf
 from linkfit.cli import app
+from linkfit.data import groups as units
 from linkfit.data.table import open_data
 from linkfit.engine import matrix
 from linkfit.fitting.likelihood import fit_model
-from linkfit.inference.covariance import SurveyDesign, units
+from linkfit.inference.covariance import SurveyDesign
 from linkfit.inference.covariance.sandwich import with_same_errors
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "covariance.json").read_text())

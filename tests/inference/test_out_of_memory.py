@@ -19,9 +19,9 @@ from fitting.cases import CASES, TERMS, Case
 from pandas.testing import assert_frame_equal
 
 import linkfit as lf
+from linkfit.data import groups as units
 from linkfit.data.table import open_data
 from linkfit.fitting.separation import cone
-from linkfit.inference.covariance import units
 
 both_kinds = pytest.mark.parametrize("kind", large.KINDS)
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")

@@ -1,17 +1,18 @@
 import datetime
 import decimal
 import io
+import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
+from reading.sheets import ods, ods_cell, workbook
 
+import linkfit as lf
 from linkfit.data.read import read
 from linkfit.errors import ReadError
 
@@ -47,19 +48,6 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, suffix):
         read(io.BytesIO(path.read_bytes()[:300]))
 
 
-def workbook(merged=None, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    if merged:
-        sheet.merge_cells(merged)
-    book.save(file := io.BytesIO())
-    return io.BytesIO(file.getvalue())
-
-
 @pytest.mark.parametrize(
     "rows",
     [
@@ -86,6 +74,26 @@ def test_choosing_a_sheet():
 
 def test_a_merged_cell_counts_in_each_of_its_rows():
     assert read(workbook("A2:A3", data=ROWS))["city"].tolist() == ["Bern", "Bern", "Oslo"]
+
+
+def test_an_ods_sheet_and_its_merged_cells():
+    gap = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [[gap, "g", "y"], [gap, ods_cell("A", 2), 1], [gap, None, 2.5], [gap, "B", 4]]
+    other = [["note"], [ods_cell("merged elsewhere", 3)]]
+    assert read(ods(About=other, Data=rows)).to_dict("list") == {"g": [*"AAB"], "y": [1, 2.5, 4]}
+
+
+def test_a_hidden_sheet_is_read_only_by_name():
+    sheets = {"Old": [["y", "x"], [9, 9]], "Data": [["y"], [1], [2]]}
+    assert read(workbook(hidden=["Old"], **sheets)).y.tolist() == [1, 2]
+    assert read(workbook(hidden=["Old"], **sheets), sheet="Old").y.tolist() == [9]
+
+
+def test_a_workbook_whose_parts_have_two_dates_is_whole():
+    content = bytearray((saved := workbook(data=ROWS)).getvalue())
+    for part in zipfile.ZipFile(saved).infolist():
+        content[part.header_offset + 10] ^= 1  # the time in the local header
+    assert_frame_equal(read(io.BytesIO(content)), CLEAN)
 
 
 def test_dates_and_booleans_in_a_sheet():
@@ -125,13 +133,6 @@ def test_a_scale_with_labelled_anchors_stays_numeric(labelled):
     assert labelled(scale, {1: "never", 3: "at times", 5: "always"}).tolist() == scale
 
 
-def test_a_labelled_code_off_the_scale_is_not_taken_for_a_number(labelled):
-    ages, labels = [20, 31, 45, 99], {99: "Refused"}
-    assert labelled(ages, labels).tolist() == ["20", "31", "45", "Refused"]
-    for missing in ("Refused", 99):
-        assert_array_equal(labelled(ages, labels, missing=missing), [20, 31, 45, np.nan])
-
-
 def test_user_missing_codes_and_variable_labels(tmp_path):
     pyreadstat.write_sav(
         pd.DataFrame({"vote": [2.0, 9, 1], "age": [30.0, 998, 41], "sex": ["m", "f", "x"]}),
@@ -157,6 +158,33 @@ def test_a_folder_or_glob_of_parquet_files(tmp_path):
     pq.write_table(pa.table({"x": ["a"]}), folder / "part2.parquet")
     with pytest.raises(ReadError, match="matching columns"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [
+            pa.array([datetime.datetime(y, 1, 1)], f"timestamp[{u}]")
+            for y, u in [(9999, "us"), (2020, "ns")]
+        ],
+        [pa.array([2**63 + 5], pa.uint64()), pa.array([1])],
+    ],
+)
+def test_parquet_files_whose_types_cannot_hold_each_other(tmp_path, columns):
+    for name, column in zip("ab", columns, strict=True):
+        pq.write_table(pa.table({"x": column}), tmp_path / f"{name}.parquet")
+    for use in read, lambda path: lf.lm("x ~ 1", lf.scan(path)):
+        with pytest.raises(ReadError, match="different types for 'x'"):
+            use(tmp_path)
+
+
+def test_a_null_in_an_arrow_dictionary_is_missing(tmp_path):
+    g = pa.array(["a", "b", None, "a", "b"]).dictionary_encode(null_encoding="encode")
+    table = pa.table({"y": [1.0, 2, 3, 5, 4], "g": g})
+    with pa.ipc.new_file(path := tmp_path / "t.feather", table.schema) as writer:
+        writer.write_table(table)
+    for data in table, path:
+        assert lf.lm("y ~ g", data).fitted.round(9).to_dict() == {0: 3, 1: 3, 3: 3, 4: 3}
 
 
 def test_parquet_columns_get_types_that_a_model_can_use(tmp_path):

@@ -4,6 +4,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from reading.both import read_both
 
+import linkfit as lf
+
 
 def column(cells, *, beside="1", delimiter="\t", **options):
     text = "".join(f"{cell}{delimiter}{beside}\n" for cell in cells)
@@ -16,6 +18,10 @@ def column(cells, *, beside="1", delimiter="\t", **options):
         (["1", "Inf", "-Inf"], [1, np.inf, -np.inf]),
         (["+1", ".5", "1E3", "2."], [1, 0.5, 1000, 2]),
         (["1.234", "3.050"], [1.234, 3.05]),
+        (["1.725", "1.803", "1.650", "0"], [1.725, 1.803, 1.65, 0]),
+        (["1.125", "2", "3.375"], [1.125, 2, 3.375]),
+        (["1", "1,5", "2", "4,5", "5"], [1, 1.5, 2, 4.5, 5]),
+        (["1,3", "1,7", "2", "3,3"], [1.3, 1.7, 2, 3.3]),
         (["0,125", "1,234"], [0.125, 1.234]),
         (["1,234,567", "1,234"], [1234567, 1234]),
         (["1 234", "12"], [1234, 12]),
@@ -35,6 +41,12 @@ def test_numbers(cells, numbers):
     [
         ["1,234", "12"],
         ["1.5", "2,5"],
+        ["950", "1.250", "12.400"],
+        ["950", "1.253", "12.417"],
+        ["5", "1.250", "12.400"],
+        ["1", "2", "1,3", "3", "2,3"],
+        ["1,2", "2,4", "1,4"],
+        ["08:30", "14:15"],
         ["007", "120"],
         ["0x1F", "12"],
         ["12345678901234567890", "1"],
@@ -79,6 +91,28 @@ def test_na_is_missing_among_ordinary_labels():
 )
 def test_the_file_or_the_user_settles_the_decimal_mark(cell, options, value):
     assert column([cell, cell], **options)[0] == value
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"), [(["950", "1.250"], [950, 1250]), (["1", "3", "1,3"], [1, 3, 1.3])]
+)
+@pytest.mark.parametrize("term", ["x", "log(x)", "as.numeric(x)"])
+def test_numbers_in_doubt_are_refused_until_the_mark_is_given(cells, numbers, term):
+    data = {"x": column(cells, beside="2.5"), "y": range(len(cells))}
+    with pytest.raises(lf.DataError, match="decimal=','"):
+        lf.lm(f"y ~ {term}", data)
+    assert column(cells, decimal=",").tolist() == numbers
+
+
+def test_ticked_options_do_not_speak_for_the_files_decimal_mark():
+    table = read_both('ticks,height\n"1,3",1.725\n3,1.803\n1,1.650\n')
+    assert table.to_dict("list") == {"ticks": ["1,3", "3", "1"], "height": [1.725, 1.803, 1.65]}
+
+
+def test_as_numeric_never_loses_a_number():
+    data = {"x": column(["1,5", "2", "unknown", "3,5"]), "y": range(4)}
+    with pytest.raises(lf.DataError, match=r"'\d,5', which as.numeric\(\) would make missing"):
+        lf.lm("y ~ as.numeric(x)", data)
 
 
 def test_a_type_is_not_guessed_from_the_first_rows():

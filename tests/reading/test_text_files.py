@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from reading.both import read_both
 
+import linkfit as lf
 from linkfit.data.read import read
 from linkfit.errors import LimitError, LinkfitError, OptionError, ReadError
 
@@ -120,6 +121,22 @@ def test_other_code_pages_are_named_by_the_user():
         read(io.BytesIO(content), encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("page", "levels"),
+    [("cp1254", ["İzmir", "Muğla"]), ("gbk", ["北京", "上海"]), ("cp1251", ["Москва", "Омск"])],
+)
+def test_an_assumed_code_page_is_said_with_a_label_of_the_model(page, levels):
+    rows = "".join(f"{levels[1]} {n},{n * n},{levels[n % 2]}\n" for n in range(8))
+    content = f"name,y,city\n{rows}".encode(page)
+    table = read_both(content)
+    assert table.attrs["not_unicode"] == table.name[0]
+    summary = " ".join(str(lf.lm("y ~ city", table)).split())
+    assert any(f"(cp1252), which gives {city!r}" in summary for city in table.city)
+    assert "encoding=" in summary and table.name[0] not in summary
+    assert "cp1252" not in str(lf.lm("y ~ city", read_both(content, encoding=page)))
+    assert "cp1252" not in str(lf.lm("y ~ city", read_both(content.decode(page))))
+
+
 def test_utf_16_without_its_mark_is_refused():
     with pytest.raises(ReadError, match="utf-16-le"):
         read(io.BytesIO(TEXT.encode("utf-16-le")))
@@ -145,7 +162,9 @@ def test_names_stay_duplicated_and_blank_ones_are_numbered():
         ("x\n1\n2\n", ["x"], 2),
         ("x,y\n", ["x", "y"], 0),
         ("x,y\nNA,NA\n1,2\n", ["x", "y"], 2),
-        ("x,y\nfew,many\n1,2\n3,4\n", ["x", "y"], 3),
+        ("x,y\nfew,2\n1,2\n3,4\n", ["x", "y"], 3),
+        ("name\nAnn Cole\nBob Smith\n", ["name"], 2),
+        ("plot\nsite 4\nsite 3\nControl\n", ["plot"], 3),
         ("x,y,z\n1,,\n1,2,3\n4,,\n", ["x", "y", "z"], 3),
         ("Survey\n\nsex,vote\nf,yes\n\nm,no\nf,no\n", ["sex", "vote"], 3),
         ("country,2019,2020\nPeru,1,2\nChad,3,4\n", ["country", "2019", "2020"], 2),
@@ -176,9 +195,9 @@ def test_no_row_of_data_is_taken_for_something_else(text, names, rows):
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2 opens a quote"),
         ("a,b\n" + "1,x\n" * 500 + '1,"x\n2,y\n3,"z"\n', "Line 502 opens a quote"),
         ("1.5,2\n3.5,4\n", r"Line 1 looks like data.*header=0 \(--header 0\)"),
-        ("g,x\na,1\nb,2\nMean,1.5\n", r"'Mean'.*rows=2 \(--rows 2\)"),
+        ("g,x\na,1\nb,2\nMean,1.9\n", r"'Mean'.*rows=2 \(--rows 2\)"),
         ("x,y\n1,0\n2,1\n4,1\n7,2\n", "sums of those above.*rows=3"),
-        ("g,x,y\na,1,0\nb,2,1\nc,4,1\nYhteensä,7,2\n", "sums of those above"),
+        ("g,x,y\na,1,0\nb,2,1\nc,4,1\nKokku,7,2\n", "sums of those above"),
         ("", "empty"),
         (" \n\n", "empty"),
     ],

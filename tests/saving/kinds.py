@@ -35,6 +35,7 @@ def _rows():
     rows["size"] = pd.Categorical(rows["size"], ["small", "medium", "large"], ordered=True)
     rows["stamp"] = rows["day"].dt.tz_localize("UTC") + pd.to_timedelta(rows["count"], "h")
     rows["wait"] = pd.to_timedelta(rows["trials"], "D")
+    rows["lap"] = rows["count"].astype(str) + ":30"
     rows.attrs["labels"] = {"x": "Dose", "person": "Name of the patient"}
     return rows.set_index(rows["person"].str.replace("person", "label").rename(None))
 
@@ -169,6 +170,10 @@ KINDS = {
         "amount ~ x",
         {"family": "exponential"},
         arrays={"weights": "weight", "frequency": "copies", "event": "event", "cluster": "school"},
+    ),
+    "formula-units": glm(
+        "measure ~ as.difftime(lap, '%M:%S') + as.numeric(wait, units = 'hours') "
+        "+ as.numeric(size) + as.Date(copies, origin = '1899-12-30')"
     ),
     "lasso": glm("event ~ x + z + region", "binomial", penalty=lf.ElasticNet(0.07)),
     "elastic-net-tuned": glm(

@@ -51,8 +51,8 @@ def test_a_foreign_file_is_said_to_be_one(content, path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2 .* Upgrade linkfit"),
-        ('"version": 1', '"version": "1"', "which version"),
+        ('"version": 1', '"version": 3', "version 3 .* Upgrade linkfit"),
+        ('"version": 1', '"version": "2"', "which version"),
         ('"logit"', '"probit"', "changed since it was saved"),
         ('"parameters": [', '"parameters": [1, ', "changed since it was saved"),
         ('"sha256"', '"sum"', "changed since it was saved"),

@@ -16,6 +16,7 @@ from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answ
 
 import linkfit as lf
 from linkfit.inference.estimates import coefficients
+from linkfit.saving.migrations import upgraded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
 
@@ -47,7 +48,8 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
 
     text = path.read_text()
     document = json.loads(text, parse_constant=pytest.fail)  # no NaN or Infinity: strict JSON
-    assert keys(document) == keys(json.loads((FILES / f"{name}.json").read_text()))
+    kept = json.loads((FILES / f"{name}.json").read_text())
+    assert keys(document) == keys(kept | {"model": upgraded(kept["model"], kept["version"])})
     assert loaded.save(path).read_text() == text
 
 

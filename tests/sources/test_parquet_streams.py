@@ -16,6 +16,7 @@ from pandas.testing import assert_frame_equal
 import linkfit as lf
 from linkfit.data import scan
 from linkfit.data.read.cursors import OpenRun
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.rowwise import write_rows
 from linkfit.data.table import open_data, row_labels
 
@@ -32,7 +33,7 @@ def assert_streams_as_it_reads(path, chunk_rows=2, **options):
     seen = open_data(whole.reset_index(drop=True))
     assert_frame_equal(gathered(source), gathered(seen), check_exact=True)
     with large.pretend_cluster(rows=False):
-        spread = open_data(scan.dask_frame(path, **options), chunk_rows=chunk_rows)
+        spread = open_data(scan.dask_frame(path, ReadOptions.of(**options)), chunk_rows=chunk_rows)
         assert_frame_equal(gathered(spread), gathered(seen), check_exact=True)
     return whole
 
@@ -105,7 +106,7 @@ def test_row_labels_that_pandas_saved_are_not_columns(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet")
     QUINE.iloc[:2].to_parquet(tmp_path / "b.parquet")
     assert list(assert_streams_as_it_reads(tmp_path).columns) == list(QUINE.columns)
-    assert lf.scan(tmp_path).ask(lambda chunk: chunk.labels) == frame.attrs["labels"]
+    assert lf.scan(tmp_path).metadata.labels == frame.attrs["labels"]
 
 
 def test_a_partitioned_folder_with_its_writers_records(tmp_path):
@@ -270,7 +271,8 @@ def test_a_large_file_streams_by_itself(tmp_path, monkeypatch):
     streamed = lf.glm("Days ~ Age + Sex", path, "poisson")
     assert (whole.model.data.in_memory, streamed.model.data.in_memory) == (True, False)
     assert_allclose(streamed.coef, whole.coef, rtol=1e-10)
-    assert scan.read_or_scan(path, first_label=1).ask(lambda chunk: chunk.index[0]) == 1
+    stream, _ = scan.read_or_scan(path, ReadOptions(), first_label=1)
+    assert stream.ask(lambda chunk: chunk.index[0]) == 1
 
 
 def test_rows_are_named_by_their_place_in_the_whole(tmp_path):

@@ -16,6 +16,7 @@ from reading.both import read_both
 import linkfit as lf
 from linkfit.data import scan
 from linkfit.data.read import body, delimited, row_names
+from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text_copy import TextCopy
 from linkfit.data.table import open_data
 
@@ -40,9 +41,9 @@ def parsings(monkeypatch):
     """The columns that each parsing of a file copies."""
     found, copy = [], TextCopy._copy
 
-    def counted(self, body, file, places):
+    def counted(self, body, file, places, *more):
         found.append(sorted(places))
-        return copy(self, body, file, places)
+        return copy(self, body, file, places, *more)
 
     monkeypatch.setattr(TextCopy, "_copy", counted)
     return found
@@ -230,4 +231,4 @@ def test_large_text_is_not_sent_to_a_cluster(tmp_path, monkeypatch):
     table().to_csv(path := tmp_path / "t.csv", index=False)
     monkeypatch.setattr(scan, "WHOLE_BYTES", 1_000)
     with pytest.raises(lf.LimitError, match="Convert it to Parquet"):
-        scan.dask_frame(path)
+        scan.dask_frame(path, ReadOptions())

@@ -13,7 +13,7 @@ import pyarrow as pa
 from linkfit.cli.options import Progress, Threads, option
 from linkfit.cli.reading import Reading
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
+from linkfit.data.table import Table
 from linkfit.errors import LinkfitError, OptionError, check_whole
 
 _PATIENCE = 5
@@ -40,12 +40,12 @@ class Computing:
         """
         if self.scheduler is None:
             with limited_to(self.threads):
-                yield reading.open(file, mentions, progress=self.progress)
+                yield reading.open(file, mentions, progress=self.progress)[0]
         elif self.threads is not None or self.progress:
             raise OptionError("--threads and --progress are for this machine, not for --scheduler.")
         else:
             with _client(self.scheduler):
-                yield open_data(reading.spread(file), expect=mentions)
+                yield reading.spread(file, mentions)
 
 
 @contextmanager

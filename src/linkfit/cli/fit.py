@@ -61,7 +61,9 @@ def fit(
         model = modelling.fit(choice, data)
         # Files come first, so that a pipe which closes early does not cost them.
         if save is not None:
-            _save(model, save, reading)
+            with remarking():
+                model.save(save)
+            wrote("model", save)
         if table is not None:
             lf.table(model, level=level).save(table)
             wrote("table", table)
@@ -77,11 +79,3 @@ def fit(
             show_json(documents.of_fit(model, level) | sentences)
         else:
             show(wrapped(choice.announcement), model.summary(level), words)
-
-
-def _save(model: "lf.Result", name: str, reading: Reading) -> None:
-    from linkfit.saving import save
-
-    with remarking():
-        save(model, name, missing_codes=reading.missing or ())
-    wrote("model", name)

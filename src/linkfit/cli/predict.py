@@ -1,7 +1,6 @@
 """``linkfit predict``."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -63,19 +62,19 @@ def predict(
         raise OptionError("--level goes with --interval.")
     with remarking():
         fit = lf.load(model)
-    codes = list(fit.record.missing_codes if fit.record else ())
     if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
         raise OptionError("This model has no standard errors, so leave --interval out.")
     score = scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))
-    if codes:
-        remark(f"As in the fit, {listing(map(repr, codes), conjunction='or')} means missing.")
-        reading = replace(reading, missing=[*codes, *(reading.missing or ())])
-    mentions = [*fit.design.variables, *filter(None, [weights])]
+    columns = [*fit.design.variables, *filter(None, [weights])]
+    like = fit.design.notation and fit.design.notation.restricted_to(columns)
+    if like and like.missing:
+        words = listing(map(repr, like.missing), conjunction="or")
+        remark(f"As in the fit, {words} means missing.")
     with limited_to(threads), rereadable(file) as source:
-        data = reading.open(source, mentions, progress=progress, quietly=True)
-        scores = Scores(score, data, skip_unseen=skip_unseen)
+        data, omitted = reading.open(source, columns, progress=progress, like=like)
+        scores = Scores(score, data, omitted, skip_unseen=skip_unseen)
         names = scores.names(name, _endings(fit, scale, interval))
-        remark(write_scored(source, reading.options, scores, names, out))
+        remark(write_scored(source, reading.options.following(like), scores, names, out))
     if out is not None:
         wrote(f"rows, with {listing(map(repr, names))},", out)
 

@@ -1,8 +1,8 @@
 """The input file: how to read it, and how to say so in Python."""
 
 import glob
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +11,13 @@ from typer import Option
 
 from linkfit.cli.options import option
 from linkfit.cli.printing import remark
+from linkfit.data.mentions import mentioned
+from linkfit.data.metadata import Metadata, Notation
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.scan import dask_frame, read_or_scan
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
-from linkfit.errors import counted, listing
+from linkfit.errors import OptionError, counted, listing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,8 @@ class Reading:
     sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")] = None
     header: Annotated[int | None, option("LINE", "The line of column names, or 0 for none.")] = None
     rows: Annotated[int | None, option("COUNT", "How many rows of data to read.")] = None
+    skip: Annotated[list[str] | None, option("LINES", "Leave out these lines, as 12,25.")] = None
+    keep: Annotated[list[str] | None, option("LINES", "Read these as data, not as totals.")] = None
     delimiter: Annotated[str | None, option("CHARACTER", "Between cells; or tab, or space.")] = None
     decimal: Annotated[Literal[".", ","] | None, option("MARK", "The decimal mark: . or ,")] = None
     encoding: Annotated[str | None, option("NAME", "The text encoding, such as cp1250.")] = None
@@ -32,20 +36,31 @@ class Reading:
     value_labels: Annotated[bool, Option(help="Take SPSS and Stata value labels as levels.")] = True
 
     def open(
-        self, file: str, mentions: Sequence[str], *, progress: bool | None, quietly: bool = False
-    ) -> Source[Table]:
-        """The table, streamed if it is large. Its rows count from 1, as messages then do."""
-        data = read_or_scan(file, progress=progress, first_label=1, **self.given)
+        self,
+        file: str,
+        mentions: Sequence[str],
+        *,
+        progress: bool | None,
+        like: Notation | None = None,
+    ) -> tuple[Source[Table], Sequence[int]]:
+        """The table, streamed if it is large, and the positions of the rows that were left out.
+
+        Its rows count from 1, as messages then do.
+        """
+        options = self.options.following(like)
+        data, omitted = read_or_scan(file, options, progress=progress, first_label=1)
         if isinstance(data, pd.DataFrame):
             data.index = pd.RangeIndex(1, len(data) + 1)
-        source = open_data(data, expect=mentions)
-        if not quietly:
-            _say_skipped(data.attrs if isinstance(data, pd.DataFrame) else data.reader.attrs)
-        return source
+        source = replace(open_data(data, expect=mentions), origin=file)
+        source = open_data(source, like=like)
+        _remark_on(source.metadata, mentions)
+        return source, omitted()
 
-    def spread(self, file: str) -> object:
-        """The table as a Dask DataFrame."""
-        return dask_frame(file, **self.given)
+    def spread(self, file: str, mentions: Sequence[str]) -> Source[Table]:
+        """The table on a Dask cluster."""
+        source = open_data(dask_frame(file, self.options), expect=mentions)
+        _remark_on(source.metadata, mentions)
+        return source
 
     def code(self, file: str, *, whole: bool = True) -> str:
         """Python that reads the same table, and does not give away where it is kept."""
@@ -67,10 +82,27 @@ class Reading:
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
         defaults = {field.name: field.default for field in fields(self)}
-        return {n: value for n, value in vars(self).items() if value not in (defaults[n], [])}
+        given = {n: value for n, value in vars(self).items() if value not in (defaults[n], [])}
+        return given | {
+            name: _lines(name, given[name]) for name in ("skip", "keep") if name in given
+        }
 
 
-def _say_skipped(attrs: Mapping[Any, Any]) -> None:
-    if skipped := attrs.get("skipped"):
+def _lines(option: str, typed: Sequence[str]) -> list[int]:
+    lines = [each.strip() for some in typed for each in some.split(",")]
+    if wrong := [each for each in lines if not each.isdecimal()]:
+        raise OptionError(f"--{option} takes the numbers of lines, as 12,25, not {wrong[0]!r}.")
+    return list(map(int, lines))
+
+
+def _remark_on(metadata: Metadata, mentions: Sequence[str]) -> None:
+    """Say what the reader left out or assumed."""
+    if skipped := metadata.skipped:
         shown = (repr(line if len(line) <= 60 else line[:57] + "...") for line in skipped)
-        remark(f"Skipped {counted(len(skipped), 'line')} around the table: {listing(shown)}.")
+        remark(
+            f"Skipped {counted(len(skipped), 'line')} of titles, notes or totals: {listing(shown)}."
+        )
+    names = list(metadata.non_answers)
+    columns = (names[place] for place in sorted(mentioned(names, mentions)))
+    for note in replace(metadata, skipped_rows=0).notes(columns, [metadata.not_unicode]):
+        remark(note)

@@ -1,17 +1,19 @@
 """Refuse a text column that would make a factor which nobody meant."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linkfit.data.columns import DURATION
+from linkfit.data.read.cells import Cells
 from linkfit.data.read.dates import DATE, date_readings
-from linkfit.data.read.missing import MISSING, doubtful
-from linkfit.data.read.numbers import NUMBER, NUMBER_WITH
-from linkfit.data.read.options import setting
+from linkfit.data.read.missing import MISSING, PLACES, doubtful
+from linkfit.data.read.numbers import NUMBER, NUMBER_WITH, readings
 from linkfit.data.read.text import PADDING, PROBE, all_match, among, any_true, matches, tidy
-from linkfit.errors import DataError, counted, listing
+from linkfit.errors import DataError, counted, listing, read_option
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
 MOST_CATEGORIES = 30
@@ -23,6 +25,8 @@ _BAND = (
 )
 _LONGEST_RUN = 12
 _MEASUREMENT = f"(?:{NUMBER}) ?[\\pL°][\\pL/²³]*\\.?"
+_PLAIN = "[-+.0-9eE]+|(?i:[-+]?inf(?:inity)?)"
+_CLOCK = r"[0-9]{1,3}:[0-5][0-9](?:\.[0-9]+)?"
 _ORDINAL = "[0-9]+(?:st|nd|rd|th)"
 
 
@@ -76,6 +80,26 @@ def spell_numbers(values: Iterable[str]) -> list[bool]:
     return matches(tidy(pa.array(list(values), pa.large_string())), NUMBER).to_pylist()
 
 
+def describe_ids(ids: Sequence[str]) -> list[Any]:
+    """Each id as it folds; and whether it is missing, "NA", a place's code, digits, or a word."""
+    text = tidy(pa.array(ids, pa.string()))
+    found = (
+        pc.replace_substring_regex(_folded(text), r"^0+([0-9]+)$", r"\1"),
+        among(text, MISSING - {"NA"}),
+        pc.equal(text, "NA"),
+        among(text, PLACES),
+        matches(text, "[0-9]+"),
+        matches(text, r"\PN*"),
+    )
+    return [each.to_numpy(zero_copy_only=False) for each in found]
+
+
+def _folded(values: pa.Array) -> pa.Array:
+    """Text without what people vary by accident: case, padding, a last full stop, wide letters."""
+    plain = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), "  +", " ")
+    return pc.utf8_lower(pc.utf8_rtrim(plain, "."))
+
+
 def check_text(
     name: str,
     counts: Mapping[str, int],
@@ -114,7 +138,7 @@ def check_text(
     if any_true(pc.match_substring_regex(written, "[0-9]")):
         problem = _numbers(column, as_factor)
         if not as_factor:
-            problem = problem or _measurements(column) or _dates(column)
+            problem = problem or _measurements(column) or _dates(column) or _times(column)
     if not as_factor:
         problem = problem or _missing_or_level(column)
     if problem := problem or _near_twins(column) or _look_alikes(column):
@@ -129,14 +153,28 @@ def check_decimal_mark(name: str, values: Iterable[str]) -> None:
     written = tidy(pa.array(list(values), pa.large_string()))
     marked = written.filter(pc.match_substring_regex(written, "[.,]"))
     if len(marked) and all_match(written, NUMBER_WITH[","]):
-        raise DataError(_mark_in_doubt(repr(name), repr(marked[0].as_py())))
+        raise DataError(_mark_in_doubt(repr(name), repr(marked[0].as_py()), written))
 
 
-def _mark_in_doubt(name: str, example: str) -> str:
+def check_plain_numbers(name: str, numbers: Sequence[str]) -> None:
+    """Refuse numbers among text that as.numeric() would lose, as 1,5 or 12%, or could misread."""
+    written = tidy(pa.array(numbers, pa.large_string()))
+    if lost := written.filter(pc.invert(matches(written, _PLAIN))).to_pylist():
+        raise DataError(
+            f"{name!r} holds numbers such as {lost[0]!r}, which as.numeric() would make missing. "
+            f"Name any words that stand among them, as with {read_option('missing', 'unknown')}, "
+            f"and any decimal mark that is in doubt, as with {read_option('decimal', ',')}."
+        )
+    if readings(Cells([written.cast(pa.string())])).doubtful:
+        check_decimal_mark(name, numbers)
+
+
+def _mark_in_doubt(name: str, example: str, values: pa.Array) -> str:
+    marks = [mark for mark in ",." if all_match(values, NUMBER_WITH[mark])]
+    options = listing((read_option("decimal", mark) for mark in marks), conjunction="or")
     return (
-        f"{name} holds numbers as text, such as {example}, and its decimal mark is in doubt. Read "
-        f"the file with {setting('decimal', ',')} or {setting('decimal', '.')}, or convert the "
-        "column to numbers."
+        f"{name} holds numbers as text, such as {example}, and its decimal mark is in doubt. Use "
+        f"{options}, or convert the column to numbers."
     )
 
 
@@ -154,10 +192,11 @@ def _numbers(column: _Column, as_factor: bool) -> str | None:
     if few and (as_factor or _are_bands(column, is_number)):
         return None
     keep = f"write factor({column.term})" if few else "give the column a categorical dtype"
+    is_plain = all_match(column.values.filter(is_number), _PLAIN)
+    convert = f", or write as.numeric({column.term}), which makes them missing" * is_plain
     return (
         f"{column.name!r} holds numbers, but also {column.cite(words)}. Correct those cells. If "
-        f"they mean missing, read the file with {setting('missing', words[0][:60])}, or write "
-        f"as.numeric({column.term}), which makes them missing. If "
+        f"they mean missing, use {read_option('missing', words[0][:60])}{convert}. If "
         f"{column.its_values()} are categories, {keep}."
     )
 
@@ -179,14 +218,14 @@ def _numbers_as_text(column: _Column) -> str:
     marked = column.where(pc.match_substring_regex(values, "[.,]"))
     with_comma = all_match(values, NUMBER_WITH[","])
     if marked and with_comma:
-        return f"{_mark_in_doubt(name, column.cite(marked[:1]))} {as_categories}"
+        return f"{_mark_in_doubt(name, column.cite(marked[:1]), values)} {as_categories}"
     if not with_comma and not all_match(values, NUMBER_WITH["."]):
         pair = [column.where(pc.invert(matches(values, one)))[0] for one in NUMBER_WITH.values()]
         return (
             f"{name} holds numbers with both decimal marks: {column.cite(pair)}. "
             "Write them all with the same one."
         )
-    if signed := column.where(pc.invert(matches(values, "[-+.0-9eE]+|(?i:-?inf)"))):
+    if signed := column.where(pc.invert(matches(values, _PLAIN))):
         return (
             f"{name} holds numbers as text, with signs or separators, such as "
             f"{column.cite(signed[:3])}. Write them all as plain numbers. {as_categories}"
@@ -228,7 +267,7 @@ def _dates(column: _Column) -> str | None:
     if others := column.where(pc.invert(is_date)):
         return (
             f"{name} holds dates, but also {column.cite(others)}. Correct those cells or, if they "
-            f"mean missing, read the file with {setting('missing', others[0][:60])}."
+            f"mean missing, use {read_option('missing', others[0][:60])}."
         )
     # Distinct dates are few, but times of day are not: a spread of them shows the format.
     spread = column.values[:: len(is_date) // (50 * PROBE) + 1]
@@ -250,6 +289,29 @@ def _dates(column: _Column) -> str | None:
             )
 
 
+def _times(column: _Column) -> str | None:
+    is_time = matches(column.values, f"{DURATION}|{_CLOCK}")
+    if 2 * pc.sum(is_time).as_py() <= len(is_time):
+        return None
+    name, term = repr(column.name), column.term
+    as_categories = f"If they are categories, write factor({term})."
+    if others := column.where(pc.invert(is_time)):
+        return (
+            f"{name} holds times, but also {column.cite(others)}. Correct those cells or, if they "
+            f"mean missing, use {read_option('missing', others[0][:60])}. {as_categories}"
+        )
+    if short := column.where(matches(column.values, _CLOCK)):
+        return (
+            f"{name} holds times such as {column.cite(short[:1])}. Write "
+            f"as.difftime({term}, '%H:%M') if that is hours and minutes, or "
+            f"as.difftime({term}, '%M:%S') if it is minutes and seconds. {as_categories}"
+        )
+    example = column.cite(column.where(is_time)[:1])
+    return (
+        f"{name} holds times as text, such as {example}. Write as.difftime({term}). {as_categories}"
+    )
+
+
 def _missing_or_level(column: _Column) -> str | None:
     """Other programs' readers leave blanks and NA as text, where `read` makes them missing."""
     if not (words := column.where(among(column.values, MISSING | doubtful(column.values)))):
@@ -258,24 +320,24 @@ def _missing_or_level(column: _Column) -> str | None:
     return (
         f"{column.name!r} holds {column.cite(words)}, which could be a level or mean missing. "
         f"If it is a level, write factor({term}). If not, write ifelse({term} %in% c({listed}), "
-        f"NA, {term}), or read the file with {setting('missing', words[0])}."
+        f"NA, {term}), or use {read_option('missing', words[0])}."
     )
 
 
 def _near_twins(column: _Column) -> str | None:
-    folded = pc.utf8_lower(column.values)
-    if not (twins := column.sharing(folded)):
+    lowered = pc.utf8_lower(column.values)
+    if not (twins := column.sharing(lowered)):
         return None
     trimmed = len(pc.unique(column.values))
     causes, merged = [], column.term
-    if trimmed < len(folded):
+    if trimmed < len(lowered):
         if trimmed < len(pc.unique(pc.utf8_trim(column.written, PADDING))):
             return (
                 f"{column.name!r} has levels that differ only in how accents or spaces are "
                 f"encoded: {column.cite(twins)}. Merge them with pandas' .str.normalize('NFKC')."
             )
         causes, merged = ["padding"], f"trimws({merged})"
-    if len(pc.unique(folded)) < trimmed:
+    if len(pc.unique(lowered)) < trimmed:
         causes, merged = ["letter case", *causes], f"tolower({merged})"
     return (
         f"{column.name!r} has levels that differ only in {' or '.join(causes)}: "
@@ -284,10 +346,10 @@ def _near_twins(column: _Column) -> str | None:
 
 
 def _look_alikes(column: _Column) -> str | None:
-    plain = pc.utf8_rtrim(pc.utf8_normalize(column.values, "NFKC"), ".")
-    if not (twins := column.sharing(pc.utf8_lower(plain))):
+    if not (twins := column.sharing(_folded(column.values))):
         return None
     return (
-        f"{column.name!r} has levels that differ only in a final full stop or the form of their "
-        f"characters: {column.cite(twins)}. To merge them, correct the cells. {column.kept_apart()}"
+        f"{column.name!r} has levels that differ only in a final full stop, a doubled space or the "
+        f"form of their characters: {column.cite(twins)}. To merge them, correct the cells. "
+        f"{column.kept_apart()}"
     )

@@ -1,6 +1,7 @@
 """The two forms that every column takes inside linkfit: numbers, or codes with levels."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,15 @@ FactorKind: TypeAlias = Literal["text", "factor", "categorical", "ordered"]
 Kind: TypeAlias = NumbersKind | FactorKind
 FACTOR_KINDS = frozenset({"text", "factor", "categorical", "ordered"})
 EPOCH = datetime(1970, 1, 1)
+
+TEXT = pd.Series([""]).dtype
+"""The type in which this release of pandas holds text: objects before pandas 3."""
+
+DURATION = (
+    r"(-?[0-9]+ days?,? \+?)?(-?)([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)"
+    r"|([01]?[0-9]):([0-5][0-9])(?::([0-5][0-9]))? ?([AaPp])[Mm]"
+)
+"""A duration or a time of day, written so that its unit is plain: 29:30:00, or 9:30 PM."""
 
 
 class remembered(Generic[T]):
@@ -89,10 +99,11 @@ class Numbers:
             return self.values
         if self.kind == "boolean":
             return pd.arrays.BooleanArray(self.values == 1, self.missing())
-        spans = pd.to_timedelta(np.round(self.values * 86_400e6), unit="us")
+        spans = np.round(self.values * 86_400e6).astype("timedelta64[us]")
         if self.kind == "duration":
-            return spans.array
-        return (pd.Timestamp(EPOCH, tz=UTC if self.kind == "instant" else None) + spans).array
+            return pd.TimedeltaIndex(spans).array
+        zone = UTC if self.kind == "instant" else None
+        return pd.DatetimeIndex(np.datetime64(EPOCH) + spans, tz=zone).array
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +173,9 @@ class Factor:
 
     def to_pandas(self) -> Any:
         """The values as a pandas array of the matching type."""
-        levels = pd.Index(self.levels, dtype="str")
+        levels = pd.Index(self.levels, dtype=TEXT)
         values = pd.Categorical.from_codes(self.codes, levels, ordered=self.kind == "ordered")
-        return values.astype("str") if self.kind == "text" else values
+        return values.astype(TEXT) if self.kind == "text" else values
 
     def _counted(self, codes: Integers, weights: Floats | None = None) -> Any:
         if self.clean:
@@ -181,17 +192,24 @@ def known_clean(column: T) -> T:
     return column
 
 
+def as_text(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """The values as text. Unlike ``astype(str)`` before pandas 3, it keeps gaps as gaps."""
+    return values.astype(str).astype(TEXT).mask(values.isna())
+
+
 def code_type(levels: int) -> type[np.signedinteger[Any]]:
     """The narrowest integers that can code so many levels."""
     return np.int8 if levels < 2**7 else np.int16 if levels < 2**15 else np.int32
 
 
 def label_of(value: float, kind: Kind = "number") -> str:
-    """A number as the name of a level: to 15 digits, as in R, or as a date.
+    """A number as the name of a level: to 15 digits, as in R, or as a date or a time.
 
-    >>> label_of(2.0), label_of(0.1 + 0.2), label_of(365.0, "date")
-    ('2', '0.3', '1971-01-01')
+    >>> label_of(2.0), label_of(0.1 + 0.2), label_of(365.0, "date"), label_of(1.25, "duration")
+    ('2', '0.3', '1971-01-01', '30:00:00')
     """
+    if kind == "duration" and value % 1 and abs(value) < 1e5:
+        return clock_time(value)
     if kind in ("date", "instant") and -719_162 <= value < 2_932_896:  # the years 1 to 9999
         moment = EPOCH + timedelta(milliseconds=round(value * 86_400e3))
         if kind == "instant":
@@ -202,13 +220,24 @@ def label_of(value: float, kind: Kind = "number") -> str:
     return f"{value:.15g}".replace("inf", "Inf")
 
 
+def clock_time(days: float) -> str:
+    """A duration in hours, minutes and seconds."""
+    minutes, micro = divmod(round(abs(days) * 86_400e6), 60_000_000)
+    seconds = f"{micro / 1e6:09.6f}".rstrip("0").rstrip(".")
+    return f"{'-' * (days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
+
+
 def value_of(label: str, kind: Kind = "number") -> float:
     """The number that some text spells, or NaN if it spells none of that kind.
 
     >>> value_of(" 2.50"), value_of("TRUE", "boolean"), value_of("1971-01-01", "date")
     (2.5, 1.0, 365.0)
+    >>> value_of("1 day, 6:00:00", "duration"), value_of("6:00 PM", "duration")
+    (1.25, 0.75)
     """
     label = label.strip()
+    if kind == "duration" and (clock := re.fullmatch(DURATION, label)):
+        return _seconds(*clock.groups("0")) / 86_400
     try:
         if kind in ("date", "instant"):
             moment = datetime.fromisoformat(label)
@@ -222,15 +251,25 @@ def value_of(label: str, kind: Kind = "number") -> float:
         return math.nan
 
 
+def _seconds(days: str, sign: str, *parts: str) -> float:
+    """From the groups of `DURATION`, of which those of one of its two forms are all "0"."""
+    *numbers, half_day = parts
+    hours, minutes, seconds = map(float, numbers[:3] if half_day == "0" else numbers[3:])
+    if half_day != "0":
+        hours = hours % 12 + 12 * (half_day in "Pp")
+    clock = 3600 * hours + 60 * minutes + seconds
+    return 86_400 * int(days.split()[0]) + (-clock if sign == "-" else clock)
+
+
 def in_order(levels: Iterable[str]) -> list[str]:
-    """Levels as numbers if they all are, or else alphabetically, ignoring case and accents.
+    """Levels by value if all are numbers or times; else by letter, ignoring case and accents.
 
     >>> in_order(["10", "9"]), in_order(["Zoe", "émile", "Eva"])
     (['9', '10'], ['émile', 'Eva', 'Zoe'])
     """
     ordered = sorted(levels, key=_alphabetical)
-    if not any(math.isnan(value_of(level)) for level in ordered):
-        ordered.sort(key=value_of)
+    if not any(math.isnan(value_of(level, "duration")) for level in ordered):
+        ordered.sort(key=lambda level: value_of(level, "duration"))
     return ordered
 
 

@@ -1,7 +1,7 @@
 """From the many types of pandas, Arrow and Python to `Numbers` or a `Factor`."""
 
 from dataclasses import dataclass
-from datetime import date, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -131,12 +131,27 @@ def with_sorted_levels(series: "pd.Series[Any]") -> Any:
     return categories.reorder_categories(in_order(categories.categories))
 
 
+def without_null_level(column: Any) -> Any:
+    """An Arrow column in which a null that is an entry of its dictionary is a plain null."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def recoded(part: Any) -> Any:
+        levels = part.dictionary.drop_null()
+        codes = pc.index_in(part.dictionary, levels).cast(part.type.index_type).take(part.indices)
+        return pa.DictionaryArray.from_arrays(codes, levels, ordered=part.type.ordered)
+
+    parts = column.chunks if pa.types.is_dictionary(column.type) else ()
+    is_plain = not any(part.dictionary.null_count for part in parts)
+    return column if is_plain else pa.chunked_array(map(recoded, parts), column.type)
+
+
 def _from_arrow(table: Any, name: str) -> Column | VariedText:
     import pyarrow as pa
 
     try:
         table = pa.table(table)
-        column = table.column(0)
+        column = without_null_level(table.column(0))
         # By default, integers with nulls become floats, and booleans objects. With any mapper,
         # text goes by way of Python objects, which is slow.
         whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
@@ -158,11 +173,15 @@ def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
         return _from_nullable(series.astype("boolean" if holds == "boolean" else "Int64"))
     if holds in ("timedelta", "timedelta64"):
         return _from_times(pd.to_timedelta(series))
+    if holds == "time":
+        return _from_times(pd.to_timedelta(series.map(_since_midnight, na_action="ignore")))
     if holds in ("date", "datetime", "datetime64"):
         zoned = {getattr(value, "tzinfo", None) is not None for value in series[present]}
         if len(zoned) > 1:
             raise DataError(f"{name!r} has times with a zone and times without. Give all one.")
-        return _from_times(pd.to_datetime(series, utc=zoned.pop()))
+        if zoned.pop():
+            return _from_times(pd.to_datetime(series, utc=True))
+        return _from_times(pd.Series(series.where(present, None).to_numpy().astype("M8[us]")))
     types = set(map(type, series[present].tolist()))
     if all(issubclass(each, _NUMBER) for each in types):
         return _from_numpy(series.to_numpy(np.float64, na_value=np.nan))
@@ -174,6 +193,10 @@ def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
             )
     codes, distinct = pd.factorize(series.to_numpy())
     return Factor.of(codes, [_label(value) for value in distinct])
+
+
+def _since_midnight(moment: time) -> timedelta:
+    return datetime.combine(date.min, moment, None) - datetime.min
 
 
 def _label(value: object) -> str:

@@ -39,7 +39,10 @@ def write_parquet(
 
     def converted(frame: pd.DataFrame) -> pa.Table:
         is_named = row_names and not isinstance(frame.index, pd.RangeIndex)
-        return pa.Table.from_pandas(frame, preserve_index=is_named)
+        table = pa.Table.from_pandas(frame, preserve_index=is_named)
+        # Before pandas 3, text that is all missing has no type.
+        fields = (f.with_type(pa.string()) if f.type == pa.null() else f for f in table.schema)
+        return table.cast(pa.schema(fields, table.schema.metadata))
 
     tables = map(converted, frames)
     with writing_whole(path) as file:

@@ -1,14 +1,14 @@
 """Use a file that is too large for memory, a chunk at a time."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from linkfit.data.read import read
+from linkfit.data.read import read_table
 from linkfit.data.read.folders import parquet_parts
 from linkfit.data.read.formats import (
     SIGNATURE_BYTES,
@@ -39,6 +39,8 @@ def scan(
     progress: bool | None = None,
     header: int | None = None,
     rows: int | None = None,
+    skip: int | Iterable[int] = (),
+    keep: int | Iterable[int] = (),
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
@@ -57,7 +59,7 @@ def scan(
         The most rows in a chunk. The default is 65,536, or fewer beyond 64 columns.
     progress
         Whether to show a bar for each pass, on standard error. By default, only on a terminal.
-    header, rows, delimiter, decimal, encoding, missing
+    header, rows, skip, keep, delimiter, decimal, encoding, missing
         As for `read`.
 
     Returns
@@ -78,6 +80,8 @@ def scan(
     options = ReadOptions.of(
         header=header,
         rows=rows,
+        skip=skip,
+        keep=keep,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
@@ -88,20 +92,22 @@ def scan(
 
 def read_or_scan(
     path: str | os.PathLike[str],
+    options: ReadOptions,
     *,
     chunk_rows: int | None = None,
     progress: bool | None = None,
     first_label: int = 0,
-    **options: Any,
-) -> "pd.DataFrame | Stream[Table]":
-    """A frame of a small file, or a stream of a large one. The options are those of `read`.
+) -> "tuple[pd.DataFrame | Stream[Table], Callable[[], Sequence[int]]]":
+    """A frame of a small file, or a stream of a large one, whose rows count from ``first_label``.
 
-    A stream's rows are numbered from ``first_label``.
+    With it comes a function that gives the positions of the rows that were left out.
     """
     file = _File.at(path)
     if not file.is_large():
-        return read(path, **options)
-    return _stream(file, ReadOptions.of(**options), chunk_rows, progress, first_label)
+        frame, omitted = read_table(path, options)
+        return frame, lambda: omitted
+    stream = _stream(file, options, chunk_rows, progress, first_label)
+    return stream, lambda: stream.reader.omitted
 
 
 def is_large(path: str | os.PathLike[str]) -> bool:
@@ -109,7 +115,7 @@ def is_large(path: str | os.PathLike[str]) -> bool:
     return _File.at(path).is_large()
 
 
-def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
+def dask_frame(path: str | os.PathLike[str], options: ReadOptions) -> Any:
     """A file as a Dask DataFrame, with the values that `read` gives.
 
     The workers read Parquet themselves, so they must see the same path. A small file of another
@@ -120,19 +126,19 @@ def dask_frame(path: str | os.PathLike[str], **options: Any) -> Any:
 
     from linkfit.data.read.parquet_dask import parquet_frame
 
-    file, checked = _File.at(path), ReadOptions.of(**options)
+    file = _File.at(path)
     with dask.config.set({"dataframe.convert-string": False}):  # it would turn any object to text
         if file.kind == "Parquet":
             with naming(file.name):
-                checked.check_fit(file.kind)
-                return parquet_frame(file.name, checked)
+                options.check_fit(file.kind)
+                return parquet_frame(file.name, options)
         if file.is_large():
             raise LimitError(
                 f"{file.name!r} is too large to be read here and sent to the cluster, and text "
                 "cannot be typed a part at a time. Convert it to Parquet, with "
                 "lf.scan(path).to_parquet(...), or stream it on this machine, with no cluster."
             )
-        table = read(path, **options).reset_index(drop=True)
+        table = read_table(path, options)[0].reset_index(drop=True)
         return dd.from_pandas(table, chunksize=1 << 17)
 
 

@@ -1,6 +1,6 @@
 """Chunks of rows that can be gone over again and again."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar, overload
 
 import numpy as np
 
+from linkfit.data.metadata import Metadata
 from linkfit.data.threads import single_threaded_blas, threaded_map
 from linkfit.errors import LimitError
 
@@ -44,6 +45,9 @@ class Source(Generic[Chunk]):
     origin: str | None = None
     """The absolute path from which rows that are in memory were read, if one was given."""
 
+    attrs: Mapping[Any, Any] | None = None
+    """Those of the data frame that the rows come from."""
+
     on_cluster: ClassVar[bool] = False
     """Whether functions run in other processes, from which no rows may come back."""
 
@@ -59,6 +63,11 @@ class Source(Generic[Chunk]):
     def in_memory(self) -> bool:
         """Whether a result with a value for every row may be gathered."""
         return self.whereabouts is None
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the table's file told of it besides the values."""
+        return Metadata.of(self.attrs or {})
 
     def require_memory(self, what: str, instead: str) -> None:
         """For work that must hold all the rows at once."""
@@ -166,7 +175,7 @@ class Source(Generic[Chunk]):
         return self.threads is None and self.whereabouts is None and len(self.makers) == 1
 
     def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
-        return Source(makers, self.threads, self.whereabouts, self.origin)
+        return Source(makers, self.threads, self.whereabouts, self.origin, self.attrs)
 
     def _check_alike(self, other: "Source[Any]") -> None:
         if (len(self), self.whereabouts) != (len(other), other.whereabouts):

@@ -7,6 +7,8 @@ from itertools import accumulate
 from typing import Any, ClassVar, TypeVar
 from uuid import uuid4
 
+from dask.dataframe.utils import make_meta
+
 from linkfit.data.cluster import Cluster
 from linkfit.data.partitions import Job, Piece, Spot, left_behind
 from linkfit.data.source import Chunk, Source
@@ -30,7 +32,8 @@ class Spread(Source[Chunk]):
         """The chunks of a Dask DataFrame. Nothing is computed until they are needed."""
         cluster = Cluster(frame)
         most = chunk_rows or default_chunk_rows(len(cluster.outline.names))
-        return Spread(_Pieces(cluster, most, first_label), cluster=cluster, recipe=Spot.table)
+        pieces, attrs = _Pieces(cluster, most, first_label), make_meta(frame).attrs
+        return Spread(pieces, attrs=attrs, cluster=cluster, recipe=Spot.table)
 
     def __repr__(self) -> str:
         return "<rows on a Dask cluster>"

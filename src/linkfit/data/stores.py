@@ -14,19 +14,17 @@ from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.data.convert import VariedText, to_column, to_stored
 from linkfit.errors import DataError, counted, no_such_column
 
+_BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
+
 
 class Store:
     """The columns of a table, each converted when it is first asked for."""
 
     def __init__(
-        self,
-        names: Iterable[object],
-        index: pd.Index,
-        fetch: Callable[[int], Any],
-        labels: Mapping[str, str] | None = None,
+        self, names: Iterable[object], index: pd.Index, fetch: Callable[[int], Any]
     ) -> None:
         self.names = tuple(map(str, names))
-        self.index, self.fetch, self.labels = index, fetch, labels or {}
+        self.index, self.fetch = index, fetch
         self.place = {name: place for place, name in enumerate(self.names)}
         repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
         self.repeats = {name: count for name, count in repeats.items() if count > 1}
@@ -34,7 +32,7 @@ class Store:
         self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.names, self.index, self.fetch, self.labels)
+        return Store, (self.names, self.index, self.fetch)
 
     def __getitem__(self, name: str) -> Column | VariedText:
         if name not in self.columns:
@@ -57,10 +55,9 @@ class Store:
 def store_of(data: Any) -> Store:
     """The columns of a pandas, Polars or Arrow table, or of a dict."""
     if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
-        keys = frame.columns.tolist()
-        fetch = partial(_pandas_column, frame)
-        return Store(keys, frame.index, fetch, _take_labels(frame))
+        frame = own_copy(data)
+        frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
+        return Store(frame.columns.tolist(), frame.index, partial(_pandas_column, frame))
     if isinstance(data, Mapping):
         return _open_mapping(data)
     if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
@@ -97,12 +94,6 @@ def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
     return _repeated(columns[place], rows)
 
 
-def _take_labels(frame: pd.DataFrame) -> dict[str, str]:
-    labels = frame.attrs.get("labels")
-    frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
-    return dict(labels) if isinstance(labels, Mapping) else {}
-
-
 def _open_mapping(data: Mapping[Any, Any]) -> Store:
     names, columns = [str(name) for name in data], [own_copy(values) for values in data.values()]
     full = [values for values in columns if not _is_single(values)]
@@ -117,8 +108,11 @@ def own_copy(values: Any) -> Any:
     """Values that no later edit can reach."""
     if isinstance(values, Numbers | Factor):
         return values
-    if isinstance(values, pd.Series):
-        return values.copy(deep=False)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        # With copy-on-write, which pandas 3 always has, an edit leaves a shallow copy as it was.
+        return values.copy(
+            deep=_BEFORE_PANDAS_3 and pd.get_option("mode.copy_on_write") is not True
+        )
     if _is_single(values):
         return values[()] if isinstance(values, np.ndarray) else values
     if isinstance(values, Mapping):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from linkfit.data.columns import Column
+from linkfit.data.metadata import Metadata
 from linkfit.data.source import Chunk, Source
 from linkfit.data.stores import Store
 from linkfit.data.table import Table
@@ -66,6 +67,11 @@ class Reader(ABC):
         """What `read` would put in a frame's ``attrs``."""
         return {}
 
+    @property
+    def omitted(self) -> Sequence[int]:
+        """The positions, among the file's rows that are not blank, of those that were left out."""
+        return ()
+
     @abstractmethod
     def column(self, chunk: int, place: int) -> Column:
         """One column of a chunk, of the same kind in every chunk."""
@@ -93,6 +99,10 @@ class Stream(Source[Chunk]):
 
     def __repr__(self) -> str:
         return f"scan({self.reader.name!r})"
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata.of(self.reader.attrs)
 
     def expect(self, mentions: Iterable[str]) -> None:
         self.reader.expect(mentions, self.threads)
@@ -134,6 +144,5 @@ class _Tables(Sequence[Callable[[], Table]]):
     def _table(self, chunk: int) -> Table:
         reader, (low, high) = self.reader, self.reader.bounds[chunk : chunk + 2]
         index = pd.RangeIndex(low + self.first_label, high + self.first_label)
-        labels = reader.attrs.get("labels")
-        store = Store(reader.names, index, partial(reader.column, chunk), labels)
+        store = Store(reader.names, index, partial(reader.column, chunk))
         return Table(store, slice(0, high - low), high - low, low, {})

@@ -6,18 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from operator import or_
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
-from linkfit.data.columns import Column
+from linkfit.data.columns import Column, Numbers
+from linkfit.data.metadata import Notation
 from linkfit.data.source import Source
 from linkfit.data.stores import Store, as_column, own_copy, store_of
 from linkfit.data.threads import chunk_count
-from linkfit.errors import OptionError, check_whole
+from linkfit.errors import DataError, OptionError, check_whole
+
+_SIGNS = {"%": "a percent sign", "": "no percent sign"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +49,6 @@ class Table:
     def names(self) -> tuple[str, ...]:
         """The data's own columns, without those attached later."""
         return self._store.names
-
-    @property
-    def labels(self) -> Mapping[str, str]:
-        """What the data calls its columns in words, as SPSS and Stata files do."""
-        return self._store.labels
 
     @property
     def index(self) -> pd.Index:
@@ -97,6 +96,7 @@ def open_data(
     expect: Iterable[str] | None = None,
     chunk_rows: int | None = None,
     threads: int | None = None,
+    like: Notation | None = None,
 ) -> Source[Table]:
     """Chunks of a pandas, Polars, Arrow or Dask table, a dict of columns, a file, or a source.
 
@@ -113,6 +113,8 @@ def open_data(
         The most rows in a chunk. The default depends on nothing but the table's size.
     threads
         The most threads to work on the chunks. A source otherwise keeps its own.
+    like
+        For new rows of a model, how the file that it was fitted to was written.
 
     Examples
     --------
@@ -123,21 +125,59 @@ def open_data(
     check_whole("chunk_rows", chunk_rows, optional=True)
     origin = None
     if isinstance(data, str | os.PathLike):
+        from linkfit.data.read.options import ReadOptions
         from linkfit.data.scan import read_or_scan
 
         origin = str(Path(data).expanduser().absolute())
-        data = read_or_scan(data, chunk_rows=chunk_rows)
+        data, _ = read_or_scan(data, ReadOptions().following(like), chunk_rows=chunk_rows)
     elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
         from linkfit.data.spread import Spread
 
         data = Spread.over(data, chunk_rows)
     if not isinstance(data, Source):
-        return replace(Source.of(_cut(store_of(data), attach, chunk_rows), threads), origin=origin)
+        held = Source.of(_cut(store_of(data), attach, chunk_rows), threads)
+        attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
+        return _in_fitted_units(replace(held, origin=origin, attrs=attrs), like)
     if threads is not None and threads != data.threads:
         data = replace(data, threads=threads)
     if expect is not None:
         data.expect(expect)
-    return _attached(data, attach) if attach else data
+    return _in_fitted_units(_attached(data, attach) if attach else data, like)
+
+
+def _in_fitted_units(source: Source[Table], fitted: Notation | None) -> Source[Table]:
+    """The same rows, refused if a column has another percent or currency sign than it had."""
+    if fitted is None or not fitted.units or source.on_cluster:
+        return source
+    # A stream finds how a column is written when it first reads it.
+    names = source.ask(partial(_numeric_among, tuple(fitted.units)))
+    if (own := source.metadata.notation) is None:
+        return source
+    is_as_typed = own.delimiter is not None and (source.origin is not None or not source.in_memory)
+    for name in names:
+        was, now = fitted.units[name], own.units.get(name, "")
+        if was == now or not ("%" in (was, now) or (was and now)):
+            continue
+        # Numbers that were stored, or that a program has had in hand, may have been converted.
+        if (
+            is_as_typed
+            or "%" not in (was, now)
+            or source.reduce(partial(_exceeds_1, name), or_) == (was == "%")
+        ):
+            raise DataError(
+                f"{name!r} was written with {_SIGNS.get(was, was)} in the file that the model was "
+                f"fitted to, but here it has {_SIGNS.get(now, now)}. Write it in the same way"
+                f"{'. A value of 12% is read as 0.12' * ('%' in (was, now))}."
+            )
+    return source
+
+
+def _numeric_among(names: Sequence[str], table: Table) -> list[str]:
+    return [name for name in names if name in table and table[name].kind == "number"]
+
+
+def _exceeds_1(name: str, table: Table) -> bool:
+    return bool((np.abs(cast(Numbers, table[name]).values) > 1).any())
 
 
 def _cut(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:

@@ -209,7 +209,8 @@ class Binder:
                 raise MisuseError("a fixed value stands where a column is needed.")
             return Applied(node.text, "number", name, tuple(operands), settings, len(value.columns))
         if varies:
-            return Applied(node.text, value.kind, name, tuple(operands), settings)
+            given = tuple(options)
+            return Applied(node.text, value.kind, name, tuple(operands), settings, options=given)
         if value.missing().any() and not any(probe(each).missing().any() for each in operands):
             raise MisuseError(f"the result is undefined. {function.remedy}".strip())
         return self.fixed(node, value)

@@ -10,11 +10,12 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Column, Numbers, remembered
+from linkfit.data.metadata import Notation
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import Table, open_data
 from linkfit.design.blocks import Blocks, Rows
 from linkfit.design.contrasts import CONTRASTS
-from linkfit.design.expression import raw_columns, unseen_level
+from linkfit.design.expression import columns_of, raw_columns, unseen_level
 from linkfit.design.faults import refuse
 from linkfit.design.frame import Frame, Inputs
 from linkfit.design.learner import Learner
@@ -35,7 +36,6 @@ class Design:
 
     Examples
     --------
-    >>> from linkfit.data.table import open_data
     >>> data = open_data({"y": [1, 0, 1, 1], "x": [2, 3, None, 5], "g": list("abab")})
     >>> design = Design.learn("y ~ g * log(x)", data)
     >>> [column.name for column in design.parts["mean"].columns]
@@ -74,6 +74,9 @@ class Design:
     new_inputs: Inputs
     """What is evaluated for a prediction."""
 
+    notation: Notation | None = None
+    """How the fitted file wrote the model's columns, if the table came from one."""
+
     @staticmethod
     def learn(
         formula: str,
@@ -107,6 +110,13 @@ class Design:
 
         with np.errstate(all="ignore"):
             return Design(**in_few_passes(attempt, data))
+
+    def open(self, data: object, *, with_response: bool = False) -> Source[Table]:
+        """New rows for the model. A file is read as the fitted one was."""
+        inputs = self.inputs if with_response else self.new_inputs
+        columns = [name for each in inputs.expressions.values() for name in columns_of(each)]
+        like = self.notation and self.notation.restricted_to(columns)
+        return open_data(data, expect=columns, like=like)
 
     def rows(self, table: Table) -> Rows:
         """The complete rows of a chunk, with their response and extras."""

@@ -51,6 +51,9 @@ class Applied:
     width: int | None = None
     """The number of columns, if the result is a matrix."""
 
+    options: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the options that were typed. They are known only while a design is learned."""
+
 
 Expression: TypeAlias = Raw | Fixed | Applied
 
@@ -82,6 +85,17 @@ def raw_columns(expression: Expression) -> Iterator[Raw]:
     elif isinstance(expression, Applied):
         for operand in expression.operands:
             yield from raw_columns(operand)
+
+
+def column_behind(expression: Expression) -> Raw | None:
+    """The column whose levels these are, with their names and in their order, if there is one."""
+    while isinstance(expression, Applied):
+        if FUNCTIONS[expression.function].keeps != "levels" or {"levels", "labels"} & {
+            *expression.options
+        }:
+            return None
+        expression = expression.operands[0]
+    return expression if isinstance(expression, Raw) else None
 
 
 def columns_of(expression: Expression) -> tuple[str, ...]:

@@ -1,12 +1,13 @@
 """The rows that a formula's functions learn from: as in R, all of them, complete or not."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from linkfit.data.table import Table
-from linkfit.design.expression import Expression, Raw, evaluate_column
+from linkfit.design.expression import Expression, Raw, column_behind, evaluate_column
 from linkfit.design.faults import Fault, merged, refuse, unusable
 from linkfit.design.outline import core, tally_from_core
 from linkfit.design.passes import Chunks
@@ -34,6 +35,7 @@ class Learner:
             self._pieces(expression),
             partial(self._check_finite, expression),
             partial(self._tally, expression),
+            partial(self._codes, expression),
         )
 
     def not_numbers(self, expression: Expression, needed_by: str) -> DataError:
@@ -45,6 +47,10 @@ class Learner:
             remedy = "If it spells numbers or dates, convert it with as.numeric() or as.Date()."
         holds = DESCRIPTIONS[expression.kind]
         return DataError(f"{needed_by} needs numbers, but {label!r} holds {holds}. {remedy}")
+
+    def _codes(self, expression: Expression) -> Mapping[str, float] | None:
+        column = column_behind(expression)
+        return None if column is None else self.schema.metadata.codes.get(column.label, {})
 
     def _pieces(self, expression: Expression) -> Chunks[Piece]:
         return self.data.map(partial(_piece, expression, self.frequency))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
+from linkfit.data.metadata import PLAIN
 from linkfit.design.binding import Binder
 from linkfit.design.census import Census
-from linkfit.design.expression import Applied, Expression, Raw, columns_of, width_of
+from linkfit.design.expression import Applied, Expression, Raw, columns_of, raw_columns, width_of
 from linkfit.design.findings import Findings
 from linkfit.design.frame import Inputs
 from linkfit.design.learner import Learner
@@ -62,20 +64,27 @@ def learned(
     check_coefficients(sum(part.width for part in parts.values()))
     keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
     predicting = {key: expressions[key] for key in keys}
+    response = _response(learner, left.text, expressions[left.text], findings.levels.get(left.text))
+    metadata, raws = schema.metadata, [r for e in expressions.values() for r in raw_columns(e)]
     notes = notes_on_units([expressions[left.text], *predicting.values()])
+    if metadata.notation:
+        columns = dict.fromkeys(raw.label for raw in raws)
+        notes += tuple(metadata.notes(columns, chain(*findings.levels.values(), columns)))
+    notation = (metadata.notation or PLAIN).for_columns(r.label for r in raws if r.kind == "number")
     return {
         "formula": parts["mean"].formula,
         "typed": typed,
-        "response": _response(left.text, expressions[left.text], findings.levels.get(left.text)),
+        "response": response,
         "parts": parts,
         "variables": describe_variables(parts.values(), expressions, findings.values),
-        "labels": dict(schema.labels),
+        "labels": dict(metadata.labels),
         "rows_total": findings.census.rows,
         "rows_used": findings.census.complete,
         "missing": findings.missing,
         "notes": (*notes, *notes_on_smooths(parts.values())) if findings.smooths else notes,
         "inputs": Inputs(expressions, left.text, extra_keys, tuple(required)),
         "new_inputs": Inputs(predicting),
+        "notation": None if notation == PLAIN else notation,
     }
 
 
@@ -94,7 +103,9 @@ def _expanded(formula: Formula, learner: Learner, taken: Iterable[str]) -> Expan
         raise
 
 
-def _response(key: str, expression: Expression, levels: tuple[str, ...] | None) -> Response:
+def _response(
+    learner: Learner, key: str, expression: Expression, levels: tuple[str, ...] | None
+) -> Response:
     if (width := width_of(expression)) > 2:
         raise FormulaError(
             f"The response {key} has {width} columns, but it can have only one, or two, as "
@@ -106,7 +117,8 @@ def _response(key: str, expression: Expression, levels: tuple[str, ...] | None) 
     if isinstance(expression, Raw) and expression.kind == "categorical" and levels:
         # astype("category") sorts words, which declares nothing; numerals sort as they should.
         ordered = list(levels) != sorted(levels) or all(level[:1].isdigit() for level in levels)
-    return Response(expression.label, levels, ordered, width, columns_of(expression))
+    doubt = learner.sample(expression).doubt_of_grades(levels) if levels and ordered else None
+    return Response(expression.label, levels, ordered, width, columns_of(expression), doubt)
 
 
 def _part(

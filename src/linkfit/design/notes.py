@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from linkfit.design.expression import Expression, raw_columns
+from linkfit.design.expression import Applied, Expression, Fixed, Raw
 from linkfit.design.part import Part
+from linkfit.design.syntax import quoted
 from linkfit.design.values import LEVELLED_KINDS
 
 _UNITS = {
@@ -15,14 +16,25 @@ _UNITS = {
 
 def notes_on_units(expressions: Iterable[Expression]) -> tuple[str, ...]:
     """Sentences on the units of dates and durations."""
-    timed = [
-        each
-        for expression in expressions
-        if expression.kind not in LEVELLED_KINDS
-        for each in ([expression] if expression.kind in _UNITS else raw_columns(expression))
-        if each.kind in _UNITS
-    ]
-    return tuple(dict.fromkeys(f"{each.label!r} {_UNITS[each.kind]}." for each in timed))
+    timed = (each for one in expressions if one.kind not in LEVELLED_KINDS for each in _timed(one))
+    return tuple(dict.fromkeys(map(_on_unit, timed)))
+
+
+def _timed(expression: Expression) -> Iterator[Expression]:
+    """The times whose unit an expression's numbers depend on, unless it names the unit itself."""
+    if expression.kind in _UNITS:
+        yield expression
+    elif isinstance(expression, Applied) and "per_day" not in expression.settings:
+        for operand in expression.operands:
+            yield from () if isinstance(operand, Fixed) else _timed(operand)
+
+
+def _on_unit(time: Expression) -> str:
+    sentence = f"{time.label!r} {_UNITS[time.kind]}."
+    if time.kind != "duration":
+        return sentence
+    term = quoted(time.label) if isinstance(time, Raw) else time.label
+    return f"{sentence} For another unit, write as.numeric({term}, units='hours')."
 
 
 def notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:

@@ -4,11 +4,10 @@ import heapq
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
-from operator import or_
+from itertools import compress, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,13 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind, value_of
 from linkfit.data.table import Table
+from linkfit.data.value_labels import doubtful_codes, is_non_answer
 from linkfit.design.distribution import Distribution
 from linkfit.design.passes import Chunks, at_once, meanwhile
 from linkfit.design.summaries.tally import ManyLevelsError, Tally
 from linkfit.design.syntax import quoted
 from linkfit.design.values import MisuseError, NotNumbersError, numbers
+from linkfit.errors import read_option
 
 _EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
 
@@ -47,6 +48,9 @@ class Sample:
     """Refuses infinite and destroyed values, which would spoil any summary."""
 
     tally: Callable[[], Tally]
+
+    codes: Callable[[], Mapping[str, float] | None]
+    """What the file coded each level as, if it said. None, if the formula lists the levels."""
 
     @property
     def term(self) -> str:
@@ -99,9 +103,44 @@ class Sample:
                 self.check_text(as_factor=True)
                 self._check(near, as_factor=True, complete=False)
 
-    def spells_a_number(self) -> bool:
-        """Whether any value does."""
-        return self.pieces.reduce(_spells_a_number, or_)
+    def off_scale(self, levels: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Of levels in the data's own order, those that are non-answers and those that may be."""
+        if (codes := self.codes()) is None:
+            return [], []
+        if not codes.keys() >= set(levels):  # the user may have put one in the middle on purpose
+            ends = [*takewhile(is_non_answer, levels), *takewhile(is_non_answer, levels[::-1])]
+            return [], [level for level in levels if level in ends]
+        answers = {code: level for level, code in codes.items() if not is_non_answer(level)}
+        doubtful = doubtful_codes(answers, ())
+        return (
+            [level for level in levels if codes[level] not in answers],
+            [level for level in levels if codes[level] in doubtful],
+        )
+
+    def doubt_of_grades(self, levels: Sequence[str]) -> str | None:
+        """The refusal for levels that are to be graded in their order, if one is no grade."""
+        certain, doubtful = self.off_scale(levels)
+        if not (off := certain + doubtful):
+            return None
+        grades = ", ".join(repr(level) for level in levels if level not in off)
+        return (
+            f"{self.label!r} has the level {off[0]!r}, which {'is' if certain else 'may be'} a "
+            f"non-answer and no part of its scale. To leave out such rows, write "
+            f"factor({self.term}, levels=c({grades})), or use {read_option('missing', off[0])}. If "
+            "it is a grade, list it among those levels."
+        )
+
+    def check_spells_numbers(self) -> None:
+        """Refuse text as numbers if it spells none, or some that would be lost or misread."""
+        from linkfit.data.ambiguity import check_plain_numbers
+
+        spelled = self.pieces.reduce(_spelled_numbers, _telling_of_both)
+        check_plain_numbers(self.label, list(spelled))
+        if not spelled:
+            raise MisuseError(
+                f"no value of {self.label!r} spells a number. To number its levels, use "
+                f"as.numeric(factor({self.term}, levels = c(...)))."
+            )
 
     def first_row(self, level: str) -> str:
         """How a message names the first row at a level."""
@@ -164,9 +203,22 @@ def _counts_near(folded: frozenset[str], piece: Piece) -> dict[str, int]:
     return {level: count for level, count in _counts(piece).items() if _folded(level) in folded}
 
 
-def _spells_a_number(piece: Piece) -> bool:
-    factor = piece.column.factor
-    return not all(math.isnan(value_of(each)) for each in compress(factor.levels, factor.occurs))
+def _spelled_numbers(piece: Piece) -> dict[str, int]:
+    from linkfit.data.ambiguity import spell_numbers
+
+    counts = _counts(piece)
+    found = zip(counts, spell_numbers(counts), strict=True)
+    return _telling({level: counts[level] for level, is_number in found if is_number})
+
+
+def _telling(numbers: dict[str, int]) -> dict[str, int]:
+    """A few of these that are written as programs write them, and a few of any others."""
+    others = {level: numbers.pop(level) for level in [*numbers] if math.isnan(value_of(level))}
+    return _some(others, _EXAMPLE_WORDS) | _some(numbers, _EXAMPLE_NUMBERS)
+
+
+def _telling_of_both(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
+    return _telling(_added(left, right))
 
 
 def _first_row(level: str, piece: Piece) -> str:

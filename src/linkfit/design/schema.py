@@ -1,10 +1,11 @@
 """The names and kinds of a table's columns, without its rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from operator import or_
 
 from linkfit.data.columns import Kind
+from linkfit.data.metadata import Metadata
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.errors import DataError
@@ -17,7 +18,7 @@ class Schema:
 
     def __init__(self, data: Source[Table]) -> None:
         self._data = data
-        self.names, self.labels, rows = data.ask(_heading)
+        self.names, rows = data.ask(_heading)
         if not rows and not any(data.each(lambda table: table.rows)):
             raise DataError("The data has no rows.")
         self._known = dict.fromkeys(self.names, True)
@@ -27,6 +28,11 @@ class Schema:
         if name not in self._known:  # it may have been attached
             self._known[name] = self._data.ask(lambda table: name in table)
         return self._known[name]
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the table's file told of it. A stream knows it for the columns asked for so far."""
+        return self._data.metadata
 
     def in_index(self, name: str) -> bool:
         """Whether the labels of the rows go by this name."""
@@ -50,8 +56,8 @@ class Schema:
             self._kinds |= data.ask(partial(_kinds, new))
 
 
-def _heading(table: Table) -> tuple[tuple[str, ...], Mapping[str, str], int]:
-    return table.names, table.labels, table.rows
+def _heading(table: Table) -> tuple[tuple[str, ...], int]:
+    return table.names, table.rows
 
 
 def _kinds(names: list[str], table: Table) -> dict[str, Kind]:

@@ -156,5 +156,5 @@ def code_map(labels: tuple[str, ...], levels: tuple[str, ...]) -> Integers:
 
 
 def _plain(label: str) -> str:
-    value = value_of(label, "boolean")
+    value = value_of(label, "duration" if ":" in label else "boolean")
     return label_of(value) if abs(value) < 2**53 else label

@@ -1,7 +1,7 @@
 """The raw columns behind a model, as the tools that vary them need to know them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from linkfit.design.outline import relabelled
 from linkfit.design.part import Part
 from linkfit.design.values import LEVELLED_KINDS
 
-_READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date")
+_READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.difftime")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Response:
     width: int
     variables: tuple[str, ...]
     """The raw columns that it reads."""
+
+    doubt_of_grades: str | None = field(default=None, compare=False)
+    """Why its levels cannot be the grades of a scale, as when one is "Don't know"."""
 
 
 @dataclass(frozen=True)

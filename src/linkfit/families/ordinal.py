@@ -45,6 +45,8 @@ class Ordinal(ClassFamily):
                 f"lowest to highest, as in factor({response.label}, levels=c('low', 'medium', "
                 "'high')), or make the column an ordered categorical."
             )
+        if response.doubt_of_grades:
+            raise ResponseError(response.doubt_of_grades)
         return bound
 
     @property

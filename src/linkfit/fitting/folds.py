@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.ids import check_ids
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.blocks import Rows
@@ -89,6 +90,8 @@ class Folds:
             return Folds(model, given, given.labels, f"{len(given.labels)} folds given by {count}")
         rule: ByGroup | ByStratum
         if groups := splitting.columns:
+            for name in groups:
+                check_ids(model.data, name, "groups")
             rule = ByGroup.of(chunks, model.family, groups, int(count), seed)
             units, how = counted(len(rule.dealt), "group"), f" grouped by {listing(groups)}"
             too_few = len(rule.dealt) < count

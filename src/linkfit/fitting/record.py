@@ -26,9 +26,6 @@ class Record:
     r_squared: Mapping[str, float | str]
     """The value of each kind, or the reason why there is none."""
 
-    missing_codes: tuple[str, ...]
-    """What the command line took for missing values in the file that it fitted."""
-
     text: str
     """The whole file, which is what saving the model again writes."""
 

@@ -7,7 +7,6 @@ field elsewhere changes these functions, and never the file.
 
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 from linkfit.errors import LinkfitError, OptionError, SeparationWarning
@@ -23,12 +22,12 @@ __all__ = ["load", "save"]
 _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def save(fit: Result, path: str | os.PathLike[str], *, missing_codes: Sequence[str] = ()) -> Path:
-    """`Result.save`. The command line adds its ``missing_codes``, which come back in a `Record`."""
+def save(fit: Result, path: str | os.PathLike[str]) -> Path:
+    """`Result.save`."""
     file = _path(path)
     if fit.record:
         return write_whole(file, fit.record.text)
-    content = write_model(fit, missing_codes)
+    content = write_model(fit)
     if predicts_by_outline(fit, content):
         warnings.warn(OUTLINED, SeparationWarning, stacklevel=3)
     return write_whole(file, sealed(content))

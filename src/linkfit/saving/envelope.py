@@ -7,10 +7,11 @@ from typing import Any
 
 import linkfit
 from linkfit.errors import ReadError
+from linkfit.saving.migrations import upgraded
 from linkfit.saving.numbers import Json
 
 FORMAT = "linkfit model"
-VERSION = 1
+VERSION = 2
 
 _OPENING = f'{{\n "format": "{FORMAT}"'
 _BEFORE_JSON = b" \t\r\n\x00\xef\xbb\xbf\xfe\xff"  # white space and byte-order marks
@@ -54,7 +55,10 @@ def unsealed(text: str, path: Path) -> Json:
         )
     if "model" not in document or document.get("sha256") != _checksum(document["model"]):
         raise damaged(path, "its contents have been changed since it was saved")
-    return document["model"]
+    try:
+        return upgraded(document["model"], version)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise damaged(path, f"it lacks {error}, or has it out of place") from error
 
 
 def damaged(path: Path, sign: str) -> ReadError:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import isfinite
 from typing import Any
 
+from linkfit.data.metadata import Notation
 from linkfit.design.design import Design
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, raw_columns
 from linkfit.design.frame import Inputs
@@ -36,6 +37,7 @@ def write_design(design: Design) -> Json:
         "cluster_columns": list(inputs.required),
         "columns": list(_write_columns(design)),
         "labels": {name: design.labels[name] for name in _read(design) if name in design.labels},
+        "notation": design.notation and design.notation.entries(),
         "remarks": list(design.notes),
         "rows": {
             "total": int(design.rows_total),
@@ -78,6 +80,7 @@ def read_design(content: Json) -> Design:
             required=tuple(content["cluster_columns"]),
         ),
         new_inputs=Inputs({name: expressions[name] for name in predicting}),
+        notation=None if content["notation"] is None else Notation.of(content["notation"]),
     )
     check_sound(design)
     return design

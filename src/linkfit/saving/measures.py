@@ -173,7 +173,6 @@ def read_record(content: Json, text: str) -> Record:
             each["kind"]: each.get("refusal") or float(each["value"])
             for each in content["r_squared"]
         },
-        missing_codes=tuple(content["missing_codes"]),
         text=text,
     )
 

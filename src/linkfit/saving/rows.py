@@ -42,7 +42,7 @@ def same_rows(
             raise OptionError(f"The model was not given its {role} as an array. Leave {role}= out.")
     columns = own_columns(design, options)
     attach = {f"({role})": values for role, values in arrays.items() if values is not None}
-    source = open_data(data, attach=attach, expect=list(columns))
+    source = open_data(data, attach=attach, expect=list(columns), like=design.notation)
     if lacking := source.ask(lambda table: [repr(name) for name in columns if name not in table]):
         raise _other_data(f"it has no column {listing(lacking, conjunction='or')}")
     rows, digest = fingerprint(source, columns)
@@ -72,7 +72,7 @@ def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> 
 
 def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
     """The design with what the file leaves out: other columns' labels, and withheld levels."""
-    design = replace(design, labels={**data.ask(lambda table: table.labels), **design.labels})
+    design = replace(design, labels={**data.metadata.labels, **design.labels})
     if not withheld:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}

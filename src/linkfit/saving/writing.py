@@ -1,6 +1,5 @@
 """From a fit to the sections of its file."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -22,7 +21,7 @@ from linkfit.saving.rows import own_columns
 from linkfit.saving.separation import write_separation
 
 
-def write_model(fit: Result, missing_codes: Sequence[str]) -> Json:
+def write_model(fit: Result) -> Json:
     """All that is saved of a fit. What cannot be saved is refused before any work on the rows."""
     family, call = write_family(fit.family), write_call(cast("partial[Any]", fit.refit))
     totals, roughness = fit.model.totals, fit.statistics.roughness
@@ -44,7 +43,6 @@ def write_model(fit: Result, missing_codes: Sequence[str]) -> Json:
         "design": write_design(fit.design),
         "estimates": write_maximum(fit.maximum),
         "separation": write_separation(fit),
-        "missing_codes": list(missing_codes),
     }
     if roughness:
         content["log_smoothing"] = write_array(roughness.log_strengths)

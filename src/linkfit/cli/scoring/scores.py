@@ -29,7 +29,11 @@ class _Scored:
 class Scores:
     """A queue of predictions, which keeps count of the rows that have none."""
 
-    def __init__(self, scorer: RowWise, data: Source[Table], *, skip_unseen: bool) -> None:
+    def __init__(
+        self, scorer: RowWise, data: Source[Table], omitted: Sequence[int], *, skip_unseen: bool
+    ) -> None:
+        """``omitted`` are the places, among the filled rows, of those that are not in the data."""
+        self._omitted, self._filled = np.array(omitted, dtype=np.intp), 0
         self._scorer, self._skip_unseen = scorer, skip_unseen
         self._columns = data.ask(lambda table: table.names)
         if absent := [name for name in scorer.fit.design.variables if name not in self._columns]:
@@ -50,16 +54,20 @@ class Scores:
     def beside(self, filled: Booleans) -> Floats:
         """The predictions for the next rows of the file, of which the reader saw the filled ones.
 
-        Those after the end of the data, such as a total, get none.
+        Totals get none, and nor do any rows after the end of the data.
         """
         places = np.flatnonzero(filled)
+        is_omitted = np.isin(self._filled + np.arange(len(places)), self._omitted)
+        self._filled += len(places)
+        self._causes["blank"] += len(filled) - len(places)
+        self._causes["not observations"] += int(is_omitted.sum())
+        places = places[~is_omitted]
         while self._waiting.shape[1] < len(places) and (more := next(self._chunks, None)):
             self._waiting = np.hstack([self._waiting, more.values])
         taken, self._waiting = np.split(self._waiting, [len(places)], axis=1)
         values = np.full((len(taken), len(filled)), np.nan)
         values[:, places[: taken.shape[1]]] = taken
         self._rows += len(filled)
-        self._causes["blank"] += len(filled) - len(places)
         self._causes["after the data"] += len(places) - taken.shape[1]
         return values
 

@@ -1,6 +1,7 @@
 """Files whose cells have types, as Arrow tables; and such tables written with predictions."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from itertools import chain
 from typing import IO, NamedTuple
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from linkfit.arrays import Booleans
 from linkfit.cli.scoring.scores import Scores
+from linkfit.data.columns import clock_time
 from linkfit.data.read.columnar import conformed
 from linkfit.data.read.formats import opened
 from linkfit.data.read.grid import blank_rows, column_names
@@ -96,8 +98,8 @@ def write(
 def _sheet(file: IO[bytes], options: ReadOptions) -> Batch:
     from linkfit.data.read.workbook import sheet_table
 
-    header, table, _ = sheet_table(file, options)
-    names = column_names(header, table.num_columns)
+    heading, table, _ = sheet_table(file, options)
+    names = column_names(heading.names, table.num_columns)
     kept = {
         place: name or f"V{place + 1}"
         for place, name in enumerate(names)
@@ -108,10 +110,15 @@ def _sheet(file: IO[bytes], options: ReadOptions) -> Batch:
 
 
 def _plainest(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Whole numbers and dates, where the format has only floats and instants."""
+    """Whole numbers, dates and clock times, where the format has only floats and instants."""
     if pa.types.is_floating(column.type):
         whole = cast_or_none(column, pa.int64())
         return column if whole is None else whole
+    if pa.types.is_duration(column.type):
+        days = (each and each / timedelta(days=1) for each in column.to_pylist())
+        return pa.chunked_array(
+            [[None if d is None else clock_time(d or 0) for d in days]], pa.string()
+        )
     if pa.types.is_timestamp(column.type):
         days = column.cast(pa.date32())
         return days if days.cast(column.type).equals(column) else column

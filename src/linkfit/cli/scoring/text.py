@@ -18,6 +18,7 @@ from linkfit.arrays import Floats
 from linkfit.cli.scoring.scores import Scores
 from linkfit.cli.scoring.tables import Batch
 from linkfit.data.read.body import Body
+from linkfit.data.read.column_types import usual_mark
 from linkfit.data.read.delimited import ROW_BYTES, Layout
 from linkfit.data.read.dialect import file_encoding
 from linkfit.data.read.formats import unpacking
@@ -50,7 +51,7 @@ class TextFile:
         with unpacking(path) as (content, _):
             body = Body.of(content, options)
         with unpacking(path) as (content, _):
-            encoding = options.encoding or file_encoding(content)
+            encoding = file_encoding(content, options)
         return TextFile(path, encoding, body.layout, len(body.head.splitlines()))
 
     def copy(
@@ -97,7 +98,7 @@ class TextFile:
             yield Batch(pa.table(columns, table.column_names), filled)
 
     def _texts(self) -> Iterator[Batch]:
-        names = column_names(self.layout.names, self.layout.width)
+        names = column_names(self.layout.heading.names, self.layout.width)
         if len(names) < self.layout.width:
             names.insert(len(names) if self._ends_blank() else 0, "")
         names = [name or f"V{place}" for place, name in enumerate(names, 1)]
@@ -142,7 +143,11 @@ class TextFile:
 
     def _new_head(self, added: Sequence[str]) -> tuple[str, str]:
         """The titles and header with the new names, and the delimiters that every row lacks."""
-        delimiter, width, names = self.layout.delimiter, self.layout.width, self.layout.names or ()
+        delimiter, width, names = (
+            self.layout.delimiter,
+            self.layout.width,
+            self.layout.heading.header or (),
+        )
         with self._lines() as lines:
             head = list(islice(lines, self.head_lines))
         reader, padding, is_named = self._reader(head.copy(), opens_file=True), "", False
@@ -171,7 +176,7 @@ class TextFile:
         )
         if bool(point - comma) != bool(comma - point):
             return "." if point - comma else ","
-        return "." if self.layout.point_is_usual else ","
+        return usual_mark(self.layout.delimiter)
 
     def _spelled(self, values: Floats, decimal: str, padding: str) -> list[str]:
         """What each row gains. Numbers have the fewest digits that read back exactly."""

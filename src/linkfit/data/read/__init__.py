@@ -1,16 +1,18 @@
 """Read a data file, as people really save it, into a data frame."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import IO, Any, Literal
 
 import pandas as pd
 
 from linkfit.data.read.columnar import read_feather, read_parquet, read_parquet_parts
 from linkfit.data.read.delimited import read_delimited
+from linkfit.data.read.dialect import Decoder
 from linkfit.data.read.folders import parquet_parts
 from linkfit.data.read.formats import SIGNATURE_BYTES, detect_format, naming, opened
-from linkfit.data.read.grid import arrange
+from linkfit.data.read.grid import Arrangement, arrange
 from linkfit.data.read.labelled import read_labelled
 from linkfit.data.read.missing import blank_out
 from linkfit.data.read.options import ReadOptions
@@ -25,6 +27,8 @@ def read(
     sheet: str | int | None = None,
     header: int | None = None,
     rows: int | None = None,
+    skip: int | Iterable[int] = (),
+    keep: int | Iterable[int] = (),
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
@@ -45,7 +49,10 @@ def read(
     header
         The line or sheet row of the column names, from 1; or 0 to name them V1, V2, ...
     rows
-        How many rows of data to read. What follows them is ignored.
+        How many rows to read, below the header. What follows them is ignored.
+    skip, keep
+        Lines or sheet rows, from 1, to leave out; and to read as data, though they look like
+        totals or units.
     delimiter
         The character between cells; "tab"; or "space" for any run of white space.
     decimal
@@ -60,8 +67,8 @@ def read(
     Returns
     -------
     pandas.DataFrame
-        `attrs["labels"]` has any variable labels, and `attrs["skipped"]` any titles, notes and
-        totals that stood around the table.
+        `attrs["labels"]` has any variable labels, and `attrs["skipped"]` any titles, notes,
+        units and totals that were left out.
 
     Examples
     --------
@@ -75,16 +82,28 @@ def read(
         sheet=sheet,
         header=header,
         rows=rows,
+        skip=skip,
+        keep=keep,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
         missing=missing,
         value_labels=value_labels,
     )
+    return read_table(source, options)[0]
+
+
+def read_table(
+    source: str | os.PathLike[str] | IO[Any], options: ReadOptions
+) -> tuple[pd.DataFrame, Sequence[int]]:
+    """`read`; and the positions, among the rows that are not blank, of those that it left out."""
     name = _name(source)
     with naming(name):
-        frame = _read(source, name, options)
-    return blank_out(frame.iloc[:rows], options.missing)
+        table = _read(source, name, options)
+    if isinstance(table, Arrangement):
+        return blank_out(table.frame(), options.missing), table.omitted
+    table.attrs = options.recorded_in(table.attrs)
+    return blank_out(table.iloc[: options.rows], options.missing), ()
 
 
 def _name(source: object) -> str:
@@ -94,7 +113,7 @@ def _name(source: object) -> str:
 
 def _read(
     source: str | os.PathLike[str] | IO[Any], name: str, options: ReadOptions
-) -> pd.DataFrame:
+) -> pd.DataFrame | Arrangement:
     if isinstance(source, str | os.PathLike) and parquet_parts(name):
         options.check_fit("Parquet")
         return read_parquet_parts(name)
@@ -104,10 +123,10 @@ def _read(
         options.check_fit(kind)
         match kind:
             case "text":
-                encoding = known_encoding or options.encoding
-                return arrange(read_delimited(file, encoding, options), options).frame()
+                decoder = Decoder(replace(options, encoding=known_encoding or options.encoding))
+                return arrange(read_delimited(file, decoder, options), options)
             case "Excel or ODS":
-                return arrange(read_workbook(file, options), options).frame()
+                return arrange(read_workbook(file, options), options)
             case "Parquet":
                 return read_parquet(file)
             case "Feather":

@@ -8,8 +8,15 @@ from itertools import chain
 from typing import IO
 
 from linkfit.data.read import delimited
-from linkfit.data.read.delimited import Block, Layout, delimiter_of, find_layout, squeezed
-from linkfit.data.read.dialect import utf8_pieces
+from linkfit.data.read.delimited import (
+    Block,
+    Layout,
+    delimiter_of,
+    find_layout,
+    line_count,
+    squeezed,
+)
+from linkfit.data.read.dialect import Decoder
 from linkfit.data.read.layout import MARGIN
 from linkfit.data.read.options import ReadOptions
 from linkfit.errors import ReadError
@@ -27,13 +34,15 @@ class Body:
     """The titles and the header, as UTF-8."""
 
     pieces: Iterator[bytes]
+    decoder: Decoder
     notes: list[str] = field(default_factory=list)
     """What stands below the table. It is known once all the blocks have been taken."""
 
     @staticmethod
     def of(content: IO[bytes], options: ReadOptions) -> "Body":
         """Read just enough of a file to find its layout."""
-        pieces = _whole_lines(utf8_pieces(content, options.encoding, PIECE_BYTES))
+        decoder = Decoder(options)
+        pieces = map(decoder.noting, _whole_lines(decoder.pieces(content, PIECE_BYTES)))
         head, wanted = b"", (options.header or 0) + 4 * MARGIN
         while len(head) < _LONGEST_HEAD and len(head.splitlines()) < wanted:
             if not (piece := next(pieces, b"")):
@@ -46,16 +55,16 @@ class Body:
         judged = head[: _last_row_end(head, len(head), delimiter)] if following else head
         layout = find_layout(judged or head, delimiter, options)
         rest = chain([head[layout.start :], following], pieces)
-        return Body(layout, head[: layout.start], rest)
+        return Body(layout, head[: layout.start], rest, decoder)
 
     def blocks(self, *, has_notes: bool = True) -> Iterator[Block]:
         """The rows, in order. The last block is long enough to hold any notes, and lacks them."""
-        delimiter, data, line = self.layout.delimiter, b"", _line_count(self.head) + 1
+        delimiter, data, line = self.layout.delimiter, b"", line_count(self.head) + 1
         for piece in self.pieces:
             data += piece
             if cut := _last_row_end(data, len(data) - 2 * delimited.TAIL_BYTES, delimiter):
                 yield Block(data, 0, cut, line)
-                data, line = data[cut:], line + _line_count(data[:cut])
+                data, line = data[cut:], line + line_count(data[:cut])
             elif len(data) > 2 * delimited.ROW_BYTES:
                 self.layout.check(Block(data, 0, len(data), line))
                 raise _too_long(f"Line {line}")
@@ -107,8 +116,3 @@ def _last_row_end(data: bytes, before: int, delimiter: str) -> int:
             break
         before = last[0].start()
     return end
-
-
-def _line_count(data: bytes) -> int:
-    lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
-    return data.count(b"\n") + lone_returns

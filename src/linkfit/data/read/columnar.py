@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.data.convert import is_polars_categorical, with_sorted_levels
+from linkfit.data.convert import is_polars_categorical, with_sorted_levels, without_null_level
 from linkfit.data.forms import merged_levels
 from linkfit.data.read.parquet_types import (
     declared_kind,
@@ -66,7 +66,15 @@ def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Ta
 
 def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     """One file's column in the type that suits all the files. Long integers may be rounded."""
-    return values if values.type == field.type else values.cast(field.type, safe=False)
+    if values.type == field.type:
+        return values
+    try:
+        return values.cast(field.type, safe=not pa.types.is_floating(field.type))
+    except pa.ArrowInvalid:
+        raise ReadError(
+            f"Its files have different types for {field.name!r}, and {field.type}, which suits the "
+            f"others, cannot hold all the values of one that has {values.type}. Save them alike."
+        ) from None
 
 
 @contextmanager
@@ -83,6 +91,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
             # By way of text, because Arrow's direct cast does not give the nearest float.
             numbers = table.column(position).cast(pa.string()).cast(pa.float64())
             table = table.set_column(position, field.name, numbers)
+        elif pa.types.is_dictionary(field.type):
+            table = table.set_column(position, field, without_null_level(table.column(position)))
     frame = table.to_pandas(date_as_object=False)
     fields = {field.name: field for field in table.schema}
     for position, (name, column) in enumerate(frame.items()):

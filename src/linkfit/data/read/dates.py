@@ -1,13 +1,15 @@
-"""Dates as people write them."""
+"""Dates, durations and times of day, as people write them."""
 
 import re
 from functools import partial
 from operator import itemgetter
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linkfit.data.columns import DURATION, value_of
 from linkfit.data.read.cells import Cells
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
@@ -31,16 +33,37 @@ DATE = f"(?:{'|'.join(_ORDERS | _SHORT_YEAR_ORDERS)}){_TIME}"
 _PART = "[0-9]+|[A-Za-z]+"
 
 
-def read_dates(values: Cells) -> Cells | None:
-    """The dates in a column of tidy text, if there is just one way to read them all."""
+def read_dates(values: Cells, known: str | None) -> tuple[Cells, str | None] | None:
+    """The dates in a column of tidy text, and the order of their day and month if that shows.
+
+    There must be just one way to read them all, unless the order is ``known`` from a like file.
+    """
     if not values.all_match(f"(?:{'|'.join(_ORDERS)}){_TIME}"):
         return None
     first = next(present[0].as_py() for block in values if len(present := block.drop_null()))
     readings = values.map(partial(_row_readings, first=first))
-    one, *others = sorted(set.intersection(*map(set, readings))) or [None]
-    if one is None or any(not found[one].equals(found[o]) for o in others for found in readings):
+    layouts = sorted(set.intersection(*map(set, readings)))
+    one, *others = [each for each in layouts if _order(each) == known] or layouts or [""]
+    if not one or any(not found[one].equals(found[o]) for o in others for found in readings):
         return None
-    return readings.map(itemgetter(one))
+    is_shown = not others and _order(one) in ("dmY", "mdY")
+    return readings.map(itemgetter(one)), _order(one) if is_shown else None
+
+
+def read_durations(values: Cells) -> Cells | None:
+    """The durations or times of day in a column of tidy text. 5:30 could be hours or minutes."""
+    return values.map(_durations) if values.all_match(DURATION) else None
+
+
+def _durations(values: pa.Array) -> pa.Array:
+    distinct = pc.unique(values).drop_null()
+    days = np.array([value_of(each, "duration") for each in distinct.to_pylist()])
+    spans = np.round(days * 86_400e6).astype("timedelta64[us]")
+    return pc.take(pa.array(spans), pc.index_in(values, distinct))
+
+
+def _order(layout: str) -> str:
+    return "".join(re.findall("%(.)", layout)[:3])
 
 
 def _row_readings(values: pa.Array, first: str) -> dict[str, pa.Array]:

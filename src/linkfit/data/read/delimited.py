@@ -10,16 +10,17 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from linkfit.data.read.dialect import sniff_delimiter, to_utf8
-from linkfit.data.read.grid import Grid
+from linkfit.arrays import Integers
+from linkfit.data.read.dialect import Decoder, sniff_delimiter
+from linkfit.data.read.grid import Grid, without_blank_rows
 from linkfit.data.read.layout import (
     MARGIN,
+    Heading,
     Row,
     commonest,
     count_notes,
-    find_header,
+    find_heading,
     first_rows,
-    subheads,
 )
 from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.text import PADDING
@@ -56,17 +57,10 @@ class Layout:
     """How a table stands in its file, as its first lines show."""
 
     delimiter: str
-    names: Sequence[str] | None
+    heading: Heading
     width: int
     start: int
     """The offset of the first row of data."""
-
-    skipped: Sequence[str]
-
-    @property
-    def point_is_usual(self) -> bool:
-        """Semicolons are the mark of a decimal-comma locale."""
-        return self.delimiter != ";"
 
     def first_rows(self, block: Block, count: int) -> Block:
         """At most so many rows that are not blank."""
@@ -119,6 +113,13 @@ class Layout:
             self.check(block)  # an open quote swallows rows unseen
         return cells
 
+    def lines(self, block: Block, rows: int) -> Integers:
+        """The line on which each of a block's first rows starts, if it is not blank."""
+        above = line_count(block.data[: block.start])
+        if line_count(block.data[block.start : block.end].rstrip()) + 1 == rows:
+            return block.line + above + np.arange(rows)
+        return np.array([row.number for row in islice(self._rows(block), rows)], dtype=np.intp)
+
     def check(self, block: Block) -> None:
         """Name the first line that does not fit the table."""
         for row in self._rows(block):
@@ -134,15 +135,15 @@ class Layout:
                 f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has "
                 f"{counted(self.width, 'column')}: "
                 f"{_shown(block.data[row.start : row.end].decode())}. {remedy}. "
-                "If the table was misjudged, set the option header, rows or delimiter."
+                "If the table was misjudged, give lf.read the option header, rows or delimiter."
             )
 
     def _rows(self, block: Block) -> Iterator[_Line]:
         return _rows(block.data[: block.end], self.delimiter, block.start, block.line)
 
 
-def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) -> Grid:
-    data = to_utf8(file.read(), encoding)
+def read_delimited(file: IO[bytes], decoder: Decoder, options: ReadOptions) -> Grid:
+    data = decoder.whole(file.read())
     if (delimiter := delimiter_of(data, options)) == " ":
         data = squeezed(data)
     layout = find_layout(data, delimiter, options)
@@ -151,8 +152,15 @@ def read_delimited(file: IO[bytes], encoding: str | None, options: ReadOptions) 
         body, notes = layout.without_notes(body)
     else:
         body, notes = layout.first_rows(body, options.rows), []
-    cells, skipped = layout.parse(body), [*layout.skipped, *notes]
-    return Grid.of(layout.names, cells, skipped, options, point_is_usual=layout.point_is_usual)
+    cells = without_blank_rows(layout.parse(body))
+    return Grid.of(
+        layout.heading,
+        cells,
+        lines=lambda: [layout.lines(body, len(cells))],
+        notes=notes,
+        delimiter=delimiter,
+        not_unicode=decoder.example,
+    )
 
 
 def delimiter_of(data: bytes, options: ReadOptions) -> str:
@@ -173,17 +181,21 @@ def find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
     head = first_rows(_rows(data, delimiter), options.header)
     if not head:
         raise ReadError("It is empty.")
-    header = find_header(head, options.header)
-    titles = [row for row in head if header and row.number < header.number]
-    under = subheads(header, head)
-    first = len(titles) + bool(header) + len(under)
-    body = head[first:][: options.rows]
-    start = head[first - 1].end if header else 0
-    if header and _is_commented(header, body):
-        header = Row(header.number, header.cells[1:])
-    width = _width(header, body or head[len(titles) :][:1])
-    names = header.cells[:width] if header else None
-    return Layout(delimiter, names, width, start, [*map(str, titles + under)])
+    heading = find_heading(head, options)
+    body = [row for row in head if row.number > heading.last_line][: options.rows]
+    if heading.header is None or heading.names is None:
+        return Layout(delimiter, heading, commonest(len(row.cells) for row in body or head[:1]), 0)
+    start = next(row.end for row in head if row.number == heading.last_line)
+    first = int(_is_commented(heading.header, body))
+    width = _width(Row(0, heading.names[first:]), body)
+    header, names = (cells[first : first + width] for cells in (heading.header, heading.names))
+    return Layout(delimiter, replace(heading, header=header, names=names), width, start)
+
+
+def line_count(data: bytes) -> int:
+    """The line ends in some text."""
+    lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + lone_returns
 
 
 def _lines(data: bytes, start: int = 0) -> Iterator[str]:
@@ -201,7 +213,7 @@ def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> I
             taken.append(line)
             yield line
 
-    lines, number = _lines(data, start), len(data[:start].splitlines()) + first_line
+    lines, number = _lines(data, start), line_count(data[:start]) + first_line
     try:
         for cells in csv.reader(take(), delimiter=delimiter):
             if "\n" in "".join(cells) or len(taken) > 1:
@@ -219,15 +231,13 @@ def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> I
         ) from None
 
 
-def _is_commented(header: Row, body: Sequence[Row]) -> bool:
+def _is_commented(header: Sequence[str], body: Sequence[Row]) -> bool:
     """Whether a first # names no column, but marks the line, as NumPy's savetxt does."""
-    return header.cells[0] == "#" and {len(row.cells) for row in body} == {len(header.cells) - 1}
+    return header[0] == "#" and {len(row.cells) for row in body} == {len(header) - 1}
 
 
-def _width(header: Row | None, body: Sequence[Row]) -> int:
+def _width(header: Row, body: Sequence[Row]) -> int:
     """The number of cells that every row must have."""
-    if header is None:
-        return commonest(len(row.cells) for row in body)
     named = len(header.cells)
     # Rows may add R's row name or a last delimiter, or lack the delimiters that end the header.
     counts = [len(row.cells) for row in body if max(header.filled) < len(row.cells) <= named + 1]

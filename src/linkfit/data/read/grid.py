@@ -1,7 +1,8 @@
 """From the cells of a text file or a sheet to a table of named and typed columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,46 +10,89 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.arrays import Booleans
+from linkfit.arrays import Booleans, Integers
 from linkfit.data.read.cells import Cells
-from linkfit.data.read.column_types import Columns, to_series
+from linkfit.data.read.column_types import Columns, to_series, usual_mark
+from linkfit.data.read.layout import Heading
 from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.outline import Outline
 from linkfit.data.read.row_names import are_row_names, counts_rows
+from linkfit.data.read.summary_rows import Verdict, find_summaries
 from linkfit.data.read.text import PADDING, tidy
-from linkfit.data.read.totals import could_be_total, total_label
-from linkfit.errors import ReadError
+from linkfit.errors import ReadError, listing, read_option
+
+_MOST_LISTED = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Grid:
-    """A table's cells, with the text that stood around them."""
+    """A table's cells, in the rows that are not blank, with the text that stood around them."""
 
-    names: Sequence[str] | None
+    heading: Heading
     cells: Sequence[Cells]
     sizes: Sequence[int]
     """The rows in each block."""
 
-    last_row: Sequence[str]
-    """Any text in the last row."""
+    outline: Outline
+    lines: Callable[[], Iterable[Integers]]
+    """The line on which each row starts, a few rows at a time. It may read the file again."""
 
-    skipped: Sequence[str]
-    point_is_usual: bool = True
+    notes: Sequence[str] = ()
+    delimiter: str | None = None
+    not_unicode: str = ""
 
     @staticmethod
-    def of(
-        names: Sequence[str] | None,
-        table: pa.Table,
-        skipped: Sequence[str],
-        options: ReadOptions,
-        *,
-        point_is_usual: bool = True,
-    ) -> "Grid":
+    def of(heading: Heading, table: pa.Table, **others: Any) -> "Grid":
         """Of cells that are all in memory."""
-        table = without_blank_rows(table)[: options.rows]
-        last = [cell for column in table[-1:].columns for cell in column.to_pylist()]
-        words = [cell for cell in last if isinstance(cell, str)]
+        (outline := Outline(heading.header)).add(table)
         cells = [Cells([column]) for column in table.columns]
-        return Grid(names, cells, [len(table)], words, skipped, point_is_usual)
+        return Grid(heading=heading, cells=cells, sizes=[len(table)], outline=outline, **others)
+
+    def rows_on(self, lines: Sequence[int], option: str) -> set[int]:
+        """The positions of the rows on the lines that an option names."""
+        wanted = {line for line in lines if line > self.heading.last_line}
+        found, start = {}, 0
+        for numbers in self.lines() if wanted else ():
+            for at in np.flatnonzero(np.isin(numbers, list(wanted))).tolist():
+                found[int(numbers[at])] = start + at
+            start += len(numbers)
+        if absent := wanted - found.keys():
+            raise ReadError(f"No row of the table starts on line {min(absent)}, as {option} says.")
+        return set(found.values())
+
+    def lines_of(self, rows: Sequence[int]) -> list[int]:
+        """The reverse of `rows_on`, for rising rows."""
+        found, start = [], 0
+        for numbers in self.lines():
+            found += [int(numbers[row - start]) for row in rows if 0 <= row - start < len(numbers)]
+            if (start := start + len(numbers)) > rows[-1]:
+                break
+        return found
+
+    def without(self, rows: Sequence[int]) -> "Grid":
+        """The cells of all the other rows."""
+        gone, bounds = np.array(rows), [0, *accumulate(self.sizes)]
+        masks = [~np.isin(np.arange(*bounds[at : at + 2]), gone) for at in range(len(self.sizes))]
+        blocks = [(at, None if mask.all() else mask) for at, mask in enumerate(masks) if mask.any()]
+        blocks = blocks or [(0, masks[0])]
+        sizes = [int(masks[at].sum()) for at, _ in blocks]
+        cells = [Cells(_Filtered(column.blocks, blocks)) for column in self.cells]
+        return replace(self, cells=cells, sizes=sizes)
+
+
+@dataclass(frozen=True)
+class _Filtered(Sequence[Any]):
+    """Some of the blocks of a column, each with the mask of the rows that it keeps."""
+
+    blocks: Sequence[Any]
+    chosen: Sequence[tuple[int, Booleans | None]]
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, block: Any) -> Any:
+        at, mask = self.chosen[block]
+        return self.blocks[at] if mask is None else self.blocks[at].filter(mask)
 
 
 @dataclass(frozen=True)
@@ -60,7 +104,26 @@ class Arrangement:
     kept: Sequence[int]
     names: Sequence[str]
     row_names: int | None
-    attrs: dict[Any, Any]
+    omitted: Sequence[int]
+    """The positions, among the rows that are not blank, of those that are not observations."""
+
+    found: Mapping[str, Any]
+    delimiter: str | None
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        """What a frame says of the table. Its notation is that of the columns typed so far."""
+        typed = dict(self.columns.typed)
+        columns = {
+            name: typed[at] for name, at in zip(self.names, self.kept, strict=True) if at in typed
+        }
+        notation = (options := self.columns.options).notation(
+            delimiter=self.delimiter,
+            decimal=options.decimal or _only({each.decimal for each in columns.values()}),
+            date_order=_only({each.date_order for each in columns.values()}),
+            units={name: each.unit for name, each in columns.items() if each.unit},
+        )
+        return {**self.found, "notation": notation}
 
     def frame(self, block: int = 0, start: int = 0) -> pd.DataFrame:
         """One block of the table, whose first row has this number."""
@@ -73,6 +136,10 @@ class Arrangement:
         return frame
 
 
+def _only(choices: set[str | None]) -> str | None:
+    return next(iter(found)) if len(found := choices - {None}) == 1 else None
+
+
 def arrange(
     grid: Grid,
     options: ReadOptions,
@@ -81,37 +148,67 @@ def arrange(
     threads: int | None = None,
 ) -> Arrangement:
     """The table in a grid. Columns other than those ``at_hand`` are read only if they must be."""
-    at_hand = range(len(grid.cells)) if at_hand is None else at_hand
-    table = _arranged(grid, options, at_hand, threads)
-    rows, columns = sum(grid.sizes), table.columns
-    order = sorted(table.kept, key=lambda at: at not in at_hand)
-    if options.rows is not None or rows < 3:
-        return table
-    if not could_be_total(grid.last_row, (columns[at].values for at in order)):
-        return table
-    labels = [] if table.row_names is None else [columns[table.row_names].values]
-    labels = [column for column in labels if column.type == pa.string()]
-    if label := total_label([*labels, *(columns[at].values for at in table.kept)], rows):
-        # Its label may have turned a column of numbers into text, so the types are found anew.
-        sizes = [*grid.sizes[:-1], grid.sizes[-1] - 1]
-        cells = [Cells(_Shortened(column.blocks)) for column in grid.cells]
-        grid = replace(grid, cells=cells, sizes=sizes, skipped=[*grid.skipped, label])
-        return _arranged(grid, options, at_hand, threads)
-    return table
+    skipped = grid.rows_on(options.skip, "skip")
+    listed = _not_observations(grid, options, skipped)
+    if omitted := sorted({*skipped, *listed}):
+        grid = grid.without(omitted)
+    columns = Columns(grid.cells, options, grid.delimiter)
+    if sum(grid.sizes) > 10_000:
+        columns.examine(range(len(columns)) if at_hand is None else at_hand, threads)
+    names = column_names(grid.heading.names, len(columns))
+    if len(names) < len(columns):
+        names = _with_unnamed_column(names, columns)
+    kept = [at for at in range(len(columns)) if names[at] or not _is_empty(columns[at].values)]
+    row_names = None
+    is_unnamed = grid.heading.names and len(kept) > 1 and not names[kept[0]]
+    if is_unnamed and are_row_names(first := columns[kept[0]].values):
+        row_names, kept = None if counts_rows(first) else kept[0], kept[1:]
+    around = [*grid.heading.titles, *grid.heading.subheads, *grid.notes]
+    found = {
+        "skipped": [*around, *listed.values()][:_MOST_LISTED],
+        "skipped_rows": len(grid.heading.subheads) + len(listed),
+        "not_unicode": grid.not_unicode,
+    }
+    found = {key: value for key, value in found.items() if value}
+    shown = [names[at] or f"V{at + 1}" for at in kept]
+    return Arrangement(columns, grid.sizes, kept, shown, row_names, omitted, found, grid.delimiter)
 
 
-@dataclass(frozen=True)
-class _Shortened(Sequence[Any]):
-    """Blocks without the last row of the last."""
+def _not_observations(grid: Grid, options: ReadOptions, skipped: set[int]) -> dict[int, str]:
+    """The repeated headers and the summaries, each with its label."""
+    kept = grid.rows_on(options.keep, "keep")
+    if options.rows == (rows := sum(grid.sizes)):  # which says that the last is data
+        kept.add(rows - 1)
+    headers = {*grid.outline.repeated_headers} - skipped - kept
+    with np.errstate(all="ignore"):
+        verdict = find_summaries(
+            grid.outline,
+            grid.cells,
+            usual_mark=options.decimal or usual_mark(grid.delimiter),
+            absent=skipped | headers,
+            kept=kept,
+        )
+    if verdict.doubtful:
+        raise _in_doubt(grid, verdict, options)
+    return dict.fromkeys(sorted(headers), " ".join(grid.heading.header or ())) | verdict.certain
 
-    blocks: Sequence[Any]
 
-    def __len__(self) -> int:
-        return len(self.blocks)
+def _in_doubt(grid: Grid, verdict: Verdict, options: ReadOptions) -> ReadError:
+    rows = verdict.doubtful[:_MOST_LISTED]
+    first, *others = lines = grid.lines_of(rows)
 
-    def __getitem__(self, block: Any) -> Any:
-        values = self.blocks[block]
-        return values[:-1] if block in (-1, len(self) - 1) else values
+    def naming(option: str) -> str:
+        named = sorted({*getattr(options, option), *lines})
+        return read_option(option, named if len(named) > 1 else named[0])
+
+    is_footer = rows[0] + len(rows) == sum(grid.sizes) and rows[0] - 1 not in verdict.certain
+    too = f" So may line{'s' * (len(others) > 1)} {listing(map(str, others))}." * bool(others)
+    them = "them" if others else "it"
+    return ReadError(
+        f"Line {first} {verdict.doubt}, so it may be a summary and not an observation.{too} To "
+        f"leave {them} out, use {read_option('rows', rows[0]) if is_footer else naming('skip')}. "
+        f"To read {them} as data, use {naming('keep')}."
+    )
 
 
 def blank_rows(cells: pa.Table) -> Booleans:
@@ -133,25 +230,6 @@ def without_blank_rows(cells: pa.Table) -> pa.Table:
 def column_names(header: Sequence[str] | None, width: int) -> list[str]:
     """The names in a header, which may be empty, and may be one fewer than the columns."""
     return tidy(pa.array(header or [""] * width, pa.string())).to_pylist()
-
-
-def _arranged(
-    grid: Grid, options: ReadOptions, at_hand: Sequence[int], threads: int | None
-) -> Arrangement:
-    columns = Columns(grid.cells, options, grid.point_is_usual)
-    if sum(grid.sizes) > 10_000:
-        columns.examine(at_hand, threads)
-    names = column_names(grid.names, len(columns))
-    if len(names) < len(columns):
-        names = _with_unnamed_column(names, columns)
-    kept = [at for at in range(len(columns)) if names[at] or not _is_empty(columns[at].values)]
-    row_names = None
-    is_unnamed = grid.names and len(kept) > 1 and not names[kept[0]]
-    if is_unnamed and are_row_names(first := columns[kept[0]].values):
-        row_names, kept = None if counts_rows(first) else kept[0], kept[1:]
-    attrs = {"skipped": list(grid.skipped)} if grid.skipped else {}
-    shown = [names[at] or f"V{at + 1}" for at in kept]
-    return Arrangement(columns, grid.sizes, kept, shown, row_names, attrs)
 
 
 def _is_empty(column: Cells) -> bool:

@@ -21,8 +21,8 @@ MISSING_UNLESS_LABELS = {
 }
 # Codes of countries and regions that are not also American states. Beside them, NA may well
 # be Namibia or North America.
-_PLACES = {"AF", "APAC", "BR", "BW", "CN", "EMEA", "EU", "FR", "GB", "JP", "KE", "LATAM", "NG"}
-_PLACES |= {"UK", "US", "ZA", "ZM", "ZW"}
+PLACES = {"AF", "APAC", "BR", "BW", "CN", "EMEA", "EU", "FR", "GB", "JP", "KE", "LATAM", "NG"}
+PLACES |= {"UK", "US", "ZA", "ZM", "ZW"}
 
 
 def without(values: pa.Array, spellings: Collection[str]) -> pa.Array:
@@ -34,7 +34,7 @@ def without(values: pa.Array, spellings: Collection[str]) -> pa.Array:
 def doubtful(labels: pa.Array) -> set[str]:
     """The spellings of missing that could as well be labels in this column."""
     words = {"null"}  # also a genotype, and a treatment
-    if any_true(among(labels, _PLACES)):
+    if any_true(among(labels, PLACES)):
         words.add("NA")
     return words
 
@@ -57,7 +57,7 @@ def blank_out(frame: pd.DataFrame, spellings: Collection[str]) -> pd.DataFrame:
         unwanted = codes(spellings) if is_numeric else list(spellings)
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.cat.remove_categories(column.cat.categories.intersection(unwanted))
-        elif is_numeric or isinstance(column.dtype, pd.StringDtype):
+        elif is_numeric or pd.api.types.infer_dtype(column) == "string":
             column = column.mask(column.isin(unwanted))
         frame.isetitem(position, column.array)
     return frame

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linkfit.arrays import Floats
 from linkfit.data.read.cells import Cells
-from linkfit.data.read.text import any_true
+from linkfit.data.read.text import any_true, cast_or_none, matches, tidy
 
 _SIGN = "[-+\u2212]?"
 _GAP = "[ \xa0\u2009\u202f]"
@@ -29,8 +32,29 @@ def _pattern(decimal: str, thousands: str) -> str:
 NUMBER_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 NUMBER = "|".join(NUMBER_WITH.values())
 
-# A column's numbers under each decimal mark that suits it; under "" if it holds no mark.
-Readings = Mapping[str, Cells]
+_TICKS = "[1-9][0-9]?(?:,[1-9][0-9]?)?"
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Every way to read a column as numbers."""
+
+    by_mark: Mapping[str, Cells] = field(default_factory=dict)
+    """Its values under each decimal mark that suits it; under "" if it holds no mark."""
+
+    unit: str = ""
+    """Its percent or currency sign."""
+
+    doubtful: str | None = None
+    """A mark that it holds, which looks more like a separator than a decimal mark."""
+
+    def __bool__(self) -> bool:
+        return bool(self.by_mark)
+
+    @property
+    def shown(self) -> str:
+        """The decimal mark that it shows its file to have, if any."""
+        return next(iter(self.by_mark)) if len(self.by_mark) == 1 and not self.doubtful else ""
 
 
 def is_number(cell: str) -> bool:
@@ -40,14 +64,14 @@ def is_number(cell: str) -> bool:
 def plain_readings(values: Cells) -> Readings:
     """The readings of numbers written as programs write them, at the parser's full speed."""
     if whole := values.cast(pa.int64()):
-        return {} if _is_identifier(values, whole) else {"": whole}
+        return Readings({} if _is_identifier(values, whole) else {"": whole})
     real = values.cast(pa.float64())
     if real is None or values.all_match("[0-9]+"):  # digits that overflow are an identifier
-        return {}
+        return Readings()
     # One value usually rules out the other mark, and spares each column a large expression.
     first = next((value for value in values[0][:5].to_pylist() if value), "0")
     is_open = re.fullmatch(NUMBER_WITH[","], first) and values.all_match(NUMBER_WITH[","])
-    return {} if is_open else {".": real}
+    return Readings({} if is_open else {".": real})
 
 
 def readings(values: Cells) -> Readings:
@@ -55,11 +79,46 @@ def readings(values: Cells) -> Readings:
     if plain := plain_readings(values):
         return plain
     marks = [mark for mark, pattern in NUMBER_WITH.items() if values.all_match(pattern)]
-    if not marks or values.all_match("-?[0-9]+") or not _has_one_unit(values):
-        return {}
+    if not marks or values.all_match("-?[0-9]+") or (unit := _only_unit(values)) is None:
+        return Readings()
     if len(marks) == 2 and values.all_match("[^.,]*"):
-        return {"": _parse(values, ".")}
-    return {mark: _parse(values, mark) for mark in marks}
+        return Readings({"": _parse(values, ".")}, unit)
+    found = {mark: _parse(values, mark) for mark in marks}
+    if len(marks) == 2:
+        return Readings(found, unit, "." if _points_group_digits(values, found["."]) else None)
+    return Readings(found, unit, "," if marks == [","] and _commas_part_lists(values) else None)
+
+
+def choose_mark(
+    column: Readings, table: Iterable[Readings], *, known: str | None, usual: str | None
+) -> str | None:
+    """The key of one reading of a column; None where it has none, or the file cannot settle it.
+
+    The table's columns that suit only one decimal mark show how it means 1,234 or 1.234. Where
+    they show none, a mark that is ``known`` from a like file holds, and then the ``usual`` one.
+    """
+    if "," not in column.by_mark:
+        return next(iter(column.by_mark), None)
+    shown = {other.shown for other in table} - {""} or {known} - {None}
+    if not shown and usual == "." in column.by_mark:
+        # With nothing to go by, 1.234 is read as most files mean it, but 1,234 is left open.
+        is_point = any(map(_is_smaller, column.by_mark["."], column.by_mark[","]))
+        shown = {"."} if is_point else set()
+    mark = shown.pop() if len(shown) == 1 else None
+    return mark if mark in column.by_mark and (mark != column.doubtful or mark == known) else None
+
+
+def leniently(values: pa.Array, mark: str) -> Floats:
+    """The numbers in a column of cells, and NaN for whatever else it holds."""
+    plain = (
+        cast_or_none(values, pa.float64()) if mark == "." or values.type != pa.string() else None
+    )
+    if plain is None:
+        values = tidy(values)
+        values = pc.if_else(matches(values, NUMBER_WITH[mark]), values, None)
+        plain = cast_or_none(_plainly_written(values, mark), pa.float64())
+    found = np.full(len(values), np.nan) if plain is None else np.asarray(plain, dtype=float)
+    return np.where(np.isfinite(found), found, np.nan)
 
 
 def _is_identifier(values: Cells, whole: Cells) -> bool:
@@ -72,14 +131,43 @@ def _is_identifier(values: Cells, whole: Cells) -> bool:
     )
 
 
-def _has_one_unit(values: Cells) -> bool:
-    """Whether the values share a scale: no two currencies, and a percent sign on all or none."""
+def _only_unit(values: Cells) -> str | None:
+    """The sign that the values share; None for two currencies, or a percent sign on only some."""
     units, all_have_one = set(), True
     for block in values:
         signs = pc.extract_regex(block, f"(?P<sign>%|{_CURRENCY})")
         units.update(pc.unique(pc.struct_field(signs, "sign").drop_null()).to_pylist())
         all_have_one &= signs.null_count == block.null_count
-    return len(units) <= 1 and (units != {"%"} or all_have_one)
+    return "".join(units) if len(units) <= 1 and (units != {"%"} or all_have_one) else None
+
+
+def _points_group_digits(values: Cells, as_decimals: Cells) -> bool:
+    """Whether values with three digits after a point stand beside whole ones, as in 950, 1.250.
+
+    As decimals, the whole ones would be the larger, or would lack the zeros that others end with.
+    """
+    largest, has_last_zero = {False: 0.0, True: 0.0}, False
+    for text, numbers in zip(values, as_decimals, strict=True):
+        pointed = pc.match_substring(text, ".")
+        has_last_zero |= any_true(pc.match_substring_regex(text, r"\.[0-9]{2}0"))
+        for has_point, chosen in (True, pointed), (False, pc.invert(pointed)):
+            size = pc.max(pc.abs(numbers.filter(chosen))).as_py()
+            largest[has_point] = max(largest[has_point], size or 0)
+    return 0 < largest[True] < largest[False] or (has_last_zero and largest[False] > 0)
+
+
+def _commas_part_lists(values: Cells) -> bool:
+    """Whether these look like the options that people ticked: 1, 2, "1,3", 3, "2,3"."""
+    if not values.all_match(_TICKS):
+        return False
+    distinct = {value for block in values for value in pc.unique(block).drop_null().to_pylist()}
+    ticks = [tuple(map(int, value.split(","))) for value in distinct]
+    pairs = [each for each in ticks if len(each) == 2]
+    firsts, seconds = {each[0] for each in ticks}, {second for _, second in pairs}
+    is_in_order = all(first < second for first, second in pairs)
+    # Options are numbered closely. Halves and quarters are the commonest decimals.
+    is_close = max(seconds) <= max(firsts) + 2 and (len(pairs) < len(ticks) or firsts & seconds)
+    return is_in_order and bool(is_close) and not seconds <= {5, 25, 75}
 
 
 def _parse(values: Cells, decimal: str) -> Cells:
@@ -93,26 +181,6 @@ def _plainly_written(values: pa.Array, decimal: str) -> pa.Array:
     for written, plain in ((",", "."), ("\u2212", "-"), ("%", "e-2")):
         values = pc.replace_substring(values, written, plain)
     return values
-
-
-def choose_reading(
-    column: Readings, table: Iterable[Readings], *, decimal: str | None, point_is_usual: bool
-) -> Cells | None:
-    """One reading of a column, or None where it has none or the file cannot settle it.
-
-    The table's columns that suit only one decimal mark show how it means 1,234 or 1.234.
-    """
-    if "," not in column:
-        return next(iter(column.values()), None)
-    if decimal is not None:
-        return column.get(decimal)
-    shown = {mark for other in table if len(other) == 1 for mark in other} - {""}
-    if len(shown) == 1:
-        return column.get(shown.pop())
-    # With nothing to go by, 1.234 is read as most files mean it, but 1,234 is left open.
-    if point_is_usual and not shown and any(map(_is_smaller, column["."], column[","])):
-        return column["."]
-    return None
 
 
 def _is_smaller(first: pa.Array, second: pa.Array) -> bool:

@@ -1,17 +1,17 @@
 """The options that settle what a file leaves open."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from linkfit.data.metadata import PLAIN, Metadata, Notation
 from linkfit.errors import OptionError, check_choice, check_whole
 
 _NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 _FORMATS_OF_OPTION = {
     "sheet": {"Excel or ODS"},
-    "header": {"text", "Excel or ODS"},
+    **{option: {"text", "Excel or ODS"} for option in ("header", "skip", "keep", "decimal")},
     "delimiter": {"text"},
-    "decimal": {"text", "Excel or ODS"},
     "encoding": {"text", "SPSS", "Stata", "SAS", "SAS transport"},
 }
 
@@ -23,22 +23,31 @@ class ReadOptions:
     sheet: str | int | None = None
     header: int | None = None
     rows: int | None = None
+    skip: tuple[int, ...] = ()
+    keep: tuple[int, ...] = ()
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     missing: tuple[str, ...] = ()
     value_labels: bool = True
 
+    like: Notation = PLAIN
+    """How the file that a model was fitted to was written. It settles what this one leaves open."""
+
     @staticmethod
-    def of(*, missing: Any = (), **others: Any) -> "ReadOptions":
-        """From the options as users give them: ``missing`` is one word or number, or several."""
-        several = isinstance(missing, Iterable) and not isinstance(missing, str)
-        words = (str(word) for word in (missing if several else [missing]) if word is not None)
-        return ReadOptions(missing=tuple(words), **others)
+    def of(*, missing: Any = (), skip: Any = (), keep: Any = (), **others: Any) -> "ReadOptions":
+        """From the options as users give them, where one value may stand for a list of one."""
+        words = tuple(map(str, _several(missing)))
+        return ReadOptions(missing=words, skip=_several(skip), keep=_several(keep), **others)
 
     def __post_init__(self) -> None:
         check_whole("header", self.header, least=0, optional=True)
         check_whole("rows", self.rows, least=0, optional=True)
+        for option in "skip", "keep":
+            for line in getattr(self, option):
+                check_whole(f"A line to {option}", line)
+        if both := set(self.skip) & set(self.keep):
+            raise OptionError(f"Line {min(both)} is given both to skip and to keep.")
         if self.decimal is not None:
             check_choice("decimal mark", self.decimal, [".", ","])
         mark = self.separator
@@ -58,17 +67,34 @@ class ReadOptions:
         """The delimiter as a character."""
         return self.delimiter and _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
 
+    def following(self, fitted: Notation | None) -> "ReadOptions":
+        """The options for new rows of a model, whose own file was written so."""
+        if fitted is None:
+            return self
+        missing = tuple(dict.fromkeys([*fitted.missing, *self.missing]))
+        labelled = self.value_labels and fitted.value_labels
+        return replace(self, like=fitted, missing=missing, value_labels=labelled)
+
+    def notation(self, **found: Any) -> dict[str, Any]:
+        """The entries of a table's notation: what these options say, and what was ``found``."""
+        stated = Notation(
+            encoding=self.encoding, missing=self.missing, value_labels=self.value_labels
+        )
+        return replace(stated, **found).entries()
+
+    def recorded_in(self, attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+        """The attrs of a file whose columns have types. It may have been converted from text."""
+        earlier = Metadata.of(attrs).notation or PLAIN
+        kept = replace(earlier, delimiter=None).entries()
+        return {**attrs, "notation": kept | self.notation()}
+
     def check_fit(self, kind: str) -> None:
         """Refuse an option that this kind of file would ignore."""
         for option, kinds in _FORMATS_OF_OPTION.items():
-            if getattr(self, option) is not None and kind not in kinds:
+            if getattr(self, option) not in (None, ()) and kind not in kinds:
                 raise OptionError(f"The option {option} does not apply to {kind} files.")
 
 
-def setting(option: str, value: str | int) -> str:
-    """An option as both Python and the command line spell it.
-
-    >>> setting("decimal", ",")
-    "decimal=',' (--decimal ',')"
-    """
-    return f"{option}={value!r} (--{option} {value!r})"
+def _several(given: Any) -> tuple[Any, ...]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(each for each in (given if is_list else [given]) if each is not None)

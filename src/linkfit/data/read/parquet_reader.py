@@ -45,7 +45,7 @@ class ParquetReader(Reader):
         labels = index_columns(self.schema)
         self.fields = [each for each in self.schema if each.name not in labels]
         self._names = [each.name for each in self.fields]
-        self._attrs: dict[Any, Any] = to_frame(self.schema.empty_table()).attrs
+        self._attrs: dict[Any, Any] = options.recorded_in(to_frame(self.schema.empty_table()).attrs)
         most = chunk_rows or default_chunk_rows(len(self.fields))
         self.runs = list(runs_of(shards, most, options.rows))
         self.sizes = [_sizes(run.rows, most) for run in self.runs]
@@ -142,7 +142,9 @@ class ParquetReader(Reader):
         # These can come as Python objects, whose kind is lost in a chunk that has none.
         if pa.types.is_boolean(own.type):
             return Form("boolean")
-        is_object = own.type in (pa.binary(), pa.large_binary()) or pa.types.is_time(own.type)
+        if pa.types.is_time(own.type):
+            return Form("duration")
+        is_object = own.type in (pa.binary(), pa.large_binary()) or is_text(own.type)
         return Form("text") if is_object else None
 
     def _read(self, chunk: int, own: pa.Field) -> pa.ChunkedArray:

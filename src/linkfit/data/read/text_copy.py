@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from linkfit.arrays import Integers
 from linkfit.data.mentions import mentioned
 from linkfit.data.read.body import Body
 from linkfit.data.read.cells import Cells
@@ -16,6 +17,7 @@ from linkfit.data.read.delimited import Block, Layout
 from linkfit.data.read.formats import unpacking
 from linkfit.data.read.grid import Grid, column_names, without_blank_rows
 from linkfit.data.read.options import ReadOptions
+from linkfit.data.read.outline import Outline
 from linkfit.data.read.spool import Slot, Spool
 from linkfit.data.read.stamps import Stamp
 from linkfit.data.stream import Progress, default_chunk_rows
@@ -34,6 +36,9 @@ class TextCopy:
     progress: Progress
     threads: int | None
     columns: dict[int, list[Slot]] = field(default_factory=dict)
+    block_rows: list[int] = field(default_factory=list)
+    """The rows in each block of text."""
+
     lock: Any = field(default_factory=threading.Lock)
     on_load: Callable[[], object] = lambda: None
     """Called for each block that is read back."""
@@ -41,11 +46,24 @@ class TextCopy:
     def grid(self, mentions: Sequence[str] | None) -> Grid:
         """All the cells. Those of the columns that are mentioned are copied now."""
         with self._opened() as (body, file):
-            layout = body.layout
-            sizes, last_row = self._copy(body, file, _wanted(layout, mentions))
-        cells = [Cells(_Blocks(self, place, len(sizes))) for place in range(layout.width)]
-        skipped = [*layout.skipped, *body.notes]
-        return Grid(layout.names, cells, sizes, last_row, skipped, layout.point_is_usual)
+            layout, outline = body.layout, Outline(body.layout.heading.header)
+            sizes = self._copy(body, file, _wanted(layout, mentions), outline.add)
+        return Grid(
+            heading=layout.heading,
+            cells=[Cells(_Blocks(self, place, len(sizes))) for place in range(layout.width)],
+            sizes=sizes,
+            outline=outline,
+            lines=self._lines,
+            notes=body.notes,
+            delimiter=layout.delimiter,
+            not_unicode=body.decoder.example,
+        )
+
+    def _lines(self) -> Iterator[Integers]:
+        with self._opened() as (body, _):
+            blocks = body.blocks(has_notes=self.options.rows is None)
+            for rows, block in zip(self.block_rows, blocks, strict=False):
+                yield body.layout.lines(block, rows)
 
     def slots(self, place: int) -> list[Slot]:
         """Where a column is. If it was not mentioned, all that are left are copied with it."""
@@ -65,22 +83,34 @@ class TextCopy:
         finally:
             self.stamp.check()
 
-    def _copy(self, body: Body, file: IO[bytes], places: set[int]) -> tuple[list[int], list[str]]:
-        """Copy these columns. Returns the rows in each block, and the text of the last row."""
+    def _copy(
+        self,
+        body: Body,
+        file: IO[bytes],
+        places: set[int],
+        show: Callable[[pa.Table], None] = lambda table: None,
+    ) -> list[int]:
+        """Copy these columns, and ``show`` all of them. Returns the rows in each chunk."""
         most = self.chunk_rows or default_chunk_rows(body.layout.width)
         columns: dict[int, list[Slot]] = {place: [] for place in sorted(places)}
-        sizes = []
+        sizes, self.block_rows = [], []
+
+        def counted(table: pa.Table) -> pa.Table:
+            self.block_rows.append(len(table))
+            return table
+
         with (
             Spool().filling() as spool,
             self.progress.bar("Reading", total=self.stamp.size, unit="B", unit_scale=True) as bar,
         ):
-            for table in _regrouped(self._tables(body), most):
+            for table in _regrouped(map(counted, self._tables(body)), most):
+                show(table)
                 for place, slots in columns.items():
                     slots.append(spool.put(pa.concat_arrays(table[place].chunks or [_NO_CELLS])))
                 sizes.append(len(table))
                 bar.update(file.tell() - bar.n)
         self.columns |= columns
-        return sizes, [cell for own in table[-1:].columns for cell in own.drop_null().to_pylist()]
+        return sizes
 
     def _tables(self, body: Body) -> Iterator[pa.Table]:
         parse, left = partial(_parsed, body.layout), self.options.rows
@@ -115,7 +145,7 @@ def _wanted(layout: Layout, mentions: Sequence[str] | None) -> set[int]:
     """The columns that are mentioned, and those with no name, which may be no columns."""
     if mentions is None:
         return set(range(layout.width))
-    names = column_names(layout.names, layout.width)
+    names = column_names(layout.heading.names, layout.width)
     wanted = mentioned(names, mentions) | {at for at, name in enumerate(names) if not name}
     if len(names) < layout.width:  # the names may start at the first column or the second
         wanted |= {0, layout.width - 1, *(at + 1 for at in wanted)}

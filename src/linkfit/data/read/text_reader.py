@@ -72,6 +72,10 @@ class TextReader(Reader):
     def attrs(self) -> Mapping[str, Any]:
         return self._settled()[0].attrs
 
+    @property
+    def omitted(self) -> Sequence[int]:
+        return self._settled()[0].omitted
+
     def column(self, chunk: int, place: int) -> Column:
         self.stamp.check()
         if place not in self.ready:
@@ -112,7 +116,7 @@ class TextReader(Reader):
         with self.progress.bar("Finding types", unit=" chunks") as bar:
             copy.on_load = bar.update
             table = arrange(grid, self.options, at_hand=list(copy.columns), threads=self.threads)
-        return table, [0, *accumulate(list(filter(None, table.sizes)) or [0])]
+        return table, [0, *accumulate(table.sizes)]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

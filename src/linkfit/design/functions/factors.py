@@ -15,7 +15,7 @@ from linkfit.design.functions.function import MANY, Arguments, Function, Setting
 from linkfit.design.passes import together
 from linkfit.design.sample import Sample
 from linkfit.design.values import MisuseError, UnseenError, code_map, recoded
-from linkfit.errors import listing, suggestion
+from linkfit.errors import DataError, listing, suggestion
 
 
 def _factor(
@@ -67,7 +67,13 @@ def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
     if arguments.flag("ordered", ordered):
         # Text in alphabetical order is ranked by nobody's choice.
         kind = "factor" if kind == "factor" else "ordered"
+        _check_grades(arguments, levels)
     return {"levels": (*levels, *omitted), "labels": labels + (None,) * len(omitted), "kind": kind}
+
+
+def _check_grades(arguments: Arguments, levels: tuple[str, ...]) -> None:
+    if "levels" not in arguments.options and (doubt := arguments.sample().doubt_of_grades(levels)):
+        raise DataError(doubt)
 
 
 def _learn_ordered(arguments: Arguments) -> Settings:
@@ -131,6 +137,8 @@ def _learn_contrast(arguments: Arguments) -> Settings:
     if contrast not in CONTRASTS:
         offered = listing(CONTRASTS, conjunction="or")
         raise MisuseError(f"there is no contrast {contrast!r}. Use {offered}.")
+    if contrast == "poly":
+        _check_grades(arguments, settings["levels"])
     for name in ("base", "reference"):
         if name in arguments.options:
             if contrast != "treatment":

@@ -12,10 +12,10 @@ import numpy as np
 from pandas.util import hash_array
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.groups import keys_of
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
 from linkfit.inference.covariance.scores import Scored
-from linkfit.inference.covariance.units import keys_of
 
 _MOSTLY = 0.5
 

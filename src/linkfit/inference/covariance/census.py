@@ -9,6 +9,8 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import Numbers
+from linkfit.data.groups import Members, keys_of, over_units
+from linkfit.data.ids import check_ids
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.expression import evaluate_column
@@ -17,7 +19,6 @@ from linkfit.design.values import arrays_of
 from linkfit.errors import DataError, counted, no_such_column
 from linkfit.inference.covariance.design import SurveyDesign, columns_of, unit_columns, where
 from linkfit.inference.covariance.strata import Strata
-from linkfit.inference.covariance.units import Members, keys_of, over_units
 
 
 def census(
@@ -29,6 +30,9 @@ def census(
     if "frequency" in inputs.extras:
         data = data.map(lambda table: table.take(np.flatnonzero(frequency(table) > 0)))
     _check_present(data, columns_of(design))
+    for role, name in ("strata", design.strata), ("ids", design.ids):
+        if name is not None:
+            check_ids(data, name, role)
     strata = data.reduce(lambda table: _tallies(design, table, frequency(table)), _merged)
     rows = {label: each.rows for label, each in strata.items()}
     sizes = _units(design, data, list(strata)) if design.ids else rows

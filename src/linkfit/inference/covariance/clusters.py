@@ -11,12 +11,12 @@ from itertools import combinations
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.groups import Members, over_units
 from linkfit.engine.linear import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.meat import FEWEST_DF, Meat, Way
 from linkfit.inference.covariance.scores import Scored, unit_squares
-from linkfit.inference.covariance.units import Members, over_units
 
 MOST_WAYS = 3
 

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
+from linkfit.data.groups import Members, keys_of, over_units
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.engine.batch import Batch
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.leverage import predictor_covariances
-from linkfit.inference.covariance.units import Members, keys_of, over_units
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.groups import summed
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.syntax import quoted
@@ -20,7 +21,6 @@ from linkfit.inference.covariance.design import SurveyDesign, columns_of, unit_c
 from linkfit.inference.covariance.meat import FEWEST_DF, Meat, Way
 from linkfit.inference.covariance.scores import Scored, unit_squares
 from linkfit.inference.covariance.strata import Strata, merged
-from linkfit.inference.covariance.units import summed
 
 _DERIVED = "(weights)"
 

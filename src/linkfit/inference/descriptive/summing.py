@@ -94,7 +94,7 @@ class Observations:
 
     def label(self, expression: Expression) -> str:
         """The variable's SPSS or Stata label, or else its name."""
-        return self.learner.schema.labels.get(expression.label, expression.label)
+        return self.learner.schema.metadata.labels.get(expression.label, expression.label)
 
     def distinct(self, expression: Expression) -> int:
         """The number of different values, counted no further than just past `MOST_LEVELS`."""

@@ -98,7 +98,7 @@ class Population:
     @staticmethod
     def given(fit: Fit, data: object) -> "Population":
         """The complete rows of any table, each counted once."""
-        pieces = open_data(data, expect=fit.design.variables).map(partial(_given, fit.design))
+        pieces = fit.design.open(data).map(partial(_given, fit.design))
         population = Population(pieces, census=Census.of(fit.design))
         if population.total == 0:
             raise DataError("The table given as at= has no row with every variable of the model.")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data, row_name
+from linkfit.data.table import Table, row_name
 from linkfit.design.design import Design
 from linkfit.design.expression import raw_columns
 from linkfit.display import number
@@ -58,8 +58,7 @@ class Judged:
         check_fits("A measure of predictive power", [fit])
         if newdata is None:
             return Judged(fit, fit.model)
-        inputs = fit.design.inputs.expressions.values()
-        data = open_data(newdata, expect=[raw.label for e in inputs for raw in raw_columns(e)])
+        data = fit.design.open(newdata, with_response=True)
         return Judged(fit, Model.of(fit.family, _design_over(fit.design, data), data))
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.table import open_data, row_name
+from linkfit.data.table import row_name
 from linkfit.design import limits
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError
@@ -70,7 +70,7 @@ class Responses:
         assert isinstance(fit.uncertainty, Draws)
         values, dispersions = fit.uncertainty.values, fit.uncertainty.dispersions
         chosen = np.resize(random.permutation(len(values)), count)
-        source = None if data is None else open_data(data)
+        source = None if data is None else fit.design.open(data)
 
         def etas(some: Integers, placed: Placed) -> Columns:
             return predictors(np.vstack([placed.eta(values[draw]) for draw in some]))

@@ -13,7 +13,7 @@ import pandas as pd
 from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
 from linkfit.data.stream import Stream
-from linkfit.data.table import Table, open_data, row_labels
+from linkfit.data.table import Table, row_labels
 from linkfit.errors import LimitError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
 
@@ -97,7 +97,7 @@ def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
     """Any new data, ready to give the model's variables. ``out`` is checked first."""
     if out is not None:
         _check_out(out, [newdata, fit.model.data])
-    return None if newdata is None else open_data(newdata, expect=fit.design.variables)
+    return None if newdata is None else fit.design.open(newdata)
 
 
 def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> pd.DataFrame:

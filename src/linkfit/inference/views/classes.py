@@ -66,7 +66,7 @@ class Grouped:
     @property
     def labels(self) -> Mapping[str, str]:
         """What the data calls its columns in words."""
-        return self.population.pieces.ask(lambda piece: piece.table.labels)
+        return self.population.pieces.metadata.labels
 
     def drawn(self) -> tuple[Sample, Integers, Floats]:
         """A sample of the rows, each one's group, and a row of values for each column."""

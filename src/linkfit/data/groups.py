@@ -5,7 +5,7 @@ A key is a 64-bit hash of the unit's values. Each pass finishes as many units as
 `HELD_CELLS`, those with the lowest keys not yet done, and most data need only one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -30,6 +30,7 @@ _LAST_KEY = 2**64 - 1
 _WRITTEN_CELLS = 2**18  # of the rows' own values, at a time
 
 Chunk = TypeVar("Chunk")
+T = TypeVar("T")
 Keys: TypeAlias = NDArray[np.uint64]
 
 
@@ -69,13 +70,30 @@ def over_units(
     A block has a row of ``width`` totals for each unit, and stays where it was merged. The
     ``names`` of the columns that make the units are for a refusal.
     """
+    count, total = 0, np.zeros(())
+    for units, part in in_passes(
+        source, members, lambda keys, totals: (len(keys), summary(totals)), width=width, names=names
+    ):
+        count, total = count + units, total + part
+    return count, total
+
+
+def in_passes(
+    source: Source[Chunk],
+    members: Callable[[Chunk], Members],
+    summary: Callable[[Keys, Floats], T],
+    *,
+    width: int,
+    names: Sequence[str],
+) -> Iterator[T]:
+    """The ``summary`` of the keys and totals of the units that each pass finishes."""
     room = max(HELD_CELLS // (width + 1), 1)
 
-    def finish(totals: _Totals) -> tuple[int, Floats, int]:
+    def finish(totals: _Totals) -> tuple[int, T, int]:
         whole = totals.joined()
-        return len(whole.runs[0].keys), summary(whole.runs[0].totals), whole.last
+        return len(whole.runs[0].keys), summary(*whole.runs[0]), whole.last
 
-    count, total, first, stride = 0, np.zeros(()), 0, _LAST_KEY
+    first, stride = 0, _LAST_KEY
     while first <= _LAST_KEY:
         span = first, min(first + stride, _LAST_KEY)
         of_chunk = partial(_Totals.of, members, span, width, room)
@@ -87,8 +105,8 @@ def over_units(
                 f"{room * MOST_PASSES:,}. Use larger groups, or fewer terms. If each group is one "
                 "row, use vcov='HC0'."
             )
-        count, total, first = count + units, total + part, last + 1
-    return count, total
+        yield part
+        first = last + 1
 
 
 def summed(codes: Integers, count: int, width: int, values: Callable[[Integers], Floats]) -> Floats:
