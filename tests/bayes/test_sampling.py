@@ -263,7 +263,10 @@ def test_chains_that_mix_slowly_are_lengthened_and_thinned(monkeypatch):
     assert np.ptp(exact - lp) < 1e-8
 
 
-def test_ctrl_c_stops_the_chains_and_returns_no_fit():
+def test_ctrl_c_stops_the_chains_and_returns_no_fit(request):
+    # A background job inherits SIGINT as ignored, and Python then installs no handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     arguments = "y ~ x", {"x": X, "y": BINARY}, "binomial"
     quietly(*arguments, draws=25)
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
