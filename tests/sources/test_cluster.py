@@ -122,6 +122,49 @@ def test_a_closed_client_is_named_as_the_cause(client):
         source.sum(lambda chunk: chunk.rows)
 
 
+def restart(client):
+    with dask.config.set(scheduler=None):  # new workers cannot inherit a client
+        client.restart()
+
+
+def test_a_restart_loses_only_what_cannot_be_computed_again(client, tmp_path):
+    frame, here = table([61, 62, 63])
+    (shift := tmp_path / "shift").write_text("0")
+    edited = frame.map_partitions(
+        lambda part: part.assign(x=part["x"] + int(shift.read_text())),
+        meta=frame,
+        enforce_metadata=False,
+    )
+    plain, persisted, changed, expected = (
+        lf.glm("y ~ x + g", data, "poisson")
+        for data in (frame, frame.assign(copy=2).persist(), edited, here)
+    )
+    shift.write_text("1")
+    restart(client)
+    assert plain.statistics.null.deviance == pytest.approx(expected.statistics.null.deviance)
+    assert_allclose(plain.residuals().compute(), expected.residuals(), rtol=1e-7)
+    with pytest.raises(lf.LimitError, match=r"lost the table's rows.*persisted"):
+        lf.marginal_effects(persisted)
+    with pytest.raises(lf.DataError, match="had other rows when it was computed again"):
+        lf.marginal_effects(changed)
+
+
+def test_a_restart_during_a_fit_changes_nothing(client):
+    frame, here = table([64, 65, 66])
+    compute, rounds = Cluster.compute, []
+
+    def restarting(cluster, tasks):
+        rounds.append(1)
+        if len(rounds) == 4:
+            restart(client)
+        return compute(cluster, tasks)
+
+    with patch.object(Cluster, "compute", restarting):
+        found = lf.glm("y ~ x + g", frame, "poisson")
+    assert len(rounds) > 4
+    assert_same(found, lf.glm("y ~ x + g", here, "poisson"))
+
+
 def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
     frame, _ = table([210, 220, 230, 240])
     compute, rounds, killed = Cluster.compute, [], []

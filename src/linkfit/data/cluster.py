@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -46,6 +47,7 @@ class Cluster:
         self.client = owner if hasattr(owner, "persist") else None
         self.outline = Outline(tuple(map(str, frame.columns)), {})
         self.partitions: list[Any] = []
+        self.futures: list[Any] = []
         self.rows: Sequence[int] = ()
         self.marks: Sequence[int] = ()
         self.surveys: dict[int, list[Survey | DataError]] = {}
@@ -68,6 +70,10 @@ class Cluster:
         uses = Counter(names := self.outline.names)
         return {place for place, name in enumerate(names) if uses[name] == 1}
 
+    @property
+    def _is_lost(self) -> bool:
+        return any(future.cancelled() for future in self.futures)
+
     def columns(self, places: Sequence[int]) -> Any:
         """The user's frame, with only these columns."""
         return self.frame[[self.frame.columns[place] for place in places]]
@@ -76,10 +82,11 @@ class Cluster:
         """Compute these columns, with those held before, and find what they are.
 
         They are computed together, since a shuffle need not give its rows in one order twice.
-        Without a cluster nothing is held, as it would all be held in this process.
+        Without a cluster nothing is held, as it would all be held in this process. A restart
+        cancels what was held, and it is then computed again.
         """
         with self.lock:
-            if self.partitions and places <= self.surveys.keys():
+            if self.partitions and not self._is_lost and places <= self.surveys.keys():
                 return
             self._check_open()
             chosen = sorted(places | self.surveys.keys())
@@ -95,6 +102,7 @@ class Cluster:
                 if before != now:
                     raise changed(at)
             self.partitions, self.rows, self.marks = partitions, rows, marks
+            self.futures = self.client.futures_of(partitions) if self.client else []
             self.surveys = {place: [each[place] for each in found] for place in chosen}
             alike = [place for place in chosen if _are_alike(self.surveys[place])]
             self.outline = replace(
@@ -150,7 +158,13 @@ class Cluster:
         """A job's result for each piece or, if it merges, its one result."""
         while True:
             tasks = self.tasks(job, pieces)
-            results = self.compute(tasks)
+            try:
+                results = self.compute(tasks)
+            except LimitError:
+                if not self._is_lost:
+                    raise
+                # The cluster was restarted during the pass.
+                results = self.compute(self.tasks(job, pieces))
             failure = next((each for each in results if isinstance(each, Failure)), None)
             if failure is None:
                 return results if job.merge else [each for own in results for each in own]
@@ -180,7 +194,15 @@ class Cluster:
     def compute(self, tasks: Iterable[Any]) -> list[Any]:
         """The results of some tasks, from the scheduler that the frame was first given to."""
         self._check_open()
-        return list(compute(*tasks, scheduler=self.scheduler))
+        try:
+            return list(compute(*tasks, scheduler=self.scheduler))
+        except CancelledError as error:
+            self._check_open()
+            raise LimitError(
+                "The Dask cluster has lost the table's rows, and cannot compute them again. A "
+                "restart does that to a table that was persisted or scattered. Make the table "
+                "again from its source, and use that."
+            ) from error
 
     def _check_open(self) -> None:
         if self.client and self.client.status != "running":
