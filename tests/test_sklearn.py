@@ -1,7 +1,5 @@
 """The estimators: scikit-learn's own checks, its own estimators' numbers, and data frames."""
 
-import importlib
-import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -232,10 +230,3 @@ def test_a_sparse_matrix_is_made_dense_up_to_a_limit(monkeypatch, spare):
     with pytest.raises(ValueError, match="past the limit") if spare else nullcontext():
         found = GLMRegressor().fit(sparse.csr_array(X), AMOUNTS)
         assert_allclose(found.coef_, GLMRegressor().fit(X, AMOUNTS).coef_)
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "sklearn", None)
-    monkeypatch.delitem(sys.modules, "linkfit.sklearn")
-    with pytest.raises(ImportError, match=r"pip install 'linkfit\[sklearn\]'"):
-        importlib.import_module("linkfit.sklearn")

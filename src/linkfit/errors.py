@@ -3,9 +3,22 @@
 A message says what is wrong, where, and what to do about it.
 """
 
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral
+from typing import Any
+
+_EXTRAS = {
+    "arviz": ("ArviZ", "bayes"),
+    "nutpie": ("nutpie", "bayes"),
+    "dask": ("Dask", "dask"),
+    "distributed": ("Dask's distributed", "dask"),
+    "sklearn": ("scikit-learn", "sklearn"),
+}
+"""What each optional package is called, and the extra that installs it."""
 
 
 class LinkfitError(Exception):
@@ -56,6 +69,10 @@ class MissingRowsError(LinkfitError):
             "This needs the rows that the model was fitted to, and a saved model holds none. Load "
             "it with them, as in lf.load(path, data=...), or give new data to a tool that takes it."
         )
+
+
+class DependencyError(LinkfitError, ImportError):
+    """An optional package is not installed, or cannot be imported."""
 
 
 class LinkfitWarning(UserWarning):
@@ -150,3 +167,29 @@ def no_such_column(name: str, names: Sequence[str]) -> str:
     """The sentences that say a column is absent, and what there is instead."""
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
     return f"The data has no column {name!r}.{hint if names else ''}"
+
+
+def import_optional(module: str, needed_by: str) -> Any:
+    """A module of an optional package. Whatever stops its import is refused with a remedy."""
+    package = module.partition(".")[0]
+    try:
+        if sys.modules.get(module):  # the filters of warnings are global, so leave them if we can
+            return import_module(module)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # ArviZ 0.23 announces its next version once a day
+            import_module(package)
+            return import_module(module)
+    except (Exception, SystemExit) as error:
+        name, extra = _EXTRAS[package]
+        install = f'pip install ".[{extra}]" in linkfit\'s checkout'
+        if isinstance(error, ModuleNotFoundError) and error.name == package:
+            fault = f"not installed. Run {install}."
+        else:
+            cause = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".: ")
+            fault = (
+                f"installed but fails to import ({cause:.400}). Run {install}. If that does not "
+                "help, another package may be in conflict: run it in a new virtual environment."
+            )
+        raise DependencyError(
+            f"{needed_by} needs {name}, which is {fault}", name=package
+        ) from error

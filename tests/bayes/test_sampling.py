@@ -306,5 +306,5 @@ repr(m), lf.loo(m)
 m.update(method="nuts")
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "LinkfitError: This needs nutpie" in run.stderr
-    assert "pip install 'linkfit[bayes]'" in run.stderr
+    assert "DependencyError: Sampling needs ArviZ, which is not installed." in run.stderr
+    assert 'pip install ".[bayes]"' in run.stderr

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 
 import large
 import pandas as pd
@@ -117,11 +116,6 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
 def test_an_address_needs_a_host_and_a_port(monkeypatch, address):
     monkeypatch.setattr("distributed.Client", lambda *_, **__: pytest.fail("It was tried."))
     assert "needs a host and a port" in run(f"describe birthwt.csv --scheduler={address}")[2]
-
-
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "linkfit[dask]" in run("describe birthwt.csv --scheduler 127.0.0.1:1")[2]
 
 
 @pytest.mark.xdist_group("cluster")

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Annotated
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from linkfit.cli.options import Progress, Threads, option
 from linkfit.cli.reading import Reading
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.errors import LinkfitError, OptionError, check_whole
+from linkfit.errors import LinkfitError, OptionError, check_whole, import_optional
 
 _PATIENCE = 5
 """The seconds that a scheduler has in which to answer."""
@@ -67,26 +66,21 @@ def limited_to(threads: int | None) -> Iterator[None]:
 
 @contextmanager
 def _client(address: str) -> Iterator[None]:
-    if not (find_spec("dask") and find_spec("distributed")):
-        raise LinkfitError(
-            "--scheduler needs Dask, which is not installed. Install linkfit's dask extra: "
-            "pip install 'linkfit[dask]'."
-        )
+    import_optional("dask.dataframe", "--scheduler")
+    distributed = import_optional("distributed", "--scheduler")
     # Given less, Dask would guess the rest, or start a cluster of its own.
     if not re.fullmatch(r"((tcp|tls|ws|wss)://)?([^\s:/]+|\[[\w:]+]):\d{1,5}", address):
         raise OptionError(
             f"--scheduler needs a host and a port, as in tcp://HOST:8786, not {address!r}."
         )
-    from distributed import Client
-
     try:
-        client = Client(address, timeout=_PATIENCE)  # type: ignore[no-untyped-call]
+        client = distributed.Client(address, timeout=_PATIENCE)
     except OSError:
         raise LinkfitError(
             f"No Dask scheduler answered at {address!r} within {_PATIENCE} seconds. Check the "
             "address, and that the scheduler is running."
         ) from None
     with client:
-        if not client.nthreads():  # type: ignore[no-untyped-call]
+        if not client.nthreads():
             raise LinkfitError(f"The scheduler at {address!r} has no workers. Start some first.")
         yield

@@ -28,7 +28,7 @@ from linkfit.data.partitions import (
     merge_all,
     work_on,
 )
-from linkfit.errors import DataError, LimitError
+from linkfit.errors import DataError, LimitError, import_optional
 
 _FAN_IN = 8  # results that one task merges
 _WIDENINGS = 2  # columns that are fetched one by one, before all the rest are
@@ -41,7 +41,7 @@ class Cluster:
     """
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.scheduler = frame.copy(), get_scheduler(collections=[frame])
+        self.frame, self.scheduler = frame.copy(), _scheduler_of(frame)
         self.twins: WeakSet[Cluster] = WeakSet([self])
         owner = getattr(self.scheduler, "__self__", None)
         self.client = owner if hasattr(owner, "persist") else None
@@ -210,6 +210,14 @@ class Cluster:
                 "This needs the model's rows, and the Dask client that held them is closed. Ask "
                 "for it, or save the model, while the client is open."
             )
+
+
+def _scheduler_of(frame: Any) -> Any:
+    try:
+        return get_scheduler(collections=[frame])
+    except Exception:
+        import_optional("distributed", "A Dask table")  # Dask imports it, to look for a client
+        raise
 
 
 def _are_alike(surveys: Sequence[Survey | DataError]) -> bool:

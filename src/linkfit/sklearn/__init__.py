@@ -1,15 +1,10 @@
 """linkfit's models as scikit-learn estimators. They need the ``sklearn`` extra."""
 
-from importlib.util import find_spec
+from linkfit.errors import import_optional
 
-if find_spec("sklearn") is None:
-    raise ModuleNotFoundError(
-        "linkfit.sklearn needs scikit-learn, which is not installed. Install linkfit's sklearn "
-        "extra: pip install 'linkfit[sklearn]'.",
-        name="sklearn",
-    )
+import_optional("sklearn.base", "linkfit.sklearn")
 
-from linkfit.sklearn.classifier import GLMClassifier
-from linkfit.sklearn.regressor import GLMRegressor
+from linkfit.sklearn.classifier import GLMClassifier  # noqa: E402
+from linkfit.sklearn.regressor import GLMRegressor  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]

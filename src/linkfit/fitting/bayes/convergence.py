@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.fitting.bayes.extra import load
+from linkfit.errors import import_optional
 
 
 class Convergence(NamedTuple):
@@ -27,8 +27,9 @@ def convergence(values: Floats, chains: int | None) -> Convergence:
         if chains is None:
             found[1:, place] = count, count, sd / count**0.5
             continue
+        arviz = import_optional("arviz", "Checking the chains")
         # ArviZ takes draws that differ by under 1e-15 to be constant, whatever their unit.
-        arviz, draws = load("arviz"), np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
+        draws = np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
         halves = draws if chains > 1 else draws[0, : count // 2 * 2].reshape(2, -1)
         with np.errstate(all="ignore"):
             found[:, place] = (

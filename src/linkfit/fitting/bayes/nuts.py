@@ -13,9 +13,8 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.threads import single_threaded_blas, thread_count
-from linkfit.errors import ConvergenceError
+from linkfit.errors import ConvergenceError, import_optional
 from linkfit.fitting.bayes.density import LogDensity
-from linkfit.fitting.bayes.extra import load
 from linkfit.fitting.bayes.fences import Chart
 
 WARMUP = 150
@@ -128,11 +127,12 @@ def _striding(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
 
 
 def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
-    nutpie, length = load("nutpie"), (settings.warmup or 0) + settings.draws
+    import_optional("arviz", "Sampling")  # it checks the chains, which would be too late to fail
+    nutpie, length = import_optional("nutpie", "Sampling"), (settings.warmup or 0) + settings.draws
     options: dict[str, Any] = {"target_accept": settings.target_accept}
     if fixed := settings.target_accept is None:
         density, options = _striding(density)
-    model = load("nutpie.compiled_pyfunc").from_pyfunc(
+    model = import_optional("nutpie.compiled_pyfunc", "Sampling").from_pyfunc(
         size,
         lambda: density,
         lambda *_: _Recorder(length),

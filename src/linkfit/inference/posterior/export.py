@@ -6,7 +6,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.design import limits
-from linkfit.fitting.bayes.extra import load
+from linkfit.errors import import_optional
 from linkfit.fitting.bayes.naming import named_draws
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.posterior.parameters import posterior_of
@@ -17,7 +17,7 @@ _MOST_VALUES = 200_000_000  # 1.6 GB
 
 def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     """The draws, the sampler's statistics and the response, with a frequency's rows repeated."""
-    (draws, sampling), arviz = posterior_of(fit), load("arviz")
+    (draws, sampling), arviz = posterior_of(fit), import_optional("arviz", "to_arviz")
     # A tree of data reads a slash as a step down.
     named = {k.replace("/", "÷"): v for k, v in named_draws(fit.maximum.problem, draws).items()}
     response = fit.design.response.label.replace("/", "÷")
