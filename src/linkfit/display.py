@@ -1,6 +1,9 @@
 """Show paragraphs and tables in a terminal or a notebook. Users' text stays text in both."""
 
+import codecs
 import html
+import re
+import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -10,6 +13,29 @@ from math import floor, isfinite, isnan, log10
 _WIDTH = 96
 _SPELLING = "\u00a0\u202f\u3000\u200c\u200d"
 """Spaces and joiners that Python calls unprintable, but French, Japanese and Persian spell with."""
+
+SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+GREEK = "\u0370-\u03ff\u1f00-\u1fff"
+LONE_GREEK = f"(?<![{GREEK}])[\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9](?![{GREEK}])"
+"""The pattern of a Greek letter that is a symbol, and no part of a word."""
+
+_STAND_INS = {
+    **dict.fromkeys("\N{MINUS SIGN}\N{HYPHEN}\N{EN DASH}\N{EM DASH}─", "-"),
+    **dict.fromkeys("\u2018\u2019", "'"),
+    **dict.fromkeys("“”„", '"'),
+    **dict.fromkeys("\u00a0\u202f", " "),
+    "\N{MULTIPLICATION SIGN}": "*",
+    "÷": "/",
+    "±": "+/-",
+    "√": "sqrt ",
+    "∞": "inf",
+    "≤": "<=",
+    "≥": ">=",
+    "…": "...",
+    "Cramér": "Cramer",
+}
+_NOT_ASCII = re.compile(f"Cramér|(?P<power>[{SUPERSCRIPTS}]+)|(?P<greek>{LONE_GREEK})|[^\0-\x7f]")
+_LOWERED = str.maketrans(SUPERSCRIPTS, "0123456789-")
 
 
 @dataclass(frozen=True)
@@ -22,7 +48,8 @@ class Grid:
 
     def text(self) -> str:
         """The table in columns of fixed width."""
-        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
+        rows = filter(None, (self.header, *self.rows))
+        lines = [[legible(printable(cell)) for cell in row] for row in rows]
         widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
 
         def pad(cell: str, index: int) -> str:
@@ -56,8 +83,8 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        blocks = self.blocks()
-        return "\n\n".join(wrapped(b) if isinstance(b, str) else b.text() for b in blocks if b)
+        blocks = filter(None, self.blocks())
+        return "\n\n".join(wrapped(legible(b)) if isinstance(b, str) else b.text() for b in blocks)
 
     def _repr_html_(self) -> str:
         parts = (
@@ -69,6 +96,70 @@ class Displayed:
         )
         # The classes keep notebooks from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+class Text(str):
+    """A string that any console can print. Its value keeps every character."""
+
+    def __str__(self) -> str:
+        return legible(super().__str__())
+
+    def __repr__(self) -> str:
+        return legible(super().__repr__())
+
+    def __format__(self, spec: str) -> str:
+        return format(super().__str__(), spec)
+
+
+class Markup(Text):
+    """HTML or Markdown, where a stand-in could be taken for a tag, and a reference is exact."""
+
+    def __str__(self) -> str:
+        encoding = encoding_of(sys.stdout)
+        return self.encode(encoding, "xmlcharrefreplace").decode(encoding)
+
+
+def encoding_of(stream: object) -> str:
+    """A stream's encoding. One that has none takes any text."""
+    try:
+        return codecs.lookup(getattr(stream, "encoding", "")).name
+    except (LookupError, TypeError):
+        return "utf-8"
+
+
+def legible(text: str, encoding: str | None = None) -> str:
+    """The text in characters that an encoding has: by default, that of standard output.
+
+    Symbols get plain stand-ins. Letters get escapes, so that different names stay different.
+
+    >>> print(legible("η² ≤ 10⁻³ in Köln", "ascii"))
+    eta^2 <= 10^-3 in K\\xf6ln
+    """
+    encoding = encoding or encoding_of(sys.stdout)
+    if encoding.startswith("utf"):
+        return text
+
+    def shown(found: re.Match[str]) -> str:
+        piece = found[0]
+        if found["power"]:
+            plain = "^" + piece.translate(_LOWERED)
+        elif found["greek"]:
+            plain = greek_name(piece)
+        elif piece in _STAND_INS:
+            plain = _STAND_INS[piece]
+        else:
+            return piece.encode(encoding, "backslashreplace").decode(encoding)
+        # East Asian code pages give a symbol two bytes, and their consoles give it two columns.
+        sizes = {len(each.encode(encoding, "ignore")) for each in piece}
+        return piece if sizes == {1} else plain
+
+    return _NOT_ASCII.sub(shown, text)
+
+
+def greek_name(letter: str) -> str:
+    """Such as ``Delta`` or ``eta``."""
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.capitalize() if letter.isupper() else name.lower()
 
 
 def printable(text: str, *, keep: str = "") -> str:

@@ -145,6 +145,77 @@ def test_latex_compiles(tmp_path):
     assert run.returncode == 0, run.stdout
 
 
+def typeset(table, folder):
+    """The text that pdfLaTeX sets, with no packages but those that the table asks for."""
+    source = table.save(folder / "table.tex").read_text(encoding="utf-8")
+    packages = source.partition("% Needs ")[2].partition(".")[0]
+    (folder / "paper.tex").write_text(
+        rf"\documentclass{{article}}{packages}\begin{{document}}\input{{table}}\end{{document}}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
+    run = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+    assert run.returncode == 0, run.stdout
+    assert b"Missing character" not in (folder / "paper.log").read_bytes()
+    return subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=folder, encoding="utf-8")
+
+
+needs_latex = pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler"
+)
+
+
+@needs_latex
+def test_pdflatex_compiles_any_character(tmp_path):
+    every = "".join(map(chr, [*range(0x500), *range(0x1E00, 0x2300), *range(0xFB00, 0xFB07)]))
+    names = [every[at : at + 6] for at in range(0, len(every), 6)]
+    names += [base + chr(mark) for base in "i\\{%η²" for mark in range(0x300, 0x332)]
+    table = lf.table(pd.DataFrame({"«þ»": names}), title="„ð“ Αθήνα 体", notes=["Ħ", *HOSTILE])
+    assert "Compile with XeLaTeX or LuaLaTeX" in " ".join(typeset(table, tmp_path).split())
+
+
+@needs_latex
+def test_pdflatex_sets_european_letters_and_names_what_it_cannot(tmp_path):
+    european = "".join(map(chr, range(0xA0, 0x180))) + "ȘțΑΩαωήϊ„“‹›€‰Nguyễn"  # noqa: RUF001
+    names = [european[at : at + 10] for at in range(0, len(european), 10)]
+    text = typeset(lf.table(pd.DataFrame({"name": [*names, "χ ≥ 1⅓"]})), tmp_path)
+    assert "U+" not in text
+    assert "χ≥11" in text.replace(" ", "") and " 1 1" in text
+    chinese = lf.table(pd.DataFrame({"name": ["体重"]}))
+    assert "[U+4F53][U+91CD]" in typeset(chinese, tmp_path)
+    assert r"\ifdefined\Umathchar 体重\else" in chinese.latex()
+
+
+def wide(columns):
+    return lf.table(pd.DataFrame(np.ones((1, columns))).add_prefix("c"))
+
+
+def test_word_takes_63_columns():
+    assert len(docx.Document(io.BytesIO(wide(63).render(".docx"))).tables[0].columns) == 63
+    with pytest.raises(lf.LimitError, match=r"more than 63 columns.*\.xlsx"):
+        wide(64).render(".docx")
+
+
+def test_excel_loses_no_column():
+    assert sheet_of(wide(16_384))["XFD2"].value == 1
+    with pytest.raises(lf.LimitError, match=r"more than 16,384 columns.*\.csv"):
+        wide(16_385).render(".xlsx")
+
+
+def test_excel_loses_no_row(monkeypatch):
+    monkeypatch.setattr("linkfit.present.tables.writers.sheets.MOST_ROWS", 4)
+    frame = pd.DataFrame({"x": [1, 2, 3]})
+    assert sheet_of(lf.table(frame)).max_row == 4
+    with pytest.raises(lf.LimitError, match="more than 4 rows"):
+        lf.table(frame, notes=["The fifth row."]).render(".xlsx")
+
+
+@pytest.mark.parametrize("text", ["a" * 32_767, "\N{GRINNING FACE}" * 16_383 + "a"], ids=len)
+def test_excel_cuts_no_text_short(text):
+    assert sheet_of(lf.table(pd.DataFrame({"x": [text]})))["A2"].value == text
+    with pytest.raises(lf.LimitError, match="more than 32,767 characters"):
+        lf.table(pd.DataFrame({"x": [text + "b"]})).render(".xlsx")
+
+
 def test_spreadsheets_keep_every_digit(fit):
     table, names = lf.table(fit), ["estimate", "conf_low", "conf_high", "p_value"]
     expected = fit.tidy(exponentiate=True)[names].to_numpy()

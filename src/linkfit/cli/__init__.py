@@ -12,7 +12,7 @@ import linkfit as lf
 from linkfit.cli import compare, demo, describe, fit, predict, show
 from linkfit.cli.options import ungrouped
 from linkfit.cli.remedies import in_options
-from linkfit.display import printable
+from linkfit.display import encoding_of, legible, printable
 
 app = typer.Typer(
     help="""Fit generalized linear models to data files, with R's numbers.
@@ -37,7 +37,7 @@ for _command in fit.fit, predict.predict, show.show, compare.compare, describe.d
 def main() -> None:
     """Run the command in ``sys.argv``."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a level's letters
+        sys.stdout.reconfigure(errors="backslashreplace")  # for rows that predict copies out
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", lf.LinkfitWarning)  # every output shows them
@@ -46,7 +46,8 @@ def main() -> None:
             finally:
                 sys.stdout.flush()
     except lf.LinkfitError as error:
-        sys.exit("Error: " + printable(in_options(str(error)), keep="\n"))
+        message = printable(in_options(str(error)), keep="\n")
+        sys.exit("Error: " + legible(message, encoding_of(sys.stderr)))
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again at exit
         sys.exit(1 if isinstance(error, BrokenPipeError) else f"Error: {error.strerror or error}.")

@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 
 from linkfit.cli.remedies import in_options
-from linkfit.display import wrapped
+from linkfit.display import encoding_of, legible, wrapped
 from linkfit.errors import LinkfitWarning
-from linkfit.present.numbers import MINUS
 
 
 def remark(text: str) -> None:
     """Say something that is no part of the results."""
-    print(wrapped(text), file=sys.stderr)
+    print(wrapped(legible(text, encoding_of(sys.stderr))), file=sys.stderr)
 
 
 @contextmanager
@@ -33,10 +32,7 @@ def remarking() -> Iterator[None]:
 
 def show(*results: object) -> None:
     """Print results, with a blank line between them. Empty ones are left out."""
-    text = "\n\n".join(str(each) for each in results if each)
-    # Escaped, the true minus sign would run into the digits after it.
-    has_minus = MINUS.encode(sys.stdout.encoding or "utf-8", "ignore")
-    print(text if has_minus else text.replace(MINUS, "-"))
+    print(legible("\n\n".join(str(each) for each in results if each)))
 
 
 def show_json(document: Mapping[str, Any]) -> None:

@@ -3,8 +3,9 @@
 from math import floor, inf, isfinite, isnan, log10, nan
 from typing import NamedTuple
 
+from linkfit.display import SUPERSCRIPTS
+
 MINUS, TIMES, DASH = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}", "\N{EM DASH}"
-SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 
 _RAISED = str.maketrans("0123456789-", SUPERSCRIPTS)
 _SMALLEST, _LARGEST = 1e-4, 1e9

@@ -1,6 +1,7 @@
 """A DataFrame that prints every column."""
 
 from math import isnan
+from typing import Any
 
 import pandas as pd
 
@@ -25,11 +26,20 @@ class WholeFrame(pd.DataFrame):
     def __repr__(self) -> str:
         if self.empty or len(self) > _MOST_ROWS:
             with pd.option_context("display.max_columns", None):
-                return super().__repr__()
+                text = super().__repr__()
+                if display.legible(text) == text:
+                    return text
+                # Stand-ins are wider, so they go in before pandas lines the columns up.
+                plain = self.rename(index=_legible, columns=_legible).map(_legible)
+                return display.legible(repr(plain))
         rows = [
             [str(label), *map(_cell, self.columns, values)] for label, *values in self.itertuples()
         ]
         return display.Grid(["", *map(str, self.columns)], rows).text()
+
+
+def _legible(value: Any) -> Any:
+    return display.legible(value) if isinstance(value, str) else value
 
 
 def _cell(column: object, value: object) -> str:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from linkfit.data.table import open_data
-from linkfit.display import Displayed
+from linkfit.display import Displayed, Text
 from linkfit.errors import OptionError, counted
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
@@ -48,7 +48,7 @@ class Interpretation(Displayed):
     @property
     def text(self) -> str:
         """The paragraphs, to paste into a paper."""
-        return "\n\n".join(self.paragraphs)
+        return Text("\n\n".join(self.paragraphs))
 
     def blocks(self) -> Iterator[str]:
         yield self.title
@@ -112,13 +112,14 @@ def interpret(
     elif variables is None and beyond:
         left_out = counted(len(beyond), "more variable")
         notes.insert(0, f"The model has {left_out}; name any in lf.interpret(m, variables).")
+    warnings = [note.text for note in fit.notes if note.category] + [_EXACT] * voice.is_exact
     return Interpretation(
-        title=captions.title([voice.reported]),
-        warnings=[note.text for note in fit.notes if note.category] + [_EXACT] * voice.is_exact,
-        paragraphs=written,
-        notes=notes,
-        equation=list(in_symbols(voice, equations)),
-        prediction=[] if row is None else list(worked(voice, row, equations)),
+        title=Text(captions.title([voice.reported])),
+        warnings=list(map(Text, warnings)),
+        paragraphs=list(map(Text, written)),
+        notes=list(map(Text, notes)),
+        equation=list(map(Text, in_symbols(voice, equations))),
+        prediction=[] if row is None else list(map(Text, worked(voice, row, equations))),
     )
 
 

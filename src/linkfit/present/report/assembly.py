@@ -77,7 +77,7 @@ def report(
         "Code": [markup.code(reproduction(fit, call, data_code, level))] if call else [],
     }
     footer = f"Made with linkfit {linkfit.__version__}."
-    return write_whole(path, markup.page(str(title or words.title), contents, footer))
+    return write_whole(path, markup.page(f"{title or words.title}", contents, footer))
 
 
 def check_name(path: object) -> None:

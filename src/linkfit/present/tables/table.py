@@ -1,10 +1,12 @@
 """The table that users hold: it prints, shows in a notebook, and saves."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from linkfit.display import Markup, Text, encoding_of
 from linkfit.errors import OptionError, listing
 from linkfit.files import write_whole
 from linkfit.present.tables.layout import Layout
@@ -36,22 +38,22 @@ class Table:
     layout: Layout
 
     def __repr__(self) -> str:
-        return text.write(self.layout)
+        return text.write(self.layout, encoding_of(sys.stdout))
 
     def _repr_html_(self) -> str:
-        return self.html()
+        return web.fragment(self.layout)
 
     def html(self) -> str:
         """The table as a piece of HTML, with its own style, to go in any page."""
-        return web.fragment(self.layout)
+        return Markup(web.fragment(self.layout))
 
     def latex(self) -> str:
         """The table as LaTeX. Its first line names the packages that it needs."""
-        return latex.write(self.layout)
+        return Text(latex.write(self.layout))
 
     def markdown(self) -> str:
         """The table as Markdown."""
-        return markdown.write(self.layout)
+        return Markup(markdown.write(self.layout))
 
     def render(self, suffix: str) -> bytes:
         """What `save` writes to a file whose name ends so, such as ``".docx"``."""

@@ -9,9 +9,13 @@ from io import BytesIO, StringIO
 from math import ceil, isfinite, isnan
 from typing import Any
 
+from linkfit.design import limits
 from linkfit.display import printable, text_width
 from linkfit.present.numbers import MINUS, TIMES
 from linkfit.present.tables.layout import Cell, Column, Layout
+
+MOST_COLUMNS, MOST_ROWS, MOST_CHARACTERS = 16_384, 1_048_576, 32_767
+"""Of an Excel sheet, and of one of its cells. XlsxWriter drops the rest without a word."""
 
 _PLAIN = re.compile(
     rf"(?P<symbol>\w+ = )?[<>{MINUS}]?(?P<whole>[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)"
@@ -46,12 +50,19 @@ def write_excel(table: Layout) -> bytes:
         sheet.set_column(place, place, width)
 
     def put(line: int, places: range, cell: Cell, **look: Any) -> None:
+        text, remedy = printable(cell.text), "Excel holds no more. Save the table as .csv or .html."
+        limits.check(places.stop, MOST_COLUMNS, "The sheet would have {} columns", remedy)
+        limits.check(line + 1, MOST_ROWS, "The sheet would have {} rows", remedy)
+        length = len(text.encode("utf-16-le")) // 2  # as Excel counts
+        limits.check(
+            length, MOST_CHARACTERS, f"The cell {text[:20]!r}... has {{}} characters", remedy
+        )
         if len(places) > 1:
             sheet.merge_range(line, places[0], line, places[-1], "", style(**look))
         if cell.value is not None and isfinite(cell.value):
             sheet.write_number(line, places[0], cell.value, style(num_format=_shown(cell), **look))
         elif cell.text:  # write() would take text that starts with = for a formula
-            sheet.write_string(line, places[0], printable(cell.text), style(**look))
+            sheet.write_string(line, places[0], text, style(**look))
         else:
             sheet.write_blank(line, places[0], None, style(**look))
 

@@ -1,8 +1,8 @@
 """Tables for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from linkfit.display import printable, text_width, wrapped
+from linkfit.display import legible, printable, text_width, wrapped
 from linkfit.present.numbers import MINUS
 from linkfit.present.tables.layout import Layout
 
@@ -10,12 +10,16 @@ _GAP, _RULE = 3, "─"
 _NARROWEST_NOTE, _WIDEST_NOTE = 60, 96
 
 
-def write(table: Layout) -> str:
-    """The table in columns of fixed width."""
-    header = [printable(column.heading) for column in table.columns]
-    body = _body(table)
+def write(table: Layout, encoding: str = "utf-8") -> str:
+    """The table in columns of fixed width, and in characters that the encoding has."""
+
+    def shown(text: str) -> str:
+        return legible(printable(text), encoding)
+
+    header = [shown(column.heading) for column in table.columns]
+    body, dash = _body(table, shown), shown(_RULE)
     widths = [max(map(text_width, column)) for column in zip(header, *body, strict=True)]
-    spans = [(printable(name), places) for name, places in table.spans]
+    spans = [(shown(name), places) for name, places in table.spans]
 
     def across(places: range) -> int:
         return sum(widths[place] + _GAP for place in places) - _GAP
@@ -28,27 +32,27 @@ def write(table: Layout) -> str:
         fitted = zip(cells, widths, table.columns, strict=True)
         return _joined([_padded(cell, size, centred=each.numeric) for cell, size, each in fitted])
 
-    rule = _RULE * across(range(len(widths)))
-    lines = [printable(table.title)] * bool(table.title) + [rule]
+    rule = dash * across(range(len(widths)))
+    lines = [shown(table.title)] * bool(table.title) + [rule]
     if spans:
         lines.append(_joined([_padded(name, across(at), centred=True) for name, at in spans]))
-        lines.append(_joined([(_RULE if name else " ") * across(at) for name, at in spans]))
+        lines.append(_joined([(dash if name else " ") * across(at) for name, at in spans]))
     lines += [line(header), rule]
     for row, cells in zip(table.rows, body, strict=True):
         apart = row.role == "group" and row is not table.rows[0]
         lines += [rule] * row.ruled + [""] * apart + [line(cells)]
     room = min(max(len(rule), _NARROWEST_NOTE), _WIDEST_NOTE)
-    return "\n".join([*lines, rule, *(wrapped(printable(note), room) for note in table.notes)])
+    return "\n".join([*lines, rule, *(wrapped(shown(note), room) for note in table.notes)])
 
 
-def _body(table: Layout) -> list[list[str]]:
-    body = []
-    for row, margins in zip(table.rows, table.margins(text_width), strict=True):
+def _body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
+    body, spaces = [], table.margins(lambda text: text_width(shown(text)))
+    for row, margins in zip(table.rows, spaces, strict=True):
         cells = []
         for cell, column, (before, after) in zip(row.cells, table.columns, margins, strict=True):
             # With a plain hyphen, a number that is copied from a terminal is still a number.
             text = cell.text.replace(MINUS, "-") if column.numeric else cell.text
-            cells.append(" " * int(before) + printable(text) + " " * int(after))
+            cells.append(" " * int(before) + shown(text) + " " * int(after))
         body.append(["  " * (row.role == "level") + cells[0], *cells[1:]])
     return body
 

@@ -12,8 +12,12 @@ from docx.oxml.ns import nsdecls
 from docx.shared import Pt
 from docx.table import Table, _Cell
 
+from linkfit.design import limits
 from linkfit.display import printable
 from linkfit.present.tables.layout import Layout, in_digits
+
+MOST_COLUMNS = 63
+"""Word cannot open a wider table."""
 
 _SIZE, _SMALLEST = 10.5, 7.0
 _MARGIN = 72
@@ -28,6 +32,8 @@ _HEAVY, _LIGHT = 10, 4
 
 def write(table: Layout) -> bytes:
     """A document of one table, in type that fits the page, which is turned if it has to be."""
+    remedy = "Word opens none wider. Split it, or save it as .xlsx, .html or .csv."
+    limits.check(len(table.columns), MOST_COLUMNS, "The table has {} columns", remedy)
     document = docx.Document()
     properties = document.core_properties
     properties.author = properties.comments = ""  # the template names its own maker
