@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from linkfit.calling import open_model, warn_of
-from linkfit.errors import OptionError
+from linkfit.errors import OptionError, attributing
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
@@ -120,7 +120,8 @@ def glm(
     }
     refit = partial(glm, data=model.data, vcov=vcov, survey=survey, test=test, **options)
     if penalty is not None and penalty.alpha != 0:
-        fit, shrinkage = fit_penalised(model, penalty)
+        with attributing("folds=|groups=", "lf.ElasticNet"):
+            fit, shrinkage = fit_penalised(model, penalty)
         warn_of(fit)
         return Penalised(**vars(fit), refit=refit, shrinkage=shrinkage)
     sample = None if survey is None else Sample.of(survey, model)
@@ -146,4 +147,5 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     """
     if refused := {"family", "link"} & set(options):
         raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
-    return glm(formula, data, **options)
+    with attributing("family=|link="):
+        return glm(formula, data, **options)

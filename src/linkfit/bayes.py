@@ -11,7 +11,7 @@ import pandas as pd
 
 from linkfit.calling import open_model, warn_of
 from linkfit.data.table import open_data
-from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole
+from linkfit.errors import NotApplicableError, OptionError, attributing, check_choice, check_whole
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.defaults import KINDS
 from linkfit.fitting.bayes.naming import Inherited
@@ -161,7 +161,8 @@ def bayes_glm(
     if method == "nuts":
         data = open_data(data, expect=())
         data.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
-    model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
+    with attributing("family='quasi"):
+        model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings
     )

@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from linkfit.data.ids import check_ids
@@ -14,6 +16,8 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import check_classes
 from linkfit.inference.covariance.choice import cluster_columns
+
+_WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
 
 
 def open_model(
@@ -58,6 +62,16 @@ def open_model(
     return model, names
 
 
+@contextmanager
+def reworded_warnings(wording: Callable[[str], str]) -> Iterator[None]:
+    """Reword the warnings of fits in this block. Unlike catching them, it is safe on threads."""
+    token = _WORDING.set(wording)
+    try:
+        yield
+    finally:
+        _WORDING.reset(token)
+
+
 def warn_of(fit: Fit) -> None:
     """Raise the fit's warnings, at the nearest line of code outside linkfit."""
     frame, level = sys._getframe(), 1
@@ -65,4 +79,4 @@ def warn_of(fit: Fit) -> None:
         frame, level = frame.f_back, level + 1
     for note in fit.notes:
         if note.category:
-            warnings.warn(note.text, note.category, stacklevel=level)
+            warnings.warn(_WORDING.get()(note.text), note.category, stacklevel=level)

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from linkfit.calling import open_model, warn_of
-from linkfit.errors import NotApplicableError
+from linkfit.errors import NotApplicableError, attributing
 from linkfit.families import Multinomial
 from linkfit.fitting.discriminant import Classes, fit_discriminant
 from linkfit.present.discriminant import DiscriminantSummary
@@ -41,7 +41,8 @@ class Discriminant(Result):
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         raise NotApplicableError(
-            "Discriminant analysis gives no intervals. For those, use family='multinomial'."
+            "Discriminant analysis gives no intervals. For those, use lf.glm's "
+            "family='multinomial'."
         )
 
     def summary(self, level: float = 0.95) -> DiscriminantSummary:
@@ -80,7 +81,8 @@ def lda(
        setosa  versicolor  virginica
     0     0.0       0.342      0.658
     """
-    model, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
+    with attributing("family=|weights="):
+        model, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
     fit, normals = fit_discriminant(model, prior)
     warn_of(fit)
     refit = partial(lda, data=model.data, prior=prior, **extras)

@@ -83,8 +83,7 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        blocks = filter(None, self.blocks())
-        return "\n\n".join(wrapped(legible(b)) if isinstance(b, str) else b.text() for b in blocks)
+        return as_text(self.blocks())
 
     def _repr_html_(self) -> str:
         parts = (
@@ -96,6 +95,11 @@ class Displayed:
         )
         # The classes keep notebooks from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def as_text(blocks: Iterable[str | Grid]) -> str:
+    """Paragraphs and tables for a terminal."""
+    return "\n\n".join(wrapped(legible(b)) if isinstance(b, str) else b.text() for b in blocks if b)
 
 
 class Text(str):

@@ -3,9 +3,11 @@
 A message says what is wrong, where, and what to do about it.
 """
 
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
@@ -19,6 +21,12 @@ _EXTRAS = {
     "sklearn": ("scikit-learn", "sklearn"),
 }
 """What each optional package is called, and the extra that installs it."""
+
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_OPTION = re.compile(
+    rf"(?<!\w)(?:{_TEXT})|`(?:[^`\\]|\\.)*`|\w\([^()]*[()]"  # the user's own text, or another call
+    rf"|\b(?P<name>\w+)=(?!=)(?P<value>{_TEXT}|\d+(?:\.\d+)?)?"
+)
 
 
 class LinkfitError(Exception):
@@ -167,6 +175,36 @@ def no_such_column(name: str, names: Sequence[str]) -> str:
     """The sentences that say a column is absent, and what there is instead."""
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
     return f"The data has no column {name!r}.{hint if names else ''}"
+
+
+def with_options(message: str, spell: Callable[[re.Match[str]], str]) -> str:
+    """A message with each option that it names respelled. A match has a ``name`` and a ``value``.
+
+    >>> with_options("'a=1' needs b=2, not f(c=3).", lambda option: f"--{option['name']}")
+    "'a=1' needs --b, not f(c=3)."
+    """
+    return _OPTION.sub(lambda found: spell(found) if found["name"] else found[0], message)
+
+
+def attributed(message: str, lacking: str, owner: str = "lf.glm") -> str:
+    """A message for a call that lacks some options, given as a pattern. It says whose they are.
+
+    >>> attributed("Use family='poisson' or weights=.", "family=")
+    "Use lf.glm's family='poisson' or weights=."
+    """
+    return with_options(
+        message, lambda option: f"{owner}'s " * bool(re.match(lacking, option[0])) + option[0]
+    )
+
+
+@contextmanager
+def attributing(lacking: str, owner: str = "lf.glm") -> Iterator[None]:
+    """Have the errors of a block `attributed`."""
+    try:
+        yield
+    except LinkfitError as error:
+        error.args = (attributed(str(error), lacking, owner),)
+        raise
 
 
 def import_optional(module: str, needed_by: str) -> Any:

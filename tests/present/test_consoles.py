@@ -55,6 +55,7 @@ def results(fit, data):
         *(table, table.html(), table.markdown(), table.latex()),
         *(words, words.text, words.equation, *words.equation, *words.prediction),
         *(lf.describe(data, by="town"), lf.crosstab(data, "y", "town")),
+        lf.describe(data, by="town").tests,
         *(lf.pairwise(fit, "town"), lf.average_predictions(fit, {"x": range(30), "town": None})),
     ]
 

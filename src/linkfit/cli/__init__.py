@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from contextvars import copy_context
 from typing import Annotated
 
 import typer
@@ -36,6 +37,10 @@ for _command in fit.fit, predict.predict, show.show, compare.compare, describe.d
 
 def main() -> None:
     """Run the command in ``sys.argv``."""
+    copy_context().run(_run)
+
+
+def _run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for rows that predict copies out
     try:

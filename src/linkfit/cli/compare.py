@@ -1,6 +1,7 @@
 """``linkfit compare``."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import pandas as pd
@@ -15,9 +16,11 @@ from linkfit.cli.options import option
 from linkfit.cli.outputs import check_outputs, wrote
 from linkfit.cli.printing import remark, show, show_json
 from linkfit.cli.reading import Reading
+from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.present.tables.table import Table
 
 
 def compare(
@@ -69,7 +72,7 @@ def compare(
         return
     show(
         *map(wrapped, said),
-        side_by_side,
+        Table(replace(layout := side_by_side.layout, notes=list(map(in_options, layout.notes)))),
         _titled("Criteria", criteria, no_criteria),
         ""
         if modelling.bayes or modelling.penalty
@@ -103,4 +106,4 @@ def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, 
     try:
         return compute(), None
     except NotApplicableError as refusal:
-        return None, str(refusal)
+        return None, in_options(str(refusal))

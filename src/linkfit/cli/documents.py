@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import linkfit as lf
+from linkfit.cli.remedies import in_options
 from linkfit.inference.diagnostics import advice
 from linkfit.inference.estimates.smooths import smooths
 
@@ -20,7 +21,7 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         "ratio_low": raised["conf_low"].where(has_ratio),
         "ratio_high": raised["conf_high"].where(has_ratio),
     }
-    sampling = model.sampling
+    sampling, notes = model.sampling, [note.text for note in model.notes if not note.category]
     return {
         "formula": design.formula,
         "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,
@@ -50,8 +51,8 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         "sampling": sampling
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
         "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
-        "warnings": [note.text for note in model.notes if note.category],
-        "notes": [*(note.text for note in model.notes if not note.category), *advice(model)],
+        "warnings": [in_options(note.text) for note in model.notes if note.category],
+        "notes": list(map(in_options, [*notes, *advice(model)])),
     }
 
 

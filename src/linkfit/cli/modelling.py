@@ -19,7 +19,7 @@ FAMILY_NAMES = [*FAMILIES, "tweedie", "lda"]
 
 _SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
 _ERRORS = "vcov", "cluster", "test", *_SURVEY
-_SAMPLING = "draws", "chains"
+_SAMPLING = "draws", "chains", "target_accept", "default_prior"
 _TUNING = "folds", "groups", "rule"
 _PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
 _L1_RATIOS = {"lasso": 1.0, "ridge": 0.0, "elastic_net": 0.5}
@@ -52,6 +52,12 @@ class Modelling:
     bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
     chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
+    target_accept: Annotated[
+        float | None, option("NUMBER", "Nearer 1, as 0.99, the sampler takes smaller steps.")
+    ] = None
+    default_prior: Annotated[str | None, option("NAME", "normal (the default) or student_t.")] = (
+        None
+    )
     penalty: Annotated[str | None, option("NAME", "lasso, ridge or elastic_net.")] = None
     alpha: Annotated[
         float | None, option("NUMBER", "The penalty's strength. Default: by cross-validation.")

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from linkfit.cli.remedies import OFFERED
+
 
 def option(metavar: str, text: str, *names: str) -> Any:
     """An option that takes a value."""
@@ -49,6 +51,7 @@ def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
+        OFFERED.set(set(given))
         made = {n: groups[n](**{field: given.pop(field) for field in fields[n]}) for n in groups}
         command(**given, **made)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.cli.remedies import in_options
-from linkfit.display import encoding_of, legible, wrapped
+from linkfit.display import Displayed, as_text, encoding_of, legible, wrapped
 from linkfit.errors import LinkfitWarning
 
 
@@ -32,7 +32,14 @@ def remarking() -> Iterator[None]:
 
 def show(*results: object) -> None:
     """Print results, with a blank line between them. Empty ones are left out."""
-    print(legible("\n\n".join(str(each) for each in results if each)))
+    print(legible("\n\n".join(map(_text, filter(None, results)))))
+
+
+def _text(result: object) -> str:
+    """A result as it prints, but with this command's options in its warnings and notes."""
+    if not isinstance(result, Displayed):
+        return str(result)
+    return as_text(in_options(each) if isinstance(each, str) else each for each in result.blocks())
 
 
 def show_json(document: Mapping[str, Any]) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.table import Table
-from linkfit.design.expression import Applied, Expression, culprit, evaluate, truly_missing
+from linkfit.design.expression import Applied, Expression, Raw, culprit, evaluate, truly_missing
 from linkfit.design.functions import FUNCTIONS
+from linkfit.design.syntax import quoted
 from linkfit.design.values import Value, infinite
 from linkfit.errors import DataError, counted
 
@@ -51,18 +52,21 @@ def unusable(expression: Expression, value: Value, table: Table) -> list[Fault]:
 
 
 def bad_weights(
-    role: str, label: str, values: Floats, table: Callable[[], Table]
+    role: str, expression: Expression, values: Floats, table: Callable[[], Table]
 ) -> Iterator[Fault]:
     """Rows whose weight, frequency or event cannot be one."""
-    checks = []
+    checks, label = [], expression.label
     if role in ("weights", "frequency"):
         checks.append((values < 0, "negative", f"The {role} must be 0 or more."))
     if role == "frequency":
         remedy = "A frequency counts identical rows; other weights go in weights=."
         checks.append((values > np.floor(values), "not a whole number", remedy))
     if role == "event":
-        example = f"{label} == {np.nanmax(values, initial=1):g}"
+        term = quoted(label) if isinstance(expression, Raw) else label
+        example = f"{term} == {np.nanmax(values, initial=1):.15g}"
         remedy = f"Say which rows had the event, as in event={example!r}."
+        if label == "(event)":  # an array, which no formula can name
+            remedy = "Give 1 where the event happened, and 0 where the time is censored."
         checks.append(((values * (values - 1) != 0) & ~np.isnan(values), "neither 0 nor 1", remedy))
     for wrong, what, remedy in checks:
         if wrong.any():

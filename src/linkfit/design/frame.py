@@ -71,8 +71,8 @@ class Inputs:
         if doubtful or not all(table[name].clean for name in self.required):
             self._drop_incomplete(frame, doubtful)
         for role, key in self.extras.items():
-            label, (weights,) = self.expressions[key].label, arrays_of(frame.values[key])
-            frame.faults += bad_weights(role, label, weights, frame.complete_table)
+            expression, (weights,) = self.expressions[key], arrays_of(frame.values[key])
+            frame.faults += bad_weights(role, expression, weights, frame.complete_table)
         return frame
 
     def _existing(self, table: Table) -> Booleans | None:

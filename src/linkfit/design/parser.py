@@ -37,7 +37,12 @@ _TOKEN = re.compile(
 )
 _SPELLINGS = {"**": "^", "//": "%/%", "&&": "&", "||": "|"}
 _WORD_OPERATORS = {"and": "&", "or": "|", "in": "%in%"}
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
+_ESCAPE = re.compile(
+    r"\\(x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|U00(?:0[1-9a-fA-F]|10)[0-9a-fA-F]{4}|.)",
+    re.DOTALL,
+)
+"""As in R and Python, so that ``repr`` spells any level as a formula must."""
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _NOT, _SIGN, _POWER = 3, 9, 10
@@ -118,8 +123,13 @@ def _tokens(typed: str) -> Iterator[_Token]:
     yield _Token("end", "", len(typed))
 
 
-def _unquoted(text: str) -> str:
-    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text[1:-1], flags=re.S)
+def unquoted(text: str) -> str:
+    """What stands between a pair of quotes, with its escapes read."""
+
+    def meant(escape: str) -> str:
+        return chr(int(escape[1:], 16)) if escape[1:] else _ESCAPES.get(escape, escape)
+
+    return _ESCAPE.sub(lambda match: meant(match[1]), text[1:-1])
 
 
 class _Parser:
@@ -194,10 +204,10 @@ class _Parser:
         if kind == "number":
             return Literal(text, start, float(text.removesuffix("L")))
         if kind == "text":
-            value = _unquoted(text)
+            value = unquoted(text)
             return Literal(json.dumps(value, ensure_ascii=False), start, value)
         if kind == "quoted":
-            return Name(quoted(name := _unquoted(text)), start, name)
+            return Name(quoted(name := unquoted(text)), start, name)
         if kind == "name":
             return self.word(text, start)
         found = "The formula ends" if kind == "end" else f"There is a {text!r}"

@@ -22,6 +22,9 @@ from linkfit.design.values import MisuseError
 from linkfit.errors import DataError
 
 _SIGNATURE = Signature(options=("k", "by", "bs"))
+KNOTS = 10
+"""Of a smooth with no ``k``."""
+
 _UNEVEN = 1e-7  # the narrowest gap between knots, as a share of their range, that arithmetic bears
 
 
@@ -72,7 +75,7 @@ class SmoothCall:
             options = binder.arguments([], {key: binder.bind(each) for key, each in given.items()})
             if options.label("bs", "cr") != "cr":
                 raise MisuseError("the only basis is 'cr', the cubic regression spline.")
-            knots, x = options.whole("k", 10, least=3), binder.bind(variable)
+            knots, x = options.whole("k", KNOTS, least=3), binder.bind(variable)
             if isinstance(x, Fixed):
                 raise MisuseError("a fixed value stands where a column is needed.")
         except MisuseError as error:

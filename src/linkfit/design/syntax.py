@@ -112,7 +112,7 @@ def quoted(name: str) -> str:
     ('Sepal.Length', '`body mass`')
     """
     # A column called Intercept is quoted so that no two coefficients share a name.
-    if NAME.fullmatch(name) and name not in WORDS and name not in (".", "Inf", "Intercept"):
+    if NAME.fullmatch(name) and name not in (*WORDS, ".", "Inf", "np.inf", "Intercept"):
         return name
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 

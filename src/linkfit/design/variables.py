@@ -10,6 +10,7 @@ from linkfit.design.expression import Applied, Expression, Raw, raw_columns
 from linkfit.design.functions import FUNCTIONS
 from linkfit.design.outline import relabelled
 from linkfit.design.part import Part
+from linkfit.design.syntax import quoted
 from linkfit.design.values import LEVELLED_KINDS
 
 _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.difftime")
@@ -32,6 +33,11 @@ class Response:
 
     doubt_of_grades: str | None = field(default=None, compare=False)
     """Why its levels cannot be the grades of a scale, as when one is "Don't know"."""
+
+    @property
+    def term(self) -> str:
+        """The label as a formula spells it."""
+        return quoted(self.label) if self.variables == (self.label,) else self.label
 
 
 @dataclass(frozen=True)

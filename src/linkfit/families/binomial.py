@@ -45,7 +45,7 @@ class QuasiBinomial(ExponentialFamily):
             raise ResponseError(
                 f"The {self.name} family needs a response with two levels, but "
                 f"{response.label!r} has {len(levels)}: {listing(map(repr, levels))}. To model "
-                f"one level against any other, write I({response.label} == {levels[-1]!r}); to "
+                f"one level against any other, write I({response.term} == {levels[-1]!r}); to "
                 "model several, use family='multinomial' or 'ordinal'."
             )
         return self
@@ -85,8 +85,8 @@ class QuasiBinomial(ExponentialFamily):
                 (outcome.y < 0) | (outcome.y > 1),
                 "a response between 0 and 1",
                 "outside that range",
-                "For two codes, say which is the event, as in I(y == 2). For counts of successes, "
-                "write cbind(successes, failures).",
+                "For two codes, say which is the event, as in I({condition}). For counts of "
+                "successes, write cbind(successes, failures).",
             )
         else:
             remedy = "The two columns are successes and failures, not successes and trials."

@@ -41,9 +41,10 @@ class Ordinal(ClassFamily):
         if not response.ordered_by_user:
             raise ResponseError(
                 f"The ordinal family needs the order of the classes, but {response.label!r} has "
-                f"only an alphabetical one: {listing(map(repr, bound.levels))}. List them from "
-                f"lowest to highest, as in factor({response.label}, levels=c('low', 'medium', "
-                "'high')), or make the column an ordered categorical."
+                f"only an alphabetical one: {listing(map(repr, bound.levels))}. Write "
+                f"factor({response.term}, levels=c({', '.join(map(repr, bound.levels))})) with "
+                "the levels rearranged from lowest to highest, or make the column an ordered "
+                "categorical."
             )
         if response.doubt_of_grades:
             raise ResponseError(response.doubt_of_grades)

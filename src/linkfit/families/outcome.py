@@ -82,6 +82,7 @@ class Fault(NamedTuple):
     found: str
     """Completes "but 'y' is ..."."""
     remedy: str
+    """``{condition}`` in it becomes the formula for the first such value, such as ``y == 2``."""
 
 
 def fractional(values: Floats, tolerance: float = 1e-7) -> Booleans:

@@ -45,10 +45,11 @@ def checked_totals(
         first = findings[0]
         count = sum(finding.count for finding in findings if finding.found == first.found)
         row = row_name(row_labels(data, [first.position])[0])
+        remedy = first.remedy.replace("{condition}", f"{design.response.term} == {first.value}")
         raise ResponseError(
             f"The {family.name} family needs {first.needs}, but {design.response.label!r} is "
             f"{first.found} in {count:,} of {counted(design.rows_used, 'row')} (first: "
-            f"{row}, which has {first.value}). {first.remedy}"
+            f"{row}, which has {first.value}). {remedy}"
         )
     if observations == 0:
         raise DataError(

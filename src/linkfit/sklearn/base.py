@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,18 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 import linkfit as lf
 from linkfit.arrays import Floats
-from linkfit.calling import open_model
+from linkfit.calling import open_model, reworded_warnings
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
-from linkfit.errors import LinkfitError, counted, listing
+from linkfit.errors import LinkfitError, attributed, attributing, counted, listing
 from linkfit.families import Family, Link, Multinomial
 from linkfit.fitting.penalised.softmax import Softmax, fit_softmax
 from linkfit.sklearn.features import table_of
 
 SLIGHT_RIDGE = lf.ElasticNet(alpha=1e-8, l1_ratio=0)
 """What picks one finite estimate, where the likelihood alone does not."""
+
+_OPTIONS_OF_GLM = "(weights|frequency|zero|event|vcov|cluster|survey|test|method|penalty)="
 
 
 class EstimatorError(LinkfitError, ValueError):
@@ -80,7 +83,8 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
 
         def fit(penalty: lf.ElasticNet | None) -> lf.Result | Softmax:
             if penalty is None or not isinstance(family, Multinomial):
-                return lf.glm(formula, data, family, weights=weights, penalty=penalty)
+                with reworded_warnings(partial(attributed, lacking=_OPTIONS_OF_GLM)):
+                    return lf.glm(formula, data, family, weights=weights, penalty=penalty)
             model, _ = open_model(formula, data, family, {"weights": weights})
             return fit_softmax(model, penalty)
 
@@ -129,7 +133,8 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
 def as_value_errors() -> Iterator[None]:
     """Raise linkfit's errors as errors of both libraries."""
     try:
-        yield
+        with attributing(_OPTIONS_OF_GLM):
+            yield
     except LinkfitError as error:
         raise EstimatorError(str(error)) from None
 

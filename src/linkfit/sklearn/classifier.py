@@ -114,6 +114,11 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
             return as_family(usual)  # the same model
         if family.support not in ("trials", "classes"):
             raise OptionError(f"The {family.name} family predicts a number. Use GLMRegressor.")
+        if family.support == "trials" and classes > 2:
+            raise ResponseError(
+                f"The {family.name} family needs two classes, but y has {classes}. Merge some, or "
+                "use family='multinomial' or 'ordinal'."
+            )
         return family
 
 

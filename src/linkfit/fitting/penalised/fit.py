@@ -82,7 +82,7 @@ def fit_penalised(model: Model, penalty: ElasticNet) -> tuple[Fit, Shrinkage]:
     """The fit at the penalty's alpha, or at the one that cross-validation chooses."""
     if model.has_smooths:
         raise OptionError(
-            "s() has a penalty of its own, which does not combine with penalty=. Use a spline of "
+            "s() has a penalty of its own, which does not combine with another. Use a spline of "
             "fixed size, as ns(x, 4)."
         )
     if penalty.is_tuned:

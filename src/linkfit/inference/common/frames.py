@@ -1,4 +1,4 @@
-"""A DataFrame that prints every column."""
+"""DataFrames that print on any console, and with every column."""
 
 from math import isnan
 from typing import Any
@@ -10,7 +10,19 @@ from linkfit import display
 _MOST_ROWS = 60  # past this, pandas too leaves rows out
 
 
-class WholeFrame(pd.DataFrame):
+class LegibleFrame(pd.DataFrame):
+    """It prints as pandas does, but in characters that the console has."""
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        if display.legible(text) == text:
+            return text
+        # Stand-ins are wider, so they go in before pandas lines the columns up.
+        plain = self.rename(index=_legible, columns=_legible).map(_legible)
+        return display.legible(repr(plain))
+
+
+class WholeFrame(LegibleFrame):
     """pandas hides the middle of a table that is wider than the terminal, where the answer is.
 
     Only printing differs, and anything derived from this frame is a plain one.
@@ -26,12 +38,7 @@ class WholeFrame(pd.DataFrame):
     def __repr__(self) -> str:
         if self.empty or len(self) > _MOST_ROWS:
             with pd.option_context("display.max_columns", None):
-                text = super().__repr__()
-                if display.legible(text) == text:
-                    return text
-                # Stand-ins are wider, so they go in before pandas lines the columns up.
-                plain = self.rename(index=_legible, columns=_legible).map(_legible)
-                return display.legible(repr(plain))
+                return super().__repr__()
         rows = [
             [str(label), *map(_cell, self.columns, values)] for label, *values in self.itertuples()
         ]

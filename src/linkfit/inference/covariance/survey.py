@@ -63,7 +63,8 @@ class Sample:
             raise NotApplicableError(
                 f"The rows used come from {_count(units, len(scales))}, which leaves "
                 f"{counted(df, 'degree')} of freedom: at least {FEWEST_DF} are needed for "
-                "design-based errors to mean anything. Check that ids= names the sampling units."
+                "design-based errors to mean anything. Check that SurveyDesign(ids=...) names the "
+                "sampling units."
             )
         # A unit with no row in the model has a total of 0, but it still counts towards the mean.
         sums = np.array(list(totals.values()))
@@ -96,7 +97,8 @@ class Sample:
         if not sampled:
             raise NotApplicableError(
                 f"By {self.design.fpc!r}, the whole population was sampled, so there is no "
-                "sampling error. To generalise beyond that population, leave out fpc=."
+                "sampling error. To generalise beyond that population, leave out "
+                "SurveyDesign(fpc=...)."
             )
         lonely = [stratum for stratum in sampled if self.sizes[stratum] == 1]
         if lonely and self.design.strata:

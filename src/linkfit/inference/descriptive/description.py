@@ -13,6 +13,7 @@ from linkfit.arrays import Integers
 from linkfit.data.columns import Kind, label_of
 from linkfit.display import Displayed, Grid, number, p_value
 from linkfit.errors import counted, listing
+from linkfit.inference.common.frames import LegibleFrame
 from linkfit.inference.descriptive import wording
 from linkfit.inference.descriptive.comparisons import Comparison, compare_counts, compare_means
 from linkfit.inference.descriptive.moments import Moments
@@ -159,7 +160,7 @@ class Description(Displayed):
     def tests(self) -> pd.DataFrame:
         """One row for each variable: its test of the groups, and its effect size."""
         records = [{"variable": v.name} | asdict(v.test) for v in self.variables if v.test]
-        return pd.DataFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
+        return LegibleFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
 
     def blocks(self) -> Iterator[str | Grid]:
         names = ["Overall", *(f"{self.by_label} = {group}" for group in self.groups)]

@@ -26,7 +26,7 @@ from linkfit.design.sample import Piece
 from linkfit.design.schema import Schema
 from linkfit.design.syntax import Name, Node, quoted, ungrouped
 from linkfit.design.values import code_map, numbers
-from linkfit.errors import DataError, LimitError, OptionError, no_such_column
+from linkfit.errors import DataError, LimitError, OptionError, attributing, no_such_column
 from linkfit.inference.descriptive.moments import Moments
 
 T = TypeVar("T")
@@ -78,7 +78,8 @@ class Observations:
                 learner = with_frequency(learner, _parsed(text, schema), text)
             return work(Observations(learner))
 
-        return in_few_passes(attempt, source)
+        with attributing("weights="):
+            return in_few_passes(attempt, source)
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""

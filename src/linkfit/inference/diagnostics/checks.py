@@ -103,5 +103,7 @@ def advice(fit: Fit) -> list[str]:
     """
     if fit.record:
         return list(fit.record.advice)
+    if fit.is_posterior or fit.is_penalised or fit.method == "lda":
+        return []  # the remedies are options of a fit by likelihood
     findings = evident_overdispersion(fit), too_few_events(fit)
     return [each.message for each in findings if each and each.status == "problem"]

@@ -72,6 +72,7 @@ def evident_overdispersion(fit: Fit) -> Finding | None:
 
 def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
     remedy = _REMEDIES.get(fit.family.name, "robust errors, with vcov='HC0'")
+    remedy += ", without Firth's correction" * (fit.method == "firth")
     return (
         f"The response is overdispersed: its variance is {number(ratio, 3)} times what the "
         f"{fit.family.name} family allows{evidence}, so the standard errors are too small. "

@@ -38,7 +38,8 @@ def too_few_events(fit: Fit) -> Finding | None:
     found = f"The data have {subject} for {slopes:g} slope{'' if slopes == 1 else 's'}"
     if each >= _ENOUGH:
         return Finding("ok", f"{found}.", each)
-    remedy = "method='firth'" if has_firth(family) and fit.method == "ml" else "more data"
+    offered = has_firth(family) and fit.method == "ml" and not fit.errors
+    remedy = "method='firth'" if offered else "more data"
     harm = "exaggerated and their errors unreliable" if fit.method == "ml" else "imprecise"
     message = (
         f"{found}: {number(each, 2)} each, where {_ENOUGH} is the usual least, so the estimates "

@@ -9,6 +9,7 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.design.blocks import Blocks, Numeric
 from linkfit.design.part import Term
+from linkfit.design.smooth_learning import KNOTS
 from linkfit.display import p_clause
 from linkfit.engine.batch import Batch
 from linkfit.engine.matrix import Matrix
@@ -49,7 +50,8 @@ def non_linearity(quadratic: Quadratic) -> Finding:
         remedy = "another link, an interaction, or a transformed predictor"
     else:
         subject = f"The effect of {f'{prefix}~' if prefix else ''}{term.label} is curved"
-        remedy = f"poly({term.label}, 2), s({term.label}), or a transformation"
+        smooth = f" s({term.label})," * _takes_smooth(fit, curves[best])
+        remedy = f"poly({term.label}, 2),{smooth} or a transformation"
     message = (
         f"{subject} on the link scale: its square would remove about {test.gain:.1%} of the "
         f"deviance ({p_clause(p_value)}). Try {remedy}."
@@ -75,6 +77,19 @@ def proportional_odds(quadratic: Quadratic) -> Finding | None:
         "misdescribes them. Try another link, or family='multinomial'."
     )
     return Finding("problem", message, test.gain, test.p_value)
+
+
+def _takes_smooth(fit: Fit, curve: _Curve) -> bool:
+    """Whether s() would fit as it stands, which needs a different value for each of its knots."""
+
+    def lowest(*values: Floats) -> Floats:
+        return np.unique(np.concatenate(values))[:KNOTS]
+
+    def of_chunk(placed: Placed) -> Floats:
+        (values,) = _values(fit, [curve], placed.batch)
+        return lowest(values[placed.batch.outcome.copies > 0])
+
+    return fit.method != "firth" and len(fit.fitted_rows().reduce(of_chunk, lowest)) == KNOTS
 
 
 def _verdict(p_value: float, departure: str) -> str:

@@ -51,7 +51,8 @@ class Quadratic:
         if fit.method == "lda":
             raise NotApplicableError(
                 "Discriminant analysis does not maximise the likelihood of the classes, on which "
-                "this diagnostic rests. Fit the same formula with family='multinomial'."
+                "this diagnostic rests. Fit the same formula with lf.glm's "
+                "family='multinomial'."
             )
         objective = fit.maximum.objective
 

@@ -19,7 +19,8 @@ _REMEDIES = {
     "firth": "Test nested models with lf.anova, or compare fits with method='ml'.",
     "map": "Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
     "penalised": "Compare such fits with lf.cross_validate.",
-    "lda": "Compare lf.classify(m, newdata=) on held-out rows, or use family='multinomial'.",
+    "lda": "Compare lf.classify(m, newdata=) on held-out rows, or use lf.glm's "
+    "family='multinomial'.",
 }
 
 

@@ -30,7 +30,8 @@ class Sample:
     def of(population: Population, most: int = MOST_POINTS) -> "Sample":
         """From rows whose weights count their copies."""
         pieces = population.pieces
-        pieces.require_memory("Drawing observations", "Leave out points=, rug= and residuals=.")
+        instead = "Leave out the option that asks for them, such as points=."
+        pieces.require_memory("Drawing observations", instead)
         starts = np.cumsum([0, *pieces.each(lambda piece: round(piece.weights.sum()))])
         ranks = _ranks(int(starts[-1]), most)
         shares = np.split(ranks, ranks.searchsorted(starts[1:-1]))

@@ -91,6 +91,7 @@ def effects(
     scale: str = "response",
     interval: str | None = "confidence",
     level: float = 0.95,
+    weights: Any = None,
     points: bool | str = True,
     rug: bool = False,
     columns: int | None = None,
@@ -106,7 +107,7 @@ def effects(
     >>> [panel.get_xlabel() for panel in lf.plot.effects(m).axes]
     ['lwt', 'smoke', 'race']
     """
-    options = Options(scale, interval, level, points=points, rug=rug)
+    options = Options(scale, interval, level, weights, points, rug)
     settings, words = prepared(fit, at, labels)
     every = list(dict.fromkeys(n for each in settings.values() for n in in_terms(each.fit.design)))
     wanted = (
