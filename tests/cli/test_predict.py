@@ -249,8 +249,9 @@ def test_a_pipe_in_and_a_pipe_out(folder):
 def test_a_saved_model_is_shown_as_it_was_fitted(tmp_path, options):
     line = f"fit 'low ~ age + smoke' birthwt.csv --family binomial {options}"
     out = run(f"{line} --save {tmp_path / 'm.json'}")[1]
-    assert run("show m.json", tmp_path)[1] == out
-    assert as_json("show m.json", tmp_path) == as_json(line)
+    # A remedy's option is not one of show, which says whose it is.
+    assert flat(run("show m.json", tmp_path)[1]).replace("fit --", "--") == flat(out)
+    assert repr(as_json("show m.json", tmp_path)).replace("fit --", "--") == repr(as_json(line))
 
 
 def test_a_separated_model_predicts_without_its_rows(tmp_path):

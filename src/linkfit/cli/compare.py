@@ -20,7 +20,6 @@ from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.present.tables.table import Table
 
 
 def compare(
@@ -70,9 +69,10 @@ def compare(
         notes = [*on_rows, *filter(None, [no_criteria, no_tests])]
         show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
         return
+    layout = side_by_side.layout
     show(
         *map(wrapped, said),
-        Table(replace(layout := side_by_side.layout, notes=list(map(in_options, layout.notes)))),
+        replace(side_by_side, layout=replace(layout, notes=list(map(in_options, layout.notes)))),
         _titled("Criteria", criteria, no_criteria),
         ""
         if modelling.bayes or modelling.penalty

@@ -89,11 +89,9 @@ class Response(Protocol):
     """What a family is told of the response before it sees any row."""
 
     @property
-    def term(self) -> str:
-        """The label as a formula spells it."""
-
-    @property
     def label(self) -> str: ...
+    @property
+    def term(self) -> str: ...
     @property
     def levels(self) -> tuple[str, ...] | None: ...
     @property
