@@ -1,30 +1,18 @@
 """An optional package that is absent, or fails to import, is named with its cause and a remedy."""
 
+import subprocess
 import sys
-from importlib import import_module
 
 import pytest
-from command_line import run
 
-import linkfit as lf
-
-
-def sample():
-    lf.bayes_glm("low ~ age", lf.datasets.load("birthwt"), "binomial")
-
-
-def connect():
-    status, out, err = run("describe birthwt.csv --scheduler no-port")
-    assert (status, out) == (1, "")
-    raise lf.DependencyError(err)
-
-
+SAMPLE = "lf.bayes_glm('low ~ age', lf.datasets.load('birthwt'), 'binomial')"
+CONNECT = "from linkfit.cli import main; sys.argv[1:] = 'describe f --scheduler=x'.split(); main()"
 USES = {
-    "arviz": (sample, "Sampling needs ArviZ", "bayes"),
-    "nutpie": (sample, "Sampling needs nutpie", "bayes"),
-    "dask": (connect, "--scheduler needs Dask,", "dask"),
-    "distributed": (connect, "--scheduler needs Dask's distributed", "dask"),
-    "sklearn": (lambda: import_module("linkfit.sklearn"), "needs scikit-learn", "sklearn"),
+    "arviz": (SAMPLE, "Sampling needs ArviZ", "bayes"),
+    "nutpie": (SAMPLE, "Sampling needs nutpie", "bayes"),
+    "dask": (CONNECT, "--scheduler needs Dask,", "dask"),
+    "distributed": (CONNECT, "--scheduler needs Dask's distributed", "dask"),
+    "sklearn": ("import linkfit.sklearn", "needs scikit-learn", "sklearn"),
 }
 FAULTS = {
     None: "which is not installed",
@@ -36,40 +24,50 @@ FAULTS = {
 }
 
 
-@pytest.fixture
-def replace(tmp_path, monkeypatch):
-    """Put some code, or nothing, in the place of a package."""
-    import_module("dask.dataframe")  # while its own imports are whole
+SCRIPT = """
+import importlib, pathlib, sys
+import linkfit as lf
+sys.path.insert(0, {folder!r})
+{start}
+for code in {codes!r}:
+    sys.modules[{package!r}] = None
+    if code is not None:
+        del sys.modules[{package!r}]
+        pathlib.Path({folder!r}, {package!r} + ".py").write_text(code)
+        importlib.invalidate_caches()
+    try:
+        {use}
+    except (ImportError, SystemExit) as error:
+        print(type(error).__name__, error)
+"""
 
-    def replaced(package, code):
-        for name in list(sys.modules):
-            if name.partition(".")[0] == package or name == "linkfit.sklearn":
-                monkeypatch.delitem(sys.modules, name)
-        if code is None:
-            monkeypatch.setitem(sys.modules, package, None)
-        else:
-            (tmp_path / f"{package}.py").write_text(code)
-            monkeypatch.syspath_prepend(tmp_path)
 
-    return replaced
+def outcomes(folder, package, codes, use, start=""):
+    """A line for each use, with some code or nothing in the place of a package.
+
+    This takes a process of its own, as threads of other tests may be importing the real one.
+    """
+    script = SCRIPT.format(
+        package=package, codes=list(codes), use=use, start=start, folder=str(folder)
+    )
+    done = subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
-@pytest.mark.parametrize("code", FAULTS)
 @pytest.mark.parametrize("package", USES)
-def test_a_package_that_cannot_be_imported(package, code, replace):
+def test_a_package_that_cannot_be_imported(package, tmp_path):
     use, subject, extra = USES[package]
-    replace(package, code)
-    with pytest.raises(lf.DependencyError) as caught:
-        use()
-    assert isinstance(caught.value, ImportError)
-    for words in subject, FAULTS[code], f'pip install ".[{extra}]" in linkfit\'s checkout':
-        assert words in str(caught.value)
+    start = "SystemExit Error: " if use == CONNECT else "DependencyError "
+    for cause, said in zip(FAULTS.values(), outcomes(tmp_path, package, FAULTS, use), strict=True):
+        assert said.startswith(start)
+        for words in subject, cause, f'pip install ".[{extra}]" in linkfit\'s checkout':
+            assert words in said
 
 
-def test_a_dask_table_needs_distributed_only_to_be_whole_or_absent(replace):
-    frame = import_module("dask.dataframe").from_pandas(lf.datasets.load("quine"), npartitions=2)
-    replace("distributed", "raise RuntimeError('too old')")
-    with pytest.raises(lf.DependencyError, match=r"distributed.*RuntimeError: too old"):
-        lf.glm("Days ~ Eth", frame, "poisson")
-    replace("distributed", None)
-    assert lf.glm("Days ~ Eth", frame, "poisson").nobs == 146
+def test_a_dask_table_needs_distributed_only_to_be_whole_or_absent(tmp_path):
+    start = "import dask.dataframe as dd; rows = dd.from_pandas(lf.datasets.load('quine'), 2)"
+    use = "print(lf.glm('Days ~ Eth', rows, 'poisson').nobs)"
+    absent, broken = outcomes(tmp_path, "distributed", [None, "1 / 0"], use, start)
+    assert absent == "146"
+    assert "distributed, which is installed but fails to import (ZeroDivisionError" in broken

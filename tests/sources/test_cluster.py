@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from unittest.mock import patch
 
 import dask
@@ -10,7 +11,7 @@ import large
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 from distributed.comm import tcp
 from numpy.testing import assert_allclose
 
@@ -122,12 +123,29 @@ def test_a_closed_client_is_named_as_the_cause(client):
         source.sum(lambda chunk: chunk.rows)
 
 
-def restart(client):
-    with dask.config.set(scheduler=None):  # new workers cannot inherit a client
-        client.restart()
+@pytest.fixture
+def restart(_on_the_cluster):
+    """Work on a cluster of the test's own, which this function restarts."""
+    where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **where) as cluster,
+        Client(cluster, set_as_default=False) as own,
+        dask.config.set(scheduler=own),
+    ):
+
+        def restarted():
+            # The worker is replaced here, since on a busy machine Dask may fail to bring it back.
+            cluster.scale(0)
+            while own.nthreads() or cluster.workers:
+                time.sleep(0.01)
+            own.restart()
+            cluster.scale(1)
+            own.wait_for_workers(1)
+
+        yield restarted
 
 
-def test_a_restart_loses_only_what_cannot_be_computed_again(client, tmp_path):
+def test_a_restart_loses_only_what_cannot_be_computed_again(restart, tmp_path):
     frame, here = table([61, 62, 63])
     (shift := tmp_path / "shift").write_text("0")
     edited = frame.map_partitions(
@@ -140,7 +158,7 @@ def test_a_restart_loses_only_what_cannot_be_computed_again(client, tmp_path):
         for data in (frame, frame.assign(copy=2).persist(), edited, here)
     )
     shift.write_text("1")
-    restart(client)
+    restart()
     assert plain.statistics.null.deviance == pytest.approx(expected.statistics.null.deviance)
     assert_allclose(plain.residuals().compute(), expected.residuals(), rtol=1e-7)
     with pytest.raises(lf.LimitError, match=r"lost the table's rows.*persisted"):
@@ -149,14 +167,14 @@ def test_a_restart_loses_only_what_cannot_be_computed_again(client, tmp_path):
         lf.marginal_effects(changed)
 
 
-def test_a_restart_during_a_fit_changes_nothing(client):
+def test_a_restart_during_a_fit_changes_nothing(restart):
     frame, here = table([64, 65, 66])
     compute, rounds = Cluster.compute, []
 
     def restarting(cluster, tasks):
         rounds.append(1)
         if len(rounds) == 4:
-            restart(client)
+            restart()
         return compute(cluster, tasks)
 
     with patch.object(Cluster, "compute", restarting):
