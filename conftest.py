@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--figures", action="store_true", help="replace the manual's figures with those just drawn"
     )
+
+
+@pytest.fixture
+def copy_on_write():
+    """What pandas 3 always does. Without it, a fit has to copy its table."""
+    is_optional = pd.__version__.startswith("2.")
+    with pd.option_context("mode.copy_on_write", True) if is_optional else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ A message says what is wrong, where, and what to do about it.
 """
 
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -168,6 +169,8 @@ def read_option(option: str, value: str | int | Sequence[int]) -> str:
     lf.read's decimal=',' (--decimal ',') or lf.read's skip=[3, 8] (--skip 3,8)
     """
     typed = repr(value) if isinstance(value, str | int) else ",".join(map(str, value))
+    if isinstance(value, str) and not set(value).isdisjoint("\\'"):
+        typed = shlex.quote(value)
     return f"lf.read's {option}={value!r} (--{option} {typed})"
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import linkfit as lf
-from linkfit.fitting.bayes.extra import load as extra
+from linkfit.errors import import_optional
 from linkfit.fitting.bayes.pareto import smoothed
 from linkfit.fitting.uncertainty import Normal, summarise_draws
 from linkfit.result import Result
@@ -35,13 +35,13 @@ def chances(m, data):
 
 def assert_summarises(table, values, level=0.95):
     values = np.atleast_2d(values)
-    hdi = [np.ravel(extra("arviz").hdi(row, level)) for row in values]
+    hdi = [np.ravel(import_optional("arviz", "This test").hdi(row, level)) for row in values]
     assert_allclose(table["estimate"], values.mean(axis=1))
     assert_allclose(table[["conf_low", "conf_high"]], hdi)
 
 
 def test_the_table_of_coefficients_agrees_with_arviz():
-    m, arviz = logistic(), extra("arviz")
+    m, arviz = logistic(), import_optional("arviz", "This test")
     table, trace = m.tidy(level=0.8), m.to_arviz()
     assert_summarises(table, m.draws.T.values, 0.8)
     assert_allclose(m.vcov, m.draws.cov())
@@ -178,7 +178,7 @@ def test_loo_agrees_with_arviz():
     ours, trace = lf.loo(m), m.to_arviz(log_likelihood=True)
     rows = stats.bernoulli.logpmf(BIRTHS[["low"]], chances(m, BIRTHS))
     assert_allclose(np.reshape(trace.log_likelihood["low"].values, (-1, 189)), rows.T)
-    theirs = extra("arviz").loo(trace, pointwise=True, reff=1.0)
+    theirs = import_optional("arviz", "This test").loo(trace, pointwise=True, reff=1.0)
     assert ours.elpd_loo == pytest.approx(
         getattr(theirs, "elpd_loo", None) or theirs.elpd, abs=1e-3
     )

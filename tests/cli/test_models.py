@@ -203,4 +203,6 @@ def test_a_cold_fit_imports_nothing_heavy():
     parts = "scipy.stats scipy.optimize scipy.sparse pyarrow.parquet pyarrow.dataset"
     own = "present.plot present.report present.tables present.interpret saving cli.scoring"
     heavy = {*packages.split(), *parts.split(), *(f"linkfit.{name}" for name in own.split())}
+    needed = "import sys, scipy.special; print(*sys.modules)"  # heavy itself in older SciPy
+    heavy -= set(subprocess.check_output([sys.executable, "-c", needed], text=True).split())
     assert heavy.intersection(done.stderr.split()) == set()

@@ -127,9 +127,11 @@ def test_intervals_are_pythons(tmp_path, fitting, options, keywords):
     path, file = tmp_path / "m.json", fitting.split("' ")[1].split()[0]
     run(f"fit {fitting} --save {path}")
     found = run(f"predict {path} {file} --name p --interval confidence {options}")[1]
-    found = pd.read_csv(io.StringIO(found))
+    found = pd.read_csv(io.StringIO(found), float_precision="round_trip")
     expected = lf.predictions(lf.load(path), TABLES / file, **keywords)
-    groups = expected.groupby("outcome") if "outcome" in expected else [(None, expected)]
+    groups = (
+        expected.groupby("outcome", observed=True) if "outcome" in expected else [(None, expected)]
+    )
     for outcome, own in groups:
         names = [
             f"p{f'_{outcome}' if outcome else ''}{end}" for end in ("", "_se", "_low", "_high")
@@ -159,7 +161,7 @@ def test_a_large_file_in_many_pieces_gets_the_same_predictions(folder, monkeypat
     if out.endswith("gz"):
         found = pd.read_csv(folder / out, dtype={"id": str})
     else:
-        found = pd.read_parquet(folder / out)
+        found = pd.read_parquet(folder / out).pipe(lambda rows: rows.mask(rows.isna()))
     pd.testing.assert_frame_equal(found, expected)
     assert_allclose(found.prediction, LINE.predict(found))
 

@@ -136,7 +136,7 @@ def test_new_numbers_may_be_text_that_leaves_no_doubt():
     assert_array_equal(new_matrix(design, new), [[1, 1.234, 1], [1, 0.5, 0]])
 
 
-def test_columns_and_codes_are_views_of_a_frame_that_later_edits_cannot_reach():
+def test_columns_and_codes_are_views_of_a_frame_that_later_edits_cannot_reach(copy_on_write):
     rows = np.arange(40_000)
     data = pd.DataFrame({"y": rows * 1.0, "x": rows * 0.5, "g": pd.Categorical(rows % 3)})
     source = open_data(data)

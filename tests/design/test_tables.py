@@ -15,6 +15,7 @@ from design.matrices import GRAMMAR, TESTS, learn, matrix, names
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.data import convert
+from linkfit.data.columns import as_text
 from linkfit.data.table import open_data, row_labels
 from linkfit.errors import DataError
 
@@ -118,7 +119,7 @@ def test_long_identifiers_are_not_merged_by_rounding(make):
     assert names(design) == ["Intercept", f"factor(id)[{2**60 + 1}]"]
 
 
-def test_floats_and_codes_are_not_copied():
+def test_floats_and_codes_are_not_copied(copy_on_write):
     data = GRAMMAR.astype({"a": "category"})
     source = open_data(data, chunk_rows=40)
     for rows in source.each(learn("y ~ x + a", data).rows):
@@ -245,7 +246,7 @@ def test_text_of_many_values_is_coded_only_in_the_chunks_that_are_read(dtype, mo
     assert coded == [100]
     assert source.first().take([8, 7])["id"].codes.tolist() == [0, -1]
     chunks = open_data({"id": text}).each(lambda table: table.to_pandas()["id"])
-    assert pd.concat(chunks).equals(text.astype("str"))
+    assert pd.concat(chunks).equals(as_text(text))
 
 
 @pytest.mark.parametrize("writer", ["write_parquet", "write_ipc"])

@@ -370,7 +370,7 @@ def test_a_stratum_of_one_unit_must_be_certain():
         ("fpc", [500, 600] * 60, "varies"),
         ("fpc", 100, "less than the 120 units"),
         ("fpc", 1, "whole population"),
-        ("fpc", 0, "weights= is needed"),
+        ("fpc", 0, r"Give SurveyDesign\(weights="),
     ],
 )
 def test_a_faulty_design_is_refused(role, values, message):

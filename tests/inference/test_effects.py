@@ -227,7 +227,9 @@ def test_groups_keep_their_order_and_type_and_may_be_missing():
     d = D.assign(term=term.reorder_categories(["short", "long"]), flag=D.n > 1)
     m = fitted("poisson", "x", d)
     found = lf.marginal_effects(m, by=["term", "flag"])
-    expected = (m.fitted * m.coef["x"]).groupby([d.term, d.flag], dropna=False).mean()
+    expected = (
+        (m.fitted * m.coef["x"]).groupby([d.term, d.flag], dropna=False, observed=True).mean()
+    )
     assert_allclose(found.estimate, expected)
     assert list(found.term_[:4]) == ["short", "short", "long", "long"]
     assert found.term_[4:].isna().all() and list(found.flag) == [False, True] * 3
@@ -357,7 +359,7 @@ def test_ratios_say_where_they_hold():
     assert list(found["at"]) == ["", "g = a", "g = b", "g = c"]
     slopes = m.coef["z"] + np.array([0, m.coef["z:g[b]"], m.coef["z:g[c]"]])
     assert_allclose(found.estimate, [2 ** m.coef["log(x)"], *np.exp(2 * slopes)])
-    error = 2 * np.sqrt(m.vcov.loc[["z", "z:g[b]"], ["z", "z:g[b]"]].sum(axis=None))
+    error = 2 * np.sqrt(m.vcov.loc[["z", "z:g[b]"], ["z", "z:g[b]"]].to_numpy().sum())
     assert_allclose(found.std_error[2], error)
 
 

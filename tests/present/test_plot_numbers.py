@@ -276,7 +276,7 @@ def test_a_distribution_check_shows_its_table():
 def test_strips_and_pairs_show_the_data():
     d = load("iris")
     strips = draw(lf.plot.strip, d, "petal_length", "species")
-    medians = d.groupby("species")["petal_length"].median()
+    medians = d.groupby("species", observed=True)["petal_length"].median()
     assert_allclose([line.get_ydata()[0] for line in marked(strips, "estimate")], medians)
     assert_allclose(points(strips)[1], d["petal_length"])
     names = ["sepal_length", "petal_width"]
@@ -327,7 +327,9 @@ def test_a_density_is_scipys():
 @pytest.mark.parametrize("family", ["poisson", "ordinal"])
 def test_frequencies_and_chunks_draw_as_the_repeated_rows(family):
     rows = load("bioChemists").assign(art=lambda d: d.art.clip(upper=3))
-    table = (3 * rows.groupby(["art", "kid5", "fem"]).size()).rename("n").reset_index()
+    table = (
+        (3 * rows.groupby(["art", "kid5", "fem"], observed=True).size()).rename("n").reset_index()
+    )
     repeated = lf.glm("art ~ kid5 + fem", table.loc[table.index.repeat(table["n"])], family)
     counted = lf.glm("art ~ kid5 + fem", open_data(table, chunk_rows=7), family, frequency="n")
 

@@ -17,7 +17,7 @@ from linkfit.data.read import read
 from linkfit.errors import ReadError
 
 CLEAN = pd.DataFrame(
-    {"city": ["Bern", None, "Oslo"], "dose": [1.234, 0.1, np.nan], "count": [3, 12, 0]}
+    {"city": ["Bern", np.nan, "Oslo"], "dose": [1.234, 0.1, np.nan], "count": [3, 12, 0]}
 )
 ROWS = [["city", "dose", "count"], ["Bern", 1.234, 3], [None, 0.1, 12], ["Oslo", None, 0]]
 WRITERS = {

@@ -31,7 +31,6 @@ _WARNINGS = {
     "separation": errors.SeparationWarning,
     "other": errors.LinkfitWarning,
 }
-_ADVISED = "ml", "firth", "map", "reml"  # the methods whose summaries give advice
 _COLUMNS = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
 _SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
 
@@ -149,7 +148,7 @@ def write_findings(fit: Result) -> Json:
         "notes": [
             {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
         ],
-        "advice": advice(fit) if fit.method in _ADVISED else [],
+        "advice": advice(fit),
     }
 
 

@@ -12,6 +12,7 @@ from linkfit.data.convert import is_polars_categorical, with_sorted_levels, with
 from linkfit.data.forms import merged_levels
 from linkfit.data.read.parquet_types import (
     declared_kind,
+    is_text,
     marked_kind,
     open_parquet,
     with_levels_marked,
@@ -98,6 +99,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     for position, (name, column) in enumerate(frame.items()):
         if column.dtype == object and pd.api.types.infer_dtype(column) == "boolean":
             frame.isetitem(position, column.astype("boolean").array)
+        elif column.dtype == object and name in fields and is_text(fields[name].type):
+            frame.isetitem(position, column.mask(column.isna()).array)  # before pandas 3: not None
         elif name in fields and is_polars_categorical(fields[name]):
             frame.isetitem(position, with_sorted_levels(column))
         elif name in fields and (kind := marked_kind(fields[name])):

@@ -110,7 +110,7 @@ def _fractions(
             )
         given = {label: size / given[label] for label, size in sizes.items()}
     if design.weights is None and not all(given.values()):
-        raise DataError(f"By {name!r}, a population is infinite, so weights= is needed too.")
+        raise DataError(f"By {name!r}, a population is infinite. Give SurveyDesign(weights=...).")
     return given
 
 
@@ -129,7 +129,7 @@ def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
         for role, name in columns.items():
             if name not in table:
                 hint = no_such_column(name, table.names)
-                raise DataError(f"{role}= takes a column's name. {hint}")
+                raise DataError(f"SurveyDesign({role}=...) takes a column's name. {hint}")
         missing = (table[name].missing() for name in columns.values())
         return [(int(m.sum()), table.first_row(m) if m.any() else None) for m in missing]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Integers
-from linkfit.data.columns import Kind, label_of
+from linkfit.data.columns import TEXT, Kind, label_of
 from linkfit.display import Displayed, Grid, number, p_value
 from linkfit.errors import counted, listing
 from linkfit.inference.common.frames import LegibleFrame
@@ -19,7 +19,7 @@ from linkfit.inference.descriptive.comparisons import Comparison, compare_counts
 from linkfit.inference.descriptive.moments import Moments
 
 _TIDY = {
-    **dict.fromkeys(["variable", "level", "group"], "str"),
+    **dict.fromkeys(["variable", "level", "group"], TEXT),
     **dict.fromkeys(["n", "missing"], "int64"),
     **dict.fromkeys(["proportion", "mean", "sd", "min", "max"], "float64"),
 }
@@ -154,7 +154,8 @@ class Description(Displayed):
             for group, chosen in zip([None, *self.groups], self._columns, strict=True)
             for record in variable.records(chosen)
         ]
-        return pd.DataFrame(records, columns=list(_TIDY)).astype(_TIDY)
+        table = pd.DataFrame(records, columns=list(_TIDY)).astype(_TIDY)
+        return table.mask(table.isna())  # before pandas 3, text would have None for NaN
 
     @property
     def tests(self) -> pd.DataFrame:

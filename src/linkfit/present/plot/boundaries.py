@@ -177,14 +177,12 @@ def _paint_regions(axes: Axes, x: Axis, y: Axis, found: Regions, colours: list[A
     plane = x.places, y.places
     for code, (lead, colour) in enumerate(zip(found.leads, colours, strict=True)):
         if (lead > 0).any():
-            axes.contourf(*plane, lead, [0, np.inf], colors=[colour], alpha=0.11, gid="region")
+            axes.contourf(*plane, lead, [0, np.inf], colors=[colour], alpha=0.11).set_gid("region")
             if (lead < 0).any() and (code or len(colours) > 2):
-                axes.contour(
-                    *plane, lead, [0], colors=[style.MUTED], linewidths=1.4, gid="boundary"
-                )
+                line = axes.contour(*plane, lead, [0], colors=[style.MUTED], linewidths=1.4)
+                line.set_gid("boundary")
     if doubt := bool((found.least_lead < 0).any()):
-        axes.contourf(
-            *plane, found.least_lead, [-np.inf, 0], colors=[style.GREY], alpha=0.3, gid="doubt"
-        )
+        band = axes.contourf(*plane, found.least_lead, [-np.inf, 0], colors=[style.GREY], alpha=0.3)
+        band.set_gid("doubt")
     axes.set(xlim=x.places[[0, -1]], ylim=y.places[[0, -1]])
     return doubt

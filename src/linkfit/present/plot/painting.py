@@ -43,7 +43,7 @@ def _limit_heights(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
     heights = [estimates, *(c.points.y for p in panels if p.showing.dots for c in p.clouds)]
     heights += [series.prediction.ravel() for series in every if series.prediction is not None]
     known, widths = (pd.Series(finite(each)) for each in (np.concatenate(heights), high - low))
-    reach = 1.5 * np.fmax(known.max() - known.min(), widths.median())
+    reach = 1.5 * np.fmax(known.max() - known.min(), widths.dropna().median())
     for each in axes if reach > 0 else ():
         bottom, top = each.get_ylim()
         each.set_ylim(max(bottom, known.min() - reach), min(top, known.max() + reach))

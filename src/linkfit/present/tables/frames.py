@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
 from linkfit.inference.testing.contrasts import Contrasts
 from linkfit.present import numbers
@@ -155,11 +156,11 @@ def _cells(
     if not _is_numeric(values):
         # A term is a variable's name. Any other text is a value, which has no label.
         known = labels if name == "term" else {}
-        texts = values.astype("str").fillna("").tolist()
+        texts = as_text(values).fillna("").tolist()
         return [Cell(known.get(text, text)) for text in texts]
     floats = values.astype(float).tolist()
     if pd.api.types.is_integer_dtype(values) and any(abs(each) >= 1e15 for each in floats):
-        return _cells(name, values.astype("str"), {}, digits)  # a float would lose their digits
+        return _cells(name, as_text(values), {}, digits)  # a float would lose their digits
     write = _format(str(name), floats, digits)
     return [figure(each, write) for each in floats]
 
