@@ -39,7 +39,9 @@ class Modelling:
     frequency: Frequency = None
     zero: Annotated[str | None, option("FORMULA", "A count's zero part, as '~ age'.")] = None
     event: Annotated[str | None, _column("Is 0 where an exponential time is censored.")] = None
-    vcov: Annotated[str | None, option("NAME", "Robust errors: HC0, HC1, HC2 or HC3.")] = None
+    vcov: Annotated[
+        str | None, option("NAME", "Robust errors: HC0, HC1, HC2, HC3, or with clusters CR2.")
+    ] = None
     cluster: Annotated[list[str] | None, _column("Cluster the errors by this. Repeatable.")] = None
     survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
     survey_strata: Annotated[str | None, _column("A survey's strata.")] = None

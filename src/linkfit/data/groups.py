@@ -8,6 +8,7 @@ A key is a 64-bit hash of the unit's values. Each pass finishes as many units as
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -34,13 +35,23 @@ T = TypeVar("T")
 Keys: TypeAlias = NDArray[np.uint64]
 
 
+class Products(NamedTuple):
+    """For each row ``i``, the matrix ``left[i].T @ right[i]``, which is never written out."""
+
+    left: Floats
+    right: Floats
+
+
+Values: TypeAlias = Callable[[Integers], Floats | Products]
+
+
 class Members(NamedTuple):
     """The rows of one chunk that belong to units."""
 
     keys: Keys
 
-    values: Callable[[Integers], Floats]
-    """From places among the keys, a row of numbers for each."""
+    values: Values
+    """From places among the keys, a row of numbers for each. A matrix counts as its cells."""
 
 
 def keys_of(table: Table, names: Sequence[str]) -> Keys:
@@ -109,14 +120,23 @@ def in_passes(
         first = last + 1
 
 
-def summed(codes: Integers, count: int, width: int, values: Callable[[Integers], Floats]) -> Floats:
+def summed(codes: Integers, count: int, width: int, values: Values) -> Floats:
     """For each of so many codes, the total of its rows' values, made a few rows at a time."""
     totals, order = np.zeros((count, width)), np.argsort(codes, kind="stable")
     stride = max(_WRITTEN_CELLS // (width + 1), 256)
     for rows in np.split(order, range(stride, len(order), stride)) if count else ():
         starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
-        totals[codes[rows[starts]]] += np.add.reduceat(values(rows), starts)
+        totals[codes[rows[starts]]] += _sum_runs(values(rows), starts)
     return totals
+
+
+def _sum_runs(values: Floats | Products, starts: Integers) -> Floats:
+    """The total of the rows from each start to the next."""
+    if not isinstance(values, Products):
+        return np.add.reduceat(values, starts)
+    left, right = (each.reshape(-1, each.shape[2]) for each in values)
+    ends = pairwise([*starts * values.left.shape[1], len(left)])
+    return np.array([(left[start:stop].T @ right[start:stop]).ravel() for start, stop in ends])
 
 
 class _Run(NamedTuple):

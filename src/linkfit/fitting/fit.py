@@ -77,6 +77,12 @@ class Fit:
         return self.uncertainty.centre
 
     @property
+    def normal(self) -> Normal:
+        """The uncertainty of a fit that is known not to be a posterior."""
+        assert isinstance(self.uncertainty, Normal)
+        return self.uncertainty
+
+    @property
     def is_linear(self) -> bool:
         """Whether this is least squares, where t and F distributions are exact."""
         return self.family.is_linear
@@ -216,4 +222,4 @@ def model_based(maximum: Maximum, statistics: Statistics) -> Normal:
     family = maximum.objective.family
     df = statistics.df_resid if family.estimates_dispersion else inf
     root = maximum.spread() * statistics.dispersion**0.5
-    return Normal(maximum.optimum.parameters, root, df, df if family.is_linear else inf)
+    return Normal(maximum.optimum.parameters, root, df, df)

@@ -1,10 +1,10 @@
 """How sure the estimates are, and so how sure any function of them is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, nan
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -55,6 +55,19 @@ class Estimates(NamedTuple):
     conf_high: Floats
 
 
+class DegreesOfFreedom(Protocol):
+    """Degrees of freedom that depend on what is estimated."""
+
+    def single(self, jacobian: Floats) -> Floats:
+        """Those of each row's linear function of the parameters."""
+
+    def joint(self, constraints: Floats) -> float:
+        """Those of the covariance of some independent linear functions."""
+
+    def summarised(self) -> "DegreesOfFreedom":
+        """The same, or fewer, in a form that is quick for any number of estimates."""
+
+
 @dataclass(frozen=True)
 class Normal:
     """Parameters that are approximately normal about their estimates."""
@@ -67,7 +80,29 @@ class Normal:
     """The degrees of freedom of t tests; infinite for z tests."""
 
     interval_df: float = inf
-    """The same for intervals. As in R, an estimated dispersion alone does not make it finite."""
+    """The same for intervals. Only in a model saved by 0.1.0 can the two differ."""
+
+    own_df: DegreesOfFreedom | None = None
+    """If given, each estimate has degrees of freedom of its own, and `test_df` is their most."""
+
+    def df(self, quantity: Quantity) -> Floats | float:
+        """The degrees of freedom of the t test of each of a quantity's values."""
+        return self.own_df.single(quantity.jacobian(self.centre)) if self.own_df else self.test_df
+
+    def f_test(self, constraints: Floats) -> tuple[float, float]:
+        """The factor that makes a Wald statistic F, and that F's denominator degrees of freedom.
+
+        With `own_df` it is Hotelling's test, which does not exist unless those are positive.
+        """
+        if not self.own_df:
+            return 1.0, self.test_df
+        df = self.own_df.joint(constraints)
+        left = df - len(constraints) + 1
+        return left / df, left
+
+    def for_rows(self) -> "Normal":
+        """The same for quantities that are as many as the rows of a table."""
+        return replace(self, own_df=self.own_df.summarised()) if self.own_df else self
 
     def covariance(self, quantity: Quantity) -> Floats:
         """The covariance of a quantity, by the delta method."""
@@ -76,16 +111,24 @@ class Normal:
 
     def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
         """A quantity with its delta-method errors and Wald intervals."""
-        estimate = quantity.value(self.centre)
-        error = np.linalg.norm(quantity.jacobian(self.centre) @ self.root, axis=1)
+        estimate, jacobian = quantity.value(self.centre), quantity.jacobian(self.centre)
+        error = np.linalg.norm(jacobian @ self.root, axis=1)
         half = critical_value(level, self.interval_df) * error
+        if self.own_df:
+            half = special.stdtrit(self.own_df.single(jacobian), (1 + level) / 2) * error
         return Estimates(estimate, error, estimate - half, estimate + half)
 
-    def p_value(self, statistic: Floats) -> Floats:
-        """The two-sided p-value of ``estimate / std_error``."""
+    def p_value(self, statistic: Floats, df: Floats | float | None = None) -> Floats:
+        """The two-sided p-value of ``estimate / std_error``, by default on `test_df`."""
         if self.test_df == inf:
             return 2 * special.ndtr(-np.abs(statistic))
-        return 2 * special.stdtr(self.test_df, -np.abs(statistic))
+        return 2 * special.stdtr(self.test_df if df is None else df, -np.abs(statistic))
+
+    def tests(self, quantity: Quantity, statistic: Floats) -> dict[str, Floats]:
+        """The columns of a table that test a quantity. It has ``df`` if each row has its own."""
+        df = np.where(np.isnan(statistic), nan, self.df(quantity))
+        shown = {"df": df} if self.own_df else {}
+        return {"statistic": statistic, **shown, "p_value": self.p_value(statistic, df)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +146,7 @@ class Draws:
 
     test_df: ClassVar[float] = inf
     interval_df: ClassVar[float] = inf
+    own_df: ClassVar[None] = None
 
     @staticmethod
     def of(points: Floats, size: int, chains: int | None) -> "Draws":

@@ -83,6 +83,7 @@ class Summary(Displayed):
                 "Estimate",
                 "Std. error",
                 test,
+                *["df"] * ("df" in self.table),
                 "p",
                 *ratio,
                 f"{100 * self.level:g}% interval{' of ratio' * len(ratio)}",
@@ -158,23 +159,25 @@ def _ratio(predictor: Predictor) -> list[str]:
 
 
 def _cells(
-    term: str, estimate: float, error: float, statistic: float, p: float, *ends: float, ratio: bool
+    term: str, estimate: float, error: float, statistic: float, *rest: float, ratio: bool
 ) -> list[str]:
+    (*df, p), ends = rest[:-2], rest[-2:]
     with np.errstate(over="ignore"):
         shown, low, high = np.exp([estimate, *ends]) if ratio else (estimate, *ends)
     return [
         term,
         number(estimate, 5),
         "" if isnan(error) else number(error, 5),
-        *_test_cells(statistic, p),
+        *_test_cells(statistic, p, *df),
         *(["" if isnan(shown) else number(shown)] if ratio else []),
         "" if isnan(low) else f"{number(low)} to {number(high)}",
     ]
 
 
-def _test_cells(statistic: float, p: float) -> list[str]:
+def _test_cells(statistic: float, p: float, *df: float) -> list[str]:
     shown = f"{statistic:.3f}" if abs(statistic) < 1e6 else number(statistic)
-    return ["" if isnan(statistic) else shown, "" if isnan(p) else p_value(p)]
+    own = ("" if isnan(each) else f"{each:,.1f}" for each in df)
+    return ["" if isnan(statistic) else shown, *own, "" if isnan(p) else p_value(p)]
 
 
 def amount(value: float) -> str:

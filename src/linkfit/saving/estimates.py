@@ -6,6 +6,7 @@ Coefficients as reported would lose the digits that those columns are there to k
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import comb
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from linkfit.fitting.maximum import Maximum
 from linkfit.fitting.problem import Model, Problem
 from linkfit.fitting.uncertainty import Normal
 from linkfit.inference.covariance.blind import PartlyBlind
+from linkfit.inference.covariance.satterthwaite import Bound, Clustering, Moments, Satterthwaite
 from linkfit.saving.absent import absent, no_rows
 from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number
 from linkfit.saving.separation import read_limit
@@ -86,6 +88,8 @@ def write_normal(normal: Normal) -> Json:
         "test_df": write_number(normal.test_df),
         "interval_df": write_number(normal.interval_df),
     }
+    if isinstance(normal.own_df, Satterthwaite):
+        content["satterthwaite"] = [_write_clustering(way) for way in normal.own_df.ways]
     if isinstance(normal, PartlyBlind):
         content |= {"model_root": write_array(normal.bread), "blind": write_array(normal.blind)}
     return content
@@ -97,15 +101,46 @@ def read_normal(content: Json, centre: Floats) -> Normal:
     def root(name: str) -> Floats:
         return read_array(content[name], len(centre), -1)
 
+    ways = tuple(_read_clustering(way, len(centre)) for way in content.get("satterthwaite", ()))
     plain = (
         centre,
         root("root"),
         read_number(content["test_df"]),
         read_number(content["interval_df"]),
+        Satterthwaite(ways) if ways else None,
     )
     if "blind" in content:
         return PartlyBlind(*plain, bread=root("model_root"), blind=root("blind"))
     return Normal(*plain)
+
+
+def _write_clustering(way: Clustering) -> Json:
+    """Only sums over all the clusters, since one cluster's leverage would show its predictors."""
+    held = way.variability
+    content = {"clusters": way.clusters, "root": write_array(way.root)}
+    if isinstance(held, Moments):
+        return content | {"moments": write_array(held.matrix[np.triu_indices(len(held.matrix))])}
+    return content | {
+        "bound": write_array(held.matrix),
+        "directions": write_array(held.coefficients),
+        "df": write_array(held.coefficient_df),
+    }
+
+
+def _read_clustering(content: Json, parameters: int) -> Clustering:
+    root, clusters = read_array(content["root"], parameters, -1), int(content["clusters"])
+    size = root.shape[1]
+    if "moments" in content:
+        count = comb(size + 1, 2)
+        matrix, (j, k) = np.zeros((count, count)), np.triu_indices(count)
+        matrix[j, k] = matrix[k, j] = read_array(content["moments"], len(j))
+        return Clustering(clusters, root, Moments(matrix))
+    directions = read_array(content["directions"], -1, size)
+    matrix, df = (
+        read_array(content["bound"], size, size),
+        read_array(content["df"], len(directions)),
+    )
+    return Clustering(clusters, root, Bound(matrix, directions, df))
 
 
 def _predictors(layout: Layout) -> list[Json]:

@@ -31,7 +31,7 @@ _WARNINGS = {
     "separation": errors.SeparationWarning,
     "other": errors.LinkfitWarning,
 }
-_COLUMNS = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
+_COLUMNS = "estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high"
 _SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
 
 

@@ -73,6 +73,9 @@ class Criterion:
     spare: float | None
     """What the penalised deviance is divided by to give the dispersion, if that is estimated."""
 
+    design_effect: float = 1.0
+    """What the penalised likelihood is divided by, where the rows are not independent."""
+
     @staticmethod
     def of(maximum: Maximum, spare: float | None = None) -> "Criterion":
         """The criterion at a maximum, given a guess at `spare`."""
@@ -149,6 +152,7 @@ class Criterion:
             value, precision = -self.spare / 2 * log(deviance), self.spare / deviance
             gradient, curvature = gradient * precision, curvature * precision
             curvature -= np.outer(gradient, gradient) * 2 / self.spare
+        value, gradient, curvature = (x / self.design_effect for x in (value, gradient, curvature))
 
         # The two determinants.
         log_determinant, covariance = self._inverted(information)

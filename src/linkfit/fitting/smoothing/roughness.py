@@ -63,6 +63,9 @@ class Roughness:
     prior: Penalty | None = None
     """Any other penalty that the family needs."""
 
+    design_effects: Floats | None = None
+    """For each curve, how many times its variance exceeds what independent rows would give it."""
+
     @staticmethod
     def of(
         design: Design, layout: Layout, objective: Objective, few: Source[Batch], average: float
@@ -109,6 +112,13 @@ class Roughness:
         pull = self.diagonal * parameters
         own = Evaluation(-float(pull @ parameters) / 2, -pull, np.diag(self.diagonal))
         return own if self.prior is None else own + self.prior(parameters, order)
+
+    def bias(self, parameters: Floats) -> Floats:
+        """The variance that the curves' true roughness adds to the score, for a dispersion of 1."""
+        found = self(parameters, 2).information
+        if self.design_effects is None:
+            return found
+        return found + np.diag((self.design_effects - 1) @ self.shares)
 
     def freedom(self, root: Floats) -> tuple[Floats, Floats]:
         """Each parameter's effective degrees of freedom, given a root of the inverse information.

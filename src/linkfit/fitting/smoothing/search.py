@@ -113,6 +113,8 @@ class _Search:
     def finished(self, here: Criterion) -> Maximum:
         """The maximum with nothing held. A constant that has run off goes to its limit."""
         self.check_finite(here)
+        if self.roughness.design_effects is not None:
+            here = self._discounted(here, self.roughness.design_effects)
         problem = self._posed(here.roughness.log_strengths)
         if any(abs(shape.curvature) < _NOISE for shape in here.shapes):
             return maximise(problem)
@@ -150,6 +152,27 @@ class _Search:
             f"No best smoothness was found for {listing(c.name for c in self.roughness.curves)}. "
             "Check the variables for far outliers, or use a smaller k or fewer smooths."
         )
+
+    def _discounted(self, here: Criterion, design_effects: Floats) -> Criterion:
+        """Go on to where each curve's strength is best for a likelihood over its design effect.
+
+        The curves then have different criteria, so each is moved in turn with the others held.
+        """
+        count, radius, last = len(design_effects), _CONSTANT_STRIDE, np.zeros_like(here.point)
+        for _ in range(_MOST_ROUNDS):
+            point, gain, box = here.point, 0.0, self.box(here.point, radius)
+            for place, effect in enumerate(design_effects):
+                moving = np.isin(np.arange(len(point)), [place, *range(count, len(point))])
+                guess = replace(here, design_effect=effect).guess
+                point, more = _ascend(guess, point, *np.where(moving, box, point))
+                gain += more
+            if gain < _ENOUGH or radius < _PROBE:
+                break
+            there, step = self.visit(here, point), point - here.point
+            if there is None or step @ last < 0:
+                radius = float(np.abs(step).max()) / 2
+            here, last = there or here, step
+        return here
 
     def _posed(self, log_strengths: Floats, constants: Floats | None = None) -> Problem:
         """The problem at these strengths and, if they are given, with its constants held."""

@@ -44,7 +44,7 @@ def check_options(
 ) -> None:
     """Refuse options that are unknown, or that conflict."""
     if vcov is not None:
-        check_choice("vcov", vcov, ["HC0", "HC1", "HC2", "HC3"])
+        check_choice("vcov", vcov, ["HC0", "HC1", "HC2", "HC3", "CR2"])
     if test is not None:
         check_choice("test", test, ["t", "z"])
     if vcov is None and cluster is None and survey is None:
@@ -63,9 +63,18 @@ def check_options(
     if cluster is not None and vcov in ("HC2", "HC3"):
         raise OptionError(
             f"vcov={vcov!r} corrects for the leverage of single rows, so it does not go with "
-            "cluster=. With clusters, vcov is 'HC0' (the default) or 'HC1'."
+            "cluster=. With clusters, vcov is 'HC0' (the default), 'HC1' or 'CR2'."
         )
-    cluster_columns(cluster)
+    if len(cluster_columns(cluster) or ()) > 1 and vcov == "CR2":
+        raise OptionError(
+            "vcov='CR2' is for one column of clusters. For clusters that cross, vcov is 'HC0' (the "
+            "default) or 'HC1'."
+        )
+    if cluster is None and vcov == "CR2":
+        raise OptionError(
+            "vcov='CR2' corrects for the leverage of clusters, so it needs cluster=. For "
+            "independent rows, the same correction is vcov='HC2'."
+        )
 
 
 def _check_survey(survey: object, *, robust: bool, weights: object) -> None:

@@ -11,16 +11,15 @@ from itertools import combinations
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.groups import Members, over_units
+from linkfit.data.groups import Members, keys_of, over_units
 from linkfit.engine.linear import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
+from linkfit.inference.covariance.leverage import bias_reduced_squares
 from linkfit.inference.covariance.meat import FEWEST_DF, Meat, Way
 from linkfit.inference.covariance.scores import Scored, unit_squares
 
 MOST_WAYS = 3
-
-_MANY_CLUSTERS = 30
 
 
 @dataclass(frozen=True)
@@ -33,27 +32,24 @@ class ByCluster:
     def meat(self, fit: Fit, bread: Floats) -> Meat:
         counts, ways = [], []
         for column in self.columns:
-            count, matrix = self._variance(fit, [column])
+            count, matrix = self._variance(fit, bread, [column])
             _check_enough(fit, column, count)
             counts.append(count)
-            ways.append(Way((column,), matrix))
+            ways.append(Way((column,), matrix, count))
         overlap = sum(
-            (-1) ** size * self._variance(fit, crossed)[1]
+            (-1) ** size * self._variance(fit, bread, crossed)[1]
             for size in range(2, len(self.columns) + 1)
             for crossed in combinations(self.columns, size)
         )
-        advice = None
-        if min(counts) < _MANY_CLUSTERS:
-            advice = (
-                f"With only {min(counts)} clusters, the errors are themselves uncertain, and tend "
-                "to be too small. test='t' allows for the uncertainty."
-            )
         numbers = listing(f"{count:,}" for count in counts)
         words = f"clustered by {listing(self.columns)} ({numbers} clusters, {self.kind})"
-        return Meat(tuple(ways), words, fit.statistics, min(counts) - 1, "cluster", advice, overlap)
+        df = min(counts) - 1
+        return Meat(tuple(ways), words, fit.statistics, df, "cluster", overlap=overlap, own_df=True)
 
-    def _variance(self, fit: Fit, columns: Sequence[str]) -> tuple[int, Floats]:
+    def _variance(self, fit: Fit, bread: Floats, columns: Sequence[str]) -> tuple[int, Floats]:
         """The number of clusters that these columns make together, and the variance by them."""
+        if self.kind == "CR2":
+            return bias_reduced_squares(fit, bread, columns)
         count, squares = unit_squares(Scored.rows(fit), columns, fit.layout.size)
         scale = count / max(count - 1, 1)
         if self.kind == "HC1":
@@ -89,7 +85,8 @@ def _constant_within(fit: Fit, column: str) -> int:
     rows = Scored.rows(fit).map(lambda chunk: replace(chunk, scores=first * (chunk.copies > 0)))
 
     def with_sizes(chunk: Scored) -> Members:
-        (keys, scores), copies = chunk.members([column]), chunk.copies[chunk.counted]
+        keys, scores = keys_of(chunk.counted_table, [column]), chunk.parameter_scores
+        copies = chunk.copies[chunk.counted]
         return Members(keys, lambda some: np.column_stack([scores(some)[:, own], copies[some]]))
 
     def explained(totals: Floats) -> Floats:

@@ -23,6 +23,8 @@ class Way(NamedTuple):
 
     matrix: Floats
 
+    units: float
+
 
 @dataclass(frozen=True)
 class Meat:
@@ -42,6 +44,9 @@ class Meat:
 
     overlap: Floats | float = 0.0
     """What the sum of several ways counts more than once."""
+
+    own_df: bool = False
+    """Whether tests are t by default, each on Satterthwaite's degrees of freedom."""
 
 
 class Filling(Protocol):
@@ -68,4 +73,6 @@ class ByRow:
                 f"With under {_MANY_ROWS} rows for each coefficient, {self.kind} errors tend to "
                 "be too small. vcov='HC3' is safer."
             )
-        return Meat((Way((), matrix),), f"robust ({self.kind})", fit.statistics, df, "row", advice)
+        return Meat(
+            (Way((), matrix, nobs),), f"robust ({self.kind})", fit.statistics, df, "row", advice
+        )

@@ -12,7 +12,10 @@ from linkfit.fitting.notes import Note
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import Normal
 from linkfit.inference.covariance.blind import PartlyBlind, blind_mixtures
-from linkfit.inference.covariance.meat import FEWEST_DF, Filling, Meat
+from linkfit.inference.covariance.leverage import Leverages
+from linkfit.inference.covariance.meat import FEWEST_DF, ByRow, Filling, Meat
+from linkfit.inference.covariance.satterthwaite import Clustering, Satterthwaite
+from linkfit.inference.covariance.smoothness import smoothed_for_design
 
 _MENDED = (
     "Taking out what the kinds of cluster share would give some combinations of the coefficients "
@@ -26,7 +29,7 @@ class Errors:
 
     filling: Filling
     test: str | None
-    """``"t"`` or ``"z"``; or None, for t in a linear model and z in any other."""
+    """``"t"`` or ``"z"``; or None, for t with clusters or in a linear model, and otherwise z."""
 
     words: str = ""
 
@@ -51,15 +54,19 @@ def with_same_errors(fit: Fit, *, like: Fit) -> Fit:
 
 def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     _check_rows(fit)
+    if fit.statistics.roughness and not isinstance(errors.filling, ByRow):
+        fit = smoothed_for_design(fit, errors.filling)
     bread = fit.maximum.spread()
     meat = errors.filling.meat(fit, bread)
     root, blind, mended = _root(fit, bread, meat)
-    df = _degrees_of_freedom(fit, meat, errors.test)
+    df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
     tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
+    if meat.own_df and df < inf:
+        own_df, tests = _satterthwaite(fit, bread, meat), "t on Satterthwaite's degrees of freedom"
     remarks = meat.advice, mended and _MENDED
     fit = replace(
         fit,
-        uncertainty=Normal(fit.parameters, root, df, df),
+        uncertainty=Normal(fit.parameters, root, df, df, own_df),
         errors=replace(errors, words=f"{meat.words}; {tests}"),
         statistics=meat.statistics,
         notes=(*fit.notes, *(Note(text) for text in remarks if text)),
@@ -70,12 +77,14 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
 def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
     """A root of the covariance, its blind directions, and whether it had to be `_MENDED`."""
     dispersion, bias = fit.statistics.dispersion, np.zeros((len(bread),) * 2)
-    if penalty := fit.maximum.objective.penalty:
-        # A penalty is part of the score too. Without it, intervals would ignore its bias.
+    # A penalty is part of the score too. Without it, intervals would ignore its bias.
+    if roughness := fit.statistics.roughness:
+        bias = dispersion * roughness.bias(fit.parameters)
+    elif penalty := fit.maximum.objective.penalty:
         bias = dispersion * penalty(fit.parameters, 2).information
     # In the bread's coordinates, the model's own variances would all equal the dispersion.
     unseen = []
-    for columns, matrix in meat.ways:
+    for columns, matrix, _ in meat.ways:
         variances, axes = np.linalg.eigh(bread.T @ (matrix + bias) @ bread)
         quiet = axes[:, variances <= 1e-8 * variances.max(initial=dispersion)]
         unseen.append(quiet @ blind_mixtures(fit, columns, bread @ quiet))
@@ -94,6 +103,8 @@ def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
 
 
 def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
+    if test is None and meat.own_df:
+        return meat.df
     if test is None:
         return fit.statistics.df_resid if fit.is_linear else inf
     if test == "t" and (available := meat.statistics.design_df) and meat.df <= 0:
@@ -103,6 +114,12 @@ def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
             "predictors vary within the sampling units, pass test='z'."
         )
     return meat.df if test == "t" else inf
+
+
+def _satterthwaite(fit: Fit, bread: Floats, meat: Meat) -> Satterthwaite:
+    leverages = (Leverages.of(fit, bread, way.columns, round(way.units)) for way in meat.ways)
+    combinations = fit.coefficients.combinations
+    return Satterthwaite(tuple(Clustering.of(each, bread, combinations) for each in leverages))
 
 
 def _check_rows(fit: Fit) -> None:

@@ -18,7 +18,7 @@ from linkfit.inference.effects.curves import Curves
 from linkfit.inference.effects.grids import crossed, shown_columns
 from linkfit.inference.effects.groups import grouping
 from linkfit.inference.effects.marginal import compared
-from linkfit.inference.effects.multiplicity import ADJUSTMENTS, adjusted, single_level
+from linkfit.inference.effects.multiplicity import ADJUSTMENTS, adjusted, critical_values
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import (
     Numbers,
@@ -141,16 +141,19 @@ def pairwise(
     earlier, later = np.triu_indices(count, 1)
     averaging = Averaging(fit, curves, [Counterfactuals.of(fit, {name: levels.values})], count)
     adjust = "none" if fit.is_posterior else adjust
-    single = single_level(level, adjust, count, fit.uncertainty.interval_df)
 
     def compute(jets: Floats) -> Numbers:
         gaps = quantity(jets[:, later] - jets[:, earlier])
-        found = tested(fit, gaps, summarised(fit, gaps, single))
+        found = tested(fit, gaps, summarised(fit, gaps, level))
         if fit.is_posterior:
             return found
-        families = found["statistic"].reshape(-1, len(later))
-        p_values = [adjusted(each, adjust, count, fit.uncertainty) for each in families]
-        return found | {"p_value": np.concatenate(p_values)}
+        df = found.get("df", np.full(len(found["statistic"]), fit.uncertainty.test_df))
+        families = zip(*np.reshape([found["statistic"], df], (2, -1, len(later))), strict=True)
+        p_values = [adjusted(each, adjust, count, own) for each, own in families]
+        reach = critical_values(level, adjust, count, found.get("df", fit.uncertainty.interval_df))
+        half = reach * found["std_error"]
+        low, high = found["estimate"] - half, found["estimate"] + half
+        return found | {"p_value": np.concatenate(p_values), "conf_low": low, "conf_high": high}
 
     pairs = zip(later.tolist(), earlier.tolist(), strict=True)
     contrasts = [f"{levels.labels[j]} - {levels.labels[i]}" for j, i in pairs]

@@ -8,20 +8,22 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.fitting.uncertainty import Uncertainty
 
 ADJUSTMENTS = ("tukey", "bonferroni", "sidak", "holm", "fdr", "none")
 
 _WIDEST = 50.0  # a range of normals is wider than this with a probability under 1e-260
 
 
-def adjusted(statistics: Floats, method: str, means: int, uncertainty: Uncertainty) -> Floats:
+def adjusted(statistics: Floats, method: str, means: int, df: Floats | float) -> Floats:
     """The p-values of the differences between all pairs. One that is NaN still counts as a test."""
-    p, pairs = uncertainty.p_value(statistics), len(statistics)
+    p, pairs = 2 * special.stdtr(df, -np.abs(statistics)), len(statistics)
     if method == "none" or pairs == 1 or np.isnan(p).all():
         return p
     if method == "tukey":
-        return range_tail(np.sqrt(2) * np.abs(statistics), means, uncertainty.test_df)
+        for each in np.unique(np.broadcast_to(df, pairs)[~np.isnan(p)]):
+            own = np.broadcast_to(df == each, pairs)
+            p[own] = range_tail(np.sqrt(2) * np.abs(statistics[own]), means, each)
+        return p
     if method == "sidak":
         return -np.expm1(pairs * np.log1p(-p))
     if method == "bonferroni":
@@ -34,7 +36,15 @@ def adjusted(statistics: Floats, method: str, means: int, uncertainty: Uncertain
     return np.minimum(found, 1)
 
 
-def single_level(level: float, method: str, means: int, df: float) -> float:
+def critical_values(level: float, method: str, means: int, df: Floats | float) -> Floats:
+    """How many standard errors each pair's interval reaches, for them all to hold together."""
+    distinct, places = np.unique(df, return_inverse=True)
+    levels = np.array([_single_level(level, method, means, each) for each in distinct])
+    return special.stdtrit(distinct, (1 + levels) / 2)[places]
+
+
+@lru_cache(maxsize=256)
+def _single_level(level: float, method: str, means: int, df: float) -> float:
     """The level of each interval at which all the pairs' intervals hold together."""
     pairs = comb(means, 2)
     if method == "none" or pairs == 1 or not df > 0:

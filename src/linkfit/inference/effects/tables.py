@@ -16,7 +16,7 @@ from linkfit.inference.effects.groups import Groups, grouping
 from linkfit.inference.effects.population import Population
 from linkfit.inference.estimates.coefficients import table_attributes
 
-_RESERVED = {"outcome", "term", "contrast", "statistic", "p_value", *Estimates._fields}
+_RESERVED = {"outcome", "term", "contrast", "statistic", "df", "p_value", *Estimates._fields}
 
 Numbers = Mapping[str, Floats]
 
@@ -75,5 +75,5 @@ def tested(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[str, Floa
     if isinstance(fit.uncertainty, Draws):
         return estimates._asdict() | fit.uncertainty.convergence(quantity)._asdict()
     statistic = estimate / (error * np.nan if fit.statistics.exact else error)
-    tests = {"statistic": statistic, "p_value": fit.uncertainty.p_value(statistic)}
+    tests = fit.uncertainty.tests(quantity, statistic)
     return {"estimate": estimate, "std_error": error, **tests, "conf_low": low, "conf_high": high}

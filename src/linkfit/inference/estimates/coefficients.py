@@ -99,8 +99,7 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
             "term": fit.coefficients.names,
             "estimate": estimate,
             "std_error": error,
-            "statistic": statistic,
-            "p_value": fit.uncertainty.p_value(statistic),
+            **fit.normal.tests(fit.coefficients.quantity, statistic),
             "conf_low": found.ends[:, 0],
             "conf_high": found.ends[:, 1],
         }

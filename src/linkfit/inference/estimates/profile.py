@@ -24,7 +24,7 @@ _MANY_ROWS = 10_000
 
 def profile_intervals(fit: Fit, level: float) -> Floats:
     """The two ends of each coefficient's interval: one-sided if its estimate is infinite."""
-    coefficients, target = fit.coefficients, critical_value(level)
+    coefficients, target = fit.coefficients, critical_value(level, fit.uncertainty.interval_df)
     ends = np.full((len(coefficients), 2), nan)
     if fit.statistics.exact or not fit.statistics.dispersion > 0:
         return ends

@@ -27,6 +27,9 @@ class SmoothTest(NamedTuple):
     statistic: float = nan
     p_value: float = nan
 
+    df_resid: float = inf
+    """The denominator's degrees of freedom, which the table does not show."""
+
 
 def smooths(fit: Fit) -> pd.DataFrame:
     """How wiggly each smooth is, and whether it differs from zero, as in ``summary.gam``.
@@ -52,7 +55,8 @@ def smooths(fit: Fit) -> pd.DataFrame:
         return fit.record.smooths.copy()
     tester = _Tester(fit)
     with fit.model.rows.at_work():
-        return pd.DataFrame([tester.test(curve.name, [curve]) for curve in tester.curves])
+        tests = [tester.test(curve.name, [curve]) for curve in tester.curves]
+    return pd.DataFrame(tests).drop(columns="df_resid")
 
 
 def term_test(fit: Fit, part: str, term: Term) -> SmoothTest:
@@ -102,12 +106,17 @@ class _Tester:
         rank = min(max(ref_df, 1.0), float(np.sum(variances > 1e-14 * variances[0])))
         if rank == 0:
             return untested
+        # With few clusters, the covariance of many directions is too rough to test them by.
+        while (found := fit.normal.f_test(axes[: ceil(rank)] @ rows))[1] < 2 and rank > 1:
+            rank = ceil(rank) - 1
+        factor, df = found
         pointer = np.concatenate([_pointer(curve) for curve in curves])
         axes = axes[: ceil(rank)] * np.copysign(1, axes[: ceil(rank)] @ pointer)[:, None]
-        scores = axes @ fit.parameters[own] / np.sqrt(variances[: ceil(rank)])
-        statistics, df = _statistics(scores, rank), fit.uncertainty.test_df
+        scores = axes @ fit.parameters[own] * np.sqrt(factor / variances[: ceil(rank)])
+        statistics = _statistics(scores, rank)
         p_value = float(np.mean([_tail(each, rank, df) for each in statistics]))
-        return SmoothTest(name, edf, ref_df, statistics[0] / (1 if df == inf else rank), p_value)
+        statistic = statistics[0] / (1 if df == inf else rank)
+        return SmoothTest(name, edf, ref_df, statistic, p_value, df)
 
 
 def _pointer(curve: Curve) -> Floats:

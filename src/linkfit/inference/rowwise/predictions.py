@@ -163,8 +163,9 @@ def _estimates(placed: Placed, scale: str, name: str, reading: Reading, level: f
     def jacobian(rows: slice, parameters: Floats) -> Floats:
         return placed.batch.jacobian(read(parameters).slopes, rows)
 
+    uncertainty = fit.normal.for_rows()
     pieces = [
-        fit.uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
+        uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
         for rows in placed.batch.pieces()
     ]
     centre, *spread = np.hstack(pieces)

@@ -36,18 +36,18 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
         _check_nested(fits, small, large)
 
     heights = [] if wald else _heights(fits, fits[rising[-1]])
-    results = [(nan, "", nan, nan, nan)]
+    results = [(nan, Verdict(df=nan))]
     for small, large in steps:
         if wald:
-            results.append((nan, *_wald_between(fits[small].maximum.problem, fits[large])))
+            results.append((nan, _wald_between(fits[small].maximum.problem, fits[large])))
             continue
         gain = heights[large] - heights[small]
         df = fits[large].layout.size - fits[small].layout.size
         boundary = fits[small].family.name != fits[large].family.name
         verdict = likelihood_ratio(fits[rising[-1]], gain, df, on_boundary=boundary)
-        results.append((max(2 * gain, 0.0) if df else 0.0, *verdict))
-    for name, fit, result in zip(model_names(fits), fits, results, strict=True):
-        yield name, fit.statistics.df_resid, fit.statistics.deviance, *result
+        results.append((max(2 * gain, 0.0) if df else 0.0, verdict))
+    for name, fit, (drop, verdict) in zip(model_names(fits), fits, results, strict=True):
+        yield name, verdict.shown_df(fit), fit.statistics.deviance, drop, *verdict[:-1]
 
 
 def _wald_between(small: Problem, large: Fit) -> Verdict:

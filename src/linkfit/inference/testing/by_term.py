@@ -37,7 +37,7 @@ def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]
                 f"The test of {effect.name} needs a smaller model, which failed. {error} "
                 "lf.anova(m, test='wald') fits no other model."
             ) from None
-        yield effect.name, fit.statistics.df_resid, drop, *verdict
+        yield effect.name, verdict.shown_df(fit), drop, *verdict[:-1]
 
 
 def _of_smooth(fit: Fit, effect: Effect) -> Verdict:
@@ -46,7 +46,7 @@ def _of_smooth(fit: Fit, effect: Effect) -> Verdict:
     if isnan(found.statistic):
         return Verdict("none: no standard errors", df=found.ref_df)
     name = "smooth Wald" if fit.uncertainty.test_df == inf else "smooth Wald F"
-    return Verdict(name, found.statistic, found.ref_df, found.p_value)
+    return Verdict(name, found.statistic, found.ref_df, found.p_value, found.df_resid)
 
 
 def _by_ratio(models: Submodels) -> _Test:

@@ -35,7 +35,8 @@ class Contrasts(Displayed):
     p_value: float
 
     df_resid: float
-    """The degrees of freedom of the t and F tests; infinite for z and chi-square."""
+    """The degrees of freedom of the t and F tests; infinite for z and chi-square. With clusters
+    they are the F test's, and each t test has its own in the table's ``df``."""
 
     level: float
     exponentiated: bool
@@ -45,14 +46,15 @@ class Contrasts(Displayed):
     def blocks(self) -> Iterator[str | Grid]:
         estimate = "exp(Estimate)" if self.exponentiated else "Estimate"
         test = "z" if self.df_resid == inf else "t"
-        header = ["", estimate, "Std. error", test, "p", f"{100 * self.level:g}% interval"]
+        tests = [test, "df", "p"] if "df" in self.table else [test, "p"]
+        header = ["", estimate, "Std. error", *tests, f"{100 * self.level:g}% interval"]
         yield Grid(header, [_cells(*row) for row in self.table.itertuples(index=False)])
         if isnan(self.statistic):
             yield f"No joint test: {self.test.removeprefix('none: ')}."
         elif len(self.table) > 1:
             name, df = "chi-square", f"{counted(self.df, 'degree')} of freedom"
             if self.df_resid < inf:
-                name, df = "F", f"{self.df} and {self.df_resid:,.10g} degrees of freedom"
+                name, df = "F", f"{self.df} and {round(self.df_resid, 2):,.10g} degrees of freedom"
             p = display.p_value(self.p_value)
             yield f"Joint Wald test: {name} {number(self.statistic)} on {df}, p {p}."
         if self.errors:
@@ -119,7 +121,9 @@ def contrast(
         )
     table = exponentiated(table) if exponentiate else table
     errors = None if fit.errors is None else str(fit.errors)
-    return Contrasts(table, *joint, fit.uncertainty.test_df, level, exponentiate, errors)
+    if isnan(joint.statistic):
+        joint = joint._replace(df_resid=fit.uncertainty.test_df)
+    return Contrasts(table, *joint, level, exponentiate, errors)
 
 
 def _check_estimated(fit: Fit, claims: Hypotheses) -> None:
@@ -134,7 +138,8 @@ def _check_estimated(fit: Fit, claims: Hypotheses) -> None:
 
 def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) -> pd.DataFrame:
     fit, limit = wald.fit, wald.fit.maximum.limit
-    estimate, *spread = fit.uncertainty.summarise(Quantity.linear(combinations), level)
+    quantity = Quantity.linear(combinations)
+    estimate, *spread = fit.uncertainty.summarise(quantity, level)
     if limit:
         signs = limit.signs_of(combinations, fit.maximum.objective.scale.norms)
         estimate = np.where(signs == 0, estimate, signs * inf)
@@ -146,18 +151,17 @@ def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) 
             "term": claims.labels,
             "estimate": estimate,
             "std_error": error,
-            "statistic": statistic,
-            "p_value": fit.uncertainty.p_value(statistic),
+            **fit.normal.tests(quantity, statistic),
             "conf_low": low,
             "conf_high": high,
         }
     )
 
 
-def _cells(
-    term: str, estimate: float, error: float, statistic: float, p: float, low: float, high: float
-) -> list[str]:
+def _cells(term: str, estimate: float, error: float, statistic: float, *rest: float) -> list[str]:
+    *df, p, low, high = rest
     if isnan(error):
-        return [term, number(estimate, 5), "", "", "", ""]
-    tested = [number(error, 5), number(statistic), display.p_value(p)]
-    return [term, number(estimate, 5), *tested, f"{number(low)} to {number(high)}"]
+        return [term, number(estimate, 5), *[""] * (4 + len(df))]
+    tested = [number(statistic), *(f"{each:,.1f}" for each in df), display.p_value(p)]
+    interval = f"{number(low)} to {number(high)}"
+    return [term, number(estimate, 5), number(error, 5), *tested, interval]

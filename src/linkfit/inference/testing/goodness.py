@@ -80,10 +80,10 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
             binned, grouped = _hosmer_lemeshow(fit, groups)
             results = [*_against_saturated(fit), binned]
     rows = [
-        (name, nan, nan, nan, result) if isinstance(result, str) else (name, *result[1:], "")
+        (name, nan, nan, nan, result) if isinstance(result, str) else (name, *result[1:-1], "")
         for name, result in zip(_NAMES, results, strict=True)
     ]
-    return GoodnessOfFit(pd.DataFrame(rows, columns=[*Verdict._fields, "reason"]), grouped)
+    return GoodnessOfFit(pd.DataFrame(rows, columns=[*Verdict._fields[:-1], "reason"]), grouped)
 
 
 def _no_test(fit: Fit) -> str | None:

@@ -39,6 +39,7 @@ def anova(
     pandas.DataFrame
         A row for each ``term`` or ``model``, with ``df_resid``, ``deviance_drop``, the kind of
         ``test``, and its ``statistic``, ``df`` and ``p_value``. Models also have a ``deviance``.
+        With clusters, ``df_resid`` is the denominator's degrees of freedom in that row's F test.
 
     Raises
     ------
@@ -78,7 +79,7 @@ def anova(
             rows, leading = model_rows(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
             rows, leading = term_rows(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
-        return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *Verdict._fields])
+        return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *Verdict._fields[:-1]])
 
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:

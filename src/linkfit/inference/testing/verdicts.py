@@ -24,6 +24,15 @@ class Verdict(NamedTuple):
     df: float = 0
     p_value: float = nan
 
+    df_resid: float = inf
+    """The denominator's degrees of freedom, if it is an F test."""
+
+    def shown_df(self, fit: Fit) -> float:
+        """For a table: the test's own residual degrees of freedom, or else the fit's."""
+        if not fit.uncertainty.own_df:
+            return fit.statistics.df_resid
+        return self.df_resid if self.df_resid < inf else nan
+
 
 NOTHING_ADDED = Verdict("none: adds nothing")
 
@@ -34,7 +43,7 @@ def referred(name: str, chi_square: float, df: int, denominator_df: float = inf)
         return Verdict(name, chi_square, df, float(special.chdtrc(df, chi_square)))
     ratio = chi_square / df
     name = "F" if name == "LR" else f"{name} F"
-    return Verdict(name, ratio, df, float(special.fdtrc(df, denominator_df, ratio)))
+    return Verdict(name, ratio, df, float(special.fdtrc(df, denominator_df, ratio)), denominator_df)
 
 
 def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> Verdict:
@@ -99,7 +108,11 @@ class Wald:
         chi_square = self._distance(constraints, values)
         if beyond is not None and len(beyond):
             chi_square = max(chi_square - self._distance(beyond, np.zeros(len(beyond))), 0.0)
-        return referred("Wald", chi_square, df, self.fit.uncertainty.test_df)
+            constraints = self._uncorrelated(constraints, beyond)
+        factor, denominator_df = self.fit.normal.f_test(constraints)
+        if denominator_df <= 0:
+            return Verdict("none: too few clusters", df=df)
+        return referred("Wald", factor * chi_square, df, denominator_df)
 
     def obstacle(self, constraints: Floats) -> str | None:
         """Why some combination of these has no standard error, if one has none."""
@@ -116,6 +129,12 @@ class Wald:
         if np.isnan(uncertainty.covariance(Quantity.linear(axes.T @ rows))).any():
             return "rests on one row or cluster"
         return "singular covariance" if spreads.min() < _NEGLIGIBLE else None
+
+    def _uncorrelated(self, constraints: Floats, others: Floats) -> Floats:
+        """The combinations of some constraints that have no correlation with others among them."""
+        (rows, _), (weaker, _) = map(self._orthonormal, (constraints, others))
+        root = self.fit.uncertainty.root
+        return np.linalg.svd(weaker @ root @ (rows @ root).T).Vh[len(weaker) :] @ rows
 
     def _distance(self, constraints: Floats, values: Floats) -> float:
         """The squared distance of the estimates from the hypothesis, in standard errors."""

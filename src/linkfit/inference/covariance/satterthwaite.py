@@ -1,0 +1,201 @@
+"""Satterthwaite's degrees of freedom for clustered tests (Bell and McCaffrey, 2002).
+
+An estimated variance is matched to the chi-square that has its mean and variance when the model's
+own variance is right. An estimated covariance of several contrasts is matched to a Wishart in the
+same way, which gives Hotelling's test (Pustejovsky and Tipton, 2018).
+
+With ``B`` for a cluster's leverage and ``T = B / sqrt(1 - B)``, the corrected scores of clusters g
+and h have the covariance ``B[g]`` if they are the same, and otherwise ``-T[g] @ T[h]``. Everything
+follows from that, since the variance of a sum of squares is twice the sum of squared covariances.
+
+Below, ``sets`` is an array of hypotheses by contrasts by parameters. The contrasts of a hypothesis
+are orthonormal, in the coordinates where the information is the identity.
+"""
+
+from dataclasses import dataclass, replace
+from math import isqrt
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.inference.covariance.leverage import Leverages
+
+MOST_FOR_MOMENTS = 16
+"""The parameters up to which `Moments` are kept. Their number grows as the fourth power."""
+
+_BLOCK = 2**21  # cells of work at a time
+_MOST_WORK = 2e10  # multiplications for one joint test
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The covariance between every two entries of the estimated covariance matrix.
+
+    It gives exact degrees of freedom in a time that does not depend on the number of clusters.
+    """
+
+    matrix: Floats
+    """It has a row and a column for each entry of an upper triangle."""
+
+    @staticmethod
+    def of(leverages: Leverages) -> "Moments":
+        """The moments that some clusters give."""
+        values, size = leverages.values, leverages.values.shape[1]
+
+        def kronecker(eigenvalues: Floats) -> Floats:
+            """The sum over the clusters of a matrix's Kronecker product with itself."""
+            flat = leverages.matrices(eigenvalues).reshape(len(values), size**2)
+            products = (flat.T * leverages.counts @ flat).reshape((size,) * 4)
+            return products.transpose(0, 2, 1, 3).reshape(size**2, size**2)
+
+        across = kronecker(_crossed(values))
+        whole = across @ across + kronecker(values) - kronecker(_crossed(values) ** 2)
+        whole, (j, k) = whole.reshape((size,) * 4), np.triu_indices(size)
+        matrix = whole[j, k][:, j, k] + whole[j, k][:, k, j]
+        return Moments((matrix + matrix.T) / 2)
+
+    def df(self, sets: Floats) -> Floats:
+        """The degrees of freedom of each hypothesis."""
+        count, (j, k) = sets.shape[1], np.triu_indices(isqrt(2 * len(self.matrix)))
+        variance = np.zeros(len(sets))
+        for s, t in zip(*np.triu_indices(count), strict=True):
+            left, right = sets[:, s], sets[:, t]
+            entry = (left[:, j] * right[:, k] + left[:, k] * right[:, j]) / (1 + (j == k))
+            variance += (1 + (s != t)) * np.einsum("ij,ij->i", entry @ self.matrix, entry)
+        return count * (count + 1) / variance.clip(1e-300)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """For a wider model: each coefficient's degrees of freedom, and a lower bound on any others.
+
+    The bound is ``1 / (c @ sum(T @ T) @ c)``. It is exact for clusters that are all alike.
+    """
+
+    matrix: Floats
+
+    coefficients: Floats
+    """The direction of each coefficient, of length 1."""
+
+    coefficient_df: Floats
+
+    leverages: Leverages | None = None
+    """If they are at hand, they are used in place of the bound."""
+
+    @staticmethod
+    def of(leverages: Leverages, coefficients: Floats) -> "Bound":
+        """The bound that some clusters give."""
+        df = _from_leverages(leverages, coefficients[:, None])
+        df = np.minimum(df, 1 / leverages.concentrations.clip(1e-300))
+        return Bound(leverages.total(_crossed(leverages.values) ** 2), coefficients, df, leverages)
+
+    def df(self, sets: Floats) -> Floats:
+        """The degrees of freedom of each hypothesis."""
+        _, count, size = sets.shape
+        df = count / np.einsum("ijk,ijk->i", sets @ self.matrix, sets).clip(1e-300)
+        known = np.zeros(len(sets), dtype=bool)
+        if count == 1:
+            cosines = np.abs(sets[:, 0] @ self.coefficients.T)
+            known = cosines.max(axis=1) > 1 - 1e-12
+            df[known] = self.coefficient_df[cosines[known].argmax(axis=1)]
+        if self.leverages and (len(self.leverages.counts) * count) ** 2 * size < _MOST_WORK:
+            df[~known] = _from_leverages(self.leverages, sets[~known])
+        return df
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """What one column of clusters says about degrees of freedom."""
+
+    clusters: int
+
+    root: Floats
+    """A root of the inverse information, less what any one cluster alone determines."""
+
+    variability: Moments | Bound
+
+    @staticmethod
+    def of(leverages: Leverages, bread: Floats, coefficients: Floats) -> "Clustering":
+        """From the leverages, a root of the bread, and the coefficients' combinations."""
+        root, clusters = bread @ leverages.estimable, round(leverages.counts.sum())
+        if bread.shape[1] <= MOST_FOR_MOMENTS:
+            return Clustering(clusters, root, Moments.of(leverages))
+        return Clustering(clusters, root, Bound.of(leverages, _unit_rows(coefficients @ root)))
+
+    def df(self, sets: Floats) -> Floats:
+        """The degrees of freedom of each hypothesis, which are from 1 to the clusters less 1."""
+        return self.variability.df(sets).clip(1, self.clusters - 1)
+
+
+@dataclass(frozen=True)
+class Satterthwaite:
+    """The degrees of freedom of any estimate. Where clusters cross, they are the least of any."""
+
+    ways: tuple[Clustering, ...]
+
+    def single(self, jacobian: Floats) -> Floats:
+        """Those of each row's linear function of the parameters."""
+        found = np.full(len(jacobian), np.nan)
+        usable = np.flatnonzero(np.isfinite(jacobian).all(axis=1))
+        for rows in np.array_split(usable, len(usable) * 256 // _BLOCK + 1):
+            each = [way.df(_unit_rows(jacobian[rows] @ way.root)[:, None]) for way in self.ways]
+            found[rows] = np.min(each, axis=0)
+        return found
+
+    def joint(self, constraints: Floats) -> float:
+        """Those of the covariance of some independent linear functions."""
+        bases = (np.linalg.qr((constraints @ way.root).T).Q.T for way in self.ways)
+        return float(min(way.df(each[None])[0] for way, each in zip(self.ways, bases, strict=True)))
+
+    def summarised(self) -> "Satterthwaite":
+        """The same from sums over the clusters alone, which are quick, and can be saved."""
+        return Satterthwaite(
+            tuple(
+                replace(way, variability=replace(way.variability, leverages=None))
+                if isinstance(way.variability, Bound)
+                else way
+                for way in self.ways
+            )
+        )
+
+
+def _from_leverages(leverages: Leverages, sets: Floats) -> Floats:
+    """Exact degrees of freedom, as a sum over every pair of clusters."""
+    values, axes, counts = leverages.values[:, None], leverages.axes, leverages.counts
+    (_, count, size), found = sets.shape, []
+    for some in np.array_split(sets, len(sets) * count * size * len(counts) // _BLOCK + 1):
+        shape = len(counts), len(some), count, size
+        along = some.reshape(-1, size) @ axes
+        own = (along * np.sqrt(values)).reshape(shape)
+        crossed = (along * _crossed(values) @ axes.transpose(0, 2, 1)).reshape(shape)
+        same = _squared(own @ own.swapaxes(2, 3)) - _squared(crossed @ crossed.swapaxes(2, 3))
+        weighed = (crossed * np.sqrt(counts)[:, None, None, None]).swapaxes(0, 1)
+        variance = counts @ same + np.array([_over_pairs(each) for each in weighed])
+        found.append(count * (count + 1) / variance.clip(1e-300))
+    return np.concatenate(found)
+
+
+def _over_pairs(crossed: Floats) -> float:
+    """The sum of `_squared` over the products of every two clusters' contrasts."""
+    clusters, count, size = crossed.shape
+    flat = crossed.reshape(-1, size)
+    if count == 1:
+        return 2 * float(np.square(flat.T @ flat if size < clusters else flat @ flat.T).sum())
+    products = ((flat @ each.T).reshape(clusters, count, count) for each in crossed)
+    return float(sum(_squared(each).sum() for each in products))
+
+
+def _squared(covariances: Floats) -> Floats:
+    """What the covariance of two clusters' scores adds to the variance of all the entries."""
+    trace = np.trace(covariances, axis1=-2, axis2=-1)
+    return trace**2 + np.einsum("...ij,...ji->...", covariances, covariances)
+
+
+def _crossed(leverages: Floats) -> Floats:
+    """The eigenvalues of ``T``."""
+    return leverages / np.sqrt(1 - leverages)
+
+
+def _unit_rows(rows: Floats) -> Floats:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
