@@ -19,7 +19,11 @@ from linkfit.inference.diagnostics import advice
 
 FALSE_ALARMS, POWER = 0.03, 0.9
 ENOUGH_ROWS = 1000  # the goal for power holds from here on
-RULES = {"warning", "too_few_events"}  # facts about a sample, true of small sound ones too
+RULES = {
+    "warning",
+    "too_few_events",
+    "too_few_rows",
+}  # facts about a sample, true of small sound ones too
 
 
 def poisson(random, eta):

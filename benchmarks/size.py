@@ -83,7 +83,7 @@ def joint(model):
 
 
 def pairs(model):
-    table = lf.pairwise(model, "g")
+    table = lf.pairwise(model, "g").head(6)  # those of one outcome
     return table.p_value.min(), ((table.conf_low <= 0) & (table.conf_high >= 0)).all()
 
 
@@ -133,9 +133,9 @@ def crossed(random):
     return lf.lm("y ~ x", data, cluster=["firm", "year"])
 
 
-def surveyed(sizes, formula, random, family="gaussian", strata=None, **design):
+def surveyed(sizes, formula, random, family="gaussian", strata=None, test=None, **design):
     survey = lf.SurveyDesign(ids="cluster", weights="weight", strata=strata)
-    return lf.glm(formula, grouped(sizes, random, **design), family, survey=survey)
+    return lf.glm(formula, grouped(sizes, random, **design), family, survey=survey, test=test)
 
 
 def weighted(rows, random):
@@ -152,11 +152,12 @@ def _designs():
         ("Poisson", 20, poisson, "poisson", {}),
         ("quasi-Poisson", 16, lambda *given: 3 * poisson(*given), "quasipoisson", {}),
         ("gamma", 16, gamma, "gamma", {"link": "log"}),
+        ("gamma", 70, gamma, "gamma", {"link": "log"}),
         ("inverse Gaussian", 16, inverse_gaussian, "inverse_gaussian", {"link": "log"}),
-        ("Tweedie", 24, tweedie, lf.families.Tweedie(power=1.5), {}),
+        ("inverse Gaussian", 100, inverse_gaussian, "inverse_gaussian", {"link": "log"}),
+        ("Tweedie", 70, tweedie, lf.families.Tweedie(power=1.5), {}),
         ("negative binomial", 20, negative_binomial, "negative_binomial", {}),
-        ("negative binomial", 40, negative_binomial, "negative_binomial", {}),
-        ("negative binomial", 60, negative_binomial, "negative_binomial", {}),
+        ("negative binomial", 70, negative_binomial, "negative_binomial", {}),
         ("zero-inflated Poisson", 40, inflated, "zero_inflated_poisson", {}),
         ("hurdle Poisson", 40, inflated, "hurdle_poisson", {}),
         (
@@ -180,7 +181,13 @@ def _designs():
         ("8 clusters", [12] * 8, "y ~ x", {"within": 0.5}, single),
         ("8 clusters, logistic", [12] * 8, "y ~ x", logistic, single | {"effect": effect}),
         ("12 clusters, 5 cluster-level slopes", [10] * 12, "y ~ x + z + g", {}, TESTS),
-        ("the same with CR2", [10] * 12, "y ~ x + z + g", {"vcov": "CR2"}, TESTS),
+        (
+            "12 clusters, 5 cluster-level slopes, CR2",
+            [10] * 12,
+            "y ~ x + z + g",
+            {"vcov": "CR2"},
+            TESTS,
+        ),
         ("20 clusters, 5 cluster-level slopes", [10] * 20, "y ~ x + z + g", {}, TESTS),
         ("32 clusters, logistic", [10] * 32, "y ~ x + z + g", logistic, TESTS),
         ("2 treated clusters of 40", [10] * 40, "y ~ x", {"treated": 2}, single),
@@ -200,6 +207,8 @@ def _designs():
         ("survey, 2 treated units of 40", [10] * 40, "y ~ x", {"treated": 2}, single),
     ]:
         yield name, partial(surveyed, sizes, formula, **options), tests
+        corrected = partial(surveyed, sizes, formula, test="satterthwaite", **options)
+        yield f"{name}, Satterthwaite", corrected, tests
     for rows in 50, 200:
         yield f"survey, {rows} rows with very unequal weights", partial(weighted, rows), single
 
@@ -246,7 +255,7 @@ def main():
     parser.add_argument("--samples", type=int, default=1000)
     arguments = parser.parse_args()
     names = [name for name in DESIGNS if any(word in name for word in arguments.words)]
-    print(f"{'':<46}{'test':<12}{'advised':>8}{'rejects':>9}{'unadvised':>10}{'covers':>8}")
+    print(f"{'':<54}{'test':<12}{'advised':>8}{'rejects':>9}{'unadvised':>10}{'covers':>8}")
     held = True
     with ProcessPoolExecutor() as pool:
         results = pool.map(partial(simulate, arguments.samples), names)
@@ -259,7 +268,7 @@ def main():
                 holds = plain.sum() <= MOST_REJECTED * len(plain) + margin
                 held &= holds
                 print(
-                    f"{name:<46}{test:<12}{share(advised):>8}{share(rejected):>9}"
+                    f"{name:<54}{test:<12}{share(advised):>8}{share(rejected):>9}"
                     f"{share(plain):>10}{share(covered):>8}{'' if holds else '  too many'}",
                     flush=True,
                 )

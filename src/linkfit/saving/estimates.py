@@ -117,7 +117,8 @@ def read_normal(content: Json, centre: Floats) -> Normal:
 def _write_clustering(way: Clustering) -> Json:
     """Only sums over all the clusters, since one cluster's leverage would show its predictors."""
     held = way.variability
-    content = {"clusters": way.clusters, "root": write_array(way.root)}
+    content = {"units": way.units, "most_df": way.most}
+    content |= {"root": write_array(way.root), "mean": write_array(way.mean)}
     if isinstance(held, Moments):
         return content | {"moments": write_array(held.matrix[np.triu_indices(len(held.matrix))])}
     return content | {
@@ -128,19 +129,21 @@ def _write_clustering(way: Clustering) -> Json:
 
 
 def _read_clustering(content: Json, parameters: int) -> Clustering:
-    root, clusters = read_array(content["root"], parameters, -1), int(content["clusters"])
+    root = read_array(content["root"], parameters, -1)
     size = root.shape[1]
+    mean = read_array(content["mean"], size, size)
+    common = int(content["units"]), float(content["most_df"]), root, mean
     if "moments" in content:
         count = comb(size + 1, 2)
         matrix, (j, k) = np.zeros((count, count)), np.triu_indices(count)
         matrix[j, k] = matrix[k, j] = read_array(content["moments"], len(j))
-        return Clustering(clusters, root, Moments(matrix))
+        return Clustering(*common, Moments(matrix))
     directions = read_array(content["directions"], -1, size)
     matrix, df = (
         read_array(content["bound"], size, size),
         read_array(content["df"], len(directions)),
     )
-    return Clustering(clusters, root, Bound(matrix, directions, df))
+    return Clustering(*common, Bound(matrix, directions, df))
 
 
 def _predictors(layout: Layout) -> list[Json]:

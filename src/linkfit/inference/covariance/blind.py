@@ -12,7 +12,6 @@ import numpy as np
 from pandas.util import hash_array
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.data.groups import keys_of
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity
 from linkfit.inference.covariance.scores import Scored
@@ -81,10 +80,6 @@ def blind_mixtures(fit: Fit, columns: Sequence[str], quiet: Floats) -> Floats:
 
 def _marks(chunk: Scored, columns: Sequence[str]) -> Floats:
     """Two unrelated numbers between 0 and 1 for each row's unit."""
-    if columns:
-        keys = keys_of(chunk.counted_table, columns)
-    else:
-        keys = hash_array(chunk.batch.rows.places[chunk.counted] + 1)
-    marks = np.zeros((2, len(chunk.copies)))
+    keys, marks = chunk.keys(columns), np.zeros((2, len(chunk.copies)))
     marks[:, chunk.counted] = np.array([keys, hash_array(keys)]) / 2.0**64
     return marks

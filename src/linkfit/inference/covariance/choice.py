@@ -17,7 +17,7 @@ def chosen_errors(
     if sample is not None:
         return Errors(sample, test or "t")
     if columns := cluster_columns(cluster):
-        return Errors(ByCluster(vcov or "HC0", columns), test)
+        return Errors(ByCluster(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite")
     return None if vcov is None else Errors(ByRow(vcov), test)
 
 
@@ -46,7 +46,7 @@ def check_options(
     if vcov is not None:
         check_choice("vcov", vcov, ["HC0", "HC1", "HC2", "HC3", "CR2"])
     if test is not None:
-        check_choice("test", test, ["t", "z"])
+        check_choice("test", test, ["t", "z", "satterthwaite"])
     if vcov is None and cluster is None and survey is None:
         if test is not None:
             raise OptionError(

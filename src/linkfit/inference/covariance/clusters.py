@@ -4,14 +4,13 @@ Kinds that cross, as firms and years do, are combined by inclusion and exclusion
 and Miller, 2011).
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.groups import Members, keys_of, over_units
+from linkfit.data.groups import Members, over_units
 from linkfit.engine.linear import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
@@ -30,31 +29,29 @@ class ByCluster:
     columns: tuple[str, ...]
 
     def meat(self, fit: Fit, bread: Floats) -> Meat:
-        counts, ways = [], []
-        for column in self.columns:
-            count, matrix = self._variance(fit, bread, [column])
-            _check_enough(fit, column, count)
-            counts.append(count)
-            ways.append(Way((column,), matrix, count))
+        ways = tuple(self._way(fit, bread, (column,)) for column in self.columns)
+        for column, way in zip(self.columns, ways, strict=True):
+            _check_enough(fit, column, way.units)
         overlap = sum(
-            (-1) ** size * self._variance(fit, bread, crossed)[1]
+            (-1) ** size * self._way(fit, bread, crossed).matrix
             for size in range(2, len(self.columns) + 1)
             for crossed in combinations(self.columns, size)
         )
-        numbers = listing(f"{count:,}" for count in counts)
+        numbers = listing(f"{way.units:,}" for way in ways)
         words = f"clustered by {listing(self.columns)} ({numbers} clusters, {self.kind})"
-        df = min(counts) - 1
-        return Meat(tuple(ways), words, fit.statistics, df, "cluster", overlap=overlap, own_df=True)
+        df = min(way.df for way in ways)
+        return Meat(ways, words, fit.statistics, df, "cluster", overlap=overlap)
 
-    def _variance(self, fit: Fit, bread: Floats, columns: Sequence[str]) -> tuple[int, Floats]:
-        """The number of clusters that these columns make together, and the variance by them."""
+    def _way(self, fit: Fit, bread: Floats, columns: tuple[str, ...]) -> Way:
+        """The variance by the clusters that these columns make together."""
         if self.kind == "CR2":
-            return bias_reduced_squares(fit, bread, columns)
+            count, squares = bias_reduced_squares(fit, bread, columns)
+            return Way(columns, squares, count, count - 1, None)
         count, squares = unit_squares(Scored.rows(fit), columns, fit.layout.size)
         scale = count / max(count - 1, 1)
         if self.kind == "HC1":
             scale *= (fit.statistics.nobs - 1) / fit.statistics.df_resid
-        return count, scale * squares
+        return Way(columns, scale * squares, count, count - 1, scale)
 
 
 def _check_enough(fit: Fit, column: str, clusters: int) -> None:
@@ -85,7 +82,7 @@ def _constant_within(fit: Fit, column: str) -> int:
     rows = Scored.rows(fit).map(lambda chunk: replace(chunk, scores=first * (chunk.copies > 0)))
 
     def with_sizes(chunk: Scored) -> Members:
-        keys, scores = keys_of(chunk.counted_table, [column]), chunk.parameter_scores
+        keys, scores = chunk.keys([column]), chunk.parameter_scores
         copies = chunk.copies[chunk.counted]
         return Members(keys, lambda some: np.column_stack([scores(some)[:, own], copies[some]]))
 

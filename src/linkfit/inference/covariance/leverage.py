@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.groups import Keys, Members, Products, in_passes, keys_of, over_units
+from linkfit.data.groups import Keys, Members, Products, in_passes, over_units
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.scores import Scored
 
@@ -50,7 +50,8 @@ class Leverages:
         chosen, concentrations = None, np.zeros(len(fit.coefficients))
         if clusters > room:
             chosen, concentrations = _most_important(fit, bread, columns, room)
-        shares, counts = _shares(fit, bread, columns, chosen), np.ones(min(clusters, room))
+        shares = _shares(fit, bread, columns, chosen)
+        counts = np.ones(len(shares))
         if (others := clusters - len(shares)) > 0:
             rest = share_of_rows(fit, bread) - shares.sum(axis=0)
             shares, counts = np.concatenate([shares, [rest / others]]), np.append(counts, others)
@@ -97,7 +98,7 @@ def bias_reduced_squares(fit: Fit, bread: Floats, columns: Sequence[str]) -> tup
             left, right = _information(chunk, bread, counted[some])
             return Products(left, np.dstack([right, scores.T[counted[some]]]))
 
-        return Members(keys_of(chunk.counted_table, columns), with_scores)
+        return Members(chunk.keys(columns), with_scores)
 
     def squares(totals: Floats) -> Floats:
         totals = totals.reshape(len(totals), size, size + 1)
@@ -133,7 +134,7 @@ def _shares(fit: Fit, bread: Floats, columns: Sequence[str], chosen: Keys | None
     size = bread.shape[1]
 
     def members(chunk: Scored) -> Members:
-        keys, rows = keys_of(chunk.counted_table, columns), chunk.counted
+        keys, rows = chunk.keys(columns), chunk.counted
         if chosen is not None:
             wanted = np.isin(keys, chosen)
             keys, rows = keys[wanted], rows[wanted]
@@ -158,7 +159,7 @@ def _most_important(
         def shares(some: Integers) -> Floats:
             return np.einsum("ikj,ikj->ij", *_information(chunk, root, counted[some]))
 
-        return Members(keys_of(chunk.counted_table, columns), shares)
+        return Members(chunk.keys(columns), shares)
 
     summary = partial(_greatest, count)
     passes = in_passes(Scored.rows(fit), members, summary, width=len(lengths), names=columns)

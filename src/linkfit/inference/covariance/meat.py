@@ -23,7 +23,13 @@ class Way(NamedTuple):
 
     matrix: Floats
 
-    units: float
+    units: int
+
+    df: float
+    """The units, less 1 for each stratum."""
+
+    scale: float | None
+    """What the sum of squared scores was multiplied by; None if each was corrected instead."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,6 @@ class Meat:
     overlap: Floats | float = 0.0
     """What the sum of several ways counts more than once."""
 
-    own_df: bool = False
-    """Whether tests are t by default, each on Satterthwaite's degrees of freedom."""
-
 
 class Filling(Protocol):
     """A way to estimate the meat."""
@@ -66,13 +69,12 @@ class ByRow:
         rows, nobs, df = Scored.rows(fit), fit.statistics.nobs, fit.statistics.df_resid
         if power := {"HC2": 0.5, "HC3": 1.0}.get(self.kind):
             rows = rows.map(partial(Scored.inflated, bread=bread, power=power))
-        matrix = rows.sum(Scored.squares) * (nobs / df if self.kind == "HC1" else 1)
+        scale = nobs / df if self.kind == "HC1" else 1
+        way = Way((), scale * rows.sum(Scored.squares), nobs, nobs - 1, None if power else scale)
         advice = None
         if not power and nobs < _MANY_ROWS * (nobs - df):
             advice = (
                 f"With under {_MANY_ROWS} rows for each coefficient, {self.kind} errors tend to "
                 "be too small. vcov='HC3' is safer."
             )
-        return Meat(
-            (Way((), matrix, nobs),), f"robust ({self.kind})", fit.statistics, df, "row", advice
-        )
+        return Meat((way,), f"robust ({self.kind})", fit.statistics, df, "row", advice)

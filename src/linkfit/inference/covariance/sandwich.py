@@ -11,10 +11,10 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.notes import Note
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import Normal
+from linkfit.inference.covariance.advice import on_few_units, on_unequal_clusters
 from linkfit.inference.covariance.blind import PartlyBlind, blind_mixtures
-from linkfit.inference.covariance.leverage import Leverages
 from linkfit.inference.covariance.meat import FEWEST_DF, ByRow, Filling, Meat
-from linkfit.inference.covariance.satterthwaite import Clustering, Satterthwaite
+from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.smoothness import smoothed_for_design
 
 _MENDED = (
@@ -29,7 +29,7 @@ class Errors:
 
     filling: Filling
     test: str | None
-    """``"t"`` or ``"z"``; or None, for t with clusters or in a linear model, and otherwise z."""
+    """``"satterthwaite"``, ``"t"`` or ``"z"``; or None, for t in a linear model and else z."""
 
     words: str = ""
 
@@ -61,9 +61,13 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     root, blind, mended = _root(fit, bread, meat)
     df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
     tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
-    if meat.own_df and df < inf:
-        own_df, tests = _satterthwaite(fit, bread, meat), "t on Satterthwaite's degrees of freedom"
-    remarks = meat.advice, mended and _MENDED
+    remarks = [meat.advice, mended and _MENDED]
+    if errors.test == "satterthwaite":
+        own_df = Satterthwaite.of(fit, bread, meat.ways)
+        tests = "t on Satterthwaite's degrees of freedom"
+    elif meat.statistics.design_df is not None:
+        remarks.append(on_few_units(fit, bread, meat.ways, df))
+    remarks += [on_unequal_clusters(fit, way) for way in meat.ways if way.columns]
     fit = replace(
         fit,
         uncertainty=Normal(fit.parameters, root, df, df, own_df),
@@ -84,7 +88,7 @@ def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
         bias = dispersion * penalty(fit.parameters, 2).information
     # In the bread's coordinates, the model's own variances would all equal the dispersion.
     unseen = []
-    for columns, matrix, _ in meat.ways:
+    for columns, matrix, *_ in meat.ways:
         variances, axes = np.linalg.eigh(bread.T @ (matrix + bias) @ bread)
         quiet = axes[:, variances <= 1e-8 * variances.max(initial=dispersion)]
         unseen.append(quiet @ blind_mixtures(fit, columns, bread @ quiet))
@@ -103,8 +107,8 @@ def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
 
 
 def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
-    if test is None and meat.own_df:
-        return meat.df
+    if test == "satterthwaite":
+        return min(way.df for way in meat.ways)
     if test is None:
         return fit.statistics.df_resid if fit.is_linear else inf
     if test == "t" and (available := meat.statistics.design_df) and meat.df <= 0:
@@ -114,12 +118,6 @@ def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
             "predictors vary within the sampling units, pass test='z'."
         )
     return meat.df if test == "t" else inf
-
-
-def _satterthwaite(fit: Fit, bread: Floats, meat: Meat) -> Satterthwaite:
-    leverages = (Leverages.of(fit, bread, way.columns, round(way.units)) for way in meat.ways)
-    combinations = fit.coefficients.combinations
-    return Satterthwaite(tuple(Clustering.of(each, bread, combinations) for each in leverages))
 
 
 def _check_rows(fit: Fit) -> None:

@@ -8,20 +8,31 @@ With ``B`` for a cluster's leverage and ``T = B / sqrt(1 - B)``, the corrected s
 and h have the covariance ``B[g]`` if they are the same, and otherwise ``-T[g] @ T[h]``. Everything
 follows from that, since the variance of a sum of squares is twice the sum of squared covariances.
 
+Errors other than CR2 are also too small on average, by a factor that the leverages give. Where that
+would make a test reject too often, it gets fewer degrees of freedom to make up for it.
+
 Below, ``sets`` is an array of hypotheses by contrasts by parameters. The contrasts of a hypothesis
 are orthonormal, in the coordinates where the information is the identity.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import isqrt
 
 import numpy as np
+from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.inference.covariance.leverage import Leverages
+from linkfit.fitting.fit import Fit
+from linkfit.inference.covariance.leverage import Leverages, share_of_rows
+from linkfit.inference.covariance.meat import Way
 
 MOST_FOR_MOMENTS = 16
 """The parameters up to which `Moments` are kept. Their number grows as the fourth power."""
+
+MOST_REJECTED = 0.06
+"""The share of true nulls that a test at the 5% level may be expected to reject."""
 
 _BLOCK = 2**21  # cells of work at a time
 _MOST_WORK = 2e10  # multiplications for one joint test
@@ -105,26 +116,42 @@ class Bound:
 
 @dataclass(frozen=True)
 class Clustering:
-    """What one column of clusters says about degrees of freedom."""
+    """What one way to part the rows into independent units says about degrees of freedom."""
 
-    clusters: int
+    units: int
+
+    most: float
+    """The degrees of freedom if the units are all alike: their number, less 1 for each stratum."""
 
     root: Floats
-    """A root of the inverse information, less what any one cluster alone determines."""
+    """A root of the inverse information, less what any one unit alone determines."""
+
+    mean: Floats
+    """The mean of the estimated covariance, whose true value is the identity."""
 
     variability: Moments | Bound
 
     @staticmethod
-    def of(leverages: Leverages, bread: Floats, coefficients: Floats) -> "Clustering":
-        """From the leverages, a root of the bread, and the coefficients' combinations."""
-        root, clusters = bread @ leverages.estimable, round(leverages.counts.sum())
-        if bread.shape[1] <= MOST_FOR_MOMENTS:
-            return Clustering(clusters, root, Moments.of(leverages))
-        return Clustering(clusters, root, Bound.of(leverages, _unit_rows(coefficients @ root)))
+    def of(fit: Fit, bread: Floats, way: Way) -> "Clustering":
+        """For a fit, given a root of its bread."""
+        leverages = Leverages.of(fit, bread, way.columns, way.units)
+        root, mean = bread @ leverages.estimable, np.eye(bread.shape[1])
+        if way.scale is not None:
+            mean += way.scale * leverages.expected_meat() - share_of_rows(fit, bread)
+        variability = (
+            Moments.of(leverages)
+            if len(mean) <= MOST_FOR_MOMENTS
+            else Bound.of(leverages, _unit_rows(fit.coefficients.combinations @ root))
+        )
+        return Clustering(way.units, way.df, root, mean, variability)
 
     def df(self, sets: Floats) -> Floats:
-        """The degrees of freedom of each hypothesis, which are from 1 to the clusters less 1."""
-        return self.variability.df(sets).clip(1, self.clusters - 1)
+        """The degrees of freedom of each hypothesis."""
+        count = sets.shape[1]
+        strata = 1 / self.most - 1 / (self.units - 1)  # what centring in each of them adds
+        df = (1 / (1 / self.variability.df(sets) + strata)).clip(1, self.most)
+        bias = np.einsum("ijk,ijk->i", sets @ self.mean, sets) / count
+        return np.minimum(df, _making_up_for(bias, df, count))
 
 
 @dataclass(frozen=True)
@@ -132,6 +159,11 @@ class Satterthwaite:
     """The degrees of freedom of any estimate. Where clusters cross, they are the least of any."""
 
     ways: tuple[Clustering, ...]
+
+    @staticmethod
+    def of(fit: Fit, bread: Floats, ways: Iterable[Way]) -> "Satterthwaite":
+        """For a fit, given a root of its bread."""
+        return Satterthwaite(tuple(Clustering.of(fit, bread, way) for way in ways))
 
     def single(self, jacobian: Floats) -> Floats:
         """Those of each row's linear function of the parameters."""
@@ -157,6 +189,26 @@ class Satterthwaite:
                 for way in self.ways
             )
         )
+
+
+def _making_up_for(bias: Floats, df: Floats, count: int) -> Floats:
+    """The degrees of freedom on which a test of so many contrasts rejects `MOST_REJECTED`, if its
+    covariance truly has ``df`` and is ``bias`` times what it should be."""
+    grid, usual, lenient = _critical_values(count)
+    needed = np.interp(-np.log(df), grid, lenient) - np.log(bias.clip(1e-300))
+    return np.exp(-np.interp(needed, usual, grid, left=-np.inf))
+
+
+@lru_cache
+def _critical_values(count: int) -> tuple[Floats, Floats, Floats]:
+    """The logarithms of 1 / df, and of Hotelling's critical values at 5% and at `MOST_REJECTED`."""
+    denominators = np.geomspace(1e6, 1, 1000)
+    df = denominators + count - 1
+    usual, lenient = (
+        np.log(df / denominators * special.fdtri(count, denominators, 1 - size))
+        for size in (0.05, MOST_REJECTED)
+    )
+    return -np.log(df), usual, lenient
 
 
 def _from_leverages(leverages: Leverages, sets: Floats) -> Floats:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from pandas.util import hash_array
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.groups import Members, keys_of, over_units
+from linkfit.data.groups import Keys, Members, keys_of, over_units
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.engine.batch import Batch
@@ -53,9 +54,15 @@ class Scored:
         rows, scores = self.counted, self.scores * self.copies
         return lambda some: self.batch.jacobian(scores, rows[some])
 
+    def keys(self, names: Sequence[str]) -> Keys:
+        """The `counted` rows' units by these columns. With none, each row is a unit."""
+        if names:
+            return keys_of(self.counted_table, names)
+        return hash_array(self.batch.rows.places[self.counted] + 1)
+
     def members(self, names: Sequence[str]) -> Members:
         """The `counted` rows' keys by these columns, with their `parameter_scores`."""
-        return Members(keys_of(self.counted_table, names), self.parameter_scores)
+        return Members(self.keys(names), self.parameter_scores)
 
     def inflated(self, bread: Floats, power: float) -> "Scored":
         """The scores divided by ``(1 - leverage) ** power``, given a root of the bread.

@@ -13,7 +13,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_at
 from linkfit.fitting.smoothing.search import smoothest_maximum
 from linkfit.inference.covariance.clusters import ByCluster
-from linkfit.inference.covariance.leverage import Leverages, share_of_rows
+from linkfit.inference.covariance.leverage import Leverages
 from linkfit.inference.covariance.meat import Filling
 
 
@@ -35,11 +35,8 @@ def _design_effects(fit: Fit, filling: Filling, shapes: Floats) -> Floats:
     """
     bread, effects = fit.maximum.spread(), np.ones(len(shapes))
     plain = replace(filling, kind="HC0") if isinstance(filling, ByCluster) else filling
-    for columns, meat, units in plain.meat(fit, bread).ways:
-        expected = share_of_rows(fit, bread)
-        if columns:
-            leverages = Leverages.of(fit, bread, columns, round(units))
-            expected = leverages.expected_meat() * units / (units - 1)
+    for columns, meat, units, _, scale in plain.meat(fit, bread).ways:
+        expected = Leverages.of(fit, bread, columns, units).expected_meat() * (scale or 1)
         found, independent = (
             shapes @ np.einsum("ij,ij->i", bread @ each, bread)
             for each in (bread.T @ meat @ bread, expected * fit.statistics.dispersion)

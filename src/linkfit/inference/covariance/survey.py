@@ -72,7 +72,7 @@ class Sample:
         statistics = SurveyStatistics(fit.maximum, df)
         roles = "".join(f", {role} {name}" for role, name in columns_of(design).items())
         return Meat(
-            (Way(names, squares - (sums.T * centring) @ sums, units),),
+            (Way(names, squares - (sums.T * centring) @ sums, units, df, units / (units - 1)),),
             f"survey design ({_count(sum(self.sizes.values()), len(self.sizes))}{roles})",
             statistics,
             df=statistics.df_resid,

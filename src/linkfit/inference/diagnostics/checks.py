@@ -11,7 +11,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.diagnostics.collinearity import collinearity
 from linkfit.inference.diagnostics.dispersion import evident_overdispersion, overdispersion
-from linkfit.inference.diagnostics.events import too_few_events
+from linkfit.inference.diagnostics.events import too_few_events, too_few_rows
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.diagnostics.form import non_linearity, proportional_odds
 from linkfit.inference.diagnostics.outliers import influential_rows
@@ -89,6 +89,7 @@ def _findings(fit: Fit) -> dict[str, Finding | None]:
             "influential_rows": influential_rows(quadratic),
             "collinearity": collinearity(quadratic),
             "too_few_events": too_few_events(fit),
+            "too_few_rows": too_few_rows(fit),
         }
 
 
@@ -105,5 +106,5 @@ def advice(fit: Fit) -> list[str]:
         return list(fit.record.advice)
     if fit.is_posterior or fit.is_penalised or fit.method == "lda":
         return []  # the remedies are options of a fit by likelihood
-    findings = evident_overdispersion(fit), too_few_events(fit)
+    findings = evident_overdispersion(fit), too_few_events(fit), too_few_rows(fit)
     return [each.message for each in findings if each and each.status == "problem"]

@@ -1,10 +1,11 @@
-"""Whether there are enough events for the coefficients."""
+"""Whether there are enough events, and enough rows, for the coefficients."""
 
 import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.display import number
-from linkfit.errors import counted
+from linkfit.errors import counted, listing
+from linkfit.families import ExponentialFamily
 from linkfit.fitting.firth import has_firth
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.statistics import is_binary
@@ -12,6 +13,7 @@ from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import Finding
 
 _ENOUGH = 10  # events for each slope: the usual rule of thumb
+_ROWS_FOR_A_SHAPE = 10  # for each coefficient
 
 
 def too_few_events(fit: Fit) -> Finding | None:
@@ -46,6 +48,38 @@ def too_few_events(fit: Fit) -> Finding | None:
         f"may be {harm}. Try fewer terms, or {remedy}."
     )
     return Finding("problem", message, each)
+
+
+def too_few_rows(fit: Fit) -> Finding | None:
+    """A problem, if so few rows give the scatter of a skewed response that tests go wrong.
+
+    An estimated dispersion then varies far more than t allows for, and tests take no account at
+    all of the error in an estimated shape.
+    """
+    family, statistics, totals = fit.family, fit.statistics, fit.model.totals
+    if fit.errors or family.is_linear or fit.method != "ml" or statistics.exact:
+        return None
+    shapes = [predictor.name for predictor in family.predictors if predictor.nuisance]
+    if shapes:
+        each, subject = _ROWS_FOR_A_SHAPE, listing(shapes)
+    elif isinstance(family, ExponentialFamily) and family.estimates_dispersion:
+        mean, subject = np.array([totals.average]), "the dispersion of so skewed a response"
+        dispersion = statistics.dispersion * totals.observations / totals.weight
+        with np.errstate(all="ignore"):
+            (squared_skew,) = dispersion * family.variance_slope(mean) ** 2 / family.variance(mean)
+        # The samples that mislead are those that understate the skew, so small ones get a margin.
+        each = max(min(5 * squared_skew, _ROWS_FOR_A_SHAPE), 2 * squared_skew)
+    else:
+        return None
+    if not statistics.nobs < each * (statistics.coefficients + 1):
+        return None
+    message = (
+        f"{counted(statistics.nobs, 'observation')} for "
+        f"{counted(round(statistics.coefficients), 'coefficient')} are too few to estimate "
+        f"{subject} well, so p-values tend to be too small and intervals too narrow. Try fewer "
+        "terms, or lf.bayes_glm, whose intervals allow for that."
+    )
+    return Finding("problem", message, statistics.nobs / max(statistics.coefficients, 1))
 
 
 def _totals(fit: Fit) -> Floats:
