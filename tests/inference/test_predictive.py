@@ -136,7 +136,7 @@ def test_one_class_against_the_rest():
         ("logistic", "tjur"),
         ("grouped", "tjur"),
         ("poisson", "nagelkerke"),
-        ("gamma", "nagelkerke"),
+        ("gamma", "deviance"),
         ("ordinal", "nagelkerke"),
     ],
 )
@@ -146,10 +146,11 @@ def test_the_default_kind(case, kind):
 
 
 @pytest.mark.parametrize("family", ["inverse_gaussian", lf.families.Tweedie(power=1.5)], ids=str)
-def test_other_amounts_default_to_nagelkerke(family):
+def test_other_amounts_default_to_the_deviance(family):
     fit = lf.glm("I(bwt / 1000) ~ lwt", BIRTHWT, family)
     shares = np.expm1(np.array([fit.deviance - fit.null_deviance, -fit.null_deviance]) / fit.nobs)
-    assert lf.r2(fit) == pytest.approx(shares[0] / shares[1])
+    assert lf.r2(fit, "nagelkerke") == pytest.approx(shares[0] / shares[1])
+    assert lf.r2(fit) == pytest.approx(1 - fit.deviance / fit.null_deviance)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma", "exponential"])

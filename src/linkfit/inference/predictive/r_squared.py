@@ -1,6 +1,7 @@
 """R² and its counterparts for other families."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf, isnan, nan
 
 import numpy as np
@@ -14,9 +15,10 @@ from linkfit.errors import (
     OptionError,
     check_choice,
 )
-from linkfit.families.base import unbounded
+from linkfit.families.base import Family, unbounded
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.likelihood import fit_model
+from linkfit.fitting.problem import Model
 from linkfit.inference.predictive.judged import Judged, Pair
 
 
@@ -35,9 +37,9 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         ``"mcfadden"``: 1 less the ratio of the log-likelihood to the null model's.
         ``"correlation"``: of the observed with the predicted response, not squared.
 
-        The default is R² for the Gaussian family, Tjur's for two classes, and otherwise
-        Nagelkerke's. For inverse Gaussian and Tweedie fits, that changes with the units of the
-        response, and ``"deviance"`` does not.
+        The default is ``"deviance"`` wherever the dispersion is estimated, and for counts or times
+        with robust errors. Otherwise it is Tjur's for two classes, and else Nagelkerke's. No
+        default changes with the unit of the response.
     newdata
         Rows to judge the fit on, with their response. The null model is then fitted to them,
         and a fit that predicts them worse than it does has a negative R².
@@ -66,9 +68,17 @@ def default_kind(fit: Fit) -> str:
     """The kind of R² that suits a fit."""
     if fit.record:
         return fit.record.r_squared_kind
-    if classes := Judged.of(fit, None).classes:
-        return "tjur" if len(classes) == 2 else "nagelkerke"
-    return "deviance" if fit.family.name == "gaussian" else "nagelkerke"
+    if has_free_scale(fit.family, robust=fit.errors is not None):
+        return "deviance"
+    return "tjur" if len(Judged.of(fit, None).classes or ()) == 2 else "nagelkerke"
+
+
+def has_free_scale(family: Family, *, robust: bool) -> bool:
+    """Whether a fit does not take its dispersion to be 1, so that only ratios of deviances count.
+
+    Nagelkerke's R² reads the fall in deviance as a likelihood ratio, which it then is not.
+    """
+    return family.estimates_dispersion or (robust and family.support in ("amounts", "counts"))
 
 
 def _explained(judged: Judged) -> float:
@@ -117,8 +127,9 @@ def _mcfadden(judged: Judged) -> float:
         rows = family.log_likelihood(pair.outcome, pair.eta, dispersion)
         return np.sum(copies * rows, where=copies > 0)
 
-    columns = {name: range(part.intercept) for name, part in judged.model.design.parts.items()}
-    null = fit_model(judged.model, columns=columns).statistics.loglik
+    model = _with_implied_intercept(judged.model)
+    columns = {name: range(part.intercept) for name, part in model.design.parts.items()}
+    null = fit_model(model, columns=columns).statistics.loglik
     own = _limit(judged.pairs.sum(log_likelihood))
     if not (null < 0 and own <= 0):
         raise NotApplicableError(
@@ -223,15 +234,30 @@ def _deviances(judged: Judged) -> tuple[float, float]:
 
 def _null_deviance(judged: Judged) -> float:
     """NaN if there is no null model, as when a predictor of 0 gives no valid mean."""
-    statistics = judged.fit.statistics
-    if not judged.is_new:
+    statistics, model = judged.fit.statistics, _with_implied_intercept(judged.model)
+    if model is judged.fit.model:
         return statistics.null.deviance
     try:
-        return statistics.null_of(judged.model).deviance
+        return statistics.null_of(model).deviance
     except ConvergenceError:
-        if judged.model.design.parts["mean"].intercept:
+        if model.design.parts["mean"].intercept:
             raise
         return nan
+
+
+def _with_implied_intercept(model: Model) -> Model:
+    """The model whose intercepts make the null model; for ``0 + group``, one that has its own.
+
+    Under the log link, the null model would otherwise predict 1, in whatever unit the response has.
+    """
+    design, part = model.design, model.design.parts["mean"]
+    implied = any(term.indicators == term.factors for term in part.terms)
+    if part.intercept or not implied or model.family.link.name != "log":
+        return model
+    design = replace(
+        design, parts={**design.parts, "mean": replace(part, intercept=True, terms=())}
+    )
+    return replace(model, design=design, rows=model.data.map(design.rows))
 
 
 def _has_constant_null(judged: Judged) -> bool:
