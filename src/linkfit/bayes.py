@@ -18,8 +18,6 @@ from linkfit.fitting.bayes.naming import Inherited
 from linkfit.fitting.bayes.nuts import Settings
 from linkfit.fitting.bayes.posterior import METHODS, fit_posterior
 from linkfit.fitting.formulas import other_formulas
-from linkfit.inference.common.frames import WholeFrame
-from linkfit.inference.estimates.coefficients import posterior_table
 from linkfit.inference.posterior import parameters
 from linkfit.inference.posterior.export import to_arviz
 from linkfit.present.posterior import PosteriorSummary
@@ -70,9 +68,10 @@ class Posterior(Result):
     def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """The coefficients' means, SDs, highest-density intervals and convergence diagnostics.
 
-        Ratios are worked out draw by draw. Errors are never exponentiated.
+        A ratio is the exponential of its coefficient's mean and interval, so it inverts when the
+        reference level is swapped. Errors are never exponentiated.
         """
-        return WholeFrame.of(posterior_table(self, level, exponentiate=exponentiate))
+        return super().tidy(exponentiate, level)
 
     def summary(self, level: float = 0.95) -> PosteriorSummary:
         return PosteriorSummary(self, parameters.parameters_table(self, level), level)

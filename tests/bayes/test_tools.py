@@ -54,11 +54,11 @@ def test_the_table_of_coefficients_agrees_with_arviz():
     assert "p_value" not in table and trace.sample_stats["diverging"].shape == (2, 700)
 
 
-def test_ratios_are_worked_out_draw_by_draw():
-    m = logistic()
-    assert_summarises(m.tidy(exponentiate=True), np.exp(m.draws.T.values))
+def test_ratios_are_summarised_on_the_log_scale():
+    m, ends = logistic(), ["estimate", "conf_low", "conf_high"]
+    assert_summarises(np.log(m.tidy(exponentiate=True)[ends]), m.draws.T.values)
     assert_allclose(m.tidy(exponentiate=True)["std_error"], m.se)
-    assert_summarises(lf.ratios(m, {"lwt": -10}), np.exp(-10 * m.draws["lwt"]))
+    assert_summarises(np.log(lf.ratios(m, {"lwt": -10})[ends]), -10 * m.draws["lwt"])
     table, gap = lf.contrast(m, "smoke + 50 * lwt = 0.1").table, m.draws @ [0, 50, 1]
     assert_summarises(table, gap)
     assert table["probability"][0] == (gap > 0.1).mean()

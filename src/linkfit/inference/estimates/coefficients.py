@@ -108,21 +108,17 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
     return table
 
 
-def posterior_table(fit: Fit, level: float, *, exponentiate: bool = False) -> pd.DataFrame:
-    """`tidy` for a posterior. A ratio's mean and interval are not the coefficient's, raised."""
+def posterior_table(fit: Fit, level: float) -> pd.DataFrame:
+    """`tidy` for a posterior."""
     assert fit.sampling
     coefficients, uncertainty = fit.coefficients, fit.uncertainty
     estimate, error, low, high = coefficients.estimates(uncertainty, level)
-    if exponentiate:
-        with np.errstate(over="ignore"):
-            ratios = uncertainty.summarise(coefficients.quantity.exponentiated(), level)
-        estimate, _, low, high = np.where(coefficients.finite, ratios, np.nan)
     checks = {
         k: each[: len(coefficients)] for k, each in fit.sampling.convergence._asdict().items()
     }
     columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
     table = pd.DataFrame({"term": coefficients.names, **columns, **checks})
-    table.attrs.update(table_attributes(fit, level), exponentiated=exponentiate)
+    table.attrs.update(table_attributes(fit, level), exponentiated=False)
     return table
 
 
