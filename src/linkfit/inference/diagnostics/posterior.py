@@ -30,8 +30,10 @@ def _sampling(fit: Fit) -> Finding | None:
 
 def _replicates(fit: Fit) -> Finding:
     found = predictive_check(fit, seed=posterior_of(fit)[1].seed)
+    if not (found.problems or found.tested):
+        return Finding("skipped", f"Any such model reproduces the {listing(found.fitted)}.")
     if not found.problems:
-        return Finding("ok", f"The model reproduces the {listing(found.table['statistic'])}.")
+        return Finding("ok", f"The model reproduces the {listing(found.tested)}.")
     remedy = (
         "Try family='negative_binomial', or a zero-inflated family."
         if fit.family.name == "poisson"

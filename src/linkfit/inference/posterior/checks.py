@@ -53,6 +53,14 @@ class PredictiveCheck(Displayed, Plotted):
 
     level: float
 
+    fitted: tuple[str, ...] = ()
+    """The statistics that the model has a parameter for, so that matching them shows nothing."""
+
+    @property
+    def tested(self) -> list[str]:
+        """The other statistics, which a wrong model could miss."""
+        return [name for name in self.table["statistic"] if name not in self.fitted]
+
     @property
     def problems(self) -> list[str]:
         """The statistics whose observed values the model hardly ever gives."""
@@ -67,8 +75,15 @@ class PredictiveCheck(Displayed, Plotted):
             for name, observed, mean, low, high, p in self.table.itertuples(index=False)
         ]
         yield Grid(["", "Observed", "Replicated", f"{100 * self.level:g}% of them", "Larger"], rows)
-        missed = listing(map(repr, self.problems))
-        yield f"The model does not reproduce {missed}." if missed else "The model reproduces these."
+        if self.problems:
+            yield f"The model does not reproduce {listing(map(repr, self.problems))}."
+        elif self.fitted:
+            yield (
+                f"The model reproduces these, but {listing(map(repr, self.fitted))} by "
+                "construction, which is no evidence for it."
+            )
+        else:
+            yield "The model reproduces these."
 
 
 def predictive_check(
@@ -125,6 +140,7 @@ def predictive_check(
     table = pd.DataFrame({"statistic": list(functions), "observed": own})
     table = table.assign(estimate=values.mean(axis=0), conf_low=low, conf_high=high)
     shown = observed[known].iloc[kept].rename(fit.design.response.label)
+    from_prior = prior or fit.method == "prior"
     return PredictiveCheck(
         table.assign(p_value=np.where(tied, 0.5, values > own).mean(axis=0)),
         pd.DataFrame(values, columns=list(functions)),
@@ -132,9 +148,22 @@ def predictive_check(
         pd.DataFrame(replicates, index=shown.index),
         classes,
         bool(classes) or fit.family.support == "counts",
-        "prior" if prior or fit.method == "prior" else "posterior",
+        "prior" if from_prior else "posterior",
         level,
+        _fitted(fit, list(functions)) if statistics is None and not from_prior else (),
     )
+
+
+def _fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
+    """Those of the default statistics that an intercept or a linear model's sigma is set by."""
+    parts = fit.design.parts
+    if not parts["mean"].intercept:
+        return ()
+    if "mean" not in names:  # the shares of classes
+        return tuple(names)
+    zeros = "zero" in parts and parts["zero"].intercept
+    matched = {"mean": True, "sd": fit.family.name == "gaussian", "share of zeros": zeros}
+    return tuple(name for name in names if matched.get(name))
 
 
 def _observed(fit: Fit) -> pd.Series:

@@ -40,6 +40,10 @@ class Roc(Displayed, Plotted):
     rows: str
     """Which rows were ranked, in words."""
 
+    is_new: bool
+    """Whether the rows are new. On its own, even a fit of noise has an area above 0.5, which an
+    interval would seem to confirm, so that is then neither printed nor plotted."""
+
     auc_error: float
     """0, unless probabilities were pooled: then the most by which that can have moved the area."""
 
@@ -72,7 +76,7 @@ class Roc(Displayed, Plotted):
     def blocks(self) -> Iterator[str | Grid]:
         yield f"ROC curve for {self.subject}\n{self.rows}"
         lines = [("Area under the curve", f"{self.auc:.4f}")]
-        if not isinstance(self._error, str):
+        if self.is_new and not isinstance(self._error, str) and self._error > 0:
             low, high = self.auc_ci
             lines.append((f"{100 * self.level:g}% interval (DeLong)", f"{low:.4f} to {high:.4f}"))
         threshold, sensitivity, specificity = self.best
@@ -85,7 +89,9 @@ class Roc(Displayed, Plotted):
         if isinstance(self._error, str):
             yield self._error
         elif self._error == 0 and self.auc != 0.5:
-            yield "The classes do not overlap, so the interval has no width and claims too much."
+            yield "The classes do not overlap, so DeLong's method gives no interval."
+        elif not self.is_new:
+            yield "A fit flatters its own rows. For an interval of the area, give newdata=."
 
 
 def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: float = 0.95) -> Roc:
@@ -118,11 +124,13 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
     critical_value(level)  # refuses a wrong level now, rather than when it is printed
     judged = Judged.of(fit, newdata)
     event = Event.of(judged, outcome, "A ROC curve")
-    words = event.subject, judged.sentence(), judged.dependence
+    words = event.subject, judged.sentence(), judged.is_new, judged.dependence
     return event.summarised(partial(_roc, level, *words))
 
 
-def _roc(level: float, subject: str, rows: str, dependence: str | None, tally: Tally) -> Roc:
+def _roc(
+    level: float, subject: str, rows: str, is_new: bool, dependence: str | None, tally: Tally
+) -> Roc:
     events, others = tally.events, tally.others
     if not (events.any() and others.any()):
         raise DataError(
@@ -161,7 +169,8 @@ def _roc(level: float, subject: str, rows: str, dependence: str | None, tally: T
         curve = curve.iloc[np.append(starts, -1)].reset_index(drop=True)
         *counts, expected = tally.bands.joined(starts).sums
         probabilities = expected / sum(counts)
-    return Roc(auc, curve, best, level, subject, rows, bound, " ".join(notes), error, probabilities)
+    pooling = " ".join(notes)
+    return Roc(auc, curve, best, level, subject, rows, is_new, bound, pooling, error, probabilities)
 
 
 def _cumulative(counts: Floats) -> Floats:

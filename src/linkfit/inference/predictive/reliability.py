@@ -23,6 +23,13 @@ from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.predictive.judged import Judged, count_text
 from linkfit.inference.predictive.tally import Event, Tally
 
+SATURATED = (
+    "The model has a coefficient for each group of rows, so it matches them by construction."
+)
+_OWN_ROWS = (
+    "A fit is tuned to its own rows. For the calibration intercept and slope, give newdata=."
+)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration(Displayed, Plotted):
@@ -46,6 +53,14 @@ class Calibration(Displayed, Plotted):
     """Which rows were judged, in words."""
 
     notes: tuple[str, ...]
+
+    is_new: bool
+    """Whether the rows are new. On its own, a logistic fit has a line of 0 and 1 by construction,
+    and any other is drawn towards that, so the line is then neither printed nor plotted."""
+
+    saturated: bool
+    """Whether these are the fitted rows, and each distinct probability has a coefficient to itself.
+    The bins then agree by construction too."""
 
     @property
     def intercept(self) -> float:
@@ -71,8 +86,11 @@ class Calibration(Displayed, Plotted):
                 self.line.to_numpy(), "01", strict=True
             )
         ]
-        measures.append(["Brier score", number(self.brier, 3), "0", ""])
-        yield Grid(["", "Estimate", "Ideal", interval], measures)
+        brier = ["Brier score", number(self.brier, 3)]
+        if self.is_new:
+            yield Grid(["", "Estimate", "Ideal", interval], [*measures, [*brier, "0", ""]])
+        else:
+            yield Grid((), [brier], align="left")
         yield "\n".join(self.notes)
 
 
@@ -110,6 +128,7 @@ def calibration(
     event, link = Event.of(judged, outcome, "Calibration"), fit.family.link.name
     subject, rows, dependence = event.subject, judged.sentence(), judged.dependence
     counted, is_new = judged.counts_trials, judged.is_new
+    free = 0 if is_new else fit.statistics.coefficients / (len(judged.classes or ()) - 1)
 
     def summary(tally: Tally) -> Calibration:
         if tally.bands.low[0] < 0 or tally.bands.high[-1] > 1:
@@ -123,13 +142,16 @@ def calibration(
         squares = tally.events * (1 - tally.probability) ** 2 + tally.others * tally.probability**2
         brier = float(squares.sum() / table["n"].sum())
         line = _line(tally, level, independent=not dependence)
+        saturated = len(tally.probability) <= free
         notes = (
             f"There are no intervals, since {dependence}." * bool(dependence),
             f"{tally.pooling}, each taken at its mean." * bool(tally.pooling),
             widened("bin") * (len(starts) < len(wanted)),
-            "A fit is tuned to its own rows. For a real test, give newdata=." * (not is_new),
+            SATURATED * saturated,
+            _OWN_ROWS * (not is_new),
         )
-        return Calibration(table, brier, line, level, subject, rows, tuple(filter(None, notes)))
+        said = tuple(filter(None, notes))
+        return Calibration(table, brier, line, level, subject, rows, said, is_new, saturated)
 
     return event.summarised(summary)
 

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.inference import predictive
 from linkfit.inference.common.bands import POOLED
 from linkfit.inference.predictive.discrimination import Roc
-from linkfit.inference.predictive.reliability import Calibration
+from linkfit.inference.predictive.reliability import SATURATED, Calibration
 from linkfit.present import numbers
 from linkfit.present.labels import Labels
 from linkfit.present.plot import marks, style, wording
@@ -31,6 +31,7 @@ def roc(
     cuts: float | Sequence[float] | None = None,
     newdata: object = None,
     outcome: object = None,
+    interval: bool | None = None,
     level: float = 0.95,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
@@ -44,6 +45,9 @@ def roc(
     cuts
         The probabilities to mark as cut points. By default, the best by Youden's index is marked,
         and on a single curve 0.25, 0.5 and 0.75 too.
+    interval
+        Whether to give DeLong's interval for each area. By default only new rows have one, since
+        on its own rows even a fit of noise has an area above 0.5.
 
     Examples
     --------
@@ -52,6 +56,7 @@ def roc(
     >>> lf.plot.roc(m, cuts=[0.3, 0.5]).axes[0].get_ylabel()
     'Sensitivity'
     """
+    check_choice("interval", interval, [None, True, False])
     results = _results(fit, Roc, predictive.roc, labels, outcome, newdata=newdata, level=level)
     single, best = len(results) == 1, cuts is None
     marked = np.atleast_1d([0.25, 0.5, 0.75] * single if cuts is None else cuts)
@@ -65,7 +70,10 @@ def roc(
         if single:
             marks.band(axes, x, 0, y, alpha=0.07, gid="area")
         _cut_points(axes, result, marked, colours[place], best=best)
-        names.append(f"{name}: " * (not single) + _area(result))
+        names.append(
+            f"{name}: " * (not single)
+            + _area(result, result.is_new if interval is None else interval)
+        )
     _unit_square(axes, 1.0)
     style.name(axes, f"1 {numbers.MINUS} specificity", "Sensitivity")
     _legend(axes, Key.of(names, colours, lines=True), "lower right")
@@ -110,11 +118,8 @@ def calibration(
         marks.ranges(axes, x, low, high, colours[place], lw=1.2, alpha=0.7)
         marks.estimates(axes, x, y, colours[place], place, linestyle="-", linewidth=0.9)
         scores = f"Brier score {numbers.estimate(result.brier, 3)}"
-        names.append(
-            f"{name}: {scores}"
-            if len(results) > 1
-            else f"{scores}, slope {numbers.estimate(result.slope)}"
-        )
+        slope = f", slope {numbers.estimate(result.slope)}" * result.is_new
+        names.append(f"{name}: {scores}" if len(results) > 1 else scores + slope)
         top = max(top, np.nanmax(found))
     _unit_square(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
     style.name(axes, "Predicted probability", "Observed share")
@@ -122,7 +127,12 @@ def calibration(
     intervals = f"Lines: Wilson's {numbers.level(result.level)} intervals." * bool(
         np.isfinite(low).any()
     )
-    return sheet.close(_subject(results), intervals, "A calibrated model follows the diagonal.")
+    reading = "A calibrated model follows the diagonal."
+    if all(each.saturated for each in results.values()):
+        reading = SATURATED
+    elif not result.is_new:
+        reading = "On its own rows, a fit is drawn to the diagonal: only a departure is evidence."
+    return sheet.close(_subject(results), intervals, reading)
 
 
 def _results(
@@ -169,12 +179,13 @@ def _outline(result: Roc) -> tuple[Floats, Floats]:
     return 1 - specificity[kept], sensitivity[kept]
 
 
-def _area(result: Roc) -> str:
+def _area(result: Roc, interval: bool) -> str:
+    area = f"AUC {result.auc:.3f}"
     try:
         low, high = result.auc_ci
     except NotApplicableError:
-        return f"AUC {result.auc:.3f}"
-    return f"AUC {result.auc:.3f} ({low:.3f} to {high:.3f})"
+        return area
+    return area + f" ({low:.3f} to {high:.3f})" * (interval and low < high)
 
 
 def _cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best: bool) -> None:
