@@ -223,7 +223,9 @@ def wrapped(paragraph: str, width: int = _WIDTH) -> str:
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
-    return "\n".join(wrapper.fill(printable(line)) for line in paragraph.split("\n"))
+    # A p-value stays on one line. No printable text has the character that stands for its spaces.
+    lines = (re.sub(r"\bp ([<=>]) ", "p\0\\1\0", printable(line)) for line in paragraph.split("\n"))
+    return "\n".join(map(wrapper.fill, lines)).replace("\0", " ")
 
 
 def escaped(text: str) -> str:

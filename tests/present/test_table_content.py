@@ -77,7 +77,7 @@ def test_every_family_shows_its_own_coefficients(family):
         ("binomial", "logit", "Odds ratio"),
         ("binomial", "log", "Risk ratio"),
         ("binomial", "probit", "Estimate"),
-        ("poisson", "log", "Incidence rate ratio"),
+        ("poisson", "log", "Risk ratio"),
         ("gaussian", "log", "Mean ratio"),
         ("gaussian", "identity", "Estimate"),
     ],

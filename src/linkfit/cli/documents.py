@@ -6,8 +6,9 @@ import numpy as np
 
 import linkfit as lf
 from linkfit.cli.remedies import in_options
-from linkfit.inference.diagnostics import advice
+from linkfit.inference.estimates.risks import ratio_of
 from linkfit.inference.estimates.smooths import smooths
+from linkfit.present.summary import notes
 
 
 def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
@@ -16,12 +17,12 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
     raised = model.tidy(exponentiate=True, level=level)
     has_ratio = np.array([item.predictor.ratio is not None for item in model.coefficients], bool)
     ratios: dict[str, Any] = {
-        "ratio_name": [item.predictor.ratio for item in model.coefficients],
+        "ratio_name": [ratio_of(model, item.predictor) for item in model.coefficients],
         "ratio": raised["estimate"].where(has_ratio),
         "ratio_low": raised["conf_low"].where(has_ratio),
         "ratio_high": raised["conf_high"].where(has_ratio),
     }
-    sampling, notes = model.sampling, [note.text for note in model.notes if not note.category]
+    sampling = model.sampling
     return {
         "formula": design.formula,
         "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,
@@ -52,7 +53,7 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
         "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [in_options(note.text) for note in model.notes if note.category],
-        "notes": list(map(in_options, [*notes, *advice(model)])),
+        "notes": list(map(in_options, notes(model, level))),
     }
 
 

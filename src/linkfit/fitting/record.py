@@ -19,6 +19,12 @@ class Record:
     profile: Floats | None
     """The 95% profile intervals, if the model has them and they were saved."""
 
+    signed_roots: Floats | None
+    """Those of the likelihood ratios, if a Wald test and a profile interval disagree."""
+
+    risks: bool
+    """Whether a model of counts was fitted to a 0/1 response, and so estimates risks."""
+
     smooths: pd.DataFrame | None
     advice: tuple[str, ...]
 

@@ -36,15 +36,6 @@ class Quantity(NamedTuple):
             lambda draws: (draws @ combinations.T + constants).T,
         )
 
-    def exponentiated(self) -> "Quantity":
-        """The ratios of which these are the logarithms."""
-        value, jacobian, drawn = self
-        return Quantity(
-            lambda parameters: np.exp(value(parameters)),
-            lambda parameters: np.exp(value(parameters))[:, None] * jacobian(parameters),
-            None if drawn is None else lambda draws: np.exp(drawn(draws)),
-        )
-
 
 class Estimates(NamedTuple):
     """A quantity summarised. The fields are named as the columns of every table."""

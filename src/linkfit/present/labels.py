@@ -1,5 +1,6 @@
 """What readers see in place of the names of variables, terms and coefficients."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from linkfit.errors import OptionError
 from linkfit.families import base
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
+from linkfit.inference.estimates.risks import ratio_of
 from linkfit.present.numbers import TIMES, raised
 
 CROSS = f" {TIMES} "
@@ -23,6 +25,10 @@ _SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
     name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
 }
 _SAME_VARIABLE = ("factor", "as.factor", "ordered", "relevel", "C")
+_AS_FACTOR = re.compile(
+    rf"(?:{'|'.join(map(re.escape, _SAME_VARIABLE))})\((?P<inner>.*)\)(?P<level>\[.*\])?", re.DOTALL
+)
+_COLUMN = re.compile(r"(?:`(?P<quoted>[^`]+)`|(?P<plain>[\w.]+))(?:,.*)?", re.DOTALL)
 _TRENDS = ("linear", "quadratic", "cubic")
 
 
@@ -46,7 +52,7 @@ class Labels:
     >>> m = lf.lm("bwt ~ factor(race) + log(lwt) + I(age^2)", lf.datasets.load("birthwt"))
     >>> labels = Labels.of(m, {"race": "Race", "factor(race)[2]": "Black", "age": "Age"})
     >>> [labels.coefficient(item) for item in m.coefficients]
-    ['Intercept', 'Black', 'Race: 3', 'log(lwt)', 'Age²']
+    ['Intercept', 'Race: Black', 'Race: 3', 'log(lwt)', 'Age²']
     """
 
     fit: Fit
@@ -56,7 +62,9 @@ class Labels:
     @staticmethod
     def of(fit: Fit, labels: Mapping[str, str] | None = None) -> "Labels":
         """The labels of a fit. The user's come before those of an SPSS or Stata file."""
-        return Labels(fit, {**fit.design.labels, **checked_labels(labels)})
+        given = checked_labels(labels)
+        levels = {by_column(name): text for name, text in given.items() if name.endswith("]")}
+        return Labels(fit, {**fit.design.labels, **levels, **given})
 
     @property
     def response(self) -> str:
@@ -91,8 +99,13 @@ class Labels:
         return self.own(item) or CROSS.join(words) or item.column.name
 
     def own(self, item: Coefficient) -> str | None:
-        """The label that was given to this very coefficient, if any."""
-        return self.given.get(item.name, self.given.get(item.column.name))
+        """The label that was given to this very coefficient, if any.
+
+        The name of a level, such as ``sex[male]``, labels the level even if a coefficient has it.
+        """
+        levels = {f"{name}[{level}]" for name, level in item.column.levels}
+        keys = (name for name in (item.name, item.column.name) if name not in levels)
+        return next((self.given[key] for key in keys if key in self.given), None)
 
     def pieces(self, item: Coefficient) -> tuple[Piece, ...]:
         """What a coefficient multiplies: nothing, for an intercept, a threshold or a smooth."""
@@ -161,16 +174,17 @@ class Labels:
         return core.label
 
 
-def ratio_name(predictor: base.Predictor, *, short: bool = False) -> str | None:
+def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> str | None:
     """What a predictor's exponentiated coefficients are called; None if they mean nothing.
 
-    >>> rates = base.Predictor("", ratio="rate ratio")
-    >>> ratio_name(rates), ratio_name(rates, short=True)
+    >>> import linkfit as lf
+    >>> m = lf.glm("breaks ~ wool", lf.datasets.load("warpbreaks"), "poisson")
+    >>> ratio_name(m, *m.family.predictors), ratio_name(m, *m.family.predictors, short=True)
     ('incidence rate ratio', 'IRR')
     """
-    if predictor.ratio is None:
+    if (ratio := ratio_of(fit, predictor)) is None:
         return None
-    name = "incidence rate ratio" if predictor.ratio == "rate ratio" else predictor.ratio
+    name = "incidence rate ratio" if ratio == "rate ratio" else ratio
     return "".join(word[0] for word in name.split()).upper() if short else name
 
 
@@ -197,6 +211,23 @@ def checked_labels(labels: object) -> dict[str, str]:
             f"not {type(labels).__name__}."
         )
     return {str(name): str(label) for name, label in labels.items()}
+
+
+def by_column(name: str) -> str:
+    """The name of a factor or of its level, without the calls that only say how to read a column.
+
+    >>> by_column("relevel(factor(race), ref = 2)[3]"), by_column("factor(age > 30)")
+    ('race[3]', 'factor(age > 30)')
+    """
+    if not (call := _AS_FACTOR.fullmatch(name)):
+        return name
+    inner = call["inner"]
+    column = _COLUMN.fullmatch(inner)
+    if column:
+        return (column["quoted"] or column["plain"]) + (call["level"] or "")
+    nested = inner[: inner.find(")") + 1]
+    found = by_column(nested)
+    return name if found == nested else found + (call["level"] or "")
 
 
 def _core(expression: Expression) -> Expression:

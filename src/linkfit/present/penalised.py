@@ -9,6 +9,7 @@ from linkfit.display import Grid, number
 from linkfit.errors import counted, listing
 from linkfit.fitting.penalised.fit import Shrinkage
 from linkfit.fitting.penalised.unquantified import INSTEAD, NO_INFERENCE
+from linkfit.inference.estimates.risks import ratio_of
 from linkfit.present.summary import Summary, amount
 
 MOST_SHOWN = 60
@@ -35,7 +36,7 @@ class PenalisedSummary(Summary):
 
     def _coefficients(self) -> Iterator[Grid | str]:
         terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()
-        scales, ratio = self.shrinkage.scales, self.fit.family.predictors[0].ratio
+        scales, ratio = self.shrinkage.scales, ratio_of(self.fit, self.fit.family.predictors[0])
         kept = np.flatnonzero(estimates)
         sizes = np.where(scales > 0, np.abs(estimates * scales), np.inf)
         shown = np.sort(kept[np.argsort(-sizes[kept], kind="stable")[:MOST_SHOWN]])

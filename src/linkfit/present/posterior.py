@@ -7,7 +7,8 @@ from math import isnan
 
 from linkfit.display import Grid, number
 from linkfit.errors import counted
-from linkfit.inference.estimates.coefficients import posterior_table
+from linkfit.inference.estimates.coefficients import exponentiated, posterior_table
+from linkfit.inference.estimates.risks import ratio_of
 from linkfit.inference.posterior.parameters import posterior_of, priors_table
 from linkfit.present.summary import Summary
 
@@ -43,13 +44,13 @@ class PosteriorSummary(Summary):
         return Grid(header[:width], rows)
 
     def _ratios(self) -> Iterator[Grid]:
-        table = posterior_table(self.fit, self.level, exponentiate=True)
+        table = exponentiated(posterior_table(self.fit, self.level))
         pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
         slopes = (pair for pair in pairs if pair[0].column.term is not None)
-        for ratio, group in groupby(slopes, lambda pair: pair[0].predictor.ratio):
+        for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
             rows = [[t, number(mean), _span(low, high)] for _, (t, mean, _, low, high, *_) in group]
             if ratio:
-                yield Grid([ratio.capitalize(), "Mean", self._interval], rows)
+                yield Grid([ratio.capitalize(), "exp(Mean)", self._interval], rows)
 
     def _priors(self) -> Grid:
         rows = [

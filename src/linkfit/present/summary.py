@@ -8,13 +8,15 @@ from math import inf, isnan
 import numpy as np
 import pandas as pd
 
-from linkfit.display import Displayed, Grid, number, p_value
+from linkfit.display import Displayed, Grid, number, p_clause, p_value
 from linkfit.errors import counted, listing
-from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics import advice
+from linkfit.inference.estimates.coefficients import tidy
+from linkfit.inference.estimates.likelihood_ratios import consistent_tidy, disputed
 from linkfit.inference.estimates.overall import overall_f
+from linkfit.inference.estimates.risks import ratio_of
 from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive import r2
 from linkfit.present.labels import capitalised, family_words
@@ -77,7 +79,7 @@ class Summary(Displayed):
         pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
         rows = (pair for pair in pairs if not self._in_smooth(pair[0]))
         test = "z" if self.fit.uncertainty.test_df == inf else "t"
-        for ratio, group in groupby(rows, lambda pair: _ratio(pair[0].predictor)):
+        for ratio, group in groupby(rows, lambda pair: _ratio(self.fit, pair[0])):
             header = [
                 "",
                 "Estimate",
@@ -144,8 +146,31 @@ class Summary(Displayed):
         yield f"Intervals: {self.table.attrs['intervals']}.{target}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."
-        notes = [note.text for note in self.fit.notes if not note.category]
-        yield from (f"Note: {text}" for text in (*notes, *advice(self.fit)))
+        yield from (f"Note: {text}" for text in notes(self.fit, self.level))
+
+
+def notes(fit: Fit, level: float) -> Iterator[str]:
+    """What a reader of the ``tidy`` table at this level must know, short of a warning."""
+    yield from (note.text for note in fit.notes if not note.category)
+    if (doubtful := disputed(fit, level)).any():
+        yield from _on_wald_tests(tidy(fit, level)[doubtful], consistent_tidy(fit, level)[doubtful])
+    yield from advice(fit)
+
+
+def _on_wald_tests(wald: pd.DataFrame, better: pd.DataFrame) -> Iterator[str]:
+    """Of the coefficients whose tests and intervals disagree."""
+    tested = better.dropna(subset="p_value")
+    found = [f"{p_clause(p)} for {term}" for term, p in tested[["term", "p_value"]].to_numpy()]
+    contradicted = listing(wald["term"][wald["p_value"].notna()])
+    sentences = [
+        f"The Wald test and the profile interval disagree about {contradicted}; trust the interval."
+    ] * bool(contradicted)
+    if found:
+        sentences.append(
+            f"The likelihood-ratio test, which tables and sentences use, gives {listing(found)}."
+        )
+    if sentences:
+        yield " ".join(sentences)
 
 
 def _shortened(formula: str) -> str:
@@ -154,8 +179,9 @@ def _shortened(formula: str) -> str:
     return " + ".join([*terms[:12], "...", *terms[-3:]] if len(terms) > 60 else terms)
 
 
-def _ratio(predictor: Predictor) -> list[str]:
-    return [predictor.ratio.capitalize()] if predictor.ratio else []
+def _ratio(fit: Fit, coefficient: Coefficient) -> list[str]:
+    ratio = ratio_of(fit, coefficient.predictor)
+    return [ratio.capitalize()] if ratio else []
 
 
 def _cells(

@@ -17,10 +17,13 @@ from linkfit.fitting.record import Record
 from linkfit.fitting.statistics import Null, Statistics
 from linkfit.inference.diagnostics import advice
 from linkfit.inference.estimates.coefficients import profile_to_save
+from linkfit.inference.estimates.likelihood_ratios import roots_to_save
+from linkfit.inference.estimates.risks import estimates_risks
 from linkfit.inference.estimates.smooths import smooths
-from linkfit.inference.predictive.r_squared import default_kind, r2
+from linkfit.inference.predictive.r_squared import default_kind, has_free_scale, r2
 from linkfit.result import Result
 from linkfit.saving.absent import absent
+from linkfit.saving.distributions import read_family
 from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number
 
 _WARNINGS = {
@@ -104,13 +107,14 @@ def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Stat
 
 
 def write_coefficients(fit: Result) -> Json:
-    """The table that ``tidy`` gives, and the 95% profile intervals, if there are any."""
-    table, profile = fit.tidy(), profile_to_save(fit)
+    """The table that ``tidy`` gives, and any 95% profile intervals and likelihood ratios."""
+    table, profile, roots = fit.tidy(), profile_to_save(fit), roots_to_save(fit)
     return {
         "table": _write_table(table, _COLUMNS),
         "intervals": table.attrs.get("intervals"),
         "tests": table.attrs.get("tests"),
         "profile_intervals": None if profile is None else write_array(profile),
+        "signed_roots": None if roots is None else write_array(roots),
         "without_error": np.flatnonzero(fit.coefficients.pinned).tolist(),
     }
 
@@ -144,6 +148,7 @@ def write_findings(fit: Result) -> Json:
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
     return {
         "r_squared": [_write_r_squared(fit, each) for each in kinds],
+        "estimates_risks": estimates_risks(fit),
         "smooth_tests": tests,
         "notes": [
             {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
@@ -162,18 +167,32 @@ def read_record(content: Json, text: str) -> Record:
     coefficients, tests = content["coefficients"], content["smooth_tests"]
     table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
     table.attrs.update(intervals=coefficients["intervals"], tests=coefficients["tests"])
+    roots, explained = coefficients["signed_roots"], _read_r_squared(content)
     return Record(
         table=table,
         profile=None if profile is None else read_array(profile, len(table), 2),
+        signed_roots=None if roots is None else read_array(roots, len(table)),
+        risks=content["estimates_risks"],
         smooths=None if tests is None else _read_table(tests),
         advice=tuple(content["advice"]),
-        r_squared_kind=content["r_squared"][0]["kind"],
-        r_squared={
-            each["kind"]: each.get("refusal") or float(each["value"])
-            for each in content["r_squared"]
-        },
+        r_squared_kind=next(iter(explained)),
+        r_squared=explained,
         text=text,
     )
+
+
+def _read_r_squared(content: Json) -> dict[str, float | str]:
+    """Each kind, the default first. An earlier release may have had Nagelkerke's as that."""
+    found: dict[str, float | str] = {
+        each["kind"]: each.get("refusal") or float(each["value"]) for each in content["r_squared"]
+    }
+    family, robust = read_family(content["family"]), bool(content["standard_errors"])
+    if next(iter(found)) != "nagelkerke" or not has_free_scale(family, robust=robust):
+        return found
+    if isinstance(refusal := found["nagelkerke"], str):
+        return {"deviance": refusal, **found}
+    own = content["statistics"]
+    return {"deviance": 1 - float(own["deviance"]) / float(own["null_model"]["deviance"]), **found}
 
 
 def _write_r_squared(fit: Result, kind: str) -> Json:

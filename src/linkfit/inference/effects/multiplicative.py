@@ -28,7 +28,9 @@ from linkfit.inference.effects.population import Population, table_of
 from linkfit.inference.effects.tables import described, summarised, tested
 from linkfit.inference.effects.terms import batch_of, excerpt, switched
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
-from linkfit.inference.estimates.coefficients import exponentiated, tidy
+from linkfit.inference.estimates.coefficients import exponentiated
+from linkfit.inference.estimates.likelihood_ratios import LIKELIHOOD_RATIO, consistent_tidy
+from linkfit.inference.estimates.risks import ratio_of
 
 
 class _Change(NamedTuple):
@@ -47,11 +49,12 @@ def ratios(
     *,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """What the odds, rate or mean is multiplied by when a variable changes.
+    """What the odds, risk, rate or mean is multiplied by when a variable changes.
 
     Where that depends on other values, as under an interaction or a curve, the ``at`` column
     says which it holds for. A ratio that is a power of one coefficient's has that coefficient's
-    test and interval, and any other has Wald's. Standard errors are those of the logarithm.
+    test and interval, as `table` shows them, and any other has Wald's. Standard errors are those
+    of the logarithm, and so are the mean and the interval of a posterior, which are then raised.
 
     Parameters
     ----------
@@ -81,7 +84,7 @@ def ratios(
     wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
     if not wanted:
         raise NotApplicableError("There are no variables here, so there are no ratios.")
-    sample, coefficients = Population.of(fit), tidy(fit, level).set_index("term")
+    sample, coefficients = Population.of(fit), consistent_tidy(fit, level).set_index("term")
     data = Source.of([filled(fit, sample, {})]) if at is None else open_data(at)
     data.require_memory("Starting from each row of at=", "Choose a few with lf.grid.")
     starts = Population.given(fit, data)
@@ -99,10 +102,12 @@ def ratios(
                         term = f"{predictor.name}~{name}" if predictor.name else name
                         found.setdefault(k, []).extend(
                             {"term": term, "contrast": contrast, "at": change.at}
-                            | {"ratio": predictor.ratio, **own}
+                            | {"ratio": ratio_of(fit, predictor), **own}
                             for contrast, own in zip(change.contrasts, logs, strict=True)
                         )
     logarithms = pd.DataFrame([row for k in sorted(found) for row in found[k]])
+    if coefficients.attrs.get("tests") == LIKELIHOOD_RATIO:
+        logarithms.attrs["tests"] = f"{LIKELIHOOD_RATIO} for one coefficient's ratio, else Wald"
     return described(exponentiated(logarithms), fit, "Ratios", level)
 
 
@@ -156,9 +161,6 @@ def _logarithms(
     offsets = changes(np.zeros(len(batch)) if blocks.offset is None else blocks.offset)
     change = Quantity.linear(working, offsets)
     found = tested(fit, change, summarised(fit, change, level))
-    if fit.is_posterior:  # so that, once raised, these are the ratio's own mean and interval
-        ratio = summarised(fit, change.exponentiated(), level)._asdict()
-        found |= {name: np.log(ratio[name]) for name in ("estimate", "conf_low", "conf_high")}
     fate = limit.signs_of(working, fit.maximum.objective.scale.norms) if limit else 0 * offsets
     for combination, noise, _ in fit.layout.bases[part].aliased.values():
         fate[np.abs(raw @ combination) > 10 * noise] = np.nan

@@ -12,7 +12,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.tables import described
-from linkfit.inference.estimates.coefficients import tidy
+from linkfit.inference.estimates.likelihood_ratios import consistent_tidy
 
 
 def standardized(
@@ -56,7 +56,7 @@ def standardized(
         ]
     )
     slopes = ~np.isnan(spreads)
-    table, spreads = tidy(fit, level)[slopes].reset_index(drop=True), spreads[slopes]
+    table, spreads = consistent_tidy(fit, level)[slopes].reset_index(drop=True), spreads[slopes]
     unit = 1.0
     if response:
         unit = sample.deviation(design.inputs.expressions[design.inputs.response or ""])

@@ -54,7 +54,8 @@ def tabulated(
 
 def described(table: pd.DataFrame, fit: Fit, title: str, level: float) -> pd.DataFrame:
     """The table, with what a publication needs to know of it in its ``attrs``."""
-    return WholeFrame.of(table, **table_attributes(fit, level), title=title)
+    response = fit.design.response.label
+    return WholeFrame.of(table, **table_attributes(fit, level), title=title, response=response)
 
 
 def own_names(columns: Mapping[str, Any]) -> dict[str, Any]:

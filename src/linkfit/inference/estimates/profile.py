@@ -57,10 +57,17 @@ def signed_roots(fit: Fit) -> Floats:
     with fit.model.rows.at_work():
         peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(fit.coefficients.finite).tolist():
-            profile = _Profile.of(fit, index, 1, peak)
-            side = np.sign(profile.combination @ profile.origin)
-            roots[index] = side * profile.at(0.0, profile.origin)[0]
+            roots[index] = signed_root(fit, index, peak)
     return roots
+
+
+def signed_root(fit: Fit, index: int, peak: float) -> float:
+    """The same for one coefficient, which may be infinite, given the highest log-likelihood."""
+    coefficients = fit.coefficients
+    estimate = coefficients.fate[index] or coefficients.combinations[index] @ fit.parameters
+    sign = 1 if estimate > 0 else -1
+    profile = _Profile.of(fit, index, -sign, peak)
+    return sign * profile.at_zero()
 
 
 def _is_regular(fit: Fit) -> bool:
@@ -205,6 +212,16 @@ class _Profile:
         stranded = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
         reached = start if stranded else optimum.parameters
         return float(height), float(slope) if isfinite(slope) else nan, reached
+
+    def at_zero(self) -> float:
+        """The height at 0. One leap there can put thresholds out of order, so then it is walked."""
+        height, _, start = self.at(0.0, self.origin)
+        if height == inf:
+            first = float(self.combination @ self.origin)
+            first = first if self.at_estimate else min(first, 0) - 10 * self.stride
+            for position in np.linspace(first, 0, 17).tolist():
+                height, _, start = self.at(position, start)
+        return min([height, *(other for other, _, _ in self._by_detours(0.0, self.origin))])
 
     def _by_detours(self, position: float, start: Floats) -> Iterator[tuple[float, float, Floats]]:
         for detour, point in product(self.detours, (start, self.origin)):

@@ -147,6 +147,7 @@ def _notes(voice: Voice) -> Iterator[str]:
             yield "Estimates are posterior modes, under a weak prior."
         averages = "" if fit.is_linear else "; for averages and predictions, by the delta method"
         yield f"Intervals: {about['intervals']}{averages}. Tests: {voice.reported.test}."
+        yield from voice.reported.remarks_on_tests
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
     if not voice.has_rows:

@@ -7,6 +7,7 @@ import numpy as np
 
 from linkfit.design.expression import Applied, Expression, Raw
 from linkfit.families.base import Predictor
+from linkfit.inference.estimates.risks import estimates_risks, ratio_of
 from linkfit.present.interpret.voice import Voice
 from linkfit.present.labels import ratio_name
 
@@ -71,8 +72,8 @@ def logarithm(expression: Expression) -> tuple[Expression, float] | None:
 def response_scale(voice: Voice) -> Scale:
     """What the model predicts: a probability, an expected count or a mean."""
     family, response = voice.fit.family, voice.labels.response
-    if family.support in ("trials", "classes"):
-        subject = _event(voice) if family.support == "trials" else response
+    if family.support in ("trials", "classes") or estimates_risks(voice.fit):
+        subject = response if family.support == "classes" else _event(voice)
         return Scale("probability", subject, size=100, unit=" percentage points")
     counts = family.support == "counts" or family.predictors[0].ratio == "rate ratio"
     return Scale("expected count" if counts else "mean", response)
@@ -81,7 +82,7 @@ def response_scale(voice: Voice) -> Scale:
 def predictor_scale(voice: Voice, predictor: Predictor) -> Scale:
     """What a change in one linear predictor is a change in."""
     fit, family, response = voice.fit, voice.fit.family, voice.labels.response
-    ratio, link, mean = ratio_name(predictor), family.link, response_scale(voice)
+    ratio, link, mean = ratio_name(fit, predictor), family.link, response_scale(voice)
     if "zero" in fit.design.parts:
         return _part_scale(voice, predictor)
     if family.ordered:
@@ -96,7 +97,7 @@ def predictor_scale(voice: Voice, predictor: Predictor) -> Scale:
         return Scale("log-odds", mean.subject, among=" among responses that are not guesses")
     if ratio:
         nouns = {"odds ratio": "odds", "risk ratio": "risk", "rate ratio": _count_or_rate(voice)}
-        return Scale(nouns.get(predictor.ratio or "", "mean"), mean.subject, ratio)
+        return Scale(nouns.get(ratio_of(fit, predictor) or "", "mean"), mean.subject, ratio)
     if link.name == "identity":
         return mean
     noun = _LINKS.get(link.name, link.name)
@@ -120,7 +121,7 @@ def is_hurdle(voice: Voice) -> bool:
 
 
 def _part_scale(voice: Voice, predictor: Predictor) -> Scale:
-    response, ratio = voice.labels.response, ratio_name(predictor)
+    response, ratio = voice.labels.response, ratio_name(voice.fit, predictor)
     if predictor.part == "zero":
         zero = f"{response} = 0" if is_hurdle(voice) else f"a structural zero in {response}"
         return Scale("odds", zero, ratio)
@@ -140,7 +141,7 @@ def _response(voice: Voice) -> Expression:
 
 
 def _event(voice: Voice) -> str:
-    """What a binomial model gives the probability of."""
+    """What a model of a binary response gives the probability of."""
     response, expression = voice.fit.design.response, _response(voice)
     if response.width == 2:
         first = expression.operands[0] if isinstance(expression, Applied) else None

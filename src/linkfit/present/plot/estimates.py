@@ -49,19 +49,23 @@ def coefficients(
     fits = wording.named([fit, *more] if more else fit)  # type: ignore[list-item]
     shown = {name: list(_shown(each, terms, intercept)) for name, each in fits.items()}
     _check_terms(list(fits.values()), terms)
-    items = [item for own in shown.values() for _, item in own]
-    if not items:
+    if not any(shown.values()):
         raise NotApplicableError(
             "There are no coefficients to show besides intercepts and smooths. "
             "Use intercept=True, or lf.plot.effects."
         )
-    ratios = dict.fromkeys(ratio_name(item.predictor) for item in items if item.predictor.part)
+    ratios = dict.fromkeys(
+        ratio_name(fits[name], item.predictor)
+        for name, own in shown.items()
+        for _, item in own
+        if item.predictor.part
+    )
     if exponentiate is None:
         exponentiate = None not in ratios
     entries, two_part = [], any("zero" in each.design.parts for each in fits.values())
     for name, each in fits.items():
         words, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
-        table = exponentiated(table) if exponentiate else table  # as in `linkfit.table`
+        table = exponentiated(table) if exponentiate else table
         for place, item in shown[name]:
             heading = words.group(item.predictor) or ("Count part" if two_part else "")
             ends = table[["estimate", "conf_low", "conf_high"]].iloc[place]

@@ -9,6 +9,7 @@ from linkfit.errors import listing
 from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.estimates.risks import estimates_risks
 from linkfit.inference.views.slices import Setting
 from linkfit.present import numbers
 from linkfit.present.labels import Labels, family_words
@@ -52,12 +53,13 @@ def predicted(labels: Labels, scale: str) -> str:
     """What a fit predicts on one of its scales."""
     family, response = labels.fit.family, labels.fit.design.response
     subject = labels.response
+    chance = family.support in ("trials", "classes") or estimates_risks(labels.fit)
     if family.support == "trials" and response.width == 2:
         subject = labels.variable(response.variables[0]) if response.variables else subject
     elif family.support == "trials" and response.levels not in (None, ("False", "True")):
         subject += f" = {labels.level(response.label, (response.levels or ('', ''))[1])}"
     if scale == "response" or (scale == "link" and family.link.name == "identity"):
-        return f"Probability of {subject}" if family.support in ("trials", "classes") else subject
+        return f"Probability of {subject}" if chance else subject
     if scale != "link":
         zero = (
             f"that {subject} is 0" if family.name.startswith("hurdle") else "of a structural zero"
@@ -68,6 +70,7 @@ def predicted(labels: Labels, scale: str) -> str:
             "any_zero": f"Probability that {subject} is 0",
         }.get(scale, f"{subject} ({scale})")
     words = _ON_THE_LINK.get(family.link.name, "Linear predictor")
+    words = "Log risk" if chance and family.link.name == "log" else words
     if family.ordered:
         return f"Cumulative {words.lower()} of {subject}"
     if family.support == "classes":

@@ -15,7 +15,7 @@ from linkfit.inference.diagnostics import check
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.inference.posterior.cross_validation import Loo
 from linkfit.inference.posterior.parameters import parameters_table
-from linkfit.inference.predictive import classify, roc
+from linkfit.inference.predictive import calibration, classify, roc
 from linkfit.inference.testing import anova
 from linkfit.present import numbers
 from linkfit.present.interpret.interpretation import Interpretation
@@ -81,6 +81,7 @@ class Sections:
             yield markup.gallery(self._shrinkage())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
+            large &= not self.reported.replaces_wald
             with _if_it_applies():
                 tests = anova(fit, test="wald" if large else None)
                 own = {term.label: self.reported.labels.term(term) for term in terms}
@@ -115,13 +116,11 @@ class Sections:
         """How well the model predicts its own rows."""
         yield markup.facts(self._measures(), "measures")
         fit, level = self._fit, self.reported.level
-        if 0 < len(fit.family.classes(fit.design.response) or ()) <= MOST_CLASSES:
-            yield markup.gallery(
-                [
-                    self._picture("roc", "ROC curve", level=level),
-                    self._picture("calibration", "Calibration", level=level),
-                ]
-            )
+        if 0 < len(self._classes) <= MOST_CLASSES:
+            pictures = [self._picture("roc", "ROC curve")]
+            if not self._is_saturated:
+                pictures.append(self._picture("calibration", "Calibration", level=level))
+            yield markup.gallery(pictures)
             with _if_it_applies():
                 yield table(classify(fit), labels=self.reported.labels.given).html()
         caution = "The fit is judged on the rows that it was fitted to; new rows may fare worse."
@@ -151,6 +150,10 @@ class Sections:
     def _fit(self) -> Fit:
         return self.reported.fit
 
+    @property
+    def _classes(self) -> tuple[str, ...]:
+        return self._fit.family.classes(self._fit.design.response) or ()
+
     @cached_property
     def _checks(self) -> pd.DataFrame:
         refused = []
@@ -160,6 +163,16 @@ class Sections:
             except LimitError as error:
                 refused = [("all", "skipped", str(error))]
         return pd.DataFrame(refused, columns=["check", "status", "message"])
+
+    @cached_property
+    def _is_saturated(self) -> bool:
+        """Whether a model of classes matches the shares of its groups of rows by construction."""
+        classes = self._classes
+        with _if_it_applies():
+            return bool(classes) and all(
+                calibration(self._fit, outcome=each).saturated for each in classes[1:]
+            )
+        return False
 
     @property
     def _may_name_rows(self) -> bool:
@@ -220,9 +233,13 @@ class Sections:
     def _panels(self) -> Iterator[str]:
         from linkfit.present.plot.checking import usual_panels
 
-        if self._fit.is_posterior:
+        panels = usual_panels(self._fit)
+        # Replicates of single classes have the observed shares by construction.
+        if self._fit.is_posterior and not (self._classes and "binned" in panels):
             yield self._picture("posterior_predictive", "Posterior predictive check")
-        for name in usual_panels(self._fit):
+        for name in panels:
+            if name == "binned" and self._is_saturated:
+                continue
             points = self._may_name_rows if name == "influence" else self.points
             yield self._picture("diagnostics", _PANELS[name], name, points=points)
 
@@ -251,7 +268,7 @@ class Sections:
                 yield "Residual SD", numbers.estimate(statistics.dispersion**0.5)
             elif fit.family.estimates_dispersion:
                 yield "Dispersion", numbers.estimate(statistics.dispersion)
-        if len(fit.family.classes(fit.design.response) or ()) == 2:
+        if len(self._classes) == 2:
             with _if_it_applies():
                 yield "Area under ROC", numbers.fixed(roc(fit).auc, 3)
 

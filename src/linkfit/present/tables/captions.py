@@ -100,7 +100,8 @@ def _method(model: Reported) -> str:
 def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[str, str]]:
     """The abbreviations in a fit's columns."""
     if count > 1 or len(model.ratios) > 1:
-        yield from ((str(ratio_name(p, short=True)), name) for name, p in model.ratios.items())
+        for name, predictor in model.ratios.items():
+            yield str(ratio_name(model.fit, predictor, short=True)), name
     of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
     if "std_error" in shown:
         short = "SD" if model.fit.is_posterior else "SE"
@@ -151,12 +152,15 @@ def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
             yield "A ratio's mean and interval are found on the log scale."
     elif shown:
         intervals = "t-based" if about["intervals"] == "t" else about["intervals"]
-        kinds = {"interval": f"{intervals} intervals", "p_value": f"{model.test} tests"}
+        tests = "likelihood-ratio" if model.replaces_wald else model.test
+        kinds = {"interval": f"{intervals} intervals", "p_value": f"{tests} tests"}
         used = [kinds[name] for name in shown if name in kinds]
         if not fit.errors:
             used.append("model-based standard errors")
         if used:
             yield f"Inference is by {listing(used)}."
+        if "p_value" in shown or not model.replaces_wald:
+            yield from model.remarks_on_tests
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
     if any(entry.ratio and not entry.order for entry in model.entries):

@@ -12,6 +12,7 @@ from linkfit.inference.descriptive.cross_table import Crosstab
 from linkfit.inference.descriptive.description import Description
 from linkfit.inference.predictive.classification import Classification
 from linkfit.inference.testing.contrasts import Contrasts
+from linkfit.inference.testing.posterior_contrasts import PosteriorContrasts
 from linkfit.present.labels import checked_labels
 from linkfit.present.tables import counts, frames, models
 from linkfit.present.tables.estimates import Reported
@@ -101,7 +102,7 @@ def _of_result(result: Any, labels: Mapping[str, str], digits: int) -> Layout:
             return counts.crossed(result, labels)
         case Classification():
             return counts.classified(result, labels)
-        case Contrasts():
+        case Contrasts() | PosteriorContrasts():
             return frames.contrasted(result, labels, digits)
         case pd.DataFrame():
             return frames.framed(result, labels, digits)

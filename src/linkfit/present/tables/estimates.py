@@ -14,7 +14,8 @@ from linkfit.families.base import Predictor
 from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.smoothing.roughness import Curve, curves_of
-from linkfit.inference.estimates.coefficients import exponentiated, tidy
+from linkfit.inference.estimates.coefficients import exponentiated
+from linkfit.inference.estimates.likelihood_ratios import LIKELIHOOD_RATIO, consistent_tidy
 from linkfit.inference.estimates.smooths import smooths
 from linkfit.inference.predictive.r_squared import default_kind, r2
 from linkfit.present import numbers
@@ -77,8 +78,8 @@ class Reported:
 
     @cached_property
     def tidy(self) -> pd.DataFrame:
-        """The coefficients on the scale of the link."""
-        return tidy(self.fit, self.level)
+        """The coefficients on the scale of the link, with tests that agree with the intervals."""
+        return consistent_tidy(self.fit, self.level)
 
     @property
     def test(self) -> str:
@@ -87,15 +88,32 @@ class Reported:
         return "t" if name == "Wald" and self.fit.uncertainty.test_df < inf else name
 
     @property
+    def replaces_wald(self) -> bool:
+        """Whether likelihood-ratio tests stand in for the Wald tests of the summary."""
+        return self.tidy.attrs.get("tests") == LIKELIHOOD_RATIO
+
+    @property
+    def remarks_on_tests(self) -> list[str]:
+        """Why the p-values are not those of the summary, if they are not."""
+        if self.tidy.attrs.get("withheld"):
+            return [
+                "A Wald p-value that contradicts its interval is left out; load the model with "
+                "data= for likelihood-ratio tests."
+            ]
+        return [
+            "The p-values are from likelihood-ratio tests, since a Wald test failed to agree with "
+            "its interval."
+        ] * self.replaces_wald
+
+    @property
     def ratios(self) -> dict[str, Predictor]:
         """A predictor for each kind of ratio that is shown, by the ratio's name."""
         predictors = (item.predictor for item in self.fit.coefficients if self.exponentiated)
-        return {name: each for each in predictors if (name := ratio_name(each))}
+        return {name: each for each in predictors if (name := ratio_name(self.fit, each))}
 
     @cached_property
     def entries(self) -> list[Entry]:
         """The coefficients, each factor's after its reference level; then the smooths."""
-        # Not a posterior's mean ratio, which can be above 1 whichever level is the reference.
         ratios = exponentiated(self.tidy)
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
         entries: list[Entry] = []

@@ -11,8 +11,10 @@ import pandas as pd
 from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
 from linkfit.inference.testing.contrasts import Contrasts
+from linkfit.inference.testing.posterior_contrasts import PosteriorContrasts
 from linkfit.present import numbers
 from linkfit.present.labels import capitalised
+from linkfit.present.tables.frame_labels import FrameLabels
 from linkfit.present.tables.layout import (
     Cell,
     Column,
@@ -26,7 +28,9 @@ from linkfit.present.tables.layout import (
 
 MOST_CELLS = 50_000
 
-_WORDS = "term contrast model outcome test statistic estimate deviance parameters ratio at"
+_WORDS = (
+    "term contrast model outcome test statistic estimate deviance parameters ratio at probability"
+)
 _HEADINGS = {name: name.capitalize() for name in _WORDS.split()} | {
     "std_error": "SE",
     "p_value": "p",
@@ -67,6 +71,7 @@ def framed(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Layou
     about = frame.attrs
     spread = {"std_error": "SD"} if _is_posterior(frame) else {}
     labels = {**spread, **about.get("labels", {}), **labels}
+    frame = FrameLabels.of(labels, about.get("response")).applied(frame)
     filled = [*_index(frame, labels, digits), *_columns(frame, labels, digits)]
     if not filled:
         raise DataError("The DataFrame has no columns, so there is no table to make.")
@@ -81,10 +86,12 @@ def framed(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Layou
     return Layout(str(about.get("title", "")), columns, rows, list(_notes(frame)))
 
 
-def contrasted(result: Contrasts, labels: Mapping[str, str], digits: int) -> Layout:
+def contrasted(
+    result: Contrasts | PosteriorContrasts, labels: Mapping[str, str], digits: int
+) -> Layout:
     """Linear hypotheses, with their joint test as a footnote."""
     frame = result.table.copy()
-    frame.attrs = {"level": result.level, "exponentiated": result.exponentiated}
+    frame.attrs |= {"level": result.level, "exponentiated": result.exponentiated}
     layout = framed(frame, {"term": "Hypothesis", **labels}, digits)
     said = [block for block in result.blocks() if isinstance(block, str)]
     return replace(layout, notes=[*layout.notes, *said])
@@ -114,7 +121,7 @@ def _columns(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Ite
             *above, own = path
             spanner = ": ".join(labels.get(str(each), str(each)) for each in above)
             column = Column(_heading(own, labels), spanner, _is_numeric(values))
-            cells = _cells(own, values, labels, digits)
+            cells = _cells(own, values, {}, digits)
             if not intervals or any(cell.text for cell in cells):
                 yield column, cells
 
@@ -154,10 +161,8 @@ def _cells(
     name: object, values: "pd.Series[Any]", labels: Mapping[str, str], digits: int
 ) -> list[Cell]:
     if not _is_numeric(values):
-        # A term is a variable's name. Any other text is a value, which has no label.
-        known = labels if name == "term" else {}
         texts = as_text(values).fillna("").tolist()
-        return [Cell(known.get(text, text)) for text in texts]
+        return [Cell(labels.get(text, text)) for text in texts]
     floats = values.astype(float).tolist()
     if pd.api.types.is_integer_dtype(values) and any(abs(each) >= 1e15 for each in floats):
         return _cells(name, as_text(values), {}, digits)  # a float would lose their digits
@@ -184,6 +189,8 @@ def _notes(frame: pd.DataFrame) -> Iterator[str]:
         yield f"{'SD' if _is_posterior(frame) else 'SE'} is that of the logarithm."
     if names.count("test") == 1 and "statistic" in names:
         yield from (meaning for test, meaning in _TESTS.items() if (frame["test"] == test).any())
+    if "likelihood ratio" in str(about.get("tests")) and "p_value" in names:
+        yield f"Tests: {about['tests']}."
     for key, subject in [
         ("intervals", "intervals"),
         ("errors", "standard errors"),

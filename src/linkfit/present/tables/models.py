@@ -42,9 +42,10 @@ class _Panel:
     digits: int
 
     def columns(self, spanner: str, *, short: bool) -> Iterator[Column]:
-        ratios = [str(ratio_name(each, short=short)) for each in self.model.ratios.values()]
+        fit = self.model.fit
+        ratios = [str(ratio_name(fit, each, short=short)) for each in self.model.ratios.values()]
         scale = capitalised(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
-        level, posterior = numbers.level(self.model.level), self.model.fit.is_posterior
+        level, posterior = numbers.level(self.model.level), fit.is_posterior
         columns = {
             "std_error": Column("SD" if posterior else "SE", spanner),
             "interval": interval_column(f"{level} {'HDI' if posterior else 'CI'}", spanner),
@@ -84,7 +85,8 @@ class _Panel:
         if group == THRESHOLDS:
             return Cell(model.fit.family.link.name if model.ratios else "")
         own = [each for each in model.ratios.values() if model.labels.group(each) == group]
-        return Cell(ratio_name(own[0], short=True) or "" if len(model.ratios) > 1 else "")
+        several = len(model.ratios) > 1
+        return Cell(ratio_name(model.fit, own[0], short=True) or "" if several else "")
 
 
 def side_by_side(
