@@ -230,7 +230,7 @@ class Layout:
         for own in self._slices:
             curves, new = own.curves("confidence", options.level), None
             if options.interval is None:
-                curves[1:] = np.nan
+                curves = np.concatenate([curves[:1], np.full_like(curves[1:], np.nan)])
             if options.interval == "prediction":
                 new = own.curves("prediction", options.level, options.weights)
             tangents = None if options.tangent is None else own.tangents(options.tangent)
