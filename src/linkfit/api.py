@@ -59,16 +59,17 @@ def glm(
     event
         For the exponential family, a column that is 0 where the time is right-censored.
     vcov
-        ``"HC0"`` to ``"HC3"``, for standard errors that do not trust the family's variance.
+        ``"HC0"`` to ``"HC3"``, for standard errors that do not trust the family's variance. With
+        ``cluster``, it is ``"HC0"``, ``"HC1"`` or the bias-reduced ``"CR2"``.
     cluster
         A column or an array that says which rows may be correlated; or a list of two or three
-        columns, for clusters that cross. The errors are then HC0, or HC1, over the clusters. Rows
-        that have no cluster are dropped.
+        columns, for clusters that cross. Rows that have no cluster are dropped.
     survey
         A `SurveyDesign`, for sampling weights and design-based errors.
     test
-        With any of those three, ``"t"`` or ``"z"``: the distribution behind tests and intervals.
-        The default is t for a survey or a linear model, and otherwise z.
+        With any of those three, the distribution behind tests and intervals: ``"z"``, ``"t"``, or
+        ``"satterthwaite"`` for t with each estimate's own degrees of freedom. The default is the
+        last for clusters, t for a survey or a linear model, and otherwise z.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
     penalty
@@ -128,7 +129,7 @@ def glm(
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
         model, _ = open_model(formula, rows, chosen, names, parts=parts)
-    errors = chosen_errors(vcov, names.get("cluster"), sample, test)
+    errors = chosen_errors(vcov, names.get("cluster"), sample, test, smooths=model.has_smooths)
     fit = with_errors(fit_model(model, method=method), errors)
     warn_of(fit)
     return Result(**vars(fit), refit=refit)

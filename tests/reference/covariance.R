@@ -48,7 +48,7 @@ robust <- function(table, formula, family, vcov = NULL, cluster = NULL, link = N
   v <- if (!is.null(cluster)) {
     vcovCL(m, cluster = d[cluster], type = if (is.null(vcov)) "HC0" else vcov)
   } else if (is.null(zero)) vcovHC(m, type = vcov) else sandwich(m)
-  df <- if (family == "gaussian") df.residual(m) else Inf
+  df <- if (family == "gaussian" && is.null(cluster)) df.residual(m) else Inf
   options <- list(
     family = family, link = link, vcov = vcov, cluster = cluster, weights = weights, zero = zero
   )

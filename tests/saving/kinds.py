@@ -160,6 +160,8 @@ KINDS = {
     "robust-errors-withheld": glm("measure ~ x + I(person == 'person 003')", vcov="HC1"),
     "clusters": glm("event ~ x", "binomial", cluster="school"),
     "clusters-crossed": glm("measure ~ x", cluster=["school", "year"]),
+    "clusters-cr2": glm("event ~ x", "binomial", cluster="school", vcov="CR2"),
+    "clusters-wide": glm("measure ~ bs(x, 16)", cluster="school"),
     "survey": glm(
         "measure ~ x", survey=lf.SurveyDesign(ids="school", strata="stratum", weights="weight")
     ),

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from functools import cache
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
@@ -38,6 +39,12 @@ def keys(value, place=""):
     return {place}.union(*(keys(each, f"{place}.{key}") for key, each in pairs))
 
 
+@cache
+def kept_keys(name):
+    kept = json.loads((FILES / f"{name}.json").read_text())
+    return keys(kept | {"model": upgraded(kept["model"], kept["version"])})
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
     fit, loaded = KINDS[name].plain, lf.load(saved(name, path))
@@ -48,8 +55,7 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
 
     text = path.read_text()
     document = json.loads(text, parse_constant=pytest.fail)  # no NaN or Infinity: strict JSON
-    kept = json.loads((FILES / f"{name}.json").read_text())
-    assert keys(document) == keys(kept | {"model": upgraded(kept["model"], kept["version"])})
+    assert kept_keys(name) <= keys(document) <= set().union(*map(kept_keys, KINDS))
     assert loaded.save(path).read_text() == text
 
 

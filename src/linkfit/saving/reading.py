@@ -11,7 +11,7 @@ from linkfit.fitting.penalised.unquantified import Unquantified
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import Totals
 from linkfit.inference.covariance.choice import chosen_errors
-from linkfit.inference.covariance.sandwich import Errors, with_errors
+from linkfit.inference.covariance.sandwich import Errors, with_errors, with_leverages
 from linkfit.inference.covariance.survey import Sample
 from linkfit.penalised import Penalised
 from linkfit.result import Result
@@ -69,7 +69,8 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
     if "survey" in options:
         sample = Sample.of(options["survey"], replace(fit.model, data=source))
         source, _ = sample.weighted(source) or (source, None)
-    errors = chosen_errors(options.get("vcov"), options.get("cluster"), sample, options.get("test"))
+    vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
+    errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
     design = completed(fit.design, source, withheld(content["design"]))
     model = replace(Model.of(fit.family, design, source), method=fit.model.method)
     if isinstance(fit.maximum.limit, Outline):  # only the search can find the facets again
@@ -80,7 +81,7 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
         order = 2 if "covariance" in content else 0
         evaluation = maximum.objective.evaluate(fit.parameters, order)
     maximum = replace(maximum, optimum=replace(maximum.optimum, evaluation=evaluation))
-    return replace(
+    whole = replace(
         fit,
         maximum=maximum,
         statistics=read_statistics(content["statistics"], maximum, with_rows=True),
@@ -88,6 +89,7 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
         record=None,
         refit=call,
     )
+    return with_leverages(whole)
 
 
 def _model(content: Json) -> Model:

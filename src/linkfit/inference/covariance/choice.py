@@ -11,11 +11,16 @@ from linkfit.inference.covariance.survey import Sample
 
 
 def chosen_errors(
-    vcov: str | None, cluster: str | Sequence[str] | None, sample: Sample | None, test: str | None
+    vcov: str | None,
+    cluster: str | Sequence[str] | None,
+    sample: Sample | None,
+    test: str | None,
+    *,
+    smooths: bool,
 ) -> Errors | None:
     """The errors that sound options ask for, or None for the model's own."""
     if sample is not None:
-        return Errors(sample, test or "t")
+        return Errors(sample, test or ("satterthwaite" if smooths else "t"))
     if columns := cluster_columns(cluster):
         return Errors(ByCluster(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite")
     return None if vcov is None else Errors(ByRow(vcov), test)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import inf
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from linkfit.inference.covariance.blind import PartlyBlind, blind_mixtures
 from linkfit.inference.covariance.meat import FEWEST_DF, ByRow, Filling, Meat
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.smoothness import smoothed_for_design
+
+AnyFit = TypeVar("AnyFit", bound=Fit)
 
 _MENDED = (
     "Taking out what the kinds of cluster share would give some combinations of the coefficients "
@@ -50,6 +53,16 @@ def with_errors(fit: Fit, errors: Errors | None) -> Fit:
 def with_same_errors(fit: Fit, *, like: Fit) -> Fit:
     """A new fit to the same rows, with the kind of standard errors that ``like`` has."""
     return with_errors(fit, like.errors) if isinstance(like.errors, Errors) else fit
+
+
+def with_leverages(fit: AnyFit) -> AnyFit:
+    """A loaded fit that has its rows again, with what its file could not hold of single units."""
+    if not (fit.uncertainty.own_df and isinstance(fit.errors, Errors)):
+        return fit
+    with fit.model.rows.at_work():
+        bread = fit.maximum.spread()
+        own_df = Satterthwaite.of(fit, bread, fit.errors.filling.meat(fit, bread).ways)
+    return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
 
 
 def _sandwiched(fit: Fit, errors: Errors) -> Fit:

@@ -63,7 +63,7 @@ class Moments:
         whole = across @ across + kronecker(values) - kronecker(_crossed(values) ** 2)
         whole, (j, k) = whole.reshape((size,) * 4), np.triu_indices(size)
         matrix = whole[j, k][:, j, k] + whole[j, k][:, k, j]
-        return Moments((matrix + matrix.T) / 2)
+        return Moments(np.ascontiguousarray(matrix + matrix.T) / 2)
 
     def df(self, sets: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
