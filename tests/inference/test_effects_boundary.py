@@ -117,3 +117,37 @@ def test_bad_requests_are_refused_with_a_reason(options, words):
 def test_a_model_of_amounts_has_no_boundary():
     with pytest.raises(lf.NotApplicableError, match="no classes"):
         lf.decision_boundary(lf.lm("bwt ~ age", BIRTHS), "age")
+
+
+def doses(slope, seed=3):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(1, 9, 80)
+    return {"x": x, "y": rng.random(80) < lf.probability(np.exp(slope * (x - 7)))}
+
+
+def test_the_interval_is_fiellers():
+    m = lf.glm("y ~ x", doses(0.5), "binomial")
+    (a, b), v, z = m.coef, m.vcov.to_numpy(), 1.959963984540054
+    ends = np.roots(
+        [b * b - z * z * v[1, 1], 2 * (a * b - z * z * v[0, 1]), a * a - z * z * v[0, 0]]
+    )
+    found = lf.decision_boundary(m, "x")[["conf_low", "conf_high"]]
+    assert_allclose(found.iloc[0], np.sort(ends))
+    logged = lf.decision_boundary(m.update("y ~ log(exp(x))"), "x")[["conf_low", "conf_high"]]
+    assert_allclose(logged, found)
+
+
+@pytest.mark.parametrize(("formula", "least"), [("y ~ x", -np.inf), ("y ~ log(x)", 0)])
+def test_a_slope_that_may_be_0_does_not_bound_the_crossing(formula, least):
+    m = lf.glm(formula, doses(0.02), "binomial")
+    assert m.tidy().p_value[1] > 0.05
+    found = lf.decision_boundary(m, "x").iloc[0]
+    assert (found.conf_low, found.conf_high) == (least, np.inf)
+
+
+def test_each_crossing_of_a_curve_has_its_own_interval():
+    m = lf.glm("y ~ poly(x, 2)", hump(), "binomial")
+    found = lf.decision_boundary(m, "x")
+    assert found.conf_high[0] < 0 < found.conf_low[1]
+    outer = lf.predictions(m, {"x": [found.conf_low[0], found.conf_high[1]]})
+    assert_allclose(outer.conf_high, 0.5)

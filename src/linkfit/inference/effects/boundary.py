@@ -40,7 +40,8 @@ def decision_boundary(
 
     There is a row for each crossing, as a curve may have several. They are sought in the range of
     ``x``. If there is none and ``x`` enters through a single column, as ``x`` or ``log(x)`` does,
-    the nearest one beyond is given. A posterior gives each crossing's highest-density interval
+    the nearest one beyond is given. The interval is Fieller's, which has an infinite end if the
+    data do not bound the crossing. A posterior gives each crossing's highest-density interval
     and, since a ratio has no mean, its median; or NaN if over 5% of the draws have no crossing.
 
     Parameters
@@ -87,6 +88,10 @@ def decision_boundary(
         if not len(line):
             raise NotApplicableError(search.excuse(low, high, threshold))
         found = _located(fit, search.quantity(line, roots, low, high), level)
+        for k in np.flatnonzero(np.isfinite(found.std_error) & (not fit.is_posterior)):
+            found.conf_low[k], found.conf_high[k] = search.interval(
+                line[k], roots[k], low, high, level
+            )
     table = pd.DataFrame(found._asdict(), index=line)
     labels = pd.DataFrame(own_names(shown_columns(fit, columns, columns)), index=range(lines.rows))
     return described(labels.join(table).reset_index(drop=True), fit, f"Boundary in {x}", level)

@@ -92,6 +92,40 @@ class Search:
 
         return Quantity(value, jacobian, drawn)
 
+    def interval(self, line: int, root: float, low: float, high: float, level: float) -> Floats:
+        """Fieller's interval for a crossing: the points that a test cannot tell from it.
+
+        An end is infinite if there is no such limit, as when the slope may be 0.
+        """
+        from scipy.optimize.elementwise import find_root
+
+        def excess(x: Floats) -> Floats:
+            """How far the interval of the lead stays clear of 0."""
+            placed = self._placed(self._table(np.full(len(x), line), x))
+            lead, slopes, _ = self.lead(placed.eta())
+            at_estimates = Quantity(
+                lambda _: lead, lambda _: placed.batch.jacobian(slopes, slice(None))
+            )
+            found = self.fit.uncertainty.summarise(at_estimates, level)
+            return np.maximum(found.conf_low, -found.conf_high)
+
+        steps = 2.0 ** np.arange(-_DOUBLINGS, _DOUBLINGS, 0.25)
+        ends, one_crossing = np.array([-np.inf, np.inf]), len(self._outside(low, high)) > 0
+        for end, side in enumerate((-1, 1)):
+            points = np.concatenate([[root], root + side * self.rate.spread * steps, root * steps])
+            points = side * np.unique(side * points[side * points >= side * root])
+            valid = self._valid(line, points)
+            clear = excess(points[valid]) > 0
+            # A curve's interval stops short of its other crossings, and a line's takes in them all.
+            first = len(clear) - clear[::-1].argmin() if one_crossing else clear.argmax()
+            if 0 < first < len(clear):
+                ends[end] = find_root(
+                    excess, tuple(np.sort(points[valid][first - 1 :][:2])[:, None])
+                ).x[0]
+            elif not valid[-1]:
+                ends[end] = points[valid][-1].round(9)
+        return ends
+
     def excuse(self, low: float, high: float, threshold: float) -> str:
         """Why there is no crossing."""
         name, points = self.rate.usage.name, np.linspace(low, high, _POINTS)

@@ -100,7 +100,7 @@ def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
     texts = []
     for estimate, low, high in found:
         axes.axvline(estimate, color=style.MUTED, linewidth=1.3, gid="boundary")
-        if np.isfinite(low + high):
+        if not np.isnan(low):
             ends = np.clip([low, high], *axes.get_xlim())
             axes.axvspan(*ends, color=style.GREY, alpha=0.22, linewidth=0, gid="doubt")
         texts.append(_place(layout, estimate, low, high))
@@ -115,8 +115,9 @@ def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
 
 
 def _place(layout: Layout, estimate: float, low: float, high: float) -> str:
-    x, known = layout.x, np.isfinite(low + high)
+    x, known = layout.x, not np.isnan(low)
     if x.values.kind in ("date", "instant"):
+        known = np.isfinite([low, high]).all()
         days = x.at(np.array([estimate, low, high] if known else [estimate] * 3)).values
         written = numbers.Written(*wording.values(layout.labels, x.name, days))
     else:
