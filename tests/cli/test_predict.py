@@ -258,10 +258,11 @@ def test_a_saved_model_is_shown_as_it_was_fitted(tmp_path, options):
 
 def test_a_separated_model_predicts_without_its_rows(tmp_path):
     path = tmp_path / "m.json"
-    saving = run(f"fit 'species ~ .' iris.csv --family multinomial --save {path}")
+    run(f"fit 'species ~ .' iris.csv --family multinomial --save {path}")
     _, out, err = run(f"predict {path} iris.csv")
-    assert "lacks the rows" in flat(saving[2]) and "lacks the rows" in flat(err)
-    found = pd.read_csv(io.StringIO(out))
+    assert "that the model does not determine" in flat(err)  # the rows that border the gap
+    found = pd.read_csv(io.StringIO(out)).dropna()
+    assert len(found) > 75
     assert found.prediction_setosa.tolist() == (found.species == "setosa").tolist()
 
 

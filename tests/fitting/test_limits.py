@@ -14,6 +14,7 @@ from scipy import optimize, special, stats
 import linkfit as lf
 from linkfit.data.table import open_data
 from linkfit.engine import matrix
+from linkfit.fitting.coefficients import Coefficients
 
 CUT_OFF = stats.chi2.ppf(0.95, 1)
 
@@ -238,10 +239,11 @@ def test_signs_in_many_dimensions_agree_with_linear_programs_and_take_few_solves
     random = np.random.default_rng(0)
     x, y = random.normal(size=(60, 40)), np.arange(60) % 2
     x[:6] = np.eye(6, 40) * (2 * y[:6, None] - 1)  # which makes six coefficients rise
-    solves, nnls = [], optimize.nnls
-    monkeypatch.setattr(optimize, "nnls", lambda *a, **k: solves.append(1) or nnls(*a, **k))
     with pytest.warns(lf.SeparationWarning):
         fit = lf.glm("y ~ 0 + .", pd.DataFrame(x).add_prefix("x").assign(y=y), "binomial")
+    solves, nnls = [], optimize.nnls
+    monkeypatch.setattr(optimize, "nnls", lambda *a, **k: solves.append(1) or nnls(*a, **k))
+    assert_array_equal(Coefficients.of(fit.maximum).fate, fit.coef)
 
     def can_grow(goal):
         against = x * (1 - 2 * y[:, None])

@@ -152,6 +152,7 @@ KINDS = {
     "separated-level": glm("I(event == 1 & region != 'west') ~ x + region", "binomial"),
     "separated-threshold": glm("I(x > 0) ~ x", "binomial"),
     "separated-plane": glm("I(x + z > 0) ~ x + z", "binomial"),
+    "separated-outline": glm("I(x + z > 0.5 & region != 'west') ~ x + z + region", "binomial"),
     "boundary": glm("I(event == 1 | x > 0.3) ~ x", "binomial", link="log"),
     "firth": glm("I(x > 0) ~ x", "binomial", method="firth"),
     "smooth": glm("measure ~ s(z, k=4, by=answer) + answer + x"),

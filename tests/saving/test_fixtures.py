@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,14 @@ def test_an_old_file_gives_the_numbers_that_it_gave(name):
         assert_allclose(found[key], values, 1e-8, 1e-12, err_msg=key)
     assert alone.design.response.label in str(alone)
     assert "Observations" in str(lf.table(alone))
+
+
+def test_only_an_outline_of_the_first_version_warns_that_it_is_too_sure():
+    with pytest.warns(lf.SeparationWarning, match="save it again") as caught:
+        lf.load(SAVED["separated-plane"])
+    assert [each.filename for each in caught] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        lf.load(SAVED["separated-outline"])
 
 
 def test_every_key_of_the_format_is_in_the_manual():

@@ -19,8 +19,6 @@ import linkfit as lf
 from linkfit.inference.estimates import coefficients
 from linkfit.saving.migrations import upgraded
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
-
 
 @pytest.fixture
 def path(tmp_path):

@@ -69,14 +69,16 @@ class Multinomial(ClassFamily):
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
         """A class that another outruns is impossible. The rest keep their odds."""
         units, logits = np.eye(len(eta) + 1)[:, 1:, None], _logits(eta)
-        beaten, doubtful = np.zeros((2, *logits.shape), dtype=bool)
-        for j, k in combinations(range(len(logits)), 2):
-            lead = drift(units[j] - units[k])
+        pairs = combinations(range(len(logits)), 2)
+        leads = {(j, k): drift(units[j] - units[k]) for j, k in pairs}
+        beaten, doubtful = np.zeros(logits.shape, dtype=bool), np.zeros(eta.shape[1], dtype=bool)
+        for (j, k), lead in leads.items():
             beaten[j], beaten[k] = beaten[j] | (lead < 0), beaten[k] | (lead > 0)
-            doubtful[[j, k]] |= np.isnan(lead)
+        for (j, k), lead in leads.items():
+            doubtful |= np.isnan(lead) & ~beaten[j] & ~beaten[k]
         logits[beaten] = -FAR
         logits = np.where(beaten[0], logits - logits.max(axis=0) + AHEAD, logits)
-        return np.where((doubtful & ~beaten).any(axis=0), np.nan, logits[1:])
+        return np.where(doubtful, np.nan, logits[1:])
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         check_choice("scale", scale, self.scales)

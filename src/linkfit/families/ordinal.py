@@ -94,6 +94,8 @@ class Ordinal(ClassFamily):
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
         signs = np.array([drift(weights[:, None]) for weights in self._cut_weights])
+        signs[np.logical_or.accumulate(signs > 0)] = 1  # the cuts are in order
+        signs[np.logical_or.accumulate(signs[::-1] < 0)[::-1]] = -1
         cuts = np.where(signs == 0, self._cut_weights @ eta, signs * AHEAD)
         return np.vstack([-cuts[0], cuts[1:] - cuts[0]])
 

@@ -167,6 +167,9 @@ class Placed:
             eta = self.fit.maximum.objective.eta(self.batch, parameters)
         else:
             eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
+            if self.fitted:  # only the rows of no weight need deciding
+                own = self.fit.maximum.objective.eta(self.batch, parameters)
+                eta = np.where(self.batch.outcome.copies > 0, own, eta)
         return eta if self._undetermined is None else np.where(self._undetermined, nan, eta)
 
     def expected(self, function: Callable[[Floats], Floats]) -> Floats:
@@ -210,8 +213,7 @@ class Placed:
             if vanished and np.count_nonzero(weights) == 1:
                 return np.full(len(batch), vanished)
             if (key := weights.tobytes()) not in known:
-                speeds = [(weights * batch.times(axis)).sum(axis=0) for axis in limit.space.T]
-                known[key] = limit.signs(np.column_stack(speeds))
+                known[key] = limit.signs_in(batch, weights)
             return known[key]
 
         return drift

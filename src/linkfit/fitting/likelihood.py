@@ -10,6 +10,7 @@ from linkfit.fitting.fit import Fit, model_based
 from linkfit.fitting.maximum import Maximum, maximise
 from linkfit.fitting.notes import notes_on
 from linkfit.fitting.problem import Model, pose
+from linkfit.fitting.separation.outline import ready_to_predict
 from linkfit.fitting.smoothing.roughness import roughness_of
 from linkfit.fitting.smoothing.search import smoothest_maximum
 from linkfit.fitting.statistics import Statistics
@@ -35,7 +36,9 @@ def fit_model(
 
 def fit_at(maximum: Maximum) -> Fit:
     """The fit that a maximum gives, with the errors that its own curvature implies."""
-    statistics, coefficients = Statistics(maximum), Coefficients.of(maximum)
+    coefficients = Coefficients.of(maximum)
+    maximum = ready_to_predict(maximum, coefficients)
+    statistics = Statistics(maximum)
     notes = tuple(notes_on(maximum, coefficients, statistics))
     method = maximum.problem.model.method
     if method == "ml" and statistics.roughness:

@@ -14,7 +14,7 @@ from linkfit.files import write_whole
 from linkfit.result import Result
 from linkfit.saving.envelope import damaged, read_text, sealed, unsealed
 from linkfit.saving.reading import read_model, reunited
-from linkfit.saving.separation import OUTLINED, predicts_by_outline
+from linkfit.saving.separation import TOO_SURE, is_too_sure
 from linkfit.saving.writing import write_model
 
 __all__ = ["load", "save"]
@@ -27,10 +27,7 @@ def save(fit: Result, path: str | os.PathLike[str]) -> Path:
     file = _path(path)
     if fit.record:
         return write_whole(file, fit.record.text)
-    content = write_model(fit)
-    if predicts_by_outline(fit, content):
-        warnings.warn(OUTLINED, SeparationWarning, stacklevel=3)
-    return write_whole(file, sealed(content))
+    return write_whole(file, sealed(write_model(fit)))
 
 
 def load(
@@ -91,8 +88,8 @@ def load(
         raise damaged(file, str(sign).rstrip(".")) from error
     if data is not None:
         return reunited(fit, content, data, arrays)
-    if predicts_by_outline(fit, content):
-        warnings.warn(OUTLINED, SeparationWarning, stacklevel=2)
+    if is_too_sure(fit, content):
+        warnings.warn(TOO_SURE, SeparationWarning, stacklevel=2)
     return fit
 
 

@@ -28,7 +28,14 @@ def _estimated_risks(model: Json) -> bool:
 
 
 def _from_version_1(model: Json) -> Json:
-    """Of the way in which the fitted file was written, it kept only the codes for missing."""
+    """Of the way in which the fitted file was written, it kept only the codes for missing.
+
+    The outline of a separated fit was a single ellipsoid, within the cone and not around it.
+    """
+    if outline := (model["separation"] or {}).get("outline"):
+        centre, axes = outline.pop("centre"), outline.pop("axes")
+        ellipsoid = {"centre": centre, "axes": axes, "free": [[] for _ in centre]}
+        outline.update(ellipsoids=[ellipsoid], encloses=False, level_facets=[])
     codes = model.pop("missing_codes")
     model["design"]["notation"] = {"missing": codes} if codes else None
     return model

@@ -23,10 +23,10 @@ from linkfit.saving.estimates import read_maximum, read_normal
 from linkfit.saving.formulas import read_design, withheld
 from linkfit.saving.measures import read_coefficients, read_notes, read_record, read_statistics
 from linkfit.saving.numbers import Json
-from linkfit.saving.outline import Outline
 from linkfit.saving.penalties import read_shrinkage
 from linkfit.saving.posteriors import read_posterior
 from linkfit.saving.rows import completed, same_rows, with_rows
+from linkfit.saving.separation import Outlined
 
 _METHODS = "ml", "firth", "map", "reml", "lda", "penalised", "nuts", "laplace", "prior"
 
@@ -73,7 +73,7 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
     errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
     design = completed(fit.design, source, withheld(content["design"]))
     model = replace(Model.of(fit.family, design, source), method=fit.model.method)
-    if isinstance(fit.maximum.limit, Outline):  # only the search can find the facets again
+    if isinstance(fit.maximum.limit, Outlined):  # only the search can find the facets again
         return Result(**vars(with_errors(fit_model(model), errors)), refit=call)
     with model.rows.at_work():
         maximum = with_rows(fit.maximum, model, content.get("log_smoothing"))

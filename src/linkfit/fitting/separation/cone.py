@@ -17,6 +17,7 @@ from linkfit.engine.linear import null_space
 from linkfit.engine.objective import Objective
 from linkfit.families.base import Margin
 from linkfit.fitting.separation.limit import probe
+from linkfit.fitting.separation.programs import vertices
 
 _FIRST_ROWS = 4_000  # distinct rows in the first program
 _FURTHER_ROWS = 500  # and the most that join it for one solution that they violate
@@ -142,14 +143,8 @@ class Cone:
         """The direction in a box that does most for the goal, as far as the facets go."""
         if not (goal := goal @ self.space).any():
             return None
-        # HiGHS drops tiny entries, so bring each column's typical one to 1; unless that fails,
-        # as it does where the typical one is only rounding.
-        typical = np.array([_typical(column) for column in np.abs(self.facets.T)])
-        for sizes in typical, np.ones_like(typical):
-            point = _vertex(self.facets, goal, sizes)
-            if point is not None and (direction := self._polished(point)) is not None:
-                return direction
-        return None
+        polished = map(self._polished, vertices(self.facets, goal))
+        return next((direction for direction in polished if direction is not None), None)
 
     def _polished(self, point: Floats) -> Floats | None:
         """The direction of a solution, put back on the facets that HiGHS let it cross a little."""
@@ -235,24 +230,3 @@ def _progress(direction: Floats, still: float, chunk: Margins) -> Floats:
         count += int(np.count_nonzero(free & (speed > still)))
         waiting = waiting + weights * (free & (speed <= still))
     return np.append(count, chunk.batch.transpose_times(waiting))
-
-
-def _vertex(facets: Floats, goal: Floats, sizes: Floats) -> Floats | None:
-    """The point that does most for the goal, within the facets and a box of these scales."""
-    from scipy.optimize import linprog
-
-    facets, cost = facets / sizes, -goal / sizes
-    solution = linprog(
-        cost / np.abs(cost).max(),
-        A_ub=-facets / np.abs(facets).max(axis=1, keepdims=True),
-        b_ub=np.zeros(len(facets)),
-        bounds=(-1, 1),
-        method="highs-ds",
-        options={"primal_feasibility_tolerance": 1e-10},
-    )
-    return solution.x / sizes if solution.success and np.abs(solution.x).max() >= 1e-6 else None
-
-
-def _typical(sizes: Floats) -> float:
-    present = sizes[sizes > 1e-14]
-    return float(np.median(present)) if len(present) else 1.0

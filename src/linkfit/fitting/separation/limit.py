@@ -1,12 +1,18 @@
 """Where things go when a likelihood has its supremum at infinity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import qr
 
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.engine.batch import Batch
 from linkfit.engine.objective import Objective
+from linkfit.fitting.separation.ellipsoids import Edges, Ellipsoid, covered, lengths
+from linkfit.fitting.separation.programs import nearest_mixture
 
 _MOST_ROUNDS = 30
 
@@ -30,6 +36,23 @@ class Limit:
     still: float
     """A speed below this is rounding."""
 
+    complete: bool = True
+    """Whether every distinct row is among the facets. Fewer facets only make the cone wider."""
+
+    extreme: Floats | None = None
+    """If known, the few facets that imply the rest."""
+
+    outline: tuple[Ellipsoid, ...] | None = None
+    """If given, what decides rows of data, for which the facets would be too slow."""
+
+    edges: tuple[Edges, ...] = ()
+    """What decides the rows that the outline leaves, in subspaces of few dimensions."""
+
+    @property
+    def slack(self) -> float:
+        """Rows of length 1 that are nearer than this are the same."""
+        return max(1e-8, 100 * self.still)
+
     @property
     def direction(self) -> Floats:
         """The interior direction, in the parameters."""
@@ -45,59 +68,119 @@ class Limit:
         return parameters - self.space @ (parameters * norms**2 @ self.space)
 
     def signs_of(self, combinations: Floats, norms: Floats) -> Floats:
-        """`signs` for linear combinations of the parameters, one to a row."""
-        # Scaled to the length of a typical row, for which `still` is the right tolerance.
-        lengths = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
-        return self.signs(1e-3 * combinations @ self.space / np.where(lengths > 0, lengths, 1))
-
-    def signs(self, speeds: Floats) -> Floats:
-        """Where linear functions go, given their speeds along each column of `space`.
+        """Where linear combinations of the parameters go, given one to a row.
 
         Each is 0 if it stays finite, -1 or 1 if it goes to that infinity along every direction
         in the cone, and NaN if the directions disagree.
         """
-        lengths = np.linalg.norm(speeds, axis=1)
-        moving = np.flatnonzero(lengths > self.still)
-        unit = speeds[moving] / lengths[moving, None]
-        side = np.where(unit @ self.inside >= 0, 1.0, -1.0)
-        _, first, copies = np.unique(
-            np.round(unit @ probe(len(self.inside)), 12), return_index=True, return_inverse=True
-        )
-        signs = np.zeros(len(speeds))
-        signs[moving] = np.where(self._implied((side[:, None] * unit)[first])[copies], side, np.nan)
+        # Scaled to the length of a typical row, for which `still` is the right tolerance.
+        sizes = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
+        speeds = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
+        return self._signs(speeds, self._implied)
+
+    def signs_in(self, batch: Batch, weights: Floats) -> Floats:
+        """The same for a combination of each row's predictors. An outline gives NaN more often."""
+        few = len(self.inside) <= 2
+        axes = self.space if few else self.space @ _probes(len(self.inside))
+        marks = np.array([(weights * batch.times(axis)).sum(axis=0) for axis in axes.T]).T
+        first, copies = distinct(marks, self.still)
+        rising = self._implied if self.outline is None else self._covered
+        if few:
+            return self._signs(marks[first], rising)[copies]
+        pieces = [piece for piece in batch.pieces() if piece.start <= len(first)]
+        chosen = pieces if len(first) == len(batch) else [first[piece] for piece in pieces]
+        speeds = (batch.jacobian(weights, rows) @ self.space for rows in chosen)
+        if self.outline is None:  # each proof serves as many rows as it is shown
+            return self._signs(np.vstack(list(speeds)), rising)[copies]
+        return np.concatenate([self._signs(each, rising) for each in speeds])[copies]
+
+    def _signs(self, speeds: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
+        sizes, signs = lengths(speeds), np.zeros(len(speeds))
+        moving = sizes > self.still
+        side = np.where(speeds @ self.inside >= 0, 1.0, -1.0)[moving]
+        rows = (speeds if moving.all() else speeds[moving]) * (side / sizes[moving])[:, None]
+        signs[moving] = np.where(rising(rows), side, np.nan)
         return signs
 
+    def _covered(self, rows: Floats) -> Booleans:
+        """Which rows the outline or the edges show to rise in the cone, or are facets of it."""
+        found = covered([*(self.outline or ()), *self.edges], rows, self.slack)
+        if len(self.facets):
+            (facets, marks), rest = self._sorted, rows[~found]
+            nearest = facets[marks.searchsorted(rest @ probe(len(self.inside)))]
+            found[~found] = lengths(nearest - rest) < self.slack
+        return found
+
+    @cached_property
+    def _sorted(self) -> tuple[Floats, Floats]:
+        """The facets in order of their products with `probe`, and the points midway between."""
+        marks = self.facets @ probe(len(self.inside))
+        order = marks.argsort()
+        return self.facets[order], (marks[order][1:] + marks[order][:-1]) / 2
+
+    @cached_property
+    def corners(self) -> Floats:
+        """Independent facets that span the rest. If any such imply the rest, these do."""
+        facets = self.facets[self.facets @ self.inside > 0]
+        if not len(facets):
+            return facets
+        # On a slice through the facets, the longest is a vertex, and so on with that one removed.
+        order = qr(facets.T / (facets @ self.inside), mode="r", pivoting=True)[1]
+        return facets[np.sort(order[: np.linalg.matrix_rank(facets, 1e-9)])]
+
+    @cached_property
+    def is_simplicial(self) -> bool:
+        """Whether the `corners` imply every facet, as they do for levels with one outcome."""
+        return bool(self._mixes(self.facets, self.corners).all())
+
     def _implied(self, rows: Floats) -> Booleans:
-        """Which rows are positive mixtures of the facets, and so positive in the whole cone.
-
-        By Farkas' lemma each row has such a mixture or a direction that refutes it. Either one
-        settles many rows at once.
-        """
-        from scipy.optimize import nnls
-
-        slack = max(1e-8, 100 * self.still)
+        """Which rows are positive mixtures of the facets, and so positive in the whole cone."""
+        if self.is_simplicial:
+            return self._mixes(rows, self.corners)
+        facets = self.facets if self.extreme is None else self.extreme
         implied, tried = np.zeros((2, len(rows)), dtype=bool)
-        pending = np.arange(len(rows))
-        while len(pending):
-            candidates = rows[pending]
-            mixture, distance = nnls(self.facets.T, candidates[0], maxiter=30 * len(self.facets))
-            if distance < slack:
-                used = self.facets[mixture > 0]
-                mixtures = candidates @ np.linalg.pinv(used)
-                misses = np.linalg.norm(mixtures @ used - candidates, axis=1)
-                settled = (misses < slack) & (mixtures > -slack).all(axis=1)
-                settled[0] = True
-                implied[pending[settled]] = True
-            else:
-                refuter = (mixture @ self.facets - candidates[0]) / distance
-                settled = candidates @ refuter < -slack
-                settled[0] = True
-                # In many dimensions one refuter serves few rows, so others get their own.
-                if len(some := np.flatnonzero(~settled & ~tried[pending])[: len(self.inside)]):
-                    settled[some] = self._refuted(candidates[some], slack)
-                    tried[pending[some]] = True
-            pending = pending[~settled]
+        places, pending = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
+        while left := np.count_nonzero(pending):
+            if 2 * left < len(rows):
+                places, rows, pending = places[pending], rows[pending], pending[pending]
+            settled, refuter = self.settled_with(int(pending.argmax()), rows, facets)
+            if refuter is None:
+                implied[places[settled & pending]] = True
+            elif self.extreme is None:  # in many dimensions one refuter serves few rows
+                some = np.flatnonzero(pending & ~settled & ~tried[places])[: len(self.inside)]
+                settled[some], tried[places[some]] = self._refuted(rows[some], self.slack), True
+            pending &= ~settled
         return implied
+
+    def settled_with(
+        self, one: int, rows: Floats, facets: Floats
+    ) -> tuple[Booleans, Floats | None]:
+        """The rows that one row's proof also settles; and its refuter, if it has one.
+
+        By Farkas' lemma a row is a positive mixture of the facets, or else it falls along some
+        direction that they allow.
+        """
+        mixture, distance = nearest_mixture(facets, rows[one])
+        if distance < self.slack:
+            settled, refuter = self._mixes(rows, facets[mixture > 0]), None
+        else:
+            refuter = (mixture @ facets - rows[one]) / distance
+            settled = rows @ refuter < -self.slack
+        settled[one] = True
+        return settled, refuter
+
+    def _mixes(self, rows: Floats, facets: Floats) -> Booleans:
+        """Which rows are positive mixtures of some independent facets."""
+        inverse = np.linalg.pinv(facets)
+        found = np.ones(len(rows), dtype=bool)
+        if len(facets) < rows.shape[1]:
+            across = probe(rows.shape[1]) / rows.shape[1] ** 0.5
+            found = np.abs(rows @ (across - inverse @ (facets @ across))) < self.slack
+            rows = rows[found]
+        mixtures = inverse.T @ rows.T
+        fits = lengths(mixtures.T @ facets - rows) < self.slack
+        found[found] = fits & (mixtures > -self.slack).all(axis=0)
+        return found
 
     def _refuted(self, rows: Floats, slack: float) -> Booleans:
         """The rows that a quick search shows to fall along some direction in the cone.
@@ -135,3 +218,15 @@ class Limit:
 def probe(size: int, seed: int = 0) -> Floats:
     """A fixed direction in general position: distinct rows have distinct products with it."""
     return np.random.default_rng(seed).standard_normal(size)
+
+
+def distinct(rows: Floats, tolerance: float) -> tuple[Integers, Integers]:
+    """The first of each set of rows that are equal but for rounding, and the set of every row."""
+    marks = rows if rows.shape[1] <= 2 else rows @ _probes(rows.shape[1])
+    bits = (np.rint(marks.T * (100 / tolerance)) + 0.0).view(np.uint64)
+    copies = pd.factorize(bits[0] ^ pd.util.hash_array(bits[-1]))[0]
+    return np.flatnonzero(np.diff(np.maximum.accumulate(copies), prepend=-1)), copies
+
+
+def _probes(size: int) -> Floats:
+    return np.column_stack([probe(size, seed) for seed in (0, 1)])

@@ -54,7 +54,7 @@ def find_limit(
     lengths = np.linalg.norm(facets, axis=1)
     facets = facets[lengths > 1e3 * still] / lengths[lengths > 1e3 * still, None]
     proved = travel is None or (known is not None and known.proved)
-    return Limit(space, facets, direction * norms**2 @ space, proved, still)
+    return Limit(space, facets, direction * norms**2 @ space, proved, still, cone.complete)
 
 
 def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -> Source[Margins]:

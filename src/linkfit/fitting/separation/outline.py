@@ -1,0 +1,118 @@
+"""Choose how a separated fit decides new rows: by the facets of its cone, or by ellipsoids."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.engine.batch import Batch
+from linkfit.families import Multinomial
+from linkfit.fitting.coefficients import Coefficients
+from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.separation.ellipsoids import Edges, Ellipsoid, edges_within, enclosing, lengths
+from linkfit.fitting.separation.limit import Limit, distinct
+from linkfit.fitting.separation.programs import nearest_mixture
+
+_FEW_FACETS = 12
+_MOST_PAIRED_CLASSES = 10
+_MOST_BORDERING = 4_000  # fitted rows that join the facets because they lie in the gap
+
+
+def ready_to_predict(maximum: Maximum, coefficients: Coefficients) -> Maximum:
+    """The same maximum, whose limit has an outline unless its facets are quick to use."""
+    if (limit := maximum.limit) is None:
+        return maximum
+    exact = along_levels_or_one_column(maximum, coefficients)
+
+    def prepared(limit: Limit) -> Limit:
+        if limit.is_simplicial:
+            return limit
+        most = max(2 * len(limit.inside), _FEW_FACETS)
+        if exact and (extreme := _extreme_facets(limit, most)) is not None:
+            return replace(limit, extreme=extreme)
+        outline = outline_of(maximum, limit)
+        return replace(limit, outline=outline, edges=_edges(limit, outline))
+
+    ready = prepared(limit)
+    if not limit.complete and len(further := _bordering(maximum, ready)):
+        ready = prepared(replace(limit, facets=np.vstack([limit.facets, further])))
+    return replace(maximum, limit=ready)
+
+
+def outline_of(maximum: Maximum, limit: Limit) -> tuple[Ellipsoid, ...]:
+    """Ellipsoids around the cone. The odds of each pair of classes get one of their own."""
+    layout = maximum.problem.layout
+    classes = [limit.space[own] for own in layout.slices]
+    few = isinstance(layout.family, Multinomial) and len(classes) < _MOST_PAIRED_CLASSES
+    pairs = combinations([0 * classes[0], *classes] if few else [], 2)
+    return enclosing(limit.facets, limit.inside, limit.slack, (a - b for a, b in pairs))
+
+
+def _edges(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[Edges, ...]:
+    """Those of the whole cone or, if it has too many, those within each ellipsoid's subspace."""
+    within = partial(edges_within, limit.facets, limit.inside, slack=limit.slack)
+    if whole := within(np.zeros((len(limit.inside), 0))):
+        return (whole,)
+    subspaces = {each.free.tobytes(): each.free for each in outline if each.free.size}
+    return tuple(filter(None, map(within, subspaces.values())))
+
+
+def along_levels_or_one_column(maximum: Maximum, coefficients: Coefficients) -> bool:
+    """Whether the terms in the limit read only factors, or one number and at most one factor."""
+    design, columns = maximum.problem.model.design, set[str]()
+    for predictor, column in (coefficients.items[index] for index in moving(coefficients)):
+        if predictor.part and column.term is not None:
+            columns.update(design.parts[predictor.part].terms[column.term].variables)
+    numeric = sum(not design.variables[name].levels for name in columns)
+    return numeric == 0 or (numeric == 1 and len(columns) <= 2)
+
+
+def moving(coefficients: Coefficients) -> list[int]:
+    """The coefficients that have no finite estimate."""
+    return np.flatnonzero(~coefficients.finite & ~coefficients.aliased).tolist()
+
+
+def _extreme_facets(limit: Limit, most: int) -> Floats | None:
+    """The facets that the others do not imply, unless there are too many.
+
+    A direction that the ones found so far allow, but some facet does not, leads to the next: the
+    first facet that is crossed on the way there from inside the cone (Clarkson, 1994).
+    """
+    kept, pending = limit.corners, limit.facets[limit.facets @ limit.inside > 0]
+    while len(pending) and len(kept) <= 2 * most:
+        settled, refuter = limit.settled_with(0, pending, kept)
+        if refuter is None:
+            pending = pending[~settled]
+        else:
+            first = np.argmin(pending @ refuter / (pending @ limit.inside))
+            kept, pending = np.vstack([kept, pending[first]]), np.delete(pending, first, axis=0)
+    if len(pending):
+        return None
+    for place in reversed(range(len(kept))):  # a tie may have let in one that is not extreme
+        if nearest_mixture(others := np.delete(kept, place, axis=0), kept[place])[1] < 1e-10:
+            kept = others
+    return kept if len(kept) <= most else None
+
+
+def _bordering(maximum: Maximum, limit: Limit) -> Floats:
+    """The facets of the fitted rows that the limit would leave undetermined as new rows."""
+    family, direction = maximum.objective.family, limit.direction
+
+    def merge(*rows: Floats) -> Floats:
+        stacked = np.vstack(rows)
+        stacked = stacked[distinct(stacked, limit.still)[0]]
+        return stacked[np.argsort(stacked @ limit.inside, kind="stable")[:_MOST_BORDERING]]
+
+    def bordering(batch: Batch) -> Floats:
+        found = []
+        for weights, _ in family.margins(batch.outcome):
+            side = maximum.objective.scale.heading((weights * batch.times(direction)).sum(axis=0))
+            weights = weights * side * (batch.outcome.copies > 0)
+            rows = np.flatnonzero(np.isnan(limit.signs_in(batch, weights)))
+            speeds = batch.jacobian(weights, rows) @ limit.space
+            found.append(speeds / lengths(speeds)[:, None])
+        return merge(*found)
+
+    return maximum.objective.batches.reduce(bordering, merge)
