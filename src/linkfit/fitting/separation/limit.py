@@ -80,19 +80,21 @@ class Limit:
 
     def signs_in(self, batch: Batch, weights: Floats) -> Floats:
         """The same for a combination of each row's predictors. An outline gives NaN more often."""
-        few = len(self.inside) <= 2
-        axes = self.space if few else self.space @ _probes(len(self.inside))
+        size = len(self.inside)
+        rising = self._implied if self.outline is None else self._covered
+
+        def speeds(rows: slice | Integers) -> Floats:
+            return batch.jacobian(weights, rows) @ self.space
+
+        if self.outline is not None and 2 * size > len(self.space):  # few rows are then alike
+            return np.concatenate([self._signs(speeds(rows), rising) for rows in batch.pieces()])
+        axes = self.space if size <= 2 else self.space @ _probes(size)
         marks = np.array([(weights * batch.times(axis)).sum(axis=0) for axis in axes.T]).T
         first, copies = distinct(marks, self.still)
-        rising = self._implied if self.outline is None else self._covered
-        if few:
+        if size <= 2:
             return self._signs(marks[first], rising)[copies]
-        pieces = [piece for piece in batch.pieces() if piece.start <= len(first)]
-        chosen = pieces if len(first) == len(batch) else [first[piece] for piece in pieces]
-        speeds = (batch.jacobian(weights, rows) @ self.space for rows in chosen)
-        if self.outline is None:  # each proof serves as many rows as it is shown
-            return self._signs(np.vstack(list(speeds)), rising)[copies]
-        return np.concatenate([self._signs(each, rising) for each in speeds])[copies]
+        pieces = (first[piece] for piece in batch.pieces() if piece.start <= len(first))
+        return self._signs(np.vstack([speeds(rows) for rows in pieces]), rising)[copies]
 
     def _signs(self, speeds: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
         sizes, signs = lengths(speeds), np.zeros(len(speeds))
@@ -106,17 +108,22 @@ class Limit:
         """Which rows the outline or the edges show to rise in the cone, or are facets of it."""
         found = covered([*(self.outline or ()), *self.edges], rows, self.slack)
         if len(self.facets):
-            (facets, marks), rest = self._sorted, rows[~found]
-            nearest = facets[marks.searchsorted(rest @ probe(len(self.inside)))]
-            found[~found] = lengths(nearest - rest) < self.slack
+            (facets, marks), own = self._sorted, rows @ probe(len(self.inside))
+            # A table of rounded products spares most rows the search.
+            cells = (marks * 1e4 + [[-0.5], [0.5]]).astype(np.intp)
+            some = np.flatnonzero(
+                ~found & np.isin((own * 1e4).astype(np.intp), cells, kind="table")
+            )
+            nearest = facets[((marks[1:] + marks[:-1]) / 2).searchsorted(own[some])]
+            found[some] = lengths(nearest - rows[some]) < self.slack
         return found
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
-        """The facets in order of their products with `probe`, and the points midway between."""
+        """The facets in order of their products with `probe`, and those products."""
         marks = self.facets @ probe(len(self.inside))
         order = marks.argsort()
-        return self.facets[order], (marks[order][1:] + marks[order][:-1]) / 2
+        return self.facets[order], marks[order]
 
     @cached_property
     def corners(self) -> Floats:
