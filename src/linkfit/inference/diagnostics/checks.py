@@ -14,6 +14,7 @@ from linkfit.inference.diagnostics.dispersion import evident_overdispersion, ove
 from linkfit.inference.diagnostics.events import too_few_events, too_few_rows
 from linkfit.inference.diagnostics.finding import Finding
 from linkfit.inference.diagnostics.form import non_linearity, proportional_odds
+from linkfit.inference.diagnostics.knots import too_few_knots
 from linkfit.inference.diagnostics.outliers import influential_rows
 from linkfit.inference.diagnostics.posterior import posterior_findings
 from linkfit.inference.diagnostics.quadratic import Quadratic
@@ -54,9 +55,10 @@ def check(fit: Fit) -> Checks:
     """Look for the common ways in which a model is wrong, and say what to try.
 
     The checks are for overdispersion, unequal variance, excess zeros, non-linearity on the link
-    scale, proportional odds, influential rows, collinearity and too few events, each where the
-    family gives it a meaning. The fit's own warnings come first. A departure is a problem only if
-    it is both significant at 1% and large enough to matter. Nothing is refitted.
+    scale, a smooth with too few knots, proportional odds, influential rows, collinearity and too
+    few events, each where the model gives it a meaning. The fit's own warnings come first. A
+    departure is a problem only if it is both significant at 1% and large enough to matter. Nothing
+    is refitted.
 
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
 
@@ -85,6 +87,7 @@ def _findings(fit: Fit) -> dict[str, Finding | None]:
             "unequal_variance": unequal_variance(fit),
             "excess_zeros": excess_zeros(quadratic),
             "non_linearity": non_linearity(quadratic),
+            "too_few_knots": too_few_knots(quadratic),
             "proportional_odds": proportional_odds(quadratic),
             "influential_rows": influential_rows(quadratic),
             "collinearity": collinearity(quadratic),
