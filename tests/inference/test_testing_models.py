@@ -359,3 +359,25 @@ def test_smooths_are_compared_by_aic_and_not_by_deviance():
     for fits, options in [([line, curve], {}), ([curve], {"type": 1}), ([curve], {"test": "lr"})]:
         with pytest.raises(lf.NotApplicableError, match="smooth"):
             lf.anova(*fits, **options)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "link", "p_value"),
+    [
+        ("y", "poisson", "identity", 0.4738),
+        ("y", "gamma", "identity", 0.1776),
+        ("y", "gamma", "inverse", None),
+        ("b", "binomial", "log", 0.8943),
+    ],
+)
+def test_a_first_term_is_needed_where_a_predictor_of_zero_is_impossible(
+    response, family, link, p_value
+):
+    """The p-values are R's. Its own inverse-link fit of these rows does not converge."""
+    data = {"x": range(1, 9), "z": [2, 1, 4, 3, 6, 5, 9, 7], "y": [2, 3, 7, 6, 12, 11, 15, 19]}
+    data["b"] = [1, 1, 0, 1, 0, 0, 1, 0]
+    fit = lf.glm(f"{response} ~ 0 + x + z", data, family, link=link)
+    first, second = lf.anova(fit, type=1).itertuples()
+    assert (first.deviance_drop, first.df, first.p_value) == (np.inf, 1, 0)
+    expected = p_value or lf.anova(fit.update(". ~ . - z"), fit).p_value[1]
+    assert second.p_value == pytest.approx(expected, abs=5e-5)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -94,6 +95,8 @@ class Submodels:
             if (value := held_height(fit, constraints)) is not None:
                 return value, size - len(constraints)
         problem = pose(replace(self.whole.model, family=known), self.columns(dropped))
+        if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
+            return -inf, 0  # a predictor of 0 gives some row no valid mean
         firth = fit.method == "firth"
         value = penalised_height(problem, fit) if firth else height(maximise(problem))
         return value, problem.layout.size
