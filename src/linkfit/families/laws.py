@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from linkfit.arrays import Floats
 
@@ -68,7 +69,15 @@ class Counted(Law):
         return self.frozen.pmf(np.rint(y * self.trials))
 
     def quantile(self, probability: Floats | float) -> Floats:
-        return np.maximum(self.frozen.ppf(probability), 0) / self.trials
+        counts = self.frozen.ppf(probability)
+        if np.isnan(counts).any():  # SciPy gives up on a Poisson's from a mean of about 1e11
+            counts = np.where(np.isnan(counts), self._nearly_normal(probability), counts)
+        return np.maximum(counts, 0) / self.trials
+
+    def _nearly_normal(self, probability: Floats | float) -> Floats:
+        """The Cornish-Fisher quantile, whose error at such a mean is far less than one count."""
+        (mean, variance, skew), z = self.frozen.stats("mvs"), special.ndtri(probability)
+        return np.ceil(mean + np.sqrt(variance) * (z + skew * (z**2 - 1) / 6) - 0.5)
 
     def draw(self, generator: np.random.Generator) -> Floats:
         return np.atleast_1d(self.frozen.rvs(random_state=generator)) / self.trials

@@ -138,9 +138,11 @@ class NegativeBinomial(Family):
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         mean, theta = self.mean(eta), self._shape(eta)
-        if theta > 1e9:  # SciPy's parameters would round away the mean
+        # A larger shape is as good as infinite, and SciPy's parameters would round away the mean.
+        shape = np.minimum(theta, 1e9 * np.fmax(mean, 1))
+        if (shape < theta).all():
             return Counted(scipy_law("poisson", mean))
-        return Counted(scipy_law("nbinom", theta, theta / (theta + mean)))
+        return Counted(scipy_law("nbinom", shape, shape / (shape + mean)))
 
     def _shape(self, eta: Floats) -> float:
         log_shape = np.log(self._theta) if self._theta else np.fmax.reduce(eta[1], initial=-inf)
