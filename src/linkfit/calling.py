@@ -1,7 +1,5 @@
 """What every call that fits a model does first and last."""
 
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +8,7 @@ from typing import Any
 from linkfit.data.ids import check_ids
 from linkfit.data.table import open_data
 from linkfit.design.design import Design
-from linkfit.errors import OptionError
+from linkfit.errors import OptionError, warn_caller
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.problem import Model
@@ -74,9 +72,6 @@ def reworded_warnings(wording: Callable[[str], str]) -> Iterator[None]:
 
 def warn_of(fit: Fit) -> None:
     """Raise the fit's warnings, at the nearest line of code outside linkfit."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
-        frame, level = frame.f_back, level + 1
     for note in fit.notes:
         if note.category:
-            warnings.warn(_WORDING.get()(note.text), note.category, stacklevel=level)
+            warn_caller(_WORDING.get()(note.text), note.category)

@@ -85,7 +85,7 @@ class DependencyError(LinkfitError, ImportError):
 
 
 class LinkfitWarning(UserWarning):
-    """The base of every warning. What a warning says is also kept on the fit."""
+    """The base of every warning. What a fit warns of is also kept on it."""
 
 
 class SeparationWarning(LinkfitWarning):
@@ -98,6 +98,10 @@ class AliasedWarning(LinkfitWarning):
 
 class BoundaryWarning(LinkfitWarning):
     """An estimate lies on the edge of its parameter space."""
+
+
+class PredictionWarning(LinkfitWarning):
+    """The formula gives some rows a mean that the family cannot have, so they get NaN."""
 
 
 class SamplingWarning(LinkfitWarning):
@@ -208,6 +212,14 @@ def attributing(lacking: str, owner: str = "lf.glm") -> Iterator[None]:
     except LinkfitError as error:
         error.args = (attributed(str(error), lacking, owner),)
         raise
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the nearest line of code outside linkfit."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def import_optional(module: str, needed_by: str) -> Any:

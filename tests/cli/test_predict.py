@@ -271,3 +271,11 @@ def test_a_model_with_no_errors_gives_no_empty_intervals(tmp_path, options):
     run(f"fit 'low ~ age' birthwt.csv {options} --save {tmp_path / 'm.json'}")
     line = f"predict {tmp_path / 'm.json'} birthwt.csv --interval confidence"
     assert "no standard errors" in run(line)[2]
+
+
+def test_an_impossible_mean_is_left_empty_and_counted(tmp_path):
+    run(f"fit 'bwt ~ lwt' birthwt.csv --family gamma --save {tmp_path / 'm.json'}")
+    (tmp_path / "new.csv").write_text("id,lwt\n1,\n2,900\n3,120\n")
+    _, out, err = run("predict m.json new.csv --interval confidence", tmp_path)
+    assert pd.read_csv(io.StringIO(out)).prediction_high.isna().tolist() == [True, True, False]
+    assert "1 with no 'lwt' and 1 where the model gives an impossible mean" in flat(err)

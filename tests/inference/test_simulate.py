@@ -117,7 +117,7 @@ def test_separated_rows_are_certain():
         ("poisson", {"trials": 5}, "trials are for a binomial"),
         ("poisson", {"weights": 5}, "Weights do not change"),
         ("poisson", {"draws": 0}, "draws must be"),
-        ("poisson", {"draws": 10**9}, "more than 200,000,000 values"),
+        ("poisson", {"draws": 10**9}, "from 1 to 1,000,000"),
         ("poisson", {"seed": -1}, "seed must be"),
         ("binomial", {"trials": 2.5}, "whole numbers"),
         ("binomial", {"trials": "g"}, "whole numbers"),

@@ -14,7 +14,7 @@ from linkfit.data.table import Table
 from linkfit.design.expression import Expression, evaluate, truly_missing
 from linkfit.design.values import code_map, infinite
 from linkfit.errors import DataError, ReadError, counted, listing, no_such_column
-from linkfit.inference.rowwise.rows import RowWise
+from linkfit.inference.rowwise.rows import RowWise, within
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,11 @@ class Scores:
         for name in self._scorer.fit.design.variables:
             lacking = unexplained & table[name].missing()
             causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
+        if unexplained.any():
+            placed = self._scorer.fit.place(table)
+            refused = within(placed, table)[self._scorer.refused(placed)]
+            causes["where the model gives an impossible mean"] = len(refused)
+            unexplained[refused] = False
         causes["that the model does not determine"] = int(unexplained.sum())
         return _Scored(values, causes)
 

@@ -15,7 +15,7 @@ from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.common.plotted import Plotted
 from linkfit.inference.posterior.parameters import posterior_of
 from linkfit.inference.posterior.predictive import prior_of
-from linkfit.inference.rowwise.responses import Responses, generator
+from linkfit.inference.rowwise.responses import MOST_SETS, Responses, generator
 from linkfit.inference.rowwise.rows import Columns, by_row
 
 Statistic = Callable[[Floats], float]
@@ -116,7 +116,7 @@ def predictive_check(
     """
     posterior_of(fit, "A predictive check")
     critical_value(level)
-    check_whole("draws", draws)
+    check_whole("draws", draws, most=MOST_SETS)
     instead = "Use lf.check on a fit by lf.glm, or check a fit to a sample of the rows."
     fit.model.data.require_memory("A predictive check", instead)
     random, responses = generator(seed), Responses.fitted(fit).repeated(fit)

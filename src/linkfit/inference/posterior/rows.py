@@ -9,6 +9,7 @@ from linkfit.fitting.bayes.sweep import Sweep
 from linkfit.fitting.fit import Placed
 from linkfit.fitting.uncertainty import Draws, Estimates, mean_of_draws, summarise_draws
 from linkfit.inference.posterior.parameters import posterior_of
+from linkfit.inference.rowwise.possible import at_nearest
 
 
 def predicted(family: Family, eta: Floats, scale: str) -> Floats:
@@ -17,12 +18,17 @@ def predicted(family: Family, eta: Floats, scale: str) -> Floats:
     return np.array([each.link.inverse(unbounded(each.value)) for each in readings])
 
 
+def predicted_in_range(family: Family, eta: Floats, scale: str) -> Floats:
+    """The same, where a draw that is past a bound of the mean counts as on it."""
+    return predicted(family, at_nearest(family, eta) if scale == "response" else eta, scale)
+
+
 def drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
     """For each outcome: the rows' posterior means, SDs and highest-density intervals."""
     family, (draws, _) = placed.fit.family, posterior_of(placed.fit)
 
     def of_sweep(sweep: Sweep) -> Floats:
-        outcomes = sweep.values(lambda eta, _: predicted(family, eta, scale))
+        outcomes = sweep.values(lambda eta, _: predicted_in_range(family, eta, scale))
         return np.array([summarise_draws(values, level) for values in outcomes])
 
     found = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
@@ -58,9 +64,9 @@ def _responses(
     random: np.random.Generator,
 ) -> Floats:
     """NaN where a draw gives a row no distribution. A dispersion acts as a weight divided by it."""
-    (low, high), found = family.bounds, np.full(eta.shape[1], np.nan)
+    eta, found = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
     weights = (precision / draws.dispersions[some, None]).ravel()
-    valid = (low < eta[0]) & (eta[0] < high) & (weights > 0)
+    valid = weights > 0
     valid &= np.abs(family.mean(eta)) < (1e15 if family.support == "counts" else np.inf)
     if valid.any():
         found[valid] = family.law(eta[:, valid], 1.0, weights[valid]).draw(random)

@@ -8,6 +8,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, check_whole
 from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
+from linkfit.inference.rowwise.possible import at_nearest
 from linkfit.inference.rowwise.rows import Out, RowWise, opened
 
 _MOST_COUNTS = 10_000
@@ -38,10 +39,12 @@ def count_probabilities(
     check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
 
     def chances(eta: Floats) -> Floats:
-        law = fit.family.law(eta, 1.0)
+        law = fit.family.law(at_nearest(fit.family, eta), 1.0)
         return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
 
     counts = {str(count): count for count in range(up_to + 1)}
-    columns = RowWise(fit, list(counts), lambda placed, _: placed.expected(chances))
+    columns = RowWise(
+        fit, list(counts), lambda placed, _: placed.expected(chances), needs_mean=True
+    )
     found = columns.over(opened(fit, newdata, out), out)
     return found if out is not None else found.rename(columns=counts)

@@ -11,6 +11,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.rowwise.possible import at_nearest, outside
 from linkfit.inference.rowwise.responses import own_dispersion
 
 _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
@@ -24,6 +25,7 @@ _BLOCK = 2**17  # rows times nodes
 def prediction_interval(placed: Placed, precision: Floats, level: float) -> Floats:
     """The two ends for each row, whose prior weight or number of trials is ``precision``."""
     fit, batch, eta = placed.fit, placed.batch, placed.eta()
+    eta = np.where(outside(fit, eta), np.nan, at_nearest(fit.family, eta))
     dispersion, df = _dispersion(fit)
     roots = np.concatenate([_roots(placed, rows) for rows in batch.pieces()], axis=-1)
     if not df > 0:
@@ -109,6 +111,7 @@ class _Mixture:
         moves = np.einsum("jq,jkn->kqn", np.sqrt(widths) * errors, roots)
         etas, (low, high) = eta[:, None] + moves, fit.family.bounds
         valid = (low < etas[0]) & (etas[0] < high)
+        valid |= ~valid.any(axis=0)  # a mean that is fixed on its bound
         self.etas = np.where(valid, etas, eta[:, None])
         self.weights = valid * reduce(np.multiply.outer, weights).reshape(-1, 1)
         self.weights /= self.weights.sum(axis=0)

@@ -1,6 +1,7 @@
 """Predictions, and their intervals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
+from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Reading, unbounded
@@ -17,8 +19,13 @@ from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.common.remembered import settle
 from linkfit.inference.effects.curves import Curves
 from linkfit.inference.estimates.coefficients import table_attributes
-from linkfit.inference.posterior.rows import drawn_predictions, predicted, predictive_interval
+from linkfit.inference.posterior.rows import (
+    drawn_predictions,
+    predicted_in_range,
+    predictive_interval,
+)
 from linkfit.inference.rowwise.mixtures import prediction_interval
+from linkfit.inference.rowwise.possible import is_bounded
 from linkfit.inference.rowwise.precision import Precision, check_length, check_observable
 from linkfit.inference.rowwise.rows import Out, RowWise, opened, within
 
@@ -45,7 +52,8 @@ def predictions(
     Confidence intervals are built on the link scale and then transformed, so they keep to the
     range of the mean. A posterior gives means and highest-density intervals, or the central
     interval of new responses, all draw by draw. With several classes the table is long, with a
-    leading ``outcome``.
+    leading ``outcome``. A row to which the formula gives an impossible mean, such as a
+    probability above 1, is NaN, with a `PredictionWarning`.
 
     Parameters
     ----------
@@ -93,6 +101,17 @@ def predictions(
     return table
 
 
+def on_grid(
+    fit: Fit, grid: Source[Table], scale: str, interval: str, level: float, weights: object = None
+) -> pd.DataFrame:
+    """`predictions` for a curve, which just stops where the mean is impossible."""
+    check_choice("interval", interval, ["confidence", "prediction"])
+    score = replace(scorer(fit, scale, interval, level=level, weights=weights), warns=False)
+    if pd.api.types.is_list_like(weights):
+        check_length(weights, grid)
+    return _long(score.over(opened(fit, grid, None)), list(Curves(fit.family, scale).links))
+
+
 def scorer(
     fit: Fit,
     scale: str = "response",
@@ -112,12 +131,14 @@ def scorer(
     elif weights is not None:
         raise OptionError("weights= goes with interval='prediction'. A mean does not depend on it.")
     if interval is None:
-        means = partial(predicted, fit.family, scale=scale)
+        means = partial(predicted_in_range, fit.family, scale=scale)
         names = outcomes if len(outcomes) > 1 else ["estimate"]
-        return RowWise(fit, names, lambda placed, _: placed.expected(means))
+        return RowWise(fit, names, lambda placed, _: placed.expected(means), scale == "response")
     suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
     names = [field + suffix for suffix in suffixes for field in Estimates._fields]
-    return RowWise(fit, names, partial(_with_intervals, scale, level, precision))
+    return RowWise(
+        fit, names, partial(_with_intervals, scale, level, precision), scale == "response"
+    )
 
 
 def _with_intervals(
@@ -172,5 +193,7 @@ def _estimates(placed: Placed, scale: str, name: str, reading: Reading, level: f
     # A prediction at a limit has no Wald interval: one of zero width would claim certainty.
     centre, link = unbounded(centre), reading.link
     error, low, high = np.where(np.isfinite(centre), spread, np.nan)
+    if scale == "response" and is_bounded(fit.family):
+        centre, low, high = np.clip([centre, low, high], *fit.family.bounds)
     error = error * np.abs(link.slope(centre))
     return Estimates(link.inverse(centre), error, *link.interval(low, high))

@@ -21,7 +21,8 @@ from linkfit.inference.common.remembered import remembered
 from linkfit.inference.rowwise.rows import Columns, by_row
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
-_LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, so that it can be drawn from
+_LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, or far above the data's
+MOST_SETS = 1_000_000  # of simulated responses
 _MOST_VALUES = 200_000_000  # 1.6 GB
 _HELD = 2**20  # rows times draws
 
@@ -80,13 +81,13 @@ class Responses:
             table = by_row(fit, source, partial(etas, some)).to_numpy().T
             for draw, eta in zip(some, np.split(table, len(some)), strict=True):
                 if self.family.support == "counts":
-                    eta = np.vstack([self._countable(eta[0]), eta[1:]])
+                    eta = np.vstack([self._countable(eta[0], fit), eta[1:]])
                 yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
 
-    def _countable(self, eta: Floats) -> Floats:
+    def _countable(self, eta: Floats, fit: Fit) -> Floats:
         link = self.family.link
-        most = link.link(np.array([_LARGEST_DRAWN]))
-        return np.where(link.inverse(eta) > _LARGEST_DRAWN, most, eta)
+        most = np.clip(1e3 * fit.model.totals.average, _LARGEST_DRAWN, 0.99 * _LARGEST_COUNT)
+        return np.where(link.inverse(eta) > most, link.link(np.array([most])), eta)
 
     @property
     def known(self) -> Booleans:

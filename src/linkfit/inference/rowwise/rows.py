@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.source import Source
 from linkfit.data.stream import Stream
 from linkfit.data.table import Table, row_labels
 from linkfit.errors import LimitError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.rowwise.possible import impossible, is_bounded, warn_of_impossible
 
 Columns: TypeAlias = Mapping[str, Floats]
 Out: TypeAlias = str | os.PathLike[str] | None
@@ -33,6 +34,11 @@ class RowWise:
 
     compute: Callable[[Placed, Table], Sequence[Floats] | Floats]
     """The columns for the complete rows of a table, of which there are some."""
+
+    needs_mean: bool = False
+    """Whether a row that has no valid mean gets NaN, with a warning."""
+
+    warns: bool = True
 
     def __call__(self, table: Table) -> dict[str, Floats]:
         """A value for every row of a chunk of new data; NaN where an input is missing."""
@@ -55,11 +61,31 @@ class RowWise:
         if out is not None or chunks.on_cluster:
             from linkfit.data.rowwise import lazy_rows, write_rows
 
-            return lazy_rows(chunks, frame) if out is None else write_rows(chunks, frame, out)
+            if out is None:
+                return lazy_rows(chunks, frame)
+            path = write_rows(chunks, frame, out)
+            if self._counts:
+                warn_of_impossible(fit.family, *chunks.sum(self._tally))
+            return path
         if not chunks.in_memory:
             _check_room(fit.model.data if data is None else data, len(self.names))
-        first, *rest = chunks.each(frame)
-        return pd.concat([first, *rest]) if rest else first
+        frames, tallies = zip(*chunks.each(lambda c: (frame(c), self._tally(c))), strict=True)
+        warn_of_impossible(fit.family, *np.sum(tallies, axis=0))
+        return pd.concat(frames) if len(frames) > 1 else frames[0]
+
+    def refused(self, placed: Placed) -> Booleans:
+        """The rows that get NaN because they have no valid mean."""
+        if self.needs_mean and is_bounded(self.fit.family) and len(placed.batch):
+            return impossible(placed)
+        return np.zeros(len(placed.batch), dtype=bool)
+
+    @property
+    def _counts(self) -> bool:
+        return self.warns and self.needs_mean and is_bounded(self.fit.family)
+
+    def _tally(self, chunk: tuple[Table, Placed]) -> Integers:
+        """The rows to warn of, and all the rows."""
+        return np.array([self._counts and self.refused(chunk[1]).sum(), chunk[0].rows])
 
     def _frame(self, every_row: bool, chunk: tuple[Table, Placed]) -> pd.DataFrame:
         (table, placed), index = chunk, chunk[0].index
@@ -72,7 +98,9 @@ class RowWise:
     def _values(self, table: Table, placed: Placed) -> Floats:
         if not len(placed.batch):
             return np.empty((len(self.names), 0))
-        return np.array(self.compute(placed, table), dtype=float)
+        values = np.array(self.compute(placed, table), dtype=float)
+        values[:, self.refused(placed)] = np.nan
+        return values
 
     def _padded(self, table: Table, placed: Placed) -> Floats:
         values = self._values(table, placed)

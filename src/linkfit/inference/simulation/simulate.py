@@ -1,6 +1,7 @@
 """New responses, from a fit or from a model that is written down."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from math import nan
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Numbers
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data, row_labels
@@ -18,7 +19,9 @@ from linkfit.families import Family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import fractional
 from linkfit.fitting.fit import Fit
+from linkfit.inference.rowwise.possible import outside, warn_of_impossible
 from linkfit.inference.rowwise.responses import (
+    MOST_SETS,
     Responses,
     check_size,
     generator,
@@ -82,7 +85,7 @@ def simulate(
     3    17
     Name: dead, dtype: int64
     """
-    check_whole("draws", draws, optional=True)
+    check_whole("draws", draws, most=MOST_SETS, optional=True)
     random = generator(seed)
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}
@@ -106,17 +109,27 @@ def simulate(
         )
     check_size(len(responses.index), draws or 1)
     with np.errstate(all="ignore"):
-        known, successes = responses.known, trials is not None or response.width == 2
-        laws: Iterator[Law]
+        successes, columns = trials is not None or response.width == 2, {}
+        sets: Iterator[tuple[Booleans, Law]]
+        lost = np.zeros(len(responses.index), dtype=bool)
+
+        def distribution(each: Responses) -> tuple[Booleans, Law]:
+            if isinstance(model, Fit):  # stated coefficients that give no valid mean are refused
+                lost[beyond := outside(model, each.eta) & each.known] = True
+                each = replace(each, eta=np.where(beyond, nan, each.eta))
+            return each.known, each.law()
+
         if isinstance(model, Fit) and model.is_posterior:
-            laws = (each.law() for each in responses.drawn(model, data, draws or 1, random))
+            sets = map(distribution, responses.drawn(model, data, draws or 1, random))
         else:
-            laws = repeat(responses.law(), draws or 1)
-        columns = {}
-        for place, law in enumerate(laws, 1):
+            sets = repeat(distribution(responses), draws or 1)
+        for place, (known, law) in enumerate(sets, 1):
             values = np.full(len(known), nan)
             values[known] = law.draw(random) if known.any() else nan
             columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
+    drawn = isinstance(model, Fit) and model.is_posterior
+    result = "missing in the draws concerned" if drawn else "missing"
+    warn_of_impossible(responses.family, int(lost.sum()), len(lost), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)
     name = "successes" if response.width == 2 else response.label
     return table if draws else table["sim_1"].rename(name)

@@ -20,7 +20,7 @@ from linkfit.inference.effects.grids import filled, values_of
 from linkfit.inference.effects.marginal import marginal_effects
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import Usage, chosen
-from linkfit.inference.rowwise.predictions import predictions
+from linkfit.inference.rowwise.predictions import on_grid, predictions
 from linkfit.inference.views.axis import Axis
 from linkfit.inference.views.thinning import Sample
 
@@ -111,14 +111,8 @@ class Slice:
 
     def curves(self, interval: str, level: float, weights: object = None) -> Floats:
         """The estimate and the interval's two ends, each by outcomes, groups and places."""
-        found = predictions(
-            self.setting.fit,
-            self._grid(self.x.values),
-            self.scale,
-            interval,
-            level=level,
-            weights=weights,
-        )
+        grid = self._grid(self.x.values)
+        found = on_grid(self.setting.fit, grid, self.scale, interval, level, weights)
         ends = found[["estimate", "conf_low", "conf_high"]].to_numpy().T
         return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
 
