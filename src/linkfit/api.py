@@ -10,6 +10,7 @@ from linkfit.fitting.formulas import other_formulas
 from linkfit.fitting.likelihood import fit_model
 from linkfit.fitting.penalised.fit import fit_penalised
 from linkfit.fitting.penalised.net import ElasticNet, check_penalty
+from linkfit.fitting.response import check_whole_weights
 from linkfit.inference.covariance.choice import check_options, chosen_errors
 from linkfit.inference.covariance.design import SurveyDesign, columns_of
 from linkfit.inference.covariance.sandwich import with_errors
@@ -125,6 +126,8 @@ def glm(
             fit, shrinkage = fit_penalised(model, penalty)
         warn_of(fit)
         return Penalised(**vars(fit), refit=refit, shrinkage=shrinkage)
+    if vcov is None and cluster is None:
+        check_whole_weights(model.design, model.family, model.data, model.rows)
     sample = None if survey is None else Sample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted

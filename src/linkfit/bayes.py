@@ -16,8 +16,9 @@ from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.defaults import KINDS
 from linkfit.fitting.bayes.naming import Inherited
 from linkfit.fitting.bayes.nuts import Settings
-from linkfit.fitting.bayes.posterior import METHODS, fit_posterior
+from linkfit.fitting.bayes.posterior import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
 from linkfit.fitting.formulas import other_formulas
+from linkfit.fitting.response import check_whole_weights
 from linkfit.inference.posterior import parameters
 from linkfit.inference.posterior.export import to_arviz
 from linkfit.present.posterior import PosteriorSummary
@@ -149,10 +150,10 @@ def bayes_glm(
     chosen = as_family(family, link)
     check_choice("method", method, METHODS)
     check_choice("default_prior", default_prior, KINDS)
-    check_whole("draws", draws, least=_FEWEST_DRAWS)
-    check_whole("chains", chains)
+    check_whole("draws", draws, least=_FEWEST_DRAWS, most=MOST_DRAWS)
+    check_whole("chains", chains, most=MOST_CHAINS)
     check_whole("seed", seed, least=0, optional=True)
-    check_whole("warmup", warmup, least=20, optional=True)
+    check_whole("warmup", warmup, least=20, most=MOST_DRAWS, optional=True)
     _check_acceptance(target_accept)
     own_seed = np.random.default_rng().integers(2**32) if seed is None else seed
     settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
@@ -160,8 +161,9 @@ def bayes_glm(
     if method == "nuts":
         data = open_data(data, expect=())
         data.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
-    with attributing("family='quasi"):
+    with attributing("family='quasi|survey="):
         model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
+        check_whole_weights(model.design, model.family, model.data, model.rows)
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings
     )

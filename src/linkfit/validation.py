@@ -26,6 +26,7 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure
+from linkfit.fitting.response import any_weights
 from linkfit.inference.common.arguments import check_fits
 from linkfit.inference.predictive.held_out import CrossValidation, Score
 from linkfit.inference.predictive.judged import Judged
@@ -86,7 +87,7 @@ def cross_validate(
     scores, cautions = {}, Counter[str]()
     for fold, label in enumerate(split.labels):
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), any_weights():
                 warnings.simplefilter("ignore", LinkfitWarning)
                 training = sides.data(fold, held_out=False)
                 trained = fit.refit(fit.formula, data=training, frequency=_FREQUENCY, **options)

@@ -92,7 +92,7 @@ CASES = [
     Case(f"inflated ~ {TERMS} + offset(log(exposure))", "zero_inflated_poisson", {"zero": "~ z"}),
     Case(f"spread ~ {TERMS} + offset(log(exposure))", "negative_binomial"),
     Case(f"both ~ {TERMS}", "zero_inflated_negative_binomial", {"zero": "~ z"}),
-    Case(f"inflated ~ {TERMS}", "hurdle_poisson", {"zero": "~ z", "weights": "weight"}),
+    Case(f"inflated ~ {TERMS}", "hurdle_poisson", {"zero": "~ z", "weights": "trials"}),
     Case(f"both ~ {TERMS}", "hurdle_negative_binomial", {"zero": "~ z"}),
     Case(f"grade ~ {TERMS}", "multinomial"),
     Case(f"grade ~ {TERMS}", "ordinal", {"link": "probit"}),

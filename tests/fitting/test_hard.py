@@ -63,7 +63,7 @@ ORDINARY = {
     ),
     "overlap of 1e-9": small("y ~ x", "binomial", x=[-2, -1, 1e-9, 0, 1, 2], y=[0, 0, 0, 1, 1, 1]),
     "overlap in a light row": model(
-        "y ~ row", "binomial", weights="w", y=(row > 14) | (row == 3), w=np.where(row == 3, 1e-9, 1)
+        "y ~ row", "binomial", weights="w", y=(row > 14) | (row == 3), w=np.where(row == 3, 1, 1e9)
     ),
     "one event in a billion trials": small(
         "cbind(yes, no) ~ g", "binomial", g=list("aabb"), yes=[1, 0, 7, 2], no=[1e9, 1e9, 3, 8]
@@ -119,7 +119,11 @@ ORDINARY = {
         f"{family} weights times {scale:g}": model(f"{y} ~ x", family, weights="w", w=w * scale)
         for y, family in [("event", "binomial"), ("count", "poisson"), ("amount", "gamma")]
         for scale in [1e-15, 1e15]
+        if scale > 1 or family != "binomial"  # whose weights are trials
     },
+    "quasibinomial weights times 1e-15": model(
+        "event ~ x", "quasibinomial", weights="w", w=w * 1e-15
+    ),
     "weights over 24 orders": model("count ~ x + z", "poisson", weights="w", w=10.0 ** (row % 25)),
     "one row of overwhelming weight": model(
         "measure ~ x + z", "gaussian", weights="w", w=np.where(row == 3, 1e14, 1)
@@ -215,7 +219,7 @@ SEPARATED = {
     ),
     "huge weights": model("y ~ g + x", "binomial", weights="w", y=event * (g != "c"), w=w * 1e12),
     "light level": model(
-        "y ~ g + x", "binomial", weights="w", y=event * (g != "c"), w=np.where(g == "c", 1e-12, 1)
+        "y ~ g + x", "binomial", weights="w", y=event * (g != "c"), w=np.where(g == "c", 1, 1e12)
     ),
     "grouped rows": small("cbind(y, 9 - y) ~ x", "binomial", x=[1, 2, 3, 4], y=[0, 0, 4, 9]),
     "proportions": model("y ~ g + x", "quasibinomial", y=(w / 6).mask(g == "b", 1)),

@@ -327,7 +327,8 @@ def test_r2_of_a_survey_does_not_depend_on_the_scale_of_its_weights():
 
 
 @pytest.mark.parametrize(
-    ("options", "reason"), [({"cluster": "age"}, "clusters"), ({"weights": "age / 7"}, "whole")]
+    ("options", "reason"),
+    [({"cluster": "age"}, "clusters"), ({"weights": "age / 7", "vcov": "HC0"}, "whole")],
 )
 def test_delong_needs_independent_observations(options, reason):
     result = lf.roc(logistic(**options), newdata=BIRTHWT)

@@ -18,7 +18,7 @@ GROUPED = "cbind(Menarche, Total - Menarche) ~ Age"
     [
         ("low ~ lwt", BIRTHWT, {}, ["only successes", "only successes", ""]),
         ("low ~ smoke", BIRTHWT, {}, ["cbind", "cbind", "only 2 distinct"]),
-        ("low ~ lwt", BIRTHWT, {"weights": "age / 7"}, ["cbind", "cbind", "whole numbers"]),
+        ("low ~ lwt", BIRTHWT, {"weights": "age / 7", "vcov": "HC0"}, ["robust"] * 3),
         ("low ~ lwt", BIRTHWT, {"vcov": "HC0"}, ["robust"] * 3),
         ("bwt ~ lwt", BIRTHWT, {"family": "gamma"}, ["estimates its dispersion"] * 3),
         ("ftv ~ age", BIRTHWT, {"family": "negative_binomial"}, ["not chi-square"] * 3),

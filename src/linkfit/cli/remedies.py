@@ -22,7 +22,7 @@ _PHRASES = {
     r"\blf\.(?:glm|ElasticNet)'s (?=\w+=)": "",
     r"family=lf\.families\.Tweedie\(power=([\d.]+)\)": r"--family tweedie --power \1",
     r"\bsurvey=(?=[,.]?(\s|$))": "survey design",
-    r"\b(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
+    r"\b(?:survey=)?(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
     r"\blf\.bayes_glm\b(?!\()": "--bayes",
     r"\band give it as a number\b": "and give it as --alpha",
     r"\blf\.load opens only what m\.save\(path\) writes.*": "Give a file that fit --save wrote.",

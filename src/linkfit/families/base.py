@@ -132,6 +132,9 @@ class Family(ABC):
     takes_event: ClassVar[bool] = False
     """Whether some responses may be censored."""
 
+    weighs_cases: ClassVar[bool] = False
+    """Whether a prior weight can only be a number of trials or cases, and so must be whole."""
+
     support: ClassVar[Literal["amounts", "counts", "trials", "classes"]] = "amounts"
     """What the response is. With "classes" it is a class's code, and has no mean or variance."""
 

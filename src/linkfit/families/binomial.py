@@ -1,12 +1,13 @@
 """Successes out of trials."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ResponseError, listing
 from linkfit.families.base import Derivatives, Response
 from linkfit.families.exponential import ExponentialFamily
@@ -125,29 +126,51 @@ def _logistic(y: Floats, eta: Floats) -> Derivatives:
     return Derivatives(value, [score], {(0, 0): odds})
 
 
+def _nearest_share(y: Floats, trials: Floats | float) -> Floats:
+    """The nearest proportion that so many trials can give."""
+    return np.rint(y * trials) / np.maximum(np.rint(trials), 1)
+
+
+def _is_rounded_share(y: Floats, trials: Floats | float) -> Booleans:
+    """Which proportions are of whole successes, written to two decimals or more: 0.33 of 3."""
+    gap, found = np.abs(y - _nearest_share(y, trials)), np.zeros(len(y), dtype=bool)
+    for decimals in range(2, 7):
+        written = np.abs(y - y.round(decimals)) <= 1e-7 * y  # as far as single precision goes
+        found |= written & (gap <= 0.5001 * 10.0**-decimals)
+    return found
+
+
 class Binomial(QuasiBinomial):
     """A 0/1 response, ``cbind(successes, failures)``, or a proportion weighted by its trials."""
 
     name = "binomial"
     estimates_dispersion = False
-    has_likelihood = True
+    has_likelihood = weighs_cases = True
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
         if outcome.binary and outcome.trials is None:
             return
         y, trials = outcome.y, outcome.precision if outcome.trials is None else outcome.trials
-        # R's tolerance: a proportion may have been rounded when it was written down.
-        inexact = fractional(y * trials, 1e-3) | fractional(np.asarray(trials), 1e-3)
+        inexact = fractional(y * trials, 1e-3)  # R's tolerance
+        if outcome.trials is None and inexact.any():
+            inexact &= ~_is_rounded_share(y, trials)
+        inexact |= fractional(np.asarray(trials), 1e-3)
         yield Fault(
             inexact & (y > 0) & (y < 1) if outcome.trials is None else inexact,
             "whole numbers of successes and trials",
             "not a whole number of successes",
             "Give the trials, as cbind(successes, failures) or as weights. For proportions that "
-            "are not counts, use family='quasibinomial'.",
+            "are not counts, use family='quasibinomial'. Sampling weights go in "
+            "survey=lf.SurveyDesign(weights=...).",
         )
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
+        if outcome.trials is None and not outcome.binary:  # as R does, undo any rounding
+            shares = (outcome.y > 0) & (outcome.y < 1) & (outcome.precision > 0)
+            outcome = replace(
+                outcome, y=np.where(shares, _nearest_share(outcome.y, outcome.precision), outcome.y)
+            )
         y, weight = outcome.y, outcome.precision
         trials = weight if outcome.trials is None else outcome.trials
         ways = -np.log1p(trials) - special.betaln(1 + y * trials, 1 + (1 - y) * trials)

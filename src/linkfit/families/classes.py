@@ -20,7 +20,7 @@ AHEAD = 8192.0
 class ClassFamily(Family):
     """The response is a class's code. `readings` has the probability of each class."""
 
-    support = "classes"
+    support, weighs_cases = "classes", True
     levels: tuple[str, ...] = ("0", "1")  # until the response says otherwise
 
     def for_response(self, response: Response) -> Self:

@@ -25,6 +25,7 @@ class TwoPart(Family):
     """What zero-inflated and hurdle families share."""
 
     default_link, takes_other_links, support = "log", False, "counts"
+    weighs_cases = True
     count: ClassVar[Family]
     zero_limits: ClassVar[Mapping[int, str]]
     shape_limits: ClassVar[Mapping[int, str]] = {

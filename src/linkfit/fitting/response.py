@@ -1,6 +1,10 @@
 """Check the response against the family's support, and total it, in one pass."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 
@@ -10,7 +14,9 @@ from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
 from linkfit.errors import DataError, ResponseError, counted, listing
 from linkfit.families import Family
-from linkfit.families.outcome import Fault
+from linkfit.families.outcome import Fault, fractional
+
+_ANY_WEIGHTS = ContextVar("any weights", default=False)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,46 @@ def checked_totals(
             "or no trials. Check the weights."
         )
     return Totals(float(observations), float(weight), float(response / weight))
+
+
+def check_whole_weights(
+    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
+) -> None:
+    """Refuse weights that the likelihood would take for trials or cases, and that are not whole.
+
+    Robust errors and penalised fits need no such check: they ignore the weights' scale.
+    """
+    if _ANY_WEIGHTS.get() or not family.weighs_cases or "weights" not in design.inputs.extras:
+        return
+
+    def inspect(chunk: Rows) -> list[tuple[int, int, float]]:
+        weights = chunk.extras["weights"]
+        wrong = np.flatnonzero(fractional(weights, 1e-3) | ((weights > 0) & (weights < 0.5)))
+        return [(len(wrong), int(chunk.positions[i]), float(weights[i])) for i in wrong[:1]]
+
+    if found := rows.reduce(inspect, add):
+        count, (_, position, value) = sum(each[0] for each in found), found[0]
+        name, trials = design.inputs.extras["weights"], family.support == "trials"
+        quasi = " For weights that divide a variance, use family='quasibinomial'."
+        raise ResponseError(
+            f"The {family.name} family takes weights for numbers of "
+            f"{'trials' if trials else 'cases'}, but "
+            f"{'the weight' if name == '`(weights)`' else repr(name)} is not a whole number in "
+            f"{count:,} of {counted(design.rows_used, 'row')} (first: "
+            f"{row_name(row_labels(data, [position])[0])}, which has {value:.10g}). Sampling "
+            "weights would then give wrong standard errors: they go in "
+            f"survey=lf.SurveyDesign(weights=...).{quasi * trials}"
+        )
+
+
+@contextmanager
+def any_weights() -> Iterator[None]:
+    """Waive `check_whole_weights` for the fits of a block, whose errors will not be used."""
+    token = _ANY_WEIGHTS.set(True)
+    try:
+        yield
+    finally:
+        _ANY_WEIGHTS.reset(token)
 
 
 def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:

@@ -17,7 +17,9 @@ from linkfit.data.table import open_data
 from linkfit.design.design import Design
 from linkfit.errors import LinkfitError, attributed, attributing, counted, listing
 from linkfit.families import Family, Link, Multinomial
+from linkfit.families.outcome import fractional
 from linkfit.fitting.penalised.softmax import Softmax, fit_softmax
+from linkfit.inference.rowwise.possible import at_nearest, outside, warn_of_impossible
 from linkfit.sklearn.features import table_of
 
 SLIGHT_RIDGE = lf.ElasticNet(alpha=1e-8, l1_ratio=0)
@@ -81,10 +83,16 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         formula = f"{name} ~ {terms}{'' if self.fit_intercept else ' - 1'}"
         data = open_data(table.assign(**{name: response}), threads=self.threads)
 
+        # Weights that count no cases leave only robust errors with a meaning.
+        sampled = family.weighs_cases and weights is not None and fractional(weights).any()
+
         def fit(penalty: lf.ElasticNet | None) -> lf.Result | Softmax:
             if penalty is None or not isinstance(family, Multinomial):
+                vcov = "HC0" if sampled and penalty is None else None
                 with reworded_warnings(partial(attributed, lacking=_OPTIONS_OF_GLM)):
-                    return lf.glm(formula, data, family, weights=weights, penalty=penalty)
+                    return lf.glm(
+                        formula, data, family, weights=weights, vcov=vcov, penalty=penalty
+                    )
             model, _ = open_model(formula, data, family, {"weights": weights})
             return fit_softmax(model, penalty)
 
@@ -127,6 +135,15 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
                 "X. Remove the columns that the fit warned of, or the terms that give NA."
             )
         return eta
+
+    def _valid_eta(self, features: Any) -> Floats:
+        """The same, with NaN and a warning where they give a mean that the family cannot have."""
+        eta, fit = self._eta(features), self._predictor
+        if isinstance(fit, Softmax):
+            return eta
+        beyond = outside(fit, eta)
+        warn_of_impossible(fit.family, int(beyond.sum()), len(beyond))
+        return np.where(beyond, np.nan, at_nearest(fit.family, eta))
 
 
 @contextmanager

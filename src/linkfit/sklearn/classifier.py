@@ -76,7 +76,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The probabilities, with a column for each of ``classes_``."""
-        eta = self._eta(X)
+        eta = self._valid_eta(X)
         with np.errstate(all="ignore"):
             return self._predictor.family.class_probabilities(eta)[self._places].T
 

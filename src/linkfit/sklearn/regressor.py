@@ -86,5 +86,5 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """The expected response in each row."""
-        eta = self._eta(X)
+        eta = self._valid_eta(X)
         return self._predictor.family.mean(eta)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.design import limits
 from linkfit.engine.newton import Ending, Optimum
 from linkfit.errors import FormulaError, NotApplicableError, SamplingWarning, listing
 from linkfit.fitting.bayes.convergence import convergence
@@ -32,6 +33,10 @@ METHODS = "nuts", "laplace", "prior"
 _STRAINED = 2.0  # prior standard deviations
 _AMPLE = 4000  # draws
 _THINNING = 4
+
+MOST_DRAWS, MOST_CHAINS = 1_000_000, 1_000
+MOST_IN_ALL = 4_000_000  # draws over all the chains, with their warm-up
+MOST_VALUES = 100_000_000  # and those times the parameters: 800 MB
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ def fit_posterior(
             raise FormulaError(
                 "The formula has no coefficients to draw. Add a term or an intercept."
             )
+        _check_size(settings, problem.layout.size)
         prior, objective = joint_prior(problem, priors, default_prior), problem.objective
         mode = None if method == "prior" else find_mode(problem, prior)
         points, draws, sampling = _drawn(problem, prior, mode, method, settings)
@@ -139,6 +145,13 @@ def _strained(prior: JointPrior, mean: Floats) -> Iterator[Note]:
             f"The posterior of {listing(names, most=4)} is far out in its default prior, which "
             "may be holding it back. Try default_prior='student_t', or give a prior of your own."
         )
+
+
+def _check_size(settings: Settings, parameters: int) -> None:
+    total = settings.chains * (settings.draws + (settings.warmup or 0))
+    remedy = "Ask for fewer draws or chains."
+    limits.check(total, MOST_IN_ALL, "The chains would make {} draws in all", remedy)
+    limits.check(total * parameters, MOST_VALUES, "The draws would have {} values", remedy)
 
 
 def _check(model: Model) -> None:
