@@ -86,7 +86,7 @@ def _repacked(file: IO[bytes]) -> zipfile.ZipFile:
     """
     with (
         zipfile.ZipFile(file) as source,
-        zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy,
+        zipfile.ZipFile(packed := io.BytesIO(), "w") as copy,
     ):
         for name in dict.fromkeys(source.namelist()):
             with source.open(name) as part, copy.open(name, "w", force_zip64=True) as same:
