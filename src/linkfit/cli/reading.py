@@ -33,6 +33,7 @@ class Reading:
     decimal: Annotated[Literal[".", ","] | None, option("MARK", "The decimal mark: . or ,")] = None
     encoding: Annotated[str | None, option("NAME", "The text encoding, such as cp1250.")] = None
     missing: Annotated[list[str] | None, option("WORD", "Means missing. Repeatable.")] = None
+    text: Annotated[list[str] | None, option("COLUMN", "Read it as typed. Repeatable.")] = None
     value_labels: Annotated[bool, Option(help="Take SPSS and Stata value labels as levels.")] = True
 
     def open(

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from linkfit.errors import counted, listing, read_option
+from linkfit.errors import DataError, counted, listing, read_option
+
+_LISTS = "missing", "text"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,9 @@ class Notation:
     missing: tuple[str, ...] = ()
     value_labels: bool = True
 
+    text: tuple[str, ...] = ()
+    """The columns that were read as they were typed."""
+
     units: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The percent or currency sign of each column that has one.
 
@@ -34,12 +39,12 @@ class Notation:
     def of(entries: Mapping[str, Any]) -> "Notation":
         """The reverse of `entries`."""
         known = {each.name: entries[each.name] for each in fields(Notation) if each.name in entries}
-        return replace(Notation(**known), missing=tuple(entries.get("missing", ())))
+        return Notation(**known | {name: tuple(entries.get(name, ())) for name in _LISTS})
 
     def entries(self) -> dict[str, Any]:
         """The fields that are not at their defaults, as JSON would hold them."""
         found = {name: value for name, value in vars(self).items() if value != vars(PLAIN)[name]}
-        return found | ({"missing": list(self.missing)} if self.missing else {})
+        return found | {name: list(found[name]) for name in _LISTS if name in found}
 
     def for_columns(self, names: Iterable[str]) -> "Notation":
         """What a model keeps, whose columns of numbers are these. It says nothing of others."""
@@ -68,6 +73,9 @@ class Metadata:
     non_answers: Mapping[str, list[str]] = field(default_factory=dict)
     """The labels, such as "Refused", of the codes that were made missing among numbers."""
 
+    spellings: Mapping[str, list[str]] = field(default_factory=dict)
+    """Two ways in which a column wrote one number, such as 1.1 and 1.10."""
+
     skipped: list[str] = field(default_factory=list)
     """The titles, notes, units and totals that were left out."""
 
@@ -92,6 +100,15 @@ class Metadata:
         if isinstance(entries := attrs.get("notation"), dict):
             found["notation"] = Notation.of(entries)
         return Metadata(**found)
+
+    def check_spellings(self, name: str, to_merge: str) -> None:
+        """Refuse a column of numbers as levels or ids, if two that were typed became one."""
+        if pair := self.spellings.get(name):
+            raise DataError(
+                f"{name!r} holds {listing(map(repr, pair))}, which were read as one number. If "
+                f"they are different codes, use {read_option('text', name)}. If they are the "
+                f"same, {to_merge}."
+            )
 
     def notes(self, columns: Iterable[str], labels: Iterable[str]) -> Iterator[str]:
         """What the reader assumed or left out, for a result that uses these columns.

@@ -45,6 +45,7 @@ def scan(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     missing: str | float | Iterable[str | float] = (),
+    text: str | Iterable[str] = (),
 ) -> "Stream[Table]":
     """Open Parquet or delimited text as data that is read a chunk at a time, whatever its size.
 
@@ -59,7 +60,7 @@ def scan(
         The most rows in a chunk. The default is 65,536, or fewer beyond 64 columns.
     progress
         Whether to show a bar for each pass, on standard error. By default, only on a terminal.
-    header, rows, skip, keep, delimiter, decimal, encoding, missing
+    header, rows, skip, keep, delimiter, decimal, encoding, missing, text
         As for `read`.
 
     Returns
@@ -86,6 +87,7 @@ def scan(
         decimal=decimal,
         encoding=encoding,
         missing=missing,
+        text=text,
     )
     return _stream(_File.at(path), options, chunk_rows, progress, 0)
 

@@ -15,7 +15,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.design.blocks import Blocks, Rows
 from linkfit.design.contrasts import CONTRASTS
-from linkfit.design.expression import columns_of, raw_columns, unseen_level
+from linkfit.design.expression import Raw, columns_of, raw_columns, unseen_level
 from linkfit.design.faults import refuse
 from linkfit.design.frame import Frame, Inputs
 from linkfit.design.learner import Learner
@@ -141,6 +141,8 @@ class Design:
         """The same design, in which each value of a numeric response is a level, in order."""
         if self.response.levels is not None or self.response.width != 1:
             return self
+        if isinstance(column := self.inputs.expressions.get(self.inputs.response or ""), Raw):
+            data.metadata.check_spellings(column.label, "write them alike in the file")
         responses = data.map(lambda table: Numbers(np.asarray(self.rows(table).response)))
         levels = responses.sum(partial(Tally.occurring, self.response.label)).used()
         return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))

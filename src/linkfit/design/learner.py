@@ -14,6 +14,7 @@ from linkfit.design.passes import Chunks
 from linkfit.design.sample import Piece, Sample, tally_of
 from linkfit.design.schema import Schema
 from linkfit.design.summaries.tally import Tally
+from linkfit.design.syntax import quoted
 from linkfit.design.values import DESCRIPTIONS, numbers
 from linkfit.errors import DataError
 
@@ -36,6 +37,7 @@ class Learner:
             partial(self._check_finite, expression),
             partial(self._tally, expression),
             partial(self._codes, expression),
+            partial(self._check_spellings, expression),
         )
 
     def not_numbers(self, expression: Expression, needed_by: str) -> DataError:
@@ -51,6 +53,12 @@ class Learner:
     def _codes(self, expression: Expression) -> Mapping[str, float] | None:
         column = column_behind(expression)
         return None if column is None else self.schema.metadata.codes.get(column.label, {})
+
+    def _check_spellings(self, expression: Expression) -> None:
+        if isinstance(expression, Raw) and expression.kind == "number":
+            term = quoted(expression.label)
+            merged = f"write as.numeric({term}) in place of {term}"
+            self.schema.metadata.check_spellings(expression.label, merged)
 
     def _pieces(self, expression: Expression) -> Chunks[Piece]:
         return self.data.map(partial(_piece, expression, self.frequency))

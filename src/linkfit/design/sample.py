@@ -52,6 +52,9 @@ class Sample:
     codes: Callable[[], Mapping[str, float] | None]
     """What the file coded each level as, if it said. None, if the formula lists the levels."""
 
+    check_spellings: Callable[[], None]
+    """Refuses numbers as labels, if the file wrote one of them in two ways."""
+
     @property
     def term(self) -> str:
         """The label as a formula spells it."""
@@ -67,6 +70,7 @@ class Sample:
 
     def counts(self) -> dict[str, int]:
         """The rows at each level, in order."""
+        self.check_spellings()
         try:
             return self.tally().ordered()
         except ManyLevelsError as error:

@@ -86,6 +86,7 @@ class Folds:
         model.data.expect(splitting.columns)
         chunks, count, seed = model.data.zip(model.rows), splitting.folds, int(splitting.seed)
         if isinstance(count, str):
+            check_ids(model.data, count, "folds")
             given = ByColumn.of(chunks, model.family, count)
             return Folds(model, given, given.labels, f"{len(given.labels)} folds given by {count}")
         rule: ByGroup | ByStratum

@@ -33,6 +33,7 @@ def read(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     missing: str | float | Iterable[str | float] = (),
+    text: str | Iterable[str] = (),
     value_labels: bool = True,
 ) -> pd.DataFrame:
     r"""Read delimited or aligned text, Excel, ODS, SPSS, Stata, SAS, Parquet or Feather.
@@ -61,6 +62,8 @@ def read(
         The text encoding, if it is neither Unicode nor Windows Western (cp1252).
     missing
         Words or numbers that mean missing, besides the usual ones.
+    text
+        Columns to read as they were typed, such as codes in which 1.1 and 1.10 differ.
     value_labels
         False keeps the codes of an SPSS or Stata file in place of their labels.
 
@@ -88,6 +91,7 @@ def read(
         decimal=decimal,
         encoding=encoding,
         missing=missing,
+        text=text,
         value_labels=value_labels,
     )
     return read_table(source, options)[0]

@@ -1,6 +1,6 @@
 """Give columns of text their types. A column that could be meant in two ways stays text."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from linkfit.data.read.cells import Cells
 from linkfit.data.read.dates import read_dates, read_durations
 from linkfit.data.read.missing import MISSING, MISSING_UNLESS_LABELS, codes, doubtful, without
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.text import tidy
+from linkfit.data.read.text import chunks_of, tidy
 from linkfit.data.threads import threaded_map
 
 
@@ -28,6 +28,8 @@ class _Examined:
     values: Cells
     readings: numbers.Readings = field(default_factory=numbers.Readings)
     date_order: str | None = None
+    spellings: Mapping[str, list[str]] = field(default_factory=dict)
+    """Under each decimal mark, any two ways in which it writes one number."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,20 @@ class Typed:
     decimal: str | None
     unit: str
     date_order: str | None
+    spellings: list[str]
 
 
 class Columns:
     """A table's columns, each typed when it is first asked for."""
 
-    def __init__(self, cells: Sequence[Cells], options: ReadOptions, delimiter: str | None) -> None:
-        self.cells, self.options = cells, options
+    def __init__(
+        self,
+        cells: Sequence[Cells],
+        options: ReadOptions,
+        delimiter: str | None,
+        as_text: Collection[int] = (),
+    ) -> None:
+        self.cells, self.options, self.as_text = cells, options, as_text
         # A fitted file speaks for this one only if the two have the same dialect.
         self.like = options.like if options.like.delimiter == delimiter else PLAIN
         self.usual_mark = "," if "," in (usual_mark(delimiter), options.like.decimal) else "."
@@ -69,6 +78,7 @@ class Columns:
                 decimal=mark or None,
                 unit="" if mark is None else column.readings.unit,
                 date_order=column.date_order,
+                spellings=[] if mark is None else column.spellings.get(mark, []),
             )
         return self.typed[place]
 
@@ -85,7 +95,11 @@ class Columns:
     def _examined(self, place: int) -> _Examined:
         if place not in self.examined:
             cells, missing = self.cells[place], self.options.missing
-            self.examined[place] = _examine(cells, missing, self.like.date_order)
+            if place in self.as_text:
+                text = cells.map(lambda block: tidy(block.cast(pa.string())))
+                self.examined[place] = _labels(text, missing)
+            else:
+                self.examined[place] = _examine(cells, missing, self.like.date_order)
         return self.examined[place]
 
 
@@ -98,19 +112,32 @@ def _examine(cells: Cells, missing: Collection[str], date_order: str | None) -> 
     if cells.type == pa.float64():  # a sheet's numbers, which are floats even when whole
         return _Examined(cells.cast(pa.int64()) or cells)
     if not cells.is_blank() and (plain := numbers.plain_readings(cells)):
-        return _Examined(cells, plain)
+        return _numbers(cells, plain, missing)
     cells = cells.map(tidy)
     values = cells.map(partial(without, spellings={*MISSING, *MISSING_UNLESS_LABELS, *missing}))
     if values.is_blank():
         return _Examined(values.map(lambda block: block.cast(pa.float64())))
     if readings := numbers.readings(values):
-        return _Examined(values, readings)
+        return _numbers(values, readings, missing)
     if values.all_match("(?i:true|false)"):
         return _Examined(values.map(lambda block: pc.equal(pc.ascii_lower(block), "true")))
     if dates := read_dates(values, date_order):
         return _Examined(dates[0], date_order=dates[1])
     if durations := read_durations(values):
         return _Examined(durations)
+    return _labels(cells, missing)
+
+
+def _numbers(text: Cells, readings: numbers.Readings, missing: Collection[str]) -> _Examined:
+    spellings = {
+        mark: numbers.two_spellings(text, values, mark, codes(missing))
+        for mark, values in readings.by_mark.items()
+        if values.type == pa.float64() and not readings.unit
+    }
+    return _Examined(text, readings, spellings=spellings)
+
+
+def _labels(cells: Cells, missing: Collection[str]) -> _Examined:
     surely = MISSING.difference(*map(doubtful, cells))
     return _Examined(cells.map(partial(without, spellings={*surely, *missing})))
 
@@ -132,6 +159,5 @@ def to_series(column: Typed, block: int) -> "pd.Series[Any]":
         text = values.to_pandas().astype(TEXT)
         return text.mask(text.isna()) if values.null_count else text
     # Joined by NumPy, because a view of Arrow's memory could not be edited.
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks]
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks_of(values)]
     return pd.Series(np.concatenate(parts or [np.empty(0)]), copy=False)

@@ -19,7 +19,7 @@ from linkfit.data.read.outline import Outline
 from linkfit.data.read.row_names import are_row_names, counts_rows
 from linkfit.data.read.summary_rows import Verdict, find_summaries
 from linkfit.data.read.text import PADDING, tidy
-from linkfit.errors import ReadError, listing, read_option
+from linkfit.errors import ReadError, listing, no_such_column, read_option
 
 _MOST_LISTED = 1000
 
@@ -123,7 +123,10 @@ class Arrangement:
             date_order=_only({each.date_order for each in columns.values()}),
             units={name: each.unit for name, each in columns.items() if each.unit},
         )
-        return {**self.found, "notation": notation}
+        spellings = {name: each.spellings for name, each in columns.items() if each.spellings}
+        return {**self.found, "notation": notation} | (
+            {"spellings": spellings} if spellings else {}
+        )
 
     def frame(self, block: int = 0, start: int = 0) -> pd.DataFrame:
         """One block of the table, whose first row has this number."""
@@ -152,12 +155,13 @@ def arrange(
     listed = _not_observations(grid, options, skipped)
     if omitted := sorted({*skipped, *listed}):
         grid = grid.without(omitted)
-    columns = Columns(grid.cells, options, grid.delimiter)
+    names = column_names(grid.heading.names, len(grid.cells))
+    if len(names) < len(grid.cells):
+        names = _with_unnamed_column(names, Columns(grid.cells, options, grid.delimiter))
+    called = [name or f"V{place}" for place, name in enumerate(names, 1)]
+    columns = Columns(grid.cells, options, grid.delimiter, _as_text(called, options))
     if sum(grid.sizes) > 10_000:
         columns.examine(range(len(columns)) if at_hand is None else at_hand, threads)
-    names = column_names(grid.heading.names, len(columns))
-    if len(names) < len(columns):
-        names = _with_unnamed_column(names, columns)
     kept = [at for at in range(len(columns)) if names[at] or not _is_empty(columns[at].values)]
     row_names = None
     is_unnamed = grid.heading.names and len(kept) > 1 and not names[kept[0]]
@@ -170,8 +174,15 @@ def arrange(
         "not_unicode": grid.not_unicode,
     }
     found = {key: value for key, value in found.items() if value}
-    shown = [names[at] or f"V{at + 1}" for at in kept]
+    shown = [called[at] for at in kept]
     return Arrangement(columns, grid.sizes, kept, shown, row_names, omitted, found, grid.delimiter)
+
+
+def _as_text(names: Sequence[str], options: ReadOptions) -> set[int]:
+    """The columns that are to stay text. Those of a fitted file need not be in this one."""
+    if absent := [name for name in options.text if name not in names]:
+        raise ReadError(no_such_column(absent[0], names))
+    return {at for at, name in enumerate(names) if name in (*options.text, *options.like.text)}
 
 
 def _not_observations(grid: Grid, options: ReadOptions, skipped: set[int]) -> dict[int, str]:

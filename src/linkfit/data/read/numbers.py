@@ -1,7 +1,7 @@
 """Numbers as people write them: with either decimal mark, grouped digits, money or percent."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,13 +11,25 @@ import pyarrow.compute as pc
 
 from linkfit.arrays import Floats
 from linkfit.data.read.cells import Cells
-from linkfit.data.read.text import any_true, cast_or_none, matches, tidy
+from linkfit.data.read.text import (
+    PROBE,
+    among,
+    any_true,
+    cast_or_none,
+    chunks_of,
+    end_bytes,
+    matches,
+    text_bytes,
+    tidy,
+)
 
 _SIGN = "[-+\u2212]?"
 _GAP = "[ \xa0\u2009\u202f]"
 _GROUP_MARK = f"(?:{_GAP}|['\u2019])"
 _CURRENCY = "[$€£¥₹]"
 _EXACT_WHOLE = 2**53  # above this, floats skip whole numbers
+_LONGEST_CODE = 12
+_MOST_CODES = 100_000
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -119,6 +131,75 @@ def leniently(values: pa.Array, mark: str) -> Floats:
         plain = cast_or_none(_plainly_written(values, mark), pa.float64())
     found = np.full(len(values), np.nan) if plain is None else np.asarray(plain, dtype=float)
     return np.where(np.isfinite(found), found, np.nan)
+
+
+def two_spellings(text: Cells, numbers: Cells, mark: str, ignored: Sequence[float]) -> list[str]:
+    """Two ways in which a column writes one number, as 1.1 and 1.10; none, if it has no such pair.
+
+    Numbers that are long, or very many, are no codes.
+    """
+    if (pc.max(pc.binary_length(text[0][:PROBE])).as_py() or 0) > _LONGEST_CODE:
+        return []
+    if mark and _is_padded_alike(text, mark):
+        return []
+    first: dict[float, str] = {}
+    for words, values in zip(text, numbers, strict=True):
+        for word, value in _with_spare_zero(words, values):
+            if value in ignored:
+                continue
+            if first.setdefault(value, word).lstrip("-") != word.lstrip("-"):  # -0.0 is 0.0
+                return [first[value], word]
+        if len(first) > _MOST_CODES:
+            return []
+    # What is left is a number that has a spare zero in some rows and none in others.
+    shortest = {_shortest(word): word for word in first.values()}
+    for words in text if shortest else ():
+        shorter = words.filter(pc.less_equal(pc.binary_length(words), max(map(len, shortest))))
+        if found := shorter.filter(among(shorter, shortest))[:1].to_pylist():
+            return [found[0], shortest[found[0]]]
+    return []
+
+
+def _is_padded_alike(text: Cells, mark: str) -> bool:
+    """Whether last zeros only fill up a least number of decimals, as programs write them.
+
+    Such a column has one spelling of each number, and its bytes tell that quickly.
+    """
+    fewest, most_padded = _LONGEST_CODE, 0
+    for part in (part for block in text for part in chunks_of(block)):
+        bounds, letters = text_bytes(part)
+        is_mark, ends = letters == ord(mark), bounds[1:]
+        if part.null_count:
+            ends = ends[np.diff(bounds) > 0]
+        if np.count_nonzero(is_mark) != len(ends):
+            return False
+        decimals = ends - 1 - np.flatnonzero(is_mark)
+        fewest = decimals.min(initial=fewest)
+        most_padded = (decimals * (letters.take(ends - 1) == ord("0"))).max(initial=most_padded)
+    return bool(most_padded <= fewest)
+
+
+def _shortest(word: str) -> str:
+    """A number without its spare zeros.
+
+    >>> _shortest("1.10"), _shortest("010"), _shortest("20,00"), _shortest("0.50")
+    ('1.1', '10', '20', '0.5')
+    """
+    word = re.sub("^0+(?=[0-9])", "", word)
+    return word if word.isdigit() else word.rstrip("0").rstrip(".,")
+
+
+def _with_spare_zero(words: pa.Array, values: pa.Array) -> Iterator[tuple[str, float]]:
+    """The distinct cells such as 1.10 or 01.1, each with its number."""
+    starts, ends = np.concatenate([end_bytes(part) for part in chunks_of(words)], axis=1) == ord(
+        "0"
+    )
+    chosen = pc.or_(pc.and_(pc.greater_equal(values, 1), starts), ends)
+    words, values = words.filter(chosen), values.filter(chosen)
+    distinct = pc.unique(words)
+    spare = distinct.filter(matches(distinct, "0[0-9][0-9.,]*|-?[0-9]*[.,][0-9]*0"))
+    worth = values.take(pc.index_in(spare, words)) if len(spare) else values[:0]
+    return zip(spare.to_pylist(), worth.to_pylist(), strict=True)
 
 
 def _is_identifier(values: Cells, whole: Cells) -> bool:

@@ -11,6 +11,7 @@ _NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 _FORMATS_OF_OPTION = {
     "sheet": {"Excel or ODS"},
     **{option: {"text", "Excel or ODS"} for option in ("header", "skip", "keep", "decimal")},
+    "text": {"text", "Excel or ODS"},
     "delimiter": {"text"},
     "encoding": {"text", "SPSS", "Stata", "SAS", "SAS transport"},
 }
@@ -29,16 +30,20 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     missing: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     value_labels: bool = True
 
     like: Notation = PLAIN
     """How the file that a model was fitted to was written. It settles what this one leaves open."""
 
     @staticmethod
-    def of(*, missing: Any = (), skip: Any = (), keep: Any = (), **others: Any) -> "ReadOptions":
+    def of(**given: Any) -> "ReadOptions":
         """From the options as users give them, where one value may stand for a list of one."""
-        words = tuple(map(str, _several(missing)))
-        return ReadOptions(missing=words, skip=_several(skip), keep=_several(keep), **others)
+        for option in "missing", "text":
+            given[option] = tuple(map(str, _several(given.get(option))))
+        for option in "skip", "keep":
+            given[option] = _several(given.get(option))
+        return ReadOptions(**given)
 
     def __post_init__(self) -> None:
         check_whole("header", self.header, least=0, optional=True)
@@ -78,7 +83,10 @@ class ReadOptions:
     def notation(self, **found: Any) -> dict[str, Any]:
         """The entries of a table's notation: what these options say, and what was ``found``."""
         stated = Notation(
-            encoding=self.encoding, missing=self.missing, value_labels=self.value_labels
+            encoding=self.encoding,
+            missing=self.missing,
+            value_labels=self.value_labels,
+            text=self.text,
         )
         return replace(stated, **found).entries()
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.arrays import Integers
-from linkfit.data.read.text import PADDING, matches
+from linkfit.data.read.text import PADDING, end_bytes, matches, text_bytes
 
 END_ROWS = 1000
 """How many rows at each end of a table are searched for summaries that have no label."""
@@ -157,11 +157,8 @@ def _summary_labels(column: pa.ChunkedArray) -> Iterator[tuple[str, Integers]]:
 
 def _with_words(cells: pa.Array) -> Integers:
     """The cells that start or end as no number does. Bytes tell that far faster than a pattern."""
-    _, offsets, text = cells.buffers()
-    if not (text and len(cells)):
+    letters = text_bytes(cells)[1]
+    if letters.min(initial=255) >= ord("+") and letters.max(initial=0) <= ord("9"):
         return np.empty(0, np.intp)
-    bounds = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
-    first, last = (
-        np.frombuffer(text, np.uint8).take(at, mode="clip") for at in (bounds[:-1], bounds[1:] - 1)
-    )
+    first, last = end_bytes(cells)
     return np.flatnonzero(~(_IN_NUMERALS[first] & _IN_NUMERALS[last]))

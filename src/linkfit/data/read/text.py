@@ -3,8 +3,10 @@
 import unicodedata
 from collections.abc import Collection
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 # Most columns fail a test within their first values, which spares a pass over the rest.
 PROBE = 200
@@ -52,3 +54,25 @@ def tidy(values: pa.Array) -> pa.Array:
     distinct = pc.unique(values).drop_null()
     joined = [unicodedata.normalize("NFC", value) for value in distinct.to_pylist()]
     return pc.take(pa.array(joined, values.type), pc.index_in(values, distinct))
+
+
+def end_bytes(cells: pa.Array) -> NDArray[np.uint8]:
+    """The first byte of each cell, and the last, as two rows. An empty cell's mean nothing."""
+    bounds, letters = text_bytes(cells)
+    if not len(letters):
+        return np.zeros((2, len(cells)), np.uint8)
+    return np.stack([letters.take(at, mode="clip") for at in (bounds[:-1], bounds[1:] - 1)])
+
+
+def text_bytes(cells: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """Where each cell starts, and then the last one ends, in the bytes of them all."""
+    _, offsets, text = cells.buffers()
+    if not (text and len(cells)):
+        return np.zeros(len(cells) + 1, np.int32), np.empty(0, np.uint8)
+    bounds = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
+    return bounds - bounds[0], np.frombuffer(text, np.uint8)[bounds[0] : bounds[-1]]
+
+
+def chunks_of(values: pa.Array) -> list[pa.Array]:
+    """The plain arrays that make up a column."""
+    return values.chunks if isinstance(values, pa.ChunkedArray) else [values]

@@ -86,7 +86,12 @@ def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
         raise MisuseError("levels has a level twice.")
     used = tuple(level for level, count in sample.counts().items() if count)
     codes = code_map(used, listed)[:-1].tolist()
-    omitted = [level for level, code in zip(used, codes, strict=True) if code < 0]
+    # 2.0 may stand for a listed 2, but not where 2 occurs too.
+    omitted = [
+        level
+        for level, code in zip(used, codes, strict=True)
+        if code < 0 or (level != listed[code] and listed[code] in used)
+    ]
     absent = sorted(set(range(len(listed))) - set(codes))
     if omitted and absent:
         level = listed[absent[0]]

@@ -120,6 +120,8 @@ def _learn_comparison(arguments: Arguments, symbol: str) -> Settings:
     for one, other in ((left, right), (right, left)):
         if isinstance(one, Factor) and other.kind not in FACTOR_KINDS:
             _check_spells(one, other.kind)
+            if isinstance(other, Sample):
+                other.check_spellings()
     for one, other in ((left, right), (right, left)):
         if not isinstance(one, Sample) or one.kind not in FACTOR_KINDS:
             continue

@@ -26,7 +26,13 @@ def _respelling(change: Callable[[str], str]) -> Function:
     def apply(x: Column) -> Factor:
         return Factor.of(x.factor.codes, [change(level) for level in x.factor.levels])
 
-    return Function(apply)
+    return Function(apply, _learn_text)
+
+
+def _learn_text(arguments: Arguments, *options: str) -> Settings:
+    if isinstance(operand := arguments.operands[0], Sample):
+        operand.check_spellings()
+    return {name: arguments.whole(name) for name in options}
 
 
 def _as_numeric(
@@ -193,7 +199,7 @@ FUNCTIONS = {
     "as.character": _respelling(str),
     "substr": Function(
         _substring,
-        lambda arguments: {name: arguments.whole(name) for name in ("start", "stop")},
+        lambda arguments: _learn_text(arguments, "start", "stop"),
         options=("start", "stop"),
         sound=lambda *, start, stop: min(start, stop) >= 1,
     ),
