@@ -22,6 +22,7 @@ LEVELS = [
     [f"site {number}" for number in range(15)],
 ]
 NAMES = ["Max", "Min", "SE", "SD", "N", "Total", "Sum 41", "Mean Girls", "Average Joe"]
+NAMES += ["Mad Max", "Blood count", "Means"]
 
 
 def numbers(random, rows):

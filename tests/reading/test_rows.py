@@ -63,6 +63,22 @@ CERTAIN = {
     "German": lambda d: [*by_site(d, lambda _, g: [g, row("Zwischensumme", g)]), row("Gesamt", d)],
     "Chinese": lambda d: [d, row("合计", d)],
     "a total of one column": lambda d: [d, f"Total (all sites),,{d.y.sum():.1f}\n"],
+    "a total with a footnote": lambda d: [d, row("TOTAL*", d)],
+    "a short mean": lambda d: [d, row("Avg.", d, "mean")],
+    "LibreOffice": lambda d: by_site(d, lambda name, g: [g, row(f"{name} Result", g)]),
+    "German Excel": lambda d: [
+        *by_site(d, lambda name, g: [g, row(f"{name} Ergebnis", g)]),
+        row("Gesamtergebnis", d),
+    ],
+    **{
+        f"Excel's {name}": lambda d, name=name: [
+            *by_site(d, lambda site, g: [g, row(f"{site} {name}", g, name.lower())]),
+            row(f"Grand {name}", d, name.lower()),
+        ]
+        for name in ("Count", "Max", "Min")
+    },
+    "numbered columns": lambda d: ["1,2,3\n", d],
+    "notes under a rule": lambda d: [d, '"---"\n', '"Dataset: Deaths"\n'],
     "the header again": lambda d: [d[:10], "site,x,y\n", d[10:]],
     "units": lambda d: [",kg,mg/L\n", d],
     "units in brackets": lambda d: ["(name),(count),[%]\n", d],
@@ -81,6 +97,17 @@ DOUBTFUL = {
     "subtotals with no label": lambda d: by_site(d, lambda name, g: [g, row("", g)]),
     "subtotals under their group's name": lambda d: by_site(d, lambda name, g: [row(name, g), g]),
     "means with no label": lambda d: by_site(d, lambda name, g: [g, row("", g, "mean")]),
+    "a mean with no label": lambda d: [d, row("", d, "mean")],
+    "a mean and an sd with no label": lambda d: [d, row("", d, "mean"), row("", d, "std")],
+    "a mean by another name on top": lambda d: [row("England", d, "mean"), d],
+    "a grand total under subtotals with no label": lambda d: [
+        *by_site(d, lambda name, g: [g, row("", g)]),
+        row("Grand Total", d),
+    ],
+    "a pivot table": lambda d: [
+        *by_site(d, lambda name, g: [row(name, g), g]),
+        row("Grand Total", d),
+    ],
     "a hierarchy": lambda d: [row("UK", d), *by_site(d, lambda name, g: [row(name, g), g])],
     "shares under the total": lambda d: [d, row("Total", d), "Share of last year,101,97.5\n"],
     "a second header": lambda d: ["Where it grew,Stems,Biomass\n", d],
@@ -133,6 +160,11 @@ def test_an_unlabelled_total_of_a_long_table(form):
         read_both(text(*DOUBTFUL[form](sites(each=1200))))
 
 
+def test_an_unlabelled_mean_of_a_long_table():
+    with pytest.raises(lf.ReadError, match="or their means"):
+        read_both(text(*DOUBTFUL["a mean with no label"](sites(each=1200))))
+
+
 def test_the_margins_of_a_long_form_table():
     d = pd.MultiIndex.from_product([["f", "m"], ["young", "old"], [2020, 2021]]).to_frame(False)
     d = d.set_axis(["sex", "age", "year"], axis=1).assign(
@@ -176,6 +208,7 @@ def test_a_word_that_labels_very_many_rows_is_no_evidence(monkeypatch):
         "firm,staff,sales\nShell,80,310\nTotal,100,200\nBP,66,240\nEni,31,130\n",
         "firm,staff,sales\nTotal,100,900\nShell,80,310\nBP,66,240\nEni,31,130\n",
         "name,x,y\na,1,2\nb,2,3\nc,3,5\nd,7,1\n",
+        "a,b,c\n1,2,3\n4,7,6\n9,1,5\n",
         "g,y\nA,0\nA,0\nB,0\nB,0\n",
         "state,y\nND,4.1\nMN,2.2\nIA,3.0\nSD,5.3\n",
         "name,score\nAnn,absent\nBob,3\nCy,4\nMax,2\n",

@@ -21,7 +21,7 @@ MOST_COLUMNS = 100_000
 # How many rows at each end of a file are looked at.
 MARGIN = 200
 
-_NOTE_MARK = re.compile(r"(notes?|sources?)\s*[:.]|[*†‡©]|# |```|\(\d+ rows", re.IGNORECASE)
+_NOTE_MARK = re.compile(r"(notes?|sources?)\s*[:.]|[*†‡©]|# |```|[-_]{3}|\(\d+ rows", re.IGNORECASE)
 _PROSE = re.compile(r"\b[^\W\d]{2,}[,:]? \S+ [^\W\d]{2,}")
 _RULE = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -315,7 +315,11 @@ def _is_subhead(row: Row, header: Row, columns: _Columns) -> bool:
     )
     if is_qualtrics or _is_rule(row, header):
         return True
-    if not columns.rows or columns.like_data(row) or len(row.cells) != len(columns.rows[0].cells):
+    if not columns.rows or len(row.cells) != len(columns.rows[0].cells):
+        return False
+    if _numbers_the_columns(row, columns):
+        return True
+    if columns.like_data(row):
         return False
     cells = {at: row.filled[at] for at, kind in row.kinds.items() if not columns.kinds[at][kind]}
     if any(map(_PLACEHOLDER.fullmatch, cells.values())) and len(header.filled) > 1:
@@ -333,6 +337,14 @@ def _is_subhead(row: Row, header: Row, columns: _Columns) -> bool:
         f"{read_option('skip', row.number)}. To read it as data, use "
         f"{read_option('keep', row.number)}."
     )
+
+
+def _numbers_the_columns(row: Row, columns: _Columns) -> bool:
+    """Whether a row is 1, 2, 3 and so on, even above words. A spreadsheet makes (1) into -1."""
+    cells = [cell.removeprefix("-") for cell in row.filled.values()]
+    if len(cells) < 3 or cells != [str(place) for place in range(1, len(cells) + 1)]:
+        return False
+    return any(columns.kinds[at] and not columns.kinds[at][_NUMBER] for at in row.filled)
 
 
 def _is_rule(row: Row, header: Row) -> bool:

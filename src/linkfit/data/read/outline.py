@@ -25,10 +25,10 @@ LABEL_COLUMNS = 40
 
 # Words that name a statistic wherever they stand: "Total", "North Total", "Mean (all sites)".
 _WORDS = {
-    "sum": "(?:sub-? ?|sous-)?(?:totals?|totale|totaal|totalt)|sum|summa|suma|soma|somme"
-    "|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|razem|ogółem|celkem|yhteensä|toplam|итого|всего"
+    "sum": "(?:sub-? ?|sous-)?(?:totals?|totale|totaal|totalt)|sum|result|summa|suma|soma|somme"
+    "|(?:zwischen|gesamt)?summe|(?:gesamt|teil)?ergebnis|(?:ins)?gesamt|razem|ogółem|celkem|yhteensä|toplam|итого|всего"
     "|[合总總小][计計]",
-    "mean": "mean|average|avg|mittel(?:wert)?|durchschnitt|moyenne|m[eé]dia|promedio"
+    "mean": "means?|averages?|avg|mittel(?:wert)?|durchschnitt|moyenne|m[eé]dia|promedio"
     "|gemiddelde|平均",
     "median": "m[eé]dian[ae]?",
     "sd": r"st(?:an)?d(?:ard)?[. ]*dev(?:iation)?\.?|stdev|variance",
@@ -43,10 +43,12 @@ _SHORT_WORDS = {
     "max": r"max\.?|maximum",
     "": "(?:25|50|75)%|q[13]|iqr|range|var|cv|mode",
 }
+# What a spreadsheet calls its other subtotals: "North Count". "5 min" is a time.
+_OF_A_GROUP = r".{0,80}\D (count|min|max)"
 _ANY_WORD = "|".join(_WORDS.values())
-_ALONE = f"(?:(?:grand|overall|group|column) )?(?:{_ANY_WORD}|{_EVERYTHING})"
+_ALONE = f"(?:(?:grand|overall|group|column) )?(?:{_ANY_WORD}|{_EVERYTHING})\\.?"
 _LABEL = (
-    f"(?i)\\s*(?:(?:.{{1,80}} )?(?:{_ANY_WORD})(?:[ :(].{{0,80}})?"
+    f"(?i)\\s*(?:(?:.{{1,80}} )?(?:{_ANY_WORD})(?:[ :(.*†].{{0,80}})?|{_OF_A_GROUP}"
     f"|(?:{_EVERYTHING}|{'|'.join(_SHORT_WORDS.values())}):?)\\s*"
 )
 _IN_NUMERALS = np.isin(np.arange(256), list(b"0123456789+-.,"))
@@ -63,13 +65,15 @@ class Meaning:
 
     @staticmethod
     def of(label: str) -> "Meaning":
-        word = re.sub(r"\s*(\(.+\))?:?$", "", label.lower()) or label.lower()
+        word = re.sub(r"\s*(\(.+\))?[:*†]*$", "", label.lower()) or label.lower()
         for statistic, pattern in _SHORT_WORDS.items():
             if re.fullmatch(pattern, word):
                 return Meaning((statistic,), is_short=True)
         named = [
             name for name, each in _WORDS.items() if re.search(f"(?<!\\w)({each})(?!\\w)", word)
         ]
+        if not named and (subtotal := re.fullmatch(_OF_A_GROUP, word)):
+            return Meaning((subtotal[1],), is_alone=False)
         return Meaning(tuple(named or ["sum", "mean"]), is_alone=bool(re.fullmatch(_ALONE, word)))
 
 

@@ -24,6 +24,7 @@ from linkfit.data.read.outline import END_ROWS, LABEL_COLUMNS, Meaning, Outline
 from linkfit.data.read.text import PADDING, cast_or_none, matches
 
 _NUMBER_COLUMNS, _FOOTER_ROWS = 12, 12
+_MEAN_ROWS = 3  # how near an end a mean stands, with its SD and its count
 _CERTAIN, _DOUBTFUL = 4.0, 3.0  # digits of agreement
 _MISMATCH = -0.5
 _NEVER_A_LEVEL = re.compile(r"(sub|sous|grand)-? ?total|zwischensumme|median|dev")
@@ -56,19 +57,17 @@ def find_summaries(
     labels = outline.labels()
     labels = {row: labels[row] for row in sorted(labels.keys() - {*absent, *kept})}
     verdict = _Labelled(table, labels, absent).verdict()
-    if verdict.doubtful:
-        return verdict
-    doubts = (
-        (_after_grand_total(outline.rows, verdict.certain), "stands below the table's totals"),
-        (
-            table.unlabelled({*absent, *verdict.certain}),
-            "holds the sums of those above or below it, or their means",
-        ),
-    )
-    for rows, doubt in doubts:
+    # All doubts are told at once, since the remedy for some could hide the others.
+    doubts = dict.fromkeys(verdict.doubtful, verdict.doubt)
+    unlabelled = table.unlabelled({*absent, *verdict.certain, *verdict.doubtful})
+    below = () if doubts else _after_grand_total(outline.rows, verdict.certain)
+    for rows, doubt in (
+        (below, "stands below the table's totals"),
+        (unlabelled, "holds the sums of those above or below it, or their means"),
+    ):
         if rows := [row for row in rows if row not in kept and row not in absent]:
-            return Verdict(verdict.certain, rows, f"{doubt} ({outline.text(rows[0])[:60]!r})")
-    return verdict
+            doubts = dict.fromkeys(rows, f"{doubt} ({outline.text(rows[0])[:60]!r})") | doubts
+    return Verdict(verdict.certain, sorted(doubts), doubts[min(doubts)] if doubts else "")
 
 
 class _Labelled:
@@ -314,7 +313,24 @@ class _Numbers:
                 found.update(rows[_subtotals(values)].tolist())
                 if self._is_grand_total(rows[:1], values, absent):
                     found.add(int(rows[0]))
+                found.update(self._down_to_mean(rows, values, absent))
         return sorted(found)
+
+    def _down_to_mean(self, rows: Integers, end: Floats, absent: Collection[int]) -> list[int]:
+        """The rows at one end, as far as one that holds the mean of all those further in."""
+        for depth in range(1, min(_MEAN_ROWS, len(rows) - 3) + 1):
+            own, near = end[depth - 1], _Scope.running(end[depth:])[-1:]
+            unseen = max(self.rows - len(absent) - len(rows), 0) / self.rows
+            slack = _last_digit(own) + 4 * near.sd * np.sqrt(unseen / near.count)
+            # This spares most tables a reading of all their rows.
+            if (np.abs(own - near.mean) > slack).any() or (~np.isnan(own)).sum() < 2:
+                continue
+            values, runs = self.split(rows[depth - 1 : depth], {*absent, *rows[: depth - 1]})
+            digits = runs.pooled().digits("mean", values)
+            # In one column alone, it may be a gap that was filled with the mean.
+            if (digits > 0).sum() > 1 and not (digits < 0).any() and np.nansum(digits) > _CERTAIN:
+                return rows[:depth].tolist()
+        return []
 
     def _is_grand_total(self, row: Integers, end: Floats, absent: Collection[int]) -> bool:
         """Whether the outermost of the rows at one end is the total of all the others."""
