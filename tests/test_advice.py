@@ -251,3 +251,15 @@ def test_the_samplers_remedies_are_options(folder, monkeypatch):
     monkeypatch.setattr(lf, "bayes_glm", sampled)
     said = run("fit coin~x d.csv --bayes --target-accept 0.99 --default-prior student_t", folder)[2]
     assert "Set --target-accept 0.99. Try --default-prior student_t, or --draws 80." in said
+
+
+@pytest.mark.parametrize(
+    ("term", "fitted"),
+    [("as.numeric(g)", "{}"), ("I(factor(g) > 'low')", "I({} > 'low')")],
+)
+def test_a_few_levels_are_listed_in_full(term, fitted):
+    data = pd.DataFrame({"y": np.sin(range(12)), "g": ["low", "mid", "it's high"] * 4})
+    with pytest.raises(lf.LinkfitError) as caught:
+        lf.lm(f"y ~ {term}", data)
+    advice = re.search(r"(?:use|with) ((?:as.numeric|ordered)\(.*\)),", str(caught.value))[1]
+    assert lf.lm(f"y ~ {fitted.format(advice)}", data).nobs == 12

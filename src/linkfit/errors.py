@@ -178,6 +178,11 @@ def read_option(option: str, value: str | int | Sequence[int]) -> str:
     return f"lf.read's {option}={value!r} (--{option} {typed})"
 
 
+def listed_levels(levels: Sequence[str]) -> str:
+    """Levels as a formula lists them in ``c()``; or dots, if they are too many for a message."""
+    return ", ".join(map(repr, levels)) if len(levels) <= 15 else "..."
+
+
 def no_such_column(name: str, names: Sequence[str]) -> str:
     """The sentences that say a column is absent, and what there is instead."""
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."

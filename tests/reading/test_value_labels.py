@@ -139,3 +139,31 @@ def test_an_old_stata_file_says_which_code_page_was_assumed(tmp_path):
     frame.to_stata(path := tmp_path / "old.dta", version=114, write_index=False)
     assert "not Unicode" in str(lf.lm("y ~ city", path))
     assert lf.read(path, encoding="cp1250").city[0] == "Łódź"
+
+
+@pytest.mark.parametrize(("code", "label"), [(97, "Never married"), (99, "Over quota")])
+def test_a_usual_code_for_missing_is_no_anchor_or_top_code(survey, code, label):
+    with pytest.raises(lf.DataError, match=f"also {label!r}"):
+        lf.lm("y ~ x", survey([*AGES, 95, code], {code: label}))
+
+
+@pytest.mark.parametrize("label", ["Hard to say", "Can't tell", "Unable to rate", "Don`t know"])
+def test_a_non_answer_after_the_top_grade_has_no_code(survey, label):
+    assert lf.lm("y ~ as.numeric(x)", survey([1, 2, 3, 4, 5] * 2, GRADES | {5: label})).nobs == 8
+
+
+@pytest.mark.parametrize("label", ["Other", "Not relevant", "Haven't heard of it", "It depends"])
+def test_a_last_label_that_steps_aside_from_the_scale_is_refused(survey, label):
+    path = survey([1, 2, 3, 4, 5] * 2, GRADES | {5: label})
+    for term in "as.numeric(x)", "ordered(x)":
+        with pytest.raises(lf.DataError, match="may be a non-answer"):
+            lf.lm(f"y ~ {term}", path)
+    assert len(lf.lm("y ~ x", path).coef) == 5
+
+
+@pytest.mark.parametrize("label", ["Undecided", "Not sure"])
+def test_hesitation_in_the_middle_of_a_scale_is_a_grade(survey, label):
+    assert lf.read(survey(SCALE, {1: "Agree", 4: label, 7: "Disagree"})).x.tolist() == SCALE
+    path = survey([1, 2, 3, 9] * 3, {1: "Agree", 2: label, 3: "Disagree", 9: "Refused"})
+    assert lf.lm("y ~ as.numeric(x)", path).nobs == 9
+    assert len(lf.lm("y ~ ordered(x)", lf.read(path, missing="Refused")).coef) == 3

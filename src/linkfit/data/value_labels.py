@@ -4,12 +4,16 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from itertools import pairwise
+from typing import TypeVar
+
+Code = TypeVar("Code", float, str)
 
 _NON_ANSWER = re.compile(
     # Phrases that settle it wherever they stand in a label...
     r".*\b(refus\w*|declined? to \w+|(don'?t|do not|does not|doesn'?t|did not|didn'?t) "
     r"(know|remember|recall|answer|apply|respond|wish|want to (say|answer))"
-    r"|(can'?t|cannot|can not) (choose|say|decide|remember|recall)|(prefers?|rather) not"
+    r"|(can'?t|cannot|can not) (choose|say|decide|remember|recall|tell|rate|judge|answer)"
+    r"|(hard|difficult|unable) to (say|tell|rate|judge|answer)|no idea|(prefers?|rather) not"
     r"|not (applicable|asked|answered|ascertained|available|stated|reported|recorded|known"
     r"|specified|provided|given|collected|in universe)|inapplicable"
     r"|(no|non)[- ]?(answer|opinion|reply)|non-?respon\w+|(legitimate|valid) skip"
@@ -21,6 +25,8 @@ _NON_ANSWER = re.compile(
     r"|(system |user )?missing( data| value)?|unknown|unsure|not sure|undecided|invalid"
     r"|no (response|data|information)|unbekannt|fehlend|inconnu|desconocido)\W*)+"
 )
+_HESITANT = re.compile(r"\W*(\d+\W*)?(undecided|unsure|not sure)\W*")
+_ASIDE = re.compile(r"\b(others?|not relevant|heard|depends|none of (these|them|the above))\b")
 _OPEN_END = re.compile(
     r"[<>≤≥]|\d ?\+|\b(or|and|oder|und|ou|et|o|y|e|of|en) (more|older|over|above|higher|greater"
     r"|less|fewer|under|younger|below|lower|later|earlier|up|mehr|alter|weniger|plus|moins|mas"
@@ -45,6 +51,18 @@ def is_non_answer(label: str) -> bool:
     return _NON_ANSWER.fullmatch(re.sub(r"^[\W\d]+", "", _folded(label))) is not None
 
 
+def non_answers(labels: Mapping[Code, str]) -> set[Code]:
+    """The codes that stand for no answer. In the very middle of a scale, "Undecided" is a grade.
+
+    >>> non_answers({1: "Agree", 3: "Undecided", 5: "Disagree", 9: "Refused"})
+    {9}
+    """
+    found = {code for code, label in labels.items() if is_non_answer(label)}
+    grades = [code for code in labels if code not in found and not isinstance(code, str)]
+    middle = (min(grades) + max(grades)) / 2 if grades else None
+    return {c for c in found if c != middle or not _HESITANT.fullmatch(_folded(labels[c]))}
+
+
 def doubtful_codes(labels: Mapping[float, str], bare: Collection[float]) -> set[float]:
     """The labelled codes that may be no part of the scale, though their labels do not say so.
 
@@ -57,12 +75,17 @@ def doubtful_codes(labels: Mapping[float, str], bare: Collection[float]) -> set[
     """
     unexplained = {code for code, label in labels.items() if not _states_amount(code, label)}
     if len(labels) > len(bare):
-        return unexplained & _set_apart(sorted({*labels, *bare}))
+        codes = sorted({*labels, *bare})
+        apart = _set_apart(codes)
+        last = max({*codes} - apart, default=codes[-1])
+        return unexplained & (
+            apart | {last} if _ASIDE.search(_folded(labels.get(last, ""))) else apart
+        )
     return unexplained - _anchors(labels, sorted(bare))
 
 
 def _folded(label: str) -> str:
-    parts = unicodedata.normalize("NFKD", label.casefold().replace("\u2019", "'"))
+    parts = unicodedata.normalize("NFKD", label.casefold().replace("\u2019", "'").replace("`", "'"))
     return " ".join("".join(part for part in parts if not unicodedata.combining(part)).split())
 
 
@@ -72,9 +95,14 @@ def _states_amount(code: float, label: str) -> bool:
     stated = [float(each) for each in re.findall(r"\d+(?:\.\d+)?", label.replace(",", ""))]
     if _OPEN_END.search(label):
         # 996 may stand for "over 200 kg", and is then no weight.
-        return not stated or any(abs(code - each) <= max(abs(each) / 4, 1) for each in stated)
+        is_near = (abs(code - each) <= max(abs(each) / 4, 1) for each in stated)
+        return any(is_near) if stated else not _is_usual_for_missing(code)
     is_bare = re.fullmatch(r"\W?[\d.,]+( ?[^\W\d]+|\W)?", label) is not None
-    return is_bare and code in stated and not _USUAL_FOR_MISSING.fullmatch(f"{code:.0f}")
+    return is_bare and code in stated and not _is_usual_for_missing(code)
+
+
+def _is_usual_for_missing(code: float) -> bool:
+    return _USUAL_FOR_MISSING.fullmatch(f"{code:.0f}") is not None
 
 
 def _anchors(labels: Mapping[float, str], bare: list[float]) -> set[float]:
@@ -87,7 +115,7 @@ def _anchors(labels: Mapping[float, str], bare: list[float]) -> set[float]:
     points = {code for code in labels if first <= code <= last}
     worded = {code for code in points if _ANCHOR.search(_folded(labels[code]))}
     if first not in (0, 1, -last) or not (last - first < _LONGEST_SCALE or last == 100):
-        return worded & (near | {0})
+        return {code for code in worded & (near | {0}) if not _is_usual_for_missing(code)}
     # On a rating scale, even words that are not known are anchors if both ends have some.
     return worded | ((near | {first}) & points if {first, last} <= points else points & {first})
 
@@ -97,7 +125,7 @@ def _set_apart(codes: list[float]) -> set[float]:
     run = [code for code in codes if code >= 0]
     gap = next((at for at, (a, b) in enumerate(pairwise(run), 1) if b - a != 1), len(run))
     beyond = run[gap:] if gap > 1 else []
-    high = {c for c in beyond if c in (7, 8, 9) or _USUAL_FOR_MISSING.fullmatch(f"{c:.0f}")}
+    high = {c for c in beyond if c in (7, 8, 9) or _is_usual_for_missing(c)}
     mirrored = {-code for code in run if code not in high}
     negative = {code for code in codes if code < 0}
     return high | (negative - mirrored if mirrored <= {0, *negative} else negative)

@@ -15,13 +15,13 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind, value_of
 from linkfit.data.table import Table
-from linkfit.data.value_labels import doubtful_codes, is_non_answer
+from linkfit.data.value_labels import doubtful_codes, is_non_answer, non_answers
 from linkfit.design.distribution import Distribution
 from linkfit.design.passes import Chunks, at_once, meanwhile
 from linkfit.design.summaries.tally import ManyLevelsError, Tally
 from linkfit.design.syntax import quoted
 from linkfit.design.values import MisuseError, NotNumbersError, numbers
-from linkfit.errors import read_option
+from linkfit.errors import listed_levels, read_option
 
 _EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
 
@@ -114,10 +114,11 @@ class Sample:
         if not codes.keys() >= set(levels):  # the user may have put one in the middle on purpose
             ends = [*takewhile(is_non_answer, levels), *takewhile(is_non_answer, levels[::-1])]
             return [], [level for level in levels if level in ends]
-        answers = {code: level for level, code in codes.items() if not is_non_answer(level)}
-        doubtful = doubtful_codes(answers, ())
+        labels = {code: level for level, code in codes.items()}
+        unanswered = non_answers(labels)
+        doubtful = doubtful_codes({c: labels[c] for c in labels if c not in unanswered}, ())
         return (
-            [level for level in levels if codes[level] not in answers],
+            [level for level in levels if codes[level] in unanswered],
             [level for level in levels if codes[level] in doubtful],
         )
 
@@ -143,8 +144,15 @@ class Sample:
         if not spelled:
             raise MisuseError(
                 f"no value of {self.label!r} spells a number. To number its levels, use "
-                f"as.numeric(factor({self.term}, levels = c(...)))."
+                f"as.numeric(factor({self.term}, levels=c({self.listed()}))), with them in order."
             )
+
+    def listed(self) -> str:
+        """The levels as ``c()`` takes them, if they are few."""
+        try:
+            return listed_levels([level for level, count in self.counts().items() if count])
+        except ManyLevelsError:
+            return "..."
 
     def first_row(self, level: str) -> str:
         """How a message names the first row at a level."""

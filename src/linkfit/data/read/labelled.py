@@ -12,7 +12,7 @@ import pandas as pd
 from linkfit.data.columns import as_text
 from linkfit.data.read.missing import codes
 from linkfit.data.read.options import ReadOptions
-from linkfit.data.value_labels import doubtful_codes, is_non_answer
+from linkfit.data.value_labels import doubtful_codes, non_answers
 from linkfit.errors import ReadError, read_option
 
 _READERS = {
@@ -136,11 +136,12 @@ def _variable(
     seen = set(values.dropna().unique().tolist()) if labels else set()
     if seen.isdisjoint(labels):
         return _Variable(_plainest(values) if is_numeric else as_text(values))
-    answers = {code: label for code, label in labels.items() if not is_non_answer(label)}
+    unanswered = non_answers(labels)
+    answers = {code: label for code, label in labels.items() if code not in unanswered}
     bare = seen - labels.keys()
     if not is_numeric or not bare or _are_categories(seen & answers.keys(), bare):
         return _categorical(values, seen, labels)
-    refusals = sorted(seen & labels.keys() - answers.keys())
+    refusals = sorted(seen & unanswered)
     values = _plainest(values.mask(values.isin(refusals)))
     if doubtful := seen & doubtful_codes(answers, bare):
         # As words among numbers, they stop a fit that uses the column until they are settled.

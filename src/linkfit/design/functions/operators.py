@@ -139,7 +139,7 @@ def _learn_comparison(arguments: Arguments, symbol: str) -> Settings:
         else:
             raise MisuseError(
                 f"the levels of {one.label!r} are not ranked. Pick some with %in%, or rank them "
-                f"with ordered({one.term}, levels = c(...))."
+                f"with ordered({one.term}, levels=c({one.listed()})), from lowest to highest."
             )
     return {}
 

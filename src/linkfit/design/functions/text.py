@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, value_of
-from linkfit.data.value_labels import is_non_answer
+from linkfit.data.value_labels import non_answers
 from linkfit.design.functions.function import Arguments, Function, Settings
 from linkfit.design.passes import meanwhile
 from linkfit.design.sample import Sample
@@ -86,7 +86,8 @@ def _learn_numeric(arguments: Arguments) -> Settings:
     codes = (sample.is_raw and sample.codes()) or {}
     certain, doubtful = sample.off_scale(levels)
     if codes.keys() >= set(levels) and not doubtful:
-        worth = tuple(None if is_non_answer(level) else code for level, code in codes.items())
+        unanswered = non_answers({code: level for level, code in codes.items()})
+        worth = tuple(None if code in unanswered else code for code in codes.values())
         return {"levels": tuple(codes), "codes": worth}
     if certain or doubtful:
         raise DataError(sample.doubt_of_grades(levels))
