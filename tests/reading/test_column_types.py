@@ -155,3 +155,11 @@ def test_dates_with_one_reading(cells, first):
     dates = column([*cells, "NA"])
     assert dates[0] == pd.Timestamp(first)
     assert dates.count() == len(cells)
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "$({})"])
+@pytest.mark.parametrize("term", ["x", "as.numeric(x)"])
+def test_the_negatives_of_accounts_are_neither_levels_nor_missing(form, term):
+    cells = ["1.5", *(form.format(n / 2) for n in range(1, 6))] * 2
+    with pytest.raises(lf.DataError, match="which may be negative"):
+        lf.lm(f"y ~ {term}", {"y": np.sin(range(12)), "x": cells})

@@ -127,3 +127,26 @@ def test_numbers_are_dates_only_from_a_stated_origin():
     m = lf.lm("y ~ format(as.Date(day, origin='1899-12-30'), '%Y')", data)
     assert m.coef.index[1].endswith("[2025]")
     assert_allclose(m.coef, [2.5, 5])
+
+
+def test_times_with_full_stops_and_those_of_sas_are_read():
+    table = read_both("a,b\n9:30 a.m.,01JAN2020:10:30:00\n1:15 p.m.,15FEB2021:11:00:00\n")
+    assert hours(table.a) == [9.5, 13.25]
+    assert table.b.tolist() == [dt.datetime(2020, 1, 1, 10, 30), dt.datetime(2021, 2, 15, 11)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("1h {}m", "PT1H{}M", "1.02:{}:04", "2024/01/{} 9:30:12 AM GMT+1"),
+        *("Monday, January {}, 2024", "{}. 1. 2024", "{}. März 2024"),
+    ],
+)
+def test_a_time_that_is_not_read_makes_no_factor_unless_it_recurs(form):
+    def table(distinct):
+        return {"y": np.sin(range(24)), "t": [form.format(10 + n % distinct) for n in range(24)]}
+
+    with pytest.raises(lf.DataError, match="seems to hold dates or times"):
+        lf.lm("y ~ t", table(18))
+    assert len(lf.lm("y ~ factor(t)", table(18)).coef) == 18
+    assert len(lf.lm("y ~ t", table(4)).coef) == 4

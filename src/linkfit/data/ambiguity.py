@@ -13,7 +13,7 @@ from linkfit.data.read.dates import DATE, date_readings
 from linkfit.data.read.missing import MISSING, PLACES, doubtful
 from linkfit.data.read.numbers import NUMBER, NUMBER_WITH, readings
 from linkfit.data.read.text import PADDING, PROBE, all_match, among, any_true, matches, tidy
-from linkfit.errors import DataError, counted, listing, read_option
+from linkfit.errors import DataError, counted, listed_levels, listing, read_option
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
 MOST_CATEGORIES = 30
@@ -27,6 +27,14 @@ _LONGEST_RUN = 12
 _MEASUREMENT = f"(?:{NUMBER}) ?[\\pL°][\\pL/²³]*\\.?"
 _PLAIN = "[-+.0-9eE]+|(?i:[-+]?inf(?:inity)?)"
 _CLOCK = r"[0-9]{1,3}:[0-5][0-9](?:\.[0-9]+)?"
+# As accounts write a negative number; but statistical tables bracket those that are unreliable.
+_NEGATIVE = f"[$€£¥₹]? *\\((?:{NUMBER})\\)|(?:{NUMBER})-"
+# Parts of dates and times, however the whole is written.
+_TIME_PART = (
+    r".*(?:[0-9]:[0-5][0-9]|[0-9] ?(?i:h|hrs?|hours?|m|mins?),? ?[0-9]{1,2} ?(?i:m|s)"
+    r"|\b[0-9]{1,2}(?:st|nd|rd|th|\.|,)? (?:de )?(?:\pL{3,}\.?,? (?:de )?)?(?:19|20)[0-9]{2}$).*"
+    r"|PT[0-9.HMS]+"
+)
 _ORDINAL = "[0-9]+(?:st|nd|rd|th)"
 
 
@@ -52,11 +60,18 @@ class _Column:
         return self.where(pc.equal(keys, shared[0])) if len(shared) else []
 
     def kept_apart(self) -> str:
-        listed = self.complete and len(self.counts) <= 8
-        levels = ", ".join(map(repr, self.counts)) if listed else "..."
+        levels = listed_levels(list(self.counts)) if self.complete else "..."
         return (
             f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
             "a categorical dtype."
+        )
+
+    @property
+    def recurs(self) -> bool:
+        """Whether it has a few values that come again, as labels do."""
+        distinct = len(self.counts)
+        return distinct <= MOST_CATEGORIES and (
+            distinct < 4 or 2 * distinct <= sum(self.counts.values())
         )
 
     def its_values(self) -> str:
@@ -77,7 +92,9 @@ class _Column:
 
 def spell_numbers(values: Iterable[str]) -> list[bool]:
     """Whether each value is a number, in any of the ways that files write them."""
-    return matches(tidy(pa.array(list(values), pa.large_string())), NUMBER).to_pylist()
+    return matches(
+        tidy(pa.array(list(values), pa.large_string())), f"{NUMBER}|{_NEGATIVE}"
+    ).to_pylist()
 
 
 def describe_ids(ids: Sequence[str]) -> list[Any]:
@@ -136,9 +153,9 @@ def check_text(
     column = _Column(name, term, counts, first_row, complete, written, tidy(written))
     problem = None
     if any_true(pc.match_substring_regex(written, "[0-9]")):
-        problem = _numbers(column, as_factor)
-        if not as_factor:
-            problem = problem or _measurements(column) or _dates(column) or _times(column)
+        problem = (not as_factor and _negatives(column)) or _numbers(column, as_factor)
+        for check in () if as_factor else (_measurements, _dates, _times, _other_times):
+            problem = problem or check(column)
     if not as_factor:
         problem = problem or _missing_or_level(column)
     if problem := problem or _near_twins(column) or _look_alikes(column):
@@ -159,6 +176,8 @@ def check_decimal_mark(name: str, values: Iterable[str]) -> None:
 def check_plain_numbers(name: str, numbers: Sequence[str]) -> None:
     """Refuse numbers among text that as.numeric() would lose, as 1,5 or 12%, or could misread."""
     written = tidy(pa.array(numbers, pa.large_string()))
+    if marked := written.filter(matches(written, _NEGATIVE)).to_pylist():
+        raise DataError(_may_be_negative(name, repr(marked[0])))
     if lost := written.filter(pc.invert(matches(written, _PLAIN))).to_pylist():
         raise DataError(
             f"{name!r} holds numbers such as {lost[0]!r}, which as.numeric() would make missing. "
@@ -176,6 +195,22 @@ def _mark_in_doubt(name: str, example: str, values: pa.Array) -> str:
         f"{name} holds numbers as text, such as {example}, and its decimal mark is in doubt. Use "
         f"{options}, or convert the column to numbers."
     )
+
+
+def _may_be_negative(name: str, example: str) -> str:
+    return (
+        f"{name!r} holds numbers such as {example}, which may be negative. Write them with a minus "
+        "sign in front, or as plain numbers."
+    )
+
+
+def _negatives(column: _Column) -> str | None:
+    marked = column.where(matches(column.values, _NEGATIVE))
+    plain = column.where(matches(column.values, NUMBER))
+    if not marked or 2 * (len(marked) + len(plain)) <= len(column.counts):
+        return None
+    problem = _may_be_negative(column.name, column.cite(marked[:1]))
+    return f"{problem} If they are categories, write factor({column.term})."
 
 
 def _numbers(column: _Column, as_factor: bool) -> str | None:
@@ -239,12 +274,7 @@ def _numbers_as_text(column: _Column) -> str:
 
 def _measurements(column: _Column) -> str | None:
     """Numbers with a unit are labels when a few of them recur, as doses do."""
-    distinct = len(column.counts)
-    if distinct <= MOST_CATEGORIES and (
-        distinct < 4 or 2 * distinct <= sum(column.counts.values())
-    ):
-        return None
-    if not all_match(column.values, f"{_MEASUREMENT}|{NUMBER}"):
+    if column.recurs or not all_match(column.values, f"{_MEASUREMENT}|{NUMBER}"):
         return None
     units = pc.unique(pc.replace_substring_regex(column.values, "^.*[0-9] ?", "")).to_pylist()
     if len(set(units) - {""}) != 1 or all_match(column.values, _ORDINAL):
@@ -309,6 +339,18 @@ def _times(column: _Column) -> str | None:
     example = column.cite(column.where(is_time)[:1])
     return (
         f"{name} holds times as text, such as {example}. Write as.difftime({term}). {as_categories}"
+    )
+
+
+def _other_times(column: _Column) -> str | None:
+    """Dates and times in a form that is not read are labels when a few recur, as shifts do."""
+    times = column.where(matches(column.values, _TIME_PART))
+    if column.recurs or 2 * len(times) <= len(column.counts):
+        return None
+    return (
+        f"{column.name!r} seems to hold dates or times, such as {column.cite(times[:1])}, in a "
+        "form that is not read. Write them as 2024-01-31 or 29:30:00, or give as.Date() their "
+        f"format. If {column.its_values()} are categories, write factor({column.term})."
     )
 
 

@@ -14,7 +14,7 @@ from linkfit.data.read.cells import Cells
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?"
-_TIME = f"(?:(?:T|,? ){_CLOCK}(?: ?[AaPp][Mm]|Z| UTC| ?[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?)?"
+_TIME = f"(?:(?:[T:]|,? ){_CLOCK}(?: ?[AaPp][Mm]|Z| UTC| ?[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?)?"
 _SHORT, _YEAR = "[0-9]{1,2}", "(?:1[5-9]|2[0-2])[0-9]{2}"
 
 # The shape of a date, with the orders that its three parts may be in.
