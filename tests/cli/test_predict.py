@@ -127,7 +127,7 @@ def test_intervals_are_pythons(tmp_path, fitting, options, keywords):
     path, file = tmp_path / "m.json", fitting.split("' ")[1].split()[0]
     run(f"fit {fitting} --save {path}")
     found = run(f"predict {path} {file} --name p --interval confidence {options}")[1]
-    found = pd.read_csv(io.StringIO(found), float_precision="round_trip")
+    found = pd.read_csv(io.StringIO(found), engine="pyarrow")
     expected = lf.predictions(lf.load(path), TABLES / file, **keywords)
     groups = (
         expected.groupby("outcome", observed=True) if "outcome" in expected else [(None, expected)]
