@@ -125,3 +125,17 @@ def test_subtotals_get_no_prediction_and_move_no_other(tmp_path):
         True,
     ]
     assert "Left empty: 2 not observations" in flat(err)
+
+
+@pytest.mark.parametrize(
+    ("content", "remedy"),
+    [
+        (lines("x,y", (f"{'éa'[n % 2]},{n}" for n in range(8))), "as with --encoding 'cp1250'."),
+        ("x,y\n1,2\n3,4,5\n6,7\n8,9\n", "use --header, --rows or --delimiter."),
+    ],
+)
+def test_remarks_on_reading_name_the_options_of_the_command(tmp_path, content, remedy):
+    (tmp_path / "a.csv").write_text(content, "cp1252")
+    said = flat(run("fit 'y ~ x' a.csv --family gaussian", tmp_path)[2])
+    assert remedy in said
+    assert "lf.read" not in said

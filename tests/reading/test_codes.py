@@ -107,3 +107,12 @@ def test_a_pair_is_found_just_where_there_is_one(mark):
         found = read_both("id;g\n" + "".join(lines)).attrs.get("spellings")
         typed = set(cells) - {"", "NA"}
         assert bool(found) == (len(set(map(float, typed))) < len(typed)), cells
+
+
+def test_a_new_code_is_not_scored_as_the_one_with_its_number(path):
+    fit = "fit 'y ~ factor(g)' codes.csv --family gaussian --text g --save m.json"
+    assert run(fit, path.parent)[0] == 0
+    path.with_name("new.csv").write_text("id,g\na,1.2\nb,1.20\n")
+    assert "the level '1.20' (first: row 2)" in flat(run("predict m.json new.csv", path.parent)[2])
+    out = run("predict m.json new.csv --skip-unseen", path.parent)[1]
+    assert pd.read_csv(io.StringIO(out)).prediction.isna().tolist() == [False, True]

@@ -11,6 +11,7 @@ from typer import Option
 
 from linkfit.cli.options import option
 from linkfit.cli.printing import remark
+from linkfit.cli.remedies import in_options
 from linkfit.data.mentions import mentioned
 from linkfit.data.metadata import Metadata, Notation
 from linkfit.data.read.options import ReadOptions
@@ -106,4 +107,4 @@ def _remark_on(metadata: Metadata, mentions: Sequence[str]) -> None:
     names = list(metadata.non_answers)
     columns = (names[place] for place in sorted(mentioned(names, mentions)))
     for note in replace(metadata, skipped_rows=0).notes(columns, [metadata.not_unicode]):
-        remark(note)
+        remark(in_options(note))

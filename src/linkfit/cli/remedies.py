@@ -19,6 +19,8 @@ _OF_FIT = (
 _OF_PREDICT = "interval", "scale"
 _PHRASES = {
     r"\blf\.read's \w+=.*? \((--.*?)\)(?=[ .,;:]|$)": r"\1",
+    r"\bgive lf\.read the option header, rows or delimiter": "use --header, --rows or --delimiter",
+    r"\ba categorical dtype\b": "a categorical dtype in Python",
     r"\blf\.(?:glm|ElasticNet)'s (?=\w+=)": "",
     r"family=lf\.families\.Tweedie\(power=([\d.]+)\)": r"--family tweedie --power \1",
     r"\bsurvey=(?=[,.]?(\s|$))": "survey design",

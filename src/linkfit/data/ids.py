@@ -21,10 +21,10 @@ _MET, _HASH, _SQUARE, _BLANK, _NA, _PLACE, _DIGITS, _WORD = range(_WIDTH := 8)
 
 def check_ids(data: Source[Table], name: str, role: str) -> None:
     """Check the column that names clusters, strata or the like, unless it is categorical."""
-    kind = data.ask(lambda table: table[name].kind if name in table else None)
-    if kind == "number":
+    holds = data.ask(lambda table: table[name].kind if name in table else None)
+    if holds == "number":
         data.metadata.check_spellings(name, "write them alike in the file")
-    if kind != "text":
+    if holds != "text":
         return
     counts, examples = np.zeros(_WIDTH, dtype=int), dict[int, int]()
     spellings = partial(_spellings, name)

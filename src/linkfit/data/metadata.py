@@ -39,7 +39,8 @@ class Notation:
     def of(entries: Mapping[str, Any]) -> "Notation":
         """The reverse of `entries`."""
         known = {each.name: entries[each.name] for each in fields(Notation) if each.name in entries}
-        return Notation(**known | {name: tuple(entries.get(name, ())) for name in _LISTS})
+        known.update((name, tuple(entries.get(name, ()))) for name in _LISTS)
+        return Notation(**known)
 
     def entries(self) -> dict[str, Any]:
         """The fields that are not at their defaults, as JSON would hold them."""

@@ -4,9 +4,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from itertools import pairwise
-from typing import TypeVar
-
-Code = TypeVar("Code", float, str)
 
 _NON_ANSWER = re.compile(
     # Phrases that settle it wherever they stand in a label...
@@ -51,14 +48,14 @@ def is_non_answer(label: str) -> bool:
     return _NON_ANSWER.fullmatch(re.sub(r"^[\W\d]+", "", _folded(label))) is not None
 
 
-def non_answers(labels: Mapping[Code, str]) -> set[Code]:
+def non_answers(labels: Mapping[float, str]) -> set[float]:
     """The codes that stand for no answer. In the very middle of a scale, "Undecided" is a grade.
 
     >>> non_answers({1: "Agree", 3: "Undecided", 5: "Disagree", 9: "Refused"})
     {9}
     """
     found = {code for code, label in labels.items() if is_non_answer(label)}
-    grades = [code for code in labels if code not in found and not isinstance(code, str)]
+    grades = [code for code in labels if code not in found]
     middle = (min(grades) + max(grades)) / 2 if grades else None
     return {c for c in found if c != middle or not _HESITANT.fullmatch(_folded(labels[c]))}
 

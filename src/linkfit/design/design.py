@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import Column, Numbers, remembered
-from linkfit.data.metadata import Notation
+from linkfit.data.metadata import PLAIN, Notation
 from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.design.blocks import Blocks, Rows
@@ -25,7 +25,7 @@ from linkfit.design.part import Part
 from linkfit.design.passes import Chunks, in_few_passes
 from linkfit.design.schema import Schema
 from linkfit.design.summaries.tally import Tally
-from linkfit.design.values import UnseenError, arrays_of, recoded
+from linkfit.design.values import UnseenError, arrays_of, code_map, recoded
 from linkfit.design.variables import Response, Variable
 from linkfit.errors import check_choice
 
@@ -129,7 +129,22 @@ class Design:
                 from linkfit.data.ambiguity import check_decimal_mark  # which loads all the readers
 
                 check_decimal_mark(name, compress(column.factor.levels, column.factor.occurs))
+        for name in self.notation.text if self.notation else ():
+            if name in self.variables and (where := self.respelled(name, table)).any():
+                factor, known = table[name].factor, self.variables[name].levels or ()
+                unseen = UnseenError(factor.levels[factor.codes[where.argmax()]], where, known)
+                raise unseen_level(name, unseen, table)
         return self._rows(self.new_inputs, table)
+
+    def respelled(self, name: str, table: Table) -> Booleans:
+        """In a column that is read as typed, the rows whose code is a level only as a number."""
+        column, levels = table[name], self.variables[name].levels
+        if not (levels and column.kind == "text" and name in (self.notation or PLAIN).text):
+            return np.zeros(table.rows, dtype=bool)
+        labels, known = column.factor.levels, set(levels)
+        is_new = np.array([*(label not in known for label in labels), False])
+        found: Booleans = (is_new & (code_map(labels, levels) >= 0))[column.factor.codes]
+        return found
 
     def with_contrasts(self, contrast: str) -> "Design":
         """The same model of the same rows, with every factor coded by one contrast."""

@@ -150,9 +150,10 @@ class Sample:
     def listed(self) -> str:
         """The levels as ``c()`` takes them, if they are few."""
         try:
-            return listed_levels([level for level, count in self.counts().items() if count])
+            counts = tally_of(self.label, at_once(self.pieces)).ordered()
         except ManyLevelsError:
             return "..."
+        return listed_levels([level for level, count in counts.items() if count])
 
     def first_row(self, level: str) -> str:
         """How a message names the first row at a level."""

@@ -11,6 +11,7 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table
+from linkfit.design.design import Design
 from linkfit.design.expression import Expression, evaluate, truly_missing
 from linkfit.design.values import code_map, infinite
 from linkfit.errors import DataError, ReadError, counted, listing, no_such_column
@@ -112,16 +113,16 @@ class Scores:
         design = self._scorer.fit.design
         for name, variable in design.variables.items():
             if self._skip_unseen and variable.levels:
-                yield f"with a new level of {name!r}", partial(_unseen, name, variable.levels)
+                yield f"with a new level of {name!r}", partial(_unseen, design, name)
         for expression in design.new_inputs.expressions.values():
             cause = f"where {expression.label!r} is infinite or undefined"
             yield cause, partial(_unusable, expression)
 
 
-def _unseen(name: str, levels: tuple[str, ...], table: Table) -> Booleans:
-    factor = table[name].factor
+def _unseen(design: Design, name: str, table: Table) -> Booleans:
+    factor, levels = table[name].factor, design.variables[name].levels or ()
     unseen: Booleans = code_map(factor.levels, levels)[factor.codes] == -2
-    return unseen
+    return unseen | design.respelled(name, table)
 
 
 def _unusable(expression: Expression, table: Table) -> Booleans:

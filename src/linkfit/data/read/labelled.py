@@ -136,7 +136,7 @@ def _variable(
     seen = set(values.dropna().unique().tolist()) if labels else set()
     if seen.isdisjoint(labels):
         return _Variable(_plainest(values) if is_numeric else as_text(values))
-    unanswered = non_answers(labels)
+    unanswered = non_answers(labels) if is_numeric else set()
     answers = {code: label for code, label in labels.items() if code not in unanswered}
     bare = seen - labels.keys()
     if not is_numeric or not bare or _are_categories(seen & answers.keys(), bare):
