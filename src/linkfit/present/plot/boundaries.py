@@ -117,7 +117,7 @@ def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
 def _place(layout: Layout, estimate: float, low: float, high: float) -> str:
     x, known = layout.x, not np.isnan(low)
     if x.values.kind in ("date", "instant"):
-        known = np.isfinite([low, high]).all()
+        known = bool(np.isfinite([low, high]).all())
         days = x.at(np.array([estimate, low, high] if known else [estimate] * 3)).values
         written = numbers.Written(*wording.values(layout.labels, x.name, days))
     else:
