@@ -18,7 +18,7 @@ from linkfit.data.read.options import ReadOptions
 from linkfit.data.read.outline import Outline
 from linkfit.data.read.row_names import are_row_names, counts_rows
 from linkfit.data.read.summary_rows import Verdict, find_summaries
-from linkfit.data.read.text import PADDING, tidy
+from linkfit.data.read.text import PADDING, bytes_within, tidy
 from linkfit.errors import ReadError, listing, no_such_column, read_option
 
 _MOST_LISTED = 1000
@@ -227,7 +227,9 @@ def blank_rows(cells: pa.Table) -> Booleans:
     blank = np.ones(len(cells), dtype=bool)
     for column in cells.columns:
         is_text = column.type == pa.string()
-        empty = pc.equal(pc.utf8_trim(column, PADDING), "") if is_text else column.is_null()
+        if is_text and not bytes_within(column, "!", "~"):
+            column = pc.utf8_trim(column, PADDING)
+        empty = pc.equal(pc.binary_length(column), 0) if is_text else column.is_null()
         blank &= empty.fill_null(True).to_numpy()
         if not blank.any():
             break

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.arrays import Integers
-from linkfit.data.read.text import PADDING, end_bytes, matches, text_bytes
+from linkfit.data.read.text import PADDING, bytes_within, end_bytes, matches
 
 END_ROWS = 1000
 """How many rows at each end of a table are searched for summaries that have no label."""
@@ -134,6 +134,8 @@ class Outline:
         named = [(at + offset, name) for at, name in enumerate(self.names) if name][:3]
         if len(named) < 2 or any(cells[at].type != pa.string() for at, _ in named):
             return
+        if max(named[0][1]) > "9" and bytes_within(cells[named[0][0]], "+", "9"):
+            return
         for count, (place, name) in enumerate(named):
             is_name = pc.is_in(cells[place], pa.array([name, f"\ufeff{name}"])).to_numpy()
             if count == 0 and not (first := is_name).any():
@@ -161,8 +163,7 @@ def _summary_labels(column: pa.ChunkedArray) -> Iterator[tuple[str, Integers]]:
 
 def _with_words(cells: pa.Array) -> Integers:
     """The cells that start or end as no number does. Bytes tell that far faster than a pattern."""
-    letters = text_bytes(cells)[1]
-    if letters.min(initial=255) >= ord("+") and letters.max(initial=0) <= ord("9"):
+    if bytes_within(cells, "+", "9"):
         return np.empty(0, np.intp)
     first, last = end_bytes(cells)
     return np.flatnonzero(~(_IN_NUMERALS[first] & _IN_NUMERALS[last]))

@@ -70,9 +70,16 @@ def text_bytes(cells: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
     if not (text and len(cells)):
         return np.zeros(len(cells) + 1, np.int32), np.empty(0, np.uint8)
     bounds = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
-    return bounds - bounds[0], np.frombuffer(text, np.uint8)[bounds[0] : bounds[-1]]
+    letters = np.frombuffer(text, np.uint8)[bounds[0] : bounds[-1]]
+    return bounds - bounds[0] if bounds[0] else bounds, letters
 
 
 def chunks_of(values: pa.Array) -> list[pa.Array]:
     """The plain arrays that make up a column."""
     return values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+
+
+def bytes_within(values: pa.Array, least: str, most: str) -> bool:
+    """Whether a column has no character outside a range. This is far faster than any search."""
+    texts = (text_bytes(part)[1] for part in chunks_of(values))
+    return all(ord(least) <= t.min(initial=255) and t.max(initial=0) <= ord(most) for t in texts)
