@@ -117,3 +117,9 @@ def test_estimators_give_nan_for_a_mean_and_still_choose_a_class():
     assert_array_equal(np.isnan(once(lambda: gamma.predict(new))), [1, 0, 0, 1])
     assert_array_equal(np.isnan(once(lambda: risk.predict_proba(new))).sum(axis=1), [2, 0, 0, 2])
     assert_array_equal(risk.predict(new), [1, 0, 0, 1])
+
+
+def test_a_worked_prediction_says_that_it_is_impossible():
+    m = lf.glm("low ~ lwt + smoke", lf.datasets.load("birthwt"), "binomial", link="log")
+    text = " ".join(str(lf.interpret(m, at={"lwt": 20, "smoke": 1})).split())
+    assert "not a possible value of the probability" in text

@@ -117,6 +117,9 @@ def orthogonalise(
         regressions = eliminate(gram, _CROWDED)
         if not regressions:
             break
+        for mix in regressions.values():
+            # A term that adds so little to the residual would only bring rounding into it.
+            mix[mix**2 * gram.diagonal() < 1e-10 * (mix @ gram @ mix)] = 0
         residuals = {basis.kept[j]: basis.transform @ mix for j, mix in regressions.items()}
         basis = replace(basis, replaced={**basis.replaced, **residuals})
         gram = gram_of(basis)

@@ -14,6 +14,7 @@ from linkfit.design.expression import Raw
 from linkfit.errors import OptionError, listing
 from linkfit.inference.effects import grid
 from linkfit.inference.effects.variables import chosen
+from linkfit.inference.rowwise.possible import impossible
 from linkfit.inference.rowwise.predictions import predictions
 from linkfit.present import numbers
 from linkfit.present.interpret.equation import Equation, thresholds
@@ -89,6 +90,9 @@ def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> It
     else:
         yield "Some of the coefficients that this needs have no finite estimate."
         opening = "in the limit, "
+    if impossible(fit.place(open_data(row).first())).any():
+        yield f"That is not a possible value of {response_scale(voice)}, so there is no prediction."
+        return
     table = predictions(fit, row, level=voice.reported.level)
     yield capitalised(f"{opening}{_predicted(voice, table)}.")
 
