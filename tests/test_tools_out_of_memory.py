@@ -16,7 +16,7 @@ import linkfit as lf
 from linkfit.inference.common import bands
 from linkfit.inference.estimates import coefficients
 from linkfit.inference.rowwise import rows
-from linkfit.inference.views.binned import binned_residuals
+from linkfit.inference.views.binned import bin_residuals
 from linkfit.inference.views.frequencies import count_frequencies
 
 DATA = CASES[0].data.sort_values("region").reset_index(drop=True)
@@ -63,7 +63,7 @@ OF_THE_FAMILY = {
     "ratios": lambda m, data: lf.ratios(m, "z"),
     "r2": lambda m, data: lf.r2(m),
     "ranking": lambda m, data: ranking(m),
-    "binned": lambda m, data: binned_residuals(m, None, 3),
+    "binned": lambda m, data: bin_residuals(m, None, 3),
     "rootogram": lambda m, data: count_frequencies(m),
     "predict": lambda m, data: computed(m.predict(data)),
     "residuals": lambda m, data: computed(m.residuals("quantile", seed=1)),
@@ -164,7 +164,7 @@ def test_curves_and_bins_spell_out_no_rows_of_a_cluster():
     with large.out_of_memory("dask", frame, most_bytes=8 * len(frame)) as data:
         m = lf.glm("y ~ x + z", data, "binomial")
         roc, calibration = lf.roc(m), lf.calibration(m, bins=1_000)
-        (residuals,) = binned_residuals(m, "x", 1_000)
+        (residuals,) = bin_residuals(m, "x", 1_000)
     assert_same((roc.auc, roc.auc_se, roc.best), (exact.auc, exact.auc_se, exact.best))
     assert_same(roc.curve, exact.curve.iloc[[*range(0, 1_000, 20), -1]].reset_index(drop=True))
     assert roc.at(0.5)["threshold"] == pytest.approx(0.5, abs=0.02)

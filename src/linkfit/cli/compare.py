@@ -14,7 +14,7 @@ from linkfit.cli.computing import Computing
 from linkfit.cli.modelling import Modelling
 from linkfit.cli.options import option
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import remark, show, show_json
+from linkfit.cli.printing import remark, print_result, show_json
 from linkfit.cli.reading import Reading
 from linkfit.cli.remedies import in_options
 from linkfit.display import wrapped
@@ -29,7 +29,7 @@ def compare(
     family: Annotated[
         list[str] | None, option("NAME", "As for fit. Give one for all, or one for each model.")
     ] = None,
-    table: options.Table = None,
+    table: options.TablePath = None,
     json: options.Json = False,
     level: options.Level = 0.95,
     modelling: Modelling,
@@ -70,7 +70,7 @@ def compare(
         show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
         return
     layout = side_by_side.layout
-    show(
+    print_result(
         *map(wrapped, said),
         replace(side_by_side, layout=replace(layout, notes=list(map(in_options, layout.notes)))),
         _titled("Criteria", criteria, no_criteria),

@@ -3,7 +3,7 @@
 import linkfit as lf
 from linkfit.cli import options
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import show
+from linkfit.cli.printing import print_result
 from linkfit.display import wrapped
 
 _FORMULA = "low ~ age + lwt + smoke + factor(race)"
@@ -29,7 +29,7 @@ def demo(*, report: options.Report = None) -> None:
     model = lf.glm(_FORMULA, lf.datasets.load("birthwt"), "binomial")
     if report is not None:
         lf.report(model, report, labels=_LABELS)
-    show(
+    print_result(
         f">>> m = lf.glm({_FORMULA!r}, lf.datasets.load('birthwt'), 'binomial')",
         model.summary(),
         ">>> lf.interpret(m, 'smoke').text",

@@ -9,7 +9,7 @@ from linkfit.cli import options
 from linkfit.cli.computing import Computing
 from linkfit.cli.options import option
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import show, show_json
+from linkfit.cli.printing import print_result, show_json
 from linkfit.cli.reading import Reading
 
 
@@ -24,7 +24,7 @@ def describe(
         list[str] | None, option("COLUMN", "Give its mean, however few its values. Repeatable.")
     ] = None,
     frequency: options.Frequency = None,
-    table: options.Table = None,
+    table: options.TablePath = None,
     json: options.Json = False,
     reading: Reading,
     computing: Computing,
@@ -48,4 +48,4 @@ def describe(
     if json:
         show_json({"by": by, "summaries": found.table, "tests": found.tests})
     else:
-        show(found)
+        print_result(found)

@@ -10,7 +10,7 @@ from linkfit.cli.computing import Computing
 from linkfit.cli.modelling import FAMILY_NAMES, Modelling
 from linkfit.cli.options import flag, option
 from linkfit.cli.outputs import check_outputs, wrote
-from linkfit.cli.printing import remark, remarking, show, show_json
+from linkfit.cli.printing import remark, remarking, print_result, show_json
 from linkfit.cli.reading import Reading
 from linkfit.data.scan import is_large
 from linkfit.display import wrapped
@@ -26,7 +26,7 @@ def fit(
     save: Annotated[str | None, option("FILE", "Save the model as JSON, for predict.")] = None,
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
-    table: options.Table = None,
+    table: options.TablePath = None,
     interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
     json: options.Json = False,
     level: options.Level = 0.95,
@@ -78,4 +78,4 @@ def fit(
             sentences = {"sentences": words.paragraphs} if words else {}
             show_json(documents.of_fit(model, level) | sentences)
         else:
-            show(wrapped(choice.announcement), model.summary(level), words)
+            print_result(wrapped(choice.announcement), model.summary(level), words)

@@ -31,7 +31,7 @@ File = Annotated[
 Level = Annotated[float, option("NUMBER", "The level of intervals. Default: 0.95.")]
 Frequency = Annotated[str | None, option("COLUMN", "Counts of identical rows.")]
 Report = Annotated[str | None, option("FILE", "Write a one-page report to this .html file.")]
-Table = Annotated[
+TablePath = Annotated[
     str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")
 ]
 Json = Annotated[bool, flag("--json", "Print the results as JSON, and nothing else.")]

@@ -30,7 +30,7 @@ def remarking() -> Iterator[None]:
         remark(in_options(f"Warning: {warning.message}"))
 
 
-def show(*results: object) -> None:
+def print_result(*results: object) -> None:
     """Print results, with a blank line between them. Empty ones are left out."""
     print(legible("\n\n".join(map(_text, filter(None, results)))))
 

@@ -5,7 +5,7 @@ from linkfit.cli import documents, options, printing
 from linkfit.cli.outputs import check_outputs, wrote
 
 
-def show(model: options.Model, *, table: options.Table = None, json: options.Json = False) -> None:
+def show(model: options.Model, *, table: options.TablePath = None, json: options.Json = False) -> None:
     """Print a saved model's summary again.
 
     \b
@@ -21,4 +21,4 @@ def show(model: options.Model, *, table: options.Table = None, json: options.Jso
     if json:
         printing.show_json(documents.of_fit(fit, 0.95))
     else:
-        printing.show(fit.summary())
+        printing.print_result(fit.summary())

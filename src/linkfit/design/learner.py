@@ -15,7 +15,7 @@ from linkfit.design.sample import Piece, Sample, tally_of
 from linkfit.design.schema import Schema
 from linkfit.design.summaries.tally import Tally
 from linkfit.design.syntax import quoted
-from linkfit.design.values import DESCRIPTIONS, numbers
+from linkfit.design.values import DESCRIPTIONS, as_numbers
 from linkfit.errors import DataError
 
 
@@ -74,7 +74,7 @@ class Learner:
 def _piece(expression: Expression, frequency: Expression | None, table: Table) -> Piece:
     if frequency is None:
         return Piece(table, evaluate_column(expression, table), None)
-    copies = numbers(evaluate_column(frequency, table))
+    copies = as_numbers(evaluate_column(frequency, table))
     # A bad frequency is refused by a check of its own, which may be in this very pass.
     if not (exists := (copies > 0) & (copies < np.inf)).all():
         table, copies = table.take(np.flatnonzero(exists)), copies[exists]

@@ -14,7 +14,7 @@ from linkfit.design.frame import Inputs
 from linkfit.design.learner import Learner
 from linkfit.design.notes import notes_on_smooths, notes_on_units
 from linkfit.design.parser import parse_expression, parse_formula
-from linkfit.design.part import Part, Predictor, check_coefficients
+from linkfit.design.part import Part, TermVariable, check_coefficients
 from linkfit.design.passes import together
 from linkfit.design.roles import Roles
 from linkfit.design.schema import Schema
@@ -136,7 +136,7 @@ def _part(
             raise _one_level(expression.label, levels[0], findings.census)
         settings = expression.settings if isinstance(expression, Applied) else {}
         contrast, width = settings.get("contrast", "treatment"), width_of(expression)
-        predictors[key] = Predictor(key, columns_of(expression), levels, contrast, width)
+        predictors[key] = TermVariable(key, columns_of(expression), levels, contrast, width)
     right = expansion.text if has_dot(formula) else formula.right.text
     text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
     products = [tuple([node.text for node in term]) for term in expansion.terms]

@@ -18,7 +18,7 @@ from linkfit.design.smooth import Smooth
 
 
 @dataclass(frozen=True)
-class Predictor:
+class TermVariable:
     """A variable that terms multiply: a column of the data, or an expression of some."""
 
     label: str
@@ -78,7 +78,7 @@ class Part:
     """Whether column 0 is the intercept, which is not among the terms."""
 
     terms: tuple[Term, ...]
-    predictors: Mapping[str, Predictor]
+    predictors: Mapping[str, TermVariable]
     offsets: tuple[str, ...]
     """The expressions that are added up to give the offset."""
 
@@ -91,7 +91,7 @@ class Part:
         formula: str,
         intercept: bool,
         products: Sequence[tuple[str, ...]],
-        predictors: Mapping[str, Predictor],
+        predictors: Mapping[str, TermVariable],
         offsets: tuple[str, ...],
         smooths: Mapping[str, Smooth],
     ) -> "Part":
@@ -142,7 +142,7 @@ class Part:
         return roughness
 
     @property
-    def factors(self) -> dict[str, Predictor]:
+    def factors(self) -> dict[str, TermVariable]:
         """The predictors that have levels."""
         return {label: each for label, each in self.predictors.items() if each.levels is not None}
 
@@ -234,7 +234,7 @@ def check_coefficients(count: int, detail: str = "") -> None:
 
 
 def _indicators(
-    products: Sequence[tuple[str, ...]], predictors: Mapping[str, Predictor], intercept: bool
+    products: Sequence[tuple[str, ...]], predictors: Mapping[str, TermVariable], intercept: bool
 ) -> Iterator[tuple[str, ...]]:
     """For each term, the factors that need a column for every level.
 
@@ -255,11 +255,11 @@ def _indicators(
             holders[label] |= 1 << index
 
 
-def _width(predictor: Predictor, whole: bool) -> int:
+def _width(predictor: TermVariable, whole: bool) -> int:
     return predictor.width if predictor.levels is None else len(predictor.levels) - (not whole)
 
 
-def _named(predictor: Predictor, whole: bool) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
+def _named(predictor: TermVariable, whole: bool) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
     """The name of each of a predictor's columns, with the level that it marks, if it marks one."""
     label, levels = predictor.label, predictor.levels
     if levels is None:

@@ -20,7 +20,7 @@ from linkfit.design.distribution import Distribution
 from linkfit.design.passes import Chunks, at_once, meanwhile
 from linkfit.design.summaries.tally import ManyLevelsError, Tally
 from linkfit.design.syntax import quoted
-from linkfit.design.values import MisuseError, NotNumbersError, numbers
+from linkfit.design.values import MisuseError, NotNumbersError, as_numbers
 from linkfit.errors import listed_levels, read_option
 
 _EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
@@ -187,7 +187,7 @@ def _tally(label: str, piece: Piece) -> Tally:
 
 
 def _present(piece: Piece) -> tuple[Floats, Floats]:
-    values = numbers(piece.column)
+    values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
     if piece.column.clean:
         return values, frequency

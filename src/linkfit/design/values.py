@@ -95,7 +95,7 @@ def scalars_of(column: Column) -> tuple[Scalar, ...]:
     return tuple(None if math.isnan(value) else value for value in column.values.tolist())
 
 
-def numbers(column: Column) -> Floats:
+def as_numbers(column: Column) -> Floats:
     """The floats of a column that must not be a factor."""
     if isinstance(column, Factor):
         raise NotNumbersError("text stands where numbers are needed.")

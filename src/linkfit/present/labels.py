@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from linkfit.design.contrasts import contrast_names
 from linkfit.design.expression import Applied, Expression, Fixed, Raw
-from linkfit.design.part import ColumnInfo, Part, Predictor, Term
+from linkfit.design.part import ColumnInfo, Part, TermVariable, Term
 from linkfit.errors import OptionError
 from linkfit.families import base
 from linkfit.fitting.coefficients import Coefficient
@@ -140,7 +140,7 @@ class Labels:
         ]
         return (pieces[::-1] for pieces in product(*choices))
 
-    def _details(self, predictor: Predictor, term: Term) -> list[str] | list[None]:
+    def _details(self, predictor: TermVariable, term: Term) -> list[str] | list[None]:
         name, levels = predictor.label, predictor.levels
         if levels is None:
             return [None] if predictor.width == 1 else [str(k + 1) for k in range(predictor.width)]

@@ -8,7 +8,7 @@ from linkfit.data.metadata import Notation
 from linkfit.design.design import Design
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, raw_columns
 from linkfit.design.frame import Inputs
-from linkfit.design.part import Part, Predictor, Term
+from linkfit.design.part import Part, TermVariable, Term
 from linkfit.design.smooth import Smooth
 from linkfit.design.soundness import check_sound
 from linkfit.design.variables import Response, Variable
@@ -144,7 +144,7 @@ def _write_part(name: str, part: Part) -> Json:
 
 def _read_part(content: Json) -> Part:
     predictors = {
-        each["variable"]: Predictor(
+        each["variable"]: TermVariable(
             label=each["variable"],
             variables=tuple(each["columns"]),
             levels=_tupled(each.get("levels")),

@@ -18,13 +18,13 @@ from linkfit.design.functions import (
 from linkfit.design.functions.function import Constant, Function
 
 FUNCTIONS: dict[str, Function] = {
-    **operators.FUNCTIONS,
+    **operators.OPERATORS,
     **arithmetic.FUNCTIONS,
     **text.FUNCTIONS,
     **factors.FUNCTIONS,
-    **cuts.FUNCTIONS,
+    **cuts.CUTS,
     **bases.FUNCTIONS,
-    **smooths.FUNCTIONS,
+    **smooths.SMOOTHS,
 }
 """Those that give a value for each row."""
 

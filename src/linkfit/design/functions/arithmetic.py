@@ -9,7 +9,7 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import Column, Factor, Numbers, NumbersKind
 from linkfit.design.functions.function import MANY, Arguments, Function, Settings
 from linkfit.design.functions.operators import truth
-from linkfit.design.values import Matrix, MisuseError, numbers
+from linkfit.design.values import Matrix, MisuseError, as_numbers
 
 _LOG_REMEDY = (
     "A logarithm needs values above 0. Remove those rows, or shift the values as log1p() does; "
@@ -29,7 +29,7 @@ def common_kind(columns: Sequence[Column]) -> NumbersKind:
 
 
 def _elementwise(function: Callable[[Floats], Floats], remedy: str = "") -> Function:
-    return Function(lambda x: Numbers(function(numbers(x))), remedy=remedy)
+    return Function(lambda x: Numbers(function(as_numbers(x))), remedy=remedy)
 
 
 def _special(name: str) -> Function:
@@ -43,9 +43,9 @@ def _special(name: str) -> Function:
 
 def _log(x: Column, *, base: float | None) -> Numbers:
     if base is None:
-        return Numbers(np.log(numbers(x)))
+        return Numbers(np.log(as_numbers(x)))
     exact = {2.0: np.log2, 10.0: np.log10}.get(base)
-    return Numbers(exact(numbers(x)) if exact else np.log(numbers(x)) / np.log(base))
+    return Numbers(exact(as_numbers(x)) if exact else np.log(as_numbers(x)) / np.log(base))
 
 
 def _is_base(*, base: float | None) -> bool:
@@ -61,7 +61,7 @@ def _learn_log(arguments: Arguments) -> Settings:
 
 def _round(x: Column, *, digits: int) -> Numbers:
     """The nearer of the two candidates as floats, and the even one in a tie, as in R 4."""
-    values, power = numbers(x), 10.0 ** min(digits, 300)
+    values, power = as_numbers(x), 10.0 ** min(digits, 300)
     floor = np.floor(values * power)
     down, up = floor / power, np.ceil(values * power) / power
     below, above = values - down, up - values
@@ -71,7 +71,7 @@ def _round(x: Column, *, digits: int) -> Numbers:
 
 def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
     def apply(*columns: Column, skip_missing: bool) -> Numbers:
-        values = reduce(lenient if skip_missing else strict, map(numbers, columns))
+        values = reduce(lenient if skip_missing else strict, map(as_numbers, columns))
         kind = common_kind(columns)
         return Numbers(values, "number" if kind == "boolean" else kind)
 
@@ -84,7 +84,7 @@ def _extreme(strict: np.ufunc, lenient: np.ufunc) -> Function:
 
 
 def _ifelse(test: Column, yes: Column, no: Column) -> Column:
-    chosen, unknown = numbers(test) != 0, test.missing()
+    chosen, unknown = as_numbers(test) != 0, test.missing()
     if isinstance(yes, Numbers) and isinstance(no, Numbers):
         values = np.where(unknown, np.nan, np.where(chosen, yes.values, no.values))
         return Numbers(values, common_kind([yes, no]))
@@ -95,7 +95,7 @@ def _ifelse(test: Column, yes: Column, no: Column) -> Column:
 
 
 def _cbind(*columns: Column) -> Matrix:
-    arrays = np.broadcast_arrays(*map(numbers, columns))
+    arrays = np.broadcast_arrays(*map(as_numbers, columns))
     return Matrix(tuple(np.ascontiguousarray(array) for array in arrays))
 
 
@@ -119,7 +119,7 @@ FUNCTIONS = {
     "pnorm": _special("ndtr"),
     "qnorm": _special("ndtri"),
     "lgamma": _special("gammaln"),
-    "power": Function(lambda x, y: Numbers(numbers(x) ** numbers(y)), operands=("x", "y")),
+    "power": Function(lambda x, y: Numbers(as_numbers(x) ** as_numbers(y)), operands=("x", "y")),
     "round": Function(
         _round,
         lambda arguments: {"digits": arguments.whole("digits", 0, least=-300)},

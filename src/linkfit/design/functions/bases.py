@@ -13,11 +13,11 @@ from linkfit.design import limits
 from linkfit.design.distribution import Distribution
 from linkfit.design.functions.function import Arguments, Function, Settings
 from linkfit.design.passes import together
-from linkfit.design.values import Matrix, MisuseError, numbers
+from linkfit.design.values import Matrix, MisuseError, as_numbers
 
 
 def _scale(x: Column, *, centre: float, spread: float) -> Numbers:
-    return Numbers((numbers(x) - centre) / spread)
+    return Numbers((as_numbers(x) - centre) / spread)
 
 
 def _learn_scale(arguments: Arguments) -> Settings:
@@ -60,8 +60,8 @@ def _poly(
     norms: tuple[float, ...] = (),
 ) -> Matrix:
     if not norms:
-        return Matrix(tuple(numbers(x) ** power for power in range(1, degree + 1)))
-    gaps = numbers(x) - centre
+        return Matrix(tuple(as_numbers(x) ** power for power in range(1, degree + 1)))
+    gaps = as_numbers(x) - centre
     columns = [np.zeros_like(gaps), np.full_like(gaps, 1 / norms[0])]
     for shift, (norm, next_norm) in zip(shifts, pairwise(norms), strict=True):
         columns.append(((gaps - shift) * columns[-1] - norm * columns[-2]) / next_norm)
@@ -123,12 +123,12 @@ def _columns(basis: Floats) -> Matrix:
 
 def _bs(x: Column, *, knots: tuple[float, ...], degree: int, intercept: bool) -> Matrix:
     """Beyond the boundary, the outermost polynomial pieces carry on."""
-    return _columns(_spline(knots, degree, intercept, False)(numbers(x)))
+    return _columns(_spline(knots, degree, intercept, False)(as_numbers(x)))
 
 
 def _ns(x: Column, *, knots: tuple[float, ...], intercept: bool) -> Matrix:
     """Beyond the boundary, straight lines carry on."""
-    spline, values = _spline(knots, 3, intercept, True), numbers(x)
+    spline, values = _spline(knots, 3, intercept, True), as_numbers(x)
     inside = values.clip(knots[0], knots[-1])
     basis, beyond = spline(inside), np.abs(values - inside) > 0
     basis[beyond] += (values - inside)[beyond, None] * spline(inside[beyond], nu=1)

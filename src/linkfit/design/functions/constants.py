@@ -13,7 +13,7 @@ from linkfit.design.distribution import Distribution
 from linkfit.design.functions.arithmetic import common_kind
 from linkfit.design.functions.function import MANY, Arguments, Constant
 from linkfit.design.sample import Sample
-from linkfit.design.values import MisuseError, column_of, numbers, scalars_of
+from linkfit.design.values import MisuseError, column_of, as_numbers, scalars_of
 
 
 def _combine(arguments: Arguments) -> Column:
@@ -23,7 +23,7 @@ def _combine(arguments: Arguments) -> Column:
     limits.check(sum(map(len, columns)), limits.VALUES, "A list has {} values")
     if any(isinstance(column, Factor) for column in columns):
         return column_of([a for column in columns for a in scalars_of(column.factor)], "text")
-    return Numbers(np.concatenate([numbers(column) for column in columns]), common_kind(columns))
+    return Numbers(np.concatenate([as_numbers(column) for column in columns]), common_kind(columns))
 
 
 def _reversed(arguments: Arguments) -> Column:

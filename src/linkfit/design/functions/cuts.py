@@ -8,7 +8,7 @@ import numpy as np
 from linkfit.data.columns import Column, Factor, FactorKind, Numbers
 from linkfit.design import limits
 from linkfit.design.functions.function import Arguments, Function, Settings
-from linkfit.design.values import MisuseError, numbers
+from linkfit.design.values import MisuseError, as_numbers
 
 
 def _cut(
@@ -20,7 +20,7 @@ def _cut(
     closed: bool,
     kind: FactorKind,
 ) -> Column:
-    values, last = numbers(x), len(breaks) - 2
+    values, last = as_numbers(x), len(breaks) - 2
     codes = np.searchsorted(breaks, values, side="left" if right else "right") - 1
     codes[codes > last] = -1  # NaN sorts last
     if closed:
@@ -77,7 +77,7 @@ def _intervals(breaks: list[float], digits: int, right: bool, closed: bool) -> t
     return tuple(labels)
 
 
-FUNCTIONS = {
+CUTS = {
     "cut": Function(
         _cut,
         _learn_cut,

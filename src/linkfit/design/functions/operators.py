@@ -24,7 +24,7 @@ from linkfit.design.values import (
     MisuseError,
     NotNumbersError,
     code_map,
-    numbers,
+    as_numbers,
     parsed,
     recoded,
 )
@@ -60,7 +60,7 @@ def _chain(
     result = first
     for symbol, operand in zip(symbols, rest, strict=True):
         if symbol in _ARITHMETIC:
-            values = _ARITHMETIC[symbol](numbers(result), numbers(operand))
+            values = _ARITHMETIC[symbol](as_numbers(result), as_numbers(operand))
             result = Numbers(values, _kind_after(symbol, result, operand))
         elif symbol in _COMPARISONS:
             left, right = _comparable(result, operand, ranking)
@@ -70,7 +70,7 @@ def _chain(
             listed = np.isin(left, right[~np.isnan(right)])
             result = truth(listed | (result.missing() & operand.missing().any()))
         else:
-            result = _logic(symbol, numbers(result), numbers(operand))
+            result = _logic(symbol, as_numbers(result), as_numbers(operand))
     return result
 
 
@@ -175,9 +175,9 @@ def _sound_chain(*, symbols: tuple[str, ...], ranking: tuple[str, ...] | None = 
 
 
 # No formula can spell these names: the parser's operators are bound to them.
-FUNCTIONS = {
+OPERATORS = {
     "(operators)": Function(_chain, operands=(MANY,), sound=_sound_chain),
-    "(+)": Function(lambda x: Numbers(numbers(x))),
-    "(-)": Function(lambda x: Numbers(-numbers(x))),
-    "(!)": Function(lambda x: truth(numbers(x) == 0, x.missing())),
+    "(+)": Function(lambda x: Numbers(as_numbers(x))),
+    "(-)": Function(lambda x: Numbers(-as_numbers(x))),
+    "(!)": Function(lambda x: truth(as_numbers(x) == 0, x.missing())),
 }

@@ -8,7 +8,7 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import Column
 from linkfit.design import limits
 from linkfit.design.functions.function import MANY, Arguments, Function, Settings
-from linkfit.design.values import Matrix, MisuseError, numbers
+from linkfit.design.values import Matrix, MisuseError, as_numbers
 
 
 def curvature_gram(gaps: Floats) -> Floats:
@@ -48,7 +48,7 @@ def _pieces(knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> 
 def _smooth(
     x: Column, *, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]
 ) -> Matrix:
-    piece, offset = locate(numbers(x), np.array(knots))
+    piece, offset = locate(as_numbers(x), np.array(knots))
     columns = []
     for powers in _pieces(knots, values):
         column = powers[3].take(piece)
@@ -73,4 +73,4 @@ def _sound(*, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -
     )
 
 
-FUNCTIONS = {"s": Function(_smooth, _misplaced, operands=(MANY,), sound=_sound)}
+SMOOTHS = {"s": Function(_smooth, _misplaced, operands=(MANY,), sound=_sound)}

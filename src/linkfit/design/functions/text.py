@@ -14,7 +14,7 @@ from linkfit.data.value_labels import non_answers
 from linkfit.design.functions.function import Arguments, Function, Settings
 from linkfit.design.passes import meanwhile
 from linkfit.design.sample import Sample
-from linkfit.design.values import DESCRIPTIONS, MisuseError, numbers, parsed, recoded
+from linkfit.design.values import DESCRIPTIONS, MisuseError, as_numbers, parsed, recoded
 from linkfit.errors import DataError, listing
 
 _PER_DAY = {"secs": 86_400.0, "mins": 1440.0, "hours": 24.0, "days": 1.0, "weeks": 1 / 7}
@@ -169,7 +169,7 @@ def _learn_duration(arguments: Arguments) -> Settings:
 
 
 def _format(x: Column, *, pattern: str) -> Factor:
-    codes, days = pd.factorize(numbers(x))
+    codes, days = pd.factorize(as_numbers(x))
     moments = np.datetime64(EPOCH, "ms") + np.round(days * 86_400e3).astype("timedelta64[ms]")
     return Factor.of(codes, pd.DatetimeIndex(moments).strftime(pattern).tolist())
 

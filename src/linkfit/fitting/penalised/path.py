@@ -16,7 +16,7 @@ from linkfit.fitting.penalised.standard import Standard
 from linkfit.fitting.problem import Model
 from linkfit.fitting.response import checked_totals
 
-_TOLERANCE, _FOLD_TOLERANCE = 1e-14, 1e-12
+_PATH_TOLERANCE, _FOLD_TOLERANCE = 1e-14, 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Trail:
 
     @staticmethod
     def of(
-        descent: Descent, alphas: int | Sequence[float] | Floats, tolerance: float = _TOLERANCE
+        descent: Descent, alphas: int | Sequence[float] | Floats, tolerance: float = _PATH_TOLERANCE
     ) -> "Trail":
         """At these strengths; or at so many, of which the last are left off if they gain nothing.
 

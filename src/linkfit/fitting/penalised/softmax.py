@@ -23,7 +23,7 @@ from linkfit.fitting.penalised.net import ElasticNet
 from linkfit.fitting.penalised.standard import Standard
 from linkfit.fitting.problem import Model
 
-_TOLERANCE = 1e-16
+_SOFTMAX_TOLERANCE = 1e-16
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def fit_softmax(model: Model, penalty: ElasticNet) -> Softmax:
     with model.rows.at_work():
         one = Standard.of(model, standardize=penalty.standardize)
         every = replace(_EveryClass(**vars(one)), strength=np.tile(one.strength, classes))
-        point, _ = Descent(every, penalty.l1_ratio).minimise(float(penalty.alpha), _TOLERANCE)
+        point, _ = Descent(every, penalty.l1_ratio).minimise(float(penalty.alpha), _SOFTMAX_TOLERANCE)
     coefficients = np.array([one.coefficients(own) for own in point.reshape(classes, -1)])
     if part.intercept:
         coefficients[:, 0] -= coefficients[:, 0].mean()

@@ -25,7 +25,7 @@ from linkfit.design.roles import with_frequency
 from linkfit.design.sample import Piece
 from linkfit.design.schema import Schema
 from linkfit.design.syntax import Name, Node, quoted, ungrouped
-from linkfit.design.values import code_map, numbers
+from linkfit.design.values import code_map, as_numbers
 from linkfit.errors import DataError, LimitError, OptionError, attributing, no_such_column
 from linkfit.inference.descriptive.moments import Moments
 
@@ -152,7 +152,7 @@ def _counts(variable: Categories, groups: Categories | None, piece: Piece) -> Fl
 
 
 def _moments(groups: Categories | None, piece: Piece) -> Moments:
-    values = numbers(piece.column)
+    values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
     kept = ~np.isnan(values)
     return Moments.of(values[kept], frequency[kept], _codes(groups, piece)[kept], _width(groups))

@@ -15,7 +15,7 @@ from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.deletion import censored
 from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
 
-_MATERIAL = 1.1  # a variance this much too small makes standard errors 5% too small
+_LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
 
 _REMEDIES = {
@@ -45,7 +45,7 @@ def overdispersion(fit: Fit) -> Finding | None:
         return Finding("skipped", "There are too few rows to measure the variance.")
     ratio = squares / weight / left
     p_value = upper_tail(excess + (1 - left) * expected, left * variance, left * third)
-    if p_value < LEVEL and ratio >= _MATERIAL:
+    if p_value < LEVEL and ratio >= _LEAST_OVERDISPERSION:
         return Finding("problem", _sentence(fit, ratio, f" ({p_clause(p_value)})"), ratio, p_value)
     message = f"The variance is {number(ratio, 3)} times the family's ({p_clause(p_value)})."
     return Finding("ok", message, ratio, p_value)

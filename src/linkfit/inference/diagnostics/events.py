@@ -25,7 +25,7 @@ def too_few_events(fit: Fit) -> Finding | None:
         return None
     if family.support == "trials" and family.estimates_dispersion and not is_binary(fit.model):
         return None  # proportions need not be counts of anything
-    totals = _totals(fit)
+    totals = _event_totals(fit)
     classes = family.classes(fit.design.response)
     if classes is None:
         events, subject = totals[0], counted(totals[0], "event")
@@ -82,7 +82,7 @@ def too_few_rows(fit: Fit) -> Finding | None:
     return Finding("problem", message, statistics.nobs / max(statistics.coefficients, 1))
 
 
-def _totals(fit: Fit) -> Floats:
+def _event_totals(fit: Fit) -> Floats:
     """The observations of each class, or else the events. Most fits know them without a pass."""
     support, totals = fit.family.support, fit.model.totals
     if fit.errors is None and support in ("counts", "trials"):

@@ -18,7 +18,7 @@ from linkfit.inference.diagnostics.finding import LEVEL, Finding
 from linkfit.inference.diagnostics.quadratic import Quadratic, is_exact
 from linkfit.inference.diagnostics.score import Extension
 
-_MATERIAL = 0.001  # the share of the deviance that a better form must remove
+_LEAST_GAIN = 0.001  # the share of the deviance that a better form must remove
 
 
 class _Curve(NamedTuple):
@@ -41,7 +41,7 @@ def non_linearity(quadratic: Quadratic) -> Finding:
     if np.isnan(falls).all() or not (test := extension.test([best := int(np.nanargmax(falls))])):
         return skipped
     p_value = min(test.p_value * np.count_nonzero(falls >= 0), 1.0)  # Bonferroni
-    if p_value >= LEVEL or test.gain < _MATERIAL:
+    if p_value >= LEVEL or test.gain < _LEAST_GAIN:
         message = f"{_verdict(p_value, 'a curve on the link scale')} ({p_clause(p_value)})."
         return Finding("ok", message, test.gain, p_value)
     prefix, term = fit.family.predictors[curves[best].predictor].name, curves[best].term
@@ -69,7 +69,7 @@ def proportional_odds(quadratic: Quadratic) -> Finding | None:
     if not (test := extension.test(list(range(len(extension.score))))):
         return Finding("skipped", "The data cannot give each threshold slopes of its own.")
     evidence = f"score test on {test.df} degrees of freedom, {p_clause(test.p_value)}"
-    if test.p_value >= LEVEL or test.gain < _MATERIAL:
+    if test.p_value >= LEVEL or test.gain < _LEAST_GAIN:
         message = f"{_verdict(test.p_value, 'slopes that differ by threshold')} ({evidence})."
         return Finding("ok", message, test.gain, test.p_value)
     message = (

@@ -20,7 +20,7 @@ from linkfit.inference.diagnostics.finding import LEVEL, Finding
 from linkfit.inference.diagnostics.quadratic import Quadratic, is_exact, residual_df
 from linkfit.inference.diagnostics.score import Extension, Test
 
-_MATERIAL = 0.005  # the share of the deviance that finer knots must remove, beyond chance
+_LEAST_GAIN_FROM_KNOTS = 0.005  # the share of the deviance that finer knots must remove, beyond chance
 _SPLITS = 2, 4, 8, 16  # pieces into which each gap between knots is cut
 _ROWS_PER_KNOT = 4
 _MOST_COLUMNS = 1_000
@@ -39,7 +39,7 @@ def too_few_knots(quadratic: Quadratic) -> Finding | None:
                 found.append((test, test.gain - test.df / residual_df(fit), finer, size))
     if not found:
         return Finding("skipped", "The rows are too few, or the knots too many, to try more.")
-    material = [each for each in found if each[1] >= _MATERIAL]
+    material = [each for each in found if each[1] >= _LEAST_GAIN_FROM_KNOTS]
     test, gain, finer, size = min(material or found, key=lambda each: (each[0].p_value, -each[1]))
     p_value = min(test.p_value * len(found), 1.0)  # Bonferroni
     if p_value >= LEVEL or not material:

@@ -9,7 +9,7 @@ from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.finding import LEVEL, Finding
 from linkfit.inference.diagnostics.quadratic import is_exact
 
-_MATERIAL = 1.5  # between the variances above and below the average fitted value
+_LEAST_VARIANCE_RATIO = 1.5  # between the variances above and below the average fitted value
 
 
 def unequal_variance(fit: Fit) -> Finding | None:
@@ -36,7 +36,7 @@ def unequal_variance(fit: Fit) -> Finding | None:
         f"The residuals' variance is {number(ratio, 3)} times as large {more} the average fitted "
         f"value as {less} it ({p_clause(p_value)})"
     )
-    if p_value >= LEVEL or ratio < _MATERIAL:
+    if p_value >= LEVEL or ratio < _LEAST_VARIANCE_RATIO:
         return Finding("ok", f"{found}.", ratio, p_value)
     family = ", or a family whose variance grows with its mean" * (more == "above")
     message = f"{found}, so standard errors and intervals may mislead. Try vcov='HC3'{family}."

@@ -12,7 +12,7 @@ from linkfit.fitting.fit import Placed
 from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
 from linkfit.inference.diagnostics.quadratic import Quadratic
 
-_MATERIAL = 0.05  # of the expected zeros, or of the other counts if those are fewer
+_LEAST_EXCESS_ZEROS = 0.05  # of the expected zeros, or of the other counts if those are fewer
 
 
 def excess_zeros(quadratic: Quadratic) -> Finding | None:
@@ -34,7 +34,7 @@ def excess_zeros(quadratic: Quadratic) -> Finding | None:
     shown = f"{expected:,.0f}" if expected >= 100 else number(expected, 3)
     found = f"The data have {counted(observed, 'zero')}, and the model expects {shown}"
     found += f" ({p_clause(p_value)})."
-    if p_value >= LEVEL or excess < _MATERIAL * min(expected, weight - expected):
+    if p_value >= LEVEL or excess < _LEAST_EXCESS_ZEROS * min(expected, weight - expected):
         return Finding("ok", found, ratio, p_value)
     names = (f"{kind}_{fit.family.name}" for kind in ("zero_inflated", "hurdle"))
     remedy = " or ".join(repr(name) for name in names if name in FAMILIES) or "'hurdle_poisson'"

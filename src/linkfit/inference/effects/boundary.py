@@ -11,7 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import label_of
 from linkfit.design import limits
 from linkfit.design.expression import Expression
-from linkfit.design.values import numbers
+from linkfit.design.values import as_numbers
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.families.base import Reading
 from linkfit.fitting.fit import Fit
@@ -125,7 +125,7 @@ def _limits(
     if within is None:
         found = sample.summary(number)
         return found.low, found.high
-    ends = numbers(values_of(usage, sample, within))
+    ends = as_numbers(values_of(usage, sample, within))
     if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
         raise OptionError(f"within must be two finite values, the lower first, not {within!r}.")
     return ends[0], ends[1]

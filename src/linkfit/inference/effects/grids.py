@@ -14,7 +14,7 @@ from linkfit.data.convert import to_column
 from linkfit.data.table import Table
 from linkfit.design import limits
 from linkfit.design.expression import Expression, evaluate_column
-from linkfit.design.values import UnseenError, column_of, numbers, parsed, recoded
+from linkfit.design.values import UnseenError, column_of, as_numbers, parsed, recoded
 from linkfit.errors import DataError, OptionError, listing, suggestion
 from linkfit.fitting.fit import Fit
 from linkfit.inference.common.arguments import check_fits
@@ -100,7 +100,7 @@ def values_of(usage: Usage, population: Population, wanted: object) -> Column:
     values = [
         _summary(number, population, value)
         if _is_summary(value)
-        else numbers(evaluate_column(number, table_of({usage.name: _as_fitted(usage, [value])})))
+        else as_numbers(evaluate_column(number, table_of({usage.name: _as_fitted(usage, [value])})))
         for value in listed
     ]
     return column_of(np.concatenate(values).tolist(), number.kind)
@@ -112,8 +112,8 @@ def shown(column: Column, kind: Kind) -> Any:
         values = parsed(column, cast(NumbersKind, kind))
         column = values if values.exact is None else column
     whole = isinstance(column, Numbers) and kind == "number" and np.all(column.values % 1 == 0)
-    if whole and np.all(np.abs(numbers(column)) < 2**53):
-        return numbers(column).astype(np.int64)
+    if whole and np.all(np.abs(as_numbers(column)) < 2**53):
+        return as_numbers(column).astype(np.int64)
     return column.to_pandas()
 
 

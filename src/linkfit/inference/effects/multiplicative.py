@@ -14,7 +14,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table, open_data
 from linkfit.design import limits
 from linkfit.design.expression import Raw, evaluate_column
-from linkfit.design.values import column_of, numbers, scalars_of
+from linkfit.design.values import column_of, as_numbers, scalars_of
 from linkfit.engine.batch import Batch
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.coefficients import Coefficient
@@ -135,7 +135,7 @@ def _changes(usage: Usage, size: Any, sample: Population, starts: Population) ->
             yield _Change(row, levels.values, [f"{other} / {reference}" for other in others], at)
         else:
             number = usage.as_number()
-            step, start = float(size or 1), numbers(evaluate_column(number, row))[0]
+            step, start = float(size or 1), as_numbers(evaluate_column(number, row))[0]
             values = column_of([start, start + step], number.kind)
             yield _Change(row, values, ["+" * (step > 0) + label_of(step)], at)
 

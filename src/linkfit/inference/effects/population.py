@@ -16,7 +16,7 @@ from linkfit.design.blocks import Rows
 from linkfit.design.design import Design
 from linkfit.design.distribution import Distribution
 from linkfit.design.expression import Expression, Raw, evaluate, evaluate_column, raw_columns
-from linkfit.design.values import arrays_of, numbers
+from linkfit.design.values import arrays_of, as_numbers
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
@@ -136,7 +136,7 @@ class Population:
         """Whether a column holds both 0 and 1, and nothing else."""
 
         def has_others(piece: Piece) -> bool:
-            values = numbers(evaluate_column(raw, piece.table))
+            values = as_numbers(evaluate_column(raw, piece.table))
             return bool((np.isfinite(values) & (values != 0) & (values != 1)).any())
 
         if self.pieces.in_memory and self.pieces.ask(has_others):
@@ -156,7 +156,7 @@ class Population:
         """The value of a column whose number is nearest to a target; of two, the lower."""
 
         def best(piece: Piece) -> tuple[float, float, Column | None]:
-            values = numbers(evaluate_column(number, piece.table))
+            values = as_numbers(evaluate_column(number, piece.table))
             gaps = np.nan_to_num(np.abs(values - target), nan=inf, posinf=inf)
             if gaps.min(initial=inf) == inf:
                 return inf, inf, None

@@ -15,7 +15,7 @@ from linkfit.design.design import Design
 from linkfit.design.expression import Expression, Raw, evaluate, evaluate_column, raw_columns
 from linkfit.design.frame import Inputs
 from linkfit.design.part import Part
-from linkfit.design.values import arrays_of, numbers, recoded
+from linkfit.design.values import arrays_of, as_numbers, recoded
 from linkfit.engine.basis import ALIASED
 from linkfit.engine.batch import Batch
 from linkfit.errors import DataError, listing
@@ -145,7 +145,7 @@ class Rate:
         if isinstance(expression, Raw):
             return (np.ones(table.rows),)
         number = self.usage.as_number()
-        x = numbers(evaluate_column(number, table))
+        x = as_numbers(evaluate_column(number, table))
         present = np.flatnonzero(np.isfinite(x))  # a formula may fill in the rest, with no slope
 
         def function(values: Floats, rows: Integers) -> Floats:

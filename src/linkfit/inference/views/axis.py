@@ -8,7 +8,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS, Column
 from linkfit.data.table import Table
 from linkfit.design.expression import Expression, evaluate_column
-from linkfit.design.values import code_map, column_of, numbers, scalars_of
+from linkfit.design.values import code_map, column_of, as_numbers, scalars_of
 from linkfit.inference.effects.grids import values_of
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import Usage, ordered_cells
@@ -61,7 +61,7 @@ class Axis:
         return (
             np.arange(len(self.values), dtype=float)
             if self.number is None
-            else numbers(self.values)
+            else as_numbers(self.values)
         )
 
     @property
@@ -72,7 +72,7 @@ class Axis:
     def locate(self, table: Table) -> Floats:
         """Where each row lies on the axis; NaN if it has another level."""
         if self.number is not None:
-            return numbers(evaluate_column(self.number, table))
+            return as_numbers(evaluate_column(self.number, table))
         factor = table[self.name].factor
         codes = code_map(factor.levels, self.levels).take(factor.codes)
         return np.where(codes < 0, np.nan, codes)

@@ -18,7 +18,7 @@ from linkfit.inference.views.scatter import abscissae, fitted_means
 _MOST_USUAL_BINS = 40
 
 
-def binned_residuals(fit: Fit, against: str | None, bins: int | None) -> list[pd.DataFrame]:
+def bin_residuals(fit: Fit, against: str | None, bins: int | None) -> list[pd.DataFrame]:
     """Bins of equal weight along the fitted means or a column: a table, or one for each class.
 
     The columns are ``x``, the mean ``residual``, its ``std_error`` if the model is right, and

@@ -9,7 +9,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS, Kind, in_order
 from linkfit.data.table import Table, open_data
 from linkfit.design.expression import Raw
-from linkfit.design.values import code_map, numbers
+from linkfit.design.values import code_map, as_numbers
 from linkfit.errors import DataError, LimitError, OptionError
 from linkfit.inference.effects.population import Piece, Population
 from linkfit.inference.views.thinning import Sample
@@ -72,7 +72,7 @@ class Grouped:
         """A sample of the rows, each one's group, and a row of values for each column."""
 
         def columns(table: Table) -> Floats:
-            return np.array([self._groups(table), *(numbers(table[name]) for name in self.columns)])
+            return np.array([self._groups(table), *(as_numbers(table[name]) for name in self.columns)])
 
         sample = Sample.of(self.population)
         found = sample.gather(columns)
@@ -82,7 +82,7 @@ class Grouped:
         """A row for each group, over all its values of one column."""
 
         def columns(piece: Piece) -> Floats:
-            values = numbers(piece.table[name])
+            values = as_numbers(piece.table[name])
             return np.array([self._groups(piece.table), values])[:, np.isfinite(values)]
 
         groups, values = np.hstack(list(self.population.pieces.each(columns)))

@@ -10,7 +10,7 @@ from scipy import special
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.data.table import Table
-from linkfit.design.values import numbers
+from linkfit.design.values import as_numbers
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.diagnostics.deletion import censored
@@ -129,7 +129,7 @@ def abscissae(against: str | None, table: Table, placed: Placed) -> Floats:
         return fitted_means(placed)
     if (kind := table[against].kind) in FACTOR_KINDS:
         raise NotApplicableError(f"against needs a column of numbers, but {against!r} is {kind}.")
-    fit, values = placed.fit, numbers(table[against])[within(placed, table)]
+    fit, values = placed.fit, as_numbers(table[against])[within(placed, table)]
     classes = fit.family.classes(fit.design.response) if fit.family.support == "classes" else None
     return np.tile(values, (len(classes) if classes else 1, 1))
 

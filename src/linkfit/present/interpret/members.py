@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from linkfit.data.columns import label_of
 from linkfit.design.expression import Applied, Expression, Fixed, Raw, raw_columns
-from linkfit.design.part import Part, Predictor
+from linkfit.design.part import Part, TermVariable
 from linkfit.errors import listing
 from linkfit.inference.effects.variables import Usage
 from linkfit.present.interpret.scales import logarithm
@@ -109,7 +109,7 @@ class Member:
     """The step in the variable's own units, if the predictor is a straight line in it."""
 
     @staticmethod
-    def of(voice: Voice, part: Part, predictor: Predictor, stride: float | None) -> "Member":
+    def of(voice: Voice, part: Part, predictor: TermVariable, stride: float | None) -> "Member":
         """Read a predictor. ``stride`` is the user's own choice of a change in its variable."""
         expression = voice.fit.design.inputs.expressions[predictor.label]
         if len(sharers := _sharers(voice, part, predictor)) > 1:
@@ -135,7 +135,7 @@ def takes_units(usage: Usage) -> bool:
     return straight and not usage.design.variables[usage.name].levels
 
 
-def _sharers(voice: Voice, part: Part, predictor: Predictor) -> list[str]:
+def _sharers(voice: Voice, part: Part, predictor: TermVariable) -> list[str]:
     """The predictors and offsets that cannot be held still while this one changes."""
     own, expressions = set(predictor.variables), voice.fit.design.inputs.expressions
     keys = dict.fromkeys([*part.predictors, *part.offsets])

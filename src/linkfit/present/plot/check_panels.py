@@ -14,7 +14,7 @@ from linkfit.errors import NotApplicableError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.common.arguments import check_fits
-from linkfit.inference.views.binned import binned_residuals
+from linkfit.inference.views.binned import bin_residuals
 from linkfit.inference.views.frequencies import count_frequencies
 from linkfit.inference.views.scatter import Scatter, with_extremes
 from linkfit.inference.views.shapes import running_quartiles
@@ -91,7 +91,7 @@ class Checks:
 
     def binned(self, bins: int | None = None) -> Panel:
         """Mean residuals in bins, with the range that chance allows them."""
-        tables, reach = binned_residuals(self.fit, self.against, bins), critical_value(_LEVEL)
+        tables, reach = bin_residuals(self.fit, self.against, bins), critical_value(_LEVEL)
         if all(table.empty for table in tables):
             raise NotApplicableError(
                 "The fit leaves no residual variation, so there is none to plot."

@@ -82,7 +82,7 @@ def code(text: str) -> str:
     return f"<pre><code>{body}</code></pre>"
 
 
-def picture(svg: bytes, width: int, height: int, text: str) -> str:
+def image(svg: bytes, width: int, height: int, text: str) -> str:
     """A picture that the page carries, under its title."""
     size = f'width="{width}" height="{height}"'
     source = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"

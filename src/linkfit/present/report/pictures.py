@@ -52,4 +52,4 @@ def picture(
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(buffer, format="svg", dpi=170, metadata=unsigned)
     width, height = (round(_PIXELS_AN_INCH * inches) for inches in figure.get_size_inches())
-    return markup.picture(buffer.getvalue(), width, height, words)
+    return markup.image(buffer.getvalue(), width, height, words)

@@ -16,17 +16,17 @@ from linkfit.present.tables.writers import latex, markdown, sheets, text, web
 def _word(table: Layout) -> bytes:
     from linkfit.present.tables.writers import word
 
-    return word.write(table)
+    return word.write_word(table)
 
 
 _WRITERS: dict[str, Callable[[Layout], str | bytes]] = {
-    ".html": web.page,
-    ".tex": latex.write,
-    ".md": markdown.write,
+    ".html": web.write_html_page,
+    ".tex": latex.write_latex,
+    ".md": markdown.write_markdown,
     ".docx": _word,
     ".csv": sheets.write_csv,
     ".xlsx": sheets.write_excel,
-    ".txt": lambda table: text.write(table) + "\n",
+    ".txt": lambda table: text.write_text(table) + "\n",
 }
 FORMATS = tuple(_WRITERS)
 
@@ -38,22 +38,22 @@ class Table:
     layout: Layout
 
     def __repr__(self) -> str:
-        return text.write(self.layout, encoding_of(sys.stdout))
+        return text.write_text(self.layout, encoding_of(sys.stdout))
 
     def _repr_html_(self) -> str:
-        return web.fragment(self.layout)
+        return web.write_html(self.layout)
 
     def html(self) -> str:
         """The table as a piece of HTML, with its own style, to go in any page."""
-        return Markup(web.fragment(self.layout))
+        return Markup(web.write_html(self.layout))
 
     def latex(self) -> str:
         """The table as LaTeX. Its first line names the packages that it needs."""
-        return Text(latex.write(self.layout))
+        return Text(latex.write_latex(self.layout))
 
     def markdown(self) -> str:
         """The table as Markdown."""
-        return Markup(markdown.write(self.layout))
+        return Markup(markdown.write_markdown(self.layout))
 
     def render(self, suffix: str) -> bytes:
         """What `save` writes to a file whose name ends so, such as ``".docx"``."""

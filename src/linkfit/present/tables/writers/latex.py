@@ -10,7 +10,7 @@ MOST_FLOATING_ROWS = 40
 """A float cannot break across pages, so a longer table is a longtable."""
 
 
-def write(table: Layout) -> str:
+def write_latex(table: Layout) -> str:
     r"""The table, for ``\input`` into a document."""
     columns = "@{}" + "".join("c" if each.numeric else "l" for each in table.columns) + "@{}"
     caption = [rf"\caption{{{escaped(table.title)}}}"] * bool(table.title)

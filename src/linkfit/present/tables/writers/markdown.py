@@ -11,7 +11,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|$&~^#@{]|(?<=-)-|:(?=\S)|^[-+=:(]")
 _NUMBERED = re.compile(r"^(\w+)([.)] )")
 
 
-def write(table: Layout) -> str:
+def write_markdown(table: Layout) -> str:
     """The table. Markdown has one row of headings, so each spanner joins its first column's."""
     header = [_escaped(column.heading) for column in table.columns]
     for name, places in table.spans:

@@ -10,14 +10,14 @@ _GAP, _RULE = 3, "─"
 _NARROWEST_NOTE, _WIDEST_NOTE = 60, 96
 
 
-def write(table: Layout, encoding: str = "utf-8") -> str:
+def write_text(table: Layout, encoding: str = "utf-8") -> str:
     """The table in columns of fixed width, and in characters that the encoding has."""
 
     def shown(text: str) -> str:
         return legible(printable(text), encoding)
 
     header = [shown(column.heading) for column in table.columns]
-    body, dash = _body(table, shown), shown(_RULE)
+    body, dash = _text_body(table, shown), shown(_RULE)
     widths = [max(map(text_width, column)) for column in zip(header, *body, strict=True)]
     spans = [(shown(name), places) for name, places in table.spans]
 
@@ -45,7 +45,7 @@ def write(table: Layout, encoding: str = "utf-8") -> str:
     return "\n".join([*lines, rule, *(wrapped(shown(note), room) for note in table.notes)])
 
 
-def _body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
+def _text_body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
     body, spaces = [], table.margins(lambda text: text_width(shown(text)))
     for row, margins in zip(table.rows, spaces, strict=True):
         cells = []

@@ -53,12 +53,12 @@ _PAGE = """<!doctype html>
 """
 
 
-def page(table: Layout) -> str:
+def write_html_page(table: Layout) -> str:
     """The table as a page of its own."""
-    return _PAGE.format(title=escaped(table.title or "Table"), table=fragment(table))
+    return _PAGE.format(title=escaped(table.title or "Table"), table=write_html(table))
 
 
-def fragment(table: Layout) -> str:
+def write_html(table: Layout) -> str:
     """The table with its style, to go in any page. It scrolls if the page is too narrow."""
     return "\n".join(
         [
@@ -68,8 +68,8 @@ def fragment(table: Layout) -> str:
             *[f"<figcaption>{escaped(table.title)}</figcaption>"] * bool(table.title),
             f"<style>{_STYLE}</style>",
             "<div><table>",
-            *_head(table),
-            *_body(table),
+            *_html_head(table),
+            *_html_body(table),
             "</table></div>",
             *(f"<p>{escaped(note)}</p>" for note in table.notes),
             "</figure>",
@@ -77,7 +77,7 @@ def fragment(table: Layout) -> str:
     )
 
 
-def _head(table: Layout) -> Iterator[str]:
+def _html_head(table: Layout) -> Iterator[str]:
     yield "<thead>"
     if table.spans:
         spanners = (
@@ -93,7 +93,7 @@ def _head(table: Layout) -> Iterator[str]:
     yield f"<tr>{''.join(headings)}</tr></thead>"
 
 
-def _body(table: Layout) -> Iterator[str]:
+def _html_body(table: Layout) -> Iterator[str]:
     yield "<tbody>"
     kinds = _kinds(table)
     for row, margins in zip(table.rows, table.margins(in_digits), strict=True):

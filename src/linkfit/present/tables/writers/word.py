@@ -30,7 +30,7 @@ _HEAVY, _LIGHT = 10, 4
 """The rules, in eighths of a point."""
 
 
-def write(table: Layout) -> bytes:
+def write_word(table: Layout) -> bytes:
     """A document of one table, in type that fits the page, which is turned if it has to be."""
     remedy = "Word opens none wider. Split it, or save it as .xlsx, .html or .csv."
     limits.check(len(table.columns), MOST_COLUMNS, "The table has {} columns", remedy)
