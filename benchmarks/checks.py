@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 import linkfit as lf
-from linkfit.inference.diagnostics import advice
+from linkfit.inference.diagnostics.check import advice
 
 FALSE_ALARMS, POWER = 0.03, 0.9
 ENOUGH_ROWS = 1000  # the goal for power holds from here on

@@ -84,7 +84,7 @@ def in_memory(path):
 def streamed(path):
     """Passes are counted in whole readings of the table, so one over a sample is a fraction."""
     import linkfit as lf
-    from linkfit.data.stream import Stream
+    from linkfit.io.stream import Stream
 
     shares, each = [], Stream.each
 
@@ -102,7 +102,7 @@ def on_cluster(path):
     from distributed import Client, LocalCluster
     from distributed.comm import tcp
 
-    from linkfit.data.cluster import Cluster
+    from linkfit.io.dask import Cluster
 
     rounds, sent, received = [], [], []
     compute, to_frames, from_frames = Cluster.compute, tcp.to_frames, tcp.from_frames

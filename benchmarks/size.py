@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.special import expit
 
 import linkfit as lf
-from linkfit.inference.diagnostics import advice
+from linkfit.inference.diagnostics.check import advice
 
 MOST_REJECTED = 0.10
 

@@ -17,9 +17,9 @@ from timing import machine, race
 from workloads import small
 
 import linkfit as lf
-from linkfit.calling import open_model
-from linkfit.fitting.maximum import maximise
+from linkfit.fitting.maximize import maximise
 from linkfit.fitting.problem import pose
+from linkfit.result import open_model
 
 GOAL = 10
 AGREEMENT = 1e-6

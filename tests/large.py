@@ -16,7 +16,7 @@ import numpy as np
 
 import linkfit as lf
 from linkfit.data.source import Source
-from linkfit.data.stream import Stream
+from linkfit.io.stream import Stream
 
 
 @cache
@@ -59,10 +59,10 @@ def pretend_cluster(*, most_bytes=None, rows=True):
     import cloudpickle
     import dask
 
-    from linkfit.data.cluster import Cluster
-    from linkfit.data.partitions import Job, Partition
     from linkfit.data.table import Table
-    from linkfit.design.blocks import Rows
+    from linkfit.design.model_matrix import Rows
+    from linkfit.io.dask import Cluster
+    from linkfit.io.dask_worker import Job, Partition
 
     traffic, run, pack = Traffic(), Cluster.run, Job.packed
 
@@ -149,7 +149,7 @@ KINDS = ["stream", "dask"]
 @contextmanager
 def counted_passes():
     """A list that gains an item for each pass over several chunks that are not in memory."""
-    from linkfit.data.cluster import Cluster
+    from linkfit.io.dask import Cluster
 
     passes, each, run = [], Stream.each, Cluster.run
 

@@ -15,9 +15,8 @@ from typer.main import get_command
 
 import linkfit as lf
 from linkfit.cli import app
-from linkfit.design.parser import parse_expression
-from linkfit.design.syntax import quoted
 from linkfit.display import printable
+from linkfit.formula.parser import parse_expression, quoted
 from linkfit.sklearn import GLMClassifier, GLMRegressor
 
 NAMES = ["final grade", "a`b", "2nd", "TRUE", "in", "not", "np.inf", "a\\b", "größe (%)", "it's"]

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from linkfit.datasets.catalog import LICENCES, TABLES
+from linkfit.datasets import LICENCES, TABLES
 
 ROOT = Path(__file__).parents[1]
 MODULES = [

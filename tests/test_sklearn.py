@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import linkfit as lf
-from linkfit.sklearn import GLMClassifier, GLMRegressor, features
+from linkfit.sklearn import GLMClassifier, GLMRegressor, estimators
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.normal(size=(200, 4)) * [1, 3, 0.5, 1] + [0, 10, -2, 0]
@@ -226,7 +226,7 @@ def test_an_unseen_level_is_named():
 
 @pytest.mark.parametrize("spare", [0, -1])
 def test_a_sparse_matrix_is_made_dense_up_to_a_limit(monkeypatch, spare):
-    monkeypatch.setattr(features, "MOST_DENSE_CELLS", X.size + spare)
+    monkeypatch.setattr(estimators, "MOST_DENSE_CELLS", X.size + spare)
     with pytest.raises(ValueError, match="past the limit") if spare else nullcontext():
         found = GLMRegressor().fit(sparse.csr_array(X), AMOUNTS)
         assert_allclose(found.coef_, GLMRegressor().fit(X, AMOUNTS).coef_)

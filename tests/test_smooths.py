@@ -10,14 +10,14 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.design import limits
+from linkfit import limits
 from linkfit.design.design import Design
-from linkfit.design.soundness import check_sound
 from linkfit.engine import matrix
-from linkfit.engine.newton import newton
 from linkfit.engine.objective import Objective
-from linkfit.inference.estimates.smooths import _tail, term_test
+from linkfit.engine.optimize import newton
+from linkfit.inference.smooths import _tail, term_test
+from linkfit.io.sources import open_data
+from linkfit.saving.design import check_sound
 
 CASES = json.loads((Path(__file__).parent / "reference" / "smooths.json").read_text())
 

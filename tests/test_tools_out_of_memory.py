@@ -13,11 +13,10 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.inference.common import bands
-from linkfit.inference.estimates import coefficients
-from linkfit.inference.rowwise import rows
-from linkfit.inference.views.binned import bin_residuals
-from linkfit.inference.views.frequencies import count_frequencies
+from linkfit.data import quantiles
+from linkfit.inference import coefficients
+from linkfit.inference.prediction import rows
+from linkfit.present.plot.diagnostics_data import bin_residuals, count_frequencies
 
 DATA = CASES[0].data.sort_values("region").reset_index(drop=True)
 DATA.loc[[0, 41, 77], "z"] = np.nan
@@ -138,7 +137,7 @@ def scattered(size=3_000):
 
 @pytest.mark.parametrize("kind", large.KINDS)
 def test_many_probabilities_are_pooled_within_the_stated_bound(kind, monkeypatch):
-    monkeypatch.setattr(bands, "MOST_BANDS", 300)
+    monkeypatch.setattr(quantiles, "MOST_BANDS", 300)
     frame = scattered()
     m = lf.glm("y ~ x + z", frame, "binomial")
     exact = lf.roc(m)

@@ -3,8 +3,6 @@
 from . import datasets, families, priors
 from .api import glm, lm
 from .bayes import Posterior, bayes_glm
-from .data.read import read
-from .data.scan import scan
 from .discriminant import lda
 from .errors import (
     AliasedWarning,
@@ -26,38 +24,37 @@ from .errors import (
     SeparationWarning,
     WriteError,
 )
-from .fitting.penalised import ElasticNet
-from .inference.covariance import SurveyDesign
-from .inference.descriptive import check_distribution, crosstab, describe
-from .inference.diagnostics import check, dfbetas, influence, vif
-from .inference.effects import (
-    average_predictions,
-    decision_boundary,
-    grid,
-    marginal_effects,
-    odds,
-    pairwise,
-    probability,
-    ratios,
-    standardized,
-)
-from .inference.estimates.smooths import smooths
-from .inference.posterior import (
-    loo,
-    posterior_predictive,
-    predictive_check,
-    prior_predictive,
-)
-from .inference.predictive import calibration, classify, r2, roc
-from .inference.rowwise.counts import count_probabilities
-from .inference.rowwise.predictions import predictions
-from .inference.simulation.simulate import simulate
-from .inference.testing import anova, compare, contrast, goodness_of_fit
+from .fitting.elastic_net.penalty import ElasticNet
+from .inference.covariance.survey import SurveyDesign
+from .inference.describe.crosstab import crosstab
+from .inference.describe.describe import describe
+from .inference.describe.distribution import check_distribution
+from .inference.diagnostics.check import check
+from .inference.diagnostics.collinearity import vif
+from .inference.diagnostics.influence import dfbetas, influence
+from .inference.effects.boundary import decision_boundary
+from .inference.effects.marginal import marginal_effects
+from .inference.effects.pairwise import average_predictions, pairwise
+from .inference.effects.ratios import odds, probability, ratios, standardized
+from .inference.effects.variables import grid
+from .inference.metrics.classify import classify
+from .inference.metrics.r2 import r2
+from .inference.metrics.roc import calibration, roc
+from .inference.posterior.checks import posterior_predictive, predictive_check, prior_predictive
+from .inference.posterior.loo import loo
+from .inference.prediction.predict import count_probabilities, predictions
+from .inference.prediction.simulate import simulate
+from .inference.smooths import smooths
+from .inference.testing.anova import anova
+from .inference.testing.compare import compare
+from .inference.testing.contrasts import contrast
+from .inference.testing.goodness import goodness_of_fit
+from .io.read import read, scan
 from .penalised import Penalised
 from .present import plot
-from .present.interpret import interpret
-from .present.report import report
-from .present.tables import table
+from .present.interpret.interpret import interpret
+from .present.report.sections import report
+from .present.tables.table import table
 from .result import Result
 from .saving import load
 from .validation import cross_validate

@@ -3,20 +3,17 @@
 from functools import partial
 from typing import Any
 
-from linkfit.calling import open_model, warn_of
 from linkfit.errors import OptionError, attributing
 from linkfit.families import Family, Link, as_family
-from linkfit.fitting.formulas import other_formulas
-from linkfit.fitting.likelihood import fit_model
-from linkfit.fitting.penalised.fit import fit_penalised
-from linkfit.fitting.penalised.net import ElasticNet, check_penalty
-from linkfit.fitting.response import check_whole_weights
-from linkfit.inference.covariance.choice import check_options, chosen_errors
-from linkfit.inference.covariance.design import SurveyDesign, columns_of
+from linkfit.fitting.elastic_net.fit import fit_penalised
+from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
+from linkfit.fitting.fit import fit_model
+from linkfit.fitting.model import check_whole_weights, other_formulas
+from linkfit.inference.covariance.options import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
-from linkfit.inference.covariance.survey import Sample
+from linkfit.inference.covariance.survey import Sample, SurveyDesign, columns_of
 from linkfit.penalised import Penalised
-from linkfit.result import Result
+from linkfit.result import Result, open_model, warn_of
 
 
 def glm(

@@ -9,21 +9,19 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linkfit.calling import open_model, warn_of
-from linkfit.data.table import open_data
 from linkfit.errors import NotApplicableError, OptionError, attributing, check_choice, check_whole
 from linkfit.families import Family, Link, as_family
-from linkfit.fitting.bayes.defaults import KINDS
-from linkfit.fitting.bayes.naming import Inherited
-from linkfit.fitting.bayes.nuts import Settings
-from linkfit.fitting.bayes.posterior import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
-from linkfit.fitting.formulas import other_formulas
-from linkfit.fitting.response import check_whole_weights
-from linkfit.inference.posterior import parameters
-from linkfit.inference.posterior.export import to_arviz
-from linkfit.present.posterior import PosteriorSummary
+from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
+from linkfit.fitting.bayes.parameters import Inherited
+from linkfit.fitting.bayes.priors import KINDS
+from linkfit.fitting.bayes.sample import Settings
+from linkfit.fitting.model import check_whole_weights, other_formulas
+from linkfit.inference.posterior import draws as parameters
+from linkfit.inference.posterior.draws import to_arviz
+from linkfit.io.sources import open_data
+from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
-from linkfit.result import Result
+from linkfit.result import Result, open_model, warn_of
 
 _FEWEST_DRAWS = 25
 _INSTEAD = (

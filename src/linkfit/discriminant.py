@@ -6,12 +6,11 @@ from functools import partial
 
 import pandas as pd
 
-from linkfit.calling import open_model, warn_of
 from linkfit.errors import NotApplicableError, attributing
 from linkfit.families import Multinomial
-from linkfit.fitting.discriminant import Classes, fit_discriminant
-from linkfit.present.discriminant import DiscriminantSummary
-from linkfit.result import Result
+from linkfit.fitting.lda import Classes, fit_discriminant
+from linkfit.present.summary import DiscriminantSummary
+from linkfit.result import Result, open_model, warn_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)

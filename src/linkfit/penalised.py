@@ -6,14 +6,12 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from linkfit.errors import NotApplicableError
-from linkfit.fitting.penalised.descent import Descent
-from linkfit.fitting.penalised.fit import Shrinkage, require_memory
-from linkfit.fitting.penalised.net import ElasticNet, checked_alphas
-from linkfit.fitting.penalised.path import Trail
-from linkfit.fitting.penalised.standard import Standard
-from linkfit.fitting.penalised.unquantified import refuse_inference
-from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath
-from linkfit.present.penalised import PenalisedSummary
+from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, require_memory
+from linkfit.fitting.elastic_net.penalty import ElasticNet, Standard, checked_alphas
+from linkfit.fitting.elastic_net.solver import Descent
+from linkfit.fitting.uncertainty import refuse_inference
+from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.present.summary import PenalisedSummary
 from linkfit.result import Result
 
 

@@ -1,9 +1,11 @@
-"""The fit that users hold. Its methods only delegate, to modules that they import when called."""
+"""The fit that users hold, and the first and last steps of every call that makes one."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,14 +15,21 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import TEXT
-from linkfit.design.update import update_formula
+from linkfit.design.design import Design
+from linkfit.display import WholeFrame
+from linkfit.errors import OptionError, warn_caller
+from linkfit.families import Family
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.model import Model, check_classes
 from linkfit.fitting.uncertainty import Estimates
-from linkfit.inference.common.frames import WholeFrame
-from linkfit.inference.estimates import coefficients
+from linkfit.formula.terms import update_formula
+from linkfit.inference import coefficients
+from linkfit.inference.covariance.options import cluster_columns
+from linkfit.io.ambiguity import check_ids
+from linkfit.io.sources import open_data
 
 if TYPE_CHECKING:
-    from linkfit.inference.rowwise.rows import Out
+    from linkfit.inference.prediction.rows import Out
     from linkfit.present.summary import Summary
 
 
@@ -138,7 +147,7 @@ class Result(Fit):
         ``"standardized"``, ``"studentized"`` and ``"quantile"``, which takes a ``seed``.
         ``out`` is as for `predict`.
         """
-        from linkfit.inference.rowwise.residuals import residuals
+        from linkfit.inference.diagnostics.residuals import residuals
 
         return residuals(self, kind, seed=seed, out=out)
 
@@ -150,7 +159,7 @@ class Result(Fit):
         column for each class; for Dask rows, it is lazy. With ``out``, it is written to that
         Parquet file a chunk at a time, and the path is returned.
         """
-        from linkfit.inference.rowwise.predictions import predict
+        from linkfit.inference.prediction.predict import predict
 
         return predict(self, newdata, scale, out=out)
 
@@ -204,3 +213,65 @@ class Result(Fit):
 def _index(names: tuple[str, ...]) -> pd.Index:
     """Making one takes a tenth of a small fit's time, and fits in a loop have the same names."""
     return pd.Index(names, dtype=TEXT)
+
+
+_WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
+
+
+def open_model(
+    formula: str,
+    data: object,
+    family: Family,
+    extras: Mapping[str, Any],
+    *,
+    parts: Mapping[str, str] = {},
+    expect: Iterable[str] = (),
+    threads: int | None = None,
+) -> tuple[Model, dict[str, Any]]:
+    """The model of the user's data, and the name of each extra within the model's own table.
+
+    An extra, such as the weights, is an expression, an array, or None if it was not given.
+    The ``"cluster"`` is a column of any type, or several, which only have to be present.
+    ``expect`` names any other columns that the call will read, as a survey's are.
+    """
+    given = {role: value for role, value in extras.items() if value is not None}
+    if "event" in given and not family.takes_event:
+        raise OptionError(
+            f"The {family.name} family has no censoring, so it takes no event. "
+            "For times to an event, use family='exponential'."
+        )
+    clusters = cluster_columns(given.get("cluster"))
+    arrays = {
+        f"({role})": value
+        for role, value in given.items()
+        if not (isinstance(value, str) or (role == "cluster" and clusters))
+    }
+    names = {role: f"({role})" if f"({role})" in arrays else given[role] for role in given}
+    numeric = {role: name for role, name in names.items() if role != "cluster"}
+    required = cluster_columns(names.get("cluster")) or ()
+    mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
+    source = open_data(data, attach=arrays, expect=map(str, mentions), threads=threads)
+    design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
+    for name in required:
+        check_ids(source, name, "cluster")
+    model = Model.of(family, design, source)
+    if family.support == "classes":
+        check_classes(model.design, model.family, model.rows)
+    return model, names
+
+
+@contextmanager
+def reworded_warnings(wording: Callable[[str], str]) -> Iterator[None]:
+    """Reword the warnings of fits in this block. Unlike catching them, it is safe on threads."""
+    token = _WORDING.set(wording)
+    try:
+        yield
+    finally:
+        _WORDING.reset(token)
+
+
+def warn_of(fit: Fit) -> None:
+    """Raise the fit's warnings, at the nearest line of code outside linkfit."""
+    for note in fit.notes:
+        if note.category:
+            warn_caller(_WORDING.get()(note.text), note.category)

@@ -16,7 +16,6 @@ from linkfit.data.columns import Column
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
-from linkfit.design.values import recoded
 from linkfit.errors import (
     LinkfitError,
     LinkfitWarning,
@@ -25,11 +24,12 @@ from linkfit.errors import (
     counted,
     listing,
 )
+from linkfit.fitting.fit import check_fits
 from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure
-from linkfit.fitting.response import any_weights
-from linkfit.inference.common.arguments import check_fits
-from linkfit.inference.predictive.held_out import CrossValidation, Score
-from linkfit.inference.predictive.judged import Judged
+from linkfit.fitting.model import any_weights
+from linkfit.formula.values import recoded
+from linkfit.inference.metrics.evaluation import Judged
+from linkfit.inference.metrics.held_out import CrossValidation, Score
 from linkfit.result import Result
 
 _FREQUENCY, _WEIGHTS = "(frequency)", "(weights)"

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import linkfit as lf
 from linkfit import priors
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 from linkfit.priors import Beta, Cauchy, Gamma, HalfNormal, Normal, StudentT, Uniform
 
 LAWS = [

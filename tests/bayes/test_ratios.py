@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.cli.documents import of_fit
+from linkfit.cli.commands import of_fit
 from linkfit.display import number
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.SamplingWarning")

@@ -17,8 +17,8 @@ from pandas.testing import assert_frame_equal
 from scipy import special, stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.fitting.bayes import nuts
+from linkfit.fitting.bayes import sample
+from linkfit.io.sources import open_data
 from linkfit.priors import Beta, Cauchy, Exponential, Gamma, HalfNormal, Laplace, Normal, Uniform
 
 X = np.linspace(0, 1, 16)
@@ -194,7 +194,7 @@ def test_the_sampler_is_given_the_gradient_of_its_density(family, options, monke
     def inspect(density, chart, *_):
         raise Seen(chart.pulled_back(density), len(chart.centre))
 
-    monkeypatch.setattr("linkfit.fitting.bayes.posterior.sample", inspect)
+    monkeypatch.setattr("linkfit.fitting.bayes.fit.sample", inspect)
     support = lf.families.FAMILIES[family].support
     classes = pd.Categorical(np.minimum(COUNTS, 2), ordered=True)
     y = {"trials": BINARY, "counts": COUNTS, "amounts": COUNTS + 0.5, "classes": classes}[support]
@@ -219,7 +219,7 @@ def test_simulation_based_calibration(name):
 def test_a_seed_repeats_the_run_on_any_number_of_threads(monkeypatch):
     arguments = "y ~ x", {"x": X, "y": BINARY}, "binomial"
     first = quietly(*arguments, draws=50, seed=None)
-    monkeypatch.setattr(nuts, "_THREADED", 0)
+    monkeypatch.setattr(sample, "_THREADED", 0)
     again = quietly(*arguments, draws=50, seed=first.sampling.seed)
     assert_frame_equal(first.draws, again.draws, check_exact=True)
     assert not first.draws.equals(again.update(method="prior").draws)
@@ -247,14 +247,14 @@ def test_divergences_are_warned_of_or_else_sampled_away():
 
 
 def test_chains_that_mix_slowly_are_lengthened_and_thinned(monkeypatch):
-    run, lengths = nuts._run, []
+    run, lengths = sample._run, []
 
     def recorded(density, size, settings, rows):
         lengths.append(settings.draws)
         return run(density, size, settings, rows)
 
-    monkeypatch.setattr(nuts, "_run", recorded)
-    monkeypatch.setattr("linkfit.fitting.bayes.posterior._AMPLE", 50)
+    monkeypatch.setattr(sample, "_run", recorded)
+    monkeypatch.setattr("linkfit.fitting.bayes.fit._AMPLE", 50)
     m = quietly("y ~ 1", {"y": BINARY}, "binomial", draws=25, warmup=40)
     assert lengths == [25, 100] and m.draws.shape == (50, 1)
     assert {each.shape for each in m.sampling.statistics.values()} == {(2, 25)}

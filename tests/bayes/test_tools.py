@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import linkfit as lf
 from linkfit.errors import import_optional
-from linkfit.fitting.bayes.pareto import smoothed
+from linkfit.fitting.bayes.sample import smoothed
 from linkfit.fitting.uncertainty import Normal, summarise_draws
 from linkfit.result import Result
 
@@ -213,7 +213,7 @@ def test_loo_warns_of_a_row_that_it_cannot_leave_out():
 
 
 def test_memory_never_holds_rows_times_draws(monkeypatch):
-    monkeypatch.setattr("linkfit.fitting.bayes.sweep._HELD", 2**16)
+    monkeypatch.setattr("linkfit.fitting.uncertainty._HELD", 2**16)
     x = np.linspace(-2, 2, 4000)
     data = {"x": x, "y": np.random.default_rng(1).poisson(np.exp(x))}
     m = quietly("y ~ x", data, "poisson", method="laplace", draws=500)

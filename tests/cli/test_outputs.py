@@ -10,7 +10,7 @@ import pytest
 from command_line import TABLES, as_json, run
 
 import linkfit as lf
-from linkfit.cli.reading import Reading
+from linkfit.cli.options import Reading
 
 
 @pytest.fixture

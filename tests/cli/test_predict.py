@@ -18,9 +18,9 @@ from command_line import COMMAND, TABLES, as_json, flat, run
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.cli.scoring import text
-from linkfit.data import scan
-from linkfit.data.read import body
+from linkfit.cli import predict_files
+from linkfit.io import csv as body
+from linkfit.io import read
 
 TRAINING = pd.DataFrame({"x": [0, 1, 2, 3, 4, 5], "g": list("aabbéé"), "y": [1, 3, 2, 5, 4, 9.5]})
 LINE = lf.lm("y ~ x + g", TRAINING)
@@ -153,9 +153,9 @@ def test_a_large_file_in_many_pieces_gets_the_same_predictions(folder, monkeypat
     rows[::500] = [",,,\n"] * 18
     content = ("id,x,g,note\n" + "".join(rows)).encode()
     expected = pd.read_csv(io.BytesIO(scored(folder, content)[0]), dtype={"id": str})
-    monkeypatch.setattr(scan, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(read, "WHOLE_BYTES", 0)
     monkeypatch.setattr(body, "PIECE_BYTES", 1 << 13)
-    monkeypatch.setattr(text, "_BATCH_CELLS", 4 * 700)
+    monkeypatch.setattr(predict_files, "_BATCH_CELLS", 4 * 700)
     (folder / "big.csv.gz").write_bytes(gzip.compress(content))
     assert "Pass" in run(f"predict m.json big.csv.gz --out {out} --progress", folder)[2]
     if out.endswith("gz"):
@@ -183,7 +183,7 @@ def test_text_becomes_parquet_numbers_only_where_nothing_is_lost(folder):
 
 @pytest.mark.parametrize("whole_cells", [0, 10**6])
 def test_parquet_keeps_its_types_and_its_folders_columns(folder, monkeypatch, whole_cells):
-    monkeypatch.setattr(scan, "WHOLE_CELLS", whole_cells)
+    monkeypatch.setattr(read, "WHOLE_CELLS", whole_cells)
     columns = {"x": [1.0, None], "id": [2**62 + 1, None], "cost": [Decimal("1.10"), None]}
     table = pa.table(columns | {"tags": [["u"], []]})
     for level in "ab":

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from linkfit.data.table import open_data
 from linkfit.design.design import Design
+from linkfit.io.sources import open_data
 
 TESTS = Path(__file__).parents[1]
 GRAMMAR = pd.read_csv(TESTS / "data" / "grammar.csv")

@@ -9,9 +9,9 @@ import pytest
 from design.matrices import GRAMMAR, TESTS, dense, learn, matrix, names, new_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linkfit.data.table import open_data
-from linkfit.design.soundness import check_sound
-from linkfit.design.update import update_formula
+from linkfit.formula.terms import update_formula
+from linkfit.io.sources import open_data
+from linkfit.saving.design import check_sound
 
 REFERENCE = json.loads((TESTS / "reference" / "formulas.json").read_text())
 NEW = GRAMMAR.iloc[[0, 2, 3, 5]].assign(x=[-1.5, 0.9, 2.2, 7])

@@ -9,11 +9,11 @@ import pytest
 from design.matrices import GRAMMAR, dense, learn, matrix, names, new_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linkfit.data.table import open_data
-from linkfit.design.contrasts import contrast_columns
 from linkfit.design.design import Design
-from linkfit.design.update import update_formula
 from linkfit.design.variables import Variable
+from linkfit.formula.terms import update_formula
+from linkfit.formula.values import contrast_columns
+from linkfit.io.sources import open_data
 
 TABLE = open_data(GRAMMAR).first()
 DAYS = pd.DataFrame({"y": range(4), "day": pd.date_range("2020-01-30", periods=4)})

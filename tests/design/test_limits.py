@@ -11,13 +11,13 @@ from design.matrices import GRAMMAR, dense, learn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from linkfit.data.table import open_data
 from linkfit.design.design import Design
-from linkfit.design.functions import CONSTANTS, FUNCTIONS
-from linkfit.design.parser import parse_formula
-from linkfit.design.soundness import check_sound
-from linkfit.design.update import update_formula
 from linkfit.errors import LimitError, LinkfitError
+from linkfit.formula.parser import parse_formula
+from linkfit.formula.registry import CONSTANTS, FUNCTIONS
+from linkfit.formula.terms import update_formula
+from linkfit.io.sources import open_data
+from linkfit.saving.design import check_sound
 
 
 def total(count, joiner=" + "):

@@ -12,10 +12,10 @@ from design.matrices import GRAMMAR, TESTS, learn, matrix
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.data.table import open_data
 from linkfit.design.design import Design
-from linkfit.design.functions import CONSTANTS, FUNCTIONS
 from linkfit.errors import LimitError, LinkfitError
+from linkfit.formula.registry import CONSTANTS, FUNCTIONS
+from linkfit.io.sources import open_data
 
 CASES = json.loads((TESTS / "reference" / "formulas.json").read_text())["cases"]
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from design.matrices import GRAMMAR, learn, new_matrix
 
-from linkfit.design.update import update_formula
 from linkfit.errors import DataError, FormulaError, OptionError
+from linkfit.formula.terms import update_formula
 
 DATA = GRAMMAR.assign(
     **{"blood-pressure": 1.0},

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from design.matrices import GRAMMAR, learn, new_matrix
 
-from linkfit.design.soundness import check_sound
 from linkfit.errors import LinkfitError
+from linkfit.saving.design import check_sound
 
 TERMS = [
     *("log(z, 2)", "round(x, 1)", "pmin(x, z)", "I(x * z)", 'I(a == "p")', "scale(x)"),

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from linkfit.data import quantiles
 from linkfit.data.columns import Factor
 from linkfit.data.source import Source
-from linkfit.design.distribution import Distribution
-from linkfit.design.summaries import quantiles
-from linkfit.design.summaries.recurrence import Recurrence
+from linkfit.data.summaries import Distribution, Recurrence
 
 RNG = np.random.default_rng(5)
 VALUES = {

@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.data import convert
 from linkfit.data.columns import as_text
-from linkfit.data.table import open_data, row_labels
+from linkfit.data.table import row_labels
 from linkfit.errors import DataError
+from linkfit.io.sources import open_data
 
 NAN = np.nan
 FORMULA = "y ~ x * a + factor(k) + flag + gap"

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import linkfit as lf
-from linkfit.families.base import FAR
-from linkfit.families.outcome import Outcome
+from linkfit.families.base import FAR, Outcome
 
 load = lf.datasets.load
 

@@ -5,10 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.design.blocks import Blocks, Coded, Numeric
-from linkfit.engine.matrix import BlockMatrix
-from linkfit.engine.rules import rule_for
-from linkfit.families.outcome import Outcome
+from linkfit.design.model_matrix import Blocks, Coded, Numeric
+from linkfit.engine.matrix import BlockMatrix, rule_for
+from linkfit.families.base import Outcome
 
 FAMILIES = {
     "logistic": (lf.families.Binomial(), lambda rng, n: rng.integers(2, size=n)),

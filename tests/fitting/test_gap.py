@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import optimize
 
 import linkfit as lf
-from linkfit.fitting.separation import cone
+from linkfit.fitting.separation import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.SeparationWarning")
 
@@ -85,8 +85,8 @@ def test_a_level_stays_exact_in_a_file_that_outlines_another_gap(tmp_path):
 
 @pytest.mark.parametrize("terms", ["x", "x + y", "u + v + w + x + y"])
 def test_rows_that_no_program_saw_keep_their_outcomes(terms, monkeypatch):
-    monkeypatch.setattr(cone, "_FIRST_ROWS", 50)
-    monkeypatch.setattr(cone, "_FURTHER_ROWS", 10)
+    monkeypatch.setattr(search, "_FIRST_ROWS", 50)
+    monkeypatch.setattr(search, "_FURTHER_ROWS", 10)
     data = table(1500, 0)
     fit = lf.glm(f"o ~ {terms}", data.assign(o=data.eval(terms) > 0), "binomial")
     assert_array_equal(fit.predict(data), data.eval(terms) > 0)

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
 from linkfit.engine import matrix
-from linkfit.fitting.coefficients import Coefficients
+from linkfit.fitting.statistics import Coefficients
+from linkfit.io.sources import open_data
 
 CUT_OFF = stats.chi2.ppf(0.95, 1)
 

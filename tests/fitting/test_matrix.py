@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from linkfit.design.blocks import Blocks, Coded, Numeric
+from linkfit.design.model_matrix import Blocks, Coded, Numeric
 from linkfit.engine.matrix import BlockMatrix
 
 ROWS = 1500

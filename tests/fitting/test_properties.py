@@ -10,11 +10,11 @@ from fitting.cases import CASES, every_case
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf
-from linkfit.data import threads
-from linkfit.data.table import open_data
-from linkfit.engine import matrix, newton
-from linkfit.fitting import sample
-from linkfit.inference.estimates import profile
+from linkfit.data import source
+from linkfit.engine import matrix, optimize
+from linkfit.fitting import problem
+from linkfit.inference import profile
+from linkfit.io.sources import open_data
 
 MEASURES = ["deviance", "null_deviance", "loglik", "aic", "bic", "dispersion", "nobs", "df_resid"]
 
@@ -88,7 +88,7 @@ def test_chunking_changes_nothing(case):
 @every_case
 def test_the_thread_count_changes_no_bit(case, monkeypatch):
     def fit_on(count):
-        monkeypatch.setattr(threads, "thread_count", lambda: count)
+        monkeypatch.setattr(source, "thread_count", lambda: count)
         return case.fit(open_data(case.data, chunk_rows=25))
 
     one, many = fit_on(1), fit_on(4)
@@ -108,7 +108,7 @@ def test_the_compiled_path_changes_nothing(case, monkeypatch):
 
 @every_case
 def test_starting_from_a_sample_changes_nothing(case):
-    repeats = sample._FEWEST_ROWS // len(case.data) + 1
+    repeats = problem._FEWEST_ROWS // len(case.data) + 1
     fit = case.fit(pd.concat([case.data] * repeats).sort_values("region"))
     assert fit.maximum.problem.pilot or fit.method != "ml"  # those penalties need every row
     assert_same_fit(fit, case.fit(case.data.assign(copies=repeats), frequency="copies"))
@@ -161,7 +161,7 @@ def test_update_keeps_every_option(case):
 
 @every_case
 def test_a_search_that_is_cut_short_raises(case, monkeypatch):
-    monkeypatch.setattr(newton, "MOST_ITERATIONS", 0)
+    monkeypatch.setattr(optimize, "MOST_ITERATIONS", 0)
     with pytest.raises(lf.ConvergenceError, match="no estimates"):
         case.fit()
 
@@ -179,7 +179,7 @@ def test_ends_found_together_are_those_found_one_by_one(case, monkeypatch):
 
 @pytest.mark.parametrize("strays", [0, 2], ids=["separated", "only the sample is"])
 def test_a_separated_sample_does_not_decide_the_fit(strays, monkeypatch):
-    x = np.random.default_rng(0).normal(size=sample._FEWEST_ROWS)
+    x = np.random.default_rng(0).normal(size=problem._FEWEST_ROWS)
     data = pd.DataFrame({"x": x, "y": x > 0})
     data.loc[len(data) - 10 - np.arange(strays), "y"] ^= True
 

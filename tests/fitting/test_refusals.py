@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 GOOD = pd.DataFrame(
     {"y": 1.0, "x": np.arange(12.0), "w": 2.0, "z": 3.0}, index=[f"r{row}" for row in range(12)]

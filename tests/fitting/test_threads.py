@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 import linkfit as lf
-from linkfit.data import threads
+from linkfit.data import source
 from linkfit.engine import matrix
-from linkfit.engine.compiler import kernel
+from linkfit.engine.kernels import kernel
 from linkfit.engine.objective import Objective
 
 
@@ -26,14 +26,14 @@ def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-@pytest.mark.parametrize("name", threads.LIMITS)
+@pytest.mark.parametrize("name", source.LIMITS)
 def test_each_usual_variable_caps_the_threads(name, monkeypatch):
-    for other in threads.LIMITS:
+    for other in source.LIMITS:
         monkeypatch.delenv(other, raising=False)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     for text, count in {"3": 3, "2,4": 2, "99": 8, "": 8, "0": 8, "many": 8}.items():
         monkeypatch.setenv(name, text)
-        assert threads.thread_count() == count
+        assert source.thread_count() == count
 
 
 @pytest.mark.parametrize("rows", [500, 60_000])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 from linkfit.sklearn import GLMClassifier, GLMRegressor
 
 BIRTHS = lf.datasets.load("birthwt").assign(w=np.random.default_rng(0).uniform(2000, 9000, 189))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linkfit as lf
-from linkfit.inference.covariance import leverage, satterthwaite
+from linkfit.inference.covariance import clusters, satterthwaite
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "clustered.json").read_text())
 
@@ -187,7 +187,7 @@ def test_a_loaded_wide_model_is_never_surer_than_the_fit(tmp_path):
 def test_clusters_that_are_averaged_change_little(monkeypatch, formula):
     d = grouped([4] * 400).assign(treated=lambda d: 1 * d.c.isin([7, 250, 391]))
     exact = lf.lm(formula, d, cluster="c").tidy()
-    monkeypatch.setattr(leverage, "MOST_CLUSTERS", 60)
+    monkeypatch.setattr(clusters, "MOST_CLUSTERS", 60)
     averaged = lf.lm(formula, d, cluster="c").tidy()
     assert exact.df.iloc[-1] < 2.5
     assert_allclose(*(stats.t.ppf(0.975, each.df) for each in (averaged, exact)), rtol=0.03)

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import special
 from typer.testing import CliRunner
 
 import linkfit as lf
 from linkfit.cli import app
 from linkfit.data import groups as units
-from linkfit.data.table import open_data
 from linkfit.engine import matrix
-from linkfit.fitting.likelihood import fit_model
-from linkfit.inference.covariance import SurveyDesign
+from linkfit.fitting.fit import fit_model
 from linkfit.inference.covariance.sandwich import with_same_errors
+from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.io.sources import open_data
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "covariance.json").read_text())
 

@@ -13,8 +13,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.inference.descriptive.exact import fisher_exact
+from linkfit.inference.describe.tests import fisher_exact
+from linkfit.io.sources import open_data
 
 R = json.loads((Path(__file__).parents[1] / "reference/descriptive.json").read_text())
 BIRTHWT, LUNG = lf.datasets.load("birthwt"), lf.datasets.load("lung")

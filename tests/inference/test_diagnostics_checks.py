@@ -11,7 +11,7 @@ import pytest
 
 import linkfit as lf
 from linkfit.engine import matrix
-from linkfit.inference.diagnostics import advice
+from linkfit.inference.diagnostics.check import advice
 
 ROOT = Path(__file__).parents[2]
 R = json.loads((ROOT / "tests/reference/diagnostics.json").read_text())

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 R = json.loads((Path(__file__).parents[1] / "reference/diagnostics.json").read_text())
 ROWS = slice(1, 13)

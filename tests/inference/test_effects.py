@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.inference.effects import curves
+from linkfit.inference.prediction import response
+from linkfit.io.sources import open_data
 
 NUMBERS = ["estimate", "std_error"]
 
@@ -261,7 +261,7 @@ def test_discriminant_analysis_has_effects_without_errors():
 def test_sharing_a_curve_between_levels_changes_nothing(family, monkeypatch):
     m = fitted(family, "x + z + g", made(3000, levels=20))
     shared = lf.marginal_effects(m, "g")
-    monkeypatch.setattr(curves, "_WORTH_SHARING", np.inf)
+    monkeypatch.setattr(response, "_WORTH_SHARING", np.inf)
     assert_frame_equal(shared, lf.marginal_effects(m, "g"), rtol=1e-8, atol=1e-11)
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 ENDS = ["conf_low", "conf_high"]
 load = lf.datasets.load

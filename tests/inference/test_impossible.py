@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 from linkfit.sklearn import GLMClassifier, GLMRegressor
 
 RANDOM = np.random.default_rng(0)

@@ -20,8 +20,8 @@ from pandas.testing import assert_frame_equal
 
 import linkfit as lf
 from linkfit.data import groups as units
-from linkfit.data.table import open_data
-from linkfit.fitting.separation import cone
+from linkfit.fitting.separation import search
+from linkfit.io.sources import open_data
 
 both_kinds = pytest.mark.parametrize("kind", large.KINDS)
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
@@ -258,8 +258,8 @@ def test_clusters_that_do_not_fit_at_once_take_more_passes(kind, monkeypatch):
 def test_the_proof_of_separation_does_not_grow_with_the_chunks(monkeypatch):
     x = np.random.default_rng(0).normal(size=(2, 1500))
     d = {"y": x[0] + x[1] / 2 > 0.3, "x": x[0], "z": x[1]}
-    monkeypatch.setattr(cone, "_FIRST_ROWS", 50)
-    monkeypatch.setattr(cone, "_FURTHER_ROWS", 20)
+    monkeypatch.setattr(search, "_FIRST_ROWS", 50)
+    monkeypatch.setattr(search, "_FURTHER_ROWS", 20)
     m = lf.glm("y ~ x + z", open_data(d, chunk_rows=50), "binomial")
     assert m.coef.tolist() == [-np.inf, np.inf, np.inf]
     assert (m.fitted == d["y"]).all() and len(m.maximum.limit.facets) < 500

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 R = json.loads((Path(__file__).parents[1] / "reference/predictive.json").read_text())
 BIRTHWT, STUDENTS, QUINE, MENARCHE, IRIS, API = map(

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 load = lf.datasets.load
 ROWS = pd.DataFrame({"x": np.linspace(-1, 1, 3000), "g": ["a", "b"] * 1500})

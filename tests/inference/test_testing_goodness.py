@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 BIRTHWT, BREAKS = lf.datasets.load("birthwt"), lf.datasets.load("warpbreaks")
 MENARCHE = lf.datasets.load("menarche")

@@ -8,8 +8,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
 from linkfit.engine import matrix
+from linkfit.io.sources import open_data
 
 
 def simulated(rows=150):

@@ -12,8 +12,8 @@ from penalised.nets import TERMS, net, simulated, violation
 from scipy import optimize
 
 import linkfit as lf
-from linkfit.data.table import open_data
 from linkfit.engine import matrix
+from linkfit.io.sources import open_data
 
 DATA = simulated()
 WIDE = simulated(rows=40, columns=150, seed=1)

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from penalised.nets import TERMS, net, simulated
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.fitting import dealing
+from linkfit.fitting import folds
 from linkfit.fitting.folds import Folds, Splitting
+from linkfit.io.sources import open_data
 
 DATA = simulated().assign(k=np.arange(120) % 3)
 FORMULA = "event ~ x0 + x1"
@@ -51,7 +51,7 @@ def test_neighbours_share_a_fold_as_often_as_chance_has_it():
 
 @pytest.mark.parametrize("most_dealt", [1000, 8])
 def test_groups_stay_whole(most_dealt, monkeypatch):
-    monkeypatch.setattr(dealing, "_MOST_DEALT", most_dealt)
+    monkeypatch.setattr(folds, "_MOST_DEALT", most_dealt)
     inside = membership(lf.lm("y ~ x0", open_data(DATA, chunk_rows=11)), 5, "unit")
     assert (inside.sum(axis=0) == 1).all() and inside.any(axis=1).all()
     assert (np.ptp(inside.reshape(5, -1, 4), axis=2) == 0).all()

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import linkfit as lf
-from linkfit.present import numbers
+from linkfit import formatting
 
 load = cache(lf.datasets.load)
 
@@ -21,7 +21,7 @@ def fit(formula, family="binomial", data="birthwt", **options):
 
 
 def figures(text):
-    found = re.findall(r"(?<![\w.])[-+]?\d[\d,]*\.?\d*", text.replace(numbers.MINUS, "-"))
+    found = re.findall(r"(?<![\w.])[-+]?\d[\d,]*\.?\d*", text.replace(formatting.MINUS, "-"))
     return [float(each.replace(",", "")) for each in found]
 
 
@@ -235,7 +235,7 @@ def test_the_equation_has_digits_enough_where_terms_cancel():
     data = load("birthwt").assign(year=lambda d: d.age + 1980)
     model = fit("bwt ~ year + I(year^2) + I(year^3)", "gaussian", data)
     right = lf.interpret(model).equation[0].partition(" = ")[2]
-    a, b, c, d = figures(right.replace(f"{numbers.MINUS} ", "-"))
+    a, b, c, d = figures(right.replace(f"{formatting.MINUS} ", "-"))
     expected = model.predict({"year": [2003]}).iloc[0]
     assert a + b * 2003 + c * 2003**2 + d * 2003**3 == pytest.approx(expected, rel=0.01)
 

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.cli.documents import of_fit
-from linkfit.inference.estimates.likelihood_ratios import consistent_tidy, disputed
+from linkfit.cli.commands import of_fit
+from linkfit.inference.coefficients import consistent_tidy, disputed
 from linkfit.present.report import sections
-from linkfit.saving.envelope import sealed
+from linkfit.saving.file import sealed
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
 

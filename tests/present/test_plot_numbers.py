@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import linkfit as lf
-from linkfit.data.table import open_data
-from linkfit.inference.views.frequencies import count_frequencies
-from linkfit.inference.views.shapes import density
+from linkfit.io.sources import open_data
+from linkfit.present.plot.diagnostics_data import count_frequencies, density
 
 load = cache(lf.datasets.load)
 MODELS = {

@@ -7,8 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import linkfit as lf
-from linkfit.cli.documents import of_fit
-from linkfit.saving.envelope import sealed
+from linkfit.cli.commands import of_fit
+from linkfit.saving.file import sealed
 
 BIRTHS = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 60)
 FITS = {

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import linkfit as lf
-from linkfit.present import numbers
+from linkfit import formatting
 from linkfit.present.labels import Labels
 
 BIRTHS, ARTICLES = lf.datasets.load("birthwt"), lf.datasets.load("bioChemists")
@@ -104,7 +104,7 @@ def test_rows_are_matched_by_meaning():
     fits = logistic("low ~ race + age * ht", data), logistic("low ~ ht * age + race", reordered)
     rows = by_name(lf.table(*fits, columns=[]))
     assert rows["1"][0] == rows["3"][1] == "Ref."
-    assert rows[f"age {numbers.TIMES} ht"][0] == rows[f"age {numbers.TIMES} ht"][1] != ""
+    assert rows[f"age {formatting.TIMES} ht"][0] == rows[f"age {formatting.TIMES} ht"][1] != ""
 
 
 def test_equal_labels_do_not_merge_rows():
@@ -148,10 +148,10 @@ def test_separation_and_aliasing_are_footnotes():
         fit = logistic("low ~ factor(ftv) + smoke + twice", BIRTHS.assign(twice=2 * BIRTHS.smoke))
     table = lf.table(fit)
     assert by_name(table)["6"][0] == "0"
-    assert by_name(table)["twice"] == [numbers.DASH, "", ""]
+    assert by_name(table)["twice"] == [formatting.DASH, "", ""]
     assert len(fit.notes) == 2
     assert all(note.text in notes(table) for note in fit.notes)
-    assert by_name(lf.table(fit, exponentiate=False))["6"][0] == f"{numbers.MINUS}∞"
+    assert by_name(lf.table(fit, exponentiate=False))["6"][0] == f"{formatting.MINUS}∞"
     assert table.render(".xlsx")
 
 
@@ -159,7 +159,7 @@ def test_a_smooth_is_one_row_for_each_curve():
     data = BIRTHS.assign(smoke=BIRTHS.smoke.map({0: "no", 1: "yes"}))
     fit = lf.lm("bwt ~ smoke + s(lwt, by = smoke, k = 5) + s(age)", data)
     table = lf.table(fit, labels={"age": "Age"})
-    names = [f"s(lwt) {numbers.TIMES} smoke: {level}" for level in ("no", "yes")] + ["s(Age)"]
+    names = [f"s(lwt) {formatting.TIMES} smoke: {level}" for level in ("no", "yes")] + ["s(Age)"]
     assert list(by_name(table))[4:8] == ["Smooth terms", *names]
     assert [by_name(table)[name][0] for name in names] == [f"{x:.2f}" for x in lf.smooths(fit).edf]
 
@@ -230,15 +230,17 @@ def test_refusals():
 
 
 def read_back(text):
-    plain = text.replace(numbers.MINUS, "-").replace(",", "").replace(f"{numbers.TIMES}10", "e")
-    return float(plain.translate(str.maketrans(numbers.SUPERSCRIPTS, "0123456789-")))
+    plain = (
+        text.replace(formatting.MINUS, "-").replace(",", "").replace(f"{formatting.TIMES}10", "e")
+    )
+    return float(plain.translate(str.maketrans(formatting.SUPERSCRIPTS, "0123456789-")))
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.floats(-40, 40), st.floats(1e-9, 20))
 def test_a_ratio_and_its_interval_keep_two_digits_and_their_order(centre, reach):
     values = np.exp([centre, centre - reach, centre + reach])
-    shown = [read_back(text) for text in numbers.with_interval(*values, ratio=True)]
+    shown = [read_back(text) for text in formatting.with_interval(*values, ratio=True)]
     np.testing.assert_allclose(shown, values, rtol=0.05)
     assert shown[1] < shown[0] < shown[2]
 

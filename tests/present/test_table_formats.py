@@ -202,7 +202,7 @@ def test_excel_loses_no_column():
 
 
 def test_excel_loses_no_row(monkeypatch):
-    monkeypatch.setattr("linkfit.present.tables.writers.sheets.MOST_ROWS", 4)
+    monkeypatch.setattr("linkfit.present.tables.spreadsheets.MOST_ROWS", 4)
     frame = pd.DataFrame({"x": [1, 2, 3]})
     assert sheet_of(lf.table(frame)).max_row == 4
     with pytest.raises(lf.LimitError, match="more than 4 rows"):

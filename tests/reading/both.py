@@ -10,14 +10,14 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import linkfit as lf
-from linkfit.data.read import body
+from linkfit.io import csv
 
 
 def read_both(content, **options):
     """What `lf.read` makes of some text or bytes, once a stream has been seen to agree."""
     content = content.encode() if isinstance(content, str) else content
     chunk_rows, piece_bytes = max(content.count(b"\n") // 3, 1), max(len(content) // 48, 4) * 4
-    with tempfile.TemporaryDirectory() as folder, patch.object(body, "PIECE_BYTES", piece_bytes):
+    with tempfile.TemporaryDirectory() as folder, patch.object(csv, "PIECE_BYTES", piece_bytes):
         (path := Path(folder, "table.txt")).write_bytes(content)
 
         def streamed():

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from linkfit.data.ambiguity import check_text
 from linkfit.errors import DataError
+from linkfit.io.ambiguity import check_text
 
 AGES = [str(age) for age in range(200)]
 

@@ -13,8 +13,8 @@ from pandas.testing import assert_frame_equal
 from reading.sheets import ods, ods_cell, workbook
 
 import linkfit as lf
-from linkfit.data.read import read
 from linkfit.errors import ReadError
+from linkfit.io.read import read
 
 CLEAN = pd.DataFrame(
     {"city": ["Bern", np.nan, "Oslo"], "dose": [1.234, 0.1, np.nan], "count": [3, 12, 0]}

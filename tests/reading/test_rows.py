@@ -12,7 +12,7 @@ from reading.clean_tables import clean_table
 from reading.sheets import workbook
 
 import linkfit as lf
-from linkfit.data.read import outline
+from linkfit.io import summary_rows
 
 
 def sites(seed=0, each=8):
@@ -197,7 +197,7 @@ def test_lines_are_counted_as_in_the_file():
 def test_a_word_that_labels_very_many_rows_is_no_evidence(monkeypatch):
     content = "g,n\n" + "".join(f"a,{n}\nb,{2 * n}\nTotal,{3 * n}\n" for n in range(100, 130))
     assert len(read_both(content)) == 60
-    monkeypatch.setattr(outline, "MOST_LABELLED", 20)
+    monkeypatch.setattr(summary_rows, "MOST_LABELLED", 20)
     with pytest.raises(lf.ReadError, match="Line 4 holds the sums"):
         read_both(content)
 

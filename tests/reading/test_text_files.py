@@ -12,8 +12,8 @@ from pandas.testing import assert_frame_equal
 from reading.both import read_both
 
 import linkfit as lf
-from linkfit.data.read import read
 from linkfit.errors import LimitError, LinkfitError, OptionError, ReadError
+from linkfit.io.read import read
 
 TEXT = """\
 city,dose,count,treatment

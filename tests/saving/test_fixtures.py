@@ -12,7 +12,7 @@ from saving.fixtures import numbers
 from saving.kinds import FILES, KINDS, rows
 
 import linkfit as lf
-from linkfit.design.functions import FUNCTIONS
+from linkfit.formula.registry import FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
 

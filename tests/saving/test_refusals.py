@@ -12,7 +12,7 @@ from saving.kinds import FILES, KINDS, rows
 
 import linkfit as lf
 from linkfit.families.links import Log
-from linkfit.saving.envelope import sealed
+from linkfit.saving.file import sealed
 
 TEXT = (FILES / "binomial.json").read_text()
 

@@ -2,10 +2,10 @@
 
 import inspect
 import json
-from functools import cache
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from operator import methodcaller
 
 import pandas as pd
@@ -16,8 +16,8 @@ from saving.kinds import FILES, KINDS, Kind, new_rows, rows
 from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answer, assert_same
 
 import linkfit as lf
-from linkfit.inference.estimates import coefficients
-from linkfit.saving.migrations import upgraded
+from linkfit.inference import coefficients
+from linkfit.saving.file import upgraded
 
 
 @pytest.fixture

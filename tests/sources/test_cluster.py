@@ -16,8 +16,8 @@ from distributed.comm import tcp
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.data.cluster import Cluster
-from linkfit.data.table import open_data
+from linkfit.io.dask import Cluster
+from linkfit.io.sources import open_data
 
 FORMULA = "y ~ ns(x, 3) + g + h"
 

@@ -11,9 +11,9 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import linkfit as lf
-from linkfit.data.partitions import Job
-from linkfit.data.rowwise import lazy_rows, write_rows
-from linkfit.data.table import open_data
+from linkfit.io.dask_worker import Job
+from linkfit.io.output import lazy_rows, write_rows
+from linkfit.io.sources import open_data
 
 QUINE = lf.datasets.load("quine")
 

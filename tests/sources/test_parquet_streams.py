@@ -14,11 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import linkfit as lf
-from linkfit.data import scan
-from linkfit.data.read.cursors import OpenRun
-from linkfit.data.read.options import ReadOptions
-from linkfit.data.rowwise import write_rows
-from linkfit.data.table import open_data, row_labels
+from linkfit.data.table import row_labels
+from linkfit.io import read as scan
+from linkfit.io.formats import ReadOptions
+from linkfit.io.output import write_rows
+from linkfit.io.parquet_stream import OpenRun
+from linkfit.io.sources import open_data
 
 QUINE = lf.datasets.load("quine")
 

@@ -14,18 +14,17 @@ from pandas.testing import assert_frame_equal
 from reading.both import read_both
 
 import linkfit as lf
-from linkfit.data import scan
-from linkfit.data.read import body, delimited, row_names
-from linkfit.data.read.options import ReadOptions
-from linkfit.data.read.text_copy import TextCopy
-from linkfit.data.table import open_data
+from linkfit.io import csv, layout, read
+from linkfit.io.csv_stream import TextCopy
+from linkfit.io.formats import ReadOptions
+from linkfit.io.sources import open_data
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "TAIL_BYTES", 100)
-    monkeypatch.setattr(body, "PIECE_BYTES", 256)
-    monkeypatch.setattr(body, "MARGIN", 60)
+    monkeypatch.setattr(csv, "TAIL_BYTES", 100)
+    monkeypatch.setattr(csv, "PIECE_BYTES", 256)
+    monkeypatch.setattr(csv, "MARGIN", 60)
 
 
 @pytest.fixture
@@ -124,7 +123,7 @@ def test_a_row_of_totals_alone_in_its_chunk(tmp_path):
 
 @pytest.mark.parametrize(("last", "columns"), [("r299", ["n"]), ("r0", ["V1", "n"])])
 def test_row_names_are_distinct_over_the_whole_file(monkeypatch, last, columns):
-    monkeypatch.setattr(row_names, "_BLOCKS_AT_ONCE", 1)
+    monkeypatch.setattr(layout, "_BLOCKS_AT_ONCE", 1)
     names = [f"r{at}" for at in range(299)]
     assert list(read_both(text([*names, last], header=";n")).columns) == columns
 
@@ -138,7 +137,7 @@ def test_an_encoding_that_only_shows_late(tmp_path):
 
 
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "ROW_BYTES", 2_000)
+    monkeypatch.setattr(csv, "ROW_BYTES", 2_000)
     (path := tmp_path / "long.csv").write_text(text(["1"] * 300 + ["a" * 5_000]))
     with pytest.raises(lf.ReadError, match="longer than"):
         len(lf.scan(path))
@@ -150,7 +149,7 @@ def test_a_large_file_streams_by_itself_and_is_parsed_once(tmp_path, monkeypatch
     with pa.output_stream(path := tmp_path / name) as file:
         file.write(data.to_csv(index=False, sep="\t" if "tsv" in name else ",").encode())
     whole = lf.glm("y ~ x + g", path, "poisson")
-    monkeypatch.setattr(scan, "WHOLE_BYTES", 10_000)
+    monkeypatch.setattr(read, "WHOLE_BYTES", 10_000)
     streamed = lf.glm("y ~ x + g", path, "poisson")
     assert (whole.model.data.in_memory, streamed.model.data.in_memory) == (True, False)
     assert_allclose(streamed.coef, whole.coef, rtol=1e-10)
@@ -229,6 +228,6 @@ def test_what_cannot_be_converted(tmp_path):
 
 def test_large_text_is_not_sent_to_a_cluster(tmp_path, monkeypatch):
     table().to_csv(path := tmp_path / "t.csv", index=False)
-    monkeypatch.setattr(scan, "WHOLE_BYTES", 1_000)
+    monkeypatch.setattr(read, "WHOLE_BYTES", 1_000)
     with pytest.raises(lf.LimitError, match="Convert it to Parquet"):
-        scan.dask_frame(path, ReadOptions())
+        read.dask_frame(path, ReadOptions())

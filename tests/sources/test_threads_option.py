@@ -4,7 +4,7 @@ import large
 import pytest
 
 import linkfit as lf
-from linkfit.data.table import open_data
+from linkfit.io.sources import open_data
 
 QUINE = lf.datasets.load("quine")
 

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 import linkfit as lf
-from linkfit.cli import compare, demo, describe, fit, predict, show
+from linkfit.cli import commands, predict
 from linkfit.cli.options import ungrouped
-from linkfit.cli.remedies import in_options
+from linkfit.cli.printing import in_options
 from linkfit.display import encoding_of, legible, printable
 
 app = typer.Typer(
@@ -31,7 +31,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in fit.fit, predict.predict, show.show, compare.compare, describe.describe, demo.demo:
+for _command in (
+    commands.fit,
+    predict.predict,
+    commands.show,
+    commands.compare,
+    commands.describe,
+    commands.demo,
+):
     app.command()(ungrouped(_command))
 
 

@@ -1,1 +1,1 @@
-"""Tables in: readers for files, columns in memory, and chunks of rows."""
+"""Tables in memory: columns, chunks of rows, and summaries that merge across chunks."""

@@ -57,7 +57,7 @@ class Members(NamedTuple):
 def keys_of(table: Table, names: Sequence[str]) -> Keys:
     """Each row's key, which depends only on its values in these columns.
 
-    >>> from linkfit.data.table import open_data
+    >>> from linkfit.io.sources import open_data
     >>> keys = keys_of(open_data({"g": ["a", "b", "a"], "t": [1, 1, 1.0]}).first(), ["g", "t"])
     >>> (keys == keys[0]).tolist()
     [True, False, True]

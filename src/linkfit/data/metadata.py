@@ -1,7 +1,10 @@
-"""What a file tells of its table besides the values. A data frame holds it in ``attrs``."""
+"""What a file says about its table besides the values: its notation and its labels."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from itertools import pairwise
 from typing import Any
 
 from linkfit.errors import DataError, counted, listing, read_option
@@ -135,3 +138,126 @@ class Metadata:
 
 
 NO_METADATA = Metadata()
+
+
+_NON_ANSWER = re.compile(
+    # Phrases that settle it wherever they stand in a label...
+    r".*\b(refus\w*|declined? to \w+|(don'?t|do not|does not|doesn'?t|did not|didn'?t) "
+    r"(know|remember|recall|answer|apply|respond|wish|want to (say|answer))"
+    r"|(can'?t|cannot|can not) (choose|say|decide|remember|recall|tell|rate|judge|answer)"
+    r"|(hard|difficult|unable) to (say|tell|rate|judge|answer)|no idea|(prefers?|rather) not"
+    r"|not (applicable|asked|answered|ascertained|available|stated|reported|recorded|known"
+    r"|specified|provided|given|collected|in universe)|inapplicable"
+    r"|(no|non)[- ]?(answer|opinion|reply)|non-?respon\w+|(legitimate|valid) skip"
+    r"|weiss nicht|keine (angabe|antwort)|verweigert|trifft nicht zu\W*\(?filter"
+    r"|ne sait pas|sans (reponse|objet)|non concerne|no (sabe|contesta|responde|aplica)"
+    r"|non (sa|so|risponde)|nao (sabe|responde\w*|se aplica)|weet (het )?niet|geen antwoord)\b.*"
+    # ... and words that do so only as the whole of it: "missing teeth" is an answer.
+    r"|((dk|na|n/a|n\.a|nr|rf|iap|nap|niu|nsp|ns|nc|k\.a|blank|skip|skipped( on web)?|declined"
+    r"|(system |user )?missing( data| value)?|unknown|unsure|not sure|undecided|invalid"
+    r"|no (response|data|information)|unbekannt|fehlend|inconnu|desconocido)\W*)+"
+)
+_HESITANT = re.compile(r"\W*(\d+\W*)?(undecided|unsure|not sure)\W*")
+_ASIDE = re.compile(r"\b(others?|not relevant|heard|depends|none of (these|them|the above))\b")
+_OPEN_END = re.compile(
+    r"[<>≤≥]|\d ?\+|\b(or|and|oder|und|ou|et|o|y|e|of|en) (more|older|over|above|higher|greater"
+    r"|less|fewer|under|younger|below|lower|later|earlier|up|mehr|alter|weniger|plus|moins|mas"
+    r"|menos|piu|mais|meer|ouder)\b|\b((more|less|fewer|greater) than|over|under|at least|up to)\b"
+    r"|top.?cod"
+)
+_ANCHOR = re.compile(
+    r"\b(never|always|very|extremely|strongly|completely|totally|not at all|no|none|nothing|best"
+    r"|worst|high(est)?|low(est)?|most|least|neutral|neither|middle|(dis)?agree|(dis)?satisfied"
+    r"|excellent|poor|good|bad|(un)?likely|m(ax|in)(imum)?|daily|every)\b"
+)
+_USUAL_FOR_MISSING = re.compile(r"-\d+|9+\d|77+|88+")
+_LONGEST_SCALE = 11
+
+
+def is_non_answer(label: str) -> bool:
+    """Whether a label plainly says that there is no answer.
+
+    >>> [is_non_answer(label) for label in ("-9. Refused", "DK/NA", "Never", "Missing teeth")]
+    [True, True, False, False]
+    """
+    return _NON_ANSWER.fullmatch(re.sub(r"^[\W\d]+", "", _folded(label))) is not None
+
+
+def non_answers(labels: Mapping[float, str]) -> set[float]:
+    """The codes that stand for no answer. In the very middle of a scale, "Undecided" is a grade.
+
+    >>> non_answers({1: "Agree", 3: "Undecided", 5: "Disagree", 9: "Refused"})
+    {9}
+    """
+    found = {code for code, label in labels.items() if is_non_answer(label)}
+    grades = [code for code in labels if code not in found]
+    middle = (min(grades) + max(grades)) / 2 if grades else None
+    return {c for c in found if c != middle or not _HESITANT.fullmatch(_folded(labels[c]))}
+
+
+def doubtful_codes(labels: Mapping[float, str], bare: Collection[float]) -> set[float]:
+    """The labelled codes that may be no part of the scale, though their labels do not say so.
+
+    ``bare`` are the values that occur with no label. Non-answers must have been taken out.
+
+    >>> doubtful_codes({1: "Never", 5: "Always", 6: "Ei tiedä"}, [2, 3, 4])
+    {6}
+    >>> doubtful_codes({89: "89 or older"}, [20, 35]), doubtful_codes({1: "a", 2: "b", 9: "c"}, [])
+    (set(), {9})
+    """
+    unexplained = {code for code, label in labels.items() if not _states_amount(code, label)}
+    if len(labels) > len(bare):
+        codes = sorted({*labels, *bare})
+        apart = _set_apart(codes)
+        last = max({*codes} - apart, default=codes[-1])
+        return unexplained & (
+            apart | {last} if _ASIDE.search(_folded(labels.get(last, ""))) else apart
+        )
+    return unexplained - _anchors(labels, sorted(bare))
+
+
+def _folded(label: str) -> str:
+    parts = unicodedata.normalize("NFKD", label.casefold().replace("\u2019", "'").replace("`", "'"))
+    return " ".join("".join(part for part in parts if not unicodedata.combining(part)).split())
+
+
+def _states_amount(code: float, label: str) -> bool:
+    """Whether a label is a top code, or the code's own number: "89 or older", "5 days"."""
+    label = _folded(label)
+    stated = [float(each) for each in re.findall(r"\d+(?:\.\d+)?", label.replace(",", ""))]
+    if _OPEN_END.search(label):
+        # 996 may stand for "over 200 kg", and is then no weight.
+        is_near = (abs(code - each) <= max(abs(each) / 4, 1) for each in stated)
+        return any(is_near) if stated else not _is_usual_for_missing(code)
+    is_bare = re.fullmatch(r"\W?[\d.,]+( ?[^\W\d]+|\W)?", label) is not None
+    return is_bare and code in stated and not _is_usual_for_missing(code)
+
+
+def _is_usual_for_missing(code: float) -> bool:
+    return _USUAL_FOR_MISSING.fullmatch(f"{code:.0f}") is not None
+
+
+def _anchors(labels: Mapping[float, str], bare: list[float]) -> set[float]:
+    """The labelled codes that mark points on the scale of the bare ones."""
+    low, high = bare[0], bare[-1]
+    step = max([1, *(b - a for a, b in pairwise(bare))])
+    near = {code for code in labels if low - step <= code <= high + step}
+    first = max((code for code in labels if code < low), default=low)
+    last = min((code for code in labels if code > high), default=high)
+    points = {code for code in labels if first <= code <= last}
+    worded = {code for code in points if _ANCHOR.search(_folded(labels[code]))}
+    if first not in (0, 1, -last) or not (last - first < _LONGEST_SCALE or last == 100):
+        return {code for code in worded & (near | {0}) if not _is_usual_for_missing(code)}
+    # On a rating scale, even words that are not known are anchors if both ends have some.
+    return worded | ((near | {first}) & points if {first, last} <= points else points & {first})
+
+
+def _set_apart(codes: list[float]) -> set[float]:
+    """The codes that stand off a run of whole numbers, as those for missing do: -1, 8, 99."""
+    run = [code for code in codes if code >= 0]
+    gap = next((at for at, (a, b) in enumerate(pairwise(run), 1) if b - a != 1), len(run))
+    beyond = run[gap:] if gap > 1 else []
+    high = {c for c in beyond if c in (7, 8, 9) or _is_usual_for_missing(c)}
+    mirrored = {-code for code in run if code not in high}
+    negative = {code for code in codes if code < 0}
+    return high | (negative - mirrored if mirrored <= {0, *negative} else negative)

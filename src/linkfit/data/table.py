@@ -1,33 +1,170 @@
 """Any table that a user has, as a source of chunks of named columns."""
 
-import os
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from operator import or_
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
-from linkfit.data.columns import Column, Numbers
-from linkfit.data.metadata import Notation
-from linkfit.data.source import Source
-from linkfit.data.stores import Store, as_column, own_copy, store_of
-from linkfit.data.threads import chunk_count
-from linkfit.errors import DataError, OptionError, check_whole
+from linkfit.data.columns import Column, Factor, Numbers
+from linkfit.data.convert import VariedText, to_column, to_stored
+from linkfit.data.source import Source, chunk_count
+from linkfit.errors import DataError, counted, no_such_column
 
-_SIGNS = {"%": "a percent sign", "": "no percent sign"}
+_BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
+
+
+class Store:
+    """The columns of a table, each converted when it is first asked for."""
+
+    def __init__(
+        self, names: Iterable[object], index: pd.Index, fetch: Callable[[int], Any]
+    ) -> None:
+        self.names = tuple(map(str, names))
+        self.index, self.fetch = index, fetch
+        self.place = {name: place for place, name in enumerate(self.names)}
+        repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
+        self.repeats = {name: count for name, count in repeats.items() if count > 1}
+        self.columns: dict[str, Column | VariedText] = {}
+        self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.names, self.index, self.fetch)
+
+    def __getitem__(self, name: str) -> Column | VariedText:
+        if name not in self.columns:
+            with self.lock:
+                if name not in self.columns:
+                    self.columns[name] = self._convert(name)
+        return self.columns[name]
+
+    def _convert(self, name: str) -> Column | VariedText:
+        if name not in self.place:
+            raise DataError(no_such_column(name, self.names))
+        if name in self.repeats:
+            raise DataError(
+                f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
+                "which is meant. Rename or remove all but one."
+            )
+        return to_stored(self.fetch(self.place[name]), name)
+
+
+def store_of(data: Any) -> Store:
+    """The columns of a pandas, Polars or Arrow table, or of a dict."""
+    if isinstance(data, pd.DataFrame):
+        frame = own_copy(data)
+        frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
+        return Store(frame.columns.tolist(), frame.index, partial(_pandas_column, frame))
+    if isinstance(data, Mapping):
+        return _open_mapping(data)
+    if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
+        # Polars: a column at a time, since Arrow cannot take every type that it has.
+        polars = data.clone()
+        index = pd.RangeIndex(len(polars))
+        return Store(polars.columns, index, partial(_polars_column, polars))
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
+        import pyarrow as pa
+
+        arrow = pa.table(data)
+        index = pd.RangeIndex(len(arrow))
+        return Store(arrow.column_names, index, partial(_arrow_column, arrow))
+    raise DataError(
+        "The data must be a pandas, Polars, Arrow or Dask table, a dict of columns or a file's "
+        f"path, not {type(data).__name__}."
+        f"{' Call its collect().' if hasattr(data, 'collect') else ''}"
+    )
+
+
+def _pandas_column(frame: pd.DataFrame, place: int) -> Any:
+    return frame.iloc[:, place]
+
+
+def _polars_column(frame: Any, place: int) -> Any:
+    return frame.to_series(place).to_frame()
+
+
+def _arrow_column(table: Any, place: int) -> Any:
+    return table.select([place])
+
+
+def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
+    return _repeated(columns[place], rows)
+
+
+def _open_mapping(data: Mapping[Any, Any]) -> Store:
+    names, columns = [str(name) for name in data], [own_copy(values) for values in data.values()]
+    full = [values for values in columns if not _is_single(values)]
+    indexes = [values.index for values in full if isinstance(values, pd.Series)]
+    index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
+    for name, values in zip(names, columns, strict=True):
+        _check_rows(values, name, index)
+    return Store(names, index, partial(_listed_column, columns, len(index)))
+
+
+def own_copy(values: Any) -> Any:
+    """Values that no later edit can reach."""
+    if isinstance(values, Numbers | Factor):
+        return values
+    if isinstance(values, pd.Series | pd.DataFrame):
+        # With copy-on-write, which pandas 3 always has, an edit leaves a shallow copy as it was.
+        return values.copy(
+            deep=_BEFORE_PANDAS_3 and pd.get_option("mode.copy_on_write") is not True
+        )
+    if _is_single(values):
+        return values[()] if isinstance(values, np.ndarray) else values
+    if isinstance(values, Mapping):
+        return pd.Series(values)
+    if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
+        return values.to_frame()  # a Polars Series
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        import pyarrow as pa
+
+        return pa.table({"values": values})
+    return copy(values) if hasattr(values, "dtype") else list(values)
+
+
+def _is_single(values: Any) -> bool:
+    if isinstance(values, Numbers | Factor) or hasattr(values, "__arrow_c_stream__"):
+        return False
+    return not pd.api.types.is_list_like(values)
+
+
+def _repeated(values: Any, rows: int) -> Any:
+    return pd.Series([values]).repeat(rows) if _is_single(values) else values
+
+
+def _check_rows(values: Any, name: str, index: pd.Index) -> None:
+    if not _is_single(values) and len(values) != len(index):
+        raise DataError(
+            f"{name!r} has {counted(len(values), 'value')}, but the data has "
+            f"{counted(len(index), 'row')}."
+        )
+    if isinstance(values, pd.Series) and not values.index.equals(index):
+        raise DataError(
+            f"{name!r} is a Series whose index differs from the data's. Match it by label with "
+            ".reindex(data.index), or by position with .to_numpy()."
+        )
+
+
+def as_column(values: Any, name: str, index: pd.Index) -> Column:
+    """One value for each of these rows, or one for all, as a column."""
+    _check_rows(values, name, index)
+    return to_column(_repeated(values, len(index)), name)
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """A chunk of raw named columns.
 
+    >>> from linkfit.io.sources import open_data
     >>> table = open_data({"x": [1.5, None, 3], "g": ["b", "a", "b"]}).first()
     >>> table["x"].values, table["g"].levels
     (array([1.5, nan, 3. ]), ('b', 'a'))
@@ -89,98 +226,7 @@ class Table:
         return row_name(self.index[int(where.argmax())])
 
 
-def open_data(
-    data: Any,
-    *,
-    attach: Mapping[str, Any] = {},
-    expect: Iterable[str] | None = None,
-    chunk_rows: int | None = None,
-    threads: int | None = None,
-    like: Notation | None = None,
-) -> Source[Table]:
-    """Chunks of a pandas, Polars, Arrow or Dask table, a dict of columns, a file, or a source.
-
-    Parameters
-    ----------
-    data
-        The table. It is never modified, and later edits to it do not reach the chunks.
-    attach
-        Further columns, one value a row, which `Table.names` does not list.
-    expect
-        Formulas or names that mention the columns which will be used. Of a large text file or a
-        Dask table, only those are made ready; any other costs a further reading when asked for.
-    chunk_rows
-        The most rows in a chunk. The default depends on nothing but the table's size.
-    threads
-        The most threads to work on the chunks. A source otherwise keeps its own.
-    like
-        For new rows of a model, how the file that it was fitted to was written.
-
-    Examples
-    --------
-    >>> list(open_data({"x": range(10)}, chunk_rows=4).each(lambda table: table.rows))
-    [3, 3, 4]
-    """
-    check_whole("threads", threads, optional=True)
-    check_whole("chunk_rows", chunk_rows, optional=True)
-    origin = None
-    if isinstance(data, str | os.PathLike):
-        from linkfit.data.read.options import ReadOptions
-        from linkfit.data.scan import read_or_scan
-
-        origin = str(Path(data).expanduser().absolute())
-        data, _ = read_or_scan(data, ReadOptions().following(like), chunk_rows=chunk_rows)
-    elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
-        from linkfit.data.spread import Spread
-
-        data = Spread.over(data, chunk_rows)
-    if not isinstance(data, Source):
-        held = Source.of(_cut(store_of(data), attach, chunk_rows), threads)
-        attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
-        return _in_fitted_units(replace(held, origin=origin, attrs=attrs), like)
-    if threads is not None and threads != data.threads:
-        data = replace(data, threads=threads)
-    if expect is not None:
-        data.expect(expect)
-    return _in_fitted_units(_attached(data, attach) if attach else data, like)
-
-
-def _in_fitted_units(source: Source[Table], fitted: Notation | None) -> Source[Table]:
-    """The same rows, refused if a column has another percent or currency sign than it had."""
-    if fitted is None or not fitted.units or source.on_cluster:
-        return source
-    # A stream finds how a column is written when it first reads it.
-    names = source.ask(partial(_numeric_among, tuple(fitted.units)))
-    if (own := source.metadata.notation) is None:
-        return source
-    is_as_typed = own.delimiter is not None and (source.origin is not None or not source.in_memory)
-    for name in names:
-        was, now = fitted.units[name], own.units.get(name, "")
-        if was == now or not ("%" in (was, now) or (was and now)):
-            continue
-        # Numbers that were stored, or that a program has had in hand, may have been converted.
-        if (
-            is_as_typed
-            or "%" not in (was, now)
-            or source.reduce(partial(_exceeds_1, name), or_) == (was == "%")
-        ):
-            raise DataError(
-                f"{name!r} was written with {_SIGNS.get(was, was)} in the file that the model was "
-                f"fitted to, but here it has {_SIGNS.get(now, now)}. Write it in the same way"
-                f"{'. A value of 12% is read as 0.12' * ('%' in (was, now))}."
-            )
-    return source
-
-
-def _numeric_among(names: Sequence[str], table: Table) -> list[str]:
-    return [name for name in names if name in table and table[name].kind == "number"]
-
-
-def _exceeds_1(name: str, table: Table) -> bool:
-    return bool((np.abs(cast(Numbers, table[name]).values) > 1).any())
-
-
-def _cut(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:
+def cut_into_chunks(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:
     added = {name: as_column(own_copy(each), name, store.index) for name, each in attach.items()}
     rows = len(store.index)
     if chunk_rows is None:
@@ -200,22 +246,6 @@ def even_spans(rows: int, most: int) -> list[tuple[int, int]]:
     """
     count = -(-rows // most)
     return list(pairwise(rows * span // max(count, 1) for span in range(count + 1)))
-
-
-def _attached(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
-    if source.on_cluster:
-        raise OptionError(
-            f"{next(iter(attach)).strip('()')} cannot be given as an array or a Series for a Dask "
-            "table. Make it a column of the table, with assign(), and give that column's name."
-        )
-    index = row_labels(source, range(source.sum(lambda table: table.rows)))
-    whole = {name: as_column(own_copy(values), name, index) for name, values in attach.items()}
-    return source.map(partial(_with_own_rows, whole)).kept(lambda table: 0)
-
-
-def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:
-    rows = slice(table.start, table.start + table.rows)
-    return table.with_columns({name: column.take(rows) for name, column in whole.items()})
 
 
 def row_name(label: object) -> str:
@@ -239,3 +269,21 @@ def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd
     if isinstance(positions, range) and positions == range(len(whole)):
         return whole
     return whole.take(np.asarray(positions, dtype=np.intp))
+
+
+_WORD = re.compile(r"[\w.]+")
+
+
+def mentioned(names: Sequence[str], mentions: Iterable[str]) -> set[int]:
+    """The places of the names that occur in some formulas: of all, if one has a ``.``.
+
+    >>> sorted(mentioned(["y", "x", "x1", "a b"], ["y ~ log(x1) + `a b`"]))
+    [0, 2, 3]
+    """
+    text = "\n".join(mentions)
+    words = set(_WORD.findall(text))
+    return {
+        place
+        for place, name in enumerate(names)
+        if "." in words or (name in words if _WORD.fullmatch(name) else name in text)
+    }

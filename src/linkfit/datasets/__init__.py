@@ -1,10 +1,16 @@
-"""Small example tables that ship with linkfit, each with its credit."""
+"""Small example tables that ship with linkfit, each with its credit.
 
+What each bundled table holds, and whose it is.
+
+tests/reference/datasets.R writes the files of those that come from R's packages.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 
 import pandas as pd
 
-from linkfit.datasets.catalog import TABLES
 from linkfit.errors import check_choice
 
 __all__ = ["available", "load"]
@@ -50,3 +56,118 @@ def available() -> pd.DataFrame:
         index=pd.Index(list(TABLES), name="name"),
         columns=["description", "credit"],
     )
+
+
+LICENCES = {
+    "datasets": "GPL-2 | GPL-3",
+    "MASS": "GPL-2 | GPL-3",
+    "pscl": "GPL-2",
+    "survey": "GPL-2 | GPL-3",
+    "survival": "LGPL (>= 2)",
+}
+
+
+@dataclass(frozen=True)
+class BundledTable:
+    """A table's description, its origin, and the levels of its factors, which CSV cannot hold."""
+
+    description: str
+    source: str
+    package: str | None = None
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ordered: Sequence[str] = ()
+
+    @property
+    def credit(self) -> str:
+        if self.package is None:
+            return self.source
+        return f"{self.source}; from the R package {self.package} ({LICENCES[self.package]})"
+
+
+TABLES = {
+    "airquality": BundledTable(
+        "Daily ozone and weather in New York in 1973, with missing values",
+        "New York State Department of Conservation and the National Weather Service",
+        "datasets",
+    ),
+    "apistrat": BundledTable(
+        "Test scores in a stratified sample of California schools, with sampling weights",
+        "California's Academic Performance Index, by way of UCLA Academic Technology Services",
+        "survey",
+        levels={"sch.wide": ["No", "Yes"], "stype": ["E", "H", "M"]},
+    ),
+    "bioChemists": BundledTable(
+        "Articles by doctoral students in biochemistry: counts with many zeros",
+        "Long (1990)",
+        "pscl",
+        levels={"fem": ["Men", "Women"], "mar": ["Single", "Married"]},
+    ),
+    "birthwt": BundledTable(
+        "Low birth weight and its risk factors: a binary response",
+        "Hosmer and Lemeshow (1989)",
+        "MASS",
+    ),
+    "housing": BundledTable(
+        "Satisfaction with housing in Copenhagen: an ordinal response, with frequencies",
+        "Madsen (1976)",
+        "MASS",
+        levels={
+            "Sat": ["Low", "Medium", "High"],
+            "Infl": ["Low", "Medium", "High"],
+            "Type": ["Tower", "Apartment", "Atrium", "Terrace"],
+            "Cont": ["Low", "High"],
+        },
+        ordered=["Sat"],
+    ),
+    "Insurance": BundledTable(
+        "Car insurance claims and numbers of policyholders: rates with an offset",
+        "Baxter, Coutts and Ross (1980)",
+        "MASS",
+        levels={
+            "District": ["1", "2", "3", "4"],
+            "Group": ["<1l", "1-1.5l", "1.5-2l", ">2l"],
+            "Age": ["<25", "25-29", "30-35", ">35"],
+        },
+        ordered=["Group", "Age"],
+    ),
+    "iris": BundledTable(
+        "Sepals and petals of three species of iris: a response with three classes",
+        "Anderson (1935) and Fisher (1936)",
+        "datasets",
+        levels={"species": ["setosa", "versicolor", "virginica"]},
+    ),
+    "lung": BundledTable(
+        "Days of survival with lung cancer; status is 1 for a death and 0 if censored",
+        "Loprinzi and others (1994), North Central Cancer Treatment Group",
+        "survival",
+    ),
+    "mcycle": BundledTable(
+        "Head acceleration in a simulated motorcycle crash: a curve to smooth",
+        "Silverman (1985)",
+        "MASS",
+    ),
+    "menarche": BundledTable(
+        "Girls in Warsaw who had reached menarche, by age: a grouped binomial response",
+        "Milicer and Szczotka (1966)",
+        "MASS",
+    ),
+    "quine": BundledTable(
+        "Days absent from school in New South Wales: overdispersed counts",
+        "Quine, quoted in Aitkin (1978)",
+        "MASS",
+        levels={
+            "Eth": ["A", "N"],
+            "Sex": ["F", "M"],
+            "Age": ["F0", "F1", "F2", "F3"],
+            "Lrn": ["AL", "SL"],
+        },
+    ),
+    "students": BundledTable("Study habits and passing a test: a binary response", "Simulated"),
+    "tweets": BundledTable("Retweets and how funny the tweet is: counts", "Simulated"),
+    "warpbreaks": BundledTable(
+        "Breaks in yarn by wool and tension: counts in a two-way layout",
+        "Tippett (1950)",
+        "datasets",
+        levels={"wool": ["A", "B"], "tension": ["L", "M", "H"]},
+    ),
+}

@@ -1,1 +1,1 @@
-"""The formula language, and the recipe it gives from raw columns to a model matrix."""
+"""From formulas and rows to model matrices."""

@@ -11,23 +11,19 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import Column, Numbers, remembered
 from linkfit.data.metadata import PLAIN, Notation
+from linkfit.data.passes import Chunks, in_few_passes
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
-from linkfit.design.blocks import Blocks, Rows
-from linkfit.design.contrasts import CONTRASTS
-from linkfit.design.expression import Raw, columns_of, raw_columns, unseen_level
-from linkfit.design.faults import refuse
-from linkfit.design.frame import Frame, Inputs
-from linkfit.design.learner import Learner
+from linkfit.data.table import Table
 from linkfit.design.learning import learned
-from linkfit.design.parser import parse_formula
-from linkfit.design.part import Part
-from linkfit.design.passes import Chunks, in_few_passes
-from linkfit.design.schema import Schema
-from linkfit.design.summaries.tally import Tally
-from linkfit.design.values import UnseenError, arrays_of, code_map, recoded
+from linkfit.design.model_frame import Frame, Inputs
+from linkfit.design.model_matrix import Blocks, Part, Rows
 from linkfit.design.variables import Response, Variable
 from linkfit.errors import check_choice
+from linkfit.formula.binding import Learner, Schema
+from linkfit.formula.expressions import Raw, columns_of, raw_columns, refuse, unseen_level
+from linkfit.formula.parser import parse_formula
+from linkfit.formula.values import CONTRASTS, Tally, UnseenError, arrays_of, code_map, recoded
+from linkfit.io.sources import open_data
 
 
 @dataclass(frozen=True)
@@ -126,7 +122,7 @@ class Design:
         """The rows of a chunk that have every predictor and offset. No response is needed."""
         for name in self._amounts:
             if (column := table[name]).kind == "text":
-                from linkfit.data.ambiguity import check_decimal_mark  # which loads all the readers
+                from linkfit.io.ambiguity import check_decimal_mark  # which loads all the readers
 
                 check_decimal_mark(name, compress(column.factor.levels, column.factor.occurs))
         for name in self.notation.text if self.notation else ():

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from linkfit.data.columns import Kind
-from linkfit.design.expression import Applied, Expression, Raw, raw_columns
-from linkfit.design.functions import FUNCTIONS
-from linkfit.design.outline import relabelled
-from linkfit.design.part import Part
-from linkfit.design.syntax import quoted
-from linkfit.design.values import LEVELLED_KINDS
+from linkfit.design.model_matrix import Part
+from linkfit.formula.expressions import Applied, Expression, Raw, raw_columns, relabelled
+from linkfit.formula.parser import quoted
+from linkfit.formula.registry import FUNCTIONS
+from linkfit.formula.values import LEVELLED_KINDS
 
 _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.difftime")
 

@@ -1,14 +1,78 @@
-"""Compiled loops over columns that stay where they are.
+"""Numba kernels for large model matrices, and for the commonest likelihoods.
+
+Compiled loops over columns that stay where they are.
 
 A set of columns is passed as an array of their addresses, so one compiled version serves any
 number of them. The caller keeps the columns alive, and they are contiguous float64.
 
 ``X`` stands for the numeric ``columns``, which have the places ``numeric`` in the model matrix.
 ``Z`` stands for the coded blocks, of which block ``s`` has ``values[s]`` at ``places[:, s]``.
+
+The commonest likelihoods, compiled into one sweep that reads each row from memory once.
+
+They repeat what their families' `derivatives` say, and a test holds the two together. The
+system's ``exp`` and ``log1p`` take one number at a time, so these are series that vectorise.
 """
 
+from collections.abc import Callable
+from math import factorial
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
 from linkfit.arrays import Floats, Integers
-from linkfit.engine.compiler import formula, kernel, pointer
+from linkfit.engine.matrix import LOG_LINEAR, LOGISTIC
+
+Function = Callable[..., Any]
+
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    # Sums may be reordered, so that they vectorise; infinities and NaNs keep their meaning.
+    "fastmath": {"reassoc", "contract"},
+}
+
+# Numba notices a change in a kernel's own file, but not in the files of what it calls. So the
+# name under which a kernel is kept changes with all of them.
+_EDITION = crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def kernel(function: Function) -> Function:
+    """A compiled loop, kept on disk for the next process if any folder can be written."""
+    function.__qualname__ += f"_{_EDITION:x}"
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache
+        return numba.njit(**_OPTIONS)(function)
+
+
+def part(function: Function) -> Function:
+    """A loop that only kernels call, so that it needs no way in from Python."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def formula(function: Function) -> Function:
+    """Arithmetic on single numbers for kernels to take in, done in the order written."""
+    options = {**_OPTIONS, "fastmath": {"contract"}, "no_cpython_wrapper": True}
+    return numba.njit(forceinline=True, **options)(function)
+
+
+def _pointer(context: Any, address: Any) -> Any:
+    kind = numba.types.CPointer(numba.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(kind))
+
+    return kind(address), generate
+
+
+pointer: Function = intrinsic(_pointer)
+"""Within a kernel, the numbers that start at an address."""
 
 
 @formula
@@ -177,3 +241,96 @@ def fold(out: Floats) -> None:
     for j in range(len(out)):
         for k in range(j):
             out[j, k] = out[k, j] = out[j, k] + out[k, j]
+
+
+# Each series is cut where its terms fall below rounding, and starts with the highest.
+_EXP = np.array([1 / factorial(k) for k in range(13, -1, -1)])
+_ATANH = np.array([1 / (2 * k + 1) for k in range(16, -1, -1)])
+
+# log(2) in two parts, the first of which has so few bits that its multiples are exact.
+_LOG2_HIGH, _LOG2_LOW = 0.693145751953125, 1.4286068203094173e-06
+
+
+@formula
+def _exp(x: float) -> float:
+    x = -750.0 if x < -750 else 750.0 if x > 750 else x  # which overflow all the same
+    twos = np.rint(x * (1 / (_LOG2_HIGH + _LOG2_LOW)))
+    rest, series = x - twos * _LOG2_HIGH - twos * _LOG2_LOW, 0.0
+    for k in range(14):
+        series = series * rest + _EXP[k]
+    half = np.rint(twos / 2)
+    return series * _power_of_two(half) * _power_of_two(twos - half)
+
+
+@formula
+def _power_of_two(exponent: float) -> float:
+    """Adding 2 ** 52 leaves the biased exponent in the lowest bits, from which it is shifted."""
+    bits = np.float64(exponent + (2.0**52 + 1023)).view(np.int64)
+    return np.int64(bits << 52).view(np.float64)
+
+
+@formula
+def _log1p(x: float) -> float:
+    """For ``x`` from 0 to 1, as ``2 atanh(x / (2 + x))``."""
+    ratio, series = x / (2 + x), 0.0
+    for k in range(17):
+        series = series * (ratio * ratio) + _ATANH[k]
+    return 2 * ratio * series
+
+
+@part
+def _differentiate(rule: int, response: int, weights: int, eta: Floats, out: Floats) -> float:
+    """The log-likelihood of some rows. Scores replace ``eta``; the information goes ``out``."""
+    y, weight, value = pointer(response), pointer(weights), 0.0
+    if rule == LOGISTIC:
+        for i in range(len(eta)):
+            sign = 2 * y[i] - 1
+            margin = sign * eta[i]
+            odds = _exp(-abs(margin))  # of the less likely outcome, so it never overflows
+            likelier = 1 / (1 + odds)
+            value += weight[i] * ((margin if margin < 0 else 0.0) - _log1p(odds))
+            eta[i] = weight[i] * sign * likelier * (1.0 if margin < 0 else odds)
+            out[i] = weight[i] * odds * likelier * likelier
+    elif rule == LOG_LINEAR:
+        for i in range(len(eta)):
+            mean = _exp(eta[i])
+            value += weight[i] * (y[i] * eta[i] + y[i] - mean)
+            eta[i], out[i] = weight[i] * (y[i] - mean), weight[i] * mean
+    else:
+        for i in range(len(eta)):
+            residual = y[i] - eta[i]
+            value -= weight[i] * residual * residual / 2
+            eta[i], out[i] = weight[i] * residual, weight[i]
+    return value
+
+
+@kernel
+def sweep(
+    numeric: Integers,
+    columns: Integers,
+    places: Integers,
+    values: Integers | None,
+    rule: int,
+    offset: int,
+    response: int,
+    weights: int,
+    rows: int,
+    factors: Floats,
+    run: Floats,
+    gradient: Floats,
+    information: Floats,
+) -> float:
+    """The log-likelihood at ``factors``; its ``gradient``; and each row's ``information``.
+
+    The rows are taken a ``run`` at a time, so that the gradient finds them still in the cache.
+    If the information is not wanted, room for one run of it is enough.
+    """
+    value = 0.0
+    for start in range(0, rows, len(run)):
+        eta, own, skip = run[: rows - start], information[start % len(information) :], 8 * start
+        for i in range(len(eta)):
+            eta[i] = pointer(offset + skip)[i] if offset else 0.0
+        add_product(numeric, columns, places, values, start, factors, eta)
+        value += _differentiate(rule, response + skip, weights + skip, eta, own)
+        add_transposed(numeric, columns, places, values, start, eta, gradient)
+    return value

@@ -1,14 +1,43 @@
-"""The three products that fitting needs of a model matrix."""
+"""Model matrices, dense or in blocks, and the choice of a compiled likelihood for them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers, ones
-from linkfit.design.blocks import Blocks
-from linkfit.engine.rules import Rule
-from linkfit.families.outcome import Outcome
+from linkfit.design.model_matrix import Blocks
+from linkfit.families import Binomial, Family, Gaussian, Poisson, QuasiBinomial, QuasiPoisson
+from linkfit.families.base import Outcome
+from linkfit.families.links import Identity, Log, Logit
+from linkfit.families.power import SMALL_COUNT
+
+LOGISTIC, LOG_LINEAR, LEAST_SQUARES = range(3)
+
+
+class Rule(NamedTuple):
+    """One of the compiled likelihoods, and the constant that it leaves out of some rows' value."""
+
+    number: int
+    constant: float = 0.0
+
+
+def rule_for(family: Family, outcome: Outcome) -> Rule | None:
+    """The rule for these rows, if there is one. A subclass may differ, so it has none."""
+    kind, link = type(family), type(family.link)
+    if outcome.ignored is not None:
+        return None
+    if kind in (Binomial, QuasiBinomial) and link is Logit and outcome.binary:
+        return Rule(LOGISTIC)
+    if kind in (Poisson, QuasiPoisson) and link is Log and outcome.largest < SMALL_COUNT:
+        # The sum of `Outcome.entropy`, which is not asked for, as it would be kept for every row.
+        several = (outcome.y != 0) & (outcome.y != 1)  # the others add nothing
+        y = outcome.y[several]
+        weight = 1.0 if outcome.weight is None else outcome.weight[several]
+        return Rule(LOG_LINEAR, -float((weight * y * np.log(y)).sum()))
+    return Rule(LEAST_SQUARES) if kind is Gaussian and link is Identity else None
+
 
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
@@ -113,7 +142,7 @@ class BlockMatrix(Matrix):
         self, rule: Rule, outcome: Outcome, coefficients: Floats, *, informed: bool
     ) -> tuple[float, Floats, Floats]:
         """The log-likelihood by a compiled rule, its gradient, and its information or else 0."""
-        from linkfit.engine.fused import sweep
+        from linkfit.engine.kernels import sweep
 
         weight = self._ones if outcome.weight is None else outcome.weight
         given = self.blocks.offset, outcome.y, weight

@@ -2,15 +2,12 @@
 
 from linkfit.errors import OptionError, check_choice
 from linkfit.families.base import Family
-from linkfit.families.binomial import Binomial, QuasiBinomial
+from linkfit.families.binomial import Binomial, QuasiBinomial, RobustBinomial
+from linkfit.families.categorical import Multinomial, Ordinal
 from linkfit.families.exponential import ExponentialFamily, Gaussian
 from linkfit.families.links import LINKS, Link, as_link
-from linkfit.families.multinomial import Multinomial
 from linkfit.families.negative_binomial import NegativeBinomial
-from linkfit.families.ordinal import Ordinal
-from linkfit.families.power import Gamma, InverseGaussian, Poisson, QuasiPoisson
-from linkfit.families.robust import RobustBinomial
-from linkfit.families.survival import Exponential
+from linkfit.families.power import Exponential, Gamma, InverseGaussian, Poisson, QuasiPoisson
 from linkfit.families.tweedie import Tweedie
 from linkfit.families.two_part import (
     HurdleNegativeBinomial,

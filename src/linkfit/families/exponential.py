@@ -10,9 +10,8 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
+from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
-from linkfit.families.outcome import Fault, Outcome
 
 
 class ExponentialFamily(Family):

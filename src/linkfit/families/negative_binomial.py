@@ -11,10 +11,9 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
+from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
-from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
 
 _LOG_SHAPES = (-200, 200)  # beyond these, nothing that depends on the shape changes any more

@@ -13,11 +13,19 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.families.base import FAR, Derivatives, Family, Margin, Predictor, Reading
+from linkfit.families.base import (
+    FAR,
+    Derivatives,
+    Family,
+    Fault,
+    Margin,
+    Outcome,
+    Predictor,
+    Reading,
+)
 from linkfit.families.laws import Law, WithZeros
 from linkfit.families.links import Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
-from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
 
 

@@ -1,9 +1,11 @@
-"""A fitted model, as every tool sees it."""
+"""A fitted model as every tool sees it, and fitting one by maximum likelihood."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, nan
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,20 +13,28 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
-from linkfit.engine.batch import Batch, Layout
-from linkfit.errors import NotApplicableError
+from linkfit.engine.objective import Batch, Layout
+from linkfit.errors import NotApplicableError, OptionError, ResponseError, check_choice
 from linkfit.families import Family
-from linkfit.fitting.bayes.naming import extra_draws
+from linkfit.fitting.bayes.parameters import extra_draws
 from linkfit.fitting.bayes.sampling import Sampling
-from linkfit.fitting.bayes.sweep import Sweep
-from linkfit.fitting.coefficients import Coefficients
-from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.notes import Note
-from linkfit.fitting.penalised.unquantified import Unquantified, refuse_inference
-from linkfit.fitting.problem import Model
-from linkfit.fitting.record import Record
-from linkfit.fitting.statistics import Statistics
-from linkfit.fitting.uncertainty import Draws, Normal, Uncertainty, mean_of_draws
+from linkfit.fitting.maximize import Maximum, maximise
+from linkfit.fitting.model import Model
+from linkfit.fitting.notes import Note, notes_on
+from linkfit.fitting.penalties import check_firth, roughness_of
+from linkfit.fitting.problem import pose
+from linkfit.fitting.reml import smoothest_maximum
+from linkfit.fitting.separation.outline import ready_to_predict
+from linkfit.fitting.statistics import Coefficients, Record, Statistics
+from linkfit.fitting.uncertainty import (
+    Draws,
+    Normal,
+    Sweep,
+    Uncertainty,
+    Unquantified,
+    mean_of_draws,
+    refuse_inference,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,3 +235,75 @@ def model_based(maximum: Maximum, statistics: Statistics) -> Normal:
     df = statistics.df_resid if family.estimates_dispersion else inf
     root = maximum.spread() * statistics.dispersion**0.5
     return Normal(maximum.optimum.parameters, root, df, df)
+
+
+def fit_model(
+    model: Model, *, method: str | None = None, columns: Mapping[str, Sequence[int]] | None = None
+) -> Fit:
+    """Fit the model, or only these columns of some of its formulas."""
+    if method in ("reml", "REML"):
+        if not model.has_smooths:
+            raise OptionError("REML chooses the smoothness of s(), and there is none. Omit method.")
+    elif method not in (None, model.method):
+        check_choice("method", method, ["ml", "firth"])
+    if method == "firth":
+        check_firth(model.family)
+        model = replace(model, method=method)
+    _check_some_count(model)
+    with model.rows.at_work():
+        problem = pose(model, columns)
+        return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))
+
+
+def fit_at(maximum: Maximum) -> Fit:
+    """The fit that a maximum gives, with the errors that its own curvature implies."""
+    coefficients = Coefficients.of(maximum)
+    maximum = ready_to_predict(maximum, coefficients)
+    statistics = Statistics(maximum)
+    notes = tuple(notes_on(maximum, coefficients, statistics))
+    method = maximum.problem.model.method
+    if method == "ml" and statistics.roughness:
+        method = "reml"
+    return Fit(maximum, coefficients, model_based(maximum, statistics), statistics, method, notes)
+
+
+def _check_some_count(model: Model) -> None:
+    """Refuse counts that are all 0, if the family has more than one way to give them."""
+    family = model.family
+    if family.support == "counts" and len(family.predictors) > 1 and model.totals.average == 0:
+        raise ResponseError(
+            f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
+            "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "
+            "zeros that gives the same. Check the response, and which rows were kept."
+        )
+
+
+T = TypeVar("T")
+
+_KNOWN: WeakKeyDictionary[Fit, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def remembered(fit: Fit, key: Hashable, compute: Callable[[], T]) -> T:
+    """``compute()``, the first time. Its result must not hold the fit, or neither is ever freed."""
+    known = _KNOWN.setdefault(fit, {})
+    if key not in known:
+        known[key] = compute()
+    found: T = known[key]
+    return found
+
+
+def settle(fit: Fit) -> None:
+    """Have the fit work out the measures that take a pass, before a chunk can ask for them."""
+    for name in "deviance", "df_resid", "dispersion":
+        getattr(fit.statistics, name)
+
+
+def check_fits(tool: str, fits: Sequence[object]) -> None:
+    """Refuse arguments that are not fitted models."""
+    for place, fit in enumerate(fits, 1):
+        if not isinstance(fit, Fit):
+            hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
+            raise OptionError(
+                f"{tool} needs a fitted model, such as lf.glm returns, but argument {place} is of "
+                f"type {type(fit).__name__}.{hint} Give the model first, and options by name."
+            )

@@ -1,69 +1,24 @@
-"""Pose a model as an objective: check the response, decide the rank, and find starts."""
+"""Turn a model into an optimisation problem: decide the rank, and find starting values."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil, isfinite
+from typing import Any
 
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.source import Source
-from linkfit.data.table import Table
-from linkfit.design.blocks import Rows
-from linkfit.design.design import Design
-from linkfit.design.part import check_coefficients
-from linkfit.engine.basis import ALIASED, Basis, orthogonalise
-from linkfit.engine.batch import Batch, Layout
-from linkfit.engine.matrix import Matrix, matrix_kind
-from linkfit.engine.objective import Objective, Scale
-from linkfit.errors import DataError, FormulaError, OptionError
-from linkfit.families import Family
-from linkfit.fitting.firth import Jeffreys
-from linkfit.fitting.response import Totals, checked_totals
-from linkfit.fitting.sample import sample_of
-from linkfit.fitting.smoothing.roughness import Roughness
-from linkfit.fitting.starts import column_norms, least_squares_starts
-from linkfit.fitting.weak_prior import weak_prior
-
-
-@dataclass(frozen=True)
-class Model:
-    """A family and a design, with the rows that they are to be fitted to."""
-
-    family: Family
-    design: Design
-    data: Source[Table]
-    rows: Source[Rows]
-    totals: Totals
-
-    method: str = "ml"
-    """One of "ml", "firth", "lda", or "map" for a family that needs a prior."""
-
-    @staticmethod
-    def of(family: Family, design: Design, data: Source[Table]) -> "Model":
-        """The model, if the response suits the family."""
-        if family.support == "classes":
-            design = design.with_classes(data)
-        family = family.for_response(design.response)
-        _check_parts(family, design)
-        rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
-        totals = checked_totals(design, family, data, rows)
-        return Model(family, design, data, rows, totals, "map" if family.needs_prior else "ml")
-
-    @property
-    def has_smooths(self) -> bool:
-        """Whether any of the formulas has a smooth."""
-        return any(part.has_smooths for part in self.design.parts.values())
-
-    def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
-        """How to hold the model matrices of this many rows; by default, the model's own."""
-        width = sum(part.width for part in self.design.parts.values())
-        return matrix_kind(self.design.rows_used if rows is None else rows, width)
-
-    def batches(self, layout: Layout, rows: Source[Rows] | None = None) -> Source[Batch]:
-        """The model's rows, or a sample of them, ready for arithmetic."""
-        batch = partial(layout.batch, kind=self.matrix_kind())
-        return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
+from linkfit.data.source import Source, chunk_count
+from linkfit.design.model_matrix import Blocks, Coded, Numeric, Rows
+from linkfit.engine.linalg import factorised
+from linkfit.engine.objective import Batch, Evaluation, Layout, Objective, Scale, total
+from linkfit.engine.optimize import rough_dispersion, spread
+from linkfit.engine.rank import ALIASED, Basis, orthogonalise
+from linkfit.errors import DataError, OptionError
+from linkfit.families.base import Derivatives
+from linkfit.fitting.model import Model, Totals
+from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
 
 
 @dataclass(frozen=True)
@@ -152,22 +107,6 @@ def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
     return Problem(model, layout, objective, [moved], None), moved
 
 
-def _check_parts(family: Family, design: Design) -> None:
-    mean, predictors = design.parts["mean"], family.predictors
-    if predictors[0].threshold and not mean.intercept:
-        raise FormulaError(
-            "An ordinal model has thresholds in place of an intercept, so there is none to "
-            "remove. Take the 0 or -1 out of the formula."
-        )
-    if mean.has_offset and sum(predictor.part == "mean" for predictor in predictors) > 1:
-        raise FormulaError(
-            f"An offset has no single meaning for the several classes of a {family.name} model. "
-            "Use the variable as an ordinary term."
-        )
-    widths = [design.parts[p.part].width if p.part else 1 for p in predictors]
-    check_coefficients(sum(widths), f"They are those of {len(widths)} linear predictors.")
-
-
 def _weights(model: Model, rows: Rows, part: str) -> Floats:
     outcome = model.family.outcome_of(rows)
     return outcome.weigh(model.family.relevance(outcome, part))
@@ -224,3 +163,170 @@ def _pilot(objective: Objective, sample: Source[Batch]) -> Objective:
     rows = max(sample.sum(lambda batch: float(batch.outcome.copies.sum())), 1.0)
     scale = Scale(whole.norms * (rows / whole.rows) ** 0.5, rows, whole.eta, whole.gain)
     return replace(objective, batches=sample, scale=scale)
+
+
+def least_squares_starts(
+    layout: Layout, batches: Source[Batch], grams: Mapping[str, Floats], totals: Totals
+) -> tuple[list[Floats], Scale]:
+    """The parameters nearest to each of the family's guesses at ``eta``, and the problem's scale.
+
+    ``grams`` are those of these batches, which may be a sample of the rows in ``totals``.
+    """
+    family = layout.family
+
+    def sums(batch: Batch) -> Floats:
+        weigh, offsets = batch.outcome.weigh, batch.eta(np.zeros(layout.size))
+        guesses = family.starts(batch.outcome, totals.average)
+        loss = family.derivatives(batch.outcome, guesses[-1], 0).value
+        sizes = [weigh(1.0).sum(), weigh(np.abs(guesses[0]).max(axis=0)).sum(), weigh(loss).sum()]
+        counted = [family.relevance(batch.outcome, p.part) for p in family.predictors]
+        moments = [
+            batch.transpose_times(
+                [weigh(c * g) for c, g in zip(counted, guess - offsets, strict=True)]
+            )
+            for guess in guesses
+        ]
+        return np.concatenate([sizes, *moments])
+
+    summed = batches.sum(sums)
+    weight, eta, loss = summed[:3]
+    starts = summed[3:].reshape(-1, layout.size) if layout.size else np.zeros((1, 0))
+    squares = np.empty(layout.size)
+    for predictor, own in zip(family.predictors, layout.slices, strict=True):
+        gram = np.array([[weight]]) if predictor.part is None else grams[predictor.part]
+        factor, squares[own] = factorised(gram), gram.diagonal()
+        for start in starts:
+            start[own] = factor.solve(start[own])
+    rows = totals.observations
+    norms = np.sqrt(squares * rows / weight)
+    if batches.ask(lambda batch: batch.outcome.prior is not None):
+        norms = column_norms(batches, rows)
+    gain = abs(loss) / weight * totals.weight / rows
+    cancellation = max(basis.cancellation for basis in layout.bases.values())
+    return list(starts), Scale(norms, rows, eta / weight, gain, Scale.rounding * cancellation)
+
+
+def column_norms(batches: Source[Batch], rows: float) -> Floats:
+    """The length of each parameter's column over so many rows, judging by these batches."""
+
+    def squares(batch: Batch) -> Floats:
+        return np.append(_gram(batch).diagonal(), batch.outcome.copies.sum())
+
+    summed = batches.sum(squares)
+    return np.sqrt(summed[:-1] * rows / summed[-1])
+
+
+def is_vague(objective: Objective, peak: Evaluation) -> bool:
+    """Whether the predictors' standard errors at a maximum are near their own typical size."""
+    scale, root = objective.scale, spread(objective, peak.information)
+    dispersion = rough_dispersion(objective, peak)
+    variance = dispersion * (objective.batches.sum(_gram) @ root * root).sum() / scale.rows
+    return not variance < (scale.eta / 4) ** 2
+
+
+def feasible(objective: Objective, start: Floats) -> Floats | None:
+    """The start, moved inside the family's bounds if need be; None if nothing is inside.
+
+    Rows are pushed to lie some room inside, by least squares on their shortfalls. Where that
+    much room cannot be had, less is tried.
+    """
+    if not objective.bounded:
+        return start
+    room = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
+    for _ in range(7):
+        for _ in range(10):
+            if objective.least_slack(start) > 0.1 * room:
+                return start
+            here = objective.batches.sum(partial(_shortfall, objective, start, room))
+            ridge = 1e-12 * np.diag(objective.scale.norms**2)
+            root = spread(replace(objective, barrier=0.0), here.information + ridge)
+            start = start + root @ (here.gradient @ root)
+        room /= 8
+    return None
+
+
+def _gram(batch: Batch) -> Floats:
+    return batch.gram({(k, k): batch.outcome.copies for k in range(len(batch.matrices))})
+
+
+def _shortfall(objective: Objective, parameters: Floats, room: float, batch: Batch) -> Evaluation:
+    eta = objective.eta(batch, parameters)
+    low, high = objective.family.bounds
+    push = np.zeros_like(eta)
+    push[0] = np.clip(eta[0], low + room if isfinite(low) else low, high - room) - eta[0]
+    return total(
+        batch, Derivatives(-(push[0] ** 2) / 2, list(push), {(0, 0): 1.0 * (push[0] != 0)}), 2
+    )
+
+
+_FEWEST_ROWS = 50_000  # a smaller table is quick as it is
+_RUNS = 32  # from each chunk
+
+# Of rows that are not in memory, only so many chunks are read, and only so many values held.
+_MOST_CHUNKS = 64
+_MOST_CELLS = 4_000_000
+
+
+def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] | None:
+    """Evenly spaced runs of rows, or None where a sample would save nothing."""
+    wanted = max(count // 32, 30 * parameters, 10_000)
+    if count < max(_FEWEST_ROWS, 4 * wanted):
+        return None
+    share = wanted / count
+    if not rows.in_memory:
+        wanted = min(wanted, _MOST_CELLS // rows.ask(_values_in_a_row))
+        if wanted < 10 * parameters:
+            return None
+        chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_CHUNKS)).round().astype(int)
+        share, rows = wanted / count * len(rows) / len(chosen), rows.only(chosen.tolist())
+    pieces = rows.map(partial(_thinned, share))
+    if rows.on_cluster:
+        return pieces.held()
+    # Copying many short arrays is no work for threads, which would only pass the lock around.
+    gathered = list((replace(pieces, threads=1) if rows.in_memory else pieces).each(lambda p: p))
+    groups = np.array_split(range(len(gathered)), min(len(gathered), max(chunk_count(wanted), 2)))
+    return Source.of([_joined([gathered[i] for i in group]) for group in groups], rows.threads)
+
+
+def _values_in_a_row(chunk: Rows) -> int:
+    return 2 + sum(len(part.numeric) + len(part.coded) for part in chunk.parts.values())
+
+
+def _thinned(share: float, chunk: Rows) -> Rows:
+    count = len(chunk.positions)
+    period = max(count // _RUNS, 1)
+    chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
+    chosen = chosen[chosen < count]
+    return rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
+
+
+def _joined(chunks: Sequence[Rows]) -> Rows:
+    return rebuilt(chunks, partial(np.concatenate, axis=-1))
+
+
+def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
+    """Rows in which each array is made of its likes in these chunks."""
+
+    def made(arrays: list[Any]) -> Any:
+        return None if arrays[0] is None else combine(arrays)
+
+    def blocks(parts: list[Blocks]) -> Blocks:
+        numeric = [
+            Numeric(same[0].column, combine([block.values for block in same]))
+            for same in zip(*(part.numeric for part in parts), strict=True)
+        ]
+        coded = [
+            Coded(same[0].columns, made([b.codes for b in same]), made([b.values for b in same]))
+            for same in zip(*(part.coded for part in parts), strict=True)
+        ]
+        offset = made([part.offset for part in parts])
+        return Blocks(len(positions), parts[0].width, tuple(numeric), tuple(coded), offset)
+
+    first, positions = chunks[0], made([chunk.places for chunk in chunks])
+    return Rows(
+        positions,
+        parts={name: blocks([chunk.parts[name] for chunk in chunks]) for name in first.parts},
+        response=made([chunk.response for chunk in chunks]),
+        extras={name: made([chunk.extras[name] for chunk in chunks]) for name in first.extras},
+        owned_bytes=0,
+    )

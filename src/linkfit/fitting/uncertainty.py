@@ -1,17 +1,52 @@
-"""How sure the estimates are, and so how sure any function of them is."""
+"""The uncertainty of the estimates, and so of any function of them: normal, or by draws."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
 from math import inf, nan
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from scipy import special
 
-from linkfit.arrays import Floats
-from linkfit.errors import OptionError
-from linkfit.fitting.bayes.convergence import Convergence, convergence
+from linkfit.arrays import Booleans, Floats
+from linkfit.engine.objective import Batch
+from linkfit.errors import NotApplicableError, OptionError, import_optional
+from linkfit.families.base import Outcome
+
+
+class Convergence(NamedTuple):
+    """For each of several quantities. The fields are named as the columns of every table."""
+
+    r_hat: Floats
+    ess_bulk: Floats
+    ess_tail: Floats
+    mcse: Floats
+    """The Monte Carlo standard error of the mean."""
+
+
+def convergence(values: Floats, chains: int | None) -> Convergence:
+    """The diagnostics of each row of draws. Without chains, the draws are independent."""
+    found, count = np.full((4, len(values)), np.nan), values.shape[1]
+    for place, row in enumerate(values):
+        if not (np.isfinite(row).all() and (sd := row.std(ddof=1)) > 0):
+            continue
+        if chains is None:
+            found[1:, place] = count, count, sd / count**0.5
+            continue
+        arviz = import_optional("arviz", "Checking the chains")
+        # ArviZ takes draws that differ by under 1e-15 to be constant, whatever their unit.
+        draws = np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
+        halves = draws if chains > 1 else draws[0, : count // 2 * 2].reshape(2, -1)
+        with np.errstate(all="ignore"):
+            found[:, place] = (
+                arviz.rhat(halves),
+                arviz.ess(draws, method="bulk"),
+                arviz.ess(draws, method="tail", prob=(0.05, 0.95)),
+                sd * np.asarray(arviz.ess(draws, method="mean")) ** -0.5,
+            )
+    return Convergence(*found)
+
 
 MOST_MISSING = 0.05
 """The share of draws in which a quantity may fail to exist, and still be summarised by the rest."""
@@ -213,3 +248,129 @@ def critical_value(level: float, df: float = inf) -> float:
         raise OptionError(f"level must lie between 0 and 1, as 0.95 does, but it is {level!r}.")
     tail = (1 + level) / 2
     return float(special.ndtri(tail) if df == inf else special.stdtrit(df, tail))
+
+
+NO_INFERENCE = (
+    "A penalised fit has no standard errors, p-values or intervals: the penalty pulls the "
+    "estimates towards 0 by an unknown amount, and any selection of terms has already used these "
+    "data, so the usual formulas would claim too much."
+)
+
+INSTEAD = (
+    "Judge its predictions with lf.cross_validate. For inference, fit the chosen terms without a "
+    "penalty to new data, or use lf.bayes_glm with shrinking priors."
+)
+
+
+def refuse_inference() -> NoReturn:
+    """The one refusal of every tool that needs the spread of a penalised fit's estimates."""
+    raise NotApplicableError(f"{NO_INFERENCE} {INSTEAD}")
+
+
+@dataclass(frozen=True)
+class Unquantified(Normal):
+    """Estimates of unknown spread. Any quantity has a value, and NaN for its error and interval."""
+
+    @staticmethod
+    def at(parameters: Floats) -> "Unquantified":
+        """Of these parameters."""
+        return Unquantified(parameters, np.full((len(parameters), 1), nan))
+
+    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
+        critical_value(level)
+        estimate = quantity.value(self.centre)
+        return Estimates(estimate, *np.full((3, len(estimate)), nan))
+
+    def covariance(self, quantity: Quantity) -> Floats:
+        refuse_inference()
+
+
+_HELD = 2**21  # rows times draws, of which a result for each is held: 16 MB
+_AT_ONCE = 2**14  # rows times draws in one call to a family, which then works in cache
+
+RowFunction = Callable[[Floats, slice], Any]
+"""Takes the predictors of the rows under some draws, side by side, and the slice of those draws.
+Its result's last axis runs over the same."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Some rows of a batch, under each of many draws."""
+
+    batch: Batch
+    rows: slice
+
+    draws: Floats
+    """One row for each. Any columns past the parameters are left alone."""
+
+    undetermined: Booleans | None = None
+    """Which predictors of which of the batch's rows the data do not determine."""
+
+    @staticmethod
+    def over(
+        batch: Batch, draws: Floats, undetermined: Booleans | None = None
+    ) -> Iterator["Sweep"]:
+        """Sweeps that together cover a batch."""
+        stride = max(_HELD // max(len(draws) * len(batch.matrices), batch.layout.size), 16)
+        for start in range(0, max(len(batch), 1), stride):
+            yield Sweep(batch, slice(start, min(start + stride, len(batch))), draws, undetermined)
+
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    def eta(self, draws: slice) -> Floats:
+        """The predictors: the rows under the first of these draws, then under the next..."""
+        chosen, slices = self.draws[draws], self.batch.layout.slices
+        eta = np.empty((len(slices), len(chosen), len(self)))
+        for own, (columns, offset), places in zip(eta, self._matrices, slices, strict=True):
+            np.matmul(chosen[:, places], columns, out=own)
+            if offset is not None:
+                own += offset
+        if self.undetermined is not None:
+            eta = np.where(self.undetermined[:, None, self.rows], np.nan, eta)
+        return eta.reshape(len(eta), -1)
+
+    def values(self, function: RowFunction) -> Floats:
+        """The function's results, whose last two axes become the rows and the draws."""
+        return np.concatenate([block.swapaxes(-1, -2) for block in self._blocks(function)], axis=-1)
+
+    def totals(self, function: RowFunction, weights: Floats) -> Floats:
+        """Their weighted sums over the rows. A row of weight 0 adds 0, whatever its value."""
+        used = slice(None) if weights.all() else weights != 0
+        sums = [block[..., used] @ weights[used] for block in self._blocks(function)]
+        return np.concatenate(sums, axis=-1)
+
+    def _blocks(self, function: RowFunction) -> Iterator[Floats]:
+        # A family takes a constant, such as theta, to be the same in all the rows that it is given.
+        alone = any(p.part is None and not p.threshold for p in self.batch.layout.family.predictors)
+        stride = 1 if alone else max(_AT_ONCE // max(len(self), 1), 1)
+        for start in range(0, len(self.draws), stride):
+            draws = slice(start, min(start + stride, len(self.draws)))
+            found = np.asarray(function(self.eta(draws), draws))
+            yield found.reshape(*found.shape[:-1], draws.stop - start, len(self))
+
+    @cached_property
+    def _matrices(self) -> list[tuple[Floats, Floats | None]]:
+        dense = {matrix: matrix.dense(self.rows).T for matrix in set(self.batch.matrices)}
+        offsets = (matrix.blocks.offset for matrix in self.batch.matrices)
+        cut = (None if offset is None else offset[self.rows] for offset in offsets)
+        return list(zip(map(dense.__getitem__, self.batch.matrices), cut, strict=True))
+
+
+def paired_eta(batch: Batch, draws: Floats) -> Floats:
+    """The predictors of each row under a draw of its own."""
+    pairs = zip(batch.matrices, batch.layout.slices, strict=True)
+    products = [np.einsum("ij,ij->i", matrix.dense(), draws[:, own]) for matrix, own in pairs]
+    return batch.eta(np.zeros(batch.layout.size)) + products
+
+
+def tiled(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
+    """A function that repeats some rows' outcomes to match a sweep's predictors."""
+
+    @cache
+    def repeated(times: int) -> Outcome:
+        arrays = (getattr(outcome, field.name) for field in fields(outcome))
+        copies: list[Any] = [a if a is None else np.tile(a[rows], times) for a in arrays]
+        return Outcome(*copies)
+
+    return lambda eta: repeated(eta.shape[1] // max(rows.stop - rows.start, 1))

@@ -7,15 +7,15 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from linkfit.design.contrasts import contrast_names
-from linkfit.design.expression import Applied, Expression, Fixed, Raw
-from linkfit.design.part import ColumnInfo, Part, TermVariable, Term
+from linkfit.design.model_matrix import ColumnInfo, Part, Term, TermVariable
 from linkfit.errors import OptionError
 from linkfit.families import base
-from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
-from linkfit.inference.estimates.risks import ratio_of
-from linkfit.present.numbers import TIMES, raised
+from linkfit.fitting.statistics import Coefficient
+from linkfit.formatting import TIMES, raised
+from linkfit.formula.expressions import Applied, Expression, Fixed, Raw
+from linkfit.formula.values import contrast_names
+from linkfit.inference.coefficients import ratio_of
 
 CROSS = f" {TIMES} "
 """What joins the members of an interaction."""

@@ -1,4 +1,4 @@
-"""The summary of a fit."""
+"""The printed summaries of fits: by likelihood, penalised, Bayesian and discriminant."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,15 +10,23 @@ import pandas as pd
 
 from linkfit.display import Displayed, Grid, number, p_clause, p_value
 from linkfit.errors import counted, listing
-from linkfit.fitting.coefficients import Coefficient
+from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
-from linkfit.inference.diagnostics import advice
-from linkfit.inference.estimates.coefficients import tidy
-from linkfit.inference.estimates.likelihood_ratios import consistent_tidy, disputed
-from linkfit.inference.estimates.overall import overall_f
-from linkfit.inference.estimates.risks import ratio_of
-from linkfit.inference.estimates.smooths import smooths
-from linkfit.inference.predictive import r2
+from linkfit.fitting.statistics import Coefficient
+from linkfit.fitting.uncertainty import INSTEAD, NO_INFERENCE
+from linkfit.inference.coefficients import (
+    consistent_tidy,
+    disputed,
+    exponentiated,
+    overall_f,
+    posterior_table,
+    ratio_of,
+    tidy,
+)
+from linkfit.inference.diagnostics.check import advice
+from linkfit.inference.metrics.r2 import r2
+from linkfit.inference.posterior.draws import posterior_of, priors_table
+from linkfit.inference.smooths import smooths
 from linkfit.present.labels import capitalised, family_words
 
 
@@ -209,3 +217,156 @@ def _test_cells(statistic: float, p: float, *df: float) -> list[str]:
 def amount(value: float) -> str:
     """A deviance or a likelihood, with decimals enough to take differences."""
     return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)
+
+
+MOST_SHOWN = 60
+
+
+@dataclass(frozen=True, repr=False)
+class PenalisedSummary(Summary):
+    """What was fitted, the penalty, the coefficients that it left, and why there are no tests."""
+
+    shrinkage: Shrinkage
+
+    def blocks(self) -> Iterator[str | Grid]:
+        kind, *rest = self._heading()
+        yield "\n".join([f"{kind}, penalised", *rest])
+        yield self.shrinkage.description
+        yield from self._warnings()
+        yield from self._coefficients()
+        yield Grid((), list(self._measures()), align="left")
+        said = self.shrinkage.description, NO_INFERENCE
+        notes = (
+            f"Note: {text}" for text, warns in self.fit.notes if not warns and text not in said
+        )
+        yield "\n".join([f"{NO_INFERENCE} {INSTEAD}", *notes])
+
+    def _coefficients(self) -> Iterator[Grid | str]:
+        terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()
+        scales, ratio = self.shrinkage.scales, ratio_of(self.fit, self.fit.family.predictors[0])
+        kept = np.flatnonzero(estimates)
+        sizes = np.where(scales > 0, np.abs(estimates * scales), np.inf)
+        shown = np.sort(kept[np.argsort(-sizes[kept], kind="stable")[:MOST_SHOWN]])
+        with np.errstate(over="ignore"):
+            rows = [
+                [
+                    terms[j],
+                    number(estimates[j], 5),
+                    number(estimates[j] * scales[j]) if scales[j] else "",
+                    *([number(np.exp(estimates[j]))] if ratio else []),
+                ]
+                for j in shown
+            ]
+        yield Grid(["", "Estimate", "Per SD", *([ratio.capitalize()] if ratio else [])], rows)
+        lines = []
+        if rest := len(kept) - len(shown):
+            lines.append(f"Not shown, being smaller per SD: {counted(rest, 'coefficient')}.")
+        if len(kept) < len(terms):
+            lines.append(f"Set to 0: {listing(terms[estimates == 0], most=12)}.")
+        yield "\n".join(lines)
+
+    def _measures(self) -> Iterator[tuple[str, str]]:
+        statistics, null = self.fit.statistics, self.fit.statistics.null.deviance
+        share = f" ({abs(1 - statistics.deviance / null):.1%} explained)" if null > 0 else ""
+        if not np.isnan(null):
+            yield "Null deviance", amount(null)
+        yield "Residual deviance", amount(statistics.deviance) + share
+        yield "Effective df", f"{round(self.shrinkage.df, 2):,.10g}"
+        if self.fit.family.estimates_dispersion and statistics.df_resid > 0:
+            yield "Dispersion", number(statistics.dispersion, 5)
+
+
+@dataclass(frozen=True, repr=False)
+class PosteriorSummary(Summary):
+    """What was fitted, any problems, the parameters, their ratios, the priors and the sampling.
+
+    Its ``table`` has theta, guess or sigma after the coefficients.
+    """
+
+    def blocks(self) -> Iterator[str | Grid]:
+        kind, *rest = self._heading()
+        source = "prior alone" if self.fit.method == "prior" else "posterior"
+        yield "\n".join([f"{kind}: the {source}", *rest])
+        yield from self._warnings()
+        yield self._parameters()
+        yield from self._ratios()
+        yield self._priors()
+        yield "\n".join(self._footnotes())
+
+    @property
+    def _interval(self) -> str:
+        return f"{100 * self.level:g}% HDI"
+
+    def _parameters(self) -> Grid:
+        header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
+        width, rows = len(header) if self.fit.method == "nuts" else 5, []
+        for term, mean, sd, low, high, r_hat, bulk, tail, mcse in self.table.itertuples(False):
+            cells = [number(sd), _span(low, high), number(mcse, 2)]
+            cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
+            rows.append([term, number(mean), *("" if isnan(mean) else c for c in cells)][:width])
+        return Grid(header[:width], rows)
+
+    def _ratios(self) -> Iterator[Grid]:
+        table = exponentiated(posterior_table(self.fit, self.level))
+        pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
+        slopes = (pair for pair in pairs if pair[0].column.term is not None)
+        for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
+            rows = [[t, number(mean), _span(low, high)] for _, (t, mean, _, low, high, *_) in group]
+            if ratio:
+                yield Grid([ratio.capitalize(), "exp(Mean)", self._interval], rows)
+
+    def _priors(self) -> Grid:
+        rows = [
+            [
+                term,
+                repr(prior),
+                "default, centred" if centred else "default" if default else "given",
+            ]
+            for term, prior, default, centred in priors_table(self.fit).itertuples(index=False)
+        ]
+        return Grid(["Priors", "", ""], rows, align="left")
+
+    def _footnotes(self) -> Iterator[str]:
+        draws, sampling = posterior_of(self.fit)
+        if any(belief.centred for belief in sampling.prior.beliefs):
+            yield "A centred prior is on the coefficient as it would be with centred predictors."
+        total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
+        if self.fit.method == "nuts":
+            target = sampling.target_accept
+            steps = f"at a target acceptance of {target:g}" if target else "with a fixed step"
+            yield (
+                f"NUTS: {total} from {counted(sampling.chains, 'chain')}, each after "
+                f"{sampling.warmup:,} of warm-up, {steps}; "
+                f"{counted(sampling.divergences, 'divergence')}. {seed}"
+            )
+        elif found := sampling.approximation:
+            yield (
+                f"Laplace approximation: {total}; Pareto k {found.pareto_k:.2f} and efficiency "
+                f"{found.efficiency:.0%}, judged on {found.checked:,}. {seed}"
+            )
+        else:
+            yield f"{total} from the prior. {seed}"
+        yield from (f"Note: {note.text}" for note in self.fit.notes if not note.category)
+
+
+def _span(low: float, high: float) -> str:
+    return "" if isnan(low) else f"{number(low)} to {number(high)}"
+
+
+@dataclass(frozen=True, repr=False)
+class DiscriminantSummary(Summary):
+    """The classes' priors and means, and the directions that best tell them apart."""
+
+    classes: pd.DataFrame
+    discriminants: pd.DataFrame
+
+    def blocks(self) -> Iterator[str | Grid]:
+        yield "\n".join(["Linear discriminant analysis", self.fit.design.formula, self._rows()])
+        yield from self._warnings()
+        yield _grid("Class means", self.classes)
+        yield _grid("Discriminants", self.discriminants)
+
+
+def _grid(title: str, table: pd.DataFrame) -> Grid:
+    rows = [[str(name), *map(number, row)] for name, *row in table.itertuples()]
+    return Grid([title, *map(str, table.columns)], rows)

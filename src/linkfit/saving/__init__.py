@@ -7,15 +7,77 @@ field elsewhere changes these functions, and never the file.
 
 import os
 import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
-from linkfit.errors import LinkfitError, OptionError, SeparationWarning
+from linkfit.bayes import Posterior
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.discriminant import Discriminant
+from linkfit.errors import DataError, LinkfitError, OptionError, SeparationWarning, counted, listing
 from linkfit.files import write_whole
+from linkfit.fitting.fit import fit_model
+from linkfit.fitting.maximize import Maximum
+from linkfit.fitting.model import Model, Totals
+from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
+from linkfit.fitting.uncertainty import Draws, Unquantified
+from linkfit.formula.expressions import Raw
+from linkfit.inference.covariance.options import chosen_errors
+from linkfit.inference.covariance.sandwich import Errors, with_errors, with_leverages
+from linkfit.inference.covariance.survey import Sample
+from linkfit.io.sources import open_data
+from linkfit.penalised import Penalised
 from linkfit.result import Result
-from linkfit.saving.envelope import damaged, read_text, sealed, unsealed
-from linkfit.saving.reading import read_model, reunited
-from linkfit.saving.separation import TOO_SURE, is_too_sure
-from linkfit.saving.writing import write_model
+from linkfit.saving.design import read_design, withheld, write_design
+from linkfit.saving.estimates import (
+    TOO_SURE,
+    Outlined,
+    is_too_sure,
+    read_maximum,
+    read_normal,
+    write_maximum,
+    write_normal,
+    write_separation,
+)
+from linkfit.saving.file import (
+    Json,
+    absent,
+    columns_read,
+    damaged,
+    fingerprint,
+    no_rows,
+    read_array,
+    read_text,
+    sealed,
+    unsealed,
+    write_array,
+    write_number,
+)
+from linkfit.saving.measures import (
+    read_coefficients,
+    read_notes,
+    read_record,
+    read_statistics,
+    write_coefficients,
+    write_findings,
+    write_statistics,
+)
+from linkfit.saving.options import (
+    read_call,
+    read_classes,
+    read_family,
+    read_posterior,
+    read_shrinkage,
+    write_call,
+    write_classes,
+    write_family,
+    write_posterior,
+    write_shrinkage,
+)
 
 __all__ = ["load", "save"]
 
@@ -99,3 +161,199 @@ def _path(path: object) -> Path:
             f"A model's file is given by its path, such as 'model.json', not {type(path).__name__}."
         )
     return Path(path)
+
+
+_METHODS = "ml", "firth", "map", "reml", "lda", "penalised", "nuts", "laplace", "prior"
+
+
+def read_model(content: Json, text: str) -> Result:
+    """The fit without its rows. ``text`` is that of the whole file."""
+    maximum = read_maximum(content["estimates"], content["separation"], _model(content))
+    coefficients = read_coefficients(content["coefficients"], maximum)
+    call, parameters = read_call(content["call"], no_rows()), maximum.optimum.parameters
+    words = content["standard_errors"]
+    fields: dict[str, Any] = {
+        "maximum": maximum,
+        "coefficients": coefficients,
+        "statistics": read_statistics(content["statistics"], maximum, with_rows=False),
+        "method": _METHODS[_METHODS.index(content["method"])],
+        "notes": read_notes(content),
+        "errors": words and Errors(absent(), None, words),
+        "record": read_record(content, text),
+        "refit": call,
+    }
+    if "posterior" in content:
+        draws, sampling = read_posterior(content["posterior"], maximum.problem.layout)
+        return Posterior(**fields, uncertainty=draws, sampling=sampling)
+    if "penalised" in content:
+        penalty, width = call.keywords["penalty"], len(coefficients)
+        shrinkage = read_shrinkage(content["penalised"], penalty, width)
+        return Penalised(**fields, uncertainty=Unquantified.at(parameters), shrinkage=shrinkage)
+    fields["uncertainty"] = read_normal(content["covariance"], parameters)
+    if "discriminant" in content:
+        normals = read_classes(content["discriminant"], maximum.problem.model.design)
+        return Discriminant(**fields, normals=normals)
+    return Result(**fields)
+
+
+def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, object]) -> Result:
+    """A fit that `read_model` gave, with its rows. It can then do all that it first could."""
+    source = same_rows(data, arrays, fit.design, content)
+    call, sample = read_call(content["call"], source), None
+    options = call.keywords
+    if "survey" in options:
+        sample = Sample.of(options["survey"], replace(fit.model, data=source))
+        source, _ = sample.weighted(source) or (source, None)
+    vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
+    errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
+    design = completed(fit.design, source, withheld(content["design"]))
+    model = replace(Model.of(fit.family, design, source), method=fit.model.method)
+    if isinstance(fit.maximum.limit, Outlined):  # only the search can find the facets again
+        return Result(**vars(with_errors(fit_model(model), errors)), refit=call)
+    with model.rows.at_work():
+        maximum = with_rows(fit.maximum, model, content.get("log_smoothing"))
+        # Only at a maximum of the likelihood does any tool use the information.
+        order = 2 if "covariance" in content else 0
+        evaluation = maximum.objective.evaluate(fit.parameters, order)
+    maximum = replace(maximum, optimum=replace(maximum.optimum, evaluation=evaluation))
+    whole = replace(
+        fit,
+        maximum=maximum,
+        statistics=read_statistics(content["statistics"], maximum, with_rows=True),
+        errors=errors and replace(errors, words=str(fit.errors)),
+        record=None,
+        refit=call,
+    )
+    return with_leverages(whole)
+
+
+def _model(content: Json) -> Model:
+    design, totals = read_design(content["design"]), content["totals"]
+    hidden = {
+        name: replace(design.variables[name], levels=absent())
+        for name in withheld(content["design"])
+    }
+    family, method = read_family(content["family"]), content["method"]
+    usual = "map" if family.needs_prior else "ml"
+    return Model(
+        family=family.for_response(design.response),
+        design=replace(design, variables={**design.variables, **hidden}),
+        data=no_rows(),
+        rows=no_rows(),
+        totals=Totals(
+            observations=float(totals["observations"]),
+            weight=float(totals["weight"]),
+            average=float(totals["mean_response"]),
+        ),
+        method=method if method in ("firth", "lda", "penalised") else usual,
+    )
+
+
+def write_model(fit: Result) -> Json:
+    """All that is saved of a fit. What cannot be saved is refused before any work on the rows."""
+    family, call = write_family(fit.family), write_call(cast("partial[Any]", fit.refit))
+    totals, roughness = fit.model.totals, fit.statistics.roughness
+    rows, digest = fingerprint(fit.model.data, own_columns(fit.design, call["options"]))
+    content = {
+        "family": family,
+        "method": fit.method,
+        "standard_errors": None if fit.errors is None else str(fit.errors),
+        "coefficients": write_coefficients(fit),
+        "statistics": write_statistics(fit.statistics),
+        **write_findings(fit),
+        "call": call,
+        "totals": {
+            "observations": write_number(totals.observations),
+            "weight": write_number(totals.weight),
+            "mean_response": write_number(totals.average),
+        },
+        "digest": {"rows": rows, "sha256": digest},
+        "design": write_design(fit.design),
+        "estimates": write_maximum(fit.maximum),
+        "separation": write_separation(fit),
+    }
+    if roughness:
+        content["log_smoothing"] = write_array(roughness.log_strengths)
+    if isinstance(fit, Discriminant):
+        content["discriminant"] = write_classes(fit.normals)
+    if isinstance(fit, Penalised):
+        return content | {"penalised": write_shrinkage(fit.shrinkage)}
+    if isinstance(fit.uncertainty, Draws):
+        assert fit.sampling
+        return content | {"posterior": write_posterior(fit.uncertainty, fit.sampling)}
+    return content | {"covariance": write_normal(fit.uncertainty)}
+
+
+def own_columns(design: Design, options: Json) -> dict[str, Raw | None]:
+    """The columns that came from the user, given the options of the call as they are saved."""
+    survey = filter(None, options.get("survey", {}).values())
+    columns = columns_read(design, survey)
+    if "weights" not in options:  # a survey's weights may be made from its fpc
+        columns.pop("(weights)", None)
+    return columns
+
+
+def same_rows(
+    data: object, arrays: Mapping[str, object], design: Design, content: Json
+) -> Source[Table]:
+    """The data with its arrays, if it is what the file's digest was made from."""
+    options, saved = content["call"]["options"], content["digest"]
+    for role, values in arrays.items():
+        needed, given = options.get(role) == f"({role})", values is not None
+        if needed and not given:
+            raise OptionError(
+                f"The model was given its {role} as an array, which the file does not hold. Give "
+                f"it again, as in lf.load(path, data=..., {role}=...)."
+            )
+        if given and not needed:
+            raise OptionError(f"The model was not given its {role} as an array. Leave {role}= out.")
+    columns = own_columns(design, options)
+    attach = {f"({role})": values for role, values in arrays.items() if values is not None}
+    source = open_data(data, attach=attach, expect=list(columns), like=design.notation)
+    if lacking := source.ask(lambda table: [repr(name) for name in columns if name not in table]):
+        raise _other_data(f"it has no column {listing(lacking, conjunction='or')}")
+    rows, digest = fingerprint(source, columns)
+    if rows != saved["rows"]:
+        raise _other_data(f"it has {counted(rows, 'row')}, and that had {saved['rows']:,}")
+    if digest != saved["sha256"]:
+        names = listing(map(repr, columns), conjunction="or")
+        differs = f"some value of {names} differs, if only in its last digit"
+        raise _other_data(f"the rows are in another order, or {differs}")
+    return source
+
+
+def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> Maximum:
+    """The same maximum, of the objective that the rows give. Nothing is fitted again."""
+    layout, average = maximum.problem.layout, model.totals.average
+    batches = model.batches(layout)
+    objective = replace(maximum.problem.objective, batches=batches)
+    if model.method == "firth":
+        objective = replace(objective, penalty=Jeffreys(objective))
+    elif model.method == "map":
+        objective = replace(objective, penalty=weak_prior(objective, average)[0])
+    if roughness := Roughness.of(model.design, layout, objective, batches, average):
+        strengths = read_array(smoothing, len(roughness.curves))
+        objective = replace(objective, penalty=roughness.at(strengths))
+    return replace(maximum, problem=replace(maximum.problem, model=model, objective=objective))
+
+
+def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
+    """The design with what the file leaves out: other columns' labels, and withheld levels."""
+    design = replace(design, labels={**data.metadata.labels, **design.labels})
+    if not withheld:
+        return design
+    others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
+    inputs = design.inputs
+    learned = Design.learn(
+        design.formula, data, parts=others, extras=inputs.extras, required=inputs.required
+    )
+    found = {name: learned.variables[name] for name in withheld}
+    return replace(design, variables={**design.variables, **found})
+
+
+def _other_data(difference: str) -> DataError:
+    return DataError(
+        f"This is not the table that the model was fitted to: {difference}. Give data= the very "
+        "same table, with its incomplete rows. To predict for other rows, load the model without "
+        "data=, and pass them to its predict()."
+    )

@@ -10,21 +10,16 @@ import pandas as pd
 
 from linkfit import errors
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
-from linkfit.fitting.coefficients import Coefficients, reported
-from linkfit.fitting.maximum import Maximum
+from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.notes import Note
-from linkfit.fitting.record import Record
-from linkfit.fitting.statistics import Null, Statistics
-from linkfit.inference.diagnostics import advice
-from linkfit.inference.estimates.coefficients import profile_to_save
-from linkfit.inference.estimates.likelihood_ratios import roots_to_save
-from linkfit.inference.estimates.risks import estimates_risks
-from linkfit.inference.estimates.smooths import smooths
-from linkfit.inference.predictive.r_squared import default_kind, has_free_scale, r2
+from linkfit.fitting.statistics import Coefficients, Null, Record, Statistics, reported
+from linkfit.inference.coefficients import estimates_risks, profile_to_save, roots_to_save
+from linkfit.inference.diagnostics.check import advice
+from linkfit.inference.metrics.r2 import default_kind, has_free_scale, r2
+from linkfit.inference.smooths import smooths
 from linkfit.result import Result
-from linkfit.saving.absent import absent
-from linkfit.saving.distributions import read_family
-from linkfit.saving.numbers import Json, read_array, read_number, write_array, write_number
+from linkfit.saving.file import Json, absent, read_array, read_number, write_array, write_number
+from linkfit.saving.options import read_family
 
 _WARNINGS = {
     None: None,

@@ -4,7 +4,6 @@ from linkfit.errors import import_optional
 
 import_optional("sklearn.base", "linkfit.sklearn")
 
-from linkfit.sklearn.classifier import GLMClassifier  # noqa: E402
-from linkfit.sklearn.regressor import GLMRegressor  # noqa: E402
+from linkfit.sklearn.estimators import GLMClassifier, GLMRegressor  # noqa: E402
 
 __all__ = ["GLMClassifier", "GLMRegressor"]

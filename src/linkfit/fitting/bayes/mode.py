@@ -8,18 +8,14 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.engine.batch import Batch
-from linkfit.engine.newton import Ending, Optimum, spread
-from linkfit.engine.objective import INFEASIBLE, Evaluation, Objective
+from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, Objective
+from linkfit.engine.optimize import Ending, Optimum, spread
 from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
-from linkfit.fitting.bayes.defaults import null_dispersion
-from linkfit.fitting.bayes.density import Normaliser, log_posterior
-from linkfit.fitting.bayes.fences import Box, Chart, Funnel, Walls
-from linkfit.fitting.bayes.prior import JointPrior
-from linkfit.fitting.boundary import climb
-from linkfit.fitting.problem import Problem
-from linkfit.fitting.starts import feasible
+from linkfit.fitting.bayes.priors import JointPrior, null_dispersion
+from linkfit.fitting.bayes.transforms import Box, Chart, Funnel, Normaliser, Walls, log_posterior
+from linkfit.fitting.maximize import climb
+from linkfit.fitting.problem import Problem, feasible
 
 _OUT_OF_REACH = 8.0  # standard deviations; a wall this far off needs no fence
 _UNSURE = 0.2  # the SD of a log-dispersion that has some 50 rows to spare

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linkfit.errors import SamplingWarning, counted, listing
-from linkfit.fitting.bayes.convergence import Convergence
-from linkfit.fitting.bayes.prior import JointPrior
+from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.notes import Note
+from linkfit.fitting.uncertainty import Convergence
 
 HIGHEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400

@@ -9,10 +9,14 @@ import pandas as pd
 from scipy.linalg import qr
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.engine.batch import Batch
-from linkfit.engine.objective import Objective
-from linkfit.fitting.separation.ellipsoids import Edges, Ellipsoid, covered, lengths
-from linkfit.fitting.separation.programs import nearest_mixture
+from linkfit.engine.objective import Batch, Objective
+from linkfit.fitting.separation.ellipsoids import (
+    Edges,
+    Ellipsoid,
+    covered,
+    lengths,
+    nearest_mixture,
+)
 
 _MOST_ROUNDS = 30
 

@@ -7,13 +7,19 @@ from itertools import combinations
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.batch import Batch
+from linkfit.engine.objective import Batch
 from linkfit.families import Multinomial
-from linkfit.fitting.coefficients import Coefficients
-from linkfit.fitting.maximum import Maximum
-from linkfit.fitting.separation.ellipsoids import Edges, Ellipsoid, edges_within, enclosing, lengths
+from linkfit.fitting.maximize import Maximum
+from linkfit.fitting.separation.ellipsoids import (
+    Edges,
+    Ellipsoid,
+    edges_within,
+    enclosing,
+    lengths,
+    nearest_mixture,
+)
 from linkfit.fitting.separation.limit import Limit, distinct
-from linkfit.fitting.separation.programs import nearest_mixture
+from linkfit.fitting.statistics import Coefficients
 
 _FEW_FACETS = 12
 _MOST_PAIRED_CLASSES = 10

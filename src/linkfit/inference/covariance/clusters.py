@@ -1,22 +1,30 @@
-"""The variance of the total score from independent clusters, which may be of several kinds.
+"""Clustered covariances, and the leverage of whole clusters.
+
+The variance of the total score from independent clusters, which may be of several kinds.
 
 Kinds that cross, as firms and years do, are combined by inclusion and exclusion (Cameron, Gelbach
 and Miller, 2011).
+
+The leverage of whole clusters: the share of the information that each one holds.
+
+In coordinates where the whole information is the identity, a cluster's share is a symmetric matrix
+with eigenvalues from 0 to 1. They are those of the cluster's block of the hat matrix, which is
+never formed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from linkfit.arrays import Floats
-from linkfit.data.groups import Members, over_units
-from linkfit.engine.linear import made_definite
+from linkfit.arrays import Floats, Integers
+from linkfit.data.groups import Keys, Members, Products, in_passes, over_units
+from linkfit.engine.linalg import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.leverage import bias_reduced_squares
-from linkfit.inference.covariance.meat import FEWEST_DF, Meat, Way
-from linkfit.inference.covariance.scores import Scored, unit_squares
+from linkfit.inference.covariance.scores import FEWEST_DF, Meat, Scored, Way, unit_squares
 
 MOST_WAYS = 3
 
@@ -92,3 +100,163 @@ def _constant_within(fit: Fit, column: str) -> int:
     _, between = over_units(rows, with_sizes, explained, width=own.stop + 1, names=[column])
     root = made_definite(rows.sum(Scored.squares)[own, own]).inverse_root()
     return int(np.sum(np.linalg.eigvalsh(root.T @ between @ root) > 1 - 2e-8))
+
+
+MOST_CLUSTERS, MOST_CELLS = 2_000, 2**23
+"""Past either, only the clusters that matter most keep a leverage of their own."""
+
+_ROUNDING = 1e-7  # a leverage this near to 1 is 1
+
+
+@dataclass(frozen=True)
+class Leverages:
+    """The eigenvalues and eigenvectors of each cluster's share of the information."""
+
+    values: Floats
+    """One row for each cluster. A direction that it alone determines has 0 here, and not 1."""
+
+    axes: Floats
+    """One matrix for each cluster, with an eigenvector in each column."""
+
+    counts: Floats
+    """How many clusters each stands for: 1, unless it is the average of the least important."""
+
+    estimable: Floats
+    """The projection that removes every direction which one cluster alone determines."""
+
+    concentrations: Floats
+    """For each coefficient, about 1 over the number of other clusters that inform it, where some
+    clusters were averaged. Otherwise 0."""
+
+    @staticmethod
+    def of(fit: Fit, bread: Floats, columns: Sequence[str], clusters: int) -> "Leverages":
+        """The leverages of the clusters that these columns make, given a root of the bread."""
+        size = bread.shape[1]
+        room = min(MOST_CLUSTERS, MOST_CELLS // max(size, 1) ** 2)
+        chosen, concentrations = None, np.zeros(len(fit.coefficients))
+        if clusters > room:
+            chosen, concentrations = _most_important(fit, bread, columns, room)
+        shares = _shares(fit, bread, columns, chosen)
+        counts = np.ones(len(shares))
+        if (others := clusters - len(shares)) > 0:
+            rest = share_of_rows(fit, bread) - shares.sum(axis=0)
+            shares, counts = np.concatenate([shares, [rest / others]]), np.append(counts, others)
+        values, axes = np.linalg.eigh(shares)
+        alone = np.abs(1 - values) < _ROUNDING
+        owned = axes.transpose(0, 2, 1)[alone]
+        # Nearer to 1 than this, sums over pairs of clusters would lose their digits.
+        values = np.where(alone, 0.0, values.clip(0, 1 - 1e-5))
+        return Leverages(values, axes, counts, np.eye(size) - owned.T @ owned, concentrations)
+
+    def matrices(self, values: Floats) -> Floats:
+        """Each cluster's matrix, with these in place of its eigenvalues."""
+        return self.axes * values[:, None, :] @ self.axes.transpose(0, 2, 1)
+
+    def total(self, values: Floats) -> Floats:
+        """The sum of those matrices over all the clusters."""
+        return np.tensordot(self.counts, self.matrices(values), 1)
+
+    def expected_meat(self) -> Floats:
+        """What the clusters' squared scores sum to on average, if the model's variance is right.
+
+        It is less than the identity because the fit is drawn towards each cluster.
+        """
+        return self.total(self.values * (1 - self.values))
+
+
+def share_of_rows(fit: Fit, bread: Floats) -> Floats:
+    """The sum of all the leverages: the identity, less the share of any penalty."""
+    whole, penalty = np.eye(bread.shape[1]), fit.maximum.objective.penalty
+    return whole - bread.T @ penalty(fit.parameters, 2).information @ bread if penalty else whole
+
+
+def bias_reduced_squares(fit: Fit, bread: Floats, columns: Sequence[str]) -> tuple[int, Floats]:
+    """The number of clusters, and the meat of CR2 (Bell and McCaffrey, 2002).
+
+    Each cluster's total score is divided by the root of 1 less its leverage.
+    """
+    size = bread.shape[1]
+
+    def members(chunk: Scored) -> Members:
+        counted, scores = chunk.counted, chunk.scores * chunk.copies
+
+        def with_scores(some: Integers) -> Products:
+            left, right = _information(chunk, bread, counted[some])
+            return Products(left, np.dstack([right, scores.T[counted[some]]]))
+
+        return Members(chunk.keys(columns), with_scores)
+
+    def squares(totals: Floats) -> Floats:
+        totals = totals.reshape(len(totals), size, size + 1)
+        values, axes = np.linalg.eigh(totals[:, :, :-1])
+        rest = np.abs(1 - values)
+        along = np.einsum("gij,gi->gj", axes, totals[:, :, -1])
+        along *= np.where(rest < _ROUNDING, 0.0, np.maximum(rest, _ROUNDING) ** -0.5)
+        scores = np.einsum("gij,gj->gi", axes, along)
+        return scores.T @ scores
+
+    width = size * (size + 1)
+    count, meat = over_units(Scored.rows(fit), members, squares, width=width, names=columns)
+    norms = fit.maximum.objective.scale.norms
+    inverse = np.linalg.pinv(norms[:, None] * bread, 0.0) * norms
+    return count, inverse.T @ meat @ inverse
+
+
+def _information(chunk: Scored, root: Floats, rows: Integers) -> Products:
+    """The information of each of some rows about the directions in the columns of ``root``."""
+    pairs = zip(chunk.batch.matrices, chunk.batch.layout.slices, strict=True)
+    left = np.stack([matrix.dense(rows) @ root[own] for matrix, own in pairs], axis=1)
+    right = np.zeros_like(left)
+    for (j, k), entry in chunk.information.items():
+        weight = (entry[rows] * chunk.copies[rows])[:, None]
+        right[:, j] += weight * left[:, k]
+        if j != k:
+            right[:, k] += weight * left[:, j]
+    return Products(left, right)
+
+
+def _shares(fit: Fit, bread: Floats, columns: Sequence[str], chosen: Keys | None) -> Floats:
+    """The share of each cluster, or of each of the ``chosen``."""
+    size = bread.shape[1]
+
+    def members(chunk: Scored) -> Members:
+        keys, rows = chunk.keys(columns), chunk.counted
+        if chosen is not None:
+            wanted = np.isin(keys, chosen)
+            keys, rows = keys[wanted], rows[wanted]
+        return Members(keys, lambda some: _information(chunk, bread, rows[some]))
+
+    passes = in_passes(Scored.rows(fit), members, lambda _, t: t, width=size**2, names=columns)
+    totals = np.concatenate(list(passes))
+    return totals.reshape(len(totals), size, size)
+
+
+def _most_important(
+    fit: Fit, bread: Floats, columns: Sequence[str], count: int
+) -> tuple[Keys, Floats]:
+    """The keys of the clusters on which the coefficients rest most, and the `concentrations`."""
+    directions = fit.coefficients.combinations @ bread
+    lengths = np.linalg.norm(directions, axis=1)
+    root = bread @ directions.T / np.where(lengths > 0, lengths, 1)
+
+    def members(chunk: Scored) -> Members:
+        counted = chunk.counted
+
+        def shares(some: Integers) -> Floats:
+            return np.einsum("ikj,ikj->ij", *_information(chunk, root, counted[some]))
+
+        return Members(chunk.keys(columns), shares)
+
+    summary = partial(_greatest, count)
+    passes = in_passes(Scored.rows(fit), members, summary, width=len(lengths), names=columns)
+    keys, sizes, sums = zip(*passes, strict=True)
+    return np.concatenate(keys)[np.argsort(-np.concatenate(sizes))[:count]], np.sum(sums, axis=0)
+
+
+def _greatest(count: int, keys: Keys, shares: Floats) -> tuple[Keys, Floats, Floats]:
+    """From clusters' shares of each coefficient, the greatest of them, and the sum over all."""
+    shares = shares.clip(0, 1)
+    terms = np.where(shares < 1 - _ROUNDING, shares**2 / np.maximum(1 - shares, _ROUNDING), 0.0)
+    sizes = terms.sum(axis=1)
+    top = np.argsort(-sizes)[:count]
+    return keys[top], sizes[top], terms.sum(axis=0)

@@ -1,22 +1,37 @@
-"""Give a fit the covariance ``bread @ meat @ bread``, where that means something."""
+"""Give a fit the sandwich covariance, ``bread @ meat @ bread``.
 
-from dataclasses import dataclass, replace
+What a sandwich cannot see.
+
+If one row or cluster alone determines some direction of the parameters, the fit makes its score
+there exactly 0. The sandwich then reports no variance at all for the least certain thing in the
+model. Such a direction is called blind.
+
+Choose the smoothness of curves when the rows are clustered, or come from a survey.
+
+REML takes each row for new evidence, and so follows the noise that a cluster's rows share. Here the
+likelihood is divided by each curve's design effect, as in Rao and Scott's (1981) tests.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import TypeVar
 
 import numpy as np
+from pandas.util import hash_array
+from scipy import special
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.groups import Members, over_units
 from linkfit.errors import LinkfitWarning, NotApplicableError, counted, listing
-from linkfit.fitting.fit import Fit
+from linkfit.fitting.fit import Fit, fit_at
 from linkfit.fitting.notes import Note
+from linkfit.fitting.reml import smoothest_maximum
 from linkfit.fitting.statistics import is_binary
-from linkfit.fitting.uncertainty import Normal
-from linkfit.inference.covariance.advice import on_few_units, on_unequal_clusters
-from linkfit.inference.covariance.blind import PartlyBlind, blind_mixtures
-from linkfit.inference.covariance.meat import FEWEST_DF, ByRow, Filling, Meat
+from linkfit.fitting.uncertainty import Estimates, Normal, Quantity, critical_value
+from linkfit.inference.covariance.clusters import ByCluster, Leverages
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
-from linkfit.inference.covariance.smoothness import smoothed_for_design
+from linkfit.inference.covariance.scores import FEWEST_DF, ByRow, Filling, Meat, Scored, Way
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
@@ -195,3 +210,166 @@ def _on_risks(fit: Fit) -> str | None:
     if fit.family.link.name == "log" and not fit.design.parts["mean"].offsets:
         return f"{start} The ratios are therefore relative risks."
     return None
+
+
+_MOSTLY = 0.5
+
+
+@dataclass(frozen=True)
+class PartlyBlind(Normal):
+    """A sandwich that gives no error for a quantity whose variance it mostly cannot see."""
+
+    bread: Floats = field(kw_only=True)
+    """A root of the inverse information."""
+
+    blind: Floats = field(kw_only=True)
+    """The same, within the blind directions."""
+
+    def unseen(self, jacobian: Floats, share: float = _MOSTLY) -> Booleans:
+        """Which linear functions have more than this share of their variance out of sight."""
+        hidden, whole = (
+            np.square(jacobian @ root).sum(axis=1) for root in (self.blind, self.bread)
+        )
+        return hidden > share * whole
+
+    def covariance(self, quantity: Quantity) -> Floats:
+        unseen = self.unseen(quantity.jacobian(self.centre))
+        return np.where(unseen | unseen[:, None], np.nan, super().covariance(quantity))
+
+    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
+        unseen = self.unseen(quantity.jacobian(self.centre))
+        estimate, *spread = super().summarise(quantity, level)
+        return Estimates(estimate, *(np.where(unseen, np.nan, each) for each in spread))
+
+
+def blind_mixtures(fit: Fit, columns: Sequence[str], quiet: Floats) -> Floats:
+    """The blind directions, as mixtures of those ``quiet`` ones in which the scores do not vary.
+
+    Scores also fail to vary for harmless reasons: more coefficients than clusters, or a group
+    in which everyone has the event. To tell these apart without a matrix for each unit, give
+    every unit a different mark. A direction's information is a distribution over the units, and
+    it is all on one of them just when the marks have no variance under it. Every such direction
+    is an eigenvector of the information weighted by the marks. Marks are random, so two units'
+    may all but agree; a second set of them rules that out.
+
+    The units are those that the ``columns`` make, or else the observations. The columns of
+    ``quiet`` are orthonormal under the information.
+    """
+
+    def moments(chunk: Scored) -> Floats:
+        marks, several = _marks(chunk, columns), (chunk.copies > 1) & (not columns)
+        marks[:, several] = 0  # and a square of 1, as if those units were marked -1 and 1
+        squares = (marks**2).sum(axis=0) + several
+        weighed = (
+            {pair: chunk.copies * weight * part for pair, part in chunk.information.items()}
+            for weight in (*marks, squares)
+        )
+        return np.array([chunk.batch.gram(each) for each in weighed])
+
+    if not quiet.size:
+        return np.empty((0, 0))
+    moment = quiet.T @ Scored.rows(fit).sum(moments) @ quiet
+    directions = np.linalg.eigh(moment[0]).eigenvectors
+    first, second, squares = (directions * (moment @ directions)).sum(axis=1)
+    return directions[:, np.abs(squares - first**2 - second**2) < 1e-9]
+
+
+def _marks(chunk: Scored, columns: Sequence[str]) -> Floats:
+    """Two unrelated numbers between 0 and 1 for each row's unit."""
+    keys, marks = chunk.keys(columns), np.zeros((2, len(chunk.copies)))
+    marks[:, chunk.counted] = np.array([keys, hash_array(keys)]) / 2.0**64
+    return marks
+
+
+def smoothed_for_design(fit: Fit, filling: Filling) -> Fit:
+    """A fit whose smoothness took the rows as independent, made again without that assumption."""
+    problem, roughness = fit.maximum.problem, fit.statistics.roughness
+    assert roughness
+    effects = _design_effects(fit, filling, roughness.shapes)
+    if (effects == 1).all():
+        return fit
+    objective = replace(problem.objective, penalty=replace(roughness, design_effects=effects))
+    return fit_at(smoothest_maximum(replace(problem, objective=objective)))
+
+
+def _design_effects(fit: Fit, filling: Filling, shapes: Floats) -> Floats:
+    """The roughness that noise gives each curve, over what it would with independent rows.
+
+    None is below 1, so that chance never makes a curve wigglier than REML would have it.
+    """
+    bread, effects = fit.maximum.spread(), np.ones(len(shapes))
+    plain = replace(filling, kind="HC0") if isinstance(filling, ByCluster) else filling
+    for columns, meat, units, _, scale in plain.meat(fit, bread).ways:
+        expected = Leverages.of(fit, bread, columns, units).expected_meat() * (scale or 1)
+        found, independent = (
+            shapes @ np.einsum("ij,ij->i", bread @ each, bread)
+            for each in (bread.T @ meat @ bread, expected * fit.statistics.dispersion)
+        )
+        effects = np.fmax(
+            effects, np.divide(found, independent, where=independent > 0, out=0 * found)
+        )
+    return effects
+
+
+_TOO_MANY = 0.075  # of true nulls rejected at the 5% level
+_FEW_CLUSTERS = 10
+
+
+def on_unequal_clusters(fit: Fit, way: Way) -> str | None:
+    """Satterthwaite's method takes a cluster's variance to grow only in step with its size.
+
+    With correlated rows it grows faster, which matters where a few clusters hold most of them.
+    """
+
+    def members(chunk: Scored) -> Members:
+        return Members(chunk.keys(way.columns), chunk.copies[chunk.counted, None].__getitem__)
+
+    def moments(sizes: Floats) -> Floats:
+        return np.array([sizes.sum(), np.square(sizes).sum()])
+
+    _, (rows, squares) = over_units(Scored.rows(fit), members, moments, width=1, names=way.columns)
+    if (effective := rows**2 / squares) >= min(_FEW_CLUSTERS, way.units / 2):
+        return None
+    return (
+        f"The {way.units:,} clusters of {listing(map(repr, way.columns))} differ so much in size "
+        f"that they count as only {effective:.1f} equal ones, and p-values may be too small. Check "
+        "that the results hold without the largest."
+    )
+
+
+def on_few_units(fit: Fit, bread: Floats, ways: Sequence[Way], df: float) -> str | None:
+    """Name the terms of a survey fit whose tests on ``df`` would reject too many true nulls."""
+    if not ways[0].columns and "frequency" in fit.design.inputs.extras:
+        return None
+    own, combinations = Satterthwaite.of(fit, bread, ways), fit.coefficients.combinations
+    singly = 2 * special.stdtr(own.single(combinations), -critical_value(0.95, df))
+
+    def jointly(places: list[int]) -> float:
+        count, wishart = len(places), own.joint(combinations[places])
+        left, critical = wishart - count + 1, special.fdtri(count, min(df, 1e6), 0.95)
+        return float(special.fdtrc(count, left, critical * left / wishart)) if left > 0 else 1.0
+
+    few = [
+        repr(name)
+        for name, places in _terms(fit)
+        if singly[places].max() > _TOO_MANY or (len(places) > 1 and jointly(places) > _TOO_MANY)
+    ]
+    if not few:
+        return None
+    return (
+        f"Few sampling units inform {listing(few, most=3)}, so the usual p-values for a survey "
+        "are too small there, and its intervals too narrow. test='satterthwaite' corrects them."
+    )
+
+
+def _terms(fit: Fit) -> Iterator[tuple[str, list[int]]]:
+    """Each term but a smooth, with the places of those of its coefficients that have errors."""
+    found: dict[str, list[int]] = {}
+    for place in np.flatnonzero(fit.coefficients.have_errors).tolist():
+        predictor, column = fit.coefficients.items[place]
+        if predictor.part and column.term is not None:
+            term = fit.design.parts[predictor.part].terms[column.term]
+            if not term.smooth:
+                prefix = "" if predictor.part == "mean" else f"{predictor.part}~"
+                found.setdefault(prefix + term.label, []).append(place)
+    yield from found.items()

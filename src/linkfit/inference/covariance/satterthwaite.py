@@ -25,8 +25,8 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.leverage import Leverages, share_of_rows
-from linkfit.inference.covariance.meat import Way
+from linkfit.inference.covariance.clusters import Leverages, share_of_rows
+from linkfit.inference.covariance.scores import Way
 
 MOST_FOR_MOMENTS = 16
 """The parameters up to which `Moments` are kept. Their number grows as the fourth power."""

@@ -1,8 +1,9 @@
-"""Each row's pull on the estimates: the raw material of every sandwich."""
+"""The scores of rows, and the meat of a sandwich estimator: the variance of their total."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from pandas.util import hash_array
@@ -11,9 +12,10 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.groups import Keys, Members, keys_of, over_units
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.engine.batch import Batch
+from linkfit.engine.objective import Batch
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.leverage import predictor_covariances
+from linkfit.fitting.penalties import predictor_covariances
+from linkfit.fitting.statistics import Statistics
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,74 @@ def _inflation(leverage: Floats, power: float) -> Floats:
     """A row of leverage 1 has a score of 0, which must not become 0 / 0."""
     rest = np.abs(1 - leverage)
     return np.where(rest > 1e-9, rest**-power, 0.0)
+
+
+FEWEST_DF = 4
+"""With fewer degrees of freedom, over a tenth of errors come out under half their true size."""
+
+_MANY_ROWS = 10  # for each coefficient
+
+
+class Way(NamedTuple):
+    """One way to part the rows into independent units, and the variance that it alone gives."""
+
+    columns: tuple[str, ...]
+    """Those that tell the units apart. With none, each observation is a unit."""
+
+    matrix: Floats
+
+    units: int
+
+    df: float
+    """The units, less 1 for each stratum."""
+
+    scale: float | None
+    """What the sum of squared scores was multiplied by; None if each was corrected instead."""
+
+
+@dataclass(frozen=True)
+class Meat:
+    """The variance of the total score, and what it was estimated from."""
+
+    ways: tuple[Way, ...]
+    words: str
+    statistics: Statistics
+
+    df: float
+    """The degrees of freedom of t tests."""
+
+    unit: str
+    """What one independent unit is called."""
+
+    advice: str | None = None
+
+    overlap: Floats | float = 0.0
+    """What the sum of several ways counts more than once."""
+
+
+class Filling(Protocol):
+    """A way to estimate the meat."""
+
+    def meat(self, fit: Fit, bread: Floats) -> Meat:
+        """The meat for a fit, given a root of its inverse information."""
+
+
+@dataclass(frozen=True)
+class ByRow:
+    """Rows are independent, but their variances need not be the family's."""
+
+    kind: str
+
+    def meat(self, fit: Fit, bread: Floats) -> Meat:
+        rows, nobs, df = Scored.rows(fit), fit.statistics.nobs, fit.statistics.df_resid
+        if power := {"HC2": 0.5, "HC3": 1.0}.get(self.kind):
+            rows = rows.map(partial(Scored.inflated, bread=bread, power=power))
+        scale = nobs / df if self.kind == "HC1" else 1
+        way = Way((), scale * rows.sum(Scored.squares), nobs, nobs - 1, None if power else scale)
+        advice = None
+        if not power and nobs < _MANY_ROWS * (nobs - df):
+            advice = (
+                f"With under {_MANY_ROWS} rows for each coefficient, {self.kind} errors tend to "
+                "be too small. vcov='HC3' is safer."
+            )
+        return Meat((way,), f"robust ({self.kind})", fit.statistics, df, "row", advice)

@@ -8,13 +8,12 @@ import pandas as pd
 from scipy.linalg import qr, solve_triangular
 
 from linkfit.arrays import Floats
-from linkfit.design.part import Term
+from linkfit.design.model_matrix import Term
 from linkfit.display import number
 from linkfit.errors import NotApplicableError, listing
-from linkfit.fitting.fit import Fit
-from linkfit.inference.common.arguments import check_fits
+from linkfit.fitting.fit import Fit, check_fits
 from linkfit.inference.diagnostics.finding import Finding
-from linkfit.inference.diagnostics.quadratic import Quadratic
+from linkfit.inference.diagnostics.influence import Quadratic
 
 _MATERIAL = 10  # for one column: the other terms explain nine tenths of it
 

@@ -1,29 +1,243 @@
-"""The value of a variable at which a classifier changes its mind."""
+"""The decision boundary: where a predicted probability crosses a threshold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Floats
+from linkfit import limits
+from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import label_of
-from linkfit.design import limits
-from linkfit.design.expression import Expression
-from linkfit.design.values import as_numbers
+from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.families.base import Reading
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.uncertainty import Draws, Estimates, Quantity, critical_value, summarise_draws
-from linkfit.inference.common.arguments import check_fits
-from linkfit.inference.effects.crossings import Lead, Search
-from linkfit.inference.effects.grids import crossed, filled, shown_columns, values_of
-from linkfit.inference.effects.groups import MOST_GROUPS
+from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.fitting.penalties import has_firth
+from linkfit.fitting.uncertainty import (
+    Draws,
+    Estimates,
+    Quantity,
+    critical_value,
+    paired_eta,
+    summarise_draws,
+)
+from linkfit.formula.expressions import Expression, evaluate
+from linkfit.formula.values import arrays_of, as_numbers, column_of
+from linkfit.inference.effects.average import MOST_GROUPS, described, own_names, summarised
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.tables import described, own_names, summarised
-from linkfit.inference.effects.terms import Rate
-from linkfit.inference.effects.variables import Usage, chosen
+from linkfit.inference.effects.slopes import Rate, batch_of, blind_speeds, in_formulas
+from linkfit.inference.effects.variables import (
+    Usage,
+    chosen,
+    crossed,
+    filled,
+    shown_columns,
+    values_of,
+)
+
+_POINTS = 400
+_POINTS_DRAWN = 48
+_DOUBLINGS = 40
+
+Lead = Callable[[Floats], Reading]
+"""From the predictors to a number that is 0 on the boundary, and positive on the event's side."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Crossings in one variable, along each of several lines on which the others are fixed."""
+
+    fit: Fit
+    lead: Lead
+    contrast: Floats | None
+    rate: Rate
+    number: Expression
+    lines: Table
+
+    def roots(
+        self, parameters: Floats, low: float, high: float, *, beyond: bool
+    ) -> tuple[Integers, Floats]:
+        """The line and the place of every crossing, in order."""
+        points = np.linspace(low, high, _POINTS)
+        if low > 0:  # a logarithm does most of its moving near the lower end
+            points = np.union1d(points, np.geomspace(low, high, _POINTS // 4))
+        further = self._outside(low, high) if beyond else np.empty(0)
+        points = np.union1d(points, further)
+        found = [self._brackets(parameters, k, points, low, high) for k in range(self.lines.rows)]
+        line = np.repeat(np.arange(len(found)), [len(brackets) for brackets in found])
+        if not len(line):
+            return line, np.empty(0)
+        from scipy.optimize.elementwise import find_root
+
+        result = find_root(
+            lambda x, lines: self._values(parameters, lines.astype(np.intp), x),
+            tuple(np.concatenate(found).T),
+            args=(line,),
+            tolerances={"xatol": 1e-13 * self.rate.spread},
+        )
+        return line[result.success], result.x[result.success]
+
+    def quantity(self, line: Integers, roots: Floats, low: float, high: float) -> Quantity:
+        """These crossings as the parameters change: each becomes the nearest on its line."""
+
+        def value(parameters: Floats) -> Floats:
+            if parameters is self.fit.parameters:
+                return roots
+            lines, moved = self.roots(parameters, low, high, beyond=True)
+            gaps = np.where(line[:, None] == lines, np.abs(roots[:, None] - moved), np.inf)
+            gaps = np.column_stack([np.full(len(line), np.inf), gaps])
+            return np.append(np.nan, moved)[gaps.argmin(axis=1)]
+
+        def jacobian(parameters: Floats) -> Floats:
+            """By the implicit function theorem, which says nothing of a crossing at a jump."""
+            table = self._table(line, value(parameters))
+            placed = self._placed(table)
+            lead, slopes, _ = self.lead(placed.eta(parameters))
+            moved, pulls = batch_of(self.fit, self.rate.rows(table)), in_formulas(self.fit) * slopes
+            speed = (pulls * moved.eta(parameters)).sum(axis=0)
+            smooth = np.abs(lead) < 1e-6 * np.abs(speed) * self.rate.spread
+            for blind in blind_speeds(self.fit, moved):
+                smooth &= self.rate.spread * np.abs((pulls * blind).sum(axis=0)) <= 1
+            gradient = placed.batch.jacobian(slopes, slice(None))
+            return -gradient / np.where(smooth, speed, np.nan)[:, None]
+
+        def drawn(draws: Floats) -> Floats:
+            points = np.union1d(
+                np.linspace(low, high, _POINTS_DRAWN), self._outside(low, high)[::3]
+            )
+            pairs = zip(line, roots, strict=True)
+            return np.array([self._nearest(draws, k, root, points) for k, root in pairs])
+
+        return Quantity(value, jacobian, drawn)
+
+    def interval(self, line: int, root: float, low: float, high: float, level: float) -> Floats:
+        """Fieller's interval for a crossing: the points that a test cannot tell from it.
+
+        An end is infinite if there is no such limit, as when the slope may be 0.
+        """
+        from scipy.optimize.elementwise import find_root
+
+        def excess(x: Floats) -> Floats:
+            """How far the interval of the lead stays clear of 0."""
+            placed = self._placed(self._table(np.full(len(x), line), x))
+            lead, slopes, _ = self.lead(placed.eta())
+            at_estimates = Quantity(
+                lambda _: lead, lambda _: placed.batch.jacobian(slopes, slice(None))
+            )
+            found = self.fit.uncertainty.summarise(at_estimates, level)
+            return np.maximum(found.conf_low, -found.conf_high)
+
+        steps = 2.0 ** np.arange(-_DOUBLINGS, _DOUBLINGS, 0.25)
+        ends, one_crossing = np.array([-np.inf, np.inf]), len(self._outside(low, high)) > 0
+        for end, side in enumerate((-1, 1)):
+            points = np.concatenate([[root], root + side * self.rate.spread * steps, root * steps])
+            points = side * np.unique(side * points[side * points >= side * root])
+            valid = self._valid(line, points)
+            clear = excess(points[valid]) > 0
+            # A curve's interval stops short of its other crossings, and a line's takes in them all.
+            first = len(clear) - clear[::-1].argmin() if one_crossing else clear.argmax()
+            if 0 < first < len(clear):
+                ends[end] = find_root(
+                    excess, tuple(np.sort(points[valid][first - 1 :][:2])[:, None])
+                ).x[0]
+            elif not valid[-1]:
+                ends[end] = points[valid][-1].round(9)
+        return ends
+
+    def excuse(self, low: float, high: float, threshold: float) -> str:
+        """Why there is no crossing."""
+        name, points = self.rate.usage.name, np.linspace(low, high, _POINTS)
+        values = self._values(self.fit.parameters, np.zeros(_POINTS, dtype=np.intp), points)
+        if not ((values > 0).all() or (values < 0).all()):
+            firth = " or, for separation, use method='firth'" * has_firth(self.fit.family)
+            return (
+                f"The data do not determine where the probability crosses {threshold:g}, because "
+                "of the separated or aliased coefficients that the summary notes. Simplify the "
+                f"model{firth}."
+            )
+        side = "" if self.lines.rows > 1 else f": it stays {'above' if values[0] > 0 else 'below'}"
+        ends = " to ".join(label_of(end, self.number.kind) for end in (low, high))
+        return (
+            f"The probability does not cross {threshold:g} as {name!r} goes from {ends}{side}. "
+            "Try another threshold=, a wider within=, or other variables' values with along=."
+        )
+
+    def _brackets(
+        self, parameters: Floats, line: int, points: Floats, low: float, high: float
+    ) -> Floats:
+        """The pairs of points between which one line changes sign."""
+        lines = np.full(len(points), line)
+        valid = self._valid(line, points)
+        values = np.full(len(points), np.nan)
+        values[valid] = self._values(parameters, lines[valid], points[valid])
+        points, signs = points[values != 0], np.sign(values[values != 0])
+        first = np.flatnonzero(signs[:-1] * signs[1:] < 0)
+        brackets = np.column_stack([points[first], points[first + 1]])
+        distance = np.maximum(low - brackets[:, 0], brackets[:, 1] - high).clip(0)
+        return brackets[distance == distance.min(initial=np.inf)]
+
+    def _nearest(self, draws: Floats, line: int, root: float, points: Floats) -> Floats:
+        """For every draw at once, the crossing nearest to a root that goes in its direction."""
+        from scipy.optimize.elementwise import find_root
+
+        points = points[self._valid(line, points)]
+        placed = self._placed(self._table(np.full(len(points), line), points))
+        leads = [each.values(lambda eta, _: self.lead(eta).value) for each in placed.sweeps(draws)]
+        around = root + 1e-6 * self.rate.spread * np.array([-1, 1])
+        before, after = self._values(self.fit.parameters, np.full(2, line), around)
+        turns = np.diff(np.sign(np.vstack(leads)), axis=0)
+        distances = np.abs((points[1:] + points[:-1]) / 2 - root)[:, None]
+        # A crossing the other way counts only for want of a better, as when a slope changes sign.
+        distances = distances + (turns * (after - before) < 0) * 2 * np.ptp(points)
+        crosses = np.abs(turns) > 0
+        first, some = np.where(crosses, distances, np.inf).argmin(axis=0), crosses.any(axis=0)
+
+        def lead(x: Floats, which: Floats) -> Floats:
+            batch = self._placed(self._table(np.full(len(x), line), x)).batch
+            return self.lead(paired_eta(batch, draws[which.astype(np.intp)])).value
+
+        found, ends = np.full(len(draws), np.nan), (points[first[some]], points[first[some] + 1])
+        if some.any():
+            tolerances = {"xatol": 1e-8 * self.rate.spread, "fatol": 1e-10}
+            found[some] = find_root(
+                lead, ends, args=(np.flatnonzero(some),), tolerances=tolerances
+            ).x
+        return found
+
+    def _valid(self, line: int, points: Floats) -> Booleans:
+        """The points at which the formula has a value, as ``log(x)`` has none below 0."""
+        valid = np.ones(len(points), dtype=bool)
+        table = self._table(np.full(len(points), line), points)
+        for reader in self.rate.usage.readers.values():
+            value = evaluate(reader, table)
+            valid &= ~value.missing() & np.isfinite(arrays_of(value) or 0).all(axis=0)
+        return valid
+
+    def _outside(self, low: float, high: float) -> Floats:
+        """Ever further points beyond the data, unless the model's shape out there is arbitrary."""
+        usage = self.rate.usage
+        reader, *others = usage.readers.values()
+        if others or usage.jumps or (getattr(reader, "width", None) or 1) > 1:
+            return np.empty(0)
+        steps = 2.0 ** np.arange(_DOUBLINGS)
+        reach = (high - low) / 16 * steps
+        return np.concatenate([low - reach, high + reach, low / steps if low > 0 else []])
+
+    def _table(self, lines: Integers, x: Floats) -> Table:
+        column = column_of(x.tolist(), self.number.kind)
+        return self.lines.take(lines).with_columns({self.rate.usage.name: column})
+
+    def _placed(self, table: Table) -> Placed:
+        batch = batch_of(self.fit, self.fit.design.new_rows(table))
+        return Placed(self.fit, batch, contrast=self.contrast)
+
+    def _values(self, parameters: Floats, lines: Integers, x: Floats) -> Floats:
+        placed, values = self._placed(self._table(lines, x)), np.full(len(x), np.nan)
+        values[placed.batch.rows.places] = self.lead(placed.eta(parameters)).value
+        return values
 
 
 def decision_boundary(

@@ -1,4 +1,4 @@
-"""The rows that an effect is averaged over, and how much each of them counts."""
+"""The rows over which effects are averaged, and summaries of their variables."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,21 +7,125 @@ from math import inf
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import Column, Kind
+from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.source import Source
-from linkfit.data.table import Table, open_data
-from linkfit.design.blocks import Rows
+from linkfit.data.summaries import Distribution, Moments
+from linkfit.data.table import Table
 from linkfit.design.design import Design
-from linkfit.design.distribution import Distribution
-from linkfit.design.expression import Expression, Raw, evaluate, evaluate_column, raw_columns
-from linkfit.design.values import arrays_of, as_numbers
+from linkfit.design.model_matrix import Rows
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
-from linkfit.fitting.fit import Fit
-from linkfit.inference.common.remembered import remembered
-from linkfit.inference.effects.census import FRACTIONAL, Answers, Census, Summary, key_of, merged
+from linkfit.fitting.fit import Fit, remembered
+from linkfit.formula.expressions import (
+    Applied,
+    Expression,
+    Raw,
+    evaluate,
+    evaluate_column,
+    raw_columns,
+)
+from linkfit.formula.values import arrays_of, as_numbers, recoded
+from linkfit.io.sources import open_data
+
+FEW = 10
+"""A number with no more values than this has them listed."""
+
+FRACTIONAL = "fractional weights"
+"""The key of the number of chunks in which some weight is not whole."""
+
+Answers: TypeAlias = dict[Hashable, Any]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Weighted numbers. The sum of two summaries is that of all their numbers."""
+
+    moments: Moments
+
+    values: tuple[float, ...] | None
+    """The distinct values in order, if there are at most `FEW`."""
+
+    @staticmethod
+    def of(values: Floats, weights: Floats) -> "Summary":
+        """From finite values, of which the first few mostly show that there are many."""
+        return Summary(
+            Moments.of((values, weights)), _if_few(values[: 8 * FEW]) and _if_few(values)
+        )
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if self.values is None or other.values is None:
+            return Summary(self.moments + other.moments, None)
+        return Summary(self.moments + other.moments, _if_few(np.array(self.values + other.values)))
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean."""
+        return self.moments.mean
+
+    @property
+    def low(self) -> float:
+        """The least value."""
+        return self.moments.low
+
+    @property
+    def high(self) -> float:
+        """The greatest value."""
+        return self.moments.high
+
+
+@dataclass(frozen=True)
+class Census:
+    """What to find out: a `Summary` of each number, and the weight at each level of each factor."""
+
+    numbers: Sequence[Expression] = ()
+    factors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(design: Design) -> "Census":
+        """All that tools ask of a model's variables and of the numbers made from them."""
+        variables = design.variables.items()
+        raw: list[Expression] = [
+            Raw(name, each.kind) for name, each in variables if not each.levels
+        ]
+        made = [e for e in design.new_inputs.expressions.values() if isinstance(e, Applied)]
+        numbers = [each for each in [*raw, *made] if each.kind not in FACTOR_KINDS]
+        return Census(numbers, {name: each.levels for name, each in variables if each.levels})
+
+    def __or__(self, other: "Census") -> "Census":
+        numbers = {key_of(each): each for each in (*self.numbers, *other.numbers)}
+        return Census(list(numbers.values()), {**self.factors, **other.factors})
+
+    def answers(self, table: Table, weights: Floats) -> Answers:
+        """For some rows: summaries under `key_of`, and levels' weights under ``(name,)``."""
+        found: Answers = {FRACTIONAL: int((weights != np.rint(weights)).any())}
+        for expression in self.numbers:
+            value = evaluate(expression, table)
+            for column, values in enumerate(arrays_of(value)):
+                kept = slice(None) if value.clean else np.isfinite(values)
+                found[key_of(expression, column)] = Summary.of(values[kept], weights[kept])
+        for name, levels in self.factors.items():
+            codes = recoded(table[name], levels).astype(np.intp) + 1
+            found[(name,)] = np.bincount(codes, weights, len(levels) + 1)[1:]
+        return found
+
+
+def merged(left: Answers, right: Answers) -> Answers:
+    """The answers for two sets of rows together."""
+    return left | {key: left[key] + each if key in left else each for key, each in right.items()}
+
+
+def key_of(expression: Expression, column: int = 0) -> Hashable:
+    """What tells one number from another, even a column that is named ``log(x)`` from the log."""
+    return expression.label, isinstance(expression, Raw), column
+
+
+def _if_few(values: Floats) -> tuple[float, ...] | None:
+    distinct = pd.unique(values + 0.0)
+    return tuple(sorted(distinct.tolist())) if len(distinct) <= FEW else None
+
 
 T = TypeVar("T")
 

@@ -1,23 +1,178 @@
-"""Wald tests and intervals for linear combinations of the coefficients."""
+"""Linear hypotheses about the coefficients: parse them, estimate them and test them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf, isnan, nan
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import qr
 
 from linkfit import display
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.display import Displayed, Grid, number
-from linkfit.errors import NotApplicableError, counted, listing
-from linkfit.fitting.fit import Fit
+from linkfit.errors import (
+    FormulaError,
+    NotApplicableError,
+    OptionError,
+    counted,
+    listing,
+    suggestion,
+)
+from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.inference.common.arguments import check_fits
-from linkfit.inference.estimates.coefficients import exponentiated
-from linkfit.inference.testing.hypotheses import Hypotheses
-from linkfit.inference.testing.posterior_contrasts import PosteriorContrasts
-from linkfit.inference.testing.verdicts import Verdict, Wald, check_testable
+from linkfit.inference.coefficients import exponentiated, table_attributes
+from linkfit.inference.posterior.draws import posterior_of
+from linkfit.inference.testing.wald import Verdict, Wald, check_testable
+
+_FORMS = "an equation such as 'a - b = 0', a dict of weights, a row of weights, or a list of those"
+
+
+class _Row(NamedTuple):
+    label: str | None
+    weights: Floats
+    value: float | None = None
+    """None unless an equation has stated it."""
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """The claims that ``weights @ coefficients == values``."""
+
+    labels: list[str]
+    weights: Floats
+    values: Floats
+
+    @staticmethod
+    def of(given: object, equals: object, names: Sequence[str]) -> "Hypotheses":
+        """Read hypotheses. ``equals`` has the values of those that are given as weights."""
+        rows = list(_rows(given, names))
+        if not rows:
+            raise OptionError(f"There is no hypothesis to test. Give {_FORMS}.")
+        values = _values(rows, equals)
+        labels = [
+            row.label or _written(row.weights, value, names)
+            for row, value in zip(rows, values, strict=True)
+        ]
+        for label, row, value in zip(labels, rows, values, strict=True):
+            if not np.isfinite([*row.weights, value]).all():
+                raise OptionError(f"The hypothesis {label!r} has a missing or infinite number.")
+            if not row.weights.any():
+                raise OptionError(f"The hypothesis {label!r} gives no coefficient any weight.")
+        return Hypotheses(labels, np.array([row.weights for row in rows]), values)
+
+    def independent(self) -> Integers | None:
+        """The places of hypotheses that imply the rest; None if they contradict each other."""
+        chosen = _spanning(self.weights)
+        consistent = len(_spanning(np.column_stack([self.weights, self.values]))) == len(chosen)
+        return chosen if consistent else None
+
+
+def _rows(given: Any, names: Sequence[str]) -> Iterator[_Row]:
+    if isinstance(given, str):
+        for label, row in read_equations(given, names):
+            yield _Row(label, row[:-1], row[-1])
+    elif isinstance(given, pd.DataFrame):
+        for key, weights in given.iterrows():
+            yield _Row(key if isinstance(key, str) else None, _by_name(weights, names))
+    elif isinstance(given, Mapping | pd.Series):
+        if len(given) and all(isinstance(weight, Real) for _, weight in given.items()):
+            yield _Row(None, _by_name(given, names))
+            return
+        for key, inner in given.items():
+            yield from (row._replace(label=str(key)) for row in _rows(inner, names))
+    elif not pd.api.types.is_list_like(given, allow_sets=False):
+        raise OptionError(f"A hypothesis must be {_FORMS}, not {given!r}.")
+    elif (items := list(given)) and all(isinstance(item, Real) for item in items):
+        if len(items) != len(names):
+            raise OptionError(
+                f"A row of weights needs one for each of the {counted(len(names), 'coefficient')}, "
+                f"in the order of coef, but it has {len(items)}. A dict can leave some out."
+            )
+        yield _Row(None, np.array(items, dtype=float))
+    else:
+        for item in items:
+            yield from _rows(item, names)
+
+
+def _by_name(given: Any, names: Sequence[str]) -> Floats:
+    weights = np.zeros(len(names))
+    for name, weight in given.items():
+        if name not in names:
+            raise no_such_coefficient(str(name), names)
+        if not isinstance(weight, Real):
+            raise OptionError(f"The weight of {name!r} must be a number, not {weight!r}.")
+        weights[names.index(name)] += float(weight)
+    return weights
+
+
+def _values(rows: Sequence[_Row], equals: object) -> Floats:
+    if equals is None:
+        return np.array([row.value or 0.0 for row in rows])
+    if any(row.value is not None for row in rows):
+        raise OptionError("equals is for weights. Write an equation's value in it, as in 'x = 1'.")
+    try:
+        return np.broadcast_to(np.asarray(equals, dtype=float), len(rows))
+    except (TypeError, ValueError):
+        wanted = f"a number, or a list of {counted(len(rows), 'number')}"
+        raise OptionError(f"equals must be {wanted}, not {equals!r}.") from None
+
+
+def _written(weights: Floats, value: float, names: Sequence[str]) -> str:
+    terms = (
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):g} * '}{name}"
+        for name, weight in zip(names, weights, strict=True)
+        if weight
+    )
+    left = re.sub(r"^\+ |(?<=^-) ", "", " ".join(terms))
+    return f"{left or 0} = {value:g}"
+
+
+def _spanning(rows: Floats) -> Integers:
+    """The places of some rows that span them all, whatever the units of rows and columns."""
+    used = rows[:, rows.any(axis=0)]
+    used = used / np.abs(used).max(axis=0)
+    upper, order = qr(used.T / np.linalg.norm(used, axis=1), mode="r", pivoting=True)
+    return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > 1e-13)])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PosteriorContrasts(Displayed):
+    """What `contrast` gives for a posterior."""
+
+    table: pd.DataFrame
+    """The columns of ``tidy``, and the ``probability`` that each left side exceeds its right."""
+
+    level: float
+    exponentiated: bool
+
+    @staticmethod
+    def of(
+        fit: Fit, claims: Hypotheses, level: float, *, exponentiate: bool
+    ) -> "PosteriorContrasts":
+        """The combinations draw by draw. A ratio is their mean and interval, exponentiated."""
+        draws, _ = posterior_of(fit)
+        quantity = Quantity.linear(claims.weights @ fit.coefficients.combinations)
+        found = draws.summarise(quantity, level)
+        above = (draws.of_quantity(quantity) > claims.values[:, None]).mean(axis=1)
+        columns = {**found._asdict(), "probability": above, **draws.convergence(quantity)._asdict()}
+        table = pd.DataFrame({"term": claims.labels, **columns})
+        table.attrs.update(table_attributes(fit, level), exponentiated=False)
+        return PosteriorContrasts(
+            exponentiated(table) if exponentiate else table, level, exponentiate
+        )
+
+    def blocks(self) -> Iterator[str | Grid]:
+        mean = "exp(Mean)" if self.exponentiated else "Mean"
+        rows = [
+            [term, number(estimate), number(sd), f"{number(low)} to {number(high)}", f"{above:.3f}"]
+            for term, estimate, sd, low, high, above, *_ in self.table.itertuples(index=False)
+        ]
+        yield Grid(["", mean, "SD", f"{100 * self.level:g}% HDI", "P(left > right)"], rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -165,3 +320,112 @@ def _cells(term: str, estimate: float, error: float, statistic: float, *rest: fl
     tested = [number(statistic), *(f"{each:,.1f}" for each in df), display.p_value(p)]
     interval = f"{number(low)} to {number(high)}"
     return [term, number(estimate, 5), number(error, 5), *tested, interval]
+
+
+DEEPEST = 50
+"""The most brackets that may be open at once."""
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_UNKNOWN = r"(?:[^\s+\-*/=<>()\[]|\[[^\]]*\]?|(?<=\w)\([^)]*\)?)+"
+
+
+def no_such_coefficient(name: str, names: Sequence[str]) -> FormulaError:
+    """The error for a name that is no coefficient's."""
+    levels = [known for known in names if known.partition("[")[0] == name.partition("[")[0]]
+    hint = "" if levels else suggestion(name, names)
+    hint = hint or f" It has {listing(map(repr, levels or names))}."
+    return FormulaError(f"The model has no coefficient {name!r}.{hint}")
+
+
+def read_equations(text: str, names: Sequence[str]) -> Iterator[tuple[str, Floats]]:
+    """Each equation as typed, with its weights on the coefficients and then its value.
+
+    An expression alone is equal to 0, and ``a = b = c`` is two equations.
+
+    >>> list(read_equations("2 * (x - g[a-b]) = x + 1", ["x", "g[a-b]"]))
+    [('2 * (x - g[a-b]) = x + 1', array([ 1., -2.,  1.]))]
+    """
+    sides = _Reader(text, names).sides()
+    if len(sides) == 1:
+        sides.append(("0", np.zeros(len(names) + 1)))
+    for (left, minuend), (right, subtrahend) in pairwise(sides):
+        weights, value = minuend[:-1] - subtrahend[:-1], subtrahend[-1] - minuend[-1]
+        yield f"{left} = {right}", np.append(weights, value)
+
+
+class _Reader:
+    """Recursive descent. A value is a weight for each coefficient, and then a constant.
+
+    Names hold signs, brackets and spaces, so they are found by trying the model's own, the
+    longest first.
+    """
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self.text, self.names, self.at = text, list(names), 0
+        spelled = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        self.name = rf"(?:{spelled})(?![\w.:~\[(])" if names else "(?!)"
+
+    def sides(self) -> list[tuple[str, Floats]]:
+        sides: list[tuple[str, Floats]] = []
+        while not sides or self._take("==?"):
+            start, value = self.at, self._sum(0)
+            sides.append((self.text[start : self.at].strip(), value))
+        if self._take("[<>!]"):
+            raise self._error("has an inequality, but tests are two-sided. Write it with =.")
+        if self.text[self.at :].strip():
+            raise self._unexpected("+, -, *, / or =")
+        return sides
+
+    def _sum(self, depth: int) -> Floats:
+        value = self._product(depth)
+        while sign := self._take("[-+]"):
+            value = value + self._product(depth) * (-1 if sign == "-" else 1)
+        return value
+
+    def _product(self, depth: int) -> Floats:
+        value = self._factor(depth)
+        while operator := self._take("[*/]"):
+            other = self._factor(depth)
+            if other[:-1].any() and (operator == "/" or value[:-1].any()):
+                raise self._error(
+                    "is not linear. Multiply and divide coefficients by numbers only."
+                )
+            if operator == "/":
+                value = value / other[-1]
+            else:
+                value = other * value[-1] if other[:-1].any() else value * other[-1]
+        return value
+
+    def _factor(self, depth: int) -> Floats:
+        if depth > DEEPEST:
+            raise self._error(f"has more than {DEEPEST} brackets open at once.")
+        sign = -1.0 if self._take(r"[-+]") == "-" else 1.0
+        value = np.zeros(len(self.names) + 1)
+        if name := self._take(self.name):
+            value[self.names.index(name)] = sign
+        elif number := self._take(_NUMBER):
+            name = self._take(self.name)  # car's way to write a product: 2 x
+            value[self.names.index(name) if name else -1] = sign * float(number)
+        elif self._take(r"\("):
+            value = sign * self._sum(depth + 1)
+            if not self._take(r"\)"):
+                raise self._unexpected("a closing bracket")
+        elif unknown := self._take(_UNKNOWN):
+            raise no_such_coefficient(unknown, self.names)
+        else:
+            raise self._unexpected("a coefficient or a number")
+        return value
+
+    def _take(self, pattern: str) -> str:
+        found = re.compile(rf"\s*({pattern})").match(self.text, self.at)
+        if not found:
+            return ""
+        self.at = found.end()
+        return found[1]
+
+    def _unexpected(self, wanted: str) -> FormulaError:
+        rest = self.text[self.at :].strip()
+        return self._error(f"needs {wanted} {f'before {rest!r}' if rest else 'at its end'}.")
+
+    def _error(self, problem: str) -> FormulaError:
+        return FormulaError(f"The hypothesis {self.text!r} {problem}")

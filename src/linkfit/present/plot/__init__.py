@@ -4,8 +4,8 @@ Each returns its figure. With ``ax=`` it draws on your own axes or figure, and n
 pyplot. ``labels=`` maps names to what readers see, and ``points=False`` leaves off the data.
 """
 
-from linkfit.present.plot.boundaries import decision_boundary
-from linkfit.present.plot.checking import (
+from linkfit.present.plot.classification import calibration, pairs, roc, strip
+from linkfit.present.plot.diagnostics import (
     binned_residuals,
     diagnostics,
     influence,
@@ -13,15 +13,11 @@ from linkfit.present.plot.checking import (
     residuals,
     rootogram,
 )
-from linkfit.present.plot.classification import calibration, roc
-from linkfit.present.plot.distributions import distribution
-from linkfit.present.plot.draws import posterior, trace
-from linkfit.present.plot.estimates import coefficients, marginal_effects
-from linkfit.present.plot.groups import pairs, strip
+from linkfit.present.plot.distributions import distribution, family, link
+from linkfit.present.plot.effects import decision_boundary, effect, effects
+from linkfit.present.plot.forest import coefficients, marginal_effects
 from linkfit.present.plot.paths import alpha_search, path
-from linkfit.present.plot.predictions import effect, effects
-from linkfit.present.plot.replicates import posterior_predictive
-from linkfit.present.plot.teaching import family, link
+from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
 
 __all__ = [
     "alpha_search",

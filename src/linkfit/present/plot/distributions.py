@@ -1,18 +1,24 @@
-"""The plot of a distribution check."""
+"""Plots of distribution checks, and of families and links themselves."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import OptionError
-from linkfit.inference.descriptive.distribution import DistributionCheck, check_distribution
-from linkfit.present.labels import checked_labels
-from linkfit.present.numbers import MINUS
-from linkfit.present.plot import marks, style
-from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target, legend
+from linkfit.errors import NotApplicableError, OptionError
+from linkfit.families import Family, Link, as_family
+from linkfit.families.laws import Law
+from linkfit.families.links import as_link
+from linkfit.formatting import MINUS
+from linkfit.inference.describe.distribution import DistributionCheck, check_distribution
+from linkfit.present.labels import capitalised, checked_labels
+from linkfit.present.plot import figure, style
+from linkfit.present.plot import style as marks
+from linkfit.present.plot.figure import Drawn, Key, Sheet, Target, legend
 
 
 def distribution(
@@ -86,3 +92,184 @@ def _deviates(axes: Axes, check: DistributionCheck, x: Floats, step: float) -> N
     marks.bars(axes, x, check.deviates, 0.6 * step, color=colours, alpha=0.85, gid="deviates")
     axes.axhline(0, color=style.MUTED, linewidth=0.9)
     axes.use_sticky_edges = False
+
+
+def link(*links: str | Link, ax: Target = None) -> Drawn:
+    """One or more link functions, and their inverses.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> [panel.get_title("left") for panel in lf.plot.link("logit", "probit").axes]
+    ['Link', 'Inverse link']
+    """
+    chosen = [as_link(each) for each in links or ["logit"]]
+    sheet = Sheet.open(ax, 2, size=(3.1, 2.8))
+    (forward, inverse), colours = sheet.axes, style.colours(len(chosen))
+    for place, each in enumerate(chosen):
+        eta, means = link_curve(each)
+        marks.line(forward, means, eta, colours[place], place)
+        marks.line(inverse, eta, means, colours[place], place)
+    for bound in {end for each in chosen for end in each.means if np.isfinite(end)}:
+        marks.guide(forward, x=bound)
+        marks.guide(inverse, y=bound)
+    mean = "Probability" if all(tuple(each.means) == (0, 1) for each in chosen) else "Mean"
+    title = f"{chosen[0].name.replace('_', ' ')} link" if len(chosen) == 1 else "link"
+    style.name(forward, mean, "Linear predictor", capitalised(title))
+    style.name(
+        inverse, "Linear predictor", mean, f"Inverse {title}" if len(chosen) > 1 else "Its inverse"
+    )
+    return sheet.close(key=Key.of([each.name for each in chosen], colours, lines=True))
+
+
+def family(
+    family: str | Family,
+    means: float | Sequence[float] | None = None,
+    *,
+    dispersion: float | None = None,
+    trials: int | None = None,
+    theta: float | None = None,
+    zero: float | None = None,
+    ax: Target = None,
+) -> Drawn:
+    """A family's distribution at several means.
+
+    Parameters
+    ----------
+    means
+        For the binomial, probabilities; for a family with a zero part, the count part's means.
+    dispersion, trials, theta, zero
+        Whichever the family has: the dispersion (0.25; 1 for Gaussian and Tweedie), the number of
+        trials (10), the negative binomial's shape (2), and the zero part's probability (0.3).
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> lf.plot.family("poisson", [1, 4, 10]).axes[0].get_title("left")
+    'Poisson'
+    """
+    chosen = as_family(family)
+    given = {"dispersion": dispersion, "trials": trials, "theta": theta, "zero": zero}
+    shapes, settings = family_shapes(
+        chosen, means, {k: v for k, v in given.items() if v is not None}
+    )
+    sheet = Sheet.open(ax)
+    axes, colours = sheet.axes[0], style.colours(len(shapes))
+    continuous = chosen.support == "amounts"
+    for place, (x, height, atoms, chances) in enumerate(shapes.values()):
+        colour, size = colours[place], 6 if len(atoms) < 50 else 3
+        if continuous:
+            marks.band(axes, x, 0, height, colour, alpha=0.12)
+            marks.line(axes, x, height, colour, place)
+        else:
+            marks.band(axes, atoms, 0, chances, colour, alpha=0.08)
+            marks.line(axes, atoms, chances, colour, linewidth=0.8, gid="join")
+            style.whole_numbers(axes.xaxis)
+        marks.estimates(axes, atoms, chances, colour, place, ms=size, clip_on=False, gid="atoms")
+    axes.set_ylim(bottom=0)
+    response, mean = ("Successes", "Probability") if "trials" in settings else ("Response", "Mean")
+    style.name(axes, response, "Density" if continuous else "Probability")
+    words = [capitalised(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
+    style.title(axes, ", ".join(words), 60)
+    mean = "Count mean" if "zero" in settings else mean
+    key = Key.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
+    legend(axes, key, loc="best")
+    return sheet.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))
+
+
+_CELLS, _MOST_MEANS = 300, 7
+
+
+class Shape(NamedTuple):
+    """A distribution: a density over some values, and probabilities at others."""
+
+    x: Floats
+    density: Floats
+    atoms: Floats
+    chances: Floats
+
+
+@np.errstate(all="ignore")
+def link_curve(link: Link) -> tuple[Floats, Floats]:
+    """Linear predictors and their means, over the stretch where a link shows its shape."""
+    if tuple(link.means) == (0, 1):
+        eta = np.linspace(-5, 5, _CELLS)
+    else:
+        least = next(m for m in (-3, 0, 0.05, 0.5) if m == 0.5 or _is_mild(link, m))
+        start, stop = link.link(np.array([least, 5.0]))
+        eta = np.linspace(start, stop, _CELLS)
+    return eta, link.inverse(eta)
+
+
+@np.errstate(all="ignore")
+def family_shapes(
+    family: Family, means: object, given: Mapping[str, float]
+) -> tuple[dict[float, Shape], dict[str, float]]:
+    """The distribution at each mean, and the family's other settings."""
+    if family.support == "classes" or family.needs_prior:
+        raise NotApplicableError(
+            f"The {family.name} family is not a distribution about one mean. Plot 'binomial', or "
+            "a fit's probabilities with lf.plot.effect."
+        )
+    settings = _settings(family, given)
+    trials = settings.get("trials", 1)
+    others = [
+        special.logit(settings["zero"]) if p.part else p.link.link(np.array(settings[p.name]))
+        for p in family.predictors[1:]
+    ]
+    laws = {}
+    for mean in _means(family, means):
+        eta = np.array([family.link.link(np.array(mean)), *others])[:, None]
+        laws[mean] = family.law(eta, settings.get("dispersion", 1.0), trials)
+    low = min(law.quantile(0.001)[0] for law in laws.values())
+    high = max(law.quantile(0.995)[0] for law in laws.values())
+    if family.support == "amounts":
+        low = 0.0 if getattr(family, "means", (0,))[0] == 0 else low
+        return {mean: _continuous(law, low, high) for mean, law in laws.items()}, settings
+    low, high = (0, trials) if family.support == "trials" else (low, high)
+    counts, none = np.arange(low, high + 1, (high - low) // _CELLS + 1), np.empty(0)
+    return {
+        m: Shape(none, none, counts, law.exactly(counts / trials)) for m, law in laws.items()
+    }, settings
+
+
+def _is_mild(link: Link, mean: float) -> bool:
+    """Whether the link stays moderate from this mean up."""
+    means = np.append(np.linspace(mean, 5, 50), max(mean, 0))
+    return mean >= link.means[0] and bool((np.abs(link.link(means)) <= 6).all())
+
+
+def _settings(family: Family, given: Mapping[str, float]) -> dict[str, float]:
+    usual: dict[str, float] = {p.name: 0.3 if p.part else 2 for p in family.predictors[1:]}
+    if family.estimates_dispersion:
+        usual["dispersion"] = 1 if family.name in ("gaussian", "tweedie") else 0.25
+    if family.support == "trials":
+        usual["trials"] = 10
+    for name, value in given.items():
+        if name not in usual:
+            raise OptionError(f"The {family.name} family has no {name}. Leave it out.")
+        most = 1 if name == "zero" else np.inf
+        if not isinstance(value, Real) or not 0 < value < most or (name == "trials" and value % 1):
+            needs = {"zero": "between 0 and 1", "trials": "a whole number, 1 or more"}
+            raise OptionError(f"{name} must be {needs.get(name, 'above 0')}, but it is {value!r}.")
+    return usual | dict(given)
+
+
+def _means(family: Family, means: object) -> list[float]:
+    if means is None:
+        return [0.1, 0.5, 0.8] if family.support == "trials" else [1.0, 4.0, 10.0]
+    values, (low, high) = np.atleast_1d(np.asarray(means)), getattr(family, "means", (0, np.inf))
+    usable = values.dtype.kind in "fi" and values.ndim == 1 and 0 < len(values) <= _MOST_MEANS
+    if not usable or not ((low < values) & (values < high)).all():
+        raise OptionError(
+            f"means must be 1 to {_MOST_MEANS} numbers between {low:g} and {high:g}, not {means!r}."
+        )
+    return values.astype(float).tolist()
+
+
+def _continuous(law: Law, low: float, high: float) -> Shape:
+    """A density, and any probability of exactly 0, as a Tweedie distribution has."""
+    edges = np.linspace(low, high, _CELLS + 1)
+    heights = np.diff([law.at_most(edge)[0] for edge in edges]) / np.diff(edges)
+    zero = law.exactly(0.0)
+    return Shape((edges[1:] + edges[:-1]) / 2, heights, np.zeros(1)[zero > 0], zero[zero > 0])

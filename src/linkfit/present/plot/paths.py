@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from linkfit.errors import NotApplicableError, counted
-from linkfit.fitting.fit import Fit
-from linkfit.inference.common.arguments import check_fits
-from linkfit.inference.estimates.paths import AlphaSearch, CoefficientPath, Tunable
+from linkfit.fitting.fit import Fit, check_fits
+from linkfit.inference.paths import AlphaSearch, CoefficientPath, Tunable
 from linkfit.present.labels import Labels, capitalised
-from linkfit.present.plot import marks, style
-from linkfit.present.plot.sheet import Drawn, Key, Sheet, Target
+from linkfit.present.plot import style
+from linkfit.present.plot import style as marks
+from linkfit.present.plot.figure import Drawn, Key, Sheet, Target
 
 MOST_NAMED = 7
 

@@ -1,5 +1,1 @@
 """A fit as one self-contained web page."""
-
-from linkfit.present.report.assembly import report
-
-__all__ = ["report"]

@@ -11,14 +11,14 @@ import pandas as pd
 
 from linkfit import datasets, families, priors
 from linkfit.data.columns import Column, Factor
-from linkfit.data.table import open_data
-from linkfit.datasets.catalog import TABLES
+from linkfit.datasets import TABLES
 from linkfit.errors import counted
 from linkfit.families.links import as_link
+from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.penalised import ElasticNet
-from linkfit.inference.covariance import SurveyDesign
-from linkfit.inference.rowwise.rows import row_count
+from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.prediction.rows import row_count
+from linkfit.io.sources import open_data
 
 _WIDTH = 80
 _ARRAYS = "weights", "frequency", "event", "cluster"

@@ -1,31 +1,122 @@
-"""What each section of a report says. A piece that has no meaning for the fit is left out."""
+"""`report`, and what each of its sections says. A piece with no meaning for the fit is left out."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import isnan
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from linkfit.errors import ConvergenceError, DataError, LimitError, NotApplicableError, counted
+import linkfit
+from linkfit import formatting
+from linkfit.errors import (
+    ConvergenceError,
+    DataError,
+    LimitError,
+    NotApplicableError,
+    OptionError,
+    check_choice,
+    counted,
+    listing,
+)
+from linkfit.files import write_whole
 from linkfit.fitting.fit import Fit
-from linkfit.inference.diagnostics import check
+from linkfit.inference.diagnostics.check import check
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
-from linkfit.inference.posterior.cross_validation import Loo
-from linkfit.inference.posterior.parameters import parameters_table
-from linkfit.inference.predictive import calibration, classify, roc
-from linkfit.inference.testing import anova
-from linkfit.present import numbers
-from linkfit.present.interpret.interpretation import Interpretation
-from linkfit.present.interpret.voice import Voice
+from linkfit.inference.metrics.classify import classify
+from linkfit.inference.metrics.roc import calibration, roc
+from linkfit.inference.posterior.draws import parameters_table, priors_table
+from linkfit.inference.posterior.loo import Loo
+from linkfit.inference.testing.anova import anova
+from linkfit.present.interpret.interpret import Interpretation, interpret
+from linkfit.present.interpret.wording import Voice
 from linkfit.present.labels import CROSS
-from linkfit.present.report import markup
-from linkfit.present.report.pictures import HALF, picture
-from linkfit.present.report.subject import subject
-from linkfit.present.tables import table
+from linkfit.present.report import html
+from linkfit.present.report.html import HALF, picture
+from linkfit.present.report.reproduction import reproduction
 from linkfit.present.tables.estimates import Reported
+from linkfit.present.tables.table import table
+
+
+def report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    variables: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    level: float = 0.95,
+    points: bool = True,
+    data_code: str | None = None,
+) -> Path:
+    """Write one web page that says what was fitted, what is wrong with it, and what it shows.
+
+    The page opens offline, runs no script, and holds no table of raw rows.
+
+    Parameters
+    ----------
+    path
+        Where to write it, whole or not at all. The name must end in ``.html``.
+    title
+        In place of the kind of model and its response.
+    variables
+        The columns to write about and plot; by default, the model's first few.
+    labels
+        Words for columns and levels, as in `table`.
+    level
+        Of the intervals.
+    points
+        False leaves every single row off the plots, for data that must not be shown.
+    data_code
+        Python that makes the table, for the page's script: ``"data = lf.read('births.csv')"``.
+        Without it, the script loads a bundled table, or else asks its reader for ``data``.
+
+    Returns
+    -------
+    pathlib.Path
+        The file.
+
+    Examples
+    --------
+    >>> import linkfit as lf, pathlib, tempfile
+    >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     lf.report(m, pathlib.Path(folder, "low.html")).name
+    'low.html'
+    """
+    check_name(path)
+    check_choice("points", points, [True, False])
+    words = interpret(fit, variables, labels=labels, level=level)
+    sections = Sections(Reported.of(fit, labels, level), words, variables, points)
+    call = getattr(fit, "refit", None)
+    contents = {
+        "Model and data": sections.subject(),
+        "Problems": sections.problems(),
+        "Estimates": sections.estimates(),
+        "In words": sections.sentences(),
+        "Effect plots": sections.effects(),
+        "Fit": sections.goodness(),
+        "Diagnostics": sections.diagnostics(),
+        "Code": [html.code(reproduction(fit, call, data_code, level))] if call else [],
+    }
+    footer = f"Made with linkfit {linkfit.__version__}."
+    return write_whole(path, html.page(f"{title or words.title}", contents, footer))
+
+
+def check_name(path: object) -> None:
+    """Refuse a name that is not a web page's, as a data file's would not be."""
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"A report needs the name of a file, not {type(path).__name__}.")
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise OptionError(
+            f"A report cannot be saved as {Path(path).name!r}. End the name with .html; for a PDF, "
+            "print that from a browser."
+        )
+
 
 MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
 MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
@@ -55,18 +146,18 @@ class Sections:
 
     def subject(self) -> Iterator[str]:
         """What was fitted to which rows."""
-        yield markup.facts(subject(self.reported))
+        yield html.facts(subject(self.reported))
 
     def problems(self) -> Iterator[str]:
         """The fit's warnings, and what the checks found."""
         found = [("Warning", text) for text in self.words.warnings] + self._findings("problem")
         if found:
-            yield markup.facts(found, "problems")
+            yield html.facts(found, "problems")
         elif passed := len(self._findings("ok")):
             checks = counted(passed, "check")
-            yield markup.paragraph(f"None found: no warnings, and {checks} passed.")
+            yield html.paragraph(f"None found: no warnings, and {checks} passed.")
         else:
-            yield markup.paragraph("No warnings. None of the usual checks applies to this fit.")
+            yield html.paragraph("No warnings. None of the usual checks applies to this fit.")
 
     def estimates(self) -> Iterator[str]:
         """The coefficients; and tests of whole terms, if some have several."""
@@ -76,9 +167,9 @@ class Sections:
         terms = [term for part in fit.design.parts.values() for term in part.terms]
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
         forest = self._forest() if fit.method != "lda" else ""
-        yield markup.gallery([main, forest], "beside")
+        yield html.gallery([main, forest], "beside")
         if fit.is_penalised:
-            yield markup.gallery(self._shrinkage())
+            yield html.gallery(self._shrinkage())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
             large &= not self.reported.replaces_wald
@@ -91,10 +182,10 @@ class Sections:
 
     def sentences(self) -> Iterator[str]:
         """The interpretation."""
-        yield from map(markup.paragraph, self.words.paragraphs)
-        yield markup.paragraph(" ".join(self.words.notes), "aside")
-        yield markup.subheading("Fitted equation") + markup.lines(self.words.equation)
-        yield markup.subheading("Worked prediction") + markup.lines(self.words.prediction)
+        yield from map(html.paragraph, self.words.paragraphs)
+        yield html.paragraph(" ".join(self.words.notes), "aside")
+        yield html.subheading("Fitted equation") + html.lines(self.words.equation)
+        yield html.subheading("Worked prediction") + html.lines(self.words.prediction)
 
     def effects(self) -> Iterator[str]:
         """The prediction along each variable, split by any that it interacts with."""
@@ -107,33 +198,33 @@ class Sections:
             # Each plot has to find where to hold every other variable.
             del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
         pictures = list(filter(None, map(self._effect, names)))
-        yield markup.gallery(pictures)
+        yield html.gallery(pictures)
         if rest := len(wanted) - len(pictures):
             left_out = f"Not plotted: {counted(rest, 'variable')}. lf.plot.effect draws any one."
-            yield markup.paragraph(left_out, "aside")
+            yield html.paragraph(left_out, "aside")
 
     def goodness(self) -> Iterator[str]:
         """How well the model predicts its own rows."""
-        yield markup.facts(self._measures(), "measures")
+        yield html.facts(self._measures(), "measures")
         fit, level = self._fit, self.reported.level
         if 0 < len(self._classes) <= MOST_CLASSES:
             pictures = [self._picture("roc", "ROC curve")]
             if not self._is_saturated:
                 pictures.append(self._picture("calibration", "Calibration", level=level))
-            yield markup.gallery(pictures)
+            yield html.gallery(pictures)
             with _if_it_applies():
                 yield table(classify(fit), labels=self.reported.labels.given).html()
         caution = "The fit is judged on the rows that it was fitted to; new rows may fare worse."
-        yield markup.paragraph(caution, "aside")
+        yield html.paragraph(caution, "aside")
 
     def diagnostics(self) -> Iterator[str]:
         """The checks that found nothing, and the plots that may."""
         for status, heading in ("ok", "Checks passed"), ("skipped", "Not checked"):
             if found := self._findings(status):
-                yield markup.subheading(heading) + markup.facts(found)
-        yield markup.gallery(self._panels())
+                yield html.subheading(heading) + html.facts(found)
+        yield html.gallery(self._panels())
         if whereabouts := self._fit.model.data.whereabouts:
-            yield markup.paragraph(
+            yield html.paragraph(
                 f"The rows {whereabouts}, so the plots of single rows are left out: residuals, "
                 "Q-Q and influence. For those, fit the model to a sample in memory.",
                 "aside",
@@ -231,7 +322,7 @@ class Sections:
         )
 
     def _panels(self) -> Iterator[str]:
-        from linkfit.present.plot.checking import usual_panels
+        from linkfit.present.plot.diagnostics import usual_panels
 
         panels = usual_panels(self._fit)
         # Replicates of single classes have the observed shares by construction.
@@ -254,24 +345,91 @@ class Sections:
                     "Null deviance": statistics.null.deviance,
                 }
         if fit.method != "lda":
-            yield from ((name, numbers.fixed(v, 1)) for name, v in figures.items() if not isnan(v))
+            yield from (
+                (name, formatting.fixed(v, 1)) for name, v in figures.items() if not isnan(v)
+            )
         if fit.is_posterior:
             with _if_it_applies():
                 loo = Loo.of(fit)
                 yield (
                     "PSIS-LOO elpd (SE)",
-                    f"{numbers.fixed(loo.elpd_loo, 1)} ({loo.std_error:.1f})",
+                    f"{formatting.fixed(loo.elpd_loo, 1)} ({loo.std_error:.1f})",
                 )
         elif fit.method != "lda":
-            yield "Residual df", numbers.count(statistics.df_resid)
+            yield "Residual df", formatting.count(statistics.df_resid)
             if fit.is_linear:
-                yield "Residual SD", numbers.estimate(statistics.dispersion**0.5)
+                yield "Residual SD", formatting.estimate(statistics.dispersion**0.5)
             elif fit.family.estimates_dispersion:
-                yield "Dispersion", numbers.estimate(statistics.dispersion)
+                yield "Dispersion", formatting.estimate(statistics.dispersion)
         if len(self._classes) == 2:
             with _if_it_applies():
-                yield "Area under ROC", numbers.fixed(roc(fit).auc, 3)
+                yield "Area under ROC", formatting.fixed(roc(fit).auc, 3)
 
 
 def _if_it_applies() -> AbstractContextManager[None]:
     return suppress(ConvergenceError, DataError, LimitError, NotApplicableError)
+
+
+_METHODS = {
+    "ml": "Maximum likelihood",
+    "firth": "Firth's penalised likelihood",
+    "map": "Posterior mode, under a weak prior",
+    "reml": "Penalised likelihood, with smoothness chosen by REML",
+    "penalised": "Likelihood with an elastic-net penalty",
+    "lda": "Normal classes that share a covariance matrix",
+    "nuts": "Draws from the posterior, by NUTS",
+    "laplace": "Draws from the Laplace approximation to the posterior",
+    "prior": "Draws from the prior alone, which has not seen the response",
+}
+_ROLES = {"weights": "Prior weights", "frequency": "Frequencies", "event": "Censored where 0"}
+
+
+def subject(reported: Reported) -> Iterator[tuple[str, str]]:
+    """Each fact about the model and its rows, under a name."""
+    fit, design, family = reported.fit, reported.fit.design, reported.fit.family
+    yield "Formula", design.formula
+    if "zero" in design.parts:
+        yield "Zero part", design.parts["zero"].formula
+    if fit.method != "lda":
+        yield "Family", f"{family.name}, with the {family.link.name} link"
+    if said := family.subject(design.response):
+        yield "Response", said
+    yield "Method", _method(reported)
+    yield from _rows(reported)
+    survey = fit.statistics.design_df is not None  # its weights are named with its design
+    for role, key in design.inputs.extras.items():
+        if not (survey and role == "weights"):
+            yield _ROLES.get(role, role), "Given as an array" if key == f"({role})" else key
+    if fit.errors:
+        yield "Standard errors", str(fit.errors)
+    if fit.is_posterior:
+        beliefs = priors_table(fit).itertuples(index=False)
+        priors = [
+            f"{term} ~ {prior}" + " (centred)" * centred for term, prior, _, centred in beliefs
+        ]
+        yield "Priors", listing(priors, most=12)
+
+
+def _method(reported: Reported) -> str:
+    fit = reported.fit
+    if sampling := fit.sampling:
+        chains = f"{counted(sampling.chains, 'chain')}, " * (fit.method == "nuts")
+        return f"{_METHODS[fit.method]} ({chains}seed {sampling.seed})"
+    if fit.method == "ml" and fit.is_linear:
+        return "Least squares"
+    if fit.method == "ml" and not fit.family.has_likelihood:
+        return "Quasi-likelihood"
+    return _METHODS.get(fit.method, fit.method)
+
+
+def _rows(reported: Reported) -> Iterator[tuple[str, str]]:
+    design, nobs = reported.fit.design, reported.fit.statistics.nobs
+    used, dropped = design.rows_used, design.rows_total - design.rows_used
+    rows = f"{used:,} of {design.rows_total:,}" if dropped else f"All {used:,}"
+    yield "Rows used", rows + f", which count as {counted(nobs, 'observation')}" * (nobs != used)
+    if dropped:
+        name = reported.labels.variable
+        causes = listing(
+            f"{count:,} in {name(key)}" for key, count in design.missing.items() if count
+        )
+        yield "Rows dropped", f"{dropped:,}, for missing values: {causes}"

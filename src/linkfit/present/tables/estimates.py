@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from linkfit import formatting
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
 from linkfit.families.base import Predictor
-from linkfit.fitting.coefficients import Coefficient
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.smoothing.roughness import Curve, curves_of
-from linkfit.inference.estimates.coefficients import exponentiated
-from linkfit.inference.estimates.likelihood_ratios import LIKELIHOOD_RATIO, consistent_tidy
-from linkfit.inference.estimates.smooths import smooths
-from linkfit.inference.predictive.r_squared import default_kind, r2
-from linkfit.present import numbers
+from linkfit.fitting.penalties import Curve, curves_of
+from linkfit.fitting.statistics import Coefficient
+from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy, exponentiated
+from linkfit.inference.metrics.r2 import default_kind, r2
+from linkfit.inference.smooths import smooths
 from linkfit.present.labels import CROSS, Labels, capitalised, ratio_name
 from linkfit.present.tables.layout import Cell, figure
 
@@ -129,12 +128,12 @@ class Reported:
     def measures(self) -> dict[str, Cell]:
         """The rows under the coefficients."""
         fit = self.fit
-        found = {"Observations": figure(fit.statistics.nobs, numbers.count)}
+        found = {"Observations": figure(fit.statistics.nobs, formatting.count)}
         grouped = fit.family.support == "trials" and fit.statistics.design_df is None
         if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
-            found["Trials"] = figure(trials, numbers.count)
+            found["Trials"] = figure(trials, formatting.count)
         for name, (value, _) in fit.constants.items():
-            found[capitalised(name)] = figure(value, numbers.estimate)
+            found[capitalised(name)] = figure(value, formatting.estimate)
         with suppress(ConvergenceError, DataError, NotApplicableError):  # there may be none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
@@ -197,4 +196,4 @@ class Reported:
 
 def _decimals(places: int) -> Callable[[float], str]:
     # What is left of an exact 0 by rounding is not worth a power of ten.
-    return lambda value: numbers.fixed(round(value, places), places)
+    return lambda value: formatting.fixed(round(value, places), places)

@@ -7,13 +7,15 @@ from itertools import groupby
 from math import isnan, nan
 from typing import Literal, NamedTuple
 
+from linkfit import formatting
 from linkfit.display import text_width
-from linkfit.present import numbers
 
 _GUTTER, _WIDEST = 3, 40
 """In digits. Longer text is wrapped."""
 
-_IN_DIGITS = dict.fromkeys(".,() ", 0.5) | dict.fromkeys(f"<>{numbers.MINUS}", 1.13) | {"%": 1.67}
+_IN_DIGITS = (
+    dict.fromkeys(".,() ", 0.5) | dict.fromkeys(f"<>{formatting.MINUS}", 1.13) | {"%": 1.67}
+)
 
 Role = Literal["entry", "level", "group", "measure"]
 
@@ -124,7 +126,7 @@ def with_interval(
     value: float, low: float = nan, high: float = nan, *, ratio: bool, digits: int
 ) -> tuple[Cell, Cell]:
     """The cells of an estimate and of its interval."""
-    written = numbers.with_interval(value, low, high, ratio=ratio, digits=digits)
+    written = formatting.with_interval(value, low, high, ratio=ratio, digits=digits)
     ends = Cell(written.low, float(low)), Cell(written.high, float(high))
     interval = Cell() if isnan(low) and isnan(high) else Cell(written.interval, parts=ends)
     return Cell(written.estimate, float(value)), interval
@@ -145,7 +147,7 @@ def _margins(cells: Sequence[Cell], width: Callable[[str], float]) -> Iterator[t
 def _sides(text: str) -> tuple[str, str] | None:
     """A number's text, cut where it lines up with others: between two numbers, or at the point."""
     # A power of ten would push all the others off centre.
-    if not any(map(str.isdigit, text)) or (numbers.TIMES in text and " to " not in text):
+    if not any(map(str.isdigit, text)) or (formatting.TIMES in text and " to " not in text):
         return None
     cut = next((text.index(mark) for mark in (" to ", " (", ".", "%") if mark in text), len(text))
     return text[:cut], text[cut:]

@@ -1,32 +1,43 @@
-"""The table that users hold: it prints, shows in a notebook, and saves."""
+"""`table`, and the table that it returns: it prints, shows in a notebook, and saves."""
 
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from linkfit.display import Markup, Text, encoding_of
-from linkfit.errors import OptionError, listing
+from linkfit.errors import OptionError, check_choice, counted, listing
 from linkfit.files import write_whole
+from linkfit.fitting.fit import Fit
+from linkfit.inference.describe.crosstab import Crosstab
+from linkfit.inference.describe.describe import Description
+from linkfit.inference.metrics.classify import Classification
+from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
+from linkfit.present.labels import checked_labels
+from linkfit.present.tables import frames, latex, models, spreadsheets, text_formats
+from linkfit.present.tables import frames as counts
+from linkfit.present.tables.estimates import Reported
 from linkfit.present.tables.layout import Layout
-from linkfit.present.tables.writers import latex, markdown, sheets, text, web
 
 
 def _word(table: Layout) -> bytes:
-    from linkfit.present.tables.writers import word
+    from linkfit.present.tables import word
 
     return word.write_word(table)
 
 
 _WRITERS: dict[str, Callable[[Layout], str | bytes]] = {
-    ".html": web.write_html_page,
+    ".html": text_formats.write_html_page,
     ".tex": latex.write_latex,
-    ".md": markdown.write_markdown,
+    ".md": text_formats.write_markdown,
     ".docx": _word,
-    ".csv": sheets.write_csv,
-    ".xlsx": sheets.write_excel,
-    ".txt": lambda table: text.write_text(table) + "\n",
+    ".csv": spreadsheets.write_csv,
+    ".xlsx": spreadsheets.write_excel,
+    ".txt": lambda table: text_formats.write_text(table) + "\n",
 }
 FORMATS = tuple(_WRITERS)
 
@@ -38,14 +49,14 @@ class Table:
     layout: Layout
 
     def __repr__(self) -> str:
-        return text.write_text(self.layout, encoding_of(sys.stdout))
+        return text_formats.write_text(self.layout, encoding_of(sys.stdout))
 
     def _repr_html_(self) -> str:
-        return web.write_html(self.layout)
+        return text_formats.write_html(self.layout)
 
     def html(self) -> str:
         """The table as a piece of HTML, with its own style, to go in any page."""
-        return Markup(web.write_html(self.layout))
+        return Markup(text_formats.write_html(self.layout))
 
     def latex(self) -> str:
         """The table as LaTeX. Its first line names the packages that it needs."""
@@ -53,7 +64,7 @@ class Table:
 
     def markdown(self) -> str:
         """The table as Markdown."""
-        return Markup(markdown.write_markdown(self.layout))
+        return Markup(text_formats.write_markdown(self.layout))
 
     def render(self, suffix: str) -> bytes:
         """What `save` writes to a file whose name ends so, such as ``".docx"``."""
@@ -77,3 +88,126 @@ def format_of(path: str | os.PathLike[str]) -> str:
             f"{listing(FORMATS, conjunction='or')}."
         )
     return suffix
+
+
+def table(
+    *results: object,
+    names: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    title: str | None = None,
+    notes: str | Sequence[str] = (),
+    exponentiate: bool | None = None,
+    level: float | None = None,
+    columns: Sequence[str] | None = None,
+    digits: int = 2,
+) -> Table:
+    """A table for a paper, which prints, shows in a notebook, and has ``save(path)``.
+
+    Parameters
+    ----------
+    *results
+        Fits, to go side by side. Or one result of `describe`, `crosstab`, `classify` or
+        `contrast`, or one DataFrame, such as `anova`, `compare` and `marginal_effects` give.
+    names
+        A heading for each fit.
+    labels
+        Words for columns, terms, coefficients, and levels as in ``"sex[male]"``. They come
+        before the variable labels of an SPSS or Stata file.
+    title
+        In place of the table's own; ``""`` for none.
+    notes
+        Further footnotes.
+    exponentiate
+        Whether fits show ratios. By default each does if its coefficients are their logarithms.
+    level
+        Of fits' intervals; 0.95 by default.
+    columns
+        What to show for each fit beside its estimates: any of ``"std_error"``, ``"interval"``
+        and ``"p_value"``. The default is the last two.
+    digits
+        The decimals of estimates. More are shown where fewer would hide a number or an interval.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + factor(race)", lf.datasets.load("birthwt"), family="binomial")
+    >>> print(lf.table(m, labels={"lwt": "Weight", "race": "Race"}, columns=["interval"]))
+    Logistic regression of low
+    ...
+    Predictor      Odds ratio       95% CI
+    ...
+    Weight            0.985     0.972 to 0.997
+    Race
+      1               Ref.
+      2               2.95       1.13 to 7.76
+    ...
+    """
+    if len(results) == 1 and isinstance(results[0], list | tuple):
+        results = tuple(results[0])
+    check_choice("digits", digits, range(9))
+    given = checked_labels(labels)
+    fits = [each for each in results if isinstance(each, Fit)]
+    if fits and len(fits) == len(results):
+        check_choice("exponentiate", exponentiate, [True, False, None])
+        level = 0.95 if level is None else level
+        shown, headings = _shown(columns), _headings(names, len(fits))
+        reported = [Reported.of(fit, given, level, exponentiate) for fit in fits]
+        layout = models.side_by_side(reported, headings, shown, digits)
+    elif len(results) == 1:
+        _refuse(names=names, exponentiate=exponentiate, level=level, columns=columns)
+        layout = _of_result(results[0], given, digits)
+    else:
+        kinds = listing(type(each).__name__ for each in results) or "nothing"
+        raise OptionError(f"lf.table takes one or more fits, or one other result, but got {kinds}.")
+    extra = [notes] if isinstance(notes, str) else map(str, notes)
+    title = layout.title if title is None else str(title)
+    return Table(replace(layout, title=title, notes=[*layout.notes, *extra]))
+
+
+def _of_result(result: Any, labels: Mapping[str, str], digits: int) -> Layout:
+    match result:
+        case Description():
+            return counts.described(result, labels)
+        case Crosstab():
+            return counts.crossed(result, labels)
+        case Classification():
+            return counts.classified(result, labels)
+        case Contrasts() | PosteriorContrasts():
+            return frames.contrasted(result, labels, digits)
+        case pd.DataFrame():
+            return frames.framed(result, labels, digits)
+        case pd.Series():
+            return frames.framed(result.to_frame(result.name or ""), labels, digits)
+    if hasattr(result, "to_pandas"):  # Polars and Arrow
+        return _of_result(result.to_pandas(), labels, digits)
+    hint = " Give its .table." if isinstance(getattr(result, "table", None), pd.DataFrame) else ""
+    raise OptionError(
+        "lf.table takes fits, a DataFrame, or the result of describe, crosstab, classify or "
+        f"contrast, not {type(result).__name__}.{hint}"
+    )
+
+
+def _shown(columns: Sequence[str] | None) -> list[str]:
+    if columns is None:
+        return ["interval", "p_value"]
+    wanted = [columns] if isinstance(columns, str) else list(columns)
+    for name in wanted:
+        check_choice("column", name, ["estimate", "std_error", "interval", "p_value"])
+    return [name for name in dict.fromkeys(wanted) if name != "estimate"]
+
+
+def _headings(names: Sequence[str] | None, count: int) -> list[str] | None:
+    if names is None:
+        return None
+    headings = [names] if isinstance(names, str) else list(map(str, names))
+    if not len(set(headings)) == len(headings) == count:
+        raise OptionError(f"names must be a list of {counted(count, 'name')}, all different.")
+    return headings
+
+
+def _refuse(**options: object) -> None:
+    if given := [f"{name}=" for name, value in options.items() if value is not None]:
+        raise OptionError(
+            f"Only a table of fits takes {listing(given)}. Any other result is shown as it was "
+            "computed, so give such options to the function that made it."
+        )

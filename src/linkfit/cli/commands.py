@@ -1,0 +1,321 @@
+"""The commands ``fit``, ``compare``, ``describe``, ``show`` and ``demo``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from typer import Argument, Option
+
+import linkfit as lf
+from linkfit.cli import options, printing
+from linkfit.cli.models import FAMILY_NAMES, Modelling, fits_to_common_rows
+from linkfit.cli.options import Computing, Reading, check_outputs, flag, option, wrote
+from linkfit.cli.printing import in_options, print_result, remark, remarking, show_json
+from linkfit.display import wrapped
+from linkfit.errors import NotApplicableError, OptionError
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.coefficients import ratio_of
+from linkfit.inference.smooths import smooths
+from linkfit.io.read import is_large
+from linkfit.present.summary import notes
+
+
+def fit(
+    formula: Annotated[str, Argument(help="The model in R's language, as 'y ~ x + factor(g)'.")],
+    file: options.File,
+    *,
+    family: Annotated[str | None, option("NAME", f"One of {', '.join(FAMILY_NAMES)}.")] = None,
+    save: Annotated[str | None, option("FILE", "Save the model as JSON, for predict.")] = None,
+    report: options.Report = None,
+    points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
+    table: options.TablePath = None,
+    interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
+    json: options.Json = False,
+    level: options.Level = 0.95,
+    modelling: Modelling,
+    reading: Reading,
+    computing: Computing,
+) -> None:
+    """Fit a model to a file and print its summary.
+
+    With no --family, a response of two values is binomial and a continuous one is gaussian.
+
+    \b
+    Examples:
+      linkfit fit "low ~ age + factor(race)" births.csv --interpret
+      linkfit fit "low ~ age" births.csv --report low.html --table low.docx --json
+      linkfit fit "low ~ age + smoke" births.csv --save low.json
+      linkfit fit "low ~ age + smoke" births.csv --bayes --seed 1
+      linkfit fit "low ~ ." births.csv --penalty lasso
+      linkfit fit "claims ~ area + offset(log(years))" policies.parquet --family poisson
+      linkfit fit "cost ~ area" policies.parquet --family tweedie --power 1.5
+      linkfit fit "cbind(dead, alive) ~ dose" trial.xlsx --sheet Day2 --link probit
+      linkfit fit "score ~ meals" schools.dta --survey-ids district --survey-weights pw
+      linkfit fit "species ~ ." iris.csv --family lda
+    """
+    critical_value(level)
+    if report is None and not points:
+        raise OptionError("--no-points goes with --report.")
+    modelling.check([] if family is None else [family])
+    check_outputs({"input": file}, save=save, table=table, report=report)
+    with computing.opened(file, reading, [formula, *modelling.mentions]) as data:
+        choice = modelling.choose(formula, data, family)
+        model = modelling.fit(choice, data)
+        # Files come first, so that a pipe which closes early does not cost them.
+        if save is not None:
+            with remarking():
+                model.save(save)
+            wrote("model", save)
+        if table is not None:
+            lf.table(model, level=level).save(table)
+            wrote("table", table)
+        if report is not None:
+            code = reading.code(file, whole=not is_large(file))
+            lf.report(model, report, level=level, points=points, data_code=code)
+            wrote("report", report)
+        words = lf.interpret(model, level=level) if interpret else None
+        if json:
+            if choice.announcement:
+                remark(choice.announcement)
+            sentences = {"sentences": words.paragraphs} if words else {}
+            show_json(of_fit(model, level) | sentences)
+        else:
+            print_result(wrapped(choice.announcement), model.summary(level), words)
+
+
+def compare(
+    formulas: Annotated[list[str], Argument(help="The models, each in its own quotes.")],
+    file: options.File,
+    *,
+    family: Annotated[
+        list[str] | None, option("NAME", "As for fit. Give one for all, or one for each model.")
+    ] = None,
+    table: options.TablePath = None,
+    json: options.Json = False,
+    level: options.Level = 0.95,
+    modelling: Modelling,
+    reading: Reading,
+    computing: Computing,
+) -> None:
+    """Fit several models to the same rows, and compare them.
+
+    Prints them side by side, then their AIC and BIC (with --bayes, PSIS-LOO), and then, if they
+    are nested, a test of each against the one before.
+
+    \b
+    Examples:
+      linkfit compare "low ~ age" "low ~ age + smoke" births.csv --table models.docx
+      linkfit compare "days ~ age" school.csv --family poisson --family negative_binomial
+    """
+    critical_value(level)
+    pairs = _paired(formulas, family or [])
+    modelling.check(family or [])
+    check_outputs({"input": file}, table=table)
+    with computing.opened(file, reading, [*formulas, *modelling.mentions]) as data:
+        choices = [modelling.choose(formula, data, name) for formula, name in pairs]
+        models, on_rows = fits_to_common_rows(modelling, choices, data)
+        names = [f"Model {place}" for place in range(1, len(models) + 1)]
+        criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
+        tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
+        legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
+        side_by_side = lf.table(*models, names=names, level=level, notes=legend)
+        fits = [of_fit(model, level) for model in models if json]
+    said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
+    if table is not None:
+        side_by_side.save(table)
+        wrote("table", table)
+    if json:
+        for text in said:
+            remark(text)
+        notes = [*on_rows, *filter(None, [no_criteria, no_tests])]
+        show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
+        return
+    layout = side_by_side.layout
+    print_result(
+        *map(wrapped, said),
+        replace(side_by_side, layout=replace(layout, notes=list(map(in_options, layout.notes)))),
+        _titled("Criteria", criteria, no_criteria),
+        ""
+        if modelling.bayes or modelling.penalty
+        else _titled("Tests of nested models", tests, no_tests),
+    )
+
+
+def _paired(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Each model's formula and family. One of either serves for all."""
+    names: Sequence[str | None] = families or [None]
+    count = max(len(formulas), len(names))
+    if count < 2:
+        raise OptionError(
+            "There is only one model to compare. Give two formulas and then the file, or give "
+            "--family twice."
+        )
+    if {len(formulas), len(names)} - {1, count}:
+        raise OptionError(
+            f"There are {len(formulas)} formulas, but {len(names)} families. Give one --family "
+            "for all, or one for each."
+        )
+    return [(formulas[place % len(formulas)], names[place % len(names)]) for place in range(count)]
+
+
+def _titled(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
+    return wrapped(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
+
+
+def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:
+    """A table, or else the reason that these models have none."""
+    try:
+        return compute(), None
+    except NotApplicableError as refusal:
+        return None, in_options(str(refusal))
+
+
+def describe(
+    file: options.File,
+    columns: Annotated[
+        list[str] | None, Argument(help="Columns or expressions. Default: all.", show_default=False)
+    ] = None,
+    *,
+    by: Annotated[str | None, option("COLUMN", "Split by this, and test the groups.")] = None,
+    continuous: Annotated[
+        list[str] | None, option("COLUMN", "Give its mean, however few its values. Repeatable.")
+    ] = None,
+    frequency: options.Frequency = None,
+    table: options.TablePath = None,
+    json: options.Json = False,
+    reading: Reading,
+    computing: Computing,
+) -> None:
+    """Sum up a file's columns, as a paper's first table does.
+
+    \b
+    Examples:
+      linkfit describe births.csv
+      linkfit describe births.csv age lwt "factor(race)" --by low --table table1.docx
+    """
+    check_outputs({"input": file}, table=table)
+    mentions = [*(columns or ["."]), *filter(None, [by, frequency])]
+    with computing.opened(file, reading, mentions) as data:
+        found = lf.describe(
+            data, columns or None, by, continuous=continuous or (), frequency=frequency
+        )
+    if table is not None:
+        lf.table(found).save(table)
+        wrote("table", table)
+    if json:
+        show_json({"by": by, "summaries": found.table, "tests": found.tests})
+    else:
+        print_result(found)
+
+
+def show(
+    model: options.Model, *, table: options.TablePath = None, json: options.Json = False
+) -> None:
+    """Print a saved model's summary again.
+
+    \b
+    Examples:
+      linkfit show model.json
+      linkfit show model.json --table low.docx --json
+    """
+    check_outputs({"model's": model}, table=table)
+    fit = lf.load(model)
+    if table is not None:
+        lf.table(fit).save(table)
+        wrote("table", table)
+    if json:
+        printing.show_json(of_fit(fit, 0.95))
+    else:
+        printing.print_result(fit.summary())
+
+
+_FORMULA = "low ~ age + lwt + smoke + factor(race)"
+_LABELS = {
+    "low": "low birth weight",
+    "age": "age (years)",
+    "lwt": "weight (lb)",
+    "smoke": "smoking",
+    "race[1]": "White",
+    "race[2]": "Black",
+    "race[3]": "Other",
+}
+
+
+def demo(*, report: options.Report = None) -> None:
+    """Fit a bundled table, of low birth weights, and explain the result.
+
+    \b
+    Example:
+      linkfit demo --report demo.html
+    """
+    check_outputs({}, report=report)
+    model = lf.glm(_FORMULA, lf.datasets.load("birthwt"), "binomial")
+    if report is not None:
+        lf.report(model, report, labels=_LABELS)
+    print_result(
+        f">>> m = lf.glm({_FORMULA!r}, lf.datasets.load('birthwt'), 'binomial')",
+        model.summary(),
+        ">>> lf.interpret(m, 'smoke').text",
+        wrapped(lf.interpret(model, "smoke").text),
+    )
+    if report is not None:
+        wrote("report", report)
+
+
+def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
+    """The same fields for every kind of fit. Those that do not apply are null or empty."""
+    design, statistics, table = model.design, model.statistics, model.tidy(level=level)
+    raised = model.tidy(exponentiate=True, level=level)
+    has_ratio = np.array([item.predictor.ratio is not None for item in model.coefficients], bool)
+    ratios: dict[str, Any] = {
+        "ratio_name": [ratio_of(model, item.predictor) for item in model.coefficients],
+        "ratio": raised["estimate"].where(has_ratio),
+        "ratio_low": raised["conf_low"].where(has_ratio),
+        "ratio_high": raised["conf_high"].where(has_ratio),
+    }
+    sampling = model.sampling
+    return {
+        "formula": design.formula,
+        "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,
+        "family": model.family.name,
+        "link": model.family.link.name,
+        "method": model.method,
+        "classes": model.family.classes(design.response),
+        "rows_used": design.rows_used,
+        "rows_dropped": design.rows_total - design.rows_used,
+        "nobs": model.nobs,
+        "level": level,
+        "intervals": table.attrs["intervals"],
+        "errors": None if model.errors is None else str(model.errors),
+        "coefficients": table.assign(**ratios),
+        "smooths": smooths(model) if model.model.has_smooths else [],
+        "constants": {
+            name: {"estimate": value, "std_error": error}
+            for name, (value, error) in model.constants.items()
+        },
+        "deviance": statistics.deviance,
+        "null_deviance": statistics.null.deviance,
+        "df_resid": statistics.df_resid,
+        "dispersion": statistics.dispersion,
+        "loglik": statistics.loglik,
+        "aic": statistics.aic,
+        "bic": statistics.bic,
+        "sampling": sampling
+        and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
+        "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
+        "warnings": [in_options(note.text) for note in model.notes if note.category],
+        "notes": list(map(in_options, notes(model, level))),
+    }
+
+
+def _penalty(model: "lf.Penalised") -> dict[str, Any]:
+    penalty = model.penalty
+    return {
+        "alpha": model.alpha,
+        "l1_ratio": penalty.l1_ratio,
+        "standardize": penalty.standardize,
+        "rule": penalty.rule if penalty.is_tuned else None,
+        "selected": model.selected,
+    }

@@ -1,0 +1,312 @@
+"""From the options of a command to a fit, or to several on the same rows."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from typer import Option
+
+import linkfit as lf
+from linkfit.arrays import Booleans, Floats
+from linkfit.cli.options import Frequency, flag, option
+from linkfit.data.columns import Column, Factor, label_of
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.design.variables import Response
+from linkfit.errors import DataError, OptionError, ResponseError, check_choice, counted
+from linkfit.families import FAMILIES, LINKS, Family, Tweedie
+from linkfit.families.base import fractional
+from linkfit.formula.terms import update_formula
+from linkfit.inference.covariance.survey import SurveyDesign
+
+_MOST_CLASSES = 20
+_COUNTS = {
+    "poisson": "counts",
+    "negative_binomial": "counts that vary more than a Poisson's",
+}
+_CLASSES = {
+    "ordinal": "a rating, or other ordered classes",
+    "multinomial": "classes with no order",
+}
+_MEASUREMENTS = {"gaussian": "measurements"}
+TWO_PARTS = {
+    "zero_inflated_poisson": "counts with extra zeros",
+    "zero_inflated_negative_binomial": "the same, varying more than a Poisson's",
+    "hurdle_poisson": "counts whose zeros all have a model of their own",
+    "hurdle_negative_binomial": "the same, varying more than a Poisson's",
+}
+
+
+class Choice(NamedTuple):
+    """A family, and the formula as that family needs it."""
+
+    family: str
+    formula: str
+    reason: str | None = None
+    """Why it was chosen, if the user did not choose it."""
+
+    @property
+    def announcement(self) -> str:
+        """What to tell the user; nothing, if the choice was their own."""
+        said = f"No --family was given, so {self.family} is used: {self.reason}."
+        return said if self.reason else ""
+
+
+class _Values(NamedTuple):
+    """As much of a response as the choice needs, however many rows there are."""
+
+    distinct: Floats
+    """In order. Of many, only the lowest few and the highest are kept."""
+
+    whole: bool
+
+    @staticmethod
+    def of(values: Floats, whole: bool = True) -> "_Values":
+        distinct = np.unique(values)
+        kept = np.delete(distinct, slice(_MOST_CLASSES, -1))
+        return _Values(kept, whole and not fractional(distinct).any())
+
+    def merged(self, other: "_Values") -> "_Values":
+        return _Values.of(np.append(self.distinct, other.distinct), self.whole and other.whole)
+
+
+def evident_family(formula: str, source: Source[Table], *, weighted: bool) -> Choice:
+    """The family that the response calls for; or an error that lists those that could fit."""
+    design = Design.learn(formula, source)
+    response, name = design.response, design.response.label
+    if response.width == 2:
+        return Choice("binomial", formula, f"{name} gives successes and failures")
+    responses = source.map(lambda table: np.asarray(design.rows(table).response))
+    values, whole = responses.reduce(_Values.of, _Values.merged)
+    if len(values) == 1:
+        raise ResponseError(
+            f"{name!r} has the same value in every row used, so nothing predicts it."
+        )
+    if response.levels or values.tolist() == [0, 1]:
+        if len(values) == 2:
+            return Choice("binomial", formula, f"{name} has two values")
+    elif weighted and values[0] >= 0 and values[-1] <= 1:
+        choices = {"binomial": "proportions, weighted by their trials"} | _MEASUREMENTS
+        raise left_open(f"{name!r} lies between 0 and 1 and has weights", choices.items())
+    elif len(values) == 2:
+        low, high = (label_of(value, "number") for value in values.tolist())
+        reason = f"{name} has two values, and the higher, {high}, is modelled against {low}"
+        return Choice("binomial", update_formula(design.formula, "factor(.) ~ ."), reason)
+    choices = _candidates(response, values) if whole else _MEASUREMENTS
+    if choices == _MEASUREMENTS:
+        return Choice("gaussian", formula, f"{name} is continuous")
+    held = "classes" if response.levels else "whole numbers"
+    count = len(values) if len(values) <= _MOST_CLASSES else f"more than {_MOST_CLASSES}"
+    raise left_open(f"{name!r} holds {count} distinct {held}", choices.items())
+
+
+def left_open(cause: str, choices: Iterable[tuple[str, str]]) -> OptionError:
+    """The error that lists some families, each with what it is for."""
+    listed = list(choices)
+    width = max(len(name) for name, _ in listed)
+    lines = "".join(f"\n  --family {name:<{width}}  {use}" for name, use in listed)
+    return OptionError(f"{cause}, which leaves the family open. Say which it is:{lines}")
+
+
+def _candidates(response: Response, values: Floats) -> dict[str, str]:
+    if response.levels:
+        return _CLASSES | {"lda": "the same, by linear discriminant analysis"}
+    counts = _COUNTS if values[0] >= 0 else {}
+    return counts | _MEASUREMENTS | (_CLASSES if len(values) <= _MOST_CLASSES else {})
+
+
+FAMILY_NAMES = [*FAMILIES, "tweedie", "lda"]
+
+_SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
+_ERRORS = "vcov", "cluster", "test", *_SURVEY
+_SAMPLING = "draws", "chains", "target_accept", "default_prior"
+_TUNING = "folds", "groups", "rule"
+_PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
+_L1_RATIOS = {"lasso": 1.0, "ridge": 0.0, "elastic_net": 0.5}
+
+
+def _column(text: str) -> Any:
+    return option("COLUMN", text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modelling:
+    """Everything about a model but its formula and family."""
+
+    link: Annotated[str | None, option("NAME", f"One of {', '.join(LINKS)}.")] = None
+    power: Annotated[float | None, option("NUMBER", "The tweedie family's power, as 1.5.")] = None
+    weights: Annotated[str | None, _column("Prior weights: a column or an expression.")] = None
+    frequency: Frequency = None
+    zero: Annotated[str | None, option("FORMULA", "A count's zero part, as '~ age'.")] = None
+    event: Annotated[str | None, _column("Is 0 where an exponential time is censored.")] = None
+    vcov: Annotated[
+        str | None, option("NAME", "Robust errors: HC0, HC1, HC2, HC3, or with clusters CR2.")
+    ] = None
+    cluster: Annotated[list[str] | None, _column("Cluster the errors by this. Repeatable.")] = None
+    survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
+    survey_strata: Annotated[str | None, _column("A survey's strata.")] = None
+    survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
+    survey_fpc: Annotated[str | None, _column("Each stratum's size, or fraction sampled.")] = None
+    test: Annotated[str | None, option("NAME", "t or z, with robust or survey errors.")] = None
+    method: Annotated[
+        str | None, option("NAME", "ml (the default) or firth; with --bayes, nuts or laplace.")
+    ] = None
+    bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
+    draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
+    chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
+    target_accept: Annotated[
+        float | None, option("NUMBER", "Nearer 1, as 0.99, the sampler takes smaller steps.")
+    ] = None
+    default_prior: Annotated[str | None, option("NAME", "normal (the default) or student_t.")] = (
+        None
+    )
+    penalty: Annotated[str | None, option("NAME", "lasso, ridge or elastic_net.")] = None
+    alpha: Annotated[
+        float | None, option("NUMBER", "The penalty's strength. Default: by cross-validation.")
+    ] = None
+    l1_ratio: Annotated[
+        float | None, option("NUMBER", "The lasso's share of an elastic net. Default: 0.5.")
+    ] = None
+    standardize: Annotated[
+        bool | None, Option(help="Penalise slopes per SD, as by default.", show_default=False)
+    ] = None
+    folds: Annotated[int | None, option("COUNT", "Folds that choose alpha. Default: 10.")] = None
+    groups: Annotated[str | None, _column("Keep rows that share this in one fold.")] = None
+    rule: Annotated[str | None, option("NAME", "Picks alpha: one_se (the default) or min.")] = None
+    seed: Annotated[int | None, option("NUMBER", "Sets the draws, or the folds.")] = None
+
+    @property
+    def mentions(self) -> list[str]:
+        """The options' values that may name columns."""
+        named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
+        return [*named.values(), *(self.cluster or ())]
+
+    def check(self, families: Collection[str]) -> None:
+        """Refuse unknown families, and options that would be ignored."""
+        for family in families:
+            check_choice("family", family, FAMILY_NAMES)
+        if "lda" in families:
+            self._refuse(set(vars(self)) - {"frequency"}, "does not go with --family lda")
+        if self.bayes:
+            self._refuse(_ERRORS, "does not go with --bayes, whose uncertainty is the posterior's")
+            self._refuse(["penalty"], "does not go with --bayes, whose priors do the shrinking")
+        else:
+            self._refuse(_SAMPLING, "goes with --bayes")
+            if self.method in ("nuts", "laplace", "prior"):
+                raise OptionError(f"--method {self.method} goes with --bayes.")
+        self._check_penalty()
+        if families and "tweedie" not in families:
+            self._refuse(["power"], "goes with --family tweedie")
+        if "tweedie" in families and self.power is None:
+            raise OptionError(
+                "--family tweedie needs --power. For amounts with exact zeros, choose one between "
+                "1 and 2, as in --power 1.5."
+            )
+
+    def choose(self, formula: str, data: Source[Table], family: str | None) -> Choice:
+        """The family that was named, or else the one that the options or the response imply."""
+        if family is not None:
+            return Choice(family, formula)
+        if self.power is not None:
+            return Choice("tweedie", formula, "only it takes --power")
+        if self.event is not None:
+            return Choice("exponential", formula, "only it takes --event")
+        if self.zero is not None:
+            raise left_open("--zero asks for a count with a zero part", TWO_PARTS.items())
+        return evident_family(formula, data, weighted=self.weights is not None)
+
+    def fit(self, choice: Choice, data: Source[Table]) -> "lf.Result":
+        """Fit the model."""
+        if choice.family == "lda":
+            return lf.lda(choice.formula, data, frequency=self.frequency)
+        names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
+        given = self._given([*names, *_SAMPLING])
+        if self.penalty is not None:
+            given["penalty"] = self._elastic_net(self.penalty)
+        if self.cluster and len(self.cluster) == 1:
+            (given["cluster"],) = self.cluster
+        family: str | Family = choice.family
+        if family == "tweedie" and self.power is not None:
+            family = Tweedie(given.pop("link", None), power=self.power)
+        if survey := {n.removeprefix("survey_"): v for n, v in self._given(_SURVEY).items()}:
+            given["survey"] = SurveyDesign(**survey)
+        if self.bayes:
+            return lf.bayes_glm(choice.formula, data, family, seed=self.seed, **given)
+        return lf.glm(choice.formula, data, family, **given)
+
+    def _check_penalty(self) -> None:
+        if self.penalty is None:
+            self._refuse(_PENALTY, "goes with --penalty")
+            if not self.bayes:
+                self._refuse(["seed"], "goes with --bayes or --penalty")
+            return
+        check_choice("penalty", self.penalty, list(_L1_RATIOS))
+        self._refuse([*_ERRORS, "method"], "does not go with --penalty, which leaves no errors")
+        if self.penalty != "elastic_net":
+            self._refuse(["l1_ratio"], "goes with --penalty elastic_net")
+        if self.alpha is not None:
+            self._refuse([*_TUNING, "seed"], "does not go with --alpha, which needs no search")
+        self._elastic_net(self.penalty)
+
+    def _elastic_net(self, name: str) -> "lf.ElasticNet":
+        return lf.ElasticNet(**{"l1_ratio": _L1_RATIOS[name], **self._given([*_PENALTY, "seed"])})
+
+    def _given(self, names: Collection[str]) -> dict[str, Any]:
+        """Those of these options that are not at their defaults."""
+        defaults = {field.name: field.default for field in fields(self) if field.name in names}
+        return {n: getattr(self, n) for n in defaults if getattr(self, n) is not defaults[n]}
+
+    def _refuse(self, names: Collection[str], reason: str) -> None:
+        for name, value in self._given(names).items():
+            raise OptionError(f"--{'no-' * (value is False)}{name.replace('_', '-')} {reason}.")
+
+
+def fits_to_common_rows(
+    modelling: Modelling, choices: Sequence[Choice], data: Source[Table]
+) -> tuple[list["lf.Result"], list[str]]:
+    """The fits; and a sentence, if agreeing on the rows cost any."""
+    some_two_part = any(choice.family in TWO_PARTS for choice in choices)
+
+    def fit(choice: Choice, rows: Source[Table]) -> "lf.Result":
+        spared = some_two_part and choice.family not in TWO_PARTS
+        return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
+
+    models = [fit(choice, data) for choice in choices]
+    designs = [model.design for model in models]
+    if all(design.rows_used == design.rows_total for design in designs):
+        return models, []
+    common = data.sum(lambda table: int(_usable(designs, table).sum()))
+    if all(design.rows_used == common for design in designs):
+        return models, []
+    if not common:
+        raise DataError("No row is complete for every model, so they cannot be compared.")
+    narrowed = data.map(partial(_narrowed, designs))
+    models = [fit(choice, narrowed) for choice in choices]
+    if any(model.design.rows_used != common for model in models):
+        raise DataError("These models cannot be given the same rows. Drop the incomplete ones.")
+    sentence = (
+        f"The models lack values in different rows, so all are fitted to the "
+        f"{counted(common, 'row')}, of {designs[0].rows_total:,}, that every one can use."
+    )
+    return models, [sentence]
+
+
+def _usable(designs: Sequence[Design], table: Table) -> Booleans:
+    places = [np.asarray(design.rows(table).positions, np.intp) for design in designs]
+    return np.bincount(np.concatenate(places) - table.start, minlength=table.rows) == len(designs)
+
+
+def _narrowed(designs: Sequence[Design], table: Table) -> Table:
+    """The other rows lose their values but keep their places, which a survey's design needs."""
+    names = {name for each in designs for name in (*each.response.variables, *each.variables)}
+    unwanted = ~_usable(designs, table)
+    return table.with_columns({name: _blanked(table[name], unwanted) for name in names})
+
+
+def _blanked(column: Column, where: Booleans) -> Column:
+    if isinstance(column, Factor):
+        return replace(column, codes=np.where(where, -1, column.codes))
+    return replace(column, values=np.where(where, np.nan, column.values))

@@ -1,0 +1,253 @@
+"""Moments, distinct values and orthogonal polynomials of numbers that lie in many chunks.
+
+The polynomials that are orthonormal over some numbers, in one pass.
+
+The coefficients of their three-term recurrence make a small tridiagonal matrix, which holds the
+moments of the numbers up to twice the degree without the cancellation of sums of powers. The
+matrix of two chunks together comes from theirs alone (Elhay, Golub and Kautsky, 1992).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+from pandas.util import hash_array
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.passes import Chunks
+from linkfit.data.quantiles import exact_quantiles
+from linkfit.errors import DataError
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums about a centre near the mean, so that large values such as timestamps lose no digits."""
+
+    count: float = 0.0
+    total: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+    centre: float = 0.0
+    gaps: float = 0.0
+    """The sum of the differences from the centre."""
+
+    squares: float = 0.0
+    """The sum of their squares."""
+
+    @staticmethod
+    def of(chunk: tuple[Floats, Floats]) -> "Moments":
+        """The moments of values with their frequencies."""
+        values, frequency = chunk
+        if not (count := float(frequency.sum())) > 0:
+            return Moments()
+        total = float((values * frequency).sum())
+        low, high = float(values.min()), float(values.max())
+        # Clipping makes a constant's mean that very constant, and so its spread exactly 0.
+        centre = min(max(total / count, low), high)
+        gaps = values - centre
+        counted = gaps * frequency
+        sums = float(counted.sum()), float((counted * gaps).sum())
+        return Moments(count, total, low, high, centre, *sums)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count = self.count + other.count
+        centre = self.centre + (other.centre - self.centre) * (other.count / count)
+        return Moments(
+            count,
+            self.total + other.total,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            centre,
+            self._gaps_about(centre) + other._gaps_about(centre),
+            self.squares_about(centre) + other.squares_about(centre),
+        )
+
+    @property
+    def mean(self) -> float:
+        """The mean, refined as R refines it."""
+        return self.centre + self.gaps / self.count
+
+    def squares_about(self, centre: float) -> float:
+        """The sum of the squared differences from any centre."""
+        shift = self.centre - centre
+        return max(self.squares + shift * (self.gaps + self._gaps_about(centre)), 0.0)
+
+    def _gaps_about(self, centre: float) -> float:
+        return self.gaps + self.count * (self.centre - centre)
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """Past ``most``, only the least, the greatest and those with the smallest hashes are kept.
+
+    So the sample does not depend on the order of the rows, their chunks or their repeats.
+    """
+
+    most: int
+    pieces: tuple[Floats, ...]
+
+    @staticmethod
+    def of(most: int, chunk: tuple[Floats, Floats]) -> "Distinct":
+        """The different values in a chunk."""
+        return Distinct(most, (Distinct(most, chunk[:1]).values(),))
+
+    def __add__(self, other: "Distinct") -> "Distinct":
+        both = Distinct(self.most, self.pieces + other.pieces)
+        # Sorting at every merge would cost the size of the sample for each chunk.
+        if sum(map(len, both.pieces)) <= 2 * self.most:
+            return both
+        return Distinct(self.most, (both.values(),))
+
+    def values(self) -> Floats:
+        """The values that are kept, in order."""
+        values = np.unique(np.concatenate(self.pieces)) + 0.0  # since -0.0 has a hash of its own
+        if len(values) <= self.most:
+            return values
+        kept = np.zeros(len(values), dtype=bool)
+        kept[np.argpartition(hash_array(values), self.most)[: self.most]] = kept[[0, -1]] = True
+        return values[kept]
+
+
+_ROUNDING = 1e-13  # a polynomial this small a share of what it was made from is only rounding
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """``norms[k] p[k+1] = (x - centre - shifts[k]) p[k] - norms[k-1] p[k-1]``.
+
+    It stops short of the degree if the numbers have too few different values.
+    """
+
+    degree: int
+    count: float = 0.0
+    centre: float = 0.0
+    shifts: tuple[float, ...] = ()
+    norms: tuple[float, ...] = ()
+
+    @staticmethod
+    def of(degree: int, chunk: tuple[Floats, Floats]) -> "Recurrence":
+        """The recurrence of values with their frequencies."""
+        if not (moments := Moments.of(chunk)).count:
+            return Recurrence(degree)
+        gaps = chunk[0] - moments.centre
+        found = _lanczos(gaps.__mul__, np.sqrt(chunk[1] / moments.count), degree)
+        return Recurrence(degree, moments.count, moments.centre, *found)
+
+    def __add__(self, other: "Recurrence") -> "Recurrence":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count = self.count + other.count
+        centre = self.centre + (other.centre - self.centre) * (other.count / count)
+        shifts = [np.add(each.shifts, each.centre - centre) for each in (self, other)]
+        beside = np.diag([*self.norms, 0.0, *other.norms], 1)
+        both = np.diag(np.concatenate(shifts)) + beside + beside.T
+        start = np.zeros(len(both))
+        start[[0, len(self.shifts)]] = np.sqrt([self.count / count, other.count / count])
+        return Recurrence(self.degree, count, centre, *_lanczos(both.dot, start, self.degree))
+
+
+def _lanczos(
+    times: Callable[[Floats], Floats], start: Floats, degree: int
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The diagonal, and what lies beside it, of a symmetric map as seen from a unit vector."""
+    vectors = np.empty((min(degree + 1, len(start)), len(start)))
+    vectors[0] = start
+    shifts: list[float] = []
+    norms: list[float] = []
+    for found in range(1, len(vectors) + 1):
+        vector = times(vectors[found - 1])
+        shifts.append(float(vector @ vectors[found - 1]))
+        if found == len(vectors):
+            break
+        size = math.sqrt(vector @ vector)
+        for _ in range(2):  # the second time takes out what rounding left
+            vector -= (vectors[:found] @ vector) @ vectors[:found]
+        if not (norm := math.sqrt(vector @ vector)) > _ROUNDING * size:
+            break
+        norms.append(norm)
+        vectors[found] = vector / norm
+    return tuple(shifts), tuple(norms)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Finite numbers, each with its frequency. All but `quantiles` take one pass."""
+
+    label: str
+    chunks: Chunks[tuple[Floats, Floats]]
+    condition: str = ""
+    """In words, what the values were selected by."""
+
+    def where(self, condition: Callable[[Floats], Booleans], words: str) -> "Distribution":
+        """The values that meet a condition."""
+        return Distribution(self.label, self.chunks.map(partial(_selected, condition)), words)
+
+    def moments(self) -> Moments:
+        """The count, total, mean, spread and range."""
+        moments = self.chunks.sum(Moments.of)
+        if not moments.count:
+            raise self._empty()
+        return moments
+
+    def mean(self) -> float:
+        """The mean."""
+        return self.moments().mean
+
+    def variance(self) -> float:
+        """The sum of squares about the mean, over one less than the number of values."""
+        moments = self.moments()
+        return moments.squares_about(moments.mean) / max(moments.count - 1, 1)
+
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        moments = self.moments()
+        return moments.low, moments.high
+
+    def recurrence(self, degree: int) -> Recurrence:
+        """That of the orthonormal polynomials up to a degree."""
+        recurrence = self.chunks.sum(partial(Recurrence.of, degree))
+        if not recurrence.count:
+            raise self._empty()
+        return recurrence
+
+    def quantiles(self, probabilities: Floats) -> Floats:
+        """R's default quantiles, exactly."""
+        if (quantiles := exact_quantiles(self.chunks, probabilities)) is None:
+            raise self._empty()
+        return quantiles
+
+    def distinct(self, most: int) -> int:
+        """The number of different values, counted no further than ``most``."""
+        return min(self.chunks.reduce(partial(Distinct.of, most), add, finish=_count), most)
+
+    def spaced(self, count: int, most: int) -> Floats:
+        """Evenly spaced quantiles of the different values; or all of those, if they are fewer.
+
+        Past ``most`` different values, the quantiles are those of a sample of that many.
+        """
+        return self.chunks.reduce(partial(Distinct.of, most), add, finish=partial(_spaced, count))
+
+    def _empty(self) -> DataError:
+        cause = f"none lies {self.condition}" if self.condition else "all are missing"
+        return DataError(f"{self.label!r} has no values to learn from: {cause}.")
+
+
+def _selected(
+    condition: Callable[[Floats], Booleans], chunk: tuple[Floats, Floats]
+) -> tuple[Floats, Floats]:
+    chosen = condition(chunk[0])
+    return chunk[0][chosen], chunk[1][chosen]
+
+
+def _count(distinct: Distinct) -> int:
+    return len(distinct.values())
+
+
+def _spaced(count: int, distinct: Distinct) -> Floats:
+    values = distinct.values()
+    return values if len(values) < count else np.quantile(values, np.linspace(0, 1, count))

@@ -1,0 +1,427 @@
+"""One formula's model matrix: its terms and columns, in R's order and with R's coding."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import reduce
+from itertools import product
+from operator import and_
+
+import numpy as np
+
+from linkfit import limits
+from linkfit.arrays import Floats, Integers, ones
+from linkfit.data.columns import code_type, remembered
+from linkfit.formula.values import contrast_columns, contrast_names
+
+
+@dataclass(frozen=True, slots=True)
+class Numeric:
+    """One column of the model matrix. Where it can be, it is a view of the user's data."""
+
+    column: int
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Several columns of the model matrix, of which at most one is non-zero in any row.
+
+    Row ``i`` holds ``values[i]`` (1 if there are no values) in column ``columns[codes[i]]``.
+    A column of -1 marks a level that has none, as a reference level does.
+    """
+
+    columns: Integers
+    codes: Integers
+    values: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A model matrix of ``rows`` by ``width``, and its offset. Each column is in one block."""
+
+    rows: int
+    width: int
+    numeric: tuple[Numeric, ...]
+    coded: tuple[Coded, ...] = ()
+    offset: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The complete rows of one chunk. Every number in them is finite."""
+
+    positions: range | Integers
+    """Where each row stands in the whole table, counting from 0."""
+
+    parts: Mapping[str, Blocks]
+    """The model matrix of each formula: ``"mean"``, and any other, such as ``"zero"``."""
+
+    response: Floats | None
+    """Numbers; level codes, for a factor; two rows, for ``cbind``; None, for new data."""
+
+    extras: Mapping[str, Floats]
+    """Expressions that travel with the rows, such as ``"weights"`` and ``"frequency"``."""
+
+    owned_bytes: int
+    """The memory that these rows take beyond the table's own."""
+
+    @property
+    def places(self) -> Integers:
+        """The `positions`, as an array."""
+        span = self.positions
+        return np.arange(span.start, span.stop) if isinstance(span, range) else span
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """The curves of one term. Each has the same columns, and they follow one another."""
+
+    name: str
+    """Such as ``s(x)``, whatever its options."""
+
+    roughness: tuple[float, ...]
+    """A curve's penalty is the sum of these times its squared coefficients. The line's is 0."""
+
+    pointer: tuple[float, ...]
+    """The coefficients of one fixed curve, which settles a sign in the term's test."""
+
+    by: str | None = None
+    """The predictor that multiplies the curve."""
+
+    levels: tuple[str, ...] = ()
+    """If that is a factor, the levels that have a curve: all, or all but an ordered one's first."""
+
+    @property
+    def width(self) -> int:
+        """The columns of all the curves."""
+        return len(self.roughness) * len(self.suffixes)
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What tells each curve's name from the others'."""
+        if self.by is None:
+            return [""]
+        return [f":{self.by}[{level}]" for level in self.levels] or [f":{self.by}"]
+
+    def columns(self) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:
+        """The name of each column, with the level outside which it is 0, if there is one."""
+        straight = self.roughness.count(0)
+        parts = [*("constant", "line")[-straight:], *range(1, len(self.roughness) - straight + 1)]
+        marks = [((str(self.by), level),) for level in self.levels]
+        for place, suffix in enumerate(self.suffixes):
+            for part in parts:
+                yield f"{self.name}[{part}]{suffix}", marks[place] if marks else ()
+
+    def numeric_blocks(
+        self, start: int, basis: Sequence[Floats], numbers: Mapping[str, Sequence[Floats]]
+    ) -> Iterator[Numeric]:
+        """The columns of a single curve."""
+        for column, values in enumerate(basis, start):
+            yield Numeric(column, values if self.by is None else values * numbers[self.by][0])
+
+    def coded_blocks(
+        self, start: int, basis: Sequence[Floats], codes: Integers, level_count: int
+    ) -> Iterator[Coded]:
+        """The columns of a curve for each level, which take the room of one."""
+        steps = len(basis) * np.arange(len(self.levels) - level_count, len(self.levels))
+        for column, values in enumerate(basis, start):
+            yield Coded(np.where(steps < 0, -1, column + steps), codes, values)
+
+
+@dataclass(frozen=True)
+class TermVariable:
+    """A variable that terms multiply: a column of the data, or an expression of some."""
+
+    label: str
+    variables: tuple[str, ...]
+    """The raw columns that it reads."""
+
+    levels: tuple[str, ...] | None = None
+    """Those that occur, if it is a factor."""
+
+    contrast: str = "treatment"
+    width: int = 1
+    """Its number of columns, if it is not a factor."""
+
+    @property
+    def reference(self) -> str | None:
+        """The level that the others are compared with, under treatment contrasts."""
+        return self.levels[0] if self.levels and self.contrast == "treatment" else None
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of predictors, and the columns that it takes."""
+
+    label: str
+    columns: range
+    factors: tuple[str, ...]
+    """The labels of the predictors that it multiplies, numeric ones too."""
+
+    variables: tuple[str, ...]
+    """The raw columns that it reads."""
+
+    indicators: tuple[str, ...] = ()
+    """The factors that have a column for every level here, for want of a margin."""
+
+    smooth: Smooth | None = None
+    """The curves and their penalty, if the term is a smooth."""
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    """What one column of the model matrix, and so one coefficient, stands for."""
+
+    name: str
+    term: int | None
+    """Its place in `Part.terms`; None for the intercept."""
+
+    levels: tuple[tuple[str, str], ...] = ()
+    """The (factor, level) pairs outside which it is 0. Other contrasts than treatment have none."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The model matrix of one formula."""
+
+    formula: str
+    intercept: bool
+    """Whether column 0 is the intercept, which is not among the terms."""
+
+    terms: tuple[Term, ...]
+    predictors: Mapping[str, TermVariable]
+    offsets: tuple[str, ...]
+    """The expressions that are added up to give the offset."""
+
+    def __reduce__(self) -> tuple[type["Part"], tuple[object, ...]]:
+        """Without what it remembers, since every pass on a cluster sends it to the workers."""
+        return Part, tuple(getattr(self, field.name) for field in fields(self))
+
+    @staticmethod
+    def of(
+        formula: str,
+        intercept: bool,
+        products: Sequence[tuple[str, ...]],
+        predictors: Mapping[str, TermVariable],
+        offsets: tuple[str, ...],
+        smooths: Mapping[str, Smooth],
+    ) -> "Part":
+        """Lay out the columns of terms, each given as the labels of its predictors."""
+        terms, start = [], int(intercept)
+        coding = _indicators(products, predictors, intercept)
+        for factors, indicators in zip(products, coding, strict=True):
+            label, width = ":".join(factors), 1
+            smooth = smooths.get(label)
+            if smooth and smooth.by:
+                factors = (label, smooth.by)
+            variables: tuple[str, ...] = ()
+            for name in factors:
+                width *= _width(predictors[name], name in indicators)
+                variables += predictors[name].variables
+            columns = range(start, start + (smooth.width if smooth else width))
+            variables = tuple(dict.fromkeys(variables))
+            terms.append(Term(label, columns, factors, variables, indicators, smooth))
+            start = columns.stop
+            if start > limits.COEFFICIENTS:
+                widest = max(terms, key=lambda term: term.columns.stop - term.columns.start)
+                count = widest.columns.stop - widest.columns.start
+                check_coefficients(start, f"The widest term, {widest.label}, takes {count:,}.")
+        return Part(formula, intercept, tuple(terms), predictors, offsets)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.terms[-1].columns.stop if self.terms else int(self.intercept)
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether the formula has an offset."""
+        return bool(self.offsets)
+
+    @property
+    def has_smooths(self) -> bool:
+        """Whether any term is a smooth."""
+        return any(term.smooth for term in self.terms)
+
+    @remembered
+    def roughness(self) -> Floats:
+        """Each column's share of its smooth's penalty; 0 for a column that has no penalty."""
+        roughness = np.zeros(self.width)
+        for term in self.terms:
+            if term.smooth:
+                roughness[term.columns] = term.smooth.roughness * len(term.smooth.suffixes)
+        return roughness
+
+    @property
+    def factors(self) -> dict[str, TermVariable]:
+        """The predictors that have levels."""
+        return {label: each for label, each in self.predictors.items() if each.levels is not None}
+
+    @remembered
+    def columns(self) -> tuple[ColumnInfo, ...]:
+        """What each column stands for. Within a term, the first predictor varies fastest."""
+        columns = [ColumnInfo("Intercept", None)] if self.intercept else []
+        for index, term in enumerate(self.terms):
+            if term.smooth:
+                columns += [ColumnInfo(name, index, mark) for name, mark in term.smooth.columns()]
+                continue
+            choices = [
+                _named(self.predictors[label], label in term.indicators) for label in term.factors
+            ]
+            for choice in product(*choices[::-1]):
+                names, levels = zip(*choice[::-1], strict=True)
+                columns.append(ColumnInfo(":".join(names), index, sum(levels, ())))
+        return tuple(columns)
+
+    def with_contrasts(self, contrast: str) -> "Part":
+        """The same terms, with every factor coded by one contrast."""
+        recoded = {label: replace(each, contrast=contrast) for label, each in self.factors.items()}
+        return replace(self, predictors={**self.predictors, **recoded})
+
+    def blocks(
+        self, rows: int, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
+    ) -> Blocks:
+        """The matrix for complete rows, from the columns or the codes of each predictor."""
+        numeric = [Numeric(0, ones(rows))] if self.intercept else []
+        coded: list[Coded] = []
+        for term, column in zip(self.terms, self._simple_columns, strict=True):
+            if isinstance(column, int):
+                numeric.append(Numeric(column, numbers[term.label][0]))
+            elif column is not None:
+                coded.append(Coded(column, codes[term.label]))
+            else:
+                blocks_of = self._smooth_blocks if term.smooth else self._term_blocks
+                for block in blocks_of(term, numbers, codes):
+                    if isinstance(block, Numeric):
+                        numeric.append(block)
+                    else:
+                        coded.append(block)
+        offset = reduce(np.add, [numbers[key][0] for key in self.offsets]) if self.offsets else None
+        return Blocks(rows, self.width, tuple(numeric), tuple(coded), offset)
+
+    @remembered
+    def _simple_columns(self) -> list[int | Integers | None]:
+        """For a term that is one number, its column; for one factor, the column of each level."""
+        simple: list[int | Integers | None] = []
+        for term in self.terms:
+            first, others = self.predictors[term.factors[0]], term.factors[1:]
+            if not others and first.levels is None and first.width == 1:
+                simple.append(term.columns.start)
+            elif not others and first.reference is not None and not term.indicators:
+                simple.append(np.array([-1, *term.columns]))
+            else:
+                simple.append(None)
+        return simple
+
+    def _smooth_blocks(
+        self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
+    ) -> Iterator[Numeric | Coded]:
+        assert term.smooth
+        smooth, start, basis = term.smooth, term.columns.start, numbers[term.label]
+        if smooth.by and (levels := self.predictors[smooth.by].levels):
+            return smooth.coded_blocks(start, basis, codes[smooth.by], len(levels))
+        return smooth.numeric_blocks(start, basis, numbers)
+
+    def _term_blocks(
+        self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
+    ) -> Iterator[Numeric | Coded]:
+        members: list[Cells | Sequence[Floats]] = []
+        for label in term.factors:
+            predictor, whole = self.predictors[label], label in term.indicators
+            if predictor.levels is None:
+                members.append(numbers[label])
+            elif whole or predictor.contrast == "treatment":
+                members.append(Cells(np.arange(len(predictor.levels)) - (not whole), codes[label]))
+            else:
+                table = contrast_columns(predictor.contrast, len(predictor.levels))
+                members.append([row.take(codes[label]) for row in table])
+        return product_blocks(term.columns.start, members)
+
+
+def check_coefficients(count: int, detail: str = "") -> None:
+    """Refuse a model that is too wide."""
+    remedy = f"{detail} Merge levels, or use fewer interactions.".strip()
+    limits.check(count, limits.COEFFICIENTS, "The model has {} coefficients", remedy)
+
+
+def _indicators(
+    products: Sequence[tuple[str, ...]], predictors: Mapping[str, TermVariable], intercept: bool
+) -> Iterator[tuple[str, ...]]:
+    """For each term, the factors that need a column for every level.
+
+    R's rule: a factor is coded by contrasts if the rest of its term lies within an earlier term.
+    With no intercept, the first factor of all stands in for it.
+    """
+    holders = dict.fromkeys(predictors, 0)  # the earlier terms that hold each, one bit a term
+    for index, factors in enumerate(products):
+        whole = []
+        for label in factors:
+            if predictors[label].levels is not None:
+                margin = reduce(and_, [holders[other] for other in factors if other != label], -1)
+                if not margin or not intercept:
+                    whole.append(label)
+                intercept = True
+        yield tuple(whole)
+        for label in factors:
+            holders[label] |= 1 << index
+
+
+def _width(predictor: TermVariable, whole: bool) -> int:
+    return predictor.width if predictor.levels is None else len(predictor.levels) - (not whole)
+
+
+def _named(predictor: TermVariable, whole: bool) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
+    """The name of each of a predictor's columns, with the level that it marks, if it marks one."""
+    label, levels = predictor.label, predictor.levels
+    if levels is None:
+        if predictor.width == 1:
+            return [(label, ())]
+        return [(f"{label}[{place + 1}]", ()) for place in range(predictor.width)]
+    names = levels if whole else contrast_names(predictor.contrast, levels)
+    marks = whole or predictor.contrast == "treatment"
+    return [(f"{label}[{name}]", ((label, name),) if marks else ()) for name in names]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Each row's cell, and each cell's distance from a term's first column: -1 if it has none."""
+
+    steps: Integers
+    codes: Integers
+
+    def crossed(self, other: "Cells") -> "Cells":
+        """The combinations of two sets of cells. All that have no column become cell 0."""
+        used = (self.steps >= 0)[:, None] & (other.steps >= 0)
+        steps = np.concatenate([[-1], np.add.outer(self.steps, other.steps)[used]])
+        cell = np.zeros(used.shape, dtype=code_type(len(steps)))
+        cell[used] = np.arange(1, len(steps))
+        return Cells(steps, cell.take(self.codes.astype(np.intp) * used.shape[1] + other.codes))
+
+
+def product_blocks(
+    start: int, members: Iterable[Cells | Sequence[Floats]]
+) -> Iterator[Numeric | Coded]:
+    """One block for each product of numeric columns, spread over the cells of the factors.
+
+    The columns begin at ``start``, and the first member varies fastest.
+    """
+    products: list[tuple[int, Floats | None]] = [(start, None)]
+    cells: Cells | None = None
+    stride = 1
+    for member in members:
+        if isinstance(member, Cells):
+            own = Cells(np.maximum(stride * member.steps, -1), member.codes)
+            cells = own if cells is None else cells.crossed(own)
+            stride *= int(member.steps[-1]) + 1
+        else:
+            products = [
+                (first + stride * place, column if values is None else values * column)
+                for place, column in enumerate(member)
+                for first, values in products
+            ]
+            stride *= len(member)
+    for first, values in products:
+        if cells is not None:
+            yield Coded(np.where(cells.steps < 0, -1, first + cells.steps), cells.codes, values)
+        elif values is not None:
+            yield Numeric(first, values)

@@ -1,0 +1,363 @@
+"""Draw from a posterior by NUTS or Laplace's approximation, or from the prior.
+
+Pareto-smoothed importance sampling, for many sets of weights at once.
+
+The method is Vehtari, Simpson, Gelman, Yao and Gabry's (2024), with Zhang and Stephens's (2009)
+estimate of the tail. ArviZ's own takes one set at a time, and differs between its versions.
+"""
+
+import ctypes
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, cos, log10, radians, sin
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.source import single_threaded_blas, thread_count
+from linkfit.engine.objective import Batch, Objective
+from linkfit.errors import ConvergenceError, import_optional
+from linkfit.fitting.bayes.mode import Mode
+from linkfit.fitting.bayes.priors import JointPrior
+from linkfit.fitting.bayes.sampling import Approximation
+from linkfit.fitting.bayes.transforms import Chart, LogDensity
+from linkfit.fitting.problem import Problem
+from linkfit.fitting.uncertainty import Sweep, tiled
+
+WARMUP = 150
+"""Coordinates that are already fitted to the posterior leave little to be tuned."""
+
+_ACCEPTANCES = 0.8, 0.95, 0.99
+_ANGLE = radians(68)  # just over a third of a U-turn
+_FIXED_WARMUP = 50
+_PROBES = 40
+_MOST_ERROR = 0.35  # the SD, under a normal, of the log-density's departure from it
+_STEPS = 5  # gradients in a typical draw
+_LONG = 3.0  # seconds, past which a run shows its progress
+_THREADED = 8_000  # rows; with fewer, chains would only take turns at the interpreter's lock
+
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+"""From nutpie's names to ArviZ's."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to draw."""
+
+    draws: int
+    chains: int
+    seed: int
+    warmup: int | None = None
+    target_accept: float | None = None
+    progress: bool | None = None
+
+    thinning: int = 1
+    """The draws to make for each that is kept."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """The draws of every chain, one chain after another."""
+
+    points: Floats
+
+    statistics: Mapping[str, Any]
+    """The sampler's own, chains by draws."""
+
+    warmup: int
+    target_accept: float | None
+    """None if the step was fixed."""
+
+
+def sample(density: LogDensity, chart: Chart, settings: Settings, rows: int) -> Run:
+    """Sample; and, unless the acceptance was chosen, after any divergence do so with more care.
+
+    Each new attempt takes smaller steps, in coordinates fitted to the draws of the last.
+    """
+    given, random = settings.target_accept, np.random.default_rng(settings.seed)
+    targets: list[float | None] = list(_ACCEPTANCES) if given is None else [given]
+    if settings.thinning > 1:  # a posterior that needs this is a hard one
+        targets = targets[1:] or targets
+    elif given is None and _nearly_normal(chart.pulled_back(density), len(chart.centre), random):
+        targets.insert(0, None)
+    for target in targets:
+        usual = (
+            _FIXED_WARMUP if target is None else WARMUP * (2 if chart.fences or target > 0.8 else 1)
+        )
+        warmup, seed = settings.warmup or usual, int(random.integers(2**63))
+        own = replace(settings, seed=seed, warmup=warmup, target_accept=target)
+        own = replace(own, draws=settings.draws * settings.thinning)
+        trace = _run(chart.pulled_back(density), len(chart.centre), own, rows)
+        coordinates, statistics = _read(trace, warmup, settings.thinning)
+        coordinates = coordinates.reshape(-1, len(chart.centre))[:: settings.thinning]
+        run = Run(chart.points(coordinates)[0], statistics, warmup, target)
+        stuck = target is None and statistics["acceptance_rate"].mean(axis=1).min() < 0.75
+        if not (stuck or statistics["diverging"].any()):
+            break
+        chart = chart if target is None else chart.refitted(coordinates)
+    return run
+
+
+def _nearly_normal(density: LogDensity, size: int, random: np.random.Generator) -> bool:
+    """Whether `_striding` pays. In very few dimensions, tuned steps are as long as its own."""
+    if size < 4:
+        return False
+    errors = [density(z)[0] + z @ z / 2 for z in random.standard_normal((_PROBES, size))]
+    return bool(np.std(errors) < _MOST_ERROR)
+
+
+def _striding(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
+    """The density and the options for leapfrog steps that follow a normal orbit without error.
+
+    Leapfrog conserves not the energy of a normal but that of a slightly wider one, and the gap is
+    what keeps its steps short. For steps that turn through an angle ``a``, a force that is larger
+    by ``1 / cos(a / 2) ** 2`` closes the gap, so three of them make a U-turn in any dimension. The
+    draws stay exact: leapfrog is reversible and preserves volume under any force, and points are
+    weighed by the true density.
+    """
+    force = cos(_ANGLE / 2) ** -2
+
+    def stronger(coordinates: Floats) -> tuple[float, Floats]:
+        value, gradient = density(coordinates)
+        return value, force * gradient
+
+    # nutpie's mass matrix gives the orbit a frequency of 1, and a number here fixes the step.
+    return stronger, {"step_size_adapt_method": str(2 * sin(_ANGLE / 2)), "step_size_jitter": 0.0}
+
+
+def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
+    import_optional("arviz", "Sampling")  # it checks the chains, which would be too late to fail
+    nutpie, length = import_optional("nutpie", "Sampling"), (settings.warmup or 0) + settings.draws
+    options: dict[str, Any] = {"target_accept": settings.target_accept}
+    if fixed := settings.target_accept is None:
+        density, options = _striding(density)
+    model = import_optional("nutpie.compiled_pyfunc", "Sampling").from_pyfunc(
+        size,
+        lambda: density,
+        lambda *_: _Recorder(length),
+        [np.dtype(float)],
+        [(size,)],
+        ["z"],
+        make_initial_point_fn=partial(_start, density, size, fixed),
+    )
+    seconds = _STEPS * settings.chains * length * min(_seconds(density, size) for _ in range(3))
+    with single_threaded_blas():
+        sampler = nutpie.sample(
+            model,
+            draws=settings.draws,
+            tune=settings.warmup,
+            chains=settings.chains,
+            cores=min(settings.chains, thread_count()) if rows >= _THREADED else 1,
+            seed=settings.seed,
+            return_raw_trace=True,
+            progress_bar=seconds > _LONG if settings.progress is None else settings.progress,
+            # Left to block, nutpie would answer Ctrl-C with the draws so far, as if complete.
+            blocking=False,
+            **options,
+        )
+        try:
+            return sampler.wait()
+        except KeyboardInterrupt:
+            sampler.cancel()
+            raise
+        except RuntimeError as error:
+            raise ConvergenceError(
+                f"The sampler stopped: {str(error).splitlines()[0]}. Check that the priors suit "
+                "the scale of the data, or try another link."
+            ) from error
+
+
+@dataclass
+class _Recorder:
+    """Tells nutpie what to keep of each draw of one chain: the coordinates themselves.
+
+    Python builds and frees a thread state, with two system calls, whenever a foreign thread calls
+    it, which for small data costs as much as the gradient. So from a chain's first draw to its
+    last, this holds one more count on the state (see "Non-Python created threads" in the C API).
+    """
+
+    left: int
+    held: tuple[int, int] | None = None
+
+    def __call__(self, coordinates: Floats) -> dict[str, Floats]:
+        self.held = self.held or (threading.get_ident(), ctypes.pythonapi.PyGILState_Ensure())
+        self.left -= 1
+        if self.left == 0 and self.held[0] == threading.get_ident():
+            ctypes.pythonapi.PyGILState_Release(self.held[1])
+        return {"z": coordinates}
+
+
+def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any]]:
+    """All the coordinates after warm-up, and the statistics of the draws to be kept."""
+    import pyarrow
+
+    draws, statistics = (
+        [pyarrow.record_batch(chain).slice(warmup) for chain in tables]
+        for tables in trace.get_arrow_trace()
+    )
+    coordinates = np.concatenate([chain["z"].flatten().to_numpy() for chain in draws])
+    whole = {
+        new: np.array([chain[old].to_numpy(zero_copy_only=False) for chain in statistics])
+        for old, new in _STATISTICS.items()
+    }
+    kept: dict[str, Any] = {name: values[:, ::thinning] for name, values in whole.items()}
+    # Thinning must hide no divergence.
+    kept["diverging"] = whole["diverging"].reshape(len(draws), -1, thinning).any(axis=2)
+    return coordinates, kept
+
+
+def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:
+    """A point more scattered than the posterior, so that R-hat means something, yet not remote."""
+    start, peak = np.random.default_rng(seed).uniform(-2, 2, size), density(np.zeros(size))[0]
+    if fixed:  # the first mass matrix comes from the gradient here, and no step makes up for it
+        return np.sign(start)
+    for _ in range(50):
+        if density(start)[0] > peak - 10 - 4 * size:
+            break
+        start /= 2
+    return start
+
+
+def _seconds(density: LogDensity, size: int) -> float:
+    start = time.perf_counter()
+    density(np.zeros(size))
+    return time.perf_counter() - start
+
+
+_CHECK_CELLS = 50_000_000  # rows times draws that the check of an approximation may take
+_FEWEST_CHECKED = 100
+_ROUNDS = 200
+
+
+def laplace_draws(
+    problem: Problem, prior: JointPrior, mode: Mode, count: int, random: np.random.Generator
+) -> tuple[Floats, Approximation]:
+    """Draws that are normal in the mode's coordinates, and their check against the posterior."""
+    objective, rows = problem.objective, problem.model.design.rows_used
+    coordinates = random.standard_normal((count, len(mode.chart.centre)))
+    points, log_jacobians = mode.chart.points(coordinates)
+    some = slice(max(_CHECK_CELLS // rows, _FEWEST_CHECKED))
+    heights = _log_likelihoods(objective, points[some])
+    if mode.normaliser:
+        levels = [mode.normaliser(each)[0] for each in points[some, -1]]
+        heights = heights * np.exp(-points[some, -1]) + levels
+    heights += [prior.value_and_gradient(point)[0] for point in points[some]]
+    ratios = heights + log_jacobians[some] + (coordinates[some] ** 2).sum(axis=1) / 2
+    weights, shape = smoothed(np.nan_to_num(ratios, nan=-np.inf)[None])
+    efficiency = 1 / (len(ratios) * np.exp(2 * weights).sum())
+    return points, Approximation(float(shape[0]), float(efficiency), len(ratios))
+
+
+def prior_draws(
+    objective: Objective, prior: JointPrior, count: int, random: np.random.Generator
+) -> Floats:
+    """Draws from the prior, cut off where thresholds are out of order or a mean is invalid."""
+    cuts = [place for place, b in enumerate(prior.beliefs) if len(prior.gaps) and b.row[0]]
+    # Sorting does at once for thresholds with one prior what rejection would take ages over.
+    alike = len({(prior.beliefs[j].prior, prior.beliefs[j].given) for j in cuts}) == 1
+    kept = np.empty((0, len(prior.beliefs)))
+    sizes = np.abs(prior.rows).max(axis=1)
+    for _ in range(_ROUNDS):
+        values = np.array([belief.draw(random, max(count, 2000)) for belief in prior.beliefs])
+        if alike:
+            values[cuts] = np.sort(values[cuts], axis=0)
+        points = np.linalg.solve(prior.rows / sizes[:, None], values / sizes[:, None]).T
+        points = points[(points @ prior.gaps.T > 0).all(axis=1)]
+        kept = np.vstack([kept, points[_valid(objective, points)] if len(points) else points])
+        if len(kept) >= count:
+            return kept[:count]
+    raise ConvergenceError(
+        f"Almost no draw from the priors gives every row a valid {objective.family.name} "
+        "distribution. Choose priors that keep thresholds in order and means within their range."
+    )
+
+
+def _valid(objective: Objective, points: Floats) -> Booleans:
+    if not objective.bounded:
+        return np.ones(len(points), dtype=bool)
+    low, high = objective.family.bounds
+
+    def outside(batch: Batch) -> Floats:
+        def count(sweep: Sweep) -> Floats:
+            copies = batch.outcome.copies[sweep.rows]
+            return sweep.totals(lambda eta, _: (eta[0] <= low) | (eta[0] >= high), copies)
+
+        return sum(map(count, Sweep.over(batch, points)), np.zeros(len(points)))
+
+    return objective.batches.sum(outside) == 0
+
+
+def _log_likelihoods(objective: Objective, points: Floats) -> Floats:
+    """At a dispersion of 1, up to a constant."""
+    family, (low, high) = objective.family, objective.family.bounds
+
+    def of_sweep(sweep: Sweep) -> Floats:
+        outcome = sweep.batch.outcome
+        weights = outcome.weigh(1.0)[sweep.rows]
+        repeated = tiled(replace(outcome, prior=None, frequency=None), sweep.rows)
+
+        def values(eta: Floats, draws: slice) -> Floats:
+            value = family.derivatives(repeated(eta), eta, 0).value
+            if objective.bounded:
+                value = np.where((low < eta[0]) & (eta[0] < high), value, -np.inf)
+            return value
+
+        return sweep.totals(values, weights)
+
+    def of_batch(batch: Batch) -> Floats:
+        return sum(map(of_sweep, Sweep.over(batch, points)), np.zeros(len(points)))
+
+    return objective.batches.sum(of_batch)
+
+
+def trusted_shape(draws: int) -> float:
+    """The highest Pareto k at which so many draws give a reliable estimate."""
+    return min(1 - 1 / log10(draws), 0.7)
+
+
+def smoothed(log_ratios: Floats) -> tuple[Floats, Floats]:
+    """Each row's normalised log-weights, with the largest smoothed; and its Pareto k."""
+    count = log_ratios.shape[1]
+    length = ceil(min(count / 5, 3 * count**0.5))
+    weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
+    largest = np.argpartition(weights, -length - 1, axis=1)[:, -length - 1 :]
+    order = np.take_along_axis(weights, largest, axis=1).argsort(axis=1)
+    largest = np.take_along_axis(largest, order, axis=1)
+    logs = np.take_along_axis(weights, largest, axis=1)
+    cutoff = np.exp(logs[:, :1])
+    shape, scale = _generalised_pareto(np.exp(logs[:, 1:]) - cutoff)
+    exceeding = -np.log1p(-(np.arange(length) + 0.5) / length)
+    quantiles = scale[:, None] * exceeding * special.exprel(shape[:, None] * exceeding)
+    fitted = np.isfinite(shape)
+    tail = np.where(fitted[:, None], np.minimum(np.log(cutoff + quantiles), 0), logs[:, 1:])
+    np.put_along_axis(weights, largest[:, 1:], tail, axis=1)
+    weights -= np.log(np.exp(weights).sum(axis=1, keepdims=True))
+    # A tail with no fit is either flat, and so harmless, or all in its very largest weights.
+    return weights, np.where(fitted, shape, np.where(logs[:, 0] > -1e-6, 0.0, np.inf))
+
+
+def _generalised_pareto(excesses: Floats) -> tuple[Floats, Floats]:
+    """The shape and scale of each sorted row, as a posterior mean over a grid."""
+    count = excesses.shape[1]
+    size = 30 + int(count**0.5)
+    quartile = excesses[:, int(count / 4 + 0.5) - 1]
+    steps = 1 - np.sqrt(size / (np.arange(size) + 0.5))
+    grid = 1 / excesses[:, -1] + steps[:, None] / (3 * quartile)
+    shapes = np.array([np.log1p(-each[:, None] * excesses).mean(axis=1) for each in grid])
+    profile = count * (np.log(-grid / shapes) - shapes - 1)
+    best = (special.softmax(profile, axis=0) * grid).sum(axis=0)
+    shape = np.log1p(-best[:, None] * excesses).mean(axis=1)
+    return (count * shape + 5) / (count + 10), -shape / best  # ten more draws say 0.5

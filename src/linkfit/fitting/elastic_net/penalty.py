@@ -1,0 +1,337 @@
+"""The elastic-net penalty, and the standardised columns to which it applies."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from math import inf
+from numbers import Integral, Real
+
+import numpy as np
+
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.design.model_matrix import Rows
+from linkfit.engine.objective import Batch, Evaluation, Layout, Objective
+from linkfit.engine.rank import Basis
+from linkfit.errors import ConvergenceError, DataError, OptionError, ResponseError, check_choice
+from linkfit.families import Family
+from linkfit.fitting.folds import Splitting
+from linkfit.fitting.maximize import Maximum, maximise
+from linkfit.fitting.model import Model
+from linkfit.fitting.problem import pose
+from linkfit.fitting.statistics import Statistics
+
+MOST_ALPHAS = 1000
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """A ridge, lasso or elastic-net penalty, for ``lf.glm(..., penalty=)``.
+
+    The fit minimises ``deviance / (2 n) + alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) *
+    sum(b ** 2) / 2)``, where ``n`` is the total weight of the rows, and ``b`` are the slopes of
+    the columns once each has a standard deviation of 1. Coefficients come back on the data's
+    scale.
+
+    Parameters
+    ----------
+    alpha
+        The strength of the penalty, or ``"cv"`` to choose it by cross-validation. 0 gives the
+        ordinary fit.
+    l1_ratio
+        1 for the lasso, which sets some slopes to 0; 0 for ridge regression; or a mixture.
+    standardize
+        With False, the slopes are penalised in the columns' own units.
+    alphas
+        For ``"cv"``, the strengths to try, or how many of them.
+    rule
+        ``"one_se"`` takes the largest alpha whose cross-validated deviance is within one standard
+        error of the least, and ``"min"`` the alpha with the least.
+    folds, groups, seed
+        How the rows are split, as for `cross_validate`.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> births, lasso = lf.datasets.load("birthwt"), lf.ElasticNet(alpha=0.06)
+    >>> lf.glm("low ~ age + lwt + smoke", births, "binomial", penalty=lasso).coef.round(3).tolist()
+    [-0.48, 0.0, -0.003, 0.132]
+    """
+
+    alpha: float | str = "cv"
+    l1_ratio: float = 1.0
+    _: KW_ONLY
+    standardize: bool = True
+    alphas: int | Sequence[float] = 100
+    rule: str = "one_se"
+    folds: int | str = 10
+    groups: str | Sequence[str] | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (self.is_tuned or _is_within(self.alpha, 0, inf)):
+            raise OptionError(f"alpha must be a number of 0 or more, or 'cv', not {self.alpha!r}.")
+        if not (_is_within(self.l1_ratio, 0, inf) and self.l1_ratio <= 1):
+            raise OptionError(
+                f"l1_ratio must lie from 0, for ridge, to 1, for the lasso, not {self.l1_ratio!r}."
+            )
+        check_choice("standardize", self.standardize, [True, False])
+        check_choice("rule", self.rule, ["one_se", "min"])
+        object.__setattr__(self, "alphas", checked_alphas(self.alphas))
+        if isinstance(self.groups, list):
+            object.__setattr__(self, "groups", tuple(self.groups))
+        given = self.splitting, self.alphas, self.rule
+        if not self.is_tuned and given != (Splitting(), ElasticNet.alphas, ElasticNet.rule):
+            raise OptionError(
+                "alphas, rule, folds, groups and seed say how alpha is chosen, and it is given as "
+                f"{self.alpha!r}. Leave them out, or use alpha='cv'."
+            )
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether alpha is to be chosen by cross-validation."""
+        return isinstance(self.alpha, str) and self.alpha == "cv"
+
+    @property
+    def splitting(self) -> Splitting:
+        """How the rows are split for cross-validation."""
+        return Splitting(self.folds, self.groups, self.seed)
+
+    @property
+    def name(self) -> str:
+        """``"lasso"``, ``"ridge"`` or ``"elastic net"``."""
+        return {1.0: "lasso", 0.0: "ridge"}.get(self.l1_ratio, "elastic net")
+
+
+def checked_alphas(alphas: object) -> int | tuple[float, ...]:
+    """A number of strengths, or the strengths themselves from the largest down."""
+    if isinstance(alphas, Integral) and 2 <= int(alphas) <= MOST_ALPHAS:
+        return int(alphas)
+    given = list(alphas) if isinstance(alphas, Iterable) else []
+    if 0 < len(given) <= MOST_ALPHAS and all(_is_within(a, 0, inf) and a > 0 for a in given):
+        return tuple(sorted(set(map(float, given)), reverse=True))
+    raise OptionError(
+        f"alphas must be a whole number from 2 to {MOST_ALPHAS:,}, or a list of at most that many "
+        f"positive numbers, not {alphas!r:.80}."
+    )
+
+
+def check_penalty(penalty: object, family: Family, method: str, **errors: object) -> None:
+    """Refuse a family, a method or a choice of standard errors that does not suit a penalty."""
+    if not isinstance(penalty, ElasticNet):
+        raise OptionError(
+            "penalty= takes lf.ElasticNet(alpha=, l1_ratio=), such as lf.ElasticNet(alpha='cv') "
+            f"for the lasso, not {penalty!r:.80}."
+        )
+    if family.support == "classes" or len(family.predictors) > 1 or family.needs_prior:
+        instead = (
+            "Give theta, as lf.families.NegativeBinomial(theta=2), or use the quasipoisson family."
+            if family.name == "negative_binomial"
+            else "To shrink its coefficients, give them priors in lf.bayes_glm."
+        )
+        raise OptionError(
+            "A penalty is for exponential families, which have one linear predictor and nothing "
+            f"else to estimate; the {family.name} family has more. {instead}"
+        )
+    if method != "ml":
+        raise OptionError(
+            f"penalty= does not go with method={method!r}. A penalty keeps the estimates finite "
+            "by itself, so leave method out."
+        )
+    if given := [name for name, value in errors.items() if value is not None]:
+        remedies = {
+            "cluster": " To keep clusters whole in cross-validation, use lf.ElasticNet(groups=).",
+            "survey": " Give sampling weights as weights=, and units as lf.ElasticNet(groups=).",
+        }
+        raise OptionError(
+            f"A penalised fit has no standard errors, so it takes no {given[0]}=."
+            + remedies.get(given[0], "")
+        )
+
+
+def _is_within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) < high
+
+
+_CONSTANT = 1e-13  # a standard deviation this small, beside the mean, is rounding
+_REMOTE = 100  # a mean this many deviations from 0 is subtracted, or cross-products would lose it
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The weighted mean of each column, and its weighted sum of squares about that."""
+
+    weight: float
+    mean: Floats
+    squares: Floats
+
+    @staticmethod
+    def of(family: Family, rows: Rows) -> "Moments":
+        """Those of one chunk."""
+        weights, blocks = family.outcome_of(rows).weigh(1.0), rows.parts["mean"]
+        weight, (mean, squares) = float(weights.sum()), np.zeros((2, blocks.width))
+        if weight == 0:
+            return Moments(weight, mean, squares)
+        for numeric in blocks.numeric:
+            mean[numeric.column] = centre = weights @ numeric.values / weight
+            squares[numeric.column] = weights @ np.square(numeric.values - centre)
+        for coded in blocks.coded:
+            by_level = partial(np.bincount, coded.codes, minlength=len(coded.columns))
+            shares = by_level(weights)
+            if coded.values is None:
+                centres = shares / shares.sum()
+                inside = shares * (1 - centres) ** 2
+            else:
+                centres = by_level(weights * coded.values) / shares.sum()
+                inside = by_level(weights * (coded.values - centres[coded.codes]) ** 2)
+            own = coded.columns >= 0
+            mean[coded.columns[own]] = centres[own]
+            squares[coded.columns[own]] = (inside + (shares.sum() - shares) * centres**2)[own]
+        return Moments(weight, mean, squares)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight or 1)
+        between = gap**2 * self.weight * share
+        return Moments(weight, self.mean + share * gap, self.squares + other.squares + between)
+
+
+@dataclass(frozen=True)
+class Standard:
+    """A model's log-likelihood per unit of weight, as a function of a *point*.
+
+    A point has an entry for each column: its coefficient times its standard deviation.
+    """
+
+    model: Model
+    objective: Objective
+    """Over all the columns, less their `shift`."""
+
+    unit: Floats
+    """Each column's standard deviation or, if it is constant, its size."""
+
+    shift: Floats
+
+    free: int | None
+    """The column that is not penalised: the intercept, or else the first constant other than 0."""
+
+    strength: Floats
+    """What takes each entry of a point to the slope that is penalised; 0 for the `free` one."""
+
+    origin: Statistics
+    """Where searches start: the fit of the `free` column alone or, if that gives no valid means, as
+    with an inverse link and no intercept, the fit with no penalty."""
+
+    @staticmethod
+    def of(model: Model, *, standardize: bool) -> "Standard":
+        """The problem, with means and deviations learned from the model's rows."""
+        family, part = model.family, model.design.parts["mean"]
+        moments = model.rows.sum(partial(Moments.of, family))
+        mean, deviation = moments.mean, np.sqrt(moments.squares / moments.weight)
+        if not np.isfinite(deviation).all():
+            name = part.columns[np.argmin(np.isfinite(deviation))].name
+            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
+        varies = deviation > _CONSTANT * np.abs(mean)
+        constants = np.flatnonzero(~varies & (mean != 0))[:1].tolist()
+        unit = np.where(varies, deviation, np.where(mean == 0, 1.0, np.abs(mean)))
+        remote = varies & (np.abs(mean) > _REMOTE * deviation) & part.intercept
+
+        origin = _origin(model, constants)
+        if origin.limit:
+            raise ResponseError(
+                f"{model.design.response.label!r} is {model.totals.average:g} in every row, so the "
+                "intercept, which is not penalised, has no finite estimate."
+            )
+        rows, shift = model.rows, mean * remote
+        if remote.any():
+            shift *= rows.ask(_is_numeric)
+            rows = rows.map(partial(_shifted, shift))
+        layout = Layout(family, {"mean": Basis(part.width, tuple(range(part.width)))})
+        scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
+        return Standard(
+            model,
+            Objective(family, model.batches(layout, rows), scale),
+            unit,
+            shift,
+            constants[0] if constants else None,
+            varies / (1.0 if standardize else unit),
+            Statistics(origin),
+        )
+
+    @property
+    def usable(self) -> Booleans:
+        """The columns that may have a coefficient other than 0."""
+        return (self.strength > 0) | (np.arange(len(self.unit)) == self.free)
+
+    @property
+    def start(self) -> Floats:
+        """The point of the `origin`."""
+        maximum = self.origin.maximum
+        return maximum.problem.layout.transform @ maximum.optimum.parameters * self.unit
+
+    def coefficients(self, point: Floats) -> Floats:
+        """The coefficients on the data's scale."""
+        coefficients = point / self.unit
+        coefficients[:1] -= coefficients @ self.shift
+        return coefficients + 0.0  # no -0
+
+    def evaluate(self, point: Floats) -> Evaluation:
+        """The value and gradient, in one pass over the rows."""
+        found, weight = self.objective.evaluate(point / self.unit, 1), self.model.totals.weight
+        if not found.feasible:
+            return found
+        return replace(
+            found, value=found.value / weight, gradient=found.gradient / self.unit / weight
+        )
+
+    def information(self, point: Floats, columns: Integers, *, fisher: bool) -> Floats:
+        """The information in some columns, outside which the point is 0."""
+        objective, unit = self._narrowed(columns), self.unit[columns]
+        found = objective.evaluate(point[columns] / unit, 2, fisher=fisher)
+        return found.information / self.model.totals.weight / unit / unit[:, None]
+
+    def row_information(self) -> float:
+        """The mean information of a row at the `start`, and so roughly that of each slope."""
+        family, parameters = self.model.family, self.start / self.unit
+
+        def total(batch: Batch) -> float:
+            rows = family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
+            return float(batch.outcome.weigh(rows.information[0, 0]).sum())
+
+        return self.objective.batches.sum(total) / self.model.totals.weight
+
+    def _narrowed(self, columns: Integers) -> Objective:
+        """The objective in some of the columns."""
+        if len(columns) == len(self.unit):
+            return self.objective
+        basis = Basis(len(self.unit), tuple(columns.tolist()))
+        layout = Layout(self.model.family, {"mean": basis})
+
+        def narrow(batch: Batch) -> Batch:
+            return layout.batch(batch.rows, type(batch.matrices[0]))
+
+        return replace(self.objective, batches=self.objective.batches.map(narrow))
+
+
+def _origin(model: Model, constants: list[int]) -> Maximum:
+    try:
+        return maximise(pose(model, {"mean": constants}))
+    except ConvergenceError:
+        if constants or (whole := maximise(pose(model))).limit:
+            raise
+        return whole
+
+
+def _is_numeric(rows: Rows) -> Booleans:
+    blocks = rows.parts["mean"]
+    return np.isin(np.arange(blocks.width), [block.column for block in blocks.numeric])
+
+
+def _shifted(shift: Floats, rows: Rows) -> Rows:
+    blocks = rows.parts["mean"]
+    numeric = tuple(
+        replace(block, values=block.values - shift[block.column]) if shift[block.column] else block
+        for block in blocks.numeric
+    )
+    copied = 8 * blocks.rows * int(np.count_nonzero(shift))
+    parts = {"mean": replace(blocks, numeric=numeric)}
+    return replace(rows, parts=parts, owned_bytes=rows.owned_bytes + copied)

@@ -1,0 +1,212 @@
+"""A model before it is fitted, and the checks of its response."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from linkfit.data.source import Source
+from linkfit.data.table import Table, row_labels, row_name
+from linkfit.design.design import Design
+from linkfit.design.model_matrix import Rows, check_coefficients
+from linkfit.engine.matrix import Matrix, matrix_kind
+from linkfit.engine.objective import Batch, Layout
+from linkfit.errors import DataError, FormulaError, OptionError, ResponseError, counted, listing
+from linkfit.families import Family
+from linkfit.families.base import Fault, fractional
+
+_ANY_WEIGHTS = ContextVar("any weights", default=False)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the rows used."""
+
+    observations: float
+    """Rows of positive weight, each counted as often as its frequency says."""
+
+    weight: float
+    average: float
+    """The weighted mean of the response."""
+
+
+def checked_totals(
+    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
+) -> Totals:
+    """The totals of a response that the family accepts."""
+
+    def inspect(chunk: Rows) -> tuple[np.ndarray, list[_Finding]]:
+        outcome = family.outcome_of(chunk)
+        sums = [len(outcome.y), len(outcome.y), outcome.weigh(outcome.y).sum()]
+        if outcome.weight is not None:
+            sums[:2] = outcome.copies.sum(), outcome.weight.sum()
+        faults = [fault for fault in family.faults(outcome) if fault.rows.any()]
+        return np.array(sums), [_Finding.of(fault, chunk) for fault in faults]
+
+    (observations, weight, response), findings = rows.reduce(
+        inspect, lambda left, right: (left[0] + right[0], left[1] + right[1])
+    )
+    if findings:
+        first = findings[0]
+        count = sum(finding.count for finding in findings if finding.found == first.found)
+        row = row_name(row_labels(data, [first.position])[0])
+        remedy = first.remedy.replace("{condition}", f"{design.response.term} == {first.value}")
+        raise ResponseError(
+            f"The {family.name} family needs {first.needs}, but {design.response.label!r} is "
+            f"{first.found} in {count:,} of {counted(design.rows_used, 'row')} (first: "
+            f"{row}, which has {first.value}). {remedy}"
+        )
+    if observations == 0:
+        raise DataError(
+            f"There is nothing to fit: all {counted(design.rows_used, 'row')} have a weight of 0, "
+            "or no trials. Check the weights."
+        )
+    return Totals(float(observations), float(weight), float(response / weight))
+
+
+def check_whole_weights(
+    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
+) -> None:
+    """Refuse weights that the likelihood would take for trials or cases, and that are not whole.
+
+    Robust errors and penalised fits need no such check: they ignore the weights' scale.
+    """
+    if _ANY_WEIGHTS.get() or not family.weighs_cases or "weights" not in design.inputs.extras:
+        return
+
+    def inspect(chunk: Rows) -> list[tuple[int, int, float]]:
+        weights = chunk.extras["weights"]
+        wrong = np.flatnonzero(fractional(weights, 1e-3) | ((weights > 0) & (weights < 0.5)))
+        return [(len(wrong), int(chunk.positions[i]), float(weights[i])) for i in wrong[:1]]
+
+    if found := rows.reduce(inspect, add):
+        count, (_, position, value) = sum(each[0] for each in found), found[0]
+        name, trials = design.inputs.extras["weights"], family.support == "trials"
+        quasi = " For weights that divide a variance, use family='quasibinomial'."
+        raise ResponseError(
+            f"The {family.name} family takes weights for numbers of "
+            f"{'trials' if trials else 'cases'}, but "
+            f"{'the weight' if name == '`(weights)`' else repr(name)} is not a whole number in "
+            f"{count:,} of {counted(design.rows_used, 'row')} (first: "
+            f"{row_name(row_labels(data, [position])[0])}, which has {value:.10g}). Sampling "
+            "weights would then give wrong standard errors: they go in "
+            f"survey=lf.SurveyDesign(weights=...).{quasi * trials}"
+        )
+
+
+@contextmanager
+def any_weights() -> Iterator[None]:
+    """Waive `check_whole_weights` for the fits of a block, whose errors will not be used."""
+    token = _ANY_WEIGHTS.set(True)
+    try:
+        yield
+    finally:
+        _ANY_WEIGHTS.reset(token)
+
+
+def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
+    """A class of no weight has no rows to keep its thresholds or its odds in place."""
+
+    def weights(chunk: Rows) -> np.ndarray:
+        outcome = family.outcome_of(chunk)
+        return family.class_shares(outcome) @ outcome.weigh(1.0)
+
+    found = zip(family.classes(design.response) or (), rows.sum(weights), strict=True)
+    if empty := [repr(name) for name, weight in found if weight == 0]:
+        raise ResponseError(
+            f"No row of positive weight has {design.response.label!r} equal to "
+            f"{listing(empty, conjunction='or')}. Leave those rows out or, if the weights count "
+            "rows, give them as frequency."
+        )
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """One fault in one chunk."""
+
+    needs: str
+    found: str
+    remedy: str
+    count: int
+    position: int
+    value: str
+
+    @staticmethod
+    def of(fault: Fault, chunk: Rows) -> "_Finding":
+        assert chunk.response is not None
+        first = int(fault.rows.argmax())
+        value = " and ".join(f"{v:.10g}" for v in np.atleast_1d(chunk.response[..., first]))
+        count, position = int(fault.rows.sum()), int(chunk.positions[first])
+        return _Finding(fault.needs, fault.found, fault.remedy, count, position, value)
+
+
+def other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
+    """Each further formula by its part's name, with the default filled in."""
+    if any(predictor.part == "zero" for predictor in family.predictors):
+        return {"zero": "~ 1" if zero is None else zero if "~" in str(zero) else f"~ {zero}"}
+    if zero is not None:
+        raise OptionError(
+            f"The {family.name} family has no zero part, so it takes no zero formula. "
+            "For excess zeros, use family='zero_inflated_poisson'."
+        )
+    return {}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A family and a design, with the rows that they are to be fitted to."""
+
+    family: Family
+    design: Design
+    data: Source[Table]
+    rows: Source[Rows]
+    totals: Totals
+
+    method: str = "ml"
+    """One of "ml", "firth", "lda", or "map" for a family that needs a prior."""
+
+    @staticmethod
+    def of(family: Family, design: Design, data: Source[Table]) -> "Model":
+        """The model, if the response suits the family."""
+        if family.support == "classes":
+            design = design.with_classes(data)
+        family = family.for_response(design.response)
+        _check_parts(family, design)
+        rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
+        totals = checked_totals(design, family, data, rows)
+        return Model(family, design, data, rows, totals, "map" if family.needs_prior else "ml")
+
+    @property
+    def has_smooths(self) -> bool:
+        """Whether any of the formulas has a smooth."""
+        return any(part.has_smooths for part in self.design.parts.values())
+
+    def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
+        """How to hold the model matrices of this many rows; by default, the model's own."""
+        width = sum(part.width for part in self.design.parts.values())
+        return matrix_kind(self.design.rows_used if rows is None else rows, width)
+
+    def batches(self, layout: Layout, rows: Source[Rows] | None = None) -> Source[Batch]:
+        """The model's rows, or a sample of them, ready for arithmetic."""
+        batch = partial(layout.batch, kind=self.matrix_kind())
+        return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
+
+
+def _check_parts(family: Family, design: Design) -> None:
+    mean, predictors = design.parts["mean"], family.predictors
+    if predictors[0].threshold and not mean.intercept:
+        raise FormulaError(
+            "An ordinal model has thresholds in place of an intercept, so there is none to "
+            "remove. Take the 0 or -1 out of the formula."
+        )
+    if mean.has_offset and sum(predictor.part == "mean" for predictor in predictors) > 1:
+        raise FormulaError(
+            f"An offset has no single meaning for the several classes of a {family.name} model. "
+            "Use the variable as an ordinary term."
+        )
+    widths = [design.parts[p.part].width if p.part else 1 for p in predictors]
+    check_coefficients(sum(widths), f"They are those of {len(widths)} linear predictors.")

@@ -1,0 +1,328 @@
+"""Penalties on the likelihood: Firth's, a weak prior, and the roughness of smooths."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats, Integers
+from linkfit.data.source import Source
+from linkfit.design.design import Design
+from linkfit.design.model_matrix import Term
+from linkfit.engine.linalg import Cholesky, factorised
+from linkfit.engine.objective import (
+    INFEASIBLE,
+    Batch,
+    Evaluation,
+    Layout,
+    Objective,
+    Penalty,
+    total,
+)
+from linkfit.errors import OptionError
+from linkfit.families import Binomial, Family, Poisson
+from linkfit.families.base import Derivatives
+
+
+def has_firth(family: Family) -> bool:
+    """Whether Jeffreys' penalty is Firth's correction for this family."""
+    return type(family) in (Binomial, Poisson) and not family.has_fisher
+
+
+def check_firth(family: Family) -> None:
+    """Refuse a family that has no Firth correction here."""
+    if not has_firth(family):
+        raise OptionError(
+            "method='firth' is for the binomial family with the logit link and the Poisson family "
+            f"with the log link, not for {family.name} with the {family.link.name} link."
+        )
+
+
+@dataclass(frozen=True)
+class Jeffreys:
+    """Half the log-determinant of the information of a canonical-link likelihood.
+
+    Its gradient is that of adding ``hat / 2`` successes, and as many failures, to each row. The
+    information of those pseudo-data stands in for its Hessian, as it does in logistf.
+    """
+
+    likelihood: Objective
+
+    def __call__(self, parameters: Floats, order: int) -> Evaluation:
+        information = self.likelihood.evaluate(parameters, 2).information
+        factor = Cholesky.of(information) if information.ndim else None
+        if factor is None:
+            return INFEASIBLE
+        value = Evaluation(factor.log_determinant() / 2)
+        if order == 0:
+            return value
+        family, root = self.likelihood.family, factor.inverse_root()
+
+        def pseudo_data(batch: Batch) -> Evaluation:
+            eta = batch.eta(parameters)
+            variance = family.variance_at(eta)
+            hat = variance * batch.squared_lengths(np.ones((1, 1)), root)  # for a weight of 1
+            if isinstance(family, Binomial):
+                score, weight = hat * (0.5 - family.mean(eta)), hat * variance
+            else:
+                score, weight = hat / 2, np.zeros_like(hat)
+            return total(batch, Derivatives(np.zeros_like(hat), [score], {(0, 0): weight}), order)
+
+        return value + self.likelihood.batches.sum(pseudo_data)
+
+
+SPREAD = 5.0
+"""The prior SD of the predictor along each uncorrelated direction of the columns."""
+
+GUESS = (1, 9)
+"""The beta prior of the guessing share: its mean is 0.1, and 0.5 is very unlikely."""
+
+DESCRIPTION = (
+    "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer "
+    f"a step function: normal with SD {SPREAD:g} on the centre of the linear predictor and on its "
+    f"change per SD of the predictors, and Beta{GUESS} on the guessing share. Standard errors and "
+    "intervals come from the curvature at that mode."
+)
+
+
+@dataclass(frozen=True)
+class WeakPrior:
+    """A normal prior on the size of the linear predictor, which no change of units can alter.
+
+    The last parameter is the logit of the guessing share. Its density is taken on that scale,
+    which keeps the mode above 0.
+    """
+
+    precision: Floats
+
+    def __call__(self, parameters: Floats, order: int) -> Evaluation:
+        gradient, information = -self.precision @ parameters, self.precision.copy()
+        value = gradient @ parameters / 2 + GUESS @ special.log_expit(
+            parameters[-1] * np.array([1, -1])
+        )
+        share = special.expit(parameters[-1])
+        gradient[-1] += GUESS[0] - sum(GUESS) * share
+        information[-1, -1] += sum(GUESS) * share * (1 - share)
+        return Evaluation(float(value), gradient, information)
+
+
+def weak_prior(objective: Objective, average: float) -> tuple[WeakPrior, list[Floats]]:
+    """The prior, and starts for the search. Both come from the bulk of the rows.
+
+    Far rows, which the family is there to discount, would otherwise set the prior's scale and
+    pull every least-squares start to their side.
+    """
+    family, bulk = objective.family, Bulk.of(objective.batches)
+
+    def sums(batch: Batch) -> Floats:
+        # The sliver of every row keeps a column that is 0 in the bulk from having no prior.
+        weights = bulk.weights(batch) + 1e-30 * batch.outcome.weigh(1.0)
+        offsets = batch.eta(np.zeros(batch.layout.size))
+        guesses = (weights * (guess - offsets) for guess in family.starts(batch.outcome, average))
+        gram = batch.gram({(0, 0): weights, (1, 1): weights})
+        return np.vstack([gram, *map(batch.transpose_times, guesses)])
+
+    size = len(objective.scale.norms)
+    gram, moments = np.split(objective.batches.sum(sums), [size])
+    factor = factorised(gram)
+    precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * SPREAD**2)
+    return WeakPrior(precision), [factor.solve(moment) for moment in moments]
+
+
+# The information in the data, as a share of the penalty's, at which a curve is a line; and the
+# penalty's, as a share of the data's, at which there might as well be none.
+_STRAIGHT, _FREE = 1e-6, 1e-9
+
+
+class Curve(NamedTuple):
+    """One function with a smoothness of its own: a term's, at one level and in one predictor."""
+
+    name: str
+    part: str
+    term: Term
+
+    parameters: Integers
+    columns: Integers
+    """Each parameter's place among the curve's own columns, of which some may be aliased."""
+
+
+def curves_of(design: Design, layout: Layout) -> Iterator[Curve]:
+    """Every curve that has parameters in the layout, in their order."""
+    for predictor, own in zip(layout.family.predictors, layout.slices, strict=True):
+        if predictor.part is None:
+            continue
+        kept = np.array(layout.bases[predictor.part].kept, dtype=np.intp)
+        prefix = f"{predictor.name}~" if predictor.name else ""
+        for term in design.parts[predictor.part].terms:
+            if smooth := term.smooth:
+                curve, column = np.divmod(kept - term.columns.start, len(smooth.roughness))
+                for place, suffix in enumerate(smooth.suffixes):
+                    if len(found := np.flatnonzero(curve == place)):
+                        name = prefix + smooth.name + suffix
+                        yield Curve(name, predictor.part, term, own.start + found, column[found])
+
+
+@dataclass(frozen=True)
+class Roughness:
+    """Minus half the sum of each curve's roughness times its strength. Its matrix is diagonal."""
+
+    curves: tuple[Curve, ...]
+
+    shapes: Floats
+    """One row for each curve: the roughness of every parameter in it."""
+
+    log_strengths: Floats
+    bounds: Floats
+    """The least and the greatest of each of those that could make a difference."""
+
+    prior: Penalty | None = None
+    """Any other penalty that the family needs."""
+
+    design_effects: Floats | None = None
+    """For each curve, how many times its variance exceeds what independent rows would give it."""
+
+    @staticmethod
+    def of(
+        design: Design, layout: Layout, objective: Objective, few: Source[Batch], average: float
+    ) -> "Roughness | None":
+        """The penalty from which a search starts, if any parameter has one.
+
+        It outweighs the information in half of each curve's waves, judging by a ``few`` rows
+        and their ``average`` response.
+        """
+        curves, shapes = [], []
+        for curve in curves_of(design, layout):
+            assert curve.term.smooth
+            shape = np.zeros(layout.size)
+            shape[curve.parameters] = np.take(curve.term.smooth.roughness, curve.columns)
+            if shape.any():
+                curves.append(curve)
+                shapes.append(shape)
+        if not curves:
+            return None
+        information = _information_per_row(few, average) * objective.scale.rows
+        balances = [information[shape > 0] / shape[shape > 0] for shape in shapes]
+        start, *bounds = np.log(
+            [(np.median(each), _FREE * each.min(), each.sum() / _STRAIGHT) for each in balances]
+        ).T
+        return Roughness(
+            tuple(curves), np.array(shapes), start, np.array(bounds), objective.penalty
+        )
+
+    def at(self, log_strengths: Floats) -> "Roughness":
+        """The same penalty with other strengths."""
+        return replace(self, log_strengths=log_strengths)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """One row for each curve: its part of the `diagonal`."""
+        return np.exp(self.log_strengths)[:, None] * self.shapes
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """The information that the penalty adds to each parameter."""
+        return self.shares.sum(axis=0)
+
+    def __call__(self, parameters: Floats, order: int) -> Evaluation:
+        pull = self.diagonal * parameters
+        own = Evaluation(-float(pull @ parameters) / 2, -pull, np.diag(self.diagonal))
+        return own if self.prior is None else own + self.prior(parameters, order)
+
+    def bias(self, parameters: Floats) -> Floats:
+        """The variance that the curves' true roughness adds to the score, for a dispersion of 1."""
+        found = self(parameters, 2).information
+        if self.design_effects is None:
+            return found
+        return found + np.diag((self.design_effects - 1) @ self.shares)
+
+    def freedom(self, root: Floats) -> tuple[Floats, Floats]:
+        """Each parameter's effective degrees of freedom, given a root of the inverse information.
+
+        They are the diagonal of ``F``, which takes unpenalised estimates to penalised ones. The
+        second kind, from ``2F - FF``, also allows for the bias of smoothing.
+        """
+        scaled = np.sqrt(self.diagonal)[:, None] * root
+        shrinkage = scaled @ scaled.T
+        return (1 - shrinkage.diagonal()).clip(0), (1 - (shrinkage**2).sum(axis=1)).clip(0)
+
+
+def roughness_of(objective: Objective) -> Roughness | None:
+    """The objective's penalty, if it has smooths."""
+    return objective.penalty if isinstance(objective.penalty, Roughness) else None
+
+
+def _information_per_row(batches: Source[Batch], average: float) -> Floats:
+    """The diagonal of the information where every row has the same predictors."""
+
+    def sums(batch: Batch) -> Floats:
+        family, outcome = batch.layout.family, batch.outcome
+        level = family.starts(outcome, average)[-1]
+        rows = family.derivatives(outcome, level, 2, fisher=True).information
+        gram = batch.gram({(k, k): outcome.weigh(np.abs(rows[k, k])) for k in range(len(level))})
+        return np.append(gram.diagonal(), outcome.copies.sum())
+
+    summed = batches.sum(sums)
+    return summed[:-1] / summed[-1]
+
+
+def predictor_covariances(batch: Batch, root: Floats, rows: slice) -> Floats:
+    """A K by K covariance for each of a few rows, if ``root @ root.T`` is the parameters'."""
+    count = len(batch.matrices)
+    covariances = np.zeros((len(range(len(batch))[rows]), count, count))
+    spreads = {
+        k: batch.matrices[k].dense(rows) @ root[own]
+        for k, own in enumerate(batch.layout.slices)
+        if root[own].any()
+    }
+    for j, k in combinations_with_replacement(spreads, 2):
+        covariances[:, j, k] = covariances[:, k, j] = np.einsum("ij,ij->i", spreads[j], spreads[k])
+    return covariances
+
+
+FAR_OUT = 6.0
+"""In standard deviations of the bulk itself."""
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """A centre and a variance for each numeric column of the first predictor."""
+
+    centre: Floats
+    variance: Floats
+
+    @staticmethod
+    def of(batches: Source[Batch]) -> "Bulk":
+        """Moments in which a value counts less the further it is beyond 3 SD, to convergence."""
+        size = batches.ask(lambda batch: len(batch.matrices[0].blocks.numeric))
+        plain = bulk = Bulk(np.zeros(size), np.full(size, np.inf))._refined(batches)
+        for _ in range(60):
+            before, bulk = bulk, bulk._refined(batches)
+            # A column that is mostly one value shrinks to it. It has no scale, and so no strays.
+            spent = (before.variance == np.inf) | ~(bulk.variance > 1e-24 * plain.variance)
+            bulk = Bulk(np.nan_to_num(bulk.centre), np.where(spent, np.inf, bulk.variance))
+            if np.allclose(before.variance, bulk.variance, rtol=1e-3, atol=0):
+                break
+        return bulk
+
+    def weights(self, batch: Batch) -> Floats:
+        """The rows' own weights, and 0 for those that are far out."""
+        inside = np.ones(len(batch), dtype=bool)
+        for place, block in enumerate(batch.matrices[0].blocks.numeric):
+            inside &= (block.values - self.centre[place]) ** 2 <= FAR_OUT**2 * self.variance[place]
+        return batch.outcome.weigh(inside.astype(float))
+
+    def _refined(self, batches: Source[Batch]) -> "Bulk":
+        weight, shift, square = batches.sum(self._moments)
+        return Bulk(self.centre + shift / weight, square / weight - (shift / weight) ** 2)
+
+    def _moments(self, batch: Batch) -> Floats:
+        moments = np.empty((3, len(self.centre)))
+        for place, block in enumerate(batch.matrices[0].blocks.numeric):
+            deviation = block.values - self.centre[place]
+            weight = batch.outcome.weigh(np.fmin(9 * self.variance[place] / deviation**2, 1) ** 2)
+            moments[:, place] = weight.sum(), weight @ deviation, weight @ deviation**2
+        return moments

@@ -1,1 +1,0 @@
-"""Smooth terms: their penalty, and the choice of its strength by REML."""

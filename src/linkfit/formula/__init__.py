@@ -1,0 +1,1 @@
+"""The formula language: its parser, its terms, and the functions that it may call."""

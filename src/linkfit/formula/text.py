@@ -1,0 +1,226 @@
+"""Functions that tidy text, or turn it into numbers, dates and durations."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, value_of
+from linkfit.data.metadata import non_answers
+from linkfit.data.passes import meanwhile
+from linkfit.errors import DataError, listing
+from linkfit.formula.function import Arguments, Function, Settings
+from linkfit.formula.training import Sample
+from linkfit.formula.values import DESCRIPTIONS, MisuseError, as_numbers, parsed, recoded
+
+_PER_DAY = {"secs": 86_400.0, "mins": 1440.0, "hours": 24.0, "days": 1.0, "weeks": 1 / 7}
+# The formats of a time, each with how many of the unit of a second and last part make a day.
+_CLOCKS = {"%H:%M:%S": math.nan, "%H:%M": 1440.0, "%M:%S": 86_400.0}
+
+
+def _respelling(change: Callable[[str], str]) -> Function:
+    def apply(x: Column) -> Factor:
+        return Factor.of(x.factor.codes, [change(level) for level in x.factor.levels])
+
+    return Function(apply, _learn_text)
+
+
+def _learn_text(arguments: Arguments, *options: str) -> Settings:
+    if isinstance(operand := arguments.operands[0], Sample):
+        operand.check_spellings()
+    return {name: arguments.whole(name) for name in options}
+
+
+def _as_numeric(
+    x: Column,
+    *,
+    levels: tuple[str, ...] | None,
+    codes: tuple[float | None, ...] | None = None,
+    per_day: float = 1.0,
+) -> Numbers:
+    if levels is not None:
+        worth = range(1, len(levels) + 1) if codes is None else codes
+        return Numbers(np.array([*worth, None], dtype=np.float64)[recoded(x, levels)])
+    return parsed(x, "number") if isinstance(x, Factor) else Numbers(x.values * per_day)
+
+
+def _as_integer(
+    x: Column,
+    *,
+    levels: tuple[str, ...] | None,
+    codes: tuple[float | None, ...] | None = None,
+    per_day: float = 1.0,
+) -> Numbers:
+    values = _as_numeric(x, levels=levels, codes=codes, per_day=per_day).values
+    return Numbers(np.trunc(values if per_day == 1 else values.round(6)))
+
+
+def _sound_numeric(
+    *,
+    levels: tuple[str, ...] | None,
+    codes: tuple[float | None, ...] | None = None,
+    per_day: float = 1.0,
+) -> bool:
+    return per_day > 0 and (codes is None or len(codes) == len(levels or ()))
+
+
+def _learn_numeric(arguments: Arguments) -> Settings:
+    """Text is read as the numbers it spells, and categories as their codes or positions."""
+    sample = arguments.operands[0]
+    if "units" in arguments.options:
+        if sample.kind != "duration" or (units := arguments.label("units")) not in _PER_DAY:
+            offered = listing(map(repr, _PER_DAY), conjunction="or")
+            raise MisuseError(f"units goes with durations, and is one of {offered}.")
+        return {"levels": None, "per_day": _PER_DAY[units]}
+    if not isinstance(sample, Sample) or sample.kind not in FACTOR_KINDS:
+        return {"levels": None}
+    if sample.kind == "text":
+        with meanwhile:
+            sample.check_spells_numbers()
+        return {"levels": None}
+    levels = tuple(sample.levels())
+    codes = (sample.is_raw and sample.codes()) or {}
+    certain, doubtful = sample.off_scale(levels)
+    if codes.keys() >= set(levels) and not doubtful:
+        unanswered = non_answers({code: level for level, code in codes.items()})
+        worth = tuple(None if code in unanswered else code for code in codes.values())
+        return {"levels": tuple(codes), "codes": worth}
+    if certain or doubtful:
+        raise DataError(sample.doubt_of_grades(levels))
+    values = [value_of(level) for level in levels]
+    spelled = sum(not math.isnan(value) for value in values)
+    # A factor that the formula makes only to number it leaves no doubt about what is meant.
+    if sample.is_raw and 2 * spelled > len(levels) and values != list(range(1, len(levels) + 1)):
+        raise MisuseError(
+            f"the levels of {sample.label!r} look like numbers, but would be replaced by 1, 2, 3 "
+            f"and so on. For the numbers themselves, use as.numeric(as.character({sample.term})). "
+            f"For their positions, use as.numeric(factor({sample.term}))."
+        )
+    return {"levels": levels}
+
+
+def _as_date(x: Column, *, pattern: str, origin: float = 0.0) -> Numbers:
+    # Given a format, a number such as 20240131 is read by its digits.
+    if isinstance(x, Numbers) and not (pattern and x.kind == "number"):
+        return Numbers(np.floor(x.values) + origin, "date")
+    text = x.factor
+    return Numbers(text.spread(_day(level.strip(), pattern) for level in text.levels), "date")
+
+
+@lru_cache(maxsize=2**16)
+def _day(text: str, pattern: str) -> float:
+    try:
+        if pattern:
+            moment = datetime.strptime(text, pattern)
+        else:
+            moment = datetime.fromisoformat(text.replace("/", "-"))
+    except (ValueError, re.error):
+        return math.nan
+    return moment.toordinal() - EPOCH.toordinal()
+
+
+def _learn_date(arguments: Arguments) -> Settings:
+    pattern = arguments.label("format", "")
+    if pattern and "%y" not in pattern.lower():
+        raise MisuseError("format must have a year, as '%d/%m/%Y' has.")
+    operand = arguments.operands[0]
+    counts_days = operand.kind == "number" and not pattern
+    if "origin" in arguments.options:
+        origin = arguments.label("origin")
+        if not counts_days or math.isnan(day := _day(origin, "")):
+            raise MisuseError("origin is a date, such as '1899-12-30', from which numbers count.")
+        return {"pattern": pattern, "origin": float(day)}
+    if counts_days:
+        term = operand.term if isinstance(operand, Sample) else "x"
+        raise MisuseError(
+            "these are numbers, and programs count days from different dates. Write "
+            f"as.Date({term}, origin='1899-12-30') for a spreadsheet's, in which 45292 is the "
+            "start of 2024. The origin is '1960-01-01' in Stata and SAS, and '1970-01-01' in R. "
+            f"For digits such as 20240131, write as.Date({term}, '%Y%m%d')."
+        )
+    return {"pattern": pattern}
+
+
+def _as_duration(x: Column, *, pattern: str) -> Numbers:
+    if isinstance(x, Numbers):
+        return Numbers(x.values, "duration")
+    return Numbers(
+        x.spread(_span(level.strip(), _CLOCKS[pattern]) for level in x.levels), "duration"
+    )
+
+
+def _span(text: str, last_per_day: float) -> float:
+    """The first of two parts may pass 23 or 59, as a duration's does."""
+    if two := re.fullmatch(r"(\d+):([0-5]\d(?:\.\d+)?)", text):
+        return (60 * int(two[1]) + float(two[2])) / last_per_day
+    return value_of(text, "duration") if ":" in text else math.nan
+
+
+def _learn_duration(arguments: Arguments) -> Settings:
+    pattern = arguments.label("format", "%H:%M:%S")
+    if pattern not in _CLOCKS or arguments.operands[0].kind not in {*FACTOR_KINDS, "duration"}:
+        offered = listing(map(repr, _CLOCKS), conjunction="or")
+        raise MisuseError(f"text is needed, and a format that is {offered}.")
+    return {"pattern": pattern}
+
+
+def _format(x: Column, *, pattern: str) -> Factor:
+    codes, days = pd.factorize(as_numbers(x))
+    moments = np.datetime64(EPOCH, "ms") + np.round(days * 86_400e3).astype("timedelta64[ms]")
+    return Factor.of(codes, pd.DatetimeIndex(moments).strftime(pattern).tolist())
+
+
+def _learn_format(arguments: Arguments, default: str | None = None) -> Settings:
+    sample = arguments.sample()
+    # The zone of a time is not kept, and its month or hour in UTC is not the one that is meant.
+    if sample.kind != "date":
+        raise MisuseError(
+            f"dates are needed, but {sample.label!r} holds {DESCRIPTIONS[sample.kind]}. Convert "
+            "text with as.Date(), and drop a time's zone with pandas' .dt.tz_localize(None)."
+        )
+    return {"pattern": arguments.label("format", default)}
+
+
+def _substring(x: Column, *, start: int, stop: int) -> Factor:
+    return Factor.of(x.factor.codes, [level[start - 1 : stop] for level in x.factor.levels])
+
+
+def _numbering(apply: Callable[..., Numbers]) -> Function:
+    return Function(apply, _learn_numeric, omits=True, options=("units",), sound=_sound_numeric)
+
+
+FUNCTIONS = {
+    "tolower": _respelling(str.lower),
+    "toupper": _respelling(str.upper),
+    "trimws": _respelling(str.strip),
+    "as.character": _respelling(str),
+    "substr": Function(
+        _substring,
+        lambda arguments: _learn_text(arguments, "start", "stop"),
+        options=("start", "stop"),
+        sound=lambda *, start, stop: min(start, stop) >= 1,
+    ),
+    "format": Function(_format, _learn_format, options=("format",)),
+    "months": Function(_format, lambda arguments: _learn_format(arguments, "%B")),
+    "weekdays": Function(_format, lambda arguments: _learn_format(arguments, "%A")),
+    "as.numeric": _numbering(_as_numeric),
+    "as.double": _numbering(_as_numeric),
+    "as.integer": _numbering(_as_integer),
+    "as.Date": Function(
+        _as_date,
+        _learn_date,
+        options=("format", "origin"),
+        remedy="Give the format that the dates are in, such as '%d/%m/%Y', or correct those rows.",
+    ),
+    "as.difftime": Function(
+        _as_duration,
+        _learn_duration,
+        options=("format",),
+        remedy="Give the format that the times are in, '%H:%M' or '%M:%S', or correct those rows.",
+        sound=lambda *, pattern: pattern in _CLOCKS,
+    ),
+}

@@ -1,0 +1,260 @@
+"""Tables of coefficients, with their tests and intervals."""
+
+from contextlib import suppress
+from functools import partial
+from math import nan
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
+from linkfit.families.base import Predictor
+from linkfit.fitting.fit import Fit, remembered
+from linkfit.fitting.statistics import is_binary
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.profile import profile_intervals, signed_root, signed_roots
+
+PROFILE_LIMIT = 20_000_000
+"""Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
+
+SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
+"""Past either, saving a model does not find its profile intervals only in order to store them."""
+
+SAVED_LEVEL = 0.95
+
+HDI = "highest posterior density (HDI)"
+NO_INTERVALS = "none, as the estimates are penalised"
+
+_METHODS = "profile", "wald", None
+_ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
+
+
+class Intervals(NamedTuple):
+    """The two ends of each coefficient's interval, and how they were found, in words."""
+
+    ends: Floats
+    method: str
+
+
+def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
+    """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
+    if method in ("profile", "wald"):
+        instead = "Leave method out, for highest-density intervals."
+        fit.refuse_posterior(f"{method.capitalize()} intervals rest", instead)
+    check_choice("interval method", method, ["hdi", None] if fit.is_posterior else _METHODS)
+    if method == "profile" and not fit.rests_on_likelihood:
+        raise NotApplicableError(
+            "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
+            "or robust errors does not rest on one alone. Use method='wald'."
+        )
+    if method != "wald" and _has_profile(fit):
+        kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
+        return Intervals(_profile(fit, level), kind)
+    estimates = fit.coefficients.estimates(fit.uncertainty, level)
+    kind = HDI if fit.is_posterior else "t" if fit.uncertainty.interval_df < np.inf else "Wald"
+    kind = NO_INTERVALS if fit.is_penalised else kind
+    return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
+
+
+def tidy(fit: Fit, level: float) -> pd.DataFrame:
+    """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
+    critical_value(level)
+    if fit.is_posterior:
+        return posterior_table(fit, level)
+    if fit.record and level == SAVED_LEVEL:
+        table = fit.record.table.copy()
+    else:
+        table = remembered(fit, ("tidy", level), partial(_tested, fit, level)).copy()
+    table.attrs = table_attributes(fit, level) | table.attrs
+    return table
+
+
+def profile_to_save(fit: Fit) -> Floats | None:
+    """The 95% profile intervals, if they are known already or would not take long to find."""
+    size, regular = fit.layout.size, not (fit.maximum.limit or fit.maximum.edge)
+    small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
+    quick = regular and small and fit.model.rows.in_memory
+    if _has_profile(fit) and (quick or SAVED_LEVEL in _profiles(fit)):
+        with suppress(ConvergenceError):
+            return _profile(fit, SAVED_LEVEL)
+    return None
+
+
+def _tested(fit: Fit, level: float) -> pd.DataFrame:
+    estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
+    with np.errstate(all="ignore"):
+        statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
+    found, obstacle = None, "the model is large; confint() gives profile ones"
+    if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
+        try:
+            found = intervals(fit, level)
+            if fit.method == "firth" and _has_profile(fit):
+                statistic = signed_roots(fit)
+                tests = "penalised likelihood ratio, with z its signed root"
+        except ConvergenceError:
+            obstacle = "the likelihood is too irregular to be profiled"
+    found = found or Intervals(intervals(fit, level, "wald").ends, f"Wald ({obstacle})")
+    table = pd.DataFrame(
+        {
+            "term": fit.coefficients.names,
+            "estimate": estimate,
+            "std_error": error,
+            **fit.normal.tests(fit.coefficients.quantity, statistic),
+            "conf_low": found.ends[:, 0],
+            "conf_high": found.ends[:, 1],
+        }
+    )
+    table.attrs.update(intervals=found.method, tests=tests)
+    return table
+
+
+def posterior_table(fit: Fit, level: float) -> pd.DataFrame:
+    """`tidy` for a posterior."""
+    assert fit.sampling
+    coefficients, uncertainty = fit.coefficients, fit.uncertainty
+    estimate, error, low, high = coefficients.estimates(uncertainty, level)
+    checks = {
+        k: each[: len(coefficients)] for k, each in fit.sampling.convergence._asdict().items()
+    }
+    columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+    table = pd.DataFrame({"term": coefficients.names, **columns, **checks})
+    table.attrs.update(table_attributes(fit, level), exponentiated=False)
+    return table
+
+
+def table_attributes(fit: Fit, level: float) -> dict[str, object]:
+    """What a table of estimates says of itself, for those who would print it."""
+    found = {"level": level, "labels": dict(fit.design.labels)}
+    found |= {"errors": str(fit.errors)} if fit.errors else {}
+    found |= {"intervals": NO_INTERVALS} if fit.is_penalised else {}
+    return found | ({"intervals": HDI} if fit.is_posterior else {})
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with ratios for its estimates and intervals."""
+    with np.errstate(over="ignore"):
+        table = table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+    table.attrs["exponentiated"] = True
+    return table
+
+
+def _profile(fit: Fit, level: float) -> Floats:
+    critical_value(level)
+    if level not in (known := _profiles(fit)):
+        known[level] = profile_intervals(fit, level)
+    return known[level].copy()
+
+
+def _profiles(fit: Fit) -> dict[float, Floats]:
+    """The profile intervals that have been found, by level."""
+    saved = fit.record.profile if fit.record else None
+    return remembered(fit, "profiles", lambda: {} if saved is None else {SAVED_LEVEL: saved})
+
+
+def _profile_cost(fit: Fit) -> float:
+    """Each coefficient takes some passes over the rows: many more on a boundary or in a limit."""
+    size, hardship = fit.layout.size, 20 if fit.maximum.edge or fit.maximum.limit else 1
+    return fit.design.rows_used * size * (size + 40) * hardship
+
+
+def _has_profile(fit: Fit) -> bool:
+    """For a linear model, the t interval is the profile interval, with no search."""
+    return fit.rests_on_likelihood and not fit.is_linear
+
+
+def overall_f(fit: Fit) -> tuple[float, int, float] | None:
+    """The statistic, its numerator df and its p-value; None where it would not be F."""
+    full, null = fit.statistics, fit.statistics.null
+    df = round(null.df_resid - full.df_resid)
+    if not (fit.is_linear and fit.rests_on_likelihood and df > 0) or full.exact:
+        return None
+    statistic = max(null.deviance - full.deviance, 0) / df / full.dispersion
+    return statistic, df, float(special.fdtrc(df, full.df_resid, statistic))
+
+
+LIKELIHOOD_RATIO = "likelihood ratio"
+
+
+def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
+    """`tidy`, with tests that agree with its intervals.
+
+    If any coefficient is `disputed`, all have likelihood-ratio tests, of which the statistic is
+    the signed root. A file from before those were saved has only the disputed tests left out.
+    """
+    table, doubtful = tidy(fit, level), disputed(fit, level)
+    if not doubtful.any():
+        return table
+    if (roots := _signed_roots(fit)) is None:
+        table.attrs["withheld"] = bool(table["p_value"][doubtful].notna().any())
+        table.loc[doubtful, ["statistic", "p_value"]] = nan
+        return table
+    table["statistic"], table["p_value"] = roots, fit.uncertainty.p_value(roots)
+    table.attrs["tests"] = LIKELIHOOD_RATIO
+    return table
+
+
+def disputed(fit: Fit, level: float) -> Booleans:
+    """The coefficients of which the Wald test and the profile interval do not both reject 0.
+
+    Either one does, at this level or at 95%: a test that fails at the usual level is not shown at
+    another. An estimate that is infinite or on a bound has no Wald test, so that rejects nothing.
+    """
+    found = np.zeros(len(fit.coefficients), dtype=bool)
+    for each in dict.fromkeys([level, SAVED_LEVEL]):
+        table = tidy(fit, each)
+        if table.attrs.get("tests") != "Wald" or "profile" not in _method(table):
+            break
+        low, high, p = (table[name].to_numpy() for name in ("conf_low", "conf_high", "p_value"))
+        found |= ~np.isnan(low) & (((low > 0) | (high < 0)) != (p < 1 - each))
+    return found
+
+
+def roots_to_save(fit: Fit) -> Floats | None:
+    """The signed roots, if a table at 95% needs them."""
+    return _signed_roots(fit) if disputed(fit, SAVED_LEVEL).any() else None
+
+
+def _method(table: pd.DataFrame) -> str:
+    """The kind of intervals, without the reason for it."""
+    return str(table.attrs["intervals"]).partition(" (")[0]
+
+
+def _signed_roots(fit: Fit) -> Floats | None:
+    if fit.record:
+        return fit.record.signed_roots
+    return remembered(fit, "signed roots", partial(_searched, fit))
+
+
+def _searched(fit: Fit) -> Floats:
+    """NaN for a coefficient that has no estimate, or without which the model cannot be fitted."""
+    roots = np.full(len(fit.coefficients), nan)
+    with fit.model.rows.at_work():
+        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        for index in np.flatnonzero(~np.isnan(fit.coefficients.fate)).tolist():
+            with suppress(ConvergenceError):
+                roots[index] = signed_root(fit, index, peak)
+    # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.
+    return roots if fit.maximum.objective.bounded else np.where(np.isinf(roots), nan, roots)
+
+
+_FAMILIES = "poisson", "quasipoisson", "negative_binomial"
+
+
+def estimates_risks(fit: Fit) -> bool:
+    """Whether a family for counts was fitted to a 0/1 response. With an offset, that is a rate."""
+    if fit.family.name not in _FAMILIES or fit.design.parts["mean"].has_offset:
+        return False
+    if fit.record:
+        return fit.record.risks
+    plausible = 0 < fit.model.totals.average <= 1
+    return plausible and remembered(fit, "binary", lambda: is_binary(fit.model))
+
+
+def ratio_of(fit: Fit, predictor: Predictor) -> str | None:
+    """What a predictor's exponentiated coefficients are in this fit; None if they mean nothing."""
+    if predictor.ratio == "rate ratio" and estimates_risks(fit):
+        return "risk ratio"
+    return predictor.ratio

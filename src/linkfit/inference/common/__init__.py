@@ -1,1 +1,0 @@
-"""What tools of several kinds share."""

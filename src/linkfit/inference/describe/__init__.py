@@ -1,0 +1,1 @@
+"""Descriptions of the data before any model."""

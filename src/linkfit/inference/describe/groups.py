@@ -1,0 +1,172 @@
+"""Columns, and expressions of them, summed up by group a chunk at a time.
+
+Out of memory, summaries that do not depend on each other share a pass, as in `design.passes`.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import Numbers
+from linkfit.data.passes import Chunks, in_few_passes, meanwhile
+from linkfit.data.table import Table
+from linkfit.design.learning import with_frequency
+from linkfit.errors import DataError, LimitError, OptionError, attributing, no_such_column
+from linkfit.formula.binding import Binder, Learner, Schema
+from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, evaluate_column
+from linkfit.formula.parser import Name, Node, parse_expression, quoted, ungrouped
+from linkfit.formula.training import Piece
+from linkfit.formula.values import as_numbers, code_map
+from linkfit.inference.describe.tests import Moments
+from linkfit.io.sources import open_data
+
+T = TypeVar("T")
+
+MOST_LEVELS = 100
+"""Of a variable whose categories are counted, or that makes groups."""
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A variable taken as the levels that occur in it."""
+
+    expression: Expression
+    levels: tuple[str, ...]
+
+    def codes(self, table: Table) -> Integers:
+        """Each row's level. Missing values come after the last."""
+        factor = evaluate_column(self.expression, table).factor
+        codes = code_map(factor.levels, self.levels).astype(np.intp)
+        return np.where(codes < 0, len(self.levels), codes)[factor.codes]
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A table whose rows count as often as their frequency says."""
+
+    learner: Learner
+
+    @staticmethod
+    def summed(
+        work: Callable[["Observations"], T],
+        data: object,
+        frequency: object,
+        used: Iterable[object] | None,
+    ) -> T:
+        """``work(rows)``, which may be run again, for any data and frequency that a model takes.
+
+        ``used`` are the variables that it will ask for, or None for all the columns.
+        """
+        attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
+        text = "(frequency)" if attached else frequency
+        expected = ["."] if used is None else [str(each) for each in (*used, text)]
+        source = open_data(data, attach=attached, expect=expected)
+        schema = Schema(source)
+
+        def attempt(chunks: Chunks[Table]) -> T:
+            learner = Learner(schema, chunks)
+            if isinstance(text, str):
+                learner = with_frequency(learner, _parsed(text, schema), text)
+            return work(Observations(learner))
+
+        with attributing("weights="):
+            return in_few_passes(attempt, source)
+
+    def variable(self, text: object) -> Expression:
+        """A column, or an expression in the language of formulas."""
+        if not isinstance(text, str | int):
+            raise OptionError(
+                f"A variable is given by its column's name, not as {type(text).__name__}."
+            )
+        binder, node = Binder(self.learner, str(text)), _parsed(str(text), self.learner.schema)
+        expression = binder.bind(node)
+        if isinstance(expression, Fixed) or (isinstance(expression, Applied) and expression.width):
+            raise binder.mistake("A variable must have one value for each row.", node)
+        return expression
+
+    def label(self, expression: Expression) -> str:
+        """The variable's SPSS or Stata label, or else its name."""
+        return self.learner.schema.metadata.labels.get(expression.label, expression.label)
+
+    def distinct(self, expression: Expression) -> int:
+        """The number of different values, counted no further than just past `MOST_LEVELS`."""
+        return len(self.learner.sample(expression).pieces.reduce(_few_values, _few_of_both))
+
+    def categories(self, expression: Expression) -> Categories:
+        """The variable's levels, in the order that a model gives them."""
+        sample = self.learner.sample(expression)
+        if self.distinct(expression) > MOST_LEVELS:
+            if expression.kind == "text":  # a stray word among numbers has a better message
+                sample.check_text(as_factor=False)
+            raise LimitError(
+                f"{expression.label!r} has more than {MOST_LEVELS} different values, which is "
+                "linkfit's limit for a table of counts. Merge its levels, or band numbers with "
+                "cut()."
+            )
+        counts = sample.levels(as_factor=not isinstance(expression, Raw))
+        return Categories(expression, tuple(level for level, count in counts.items() if count))
+
+    def counts(self, variable: Categories, groups: Categories | None) -> Integers:
+        """Levels by groups. The last row and the last column are those of missing values."""
+        shape = _width(variable), _width(groups)
+        pieces = self.learner.sample(variable.expression).pieces
+        return pieces.sum(partial(_counts, variable, groups)).reshape(shape).astype(np.int64)
+
+    def sizes(self, groups: Categories | None) -> Integers:
+        """The observations in each group, and then those in none."""
+        everyone = Categories(Fixed("all", "boolean", (1.0,)), ("True",))
+        return self.counts(everyone, groups)[0]
+
+    def moments(self, expression: Expression, groups: Categories | None) -> Moments:
+        """Each group's numbers, summed up. The last group is that of rows which have none."""
+        sample = self.learner.sample(expression)
+        with meanwhile:
+            sample.check_finite()
+        return sample.pieces.reduce(partial(_moments, groups), Moments.merged)
+
+
+def _few_values(piece: Piece) -> set[str | float]:
+    column = piece.column
+    if isinstance(column, Numbers):
+        values: Any = column.values if column.exact is None else column.exact
+        return set(pd.unique(values[~column.missing()])[: MOST_LEVELS + 1].tolist())
+    return {column.levels[code] for code in np.flatnonzero(column.counts)[: MOST_LEVELS + 1]}
+
+
+def _few_of_both(left: set[str | float], right: set[str | float]) -> set[str | float]:
+    return set(islice(left | right, MOST_LEVELS + 1))
+
+
+def _counts(variable: Categories, groups: Categories | None, piece: Piece) -> Floats:
+    cells = variable.codes(piece.table) * _width(groups) + _codes(groups, piece)
+    return np.bincount(cells, piece.frequency, _width(variable) * _width(groups)).astype(float)
+
+
+def _moments(groups: Categories | None, piece: Piece) -> Moments:
+    values = as_numbers(piece.column)
+    frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
+    kept = ~np.isnan(values)
+    return Moments.of(values[kept], frequency[kept], _codes(groups, piece)[kept], _width(groups))
+
+
+def _parsed(text: str, schema: Schema) -> Node:
+    if text in schema:
+        return Name(quoted(text), 0, text)
+    if re.fullmatch(r"[\w. ]*", text):  # a misspelt name, which as an expression would puzzle
+        raise DataError(no_such_column(text, schema.names))
+    return ungrouped(parse_expression(text))
+
+
+def _width(groups: Categories | None) -> int:
+    return 1 if groups is None else len(groups.levels) + 1
+
+
+def _codes(groups: Categories | None, piece: Piece) -> Integers:
+    return np.zeros(piece.table.rows, np.intp) if groups is None else groups.codes(piece.table)

@@ -1,0 +1,327 @@
+"""Checks of the response: overdispersion, unequal variance, excess zeros and too few events."""
+
+from math import pi
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.design.model_matrix import Rows
+from linkfit.display import number, p_clause
+from linkfit.errors import counted, listing
+from linkfit.families import FAMILIES, ExponentialFamily, Poisson
+from linkfit.families.base import Outcome
+from linkfit.families.links import product
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.penalties import has_firth
+from linkfit.fitting.statistics import is_binary
+from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
+from linkfit.inference.diagnostics.influence import Quadratic, censored, is_exact
+
+_LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
+_EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
+
+_REMEDIES = {
+    "poisson": "family='negative_binomial' or 'quasipoisson'",
+    "binomial": "family='quasibinomial'",
+    "zero_inflated_poisson": "family='zero_inflated_negative_binomial'",
+    "hurdle_poisson": "family='hurdle_negative_binomial'",
+}
+
+
+def overdispersion(fit: Fit) -> Finding | None:
+    """The check, or None if the family estimates its own spread or has no variance."""
+    family = fit.family
+    shaped = family.support == "counts" and any(p.part is None for p in family.predictors)
+    if family.estimates_dispersion or shaped or family.support == "classes":
+        return None
+    if fit.errors:
+        return Finding("skipped", "The standard errors do not rely on the family's variance.")
+    if family.support == "trials" and not _grouped(fit):
+        return Finding("skipped", "A response of single trials cannot show it.")
+    classical = family.support == "trials" or isinstance(family, Poisson)
+    terms = _score_terms if classical else _normal_score_terms
+    # A weight may stand for copies or for importance. Taken as the latter, it raises no alarm.
+    rows, weight, squares, excess, expected, variance, third = fit.fitted_rows().sum(terms)
+    left = 1 - fit.statistics.coefficients / rows
+    if not (left > 0 and variance > 0):
+        return Finding("skipped", "There are too few rows to measure the variance.")
+    ratio = squares / weight / left
+    p_value = upper_tail(excess + (1 - left) * expected, left * variance, left * third)
+    if p_value < LEVEL and ratio >= _LEAST_OVERDISPERSION:
+        return Finding("problem", _sentence(fit, ratio, f" ({p_clause(p_value)})"), ratio, p_value)
+    message = f"The variance is {number(ratio, 3)} times the family's ({p_clause(p_value)})."
+    return Finding("ok", message, ratio, p_value)
+
+
+def evident_overdispersion(fit: Fit) -> Finding | None:
+    """Overdispersion that Pearson's statistic and the deviance both show, if there is any.
+
+    Sparse counts can inflate either one of them, but seldom both.
+    """
+    statistics, totals, family = fit.statistics, fit.model.totals, fit.family
+    if family.name not in ("poisson", "binomial") or fit.errors or statistics.df_resid <= 0:
+        return None
+    weight = totals.weight / totals.observations if family.support == "counts" else 1.0
+    pearson, deviance = statistics.pearson / weight, statistics.deviance / weight
+    ratio = pearson / statistics.df_resid
+    p_value = special.chdtrc(statistics.df_resid, min(pearson, deviance))
+    if not (ratio >= _EVIDENT and p_value < _EVIDENT_LEVEL):
+        return None
+    if family.support == "trials" and not _grouped(fit):
+        return None
+    return Finding("problem", _sentence(fit, ratio, ""), ratio, p_value)
+
+
+def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
+    remedy = _REMEDIES.get(fit.family.name, "robust errors, with vcov='HC0'")
+    remedy += ", without Firth's correction" * (fit.method == "firth")
+    return (
+        f"The response is overdispersed: its variance is {number(ratio, 3)} times what the "
+        f"{fit.family.name} family allows{evidence}, so the standard errors are too small. "
+        f"Try {remedy}."
+    )
+
+
+def _grouped(fit: Fit) -> bool:
+    """Whether rows hold several trials. Weights on a 0/1 response may be mere counts of rows."""
+    model = fit.model
+    if fit.design.response.width == 1:
+        return not is_binary(model)
+
+    def several(rows: Rows) -> bool:
+        trials = model.family.outcome_of(rows).trials
+        return trials is not None and bool((trials > 1).any())
+
+    return any(model.rows.each(several))
+
+
+def _score_terms(placed: Placed) -> Floats:
+    """The score for a random effect in each row (Dean, 1992), with its exact cumulants.
+
+    Poisson counts are the limit of many trials, each with a small chance. Each row's score is
+    divided by 1 + its variance, so that neither the largest means nor the smallest decide all.
+    """
+    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    mean, trials = family.mean(eta), np.ones(len(placed.batch))
+    chance, single = np.zeros_like(mean), np.zeros_like(mean)
+    if family.support == "trials":
+        trials = trials * (outcome.precision if outcome.trials is None else outcome.trials)
+        chance, single = mean, np.minimum(1 / trials, 1)
+    error, variance = trials * (outcome.y - mean), trials * family.variance_at(eta)
+    pairs = variance * (1 - single)
+    third = 4 * variance * pairs * ((1 - 2 * chance) ** 2 + 2 * variance * (1 - 2 * single))
+    return _totals(
+        placed,
+        outcome.precision / trials,
+        trials * family.pearson(outcome, eta) ** 2,
+        (error**2 - variance - (1 - 2 * chance) * error) / (1 + variance),
+        pairs / (1 + variance),
+        2 * variance * pairs / (1 + variance) ** 2,
+        third / (1 + variance) ** 3,
+    )
+
+
+def _normal_score_terms(placed: Placed) -> Floats:
+    """For any other law: the squared quantile residual of each positive response.
+
+    Averaged over the interval that a count or a censored time leaves it, the square has a mean
+    of 1 and varies less than a chi-squared variable does, with no need of random numbers.
+    """
+    outcome, eta = placed.batch.outcome, np.nan_to_num(placed.eta())
+    law = placed.fit.family.law(eta, 1.0)
+    ends = law.below(outcome.y), np.where(censored(placed), 1.0, law.at_most(outcome.y))
+    low, high = np.clip(1 - (1 - np.array(ends)) / (1 - law.at_most(0.0)), 1e-15, 1 - 1e-15)
+    lower, upper = special.ndtri([low, high])
+    moment = (lower * np.exp(-(lower**2) / 2) - upper * np.exp(-(upper**2) / 2)) / (2 * pi) ** 0.5
+    square = np.where(upper - lower > 1e-3, 1 + moment / (high - low), upper**2)
+    weight = np.where(outcome.y > 0, outcome.precision, 0.0)
+    return _totals(placed, weight, square, square - 1, 1.0, 2.0, 8.0)
+
+
+def _totals(placed: Placed, weight: Floats, *terms: Floats | float) -> Floats:
+    """Rows, weight, squared residuals, score, its bias for a hat of 1, and its two cumulants."""
+    copies = placed.batch.outcome.copies
+    weight = np.where(copies > 0, weight, 0.0)
+    powers = zip((1, 1, 1, 2, 3), terms, strict=True)
+    return (
+        np.array([weight > 0, weight, *(product(weight**k, term) for k, term in powers)]) @ copies
+    )
+
+
+_LEAST_VARIANCE_RATIO = 1.5  # between the variances above and below the average fitted value
+
+
+def unequal_variance(fit: Fit) -> Finding | None:
+    """Koenker's form of the Breusch-Pagan test, on the fitted values. None unless it is linear."""
+    if not fit.is_linear:
+        return None
+    if fit.errors:
+        return Finding("skipped", "The standard errors do not rely on a constant variance.")
+    skipped = Finding("skipped", "It needs fitted values that differ, and residuals.")
+    if is_exact(fit):
+        return skipped
+    sums = fit.fitted_rows().sum(_products)
+    (rows, _, squares, above), squares_above = sums[0], sums[2, 3]
+    if not 0 < above < rows:
+        return skipped
+    centred = sums - np.outer(sums[0], sums[0]) / rows
+    # Residuals that are all of one size leave their squares nothing but rounding to vary by.
+    statistic = rows * centred[1, 2] ** 2 / (centred[1, 1] * max(centred[2, 2], 1e-9 * rows))
+    p_value = float(special.chdtrc(1, statistic))
+    upper, lower = squares_above / above, max(squares - squares_above, 0) / (rows - above)
+    ratio = max(upper, lower) / min(upper, lower)
+    more, less = ("above", "below") if upper > lower else ("below", "above")
+    found = (
+        f"The residuals' variance is {number(ratio, 3)} times as large {more} the average fitted "
+        f"value as {less} it ({p_clause(p_value)})"
+    )
+    if p_value >= LEVEL or ratio < _LEAST_VARIANCE_RATIO:
+        return Finding("ok", f"{found}.", ratio, p_value)
+    family = ", or a family whose variance grows with its mean" * (more == "above")
+    message = f"{found}, so standard errors and intervals may mislead. Try vcov='HC3'{family}."
+    return Finding("problem", message, ratio, p_value)
+
+
+def _products(placed: Placed) -> Floats:
+    """Sums of products of 1, the fitted value, the squared residual, and being above average."""
+    fit, outcome, (mean,) = placed.fit, placed.batch.outcome, placed.eta()
+    gaps = mean - fit.model.totals.average
+    squares = outcome.precision * (outcome.y - mean) ** 2 / fit.statistics.dispersion
+    columns = np.where(outcome.copies > 0, [np.ones_like(gaps), gaps, squares, gaps > 0], 0.0)
+    return columns * outcome.copies @ columns.T
+
+
+_LEAST_EXCESS_ZEROS = 0.05  # of the expected zeros, or of the other counts if those are fewer
+
+
+def excess_zeros(quadratic: Quadratic) -> Finding | None:
+    """The check, or None unless the response is a count whose zeros have no part of their own."""
+    fit = quadratic.fit
+    if fit.family.support != "counts" or "zero" in fit.design.parts:
+        return None
+    if fit.errors:
+        return Finding("skipped", "The standard errors do not rely on the family's distribution.")
+    sums = fit.fitted_rows().sum(_sums)
+    (weight, squared_weight, observed, expected, variance), slopes = sums[:5], sums[5:]
+    # The expected number follows the observed one, through the estimates.
+    variance -= np.sum((slopes @ quadratic.root) ** 2)
+    unit, excess = squared_weight / weight, observed - expected
+    # The skew is that of a rare count, which is the most that a sum of indicators has.
+    variance = max(variance / unit, 1e-9)
+    p_value = upper_tail(excess / unit - 0.5, variance, variance)
+    ratio = observed / expected if observed else 0.0
+    shown = f"{expected:,.0f}" if expected >= 100 else number(expected, 3)
+    found = f"The data have {counted(observed, 'zero')}, and the model expects {shown}"
+    found += f" ({p_clause(p_value)})."
+    if p_value >= LEVEL or excess < _LEAST_EXCESS_ZEROS * min(expected, weight - expected):
+        return Finding("ok", found, ratio, p_value)
+    names = (f"{kind}_{fit.family.name}" for kind in ("zero_inflated", "hurdle"))
+    remedy = " or ".join(repr(name) for name in names if name in FAMILIES) or "'hurdle_poisson'"
+    if fit.family.name == "poisson":
+        remedy = f"'negative_binomial', as overdispersion brings zeros too, and then {remedy}"
+    return Finding("problem", f"{found} Try family={remedy}.", ratio, p_value)
+
+
+def _sums(placed: Placed) -> Floats:
+    """Totals over the rows, followed by the derivatives of the expected number of zeros."""
+    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    zeros = Outcome(np.zeros(len(outcome.y)))
+    chance = np.exp(family.log_likelihood(zeros, eta, 1.0))
+    scores = family.derivatives(zeros, eta, 1).score
+    slopes = placed.batch.transpose_times([outcome.weigh(product(chance, s)) for s in scores])
+    terms = 1.0, outcome.precision, 1.0 * (outcome.y == 0), chance, chance * (1 - chance)
+    return np.concatenate([[outcome.weigh(term).sum() for term in terms], slopes])
+
+
+_ENOUGH = 10  # events for each slope: the usual rule of thumb
+_ROWS_FOR_A_SHAPE = 10  # for each coefficient
+
+
+def too_few_events(fit: Fit) -> Finding | None:
+    """The check, or None if the response has no events to count or the model has no slopes."""
+    family = fit.family
+    intercepts = sum(item.column.term is None for item in fit.coefficients)
+    slopes = round(fit.statistics.coefficients - intercepts, 1)
+    if slopes <= 0 or (family.support == "amounts" and not family.takes_event):
+        return None
+    if family.support == "trials" and family.estimates_dispersion and not is_binary(fit.model):
+        return None  # proportions need not be counts of anything
+    totals = _event_totals(fit)
+    classes = family.classes(fit.design.response)
+    if classes is None:
+        events, subject = totals[0], counted(totals[0], "event")
+    elif family.ordered:  # every threshold informs the same slopes, so no one class limits them
+        events = totals.sum() - totals.max()
+        subject = f"{counted(events, 'observation')} outside the commonest class"
+    else:
+        events, slopes = totals.min(), slopes / (len(classes) - 1)
+        rarest = "rarer outcome" if len(classes) == 2 else "rarest class"
+        subject = f"{counted(events, 'case')} of the {rarest} ({classes[totals.argmin()]!r})"
+    each = events / slopes
+    found = f"The data have {subject} for {slopes:g} slope{'' if slopes == 1 else 's'}"
+    if each >= _ENOUGH:
+        return Finding("ok", f"{found}.", each)
+    offered = has_firth(family) and fit.method == "ml" and not fit.errors
+    remedy = "method='firth'" if offered else "more data"
+    harm = "exaggerated and their errors unreliable" if fit.method == "ml" else "imprecise"
+    message = (
+        f"{found}: {number(each, 2)} each, where {_ENOUGH} is the usual least, so the estimates "
+        f"may be {harm}. Try fewer terms, or {remedy}."
+    )
+    return Finding("problem", message, each)
+
+
+def too_few_rows(fit: Fit) -> Finding | None:
+    """A problem, if so few rows give the scatter of a skewed response that tests go wrong.
+
+    An estimated dispersion then varies far more than t allows for, and tests take no account at
+    all of the error in an estimated shape.
+    """
+    family, statistics, totals = fit.family, fit.statistics, fit.model.totals
+    if fit.errors or family.is_linear or fit.method != "ml" or statistics.exact:
+        return None
+    shapes = [predictor.name for predictor in family.predictors if predictor.nuisance]
+    if shapes:
+        each, subject = _ROWS_FOR_A_SHAPE, listing(shapes)
+    elif isinstance(family, ExponentialFamily) and family.estimates_dispersion:
+        mean, subject = np.array([totals.average]), "the dispersion of so skewed a response"
+        dispersion = statistics.dispersion * totals.observations / totals.weight
+        with np.errstate(all="ignore"):
+            (squared_skew,) = dispersion * family.variance_slope(mean) ** 2 / family.variance(mean)
+        # The samples that mislead are those that understate the skew, so small ones get a margin.
+        each = max(min(5 * squared_skew, _ROWS_FOR_A_SHAPE), 2 * squared_skew)
+    else:
+        return None
+    if not statistics.nobs < each * (statistics.coefficients + 1):
+        return None
+    message = (
+        f"{counted(statistics.nobs, 'observation')} for "
+        f"{counted(round(statistics.coefficients), 'coefficient')} are too few to estimate "
+        f"{subject} well, so p-values tend to be too small and intervals too narrow. Try fewer "
+        "terms, or lf.bayes_glm, whose intervals allow for that."
+    )
+    return Finding("problem", message, statistics.nobs / max(statistics.coefficients, 1))
+
+
+def _event_totals(fit: Fit) -> Floats:
+    """The observations of each class, or else the events. Most fits know them without a pass."""
+    support, totals = fit.family.support, fit.model.totals
+    if fit.errors is None and support in ("counts", "trials"):
+        events = round(totals.weight * totals.average, 6)
+        return np.array([events] if support == "counts" else [totals.weight - events, events])
+    return fit.fitted_rows().sum(_counted)
+
+
+def _counted(placed: Placed) -> Floats:
+    fit, outcome = placed.fit, placed.batch.outcome
+    copies = outcome.copies
+    if fit.errors is None:
+        copies = outcome.weigh(1.0)
+    elif fit.family.support == "trials":  # these weights may be a sample's, which add no events
+        whole = outcome.y * (1 - outcome.y) == 0
+        trials = np.where(whole, 1.0, outcome.precision)
+        copies = copies * (trials if outcome.trials is None else outcome.trials)
+    if fit.family.classes(fit.design.response):
+        return fit.family.class_shares(outcome) @ copies
+    return np.array([copies @ (~censored(placed) if fit.family.takes_event else outcome.y)])

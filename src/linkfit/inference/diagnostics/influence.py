@@ -1,0 +1,457 @@
+"""Leverage, Cook's distance and DFBETAS, by one-step deletion.
+
+What leaving out one observation would do, by one Newton step from the estimates.
+
+A row has a score ``s`` and an information ``W`` in its K predictors, whose estimates have the
+covariance ``V``. Without the row, those estimates fall by ``V @ pull``, where
+``pull = inverse(I - W @ V) @ s``. For K = 1, ``W @ V`` is the hat value and all is as in R.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.table import Table, row_labels, row_name
+from linkfit.display import number
+from linkfit.engine.optimize import spread
+from linkfit.errors import NotApplicableError, counted, listing
+from linkfit.families import Family
+from linkfit.families.base import Derivatives, Outcome
+from linkfit.families.links import product
+from linkfit.fitting.fit import Fit, Placed, check_fits, settle
+from linkfit.fitting.penalties import predictor_covariances
+from linkfit.inference.diagnostics.finding import LEVEL, Finding
+from linkfit.inference.prediction.rows import Out, RowWise, opened
+
+_MEASURES = {
+    "hat": "hat",
+    "cooks_d": "cooks_distance",
+    "dffits": "dffits",
+    "cov_ratio": "covariance_ratio",
+    "standardized": "standardized",
+    "studentized": "studentized",
+}
+"""Each column of `influence`, and what a `Deletion` calls it."""
+
+
+def influence(fit: Fit, *, out: Out = None) -> Any:
+    """Leverage and influence for each row used, as R's ``influence.measures``.
+
+    Nothing is refitted: each measure takes one Newton step from the estimates, which is exact
+    for a linear model. Under ``frequency`` the measures are those of one copy of the row. They
+    are NaN for a row that the fit cannot do without, such as the only one of its level.
+
+    Parameters
+    ----------
+    out
+        A Parquet file to write instead, with a row for every row of the data, as for `predictions`.
+
+    Returns
+    -------
+    DataFrame
+        ``hat`` (the leverage), ``cooks_d``, ``dffits``, ``cov_ratio``, and the ``standardized``
+        and ``studentized`` residuals, with the data's index. It is lazy if the rows are on Dask.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ age + lwt", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.influence(m).nlargest(2, "cooks_d").round(3)
+           hat  cooks_d  dffits  cov_ratio  standardized  studentized
+    132  0.028    0.073   0.324      0.987         2.089        2.111
+    146  0.035    0.064   0.335      1.001         1.941        1.955
+    """
+    check_fits("lf.influence", [fit])
+    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
+
+    def measures(placed: Placed, _: Table) -> list[Floats]:
+        deletion = Deletion.of(quadratic, placed)
+        return [getattr(deletion, name) for name in _MEASURES.values()]
+
+    return RowWise(fit, list(_MEASURES), measures).over(data, out)
+
+
+def dfbetas(fit: Fit, *, out: Out = None) -> Any:
+    """How far each row raises each coefficient, in standard errors, as R's ``dfbetas``.
+
+    The table has a row for each row used and a column for each coefficient, so it is as large
+    as the model matrix. The column of an aliased or infinite coefficient is NaN. ``out`` is as
+    for `influence`.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ age + lwt", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.dfbetas(m).nlargest(2, "lwt").round(3)
+         Intercept    age    lwt
+    146     -0.168 -0.082  0.315
+    170     -0.158 -0.031  0.255
+    """
+    check_fits("lf.dfbetas", [fit])
+    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
+
+    def shifts(placed: Placed, _: Table) -> Floats:
+        return Deletion.of(quadratic, placed).dfbetas()
+
+    return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
+
+
+class RowTerms(NamedTuple):
+    """The derivatives of the log-likelihood of one copy of each row, with its prior weight."""
+
+    eta: Floats
+    score: Floats
+    information: Mapping[tuple[int, int], Floats]
+    """For pairs of predictors ``j <= k``."""
+
+    def square(self, change: Floats) -> Floats:
+        """Each row's ``change @ information @ change``."""
+        pairs = self.information.items()
+        return np.sum([(2 - (j == k)) * part * change[j] * change[k] for (j, k), part in pairs], 0)
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """A fit's scores and expected information. Constants such as theta stay put, as in glm.nb."""
+
+    fit: Fit
+
+    root: Floats
+    """A root of the inverse information at a dispersion of 1, with the constants apart."""
+
+    @staticmethod
+    def of(fit: Fit) -> "Quadratic":
+        """The approximation at the estimates, whatever kind of standard errors the fit has."""
+        fit.refuse_posterior(
+            "Leverage and the effects of deleting a row rest",
+            "For each row's influence, use the Pareto k of lf.loo(m).pointwise.",
+        )
+        fit.refuse_penalised()
+        if fit.method == "lda":
+            raise NotApplicableError(
+                "Discriminant analysis does not maximise the likelihood of the classes, on which "
+                "this diagnostic rests. Fit the same formula with lf.glm's "
+                "family='multinomial'."
+            )
+        objective = fit.maximum.objective
+
+        def total(placed: Placed) -> Floats:
+            weigh, parts = placed.batch.outcome.weigh, _derivatives(placed).information
+            return placed.batch.gram({pair: weigh(part) for pair, part in parts.items()})
+
+        with fit.model.rows.at_work():
+            settle(fit)
+            if fit.maximum.edge:
+                return Quadratic(fit, fit.maximum.spread())
+            information = fit.fitted_rows().sum(total)
+            # Firth's hat values are by definition those of the likelihood alone.
+            if objective.penalty and fit.method != "firth":
+                information = information + objective.penalty(fit.parameters, 2).information
+            return Quadratic(fit, spread(objective, information))
+
+    def terms(self, placed: Placed) -> RowTerms:
+        """The derivatives in these rows: 0 for a constant, and in rows that tell nothing."""
+        outcome, rows = placed.batch.outcome, _derivatives(placed)
+        weight, free = np.where(outcome.copies > 0, outcome.precision, 0.0), moving(self.fit.family)
+        if edge := self.fit.maximum.edge:
+            weight[edge.rows(self.fit.maximum.objective, placed.batch)] = 0
+        score = [product(weight * (k in free), part) for k, part in enumerate(rows.score)]
+        parts = rows.information.items()
+        information = {pair: product(weight, p) for pair, p in parts if pair[0] in free}
+        return RowTerms(placed.eta(), np.array(score), information)
+
+
+def moving(family: Family) -> list[int]:
+    """The predictors that coefficients are part of."""
+    return [k for k, each in enumerate(family.predictors) if each.part or each.threshold]
+
+
+def _derivatives(placed: Placed) -> Derivatives:
+    """Those for a weight of 1, without the information that ties a constant to the rest."""
+    family, eta = placed.fit.family, placed.eta()
+    rows, free = family.derivatives(placed.batch.outcome, eta, 2, fisher=True), set(moving(family))
+    observed = family.ordered or family.needs_prior or "zero" in placed.fit.design.parts
+    found = _expected(family, eta) if observed else rows.information
+    own = {(j, k): part for (j, k), part in rows.information.items() if j == k and k not in free}
+    return rows._replace(information=own | {p: found[p] for p in found if free.issuperset(p)})
+
+
+def _expected(family: Family, eta: Floats) -> Mapping[tuple[int, int], Floats | float]:
+    """The expected information of a family that gives only the observed one.
+
+    That one makes a mixture's leverages negative, and score tests erratic in small samples.
+    """
+    expected: dict[tuple[int, int], Floats | float] = {}
+    for chance, y in _possible(family, eta):
+        for pair, part in family.derivatives(Outcome(y), eta, 2).information.items():
+            expected[pair] = expected.get(pair, 0.0) + product(chance, part)
+    return expected
+
+
+def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
+    """Responses to average over, with their chances.
+
+    Constants aside, the information is linear in a positive count, so their mean stands for all.
+    """
+    ones = np.ones(eta.shape[1])
+    if family.support != "counts":
+        return (
+            (chance, code * ones) for code, chance in enumerate(family.class_probabilities(eta))
+        )
+    positive = -np.expm1(family.log_likelihood(Outcome(0 * ones), eta, 1.0))
+    mean = np.nan_to_num(family.mean(eta) / positive, posinf=1.0)
+    return (1 - positive, 0 * ones), (positive, np.maximum(mean, 1))
+
+
+def residual_df(fit: Fit) -> float:
+    """Observations less coefficients, in a survey too."""
+    return fit.statistics.nobs - fit.statistics.coefficients
+
+
+def is_exact(fit: Fit) -> bool:
+    """Whether the residuals are nothing but rounding, in which no pattern means anything."""
+    return residual_df(fit) <= 0 or fit.statistics.exact
+
+
+_ALONE = 1e-9  # with less of the information than this left, nothing but the row decides its fit
+
+
+def deviance_residuals(placed: Placed) -> Floats:
+    """The signed root of each row's deviance. A class has no side of its mean, so no sign."""
+    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    size = np.sqrt(family.unit_deviance(outcome, eta))
+    if family.support != "classes":
+        # A censored time is only ever longer than it was expected to be.
+        size = np.where(censored(placed), size, np.copysign(size, outcome.y - family.mean(eta)))
+    return product(np.sqrt(outcome.precision), size)
+
+
+def censored(placed: Placed) -> Booleans:
+    """The rows whose response is known only to be above its value."""
+    event = placed.batch.outcome.event
+    return np.zeros(len(placed.batch), dtype=bool) if event is None else event == 0
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """The rows of a chunk, each left out in turn. Under ``frequency``, one copy is left out."""
+
+    quadratic: Quadratic
+    placed: Placed
+    terms: RowTerms
+
+    hat: Floats
+    """The trace of ``W @ V``."""
+
+    remaining: Floats
+    """The determinant of ``I - W @ V``; NaN if the fit cannot do without the row."""
+
+    pull: Floats
+    shift: Floats
+    """``V @ pull``."""
+
+    own_shift: Floats
+    """The same shift in the row's own prediction, over that prediction's unscaled error."""
+
+    @staticmethod
+    def of(quadratic: Quadratic, placed: Placed) -> "Deletion":
+        """The deletions in these fitted rows."""
+        terms, fit = quadratic.terms(placed), placed.fit
+        slopes = _prediction_slopes(placed, terms)
+        pieces = [_step(quadratic, placed, terms, slopes, rows) for rows in placed.batch.pieces()]
+        found = [np.concatenate(parts).T for parts in zip(*pieces, strict=True)]
+        if edge := fit.maximum.edge:  # no quadratic describes a row that a bound holds back
+            held = edge.rows(fit.maximum.objective, placed.batch)
+            found = [np.where(held, nan, values) for values in found]
+        return Deletion(quadratic, placed, terms, *found)
+
+    @property
+    def fit(self) -> Fit:
+        """The fit to all the rows."""
+        return self.placed.fit
+
+    @cached_property
+    def residual(self) -> Floats:
+        """The deviance residual."""
+        return deviance_residuals(self.placed)
+
+    @cached_property
+    def variance(self) -> Floats:
+        """The deviance for each residual degree of freedom, without the row."""
+        df = residual_df(self.fit) - 1
+        rest = self.fit.statistics.deviance - self.residual**2 / self.remaining
+        return np.where((rest >= 0) & (df > 0), rest / df, nan)
+
+    @property
+    def deviance_drop(self) -> Floats:
+        """How far the deviance falls without the row (Williams, 1987)."""
+        return self.residual**2 + (self.terms.score * self.shift).sum(axis=0)
+
+    @property
+    def standardized(self) -> Floats:
+        """As ``rstandard``."""
+        return self.residual / np.sqrt(self.fit.statistics.dispersion * self.remaining)
+
+    @property
+    def studentized(self) -> Floats:
+        """As ``rstudent``, which rescales in every GLM but the binomial and the Poisson."""
+        family = self.fit.family
+        shaped = family.support == "counts" and len(family.predictors) > 1
+        rescaled = family.estimates_dispersion or (self._as_in_r and shaped)
+        squared = self.deviance_drop / (self.variance if rescaled else 1.0)
+        return np.copysign(np.sqrt(squared), self.residual)
+
+    @property
+    def cooks_distance(self) -> Floats:
+        """The coefficients' squared shift, in standard errors, for each coefficient."""
+        scale = self.fit.statistics.dispersion * self.fit.statistics.coefficients
+        return np.maximum((self.pull * self.shift).sum(axis=0), 0) / scale
+
+    @property
+    def dffits(self) -> Floats:
+        """The shift in the row's own prediction, in its standard errors."""
+        return self.own_shift * self._rescaling
+
+    @property
+    def covariance_ratio(self) -> Floats:
+        """The determinant of the coefficients' covariance without the row, over that with it."""
+        if not self._as_in_r:
+            return 1 / self.remaining
+        ratio = self.variance * residual_df(self.fit) / self.fit.statistics.deviance
+        ratio = np.where(self.placed.batch.outcome.copies > 0, ratio, 1.0)
+        return ratio**self.fit.statistics.coefficients / self.remaining
+
+    def dfbetas(self) -> Floats:
+        """The shift in each coefficient, in its standard errors: coefficients by rows."""
+        batch, root, coefficients = self.placed.batch, self.quadratic.root, self.fit.coefficients
+        spread = coefficients.combinations @ root
+        errors = np.where(coefficients.have_errors, np.linalg.norm(spread, axis=1), nan)
+        to_errors, pull = (spread / errors[:, None]) @ root.T, self.pull * self._rescaling
+        return np.hstack([to_errors @ batch.jacobian(pull, rows).T for rows in batch.pieces()])
+
+    @property
+    def _as_in_r(self) -> bool:
+        """Whether this is a GLM in the narrow sense, for which R has conventions."""
+        family = self.fit.family
+        single = len(moving(family)) == 1
+        return single and family.support != "classes" and not family.takes_event
+
+    @property
+    def _rescaling(self) -> Floats:
+        """R steps by the deviance residual instead of Pearson's, and scales by `variance`."""
+        if not self._as_in_r:
+            return np.ones(len(self.hat))
+        outcome = self.placed.batch.outcome
+        pearson = np.sqrt(outcome.precision) * self.fit.family.pearson(outcome, self.terms.eta)
+        stretch = np.where(np.abs(pearson) > 0, np.abs(self.residual / pearson), 1.0)
+        return stretch / np.sqrt(self.variance)
+
+
+def _prediction_slopes(placed: Placed, terms: RowTerms) -> Floats:
+    """The direction in ``eta`` that raises the mean, or the chance of the class observed."""
+    family = placed.fit.family
+    if family.support == "classes":
+        return terms.score
+    (reading,) = family.readings(terms.eta, "response").values()
+    slopes = reading.slopes * np.where(reading.link.slope(reading.value) < 0, -1.0, 1.0)
+    free = np.isin(np.arange(len(terms.eta)), moving(family))[:, None]
+    return np.nan_to_num(slopes * free)
+
+
+def _step(
+    quadratic: Quadratic, placed: Placed, terms: RowTerms, slopes: Floats, rows: slice
+) -> tuple[Floats, ...]:
+    """The arrays of a `Deletion` for a few rows, with the rows on the first axis."""
+    covariance = predictor_covariances(placed.batch, quadratic.root, rows)
+    information = np.zeros_like(covariance)
+    for (j, k), part in terms.information.items():
+        information[:, j, k] = information[:, k, j] = part[rows]
+
+    share, identity = information @ covariance, np.eye(len(slopes))
+    rest = identity - share
+    remaining = np.linalg.det(rest)
+    needed = ~(remaining > _ALONE)
+    rest[needed], remaining[needed] = identity, nan
+    pull = np.asarray(np.linalg.solve(rest, terms.score.T[rows, :, None])[..., 0], np.float64)
+    pull[needed] = nan
+
+    slope, shift = slopes.T[rows], np.einsum("ijk,ik->ij", covariance, pull)
+    variance = np.einsum("ij,ijk,ik->i", slope, covariance, slope)
+    own_shift = product((slope * shift).sum(axis=1), variance**-0.5)
+    return np.einsum("ijj->i", share), remaining, pull, shift, own_shift
+
+
+_NAMED = 3
+_REMOTE = 10  # times the average leverage
+
+
+class _Found(NamedTuple):
+    """The influential rows of some chunks."""
+
+    rows: float
+    worst: list[tuple[float, int]]
+    """Cook's distance and the position, for the few that will be named."""
+    largest: float
+    """The largest distance of any row."""
+
+    def merged(self, other: "_Found") -> "_Found":
+        worst = nlargest(_NAMED, self.worst + other.worst, key=lambda row: row[0])
+        return _Found(self.rows + other.rows, worst, max(self.largest, other.largest))
+
+
+def influential_rows(quadratic: Quadratic) -> Finding:
+    """Find the rows that move the estimates far and are unlike the others.
+
+    Far is R's rule, past the middle of Cook's F distribution. In a small table, ordinary rows
+    often go that far, so the row must also have a significant residual or a remote position.
+    """
+    fit = quadratic.fit
+    count, df = fit.statistics.coefficients, residual_df(fit)
+    if df < 2 or count == 0 or is_exact(fit):
+        return Finding("skipped", "The model leaves too little unexplained to judge a row by.")
+    far, remote = special.fdtri(count, df, 0.5), _REMOTE * count / fit.statistics.nobs
+    # About twice as many rows as coefficients can have a high leverage, so allow for so many.
+    free = df - 1 if fit.family.estimates_dispersion else 1e9
+    surprising = special.fdtri(1, free, 1 - LEVEL / (2 * count))
+
+    def search(placed: Placed) -> _Found:
+        deletion, copies = Deletion.of(quadratic, placed), placed.batch.outcome.copies
+        alone = np.isnan(deletion.remaining) & ~np.isnan(deletion.hat)
+        distance = np.where(alone, inf, np.nan_to_num(deletion.cooks_distance))
+        scale = np.fmax(deletion.variance, 0.0 if fit.family.estimates_dispersion else 1.0)
+        # Overdispersion, or weights on a large scale, would make every row look influential.
+        allowance = 1.0 if fit.family.estimates_dispersion else scale
+        unusual = (deletion.deviance_drop > surprising * scale) | (deletion.hat > remote)
+        rows = np.flatnonzero((distance > far * allowance) & unusual | (distance == inf))
+        pairs = zip(distance[rows], placed.batch.rows.places[rows], strict=True)
+        worst = nlargest(_NAMED, pairs, key=lambda row: row[0])
+        return _Found(copies[rows].sum(), worst, distance.max(initial=0))
+
+    found = fit.fitted_rows().reduce(search, _Found.merged)
+    if not found.rows:
+        message = (
+            "No row is both influential and unlike the rest (the largest Cook's distance "
+            f"is {number(found.largest, 2)})."
+        )
+        return Finding("ok", message, found.largest)
+    labels = row_labels(fit.model.data, [position for _, position in found.worst])
+    named = [
+        f"{row_name(label)} (Cook's distance {number(distance, 3)})"
+        if distance < inf
+        else f"{row_name(label)} (which alone decides a coefficient)"
+        for label, (distance, _) in zip(labels, found.worst, strict=True)
+    ]
+    verb, them = ("sways", "it") if found.rows == 1 else ("sway", "them")
+    among = ", above all" if found.rows > len(named) else ":"
+    message = (
+        f"{counted(found.rows, 'row')} {verb} the estimates{among} {listing(named)}. Check "
+        f"{them} for errors, and compare the fit without {them}; lf.influence has every row."
+    )
+    return Finding("problem", message, found.largest)

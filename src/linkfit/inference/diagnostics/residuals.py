@@ -1,0 +1,131 @@
+"""Residuals of the fitted rows. Under ``frequency``, each is that of one copy of its row."""
+
+from collections.abc import Callable
+from functools import partial
+from math import nan
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats
+from linkfit.data.table import Table
+from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.families.links import product
+from linkfit.fitting.fit import Fit, Placed, settle
+from linkfit.inference.diagnostics.influence import (
+    Deletion,
+    Quadratic,
+    censored,
+    deviance_residuals,
+)
+from linkfit.inference.prediction.distribution import (
+    Responses,
+    are_trials,
+    generator,
+    own_dispersion,
+    precisions,
+    prior_precision,
+)
+from linkfit.inference.prediction.rows import Out, RowWise, opened, within
+
+_KINDS = "deviance", "pearson", "response", "working", "standardized", "studentized", "quantile"
+
+_TAIL = 1e-12  # nearer to 0 or 1 than this, a probability has too few digits to be inverted
+
+
+def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) -> Any:
+    """The residuals of one kind. Response residuals of classes have a column for each class."""
+    check_choice("kind of residual", kind, _KINDS)
+    if seed is not None and kind != "quantile":
+        raise OptionError(f"Only quantile residuals are random, so {kind} residuals take no seed.")
+    data = opened(fit, None, out)
+    if fit.family.support == "classes" and kind == "response":
+        return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
+            data, out
+        )
+    compute = _quantile(fit, seed) if kind == "quantile" else _fixed(fit, kind)
+    found = RowWise(fit, [kind], lambda placed, table: [compute(placed, table)]).over(data, out)
+    return found if out is not None else found[kind]
+
+
+def _fixed(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
+    """A kind that is not random."""
+    if kind in ("standardized", "studentized"):
+        quadratic = Quadratic.of(fit)
+        settle(fit)
+        return lambda placed, _: getattr(Deletion.of(quadratic, placed), kind)
+    if kind == "deviance":
+        return lambda placed, _: deviance_residuals(placed)
+    if fit.family.support == "classes":
+        raise NotApplicableError(
+            f"Classes have no mean or variance, so a {fit.family.name} model has no {kind} "
+            "residuals. Use the response residuals, which have a column for each class."
+        )
+    error = _ERRORS[kind]
+    return lambda placed, _: np.where(censored(placed), nan, error(placed))
+
+
+def _response(placed: Placed) -> Floats:
+    return placed.batch.outcome.y - placed.fit.family.mean(placed.eta())
+
+
+def _pearson(placed: Placed) -> Floats:
+    errors = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
+    return product(np.sqrt(prior_precision(placed)), errors)
+
+
+def _working(placed: Placed) -> Floats:
+    (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
+    error = _response(placed)
+    if placed.fit.family.support == "trials":  # a probability near 1 has lost its gap from 1
+        gap = np.exp(reading.link.log_complement(reading.value).value)
+        error = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, error)
+    return error / reading.link.slope(reading.value)
+
+
+_ERRORS: dict[str, Callable[[Placed], Floats]] = {
+    "pearson": _pearson,
+    "response": _response,
+    "working": _working,
+}
+
+
+def _by_class(placed: Placed, _: Table) -> Floats:
+    family = placed.fit.family
+    return family.class_shares(placed.batch.outcome) - family.class_probabilities(placed.eta())
+
+
+def _quantile(fit: Fit, seed: int | None) -> Callable[[Placed, Table], Floats]:
+    """Dunn and Smyth's residuals, which are standard normal under the model."""
+    if fit.family.support == "classes" and not fit.family.ordered:
+        raise NotApplicableError(
+            f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
+            "the response residuals, which have a column for each class."
+        )
+    random = generator(seed)
+    start = seed if isinstance(seed, int) else int(random.integers(2**63))
+    return partial(_normal_scores, start, own_dispersion(fit), are_trials(fit))
+
+
+def _normal_scores(
+    seed: int, dispersion: float, whole: bool, placed: Placed, table: Table
+) -> Floats:
+    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    places, values = within(placed, table), np.full(len(outcome.y), nan)
+    responses = Responses(family, table.index[places], eta, dispersion, precisions(placed, whole))
+    if not (known := responses.known).any():
+        return values
+    # Each row has the random number of its place in the whole table, however that is chunked.
+    bits = np.random.PCG64(seed)
+    bits.advance(table.start)
+    shares = np.random.Generator(bits).random(table.rows)[places[known]]
+    law, y = responses.law(), outcome.y[known]
+    low, high = law.below(y), np.where(censored(placed)[known], 1.0, law.at_most(y))
+    chance = low + (high - low) * shares
+    score = special.ndtri(np.clip(chance, _TAIL, 1 - _TAIL))
+    # Further out, the root of the deviance is the tail's leading term.
+    far = np.sqrt(family.unit_deviance(outcome, eta) * responses.precision / dispersion)[known]
+    beyond = np.minimum(chance, 1 - chance) < _TAIL
+    values[known] = np.where(beyond, np.copysign(np.fmax(far, np.abs(score)), score), score)
+    return values

@@ -1,1 +1,0 @@
-"""The estimates themselves: coefficients, smooths and paths, with their tests and intervals."""

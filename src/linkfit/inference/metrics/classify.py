@@ -1,0 +1,188 @@
+"""Classification tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.display import Displayed, Grid
+from linkfit.errors import OptionError
+from linkfit.fitting.fit import Fit
+from linkfit.inference.metrics.evaluation import TIED, Judged, Pair, as_counts, count_text
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Classification(Displayed):
+    """Observed against predicted classes.
+
+    With two classes, each rate is a number, for the second. With more it is a Series, for each
+    class against the rest. A rate is NaN if there are no cases to take it over.
+    """
+
+    table: pd.DataFrame
+    """Observed classes in rows and predicted ones in columns, the non-event first."""
+
+    threshold: float | None
+    """The probability above which the event is predicted; None with more than two classes."""
+
+    rows: str
+    """Which rows were classified, in words."""
+
+    @property
+    def accuracy(self) -> float:
+        """The share that is classified correctly."""
+        counts = self.table.to_numpy()
+        return float(counts.trace() / counts.sum())
+
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always predicting the commonest class."""
+        sizes = self.table.to_numpy().sum(axis=1)
+        return float(sizes.max() / sizes.sum())
+
+    @property
+    def rates(self) -> pd.DataFrame:
+        """The four rates below, for each class against the rest."""
+        counts = self.table.to_numpy()
+        hits = counts.diagonal()
+        misses, false_alarms = counts.sum(axis=1) - hits, counts.sum(axis=0) - hits
+        rest = [np.delete(np.delete(counts, k, 0), k, 1).sum() for k in range(len(counts))]
+        rejections = np.array(rest)
+        with np.errstate(invalid="ignore"):
+            rates = {
+                "sensitivity": hits / (hits + misses),
+                "specificity": rejections / (rejections + false_alarms),
+                "positive_predictive_value": hits / (hits + false_alarms),
+                "negative_predictive_value": rejections / (rejections + misses),
+            }
+        return pd.DataFrame(rates, index=self.table.index.rename("outcome"))
+
+    @property
+    def sensitivity(self) -> float | pd.Series:
+        """The share of events that are predicted to be events."""
+        return self._rate("sensitivity")
+
+    @property
+    def specificity(self) -> float | pd.Series:
+        """The share of non-events that are predicted to be non-events."""
+        return self._rate("specificity")
+
+    @property
+    def positive_predictive_value(self) -> float | pd.Series:
+        """The share of predicted events that are events."""
+        return self._rate("positive_predictive_value")
+
+    @property
+    def negative_predictive_value(self) -> float | pd.Series:
+        """The share of predicted non-events that are non-events."""
+        return self._rate("negative_predictive_value")
+
+    def blocks(self) -> Iterator[str | Grid]:
+        classes, counts = list(self.table.index), self.table.to_numpy()
+        rule = (
+            "the most probable class"
+            if self.threshold is None
+            else f"{classes[1]!r} where its probability is above {self.threshold:.4g}"
+        )
+        yield f"Classification, predicting {rule}\n{self.rows}"
+        yield Grid(
+            ["Observed", *(f"Predicted {name}" for name in classes)],
+            [[name, *map(count_text, row)] for name, row in zip(classes, counts, strict=True)],
+        )
+        rates = self.rates if self.threshold is None else self.rates.iloc[1:]
+        yield Grid(
+            ["", *classes] if self.threshold is None else [],
+            [
+                [name.replace("_", " ").capitalize(), *map(_percent, rates[name])]
+                for name in rates.columns
+            ],
+        )
+        yield (
+            f"Accuracy is {self.accuracy:.1%}, against {self.baseline:.1%} for always predicting "
+            "the commonest class."
+        )
+
+    def _rate(self, name: str) -> float | pd.Series:
+        rates = self.rates[name]
+        return rates if self.threshold is None else float(rates.iloc[1])
+
+
+def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) -> Classification:
+    """The classes that a fit predicts, against those that were observed.
+
+    Each trial of a grouped binomial row is counted, and so are weights and frequencies.
+
+    Parameters
+    ----------
+    threshold
+        The event is predicted where its probability is above this. ``"proportion"`` is the
+        share of events in the fitted rows, for new data too. With more than two classes there
+        is no threshold: the most probable class is predicted.
+    newdata
+        Rows to classify, with their response; by default, those that were fitted.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ lwt + smoke + ht", lf.datasets.load("birthwt"), family="binomial")
+    >>> result = lf.classify(m, threshold="proportion")
+    >>> result.table
+    predicted   0   1
+    observed
+    0          86  44
+    1          22  37
+    >>> round(result.sensitivity, 3), round(result.specificity, 3)
+    (0.627, 0.662)
+    """
+    judged = Judged.of(fit, newdata)
+    classes = judged.needed_classes("A classification table")
+    cut = _threshold(fit, threshold, len(classes))
+
+    def tabulate(pair: Pair) -> Floats:
+        probabilities = pair.probabilities()
+        # A tie goes to the earlier class, however rounding has left it.
+        if cut is None:
+            predicted = (probabilities >= probabilities.max(axis=0) * (1 - TIED)).argmax(axis=0)
+        else:
+            predicted = (probabilities[1] > cut * (1 + TIED / 2)).astype(np.intp)
+        return np.array([np.bincount(predicted, row, len(classes)) for row in pair.observed()])
+
+    table = pd.DataFrame(
+        as_counts(judged.pairs.sum(tabulate), judged.counts_trials),
+        index=pd.Index(classes, name="observed"),
+        columns=pd.Index(classes, name="predicted"),
+    )
+    return Classification(table, cut, judged.sentence())
+
+
+def _threshold(fit: Fit, threshold: object, classes: int) -> float | None:
+    if not isinstance(threshold, Real | str):
+        raise OptionError(
+            f"threshold must be a number, not {type(threshold).__name__}. Give new data as "
+            "newdata=."
+        )
+    if not (
+        threshold == "proportion" if isinstance(threshold, str) else 0 <= float(threshold) <= 1
+    ):
+        raise OptionError(
+            "threshold must be a probability, such as 0.5, or 'proportion' for the share of "
+            f"events in the sample, but it is {threshold!r}."
+        )
+    if classes > 2:
+        if threshold != 0.5:
+            raise OptionError(
+                f"With {classes} classes the most probable is predicted, so there is no "
+                "threshold. For one class against the rest, use lf.roc with outcome=."
+            )
+        return None
+    if isinstance(threshold, Real):
+        return float(threshold)
+    sizes = Judged.of(fit, None).pairs.sum(lambda pair: pair.observed().sum(axis=1))
+    return float(sizes[1] / sizes.sum())
+
+
+def _percent(share: float) -> str:
+    return "undefined" if np.isnan(share) else f"{share:.1%}"

@@ -1,0 +1,103 @@
+"""A posterior's draws: as a table, summarised, and exported to ArviZ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit import limits
+from linkfit.arrays import Floats
+from linkfit.errors import NotApplicableError, import_optional
+from linkfit.fitting.bayes.parameters import named_draws
+from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.bayes.transforms import log_likelihood
+from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.fitting.uncertainty import Draws, Sweep, critical_value, summarise_draws, tiled
+
+
+def posterior_of(fit: Fit, tool: str = "This") -> tuple[Draws, Sampling]:
+    """A fit's draws and their record, for a tool that cannot do without them."""
+    check_fits(tool, [fit])
+    if not (isinstance(fit.uncertainty, Draws) and fit.sampling):
+        raise NotApplicableError(
+            f"{tool} needs draws from a posterior, and this fit has none. Fit it with lf.bayes_glm."
+        )
+    return fit.uncertainty, fit.sampling
+
+
+def draws_table(fit: Fit) -> pd.DataFrame:
+    """A column for each parameter, and a row for each chain and draw."""
+    draws, sampling = posterior_of(fit)
+    ranges = [range(sampling.chains), range(len(draws.values) // sampling.chains)]
+    index = pd.MultiIndex.from_product(ranges, names=["chain", "draw"])
+    return pd.DataFrame(named_draws(fit.maximum.problem, draws), index=index)
+
+
+def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
+    """The columns of ``tidy``, for the coefficients and then for theta, guess or sigma."""
+    critical_value(level)
+    draws, sampling = posterior_of(fit)
+    named = named_draws(fit.maximum.problem, draws)
+    found = summarise_draws(np.array(list(named.values())), level)
+    return pd.DataFrame({"term": list(named), **found._asdict(), **sampling.convergence._asdict()})
+
+
+def priors_table(fit: Fit) -> pd.DataFrame:
+    """A row for each parameter, under the name that its prior is on."""
+    beliefs = posterior_of(fit)[1].prior.beliefs
+    rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in beliefs]
+    return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
+
+
+def log_likelihoods(placed: Placed, draws: Draws) -> Iterator[Floats]:
+    """For a few rows at a time: that of one copy of each row, with a column for each draw."""
+    family, (low, high) = placed.fit.family, placed.fit.family.bounds
+
+    def of_sweep(sweep: Sweep) -> Floats:
+        repeated = tiled(placed.batch.outcome, sweep.rows)
+
+        def values(eta: Floats, some: slice) -> Floats:
+            dispersions = np.repeat(draws.dispersions[some], len(sweep))
+            found = log_likelihood(family, repeated(eta), eta, dispersions)
+            return np.where((low < eta[0]) & (eta[0] < high), found, -np.inf)
+
+        return sweep.values(values)
+
+    return map(of_sweep, placed.sweeps(draws.values))
+
+
+_MOST_VALUES = 200_000_000  # 1.6 GB
+
+
+def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
+    """The draws, the sampler's statistics and the response, with a frequency's rows repeated."""
+    (draws, sampling), arviz = posterior_of(fit), import_optional("arviz", "to_arviz")
+    # A tree of data reads a slash as a step down.
+    named = {k.replace("/", "÷"): v for k, v in named_draws(fit.maximum.problem, draws).items()}
+    response = fit.design.response.label.replace("/", "÷")
+    nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
+
+    def copies(placed: Placed) -> Any:
+        return np.rint(placed.batch.outcome.copies).astype(np.intp)
+
+    def observed(placed: Placed) -> Floats:
+        return np.repeat(placed.batch.outcome.y, copies(placed))
+
+    def pointwise(placed: Placed) -> Floats:
+        return np.repeat(np.vstack(list(log_likelihoods(placed, draws))), copies(placed), axis=0)
+
+    shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()
+    own = {name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()}
+    groups: dict[str, Any] = {"prior" if fit.method == "prior" else "posterior": own}
+    if sampling.statistics:
+        groups["sample_stats"] = dict(sampling.statistics)
+    if rows.in_memory and nobs <= _MOST_VALUES:
+        groups["observed_data"] = {response: np.concatenate(list(rows.each(observed)))}
+    if log_likelihood:
+        rows.require_memory("A log-likelihood for each row and draw", "Leave log_likelihood out.")
+        what = "The log-likelihoods would be {} values"
+        limits.check(nobs * len(draws.values), _MOST_VALUES, what, remedy)
+        whole = np.vstack(list(rows.each(pointwise)))
+        groups["log_likelihood"] = {response: whole.T.reshape(*shape, -1)}
+    return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)

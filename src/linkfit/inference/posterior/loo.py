@@ -1,0 +1,182 @@
+"""Leave-one-out cross-validation from one posterior, by Pareto-smoothed importance sampling."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import log, nan
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.data.table import row_name
+from linkfit.display import Displayed, Grid
+from linkfit.errors import NotApplicableError, SamplingWarning, counted
+from linkfit.fitting.bayes.sample import smoothed, trusted_shape
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
+from linkfit.inference.prediction.rows import Columns, by_row
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Loo(Displayed):
+    """How well each observation is predicted by the posterior of the others."""
+
+    pointwise: pd.DataFrame
+    """Each row's ``elpd_loo``, ``p_loo`` and ``pareto_k``, and the ``count`` that it stands for."""
+
+    k_threshold: float
+    """The Pareto k above which a row's estimate cannot be trusted."""
+
+    @staticmethod
+    def of(fit: Fit) -> "Loo":
+        """The estimate, with no warning."""
+        draws, _ = posterior_of(fit, "Leave-one-out cross-validation")
+        if fit.method == "prior":
+            raise NotApplicableError(
+                "Draws from the prior have seen no row, so there is none to leave out. Fit the "
+                "model with method='nuts'."
+            )
+        fit.model.data.require_memory(
+            "Leave-one-out cross-validation",
+            "With so many rows it ranks models as AIC does: use lf.compare on fits by lf.glm.",
+        )
+
+        def columns(placed: Placed) -> Columns:
+            found = np.hstack([_left_out(each) for each in log_likelihoods(placed, draws)])
+            named = dict(zip(("elpd_loo", "p_loo", "pareto_k"), found, strict=True))
+            return named | {"count": placed.batch.outcome.copies}
+
+        table = by_row(fit, None, columns)
+        return Loo(table[table["count"] > 0], trusted_shape(len(draws.values)))
+
+    @property
+    def elpd_loo(self) -> float:
+        """The expected log predictive density, summed over the observations. Higher is better."""
+        return self._total("elpd_loo")[0]
+
+    @property
+    def std_error(self) -> float:
+        """The standard error of `elpd_loo`."""
+        return self._total("elpd_loo")[1]
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters."""
+        return self._total("p_loo")[0]
+
+    @property
+    def looic(self) -> float:
+        """``-2 * elpd_loo``, which is on the scale of AIC."""
+        return -2 * self.elpd_loo
+
+    @property
+    def unreliable(self) -> int:
+        """The observations whose Pareto k is above `k_threshold`."""
+        return round(self.pointwise["count"][self.pointwise["pareto_k"] > self.k_threshold].sum())
+
+    @property
+    def problem(self) -> str | None:
+        """What is wrong with the estimate, if anything, and what to do."""
+        if not self.unreliable:
+            return None
+        shapes, rows = self.pointwise["pareto_k"], counted(self.unreliable, "observation")
+        return (
+            f"Pareto k is above {self.k_threshold:.2g} for {rows} "
+            f"(worst: {row_name(shapes.idxmax())}, at {shapes.max():.2f}). Leaving such a row out "
+            "changes the posterior too much to be estimated from it, so elpd_loo is too high. "
+            "Check those rows, or use a family with heavier tails."
+        )
+
+    def blocks(self) -> Iterator[str | Grid]:
+        count = counted(self.pointwise["count"].sum(), "observation")
+        yield f"Leave-one-out cross-validation (PSIS) of {count}"
+        totals = {name: self._total(name) for name in ("elpd_loo", "p_loo")}
+        totals["looic"] = self.looic, 2 * self.std_error
+        rows = [[name, *(f"{each:.1f}" for each in pair)] for name, pair in totals.items()]
+        yield Grid(["", "Estimate", "Std. error"], rows)
+        fine = f"Every Pareto k is at most {self.k_threshold:.2g}, so the estimate is reliable."
+        yield f"Warning: {self.problem}" if self.problem else fine
+
+    def _total(self, name: str) -> tuple[float, float]:
+        return _total(self.pointwise[name].to_numpy(), self.pointwise["count"].to_numpy())
+
+
+def loo(fit: Fit) -> Loo:
+    """How well a posterior predicts rows that it has not seen, by PSIS-LOO. Nothing is refitted.
+
+    One copy of a row is left out at a time, with all the trials that it has.
+
+    Warns
+    -----
+    SamplingWarning
+        If some rows are too influential for the estimate to be trusted.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.bayes_glm("low ~ smoke", lf.datasets.load("birthwt"), "binomial", seed=1)
+    >>> found = lf.loo(m)
+    >>> round(found.elpd_loo), round(found.p_loo)
+    (-117, 2)
+    """
+    found = Loo.of(fit)
+    if found.problem:
+        warnings.warn(found.problem, SamplingWarning, stacklevel=2)
+    return found
+
+
+def side_by_side(fits: Sequence[Fit]) -> dict[str, Sequence[float] | Floats]:
+    """The columns of `compare`, for posteriors of the same rows."""
+    found = [Loo.of(fit) for fit in fits]
+    for place, each in enumerate(found, 1):
+        if each.problem:
+            warnings.warn(f"Model {place}: {each.problem}", SamplingWarning, stacklevel=3)
+    rows = np.array([each.pointwise["elpd_loo"] for each in found])
+    counts = found[0].pointwise["count"].to_numpy()
+    best = rows[np.argmax(rows @ counts)]
+    shortfalls, errors = zip(*(_total(best - own, counts) for own in rows), strict=True)
+    columns = {n: [getattr(each, n) for each in found] for n in ("elpd_loo", "std_error", "p_loo")}
+    return columns | {
+        "delta_elpd": shortfalls,
+        "delta_std_error": errors,
+        "weight": _stacking(rows, counts),
+        "unreliable": [each.unreliable for each in found],
+    }
+
+
+def _left_out(log_likelihood: Floats) -> Floats:
+    """From rows by draws: each row's elpd, effective parameters and Pareto k."""
+    weights, shapes = smoothed(-log_likelihood)
+    elpd = _log_sum_exp(weights + log_likelihood)
+    within = _log_sum_exp(log_likelihood) - log(log_likelihood.shape[1])
+    return np.array([elpd, within - elpd, shapes])
+
+
+def _log_sum_exp(values: Floats) -> Floats:
+    """Of each row, in a third of the time that SciPy's takes."""
+    most = values.max(axis=1)
+    return most + np.log(np.exp(values - most[:, None]).sum(axis=1))
+
+
+def _total(values: Floats, counts: Floats) -> tuple[float, float]:
+    """A sum over observations, and its standard error."""
+    total, size = float(values @ counts), float(counts.sum())
+    squares = float((values - total / size) ** 2 @ counts)
+    return total, (size * squares / (size - 1)) ** 0.5 if size > 1 else nan
+
+
+def _stacking(rows: Floats, counts: Floats) -> Floats:
+    """The mixture of the models that best predicts the rows left out (Yao and others, 2018)."""
+    from scipy.optimize import minimize
+
+    densities, shares = np.exp(rows - rows.max(axis=0)), counts / counts.sum()
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        """Its minimum over positive weights has them sum to 1, with no constraint to say so."""
+        mixture = np.maximum(weights @ densities, 1e-100)
+        return weights.sum() - shares @ np.log(mixture), 1 - densities @ (shares / mixture)
+
+    start, options = np.full(len(rows), 1 / len(rows)), {"ftol": 1e-15, "gtol": 1e-10}
+    weights = minimize(loss, start, jac=True, bounds=[(0, None)] * len(rows), options=options).x
+    return weights / weights.sum()

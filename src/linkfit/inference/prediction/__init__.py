@@ -1,0 +1,1 @@
+"""Predictions for single rows, their intervals, and simulated responses."""

@@ -1,0 +1,265 @@
+"""The distribution of each row's response, and the weight or number of trials that it has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit import limits
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.convert import to_column
+from linkfit.data.source import Source
+from linkfit.data.table import Table, row_name
+from linkfit.design.design import Design
+from linkfit.errors import DataError, NotApplicableError, OptionError, counted
+from linkfit.families import Family
+from linkfit.families.base import fractional
+from linkfit.families.laws import Law
+from linkfit.fitting.fit import Fit, Placed, remembered
+from linkfit.fitting.uncertainty import Draws
+from linkfit.formula.expressions import Expression, Raw, evaluate, raw_columns
+from linkfit.formula.values import arrays_of
+from linkfit.inference.effects.population import table_of
+from linkfit.inference.prediction.rows import Columns, by_row, row_count
+
+_LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
+_LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, or far above the data's
+MOST_SETS = 1_000_000  # of simulated responses
+_MOST_VALUES = 200_000_000  # 1.6 GB
+_HELD = 2**20  # rows times draws
+
+
+@dataclass(frozen=True)
+class Responses:
+    """What decides the distribution of some rows' responses."""
+
+    family: Family
+    index: pd.Index
+    eta: Floats
+    dispersion: float
+
+    precision: Floats
+    """Each row's trials or prior weight."""
+
+    origins: Integers | slice = field(default_factory=lambda: slice(None))
+    """The rows that these are copies of."""
+
+    @staticmethod
+    def fitted(fit: Fit) -> "Responses":
+        """Those of the rows used."""
+        trials = are_trials(fit)
+
+        def columns(placed: Placed) -> Columns:
+            return {"precision": precisions(placed, trials), **predictors(placed.eta())}
+
+        table = by_row(fit, None, columns)
+        precision, *eta = table.to_numpy().T
+        return Responses(fit.family, table.index, np.array(eta), own_dispersion(fit), precision)
+
+    def repeated(self, fit: Fit, draws: int = 1) -> "Responses":
+        """Each fitted row as often as its frequency says, since its copies need not draw alike."""
+        if "frequency" not in fit.design.inputs.extras:
+            return self
+        counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
+        check_size(counts["count"].sum(), draws)
+        rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
+        index, eta, precision = self.index.take(rows), self.eta[:, rows], self.precision[rows]
+        return replace(self, index=index, eta=eta, precision=precision, origins=rows)
+
+    def drawn(
+        self, fit: Fit, data: object, count: int, random: np.random.Generator
+    ) -> Iterator["Responses"]:
+        """The same rows, which are the data's, under each of so many of a posterior's draws."""
+        assert isinstance(fit.uncertainty, Draws)
+        values, dispersions = fit.uncertainty.values, fit.uncertainty.dispersions
+        chosen = np.resize(random.permutation(len(values)), count)
+        source = None if data is None else fit.design.open(data)
+
+        def etas(some: Integers, placed: Placed) -> Columns:
+            return predictors(np.vstack([placed.eta(values[draw]) for draw in some]))
+
+        stride = max(_HELD // max(self.eta.size, 1), 1)
+        for some in np.split(chosen, range(stride, count, stride)):
+            table = by_row(fit, source, partial(etas, some)).to_numpy().T
+            for draw, eta in zip(some, np.split(table, len(some)), strict=True):
+                if self.family.support == "counts":
+                    eta = np.vstack([self._countable(eta[0], fit), eta[1:]])
+                yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
+
+    def _countable(self, eta: Floats, fit: Fit) -> Floats:
+        link = self.family.link
+        most = np.clip(1e3 * fit.model.totals.average, _LARGEST_DRAWN, 0.99 * _LARGEST_COUNT)
+        return np.where(link.inverse(eta) > most, link.link(np.array([most])), eta)
+
+    @property
+    def known(self) -> Booleans:
+        """The rows that have a distribution: a weight, and predictors that are determined."""
+        return (self.precision > 0) & ~np.isnan(self.eta).any(axis=0)
+
+    def law(self) -> Law:
+        """The distribution of the `known` rows."""
+        family, known = self.family, self.known
+        if not self.dispersion > 0:
+            raise NotApplicableError(
+                "The fit leaves no residual variation, so its responses have no distribution. "
+                "Use fewer terms, or more rows."
+            )
+        eta = self.eta[:, known]
+        inside = np.clip(eta[0], *family.bounds)  # a fit on a bound may be past it by rounding
+        invalid = np.abs(eta[0] - inside) > 1e-9
+        eta[0] = inside
+        if family.support != "classes":
+            most = _LARGEST_COUNT if family.support == "counts" else np.inf
+            invalid |= ~(np.abs(family.mean(eta)) < most)
+        if invalid.any():
+            first = np.flatnonzero(known)[invalid.argmax()]
+            raise DataError(
+                f"The linear predictor is {self.eta[0, first]:.4g} in "
+                f"{row_name(self.index[first])}, which gives no usable {family.name} mean with "
+                f"the {family.link.name} link. Check the coefficients and that row's values."
+            )
+        return family.law(eta, self.dispersion, self.precision[known])
+
+
+def precisions(placed: Placed, whole: bool = True) -> Floats:
+    """The trials or prior weight of each fitted row, and 0 if it does not count.
+
+    A sample's weights say nothing of a row's own variance, and nor do trials that are not whole.
+    """
+    fit, outcome = placed.fit, placed.batch.outcome
+    single = fit.family.support == "trials" and fit.design.response.levels is not None
+    weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
+    found = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
+    return found if whole else np.sign(found)
+
+
+def prior_precision(placed: Placed) -> Floats | float:
+    """What divides each row's variance. A sampling weight does not, as in ``svyglm``."""
+    outcome = placed.batch.outcome
+    if placed.fit.statistics.design_df is None:
+        return outcome.precision
+    return 1.0 if outcome.trials is None else outcome.trials
+
+
+def are_trials(fit: Fit) -> bool:
+    """False if a binomial fit has weights that are not whole, and so are no numbers of trials."""
+    if fit.family.support != "trials" or not is_weighted(fit.design):
+        return True
+    found = fit.fitted_rows().map(lambda placed: bool(fractional(precisions(placed), 1e-3).any()))
+    return remembered(fit, "are trials", lambda: not found.sum(int))
+
+
+def is_weighted(design: Design) -> bool:
+    """Whether rows have prior weights or trials."""
+    return "weights" in design.inputs.extras or design.response.width == 2
+
+
+def predictors(eta: Floats) -> Columns:
+    """Linear predictors as the columns of a table."""
+    return {f"eta {k}": row for k, row in enumerate(eta)}
+
+
+def own_dispersion(fit: Fit) -> float:
+    """The dispersion, free of the scale of any sampling weights."""
+    totals = fit.model.totals
+    if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
+        return fit.statistics.dispersion
+    return fit.statistics.dispersion * totals.observations / totals.weight
+
+
+def check_size(rows: float, draws: int) -> None:
+    """Refuse more simulated values than there is room for."""
+    remedy = "Ask for fewer draws at a time, or give fewer rows as data."
+    limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
+
+
+def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+    """The source of random numbers for a seed."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise OptionError(f"seed must be a whole number of 0 or more, not {seed!r}.") from None
+
+
+def check_observable(fit: Fit, scale: str) -> None:
+    """Refuse a prediction interval where there is no distribution of a number to take it from."""
+    fit.refuse_penalised()
+    if fit.family.support == "classes":
+        raise NotApplicableError(
+            "A new observation is a class, which has no interval. The probability of each class "
+            "is the whole prediction: leave interval= out."
+        )
+    if scale != "response" and not (fit.is_linear and scale == "link"):
+        raise NotApplicableError(
+            f"A new observation is on the scale of the response, not {scale!r}. Leave scale= out."
+        )
+    with np.errstate(all="ignore"):  # a quasi family refuses this
+        fit.family.law(np.ones((len(fit.family.predictors), 1)), 1.0)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Where to find the prior weight, or the number of trials, of a new observation."""
+
+    given: Expression | Floats
+    """What to read in the data; or else one number, or one for each of its rows."""
+
+    is_fits_own: bool = False
+
+    @staticmethod
+    def of(fit: Fit, weights: Any) -> "Precision":
+        """From a column's name, a number or an array; by default, as the fit found its own."""
+        matters = fit.family.estimates_dispersion or fit.family.support == "trials"
+        if weights is None:
+            own = _own_precision(fit) if matters else None
+            return Precision(own, is_fits_own=True) if own else Precision(np.ones(1))
+        if not matters:
+            raise OptionError(
+                f"A {fit.family.name} distribution has no weight. Leave weights= out."
+            )
+        if isinstance(weights, str):
+            return Precision(Raw(weights, "number"))
+        column = to_column(weights if pd.api.types.is_list_like(weights) else [weights], "weights")
+        return Precision(_sums(Raw("weights", "number"), table_of({"weights": column})))
+
+    def values(self, table: Table) -> Floats:
+        """One for each row of a chunk."""
+        if isinstance(given := self.given, np.ndarray):
+            own = given if len(given) == 1 else given[table.start : table.start + table.rows]
+        elif self.is_fits_own and any(raw.label not in table for raw in raw_columns(given)):
+            raise DataError(
+                f"A new observation's spread depends on its weight or trials, which the fit took "
+                f"from {given.label!r}. Add that to the data, or give weights=, as in weights=1."
+            )
+        else:
+            own = _sums(given, table)
+        if (own < 0).any():
+            raise DataError(f"A weight cannot be negative, but one is {np.nanmin(own):g}.")
+        return np.broadcast_to(own, table.rows)
+
+
+def check_length(weights: Any, data: Source[Table]) -> None:
+    """Refuse an array of weights that is not one for each row."""
+    if data.on_cluster:
+        raise OptionError("For a Dask table, weights must be a number or the name of a column.")
+    if len(weights) != (rows := row_count(data)):
+        raise DataError(
+            f"'weights' has {counted(len(weights), 'value')}, but the data has "
+            f"{counted(rows, 'row')}."
+        )
+
+
+def _own_precision(fit: Fit) -> Expression | None:
+    inputs = fit.design.inputs
+    if fit.design.response.width == 2:
+        return inputs.expressions[inputs.response or ""]
+    sampled = fit.statistics.design_df is not None
+    return None if sampled else inputs.expressions.get(inputs.extras.get("weights", ""))
+
+
+def _sums(expression: Expression, table: Table) -> Floats:
+    """A number, or the two columns of a ``cbind`` added up."""
+    return np.sum(arrays_of(evaluate(expression, table)), axis=0)

@@ -1,0 +1,167 @@
+"""Intervals for a new observation: the family's distribution, mixed over the estimates' errors."""
+
+from collections.abc import Callable
+from functools import cache, reduce
+from math import inf
+
+import numpy as np
+from scipy import special
+
+from linkfit.arrays import Floats, Integers
+from linkfit.families.laws import Law
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.prediction.distribution import own_dispersion
+from linkfit.inference.prediction.rows import at_nearest, outside
+
+_TIERS = np.array([0.0, 0.02, 0.15, 0.6])
+"""Sizes of an error, beside the scatter that it blurs, past which it needs more nodes."""
+
+_NODES = np.array([1, 2, 3, 7, 61])
+_MOST_NODES = 2_000
+_BLOCK = 2**17  # rows times nodes
+
+
+def prediction_interval(placed: Placed, precision: Floats, level: float) -> Floats:
+    """The two ends for each row, whose prior weight or number of trials is ``precision``."""
+    fit, batch, eta = placed.fit, placed.batch, placed.eta()
+    eta = np.where(outside(fit, eta), np.nan, at_nearest(fit.family, eta))
+    dispersion, df = _dispersion(fit)
+    roots = np.concatenate([_roots(placed, rows) for rows in batch.pieces()], axis=-1)
+    if not df > 0:
+        return np.full((2, len(batch)), np.nan)
+    if fit.is_linear:
+        spread = np.sqrt(roots[0, 0] ** 2 + dispersion / precision)
+        return eta[0] + np.array([[-1], [1]]) * critical_value(level, df) * spread
+    ends = np.full((2, len(batch)), np.nan)
+    known = np.flatnonzero(np.isfinite(fit.family.mean(eta) + dispersion) & (precision > 0))
+    counts = _node_counts(fit, eta[:, known], roots[..., known], precision[known])
+    plans, plan_of = np.unique(counts, axis=1, return_inverse=True)
+    for place, plan in enumerate(plans.T):
+        rows = known[plan_of.ravel() == place]
+        for block in np.array_split(rows, len(rows) * plan.prod() // _BLOCK + 1):
+            mixture = _Mixture(fit, eta[:, block], roots[..., block], precision[block], tuple(plan))
+            ends[:, block] = [mixture.quantile((1 + sign * level) / 2) for sign in (-1, 1)]
+    return ends
+
+
+def _dispersion(fit: Fit) -> tuple[float, float]:
+    """The dispersion of an observation of weight 1, and its degrees of freedom."""
+    if not fit.family.estimates_dispersion:
+        return 1.0, inf
+    return own_dispersion(fit), fit.statistics.df_resid
+
+
+def _constants(fit: Fit) -> list[int]:
+    return [k for k, predictor in enumerate(fit.family.predictors) if predictor.part is None]
+
+
+def _roots(placed: Placed, rows: slice) -> Floats:
+    """``roots[j, k]`` is what one standard error of independent kind ``j`` adds to predictor ``k``.
+
+    Constants are factored out first, so that only their own kinds move them, alike in all rows.
+    """
+    fit, units = placed.fit, np.eye(len(placed.batch.matrices))[:, :, None]
+    spreads = np.array([placed.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units])
+    roots = np.zeros((len(units), *spreads.shape[:2]))
+    for j in dict.fromkeys([*_constants(fit), *range(len(units))]):
+        length = np.linalg.norm(spreads[j], axis=1, keepdims=True)
+        direction = spreads[j] / np.where(length > 0, length, 1)
+        roots[j] = (spreads * direction).sum(axis=2)
+        spreads -= roots[j][:, :, None] * direction
+    return roots
+
+
+def _node_counts(fit: Fit, eta: Floats, roots: Floats, precision: Floats) -> Integers:
+    """For each row, the nodes for each kind of error, and last for that of the dispersion."""
+    family, (dispersion, df) = fit.family, _dispersion(fit)
+    scatter = np.sqrt(dispersion * family.variance_at(eta) / precision)
+    shift = np.abs(family.mean(eta + roots[0]) - family.mean(eta - roots[0])) / 2
+    sizes = [np.abs(roots[j, j]) for j in range(len(eta))] + [
+        np.full(len(scatter), (2 / df) ** 0.5)
+    ]
+    sizes[0] = np.where(sizes[0] > 0, shift / scatter, 0)
+    counts = _NODES[_TIERS.searchsorted(sizes)]
+    counts[1:] = np.where(counts.prod(axis=0) > _MOST_NODES, np.minimum(counts[1:], 7), counts[1:])
+    return counts
+
+
+@cache
+def _rule(count: int) -> tuple[Floats, Floats]:
+    """Nodes and weights for a standard normal. Many are spaced evenly, to follow a sharp edge."""
+    if count < _NODES[-1]:
+        nodes, weights = special.roots_hermitenorm(count)
+        return nodes, weights / weights.sum()
+    nodes = np.linspace(-4.5, 4.5, count)
+    return nodes, special.softmax(-(nodes**2) / 2)
+
+
+class _Mixture:
+    """Each row's distribution, averaged over a product rule for the errors."""
+
+    def __init__(
+        self, fit: Fit, eta: Floats, roots: Floats, precision: Floats, counts: tuple[int, ...]
+    ) -> None:
+        self.fit, self.precision = fit, precision
+        self.dispersion, df = _dispersion(fit)
+        nodes, weights = zip(*map(_rule, counts), strict=True)
+        *errors, last = (axis.ravel() for axis in np.meshgrid(*nodes, indexing="ij"))
+        # Scaling by a chi-square turns a normal into a t, as for the linear model.
+        widths = np.ones_like(last) if df == inf else df / special.chdtri(df, special.ndtr(last))
+        moves = np.einsum("jq,jkn->kqn", np.sqrt(widths) * errors, roots)
+        etas, (low, high) = eta[:, None] + moves, fit.family.bounds
+        valid = (low < etas[0]) & (etas[0] < high)
+        valid |= ~valid.any(axis=0)  # a mean that is fixed on its bound
+        self.etas = np.where(valid, etas, eta[:, None])
+        self.weights = valid * reduce(np.multiply.outer, weights).reshape(-1, 1)
+        self.weights /= self.weights.sum(axis=0)
+        self.precisions = self.precision / widths[:, None]
+        # A family takes its constants to be the same in all the rows that it is given.
+        settings = np.array([0 * last, *(errors[k] for k in _constants(fit))])
+        shared = np.unique(settings, axis=1, return_inverse=True)[1].ravel()
+        self.groups = [np.flatnonzero(shared == group) for group in range(shared.max() + 1)]
+
+    def quantile(self, probability: float) -> Floats:
+        """The least response with this much probability at or below it."""
+        every = np.arange(len(self.precision))
+        each = self._by_node(every, lambda law, _: law.quantile(probability))
+        low, high = np.fmin.reduce(each), np.fmax.reduce(each)
+        rows = np.flatnonzero(low < high)
+        rows = rows[self._at_most(low[rows], rows) < probability]
+        if self.fit.family.support in ("counts", "trials"):
+            low[rows] = self._on_lattice(low[rows], high[rows], rows, probability)
+        elif len(rows):
+            from scipy.optimize.elementwise import find_root
+
+            low[rows] = find_root(
+                lambda y, some: self._at_most(y, some.astype(np.intp)) - probability,
+                (low[rows], high[rows]),
+                args=(rows,),
+                tolerances={"fatol": 1e-8 * min(probability, 1 - probability)},
+            ).x
+        return low
+
+    def _on_lattice(self, low: Floats, high: Floats, rows: Integers, probability: float) -> Floats:
+        """Bisect over whole counts. The low end is always too low, and the high one enough."""
+        trials = np.maximum(np.rint(self.precision[rows]), 1)
+        unit = trials if self.fit.family.support == "trials" else np.ones(len(rows))
+        low, high = np.rint(low * unit), np.rint(high * unit)
+        while True:
+            middle = np.floor(low / 2 + high / 2)
+            if not len(going := np.flatnonzero((low < middle) & (middle < high))):
+                return high / unit
+            enough = self._at_most(middle[going] / unit[going], rows[going]) >= probability
+            high[going[enough]], low[going[~enough]] = middle[going[enough]], middle[going[~enough]]
+
+    def _at_most(self, y: Floats, rows: Integers) -> Floats:
+        each = self._by_node(rows, lambda law, nodes: law.at_most(np.tile(y, nodes)))
+        return (self.weights[:, rows] * each).sum(axis=0)
+
+    def _by_node(self, rows: Integers, ask: Callable[[Law, int], Floats]) -> Floats:
+        found = np.empty((len(self.weights), len(rows)))
+        for nodes in self.groups if len(rows) else ():
+            eta = self.etas[:, nodes[:, None], rows].reshape(len(self.etas), -1)
+            precision = self.precisions[nodes[:, None], rows].ravel()
+            law = self.fit.family.law(eta, self.dispersion, precision)
+            found[nodes] = ask(law, len(nodes)).reshape(len(nodes), -1)
+        return found

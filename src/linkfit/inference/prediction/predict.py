@@ -1,0 +1,235 @@
+"""Predicted means, their confidence intervals, and the probabilities of counts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Floats
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole
+from linkfit.families.base import Reading, unbounded
+from linkfit.fitting.fit import Fit, Placed, check_fits, settle
+from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
+from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.prediction.distribution import Precision, check_length, check_observable
+from linkfit.inference.prediction.intervals import prediction_interval
+from linkfit.inference.prediction.response import (
+    Curves,
+    drawn_predictions,
+    predicted_in_range,
+    predictive_interval,
+)
+from linkfit.inference.prediction.rows import Out, RowWise, at_nearest, is_bounded, opened, within
+
+
+def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:
+    """Point predictions: a Series, or a table if the scale has several columns."""
+    found = scorer(fit, scale).over(opened(fit, newdata, out), out)
+    single = out is None and len(found.columns) == 1
+    return found[found.columns[0]].rename(*Curves(fit.family, scale).links) if single else found
+
+
+def predictions(
+    fit: Fit,
+    newdata: object = None,
+    scale: str = "response",
+    interval: str = "confidence",
+    *,
+    level: float = 0.95,
+    weights: object = None,
+    out: Out = None,
+) -> Any:
+    """Predictions with standard errors and intervals.
+
+    Confidence intervals are built on the link scale and then transformed, so they keep to the
+    range of the mean. A posterior gives means and highest-density intervals, or the central
+    interval of new responses, all draw by draw. With several classes the table is long, with a
+    leading ``outcome``. A row to which the formula gives an impossible mean, such as a
+    probability above 1, is NaN, with a `PredictionWarning`.
+
+    Parameters
+    ----------
+    newdata
+        The rows to predict for; by default, those that were fitted.
+    scale
+        ``"response"`` for the mean, ``"link"`` for the linear predictor, or another of
+        ``fit.family.scales``.
+    interval
+        ``"confidence"`` for the mean, or ``"prediction"`` for a new observation. The standard
+        error is that of the estimate in both.
+    weights
+        For prediction intervals, each new observation's prior weight or number of trials: a
+        number, a column's name or an array. By default it is found as it was for the fit.
+    out
+        A Parquet file to write, whole or not at all, with one row for each row of the data.
+
+    Returns
+    -------
+    DataFrame or pathlib.Path
+        The table, which for Dask rows is a lazy Dask one; or the file. In a file or on Dask,
+        classes stand side by side, as ``estimate[setosa]``.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.predictions(m, {"smoke": [0, 1]}).round(3)
+       estimate  std_error  conf_low  conf_high
+    0     0.252      0.040     0.181      0.339
+    1     0.405      0.057     0.300      0.520
+    """
+    check_fits("lf.predictions", [fit])
+    check_choice("interval", interval, ["confidence", "prediction"])
+    score = scorer(fit, scale, interval, level=level, weights=weights)
+    data = opened(fit, newdata, out)
+    if pd.api.types.is_list_like(weights):
+        check_length(weights, fit.model.data if data is None else data)
+    wide = score.over(data, out)
+    if not isinstance(wide, pd.DataFrame):
+        return wide
+    table = _long(wide, list(Curves(fit.family, scale).links))
+    title = "New observations" if interval == "prediction" else "Predictions"
+    table.attrs.update(table_attributes(fit, level), title=title)
+    return table
+
+
+def on_grid(
+    fit: Fit, grid: Source[Table], scale: str, interval: str, level: float, weights: object = None
+) -> pd.DataFrame:
+    """`predictions` for a curve, which just stops where the mean is impossible."""
+    check_choice("interval", interval, ["confidence", "prediction"])
+    score = replace(scorer(fit, scale, interval, level=level, weights=weights), warns=False)
+    if pd.api.types.is_list_like(weights):
+        check_length(weights, grid)
+    return _long(score.over(opened(fit, grid, None)), list(Curves(fit.family, scale).links))
+
+
+def scorer(
+    fit: Fit,
+    scale: str = "response",
+    interval: str | None = None,
+    *,
+    level: float = 0.95,
+    weights: object = None,
+) -> RowWise:
+    """The columns of predictions for any chunk of rows; with an interval, those of `Estimates`."""
+    check_choice("interval", interval, ["confidence", "prediction", None])
+    critical_value(level)
+    outcomes, precision = list(Curves(fit.family, scale).links), None
+    if interval == "prediction":
+        check_observable(fit, scale)
+        precision = Precision.of(fit, weights)
+        settle(fit)
+    elif weights is not None:
+        raise OptionError("weights= goes with interval='prediction'. A mean does not depend on it.")
+    if interval is None:
+        means = partial(predicted_in_range, fit.family, scale=scale)
+        names = outcomes if len(outcomes) > 1 else ["estimate"]
+        return RowWise(fit, names, lambda placed, _: placed.expected(means), scale == "response")
+    suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
+    names = [field + suffix for suffix in suffixes for field in Estimates._fields]
+    return RowWise(
+        fit, names, partial(_with_intervals, scale, level, precision), scale == "response"
+    )
+
+
+def _with_intervals(
+    scale: str, level: float, precision: Precision | None, placed: Placed, table: Table
+) -> Floats:
+    drawn = placed.fit.is_posterior
+    found = np.array((drawn_predictions if drawn else _by_delta_method)(placed, scale, level))
+    if precision:
+        interval_of = predictive_interval if drawn else prediction_interval
+        ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
+        found[0, 2:] = np.where(np.isnan(found[0, 1]), np.nan, ends)
+    return found.reshape(-1, len(placed.batch))
+
+
+def _long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
+    """The rows of each outcome in turn."""
+    if len(outcomes) == 1:
+        return wide
+    fields = list(Estimates._fields)
+    starts = range(0, wide.shape[1], len(fields))
+    long = pd.concat(wide.iloc[:, k : k + len(fields)].set_axis(fields, axis=1) for k in starts)
+    codes = np.repeat(np.arange(len(outcomes)), len(wide))
+    long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
+    return long
+
+
+def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:
+    readings = placed.fit.family.readings(placed.eta(), scale)
+    return [_estimates(placed, scale, name, reading, level) for name, reading in readings.items()]
+
+
+def _estimates(placed: Placed, scale: str, name: str, reading: Reading, level: float) -> Estimates:
+    fit = placed.fit
+
+    def read(parameters: Floats) -> Reading:
+        if parameters is fit.parameters:
+            return reading
+        return fit.family.readings(placed.eta(parameters), scale)[name]
+
+    def value(rows: slice, parameters: Floats) -> Floats:
+        return read(parameters).value[rows]
+
+    def jacobian(rows: slice, parameters: Floats) -> Floats:
+        return placed.batch.jacobian(read(parameters).slopes, rows)
+
+    uncertainty = fit.normal.for_rows()
+    pieces = [
+        uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
+        for rows in placed.batch.pieces()
+    ]
+    centre, *spread = np.hstack(pieces)
+    # A prediction at a limit has no Wald interval: one of zero width would claim certainty.
+    centre, link = unbounded(centre), reading.link
+    error, low, high = np.where(np.isfinite(centre), spread, np.nan)
+    if scale == "response" and is_bounded(fit.family):
+        centre, low, high = np.clip([centre, low, high], *fit.family.bounds)
+    error = error * np.abs(link.slope(centre))
+    return Estimates(link.inverse(centre), error, *link.interval(low, high))
+
+
+_MOST_COUNTS = 10_000
+
+
+def count_probabilities(
+    fit: Fit, newdata: object = None, *, up_to: int = 10, out: Out = None
+) -> Any:
+    """The probability of each count from 0 to ``up_to``, with a column for each.
+
+    As for `predictions`, ``out`` names a Parquet file to write, and Dask rows give a Dask table.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("art ~ ment", lf.datasets.load("bioChemists"), "zero_inflated_poisson")
+    >>> lf.count_probabilities(m, {"ment": [0, 20]}, up_to=3).round(3)
+           0      1      2      3
+    0  0.332  0.267  0.216  0.117
+    1  0.237  0.171  0.214  0.178
+    """
+    check_fits("lf.count_probabilities", [fit])
+    if fit.family.support != "counts":
+        raise NotApplicableError(
+            f"The {fit.family.name} family gives no probabilities of counts. Use a count family "
+            "with a likelihood, such as 'poisson' or 'negative_binomial'."
+        )
+    check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
+
+    def chances(eta: Floats) -> Floats:
+        law = fit.family.law(at_nearest(fit.family, eta), 1.0)
+        return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
+
+    counts = {str(count): count for count in range(up_to + 1)}
+    columns = RowWise(
+        fit, list(counts), lambda placed, _: placed.expected(chances), needs_mean=True
+    )
+    found = columns.over(opened(fit, newdata, out), out)
+    return found if out is not None else found.rename(columns=counts)

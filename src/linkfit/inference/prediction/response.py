@@ -1,0 +1,161 @@
+"""Predictions as functions of the linear predictors, at the estimates or over draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linkfit.arrays import Floats, Integers
+from linkfit.families import Family, Link
+from linkfit.families.base import FAR, unbounded
+from linkfit.families.links import product
+from linkfit.fitting.fit import Placed
+from linkfit.fitting.uncertainty import Draws, Estimates, Sweep, mean_of_draws, summarise_draws
+from linkfit.inference.posterior.draws import posterior_of
+from linkfit.inference.prediction.rows import at_nearest
+
+_STEP = 1e-5
+_PROBES = 96
+_WORTH_SHARING = 2_000  # rows; with fewer, every shift is quicker than the search for a few
+_EXACT = 1e-13
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One scale of a family. Arrays run over its outcomes, then predictors, then rows."""
+
+    family: Family
+    scale: str
+
+    @property
+    def links(self) -> dict[str, Link]:
+        """Each outcome, with the link on which its intervals are built."""
+        with np.errstate(all="ignore"):
+            readings = self.family.readings(np.ones((len(self.family.predictors), 1)), self.scale)
+        return {name: reading.link for name, reading in readings.items()}
+
+    def values(self, eta: Floats) -> Floats:
+        """A row for each outcome."""
+        return predicted(self.family, eta, self.scale)
+
+    def at(self, eta: Floats) -> Floats:
+        """For each outcome, a row of values and then a row of slopes for each predictor."""
+        readings = self.family.readings(eta, self.scale)
+        found = np.empty((len(readings), 1 + len(eta), eta.shape[1]))
+        for own, (value, slopes, link) in zip(found, readings.values(), strict=True):
+            own[0] = link.inverse(value)
+            np.multiply(link.slope(value), slopes, out=own[1:])
+            if not np.abs(own).max(initial=0) < FAR / 1e10:
+                own[0], own[1:] = link.inverse(unbounded(value)), product(link.slope(value), slopes)
+        return found
+
+    def bends(self, eta: Floats, predictor: int) -> Floats:
+        """The derivatives of every slope in one predictor."""
+        step = _STEP * np.eye(len(eta))[:, [predictor]]
+        around = (self.family.readings(eta + k * step, self.scale).values() for k in (-1, 0, 1))
+        found = []
+        # The link's own curvature is exact. Only that of a mixture or softmax is a difference.
+        for before, (value, slopes, link), after in zip(*around, strict=True):
+            turn = (after.slopes - before.slopes) / (2 * _STEP)
+            bend = product(link.bend(value), slopes * slopes[predictor])
+            found.append(bend + product(link.slope(value), turn) if turn.any() else bend)
+        return np.array(found)
+
+    def skeleton(self, eta: Floats, shifts: Floats) -> tuple[Integers, Floats | None]:
+        """A few of the shifts of ``eta``, and the mixtures of their curves that give every one.
+
+        Shifted copies of a smooth curve are nearly dependent: ``exp`` needs one copy, and the
+        logistic about ten. An interpolative decomposition finds them, on points that cover the
+        range of the rows. With no mixture, every shift is needed.
+        """
+        every = np.arange(shifts.shape[1])
+        if eta.shape[1] < _WORTH_SHARING or len(every) < 3:
+            return every, None
+        from scipy.linalg import interpolative
+
+        points = _probes(eta)
+        shifted = (points[:, :, None] + shifts[:, None]).reshape(len(eta), -1)
+        curves = self.at(shifted).reshape(-1, len(every))
+        curves /= np.maximum(np.abs(curves).max(axis=1, keepdims=True), 1e-300)
+        sizes = np.abs(curves).max(axis=0)
+        if not np.isfinite(sizes).all() or not sizes.all():
+            return every, None
+        rank, order, rest = interpolative.interp_decomp(curves / sizes, _EXACT, rand=False)
+        mixture = interpolative.reconstruct_interp_matrix(order, rest) if rest.size else None
+        if mixture is None or rank > _PROBES // 2:
+            return every, None
+        return order[:rank], (mixture * sizes / sizes[order[:rank], None]).T
+
+
+def _probes(eta: Floats) -> Floats:
+    """Some of the rows, the extreme ones, and points all over the box that the finite ones span."""
+    generator = np.random.default_rng(0)
+    extremes = np.concatenate([eta.argmin(axis=1), eta.argmax(axis=1)])
+    rows = eta[:, np.append(extremes, generator.integers(eta.shape[1], size=_PROBES // 2))]
+    low, high = rows.min(axis=1), rows.max(axis=1)
+    for k in np.flatnonzero(np.maximum(-low, high) >= FAR):
+        if len(finite := eta[k][np.abs(eta[k]) < FAR]):
+            low[k], high[k] = finite.min(), finite.max()
+    # These crowd towards the ends, as Chebyshev's points do.
+    shares = np.sin(np.pi / 2 * generator.random((len(eta), _PROBES))) ** 2
+    return np.hstack([rows, low[:, None] + shares * (high - low)[:, None]])
+
+
+def predicted(family: Family, eta: Floats, scale: str) -> Floats:
+    """The predictions on one of a family's scales, with a row for each outcome."""
+    readings = family.readings(eta, scale).values()
+    return np.array([each.link.inverse(unbounded(each.value)) for each in readings])
+
+
+def predicted_in_range(family: Family, eta: Floats, scale: str) -> Floats:
+    """The same, where a draw that is past a bound of the mean counts as on it."""
+    return predicted(family, at_nearest(family, eta) if scale == "response" else eta, scale)
+
+
+def drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
+    """For each outcome: the rows' posterior means, SDs and highest-density intervals."""
+    family, (draws, _) = placed.fit.family, posterior_of(placed.fit)
+
+    def of_sweep(sweep: Sweep) -> Floats:
+        outcomes = sweep.values(lambda eta, _: predicted_in_range(family, eta, scale))
+        return np.array([summarise_draws(values, level) for values in outcomes])
+
+    found = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
+    return [Estimates(*outcome) for outcome in found]
+
+
+def predictive_interval(placed: Placed, precision: Floats, level: float) -> Floats:
+    """The two ends for each row: quantiles of one new response for each draw."""
+    draws, sampling = posterior_of(placed.fit)
+    random = np.random.default_rng([sampling.seed, *placed.batch.rows.places[:1]])
+
+    def of_sweep(sweep: Sweep) -> Floats:
+        new = sweep.values(
+            lambda eta, some: _responses(
+                placed.fit.family, eta, draws, some, precision[sweep.rows], random
+            )
+        )
+        ends, known = np.full((2, len(sweep)), np.nan), ~np.isnan(mean_of_draws(new))
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        if known.any():
+            ends[:, known] = np.nanquantile(new[known], tails, axis=1, method="inverted_cdf")
+        return ends
+
+    return np.hstack(list(map(of_sweep, placed.sweeps(draws.values))))
+
+
+def _responses(
+    family: Family,
+    eta: Floats,
+    draws: Draws,
+    some: slice,
+    precision: Floats,
+    random: np.random.Generator,
+) -> Floats:
+    """NaN where a draw gives a row no distribution. A dispersion acts as a weight divided by it."""
+    eta, found = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
+    weights = (precision / draws.dispersions[some, None]).ravel()
+    valid = weights > 0
+    valid &= np.abs(family.mean(eta)) < (1e15 if family.support == "counts" else np.inf)
+    if valid.any():
+        found[valid] = family.law(eta[:, valid], 1.0, weights[valid]).draw(random)
+    return found

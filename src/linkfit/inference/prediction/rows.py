@@ -1,0 +1,218 @@
+"""Results with a value for every row, and the rows whose mean is impossible."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import inf, nan
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.source import Source
+from linkfit.data.table import Table, row_labels
+from linkfit.errors import LimitError, OptionError, PredictionWarning, counted, warn_caller
+from linkfit.families import Family
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.io.stream import Stream
+
+Columns: TypeAlias = Mapping[str, Floats]
+Out: TypeAlias = str | os.PathLike[str] | None
+
+MOST_GATHERED = 10_000_000
+"""Rows times columns of a result that is gathered from a stream: 80 MB."""
+
+
+@dataclass(frozen=True)
+class RowWise:
+    """Named columns that a fit gives to rows."""
+
+    fit: Fit
+    names: Sequence[str]
+
+    compute: Callable[[Placed, Table], Sequence[Floats] | Floats]
+    """The columns for the complete rows of a table, of which there are some."""
+
+    needs_mean: bool = False
+    """Whether a row that has no valid mean gets NaN, with a warning."""
+
+    warns: bool = True
+
+    def __call__(self, table: Table) -> dict[str, Floats]:
+        """A value for every row of a chunk of new data; NaN where an input is missing."""
+        with np.errstate(all="ignore"):
+            values = self._padded(table, self.fit.place(table))
+        return dict(zip(self.names, values, strict=True))
+
+    def over(self, data: Source[Table] | None, out: Out = None) -> Any:
+        """The result for new data, or else for the rows that were fitted.
+
+        Given ``out``, it is that file, with a row for every row of the data. Otherwise it is a
+        DataFrame, which is Dask's if the data is, and which lacks the rows that the fit left out.
+        """
+        fit, every_row = self.fit, data is not None or out is not None
+        if data is None:
+            chunks = fit.model.data.zip(fit.fitted_rows())
+        else:
+            chunks = data.map(lambda table: (table, fit.place(table)))
+        frame = partial(self._frame, every_row)
+        if out is not None or chunks.on_cluster:
+            from linkfit.io.output import lazy_rows, write_rows
+
+            if out is None:
+                return lazy_rows(chunks, frame)
+            path = write_rows(chunks, frame, out)
+            if self._counts:
+                warn_of_impossible(fit.family, *chunks.sum(self._tally))
+            return path
+        if not chunks.in_memory:
+            _check_room(fit.model.data if data is None else data, len(self.names))
+        frames, tallies = zip(*chunks.each(lambda c: (frame(c), self._tally(c))), strict=True)
+        warn_of_impossible(fit.family, *np.sum(tallies, axis=0))
+        return pd.concat(frames) if len(frames) > 1 else frames[0]
+
+    def refused(self, placed: Placed) -> Booleans:
+        """The rows that get NaN because they have no valid mean."""
+        if self.needs_mean and is_bounded(self.fit.family) and len(placed.batch):
+            return impossible(placed)
+        return np.zeros(len(placed.batch), dtype=bool)
+
+    @property
+    def _counts(self) -> bool:
+        return self.warns and self.needs_mean and is_bounded(self.fit.family)
+
+    def _tally(self, chunk: tuple[Table, Placed]) -> Integers:
+        """The rows to warn of, and all the rows."""
+        return np.array([self._counts and self.refused(chunk[1]).sum(), chunk[0].rows])
+
+    def _frame(self, every_row: bool, chunk: tuple[Table, Placed]) -> pd.DataFrame:
+        (table, placed), index = chunk, chunk[0].index
+        if every_row or len(placed.batch) == table.rows:
+            values = self._padded(table, placed)
+        else:
+            values, index = self._values(table, placed), index.take(within(placed, table))
+        return pd.DataFrame(values.T, index=index, columns=pd.Index(self.names), copy=False)
+
+    def _values(self, table: Table, placed: Placed) -> Floats:
+        if not len(placed.batch):
+            return np.empty((len(self.names), 0))
+        values = np.array(self.compute(placed, table), dtype=float)
+        values[:, self.refused(placed)] = np.nan
+        return values
+
+    def _padded(self, table: Table, placed: Placed) -> Floats:
+        values = self._values(table, placed)
+        if len(placed.batch) == table.rows:
+            return values
+        padded = np.full((len(self.names), table.rows), np.nan)
+        padded[:, within(placed, table)] = values
+        return padded
+
+
+def within(placed: Placed, table: Table) -> Integers:
+    """Where some rows stand in the chunk that they are the complete rows of."""
+    return placed.batch.rows.places - table.start
+
+
+def row_count(data: Source[Table]) -> int:
+    """The rows of a table, which takes no pass over them."""
+    return data.only([len(data) - 1]).ask(lambda table: table.start + table.rows)
+
+
+def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
+    """Any new data, ready to give the model's variables. ``out`` is checked first."""
+    if out is not None:
+        _check_out(out, [newdata, fit.model.data])
+    return None if newdata is None else fit.design.open(newdata)
+
+
+def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> pd.DataFrame:
+    """Columns for a tool that works on all the rows at once, which must then be in memory."""
+    data = opened(fit, newdata, None)
+    source = fit.model.data if data is None else data
+    source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
+    placed = fit.fitted_rows() if data is None else data.map(fit.place)
+    chunks = list(placed.each(lambda rows: (rows.batch.rows.places, compute(rows))))
+    places = np.concatenate([own for own, _ in chunks])
+    values = {name: np.concatenate([own[name] for _, own in chunks]) for name in chunks[0][1]}
+    if data is None:
+        return pd.DataFrame(values, index=row_labels(source, places), copy=False)
+    every = range(row_count(data))
+    return pd.DataFrame(values, index=places).reindex(every).set_axis(row_labels(data, every))
+
+
+def _check_out(out: object, tables: Sequence[object]) -> None:
+    if not isinstance(out, str | os.PathLike) or Path(out).suffix.lower() != ".parquet":
+        raise OptionError(f"out must be the name of a file that ends in .parquet, not {out!r}.")
+    target = Path(out).expanduser().resolve()
+    for name in map(_path_of, tables):
+        if isinstance(name, str | os.PathLike):
+            place = Path(name).expanduser().resolve()
+            if target.is_relative_to(place) or target.match(str(place)):
+                raise OptionError(
+                    f"{str(out)!r} would replace the data in {str(name)!r}, or become a part of "
+                    "it. Write the result somewhere else."
+                )
+
+
+def _path_of(data: object) -> object:
+    if isinstance(data, Stream):
+        return data.reader.name
+    return data.origin if isinstance(data, Source) else data
+
+
+def _check_room(data: Source[Table], columns: int) -> None:
+    if (rows := row_count(data)) * columns > MOST_GATHERED:
+        raise LimitError(
+            f"The result would have {counted(rows, 'row')} and {counted(columns, 'column')}, and "
+            f"linkfit gathers at most {MOST_GATHERED:,} values from rows that {data.whereabouts}. "
+            "Write it to a file with out=, as in m.predict(data, out='scores.parquet')."
+        )
+
+
+def is_bounded(family: Family) -> bool:
+    """Whether some values of the linear predictor give no valid mean."""
+    return family.bounds != (-inf, inf)
+
+
+def outside(fit: Fit, eta: Floats) -> Booleans:
+    """Which rows' predictors give no valid mean. A fit on a bound may be past it by rounding."""
+    low, high = fit.family.bounds
+    rounding = 1e-9 * fit.maximum.objective.scale.eta if fit.maximum.edge else 0.0
+    return (eta[0] < low - rounding) | (eta[0] > high + rounding)
+
+
+def at_nearest(family: Family, eta: Floats) -> Floats:
+    """The predictors, moved back to any bound that they are past; NaN if its mean is infinite."""
+    if not is_bounded(family):
+        return eta
+    first = np.clip(eta[0], *family.bounds)
+    with np.errstate(all="ignore"):
+        first[(first != eta[0]) & np.isinf(family.link.inverse(first))] = nan
+    return np.vstack([first, eta[1:]])
+
+
+def impossible(placed: Placed) -> Booleans:
+    """The rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
+    fit, eta = placed.fit, placed.eta()
+    found = outside(fit, eta)
+    if fit.is_posterior:
+        lost = np.isnan(placed.expected(lambda drawn: at_nearest(fit.family, drawn)[0]))
+        found |= lost & ~np.isnan(eta[0])
+    return found
+
+
+def warn_of_impossible(family: Family, count: int, rows: int, result: str = "NaN") -> None:
+    """Warn once, if there are any such rows."""
+    if count:
+        what = "a probability outside 0 to 1" if family.support == "trials" else "no valid mean"
+        safe = "logit" if family.support == "trials" else "log"
+        warn_caller(
+            f"With the {family.link.name} link, the {family.name} model gives {what} in {count:,} "
+            f"of {counted(rows, 'row')}, so the result there is {result}. Look for values beyond "
+            f"those fitted, or fit with the {safe} link, which gives every row a valid mean.",
+            PredictionWarning,
+        )

@@ -1,0 +1,358 @@
+"""Simulate responses from a fit, or from a model with stated coefficients."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+from math import inf, nan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import Factor, Numbers
+from linkfit.data.source import Source
+from linkfit.data.table import Table, row_labels
+from linkfit.design.design import Design
+from linkfit.engine.objective import Layout
+from linkfit.engine.rank import Basis
+from linkfit.errors import (
+    DataError,
+    FormulaError,
+    OptionError,
+    check_whole,
+    counted,
+    listing,
+    suggestion,
+)
+from linkfit.families import Family, Link, as_family
+from linkfit.families.base import fractional
+from linkfit.families.laws import Law
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.model import Model, other_formulas
+from linkfit.fitting.statistics import reported
+from linkfit.formula.parser import Name, names_in, parse_formula, quoted
+from linkfit.inference.prediction.distribution import (
+    MOST_SETS,
+    Responses,
+    check_size,
+    generator,
+    own_dispersion,
+    predictors,
+)
+from linkfit.inference.prediction.rows import by_row, outside, row_count, warn_of_impossible
+from linkfit.io.sources import open_data
+
+
+def simulate(
+    model: Fit | str,
+    data: object = None,
+    family: str | Family | None = None,
+    *,
+    coefficients: Mapping[str, float] | Sequence[float] | pd.Series | None = None,
+    draws: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    trials: object = None,
+    weights: object = None,
+    **settings: Any,
+) -> pd.Series | pd.DataFrame:
+    """Draw new responses from a fit, or from a formula with chosen coefficients.
+
+    A fit's estimates are taken as true, as in R, while a posterior gives each set its own draw of
+    the parameters. Responses come in their own form: levels,
+    counts, successes for ``cbind``, or proportions. Times are never censored.
+
+    Parameters
+    ----------
+    model
+        A fit, or a formula whose response need not exist yet.
+    data
+        The rows to draw for; a response is missing where an input is. For a fit, the default is
+        the rows used, each as often as its ``frequency`` says.
+    family, coefficients
+        For a formula. The coefficients are by name, or in the order that a fit would give them.
+    draws
+        How many sets to draw, as the columns ``sim_1``, ``sim_2``... By default, one Series.
+    seed
+        Makes the draws repeatable, whatever the number of threads.
+    trials, weights
+        With ``data``, each row's binomial trials or prior weight: a column, an array or a number.
+    **settings
+        For a formula: ``link`` and ``zero`` as in `glm`; ``levels``, the response's classes in
+        order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("breaks ~ tension", lf.datasets.load("warpbreaks"), "poisson")
+    >>> lf.simulate(m, draws=3, seed=1).head(2)
+       sim_1  sim_2  sim_3
+    0     33     32     31
+    1     43     33     36
+    >>> doses = {"dose": [0, 1, 2, 3]}
+    >>> lf.simulate("dead ~ dose", doses, "binomial", coefficients=[-3, 2], trials=20, seed=1)
+    0     1
+    1     9
+    2    17
+    3    17
+    Name: dead, dtype: int64
+    """
+    check_whole("draws", draws, most=MOST_SETS, optional=True)
+    random = generator(seed)
+    if isinstance(model, Fit):
+        stated = {"family": family, "coefficients": coefficients, **settings}
+        if given := [name for name, value in stated.items() if value is not None]:
+            raise OptionError(
+                f"A fit has its own family and estimates, so it takes no {listing(given)}. To "
+                "choose them, give a formula in place of the fit."
+            )
+        response, levels = model.design.response, _levels(model.design)
+        responses = _of_fit(model, data, trials, weights, draws or 1)
+    elif isinstance(model, str) and data is not None:
+        source = _in_memory(open_data(data))
+        truth = Stated.of(model, source, family or "gaussian", coefficients, **settings)
+        response, levels, eta = truth.model.design.response, settings.get("levels"), truth.eta()
+        index, precision = _precision(truth.model.family, source, trials, weights)
+        responses = Responses(truth.model.family, index, eta, truth.dispersion, precision)
+    else:
+        raise OptionError(
+            "lf.simulate needs a fit, or a formula and the data to draw for, as in "
+            "lf.simulate('y ~ x', data, 'poisson', coefficients=[0, 1])."
+        )
+    check_size(len(responses.index), draws or 1)
+    with np.errstate(all="ignore"):
+        successes, columns = trials is not None or response.width == 2, {}
+        sets: Iterator[tuple[Booleans, Law]]
+        lost = np.zeros(len(responses.index), dtype=bool)
+
+        def distribution(each: Responses) -> tuple[Booleans, Law]:
+            if isinstance(model, Fit):  # stated coefficients that give no valid mean are refused
+                lost[beyond := outside(model, each.eta) & each.known] = True
+                each = replace(each, eta=np.where(beyond, nan, each.eta))
+            return each.known, each.law()
+
+        if isinstance(model, Fit) and model.is_posterior:
+            sets = map(distribution, responses.drawn(model, data, draws or 1, random))
+        else:
+            sets = repeat(distribution(responses), draws or 1)
+        for place, (known, law) in enumerate(sets, 1):
+            values = np.full(len(known), nan)
+            values[known] = law.draw(random) if known.any() else nan
+            columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
+    drawn = isinstance(model, Fit) and model.is_posterior
+    result = "missing in the draws concerned" if drawn else "missing"
+    warn_of_impossible(responses.family, int(lost.sum()), len(lost), result)
+    table = pd.DataFrame(columns, index=responses.index, copy=False)
+    name = "successes" if response.width == 2 else response.label
+    return table if draws else table["sim_1"].rename(name)
+
+
+def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int) -> Responses:
+    if data is None:
+        if trials is not None or weights is not None:
+            raise OptionError("The rows used have their own trials and weights. Give data as well.")
+        _in_memory(fit.model.data)
+        return Responses.fitted(fit).repeated(fit, draws)
+    if trials is None and weights is None:
+        if fit.design.response.width == 2:
+            raise OptionError("The fit counts successes, so give the trials of the new rows.")
+        weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
+        if weighted and _takes_weights(fit.family):
+            raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
+    source = _in_memory(open_data(data))
+    eta = by_row(fit, source, lambda placed: predictors(placed.eta())).to_numpy().T
+    index, precision = _precision(fit.family, source, trials, weights)
+    return Responses(fit.family, index, eta, own_dispersion(fit), precision)
+
+
+def _in_memory(data: Source[Table]) -> Source[Table]:
+    data.require_memory("Simulation", "Give the rows to draw for as a table in memory.")
+    return data
+
+
+def _takes_weights(family: Family) -> bool:
+    return family.support == "trials" or family.estimates_dispersion
+
+
+def _precision(
+    family: Family, data: Source[Table], trials: object, weights: object
+) -> tuple[pd.Index, Floats]:
+    """The labels of some new rows, and their trials or weights."""
+    if trials is not None and (family.support != "trials" or weights is not None):
+        raise OptionError("trials are for a binomial family, and take the place of weights.")
+    if weights is not None and not _takes_weights(family):
+        raise OptionError(f"Weights do not change a {family.name} response. Leave them out.")
+    role, given = ("weights", weights) if trials is None else ("trials", trials)
+    index = row_labels(data, range(row_count(data)))
+    if isinstance(given, str):
+        columns = list(data.each(lambda table: table[given]))
+    else:
+        whole = open_data(pd.DataFrame(index=index), attach={role: 1 if given is None else given})
+        columns = list(whole.each(lambda table: table[role]))
+    numbers = [column.values for column in columns if isinstance(column, Numbers)]
+    kind = "whole numbers" if family.support == "trials" else "finite numbers"
+    values = np.concatenate(numbers) if numbers else np.array([-1.0])
+    unfit = (values < 0) | np.isinf(values)
+    if unfit.any() or (family.support == "trials" and fractional(values).any()):
+        raise DataError(f"The {role} must be {kind} of 0 or more, and some of those given are not.")
+    return index, values
+
+
+def _levels(design: Design) -> Sequence[object] | None:
+    """The response's classes, as the values that the data has."""
+    labels, inputs = design.response.levels, design.inputs
+    kind = inputs.expressions[inputs.response or ""].kind
+    if labels and kind == "number":
+        return pd.to_numeric(pd.Series(labels)).tolist()
+    return [False, True] if kind == "boolean" else labels
+
+
+def _in_own_form(
+    values: Floats, responses: Responses, levels: Sequence[object] | None, successes: bool
+) -> Any:
+    """Draws on the scale of the mean, as the data would hold them."""
+    family = responses.family
+    if successes:
+        return _whole(values * responses.precision)
+    if levels is not None and family.support in ("trials", "classes"):
+        codes, classes = np.nan_to_num(values, nan=-1).astype(np.intp), pd.Index(list(levels))
+        if classes.dtype.kind not in "bif":
+            return pd.Categorical.from_codes(codes, classes, ordered=family.ordered)
+        missing = (codes < 0).any()
+        return pd.array(list(levels)).take(codes, allow_fill=True) if missing else classes[codes]
+    single = family.support == "trials" and not (responses.precision > 1).any()
+    return _whole(values) if single or family.support == "counts" else values
+
+
+def _whole(values: Floats) -> Any:
+    """Integers, of the nullable kind only if some are missing."""
+    rounded = np.rint(values)
+    return pd.array(rounded, dtype="Int64") if np.isnan(values).any() else rounded.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A model of a response that does not exist yet. Its parameters are the raw coefficients."""
+
+    model: Model
+    layout: Layout
+    parameters: Floats
+    dispersion: float
+
+    @staticmethod
+    def of(
+        formula: str,
+        data: Source[Table],
+        family: str | Family,
+        coefficients: Any,
+        *,
+        link: str | Link | None = None,
+        zero: str | None = None,
+        levels: Sequence[object] | None = None,
+        **constants: object,
+    ) -> "Stated":
+        """The model with these coefficients, and these values of the family's constants."""
+        model = _model(formula, data, as_family(family, link), zero, levels)
+        family, parts = model.family, model.design.parts
+        plain = {name: Basis(part.width, tuple(range(part.width))) for name, part in parts.items()}
+        layout = Layout(family, plain)
+        items, combinations = reported(layout, model.design)
+        values = _in_order(coefficients, [item.name for item in items])
+        if family.ordered and not (np.diff(values[-len(family.predictors) :]) > 0).all():
+            raise OptionError(
+                "The thresholds, which come last, must increase from each to the next."
+            )
+
+        places = {
+            predictor.name: (predictor.link, own.start)
+            for predictor, own in zip(family.predictors, layout.slices, strict=True)
+            if predictor.part is None and not predictor.threshold
+        }
+        needed = [*places, *(["dispersion"] if family.estimates_dispersion else [])]
+        natural = _constants(family, needed, constants)
+        known = [link.link(np.array([natural[name]])) for name, (link, _) in places.items()]
+        system = np.vstack([combinations, np.eye(layout.size)[[i for _, i in places.values()]]])
+        parameters = np.linalg.solve(system, np.concatenate([values, *known]))
+        return Stated(model, layout, parameters, natural.get("dispersion", 1.0))
+
+    def eta(self) -> Floats:
+        """The linear predictors of every row of the data; NaN where an input is missing."""
+
+        def predict(table: Table) -> Floats:
+            rows = self.model.design.new_rows(table)
+            batch = self.layout.batch(rows, self.model.matrix_kind())
+            eta = np.full((len(batch.matrices), table.rows), nan)
+            eta[:, rows.places - table.start] = batch.eta(self.parameters)
+            return eta
+
+        return np.hstack(list(self.model.data.each(predict)))
+
+
+def _model(
+    formula: str,
+    data: Source[Table],
+    family: Family,
+    zero: str | None,
+    levels: Sequence[object] | None,
+) -> Model:
+    """The model of a constant response that the family accepts: the first level, or else 1."""
+    parsed = parse_formula(formula)
+    name = parsed.left.name if isinstance(parsed.left, Name) else "simulated"
+    if not isinstance(parsed.left, Name | None) or name in (n.name for n in names_in(parsed.right)):
+        raise FormulaError(
+            f"The response of {formula!r} does not exist yet, so it must be a plain name that is "
+            "not among the predictors. For successes out of several trials, give trials."
+        )
+    if family.support == "classes" and levels is None:
+        raise OptionError(f"The {family.name} family needs its classes, as in levels=['a', 'b'].")
+    labels = None if levels is None else tuple(map(str, levels))
+    if labels is not None and (isinstance(levels, str) or len(set(labels)) < len(labels)):
+        raise OptionError(f"levels must be a list of distinct classes, but it is {levels!r}.")
+
+    def with_response(table: Table) -> Table:
+        first = Factor(np.zeros(table.rows, dtype=np.int8), labels, "ordered") if labels else 1.0
+        return table.with_columns({name: first})
+
+    data = data.map(with_response)
+    formula = f"{quoted(name)} ~ {parsed.right.text}"
+    design = Design.learn(formula, data, parts=other_formulas(family, zero))
+    response = replace(design.response, levels=labels, ordered_by_user=True)
+    return Model.of(family, replace(design, response=response), data)
+
+
+def _in_order(coefficients: Any, names: list[str]) -> Floats:
+    """The coefficients as an array, from values by name or in order."""
+    expected = f"The model has {counted(len(names), 'coefficient')}: {listing(map(repr, names))}."
+    if isinstance(coefficients, Mapping | pd.Series):
+        given = dict(coefficients)
+        for name in [name for name in given if name not in names]:
+            hint = suggestion(str(name), names) or f" {expected}"
+            raise OptionError(f"There is no coefficient {name!r}.{hint}")
+        if lacking := [repr(name) for name in names if name not in given]:
+            raise OptionError(f"Give a value for {listing(lacking)} too, if only 0.")
+        coefficients = [given[name] for name in names]
+    values = list(coefficients) if pd.api.types.is_list_like(coefficients) else []
+    if len(values) != len(names):
+        raise OptionError(f"{expected} Give each a value, in that order or by name.")
+    for name, value in zip(names, values, strict=True):
+        if not (isinstance(value, Real) and -inf < float(value) < inf):
+            raise OptionError(f"The coefficient {name!r} must be a finite number, not {value!r}.")
+    return np.array(values, dtype=float)
+
+
+def _constants(family: Family, needed: list[str], given: Mapping[str, object]) -> dict[str, float]:
+    """The values of exactly those constants that the family has."""
+    for name in [name for name in given if name not in needed]:
+        hint = suggestion(name, [*needed, "coefficients", "levels", "link", "zero"])
+        raise OptionError(f"The {family.name} family has no setting {name!r}.{hint}")
+    highest = {predictor.name: predictor.link.means[1] for predictor in family.predictors}
+    values = {}
+    for name in needed:
+        value, most = given.get(name), highest.get(name, inf)
+        if not (isinstance(value, Real) and 0 < float(value) < most):
+            kind = "a positive number" if most == inf else f"a number between 0 and {most:g}"
+            found = "" if value is None else f", not {value!r}"
+            raise OptionError(f"The {family.name} family needs its {name}: give {kind}{found}.")
+        values[name] = float(value)
+    return values

@@ -1,1 +1,0 @@
-"""Results with a value for every row: predictions, their intervals, and residuals."""

@@ -1,1 +1,0 @@
-"""New responses, drawn from a fit or from a model that is written down."""

@@ -1,0 +1,149 @@
+"""Information criteria side by side, for likelihoods that can be compared."""
+
+from collections.abc import Sequence
+from math import isfinite
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linkfit.display import WholeFrame
+from linkfit.errors import NotApplicableError, OptionError, counted
+from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.inference.posterior.loo import side_by_side
+from linkfit.inference.testing.nesting import check_same_rows, model_names
+
+_REMEDIES = {
+    "firth": "Test nested models with lf.anova, or compare fits with method='ml'.",
+    "map": "Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
+    "penalised": "Compare such fits with lf.cross_validate.",
+    "lda": "Compare lf.classify(m, newdata=) on held-out rows, or use lf.glm's "
+    "family='multinomial'.",
+}
+
+
+def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """AIC and BIC, or PSIS-LOO for posteriors, of models of the same data, nested or not.
+
+    Parameters
+    ----------
+    fit, *others
+        Maximum-likelihood fits, with smooths or without, or else posteriors, of the same rows,
+        response and weights.
+    names
+        What to call them. The default is their formulas, and any families or links that differ.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each ``model``, in the order given: ``parameters``, ``loglik``, and for each
+        criterion its value, its excess over the least, and a weight. The weights are
+        proportional to ``exp(-delta / 2)`` and add up to 1.
+
+        For posteriors: ``elpd_loo``, its ``std_error`` and ``p_loo``; the shortfall from the best,
+        ``delta_elpd``, with its ``delta_std_error``; a stacking ``weight``; and the number of
+        observations whose Pareto k makes them ``unreliable``.
+
+    Raises
+    ------
+    NotApplicableError
+        If the data differ, or the likelihoods are missing or of different kinds.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), family="binomial")
+    >>> lf.compare(m, m.update("~ lwt"))[["model", "aic", "delta_aic", "aic_weight"]].round(2)
+       model     aic  delta_aic  aic_weight
+    0  smoke  233.80       1.11        0.36
+    1    lwt  232.69       0.00        0.64
+    """
+    fits = fit, *others
+    check_fits("lf.compare", fits)
+    if names is not None and (isinstance(names, str) or len(names) != len(fits)):
+        raise OptionError(f"names must be a list of {counted(len(fits), 'name')}, one a model.")
+    posteriors = all(each.is_posterior for each in fits)
+    for place, each in enumerate(() if posteriors else fits, 1):
+        if reason := _no_criterion(each):
+            raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
+    check_same_rows(fits)
+    _check_same_measure(fits)
+
+    table = pd.DataFrame({"model": model_names(fits) if names is None else list(names)})
+    if posteriors:
+        return WholeFrame(table.assign(**side_by_side(fits)))
+    for name in "parameters", "loglik", "aic", "bic":
+        table[name] = [getattr(each.statistics, name) for each in fits]
+    for name in "aic", "bic":
+        table[f"delta_{name}"] = table[name] - table[name].min()
+        table[f"{name}_weight"] = special.softmax(-table[f"delta_{name}"].to_numpy() / 2)
+    return WholeFrame(table)
+
+
+def _no_criterion(fit: Fit) -> str | None:
+    if fit.is_posterior:
+        return "it is a posterior. Fit all the models with lf.bayes_glm, or all with lf.glm."
+    if not fit.family.has_likelihood:
+        return f"the {fit.family.name} family has no likelihood. lf.anova tests nested models."
+    if fit.errors:
+        return (
+            "its robust or survey errors say that its likelihood is not to be trusted. Compare "
+            "fits without them, or test nested models with lf.anova."
+        )
+    if fit.method not in ("ml", "reml"):
+        remedy = _REMEDIES.get(fit.method, "Judge each on held-out rows, by lf.r2(m, newdata=).")
+        return (
+            f"a fit by {fit.method!r} is not at the maximum of the response's likelihood. {remedy}"
+        )
+    if not isfinite(fit.statistics.loglik):
+        return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."
+    return None
+
+
+def _check_same_measure(fits: Sequence[Fit]) -> None:
+    """Refuse likelihoods whose difference would change with the units of response or weight."""
+    families = {fit.family.name: fit for fit in fits}
+    if len(families) == 1:
+        return
+    exact = {name: _rows_with_probabilities(fit) for name, fit in families.items()}
+    fewest, most = min(exact, key=exact.__getitem__), max(exact, key=exact.__getitem__)
+    if exact[fewest] < exact[most]:
+        raise NotApplicableError(
+            f"The {most} family gives probabilities where the {fewest} family gives densities, "
+            "which depend on the units of the response, so their likelihoods cannot be compared. "
+            "Compare families of one kind, or compare their predictions."
+        )
+    weighted = fits[0].family.support == "amounts" and _has_prior_weights(fits[0])
+    # A posterior takes a weight as a precision in every family that has a dispersion.
+    if weighted and not all(f.is_posterior and f.family.estimates_dispersion for f in fits):
+        raise NotApplicableError(
+            "Families of amounts take prior weights into their likelihoods in different ways, so "
+            "these cannot be compared. If the weights count rows, give them as frequency."
+        )
+
+
+def _has_prior_weights(fit: Fit) -> bool:
+    """Whether some row has a weight other than 0 or 1, apart from its trials and frequency."""
+
+    def found(placed: Placed) -> bool:
+        return not np.isin(placed.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
+
+    return "weights" in fit.design.inputs.extras and any(fit.fitted_rows().each(found))
+
+
+def _rows_with_probabilities(fit: Fit) -> float:
+    """How many observations are values that the model gives a chance of their own."""
+    if fit.family.support != "amounts":
+        return fit.statistics.nobs
+
+    dispersion = fit.statistics.dispersion
+
+    def zeros(placed: Placed) -> float:
+        outcome = placed.batch.outcome
+        zero = (outcome.y == 0) & (outcome.copies > 0)
+        if not zero.any():
+            return 0.0
+        law = fit.family.law(placed.eta()[:, zero], dispersion)
+        return float(outcome.copies[zero] @ (law.exactly(0.0) > 0))
+
+    return fit.fitted_rows().sum(zeros)

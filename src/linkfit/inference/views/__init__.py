@@ -1,1 +1,0 @@
-"""The numbers that plots draw, and that no other tool gives."""

@@ -1,0 +1,128 @@
+"""Open a table, a file or a Dask frame as a source of chunks. Readers are loaded only if needed."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import or_
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from linkfit.data.columns import Column, Numbers
+from linkfit.data.metadata import Notation
+from linkfit.data.source import Source
+from linkfit.data.table import Table, as_column, cut_into_chunks, own_copy, row_labels, store_of
+from linkfit.errors import DataError, OptionError, check_whole
+
+_SIGNS = {"%": "a percent sign", "": "no percent sign"}
+
+
+def open_data(
+    data: Any,
+    *,
+    attach: Mapping[str, Any] = {},
+    expect: Iterable[str] | None = None,
+    chunk_rows: int | None = None,
+    threads: int | None = None,
+    like: Notation | None = None,
+) -> Source[Table]:
+    """Chunks of a pandas, Polars, Arrow or Dask table, a dict of columns, a file, or a source.
+
+    Parameters
+    ----------
+    data
+        The table. It is never modified, and later edits to it do not reach the chunks.
+    attach
+        Further columns, one value a row, which `Table.names` does not list.
+    expect
+        Formulas or names that mention the columns which will be used. Of a large text file or a
+        Dask table, only those are made ready; any other costs a further reading when asked for.
+    chunk_rows
+        The most rows in a chunk. The default depends on nothing but the table's size.
+    threads
+        The most threads to work on the chunks. A source otherwise keeps its own.
+    like
+        For new rows of a model, how the file that it was fitted to was written.
+
+    Examples
+    --------
+    >>> list(open_data({"x": range(10)}, chunk_rows=4).each(lambda table: table.rows))
+    [3, 3, 4]
+    """
+    check_whole("threads", threads, optional=True)
+    check_whole("chunk_rows", chunk_rows, optional=True)
+    origin = None
+    if isinstance(data, str | os.PathLike):
+        from linkfit.io.formats import ReadOptions
+        from linkfit.io.read import read_or_scan
+
+        origin = str(Path(data).expanduser().absolute())
+        data, _ = read_or_scan(data, ReadOptions().following(like), chunk_rows=chunk_rows)
+    elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
+        from linkfit.io.dask import Spread
+
+        data = Spread.over(data, chunk_rows)
+    if not isinstance(data, Source):
+        held = Source.of(cut_into_chunks(store_of(data), attach, chunk_rows), threads)
+        attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
+        return _in_fitted_units(replace(held, origin=origin, attrs=attrs), like)
+    if threads is not None and threads != data.threads:
+        data = replace(data, threads=threads)
+    if expect is not None:
+        data.expect(expect)
+    return _in_fitted_units(_attached(data, attach) if attach else data, like)
+
+
+def _in_fitted_units(source: Source[Table], fitted: Notation | None) -> Source[Table]:
+    """The same rows, refused if a column has another percent or currency sign than it had."""
+    if fitted is None or not fitted.units or source.on_cluster:
+        return source
+    # A stream finds how a column is written when it first reads it.
+    names = source.ask(partial(_numeric_among, tuple(fitted.units)))
+    if (own := source.metadata.notation) is None:
+        return source
+    is_as_typed = own.delimiter is not None and (source.origin is not None or not source.in_memory)
+    for name in names:
+        was, now = fitted.units[name], own.units.get(name, "")
+        if was == now or not ("%" in (was, now) or (was and now)):
+            continue
+        # Numbers that were stored, or that a program has had in hand, may have been converted.
+        if (
+            is_as_typed
+            or "%" not in (was, now)
+            or source.reduce(partial(_exceeds_1, name), or_) == (was == "%")
+        ):
+            raise DataError(
+                f"{name!r} was written with {_SIGNS.get(was, was)} in the file that the model was "
+                f"fitted to, but here it has {_SIGNS.get(now, now)}. Write it in the same way"
+                f"{'. A value of 12% is read as 0.12' * ('%' in (was, now))}."
+            )
+    return source
+
+
+def _numeric_among(names: Sequence[str], table: Table) -> list[str]:
+    return [name for name in names if name in table and table[name].kind == "number"]
+
+
+def _exceeds_1(name: str, table: Table) -> bool:
+    return bool((np.abs(cast(Numbers, table[name]).values) > 1).any())
+
+
+def _attached(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
+    if source.on_cluster:
+        raise OptionError(
+            f"{next(iter(attach)).strip('()')} cannot be given as an array or a Series for a Dask "
+            "table. Make it a column of the table, with assign(), and give that column's name."
+        )
+    index = row_labels(source, range(source.sum(lambda table: table.rows)))
+    whole = {name: as_column(own_copy(values), name, index) for name, values in attach.items()}
+    return source.map(partial(_with_own_rows, whole)).kept(lambda table: 0)
+
+
+def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:
+    rows = slice(table.start, table.start + table.rows)
+    return table.with_columns({name: column.take(rows) for name, column in whole.items()})

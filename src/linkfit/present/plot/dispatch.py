@@ -1,0 +1,28 @@
+"""Which plot each result's ``plot`` method draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+from linkfit.inference.describe.distribution import DistributionCheck
+from linkfit.inference.metrics.roc import Calibration, Roc
+from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.inference.posterior.checks import PredictiveCheck
+from linkfit.present.plot.classification import calibration, roc
+from linkfit.present.plot.distributions import distribution
+from linkfit.present.plot.figure import Drawn
+from linkfit.present.plot.paths import alpha_search, path
+from linkfit.present.plot.posterior import posterior_predictive
+
+_PLOTS: dict[type, Callable[..., Drawn]] = {
+    AlphaSearch: alpha_search,
+    Calibration: calibration,
+    CoefficientPath: path,
+    DistributionCheck: distribution,
+    PredictiveCheck: posterior_predictive,
+    Roc: roc,
+}
+
+
+def draw(result: object, **options: Any) -> Drawn:
+    """The plot of a `Plotted` result."""
+    return _PLOTS[type(result)](result, **options)

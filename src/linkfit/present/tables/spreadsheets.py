@@ -1,0 +1,151 @@
+"""Tables for spreadsheets, where each number has a cell of its own and all its digits."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from io import BytesIO, StringIO
+from math import ceil, isfinite, isnan
+from typing import Any
+
+from linkfit import limits
+from linkfit.display import printable, text_width
+from linkfit.formatting import MINUS, TIMES
+from linkfit.present.tables.layout import Cell, Column, Layout
+
+MOST_COLUMNS, MOST_ROWS, MOST_CHARACTERS = 16_384, 1_048_576, 32_767
+"""Of an Excel sheet, and of one of its cells. XlsxWriter drops the rest without a word."""
+
+_PLAIN = re.compile(
+    rf"(?P<symbol>\w+ = )?[<>{MINUS}]?(?P<whole>[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)"
+)
+_FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@]")
+_THIN, _THICK = 1, 2
+
+
+def write_csv(table: Layout) -> bytes:
+    """One row of headings, rows whose names stand alone, and then the footnotes."""
+    table = _split(table)
+    lines: list[list[object]] = [
+        [_inert(": ".join(filter(None, [each.spanner, each.heading]))) for each in table.columns]
+    ]
+    for first, *rest in _standing_alone(table):
+        lines.append([_field(cell) for cell in (first, *rest)])
+    lines += [[_inert(note), *[""] * (len(table.columns) - 1)] for note in table.notes]
+    csv.writer(content := StringIO()).writerows(lines)
+    return content.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads UTF-8
+
+
+def write_excel(table: Layout) -> bytes:
+    """A sheet that looks like the printed table. Only the cells' formats round the numbers."""
+    import xlsxwriter
+
+    table = _split(table)
+    book = xlsxwriter.Workbook(content := BytesIO(), {"in_memory": True})
+    sheet, style = book.add_worksheet("Table"), cache(lambda **look: book.add_format(look))
+    sheet.hide_gridlines(2)
+    sheet.fit_to_pages(1, 0)
+    for place, width in enumerate(widths := table.widths):
+        sheet.set_column(place, place, width)
+
+    def put(line: int, places: range, cell: Cell, **look: Any) -> None:
+        text, remedy = printable(cell.text), "Excel holds no more. Save the table as .csv or .html."
+        limits.check(places.stop, MOST_COLUMNS, "The sheet would have {} columns", remedy)
+        limits.check(line + 1, MOST_ROWS, "The sheet would have {} rows", remedy)
+        length = len(text.encode("utf-16-le")) // 2  # as Excel counts
+        limits.check(
+            length, MOST_CHARACTERS, f"The cell {text[:20]!r}... has {{}} characters", remedy
+        )
+        if len(places) > 1:
+            sheet.merge_range(line, places[0], line, places[-1], "", style(**look))
+        if cell.value is not None and isfinite(cell.value):
+            sheet.write_number(line, places[0], cell.value, style(num_format=_shown(cell), **look))
+        elif cell.text:  # write() would take text that starts with = for a formula
+            sheet.write_string(line, places[0], text, style(**look))
+        else:
+            sheet.write_blank(line, places[0], None, style(**look))
+
+    line, across = 0, range(len(widths))
+    if table.title:
+        put(line, across[:1], Cell(table.title), bold=True)
+        line += 1
+    for name, places in table.spans:
+        under = _THIN * bool(name)
+        put(line, places, Cell(name), bold=True, align="center", top=_THICK, bottom=under)
+    line += bool(table.spans)
+    sides = ["right" if column.numeric else "left" for column in table.columns]
+    for k, column in enumerate(table.columns):
+        look = {"align": sides[k], "top": _THICK * (not table.spans), "bottom": _THIN}
+        put(line, across[k : k + 1], Cell(column.heading), bold=True, **look)
+    sheet.freeze_panes(line + 1, 0)
+    for row in table.rows:
+        line, is_group = line + 1, row.role == "group"
+        rules = {"top": _THIN * row.ruled, "bottom": _THICK * (row is table.rows[-1])}
+        for k, cell in enumerate(row.cells):
+            stub = {} if k else {"bold": is_group, "indent": int(row.role == "level")}
+            put(line, across[k : k + 1], cell, align=sides[k], italic=is_group, **stub, **rules)
+    for note in table.notes:
+        line += 1
+        put(line, across, Cell(note), font_size=9, text_wrap=True, valign="top")
+        # Excel does not grow a row to fit merged cells.
+        sheet.set_row(line, 3 + 12 * ceil(text_width(note) / (1.15 * sum(widths))))
+    book.close()
+    return content.getvalue()
+
+
+def _split(table: Layout) -> Layout:
+    """The same table with one number in each cell."""
+    columns = [
+        Column(heading, column.spanner, column.numeric)
+        for column in table.columns
+        for heading in column.parts or [column.heading]
+    ]
+
+    def parts(cell: Cell, column: Column) -> tuple[Cell, ...]:
+        return cell.parts or (cell, *[Cell()] * (len(column.parts) - 1))
+
+    rows = [
+        row._replace(cells=[part for each in map(parts, row.cells, table.columns) for part in each])
+        for row in table.rows
+    ]
+    return replace(table, columns=columns, rows=rows)
+
+
+def _standing_alone(table: Layout) -> Iterator[list[Cell]]:
+    """Rows named in full, as ``Zero part: Race: Black``, without those that were only headings."""
+    group = entry = ""
+    for row, after in zip(table.rows, [*table.rows[1:], None], strict=False):
+        name, *rest = row.cells
+        group = name.text if row.role == "group" else "" if row.ruled else group
+        entry = name.text if row.role == "entry" else entry
+        heads = row.role == "group" or (row.role == "entry" and after and after.role == "level")
+        if heads and not any(cell.text for cell in rest):
+            continue
+        above = [group] * (row.role != "group" and bool(group)) + [entry] * (row.role == "level")
+        yield [Cell(": ".join([*above, name.text])) if above else name, *rest]
+
+
+def _field(cell: Cell) -> object:
+    if cell.value is None:
+        return _inert(cell.text)
+    return "" if isnan(cell.value) else repr(cell.value).removesuffix(".0")
+
+
+def _inert(text: str) -> str:
+    """The text, behind an apostrophe if a spreadsheet would otherwise run it as a formula."""
+    text = printable(text)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _shown(cell: Cell) -> str:
+    """The Excel format under which a number looks as its text does."""
+    if cell.text in ("<.001", ">.999"):
+        return f'[{cell.text[0]}0{cell.text[1:]}]"{cell.text}";.000'
+    if TIMES in cell.text:
+        return "0.0#E+00"
+    if not (found := _PLAIN.fullmatch(cell.text)):
+        return f'"{cell.text}"'  # such as Ref.
+    whole = "#,##0" if "," in found["whole"] else "0" * bool(found["whole"])
+    symbol = f'"{found["symbol"]}"' if found["symbol"] else ""
+    return symbol + whole + re.sub(r"\d", "0", found["decimals"] or "") + found["percent"]

@@ -1,1 +1,0 @@
-"""One writer for each format. Each takes a `Layout`, and keeps users' text as text."""

@@ -1,0 +1,384 @@
+"""Save and load a design: its formulas, levels, knots and centres. A damaged one is refused."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+from inspect import Parameter, signature
+from math import isfinite
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+
+from linkfit import limits
+from linkfit.data.columns import FACTOR_KINDS
+from linkfit.data.metadata import Notation
+from linkfit.design.design import Design
+from linkfit.design.model_frame import Inputs
+from linkfit.design.model_matrix import Part, Smooth, Term, TermVariable
+from linkfit.design.variables import Response, Variable
+from linkfit.errors import LinkfitError
+from linkfit.formula.expressions import (
+    Applied,
+    Expression,
+    Fixed,
+    Raw,
+    columns_of,
+    is_matrix,
+    probe,
+    raw_columns,
+    width_of,
+)
+from linkfit.formula.registry import FUNCTIONS
+from linkfit.formula.values import CONTRASTS, DESCRIPTIONS, LEVELLED_KINDS, Matrix
+from linkfit.saving.file import Json, write_number
+
+
+def write_design(design: Design) -> Json:
+    """The sections on the response, the formulas, their variables, and the columns these read."""
+    inputs, response = design.inputs, design.response
+    return {
+        "formula_as_given": design.typed,
+        "response": {
+            "name": response.label,
+            "variable": inputs.response,
+            "levels": _listed(response.levels),
+            "ordered": bool(response.ordered_by_user),
+            "width": response.width,
+            "columns": list(response.variables),
+        },
+        "formulas": [_write_part(name, part) for name, part in design.parts.items()],
+        "variables": [
+            {"name": name, "value": _write_expression(each)}
+            for name, each in inputs.expressions.items()
+        ],
+        "roles": [{"role": role, "variable": name} for role, name in inputs.extras.items()],
+        "cluster_columns": list(inputs.required),
+        "columns": list(_write_columns(design)),
+        "labels": {name: design.labels[name] for name in _read(design) if name in design.labels},
+        "notation": design.notation and design.notation.entries(),
+        "remarks": list(design.notes),
+        "rows": {
+            "total": int(design.rows_total),
+            "used": int(design.rows_used),
+            "missing": [{"variable": name, "rows": int(n)} for name, n in design.missing.items()],
+        },
+    }
+
+
+def read_design(content: Json) -> Design:
+    """The reverse of `write_design`. A column whose levels were withheld has none."""
+    response, rows = content["response"], content["rows"]
+    expressions = {each["name"]: _read_expression(each["value"]) for each in content["variables"]}
+    parts = {each["name"]: _read_part(each) for each in content["formulas"]}
+    predicting = [name for part in parts.values() for name in (*part.predictors, *part.offsets)]
+    design = Design(
+        formula=parts["mean"].formula,
+        typed=content["formula_as_given"],
+        response=Response(
+            label=response["name"],
+            levels=_tupled(response["levels"]),
+            ordered_by_user=response["ordered"],
+            width=response["width"],
+            variables=tuple(response["columns"]),
+        ),
+        parts=parts,
+        variables={
+            each["name"]: Variable(each["type"], _tupled(each.get("levels")))
+            for each in content["columns"]
+        },
+        labels=dict(content["labels"]),
+        rows_total=rows["total"],
+        rows_used=rows["used"],
+        missing={each["variable"]: each["rows"] for each in rows["missing"]},
+        notes=tuple(content["remarks"]),
+        inputs=Inputs(
+            expressions=expressions,
+            response=response["variable"],
+            extras={each["role"]: each["variable"] for each in content["roles"]},
+            required=tuple(content["cluster_columns"]),
+        ),
+        new_inputs=Inputs({name: expressions[name] for name in predicting}),
+        notation=None if content["notation"] is None else Notation.of(content["notation"]),
+    )
+    check_sound(design)
+    return design
+
+
+def withheld(content: Json) -> list[str]:
+    """The columns whose levels the file leaves out."""
+    return [each["name"] for each in content["columns"] if "levels" not in each]
+
+
+def _write_columns(design: Design) -> Iterator[Json]:
+    """A column's values are written only if the model needs them anyway, as a factor's levels.
+
+    A term such as ``substr(postcode, 1, 2)`` or ``I(name == "x")`` does not, and the values may
+    be as many as the rows.
+    """
+    expressions = design.inputs.expressions
+    named: dict[str, set[object]] = {name: set() for name in design.variables}
+    for part in design.parts.values():
+        for key, predictor in part.predictors.items():
+            for name in predictor.variables:
+                named[name].update(predictor.levels or (), _learned_levels(expressions[key]))
+    for name, variable in design.variables.items():
+        shown = variable.kind == "boolean" or named[name].issuperset(variable.levels or ())
+        levels = {"levels": _listed(variable.levels)} if shown else {}
+        yield {"name": name, "type": variable.kind, **levels}
+
+
+def _learned_levels(expression: Expression) -> Iterator[object]:
+    if isinstance(expression, Applied):
+        for level in expression.settings.get("levels") or ():
+            yield from level if isinstance(level, tuple) else [level]
+        for operand in expression.operands:
+            yield from _learned_levels(operand)
+
+
+def _read(design: Design) -> list[str]:
+    """The columns that the model reads. The file says nothing of any other."""
+    raws = (raw for each in design.inputs.expressions.values() for raw in raw_columns(each))
+    return [*(raw.label for raw in raws), *design.inputs.required]
+
+
+def _write_part(name: str, part: Part) -> Json:
+    return {
+        "name": name,
+        "formula": part.formula,
+        "intercept": part.intercept,
+        "terms": [_write_term(term) for term in part.terms],
+        "offsets": list(part.offsets),
+        "coding": [
+            {"variable": key, "columns": list(each.variables)}
+            | (
+                {"width": each.width}
+                if each.levels is None
+                else {"levels": list(each.levels), "contrast": each.contrast}
+            )
+            for key, each in part.predictors.items()
+        ],
+    }
+
+
+def _read_part(content: Json) -> Part:
+    predictors = {
+        each["variable"]: TermVariable(
+            label=each["variable"],
+            variables=tuple(each["columns"]),
+            levels=_tupled(each.get("levels")),
+            contrast=each.get("contrast", "treatment"),
+            width=each.get("width", 1),
+        )
+        for each in content["coding"]
+    }
+    terms, offsets = content["terms"], tuple(content["offsets"])
+    products = [tuple(term["variables"]) for term in terms]
+    smooths = {t["variables"][0]: _read_smooth(t["smooth"]) for t in terms if "smooth" in t}
+    return Part.of(content["formula"], content["intercept"], products, predictors, offsets, smooths)
+
+
+def _write_term(term: Term) -> Json:
+    if (smooth := term.smooth) is None:
+        return {"variables": list(term.factors)}
+    curve = {
+        "name": smooth.name,
+        "by": smooth.by,
+        "levels": list(smooth.levels),
+        "penalty": list(smooth.roughness),
+        "reference_curve": list(smooth.pointer),
+    }
+    return {"variables": [term.label], "smooth": curve}
+
+
+def _read_smooth(content: Json) -> Smooth:
+    return Smooth(
+        name=content["name"],
+        roughness=tuple(content["penalty"]),
+        pointer=tuple(content["reference_curve"]),
+        by=content["by"],
+        levels=tuple(content["levels"]),
+    )
+
+
+def _write_expression(expression: Expression) -> Json:
+    if isinstance(expression, Raw):
+        return {"column": expression.label, "type": expression.kind}
+    common = {"text": expression.label, "type": expression.kind}
+    if isinstance(expression, Fixed):
+        return {**common, "values": _write_value(expression.scalars)}
+    return {
+        **common,
+        "function": expression.function,
+        "arguments": [_write_expression(each) for each in expression.operands],
+        "settings": {name: _write_value(each) for name, each in expression.settings.items()},
+        "width": expression.width,
+    }
+
+
+def _read_expression(content: Json) -> Expression:
+    if "column" in content:
+        return Raw(label=content["column"], kind=content["type"])
+    if "values" in content:
+        return Fixed(content["text"], content["type"], _read_value(content["values"]))
+    return Applied(
+        label=content["text"],
+        kind=content["type"],
+        function=content["function"],
+        operands=tuple(map(_read_expression, content["arguments"])),
+        settings={name: _read_value(each) for name, each in content["settings"].items()},
+        width=content["width"],
+    )
+
+
+def _write_value(value: Any) -> Any:
+    """Here "NaN" could be a level, so a number that is not finite is marked as one."""
+    if isinstance(value, tuple):
+        return [_write_value(each) for each in value]
+    if isinstance(value, float) and not isfinite(value):
+        return {"number": write_number(value)}
+    return value
+
+
+def _read_value(content: Any) -> Any:
+    if isinstance(content, list):
+        return tuple(map(_read_value, content))
+    return float(content["number"]) if isinstance(content, Mapping) else content
+
+
+def _listed(levels: tuple[str, ...] | None) -> list[str] | None:
+    return None if levels is None else list(levels)
+
+
+def _tupled(levels: list[str] | None) -> tuple[str, ...] | None:
+    return None if levels is None else tuple(levels)
+
+
+def check_sound(design: Design) -> None:
+    """Raise a ValueError, whose words are a clause, unless the design could have been learned.
+
+    The fields must already be of the right types, but for the settings of functions.
+    """
+    inputs, response = design.inputs, design.response
+    for expression in inputs.expressions.values():
+        _check_expression(expression)
+    for role, key in inputs.extras.items():
+        _check_numeric(inputs, key, f"the {role}")
+    _require(inputs.response in inputs.expressions, "the response has no expression")
+    left = inputs.expressions[inputs.response or ""]
+    _require(response.width == width_of(left) <= 2, "the response has the wrong width")
+    if response.levels is not None or left.kind in FACTOR_KINDS:
+        _check_levels(response.levels or (), response.label, least=1)
+    _require("mean" in design.parts, "there is no main formula")
+    for part in design.parts.values():
+        _check_part(part, inputs)
+    keys = [key for part in design.parts.values() for key in (*part.predictors, *part.offsets)]
+    predicting = Inputs({key: inputs.expressions[key] for key in keys})
+    _require(design.new_inputs == predicting, "predictions would use other terms than the fit")
+    columns = {name for each in predicting.expressions.values() for name in columns_of(each)}
+    _require(set(design.variables) == columns, "the variables are not those of the terms")
+    for name, variable in design.variables.items():
+        _require(variable.kind in DESCRIPTIONS, f"{name!r} is of no known kind")
+        _check_levels(variable.levels or (), name, least=0)
+    _require(0 < design.rows_used <= design.rows_total, "the counts of rows are impossible")
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _check_levels(levels: Collection[str], label: str, *, least: int) -> None:
+    _require(len(set(levels)) == len(levels), f"{label!r} has a level twice")
+    _require(least <= len(levels) <= limits.VALUES, f"{label!r} has {len(levels):,} levels")
+
+
+def _check_numeric(inputs: Inputs, key: str, role: str) -> None:
+    expression = inputs.expressions.get(key)
+    _require(
+        expression and expression.kind not in FACTOR_KINDS and width_of(expression) == 1,
+        f"{role}, {key!r}, is not one number for each row",
+    )
+
+
+def _check_part(part: Part, inputs: Inputs) -> None:
+    for key in part.offsets:
+        _check_numeric(inputs, key, "an offset")
+    for key, predictor in part.predictors.items():
+        _require(key == predictor.label and key in inputs.expressions, f"{key!r} has no expression")
+        expression = inputs.expressions[key]
+        _require(predictor.contrast in CONTRASTS, f"{key!r} has no known contrast")
+        _require(predictor.width == width_of(expression), f"{key!r} has the wrong width")
+        _require(predictor.variables == columns_of(expression), f"{key!r} reads other columns")
+        if expression.kind in LEVELLED_KINDS:
+            _check_levels(predictor.levels or (), key, least=2)
+        else:
+            _require(predictor.levels is None, f"{key!r} holds numbers, and has no levels")
+    for term in part.terms:
+        if smooth := term.smooth:
+            levels = part.predictors[smooth.by].levels or () if smooth.by else ()
+            _require(
+                len(smooth.roughness) == len(smooth.pointer) == part.predictors[term.label].width
+                and all(0 <= each < math.inf for each in smooth.roughness)
+                and smooth.roughness.count(0) in (1, 2)
+                and smooth.levels in (levels, levels[1:]),
+                f"the curves of {term.label!r} do not match its columns",
+            )
+
+
+def _check_expression(expression: Expression) -> None:
+    label = expression.label
+    _require(expression.kind in DESCRIPTIONS, f"{label!r} is of no known kind")
+    if isinstance(expression, Fixed):
+        scalar = (str if expression.kind in FACTOR_KINDS else float) | None
+        _require(all(_is(each, scalar) for each in expression.scalars), f"{label!r} is mistyped")
+    if not isinstance(expression, Applied):
+        return
+    _require(expression.function in FUNCTIONS, f"there is no function {expression.function!r}")
+    for operand in expression.operands:
+        _check_expression(operand)
+    function, settings = FUNCTIONS[expression.function], expression.settings
+    _require(
+        _are_settings_of(function.apply, settings) and function.sound(**settings),
+        f"{label!r} has settings that {expression.function} cannot have",
+    )
+    try:
+        with np.errstate(all="ignore"):
+            value = function.apply(*map(probe, expression.operands), **settings)
+    except (LinkfitError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{label!r} has operands that {expression.function} cannot take"
+        ) from error
+    gives = ("number", len(value.columns)) if isinstance(value, Matrix) else (value.kind, None)
+    _require(
+        gives == (expression.kind, expression.width)
+        and not any(map(is_matrix, expression.operands)),
+        f"{label!r} is not what {expression.function} gives",
+    )
+
+
+def _are_settings_of(apply: Callable[..., Any], settings: Mapping[str, Any]) -> bool:
+    """A function's settings are its keyword-only parameters, and their types are annotated."""
+    parameters = _keywords(apply)
+    return settings.keys() <= parameters.keys() and all(
+        _is(settings[name], each.annotation) if name in settings else each.default is not each.empty
+        for name, each in parameters.items()
+    )
+
+
+@cache
+def _keywords(apply: Callable[..., Any]) -> dict[str, Parameter]:
+    parameters = signature(apply).parameters.items()
+    return {name: each for name, each in parameters if each.kind is Parameter.KEYWORD_ONLY}
+
+
+def _is(value: object, annotation: Any) -> bool:
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_is(value, member) for member in members)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_is(each, members[0]) for each in value)
+    if origin is Literal:
+        return value in members
+    # Some writers of JSON spell 1.0 as 1.
+    return type(value) is annotation or (annotation is float and type(value) is int)

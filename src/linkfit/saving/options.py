@@ -1,0 +1,309 @@
+"""Save and load the call that made a fit, and any posterior, penalty or discriminants."""
+
+from collections.abc import Callable
+from dataclasses import astuple
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from linkfit import priors
+from linkfit.api import glm
+from linkfit.bayes import bayes_glm
+from linkfit.data.source import Source
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.discriminant import lda
+from linkfit.engine.objective import Layout
+from linkfit.errors import WriteError
+from linkfit.families import FAMILIES, LINKS, Family, Link, NegativeBinomial, Tweedie
+from linkfit.fitting.bayes.parameters import Inherited, _LogSquare
+from linkfit.fitting.bayes.priors import Belief, JointPrior
+from linkfit.fitting.bayes.sampling import Approximation, Sampling
+from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, Tuning
+from linkfit.fitting.elastic_net.penalty import ElasticNet
+from linkfit.fitting.lda import Classes
+from linkfit.fitting.uncertainty import Convergence, Draws
+from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.saving.file import Json, read_array, write_array, write_number
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"glm": glm, "bayes_glm": bayes_glm, "lda": lda}
+_NOT_THE_MODEL = {"formula", "data", "threads", "progress"}
+
+
+def write_call(call: "partial[Any]") -> Json:
+    """The function's name and the options that were given. An array is there only by its role."""
+    options = {
+        name: _write_option(name, value)
+        for name, value in call.keywords.items()
+        if name not in _NOT_THE_MODEL and value is not None
+    }
+    return {"function": call.func.__name__, "options": options}
+
+
+def read_call(content: Json, data: Source[Table]) -> "partial[Any]":
+    """The call, with these rows, waiting for a formula."""
+    function = _FUNCTIONS[content["function"]]
+    if unknown := content["options"].keys() - (
+        signature(function).parameters.keys() - _NOT_THE_MODEL
+    ):
+        raise KeyError(min(unknown))
+    options = {name: _read_option(name, value) for name, value in content["options"].items()}
+    return partial(function, data=data, **options)
+
+
+def _write_option(name: str, value: Any) -> Any:
+    if isinstance(value, Family):
+        return write_family(value)
+    if isinstance(value, Link):
+        return write_link(value)
+    if isinstance(value, ElasticNet):
+        return write_penalty(value)
+    if isinstance(value, SurveyDesign):
+        return {role: getattr(value, role) for role in ("ids", "strata", "weights", "fpc")}
+    if name == "priors":
+        return [{"name": str(key), **write_prior(prior)} for key, prior in value.items()]
+    if name == "prior":
+        return [{"class": str(key), "probability": float(share)} for key, share in value.items()]
+    return np.asarray(value).tolist()  # a name, a number, or the names of crossed clusters
+
+
+def _read_option(name: str, content: Any) -> Any:
+    if name == "family" and not isinstance(content, str):
+        return read_family(content)
+    if name == "penalty":
+        return read_penalty(content)
+    if name == "survey":
+        return SurveyDesign(**content)
+    if name == "priors":
+        return Inherited({each["name"]: read_prior(each) for each in content})
+    if name == "prior":
+        return {each["class"]: each["probability"] for each in content}
+    return content
+
+
+_FAMILIES: dict[str, Callable[..., Family]] = {**FAMILIES, Tweedie.name: Tweedie}
+
+_PRIORS: dict[str, type[priors.Prior]] = {
+    "beta": priors.Beta,
+    "cauchy": priors.Cauchy,
+    "exponential": priors.Exponential,
+    "gamma": priors.Gamma,
+    "half_normal": priors.HalfNormal,
+    "laplace": priors.Laplace,
+    "log_normal": priors.LogNormal,
+    "logistic": priors.Logistic,
+    "normal": priors.Normal,
+    "student_t": priors.StudentT,
+    "uniform": priors.Uniform,
+}
+
+
+def write_family(family: Family) -> Json:
+    """The family's name and link, and any constant that it was given."""
+    if type(family) is not _FAMILIES.get(family.name):
+        raise _not_ours("family", family)
+    content: Json = {"name": family.name, "link": write_link(family.link)}
+    if isinstance(family, Tweedie):
+        content["power"] = family.power
+    if isinstance(family, NegativeBinomial) and family._theta is not None:
+        content["theta"] = write_number(family._theta)
+    return content
+
+
+def read_family(content: Json) -> Family:
+    """The reverse of `write_family`."""
+    constants = {name: float(content[name]) for name in ("power", "theta") if name in content}
+    return _FAMILIES[content["name"]](link=LINKS[content["link"]], **constants)
+
+
+def write_link(link: Link) -> str:
+    """The link's name, if it is the link that the name would bring back."""
+    if type(link) is not type(LINKS.get(link.name)):
+        raise _not_ours("link", link)
+    return link.name
+
+
+def write_prior(prior: priors.Prior) -> Json:
+    """The distribution's name, and its arguments in order."""
+    for name, kind in _PRIORS.items():
+        if type(prior) is kind:
+            return {"distribution": name, "arguments": list(map(float, astuple(prior)))}
+    raise _not_ours("prior", prior)
+
+
+def read_prior(content: Json) -> priors.Prior:
+    """The reverse of `write_prior`."""
+    return _PRIORS[content["distribution"]](*content["arguments"])
+
+
+def _not_ours(role: str, value: object) -> WriteError:
+    return WriteError(
+        f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, and a "
+        "model's file holds none. Fit it with one of linkfit's own, or keep it with pickle."
+    )
+
+
+_OPTIONS = "alpha", "l1_ratio", "standardize", "alphas", "rule", "folds", "groups", "seed"
+
+
+def write_penalty(penalty: ElasticNet) -> Json:
+    """The arguments of `ElasticNet`."""
+    return {name: np.asarray(getattr(penalty, name)).tolist() for name in _OPTIONS}
+
+
+def read_penalty(content: Json) -> ElasticNet:
+    """The reverse of `write_penalty`."""
+    return ElasticNet(**{name: content[name] for name in _OPTIONS})
+
+
+def write_shrinkage(shrinkage: Shrinkage) -> Json:
+    """The strength that was used, and any cross-validation that chose it."""
+    tuning = shrinkage.tuning
+    return {
+        "alpha": float(shrinkage.alpha),
+        "effective_df": float(shrinkage.df),
+        "column_sds": write_array(shrinkage.scales),
+        "cross_validation": tuning
+        and {
+            "folds": tuning.folds,
+            "alphas": write_array(tuning.trail.alphas),
+            "deviances": write_array(tuning.trail.deviances),
+            "held_out_deviances": write_array(tuning.deviances),
+            "held_out_errors": write_array(tuning.errors),
+            "coefficients": write_array(tuning.trail.coefficients),
+        },
+    }
+
+
+def read_shrinkage(content: Json, penalty: ElasticNet, width: int) -> Shrinkage:
+    """The reverse of `write_shrinkage`, for a model of so many coefficients."""
+    search = content["cross_validation"]
+    return Shrinkage(
+        penalty=penalty,
+        alpha=float(content["alpha"]),
+        df=float(content["effective_df"]),
+        scales=read_array(content["column_sds"], width),
+        tuning=search and _read_tuning(search, width),
+    )
+
+
+def _read_tuning(content: Json, width: int) -> Tuning:
+    count = len(content["alphas"])
+    return Tuning(
+        trail=Trail(
+            alphas=read_array(content["alphas"], count),
+            coefficients=read_array(content["coefficients"], count, width),
+            deviances=read_array(content["deviances"], count),
+        ),
+        deviances=read_array(content["held_out_deviances"], count),
+        errors=read_array(content["held_out_errors"], count),
+        folds=content["folds"],
+    )
+
+
+_SCALES = {**LINKS, "log_square": _LogSquare()}
+_DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
+_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
+
+
+def write_posterior(draws: Draws, sampling: Sampling) -> Json:
+    """The draws of the working parameters, chain after chain, and all that is known of them."""
+    found, varies = sampling.approximation, (draws.dispersions != 1).any()
+    return {
+        "seed": int(sampling.seed),
+        "chains": int(sampling.chains),
+        "independent": draws.chains is None,
+        "warmup": int(sampling.warmup),
+        "target_accept": sampling.target_accept and float(sampling.target_accept),
+        "priors": [_write_belief(belief) for belief in sampling.prior.beliefs],
+        "positive": write_array(sampling.prior.gaps),
+        "convergence": {
+            name: write_array(getattr(sampling.convergence, name)) for name in _DIAGNOSTICS
+        },
+        "approximation": found
+        and {
+            "pareto_k": write_number(found.pareto_k),
+            "efficiency": write_number(found.efficiency),
+            "draws_checked": int(found.checked),
+        },
+        "sampler": {name: write_array(values) for name, values in sampling.statistics.items()},
+        "dispersions": write_array(draws.dispersions) if varies else None,
+        "draws": write_array(draws.values),
+    }
+
+
+def read_posterior(content: Json, layout: Layout) -> tuple[Draws, Sampling]:
+    """The reverse of `write_posterior`."""
+    values, chains = read_array(content["draws"], -1, layout.size), int(content["chains"])
+    dispersions = read_array(content["dispersions"] or np.ones(len(values)), len(values))
+    size, found = layout.size + layout.family.estimates_dispersion, content["approximation"]
+    sampling = Sampling(
+        prior=JointPrior(
+            beliefs=tuple(_read_belief(each, size) for each in content["priors"]),
+            gaps=read_array(content["positive"], -1, size),
+        ),
+        seed=int(content["seed"]),
+        chains=chains,
+        convergence=Convergence(
+            **{name: read_array(content["convergence"][name], -1) for name in _DIAGNOSTICS}
+        ),
+        statistics={
+            name: read_array(each, chains, len(values) // chains).astype(_TYPES.get(name, float))
+            for name, each in content["sampler"].items()
+        },
+        warmup=int(content["warmup"]),
+        target_accept=content["target_accept"],
+        approximation=found
+        and Approximation(
+            pareto_k=float(found["pareto_k"]),
+            efficiency=float(found["efficiency"]),
+            checked=int(found["draws_checked"]),
+        ),
+    )
+    return Draws(values, dispersions, None if content["independent"] else chains), sampling
+
+
+def _write_belief(belief: Belief) -> Json:
+    return {
+        "name": belief.name,
+        **write_prior(belief.prior),
+        "given": bool(belief.given),
+        "centred": bool(belief.centred),
+        "link": belief.link.name,
+        "combination": write_array(belief.row),
+    }
+
+
+def _read_belief(content: Json, size: int) -> Belief:
+    return Belief(
+        name=content["name"],
+        prior=read_prior(content),
+        row=read_array(content["combination"], size),
+        link=_SCALES[content["link"]],
+        given=content["given"],
+        centred=content["centred"],
+    )
+
+
+def write_classes(classes: Classes) -> Json:
+    """The classes' prior probabilities and means, and the discriminants."""
+    return {
+        "prior": write_array(classes.prior),
+        "means": write_array(classes.means),
+        "scaling": write_array(classes.scaling),
+        "trace_shares": write_array(classes.shares),
+    }
+
+
+def read_classes(content: Json, design: Design) -> Classes:
+    """The reverse of `write_classes`."""
+    count, width = len(design.response.levels or ()), design.parts["mean"].width - 1
+    shares = read_array(content["trace_shares"], -1)
+    return Classes(
+        prior=read_array(content["prior"], count),
+        means=read_array(content["means"], count, width),
+        scaling=read_array(content["scaling"], width, len(shares)),
+        shares=shares,
+    )
