@@ -355,7 +355,7 @@ def test_a_term_is_tested_as_a_whole():
     m = lf.lm("y ~ s(x) + g + s(z, by = g)", D)
     single, _, by_level = m.design.parts["mean"].terms
     table = lf.smooths(m)
-    assert tuple(term_test(m, "mean", single)) == tuple(table.iloc[0])
+    assert term_test(m, "mean", single)[:5] == tuple(table.iloc[0])
     whole = term_test(m, "mean", by_level)
     assert (whole.term, whole.edf) == ("s(z, by = g)", pytest.approx(table.edf[1:].sum()))
     assert whole.p_value > 0.05

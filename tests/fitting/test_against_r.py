@@ -45,9 +45,12 @@ def test_coefficients_and_their_tests(fit, case):
 
 
 def test_intervals(fit, case):
-    unit = fit.se.to_numpy()[:, None]
-    agree(fit.tidy()[["conf_low", "conf_high"]] / unit, case["confint"] / unit, 0, atol=1e-5)
-    agree(fit.confint(method="wald") / unit, case["wald"] / unit, 0, atol=1e-5)
+    unit, level = fit.se.to_numpy()[:, None], 0.95
+    if fit.family.estimates_dispersion and not fit.is_linear:  # R cuts at z, and linkfit at t
+        level = 2 * stats.t.cdf(stats.norm.ppf(0.975), fit.df_resid) - 1
+    ends = fit.tidy(level=level)[["conf_low", "conf_high"]]
+    agree(ends / unit, case["confint"] / unit, 0, atol=1e-5)
+    agree(fit.confint(level, method="wald") / unit, case["wald"] / unit, 0, atol=1e-5)
 
 
 def test_measures_of_the_whole_fit(fit, case):
@@ -64,7 +67,7 @@ def test_fitted_values_and_residuals(fit, case):
 def test_predictions(fit, case):
     new = load(case["table"]).loc[case["rows"]]
     eta, error = np.array([*case["link"].values()])
-    quantile = stats.t.ppf(0.95, fit.df_resid) if fit.is_linear else stats.norm.ppf(0.95)
+    quantile = stats.t.ppf(0.95, fit.df_resid if fit.family.estimates_dispersion else np.inf)
     ends = np.c_[eta - quantile * error, eta + quantile * error]
     for scale, expected in ("link", ends), ("response", np.sort(fit.family.link.inverse(ends))):
         agree(fit.predict(new, scale), case[scale]["fit"])

@@ -267,3 +267,21 @@ def test_each_curve_has_its_own_design_effect(family):
     before, after = lf.smooths(plain).edf, lf.smooths(plain.update(cluster="c")).edf
     assert after[0] < before[0] / 2
     assert after[1] == pytest.approx(before[1], rel=0.15)
+
+
+@pytest.mark.parametrize("family", ["quasipoisson", "gamma", "inverse_gaussian"])
+def test_an_interval_ends_at_no_effect_at_the_level_of_its_p_value(family):
+    m = lf.glm("amounts ~ x", UNEQUAL[::30], family, link="log")
+    wald, effect, ratio = m.tidy().p_value[1], lf.marginal_effects(m), lf.anova(m).p_value[0]
+    assert m.confint(1 - wald, "wald").iloc[1].abs().min() < 1e-9
+    ends = lf.marginal_effects(m, level=1 - effect.p_value[0])[["conf_low", "conf_high"]]
+    assert ends.abs().min(axis=None) < 1e-9
+    if m.family.has_likelihood:
+        assert m.confint(1 - float(ratio)).iloc[1].abs().min() < 1e-6
+
+
+def test_few_rows_of_a_skewed_response_bring_advice():
+    few, many = (lf.glm("counts ~ x + arm", UNEQUAL[::n], "negative_binomial") for n in (20, 4))
+    assert "too_few_rows" in lf.check(few).problems
+    assert "too few to estimate theta" in " ".join(repr(few).split())
+    assert "too_few_rows" not in lf.check(many).problems

@@ -154,7 +154,7 @@ def test_the_fits_warnings_come_first():
 def test_degenerate_models_raise_no_test(formula, family):
     with warnings.catch_warnings(action="ignore", category=lf.LinkfitWarning):
         m = lf.glm(formula, {"x": [1, 2, 3, 4], "y": [3, 5, 7, 9]}, family)
-    assert set(lf.check(m).problems) <= {"warning", "too_few_events"}
+    assert set(lf.check(m).problems) <= {"warning", "too_few_events", "too_few_rows"}
 
 
 def test_large_data_are_checked_alike(monkeypatch):

@@ -12,14 +12,16 @@ with eigenvalues from 0 to 1. They are those of the cluster's block of the hat m
 never formed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
+from linkfit.data import groups
 from linkfit.data.groups import Keys, Members, Products, in_passes, over_units
 from linkfit.engine.linalg import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
@@ -102,8 +104,11 @@ def _constant_within(fit: Fit, column: str) -> int:
     return int(np.sum(np.linalg.eigvalsh(root.T @ between @ root) > 1 - 2e-8))
 
 
-MOST_CLUSTERS, MOST_CELLS = 2_000, 2**23
-"""Past either, only the clusters that matter most keep a leverage of their own."""
+MOST_CLUSTERS = 2_000
+"""Past this, or half the totals that a pass may hold, only the clusters that matter most keep
+leverages of their own."""
+
+T = TypeVar("T")
 
 _ROUNDING = 1e-7  # a leverage this near to 1 is 1
 
@@ -129,24 +134,18 @@ class Leverages:
     clusters were averaged. Otherwise 0."""
 
     @staticmethod
-    def of(fit: Fit, bread: Floats, columns: Sequence[str], clusters: int) -> "Leverages":
-        """The leverages of the clusters that these columns make, given a root of the bread."""
-        size = bread.shape[1]
-        room = min(MOST_CLUSTERS, MOST_CELLS // max(size, 1) ** 2)
-        chosen, concentrations = None, np.zeros(len(fit.coefficients))
-        if clusters > room:
-            chosen, concentrations = _most_important(fit, bread, columns, room)
-        shares = _shares(fit, bread, columns, chosen)
+    def of(shares: Floats, whole: Floats, clusters: int, concentrations: Floats) -> "Leverages":
+        """From the shares of some of the clusters, and the sum of them all."""
         counts = np.ones(len(shares))
         if (others := clusters - len(shares)) > 0:
-            rest = share_of_rows(fit, bread) - shares.sum(axis=0)
-            shares, counts = np.concatenate([shares, [rest / others]]), np.append(counts, others)
+            average = (whole - shares.sum(axis=0)) / others
+            shares, counts = np.concatenate([shares, [average]]), np.append(counts, others)
         values, axes = np.linalg.eigh(shares)
         alone = np.abs(1 - values) < _ROUNDING
         owned = axes.transpose(0, 2, 1)[alone]
         # Nearer to 1 than this, sums over pairs of clusters would lose their digits.
         values = np.where(alone, 0.0, values.clip(0, 1 - 1e-5))
-        return Leverages(values, axes, counts, np.eye(size) - owned.T @ owned, concentrations)
+        return Leverages(values, axes, counts, np.eye(len(whole)) - owned.T @ owned, concentrations)
 
     def matrices(self, values: Floats) -> Floats:
         """Each cluster's matrix, with these in place of its eigenvalues."""
@@ -215,9 +214,13 @@ def _information(chunk: Scored, root: Floats, rows: Integers) -> Products:
     return Products(left, right)
 
 
-def _shares(fit: Fit, bread: Floats, columns: Sequence[str], chosen: Keys | None) -> Floats:
-    """The share of each cluster, or of each of the ``chosen``."""
-    size = bread.shape[1]
+def summarise_leverages(fit: Fit, bread: Floats, way: Way, summary: Callable[[Leverages], T]) -> T:
+    """A summary of some clusters' leverages. It is made where the rows are, and they stay there."""
+    columns, clusters, size = way.columns, way.units, bread.shape[1]
+    room = min(MOST_CLUSTERS, groups.HELD_CELLS // 2 // (size**2 + 1))
+    whole, chosen, concentrations = share_of_rows(fit, bread), None, np.zeros(len(fit.coefficients))
+    if clusters > room:
+        chosen, concentrations = _most_important(fit, bread, columns, room)
 
     def members(chunk: Scored) -> Members:
         keys, rows = chunk.keys(columns), chunk.counted
@@ -226,9 +229,12 @@ def _shares(fit: Fit, bread: Floats, columns: Sequence[str], chosen: Keys | None
             keys, rows = keys[wanted], rows[wanted]
         return Members(keys, lambda some: _information(chunk, bread, rows[some]))
 
-    passes = in_passes(Scored.rows(fit), members, lambda _, t: t, width=size**2, names=columns)
-    totals = np.concatenate(list(passes))
-    return totals.reshape(len(totals), size, size)
+    def summarise(keys: Keys, totals: Floats) -> T:
+        shares = totals.reshape(len(keys), size, size)
+        return summary(Leverages.of(shares, whole, clusters, concentrations))
+
+    (found,) = in_passes(Scored.rows(fit), members, summarise, width=size**2, names=columns)
+    return found
 
 
 def _most_important(

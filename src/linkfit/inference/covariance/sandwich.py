@@ -29,7 +29,7 @@ from linkfit.fitting.notes import Note
 from linkfit.fitting.reml import smoothest_maximum
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import Estimates, Normal, Quantity, critical_value
-from linkfit.inference.covariance.clusters import ByCluster, Leverages
+from linkfit.inference.covariance.clusters import ByCluster, Leverages, summarise_leverages
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.scores import FEWEST_DF, ByRow, Filling, Meat, Scored, Way
 
@@ -299,11 +299,11 @@ def _design_effects(fit: Fit, filling: Filling, shapes: Floats) -> Floats:
     """
     bread, effects = fit.maximum.spread(), np.ones(len(shapes))
     plain = replace(filling, kind="HC0") if isinstance(filling, ByCluster) else filling
-    for columns, meat, units, _, scale in plain.meat(fit, bread).ways:
-        expected = Leverages.of(fit, bread, columns, units).expected_meat() * (scale or 1)
+    for way in plain.meat(fit, bread).ways:
+        expected = summarise_leverages(fit, bread, way, Leverages.expected_meat) * (way.scale or 1)
         found, independent = (
             shapes @ np.einsum("ij,ij->i", bread @ each, bread)
-            for each in (bread.T @ meat @ bread, expected * fit.statistics.dispersion)
+            for each in (bread.T @ way.matrix @ bread, expected * fit.statistics.dispersion)
         )
         effects = np.fmax(
             effects, np.divide(found, independent, where=independent > 0, out=0 * found)

@@ -25,7 +25,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.clusters import Leverages, share_of_rows
+from linkfit.inference.covariance.clusters import Leverages, share_of_rows, summarise_leverages
 from linkfit.inference.covariance.scores import Way
 
 MOST_FOR_MOMENTS = 16
@@ -98,7 +98,7 @@ class Bound:
         """The bound that some clusters give."""
         df = _from_leverages(leverages, coefficients[:, None])
         df = np.minimum(df, 1 / leverages.concentrations.clip(1e-300))
-        return Bound(leverages.total(_crossed(leverages.values) ** 2), coefficients, df, leverages)
+        return Bound(leverages.total(_crossed(leverages.values) ** 2), coefficients, df)
 
     def df(self, sets: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
@@ -134,16 +134,21 @@ class Clustering:
     @staticmethod
     def of(fit: Fit, bread: Floats, way: Way) -> "Clustering":
         """For a fit, given a root of its bread."""
-        leverages = Leverages.of(fit, bread, way.columns, way.units)
-        root, mean = bread @ leverages.estimable, np.eye(bread.shape[1])
-        if way.scale is not None:
-            mean += way.scale * leverages.expected_meat() - share_of_rows(fit, bread)
-        variability = (
-            Moments.of(leverages)
-            if len(mean) <= MOST_FOR_MOMENTS
-            else Bound.of(leverages, _unit_rows(fit.coefficients.combinations @ root))
-        )
-        return Clustering(way.units, way.df, root, mean, variability)
+        units, most, scale = way.units, way.df, way.scale
+        combinations, of_rows = fit.coefficients.combinations, share_of_rows(fit, bread)
+        on_cluster = fit.model.rows.on_cluster
+
+        def summary(leverages: Leverages) -> Clustering:
+            root, mean = bread @ leverages.estimable, np.eye(len(of_rows))
+            if scale is not None:
+                mean += scale * leverages.expected_meat() - of_rows
+            if len(mean) <= MOST_FOR_MOMENTS:
+                return Clustering(units, most, root, mean, Moments.of(leverages))
+            bound = Bound.of(leverages, _unit_rows(combinations @ root))
+            kept = None if on_cluster else leverages
+            return Clustering(units, most, root, mean, replace(bound, leverages=kept))
+
+        return summarise_leverages(fit, bread, way, summary)
 
     def df(self, sets: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
