@@ -51,7 +51,7 @@ def bare():
 
 
 def read():
-    return open_model(FORMULA, FRAME, lf.families.Binomial(), {})[0]
+    return open_model(FORMULA, FRAME, lf.families.Binomial(), {})[0].model
 
 
 STAGES = {

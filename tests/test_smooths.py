@@ -13,7 +13,7 @@ import linkfit as lf
 from linkfit import limits
 from linkfit.design.design import Design
 from linkfit.engine import matrix
-from linkfit.engine.objective import Objective
+from linkfit.engine.objective import RowLikelihood
 from linkfit.engine.optimize import newton
 from linkfit.inference.smooths import _tail, term_test
 from linkfit.io.sources import open_data
@@ -137,7 +137,7 @@ def test_the_strengths_maximise_the_criterion(family):
     held = np.eye(m.layout.size)[-1:] if family == "negative_binomial" else None
 
     def criterion(strengths):
-        moved = Objective(
+        moved = RowLikelihood(
             m.family, objective.batches, objective.scale, roughness.at(strengths), held
         )
         top = moved.evaluate(newton(moved, m.parameters).parameters, 2)
@@ -159,13 +159,13 @@ def test_chunks_and_their_order_do_not_matter():
 
 def test_large_data_take_few_passes_to_the_same_fit(monkeypatch):
     data, formula = simulated(60_000), "yes ~ s(x, k = 8) + g + s(z, k = 4, by = g)"
-    passes, evaluate = [], Objective.evaluate
+    passes, evaluate = [], RowLikelihood.evaluate
 
     def counting(objective, parameters, order, **options):
         passes.append(order == 2 and objective.scale.rows == len(data))
         return evaluate(objective, parameters, order, **options)
 
-    monkeypatch.setattr(Objective, "evaluate", counting)
+    monkeypatch.setattr(RowLikelihood, "evaluate", counting)
     monkeypatch.setattr(matrix, "DENSE_CELLS", 0)
     quick = lf.glm(formula, data, "binomial")
     assert 0 < sum(passes) <= 8

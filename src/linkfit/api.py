@@ -1,6 +1,6 @@
 """The calls that fit a model."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from linkfit.errors import OptionError, attributing
@@ -13,7 +13,7 @@ from linkfit.inference.covariance.options import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign, columns_of
 from linkfit.penalised import Penalised
-from linkfit.result import Result, open_model, warn_of
+from linkfit.result import Call, Result, open_model, warn_of
 
 
 def glm(
@@ -106,7 +106,7 @@ def glm(
     parts = other_formulas(chosen, zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     surveyed = () if survey is None else columns_of(survey).values()
-    model, names = open_model(
+    prepared, names = open_model(
         formula, data, chosen, extras, parts=parts, expect=surveyed, threads=threads
     )
     options: dict[str, Any] = {
@@ -117,22 +117,24 @@ def glm(
         "penalty": penalty,
         **names,
     }
-    refit = partial(glm, data=model.data, vcov=vcov, survey=survey, test=test, **options)
+    options |= {"vcov": vcov, "survey": survey, "test": test}
+    model = prepared.model
     if penalty is not None and penalty.alpha != 0:
         with attributing("folds=|groups=", "lf.ElasticNet"):
             fit, shrinkage = fit_penalised(model, penalty)
         warn_of(fit)
-        return Penalised(**vars(fit), refit=refit, shrinkage=shrinkage)
+        return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
     sample = None if survey is None else Sample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
-        model, _ = open_model(formula, rows, chosen, names, parts=parts)
+        model = open_model(formula, rows, chosen, names, parts=parts)[0].model
     errors = chosen_errors(vcov, names.get("cluster"), sample, test, smooths=model.has_smooths)
-    fit = with_errors(fit_model(model, method=method), errors)
+    plain = prepared.fit or fit_model(model, method=method)
+    fit = with_errors(plain, errors)
     warn_of(fit)
-    return Result(**vars(fit), refit=refit)
+    return Result(**fit.as_fields(), call=Call(glm, replace(prepared, fit=plain), options))
 
 
 def lm(formula: str, data: object, **options: Any) -> Result:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -15,13 +14,14 @@ from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_post
 from linkfit.fitting.bayes.parameters import Inherited
 from linkfit.fitting.bayes.priors import KINDS
 from linkfit.fitting.bayes.sample import Settings
+from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.model import check_whole_weights, other_formulas
 from linkfit.inference.posterior import draws as parameters
 from linkfit.inference.posterior.draws import to_arviz
 from linkfit.io.sources import open_data
 from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
-from linkfit.result import Result, open_model, warn_of
+from linkfit.result import Call, Prepared, Result, open_model, warn_of
 
 _FEWEST_DRAWS = 25
 _INSTEAD = (
@@ -31,7 +31,7 @@ _INSTEAD = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Posterior(Result):
+class Posterior(Result, PosteriorFit):
     """A model's posterior, as `bayes_glm` returns it.
 
     `coef`, `se` and `vcov` are its means, standard deviations and covariances, and `predict` and
@@ -157,11 +157,16 @@ def bayes_glm(
     settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
     extras = {"weights": weights, "frequency": frequency, "event": event}
     if method == "nuts":
-        data = open_data(data, expect=())
-        data.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
+        rows = (
+            data.model.data if isinstance(data, Prepared) else (data := open_data(data, expect=()))
+        )
+        rows.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
     with attributing("family='quasi|survey="):
-        model, names = open_model(formula, data, chosen, extras, parts=other_formulas(chosen, zero))
-        check_whole_weights(model.design, model.family, model.data, model.rows)
+        prepared, names = open_model(
+            formula, data, chosen, extras, parts=other_formulas(chosen, zero)
+        )
+        model = prepared.model
+    check_whole_weights(model.design, model.family, model.data, model.rows)
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings
     )
@@ -170,7 +175,7 @@ def bayes_glm(
     again |= {"priors": Inherited(priors or {}), "default_prior": default_prior}
     again |= {"target_accept": target_accept, "progress": progress}
     again |= {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup, **names}
-    return Posterior(**vars(fit), refit=partial(bayes_glm, data=model.data, **again))
+    return Posterior(**fit.as_fields(), call=Call(bayes_glm, prepared, again))
 
 
 def _check_acceptance(target_accept: object) -> None:

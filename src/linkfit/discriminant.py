@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from linkfit.errors import NotApplicableError, attributing
 from linkfit.families import Multinomial
 from linkfit.fitting.lda import Classes, fit_discriminant
 from linkfit.present.summary import DiscriminantSummary
-from linkfit.result import Result, open_model, warn_of
+from linkfit.result import Call, Result, open_model, warn_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,8 +80,8 @@ def lda(
     0     0.0       0.342      0.658
     """
     with attributing("family=|weights="):
-        model, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
-    fit, normals = fit_discriminant(model, prior)
+        prepared, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
+    fit, normals = fit_discriminant(prepared.model, prior)
     warn_of(fit)
-    refit = partial(lda, data=model.data, prior=prior, **extras)
-    return Discriminant(**vars(fit), refit=refit, normals=normals)
+    call = Call(lda, prepared, {"prior": prior, **extras})
+    return Discriminant(**fit.as_fields(), call=call, normals=normals)

@@ -9,7 +9,7 @@ from linkfit.errors import NotApplicableError
 from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, require_memory
 from linkfit.fitting.elastic_net.penalty import ElasticNet, Standard, checked_alphas
 from linkfit.fitting.elastic_net.solver import Descent
-from linkfit.fitting.uncertainty import refuse_inference
+from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.present.summary import PenalisedSummary
 from linkfit.result import Result
@@ -66,7 +66,7 @@ class Penalised(Result):
     @property
     def se(self) -> pd.Series:
         """Refused, with the reason."""
-        refuse_inference()
+        self.estimator.refuse("standard errors", "This")
 
     @property
     def aic(self) -> float:
@@ -80,7 +80,7 @@ class Penalised(Result):
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Refused, with the reason."""
-        refuse_inference()
+        self.estimator.refuse("standard errors", "A confidence interval")
 
     def path(self, alphas: int | Sequence[float] | None = None) -> CoefficientPath:
         """The same model at other strengths: its ``coef``, a ``table`` and ``plot()``.
@@ -95,7 +95,7 @@ class Penalised(Result):
         asked = checked_alphas(penalty.alphas if alphas is None else alphas)
         require_memory(self.model, "A path")
         with self.model.rows.at_work():
-            model = replace(self.model, method="ml")
+            model = replace(self.model, estimator=MAXIMUM_LIKELIHOOD)
             standard = Standard.of(model, standardize=penalty.standardize)
             return CoefficientPath(
                 self, shrinkage, Trail.of(Descent(standard, penalty.l1_ratio), asked)

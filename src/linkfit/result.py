@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,8 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import TEXT
+from linkfit.data.source import Source
+from linkfit.data.table import Table
 from linkfit.design.design import Design
 from linkfit.display import WholeFrame
 from linkfit.errors import OptionError, warn_caller
@@ -31,6 +33,35 @@ from linkfit.io.sources import open_data
 if TYPE_CHECKING:
     from linkfit.inference.prediction.rows import Out
     from linkfit.present.summary import Summary
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The data of an earlier call, with the work on it that a later call may reuse."""
+
+    model: Model
+
+    recipe: Hashable
+    """What the model's design was learned from, besides the rows."""
+
+    fit: Fit | None = None
+    """The fit before any robust standard errors, if the later call changes only those."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """The call that made a fit, which can be repeated with another formula or other options."""
+
+    function: Callable[..., Result]
+    data: Source[Table] | Prepared
+    options: Mapping[str, Any]
+
+    def repeat(self, formula: str, **changes: Any) -> Result:
+        """Make the call again."""
+        data = self.data
+        if isinstance(data, Prepared) and not changes.keys() <= {"vcov", "test"}:
+            data = replace(data, fit=None)
+        return self.function(formula, **{"data": data, **self.options, **changes})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,8 +81,7 @@ class Result(Fit):
     [0.44]
     """
 
-    refit: Callable[..., Result] = field(kw_only=True)
-    """The call that made this fit, waiting for a formula."""
+    call: Call = field(kw_only=True)
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -133,7 +163,7 @@ class Result(Fit):
     @property
     def iterations(self) -> int:
         """The steps that the search took."""
-        return self.maximum.optimum.iterations
+        return self.solution.iterations
 
     @property
     def fitted(self) -> pd.Series | pd.DataFrame:
@@ -180,8 +210,12 @@ class Result(Fit):
         return Summary(self, self.tidy(level=level), level)
 
     def update(self, formula: str = ". ~ .", **options: Any) -> Result:
-        """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options."""
-        return self.refit(update_formula(self.formula, formula), **options)
+        """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options.
+
+        If the formula and the rows are the same, they are not read or checked again.
+        """
+        changed = self.formula if formula == ". ~ ." else update_formula(self.formula, formula)
+        return self.call.repeat(changed, **options)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the model as JSON, without its rows, for `load` in this release or any later one.
@@ -227,7 +261,7 @@ def open_model(
     parts: Mapping[str, str] = {},
     expect: Iterable[str] = (),
     threads: int | None = None,
-) -> tuple[Model, dict[str, Any]]:
+) -> tuple[Prepared, dict[str, Any]]:
     """The model of the user's data, and the name of each extra within the model's own table.
 
     An extra, such as the weights, is an expression, an array, or None if it was not given.
@@ -250,14 +284,23 @@ def open_model(
     numeric = {role: name for role, name in names.items() if role != "cluster"}
     required = cluster_columns(names.get("cluster")) or ()
     mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
-    source = open_data(data, attach=arrays, expect=map(str, mentions), threads=threads)
-    design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
-    for name in required:
-        check_ids(source, name, "cluster")
+    earlier = data if isinstance(data, Prepared) else None
+    rows = earlier.model.data if earlier else data
+    source = open_data(rows, attach=arrays, expect=map(str, mentions), threads=threads)
+    # Classes are read from the response as levels, and other responses as numbers.
+    recipe = tuple(parts.items()), tuple(numeric.items()), required, family.support == "classes"
+    if earlier and source is rows and earlier.recipe == (formula, recipe):
+        if earlier.fit:
+            return earlier, names
+        design = earlier.model.design
+    else:
+        design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
+        for name in required:
+            check_ids(source, name, "cluster")
     model = Model.of(family, design, source)
     if family.support == "classes":
         check_classes(model.design, model.family, model.rows)
-    return model, names
+    return Prepared(model, (design.formula, recipe)), names
 
 
 @contextmanager

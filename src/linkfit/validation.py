@@ -79,8 +79,7 @@ def cross_validate(
     (1.17, 0.67)
     """
     check_fits("lf.cross_validate", [fit])
-    if fit.method == "prior":
-        raise NotApplicableError("Draws from the prior alone learn nothing from any fold.")
+    fit.require("training", "Cross-validation")
     split = Folds.of(fit.model, _splitting(fit, folds, groups, seed))
     sides, options = _Sides.of(split), _point_estimates_only(fit)
     binary = len(Judged.of(fit, None).classes or ()) == 2
@@ -90,7 +89,9 @@ def cross_validate(
             with warnings.catch_warnings(), any_weights():
                 warnings.simplefilter("ignore", LinkfitWarning)
                 training = sides.data(fold, held_out=False)
-                trained = fit.refit(fit.formula, data=training, frequency=_FREQUENCY, **options)
+                trained = fit.call.repeat(
+                    fit.formula, data=training, frequency=_FREQUENCY, **options
+                )
             scores[label] = Score.of(trained, sides.data(fold, held_out=True), binary=binary)
         except LinkfitError as error:
             raise fold_failure(error, split, fold) from error
@@ -110,7 +111,7 @@ def cross_validate(
 
 def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
     """What was asked for, with the fit's own choices for the rest."""
-    call = _keywords(fit)
+    call = fit.call.options
     usual = call["penalty"].splitting if call.get("penalty") else Splitting()
     if folds is None:
         folds = usual.folds if groups is None or isinstance(usual.folds, int) else Splitting.folds
@@ -126,13 +127,9 @@ def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
     return Splitting(folds, groups, usual.seed if seed is None else seed)
 
 
-def _keywords(fit: Result) -> Mapping[str, Any]:
-    return cast(partial[Result], fit.refit).keywords
-
-
 def _point_estimates_only(fit: Result) -> dict[str, Any]:
     """The options that leave out the fit's standard errors, but keep a survey's weights."""
-    call = _keywords(fit)
+    call = fit.call.options
     options: dict[str, Any] = {k: None for k in ("vcov", "cluster", "survey", "test") if k in call}
     if "weights" in fit.design.inputs.extras:
         options["weights"] = _WEIGHTS

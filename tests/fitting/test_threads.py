@@ -13,7 +13,7 @@ import linkfit as lf
 from linkfit.data import source
 from linkfit.engine import matrix
 from linkfit.engine.kernels import kernel
-from linkfit.engine.objective import Objective
+from linkfit.engine.objective import RowLikelihood
 
 
 def table(seed, rows=60_000):
@@ -38,13 +38,13 @@ def test_each_usual_variable_caps_the_threads(name, monkeypatch):
 
 @pytest.mark.parametrize("rows", [500, 60_000])
 def test_one_thread_means_the_caller_alone(rows, monkeypatch):
-    seen, share = set(), Objective._share
+    seen, share = set(), RowLikelihood._share
 
     def watched(*arguments):
         seen.add((threading.get_ident(), max(blas_threads(), default=1)))
         return share(*arguments)
 
-    monkeypatch.setattr(Objective, "_share", watched)
+    monkeypatch.setattr(RowLikelihood, "_share", watched)
     lf.glm("y ~ x", table(0, rows), "binomial", threads=1).update(". ~ . + g")
     assert seen == {(threading.get_ident(), 1)}
 

@@ -46,7 +46,7 @@ def refused(match):
 @pytest.mark.parametrize("name", lf.families.FAMILIES)
 def test_every_family_agrees_by_term_by_model_and_by_contrast(name):
     fit = lf.glm(f"{RESPONSES[lf.families.FAMILIES[name].support]} ~ x + a", D, name)
-    columns, known = ["statistic", "df", "p_value"], fit.maximum.conditional_model().family
+    columns, known = ["statistic", "df", "p_value"], fit.solution.conditional_model().family
     held = fit.update(family=known) if name == "negative_binomial" else fit
     for test, larger in (None, held), ("wald", fit):
         by_term = lf.anova(fit, test=test)[columns].iloc[1]

@@ -123,7 +123,7 @@ def test_the_script_for_a_bundled_table_needs_nothing_else(make):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lf.SamplingWarning)  # the seed is left to chance
         model = make()
-        again = repeated(reproduction(model, model.refit, None, 0.95))
+        again = repeated(reproduction(model, model.call, None, 0.95))
     pd.testing.assert_series_equal(again.coef, model.coef, check_exact=True)
     pd.testing.assert_series_equal(again.se, model.se, check_exact=True)
 
@@ -133,7 +133,7 @@ def test_the_script_asks_for_what_only_the_user_has():
     data["tension"] = data["tension"].cat.reorder_categories(["H", "M", "L"])
     weights = np.arange(54) % 3 + 1.5
     model = lf.lm("breaks ~ tension", data, weights=weights)
-    script = reproduction(model, model.refit, None, 0.95)
+    script = reproduction(model, model.call, None, 0.95)
     assert "datasets" not in script
     assert "Let `weights` be" in script
     pd.testing.assert_series_equal(repeated(script, data=data, weights=weights).coef, model.coef)

@@ -275,7 +275,7 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         "ratio_low": raised["conf_low"].where(has_ratio),
         "ratio_high": raised["conf_high"].where(has_ratio),
     }
-    sampling = model.sampling
+    sampling = model.sampling if isinstance(model, lf.Posterior) else None
     return {
         "formula": design.formula,
         "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,

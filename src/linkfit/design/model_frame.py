@@ -67,6 +67,9 @@ class Inputs:
     required: tuple[str, ...] = ()
     """Columns that only have to be present."""
 
+    same_rows_as: "Inputs | None" = None
+    """For a refit, the inputs that decide which rows exist. A new frequency of 0 removes none."""
+
     def frame(self, table: Table) -> Frame:
         """Evaluate a chunk. Faults are returned, to be added to those of the other chunks."""
         scanned = table.rows
@@ -89,6 +92,8 @@ class Inputs:
 
     def _existing(self, table: Table) -> Booleans | None:
         """All rows but those repeated no times, and proportions of no trials; None, if all."""
+        if self.same_rows_as:
+            return self.same_rows_as._existing(table)
         if not self.extras:
             return None
         absent = self._is_zero("frequency", table)

@@ -226,8 +226,35 @@ class Scale:
         return self.reach(parameters) + self.eta * self.rows**0.5
 
 
+class Objective(Protocol):
+    """A function of the parameters to be maximised. This is all that Newton's method sees."""
+
+    @property
+    def scale(self) -> Scale:
+        """The sizes by which tolerances are judged."""
+
+    @property
+    def free(self) -> Floats | None:
+        """A basis for the steps that may be taken, or None if all may."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether some parameters are infeasible."""
+
+    @property
+    def barrier(self) -> float:
+        """The weight of any barrier term that keeps the search inside those bounds."""
+
+    @property
+    def has_fisher(self) -> bool:
+        """Whether there is an expected information that differs from the observed."""
+
+    def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
+        """The value and its first ``order`` derivatives; with ``fisher``, the expected second."""
+
+
 @dataclass(frozen=True)
-class Objective:
+class RowLikelihood:
     """A family's log-likelihood over some rows, as a function of the parameters."""
 
     family: Family
@@ -245,7 +272,7 @@ class Objective:
     barrier: float = 0.0
     """The weight of a term that keeps the first predictor off the family's bounds."""
 
-    def holding(self, combinations: Floats) -> "Objective":
+    def holding(self, combinations: Floats) -> "RowLikelihood":
         """The same objective with more combinations held wherever the search starts them."""
         if not len(combinations):
             return self
@@ -261,6 +288,11 @@ class Objective:
     def bounded(self) -> bool:
         """Whether some parameters give no valid mean."""
         return any(map(isfinite, self.family.bounds))
+
+    @property
+    def has_fisher(self) -> bool:
+        """Whether there is an expected information that differs from the observed."""
+        return self.family.has_fisher
 
     def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
         """The value and its first ``order`` derivatives, in one pass over the rows."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.linalg import Cholesky, factorised, made_definite
-from linkfit.engine.objective import Batch, Evaluation, Objective, Scale
+from linkfit.engine.objective import Batch, Evaluation, Objective, RowLikelihood, Scale
 
 MOST_ITERATIONS = 300
 
@@ -175,7 +175,7 @@ def _uphill(objective: Objective, parameters: Floats, here: Evaluation) -> tuple
     """An uphill step, and whether it is Newton's own."""
     scale, factor = objective.scale, curvature(objective, here.information)
     regular = factor is not None
-    if factor is None and objective.family.has_fisher and not objective.barrier:
+    if factor is None and objective.has_fisher and not objective.barrier:
         here = replace(here, information=objective.evaluate(parameters, 2, fisher=True).information)
         factor = curvature(objective, here.information) if here.information.ndim else None
     if here.information.ndim == 0:
@@ -222,7 +222,7 @@ def line_search(
     return 0.0, here, obstructed
 
 
-def approach(objective: Objective, start: Floats, information: Floats) -> tuple[Floats, int]:
+def approach(objective: RowLikelihood, start: Floats, information: Floats) -> tuple[Floats, int]:
     """A point near the maximum, by BFGS from a rough information matrix; and the steps taken.
 
     This proves nothing, and stops short if progress is slow: Newton's method goes on from here.

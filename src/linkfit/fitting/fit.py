@@ -1,11 +1,10 @@
 """A fitted model as every tool sees it, and fitting one by maximum likelihood."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import inf, nan
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,58 +12,83 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
-from linkfit.engine.objective import Batch, Layout
-from linkfit.errors import NotApplicableError, OptionError, ResponseError, check_choice
+from linkfit.engine.objective import Batch, Layout, Scale
+from linkfit.errors import (
+    MissingRowsError,
+    OptionError,
+    ResponseError,
+    check_choice,
+)
 from linkfit.families import Family
-from linkfit.fitting.bayes.parameters import extra_draws
-from linkfit.fitting.bayes.sampling import Sampling
-from linkfit.fitting.maximize import Maximum, maximise
+from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
+from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
 from linkfit.fitting.problem import pose
 from linkfit.fitting.reml import smoothest_maximum
 from linkfit.fitting.separation.outline import ready_to_predict
-from linkfit.fitting.statistics import Coefficients, Record, Statistics
+from linkfit.fitting.statistics import Coefficients, Statistics
 from linkfit.fitting.uncertainty import (
     Draws,
     Normal,
     Sweep,
     Uncertainty,
-    Unquantified,
-    mean_of_draws,
-    refuse_inference,
 )
+
+T = TypeVar("T")
+
+
+class Record(NamedTuple):
+    """What a model that was loaded without its rows knows of them."""
+
+    results: Mapping[Hashable, Any]
+    """Results that took the rows to find, under the keys that tools give `Fit.cached`."""
+
+    text: str
+    """The whole file, which is what saving the model again writes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Estimates and their uncertainty.
+    """Estimates and their uncertainty, with what their estimator allows tools to do.
 
     Both are held in the working parameters, where arithmetic is well conditioned.
     `coefficients` has the linear map from those to what users see.
     """
 
-    maximum: Maximum
+    solution: Solution
     coefficients: Coefficients
     uncertainty: Uncertainty
     statistics: Statistics
-    method: str = "ml"
+    estimator: Estimator
     notes: tuple[Note, ...] = ()
+
+    maximum: Maximum | None = None
+    """If the estimates maximise a likelihood whose rows are at hand. Tools use `likelihood`."""
 
     errors: object = None
     """What the standard errors are, if they are not the model's own. Its ``str`` is in words."""
 
-    sampling: Sampling | None = None
-    """For a posterior, its priors and how it was drawn."""
-
     record: Record | None = None
-    """For a model that was loaded without its rows, what it remembers of them."""
+    """For a model that was loaded without its rows."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.as_fields()
+
+    def as_fields(self) -> dict[str, Any]:
+        """The fields by name, without anything that has been cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def method(self) -> str:
+        """The name of the estimator."""
+        return self.estimator.name
 
     @property
     def model(self) -> Model:
         """The family, the design and the rows."""
-        return self.maximum.problem.model
+        return self.solution.model
 
     @property
     def family(self) -> Family:
@@ -73,24 +97,75 @@ class Fit:
 
     @property
     def design(self) -> Design:
-        """The recipe from raw columns to model matrices."""
+        """How raw columns become model matrices."""
         return self.model.design
 
     @property
     def layout(self) -> Layout:
         """Which parameters belong to which predictor."""
-        return self.maximum.problem.layout
+        return self.solution.layout
+
+    @property
+    def scale(self) -> Scale:
+        """The sizes of the columns and predictors, by which tolerances are judged."""
+        return self.solution.objective.scale
 
     @property
     def parameters(self) -> Floats:
         """The estimates of the working parameters."""
         return self.uncertainty.centre
 
+    def can(self, capability: Capability) -> bool:
+        """Whether the estimator gives what a tool needs."""
+        return capability in self.estimator.capabilities
+
+    def require(self, capability: Capability, tool: str, instead: str | None = None) -> None:
+        """Refuse, with the reason and a remedy, unless it does."""
+        if not self.can(capability):
+            self.estimator.refuse(capability, tool, instead)
+
+    @property
+    def likelihood(self) -> Maximum:
+        """The likelihood at its maximum, for tools that profile, refit or differentiate it."""
+        self.require("maximum", "This")
+        if self.maximum is None:
+            raise MissingRowsError
+        return self.maximum
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was loaded without them."""
+        return self.record is None
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return ``compute()`` the first time, and the same result afterwards or from the file."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        found: T = self._cache[key]
+        return found
+
+    def is_cached(self, key: Hashable) -> bool:
+        """Whether `cached` has this result already."""
+        return key in self._cache
+
+    @cached_property
+    def _cache(self) -> dict[Hashable, Any]:
+        return dict(self.record.results) if self.record else {}
+
     @property
     def normal(self) -> Normal:
-        """The uncertainty of a fit that is known not to be a posterior."""
+        """The uncertainty of a fit that is known to have no draws."""
         assert isinstance(self.uncertainty, Normal)
         return self.uncertainty
+
+    @property
+    def sample(self) -> Draws | None:
+        """The uncertainty, if it is draws. Quantities are then worked out for each."""
+        return self.uncertainty if isinstance(self.uncertainty, Draws) else None
+
+    def coefficient_diagnostics(self) -> dict[str, Floats]:
+        """Any columns of a table that say how far the coefficients' draws can be trusted."""
+        return {}
 
     @property
     def is_linear(self) -> bool:
@@ -98,31 +173,9 @@ class Fit:
         return self.family.is_linear
 
     @property
-    def is_posterior(self) -> bool:
-        """Whether the uncertainty is draws: estimates are then means, and there are no tests."""
-        return isinstance(self.uncertainty, Draws)
-
-    def refuse_posterior(self, what: str, instead: str) -> None:
-        """For a tool that has a meaning only at a maximum of the likelihood."""
-        if self.is_posterior:
-            raise NotApplicableError(
-                f"{what} on a maximum of the likelihood, and this fit is a posterior. {instead}"
-            )
-
-    @property
-    def is_penalised(self) -> bool:
-        """Whether an elastic net shrank the estimates, which then have no errors or tests."""
-        return isinstance(self.uncertainty, Unquantified)
-
-    def refuse_penalised(self) -> None:
-        """For a tool that needs the spread of the estimates, or a maximum of the likelihood."""
-        if self.is_penalised:
-            refuse_inference()
-
-    @property
     def rests_on_likelihood(self) -> bool:
-        """Whether likelihood ratios can be trusted, as they cannot under robust errors."""
-        return self.family.has_likelihood and self.errors is None and self.method in ("ml", "firth")
+        """Whether likelihood ratios can be trusted, as they cannot under robust standard errors."""
+        return self.family.has_likelihood and self.errors is None and self.can("likelihood ratios")
 
     @property
     def has_independent_rows(self) -> bool:
@@ -132,14 +185,8 @@ class Fit:
     @property
     def constants(self) -> dict[str, tuple[float, float]]:
         """The estimate and standard error of each of the family's constants, such as theta."""
-        if isinstance(self.uncertainty, Draws):
-            drawn = extra_draws(self.maximum.problem, self.uncertainty)
-            return {
-                name.strip("()"): (float(values.mean()), float(values.std(ddof=1)))
-                for name, values in drawn.items()
-            }
         links, found = {p.name: p.link for p in self.family.predictors}, {}
-        for name, (row, value) in self.maximum.constants().items():
+        for name, (row, value) in self.solution.constants().items():
             spread = np.linalg.norm(row @ self.uncertainty.root)
             slope = links[name].slope(row[None] @ self.parameters)[0]
             found[name] = value, float(spread * slope) if 0 < value < inf else nan
@@ -147,7 +194,7 @@ class Fit:
 
     def fitted_rows(self) -> Source["Placed"]:
         """The rows that were fitted, with their outcomes."""
-        return self.maximum.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
+        return self.solution.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
 
     def place(self, table: Table, *, with_outcome: bool = False) -> "Placed":
         """The complete rows of any chunk of data, as this fit sees them."""
@@ -174,20 +221,20 @@ class Placed:
         """
         parameters = self.fit.parameters if parameters is None else parameters
         if self._drift is None or (self.fitted and self.batch.outcome.ignored is None):
-            eta = self.fit.maximum.objective.eta(self.batch, parameters)
+            eta = self.fit.solution.eta(self.batch, parameters)
         else:
             eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
             if self.fitted:  # only the rows of no weight need deciding
-                own = self.fit.maximum.objective.eta(self.batch, parameters)
+                own = self.fit.solution.eta(self.batch, parameters)
                 eta = np.where(self.batch.outcome.copies > 0, own, eta)
         return eta if self._undetermined is None else np.where(self._undetermined, nan, eta)
 
     def expected(self, function: Callable[[Floats], Floats]) -> Floats:
         """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
-        if not isinstance(self.fit.uncertainty, Draws):
+        if (draws := self.fit.sample) is None:
             return function(self.eta())
-        sweeps = self.sweeps(self.fit.uncertainty.values)
-        means = [mean_of_draws(sweep.values(lambda eta, _: function(eta))) for sweep in sweeps]
+        sweeps = self.sweeps(draws.values)
+        means = [draws.estimate(sweep.values(lambda eta, _: function(eta))) for sweep in sweeps]
         return np.concatenate(means, axis=-1)
 
     def sweeps(self, draws: Floats) -> Iterator[Sweep]:
@@ -211,7 +258,7 @@ class Placed:
     @cached_property
     def _drift(self) -> Callable[[Floats], Floats] | None:
         """In a limit, where each combination of a row's predictors goes: see `Family.limit`."""
-        limit, batch = self.fit.maximum.limit, self.batch
+        limit, batch = self.fit.solution.separation, self.batch
         if limit is None:
             return None
         known: dict[bytes, Floats] = {}
@@ -219,7 +266,7 @@ class Placed:
         def drift(weights: Floats) -> Floats:
             if self.contrast is not None and np.any(np.abs(weights[:, 0]) != np.abs(self.contrast)):
                 return np.zeros(len(batch))
-            vanished = self.fit.maximum.vanished @ weights[:, 0]
+            vanished = self.fit.solution.vanished @ weights[:, 0]
             if vanished and np.count_nonzero(weights) == 1:
                 return np.full(len(batch), vanished)
             if (key := weights.tobytes()) not in known:
@@ -244,11 +291,11 @@ def fit_model(
     if method in ("reml", "REML"):
         if not model.has_smooths:
             raise OptionError("REML chooses the smoothness of s(), and there is none. Omit method.")
-    elif method not in (None, model.method):
+    elif method not in (None, model.estimator.name):
         check_choice("method", method, ["ml", "firth"])
     if method == "firth":
         check_firth(model.family)
-        model = replace(model, method=method)
+        model = replace(model, estimator=FIRTH)
     _check_some_count(model)
     with model.rows.at_work():
         problem = pose(model, columns)
@@ -257,14 +304,15 @@ def fit_model(
 
 def fit_at(maximum: Maximum) -> Fit:
     """The fit that a maximum gives, with the errors that its own curvature implies."""
-    coefficients = Coefficients.of(maximum)
+    coefficients = Coefficients.of(maximum.solution)
     maximum = ready_to_predict(maximum, coefficients)
-    statistics = Statistics(maximum)
+    statistics = Statistics(maximum.solution, maximum)
     notes = tuple(notes_on(maximum, coefficients, statistics))
-    method = maximum.problem.model.method
-    if method == "ml" and statistics.roughness:
-        method = "reml"
-    return Fit(maximum, coefficients, model_based(maximum, statistics), statistics, method, notes)
+    estimator = maximum.problem.model.estimator
+    if estimator.is_plain and statistics.roughness:
+        estimator = REML
+    uncertainty = model_based(maximum, statistics)
+    return Fit(maximum.solution, coefficients, uncertainty, statistics, estimator, notes, maximum)
 
 
 def _check_some_count(model: Model) -> None:
@@ -276,20 +324,6 @@ def _check_some_count(model: Model) -> None:
             "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "
             "zeros that gives the same. Check the response, and which rows were kept."
         )
-
-
-T = TypeVar("T")
-
-_KNOWN: WeakKeyDictionary[Fit, dict[Hashable, Any]] = WeakKeyDictionary()
-
-
-def remembered(fit: Fit, key: Hashable, compute: Callable[[], T]) -> T:
-    """``compute()``, the first time. Its result must not hold the fit, or neither is ever freed."""
-    known = _KNOWN.setdefault(fit, {})
-    if key not in known:
-        known[key] = compute()
-    found: T = known[key]
-    return found
 
 
 def settle(fit: Fit) -> None:

@@ -12,6 +12,7 @@ from linkfit.engine.matrix import Matrix
 from linkfit.engine.objective import Batch
 from linkfit.engine.optimize import Ending, Optimum
 from linkfit.errors import DataError, FormulaError, OptionError, listing
+from linkfit.fitting.estimators import DISCRIMINANT
 from linkfit.fitting.fit import Fit, fit_at
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.model import Model
@@ -39,7 +40,7 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
     if not model.design.parts["mean"].intercept or model.design.parts["mean"].has_offset:
         raise FormulaError("Discriminant analysis takes plain terms: no offset, and no 0 or -1.")
     with model.rows.at_work():
-        problem = pose(replace(model, method="lda"))
+        problem = pose(replace(model, estimator=DISCRIMINANT))
         counts, means, within = _moments(problem)
         shares = counts / counts.sum() if prior is None else _prior(model, prior)
         centre = shares @ means
@@ -62,7 +63,7 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         classes = Classes(shares, raw_means, scaling, between / between.sum())
     # The logistic likelihood was not what was maximised, so its curvature says nothing here.
     unknown = Normal(parameters, np.full((len(parameters), 1), nan))
-    return replace(fit, uncertainty=unknown), classes
+    return replace(fit, uncertainty=unknown, maximum=None), classes
 
 
 def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.engine.linalg import null_space
-from linkfit.engine.objective import Batch, Objective, total
+from linkfit.engine.objective import Batch, RowLikelihood, total
 from linkfit.engine.optimize import Ending, Optimum, approach, curvature, newton, spread
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, feasible, is_vague, reweighted
+from linkfit.fitting.problem import Problem, WorkingModel, feasible, is_vague, reweighted
 from linkfit.fitting.separation.limit import Limit
 from linkfit.fitting.separation.search import find_limit
 
@@ -25,7 +25,7 @@ class Edge:
     before: Floats
     after: Floats
 
-    def rows(self, objective: Objective, batch: Batch) -> Booleans:
+    def rows(self, objective: RowLikelihood, batch: Batch) -> Booleans:
         """The rows that end on a bound."""
         before, after = (
             objective.slack(batch, objective.eta(batch, point))
@@ -33,14 +33,14 @@ class Edge:
         )
         return after < 0.3 * before
 
-    def face(self, objective: Objective) -> Floats:
+    def face(self, objective: RowLikelihood) -> Floats:
         """The directions that leave those rows on their bounds."""
         gram = objective.batches.sum(
             lambda batch: batch.gram({(0, 0): self.rows(objective, batch).astype(float)})
         )
         return null_space(gram, objective.scale.norms, objective.scale.rounding)
 
-    def spread(self, objective: Objective) -> Floats:
+    def spread(self, objective: RowLikelihood) -> Floats:
         """A root of the covariance within that face. The rows on the edge add no information."""
 
         def inner_information(batch: Batch) -> Floats:
@@ -56,7 +56,7 @@ class Edge:
 
 
 def climb(
-    objective: Objective, start: Floats, *, patient: bool = False
+    objective: RowLikelihood, start: Floats, *, patient: bool = False
 ) -> tuple[Optimum, Edge | None]:
     """The maximum nearest to a feasible start, and the edge that it is on, if any."""
     optimum = newton(objective, start, patient=patient)
@@ -68,7 +68,7 @@ def climb(
 
 
 def _follow_barrier(
-    objective: Objective, start: Floats, patient: bool
+    objective: RowLikelihood, start: Floats, patient: bool
 ) -> tuple[Optimum, Edge | None]:
     """Maximise behind ever weaker barriers, until the rows that press on a bound touch it."""
     gain = objective.scale.gain or 1.0
@@ -95,14 +95,76 @@ def _follow_barrier(
     return replace(interior, iterations=iterations + interior.iterations), None
 
 
-def _room(objective: Objective, parameters: Floats) -> float:
+def _room(objective: RowLikelihood, parameters: Floats) -> float:
     """How near any row is to a bound, beside the typical size of the predictor."""
     return objective.least_slack(parameters) / objective.scale.eta
 
 
 _SUSPECT = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
-_INEXACT = 1e-6  # and from here on, its inverse would have fewer than ten digits
+INEXACT = 1e-6  # and from here on, its inverse would have fewer than ten digits
 _SINGULAR = 1e-13
+
+
+@dataclass(frozen=True)
+class Solution(WorkingModel):
+    """Where the estimates lie, however they were found: inside, on a boundary, or at infinity."""
+
+    parameters: Floats
+    iterations: int = 0
+    boundary: Edge | None = None
+    separation: Limit | None = None
+
+    infinite_predictors: Floats | None = None
+    """Under separation, `vanished`."""
+
+    @property
+    def vanished(self) -> Floats:
+        """For each predictor, -1 or 1 if every row is at an infinity that the family has named.
+
+        The model has then become a simpler one, for new rows too. Otherwise it is 0.
+        """
+        known = self.infinite_predictors
+        return np.zeros(len(self.layout.slices)) if known is None else known
+
+    def eta(self, batch: Batch, parameters: Floats | None = None) -> Floats:
+        """The linear predictors of fitted rows, at their limits under separation."""
+        return self._in_limit.eta(batch, self.parameters if parameters is None else parameters)
+
+    def limit_signs(self, combinations: Floats) -> Floats:
+        """For each linear function: 0 if it is finite, -1 or 1 if infinite, NaN if undetermined."""
+        if self.separation is None:
+            return np.zeros(len(combinations))
+        return self.separation.signs_of(combinations, self.objective.scale.norms)
+
+    def on_boundary(self, batch: Batch) -> Booleans:
+        """Which fitted rows have a mean at the end of its range."""
+        if self.boundary is None:
+            return np.zeros(len(batch), dtype=bool)
+        return self.boundary.rows(self._in_limit, batch)
+
+    def boundary_face(self) -> Floats | None:
+        """A basis for the directions that leave those rows there; None if there is no boundary."""
+        return self.boundary.face(self._in_limit) if self.boundary else None
+
+    def constants(self) -> dict[str, tuple[Floats, float]]:
+        """Each constant of the family, such as theta: its row of the parameters and its value."""
+        layout, found = self.layout, {}
+        for predictor, own in zip(layout.family.predictors, layout.slices, strict=True):
+            if predictor.part is None and not predictor.threshold:
+                row, eta = np.eye(1, layout.size, own.start), self.parameters[own]
+                if (sign := self.limit_signs(row))[0]:
+                    eta = sign * np.inf
+                found[predictor.name] = row[0], float(predictor.link.inverse(eta)[0])
+        return found
+
+    def conditional_model(self) -> Model:
+        """The model in which nuisance constants are known, as ``glm.nb`` takes theta to be."""
+        values = {name: value for name, (_, value) in self.constants().items() if value > 0}
+        return replace(self.model, family=self.model.family.given(values))
+
+    @cached_property
+    def _in_limit(self) -> RowLikelihood:
+        return self.separation.applied_to(self.objective) if self.separation else self.objective
 
 
 @dataclass(frozen=True)
@@ -114,13 +176,22 @@ class Maximum:
     edge: Edge | None = None
     limit: Limit | None = None
 
+    @staticmethod
+    def at(solution: Solution) -> "Maximum":
+        """Evaluate the likelihood at a solution that is known to maximise it."""
+        point, layout = solution.parameters, solution.layout
+        evaluation = solution._in_limit.evaluate(point, 2)
+        optimum = Optimum(point, evaluation, Ending.CONVERGED, solution.iterations)
+        problem = Problem(solution.model, layout, solution.objective, [point], None)
+        return Maximum(problem, optimum, solution.boundary, solution.separation)
+
     @property
     def value(self) -> float:
         """The objective there."""
         return self.optimum.evaluation.value
 
     @cached_property
-    def objective(self) -> Objective:
+    def objective(self) -> RowLikelihood:
         """The objective of which `optimum` is an ordinary maximum."""
         plain = self.problem.objective
         return self.limit.applied_to(plain) if self.limit else plain
@@ -149,41 +220,38 @@ class Maximum:
             information = expected.information
         return spread(objective, information)
 
-    def constants(self) -> dict[str, tuple[Floats, float]]:
-        """Each constant of the family, such as theta: its row of the parameters and its value."""
-        layout, found = self.problem.layout, {}
-        for predictor, own in zip(layout.family.predictors, layout.slices, strict=True):
-            if predictor.part is None and not predictor.threshold:
-                row, eta = np.eye(1, layout.size, own.start), self.optimum.parameters[own]
-                if self.limit and (sign := self.limit.signs_of(row, self.objective.scale.norms))[0]:
-                    eta = sign * np.inf
-                found[predictor.name] = row[0], float(predictor.link.inverse(eta)[0])
-        return found
+    @property
+    def information(self) -> Floats:
+        """Minus the objective's Hessian there."""
+        return self.optimum.evaluation.information
 
     @cached_property
-    def vanished(self) -> Floats:
-        """For each predictor, -1 or 1 if every row is at an infinity that the family has named.
+    def solution(self) -> Solution:
+        """What is kept of this maximum by tools that do no optimising, and by a saved file."""
+        problem, optimum = self.problem, self.optimum
+        return Solution(
+            problem.model,
+            problem.layout,
+            problem.objective,
+            optimum.parameters,
+            optimum.iterations,
+            self.edge,
+            self.limit,
+            self._vanished(),
+        )
 
-        The model has then become a simpler one, for new rows too. Otherwise it is 0.
-        """
-        objective, predictors = self.objective, self.objective.family.predictors
+    def _vanished(self) -> Floats | None:
+        """Find `Solution.vanished`, in one pass."""
         if self.limit is None:
-            return np.zeros(len(predictors))
-        direction = self.limit.direction
+            return None
+        objective, direction = self.objective, self.limit.direction
 
         def total(batch: Batch) -> Floats:
             return objective.scale.heading(batch.times(direction)) @ batch.outcome.copies
 
         shares = objective.batches.sum(total) / self.problem.model.totals.observations
-        return np.where([s in p.limits for s, p in zip(shares, predictors, strict=True)], shares, 0)
-
-    def conditional_model(self) -> Model:
-        """The model in which nuisance constants are known, as ``glm.nb`` takes theta to be."""
-        model, values = (
-            self.problem.model,
-            {n: v for n, (_, v) in self.constants().items() if v > 0},
-        )
-        return replace(model, family=model.family.given(values))
+        pairs = zip(shares, objective.family.predictors, strict=True)
+        return np.where([share in predictor.limits for share, predictor in pairs], shares, 0)
 
     def continued(self, start: Floats, *, patient: bool = False) -> "Maximum":
         """Where a further climb from this start ends."""
@@ -194,7 +262,7 @@ class Maximum:
 
 def maximise(problem: Problem) -> Maximum:
     """The supremum, or a `ConvergenceError`."""
-    finite = problem.model.method != "ml"  # those penalties rule out a limit
+    finite = not problem.model.estimator.is_plain  # those penalties rule out a limit
     maximum, start = _first_climb(problem, patient=finite)
     for _ in range(2):  # a search that drifts towards no limit may only need more time
         while maximum.conditioning < _SUSPECT and not finite and (far := _to_limit(maximum, start)):
@@ -202,7 +270,7 @@ def maximise(problem: Problem) -> Maximum:
         if maximum.optimum.ending is Ending.CONVERGED:
             break
         maximum = maximum.continued(maximum.optimum.parameters, patient=True)
-    if maximum.conditioning < _INEXACT and not (maximum.limit or problem.objective.penalty):
+    if maximum.conditioning < INEXACT and not (maximum.limit or problem.objective.penalty):
         problem, point = reweighted(problem, maximum.optimum.parameters)
         maximum = replace(maximum, problem=problem).continued(point, patient=True)
     if maximum.conditioning < _SINGULAR:
@@ -233,7 +301,7 @@ def _first_climb(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
     return _best(problem, climbs)
 
 
-def _rivals(problem: Problem, pilot: Objective, patient: bool) -> list[tuple[Optimum, Floats]]:
+def _rivals(problem: Problem, pilot: RowLikelihood, patient: bool) -> list[tuple[Optimum, Floats]]:
     """The sample's distinct maxima that could be the highest on all the rows, with their starts.
 
     There are none if the sample says too little: all the rows may then have maxima that it lacks.
@@ -252,7 +320,7 @@ def _rivals(problem: Problem, pilot: Objective, patient: bool) -> list[tuple[Opt
 
 
 def _after_pilot(
-    problem: Problem, pilot: Objective, rough: Optimum, patient: bool
+    problem: Problem, pilot: RowLikelihood, rough: Optimum, patient: bool
 ) -> Iterable[tuple[Maximum, Floats]]:
     """The climb that goes on from the sample's, or else those that start afresh."""
     if rough.ending is Ending.CONVERGED:
@@ -263,7 +331,7 @@ def _after_pilot(
 
 
 def _from_pilot(
-    problem: Problem, pilot: Objective, rough: Optimum, patient: bool
+    problem: Problem, pilot: RowLikelihood, rough: Optimum, patient: bool
 ) -> Maximum | None:
     """Go on from a sample's maximum, unless it is no guide to that of all the rows."""
     objective, factor = problem.objective, curvature(pilot, rough.evaluation.information)

@@ -18,6 +18,7 @@ from linkfit.engine.objective import Batch, Layout
 from linkfit.errors import DataError, FormulaError, OptionError, ResponseError, counted, listing
 from linkfit.families import Family
 from linkfit.families.base import Fault, fractional
+from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
 
 _ANY_WEIGHTS = ContextVar("any weights", default=False)
 
@@ -166,8 +167,8 @@ class Model:
     rows: Source[Rows]
     totals: Totals
 
-    method: str = "ml"
-    """One of "ml", "firth", "lda", or "map" for a family that needs a prior."""
+    estimator: Estimator = MAXIMUM_LIKELIHOOD
+    """It decides what is added to the likelihood."""
 
     @staticmethod
     def of(family: Family, design: Design, data: Source[Table]) -> "Model":
@@ -178,7 +179,7 @@ class Model:
         _check_parts(family, design)
         rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
         totals = checked_totals(design, family, data, rows)
-        return Model(family, design, data, rows, totals, "map" if family.needs_prior else "ml")
+        return Model(family, design, data, rows, totals, default_estimator(family))
 
     @property
     def has_smooths(self) -> bool:
@@ -194,6 +195,11 @@ class Model:
         """The model's rows, or a sample of them, ready for arithmetic."""
         batch = partial(layout.batch, kind=self.matrix_kind())
         return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
+
+
+def default_estimator(family: Family) -> Estimator:
+    """Maximum likelihood, unless the family needs a prior to have a maximum."""
+    return POSTERIOR_MODE if family.needs_prior else MAXIMUM_LIKELIHOOD
 
 
 def _check_parts(family: Family, design: Design) -> None:

@@ -55,7 +55,7 @@ def notes_on(
     if "event" in model.design.inputs.extras:
         events = round(model.rows.sum(partial(_events, model)))
         yield Note(f"{counted(events, 'event')}, and {statistics.nobs - events:,} censored.")
-    if model.method == "map":
+    if model.estimator.has_weak_prior:
         yield Note(penalties.DESCRIPTION)
     yield from map(Note, model.design.notes)
 
@@ -104,12 +104,12 @@ def _aliased(name: str, part: Part, basis: Basis) -> str:
 def _limits(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
     """A predictor that is at one infinity in every row has a meaning of its own."""
     assert maximum.limit
-    predictors, explained = maximum.objective.family.predictors, maximum.vanished != 0
-    for predictor, sign in zip(predictors, maximum.vanished, strict=True):
+    predictors, explained = maximum.objective.family.predictors, maximum.solution.vanished != 0
+    for predictor, sign in zip(predictors, maximum.solution.vanished, strict=True):
         if sign:
             yield Note(predictor.limits[int(sign)], BoundaryWarning)
     # A shape of 0 takes the count's intercept with it, as its own note says.
-    shapeless = 0.0 in [value for _, value in maximum.constants().values()]
+    shapeless = 0.0 in [value for _, value in maximum.solution.constants().values()]
     settled = [predictor for predictor, done in zip(predictors, explained, strict=True) if done]
     unexplained = [
         item.predictor not in settled and not (shapeless and item.name == "Intercept")

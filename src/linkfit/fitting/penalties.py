@@ -19,8 +19,8 @@ from linkfit.engine.objective import (
     Batch,
     Evaluation,
     Layout,
-    Objective,
     Penalty,
+    RowLikelihood,
     total,
 )
 from linkfit.errors import OptionError
@@ -50,7 +50,7 @@ class Jeffreys:
     information of those pseudo-data stands in for its Hessian, as it does in logistf.
     """
 
-    likelihood: Objective
+    likelihood: RowLikelihood
 
     def __call__(self, parameters: Floats, order: int) -> Evaluation:
         information = self.likelihood.evaluate(parameters, 2).information
@@ -110,7 +110,7 @@ class WeakPrior:
         return Evaluation(float(value), gradient, information)
 
 
-def weak_prior(objective: Objective, average: float) -> tuple[WeakPrior, list[Floats]]:
+def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, list[Floats]]:
     """The prior, and starts for the search. Both come from the bulk of the rows.
 
     Far rows, which the family is there to discount, would otherwise set the prior's scale and
@@ -187,7 +187,7 @@ class Roughness:
 
     @staticmethod
     def of(
-        design: Design, layout: Layout, objective: Objective, few: Source[Batch], average: float
+        design: Design, layout: Layout, objective: RowLikelihood, few: Source[Batch], average: float
     ) -> "Roughness | None":
         """The penalty from which a search starts, if any parameter has one.
 
@@ -250,7 +250,7 @@ class Roughness:
         return (1 - shrinkage.diagonal()).clip(0), (1 - (shrinkage**2).sum(axis=1)).clip(0)
 
 
-def roughness_of(objective: Objective) -> Roughness | None:
+def roughness_of(objective: RowLikelihood) -> Roughness | None:
     """The objective's penalty, if it has smooths."""
     return objective.penalty if isinstance(objective.penalty, Roughness) else None
 

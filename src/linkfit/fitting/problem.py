@@ -12,7 +12,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source, chunk_count
 from linkfit.design.model_matrix import Blocks, Coded, Numeric, Rows
 from linkfit.engine.linalg import factorised
-from linkfit.engine.objective import Batch, Evaluation, Layout, Objective, Scale, total
+from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood, Scale, total
 from linkfit.engine.optimize import rough_dispersion, spread
 from linkfit.engine.rank import ALIASED, Basis, orthogonalise
 from linkfit.errors import DataError, OptionError
@@ -22,15 +22,21 @@ from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
 
 
 @dataclass(frozen=True)
-class Problem:
-    """An objective, and the points from which to climb it."""
+class WorkingModel:
+    """A model in its working parameters, with its likelihood as a function of them."""
 
     model: Model
     layout: Layout
-    objective: Objective
+    objective: RowLikelihood
+
+
+@dataclass(frozen=True)
+class Problem(WorkingModel):
+    """An objective, and the points from which to maximise it."""
+
     starts: Sequence[Floats]
 
-    pilot: Objective | None
+    pilot: RowLikelihood | None
     """The same objective over a sample of the rows, if there are many."""
 
 
@@ -39,11 +45,10 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
 
     Smooths are given the penalty from which the search for their smoothness starts.
     """
-    if model.has_smooths and model.method in ("firth", "lda"):
-        method = "Firth's method" if model.method == "firth" else "Discriminant analysis"
+    if model.has_smooths and "smooths" not in model.estimator.capabilities:
         raise OptionError(
-            f"{method} has no way to choose the smoothness of s(). Use a spline of fixed size, "
-            "as ns(x, 4)."
+            f"{model.estimator.limitation} It has no way to choose the smoothness of s(). Use a "
+            "spline of fixed size, as ns(x, 4)."
         )
     whole = {
         name: Basis(part.width, tuple((columns or {}).get(name, range(part.width))))
@@ -63,12 +68,9 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
     batches = model.batches(layout)
     few = model.batches(layout, sample) if sample else batches
     starts, scale = least_squares_starts(layout, few, grams, model.totals)
-    objective = Objective(model.family, batches, scale)
-    if model.method == "firth":
-        objective = replace(objective, penalty=Jeffreys(objective))
-    elif model.method == "map":
-        prior, further = weak_prior(objective, model.totals.average)
-        objective, starts = replace(objective, penalty=prior), [*further, *starts[:2]]
+    objective = RowLikelihood(model.family, batches, scale)
+    objective, further = add_estimators_penalty(objective, model)
+    starts = [*further, *starts[:2]] if further else starts
     pilot = _pilot(objective, few) if sample and not objective.penalty else None
     if roughness := Roughness.of(model.design, layout, objective, few, model.totals.average):
         objective = replace(objective, penalty=roughness)
@@ -76,6 +78,18 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
             weaker = roughness.log_strengths + np.log(pilot.scale.rows / scale.rows)
             pilot = replace(pilot, penalty=roughness.at(weaker))
     return Problem(model, layout, objective, starts, pilot)
+
+
+def add_estimators_penalty(
+    objective: RowLikelihood, model: Model
+) -> tuple[RowLikelihood, Sequence[Floats]]:
+    """Add Firth's penalty or a weak prior, as the estimator asks. Also return any better starts."""
+    if model.estimator.reduces_bias:
+        return replace(objective, penalty=Jeffreys(objective)), ()
+    if model.estimator.has_weak_prior:
+        prior, starts = weak_prior(objective, model.totals.average)
+        return replace(objective, penalty=prior), starts
+    return objective, ()
 
 
 def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
@@ -103,7 +117,7 @@ def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
             moved[own] = np.linalg.solve(bases[part].transform[kept], raw[kept])
     batches = model.batches(layout)
     norms = column_norms(batches, model.totals.observations)
-    objective = Objective(model.family, batches, replace(problem.objective.scale, norms=norms))
+    objective = RowLikelihood(model.family, batches, replace(problem.objective.scale, norms=norms))
     return Problem(model, layout, objective, [moved], None), moved
 
 
@@ -158,7 +172,7 @@ def _with_waves(
     return replace(basis, kept=tuple(kept[used].tolist())), gram[np.ix_(used, used)]
 
 
-def _pilot(objective: Objective, sample: Source[Batch]) -> Objective:
+def _pilot(objective: RowLikelihood, sample: Source[Batch]) -> RowLikelihood:
     whole = objective.scale
     rows = max(sample.sum(lambda batch: float(batch.outcome.copies.sum())), 1.0)
     scale = Scale(whole.norms * (rows / whole.rows) ** 0.5, rows, whole.eta, whole.gain)
@@ -216,7 +230,7 @@ def column_norms(batches: Source[Batch], rows: float) -> Floats:
     return np.sqrt(summed[:-1] * rows / summed[-1])
 
 
-def is_vague(objective: Objective, peak: Evaluation) -> bool:
+def is_vague(objective: RowLikelihood, peak: Evaluation) -> bool:
     """Whether the predictors' standard errors at a maximum are near their own typical size."""
     scale, root = objective.scale, spread(objective, peak.information)
     dispersion = rough_dispersion(objective, peak)
@@ -224,7 +238,7 @@ def is_vague(objective: Objective, peak: Evaluation) -> bool:
     return not variance < (scale.eta / 4) ** 2
 
 
-def feasible(objective: Objective, start: Floats) -> Floats | None:
+def feasible(objective: RowLikelihood, start: Floats) -> Floats | None:
     """The start, moved inside the family's bounds if need be; None if nothing is inside.
 
     Rows are pushed to lie some room inside, by least squares on their shortfalls. Where that
@@ -249,7 +263,9 @@ def _gram(batch: Batch) -> Floats:
     return batch.gram({(k, k): batch.outcome.copies for k in range(len(batch.matrices))})
 
 
-def _shortfall(objective: Objective, parameters: Floats, room: float, batch: Batch) -> Evaluation:
+def _shortfall(
+    objective: RowLikelihood, parameters: Floats, room: float, batch: Batch
+) -> Evaluation:
     eta = objective.eta(batch, parameters)
     low, high = objective.family.bounds
     push = np.zeros_like(eta)

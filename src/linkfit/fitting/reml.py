@@ -29,7 +29,7 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
 from linkfit.engine.linalg import factorised
-from linkfit.engine.objective import Batch, Evaluation, Layout, Objective
+from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
 from linkfit.engine.optimize import approach, spread
 from linkfit.errors import ConvergenceError, DataError, counted, listing
 from linkfit.families.base import Derivatives
@@ -71,10 +71,10 @@ class Criterion:
     maximum: Maximum
     roughness: Roughness
 
-    inner: Objective
+    inner: RowLikelihood
     """The objective of that maximum."""
 
-    integrated: Objective
+    integrated: RowLikelihood
     """The same, free only in the parameters that are integrated out."""
 
     drift: Floats
@@ -238,7 +238,7 @@ class Criterion:
         return spare
 
 
-def _integrated(maximum: Maximum) -> Objective:
+def _integrated(maximum: Maximum) -> RowLikelihood:
     """The objective, free only in the predictors that have a smooth.
 
     The others are maximised over. Integrating them would reward strengths for sending a shape or
@@ -318,7 +318,7 @@ class _Search:
             if not self.held:
                 return free
             start = free.optimum.parameters.copy()
-            if not np.isfinite([value for _, value in free.constants().values()]).all():
+            if not np.isfinite([value for _, value in free.solution.constants().values()]).all():
                 start[self.held] = self.problem.starts[0][self.held]
             if held := self._refit(replace(free, limit=None), strengths, start):
                 return held
@@ -472,12 +472,14 @@ def _ascend(function: _Guess, start: Floats, low: Floats, high: Floats) -> tuple
 _STEP = 1e-4  # of a central difference, whose error is then about 1e-9
 
 
-def determinant_gradient(objective: Objective, parameters: Floats, root: Floats) -> Floats:
+def determinant_gradient(objective: RowLikelihood, parameters: Floats, root: Floats) -> Floats:
     """The gradient of the information's log-determinant, given a root of its inverse."""
     return objective.batches.sum(partial(_drift, objective, parameters, root))
 
 
-def perfect_fit(objective: Objective, parameters: Floats, dispersion: float) -> tuple[float, float]:
+def perfect_fit(
+    objective: RowLikelihood, parameters: Floats, dispersion: float
+) -> tuple[float, float]:
     """Two derivatives of a perfect fit's log-likelihood in the log of the dispersion.
 
     As in mgcv, a prior weight divides its row's dispersion.
@@ -495,7 +497,7 @@ def perfect_fit(objective: Objective, parameters: Floats, dispersion: float) -> 
     return (above - below) / (2 * _STEP), (above - 2 * at + below) / _STEP**2
 
 
-def _drift(objective: Objective, parameters: Floats, root: Floats, batch: Batch) -> Floats:
+def _drift(objective: RowLikelihood, parameters: Floats, root: Floats, batch: Batch) -> Floats:
     family, eta = objective.family, batch.eta(parameters)
     speed = None if objective.direction is None else batch.times(objective.direction)
 

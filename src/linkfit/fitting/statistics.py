@@ -1,23 +1,22 @@
 """A fit's coefficients, and its deviance, likelihood and degrees of freedom."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, log, nan
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import ColumnInfo, Rows
 from linkfit.engine.objective import Batch, Layout
 from linkfit.engine.optimize import curvature
-from linkfit.errors import ConvergenceError, MissingRowsError, NotApplicableError
+from linkfit.errors import ConvergenceError
 from linkfit.families import ExponentialFamily, NegativeBinomial
 from linkfit.families.base import Predictor
-from linkfit.fitting.maximize import Maximum, maximise
+from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.penalties import Roughness, roughness_of
 from linkfit.fitting.problem import pose
@@ -35,7 +34,10 @@ class Null(NamedTuple):
 class Statistics:
     """Deviances, likelihood and degrees of freedom, as R defines them."""
 
-    maximum: Maximum
+    solution: Solution
+
+    maximum: Maximum | None = None
+    """If the estimates maximise an objective."""
 
     design_df: float | None = None
     """For a survey, its units less its strata. Survey weights make no likelihood."""
@@ -46,32 +48,32 @@ class Statistics:
 
         The weights of classes count cases, as they do for ``polr`` and ``multinom``.
         """
-        model = self.maximum.problem.model
+        model = self.solution.model
         cases = model.family.support == "classes" and self.design_df is None
         return round(model.totals.weight if cases else model.totals.observations)
 
     @property
     def roughness(self) -> Roughness | None:
         """The penalty on the smooths, if there are any."""
-        return roughness_of(self.maximum.problem.objective)
+        return roughness_of(self.solution.objective)
 
     @cached_property
     def freedom(self) -> tuple[Floats, Floats]:
         """Each parameter's effective and reference degrees of freedom: 1 unless it is penalised."""
-        if self.roughness is None:
-            return (np.ones(self.maximum.problem.layout.size),) * 2
-        with self.maximum.problem.model.rows.at_work():
+        if self.roughness is None or self.maximum is None:
+            return (np.ones(self.solution.layout.size),) * 2
+        with self.solution.model.rows.at_work():
             return self.roughness.freedom(self.maximum.spread())
 
     @property
     def parameters(self) -> float:
         """The parameters that AIC charges for. A smooth costs its reference degrees of freedom."""
-        return self._count(self.freedom[1]) + self.maximum.objective.family.estimates_dispersion
+        return self._count(self.freedom[1]) + self.solution.objective.family.estimates_dispersion
 
     @property
     def coefficients(self) -> float:
         """How many were estimated; with smooths, their effective number."""
-        predictors = self.maximum.problem.layout.family.predictors
+        predictors = self.solution.layout.family.predictors
         return self._count(self.freedom[0]) - sum(predictor.nuisance for predictor in predictors)
 
     @property
@@ -92,7 +94,7 @@ class Statistics:
     @property
     def dispersion(self) -> float:
         """1 where the family fixes it, and otherwise Pearson's estimate, or Fletcher's."""
-        if not self.maximum.objective.family.estimates_dispersion:
+        if not self.solution.objective.family.estimates_dispersion:
             return 1.0
         df = self.nobs - self._count(self.freedom[0])
         return self.pearson / df / (1 + self._skew) if df > 0 else nan
@@ -100,10 +102,12 @@ class Statistics:
     @property
     def exact(self) -> bool:
         """Whether the residuals are only rounding, so that errors scaled by them mean nothing."""
-        optimum = self.maximum.optimum
-        if not self.maximum.objective.family.estimates_dispersion or self.maximum.edge:
+        if not self.solution.model.family.estimates_dispersion or self.solution.boundary:
             return False
-        sizes = np.abs(optimum.parameters) + self.maximum.objective.scale.eta / self.nobs
+        if self.maximum is None:
+            return False
+        optimum = self.maximum.optimum
+        sizes = np.abs(optimum.parameters) + self.solution.objective.scale.eta / self.nobs
         if self.roughness:
             sizes *= self.roughness.diagonal == 0
         return bool(self.pearson <= 1e-28 * sizes @ np.abs(optimum.evaluation.information) @ sizes)
@@ -111,8 +115,8 @@ class Statistics:
     @cached_property
     def loglik(self) -> float:
         """The log-likelihood with all its constants; NaN for a quasi family."""
-        objective, totals = self.maximum.objective, self.maximum.problem.model.totals
-        family, parameters = objective.family, self.maximum.optimum.parameters
+        objective, totals = self.solution.objective, self.solution.model.totals
+        family = objective.family
         if not family.has_likelihood or self.design_df is not None:
             return nan
         dispersion = 1.0
@@ -122,7 +126,7 @@ class Statistics:
             dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
         def total(batch: Batch) -> float:
-            eta, copies = objective.eta(batch, parameters), batch.outcome.copies
+            eta, copies = self.solution.eta(batch), batch.outcome.copies
             rows = family.log_likelihood(batch.outcome, eta, np.float64(dispersion))
             return float(np.sum(copies * rows, where=copies > 0))
 
@@ -141,9 +145,9 @@ class Statistics:
     @cached_property
     def null(self) -> Null:
         """Two of those measures for the model with only its intercepts and offsets."""
-        if (deviance := _deviance_at_average(self.maximum.conditional_model())) is not None:
+        if (deviance := _deviance_at_average(self.solution.conditional_model())) is not None:
             return Null(deviance, self._available - 1)
-        model = self.maximum.problem.model
+        model = self.solution.model
         try:
             fitted = self.null_of(model)
         except ConvergenceError:
@@ -155,9 +159,10 @@ class Statistics:
     def null_of(self, model: Model) -> "Statistics":
         """That model's measures for any rows. A nuisance constant keeps its value in this fit."""
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
-        model = replace(model, family=self.maximum.conditional_model().family)
+        model = replace(model, family=self.solution.conditional_model().family)
         with model.rows.at_work():
-            return Statistics(maximise(pose(model, intercepts)), self.design_df)
+            maximum = maximise(pose(model, intercepts))
+        return Statistics(maximum.solution, maximum, self.design_df)
 
     @property
     def _available(self) -> float:
@@ -169,12 +174,12 @@ class Statistics:
     @cached_property
     def _skew(self) -> float:
         """Fletcher's (2012) correction to Pearson's dispersion, which mgcv makes."""
-        objective, family = self.maximum.objective, self.maximum.objective.family
+        objective, family = self.solution.objective, self.solution.objective.family
         if self.roughness is None or not isinstance(family, ExponentialFamily):
             return 0.0
 
         def total(batch: Batch) -> float:
-            mean = family.mean(objective.eta(batch, self.maximum.optimum.parameters))
+            mean = family.mean(self.solution.eta(batch))
             errors, copies = batch.outcome.y - mean, batch.outcome.copies
             rows = errors * family.variance_slope(mean) / family.variance(mean)
             return float(np.sum(copies * rows, where=(copies > 0) & np.isfinite(rows)))
@@ -183,12 +188,12 @@ class Statistics:
 
     @cached_property
     def _sums(self) -> tuple[float, float]:
-        objective = self.maximum.objective
-        if (squares := _least_squares(self.maximum)) is not None:
+        objective = self.solution.objective
+        if self.maximum and (squares := _least_squares(self.maximum)) is not None:
             return squares, squares
 
         def sums(batch: Batch) -> np.ndarray:
-            eta, outcome = objective.eta(batch, self.maximum.optimum.parameters), batch.outcome
+            eta, outcome = self.solution.eta(batch), batch.outcome
             deviance = objective.family.unit_deviance(outcome, eta)
             classes = objective.family.support == "classes"
             pearson = nan if classes else objective.family.pearson(outcome, eta) ** 2
@@ -203,7 +208,11 @@ def _least_squares(maximum: Maximum) -> float | None:
     objective, last = maximum.objective, maximum.optimum.evaluation
     if not objective.family.is_linear:
         return None
-    if objective.penalty or maximum.problem.model.method != "ml" or last.information.ndim < 2:
+    if (
+        objective.penalty
+        or not maximum.problem.model.estimator.is_plain
+        or last.information.ndim < 2
+    ):
         return None
     if (factor := curvature(objective, last.information)) is None or objective.held is not None:
         return None
@@ -215,7 +224,7 @@ def _deviance_at_average(model: Model) -> float | None:
     """The null deviance in one pass, if the null model's mean is known to be the average."""
     family, part = model.family, model.design.parts["mean"]
     plain = isinstance(family, ExponentialFamily | NegativeBinomial) and not family.takes_event
-    if not (plain and part.intercept) or part.has_offset or model.method == "firth":
+    if not (plain and part.intercept) or part.has_offset or model.estimator.reduces_bias:
         return None
     with np.errstate(all="ignore"):
         (eta,) = family.link.link(np.array([model.totals.average]))
@@ -269,17 +278,16 @@ class Coefficients:
     """Which have no standard error: those fixed by a bound, or by one row or cluster alone."""
 
     @staticmethod
-    def of(maximum: Maximum) -> "Coefficients":
-        """The coefficients at a maximum."""
-        problem = maximum.problem
-        items, combinations = reported(problem.layout, problem.model.design)
-        aliased, norms = np.count_nonzero(combinations, axis=1) == 0, problem.objective.scale.norms
+    def of(solution: Solution) -> "Coefficients":
+        """The coefficients at a solution."""
+        items, combinations = reported(solution.layout, solution.model.design)
+        aliased, norms = np.count_nonzero(combinations, axis=1) == 0, solution.objective.scale.norms
         fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
-        if maximum.limit:
-            fate += maximum.limit.signs_of(combinations, norms)
+        if solution.separation:
+            fate += solution.limit_signs(combinations)
             fate[fate != 0] *= inf
-        if maximum.edge:
-            freedom = np.linalg.norm(combinations @ maximum.edge.face(maximum.objective), axis=1)
+        if (face := solution.boundary_face()) is not None:
+            freedom = np.linalg.norm(combinations @ face, axis=1)
             pinned = freedom < 1e-9 * np.linalg.norm(combinations / norms, axis=1)
         return Coefficients(tuple(items), combinations, aliased, fate, pinned)
 
@@ -340,39 +348,3 @@ def reported(layout: Layout, design: Design) -> tuple[list[Coefficient], Floats]
         items += [Coefficient(predictor, column) for column in columns]
         rows.append(own)
     return items + thresholds, np.vstack(rows + threshold_rows)
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """The answers that summaries and tables need, as they were when the model was saved."""
-
-    table: pd.DataFrame
-    """The coefficients with their tests and 95% intervals."""
-
-    profile: Floats | None
-    """The 95% profile intervals, if the model has them and they were saved."""
-
-    signed_roots: Floats | None
-    """Those of the likelihood ratios, if a Wald test and a profile interval disagree."""
-
-    risks: bool
-    """Whether a model of counts was fitted to a 0/1 response, and so estimates risks."""
-
-    smooths: pd.DataFrame | None
-    advice: tuple[str, ...]
-
-    r_squared_kind: str
-    r_squared: Mapping[str, float | str]
-    """The value of each kind, or the reason why there is none."""
-
-    text: str
-    """The whole file, which is what saving the model again writes."""
-
-    def r2(self, kind: str | None) -> float:
-        """One kind of R², or the default."""
-        found = self.r_squared.get(kind or self.r_squared_kind)
-        if found is None:
-            raise MissingRowsError
-        if isinstance(found, str):
-            raise NotApplicableError(found)
-        return found

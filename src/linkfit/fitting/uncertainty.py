@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from math import inf, nan
-from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.engine.objective import Batch
-from linkfit.errors import NotApplicableError, OptionError, import_optional
+from linkfit.errors import OptionError, import_optional
 from linkfit.families.base import Outcome
+from linkfit.fitting.estimators import ELASTIC_NET
 
 
 class Convergence(NamedTuple):
@@ -81,6 +82,18 @@ class Estimates(NamedTuple):
     conf_high: Floats
 
 
+class Terms(NamedTuple):
+    """What tables, plots and sentences call one kind of uncertainty."""
+
+    spread: str = "SE"
+    interval: str = "CI"
+    in_sentences: str = "CI"
+    adjective: str = "confidence"
+
+    intervals: str | None = None
+    """The method of all its intervals, if it has only one."""
+
+
 class DegreesOfFreedom(Protocol):
     """Degrees of freedom that depend on what is estimated."""
 
@@ -110,6 +123,8 @@ class Normal:
 
     own_df: DegreesOfFreedom | None = None
     """If given, each estimate has degrees of freedom of its own, and `test_df` is their most."""
+
+    terms: ClassVar[Terms] = Terms()
 
     def df(self, quantity: Quantity) -> Floats | float:
         """The degrees of freedom of the t test of each of a quantity's values."""
@@ -159,10 +174,68 @@ class Normal:
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Draws from a posterior. Any function of the parameters is worked out draw by draw."""
+    """Replicates of the estimates, as a bootstrap gives. Any function is worked out for each."""
 
     values: Floats
-    """One row for each draw, one chain after another."""
+    """The estimates, and then one row for each replicate."""
+
+    terms: ClassVar[Terms] = Terms(intervals="percentile")
+    test_df: ClassVar[float] = inf
+    interval_df: ClassVar[float] = inf
+    own_df: ClassVar[None] = None
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The estimates."""
+        return self.estimate(self.values.T)
+
+    @cached_property
+    def root(self) -> Floats:
+        """The covariance of the draws is ``root @ root.T``."""
+        draws = self._drawn(self.values.T).T
+        factor = np.asarray(np.linalg.qr(draws - draws.mean(axis=0), "r"))
+        return factor.T / (len(draws) - 1) ** 0.5
+
+    def of_quantity(self, quantity: Quantity) -> Floats:
+        """One row for each of a quantity's values, one column for each row of `values`."""
+        if quantity.drawn:
+            return quantity.drawn(self.values)
+        return np.column_stack([quantity.value(draw) for draw in self.values])
+
+    def covariance(self, quantity: Quantity) -> Floats:
+        """The covariance of a quantity over the draws."""
+        return np.atleast_2d(np.cov(self._drawn(self.of_quantity(quantity))))
+
+    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
+        """A quantity with its standard errors and intervals."""
+        critical_value(level)
+        return self.summarise_values(self.of_quantity(quantity), level)
+
+    def estimate(self, values: Floats) -> Floats:
+        """The point estimate, from values whose last axis runs over the rows of `values`."""
+        return values[..., 0]
+
+    def summarise_values(self, values: Floats, level: float) -> Estimates:
+        """Each row's estimate, standard deviation and percentile interval."""
+        drawn = self._drawn(values)
+        ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        return Estimates(self.estimate(values), drawn.std(axis=1, ddof=1), *ends)
+
+    def diagnostics(self, quantity: Quantity) -> dict[str, Floats]:
+        """Any columns of a table that say how far the draws of a quantity can be trusted."""
+        return {}
+
+    def p_value(self, statistic: Floats) -> Floats:
+        """NaN: draws give no tests."""
+        return np.full(np.shape(statistic), nan)
+
+    def _drawn(self, values: Floats) -> Floats:
+        return values[..., 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorDraws(Draws):
+    """Draws from a posterior, one chain after another. The estimates are their means."""
 
     dispersions: Floats
     """The dispersion in each draw; 1 where the family fixes it."""
@@ -170,49 +243,32 @@ class Draws:
     chains: int | None
     """None if the draws are independent."""
 
-    test_df: ClassVar[float] = inf
-    interval_df: ClassVar[float] = inf
-    own_df: ClassVar[None] = None
+    terms: ClassVar[Terms] = Terms(
+        "SD", "HDI", "credible interval", "highest-density", "highest posterior density (HDI)"
+    )
 
     @staticmethod
-    def of(points: Floats, size: int, chains: int | None) -> "Draws":
+    def of(points: Floats, size: int, chains: int | None) -> "PosteriorDraws":
         """From rows of so many parameters, which any log-dispersion follows."""
         dispersions = np.exp(points[:, size:].sum(axis=1))
-        return Draws(np.ascontiguousarray(points[:, :size]), dispersions, chains)
+        return PosteriorDraws(np.ascontiguousarray(points[:, :size]), dispersions, chains)
 
     @cached_property
     def centre(self) -> Floats:
-        """The posterior mean."""
         return self.values.mean(axis=0)
 
-    @cached_property
-    def root(self) -> Floats:
-        """The posterior covariance is ``root @ root.T``."""
-        factor = np.asarray(np.linalg.qr(self.values - self.centre, "r"))
-        return factor.T / (len(self.values) - 1) ** 0.5
+    def estimate(self, values: Floats) -> Floats:
+        return mean_of_draws(values)
 
-    def of_quantity(self, quantity: Quantity) -> Floats:
-        """One row for each of a quantity's values, one column for each draw."""
-        if quantity.drawn:
-            return quantity.drawn(self.values)
-        return np.column_stack([quantity.value(draw) for draw in self.values])
+    def summarise_values(self, values: Floats, level: float) -> Estimates:
+        """Each row's mean, standard deviation and highest-density interval."""
+        return summarise_draws(values, level)
 
-    def covariance(self, quantity: Quantity) -> Floats:
-        """The posterior covariance of a quantity."""
-        return np.atleast_2d(np.cov(self.of_quantity(quantity)))
+    def diagnostics(self, quantity: Quantity) -> dict[str, Floats]:
+        return convergence(self.of_quantity(quantity), self.chains)._asdict()
 
-    def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
-        """A quantity's posterior means, standard deviations and highest-density intervals."""
-        critical_value(level)
-        return summarise_draws(self.of_quantity(quantity), level)
-
-    def convergence(self, quantity: Quantity) -> Convergence:
-        """How far the draws of a quantity can be trusted."""
-        return convergence(self.of_quantity(quantity), self.chains)
-
-    def p_value(self, statistic: Floats) -> Floats:
-        """NaN: a posterior has no tests."""
-        return np.full(np.shape(statistic), nan)
+    def _drawn(self, values: Floats) -> Floats:
+        return values
 
 
 Uncertainty = Normal | Draws
@@ -250,26 +306,11 @@ def critical_value(level: float, df: float = inf) -> float:
     return float(special.ndtri(tail) if df == inf else special.stdtrit(df, tail))
 
 
-NO_INFERENCE = (
-    "A penalised fit has no standard errors, p-values or intervals: the penalty pulls the "
-    "estimates towards 0 by an unknown amount, and any selection of terms has already used these "
-    "data, so the usual formulas would claim too much."
-)
-
-INSTEAD = (
-    "Judge its predictions with lf.cross_validate. For inference, fit the chosen terms without a "
-    "penalty to new data, or use lf.bayes_glm with shrinking priors."
-)
-
-
-def refuse_inference() -> NoReturn:
-    """The one refusal of every tool that needs the spread of a penalised fit's estimates."""
-    raise NotApplicableError(f"{NO_INFERENCE} {INSTEAD}")
-
-
 @dataclass(frozen=True)
 class Unquantified(Normal):
     """Estimates of unknown spread. Any quantity has a value, and NaN for its error and interval."""
+
+    terms: ClassVar[Terms] = Terms(intervals="none, as the estimates are penalised")
 
     @staticmethod
     def at(parameters: Floats) -> "Unquantified":
@@ -282,7 +323,7 @@ class Unquantified(Normal):
         return Estimates(estimate, *np.full((3, len(estimate)), nan))
 
     def covariance(self, quantity: Quantity) -> Floats:
-        refuse_inference()
+        ELASTIC_NET.refuse("standard errors", "A covariance")
 
 
 _HELD = 2**21  # rows times draws, of which a result for each is held: 16 MB

@@ -12,7 +12,7 @@ from scipy import special
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.families.base import Predictor
-from linkfit.fitting.fit import Fit, remembered
+from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.profile import profile_intervals, signed_root, signed_roots
@@ -24,9 +24,6 @@ SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
 """Past either, saving a model does not find its profile intervals only in order to store them."""
 
 SAVED_LEVEL = 0.95
-
-HDI = "highest posterior density (HDI)"
-NO_INTERVALS = "none, as the estimates are penalised"
 
 _METHODS = "profile", "wald", None
 _ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
@@ -42,42 +39,40 @@ class Intervals(NamedTuple):
 def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
     if method in ("profile", "wald"):
-        instead = "Leave method out, for highest-density intervals."
-        fit.refuse_posterior(f"{method.capitalize()} intervals rest", instead)
-    check_choice("interval method", method, ["hdi", None] if fit.is_posterior else _METHODS)
+        instead = f"Leave method out, for {fit.uncertainty.terms.adjective} intervals."
+        fit.require("maximum", f"A {method} interval".replace("wald", "Wald"), instead)
+    check_choice("interval method", method, ["hdi", None] if fit.can("posterior") else _METHODS)
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
             "or robust errors does not rest on one alone. Use method='wald'."
         )
     if method != "wald" and _has_profile(fit):
-        kind = "penalised profile-likelihood" if fit.method == "firth" else "profile-likelihood"
+        kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
         return Intervals(_profile(fit, level), kind)
     estimates = fit.coefficients.estimates(fit.uncertainty, level)
-    kind = HDI if fit.is_posterior else "t" if fit.uncertainty.interval_df < np.inf else "Wald"
-    kind = NO_INTERVALS if fit.is_penalised else kind
+    kind = fit.uncertainty.terms.intervals or (
+        "t" if fit.uncertainty.interval_df < np.inf else "Wald"
+    )
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
 
 
 def tidy(fit: Fit, level: float) -> pd.DataFrame:
     """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
     critical_value(level)
-    if fit.is_posterior:
-        return posterior_table(fit, level)
-    if fit.record and level == SAVED_LEVEL:
-        table = fit.record.table.copy()
-    else:
-        table = remembered(fit, ("tidy", level), partial(_tested, fit, level)).copy()
+    if fit.sample:
+        return _table_of_draws(fit, level)
+    table = fit.cached(("tidy", level), partial(_tested, fit, level)).copy()
     table.attrs = table_attributes(fit, level) | table.attrs
     return table
 
 
 def profile_to_save(fit: Fit) -> Floats | None:
     """The 95% profile intervals, if they are known already or would not take long to find."""
-    size, regular = fit.layout.size, not (fit.maximum.limit or fit.maximum.edge)
+    size, regular = fit.layout.size, not (fit.solution.separation or fit.solution.boundary)
     small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
     quick = regular and small and fit.model.rows.in_memory
-    if _has_profile(fit) and (quick or SAVED_LEVEL in _profiles(fit)):
+    if _has_profile(fit) and (quick or fit.is_cached(("profile", SAVED_LEVEL))):
         with suppress(ConvergenceError):
             return _profile(fit, SAVED_LEVEL)
     return None
@@ -91,7 +86,7 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
     if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
         try:
             found = intervals(fit, level)
-            if fit.method == "firth" and _has_profile(fit):
+            if fit.estimator.reduces_bias and _has_profile(fit):
                 statistic = signed_roots(fit)
                 tests = "penalised likelihood ratio, with z its signed root"
         except ConvergenceError:
@@ -111,16 +106,12 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
     return table
 
 
-def posterior_table(fit: Fit, level: float) -> pd.DataFrame:
-    """`tidy` for a posterior."""
-    assert fit.sampling
+def _table_of_draws(fit: Fit, level: float) -> pd.DataFrame:
+    """`tidy` for draws, which give no tests."""
     coefficients, uncertainty = fit.coefficients, fit.uncertainty
     estimate, error, low, high = coefficients.estimates(uncertainty, level)
-    checks = {
-        k: each[: len(coefficients)] for k, each in fit.sampling.convergence._asdict().items()
-    }
     columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
-    table = pd.DataFrame({"term": coefficients.names, **columns, **checks})
+    table = pd.DataFrame({"term": coefficients.names, **columns, **fit.coefficient_diagnostics()})
     table.attrs.update(table_attributes(fit, level), exponentiated=False)
     return table
 
@@ -129,8 +120,8 @@ def table_attributes(fit: Fit, level: float) -> dict[str, object]:
     """What a table of estimates says of itself, for those who would print it."""
     found = {"level": level, "labels": dict(fit.design.labels)}
     found |= {"errors": str(fit.errors)} if fit.errors else {}
-    found |= {"intervals": NO_INTERVALS} if fit.is_penalised else {}
-    return found | ({"intervals": HDI} if fit.is_posterior else {})
+    kind = fit.uncertainty.terms.intervals
+    return found | ({"intervals": kind} if kind else {})
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
@@ -143,20 +134,12 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
 
 def _profile(fit: Fit, level: float) -> Floats:
     critical_value(level)
-    if level not in (known := _profiles(fit)):
-        known[level] = profile_intervals(fit, level)
-    return known[level].copy()
-
-
-def _profiles(fit: Fit) -> dict[float, Floats]:
-    """The profile intervals that have been found, by level."""
-    saved = fit.record.profile if fit.record else None
-    return remembered(fit, "profiles", lambda: {} if saved is None else {SAVED_LEVEL: saved})
+    return fit.cached(("profile", level), partial(profile_intervals, fit, level)).copy()
 
 
 def _profile_cost(fit: Fit) -> float:
     """Each coefficient takes some passes over the rows: many more on a boundary or in a limit."""
-    size, hardship = fit.layout.size, 20 if fit.maximum.edge or fit.maximum.limit else 1
+    size, hardship = fit.layout.size, 20 if fit.solution.boundary or fit.solution.separation else 1
     return fit.design.rows_used * size * (size + 40) * hardship
 
 
@@ -223,21 +206,19 @@ def _method(table: pd.DataFrame) -> str:
 
 
 def _signed_roots(fit: Fit) -> Floats | None:
-    if fit.record:
-        return fit.record.signed_roots
-    return remembered(fit, "signed roots", partial(_searched, fit))
+    return fit.cached("signed roots", partial(_searched, fit))
 
 
 def _searched(fit: Fit) -> Floats:
     """NaN for a coefficient that has no estimate, or without which the model cannot be fitted."""
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.at_work():
-        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(~np.isnan(fit.coefficients.fate)).tolist():
             with suppress(ConvergenceError):
                 roots[index] = signed_root(fit, index, peak)
     # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.
-    return roots if fit.maximum.objective.bounded else np.where(np.isinf(roots), nan, roots)
+    return roots if fit.likelihood.objective.bounded else np.where(np.isinf(roots), nan, roots)
 
 
 _FAMILIES = "poisson", "quasipoisson", "negative_binomial"
@@ -247,10 +228,8 @@ def estimates_risks(fit: Fit) -> bool:
     """Whether a family for counts was fitted to a 0/1 response. With an offset, that is a rate."""
     if fit.family.name not in _FAMILIES or fit.design.parts["mean"].has_offset:
         return False
-    if fit.record:
-        return fit.record.risks
     plausible = 0 < fit.model.totals.average <= 1
-    return plausible and remembered(fit, "binary", lambda: is_binary(fit.model))
+    return plausible and fit.cached("binary", lambda: is_binary(fit.model))
 
 
 def ratio_of(fit: Fit, predictor: Predictor) -> str | None:

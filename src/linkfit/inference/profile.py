@@ -15,7 +15,7 @@ from math import inf, isfinite, nan
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import Objective
+from linkfit.engine.objective import RowLikelihood
 from linkfit.engine.optimize import Ending, spread
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.fit import Fit
@@ -34,13 +34,13 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
     if fit.statistics.exact or not fit.statistics.dispersion > 0:
         return ends
     with fit.model.rows.at_work():
-        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         if _is_regular(fit):
             own = coefficients.combinations[coefficients.finite]
             found = quadratic_ends(
-                fit.maximum.objective.holding(np.array(_nuisances(fit))),
+                fit.likelihood.objective.holding(np.array(_nuisances(fit))),
                 fit.parameters,
-                fit.maximum.optimum.evaluation.information,
+                fit.likelihood.information,
                 np.vstack([-own, own]),
                 top=peak,
                 target=target,
@@ -60,7 +60,7 @@ def signed_roots(fit: Fit) -> Floats:
     """For each finite coefficient, the signed root of the likelihood-ratio statistic for 0."""
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.at_work():
-        peak = fit.maximum.objective.evaluate(fit.parameters, 0).value
+        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(fit.coefficients.finite).tolist():
             roots[index] = signed_root(fit, index, peak)
     return roots
@@ -77,7 +77,7 @@ def signed_root(fit: Fit, index: int, peak: float) -> float:
 
 def _is_regular(fit: Fit) -> bool:
     """Whether the nearest maximum, with a coefficient held, can be taken for the highest."""
-    maximum, objective = fit.maximum, fit.maximum.objective
+    maximum, objective = fit.likelihood, fit.likelihood.objective
     if maximum.edge or (maximum.limit and not maximum.limit.proved):
         return False
     return objective.family.concave or objective.scale.rows > _MANY_ROWS
@@ -86,7 +86,7 @@ def _is_regular(fit: Fit) -> bool:
 def _nuisances(fit: Fit) -> list[Floats]:
     """The combinations that a profile takes as known, as ``glm.nb`` takes theta to be."""
     names = [predictor.name for predictor in fit.family.predictors if predictor.nuisance]
-    constants = fit.maximum.constants().items()
+    constants = fit.solution.constants().items()
     return [row for name, (row, value) in constants if name in names and value < inf]
 
 
@@ -121,7 +121,7 @@ class _Profile:
     """
 
     name: str
-    objective: Objective
+    objective: RowLikelihood
     combination: Floats
     origin: Floats
     path: Floats
@@ -138,7 +138,7 @@ class _Profile:
 
     @staticmethod
     def of(fit: Fit, index: int, side: int, peak: float) -> "_Profile":
-        maximum, finite = fit.maximum, bool(fit.coefficients.finite[index])
+        maximum, finite = fit.likelihood, bool(fit.coefficients.finite[index])
         combination = side * fit.coefficients.combinations[index]
         nuisances = any(predictor.nuisance for predictor in fit.family.predictors)
         # A limit that was only found, not proved, may not be the best place once a slope is held.
@@ -245,7 +245,7 @@ _CLOSE = 1e-4  # in standard errors. The last correction leaves about the square
 
 
 def quadratic_ends(
-    objective: Objective,
+    objective: RowLikelihood,
     centre: Floats,
     information: Floats,
     combinations: Floats,

@@ -51,8 +51,10 @@ def smooths(fit: Fit) -> pd.DataFrame:
            term    edf  ref_df  statistic  p_value
     0  s(times)  11.78   13.97      33.93      0.0
     """
-    if fit.record and fit.record.smooths is not None:
-        return fit.record.smooths.copy()
+    return fit.cached("smooths", lambda: _test_each_curve(fit)).copy()
+
+
+def _test_each_curve(fit: Fit) -> pd.DataFrame:
     tester = _Tester(fit)
     with fit.model.rows.at_work():
         tests = [tester.test(curve.name, [curve]) for curve in tester.curves]
@@ -82,7 +84,7 @@ class _Tester:
     @cached_property
     def information(self) -> Floats:
         """The likelihood's own, by which a curve's size over the rows is measured."""
-        likelihood = replace(self.fit.maximum.objective, penalty=None)
+        likelihood = replace(self.fit.likelihood.objective, penalty=None)
         return likelihood.evaluate(self.fit.parameters, 2, fisher=True).information
 
     def test(self, name: str, curves: Sequence[Curve]) -> SmoothTest:
@@ -92,8 +94,7 @@ class _Tester:
         if abs(ref_df - round(ref_df)) < 1e-4:  # as for a line, where the test is the usual one
             ref_df = float(round(ref_df))
         untested, rows = SmoothTest(name, edf, ref_df), np.eye(fit.layout.size)[own]
-        limit, norms = fit.maximum.limit, fit.maximum.objective.scale.norms
-        if not own or fit.statistics.exact or (limit and limit.signs_of(rows, norms).any()):
+        if not own or fit.statistics.exact or fit.solution.limit_signs(rows).any():
             return untested
         covariance = fit.uncertainty.covariance(Quantity(lambda b: rows @ b, lambda _: rows))
         if np.isnan(covariance).any():

@@ -13,13 +13,11 @@ from linkfit.errors import counted, listing
 from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
-from linkfit.fitting.uncertainty import INSTEAD, NO_INFERENCE
 from linkfit.inference.coefficients import (
     consistent_tidy,
     disputed,
     exponentiated,
     overall_f,
-    posterior_table,
     ratio_of,
     tidy,
 )
@@ -50,7 +48,7 @@ class Summary(Displayed):
 
     def _heading(self) -> Iterator[str]:
         fit, design = self.fit, self.fit.design
-        method = ", with Firth's correction" if fit.method == "firth" else ""
+        method = ", with Firth's correction" if fit.estimator.reduces_bias else ""
         kind = f"{capitalised(family_words(fit.family))} model, {fit.family.link.name} link"
         if fit.model.has_smooths:
             yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
@@ -133,7 +131,7 @@ class Summary(Displayed):
             yield "Log-likelihood", amount(statistics.loglik)
             yield "AIC", amount(statistics.aic)
             yield "BIC", amount(statistics.bic)
-        yield "Iterations", str(self.fit.maximum.optimum.iterations)
+        yield "Iterations", str(self.fit.solution.iterations)
 
     def _explained(self) -> Iterator[tuple[str, str]]:
         """What ``summary.lm`` adds."""
@@ -235,11 +233,11 @@ class PenalisedSummary(Summary):
         yield from self._warnings()
         yield from self._coefficients()
         yield Grid((), list(self._measures()), align="left")
-        said = self.shrinkage.description, NO_INFERENCE
+        said = self.shrinkage.description, self.fit.estimator.limitation
         notes = (
             f"Note: {text}" for text, warns in self.fit.notes if not warns and text not in said
         )
-        yield "\n".join([f"{NO_INFERENCE} {INSTEAD}", *notes])
+        yield "\n".join([f"{self.fit.estimator.limitation} {self.fit.estimator.instead}", *notes])
 
     def _coefficients(self) -> Iterator[Grid | str]:
         terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()
@@ -285,7 +283,7 @@ class PosteriorSummary(Summary):
 
     def blocks(self) -> Iterator[str | Grid]:
         kind, *rest = self._heading()
-        source = "prior alone" if self.fit.method == "prior" else "posterior"
+        source = "posterior" if self.fit.can("training") else "prior alone"
         yield "\n".join([f"{kind}: the {source}", *rest])
         yield from self._warnings()
         yield self._parameters()
@@ -299,7 +297,7 @@ class PosteriorSummary(Summary):
 
     def _parameters(self) -> Grid:
         header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
-        width, rows = len(header) if self.fit.method == "nuts" else 5, []
+        width, rows = len(header) if self.fit.can("chains") else 5, []
         for term, mean, sd, low, high, r_hat, bulk, tail, mcse in self.table.itertuples(False):
             cells = [number(sd), _span(low, high), number(mcse, 2)]
             cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
@@ -307,7 +305,7 @@ class PosteriorSummary(Summary):
         return Grid(header[:width], rows)
 
     def _ratios(self) -> Iterator[Grid]:
-        table = exponentiated(posterior_table(self.fit, self.level))
+        table = exponentiated(tidy(self.fit, self.level))
         pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
         slopes = (pair for pair in pairs if pair[0].column.term is not None)
         for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
@@ -331,7 +329,7 @@ class PosteriorSummary(Summary):
         if any(belief.centred for belief in sampling.prior.beliefs):
             yield "A centred prior is on the coefficient as it would be with centred predictors."
         total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
-        if self.fit.method == "nuts":
+        if self.fit.can("chains"):
             target = sampling.target_accept
             steps = f"at a target acceptance of {target:g}" if target else "with a fixed step"
             yield (

@@ -9,9 +9,8 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from linkfit.bayes import Posterior
 from linkfit.data.source import Source
@@ -20,15 +19,18 @@ from linkfit.design.design import Design
 from linkfit.discriminant import Discriminant
 from linkfit.errors import DataError, LinkfitError, OptionError, SeparationWarning, counted, listing
 from linkfit.files import write_whole
+from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.fit import fit_model
-from linkfit.fitting.maximize import Maximum
-from linkfit.fitting.model import Model, Totals
-from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
-from linkfit.fitting.uncertainty import Draws, Unquantified
+from linkfit.fitting.maximize import Maximum, Solution
+from linkfit.fitting.model import Model, Totals, default_estimator
+from linkfit.fitting.penalties import Roughness
+from linkfit.fitting.problem import add_estimators_penalty
+from linkfit.fitting.uncertainty import Unquantified
 from linkfit.formula.expressions import Raw
 from linkfit.inference.covariance.options import chosen_errors
 from linkfit.inference.covariance.sandwich import Errors, with_errors, with_leverages
 from linkfit.inference.covariance.survey import Sample
+from linkfit.inference.posterior.draws import posterior_of
 from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
@@ -37,11 +39,11 @@ from linkfit.saving.estimates import (
     TOO_SURE,
     Outlined,
     is_too_sure,
-    read_maximum,
     read_normal,
-    write_maximum,
+    read_solution,
     write_normal,
     write_separation,
+    write_solution,
 )
 from linkfit.saving.file import (
     Json,
@@ -163,35 +165,32 @@ def _path(path: object) -> Path:
     return Path(path)
 
 
-_METHODS = "ml", "firth", "map", "reml", "lda", "penalised", "nuts", "laplace", "prior"
-
-
 def read_model(content: Json, text: str) -> Result:
     """The fit without its rows. ``text`` is that of the whole file."""
-    maximum = read_maximum(content["estimates"], content["separation"], _model(content))
-    coefficients = read_coefficients(content["coefficients"], maximum)
-    call, parameters = read_call(content["call"], no_rows()), maximum.optimum.parameters
+    solution = read_solution(content["estimates"], content["separation"], _model(content))
+    coefficients = read_coefficients(content["coefficients"], solution)
+    call, parameters = read_call(content["call"], no_rows()), solution.parameters
     words = content["standard_errors"]
     fields: dict[str, Any] = {
-        "maximum": maximum,
+        "solution": solution,
         "coefficients": coefficients,
-        "statistics": read_statistics(content["statistics"], maximum, with_rows=False),
-        "method": _METHODS[_METHODS.index(content["method"])],
+        "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
+        "estimator": ESTIMATORS[content["method"]],
         "notes": read_notes(content),
         "errors": words and Errors(absent(), None, words),
         "record": read_record(content, text),
-        "refit": call,
+        "call": call,
     }
     if "posterior" in content:
-        draws, sampling = read_posterior(content["posterior"], maximum.problem.layout)
+        draws, sampling = read_posterior(content["posterior"], solution.layout)
         return Posterior(**fields, uncertainty=draws, sampling=sampling)
     if "penalised" in content:
-        penalty, width = call.keywords["penalty"], len(coefficients)
+        penalty, width = call.options["penalty"], len(coefficients)
         shrinkage = read_shrinkage(content["penalised"], penalty, width)
         return Penalised(**fields, uncertainty=Unquantified.at(parameters), shrinkage=shrinkage)
     fields["uncertainty"] = read_normal(content["covariance"], parameters)
     if "discriminant" in content:
-        normals = read_classes(content["discriminant"], maximum.problem.model.design)
+        normals = read_classes(content["discriminant"], solution.model.design)
         return Discriminant(**fields, normals=normals)
     return Result(**fields)
 
@@ -200,29 +199,28 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
     """A fit that `read_model` gave, with its rows. It can then do all that it first could."""
     source = same_rows(data, arrays, fit.design, content)
     call, sample = read_call(content["call"], source), None
-    options = call.keywords
+    options = call.options
     if "survey" in options:
         sample = Sample.of(options["survey"], replace(fit.model, data=source))
         source, _ = sample.weighted(source) or (source, None)
     vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
     errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
     design = completed(fit.design, source, withheld(content["design"]))
-    model = replace(Model.of(fit.family, design, source), method=fit.model.method)
-    if isinstance(fit.maximum.limit, Outlined):  # only the search can find the facets again
-        return Result(**vars(with_errors(fit_model(model), errors)), refit=call)
+    model = replace(Model.of(fit.family, design, source), estimator=fit.model.estimator)
+    if isinstance(fit.solution.separation, Outlined):  # only the search can find the facets again
+        return Result(**with_errors(fit_model(model), errors).as_fields(), call=call)
     with model.rows.at_work():
-        maximum = with_rows(fit.maximum, model, content.get("log_smoothing"))
-        # Only at a maximum of the likelihood does any tool use the information.
-        order = 2 if "covariance" in content else 0
-        evaluation = maximum.objective.evaluate(fit.parameters, order)
-    maximum = replace(maximum, optimum=replace(maximum.optimum, evaluation=evaluation))
+        solution, maximum = with_rows(fit.solution, model, content.get("log_smoothing")), None
+        if fit.can("maximum"):
+            maximum = Maximum.at(solution)
     whole = replace(
         fit,
+        solution=solution,
         maximum=maximum,
-        statistics=read_statistics(content["statistics"], maximum, with_rows=True),
+        statistics=read_statistics(content["statistics"], solution, maximum, with_rows=True),
         errors=errors and replace(errors, words=str(fit.errors)),
         record=None,
-        refit=call,
+        call=call,
     )
     return with_leverages(whole)
 
@@ -233,8 +231,9 @@ def _model(content: Json) -> Model:
         name: replace(design.variables[name], levels=absent())
         for name in withheld(content["design"])
     }
-    family, method = read_family(content["family"]), content["method"]
-    usual = "map" if family.needs_prior else "ml"
+    family, estimator = read_family(content["family"]), ESTIMATORS[content["method"]]
+    # Smooths and posteriors start from the same objective as the family's default.
+    shares_default = bool({"smooths", "posterior"} & estimator.capabilities)
     return Model(
         family=family.for_response(design.response),
         design=replace(design, variables={**design.variables, **hidden}),
@@ -245,13 +244,13 @@ def _model(content: Json) -> Model:
             weight=float(totals["weight"]),
             average=float(totals["mean_response"]),
         ),
-        method=method if method in ("firth", "lda", "penalised") else usual,
+        estimator=default_estimator(family) if shares_default else estimator,
     )
 
 
 def write_model(fit: Result) -> Json:
     """All that is saved of a fit. What cannot be saved is refused before any work on the rows."""
-    family, call = write_family(fit.family), write_call(cast("partial[Any]", fit.refit))
+    family, call = write_family(fit.family), write_call(fit.call)
     totals, roughness = fit.model.totals, fit.statistics.roughness
     rows, digest = fingerprint(fit.model.data, own_columns(fit.design, call["options"]))
     content = {
@@ -269,7 +268,7 @@ def write_model(fit: Result) -> Json:
         },
         "digest": {"rows": rows, "sha256": digest},
         "design": write_design(fit.design),
-        "estimates": write_maximum(fit.maximum),
+        "estimates": write_solution(fit.solution),
         "separation": write_separation(fit),
     }
     if roughness:
@@ -278,10 +277,9 @@ def write_model(fit: Result) -> Json:
         content["discriminant"] = write_classes(fit.normals)
     if isinstance(fit, Penalised):
         return content | {"penalised": write_shrinkage(fit.shrinkage)}
-    if isinstance(fit.uncertainty, Draws):
-        assert fit.sampling
-        return content | {"posterior": write_posterior(fit.uncertainty, fit.sampling)}
-    return content | {"covariance": write_normal(fit.uncertainty)}
+    if isinstance(fit, Posterior):
+        return content | {"posterior": write_posterior(*posterior_of(fit))}
+    return content | {"covariance": write_normal(fit.normal)}
 
 
 def own_columns(design: Design, options: Json) -> dict[str, Raw | None]:
@@ -322,19 +320,15 @@ def same_rows(
     return source
 
 
-def with_rows(maximum: Maximum, model: Model, smoothing: list[float] | None) -> Maximum:
-    """The same maximum, of the objective that the rows give. Nothing is fitted again."""
-    layout, average = maximum.problem.layout, model.totals.average
+def with_rows(solution: Solution, model: Model, smoothing: list[float] | None) -> Solution:
+    """The same solution, of the objective that the rows give. Nothing is fitted again."""
+    layout, average = solution.layout, model.totals.average
     batches = model.batches(layout)
-    objective = replace(maximum.problem.objective, batches=batches)
-    if model.method == "firth":
-        objective = replace(objective, penalty=Jeffreys(objective))
-    elif model.method == "map":
-        objective = replace(objective, penalty=weak_prior(objective, average)[0])
+    objective, _ = add_estimators_penalty(replace(solution.objective, batches=batches), model)
     if roughness := Roughness.of(model.design, layout, objective, batches, average):
         strengths = read_array(smoothing, len(roughness.curves))
         objective = replace(objective, penalty=roughness.at(strengths))
-    return replace(maximum, problem=replace(maximum.problem, model=model, objective=objective))
+    return replace(solution, model=model, objective=objective)
 
 
 def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:

@@ -14,23 +14,20 @@ gap between outcomes in several columns is bordered by whole rows, so only its o
 ellipsoids that enclose the cone.
 """
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from math import comb
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.design import Design
-from linkfit.engine.objective import Layout, Objective, Scale
-from linkfit.engine.optimize import Ending, Optimum
+from linkfit.engine.objective import Layout, RowLikelihood, Scale
 from linkfit.engine.rank import Alias, Basis
 from linkfit.errors import MissingRowsError
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.maximize import Edge, Maximum
+from linkfit.fitting.maximize import Edge, Solution
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem
 from linkfit.fitting.separation.ellipsoids import Ellipsoid
 from linkfit.fitting.separation.limit import Limit
 from linkfit.fitting.separation.outline import along_levels_or_one_column, moving, outline_of
@@ -39,7 +36,6 @@ from linkfit.inference.covariance.sandwich import PartlyBlind
 from linkfit.inference.covariance.satterthwaite import Bound, Clustering, Moments, Satterthwaite
 from linkfit.saving.file import (
     Json,
-    absent,
     no_rows,
     read_array,
     read_number,
@@ -48,25 +44,14 @@ from linkfit.saving.file import (
 )
 
 
-@dataclass(frozen=True)
-class SavedMaximum(Maximum):
-    """A maximum that needs no rows to say which predictors have vanished."""
-
-    directions: Floats = field(kw_only=True)
-
-    @cached_property
-    def vanished(self) -> Floats:
-        return self.directions
-
-
-def write_maximum(maximum: Maximum) -> Json:
+def write_solution(solution: Solution) -> Json:
     """The working columns, the parameters, and any boundary that they are at."""
-    layout, scale, edge = maximum.problem.layout, maximum.objective.scale, maximum.edge
+    layout, scale, edge = solution.layout, solution.objective.scale, solution.boundary
     return {
         "bases": {name: _write_basis(basis) for name, basis in layout.bases.items()},
         "predictors": _predictors(layout),
-        "parameters": write_array(maximum.optimum.parameters),
-        "iterations": int(maximum.optimum.iterations),
+        "parameters": write_array(solution.parameters),
+        "iterations": int(solution.iterations),
         "scale": {
             "column_norms": write_array(scale.norms),
             "observations": write_number(scale.rows),
@@ -78,8 +63,8 @@ def write_maximum(maximum: Maximum) -> Json:
     }
 
 
-def read_maximum(content: Json, separation: Json | None, model: Model) -> Maximum:
-    """The maximum, of an objective that has neither rows nor a penalty."""
+def read_solution(content: Json, separation: Json | None, model: Model) -> Solution:
+    """The reverse of `write_solution`, for a model that has no rows."""
     layout = _read_layout(content, model.family, model.design)
     size, sizes = layout.size, content["scale"]
     parameters = read_array(content["parameters"], size)
@@ -96,9 +81,8 @@ def read_maximum(content: Json, separation: Json | None, model: Model) -> Maximu
         vanished = read_array(separation["vanished"], len(vanished))
     if boundary := content["boundary"]:
         edge = Edge(read_array(boundary["before"], size), read_array(boundary["after"], size))
-    problem = Problem(model, layout, Objective(model.family, no_rows(), scale), [parameters], None)
-    optimum = Optimum(parameters, absent(), Ending.CONVERGED, int(content["iterations"]))
-    return SavedMaximum(problem, optimum, edge, limit, directions=vanished)
+    objective, iterations = RowLikelihood(model.family, no_rows(), scale), content["iterations"]
+    return Solution(model, layout, objective, parameters, int(iterations), edge, limit, vanished)
 
 
 def write_normal(normal: Normal) -> Json:
@@ -249,26 +233,26 @@ class Outlined(Limit):
 
 def write_separation(fit: Fit) -> Json | None:
     """The cone of directions, if the fit is in a limit."""
-    if (limit := fit.maximum.limit) is None:
+    if (limit := fit.solution.separation) is None:
         return None
     content = {
         "space": write_array(limit.space),
         "direction": write_array(limit.inside),
         "proved": bool(limit.proved),
         "tolerance": write_number(limit.still),
-        "vanished": write_array(fit.maximum.vanished),
+        "vanished": write_array(fit.solution.vanished),
     }
     facets = limit.corners if limit.is_simplicial else limit.extreme
     if facets is not None and (
-        along_levels_or_one_column(fit.maximum, fit.coefficients)
+        along_levels_or_one_column(fit.design, fit.coefficients)
         or _name_no_row(fit, limit, facets).all()
     ):
         return content | {"facets": write_array(facets)}
     constants = np.zeros(fit.layout.size)
-    for row, _ in fit.maximum.constants().values():
-        constants[row != 0] = limit.signs_of(row[None], fit.maximum.objective.scale.norms)
+    for row, _ in fit.solution.constants().values():
+        constants[row != 0] = fit.solution.limit_signs(row[None])
     if (ellipsoids := limit.outline) is None:
-        ellipsoids = outline_of(fit.maximum, limit)
+        ellipsoids = outline_of(fit.layout, limit)
     outline = {
         "ellipsoids": [
             {name: write_array(getattr(each, name)) for name in ("centre", "axes", "free")}
@@ -317,7 +301,7 @@ def is_too_sure(fit: Fit, content: Json) -> bool:
     """
     if "outline" not in (content["separation"] or ()):
         return False
-    pairs = zip(fit.family.predictors, fit.maximum.vanished, strict=True)
+    pairs = zip(fit.family.predictors, fit.solution.vanished, strict=True)
     vanished = [predictor for predictor, sign in pairs if sign]
     predictors = (fit.coefficients.items[i].predictor for i in moving(fit.coefficients))
     within = not content["separation"]["outline"]["encloses"]

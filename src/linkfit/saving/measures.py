@@ -1,5 +1,6 @@
 """What took the rows to work out, and a summary or a table shows."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from math import nan
@@ -10,10 +11,16 @@ import pandas as pd
 
 from linkfit import errors
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
-from linkfit.fitting.maximize import Maximum
+from linkfit.fitting.fit import Record
+from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.notes import Note
-from linkfit.fitting.statistics import Coefficients, Null, Record, Statistics, reported
-from linkfit.inference.coefficients import estimates_risks, profile_to_save, roots_to_save
+from linkfit.fitting.statistics import Coefficients, Null, Statistics, reported
+from linkfit.inference.coefficients import (
+    SAVED_LEVEL,
+    estimates_risks,
+    profile_to_save,
+    roots_to_save,
+)
 from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import default_kind, has_free_scale, r2
 from linkfit.inference.smooths import smooths
@@ -79,7 +86,9 @@ def write_statistics(statistics: Statistics) -> Json:
     }
 
 
-def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Statistics:
+def read_statistics(
+    content: Json, solution: Solution, maximum: Maximum | None, *, with_rows: bool
+) -> Statistics:
     """The reverse of `write_statistics`."""
     measures: dict[str, Any] = {
         "design_df": content["design_df"],
@@ -94,11 +103,11 @@ def read_statistics(content: Json, maximum: Maximum, *, with_rows: bool) -> Stat
         "exact": content["exact_fit"],
     }
     if with_rows:
-        return SavedStatistics(maximum, **measures)
+        return SavedStatistics(solution, maximum, **measures)
     null = content["null_model"]
     null = Null(float(null["deviance"]), null["residual_df"]) if null else absent()
-    roughness = absent() if maximum.problem.model.has_smooths else None
-    return RowlessStatistics(maximum, **measures, null=null, roughness=roughness)
+    roughness = absent() if solution.model.has_smooths else None
+    return RowlessStatistics(solution, **measures, null=null, roughness=roughness)
 
 
 def write_coefficients(fit: Result) -> Json:
@@ -114,13 +123,13 @@ def write_coefficients(fit: Result) -> Json:
     }
 
 
-def read_coefficients(content: Json, maximum: Maximum) -> Coefficients:
+def read_coefficients(content: Json, solution: Solution) -> Coefficients:
     """The coefficients, if the parameters and the formulas give the ones that the file lists.
 
     This is the proof that the file means to this release what it meant to the one that wrote it.
     """
-    items, combinations = reported(maximum.problem.layout, maximum.problem.model.design)
-    table, parameters = _read_table(content["table"]), maximum.optimum.parameters
+    items, combinations = reported(solution.layout, solution.model.design)
+    table, parameters = _read_table(content["table"]), solution.parameters
     if [item.name for item in items] != table["term"].tolist():
         raise ValueError("its coefficients are not those of its formulas")
     listed, sizes = table["estimate"].to_numpy(), np.abs(combinations) @ np.abs(parameters)
@@ -163,17 +172,19 @@ def read_record(content: Json, text: str) -> Record:
     table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
     table.attrs.update(intervals=coefficients["intervals"], tests=coefficients["tests"])
     roots, explained = coefficients["signed_roots"], _read_r_squared(content)
-    return Record(
-        table=table,
-        profile=None if profile is None else read_array(profile, len(table), 2),
-        signed_roots=None if roots is None else read_array(roots, len(table)),
-        risks=content["estimates_risks"],
-        smooths=None if tests is None else _read_table(tests),
-        advice=tuple(content["advice"]),
-        r_squared_kind=next(iter(explained)),
-        r_squared=explained,
-        text=text,
-    )
+    results: dict[Hashable, object] = {
+        ("tidy", SAVED_LEVEL): table,
+        "signed roots": None if roots is None else read_array(roots, len(table)),
+        "binary": content["estimates_risks"],
+        "advice": tuple(content["advice"]),
+        "default R²": next(iter(explained)),
+        **{("R²", kind): value for kind, value in explained.items()},
+    }
+    if profile is not None:
+        results["profile", SAVED_LEVEL] = read_array(profile, len(table), 2)
+    if tests is not None:
+        results["smooths"] = _read_table(tests)
+    return Record(results, text)
 
 
 def _read_r_squared(content: Json) -> dict[str, float | str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import astuple
-from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -24,25 +23,26 @@ from linkfit.fitting.bayes.sampling import Approximation, Sampling
 from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, Tuning
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.lda import Classes
-from linkfit.fitting.uncertainty import Convergence, Draws
+from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
 from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.result import Call
 from linkfit.saving.file import Json, read_array, write_array, write_number
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"glm": glm, "bayes_glm": bayes_glm, "lda": lda}
 _NOT_THE_MODEL = {"formula", "data", "threads", "progress"}
 
 
-def write_call(call: "partial[Any]") -> Json:
+def write_call(call: Call) -> Json:
     """The function's name and the options that were given. An array is there only by its role."""
     options = {
         name: _write_option(name, value)
-        for name, value in call.keywords.items()
+        for name, value in call.options.items()
         if name not in _NOT_THE_MODEL and value is not None
     }
-    return {"function": call.func.__name__, "options": options}
+    return {"function": call.function.__name__, "options": options}
 
 
-def read_call(content: Json, data: Source[Table]) -> "partial[Any]":
+def read_call(content: Json, data: Source[Table]) -> Call:
     """The call, with these rows, waiting for a formula."""
     function = _FUNCTIONS[content["function"]]
     if unknown := content["options"].keys() - (
@@ -50,7 +50,7 @@ def read_call(content: Json, data: Source[Table]) -> "partial[Any]":
     ):
         raise KeyError(min(unknown))
     options = {name: _read_option(name, value) for name, value in content["options"].items()}
-    return partial(function, data=data, **options)
+    return Call(function, data, options)
 
 
 def _write_option(name: str, value: Any) -> Any:
@@ -208,7 +208,7 @@ _DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
 _TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
 
 
-def write_posterior(draws: Draws, sampling: Sampling) -> Json:
+def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
     """The draws of the working parameters, chain after chain, and all that is known of them."""
     found, varies = sampling.approximation, (draws.dispersions != 1).any()
     return {
@@ -234,7 +234,7 @@ def write_posterior(draws: Draws, sampling: Sampling) -> Json:
     }
 
 
-def read_posterior(content: Json, layout: Layout) -> tuple[Draws, Sampling]:
+def read_posterior(content: Json, layout: Layout) -> tuple[PosteriorDraws, Sampling]:
     """The reverse of `write_posterior`."""
     values, chains = read_array(content["draws"], -1, layout.size), int(content["chains"])
     dispersions = read_array(content["dispersions"] or np.ones(len(values)), len(values))
@@ -262,7 +262,7 @@ def read_posterior(content: Json, layout: Layout) -> tuple[Draws, Sampling]:
             checked=int(found["draws_checked"]),
         ),
     )
-    return Draws(values, dispersions, None if content["independent"] else chains), sampling
+    return PosteriorDraws(values, dispersions, None if content["independent"] else chains), sampling
 
 
 def _write_belief(belief: Belief) -> Json:

@@ -117,8 +117,8 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
                     return lf.glm(
                         formula, data, family, weights=weights, vcov=vcov, penalty=penalty
                     )
-            model, _ = open_model(formula, data, family, {"weights": weights})
-            return fit_softmax(model, penalty)
+            prepared, _ = open_model(formula, data, family, {"weights": weights})
+            return fit_softmax(prepared.model, penalty)
 
         penalty = lf.ElasticNet(self.alpha, self.l1_ratio, standardize=self.standardize)
         found = fit(penalty if penalty.alpha else None)

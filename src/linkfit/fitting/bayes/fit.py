@@ -9,21 +9,20 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.engine.optimize import Ending, Optimum
 from linkfit.errors import FormulaError, NotApplicableError, SamplingWarning, listing
 from linkfit.fitting.bayes.mode import Mode, find_mode
 from linkfit.fitting.bayes.parameters import joint_prior, named_draws
 from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.bayes.sample import Settings, laplace_draws, prior_draws, sample
-from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
 from linkfit.fitting.bayes.transforms import log_posterior
-from linkfit.fitting.fit import Fit
-from linkfit.fitting.maximize import Maximum
+from linkfit.fitting.estimators import ESTIMATORS
+from linkfit.fitting.maximize import Solution
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, aliasing
 from linkfit.fitting.problem import Problem, pose
 from linkfit.fitting.statistics import Coefficients, Statistics
-from linkfit.fitting.uncertainty import Draws, convergence
+from linkfit.fitting.uncertainty import PosteriorDraws, convergence
 from linkfit.priors import Normal
 
 METHODS = "nuts", "laplace", "prior"
@@ -48,17 +47,13 @@ class PosteriorStatistics(Statistics):
         return self.mean_dispersion
 
     @property
-    def exact(self) -> bool:
-        return False
-
-    @property
     def loglik(self) -> float:
         return nan
 
 
 def fit_posterior(
     model: Model, *, priors: object, default_prior: str, method: str, settings: Settings
-) -> Fit:
+) -> PosteriorFit:
     """The fit whose uncertainty is draws, made by one of the `METHODS`."""
     _check(model)
     with model.rows.at_work():
@@ -74,9 +69,8 @@ def fit_posterior(
         if _worth_lengthening(sampling, settings):
             longer = replace(settings, thinning=_THINNING)
             points, draws, sampling = _drawn(problem, prior, mode, method, longer)
-        at_mean = objective.evaluate(draws.centre, 0)
-    optimum = Optimum(draws.centre, at_mean, Ending.CONVERGED, mode.iterations if mode else 0)
-    maximum = Maximum(problem, optimum)
+    iterations = mode.iterations if mode else 0
+    solution = Solution(problem.model, problem.layout, objective, draws.centre, iterations)
     notes = (
         *aliasing(problem),
         *sampling.notes(list(named_draws(problem, draws)), bounded=objective.bounded),
@@ -84,13 +78,16 @@ def fit_posterior(
         *_strained(prior, points.mean(axis=0)),
         *map(Note, model.design.notes),
     )
-    statistics = PosteriorStatistics(maximum, None, float(draws.dispersions.mean()))
-    return Fit(maximum, Coefficients.of(maximum), draws, statistics, method, notes, None, sampling)
+    statistics = PosteriorStatistics(solution, mean_dispersion=float(draws.dispersions.mean()))
+    coefficients, estimator = Coefficients.of(solution), ESTIMATORS[method]
+    return PosteriorFit(
+        solution, coefficients, draws, statistics, estimator, notes, sampling=sampling
+    )
 
 
 def _drawn(
     problem: Problem, prior: JointPrior, mode: Mode | None, method: str, settings: Settings
-) -> tuple[Floats, Draws, Sampling]:
+) -> tuple[Floats, PosteriorDraws, Sampling]:
     count, random = settings.draws * settings.chains, np.random.default_rng(settings.seed)
     objective = problem.objective
     record: dict[str, Any] = {}
@@ -102,7 +99,9 @@ def _drawn(
         density = log_posterior(objective, prior, mode.normaliser)
         record = dict(vars(sample(density, mode.chart, settings, problem.model.design.rows_used)))
         points = record.pop("points")
-    draws = Draws.of(points, problem.layout.size, settings.chains if method == "nuts" else None)
+    draws = PosteriorDraws.of(
+        points, problem.layout.size, settings.chains if method == "nuts" else None
+    )
     named = named_draws(problem, draws)
     diagnostics = convergence(np.array(list(named.values())), draws.chains)
     return points, draws, Sampling(prior, settings.seed, settings.chains, diagnostics, **record)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, Objective
+from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, RowLikelihood
 from linkfit.engine.optimize import Ending, Optimum, spread
 from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
@@ -83,7 +83,7 @@ def find_mode(problem: Problem, prior: JointPrior) -> Mode:
 
 
 def _other_starts(
-    plain: Objective, prior: JointPrior, peak: Floats, null: float | None
+    plain: RowLikelihood, prior: JointPrior, peak: Floats, null: float | None
 ) -> Iterator[Floats]:
     """Where the given priors conflict with the data: a point on the side of each."""
     if (relaxed := prior.relaxed(peak)) is not None:
@@ -98,7 +98,9 @@ def _other_starts(
                 yield point
 
 
-def _begun(plain: Objective, penalty: _Penalty, start: Floats) -> tuple[_Penalty, Optimum] | None:
+def _begun(
+    plain: RowLikelihood, penalty: _Penalty, start: Floats
+) -> tuple[_Penalty, Optimum] | None:
     """The climb from a point. A dispersion must move first, so there it has yet to take a step."""
     dispersed = penalty.log_dispersion is not None
     if (parameters := feasible(plain, start[:-1] if dispersed else start)) is None:
@@ -138,7 +140,9 @@ def _fitted(
     return Mode(chart, normaliser, iterations, peak)
 
 
-def _first_climb(problem: Problem, plain: Objective, penalty: _Penalty) -> tuple[_Penalty, Optimum]:
+def _first_climb(
+    problem: Problem, plain: RowLikelihood, penalty: _Penalty
+) -> tuple[_Penalty, Optimum]:
     starts = [s for guess in problem.starts if (s := feasible(plain, guess)) is not None]
     if starts and len(penalty.prior.limits.rows):
         penalty = replace(penalty, box=_box(plain, penalty, starts[-1]))
@@ -163,7 +167,7 @@ def _first_climb(problem: Problem, plain: Objective, penalty: _Penalty) -> tuple
     return best
 
 
-def _box(plain: Objective, penalty: _Penalty, parameters: Floats) -> Box:
+def _box(plain: RowLikelihood, penalty: _Penalty, parameters: Floats) -> Box:
     """The prior's limits, softened by a rough guess at the posterior's covariance."""
     prior, size = penalty.prior, len(parameters)
     widths = [b.prior.spread if b.link == Identity() else inf for b in prior.beliefs]
@@ -193,7 +197,7 @@ def _inside(penalty: _Penalty, start: Floats) -> Iterator[tuple[_Penalty, Floats
 
 
 def _with_dispersion(
-    plain: Objective, penalty: _Penalty, optimum: Optimum, null: float
+    plain: RowLikelihood, penalty: _Penalty, optimum: Optimum, null: float
 ) -> tuple[_Penalty, Optimum, Normaliser, float, float]:
     """Alternate between the coefficients and the dispersion.
 

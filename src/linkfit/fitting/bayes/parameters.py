@@ -12,9 +12,9 @@ from linkfit.families.links import Link, Log, Logit
 from linkfit.fitting.bayes import priors
 from linkfit.fitting.bayes.priors import Belief, JointPrior
 from linkfit.fitting.penalties import GUESS
-from linkfit.fitting.problem import Problem
+from linkfit.fitting.problem import Problem, WorkingModel
 from linkfit.fitting.statistics import Coefficient, reported
-from linkfit.fitting.uncertainty import Draws
+from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
 
 _CONSTANTS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}
@@ -70,14 +70,14 @@ def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
     return JointPrior(beliefs, _threshold_gaps(problem))
 
 
-def extra_draws(problem: Problem, draws: Draws) -> dict[str, Floats]:
+def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
     """The draws of the parameters that are not coefficients: theta, guess and sigma."""
     points = np.column_stack([draws.values, np.log(draws.dispersions)])
     extras = (next(iter(slot.forms.values())) for slot in _constant_slots(problem, 1.0))
     return {each.name: each.link.inverse(points[:, each.row.argmax()]) for each in extras}
 
 
-def named_draws(problem: Problem, draws: Draws) -> dict[str, Floats]:
+def named_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
     """The draws of each coefficient, NaN if it is aliased, and then the `extra_draws`."""
     items, combinations = reported(problem.layout, problem.model.design)
     values = np.where(combinations.any(axis=1, keepdims=True), combinations @ draws.values.T, nan)
@@ -184,7 +184,7 @@ def _natural_forms(problem: Problem, item: Coefficient, plain: Belief) -> dict[s
     return {name: replace(plain, name=name, link=link)}
 
 
-def _constant_slots(problem: Problem, null_dispersion: float) -> Iterator[_Slot]:
+def _constant_slots(problem: WorkingModel, null_dispersion: float) -> Iterator[_Slot]:
     layout, family = problem.layout, problem.model.family
     units = np.eye(layout.size + family.estimates_dispersion)
     mean = problem.model.design.parts["mean"]

@@ -20,7 +20,7 @@ from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import single_threaded_blas, thread_count
-from linkfit.engine.objective import Batch, Objective
+from linkfit.engine.objective import Batch, RowLikelihood
 from linkfit.errors import ConvergenceError, import_optional
 from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.priors import JointPrior
@@ -262,7 +262,7 @@ def laplace_draws(
 
 
 def prior_draws(
-    objective: Objective, prior: JointPrior, count: int, random: np.random.Generator
+    objective: RowLikelihood, prior: JointPrior, count: int, random: np.random.Generator
 ) -> Floats:
     """Draws from the prior, cut off where thresholds are out of order or a mean is invalid."""
     cuts = [place for place, b in enumerate(prior.beliefs) if len(prior.gaps) and b.row[0]]
@@ -285,7 +285,7 @@ def prior_draws(
     )
 
 
-def _valid(objective: Objective, points: Floats) -> Booleans:
+def _valid(objective: RowLikelihood, points: Floats) -> Booleans:
     if not objective.bounded:
         return np.ones(len(points), dtype=bool)
     low, high = objective.family.bounds
@@ -300,7 +300,7 @@ def _valid(objective: Objective, points: Floats) -> Booleans:
     return objective.batches.sum(outside) == 0
 
 
-def _log_likelihoods(objective: Objective, points: Floats) -> Floats:
+def _log_likelihoods(objective: RowLikelihood, points: Floats) -> Floats:
     """At a dispersion of 1, up to a constant."""
     family, (low, high) = objective.family, objective.family.bounds
 

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linkfit.arrays import Floats
 from linkfit.errors import SamplingWarning, counted, listing
+from linkfit.fitting.bayes.parameters import extra_draws
 from linkfit.fitting.bayes.priors import JointPrior
+from linkfit.fitting.fit import Fit
 from linkfit.fitting.notes import Note
-from linkfit.fitting.uncertainty import Convergence
+from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
 
 HIGHEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
@@ -110,3 +113,26 @@ class Sampling:
                 f"{HIGHEST_K} and the efficiency at least {LEAST_EFFICIENCY:.0%}. "
                 "Use method='nuts'."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorFit(Fit):
+    """A fit whose uncertainty is draws from a posterior."""
+
+    uncertainty: PosteriorDraws
+
+    sampling: Sampling = field(kw_only=True)
+    """Its priors, and how it was drawn."""
+
+    @property
+    def constants(self) -> dict[str, tuple[float, float]]:
+        """The posterior mean and standard deviation of theta, guess or sigma."""
+        return {
+            name.strip("()"): (float(values.mean()), float(values.std(ddof=1)))
+            for name, values in extra_draws(self.solution, self.uncertainty).items()
+        }
+
+    def coefficient_diagnostics(self) -> dict[str, Floats]:
+        """R-hat, the effective sample sizes and the Monte Carlo standard error."""
+        columns = self.sampling.convergence._asdict().items()
+        return {name: each[: len(self.coefficients)] for name, each in columns}

@@ -17,7 +17,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, Objective
+from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, RowLikelihood
 from linkfit.families import Family
 from linkfit.families.base import Outcome
 from linkfit.families.links import log_one_minus_exp
@@ -110,7 +110,7 @@ class Box(Fence):
 class Walls(Fence):
     """A link's bounds, which the intercept keeps the most extreme rows within."""
 
-    objective: Objective
+    objective: RowLikelihood
     _rows: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     def room(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -231,7 +231,7 @@ class Normaliser:
     of one number, so it is interpolated, on each unit interval that the log-dispersion visits.
     """
 
-    objective: Objective
+    objective: RowLikelihood
 
     parameters: Floats
     """Any that fit the data well: what they add is taken off again."""
@@ -263,7 +263,7 @@ class Normaliser:
 
 
 def log_posterior(
-    objective: Objective, prior: JointPrior, normaliser: Normaliser | None
+    objective: RowLikelihood, prior: JointPrior, normaliser: Normaliser | None
 ) -> LogDensity:
     """The function of a point within the prior's limits. Elsewhere its value is not finite."""
     likelihood, log_prior = _likelihood(objective), prior.value_and_gradient
@@ -286,8 +286,8 @@ def log_posterior(
     return dispersed if normaliser else plain
 
 
-def _likelihood(objective: Objective) -> LogDensity:
-    """`Objective.evaluate` to first order. In memory it takes one thread, as chains have all."""
+def _likelihood(objective: RowLikelihood) -> LogDensity:
+    """The value and gradient. In memory this takes one thread, since the chains use them all."""
     derivatives, bounded = objective.family.derivatives, objective.bounded
 
     def of_batch(batch: Batch, parameters: Floats) -> tuple[float, Floats]:

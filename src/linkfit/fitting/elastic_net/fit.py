@@ -20,20 +20,19 @@ from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.matrix import Matrix
 from linkfit.engine.objective import Evaluation, Layout
-from linkfit.engine.optimize import Ending, Optimum
 from linkfit.engine.rank import Basis
 from linkfit.errors import BoundaryWarning, LinkfitError, NotApplicableError, OptionError, listing
 from linkfit.families import Family
 from linkfit.fitting.elastic_net.penalty import ElasticNet, Standard
 from linkfit.fitting.elastic_net.solver import Curvature, Descent
+from linkfit.fitting.estimators import ELASTIC_NET, MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.folds import Folds, Split, fold_failure, held_out_deviance, mean_over_folds
-from linkfit.fitting.maximize import Maximum
+from linkfit.fitting.maximize import Solution
 from linkfit.fitting.model import Model, checked_totals
 from linkfit.fitting.notes import Note
-from linkfit.fitting.problem import Problem
 from linkfit.fitting.statistics import Coefficient, Coefficients, Statistics
-from linkfit.fitting.uncertainty import NO_INFERENCE, Unquantified
+from linkfit.fitting.uncertainty import Unquantified
 
 _PATH_TOLERANCE, _FOLD_TOLERANCE = 1e-14, 1e-12
 
@@ -198,12 +197,8 @@ class ShrunkStatistics(Statistics):
         """NaN, and so are AIC and BIC, which are for a maximum of the likelihood."""
         return nan
 
-    @property
-    def exact(self) -> bool:
-        return False
-
     def null_of(self, model: Model) -> Statistics:
-        return super().null_of(replace(model, method="ml"))
+        return super().null_of(replace(model, estimator=MAXIMUM_LIKELIHOOD))
 
     def _count(self, freedom: Floats) -> float:
         return self.df
@@ -226,22 +221,22 @@ def fit_penalised(model: Model, penalty: ElasticNet) -> tuple[Fit, Shrinkage]:
         point, _ = descent.minimise(alpha, _TOLERANCE)
         df = _freedom(standard, point, alpha * (1 - penalty.l1_ratio))
         shrinkage = Shrinkage(penalty, alpha, df, standard.unit * (standard.strength > 0), tuning)
-        maximum = _maximum(standard, standard.coefficients(point), descent.iterations)
+        solution = _solution(standard, standard.coefficients(point), descent.iterations)
         notes = tuple(_notes(standard, point, shrinkage))
-    return penalised_fit(maximum, shrinkage, notes), shrinkage
+    return _penalised_fit(solution, shrinkage, notes), shrinkage
 
 
-def penalised_fit(maximum: Maximum, shrinkage: Shrinkage, notes: tuple[Note, ...]) -> Fit:
+def _penalised_fit(solution: Solution, shrinkage: Shrinkage, notes: tuple[Note, ...]) -> Fit:
     """The fit whose parameters are the coefficients that the penalty left. The others are 0."""
-    layout, part = maximum.problem.layout, maximum.problem.model.design.parts["mean"]
+    layout, part = solution.layout, solution.model.design.parts["mean"]
     items = tuple(Coefficient(layout.family.predictors[0], column) for column in part.columns)
     none = np.zeros(len(items), dtype=bool)
     return Fit(
-        maximum,
+        solution,
         Coefficients(items, layout.transform, none, np.zeros(len(items)), none),
-        Unquantified.at(maximum.optimum.parameters),
-        ShrunkStatistics(maximum, df=shrinkage.df),
-        "penalised",
+        Unquantified.at(solution.parameters),
+        ShrunkStatistics(solution, df=shrinkage.df),
+        ELASTIC_NET,
         notes,
     )
 
@@ -254,15 +249,13 @@ def require_memory(model: Model, what: str) -> None:
     )
 
 
-def _maximum(standard: Standard, coefficients: Floats, iterations: int) -> Maximum:
-    model = replace(standard.model, method="penalised")
+def _solution(standard: Standard, coefficients: Floats, iterations: int) -> Solution:
+    model = replace(standard.model, estimator=ELASTIC_NET)
     kept = np.flatnonzero((coefficients != 0) | (np.arange(len(coefficients)) == standard.free))
     layout = Layout(model.family, {"mean": Basis(len(coefficients), tuple(kept.tolist()))})
     scale = replace(standard.objective.scale, norms=standard.objective.scale.norms[kept])
     objective = replace(standard.objective, batches=model.batches(layout), scale=scale)
-    unknown = Evaluation(nan)
-    optimum = Optimum(coefficients[kept], unknown, Ending.CONVERGED, iterations)
-    return Maximum(Problem(model, layout, objective, (), None), optimum)
+    return Solution(model, layout, objective, coefficients[kept], iterations)
 
 
 def _freedom(standard: Standard, point: Floats, ridge: float) -> float:
@@ -278,7 +271,7 @@ def _freedom(standard: Standard, point: Floats, ridge: float) -> float:
 
 def _notes(standard: Standard, point: Floats, shrinkage: Shrinkage) -> Iterator[Note]:
     model, objective, penalty = standard.model, standard.objective, shrinkage.penalty
-    yield from map(Note, [shrinkage.description, NO_INFERENCE])
+    yield from map(Note, [shrinkage.description, ELASTIC_NET.limitation])
     slack = objective.least_slack(point / standard.unit) if objective.bounded else np.inf
     if slack < 1e-5 * objective.scale.eta:
         yield Note(
@@ -367,8 +360,8 @@ class _EveryClass(Standard):
 
     @property
     def start(self) -> Floats:
-        maximum = self.origin.maximum
-        contrasts = maximum.problem.layout.transform @ maximum.optimum.parameters
+        origin = self.origin.solution
+        contrasts = origin.layout.transform @ origin.parameters
         return (centred(contrasts.reshape(-1, len(self.unit))) * self.unit).ravel()
 
     def evaluate(self, point: Floats) -> Evaluation:

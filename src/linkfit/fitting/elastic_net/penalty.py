@@ -10,7 +10,7 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.design.model_matrix import Rows
-from linkfit.engine.objective import Batch, Evaluation, Layout, Objective
+from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
 from linkfit.engine.rank import Basis
 from linkfit.errors import ConvergenceError, DataError, OptionError, ResponseError, check_choice
 from linkfit.families import Family
@@ -203,7 +203,7 @@ class Standard:
     """
 
     model: Model
-    objective: Objective
+    objective: RowLikelihood
     """Over all the columns, less their `shift`."""
 
     unit: Floats
@@ -249,12 +249,12 @@ class Standard:
         scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
         return Standard(
             model,
-            Objective(family, model.batches(layout, rows), scale),
+            RowLikelihood(family, model.batches(layout, rows), scale),
             unit,
             shift,
             constants[0] if constants else None,
             varies / (1.0 if standardize else unit),
-            Statistics(origin),
+            Statistics(origin.solution, origin),
         )
 
     @property
@@ -265,8 +265,8 @@ class Standard:
     @property
     def start(self) -> Floats:
         """The point of the `origin`."""
-        maximum = self.origin.maximum
-        return maximum.problem.layout.transform @ maximum.optimum.parameters * self.unit
+        origin = self.origin.solution
+        return origin.layout.transform @ origin.parameters * self.unit
 
     def coefficients(self, point: Floats) -> Floats:
         """The coefficients on the data's scale."""
@@ -299,7 +299,7 @@ class Standard:
 
         return self.objective.batches.sum(total) / self.model.totals.weight
 
-    def _narrowed(self, columns: Integers) -> Objective:
+    def _narrowed(self, columns: Integers) -> RowLikelihood:
         """The objective in some of the columns."""
         if len(columns) == len(self.unit):
             return self.objective

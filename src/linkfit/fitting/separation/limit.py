@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.engine.objective import Batch, Objective
+from linkfit.engine.objective import Batch, RowLikelihood
 from linkfit.fitting.separation.ellipsoids import (
     Edges,
     Ellipsoid,
@@ -62,7 +62,7 @@ class Limit:
         """The interior direction, in the parameters."""
         return self.space @ self.inside
 
-    def applied_to(self, objective: Objective) -> Objective:
+    def applied_to(self, objective: RowLikelihood) -> RowLikelihood:
         """The objective in the limit, as a function of what is still finite."""
         held = self.space.T * objective.scale.norms**2
         return replace(objective.holding(held), direction=self.direction)

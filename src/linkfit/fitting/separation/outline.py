@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import Batch
+from linkfit.design.design import Design
+from linkfit.engine.objective import Batch, Layout
 from linkfit.families import Multinomial
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.separation.ellipsoids import (
@@ -30,7 +31,7 @@ def ready_to_predict(maximum: Maximum, coefficients: Coefficients) -> Maximum:
     """The same maximum, whose limit has an outline unless its facets are quick to use."""
     if (limit := maximum.limit) is None:
         return maximum
-    exact = along_levels_or_one_column(maximum, coefficients)
+    exact = along_levels_or_one_column(maximum.problem.model.design, coefficients)
 
     def prepared(limit: Limit) -> Limit:
         if limit.is_simplicial:
@@ -38,7 +39,7 @@ def ready_to_predict(maximum: Maximum, coefficients: Coefficients) -> Maximum:
         most = max(2 * len(limit.inside), _FEW_FACETS)
         if exact and (extreme := _extreme_facets(limit, most)) is not None:
             return replace(limit, extreme=extreme)
-        outline = outline_of(maximum, limit)
+        outline = outline_of(maximum.problem.layout, limit)
         return replace(limit, outline=outline, edges=_edges(limit, outline))
 
     ready = prepared(limit)
@@ -47,9 +48,8 @@ def ready_to_predict(maximum: Maximum, coefficients: Coefficients) -> Maximum:
     return replace(maximum, limit=ready)
 
 
-def outline_of(maximum: Maximum, limit: Limit) -> tuple[Ellipsoid, ...]:
+def outline_of(layout: Layout, limit: Limit) -> tuple[Ellipsoid, ...]:
     """Ellipsoids around the cone. The odds of each pair of classes get one of their own."""
-    layout = maximum.problem.layout
     classes = [limit.space[own] for own in layout.slices]
     few = isinstance(layout.family, Multinomial) and len(classes) < _MOST_PAIRED_CLASSES
     pairs = combinations([0 * classes[0], *classes] if few else [], 2)
@@ -65,9 +65,9 @@ def _edges(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[Edges, ...]:
     return tuple(filter(None, map(within, subspaces.values())))
 
 
-def along_levels_or_one_column(maximum: Maximum, coefficients: Coefficients) -> bool:
+def along_levels_or_one_column(design: Design, coefficients: Coefficients) -> bool:
     """Whether the terms in the limit read only factors, or one number and at most one factor."""
-    design, columns = maximum.problem.model.design, set[str]()
+    columns = set[str]()
     for predictor, column in (coefficients.items[index] for index in moving(coefficients)):
         if predictor.part and column.term is not None:
             columns.update(design.parts[predictor.part].terms[column.term].variables)

@@ -21,7 +21,7 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.source import Source
 from linkfit.engine.linalg import null_space
-from linkfit.engine.objective import Batch, Objective
+from linkfit.engine.objective import Batch, RowLikelihood
 from linkfit.engine.optimize import Ending, Optimum, spread
 from linkfit.families.base import Margin
 from linkfit.fitting.separation.ellipsoids import vertices
@@ -59,7 +59,7 @@ class Margins:
         return max(np.abs(speed[~free]).max(initial=0) for _, free, speed in self.along(direction))
 
 
-def still_space(objective: Objective, chunks: Source[Margins]) -> Floats:
+def still_space(objective: RowLikelihood, chunks: Source[Margins]) -> Floats:
     """The directions that move no fixed margin."""
 
     def gram(chunk: Margins) -> Floats:
@@ -76,7 +76,7 @@ def still_space(objective: Objective, chunks: Source[Margins]) -> Floats:
 class Cone:
     """The directions in ``space`` that every row allows, known so far by some of its ``facets``."""
 
-    def __init__(self, objective: Objective, chunks: Source[Margins]) -> None:
+    def __init__(self, objective: RowLikelihood, chunks: Source[Margins]) -> None:
         self.chunks, self.scale = chunks, objective.scale
         self.space = still_space(objective, chunks)
         self.facets = np.empty((0, self.space.shape[1]))
@@ -244,7 +244,7 @@ _LOOSE = 20.0  # a margin that its own uncertainty moves this far is not pinned 
 
 
 def find_limit(
-    objective: Objective,
+    objective: RowLikelihood,
     optimum: Optimum,
     reported: Floats,
     *,
@@ -279,7 +279,9 @@ def find_limit(
     return Limit(space, facets, direction * norms**2 @ space, proved, still, cone.complete)
 
 
-def _candidates(objective: Objective, optimum: Optimum, travel: Floats | None) -> Source[Margins]:
+def _candidates(
+    objective: RowLikelihood, optimum: Optimum, travel: Floats | None
+) -> Source[Margins]:
     """The family's margins, free only where the fit leaves them loose."""
     scale, here, failed = objective.scale, optimum.evaluation, optimum.ending is Ending.FAILED
     # The ridge gives a direction whose information has underflowed a huge, finite spread.

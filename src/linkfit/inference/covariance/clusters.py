@@ -165,7 +165,7 @@ class Leverages:
 
 def share_of_rows(fit: Fit, bread: Floats) -> Floats:
     """The sum of all the leverages: the identity, less the share of any penalty."""
-    whole, penalty = np.eye(bread.shape[1]), fit.maximum.objective.penalty
+    whole, penalty = np.eye(bread.shape[1]), fit.likelihood.objective.penalty
     return whole - bread.T @ penalty(fit.parameters, 2).information @ bread if penalty else whole
 
 
@@ -196,7 +196,7 @@ def bias_reduced_squares(fit: Fit, bread: Floats, columns: Sequence[str]) -> tup
 
     width = size * (size + 1)
     count, meat = over_units(Scored.rows(fit), members, squares, width=width, names=columns)
-    norms = fit.maximum.objective.scale.norms
+    norms = fit.scale.norms
     inverse = np.linalg.pinv(norms[:, None] * bread, 0.0) * norms
     return count, inverse.T @ meat @ inverse
 

@@ -75,7 +75,7 @@ def with_leverages(fit: AnyFit) -> AnyFit:
     if not (fit.uncertainty.own_df and isinstance(fit.errors, Errors)):
         return fit
     with fit.model.rows.at_work():
-        bread = fit.maximum.spread()
+        bread = fit.likelihood.spread()
         own_df = Satterthwaite.of(fit, bread, fit.errors.filling.meat(fit, bread).ways)
     return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
 
@@ -84,7 +84,7 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     _check_rows(fit)
     if fit.statistics.roughness and not isinstance(errors.filling, ByRow):
         fit = smoothed_for_design(fit, errors.filling)
-    bread = fit.maximum.spread()
+    bread = fit.likelihood.spread()
     meat = errors.filling.meat(fit, bread)
     root, blind, mended = _root(fit, bread, meat)
     df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
@@ -112,7 +112,7 @@ def _root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Floats, bool]:
     # A penalty is part of the score too. Without it, intervals would ignore its bias.
     if roughness := fit.statistics.roughness:
         bias = dispersion * roughness.bias(fit.parameters)
-    elif penalty := fit.maximum.objective.penalty:
+    elif penalty := fit.likelihood.objective.penalty:
         bias = dispersion * penalty(fit.parameters, 2).information
     # In the bread's coordinates, the model's own variances would all equal the dispersion.
     unseen = []
@@ -168,7 +168,7 @@ def _check_rows(fit: Fit) -> None:
 def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:
     """The fit with no errors for the coefficients that cannot do without one particular unit."""
     coefficients = fit.coefficients
-    uncertainty = PartlyBlind(**vars(fit.uncertainty), bread=bread, blind=blind)
+    uncertainty = PartlyBlind(**vars(fit.normal), bread=bread, blind=blind)
     usable = coefficients.have_errors
     resting = usable & uncertainty.unseen(coefficients.combinations, share=1e-8)
     if not resting.any():
@@ -283,7 +283,7 @@ def _marks(chunk: Scored, columns: Sequence[str]) -> Floats:
 
 def smoothed_for_design(fit: Fit, filling: Filling) -> Fit:
     """A fit whose smoothness took the rows as independent, made again without that assumption."""
-    problem, roughness = fit.maximum.problem, fit.statistics.roughness
+    problem, roughness = fit.likelihood.problem, fit.statistics.roughness
     assert roughness
     effects = _design_effects(fit, filling, roughness.shapes)
     if (effects == 1).all():
@@ -297,7 +297,7 @@ def _design_effects(fit: Fit, filling: Filling, shapes: Floats) -> Floats:
 
     None is below 1, so that chance never makes a curve wigglier than REML would have it.
     """
-    bread, effects = fit.maximum.spread(), np.ones(len(shapes))
+    bread, effects = fit.likelihood.spread(), np.ones(len(shapes))
     plain = replace(filling, kind="HC0") if isinstance(filling, ByCluster) else filling
     for way in plain.meat(fit, bread).ways:
         expected = summarise_leverages(fit, bread, way, Leverages.expected_meat) * (way.scale or 1)

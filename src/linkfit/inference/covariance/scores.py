@@ -99,12 +99,11 @@ def unit_squares(rows: Source[Scored], names: Sequence[str], size: int) -> tuple
 
 
 def _score(fit: Fit, table: Table) -> Scored:
-    objective, edge = fit.maximum.objective, fit.maximum.edge
     batch = fit.layout.batch(fit.design.rows(table), fit.model.matrix_kind())
     outcome = batch.outcome
-    found = fit.family.derivatives(outcome, objective.eta(batch, fit.parameters), 2, fisher=True)
+    found = fit.family.derivatives(outcome, fit.solution.eta(batch), 2, fisher=True)
     # Rows on a bound cannot move, and their derivatives there may be infinite.
-    inert = (outcome.copies == 0) | (edge.rows(objective, batch) if edge else False)
+    inert = (outcome.copies == 0) | fit.solution.on_boundary(batch)
 
     def weighed(values: Floats | float) -> Floats:
         return np.where(inert, 0.0, outcome.precision * values)

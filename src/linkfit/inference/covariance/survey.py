@@ -141,7 +141,7 @@ class Sample:
         # A unit with no row in the model has a total of 0, but it still counts towards the mean.
         sums = np.array(list(totals.values()))
         centring = np.array([scale / self.sizes[stratum] for stratum, scale in scales.items()])
-        statistics = SurveyStatistics(fit.maximum, df)
+        statistics = SurveyStatistics(fit.solution, fit.likelihood, df)
         roles = "".join(f", {role} {name}" for role, name in columns_of(design).items())
         return Meat(
             (Way(names, squares - (sums.T * centring) @ sums, units, df, units / (units - 1)),),
@@ -195,12 +195,12 @@ class SurveyStatistics(Statistics):
     @cached_property
     def dispersion(self) -> float:
         """1 where the family fixes it, and otherwise the weighted variance of Pearson residuals."""
-        objective = self.maximum.objective
+        objective = self.solution.objective
         if not objective.family.estimates_dispersion:
             return 1.0
 
         def moments(batch: Batch) -> Floats:
-            outcome, eta = batch.outcome, objective.eta(batch, self.maximum.optimum.parameters)
+            outcome, eta = batch.outcome, self.solution.eta(batch)
             sampling = batch.rows.extras.get("weights", 1.0)
             pearson = objective.family.pearson(outcome, eta) * np.sqrt(outcome.precision / sampling)
             weights = outcome.copies * sampling

@@ -75,7 +75,7 @@ def check(fit: Fit) -> Checks:
     []
     """
     check_fits("lf.check", [fit])
-    findings = posterior_findings(fit) if fit.is_posterior else _findings(fit)
+    findings = posterior_findings(fit) if fit.can("posterior") else _findings(fit)
     warnings = [("warning", Finding("problem", note.text)) for note in fit.notes if note.category]
     rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
     table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
@@ -108,9 +108,11 @@ def advice(fit: Fit) -> list[str]:
     >>> advice(lf.glm("Days ~ Eth", lf.datasets.load("quine"), "poisson"))[0][:55]
     'The response is overdispersed: its variance is 14.9 tim'
     """
-    if fit.record:
-        return list(fit.record.advice)
-    if fit.is_posterior or fit.is_penalised or fit.method == "lda":
+    return list(fit.cached("advice", lambda: _find_advice(fit)))
+
+
+def _find_advice(fit: Fit) -> list[str]:
+    if not fit.can("maximum"):
         return []  # the remedies are options of a fit by likelihood
     findings = evident_overdispersion(fit), too_few_events(fit), too_few_rows(fit)
     return [each.message for each in findings if each and each.status == "problem"]
@@ -129,9 +131,9 @@ def posterior_findings(fit: Fit) -> dict[str, Finding | None]:
 
 def _sampling(fit: Fit) -> Finding | None:
     """A fault is already among the fit's warnings."""
-    if fit.method == "prior" or any(note.category is SamplingWarning for note in fit.notes):
+    if not fit.can("training") or any(note.category is SamplingWarning for note in fit.notes):
         return None
-    if fit.method == "laplace":
+    if not fit.can("chains"):
         return Finding("ok", "The posterior is close to its normal approximation.")
     return Finding("ok", "The chains agree, have enough effective draws, and did not diverge.")
 

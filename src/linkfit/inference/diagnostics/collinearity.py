@@ -51,7 +51,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     2  factor(race)  1.410   2     1.090
     """
     check_fits("lf.vif", [fit])
-    fit.refuse_penalised()
+    fit.require("standard errors", "Variance inflation")
     parts = fit.design.parts
     aliased = [
         repr(parts[name].columns[column].name)

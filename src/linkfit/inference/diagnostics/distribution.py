@@ -75,7 +75,7 @@ def evident_overdispersion(fit: Fit) -> Finding | None:
 
 def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
     remedy = _REMEDIES.get(fit.family.name, "robust errors, with vcov='HC0'")
-    remedy += ", without Firth's correction" * (fit.method == "firth")
+    remedy += ", without Firth's correction" * fit.estimator.reduces_bias
     return (
         f"The response is overdispersed: its variance is {number(ratio, 3)} times what the "
         f"{fit.family.name} family allows{evidence}, so the standard errors are too small. "
@@ -262,14 +262,19 @@ def too_few_events(fit: Fit) -> Finding | None:
     found = f"The data have {subject} for {slopes:g} slope{'' if slopes == 1 else 's'}"
     if each >= _ENOUGH:
         return Finding("ok", f"{found}.", each)
-    offered = has_firth(family) and fit.method == "ml" and not fit.errors
+    offered = has_firth(family) and _is_plain(fit) and not fit.errors
     remedy = "method='firth'" if offered else "more data"
-    harm = "exaggerated and their errors unreliable" if fit.method == "ml" else "imprecise"
+    harm = "exaggerated and their errors unreliable" if _is_plain(fit) else "imprecise"
     message = (
         f"{found}: {number(each, 2)} each, where {_ENOUGH} is the usual least, so the estimates "
         f"may be {harm}. Try fewer terms, or {remedy}."
     )
     return Finding("problem", message, each)
+
+
+def _is_plain(fit: Fit) -> bool:
+    """Whether no penalty of any kind steadies the estimates."""
+    return fit.estimator.is_plain and not fit.model.has_smooths
 
 
 def too_few_rows(fit: Fit) -> Finding | None:
@@ -279,7 +284,7 @@ def too_few_rows(fit: Fit) -> Finding | None:
     all of the error in an estimated shape.
     """
     family, statistics, totals = fit.family, fit.statistics, fit.model.totals
-    if fit.errors or family.is_linear or fit.method != "ml" or statistics.exact:
+    if fit.errors or family.is_linear or not _is_plain(fit) or statistics.exact:
         return None
     shapes = [predictor.name for predictor in family.predictors if predictor.nuisance]
     if shapes:

@@ -92,7 +92,9 @@ def _takes_smooth(fit: Fit, curve: _Curve) -> bool:
         (values,) = _values(fit, [curve], placed.batch)
         return lowest(values[placed.batch.outcome.copies > 0])
 
-    return fit.method != "firth" and len(fit.fitted_rows().reduce(of_chunk, lowest)) == KNOTS
+    return (
+        not fit.estimator.reduces_bias and len(fit.fitted_rows().reduce(of_chunk, lowest)) == KNOTS
+    )
 
 
 def _verdict(p_value: float, departure: str) -> str:

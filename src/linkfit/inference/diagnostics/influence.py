@@ -21,7 +21,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.table import Table, row_labels, row_name
 from linkfit.display import number
 from linkfit.engine.optimize import spread
-from linkfit.errors import NotApplicableError, counted, listing
+from linkfit.errors import counted, listing
 from linkfit.families import Family
 from linkfit.families.base import Derivatives, Outcome
 from linkfit.families.links import product
@@ -129,18 +129,9 @@ class Quadratic:
     @staticmethod
     def of(fit: Fit) -> "Quadratic":
         """The approximation at the estimates, whatever kind of standard errors the fit has."""
-        fit.refuse_posterior(
-            "Leverage and the effects of deleting a row rest",
-            "For each row's influence, use the Pareto k of lf.loo(m).pointwise.",
-        )
-        fit.refuse_penalised()
-        if fit.method == "lda":
-            raise NotApplicableError(
-                "Discriminant analysis does not maximise the likelihood of the classes, on which "
-                "this diagnostic rests. Fit the same formula with lf.glm's "
-                "family='multinomial'."
-            )
-        objective = fit.maximum.objective
+        instead = "For each row's influence, use the Pareto k of lf.loo(m).pointwise."
+        fit.require("maximum", "This diagnostic", instead if fit.can("posterior") else None)
+        objective = fit.likelihood.objective
 
         def total(placed: Placed) -> Floats:
             weigh, parts = placed.batch.outcome.weigh, _derivatives(placed).information
@@ -148,11 +139,11 @@ class Quadratic:
 
         with fit.model.rows.at_work():
             settle(fit)
-            if fit.maximum.edge:
-                return Quadratic(fit, fit.maximum.spread())
+            if fit.solution.boundary:
+                return Quadratic(fit, fit.likelihood.spread())
             information = fit.fitted_rows().sum(total)
             # Firth's hat values are by definition those of the likelihood alone.
-            if objective.penalty and fit.method != "firth":
+            if objective.penalty and not fit.estimator.reduces_bias:
                 information = information + objective.penalty(fit.parameters, 2).information
             return Quadratic(fit, spread(objective, information))
 
@@ -160,8 +151,7 @@ class Quadratic:
         """The derivatives in these rows: 0 for a constant, and in rows that tell nothing."""
         outcome, rows = placed.batch.outcome, _derivatives(placed)
         weight, free = np.where(outcome.copies > 0, outcome.precision, 0.0), moving(self.fit.family)
-        if edge := self.fit.maximum.edge:
-            weight[edge.rows(self.fit.maximum.objective, placed.batch)] = 0
+        weight[self.fit.solution.on_boundary(placed.batch)] = 0
         score = [product(weight * (k in free), part) for k, part in enumerate(rows.score)]
         parts = rows.information.items()
         information = {pair: product(weight, p) for pair, p in parts if pair[0] in free}
@@ -267,8 +257,8 @@ class Deletion:
         slopes = _prediction_slopes(placed, terms)
         pieces = [_step(quadratic, placed, terms, slopes, rows) for rows in placed.batch.pieces()]
         found = [np.concatenate(parts).T for parts in zip(*pieces, strict=True)]
-        if edge := fit.maximum.edge:  # no quadratic describes a row that a bound holds back
-            held = edge.rows(fit.maximum.objective, placed.batch)
+        if fit.solution.boundary:  # no quadratic describes a row that a bound holds back
+            held = fit.solution.on_boundary(placed.batch)
             found = [np.where(held, nan, values) for values in found]
         return Deletion(quadratic, placed, terms, *found)
 

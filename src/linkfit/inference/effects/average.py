@@ -23,7 +23,7 @@ from linkfit.design.model_matrix import Rows
 from linkfit.display import WholeFrame
 from linkfit.errors import LimitError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.uncertainty import Draws, Estimates, Quantity
+from linkfit.fitting.uncertainty import Estimates, Quantity
 from linkfit.formula.expressions import Raw
 from linkfit.formula.values import column_of
 from linkfit.inference.coefficients import table_attributes
@@ -159,15 +159,15 @@ class Averaging:
 
     def _totals(self, piece: Piece) -> tuple[Floats, float]:
         fit = self.fit
-        own = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters
+        own = fit.sample.values if fit.sample else fit.parameters
         chunk = Chunk(*piece, fit.design.new_rows(piece.table), self.curves, own)
-        parts = [m.drawn(chunk) if fit.is_posterior else m.totals(chunk) for m in self.measures]
+        parts = [m.drawn(chunk) if fit.sample else m.totals(chunk) for m in self.measures]
         return np.concatenate(parts, axis=1), float(piece.weights.sum())
 
 
 def check_size(fit: Fit, curves: Curves, count: int) -> None:
     """Refuse more estimates than there is room for."""
-    each = "draws" if fit.is_posterior else "parameters"
+    each = "draws" if fit.sample else "parameters"
     what = f"The estimates, times the model's {each}, come to {{}}"
     remedy = "Ask for fewer variables or values at a time."
     limits.check(_size(fit, curves, count), MOST_DERIVATIVES, what, remedy)
@@ -180,8 +180,7 @@ def quantity(jets: Floats) -> Quantity:
 
 
 def _size(fit: Fit, curves: Curves, count: int) -> int:
-    drawn = fit.uncertainty
-    depth = len(drawn.values) if isinstance(drawn, Draws) else 1 + fit.layout.size
+    depth = len(fit.sample.values) if fit.sample else 1 + fit.layout.size
     return max(count, 1) * len(curves.links) * depth
 
 
@@ -235,15 +234,15 @@ def own_names(columns: Mapping[str, Any]) -> dict[str, Any]:
 def summarised(fit: Fit, quantity: Quantity, level: float) -> Estimates:
     """A quantity with its errors. One at a limit has none: a width of 0 would claim certainty."""
     estimate, *spread = fit.uncertainty.summarise(quantity, level)
-    usable = np.isfinite(estimate) & ((spread[0] > 0) | (fit.maximum.limit is None))
+    usable = np.isfinite(estimate) & ((spread[0] > 0) | (fit.solution.separation is None))
     return Estimates(estimate, *(np.where(usable, each, np.nan) for each in spread))
 
 
 def tested(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
     """The columns of ``tidy``: with a test of whether each estimate is 0, or else convergence."""
     estimate, error, low, high = estimates
-    if isinstance(fit.uncertainty, Draws):
-        return estimates._asdict() | fit.uncertainty.convergence(quantity)._asdict()
+    if fit.sample:
+        return estimates._asdict() | fit.sample.diagnostics(quantity)
     statistic = estimate / (error * np.nan if fit.statistics.exact else error)
-    tests = fit.uncertainty.tests(quantity, statistic)
+    tests = fit.normal.tests(quantity, statistic)
     return {"estimate": estimate, "std_error": error, **tests, "conf_low": low, "conf_high": high}

@@ -17,7 +17,6 @@ from linkfit.families.base import Reading
 from linkfit.fitting.fit import Fit, Placed, check_fits
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.uncertainty import (
-    Draws,
     Estimates,
     Quantity,
     critical_value,
@@ -302,7 +301,7 @@ def decision_boundary(
         if not len(line):
             raise NotApplicableError(search.excuse(low, high, threshold))
         found = _located(fit, search.quantity(line, roots, low, high), level)
-        for k in np.flatnonzero(np.isfinite(found.std_error) & (not fit.is_posterior)):
+        for k in np.flatnonzero(np.isfinite(found.std_error) & (fit.sample is None)):
             found.conf_low[k], found.conf_high[k] = search.interval(
                 line[k], roots[k], low, high, level
             )
@@ -324,9 +323,9 @@ def divided_classes(fit: Fit, threshold: object) -> tuple[str, ...]:
 
 
 def _located(fit: Fit, crossings: Quantity, level: float) -> Estimates:
-    if not isinstance(fit.uncertainty, Draws):
+    if not (fit.sample and fit.can("posterior")):
         return summarised(fit, crossings, level)
-    values = fit.uncertainty.of_quantity(crossings)
+    values = fit.sample.of_quantity(crossings)
     found = summarise_draws(values, level)
     usable = ~np.isnan(found.estimate)
     found.estimate[usable] = [np.nanmedian(row) for row in values[usable]]

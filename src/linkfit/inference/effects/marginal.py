@@ -99,7 +99,7 @@ def marginal_effects(
         found = summarised(fit, effects, level)
         # Where every row is separated, the curve is flat at them all and steep between them.
         flat = np.tile(order < len(sloped), len(curves.links)) & (found.estimate == 0)
-        if fit.maximum.limit and fit.maximum.limit.proved:
+        if fit.solution.separation and fit.solution.separation.proved:
             found.estimate[flat & np.isnan(found.std_error)] = np.nan
         return tested(fit, effects, found)
 

@@ -79,7 +79,7 @@ def average_predictions(
 
     def compute(jets: Floats) -> Numbers:
         found = summarised(fit, quantity(jets), level)._asdict()
-        if fit.is_posterior:
+        if fit.sample:
             return found
         _, _, *ends = summarised(fit, quantity(_linked(jets, links)), level)
         parts = zip(links, *np.reshape(ends, (2, len(links), -1)), strict=True)
@@ -142,12 +142,12 @@ def pairwise(
     check_size(fit, curves, count * (count - 1) // 2)
     earlier, later = np.triu_indices(count, 1)
     averaging = Averaging(fit, curves, [Counterfactuals.of(fit, {name: levels.values})], count)
-    adjust = "none" if fit.is_posterior else adjust
+    adjust = "none" if fit.sample else adjust
 
     def compute(jets: Floats) -> Numbers:
         gaps = quantity(jets[:, later] - jets[:, earlier])
         found = tested(fit, gaps, summarised(fit, gaps, level))
-        if fit.is_posterior:
+        if fit.sample:
             return found
         df = found.get("df", np.full(len(found["statistic"]), fit.uncertainty.test_df))
         families = zip(*np.reshape([found["statistic"], df], (2, -1, len(later))), strict=True)

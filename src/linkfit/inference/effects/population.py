@@ -18,7 +18,7 @@ from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
-from linkfit.fitting.fit import Fit, remembered
+from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import (
     Applied,
     Expression,
@@ -196,7 +196,7 @@ class Population:
             row_bytes = 8 if shared else 8 * (len(design.variables) + 1)
             pieces = pieces.kept(lambda piece: piece.table.rows * row_bytes)
         total = totals.weight if weighted else totals.observations
-        known: Answers = remembered(fit, ("population", weighted), lambda: {"total": total})
+        known: Answers = fit.cached(("population", weighted), lambda: {"total": total})
         return Population(pieces, sampled, fit.statistics.nobs, Census.of(design), known)
 
     @staticmethod

@@ -153,7 +153,7 @@ def _logarithms(
 ) -> list[dict[str, float]]:
     """The change in one predictor from a batch's first row to each of the others."""
     predictor, unit = fit.family.predictors[k], np.eye(len(batch.matrices))[:, [k]]
-    part, limit = predictor.part or "", fit.maximum.limit
+    part = predictor.part or ""
     blocks, columns = batch.rows.parts[part], fit.design.parts[part].columns
 
     def changes(rows: Floats) -> Floats:
@@ -164,7 +164,7 @@ def _logarithms(
     offsets = changes(np.zeros(len(batch)) if blocks.offset is None else blocks.offset)
     change = Quantity.linear(working, offsets)
     found = tested(fit, change, summarised(fit, change, level))
-    fate = limit.signs_of(working, fit.maximum.objective.scale.norms) if limit else 0 * offsets
+    fate = fit.solution.limit_signs(working)
     for combination, noise, _ in fit.layout.bases[part].aliased.values():
         fate[np.abs(raw @ combination) > 10 * noise] = np.nan
     rows = []
@@ -172,7 +172,7 @@ def _logarithms(
         row = {name: values[i] for name, values in found.items()}
         if fate[i] != 0:
             row = dict.fromkeys(row, np.nan) | {"estimate": fate[i] * inf}
-        if len(moved) == 1 and not (offsets[i] or np.isnan(fate[i]) or fit.is_posterior):
+        if len(moved) == 1 and not (offsets[i] or np.isnan(fate[i]) or fit.sample):
             own = coefficients.loc[Coefficient(predictor, columns[moved[0]]).name]
             row = _times(dict(own[list(row)]), raw[i, moved[0]])
         rows.append(row)

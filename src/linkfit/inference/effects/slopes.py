@@ -87,7 +87,7 @@ def blind_speeds(fit: Fit, batch: Batch) -> Iterator[Floats]:
 
     The unit is the least speed that is surely not rounding.
     """
-    if (limit := fit.maximum.limit) is not None:
+    if (limit := fit.solution.separation) is not None:
         for direction in limit.space.T:
             yield in_formulas(fit) * batch.times(direction) / (_MARGIN * limit.still)
     for part, basis in fit.layout.bases.items():
@@ -193,7 +193,9 @@ class Slopes:
     def of(fit: Fit, usages: Sequence[Usage], sample: Population) -> "Slopes":
         """The measure for variables that have slopes, given the rows that were fitted."""
         rates, constant = [], {}
-        irregular = fit.maximum.limit or any(basis.aliased for basis in fit.layout.bases.values())
+        irregular = fit.solution.separation or any(
+            basis.aliased for basis in fit.layout.bases.values()
+        )
         for place, usage in enumerate(usages):
             number = usage.as_number()
             exact = all(reader == usage.raw for reader in usage.readers.values())
@@ -336,7 +338,7 @@ class Counterfactuals:
         terms, each = excerpt(fit.design, settings), np.arange(count)
         additive = all(set(Usage.of(fit.design, n).companions) <= set(settings) for n in settings)
         # In a limit, the predictors of classes are codes for which classes are left.
-        if not additive or (fit.maximum.limit and fit.family.support == "classes"):
+        if not additive or (fit.solution.separation and fit.family.support == "classes"):
             return Counterfactuals(fit, settings, terms, list(each[:, None]), None, None)
         example = batch_of(fit, alone(fit.design, settings))
         speeds, kin = np.vstack([np.zeros(count), *blind_speeds(fit, example)]), []

@@ -24,7 +24,7 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.families.base import Outcome, fractional
-from linkfit.fitting.fit import Fit, Placed, check_fits, remembered
+from linkfit.fitting.fit import Fit, Placed, check_fits
 from linkfit.fitting.model import Model
 from linkfit.formula.expressions import raw_columns
 from linkfit.inference.prediction.distribution import is_weighted
@@ -90,7 +90,7 @@ class Judged:
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A small result of a pass. That of the fitted rows is never sought again."""
-        return compute() if self.is_new else remembered(self.fit, key, compute)
+        return compute() if self.is_new else self.fit.cached(key, compute)
 
     @cached_property
     def classes(self) -> tuple[str, ...] | None:

@@ -56,17 +56,23 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         )
     check_choice("kind of R²", kind, [*_MEASURES, None])
     judged = Judged.of(fit, newdata)
-    if fit.record and newdata is None:
-        return fit.record.r2(kind)
-    with judged.model.rows.at_work():
-        kind = kind or default_kind(fit)
-        return judged.once(("R²", kind), lambda: float(_MEASURES[kind](judged)))
+    kind = kind or default_kind(fit)
+
+    def measure() -> float | str:
+        with judged.model.rows.at_work():
+            return float(_MEASURES[kind](judged))
+
+    if isinstance(found := judged.once(("R²", kind), measure), str):  # a refusal that was saved
+        raise NotApplicableError(found)
+    return found
 
 
 def default_kind(fit: Fit) -> str:
     """The kind of R² that suits a fit."""
-    if fit.record:
-        return fit.record.r_squared_kind
+    return fit.cached("default R²", lambda: _choose_kind(fit))
+
+
+def _choose_kind(fit: Fit) -> str:
     if has_free_scale(fit.family, robust=fit.errors is not None):
         return "deviance"
     return "tjur" if len(Judged.of(fit, None).classes or ()) == 2 else "nagelkerke"

@@ -13,7 +13,7 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, OptionError, check_whole, counted, listing
 from linkfit.fitting.bayes.sample import prior_draws
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.uncertainty import Draws, critical_value
+from linkfit.fitting.uncertainty import PosteriorDraws, critical_value
 from linkfit.inference.plottable import Plotted
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.prediction.distribution import MOST_SETS, Responses, generator
@@ -142,7 +142,7 @@ def predictive_check(
     table = pd.DataFrame({"statistic": list(functions), "observed": own})
     table = table.assign(estimate=values.mean(axis=0), conf_low=low, conf_high=high)
     shown = observed[known].iloc[kept].rename(fit.design.response.label)
-    from_prior = prior or fit.method == "prior"
+    from_prior = prior or not fit.can("training")
     return PredictiveCheck(
         table.assign(p_value=np.where(tied, 0.5, values > own).mean(axis=0)),
         pd.DataFrame(values, columns=list(functions)),
@@ -252,6 +252,6 @@ def prior_of(fit: Fit, random: np.random.Generator) -> Fit:
     _, sampling = posterior_of(fit)
     with fit.model.rows.at_work():
         points = prior_draws(
-            fit.maximum.objective, sampling.prior, _PRIOR_DRAWS, random.spawn(1)[0]
+            fit.solution.objective, sampling.prior, _PRIOR_DRAWS, random.spawn(1)[0]
         )
-    return replace(fit, uncertainty=Draws.of(points, fit.layout.size, None))
+    return replace(fit, uncertainty=PosteriorDraws.of(points, fit.layout.size, None))

@@ -8,21 +8,25 @@ import pandas as pd
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, import_optional
+from linkfit.errors import import_optional
 from linkfit.fitting.bayes.parameters import named_draws
-from linkfit.fitting.bayes.sampling import Sampling
+from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
 from linkfit.fitting.bayes.transforms import log_likelihood
 from linkfit.fitting.fit import Fit, Placed, check_fits
-from linkfit.fitting.uncertainty import Draws, Sweep, critical_value, summarise_draws, tiled
+from linkfit.fitting.uncertainty import (
+    PosteriorDraws,
+    Sweep,
+    critical_value,
+    summarise_draws,
+    tiled,
+)
 
 
-def posterior_of(fit: Fit, tool: str = "This") -> tuple[Draws, Sampling]:
+def posterior_of(fit: Fit, tool: str = "This") -> tuple[PosteriorDraws, Sampling]:
     """A fit's draws and their record, for a tool that cannot do without them."""
     check_fits(tool, [fit])
-    if not (isinstance(fit.uncertainty, Draws) and fit.sampling):
-        raise NotApplicableError(
-            f"{tool} needs draws from a posterior, and this fit has none. Fit it with lf.bayes_glm."
-        )
+    fit.require("posterior", tool, "Fit the model with lf.bayes_glm.")
+    assert isinstance(fit, PosteriorFit)
     return fit.uncertainty, fit.sampling
 
 
@@ -31,14 +35,14 @@ def draws_table(fit: Fit) -> pd.DataFrame:
     draws, sampling = posterior_of(fit)
     ranges = [range(sampling.chains), range(len(draws.values) // sampling.chains)]
     index = pd.MultiIndex.from_product(ranges, names=["chain", "draw"])
-    return pd.DataFrame(named_draws(fit.maximum.problem, draws), index=index)
+    return pd.DataFrame(named_draws(fit.solution, draws), index=index)
 
 
 def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
     """The columns of ``tidy``, for the coefficients and then for theta, guess or sigma."""
     critical_value(level)
     draws, sampling = posterior_of(fit)
-    named = named_draws(fit.maximum.problem, draws)
+    named = named_draws(fit.solution, draws)
     found = summarise_draws(np.array(list(named.values())), level)
     return pd.DataFrame({"term": list(named), **found._asdict(), **sampling.convergence._asdict()})
 
@@ -50,7 +54,7 @@ def priors_table(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
 
 
-def log_likelihoods(placed: Placed, draws: Draws) -> Iterator[Floats]:
+def log_likelihoods(placed: Placed, draws: PosteriorDraws) -> Iterator[Floats]:
     """For a few rows at a time: that of one copy of each row, with a column for each draw."""
     family, (low, high) = placed.fit.family, placed.fit.family.bounds
 
@@ -74,7 +78,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     """The draws, the sampler's statistics and the response, with a frequency's rows repeated."""
     (draws, sampling), arviz = posterior_of(fit), import_optional("arviz", "to_arviz")
     # A tree of data reads a slash as a step down.
-    named = {k.replace("/", "÷"): v for k, v in named_draws(fit.maximum.problem, draws).items()}
+    named = {k.replace("/", "÷"): v for k, v in named_draws(fit.solution, draws).items()}
     response = fit.design.response.label.replace("/", "÷")
     nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
 
@@ -89,7 +93,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
 
     shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()
     own = {name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()}
-    groups: dict[str, Any] = {"prior" if fit.method == "prior" else "posterior": own}
+    groups: dict[str, Any] = {"posterior" if fit.can("training") else "prior": own}
     if sampling.statistics:
         groups["sample_stats"] = dict(sampling.statistics)
     if rows.in_memory and nobs <= _MOST_VALUES:

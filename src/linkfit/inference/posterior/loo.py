@@ -11,7 +11,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.table import row_name
 from linkfit.display import Displayed, Grid
-from linkfit.errors import NotApplicableError, SamplingWarning, counted
+from linkfit.errors import SamplingWarning, counted
 from linkfit.fitting.bayes.sample import smoothed, trusted_shape
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
@@ -32,11 +32,7 @@ class Loo(Displayed):
     def of(fit: Fit) -> "Loo":
         """The estimate, with no warning."""
         draws, _ = posterior_of(fit, "Leave-one-out cross-validation")
-        if fit.method == "prior":
-            raise NotApplicableError(
-                "Draws from the prior have seen no row, so there is none to leave out. Fit the "
-                "model with method='nuts'."
-            )
+        fit.require("training", "Leave-one-out cross-validation")
         fit.model.data.require_memory(
             "Leave-one-out cross-validation",
             "With so many rows it ranks models as AIC does: use lf.compare on fits by lf.glm.",

@@ -18,8 +18,8 @@ from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
 from linkfit.families.base import fractional
 from linkfit.families.laws import Law
-from linkfit.fitting.fit import Fit, Placed, remembered
-from linkfit.fitting.uncertainty import Draws
+from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.formula.expressions import Expression, Raw, evaluate, raw_columns
 from linkfit.formula.values import arrays_of
 from linkfit.inference.effects.population import table_of
@@ -73,7 +73,7 @@ class Responses:
         self, fit: Fit, data: object, count: int, random: np.random.Generator
     ) -> Iterator["Responses"]:
         """The same rows, which are the data's, under each of so many of a posterior's draws."""
-        assert isinstance(fit.uncertainty, Draws)
+        assert isinstance(fit.uncertainty, PosteriorDraws)
         values, dispersions = fit.uncertainty.values, fit.uncertainty.dispersions
         chosen = np.resize(random.permutation(len(values)), count)
         source = None if data is None else fit.design.open(data)
@@ -149,7 +149,7 @@ def are_trials(fit: Fit) -> bool:
     if fit.family.support != "trials" or not is_weighted(fit.design):
         return True
     found = fit.fitted_rows().map(lambda placed: bool(fractional(precisions(placed), 1e-3).any()))
-    return remembered(fit, "are trials", lambda: not found.sum(int))
+    return fit.cached("are trials", lambda: not found.sum(int))
 
 
 def is_weighted(design: Design) -> bool:
@@ -186,7 +186,7 @@ def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
 
 def check_observable(fit: Fit, scale: str) -> None:
     """Refuse a prediction interval where there is no distribution of a number to take it from."""
-    fit.refuse_penalised()
+    fit.require("standard errors", "A prediction interval")
     if fit.family.support == "classes":
         raise NotApplicableError(
             "A new observation is a class, which has no interval. The probability of each class "

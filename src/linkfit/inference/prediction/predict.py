@@ -141,10 +141,10 @@ def scorer(
 def _with_intervals(
     scale: str, level: float, precision: Precision | None, placed: Placed, table: Table
 ) -> Floats:
-    drawn = placed.fit.is_posterior
+    drawn = placed.fit.sample is not None
     found = np.array((drawn_predictions if drawn else _by_delta_method)(placed, scale, level))
     if precision:
-        interval_of = predictive_interval if drawn else prediction_interval
+        interval_of = predictive_interval if placed.fit.can("posterior") else prediction_interval
         ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
         found[0, 2:] = np.where(np.isnan(found[0, 1]), np.nan, ends)
     return found.reshape(-1, len(placed.batch))

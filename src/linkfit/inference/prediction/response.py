@@ -9,7 +9,12 @@ from linkfit.families import Family, Link
 from linkfit.families.base import FAR, unbounded
 from linkfit.families.links import product
 from linkfit.fitting.fit import Placed
-from linkfit.fitting.uncertainty import Draws, Estimates, Sweep, mean_of_draws, summarise_draws
+from linkfit.fitting.uncertainty import (
+    Estimates,
+    PosteriorDraws,
+    Sweep,
+    mean_of_draws,
+)
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.prediction.rows import at_nearest
 
@@ -113,11 +118,12 @@ def predicted_in_range(family: Family, eta: Floats, scale: str) -> Floats:
 
 def drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
     """For each outcome: the rows' posterior means, SDs and highest-density intervals."""
-    family, (draws, _) = placed.fit.family, posterior_of(placed.fit)
+    family, draws = placed.fit.family, placed.fit.sample
+    assert draws
 
     def of_sweep(sweep: Sweep) -> Floats:
         outcomes = sweep.values(lambda eta, _: predicted_in_range(family, eta, scale))
-        return np.array([summarise_draws(values, level) for values in outcomes])
+        return np.array([draws.summarise_values(values, level) for values in outcomes])
 
     found = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
     return [Estimates(*outcome) for outcome in found]
@@ -146,7 +152,7 @@ def predictive_interval(placed: Placed, precision: Floats, level: float) -> Floa
 def _responses(
     family: Family,
     eta: Floats,
-    draws: Draws,
+    draws: PosteriorDraws,
     some: slice,
     precision: Floats,
     random: np.random.Generator,

@@ -181,7 +181,7 @@ def is_bounded(family: Family) -> bool:
 def outside(fit: Fit, eta: Floats) -> Booleans:
     """Which rows' predictors give no valid mean. A fit on a bound may be past it by rounding."""
     low, high = fit.family.bounds
-    rounding = 1e-9 * fit.maximum.objective.scale.eta if fit.maximum.edge else 0.0
+    rounding = 1e-9 * fit.scale.eta if fit.solution.boundary else 0.0
     return (eta[0] < low - rounding) | (eta[0] > high + rounding)
 
 
@@ -199,7 +199,7 @@ def impossible(placed: Placed) -> Booleans:
     """The rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
     fit, eta = placed.fit, placed.eta()
     found = outside(fit, eta)
-    if fit.is_posterior:
+    if fit.can("posterior"):
         lost = np.isnan(placed.expected(lambda drawn: at_nearest(fit.family, drawn)[0]))
         found |= lost & ~np.isnan(eta[0])
     return found

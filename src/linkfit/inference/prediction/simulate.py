@@ -132,7 +132,7 @@ def simulate(
                 each = replace(each, eta=np.where(beyond, nan, each.eta))
             return each.known, each.law()
 
-        if isinstance(model, Fit) and model.is_posterior:
+        if isinstance(model, Fit) and model.can("posterior"):
             sets = map(distribution, responses.drawn(model, data, draws or 1, random))
         else:
             sets = repeat(distribution(responses), draws or 1)
@@ -140,7 +140,7 @@ def simulate(
             values = np.full(len(known), nan)
             values[known] = law.draw(random) if known.any() else nan
             columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
-    drawn = isinstance(model, Fit) and model.is_posterior
+    drawn = isinstance(model, Fit) and model.can("posterior")
     result = "missing in the draws concerned" if drawn else "missing"
     warn_of_impossible(responses.family, int(lost.sum()), len(lost), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)

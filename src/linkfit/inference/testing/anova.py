@@ -18,13 +18,12 @@ from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, ch
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, pose
+from linkfit.fitting.problem import WorkingModel, pose
 from linkfit.inference.covariance.sandwich import with_same_errors
 from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.nesting import (
     check_same_rows,
     embedding,
-    height,
     held_height,
     is_nested,
     model_names,
@@ -33,7 +32,6 @@ from linkfit.inference.testing.nesting import (
 from linkfit.inference.testing.wald import Verdict, Wald, check_testable, likelihood_ratio
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
-_NO_RATIO = {"map": "a prior", "reml": "smooths"}
 
 
 def anova(
@@ -80,9 +78,7 @@ def anova(
     fits = fit, *others
     check_fits("lf.anova", fits)
     for each in fits:
-        instead = "Compare posteriors with lf.compare, or read the intervals of lf.contrast."
-        each.refuse_posterior("The tests of an analysis of deviance rest", instead)
-        each.refuse_penalised()
+        each.require("maximum", "An analysis of deviance")
     check_choice("type", type, list(_TYPES))
     check_choice("test", test, ["lr", "wald", None])
     if others and type is not None:
@@ -105,7 +101,7 @@ def anova(
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     first = fits[0]
     for fit in fits:
-        if fit.method != first.method:
+        if fit.estimator != first.estimator:
             raise NotApplicableError(
                 f"Fits by {first.method!r} and by {fit.method!r} maximise different things, so "
                 "they cannot be tested against each other. Fit them by the same method."
@@ -115,12 +111,13 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "Only some of the models have robust or survey errors, so it is not clear which "
                 "test is meant. Give them all the same vcov, cluster or survey."
             )
-    reason = "robust or survey errors" if first.errors else _NO_RATIO.get(first.method)
-    if reason is None:
+    if first.can("likelihood ratios") and not first.errors:
         return test == "wald"
     if test == "lr":
+        first.require("likelihood ratios", "test='lr'", "Use test='wald'.")
         raise NotApplicableError(
-            f"A likelihood ratio is not chi-square for a fit with {reason}. Use test='wald'."
+            "A likelihood ratio is not chi-square for a fit with robust or survey errors. Use "
+            "test='wald'."
         )
     return True
 
@@ -151,7 +148,7 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
     results = [(nan, Verdict(df=nan))]
     for small, large in steps:
         if wald:
-            results.append((nan, _wald_between(fits[small].maximum.problem, fits[large])))
+            results.append((nan, _wald_between(fits[small].solution, fits[large])))
             continue
         gain = heights[large] - heights[small]
         df = fits[large].layout.size - fits[small].layout.size
@@ -162,22 +159,22 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
         yield name, verdict.shown_df(fit), fit.statistics.deviance, drop, *verdict[:-1]
 
 
-def _wald_between(small: Problem, large: Fit) -> Verdict:
+def _wald_between(small: WorkingModel, large: Fit) -> Verdict:
     """The Wald test that the larger fit's parameters are those of a model within it."""
-    place = embedding(small, large.maximum.problem)
-    constraints = place.constraints(large.maximum.objective.scale.norms)
+    place = embedding(small, large.solution)
+    constraints = place.constraints(large.scale.norms)
     return Wald(large).test(constraints, constraints @ place.shift)
 
 
 def _heights(fits: Sequence[Fit], full: Fit) -> list[float]:
-    if full.method == "firth":
+    if full.estimator.reduces_bias:
         return [
-            height(fit.maximum) if fit is full else penalised_height(fit.maximum.problem, full)
+            fit.likelihood.value if fit is full else penalised_height(fit.likelihood.problem, full)
             for fit in fits
         ]
     if len({fit.family.name for fit in fits}) > 1:
         return [fit.statistics.loglik for fit in fits]
-    return [height(fit.maximum) for fit in fits]
+    return [fit.likelihood.value for fit in fits]
 
 
 def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
@@ -219,7 +216,7 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
 
 
 def _check_nested(fits: Sequence[Fit], small: int, large: int) -> None:
-    inner, outer = fits[small].maximum.problem, fits[large].maximum.problem
+    inner, outer = fits[small].solution, fits[large].solution
     if inner.layout.bases.keys() <= outer.layout.bases.keys() and is_nested(inner, outer):
         return
     offsets = [
@@ -264,7 +261,7 @@ class Submodels:
     """The models within a fit. Any that is fitted is then let go."""
 
     fit: Fit
-    whole: Problem
+    whole: WorkingModel
     """The fit's own problem, in the coding from which terms are dropped."""
 
     def columns(self, dropped: Dropped) -> dict[str, list[int]]:
@@ -281,7 +278,7 @@ class Submodels:
         They are those terms' coefficients, and cost no pass over the rows, unless other columns
         can all but stand in for theirs.
         """
-        full, layout, columns = self.fit.maximum.problem, self.whole.layout, self.columns(dropped)
+        full, layout, columns = self.fit.solution, self.whole.layout, self.columns(dropped)
         if dropped and self._tangled:
             small = pose(self.whole.model, columns)
             return embedding(small, full).constraints(full.objective.scale.norms)
@@ -300,10 +297,10 @@ class Submodels:
 
         As in R, a negative binomial's theta is held.
         """
-        fit, known = self.fit, self.fit.maximum.conditional_model().family
+        fit, known = self.fit, self.fit.solution.conditional_model().family
         size = fit.layout.size - (len(fit.family.predictors) - len(known.predictors))
-        if not dropped and (known is fit.family or not fit.maximum.limit):
-            return height(fit.maximum), size
+        if not dropped and (known is fit.family or not fit.solution.separation):
+            return fit.likelihood.value, size
         # A fresh fit starts from a sample, which saves arithmetic but costs passes.
         if not self._tangled and (fit.is_linear or not fit.model.rows.in_memory):
             constraints = self.constraints(dropped)
@@ -312,8 +309,8 @@ class Submodels:
         problem = pose(replace(self.whole.model, family=known), self.columns(dropped))
         if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
             return -inf, 0  # a predictor of 0 gives some row no valid mean
-        firth = fit.method == "firth"
-        value = penalised_height(problem, fit) if firth else height(maximise(problem))
+        firth = fit.estimator.reduces_bias
+        value = penalised_height(problem, fit) if firth else maximise(problem).value
         return value, problem.layout.size
 
     @property
@@ -324,10 +321,10 @@ class Submodels:
     @cached_property
     def _recoding(self) -> Floats:
         """The map from the parameters of the `whole` to the fit's."""
-        return embedding(self.whole, self.fit.maximum.problem).matrix
+        return embedding(self.whole, self.fit.solution).matrix
 
 
-def sum_coded(fit: Fit, effects: Sequence[Effect]) -> Problem:
+def sum_coded(fit: Fit, effects: Sequence[Effect]) -> WorkingModel:
     """The fit's problem with sum-to-zero contrasts, if they make a difference and keep its span."""
     parts = {name: _recoded(part) for name, part in fit.design.parts.items()}
     for effect in effects:
@@ -338,9 +335,9 @@ def sum_coded(fit: Fit, effects: Sequence[Effect]) -> Problem:
                 "aliased coefficients, as an empty cell gives. Use type=2."
             )
     if parts == fit.design.parts:
-        return fit.maximum.problem
+        return fit.solution
     recoded = pose(Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data))
-    if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.maximum.problem):
+    if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "
             "on the reference levels and has no type 3 tests. Add the missing term, or use type=2."
@@ -363,7 +360,7 @@ _Test: TypeAlias = Callable[[Dropped, Dropped], tuple[float, Verdict]]
 def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
     """For each term: its name, the residual degrees of freedom, its deviance, and its test."""
     effects = [Effect(name, term) for name, part in fit.design.parts.items() for term in part.terms]
-    models = Submodels(fit, sum_coded(fit, effects) if kind == 3 else fit.maximum.problem)
+    models = Submodels(fit, sum_coded(fit, effects) if kind == 3 else fit.solution)
     test = (_by_ratio if not wald else _by_refitted_wald if kind == 1 else _by_wald)(models)
     for place, effect in enumerate(effects):
         relatives = [other for other in effects if other.contains(effect)]
@@ -419,8 +416,8 @@ def _by_refitted_wald(models: Submodels) -> _Test:
     def test(small: Dropped, large: Dropped) -> tuple[float, Verdict]:
         fit = models.fit
         if large:
-            refit = fit_model(fit.model, method=fit.method, columns=models.columns(large))
+            refit = fit_model(fit.model, columns=models.columns(large))
             fit = with_same_errors(refit, like=fit)
-        return _by_wald(Submodels(fit, fit.maximum.problem))(small, frozenset())
+        return _by_wald(Submodels(fit, fit.solution))(small, frozenset())
 
     return test

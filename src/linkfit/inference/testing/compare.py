@@ -13,14 +13,6 @@ from linkfit.fitting.fit import Fit, Placed, check_fits
 from linkfit.inference.posterior.loo import side_by_side
 from linkfit.inference.testing.nesting import check_same_rows, model_names
 
-_REMEDIES = {
-    "firth": "Test nested models with lf.anova, or compare fits with method='ml'.",
-    "map": "Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
-    "penalised": "Compare such fits with lf.cross_validate.",
-    "lda": "Compare lf.classify(m, newdata=) on held-out rows, or use lf.glm's "
-    "family='multinomial'.",
-}
-
 
 def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
     """AIC and BIC, or PSIS-LOO for posteriors, of models of the same data, nested or not.
@@ -62,7 +54,7 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     check_fits("lf.compare", fits)
     if names is not None and (isinstance(names, str) or len(names) != len(fits)):
         raise OptionError(f"names must be a list of {counted(len(fits), 'name')}, one a model.")
-    posteriors = all(each.is_posterior for each in fits)
+    posteriors = all(each.can("posterior") for each in fits)
     for place, each in enumerate(() if posteriors else fits, 1):
         if reason := _no_criterion(each):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
@@ -81,19 +73,15 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
 
 
 def _no_criterion(fit: Fit) -> str | None:
-    if fit.is_posterior:
-        return "it is a posterior. Fit all the models with lf.bayes_glm, or all with lf.glm."
+    if not fit.can("information criteria"):
+        reason = fit.estimator.limitation
+        return f"{reason[:1].lower()}{reason[1:]} {fit.estimator.compare_by}"
     if not fit.family.has_likelihood:
         return f"the {fit.family.name} family has no likelihood. lf.anova tests nested models."
     if fit.errors:
         return (
             "its robust or survey errors say that its likelihood is not to be trusted. Compare "
             "fits without them, or test nested models with lf.anova."
-        )
-    if fit.method not in ("ml", "reml"):
-        remedy = _REMEDIES.get(fit.method, "Judge each on held-out rows, by lf.r2(m, newdata=).")
-        return (
-            f"a fit by {fit.method!r} is not at the maximum of the response's likelihood. {remedy}"
         )
     if not isfinite(fit.statistics.loglik):
         return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."
@@ -115,7 +103,7 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
         )
     weighted = fits[0].family.support == "amounts" and _has_prior_weights(fits[0])
     # A posterior takes a weight as a precision in every family that has a dispersion.
-    if weighted and not all(f.is_posterior and f.family.estimates_dispersion for f in fits):
+    if weighted and not all(f.can("posterior") and f.family.estimates_dispersion for f in fits):
         raise NotApplicableError(
             "Families of amounts take prior weights into their likelihoods in different ways, so "
             "these cannot be compared. If the weights count rows, give them as frequency."

@@ -159,7 +159,7 @@ class PosteriorContrasts(Displayed):
         quantity = Quantity.linear(claims.weights @ fit.coefficients.combinations)
         found = draws.summarise(quantity, level)
         above = (draws.of_quantity(quantity) > claims.values[:, None]).mean(axis=1)
-        columns = {**found._asdict(), "probability": above, **draws.convergence(quantity)._asdict()}
+        columns = {**found._asdict(), "probability": above, **draws.diagnostics(quantity)}
         table = pd.DataFrame({"term": claims.labels, **columns})
         table.attrs.update(table_attributes(fit, level), exponentiated=False)
         return PosteriorContrasts(
@@ -263,7 +263,7 @@ def contrast(
     with fit.model.rows.at_work():
         claims = Hypotheses.of(hypotheses, equals, fit.coefficients.names)
         _check_estimated(fit, claims)
-        if fit.is_posterior:
+        if fit.can("posterior"):
             return PosteriorContrasts.of(fit, claims, level, exponentiate=exponentiate)
         check_testable(fit)
         wald, combinations = Wald(fit), claims.weights @ fit.coefficients.combinations
@@ -292,12 +292,11 @@ def _check_estimated(fit: Fit, claims: Hypotheses) -> None:
 
 
 def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) -> pd.DataFrame:
-    fit, limit = wald.fit, wald.fit.maximum.limit
+    fit = wald.fit
     quantity = Quantity.linear(combinations)
     estimate, *spread = fit.uncertainty.summarise(quantity, level)
-    if limit:
-        signs = limit.signs_of(combinations, fit.maximum.objective.scale.norms)
-        estimate = np.where(signs == 0, estimate, signs * inf)
+    signs = fit.solution.limit_signs(combinations)
+    estimate[signs != 0] = signs[signs != 0] * inf
     usable = [wald.obstacle(row[None]) is None for row in combinations]
     error, low, high = np.where(usable, spread, nan)
     statistic = (estimate - claims.values) / error

@@ -68,8 +68,8 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     2  Hosmer-Lemeshow      6.891  8.0    0.548
     """
     check_fits("lf.goodness_of_fit", [fit])
-    fit.refuse_posterior("Tests of goodness of fit rest", "Use lf.predictive_check.")
-    fit.refuse_penalised()
+    instead = "Use lf.predictive_check." if fit.can("posterior") else None
+    fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
     results: Sequence[Verdict | str]
     with fit.model.rows.at_work():
@@ -158,7 +158,7 @@ def _sparseness(placed: Placed) -> Floats:
 def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame | None]:
     if fit.family.support != "trials":
         return "It is for binomial models.", None
-    if fit.maximum.limit or fit.maximum.edge:
+    if fit.solution.separation or fit.solution.boundary:
         return "Some fitted probabilities are exactly 0 or 1, so it is not chi-square.", None
     if not Judged.of(fit, None).counts_trials:
         return "It counts trials, but the weights are not whole numbers.", None

@@ -25,9 +25,8 @@ from linkfit.engine.optimize import Ending, newton, spread
 from linkfit.engine.rank import ALIASED, Basis
 from linkfit.errors import ConvergenceError, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, rebuilt
+from linkfit.fitting.problem import Problem, WorkingModel, rebuilt
 from linkfit.fitting.reml import nuisances
 from linkfit.fitting.separation.limit import probe
 from linkfit.formula.parser import quoted
@@ -48,12 +47,12 @@ class Embedding:
         return orthogonal[:, self.matrix.shape[1] :].T * norms
 
 
-def is_nested(small: Problem, large: Problem) -> bool:
+def is_nested(small: WorkingModel, large: WorkingModel) -> bool:
     """Whether the larger model can give every predictor that the smaller can, in each formula."""
     return all(_Regression.of(small, large, part).is_exact() for part in small.layout.bases)
 
 
-def embedding(small: Problem, large: Problem) -> Embedding:
+def embedding(small: WorkingModel, large: WorkingModel) -> Embedding:
     """Where a nested model of the same family lies."""
     solved = {part: _Regression.of(small, large, part).solution for part in small.layout.bases}
     constant = np.array([[1.0, 0.0]])
@@ -96,7 +95,7 @@ class _Regression:
     """How long a residual rounding may leave of each column: as for an aliased one."""
 
     @staticmethod
-    def of(small: Problem, large: Problem, part: str) -> "_Regression":
+    def of(small: WorkingModel, large: WorkingModel, part: str) -> "_Regression":
         inner, outer = small.layout.bases[part], large.layout.bases[part]
         kind = large.model.matrix_kind()
 
@@ -327,27 +326,22 @@ def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
     return rebuilt(chunks, join)
 
 
-def height(maximum: Maximum) -> float:
-    """The objective at a maximum. Unlike a deviance, it stays comparable as a shape changes."""
-    return maximum.optimum.evaluation.value
-
-
 def held_height(full: Fit, constraints: Floats) -> float | None:
     """The height where some combinations are 0 and any shape is held; None if that is not plain.
 
     The search starts where the fit's own quadratic peaks. For least squares it ends there too.
     """
-    maximum, objective = full.maximum, full.maximum.objective
+    maximum, objective = full.likelihood, full.likelihood.objective
     if maximum.limit or objective.penalty or objective.bounded:
         return None
-    if not maximum.conditional_model().family.concave:
+    if not full.solution.conditional_model().family.concave:
         return None
     shapes = np.eye(full.layout.size)[nuisances(full.layout)]
-    root = spread(objective.holding(shapes), maximum.optimum.evaluation.information)
+    root = spread(objective.holding(shapes), maximum.information)
     axes, upper = np.linalg.qr((constraints @ root).T)
     gaps = np.linalg.solve(upper.T, constraints @ full.parameters)
     if full.is_linear:
-        return height(maximum) - float(gaps @ gaps) / 2
+        return maximum.value - float(gaps @ gaps) / 2
     held = objective.holding(np.vstack([constraints, shapes]))
     optimum = newton(held, full.parameters - root @ (axes @ gaps))
     return optimum.evaluation.value if optimum.ending is Ending.CONVERGED else None
@@ -359,7 +353,7 @@ def penalised_height(small: Problem, full: Fit) -> float:
     Firth's penalty depends on the number and the units of the columns, so a smaller model's
     own penalised likelihood cannot be compared with the full one's.
     """
-    objective, place = full.maximum.objective, embedding(small, full.maximum.problem)
+    objective, place = full.likelihood.objective, embedding(small, full.solution)
     held = objective.holding(place.constraints(objective.scale.norms))
     optimum = newton(held, place.matrix @ small.starts[-1] + place.shift, patient=True)
     if optimum.ending is not Ending.CONVERGED:

@@ -56,7 +56,7 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
     if df == 0:
         return NOTHING_ADDED
     dispersion = full.statistics.dispersion
-    rounding = 1e-6 + 1e-12 * abs(full.maximum.optimum.evaluation.value) / dispersion
+    rounding = 1e-6 + 1e-12 * abs(full.likelihood.value) / dispersion
     if 2 * gain / dispersion < -100 * rounding and not full.family.concave:
         raise ConvergenceError(
             "A smaller model fits better than the one that contains it, so the larger fit is "
@@ -67,25 +67,20 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
         fewer = special.chdtrc(df - 1, chi_square) if df > 1 else 0.0
         p_value = 1.0 if chi_square <= rounding else (fewer + special.chdtrc(df, chi_square)) / 2
         return Verdict("LR, boundary", chi_square, df, float(p_value))
-    name = "penalised LR" if full.method == "firth" else "LR"
+    name = "penalised LR" if full.estimator.reduces_bias else "LR"
     return referred(name, chi_square, df, full.uncertainty.test_df)
 
 
 def check_testable(fit: Fit) -> None:
     """Refuse a fit that has nothing against which to judge an effect."""
-    fit.refuse_penalised()
-    statistics, scale = fit.statistics, fit.maximum.objective.scale
+    fit.require("maximum", "A test")
+    statistics, scale = fit.statistics, fit.scale
     if fit.family.estimates_dispersion and not (
         statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.gain * scale.rows
     ):
         raise NotApplicableError(
             "The model fits every row exactly, so no variation is left to test against. "
             "Use fewer terms, and check that no predictor is a copy of the response."
-        )
-    if np.isnan(fit.uncertainty.root).any():
-        raise NotApplicableError(
-            f"A fit by {fit.method!r} has no standard errors or maximum likelihood to base a test "
-            "on. Fit the model with lf.glm."
         )
 
 
@@ -116,10 +111,10 @@ class Wald:
 
     def obstacle(self, constraints: Floats) -> str | None:
         """Why some combination of these has no standard error, if one has none."""
-        maximum, (rows, _) = self.fit.maximum, self._orthonormal(constraints)
-        if maximum.limit and maximum.limit.signs_of(rows, maximum.objective.scale.norms).any():
+        solution, (rows, _) = self.fit.solution, self._orthonormal(constraints)
+        if solution.limit_signs(rows).any():
             return "infinite estimate"
-        if maximum.edge and _weakest(rows @ maximum.edge.face(maximum.objective)) < 1e-9:
+        if (face := solution.boundary_face()) is not None and _weakest(rows @ face) < 1e-9:
             return "estimate on a bound"
         if self.fit.errors is None:
             return None
@@ -146,7 +141,7 @@ class Wald:
 
     def _orthonormal(self, constraints: Floats) -> tuple[Floats, Floats]:
         """Well-conditioned rows, and the factor for which ``factor @ rows == constraints``."""
-        norms = self.fit.maximum.objective.scale.norms
+        norms = self.fit.scale.norms
         orthogonal, upper = np.linalg.qr((constraints / norms).T)
         return orthogonal.T * norms, upper.T
 
@@ -156,8 +151,8 @@ class Wald:
 
         Without the rows, the lengths of the working columns give it roughly, which is enough.
         """
-        norms = self.fit.maximum.objective.scale.norms[:, None]
-        own = np.eye(len(norms)) / norms if self.fit.record else self.fit.maximum.spread()
+        norms = self.fit.scale.norms[:, None]
+        own = self.fit.likelihood.spread() if self.fit.has_rows else np.eye(len(norms)) / norms
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 

@@ -256,7 +256,7 @@ def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> It
     fit = voice.fit
     settings = [voice.setting(name, _shown(row[name].iloc[0])) for name in fit.design.variables]
     yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}:"
-    opening = "averaged over the posterior, " if fit.is_posterior else "so "
+    opening = "averaged over the posterior, " if fit.can("posterior") else "so "
     if all(isfinite(equation.total) for equation in equations):
         yield from (equation.worked() for equation in equations)
         with np.errstate(all="ignore"):

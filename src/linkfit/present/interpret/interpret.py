@@ -237,20 +237,11 @@ def _notes(voice: Voice) -> Iterator[str]:
             voice.labels.level(response.label, each) for each in response.levels or ()
         )
         yield f"The classes of {voice.labels.response} are ordered {order}."
-    if fit.method == "prior":
-        yield "These numbers come from the prior alone, and say nothing of the data."
-    elif fit.method == "lda":
-        yield "The odds are those that the discriminant rule implies; it gives no intervals."
-    elif fit.is_penalised:
+    if fit.estimator.remark:
+        yield fit.estimator.remark
+    if fit.can("path"):
         yield from (note.text for note in fit.notes if not note.category)
-    elif fit.is_posterior:
-        yield (
-            "Estimates are posterior means, with highest-density intervals; "
-            "for a ratio, both are found on the log scale."
-        )
-    else:
-        if fit.method == "map":
-            yield "Estimates are posterior modes, under a weak prior."
+    if fit.can("maximum"):
         averages = "" if fit.is_linear else "; for averages and predictions, by the delta method"
         yield f"Intervals: {about['intervals']}{averages}. Tests: {voice.reported.test}."
         yield from voice.reported.remarks_on_tests

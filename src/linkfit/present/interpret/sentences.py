@@ -196,7 +196,7 @@ class Reader:
     def _doubt(self, claims: Sequence[Claim], *, named: bool) -> str:
         """What to say of intervals that cover no association, which is not that there is none."""
         scale, subjects = claims[0].scale, [claim.steps[0].to for claim in claims]
-        if not self.voice.fit.is_posterior:
+        if not self.voice.fit.can("posterior"):
             which = f"for {listing(subjects, most=MOST_READ)}, " * named
             return capitalised(f"{which}the data are compatible with {scale.either_way}.")
         chances = (self.voice.chance_of_rise(claim.place, claim.size) for claim in claims)
@@ -395,7 +395,7 @@ class Averages:
 
     def _usable(self, figure: Figure) -> bool:
         """A number at a limit, which has no interval, would read as certain."""
-        has_interval = not isnan(figure.low) or self.voice.fit.maximum.limit is None
+        has_interval = not isnan(figure.low) or self.voice.fit.solution.separation is None
         return isfinite(figure.estimate) and has_interval
 
     def _quoted(self, figure: Figure, *, slope: bool = True) -> tuple[str, list[str]]:

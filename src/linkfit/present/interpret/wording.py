@@ -66,7 +66,7 @@ class Voice:
     @property
     def has_rows(self) -> bool:
         """False for a model that was loaded without its data."""
-        return self.fit.record is None
+        return self.fit.has_rows
 
     @cached_property
     def population(self) -> Population:
@@ -85,12 +85,12 @@ class Voice:
 
     def is_dropped(self, place: int) -> bool:
         """Whether a penalty set a coefficient to 0."""
-        return self.fit.is_penalised and self.coefficients[place].estimate == 0
+        return self.fit.can("path") and self.coefficients[place].estimate == 0
 
     @cached_property
     def unused(self) -> set[str]:
         """The variables of which a penalty left no coefficient."""
-        terms = self.fit.design.parts["mean"].terms if self.fit.is_penalised else ()
+        terms = self.fit.design.parts["mean"].terms if self.fit.can("path") else ()
         left = (term for term in terms if not all(map(self.is_dropped, term.columns)))
         used = {name for term in left for name in term.variables}
         return {name for term in terms for name in term.variables} - used
@@ -137,7 +137,7 @@ class Voice:
         """Such as ``95% CI 1.40 to 1.59``; nothing, if the figure has no interval."""
         if isnan(figure.low) or isnan(figure.high) or self.is_exact:
             return []
-        kind = "credible interval" if self.fit.is_posterior else "CI"
+        kind = self.fit.uncertainty.terms.in_sentences
         return [f"{formatting.level(self.reported.level)} {kind} {low} to {high}"]
 
 

@@ -16,7 +16,6 @@ from linkfit.data.quantiles import POOLED, Bands, banded, widened
 from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, check_whole
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.uncertainty import Draws
 from linkfit.formula.values import as_numbers
 from linkfit.inference.diagnostics.influence import censored, influence
 from linkfit.inference.diagnostics.residuals import residuals
@@ -70,9 +69,9 @@ class Scatter:
                 "A class has no mean, and so no residual of its own to plot. "
                 "Use lf.plot.binned_residuals or lf.plot.calibration."
             )
-        if self.fit.is_penalised:  # which has no leverages to standardize by
+        if self.fit.can("path"):  # which has no leverages to standardize by
             return "quantile" if family.has_likelihood else "pearson"
-        exact = self.fit.is_linear and not self.fit.is_posterior
+        exact = self.fit.is_linear and not self.fit.can("posterior")
         return "quantile" if family.has_likelihood and not exact else "standardized"
 
     @cached_property
@@ -237,7 +236,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     width = next(width for width in round_widths if width * MOST_BINS >= up_to)
     highs = np.arange(0.0, up_to + width, width)
 
-    draws = fit.uncertainty.values if isinstance(fit.uncertainty, Draws) else fit.parameters[None]
+    draws = fit.sample.values if fit.sample and fit.can("posterior") else fit.parameters[None]
     many = fit.design.rows_used > _MANY_ROWS
     draws = draws[:: ceil(len(draws) / (_DRAWS // 10 if many else _DRAWS))]
     chunks = fit.fitted_rows().map(partial(_cells, draws, highs))

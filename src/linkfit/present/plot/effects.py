@@ -246,9 +246,7 @@ def decision_boundary(
 
 def _axis(setting: Setting, name: object) -> Axis:
     fit = setting.fit
-    axis = Axis.across(
-        Usage.of(fit.design, name), setting.population, 60 if fit.is_posterior else 160
-    )
+    axis = Axis.across(Usage.of(fit.design, name), setting.population, 60 if fit.sample else 160)
     if axis.number is None or np.ptp(axis.places) == 0:
         raise NotApplicableError(
             f"{name!r} does not vary continuously, so no value of it is a boundary. "

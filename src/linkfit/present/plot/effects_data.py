@@ -15,7 +15,7 @@ from linkfit.data.table import Table
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.uncertainty import Draws, Quantity, summarise_draws
+from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import Expression, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
 from linkfit.inference.diagnostics.influence import censored
@@ -429,10 +429,10 @@ def _least_lead(
         winner, rival = (_of(scores, np.tile(each[rows], repeats)) for each in (first, second))
         return winner - rival
 
-    if isinstance(fit.uncertainty, Draws):
-        sweeps = placed.sweeps(fit.uncertainty.values)
+    if draws := fit.sample:
+        sweeps = placed.sweeps(draws.values)
         drawn = (sweep.values(partial(lead, sweep.rows)) for sweep in sweeps)
-        return np.concatenate([summarise_draws(values, level).conf_low for values in drawn])
+        return np.concatenate([draws.summarise_values(values, level).conf_low for values in drawn])
 
     eta = placed.eta()
     slopes = _scores(fit, eta, threshold)[1]

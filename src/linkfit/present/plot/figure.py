@@ -252,7 +252,6 @@ Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
 """One fit, or several: in a list, or by the names that a legend is to give them."""
 
 _ON_THE_LINK = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
-_METHODS = {"firth": "Firth", "lda": "LDA", "penalised": "penalised"}
 
 
 def named(fits: Fits) -> dict[str, Fit]:
@@ -359,9 +358,8 @@ def held(
 
 def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> str:
     """Such as ``95% confidence intervals; standard errors: robust (HC3)``."""
-    posterior = {fit.is_posterior for fit in fits}
-    if kind == "confidence" and True in posterior:
-        kind = "confidence or highest-density" if False in posterior else "highest-density"
+    if kind == "confidence":
+        kind = " or ".join(sorted({fit.uncertainty.terms.adjective for fit in fits}))
     errors = dict.fromkeys(str(fit.errors).split(";")[0] for fit in fits if fit.errors)
     return f"{formatting.level(level)} {kind} intervals" + "".join(
         f"; standard errors: {each}" for each in errors
@@ -370,7 +368,7 @@ def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> 
 
 def separation(fits: Collection[Fit]) -> str:
     """A warning that some estimates are infinite."""
-    if not any(fit.maximum.limit and not fit.coefficients.finite.all() for fit in fits):
+    if not any(fit.solution.separation and not fit.coefficients.finite.all() for fit in fits):
         return ""
     return "Some estimates are infinite: what rests on them has no interval, or is left blank."
 
@@ -386,13 +384,13 @@ def no_points(fit: Fit) -> str:
 
 
 def _traits(fit: Fit) -> tuple[str, str, str]:
-    method = "Bayesian" if fit.is_posterior else _METHODS.get(fit.method, "")
+    method, title = fit.estimator.adjective, fit.estimator.title
     family = "linear" if fit.is_linear else family_name(fit.family)
     if fit.family.name == "binomial":
         family = "logistic" if fit.family.link.name == "logit" else fit.family.link.name
     errors = str(fit.errors or "").split(";")[0]
     return (
-        method if fit.method == "lda" else " ".join(filter(None, [method, family])),
+        title[1] if title else " ".join(filter(None, [method, family])),
         fit.design.formula.partition("~")[2].strip(),
         errors,
     )

@@ -108,7 +108,7 @@ def alpha_search(fit: Fit | AlphaSearch, *, ax: Target = None) -> Drawn:
 
 def _tunable(fit: Fit) -> Tunable:
     check_fits("This plot", [fit])
-    if not fit.is_penalised:
+    if not fit.can("path"):
         raise NotApplicableError(
             "This plot follows a penalty's strength, and the fit has no penalty. Fit with "
             "penalty=lf.ElasticNet()."

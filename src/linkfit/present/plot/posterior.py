@@ -12,8 +12,9 @@ from linkfit import formatting
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted
 from linkfit.fitting.bayes.parameters import named_draws
+from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.fitting.uncertainty import Draws, critical_value, summarise_draws
+from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
 from linkfit.present.labels import Labels, capitalised, checked_labels
 from linkfit.present.plot import figure, style
@@ -48,7 +49,7 @@ def trace(
     4
     """
     shown, rest = _parameters(fit, parameters, labels)
-    assert isinstance(fit.uncertainty, Draws) and fit.sampling
+    assert isinstance(fit, PosteriorFit)
     if (chains := fit.uncertainty.chains) is None:
         raise NotApplicableError(
             "These draws are independent, so there are no chains to trace. Use lf.plot.posterior."
@@ -125,11 +126,11 @@ def _parameters(
 ) -> tuple[list[_Parameter], str]:
     """The parameters to show, and a sentence on any that are left out."""
     check_fits("This plot", [fit])
-    if not isinstance(fit.uncertainty, Draws):
+    if not isinstance(fit, PosteriorFit):
         raise NotApplicableError(
             "This fit has no draws. Fit it with lf.bayes_glm, or use lf.plot.coefficients."
         )
-    words, draws = Labels.of(fit, labels), named_draws(fit.maximum.problem, fit.uncertainty)
+    words, draws = Labels.of(fit, labels), named_draws(fit.solution, fit.uncertainty)
     titles = {
         item.name: ": ".join(filter(None, [words.group(item.predictor), words.coefficient(item)]))
         for item in fit.coefficients

@@ -1,10 +1,9 @@
 """Python that repeats a fit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, fields
-from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,25 +13,37 @@ from linkfit.data.columns import Column, Factor
 from linkfit.datasets import TABLES
 from linkfit.errors import counted
 from linkfit.families.links import as_link
+from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.survey import SurveyDesign
 from linkfit.inference.prediction.rows import row_count
 from linkfit.io.sources import open_data
 
+
+class CallLike(Protocol):
+    """The call that made a fit."""
+
+    @property
+    def function(self) -> Callable[..., object]: ...
+
+    @property
+    def options(self) -> Mapping[str, Any]: ...
+
+
 _WIDTH = 80
 _ARRAYS = "weights", "frequency", "event", "cluster"
 
 
-def reproduction(fit: Fit, call: "partial[Any]", data_code: str | None, level: float) -> str:
+def reproduction(fit: Fit, call: CallLike, data_code: str | None, level: float) -> str:
     """A script that makes the same fit, as ``m``. It asks for whatever only the user has."""
     options = {
-        name: call.keywords[name]
-        for name, parameter in signature(call.func).parameters.items()
-        if name in call.keywords and name not in ("data", "progress")
-        if not _is_default(call.keywords[name], parameter.default)
+        name: call.options[name]
+        for name, parameter in signature(call.function).parameters.items()
+        if name in call.options and name not in ("data", "progress")
+        if not _is_default(call.options[name], parameter.default)
     }
-    if fit.sampling:
+    if isinstance(fit, PosteriorFit):
         options["seed"] = fit.sampling.seed  # one was drawn, if none was given
     arguments, needs = [repr(fit.design.formula), "data"], []
     for name, value in options.items():
@@ -44,7 +55,7 @@ def reproduction(fit: Fit, call: "partial[Any]", data_code: str | None, level: f
         else:
             needs.append(f"# Let `{name}` be your own {type(value).__name__}.")
         arguments.append(f"{name}={name}")
-    opening = f"m = lf.{call.func.__name__}("
+    opening = f"m = lf.{call.function.__name__}("
     fitting = f"{opening}{', '.join(arguments)})"
     if len(fitting) > _WIDTH:
         fitting = "\n".join([opening, *(f"    {each}," for each in arguments), ")"])

@@ -29,7 +29,7 @@ from linkfit.inference.diagnostics.check import check
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.inference.metrics.classify import classify
 from linkfit.inference.metrics.roc import calibration, roc
-from linkfit.inference.posterior.draws import parameters_table, priors_table
+from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
@@ -92,7 +92,7 @@ def report(
     check_choice("points", points, [True, False])
     words = interpret(fit, variables, labels=labels, level=level)
     sections = Sections(Reported.of(fit, labels, level), words, variables, points)
-    call = getattr(fit, "refit", None)
+    call = getattr(fit, "call", None)
     contents = {
         "Model and data": sections.subject(),
         "Problems": sections.problems(),
@@ -166,9 +166,9 @@ class Sections:
         main = table(fit, labels=labels, level=level, title="Coefficients").html()
         terms = [term for part in fit.design.parts.values() for term in part.terms]
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
-        forest = self._forest() if fit.method != "lda" else ""
+        forest = self._forest() if fit.can("deviance") else ""
         yield html.gallery([main, forest], "beside")
-        if fit.is_penalised:
+        if fit.can("path"):
             yield html.gallery(self._shrinkage())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
@@ -229,7 +229,7 @@ class Sections:
                 "Q-Q and influence. For those, fit the model to a sample in memory.",
                 "aside",
             )
-        if self._fit.method == "nuts":
+        if self._fit.can("chains"):
             parameters = parameters_table(self._fit, self.reported.level)
             shown = parameters[["term", "r_hat", "ess_bulk", "ess_tail"]].dropna()
             worst = shown.nsmallest(MOST_TRACED, "ess_bulk").sort_index()
@@ -300,7 +300,7 @@ class Sections:
         if not 1 < len(names) <= MOST_IN_FOREST:
             return ""
         size, level = (HALF[0], 1.3 + 0.3 * (len(names) + len(terms))), self.reported.level
-        words = "Estimates" if self._fit.is_penalised else "Estimates and intervals"
+        words = "Estimates and intervals" if self._fit.can("standard errors") else "Estimates"
         return self._picture("coefficients", words, terms=names, level=level, size=size)
 
     def _shrinkage(self) -> Iterator[str]:
@@ -326,7 +326,7 @@ class Sections:
 
         panels = usual_panels(self._fit)
         # Replicates of single classes have the observed shares by construction.
-        if self._fit.is_posterior and not (self._classes and "binned" in panels):
+        if self._fit.can("posterior") and not (self._classes and "binned" in panels):
             yield self._picture("posterior_predictive", "Posterior predictive check")
         for name in panels:
             if name == "binned" and self._is_saturated:
@@ -344,18 +344,18 @@ class Sections:
                     "Deviance": statistics.deviance,
                     "Null deviance": statistics.null.deviance,
                 }
-        if fit.method != "lda":
+        if fit.can("deviance"):
             yield from (
                 (name, formatting.fixed(v, 1)) for name, v in figures.items() if not isnan(v)
             )
-        if fit.is_posterior:
+        if fit.can("posterior"):
             with _if_it_applies():
                 loo = Loo.of(fit)
                 yield (
                     "PSIS-LOO elpd (SE)",
                     f"{formatting.fixed(loo.elpd_loo, 1)} ({loo.std_error:.1f})",
                 )
-        elif fit.method != "lda":
+        elif fit.can("deviance"):
             yield "Residual df", formatting.count(statistics.df_resid)
             if fit.is_linear:
                 yield "Residual SD", formatting.estimate(statistics.dispersion**0.5)
@@ -370,17 +370,6 @@ def _if_it_applies() -> AbstractContextManager[None]:
     return suppress(ConvergenceError, DataError, LimitError, NotApplicableError)
 
 
-_METHODS = {
-    "ml": "Maximum likelihood",
-    "firth": "Firth's penalised likelihood",
-    "map": "Posterior mode, under a weak prior",
-    "reml": "Penalised likelihood, with smoothness chosen by REML",
-    "penalised": "Likelihood with an elastic-net penalty",
-    "lda": "Normal classes that share a covariance matrix",
-    "nuts": "Draws from the posterior, by NUTS",
-    "laplace": "Draws from the Laplace approximation to the posterior",
-    "prior": "Draws from the prior alone, which has not seen the response",
-}
 _ROLES = {"weights": "Prior weights", "frequency": "Frequencies", "event": "Censored where 0"}
 
 
@@ -390,7 +379,7 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
     yield "Formula", design.formula
     if "zero" in design.parts:
         yield "Zero part", design.parts["zero"].formula
-    if fit.method != "lda":
+    if not fit.estimator.title:
         yield "Family", f"{family.name}, with the {family.link.name} link"
     if said := family.subject(design.response):
         yield "Response", said
@@ -402,7 +391,7 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
             yield _ROLES.get(role, role), "Given as an array" if key == f"({role})" else key
     if fit.errors:
         yield "Standard errors", str(fit.errors)
-    if fit.is_posterior:
+    if fit.can("posterior"):
         beliefs = priors_table(fit).itertuples(index=False)
         priors = [
             f"{term} ~ {prior}" + " (centred)" * centred for term, prior, _, centred in beliefs
@@ -412,14 +401,16 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
 
 def _method(reported: Reported) -> str:
     fit = reported.fit
-    if sampling := fit.sampling:
-        chains = f"{counted(sampling.chains, 'chain')}, " * (fit.method == "nuts")
-        return f"{_METHODS[fit.method]} ({chains}seed {sampling.seed})"
-    if fit.method == "ml" and fit.is_linear:
-        return "Least squares"
-    if fit.method == "ml" and not fit.family.has_likelihood:
-        return "Quasi-likelihood"
-    return _METHODS.get(fit.method, fit.method)
+    if fit.can("posterior"):
+        _, sampling = posterior_of(fit)
+        chains = f"{counted(sampling.chains, 'chain')}, " * fit.can("chains")
+        return f"{fit.estimator.description} ({chains}seed {sampling.seed})"
+    if fit.estimator.is_plain and not fit.model.has_smooths:
+        if fit.is_linear:
+            return "Least squares"
+        if not fit.family.has_likelihood:
+            return "Quasi-likelihood"
+    return fit.estimator.description
 
 
 def _rows(reported: Reported) -> Iterator[tuple[str, str]]:

@@ -137,7 +137,7 @@ class Reported:
         with suppress(ConvergenceError, DataError, NotApplicableError):  # there may be none
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             found[name] = figure(r2(fit), _decimals(3))
-        if fit.method != "lda":
+        if fit.can("deviance"):
             found["AIC"] = figure(fit.statistics.aic, _decimals(1))
         return {name: cell for name, cell in found.items() if cell.text}
 

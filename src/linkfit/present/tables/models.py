@@ -46,10 +46,10 @@ class _Panel:
         fit = self.model.fit
         ratios = [str(ratio_name(fit, each, short=short)) for each in self.model.ratios.values()]
         scale = capitalised(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
-        level, posterior = formatting.level(self.model.level), fit.is_posterior
+        level, terms = formatting.level(self.model.level), fit.uncertainty.terms
         columns = {
-            "std_error": Column("SD" if posterior else "SE", spanner),
-            "interval": interval_column(f"{level} {'HDI' if posterior else 'CI'}", spanner),
+            "std_error": Column(terms.spread, spanner),
+            "interval": interval_column(f"{level} {terms.interval}", spanner),
             "p_value": Column("p", spanner),
         }
         yield Column(scale, spanner)
@@ -161,7 +161,6 @@ _BY_LINK = {
     ("ordinal", "probit"): "ordinal probit",
     ("robust_binomial", "logit"): "robust logistic",
 }
-_DRAWN_FROM = {"laplace": "a Laplace approximation to the posterior", "prior": "the prior alone"}
 _MEANINGS = {
     "SE": "standard error",
     "SD": "standard deviation of the draws",
@@ -226,17 +225,16 @@ def footnotes(
 
 def _kind(model: Reported) -> str:
     fit, family = model.fit, model.fit.family
-    if fit.method == "lda":
-        return "linear discriminant"
+    if title := fit.estimator.title:
+        return title[0]
     if not (kind := _BY_LINK.get((family.name, family.link.name))):
         kind = family_words(family)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    method = "Bayesian " * fit.is_posterior + "penalised " * fit.is_penalised
-    return method + "Firth " * (fit.method == "firth") + kind
+    return f"{fit.estimator.adjective} {kind}".lstrip()
 
 
 def _method(model: Reported) -> str:
-    return f"{_kind(model)} {'analysis' if model.fit.method == 'lda' else 'regression'}"
+    return f"{_kind(model)} {'analysis' if model.fit.estimator.title else 'regression'}"
 
 
 def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[str, str]]:
@@ -246,10 +244,10 @@ def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[
             yield str(ratio_name(model.fit, predictor, short=True)), name
     of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
     if "std_error" in shown:
-        short = "SD" if model.fit.is_posterior else "SE"
+        short = model.fit.uncertainty.terms.spread
         yield short, _MEANINGS[short] + of_logarithm
     if "interval" in shown:
-        short = "HDI" if model.fit.is_posterior else "CI"
+        short = model.fit.uncertainty.terms.interval
         yield short, _MEANINGS[short]
     if any(entry.group == SMOOTHS for entry in model.entries):
         yield "edf", "effective degrees of freedom"
@@ -287,9 +285,8 @@ def _subject(model: Reported) -> Iterator[str]:
 
 def _methods(model: Reported, shown: Sequence[str]) -> Iterator[str]:
     fit, about = model.fit, model.tidy.attrs
-    if fit.is_posterior:
-        source = _DRAWN_FROM.get(fit.method, "the posterior")
-        yield f"Estimates are means of draws from {source}."
+    if fit.can("posterior"):
+        yield f"Estimates are means of draws from {fit.estimator.source}."
         if model.exponentiated:
             yield "A ratio's mean and interval are found on the log scale."
     elif shown:

@@ -1,0 +1,191 @@
+"""Estimators: how a fit was found, what it is called, and what it can therefore be used for.
+
+Tools never ask which estimator a fit has. They ask `Fit.can` or `Fit.require` for a capability, and
+take their wording from here. So a new estimator is one more entry in this file.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NoReturn, TypeAlias
+
+from linkfit.errors import NotApplicableError
+
+Capability: TypeAlias = Literal[
+    "standard errors",
+    "maximum",
+    "likelihood ratios",
+    "information criteria",
+    "deviance",
+    "training",
+    "posterior",
+    "chains",
+    "path",
+    "smooths",
+]
+
+NEEDS: dict[Capability, str] = {
+    "standard errors": "standard errors",
+    "maximum": "a maximum of the likelihood",
+    "likelihood ratios": "a likelihood ratio that is chi-square",
+    "information criteria": "a maximum of the response's own likelihood",
+    "deviance": "a model of the response's likelihood",
+    "training": "estimates that were learned from the response",
+    "posterior": "draws from a posterior",
+    "chains": "Markov chains",
+    "path": "a penalty whose strength can be varied",
+    "smooths": "a way to choose the smoothness of s()",
+}
+"""Each capability in words. A "maximum" may be a penalised one, if its curvature gives tests."""
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """One way to estimate a model."""
+
+    name: str
+    """What `Fit.method` and a saved file call it."""
+
+    description: str
+    """The same for a report."""
+
+    capabilities: frozenset[Capability]
+
+    limitation: str = ""
+    """A sentence that says why it lacks the other capabilities."""
+
+    instead: str = ""
+    """What to do in place of a test, or of another tool that it cannot serve."""
+
+    compare_by: str = "Judge each on held-out rows, by lf.r2(m, newdata=)."
+    """How to choose between such fits, if they have no information criteria."""
+
+    adjective: str = ""
+    """What goes before the name of the model, as in "Bayesian logistic regression"."""
+
+    title: tuple[str, str] | None = None
+    """If the method replaces the family's name: its own name, and an abbreviation."""
+
+    remark: str = ""
+    """What a reader of the estimates must know of them."""
+
+    source: str = ""
+    """What any draws are drawn from."""
+
+    reduces_bias: bool = False
+    """Whether it adds Firth's penalty, which smaller models must then share to be compared."""
+
+    has_weak_prior: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it maximises the likelihood with nothing added that keeps estimates finite."""
+        return "information criteria" in self.capabilities
+
+    def refuse(self, capability: Capability, tool: str, instead: str | None = None) -> NoReturn:
+        """Say that a tool needs a capability, why this estimator lacks it, and what to do."""
+        sentences = f"{tool} needs {NEEDS[capability]}.", self.limitation, instead or self.instead
+        raise NotApplicableError(" ".join(filter(None, sentences)))
+
+
+_OF_A_MAXIMUM: frozenset[Capability] = frozenset(
+    {"standard errors", "maximum", "deviance", "training"}
+)
+_OF_DRAWS: frozenset[Capability] = frozenset({"standard errors", "posterior", "deviance"})
+
+MAXIMUM_LIKELIHOOD = Estimator(
+    "ml",
+    "Maximum likelihood",
+    _OF_A_MAXIMUM | {"likelihood ratios", "information criteria", "smooths"},
+)
+
+REML = Estimator(
+    "reml",
+    "Penalised likelihood, with smoothness chosen by REML",
+    _OF_A_MAXIMUM | {"information criteria", "smooths"},
+    limitation="This fit has smooths, whose roughness is penalised.",
+)
+
+FIRTH = Estimator(
+    "firth",
+    "Firth's penalised likelihood",
+    _OF_A_MAXIMUM | {"likelihood ratios"},
+    limitation="This fit is by Firth's method, which maximises a penalised likelihood.",
+    compare_by="Test nested models with lf.anova, or compare fits with method='ml'.",
+    adjective="Firth",
+    reduces_bias=True,
+)
+
+POSTERIOR_MODE = Estimator(
+    "map",
+    "Posterior mode, under a weak prior",
+    _OF_A_MAXIMUM | {"smooths"},
+    limitation="This fit is the mode of a posterior, under a weak prior.",
+    compare_by="Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
+    remark="Estimates are posterior modes, under a weak prior.",
+    has_weak_prior=True,
+)
+
+ELASTIC_NET = Estimator(
+    "penalised",
+    "Likelihood with an elastic-net penalty",
+    frozenset({"deviance", "training", "path"}),
+    limitation="A penalised fit has no standard errors, p-values or intervals: the penalty pulls "
+    "the estimates towards 0 by an unknown amount, and any selection of terms has already used "
+    "these data, so the usual formulas would claim too much.",
+    instead="Judge its predictions with lf.cross_validate. For inference, fit the chosen terms "
+    "without a penalty to new data, or use lf.bayes_glm with shrinking priors.",
+    compare_by="Compare such fits with lf.cross_validate.",
+    adjective="penalised",
+)
+
+DISCRIMINANT = Estimator(
+    "lda",
+    "Normal classes that share a covariance matrix",
+    frozenset({"training"}),
+    limitation="Discriminant analysis does not maximise the likelihood of the classes, and has no "
+    "standard errors.",
+    instead="Fit the same formula with lf.glm's family='multinomial'.",
+    compare_by="Compare lf.classify(m, newdata=) on held-out rows, or use lf.glm's "
+    "family='multinomial'.",
+    title=("linear discriminant", "LDA"),
+    remark="The odds are those that the discriminant rule implies; it gives no intervals.",
+)
+
+NUTS = Estimator(
+    "nuts",
+    "Draws from the posterior, by NUTS",
+    _OF_DRAWS | {"training", "chains"},
+    limitation="This fit is a posterior.",
+    instead="Compare posteriors with lf.compare, or read the intervals of lf.contrast.",
+    compare_by="Fit all the models with lf.bayes_glm, or all with lf.glm.",
+    adjective="Bayesian",
+    remark="Estimates are posterior means, with highest-density intervals; for a ratio, both are "
+    "found on the log scale.",
+    source="the posterior",
+)
+
+LAPLACE = replace(
+    NUTS,
+    name="laplace",
+    description="Draws from the Laplace approximation to the posterior",
+    capabilities=_OF_DRAWS | {"training"},
+    source="a Laplace approximation to the posterior",
+)
+
+PRIOR = replace(
+    NUTS,
+    name="prior",
+    description="Draws from the prior alone, which has not seen the response",
+    capabilities=_OF_DRAWS,
+    limitation="This fit is a posterior that has seen no row: its draws are from the prior alone.",
+    instead="Fit the model with method='nuts'.",
+    remark="These numbers come from the prior alone, and say nothing of the data.",
+    source="the prior alone",
+)
+
+ESTIMATORS = {
+    each.name: each
+    for each in (
+        *(MAXIMUM_LIKELIHOOD, REML, FIRTH, POSTERIOR_MODE),
+        *(ELASTIC_NET, DISCRIMINANT, NUTS, LAPLACE, PRIOR),
+    )
+}

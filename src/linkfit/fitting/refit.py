@@ -1,0 +1,115 @@
+"""Refit a model to its own rows with other frequencies or responses, as resampling needs.
+
+The design, the rank and the model matrices are kept, and Newton's method starts at the estimates.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from linkfit.arrays import Floats
+from linkfit.data.columns import Factor, Kind
+from linkfit.data.table import Table
+from linkfit.design.design import Design
+from linkfit.design.model_matrix import Rows
+from linkfit.engine.objective import Batch
+from linkfit.errors import OptionError
+from linkfit.fitting.fit import Fit, fit_at, fit_model
+from linkfit.fitting.maximize import INEXACT, Maximum, climb
+from linkfit.fitting.model import Model, checked_totals
+from linkfit.fitting.problem import Problem, add_estimators_penalty
+from linkfit.formula.expressions import Raw
+
+_FREQUENCY, _RESPONSE = "(refit frequency)", "(refit response)"
+
+
+def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None = None) -> Fit:
+    """Refit, with the model's own standard errors. It is fitted afresh if the warm start fails.
+
+    Parameters
+    ----------
+    frequency
+        For each row of the table, how often it now counts. What the formula learned from the
+        rows, such as a spline's knots, stays as it was.
+    response
+        For each row of the table, its new response: a number, or the code of a level.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), "binomial")
+    >>> twice = refit(m, frequency=np.full(189, 2.0))
+    >>> twice.statistics.nobs, np.allclose(twice.parameters, m.parameters)
+    (378, True)
+    """
+    maximum, changed = fit.likelihood, _Changes(fit.design, frequency, response)
+    with fit.model.rows.at_work():
+        model = changed.model(fit.model)
+        if not (maximum.limit or model.has_smooths) and (
+            found := _warm(maximum, model, changed.rows)
+        ):
+            return fit_at(found)
+    return fit_model(model)
+
+
+def _warm(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:
+    """The maximum nearest to the old one, unless it is ill determined or there is none."""
+    layout, objective, start = old.problem.layout, old.problem.objective, old.optimum.parameters
+    batches = objective.batches.map(lambda batch: Batch(layout, change(batch.rows), batch.matrices))
+    scale = replace(objective.scale, rows=model.totals.observations)
+    objective = replace(objective, batches=batches.kept(_new_bytes), scale=scale, penalty=None)
+    objective, _ = add_estimators_penalty(objective, model)
+    found = Maximum(Problem(model, layout, objective, [start], None), *climb(objective, start))
+    return found if found.conditioning >= INEXACT else None
+
+
+def _new_bytes(batch: Batch) -> int:
+    return 16 * len(batch)
+
+
+class _Changes:
+    """New frequencies and responses, for the table and for the rows already made from it."""
+
+    def __init__(self, design: Design, frequency: Floats | None, response: Floats | None) -> None:
+        if response is not None and design.response.width != 1:
+            raise OptionError("A new response must replace a single column, not cbind().")
+        self._design, self._frequency, self._response = design, frequency, response
+
+    def model(self, old: Model) -> Model:
+        design, inputs = self._design, self._design.inputs
+        expressions, extras, response = (
+            dict(inputs.expressions),
+            dict(inputs.extras),
+            inputs.response,
+        )
+        if self._frequency is not None:
+            expressions[_FREQUENCY], extras["frequency"] = Raw(_FREQUENCY, "number"), _FREQUENCY
+        if self._response is not None:
+            kind: Kind = "number" if design.response.levels is None else "factor"
+            expressions[_RESPONSE], response = Raw(_RESPONSE, kind), _RESPONSE
+        inputs = replace(
+            inputs, expressions=expressions, extras=extras, response=response, same_rows_as=inputs
+        )
+        design, data = replace(design, inputs=inputs), old.data.map(self._table)
+        rows = old.rows.map(self.rows)
+        totals = checked_totals(design, old.family, data, rows)
+        return replace(old, design=design, data=data, rows=rows, totals=totals)
+
+    def rows(self, rows: Rows) -> Rows:
+        places, extras = rows.places, rows.extras
+        if self._frequency is not None:
+            extras = {**extras, "frequency": self._frequency[places].astype(float)}
+        response = rows.response if self._response is None else self._response[places].astype(float)
+        return Rows(rows.positions, rows.parts, response, extras, rows.owned_bytes)
+
+    def _table(self, table: Table) -> Table:
+        own, columns = slice(table.start, table.start + table.rows), dict[str, object]()
+        if self._frequency is not None:
+            columns[_FREQUENCY] = self._frequency[own]
+        if self._response is not None:
+            values, levels = self._response[own], self._design.response.levels
+            columns[_RESPONSE] = (
+                values if levels is None else Factor(values.astype(np.intp), levels, "factor")
+            )
+        return table.with_columns(columns)

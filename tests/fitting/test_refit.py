@@ -1,0 +1,132 @@
+"""Refitting a prepared model, and what else can be built on a fit from outside the package."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from fitting.cases import every_case
+from numpy.testing import assert_allclose
+
+import linkfit as lf
+from linkfit.design.design import Design
+from linkfit.engine.objective import Evaluation, Scale
+from linkfit.engine.optimize import newton
+from linkfit.fitting import refit as refitting
+from linkfit.fitting.estimators import Estimator
+from linkfit.fitting.refit import refit
+from linkfit.fitting.uncertainty import Draws
+from linkfit.inference.covariance.sandwich import with_same_errors
+
+BIRTHS = lf.datasets.load("birthwt")
+
+
+def estimates(fit):
+    return np.array(fit.coefficients.estimates(fit.uncertainty)[:2])
+
+
+@pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
+@every_case
+def test_new_frequencies_give_the_fit_of_those_frequencies(case):
+    counts = np.random.default_rng(0).integers(0, 4, len(case.data)).astype(float)
+    found, expected = refit(case.plain, frequency=counts), case.fit(frequency=counts)
+    assert_allclose(estimates(found), estimates(expected), rtol=1e-5, atol=1e-7)
+    for name in "nobs", "df_resid", "deviance", "loglik":
+        assert_allclose(*(getattr(each.statistics, name) for each in (found, expected)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"), [("bwt ~ lwt", "gamma"), ("factor(race) ~ lwt", "multinomial")]
+)
+def test_a_new_response_gives_the_fit_of_that_response(formula, family):
+    order = np.random.default_rng(0).permutation(len(BIRTHS))
+    d = BIRTHS.assign(lwt=BIRTHS.lwt.mask(BIRTHS.index % 9 == 0))
+    shuffled = d.assign(bwt=d.bwt.to_numpy()[order], race=d.race.to_numpy()[order])
+    m, expected = (lf.glm(formula, each, family, vcov="HC3") for each in (d, shuffled))
+    response = shuffled.bwt if family == "gamma" else shuffled.race - 1
+    found = with_same_errors(refit(m, response=response.to_numpy()), like=m)
+    assert_allclose(estimates(found), estimates(expected), rtol=1e-6)
+
+
+def test_tools_see_the_new_frequencies():
+    counts = np.random.default_rng(1).integers(0, 3, len(BIRTHS)).astype(float)
+    m = lf.glm("low ~ age + smoke", BIRTHS, "binomial")
+    found, expected = refit(m, frequency=counts), m.update(frequency=counts)
+    for tool in lf.marginal_effects, lf.anova:
+        assert_allclose(tool(found).p_value, tool(expected).p_value, rtol=1e-6)
+
+
+def test_only_a_refit_that_loses_rank_or_separates_starts_afresh(monkeypatch):
+    m, fresh, fit_model = lf.glm("low ~ age + ht", BIRTHS, "binomial"), [], refitting.fit_model
+    monkeypatch.setattr(refitting, "fit_model", lambda model: fresh.append(1) or fit_model(model))
+    refit(m, frequency=1.0 + BIRTHS.smoke.to_numpy())
+    assert not fresh
+    assert np.isnan(estimates(refit(m, frequency=1.0 - BIRTHS.ht.to_numpy()))[0, 2])
+    separated = refit(m, response=np.maximum(BIRTHS.low, BIRTHS.ht).to_numpy())
+    assert estimates(separated)[0, 2] == np.inf
+    assert len(fresh) == 2
+
+
+@pytest.mark.parametrize(
+    "changes", [{"vcov": "HC3"}, {"link": "probit"}, {"method": "firth"}, {"family": "poisson"}]
+)
+def test_update_learns_no_design_twice_and_changes_no_digit(changes, monkeypatch):
+    options = {"formula": "low ~ poly(age, 2) * smoke", "data": BIRTHS, "family": "binomial"}
+    m, expected = lf.glm(**options), lf.glm(**options | changes)
+    monkeypatch.setattr(Design, "learn", pytest.fail)
+    found = m.update(**changes)
+    assert found.tidy().equals(expected.tidy())
+    assert repr(found) == repr(expected)
+    assert (found.solution is m.solution) == ("vcov" in changes)
+
+
+def test_update_learns_again_what_has_changed():
+    m = lf.glm("race ~ age", BIRTHS, "poisson", vcov="HC0")
+    assert m.update(family="multinomial").coef.equals(
+        lf.glm("race ~ age", BIRTHS, "multinomial").coef
+    )
+    assert m.update(data=BIRTHS[:100]).nobs == 100
+    assert m.update(". ~ . + lwt", vcov="HC1").coef.size == 3
+    assert m.update(frequency="ftv").update(vcov=None).nobs == BIRTHS.ftv.sum()
+
+
+def test_a_bootstrap_is_an_addition():
+    """Every tool that summarises a quantity takes its intervals from the replicates."""
+    m, random = lf.glm("low ~ age + smoke", BIRTHS, "binomial"), np.random.default_rng(0)
+    counts = random.multinomial(len(BIRTHS), np.full(len(BIRTHS), 1 / len(BIRTHS)), 200)
+    replicates = np.array([refit(m, frequency=each).parameters for each in counts])
+    bootstrap = Estimator(
+        "bootstrap",
+        "Bootstrap",
+        frozenset({"standard errors", "deviance", "training"}),
+        limitation="This fit is bootstrapped.",
+    )
+    b = replace(m, estimator=bootstrap, uncertainty=Draws(np.vstack([m.parameters, replicates])))
+
+    assert_allclose(b.coef, m.coef)
+    assert_allclose(b.confint(), np.quantile(replicates, [0.025, 0.975], axis=0).T)
+    new = pd.DataFrame({"age": [20], "smoke": [1]})
+    ends = np.quantile(1 / (1 + np.exp(-replicates @ [1, 20, 1])), [0.025, 0.975])
+    assert_allclose(lf.predictions(b, new).iloc[0, [0, 2, 3]], [m.predict(new)[0], *ends])
+    effects, usual = lf.marginal_effects(b), lf.marginal_effects(m)
+    assert_allclose(effects.estimate, usual.estimate)
+    assert_allclose(effects.std_error, usual.std_error, rtol=0.2)
+    assert "percentile" in str(lf.table(b))
+    assert "HDI" not in str(lf.table(effects))
+    with pytest.raises(lf.NotApplicableError, match="This fit is bootstrapped"):
+        lf.anova(b)
+
+
+def test_newtons_method_takes_any_objective():
+    @dataclass
+    class Rosenbrock:
+        scale = Scale(np.ones(2), rows=1, eta=1)
+        free, bounded, barrier, has_fisher = None, False, 0.0, False
+
+        def evaluate(self, parameters, order, *, fisher=False):
+            x, y = parameters
+            slope = np.array([2 * (1 - x) + 40 * x * (y - x * x), -20 * (y - x * x)])
+            bend = np.array([[2 - 40 * y + 120 * x * x, -40 * x], [-40 * x, 20]])
+            return Evaluation(-1 - (1 - x) ** 2 - 10 * (y - x * x) ** 2, slope, bend)
+
+    assert_allclose(newton(Rosenbrock(), np.array([-1.0, 2.0])).parameters, 1)
