@@ -20,6 +20,7 @@ subtrees:
       - file: docs/hard-models
       - file: docs/smooths
       - file: docs/robust-errors
+      - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian
   - caption: Understanding a fit
@@ -45,6 +46,7 @@ subtrees:
       - file: docs/reference/presenting
       - file: docs/reference/families
       - file: docs/reference/errors
+      - file: docs/reference/file-format
   - caption: Background
     entries:
       - file: docs/methods

@@ -67,7 +67,8 @@ def test_only_an_outline_of_the_first_version_warns_that_it_is_too_sure():
 
 
 def test_every_key_of_the_format_is_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+    reference = Path(__file__).parents[2] / "docs" / "reference"
+    page = (reference / "file-format.md").read_text(encoding="utf-8")
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     free = [model["design"]["labels"] for model in MODELS]
     keys = {key for each in objects(MODELS) if each not in free for key in each}

@@ -1,4 +1,4 @@
-"""Save a fit as JSON, and load it again. ``docs/saving.md`` specifies the format.
+"""Save a fit as JSON, and load it again. ``docs/reference/file-format.md`` specifies the format.
 
 Every later release must open the files that this one writes. So each section of the file has a
 ``write_`` and a ``read_`` function, side by side, that spell out its keys: renaming a class or a
