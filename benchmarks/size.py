@@ -157,7 +157,7 @@ def _designs():
         ("inverse Gaussian", 100, inverse_gaussian, "inverse_gaussian", {"link": "log"}),
         ("Tweedie", 70, tweedie, lf.families.Tweedie(power=1.5), {}),
         ("negative binomial", 20, negative_binomial, "negative_binomial", {}),
-        ("negative binomial", 70, negative_binomial, "negative_binomial", {}),
+        ("negative binomial", 105, negative_binomial, "negative_binomial", {}),
         ("zero-inflated Poisson", 40, inflated, "zero_inflated_poisson", {}),
         ("hurdle Poisson", 40, inflated, "hurdle_poisson", {}),
         (

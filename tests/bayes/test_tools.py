@@ -2,7 +2,6 @@
 
 import tracemalloc
 import warnings
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import special, stats
 import linkfit as lf
 from linkfit.errors import import_optional
 from linkfit.fitting.bayes.sample import smoothed
+from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.uncertainty import Normal, summarise_draws
 from linkfit.result import Result
 
@@ -95,7 +95,14 @@ def test_every_family_gives_what_its_draws_would_one_by_one(family):
     m = quietly(formula, BIRTHS[::3], family, link=link, method="laplace", draws=25, chains=1)
     root = np.zeros((m.layout.size, 1))
     singles = [
-        Result(**vars(replace(m, uncertainty=Normal(draw, root), sampling=None)))
+        Result(
+            m.solution,
+            m.coefficients,
+            Normal(draw, root),
+            m.statistics,
+            MAXIMUM_LIKELIHOOD,
+            call=m.call,
+        )
         for draw in m.uncertainty.values
     ]
     assert_allclose(m.fitted, np.mean([each.fitted for each in singles], axis=0))

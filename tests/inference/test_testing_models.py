@@ -327,7 +327,7 @@ def test_densities_are_compared_with_densities():
     [
         ({"family": "gaussian"}, "poisson family gives probabilities"),
         ({"family": "quasipoisson"}, "no likelihood"),
-        ({"method": "firth"}, "not at the maximum"),
+        ({"method": "firth"}, "maximises a penalised likelihood"),
         ({"vcov": "HC0"}, "robust or survey"),
     ],
 )

@@ -235,7 +235,7 @@ def _sums(placed: Placed) -> Floats:
 
 
 _ENOUGH = 10  # events for each slope: the usual rule of thumb
-_ROWS_FOR_A_SHAPE = 10  # for each coefficient
+_ROWS_FOR_A_SHAPE, _ROWS_FOR_A_DISPERSION = 15, 10  # for each coefficient
 
 
 def too_few_events(fit: Fit) -> Finding | None:
@@ -295,7 +295,7 @@ def too_few_rows(fit: Fit) -> Finding | None:
         with np.errstate(all="ignore"):
             (squared_skew,) = dispersion * family.variance_slope(mean) ** 2 / family.variance(mean)
         # The samples that mislead are those that understate the skew, so small ones get a margin.
-        each = max(min(5 * squared_skew, _ROWS_FOR_A_SHAPE), 2 * squared_skew)
+        each = max(min(5 * squared_skew, _ROWS_FOR_A_DISPERSION), 2 * squared_skew)
     else:
         return None
     if not statistics.nobs < each * (statistics.coefficients + 1):

@@ -68,8 +68,9 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     2  Hosmer-Lemeshow      6.891  8.0    0.548
     """
     check_fits("lf.goodness_of_fit", [fit])
-    instead = "Use lf.predictive_check." if fit.can("posterior") else None
-    fit.require("maximum", "A test of goodness of fit", instead)
+    if fit.can("deviance"):  # otherwise the table gives the reason for each test
+        instead = "Use lf.predictive_check." if fit.can("posterior") else None
+        fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
     results: Sequence[Verdict | str]
     with fit.model.rows.at_work():
