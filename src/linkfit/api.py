@@ -1,5 +1,6 @@
 """The calls that fit a model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,12 @@ from linkfit.families import Family, Link, as_family
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
-from linkfit.fitting.model import check_whole_weights, other_formulas
+from linkfit.fitting.model import check_whole_weights
 from linkfit.inference.covariance.options import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign, columns_of
 from linkfit.penalised import Penalised
-from linkfit.result import Call, Result, open_model, warn_of
+from linkfit.result import Call, Result, formula_options, open_model, warn_of
 
 
 def glm(
@@ -25,6 +26,7 @@ def glm(
     weights: object = None,
     frequency: object = None,
     zero: str | None = None,
+    formulas: Mapping[str, str] | None = None,
     event: object = None,
     vcov: str | None = None,
     cluster: object = None,
@@ -54,6 +56,9 @@ def glm(
         Counts of identical rows, given likewise. Every result is that of the repeated rows.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
+    formulas
+        The formulas of a family's other predictors, by name, such as ``{"precision": "~ age"}``.
+        Each defaults to ``"~ 1"``. ``zero=`` is short for ``formulas={"zero": ...}``.
     event
         For the exponential family, a column that is 0 where the time is right-censored.
     vcov
@@ -103,7 +108,7 @@ def glm(
     check_options(
         vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
     )
-    parts = other_formulas(chosen, zero)
+    parts = chosen.complete_formulas(formulas, zero=zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     surveyed = () if survey is None else columns_of(survey).values()
     prepared, names = open_model(
@@ -112,7 +117,7 @@ def glm(
     options: dict[str, Any] = {
         "family": family,
         "link": link,
-        "zero": zero,
+        **formula_options(formulas, zero),
         "method": method,
         "penalty": penalty,
         **names,

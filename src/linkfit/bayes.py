@@ -15,13 +15,13 @@ from linkfit.fitting.bayes.parameters import Inherited
 from linkfit.fitting.bayes.priors import KINDS
 from linkfit.fitting.bayes.sample import Settings
 from linkfit.fitting.bayes.sampling import PosteriorFit
-from linkfit.fitting.model import check_whole_weights, other_formulas
+from linkfit.fitting.model import check_whole_weights
 from linkfit.inference.posterior import draws as parameters
 from linkfit.inference.posterior.draws import to_arviz
 from linkfit.io.sources import open_data
 from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
-from linkfit.result import Call, Prepared, Result, open_model, warn_of
+from linkfit.result import Call, Prepared, Result, formula_options, open_model, warn_of
 
 _FEWEST_DRAWS = 25
 _INSTEAD = (
@@ -101,13 +101,14 @@ def bayes_glm(
     weights: object = None,
     frequency: object = None,
     zero: str | None = None,
+    formulas: Mapping[str, str] | None = None,
     event: object = None,
 ) -> Posterior:
     """Draw from the posterior of a generalized linear model.
 
     Parameters
     ----------
-    formula, data, family, link, weights, frequency, zero, event
+    formula, data, family, link, weights, frequency, zero, formulas, event
         As for `glm`. The family must have a likelihood.
     priors
         Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
@@ -162,16 +163,20 @@ def bayes_glm(
         )
         rows.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
     with attributing("family='quasi|survey="):
-        prepared, names = open_model(
-            formula, data, chosen, extras, parts=other_formulas(chosen, zero)
-        )
+        parts = chosen.complete_formulas(formulas, zero=zero)
+        prepared, names = open_model(formula, data, chosen, extras, parts=parts)
         model = prepared.model
-    check_whole_weights(model.design, model.family, model.data, model.rows)
+        check_whole_weights(model.design, model.family, model.data, model.rows)
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings
     )
     warn_of(fit)
-    again: dict[str, Any] = {"family": family, "link": link, "zero": zero, "method": method}
+    again: dict[str, Any] = {
+        "family": family,
+        "link": link,
+        **formula_options(formulas, zero),
+        "method": method,
+    }
     again |= {"priors": Inherited(priors or {}), "default_prior": default_prior}
     again |= {"target_accept": target_accept, "progress": progress}
     again |= {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup, **names}

@@ -252,6 +252,13 @@ def _index(names: tuple[str, ...]) -> pd.Index:
 _WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
 
 
+def formula_options(formulas: Mapping[str, str] | None, zero: str | None) -> dict[str, Any]:
+    """The further formulas as options to refit with. Saved files record ``zero=`` by name."""
+    others = dict(formulas or {})
+    options = {"zero": others.pop("zero", zero)}
+    return {**options, "formulas": others} if others else options
+
+
 def open_model(
     formula: str,
     data: object,
@@ -298,7 +305,7 @@ def open_model(
         for name in required:
             check_ids(source, name, "cluster")
     model = Model.of(family, design, source)
-    if family.support == "classes":
+    if family.kind.is_categorical:
         check_classes(model.design, model.family, model.rows)
     return Prepared(model, (design.formula, recipe)), names
 

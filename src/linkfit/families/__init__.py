@@ -1,7 +1,7 @@
 """Families and links: the mathematics of a single row."""
 
 from linkfit.errors import OptionError, check_choice
-from linkfit.families.base import Family
+from linkfit.families.base import Derivatives, Family, Margin, Predictor
 from linkfit.families.binomial import Binomial, QuasiBinomial, RobustBinomial
 from linkfit.families.categorical import Multinomial, Ordinal
 from linkfit.families.exponential import ExponentialFamily, Gaussian
@@ -20,6 +20,7 @@ __all__ = [
     "FAMILIES",
     "LINKS",
     "Binomial",
+    "Derivatives",
     "Exponential",
     "ExponentialFamily",
     "Family",
@@ -29,10 +30,12 @@ __all__ = [
     "HurdlePoisson",
     "InverseGaussian",
     "Link",
+    "Margin",
     "Multinomial",
     "NegativeBinomial",
     "Ordinal",
     "Poisson",
+    "Predictor",
     "QuasiBinomial",
     "QuasiPoisson",
     "RobustBinomial",
@@ -62,6 +65,12 @@ _NAMED: list[type[Family]] = [
 ]
 FAMILIES = {family.name: family for family in _NAMED}
 """The families that can be asked for by name."""
+
+
+def family_between(inner: Family, outer: Family) -> str | None:
+    """The name of a family that is a limit of ``outer``, and of which ``inner`` is a limit."""
+    between = (FAMILIES[name] for name in outer.limiting_families if name in FAMILIES)
+    return next((each.name for each in between if inner.name in each.limiting_families), None)
 
 
 def as_family(family: str | Family, link: str | Link | None = None) -> Family:

@@ -17,6 +17,7 @@ from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import NotApplicableError, OptionError, ResponseError, check_choice, listing
+from linkfit.families.kinds import KINDS, ResponseKind
 from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
 
@@ -101,6 +102,12 @@ def fractional(values: Floats, tolerance: float = 1e-7) -> Booleans:
     return np.abs(values - np.rint(values)) > tolerance + 1e-14 * np.abs(values)
 
 
+def explain_odds(logit: float, noun: str, show: Callable[[float], str]) -> tuple[str, str]:
+    """Write out the two steps from log-odds to a probability, for a worked prediction."""
+    chance, odds = 1 / (1 + np.exp(-logit)), show(np.exp(logit))
+    return f"odds = exp({show(logit)}) = {odds}", f"{noun} = {odds} / (1 + {odds}) = {show(chance)}"
+
+
 FAR = 1e100
 """Stands for an infinite predictor: every link is at its limit there, yet 0 * FAR is 0."""
 
@@ -112,19 +119,29 @@ def unbounded(values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Predictor:
-    """One linear predictor of a family."""
+    """One linear predictor of a family, and the words with which results describe it.
+
+    Examples
+    --------
+    >>> from linkfit.families import LINKS, Predictor
+    >>> Predictor("precision", part="precision", ratio="ratio", link=LINKS["log"]).heading
+    'Precision part'
+    """
 
     name: str
     """The prefix of its coefficients, as in ``zero~age``; empty for the main predictor."""
 
     part: str | None = "mean"
-    """The formula that gives its columns. With None it is a constant, kept out of ``coef``."""
+    """The formula that gives its columns: ``"mean"`` for the main one, or a key of ``formulas=``.
+
+    With None the predictor is a constant, kept out of ``coef``.
+    """
 
     ratio: str | None = None
     """What an exponentiated coefficient is, such as "odds ratio"."""
 
     link: Link = field(default_factory=Identity)
-    """For a constant, the map from its natural scale."""
+    """The link from its natural scale. Predictors of the main formula use the family's link."""
 
     limits: Mapping[int, str] = field(default_factory=dict)
     """What it means when the predictor is -inf (key -1) or inf (key 1) in every row."""
@@ -135,12 +152,80 @@ class Predictor:
     threshold: str | None = None
     """The name of the threshold that its intercept stands for, in an ordinal model."""
 
+    heading: str = ""
+    """The heading of its coefficients. For a further formula, the default is "Name part"."""
+
+    quantity: str = ""
+    """What sentences say that it changes, such as "odds".
+
+    If there is a `ratio`, the predictor is the logarithm of this quantity. The default follows
+    from the link and, for a further formula, the name.
+    """
+
+    of: str = "{response}"
+    """Completes "the odds of ...". ``{response}`` becomes the label of the response."""
+
+    among: str = ""
+    """The rows that the quantity refers to, if not all: "among those that ..."."""
+
+    footnote: str = ""
+    """A sentence for the foot of a table, on what it models."""
+
+    rows_note: str = ""
+    """A sentence on which rows inform it, if `Family.relevance` leaves some out."""
+
+    parameter: str = ""
+    """Its name in ``priors`` when its formula is only an intercept; by default, `name`."""
+
+    def __post_init__(self) -> None:
+        if not self.is_secondary:
+            return
+        words = self.name.replace("_", " ")
+        if self.ratio:
+            quantity = f"{words} odds" if self.link.name == "logit" else words
+        else:
+            quantity = f"{self.link.name} {words}" if self.has_own_scale else f"{words} predictor"
+        heading = f"{words[:1].upper()}{words[1:]} part"
+        defaults = {"heading": heading, "quantity": quantity, "parameter": self.name}
+        for name, default in defaults.items():
+            object.__setattr__(self, name, getattr(self, name) or default)
+
+    @property
+    def is_secondary(self) -> bool:
+        """Whether it has a formula other than the main one."""
+        return self.part not in (None, "mean")
+
+    @property
+    def has_own_scale(self) -> bool:
+        """Whether it has a further formula, and a link to a quantity that can be predicted."""
+        return self.is_secondary and self.link != Identity()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedies:
+    """What messages suggest when a family does not suit the data or the method."""
+
+    overdispersion: str = "robust standard errors, with vcov='HC0'"
+    """Completes "Try ..."."""
+
+    excess_zeros: str = "family='hurdle_poisson'"
+    """Completes "Try ..."."""
+
+    poor_fit: str = "another family, or look for outliers and missing terms"
+    """Completes "Try ..."."""
+
+    no_likelihood: str = "a family that has one"
+    """Completes "Use ..."."""
+
+    no_penalty: str = "To shrink its coefficients, give them priors in lf.bayes_glm."
+    """A sentence, for a family that cannot take an elastic-net penalty."""
+
 
 class Derivatives(NamedTuple):
     """Each row's log-likelihood, for a weight of 1, and its derivatives in ``eta``."""
 
     value: Floats
-    """Up to a constant that the family chooses; by default, minus half the unit deviance."""
+    """Up to a term that does not depend on ``eta``. See `Family.relative_to_saturated`."""
 
     score: Sequence[Floats] = ()
 
@@ -195,6 +280,19 @@ class Observed(Protocol):
     def extras(self) -> Mapping[str, Floats]: ...
 
 
+_MODEL_NAMES = {
+    ("gaussian", "identity"): "linear",
+    ("binomial", "logit"): "logistic",
+    ("binomial", "probit"): "probit",
+    ("binomial", "log"): "log-binomial",
+    ("multinomial", "logit"): "multinomial logistic",
+    ("ordinal", "logit"): "ordinal logistic",
+    ("ordinal", "probit"): "ordinal probit",
+    ("robust_binomial", "logit"): "robust logistic",
+}
+_MOST_STEPS = 500
+
+
 class Family(ABC):
     """A distribution for the response, given its linear predictors. Families are immutable."""
 
@@ -222,6 +320,36 @@ class Family(ABC):
     support: ClassVar[Literal["amounts", "counts", "trials", "classes"]] = "amounts"
     """What the response is. With "classes" it is a class's code, and has no mean or variance."""
 
+    relative_to_saturated: ClassVar[bool] = False
+    """Whether the value in `derivatives` is minus half the unit deviance.
+
+    Declaring it saves `unit_deviance` a search. A subclass that overrides `derivatives` does not
+    inherit it.
+    """
+
+    has_constant_variance: ClassVar[bool] = False
+    """Whether the variance is the same at every mean."""
+
+    models_rates: ClassVar[bool] = False
+    """Whether the mean is a rate of events, and so a risk when the response is 0 or 1."""
+
+    models_zeros: ClassVar[bool] = False
+    """Whether the probability of a zero count has a predictor of its own."""
+
+    limiting_families: ClassVar[tuple[str, ...]] = ()
+    """The names of the families that this becomes with one parameter on its boundary."""
+
+    example_dispersion: ClassVar[float] = 0.25
+    """The dispersion at which the distribution is plotted by default."""
+
+    remedies: ClassVar[Remedies] = Remedies()
+    """What messages suggest in place of this family."""
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if "derivatives" in vars(cls) and "relative_to_saturated" not in vars(cls):
+            cls.relative_to_saturated = False
+
     def __init__(self, link: str | Link | None = None) -> None:
         self._link = as_link(self.default_link if link is None else link)
         if not self.takes_other_links and self._link != as_link(self.default_link):
@@ -237,7 +365,72 @@ class Family(ABC):
         """The link of the first predictor."""
         return self._link
 
+    @property
+    def model_name(self) -> str | None:
+        """The usual name of a regression with this family and link, such as "logistic"."""
+        return _MODEL_NAMES.get((self.name, self.link.name))
+
+    def is_limit_of(self, other: "Family") -> bool:
+        """Whether this family is the other with one parameter on its boundary."""
+        return self.name in other.limiting_families
+
+    # The formulas
+
+    def complete_formulas(
+        self, formulas: Mapping[str, str] | None = None, *, zero: str | None = None
+    ) -> dict[str, str]:
+        """Check the formulas given beside the main one, and fill in ``~ 1`` for the rest."""
+        if not isinstance(formulas, Mapping | None):
+            raise OptionError(
+                "formulas= takes a dict from the family's parts to their formulas, such as "
+                f"{{'zero': '~ age'}}, not {formulas!r:.80}."
+            )
+        given = dict(formulas or {})
+        if zero is not None:
+            if "zero" in given:
+                raise OptionError("The zero formula is in both zero= and formulas=. Give it once.")
+            given["zero"] = zero
+        parts = [p.part for p in self.predictors if p.part and p.is_secondary]
+        for name in given:
+            if name in parts:
+                continue
+            if name == "mean":
+                raise OptionError("The formula for the mean is the first argument, not formulas=.")
+            if parts:
+                remedy = f"In formulas=, use {listing(map(repr, parts), conjunction='or')}."
+            elif name == "zero":
+                remedy = "For excess zeros, use family='zero_inflated_poisson'."
+            else:
+                remedy = "Leave formulas= out."
+            raise OptionError(
+                f"The {self.name} family has no {name} part, so it takes no {name} formula. "
+                + remedy
+            )
+        written = {part: given.get(part, "~ 1") for part in parts}
+        return {part: text if "~" in str(text) else f"~ {text}" for part, text in written.items()}
+
+    def predictor_of(self, part: str) -> Predictor:
+        """The first predictor that takes its columns from this formula."""
+        return next(each for each in self.predictors if each.part == part)
+
+    def affects_mean(self, part: str) -> bool:
+        """Whether a formula changes the expected response, as one for a precision does not."""
+        own = [each.part == part for each in self.predictors]
+        return part == "mean" or bool(self._mean_depends_on()[own].any())
+
+    def _mean_depends_on(self) -> Booleans:
+        """For each predictor, whether the expected response has a slope in it."""
+        eta = np.full((len(self.predictors), 1), 0.5)
+        with np.errstate(all="ignore"):
+            slopes = [reading.slopes for reading in self.readings(eta, "response").values()]
+        return sum((np.abs(each) for each in slopes), np.zeros_like(eta))[:, 0] != 0
+
     # The response
+
+    @property
+    def kind(self) -> ResponseKind:
+        """What tools know of the response. It follows from `support`."""
+        return KINDS[self.support]
 
     def for_response(self, response: Response) -> Self:
         """The family that will model this response. By default it must be plain numbers."""
@@ -302,8 +495,53 @@ class Family(ABC):
         """The log-likelihood of one copy of each row, with its prior weight and all constants."""
 
     def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
-        """Twice each row's shortfall from a perfect fit, for a weight of 1."""
-        return np.maximum(-2 * self.derivatives(outcome, eta, 0).value, 0)
+        """Twice each row's log-likelihood ratio against the saturated model, for a weight of 1.
+
+        Unless the family declares `relative_to_saturated`, the saturated model is found by
+        maximising each row's likelihood over the first predictor, with the others held fixed.
+        """
+        if self.relative_to_saturated:
+            return np.maximum(-2 * self.derivatives(outcome, eta, 0).value, 0)
+        if self.kind.is_categorical:  # the saturated model gives each row's class probability 1
+            return -2 * self.log_likelihood(Outcome(outcome.y), eta, 1.0)
+        saturated = self._saturated_value(outcome, eta)
+        return np.maximum(2 * (saturated - self.derivatives(outcome, eta, 0).value), 0)
+
+    @property
+    def has_comparable_deviances(self) -> bool:
+        """Whether a fit and its null model share a saturated model, as an R² needs.
+
+        They do not if it depends on a predictor that each estimates anew, such as a precision.
+        """
+        if self.relative_to_saturated or self.kind.is_categorical:
+            return True
+        return all(predictor.nuisance for predictor in self.predictors[1:])
+
+    @np.errstate(all="ignore")
+    def _saturated_value(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Maximise each row's log-likelihood over the first predictor, by damped Newton steps."""
+        unknown = NotApplicableError(
+            f"The saturated model of the {self.name} family cannot be found from its first "
+            "predictor, so its deviance is unknown. Give the family a unit_deviance method or, if "
+            "the value in its derivatives is minus half the deviance, relative_to_saturated = True."
+        )
+        if self._mean_depends_on()[1:].any():
+            raise unknown
+        (low, high), point = self.bounds, np.array(eta, dtype=float)
+        exact, damping = self.link.link(outcome.y), np.ones(len(outcome.y))
+        point[0] = np.where((low < exact) & (exact < high), exact, eta[0])
+        for _ in range(_MOST_STEPS):
+            value, score, information = self.derivatives(outcome, point, 2)
+            reach = 1 + np.abs(point[0])
+            step = damping * np.clip(score[0] / np.abs(information[0, 0]), -reach, reach)
+            if not (step * score[0] > 1e-14 * (1 + np.abs(value))).any():
+                return value
+            trial = np.vstack([point[0] + step, point[1:]])
+            better = self.derivatives(outcome, trial, 0).value > value
+            better &= (low < trial[0]) & (trial[0] < high)
+            point = np.where(better, trial, point)
+            damping = np.where(better, np.minimum(2 * damping, 1), damping / 2)
+        raise unknown
 
     def likelihood_dispersion(self, deviance: float, rows: float, weight: float) -> float:
         """The dispersion at which R evaluates the log-likelihood."""
@@ -352,12 +590,36 @@ class Family(ABC):
 
     @property
     def scales(self) -> tuple[str, ...]:
-        """What can be predicted."""
-        return "response", "link"
+        """What can be predicted. A predictor with its own formula and link adds its name."""
+        return "response", "link", *(each.name for each in self.predictors if each.has_own_scale)
+
+    def scale_label(self, scale: str, response: str) -> str:
+        """The axis label for one of the `scales` other than the response and the link."""
+        return f"{scale.replace('_', ' ').capitalize()} of {response}"
+
+    def is_probability(self, scale: str) -> bool:
+        """Whether predictions on one of the `scales` are probabilities."""
+        if scale in ("response", "link"):
+            return scale == "response" and self.kind.predicts_probability
+        with np.errstate(all="ignore"):
+            readings = self.readings(np.ones((len(self.predictors), 1)), scale)
+        return all(tuple(reading.link.means) == (0, 1) for reading in readings.values())
+
+    def explain_mean(
+        self, totals: Sequence[float], mean: float, show: Callable[[float], str]
+    ) -> Sequence[str]:
+        """The steps of a worked prediction, if the mean is more than the inverse link.
+
+        ``totals`` has the value of each predictor that has a formula, and ``show`` formats numbers.
+        """
+        return ()
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         """Predictions on one of the `scales`, by column name. Most scales have one column."""
         check_choice("scale", scale, self.scales)
+        if scale not in ("response", "link"):
+            k = [predictor.name for predictor in self.predictors].index(scale)
+            return {scale: Reading(eta[k], np.eye(len(eta))[:, [k]], self.predictors[k].link)}
         first = np.eye(len(eta))[:, :1]
         return {scale: Reading(eta[0], first, self.link if scale == "response" else Identity())}
 

@@ -17,6 +17,7 @@ from linkfit.families.base import (
     Outcome,
     Predictor,
     Reading,
+    Remedies,
     Response,
     fractional,
 )
@@ -32,6 +33,8 @@ class QuasiBinomial(ExponentialFamily):
     default_link = canonical_link = "logit"
     means, support = (0, 1), "trials"
     ratios: ClassVar[dict[str, str]] = {"logit": "odds ratio", "log": "risk ratio"}
+    relative_to_saturated = True
+    remedies = Remedies(no_likelihood="family='binomial'")
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
@@ -155,6 +158,7 @@ class Binomial(QuasiBinomial):
     name = "binomial"
     estimates_dispersion = False
     has_likelihood = weighs_cases = True
+    remedies = Remedies(overdispersion="family='quasibinomial'")
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
@@ -205,10 +209,12 @@ class RobustBinomial(Binomial):
     """
 
     name, needs_prior, takes_other_links = "robust_binomial", True, False
+    relative_to_saturated, remedies = True, Remedies()
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
-        return Predictor(""), Predictor("guess", None, link=Logit())
+        curve = Predictor("", quantity="log-odds", among="among responses that are not guesses")
+        return curve, Predictor("guess", None, link=Logit())
 
     def derivatives(
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False

@@ -95,6 +95,7 @@ class Multinomial(ClassFamily):
     """
 
     name, default_link, takes_other_links = "multinomial", "logit", False
+    relative_to_saturated = True
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -187,6 +188,7 @@ class Ordinal(ClassFamily):
     """
 
     name, default_link, ordered = "ordinal", "logit", True
+    relative_to_saturated = True
 
     def __init__(self, link: str | Link | None = None) -> None:
         super().__init__(link)

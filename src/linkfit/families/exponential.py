@@ -36,6 +36,7 @@ class ExponentialFamily(Family):
 
     estimates_dispersion = True
     has_likelihood = False
+    relative_to_saturated = True
 
     means: ClassVar[tuple[float, float]] = (-inf, inf)
     """The open range of valid means. The response may also lie at its ends."""
@@ -140,7 +141,8 @@ class Gaussian(ExponentialFamily):
 
     name = "gaussian"
     default_link = canonical_link = "identity"
-    has_likelihood = True
+    has_likelihood = has_constant_variance = relative_to_saturated = True
+    example_dispersion = 1
 
     def variance(self, mean: Floats) -> Floats:
         return np.ones_like(mean)

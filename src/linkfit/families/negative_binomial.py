@@ -11,7 +11,16 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
+from linkfit.families.base import (
+    Derivatives,
+    Family,
+    Fault,
+    Margin,
+    Outcome,
+    Predictor,
+    Remedies,
+    Response,
+)
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
 from linkfit.families.power import Poisson, stirling_gap
@@ -39,6 +48,12 @@ class NegativeBinomial(Family):
 
     name = "negative_binomial"
     default_link, support = "log", "counts"
+    models_rates, limiting_families = True, ("poisson",)
+    remedies = Remedies(
+        excess_zeros="family='zero_inflated_negative_binomial' or 'hurdle_negative_binomial'",
+        no_penalty="Give theta, as lf.families.NegativeBinomial(theta=2), or use the quasipoisson "
+        "family.",
+    )
 
     def __init__(self, link: str | Link | None = None, *, theta: float | None = None) -> None:
         super().__init__(link)
@@ -143,13 +158,19 @@ class NegativeBinomial(Family):
             return Counted(scipy_law("poisson", mean))
         return Counted(scipy_law("nbinom", shape, shape / (shape + mean)))
 
-    def _shape(self, eta: Floats) -> float:
-        log_shape = np.log(self._theta) if self._theta else np.fmax.reduce(eta[1], initial=-inf)
+    def _shape(self, eta: Floats) -> Floats | float:
+        """Each row's ``theta``; or one number, which is quicker, if all rows share it."""
+        if self._theta:
+            log_shape = np.log(self._theta)
+        else:
+            log_shape = np.fmax.reduce(eta[1], initial=-inf)
+            if (eta[1] < log_shape).any():
+                return np.exp(np.clip(eta[1], *_LOG_SHAPES))
         return float(np.exp(np.clip(log_shape, *_LOG_SHAPES)))
 
 
 def _half_deviance(
-    y: Floats, log_mean: Floats, mean: Floats, theta: float
+    y: Floats, log_mean: Floats, mean: Floats, theta: Floats | float
 ) -> tuple[Floats, Floats]:
     """Half the deviance, and the derivative of its negative in ``log(theta)``.
 
@@ -167,15 +188,15 @@ def _half_deviance(
     return product(y, per_count) - theta * log_ratio, slope
 
 
-def _perfect(outcome: Outcome, theta: float) -> Floats:
+def _perfect(outcome: Outcome, theta: Floats | float) -> Floats:
     """The log-probability of each count at its own mean, less the Poisson's.
 
     With it come its first two derivatives in ``log(theta)``. Each count is worked out once.
     """
-    tabled = outcome.largest < len(outcome.y)
+    tabled = np.ndim(theta) == 0 and outcome.largest < len(outcome.y)
     y = np.arange(outcome.largest + 1) if tabled else outcome.y
     excess, keep = y / (y + theta), theta / (y + theta)
-    here, base = _stirling_remainder(y + theta), _stirling_remainder(np.array([theta]))
+    here, base = _stirling_remainder(y + theta), _stirling_remainder(np.atleast_1d(theta))
     first, second = keep * here[1] - base[1], keep**2 * here[2] - base[2]
     value = here[0] - base[0] - np.log1p(y / theta) / 2
     terms = np.array([value, first + excess / 2, first + second - excess * keep / 2])

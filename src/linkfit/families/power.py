@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.families.base import Derivatives, Fault, Margin, Outcome, fractional
+from linkfit.families.base import Derivatives, Fault, Margin, Outcome, Remedies, fractional
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
@@ -21,7 +21,7 @@ SMALL_COUNT = 1000
 class PowerFamily(ExponentialFamily):
     """Variance ``dispersion * mean ** power``, worked from the logarithm of the mean."""
 
-    means = (0, inf)
+    means, relative_to_saturated = (0, inf), True
     power: float
 
     def variance(self, mean: Floats) -> Floats:
@@ -110,6 +110,8 @@ class QuasiPoisson(PowerFamily):
     name, power = "quasipoisson", 1
     default_link = canonical_link = "log"
     ratios: ClassVar[dict[str, str]] = {"log": "rate ratio"}
+    models_rates = True
+    remedies = Remedies(no_likelihood="family='negative_binomial'")
 
 
 class Poisson(QuasiPoisson):
@@ -118,6 +120,12 @@ class Poisson(QuasiPoisson):
     name, support = "poisson", "counts"
     estimates_dispersion = False
     has_likelihood = True
+    remedies = Remedies(
+        overdispersion="family='negative_binomial' or 'quasipoisson'",
+        excess_zeros="family='negative_binomial', as overdispersion brings zeros too, and then "
+        "'zero_inflated_poisson' or 'hurdle_poisson'",
+        poor_fit="family='negative_binomial', or a zero-inflated family",
+    )
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
@@ -169,6 +177,7 @@ class Exponential(PowerFamily):
 
     name, default_link, power = "exponential", "log", 2
     estimates_dispersion, has_likelihood, takes_event = False, True, True
+    relative_to_saturated = True
     ratios: ClassVar[dict[str, str]] = {"log": "time ratio"}
 
     def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:

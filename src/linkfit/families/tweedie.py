@@ -10,7 +10,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Outcome, Response
+from linkfit.families.base import Outcome, Remedies, Response
 from linkfit.families.laws import Law
 from linkfit.families.links import Link
 from linkfit.families.power import PowerFamily
@@ -31,6 +31,10 @@ class Tweedie(PowerFamily):
     """
 
     name, default_link = "tweedie", "log"
+    example_dispersion = 1
+    remedies = Remedies(
+        no_likelihood="a power between 1 and 2, or the Poisson, gamma or inverse Gaussian family"
+    )
 
     def __init__(self, link: str | Link | None = None, *, power: float) -> None:
         super().__init__(link)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -22,20 +22,33 @@ from linkfit.families.base import (
     Outcome,
     Predictor,
     Reading,
+    Remedies,
+    explain_odds,
 )
 from linkfit.families.laws import Law, WithZeros
 from linkfit.families.links import Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.power import Poisson, stirling_gap
+from linkfit.formatting import MINUS, TIMES
+
+_ZERO = Predictor(
+    "zero", "zero", "odds ratio", Logit(), quantity="odds", parameter="zero_probability"
+)
 
 
 class TwoPart(Family):
     """What zero-inflated and hurdle families share."""
 
     default_link, takes_other_links, support = "log", False, "counts"
-    weighs_cases = True
+    weighs_cases = models_zeros = True
     count: ClassVar[Family]
-    zero_limits: ClassVar[Mapping[int, str]]
+    count_words: ClassVar[Mapping[str, Any]]
+    """The fields of the count part's `Predictor` that describe it."""
+
+    zero_predictor: ClassVar[Predictor]
+    zero_event: ClassVar[str]
+    """What the zero part gives the probability of."""
+
     shape_limits: ClassVar[Mapping[int, str]] = {
         1: "The shape theta is infinite: the count part varies no more than a Poisson's, so this "
         "is the fit with a Poisson count part. Use that family."
@@ -45,7 +58,7 @@ class TwoPart(Family):
     def predictors(self) -> tuple[Predictor, ...]:
         mean, *shapes = self.count.predictors
         shapes = [replace(shape, limits=self.shape_limits, nuisance=False) for shape in shapes]
-        return mean, *shapes, Predictor("zero", "zero", "odds ratio", limits=self.zero_limits)
+        return replace(mean, heading="Count part", **self.count_words), *shapes, self.zero_predictor
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         return self.count.faults(outcome)
@@ -53,7 +66,28 @@ class TwoPart(Family):
     @property
     def scales(self) -> tuple[str, ...]:
         """Also the count part's mean, the zero part's probability, and that of any zero."""
-        return *super().scales, "count", "zero", "any_zero"
+        return "response", "link", "count", "zero", "any_zero"
+
+    def scale_label(self, scale: str, response: str) -> str:
+        if scale == "count":
+            return f"Mean {response} in the count part"
+        if scale == "zero" and isinstance(self, ZeroInflated):
+            return f"Probability of {self.zero_event}"
+        return f"Probability that {response} is 0"
+
+    def explain_mean(
+        self, totals: Sequence[float], mean: float, show: Callable[[float], str]
+    ) -> Sequence[str]:
+        count, zero = totals
+        rest = 1 / (1 + np.exp(zero))
+        truncated = f"mean of the count part, once its zeros are cut off = {show(mean / rest)}"
+        return [
+            f"mean of the count part = exp({show(count)}) = {show(np.exp(count))}",
+            *[truncated] * isinstance(self, Hurdle),
+            *explain_odds(zero, f"probability of {self.zero_event}", show),
+            f"expected count = (1 {MINUS} {show(1 - rest)}) {TIMES} {show(mean / rest)} = "
+            + show(mean),
+        ]
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         units = np.eye(len(eta))[:, :, None]
@@ -102,10 +136,20 @@ class TwoPart(Family):
 class ZeroInflated(TwoPart):
     """A structural zero with probability ``logistic(zero)``, and otherwise a count."""
 
-    zero_limits: ClassVar[Mapping[int, str]] = {
-        -1: "The data have no excess zeros: the probability of a structural zero is 0, so this is "
-        "the fit without zero inflation. Use that family."
+    relative_to_saturated = True  # to the saturated Poisson model, whatever the count family
+    count_words: ClassVar[Mapping[str, Any]] = {
+        "among": "among those that are not structural zeros"
     }
+    zero_event = "a structural zero"
+    zero_predictor = replace(
+        _ZERO,
+        of="a structural zero in {response}",
+        footnote="The zero part models the odds of a structural zero.",
+        limits={
+            -1: "The data have no excess zeros: the probability of a structural zero is 0, so "
+            "this is the fit without zero inflation. Use that family."
+        },
+    )
 
     def derivatives(
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
@@ -166,10 +210,22 @@ def _lifted(eta: Floats, least: float) -> Floats:
 class Hurdle(TwoPart):
     """A zero with probability ``logistic(zero)``, and otherwise a count truncated below 1."""
 
-    zero_limits: ClassVar[Mapping[int, str]] = {
-        -1: "The data have no zeros, so the probability of one is 0 and this is the fit of a "
-        "zero-truncated count."
+    relative_to_saturated = True  # to a model that gives every count probability 1
+    count_words: ClassVar[Mapping[str, Any]] = {
+        # Not the mean of the positive counts, which is not log-linear.
+        "quantity": "underlying (untruncated) rate",
+        "rows_note": "Only the rows with a positive count are used for the count part.",
     }
+    zero_event = "a zero"
+    zero_predictor = replace(
+        _ZERO,
+        of="{response} = 0",
+        footnote="The zero part models the odds of any zero.",
+        limits={
+            -1: "The data have no zeros, so the probability of one is 0 and this is the fit of a "
+            "zero-truncated count."
+        },
+    )
     shape_limits: ClassVar[Mapping[int, str]] = {
         **TwoPart.shape_limits,
         -1: "The shape theta is 0, and with it the count part's intercept is -inf: the positive "
@@ -259,21 +315,26 @@ class ZeroInflatedPoisson(ZeroInflated):
     """Poisson counts with extra, structural zeros, as ``pscl::zeroinfl``."""
 
     name, count = "zero_inflated_poisson", Poisson()
+    limiting_families = ("poisson",)
+    remedies = Remedies(overdispersion="family='zero_inflated_negative_binomial'")
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated):
     """Negative binomial counts with extra, structural zeros."""
 
     name, count = "zero_inflated_negative_binomial", NegativeBinomial()
+    limiting_families = "negative_binomial", "zero_inflated_poisson"
 
 
 class HurdlePoisson(Hurdle):
     """Zeros, and positive Poisson counts, as ``pscl::hurdle`` with its zero part's sign turned."""
 
     name, count = "hurdle_poisson", Poisson()
+    remedies = Remedies(overdispersion="family='hurdle_negative_binomial'")
 
 
 class HurdleNegativeBinomial(Hurdle):
     """Zeros, and positive negative binomial counts."""
 
     name, count = "hurdle_negative_binomial", NegativeBinomial()
+    limiting_families = ("hurdle_poisson",)

@@ -318,7 +318,7 @@ def fit_at(maximum: Maximum) -> Fit:
 def _check_some_count(model: Model) -> None:
     """Refuse counts that are all 0, if the family has more than one way to give them."""
     family = model.family
-    if family.support == "counts" and len(family.predictors) > 1 and model.totals.average == 0:
+    if family.kind.is_count and len(family.predictors) > 1 and model.totals.average == 0:
         raise ResponseError(
             f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
             "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "

@@ -154,7 +154,7 @@ class ByStratum:
 
 def _strata(family: Family, outcome: Outcome) -> Integers:
     """Each row's class, or else whether its response is 0. Families mostly agree on that."""
-    return (outcome.y if family.support == "classes" else outcome.y != 0).astype(np.intp)
+    return (outcome.y if family.kind.is_categorical else outcome.y != 0).astype(np.intp)
 
 
 def _shuffled(numbers: Integers, size: int, secrets: _Keys) -> Integers:
@@ -294,9 +294,15 @@ class Folds:
 
 
 def held_out_deviance(family: Family, outcome: Outcome, eta: Floats) -> Floats:
-    """Each row's unit deviance. It is infinite where there is no valid mean."""
+    """Each row's unit deviance. It is infinite where there is no valid mean.
+
+    If the saturated model would change from fit to fit, it is minus twice the log-likelihood.
+    """
     low, high = family.bounds
-    deviance = unbounded(family.unit_deviance(outcome, eta))
+    if family.has_comparable_deviances:
+        deviance = unbounded(family.unit_deviance(outcome, eta))
+    else:
+        deviance = unbounded(-2 * family.derivatives(outcome, eta, 0).value)
     return np.where((eta[0] < low) | (eta[0] > high) | np.isnan(deviance), np.inf, deviance)
 
 

@@ -1,6 +1,6 @@
 """A model before it is fitted, and the checks of its response."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows, check_coefficients
 from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import Batch, Layout
-from linkfit.errors import DataError, FormulaError, OptionError, ResponseError, counted, listing
+from linkfit.errors import DataError, FormulaError, ResponseError, counted, listing
 from linkfit.families import Family
 from linkfit.families.base import Fault, fractional
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
@@ -86,11 +86,11 @@ def check_whole_weights(
 
     if found := rows.reduce(inspect, add):
         count, (_, position, value) = sum(each[0] for each in found), found[0]
-        name, trials = design.inputs.extras["weights"], family.support == "trials"
+        name, trials = design.inputs.extras["weights"], family.kind.has_trials
         quasi = " For weights that divide a variance, use family='quasibinomial'."
         raise ResponseError(
             f"The {family.name} family takes weights for numbers of "
-            f"{'trials' if trials else 'cases'}, but "
+            f"{family.kind.weight_unit}, but "
             f"{'the weight' if name == '`(weights)`' else repr(name)} is not a whole number in "
             f"{count:,} of {counted(design.rows_used, 'row')} (first: "
             f"{row_name(row_labels(data, [position])[0])}, which has {value:.10g}). Sampling "
@@ -145,18 +145,6 @@ class _Finding:
         return _Finding(fault.needs, fault.found, fault.remedy, count, position, value)
 
 
-def other_formulas(family: Family, zero: str | None) -> Mapping[str, str]:
-    """Each further formula by its part's name, with the default filled in."""
-    if any(predictor.part == "zero" for predictor in family.predictors):
-        return {"zero": "~ 1" if zero is None else zero if "~" in str(zero) else f"~ {zero}"}
-    if zero is not None:
-        raise OptionError(
-            f"The {family.name} family has no zero part, so it takes no zero formula. "
-            "For excess zeros, use family='zero_inflated_poisson'."
-        )
-    return {}
-
-
 @dataclass(frozen=True)
 class Model:
     """A family and a design, with the rows that they are to be fitted to."""
@@ -173,7 +161,7 @@ class Model:
     @staticmethod
     def of(family: Family, design: Design, data: Source[Table]) -> "Model":
         """The model, if the response suits the family."""
-        if family.support == "classes":
+        if family.kind.is_categorical:
             design = design.with_classes(data)
         family = family.for_response(design.response)
         _check_parts(family, design)

@@ -70,7 +70,7 @@ def aliasing(problem: Problem) -> Iterator[Note]:
         if basis.aliased:
             text = _aliased(name, problem.model.design.parts[name], basis)
             if problem.objective.batches.ask(partial(_is_selective, name)):
-                text += " Only the rows with a positive count are used for the count part."
+                text = f"{text} {problem.model.family.predictor_of(name).rows_note}".rstrip()
             yield Note(text, AliasedWarning)
 
 
@@ -132,11 +132,11 @@ def _separation(
         yield f"The likelihood is highest in a limit, with an infinite predictor in {rows}."
     elif len(predictors) > 1:
         yield f"The data are separated: some values of {response.label!r} are ruled out in {rows}."
-    elif model.family.support == "amounts":
+    elif model.family.kind.is_continuous:
         yield f"The data are separated: the mean of {response.label!r} runs to a limit in {rows}."
     else:
         yield f"The data are separated: {response.label!r} is predicted perfectly in {rows}."
-    if model.family.support == "classes" and (apart := certain_classes(maximum)):
+    if model.family.kind.is_categorical and (apart := certain_classes(maximum)):
         yield f"The model tells {listing(map(repr, apart))} from every other class without error."
 
     def outcome(cell: Cell) -> str | None:
@@ -146,7 +146,7 @@ def _separation(
             return None
         if response.levels:
             return f"{response.label} is {response.levels[int(cell.lowest)]!r}"
-        if model.family.support == "trials" and response.width == 2:
+        if model.family.kind.has_trials and response.width == 2:
             return f"every trial {'succeeds' if cell.lowest else 'fails'}"
         return f"{response.label} is {cell.lowest:g}"
 

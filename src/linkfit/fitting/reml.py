@@ -382,7 +382,7 @@ class _Search:
             return ConvergenceError(
                 f"With the {family.link.name} link, the fitted mean runs into the edge of its "
                 "range, where REML cannot choose a smoothness. Use a link that has no edge, such "
-                f"as {'logit' if family.support == 'trials' else 'log'}, or a spline of fixed "
+                f"as {family.kind.safe_link}, or a spline of fixed "
                 "size, as ns(x, 3)."
             )
         return ConvergenceError(

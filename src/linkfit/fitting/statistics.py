@@ -49,7 +49,7 @@ class Statistics:
         The weights of classes count cases, as they do for ``polr`` and ``multinom``.
         """
         model = self.solution.model
-        cases = model.family.support == "classes" and self.design_df is None
+        cases = model.family.kind.is_categorical and self.design_df is None
         return round(model.totals.weight if cases else model.totals.observations)
 
     @property
@@ -154,7 +154,8 @@ class Statistics:
             if model.design.parts["mean"].intercept:
                 raise
             return Null(nan, self._available)  # a predictor of 0 gives no valid mean
-        return Null(fitted.deviance, fitted.df_resid)
+        comparable = model.family.has_comparable_deviances
+        return Null(fitted.deviance if comparable else nan, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":
         """That model's measures for any rows. A nuisance constant keeps its value in this fit."""
@@ -195,7 +196,7 @@ class Statistics:
         def sums(batch: Batch) -> np.ndarray:
             eta, outcome = self.solution.eta(batch), batch.outcome
             deviance = objective.family.unit_deviance(outcome, eta)
-            classes = objective.family.support == "classes"
+            classes = objective.family.kind.is_categorical
             pearson = nan if classes else objective.family.pearson(outcome, eta) ** 2
             return np.array([outcome.weigh(deviance).sum(), outcome.weigh(pearson).sum()])
 

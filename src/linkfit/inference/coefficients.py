@@ -221,12 +221,9 @@ def _searched(fit: Fit) -> Floats:
     return roots if fit.likelihood.objective.bounded else np.where(np.isinf(roots), nan, roots)
 
 
-_FAMILIES = "poisson", "quasipoisson", "negative_binomial"
-
-
 def estimates_risks(fit: Fit) -> bool:
     """Whether a family for counts was fitted to a 0/1 response. With an offset, that is a rate."""
-    if fit.family.name not in _FAMILIES or fit.design.parts["mean"].has_offset:
+    if not fit.family.models_rates or fit.design.parts["mean"].has_offset:
         return False
     plausible = 0 < fit.model.totals.average <= 1
     return plausible and fit.cached("binary", lambda: is_binary(fit.model))

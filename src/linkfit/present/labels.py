@@ -1,7 +1,7 @@
 """What readers see in place of the names of variables, terms and coefficients."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -116,12 +116,10 @@ class Labels:
         family, response = self.fit.family, self.fit.design.response
         if predictor.part is None:
             return "Thresholds"
-        if family.support == "classes" and not family.ordered:
+        if family.kind.is_categorical and not family.ordered:
             first = self.level(response.label, (family.classes(response) or ("",))[0])
             return f"{self.level(response.label, predictor.name)} vs. {first}"
-        if "zero" not in self.fit.design.parts:
-            return ""
-        return "Zero part" if predictor.part == "zero" else "Count part"
+        return predictor.heading or "Mean part" * (len(self.fit.design.parts) > 1)
 
     @cached_property
     def _pieces(self) -> dict[tuple[str | None, ColumnInfo], tuple[Piece, ...]]:
@@ -172,6 +170,17 @@ class Labels:
             case None, (Raw() as raw,) if raw.label in self.given and _is_plain_call(core):
                 return f"{core.function}({inner[0]})"
         return core.label
+
+
+def main_heading(fit: Fit, beside: Iterable[Fit]) -> str:
+    """The heading of a fit's only formula, when it is shown beside fits that have several."""
+    alike = (each for each in beside if each.family.kind == fit.family.kind)
+    headings = (
+        Labels(each, {}).group(each.family.predictors[0])
+        for each in alike
+        if len(each.design.parts) > 1
+    )
+    return next(headings, "")
 
 
 def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> str | None:

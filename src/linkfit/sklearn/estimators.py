@@ -277,7 +277,7 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
         )
         with as_value_errors():
             family = as_family(self.family or "gaussian", self.link)
-            if family.support == "classes":
+            if family.kind.is_categorical:
                 raise OptionError(f"The {family.name} family predicts classes. Use GLMClassifier.")
             table, response, weights = self._weighted_rows(X, response, sample_weight)
             if type(family) in _QUASI and fractional(response).any():
@@ -388,11 +388,11 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
             raise ResponseError(f"y has {counted(classes, 'class')}, and a classifier needs two.")
         usual = "binomial" if classes == 2 else "multinomial"
         family = as_family(self.family or usual, self.link)
-        if family.name == "multinomial" and classes == 2:
+        if family.kind.is_categorical and not family.ordered and classes == 2:
             return as_family(usual)  # the same model
-        if family.support not in ("trials", "classes"):
+        if not family.kind.predicts_probability:
             raise OptionError(f"The {family.name} family predicts a number. Use GLMRegressor.")
-        if family.support == "trials" and classes > 2:
+        if family.kind.has_trials and classes > 2:
             raise ResponseError(
                 f"The {family.name} family needs two classes, but y has {classes}. Merge some, or "
                 "use family='multinomial' or 'ordinal'."

@@ -159,12 +159,7 @@ def _check(model: Model) -> None:
             "ns(x, 4), or fit the smooth with lf.glm."
         )
     if not family.has_likelihood:
-        instead = {
-            "quasipoisson": "family='negative_binomial'",
-            "quasibinomial": "family='binomial'",
-            "tweedie": "a power between 1 and 2, or the Poisson, gamma or inverse Gaussian family",
-        }
         raise NotApplicableError(
             f"A posterior needs a likelihood, and this {family.name} family has none. Use "
-            f"{instead.get(family.name, 'a family that has one')}."
+            f"{family.remedies.no_likelihood}."
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError, listing, suggestion
-from linkfit.families.links import Link, Log, Logit
+from linkfit.families.links import Link, Log
 from linkfit.fitting.bayes import priors
 from linkfit.fitting.bayes.priors import Belief, JointPrior
 from linkfit.fitting.penalties import GUESS
@@ -178,9 +178,12 @@ def _groups(problem: Problem, item: Coefficient) -> tuple[str, ...]:
 
 def _natural_forms(problem: Problem, item: Coefficient, plain: Belief) -> dict[str, Belief]:
     family, part = problem.model.family, item.predictor.part
-    if part is None or family.support == "classes" or problem.model.design.parts[part].terms:
+    if part is None or family.kind.is_categorical or problem.model.design.parts[part].terms:
         return {}
-    name, link = ("mean", family.link) if part == "mean" else ("zero_probability", Logit())
+    own = item.predictor
+    if own.is_secondary and not own.has_own_scale:
+        return {}
+    name, link = (own.parameter, own.link) if own.is_secondary else ("mean", family.link)
     return {name: replace(plain, name=name, link=link)}
 
 

@@ -122,15 +122,10 @@ def check_penalty(penalty: object, family: Family, method: str, **errors: object
             "penalty= takes lf.ElasticNet(alpha=, l1_ratio=), such as lf.ElasticNet(alpha='cv') "
             f"for the lasso, not {penalty!r:.80}."
         )
-    if family.support == "classes" or len(family.predictors) > 1 or family.needs_prior:
-        instead = (
-            "Give theta, as lf.families.NegativeBinomial(theta=2), or use the quasipoisson family."
-            if family.name == "negative_binomial"
-            else "To shrink its coefficients, give them priors in lf.bayes_glm."
-        )
+    if family.kind.is_categorical or len(family.predictors) > 1 or family.needs_prior:
         raise OptionError(
             "A penalty is for exponential families, which have one linear predictor and nothing "
-            f"else to estimate; the {family.name} family has more. {instead}"
+            f"else to estimate; the {family.name} family has more. {family.remedies.no_penalty}"
         )
     if method != "ml":
         raise OptionError(

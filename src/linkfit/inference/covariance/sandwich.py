@@ -153,7 +153,7 @@ def _check_rows(fit: Fit) -> None:
     if spare >= FEWEST_DF:
         return
     remedy = "Use the model's own errors, or fewer terms."
-    if fit.model.totals.weight > rows and fit.family.support in ("trials", "classes"):
+    if fit.model.totals.weight > rows and fit.family.kind.predicts_probability:
         remedy = (
             "A row counts once, however many trials it sums up. If the trials are independent, "
             "use the model's own errors, or give each outcome a row and its count as frequency=."
@@ -197,7 +197,8 @@ def _withheld(fit: Fit, bread: Floats, blind: Floats, unit: str) -> Fit:
 
 def _on_risks(fit: Fit) -> str | None:
     """A Poisson fit to a binary outcome estimates risks, but overstates their variance."""
-    if fit.family.name != "poisson" or not 0 < fit.model.totals.average <= 1:
+    fixed_variance = len(fit.family.predictors) == 1 and not fit.family.estimates_dispersion
+    if not (fit.family.models_rates and fixed_variance) or not 0 < fit.model.totals.average <= 1:
         return None
     if not is_binary(fit.model):
         return None

@@ -75,7 +75,7 @@ class Candidate:
         """The distribution that best fits values which are known to lie in its support."""
         family = as_family(self.family, self.link)
         # Squares of very small or large amounts leave the range of floats. Powers of 2 are exact.
-        size = ldexp(0.5, frexp(np.abs(values).max())[1]) if family.support == "amounts" else 1.0
+        size = ldexp(0.5, frexp(np.abs(values).max())[1]) if family.kind.is_continuous else 1.0
         y = np.maximum(values / (size * trials), self.least)
         outcome = Outcome(y, np.full(len(values), float(trials)), frequency)
         data = open_data({"y": outcome.y, "weights": outcome.prior, "frequency": frequency})
@@ -352,7 +352,7 @@ def check_distribution(
     for note in fitted.notes:
         warnings.warn(note, BoundaryWarning, stacklevel=2)
 
-    discrete = as_family(candidate.family).support != "amounts"
+    discrete = not as_family(candidate.family).kind.is_continuous
     edges = _whole_edges(sample) if discrete else _round_edges(sample)
     ends = np.concatenate([[-inf], edges, [inf]])
     shares = np.diff(fitted.law.at_most(edges / fitted.unit), prepend=0, append=1)

@@ -144,11 +144,7 @@ def _replicates(fit: Fit) -> Finding:
         return Finding("skipped", f"Any such model reproduces the {listing(found.fitted)}.")
     if not found.problems:
         return Finding("ok", f"The model reproduces the {listing(found.tested)}.")
-    remedy = (
-        "Try family='negative_binomial', or a zero-inflated family."
-        if fit.family.name == "poisson"
-        else "Try another family, or look for outliers and missing terms."
-    )
+    remedy = f"Try {fit.family.remedies.poor_fit}."
     missed = listing(found.problems)
     return Finding(
         "problem", f"Data drawn from the model seldom have the observed {missed}. {remedy}"

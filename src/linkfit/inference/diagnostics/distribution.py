@@ -9,7 +9,7 @@ from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Rows
 from linkfit.display import number, p_clause
 from linkfit.errors import counted, listing
-from linkfit.families import FAMILIES, ExponentialFamily, Poisson
+from linkfit.families import ExponentialFamily, Poisson
 from linkfit.families.base import Outcome
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
@@ -21,25 +21,18 @@ from linkfit.inference.diagnostics.influence import Quadratic, censored, is_exac
 _LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
 
-_REMEDIES = {
-    "poisson": "family='negative_binomial' or 'quasipoisson'",
-    "binomial": "family='quasibinomial'",
-    "zero_inflated_poisson": "family='zero_inflated_negative_binomial'",
-    "hurdle_poisson": "family='hurdle_negative_binomial'",
-}
-
 
 def overdispersion(fit: Fit) -> Finding | None:
     """The check, or None if the family estimates its own spread or has no variance."""
     family = fit.family
-    shaped = family.support == "counts" and any(p.part is None for p in family.predictors)
-    if family.estimates_dispersion or shaped or family.support == "classes":
+    shaped = family.kind.is_count and any(p.part is None for p in family.predictors)
+    if family.estimates_dispersion or shaped or family.kind.is_categorical:
         return None
     if fit.errors:
         return Finding("skipped", "The standard errors do not rely on the family's variance.")
-    if family.support == "trials" and not _grouped(fit):
+    if family.kind.has_trials and not _grouped(fit):
         return Finding("skipped", "A response of single trials cannot show it.")
-    classical = family.support == "trials" or isinstance(family, Poisson)
+    classical = family.kind.has_trials or isinstance(family, Poisson)
     terms = _score_terms if classical else _normal_score_terms
     # A weight may stand for copies or for importance. Taken as the latter, it raises no alarm.
     rows, weight, squares, excess, expected, variance, third = fit.fitted_rows().sum(terms)
@@ -60,21 +53,24 @@ def evident_overdispersion(fit: Fit) -> Finding | None:
     Sparse counts can inflate either one of them, but seldom both.
     """
     statistics, totals, family = fit.statistics, fit.model.totals, fit.family
-    if family.name not in ("poisson", "binomial") or fit.errors or statistics.df_resid <= 0:
+    fixed = isinstance(family, ExponentialFamily) and not family.estimates_dispersion
+    if not (fixed and family.kind.counts_events and len(family.predictors) == 1):
         return None
-    weight = totals.weight / totals.observations if family.support == "counts" else 1.0
+    if fit.errors or statistics.df_resid <= 0:
+        return None
+    weight = totals.weight / totals.observations if family.kind.is_count else 1.0
     pearson, deviance = statistics.pearson / weight, statistics.deviance / weight
     ratio = pearson / statistics.df_resid
     p_value = special.chdtrc(statistics.df_resid, min(pearson, deviance))
     if not (ratio >= _EVIDENT and p_value < _EVIDENT_LEVEL):
         return None
-    if family.support == "trials" and not _grouped(fit):
+    if family.kind.has_trials and not _grouped(fit):
         return None
     return Finding("problem", _sentence(fit, ratio, ""), ratio, p_value)
 
 
 def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
-    remedy = _REMEDIES.get(fit.family.name, "robust errors, with vcov='HC0'")
+    remedy = fit.family.remedies.overdispersion
     remedy += ", without Firth's correction" * fit.estimator.reduces_bias
     return (
         f"The response is overdispersed: its variance is {number(ratio, 3)} times what the "
@@ -105,7 +101,7 @@ def _score_terms(placed: Placed) -> Floats:
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     mean, trials = family.mean(eta), np.ones(len(placed.batch))
     chance, single = np.zeros_like(mean), np.zeros_like(mean)
-    if family.support == "trials":
+    if family.kind.has_trials:
         trials = trials * (outcome.precision if outcome.trials is None else outcome.trials)
         chance, single = mean, np.minimum(1 / trials, 1)
     error, variance = trials * (outcome.y - mean), trials * family.variance_at(eta)
@@ -198,7 +194,7 @@ _LEAST_EXCESS_ZEROS = 0.05  # of the expected zeros, or of the other counts if t
 def excess_zeros(quadratic: Quadratic) -> Finding | None:
     """The check, or None unless the response is a count whose zeros have no part of their own."""
     fit = quadratic.fit
-    if fit.family.support != "counts" or "zero" in fit.design.parts:
+    if not fit.family.kind.is_count or fit.family.models_zeros:
         return None
     if fit.errors:
         return Finding("skipped", "The standard errors do not rely on the family's distribution.")
@@ -216,11 +212,8 @@ def excess_zeros(quadratic: Quadratic) -> Finding | None:
     found += f" ({p_clause(p_value)})."
     if p_value >= LEVEL or excess < _LEAST_EXCESS_ZEROS * min(expected, weight - expected):
         return Finding("ok", found, ratio, p_value)
-    names = (f"{kind}_{fit.family.name}" for kind in ("zero_inflated", "hurdle"))
-    remedy = " or ".join(repr(name) for name in names if name in FAMILIES) or "'hurdle_poisson'"
-    if fit.family.name == "poisson":
-        remedy = f"'negative_binomial', as overdispersion brings zeros too, and then {remedy}"
-    return Finding("problem", f"{found} Try family={remedy}.", ratio, p_value)
+    remedy = fit.family.remedies.excess_zeros
+    return Finding("problem", f"{found} Try {remedy}.", ratio, p_value)
 
 
 def _sums(placed: Placed) -> Floats:
@@ -243,9 +236,9 @@ def too_few_events(fit: Fit) -> Finding | None:
     family = fit.family
     intercepts = sum(item.column.term is None for item in fit.coefficients)
     slopes = round(fit.statistics.coefficients - intercepts, 1)
-    if slopes <= 0 or (family.support == "amounts" and not family.takes_event):
+    if slopes <= 0 or (family.kind.is_continuous and not family.takes_event):
         return None
-    if family.support == "trials" and family.estimates_dispersion and not is_binary(fit.model):
+    if family.kind.has_trials and family.estimates_dispersion and not is_binary(fit.model):
         return None  # proportions need not be counts of anything
     totals = _event_totals(fit)
     classes = family.classes(fit.design.response)
@@ -311,10 +304,10 @@ def too_few_rows(fit: Fit) -> Finding | None:
 
 def _event_totals(fit: Fit) -> Floats:
     """The observations of each class, or else the events. Most fits know them without a pass."""
-    support, totals = fit.family.support, fit.model.totals
-    if fit.errors is None and support in ("counts", "trials"):
+    kind, totals = fit.family.kind, fit.model.totals
+    if fit.errors is None and kind.counts_events:
         events = round(totals.weight * totals.average, 6)
-        return np.array([events] if support == "counts" else [totals.weight - events, events])
+        return np.array([events] if kind.is_count else [totals.weight - events, events])
     return fit.fitted_rows().sum(_counted)
 
 
@@ -323,7 +316,7 @@ def _counted(placed: Placed) -> Floats:
     copies = outcome.copies
     if fit.errors is None:
         copies = outcome.weigh(1.0)
-    elif fit.family.support == "trials":  # these weights may be a sample's, which add no events
+    elif fit.family.kind.has_trials:  # these weights may be a sample's, which add no events
         whole = outcome.y * (1 - outcome.y) == 0
         trials = np.where(whole, 1.0, outcome.precision)
         copies = copies * (trials if outcome.trials is None else outcome.trials)

@@ -167,7 +167,7 @@ def _derivatives(placed: Placed) -> Derivatives:
     """Those for a weight of 1, without the information that ties a constant to the rest."""
     family, eta = placed.fit.family, placed.eta()
     rows, free = family.derivatives(placed.batch.outcome, eta, 2, fisher=True), set(moving(family))
-    observed = family.ordered or family.needs_prior or "zero" in placed.fit.design.parts
+    observed = family.ordered or family.needs_prior or family.models_zeros
     found = _expected(family, eta) if observed else rows.information
     own = {(j, k): part for (j, k), part in rows.information.items() if j == k and k not in free}
     return rows._replace(information=own | {p: found[p] for p in found if free.issuperset(p)})
@@ -191,7 +191,7 @@ def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
     Constants aside, the information is linear in a positive count, so their mean stands for all.
     """
     ones = np.ones(eta.shape[1])
-    if family.support != "counts":
+    if not family.kind.is_count:
         return (
             (chance, code * ones) for code, chance in enumerate(family.class_probabilities(eta))
         )
@@ -217,7 +217,7 @@ def deviance_residuals(placed: Placed) -> Floats:
     """The signed root of each row's deviance. A class has no side of its mean, so no sign."""
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     size = np.sqrt(family.unit_deviance(outcome, eta))
-    if family.support != "classes":
+    if not family.kind.is_categorical:
         # A censored time is only ever longer than it was expected to be.
         size = np.where(censored(placed), size, np.copysign(size, outcome.y - family.mean(eta)))
     return product(np.sqrt(outcome.precision), size)
@@ -293,7 +293,7 @@ class Deletion:
     def studentized(self) -> Floats:
         """As ``rstudent``, which rescales in every GLM but the binomial and the Poisson."""
         family = self.fit.family
-        shaped = family.support == "counts" and len(family.predictors) > 1
+        shaped = family.kind.is_count and len(family.predictors) > 1
         rescaled = family.estimates_dispersion or (self._as_in_r and shaped)
         squared = self.deviance_drop / (self.variance if rescaled else 1.0)
         return np.copysign(np.sqrt(squared), self.residual)
@@ -331,7 +331,7 @@ class Deletion:
         """Whether this is a GLM in the narrow sense, for which R has conventions."""
         family = self.fit.family
         single = len(moving(family)) == 1
-        return single and family.support != "classes" and not family.takes_event
+        return single and not family.kind.is_categorical and not family.takes_event
 
     @property
     def _rescaling(self) -> Floats:
@@ -347,7 +347,7 @@ class Deletion:
 def _prediction_slopes(placed: Placed, terms: RowTerms) -> Floats:
     """The direction in ``eta`` that raises the mean, or the chance of the class observed."""
     family = placed.fit.family
-    if family.support == "classes":
+    if family.kind.is_categorical:
         return terms.score
     (reading,) = family.readings(terms.eta, "response").values()
     slopes = reading.slopes * np.where(reading.link.slope(reading.value) < 0, -1.0, 1.0)

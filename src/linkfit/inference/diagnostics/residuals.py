@@ -40,7 +40,7 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) 
     if seed is not None and kind != "quantile":
         raise OptionError(f"Only quantile residuals are random, so {kind} residuals take no seed.")
     data = opened(fit, None, out)
-    if fit.family.support == "classes" and kind == "response":
+    if fit.family.kind.is_categorical and kind == "response":
         return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
             data, out
         )
@@ -57,7 +57,7 @@ def _fixed(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
         return lambda placed, _: getattr(Deletion.of(quadratic, placed), kind)
     if kind == "deviance":
         return lambda placed, _: deviance_residuals(placed)
-    if fit.family.support == "classes":
+    if fit.family.kind.is_categorical:
         raise NotApplicableError(
             f"Classes have no mean or variance, so a {fit.family.name} model has no {kind} "
             "residuals. Use the response residuals, which have a column for each class."
@@ -78,7 +78,7 @@ def _pearson(placed: Placed) -> Floats:
 def _working(placed: Placed) -> Floats:
     (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
     error = _response(placed)
-    if placed.fit.family.support == "trials":  # a probability near 1 has lost its gap from 1
+    if placed.fit.family.kind.has_trials:  # a probability near 1 has lost its gap from 1
         gap = np.exp(reading.link.log_complement(reading.value).value)
         error = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, error)
     return error / reading.link.slope(reading.value)
@@ -98,7 +98,7 @@ def _by_class(placed: Placed, _: Table) -> Floats:
 
 def _quantile(fit: Fit, seed: int | None) -> Callable[[Placed, Table], Floats]:
     """Dunn and Smyth's residuals, which are standard normal under the model."""
-    if fit.family.support == "classes" and not fit.family.ordered:
+    if fit.family.kind.is_categorical and not fit.family.ordered:
         raise NotApplicableError(
             f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
             "the response residuals, which have a column for each class."

@@ -371,7 +371,7 @@ def _lead(
         slopes = other.slope * second.slopes - one.slope * first.slopes
         return Reading(other.value - one.value - np.log(threshold / (1 - threshold)), slopes)
 
-    if family.support != "classes":
+    if not family.kind.is_categorical:
         return of_event, None
     one, other = np.eye(len(classes))[[classes.index(name) for name in pair], 1:]
     return of_pair, None if family.ordered else other - one

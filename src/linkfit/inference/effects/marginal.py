@@ -161,7 +161,7 @@ def _means(fit: Fit, wanted: Mapping[str, Any], by: str | None, level: float) ->
     sample, curves = Population.of(fit), Curves(fit.family, "response")
     found = {name: compared(Usage.of(fit.design, name), sample, wanted[name]) for name in wanted}
     factors = {name: levels.values for name, levels in found.items() if levels}
-    if not factors or fit.family.support == "classes":
+    if not factors or fit.family.kind.is_categorical:
         return pd.DataFrame(columns=["term", "estimate"])
     terms = [name for name, values in factors.items() for _ in range(len(values))]
     check_size(fit, curves, len(terms))

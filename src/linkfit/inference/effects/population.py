@@ -189,7 +189,7 @@ class Population:
         check_choice("weighted", weighted, [None, True, False])
         design, totals, sampled = fit.design, fit.model.totals, fit.statistics.design_df is not None
         if weighted is None:
-            weighted = sampled or fit.family.support in ("trials", "classes")
+            weighted = sampled or fit.family.kind.predicts_probability
         pieces = fit.model.data.map(partial(_fitted, design, fit.family, weighted))
         if pieces.in_memory:
             shared = design.rows_used == design.rows_total  # if so, the columns are not copied

@@ -338,7 +338,7 @@ class Counterfactuals:
         terms, each = excerpt(fit.design, settings), np.arange(count)
         additive = all(set(Usage.of(fit.design, n).companions) <= set(settings) for n in settings)
         # In a limit, the predictors of classes are codes for which classes are left.
-        if not additive or (fit.solution.separation and fit.family.support == "classes"):
+        if not additive or (fit.solution.separation and fit.family.kind.is_categorical):
             return Counterfactuals(fit, settings, terms, list(each[:, None]), None, None)
         example = batch_of(fit, alone(fit.design, settings))
         speeds, kin = np.vstack([np.zeros(count), *blind_speeds(fit, example)]), []

@@ -108,7 +108,7 @@ class Judged:
             family, label = self.fit.family, self.fit.design.response.label
             holds = (
                 "holds proportions that are not counts of successes"
-                if family.support == "trials"
+                if family.kind.has_trials
                 else f"is modelled by the {family.name} family, which has none"
             )
             raise NotApplicableError(

@@ -83,7 +83,7 @@ def has_free_scale(family: Family, *, robust: bool) -> bool:
 
     Nagelkerke's R² reads the fall in deviance as a likelihood ratio, which it then is not.
     """
-    return family.estimates_dispersion or (robust and family.support in ("amounts", "counts"))
+    return family.estimates_dispersion or (robust and not family.kind.predicts_probability)
 
 
 def _explained(judged: Judged) -> float:
@@ -206,6 +206,12 @@ def _correlation(judged: Judged) -> float:
 def _deviances(judged: Judged) -> tuple[float, float]:
     """The deviances of the fit and of the null model; for classes, those of single trials."""
     family, classes = judged.fit.family, judged.classes
+    if not family.has_comparable_deviances:
+        raise NotApplicableError(
+            f"The deviance of a {family.name} model depends on its estimated "
+            f"{family.predictors[-1].name}, so it cannot be compared with the null model's to give "
+            "an R². Compare models with lf.compare or lf.anova."
+        )
 
     def sums(pair: Pair) -> Floats:
         outcome = pair.outcome

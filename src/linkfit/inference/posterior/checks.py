@@ -123,7 +123,7 @@ def predictive_check(
     fit.model.data.require_memory("A predictive check", instead)
     random, responses = generator(seed), Responses.fitted(fit).repeated(fit)
     observed, known = _observed(fit).iloc[responses.origins], responses.known
-    single = not (responses.precision > 1).any() or fit.family.support == "classes"
+    single = not (responses.precision > 1).any() or fit.family.kind.is_categorical
     classes = fit.family.classes(fit.design.response) if single else None
     y = observed.to_numpy()[known]
     functions = _defaults(y, classes, fit) if statistics is None else _checked(statistics)
@@ -149,7 +149,7 @@ def predictive_check(
         shown,
         pd.DataFrame(replicates, index=shown.index),
         classes,
-        bool(classes) or fit.family.support == "counts",
+        bool(classes) or fit.family.kind.is_count,
         "prior" if from_prior else "posterior",
         level,
         _fitted(fit, list(functions)) if statistics is None and not from_prior else (),
@@ -163,8 +163,8 @@ def _fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
         return ()
     if "mean" not in names:  # the shares of classes
         return tuple(names)
-    zeros = "zero" in parts and parts["zero"].intercept
-    matched = {"mean": True, "sd": fit.family.name == "gaussian", "share of zeros": zeros}
+    zeros = fit.family.models_zeros and parts[fit.family.predictors[-1].part or "mean"].intercept
+    matched = {"mean": True, "sd": fit.family.has_constant_variance, "share of zeros": zeros}
     return tuple(name for name in names if matched.get(name))
 
 
@@ -196,7 +196,7 @@ def _defaults(y: Floats, classes: tuple[str, ...] | None, fit: Fit) -> Mapping[s
         codes = range(len(classes) == 2, len(classes))
         return {f"share of {classes[code]}": partial(_share, code) for code in codes}
     found: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
-    if fit.family.support == "counts" or (y.min() == 0 and fit.family.name != "gaussian"):
+    if fit.family.kind.is_count or (y.min() == 0 and not fit.family.has_constant_variance):
         del found["min"]
         found["share of zeros"] = partial(_share, 0)
     return found

@@ -85,7 +85,7 @@ class Responses:
         for some in np.split(chosen, range(stride, count, stride)):
             table = by_row(fit, source, partial(etas, some)).to_numpy().T
             for draw, eta in zip(some, np.split(table, len(some)), strict=True):
-                if self.family.support == "counts":
+                if self.family.kind.is_count:
                     eta = np.vstack([self._countable(eta[0], fit), eta[1:]])
                 yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
 
@@ -111,8 +111,8 @@ class Responses:
         inside = np.clip(eta[0], *family.bounds)  # a fit on a bound may be past it by rounding
         invalid = np.abs(eta[0] - inside) > 1e-9
         eta[0] = inside
-        if family.support != "classes":
-            most = _LARGEST_COUNT if family.support == "counts" else np.inf
+        if not family.kind.is_categorical:
+            most = _LARGEST_COUNT if family.kind.is_count else np.inf
             invalid |= ~(np.abs(family.mean(eta)) < most)
         if invalid.any():
             first = np.flatnonzero(known)[invalid.argmax()]
@@ -130,7 +130,7 @@ def precisions(placed: Placed, whole: bool = True) -> Floats:
     A sample's weights say nothing of a row's own variance, and nor do trials that are not whole.
     """
     fit, outcome = placed.fit, placed.batch.outcome
-    single = fit.family.support == "trials" and fit.design.response.levels is not None
+    single = fit.family.kind.has_trials and fit.design.response.levels is not None
     weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
     found = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
     return found if whole else np.sign(found)
@@ -146,7 +146,7 @@ def prior_precision(placed: Placed) -> Floats | float:
 
 def are_trials(fit: Fit) -> bool:
     """False if a binomial fit has weights that are not whole, and so are no numbers of trials."""
-    if fit.family.support != "trials" or not is_weighted(fit.design):
+    if not fit.family.kind.has_trials or not is_weighted(fit.design):
         return True
     found = fit.fitted_rows().map(lambda placed: bool(fractional(precisions(placed), 1e-3).any()))
     return fit.cached("are trials", lambda: not found.sum(int))
@@ -187,7 +187,7 @@ def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
 def check_observable(fit: Fit, scale: str) -> None:
     """Refuse a prediction interval where there is no distribution of a number to take it from."""
     fit.require("standard errors", "A prediction interval")
-    if fit.family.support == "classes":
+    if fit.family.kind.is_categorical:
         raise NotApplicableError(
             "A new observation is a class, which has no interval. The probability of each class "
             "is the whole prediction: leave interval= out."
@@ -212,7 +212,7 @@ class Precision:
     @staticmethod
     def of(fit: Fit, weights: Any) -> "Precision":
         """From a column's name, a number or an array; by default, as the fit found its own."""
-        matters = fit.family.estimates_dispersion or fit.family.support == "trials"
+        matters = fit.family.estimates_dispersion or fit.family.kind.has_trials
         if weights is None:
             own = _own_precision(fit) if matters else None
             return Precision(own, is_fits_own=True) if own else Precision(np.ones(1))

@@ -128,7 +128,7 @@ class _Mixture:
         low, high = np.fmin.reduce(each), np.fmax.reduce(each)
         rows = np.flatnonzero(low < high)
         rows = rows[self._at_most(low[rows], rows) < probability]
-        if self.fit.family.support in ("counts", "trials"):
+        if self.fit.family.kind.counts_events:
             low[rows] = self._on_lattice(low[rows], high[rows], rows, probability)
         elif len(rows):
             from scipy.optimize.elementwise import find_root
@@ -144,7 +144,7 @@ class _Mixture:
     def _on_lattice(self, low: Floats, high: Floats, rows: Integers, probability: float) -> Floats:
         """Bisect over whole counts. The low end is always too low, and the high one enough."""
         trials = np.maximum(np.rint(self.precision[rows]), 1)
-        unit = trials if self.fit.family.support == "trials" else np.ones(len(rows))
+        unit = trials if self.fit.family.kind.has_trials else np.ones(len(rows))
         low, high = np.rint(low * unit), np.rint(high * unit)
         while True:
             middle = np.floor(low / 2 + high / 2)

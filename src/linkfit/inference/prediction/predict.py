@@ -216,7 +216,7 @@ def count_probabilities(
     1  0.237  0.171  0.214  0.178
     """
     check_fits("lf.count_probabilities", [fit])
-    if fit.family.support != "counts":
+    if not fit.family.kind.is_count:
         raise NotApplicableError(
             f"The {fit.family.name} family gives no probabilities of counts. Use a count family "
             "with a likelihood, such as 'poisson' or 'negative_binomial'."

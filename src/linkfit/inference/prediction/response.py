@@ -161,7 +161,7 @@ def _responses(
     eta, found = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
     weights = (precision / draws.dispersions[some, None]).ravel()
     valid = weights > 0
-    valid &= np.abs(family.mean(eta)) < (1e15 if family.support == "counts" else np.inf)
+    valid &= np.abs(family.mean(eta)) < family.kind.largest_mean
     if valid.any():
         found[valid] = family.law(eta[:, valid], 1.0, weights[valid]).draw(random)
     return found

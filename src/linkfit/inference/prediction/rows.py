@@ -208,8 +208,8 @@ def impossible(placed: Placed) -> Booleans:
 def warn_of_impossible(family: Family, count: int, rows: int, result: str = "NaN") -> None:
     """Warn once, if there are any such rows."""
     if count:
-        what = "a probability outside 0 to 1" if family.support == "trials" else "no valid mean"
-        safe = "logit" if family.support == "trials" else "log"
+        what = family.kind.invalid_mean
+        safe = family.kind.safe_link
         warn_caller(
             f"With the {family.link.name} link, the {family.name} model gives {what} in {count:,} "
             f"of {counted(rows, 'row')}, so the result there is {result}. Look for values beyond "

@@ -30,7 +30,7 @@ from linkfit.families import Family, Link, as_family
 from linkfit.families.base import fractional
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.model import Model, other_formulas
+from linkfit.fitting.model import Model
 from linkfit.fitting.statistics import reported
 from linkfit.formula.parser import Name, names_in, parse_formula, quoted
 from linkfit.inference.prediction.distribution import (
@@ -79,8 +79,8 @@ def simulate(
     trials, weights
         With ``data``, each row's binomial trials or prior weight: a column, an array or a number.
     **settings
-        For a formula: ``link`` and ``zero`` as in `glm`; ``levels``, the response's classes in
-        order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
+        For a formula: ``link``, ``zero`` and ``formulas`` as in `glm`; ``levels``, the response's
+        classes in order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
 
     Examples
     --------
@@ -172,14 +172,14 @@ def _in_memory(data: Source[Table]) -> Source[Table]:
 
 
 def _takes_weights(family: Family) -> bool:
-    return family.support == "trials" or family.estimates_dispersion
+    return family.kind.has_trials or family.estimates_dispersion
 
 
 def _precision(
     family: Family, data: Source[Table], trials: object, weights: object
 ) -> tuple[pd.Index, Floats]:
     """The labels of some new rows, and their trials or weights."""
-    if trials is not None and (family.support != "trials" or weights is not None):
+    if trials is not None and (not family.kind.has_trials or weights is not None):
         raise OptionError("trials are for a binomial family, and take the place of weights.")
     if weights is not None and not _takes_weights(family):
         raise OptionError(f"Weights do not change a {family.name} response. Leave them out.")
@@ -191,10 +191,10 @@ def _precision(
         whole = open_data(pd.DataFrame(index=index), attach={role: 1 if given is None else given})
         columns = list(whole.each(lambda table: table[role]))
     numbers = [column.values for column in columns if isinstance(column, Numbers)]
-    kind = "whole numbers" if family.support == "trials" else "finite numbers"
+    kind = "whole numbers" if family.kind.has_trials else "finite numbers"
     values = np.concatenate(numbers) if numbers else np.array([-1.0])
     unfit = (values < 0) | np.isinf(values)
-    if unfit.any() or (family.support == "trials" and fractional(values).any()):
+    if unfit.any() or (family.kind.has_trials and fractional(values).any()):
         raise DataError(f"The {role} must be {kind} of 0 or more, and some of those given are not.")
     return index, values
 
@@ -215,14 +215,14 @@ def _in_own_form(
     family = responses.family
     if successes:
         return _whole(values * responses.precision)
-    if levels is not None and family.support in ("trials", "classes"):
+    if levels is not None and family.kind.predicts_probability:
         codes, classes = np.nan_to_num(values, nan=-1).astype(np.intp), pd.Index(list(levels))
         if classes.dtype.kind not in "bif":
             return pd.Categorical.from_codes(codes, classes, ordered=family.ordered)
         missing = (codes < 0).any()
         return pd.array(list(levels)).take(codes, allow_fill=True) if missing else classes[codes]
-    single = family.support == "trials" and not (responses.precision > 1).any()
-    return _whole(values) if single or family.support == "counts" else values
+    single = family.kind.has_trials and not (responses.precision > 1).any()
+    return _whole(values) if single or family.kind.is_count else values
 
 
 def _whole(values: Floats) -> Any:
@@ -249,11 +249,13 @@ class Stated:
         *,
         link: str | Link | None = None,
         zero: str | None = None,
+        formulas: Mapping[str, str] | None = None,
         levels: Sequence[object] | None = None,
         **constants: object,
     ) -> "Stated":
         """The model with these coefficients, and these values of the family's constants."""
-        model = _model(formula, data, as_family(family, link), zero, levels)
+        family = as_family(family, link)
+        model = _model(formula, data, family, family.complete_formulas(formulas, zero=zero), levels)
         family, parts = model.family, model.design.parts
         plain = {name: Basis(part.width, tuple(range(part.width))) for name, part in parts.items()}
         layout = Layout(family, plain)
@@ -293,7 +295,7 @@ def _model(
     formula: str,
     data: Source[Table],
     family: Family,
-    zero: str | None,
+    formulas: Mapping[str, str],
     levels: Sequence[object] | None,
 ) -> Model:
     """The model of a constant response that the family accepts: the first level, or else 1."""
@@ -304,7 +306,7 @@ def _model(
             f"The response of {formula!r} does not exist yet, so it must be a plain name that is "
             "not among the predictors. For successes out of several trials, give trials."
         )
-    if family.support == "classes" and levels is None:
+    if family.kind.is_categorical and levels is None:
         raise OptionError(f"The {family.name} family needs its classes, as in levels=['a', 'b'].")
     labels = None if levels is None else tuple(map(str, levels))
     if labels is not None and (isinstance(levels, str) or len(set(labels)) < len(labels)):
@@ -316,7 +318,7 @@ def _model(
 
     data = data.map(with_response)
     formula = f"{quoted(name)} ~ {parsed.right.text}"
-    design = Design.learn(formula, data, parts=other_formulas(family, zero))
+    design = Design.learn(formula, data, parts=formulas)
     response = replace(design.response, levels=labels, ordered_by_user=True)
     return Model.of(family, replace(design, response=response), data)
 
@@ -344,7 +346,7 @@ def _in_order(coefficients: Any, names: list[str]) -> Floats:
 def _constants(family: Family, needed: list[str], given: Mapping[str, object]) -> dict[str, float]:
     """The values of exactly those constants that the family has."""
     for name in [name for name in given if name not in needed]:
-        hint = suggestion(name, [*needed, "coefficients", "levels", "link", "zero"])
+        hint = suggestion(name, [*needed, "coefficients", "levels", "link", "zero", "formulas"])
         raise OptionError(f"The {family.name} family has no setting {name!r}.{hint}")
     highest = {predictor.name: predictor.link.means[1] for predictor in family.predictors}
     values = {}

@@ -15,6 +15,7 @@ from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Part, Term
 from linkfit.display import WholeFrame
 from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, check_choice
+from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
@@ -122,15 +123,6 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     return True
 
 
-_LIMITS = {
-    ("poisson", "negative_binomial"),
-    ("hurdle_poisson", "hurdle_negative_binomial"),
-    ("zero_inflated_poisson", "zero_inflated_negative_binomial"),
-    ("poisson", "zero_inflated_poisson"),
-    ("negative_binomial", "zero_inflated_negative_binomial"),
-}
-"""Each first family is the second with one parameter on its boundary."""
-
 _COMPARE = "lf.compare ranks models by AIC and BIC, and needs no nesting."
 
 
@@ -152,7 +144,7 @@ def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...
             continue
         gain = heights[large] - heights[small]
         df = fits[large].layout.size - fits[small].layout.size
-        boundary = fits[small].family.name != fits[large].family.name
+        boundary = fits[small].family.is_limit_of(fits[large].family)
         verdict = likelihood_ratio(fits[rising[-1]], gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, verdict))
     for name, fit, (drop, verdict) in zip(model_names(fits), fits, results, strict=True):
@@ -172,7 +164,7 @@ def _heights(fits: Sequence[Fit], full: Fit) -> list[float]:
             fit.likelihood.value if fit is full else penalised_height(fit.likelihood.problem, full)
             for fit in fits
         ]
-    if len({fit.family.name for fit in fits}) > 1:
+    if len({type(fit.family) for fit in fits}) > 1:
         return [fit.statistics.loglik for fit in fits]
     return [fit.likelihood.value for fit in fits]
 
@@ -186,18 +178,17 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
             f"Models with the {inner.link.name} and {outer.link.name} links are not nested. "
             f"Give them the same link. Or else, {_COMPARE}"
         )
-    if (outer.name, inner.name) in _LIMITS:
+    if outer.is_limit_of(inner):
         raise NotApplicableError(
             f"The {outer.name} model is not nested in the {inner.name} model, which lacks some "
             f"of its terms. {_COMPARE}"
         )
-    if (inner.name, outer.name) not in _LIMITS:
-        between = [b for a, b in sorted(_LIMITS) if a == inner.name and (b, outer.name) in _LIMITS]
-        if between:
+    if not inner.is_limit_of(outer):
+        if between := family_between(inner, outer):
             raise NotApplicableError(
                 f"The {inner.name} family is the {outer.name} family with two parameters on their "
                 f"boundaries, where the likelihood ratio has no standard distribution. Put a "
-                f"{between[0]} model between them, or use lf.compare."
+                f"{between} model between them, or use lf.compare."
             )
         raise NotApplicableError(f"{inner!r} is not a special case of {outer!r}. {_COMPARE}")
     boundary = f"The {inner.name} family lies on the boundary of the {outer.name} family"

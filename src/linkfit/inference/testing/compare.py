@@ -101,7 +101,7 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
             "which depend on the units of the response, so their likelihoods cannot be compared. "
             "Compare families of one kind, or compare their predictions."
         )
-    weighted = fits[0].family.support == "amounts" and _has_prior_weights(fits[0])
+    weighted = fits[0].family.kind.is_continuous and _has_prior_weights(fits[0])
     # A posterior takes a weight as a precision in every family that has a dispersion.
     if weighted and not all(f.can("posterior") and f.family.estimates_dispersion for f in fits):
         raise NotApplicableError(
@@ -121,7 +121,7 @@ def _has_prior_weights(fit: Fit) -> bool:
 
 def _rows_with_probabilities(fit: Fit) -> float:
     """How many observations are values that the model gives a chance of their own."""
-    if fit.family.support != "amounts":
+    if not fit.family.kind.is_continuous:
         return fit.statistics.nobs
 
     dispersion = fit.statistics.dispersion

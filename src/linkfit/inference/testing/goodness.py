@@ -93,7 +93,7 @@ def _no_test(fit: Fit) -> str | None:
             f"The {family.name} family estimates its dispersion from the residuals, so their size "
             "cannot also test the model. Use lf.check."
         )
-    if family.support not in ("counts", "trials") or len(family.predictors) > 1:
+    if not family.kind.counts_events or len(family.predictors) > 1:
         return (
             f"These statistics are not chi-square for the {family.name} family. Use lf.check, or "
             "test the model against a larger one with lf.anova."
@@ -110,7 +110,7 @@ def _against_saturated(fit: Fit) -> list[Verdict | str]:
     """The deviance and Pearson tests, by Cochran's (1954) rule for the expected counts."""
     statistics, df = fit.statistics, round(fit.statistics.df_resid)
     cells, under_five, under_one, bias, mixed, reweighted = fit.fitted_rows().sum(_sparseness)
-    if fit.family.support == "trials" and not mixed:
+    if fit.family.kind.has_trials and not mixed:
         reason = (
             "Each row has only successes or only failures, and then neither statistic is "
             "chi-square. If rows share their predictors, add them up into "
@@ -144,7 +144,7 @@ def _sparseness(placed: Placed) -> Floats:
     used = outcome.copies > 0
     copies, y, eta = outcome.copies[used], outcome.y[used], placed.eta()[:, used]
     weight = np.broadcast_to(outcome.precision, used.shape)[used]
-    if family.support == "trials":
+    if family.kind.has_trials:
         expected = weight * family.class_probabilities(eta)
         plain = weight if outcome.trials is None else outcome.trials[used]
         bias = (1 / expected).sum(axis=0) - 1 / weight
@@ -157,7 +157,7 @@ def _sparseness(placed: Placed) -> Floats:
 
 
 def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame | None]:
-    if fit.family.support != "trials":
+    if not fit.family.kind.has_trials:
         return "It is for binomial models.", None
     if fit.solution.separation or fit.solution.boundary:
         return "Some fitted probabilities are exactly 0 or 1, so it is not chi-square.", None

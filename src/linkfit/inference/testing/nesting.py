@@ -363,7 +363,7 @@ def penalised_height(small: Problem, full: Fit) -> float:
 
 def model_names(fits: Sequence[Fit]) -> list[str]:
     """Each fit's right sides, with its family and link if those set it apart."""
-    families, links = {fit.family.name for fit in fits}, {fit.family.link for fit in fits}
+    families, links = {type(fit.family) for fit in fits}, {fit.family.link for fit in fits}
 
     def name(fit: Fit) -> str:
         sides = [part.formula.partition("~")[2].strip() for part in fit.design.parts.values()]
@@ -377,4 +377,4 @@ def model_names(fits: Sequence[Fit]) -> list[str]:
 
 def _same_names(one: Fit, other: Fit) -> bool:
     """Even so, the families may differ in a setting, such as Tweedie's power."""
-    return (one.family.name, one.family.link) == (other.family.name, other.family.link)
+    return (type(one.family), one.family.link) == (type(other.family), other.family.link)

@@ -13,7 +13,7 @@ from linkfit import formatting
 from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import OptionError, counted, listing
-from linkfit.families.base import Predictor
+from linkfit.families.base import Predictor, explain_odds
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formatting import MINUS
 from linkfit.formula.expressions import Applied, Raw
@@ -26,7 +26,6 @@ from linkfit.present.interpret.wording import (
     Spread,
     Voice,
     bracketed,
-    is_hurdle,
     plain,
     predictor_scale,
     response_scale,
@@ -296,39 +295,22 @@ def _shown(value: object) -> str:
 def _steps(voice: Voice, equations: Sequence[Equation], eta: Floats) -> Iterator[str]:
     fit, family = voice.fit, voice.fit.family
     total, noun = _short(equations[0].total), response_scale(voice).noun
-    if family.support == "classes":
+    if family.kind.is_categorical:
         chances = family.class_probabilities(eta)[:, 0].tolist()
         if np.isfinite(chances).all():
             yield from (_ordered if family.ordered else _unordered)(voice, equations, chances)
     elif not isfinite(mean := float(family.mean(eta)[0])):
         return
-    elif "zero" in fit.design.parts:
-        yield from _two_parts(voice, equations, mean)
+    elif steps := family.explain_mean([each.total for each in equations], mean, _short):
+        yield from steps
     elif "guess" in fit.constants:
         guess = _short(fit.constants["guess"][0])
         mixture = f"{guess} / 2 + (1 {MINUS} {guess}){CROSS}logistic({total})"
         yield f"{noun}, with guesses = {mixture} = {_short(mean)}"
     elif family.link.name == "logit":
-        yield from _through_odds(equations[0].total, noun)
+        yield from explain_odds(equations[0].total, noun, _short)
     elif family.link.name != "identity":
         yield f"{noun} = {_inverse(voice, total)} = {_short(mean)}"
-
-
-def _through_odds(logit: float, noun: str) -> Iterator[str]:
-    chance, value = 1 / (1 + np.exp(-logit)), _short(np.exp(logit))
-    yield f"odds = exp({_short(logit)}) = {value}"
-    yield f"{noun} = {value} / (1 + {value}) = {_short(chance)}"
-
-
-def _two_parts(voice: Voice, equations: Sequence[Equation], mean: float) -> Iterator[str]:
-    count, zero = (equation.total for equation in equations)
-    kind, other = "a zero" if is_hurdle(voice) else "a structural zero", 1 / (1 + np.exp(zero))
-    yield f"mean of the count part = exp({_short(count)}) = {_short(np.exp(count))}"
-    if is_hurdle(voice):
-        yield f"mean of the count part, once its zeros are cut off = {_short(mean / other)}"
-    yield from _through_odds(zero, f"probability of {kind}")
-    product = f"(1 {MINUS} {_short(1 - other)}){CROSS}{_short(mean / other)}"
-    yield f"expected count = {product} = {_short(mean)}"
 
 
 def _unordered(voice: Voice, equations: Sequence[Equation], chances: list[float]) -> Iterator[str]:

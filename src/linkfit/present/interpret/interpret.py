@@ -84,6 +84,9 @@ def _of_variable(
             sentences += _obstacle(reader, usage, keys)
     if _is_unbounded(voice, name):  # the errors of an average would take the limit as certain
         return sentences + ["Some of its coefficients have no finite estimate."] * alone, None
+    parts = (r.name for r in readers if any(name in term.variables for term in r.part.terms))
+    if len(readers) > 1 and not any(map(voice.fit.family.affects_mean, parts)):
+        return sentences, None
     direct = voice.fit.family.link.name == "identity"  # its coefficients are on that scale already
     wanted = voice.has_rows and (alone or (not compound and (conditional or not direct)))
     return sentences, Averages(voice, usage, alone, stride) if wanted else None
@@ -102,8 +105,8 @@ def _is_unbounded(voice: Voice, name: str) -> bool:
 def _obstacle(reader: Reader, usage: Usage, keys: Sequence[str]) -> Iterator[str]:
     """Why no coefficient is read out for a variable."""
     voice, name = reader.voice, reader.voice.labels.variable(usage.name)
-    several = len(voice.fit.design.parts) > 1
-    model = f"the {'zero' if reader.name == 'zero' else 'count'} part" if several else "the model"
+    heading = voice.labels.group(voice.fit.family.predictor_of(reader.name))
+    model = f"the {heading.lower()}" if len(voice.fit.design.parts) > 1 else "the model"
     curves = [term for term in reader.part.terms if term.smooth and term.label in keys]
     partners = listing(map(voice.labels.variable, usage.companions))
     if curves:

@@ -340,7 +340,7 @@ class Averages:
     def _classes(self) -> Sequence[str]:
         fit = self.voice.fit
         return (
-            fit.family.classes(fit.design.response) or () if fit.family.support == "classes" else ()
+            fit.family.classes(fit.design.response) or () if fit.family.kind.is_categorical else ()
         )
 
     @property

@@ -231,10 +231,10 @@ def logarithm(expression: Expression) -> tuple[Expression, float] | None:
 def response_scale(voice: Voice) -> Scale:
     """What the model predicts: a probability, an expected count or a mean."""
     family, response = voice.fit.family, voice.labels.response
-    if family.support in ("trials", "classes") or estimates_risks(voice.fit):
-        subject = response if family.support == "classes" else _event(voice)
+    if family.kind.predicts_probability or estimates_risks(voice.fit):
+        subject = response if family.kind.is_categorical else _event(voice)
         return Scale("probability", subject, size=100, unit=" percentage points")
-    counts = family.support == "counts" or family.predictors[0].ratio == "rate ratio"
+    counts = family.kind.is_count or family.predictors[0].ratio == "rate ratio"
     return Scale("expected count" if counts else "mean", response)
 
 
@@ -242,21 +242,23 @@ def predictor_scale(voice: Voice, predictor: Predictor) -> Scale:
     """What a change in one linear predictor is a change in."""
     fit, family, response = voice.fit, voice.fit.family, voice.labels.response
     ratio, link, mean = ratio_name(fit, predictor), family.link, response_scale(voice)
-    if "zero" in fit.design.parts:
-        return _part_scale(voice, predictor)
+    subject, among = (
+        predictor.of.replace("{response}", mean.subject),
+        f" {predictor.among}".rstrip(),
+    )
+    if predictor.quantity:
+        return Scale(predictor.quantity, subject, ratio, among=among)
     if family.ordered:
         if ratio:
             return Scale("odds", f"a higher rather than a lower class of {response}", ratio)
         return Scale(f"latent {_LINKS.get(link.name, link.name)} score", response)
-    if family.support == "classes":
+    if family.kind.is_categorical:
         key = fit.design.response.label
         first = voice.labels.level(key, (family.classes(fit.design.response) or ("",))[0])
         return Scale("odds", f"{voice.setting(key, predictor.name)} rather than {first}", ratio)
-    if "guess" in fit.constants:
-        return Scale("log-odds", mean.subject, among=" among responses that are not guesses")
     if ratio:
         nouns = {"odds ratio": "odds", "risk ratio": "risk", "rate ratio": _count_or_rate(voice)}
-        return Scale(nouns.get(ratio_of(fit, predictor) or "", "mean"), mean.subject, ratio)
+        return Scale(nouns.get(ratio_of(fit, predictor) or "", "mean"), subject, ratio, among=among)
     if link.name == "identity":
         return mean
     noun = _LINKS.get(link.name, link.name)
@@ -272,22 +274,6 @@ def sentence_scale(voice: Voice, predictor: Predictor) -> Scale:
         return predictor_scale(voice, predictor)
     subject = voice.labels.variable(logged[0].label)
     return Scale("geometric mean", subject, "ratio of geometric means", log(logged[1]))
-
-
-def is_hurdle(voice: Voice) -> bool:
-    """Whether the zero part is of every zero, not only the structural ones."""
-    return voice.fit.family.name.startswith("hurdle")
-
-
-def _part_scale(voice: Voice, predictor: Predictor) -> Scale:
-    response, ratio = voice.labels.response, ratio_name(voice.fit, predictor)
-    if predictor.part == "zero":
-        zero = f"{response} = 0" if is_hurdle(voice) else f"a structural zero in {response}"
-        return Scale("odds", zero, ratio)
-    if is_hurdle(voice):  # not the mean of the positive counts, which is not log-linear
-        return Scale("underlying (untruncated) rate", response, ratio)
-    among = " among those that are not structural zeros"
-    return Scale(_count_or_rate(voice), response, ratio, among=among)
 
 
 def _count_or_rate(voice: Voice) -> str:

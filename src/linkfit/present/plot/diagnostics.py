@@ -184,7 +184,7 @@ class Checks:
     def _name(self, axes: Axes, y: str) -> None:
         if (name := self.against) is not None:
             style.scale_for(axes.xaxis, self.fit.model.data.ask(lambda table: table[name].kind))
-        chance = self.fit.family.support in ("trials", "classes")
+        chance = self.fit.family.kind.predicts_probability
         fitted = "Fitted probability" if chance else f"Fitted {self.labels.response}"
         style.name(axes, fitted if name is None else self.labels.variable(name), y)
 
@@ -376,12 +376,12 @@ def rootogram(
 
 def usual_panels(fit: Fit) -> Sequence[str]:
     """Those that suit the response. Where the rows are not in memory, those made from sums."""
-    support = fit.family.support
+    kind = fit.family.kind
     if not fit.model.data.in_memory:
-        return ("binned", "rootogram") if support == "counts" else ("binned",)
-    if support == "classes" or (support == "trials" and is_binary(fit.model)):
+        return ("binned", "rootogram") if kind.is_count else ("binned",)
+    if kind.is_categorical or (kind.has_trials and is_binary(fit.model)):
         return "binned", "influence"
-    return "residuals", "qq", "rootogram" if support == "counts" else "spread", "influence"
+    return "residuals", "qq", "rootogram" if kind.is_count else "spread", "influence"
 
 
 def _drawn(

@@ -64,7 +64,7 @@ class Scatter:
     def kind(self) -> str:
         """The kind of residual that is nearest to standard normal if the model is right."""
         family = self.fit.family
-        if family.support == "classes":
+        if family.kind.is_categorical:
             raise NotApplicableError(
                 "A class has no mean, and so no residual of its own to plot. "
                 "Use lf.plot.binned_residuals or lf.plot.calibration."
@@ -122,7 +122,7 @@ class Scatter:
 def fitted_means(placed: Placed) -> Floats:
     """A row of fitted means; for classes, a row of probabilities for each."""
     family = placed.fit.family
-    read = family.class_probabilities if family.support == "classes" else family.mean
+    read = family.class_probabilities if family.kind.is_categorical else family.mean
     return np.atleast_2d(placed.expected(read))
 
 
@@ -133,7 +133,7 @@ def abscissae(against: str | None, table: Table, placed: Placed) -> Floats:
     if (kind := table[against].kind) in FACTOR_KINDS:
         raise NotApplicableError(f"against needs a column of numbers, but {against!r} is {kind}.")
     fit, values = placed.fit, as_numbers(table[against])[within(placed, table)]
-    classes = fit.family.classes(fit.design.response) if fit.family.support == "classes" else None
+    classes = fit.family.classes(fit.design.response) if fit.family.kind.is_categorical else None
     return np.tile(values, (len(classes) if classes else 1, 1))
 
 
@@ -171,12 +171,12 @@ def _terms(
             "residuals allow for censoring."
         )
     means, weight, precision = fitted_means(placed), outcome.weigh(1.0), prior_precision(placed)
-    if family.support == "classes":
+    if family.kind.is_categorical:
         errors, variances = family.class_shares(outcome) - means, means * (1 - means)
     else:
         errors, variances = outcome.y - means, dispersion * family.variance_at(placed.eta())[None]
     squares = weight**2 / outcome.copies * variances / precision
-    size = outcome.copies * (precision if family.support in ("trials", "classes") else 1)
+    size = outcome.copies * (precision if family.kind.predicts_probability else 1)
     found, places = [], means if against is None else abscissae(against, table, placed)
     for x, error, square in zip(places, errors, squares, strict=True):
         kept = np.isfinite(x + error + square)
@@ -223,7 +223,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     1  1.0   1.0     246.0     286.0
     2  2.0   inf     394.0     443.0
     """
-    if fit.family.support != "counts":
+    if not fit.family.kind.is_count:
         raise NotApplicableError(
             f"The {fit.family.name} family gives no probabilities of counts, so it has no "
             "rootogram. Use lf.plot.diagnostics, or a family such as 'negative_binomial'."

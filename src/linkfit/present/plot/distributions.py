@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.families import Family, Link, as_family
+from linkfit.families.kinds import KINDS
 from linkfit.families.laws import Law
 from linkfit.families.links import as_link
 from linkfit.formatting import MINUS
@@ -155,7 +155,7 @@ def family(
     )
     sheet = Sheet.open(ax)
     axes, colours = sheet.axes[0], style.colours(len(shapes))
-    continuous = chosen.support == "amounts"
+    continuous = chosen.kind.is_continuous
     for place, (x, height, atoms, chances) in enumerate(shapes.values()):
         colour, size = colours[place], 6 if len(atoms) < 50 else 3
         if continuous:
@@ -171,7 +171,7 @@ def family(
     style.name(axes, response, "Density" if continuous else "Probability")
     words = [capitalised(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
     style.title(axes, ", ".join(words), 60)
-    mean = "Count mean" if "zero" in settings else mean
+    mean = "Count mean" if chosen.models_zeros else mean
     key = Key.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
     legend(axes, key, loc="best")
     return sheet.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))
@@ -206,27 +206,24 @@ def family_shapes(
     family: Family, means: object, given: Mapping[str, float]
 ) -> tuple[dict[float, Shape], dict[str, float]]:
     """The distribution at each mean, and the family's other settings."""
-    if family.support == "classes" or family.needs_prior:
+    if family.kind.is_categorical or family.needs_prior:
         raise NotApplicableError(
             f"The {family.name} family is not a distribution about one mean. Plot 'binomial', or "
             "a fit's probabilities with lf.plot.effect."
         )
     settings = _settings(family, given)
     trials = settings.get("trials", 1)
-    others = [
-        special.logit(settings["zero"]) if p.part else p.link.link(np.array(settings[p.name]))
-        for p in family.predictors[1:]
-    ]
+    others = [p.link.link(np.array(settings[p.name])) for p in family.predictors[1:]]
     laws = {}
     for mean in _means(family, means):
         eta = np.array([family.link.link(np.array(mean)), *others])[:, None]
         laws[mean] = family.law(eta, settings.get("dispersion", 1.0), trials)
     low = min(law.quantile(0.001)[0] for law in laws.values())
     high = max(law.quantile(0.995)[0] for law in laws.values())
-    if family.support == "amounts":
+    if family.kind.is_continuous:
         low = 0.0 if getattr(family, "means", (0,))[0] == 0 else low
         return {mean: _continuous(law, low, high) for mean, law in laws.items()}, settings
-    low, high = (0, trials) if family.support == "trials" else (low, high)
+    low, high = (0, trials) if family.kind.has_trials else (low, high)
     counts, none = np.arange(low, high + 1, (high - low) // _CELLS + 1), np.empty(0)
     return {
         m: Shape(none, none, counts, law.exactly(counts / trials)) for m, law in laws.items()
@@ -240,24 +237,30 @@ def _is_mild(link: Link, mean: float) -> bool:
 
 
 def _settings(family: Family, given: Mapping[str, float]) -> dict[str, float]:
-    usual: dict[str, float] = {p.name: 0.3 if p.part else 2 for p in family.predictors[1:]}
+    shares = [p.name for p in family.predictors[1:] if tuple(p.link.means) == (0, 1)]
+    usual: dict[str, float] = {
+        p.name: 0.3 if p.name in shares else 2 for p in family.predictors[1:]
+    }
     if family.estimates_dispersion:
-        usual["dispersion"] = 1 if family.name in ("gaussian", "tweedie") else 0.25
-    if family.support == "trials":
+        usual["dispersion"] = family.example_dispersion
+    if family.kind.has_trials:
         usual["trials"] = 10
     for name, value in given.items():
         if name not in usual:
             raise OptionError(f"The {family.name} family has no {name}. Leave it out.")
-        most = 1 if name == "zero" else np.inf
+        most = 1 if name in shares else np.inf
         if not isinstance(value, Real) or not 0 < value < most or (name == "trials" and value % 1):
-            needs = {"zero": "between 0 and 1", "trials": "a whole number, 1 or more"}
+            needs = dict.fromkeys(shares, "between 0 and 1") | {
+                "trials": "a whole number, 1 or more"
+            }
             raise OptionError(f"{name} must be {needs.get(name, 'above 0')}, but it is {value!r}.")
     return usual | dict(given)
 
 
 def _means(family: Family, means: object) -> list[float]:
     if means is None:
-        return [0.1, 0.5, 0.8] if family.support == "trials" else [1.0, 4.0, 10.0]
+        bounded = tuple(family.link.means) == (0, 1)
+        return list((KINDS["trials"] if bounded else family.kind).example_means)
     values, (low, high) = np.atleast_1d(np.asarray(means)), getattr(family, "means", (0, np.inf))
     usable = values.dtype.kind in "fi" and values.ndim == 1 and 0 < len(values) <= _MOST_MEANS
     if not usable or not ((low < values) & (values < high)).all():

@@ -158,7 +158,7 @@ def prepared(
     named = figure.named(fits)
     first = next(iter(named.values()))
     responses = {fit.design.response.label for fit in named.values()}
-    if len(responses) > 1 and all(fit.family.support != "trials" for fit in named.values()):
+    if len(responses) > 1 and all(not fit.family.kind.has_trials for fit in named.values()):
         raise OptionError(
             f"These models predict {listing(map(repr, sorted(responses)))}, which cannot share an "
             "axis. Plot each by itself."

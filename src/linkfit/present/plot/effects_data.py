@@ -294,8 +294,8 @@ class Slice:
         it is the curve plus the error, and for the log link the curve times the error's ratio.
         """
         fit, sample = self.setting.fit, self.setting.sample
-        if partial and (fit.family.support == "classes" or self.scale not in ("response", "link")):
-            what = "classes have" if fit.family.support == "classes" else f"{self.scale!r} has"
+        if partial and (fit.family.kind.is_categorical or self.scale not in ("response", "link")):
+            what = "classes have" if fit.family.kind.is_categorical else f"{self.scale!r} has"
             raise NotApplicableError(f"There is nothing to measure from: {what} no residuals.")
 
         def columns(table: Table) -> Floats:
@@ -303,7 +303,7 @@ class Slice:
             outcome, ones = placed.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
             y, curve = self._partial(table, placed, group) if partial else (outcome.y, outcome.y)
-            grouped = fit.family.support == "trials" and fit.statistics.design_df is None
+            grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
             trials = outcome.precision * ones if grouped else ones
             return np.array([self.x.locate(table), group, y, curve, censored(placed), trials])
 

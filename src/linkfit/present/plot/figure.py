@@ -286,30 +286,24 @@ def predicted(labels: Labels, scale: str) -> str:
     """What a fit predicts on one of its scales."""
     family, response = labels.fit.family, labels.fit.design.response
     subject = labels.response
-    chance = family.support in ("trials", "classes") or estimates_risks(labels.fit)
-    if family.support == "trials" and response.width == 2:
+    chance = family.kind.predicts_probability or estimates_risks(labels.fit)
+    if family.kind.has_trials and response.width == 2:
         subject = labels.variable(response.variables[0]) if response.variables else subject
-    elif family.support == "trials" and response.levels not in (None, ("False", "True")):
+    elif family.kind.has_trials and response.levels not in (None, ("False", "True")):
         subject += f" = {labels.level(response.label, (response.levels or ('', ''))[1])}"
     if scale == "response" or (scale == "link" and family.link.name == "identity"):
         return f"Probability of {subject}" if chance else subject
     if scale != "link":
-        zero = (
-            f"that {subject} is 0" if family.name.startswith("hurdle") else "of a structural zero"
-        )
-        return {
-            "count": f"Mean {subject} in the count part",
-            "zero": f"Probability {zero}",
-            "any_zero": f"Probability that {subject} is 0",
-        }.get(scale, f"{subject} ({scale})")
+        return family.scale_label(scale, subject)
     words = _ON_THE_LINK.get(family.link.name, "Linear predictor")
     words = "Log risk" if chance and family.link.name == "log" else words
     if family.ordered:
         return f"Cumulative {words.lower()} of {subject}"
-    if family.support == "classes":
+    if family.kind.is_categorical:
         first = (family.classes(response) or ("",))[0]
         return f"Log odds against {labels.level(response.label, first)}"
-    return f"{words} of {subject}" + " (count part)" * ("count" in family.scales)
+    heading = labels.group(family.predictors[0])
+    return f"{words} of {subject}" + f" ({heading.lower()})" * bool(heading)
 
 
 def values(
@@ -385,9 +379,7 @@ def no_points(fit: Fit) -> str:
 
 def _traits(fit: Fit) -> tuple[str, str, str]:
     method, title = fit.estimator.adjective, fit.estimator.title
-    family = "linear" if fit.is_linear else family_name(fit.family)
-    if fit.family.name == "binomial":
-        family = "logistic" if fit.family.link.name == "logit" else fit.family.link.name
+    family = fit.family.model_name or family_name(fit.family)
     errors = str(fit.errors or "").split(";")[0]
     return (
         title[1] if title else " ".join(filter(None, [method, family])),

@@ -16,7 +16,7 @@ from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import exponentiated
 from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import own_names
-from linkfit.present.labels import Labels, capitalised, ratio_name, term_cautions
+from linkfit.present.labels import Labels, capitalised, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
 from linkfit.present.plot import style as marks
 from linkfit.present.plot.figure import Drawn, Fits, Key, Sheet, Target
@@ -186,17 +186,20 @@ def coefficients(
     )
     if exponentiate is None:
         exponentiate = None not in ratios
-    entries, two_part = [], any("zero" in each.design.parts for each in fits.values())
+    entries, parts_of = [], {}
     for name, each in fits.items():
         words, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
         table = exponentiated(table) if exponentiate else table
         for place, item in shown[name]:
-            heading = words.group(item.predictor) or ("Count part" if two_part else "")
+            heading = words.group(item.predictor) or main_heading(each, fits.values())
+            if item.predictor.is_secondary:
+                parts_of[ratio_name(each, item.predictor)] = f" ({heading.lower()})"
             ends = table[["estimate", "conf_low", "conf_high"]].iloc[place]
             entries.append(Entry(name, heading, _label(words, item), *ends))
     axis = "Coefficient"
     if exponentiate:
-        parts = (f"{r} (zero part)" if two_part and r == "odds ratio" else str(r) for r in ratios)
+        main = {ratio_name(each, each.family.predictors[0]) for each in fits.values()}
+        parts = (f"{r}{parts_of.get(r, '') * (r not in main)}" for r in ratios)
         axis = "exp(coefficient)" if None in ratios else capitalised(" or ".join(parts) or "odds")
     smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
     cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))

@@ -296,9 +296,7 @@ class Layout:
         slices = [
             Slice(each, self.x, self.by, self.options.scale) for each in self.settings.values()
         ]
-        binary = [
-            each.setting.fit for each in slices if each.setting.fit.family.support == "trials"
-        ]
+        binary = [each.setting.fit for each in slices if each.setting.fit.family.kind.has_trials]
         events = {fit.family.classes(fit.design.response) for fit in binary}
         if len(events) == 1 and self.options.scale == "response":
             # Beside a binomial fit, one of the same two classes shows only the second.
@@ -340,7 +338,7 @@ class Layout:
     def partial(self) -> bool:
         """With an offset, the responses of rows are not comparable as they are."""
         options, offset = self.options, any(p.has_offset for p in self.fit.design.parts.values())
-        offset &= self.fit.family.support != "trials"
+        offset &= not self.fit.family.kind.has_trials
         usual = (
             options.points is True and self._has_residuals and (options.scale == "link" or offset)
         )
@@ -348,7 +346,10 @@ class Layout:
 
     @property
     def _has_residuals(self) -> bool:
-        return self.fit.family.support != "classes" and self.options.scale in ("response", "link")
+        return not self.fit.family.kind.is_categorical and self.options.scale in (
+            "response",
+            "link",
+        )
 
     @property
     def _lacks_points(self) -> bool:
@@ -431,16 +432,17 @@ def paint(sheet: Sheet, panels: Sequence[Panel], layout: Layout) -> None:
         panel.draw(axes, room=56 if len(panels) == 1 else 28)
         style.name(axes, labels.variable(panel.x.name), heading=panel.title)
     fits = [setting.fit for setting in layout.settings.values()]
-    chances = [fit for kind in ("classes", "trials") for fit in fits if fit.family.support == kind]
+    chances = [fit for fit in fits if fit.family.kind.is_categorical]
+    chances += [fit for fit in fits if fit.family.kind.has_trials]
     # A line through 0s and 1s estimates the probability that another fit of them names.
     namers = {fit.design.response.label: fit for fit in chances if scale == "response"}
     named = (
-        fit if fit.family.support == "trials" else namers.get(fit.design.response.label, fit)
+        fit if fit.family.kind.has_trials else namers.get(fit.design.response.label, fit)
         for fit in fits
     )
     names = dict.fromkeys(figure.predicted(replace(labels, fit=fit), scale) for fit in named)
     sheet.share_y(" or ".join(names))
-    if not (chances and scale == "response") and "zero" not in scale:
+    if not any(fit.family.is_probability(scale) for fit in fits):
         _limit_heights(sheet.axes, panels)
     elif np.ptp(sheet.axes[0].get_ylim()) > 0.6 and not layout.partial:
         for axes in sheet.axes:

@@ -315,7 +315,7 @@ class Sections:
             for other in Usage.of(design, name).companions
             if len(design.variables[other].levels or ()) <= MOST_CLASSES
         ]
-        by = few[0] if few and self._fit.family.support != "classes" else None
+        by = few[0] if few and not self._fit.family.kind.is_categorical else None
         words = f"Prediction by {CROSS.join(map(labels.variable, filter(None, [name, by])))}"
         return self._picture(
             "effect", words, name, by, level=self.reported.level, points=self.points
@@ -377,8 +377,9 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
     """Each fact about the model and its rows, under a name."""
     fit, design, family = reported.fit, reported.fit.design, reported.fit.family
     yield "Formula", design.formula
-    if "zero" in design.parts:
-        yield "Zero part", design.parts["zero"].formula
+    for predictor in family.predictors:
+        if predictor.part and predictor.is_secondary:
+            yield predictor.heading, design.parts[predictor.part].formula
     if not fit.estimator.title:
         yield "Family", f"{family.name}, with the {family.link.name} link"
     if said := family.subject(design.response):

@@ -49,6 +49,9 @@ class Entry(NamedTuple):
 
     ratio: bool = False
 
+    predictor: Predictor | None = None
+    """The linear predictor that it is in; None for a threshold or a smooth."""
+
 
 @dataclass(frozen=True)
 class Reported:
@@ -110,6 +113,12 @@ class Reported:
         predictors = (item.predictor for item in self.fit.coefficients if self.exponentiated)
         return {name: each for each in predictors if (name := ratio_name(self.fit, each))}
 
+    @property
+    def mixes_scales(self) -> bool:
+        """Whether its predictors show different kinds of ratio, or only some show ratios."""
+        shown = {ratio_name(self.fit, each) for each in self.fit.family.predictors if each.part}
+        return bool(self.ratios) and len(shown) > 1
+
     @cached_property
     def entries(self) -> list[Entry]:
         """The coefficients, each factor's after its reference level; then the smooths."""
@@ -121,7 +130,8 @@ class Reported:
             shown = raised if ratio else plain
             if self.fit.statistics.exact:  # its spread is only rounding, as a footnote says
                 shown = {"estimate": shown["estimate"]}
-            entries += self._entries(item, shown, ratio)
+            own = item.predictor if item.predictor.part else None
+            entries += (e._replace(predictor=own) for e in self._entries(item, shown, ratio))
         return [*entries, *self._smooths()]
 
     @cached_property
@@ -129,7 +139,7 @@ class Reported:
         """The rows under the coefficients."""
         fit = self.fit
         found = {"Observations": figure(fit.statistics.nobs, formatting.count)}
-        grouped = fit.family.support == "trials" and fit.statistics.design_df is None
+        grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
         if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
             found["Trials"] = figure(trials, formatting.count)
         for name, (value, _) in fit.constants.items():

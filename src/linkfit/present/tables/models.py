@@ -8,7 +8,13 @@ from math import inf, isnan, nan
 from linkfit import formatting
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.inference.testing.compare import compare
-from linkfit.present.labels import capitalised, family_words, ratio_name, term_cautions
+from linkfit.present.labels import (
+    capitalised,
+    family_words,
+    main_heading,
+    ratio_name,
+    term_cautions,
+)
 from linkfit.present.tables.estimates import SMOOTHS, THRESHOLDS, Entry, Reported
 from linkfit.present.tables.layout import (
     Cell,
@@ -20,7 +26,7 @@ from linkfit.present.tables.layout import (
     with_interval,
 )
 
-_LAST = ["Zero part", THRESHOLDS, SMOOTHS]
+_LAST = {THRESHOLDS: 2, SMOOTHS: 3}
 _SIZES = ("Observations", "Trials")
 
 
@@ -46,6 +52,8 @@ class _Panel:
         fit = self.model.fit
         ratios = [str(ratio_name(fit, each, short=short)) for each in self.model.ratios.values()]
         scale = capitalised(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
+        if any(each.part and not each.ratio for each in fit.family.predictors):
+            scale = "Estimate"
         level, terms = formatting.level(self.model.level), fit.uncertainty.terms
         columns = {
             "std_error": Column(terms.spread, spanner),
@@ -85,9 +93,10 @@ class _Panel:
             return Cell("edf")
         if group == THRESHOLDS:
             return Cell(model.fit.family.link.name if model.ratios else "")
-        own = [each for each in model.ratios.values() if model.labels.group(each) == group]
-        several = len(model.ratios) > 1
-        return Cell(ratio_name(model.fit, own[0], short=True) or "" if several else "")
+        if not model.mixes_scales:
+            return Cell()
+        own = next(e.predictor for e in model.entries if e.group == group and e.predictor)
+        return Cell(ratio_name(model.fit, own, short=True) or "coefficient")
 
 
 def side_by_side(
@@ -112,19 +121,19 @@ def _available(model: Reported, shown: Sequence[str]) -> Iterator[str]:
             yield name
 
 
-def _merged(models: Sequence[Reported]) -> dict[str, _Line]:
-    """The rows of all the fits, by group, then by term, and then by level."""
-    two_parts = any("zero" in model.fit.design.parts for model in models)
-    groups: dict[str, _Line] = {}
+def _merged(models: Sequence[Reported]) -> list[_Line]:
+    """The rows of all the fits, by linear predictor, then by term, and then by level."""
+    groups: dict[tuple[str, str], _Line] = {}
     for place, model in enumerate(models):
-        main = "Count part" if two_parts and model.fit.family.support == "counts" else ""
+        main = main_heading(model.fit, (each.fit for each in models))
         for entry in model.entries:
-            line = groups.setdefault(entry.group or main, _Line(entry.group or main))
+            heading, own = entry.group or main, entry.predictor
+            rank = (int(own.is_secondary) if own else _LAST[heading]) if heading else -1
+            line = groups.setdefault((own.name if own else "", heading), _Line(heading, rank))
             for named in filter(None, [entry.term, entry.level]):
                 line = line.below.setdefault(named.key, _Line(named.label, entry.order))
             line.entries[place] = entry
-    ranks = {"": -1} | {name: rank for rank, name in enumerate(_LAST, 1)}
-    return dict(sorted(groups.items(), key=lambda item: ranks.get(item[0], 0)))
+    return sorted(groups.values(), key=lambda line: line.order)
 
 
 def _coefficients(panels: Sequence[_Panel]) -> Iterator[Row]:
@@ -132,8 +141,8 @@ def _coefficients(panels: Sequence[_Panel]) -> Iterator[Row]:
         found = (panel.cells(line.entries.get(place)) for place, panel in enumerate(panels))
         return [Cell(line.label), *(cell for each in found for cell in each)]
 
-    for name, group in _merged([panel.model for panel in panels]).items():
-        if name:
+    for group in _merged([panel.model for panel in panels]):
+        if name := group.label:
             scales = (cell for panel in panels for cell in panel.alone(panel.scale(name)))
             yield Row([Cell(name), *scales], "group")
         for term in sorted(group.below.values(), key=lambda line: line.order):
@@ -151,16 +160,6 @@ def _measures(panels: Sequence[_Panel]) -> Iterator[Row]:
         yield Row([Cell(name), *(cell for each in found for cell in each)], "measure", not place)
 
 
-_BY_LINK = {
-    ("gaussian", "identity"): "linear",
-    ("binomial", "logit"): "logistic",
-    ("binomial", "probit"): "probit",
-    ("binomial", "log"): "log-binomial",
-    ("multinomial", "logit"): "multinomial logistic",
-    ("ordinal", "logit"): "ordinal logistic",
-    ("ordinal", "probit"): "ordinal probit",
-    ("robust_binomial", "logit"): "robust logistic",
-}
 _MEANINGS = {
     "SE": "standard error",
     "SD": "standard deviation of the draws",
@@ -219,7 +218,7 @@ def footnotes(
     if not _comparable([model for model in models if "AIC" in model.measures]):
         yield "The AICs of these models cannot be compared with one another."
     relative = [m for m in models if {"R² (Nagelkerke)", "R² (deviance)"} & set(m.measures)]
-    if len({model.fit.family.name for model in relative}) > 1:
+    if len({type(model.fit.family) for model in relative}) > 1:
         yield "Each R² is against its own family's null model, so they do not rank the families."
 
 
@@ -227,7 +226,7 @@ def _kind(model: Reported) -> str:
     fit, family = model.fit, model.fit.family
     if title := fit.estimator.title:
         return title[0]
-    if not (kind := _BY_LINK.get((family.name, family.link.name))):
+    if not (kind := family.model_name):
         kind = family_words(family)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
     return f"{fit.estimator.adjective} {kind}".lstrip()
@@ -239,7 +238,7 @@ def _method(model: Reported) -> str:
 
 def _short(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[str, str]]:
     """The abbreviations in a fit's columns."""
-    if count > 1 or len(model.ratios) > 1:
+    if count > 1 or model.mixes_scales:
         for name, predictor in model.ratios.items():
             yield str(ratio_name(model.fit, predictor, short=True)), name
     of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
@@ -274,9 +273,7 @@ def _subject(model: Reported) -> Iterator[str]:
         response = replace(response, levels=tuple(named))
     if (response.levels or response.width > 1) and (subject := fit.family.subject(response)):
         yield subject
-    if "zero" in design.parts:
-        zero = "any zero" if fit.family.name.startswith("hurdle") else "a structural zero"
-        yield f"The zero part models the odds of {zero}."
+    yield from (each.footnote for each in fit.family.predictors if each.footnote)
     if offsets := [name for part in design.parts.values() for name in part.offsets]:
         yield f"Offset: {listing(map(model.labels.variable, offsets))}."
     if dropped := design.rows_total - design.rows_used:
