@@ -4,11 +4,17 @@ Each tool's answer is held against something computed another way, from ``predic
 A refusal is a `NotApplicableError`, and only where `MAY_REFUSE` expects one.
 """
 
+import io
+import re
+from dataclasses import replace
 from functools import cache
 
+import independent
 import numpy as np
+import pandas as pd
 import pytest
 from fitting.cases import CASES, TERMS, Case
+from fitting.test_extension import Beta
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -21,11 +27,18 @@ OTHERS = [
     Case(f"count ~ {TERMS}", "poisson", {"survey": lf.SurveyDesign(weights="weight")}),
 ]
 FITS = {str(case)[:60]: case for case in CASES + OTHERS}
-DATA = CASES[0].data
+DATA = CASES[0].data.assign(proportion=lambda rows: rows.amount / (3 + rows.amount))
+
+
+def beta_fit(family):
+    """A family from outside the package, with a second formula."""
+    return lf.glm(f"proportion ~ {TERMS}", DATA, family, formulas={"precision": "~ z + weight"})
 
 
 @cache
 def fitted(name):
+    if name == "beta":
+        return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
 
 
@@ -125,7 +138,10 @@ def robust_errors(fit):
     if fit.method == "lda" or fit.errors:
         return
     robust = fit.update(vcov="HC0", method="ml")
-    assert (robust.se / fit.se).between(0.1, 3).all()
+    if fit.model.has_smooths or fit.family.needs_prior:  # their information includes a penalty
+        assert (robust.se / fit.se).between(0.6, 1.5).all()
+    else:
+        assert_allclose(robust.se, independent.sandwich_errors(robust, DATA), rtol=1e-4)
 
 
 def residuals(fit):
@@ -134,6 +150,33 @@ def residuals(fit):
 
 def deviance_residuals(fit):
     assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
+    assert_allclose(fit.residuals("deviance") ** 2, independent.row_deviances(fit, DATA), atol=1e-8)
+
+
+def table(fit):
+    """Each coefficient outside a smooth has a row of its own, under its own term."""
+    rows = pd.read_csv(io.BytesIO(lf.table(fit, exponentiate=False).render(".csv")), dtype=str)
+    labels, values = rows.iloc[:, 0], pd.to_numeric(rows.iloc[:, 1], errors="coerce")
+    assert labels.is_unique
+    for name, estimate in fit.coef.items():
+        if "s(x" not in name:
+            (label,) = labels[np.isclose(values, estimate, rtol=1e-9, atol=0)]
+            assert re.findall(r"\w+", name)[-1] in label
+
+
+def interpret(fit):
+    """Each coefficient of z is quoted for its own quantity, and no absent effect is described."""
+    said = lf.interpret(fit, "z", units={"z": 1}).text.replace("\N{MINUS SIGN}", "-")
+    pattern = r"is associated with [a-z ]*([-+]?[\d.]+) (?:times|in) (.*?)(?: \(95%|, holding|\.)"
+    quoted = re.findall(pattern, said)
+    own = [item for item in fit.coefficients if item.column.name == "z"]
+    assert len({quantity for _, quantity in quoted}) == len(own)
+    for (number, _), item in zip(quoted, own, strict=True):
+        value = np.exp(fit.coef[item.name]) if item.predictor.ratio else fit.coef[item.name]
+        assert abs(float(number) - value) <= 0.51 * 10.0 ** -len(number.partition(".")[2])
+    for name in fit.design.variables:
+        if name != "region" and (average(fit, **{name: DATA[name] + 0.1}) == average(fit)).all():
+            assert "mean" not in lf.interpret(fit, name).text
 
 
 def influence(fit):
@@ -223,11 +266,13 @@ MAY_REFUSE = {
     robust_errors: never,
     residuals: lambda fit: no_distribution(fit) or fit.family.name == "multinomial",
     deviance_residuals: never,
+    table: never,
+    interpret: never,
     influence: is_lda,
     vif: is_lda,
     check: is_lda,
     simulate: no_distribution,
-    r2: never,
+    r2: lambda fit: fit.family.name == "beta",
     classify: no_classes,
     roc: no_classes,
     decision_boundary: no_classes,
@@ -241,7 +286,7 @@ def test_every_family_takes_part():
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, "lda"])
+@pytest.mark.parametrize("name", [*FITS, "lda", "beta"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:
@@ -249,3 +294,18 @@ def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     except lf.NotApplicableError as refusal:
         assert MAY_REFUSE[tool](fit), refusal
         assert str(refusal).count(". ") >= 1, "a refusal gives its reason, and then a remedy"
+
+
+MEAN, PRECISION = Beta.predictors
+FAULTS = {
+    deviance_residuals: {"relative_to_saturated": True},
+    table: {"predictors": (MEAN, replace(PRECISION, name="", heading="Mean part"))},
+    interpret: {"predictors": (MEAN, replace(PRECISION, quantity="mean"))},
+}
+
+
+@pytest.mark.parametrize("tool", FAULTS, ids=lambda tool: tool.__name__)
+def test_the_checks_catch_a_family_that_describes_itself_wrongly(tool):
+    fit = beta_fit(type("Faulty", (Beta,), FAULTS[tool])())
+    with pytest.raises((AssertionError, ValueError), match=r"assert|Not equal|values to unpack"):
+        tool(fit)
