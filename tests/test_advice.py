@@ -17,6 +17,7 @@ import linkfit as lf
 from linkfit.cli import app
 from linkfit.display import printable
 from linkfit.formula.parser import parse_expression, quoted
+from linkfit.messages import mention
 from linkfit.sklearn import GLMClassifier, GLMRegressor
 
 NAMES = ["final grade", "a`b", "2nd", "TRUE", "in", "not", "np.inf", "a\\b", "größe (%)", "it's"]
@@ -211,6 +212,7 @@ def folder(tmp_path_factory):
     DATA[:5].to_csv(folder / "few.csv", index=False)
     with warnings.catch_warnings(action="ignore"):
         lf.glm("sign ~ x", DATA, "binomial").save(folder / "separated.json")
+    lf.glm("n ~ x", DATA, "poisson").save(folder / "overdispersed.json")
     return folder
 
 
@@ -229,6 +231,7 @@ def folder(tmp_path_factory):
         ("compare sign~1 sign~x d.csv", "(--method firth)"),
         ("compare n~1 n~x d.csv --family quasipoisson", "Python's lf.anova"),
         ("show separated.json", "(fit --method firth), put a prior on the coefficients (fit --"),
+        ("show overdispersed.json", "Try fit --family negative_binomial"),
         ("describe d.csv --frequency half", "go in fit --weights"),
     ],
 )
@@ -245,7 +248,8 @@ def test_a_command_names_its_own_options(folder, line, words):
 def test_the_samplers_remedies_are_options(folder, monkeypatch):
     def sampled(*_, **options):
         assert (options["target_accept"], options["default_prior"]) == (0.99, "student_t")
-        raise lf.OptionError("Set target_accept=0.99. Try default_prior='student_t', or draws=80.")
+        accept, prior = mention("target_accept", 0.99), mention("default_prior", "student_t")
+        raise lf.OptionError(f"Set {accept}. Try {prior}, or {mention('draws', 80)}.")
 
     monkeypatch.setattr(lf, "bayes_glm", sampled)
     said = run("fit coin~x d.csv --bayes --target-accept 0.99 --default-prior student_t", folder)[2]

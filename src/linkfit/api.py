@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from linkfit.errors import OptionError, attributing
+from linkfit.errors import OptionError, options_of
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
@@ -125,7 +125,7 @@ def glm(
     options |= {"vcov": vcov, "survey": survey, "test": test}
     model = prepared.model
     if penalty is not None and penalty.alpha != 0:
-        with attributing("folds=|groups=", "lf.ElasticNet"):
+        with options_of("lf.ElasticNet", "folds=", "groups="):
             fit, shrinkage = fit_penalised(model, penalty)
         warn_of(fit)
         return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
@@ -155,5 +155,5 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     """
     if refused := {"family", "link"} & set(options):
         raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
-    with attributing("family=|link="):
+    with options_of("lf.glm", "family=", "link="):
         return glm(formula, data, **options)

@@ -8,7 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linkfit.errors import NotApplicableError, OptionError, attributing, check_choice, check_whole
+from linkfit.errors import (
+    NotApplicableError,
+    OptionError,
+    check_choice,
+    check_whole,
+    options_of,
+)
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
 from linkfit.fitting.bayes.parameters import Inherited
@@ -19,14 +25,15 @@ from linkfit.fitting.model import check_whole_weights
 from linkfit.inference.posterior import draws as parameters
 from linkfit.inference.posterior.draws import to_arviz
 from linkfit.io.sources import open_data
+from linkfit.messages import in_python, mention
 from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
 from linkfit.result import Call, Prepared, Result, formula_options, open_model, warn_of
 
 _FEWEST_DRAWS = 25
 _INSTEAD = (
-    "Use method='laplace', which suits so many rows and takes a few passes, or load them with "
-    "lf.read or compute()."
+    f"Use {mention('method', 'laplace')}, which suits so many rows and takes a few passes, or "
+    f"load them with {in_python('lf.read')} or compute()."
 )
 
 
@@ -162,7 +169,7 @@ def bayes_glm(
             data.model.data if isinstance(data, Prepared) else (data := open_data(data, expect=()))
         )
         rows.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
-    with attributing("family='quasi|survey="):
+    with options_of("lf.glm", "family='quasi", "survey="):
         parts = chosen.complete_formulas(formulas, zero=zero)
         prepared, names = open_model(formula, data, chosen, extras, parts=parts)
         model = prepared.model

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from linkfit.errors import NotApplicableError, attributing
+from linkfit.errors import NotApplicableError, options_of
 from linkfit.families import Multinomial
 from linkfit.fitting.lda import Classes, fit_discriminant
 from linkfit.present.summary import DiscriminantSummary
@@ -79,7 +79,7 @@ def lda(
        setosa  versicolor  virginica
     0     0.0       0.342      0.658
     """
-    with attributing("family=|weights="):
+    with options_of("lf.glm", "family=", "weights="):
         prepared, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
     fit, normals = fit_discriminant(prepared.model, prior)
     warn_of(fit)

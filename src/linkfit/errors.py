@@ -3,16 +3,18 @@
 A message says what is wrong, where, and what to do about it.
 """
 
-import re
 import shlex
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
 from typing import Any
+
+from linkfit.messages import Message, with_owner, worded
 
 _EXTRAS = {
     "arviz": ("ArviZ", "bayes"),
@@ -23,15 +25,16 @@ _EXTRAS = {
 }
 """What each optional package is called, and the extra that installs it."""
 
-_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_OPTION = re.compile(
-    rf"(?<!\w)(?:{_TEXT})|`(?:[^`\\]|\\.)*`|\w\([^()]*[()]"  # the user's own text, or another call
-    rf"|\b(?P<name>\w+)=(?!=)(?P<value>{_TEXT}|\d+(?:\.\d+)?)?"
-)
+TWEEDIE = worded("family=lf.families.Tweedie(power=1.5)", "--family tweedie --power 1.5")
+SURVEY = worded("survey=", "survey design")
+CATEGORICAL_DTYPE = worded("a categorical dtype", "a categorical dtype in Python")
 
 
 class LinkfitError(Exception):
     """The base of every error that linkfit raises on purpose."""
+
+    def __init__(self, *args: object, **details: Any) -> None:
+        super().__init__(*(Message.of(a) if isinstance(a, str) else a for a in args), **details)
 
 
 class ReadError(LinkfitError):
@@ -167,15 +170,16 @@ def check_whole(
 
 
 def read_option(option: str, value: str | int | Sequence[int]) -> str:
-    """An option for reading a file, as both Python and the command line spell it.
+    """An option for reading a file, for a message. Python's users are shown both spellings.
 
-    >>> print(read_option("decimal", ","), "or", read_option("skip", [3, 8]))
+    >>> print(Message.of(read_option("decimal", ",") + " or " + read_option("skip", [3, 8])))
     lf.read's decimal=',' (--decimal ',') or lf.read's skip=[3, 8] (--skip 3,8)
     """
     typed = repr(value) if isinstance(value, str | int) else ",".join(map(str, value))
     if isinstance(value, str) and not set(value).isdisjoint("\\'"):
         typed = shlex.quote(value)
-    return f"lf.read's {option}={value!r} (--{option} {typed})"
+    flag = f"--{option} {typed}"
+    return worded(f"lf.read's {option}={value!r} ({flag})", flag)
 
 
 def listed_levels(levels: Sequence[str]) -> str:
@@ -189,38 +193,29 @@ def no_such_column(name: str, names: Sequence[str]) -> str:
     return f"The data has no column {name!r}.{hint if names else ''}"
 
 
-def with_options(message: str, spell: Callable[[re.Match[str]], str]) -> str:
-    """A message with each option that it names respelled. A match has a ``name`` and a ``value``.
-
-    >>> with_options("'a=1' needs b=2, not f(c=3).", lambda option: f"--{option['name']}")
-    "'a=1' needs --b, not f(c=3)."
-    """
-    return _OPTION.sub(lambda found: spell(found) if found["name"] else found[0], message)
-
-
-def attributed(message: str, lacking: str, owner: str = "lf.glm") -> str:
-    """A message for a call that lacks some options, given as a pattern. It says whose they are.
-
-    >>> attributed("Use family='poisson' or weights=.", "family=")
-    "Use lf.glm's family='poisson' or weights=."
-    """
-    return with_options(
-        message, lambda option: f"{owner}'s " * bool(re.match(lacking, option[0])) + option[0]
-    )
+_OWNERS: ContextVar[tuple[tuple[str, tuple[str, ...]], ...]] = ContextVar("owners", default=())
 
 
 @contextmanager
-def attributing(lacking: str, owner: str = "lf.glm") -> Iterator[None]:
-    """Have the errors of a block `attributed`."""
+def options_of(owner: str, *options: str) -> Iterator[None]:
+    """Have a block's errors and warnings say that these options belong to another call.
+
+    Each option is given as Python begins to spell it, such as ``"family="``.
+    """
+    token = _OWNERS.set(((owner, options), *_OWNERS.get()))
     try:
         yield
     except LinkfitError as error:
-        error.args = (attributed(str(error), lacking, owner),)
+        error.args = tuple(with_owner(each, owner, options) for each in error.args)
         raise
+    finally:
+        _OWNERS.reset(token)
 
 
 def warn_caller(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line of code outside linkfit."""
+    for owner, options in _OWNERS.get():
+        message = with_owner(message, owner, options)
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("linkfit."):
         frame, level = frame.f_back, level + 1

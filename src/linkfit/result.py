@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -29,6 +27,7 @@ from linkfit.inference import coefficients
 from linkfit.inference.covariance.options import cluster_columns
 from linkfit.io.ambiguity import check_ids
 from linkfit.io.sources import open_data
+from linkfit.messages import mention
 
 if TYPE_CHECKING:
     from linkfit.inference.prediction.rows import Out
@@ -249,9 +248,6 @@ def _index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=TEXT)
 
 
-_WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
-
-
 def formula_options(formulas: Mapping[str, str] | None, zero: str | None) -> dict[str, Any]:
     """The further formulas as options to refit with. Saved files record ``zero=`` by name."""
     others = dict(formulas or {})
@@ -279,7 +275,7 @@ def open_model(
     if "event" in given and not family.takes_event:
         raise OptionError(
             f"The {family.name} family has no censoring, so it takes no event. "
-            "For times to an event, use family='exponential'."
+            f"For times to an event, use {mention('family', 'exponential')}."
         )
     clusters = cluster_columns(given.get("cluster"))
     arrays = {
@@ -295,7 +291,7 @@ def open_model(
     rows = earlier.model.data if earlier else data
     source = open_data(rows, attach=arrays, expect=map(str, mentions), threads=threads)
     # Classes are read from the response as levels, and other responses as numbers.
-    recipe = tuple(parts.items()), tuple(numeric.items()), required, family.support == "classes"
+    recipe = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
     if earlier and source is rows and earlier.recipe == (formula, recipe):
         if earlier.fit:
             return earlier, names
@@ -310,18 +306,8 @@ def open_model(
     return Prepared(model, (design.formula, recipe)), names
 
 
-@contextmanager
-def reworded_warnings(wording: Callable[[str], str]) -> Iterator[None]:
-    """Reword the warnings of fits in this block. Unlike catching them, it is safe on threads."""
-    token = _WORDING.set(wording)
-    try:
-        yield
-    finally:
-        _WORDING.reset(token)
-
-
 def warn_of(fit: Fit) -> None:
     """Raise the fit's warnings, at the nearest line of code outside linkfit."""
     for note in fit.notes:
         if note.category:
-            warn_caller(_WORDING.get()(note.text), note.category)
+            warn_caller(note.text, note.category)

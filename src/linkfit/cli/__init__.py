@@ -12,7 +12,7 @@ import typer
 import linkfit as lf
 from linkfit.cli import commands, predict
 from linkfit.cli.options import ungrouped
-from linkfit.cli.printing import in_options
+from linkfit.cli.printing import for_command
 from linkfit.display import encoding_of, legible, printable
 
 app = typer.Typer(
@@ -58,7 +58,7 @@ def _run() -> None:
             finally:
                 sys.stdout.flush()
     except lf.LinkfitError as error:
-        message = printable(in_options(str(error)), keep="\n")
+        message = printable(for_command(error), keep="\n")
         sys.exit("Error: " + legible(message, encoding_of(sys.stderr)))
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again at exit

@@ -1,7 +1,7 @@
 """The commands ``fit``, ``compare``, ``describe``, ``show`` and ``demo``."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import linkfit as lf
 from linkfit.cli import options, printing
 from linkfit.cli.models import FAMILY_NAMES, Modelling, fits_to_common_rows
 from linkfit.cli.options import Computing, Reading, check_outputs, flag, option, wrote
-from linkfit.cli.printing import in_options, print_result, remark, remarking, show_json
+from linkfit.cli.printing import for_command, in_flags, print_result, remark, remarking, show_json
 from linkfit.display import wrapped
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
@@ -75,7 +75,8 @@ def fit(
             code = reading.code(file, whole=not is_large(file))
             lf.report(model, report, level=level, points=points, data_code=code)
             wrote("report", report)
-        words = lf.interpret(model, level=level) if interpret else None
+        with in_flags():
+            words = lf.interpret(model, level=level) if interpret else None
         if json:
             if choice.announcement:
                 remark(choice.announcement)
@@ -120,11 +121,14 @@ def compare(
         criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
         tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
         legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
-        side_by_side = lf.table(*models, names=names, level=level, notes=legend)
+        side_by_side = partial(lf.table, *models, names=names, level=level, notes=legend)
+        saved = None if table is None else side_by_side()
+        with in_flags():
+            printed = None if json else side_by_side()
         fits = [of_fit(model, level) for model in models if json]
     said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
-    if table is not None:
-        side_by_side.save(table)
+    if saved is not None and table is not None:
+        saved.save(table)
         wrote("table", table)
     if json:
         for text in said:
@@ -132,10 +136,9 @@ def compare(
         notes = [*on_rows, *filter(None, [no_criteria, no_tests])]
         show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
         return
-    layout = side_by_side.layout
     print_result(
         *map(wrapped, said),
-        replace(side_by_side, layout=replace(layout, notes=list(map(in_options, layout.notes)))),
+        printed,
         _titled("Criteria", criteria, no_criteria),
         ""
         if modelling.bayes or modelling.penalty
@@ -169,7 +172,7 @@ def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, 
     try:
         return compute(), None
     except NotApplicableError as refusal:
-        return None, in_options(str(refusal))
+        return None, for_command(refusal)
 
 
 def describe(
@@ -305,8 +308,8 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         "sampling": sampling
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
         "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
-        "warnings": [in_options(note.text) for note in model.notes if note.category],
-        "notes": list(map(in_options, notes(model, level))),
+        "warnings": [for_command(note.text) for note in model.notes if note.category],
+        "notes": list(map(for_command, notes(model, level))),
     }
 
 

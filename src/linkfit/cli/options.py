@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 from typer import Argument, Option
 
-from linkfit.cli.printing import OFFERED, in_options, remark
+from linkfit.cli.printing import OFFERED, for_command, remark
 from linkfit.data.metadata import Metadata, Notation
 from linkfit.data.source import Source
 from linkfit.data.table import Table, mentioned
@@ -176,7 +176,7 @@ def _remark_on(metadata: Metadata, mentions: Sequence[str]) -> None:
     names = list(metadata.non_answers)
     columns = (names[place] for place in sorted(mentioned(names, mentions)))
     for note in replace(metadata, skipped_rows=0).notes(columns, [metadata.not_unicode]):
-        remark(in_options(note))
+        remark(for_command(note))
 
 
 _PATIENCE = 5

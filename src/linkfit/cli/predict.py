@@ -24,6 +24,7 @@ from linkfit.inference.prediction.predict import scorer
 from linkfit.inference.prediction.response import Curves
 from linkfit.io.formats import COMPRESSIONS, SIGNATURE_BYTES, ReadOptions, detect_format, unpacking
 from linkfit.io.parquet import parquet_parts
+from linkfit.messages import encode
 
 
 def predict(
@@ -135,7 +136,7 @@ def rereadable(name: str) -> Iterator[str]:
             yield str(copy)
         except ReadError as error:
             shown = "standard input" if name == "-" else repr(name)
-            raise ReadError(str(error).replace(repr(str(copy)), shown)) from None
+            raise ReadError(encode(error).replace(repr(str(copy)), shown)) from None
 
 
 def write_scored(

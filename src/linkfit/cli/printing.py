@@ -1,12 +1,11 @@
 """What goes to the terminal: results on standard output, and remarks on standard error."""
 
 import json
-import re
 import shlex
 import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from math import isfinite, isnan
 from typing import Any
@@ -14,10 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import linkfit as lf
-from linkfit.display import Displayed, as_text, encoding_of, legible, wrapped
-from linkfit.errors import LinkfitWarning, with_options
-from linkfit.formula.parser import unquoted
+from linkfit.display import encoding_of, legible, wrapped
+from linkfit.errors import LinkfitWarning
+from linkfit.messages import Mention, spelling
 
 
 def remark(text: str) -> None:
@@ -31,19 +29,12 @@ def remarking() -> Iterator[None]:
     with warnings.catch_warnings(record=True, action="always", category=LinkfitWarning) as caught:
         yield
     for warning in caught or ():
-        remark(in_options(f"Warning: {warning.message}"))
+        remark(f"Warning: {for_command(warning.message)}")
 
 
 def print_result(*results: object) -> None:
     """Print results, with a blank line between them. Empty ones are left out."""
-    print(legible("\n\n".join(map(_text, filter(None, results)))))
-
-
-def _text(result: object) -> str:
-    """A result as it prints, but with this command's options in its warnings and notes."""
-    if not isinstance(result, Displayed):
-        return str(result)
-    return as_text(in_options(each) if isinstance(each, str) else each for each in result.blocks())
+    print(legible("\n\n".join(map(for_command, filter(None, results)))))
 
 
 def show_json(document: Mapping[str, Any]) -> None:
@@ -66,49 +57,24 @@ def _plain(value: Any) -> Any:
     return None if value is pd.NA else value
 
 
-OFFERED: ContextVar[Collection[str]] = ContextVar("offered")
+OFFERED: ContextVar[Collection[str]] = ContextVar("offered", default=())
 """The options of the command that is running, as Python spells them."""
 
-_OF_FIT = (
-    *("family", "link", "method", "vcov", "cluster", "test", "weights", "frequency", "zero"),
-    *("event", "draws", "chains", "target_accept", "default_prior", "folds", "groups"),
-)
-_OF_PREDICT = "interval", "scale"
-_PHRASES = {
-    r"\blf\.read's \w+=.*? \((--.*?)\)(?=[ .,;:]|$)": r"\1",
-    r"\bgive lf\.read the option header, rows or delimiter": "use --header, --rows or --delimiter",
-    r"\ba categorical dtype\b": "a categorical dtype in Python",
-    r"\blf\.(?:glm|ElasticNet)'s (?=\w+=)": "",
-    r"family=lf\.families\.Tweedie\(power=([\d.]+)\)": r"--family tweedie --power \1",
-    r"\bsurvey=(?=[,.]?(\s|$))": "survey design",
-    r"\b(?:survey=)?(?:lf\.)?SurveyDesign\((\w+)=\.\.\.\)": r"--survey-\1",
-    r"\blf\.bayes_glm\b(?!\()": "--bayes",
-    r"\band give it as a number\b": "and give it as --alpha",
-    r"\blf\.load opens only what m\.save\(path\) writes.*": "Give a file that fit --save wrote.",
-}
-_IN_PYTHON = re.compile(rf"(?<![\w'`.])(?:lf\.(?:{'|'.join(lf.__all__)})\b|confint\()")
-_FLAG = re.compile(r"(?<![\w'`-])--(family|bayes|survey-\w+)\b")
+
+def in_flags() -> AbstractContextManager[None]:
+    """Have the messages that a block formats name this command's options, and not Python's."""
+    return spelling(_as_flag)
 
 
-def in_options(message: str) -> str:
-    """A message for the command line. What only another command, or Python, can do is marked so.
-
-    >>> in_options("Use event='`a b` == 2', and leave link= out. Or try lf.check.")
-    "Use --event '`a b` == 2', and leave --link out. Or try Python's lf.check."
-    """
-    for python, option in _PHRASES.items():
-        message = re.sub(python, option, message)
-    if "family" not in OFFERED.get(_OF_FIT):
-        message = _FLAG.sub(r"fit \g<0>", message)
-    return _IN_PYTHON.sub(r"Python's \g<0>", with_options(message, _as_flag))
+def for_command(message: object) -> str:
+    """The text of a message, an error or a warning, naming this command's options."""
+    with in_flags():
+        return str(message)
 
 
-def _as_flag(option: re.Match[str]) -> str:
-    name, value = option["name"], option["value"]
-    if name not in (*_OF_FIT, *_OF_PREDICT):
-        return option[0]
-    elsewhere = name in _OF_FIT and name not in OFFERED.get(_OF_FIT)
-    flag = "fit " * elsewhere + "--" + name.replace("_", "-")
-    if value is None or value[0].isdigit():
-        return f"{flag} {value or ''}".rstrip()
-    return f"{flag} {shlex.quote(unquoted(value))}"
+def _as_flag(named: Mention) -> str:
+    """An option that this command lacks is one of ``fit``."""
+    if named.command is not None:
+        return named.command
+    flag = "fit " * (named.option not in OFFERED.get()) + "--" + named.option.replace("_", "-")
+    return flag if named.value is None else f"{flag} {shlex.quote(named.value)}"

@@ -21,6 +21,7 @@ from linkfit.data.columns import Column, Factor
 from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.errors import LimitError, listing
+from linkfit.messages import mention
 
 HELD_CELLS = 2**24
 """The totals that one pass holds: 128 MB of them."""
@@ -114,7 +115,7 @@ def in_passes(
                 f"The rows fall into about {float(f'{units * _LAST_KEY / (last + 1):.2g}'):,.0f} "
                 f"groups by {listing(map(repr, names))}, and linkfit's limit for this model is "
                 f"{room * MOST_PASSES:,}. Use larger groups, or fewer terms. If each group is one "
-                "row, use vcov='HC0'."
+                f"row, use {mention('vcov', 'HC0')}."
             )
         yield part
         first = last + 1

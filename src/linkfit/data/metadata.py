@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from linkfit.errors import DataError, counted, listing, read_option
+from linkfit.messages import Message
 
 _LISTS = "missing", "text"
 
@@ -122,7 +123,7 @@ class Metadata:
         if self.not_unicode:
             example = next((label for label in labels if not label.isascii()), None)
             shown = f", which gives {example!r}. If that is" if example else ". If its letters are"
-            yield (
+            yield Message.of(
                 f"The file is not Unicode, so it was read as Windows Western (cp1252){shown} "
                 f"wrong, name its encoding, as with {read_option('encoding', 'cp1250')}."
             )

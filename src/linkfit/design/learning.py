@@ -49,11 +49,12 @@ from linkfit.formula.parser import (
 )
 from linkfit.formula.terms import Expansion, expand, has_dot
 from linkfit.formula.values import LEVELLED_KINDS, arrays_of
+from linkfit.messages import mention
 
 
 def with_frequency(learner: Learner, node: Node, typed: str) -> Learner:
     """The learner in which each row counts so many times, if that is a count."""
-    frequency = Binder(learner, typed).numeric(node, "frequency=")
+    frequency = Binder(learner, typed).numeric(node, mention("frequency"))
     inputs = Inputs({node.text: frequency}, extras={"frequency": node.text})
     with meanwhile:
         Census.take(learner.data.map(partial(Inputs.frame, inputs)), node.text)
@@ -79,7 +80,7 @@ class Roles:
             self.expressions[node.text], roles["frequency"] = self.learner.frequency, node.text
         for role, node in nodes.items():
             if role not in roles:
-                expression = Binder(self.learner, typed[role]).numeric(node, f"{role}=")
+                expression = Binder(self.learner, typed[role]).numeric(node, mention(role))
                 self.expressions[node.text], roles[role] = expression, node.text
         return roles
 

@@ -1,6 +1,6 @@
 """Families and links: the mathematics of a single row."""
 
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import TWEEDIE, OptionError, check_choice
 from linkfit.families.base import Derivatives, Family, Margin, Predictor
 from linkfit.families.binomial import Binomial, QuasiBinomial, RobustBinomial
 from linkfit.families.categorical import Multinomial, Ordinal
@@ -78,7 +78,7 @@ def as_family(family: str | Family, link: str | Link | None = None) -> Family:
     if not isinstance(family, Family):
         if isinstance(family, str) and family == Tweedie.name:
             raise OptionError(
-                "The tweedie family needs its power, as in family=lf.families.Tweedie(power=1.5). "
+                f"The tweedie family needs its power, as in {TWEEDIE}. "
                 "For amounts with exact zeros, choose one between 1 and 2."
             )
         check_choice("family", family, list(FAMILIES))

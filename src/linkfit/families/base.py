@@ -20,6 +20,7 @@ from linkfit.errors import NotApplicableError, OptionError, ResponseError, check
 from linkfit.families.kinds import KINDS, ResponseKind
 from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
+from linkfit.messages import mention
 
 
 @dataclass(frozen=True)
@@ -205,10 +206,10 @@ class Predictor:
 class Remedies:
     """What messages suggest when a family does not suit the data or the method."""
 
-    overdispersion: str = "robust standard errors, with vcov='HC0'"
+    overdispersion: str = f"robust standard errors, with {mention('vcov', 'HC0')}"
     """Completes "Try ..."."""
 
-    excess_zeros: str = "family='hurdle_poisson'"
+    excess_zeros: str = f"{mention('family', 'hurdle_poisson')}"
     """Completes "Try ..."."""
 
     poor_fit: str = "another family, or look for outliers and missing terms"
@@ -217,7 +218,10 @@ class Remedies:
     no_likelihood: str = "a family that has one"
     """Completes "Use ..."."""
 
-    no_penalty: str = "To shrink its coefficients, give them priors in lf.bayes_glm."
+    no_penalty: str = (
+        "To shrink its coefficients, give them priors in "
+        f"{mention('bayes', python='lf.bayes_glm')}."
+    )
     """A sentence, for a family that cannot take an elastic-net penalty."""
 
 
@@ -399,7 +403,7 @@ class Family(ABC):
             if parts:
                 remedy = f"In formulas=, use {listing(map(repr, parts), conjunction='or')}."
             elif name == "zero":
-                remedy = "For excess zeros, use family='zero_inflated_poisson'."
+                remedy = f"For excess zeros, use {mention('family', 'zero_inflated_poisson')}."
             else:
                 remedy = "Leave formulas= out."
             raise OptionError(
@@ -437,13 +441,13 @@ class Family(ABC):
         if response.width != 1:
             raise ResponseError(
                 f"The {self.name} family needs one response, but {response.label!r} has two "
-                "columns. For successes and failures, use family='binomial'."
+                f"columns. For successes and failures, use {mention('family', 'binomial')}."
             )
         if response.levels not in (None, ("False", "True")):
             levels = listing(map(repr, response.levels or ()), most=4)
             raise ResponseError(
                 f"The {self.name} family needs a numeric response, but {response.label!r} has "
-                f"the levels {levels}. Use family='binomial' for two levels, and "
+                f"the levels {levels}. Use {mention('family', 'binomial')} for two levels, and "
                 "'multinomial' or 'ordinal' for more."
             )
         return self

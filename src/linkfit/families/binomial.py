@@ -24,6 +24,7 @@ from linkfit.families.base import (
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Logit, product
+from linkfit.messages import mention
 
 
 class QuasiBinomial(ExponentialFamily):
@@ -34,7 +35,7 @@ class QuasiBinomial(ExponentialFamily):
     means, support = (0, 1), "trials"
     ratios: ClassVar[dict[str, str]] = {"logit": "odds ratio", "log": "risk ratio"}
     relative_to_saturated = True
-    remedies = Remedies(no_likelihood="family='binomial'")
+    remedies = Remedies(no_likelihood=f"{mention('family', 'binomial')}")
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
@@ -59,7 +60,7 @@ class QuasiBinomial(ExponentialFamily):
                 f"The {self.name} family needs a response with two levels, but "
                 f"{response.label!r} has {len(levels)}: {listing(map(repr, levels))}. To model "
                 f"one level against any other, write I({response.term} == {levels[-1]!r}); to "
-                "model several, use family='multinomial' or 'ordinal'."
+                f"model several, use {mention('family', 'multinomial')} or 'ordinal'."
             )
         return self
 
@@ -158,7 +159,7 @@ class Binomial(QuasiBinomial):
     name = "binomial"
     estimates_dispersion = False
     has_likelihood = weighs_cases = True
-    remedies = Remedies(overdispersion="family='quasibinomial'")
+    remedies = Remedies(overdispersion=f"{mention('family', 'quasibinomial')}")
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
@@ -174,8 +175,8 @@ class Binomial(QuasiBinomial):
             "whole numbers of successes and trials",
             "not a whole number of successes",
             "Give the trials, as cbind(successes, failures) or as weights. For proportions that "
-            "are not counts, use family='quasibinomial'. Sampling weights go in "
-            "survey=lf.SurveyDesign(weights=...).",
+            f"are not counts, use {mention('family', 'quasibinomial')}. Sampling weights go in "
+            f"{mention('survey_weights', python='survey=lf.SurveyDesign(weights=...)')}.",
         )
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:

@@ -22,6 +22,7 @@ from linkfit.families.base import (
 )
 from linkfit.families.laws import Categorical, Law
 from linkfit.families.links import Curve, Link, Logit, log_one_minus_exp, product
+from linkfit.messages import mention
 
 MOST_CLASSES = 50
 
@@ -47,7 +48,7 @@ class ClassFamily(Family):
         if len(levels) > MOST_CLASSES:
             raise LimitError(
                 f"{response.label!r} has {len(levels):,} classes, and the limit is {MOST_CLASSES}. "
-                "Merge classes or, for a measurement, use family='gaussian'."
+                f"Merge classes or, for a measurement, use {mention('family', 'gaussian')}."
             )
         bound = copy(self)
         bound.levels = levels

@@ -12,6 +12,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import OptionError
 from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
+from linkfit.messages import mention
 
 
 class ExponentialFamily(Family):
@@ -68,7 +69,7 @@ class ExponentialFamily(Family):
             raise OptionError(
                 f"The {self.link.name} link keeps the mean below {self.link.means[1]:g}, which "
                 f"does not suit the {self.name} family. Use the {self.default_link} link or, "
-                "for proportions, family='binomial' or 'quasibinomial'."
+                f"for proportions, {mention('family', 'binomial')} or 'quasibinomial'."
             )
         return super().for_response(response)
 

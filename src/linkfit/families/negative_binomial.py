@@ -24,6 +24,7 @@ from linkfit.families.base import (
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
 from linkfit.families.power import Poisson, stirling_gap
+from linkfit.messages import in_python, mention
 
 _LOG_SHAPES = (-200, 200)  # beyond these, nothing that depends on the shape changes any more
 
@@ -50,8 +51,10 @@ class NegativeBinomial(Family):
     default_link, support = "log", "counts"
     models_rates, limiting_families = True, ("poisson",)
     remedies = Remedies(
-        excess_zeros="family='zero_inflated_negative_binomial' or 'hurdle_negative_binomial'",
-        no_penalty="Give theta, as lf.families.NegativeBinomial(theta=2), or use the quasipoisson "
+        excess_zeros=f"{mention('family', 'zero_inflated_negative_binomial')} or "
+        "'hurdle_negative_binomial'",
+        no_penalty=f"Give theta, as {in_python('lf.families.NegativeBinomial(theta=2)')}, or "
+        "use the quasipoisson "
         "family.",
     )
 

@@ -9,10 +9,12 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.errors import TWEEDIE
 from linkfit.families.base import Derivatives, Fault, Margin, Outcome, Remedies, fractional
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
+from linkfit.messages import mention
 
 SMALL_COUNT = 1000
 """Below this, a count's log-likelihood loses nothing by the plain formula."""
@@ -44,7 +46,7 @@ class PowerFamily(ExponentialFamily):
         needs = "positive values" if self.power >= 2 else "values of 0 or more"
         yield Fault(outcome.y < 0, needs, "negative", remedy)
         if self.power >= 2:
-            remedy = "If those zeros are real, use family=lf.families.Tweedie(power=1.5)."
+            remedy = f"If those zeros are real, use {TWEEDIE}."
             yield Fault(outcome.y == 0, needs, "0", remedy)
 
     def derivatives(
@@ -100,7 +102,7 @@ def whole_counts(outcome: Outcome) -> Fault:
         "whole counts",
         "not a whole number",
         "For a rate, model the count with offset(log(exposure)). For other amounts, use "
-        "family='quasipoisson'.",
+        f"{mention('family', 'quasipoisson')}.",
     )
 
 
@@ -111,7 +113,7 @@ class QuasiPoisson(PowerFamily):
     default_link = canonical_link = "log"
     ratios: ClassVar[dict[str, str]] = {"log": "rate ratio"}
     models_rates = True
-    remedies = Remedies(no_likelihood="family='negative_binomial'")
+    remedies = Remedies(no_likelihood=f"{mention('family', 'negative_binomial')}")
 
 
 class Poisson(QuasiPoisson):
@@ -121,10 +123,11 @@ class Poisson(QuasiPoisson):
     estimates_dispersion = False
     has_likelihood = True
     remedies = Remedies(
-        overdispersion="family='negative_binomial' or 'quasipoisson'",
-        excess_zeros="family='negative_binomial', as overdispersion brings zeros too, and then "
+        overdispersion=f"{mention('family', 'negative_binomial')} or 'quasipoisson'",
+        excess_zeros=f"{mention('family', 'negative_binomial')}, as overdispersion brings zeros "
+        "too, and then "
         "'zero_inflated_poisson' or 'hurdle_poisson'",
-        poor_fit="family='negative_binomial', or a zero-inflated family",
+        poor_fit=f"{mention('family', 'negative_binomial')}, or a zero-inflated family",
     )
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:

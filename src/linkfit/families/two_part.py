@@ -30,6 +30,7 @@ from linkfit.families.links import Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.power import Poisson, stirling_gap
 from linkfit.formatting import MINUS, TIMES
+from linkfit.messages import mention
 
 _ZERO = Predictor(
     "zero", "zero", "odds ratio", Logit(), quantity="odds", parameter="zero_probability"
@@ -316,7 +317,7 @@ class ZeroInflatedPoisson(ZeroInflated):
 
     name, count = "zero_inflated_poisson", Poisson()
     limiting_families = ("poisson",)
-    remedies = Remedies(overdispersion="family='zero_inflated_negative_binomial'")
+    remedies = Remedies(overdispersion=f"{mention('family', 'zero_inflated_negative_binomial')}")
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated):
@@ -330,7 +331,7 @@ class HurdlePoisson(Hurdle):
     """Zeros, and positive Poisson counts, as ``pscl::hurdle`` with its zero part's sign turned."""
 
     name, count = "hurdle_poisson", Poisson()
-    remedies = Remedies(overdispersion="family='hurdle_negative_binomial'")
+    remedies = Remedies(overdispersion=f"{mention('family', 'hurdle_negative_binomial')}")
 
 
 class HurdleNegativeBinomial(Hurdle):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NoReturn, TypeAlias
 
 from linkfit.errors import NotApplicableError
+from linkfit.messages import in_python, mention
 
 Capability: TypeAlias = Literal[
     "standard errors",
@@ -55,7 +56,7 @@ class Estimator:
     instead: str = ""
     """What to do in place of a test, or of another tool that it cannot serve."""
 
-    compare_by: str = "Judge each on held-out rows, by lf.r2(m, newdata=)."
+    compare_by: str = f"Judge each on held-out rows, by {in_python('lf.r2(m, newdata=)')}."
     """How to choose between such fits, if they have no information criteria."""
 
     adjective: str = ""
@@ -109,7 +110,8 @@ FIRTH = Estimator(
     "Firth's penalised likelihood",
     _OF_A_MAXIMUM | {"likelihood ratios"},
     limitation="This fit is by Firth's method, which maximises a penalised likelihood.",
-    compare_by="Test nested models with lf.anova, or compare fits with method='ml'.",
+    compare_by=f"Test nested models with {in_python('lf.anova')}, or compare fits with "
+    f"{mention('method', 'ml')}.",
     adjective="Firth",
     reduces_bias=True,
 )
@@ -119,7 +121,8 @@ POSTERIOR_MODE = Estimator(
     "Posterior mode, under a weak prior",
     _OF_A_MAXIMUM | {"smooths"},
     limitation="This fit is the mode of a posterior, under a weak prior.",
-    compare_by="Fit each with lf.bayes_glm and compare those, or test nested models with lf.anova.",
+    compare_by=f"Fit each with {mention('bayes', python='lf.bayes_glm')} and compare those, or "
+    f"test nested models with {in_python('lf.anova')}.",
     remark="Estimates are posterior modes, under a weak prior.",
     has_weak_prior=True,
 )
@@ -131,9 +134,11 @@ ELASTIC_NET = Estimator(
     limitation="A penalised fit has no standard errors, p-values or intervals: the penalty pulls "
     "the estimates towards 0 by an unknown amount, and any selection of terms has already used "
     "these data, so the usual formulas would claim too much.",
-    instead="Judge its predictions with lf.cross_validate. For inference, fit the chosen terms "
-    "without a penalty to new data, or use lf.bayes_glm with shrinking priors.",
-    compare_by="Compare such fits with lf.cross_validate.",
+    instead=f"Judge its predictions with {in_python('lf.cross_validate')}. For inference, fit "
+    "the chosen terms "
+    f"without a penalty to new data, or use {mention('bayes', python='lf.bayes_glm')} with "
+    "shrinking priors.",
+    compare_by=f"Compare such fits with {in_python('lf.cross_validate')}.",
     adjective="penalised",
 )
 
@@ -155,8 +160,10 @@ NUTS = Estimator(
     "Draws from the posterior, by NUTS",
     _OF_DRAWS | {"training", "chains"},
     limitation="This fit is a posterior.",
-    instead="Compare posteriors with lf.compare, or read the intervals of lf.contrast.",
-    compare_by="Fit all the models with lf.bayes_glm, or all with lf.glm.",
+    instead=f"Compare posteriors with {in_python('lf.compare')}, or read the intervals of "
+    f"{in_python('lf.contrast')}.",
+    compare_by=f"Fit all the models with {mention('bayes', python='lf.bayes_glm')}, or all with "
+    f"{in_python('lf.glm')}.",
     adjective="Bayesian",
     remark="Estimates are posterior means, with highest-density intervals; for a ratio, both are "
     "found on the log scale.",
@@ -177,7 +184,7 @@ PRIOR = replace(
     description="Draws from the prior alone, which has not seen the response",
     capabilities=_OF_DRAWS,
     limitation="This fit is a posterior that has seen no row: its draws are from the prior alone.",
-    instead="Fit the model with method='nuts'.",
+    instead=f"Fit the model with {mention('method', 'nuts')}.",
     remark="These numbers come from the prior alone, and say nothing of the data.",
     source="the prior alone",
 )

@@ -29,6 +29,7 @@ from linkfit.families import Family
 from linkfit.families.base import Outcome, unbounded
 from linkfit.fitting.model import Model
 from linkfit.io.ambiguity import check_ids
+from linkfit.messages import encode, mention
 
 MOST_FOLDS = 1000
 
@@ -52,7 +53,8 @@ class ByColumn:
             if len(labels) > MOST_FOLDS:
                 raise OptionError(
                     f"{name!r} has more than {MOST_FOLDS:,} values, which is linkfit's limit for "
-                    f"folds. To keep the rows of each value together, use groups={name!r}."
+                    "folds. To keep the rows of each value together, use "
+                    f"{mention('groups', name)}."
                 )
             return labels
 
@@ -215,7 +217,9 @@ class Splitting:
                 f"not {self.groups!r:.80}."
             )
         if self.groups is not None and isinstance(self.folds, str):
-            raise OptionError("A column of folds leaves nothing for groups= to decide. Give one.")
+            raise OptionError(
+                f"A column of folds leaves nothing for {mention('groups')} to decide. Give one."
+            )
         check_whole("seed", self.seed, least=0)
 
     @property
@@ -272,7 +276,9 @@ class Folds:
             units, too_few = counted(rule.sizes.sum(), "observation"), rule.sizes.sum() < count
             how = " stratified by the response" if np.count_nonzero(rule.sizes) > 1 else ""
         if too_few:
-            raise OptionError(f"{units} cannot fill {count} folds. Ask for fewer, with folds=.")
+            raise OptionError(
+                f"{units} cannot fill {count} folds. Ask for fewer, with {mention('folds')}."
+            )
         labels = tuple(str(fold + 1) for fold in range(count))
         return Folds(model, rule, labels, f"{count} folds{how}, seed {seed}")
 
@@ -317,4 +323,4 @@ def mean_over_folds(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 def fold_failure(error: LinkfitError, folds: Folds, fold: int) -> LinkfitError:
     """The same error, saying at which fold it was met."""
     where = f"with fold {folds.labels[fold]} left out ({folds.description})"
-    return type(error)(f"Cross-validation failed {where}. {error}")
+    return type(error)(f"Cross-validation failed {where}. {encode(error)}")

@@ -19,6 +19,7 @@ from linkfit.errors import DataError, FormulaError, ResponseError, counted, list
 from linkfit.families import Family
 from linkfit.families.base import Fault, fractional
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
+from linkfit.messages import mention
 
 _ANY_WEIGHTS = ContextVar("any weights", default=False)
 
@@ -87,7 +88,7 @@ def check_whole_weights(
     if found := rows.reduce(inspect, add):
         count, (_, position, value) = sum(each[0] for each in found), found[0]
         name, trials = design.inputs.extras["weights"], family.kind.has_trials
-        quasi = " For weights that divide a variance, use family='quasibinomial'."
+        quasi = f" For weights that divide a variance, use {mention('family', 'quasibinomial')}."
         raise ResponseError(
             f"The {family.name} family takes weights for numbers of "
             f"{family.kind.weight_unit}, but "
@@ -95,7 +96,8 @@ def check_whole_weights(
             f"{count:,} of {counted(design.rows_used, 'row')} (first: "
             f"{row_name(row_labels(data, [position])[0])}, which has {value:.10g}). Sampling "
             "weights would then give wrong standard errors: they go in "
-            f"survey=lf.SurveyDesign(weights=...).{quasi * trials}"
+            f"{mention('survey_weights', python='survey=lf.SurveyDesign(weights=...)')}."
+            f"{quasi * trials}"
         )
 
 

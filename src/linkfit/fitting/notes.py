@@ -24,15 +24,21 @@ from linkfit.fitting.model import Model
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.statistics import Coefficients, Statistics
+from linkfit.messages import Message, mention
 
 _MOST_EXPLAINED = 5
 
 
-class Note(NamedTuple):
+class _NoteFields(NamedTuple):
+    text: str
+    category: type[LinkfitWarning] | None
+
+
+class Note(_NoteFields):
     """Something that a reader of the results must know; with a category, it is also a warning."""
 
-    text: str
-    category: type[LinkfitWarning] | None = None
+    def __new__(cls, text: str, category: type[LinkfitWarning] | None = None) -> "Note":
+        return super().__new__(cls, Message.of(text), category)
 
 
 def notes_on(
@@ -169,12 +175,20 @@ def _separation(
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    offered = has_firth(model.family) and not model.has_smooths
-    firth = "use Firth's method (method='firth'), " if offered else ""
-    yield (
-        f"For finite estimates, {firth}put a prior on the coefficients (lf.bayes_glm), or simplify "
-        "the terms concerned: merge levels, or drop them."
+    yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
+
+
+def _separation_remedy(offers_firth: bool) -> str:
+    firth = f"use Firth's method ({mention('method', 'firth')}), " if offers_firth else ""
+    return (
+        f"For finite estimates, {firth}put a prior on the coefficients "
+        f"({mention('bayes', python='lf.bayes_glm')}), or simplify the terms concerned: merge "
+        "levels, or drop them."
     )
+
+
+SEPARATION_REMEDIES = _separation_remedy(True), _separation_remedy(False)
+"""The sentences that may end a warning of separation."""
 
 
 def _edge(maximum: Maximum) -> str:

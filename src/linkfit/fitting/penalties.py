@@ -26,6 +26,7 @@ from linkfit.engine.objective import (
 from linkfit.errors import OptionError
 from linkfit.families import Binomial, Family, Poisson
 from linkfit.families.base import Derivatives
+from linkfit.messages import mention
 
 
 def has_firth(family: Family) -> bool:
@@ -37,8 +38,9 @@ def check_firth(family: Family) -> None:
     """Refuse a family that has no Firth correction here."""
     if not has_firth(family):
         raise OptionError(
-            "method='firth' is for the binomial family with the logit link and the Poisson family "
-            f"with the log link, not for {family.name} with the {family.link.name} link."
+            f"{mention('method', 'firth')} is for the binomial family with the logit link and the "
+            f"Poisson family with the log link, not for {family.name} with the {family.link.name} "
+            "link."
         )
 
 

@@ -29,6 +29,7 @@ from linkfit.formula.values import (
     infinite,
     parsed,
 )
+from linkfit.messages import mention
 
 
 @dataclass(frozen=True)
@@ -328,12 +329,12 @@ def bad_weights(
     if role in ("weights", "frequency"):
         checks.append((values < 0, "negative", f"The {role} must be 0 or more."))
     if role == "frequency":
-        remedy = "A frequency counts identical rows; other weights go in weights=."
+        remedy = f"A frequency counts identical rows; other weights go in {mention('weights')}."
         checks.append((values > np.floor(values), "not a whole number", remedy))
     if role == "event":
         term = quoted(label) if isinstance(expression, Raw) else label
         example = f"{term} == {np.nanmax(values, initial=1):.15g}"
-        remedy = f"Say which rows had the event, as in event={example!r}."
+        remedy = f"Say which rows had the event, as in {mention('event', example)}."
         if label == "(event)":  # an array, which no formula can name
             remedy = "Give 1 where the event happened, and 0 where the time is censored."
         checks.append(((values * (values - 1) != 0) & ~np.isnan(values), "neither 0 nor 1", remedy))

@@ -27,6 +27,7 @@ from linkfit.formula.parser import (
     ungrouped,
     walk,
 )
+from linkfit.messages import mention
 
 _Sum: TypeAlias = dict[int, None]
 """An ordered set of terms. A term is a set of variables, held as one bit for each."""
@@ -174,7 +175,7 @@ class _Algebra:
         if isinstance(node, Chain) and node.symbols[0] == "|":
             raise self.mistake(
                 "A bare | has no meaning here: there are no random effects, and the formula for "
-                "zeros goes in zero=. For a logical 'or', write I(a | b).",
+                f"zeros goes in {mention('zero')}. For a logical 'or', write I(a | b).",
                 operands[1],
             )
         for operand in (node.operand,) if isinstance(node, Prefix) else operands:

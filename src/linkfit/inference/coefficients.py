@@ -16,6 +16,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.profile import profile_intervals, signed_root, signed_roots
+from linkfit.messages import Message, in_python
 
 PROFILE_LIMIT = 20_000_000
 """Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
@@ -82,7 +83,7 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
     estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
-    found, obstacle = None, "the model is large; confint() gives profile ones"
+    found, obstacle = None, f"the model is large; {in_python('confint()')} gives profile ones"
     if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
         try:
             found = intervals(fit, level)
@@ -91,7 +92,7 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
                 tests = "penalised likelihood ratio, with z its signed root"
         except ConvergenceError:
             obstacle = "the likelihood is too irregular to be profiled"
-    found = found or Intervals(intervals(fit, level, "wald").ends, f"Wald ({obstacle})")
+    found = found or Intervals(intervals(fit, level, "wald").ends, Message.of(f"Wald ({obstacle})"))
     table = pd.DataFrame(
         {
             "term": fit.coefficients.names,

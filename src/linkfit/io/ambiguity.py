@@ -20,7 +20,14 @@ from linkfit.data.columns import DURATION
 from linkfit.data.groups import Keys, Members, in_passes
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.errors import DataError, counted, listed_levels, listing, read_option
+from linkfit.errors import (
+    CATEGORICAL_DTYPE,
+    DataError,
+    counted,
+    listed_levels,
+    listing,
+    read_option,
+)
 from linkfit.io.cells import PADDING, PROBE, Cells, all_match, among, any_true, matches, tidy
 from linkfit.io.values import (
     DATE,
@@ -81,7 +88,7 @@ class _Column:
         levels = listed_levels(list(self.counts)) if self.complete else "..."
         return (
             f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
-            "a categorical dtype."
+            f"{CATEGORICAL_DTYPE}."
         )
 
     @property
@@ -244,7 +251,7 @@ def _numbers(column: _Column, as_factor: bool) -> str | None:
     few = column.complete and len(column.counts) <= MOST_CATEGORIES
     if few and (as_factor or _are_bands(column, is_number)):
         return None
-    keep = f"write factor({column.term})" if few else "give the column a categorical dtype"
+    keep = f"write factor({column.term})" if few else f"give the column {CATEGORICAL_DTYPE}"
     is_plain = all_match(column.values.filter(is_number), _PLAIN)
     convert = f", or write as.numeric({column.term}), which makes them missing" * is_plain
     return (
@@ -431,7 +438,7 @@ def check_ids(data: Source[Table], name: str, role: str) -> None:
     spellings = partial(_spellings, name)
     for more, keys in in_passes(data, spellings, _kinds, width=_WIDTH, names=[name]):
         counts, examples = counts + more, keys | examples
-    apart = "If they are different, give the column a categorical dtype."
+    apart = f"If they are different, give the column {CATEGORICAL_DTYPE}."
     if counts[_HASH]:
         raise DataError(
             f"The {role} column {name!r} has ids that differ only in letter case, padding or the "
@@ -445,7 +452,7 @@ def check_ids(data: Source[Table], name: str, role: str) -> None:
         raise DataError(
             f"The {role} column {name!r} holds {cited}, which may mean that the id is missing. If "
             f"so, make those cells missing, as with {read_option('missing', word)}. If it is an "
-            "id, give the column a categorical dtype."
+            f"id, give the column {CATEGORICAL_DTYPE}."
         )
 
 

@@ -22,6 +22,7 @@ from linkfit.io.formats import ReadOptions
 from linkfit.io.grid import Grid, without_blank_rows
 from linkfit.io.layout import MARGIN, Heading, Row, commonest, count_notes, find_heading, first_rows
 from linkfit.io.values import is_number
+from linkfit.messages import worded
 
 # A table has too little prose for the detector to judge: left to itself, it takes many Western
 # files, and some in UTF-8, for another code page. So it gets one code page, and too small a
@@ -37,6 +38,10 @@ _DETECTION: dict[str, Any] = {
 _DELIMITERS = "\t;|, "
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
+
+_NAME_THE_LAYOUT = worded(
+    "give lf.read the option header, rows or delimiter", "use --header, --rows or --delimiter"
+)
 
 
 @dataclass
@@ -270,7 +275,7 @@ class Layout:
                 f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has "
                 f"{counted(self.width, 'column')}: "
                 f"{_shown(block.data[row.start : row.end].decode())}. {remedy}. "
-                "If the table was misjudged, give lf.read the option header, rows or delimiter."
+                f"If the table was misjudged, {_NAME_THE_LAYOUT}."
             )
 
     def _rows(self, block: Block) -> Iterator[_Line]:

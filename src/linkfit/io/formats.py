@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from linkfit.data.metadata import PLAIN, Metadata, Notation
 from linkfit.errors import OptionError, ReadError, check_choice, check_whole, suggestion
+from linkfit.messages import encode
 
 SIGNATURE_BYTES = 32
 
@@ -69,7 +70,7 @@ def naming(name: str) -> Iterator[None]:
     except (ReadError, OSError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
         shown = "standard input" if name == "-" else repr(name) if name else "the data"
-        raise ReadError(f"Cannot read {shown}. {cause}") from None
+        raise ReadError(f"Cannot read {shown}. {encode(cause)}") from None
 
 
 def no_such_file(path: Path) -> str:

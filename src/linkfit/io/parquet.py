@@ -25,6 +25,7 @@ from linkfit.data.convert import (
 from linkfit.errors import ReadError
 from linkfit.io.cells import all_match, cast_or_none
 from linkfit.io.formats import Stamp
+from linkfit.messages import in_python
 
 
 @dataclass(frozen=True)
@@ -423,7 +424,8 @@ def _matching(pattern: Path, root: Path) -> list[Path]:
     if files and files[0].suffix.lower() not in _SUFFIXES and not _starts_as_parquet(files[0]):
         raise ReadError(
             f"{str(files[0])!r} is not Parquet, and only Parquet files are read as one table. "
-            "Convert each, as with lf.scan(path).to_parquet(...), or narrow the glob."
+            f"Convert each, as with {in_python('lf.scan(path)')}.to_parquet(...), or narrow the "
+            "glob."
         )
     return files
 

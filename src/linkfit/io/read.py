@@ -31,6 +31,7 @@ from linkfit.io.parquet import (
     read_parquet_parts,
 )
 from linkfit.io.values import blank_out
+from linkfit.messages import in_python
 
 if TYPE_CHECKING:
     from linkfit.io.stream import Stream
@@ -270,7 +271,8 @@ def dask_frame(path: str | os.PathLike[str], options: ReadOptions) -> Any:
             raise LimitError(
                 f"{file.name!r} is too large to be read here and sent to the cluster, and text "
                 "cannot be typed a part at a time. Convert it to Parquet, with "
-                "lf.scan(path).to_parquet(...), or stream it on this machine, with no cluster."
+                f"{in_python('lf.scan(path)')}.to_parquet(...), or stream it on this machine, "
+                "with no cluster."
             )
         table = read_table(path, options)[0].reset_index(drop=True)
         return dd.from_pandas(table, chunksize=1 << 17)

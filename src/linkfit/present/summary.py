@@ -25,6 +25,7 @@ from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.posterior.draws import posterior_of, priors_table
 from linkfit.inference.smooths import smooths
+from linkfit.messages import Message
 from linkfit.present.labels import capitalised, family_words
 
 
@@ -237,7 +238,9 @@ class PenalisedSummary(Summary):
         notes = (
             f"Note: {text}" for text, warns in self.fit.notes if not warns and text not in said
         )
-        yield "\n".join([f"{self.fit.estimator.limitation} {self.fit.estimator.instead}", *notes])
+        yield "\n".join(
+            [f"{self.fit.estimator.limitation} {Message.of(self.fit.estimator.instead)}", *notes]
+        )
 
     def _coefficients(self) -> Iterator[Grid | str]:
         terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()

@@ -25,6 +25,7 @@ from linkfit.data.table import Table
 from linkfit.design.design import Design
 from linkfit.errors import MissingRowsError, ReadError
 from linkfit.formula.expressions import Raw, evaluate_column, raw_columns
+from linkfit.messages import worded
 
 Json: TypeAlias = dict[str, Any]
 
@@ -121,10 +122,12 @@ def damaged(path: Path, sign: str) -> ReadError:
 
 
 def _foreign(path: Path) -> ReadError:
-    return ReadError(
-        f"{str(path)!r} is not a model that linkfit saved. lf.load opens only what m.save(path) "
-        "writes, and never a pickle. For a table of data, use lf.read."
+    remedy = worded(
+        "lf.load opens only what m.save(path) writes, and never a pickle. For a table of data, "
+        "use lf.read.",
+        "Give a file that fit --save wrote.",
     )
+    return ReadError(f"{str(path)!r} is not a model that linkfit saved. {remedy}")
 
 
 def _checksum(model: Any) -> str:

@@ -13,7 +13,7 @@ from linkfit import errors
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
 from linkfit.fitting.fit import Record
 from linkfit.fitting.maximize import Maximum, Solution
-from linkfit.fitting.notes import Note
+from linkfit.fitting.notes import SEPARATION_REMEDIES, Note
 from linkfit.fitting.statistics import Coefficients, Null, Statistics, reported
 from linkfit.inference.coefficients import (
     SAVED_LEVEL,
@@ -24,6 +24,7 @@ from linkfit.inference.coefficients import (
 from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import default_kind, has_free_scale, r2
 from linkfit.inference.smooths import smooths
+from linkfit.messages import restore_mentions
 from linkfit.result import Result
 from linkfit.saving.file import Json, absent, read_array, read_number, write_array, write_number
 from linkfit.saving.options import read_family
@@ -163,7 +164,10 @@ def write_findings(fit: Result) -> Json:
 
 def read_notes(content: Json) -> tuple[Note, ...]:
     """The fit's notes and warnings."""
-    return tuple(Note(each["text"], _WARNINGS[each["warning"]]) for each in content["notes"])
+    return tuple(
+        Note(restore_mentions(each["text"], SEPARATION_REMEDIES), _WARNINGS[each["warning"]])
+        for each in content["notes"]
+    )
 
 
 def read_record(content: Json, text: str) -> Record:
@@ -172,11 +176,12 @@ def read_record(content: Json, text: str) -> Record:
     table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
     table.attrs.update(intervals=coefficients["intervals"], tests=coefficients["tests"])
     roots, explained = coefficients["signed_roots"], _read_r_squared(content)
+    ending = f"Try {read_family(content['family']).remedies.overdispersion}."
     results: dict[Hashable, object] = {
         ("tidy", SAVED_LEVEL): table,
         "signed roots": None if roots is None else read_array(roots, len(table)),
         "binary": content["estimates_risks"],
-        "advice": tuple(content["advice"]),
+        "advice": tuple(restore_mentions(each, [ending]) for each in content["advice"]),
         "default R²": next(iter(explained)),
         **{("R²", kind): value for kind, value in explained.items()},
     }

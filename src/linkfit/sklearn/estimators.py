@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,10 +24,9 @@ from linkfit.errors import (
     LinkfitError,
     OptionError,
     ResponseError,
-    attributed,
-    attributing,
     counted,
     listing,
+    options_of,
 )
 from linkfit.families import (
     Binomial,
@@ -44,12 +42,15 @@ from linkfit.families.base import fractional
 from linkfit.fitting.elastic_net.fit import Softmax, centred, fit_softmax
 from linkfit.inference.prediction.rows import at_nearest, outside, warn_of_impossible
 from linkfit.io.sources import open_data
-from linkfit.result import open_model, reworded_warnings
+from linkfit.result import open_model
 
 SLIGHT_RIDGE = lf.ElasticNet(alpha=1e-8, l1_ratio=0)
 """What picks one finite estimate, where the likelihood alone does not."""
 
-_OPTIONS_OF_GLM = "(weights|frequency|zero|event|vcov|cluster|survey|test|method|penalty)="
+_OPTIONS_OF_GLM = (
+    *("weights=", "frequency=", "zero=", "event=", "vcov="),
+    *("cluster=", "survey=", "test=", "method=", "penalty="),
+)
 
 
 class EstimatorError(LinkfitError, ValueError):
@@ -113,10 +114,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         def fit(penalty: lf.ElasticNet | None) -> lf.Result | Softmax:
             if penalty is None or not isinstance(family, Multinomial):
                 vcov = "HC0" if sampled and penalty is None else None
-                with reworded_warnings(partial(attributed, lacking=_OPTIONS_OF_GLM)):
-                    return lf.glm(
-                        formula, data, family, weights=weights, vcov=vcov, penalty=penalty
-                    )
+                return lf.glm(formula, data, family, weights=weights, vcov=vcov, penalty=penalty)
             prepared, _ = open_model(formula, data, family, {"weights": weights})
             return fit_softmax(prepared.model, penalty)
 
@@ -174,7 +172,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
 def as_value_errors() -> Iterator[None]:
     """Raise linkfit's errors as errors of both libraries."""
     try:
-        with attributing(_OPTIONS_OF_GLM):
+        with options_of("lf.glm", *_OPTIONS_OF_GLM):
             yield
     except LinkfitError as error:
         raise EstimatorError(str(error)) from None

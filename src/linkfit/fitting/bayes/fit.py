@@ -23,6 +23,7 @@ from linkfit.fitting.notes import Note, aliasing
 from linkfit.fitting.problem import Problem, pose
 from linkfit.fitting.statistics import Coefficients, Statistics
 from linkfit.fitting.uncertainty import PosteriorDraws, convergence
+from linkfit.messages import mention
 from linkfit.priors import Normal
 
 METHODS = "nuts", "laplace", "prior"
@@ -140,7 +141,8 @@ def _strained(prior: JointPrior, mean: Floats) -> Iterator[Note]:
     if names:
         yield Note(
             f"The posterior of {listing(names, most=4)} is far out in its default prior, which "
-            "may be holding it back. Try default_prior='student_t', or give a prior of your own."
+            f"may be holding it back. Try {mention('default_prior', 'student_t')}, or give a "
+            "prior of your own."
         )
 
 
@@ -155,8 +157,8 @@ def _check(model: Model) -> None:
     family = model.family
     if model.has_smooths:
         raise FormulaError(
-            "lf.bayes_glm has no prior for the smoothness of s(). Use a spline of fixed size, as "
-            "ns(x, 4), or fit the smooth with lf.glm."
+            f"{mention('bayes', python='lf.bayes_glm')} has no prior for the smoothness of s(). "
+            "Use a spline of fixed size, as ns(x, 4), or fit the smooth with lf.glm."
         )
     if not family.has_likelihood:
         raise NotApplicableError(

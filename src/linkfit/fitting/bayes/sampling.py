@@ -13,6 +13,7 @@ from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.notes import Note
 from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
+from linkfit.messages import mention
 
 HIGHEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
@@ -75,7 +76,8 @@ class Sampling:
     def _of_chains(self, names: list[str], bounded: bool) -> Iterator[str]:
         total, draws = self.statistics["diverging"].size, self.statistics["diverging"].shape[1]
         if self.divergences:
-            smaller = "" if (self.target_accept or 0) >= 0.99 else "Set target_accept=0.99. Or: "
+            can_rise = (self.target_accept or 0) < 0.99
+            smaller = f"Set {mention('target_accept', 0.99)}. Or: " if can_rise else ""
             link = ", or a link that puts no bound on the predictor" if bounded else ""
             yield (
                 f"{self.divergences:,} of {counted(total, 'draw')} diverged, so part of the "
@@ -89,8 +91,9 @@ class Sampling:
         if (high := r_hat > HIGHEST_R_HAT).any():
             yield (
                 f"The chains disagree on {named(high)}: R-hat reaches {r_hat[high].max():.3f}, and "
-                f"should be at most {HIGHEST_R_HAT}. Set draws={4 * draws}. If that does not help, "
-                "the posterior may have several modes: use narrower priors, or fewer terms."
+                f"should be at most {HIGHEST_R_HAT}. Set {mention('draws', 4 * draws)}. If that "
+                "does not help, the posterior may have several modes: use narrower priors, or "
+                "fewer terms."
             )
         effective = np.minimum(bulk, tail)
         if (few := effective < FEWEST_EFFECTIVE).any():
@@ -98,7 +101,7 @@ class Sampling:
             enough = int(np.ceil(draws * 2 * FEWEST_EFFECTIVE / least / 500) * 500)
             yield (
                 f"The draws of {named(few)} are worth as few as {least:.0f} independent ones, and "
-                f"means and intervals need {FEWEST_EFFECTIVE}. Set draws={enough}."
+                f"means and intervals need {FEWEST_EFFECTIVE}. Set {mention('draws', enough)}."
             )
 
     def _of_approximation(self) -> Iterator[str]:
@@ -111,7 +114,7 @@ class Sampling:
                 f"The posterior is too far from normal for the Laplace approximation: Pareto k is "
                 f"{shape:.2f} and the efficiency {efficiency:.0%}, where k should be at most "
                 f"{HIGHEST_K} and the efficiency at least {LEAST_EFFICIENCY:.0%}. "
-                "Use method='nuts'."
+                f"Use {mention('method', 'nuts')}."
             )
 
 

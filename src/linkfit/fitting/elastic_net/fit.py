@@ -33,6 +33,7 @@ from linkfit.fitting.model import Model, checked_totals
 from linkfit.fitting.notes import Note
 from linkfit.fitting.statistics import Coefficient, Coefficients, Statistics
 from linkfit.fitting.uncertainty import Unquantified
+from linkfit.messages import worded
 
 _PATH_TOLERANCE, _FOLD_TOLERANCE = 1e-14, 1e-12
 
@@ -245,7 +246,8 @@ def require_memory(model: Model, what: str) -> None:
     """For a path, which takes hundreds of passes over the rows."""
     model.rows.require_memory(
         f"{what} takes hundreds of passes over the data, so it",
-        "Choose alpha on a sample that fits in memory, and give it as a number.",
+        "Choose alpha on a sample that fits in memory, and give it as "
+        f"{worded('a number', '--alpha')}.",
     )
 
 

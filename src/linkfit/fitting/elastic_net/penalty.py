@@ -12,13 +12,21 @@ from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
 from linkfit.engine.rank import Basis
-from linkfit.errors import ConvergenceError, DataError, OptionError, ResponseError, check_choice
+from linkfit.errors import (
+    SURVEY,
+    ConvergenceError,
+    DataError,
+    OptionError,
+    ResponseError,
+    check_choice,
+)
 from linkfit.families import Family
 from linkfit.fitting.folds import Splitting
 from linkfit.fitting.maximize import Maximum, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.problem import pose
 from linkfit.fitting.statistics import Statistics
+from linkfit.messages import mention
 
 MOST_ALPHAS = 1000
 
@@ -129,16 +137,23 @@ def check_penalty(penalty: object, family: Family, method: str, **errors: object
         )
     if method != "ml":
         raise OptionError(
-            f"penalty= does not go with method={method!r}. A penalty keeps the estimates finite "
-            "by itself, so leave method out."
+            f"{mention('penalty')} does not go with {mention('method', method)}. A penalty keeps "
+            "the estimates finite by itself, so leave method out."
         )
     if given := [name for name, value in errors.items() if value is not None]:
+        named = SURVEY if given[0] == "survey" else mention(given[0])
         remedies = {
-            "cluster": " To keep clusters whole in cross-validation, use lf.ElasticNet(groups=).",
-            "survey": " Give sampling weights as weights=, and units as lf.ElasticNet(groups=).",
+            "cluster": (
+                " To keep clusters whole in cross-validation, use "
+                f"{mention('groups', python='lf.ElasticNet(groups=)')}."
+            ),
+            "survey": (
+                f" Give sampling weights as {mention('weights')}, and units as "
+                f"{mention('groups', python='lf.ElasticNet(groups=)')}."
+            ),
         }
         raise OptionError(
-            f"A penalised fit has no standard errors, so it takes no {given[0]}=."
+            f"A penalised fit has no standard errors, so it takes no {named}."
             + remedies.get(given[0], "")
         )
 

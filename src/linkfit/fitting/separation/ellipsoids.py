@@ -15,6 +15,7 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError
+from linkfit.messages import mention
 
 _MOST_WORK = 10**9  # facets times squared dimensions, over all the steps of one search
 _FEWEST_STEPS, _MOST_STEPS = 20, 60
@@ -313,5 +314,6 @@ def _unsolved(reason: str) -> ConvergenceError:
     return ConvergenceError(
         f"The data may be separated, but the solver that decides this failed: {reason.rstrip('.')}"
         ". So there are no estimates to report. Look for extreme rows, or use a method whose "
-        "estimates are always finite: method='firth', a penalty or lf.bayes_glm."
+        f"estimates are always finite: {mention('method', 'firth')}, a penalty or "
+        f"{mention('bayes', python='lf.bayes_glm')}."
     )

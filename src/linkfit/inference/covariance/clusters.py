@@ -27,6 +27,7 @@ from linkfit.engine.linalg import made_definite
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.scores import FEWEST_DF, Meat, Scored, Way, unit_squares
+from linkfit.messages import mention
 
 MOST_WAYS = 3
 
@@ -70,7 +71,7 @@ def _check_enough(fit: Fit, column: str, clusters: int) -> None:
         raise NotApplicableError(
             f"{start} {column!r} has only {clusters} in the rows used: at least "
             f"{FEWEST_DF + 1} are needed for them to mean anything. Take {column!r} out of "
-            "cluster=, and put it in the formula as a factor."
+            f"{mention('cluster')}, and put it in the formula as a factor."
         )
     if clusters >= fit.layout.size + FEWEST_DF:
         return

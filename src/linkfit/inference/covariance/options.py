@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import SURVEY, OptionError, check_choice
 from linkfit.inference.covariance.clusters import MOST_WAYS, ByCluster
 from linkfit.inference.covariance.sandwich import Errors
 from linkfit.inference.covariance.scores import ByRow
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
+from linkfit.messages import mention
 
 
 def chosen_errors(
@@ -37,8 +38,8 @@ def cluster_columns(cluster: object) -> tuple[str, ...] | None:
         return None
     if not (cluster and all(isinstance(name, str) for name in cluster)):
         raise OptionError(
-            f"cluster= takes the names of up to {MOST_WAYS} columns, or a value for each row. To "
-            "cross two arrays, make them columns of the data."
+            f"{mention('cluster')} takes the names of up to {MOST_WAYS} columns, or a value for "
+            "each row. To cross two arrays, make them columns of the data."
         )
     return tuple(dict.fromkeys(cluster))
 
@@ -54,30 +55,33 @@ def check_options(
     if vcov is None and cluster is None and survey is None:
         if test is not None:
             raise OptionError(
-                "test= goes with vcov=, cluster= or survey=. With the model's own errors, the "
-                "family decides between t and z."
+                f"{mention('test')} goes with {mention('vcov')}, {mention('cluster')} or "
+                f"{SURVEY}. With the model's own errors, the family decides between t and z."
             )
     elif method == "firth":
         raise OptionError(
             "Firth's correction is for sparse data, where robust errors come out far too small, "
-            "so method='firth' takes no vcov=, cluster= or survey=. Choose one or the other."
+            f"so {mention('method', 'firth')} takes no {mention('vcov')}, {mention('cluster')} or "
+            f"{SURVEY}. Choose one or the other."
         )
     if survey is not None:
         _check_survey(survey, robust=vcov is not None or cluster is not None, weights=weights)
     if cluster is not None and vcov in ("HC2", "HC3"):
         raise OptionError(
-            f"vcov={vcov!r} corrects for the leverage of single rows, so it does not go with "
-            "cluster=. With clusters, vcov is 'HC0' (the default), 'HC1' or 'CR2'."
+            f"{mention('vcov', vcov)} corrects for the leverage of single rows, so it does not go "
+            f"with {mention('cluster')}. With clusters, vcov is 'HC0' (the default), 'HC1' or "
+            "'CR2'."
         )
     if len(cluster_columns(cluster) or ()) > 1 and vcov == "CR2":
         raise OptionError(
-            "vcov='CR2' is for one column of clusters. For clusters that cross, vcov is 'HC0' (the "
-            "default) or 'HC1'."
+            f"{mention('vcov', 'CR2')} is for one column of clusters. For clusters that cross, "
+            "vcov is 'HC0' (the default) or 'HC1'."
         )
     if cluster is None and vcov == "CR2":
         raise OptionError(
-            "vcov='CR2' corrects for the leverage of clusters, so it needs cluster=. For "
-            "independent rows, the same correction is vcov='HC2'."
+            f"{mention('vcov', 'CR2')} corrects for the leverage of clusters, so it needs "
+            f"{mention('cluster')}. For independent rows, the same correction is "
+            f"{mention('vcov', 'HC2')}."
         )
 
 
@@ -89,11 +93,13 @@ def _check_survey(survey: object, *, robust: bool, weights: object) -> None:
         )
     if robust:
         raise OptionError(
-            "A survey design gives robust errors of its own, so it takes no vcov= or cluster=. "
-            "Its clusters go in SurveyDesign(ids=...)."
+            f"A survey design gives robust errors of its own, so it takes no {mention('vcov')} or "
+            f"{mention('cluster')}. Its clusters go in "
+            f"{mention('survey_ids', python='SurveyDesign(ids=...)')}."
         )
     if weights is not None:
         raise OptionError(
-            "A survey fit takes no weights=. Sampling weights go in SurveyDesign(weights=...), "
-            "and binomial trials in the response, as cbind(successes, failures)."
+            f"A survey fit takes no {mention('weights')}. Sampling weights go in "
+            f"{mention('survey_weights', python='SurveyDesign(weights=...)')}, and binomial "
+            "trials in the response, as cbind(successes, failures)."
         )

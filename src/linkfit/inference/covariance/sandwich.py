@@ -23,7 +23,7 @@ from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.groups import Members, over_units
-from linkfit.errors import LinkfitWarning, NotApplicableError, counted, listing
+from linkfit.errors import SURVEY, LinkfitWarning, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit, fit_at
 from linkfit.fitting.notes import Note
 from linkfit.fitting.reml import smoothest_maximum
@@ -32,6 +32,7 @@ from linkfit.fitting.uncertainty import Estimates, Normal, Quantity, critical_va
 from linkfit.inference.covariance.clusters import ByCluster, Leverages, summarise_leverages
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.scores import FEWEST_DF, ByRow, Filling, Meat, Scored, Way
+from linkfit.messages import mention
 
 AnyFit = TypeVar("AnyFit", bound=Fit)
 
@@ -143,7 +144,7 @@ def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
         raise NotApplicableError(
             f"The design has {counted(available, 'degree')} of freedom, which leaves none for t "
             f"tests of {available + 1 - meat.df:,.0f} coefficients. Use fewer terms or, if the "
-            "predictors vary within the sampling units, pass test='z'."
+            f"predictors vary within the sampling units, pass {mention('test', 'z')}."
         )
     return meat.df if test == "t" else inf
 
@@ -156,7 +157,8 @@ def _check_rows(fit: Fit) -> None:
     if fit.model.totals.weight > rows and fit.family.kind.predicts_probability:
         remedy = (
             "A row counts once, however many trials it sums up. If the trials are independent, "
-            "use the model's own errors, or give each outcome a row and its count as frequency=."
+            "use the model's own errors, or give each outcome a row and its count as "
+            f"{mention('frequency')}."
         )
     raise NotApplicableError(
         f"Robust errors come from the scatter of the rows about the fit, and "
@@ -206,7 +208,8 @@ def _on_risks(fit: Fit) -> str | None:
     if fit.errors is None:
         return (
             f"{start} If this fit is for relative risks, its standard errors are too wide for "
-            "that purpose: pass vcov='HC0', or cluster= or survey= if the rows were so sampled."
+            f"that purpose: pass {mention('vcov', 'HC0')}, or {mention('cluster')} or {SURVEY} if "
+            "the rows were so sampled."
         )
     if fit.family.link.name == "log" and not fit.design.parts["mean"].offsets:
         return f"{start} The ratios are therefore relative risks."
@@ -359,7 +362,8 @@ def on_few_units(fit: Fit, bread: Floats, ways: Sequence[Way], df: float) -> str
         return None
     return (
         f"Few sampling units inform {listing(few, most=3)}, so the usual p-values for a survey "
-        "are too small there, and its intervals too narrow. test='satterthwaite' corrects them."
+        f"are too small there, and its intervals too narrow. {mention('test', 'satterthwaite')} "
+        "corrects them."
     )
 
 

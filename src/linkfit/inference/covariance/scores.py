@@ -16,6 +16,7 @@ from linkfit.engine.objective import Batch
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.fitting.statistics import Statistics
+from linkfit.messages import mention
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,6 @@ class ByRow:
         if not power and nobs < _MANY_ROWS * (nobs - df):
             advice = (
                 f"With under {_MANY_ROWS} rows for each coefficient, {self.kind} errors tend to "
-                "be too small. vcov='HC3' is safer."
+                f"be too small. {mention('vcov', 'HC3')} is safer."
             )
         return Meat((way,), f"robust ({self.kind})", fit.statistics, df, "row", advice)

@@ -32,6 +32,7 @@ from linkfit.formula.parser import quoted
 from linkfit.formula.values import arrays_of
 from linkfit.inference.covariance.scores import FEWEST_DF, Meat, Scored, Way, unit_squares
 from linkfit.io.ambiguity import check_ids
+from linkfit.messages import mention
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,8 +136,8 @@ class Sample:
             raise NotApplicableError(
                 f"The rows used come from {_count(units, len(scales))}, which leaves "
                 f"{counted(df, 'degree')} of freedom: at least {FEWEST_DF} are needed for "
-                "design-based errors to mean anything. Check that SurveyDesign(ids=...) names the "
-                "sampling units."
+                "design-based errors to mean anything. Check that "
+                f"{_mention('ids')} names the sampling units."
             )
         # A unit with no row in the model has a total of 0, but it still counts towards the mean.
         sums = np.array(list(totals.values()))
@@ -170,7 +171,7 @@ class Sample:
             raise NotApplicableError(
                 f"By {self.design.fpc!r}, the whole population was sampled, so there is no "
                 "sampling error. To generalise beyond that population, leave out "
-                "SurveyDesign(fpc=...)."
+                f"{_mention('fpc')}."
             )
         lonely = [stratum for stratum in sampled if self.sizes[stratum] == 1]
         if lonely and self.design.strata:
@@ -306,7 +307,7 @@ def _fractions(
             )
         given = {label: size / given[label] for label, size in sizes.items()}
     if design.weights is None and not all(given.values()):
-        raise DataError(f"By {name!r}, a population is infinite. Give SurveyDesign(weights=...).")
+        raise DataError(f"By {name!r}, a population is infinite. Give {_mention('weights')}.")
     return given
 
 
@@ -325,7 +326,7 @@ def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
         for role, name in columns.items():
             if name not in table:
                 hint = no_such_column(name, table.names)
-                raise DataError(f"SurveyDesign({role}=...) takes a column's name. {hint}")
+                raise DataError(f"{_mention(role)} takes a column's name. {hint}")
         missing = (table[name].missing() for name in columns.values())
         return [(int(m.sum()), table.first_row(m) if m.any() else None) for m in missing]
 
@@ -388,3 +389,7 @@ def merged(
 ) -> Mapping[Hashable, Floats]:
     """Add up two chunks' totals for each stratum."""
     return {**left, **{s: left[s] + totals if s in left else totals for s, totals in right.items()}}
+
+
+def _mention(role: str) -> str:
+    return mention(f"survey_{role}", python=f"SurveyDesign({role}=...)")

@@ -18,7 +18,13 @@ from linkfit.data.columns import Numbers
 from linkfit.data.passes import Chunks, in_few_passes, meanwhile
 from linkfit.data.table import Table
 from linkfit.design.learning import with_frequency
-from linkfit.errors import DataError, LimitError, OptionError, attributing, no_such_column
+from linkfit.errors import (
+    DataError,
+    LimitError,
+    OptionError,
+    no_such_column,
+    options_of,
+)
 from linkfit.formula.binding import Binder, Learner, Schema
 from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, evaluate_column
 from linkfit.formula.parser import Name, Node, parse_expression, quoted, ungrouped
@@ -76,7 +82,7 @@ class Observations:
                 learner = with_frequency(learner, _parsed(text, schema), text)
             return work(Observations(learner))
 
-        with attributing("weights="):
+        with options_of("lf.glm", "weights="):
             return in_few_passes(attempt, source)
 
     def variable(self, text: object) -> Expression:

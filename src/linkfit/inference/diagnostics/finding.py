@@ -6,6 +6,8 @@ from typing import Literal
 
 from scipy import special
 
+from linkfit.messages import Message
+
 LEVEL = 0.01
 """The level of every test: a sound model has to pass several."""
 
@@ -21,6 +23,9 @@ class Finding:
     """The size of what was found, in the check's own measure."""
 
     p_value: float = nan
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", Message.of(self.message))
 
 
 def upper_tail(excess: float, variance: float, third: float) -> float:

@@ -16,6 +16,7 @@ from linkfit.fitting.bayes.sample import smoothed, trusted_shape
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
 from linkfit.inference.prediction.rows import Columns, by_row
+from linkfit.messages import worded
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,7 +36,8 @@ class Loo(Displayed):
         fit.require("training", "Leave-one-out cross-validation")
         fit.model.data.require_memory(
             "Leave-one-out cross-validation",
-            "With so many rows it ranks models as AIC does: use lf.compare on fits by lf.glm.",
+            "With so many rows it ranks models as AIC does: "
+            f"{worded('use lf.compare on fits by lf.glm', 'leave --bayes out')}.",
         )
 
         def columns(placed: Placed) -> Columns:

@@ -24,6 +24,7 @@ from linkfit.formula.expressions import Expression, Raw, evaluate, raw_columns
 from linkfit.formula.values import arrays_of
 from linkfit.inference.effects.population import table_of
 from linkfit.inference.prediction.rows import Columns, by_row, row_count
+from linkfit.messages import mention
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
 _LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, or far above the data's
@@ -190,11 +191,12 @@ def check_observable(fit: Fit, scale: str) -> None:
     if fit.family.kind.is_categorical:
         raise NotApplicableError(
             "A new observation is a class, which has no interval. The probability of each class "
-            "is the whole prediction: leave interval= out."
+            f"is the whole prediction: leave {mention('interval')} out."
         )
     if scale != "response" and not (fit.is_linear and scale == "link"):
         raise NotApplicableError(
-            f"A new observation is on the scale of the response, not {scale!r}. Leave scale= out."
+            f"A new observation is on the scale of the response, not {scale!r}. Leave "
+            f"{mention('scale')} out."
         )
     with np.errstate(all="ignore"):  # a quasi family refuses this
         fit.family.law(np.ones((len(fit.family.predictors), 1)), 1.0)
@@ -218,7 +220,7 @@ class Precision:
             return Precision(own, is_fits_own=True) if own else Precision(np.ones(1))
         if not matters:
             raise OptionError(
-                f"A {fit.family.name} distribution has no weight. Leave weights= out."
+                f"A {fit.family.name} distribution has no weight. Leave {mention('weights')} out."
             )
         if isinstance(weights, str):
             return Precision(Raw(weights, "number"))
@@ -232,7 +234,8 @@ class Precision:
         elif self.is_fits_own and any(raw.label not in table for raw in raw_columns(given)):
             raise DataError(
                 f"A new observation's spread depends on its weight or trials, which the fit took "
-                f"from {given.label!r}. Add that to the data, or give weights=, as in weights=1."
+                f"from {given.label!r}. Add that to the data, or give {mention('weights')}, as in "
+                f"{mention('weights', 1)}."
             )
         else:
             own = _sums(given, table)

@@ -25,6 +25,7 @@ from linkfit.inference.prediction.response import (
     predictive_interval,
 )
 from linkfit.inference.prediction.rows import Out, RowWise, at_nearest, is_bounded, opened, within
+from linkfit.messages import mention
 
 
 def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:
@@ -126,7 +127,10 @@ def scorer(
         precision = Precision.of(fit, weights)
         settle(fit)
     elif weights is not None:
-        raise OptionError("weights= goes with interval='prediction'. A mean does not depend on it.")
+        raise OptionError(
+            f"{mention('weights')} goes with {mention('interval', 'prediction')}. A mean does not "
+            "depend on it."
+        )
     if interval is None:
         means = partial(predicted_in_range, fit.family, scale=scale)
         names = outcomes if len(outcomes) > 1 else ["estimate"]

@@ -31,6 +31,7 @@ from linkfit.inference.testing.nesting import (
     penalised_height,
 )
 from linkfit.inference.testing.wald import Verdict, Wald, check_testable, likelihood_ratio
+from linkfit.messages import encode, in_python, mention
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
 
@@ -87,7 +88,8 @@ def anova(
     if any(each.model.has_smooths for each in fits) and (others or _TYPES[type] == 1):
         raise NotApplicableError(
             "Each model chooses how smooth its own curves are, so one is not nested in another. "
-            "lf.anova(m) tests each term within one model, and lf.compare ranks models by AIC."
+            f"{in_python('lf.anova(m)')} tests each term within one model, and "
+            f"{in_python('lf.compare')} ranks models by AIC."
         )
     with fit.model.rows.at_work():
         wald = _needs_wald(fits, test)
@@ -115,15 +117,16 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     if first.can("likelihood ratios") and not first.errors:
         return test == "wald"
     if test == "lr":
-        first.require("likelihood ratios", "test='lr'", "Use test='wald'.")
+        instead = f"Use {mention('test', 'wald')}."
+        first.require("likelihood ratios", mention("test", "lr"), instead)
         raise NotApplicableError(
-            "A likelihood ratio is not chi-square for a fit with robust or survey errors. Use "
-            "test='wald'."
+            "A likelihood ratio is not chi-square for a fit with robust or survey errors. "
+            f"{instead}"
         )
     return True
 
 
-_COMPARE = "lf.compare ranks models by AIC and BIC, and needs no nesting."
+_COMPARE = f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
 
 
 def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
@@ -188,7 +191,7 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
             raise NotApplicableError(
                 f"The {inner.name} family is the {outer.name} family with two parameters on their "
                 f"boundaries, where the likelihood ratio has no standard distribution. Put a "
-                f"{between} model between them, or use lf.compare."
+                f"{between} model between them, or use {in_python('lf.compare')}."
             )
         raise NotApplicableError(f"{inner!r} is not a special case of {outer!r}. {_COMPARE}")
     boundary = f"The {inner.name} family lies on the boundary of the {outer.name} family"
@@ -201,8 +204,8 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
         if name not in small.design.parts and (part.terms or not part.intercept):
             raise NotApplicableError(
                 f"{boundary}. There the terms of its {name} part have no effect, so the likelihood "
-                f"ratio has no standard distribution. Put a model with {name}='~ 1' between them, "
-                "or use lf.compare."
+                f"ratio has no standard distribution. Put a model with {mention(name, '~ 1')} "
+                f"between them, or use {in_python('lf.compare')}."
             )
 
 
@@ -363,8 +366,8 @@ def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]
                 drop, verdict = test(absent | {effect}, absent)
         except ConvergenceError as error:
             raise ConvergenceError(
-                f"The test of {effect.name} needs a smaller model, which failed. {error} "
-                "lf.anova(m, test='wald') fits no other model."
+                f"The test of {effect.name} needs a smaller model, which failed. {encode(error)} "
+                f"{in_python('lf.anova')}(m, test='wald') fits no other model."
             ) from None
         yield effect.name, verdict.shown_df(fit), drop, *verdict[:-1]
 

@@ -12,6 +12,7 @@ from linkfit.errors import NotApplicableError, OptionError, counted
 from linkfit.fitting.fit import Fit, Placed, check_fits
 from linkfit.inference.posterior.loo import side_by_side
 from linkfit.inference.testing.nesting import check_same_rows, model_names
+from linkfit.messages import in_python
 
 
 def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -77,11 +78,14 @@ def _no_criterion(fit: Fit) -> str | None:
         reason = fit.estimator.limitation
         return f"{reason[:1].lower()}{reason[1:]} {fit.estimator.compare_by}"
     if not fit.family.has_likelihood:
-        return f"the {fit.family.name} family has no likelihood. lf.anova tests nested models."
+        return (
+            f"the {fit.family.name} family has no likelihood. {in_python('lf.anova')} tests "
+            "nested models."
+        )
     if fit.errors:
         return (
             "its robust or survey errors say that its likelihood is not to be trusted. Compare "
-            "fits without them, or test nested models with lf.anova."
+            f"fits without them, or test nested models with {in_python('lf.anova')}."
         )
     if not isfinite(fit.statistics.loglik):
         return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."

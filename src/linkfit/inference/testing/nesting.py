@@ -30,6 +30,7 @@ from linkfit.fitting.problem import Problem, WorkingModel, rebuilt
 from linkfit.fitting.reml import nuisances
 from linkfit.fitting.separation.limit import probe
 from linkfit.formula.parser import quoted
+from linkfit.messages import mention
 
 _SOLVED = 1e-9  # the share of a column that rounding in the normal equations may leave over
 
@@ -206,7 +207,7 @@ def _remedy(first: Model, second: Model) -> str:
     if first.data.in_memory or first.data.on_cluster:
         return f"{remedy}, as in data.dropna(subset={causes!r})."
     complete = " & ".join(f"!is.na({quoted(name)})" for name in causes)
-    return f"{remedy}, as with frequency={complete!r}."
+    return f"{remedy}, as with {mention('frequency', complete)}."
 
 
 def _place(table: Table) -> pd.DataFrame:

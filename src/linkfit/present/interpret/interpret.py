@@ -16,6 +16,7 @@ from linkfit.fitting.penalties import curves_of
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.io.sources import open_data
+from linkfit.messages import Message, in_python
 from linkfit.present.interpret.equation import Equation, example_row, in_symbols, worked
 from linkfit.present.interpret.sentences import Averages, Reader, averages_in_words
 from linkfit.present.interpret.wording import Voice, takes_units
@@ -220,7 +221,8 @@ def interpret(
         written = ["The model has no predictors, so there is no association to describe."]
     elif variables is None and beyond:
         left_out = counted(len(beyond), "more variable")
-        notes.insert(0, f"The model has {left_out}; name any in lf.interpret(m, variables).")
+        call = in_python("lf.interpret(m, variables)")
+        notes.insert(0, Message.of(f"The model has {left_out}; name any in {call}."))
     warnings = [note.text for note in fit.notes if note.category] + [_EXACT] * voice.is_exact
     return Interpretation(
         title=Text(models.title([voice.reported])),

@@ -194,7 +194,7 @@ def footnotes(
         speakers: dict[str, list[str]] = {}
         for name, sentences in zip(names, said, strict=True):
             for sentence in dict.fromkeys(sentences):
-                speakers.setdefault(sentence, []).append(name)
+                speakers.setdefault(str(sentence), []).append(name)
         joined: dict[str, list[str]] = {"": []}
         for sentence, who in speakers.items():
             prefix = "" if len(who) == len(models) else f"{listing(who, most=len(who))}: "
