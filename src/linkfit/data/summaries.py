@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from pandas.util import hash_array
@@ -79,6 +80,22 @@ class Moments:
 
     def _gaps_about(self, centre: float) -> float:
         return self.gaps + self.count * (self.centre - centre)
+
+
+class ArrayMoments(NamedTuple):
+    """The weighted moments of several groups or columns, with an entry for each."""
+
+    weight: Floats
+    mean: Floats
+    squares: Floats
+    """The sum of squared deviations from the mean."""
+
+    def merge(self, other: "ArrayMoments") -> "ArrayMoments":
+        """Combine the moments of two chunks, by the pairwise update of means and variances."""
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / np.where(weight > 0, weight, 1)
+        squares = self.squares + other.squares + gap**2 * self.weight * share
+        return ArrayMoments(weight, self.mean + share * gap, squares)
 
 
 @dataclass(frozen=True)

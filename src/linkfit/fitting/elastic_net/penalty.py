@@ -9,6 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.summaries import ArrayMoments
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
 from linkfit.engine.rank import Basis
@@ -166,43 +167,28 @@ _CONSTANT = 1e-13  # a standard deviation this small, beside the mean, is roundi
 _REMOTE = 100  # a mean this many deviations from 0 is subtracted, or cross-products would lose it
 
 
-@dataclass(frozen=True)
-class Moments:
-    """The weighted mean of each column, and its weighted sum of squares about that."""
-
-    weight: float
-    mean: Floats
-    squares: Floats
-
-    @staticmethod
-    def of(family: Family, rows: Rows) -> "Moments":
-        """Those of one chunk."""
-        weights, blocks = family.outcome_of(rows).weigh(1.0), rows.parts["mean"]
-        weight, (mean, squares) = float(weights.sum()), np.zeros((2, blocks.width))
-        if weight == 0:
-            return Moments(weight, mean, squares)
-        for numeric in blocks.numeric:
-            mean[numeric.column] = centre = weights @ numeric.values / weight
-            squares[numeric.column] = weights @ np.square(numeric.values - centre)
-        for coded in blocks.coded:
-            by_level = partial(np.bincount, coded.codes, minlength=len(coded.columns))
-            shares = by_level(weights)
-            if coded.values is None:
-                centres = shares / shares.sum()
-                inside = shares * (1 - centres) ** 2
-            else:
-                centres = by_level(weights * coded.values) / shares.sum()
-                inside = by_level(weights * (coded.values - centres[coded.codes]) ** 2)
-            own = coded.columns >= 0
-            mean[coded.columns[own]] = centres[own]
-            squares[coded.columns[own]] = (inside + (shares.sum() - shares) * centres**2)[own]
-        return Moments(weight, mean, squares)
-
-    def __add__(self, other: "Moments") -> "Moments":
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / (weight or 1)
-        between = gap**2 * self.weight * share
-        return Moments(weight, self.mean + share * gap, self.squares + other.squares + between)
+def _column_moments(family: Family, rows: Rows) -> ArrayMoments:
+    """The weighted moments of each column of one chunk."""
+    weights, blocks = family.outcome_of(rows).weigh(1.0), rows.parts["mean"]
+    weight, (mean, squares) = float(weights.sum()), np.zeros((2, blocks.width))
+    if weight == 0:
+        return ArrayMoments(np.full(blocks.width, weight), mean, squares)
+    for numeric in blocks.numeric:
+        mean[numeric.column] = centre = weights @ numeric.values / weight
+        squares[numeric.column] = weights @ np.square(numeric.values - centre)
+    for coded in blocks.coded:
+        by_level = partial(np.bincount, coded.codes, minlength=len(coded.columns))
+        shares = by_level(weights)
+        if coded.values is None:
+            centres = shares / shares.sum()
+            inside = shares * (1 - centres) ** 2
+        else:
+            centres = by_level(weights * coded.values) / shares.sum()
+            inside = by_level(weights * (coded.values - centres[coded.codes]) ** 2)
+        own = coded.columns >= 0
+        mean[coded.columns[own]] = centres[own]
+        squares[coded.columns[own]] = (inside + (shares.sum() - shares) * centres**2)[own]
+    return ArrayMoments(np.full(blocks.width, weight), mean, squares)
 
 
 @dataclass(frozen=True)
@@ -235,7 +221,7 @@ class Standard:
     def of(model: Model, *, standardize: bool) -> "Standard":
         """The problem, with means and deviations learned from the model's rows."""
         family, part = model.family, model.design.parts["mean"]
-        moments = model.rows.sum(partial(Moments.of, family))
+        moments = model.rows.reduce(partial(_column_moments, family), ArrayMoments.merge)
         mean, deviation = moments.mean, np.sqrt(moments.squares / moments.weight)
         if not np.isfinite(deviation).all():
             name = part.columns[np.argmin(np.isfinite(deviation))].name

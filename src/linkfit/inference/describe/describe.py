@@ -14,12 +14,13 @@ import pandas as pd
 from linkfit.arrays import Integers
 from linkfit.data.columns import FACTOR_KINDS, TEXT, Kind, label_of
 from linkfit.data.passes import together
+from linkfit.data.summaries import ArrayMoments
 from linkfit.display import Displayed, Grid, LegibleFrame, number, p_value
 from linkfit.errors import DataError, LimitError, OptionError, counted, listing
 from linkfit.formula.expressions import Expression, raw_columns
 from linkfit.inference.describe import tests
-from linkfit.inference.describe.groups import MOST_LEVELS, Categories, Observations
-from linkfit.inference.describe.tests import Comparison, Moments, compare_counts, compare_means
+from linkfit.inference.describe.groups import MOST_LEVELS, Categories, GroupSummary, Observations
+from linkfit.inference.describe.tests import Comparison, compare_counts, compare_means
 
 _TIDY = {
     **dict.fromkeys(["variable", "level", "group"], TEXT),
@@ -62,17 +63,18 @@ class Measured(Variable):
     """Numbers, with a mean and a standard deviation."""
 
     kind: Kind
-    moments: Moments
+    summary: GroupSummary
 
     def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
-        grouped = Moments(*np.array(self.moments)[:, :-1])
+        grouped = ArrayMoments(*np.array(self.summary.moments)[:, :-1])
         return compare_means(grouped, equal_variances=equal_variances)
 
     def present(self, chosen: slice) -> int:
-        return int(self.moments.n[chosen].sum())
+        return int(self.summary.moments.weight[chosen].sum())
 
     def records(self, chosen: slice) -> Iterator[dict[str, Any]]:
-        n, means, squares, low, high = np.array(self.moments)[:, chosen]
+        n, means, squares = np.array(self.summary.moments)[:, chosen]
+        low, high = self.summary.low[chosen], self.summary.high[chosen]
         if not (total := self.present(chosen)):
             yield {"n": 0, "mean": nan, "sd": nan}
             return
@@ -296,7 +298,7 @@ def _untested(
             return Counted(name, label, None, categories.levels, rows.counts(categories, groups))
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A mean")
-        return Measured(name, label, None, expression.kind, rows.moments(expression, groups))
+        return Measured(name, label, None, expression.kind, rows.summarise(expression, groups))
 
     sizes, *variables = together(
         [partial(rows.sizes, groups), *(partial(summarise, each) for each in chosen.values())]
@@ -344,4 +346,4 @@ def _is_categorical(rows: Observations, expression: Expression, groups: Categori
     if not 0 < (distinct := rows.distinct(expression)) <= FEW_VALUES:
         return False
     # In a handful of rows, measurements have few values too.
-    return bool(rows.moments(expression, groups).n.sum() >= 2 * distinct)
+    return bool(rows.summarise(expression, groups).moments.weight.sum() >= 2 * distinct)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import pandas as pd
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers
 from linkfit.data.passes import Chunks, in_few_passes, meanwhile
+from linkfit.data.summaries import ArrayMoments
 from linkfit.data.table import Table
 from linkfit.design.learning import with_frequency
 from linkfit.errors import (
@@ -30,7 +31,6 @@ from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, evaluat
 from linkfit.formula.parser import Name, Node, parse_expression, quoted, ungrouped
 from linkfit.formula.training import Piece
 from linkfit.formula.values import as_numbers, code_map
-from linkfit.inference.describe.tests import Moments
 from linkfit.io.sources import open_data
 
 T = TypeVar("T")
@@ -51,6 +51,19 @@ class Categories:
         factor = evaluate_column(self.expression, table).factor
         codes = code_map(factor.levels, self.levels).astype(np.intp)
         return np.where(codes < 0, len(self.levels), codes)[factor.codes]
+
+
+class GroupSummary(NamedTuple):
+    """The moments and the range of a variable in each group."""
+
+    moments: ArrayMoments
+    low: Floats
+    high: Floats
+
+    def merge(self, other: "GroupSummary") -> "GroupSummary":
+        """Combine the summaries of two chunks."""
+        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return GroupSummary(self.moments.merge(other.moments), *ends)
 
 
 @dataclass(frozen=True)
@@ -130,12 +143,12 @@ class Observations:
         everyone = Categories(Fixed("all", "boolean", (1.0,)), ("True",))
         return self.counts(everyone, groups)[0]
 
-    def moments(self, expression: Expression, groups: Categories | None) -> Moments:
-        """Each group's numbers, summed up. The last group is that of rows which have none."""
+    def summarise(self, expression: Expression, groups: Categories | None) -> GroupSummary:
+        """Compute each group's moments and range. The last group is that of rows which have none."""
         sample = self.learner.sample(expression)
         with meanwhile:
             sample.check_finite()
-        return sample.pieces.reduce(partial(_moments, groups), Moments.merged)
+        return sample.pieces.reduce(partial(_summarise_groups, groups), GroupSummary.merge)
 
 
 def _few_values(piece: Piece) -> set[str | float]:
@@ -155,11 +168,24 @@ def _counts(variable: Categories, groups: Categories | None, piece: Piece) -> Fl
     return np.bincount(cells, piece.frequency, _width(variable) * _width(groups)).astype(float)
 
 
-def _moments(groups: Categories | None, piece: Piece) -> Moments:
+def _summarise_groups(groups: Categories | None, piece: Piece) -> GroupSummary:
     values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
-    kept = ~np.isnan(values)
-    return Moments.of(values[kept], frequency[kept], _codes(groups, piece)[kept], _width(groups))
+    kept, width = ~np.isnan(values), _width(groups)
+    values, frequency, codes = values[kept], frequency[kept], _codes(groups, piece)[kept]
+
+    def totals(each: Floats | float) -> Floats:
+        return np.bincount(codes, frequency * each, width).astype(np.float64)
+
+    n, low, high = totals(1.0), np.full(width, np.inf), np.full(width, -np.inf)
+    np.minimum.at(low, codes, values)
+    np.maximum.at(high, codes, values)
+    # Clipping makes a constant's mean that very constant, and so its spread exactly 0.
+    rough = np.where(n > 0, np.clip(totals(values) / np.maximum(n, 1), low, high), 0.0)
+    gaps = values - rough[codes]
+    shift = totals(gaps) / np.maximum(n, 1)  # what rounding cost the sum, as of timestamps
+    squares = np.maximum(totals(gaps**2) - n * shift**2, 0)
+    return GroupSummary(ArrayMoments(n, rough + shift, squares), low, high)
 
 
 def _parsed(text: str, schema: Schema) -> Node:

@@ -8,51 +8,15 @@ observed. Below, a table's *cost* is the logarithm of that product.
 """
 
 from dataclasses import dataclass, replace
-from math import inf, isnan, nan, sqrt
+from math import isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
+from linkfit.data.summaries import ArrayMoments
 from linkfit.display import number, p_clause
-
-
-class Moments(NamedTuple):
-    """The numbers in each of several groups, summed up."""
-
-    n: Floats
-    mean: Floats
-    squares: Floats
-    """The sum of squared deviations from the mean."""
-
-    low: Floats
-    high: Floats
-
-    @staticmethod
-    def of(values: Floats, frequency: Floats, codes: Integers, groups: int) -> "Moments":
-        """Of values that are all present, each in the group that its code gives."""
-
-        def totals(each: Floats | float) -> Floats:
-            return np.bincount(codes, frequency * each, groups).astype(np.float64)
-
-        n, low, high = totals(1.0), np.full(groups, inf), np.full(groups, -inf)
-        np.minimum.at(low, codes, values)
-        np.maximum.at(high, codes, values)
-        # Clipping makes a constant's mean that very constant, and so its spread exactly 0.
-        rough = np.where(n > 0, np.clip(totals(values) / np.maximum(n, 1), low, high), 0.0)
-        gaps = values - rough[codes]
-        shift = totals(gaps) / np.maximum(n, 1)  # what rounding cost the sum, as of timestamps
-        return Moments(n, rough + shift, np.maximum(totals(gaps**2) - n * shift**2, 0), low, high)
-
-    def merged(self, other: "Moments") -> "Moments":
-        """Those of both sets of numbers together."""
-        n, gap = self.n + other.n, other.mean - self.mean
-        share = other.n / np.maximum(n, 1)
-        squares = self.squares + other.squares + self.n * share * gap * gap
-        ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Moments(n, self.mean + share * gap, squares, *ends)
-
 
 FEWEST_EXPECTED = 5
 """With a smaller expected count in any cell, the chi-square distribution is not trusted."""
@@ -80,9 +44,9 @@ _NO_SPREAD = Comparison("not tested, for want of spread within a group")
 _ONE_VALUE = Comparison("not tested, for having only one value")
 
 
-def compare_means(moments: Moments, *, equal_variances: bool) -> Comparison:
+def compare_means(moments: ArrayMoments, *, equal_variances: bool) -> Comparison:
     """A t test with Cohen's d, or for more groups an analysis of variance with eta squared."""
-    n, mean, squares = np.array(moments[:3])[:, moments.n > 0]
+    n, mean, squares = np.array(moments)[:, moments.weight > 0]
     groups, df_within = len(n), float(n.sum() - len(n))
     if groups < 2:
         return _ONE_GROUP
