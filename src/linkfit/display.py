@@ -53,13 +53,9 @@ class Grid:
         """The table in columns of fixed width."""
         rows = filter(None, (self.header, *self.rows))
         lines = [[legible(printable(cell)) for cell in row] for row in rows]
-        widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
-
-        def pad(cell: str, index: int) -> str:
-            gap = " " * (widths[index] - text_width(cell))
-            return gap + cell if index and self.align == "right" else cell + gap
-
-        return "\n".join("  ".join(map(pad, row, range(len(row)))).rstrip() for row in lines)
+        widths = column_widths(lines)
+        aligns = ["left", *[self.align] * (len(widths) - 1)]
+        return "\n".join("  ".join(map(pad, row, widths, aligns)).rstrip() for row in lines)
 
     def html(self) -> str:
         """The table as an HTML element."""
@@ -219,6 +215,18 @@ def text_width(text: str) -> int:
         else 1 + (unicodedata.east_asian_width(c) in "WF")
         for c in text
     )
+
+
+def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:
+    """The width of the widest cell in each column."""
+    return [max(map(text_width, column)) for column in zip(*rows, strict=True)]
+
+
+def pad(text: str, width: int, align: str) -> str:
+    """Pad text to a width in terminal columns, aligned ``left``, ``right`` or ``centre``."""
+    spare = width - text_width(text)
+    before = {"left": 0, "centre": (spare + 1) // 2, "right": spare}[align]
+    return " " * before + text + " " * (spare - before)
 
 
 def wrapped(paragraph: str, width: int = _WIDTH) -> str:

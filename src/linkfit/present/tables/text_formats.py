@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from linkfit.display import escaped, legible, printable, text_width, wrapped
+from linkfit.display import column_widths, escaped, legible, pad, printable, text_width, wrapped
 from linkfit.formatting import MINUS
 from linkfit.present.tables.layout import Layout, in_digits
 
@@ -19,7 +19,8 @@ def write_text(table: Layout, encoding: str = "utf-8") -> str:
 
     header = [shown(column.heading) for column in table.columns]
     body, dash = _text_body(table, shown), shown(_RULE)
-    widths = [max(map(text_width, column)) for column in zip(header, *body, strict=True)]
+    widths = column_widths([header, *body])
+    aligns = ["centre" if column.numeric else "left" for column in table.columns]
     spans = [(shown(name), places) for name, places in table.spans]
 
     def across(places: range) -> int:
@@ -30,13 +31,12 @@ def write_text(table: Layout, encoding: str = "utf-8") -> str:
             widths[places[extra % len(places)]] += 1
 
     def line(cells: Sequence[str]) -> str:
-        fitted = zip(cells, widths, table.columns, strict=True)
-        return _joined([_padded(cell, size, centred=each.numeric) for cell, size, each in fitted])
+        return _joined(list(map(pad, cells, widths, aligns)))
 
     rule = dash * across(range(len(widths)))
     lines = [shown(table.title)] * bool(table.title) + [rule]
     if spans:
-        lines.append(_joined([_padded(name, across(at), centred=True) for name, at in spans]))
+        lines.append(_joined([pad(name, across(at), "centre") for name, at in spans]))
         lines.append(_joined([(dash if name else " ") * across(at) for name, at in spans]))
     lines += [line(header), rule]
     for row, cells in zip(table.rows, body, strict=True):
@@ -56,12 +56,6 @@ def _text_body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
             cells.append(" " * int(before) + shown(text) + " " * int(after))
         body.append(["  " * (row.role == "level") + cells[0], *cells[1:]])
     return body
-
-
-def _padded(text: str, width: int, *, centred: bool) -> str:
-    spare = width - text_width(text)
-    before = (spare + 1) // 2 if centred else 0
-    return " " * before + text + " " * (spare - before)
 
 
 def _joined(cells: Sequence[str]) -> str:
@@ -84,15 +78,12 @@ def write_markdown(table: Layout) -> str:
         name, *rest = (_escaped(cell.text) for cell in row.cells)
         marked = {"level": f"&emsp;{name}", "group": name and f"**{name}**"}
         body.append([marked.get(row.role, name), *rest])
-    widths = [max(3, *map(text_width, column)) for column in zip(header, *body, strict=True)]
+    widths = [max(3, width) for width in column_widths([header, *body])]
+    aligns = ["right" if column.numeric else "left" for column in table.columns]
     shapes = [(size, column.numeric) for size, column in zip(widths, table.columns, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
-        padded = []
-        for cell, (size, numeric) in zip(cells, shapes, strict=True):
-            gap = " " * (size - text_width(cell))
-            padded.append(gap + cell if numeric else cell + gap)
-        return f"| {' | '.join(padded)} |"
+        return f"| {' | '.join(map(pad, cells, widths, aligns))} |"
 
     rule = [":".rjust(size, "-") if numeric else ":".ljust(size, "-") for size, numeric in shapes]
     grid = "\n".join(map(line, [header, rule, *body]))
