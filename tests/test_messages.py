@@ -58,3 +58,11 @@ def test_a_command_saves_pythons_spelling_and_leaves_names_alone(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         assert lf.load(tmp_path / "m.json").notes == lf.glm("y ~ g", data, "binomial").notes
     assert "(method='firth')" in flat((tmp_path / "t.txt").read_text(encoding="utf-8"))
+
+
+def test_a_message_calls_linkfits_frames_data_frames():
+    tests = lf.anova(lf.lm("bwt ~ smoke", lf.datasets.load("birthwt")))
+    with pytest.raises(lf.OptionError, match="got DataFrame and DataFrame"):
+        lf.table(tests, tests)
+    with pytest.raises(lf.OptionError, match="type DataFrame"):
+        lf.vif(tests)

@@ -147,6 +147,21 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
+def type_name(value: object) -> str:
+    """The type of a value as users know it. linkfit's own frames and strings count as plain ones.
+
+    >>> import linkfit as lf
+    >>> type_name(lf.anova(lf.lm("bwt ~ smoke", lf.datasets.load("birthwt"))))
+    'DataFrame'
+    """
+    kind = type(value)
+    if kind.__module__.startswith("linkfit."):
+        for base in kind.__mro__:
+            if base is str or base.__module__.partition(".")[0] in ("pandas", "matplotlib"):
+                return base.__name__
+    return kind.__name__
+
+
 def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a value that is not among an option's choices."""
     single = isinstance(value, str | int | None) or getattr(value, "shape", None) == ()

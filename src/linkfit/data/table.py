@@ -17,7 +17,7 @@ from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column, Factor, Numbers
 from linkfit.data.convert import VariedText, to_column, to_stored
 from linkfit.data.source import Source, chunk_count
-from linkfit.errors import DataError, counted, no_such_column
+from linkfit.errors import DataError, counted, no_such_column, type_name
 
 _BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
 
@@ -78,7 +78,7 @@ def store_of(data: Any) -> Store:
         return Store(arrow.column_names, index, partial(_arrow_column, arrow))
     raise DataError(
         "The data must be a pandas, Polars, Arrow or Dask table, a dict of columns or a file's "
-        f"path, not {type(data).__name__}."
+        f"path, not {type_name(data)}."
         f"{' Call its collect().' if hasattr(data, 'collect') else ''}"
     )
 

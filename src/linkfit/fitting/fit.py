@@ -18,6 +18,7 @@ from linkfit.errors import (
     OptionError,
     ResponseError,
     check_choice,
+    type_name,
 )
 from linkfit.families import Family
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
@@ -339,5 +340,5 @@ def check_fits(tool: str, fits: Sequence[object]) -> None:
             hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
             raise OptionError(
                 f"{tool} needs a fitted model, such as lf.glm returns, but argument {place} is of "
-                f"type {type(fit).__name__}.{hint} Give the model first, and options by name."
+                f"type {type_name(fit)}.{hint} Give the model first, and options by name."
             )

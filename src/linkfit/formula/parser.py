@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from linkfit import limits
-from linkfit.errors import FormulaError
+from linkfit.errors import FormulaError, type_name
 
 NAME = re.compile(r"(?:[^\W\d]|\.(?!\d))[\w.]*")
 WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False} | dict.fromkeys(
@@ -193,7 +193,7 @@ def parse_expression(typed: str) -> Node:
 
 def _checked(typed: object) -> str:
     if not isinstance(typed, str):
-        raise FormulaError(f"A formula is text, such as 'y ~ x', not {type(typed).__name__}.")
+        raise FormulaError(f"A formula is text, such as 'y ~ x', not {type_name(typed)}.")
     limits.check(len(typed), limits.CHARACTERS, "The formula has {} characters")
     return typed
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from linkfit.data.metadata import PLAIN, Metadata, Notation
-from linkfit.errors import OptionError, ReadError, check_choice, check_whole, suggestion
+from linkfit.errors import OptionError, ReadError, check_choice, check_whole, suggestion, type_name
 from linkfit.messages import encode
 
 SIGNATURE_BYTES = 32
@@ -81,7 +81,7 @@ def no_such_file(path: Path) -> str:
 
 def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
     if not hasattr(file, "read"):
-        raise ReadError(f"Give a path or an open file, not a {type(file).__name__}.")
+        raise ReadError(f"Give a path or an open file, not a {type_name(file)}.")
     try:
         content = file.read()
     except UnicodeDecodeError as error:

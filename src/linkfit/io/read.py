@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from linkfit.data.table import Table
-from linkfit.errors import LimitError, OptionError, ReadError, check_choice, check_whole
+from linkfit.errors import LimitError, OptionError, ReadError, check_choice, check_whole, type_name
 from linkfit.io.csv import Decoder, read_delimited
 from linkfit.io.excel import read_workbook
 from linkfit.io.formats import (
@@ -288,7 +288,7 @@ class _File:
     def at(path: str | os.PathLike[str]) -> "_File":
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
-                f"Only a path can be scanned, not a {type(path).__name__}. Use lf.read for an open "
+                f"Only a path can be scanned, not a {type_name(path)}. Use lf.read for an open "
                 "file, and give a table as it is."
             )
         name = os.fspath(path)

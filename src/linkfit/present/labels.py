@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from linkfit.design.model_matrix import ColumnInfo, Part, Term, TermVariable
-from linkfit.errors import OptionError
+from linkfit.errors import OptionError, type_name
 from linkfit.families import base
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
@@ -217,7 +217,7 @@ def checked_labels(labels: object) -> dict[str, str]:
     if not isinstance(labels, Mapping):
         raise OptionError(
             "labels= takes a dict from names to labels, such as {'lwt': 'Weight (lb)'}, "
-            f"not {type(labels).__name__}."
+            f"not {type_name(labels)}."
         )
     return {str(name): str(label) for name, label in labels.items()}
 

@@ -17,7 +17,15 @@ from linkfit.data.source import Source
 from linkfit.data.table import Table
 from linkfit.design.design import Design
 from linkfit.discriminant import Discriminant
-from linkfit.errors import DataError, LinkfitError, OptionError, SeparationWarning, counted, listing
+from linkfit.errors import (
+    DataError,
+    LinkfitError,
+    OptionError,
+    SeparationWarning,
+    counted,
+    listing,
+    type_name,
+)
 from linkfit.files import write_whole
 from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.fit import fit_model
@@ -160,7 +168,7 @@ def load(
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise OptionError(
-            f"A model's file is given by its path, such as 'model.json', not {type(path).__name__}."
+            f"A model's file is given by its path, such as 'model.json', not {type_name(path)}."
         )
     return Path(path)
 

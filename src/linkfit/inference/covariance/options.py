@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from linkfit.errors import SURVEY, OptionError, check_choice
+from linkfit.errors import SURVEY, OptionError, check_choice, type_name
 from linkfit.inference.covariance.clusters import MOST_WAYS, ByCluster
 from linkfit.inference.covariance.sandwich import Errors
 from linkfit.inference.covariance.scores import ByRow
@@ -89,7 +89,7 @@ def _check_survey(survey: object, *, robust: bool, weights: object) -> None:
     if not isinstance(survey, SurveyDesign):
         raise OptionError(
             "survey= takes a design, such as lf.SurveyDesign(ids='school', weights='weight'), "
-            f"not {type(survey).__name__}."
+            f"not {type_name(survey)}."
         )
     if robust:
         raise OptionError(

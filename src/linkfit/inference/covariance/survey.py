@@ -23,6 +23,7 @@ from linkfit.errors import (
     counted,
     listing,
     no_such_column,
+    type_name,
 )
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
@@ -71,7 +72,7 @@ class SurveyDesign:
             if name is not None and not isinstance(name, str):
                 stages = " With several stages, name the first." if role in ("ids", "fpc") else ""
                 raise OptionError(
-                    f"{role}= takes the name of one column, not {type(name).__name__}.{stages}"
+                    f"{role}= takes the name of one column, not {type_name(name)}.{stages}"
                 )
 
 

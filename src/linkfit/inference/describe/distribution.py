@@ -23,6 +23,7 @@ from linkfit.errors import (
     check_choice,
     check_whole,
     counted,
+    type_name,
 )
 from linkfit.families import as_family
 from linkfit.families.base import Outcome, fractional
@@ -188,9 +189,7 @@ class Tabulated:
                 "n = values.value_counts().compute(), and give n.index with frequency=n.to_numpy()."
             )
         if isinstance(values, str | Mapping) or len(getattr(values, "shape", ())) > 1:
-            raise OptionError(
-                f"values must be one column, as d['x'] is, not {type(values).__name__}."
-            )
+            raise OptionError(f"values must be one column, as d['x'] is, not {type_name(values)}.")
         name = getattr(values, "name", None)
         name = name if name and isinstance(name, str) else UNNAMED
         return Observations.summed(

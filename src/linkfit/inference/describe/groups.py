@@ -25,6 +25,7 @@ from linkfit.errors import (
     OptionError,
     no_such_column,
     options_of,
+    type_name,
 )
 from linkfit.formula.binding import Binder, Learner, Schema
 from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, evaluate_column
@@ -102,7 +103,7 @@ class Observations:
         """A column, or an expression in the language of formulas."""
         if not isinstance(text, str | int):
             raise OptionError(
-                f"A variable is given by its column's name, not as {type(text).__name__}."
+                f"A variable is given by its column's name, not as {type_name(text)}."
             )
         binder, node = Binder(self.learner, str(text)), _parsed(str(text), self.learner.schema)
         expression = binder.bind(node)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid
-from linkfit.errors import OptionError
+from linkfit.errors import OptionError, type_name
 from linkfit.fitting.fit import Fit
 from linkfit.inference.metrics.evaluation import TIED, Judged, Pair, as_counts, count_text
 
@@ -161,8 +161,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
 def _threshold(fit: Fit, threshold: object, classes: int) -> float | None:
     if not isinstance(threshold, Real | str):
         raise OptionError(
-            f"threshold must be a number, not {type(threshold).__name__}. Give new data as "
-            "newdata=."
+            f"threshold must be a number, not {type_name(threshold)}. Give new data as newdata=."
         )
     if not (
         threshold == "proportion" if isinstance(threshold, str) else 0 <= float(threshold) <= 1

@@ -14,6 +14,7 @@ from linkfit.errors import (
     NotApplicableError,
     OptionError,
     check_choice,
+    type_name,
 )
 from linkfit.families.base import Family, unbounded
 from linkfit.fitting.fit import Fit, fit_model
@@ -51,9 +52,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     (0.093, 0.126)
     """
     if not isinstance(kind, str | None):
-        raise OptionError(
-            f"kind must be a name, not {type(kind).__name__}. Give new data as newdata=."
-        )
+        raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
     judged = Judged.of(fit, newdata)
     kind = kind or default_kind(fit)

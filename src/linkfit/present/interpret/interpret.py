@@ -10,7 +10,7 @@ from typing import Any
 from linkfit import formatting
 from linkfit.design.model_matrix import Term
 from linkfit.display import Displayed, Text
-from linkfit.errors import OptionError, counted, listing
+from linkfit.errors import OptionError, counted, listing, type_name
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.penalties import curves_of
 from linkfit.fitting.uncertainty import critical_value
@@ -264,7 +264,7 @@ def _mapping(option: str, given: object) -> Mapping[str, Any]:
     if not isinstance(given, Mapping | None):
         raise OptionError(
             f"{option}= takes a dict from columns to values, such as {{'age': 10}}, "
-            f"not {type(given).__name__}."
+            f"not {type_name(given)}."
         )
     return given or {}
 

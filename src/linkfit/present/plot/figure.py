@@ -24,7 +24,7 @@ from matplotlib.transforms import Bbox, BboxTransform
 from linkfit import formatting
 from linkfit.data.columns import Column, Numbers, label_of
 from linkfit.display import printable, text_width
-from linkfit.errors import LimitError, OptionError, check_whole, counted, listing
+from linkfit.errors import LimitError, OptionError, check_whole, counted, listing, type_name
 from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.formula.values import scalars_of
@@ -230,7 +230,7 @@ def _within(
 ) -> Sheet:
     axes = list(np.ravel(np.array(target, dtype=object)))
     if not all(isinstance(each, Axes) for each in axes):
-        raise OptionError(f"ax takes matplotlib axes or a figure, not {type(target).__name__}.")
+        raise OptionError(f"ax takes matplotlib axes or a figure, not {type_name(target)}.")
     if len(axes) == count:
         across = len({round(each.get_position().x0, 3) for each in axes})
         return Sheet(axes, across, target if isinstance(target, Axes) else axes[0].figure, None)

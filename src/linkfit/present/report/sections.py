@@ -22,6 +22,7 @@ from linkfit.errors import (
     check_choice,
     counted,
     listing,
+    type_name,
 )
 from linkfit.files import write_whole
 from linkfit.fitting.fit import Fit
@@ -110,7 +111,7 @@ def report(
 def check_name(path: object) -> None:
     """Refuse a name that is not a web page's, as a data file's would not be."""
     if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"A report needs the name of a file, not {type(path).__name__}.")
+        raise OptionError(f"A report needs the name of a file, not {type_name(path)}.")
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise OptionError(
             f"A report cannot be saved as {Path(path).name!r}. End the name with .html; for a PDF, "

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from linkfit.display import Markup, Text, encoding_of
-from linkfit.errors import OptionError, check_choice, counted, listing
+from linkfit.errors import OptionError, check_choice, counted, listing, type_name
 from linkfit.files import write_whole
 from linkfit.fitting.fit import Fit
 from linkfit.inference.describe.crosstab import Crosstab
@@ -157,7 +157,7 @@ def table(
         _refuse(names=names, exponentiate=exponentiate, level=level, columns=columns)
         layout = _of_result(results[0], given, digits)
     else:
-        kinds = listing(type(each).__name__ for each in results) or "nothing"
+        kinds = listing(type_name(each) for each in results) or "nothing"
         raise OptionError(f"lf.table takes one or more fits, or one other result, but got {kinds}.")
     extra = [notes] if isinstance(notes, str) else map(str, notes)
     title = layout.title if title is None else str(title)
@@ -183,7 +183,7 @@ def _of_result(result: Any, labels: Mapping[str, str], digits: int) -> Layout:
     hint = " Give its .table." if isinstance(getattr(result, "table", None), pd.DataFrame) else ""
     raise OptionError(
         "lf.table takes fits, a DataFrame, or the result of describe, crosstab, classify or "
-        f"contrast, not {type(result).__name__}.{hint}"
+        f"contrast, not {type_name(result)}.{hint}"
     )
 
 
