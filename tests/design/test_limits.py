@@ -152,8 +152,10 @@ def works_or_is_refused(formula):
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.text() | SOUP | SOUP.map("y ~ {}".format))
 def test_any_text_gives_a_formula_or_a_clear_error(text):
+    right = None
     with contextlib.suppress(LinkfitError):
         right = parse_formula(text).right.text
+    if right is not None:
         assert parse_formula(f"~ {right}").right.text == right
     with contextlib.suppress(LinkfitError):
         update_formula("y ~ x * a", text)
