@@ -165,6 +165,12 @@ def test_names_need_not_be_text():
     assert_array_equal(matrix(learn("`0` ~ `2`", data), data)[:, 1], data[2])
 
 
+def test_labels_that_pandas_holds_equal_are_different_columns():
+    labels = pd.Index([1, True, "x", "z", "z"], dtype=object)
+    table = open_data(pd.DataFrame([range(5)], columns=labels)).first()
+    assert [table[name].values.tolist() for name in ("1", "True", "x")] == [[0], [1], [2]]
+
+
 def test_single_values_are_repeated():
     table = open_data(
         {"x": [1, 2], "g": "a", "when": dt.date(1970, 1, 2), "k": np.array(3)}

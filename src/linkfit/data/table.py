@@ -62,7 +62,8 @@ def store_of(data: Any) -> Store:
     if isinstance(data, pd.DataFrame):
         frame = own_copy(data)
         frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
-        return Store(frame.columns.tolist(), frame.index, partial(_pandas_column, frame))
+        labels = frame.columns.tolist()
+        return Store(labels, frame.index, partial(_pandas_column, frame, labels))
     if isinstance(data, Mapping):
         return _open_mapping(data)
     if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
@@ -83,8 +84,9 @@ def store_of(data: Any) -> Store:
     )
 
 
-def _pandas_column(frame: pd.DataFrame, place: int) -> Any:
-    return frame.iloc[:, place]
+def _pandas_column(frame: pd.DataFrame, labels: Sequence[object], place: int) -> Any:
+    # Lookup by name takes half the time. Other labels can be ambiguous, as 1 and True are.
+    return frame[label] if isinstance(label := labels[place], str) else frame.iloc[:, place]
 
 
 def _polars_column(frame: Any, place: int) -> Any:

@@ -1,7 +1,6 @@
 """Linear algebra on small symmetric matrices, each first scaled to a unit diagonal."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
@@ -26,7 +25,7 @@ class Cholesky:
         factor = Cholesky(lower, scale)
         return factor if not failed and factor.weakest > 1e-15 else None
 
-    @cached_property
+    @property
     def weakest(self) -> float:
         """The least share of a diagonal entry that the earlier columns leave unexplained."""
         return float(self.lower.diagonal().min(initial=1.0)) ** 2

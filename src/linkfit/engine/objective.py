@@ -95,9 +95,9 @@ class Batch:
     def eta(self, parameters: Floats) -> Floats:
         """The linear predictors."""
         eta = self.times(parameters)
-        for row, matrix in zip(eta, self.matrices, strict=True):
+        for row, matrix in enumerate(self.matrices):
             if matrix.blocks.offset is not None:
-                row += matrix.blocks.offset
+                eta[row] += matrix.blocks.offset
         return eta
 
     def transpose_times(self, scores: Sequence[Floats] | Floats) -> Floats:
