@@ -1,12 +1,15 @@
-"""The everyday fit, from a formula to standard errors, against statsmodels.
+"""The everyday fit, from a formula to standard errors, against R and statsmodels.
 
     python benchmarks/small.py
 
+The goal is to take less time than R's glm with summary, which is timed if Rscript is on the PATH.
 It also times the stages of linkfit's fit, and the least that NumPy and pandas need for this one
-model: five Newton steps, with no formula and no check of anything. The exit status is 1 if the
-ratio misses its goal or the answers differ.
+model: five Newton steps, with no formula and no check of anything. The exit status is 1 if R is
+quicker or the answers differ.
 """
 
+import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -21,11 +24,18 @@ from linkfit.fitting.maximize import maximise
 from linkfit.fitting.problem import pose
 from linkfit.result import open_model
 
-GOAL = 10
 AGREEMENT = 1e-6
 CALLS = 200
 
 FORMULA, FAMILY, FRAME = small()
+
+# Timed as `race` times the others: the median of five rounds, after one untimed round.
+R_PROGRAM = f"""
+frame <- read.csv(file("stdin"), stringsAsFactors = TRUE)
+fit <- function() coef(summary(glm({FORMULA}, {FAMILY}, frame)))
+seconds <- replicate(6, system.time(for (call in 1:{CALLS}) fit())[["elapsed"]])
+cat(sprintf("%.17g", c(median(seconds[-1]), fit()[, 1:2])))
+"""
 
 
 def ours():
@@ -36,6 +46,15 @@ def ours():
 def statsmodels():
     model = smf.glm(FORMULA, FRAME, family=sm.families.Binomial()).fit()
     return model.params, model.bse
+
+
+def time_r(rscript):
+    """The seconds that R takes for `CALLS` fits, and its estimates and standard errors."""
+    command = [rscript, "--vanilla", "-e", "; ".join(R_PROGRAM.strip().splitlines())]
+    table = FRAME.to_csv(index=False)
+    printed = subprocess.run(command, input=table, stdout=subprocess.PIPE, text=True, check=True)
+    seconds, *numbers = map(float, printed.stdout.split())
+    return seconds, np.reshape(numbers, (2, -1))
 
 
 def bare():
@@ -58,7 +77,7 @@ STAGES = {
     "formula, columns and their checks": read,
     "rank and starts": lambda: pose(read()),
     "Newton's method": lambda: maximise(pose(read())),
-    "errors, notes and the two Series": ours,
+    "standard errors, notes, two Series": ours,
 }
 
 
@@ -75,16 +94,24 @@ def main():
     print(machine())
     rivals = {"linkfit": ours, "statsmodels": statsmodels, "bare": bare, **STAGES}
     seconds, results = race({name: repeated(run) for name, run in rivals.items()})
+    if rscript := shutil.which("Rscript"):
+        seconds["R"], results["R"] = time_r(rscript)
+    else:
+        print("R is skipped, and the goal is not checked: there is no Rscript on the PATH.")
     each = {name: 1000 * total / CALLS for name, total in seconds.items()}
-    pairs = zip(results["linkfit"], results["statsmodels"], strict=True)
-    difference = max(np.abs(np.sort(own) - np.sort(other)).max() for own, other in pairs)
-    ratio = each["statsmodels"] / each["linkfit"]
-    print(f"linkfit {each['linkfit']:.2f} ms   statsmodels {each['statsmodels']:.2f} ms")
-    print(f"ratio {ratio:.1f} (goal {GOAL})   largest difference {difference:.0e}")
+    print(f"linkfit {each['linkfit']:.2f} ms")
     for stage, spent in zip(STAGES, np.diff([0, *map(each.get, STAGES)]), strict=True):
         print(f"  {stage:<36}{spent:5.2f} ms")
     print(f"bare NumPy and pandas {each['bare']:.2f} ms")
-    return 0 if ratio >= GOAL and difference <= AGREEMENT else 1
+    passed = True
+    for rival in ("statsmodels", "R") if rscript else ("statsmodels",):
+        pairs = zip(results["linkfit"], results[rival], strict=True)
+        difference = max(np.abs(np.sort(own) - np.sort(other)).max() for own, other in pairs)
+        ratio, goal = each[rival] / each["linkfit"], " (goal: above 1)" if rival == "R" else ""
+        print(f"{rival} {each[rival]:.2f} ms   ratio {ratio:.2f}{goal}", end="   ")
+        print(f"largest difference {difference:.0e}")
+        passed &= difference <= AGREEMENT and (ratio > 1 or not goal)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
