@@ -46,7 +46,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ I(a == \u201cp\u201d)", "curly"),
         ("y ~ d$x", "without the $"),
         ("y ~ I(k % 2)", "%in%, %% and %/%"),
-        ("y ~ x; z", "cannot hold ';'"),
+        ("y ~ x; z", "cannot contain ';'"),
         ("y ~ I(1 < x < 3)", "cannot be chained"),
         ("y ~ sepal.length", "no column 'sepal.length'. Did you mean 'Sepal.Length'?"),
         ("y ~ . - nothing", "no column 'nothing'. Its columns are 'y', 'x'"),
@@ -77,7 +77,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ log(offset(z))", "a term of its own"),
         ("y ~ offset(x, z)", "takes one expression"),
         ("y ~ offset(poly(x, 2))", "one number for each row"),
-        ("y ~ log(.)", "only as a term"),
+        ("y ~ log(.)", "only be used as a term"),
         ("y ~ mean(x)", "the same in every row"),
         ("cbind(x, y, z) ~ a", "has 3 columns"),
         ("y ~ sqr(x)", "cannot call 'sqr'. Did you mean 'sqrt'?"),
@@ -100,7 +100,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ poly(3, 2)", "a column is needed"),
         ("y ~ log(poly(x, 2))", "has several columns"),
         ("y ~ log(z, 1)", "base must be above 0"),
-        ("y ~ I(x + 'a')", "text stands where numbers are needed"),
+        ("y ~ I(x + 'a')", "numbers are needed, not text"),
         ("y ~ I(x + log(-1))", "the result is undefined"),
         ("y ~ I(x:z)", "':' makes a sequence"),
         ("y ~ I(a == c('p', 'q'))", "use %in%"),
@@ -110,7 +110,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ I(x - max(x, 0))", "use pmin or pmax"),
         ("y ~ c(x, z)", "use cbind()"),
         ("y ~ I(x > quantile(x, 50))", "between 0 and 1"),
-        ("y ~ cut(x, seq(1, 5, -1))", "by must lead"),
+        ("y ~ cut(x, seq(1, 5, -1))", "by must be nonzero"),
         ("y ~ cut(x, seq(1, 5, 1, 2))", "not both"),
         ("y ~ I(a == 'P')", "'a' is never 'P'. Did you mean 'p'?"),
         ("y ~ I(factor(a) > 'p')", "not ranked"),
@@ -119,11 +119,11 @@ def message(error, formula, data=DATA, **options):
         ("y ~ I(stamp > '2020-02-01')", "as '2024-01-31 09:00+01:00' is"),
         ("y ~ I(stamp > day)", "cannot be compared"),
         ("y ~ as.Date(typed, '%d/%m')", "must have a year"),
-        ("y ~ as.numeric(a)", "no value of 'a' spells a number"),
+        ("y ~ as.numeric(a)", "no value of 'a' is a number"),
         ("y ~ as.numeric(grade)", "as.numeric(as.character(grade))"),
         ("y ~ factor(sex, levels = c('femal', 'male'))", "is never 'femal', while the rows with"),
         ("y ~ factor(a, levels = c('p', 'p'))", "a level twice"),
-        ("y ~ factor(a, levels = c('p', NA))", "cannot hold NA"),
+        ("y ~ factor(a, levels = c('p', NA))", "cannot contain NA"),
         ("y ~ factor(a, labels = 1:2)", "2 labels for 3 levels"),
         ("y ~ relevel(a)", "ref must be given"),
         ("y ~ relevel(a, c('p', 'q'))", "ref must be one value"),
@@ -136,7 +136,7 @@ def message(error, formula, data=DATA, **options):
         ("y ~ cut(x)", "breaks must be given"),
         ("y ~ cut(x, c(1, 1, 2))", "not all different"),
         ("y ~ cut(x, 3, labels = c('a', 'b'))", "2 labels for 3 intervals"),
-        ("y ~ scale(x * 0 + 0.1)", "its spread is 0"),
+        ("y ~ scale(x * 0 + 0.1)", "would be divided by 0"),
         ("y ~ scale(x * 1e200)", "too large to be scaled"),
         ("y ~ bs(x, df = 2)", "df must be a whole number, 3 or more"),
         ("y ~ ns(x * 0, 2)", "needs a range"),
@@ -252,7 +252,7 @@ def test_the_rest():
         new_matrix(learn("y ~ x"), GRAMMAR[["z"]])
     with pytest.raises(FormulaError, match="no term k to remove"):
         update_formula("y ~ factor(k)", ". ~ . - k")
-    with pytest.raises(FormulaError, match="Spell out"):
+    with pytest.raises(FormulaError, match="by its columns before updating"):
         update_formula("y ~ .", ". ~ . - k")
     with pytest.raises(OptionError, match="no contrast"):
         learn("y ~ a").with_contrasts("deviation")

@@ -1,1 +1,1 @@
-"""From formulas and rows to model matrices."""
+"""Model frames and model matrices, from formulas and data."""

@@ -1,4 +1,8 @@
-"""The frozen recipe from a chunk of raw columns to a model's response and matrices."""
+"""The `Design`: a model's formulas, ready to turn any rows into a response and model matrices.
+
+It plays the part of R's ``terms`` object with its ``xlevels`` and ``contrasts``. `learning` builds
+it, `model_frame` evaluates its variables, and `model_matrix` lays out their columns.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,21 +18,27 @@ from linkfit.data.metadata import PLAIN, Notation
 from linkfit.data.passes import Chunks, in_few_passes
 from linkfit.data.source import Source
 from linkfit.data.table import Table
-from linkfit.design.learning import learned
-from linkfit.design.model_frame import Frame, Inputs
+from linkfit.design.learning import learn_design_fields
+from linkfit.design.model_frame import Inputs, ModelFrame
 from linkfit.design.model_matrix import Blocks, Part, Rows
 from linkfit.design.variables import Response, Variable
 from linkfit.errors import check_choice
 from linkfit.formula.binding import Learner, Schema
-from linkfit.formula.expressions import Raw, columns_of, raw_columns, refuse, unseen_level
+from linkfit.formula.expressions import (
+    Raw,
+    columns_of,
+    raise_first_fault,
+    raw_columns,
+    unseen_level_error,
+)
 from linkfit.formula.parser import parse_formula
-from linkfit.formula.values import CONTRASTS, Tally, UnseenError, arrays_of, code_map, recoded
+from linkfit.formula.values import CONTRASTS, LevelCounts, UnseenError, arrays_of, code_map, recoded
 from linkfit.io.sources import open_data
 
 
 @dataclass(frozen=True)
 class Design:
-    """A model's formulas with all that they learned from the data, and none of its rows.
+    """A model's formulas with the levels, knots and centres learned from the data, but no rows.
 
     Examples
     --------
@@ -41,37 +51,39 @@ class Design:
     """
 
     formula: str
-    """The main formula, spaced as R prints it, and with ``.`` spelled out."""
+    """The main formula, spaced as R prints it, and with ``.`` expanded."""
 
     typed: str
     """The main formula as it was given."""
 
     response: Response
     parts: Mapping[str, Part]
+    """The layout of each formula's model matrix: ``"mean"``, and any other, such as ``"zero"``."""
+
     variables: Mapping[str, Variable]
-    """The raw columns that new data must have."""
+    """The columns that new data must have."""
 
     labels: Mapping[str, str]
-    """What the data calls its columns in words, as SPSS and Stata files do."""
+    """The columns' descriptive labels, as SPSS and Stata files have them."""
 
     rows_total: int
-    """The rows of the table, less those with a frequency of 0 and proportions of no trials."""
+    """The number of rows, less those with a frequency of 0 and proportions out of 0 trials."""
 
     rows_used: int
-    """Those of `rows_total` that are complete."""
+    """How many of `rows_total` are complete cases."""
 
     missing: Mapping[str, int]
-    """For each variable that lacks values, in how many rows."""
+    """The number of missing values in each variable that has any."""
 
     notes: tuple[str, ...]
     inputs: Inputs
-    """What is evaluated for a fit."""
+    """The variables that a fit evaluates."""
 
     new_inputs: Inputs
-    """What is evaluated for a prediction."""
+    """The variables that a prediction evaluates: the predictors and offsets."""
 
     notation: Notation | None = None
-    """How the fitted file wrote the model's columns, if the table came from one."""
+    """How the training file wrote the model's columns, such as its decimal mark, if known."""
 
     @staticmethod
     def learn(
@@ -87,7 +99,7 @@ class Design:
         Parameters
         ----------
         formula
-            The response, and the part called ``"mean"``.
+            The main formula. Its right side becomes the part called ``"mean"``.
         data
             The table.
         parts
@@ -96,31 +108,31 @@ class Design:
             Numeric expressions or columns' names, by role. ``"weights"`` cannot be negative, and
             ``"frequency"`` counts each row so many times in all that is learned.
         required
-            Columns of any type, without which a row is incomplete.
+            Further columns, of any type, in which a missing value makes the row incomplete.
         """
-        parse_formula(formula)  # a slip in the text is found before anything is read
+        parse_formula(formula)  # report a syntax error before reading any data
         schema = Schema(data)
 
         def attempt(chunks: Chunks[Table]) -> dict[str, Any]:
-            return learned(Learner(schema, chunks), formula, parts, extras, required)
+            return learn_design_fields(Learner(schema, chunks), formula, parts, extras, required)
 
         with np.errstate(all="ignore"):
             return Design(**in_few_passes(attempt, data))
 
     def open(self, data: object, *, with_response: bool = False) -> Source[Table]:
-        """New rows for the model. A file is read as the fitted one was."""
+        """Open new data for the model. A file is read with the training file's notation."""
         inputs = self.inputs if with_response else self.new_inputs
         columns = [name for each in inputs.expressions.values() for name in columns_of(each)]
         like = self.notation and self.notation.restricted_to(columns)
         return open_data(data, expect=columns, like=like)
 
     def rows(self, table: Table) -> Rows:
-        """The complete rows of a chunk, with their response and extras."""
+        """Build the model matrices, response and extras for the complete rows of a chunk."""
         return self._rows(self.inputs, table)
 
     def new_rows(self, table: Table) -> Rows:
-        """The rows of a chunk that have every predictor and offset. No response is needed."""
-        for name in self._amounts:
+        """Build the model matrices for the rows of new data with every predictor and offset."""
+        for name in self._numeric_columns:
             if (column := table[name]).kind == "text":
                 from linkfit.io.ambiguity import check_decimal_mark  # which loads all the readers
 
@@ -129,11 +141,11 @@ class Design:
             if name in self.variables and (where := self.respelled(name, table)).any():
                 factor, known = table[name].factor, self.variables[name].levels or ()
                 unseen = UnseenError(factor.levels[factor.codes[where.argmax()]], where, known)
-                raise unseen_level(name, unseen, table)
+                raise unseen_level_error(name, unseen, table)
         return self._rows(self.new_inputs, table)
 
     def respelled(self, name: str, table: Table) -> Booleans:
-        """In a column that is read as typed, the rows whose code is a level only as a number."""
+        """Which rows of a text column match a level only as a number, as 7 matches 007."""
         column, levels = table[name], self.variables[name].levels
         if not (levels and column.kind == "text" and name in (self.notation or PLAIN).text):
             return np.zeros(table.rows, dtype=bool)
@@ -143,24 +155,24 @@ class Design:
         return found
 
     def with_contrasts(self, contrast: str) -> "Design":
-        """The same model of the same rows, with every factor coded by one contrast."""
+        """Copy the design, with every factor coded by one contrast."""
         check_choice("contrast", contrast, CONTRASTS)
         parts = {name: part.with_contrasts(contrast) for name, part in self.parts.items()}
         return replace(self, parts=parts)
 
     def with_classes(self, data: Source[Table]) -> "Design":
-        """The same design, in which each value of a numeric response is a level, in order."""
+        """Copy the design, with the values of a numeric response as ordered levels."""
         if self.response.levels is not None or self.response.width != 1:
             return self
         if isinstance(column := self.inputs.expressions.get(self.inputs.response or ""), Raw):
             data.metadata.check_spellings(column.label, "write them alike in the file")
         responses = data.map(lambda table: Numbers(np.asarray(self.rows(table).response)))
-        levels = responses.sum(partial(Tally.occurring, self.response.label)).used()
+        levels = responses.sum(partial(LevelCounts.occurring, self.response.label)).used()
         return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))
 
     @remembered
-    def _amounts(self) -> list[str]:
-        """The columns that predictions read as numbers, and not as levels."""
+    def _numeric_columns(self) -> list[str]:
+        """The columns that predictions read as numbers, rather than as levels."""
         read = (raw for each in self.new_inputs.expressions.values() for raw in raw_columns(each))
         numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
         return [name for name in numeric if not self.variables[name].levels]
@@ -168,7 +180,7 @@ class Design:
     def _rows(self, inputs: Inputs, table: Table) -> Rows:
         with np.errstate(all="ignore"):
             frame = inputs.frame(table)
-            refuse(frame.faults)
+            raise_first_fault(frame.faults)
             numbers = {key: arrays_of(value) for key, value in frame.values.items()}
             parts = {}
             for name, part in self.parts.items():
@@ -184,22 +196,22 @@ class Design:
         owned += 0 if isinstance(frame.positions, range) else frame.positions.nbytes
         return Rows(frame.positions, parts, response, extras, owned)
 
-    def _response(self, frame: Frame, key: str) -> Floats:
+    def _response(self, frame: ModelFrame, key: str) -> Floats:
         if self.response.levels is None:
             columns = arrays_of(frame.values[key])
             return columns[0] if len(columns) == 1 else np.array(columns)
         return self._codes(frame, key, self.response.levels).astype(np.float64)
 
-    def _codes(self, frame: Frame, key: str, levels: tuple[str, ...]) -> Integers:
+    def _codes(self, frame: ModelFrame, key: str, levels: tuple[str, ...]) -> Integers:
         try:
             return recoded(cast(Column, frame.values[key]), levels)
         except UnseenError as unseen:
             label = self.inputs.expressions[key].label
-            raise unseen_level(label, unseen, frame.complete_table()) from None
+            raise unseen_level_error(label, unseen, frame.complete_table()) from None
 
 
 def _owned_bytes(parts: Iterable[Blocks], arrays: list[Floats | Integers | None]) -> int:
-    """The size of the arrays that are no views, of the table or of anything else."""
+    """The total size of the arrays that own their memory, which views do not."""
     for blocks in parts:
         arrays += [block.values for block in blocks.numeric]
         arrays += [array for block in blocks.coded for array in (block.codes, block.values)]

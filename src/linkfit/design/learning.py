@@ -1,4 +1,8 @@
-"""Learn a design from its formulas and rows: the variables' roles, levels and smooths."""
+"""Learn a design from its formulas and the training data.
+
+`learn_design_fields` expands the formulas, binds their variables (`_ModelVariables`), finds the
+complete rows with their levels and knots (`_CompleteRowSummary`), and lays out each model matrix.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,10 +18,10 @@ from linkfit.arrays import Floats
 from linkfit.data.metadata import PLAIN
 from linkfit.data.passes import Waiting, meanwhile, together
 from linkfit.data.summaries import Distribution
-from linkfit.design.model_frame import Census, Frame, Inputs
+from linkfit.design.model_frame import CompleteCases, Inputs, ModelFrame
 from linkfit.design.model_matrix import Part, Smooth, TermVariable, check_coefficients
 from linkfit.design.smooths import SmoothCall, is_smooth, read_smooths
-from linkfit.design.variables import Response, describe_variables, taken_as_levels
+from linkfit.design.variables import Response, describe_variables, factor_columns
 from linkfit.errors import DataError, FormulaError, LimitError, counted, no_such_column
 from linkfit.formula.binding import Binder, Learner, Schema
 from linkfit.formula.expressions import (
@@ -25,22 +29,22 @@ from linkfit.formula.expressions import (
     Expression,
     Fixed,
     Raw,
-    can_stand_in,
+    accepts_operand,
     columns_of,
-    core,
-    likely_outline,
-    outline,
+    make_placeholder,
+    predict_placeholder,
     raw_columns,
-    stand_in,
-    tally_from_core,
+    relabel_counts,
+    simplify_to_placeholder,
+    strip_relabelling,
     width_of,
 )
 from linkfit.formula.parser import (
-    Call,
     Formula,
+    FunctionCall,
     Name,
     Node,
-    mistake,
+    formula_error,
     names_in,
     parse_expression,
     parse_formula,
@@ -52,27 +56,127 @@ from linkfit.formula.values import LEVELLED_KINDS, arrays_of
 from linkfit.messages import mention
 
 
+def learn_design_fields(
+    learner: Learner,
+    typed: str,
+    others: Mapping[str, str],
+    extras: Mapping[str, str],
+    required: Sequence[str],
+) -> dict[str, Any]:
+    """Learn the fields of a `Design` from the main formula, one-sided ``others`` and extras.
+
+    If the data are not in memory, this may raise `Waiting`, and is called again after the next
+    pass.
+    """
+    main, schema = parse_formula(typed), learner.schema
+    if main.left is None:
+        raise formula_error("The formula needs a response before the ~, as in 'y ~ x'.", typed, 0)
+    left = ungrouped(main.left)
+    formulas = {"mean": main} | {
+        name: _parse_one_sided(name, text) for name, text in others.items()
+    }
+    for name in required:
+        if name not in schema:
+            raise DataError(no_such_column(name, schema.names))
+    extra_nodes = {role: _parse_extra(text, schema) for role, text in extras.items()}
+    taken = [name.name for node in (left, *extra_nodes.values()) for name in names_in(node)]
+    expansions = {name: _expand_with_dot(each, learner, taken) for name, each in formulas.items()}
+    schema.expect(taken + [name for each in expansions.values() for name in each.columns])
+
+    bound = _ModelVariables(learner)
+    extra_keys = bound.bind_extras(extra_nodes, extras)
+    _, *layouts = together(
+        [partial(bound.bind_variable, left, Binder(bound.learner, typed), "the response")]
+        + [partial(bound.bind_terms, formulas[name], each) for name, each in expansions.items()]
+    )
+    summary = _CompleteRowSummary.of(
+        bound, Inputs(bound.expressions, left.text, extra_keys, tuple(required))
+    )
+    expressions = bound.expressions | {key: basis for key, (basis, _) in summary.smooths.items()}
+
+    parts = {
+        name: _lay_out_matrix(formulas[name], expansions[name], keys, offsets, expressions, summary)
+        for name, (keys, offsets) in zip(formulas, layouts, strict=True)
+    }
+    check_coefficients(sum(part.width for part in parts.values()))
+    keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
+    predicting = {key: expressions[key] for key in keys}
+    response = _describe_response(
+        learner, left.text, expressions[left.text], summary.levels.get(left.text)
+    )
+    metadata, raws = schema.metadata, [r for e in expressions.values() for r in raw_columns(e)]
+    notes = _notes_on_units([expressions[left.text], *predicting.values()])
+    if metadata.notation:
+        columns = dict.fromkeys(raw.label for raw in raws)
+        notes += tuple(metadata.notes(columns, chain(*summary.levels.values(), columns)))
+    notation = (metadata.notation or PLAIN).for_columns(r.label for r in raws if r.kind == "number")
+    return {
+        "formula": parts["mean"].formula,
+        "typed": typed,
+        "response": response,
+        "parts": parts,
+        "variables": describe_variables(parts.values(), expressions, summary.values),
+        "labels": dict(metadata.labels),
+        "rows_total": summary.cases.rows,
+        "rows_used": summary.cases.complete,
+        "missing": summary.missing,
+        "notes": (*notes, *_notes_on_smooths(parts.values())) if summary.smooths else notes,
+        "inputs": Inputs(expressions, left.text, extra_keys, tuple(required)),
+        "new_inputs": Inputs(predicting),
+        "notation": None if notation == PLAIN else notation,
+    }
+
+
+def _expand_with_dot(formula: Formula, learner: Learner, taken: Iterable[str]) -> Expansion:
+    """Expand a formula, with ``.`` standing for every column that is not ``taken``."""
+    others: tuple[str, ...] = ()
+    if has_dot(formula):
+        taken = set(taken)
+        others = tuple(name for name in learner.schema.names if name not in taken)
+    try:
+        return expand(formula, others)
+    except FormulaError:
+        # An unquoted name such as blood-pressure parses as a subtraction: report that instead.
+        for name in names_in(formula.right, in_calls=False):
+            Binder(learner, formula.typed).check_exists(name)
+        raise
+
+
+def _parse_one_sided(name: str, text: str) -> Formula:
+    formula = parse_formula(text)
+    if formula.left is not None:
+        raise formula_error(f"The {name} formula has no response: start it with the ~.", text, 0)
+    return formula
+
+
+def _parse_extra(text: str, schema: Schema) -> Node:
+    """Parse an extra, such as the weights. A column's exact name needs no back quotes."""
+    if isinstance(text, str) and text in schema:
+        return Name(quoted(text), 0, text)
+    return ungrouped(parse_expression(text))
+
+
 def with_frequency(learner: Learner, node: Node, typed: str) -> Learner:
-    """The learner in which each row counts so many times, if that is a count."""
-    frequency = Binder(learner, typed).numeric(node, mention("frequency"))
+    """Bind and check the frequency, and return the training data weighted by it."""
+    frequency = Binder(learner, typed).bind_numeric(node, mention("frequency"))
     inputs = Inputs({node.text: frequency}, extras={"frequency": node.text})
     with meanwhile:
-        Census.take(learner.data.map(partial(Inputs.frame, inputs)), node.text)
+        CompleteCases.count(learner.data.map(partial(Inputs.frame, inputs)), node.text)
     return replace(learner, frequency=frequency)
 
 
-class Roles:
-    """The expressions of one model, each under the text that spells it, which is its key."""
+class _ModelVariables:
+    """Binds the variables of one model, and stores each under its text in the formula, its key."""
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self.expressions: dict[str, Expression] = {}
         self.smooths: dict[str, SmoothCall] = {}
-        self.is_outline = False
-        """Whether some of the expressions only stand in for those that are not yet learned."""
+        self.has_placeholders = False
+        """Whether some expressions are placeholders for functions that are not yet learned."""
 
     def bind_extras(self, nodes: Mapping[str, Node], typed: Mapping[str, str]) -> dict[str, str]:
-        """The key of each extra. The frequency comes first, since all else is learned with it."""
+        """Bind the extras, and return their keys. The frequency is first: it weights the rest."""
         roles = {}
         if node := nodes.get("frequency"):
             self.learner = with_frequency(self.learner, node, typed["frequency"])
@@ -80,14 +184,14 @@ class Roles:
             self.expressions[node.text], roles["frequency"] = self.learner.frequency, node.text
         for role, node in nodes.items():
             if role not in roles:
-                expression = Binder(self.learner, typed[role]).numeric(node, mention(role))
+                expression = Binder(self.learner, typed[role]).bind_numeric(node, mention(role))
                 self.expressions[node.text], roles[role] = expression, node.text
         return roles
 
     def bind_terms(
         self, formula: Formula, expansion: Expansion
     ) -> tuple[list[str], tuple[str, ...]]:
-        """The keys of a formula's predictors, and of its offsets."""
+        """Bind a formula's right side, and return the keys of its predictors and of its offsets."""
         binder = Binder(self.learner, formula.typed)
         for node in expansion.removed:
             if isinstance(node, Name):
@@ -108,7 +212,10 @@ class Roles:
         return keys, tuple([offset.arguments[0][1].text for offset in expansion.offsets])
 
     def bind_smooths(self, expansion: Expansion, binder: Binder) -> list[str]:
-        """The keys of their multipliers. Until it has knots, a smooth stands for its variable."""
+        """Bind the smooths, and return the keys of their ``by`` variables.
+
+        Until its knots are known, a smooth is represented by its variable.
+        """
         multipliers = []
         for call in read_smooths(expansion, binder):
             self.smooths[call.text], self.expressions[call.text] = call, call.x
@@ -119,24 +226,27 @@ class Roles:
                 multipliers.append(call.by.text)
         return multipliers
 
-    def bind_offset(self, offset: Call, binder: Binder) -> None:
-        """Bind what stands inside ``offset()``."""
+    def bind_offset(self, offset: FunctionCall, binder: Binder) -> None:
+        """Bind the argument of ``offset()``."""
         if len(offset.arguments) != 1:
             raise binder.mistake("offset() takes one expression.", offset)
         node = offset.arguments[0][1]
-        self.expressions[node.text] = binder.numeric(node, "An offset")
+        self.expressions[node.text] = binder.bind_numeric(node, "An offset")
 
     def bind_variable(self, node: Node, binder: Binder, role: str) -> None:
-        """Bind the response or a predictor, or else its outline."""
+        """Bind the response or a predictor; or a placeholder, if it needs another pass."""
         try:
             expression = self.expressions.get(node.text) or binder.bind(node)
         except Waiting:
-            if (likely := likely_outline(node)) is None:
+            if (likely := predict_placeholder(node)) is None:
                 raise
             keeps, inner = likely[0], binder.bind(likely[1])
-            if not can_stand_in(keeps, inner):
-                raise  # the call is refused, once the pass has found the words
-            self.expressions[node.text], self.is_outline = stand_in(node.text, keeps, inner), True
+            if not accepts_operand(keeps, inner):
+                raise  # the call is invalid, but its error message needs the next pass
+            self.expressions[node.text], self.has_placeholders = (
+                make_placeholder(node.text, keeps, inner),
+                True,
+            )
             return
         if isinstance(expression, Fixed):
             message = f"{node.text} is the same in every row: it cannot be {role}."
@@ -148,98 +258,106 @@ class Roles:
 
 
 def _is_raw_text(expression: Expression) -> bool:
-    """Whether this is the data's own text. What ifelse(g == 'a', '1', '0') makes is meant so."""
+    """Whether text comes from the data. Digits from ifelse(g == 'a', '1', '0') are deliberate."""
     if expression.kind != "text" or isinstance(expression, Fixed):
         return False
     return isinstance(expression, Raw) or any(map(_is_raw_text, expression.operands))
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What the complete rows show."""
+class _CompleteRowSummary:
+    """What is learned from the complete rows: missing counts, levels and smooths."""
 
-    census: Census
+    cases: CompleteCases
     missing: dict[str, int]
-    """The rows that lack each variable, in the model's own order."""
+    """The number of missing values in each variable, in the model's order."""
 
     levels: dict[str, tuple[str, ...]]
-    """Those of each factor, by its key."""
+    """The levels of each factor, by its key."""
 
     values: dict[Expression, tuple[str, ...]]
-    """Those of the columns that terms take as levels, unless they would name single rows."""
+    """The distinct values of the data columns that are treated as factors, unless they are IDs."""
 
     smooths: dict[str, tuple[Applied, Smooth]]
 
     @staticmethod
-    def of(roles: Roles, inputs: Inputs) -> "Findings":
-        """One pass finds all but the centres of smooths, which take another."""
-        rough, frequency = _outlined(inputs, roles.smooths), inputs.extras.get("frequency")
-        frames = roles.learner.data.map(partial(Inputs.frame, rough))
-        calls = list(roles.smooths.values())
+    def of(bound: _ModelVariables, inputs: Inputs) -> "_CompleteRowSummary":
+        """Summarise the complete rows in one pass. Centring the smooths takes a second."""
+        simplified, frequency = (
+            _with_placeholders(inputs, bound.smooths),
+            inputs.extras.get("frequency"),
+        )
+        frames = bound.learner.data.map(partial(Inputs.frame, simplified))
+        calls = list(bound.smooths.values())
         smoothed = [
-            Distribution(call.x.label, frames.map(partial(_values, call.text, frequency)))
+            Distribution(call.x.label, frames.map(partial(_smooth_values, call.text, frequency)))
             for call in calls
         ]
         tasks: list[Callable[[], object]] = [
-            partial(Census.take, frames, frequency, *_with_levels(rough)),
-            *[partial(call.placed, x) for call, x in zip(calls, smoothed, strict=True)],
+            partial(CompleteCases.count, frames, frequency, *_list_factors(simplified)),
+            *[partial(call.place_knots, x) for call, x in zip(calls, smoothed, strict=True)],
         ]
-        if roles.is_outline:
-            # An outline is a guess, so what is wrong with its rows need not be with the model's.
+        if bound.has_placeholders:
+            # A placeholder is a guess, so an error in its rows may not be one in the model's.
             with suppress(DataError, LimitError):
                 together(tasks)
             raise Waiting
-        census, *knots = together(tasks)
-        levels = _levels(inputs, census)
+        cases, *knots = together(tasks)
+        levels = _find_levels(inputs, cases)
         smooths = together(
-            partial(call.learn, x, placed, _curves(call, inputs, levels))
+            partial(call.learn, x, placed, _curve_levels(call, inputs, levels))
             for call, x, placed in zip(calls, smoothed, knots, strict=True)
         )
-        return Findings(
-            census,
-            _missing(inputs, census),
+        return _CompleteRowSummary(
+            cases,
+            _missing_counts(inputs, cases),
             levels,
-            _values_inside(inputs, census),
-            dict(zip(roles.smooths, smooths, strict=True)),
+            _inner_levels(inputs, cases),
+            dict(zip(bound.smooths, smooths, strict=True)),
         )
 
 
-def _outlined(inputs: Inputs, smooths: Iterable[str]) -> Inputs:
-    exact = {*inputs.extras.values(), *smooths}  # whose very values are needed
+def _with_placeholders(inputs: Inputs, smooths: Iterable[str]) -> Inputs:
+    """Replace expressions by placeholders, where only their complete rows and levels matter."""
+    exact = {*inputs.extras.values(), *smooths}  # their actual values are needed
     outlines = {
-        key: each if isinstance(each, Raw) or key in exact else outline(each)
+        key: each if isinstance(each, Raw) or key in exact else simplify_to_placeholder(each)
         for key, each in inputs.expressions.items()
     }
     return Inputs(outlines, inputs.response, inputs.extras, inputs.required)
 
 
-def _with_levels(inputs: Inputs) -> tuple[tuple[tuple[str, str], ...], tuple[Raw, ...]]:
-    """The key and label of each factor; and the other columns that terms take as levels."""
+def _list_factors(inputs: Inputs) -> tuple[tuple[tuple[str, str], ...], tuple[Raw, ...]]:
+    """List each factor's key and label, and the other columns that terms treat as factors."""
     expressions = inputs.expressions.items()
-    cores = {key: core(each) for key, each in expressions if each.kind in LEVELLED_KINDS}
+    cores = {
+        key: strip_relabelling(each) for key, each in expressions if each.kind in LEVELLED_KINDS
+    }
     inside = [
         raw
         for key, each in expressions
         if isinstance(each, Applied) and key != inputs.response
-        for raw, _ in taken_as_levels(each)
+        for raw, _ in factor_columns(each)
     ]
     others = set(inside).difference(cores.values()) if inside else ()
     factors = tuple([(key, each.label) for key, each in cores.items()])
     return factors, tuple([raw for raw in dict.fromkeys(inside) if raw in others])
 
 
-def _values(key: str, frequency: str | None, frame: Frame) -> tuple[Floats, Floats]:
+def _smooth_values(key: str, frequency: str | None, frame: ModelFrame) -> tuple[Floats, Floats]:
+    """A smooth's variable in the complete rows of a chunk, and their frequencies."""
     (x,) = arrays_of(frame.values[key])
     return x, arrays_of(frame.values[frequency])[0] if frequency else np.ones(len(x))
 
 
-def _levels(inputs: Inputs, census: Census) -> dict[str, tuple[str, ...]]:
+def _find_levels(inputs: Inputs, cases: CompleteCases) -> dict[str, tuple[str, ...]]:
+    """Find the levels that occur in each factor, and refuse a factor that is a row ID."""
     # A row that counts many trials can support a level of its own.
     rows_are_groups = width_of(inputs.expressions[inputs.response or ""]) == 2
     found = {}
-    for key, tally in census.factors.items():
-        expression, rows = inputs.expressions[key], census.observations
-        levels = found[key] = tally_from_core(expression, tally).used()
+    for key, tally in cases.factors.items():
+        expression, rows = inputs.expressions[key], cases.observations
+        levels = found[key] = relabel_counts(expression, tally).used()
         if not rows_are_groups and limits.identifies_rows(len(levels), rows):
             raise LimitError(
                 f"{expression.label!r} has {len(levels):,} levels in {counted(rows, 'row')}, so it "
@@ -249,113 +367,35 @@ def _levels(inputs: Inputs, census: Census) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def _curves(
+def _curve_levels(
     call: SmoothCall, inputs: Inputs, levels: Mapping[str, tuple[str, ...]]
 ) -> tuple[str, ...]:
-    """The levels that have a curve of their own in a smooth."""
+    """The levels of ``by`` that get their own curve: all, or all but an ordered factor's first."""
     if call.by is None or call.by.text not in levels:
         return ()
     return levels[call.by.text][inputs.expressions[call.by.text].kind == "ordered" :]
 
 
-def _missing(inputs: Inputs, census: Census) -> dict[str, int]:
-    if not census.missing:
+def _missing_counts(inputs: Inputs, cases: CompleteCases) -> dict[str, int]:
+    if not cases.missing:
         return {}
     labels = [*(each.label for each in inputs.expressions.values()), *inputs.required]
-    return {label: census.missing[label] for label in labels if label in census.missing}
+    return {label: cases.missing[label] for label in labels if label in cases.missing}
 
 
-def _values_inside(inputs: Inputs, census: Census) -> dict[Expression, tuple[str, ...]]:
+def _inner_levels(inputs: Inputs, cases: CompleteCases) -> dict[Expression, tuple[str, ...]]:
+    """The distinct values of the columns that are treated as factors inside a function call."""
     found: dict[Expression, tuple[str, ...]] = {}
-    for raw, tally in census.columns.items():
-        if tally and not limits.identifies_rows(len(used := tally.used()), census.observations):
+    for raw, tally in cases.columns.items():
+        if tally and not limits.identifies_rows(len(used := tally.used()), cases.observations):
             found[raw] = used
-    for key, tally in census.factors.items():
+    for key, tally in cases.factors.items():
         if isinstance(expression := inputs.expressions[key], Applied):
-            found[core(expression)] = tally.used()
+            found[strip_relabelling(expression)] = tally.used()
     return found
 
 
-def learned(
-    learner: Learner,
-    typed: str,
-    others: Mapping[str, str],
-    extras: Mapping[str, str],
-    required: Sequence[str],
-) -> dict[str, Any]:
-    """The fields of the design, from the main formula, one-sided ``others`` and extras.
-
-    Out of memory this may end by `Waiting` for a pass, and is then called again.
-    """
-    main, schema = parse_formula(typed), learner.schema
-    if main.left is None:
-        raise mistake("The formula needs a response before the ~, as in 'y ~ x'.", typed, 0)
-    left = ungrouped(main.left)
-    formulas = {"mean": main} | {name: _one_sided(name, text) for name, text in others.items()}
-    for name in required:
-        if name not in schema:
-            raise DataError(no_such_column(name, schema.names))
-    extra_nodes = {role: _extra(text, schema) for role, text in extras.items()}
-    taken = [name.name for node in (left, *extra_nodes.values()) for name in names_in(node)]
-    expansions = {name: _expanded(each, learner, taken) for name, each in formulas.items()}
-    schema.expect(taken + [name for each in expansions.values() for name in each.columns])
-
-    roles = Roles(learner)
-    extra_keys = roles.bind_extras(extra_nodes, extras)
-    _, *layouts = together(
-        [partial(roles.bind_variable, left, Binder(roles.learner, typed), "the response")]
-        + [partial(roles.bind_terms, formulas[name], each) for name, each in expansions.items()]
-    )
-    findings = Findings.of(roles, Inputs(roles.expressions, left.text, extra_keys, tuple(required)))
-    expressions = roles.expressions | {key: basis for key, (basis, _) in findings.smooths.items()}
-
-    parts = {
-        name: _part(formulas[name], expansions[name], keys, offsets, expressions, findings)
-        for name, (keys, offsets) in zip(formulas, layouts, strict=True)
-    }
-    check_coefficients(sum(part.width for part in parts.values()))
-    keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
-    predicting = {key: expressions[key] for key in keys}
-    response = _response(learner, left.text, expressions[left.text], findings.levels.get(left.text))
-    metadata, raws = schema.metadata, [r for e in expressions.values() for r in raw_columns(e)]
-    notes = notes_on_units([expressions[left.text], *predicting.values()])
-    if metadata.notation:
-        columns = dict.fromkeys(raw.label for raw in raws)
-        notes += tuple(metadata.notes(columns, chain(*findings.levels.values(), columns)))
-    notation = (metadata.notation or PLAIN).for_columns(r.label for r in raws if r.kind == "number")
-    return {
-        "formula": parts["mean"].formula,
-        "typed": typed,
-        "response": response,
-        "parts": parts,
-        "variables": describe_variables(parts.values(), expressions, findings.values),
-        "labels": dict(metadata.labels),
-        "rows_total": findings.census.rows,
-        "rows_used": findings.census.complete,
-        "missing": findings.missing,
-        "notes": (*notes, *notes_on_smooths(parts.values())) if findings.smooths else notes,
-        "inputs": Inputs(expressions, left.text, extra_keys, tuple(required)),
-        "new_inputs": Inputs(predicting),
-        "notation": None if notation == PLAIN else notation,
-    }
-
-
-def _expanded(formula: Formula, learner: Learner, taken: Iterable[str]) -> Expansion:
-    """A formula's terms, where ``.`` is every column that has no other role."""
-    others: tuple[str, ...] = ()
-    if has_dot(formula):
-        taken = set(taken)
-        others = tuple(name for name in learner.schema.names if name not in taken)
-    try:
-        return expand(formula, others)
-    except FormulaError:
-        # A name such as blood-pressure reads as bad algebra, but that is not the cause.
-        for name in names_in(formula.right, in_calls=False):
-            Binder(learner, formula.typed).check_exists(name)
-        raise
-
-
-def _response(
+def _describe_response(
     learner: Learner, key: str, expression: Expression, levels: tuple[str, ...] | None
 ) -> Response:
     if (width := width_of(expression)) > 2:
@@ -367,52 +407,39 @@ def _response(
         levels = ("False", "True")
     ordered = expression.kind in ("categorical", "ordered", "boolean")
     if isinstance(expression, Raw) and expression.kind == "categorical" and levels:
-        # astype("category") sorts words, which declares nothing; numerals sort as they should.
+        # astype("category") sorts levels, so sorted words imply no order. Sorted numerals do.
         ordered = list(levels) != sorted(levels) or all(level[:1].isdigit() for level in levels)
     doubt = learner.sample(expression).doubt_of_grades(levels) if levels and ordered else None
     return Response(expression.label, levels, ordered, width, columns_of(expression), doubt)
 
 
-def _part(
+def _lay_out_matrix(
     formula: Formula,
     expansion: Expansion,
     keys: Sequence[str],
     offsets: tuple[str, ...],
     expressions: Mapping[str, Expression],
-    findings: Findings,
+    summary: _CompleteRowSummary,
 ) -> Part:
     predictors = {}
     for key in keys:
-        expression, levels = expressions[key], findings.levels.get(key)
+        expression, levels = expressions[key], summary.levels.get(key)
         if levels is not None and len(levels) < 2:
-            raise _one_level(expression.label, levels[0], findings.census)
+            raise _one_level_error(expression.label, levels[0], summary.cases)
         settings = expression.settings if isinstance(expression, Applied) else {}
         contrast, width = settings.get("contrast", "treatment"), width_of(expression)
         predictors[key] = TermVariable(key, columns_of(expression), levels, contrast, width)
     right = expansion.text if has_dot(formula) else formula.right.text
     text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
     products = [tuple([node.text for node in term]) for term in expansion.terms]
-    smooths = {key: smooth for key, (_, smooth) in findings.smooths.items()}
+    smooths = {key: smooth for key, (_, smooth) in summary.smooths.items()}
     return Part.of(text, expansion.intercept, products, predictors, offsets, smooths)
 
 
-def _one_sided(name: str, text: str) -> Formula:
-    formula = parse_formula(text)
-    if formula.left is not None:
-        raise mistake(f"The {name} formula has no response: start it with the ~.", text, 0)
-    return formula
-
-
-def _extra(text: str, schema: Schema) -> Node:
-    if isinstance(text, str) and text in schema:
-        return Name(quoted(text), 0, text)
-    return ungrouped(parse_expression(text))
-
-
-def _one_level(label: str, level: str, census: Census) -> DataError:
-    which = "" if census.complete == census.rows else " that have no missing value"
+def _one_level_error(label: str, level: str, cases: CompleteCases) -> DataError:
+    which = "" if cases.complete == cases.rows else " that have no missing value"
     return DataError(
-        f"{label!r} has only one level, {level!r}, in the {counted(census.complete, 'row')}"
+        f"{label!r} has only one level, {level!r}, in the {counted(cases.complete, 'row')}"
         f"{which}, so it has nothing to compare. Leave it out of the formula."
     )
 
@@ -424,22 +451,24 @@ _UNITS = {
 }
 
 
-def notes_on_units(expressions: Iterable[Expression]) -> tuple[str, ...]:
-    """Sentences on the units of dates and durations."""
-    timed = (each for one in expressions if one.kind not in LEVELLED_KINDS for each in _timed(one))
-    return tuple(dict.fromkeys(map(_on_unit, timed)))
+def _notes_on_units(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    """Write notes on the units of dates and durations."""
+    timed = (
+        each for one in expressions if one.kind not in LEVELLED_KINDS for each in _find_times(one)
+    )
+    return tuple(dict.fromkeys(map(_unit_note, timed)))
 
 
-def _timed(expression: Expression) -> Iterator[Expression]:
-    """The times whose unit an expression's numbers depend on, unless it names the unit itself."""
+def _find_times(expression: Expression) -> Iterator[Expression]:
+    """Yield the dates and durations whose unit affects an expression that does not name one."""
     if expression.kind in _UNITS:
         yield expression
     elif isinstance(expression, Applied) and "per_day" not in expression.settings:
         for operand in expression.operands:
-            yield from () if isinstance(operand, Fixed) else _timed(operand)
+            yield from () if isinstance(operand, Fixed) else _find_times(operand)
 
 
-def _on_unit(time: Expression) -> str:
+def _unit_note(time: Expression) -> str:
     sentence = f"{time.label!r} {_UNITS[time.kind]}."
     if time.kind != "duration":
         return sentence
@@ -447,8 +476,8 @@ def _on_unit(time: Expression) -> str:
     return f"{sentence} For another unit, write as.numeric({term}, units='hours')."
 
 
-def notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:
-    """Sentences on the factors that have a curve at each level, but no main effect."""
+def _notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:
+    """Write a note for each factor that has a curve at each level, but no main effect."""
     for part in parts:
         main = {name for term in part.terms if not term.smooth for name in term.variables}
         for term in part.terms:
@@ -460,5 +489,5 @@ def notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:
             ):
                 yield (
                     f"The curves of {term.label} are centred, so the levels of {smooth.by} differ "
-                    f"in shape but not in height. To let them, add + {smooth.by}."
+                    f"in shape but not in mean. To let their means differ, add + {smooth.by}."
                 )

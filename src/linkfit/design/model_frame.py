@@ -1,4 +1,8 @@
-"""The model frame: a model's variables in each chunk, and its complete cases."""
+"""The model frame: a model's variables evaluated in each chunk, less the incomplete rows.
+
+`Inputs.frame` does the work of R's ``model.frame`` with ``na.omit``.
+`CompleteCases` adds up the counts of rows, missing values and levels over all the chunks.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,42 +20,42 @@ from linkfit.data.table import Table
 from linkfit.errors import DataError, counted, listing
 from linkfit.formula.expressions import (
     Expression,
-    Fault,
     Fixed,
     Raw,
-    bad_weights,
+    RowFault,
     evaluate,
     evaluate_column,
-    merged,
-    non_finite,
-    refuse,
+    find_invalid_weights,
+    find_non_finite,
+    merge_faults,
+    raise_first_fault,
     truly_missing,
 )
-from linkfit.formula.values import ManyLevelsError, Tally, Value, arrays_of
+from linkfit.formula.values import LevelCounts, ManyLevelsError, Value, arrays_of
 
 
 @dataclass
-class Frame:
-    """The values of the variables in the complete rows of a chunk."""
+class ModelFrame:
+    """The values of a model's variables in the complete rows of one chunk."""
 
     scanned: int
-    """The rows of the chunk."""
+    """The number of rows in the chunk."""
 
     table: Table
-    """The rows that exist, complete or not: those with a frequency of 0 do not."""
+    """The chunk, with its incomplete rows but without those of frequency 0 or no trials."""
 
     positions: range | Integers
-    """Where each complete row stands in the whole table."""
+    """The position of each complete row in the whole table."""
 
     values: dict[str, Value]
     complete: Booleans | None = None
-    """Which rows of the table are complete, unless all are."""
+    """Which rows of ``table`` are complete, or None if all are."""
 
     missing: dict[str, int] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[RowFault] = field(default_factory=list)
 
     def complete_table(self) -> Table:
-        """The raw columns in the complete rows."""
+        """The data columns in the complete rows."""
         if self.complete is None:
             return self.table
         return self.table.take(np.flatnonzero(self.complete))
@@ -59,19 +63,21 @@ class Frame:
 
 @dataclass(frozen=True)
 class Inputs:
-    """All that a model evaluates in each row. The other fields hold keys of ``expressions``."""
+    """The variables that a model evaluates. ``response`` and ``extras`` are keys of
+    ``expressions``.
+    """
 
     expressions: Mapping[str, Expression] = field(hash=False)
     response: str | None = None
     extras: Mapping[str, str] = field(default_factory=dict, hash=False)
     required: tuple[str, ...] = ()
-    """Columns that only have to be present."""
+    """Further columns that must not be missing, such as cluster IDs."""
 
     same_rows_as: "Inputs | None" = None
     """For a refit, the inputs that decide which rows exist. A new frequency of 0 removes none."""
 
-    def frame(self, table: Table) -> Frame:
-        """Evaluate a chunk. Faults are returned, to be added to those of the other chunks."""
+    def frame(self, table: Table) -> ModelFrame:
+        """Evaluate a chunk. Invalid values are recorded, so that an error can count all chunks'."""
         scanned = table.rows
         positions: range | Integers = range(table.start, table.start + scanned)
         if (exists := self._existing(table)) is not None:
@@ -81,17 +87,17 @@ class Inputs:
             key: evaluate_column(each, table) if isinstance(each, Fixed) else evaluate(each, table)
             for key, each in self.expressions.items()
         }
-        frame = Frame(scanned, table, positions, values)
+        frame = ModelFrame(scanned, table, positions, values)
         doubtful = [key for key, value in values.items() if not value.clean]
         if doubtful or not all(table[name].clean for name in self.required):
             self._drop_incomplete(frame, doubtful)
         for role, key in self.extras.items():
             expression, (weights,) = self.expressions[key], arrays_of(frame.values[key])
-            frame.faults += bad_weights(role, expression, weights, frame.complete_table)
+            frame.faults += find_invalid_weights(role, expression, weights, frame.complete_table)
         return frame
 
     def _existing(self, table: Table) -> Booleans | None:
-        """All rows but those repeated no times, and proportions of no trials; None, if all."""
+        """Which rows count: not those of frequency 0, nor proportions of 0 trials. None if all."""
         if self.same_rows_as:
             return self.same_rows_as._existing(table)
         if not self.extras:
@@ -108,7 +114,7 @@ class Inputs:
             return np.zeros(table.rows, dtype=bool)
         return arrays_of(evaluate_column(self.expressions[self.extras[role]], table))[0] == 0
 
-    def _drop_incomplete(self, frame: Frame, doubtful: list[str]) -> None:
+    def _drop_incomplete(self, frame: ModelFrame, doubtful: list[str]) -> None:
         table, expressions = frame.table, [self.expressions[key] for key in doubtful]
         missing = {each.label: truly_missing(each, table) for each in expressions}
         missing |= {name: table[name].missing() for name in self.required}
@@ -118,7 +124,7 @@ class Inputs:
                 frame.missing[label] = int(count)
                 complete &= ~where
         for key, expression in zip(doubtful, expressions, strict=True):
-            frame.faults += non_finite(expression, frame.values[key], table, complete)
+            frame.faults += find_non_finite(expression, frame.values[key], table, complete)
         if frame.missing:
             kept = np.flatnonzero(complete)
             start = frame.positions
@@ -128,83 +134,95 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Census:
-    """What is found in some rows. Those of two chunks add up."""
+class CompleteCases:
+    """Counts of the complete cases, missing values and levels. Those of two chunks can be added."""
 
     scanned: int
+    """The number of rows read."""
+
     rows: int
-    """Those that exist."""
+    """The number of rows, less those of frequency 0 or no trials."""
 
     complete: int
     observations: float
-    """The complete rows, each as often as its frequency says."""
+    """The number of complete rows, weighted by their frequency."""
 
     missing: Mapping[str, int]
-    faults: list[Fault]
-    factors: Mapping[str, Tally]
-    """For each of the model's factors, the levels of the complete rows."""
+    faults: list[RowFault]
+    factors: Mapping[str, LevelCounts]
+    """The levels of each factor in the complete rows."""
 
-    columns: Mapping[Raw, Tally | None]
-    """The same for some columns of the data: None, if they are too many to list."""
+    columns: Mapping[Raw, LevelCounts | None]
+    """The same for some data columns, with None for one that has too many."""
 
     @staticmethod
-    def take(
-        frames: Chunks[Frame],
+    def count(
+        frames: Chunks[ModelFrame],
         frequency: str | None,
         factors: tuple[tuple[str, str], ...] = (),
         columns: tuple[Raw, ...] = (),
-    ) -> "Census":
-        """Go over all the rows. Each factor is given by its key and its label."""
-        census = frames.sum(partial(_count, frequency, factors, columns))
-        refuse(census.faults, census.scanned)
-        if census.rows == 0:
-            raise DataError("The data has no rows with a frequency or a number of trials above 0.")
-        if census.complete == 0:
-            worst = Counter(census.missing).most_common()
-            raise DataError(
-                f"None of the {counted(census.rows, 'row')} is complete. Values are missing for "
-                f"{listing(f'{label!r} in {count:,}' for label, count in worst)}. Leave out the "
-                "variables that lack the most."
-            )
-        return census
+    ) -> "CompleteCases":
+        """Count over all the chunks, and raise an error for invalid values or no complete rows.
 
-    def __add__(self, other: "Census") -> "Census":
-        return Census(
+        Each factor is given as its key and its label.
+        """
+        cases = frames.sum(partial(_count_chunk, frequency, factors, columns))
+        raise_first_fault(cases.faults, cases.scanned)
+        if cases.rows == 0:
+            raise DataError("The data has no rows with a frequency or a number of trials above 0.")
+        if cases.complete == 0:
+            worst = Counter(cases.missing).most_common()
+            raise DataError(
+                f"None of the {counted(cases.rows, 'row')} is complete. Values are missing for "
+                f"{listing(f'{label!r} in {count:,}' for label, count in worst)}. Leave out the "
+                "variables with the most missing values."
+            )
+        return cases
+
+    def __add__(self, other: "CompleteCases") -> "CompleteCases":
+        return CompleteCases(
             self.scanned + other.scanned,
             self.rows + other.rows,
             self.complete + other.complete,
             self.observations + other.observations,
             Counter(self.missing) + Counter(other.missing),
-            merged(self.faults, other.faults),
+            merge_faults(self.faults, other.faults),
             {key: tally + other.factors[key] for key, tally in self.factors.items()},
-            {raw: _both(tally, other.columns[raw]) for raw, tally in self.columns.items()},
+            {raw: _add_counts(tally, other.columns[raw]) for raw, tally in self.columns.items()},
         )
 
 
-def _count(
+def _count_chunk(
     frequency: str | None,
     factors: tuple[tuple[str, str], ...],
     columns: tuple[Raw, ...],
-    frame: Frame,
-) -> Census:
+    frame: ModelFrame,
+) -> CompleteCases:
     complete, table = len(frame.positions), frame.complete_table() if columns else frame.table
-    return Census(
+    return CompleteCases(
         frame.scanned,
         frame.table.rows,
         complete,
         float(arrays_of(frame.values[frequency])[0].sum()) if frequency else complete,
         frame.missing,
         frame.faults,
-        {key: Tally.occurring(label, cast(Column, frame.values[key])) for key, label in factors},
-        {raw: _if_few(Tally.occurring, raw.label, evaluate_column(raw, table)) for raw in columns},
+        {
+            key: LevelCounts.occurring(label, cast(Column, frame.values[key]))
+            for key, label in factors
+        },
+        {
+            raw: _unless_too_many(LevelCounts.occurring, raw.label, evaluate_column(raw, table))
+            for raw in columns
+        },
     )
 
 
-def _both(left: Tally | None, right: Tally | None) -> Tally | None:
-    return left and right and _if_few(add, left, right)
+def _add_counts(left: LevelCounts | None, right: LevelCounts | None) -> LevelCounts | None:
+    return left and right and _unless_too_many(add, left, right)
 
 
-def _if_few(tally: Callable[..., Tally], *arguments: object) -> Tally | None:
+def _unless_too_many(tally: Callable[..., LevelCounts], *arguments: object) -> LevelCounts | None:
+    """Call ``tally``, or return None if there are too many levels."""
     try:
         return tally(*arguments)
     except ManyLevelsError:

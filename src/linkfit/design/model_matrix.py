@@ -1,4 +1,9 @@
-"""One formula's model matrix: its terms and columns, in R's order and with R's coding."""
+"""The model matrix of one formula, with R's order of columns and R's coding of factors.
+
+A `Part` describes the terms and columns, and builds the matrix for some rows as
+`Blocks`. In those, numeric columns stay views of the data and factors stay level codes, so
+no dummy columns are written out.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -16,7 +21,7 @@ from linkfit.formula.values import contrast_columns, contrast_names
 
 @dataclass(frozen=True, slots=True)
 class Numeric:
-    """One column of the model matrix. Where it can be, it is a view of the user's data."""
+    """One column of the model matrix: a view of the user's data, where possible."""
 
     column: int
     values: Floats
@@ -37,7 +42,7 @@ class Coded:
 
 @dataclass(frozen=True)
 class Blocks:
-    """A model matrix of ``rows`` by ``width``, and its offset. Each column is in one block."""
+    """A model matrix of ``rows`` by ``width`` as blocks of columns, and its offset."""
 
     rows: int
     width: int
@@ -48,10 +53,10 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Rows:
-    """The complete rows of one chunk. Every number in them is finite."""
+    """The model matrices and response for the complete rows of one chunk. All values are finite."""
 
     positions: range | Integers
-    """Where each row stands in the whole table, counting from 0."""
+    """The position of each row in the whole table, counting from 0."""
 
     parts: Mapping[str, Blocks]
     """The model matrix of each formula: ``"mean"``, and any other, such as ``"zero"``."""
@@ -60,7 +65,7 @@ class Rows:
     """Numbers; level codes, for a factor; two rows, for ``cbind``; None, for new data."""
 
     extras: Mapping[str, Floats]
-    """Expressions that travel with the rows, such as ``"weights"`` and ``"frequency"``."""
+    """Other values for each row, such as ``"weights"`` and ``"frequency"``."""
 
     owned_bytes: int
     """The memory that these rows take beyond the table's own."""
@@ -74,16 +79,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Smooth:
-    """The curves of one term. Each has the same columns, and they follow one another."""
+    """A smooth term: one curve, or one for each level of ``by``, in consecutive columns."""
 
     name: str
-    """Such as ``s(x)``, whatever its options."""
+    """The name without options, such as ``s(x)``."""
 
     roughness: tuple[float, ...]
-    """A curve's penalty is the sum of these times its squared coefficients. The line's is 0."""
+    """The diagonal of one curve's penalty matrix. It is 0 for the constant and the line."""
 
     pointer: tuple[float, ...]
-    """The coefficients of one fixed curve, which settles a sign in the term's test."""
+    """The coefficients of a fixed reference curve, which settles a sign in the term's test."""
 
     by: str | None = None
     """The predictor that multiplies the curve."""
@@ -93,18 +98,18 @@ class Smooth:
 
     @property
     def width(self) -> int:
-        """The columns of all the curves."""
+        """The number of columns in all the curves."""
         return len(self.roughness) * len(self.suffixes)
 
     @property
     def suffixes(self) -> list[str]:
-        """What tells each curve's name from the others'."""
+        """The suffix of each curve's name, such as ``:g[a]``."""
         if self.by is None:
             return [""]
         return [f":{self.by}[{level}]" for level in self.levels] or [f":{self.by}"]
 
     def columns(self) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:
-        """The name of each column, with the level outside which it is 0, if there is one."""
+        """Yield each column's name, and the (factor, level) outside which it is 0, if any."""
         straight = self.roughness.count(0)
         parts = [*("constant", "line")[-straight:], *range(1, len(self.roughness) - straight + 1)]
         marks = [((str(self.by), level),) for level in self.levels]
@@ -115,14 +120,14 @@ class Smooth:
     def numeric_blocks(
         self, start: int, basis: Sequence[Floats], numbers: Mapping[str, Sequence[Floats]]
     ) -> Iterator[Numeric]:
-        """The columns of a single curve."""
+        """Build the columns of a single curve."""
         for column, values in enumerate(basis, start):
             yield Numeric(column, values if self.by is None else values * numbers[self.by][0])
 
     def coded_blocks(
         self, start: int, basis: Sequence[Floats], codes: Integers, level_count: int
     ) -> Iterator[Coded]:
-        """The columns of a curve for each level, which take the room of one."""
+        """Build the columns of a curve for each level, in the memory of a single curve."""
         steps = len(basis) * np.arange(len(self.levels) - level_count, len(self.levels))
         for column, values in enumerate(basis, start):
             yield Coded(np.where(steps < 0, -1, column + steps), codes, values)
@@ -130,14 +135,14 @@ class Smooth:
 
 @dataclass(frozen=True)
 class TermVariable:
-    """A variable that terms multiply: a column of the data, or an expression of some."""
+    """A variable in a formula's terms: a data column, or an expression such as ``log(x)``."""
 
     label: str
     variables: tuple[str, ...]
-    """The raw columns that it reads."""
+    """The data columns that it reads."""
 
     levels: tuple[str, ...] | None = None
-    """Those that occur, if it is a factor."""
+    """The levels that occur, if it is a factor."""
 
     contrast: str = "treatment"
     width: int = 1
@@ -151,7 +156,7 @@ class TermVariable:
 
 @dataclass(frozen=True)
 class Term:
-    """A product of predictors, and the columns that it takes."""
+    """A main effect, interaction or smooth, and its columns in the model matrix."""
 
     label: str
     columns: range
@@ -159,10 +164,10 @@ class Term:
     """The labels of the predictors that it multiplies, numeric ones too."""
 
     variables: tuple[str, ...]
-    """The raw columns that it reads."""
+    """The data columns that it reads."""
 
     indicators: tuple[str, ...] = ()
-    """The factors that have a column for every level here, for want of a margin."""
+    """The factors coded with a dummy for every level, because a marginal term is absent."""
 
     smooth: Smooth | None = None
     """The curves and their penalty, if the term is a smooth."""
@@ -174,15 +179,15 @@ class ColumnInfo:
 
     name: str
     term: int | None
-    """Its place in `Part.terms`; None for the intercept."""
+    """The index of its term in `Part.terms`; None for the intercept."""
 
     levels: tuple[tuple[str, str], ...] = ()
-    """The (factor, level) pairs outside which it is 0. Other contrasts than treatment have none."""
+    """The (factor, level) pairs outside which it is 0. Only dummy columns have any."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """The model matrix of one formula."""
+    """The layout of one formula's model matrix: its terms, their columns and their coding."""
 
     formula: str
     intercept: bool
@@ -194,7 +199,7 @@ class Part:
     """The expressions that are added up to give the offset."""
 
     def __reduce__(self) -> tuple[type["Part"], tuple[object, ...]]:
-        """Without what it remembers, since every pass on a cluster sends it to the workers."""
+        """Pickle without cached values, since every pass on a cluster sends this to the workers."""
         return Part, tuple(getattr(self, field.name) for field in fields(self))
 
     @staticmethod
@@ -245,7 +250,7 @@ class Part:
 
     @remembered
     def roughness(self) -> Floats:
-        """Each column's share of its smooth's penalty; 0 for a column that has no penalty."""
+        """The diagonal of the smooths' penalty matrix, with 0 for unpenalised columns."""
         roughness = np.zeros(self.width)
         for term in self.terms:
             if term.smooth:
@@ -266,7 +271,8 @@ class Part:
                 columns += [ColumnInfo(name, index, mark) for name, mark in term.smooth.columns()]
                 continue
             choices = [
-                _named(self.predictors[label], label in term.indicators) for label in term.factors
+                _name_columns(self.predictors[label], label in term.indicators)
+                for label in term.factors
             ]
             for choice in product(*choices[::-1]):
                 names, levels = zip(*choice[::-1], strict=True)
@@ -274,14 +280,14 @@ class Part:
         return tuple(columns)
 
     def with_contrasts(self, contrast: str) -> "Part":
-        """The same terms, with every factor coded by one contrast."""
+        """Copy the layout, with every factor coded by one contrast."""
         recoded = {label: replace(each, contrast=contrast) for label, each in self.factors.items()}
         return replace(self, predictors={**self.predictors, **recoded})
 
     def blocks(
         self, rows: int, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
     ) -> Blocks:
-        """The matrix for complete rows, from the columns or the codes of each predictor."""
+        """Build the matrix for complete rows, from each predictor's numbers or level codes."""
         numeric = [Numeric(0, ones(rows))] if self.intercept else []
         coded: list[Coded] = []
         for term, column in zip(self.terms, self._simple_columns, strict=True):
@@ -301,7 +307,7 @@ class Part:
 
     @remembered
     def _simple_columns(self) -> list[int | Integers | None]:
-        """For a term that is one number, its column; for one factor, the column of each level."""
+        """A shortcut for main effects: a number's column, or each level's. None for other terms."""
         simple: list[int | Integers | None] = []
         for term in self.terms:
             first, others = self.predictors[term.factors[0]], term.factors[1:]
@@ -325,17 +331,19 @@ class Part:
     def _term_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
     ) -> Iterator[Numeric | Coded]:
-        members: list[Cells | Sequence[Floats]] = []
+        members: list[_FactorCells | Sequence[Floats]] = []
         for label in term.factors:
-            predictor, whole = self.predictors[label], label in term.indicators
+            predictor, all_levels = self.predictors[label], label in term.indicators
             if predictor.levels is None:
                 members.append(numbers[label])
-            elif whole or predictor.contrast == "treatment":
-                members.append(Cells(np.arange(len(predictor.levels)) - (not whole), codes[label]))
+            elif all_levels or predictor.contrast == "treatment":
+                members.append(
+                    _FactorCells(np.arange(len(predictor.levels)) - (not all_levels), codes[label])
+                )
             else:
                 table = contrast_columns(predictor.contrast, len(predictor.levels))
                 members.append([row.take(codes[label]) for row in table])
-        return product_blocks(term.columns.start, members)
+        return _product_blocks(term.columns.start, members)
 
 
 def check_coefficients(count: int, detail: str = "") -> None:
@@ -347,71 +355,79 @@ def check_coefficients(count: int, detail: str = "") -> None:
 def _indicators(
     products: Sequence[tuple[str, ...]], predictors: Mapping[str, TermVariable], intercept: bool
 ) -> Iterator[tuple[str, ...]]:
-    """For each term, the factors that need a column for every level.
+    """Yield, for each term, the factors that need a dummy for every level.
 
     R's rule: a factor is coded by contrasts if the rest of its term lies within an earlier term.
-    With no intercept, the first factor of all stands in for it.
+    With no intercept, the first factor in the formula gets a dummy for every level.
     """
     holders = dict.fromkeys(predictors, 0)  # the earlier terms that hold each, one bit a term
     for index, factors in enumerate(products):
-        whole = []
+        all_levels = []
         for label in factors:
             if predictors[label].levels is not None:
                 margin = reduce(and_, [holders[other] for other in factors if other != label], -1)
                 if not margin or not intercept:
-                    whole.append(label)
+                    all_levels.append(label)
                 intercept = True
-        yield tuple(whole)
+        yield tuple(all_levels)
         for label in factors:
             holders[label] |= 1 << index
 
 
-def _width(predictor: TermVariable, whole: bool) -> int:
-    return predictor.width if predictor.levels is None else len(predictor.levels) - (not whole)
+def _width(predictor: TermVariable, all_levels: bool) -> int:
+    return predictor.width if predictor.levels is None else len(predictor.levels) - (not all_levels)
 
 
-def _named(predictor: TermVariable, whole: bool) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
-    """The name of each of a predictor's columns, with the level that it marks, if it marks one."""
+def _name_columns(
+    predictor: TermVariable, all_levels: bool
+) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
+    """Name each column of a predictor, with the (factor, level) if it is a dummy."""
     label, levels = predictor.label, predictor.levels
     if levels is None:
         if predictor.width == 1:
             return [(label, ())]
         return [(f"{label}[{place + 1}]", ()) for place in range(predictor.width)]
-    names = levels if whole else contrast_names(predictor.contrast, levels)
-    marks = whole or predictor.contrast == "treatment"
+    names = levels if all_levels else contrast_names(predictor.contrast, levels)
+    marks = all_levels or predictor.contrast == "treatment"
     return [(f"{label}[{name}]", ((label, name),) if marks else ()) for name in names]
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Each row's cell, and each cell's distance from a term's first column: -1 if it has none."""
+class _FactorCells:
+    """The cells of one or more factors in a term.
+
+    ``codes`` has each row's cell. ``steps`` has each cell's column, counted from the term's first,
+    or -1 if it has none.
+    """
 
     steps: Integers
     codes: Integers
 
-    def crossed(self, other: "Cells") -> "Cells":
-        """The combinations of two sets of cells. All that have no column become cell 0."""
+    def cross(self, other: "_FactorCells") -> "_FactorCells":
+        """Cross two sets of cells. All the combinations that have no column become cell 0."""
         used = (self.steps >= 0)[:, None] & (other.steps >= 0)
         steps = np.concatenate([[-1], np.add.outer(self.steps, other.steps)[used]])
         cell = np.zeros(used.shape, dtype=code_type(len(steps)))
         cell[used] = np.arange(1, len(steps))
-        return Cells(steps, cell.take(self.codes.astype(np.intp) * used.shape[1] + other.codes))
+        return _FactorCells(
+            steps, cell.take(self.codes.astype(np.intp) * used.shape[1] + other.codes)
+        )
 
 
-def product_blocks(
-    start: int, members: Iterable[Cells | Sequence[Floats]]
+def _product_blocks(
+    start: int, members: Iterable[_FactorCells | Sequence[Floats]]
 ) -> Iterator[Numeric | Coded]:
-    """One block for each product of numeric columns, spread over the cells of the factors.
+    """Build a term: a block for each product of numeric columns, split by the factors' cells.
 
     The columns begin at ``start``, and the first member varies fastest.
     """
     products: list[tuple[int, Floats | None]] = [(start, None)]
-    cells: Cells | None = None
+    cells: _FactorCells | None = None
     stride = 1
     for member in members:
-        if isinstance(member, Cells):
-            own = Cells(np.maximum(stride * member.steps, -1), member.codes)
-            cells = own if cells is None else cells.crossed(own)
+        if isinstance(member, _FactorCells):
+            own = _FactorCells(np.maximum(stride * member.steps, -1), member.codes)
+            cells = own if cells is None else cells.cross(own)
             stride *= int(member.steps[-1]) + 1
         else:
             products = [

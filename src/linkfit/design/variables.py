@@ -1,4 +1,7 @@
-"""The raw columns behind a model, as the tools that vary them need to know them."""
+"""Describe a model's response and the data columns behind its terms.
+
+Tools such as marginal effects vary these columns, rather than those of the model matrix.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +10,7 @@ import numpy as np
 
 from linkfit.data.columns import Kind
 from linkfit.design.model_matrix import Part
-from linkfit.formula.expressions import Applied, Expression, Raw, raw_columns, relabelled
+from linkfit.formula.expressions import Applied, Expression, Raw, raw_columns, relabel
 from linkfit.formula.parser import quoted
 from linkfit.formula.registry import FUNCTIONS
 from linkfit.formula.values import LEVELLED_KINDS
@@ -17,37 +20,37 @@ _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.diff
 
 @dataclass(frozen=True)
 class Response:
-    """The left side of the formula."""
+    """The response variable: the left side of the formula."""
 
     label: str
     levels: tuple[str, ...] | None
-    """Those that occur, for text and categories; both, for a boolean; None, for numbers."""
+    """The levels that occur in text or a factor; both levels of a boolean; None for numbers."""
 
     ordered_by_user: bool
-    """Whether the order of the levels means something, as an alphabetical one does not."""
+    """Whether the levels have a meaningful order, rather than an alphabetical one."""
 
     width: int
     variables: tuple[str, ...]
-    """The raw columns that it reads."""
+    """The data columns that it reads."""
 
     doubt_of_grades: str | None = field(default=None, compare=False)
-    """Why its levels cannot be the grades of a scale, as when one is "Don't know"."""
+    """Why the levels cannot form an ordinal scale, if they cannot, as with "Don't know"."""
 
     @property
     def term(self) -> str:
-        """The label as a formula spells it."""
+        """The label as it is written in a formula."""
         return quoted(self.label) if self.variables == (self.label,) else self.label
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A raw column that the right side of a formula reads."""
+    """A data column that the right side of a formula reads."""
 
     kind: Kind
     levels: tuple[str, ...] | None = None
-    """Its own values in the rows used, if the model takes them as levels; the reference first.
+    """Its values in the rows used, with the reference first, if the model treats them as levels.
 
-    Any of them can be put into the column as text, whatever its kind.
+    Any of them can be put into the column as text, whatever the column's type.
     """
 
     @property
@@ -61,9 +64,9 @@ def describe_variables(
     expressions: Mapping[str, Expression],
     values: Mapping[Expression, tuple[str, ...]],
 ) -> dict[str, Variable]:
-    """Each raw column of the right sides, in order of appearance.
+    """Describe each data column that the right sides read, in order of appearance.
 
-    ``values`` has those of the complete rows, for the columns that are `taken_as_levels`.
+    ``values`` has the distinct values in the complete rows, for the columns from `factor_columns`.
     """
     variables: dict[str, Variable] = {}
     pending: dict[Raw, Expression] = {}
@@ -77,17 +80,17 @@ def describe_variables(
                 continue
             for raw in raw_columns(expression):
                 variables.setdefault(raw.label, Variable(raw.kind))
-            for raw, factor in taken_as_levels(expression):
+            for raw, factor in factor_columns(expression):
                 pending.setdefault(raw, factor)
     for raw, factor in pending.items():
         if raw in values and not variables[raw.label].levels:
-            order = np.argsort(relabelled(factor, values[raw]).codes, kind="stable")
+            order = np.argsort(relabel(factor, values[raw]).codes, kind="stable")
             variables[raw.label] = Variable(raw.kind, tuple(values[raw][code] for code in order))
     return variables
 
 
-def taken_as_levels(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
-    """The raw columns whose values are levels, each with the expression that orders them."""
+def factor_columns(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
+    """Yield each data column that is treated as a factor, with the expression that orders it."""
     if isinstance(expression, Raw):
         if expression.kind in LEVELLED_KINDS:
             yield expression, expression
@@ -102,4 +105,4 @@ def taken_as_levels(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
             if isinstance(operand, Raw) and expression.function == "interaction":
                 yield operand, operand
             elif expression.function not in _READ_AS_NUMBERS or operand.kind != "text":
-                yield from taken_as_levels(operand)
+                yield from factor_columns(operand)

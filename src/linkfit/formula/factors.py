@@ -1,4 +1,7 @@
-"""Functions that make factors, or choose their levels and contrasts."""
+"""Formula functions that make factors, or set their levels and contrasts.
+
+These are ``factor()`` and its variants, ``relevel()``, ``C()``, ``interaction()`` and ``cut()``.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,10 +16,10 @@ from linkfit.data.columns import Column, Factor, FactorKind, Numbers
 from linkfit.data.passes import together
 from linkfit.errors import DataError, listing, suggestion
 from linkfit.formula.function import MANY, Arguments, Function, Settings
-from linkfit.formula.training import Sample
+from linkfit.formula.training import TrainingColumn
 from linkfit.formula.values import (
     CONTRASTS,
-    MisuseError,
+    ArgumentError,
     UnseenError,
     as_numbers,
     code_map,
@@ -32,11 +35,11 @@ def _factor(
     kind: FactorKind,
     contrast: str | None = None,
 ) -> Factor:
-    """Each level becomes its label. The contrast is kept for the model matrix to read."""
+    """Replace each level by its label. ``contrast`` is only stored, for the model matrix."""
     return Factor.of(recoded(x, levels), labels, kind)
 
 
-def _sound_factor(
+def _is_valid_factor(
     *,
     levels: tuple[str, ...],
     labels: tuple[str | None, ...],
@@ -46,12 +49,12 @@ def _sound_factor(
     return len(set(levels)) == len(levels) == len(labels) and contrast in (None, *CONTRASTS)
 
 
-def _kind_as_factor(sample: Sample) -> FactorKind:
+def _kind_as_factor(sample: TrainingColumn) -> FactorKind:
     kinds: dict[str, FactorKind] = {"text": "factor", "factor": "factor", "ordered": "ordered"}
     return kinds.get(sample.kind, "categorical")
 
 
-def _used_levels(sample: Sample) -> tuple[str, ...]:
+def _used_levels(sample: TrainingColumn) -> tuple[str, ...]:
     return tuple(level for level, count in sample.levels().items() if count)
 
 
@@ -60,24 +63,25 @@ def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
     if "levels" in arguments.options:
         levels, kind = arguments.labels("levels"), "categorical"
         omitted, _ = together(
-            [partial(_omitted, sample, levels), partial(sample.check_no_twin, levels)]
+            [partial(_find_omitted, sample, levels), partial(sample.check_near_duplicates, levels)]
         )
     else:
         levels, kind = _used_levels(sample), _kind_as_factor(sample)
     labels = arguments.labels("labels") if "labels" in arguments.options else levels
     if len(labels) != len(levels):
-        raise MisuseError(
+        raise ArgumentError(
             f"there are {len(labels)} labels for {len(levels)} levels: "
             f"{listing(map(repr, levels))}."
         )
     if arguments.flag("ordered", ordered):
-        # Text in alphabetical order is ranked by nobody's choice.
+        # Alphabetical order is not a ranking that the user chose.
         kind = "factor" if kind == "factor" else "ordered"
-        _check_grades(arguments, levels)
+        _check_scale(arguments, levels)
     return {"levels": (*levels, *omitted), "labels": labels + (None,) * len(omitted), "kind": kind}
 
 
-def _check_grades(arguments: Arguments, levels: tuple[str, ...]) -> None:
+def _check_scale(arguments: Arguments, levels: tuple[str, ...]) -> None:
+    """Refuse to order levels that include a non-answer, unless the formula lists them."""
     if "levels" not in arguments.options and (doubt := arguments.sample().doubt_of_grades(levels)):
         raise DataError(doubt)
 
@@ -86,10 +90,10 @@ def _learn_ordered(arguments: Arguments) -> Settings:
     return _learn_factor(arguments, ordered=True)
 
 
-def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
-    """The values that ``levels=`` leaves out, unless that looks like a slip."""
+def _find_omitted(sample: TrainingColumn, listed: tuple[str, ...]) -> list[str]:
+    """The values that ``levels=`` leaves out. Raises an error if that looks like a typo."""
     if len(set(listed)) < len(listed):
-        raise MisuseError("levels has a level twice.")
+        raise ArgumentError("levels has a level twice.")
     used = tuple(level for level, count in sample.counts().items() if count)
     codes = code_map(used, listed)[:-1].tolist()
     # 2.0 may stand for a listed 2, but not where 2 occurs too.
@@ -101,7 +105,7 @@ def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
     absent = sorted(set(range(len(listed))) - set(codes))
     if omitted and absent:
         level = listed[absent[0]]
-        raise MisuseError(
+        raise ArgumentError(
             f"{sample.label!r} is never {level!r}, while the rows with "
             f"{listing(map(repr, omitted), conjunction='or')} would be dropped."
             f"{suggestion(level, omitted)}"
@@ -109,21 +113,21 @@ def _omitted(sample: Sample, listed: tuple[str, ...]) -> list[str]:
     return omitted
 
 
-def _place(arguments: Arguments, name: str, levels: tuple[str, ...]) -> int:
-    """The level that an option picks: text by name and, as in R, a number by position."""
+def _find_level(arguments: Arguments, name: str, levels: tuple[str, ...]) -> int:
+    """Find the level that an option picks: text by name and, as in R, a number by position."""
     label = arguments.label(name)
     named = int(code_map((label,), levels)[0])
     if arguments.options[name].kind == "number" and name != "reference":
         position = arguments.number(name)
         if position % 1 == 0 and 1 <= position <= len(levels):
             if named not in (-2, position - 1):
-                raise MisuseError(
+                raise ArgumentError(
                     f"{label} could be the level {levels[named]!r}, or the level in position "
                     f"{label}, which is {levels[int(position) - 1]!r}. Put the level in quotes."
                 )
             return int(position) - 1
     if named < 0:
-        raise MisuseError(
+        raise ArgumentError(
             f"there is no level {label!r}.{suggestion(label, levels)} "
             f"The levels are {listing(map(repr, levels))}."
         )
@@ -131,9 +135,10 @@ def _place(arguments: Arguments, name: str, levels: tuple[str, ...]) -> int:
 
 
 def _with_reference(settings: Settings, arguments: Arguments, name: str) -> Settings:
+    """Move the level that the option ``name`` picks to the front."""
     pairs = list(zip(settings["levels"], settings["labels"], strict=True))
     labels = tuple(label for label in dict.fromkeys(settings["labels"]) if label is not None)
-    reference = labels[_place(arguments, name, labels)]
+    reference = labels[_find_level(arguments, name, labels)]
     pairs.sort(key=lambda pair: pair[1] != reference)
     return settings | dict(zip(("levels", "labels"), zip(*pairs, strict=True), strict=True))
 
@@ -147,13 +152,13 @@ def _learn_contrast(arguments: Arguments) -> Settings:
     contrast = arguments.label("contr", "treatment").lower().removeprefix("contr.")
     if contrast not in CONTRASTS:
         offered = listing(CONTRASTS, conjunction="or")
-        raise MisuseError(f"there is no contrast {contrast!r}. Use {offered}.")
+        raise ArgumentError(f"there is no contrast {contrast!r}. Use {offered}.")
     if contrast == "poly":
-        _check_grades(arguments, settings["levels"])
+        _check_scale(arguments, settings["levels"])
     for name in ("base", "reference"):
         if name in arguments.options:
             if contrast != "treatment":
-                raise MisuseError("only treatment contrasts have a reference level.")
+                raise ArgumentError("only treatment contrasts have a reference level.")
             settings = _with_reference(settings, arguments, name)
     return settings | {"contrast": contrast}
 
@@ -172,10 +177,11 @@ def _interaction(*columns: Column, levels: tuple[tuple[str, ...], ...], separato
 
 @lru_cache(maxsize=32)
 def _combinations(levels: tuple[tuple[str, ...], ...], separator: str) -> tuple[str, ...]:
+    """The labels of all combinations of levels, with the first factor varying fastest."""
     return tuple(separator.join(reversed(cell)) for cell in product(*reversed(levels)))
 
 
-def _sound_interaction(*, levels: tuple[tuple[str, ...], ...], separator: str) -> bool:
+def _is_valid_interaction(*, levels: tuple[tuple[str, ...], ...], separator: str) -> bool:
     count = math.prod(map(len, levels))
     return count <= limits.VALUES and len(set(_combinations(levels, separator))) == count
 
@@ -186,41 +192,8 @@ def _learn_interaction(arguments: Arguments) -> Settings:
     limits.check(math.prod(map(len, levels)), limits.VALUES, "An interaction() has {} levels")
     separator = arguments.label("sep", ".")
     if len(set(labels := _combinations(levels, separator))) < len(labels):
-        raise MisuseError("two combinations would share a name. Give another sep, such as '|'.")
+        raise ArgumentError("two combinations would share a name. Give another sep, such as '|'.")
     return {"levels": levels, "separator": separator}
-
-
-def _relabelling(learn: Callable[[Arguments], Settings], **details: Any) -> Function:
-    return Function(_factor, learn, keeps="levels", sound=_sound_factor, **details)
-
-
-_LEVEL_OPTIONS = ("levels", "labels")
-
-FUNCTIONS = {
-    "factor": _relabelling(_learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
-    "as.factor": _relabelling(_learn_factor),
-    "droplevels": _relabelling(_learn_factor),
-    "ordered": _relabelling(_learn_ordered, omits=True, options=_LEVEL_OPTIONS),
-    "as.ordered": _relabelling(_learn_ordered),
-    "relevel": _relabelling(_learn_relevel, options=("ref",)),
-    "C": _relabelling(
-        _learn_contrast,
-        omits=True,
-        operands=("object",),
-        options=("contr", *_LEVEL_OPTIONS, "base", "reference"),
-        words=("contr",),
-    ),
-    # No formula can spell this one, which stands in for those above until they are learned.
-    "(levels)": Function(lambda x: x.factor, keeps="levels"),
-    # Combinations that never occur are dropped in any case, so drop= changes nothing.
-    "interaction": Function(
-        _interaction,
-        _learn_interaction,
-        operands=(MANY,),
-        options=("sep", "drop"),
-        sound=_sound_interaction,
-    ),
-}
 
 
 def _cut(
@@ -242,7 +215,9 @@ def _cut(
     return Factor.of(codes, labels, kind)
 
 
-def _sound_cut(*, breaks: tuple[float, ...], labels: tuple[str, ...] | None, **_: object) -> bool:
+def _is_valid_cut(
+    *, breaks: tuple[float, ...], labels: tuple[str, ...] | None, **_: object
+) -> bool:
     rising = len(breaks) > 1 and all(low < high for low, high in pairwise(breaks))
     return rising and (labels is None or len(labels) == len(breaks) - 1)
 
@@ -254,19 +229,19 @@ def _learn_cut(arguments: Arguments) -> Settings:
         limits.check(count, limits.VALUES, "A cut() has {} intervals")
         low, high = arguments.sample().numbers().range()
         if math.isinf(high - low):
-            raise MisuseError("the values are too large to be divided up. Rescale them.")
+            raise ArgumentError("the values are too large to be cut into intervals. Rescale them.")
         breaks = np.linspace(low, high, count + 1)
         breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
     if (breaks[1:] == breaks[:-1]).any():
-        raise MisuseError("the breaks are not all different.")
+        raise ArgumentError("the breaks are not all different.")
     right, closed = arguments.flag("right", True), arguments.flag("include.lowest")
     labels: tuple[str, ...] | None = None
     if not arguments.is_flag("labels"):
         labels = arguments.labels("labels")
         if len(labels) != len(breaks) - 1:
-            raise MisuseError(f"there are {len(labels)} labels for {len(breaks) - 1} intervals.")
+            raise ArgumentError(f"there are {len(labels)} labels for {len(breaks) - 1} intervals.")
     elif arguments.flag("labels", True):
-        labels = _intervals(breaks.tolist(), arguments.whole("dig.lab", 3), right, closed)
+        labels = _label_intervals(breaks.tolist(), arguments.whole("dig.lab", 3), right, closed)
     return {
         "breaks": tuple(breaks.tolist()),
         "labels": labels,
@@ -276,8 +251,10 @@ def _learn_cut(arguments: Arguments) -> Settings:
     }
 
 
-def _intervals(breaks: list[float], digits: int, right: bool, closed: bool) -> tuple[str, ...]:
-    """R's labels: the fewest digits, from those asked for, that tell the breaks apart."""
+def _label_intervals(
+    breaks: list[float], digits: int, right: bool, closed: bool
+) -> tuple[str, ...]:
+    """Label intervals as R does, with more than ``digits`` digits if the breaks need them."""
     for precision in range(min(digits, 17), 18):
         ends = [f"{value + 0:.{precision}g}".replace("inf", "Inf") for value in breaks]
         if len(set(ends)) == len(ends):
@@ -289,12 +266,42 @@ def _intervals(breaks: list[float], digits: int, right: bool, closed: bool) -> t
     return tuple(labels)
 
 
-CUTS = {
+def _define_relabelling(learn: Callable[[Arguments], Settings], **details: Any) -> Function:
+    """Define a function that only renames and reorders levels."""
+    return Function(_factor, learn, keeps="levels", sound=_is_valid_factor, **details)
+
+
+_LEVEL_OPTIONS = ("levels", "labels")
+
+FUNCTIONS = {
+    "factor": _define_relabelling(_learn_factor, omits=True, options=(*_LEVEL_OPTIONS, "ordered")),
+    "as.factor": _define_relabelling(_learn_factor),
+    "droplevels": _define_relabelling(_learn_factor),
+    "ordered": _define_relabelling(_learn_ordered, omits=True, options=_LEVEL_OPTIONS),
+    "as.ordered": _define_relabelling(_learn_ordered),
+    "relevel": _define_relabelling(_learn_relevel, options=("ref",)),
+    "C": _define_relabelling(
+        _learn_contrast,
+        omits=True,
+        operands=("object",),
+        options=("contr", *_LEVEL_OPTIONS, "base", "reference"),
+        words=("contr",),
+    ),
+    # Internal: the placeholder for the functions above until they are learned.
+    "(levels)": Function(lambda x: x.factor, keeps="levels"),
+    # Combinations that never occur are dropped in any case, so drop= changes nothing.
+    "interaction": Function(
+        _interaction,
+        _learn_interaction,
+        operands=(MANY,),
+        options=("sep", "drop"),
+        sound=_is_valid_interaction,
+    ),
     "cut": Function(
         _cut,
         _learn_cut,
         options=("breaks", "labels", "include.lowest", "right", "dig.lab", "ordered.result"),
-        sound=_sound_cut,
+        sound=_is_valid_cut,
         remedy="Those values lie outside the breaks. Start with -Inf and end with Inf, or, for a "
         "value on the outermost break, add include.lowest = TRUE. To leave those rows out of a "
         "fit, make them missing first, as in cut(ifelse(x <= 10, x, NA), ...).",

@@ -1,4 +1,8 @@
-"""Parse a formula into a syntax tree, with R's precedence. Nothing is evaluated as Python."""
+"""Parse a formula into a syntax tree, with R's operator precedence.
+
+`parse_formula` is the entry point. Nothing is evaluated as Python. Each node carries its own text,
+spaced as R prints it, which later names the variable and its coefficients.
+"""
 
 import json
 import re
@@ -10,48 +14,45 @@ from typing import NamedTuple, TypeAlias
 from linkfit import limits
 from linkfit.errors import FormulaError, type_name
 
-NAME = re.compile(r"(?:[^\W\d]|\.(?!\d))[\w.]*")
-WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False} | dict.fromkeys(
-    ["NA", "NaN", "None", "np.nan"]
-)
-
 
 @dataclass(frozen=True, eq=False)
 class _Node:
     text: str
+    """The node as R would print it. Parsing this text gives the same node again."""
+
     start: int
     """Where the node begins in the formula as typed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Name(_Node):
-    """A column."""
+    """The name of a column."""
 
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Dot(_Node):
-    """All other columns; or, in an update, what was there before."""
+    """A ``.``: all other columns or, in an update, that side of the old formula."""
 
 
 @dataclass(frozen=True, eq=False)
 class Literal(_Node):
-    """A number, some quoted text, a boolean or, as None, ``NA``."""
+    """A number, a quoted string, a boolean, or ``NA``, whose value is None."""
 
     value: float | str | bool | None
 
 
 @dataclass(frozen=True, eq=False)
-class Group(_Node):
-    """Parentheses."""
+class Parentheses(_Node):
+    """An expression in parentheses."""
 
     inner: "Node"
 
 
 @dataclass(frozen=True, eq=False)
 class Prefix(_Node):
-    """A sign, or ``!``."""
+    """A unary operator, ``+``, ``-`` or ``!``, and its operand."""
 
     symbol: str
     operand: "Node"
@@ -59,122 +60,33 @@ class Prefix(_Node):
 
 @dataclass(frozen=True, eq=False)
 class Chain(_Node):
-    """Operators of one precedence, from left to right. A long sum is wide, and never deep."""
+    """A run of binary operators of equal precedence, such as ``a + b - c``.
+
+    The run is one flat node, so a sum of thousands of terms needs no deep recursion.
+    """
 
     symbols: tuple[str, ...]
     operands: tuple["Node", ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Call(_Node):
-    """A function, and its arguments with their names, where they have one."""
+class FunctionCall(_Node):
+    """A function call. Each argument is paired with its keyword, or with None."""
 
     function: str
     arguments: tuple[tuple[str | None, "Node"], ...]
 
 
-Node: TypeAlias = Name | Dot | Literal | Group | Prefix | Chain | Call
+Node: TypeAlias = Name | Dot | Literal | Parentheses | Prefix | Chain | FunctionCall
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """The two sides of a tilde."""
+    """A parsed formula: the text as typed, and the two sides of the ``~``."""
 
     typed: str
     left: Node | None
     right: Node
-
-
-def walk(node: Node, *, in_calls: bool = True) -> Iterator[Node]:
-    """A node and everything in it, from left to right."""
-    yield node
-    if isinstance(node, Chain):
-        for operand in node.operands:
-            yield from walk(operand, in_calls=in_calls)
-    elif isinstance(node, Call) and in_calls:
-        for _, argument in node.arguments:
-            yield from walk(argument)
-    elif isinstance(node, Group | Prefix):
-        yield from walk(node.inner if isinstance(node, Group) else node.operand, in_calls=in_calls)
-
-
-def names_in(node: Node, *, in_calls: bool = True) -> list[Name]:
-    """The names in a node, from left to right."""
-    return [each for each in walk(node, in_calls=in_calls) if isinstance(each, Name)]
-
-
-def ungrouped(node: Node) -> Node:
-    """A node without the parentheses around it."""
-    return ungrouped(node.inner) if isinstance(node, Group) else node
-
-
-def quoted(name: str) -> str:
-    """A column's name as a formula must spell it.
-
-    >>> quoted("Sepal.Length"), quoted("body mass")
-    ('Sepal.Length', '`body mass`')
-    """
-    # A column called Intercept is quoted so that no two coefficients share a name.
-    if NAME.fullmatch(name) and name not in (*WORDS, ".", "Inf", "np.inf", "Intercept"):
-        return name
-    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
-
-
-def mistake(message: str, typed: str, position: int) -> FormulaError:
-    """An error that shows the formula, with a caret under the place."""
-    low, high = max(position - 50, 0), position + 30
-    before = ("..." if low else "") + typed[low:position]
-    line = before + typed[position:high] + ("..." if high < len(typed) else "")
-    line = "".join(character if character.isprintable() else " " for character in line)
-    return FormulaError(f"{message}\n    {line}\n    {' ' * len(before)}^")
-
-
-_TOKEN = re.compile(
-    rf"""
-      (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][+-]?[0-9]+)? L? )
-    | (?P<name> (?:(?:splines|stats|base)::)? {NAME.pattern} )
-    | (?P<quoted> `(?:[^`\\]|\\.)*` )
-    | (?P<text> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )
-    | (?P<symbol> %in% | %% | %/% | \*\* | // | && | \|\| | [<>=!]= | [-+*/^:~<>=!&|(),\[\]] )
-    | (?P<stray> \S )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_SPELLINGS = {"**": "^", "//": "%/%", "&&": "&", "||": "|"}
-_WORD_OPERATORS = {"and": "&", "or": "|", "in": "%in%"}
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
-_ESCAPE = re.compile(
-    r"\\(x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|U00(?:0[1-9a-fA-F]|10)[0-9a-fA-F]{4}|.)",
-    re.DOTALL,
-)
-"""As in R and Python, so that ``repr`` spells any level as a formula must."""
-
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_NOT, _SIGN, _POWER = 3, 9, 10
-PRECEDENCE = {
-    "|": 1,
-    "&": 2,
-    **dict.fromkeys(COMPARISONS, 4),
-    **dict.fromkeys(["+", "-"], 5),
-    **dict.fromkeys(["*", "/"], 6),
-    **dict.fromkeys(["%in%", "%%", "%/%"], 7),
-    ":": 8,
-    "^": _POWER,
-}
-_UNSPACED = ("/", ":", "^", "%%", "%/%")
-
-_STRAYS = {
-    **dict.fromkeys("`'\"", "This quote is never closed."),
-    **dict.fromkeys("\u2018\u2019\u201c\u201d", "This quote is curly; type a straight one."),
-    "%": "The operators with a % are %in%, %% and %/%. A name with one goes in `back quotes`.",
-    "$": "Names come from the data, so write the column's name alone, without the $.",
-}
-
-
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
 
 
 def parse_formula(typed: str) -> Formula:
@@ -183,15 +95,70 @@ def parse_formula(typed: str) -> Formula:
     >>> parse_formula("y~I(x**2)+log( z,2 )").right.text
     'I(x^2) + log(z, 2)'
     """
-    return _parse_formula(_checked(typed))
+    return _parse_formula(_check_text(typed))
 
 
 def parse_expression(typed: str) -> Node:
     """Parse an expression with no tilde, such as ``yes + no``."""
-    return _parse_expression(_checked(typed))
+    return _parse_expression(_check_text(typed))
 
 
-def _checked(typed: object) -> str:
+def walk(node: Node, *, in_calls: bool = True) -> Iterator[Node]:
+    """Yield a node and all its descendants, from left to right."""
+    yield node
+    if isinstance(node, Chain):
+        for operand in node.operands:
+            yield from walk(operand, in_calls=in_calls)
+    elif isinstance(node, FunctionCall) and in_calls:
+        for _, argument in node.arguments:
+            yield from walk(argument)
+    elif isinstance(node, Parentheses | Prefix):
+        yield from walk(
+            node.inner if isinstance(node, Parentheses) else node.operand, in_calls=in_calls
+        )
+
+
+def names_in(node: Node, *, in_calls: bool = True) -> list[Name]:
+    """The column names in a node, from left to right, like R's ``all.vars``."""
+    return [each for each in walk(node, in_calls=in_calls) if isinstance(each, Name)]
+
+
+def ungrouped(node: Node) -> Node:
+    """Remove any parentheses around a node."""
+    return ungrouped(node.inner) if isinstance(node, Parentheses) else node
+
+
+def quoted(name: str) -> str:
+    """Put a column's name in back quotes, if a formula needs them.
+
+    >>> quoted("Sepal.Length"), quoted("body mass")
+    ('Sepal.Length', '`body mass`')
+    """
+    # A column called Intercept is quoted so that no two coefficients share a name.
+    if _NAME.fullmatch(name) and name not in (*_LITERAL_WORDS, ".", "Inf", "np.inf", "Intercept"):
+        return name
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def unquoted(text: str) -> str:
+    """Remove the quotes around a string or name, and decode its backslash escapes."""
+
+    def decode(escape: str) -> str:
+        return chr(int(escape[1:], 16)) if escape[1:] else _ESCAPES.get(escape, escape)
+
+    return _ESCAPE.sub(lambda match: decode(match[1]), text[1:-1])
+
+
+def formula_error(message: str, typed: str, position: int) -> FormulaError:
+    """Make an error that shows the formula, with a caret under the position."""
+    low, high = max(position - 50, 0), position + 30
+    before = ("..." if low else "") + typed[low:position]
+    line = before + typed[position:high] + ("..." if high < len(typed) else "")
+    line = "".join(character if character.isprintable() else " " for character in line)
+    return FormulaError(f"{message}\n    {line}\n    {' ' * len(before)}^")
+
+
+def _check_text(typed: object) -> str:
     if not isinstance(typed, str):
         raise FormulaError(f"A formula is text, such as 'y ~ x', not {type_name(typed)}.")
     limits.check(len(typed), limits.CHARACTERS, "The formula has {} characters")
@@ -202,7 +169,7 @@ def _checked(typed: object) -> str:
 def _parse_formula(typed: str) -> Formula:
     parser = _Parser(typed)
     if not any(token.text == "~" for token in parser.tokens):
-        raise mistake("A formula needs a ~, as in 'y ~ x'.", typed, max(typed.find("="), 0))
+        raise formula_error("A formula needs a ~, as in 'y ~ x'.", typed, max(typed.find("="), 0))
     left = None if parser.next.text == "~" else parser.expression()
     parser.expect("~")
     right = parser.expression()
@@ -218,30 +185,76 @@ def _parse_expression(typed: str) -> Node:
     return node
 
 
-def _tokens(typed: str) -> Iterator[_Token]:
+_NAME = re.compile(r"(?:[^\W\d]|\.(?!\d))[\w.]*")
+_LITERAL_WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False} | dict.fromkeys(
+    ["NA", "NaN", "None", "np.nan"]
+)
+
+
+_TOKEN = re.compile(
+    rf"""
+      (?P<number> (?:[0-9]+\.?[0-9]* | \.[0-9]+) (?:[eE][+-]?[0-9]+)? L? )
+    | (?P<name> (?:(?:splines|stats|base)::)? {_NAME.pattern} )
+    | (?P<quoted> `(?:[^`\\]|\\.)*` )
+    | (?P<text> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )
+    | (?P<symbol> %in% | %% | %/% | \*\* | // | && | \|\| | [<>=!]= | [-+*/^:~<>=!&|(),\[\]] )
+    | (?P<stray> \S )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_SPELLINGS = {"**": "^", "//": "%/%", "&&": "&", "||": "|"}
+_WORD_OPERATORS = {"and": "&", "or": "|", "in": "%in%"}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
+_ESCAPE = re.compile(
+    r"\\(x[0-9a-fA-F]{2}|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|U00(?:0[1-9a-fA-F]|10)[0-9a-fA-F]{4}|.)",
+    re.DOTALL,
+)
+"""The escapes that R and Python share, so that the ``repr`` of any level is valid in a formula."""
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_NOT, _SIGN, _POWER = 3, 9, 10
+_PRECEDENCE = {
+    "|": 1,
+    "&": 2,
+    **dict.fromkeys(COMPARISONS, 4),
+    **dict.fromkeys(["+", "-"], 5),
+    **dict.fromkeys(["*", "/"], 6),
+    **dict.fromkeys(["%in%", "%%", "%/%"], 7),
+    ":": 8,
+    "^": _POWER,
+}
+_UNSPACED = ("/", ":", "^", "%%", "%/%")
+
+_STRAY_MESSAGES = {
+    **dict.fromkeys("`'\"", "This quote is never closed."),
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "This quote is curly; type a straight one."),
+    "%": "The operators with a % are %in%, %% and %/%. A name with one goes in `back quotes`.",
+    "$": "Names come from the data, so write the column's name alone, without the $.",
+}
+"""Messages for characters that start no token."""
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+def _tokenize(typed: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(typed):
         text = match.group()
         if match.lastgroup == "stray":
-            usual = f"A formula cannot hold {text!r}, except in a name in `back quotes`."
-            raise mistake(_STRAYS.get(text, usual), typed, match.start())
+            usual = f"A formula cannot contain {text!r}, except in a name in `back quotes`."
+            raise formula_error(_STRAY_MESSAGES.get(text, usual), typed, match.start())
         yield _Token(str(match.lastgroup), _SPELLINGS.get(text, text), match.start())
     yield _Token("end", "", len(typed))
 
 
-def unquoted(text: str) -> str:
-    """What stands between a pair of quotes, with its escapes read."""
-
-    def meant(escape: str) -> str:
-        return chr(int(escape[1:], 16)) if escape[1:] else _ESCAPES.get(escape, escape)
-
-    return _ESCAPE.sub(lambda match: meant(match[1]), text[1:-1])
-
-
 class _Parser:
-    """Precedence climbing."""
+    """A precedence-climbing parser over the tokens of one formula."""
 
     def __init__(self, typed: str) -> None:
-        self.typed, self.tokens = typed, list(_tokens(typed))
+        self.typed, self.tokens = typed, list(_tokenize(typed))
         self.place, self.next, self.depth = 0, self.tokens[0], 0
 
     def advance(self) -> _Token:
@@ -251,6 +264,7 @@ class _Parser:
         return token
 
     def expect(self, text: str) -> None:
+        """Consume the next token, which must be ``text``. The end of the formula is ``""``."""
         token = self.advance()
         if token.text == text:
             return
@@ -262,15 +276,15 @@ class _Parser:
             message = "A comparison is written ==."
         else:
             message = f"This {token.text!r} is out of place."
-        raise mistake(message, self.typed, token.start)
+        raise formula_error(message, self.typed, token.start)
 
     def infix(self) -> tuple[str, int]:
         """The next token as an operator, with its precedence: 0 if it is not one."""
         symbol = _WORD_OPERATORS.get(self.next.text, self.next.text)
-        return symbol, PRECEDENCE.get(symbol, 0)
+        return symbol, _PRECEDENCE.get(symbol, 0)
 
     def expression(self, above: int = 0) -> Node:
-        """An expression whose operators all bind more tightly than ``above``."""
+        """Parse an expression whose operators all have a precedence higher than ``above``."""
         self.depth += 1
         limits.check(self.depth, limits.NESTING, "The formula is nested {} deep")
         node = self.operand()
@@ -280,13 +294,14 @@ class _Parser:
         return node
 
     def chain(self, first: Node, level: int) -> Chain:
+        """Parse the operators of precedence ``level`` that follow the operand ``first``."""
         symbols: list[str] = []
         operands, pieces = [first], [first.text]
         while (infix := self.infix())[1] == level:
             symbol, token = infix[0], self.advance()
             if symbols and symbol in COMPARISONS:
                 message = "Comparisons cannot be chained. Join them, as in 1 < x & x < 5."
-                raise mistake(message, self.typed, token.start)
+                raise formula_error(message, self.typed, token.start)
             operand = self.expression(_SIGN if level == _POWER else level)
             symbols.append(symbol)
             operands.append(operand)
@@ -303,7 +318,7 @@ class _Parser:
         if text == "(":
             inner = self.expression()
             self.expect(")")
-            return Group(f"({inner.text})", start, inner)
+            return Parentheses(f"({inner.text})", start, inner)
         if text == "[":
             return self.call("c", start, "]")
         if kind == "number":
@@ -316,14 +331,15 @@ class _Parser:
         if kind == "name":
             return self.word(text, start)
         found = "The formula ends" if kind == "end" else f"There is a {text!r}"
-        raise mistake(f"{found} where a name or a value should be.", self.typed, start)
+        raise formula_error(f"{found} where a name or a value should be.", self.typed, start)
 
     def word(self, text: str, start: int) -> Node:
+        """Parse what starts with an unquoted name: a call, a constant, a dot or a column."""
         if self.next.text == "(":
             self.advance()
             return self.call(text, start, ")")
-        if text in WORDS:
-            return Literal(text, start, WORDS[text])
+        if text in _LITERAL_WORDS:
+            return Literal(text, start, _LITERAL_WORDS[text])
         if text in ("Inf", "np.inf"):
             return Literal(text, start, float("inf"))
         return Dot(text, start) if text == "." else Name(quoted(text), start, text)
@@ -344,4 +360,4 @@ class _Parser:
             case "Q", [(None, Literal(value=str(name)))]:  # patsy's way to quote a name
                 return Name(quoted(name), start, name)
         inside = ", ".join(f"{key} = {node.text}" if key else node.text for key, node in arguments)
-        return Call(f"{function}({inside})", start, function, tuple(arguments))
+        return FunctionCall(f"{function}({inside})", start, function, tuple(arguments))

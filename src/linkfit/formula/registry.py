@@ -1,29 +1,24 @@
-"""Every function that a formula may call. There is no way to call any other.
+"""The registry of functions that a formula may call. No other function can be called.
 
-A new one is one more `Function` in a module's table. A basis, such as a spline, learns its knots
-in ``learn`` and returns a `Matrix` from ``apply``. Saved models name these functions and hold their
-settings, so neither may change its meaning.
+To add one, put a `Function` in the table of the module for its topic. A basis, such as a spline,
+learns its knots in ``learn`` and returns a `Matrix` from ``apply``. Saved models store these
+functions' names and settings, so the meaning of neither may change.
 """
 
 from linkfit.formula import arithmetic, factors, splines, text
-from linkfit.formula import arithmetic as constants
-from linkfit.formula import arithmetic as operators
-from linkfit.formula import factors as cuts
-from linkfit.formula.function import Constant, Function
+from linkfit.formula.function import ConstantFunction, Function
 
 FUNCTIONS: dict[str, Function] = {
-    **operators.OPERATORS,
+    **arithmetic.OPERATORS,
     **arithmetic.FUNCTIONS,
     **text.FUNCTIONS,
     **factors.FUNCTIONS,
-    **cuts.CUTS,
     **splines.FUNCTIONS,
-    **splines.SMOOTHS,
 }
-"""Those that give a value for each row."""
+"""The functions that give a value for each row. Names in parentheses are internal."""
 
-CONSTANTS: dict[str, Constant] = constants.CONSTANTS
-"""Those that give the same values for all rows."""
+CONSTANTS: dict[str, ConstantFunction] = arithmetic.CONSTANTS
+"""The functions that give the same values for all rows."""
 
 _NUMPY = {
     "absolute": "abs",
@@ -41,10 +36,10 @@ _NUMPY = {
 }
 
 
-def usual_name(name: str) -> str:
-    """A function's name in the tables, from any of its spellings.
+def canonical_name(name: str) -> str:
+    """Translate a function's name, which may be NumPy's or have a package prefix, to its key.
 
-    >>> usual_name("np.where"), usual_name("splines::ns")
+    >>> canonical_name("np.where"), canonical_name("splines::ns")
     ('ifelse', 'ns')
     """
     module, _, rest = name.partition(".")

@@ -1,4 +1,8 @@
-"""Centring, scaling, polynomials and splines, with R's columns."""
+"""Formula functions that scale a variable or expand it into a basis.
+
+``scale()``, ``poly()``, ``ns()`` and ``bs()`` give the same columns as in R. ``s()`` evaluates a
+cubic regression spline whose knots and basis are learned in `design.smooths`.
+"""
 
 import math
 from functools import lru_cache, partial
@@ -13,7 +17,7 @@ from linkfit.data.columns import Column, Numbers
 from linkfit.data.passes import together
 from linkfit.data.summaries import Distribution
 from linkfit.formula.function import MANY, Arguments, Function, Settings
-from linkfit.formula.values import Matrix, MisuseError, as_numbers
+from linkfit.formula.values import ArgumentError, Matrix, as_numbers
 
 
 def _scale(x: Column, *, centre: float, spread: float) -> Numbers:
@@ -34,14 +38,14 @@ def _learn_scale(arguments: Arguments) -> Settings:
     else:
         spread = 1.0
     if spread == 0:
-        raise MisuseError(f"{values.label!r} cannot be scaled, since its spread is 0.")
+        raise ArgumentError(f"{values.label!r} cannot be scaled, since it would be divided by 0.")
     ends = [(end - centre) / spread for end in (moments.low, moments.high)]
     if not all(map(math.isfinite, (spread, *ends))):
-        raise MisuseError(f"{values.label!r} is too large to be scaled. Divide it by a constant.")
+        raise ArgumentError(f"{values.label!r} is too large to be scaled. Divide it by a constant.")
     return {"centre": centre, "spread": spread}
 
 
-def _sound_scale(*, centre: float, spread: float) -> bool:
+def _is_valid_scale(*, centre: float, spread: float) -> bool:
     return spread != 0 and math.isfinite(spread) and math.isfinite(centre)
 
 
@@ -59,6 +63,7 @@ def _poly(
     shifts: tuple[float, ...] = (),
     norms: tuple[float, ...] = (),
 ) -> Matrix:
+    """Evaluate orthogonal polynomials by their three-term recurrence, or else raw powers."""
     if not norms:
         return Matrix(tuple(as_numbers(x) ** power for power in range(1, degree + 1)))
     gaps = as_numbers(x) - centre
@@ -77,18 +82,18 @@ def _learn_poly(arguments: Arguments) -> Settings:
         [partial(values.distinct, degree + 1), partial(values.recurrence, degree)]
     )
     if distinct <= degree:
-        raise MisuseError(
+        raise ArgumentError(
             f"the degree must be less than the number of different values of {values.label!r}, "
             f"which is {distinct}."
         )
     shifts, norms = found.shifts[:degree], (math.sqrt(found.count), *found.norms)
     settings = {"degree": degree, "centre": found.centre, "shifts": shifts, "norms": norms}
-    if not _sound_poly(**settings):
-        raise MisuseError(f"{values.label!r} is too large, too small or too uneven. Rescale it.")
+    if not _is_valid_poly(**settings):
+        raise ArgumentError(f"{values.label!r} is too large, too small or too uneven. Rescale it.")
     return settings
 
 
-def _sound_poly(
+def _is_valid_poly(
     *,
     degree: int,
     centre: float = 0.0,
@@ -105,7 +110,7 @@ def _sound_poly(
 
 @lru_cache(maxsize=64)
 def _spline(knots: tuple[float, ...], degree: int, intercept: bool, natural: bool) -> Any:
-    """All the basis functions as one spline. ``knots`` starts and ends with the boundary."""
+    """Build all the basis functions as one spline. ``knots`` includes the boundary knots."""
     from scipy.interpolate import BSpline
 
     padded = np.pad(knots, degree, mode="edge")
@@ -122,12 +127,12 @@ def _columns(basis: Floats) -> Matrix:
 
 
 def _bs(x: Column, *, knots: tuple[float, ...], degree: int, intercept: bool) -> Matrix:
-    """Beyond the boundary, the outermost polynomial pieces carry on."""
+    """Evaluate a B-spline basis. The outermost polynomials continue beyond the boundary knots."""
     return _columns(_spline(knots, degree, intercept, False)(as_numbers(x)))
 
 
 def _ns(x: Column, *, knots: tuple[float, ...], intercept: bool) -> Matrix:
-    """Beyond the boundary, straight lines carry on."""
+    """Evaluate a natural cubic spline basis, which is linear beyond the boundary knots."""
     spline, values = _spline(knots, 3, intercept, True), as_numbers(x)
     inside = values.clip(knots[0], knots[-1])
     basis, beyond = spline(inside), np.abs(values - inside) > 0
@@ -143,17 +148,21 @@ def _learn_knots(arguments: Arguments, columns_without_knots: int) -> Settings:
     else:
         count = arguments.whole("df", fewest, least=fewest) - fewest
     limits.check(count + fewest, limits.SPLINE_COLUMNS, "A spline has {} columns")
-    (low, high), knots = _placed(arguments, values, 0 if given else count)
-    knots = np.sort(arguments.numbers("knots")) if given else _inside(knots, low, high, values)
+    (low, high), knots = _place_knots(arguments, values, 0 if given else count)
+    knots = (
+        np.sort(arguments.numbers("knots"))
+        if given
+        else _move_off_boundary(knots, low, high, values)
+    )
     if count and not low < knots[0] <= knots[-1] < high:
-        raise MisuseError(f"the knots must lie inside the boundary, from {low:g} to {high:g}.")
+        raise ArgumentError(f"the knots must lie inside the boundary, from {low:g} to {high:g}.")
     return {"knots": (low, *knots.tolist(), high), "intercept": intercept}
 
 
-def _placed(
+def _place_knots(
     arguments: Arguments, values: Distribution, count: int
 ) -> tuple[tuple[float, float], Floats]:
-    """The boundary, and so many evenly spaced quantiles of the values within it."""
+    """Find the boundary knots, and ``count`` interior knots at quantiles between them."""
 
     def quantiles(inside: Distribution) -> Floats:
         return inside.quantiles(np.linspace(0, 1, count + 2)[1:-1]) if count else np.empty(0)
@@ -162,7 +171,7 @@ def _placed(
         ends, knots = together([values.range, partial(quantiles, values)])
         return _boundary(*ends), knots
     if len(given := np.sort(arguments.numbers("Boundary.knots"))) != 2:
-        raise MisuseError("Boundary.knots must be two numbers.")
+        raise ArgumentError("Boundary.knots must be two numbers.")
     ends = _boundary(*given.tolist())
     inside = values.where(partial(_between, *ends), "from {:g} to {:g}".format(*ends))
     return ends, quantiles(inside)
@@ -170,7 +179,7 @@ def _placed(
 
 def _boundary(low: float, high: float) -> tuple[float, float]:
     if not 0 < high - low < math.inf:
-        raise MisuseError(f"a spline needs a range, but it would run from {low:g} to {high:g}.")
+        raise ArgumentError(f"a spline needs a range, but it would run from {low:g} to {high:g}.")
     return low, high
 
 
@@ -178,13 +187,13 @@ def _between(low: float, high: float, x: Floats) -> Booleans:
     return (low <= x) & (x <= high)
 
 
-def _inside(knots: Floats, low: float, high: float, values: Distribution) -> Floats:
-    """As in R, any knot on the boundary moves an eighth of the way to the next."""
+def _move_off_boundary(knots: Floats, low: float, high: float, values: Distribution) -> Floats:
+    """Move any knot on the boundary an eighth of the way to the next knot, as R does."""
     for end in (low, high):
         if not (on_end := knots == end).any():
             continue
         if on_end.all():
-            raise MisuseError(
+            raise ArgumentError(
                 f"so many values of {values.label!r} are {end:g} that every knot falls there. "
                 "Place the knots yourself, with knots=."
             )
@@ -193,7 +202,7 @@ def _inside(knots: Floats, low: float, high: float, values: Distribution) -> Flo
     return knots
 
 
-def _sound_spline(*, knots: tuple[float, ...], intercept: bool, degree: int = 3) -> bool:
+def _is_valid_spline(*, knots: tuple[float, ...], intercept: bool, degree: int = 3) -> bool:
     return (
         1 <= degree <= limits.DEGREE
         and 2 <= len(knots) <= limits.SPLINE_COLUMNS + 1
@@ -208,55 +217,38 @@ def _learn_bs(arguments: Arguments) -> Settings:
     return {"degree": degree, **_learn_knots(arguments, degree)}
 
 
-FUNCTIONS = {
-    "scale": Function(
-        _scale, _learn_scale, options=("center", "scale"), keeps="rows", sound=_sound_scale
-    ),
-    "poly": Function(
-        _poly, _learn_poly, options=("degree", "raw"), keeps="rows", sound=_sound_poly
-    ),
-    "ns": Function(
-        _ns,
-        lambda arguments: _learn_knots(arguments, 1),
-        options=("df", "knots", "intercept", "Boundary.knots"),
-        keeps="rows",
-        sound=_sound_spline,
-    ),
-    "bs": Function(
-        _bs,
-        _learn_bs,
-        options=("df", "knots", "degree", "intercept", "Boundary.knots"),
-        keeps="rows",
-        sound=_sound_spline,
-    ),
-}
-
-
 def curvature_gram(gaps: Floats) -> Floats:
-    """A spline's integrated squared second derivative, as a form in those at the inner knots."""
+    """The matrix of a cubic spline's integrated squared second derivative.
+
+    It is a quadratic form in the second derivatives at the interior knots, which are ``gaps``
+    apart.
+    """
     beside = np.diag(gaps[1:-1] / 6, 1)
     return np.diag((gaps[:-1] + gaps[1:]) / 3) + beside + beside.T
 
 
 def cubic_pieces(knots: Floats, values: Floats) -> Floats:
-    """The splines through each row of ``values``: by spline, by power of `locate`'s offset,
-    and by piece. The first and last pieces are the straight lines beyond the knots."""
+    """The polynomial coefficients of the natural cubic spline through each row of ``values``.
+
+    They are indexed by spline, by power of the offset from `locate`, and by interval. The first and
+    last intervals are the straight lines beyond the knots.
+    """
     gaps = np.diff(knots) / (knots[-1] - knots[0])
     chords = np.diff(values) / gaps
-    bends = np.pad(np.linalg.solve(curvature_gram(gaps), np.diff(chords).T).T, [(0, 0), (1, 1)])
-    slopes = chords - gaps * (2 * bends[:, :-1] + bends[:, 1:]) / 6
-    last = chords[:, -1:] + gaps[-1] * bends[:, -2:-1] / 6
+    second = np.pad(np.linalg.solve(curvature_gram(gaps), np.diff(chords).T).T, [(0, 0), (1, 1)])
+    slopes = chords - gaps * (2 * second[:, :-1] + second[:, 1:]) / 6
+    last = chords[:, -1:] + gaps[-1] * second[:, -2:-1] / 6
     powers = [
         np.hstack([values[:, :1], values]),
         np.hstack([slopes[:, :1], slopes, last]),
-        np.pad(bends / 2, [(0, 0), (1, 0)]),
-        np.pad(np.diff(bends) / gaps / 6, [(0, 0), (1, 1)]),
+        np.pad(second / 2, [(0, 0), (1, 0)]),
+        np.pad(np.diff(second) / gaps / 6, [(0, 0), (1, 1)]),
     ]
     return np.stack(powers, axis=1)
 
 
 def locate(x: Floats, knots: Floats) -> tuple[np.ndarray, Floats]:
-    """The piece that each value is in, and its offset there as a share of the knots' range."""
+    """Find each value's interval between knots, and its offset there over the knots' range."""
     piece = knots.searchsorted(x, side="right")
     return piece, (x - np.append(knots[0], knots).take(piece)) / (knots[-1] - knots[0])
 
@@ -269,6 +261,7 @@ def _pieces(knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> 
 def _smooth(
     x: Column, *, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]
 ) -> Matrix:
+    """Evaluate the basis of ``s()`` by Horner's rule, from each function's values at the knots."""
     piece, offset = locate(as_numbers(x), np.array(knots))
     columns = []
     for powers in _pieces(knots, values):
@@ -280,12 +273,12 @@ def _smooth(
     return Matrix(tuple(columns))
 
 
-def _misplaced(arguments: Arguments) -> Settings:
-    """A smooth that is a term never comes here: it is learned from the complete rows."""
-    raise MisuseError("a smooth must be a term of its own, added with +.")
+def _refuse_nested_smooth(arguments: Arguments) -> Settings:
+    """Refuse ``s()`` inside another call. As a term, it is learned in `design.smooths` instead."""
+    raise ArgumentError("a smooth must be a term of its own, added with +.")
 
 
-def _sound(*, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> bool:
+def _is_valid_smooth(*, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> bool:
     return (
         3 <= len(knots) <= limits.SPLINE_COLUMNS
         and 0 < len(values) <= len(knots)
@@ -294,4 +287,26 @@ def _sound(*, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -
     )
 
 
-SMOOTHS = {"s": Function(_smooth, _misplaced, operands=(MANY,), sound=_sound)}
+FUNCTIONS = {
+    "scale": Function(
+        _scale, _learn_scale, options=("center", "scale"), keeps="rows", sound=_is_valid_scale
+    ),
+    "poly": Function(
+        _poly, _learn_poly, options=("degree", "raw"), keeps="rows", sound=_is_valid_poly
+    ),
+    "ns": Function(
+        _ns,
+        lambda arguments: _learn_knots(arguments, 1),
+        options=("df", "knots", "intercept", "Boundary.knots"),
+        keeps="rows",
+        sound=_is_valid_spline,
+    ),
+    "bs": Function(
+        _bs,
+        _learn_bs,
+        options=("df", "knots", "degree", "intercept", "Boundary.knots"),
+        keeps="rows",
+        sound=_is_valid_spline,
+    ),
+    "s": Function(_smooth, _refuse_nested_smooth, operands=(MANY,), sound=_is_valid_smooth),
+}

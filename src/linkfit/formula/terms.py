@@ -1,4 +1,4 @@
-"""Expand a formula into its terms, as R's ``terms`` does, and update one formula by another."""
+"""Expand a formula into its terms, as R's ``terms`` does, and edit one, as R's ``update`` does."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ from linkfit.data.columns import remembered
 from linkfit.errors import FormulaError, listing
 from linkfit.formula.parser import (
     COMPARISONS,
-    Call,
     Chain,
     Dot,
     Formula,
-    Group,
+    FunctionCall,
     Literal,
     Name,
     Node,
+    Parentheses,
     Prefix,
-    mistake,
+    formula_error,
     names_in,
     parse_formula,
     quoted,
@@ -29,78 +29,277 @@ from linkfit.formula.parser import (
 )
 from linkfit.messages import mention
 
-_Sum: TypeAlias = dict[int, None]
+_TermSet: TypeAlias = dict[int, None]
 """An ordered set of terms. A term is a set of variables, held as one bit for each."""
 
-_JOINERS = ("+", "-", "*", "/", ":", "%in%")
+_TERM_OPERATORS = ("+", "-", "*", "/", ":", "%in%")
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """The right side of a formula, multiplied out."""
+    """The terms of a formula's right side, with ``*``, ``/``, ``^`` and ``.`` expanded."""
 
     intercept: bool
     terms: tuple[tuple[Node, ...], ...]
-    offsets: tuple[Call, ...]
+    """The variables of each term: main effects first, then interactions by their order."""
+
+    offsets: tuple[FunctionCall, ...]
     removed: tuple[Node, ...]
-    """Variables that the formula names but no term holds."""
+    """Variables that the formula mentions but no term contains, as in ``. - id``."""
 
     text: str
+    """The expanded right side, as a formula."""
 
     @remembered
     def variables(self) -> tuple[Node, ...]:
-        """Those that the terms multiply, in order of first use."""
+        """The distinct variables of the terms, in order of first use."""
         return tuple({node.text: node for term in self.terms for node in term}.values())
 
     @remembered
     def columns(self) -> tuple[str, ...]:
-        """The names in the terms and offsets."""
+        """The data columns that the terms and offsets read."""
         nodes = self.variables + self.offsets
         return tuple(dict.fromkeys(name.name for node in nodes for name in names_in(node)))
 
 
 @lru_cache(maxsize=128)
-def has_dot(formula: Formula) -> bool:
-    """Whether the right side holds a ``.``."""
-    return any(isinstance(node, Dot) for node in walk(formula.right))
-
-
-@lru_cache(maxsize=128)
 def expand(formula: Formula, others: tuple[str, ...] = ()) -> Expansion:
-    """Multiply out a formula's right side, with ``.`` standing for the ``others`` columns.
+    """Expand a formula's right side, with ``.`` standing for the columns in ``others``.
 
     >>> from linkfit.formula.parser import parse_formula
     >>> expand(parse_formula("y ~ a*b + x - 1")).text
     '0 + a + b + x + a:b'
     """
-    algebra = _Algebra(formula, others)
-    terms = algebra.sum(formula.right)
-    nodes = list(algebra.nodes.values())
+    expander = _TermExpander(formula, others)
+    terms = expander.expand(formula.right)
+    nodes = list(expander.nodes.values())
     products = [tuple(nodes[bit] for bit in _bits(term)) for term in terms]
     products.sort(key=len)
     response = formula.left and ungrouped(formula.left).text
     for product in products:
         for node in product:
             if node.text == response:
-                raise algebra.mistake(f"{node.text} is the response, so it cannot be a term.", node)
+                raise expander.error_at(
+                    f"{node.text} is the response, so it cannot be a term.", node
+                )
             if _is_offset(node) and len(product) > 1:
-                raise algebra.mistake("An offset cannot be in an interaction. Add it with +.", node)
-    offsets = [node for node, *_ in products if isinstance(node, Call) and _is_offset(node)]
+                raise expander.error_at(
+                    "An offset cannot be in an interaction. Add it with +.", node
+                )
+    offsets = [node for node, *_ in products if isinstance(node, FunctionCall) and _is_offset(node)]
     products = [product for product in products if not _is_offset(product[0])]
     labels = [":".join(map(_as_term, product)) for product in products]
     labels += [offset.text for offset in offsets]
     used = reduce(or_, terms, 0)
     return Expansion(
-        algebra.intercept,
+        expander.intercept,
         tuple(products),
         tuple(offsets),
         tuple(node for bit, node in enumerate(nodes) if not used >> bit & 1),
-        " + ".join(labels if algebra.intercept else ["0", *labels]) or "1",
+        " + ".join(labels if expander.intercept else ["0", *labels]) or "1",
     )
 
 
+def update_formula(old: str, change: str) -> str:
+    """Edit a formula as R's ``update`` does: a ``.`` stands for that side of the old formula.
+
+    >>> update_formula("y ~ x * g", ". ~ . - x:g + z")
+    'y ~ x + g + z'
+    >>> update_formula("y ~ x", "log(.) ~ .")
+    'log(y) ~ x'
+    """
+    before, after = parse_formula(old), parse_formula(change)
+    if has_dot(before):
+        raise FormulaError(f"Replace the '.' in {old!r} by its columns before updating it.")
+    left = before.left.text if before.left else ""
+    if after.left is not None and not isinstance(after.left, Dot):
+        needs_group = isinstance(before.left, Chain | Prefix) and isinstance(after.left, Chain)
+        left = _replace_dots(after, after.left, f"({left})" if needs_group else left)
+    right = _replace_dots(after, after.right, f"({before.right.text})")
+    formula = parse_formula(f"{left} ~ {right}".strip())
+    return f"{formula.left.text if formula.left else ''} ~ {expand(formula).text}".strip()
+
+
+@lru_cache(maxsize=128)
+def has_dot(formula: Formula) -> bool:
+    """Whether the right side contains a ``.``."""
+    return any(isinstance(node, Dot) for node in walk(formula.right))
+
+
+class _TermExpander:
+    """Applies the formula operators (Wilkinson-Rogers notation) to sets of terms.
+
+    Variables are numbered as they first appear, which fixes their order in an interaction.
+    """
+
+    def __init__(self, formula: Formula, others: Sequence[str]) -> None:
+        self.formula, self.others = formula, others
+        self.nodes: dict[str, Node] = {}
+        self.bit: dict[str, int] = {}
+        self.intercept, self.adding, self.work = True, True, 0
+
+    def error_at(self, message: str, node: Node) -> FormulaError:
+        return formula_error(message, self.formula.typed, node.start)
+
+    def expand(self, node: Node) -> _TermSet:
+        """The terms that a node expands to. A 0 or 1 sets `intercept` instead."""
+        match node:
+            case Name() | FunctionCall():
+                return {self.variable(node): None}
+            case Parentheses():
+                return self.expand(node.inner)
+            case Dot():
+                names = (Name(quoted(name), node.start, name) for name in self.others)
+                return self.collect(map(self.variable, names), len(self.others))
+            case Literal(value=float(value)) if value in (0, 1):
+                self.intercept = self.adding == (value == 1)
+                return {}
+            case Literal():
+                raise self.error_at(_not_a_term(node), node)
+            case Prefix(symbol="+"):
+                return self.expand(node.operand)
+            case Prefix(symbol="-"):
+                return self.remove({}, node.operand)
+            case Chain(symbols=("^",)):
+                return self.power(node)
+            case Chain() if all(symbol in _TERM_OPERATORS for symbol in node.symbols):
+                return self.chain(node)
+        self.check_condition(node)
+        return {self.variable(node): None}
+
+    def variable(self, node: Node) -> int:
+        """The bit that stands for a variable, assigned on first use."""
+        if node.text not in self.bit:
+            limits.check(len(self.bit) + 1, limits.TERMS, "The formula has {} variables")
+            self.bit[node.text], self.nodes[node.text] = 1 << len(self.bit), node
+        return self.bit[node.text]
+
+    def check_condition(self, node: Node) -> None:
+        """Refuse a condition outside ``I()`` that would absorb the terms around it."""
+        operands = node.operands if isinstance(node, Chain) else ()
+        if isinstance(node, Chain) and node.symbols[0] == "|":
+            raise self.error_at(
+                "A bare | has no meaning here: there are no random effects, and the formula for "
+                f"zeros goes in {mention('zero')}. For a logical 'or', write I(a | b).",
+                operands[1],
+            )
+        for operand in (node.operand,) if isinstance(node, Prefix) else operands:
+            if _is_condition(operand):
+                self.check_condition(operand)
+            elif isinstance(operand, Chain) and operand.symbols[0] in _TERM_OPERATORS:
+                raise self.error_at(
+                    f"All of {node.text} would be read as one condition. Put each condition "
+                    "inside I(), as in z + I(x > 2).",
+                    node,
+                )
+
+    def collect(self, terms: Iterable[int], work: int) -> _TermSet:
+        """Gather the distinct terms, within the limits on their number and on the work done."""
+        self.count_work(work)
+        found: _TermSet = {}
+        for term in terms:
+            found[term] = None
+            if len(found) > limits.TERMS:
+                break
+        return self.check_size(found)
+
+    def count_work(self, work: int) -> None:
+        self.work += work
+        limits.check(self.work, limits.PRODUCTS, "Expanding the formula takes {} products")
+
+    def check_size(self, terms: _TermSet) -> _TermSet:
+        remedy = "Use fewer variables, or interactions of a lower order."
+        limits.check(len(terms), limits.TERMS, "The formula has {} terms", remedy)
+        return terms
+
+    def cross(self, left: _TermSet, right: _TermSet) -> _TermSet:
+        """The interaction of every left term with every right term."""
+        return self.collect((a | b for a in left for b in right), len(left) * len(right))
+
+    def chain(self, node: Chain) -> _TermSet:
+        terms = self.expand(node.operands[0])
+        for symbol, operand in zip(node.symbols, node.operands[1:], strict=True):
+            if symbol == "-":
+                terms = self.remove(terms, operand)
+                continue
+            right = self.expand(operand)
+            if symbol != "+":
+                self.check_product(node, terms, right)
+            if symbol == ":":
+                terms = self.cross(terms, right)
+            elif symbol == "%in%":
+                terms = self.cross(terms, {reduce(or_, right): None})
+            elif symbol == "/":
+                terms |= self.cross({reduce(or_, terms): None}, right)
+            else:
+                terms |= right if symbol == "+" else right | self.cross(terms, right)
+            self.check_size(terms)
+        return terms
+
+    def check_product(self, node: Chain, left: _TermSet, right: _TermSet) -> None:
+        if not left or not right or (len(left) == 1 and left == right):
+            raise self.error_at(
+                f"{node.text} is not an interaction of different variables. For arithmetic, "
+                f"write I({_as_arithmetic(node)}).",
+                node,
+            )
+
+    def remove(self, terms: _TermSet, node: Node) -> _TermSet:
+        """Remove a node's terms. Removing a variable that is in no term is an error."""
+        self.adding = not self.adding
+        removed = self.expand(node)
+        self.adding = not self.adding
+        variable = reduce(or_, removed, 0)
+        if variable.bit_count() == 1 and variable not in terms and not self.left_out_of_dot(node):
+            self.count_work(len(terms))
+            if not variable & (present := reduce(or_, terms, 0)):
+                raise self.error_at(self.nothing_to_remove(node, present), node)
+        for term in removed:
+            terms.pop(term, None)
+        return terms
+
+    def nothing_to_remove(self, node: Node, present: int) -> str:
+        """The message for that error. It suggests terms of the same column, as log(x) for x."""
+        columns = {name.name for name in names_in(node)}
+        related = [
+            each.text
+            for text, each in self.nodes.items()
+            if self.bit[text] & present and any(name.name in columns for name in names_in(each))
+        ]
+        hint = f" Did you mean {listing(related, conjunction='or')}?" if related else ""
+        return (
+            f"There is no term {node.text} to remove.{hint} If you meant to remove nothing, "
+            f"delete '- {node.text}'. For arithmetic, put the whole difference inside I()."
+        )
+
+    def left_out_of_dot(self, node: Node) -> bool:
+        """Whether ``.`` already omits this column, as it does the weights. Removing it is fine."""
+        return isinstance(node, Name) and has_dot(self.formula) and node.name not in self.others
+
+    def power(self, node: Chain) -> _TermSet:
+        """Expand ``(a + b + c)^n`` into all interactions up to order n."""
+        base, exponent = node.operands[0], ungrouped(node.operands[1])
+        terms = first = self.expand(base)
+        if len(first) < 2 and not isinstance(base, Dot):
+            raise self.error_at(
+                f"Outside I(), ^ crosses terms, so {node.text} would mean just {base.text}. "
+                f"For a power, write I({node.text}).",
+                node,
+            )
+        order = exponent.value if isinstance(exponent, Literal) else None
+        if not isinstance(order, float) or order < 1 or not order.is_integer():
+            raise self.error_at(
+                "The order of interactions must be a whole number, as in (a + b + c)^2. For a "
+                f"power, write I({node.text}).",
+                exponent,
+            )
+        for _ in range(min(int(order), len(first)) - 1):
+            terms = self.cross(first, terms)
+        return terms
+
+
 def _is_offset(node: Node) -> bool:
-    return isinstance(node, Call) and node.function in ("offset", "stats::offset")
+    return isinstance(node, FunctionCall) and node.function in ("offset", "stats::offset")
 
 
 def _is_condition(node: Node) -> bool:
@@ -126,170 +325,6 @@ def _bits(term: int) -> Iterator[int]:
         term ^= lowest
 
 
-class _Algebra:
-    """Variables are numbered as they first appear, which fixes their order in an interaction."""
-
-    def __init__(self, formula: Formula, others: Sequence[str]) -> None:
-        self.formula, self.others = formula, others
-        self.nodes: dict[str, Node] = {}
-        self.bit: dict[str, int] = {}
-        self.intercept, self.adding, self.work = True, True, 0
-
-    def mistake(self, message: str, node: Node) -> FormulaError:
-        return mistake(message, self.formula.typed, node.start)
-
-    def sum(self, node: Node) -> _Sum:
-        match node:
-            case Name() | Call():
-                return {self.variable(node): None}
-            case Group():
-                return self.sum(node.inner)
-            case Dot():
-                names = (Name(quoted(name), node.start, name) for name in self.others)
-                return self.collect(map(self.variable, names), len(self.others))
-            case Literal(value=float(value)) if value in (0, 1):
-                self.intercept = self.adding == (value == 1)
-                return {}
-            case Literal():
-                raise self.mistake(_not_a_term(node), node)
-            case Prefix(symbol="+"):
-                return self.sum(node.operand)
-            case Prefix(symbol="-"):
-                return self.without({}, node.operand)
-            case Chain(symbols=("^",)):
-                return self.power(node)
-            case Chain() if all(symbol in _JOINERS for symbol in node.symbols):
-                return self.chain(node)
-        self.check_bare(node)
-        return {self.variable(node): None}
-
-    def variable(self, node: Node) -> int:
-        if node.text not in self.bit:
-            limits.check(len(self.bit) + 1, limits.TERMS, "The formula has {} variables")
-            self.bit[node.text], self.nodes[node.text] = 1 << len(self.bit), node
-        return self.bit[node.text]
-
-    def check_bare(self, node: Node) -> None:
-        """Refuse logic outside I() where it would swallow the terms around it."""
-        operands = node.operands if isinstance(node, Chain) else ()
-        if isinstance(node, Chain) and node.symbols[0] == "|":
-            raise self.mistake(
-                "A bare | has no meaning here: there are no random effects, and the formula for "
-                f"zeros goes in {mention('zero')}. For a logical 'or', write I(a | b).",
-                operands[1],
-            )
-        for operand in (node.operand,) if isinstance(node, Prefix) else operands:
-            if _is_condition(operand):
-                self.check_bare(operand)
-            elif isinstance(operand, Chain) and operand.symbols[0] in _JOINERS:
-                raise self.mistake(
-                    f"All of {node.text} would be read as one condition. Put each condition "
-                    "inside I(), as in z + I(x > 2).",
-                    node,
-                )
-
-    def collect(self, terms: Iterable[int], work: int) -> _Sum:
-        """The distinct terms, if there are not too many and finding them is not too slow."""
-        self.spend(work)
-        found: _Sum = {}
-        for term in terms:
-            found[term] = None
-            if len(found) > limits.TERMS:
-                break
-        return self.counted(found)
-
-    def spend(self, work: int) -> None:
-        self.work += work
-        limits.check(self.work, limits.PRODUCTS, "Multiplying the formula out takes {} products")
-
-    def counted(self, terms: _Sum) -> _Sum:
-        remedy = "Use fewer variables, or interactions of a lower order."
-        limits.check(len(terms), limits.TERMS, "The formula has {} terms", remedy)
-        return terms
-
-    def cross(self, left: _Sum, right: _Sum) -> _Sum:
-        return self.collect((a | b for a in left for b in right), len(left) * len(right))
-
-    def chain(self, node: Chain) -> _Sum:
-        terms = self.sum(node.operands[0])
-        for symbol, operand in zip(node.symbols, node.operands[1:], strict=True):
-            if symbol == "-":
-                terms = self.without(terms, operand)
-                continue
-            right = self.sum(operand)
-            if symbol != "+":
-                self.check_product(node, terms, right)
-            if symbol == ":":
-                terms = self.cross(terms, right)
-            elif symbol == "%in%":
-                terms = self.cross(terms, {reduce(or_, right): None})
-            elif symbol == "/":
-                terms |= self.cross({reduce(or_, terms): None}, right)
-            else:
-                terms |= right if symbol == "+" else right | self.cross(terms, right)
-            self.counted(terms)
-        return terms
-
-    def check_product(self, node: Chain, left: _Sum, right: _Sum) -> None:
-        if not left or not right or (len(left) == 1 and left == right):
-            raise self.mistake(
-                f"{node.text} is not an interaction of different variables. For arithmetic, "
-                f"write I({_as_arithmetic(node)}).",
-                node,
-            )
-
-    def without(self, terms: _Sum, node: Node) -> _Sum:
-        self.adding = not self.adding
-        removed = self.sum(node)
-        self.adding = not self.adding
-        variable = reduce(or_, removed, 0)
-        if variable.bit_count() == 1 and variable not in terms and not self.left_out_of_dot(node):
-            self.spend(len(terms))
-            if not variable & (present := reduce(or_, terms, 0)):
-                raise self.mistake(self.nothing_to_remove(node, present), node)
-        for term in removed:
-            terms.pop(term, None)
-        return terms
-
-    def nothing_to_remove(self, node: Node, present: int) -> str:
-        """Say so, and name the terms that are made of the same column, as log(x) is of x."""
-        columns = {name.name for name in names_in(node)}
-        related = [
-            each.text
-            for text, each in self.nodes.items()
-            if self.bit[text] & present and any(name.name in columns for name in names_in(each))
-        ]
-        hint = f" Did you mean {listing(related, conjunction='or')}?" if related else ""
-        return (
-            f"There is no term {node.text} to remove.{hint} If nothing is to go, delete "
-            f"'- {node.text}'. For arithmetic, put the whole difference inside I()."
-        )
-
-    def left_out_of_dot(self, node: Node) -> bool:
-        """It is natural to take out a column, such as the weights, that a dot already lacks."""
-        return isinstance(node, Name) and has_dot(self.formula) and node.name not in self.others
-
-    def power(self, node: Chain) -> _Sum:
-        base, exponent = node.operands[0], ungrouped(node.operands[1])
-        terms = first = self.sum(base)
-        if len(first) < 2 and not isinstance(base, Dot):
-            raise self.mistake(
-                f"Outside I(), ^ crosses terms, so {node.text} would mean just {base.text}. "
-                f"For a power, write I({node.text}).",
-                node,
-            )
-        order = exponent.value if isinstance(exponent, Literal) else None
-        if not isinstance(order, float) or order < 1 or not order.is_integer():
-            raise self.mistake(
-                "The order of interactions must be a whole number, as in (a + b + c)^2. For a "
-                f"power, write I({node.text}).",
-                exponent,
-            )
-        for _ in range(min(int(order), len(first)) - 1):
-            terms = self.cross(first, terms)
-        return terms
-
-
 def _not_a_term(node: Literal) -> str:
     if isinstance(node.value, str):
         return f"Quoted text is not a term. For a column, write {quoted(node.value)}."
@@ -299,33 +334,13 @@ def _not_a_term(node: Literal) -> str:
     )
 
 
-def update_formula(old: str, change: str) -> str:
-    """Change a formula as R's ``update`` does: a ``.`` is what stood on that side before.
-
-    >>> update_formula("y ~ x * g", ". ~ . - x:g + z")
-    'y ~ x + g + z'
-    >>> update_formula("y ~ x", "log(.) ~ .")
-    'log(y) ~ x'
-    """
-    before, after = parse_formula(old), parse_formula(change)
-    if has_dot(before):
-        raise FormulaError(f"Spell out the '.' in {old!r} before updating it.")
-    left = before.left.text if before.left else ""
-    if after.left is not None and not isinstance(after.left, Dot):
-        needs_group = isinstance(before.left, Chain | Prefix) and isinstance(after.left, Chain)
-        left = _filled(after, after.left, f"({left})" if needs_group else left)
-    right = _filled(after, after.right, f"({before.right.text})")
-    formula = parse_formula(f"{left} ~ {right}".strip())
-    return f"{formula.left.text if formula.left else ''} ~ {expand(formula).text}".strip()
-
-
-def _filled(formula: Formula, side: Node, filling: str) -> str:
-    """One side as it was typed, with its dots replaced."""
+def _replace_dots(formula: Formula, side: Node, replacement: str) -> str:
+    """One side of a formula as it was typed, with each dot replaced."""
     end = len(formula.typed)
     if side is formula.left:
         end = formula.typed.rindex("~", 0, formula.right.start)
     dots = [node.start for node in walk(side) if isinstance(node, Dot)]
-    limits.check(len(dots) * len(filling), limits.CHARACTERS, "The formula has {} characters")
+    limits.check(len(dots) * len(replacement), limits.CHARACTERS, "The formula has {} characters")
     starts = [side.start, *(dot + 1 for dot in dots)]
     pieces = (formula.typed[low:high] for low, high in zip(starts, [*dots, end], strict=True))
-    return filling.join(pieces).strip()
+    return replacement.join(pieces).strip()

@@ -1,4 +1,8 @@
-"""One expression over all the rows, as a function that learns from it sees it."""
+"""One variable's values in the training data, as formula functions see them while learning.
+
+A `TrainingColumn` gives summaries and level counts over all the chunks, and checks text for
+ambiguity.
+"""
 
 import heapq
 import math
@@ -20,13 +24,19 @@ from linkfit.data.summaries import Distribution
 from linkfit.data.table import Table
 from linkfit.errors import listed_levels, read_option
 from linkfit.formula.parser import quoted
-from linkfit.formula.values import ManyLevelsError, MisuseError, NotNumbersError, Tally, as_numbers
+from linkfit.formula.values import (
+    ArgumentError,
+    LevelCounts,
+    ManyLevelsError,
+    NotNumbersError,
+    as_numbers,
+)
 
-_EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # by which text of very many values is judged
+_EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # kept to check text with too many levels
 
 
 class Piece(NamedTuple):
-    """An expression's values in one chunk."""
+    """An expression's values in one chunk, with the chunk and the frequency of each row."""
 
     table: Table
     column: Column
@@ -34,41 +44,41 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The values of one expression, chunk by chunk. A row counts as often as its frequency says."""
+class TrainingColumn:
+    """The values of one expression in all the chunks. Rows are weighted by their frequency."""
 
     label: str
     is_raw: bool
-    """Whether this is a column of the data, and not something that the formula makes."""
+    """Whether this is a column of the data, rather than the result of a function."""
 
     kind: Kind
     pieces: Chunks[Piece]
     check_finite: Callable[[], None]
-    """Refuses infinite and destroyed values, which would spoil any summary."""
+    """Raises an error for infinite or undefined values, which would spoil any summary."""
 
-    tally: Callable[[], Tally]
+    tally: Callable[[], LevelCounts]
 
     codes: Callable[[], Mapping[str, float] | None]
-    """What the file coded each level as, if it said. None, if the formula lists the levels."""
+    """Gives each level's numeric code in the file, if any; None if the formula lists the levels."""
 
     check_spellings: Callable[[], None]
-    """Refuses numbers as labels, if the file wrote one of them in two ways."""
+    """Raises an error if numbers used as labels were written in two ways, such as 1 and 01."""
 
     @property
     def term(self) -> str:
-        """The label as a formula spells it."""
+        """The label as it is written in a formula."""
         return quoted(self.label) if self.is_raw else self.label
 
     def numbers(self) -> Distribution:
-        """The values, which must be numbers, for summing up."""
+        """The distribution of the non-missing values, which must be numbers."""
         if self.kind in FACTOR_KINDS:
-            raise NotNumbersError("text stands where numbers are needed.")
+            raise NotNumbersError("numbers are needed, not text.")
         with meanwhile:
             self.check_finite()
-        return Distribution(self.label, self.pieces.map(_present))
+        return Distribution(self.label, self.pieces.map(_drop_missing))
 
     def counts(self) -> dict[str, int]:
-        """The rows at each level, in order."""
+        """The number of rows at each level, in the model's order."""
         self.check_spellings()
         try:
             return self.tally().ordered()
@@ -78,14 +88,14 @@ class Sample:
             raise
 
     def levels(self, *, as_factor: bool = True) -> dict[str, int]:
-        """The `counts`, once plain text has been checked for ambiguity."""
+        """The `counts`, after checking plain text for ambiguity."""
         counts = self.counts()
         if self.kind == "text":
             self._check(counts, as_factor=as_factor)
         return counts
 
     def check_text(self, *, as_factor: bool) -> None:
-        """Refuse text that could be meant in more than one way, however many values it has."""
+        """Refuse ambiguous text, such as numbers mixed with words, however many values it has."""
         try:
             counts = self.tally().ordered()
         except ManyLevelsError:
@@ -93,21 +103,24 @@ class Sample:
         else:
             self._check(counts, as_factor=as_factor)
 
-    def check_no_twin(self, named: tuple[str, ...]) -> None:
-        """Refuse to pick levels by name and pass over one that differs only in case or padding."""
-        by_folded = {_folded(name): name for name in named}
-        near = self.pieces.reduce(partial(_counts_near, frozenset(by_folded)), _added)
+    def check_near_duplicates(self, named: tuple[str, ...]) -> None:
+        """Refuse named levels if the data have one that differs only in case or spaces."""
+        by_folded = {_fold(name): name for name in named}
+        near = self.pieces.reduce(partial(_counts_near, frozenset(by_folded)), _add_counts)
         for level in sorted(near):
             if level in named or not near[level]:
                 continue
-            if (twin := by_folded[_folded(level)]) not in near:
-                raise MisuseError(f"{self.label!r} is never {twin!r}. Did you mean {level!r}?")
+            if (twin := by_folded[_fold(level)]) not in near:
+                raise ArgumentError(f"{self.label!r} is never {twin!r}. Did you mean {level!r}?")
             if self.kind == "text":
                 self.check_text(as_factor=True)
                 self._check(near, as_factor=True, complete=False)
 
-    def off_scale(self, levels: Sequence[str]) -> tuple[list[str], list[str]]:
-        """Of levels in the data's own order, those that are non-answers and those that may be."""
+    def find_non_answers(self, levels: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Find the levels that are non-answers, such as "Don't know", and those that may be.
+
+        ``levels`` must be in the data's own order.
+        """
         if (codes := self.codes()) is None:
             return [], []
         if not codes.keys() >= set(levels):  # the user may have put one in the middle on purpose
@@ -122,40 +135,41 @@ class Sample:
         )
 
     def doubt_of_grades(self, levels: Sequence[str]) -> str | None:
-        """The refusal for levels that are to be graded in their order, if one is no grade."""
-        certain, doubtful = self.off_scale(levels)
+        """The error message for using these levels as an ordered scale, if one is a non-answer."""
+        certain, doubtful = self.find_non_answers(levels)
         if not (off := certain + doubtful):
             return None
         grades = ", ".join(repr(level) for level in levels if level not in off)
         return (
             f"{self.label!r} has the level {off[0]!r}, which {'is' if certain else 'may be'} a "
-            f"non-answer and no part of its scale. To leave out such rows, write "
+            f"non-answer and not part of its scale. To leave out such rows, write "
             f"factor({self.term}, levels=c({grades})), or use {read_option('missing', off[0])}. If "
-            "it is a grade, list it among those levels."
+            "it is a point on the scale, list it among those levels."
         )
 
-    def check_spells_numbers(self) -> None:
-        """Refuse text as numbers if it spells none, or some that would be lost or misread."""
+    def check_parses_as_numbers(self) -> None:
+        """Refuse to parse text as numbers if it has none, or some would be lost or misread."""
         from linkfit.io.ambiguity import check_plain_numbers
 
-        spelled = self.pieces.reduce(_spelled_numbers, _telling_of_both)
+        spelled = self.pieces.reduce(_find_numerals, _merge_numerals)
         check_plain_numbers(self.label, list(spelled))
         if not spelled:
-            raise MisuseError(
-                f"no value of {self.label!r} spells a number. To number its levels, use "
-                f"as.numeric(factor({self.term}, levels=c({self.listed()}))), with them in order."
+            raise ArgumentError(
+                f"no value of {self.label!r} is a number. To number its levels, use "
+                f"as.numeric(factor({self.term}, levels=c({self.format_levels()}))), "
+                "with them in order."
             )
 
-    def listed(self) -> str:
-        """The levels as ``c()`` takes them, if they are few."""
+    def format_levels(self) -> str:
+        """The levels as arguments of ``c()`` for a message, or "..." if there are many."""
         try:
-            counts = tally_of(self.label, at_once(self.pieces)).ordered()
+            counts = count_levels(self.label, at_once(self.pieces)).ordered()
         except ManyLevelsError:
             return "..."
         return listed_levels([level for level, count in counts.items() if count])
 
     def first_row(self, level: str) -> str:
-        """How a message names the first row at a level."""
+        """Name the first row at a level, for a message."""
         return next(filter(None, self.pieces.each(partial(_first_row, level))))
 
     def _check(self, counts: Mapping[str, int], *, as_factor: bool, complete: bool = True) -> None:
@@ -171,21 +185,22 @@ class Sample:
         )
 
     def _examples(self) -> dict[str, int]:
-        """A few of very many values, with their counts: words, and numbers if those abound."""
-        spelled, words = at_once(self.pieces).reduce(_examples, _examples_of_both)
+        """A subset of very many values, with counts: words, and numbers too if there are many."""
+        spelled, words = at_once(self.pieces).reduce(_pick_examples, _merge_examples)
         return {**spelled, **words} if len(spelled) == _EXAMPLE_NUMBERS else words
 
 
-def tally_of(label: str, pieces: Chunks[Piece]) -> Tally:
-    """The rows at each level."""
-    return pieces.sum(partial(_tally, label))
+def count_levels(label: str, pieces: Chunks[Piece]) -> LevelCounts:
+    """Count the rows at each level, over all the chunks."""
+    return pieces.sum(partial(_count_chunk, label))
 
 
-def _tally(label: str, piece: Piece) -> Tally:
-    return Tally.of(label, piece.column, piece.frequency)
+def _count_chunk(label: str, piece: Piece) -> LevelCounts:
+    return LevelCounts.of(label, piece.column, piece.frequency)
 
 
-def _present(piece: Piece) -> tuple[Floats, Floats]:
+def _drop_missing(piece: Piece) -> tuple[Floats, Floats]:
+    """The non-missing values of a chunk, and their frequencies."""
     values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
     if piece.column.clean:
@@ -195,42 +210,43 @@ def _present(piece: Piece) -> tuple[Floats, Floats]:
 
 
 def _counts(piece: Piece) -> dict[str, int]:
-    """The rows at each level that occurs and, for categories, at those that do not."""
+    """Count the rows at each level of a chunk. Only text leaves out levels with no rows."""
     factor = piece.column.factor
     pairs = zip(factor.levels, factor.weighted_counts(piece.frequency).tolist(), strict=True)
     return {level: int(count) for level, count in pairs if count or factor.kind != "text"}
 
 
-def _added(left: Mapping[str, int], right: Mapping[str, int]) -> dict[str, int]:
+def _add_counts(left: Mapping[str, int], right: Mapping[str, int]) -> dict[str, int]:
     both = Counter(left)
     both.update(right)
     return both
 
 
-def _folded(level: str) -> str:
+def _fold(level: str) -> str:
     return level.strip().casefold()
 
 
 def _counts_near(folded: frozenset[str], piece: Piece) -> dict[str, int]:
-    return {level: count for level, count in _counts(piece).items() if _folded(level) in folded}
+    """Count the levels that are among ``folded`` once case and outer spaces are ignored."""
+    return {level: count for level, count in _counts(piece).items() if _fold(level) in folded}
 
 
-def _spelled_numbers(piece: Piece) -> dict[str, int]:
+def _find_numerals(piece: Piece) -> dict[str, int]:
     from linkfit.io.ambiguity import spell_numbers
 
     counts = _counts(piece)
     found = zip(counts, spell_numbers(counts), strict=True)
-    return _telling({level: counts[level] for level, is_number in found if is_number})
+    return _pick_numerals({level: counts[level] for level, is_number in found if is_number})
 
 
-def _telling(numbers: dict[str, int]) -> dict[str, int]:
-    """A few of these that are written as programs write them, and a few of any others."""
+def _pick_numerals(numbers: dict[str, int]) -> dict[str, int]:
+    """Pick examples of numbers in the standard notation, and of numbers in any other."""
     others = {level: numbers.pop(level) for level in [*numbers] if math.isnan(value_of(level))}
-    return _some(others, _EXAMPLE_WORDS) | _some(numbers, _EXAMPLE_NUMBERS)
+    return _sample_by_hash(others, _EXAMPLE_WORDS) | _sample_by_hash(numbers, _EXAMPLE_NUMBERS)
 
 
-def _telling_of_both(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
-    return _telling(_added(left, right))
+def _merge_numerals(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
+    return _pick_numerals(_add_counts(left, right))
 
 
 def _first_row(level: str, piece: Piece) -> str:
@@ -241,22 +257,22 @@ def _first_row(level: str, piece: Piece) -> str:
     return piece.table.first_row(where) if where.any() else ""
 
 
-def _examples(piece: Piece) -> tuple[dict[str, int], dict[str, int]]:
+def _pick_examples(piece: Piece) -> tuple[dict[str, int], dict[str, int]]:
     from linkfit.io.ambiguity import spell_numbers
 
     counts = _counts(piece)
     spelled = {level: counts.pop(level) for level in compress([*counts], spell_numbers(counts))}
-    return _some(spelled, _EXAMPLE_NUMBERS), _some(counts, _EXAMPLE_WORDS)
+    return _sample_by_hash(spelled, _EXAMPLE_NUMBERS), _sample_by_hash(counts, _EXAMPLE_WORDS)
 
 
-def _examples_of_both(
+def _merge_examples(
     left: tuple[dict[str, int], dict[str, int]], right: tuple[dict[str, int], dict[str, int]]
 ) -> tuple[dict[str, int], dict[str, int]]:
-    spelled, words = map(_added, left, right)
-    return _some(spelled, _EXAMPLE_NUMBERS), _some(words, _EXAMPLE_WORDS)
+    spelled, words = map(_add_counts, left, right)
+    return _sample_by_hash(spelled, _EXAMPLE_NUMBERS), _sample_by_hash(words, _EXAMPLE_WORDS)
 
 
-def _some(counts: Mapping[str, int], most: int) -> dict[str, int]:
-    """The levels with the smallest hashes. Every chunk keeps those, so their counts stay exact."""
+def _sample_by_hash(counts: Mapping[str, int], most: int) -> dict[str, int]:
+    """Keep the levels with the smallest hashes. Every chunk keeps those, so counts stay exact."""
     kept = heapq.nsmallest(most, counts, key=lambda level: (zlib.crc32(level.encode()), level))
     return {level: counts[level] for level in kept}

@@ -1,4 +1,8 @@
-"""The values of expressions, the levels of factors, and their contrasts."""
+"""The values that expressions give, and the tools for their levels.
+
+A value is a column of numbers, a factor, or a `Matrix`. This module converts between them,
+matches levels to those of the training data, counts levels, and builds contrast matrices.
+"""
 
 import math
 import re
@@ -32,7 +36,7 @@ from linkfit.errors import DataError, FormulaError, LimitError
 Scalar: TypeAlias = float | str | None
 
 LEVELLED_KINDS = FACTOR_KINDS | {"boolean"}
-"""Those that a model codes as factors."""
+"""The column types that a model codes as factors."""
 
 DESCRIPTIONS: dict[Kind, str] = {
     "number": "numbers",
@@ -45,31 +49,39 @@ DESCRIPTIONS: dict[Kind, str] = {
     "categorical": "categories",
     "ordered": "categories",
 }
+"""What messages call each column type."""
 
 
-class MisuseError(FormulaError):
-    """A function was given the wrong thing. Whoever catches this says where in the formula."""
+class ArgumentError(FormulaError):
+    """A function was given an invalid argument. `Binder` adds the position in the formula."""
 
 
-class NotNumbersError(MisuseError):
-    """A function that needs numbers was given levels."""
+class NotNumbersError(ArgumentError):
+    """A function that needs numbers was given text or a factor."""
 
 
 class UnseenError(DataError):
-    """Some rows have a level that was not learned. Whoever catches this names the rows."""
+    """Some rows have a level that the training data lacked. The caller names the rows."""
 
     def __init__(self, level: str, where: Booleans, known: Sequence[str], operand: int = 0) -> None:
         self.level, self.where, self.known, self.operand = level, where, known, operand
 
 
+class ManyLevelsError(LimitError):
+    """A variable has more levels than the limit allows."""
+
+    spells_numbers = False
+    """Whether the levels look like measurements, which a stray word may have turned into text."""
+
+
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Several columns of numbers that make one variable, such as a spline's."""
+    """A variable with several numeric columns, such as a spline basis."""
 
     columns: tuple[Floats, ...]
 
     def take(self, rows: Integers | Booleans) -> "Matrix":
-        """Some of the rows."""
+        """Select rows."""
         return Matrix(tuple(column[rows] for column in self.columns))
 
     def missing(self) -> Booleans:
@@ -86,7 +98,7 @@ Value: TypeAlias = Column | Matrix
 
 
 def column_of(scalars: Sequence[Scalar], kind: Kind) -> Column:
-    """A short column from plain values, with None for missing."""
+    """Make a short column from Python values, with None for missing."""
     if kind in FACTOR_KINDS:
         labels = cast("Sequence[str | None]", scalars)
         return Factor.of(np.arange(len(labels)), labels, cast(FactorKind, kind))
@@ -94,21 +106,21 @@ def column_of(scalars: Sequence[Scalar], kind: Kind) -> Column:
 
 
 def scalars_of(column: Column) -> tuple[Scalar, ...]:
-    """The plain values of a short column, with None for missing."""
+    """The Python values of a short column, with None for missing."""
     if isinstance(column, Factor):
         return tuple(column.levels[code] if code >= 0 else None for code in column.codes)
     return tuple(None if math.isnan(value) else value for value in column.values.tolist())
 
 
 def as_numbers(column: Column) -> Floats:
-    """The floats of a column that must not be a factor."""
+    """The floats of a numeric column. A factor is an error."""
     if isinstance(column, Factor):
-        raise NotNumbersError("text stands where numbers are needed.")
+        raise NotNumbersError("numbers are needed, not text.")
     return column.values
 
 
 def arrays_of(value: Value) -> tuple[Floats, ...]:
-    """The columns of floats in a value: none, for a factor."""
+    """The numeric columns of a value. A factor has none."""
     if isinstance(value, Numbers):
         return (value.values,)
     return value.columns if isinstance(value, Matrix) else ()
@@ -122,7 +134,7 @@ def infinite(value: Value) -> Booleans:
 
 
 def parsed(factor: Factor, kind: NumbersKind) -> Numbers:
-    """The numbers that a factor's levels spell, and NaN where they spell none."""
+    """Parse a factor's levels as numbers, dates or durations, with NaN where that fails."""
     values = [value_of(level, kind) for level in factor.levels]
     exact = None
     long = any(2**53 <= abs(value) < 2**63 for value in values)
@@ -132,7 +144,7 @@ def parsed(factor: Factor, kind: NumbersKind) -> Numbers:
 
 
 def recoded(column: Column, levels: tuple[str, ...]) -> Integers:
-    """The codes of a column among learned levels, -1 where it is missing."""
+    """Code a column by the given levels, with -1 for missing. Any other level is an error."""
     factor = column.factor
     if factor.levels == levels:
         return factor.codes
@@ -146,21 +158,23 @@ def recoded(column: Column, levels: tuple[str, ...]) -> Integers:
 
 @lru_cache(maxsize=64)
 def code_map(labels: tuple[str, ...], levels: tuple[str, ...]) -> Integers:
-    """Each label's place among the levels, or -2; and at the end, for missing codes, -1.
+    """Map each label to its position in ``levels``, or to -2 if it is absent.
 
-    A label that is not there as written may be there as a value: ``2.0`` finds ``2``.
+    A label with no exact match is matched by value: ``2.0`` finds ``2``. A last entry of -1 lets
+    the missing code, -1, map to itself.
     """
     place = {level: code for code, level in enumerate(levels)}
     codes = [place.get(label, -2) for label in labels]
     if -2 in codes:
         by_value: dict[str, int] = {}
         for level, code in place.items():
-            by_value[_plain(level)] = -2 if _plain(level) in by_value else code
-        codes = [place.get(label, by_value.get(_plain(label), -2)) for label in labels]
+            by_value[_standard_label(level)] = -2 if _standard_label(level) in by_value else code
+        codes = [place.get(label, by_value.get(_standard_label(label), -2)) for label in labels]
     return np.array([*codes, -1], dtype=code_type(len(levels)))
 
 
-def _plain(label: str) -> str:
+def _standard_label(label: str) -> str:
+    """The standard spelling of a label that is a number, boolean or duration."""
     value = value_of(label, "duration" if ":" in label else "boolean")
     return label_of(value) if abs(value) < 2**53 else label
 
@@ -168,54 +182,52 @@ def _plain(label: str) -> str:
 _IDENTIFIER = re.compile("0[0-9]+|[0-9]{16,}")
 
 
-class ManyLevelsError(LimitError):
-    """A variable has too many levels to be listed."""
-
-    spells_numbers = False
-    """Whether they look like measurements, which a stray word may have made into text."""
-
-
 @dataclass(frozen=True)
-class Tally:
-    """Text has only the levels that occur. Categories have all, the same in every chunk."""
+class LevelCounts:
+    """The number of rows at each level of a variable. Counts from two chunks can be added.
+
+    Text lists only the levels that occur. A categorical column lists all, in every chunk.
+    """
 
     label: str
     kind: FactorKind
     levels: tuple[str, ...]
     counts: NDArray[Any]
-    """The rows at each level; or, where that is all that matters, whether there are any."""
+    """The count for each level; or, from `occurring`, only whether it is above 0."""
 
     @staticmethod
-    def of(label: str, column: Column, frequency: Floats | None) -> "Tally":
-        """The rows at each level of one chunk."""
+    def of(label: str, column: Column, frequency: Floats | None) -> "LevelCounts":
+        """Count the rows at each level in one chunk."""
         factor = _as_factor(label, column)
-        return Tally._listing(label, factor, factor.weighted_counts(frequency))
+        return LevelCounts._from_counts(label, factor, factor.weighted_counts(frequency))
 
     @staticmethod
-    def occurring(label: str, column: Column) -> "Tally":
-        """Which levels one chunk has, which is often known long before its last row."""
+    def occurring(label: str, column: Column) -> "LevelCounts":
+        """Find which levels occur in one chunk. Unlike counting, this can often stop early."""
         factor = _as_factor(label, column)
-        return Tally._listing(label, factor, factor.occurs)
+        return LevelCounts._from_counts(label, factor, factor.occurs)
 
     @staticmethod
-    def _listing(label: str, factor: Factor, counts: NDArray[Any]) -> "Tally":
+    def _from_counts(label: str, factor: Factor, counts: NDArray[Any]) -> "LevelCounts":
         levels = factor.levels
         if factor.kind == "text" and not counts.all():
             levels, counts = tuple(compress(levels, counts.tolist())), counts[counts != 0]
-        return Tally(label, factor.kind, levels, counts)._checked()
+        return LevelCounts(label, factor.kind, levels, counts)._check_size()
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "LevelCounts") -> "LevelCounts":
         if self.levels == other.levels:
-            return Tally(self.label, self.kind, self.levels, self.counts + other.counts)._checked()
+            return LevelCounts(
+                self.label, self.kind, self.levels, self.counts + other.counts
+            )._check_size()
         levels = tuple(dict.fromkeys(self.levels + other.levels))
         place = {level: code for code, level in enumerate(levels)}
         counts = np.zeros(len(levels), np.result_type(self.counts, other.counts))
         counts[: len(self.levels)] = self.counts
         counts[[place[level] for level in other.levels]] += other.counts
-        return Tally(self.label, self.kind, levels, counts)._checked()
+        return LevelCounts(self.label, self.kind, levels, counts)._check_size()
 
     def ordered(self) -> dict[str, int]:
-        """Each level with its count, in the order that a model gives them."""
+        """The count for each level, in the model's order of levels."""
         counts = dict(zip(self.levels, map(int, self.counts.tolist()), strict=True))
         return {each: counts[each] for each in in_order(counts)} if self.kind == "text" else counts
 
@@ -224,7 +236,7 @@ class Tally:
         used = compress(self.levels, self.counts.tolist())
         return tuple(in_order(used) if self.kind == "text" else used)
 
-    def _checked(self) -> "Tally":
+    def _check_size(self) -> "LevelCounts":
         if len(self.levels) > limits.VALUES and np.count_nonzero(self.counts) > limits.VALUES:
             error, first = _many_levels(self.label), self.levels[:100]
             if not any(map(_IDENTIFIER.fullmatch, first)):
@@ -234,7 +246,7 @@ class Tally:
 
 
 def _as_factor(label: str, column: Column) -> Factor:
-    """Numbers that identify rows show it early, before each of them has been spelled out."""
+    """Convert a column to a factor. Numeric IDs are refused before each is made into a label."""
     most = 2 * limits.VALUES  # with room for values that differ too little to be two levels
     is_long = isinstance(column, Numbers) and len(column) > most
     if is_long and len(pd.unique(cast(Numbers, column).values[: 2 * most])) > most:
@@ -251,7 +263,7 @@ CONTRASTS = ("treatment", "sum", "poly", "helmert")
 
 
 def contrast_names(contrast: str, levels: tuple[str, ...]) -> tuple[str, ...]:
-    """What each column is called: after the level that it sets apart, or its degree.
+    """Name the columns of a contrast: by the level that each compares, or by polynomial degree.
 
     >>> contrast_names("sum", ("a", "b", "c")), contrast_names("poly", ("a", "b", "c"))
     (('a', 'b'), ('.L', '.Q'))
@@ -263,9 +275,9 @@ def contrast_names(contrast: str, levels: tuple[str, ...]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def contrast_columns(contrast: str, count: int) -> Floats:
-    """One row for each column of the contrast, holding its value at each level.
+    """The transpose of R's ``contr.sum``, ``contr.helmert`` or ``contr.poly`` matrix.
 
-    Treatment contrasts need none: they stay as codes.
+    Treatment contrasts need no matrix, since they are kept as level codes.
     """
     if contrast == "sum":
         return np.hstack([np.eye(count - 1), np.full((count - 1, 1), -1.0)])
