@@ -109,6 +109,22 @@ def test_ticked_options_do_not_speak_for_the_files_decimal_mark():
     assert table.to_dict("list") == {"ticks": ["1,3", "3", "1"], "height": [1.725, 1.803, 1.65]}
 
 
+@pytest.mark.parametrize("beside", ["7", "1.725", "2.5", '"4,2"'])
+def test_options_ticked_in_any_order_stay_text_in_a_comma_delimited_file(beside):
+    table = read_both(f'x,other\n"3,1",{beside}\n2,{beside}\n"1,4",{beside}\n')
+    assert table.x.tolist() == ["3,1", "2", "1,4"]
+    assert str(table.other[0]) == beside.strip('"')
+
+
+@pytest.mark.parametrize(
+    ("last", "options"),
+    [("1,4", {"beside": '"0,5"'}), ("1,4", {"decimal": ","}), ("3,3", {}), ("36,6", {})],
+)
+def test_a_comma_delimited_file_can_still_show_a_decimal_comma(last, options):
+    numbers = column(['"3,1"', "2", f'"{last}"'], delimiter=",", **options)
+    assert numbers.tolist() == [3.1, 2, float(last.replace(",", "."))]
+
+
 def test_as_numeric_never_loses_a_number():
     data = {"x": column(["1,5", "2", "unknown", "3,5"]), "y": range(4)}
     with pytest.raises(lf.DataError, match=r"'\d,5', which as.numeric\(\) would make missing"):

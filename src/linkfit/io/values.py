@@ -53,6 +53,7 @@ NUMBER_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 NUMBER = "|".join(NUMBER_WITH.values())
 
 _TICKS = "[1-9][0-9]?(?:,[1-9][0-9]?)?"
+_MOST_OPTIONS = 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class Readings:
 
     doubtful: str | None = None
     """A mark that it holds, which looks more like a separator than a decimal mark."""
+
+    may_be_options: bool = False
+    """Whether every value could also be a list of ticked options, in any order."""
 
     def __bool__(self) -> bool:
         return bool(self.by_mark)
@@ -106,7 +110,10 @@ def readings(values: Cells) -> Readings:
     found = {mark: _parse(values, mark) for mark in marks}
     if len(marks) == 2:
         return Readings(found, unit, "." if _points_group_digits(values, found["."]) else None)
-    return Readings(found, unit, "," if marks == [","] and _commas_part_lists(values) else None)
+    if marks == [","] and (ticks := _option_lists(values)):
+        mark = "," if _commas_part_lists(ticks) else None
+        return Readings(found, unit, mark, _could_be_options(ticks))
+    return Readings(found, unit)
 
 
 def choose_mark(
@@ -245,12 +252,21 @@ def _points_group_digits(values: Cells, as_decimals: Cells) -> bool:
     return 0 < largest[True] < largest[False] or (has_last_zero and largest[False] > 0)
 
 
-def _commas_part_lists(values: Cells) -> bool:
-    """Whether these look like the options that people ticked: 1, 2, "1,3", 3, "2,3"."""
+def _option_lists(values: Cells) -> list[tuple[int, ...]]:
+    """The distinct values split at the comma, if every part could be an option's number."""
     if not values.all_match(_TICKS):
-        return False
+        return []
     distinct = {value for block in values for value in pc.unique(block).drop_null().to_pylist()}
-    ticks = [tuple(map(int, value.split(","))) for value in distinct]
+    return [tuple(map(int, value.split(","))) for value in distinct]
+
+
+def _could_be_options(ticks: Sequence[tuple[int, ...]]) -> bool:
+    """Whether each list could answer one question: its numbers are small, and none is repeated."""
+    return all(max(each) <= _MOST_OPTIONS and len(set(each)) == len(each) for each in ticks)
+
+
+def _commas_part_lists(ticks: Sequence[tuple[int, ...]]) -> bool:
+    """Whether these look like the options that people ticked: 1, 2, "1,3", 3, "2,3"."""
     pairs = [each for each in ticks if len(each) == 2]
     firsts, seconds = {each[0] for each in ticks}, {second for _, second in pairs}
     is_in_order = all(first < second for first, second in pairs)
@@ -317,6 +333,7 @@ class Columns:
         # A fitted file speaks for this one only if the two have the same dialect.
         self.like = options.like if options.like.delimiter == delimiter else PLAIN
         self.usual_mark = "," if "," in (usual_mark(delimiter), options.like.decimal) else "."
+        self.comma_is_separator = delimiter == "," and self.usual_mark == "."
         self.examined: dict[int, _Examined] = {}
         self.typed: dict[int, Typed] = {}
 
@@ -347,6 +364,8 @@ class Columns:
         if (given := self.options.decimal) and "," in readings.by_mark:
             return given if given in readings.by_mark else None
         table = (self._examined(other).readings for other in range(len(self)))
+        if self.comma_is_separator:  # so "3,1" is no evidence of a decimal comma
+            table = (other for other in table if not other.may_be_options)
         return choose_mark(readings, table, known=self.like.decimal, usual=self.usual_mark)
 
     def _examined(self, place: int) -> _Examined:
