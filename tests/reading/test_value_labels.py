@@ -53,6 +53,20 @@ def test_a_non_answer_is_missing_however_near(survey, answers, code, label):
     assert label not in str(lf.lm("y ~ z", path))
 
 
+@pytest.mark.parametrize("first", ["40", "040"])
+def test_a_model_takes_its_non_answer_codes_as_missing_in_new_files(survey, tmp_path, first):
+    path = survey([*AGES, 97, 99], {97: "Other", 98: "Don't know", 99: "Refused"})
+    m = lf.lm("y ~ x + z", lf.read(path, missing="Other"))
+    m.save(saved := tmp_path / "model.json")
+    (new := tmp_path / "new.csv").write_text(f"x,z\n{first},99\n97,0\n98,0\n99,0\n")
+    expected = [m.coef @ [1, 40, 99], np.nan, np.nan, np.nan]
+    for model in m, lf.load(saved):
+        assert_allclose(model.predict(new), expected)
+    assert_allclose(m.predict(lf.scan(new, chunk_rows=3)), expected)
+    assert_allclose(m.predict({"x": [99], "z": [0]}), m.coef @ [1, 99, 0])
+    assert lf.lm("y ~ x", lf.read(path, value_labels=False)).predict(new).notna().all()
+
+
 @pytest.mark.parametrize(
     ("codes", "labels"),
     [

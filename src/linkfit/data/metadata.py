@@ -39,11 +39,16 @@ class Notation:
     A model also lists, with "", those of its columns that were text and had none.
     """
 
+    missing_codes: Mapping[str, list[float]] = field(default_factory=dict, hash=False)
+    """For each numeric column, the codes whose value labels mean missing: 99 for "Refused"."""
+
     @staticmethod
     def of(entries: Mapping[str, Any]) -> "Notation":
         """The reverse of `entries`."""
         known = {each.name: entries[each.name] for each in fields(Notation) if each.name in entries}
         known.update((name, tuple(entries.get(name, ()))) for name in _LISTS)
+        codes = dict(entries.get("missing_codes", {}))
+        known["missing_codes"] = {name: list(map(float, codes[name])) for name in codes}
         return Notation(**known)
 
     def entries(self) -> dict[str, Any]:
@@ -53,13 +58,17 @@ class Notation:
 
     def for_columns(self, names: Iterable[str]) -> "Notation":
         """What a model keeps, whose columns of numbers are these. It says nothing of others."""
-        is_text = self.delimiter is not None
+        names, is_text = list(names), self.delimiter is not None
         units = {name: self.units.get(name, "") for name in names if is_text or name in self.units}
-        return replace(self, units=units)
+        return replace(self.restricted_to(names), units=units)
 
     def restricted_to(self, names: Collection[str]) -> "Notation":
-        """Without the units of other columns."""
-        return replace(self, units={name: self.units[name] for name in self.units if name in names})
+        """Drop the units and missing codes of all other columns."""
+        return replace(
+            self,
+            units={name: unit for name, unit in self.units.items() if name in names},
+            missing_codes={name: own for name, own in self.missing_codes.items() if name in names},
+        )
 
 
 PLAIN = Notation()

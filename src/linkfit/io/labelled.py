@@ -67,7 +67,13 @@ def read_labelled(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFr
         {name: _timed(each.values, kind, formats[name]) for name, each in variables.items()}
     )
     titles = {name: label for name, label in about.column_names_to_labels.items() if label}
+    missing_codes = {
+        name: own
+        for name, values in frame.items()
+        if values.dtype.kind in "if" and (own := _missing_codes(labels.get(name, {}), options))
+    }
     found = {
+        "notation": missing_codes and {"missing_codes": missing_codes},
         "codes": {name: each.codes for name, each in variables.items() if each.codes},
         "non_answers": {name: v.non_answers for name, v in variables.items() if v.non_answers},
         "not_unicode": is_assumed and _first_accented(frame, titles.values()),
@@ -148,6 +154,13 @@ def _variable(
         words = {code: labels[code] if code in doubtful else _plain(code) for code in seen}
         values = as_text(values.map(words))
     return _Variable(values, non_answers=[labels[code] for code in refusals])
+
+
+def _missing_codes(labels: Mapping[Any, str], options: ReadOptions) -> list[float]:
+    """The numeric codes whose labels mean missing, whether or not they occur in the file."""
+    numeric = {code: label for code, label in labels.items() if not isinstance(code, str)}
+    named = {code for code, label in numeric.items() if label in options.missing}
+    return sorted(map(float, named | non_answers(numeric)))
 
 
 def _plainest(values: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import Column, Numbers
+from linkfit.data.columns import Column, Factor, Numbers, value_of
 from linkfit.data.metadata import Notation
 from linkfit.data.source import Source
 from linkfit.data.table import Table, as_column, cut_into_chunks, own_copy, row_labels, store_of
@@ -69,23 +69,50 @@ def open_data(
     if not isinstance(data, Source):
         held = Source.of(cut_into_chunks(store_of(data), attach, chunk_rows), threads)
         attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
-        return _in_fitted_units(replace(held, origin=origin, attrs=attrs), like)
+        return _match_notation(replace(held, origin=origin, attrs=attrs), like)
     if threads is not None and threads != data.threads:
         data = replace(data, threads=threads)
     if expect is not None:
         data.expect(expect)
-    return _in_fitted_units(_attached(data, attach) if attach else data, like)
+    return _match_notation(_attached(data, attach) if attach else data, like)
 
 
-def _in_fitted_units(source: Source[Table], fitted: Notation | None) -> Source[Table]:
-    """The same rows, refused if a column has another percent or currency sign than it had."""
-    if fitted is None or not fitted.units or source.on_cluster:
+def _match_notation(source: Source[Table], fitted: Notation | None) -> Source[Table]:
+    """Check new rows against the fitted file's units, and apply its codes for missing values.
+
+    The codes apply only to rows that come straight from a file. A table that a program has built
+    or edited may use the same numbers as amounts.
+    """
+    if fitted is None or source.on_cluster:
         return source
+    is_file = source.origin is not None or not source.in_memory
+    if fitted.units:
+        _check_units(source, fitted, is_file=is_file)
+    if fitted.missing_codes and is_file:
+        return source.map(partial(_mask_codes, fitted.missing_codes)).kept(lambda table: 0)
+    return source
+
+
+def _mask_codes(codes: Mapping[str, Sequence[float]], table: Table) -> Table:
+    """Make each column's own codes missing, whether it holds numbers or numbers as text."""
+    masked: dict[str, Column] = {}
+    for name in filter(table.__contains__, codes):
+        if isinstance(column := table[name], Factor):
+            labels = [None if value_of(each) in codes[name] else each for each in column.levels]
+            masked[name] = Factor.of(column.codes, labels, column.kind)
+        elif column.kind == "number":
+            values = np.where(np.isin(column.values, codes[name]), np.nan, column.values)
+            masked[name] = replace(column, values=values)
+    return table.with_columns(masked)
+
+
+def _check_units(source: Source[Table], fitted: Notation, *, is_file: bool) -> None:
+    """Refuse a column whose percent or currency sign differs from that in the fitted file."""
     # A stream finds how a column is written when it first reads it.
     names = source.ask(partial(_numeric_among, tuple(fitted.units)))
     if (own := source.metadata.notation) is None:
-        return source
-    is_as_typed = own.delimiter is not None and (source.origin is not None or not source.in_memory)
+        return
+    is_as_typed = own.delimiter is not None and is_file
     for name in names:
         was, now = fitted.units[name], own.units.get(name, "")
         if was == now or not ("%" in (was, now) or (was and now)):
@@ -101,7 +128,6 @@ def _in_fitted_units(source: Source[Table], fitted: Notation | None) -> Source[T
                 f"fitted to, but here it has {_SIGNS.get(now, now)}. Write it in the same way"
                 f"{'. A value of 12% is read as 0.12' * ('%' in (was, now))}."
             )
-    return source
 
 
 def _numeric_among(names: Sequence[str], table: Table) -> list[str]:
