@@ -102,10 +102,10 @@ def on_cluster(path):
     from distributed import Client, LocalCluster
     from distributed.comm import tcp
 
-    from linkfit.io.dask import Cluster
+    from linkfit.io.dask import PersistedFrame
 
     rounds, sent, received = [], [], []
-    compute, to_frames, from_frames = Cluster.compute, tcp.to_frames, tcp.from_frames
+    compute, to_frames, from_frames = PersistedFrame.compute, tcp.to_frames, tcp.from_frames
 
     def counted(cluster, tasks):
         rounds.append(1)
@@ -130,7 +130,7 @@ def on_cluster(path):
     with (
         local,
         Client(local),
-        patch.object(Cluster, "compute", counted),
+        patch.object(PersistedFrame, "compute", counted),
         patch.multiple(tcp, to_frames=sending, from_frames=receiving),
     ):
         frame = dd.read_parquet(path, split_row_groups=True).repartition(npartitions=8)

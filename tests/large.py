@@ -61,10 +61,10 @@ def pretend_cluster(*, most_bytes=None, rows=True):
 
     from linkfit.data.table import Table
     from linkfit.design.model_matrix import Rows
-    from linkfit.io.dask import Cluster
+    from linkfit.io.dask import PersistedFrame
     from linkfit.io.dask_worker import Job, Partition
 
-    traffic, run, pack = Traffic(), Cluster.run, Job.packed
+    traffic, run, pack = Traffic(), PersistedFrame.run, Job.packed
 
     def packed(job):
         traffic.sent.append(len(content := pack(job)))
@@ -92,8 +92,8 @@ def pretend_cluster(*, most_bytes=None, rows=True):
 
     with (
         dask.config.set(scheduler="synchronous"),
-        patch.object(Cluster, "run", checked_run),
-        patch.object(Cluster, "hold", _holding(Cluster.hold)),
+        patch.object(PersistedFrame, "run", checked_run),
+        patch.object(PersistedFrame, "hold", _holding(PersistedFrame.hold)),
         patch.object(Job, "packed", packed),
     ):
         yield traffic
@@ -149,9 +149,9 @@ KINDS = ["stream", "dask"]
 @contextmanager
 def counted_passes():
     """A list that gains an item for each pass over several chunks that are not in memory."""
-    from linkfit.io.dask import Cluster
+    from linkfit.io.dask import PersistedFrame
 
-    passes, each, run = [], Stream.each, Cluster.run
+    passes, each, run = [], Stream.each, PersistedFrame.run
 
     def counted_each(source: Source, function):
         passes.extend([function] * (len(source) > 1))
@@ -161,5 +161,8 @@ def counted_passes():
         passes.extend([job.function] * (len(pieces) > 1))
         return run(cluster, job, pieces)
 
-    with patch.object(Stream, "each", counted_each), patch.object(Cluster, "run", counted_run):
+    with (
+        patch.object(Stream, "each", counted_each),
+        patch.object(PersistedFrame, "run", counted_run),
+    ):
         yield passes

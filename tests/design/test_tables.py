@@ -247,8 +247,8 @@ def test_an_array_is_shared_out_among_chunks():
 @pytest.mark.parametrize("dtype", ["str", object])
 def test_text_of_many_values_is_coded_only_in_the_chunks_that_are_read(dtype, monkeypatch):
     text = pd.Series([f"id{row}" if row % 7 else None for row in range(30_000)], dtype=dtype)
-    source, coded, code = open_data({"id": text}, chunk_rows=100), [], convert._coded
-    monkeypatch.setattr(convert, "_coded", lambda rows: coded.append(len(rows)) or code(rows))
+    source, coded, code = open_data({"id": text}, chunk_rows=100), [], convert._factorize
+    monkeypatch.setattr(convert, "_factorize", lambda rows: coded.append(len(rows)) or code(rows))
     assert source.first()["id"].levels[:2] == ("id1", "id2")
     assert coded == [100]
     assert source.first().take([8, 7])["id"].codes.tolist() == [0, -1]

@@ -26,9 +26,9 @@ def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-@pytest.mark.parametrize("name", source.LIMITS)
+@pytest.mark.parametrize("name", source.THREAD_VARIABLES)
 def test_each_usual_variable_caps_the_threads(name, monkeypatch):
-    for other in source.LIMITS:
+    for other in source.THREAD_VARIABLES:
         monkeypatch.delenv(other, raising=False)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     for text, count in {"3": 3, "2,4": 2, "99": 8, "": 8, "0": 8, "many": 8}.items():

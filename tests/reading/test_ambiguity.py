@@ -83,12 +83,12 @@ def test_doubts_that_factor_settles(values, phrases):
         ([*AGES, "200+"], ["'200+'"]),
         (["Male", "female", "male"], ["letter case", "'Male'", "'male'", "tolower(x)"]),
         (["Aa", "aa"], ["factor(x, levels=c('Aa', 'aa'))"]),
-        (["a", "a "], ["padding", "write trimws(x)"]),
+        (["a", "a "], ["surrounding spaces", "write trimws(x)"]),
         (["É", " é", "é"], ["tolower(trimws(x))"]),
         (["é", "e\u0301"], ["accents"]),
         (["a b", "a\xa0b"], ["spaces are encoded"]),
         (["white", "other", "white."], ["final full stop", "'white.'", "correct the cells"]),
-        (["ab", "\uff41\uff42"], ["form of their characters"]),
+        (["ab", "\uff41\uff42"], ["Unicode form"]),
     ],
 )
 def test_doubts_that_factor_does_not_settle(values, phrases, as_factor):

@@ -16,7 +16,7 @@ from distributed.comm import tcp
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.io.dask import Cluster
+from linkfit.io.dask import PersistedFrame
 from linkfit.io.sources import open_data
 
 FORMULA = "y ~ ns(x, 3) + g + h"
@@ -163,13 +163,13 @@ def test_a_restart_loses_only_what_cannot_be_computed_again(restart, tmp_path):
     assert_allclose(plain.residuals().compute(), expected.residuals(), rtol=1e-7)
     with pytest.raises(lf.LimitError, match=r"lost the table's rows.*persisted"):
         lf.marginal_effects(persisted)
-    with pytest.raises(lf.DataError, match="had other rows when it was computed again"):
+    with pytest.raises(lf.DataError, match="had different rows when it was computed again"):
         lf.marginal_effects(changed)
 
 
 def test_a_restart_during_a_fit_changes_nothing(restart):
     frame, here = table([64, 65, 66])
-    compute, rounds = Cluster.compute, []
+    compute, rounds = PersistedFrame.compute, []
 
     def restarting(cluster, tasks):
         rounds.append(1)
@@ -177,7 +177,7 @@ def test_a_restart_during_a_fit_changes_nothing(restart):
             restart()
         return compute(cluster, tasks)
 
-    with patch.object(Cluster, "compute", restarting):
+    with patch.object(PersistedFrame, "compute", restarting):
         found = lf.glm("y ~ x + g", frame, "poisson")
     assert len(rounds) > 4
     assert_same(found, lf.glm("y ~ x + g", here, "poisson"))
@@ -185,7 +185,7 @@ def test_a_restart_during_a_fit_changes_nothing(restart):
 
 def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
     frame, _ = table([210, 220, 230, 240])
-    compute, rounds, killed = Cluster.compute, [], []
+    compute, rounds, killed = PersistedFrame.compute, [], []
 
     def counting(cluster, tasks):
         rounds.append(1)
@@ -202,9 +202,9 @@ def test_a_worker_that_is_killed_during_a_fit_changes_nothing(client):
             os.kill(nanny.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         return compute(cluster, tasks)
 
-    with patch.object(Cluster, "compute", counting):
+    with patch.object(PersistedFrame, "compute", counting):
         undisturbed = lf.glm("y ~ x + g", frame, "poisson")
-    with patch.object(Cluster, "compute", killing):
+    with patch.object(PersistedFrame, "compute", killing):
         disturbed = lf.glm("y ~ x + g", frame.assign(copy=1), "poisson")
     assert len(killed) == 1
     assert disturbed.coef.equals(undisturbed.coef)

@@ -65,7 +65,9 @@ def test_unknown_categories_get_one_order():
 def test_a_partition_with_no_values_takes_the_kind_of_the_others():
     assert [part.kind for part in column([None, None], ["a"], [np.nan])] == ["text"] * 3
     assert [part.kind for part in column([None], [True])] == ["boolean"] * 2
-    with pytest.raises(lf.DataError, match=r"'v' is .*number in partition 0.*text in partition 1"):
+    with pytest.raises(
+        lf.DataError, match=r"'v' has type number in partition 0.*text in partition 1"
+    ):
         column([1], ["a"])
 
 
@@ -83,7 +85,7 @@ def test_only_expected_columns_are_computed_until_another_is_used(tmp_path):
     held = []
     for name in ("x12", "x3", "x4", "x5"):
         assert source.sum(total(name)) == wide[name].sum()
-        held.append(len(source.cluster.surveys))
+        held.append(len(source.cluster.reports))
     assert (held, len(source)) == ([2, 3, 4, 20], 6)
 
 

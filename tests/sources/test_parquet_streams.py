@@ -245,7 +245,7 @@ def test_shards_that_disagree(tmp_path, read, other, message):
 
 def test_a_damaged_shard_is_named(tmp_path):
     (shards(tmp_path, [1]) / "z.parquet").write_bytes(b"PAR1")
-    with pytest.raises(lf.ReadError, match=r"z\.parquet' is not a whole Parquet file"):
+    with pytest.raises(lf.ReadError, match=r"z\.parquet' is a damaged or incomplete Parquet file"):
         lf.scan(tmp_path)
 
 

@@ -1,4 +1,7 @@
-"""The two forms that every column takes inside linkfit: numbers, or codes with levels."""
+"""The two internal column types: `Numbers` (floats) and `Factor` (integer codes with levels).
+
+Also converts between a number or time and its text as a level, and sorts levels.
+"""
 
 import math
 import re
@@ -19,20 +22,24 @@ NumbersKind: TypeAlias = Literal["number", "boolean", "date", "instant", "durati
 """Times are counted in days: a date from 1970-01-01, and an instant from that midnight in UTC."""
 
 FactorKind: TypeAlias = Literal["text", "factor", "categorical", "ordered"]
-"""Plain text; levels that nobody put in order; levels in the user's order; and ranked levels."""
+"""Where a factor's levels come from, which decides their order.
+
+"text" is plain text, "factor" has levels in no chosen order, "categorical" has levels in the user's
+order, and "ordered" has ranked levels.
+"""
 
 Kind: TypeAlias = NumbersKind | FactorKind
 FACTOR_KINDS = frozenset({"text", "factor", "categorical", "ordered"})
 EPOCH = datetime(1970, 1, 1)
 
 TEXT = pd.Series([""]).dtype
-"""The type in which this release of pandas holds text: objects before pandas 3."""
+"""The dtype that the installed pandas uses for text: object before pandas 3."""
 
 DURATION = (
     r"(-?[0-9]+ days?,? \+?)?(-?)([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)"
     r"|([01]?[0-9]):([0-5][0-9])(?::([0-5][0-9]))? ?([AaPp])\.?[Mm]\.?"
 )
-"""A duration or a time of day, written so that its unit is plain: 29:30:00, or 9:30 PM."""
+"""Regex for a duration or time of day whose units are unambiguous: 29:30:00, or 9:30 PM."""
 
 
 class remembered(Generic[T]):
@@ -50,7 +57,7 @@ class remembered(Generic[T]):
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """Contiguous floats, NaN where missing. Booleans are 0 and 1."""
+    """A numeric column: contiguous floats, NaN where missing. Booleans are 0 and 1."""
 
     values: Floats
     kind: NumbersKind = "number"
@@ -61,20 +68,20 @@ class Numbers:
         return len(self.values)
 
     def take(self, rows: slice | Integers | Booleans) -> "Numbers":
-        """Some of the rows; a slice gives a view."""
+        """Select rows. A slice gives a view."""
         exact = None if self.exact is None else self.exact[rows]
         part = Numbers(self.values[rows], self.kind, exact)
-        # One long read of the whole, to see that it is clean, beats many short ones of the parts.
-        return known_clean(part) if self.clean else part
+        # Checking the whole column once is quicker than checking each of its chunks.
+        return mark_clean(part) if self.clean else part
 
     def missing(self) -> Booleans:
-        """Which rows have no value."""
+        """A mask of the missing rows."""
         return np.isnan(self.values)
 
     @remembered
     def clean(self) -> bool:
-        """True only if every value is present and finite. The rows are read once, ever."""
-        # This sum neither warns nor wakes BLAS's threads. If it overflows, callers look closer.
+        """True only if every value is present and finite. Computed once for each column."""
+        # This sum neither warns nor wakes BLAS's threads. On overflow, callers check each value.
         return math.isfinite(np.einsum("i->", self.values))
 
     @remembered
@@ -108,7 +115,7 @@ class Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """Signed integer codes into distinct levels, -1 where missing."""
+    """A categorical column: signed integer codes into distinct levels, -1 where missing."""
 
     codes: Integers
     levels: tuple[str, ...]
@@ -116,7 +123,7 @@ class Factor:
 
     @staticmethod
     def of(codes: Integers, labels: Sequence[str | None], kind: FactorKind = "text") -> "Factor":
-        """A factor from labels that may repeat, which merges them, or be None, for missing."""
+        """Build a factor from labels. Repeated labels are merged, and None means missing."""
         levels = tuple(label for label in dict.fromkeys(labels) if label is not None)
         if len(levels) < len(labels):
             code_of: dict[str | None, int] = {level: code for code, level in enumerate(levels)}
@@ -127,33 +134,33 @@ class Factor:
         return len(self.codes)
 
     def take(self, rows: slice | Integers | Booleans) -> "Factor":
-        """Some of the rows; a slice gives a view."""
+        """Select rows. A slice gives a view."""
         codes = self.codes[rows]
         if self.kind != "text" or len(self.levels) <= max(len(codes), 1000):
             part = Factor(codes, self.levels, self.kind)
-            return known_clean(part) if self.clean else part
+            return mark_clean(part) if self.clean else part
         # Work on a chunk must not grow with the distinct values of the whole table.
         used, codes = np.unique(codes, return_inverse=True)
         return Factor.of(codes, [self.levels[code] if code >= 0 else None for code in used])
 
     def missing(self) -> Booleans:
-        """Which rows have no value."""
+        """A mask of the missing rows."""
         return self.codes < 0
 
     @remembered
     def counts(self) -> Integers:
         """The number of rows at each level."""
-        return self._counted(self.codes)
+        return self._bincount(self.codes)
 
     def weighted_counts(self, weights: Floats | None) -> Integers | Floats:
         """The total weight at each level; with no weights, the `counts`."""
-        return self.counts if weights is None else self._counted(self.codes, weights)
+        return self.counts if weights is None else self._bincount(self.codes, weights)
 
     @remembered
     def occurs(self) -> Booleans:
-        """Whether any row has each level. The first few rows often show that all do."""
+        """Whether each level occurs. The first few rows often show that all do."""
         few = 512 + 24 * len(self.levels)
-        if 2 * few < len(self.codes) and (seen := self._counted(self.codes[:few]) > 0).all():
+        if 2 * few < len(self.codes) and (seen := self._bincount(self.codes[:few]) > 0).all():
             return seen
         return self.counts > 0
 
@@ -168,7 +175,7 @@ class Factor:
         return self
 
     def spread(self, by_level: Iterable[float]) -> Floats:
-        """Give each row its level's number, and NaN where it is missing."""
+        """Map each row to the number given for its level, or to NaN if it is missing."""
         return np.array([*by_level, math.nan], dtype=np.float64)[self.codes]
 
     def to_pandas(self) -> Any:
@@ -177,7 +184,7 @@ class Factor:
         values = pd.Categorical.from_codes(self.codes, levels, ordered=self.kind == "ordered")
         return values.astype(TEXT) if self.kind == "text" else values
 
-    def _counted(self, codes: Integers, weights: Floats | None = None) -> Any:
+    def _bincount(self, codes: Integers, weights: Floats | None = None) -> Any:
         if self.clean:
             return np.bincount(codes, weights, len(self.levels))
         return np.bincount(np.add(codes, 1, dtype=np.intp), weights, len(self.levels) + 1)[1:]
@@ -186,24 +193,24 @@ class Factor:
 Column: TypeAlias = Numbers | Factor
 
 
-def known_clean(column: T) -> T:
-    """The column, which will not be read to learn that it has every value."""
+def mark_clean(column: T) -> T:
+    """Mark a column as `clean`, so that its values are not scanned to find that out."""
     column.__dict__["clean"] = True
     return column
 
 
 def as_text(values: "pd.Series[Any]") -> "pd.Series[Any]":
-    """The values as text. Unlike ``astype(str)`` before pandas 3, it keeps gaps as gaps."""
+    """Convert to text, keeping missing values missing, as ``astype(str)`` does only in pandas 3."""
     return values.astype(str).astype(TEXT).mask(values.isna())
 
 
 def code_type(levels: int) -> type[np.signedinteger[Any]]:
-    """The narrowest integers that can code so many levels."""
+    """The smallest integer type that can code this many levels."""
     return np.int8 if levels < 2**7 else np.int16 if levels < 2**15 else np.int32
 
 
 def label_of(value: float, kind: Kind = "number") -> str:
-    """A number as the name of a level: to 15 digits, as in R, or as a date or a time.
+    """Format a number as a level's name: to 15 digits, as in R, or as a date or a time.
 
     >>> label_of(2.0), label_of(0.1 + 0.2), label_of(365.0, "date"), label_of(1.25, "duration")
     ('2', '0.3', '1971-01-01', '30:00:00')
@@ -221,14 +228,14 @@ def label_of(value: float, kind: Kind = "number") -> str:
 
 
 def clock_time(days: float) -> str:
-    """A duration in hours, minutes and seconds."""
+    """Format a duration in days as hours:minutes:seconds."""
     minutes, micro = divmod(round(abs(days) * 86_400e6), 60_000_000)
     seconds = f"{micro / 1e6:09.6f}".rstrip("0").rstrip(".")
     return f"{'-' * (days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
 
 
 def value_of(label: str, kind: Kind = "number") -> float:
-    """The number that some text spells, or NaN if it spells none of that kind.
+    """Parse text as a number of the given kind, or return NaN if it is not one.
 
     >>> value_of(" 2.50"), value_of("TRUE", "boolean"), value_of("1971-01-01", "date")
     (2.5, 1.0, 365.0)
@@ -237,7 +244,7 @@ def value_of(label: str, kind: Kind = "number") -> float:
     """
     label = label.strip()
     if kind == "duration" and (clock := re.fullmatch(DURATION, label)):
-        return _seconds(*clock.groups("0")) / 86_400
+        return _to_seconds(*clock.groups("0")) / 86_400
     try:
         if kind in ("date", "instant"):
             moment = datetime.fromisoformat(label)
@@ -251,8 +258,8 @@ def value_of(label: str, kind: Kind = "number") -> float:
         return math.nan
 
 
-def _seconds(days: str, sign: str, *parts: str) -> float:
-    """From the groups of `DURATION`, of which those of one of its two forms are all "0"."""
+def _to_seconds(days: str, sign: str, *parts: str) -> float:
+    """Convert the groups of a `DURATION` match to seconds. Unmatched groups must be "0"."""
     *numbers, half_day = parts
     hours, minutes, seconds = map(float, numbers[:3] if half_day == "0" else numbers[3:])
     if half_day != "0":
@@ -262,18 +269,19 @@ def _seconds(days: str, sign: str, *parts: str) -> float:
 
 
 def in_order(levels: Iterable[str]) -> list[str]:
-    """Levels by value if all are numbers or times; else by letter, ignoring case and accents.
+    """Sort levels by value if all are numbers or times, else by letter, ignoring case and accents.
 
     >>> in_order(["10", "9"]), in_order(["Zoe", "émile", "Eva"])
     (['9', '10'], ['émile', 'Eva', 'Zoe'])
     """
-    ordered = sorted(levels, key=_alphabetical)
+    ordered = sorted(levels, key=_alphabetical_key)
     if not any(math.isnan(value_of(level, "duration")) for level in ordered):
         ordered.sort(key=lambda level: value_of(level, "duration"))
     return ordered
 
 
-def _alphabetical(level: str) -> tuple[str, str]:
+def _alphabetical_key(level: str) -> tuple[str, str]:
+    """A sort key that ignores case and accents, and breaks ties with lower case first."""
     letters = level.casefold()
     if not letters.isascii():
         parts = unicodedata.normalize("NFKD", letters)

@@ -1,4 +1,8 @@
-"""Convert columns of pandas, Arrow and Python to `Numbers` or a `Factor`, alike in every chunk."""
+"""Convert pandas, Arrow and Python columns to `Numbers` or `Factor`.
+
+When a column is converted a chunk at a time, `merge_levels` and `ColumnType` give every chunk the
+same type and levels.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -25,8 +29,8 @@ from linkfit.data.columns import (
     Numbers,
     code_type,
     in_order,
-    known_clean,
     label_of,
+    mark_clean,
     value_of,
 )
 from linkfit.errors import DataError
@@ -37,24 +41,24 @@ _TEXT_PROBE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class VariedText:
-    """Text with so many values that it is coded a chunk at a time, and only as far as needed."""
+class LazyText:
+    """A text column with so many distinct values that it is factorized lazily, chunk by chunk."""
 
     series: "pd.Series[Any]"
 
     def take(self, rows: slice | Integers) -> Factor:
-        """Some of the rows, with levels of their own."""
-        return _coded(self.series.iloc[rows])
+        """Factorize some rows. The result has only the levels that occur in them."""
+        return _factorize(self.series.iloc[rows])
 
 
 def to_column(values: Any, name: str) -> Column:
     """Convert a pandas Series, a one-column Arrow table, or anything that makes a Series."""
-    column = to_stored(values, name)
-    return column.take(slice(None)) if isinstance(column, VariedText) else column
+    column = to_lazy_column(values, name)
+    return column.take(slice(None)) if isinstance(column, LazyText) else column
 
 
-def to_stored(values: Any, name: str) -> Column | VariedText:
-    """Like `to_column`, for a whole column from which chunks will be taken."""
+def to_lazy_column(values: Any, name: str) -> Column | LazyText:
+    """Like `to_column`, but leave text with very many distinct values as `LazyText`."""
     if isinstance(values, Numbers | Factor):
         return values
     if not isinstance(values, pd.Series) and hasattr(values, "__arrow_c_stream__"):
@@ -85,18 +89,18 @@ def to_stored(values: Any, name: str) -> Column | VariedText:
 def _from_categorical(values: Any, unranked: FactorKind = "categorical") -> Factor:
     kind, categories = "ordered" if values.ordered else unranked, values.categories
     codes, levels = np.ascontiguousarray(values.codes), categories.tolist()
-    if isinstance(categories.dtype, pd.StringDtype):  # their own labels, and distinct
+    if isinstance(categories.dtype, pd.StringDtype):  # already text, and distinct
         return Factor(codes.astype(code_type(len(levels)), copy=False), tuple(levels), kind)
-    return Factor.of(codes, [_label(level) for level in levels], kind)
+    return Factor.of(codes, [_to_label(level) for level in levels], kind)
 
 
-def _from_text(series: "pd.Series[Any]") -> Factor | VariedText:
+def _from_text(series: "pd.Series[Any]") -> Factor | LazyText:
     if len(series) > _TEXT_PROBE and 2 * series.iloc[:_TEXT_PROBE].nunique() > _TEXT_PROBE:
-        return VariedText(series)
-    return _coded(series)
+        return LazyText(series)
+    return _factorize(series)
 
 
-def _coded(text: "pd.Series[Any]") -> Factor:
+def _factorize(text: "pd.Series[Any]") -> Factor:
     codes, levels = text.array.factorize()
     return Factor(codes.astype(code_type(len(levels))), tuple(map(str, levels.tolist())))
 
@@ -106,9 +110,9 @@ def _from_numpy(values: Any) -> Numbers:
     if kind == "f":
         return Numbers(floats)
     if kind == "b":
-        return known_clean(Numbers(floats, "boolean"))
+        return mark_clean(Numbers(floats, "boolean"))
     is_long = values.itemsize > 4 and np.einsum("i,i->", floats, floats) >= 2.0**106
-    return known_clean(Numbers(floats, exact=values if is_long else None))
+    return mark_clean(Numbers(floats, exact=values if is_long else None))
 
 
 def _from_nullable(series: "pd.Series[Any]") -> Numbers:
@@ -117,7 +121,7 @@ def _from_nullable(series: "pd.Series[Any]") -> Numbers:
         return _from_numpy(series.to_numpy(plain, na_value=np.nan))
     column = _from_numpy(series.to_numpy(plain, na_value=plain.type(0).item()))
     column.values[series.isna().to_numpy()] = np.nan
-    return Numbers(column.values, column.kind, column.exact)  # which is no longer known to be clean
+    return Numbers(column.values, column.kind, column.exact)  # a new one, not marked clean
 
 
 def _from_times(series: "pd.Series[Any]") -> Numbers:
@@ -129,18 +133,18 @@ def _from_times(series: "pd.Series[Any]") -> Numbers:
 
 
 def is_polars_categorical(field: Any) -> bool:
-    """Whether an Arrow field's levels come as Polars met them, an order that nobody chose."""
+    """Whether an Arrow field is a Polars Categorical, whose levels are in order of appearance."""
     return any(mark.startswith(b"_PL_CATEGORICAL") for mark in field.metadata or ())
 
 
 def with_sorted_levels(series: "pd.Series[Any]") -> Any:
-    """The values as a Categorical, whose levels are `in_order`."""
+    """Convert to a Categorical whose levels are sorted by `in_order`."""
     categories = pd.Categorical(series)
     return categories.reorder_categories(in_order(categories.categories))
 
 
 def without_null_level(column: Any) -> Any:
-    """An Arrow column in which a null that is an entry of its dictionary is a plain null."""
+    """Turn any null entry in an Arrow column's dictionary into ordinary nulls in the column."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -154,7 +158,7 @@ def without_null_level(column: Any) -> Any:
     return column if is_plain else pa.chunked_array(map(recoded, parts), column.type)
 
 
-def _from_arrow(table: Any, name: str) -> Column | VariedText:
+def _from_arrow(table: Any, name: str) -> Column | LazyText:
     import pyarrow as pa
 
     try:
@@ -169,10 +173,11 @@ def _from_arrow(table: Any, name: str) -> Column | VariedText:
         raise DataError(f"{name!r} has a type that a model cannot use: {error}") from None
     if is_polars_categorical(table.schema.field(0)):
         return _from_categorical(with_sorted_levels(series), "factor")
-    return to_stored(series, name)
+    return to_lazy_column(series, name)
 
 
-def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
+def _from_objects(series: "pd.Series[Any]", name: str) -> Column | LazyText:
+    """Convert a column of Python objects, by the types of the values that it holds."""
     if pd.api.types.infer_dtype(series) == "string":
         return _from_text(series)
     present = series.notna().to_numpy()
@@ -186,7 +191,10 @@ def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
     if holds in ("date", "datetime", "datetime64"):
         zoned = {getattr(value, "tzinfo", None) is not None for value in series[present]}
         if len(zoned) > 1:
-            raise DataError(f"{name!r} has times with a zone and times without. Give all one.")
+            raise DataError(
+                f"{name!r} has times with a zone and times without. Give them all a time zone, or "
+                "remove it from all."
+            )
         if zoned.pop():
             return _from_times(pd.to_datetime(series, utc=True))
         return _from_times(pd.Series(series.where(present, None).to_numpy().astype("M8[us]")))
@@ -200,14 +208,14 @@ def _from_objects(series: "pd.Series[Any]", name: str) -> Column | VariedText:
                 "booleans, dates or text."
             )
     codes, distinct = pd.factorize(series.to_numpy())
-    return Factor.of(codes, [_label(value) for value in distinct])
+    return Factor.of(codes, [_to_label(value) for value in distinct])
 
 
 def _since_midnight(moment: time) -> timedelta:
     return datetime.combine(date.min, moment, None) - datetime.min
 
 
-def _label(value: object) -> str:
+def _to_label(value: object) -> str:
     if isinstance(value, float | np.floating | Decimal):
         return label_of(float(value))
     if isinstance(value, date):
@@ -215,12 +223,13 @@ def _label(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tuple[str, ...]:
-    """All the levels, in an order that every part agrees with, and otherwise sorted.
+def merge_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tuple[str, ...]:
+    """Merge the level lists of a column's parts by topological sort.
 
-    Where the parts contradict each other, levels come as they are met, unless they are ranks.
+    The result keeps the order within every part, and is otherwise sorted. If the parts contradict
+    each other, levels come in order of appearance, or an ordered factor is refused.
 
-    >>> merged_levels("dose", [["mid", "high"], ["low", "mid"]], "ordered")
+    >>> merge_levels("dose", [["mid", "high"], ["low", "mid"]], "ordered")
     ('low', 'mid', 'high')
     """
     orders = list(dict.fromkeys(map(tuple, parts)))
@@ -229,7 +238,7 @@ def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tupl
         return tuple(in_order(met))
     if len(orders) < 2:
         return met
-    # pandas sorts by code point, and parts that it sorted each alone are to look sorted as one.
+    # pandas sorts by code point. If it sorted every part, sort the whole in the same way.
     by_pandas = all(list(order) == sorted(order) for order in orders)
     has_words = any(isnan(value_of(level)) for level in met)
     usual = sorted(met) if by_pandas and has_words else in_order(met)
@@ -244,8 +253,8 @@ def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tupl
             return met
         one, other = (usual[place] for place in error.args[1][:2])
         raise DataError(
-            f"The parts of the data rank the levels of {name!r} differently, such as {one!r} and "
-            f"{other!r}. Give every part the same categories."
+            f"The data's files or partitions rank the levels of {name!r} differently, such as "
+            f"{one!r} and {other!r}. Give them all the same ordered categories."
         ) from None
     ready: list[int] = []
     levels = []
@@ -258,15 +267,15 @@ def merged_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tupl
 
 
 @dataclass(frozen=True)
-class Form:
-    """What every part of a column is to look like."""
+class ColumnType:
+    """The kind and levels that every chunk of a column must have."""
 
     kind: Kind
     levels: tuple[str, ...] | None = None
-    """None where a part may have levels of its own, as text does."""
+    """None if each chunk may have its own levels, as text does."""
 
-    def given_to(self, column: Column) -> Column:
-        """A part in this form. One of another kind must have no values."""
+    def conform(self, column: Column) -> Column:
+        """Convert a chunk to this type. A chunk of another kind must be all missing."""
         if self.kind not in FACTOR_KINDS:
             if column.kind == self.kind:
                 return column

@@ -1,8 +1,8 @@
-"""Totals by cluster or sampling unit, in bounded memory however many units there are.
+"""Sum rows by group (a cluster or sampling unit) in bounded memory, for any number of groups.
 
-A unit's rows may lie in any chunks, so its totals are merged by key before anything is squared.
-A key is a 64-bit hash of the unit's values. Each pass finishes as many units as fit in
-`HELD_CELLS`, those with the lowest keys not yet done, and most data need only one.
+A group's rows may lie in any chunks, so its totals are merged by key before anything is squared. A
+key is a 64-bit hash of the group's values. Each pass completes as many groups as fit in
+`HELD_CELLS`, taking the lowest keys that remain. Most data need only one pass.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,12 +24,12 @@ from linkfit.errors import LimitError, listing
 from linkfit.messages import mention
 
 HELD_CELLS = 2**24
-"""The totals that one pass holds: 128 MB of them."""
+"""The number of totals that one pass may hold in memory: 128 MB."""
 
 MOST_PASSES = 64
 
 _LAST_KEY = 2**64 - 1
-_WRITTEN_CELLS = 2**18  # of the rows' own values, at a time
+_WRITTEN_CELLS = 2**18  # the most per-row values that are computed at a time
 
 Chunk = TypeVar("Chunk")
 T = TypeVar("T")
@@ -37,26 +37,26 @@ Keys: TypeAlias = NDArray[np.uint64]
 
 
 class Products(NamedTuple):
-    """For each row ``i``, the matrix ``left[i].T @ right[i]``, which is never written out."""
+    """The matrix ``left[i].T @ right[i]`` of each row ``i``, stored as its two factors."""
 
     left: Floats
     right: Floats
 
 
-Values: TypeAlias = Callable[[Integers], Floats | Products]
+RowValues: TypeAlias = Callable[[Integers], Floats | Products]
 
 
 class Members(NamedTuple):
-    """The rows of one chunk that belong to units."""
+    """The rows of one chunk that belong to groups: their keys, and the values to sum."""
 
     keys: Keys
 
-    values: Values
-    """From places among the keys, a row of numbers for each. A matrix counts as its cells."""
+    values: RowValues
+    """Maps positions in `keys` to a row of numbers for each. A matrix is flattened to a row."""
 
 
 def keys_of(table: Table, names: Sequence[str]) -> Keys:
-    """Each row's key, which depends only on its values in these columns.
+    """Hash each row's values in these columns to its group's key.
 
     >>> from linkfit.io.sources import open_data
     >>> keys = keys_of(open_data({"g": ["a", "b", "a"], "t": [1, 1, 1.0]}).first(), ["g", "t"])
@@ -65,7 +65,7 @@ def keys_of(table: Table, names: Sequence[str]) -> Keys:
     """
     keys = np.full(table.rows, _LAST_KEY // 3, dtype=np.uint64)
     for name in names:
-        keys = hash_array(keys + _bits(table[name]))
+        keys = hash_array(keys + _to_bits(table[name]))
     return keys
 
 
@@ -77,10 +77,11 @@ def over_units(
     width: int,
     names: Sequence[str],
 ) -> tuple[int, Floats]:
-    """The number of units, and the sum of a ``summary`` over blocks of their totals.
+    """Count the groups, and sum a ``summary`` of their totals.
 
-    A block has a row of ``width`` totals for each unit, and stays where it was merged. The
-    ``names`` of the columns that make the units are for a refusal.
+    ``summary`` receives a block with one row of ``width`` totals for each group. It runs where the
+    block was merged, so on a cluster the block stays there. ``names`` are the grouping columns, for
+    the error message when there are too many groups.
     """
     count, total = 0, np.zeros(())
     for units, part in in_passes(
@@ -98,18 +99,18 @@ def in_passes(
     width: int,
     names: Sequence[str],
 ) -> Iterator[T]:
-    """The ``summary`` of the keys and totals of the units that each pass finishes."""
+    """Yield ``summary(keys, totals)`` for the groups that each pass completes."""
     room = max(HELD_CELLS // (width + 1), 1)
 
-    def finish(totals: _Totals) -> tuple[int, T, int]:
-        whole = totals.joined()
+    def finish(totals: _GroupTotals) -> tuple[int, T, int]:
+        whole = totals.compact()
         return len(whole.runs[0].keys), summary(*whole.runs[0]), whole.last
 
     first, stride = 0, _LAST_KEY
     while first <= _LAST_KEY:
         span = first, min(first + stride, _LAST_KEY)
-        of_chunk = partial(_Totals.of, members, span, width, room)
-        units, part, last = source.reduce(of_chunk, _Totals.merged, finish)
+        of_chunk = partial(_GroupTotals.of, members, span, width, room)
+        units, part, last = source.reduce(of_chunk, _GroupTotals.merge, finish)
         if first == 0 and (stride := last) < _LAST_KEY // MOST_PASSES:
             raise LimitError(
                 f"The rows fall into about {float(f'{units * _LAST_KEY / (last + 1):.2g}'):,.0f} "
@@ -121,8 +122,8 @@ def in_passes(
         first = last + 1
 
 
-def summed(codes: Integers, count: int, width: int, values: Values) -> Floats:
-    """For each of so many codes, the total of its rows' values, made a few rows at a time."""
+def summed(codes: Integers, count: int, width: int, values: RowValues) -> Floats:
+    """Sum the rows' values by code, for ``count`` codes, computing a few rows at a time."""
     totals, order = np.zeros((count, width)), np.argsort(codes, kind="stable")
     stride = max(_WRITTEN_CELLS // (width + 1), 256)
     for rows in np.split(order, range(stride, len(order), stride)) if count else ():
@@ -132,7 +133,7 @@ def summed(codes: Integers, count: int, width: int, values: Values) -> Floats:
 
 
 def _sum_runs(values: Floats | Products, starts: Integers) -> Floats:
-    """The total of the rows from each start to the next."""
+    """Sum the rows from each start up to the next."""
     if not isinstance(values, Products):
         return np.add.reduceat(values, starts)
     left, right = (each.reshape(-1, each.shape[2]) for each in values)
@@ -140,7 +141,7 @@ def _sum_runs(values: Floats | Products, starts: Integers) -> Floats:
     return np.array([(left[start:stop].T @ right[start:stop]).ravel() for start, stop in ends])
 
 
-class _Run(NamedTuple):
+class _SortedTotals(NamedTuple):
     """Distinct keys in rising order, and a row of totals for each."""
 
     keys: Keys
@@ -148,10 +149,13 @@ class _Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Totals:
-    """The totals of the units in some chunks, whole for the keys up to the ``last``."""
+class _GroupTotals:
+    """The group totals of some chunks, complete for every key up to ``last``.
 
-    runs: tuple[_Run, ...]
+    ``room`` is the most groups that may be held.
+    """
+
+    runs: tuple[_SortedTotals, ...]
     last: int
     room: int
 
@@ -162,44 +166,45 @@ class _Totals:
         width: int,
         room: int,
         chunk: Chunk,
-    ) -> "_Totals":
+    ) -> "_GroupTotals":
+        """Sum the rows of one chunk whose keys lie in ``span``."""
         keys, values = members(chunk)
         rows = np.flatnonzero((keys >= span[0]) & (keys <= span[1]))
         distinct, codes = np.unique(keys[rows], return_inverse=True)
-        distinct, last = _lowest(distinct, span[1], room)
+        distinct, last = _keep_lowest(distinct, span[1], room)
         rows, codes = rows[codes < room], codes[codes < room]
         totals = summed(codes, len(distinct), width, lambda some: values(rows[some]))
-        return _Totals((_Run(distinct, totals),), last, room)
+        return _GroupTotals((_SortedTotals(distinct, totals),), last, room)
 
-    def merged(self, other: "_Totals") -> "_Totals":
-        """Small runs wait until there are enough to pay for copying the large one."""
-        both = _Totals(self.runs + other.runs, min(self.last, other.last), self.room)
+    def merge(self, other: "_GroupTotals") -> "_GroupTotals":
+        """Merge lazily: small runs accumulate until they justify copying the large one."""
+        both = _GroupTotals(self.runs + other.runs, min(self.last, other.last), self.room)
         sizes = [len(run.keys) for run in both.runs]
-        return both.joined() if sum(sizes) >= 1.25 * max(sizes) else both
+        return both.compact() if sum(sizes) >= 1.25 * max(sizes) else both
 
-    def joined(self) -> "_Totals":
-        """The same as one run, of no more units than there is room for."""
+    def compact(self) -> "_GroupTotals":
+        """Combine the runs into one, keeping at most ``room`` groups."""
         if len(self.runs) == 1:
             return self
         keys = np.sort(np.concatenate([run.keys for run in self.runs]), kind="stable")
         wanted = keys <= self.last
         wanted[1:] &= keys[1:] != keys[:-1]
-        keys, last = _lowest(keys[wanted], self.last, self.room)
+        keys, last = _keep_lowest(keys[wanted], self.last, self.room)
         totals = np.zeros((len(keys), self.runs[0].totals.shape[1]))
         for place, run in enumerate(self.runs):
             kept = slice(run.keys.searchsorted(np.uint64(last), side="right"))
             rows = keys.searchsorted(run.keys[kept])
             totals[rows] = totals[rows] + run.totals[kept] if place else run.totals[kept]
-        return _Totals((_Run(keys, totals),), last, self.room)
+        return _GroupTotals((_SortedTotals(keys, totals),), last, self.room)
 
 
-def _lowest(keys: Keys, last: int, room: int) -> tuple[Keys, int]:
-    """As many distinct, sorted keys as there is room for, and the last that they account for."""
+def _keep_lowest(keys: Keys, last: int, room: int) -> tuple[Keys, int]:
+    """Keep the first ``room`` sorted keys. Also return the last key that they fully cover."""
     return (keys, last) if len(keys) <= room else (keys[:room], int(keys[room]) - 1)
 
 
-def _bits(column: Column) -> Keys:
-    """A whole number has the same bits whether its chunk holds it as a float or exactly."""
+def _to_bits(column: Column) -> Keys:
+    """Encode each value in 64 bits. A whole number is encoded alike as a float or an integer."""
     if isinstance(column, Factor):
         codes, used = pd.factorize(column.codes)
         levels = np.array([column.levels[code] for code in used.tolist()], dtype=object)

@@ -1,9 +1,9 @@
-"""Let independent summaries share a pass over rows that are costly to read.
+"""Batch independent summaries into shared passes over rows that are costly to read.
 
-Code that learns is written as if each summary were there for the asking. Under `in_few_passes`,
-asking for one that is not yet known puts it on the agenda and raises `Waiting`. Whoever has other
-things to ask for catches that and goes on. One pass then answers the whole agenda, and the code is
-run again from the start, until it has nothing left to wait for.
+Calling code asks for each summary as if it were computed on the spot. Under `in_few_passes`, a
+summary that is not yet known is queued, and `Waiting` is raised. A caller with other summaries to
+request catches that and continues. One pass then computes everything in the queue, and the code is
+run again from the start, until it needs nothing more.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -22,47 +22,47 @@ R = TypeVar("R")
 
 
 class Waiting(Exception):
-    """A summary will be known after the next pass."""
+    """Raised when a summary has been queued, and will be known after the next pass."""
 
 
 meanwhile = suppress(Waiting)
-"""Around a check that nothing depends on. It is made once its summary is known."""
+"""Context manager for a check that nothing depends on: it is put off until its summary is known."""
 
 
 @dataclass(frozen=True)
-class View(Generic[Chunk]):
-    """A `Source` whose passes are shared.
+class DeferredSource(Generic[Chunk]):
+    """A stand-in for a `Source` that queues its summaries for a shared pass.
 
-    It must know a summary when that is asked for again. So each function that it is given is one of
-    a module or a class, or a ``partial`` of one with hashable positional arguments.
+    It must recognise a summary that is requested again. So every function given to it must be
+    defined in a module or class, or be a ``partial`` of one with hashable positional arguments.
     """
 
-    agenda: "_Agenda"
+    queue: "_RequestQueue"
     steps: tuple[Callable[[Any], Any], ...]
 
-    def map(self, function: Callable[[Chunk], T]) -> "View[T]":
-        """The view of ``function(chunk)``."""
-        return View(self.agenda, (*self.steps, self.agenda.known(function)))
+    def map(self, function: Callable[[Chunk], T]) -> "DeferredSource[T]":
+        """Like `Source.map`."""
+        return DeferredSource(self.queue, (*self.steps, self.queue.intern(function)))
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
-        """``function(chunk)`` for every chunk, in a pass of its own."""
+        """Like `Source.each`. It takes a pass of its own."""
         return at_once(self).each(function)
 
     def sum(self, function: Callable[[Chunk], T]) -> T:
-        """`Source.sum`, once it is known."""
+        """Like `Source.sum`, but raise `Waiting` until the result is known."""
         return self.reduce(function, add)
 
     def reduce(self, function: Any, merge: Any, finish: Any = None) -> Any:
-        """`Source.reduce`, once it is known."""
-        agenda, steps = self.agenda, self.map(function).steps
-        return agenda.ask(_Question(steps, agenda.known(merge), finish and agenda.known(finish)))
+        """Like `Source.reduce`, but raise `Waiting` until the result is known."""
+        queue, steps = self.queue, self.map(function).steps
+        return queue.ask(_Request(steps, queue.intern(merge), finish and queue.intern(finish)))
 
 
-Chunks: TypeAlias = Source[T] | View[T]
+Chunks: TypeAlias = Source[T] | DeferredSource[T]
 
 
 def in_few_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
-    """``work(data)``, which must have no side effects, since it may be run several times.
+    """Run ``work(data)`` with shared passes. It may be rerun, so it must have no side effects.
 
     >>> def total_and_count(chunks):
     ...     return together(partial(chunks.sum, each) for each in (sum, len))
@@ -71,17 +71,17 @@ def in_few_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
     """
     if data.in_memory:
         return work(data)
-    agenda = _Agenda(data)
+    queue = _RequestQueue(data)
     while True:
         with meanwhile:
-            result = work(View(agenda, ()))
-            if not agenda.questions:
+            result = work(DeferredSource(queue, ()))
+            if not queue.pending:
                 return result
-        agenda.answer()
+        queue.run_pass()
 
 
 def together(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
-    """The results of tasks that do not depend on each other, and so need not wait in turn."""
+    """Run independent tasks, so that all their summaries are queued for the same pass."""
     results, waiting = [], False
     for task in tasks:
         try:
@@ -94,89 +94,95 @@ def together(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
 
 
 def at_once(chunks: Chunks[T]) -> Source[T]:
-    """The same chunks with passes of their own, for finding the words of an error."""
-    if not isinstance(chunks, View):
+    """Return a plain `Source` of the same chunks, for code that builds an error message."""
+    if not isinstance(chunks, DeferredSource):
         return chunks
-    source = chunks.agenda.data
+    source = chunks.queue.data
     for step in chunks.steps:
         source = source.map(step)
     return source
 
 
-class _Question(NamedTuple):
+class _Request(NamedTuple):
+    """A requested summary: the arguments of one `Source.reduce`."""
+
     steps: tuple[Callable[[Any], Any], ...]
-    """From a chunk of the data to its summary."""
+    """The functions that turn a chunk into its summary, in order."""
 
     merge: Callable[[Any, Any], Any]
     finish: Callable[[Any], Any] | None
 
 
-class _PastLimit(LimitError):
-    """A question met a limit, which ends the pass. The arguments are its place and its error."""
+class _RequestLimitError(LimitError):
+    """A request hit a limit, ending the pass. The arguments are its position and its error."""
 
 
 @dataclass
-class _Agenda:
+class _RequestQueue:
+    """The summaries that are waiting for the next pass, and the results of earlier passes."""
+
     data: Source[Any]
-    questions: dict[_Question, None] = field(default_factory=dict)
-    answers: dict[_Question, Any] = field(default_factory=dict)
+    pending: dict[_Request, None] = field(default_factory=dict)
+    results: dict[_Request, Any] = field(default_factory=dict)
     functions: dict[Hashable, Any] = field(default_factory=dict)
 
-    def known(self, function: Any) -> Any:
-        """The first of the functions that do what this one does."""
+    def intern(self, function: Any) -> Any:
+        """Return the first equivalent function that was seen, so that requests compare equal."""
         if not isinstance(function, partial):
             assert "<" not in function.__qualname__, f"{function} is made anew each time"
             return function
         assert not function.keywords
-        parts = [self.known(each) if callable(each) else each for each in function.args]
-        return self.functions.setdefault((self.known(function.func), *parts), function)
+        parts = [self.intern(each) if callable(each) else each for each in function.args]
+        return self.functions.setdefault((self.intern(function.func), *parts), function)
 
-    def ask(self, question: _Question) -> Any:
-        if question not in self.answers:
-            self.questions[question] = None
+    def ask(self, question: _Request) -> Any:
+        """Return a request's result if it is known. Otherwise queue it and raise `Waiting`."""
+        if question not in self.results:
+            self.pending[question] = None
             raise Waiting
-        if isinstance(answer := self.answers[question], LimitError):
+        if isinstance(answer := self.results[question], LimitError):
             raise answer
         return answer
 
-    def answer(self) -> None:
-        """Make one pass. If a limit ends it, that is the answer of the question that met it."""
-        asked, self.questions = tuple(self.questions), {}
+    def run_pass(self) -> None:
+        """Make one pass. If a request hits a limit, store that error as its result."""
+        asked, self.pending = tuple(self.pending), {}
         assert asked
         summarise, merge = partial(_summarise, asked), partial(_merge, asked)
         try:
             answers = self.data.reduce(summarise, merge, finish=partial(_finish, asked))
-        except _PastLimit as past:
+        except _RequestLimitError as past:
             place, error = past.args
-            self.answers[asked[place]] = error
+            self.results[asked[place]] = error
         else:
-            self.answers.update(zip(asked, answers, strict=True))
+            self.results.update(zip(asked, answers, strict=True))
 
 
-def _summarise(questions: Sequence[_Question], chunk: Any) -> list[Any]:
-    """Steps that several questions begin with are taken once."""
+def _summarise(pending: Sequence[_Request], chunk: Any) -> list[Any]:
+    """Compute every request on one chunk. Leading steps that they share are run once."""
     made: dict[tuple[Any, ...], Any] = {(): chunk}
-    for place, (steps, _, _) in enumerate(questions):
+    for place, (steps, _, _) in enumerate(pending):
         for taken, step in enumerate(steps):
             if steps[: taken + 1] not in made:
-                made[steps[: taken + 1]] = _within_limits(place, step, made[steps[:taken]])
-    return [made[question.steps] for question in questions]
+                made[steps[: taken + 1]] = _call_tagging_limits(place, step, made[steps[:taken]])
+    return [made[question.steps] for question in pending]
 
 
-def _merge(questions: Sequence[_Question], left: list[Any], right: list[Any]) -> list[Any]:
+def _merge(pending: Sequence[_Request], left: list[Any], right: list[Any]) -> list[Any]:
     return [
-        _within_limits(place, question.merge, left[place], right[place])
-        for place, question in enumerate(questions)
+        _call_tagging_limits(place, question.merge, left[place], right[place])
+        for place, question in enumerate(pending)
     ]
 
 
-def _finish(questions: Sequence[_Question], summaries: list[Any]) -> list[Any]:
-    pairs = zip(questions, summaries, strict=True)
+def _finish(pending: Sequence[_Request], summaries: list[Any]) -> list[Any]:
+    pairs = zip(pending, summaries, strict=True)
     return [each.finish(summary) if each.finish else summary for each, summary in pairs]
 
 
-def _within_limits(place: int, function: Callable[..., T], *arguments: Any) -> T:
+def _call_tagging_limits(place: int, function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function, and tag any `LimitError` with the position of its request."""
     try:
         return function(*arguments)
     except LimitError as error:
-        raise _PastLimit(place, error) from None
+        raise _RequestLimitError(place, error) from None

@@ -1,19 +1,16 @@
-"""Exact quantiles, and sums over rows in sorted order, in bounded memory.
+"""Order statistics in bounded memory: exact quantiles, and sums over rows in sorted order.
 
-Exact quantiles, without ever holding the values.
+`exact_quantiles` uses radix selection, and never holds the values. Floats are reinterpreted as
+integers that sort the same way. A histogram counts these by as many leading bits as its size
+allows, and the next pass looks only inside the bins that hold a wanted rank. Each pass settles at
+least 12 bits of 64, and in practice far more: one pass is enough for 4,096 distinct values, two for
+about a million, and three for some billions.
 
-Floats are read as integers that sort as they do. A histogram counts these by their leading bits, as
-many as its size allows, and the next pass looks only inside the bins that hold a wanted rank. Each
-pass settles at least 12 bits of 64, and in practice far more: one pass is enough for 4,096
-different values, two for about a million, and three for some billions.
-
-Sums over rows in the order of some value, from one pass in bounded memory.
-
-Each distinct value has a band of its own while there is room. Past that, the bands are the cells
-of a grid whose step is the least power of two that leaves few enough of them occupied. Such grids
-nest, so the result depends neither on the order of the rows nor on how they are chunked.
-
-A band may be a single row, so bands never leave a cluster: only what is made of them there does.
+`banded` takes one pass, and sums the rows within bands (intervals) of some value. Each distinct
+value has its own band while there is room. Beyond that, the bands are the cells of a grid whose
+step is the least power of two that leaves few enough cells occupied. Such grids nest, so the result
+depends neither on the order of the rows nor on their chunks. A band may be a single row, so bands
+never leave a Dask cluster: only results computed from them do.
 """
 
 from bisect import bisect_left
@@ -30,37 +27,54 @@ from linkfit.data.passes import Chunks
 from linkfit.data.source import Source
 
 BINS = 2**12
-"""In the first histogram; and in the later ones, for each bin that is looked into."""
+"""The bins in the first histogram, and in later ones for each bin that is subdivided."""
 
 _MOST_BINS = 2**18  # in any histogram, which costs more passes if hundreds of ranks are wanted
 
+T = TypeVar("T")
+
+MOST_BANDS = 2**15
+"""The limit on bands for rows that are not in memory. In memory, every value has its own."""
+
+FEWEST_ROWS = 20
+"""The fewest rows in any bin, or step of a curve, that is sent back from a Dask cluster."""
+
+POOLED = "Near values were pooled, as the rows are not in memory."
+
+_STEPS = (2.0 ** np.arange(-60, 13)).tolist()
+
+GridTransform: TypeAlias = Callable[[Floats], Floats]
+"""An increasing transform on which the grid is evenly spaced. It must compress large values."""
+
 
 def exact_quantiles(chunks: Chunks[tuple[Floats, Floats]], probabilities: Floats) -> Floats | None:
-    """R's default quantiles of values with their frequencies; None, if there are no values."""
-    begin = partial(_begin, tuple(probabilities.tolist()))
+    """Compute R's default (type 7) quantiles of values with frequencies; None if there are none."""
+    begin = partial(_locate_quantiles, tuple(probabilities.tolist()))
     total, places = chunks.reduce(_count_all, add, finish=begin)
     if places is None:
         return None
     while places.shift:
         count, narrow = partial(_count_within, places), partial(_narrow, places)
         places = chunks.reduce(count, add, finish=narrow)
-    low, high = _flipped(np.array(places.keys, np.int64)).view(np.float64).reshape(2, -1)
+    low, high = _flip_negatives(np.array(places.keys, np.int64)).view(np.float64).reshape(2, -1)
     share = _positions(total, probabilities) % 1
     return np.where(low == high, low, (1 - share) * low + share * high)
 
 
 @dataclass(frozen=True)
 class _Histogram:
+    """Counts of integer keys by their leading bits, in at most ``most`` bins."""
+
     most: int
     shift: int
-    """How many of each value's last bits are left out."""
+    """The number of trailing bits that are dropped from each key."""
 
     keys: Integers
     counts: Floats
 
     @staticmethod
     def of(most: int, shift: int, keys: Integers, counts: Floats) -> "_Histogram":
-        """The finest histogram that has no more than ``most`` bins."""
+        """Build the finest histogram that has no more than ``most`` bins."""
         order = keys.argsort()
         keys = keys[order]
         changes = (keys[1:] ^ keys[:-1]).view(np.uint64)
@@ -75,21 +89,21 @@ class _Histogram:
         return _Histogram.of(self.most, shift, keys, np.concatenate([self.counts, other.counts]))
 
 
-class _Places(NamedTuple):
-    """For each wanted value, the bin that holds it and its rank there."""
+class _RankBins(NamedTuple):
+    """For each wanted order statistic, the bin that holds it and its rank within that bin."""
 
     shift: int
     keys: tuple[int, ...]
     ranks: tuple[float, ...]
 
 
-def _flipped(bits: Integers) -> Integers:
-    """From the bits of floats to integers in the same order, or back."""
+def _flip_negatives(bits: Integers) -> Integers:
+    """Map the bits of floats to integers that sort in the same order. It is its own inverse."""
     return bits ^ (bits >> 63 & 2**63 - 1)
 
 
-def _keys(values: Floats) -> Integers:
-    return _flipped((values + 0.0).view(np.int64))  # the sum makes -0.0 into 0.0
+def _sort_keys(values: Floats) -> Integers:
+    return _flip_negatives((values + 0.0).view(np.int64))  # the sum makes -0.0 into 0.0
 
 
 def _positions(total: float, probabilities: Floats) -> Floats:
@@ -97,54 +111,45 @@ def _positions(total: float, probabilities: Floats) -> Floats:
 
 
 def _count_all(chunk: tuple[Floats, Floats]) -> _Histogram:
-    return _Histogram.of(BINS, 0, _keys(chunk[0]), chunk[1])
+    return _Histogram.of(BINS, 0, _sort_keys(chunk[0]), chunk[1])
 
 
-def _count_within(places: _Places, chunk: tuple[Floats, Floats]) -> _Histogram:
-    keys, wanted = _keys(chunk[0]), np.unique(places.keys)
+def _count_within(places: _RankBins, chunk: tuple[Floats, Floats]) -> _Histogram:
+    keys, wanted = _sort_keys(chunk[0]), np.unique(places.keys)
     inside = np.isin(keys >> places.shift, wanted)
     return _Histogram.of(min(BINS * len(wanted), _MOST_BINS), 0, keys[inside], chunk[1][inside])
 
 
-def _begin(probabilities: tuple[float, ...], histogram: _Histogram) -> tuple[float, _Places | None]:
+def _locate_quantiles(
+    probabilities: tuple[float, ...], histogram: _Histogram
+) -> tuple[float, _RankBins | None]:
+    """From the first histogram, find the total frequency and the bins of the wanted ranks."""
     if not (total := float(histogram.counts.sum())) > 0:
         return total, None
     positions = _positions(total, np.array(probabilities))
     ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
-    return total, _located(histogram, ranks, 0, len(histogram.keys) - 1)
+    return total, _locate_ranks(histogram, ranks, 0, len(histogram.keys) - 1)
 
 
-def _narrow(places: _Places, histogram: _Histogram) -> _Places:
+def _narrow(places: _RankBins, histogram: _Histogram) -> _RankBins:
+    """Find the wanted ranks in a finer histogram of the bins that held them."""
     wider = histogram.keys >> places.shift - histogram.shift
     first, end = wider.searchsorted(places.keys), wider.searchsorted(places.keys, side="right")
-    return _located(histogram, np.array(places.ranks), first, end - 1)
+    return _locate_ranks(histogram, np.array(places.ranks), first, end - 1)
 
 
-def _located(
+def _locate_ranks(
     histogram: _Histogram, ranks: Floats, first: Integers | int, last: Integers | int
-) -> _Places:
-    """Each rank counts from its first bin. If frequencies are not whole, it may overshoot."""
+) -> _RankBins:
+    """Find the bin of each rank, which is counted from its ``first`` bin.
+
+    With fractional frequencies a rank may overshoot, so it is clipped to its ``last`` bin.
+    """
     before = np.append(0, histogram.counts.cumsum())
     ranks = ranks + before[first]
     bins = np.clip(before.searchsorted(ranks) - 1, first, last)
     keys, ranks = histogram.keys[bins], ranks - before[bins]
-    return _Places(histogram.shift, tuple(keys.tolist()), tuple(ranks.tolist()))
-
-
-T = TypeVar("T")
-
-MOST_BANDS = 2**15
-"""For rows that are not in memory. Those that are have a band for every value."""
-
-FEWEST_ROWS = 20
-"""In a bin, or a step of a curve, that leaves a cluster."""
-
-POOLED = "Near values were pooled, as the rows are not in memory."
-
-_STEPS = (2.0 ** np.arange(-60, 13)).tolist()
-
-Scale: TypeAlias = Callable[[Floats], Floats]
-"""A rising function of the values, along which the grid is even. It must compress large ones."""
+    return _RankBins(histogram.shift, tuple(keys.tolist()), tuple(ranks.tolist()))
 
 
 class Bands(NamedTuple):
@@ -159,12 +164,12 @@ class Bands(NamedTuple):
     rows: Integers
 
     step: float = 0.0
-    """Of the grid; 0 if each value has its own band."""
+    """The grid's step; 0 if each value has its own band."""
 
     on_cluster: bool = False
 
     def joined(self, starts: Integers) -> "Bands":
-        """With the bands from each start to the next made into one."""
+        """Merge the bands from each start up to the next."""
         if len(starts) == len(self.low):
             return self
         return self._replace(
@@ -175,7 +180,7 @@ class Bands(NamedTuple):
         )
 
     def spaced(self, starts: Integers) -> Integers:
-        """The starts of some bins. On a cluster, only those that leave each bin `FEWEST_ROWS`."""
+        """On a Dask cluster, drop the starts that would leave a bin under `FEWEST_ROWS` rows."""
         if not self.on_cluster:
             return starts
         before, total, kept = self.rows.cumsum() - self.rows, self.rows.sum(), [0]
@@ -186,24 +191,29 @@ class Bands(NamedTuple):
 
 
 def widened(what: str) -> str:
-    """The sentence for a result that `Bands.spaced` has changed."""
+    """Write the note for a result whose bins `Bands.spaced` has widened."""
     return f"Each {what} takes in {FEWEST_ROWS} rows or more, so that no row leaves the cluster."
 
 
 def banded(
-    chunks: Source[Sequence[tuple[Floats, Floats]]], scale: Scale, finish: Callable[[Bands], T]
+    chunks: Source[Sequence[tuple[Floats, Floats]]],
+    scale: GridTransform,
+    finish: Callable[[Bands], T],
 ) -> list[T]:
-    """What ``finish`` makes of the bands of each of several values, wherever the rows are.
+    """Sum the rows by band for each of several variables, and apply ``finish`` to each result.
 
-    A chunk pairs each value with its rows of things to sum.
+    For each variable, a chunk holds a pair: its values, and an array with a row for each quantity
+    to sum. On a Dask cluster, ``finish`` runs on the workers.
     """
 
     def unmerged(chunk: Sequence[tuple[Floats, Floats]]) -> list[Bands]:
         return [Bands(x, x, sums, np.ones(len(x), dtype=np.int64)) for x, sums in chunk]
 
     if chunks.in_memory:
-        return [finish(_merged(scale, *own)) for own in zip(*chunks.each(unmerged), strict=True)]
-    merge, on_cluster = partial(_bounded, scale), chunks.on_cluster
+        return [
+            finish(_merge_bands(scale, *own)) for own in zip(*chunks.each(unmerged), strict=True)
+        ]
+    merge, on_cluster = partial(_merge_and_coarsen, scale), chunks.on_cluster
     return chunks.reduce(
         lambda chunk: list(map(merge, unmerged(chunk))),
         lambda left, right: list(map(merge, left, right)),
@@ -211,28 +221,31 @@ def banded(
     )
 
 
-def _merged(scale: Scale, *parts: Bands) -> Bands:
+def _merge_bands(scale: GridTransform, *parts: Bands) -> Bands:
+    """Merge sets of bands on the coarsest of their grids."""
     *columns, steps, _ = zip(*parts, strict=True)
     # A stable sort is quick on two sorted runs.
     order = np.argsort(np.concatenate(columns[0]), kind="stable" if len(parts) == 2 else None)
     low, high, sums, rows = (np.hstack(column)[..., order] for column in columns)
     step = max(steps)
     keys = np.floor(scale(low) / step) if step else low
-    return Bands(low, high, sums, rows, step).joined(_starts(keys))
+    return Bands(low, high, sums, rows, step).joined(_run_starts(keys))
 
 
-def _bounded(scale: Scale, *parts: Bands) -> Bands:
-    bands = _merged(scale, *parts)
+def _merge_and_coarsen(scale: GridTransform, *parts: Bands) -> Bands:
+    """Merge sets of bands, and coarsen the grid until at most `MOST_BANDS` remain."""
+    bands = _merge_bands(scale, *parts)
     if len(bands.low) <= MOST_BANDS:
         return bands
     places = scale(bands.low)
 
     def suffices(step: float) -> bool:
-        return step > bands.step and len(_starts(np.floor(places / step))) <= MOST_BANDS
+        return step > bands.step and len(_run_starts(np.floor(places / step))) <= MOST_BANDS
 
     step = _STEPS[bisect_left(_STEPS, True, key=suffices)]
-    return bands._replace(step=step).joined(_starts(np.floor(places / step)))
+    return bands._replace(step=step).joined(_run_starts(np.floor(places / step)))
 
 
-def _starts(keys: Floats) -> Integers:
+def _run_starts(keys: Floats) -> Integers:
+    """The position at which each run of equal keys starts."""
     return np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])

@@ -1,4 +1,4 @@
-"""Chunks of rows that can be read repeatedly, and the threads that work on them."""
+"""`Source`, a table as chunks that can be read repeatedly, and the threads that process them."""
 
 import os
 import sys
@@ -20,8 +20,17 @@ Chunk = TypeVar("Chunk", covariant=True)
 T = TypeVar("T")
 R = TypeVar("R")
 
-KEPT_BYTES = 256 * 2**20
-"""How much memory `Source.kept` may spend on results so as not to compute them again."""
+CACHE_BYTES = 256 * 2**20
+"""The memory that `Source.kept` may use to cache chunks."""
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+"""The environment variables by which users, joblib and batch systems cap numerical threads."""
 
 
 @dataclass(frozen=True)
@@ -32,33 +41,34 @@ class Source(Generic[Chunk]):
     so the number of threads never changes a result. Chunks are worked on with NumPy's
     floating-point warnings off: overflow and NaN are values here, checked where they matter.
 
-    This class works on memory. `Stream` reads files as it goes, and `Spread` runs on Dask.
+    This class works on memory. `Stream` reads files as it goes, and `DaskSource` runs on Dask.
 
     >>> Source.of([[1, 2], [3]]).map(sum).reduce(lambda total: total**2, max)
     9
     """
 
     makers: Sequence[Callable[[], Chunk]]
+    """For each chunk, a function that returns it."""
 
     threads: int | None = None
     """The most threads to work on. By default, one for each core."""
 
     whereabouts: str | None = None
-    """If the rows are too many to gather, where they are: "are read from disk as needed"."""
+    """Where the rows are, as a phrase for messages: "are on a Dask cluster". None if in memory."""
 
     origin: str | None = None
     """The absolute path from which rows that are in memory were read, if one was given."""
 
     attrs: Mapping[Any, Any] | None = None
-    """Those of the data frame that the rows come from."""
+    """The ``attrs`` of the data frame that the rows come from."""
 
     on_cluster: ClassVar[bool] = False
     """Whether functions run in other processes, from which no rows may come back."""
 
     @staticmethod
     def of(chunks: Sequence[T], threads: int | None = None) -> "Source[T]":
-        """A source of chunks that are already in memory."""
-        return Source([_Held(chunk) for chunk in chunks], threads)
+        """Wrap chunks that are already in memory."""
+        return Source([_StoredChunk(chunk) for chunk in chunks], threads)
 
     def __len__(self) -> int:
         return len(self.makers)
@@ -70,66 +80,68 @@ class Source(Generic[Chunk]):
 
     @property
     def metadata(self) -> Metadata:
-        """What the table's file told of it besides the values."""
+        """The labels, notation and reader's notes that came with the table."""
         return Metadata.of(self.attrs or {})
 
     def require_memory(self, what: str, instead: str) -> None:
-        """For work that must hold all the rows at once."""
+        """Refuse ``what`` unless the rows are in memory, and suggest what to do ``instead``."""
         if not self.in_memory:
             raise LimitError(
                 f"{what} needs all the rows at once, and these {self.whereabouts}. {instead}"
             )
 
     def expect(self, mentions: Iterable[str]) -> None:
-        """Take note of formulas or names that mention the columns which will be used."""
+        """Announce formulas or names, so that a reader can prepare only their columns."""
 
     def first(self) -> Chunk:
-        """The first chunk itself, of a source that is in memory."""
+        """Return the first chunk. The source must be in memory."""
         return self.ask(lambda chunk: chunk)
 
     def ask(self, question: Callable[[Chunk], T]) -> T:
-        """The answer to a question that any chunk can answer."""
+        """Apply a function to the first chunk, for facts that all chunks share, such as types."""
         with np.errstate(all="ignore"):
             return question(self.makers[0]())
 
     def map(self, function: Callable[[Chunk], T]) -> "Source[T]":
-        """The source of ``function(chunk)``, computed afresh on every pass."""
-        return self._with([_Mapped(make, function) for make in self.makers])
+        """Apply a function to each chunk lazily. It is recomputed on every pass."""
+        return self._with_makers([_MappedChunk(make, function) for make in self.makers])
 
     def only(self, chunks: Iterable[int]) -> "Source[Chunk]":
-        """The source of the chunks with these numbers. The others are never made."""
-        return self._with([self.makers[chunk] for chunk in chunks])
+        """Select chunks by number. The others are never computed."""
+        return self._with_makers([self.makers[chunk] for chunk in chunks])
 
     def zip(self, other: "Source[T]") -> "Source[tuple[Chunk, T]]":
-        """Each chunk paired with its like in a source that is cut in the same way."""
-        self._check_alike(other)
-        return self._with([*map(_Paired, self.makers, other.makers)])
+        """Pair each chunk with the matching chunk of a source that is split in the same way."""
+        self._check_pairable(other)
+        return self._with_makers([*map(_PairedChunk, self.makers, other.makers)])
 
     def held(self) -> "Source[Chunk]":
-        """The same chunks, made once and held wherever the rows are.
+        """Compute every chunk once, and store the results where the rows are.
 
-        This is for chunks that are small in all and no views of the table, such as a sample.
+        Use it only for chunks that are small in total and are not views of the table, such as a
+        sample.
         """
         return Source.of(list(self.each(lambda chunk: chunk)), self.threads)
 
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
-        """The same chunks, of which as many as fit in `KEPT_BYTES` are made now and held.
+        """Compute and cache as many chunks as fit in `CACHE_BYTES`. The rest stay lazy.
 
         ``size`` gives the bytes that a chunk takes beyond those of the table that it came from.
         """
-        room = KEPT_BYTES // max(size(first := self.first()), 1)
+        room = CACHE_BYTES // max(size(first := self.first()), 1)
         if room == 0:
             return self
         if len(self) == 1:
-            return self._with([_Held(first)])
-        held = [first, *self._with(self.makers[1:room]).each(lambda chunk: chunk)]
-        return self._with([*map(_Held, held), *self.makers[room:]])
+            return self._with_makers([_StoredChunk(first)])
+        held = [first, *self._with_makers(self.makers[1:room]).each(lambda chunk: chunk)]
+        return self._with_makers([*map(_StoredChunk, held), *self.makers[room:]])
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
-        """The conditions of a pass, kept up over several passes and the algebra between them.
+        """Keep NumPy's warnings off and BLAS on one thread, across several passes.
 
-        BLAS's own threads would otherwise still be spinning when the next pass starts.
+        Otherwise the algebra between passes wakes BLAS's threads, which are still spinning when the
+        next pass starts.
         """
         with np.errstate(all="ignore"), nullcontext() if self._is_plain else single_threaded_blas():
             yield
@@ -159,9 +171,10 @@ class Source(Generic[Chunk]):
         A cluster merges neighbours first, so ``merge`` must be associative and leave its
         arguments as they are. ``finish`` also runs there: only what it returns is sent back.
         """
-        return self._merged(function, merge, finish)
+        return self._reduce(function, merge, finish)
 
-    def _merged(self, function: Any, merge: Any, finish: Any) -> Any:
+    def _reduce(self, function: Any, merge: Any, finish: Any) -> Any:
+        """Implement `reduce` and `sum`. `DaskSource` overrides this to merge on the workers."""
         if self._is_plain:
             with np.errstate(all="ignore"):
                 merged = function(self.makers[0]())
@@ -171,21 +184,23 @@ class Source(Generic[Chunk]):
 
     def sum(self, function: Callable[[Chunk], T]) -> T:
         """The sum of ``function(chunk)`` over the chunks."""
-        return self._merged(function, _add, None)
+        return self._reduce(function, _add, None)
 
     @property
     def _is_plain(self) -> bool:
-        """Whether a pass is just a call: on one chunk in memory, with BLAS left to itself."""
+        """Whether a pass is a direct call: one chunk, in memory, with no limit on threads."""
         return self.threads is None and self.whereabouts is None and len(self.makers) == 1
 
-    def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+    def _with_makers(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+        """Copy the source with other chunks."""
         return Source(makers, self.threads, self.whereabouts, self.origin, self.attrs)
 
-    def _check_alike(self, other: "Source[Any]") -> None:
+    def _check_pairable(self, other: "Source[Any]") -> None:
+        """Refuse to pair sources that are stored or split differently."""
         if (len(self), self.whereabouts) != (len(other), other.whereabouts):
             raise LimitError(
-                "The rows of these two tables cannot be paired, as they are not kept in the same "
-                "way. Use the same file or table for both."
+                "The rows of these two tables cannot be paired, because they are stored or split "
+                "differently. Use the same file or table for both."
             )
 
 
@@ -195,7 +210,7 @@ def _add(left: Any, right: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Held(Generic[T]):
+class _StoredChunk(Generic[T]):
     chunk: T
 
     def __call__(self) -> T:
@@ -203,7 +218,7 @@ class _Held(Generic[T]):
 
 
 @dataclass(frozen=True)
-class _Mapped(Generic[T]):
+class _MappedChunk(Generic[T]):
     make: Callable[[], Any]
     function: Callable[[Any], T]
 
@@ -212,7 +227,7 @@ class _Mapped(Generic[T]):
 
 
 @dataclass(frozen=True)
-class _Paired:
+class _PairedChunk:
     first: Callable[[], Any]
     second: Callable[[], Any]
 
@@ -220,29 +235,19 @@ class _Paired:
         return self.first(), self.second()
 
 
-LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
-"""The environment variables by which users, joblib and batch systems cap numerical threads."""
-
-
 def thread_count() -> int:
-    """The cores that this process may use, capped by the least of the `LIMITS` that are set."""
+    """Count the cores that this process may use, capped by any `THREAD_VARIABLES` that are set."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # OpenMP allows a list, such as "4,2", in which the first is for the outermost threads.
-    caps = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMITS)
+    caps = (os.environ.get(name, "").partition(",")[0].strip() for name in THREAD_VARIABLES)
     return min([cores or 1, *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
 
 
 def chunk_count(rows: int) -> int:
-    """Into how many chunks to cut a table, whatever the number of threads.
+    """Choose the number of chunks for a table, independently of the number of threads.
 
-    Each has 8,192 to 65,536 rows, which outweigh its handling, and their number is round, so
-    that no core waits for the last one.
+    Each has 8,192 to 65,536 rows, enough to outweigh its overhead. The count is a power of two or a
+    multiple of 16, so that cores are not left idle during the last chunk.
 
     >>> [chunk_count(rows) for rows in (200, 100_000, 2_000_000)]
     [1, 8, 32]
@@ -289,8 +294,8 @@ def single_threaded_blas() -> Iterator[None]:
     global _holders
     with _lock:
         if _holders == 0:
-            _limit.callback(_hand_over)
-            _limit.callback(_limited().restore_original_limits)
+            _limit.callback(_release_blas_control)
+            _limit.callback(_limit_blas().restore_original_limits)
         _holders += 1
     try:
         yield
@@ -302,31 +307,34 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def _pool(workers: int) -> ThreadPoolExecutor:
-    """The caller's own threads, which last as long as the limit does: for all a fit's passes."""
+    """Get the calling thread's pool. It lasts as long as the BLAS limit: for all a fit's passes."""
     key = threading.get_ident(), workers
     with _lock:
         if key not in _pools:
-            _pools[key] = ThreadPoolExecutor(workers, initializer=_limited)
+            _pools[key] = ThreadPoolExecutor(workers, initializer=_limit_blas)
             _limit.callback(lambda: _pools.pop(key).shutdown())
         return _pools[key]
 
 
-def _limited() -> Any:
-    """Limit BLAS. Each worker does so too, since MKL and OpenMP count threads for each caller."""
+def _limit_blas() -> Any:
+    """Limit BLAS to one thread. Workers do so too, as MKL and OpenMP keep a limit per thread."""
     limit = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
-    _hand_over()
+    _release_blas_control()
     return limit
 
 
-def _hand_over() -> None:
-    """threadpoolctl lets only one thread set OpenBLAS's count, until that leaves a ``with``."""
+def _release_blas_control() -> None:
+    """Let other threads set OpenBLAS's thread count.
+
+    threadpoolctl reserves that for one thread, until it leaves a ``with`` block.
+    """
     with _controller(len(sys.modules)).select(user_api=[]).limit():
         pass
 
 
 @lru_cache(maxsize=1)
 def _controller(modules: int) -> Any:
-    """Finding the libraries is slow, and only an import can load another."""
+    """Get threadpoolctl's controller. It is slow to build, so is cached until the next import."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -1,10 +1,7 @@
-"""Moments, distinct values and orthogonal polynomials of numbers that lie in many chunks.
+"""Summaries of a numeric column that merge across chunks.
 
-The polynomials that are orthonormal over some numbers, in one pass.
-
-The coefficients of their three-term recurrence make a small tridiagonal matrix, which holds the
-moments of the numbers up to twice the degree without the cancellation of sums of powers. The
-matrix of two chunks together comes from theirs alone (Elhay, Golub and Kautsky, 1992).
+`Distribution` is the entry point. It gives moments, quantiles, distinct values and the recurrence
+of orthogonal polynomials, from which a formula learns its centres, knots and bases.
 """
 
 import math
@@ -21,6 +18,75 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.passes import Chunks
 from linkfit.data.quantiles import exact_quantiles
 from linkfit.errors import DataError
+
+_ROUNDING = 1e-13  # a Lanczos vector that shrinks by this factor is only rounding error
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A column of finite numbers with frequencies. Every summary but `quantiles` takes one pass."""
+
+    label: str
+    chunks: Chunks[tuple[Floats, Floats]]
+    condition: str = ""
+    """The words that describe any selection by `where`, for error messages."""
+
+    def where(self, condition: Callable[[Floats], Booleans], words: str) -> "Distribution":
+        """Select the values that meet a condition, which ``words`` describes."""
+        return Distribution(self.label, self.chunks.map(partial(_select, condition)), words)
+
+    def moments(self) -> "Moments":
+        """The count, total, mean, spread and range."""
+        moments = self.chunks.sum(Moments.of)
+        if not moments.count:
+            raise self._no_values_error()
+        return moments
+
+    def mean(self) -> float:
+        """The mean."""
+        return self.moments().mean
+
+    def variance(self) -> float:
+        """The sample variance, with denominator n - 1."""
+        moments = self.moments()
+        return moments.squares_about(moments.mean) / max(moments.count - 1, 1)
+
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        moments = self.moments()
+        return moments.low, moments.high
+
+    def recurrence(self, degree: int) -> "Recurrence":
+        """The recurrence of the orthonormal polynomials up to a degree."""
+        recurrence = self.chunks.sum(partial(Recurrence.of, degree))
+        if not recurrence.count:
+            raise self._no_values_error()
+        return recurrence
+
+    def quantiles(self, probabilities: Floats) -> Floats:
+        """R's default quantiles, exactly."""
+        if (quantiles := exact_quantiles(self.chunks, probabilities)) is None:
+            raise self._no_values_error()
+        return quantiles
+
+    def distinct(self, most: int) -> int:
+        """The number of different values, counted no further than ``most``."""
+        return min(
+            self.chunks.reduce(partial(DistinctValues.of, most), add, finish=_count_distinct), most
+        )
+
+    def spaced(self, count: int, most: int) -> Floats:
+        """Evenly spaced quantiles of the different values; or all of those, if they are fewer.
+
+        Past ``most`` different values, the quantiles are those of a sample of that many.
+        """
+        return self.chunks.reduce(
+            partial(DistinctValues.of, most), add, finish=partial(_spaced_quantiles, count)
+        )
+
+    def _no_values_error(self) -> DataError:
+        cause = f"none lies {self.condition}" if self.condition else "all are missing"
+        return DataError(f"{self.label!r} has no values to learn from: {cause}.")
 
 
 @dataclass(frozen=True)
@@ -99,26 +165,27 @@ class ArrayMoments(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Distinct:
-    """Past ``most``, only the least, the greatest and those with the smallest hashes are kept.
+class DistinctValues:
+    """The distinct values of a column, or a sample of them if there are more than ``most``.
 
-    So the sample does not depend on the order of the rows, their chunks or their repeats.
+    The sample is the minimum, the maximum and the values with the smallest hashes. So it does not
+    depend on the order of the rows, their chunks or their repeats.
     """
 
     most: int
     pieces: tuple[Floats, ...]
 
     @staticmethod
-    def of(most: int, chunk: tuple[Floats, Floats]) -> "Distinct":
-        """The different values in a chunk."""
-        return Distinct(most, (Distinct(most, chunk[:1]).values(),))
+    def of(most: int, chunk: tuple[Floats, Floats]) -> "DistinctValues":
+        """Collect the distinct values in a chunk."""
+        return DistinctValues(most, (DistinctValues(most, chunk[:1]).values(),))
 
-    def __add__(self, other: "Distinct") -> "Distinct":
-        both = Distinct(self.most, self.pieces + other.pieces)
+    def __add__(self, other: "DistinctValues") -> "DistinctValues":
+        both = DistinctValues(self.most, self.pieces + other.pieces)
         # Sorting at every merge would cost the size of the sample for each chunk.
         if sum(map(len, both.pieces)) <= 2 * self.most:
             return both
-        return Distinct(self.most, (both.values(),))
+        return DistinctValues(self.most, (both.values(),))
 
     def values(self) -> Floats:
         """The values that are kept, in order."""
@@ -130,14 +197,16 @@ class Distinct:
         return values[kept]
 
 
-_ROUNDING = 1e-13  # a polynomial this small a share of what it was made from is only rounding
-
-
 @dataclass(frozen=True)
 class Recurrence:
-    """``norms[k] p[k+1] = (x - centre - shifts[k]) p[k] - norms[k-1] p[k-1]``.
+    """The three-term recurrence of the polynomials that are orthonormal over some numbers.
 
-    It stops short of the degree if the numbers have too few different values.
+    ``norms[k] p[k+1] = (x - centre - shifts[k]) p[k] - norms[k-1] p[k-1]``
+
+    The coefficients form a small tridiagonal (Jacobi) matrix, which holds the moments up to twice
+    the degree without the cancellation of sums of powers. The matrix of two chunks is computed from
+    their two matrices alone (Elhay, Golub and Kautsky, 1992), so one pass is enough. The recurrence
+    stops short of ``degree`` if there are too few distinct values.
     """
 
     degree: int
@@ -171,7 +240,10 @@ class Recurrence:
 def _lanczos(
     times: Callable[[Floats], Floats], start: Floats, degree: int
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The diagonal, and what lies beside it, of a symmetric map as seen from a unit vector."""
+    """Tridiagonalise the symmetric map ``times`` by Lanczos iteration from a unit vector.
+
+    Returns the diagonal and the off-diagonal.
+    """
     vectors = np.empty((min(degree + 1, len(start)), len(start)))
     vectors[0] = start
     shifts: list[float] = []
@@ -182,7 +254,7 @@ def _lanczos(
         if found == len(vectors):
             break
         size = math.sqrt(vector @ vector)
-        for _ in range(2):  # the second time takes out what rounding left
+        for _ in range(2):  # orthogonalise twice, to remove rounding error
             vector -= (vectors[:found] @ vector) @ vectors[:found]
         if not (norm := math.sqrt(vector @ vector)) > _ROUNDING * size:
             break
@@ -191,80 +263,17 @@ def _lanczos(
     return tuple(shifts), tuple(norms)
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """Finite numbers, each with its frequency. All but `quantiles` take one pass."""
-
-    label: str
-    chunks: Chunks[tuple[Floats, Floats]]
-    condition: str = ""
-    """In words, what the values were selected by."""
-
-    def where(self, condition: Callable[[Floats], Booleans], words: str) -> "Distribution":
-        """The values that meet a condition."""
-        return Distribution(self.label, self.chunks.map(partial(_selected, condition)), words)
-
-    def moments(self) -> Moments:
-        """The count, total, mean, spread and range."""
-        moments = self.chunks.sum(Moments.of)
-        if not moments.count:
-            raise self._empty()
-        return moments
-
-    def mean(self) -> float:
-        """The mean."""
-        return self.moments().mean
-
-    def variance(self) -> float:
-        """The sum of squares about the mean, over one less than the number of values."""
-        moments = self.moments()
-        return moments.squares_about(moments.mean) / max(moments.count - 1, 1)
-
-    def range(self) -> tuple[float, float]:
-        """The least and the greatest value."""
-        moments = self.moments()
-        return moments.low, moments.high
-
-    def recurrence(self, degree: int) -> Recurrence:
-        """That of the orthonormal polynomials up to a degree."""
-        recurrence = self.chunks.sum(partial(Recurrence.of, degree))
-        if not recurrence.count:
-            raise self._empty()
-        return recurrence
-
-    def quantiles(self, probabilities: Floats) -> Floats:
-        """R's default quantiles, exactly."""
-        if (quantiles := exact_quantiles(self.chunks, probabilities)) is None:
-            raise self._empty()
-        return quantiles
-
-    def distinct(self, most: int) -> int:
-        """The number of different values, counted no further than ``most``."""
-        return min(self.chunks.reduce(partial(Distinct.of, most), add, finish=_count), most)
-
-    def spaced(self, count: int, most: int) -> Floats:
-        """Evenly spaced quantiles of the different values; or all of those, if they are fewer.
-
-        Past ``most`` different values, the quantiles are those of a sample of that many.
-        """
-        return self.chunks.reduce(partial(Distinct.of, most), add, finish=partial(_spaced, count))
-
-    def _empty(self) -> DataError:
-        cause = f"none lies {self.condition}" if self.condition else "all are missing"
-        return DataError(f"{self.label!r} has no values to learn from: {cause}.")
-
-
-def _selected(
+def _select(
     condition: Callable[[Floats], Booleans], chunk: tuple[Floats, Floats]
 ) -> tuple[Floats, Floats]:
     chosen = condition(chunk[0])
     return chunk[0][chosen], chunk[1][chosen]
 
 
-def _count(distinct: Distinct) -> int:
+def _count_distinct(distinct: DistinctValues) -> int:
     return len(distinct.values())
 
 
-def _spaced(count: int, distinct: Distinct) -> Floats:
+def _spaced_quantiles(count: int, distinct: DistinctValues) -> Floats:
     values = distinct.values()
     return values if len(values) < count else np.quantile(values, np.linspace(0, 1, count))

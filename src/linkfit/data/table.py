@@ -1,4 +1,4 @@
-"""Any table that a user has, as a source of chunks of named columns."""
+"""`Table`, one chunk of named columns, and the functions that split a user's data into them."""
 
 import re
 import threading
@@ -15,151 +15,13 @@ import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column, Factor, Numbers
-from linkfit.data.convert import VariedText, to_column, to_stored
+from linkfit.data.convert import LazyText, to_column, to_lazy_column
 from linkfit.data.source import Source, chunk_count
 from linkfit.errors import DataError, counted, no_such_column, type_name
 
 _BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
 
-
-class Store:
-    """The columns of a table, each converted when it is first asked for."""
-
-    def __init__(
-        self, names: Iterable[object], index: pd.Index, fetch: Callable[[int], Any]
-    ) -> None:
-        self.names = tuple(map(str, names))
-        self.index, self.fetch = index, fetch
-        self.place = {name: place for place, name in enumerate(self.names)}
-        repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
-        self.repeats = {name: count for name, count in repeats.items() if count > 1}
-        self.columns: dict[str, Column | VariedText] = {}
-        self.lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.names, self.index, self.fetch)
-
-    def __getitem__(self, name: str) -> Column | VariedText:
-        if name not in self.columns:
-            with self.lock:
-                if name not in self.columns:
-                    self.columns[name] = self._convert(name)
-        return self.columns[name]
-
-    def _convert(self, name: str) -> Column | VariedText:
-        if name not in self.place:
-            raise DataError(no_such_column(name, self.names))
-        if name in self.repeats:
-            raise DataError(
-                f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
-                "which is meant. Rename or remove all but one."
-            )
-        return to_stored(self.fetch(self.place[name]), name)
-
-
-def store_of(data: Any) -> Store:
-    """The columns of a pandas, Polars or Arrow table, or of a dict."""
-    if isinstance(data, pd.DataFrame):
-        frame = own_copy(data)
-        frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
-        labels = frame.columns.tolist()
-        return Store(labels, frame.index, partial(_pandas_column, frame, labels))
-    if isinstance(data, Mapping):
-        return _open_mapping(data)
-    if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
-        # Polars: a column at a time, since Arrow cannot take every type that it has.
-        polars = data.clone()
-        index = pd.RangeIndex(len(polars))
-        return Store(polars.columns, index, partial(_polars_column, polars))
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
-        import pyarrow as pa
-
-        arrow = pa.table(data)
-        index = pd.RangeIndex(len(arrow))
-        return Store(arrow.column_names, index, partial(_arrow_column, arrow))
-    raise DataError(
-        "The data must be a pandas, Polars, Arrow or Dask table, a dict of columns or a file's "
-        f"path, not {type_name(data)}."
-        f"{' Call its collect().' if hasattr(data, 'collect') else ''}"
-    )
-
-
-def _pandas_column(frame: pd.DataFrame, labels: Sequence[object], place: int) -> Any:
-    # Lookup by name takes half the time. Other labels can be ambiguous, as 1 and True are.
-    return frame[label] if isinstance(label := labels[place], str) else frame.iloc[:, place]
-
-
-def _polars_column(frame: Any, place: int) -> Any:
-    return frame.to_series(place).to_frame()
-
-
-def _arrow_column(table: Any, place: int) -> Any:
-    return table.select([place])
-
-
-def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
-    return _repeated(columns[place], rows)
-
-
-def _open_mapping(data: Mapping[Any, Any]) -> Store:
-    names, columns = [str(name) for name in data], [own_copy(values) for values in data.values()]
-    full = [values for values in columns if not _is_single(values)]
-    indexes = [values.index for values in full if isinstance(values, pd.Series)]
-    index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
-    for name, values in zip(names, columns, strict=True):
-        _check_rows(values, name, index)
-    return Store(names, index, partial(_listed_column, columns, len(index)))
-
-
-def own_copy(values: Any) -> Any:
-    """Values that no later edit can reach."""
-    if isinstance(values, Numbers | Factor):
-        return values
-    if isinstance(values, pd.Series | pd.DataFrame):
-        # With copy-on-write, which pandas 3 always has, an edit leaves a shallow copy as it was.
-        return values.copy(
-            deep=_BEFORE_PANDAS_3 and pd.get_option("mode.copy_on_write") is not True
-        )
-    if _is_single(values):
-        return values[()] if isinstance(values, np.ndarray) else values
-    if isinstance(values, Mapping):
-        return pd.Series(values)
-    if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
-        return values.to_frame()  # a Polars Series
-    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        import pyarrow as pa
-
-        return pa.table({"values": values})
-    return copy(values) if hasattr(values, "dtype") else list(values)
-
-
-def _is_single(values: Any) -> bool:
-    if isinstance(values, Numbers | Factor) or hasattr(values, "__arrow_c_stream__"):
-        return False
-    return not pd.api.types.is_list_like(values)
-
-
-def _repeated(values: Any, rows: int) -> Any:
-    return pd.Series([values]).repeat(rows) if _is_single(values) else values
-
-
-def _check_rows(values: Any, name: str, index: pd.Index) -> None:
-    if not _is_single(values) and len(values) != len(index):
-        raise DataError(
-            f"{name!r} has {counted(len(values), 'value')}, but the data has "
-            f"{counted(len(index), 'row')}."
-        )
-    if isinstance(values, pd.Series) and not values.index.equals(index):
-        raise DataError(
-            f"{name!r} is a Series whose index differs from the data's. Match it by label with "
-            ".reindex(data.index), or by position with .to_numpy()."
-        )
-
-
-def as_column(values: Any, name: str, index: pd.Index) -> Column:
-    """One value for each of these rows, or one for all, as a column."""
-    _check_rows(values, name, index)
-    return to_column(_repeated(values, len(index)), name)
+_WORD = re.compile(r"[\w.]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +34,7 @@ class Table:
     (array([1.5, nan, 3. ]), ('b', 'a'))
     """
 
-    _store: Store
+    _store: "ColumnStore"
     _selection: slice | Integers
     rows: int
     start: int
@@ -200,18 +62,18 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         if name in self._added:
             return self._added[name]
-        # A chunk keeps its columns, so what they learn of themselves lasts from pass to pass.
+        # A chunk keeps its columns, so that their cached properties last from pass to pass.
         if (column := self._sliced.get(name)) is None:
             column = self._sliced[name] = self._store[name].take(self._selection)
         return column
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Table":
-        """The same rows with columns replaced or added: each a column, an array or one value."""
+        """Replace or add columns, each given as a column, an array or a scalar."""
         added = {name: as_column(values, name, self.index) for name, values in columns.items()}
         return replace(self, _added={**self._added, **added})
 
     def take(self, positions: Sequence[int] | Integers) -> "Table":
-        """A table of its own, of the rows at these positions in this chunk, counted from 0."""
+        """Select rows by position in this chunk, as a new table whose `start` is 0."""
         chosen = np.asarray(positions, dtype=np.intp)
         within = self._selection
         selection = within.start + chosen if isinstance(within, slice) else within[chosen]
@@ -224,12 +86,15 @@ class Table:
         return pd.DataFrame({name: self[name].to_pandas() for name in chosen}, index=self.index)
 
     def first_row(self, where: Booleans) -> str:
-        """How a message names the first of these rows."""
+        """Name the first row of a mask, for a message."""
         return row_name(self.index[int(where.argmax())])
 
 
-def cut_into_chunks(store: Store, attach: Mapping[str, Any], chunk_rows: int | None) -> list[Table]:
-    added = {name: as_column(own_copy(each), name, store.index) for name, each in attach.items()}
+def cut_into_chunks(
+    store: "ColumnStore", attach: Mapping[str, Any], chunk_rows: int | None
+) -> list[Table]:
+    """Split a table, with the extra columns in ``attach``, into chunks of nearly equal size."""
+    added = {name: as_column(snapshot(each), name, store.index) for name, each in attach.items()}
     rows = len(store.index)
     if chunk_rows is None:
         chunk_rows = max(-(-rows // chunk_count(rows)), 1)
@@ -241,7 +106,7 @@ def cut_into_chunks(store: Store, attach: Mapping[str, Any], chunk_rows: int | N
 
 
 def even_spans(rows: int, most: int) -> list[tuple[int, int]]:
-    """The fewest runs of at most so many rows, as alike in length as they can be.
+    """Split the rows into the fewest spans of at most ``most`` rows, as equal as possible.
 
     >>> even_spans(10, 4)
     [(0, 3), (3, 6), (6, 10)]
@@ -250,8 +115,150 @@ def even_spans(rows: int, most: int) -> list[tuple[int, int]]:
     return list(pairwise(rows * span // max(count, 1) for span in range(count + 1)))
 
 
+class ColumnStore:
+    """The columns of a whole table, each converted on first use. Its chunks share it."""
+
+    def __init__(
+        self, names: Iterable[object], index: pd.Index, fetch: Callable[[int], Any]
+    ) -> None:
+        self.names = tuple(map(str, names))
+        self.index, self.fetch = index, fetch
+        self.place = {name: place for place, name in enumerate(self.names)}
+        repeats = Counter(self.names) if len(self.place) < len(self.names) else {}
+        self.repeats = {name: count for name, count in repeats.items() if count > 1}
+        self.columns: dict[str, Column | LazyText] = {}
+        self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ColumnStore, (self.names, self.index, self.fetch)
+
+    def __getitem__(self, name: str) -> Column | LazyText:
+        if name not in self.columns:
+            with self.lock:
+                if name not in self.columns:
+                    self.columns[name] = self._convert(name)
+        return self.columns[name]
+
+    def _convert(self, name: str) -> Column | LazyText:
+        if name not in self.place:
+            raise DataError(no_such_column(name, self.names))
+        if name in self.repeats:
+            raise DataError(
+                f"The data has {self.repeats[name]} columns named {name!r}, so it is not clear "
+                "which is meant. Rename or remove all but one."
+            )
+        return to_lazy_column(self.fetch(self.place[name]), name)
+
+
+def open_store(data: Any) -> ColumnStore:
+    """Wrap a pandas, Polars or Arrow table, or a dict, without converting any column yet."""
+    if isinstance(data, pd.DataFrame):
+        frame = snapshot(data)
+        frame.attrs = {}  # pandas would copy them, deeply, into every column that it hands out
+        labels = frame.columns.tolist()
+        return ColumnStore(labels, frame.index, partial(_pandas_column, frame, labels))
+    if isinstance(data, Mapping):
+        return _open_mapping(data)
+    if hasattr(data, "to_series") and hasattr(data, "__arrow_c_stream__"):
+        # Polars: a column at a time, since Arrow cannot take every type that it has.
+        polars = data.clone()
+        index = pd.RangeIndex(len(polars))
+        return ColumnStore(polars.columns, index, partial(_polars_column, polars))
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_frame"):
+        import pyarrow as pa
+
+        arrow = pa.table(data)
+        index = pd.RangeIndex(len(arrow))
+        return ColumnStore(arrow.column_names, index, partial(_arrow_column, arrow))
+    raise DataError(
+        "The data must be a pandas, Polars, Arrow or Dask table, a dict of columns or a file's "
+        f"path, not {type_name(data)}."
+        f"{' Call its collect() method first.' if hasattr(data, 'collect') else ''}"
+    )
+
+
+def _pandas_column(frame: pd.DataFrame, labels: Sequence[object], place: int) -> Any:
+    # Lookup by name takes half the time. Other labels can be ambiguous, as 1 and True are.
+    return frame[label] if isinstance(label := labels[place], str) else frame.iloc[:, place]
+
+
+def _polars_column(frame: Any, place: int) -> Any:
+    return frame.to_series(place).to_frame()
+
+
+def _arrow_column(table: Any, place: int) -> Any:
+    return table.select([place])
+
+
+def _listed_column(columns: list[Any], rows: int, place: int) -> Any:
+    return _broadcast(columns[place], rows)
+
+
+def _open_mapping(data: Mapping[Any, Any]) -> ColumnStore:
+    """Wrap a dict of columns, in which a scalar is repeated for every row."""
+    names, columns = [str(name) for name in data], [snapshot(values) for values in data.values()]
+    full = [values for values in columns if not _is_scalar(values)]
+    indexes = [values.index for values in full if isinstance(values, pd.Series)]
+    index = indexes[0] if indexes else pd.RangeIndex(len(full[0]) if full else min(len(names), 1))
+    for name, values in zip(names, columns, strict=True):
+        _check_rows(values, name, index)
+    return ColumnStore(names, index, partial(_listed_column, columns, len(index)))
+
+
+def snapshot(values: Any) -> Any:
+    """Copy values as cheaply as possible, so that the user's later edits do not affect them."""
+    if isinstance(values, Numbers | Factor):
+        return values
+    if isinstance(values, pd.Series | pd.DataFrame):
+        # With copy-on-write, which pandas 3 always has, an edit leaves a shallow copy as it was.
+        return values.copy(
+            deep=_BEFORE_PANDAS_3 and pd.get_option("mode.copy_on_write") is not True
+        )
+    if _is_scalar(values):
+        return values[()] if isinstance(values, np.ndarray) else values
+    if isinstance(values, Mapping):
+        return pd.Series(values)
+    if hasattr(values, "__arrow_c_stream__") and hasattr(values, "to_frame"):
+        return values.to_frame()  # a Polars Series
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        import pyarrow as pa
+
+        return pa.table({"values": values})
+    return copy(values) if hasattr(values, "dtype") else list(values)
+
+
+def _is_scalar(values: Any) -> bool:
+    if isinstance(values, Numbers | Factor) or hasattr(values, "__arrow_c_stream__"):
+        return False
+    return not pd.api.types.is_list_like(values)
+
+
+def _broadcast(values: Any, rows: int) -> Any:
+    return pd.Series([values]).repeat(rows) if _is_scalar(values) else values
+
+
+def _check_rows(values: Any, name: str, index: pd.Index) -> None:
+    """Refuse values whose length or index differs from the data's."""
+    if not _is_scalar(values) and len(values) != len(index):
+        raise DataError(
+            f"{name!r} has {counted(len(values), 'value')}, but the data has "
+            f"{counted(len(index), 'row')}."
+        )
+    if isinstance(values, pd.Series) and not values.index.equals(index):
+        raise DataError(
+            f"{name!r} is a Series whose index differs from the data's. Match it by label with "
+            ".reindex(data.index), or by position with .to_numpy()."
+        )
+
+
+def as_column(values: Any, name: str, index: pd.Index) -> Column:
+    """Convert one value for each row of ``index``, or a scalar for all of them, to a column."""
+    _check_rows(values, name, index)
+    return to_column(_broadcast(values, len(index)), name)
+
+
 def row_name(label: object) -> str:
-    """How every message names a row: by its label in the data's index.
+    """Name a row for a message, by its label in the data's index.
 
     >>> row_name(17), row_name("Ohio")
     ('row 17', "row 'Ohio'")
@@ -273,11 +280,8 @@ def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd
     return whole.take(np.asarray(positions, dtype=np.intp))
 
 
-_WORD = re.compile(r"[\w.]+")
-
-
 def mentioned(names: Sequence[str], mentions: Iterable[str]) -> set[int]:
-    """The places of the names that occur in some formulas: of all, if one has a ``.``.
+    """Find the positions of the names that occur in some formulas. A ``.`` mentions them all.
 
     >>> sorted(mentioned(["y", "x", "x1", "a b"], ["y ~ log(x1) + `a b`"]))
     [0, 2, 3]

@@ -1,8 +1,9 @@
-"""Refuse text that would make a factor, or groups, which nobody meant.
+"""Refuse text columns that would silently become the wrong factor or the wrong groups.
 
-Refuse a column of ids in which one group has two spellings, or missing ids make a group.
-
-These are the checks that text gets as a predictor, for any number of distinct values.
+`check_text` checks a model's variable for numbers or dates stored as text, spellings of missing,
+and near-duplicate levels. `check_ids` checks a column of cluster or stratum ids for the last two,
+in bounded memory however many ids there are. Each ``_diagnose`` function returns the message for
+one such problem, or None.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,16 +29,25 @@ from linkfit.errors import (
     listing,
     read_option,
 )
-from linkfit.io.cells import PADDING, PROBE, Cells, all_match, among, any_true, matches, tidy
+from linkfit.io.cells import (
+    PADDING,
+    PROBE_ROWS,
+    CellColumn,
+    all_match,
+    any_true,
+    clean_text,
+    is_among,
+    matches,
+)
 from linkfit.io.values import (
     DATE,
     MISSING,
     NUMBER,
     NUMBER_WITH,
     PLACES,
-    date_readings,
-    doubtful,
-    readings,
+    ambiguous_missing_words,
+    parse_date_formats,
+    parse_numbers,
 )
 
 # Past this many distinct values, numbers mixed with words are not taken for categories.
@@ -52,7 +62,7 @@ _LONGEST_RUN = 12
 _MEASUREMENT = f"(?:{NUMBER}) ?[\\pL°][\\pL/²³]*\\.?"
 _PLAIN = "[-+.0-9eE]+|(?i:[-+]?inf(?:inity)?)"
 _CLOCK = r"[0-9]{1,3}:[0-5][0-9](?:\.[0-9]+)?"
-# As accounts write a negative number; but statistical tables bracket those that are unreliable.
+# Accounting style for a negative number. Statistical tables also bracket unreliable figures.
 _NEGATIVE = f"[$€£¥₹]? *\\((?:{NUMBER})\\)|(?:{NUMBER})-"
 # Parts of dates and times, however the whole is written.
 _TIME_PART = (
@@ -62,84 +72,9 @@ _TIME_PART = (
 )
 _ORDINAL = "[0-9]+(?:st|nd|rd|th)"
 
-
-@dataclass(frozen=True)
-class _Column:
-    """The distinct values of a text column, as they are written and without padding."""
-
-    name: str
-    term: str
-    counts: Mapping[str, int]
-    first_row: Callable[[str], str]
-    complete: bool
-    written: pa.Array
-    values: pa.Array
-
-    def where(self, flags: pa.Array) -> list[str]:
-        return self.written.filter(flags).to_pylist()
-
-    def sharing(self, keys: pa.Array) -> list[str]:
-        """The values that have the first key that is not unique; none, if all are."""
-        groups = pc.value_counts(keys)
-        shared = groups.field("values").filter(pc.greater(groups.field("counts"), 1))
-        return self.where(pc.equal(keys, shared[0])) if len(shared) else []
-
-    def kept_apart(self) -> str:
-        levels = listed_levels(list(self.counts)) if self.complete else "..."
-        return (
-            f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
-            f"{CATEGORICAL_DTYPE}."
-        )
-
-    @property
-    def recurs(self) -> bool:
-        """Whether it has a few values that come again, as labels do."""
-        distinct = len(self.counts)
-        return distinct <= MOST_CATEGORIES and (
-            distinct < 4 or 2 * distinct <= sum(self.counts.values())
-        )
-
-    def its_values(self) -> str:
-        return f"its {len(self.counts):,} values" if self.complete else "its values"
-
-    def rows(self, values: list[str]) -> int:
-        return sum(map(self.counts.__getitem__, values))
-
-    def cite(self, values: list[str]) -> str:
-        """The first few values, each with its count and first row."""
-        cited = [
-            f"{value[:60]!r} ({counted(self.counts[value], 'row')}, first: {self.first_row(value)})"
-            for value in values[:3]
-        ]
-        others = counted(len(values) - 3, "other value") if self.complete else "other values"
-        return listing(cited + [others] * (len(values) > 3))
-
-
-def spell_numbers(values: Iterable[str]) -> list[bool]:
-    """Whether each value is a number, in any of the ways that files write them."""
-    return matches(
-        tidy(pa.array(list(values), pa.large_string())), f"{NUMBER}|{_NEGATIVE}"
-    ).to_pylist()
-
-
-def describe_ids(ids: Sequence[str]) -> list[Any]:
-    """Each id as it folds; and whether it is missing, "NA", a place's code, digits, or a word."""
-    text = tidy(pa.array(ids, pa.string()))
-    found = (
-        pc.replace_substring_regex(_folded(text), r"^0+([0-9]+)$", r"\1"),
-        among(text, MISSING - {"NA"}),
-        pc.equal(text, "NA"),
-        among(text, PLACES),
-        matches(text, "[0-9]+"),
-        matches(text, r"\PN*"),
-    )
-    return [each.to_numpy(zero_copy_only=False) for each in found]
-
-
-def _folded(values: pa.Array) -> pa.Array:
-    """Text without what people vary by accident: case, padding, a last full stop, wide letters."""
-    plain = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), "  +", " ")
-    return pc.utf8_lower(pc.utf8_rtrim(plain, "."))
+# The counters that are summed over ids with the same normalised form: the spellings seen, a hash of
+# each and its square, and the number in each class of `_classify_ids`.
+_MET, _HASH, _SQUARE, _BLANK, _NA, _PLACE, _DIGITS, _WORD = range(_WIDTH := 8)
 
 
 def check_text(
@@ -175,16 +110,29 @@ def check_text(
     if not counts:
         return
     written = pa.array(list(counts), pa.large_string())
-    column = _Column(name, term, counts, first_row, complete, written, tidy(written))
+    column = _TextValues(name, term, counts, first_row, complete, written, clean_text(written))
     problem = None
     if any_true(pc.match_substring_regex(written, "[0-9]")):
-        problem = (not as_factor and _negatives(column)) or _numbers(column, as_factor)
-        for check in () if as_factor else (_measurements, _dates, _times, _other_times):
+        problem = (not as_factor and _diagnose_negatives(column)) or _diagnose_numbers(
+            column, as_factor
+        )
+        for check in (
+            ()
+            if as_factor
+            else (_diagnose_units, _diagnose_dates, _diagnose_times, _diagnose_other_times)
+        ):
             problem = problem or check(column)
     if not as_factor:
-        problem = problem or _missing_or_level(column)
-    if problem := problem or _near_twins(column) or _look_alikes(column):
+        problem = problem or _diagnose_missing_words(column)
+    if problem := problem or _diagnose_case_and_spaces(column) or _diagnose_look_alikes(column):
         raise DataError(problem)
+
+
+def spell_numbers(values: Iterable[str]) -> list[bool]:
+    """Whether each value is a number, in any of the ways that files write them."""
+    return matches(
+        clean_text(pa.array(list(values), pa.large_string())), f"{NUMBER}|{_NEGATIVE}"
+    ).to_pylist()
 
 
 def check_decimal_mark(name: str, values: Iterable[str]) -> None:
@@ -192,28 +140,83 @@ def check_decimal_mark(name: str, values: Iterable[str]) -> None:
 
     >>> check_decimal_mark("dose", ["1.234", "2.5"])
     """
-    written = tidy(pa.array(list(values), pa.large_string()))
+    written = clean_text(pa.array(list(values), pa.large_string()))
     marked = written.filter(pc.match_substring_regex(written, "[.,]"))
     if len(marked) and all_match(written, NUMBER_WITH[","]):
-        raise DataError(_mark_in_doubt(repr(name), repr(marked[0].as_py()), written))
+        raise DataError(_explain_ambiguous_mark(repr(name), repr(marked[0].as_py()), written))
 
 
 def check_plain_numbers(name: str, numbers: Sequence[str]) -> None:
     """Refuse numbers among text that as.numeric() would lose, as 1,5 or 12%, or could misread."""
-    written = tidy(pa.array(numbers, pa.large_string()))
+    written = clean_text(pa.array(numbers, pa.large_string()))
     if marked := written.filter(matches(written, _NEGATIVE)).to_pylist():
-        raise DataError(_may_be_negative(name, repr(marked[0])))
+        raise DataError(_explain_negative(name, repr(marked[0])))
     if lost := written.filter(pc.invert(matches(written, _PLAIN))).to_pylist():
         raise DataError(
             f"{name!r} holds numbers such as {lost[0]!r}, which as.numeric() would make missing. "
             f"Name any words that stand among them, as with {read_option('missing', 'unknown')}, "
             f"and any decimal mark that is in doubt, as with {read_option('decimal', ',')}."
         )
-    if readings(Cells([written.cast(pa.string())])).doubtful:
+    if parse_numbers(CellColumn([written.cast(pa.string())])).doubtful:
         check_decimal_mark(name, numbers)
 
 
-def _mark_in_doubt(name: str, example: str, values: pa.Array) -> str:
+@dataclass(frozen=True)
+class _TextValues:
+    """A text column's distinct values: ``written`` as in the data, and ``values`` trimmed."""
+
+    name: str
+    term: str
+    counts: Mapping[str, int]
+    first_row: Callable[[str], str]
+    complete: bool
+    written: pa.Array
+    values: pa.Array
+
+    def where(self, flags: pa.Array) -> list[str]:
+        """Select the values, as written, by a mask."""
+        return self.written.filter(flags).to_pylist()
+
+    def sharing(self, keys: pa.Array) -> list[str]:
+        """Find the values that share the first duplicated key; none if the keys are unique."""
+        groups = pc.value_counts(keys)
+        shared = groups.field("values").filter(pc.greater(groups.field("counts"), 1))
+        return self.where(pc.equal(keys, shared[0])) if len(shared) else []
+
+    def how_to_keep_apart(self) -> str:
+        """Write the sentence on how to keep similar levels separate."""
+        levels = listed_levels(list(self.counts)) if self.complete else "..."
+        return (
+            f"To keep them apart, write factor({self.term}, levels=c({levels})) or give the column "
+            f"{CATEGORICAL_DTYPE}."
+        )
+
+    @property
+    def recurs(self) -> bool:
+        """Whether the column has a few values that repeat, as category labels do."""
+        distinct = len(self.counts)
+        return distinct <= MOST_CATEGORIES and (
+            distinct < 4 or 2 * distinct <= sum(self.counts.values())
+        )
+
+    def its_values(self) -> str:
+        return f"its {len(self.counts):,} values" if self.complete else "its values"
+
+    def rows(self, values: list[str]) -> int:
+        """Count the rows that hold any of these values."""
+        return sum(map(self.counts.__getitem__, values))
+
+    def cite(self, values: list[str]) -> str:
+        """List the first few values for a message, each with its count and first row."""
+        cited = [
+            f"{value[:60]!r} ({counted(self.counts[value], 'row')}, first: {self.first_row(value)})"
+            for value in values[:3]
+        ]
+        others = counted(len(values) - 3, "other value") if self.complete else "other values"
+        return listing(cited + [others] * (len(values) > 3))
+
+
+def _explain_ambiguous_mark(name: str, example: str, values: pa.Array) -> str:
     marks = [mark for mark in ",." if all_match(values, NUMBER_WITH[mark])]
     options = listing((read_option("decimal", mark) for mark in marks), conjunction="or")
     return (
@@ -222,29 +225,31 @@ def _mark_in_doubt(name: str, example: str, values: pa.Array) -> str:
     )
 
 
-def _may_be_negative(name: str, example: str) -> str:
+def _explain_negative(name: str, example: str) -> str:
     return (
         f"{name!r} holds numbers such as {example}, which may be negative. Write them with a minus "
         "sign in front, or as plain numbers."
     )
 
 
-def _negatives(column: _Column) -> str | None:
+def _diagnose_negatives(column: _TextValues) -> str | None:
+    """Diagnose numbers that may be negatives in accounting style: (3.2) or 3.2-."""
     marked = column.where(matches(column.values, _NEGATIVE))
     plain = column.where(matches(column.values, NUMBER))
     if not marked or 2 * (len(marked) + len(plain)) <= len(column.counts):
         return None
-    problem = _may_be_negative(column.name, column.cite(marked[:1]))
+    problem = _explain_negative(column.name, column.cite(marked[:1]))
     return f"{problem} If they are categories, write factor({column.term})."
 
 
-def _numbers(column: _Column, as_factor: bool) -> str | None:
+def _diagnose_numbers(column: _TextValues, as_factor: bool) -> str | None:
+    """Diagnose numbers that are stored as text, or mixed with stray words."""
     is_number = matches(column.values, NUMBER)
     if not any_true(is_number):
         return None
     numbers, words = column.where(is_number), column.where(pc.invert(is_number))
     if not words:
-        return None if as_factor else _numbers_as_text(column)
+        return None if as_factor else _explain_numbers_as_text(column)
     share = column.rows(numbers) / sum(column.counts.values())
     if len(numbers) <= len(words) and (len(numbers) < 2 or share <= 0.5):
         return None
@@ -261,7 +266,7 @@ def _numbers(column: _Column, as_factor: bool) -> str | None:
     )
 
 
-def _are_bands(column: _Column, is_number: pa.Array) -> bool:
+def _are_bands(column: _TextValues, is_number: pa.Array) -> bool:
     """Whether these are a short run of whole numbers among labels such as 3+.
 
     Scattered numbers beside <10 are measurements with a detection limit.
@@ -272,13 +277,14 @@ def _are_bands(column: _Column, is_number: pa.Array) -> bool:
     return max(numbers) - min(numbers) < _LONGEST_RUN
 
 
-def _numbers_as_text(column: _Column) -> str:
+def _explain_numbers_as_text(column: _TextValues) -> str:
+    """Explain why a column that holds only numbers is text, and what to do."""
     name, values = repr(column.name), column.values
     as_categories = f"If they are categories, write factor({column.term})."
     marked = column.where(pc.match_substring_regex(values, "[.,]"))
     with_comma = all_match(values, NUMBER_WITH[","])
     if marked and with_comma:
-        return f"{_mark_in_doubt(name, column.cite(marked[:1]), values)} {as_categories}"
+        return f"{_explain_ambiguous_mark(name, column.cite(marked[:1]), values)} {as_categories}"
     if not with_comma and not all_match(values, NUMBER_WITH["."]):
         pair = [column.where(pc.invert(matches(values, one)))[0] for one in NUMBER_WITH.values()]
         return (
@@ -297,8 +303,8 @@ def _numbers_as_text(column: _Column) -> str:
     )
 
 
-def _measurements(column: _Column) -> str | None:
-    """Numbers with a unit are labels when a few of them recur, as doses do."""
+def _diagnose_units(column: _TextValues) -> str | None:
+    """Diagnose numbers with a unit, such as 61 kg. A few that repeat, as doses do, are labels."""
     if column.recurs or not all_match(column.values, f"{_MEASUREMENT}|{NUMBER}"):
         return None
     units = pc.unique(pc.replace_substring_regex(column.values, "^.*[0-9] ?", "")).to_pylist()
@@ -312,7 +318,8 @@ def _measurements(column: _Column) -> str | None:
     )
 
 
-def _dates(column: _Column) -> str | None:
+def _diagnose_dates(column: _TextValues) -> str | None:
+    """Diagnose a column that is mostly dates."""
     is_date = matches(column.values, DATE)
     if 2 * pc.sum(is_date).as_py() <= len(is_date):
         return None
@@ -325,8 +332,8 @@ def _dates(column: _Column) -> str | None:
             f"mean missing, use {read_option('missing', others[0][:60])}."
         )
     # Distinct dates are few, but times of day are not: a spread of them shows the format.
-    spread = column.values[:: len(is_date) // (50 * PROBE) + 1]
-    match [f"as.Date({term}, {layout!r})" for layout in date_readings(spread)]:
+    spread = column.values[:: len(is_date) // (50 * PROBE_ROWS) + 1]
+    match [f"as.Date({term}, {layout!r})" for layout in parse_date_formats(spread)]:
         case []:
             return (
                 f"{name} holds dates such as {example}, but no one format fits them all, or some "
@@ -344,7 +351,8 @@ def _dates(column: _Column) -> str | None:
             )
 
 
-def _times(column: _Column) -> str | None:
+def _diagnose_times(column: _TextValues) -> str | None:
+    """Diagnose a column that is mostly times or durations."""
     is_time = matches(column.values, f"{DURATION}|{_CLOCK}")
     if 2 * pc.sum(is_time).as_py() <= len(is_time):
         return None
@@ -367,21 +375,26 @@ def _times(column: _Column) -> str | None:
     )
 
 
-def _other_times(column: _Column) -> str | None:
-    """Dates and times in a form that is not read are labels when a few recur, as shifts do."""
+def _diagnose_other_times(column: _TextValues) -> str | None:
+    """Diagnose dates or times in other forms. A few that repeat, as shifts do, are labels."""
     times = column.where(matches(column.values, _TIME_PART))
     if column.recurs or 2 * len(times) <= len(column.counts):
         return None
     return (
         f"{column.name!r} seems to hold dates or times, such as {column.cite(times[:1])}, in a "
-        "form that is not read. Write them as 2024-01-31 or 29:30:00, or give as.Date() their "
-        f"format. If {column.its_values()} are categories, write factor({column.term})."
+        "form that linkfit cannot read. Write them as 2024-01-31 or 29:30:00, or give "
+        f"as.Date() their format. If {column.its_values()} are categories, write "
+        f"factor({column.term})."
     )
 
 
-def _missing_or_level(column: _Column) -> str | None:
-    """Other programs' readers leave blanks and NA as text, where `read` makes them missing."""
-    if not (words := column.where(among(column.values, MISSING | doubtful(column.values)))):
+def _diagnose_missing_words(column: _TextValues) -> str | None:
+    """Diagnose blanks and words such as NA, which other programs' readers leave as text."""
+    if not (
+        words := column.where(
+            is_among(column.values, MISSING | ambiguous_missing_words(column.values))
+        )
+    ):
         return None
     term, listed = column.term, ", ".join(map(repr, words))
     return (
@@ -391,7 +404,8 @@ def _missing_or_level(column: _Column) -> str | None:
     )
 
 
-def _near_twins(column: _Column) -> str | None:
+def _diagnose_case_and_spaces(column: _TextValues) -> str | None:
+    """Diagnose levels that differ only in case, surrounding spaces or Unicode encoding."""
     lowered = pc.utf8_lower(column.values)
     if not (twins := column.sharing(lowered)):
         return None
@@ -403,52 +417,51 @@ def _near_twins(column: _Column) -> str | None:
                 f"{column.name!r} has levels that differ only in how accents or spaces are "
                 f"encoded: {column.cite(twins)}. Merge them with pandas' .str.normalize('NFKC')."
             )
-        causes, merged = ["padding"], f"trimws({merged})"
+        causes, merged = ["surrounding spaces"], f"trimws({merged})"
     if len(pc.unique(lowered)) < trimmed:
         causes, merged = ["letter case", *causes], f"tolower({merged})"
     return (
         f"{column.name!r} has levels that differ only in {' or '.join(causes)}: "
-        f"{column.cite(twins)}. To merge them, write {merged}. {column.kept_apart()}"
+        f"{column.cite(twins)}. To merge them, write {merged}. {column.how_to_keep_apart()}"
     )
 
 
-def _look_alikes(column: _Column) -> str | None:
-    if not (twins := column.sharing(_folded(column.values))):
+def _diagnose_look_alikes(column: _TextValues) -> str | None:
+    """Diagnose levels that differ only in a final full stop, doubled spaces or character width."""
+    if not (twins := column.sharing(_normalise(column.values))):
         return None
     return (
-        f"{column.name!r} has levels that differ only in a final full stop, a doubled space or the "
-        f"form of their characters: {column.cite(twins)}. To merge them, correct the cells. "
-        f"{column.kept_apart()}"
+        f"{column.name!r} has levels that differ only in a final full stop, a doubled space or "
+        f"Unicode form (such as full-width letters): {column.cite(twins)}. To merge them, "
+        f"correct the cells. {column.how_to_keep_apart()}"
     )
-
-
-# What is totalled for the ids that fold alike: the spellings met, a hash of each and its square,
-# and how many of them are of each kind.
-_MET, _HASH, _SQUARE, _BLANK, _NA, _PLACE, _DIGITS, _WORD = range(_WIDTH := 8)
 
 
 def check_ids(data: Source[Table], name: str, role: str) -> None:
-    """Check the column that names clusters, strata or the like, unless it is categorical."""
+    """Refuse a column of ids in which one id has two spellings, or missing ids form a group.
+
+    A categorical column is taken as it is.
+    """
     holds = data.ask(lambda table: table[name].kind if name in table else None)
     if holds == "number":
         data.metadata.check_spellings(name, "write them alike in the file")
     if holds != "text":
         return
     counts, examples = np.zeros(_WIDTH, dtype=int), dict[int, int]()
-    spellings = partial(_spellings, name)
-    for more, keys in in_passes(data, spellings, _kinds, width=_WIDTH, names=[name]):
+    spellings = partial(_id_counters, name)
+    for more, keys in in_passes(data, spellings, _count_id_classes, width=_WIDTH, names=[name]):
         counts, examples = counts + more, keys | examples
     apart = f"If they are different, give the column {CATEGORICAL_DTYPE}."
     if counts[_HASH]:
         raise DataError(
-            f"The {role} column {name!r} has ids that differ only in letter case, padding or the "
-            f"form of their characters: {_cited(data, name, examples[_HASH])[1]}. Correct the "
-            f"cells, so that each has one spelling. {apart}"
+            f"The {role} column {name!r} has ids that differ only in letter case, surrounding "
+            f"spaces or Unicode form: {_cite_id(data, name, examples[_HASH])[1]}. Correct "
+            f"the cells, so that each has one spelling. {apart}"
         )
     # NA may be Namibia, and a word is odd only among ids that are numbers.
     is_odd = {_BLANK: True, _NA: not counts[_PLACE], _WORD: counts[_DIGITS] > 2 * counts[_WORD]}
     for kind in (kind for kind in is_odd if is_odd[kind] and counts[kind]):
-        word, cited = _cited(data, name, examples[kind])
+        word, cited = _cite_id(data, name, examples[kind])
         raise DataError(
             f"The {role} column {name!r} holds {cited}, which may mean that the id is missing. If "
             f"so, make those cells missing, as with {read_option('missing', word)}. If it is an "
@@ -456,35 +469,37 @@ def check_ids(data: Source[Table], name: str, role: str) -> None:
         )
 
 
-def _keyed(name: str, table: Table) -> tuple[list[str], Keys, list[Booleans]]:
-    """The ids in a chunk, a key that those share which may be the same, and their kinds."""
-    # which loads all the readers
-
+def _hash_ids(name: str, table: Table) -> tuple[list[str], Keys, list[Booleans]]:
+    """Return a chunk's distinct ids, the hash of each after normalising, and their class masks."""
     factor = table[name].factor
     ids = [factor.levels[code] for code in np.flatnonzero(factor.occurs).tolist()]
-    folded, *kinds = describe_ids(ids)
+    folded, *kinds = _classify_ids(ids)
     return ids, hash_array(folded, categorize=False), kinds
 
 
-def _spellings(name: str, table: Table) -> Members:
-    ids, keys, kinds = _keyed(name, table)
+def _id_counters(name: str, table: Table) -> Members:
+    """Give each distinct id in a chunk its row of counters, to be summed by normalised id."""
+    ids, keys, kinds = _hash_ids(name, table)
     own = (hash_array(np.array(ids, dtype=object), categorize=False) % 65_521).astype(float)
     return Members(keys, np.column_stack([np.ones(len(ids)), own, own**2, *kinds]).__getitem__)
 
 
-def _kinds(keys: Keys, totals: Floats) -> tuple[list[int], dict[int, int]]:
-    """How many ids there are of each kind, and the key of one. Twins stand at `_HASH`."""
+def _count_id_classes(keys: Keys, totals: Floats) -> tuple[list[int], dict[int, int]]:
+    """Count the ids of each class, and give an example key for each.
+
+    The entry at `_HASH` counts ids with several spellings: those whose hashes have a variance.
+    """
     found, mean = totals > 0, totals[:, _HASH] / totals[:, _MET]
     found[:, _HASH] = totals[:, _SQUARE] / totals[:, _MET] != mean**2
     examples = {kind: int(keys[own.argmax()]) for kind, own in enumerate(found.T) if own.any()}
     return found.sum(axis=0).tolist(), examples
 
 
-def _cited(data: Source[Table], name: str, key: int) -> tuple[str, str]:
-    """The first spelling with a key; and all of them, each with its count and its first row."""
+def _cite_id(data: Source[Table], name: str, key: int) -> tuple[str, str]:
+    """Return the first spelling with a key, and a list of all with their counts and first rows."""
 
     def find(table: Table) -> list[tuple[str, int, str]]:
-        (ids, keys, _), factor = _keyed(name, table), table[name].factor
+        (ids, keys, _), factor = _hash_ids(name, table), table[name].factor
         words = (ids[at] for at in np.flatnonzero(keys == key))
         rows = ((word, factor.codes == factor.levels.index(word)) for word in words)
         return [(word, int(own.sum()), table.first_row(own)) for word, own in rows]
@@ -495,3 +510,27 @@ def _cited(data: Source[Table], name: str, key: int) -> tuple[str, str]:
         found[word] = earlier[0] + rows, earlier[1]
     cited = (f"{word[:60]!r} ({counted(n, 'row')}, first: {at})" for word, (n, at) in found.items())
     return next(iter(found)), listing(cited, most=3)
+
+
+def _classify_ids(ids: Sequence[str]) -> list[Any]:
+    """Normalise and classify ids.
+
+    Returns an array of the normalised ids, then five masks: a spelling of missing, "NA", a country
+    or region code, all digits, and no digits.
+    """
+    text = clean_text(pa.array(ids, pa.string()))
+    found = (
+        pc.replace_substring_regex(_normalise(text), r"^0+([0-9]+)$", r"\1"),
+        is_among(text, MISSING - {"NA"}),
+        pc.equal(text, "NA"),
+        is_among(text, PLACES),
+        matches(text, "[0-9]+"),
+        matches(text, r"\PN*"),
+    )
+    return [each.to_numpy(zero_copy_only=False) for each in found]
+
+
+def _normalise(values: pa.Array) -> pa.Array:
+    """Normalise accidental variation: case, doubled spaces, a final full stop, wide letters."""
+    plain = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), "  +", " ")
+    return pc.utf8_lower(pc.utf8_rtrim(plain, "."))

@@ -1,4 +1,8 @@
-"""Columns of text in blocks, in memory or in temporary files."""
+"""Columns of raw cells as blocks of Arrow arrays, kept in memory or in a temporary file.
+
+`CellColumn` is the column, and `Spool` the temporary file. The functions match and clean the text
+of one block.
+"""
 
 import mmap
 import os
@@ -20,12 +24,16 @@ from numpy.typing import NDArray
 
 from linkfit.errors import WriteError
 
+# Most columns fail a test within their first values, which spares a pass over the rest.
+PROBE_ROWS = 200
+PADDING = " \t\r\n\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
+
 
 @dataclass(frozen=True)
-class Cells:
-    """A column as Arrow arrays: one that is held, or many that are read for each question.
+class CellColumn:
+    """A column as Arrow arrays: one block in memory, or many that are loaded on each access.
 
-    >>> Cells([pa.array(["1"]), pa.array(["2.5"])]).cast(pa.int64()) is None
+    >>> CellColumn([pa.array(["1"]), pa.array(["2.5"])]).cast(pa.int64()) is None
     True
     """
 
@@ -50,14 +58,14 @@ class Cells:
         """The value in the last row; None, if it is missing."""
         return self[-1][-1].as_py()
 
-    def map(self, function: Callable[[Any], Any]) -> "Cells":
-        """A function of each block: computed now if there is one, and otherwise whenever read."""
+    def map(self, function: Callable[[Any], Any]) -> "CellColumn":
+        """Apply a function to each block: at once if there is only one, and otherwise lazily."""
         if len(self.blocks) == 1:
-            return Cells([function(self[0])])
-        return Cells(self.blocks, (*self.steps, function))
+            return CellColumn([function(self[0])])
+        return CellColumn(self.blocks, (*self.steps, function))
 
-    def cast(self, kind: pa.DataType) -> "Cells | None":
-        """The column in another type, if every value has one."""
+    def cast(self, kind: pa.DataType) -> "CellColumn | None":
+        """Cast the column to another type, or return None if any value cannot be cast."""
         cast = self.map(partial(cast_or_none, kind=kind))
         return None if any(block is None for block in cast) else cast
 
@@ -65,16 +73,13 @@ class Cells:
         """Whether every value that is present fits a regular expression."""
         return all(all_match(block, pattern) for block in self)
 
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
+        """Whether any value is missing."""
         return any(block.null_count for block in self)
 
     def is_blank(self) -> bool:
+        """Whether every value is missing."""
         return all(block.null_count == len(block) for block in self)
-
-
-# Most columns fail a test within their first values, which spares a pass over the rest.
-PROBE = 200
-PADDING = " \t\r\n\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
 
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:
@@ -85,11 +90,12 @@ def matches(values: pa.Array, pattern: str) -> pa.Array:
 def all_match(values: pa.Array, pattern: str) -> bool:
     """Whether every value that is present fits a regular expression."""
     return all(
-        pc.all(matches(part, pattern), min_count=0).as_py() for part in (values[:PROBE], values)
+        pc.all(matches(part, pattern), min_count=0).as_py()
+        for part in (values[:PROBE_ROWS], values)
     )
 
 
-def among(values: pa.Array, words: Collection[str]) -> pa.Array:
+def is_among(values: pa.Array, words: Collection[str]) -> pa.Array:
     """Whether each value is one of these words."""
     return pc.is_in(values, pa.array(words, values.type))
 
@@ -99,15 +105,16 @@ def any_true(flags: pa.Array) -> bool:
 
 
 def cast_or_none(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Cast an array to another type, or return None if any value cannot be cast."""
     try:
-        values[:PROBE].cast(kind)
+        values[:PROBE_ROWS].cast(kind)
         return values.cast(kind)
     except pa.ArrowInvalid:
         return None
 
 
-def tidy(values: pa.Array) -> pa.Array:
-    """The values without padding, and with one spelling of a space and of each accented letter."""
+def clean_text(values: pa.Array) -> pa.Array:
+    """Trim white space, replace no-break spaces, and normalise accented letters to NFC."""
     # A parser sees no quotes where a space comes between them and the delimiter.
     if any_true(pc.starts_with(values, ' "')):
         values = pc.replace_substring_regex(values, r'^ +"(.*)" *$', r"\1")
@@ -121,7 +128,7 @@ def tidy(values: pa.Array) -> pa.Array:
 
 
 def end_bytes(cells: pa.Array) -> NDArray[np.uint8]:
-    """The first byte of each cell, and the last, as two rows. An empty cell's mean nothing."""
+    """The first and last byte of each cell, as two rows. They are arbitrary for an empty cell."""
     bounds, letters = text_bytes(cells)
     if not len(letters):
         return np.zeros((2, len(cells)), np.uint8)
@@ -129,7 +136,7 @@ def end_bytes(cells: pa.Array) -> NDArray[np.uint8]:
 
 
 def text_bytes(cells: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-    """Where each cell starts, and then the last one ends, in the bytes of them all."""
+    """The raw buffers of a string array: the offsets of its cells from 0, and their bytes."""
     _, offsets, text = cells.buffers()
     if not (text and len(cells)):
         return np.zeros(len(cells) + 1, np.int32), np.empty(0, np.uint8)
@@ -150,17 +157,18 @@ def bytes_within(values: pa.Array, least: str, most: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Slot:
-    """Where one value lies in a spool."""
+class SpoolEntry:
+    """The location of one value in a `Spool`."""
 
     spool: "Spool"
     file: IO[bytes]
     start: int
     stop: int
     size: int
-    """Before compression."""
+    """The size in bytes before compression."""
 
     def load(self) -> Any:
+        """Read the value back."""
         # A map has no position for threads, or forked processes, to fight over.
         offset = self.start - self.start % mmap.ALLOCATIONGRANULARITY
         length = self.stop - offset
@@ -170,7 +178,10 @@ class Slot:
 
 
 class Spool:
-    """A file that only its owner can read, and that goes when the process does, however it ends."""
+    """A temporary file of compressed, pickled values.
+
+    Only its owner can read it, and it disappears when the process ends, however that happens.
+    """
 
     def __init__(self) -> None:
         self.files: dict[int, IO[bytes]] = {}
@@ -178,15 +189,16 @@ class Spool:
         self.discard = weakref.finalize(self, _close, self.files)
 
     @contextmanager
-    def filling(self) -> Iterator["Spool"]:
-        """Around work that is of no use if it fails: a notebook's traceback would keep the file."""
+    def discard_on_error(self) -> Iterator["Spool"]:
+        """Delete the file if the enclosed work fails. A notebook's traceback would keep it."""
         try:
             yield self
         except BaseException:
             self.discard()
             raise
 
-    def put(self, value: Any) -> Slot:
+    def put(self, value: Any) -> SpoolEntry:
+        """Append a value, and return its location."""
         content = pickle.dumps(value, protocol=5)
         packed = pa.compress(content, "lz4")
         try:
@@ -200,10 +212,10 @@ class Spool:
                 f"Cannot keep a temporary copy of the file's columns in {tempfile.gettempdir()!r}: "
                 f"{error.strerror}. Set TMPDIR to a folder with more room, or use Parquet."
             ) from None
-        return Slot(self, file, start, start + len(packed), len(content))
+        return SpoolEntry(self, file, start, start + len(packed), len(content))
 
     def _own_file(self) -> IO[bytes]:
-        """A forked process has a file of its own, as it would write over its parent's."""
+        """Get this process's file. After a fork, sharing one would overwrite the parent's data."""
         if (process := os.getpid()) not in self.files:
             self.files[process] = tempfile.TemporaryFile()  # noqa: SIM115
         return self.files[process]

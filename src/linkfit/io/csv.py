@@ -1,4 +1,9 @@
-"""Delimited and aligned text. Arrow parses the body, and Python's reader looks at its edges."""
+"""Parse delimited and space-aligned text into cells.
+
+`read_delimited` reads a whole file, and `Body` reads one block by block. Both decode it to UTF-8,
+detect the delimiter and find the table's `Layout`. Python's csv module reads the first and last
+lines, where titles and notes may be, and Arrow parses the rest.
+"""
 
 import codecs
 import csv
@@ -19,8 +24,16 @@ from linkfit.arrays import Integers
 from linkfit.errors import ReadError, counted, read_option
 from linkfit.io.cells import PADDING
 from linkfit.io.formats import ReadOptions
-from linkfit.io.grid import Grid, without_blank_rows
-from linkfit.io.layout import MARGIN, Heading, Row, commonest, count_notes, find_heading, first_rows
+from linkfit.io.grid import CellGrid, without_blank_rows
+from linkfit.io.layout import (
+    MARGIN,
+    FileRow,
+    Heading,
+    commonest,
+    count_notes,
+    find_heading,
+    first_rows,
+)
 from linkfit.io.values import is_number
 from linkfit.messages import worded
 
@@ -39,14 +52,91 @@ _DELIMITERS = "\t;|, "
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 
+ROW_BYTES = 1 << 22  # Arrow parses blocks of this size in parallel; a row must fit in one
+TAIL_BYTES = 1 << 15
+
+PIECE_BYTES = 1 << 21
+_LONGEST_HEAD = 1 << 26
+
 _NAME_THE_LAYOUT = worded(
     "give lf.read the option header, rows or delimiter", "use --header, --rows or --delimiter"
 )
 
 
+def read_delimited(file: IO[bytes], decoder: "Decoder", options: ReadOptions) -> CellGrid:
+    """Read a whole text file as a grid of cells."""
+    data = decoder.whole(file.read())
+    if (delimiter := _choose_delimiter(data, options)) == " ":
+        data = _squeeze_spaces(data)
+    layout = _find_layout(data, delimiter, options)
+    body = TextBlock(data, layout.start, len(data))
+    if options.rows is None:
+        body, notes = layout.without_notes(body)
+    else:
+        body, notes = layout.first_rows(body, options.rows), []
+    cells = without_blank_rows(layout.parse(body))
+    return CellGrid.of(
+        layout.heading,
+        cells,
+        lines=lambda: [layout.lines(body, len(cells))],
+        notes=notes,
+        delimiter=delimiter,
+        not_unicode=decoder.example,
+    )
+
+
+@dataclass
+class Body:
+    """The rows below a text file's header, which can be read once, block by block."""
+
+    layout: "Layout"
+    head: bytes
+    """The titles and the header, as UTF-8."""
+
+    pieces: Iterator[bytes]
+    decoder: "Decoder"
+    notes: list[str] = field(default_factory=list)
+    """The notes below the table. They are known only after the last block has been read."""
+
+    @staticmethod
+    def of(content: IO[bytes], options: ReadOptions) -> "Body":
+        """Read just enough of a file to find its layout."""
+        decoder = Decoder(options)
+        pieces = map(decoder.note_example, _whole_lines(decoder.pieces(content, PIECE_BYTES)))
+        head, wanted = b"", (options.header or 0) + 4 * MARGIN
+        while len(head) < _LONGEST_HEAD and len(head.splitlines()) < wanted:
+            if not (piece := next(pieces, b"")):
+                break
+            head += piece
+        delimiter = _choose_delimiter(head, options)
+        if delimiter == " ":
+            head, pieces = _squeeze_spaces(head), map(_squeeze_spaces, pieces)
+        following = next(pieces, b"")
+        judged = head[: _last_row_end(head, len(head), delimiter)] if following else head
+        layout = _find_layout(judged or head, delimiter, options)
+        rest = chain([head[layout.start :], following], pieces)
+        return Body(layout, head[: layout.start], rest, decoder)
+
+    def blocks(self, *, has_notes: bool = True) -> "Iterator[TextBlock]":
+        """Yield blocks of complete rows. The last is long enough to find and cut any notes."""
+        delimiter, data, line = self.layout.delimiter, b"", _count_lines(self.head) + 1
+        for piece in self.pieces:
+            data += piece
+            if cut := _last_row_end(data, len(data) - 2 * TAIL_BYTES, delimiter):
+                yield TextBlock(data, 0, cut, line)
+                data, line = data[cut:], line + _count_lines(data[:cut])
+            elif len(data) > 2 * ROW_BYTES:
+                self.layout.check(TextBlock(data, 0, len(data), line))
+                raise _too_long_error(f"Line {line}")
+        last = TextBlock(data, 0, len(data), line)
+        if has_notes:
+            last, self.notes = self.layout.without_notes(last)
+        yield last
+
+
 @dataclass
 class Decoder:
-    """Turns one file into UTF-8, without a byte-order mark, and remembers what it assumed."""
+    """Converts one file to UTF-8 without a byte-order mark, and records the encoding it assumed."""
 
     options: ReadOptions
     encoding: str | None = None
@@ -56,24 +146,24 @@ class Decoder:
     """If the code page had to be assumed, the first label that depends on that."""
 
     def whole(self, content: bytes) -> bytes:
-        """All of a file at once."""
-        self.encoding = encoding = self.options.encoding or self._detected(content)
+        """Decode a whole file at once."""
+        self.encoding = encoding = self.options.encoding or self._detect_encoding(content)
         try:
             is_ready = self.options.encoding is None and encoding in (None, "utf-8")
             text = content if is_ready else content.decode(encoding or "").encode()
         except UnicodeError as error:
             raise ReadError(f"It is not {encoding} text: {error}.") from None
-        return self.noting(text.removeprefix(codecs.BOM_UTF8))
+        return self.note_example(text.removeprefix(codecs.BOM_UTF8))
 
     def pieces(self, content: IO[bytes], size: int) -> Iterator[bytes]:
-        """A file a piece at a time. The first piece that is not plain ASCII shows the encoding."""
+        """Decode a file piece by piece. The encoding is detected from the first non-ASCII piece."""
         self.encoding, decoder, position = self.options.encoding, None, 0
         while True:
             piece = content.read(size)
             if not self.encoding and not (position and piece.isascii()):
                 while piece[-1:] >= b"\x80" and (rest_of_letter := content.read(4)):
                     piece += rest_of_letter
-                self.encoding = self._detected(
+                self.encoding = self._detect_encoding(
                     piece[:4] if piece.startswith(_WIDE_MARKS) else piece
                 )
             if self.encoding and not decoder:
@@ -91,8 +181,8 @@ class Decoder:
                 return
             position += len(piece)
 
-    def noting(self, lines: bytes) -> bytes:
-        """Whole lines of the result, from which the `example` is taken."""
+    def note_example(self, lines: bytes) -> bytes:
+        """Pass decoded lines through, taking the `example` from them if one is needed."""
         is_named = self.options.encoding or self.options.like.encoding
         is_wanted = self.encoding == _WESTERN and not (is_named or self.example)
         if is_wanted and (letter := re.search(rb"[\x80-\xff]", lines)):
@@ -101,7 +191,8 @@ class Decoder:
             self.example = next(cell.strip(" ") for cell in cells if not cell.isascii())
         return lines
 
-    def _detected(self, content: bytes) -> str | None:
+    def _detect_encoding(self, content: bytes) -> str | None:
+        """Detect the encoding; None for plain ASCII."""
         if content.isascii() and b"\0" not in content:  # spares most files the detector's import
             return None
         from charset_normalizer import from_bytes
@@ -122,7 +213,7 @@ class Decoder:
 
 
 def file_encoding(content: IO[bytes], options: ReadOptions) -> str:
-    """A file's encoding, from no more of it than shows that."""
+    """Detect a file's encoding, reading no more of it than is needed."""
     decoder = Decoder(options)
     return next(
         (decoder.encoding for _ in decoder.pieces(content, 1 << 21) if decoder.encoding), "utf-8"
@@ -130,7 +221,7 @@ def file_encoding(content: IO[bytes], options: ReadOptions) -> str:
 
 
 def sniff_delimiter(head: str) -> str:
-    r"""The delimiter of a file's first lines. A space stands for any run of white space.
+    r"""Detect the delimiter from a file's first lines. A space means any run of white space.
 
     The sniffer gives up on lines that disagree, as a title and a table do. So it is shown runs
     of lines, long before short and early before late, until it finds one that is regular.
@@ -139,7 +230,9 @@ def sniff_delimiter(head: str) -> str:
     ';'
     """
     lines = re.split("[\r\n]", _QUOTED.sub("x", head))
-    outlines = [_outline(line) for line in lines if line.strip() and not line.startswith("# ")]
+    outlines = [
+        _delimiter_pattern(line) for line in lines if line.strip() and not line.startswith("# ")
+    ]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     runs = [
@@ -161,18 +254,14 @@ def _is_one_column(head: str) -> bool:
     return len(name) == 1 and bool(first) and first[0][0].isalpha() and not is_header
 
 
-def _outline(line: str) -> str:
-    """A line's delimiters, with a space for each gap between its words."""
+def _delimiter_pattern(line: str) -> str:
+    """Reduce a line to its delimiters, with a space for each gap between its words."""
     return "x" + re.sub(r"[^\t;|,]", "", line) + " " * (len(line.split()) - 1)
 
 
-ROW_BYTES = 1 << 22  # Arrow parses blocks of this size in parallel; a row must fit in one
-TAIL_BYTES = 1 << 15
-
-
 @dataclass(frozen=True)
-class _Line(Row):
-    """A row of text, which may span lines, with its place among the file's bytes."""
+class _TextRow(FileRow):
+    """A row of text, which may span several lines, with its byte offsets in the file."""
 
     start: int
     end: int
@@ -183,8 +272,8 @@ class _Line(Row):
 
 
 @dataclass(frozen=True)
-class Block:
-    """Whole rows: those from ``start`` to ``end`` of some UTF-8, which begins at ``line``."""
+class TextBlock:
+    """Complete rows of UTF-8 text, ``data[start:end]``. ``data`` begins at line number ``line``."""
 
     data: bytes
     start: int
@@ -194,7 +283,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """How a table stands in its file, as its first lines show."""
+    """A text table's delimiter, heading and width, with the methods that parse its rows."""
 
     delimiter: str
     heading: Heading
@@ -202,25 +291,25 @@ class Layout:
     start: int
     """The offset of the first row of data."""
 
-    def first_rows(self, block: Block, count: int) -> Block:
-        """At most so many rows that are not blank."""
+    def first_rows(self, block: TextBlock, count: int) -> TextBlock:
+        """Cut a block down to its first ``count`` non-blank rows."""
         wanted = islice(self._rows(block), count)
         return replace(block, end=max((row.end for row in wanted), default=block.start))
 
-    def without_notes(self, block: Block) -> tuple[Block, list[str]]:
-        """The rows of a file's last block, and the notes that follow them."""
+    def without_notes(self, block: TextBlock) -> tuple[TextBlock, list[str]]:
+        """Split a file's last block into its rows and the notes that follow them."""
         offset = max(block.start, block.end - TAIL_BYTES)
         lines = block.data[offset:].splitlines(keepends=True)[offset > block.start :][-MARGIN:]
         cells = (next(csv.reader([line.decode()], delimiter=self.delimiter)) for line in lines)
-        rows = [Row(0, each) for each in cells]
+        rows = [FileRow(0, each) for each in cells]
         kept = len(rows) - count_notes(rows, self.width)
         if b"".join(lines[kept:]).count(b'"') % 2:  # these lines end a value that began above them
             return block, []
         end = block.end - sum(map(len, lines[kept:]))
         return replace(block, end=end), [str(row) for row in rows[kept:] if row.filled]
 
-    def parse(self, block: Block, *, use_threads: bool = True) -> pa.Table:
-        """Every cell as text, so that no type is guessed from a part of the file."""
+    def parse(self, block: TextBlock, *, use_threads: bool = True) -> pa.Table:
+        """Parse every cell as text, so that no type is guessed from only part of the file."""
         from pyarrow import csv as arrow_csv
 
         schema = pa.schema((str(position), pa.string()) for position in range(self.width))
@@ -248,20 +337,20 @@ class Layout:
             )
         except pa.ArrowInvalid as error:
             self.check(block)
-            raise ReadError(f"It is not a table of text: {_shown(str(error))}.") from None
+            raise ReadError(f"It is not a table of text: {_quote_line(str(error))}.") from None
         if has_quotes and any(map(_has_line_break, cells.columns)):
             self.check(block)  # an open quote swallows rows unseen
         return cells
 
-    def lines(self, block: Block, rows: int) -> Integers:
-        """The line on which each of a block's first rows starts, if it is not blank."""
-        above = line_count(block.data[: block.start])
-        if line_count(block.data[block.start : block.end].rstrip()) + 1 == rows:
+    def lines(self, block: TextBlock, rows: int) -> Integers:
+        """Find the line number of each of a block's first ``rows`` non-blank rows."""
+        above = _count_lines(block.data[: block.start])
+        if _count_lines(block.data[block.start : block.end].rstrip()) + 1 == rows:
             return block.line + above + np.arange(rows)
         return np.array([row.number for row in islice(self._rows(block), rows)], dtype=np.intp)
 
-    def check(self, block: Block) -> None:
-        """Name the first line that does not fit the table."""
+    def check(self, block: TextBlock) -> None:
+        """Raise a `ReadError` for the first row that has the wrong number of cells."""
         for row in self._rows(block):
             if len(row.cells) == self.width:
                 continue
@@ -274,50 +363,29 @@ class Layout:
             raise ReadError(
                 f"Line {row.number} has {counted(len(row.cells), 'cell')} where the table has "
                 f"{counted(self.width, 'column')}: "
-                f"{_shown(block.data[row.start : row.end].decode())}. {remedy}. "
+                f"{_quote_line(block.data[row.start : row.end].decode())}. {remedy}. "
                 f"If the table was misjudged, {_NAME_THE_LAYOUT}."
             )
 
-    def _rows(self, block: Block) -> Iterator[_Line]:
+    def _rows(self, block: TextBlock) -> Iterator[_TextRow]:
         return _rows(block.data[: block.end], self.delimiter, block.start, block.line)
 
 
-def read_delimited(file: IO[bytes], decoder: Decoder, options: ReadOptions) -> Grid:
-    data = decoder.whole(file.read())
-    if (delimiter := delimiter_of(data, options)) == " ":
-        data = squeezed(data)
-    layout = find_layout(data, delimiter, options)
-    body = Block(data, layout.start, len(data))
-    if options.rows is None:
-        body, notes = layout.without_notes(body)
-    else:
-        body, notes = layout.first_rows(body, options.rows), []
-    cells = without_blank_rows(layout.parse(body))
-    return Grid.of(
-        layout.heading,
-        cells,
-        lines=lambda: [layout.lines(body, len(cells))],
-        notes=notes,
-        delimiter=delimiter,
-        not_unicode=decoder.example,
-    )
-
-
-def delimiter_of(data: bytes, options: ReadOptions) -> str:
-    """The delimiter that was given, or else that of a file's first lines."""
+def _choose_delimiter(data: bytes, options: ReadOptions) -> str:
+    """Return the delimiter that the user gave, or else detect it."""
     above = max((options.header or 1) - 1, 0)
     return options.separator or sniff_delimiter(
         "".join(islice(_lines(data), above, above + MARGIN))
     )
 
 
-def squeezed(data: bytes) -> bytes:
-    """Aligned lines, with one space between their cells."""
+def _squeeze_spaces(data: bytes) -> bytes:
+    """Replace each run of white space in aligned lines with one space."""
     return b"".join(" ".join(line.split()).encode() + b"\n" for line in _lines(data))
 
 
-def find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
-    """The layout, from as much of a file as holds its first rows."""
+def _find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
+    """Find a table's layout from the first rows of its file."""
     head = first_rows(_rows(data, delimiter), options.header)
     if not head:
         raise ReadError("It is empty.")
@@ -327,13 +395,13 @@ def find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
         return Layout(delimiter, heading, commonest(len(row.cells) for row in body or head[:1]), 0)
     start = next(row.end for row in head if row.number == heading.last_line)
     first = int(_is_commented(heading.header, body))
-    width = _width(Row(0, heading.names[first:]), body)
+    width = _width(FileRow(0, heading.names[first:]), body)
     header, names = (cells[first : first + width] for cells in (heading.header, heading.names))
     return Layout(delimiter, replace(heading, header=header, names=names), width, start)
 
 
-def line_count(data: bytes) -> int:
-    """The line ends in some text."""
+def _count_lines(data: bytes) -> int:
+    """Count the line endings in some text, whether LF, CRLF or CR."""
     lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
     return data.count(b"\n") + lone_returns
 
@@ -344,8 +412,8 @@ def _lines(data: bytes, start: int = 0) -> Iterator[str]:
     return io.TextIOWrapper(file, encoding="utf-8", newline="")
 
 
-def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> Iterator[_Line]:
-    """The rows that are not blank, from an offset on."""
+def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> Iterator[_TextRow]:
+    """Parse the non-blank rows from a byte offset onwards, with Python's csv module."""
     taken: list[str] = []
 
     def take() -> Iterator[str]:
@@ -353,13 +421,13 @@ def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> I
             taken.append(line)
             yield line
 
-    lines, number = _lines(data, start), line_count(data[:start]) + first_line
+    lines, number = _lines(data, start), _count_lines(data[:start]) + first_line
     try:
         for cells in csv.reader(take(), delimiter=delimiter):
             if "\n" in "".join(cells) or len(taken) > 1:
                 # Only a strict reading tells a line break in a value from a quote left open.
                 next(csv.reader(taken, delimiter=delimiter, strict=True))
-            row = _Line(number, cells, start, start + len("".join(taken).encode()))
+            row = _TextRow(number, cells, start, start + len("".join(taken).encode()))
             if row.filled:
                 yield row
             number, start = number + len(taken), row.end
@@ -367,16 +435,16 @@ def _rows(data: bytes, delimiter: str, start: int = 0, first_line: int = 1) -> I
     except csv.Error:
         raise ReadError(
             f"Line {number} opens a quote that is not closed, or holds a value of more than "
-            f"{csv.field_size_limit():,} characters: {_shown(taken[0])}."
+            f"{csv.field_size_limit():,} characters: {_quote_line(taken[0])}."
         ) from None
 
 
-def _is_commented(header: Sequence[str], body: Sequence[Row]) -> bool:
-    """Whether a first # names no column, but marks the line, as NumPy's savetxt does."""
+def _is_commented(header: Sequence[str], body: Sequence[FileRow]) -> bool:
+    """Whether the header starts with a comment mark, #, as NumPy's savetxt writes it."""
     return header[0] == "#" and {len(row.cells) for row in body} == {len(header) - 1}
 
 
-def _width(header: Row, body: Sequence[Row]) -> int:
+def _width(header: FileRow, body: Sequence[FileRow]) -> int:
     """The number of cells that every row must have."""
     named = len(header.cells)
     # Rows may add R's row name or a last delimiter, or lack the delimiters that end the header.
@@ -389,81 +457,30 @@ def _has_line_break(column: pa.ChunkedArray) -> bool:
     return any(((text == ord("\n")) | (text == ord("\r"))).any() for text in texts)
 
 
-def _shown(line: str) -> str:
+def _quote_line(line: str) -> str:
     line = line.strip()
     return repr(line if len(line) <= 80 else line[:77] + "...")
 
 
-PIECE_BYTES = 1 << 21
-_LONGEST_HEAD = 1 << 26
-
-
-@dataclass
-class Body:
-    """What follows a text file's header. It can be gone through once."""
-
-    layout: Layout
-    head: bytes
-    """The titles and the header, as UTF-8."""
-
-    pieces: Iterator[bytes]
-    decoder: Decoder
-    notes: list[str] = field(default_factory=list)
-    """What stands below the table. It is known once all the blocks have been taken."""
-
-    @staticmethod
-    def of(content: IO[bytes], options: ReadOptions) -> "Body":
-        """Read just enough of a file to find its layout."""
-        decoder = Decoder(options)
-        pieces = map(decoder.noting, _whole_lines(decoder.pieces(content, PIECE_BYTES)))
-        head, wanted = b"", (options.header or 0) + 4 * MARGIN
-        while len(head) < _LONGEST_HEAD and len(head.splitlines()) < wanted:
-            if not (piece := next(pieces, b"")):
-                break
-            head += piece
-        delimiter = delimiter_of(head, options)
-        if delimiter == " ":
-            head, pieces = squeezed(head), map(squeezed, pieces)
-        following = next(pieces, b"")
-        judged = head[: _last_row_end(head, len(head), delimiter)] if following else head
-        layout = find_layout(judged or head, delimiter, options)
-        rest = chain([head[layout.start :], following], pieces)
-        return Body(layout, head[: layout.start], rest, decoder)
-
-    def blocks(self, *, has_notes: bool = True) -> Iterator[Block]:
-        """The rows, in order. The last block is long enough to hold any notes, and lacks them."""
-        delimiter, data, line = self.layout.delimiter, b"", line_count(self.head) + 1
-        for piece in self.pieces:
-            data += piece
-            if cut := _last_row_end(data, len(data) - 2 * TAIL_BYTES, delimiter):
-                yield Block(data, 0, cut, line)
-                data, line = data[cut:], line + line_count(data[:cut])
-            elif len(data) > 2 * ROW_BYTES:
-                self.layout.check(Block(data, 0, len(data), line))
-                raise _too_long(f"Line {line}")
-        last = Block(data, 0, len(data), line)
-        if has_notes:
-            last, self.notes = self.layout.without_notes(last)
-        yield last
-
-
 def _whole_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Recut pieces of text so that each ends at a line ending."""
     rest = b""
     for piece in pieces:
         data = rest + piece
         if cut := _last_line_end(data, len(data) - data.endswith(b"\r")):
             yield data[:cut]
         if len(rest := data[cut:]) > 2 * ROW_BYTES:
-            raise _too_long("A line")
+            raise _too_long_error("A line")
     if rest:
         yield rest
 
 
-def _too_long(line: str) -> ReadError:
+def _too_long_error(line: str) -> ReadError:
     return ReadError(f"{line} is longer than the {ROW_BYTES >> 20} MB that a row may be.")
 
 
 def _last_line_end(data: bytes, before: int) -> int:
+    """Find the offset just past the last line ending before ``before``; 0 if there is none."""
     before = max(before, 0)
     end = data.rfind(b"\n", 0, before) + 1
     end = max(end, data.rfind(b"\r", end, before) + 1)
@@ -471,9 +488,9 @@ def _last_line_end(data: bytes, before: int) -> int:
 
 
 def _last_row_end(data: bytes, before: int, delimiter: str) -> int:
-    r"""The last line end that is not within quotes; 0, if there is none.
+    r"""Find the last line ending that is not inside quotes; 0 if there is none.
 
-    Only at the start of a cell does a quote open anything, so counting them would not do.
+    A quote opens a value only at the start of a cell, so counting quotes is not enough.
 
     >>> _last_row_end(b'5",a\nb,"c\nd\n', 12, ",")
     5

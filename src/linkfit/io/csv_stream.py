@@ -1,9 +1,8 @@
-"""Delimited text of any size, as chunks with the values that `read` would give.
+"""Stream delimited text of any size, with the values that `read` would give.
 
-Delimited text of any size, with the values that `read` would give.
-
-A column's type depends on all of its cells, so the text is parsed once and the columns that are
-wanted are copied to a spool. There they are typed, and from there every pass reads them.
+A column's type depends on all of its cells. So the text is parsed once, and the needed columns are
+copied to a temporary file (a `Spool`). Their types are inferred from that copy, and every pass
+reads from it.
 """
 
 import os
@@ -26,18 +25,20 @@ from linkfit.data.convert import to_column
 from linkfit.data.source import Chunk, threaded_map
 from linkfit.data.table import mentioned
 from linkfit.errors import DataError, OptionError
-from linkfit.io.cells import Cells, Slot, Spool
-from linkfit.io.csv import Block, Body, Layout
-from linkfit.io.formats import ReadOptions, Stamp, naming, unpacking
-from linkfit.io.grid import Arrangement, Grid, arrange, column_names, without_blank_rows
+from linkfit.io.cells import CellColumn, Spool, SpoolEntry
+from linkfit.io.csv import Body, Layout, TextBlock
+from linkfit.io.formats import FileStamp, ReadOptions, name_file_in_errors, unpacking
+from linkfit.io.grid import CellGrid, ParsedTable, column_names, extract_table, without_blank_rows
 from linkfit.io.output import write_parquet
-from linkfit.io.stream import Progress, Reader, Stream, default_chunk_rows
-from linkfit.io.summary_rows import Outline
+from linkfit.io.stream import ChunkReader, Progress, Stream, default_chunk_rows
+from linkfit.io.summary_rows import SummaryCandidates
 from linkfit.io.values import blank_out, to_series
 
+_NO_CELLS = pa.array([], pa.string())
 
-class TextReader(Reader):
-    """A text file. Only its first lines are read until its rows are needed."""
+
+class TextReader(ChunkReader):
+    """Reads the chunks of a text file. The file is not parsed until its rows are needed."""
 
     def __init__(
         self,
@@ -45,16 +46,16 @@ class TextReader(Reader):
         options: ReadOptions,
         chunk_rows: int | None,
         progress: Progress,
-        stamp: Stamp | None = None,
+        stamp: FileStamp | None = None,
     ) -> None:
         self.name, self.options = name, options
         self.chunk_rows, self.progress = chunk_rows, progress
-        self.stamp = stamp or Stamp.of(Path(name).expanduser())
+        self.stamp = stamp or FileStamp.of(Path(name).expanduser())
         self.mentions: list[str] | None = None
         self.threads: int | None = None
         self.spool, self.lock = Spool(), threading.RLock()
-        self.ready: dict[int, list[Slot]] = {}
-        self._found: tuple[Arrangement, list[int]] | None = None
+        self.ready: dict[int, list[SpoolEntry]] = {}
+        self._found: tuple[ParsedTable, list[int]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.name, self.options, self.chunk_rows, self.progress, self.stamp
@@ -65,40 +66,41 @@ class TextReader(Reader):
 
     @property
     def names(self) -> Sequence[str]:
-        return self._settled()[0].names
+        return self._get_table()[0].names
 
     @property
     def bounds(self) -> Sequence[int]:
-        return self._settled()[1]
+        return self._get_table()[1]
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        return self._settled()[0].attrs
+        return self._get_table()[0].attrs
 
     @property
     def omitted(self) -> Sequence[int]:
-        return self._settled()[0].omitted
+        return self._get_table()[0].omitted
 
     def column(self, chunk: int, place: int) -> Column:
         self.stamp.check()
         if place not in self.ready:
-            with self.lock, naming(self.name):
+            with self.lock, name_file_in_errors(self.name):
                 if place not in self.ready:
-                    self.ready[place] = self._converted(place)
+                    self.ready[place] = self._convert_column(place)
         return self.ready[place][chunk].load()
 
     def frame(self, chunk: int) -> pd.DataFrame:
         """All the columns of a chunk, as `read` gives them."""
         self.stamp.check()
-        with naming(self.name):
-            frame = self._settled()[0].frame(chunk, self.bounds[chunk])
+        with name_file_in_errors(self.name):
+            frame = self._get_table()[0].frame(chunk, self.bounds[chunk])
         return blank_out(frame, self.options.missing)
 
-    def _converted(self, place: int) -> list[Slot]:
-        table = self._settled()[0]
+    def _convert_column(self, place: int) -> list[SpoolEntry]:
+        """Convert every chunk of a column to its final type, and store them in the spool."""
+        table = self._get_table()[0]
         typed = table.columns[table.kept[place]]
 
-        def convert(chunk: int) -> Slot:
+        def convert(chunk: int) -> SpoolEntry:
             frame = blank_out(to_series(typed, chunk).to_frame(), self.options.missing)
             return self.spool.put(to_column(frame.iloc[:, 0], table.names[place]))
 
@@ -106,19 +108,21 @@ class TextReader(Reader):
         slots = threaded_map(convert, chunks, self.threads)
         return list(self.progress.bar(title, iterable=slots, total=len(chunks), unit=" chunks"))
 
-    def _settled(self) -> tuple[Arrangement, list[int]]:
-        """The table's columns and its chunks' bounds, for which all of the file must be read."""
+    def _get_table(self) -> tuple[ParsedTable, list[int]]:
+        """Return the table and its chunk bounds. The first call reads the whole file."""
         if self._found is None:
-            with self.lock, naming(self.name):
-                self._found = self._found or self._settle()
+            with self.lock, name_file_in_errors(self.name):
+                self._found = self._found or self._read_table()
         return self._found
 
-    def _settle(self) -> tuple[Arrangement, list[int]]:
+    def _read_table(self) -> tuple[ParsedTable, list[int]]:
         copy = TextCopy(self.stamp, self.options, self.chunk_rows, self.progress, self.threads)
         grid = copy.grid(self.mentions)
         with self.progress.bar("Finding types", unit=" chunks") as bar:
             copy.on_load = bar.update
-            table = arrange(grid, self.options, at_hand=list(copy.columns), threads=self.threads)
+            table = extract_table(
+                grid, self.options, at_hand=list(copy.columns), threads=self.threads
+            )
         return table, [0, *accumulate(table.sizes)]
 
 
@@ -132,7 +136,7 @@ class TextStream(Stream[Chunk]):
         """The whole table in pieces, as `read` would give it."""
         self.expect(["."])
         chunks = [partial(self.reader.frame, at) for at in range(len(self.reader.bounds) - 1)]
-        return self._with(chunks).each(lambda frame: frame)
+        return self._with_makers(chunks).each(lambda frame: frame)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> Path:
         """Write the table as one Parquet file, whole or not at all. Returns its path."""
@@ -148,19 +152,16 @@ class TextStream(Stream[Chunk]):
         return write_parquet(self.frames(), path, row_names=True)
 
 
-_NO_CELLS = pa.array([], pa.string())
-
-
 @dataclass
 class TextCopy:
     """A text file, and those of its columns that have been copied."""
 
-    stamp: Stamp
+    stamp: FileStamp
     options: ReadOptions
     chunk_rows: int | None
     progress: Progress
     threads: int | None
-    columns: dict[int, list[Slot]] = field(default_factory=dict)
+    columns: dict[int, list[SpoolEntry]] = field(default_factory=dict)
     block_rows: list[int] = field(default_factory=list)
     """The rows in each block of text."""
 
@@ -168,16 +169,18 @@ class TextCopy:
     on_load: Callable[[], object] = lambda: None
     """Called for each block that is read back."""
 
-    def grid(self, mentions: Sequence[str] | None) -> Grid:
-        """All the cells. Those of the columns that are mentioned are copied now."""
-        with self._opened() as (body, file):
-            layout, outline = body.layout, Outline(body.layout.heading.header)
-            sizes = self._copy(body, file, _wanted(layout, mentions), outline.add)
-        return Grid(
+    def grid(self, mentions: Sequence[str] | None) -> CellGrid:
+        """Read the file as a grid. Mentioned columns are copied now, and the others on demand."""
+        with self._open() as (body, file):
+            layout, candidates = body.layout, SummaryCandidates(body.layout.heading.header)
+            sizes = self._copy(body, file, _columns_to_copy(layout, mentions), candidates.add)
+        return CellGrid(
             heading=layout.heading,
-            cells=[Cells(_Blocks(self, place, len(sizes))) for place in range(layout.width)],
+            cells=[
+                CellColumn(_SpooledBlocks(self, place, len(sizes))) for place in range(layout.width)
+            ],
             sizes=sizes,
-            outline=outline,
+            candidates=candidates,
             lines=self._lines,
             notes=body.notes,
             delimiter=layout.delimiter,
@@ -185,22 +188,22 @@ class TextCopy:
         )
 
     def _lines(self) -> Iterator[Integers]:
-        with self._opened() as (body, _):
+        with self._open() as (body, _):
             blocks = body.blocks(has_notes=self.options.rows is None)
             for rows, block in zip(self.block_rows, blocks, strict=False):
                 yield body.layout.lines(block, rows)
 
-    def slots(self, place: int) -> list[Slot]:
-        """Where a column is. If it was not mentioned, all that are left are copied with it."""
+    def slots(self, place: int) -> list[SpoolEntry]:
+        """Locate a column's blocks. If it is not copied yet, copy all the remaining columns."""
         with self.lock:
             if place not in self.columns:
-                with self._opened() as (body, file):
+                with self._open() as (body, file):
                     self._copy(body, file, set(range(body.layout.width)) - self.columns.keys())
         return self.columns[place]
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Body, IO[bytes]]]:
-        """The file's body, and the open file, which must be the same before and after."""
+    def _open(self) -> Iterator[tuple[Body, IO[bytes]]]:
+        """Yield the file's body and the raw file, checking for changes before and after."""
         self.stamp.check()
         try:
             with unpacking(self.stamp.path) as (content, file):
@@ -215,9 +218,9 @@ class TextCopy:
         places: set[int],
         show: Callable[[pa.Table], None] = lambda table: None,
     ) -> list[int]:
-        """Copy these columns, and ``show`` all of them. Returns the rows in each chunk."""
+        """Copy these columns, and pass each whole chunk to ``show``. Returns the chunks' sizes."""
         most = self.chunk_rows or default_chunk_rows(body.layout.width)
-        columns: dict[int, list[Slot]] = {place: [] for place in sorted(places)}
+        columns: dict[int, list[SpoolEntry]] = {place: [] for place in sorted(places)}
         sizes, self.block_rows = [], []
 
         def counted(table: pa.Table) -> pa.Table:
@@ -225,10 +228,10 @@ class TextCopy:
             return table
 
         with (
-            Spool().filling() as spool,
+            Spool().discard_on_error() as spool,
             self.progress.bar("Reading", total=self.stamp.size, unit="B", unit_scale=True) as bar,
         ):
-            for table in _regrouped(map(counted, self._tables(body)), most):
+            for table in _regroup(map(counted, self._tables(body)), most):
                 show(table)
                 for place, slots in columns.items():
                     slots.append(spool.put(pa.concat_arrays(table[place].chunks or [_NO_CELLS])))
@@ -238,7 +241,7 @@ class TextCopy:
         return sizes
 
     def _tables(self, body: Body) -> Iterator[pa.Table]:
-        parse, left = partial(_parsed, body.layout), self.options.rows
+        parse, left = partial(_parse_block, body.layout), self.options.rows
         if left is None:
             yield from threaded_map(parse, body.blocks(), self.threads)
             return
@@ -251,7 +254,7 @@ class TextCopy:
 
 
 @dataclass(frozen=True)
-class _Blocks(Sequence[pa.Array]):
+class _SpooledBlocks(Sequence[pa.Array]):
     """The cells of a column that may not have been copied yet."""
 
     copy: TextCopy
@@ -266,8 +269,8 @@ class _Blocks(Sequence[pa.Array]):
         return self.copy.slots(self.place)[block].load()
 
 
-def _wanted(layout: Layout, mentions: Sequence[str] | None) -> set[int]:
-    """The columns that are mentioned, and those with no name, which may be no columns."""
+def _columns_to_copy(layout: Layout, mentions: Sequence[str] | None) -> set[int]:
+    """Choose the columns to copy: those mentioned, and unnamed ones, which may not be data."""
     if mentions is None:
         return set(range(layout.width))
     names = column_names(layout.heading.names, layout.width)
@@ -277,12 +280,12 @@ def _wanted(layout: Layout, mentions: Sequence[str] | None) -> set[int]:
     return wanted
 
 
-def _parsed(layout: Layout, block: Block) -> pa.Table:
+def _parse_block(layout: Layout, block: TextBlock) -> pa.Table:
     return without_blank_rows(layout.parse(block, use_threads=False))
 
 
-def _regrouped(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows, so many at a time. Only a table with none at all gives an empty one."""
+def _regroup(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Regroup tables into chunks of ``rows`` rows. A chunk is empty only if the whole table is."""
     waiting = next(tables)
     for table in tables:
         while len(waiting) > rows:

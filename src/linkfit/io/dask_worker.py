@@ -1,4 +1,8 @@
-"""What a Dask worker does: hold a partition, and run the functions of a pass on its chunks."""
+"""Fit to rows that stay on a Dask cluster: the worker's side.
+
+A worker holds a `Partition`. In each pass, `run_job` applies a `Job` to the partition's chunks, and
+`merge_all` combines the results.
+"""
 
 import io
 import pickle
@@ -16,18 +20,18 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import Column, Factor, Kind, Numbers
-from linkfit.data.convert import Form, VariedText, to_stored
+from linkfit.data.convert import ColumnType, LazyText, to_lazy_column
 from linkfit.data.source import Source
-from linkfit.data.table import Store, Table, even_spans
+from linkfit.data.table import ColumnStore, Table, even_spans
 from linkfit.errors import DataError, LimitError, LinkfitError
 
 
-class NotReadyError(Exception):
-    """A function has asked for a column, by its place, that the workers must first be given."""
+class ColumnNotReadyError(Exception):
+    """A task needs a column that is not ready on the workers. The argument is its position."""
 
 
 @dataclass(frozen=True)
-class Piece:
+class ChunkLocation:
     """Where a chunk is: its rows within a partition, and its place in the whole table."""
 
     partition: int
@@ -35,7 +39,7 @@ class Piece:
     high: int
     start: int
     label: int | None
-    """The number of its first row; None, for the labels of the user's own index."""
+    """The label of its first row; None to use the labels of the user's own index."""
 
     def __call__(self) -> NoReturn:
         raise LimitError(
@@ -45,8 +49,8 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What a partition makes of a column, with nothing of its values."""
+class ColumnReport:
+    """A column's type in one partition, as reported to the client. It holds no values."""
 
     kind: Kind
     is_blank: bool
@@ -55,24 +59,24 @@ class Survey:
 
 
 class Partition:
-    """Some columns of a partition, and chunks that were made from them and are worth keeping."""
+    """The converted columns of one partition, and an LRU cache of chunks computed from them."""
 
     def __init__(self, index: pd.Index, columns: Mapping[int, Any]) -> None:
         self.index, self.columns = index, columns
-        self.marks = {place: _mark(column) for place, column in columns.items()}
+        self.checksums = {place: _checksum(column) for place, column in columns.items()}
         self.room = 16 * len(index) * (len(columns) + 2)
         self.made: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
         self.lock = threading.Lock()
 
     @staticmethod
     def of(frame: pd.DataFrame, places: Sequence[int]) -> "Partition":
-        """From the columns that stand at these places in the whole table."""
-        columns: dict[int, Column | VariedText | DataError] = {}
+        """Convert a frame, whose columns have these positions in the whole table."""
+        columns: dict[int, Column | LazyText | DataError] = {}
         for place, (name, values) in zip(places, frame.items(), strict=True):
             try:
                 # A copy, as a view would hold on to the columns that are not used.
-                columns[place] = to_stored(values.copy(), str(name))
-            except DataError as error:  # which matters only if the column is used
+                columns[place] = to_lazy_column(values.copy(), str(name))
+            except DataError as error:  # raised later, and only if the column is used
                 columns[place] = DataError(*error.args)
         return Partition(frame.index, columns)
 
@@ -80,25 +84,33 @@ class Partition:
         return Partition, (self.index, self.columns)
 
     def __sizeof__(self) -> int:
-        """Dask spills partitions to disk, and declines to move them, by this."""
+        """The size by which Dask decides whether to spill or move the partition."""
         return self.room + self.room // 2
 
-    def survey(self, earlier: Sequence[int]) -> tuple[int, int, int, dict[int, Survey | DataError]]:
-        """The `mark` of the columns held earlier, the rows, the mark of all, and what each is."""
-        found = {place: _survey(each) for place, each in self.columns.items()}
-        return self.mark(earlier), len(self.index), self.mark(self.columns), found
+    def report(
+        self, earlier: Sequence[int]
+    ) -> tuple[int, int, int, dict[int, ColumnReport | DataError]]:
+        """Describe the partition for the client.
 
-    def mark(self, places: Iterable[int]) -> int:
-        """A checksum of some columns, by which to know the partition if it is computed again."""
-        return crc32(repr([len(self.index), *(self.marks[at] for at in sorted(places))]).encode())
+        Returns the checksum of the ``earlier`` columns, the number of rows, the checksum of all the
+        columns, and each column's type.
+        """
+        found = {place: _report_column(each) for place, each in self.columns.items()}
+        return self.checksum(earlier), len(self.index), self.checksum(self.columns), found
+
+    def checksum(self, places: Iterable[int]) -> int:
+        """A checksum of some columns, to detect whether a recomputed partition has changed."""
+        return crc32(
+            repr([len(self.index), *(self.checksums[at] for at in sorted(places))]).encode()
+        )
 
     def levels(self, place: int) -> tuple[str, ...]:
         """A column's declared levels."""
         column = self.columns[place]
         return column.levels if isinstance(column, Factor) else ()
 
-    def remembered(self, key: Any, make: Callable[[], Any], size: Callable[[Any], int]) -> Any:
-        """What ``make`` gave before, unless more recent things have taken its room."""
+    def get_cached(self, key: Any, make: Callable[[], Any], size: Callable[[Any], int]) -> Any:
+        """Return the cached result of ``make``, computing it if it is new or was evicted."""
         with self.lock:
             if key in self.made:
                 self.made.move_to_end(key)
@@ -111,76 +123,76 @@ class Partition:
         return chunk
 
 
-def _mark(column: Column | VariedText | DataError) -> object:
-    """Something of a column's values that neither their order nor rounding affects."""
+def _checksum(column: Column | LazyText | DataError) -> object:
+    """A checksum of a column that depends on neither the order of its rows nor rounding error."""
     if isinstance(column, Factor):
         return crc32(np.sort(column.counts[column.counts > 0]).tobytes())
     if isinstance(column, Numbers):
         with np.errstate(all="ignore"):
-            # Times pi, as a sum of decimals often lies just between two roundings.
+            # Multiply by pi, since a sum of decimals often lies exactly on a rounding boundary.
             return f"{np.pi * np.nansum(np.abs(column.values)):.7e}"
     return None
 
 
-def _survey(column: Column | VariedText | DataError) -> Survey | DataError:
+def _report_column(column: Column | LazyText | DataError) -> ColumnReport | DataError:
     if isinstance(column, DataError):
         return column
-    if isinstance(column, VariedText):
-        return Survey("text", False, None)
+    if isinstance(column, LazyText):
+        return ColumnReport("text", False, None)
     digest = None
     if isinstance(column, Factor) and column.kind != "text":
         digest = blake2b(repr(column.levels).encode(), digest_size=16).digest()
-    return Survey(column.kind, bool(column.missing().all()), digest)
+    return ColumnReport(column.kind, bool(column.missing().all()), digest)
 
 
 @dataclass(frozen=True)
-class Outline:
-    """What all the partitions share."""
+class PartitionSchema:
+    """The column names and types that all the partitions share."""
 
     names: tuple[str, ...]
-    forms: Mapping[int, Form | DataError | None]
-    """For each column that is ready, what its parts must be made into, if they differ."""
+    forms: Mapping[int, ColumnType | DataError | None]
+    """For each column that is ready, the type to convert its parts to; None if they agree."""
 
 
 @dataclass(frozen=True)
-class Spot:
-    """A chunk on its worker. The recipes of a source start from this."""
+class WorkerChunk:
+    """A chunk on its worker: the input to a source's ``recipe``."""
 
     partition: Partition
-    piece: Piece
-    outline: Outline
+    location: ChunkLocation
+    schema: PartitionSchema
 
     def table(self) -> Table:
-        piece, rows = self.piece, self.piece.high - self.piece.low
-        if piece.label is None:
-            index = self.partition.index[piece.low : piece.high]
+        location, rows = self.location, self.location.high - self.location.low
+        if location.label is None:
+            index = self.partition.index[location.low : location.high]
         else:
-            index = pd.RangeIndex(piece.label, piece.label + rows)
-        store = Store(self.outline.names, index, self._column)
-        return Table(store, slice(0, rows), rows, piece.start, {})
+            index = pd.RangeIndex(location.label, location.label + rows)
+        store = ColumnStore(self.schema.names, index, self._column)
+        return Table(store, slice(0, rows), rows, location.start, {})
 
     def _column(self, place: int) -> Column:
-        if place not in self.outline.forms:
-            raise NotReadyError(place)
-        if isinstance(form := self.outline.forms[place], DataError):
+        if place not in self.schema.forms:
+            raise ColumnNotReadyError(place)
+        if isinstance(form := self.schema.forms[place], DataError):
             raise DataError(*form.args)
-        column = self.partition.columns[place].take(slice(self.piece.low, self.piece.high))
-        return column if form is None else form.given_to(column)
+        column = self.partition.columns[place].take(slice(self.location.low, self.location.high))
+        return column if form is None else form.conform(column)
 
 
 @dataclass(frozen=True)
 class Job:
     """All that a pass sends to the workers."""
 
-    outline: Outline
-    function: Callable[[Spot], Any]
+    schema: PartitionSchema
+    function: Callable[[WorkerChunk], Any]
     merge: Callable[[Any, Any], Any] | None = None
     finish: Callable[[Any], Any] | None = None
 
     def packed(self) -> bytes:
-        """The job as bytes, without any source that its functions happen to hold."""
+        """Pickle the job, leaving out the rows of any source that its functions refer to."""
         file = io.BytesIO()
-        _LightPickler(file).dump(self)
+        _RowlessPickler(file).dump(self)
         return file.getvalue()
 
 
@@ -191,38 +203,46 @@ class RowsJob:
     packed: bytes
     places: Sequence[int]
     most: int
-    """The rows in a chunk."""
+    """The most rows in a chunk."""
 
     seen: Sequence[tuple[int, int]]
-    """The mark of each partition when it was first computed, and the position of its first row."""
+    """Each partition's checksum when it was first computed, and the position of its first row."""
 
     empty: pd.DataFrame
 
     def run(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-        """One partition's frames as one. Dask passes its number, to a parameter of this name."""
+        """Run the job on one partition. Dask fills in ``partition_info`` because of its name."""
         job: Job = pickle.loads(self.packed)
         partition, number = Partition.of(frame, self.places), partition_info["number"]
-        mark, (expected, start) = partition.mark(self.places), self.seen[number]
-        if mark != expected:  # Dask has joined or chosen partitions: any distinct seed will do
-            start = mark
+        checksum, (expected, start) = partition.checksum(self.places), self.seen[number]
+        if checksum != expected:  # Dask has joined or chosen partitions: any distinct seed will do
+            start = checksum
         spans = even_spans(len(frame), self.most)
-        pieces = (Piece(number, low, high, start + low, None) for low, high in spans)
+        locations = (ChunkLocation(number, low, high, start + low, None) for low, high in spans)
         with np.errstate(all="ignore"):
-            frames = [job.function(Spot(partition, piece, job.outline)) for piece in pieces]
+            frames = [
+                job.function(WorkerChunk(partition, location, job.schema)) for location in locations
+            ]
         return pd.concat(frames) if frames else self.empty
 
 
-class _LightPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _RowlessPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that replaces every `Source` with one that has no rows."""
+
     def reducer_override(self, value: Any) -> Any:
-        return left_behind(value) if isinstance(value, Source) else super().reducer_override(value)
+        return (
+            reduce_without_rows(value)
+            if isinstance(value, Source)
+            else super().reducer_override(value)
+        )
 
 
-def left_behind(source: Source[Any]) -> tuple[Any, ...]:
-    """How to pickle a source as one that has no rows, and says so if it is asked for them."""
-    return Source, ([_absent], source.threads, source.whereabouts)
+def reduce_without_rows(source: Source[Any]) -> tuple[Any, ...]:
+    """Return a ``__reduce__`` value that unpickles as a source which refuses to give rows."""
+    return Source, ([_refuse_rows], source.threads, source.whereabouts)
 
 
-def _absent() -> NoReturn:
+def _refuse_rows() -> NoReturn:
     raise LimitError(
         "This needs the model's rows, which were left behind when it was sent to another process. "
         "Use the model where it was fitted, or give the data again."
@@ -231,34 +251,38 @@ def _absent() -> NoReturn:
 
 @dataclass(frozen=True)
 class Failure:
-    """An error as a result, so that the one which is raised is the first in the order of rows."""
+    """An error returned as a result, so that the client raises the first one in row order."""
 
-    error: LinkfitError | NotReadyError
+    error: LinkfitError | ColumnNotReadyError
 
 
-def changed(partition: int) -> DataError:
-    """The error for a partition that is not what it was."""
+def partition_changed_error(partition: int) -> DataError:
+    """Build the error for a partition whose rows changed when it was recomputed."""
     return DataError(
-        f"Partition {partition} of the Dask table had other rows when it was computed again. Its "
-        "input has changed, or it is random: save it with to_parquet, and use that."
+        f"Partition {partition} of the Dask table had different rows when it was computed again. "
+        "Its input has changed, or it is random: save it with to_parquet, and use that."
     )
 
 
-def work_on(partition: Partition, mark: int, pieces: Sequence[Piece], packed: bytes) -> Any:
-    """The job's results for these chunks: merged, or else in a list."""
+def run_job(
+    partition: Partition, checksum: int, locations: Sequence[ChunkLocation], packed: bytes
+) -> Any:
+    """Run a job on a partition's chunks. Return the merged result, or a list if it has no merge."""
     job: Job = pickle.loads(packed)
     try:
-        if partition.mark(partition.columns) != mark:
-            raise changed(pieces[0].partition)
+        if partition.checksum(partition.columns) != checksum:
+            raise partition_changed_error(locations[0].partition)
         with np.errstate(all="ignore"):
-            results = (job.function(Spot(partition, piece, job.outline)) for piece in pieces)
+            results = (
+                job.function(WorkerChunk(partition, location, job.schema)) for location in locations
+            )
             return list(results) if job.merge is None else reduce(job.merge, results)
-    except (LinkfitError, NotReadyError) as error:
+    except (LinkfitError, ColumnNotReadyError) as error:
         return Failure(error)
 
 
 def merge_all(results: Sequence[Any], packed: bytes, *, is_last: bool) -> Any:
-    """The results of neighbouring partitions as one."""
+    """Merge the results of neighbouring partitions, and apply ``finish`` after the last merge."""
     for result in results:
         if isinstance(result, Failure):
             return result

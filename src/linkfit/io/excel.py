@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Read a sheet of an Excel or OpenDocument workbook as a grid of cells."""
 
 import io
 import re
@@ -16,8 +16,8 @@ import pyarrow as pa
 from linkfit.data.columns import clock_time
 from linkfit.errors import ReadError, listing, read_option, suggestion
 from linkfit.io.formats import ReadOptions
-from linkfit.io.grid import Grid, blank_rows
-from linkfit.io.layout import MARGIN, Heading, Row, count_notes, find_heading, first_rows
+from linkfit.io.grid import CellGrid, blank_rows
+from linkfit.io.layout import MARGIN, FileRow, Heading, count_notes, find_heading, first_rows
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -29,39 +29,40 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_DURATION = re.compile(r"^(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S$")
 
 
-def read_workbook(file: IO[bytes], options: ReadOptions) -> Grid:
+def read_workbook(file: IO[bytes], options: ReadOptions) -> CellGrid:
+    """Read the chosen sheet, without its blank rows."""
     heading, table, notes = sheet_table(file, options)
     filled = np.flatnonzero(~blank_rows(table))[: options.rows]
     lines = heading.last_line + 1 + filled
-    return Grid.of(heading, table.take(filled), lines=lambda: [lines], notes=notes)
+    return CellGrid.of(heading, table.take(filled), lines=lambda: [lines], notes=notes)
 
 
 def sheet_table(file: IO[bytes], options: ReadOptions) -> tuple[Heading, pa.Table, list[str]]:
-    """A sheet's heading, its cells with any blank rows, and the notes below them."""
-    name, cells = _cells(file, options.sheet)
-    rows = (_row(cells, position) for position in range(len(cells)))
+    """Split a sheet into its heading, its cells (with any blank rows) and the notes below them."""
+    name, cells = _read_sheet(file, options.sheet)
+    rows = (_to_row(cells, position) for position in range(len(cells)))
     head = first_rows((row for row in rows if row.filled), options.header)
     if not head:
         raise ReadError(f"The sheet {name!r} is empty.")
     heading = find_heading(head, options)
     start, width = heading.last_line, len(cells[0])
-    tail = [_row(cells, at) for at in range(max(start, len(cells) - MARGIN), len(cells))]
+    tail = [_to_row(cells, at) for at in range(max(start, len(cells) - MARGIN), len(cells))]
     notes = tail[len(tail) - count_notes(tail, width) :] if options.rows is None else []
     body = cells[start : len(cells) - len(notes)]
-    table = pa.table({str(at): _column([row[at] for row in body]) for at in range(width)})
+    table = pa.table({str(at): _to_column([row[at] for row in body]) for at in range(width)})
     return heading, table, [str(row) for row in notes if row.filled]
 
 
-def _cells(file: IO[bytes], wanted: str | int | None) -> tuple[str, list[list[Any]]]:
-    """A sheet's name, and its values from A1 on. A cell merged over rows counts in each of them."""
+def _read_sheet(file: IO[bytes], wanted: str | int | None) -> tuple[str, list[list[Any]]]:
+    """Read a sheet's name and its values from A1. A cell merged over rows is repeated in each."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
     try:
-        archive = _repacked(file) if zipfile.is_zipfile(file) else None
+        archive = _repack(file) if zipfile.is_zipfile(file) else None
         is_ods = archive is not None and "content.xml" in archive.namelist()
         (content := archive.fp if archive and archive.fp else file).seek(0)
         with CalamineWorkbook.from_filelike(content) as book:
-            names = _visible(book) if wanted is None else [_named(book, wanted)]
+            names = _visible_sheets(book) if wanted is None else [_find_sheet(book, wanted)]
             sheets = (book.get_sheet_by_name(name, load_merged_cells=not is_ods) for name in names)
             sheet = _first_table(sheets)
         cells = sheet.to_python(skip_empty_area=False)
@@ -72,15 +73,15 @@ def _cells(file: IO[bytes], wanted: str | int | None) -> tuple[str, list[list[An
     except PasswordError:
         raise ReadError("It is protected by a password. Save a copy without one.") from None
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, SyntaxError) as error:
-        raise ReadError(f"It is not a whole Excel or ODS workbook: {error}.") from None
+        raise ReadError(f"It is a damaged or incomplete Excel or ODS workbook: {error}.") from None
     for top, bottom, left in merges:
         for row in cells[top + 1 : bottom + 1]:
             row[left : left + 1] = cells[top][left : left + 1]
     return sheet.name, cells
 
 
-def _repacked(file: IO[bytes]) -> zipfile.ZipFile:
-    """The same archive with its headers written anew.
+def _repack(file: IO[bytes]) -> zipfile.ZipFile:
+    """Copy a zip archive with fresh headers.
 
     Some exporters give a part two different dates, which calamine takes for damage.
     """
@@ -94,7 +95,8 @@ def _repacked(file: IO[bytes]) -> zipfile.ZipFile:
     return zipfile.ZipFile(packed)
 
 
-def _named(book: "CalamineWorkbook", wanted: str | int) -> str:
+def _find_sheet(book: "CalamineWorkbook", wanted: str | int) -> str:
+    """Find a sheet's name, given its name or its position from 1."""
     names = book.sheet_names
     by_position = {str(position): name for position, name in enumerate(names, 1)}
     # The command line gives a position as text, and a year may be given as a number.
@@ -108,7 +110,8 @@ def _named(book: "CalamineWorkbook", wanted: str | int) -> str:
     return choices[str(wanted)]
 
 
-def _visible(book: "CalamineWorkbook") -> list[str]:
+def _visible_sheets(book: "CalamineWorkbook") -> list[str]:
+    """List the worksheets that are not hidden."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     shown = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
@@ -121,7 +124,7 @@ def _visible(book: "CalamineWorkbook") -> list[str]:
 
 
 def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet":
-    """The first sheet that is more than a list of notes; failing that, the longest."""
+    """Pick the first sheet with at least two rows and two columns, or else the longest."""
     seen = []
     for sheet in sheets:
         if sheet.width > 1 and sheet.height > 1:
@@ -131,7 +134,7 @@ def _first_table(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet":
 
 
 def _ods_merges(content: bytes, sheet: str) -> Iterator[_Merge]:
-    """The cells of an OpenDocument sheet that span rows, which calamine does not report."""
+    """Find the cells of an OpenDocument sheet that span rows, which calamine does not report."""
     if not re.search(rb"number-rows-spanned=.(?!1\D)", content):
         return
     row, is_wanted = 0, False
@@ -149,29 +152,32 @@ def _ods_merges(content: bytes, sheet: str) -> Iterator[_Merge]:
             element.clear()
 
 
-def _row(cells: Sequence[Sequence[Any]], position: int) -> Row:
-    return Row(position + 1, [_text(value) for value in cells[position]])
+def _to_row(cells: Sequence[Sequence[Any]], position: int) -> FileRow:
+    return FileRow(position + 1, [_to_text(value) for value in cells[position]])
 
 
-def _column(values: Sequence[Any]) -> pa.Array:
-    """Numbers as they are; anything else as the text that a CSV file would hold."""
+def _to_column(values: Sequence[Any]) -> pa.Array:
+    """Convert cells to floats if all are numbers, or else to the text that a CSV would hold."""
     kinds = {type(value) for value in values if value != ""}
     if kinds <= {float, int}:
         return pa.array([None if value == "" else float(value) for value in values], pa.float64())
     if kinds & {time, timedelta}:
-        values = list(map(_unwrapped, values))
-    return pa.array([_text(value) or None for value in values], pa.string())
+        values = list(map(_date_to_duration, values))
+    return pa.array([_to_text(value) or None for value in values], pa.string())
 
 
-def _unwrapped(value: object) -> object:
-    """Excel holds a time of 24 hours or more as a date in 1900, a year that it takes to be leap."""
+def _date_to_duration(value: object) -> object:
+    """Convert a date in 1900 to a duration.
+
+    That is how Excel stores a time of 24 hours or more. It wrongly takes 1900 for a leap year.
+    """
     if not isinstance(value, date) or value.year != 1900:
         return value
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())
     return moment - datetime(1899, 12, 31 if value.month < 3 else 30)
 
 
-def _text(value: object) -> str:
+def _to_text(value: object) -> str:
     if isinstance(value, timedelta):
         return clock_time(value / timedelta(days=1))
     if not isinstance(value, float):

@@ -1,4 +1,4 @@
-"""A file's format, the options for reading it, and whether it changes while in use."""
+"""What all readers share: opening a file, detecting its format, options, and change detection."""
 
 import io
 import os
@@ -34,38 +34,47 @@ _REMEDIES = {
     (".json", ".jsonl", ".html", ".xml", ".pdf", ".pkl", ".pickle"): "Save the table as CSV.",
 }
 
+_NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
+_FORMATS_OF_OPTION = {
+    "sheet": {"Excel or ODS"},
+    **{option: {"text", "Excel or ODS"} for option in ("header", "skip", "keep", "decimal")},
+    "text": {"text", "Excel or ODS"},
+    "delimiter": {"text"},
+    "encoding": {"text", "SPSS", "Stata", "SAS", "SAS transport"},
+}
+
 
 @contextmanager
 def opened(
     source: str | os.PathLike[str] | IO[Any], name: str
 ) -> Iterator[tuple[IO[bytes], str | None]]:
-    """A seekable file of the source's bytes, and their encoding if they came as text."""
+    """Open a source as a seekable binary file. Also yield its encoding, if it was open as text."""
     if not isinstance(source, str | os.PathLike):
-        yield _in_memory(source)
+        yield _read_into_memory(source)
     elif name == "-":
-        yield _in_memory(sys.stdin.buffer)
+        yield _read_into_memory(sys.stdin.buffer)
     else:
         path = Path(name).expanduser()
         if not path.exists():
             raise ReadError(no_such_file(path))
         with unpacking(path) as (content, _):
-            yield (content, None) if content.seekable() else _in_memory(content)
+            yield (content, None) if content.seekable() else _read_into_memory(content)
 
 
 @contextmanager
 def unpacking(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """A file's content, to be read once from its start, and the file that it comes from."""
+    """Open a file, and yield its decompressed content (readable once) and the raw file."""
     with path.open("rb") as file:
         compression = COMPRESSIONS.get(path.suffix.lower())
         yield pa.input_stream(file, compression=compression) if compression else file, file
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Say in any failure which file it is that cannot be read."""
+def name_file_in_errors(name: str) -> Iterator[None]:
+    """Add the file's name to any error raised while reading it."""
     try:
         yield
-    except ChangedError:
+    except FileChangedError:
         raise
     except (ReadError, OSError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
@@ -74,12 +83,12 @@ def naming(name: str) -> Iterator[None]:
 
 
 def no_such_file(path: Path) -> str:
-    """The sentences that say a file is absent, and what there is instead."""
+    """Write the message for a missing file, suggesting a similar name in its folder."""
     neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
     return f"There is no such file.{suggestion(path.name, neighbours)}"
 
 
-def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
+def _read_into_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
     if not hasattr(file, "read"):
         raise ReadError(f"Give a path or an open file, not a {type_name(file)}.")
     try:
@@ -92,7 +101,7 @@ def _in_memory(file: IO[Any]) -> tuple[IO[bytes], str | None]:
 
 
 def detect_format(start: bytes, name: str) -> str:
-    """The format, by the first bytes: names can mislead, and standard input has none."""
+    """Detect the format from the first bytes, as names can mislead and standard input has none."""
     suffix = Path(name).suffix.lower()
     for suffixes, remedy in _REMEDIES.items():
         if suffix in suffixes:
@@ -100,16 +109,6 @@ def detect_format(start: bytes, name: str) -> str:
     if not start:
         raise ReadError("It is empty.")
     return next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), "text")
-
-
-_NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
-_FORMATS_OF_OPTION = {
-    "sheet": {"Excel or ODS"},
-    **{option: {"text", "Excel or ODS"} for option in ("header", "skip", "keep", "decimal")},
-    "text": {"text", "Excel or ODS"},
-    "delimiter": {"text"},
-    "encoding": {"text", "SPSS", "Stata", "SAS", "SAS transport"},
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,15 +128,15 @@ class ReadOptions:
     value_labels: bool = True
 
     like: Notation = PLAIN
-    """How the file that a model was fitted to was written. It settles what this one leaves open."""
+    """The notation of the file that a model was fitted to, which resolves ambiguities here."""
 
     @staticmethod
     def of(**given: Any) -> "ReadOptions":
-        """From the options as users give them, where one value may stand for a list of one."""
+        """Build the options from user input, in which one value may stand for a list of one."""
         for option in "missing", "text":
-            given[option] = tuple(map(str, _several(given.get(option))))
+            given[option] = tuple(map(str, _as_tuple(given.get(option))))
         for option in "skip", "keep":
-            given[option] = _several(given.get(option))
+            given[option] = _as_tuple(given.get(option))
         return ReadOptions(**given)
 
     def __post_init__(self) -> None:
@@ -168,7 +167,7 @@ class ReadOptions:
         return self.delimiter and _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
 
     def following(self, fitted: Notation | None) -> "ReadOptions":
-        """The options for new rows of a model, whose own file was written so."""
+        """Adapt the options for a model's new data, given the notation of the fitted file."""
         if fitted is None:
             return self
         missing = tuple(dict.fromkeys([*fitted.missing, *self.missing]))
@@ -176,7 +175,7 @@ class ReadOptions:
         return replace(self, like=fitted, missing=missing, value_labels=labelled)
 
     def notation(self, **found: Any) -> dict[str, Any]:
-        """The entries of a table's notation: what these options say, and what was ``found``."""
+        """Build a table's `Notation` entries from these options and what the reader ``found``."""
         stated = Notation(
             encoding=self.encoding,
             missing=self.missing,
@@ -186,58 +185,62 @@ class ReadOptions:
         return replace(stated, **found).entries()
 
     def recorded_in(self, attrs: Mapping[Any, Any]) -> dict[Any, Any]:
-        """The attrs of a file whose columns have types. It may have been converted from text."""
+        """Add these options to the notation in the attrs of a typed file, such as Parquet.
+
+        If the file was converted from text, it keeps that notation, except for the delimiter.
+        """
         earlier = Metadata.of(attrs).notation or PLAIN
         kept = replace(earlier, delimiter=None).entries()
         return {**attrs, "notation": kept | self.notation()}
 
-    def check_fit(self, kind: str) -> None:
+    def check_applicable(self, kind: str) -> None:
         """Refuse an option that this kind of file would ignore."""
         for option, kinds in _FORMATS_OF_OPTION.items():
             if getattr(self, option) not in (None, ()) and kind not in kinds:
                 raise OptionError(f"The option {option} does not apply to {kind} files.")
 
 
-def _several(given: Any) -> tuple[Any, ...]:
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    """Convert None, one value or several values to a tuple."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     return tuple(each for each in (given if is_list else [given]) if each is not None)
 
 
 @dataclass(frozen=True)
-class Stamp:
-    """A file as it was when it was first seen."""
+class FileStamp:
+    """A file's size, modification time and inode when first seen, to detect later changes."""
 
     path: Path
     marks: tuple[int, ...] | None
-    """Its size, time of last change and inode; None, if it is gone."""
+    """The size, modification time and inode; None if the file does not exist."""
 
     @staticmethod
-    def of(path: Path) -> "Stamp":
+    def of(path: Path) -> "FileStamp":
         try:
             status = path.stat()
         except OSError:
-            return Stamp(path, None)
-        return Stamp(path.absolute(), (status.st_size, status.st_mtime_ns, status.st_ino))
+            return FileStamp(path, None)
+        return FileStamp(path.absolute(), (status.st_size, status.st_mtime_ns, status.st_ino))
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The file's size in bytes."""
         return self.marks[0] if self.marks else 0
 
-    def for_other_machines(self) -> "Stamp":
-        """Without the inode, which they need not see alike."""
-        return Stamp(self.path, self.marks and self.marks[:2])
+    def for_other_machines(self) -> "FileStamp":
+        """Drop the inode, which may differ on other machines."""
+        return FileStamp(self.path, self.marks and self.marks[:2])
 
     def check(self) -> None:
-        """Refuse to go on with a file that is no longer the same."""
-        marks = Stamp.of(self.path).marks
+        """Raise `FileChangedError` if the file has changed or disappeared."""
+        marks = FileStamp.of(self.path).marks
         if (marks and marks[: len(self.marks or ())]) != self.marks:
-            raise ChangedError(
+            raise FileChangedError(
                 f"{str(self.path)!r} has {'changed' if marks else 'been moved or deleted'} since "
                 "it was first read, and its rows are read again whenever they are needed. Start "
                 "again when nothing is writing to it, or work on a copy."
             ) from None
 
 
-class ChangedError(ReadError):
-    """A file is not what it was. The message names it."""
+class FileChangedError(ReadError):
+    """A file changed while it was in use. The message already names the file."""

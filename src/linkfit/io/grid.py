@@ -1,4 +1,8 @@
-"""From the cells of a text file or a sheet to a table of named and typed columns."""
+"""Turn the raw cells of a text file or a sheet into named, typed columns.
+
+A reader builds a `CellGrid`. `extract_table` drops the rows that are not observations, names the
+columns and finds any row names.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,41 +16,43 @@ import pyarrow.compute as pc
 
 from linkfit.arrays import Booleans, Integers
 from linkfit.errors import ReadError, listing, no_such_column, read_option
-from linkfit.io.cells import PADDING, Cells, bytes_within, tidy
+from linkfit.io.cells import PADDING, CellColumn, bytes_within, clean_text
 from linkfit.io.formats import ReadOptions
 from linkfit.io.layout import Heading, are_row_names, counts_rows
-from linkfit.io.summary_rows import Outline, Verdict, find_summaries
-from linkfit.io.values import Columns, to_series, usual_mark
+from linkfit.io.summary_rows import SummaryCandidates, SummaryRows, find_summaries
+from linkfit.io.values import TypedColumns, to_series, usual_mark
 
 _MOST_LISTED = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grid:
-    """A table's cells, in the rows that are not blank, with the text that stood around them."""
+class CellGrid:
+    """The raw cells of a table's non-blank rows, with the heading and notes around them."""
 
     heading: Heading
-    cells: Sequence[Cells]
+    cells: Sequence[CellColumn]
     sizes: Sequence[int]
     """The rows in each block."""
 
-    outline: Outline
+    candidates: SummaryCandidates
     lines: Callable[[], Iterable[Integers]]
-    """The line on which each row starts, a few rows at a time. It may read the file again."""
+    """Yields each row's line number, a block at a time. It may read the file again."""
 
     notes: Sequence[str] = ()
     delimiter: str | None = None
     not_unicode: str = ""
 
     @staticmethod
-    def of(heading: Heading, table: pa.Table, **others: Any) -> "Grid":
-        """Of cells that are all in memory."""
-        (outline := Outline(heading.header)).add(table)
-        cells = [Cells([column]) for column in table.columns]
-        return Grid(heading=heading, cells=cells, sizes=[len(table)], outline=outline, **others)
+    def of(heading: Heading, table: pa.Table, **others: Any) -> "CellGrid":
+        """Build a grid from cells that are all in memory."""
+        (candidates := SummaryCandidates(heading.header)).add(table)
+        cells = [CellColumn([column]) for column in table.columns]
+        return CellGrid(
+            heading=heading, cells=cells, sizes=[len(table)], candidates=candidates, **others
+        )
 
     def rows_on(self, lines: Sequence[int], option: str) -> set[int]:
-        """The positions of the rows on the lines that an option names."""
+        """Convert the line numbers that an option gives to row positions."""
         wanted = {line for line in lines if line > self.heading.last_line}
         found, start = {}, 0
         for numbers in self.lines() if wanted else ():
@@ -58,7 +64,7 @@ class Grid:
         return set(found.values())
 
     def lines_of(self, rows: Sequence[int]) -> list[int]:
-        """The reverse of `rows_on`, for rising rows."""
+        """Convert row positions, in increasing order, to line numbers."""
         found, start = [], 0
         for numbers in self.lines():
             found += [int(numbers[row - start]) for row in rows if 0 <= row - start < len(numbers)]
@@ -66,19 +72,19 @@ class Grid:
                 break
         return found
 
-    def without(self, rows: Sequence[int]) -> "Grid":
-        """The cells of all the other rows."""
+    def without(self, rows: Sequence[int]) -> "CellGrid":
+        """Drop the rows at these positions."""
         gone, bounds = np.array(rows), [0, *accumulate(self.sizes)]
         masks = [~np.isin(np.arange(*bounds[at : at + 2]), gone) for at in range(len(self.sizes))]
         blocks = [(at, None if mask.all() else mask) for at, mask in enumerate(masks) if mask.any()]
         blocks = blocks or [(0, masks[0])]
         sizes = [int(masks[at].sum()) for at, _ in blocks]
-        cells = [Cells(_Filtered(column.blocks, blocks)) for column in self.cells]
+        cells = [CellColumn(_FilteredBlocks(column.blocks, blocks)) for column in self.cells]
         return replace(self, cells=cells, sizes=sizes)
 
 
 @dataclass(frozen=True)
-class _Filtered(Sequence[Any]):
+class _FilteredBlocks(Sequence[Any]):
     """Some of the blocks of a column, each with the mask of the rows that it keeps."""
 
     blocks: Sequence[Any]
@@ -93,10 +99,10 @@ class _Filtered(Sequence[Any]):
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    """Which of a grid's columns are data, and what they are called."""
+class ParsedTable:
+    """The finished table: which rows and columns of a grid are data, and the columns' names."""
 
-    columns: Columns
+    columns: TypedColumns
     sizes: Sequence[int]
     kept: Sequence[int]
     names: Sequence[str]
@@ -109,7 +115,7 @@ class Arrangement:
 
     @property
     def attrs(self) -> dict[Any, Any]:
-        """What a frame says of the table. Its notation is that of the columns typed so far."""
+        """The frame's ``attrs``. The notation covers only the columns that are typed so far."""
         typed = dict(self.columns.typed)
         columns = {
             name: typed[at] for name, at in zip(self.names, self.kept, strict=True) if at in typed
@@ -126,7 +132,7 @@ class Arrangement:
         )
 
     def frame(self, block: int = 0, start: int = 0) -> pd.DataFrame:
-        """One block of the table, whose first row has this number."""
+        """Convert one block to a data frame, numbering its rows from ``start``."""
         index: pd.Index = pd.RangeIndex(start, start + self.sizes[block])
         if self.row_names is not None:
             index = pd.Index(to_series(self.columns[self.row_names], block).array)
@@ -137,26 +143,27 @@ class Arrangement:
 
 
 def _only(choices: set[str | None]) -> str | None:
+    """The single choice other than None, if there is exactly one."""
     return next(iter(found)) if len(found := choices - {None}) == 1 else None
 
 
-def arrange(
-    grid: Grid,
+def extract_table(
+    grid: CellGrid,
     options: ReadOptions,
     *,
     at_hand: Sequence[int] | None = None,
     threads: int | None = None,
-) -> Arrangement:
-    """The table in a grid. Columns other than those ``at_hand`` are read only if they must be."""
+) -> ParsedTable:
+    """Extract the table from a grid. Columns not ``at_hand`` are read only when needed."""
     skipped = grid.rows_on(options.skip, "skip")
-    listed = _not_observations(grid, options, skipped)
+    listed = _find_non_data_rows(grid, options, skipped)
     if omitted := sorted({*skipped, *listed}):
         grid = grid.without(omitted)
     names = column_names(grid.heading.names, len(grid.cells))
     if len(names) < len(grid.cells):
-        names = _with_unnamed_column(names, Columns(grid.cells, options, grid.delimiter))
+        names = _with_unnamed_column(names, TypedColumns(grid.cells, options, grid.delimiter))
     called = [name or f"V{place}" for place, name in enumerate(names, 1)]
-    columns = Columns(grid.cells, options, grid.delimiter, _as_text(called, options))
+    columns = TypedColumns(grid.cells, options, grid.delimiter, _find_text_columns(called, options))
     if sum(grid.sizes) > 10_000:
         columns.examine(range(len(columns)) if at_hand is None else at_hand, threads)
     kept = [at for at in range(len(columns)) if names[at] or not _is_empty(columns[at].values)]
@@ -172,36 +179,37 @@ def arrange(
     }
     found = {key: value for key, value in found.items() if value}
     shown = [called[at] for at in kept]
-    return Arrangement(columns, grid.sizes, kept, shown, row_names, omitted, found, grid.delimiter)
+    return ParsedTable(columns, grid.sizes, kept, shown, row_names, omitted, found, grid.delimiter)
 
 
-def _as_text(names: Sequence[str], options: ReadOptions) -> set[int]:
-    """The columns that are to stay text. Those of a fitted file need not be in this one."""
+def _find_text_columns(names: Sequence[str], options: ReadOptions) -> set[int]:
+    """Find the columns to keep as text. Those named only by a fitted file may be absent."""
     if absent := [name for name in options.text if name not in names]:
         raise ReadError(no_such_column(absent[0], names))
     return {at for at, name in enumerate(names) if name in (*options.text, *options.like.text)}
 
 
-def _not_observations(grid: Grid, options: ReadOptions, skipped: set[int]) -> dict[int, str]:
-    """The repeated headers and the summaries, each with its label."""
+def _find_non_data_rows(grid: CellGrid, options: ReadOptions, skipped: set[int]) -> dict[int, str]:
+    """Find repeated headers and summary rows, with their labels. Refuse any doubtful row."""
     kept = grid.rows_on(options.keep, "keep")
-    if options.rows == (rows := sum(grid.sizes)):  # which says that the last is data
+    if options.rows == (rows := sum(grid.sizes)):  # an exact count says that the last row is data
         kept.add(rows - 1)
-    headers = {*grid.outline.repeated_headers} - skipped - kept
+    headers = {*grid.candidates.repeated_headers} - skipped - kept
     with np.errstate(all="ignore"):
         verdict = find_summaries(
-            grid.outline,
+            grid.candidates,
             grid.cells,
             usual_mark=options.decimal or usual_mark(grid.delimiter),
             absent=skipped | headers,
             kept=kept,
         )
     if verdict.doubtful:
-        raise _in_doubt(grid, verdict, options)
+        raise _doubtful_rows_error(grid, verdict, options)
     return dict.fromkeys(sorted(headers), " ".join(grid.heading.header or ())) | verdict.certain
 
 
-def _in_doubt(grid: Grid, verdict: Verdict, options: ReadOptions) -> ReadError:
+def _doubtful_rows_error(grid: CellGrid, verdict: SummaryRows, options: ReadOptions) -> ReadError:
+    """Build the error for rows that may be either summaries or observations."""
     rows = verdict.doubtful[:_MOST_LISTED]
     first, *others = lines = grid.lines_of(rows)
 
@@ -220,7 +228,7 @@ def _in_doubt(grid: Grid, verdict: Verdict, options: ReadOptions) -> ReadError:
 
 
 def blank_rows(cells: pa.Table) -> Booleans:
-    """Which rows have nothing but padding."""
+    """A mask of the rows that hold nothing but white space."""
     blank = np.ones(len(cells), dtype=bool)
     for column in cells.columns:
         is_text = column.type == pa.string()
@@ -238,16 +246,16 @@ def without_blank_rows(cells: pa.Table) -> pa.Table:
 
 
 def column_names(header: Sequence[str] | None, width: int) -> list[str]:
-    """The names in a header, which may be empty, and may be one fewer than the columns."""
-    return tidy(pa.array(header or [""] * width, pa.string())).to_pylist()
+    """Trim a header's names. Some may be blank, and there may be one fewer than the columns."""
+    return clean_text(pa.array(header or [""] * width, pa.string())).to_pylist()
 
 
-def _is_empty(column: Cells) -> bool:
+def _is_empty(column: CellColumn) -> bool:
     return all(pc.all(block.is_null(nan_is_null=True), min_count=0).as_py() for block in column)
 
 
-def _with_unnamed_column(names: list[str], columns: Columns) -> list[str]:
-    """Place a header that is one name short: rows end with a delimiter, or begin with a name."""
+def _with_unnamed_column(names: list[str], columns: TypedColumns) -> list[str]:
+    """Complete a header that is one name short, due to a trailing delimiter or to row names."""
     if _is_empty(columns[len(columns) - 1].values):
         return [*names, ""]
     if are_row_names(columns[0].values):

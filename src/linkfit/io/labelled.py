@@ -1,4 +1,4 @@
-"""SPSS, Stata and SAS files, whose variables and values may carry labels."""
+"""Read SPSS, Stata and SAS files, whose variables and values may carry labels."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from linkfit.data.columns import as_text
 from linkfit.data.metadata import doubtful_codes, non_answers
 from linkfit.errors import ReadError, read_option
 from linkfit.io.formats import ReadOptions
-from linkfit.io.values import codes
+from linkfit.io.values import numeric_codes
 
 _READERS = {
     "SPSS": "read_sav",
@@ -45,8 +45,8 @@ _UNICODE_STATA = re.compile(rb"<stata_dta><header><release>(11[89]|1[2-9]\d)")
 
 
 @dataclass(frozen=True)
-class _Variable:
-    """A column, and what became of its value labels."""
+class _LabelledColumn:
+    """A column after its value labels are applied, with its entries for `Metadata`."""
 
     values: "pd.Series[Any]"
     codes: dict[str, float] = field(default_factory=dict)
@@ -54,26 +54,27 @@ class _Variable:
 
 
 def read_labelled(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFrame:
+    """Read a file, apply its value labels and time formats, and record its labels in attrs."""
     is_assumed = kind == "Stata" and not (options.encoding or _UNICODE_STATA.match(file.read(40)))
     if is_assumed and options.like.encoding:
         return read_labelled(file, kind, replace(options, encoding=options.like.encoding))
-    stored, about = _stored(file, kind, options)  # the codes declared missing come as NaN
+    stored, about = _read_raw(file, kind, options)  # the codes declared missing come as NaN
     labels = about.variable_value_labels if options.value_labels else {}
     variables = {
-        name: _variable(stored[name], labels.get(name, {}), options.missing) for name in stored
+        name: _apply_labels(stored[name], labels.get(name, {}), options.missing) for name in stored
     }
     formats = about.original_variable_types
     frame = pd.DataFrame(
-        {name: _timed(each.values, kind, formats[name]) for name, each in variables.items()}
+        {name: _convert_times(each.values, kind, formats[name]) for name, each in variables.items()}
     )
     titles = {name: label for name, label in about.column_names_to_labels.items() if label}
     missing_codes = {
         name: own
-        for name, values in frame.items()
-        if values.dtype.kind in "if" and (own := _missing_codes(labels.get(name, {}), options))
+        for name in labels
+        if frame[name].dtype.kind in "if" and (own := _missing_codes(labels[name], options))
     }
-    found = {
-        "notation": missing_codes and {"missing_codes": missing_codes},
+    found: dict[str, Any] = {
+        "notation": {"missing_codes": missing_codes} if missing_codes else None,
         "codes": {name: each.codes for name, each in variables.items() if each.codes},
         "non_answers": {name: v.non_answers for name, v in variables.items() if v.non_answers},
         "not_unicode": is_assumed and _first_accented(frame, titles.values()),
@@ -83,31 +84,33 @@ def read_labelled(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFr
 
 
 def as_entered(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFrame:
-    """The same table for copying, with the codes that stand for missing values: 99, or .a."""
+    """Read a file for copying, keeping the codes for missing values, such as 99 or .a."""
     frame = read_labelled(file, kind, replace(options, missing=()))
     if kind == "SAS transport":  # whose reader does not tell one missing value from another
         return frame
-    entered, about = _stored(file, kind, options, user_missing=True)
+    entered, about = _read_raw(file, kind, options, user_missing=True)
     labels = about.variable_value_labels if options.value_labels else {}
     for name, values in frame.items():
         hidden = entered[name][values.isna() & entered[name].notna() & (entered[name] != "")]
         if hidden.empty:
             continue
-        own, hidden = labels.get(name, {}), _numeric(hidden)
+        own, hidden = labels.get(name, {}), _to_numeric(hidden)
         if values.dtype.kind in "Mm":
-            hidden = _timed(hidden, kind, about.original_variable_types[name])
+            hidden = _convert_times(hidden, kind, about.original_variable_types[name])
         if values.dtype.kind in "fMm" and hidden.dtype.kind == values.dtype.kind:
             frame[name] = values.fillna(hidden)
             continue
         dot = "." * (kind != "SPSS")
-        words = {c: own.get(c) or dot * isinstance(c, str) + _plain(c) for c in hidden.unique()}
-        frame[name] = as_text(values.astype(object).map(_plain, na_action="ignore"))
+        words = {
+            c: own.get(c) or dot * isinstance(c, str) + _format_code(c) for c in hidden.unique()
+        }
+        frame[name] = as_text(values.astype(object).map(_format_code, na_action="ignore"))
         frame.loc[hidden.index, name] = hidden.map(words)
     return frame
 
 
-def _stored(file: IO[bytes], kind: str, options: ReadOptions, **more: bool) -> tuple[Any, Any]:
-    """The values and the description. pyreadstat's own times wrap at 24 hours, so are not used."""
+def _read_raw(file: IO[bytes], kind: str, options: ReadOptions, **more: bool) -> tuple[Any, Any]:
+    """Read the raw values and metadata. pyreadstat's times wrap at 24 hours, so are turned off."""
     import pyreadstat
 
     file.seek(0)
@@ -122,38 +125,39 @@ def _stored(file: IO[bytes], kind: str, options: ReadOptions, **more: bool) -> t
         ) from None
 
 
-def _numeric(values: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Stata's whole numbers come as objects where some are missing."""
+def _to_numeric(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Convert Stata's integers to floats where missing values have made them Python objects."""
     values = values.infer_objects()
     is_whole = values.dtype.kind == "O" and pd.api.types.infer_dtype(values) in ("integer", "empty")
     return values.astype(float) if is_whole else values
 
 
-def _variable(
+def _apply_labels(
     values: "pd.Series[Any]", labels: Mapping[Any, str], missing: Collection[str]
-) -> _Variable:
-    values = _numeric(values)
+) -> _LabelledColumn:
+    """Apply a column's value labels, which makes it a categorical or leaves it as numbers."""
+    values = _to_numeric(values)
     is_numeric = values.dtype.kind in "iuf"
     labels = {code: label for code, label in labels.items() if isinstance(code, str) != is_numeric}
     unwanted = {code for code, label in labels.items() if label in missing}
-    unwanted.update(codes(missing) if is_numeric else ["", *missing])
+    unwanted.update(numeric_codes(missing) if is_numeric else ["", *missing])
     values = values.mask(values.isin(unwanted))
     labels = {code: label for code, label in labels.items() if code not in unwanted}
     seen = set(values.dropna().unique().tolist()) if labels else set()
     if seen.isdisjoint(labels):
-        return _Variable(_plainest(values) if is_numeric else as_text(values))
+        return _LabelledColumn(_to_integers_if_whole(values) if is_numeric else as_text(values))
     unanswered = non_answers(labels) if is_numeric else set()
     answers = {code: label for code, label in labels.items() if code not in unanswered}
     bare = seen - labels.keys()
     if not is_numeric or not bare or _are_categories(seen & answers.keys(), bare):
-        return _categorical(values, seen, labels)
+        return _to_categorical(values, seen, labels)
     refusals = sorted(seen & unanswered)
-    values = _plainest(values.mask(values.isin(refusals)))
+    values = _to_integers_if_whole(values.mask(values.isin(refusals)))
     if doubtful := seen & doubtful_codes(answers, bare):
-        # As words among numbers, they stop a fit that uses the column until they are settled.
-        words = {code: labels[code] if code in doubtful else _plain(code) for code in seen}
+        # Keep these labels as words, so that a fit which uses the column asks what they mean.
+        words = {code: labels[code] if code in doubtful else _format_code(code) for code in seen}
         values = as_text(values.map(words))
-    return _Variable(values, non_answers=[labels[code] for code in refusals])
+    return _LabelledColumn(values, non_answers=[labels[code] for code in refusals])
 
 
 def _missing_codes(labels: Mapping[Any, str], options: ReadOptions) -> list[float]:
@@ -163,32 +167,36 @@ def _missing_codes(labels: Mapping[Any, str], options: ReadOptions) -> list[floa
     return sorted(map(float, named | non_answers(numeric)))
 
 
-def _plainest(values: "pd.Series[Any]") -> "pd.Series[Any]":
+def _to_integers_if_whole(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Convert floats to integers if all are whole and none is missing."""
     is_whole = (values.abs() < 2**53).all() and (values % 1 == 0).all()
     return values.astype("int64") if is_whole else values
 
 
 def _are_categories(labelled: set[float], bare: set[float]) -> bool:
-    """Whether labels name the codes, give or take a few, and do not just anchor a scale."""
+    """Whether most codes have labels, so that they are categories and not anchors on a scale."""
     if labelled and all(min(labelled) < code < max(labelled) for code in bare):
         return len(labelled) > 2 * len(bare)
     return len(labelled) > len(bare)
 
 
-def _categorical(values: "pd.Series[Any]", seen: set[Any], labels: Mapping[Any, str]) -> _Variable:
-    names = {code: labels.get(code) or _plain(code) for code in sorted({*seen, *labels})}
+def _to_categorical(
+    values: "pd.Series[Any]", seen: set[Any], labels: Mapping[Any, str]
+) -> _LabelledColumn:
+    """Turn codes into levels named by their labels. A repeated label gets its code added."""
+    names = {code: labels.get(code) or _format_code(code) for code in sorted({*seen, *labels})}
     uses = Counter(names[code] for code in seen)
     levels = {
-        code: f"{name} ({_plain(code)})" if uses[name] > (code in seen) else name
+        code: f"{name} ({_format_code(code)})" if uses[name] > (code in seen) else name
         for code, name in names.items()
     }
     column = pd.Categorical(values, categories=sorted(seen)).rename_categories(levels)
     numbered = {name: float(code) for code, name in levels.items() if not isinstance(code, str)}
-    return _Variable(pd.Series(column), codes=numbered)
+    return _LabelledColumn(pd.Series(column), codes=numbered)
 
 
-def _timed(values: "pd.Series[Any]", kind: str, display: str | None) -> "pd.Series[Any]":
-    """Numbers as dates or durations, if their display format says that they are."""
+def _convert_times(values: "pd.Series[Any]", kind: str, display: str | None) -> "pd.Series[Any]":
+    """Convert numbers to dates or durations, if their display format says that they are."""
     rules = (rule for rule in _TIMES[kind] if re.match(rule[0], display or ""))
     if values.dtype.kind not in "if" or (rule := next(rules, None)) is None:
         return values
@@ -201,16 +209,17 @@ def _timed(values: "pd.Series[Any]", kind: str, display: str | None) -> "pd.Seri
         is_wild |= (times < _FIRST_DAY) | (times > _LAST_DAY)
     if not is_wild.any():
         return pd.Series(times, values.index)
-    # As stray words among times, they stop only a fit that uses the column.
+    # Return text, so that out-of-range values stop only a fit that uses this column.
     words = pd.Series(times, values.index).map(str, na_action="ignore")
-    return as_text(words.astype(object).mask(is_wild, values.map(_plain)))
+    return as_text(words.astype(object).mask(is_wild, values.map(_format_code)))
 
 
 def _first_accented(frame: pd.DataFrame, titles: Collection[str]) -> str:
+    """Find the first name, value or variable label that is not ASCII; "" if there is none."""
     texts = (column.dropna().unique() for _, column in frame.items() if column.dtype.kind == "O")
     words = (word for some in (frame.columns, *texts, titles) for word in some)
     return next((word for word in words if not word.isascii()), "")
 
 
-def _plain(code: object) -> str:
+def _format_code(code: object) -> str:
     return code if isinstance(code, str) else str(code).removesuffix(".0")

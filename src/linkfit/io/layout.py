@@ -1,4 +1,8 @@
-"""Find a table's header, row names and body among the titles and notes around it."""
+"""Locate a table's header, body and row names among the titles and notes around it.
+
+`find_heading` examines the first rows, `count_notes` the last rows, and `are_row_names` the first
+column. Text files and spreadsheets share these heuristics.
+"""
 
 import math
 import re
@@ -16,7 +20,7 @@ import pyarrow.compute as pc
 
 from linkfit.data.columns import DURATION, value_of
 from linkfit.errors import LimitError, ReadError, counted, read_option
-from linkfit.io.cells import PADDING, Cells, Spool
+from linkfit.io.cells import PADDING, CellColumn, Spool
 from linkfit.io.formats import ReadOptions
 from linkfit.io.values import DATE, MISSING, is_number
 
@@ -40,9 +44,11 @@ _UNIT = re.compile(rf"[(\[].+[)\]]|({_SYMBOL})([ /.·*^-]*({_SYMBOL}|[1-3²³]))
 _NUMBER, _DATE = "(number)", "(date)"
 _UNLIKELY = 1e-3
 
+_BLOCKS_AT_ONCE = 32
+
 
 @dataclass(frozen=True)
-class Row:
+class FileRow:
     """The cells of a line of text or a row of a sheet, and its number from 1."""
 
     number: int
@@ -62,7 +68,7 @@ class Row:
 
     @cached_property
     def kinds(self) -> dict[int, str]:
-        """What each cell shares with those like it: being a number or a date, or its text."""
+        """Each present cell's class, for comparing rows: a number, a date, or else its own text."""
         return {
             at: _NUMBER if at not in self.words else _DATE if _TIME.fullmatch(cell) else cell
             for at, cell in self.filled.items()
@@ -82,11 +88,11 @@ class Row:
         return " ".join(self.filled.values())
 
 
-AnyRow = TypeVar("AnyRow", bound=Row)
+AnyRow = TypeVar("AnyRow", bound=FileRow)
 
 
 def first_rows(rows: Iterable[AnyRow], header: int | None) -> list[AnyRow]:
-    """Enough of the first rows to judge the layout by: fewer where they are very wide."""
+    """Take enough of the first rows to infer the layout from: fewer if they are very wide."""
     taken: list[AnyRow] = []
     count = cells = 0
     for row in rows:
@@ -104,19 +110,19 @@ def first_rows(rows: Iterable[AnyRow], header: int | None) -> list[AnyRow]:
 
 
 def commonest(counts: Iterable[int]) -> int:
-    """The most frequent count; in a tie the last, as titles come first."""
+    """The most frequent count. A tie goes to the later one, as titles come first in a file."""
     return Counter(reversed(list(counts))).most_common(1)[0][0]
 
 
 @dataclass(frozen=True)
 class Heading:
-    """All that stands above a table's rows."""
+    """Everything above a table's data: its titles, its header and any rows such as units."""
 
     header: Sequence[str] | None = None
     """The cells of the row that names the columns."""
 
     names: Sequence[str] | None = None
-    """The same, completed from a second row of names."""
+    """The column names: the header, combined with any second row of names."""
 
     last_line: int = 0
     titles: Sequence[str] = ()
@@ -124,20 +130,20 @@ class Heading:
     """The rows between the header and the data."""
 
 
-def find_heading(rows: Sequence[Row], options: ReadOptions) -> Heading:
-    """The heading, among the first rows that are not blank."""
+def find_heading(rows: Sequence[FileRow], options: ReadOptions) -> Heading:
+    """Find the heading among a file's first non-blank rows."""
     unskipped = [row for row in rows if row.number not in options.skip]
     if (header := _find_header(unskipped or rows, options.header)) is None:
         return Heading()
     below = [row for row in rows if row.number > header.number]
-    names, subheads = header.cells, list[Row]()
+    names, subheads = header.cells, list[FileRow]()
     for place, row in enumerate(below[:3]):
         if row.number in options.keep:
             break
-        columns = _Columns(below[place + 1 :])
+        columns = _ColumnProfiles(below[place + 1 :])
         if row.number not in options.skip:
-            if not subheads and _continues(header, row, columns):
-                names = _joined(header, row)
+            if not subheads and _is_two_row_header(header, row, columns):
+                names = _join_header_rows(header, row)
             elif not _is_subhead(row, header, columns):
                 break
         subheads.append(row)
@@ -150,10 +156,10 @@ def find_heading(rows: Sequence[Row], options: ReadOptions) -> Heading:
     )
 
 
-class _Columns:
-    """What each column holds in some rows of data: the measure of any row above them."""
+class _ColumnProfiles:
+    """Counts of the cell classes in each column of some data rows, to compare other rows with."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[FileRow]) -> None:
         self.rows = rows
         self.kinds: dict[int, Counter[str]] = defaultdict(Counter)
         for row in rows:
@@ -165,8 +171,11 @@ class _Columns:
         kinds = self.kinds[at]
         return 2 * (kinds[_NUMBER] + kinds[_DATE]) >= kinds.total() > 0
 
-    def like_data(self, row: Row) -> set[int]:
-        """The cells whose like come again below. A box that is ticked may repeat its name."""
+    def like_data(self, row: FileRow) -> set[int]:
+        """Find a row's cells whose class also occurs in the data below.
+
+        A column with only one word does not count, since a ticked box may repeat its column's name.
+        """
         kinds = self.kinds
         return {
             at
@@ -179,8 +188,8 @@ class _Columns:
             )
         }
 
-    def chance(self, row: Row) -> float:
-        """Good and Turing's estimate that a row of data has so many cells that never come again."""
+    def chance(self, row: FileRow) -> float:
+        """Estimate, by Good-Turing, the probability that a data row has this row's unseen cells."""
         chances = []
         for at, kind in row.kinds.items():
             if (kinds := self.kinds[at]) and not kinds[kind]:
@@ -192,11 +201,11 @@ class _Columns:
         return math.prod(chances)
 
 
-def _find_header(rows: Sequence[Row], given: int | None) -> Row | None:
-    """The row of column names; None if there is none.
+def _find_header(rows: Sequence[FileRow], given: int | None) -> FileRow | None:
+    """Find the row of column names; None if there is none.
 
-    It is the row above the data that best names the columns. A title, or a row of group names,
-    names fewer; or as many, with a blank line below it.
+    It is the row above the data that names the most columns. A title, or a row of group names,
+    names fewer, or names as many but has a blank line below it.
     """
     if given is not None:
         header = next((row for row in rows if row.number == given), None)
@@ -204,38 +213,43 @@ def _find_header(rows: Sequence[Row], given: int | None) -> Row | None:
             raise ReadError(f"Line {given} holds no column names. Lines are counted from 1.")
         return header
     width = commonest(len(row.cells) for row in rows)
-    several = [row for row in rows if len(row.filled) > 1]  # as titles and notes have not
+    several = [row for row in rows if len(row.filled) > 1]  # titles and notes fill one cell
     usual = commonest(len(row.filled) for row in (several if len(several) > 2 else rows))
     left = min(min(row.filled) for row in rows)
     # The first column may have no name, and a title fills it and little else.
     wide = [row for row in rows if 2 * len(row.filled.keys() - {left}) >= usual - 1] or rows
     body = [row for row in wide if len(row.cells) == width]
     numeric = _numeric_columns(body)
-    header = _above_numbers(rows, wide, body, numeric) if numeric else _above_words(wide, width)
+    header = (
+        _find_header_above_numbers(rows, wide, body, numeric)
+        if numeric
+        else _find_header_above_words(wide, width)
+    )
 
     below = [row for row in body if row.number > header.number and row.cells != header.cells]
-    columns = _Columns(below)
+    columns = _ColumnProfiles(below)
     above = [row for row in rows if row.number == header.number - 1 and len(row.cells) == width]
-    if above and len(above[0].filled) > 1 and _continues(above[0], header, columns):
+    if above and len(above[0].filled) > 1 and _is_two_row_header(above[0], header, columns):
         return above[0]
     like_data = columns.like_data(header) if len(header.cells) == width else set()
     if _are_names(header.numbers):
         like_data &= header.words
     if 2 * len(like_data) > len(header.filled):
-        raise _no_header(header, width)
+        raise _no_header_error(header, width)
     return header
 
 
-def _above_numbers(
-    rows: Sequence[Row], wide: Sequence[Row], body: Sequence[Row], numeric: set[int]
-) -> Row:
+def _find_header_above_numbers(
+    rows: Sequence[FileRow], wide: Sequence[FileRow], body: Sequence[FileRow], numeric: set[int]
+) -> FileRow:
+    """Find the header of a table that has numeric columns, above their first numbers."""
     width = len(body[0].cells)
     first = next((row for row in body if _holds_numbers(row, numeric)), body[-1])
     below = next((row for row in body if row.number > first.number), first)
     taken = accumulate((row.height for row in rows), initial=0)
     blanks_above = {row.number: row.number - lines for row, lines in zip(rows, taken, strict=False)}
 
-    def merit(row: Row) -> tuple[bool, int, int]:
+    def merit(row: FileRow) -> tuple[bool, int, int]:
         named = row.kinds if row is first else row.words
         names = sum(not _PLACEHOLDER.fullmatch(row.filled[at]) for at in named)
         return _fits(row, width), names + (len(row.cells) == width - 1), blanks_above[row.number]
@@ -248,10 +262,10 @@ def _above_numbers(
         return below  # the first row was a detail such as "Year, 2024"
     if has_years or (first.words and _are_years(first.numbers)):
         return first
-    raise _no_header(first, width)
+    raise _no_header_error(first, width)
 
 
-def _no_header(row: Row, width: int) -> ReadError:
+def _no_header_error(row: FileRow, width: int) -> ReadError:
     return ReadError(
         f"Line {row.number} looks like data, and no line above it names its "
         f"{counted(width, 'column')}. Use {read_option('header', 0)} to call them V1, V2 and so "
@@ -268,7 +282,7 @@ def _are_years(numbers: Sequence[str]) -> bool:
 
 
 def _are_names(numbers: Sequence[str]) -> bool:
-    """Whether numbers run in order, as years, waves or doses do at the head of columns."""
+    """Whether numbers form a sequence, as years, survey waves or doses do in column names."""
     values = [value_of(each.replace(",", ".")) for each in numbers]
     steps = {after - before for before, after in pairwise(values)}
     is_monotone = all(step > 0 for step in steps) or all(step < 0 for step in steps)
@@ -276,8 +290,8 @@ def _are_names(numbers: Sequence[str]) -> bool:
     return _are_years(numbers) or (is_monotone and is_regular)
 
 
-def _continues(upper: Row, lower: Row, columns: _Columns) -> bool:
-    """Whether two rows are one header, in which a name spans columns that the lower tells apart."""
+def _is_two_row_header(upper: FileRow, lower: FileRow, columns: _ColumnProfiles) -> bool:
+    """Whether two rows form one header, with group names above and column names below."""
     unnamed = lower.filled.keys() - upper.filled.keys()
     if not unnamed or min(unnamed) < min(upper.filled) or len(upper.cells) != len(lower.cells):
         return False
@@ -295,8 +309,8 @@ def _continues(upper: Row, lower: Row, columns: _Columns) -> bool:
     )
 
 
-def _joined(upper: Row, lower: Row) -> list[str]:
-    """The names of a header of two rows. A name that would come twice takes its group's too."""
+def _join_header_rows(upper: FileRow, lower: FileRow) -> list[str]:
+    """Combine a two-row header. A repeated or numeric name is prefixed with its group's name."""
     pairs, group = [], ""
     for at in range(len(upper.cells)):
         group, own = upper.filled.get(at, group), lower.filled.get(at, "")
@@ -310,13 +324,13 @@ def _joined(upper: Row, lower: Row) -> list[str]:
     ]
 
 
-def _is_subhead(row: Row, header: Row, columns: _Columns) -> bool:
-    """Whether a row under the header describes the columns, as units do. A doubt is refused."""
+def _is_subhead(row: FileRow, header: FileRow, columns: _ColumnProfiles) -> bool:
+    """Whether a row under the header describes the columns, as units do. Raise if it is unclear."""
     following = columns.rows[0].filled.values() if columns.rows else ()
     is_qualtrics = any(
         cell.startswith('{"ImportId"') for cell in (*following, *row.filled.values())
     )
-    if is_qualtrics or _is_rule(row, header):
+    if is_qualtrics or _is_ruled_line(row, header):
         return True
     if not columns.rows or len(row.cells) != len(columns.rows[0].cells):
         return False
@@ -342,7 +356,7 @@ def _is_subhead(row: Row, header: Row, columns: _Columns) -> bool:
     )
 
 
-def _numbers_the_columns(row: Row, columns: _Columns) -> bool:
+def _numbers_the_columns(row: FileRow, columns: _ColumnProfiles) -> bool:
     """Whether a row is 1, 2, 3 and so on, even above words. A spreadsheet makes (1) into -1."""
     cells = [cell.removeprefix("-") for cell in row.filled.values()]
     if len(cells) < 3 or cells != [str(place) for place in range(1, len(cells) + 1)]:
@@ -350,46 +364,46 @@ def _numbers_the_columns(row: Row, columns: _Columns) -> bool:
     return any(columns.kinds[at] and not columns.kinds[at][_NUMBER] for at in row.filled)
 
 
-def _is_rule(row: Row, header: Row) -> bool:
+def _is_ruled_line(row: FileRow, header: FileRow) -> bool:
     """Whether a row is dashes from side to side. A lone --- may stand for a missing value."""
     spans = len(row.cells) == 1 or row.filled.keys() >= header.filled.keys()
     return spans and len(header.filled) > 1 and all(map(_RULE.fullmatch, row.filled.values()))
 
 
-def _fits(row: Row, width: int) -> bool:
+def _fits(row: FileRow, width: int) -> bool:
     """Whether a row has a cell for each column, or for all but that of R's row names."""
     return len(row.cells) >= width - 1 and max(row.filled) < width
 
 
-def _numeric_columns(rows: Sequence[Row]) -> set[int]:
+def _numeric_columns(rows: Sequence[FileRow]) -> set[int]:
     """The columns in which numbers are at least as common as words."""
     present = Counter(at for row in rows for at, cell in row.filled.items() if cell not in MISSING)
     words = Counter(at for row in rows for at in row.words)
     return {at for at, count in present.items() if 2 * words[at] <= count}
 
 
-def _holds_numbers(row: Row, numeric: set[int]) -> bool:
+def _holds_numbers(row: FileRow, numeric: set[int]) -> bool:
     return bool(numeric & row.filled.keys()) and not numeric & row.words
 
 
-def _above_words(rows: Sequence[Row], width: int) -> Row:
-    """In a table with no numbers, names stand out only in that they do not come again."""
+def _find_header_above_words(rows: Sequence[FileRow], width: int) -> FileRow:
+    """Find the header of a table with no numbers: a row whose cells do not recur below it."""
     header = next((row for row in rows if _fits(row, width)), rows[0])
     others = (row for row in rows if row.number > header.number and row.cells != header.cells)
     below = {cell for row in others for cell in row.filled.items()}
     return rows[0] if below & set(header.filled.items()) else header
 
 
-def count_notes(rows: Sequence[Row], width: int) -> int:
-    """How many of these last rows are notes. One that could be data never is."""
+def count_notes(rows: Sequence[FileRow], width: int) -> int:
+    """Count the last rows that are footnotes. A row that could be data is never one."""
 
-    def could_be_data(row: Row) -> bool:
+    def could_be_data(row: FileRow) -> bool:
         return len(row.cells) == width and len(row.filled) >= min(2, width)
 
     start = len(rows)
     while start and not could_be_data(rows[start - 1]):
         start -= 1
-    # A row that was cut short is not set off from the table, by a mark or by a blank line.
+    # A note starts with a mark or follows a blank line. Otherwise it may be a truncated data row.
     after_blank = False
     for position, row in enumerate(rows[start:], start):
         if _NOTE_MARK.match(str(row)) or (after_blank and _is_prose(row)):
@@ -398,21 +412,18 @@ def count_notes(rows: Sequence[Row], width: int) -> int:
     return 0
 
 
-def _is_prose(row: Row) -> bool:
+def _is_prose(row: FileRow) -> bool:
     return len(row.words) == len(row.filled) == 1 or _PROSE.search(str(row)) is not None
 
 
-_BLOCKS_AT_ONCE = 32
-
-
-def are_row_names(column: Cells) -> bool:
-    """Whether a column is of whole numbers or text, with no gaps and no value twice."""
-    if column.type not in (pa.int64(), pa.string()) or column.has_gaps():
+def are_row_names(column: CellColumn) -> bool:
+    """Whether a column could be row names: distinct integers or text, with none missing."""
+    if column.type not in (pa.int64(), pa.string()) or column.has_missing():
         return False
     return counts_rows(column) or _are_distinct(column)
 
 
-def counts_rows(column: Cells) -> bool:
+def counts_rows(column: CellColumn) -> bool:
     """Whether a column only numbers the rows, from 0 or from 1."""
     if column.type != pa.int64():
         return False
@@ -424,8 +435,8 @@ def counts_rows(column: Cells) -> bool:
     )
 
 
-def _are_distinct(column: Cells) -> bool:
-    """Equal values have equal hashes, so a long column is judged one range of hashes at a time."""
+def _are_distinct(column: CellColumn) -> bool:
+    """Whether no value repeats. A long column is partitioned by hash, to bound the memory used."""
     if not all(map(_has_no_repeat, column)):
         return False
     if (blocks := len(column.blocks)) == 1:

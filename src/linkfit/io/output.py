@@ -1,4 +1,4 @@
-"""The two ways out for results with a value for every row, when the rows are not in memory."""
+"""Output one result for each row of data that is not in memory: to Parquet, or as a Dask frame."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -31,9 +31,9 @@ def write_rows(
 def write_parquet(
     frames: Iterable[pd.DataFrame], path: str | os.PathLike[str], *, row_names: bool = False
 ) -> Path:
-    """Write frames of the same columns as one file, whole or not at all.
+    """Write frames with the same columns to one Parquet file, atomically.
 
-    Their index is left out, unless ``row_names`` is set and it does more than count the rows.
+    Their index is left out, unless ``row_names`` is set and it is more than a row count.
     """
     from pyarrow.parquet import ParquetWriter
 
@@ -54,26 +54,26 @@ def write_parquet(
 
 
 def lazy_rows(source: Source[T], compute: Callable[[T], pd.DataFrame]) -> Any:
-    """A Dask DataFrame of what ``compute`` makes of the chunks of a Dask table.
+    """Build a lazy Dask DataFrame by applying ``compute`` to the chunks of a Dask table.
 
-    It is a step on the user's own graph, not on the partitions that are held: Dask would match
-    those to the user's rows by label, and labels may repeat, or come in another order each time.
+    It extends the user's own task graph, and does not use the persisted partitions. Dask would
+    align those with the user's rows by label, and labels may repeat or change order.
     """
     from dask.dataframe.utils import make_meta
 
-    from linkfit.io.dask import Spread
+    from linkfit.io.dask import DaskSource
     from linkfit.io.dask_worker import RowsJob
 
-    assert isinstance(source, Spread)
+    assert isinstance(source, DaskSource)
     cluster = source.cluster
     meta = source.ask(lambda chunk: compute(chunk).iloc[:0].copy())  # this readies the columns
     meta.index = make_meta(cluster.frame).index
-    places = sorted(cluster.surveys)
+    places = sorted(cluster.reports)
     job = RowsJob(
         source.job(compute).packed(),
         places,
-        most=max(max(piece.high - piece.low for piece in source.pieces), 1),
-        seen=list(zip(cluster.marks, accumulate(cluster.rows, initial=0), strict=False)),
+        most=max(max(location.high - location.low for location in source.locations), 1),
+        seen=list(zip(cluster.checksums, accumulate(cluster.rows, initial=0), strict=False)),
         empty=meta,
     )
     return cluster.columns(places).map_partitions(job.run, meta=meta, enforce_metadata=False)

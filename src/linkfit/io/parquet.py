@@ -1,4 +1,9 @@
-"""Parquet and Feather files, and folders of Parquet files."""
+"""Read Parquet and Feather files, and folders or globs of Parquet files.
+
+The whole-table readers come first. The rest is shared with `linkfit.io.parquet_stream`: opening
+files under one schema, converting Arrow types to pandas, and listing a folder's files and Hive
+partition keys.
+"""
 
 import glob
 import os
@@ -18,40 +23,80 @@ import pyarrow.compute as pc
 from linkfit.data.columns import FactorKind
 from linkfit.data.convert import (
     is_polars_categorical,
-    merged_levels,
+    merge_levels,
     with_sorted_levels,
     without_null_level,
 )
 from linkfit.errors import ReadError
 from linkfit.io.cells import all_match, cast_or_none
-from linkfit.io.formats import Stamp
+from linkfit.io.formats import FileStamp
 from linkfit.messages import in_python
+
+_WERE_LEVELS = b"linkfit.levels"
+
+_SUFFIXES = (".parquet", ".parq", ".pq")
+# These keep files of deleted rows among the others, and only their logs tell which is which.
+_TABLE_FORMATS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+}
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE = "-?(0|[1-9][0-9]{0,14})"  # with leading zeros or more digits, it is an identifier
+_KEY_TYPES = {
+    _WHOLE: pa.int64(),
+    rf"{_WHOLE}(\.0|\.[0-9]*[1-9])?": pa.float64(),
+    "(?i:true|false)": pa.bool_(),
+    "[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
+}
+
+
+def read_parquet(file: IO[bytes]) -> pd.DataFrame:
+    """Read one whole Parquet file."""
+    with _as_read_error("Parquet"):
+        table = open_parquet(file).read()
+        return to_frame_with_merged_levels(
+            pa.table(table.columns, schema=with_levels_marked(table.schema))
+        )
+
+
+def read_feather(file: IO[bytes]) -> pd.DataFrame:
+    """Read one whole Feather file."""
+    with _as_read_error("Feather"):
+        return to_frame(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
+
+
+def read_parquet_parts(name: str) -> pd.DataFrame:
+    """Stack the files of a folder or glob. Folders named like year=2024 become columns."""
+    shards, schema = open_shards(name)
+    tables = [read_groups(shard, range(len(shard.groups)), schema) for shard in shards]
+    return to_frame_with_merged_levels(pa.concat_tables(tables))
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One Parquet file."""
+    """One Parquet file of a table that may have several."""
 
-    stamp: Stamp
+    stamp: FileStamp
     groups: tuple[int, ...]
     """The rows in each row group."""
 
     keys: dict[str, Any]
-    """The columns that its folders give, as year=2024 does."""
+    """The Hive partition values in its folder names, such as year=2024."""
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Around any reading of the file, which must be the same afterwards."""
+        """Enclose a read: report a damaged file, and check afterwards that it has not changed."""
         try:
             yield
         except (pa.ArrowException, OSError) as error:
             self.stamp.check()
-            raise _damaged(self.stamp.path, error) from None
+            raise _unreadable_error(self.stamp.path, error) from None
         self.stamp.check()
 
 
 @dataclass(frozen=True)
-class Run:
+class RowGroupRun:
     """Row groups that are read together: several small ones, or one of any size."""
 
     shard: Shard
@@ -59,8 +104,10 @@ class Run:
     rows: int
 
 
-def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> Iterator[Run]:
-    """The row groups, gathered up to so many rows; and only the first ``wanted`` rows of all."""
+def gather_row_groups(
+    shards: Sequence[Shard], most: int, wanted: int | None = None
+) -> Iterator[RowGroupRun]:
+    """Gather row groups into runs of up to ``most`` rows, stopping after ``wanted`` rows in all."""
     left = sum(sum(shard.groups) for shard in shards) if wanted is None else wanted
     for shard in shards:
         groups: list[int] = []
@@ -68,27 +115,27 @@ def runs_of(shards: Sequence[Shard], most: int, wanted: int | None = None) -> It
         for group, whole in enumerate(shard.groups):
             if size := min(whole, left):
                 if groups and rows + size > most:
-                    yield Run(shard, tuple(groups), rows)
+                    yield RowGroupRun(shard, tuple(groups), rows)
                     groups, rows = [], 0
                 groups.append(group)
                 rows, left = rows + size, left - size
         if groups:
-            yield Run(shard, tuple(groups), rows)
+            yield RowGroupRun(shard, tuple(groups), rows)
 
 
 def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
-    """The files of a path, folder or glob, and the columns that all of them have."""
+    """Read the footers of a file, folder or glob. Return the files and their common schema."""
     parts = parquet_parts(name)
     keys = pa.table({})
     shards: list[Shard] = []
     schemas: dict[tuple[bool, Any], tuple[Path, pa.Schema]] = {}
     for place, path in enumerate(parts or [Path(name).expanduser()]):
-        stamp = Stamp.of(path)
+        stamp = FileStamp.of(path)
         try:
             with pa.OSFile(str(path)) as file, open_parquet(file) as parquet:
                 footer, schema = parquet.metadata, parquet.schema_arrow
         except (pa.ArrowException, OSError) as error:
-            raise _damaged(path, error) from None
+            raise _unreadable_error(path, error) from None
         if parts and place == 0:
             keys = partition_keys(name, parts, saved_as_text(schema))
         # Levels that fit in narrow codes in each row group may not do so all together.
@@ -101,7 +148,7 @@ def open_shards(name: str) -> tuple[list[Shard], pa.Schema]:
         # An empty file's types are a guess, and it has no rows for them to matter to.
         schemas.setdefault((footer.num_rows == 0, tuple(schema)), (path, schema))
     filled = [found for (is_empty, _), found in schemas.items() if not is_empty]
-    return shards, with_levels_marked(_agreed(filled or list(schemas.values())[:1]))
+    return shards, with_levels_marked(_unify_schemas(filled or list(schemas.values())[:1]))
 
 
 def index_columns(schema: pa.Schema) -> list[str]:
@@ -116,15 +163,15 @@ def _with_wide_codes(field: pa.Field) -> pa.Field:
     return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
 
 
-def _agreed(schemas: Sequence[tuple[Path, pa.Schema]]) -> pa.Schema:
-    """Left alone, Arrow would force the first file's columns and types on the others."""
+def _unify_schemas(schemas: Sequence[tuple[Path, pa.Schema]]) -> pa.Schema:
+    """Unify the files' schemas, or refuse. Arrow would impose the first file's on the others."""
     (first, schema), *others = schemas
     fields, setters = list(schema), dict.fromkeys(schema.names, first)
     for path, other in others:
-        for lacking, present, name in _absent(first, schema, path, other):
+        for lacking, present, name in _unshared_columns(first, schema, path, other):
             raise ReadError(
                 f"Its files do not have the same columns: {name!r} is in {str(present)!r} but not "
-                f"in {str(lacking)!r}. Save them alike, or choose the files with a glob."
+                f"in {str(lacking)!r}. Give them the same columns, or choose the files with a glob."
             )
         for place, field in enumerate(fields):
             if field.name not in other.names or field == (theirs := other.field(field.name)):
@@ -144,10 +191,10 @@ def _agreed(schemas: Sequence[tuple[Path, pa.Schema]]) -> pa.Schema:
     return pa.schema(everywhere, schema.metadata)
 
 
-def _absent(
+def _unshared_columns(
     first: Path, ours: pa.Schema, second: Path, theirs: pa.Schema
 ) -> Iterator[tuple[Path, Path, str]]:
-    """The file that lacks a column, the file that has it, and its name. Row labels do not count."""
+    """Yield (file without, file with, name) for each column only one has, apart from row labels."""
     for lacking, few, present, many in (
         (second, theirs, first, ours),
         (first, ours, second, theirs),
@@ -156,37 +203,22 @@ def _absent(
         yield from ((lacking, present, name) for name in many.names if name not in known)
 
 
-def _damaged(path: Path, error: Exception) -> ReadError:
+def _unreadable_error(path: Path, error: Exception) -> ReadError:
     if isinstance(error, OSError) and error.errno:
         return ReadError(f"{str(path)!r} cannot be opened: {os.strerror(error.errno)}.")
-    return ReadError(f"{str(path)!r} is not a whole Parquet file: {error}")
+    return ReadError(f"{str(path)!r} is a damaged or incomplete Parquet file: {error}")
 
 
-def read_parquet(file: IO[bytes]) -> pd.DataFrame:
-    with _explained("a whole Parquet file"):
-        table = open_parquet(file).read()
-        return with_joint_levels(pa.table(table.columns, schema=with_levels_marked(table.schema)))
+def to_frame_with_merged_levels(table: pa.Table) -> pd.DataFrame:
+    """Convert to pandas, merging the row groups' dictionaries with `merge_levels`.
 
-
-def read_feather(file: IO[bytes]) -> pd.DataFrame:
-    with _explained("a whole Feather file"):
-        return to_frame(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
-
-
-def read_parquet_parts(name: str) -> pd.DataFrame:
-    """Stack the files of a folder or glob. Folders named like year=2024 become columns."""
-    shards, schema = open_shards(name)
-    tables = [read_groups(shard, range(len(shard.groups)), schema) for shard in shards]
-    return with_joint_levels(pa.concat_tables(tables))
-
-
-def with_joint_levels(table: pa.Table) -> pd.DataFrame:
-    """Each row group has a dictionary of its own, and Arrow would list the levels as they come."""
+    Each row group has its own dictionary, and Arrow would list levels in order of appearance.
+    """
     for place, field in enumerate(table.schema):
         if kind := declared_kind(field):
             parts = table[place].chunks
             orders = (part.dictionary.to_pylist() for part in parts)
-            levels = pa.array(merged_levels(field.name, orders, kind), field.type.value_type)
+            levels = pa.array(merge_levels(field.name, orders, kind), field.type.value_type)
             codes = [pc.index_in(part.dictionary, levels).take(part.indices) for part in parts]
             joined = pa.chunked_array(codes, pa.int32()).combine_chunks()
             column = pa.DictionaryArray.from_arrays(joined, levels, ordered=field.type.ordered)
@@ -195,7 +227,7 @@ def with_joint_levels(table: pa.Table) -> pd.DataFrame:
 
 
 def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
-    """These columns of some of a file's row groups."""
+    """Read the columns in ``schema`` from some of a file's row groups."""
     if not (rows := sum(shard.groups[group] for group in groups)):
         return schema.empty_table()
     stored = [name for name in schema.names if name not in shard.keys]
@@ -207,7 +239,7 @@ def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Ta
 
 
 def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-    """One file's column in the type that suits all the files. Long integers may be rounded."""
+    """Cast one file's column to the type that all the files share. Long integers may be rounded."""
     if values.type == field.type:
         return values
     try:
@@ -215,19 +247,22 @@ def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     except pa.ArrowInvalid:
         raise ReadError(
             f"Its files have different types for {field.name!r}, and {field.type}, which suits the "
-            f"others, cannot hold all the values of one that has {values.type}. Save them alike."
+            f"others, cannot hold all the values of one that has {values.type}. Save them with "
+            "the same types."
         ) from None
 
 
 @contextmanager
-def _explained(expected: str) -> Iterator[None]:
+def _as_read_error(kind: str) -> Iterator[None]:
+    """Turn an Arrow error into a `ReadError`."""
     try:
         yield
     except pa.ArrowException as error:
-        raise ReadError(f"It is not {expected}: {error}") from None
+        raise ReadError(f"It is a damaged or incomplete {kind} file: {error}") from None
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert to pandas, with decimals as floats, and booleans and categoricals restored."""
     for position, field in enumerate(table.schema):
         if pa.types.is_decimal(field.type):
             # By way of text, because Arrow's direct cast does not give the nearest float.
@@ -249,18 +284,15 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-_WERE_LEVELS = b"linkfit.levels"
-
-
 def open_parquet(file: Any, **options: Any) -> Any:
-    """A ParquetFile. In Arrow's default unit, Spark's times would overflow after the year 2262."""
+    """Open a ParquetFile with microsecond times. In nanoseconds, Spark's overflow after 2262."""
     from pyarrow.parquet import ParquetFile
 
     return ParquetFile(file, coerce_int96_timestamp_unit="us", **options)
 
 
 def saved_as_text(schema: pa.Schema) -> set[str]:
-    """The columns that were text in pandas, with those that it made into folders."""
+    """Find the columns that were text in pandas, including those saved as partition folders."""
     return {
         saved["name"]
         for saved in _pandas_columns(schema)
@@ -273,9 +305,9 @@ def _pandas_columns(schema: pa.Schema) -> list[dict[str, Any]]:
 
 
 def with_levels_marked(schema: pa.Schema) -> pa.Schema:
-    """Mark the numbers and dates that pandas saved from categoricals.
+    """Mark the numeric and date columns that were categoricals in pandas.
 
-    Only categoricals of words come back from Parquet as such. The others would be fitted as slopes.
+    Parquet restores only categoricals of text. The others would be fitted as numeric predictors.
     """
     kinds = {
         saved["name"]: "ordered" if (saved.get("metadata") or {}).get("ordered") else "categorical"
@@ -298,7 +330,7 @@ def marked_kind(field: pa.Field) -> FactorKind | None:
 
 
 def declared_kind(field: pa.Field) -> FactorKind | None:
-    """What kind of factor a dictionary of words is; None, for any other column."""
+    """The kind of factor that a dictionary-encoded text column is; None for any other column."""
     if not (pa.types.is_dictionary(field.type) and is_text(field.type.value_type)):
         return None
     if is_polars_categorical(field):
@@ -310,25 +342,8 @@ def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-_SUFFIXES = (".parquet", ".parq", ".pq")
-# These keep files of deleted rows among the others, and only their logs tell which is which.
-_TABLE_FORMATS = {
-    "_delta_log": "Delta Lake",
-    ".hoodie": "Hudi",
-    "metadata/*.metadata.json": "Iceberg",
-}
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
-_WHOLE = "-?(0|[1-9][0-9]{0,14})"  # with leading zeros or more digits, it is an identifier
-_KEY_TYPES = {
-    _WHOLE: pa.int64(),
-    rf"{_WHOLE}(\.0|\.[0-9]*[1-9])?": pa.float64(),
-    "(?i:true|false)": pa.bool_(),
-    "[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
-}
-
-
 def parquet_parts(name: str) -> list[Path]:
-    """The files that a folder or glob stands for; none if the name is that of a single file."""
+    """List the files in a folder or glob, in natural order; none if the name is a single file's."""
     if re.match(r"[A-Za-z][\w+.-]+://", name):
         raise ReadError("Only local files are read. Download it first.")
     path = Path(name).expanduser()
@@ -336,17 +351,17 @@ def parquet_parts(name: str) -> list[Path]:
     if not is_folder and (path.exists() or not glob.has_magic(name)):
         return []
     root = _root(name)
-    _check_plain(root)
-    files = _in_folder(root) if is_folder else _matching(path, root)
+    _refuse_table_formats(root)
+    files = _list_folder(root) if is_folder else _match_glob(path, root)
     if not files:
-        raise ReadError("No Parquet file is there.")
+        raise ReadError("No Parquet file was found there.")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
 
 
 def partition_keys(name: str, parts: Sequence[Path], texts: Collection[str]) -> pa.Table:
-    """A row for each file, of the values in folder names such as year=2024.
+    """Parse folder names such as year=2024 into a table with a row for each file.
 
-    Each column has the type that its values show, unless it is among the ``texts``.
+    Each column's type is inferred from its values, unless it is among the ``texts``.
     """
     depth = len(_root(name).parts)
     found = [
@@ -355,18 +370,18 @@ def partition_keys(name: str, parts: Sequence[Path], texts: Collection[str]) -> 
     for part, keys in zip(parts, found, strict=True):
         if keys.keys() != found[0].keys():
             raise ReadError(
-                f"{str(parts[0])!r} and {str(part)!r} are not in folders of the same columns. "
+                f"{str(parts[0])!r} and {str(part)!r} are not partitioned by the same columns. "
                 "Move one away, or choose the files with a glob."
             )
     columns = {}
     for key in found[0]:
         written = [None if own[key] == _NO_KEY else unquote(own[key]) for own in found]
         values = pa.array(written, pa.string())
-        columns[unquote(key)] = values if unquote(key) in texts else _typed(values)
+        columns[unquote(key)] = values if unquote(key) in texts else _infer_key_type(values)
     return pa.table(columns)
 
 
-def _typed(values: pa.Array) -> pa.Array:
+def _infer_key_type(values: pa.Array) -> pa.Array:
     for pattern, kind in _KEY_TYPES.items():
         if all_match(values, pattern) and (typed := cast_or_none(values, kind)) is not None:
             return typed
@@ -381,8 +396,8 @@ def _root(name: str) -> Path:
     return Path(*takewhile(lambda step: not glob.has_magic(step), path.parts))
 
 
-def _check_plain(root: Path) -> None:
-    """Refuse a table that is more than its files, or a partition of one."""
+def _refuse_table_formats(root: Path) -> None:
+    """Refuse a Delta Lake, Hudi or Iceberg table, or a partition of one."""
     table = root.resolve()
     while "=" in table.name:
         table = table.parent
@@ -394,10 +409,10 @@ def _check_plain(root: Path) -> None:
             )
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    """Those named as Parquet; or else those that start as it does, as Hive's have no suffix."""
+def _list_folder(folder: Path) -> list[Path]:
+    """List the files with a Parquet suffix, or else with its magic bytes: Hive's have no suffix."""
     named, others = [], []
-    for file in _once(_walk(folder)):
+    for file in _refuse_duplicates(_walk(folder)):
         if file.suffix.lower() in _SUFFIXES:
             named.append(file)
         elif _starts_as_parquet(file):
@@ -411,16 +426,16 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Unlike `Path.rglob`, this follows links, and does not pass over a folder that is locked."""
+    """List files recursively. Unlike `Path.rglob`, follow links and fail on a locked folder."""
     for path in folder.iterdir():
         if not _is_hidden(path.name):
             yield from _walk(path) if path.is_dir() else [path]
 
 
-def _matching(pattern: Path, root: Path) -> list[Path]:
+def _match_glob(pattern: Path, root: Path) -> list[Path]:
     paths = map(Path, glob.iglob(str(pattern), recursive=True))  # noqa: PTH207
     shown = (path for path in paths if not any(map(_is_hidden, path.parts[len(root.parts) :])))
-    files = list(_once(path for path in shown if not path.is_dir()))
+    files = list(_refuse_duplicates(path for path in shown if not path.is_dir()))
     if files and files[0].suffix.lower() not in _SUFFIXES and not _starts_as_parquet(files[0]):
         raise ReadError(
             f"{str(files[0])!r} is not Parquet, and only Parquet files are read as one table. "
@@ -430,8 +445,8 @@ def _matching(pattern: Path, root: Path) -> list[Path]:
     return files
 
 
-def _once(files: Iterable[Path]) -> Iterator[Path]:
-    """The files, unless links lead to one of them twice."""
+def _refuse_duplicates(files: Iterable[Path]) -> Iterator[Path]:
+    """Yield the files, and refuse any that links would include twice."""
     seen: dict[Path, Path] = {}
     for file in files:
         if (first := seen.setdefault(file.resolve(), file)) != file:
@@ -450,5 +465,5 @@ def _starts_as_parquet(path: Path) -> bool:
 
 
 def _is_hidden(step: str) -> bool:
-    """Writers such as Spark leave their own records beside the data, under these prefixes."""
+    """Whether a name starts with . or _, as the bookkeeping files of writers such as Spark do."""
     return step.startswith(".") or (step.startswith("_") and "=" not in step)

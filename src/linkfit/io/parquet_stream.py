@@ -1,4 +1,4 @@
-"""Parquet as chunks or Dask partitions, reading only the columns that are needed."""
+"""Read Parquet lazily, and only the needed columns: as a stream's chunks or as a Dask frame."""
 
 import threading
 from collections import OrderedDict
@@ -16,102 +16,33 @@ import pyarrow as pa
 
 from linkfit.arrays import Integers
 from linkfit.data.columns import Column, Factor, FactorKind, code_type, in_order
-from linkfit.data.convert import Form, merged_levels, to_column
+from linkfit.data.convert import ColumnType, merge_levels, to_column
 from linkfit.data.source import thread_count
 from linkfit.io.formats import ReadOptions
 from linkfit.io.parquet import (
-    Run,
+    RowGroupRun,
     conformed,
     declared_kind,
+    gather_row_groups,
     index_columns,
     is_text,
     marked_kind,
     open_parquet,
     open_shards,
     read_groups,
-    runs_of,
     to_frame,
-    with_joint_levels,
+    to_frame_with_merged_levels,
 )
-from linkfit.io.stream import Progress, Reader, default_chunk_rows
+from linkfit.io.stream import ChunkReader, Progress, default_chunk_rows
 from linkfit.io.values import blank_out
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
 
-
-class OpenRun:
-    """A run's file, and how far each of its columns has been read.
-
-    A row group can only be read from its start, so each column has a cursor that moves forward.
-    """
-
-    def __init__(self, run: Run, sizes: Sequence[int]) -> None:
-        self.run, self.sizes = run, sizes
-        self.file = pa.OSFile(str(run.shard.stamp.path))
-        whole = open_parquet(self.file)
-        self.footer, self.schema = whole.metadata, whole.schema_arrow
-        self.leaves = {whole.schema.column(at).path: at for at in range(self.footer.num_columns)}
-        self.cursors: dict[str, tuple[int, Iterator[pa.ChunkedArray]]] = {}
-        self.locks: dict[str, threading.Lock] = {}
-
-    def advance(self, name: str, to: int) -> Iterator[tuple[int, pa.ChunkedArray]]:
-        """The pieces of a column up to this one, from wherever its cursor is."""
-        at, pieces = self.cursors.pop(name, (to + 1, iter(())))
-        if at > to:
-            at, pieces = 0, self._pieces(name)
-        yield from zip(range(at, to + 1), pieces, strict=False)
-        if to + 1 < len(self.sizes):
-            self.cursors[name] = to + 1, pieces
-
-    def _pieces(self, name: str) -> Iterator[pa.ChunkedArray]:
-        file = open_parquet(
-            self.file,
-            metadata=self.footer,
-            read_dictionary=[name] if self._has_few_words(name) else None,
-            buffer_size=_BUFFER_BYTES,
-            pre_buffer=False,
-        )
-        batches = file.iter_batches(self.sizes[0], list(self.run.groups), [name], use_threads=False)
-        return _cut(batches, name, self.sizes)
-
-    def _has_few_words(self, name: str) -> bool:
-        """Whether text is stored as codes into a short list, which are far quicker to read."""
-        if not is_text(self.schema.field(name).type):
-            return False
-        stored = (self.footer.row_group(at).column(self.leaves[name]) for at in self.run.groups)
-        return all(
-            each.has_dictionary_page
-            and each.data_page_offset - each.dictionary_page_offset < _BUFFER_BYTES
-            and each.total_uncompressed_size < 2 * each.num_values + 1_000
-            for each in stored
-        )
+_PARTITION_ROWS = 1 << 20
 
 
-def _cut(
-    batches: Iterator[pa.RecordBatch], name: str, sizes: Sequence[int]
-) -> Iterator[pa.ChunkedArray]:
-    """Pieces of these sizes. As a method it would make a cycle, and keep a half-read run alive."""
-    waiting: list[pa.Array] = []
-    for size in sizes:
-        while sum(map(len, waiting)) < size:
-            if (batch := next(batches, None)) is None:
-                raise OSError(f"{name!r} has fewer rows than the file says.")
-            waiting.append(batch.column(name))
-        joined = pa.chunked_array(waiting)
-        waiting = [rest for rest in joined[size:].chunks if len(rest)]
-        yield joined[:size]
-
-
-@dataclass
-class _Recent:
-    """What has been read of a chunk that some thread may still want."""
-
-    run: OpenRun
-    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
-
-
-class ParquetReader(Reader):
-    """A Parquet file, folder or glob."""
+class ParquetReader(ChunkReader):
+    """Reads the chunks of a Parquet file, folder or glob."""
 
     def __init__(
         self, name: str, options: ReadOptions, chunk_rows: int | None, progress: Progress
@@ -123,29 +54,30 @@ class ParquetReader(Reader):
         self._names = [each.name for each in self.fields]
         self._attrs: dict[Any, Any] = options.recorded_in(to_frame(self.schema.empty_table()).attrs)
         most = chunk_rows or default_chunk_rows(len(self.fields))
-        self.runs = list(runs_of(shards, most, options.rows))
-        self.sizes = [_sizes(run.rows, most) for run in self.runs]
+        self.runs = list(gather_row_groups(shards, most, options.rows))
+        self.sizes = [_chunk_sizes(run.rows, most) for run in self.runs]
         self.chunks = [(run, at) for run, own in enumerate(self.sizes) for at in range(len(own))]
         self._bounds = [0, *accumulate(self.sizes[run][at] for run, at in self.chunks)]
         if not self.chunks:
             self._bounds.append(0)
-        self.forms: dict[int, Form | None] = {}
-        self._start_afresh()
+        self.forms: dict[int, ColumnType | None] = {}
+        self._reset_caches()
 
-    def _start_afresh(self) -> None:
+    def _reset_caches(self) -> None:
+        """Create the locks and caches, which are not pickled."""
         self.lock, self.forms_lock = threading.Lock(), threading.Lock()
         self.window = _window(thread_count())
         self.levels: dict[int, tuple[pa.Array, tuple[str, ...]]] = {}
-        self.recent: OrderedDict[int, _Recent] = OrderedDict()
+        self.recent: OrderedDict[int, _RecentChunk] = OrderedDict()
         self.open_runs: WeakValueDictionary[int, OpenRun] = WeakValueDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        passing = ("lock", "forms_lock", "levels", "recent", "open_runs")
-        return {key: value for key, value in vars(self).items() if key not in passing}
+        transient = ("lock", "forms_lock", "levels", "recent", "open_runs")
+        return {key: value for key, value in vars(self).items() if key not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start_afresh()
+        self._reset_caches()
 
     @property
     def names(self) -> Sequence[str]:
@@ -160,7 +92,7 @@ class ParquetReader(Reader):
         return self._attrs
 
     @contextmanager
-    def passing(self, threads: int) -> Iterator[None]:
+    def during_pass(self, threads: int) -> Iterator[None]:
         self.window = _window(threads)
         try:
             yield
@@ -170,10 +102,11 @@ class ParquetReader(Reader):
 
     def column(self, chunk: int, place: int) -> Column:
         form = self._form(place)
-        column = self._own_column(chunk, place)
-        return column if form is None else form.given_to(column)
+        column = self._convert_chunk(chunk, place)
+        return column if form is None else form.conform(column)
 
-    def _own_column(self, chunk: int, place: int) -> Column:
+    def _convert_chunk(self, chunk: int, place: int) -> Column:
+        """Read and convert one chunk of a column, before its levels are matched to the others'."""
         own = self.fields[place]
         values, kind = self._read(chunk, own), declared_kind(own)
         if pa.types.is_dictionary(values.type) and (kind or is_text(own.type)):
@@ -190,7 +123,7 @@ class ParquetReader(Reader):
         )
 
     def _factor(self, place: int, codes: Integers, words: pa.Array, kind: FactorKind) -> Factor:
-        """Chunk after chunk tends to have the same words, which are slow to turn into levels."""
+        """Build a factor. Levels are slow to build, so the last chunk's are reused if equal."""
         last, levels = self.levels.get(place, (None, ()))
         if last is None or not last.equals(words):
             _, levels = self.levels[place] = words, tuple(words.to_pylist())
@@ -198,30 +131,32 @@ class ParquetReader(Reader):
             return Factor.of(codes, [None if w in self.missing else w for w in levels], kind)
         return Factor(codes.astype(code_type(len(levels))), levels, kind)
 
-    def _form(self, place: int) -> Form | None:
-        """What a column's chunks must be made to share, which for a factor takes a reading."""
+    def _form(self, place: int) -> ColumnType | None:
+        """Get the type that all of a column's chunks must share. For a factor, this reads them."""
         with self.forms_lock:
             if place not in self.forms:
                 self.forms[place] = self._find_form(place)
             return self.forms[place]
 
-    def _find_form(self, place: int) -> Form | None:
+    def _find_form(self, place: int) -> ColumnType | None:
         own = self.fields[place]
         if kind := declared_kind(own):
             chunks = (self._read(chunk, own) for chunk in range(len(self.chunks)))
             lists = (part.dictionary for values in chunks for part in values.chunks)
             orders = (self._factor(place, np.empty(0, int), words, kind).levels for words in lists)
-            return Form(kind, merged_levels(own.name, orders, kind))
+            return ColumnType(kind, merge_levels(own.name, orders, kind))
         if kind := marked_kind(own):
-            parts = (self._own_column(chunk, place).factor for chunk in range(len(self.chunks)))
-            return Form(kind, tuple(in_order({level for part in parts for level in part.levels})))
+            parts = (self._convert_chunk(chunk, place).factor for chunk in range(len(self.chunks)))
+            return ColumnType(
+                kind, tuple(in_order({level for part in parts for level in part.levels}))
+            )
         # These can come as Python objects, whose kind is lost in a chunk that has none.
         if pa.types.is_boolean(own.type):
-            return Form("boolean")
+            return ColumnType("boolean")
         if pa.types.is_time(own.type):
-            return Form("duration")
+            return ColumnType("duration")
         is_object = own.type in (pa.binary(), pa.large_binary()) or is_text(own.type)
-        return Form("text") if is_object else None
+        return ColumnType("text") if is_object else None
 
     def _read(self, chunk: int, own: pa.Field) -> pa.ChunkedArray:
         if not self.chunks:
@@ -242,15 +177,89 @@ class ParquetReader(Reader):
                             self._recent(chunk - piece + at).columns[own.name] = values
             return recent.columns[own.name]
 
-    def _recent(self, chunk: int) -> _Recent:
+    def _recent(self, chunk: int) -> "_RecentChunk":
         with self.lock:
             if chunk not in self.recent:
                 number, _ = self.chunks[chunk]
                 run = self.open_runs.get(number) or OpenRun(self.runs[number], self.sizes[number])
-                self.open_runs[number], self.recent[chunk] = run, _Recent(run)
+                self.open_runs[number], self.recent[chunk] = run, _RecentChunk(run)
                 while len(self.recent) > self.window:
                     self.recent.popitem(last=False)
             return self.recent[chunk]
+
+
+class OpenRun:
+    """An open file for one run of row groups, with how far each column has been read.
+
+    A row group can only be read from its start, so each column has a cursor that moves forward.
+    """
+
+    def __init__(self, run: RowGroupRun, sizes: Sequence[int]) -> None:
+        self.run, self.sizes = run, sizes
+        self.file = pa.OSFile(str(run.shard.stamp.path))
+        whole = open_parquet(self.file)
+        self.footer, self.schema = whole.metadata, whole.schema_arrow
+        self.leaves = {whole.schema.column(at).path: at for at in range(self.footer.num_columns)}
+        self.cursors: dict[str, tuple[int, Iterator[pa.ChunkedArray]]] = {}
+        self.locks: dict[str, threading.Lock] = {}
+
+    def advance(self, name: str, to: int) -> Iterator[tuple[int, pa.ChunkedArray]]:
+        """Yield a column's numbered pieces up to ``to``, from its cursor or else from the start."""
+        at, pieces = self.cursors.pop(name, (to + 1, iter(())))
+        if at > to:
+            at, pieces = 0, self._pieces(name)
+        yield from zip(range(at, to + 1), pieces, strict=False)
+        if to + 1 < len(self.sizes):
+            self.cursors[name] = to + 1, pieces
+
+    def _pieces(self, name: str) -> Iterator[pa.ChunkedArray]:
+        file = open_parquet(
+            self.file,
+            metadata=self.footer,
+            read_dictionary=[name] if self._has_few_words(name) else None,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+        )
+        batches = file.iter_batches(self.sizes[0], list(self.run.groups), [name], use_threads=False)
+        return _recut(batches, name, self.sizes)
+
+    def _has_few_words(self, name: str) -> bool:
+        """Whether text is stored as codes into a short list, which are far quicker to read."""
+        if not is_text(self.schema.field(name).type):
+            return False
+        stored = (self.footer.row_group(at).column(self.leaves[name]) for at in self.run.groups)
+        return all(
+            each.has_dictionary_page
+            and each.data_page_offset - each.dictionary_page_offset < _BUFFER_BYTES
+            and each.total_uncompressed_size < 2 * each.num_values + 1_000
+            for each in stored
+        )
+
+
+def _recut(
+    batches: Iterator[pa.RecordBatch], name: str, sizes: Sequence[int]
+) -> Iterator[pa.ChunkedArray]:
+    """Recut record batches into pieces of these sizes.
+
+    As a method, this generator would form a reference cycle that keeps a half-read run alive.
+    """
+    waiting: list[pa.Array] = []
+    for size in sizes:
+        while sum(map(len, waiting)) < size:
+            if (batch := next(batches, None)) is None:
+                raise OSError(f"{name!r} has fewer rows than the file says.")
+            waiting.append(batch.column(name))
+        joined = pa.chunked_array(waiting)
+        waiting = [rest for rest in joined[size:].chunks if len(rest)]
+        yield joined[:size]
+
+
+@dataclass
+class _RecentChunk:
+    """The columns already read for a chunk that some thread may still need."""
+
+    run: OpenRun
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
 
 
 def _window(threads: int) -> int:
@@ -258,41 +267,45 @@ def _window(threads: int) -> int:
     return 2 * threads + 2
 
 
-def _sizes(rows: int, most: int) -> list[int]:
-    """The rows in each chunk of a run: all alike but the last, as Arrow reads them."""
+def _chunk_sizes(rows: int, most: int) -> list[int]:
+    """Split a run into chunk sizes that are equal except for the last, as Arrow reads them."""
     size = -(-rows // -(-rows // most))
     return [min(size, rows - start) for start in range(0, rows, size)]
 
 
-_PARTITION_ROWS = 1 << 20
-
-
 @dataclass(frozen=True)
-class _Part:
-    run: Run
+class _PartitionPlan:
+    """What a worker needs to read one Dask partition."""
+
+    run: RowGroupRun
     start: int
     schema: pa.Schema
     missing: tuple[str, ...]
 
 
 def parquet_frame(name: str, options: ReadOptions) -> Any:
-    """A lazy frame with rows labelled from 0. Only the files' footers are read here."""
+    """Build a lazy Dask frame with rows labelled from 0. Only the files' footers are read here."""
     shards, schema = open_shards(name)
     shards = [replace(shard, stamp=shard.stamp.for_other_machines()) for shard in shards]
     labels = index_columns(schema)
     schema = pa.schema([field for field in schema if field.name not in labels])
-    nothing = Run(shards[0], (), 0)
-    runs = list(runs_of(shards, _PARTITION_ROWS, options.rows)) or [nothing]
+    nothing = RowGroupRun(shards[0], (), 0)
+    runs = list(gather_row_groups(shards, _PARTITION_ROWS, options.rows)) or [nothing]
     starts = accumulate((run.rows for run in runs), initial=0)
-    parts = [_Part(*placed, schema, options.missing) for placed in zip(runs, starts, strict=False)]
-    meta = dd.utils.clear_known_categories(_read(_Part(nothing, 0, schema, ())))
-    return dd.from_map(_read, parts, meta=meta, enforce_metadata=False, label="read-parquet")
+    parts = [
+        _PartitionPlan(*placed, schema, options.missing)
+        for placed in zip(runs, starts, strict=False)
+    ]
+    meta = dd.utils.clear_known_categories(_read_partition(_PartitionPlan(nothing, 0, schema, ())))
+    return dd.from_map(
+        _read_partition, parts, meta=meta, enforce_metadata=False, label="read-parquet"
+    )
 
 
-def _read(part: _Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Dask passes the columns that are used, since there is a parameter of this name."""
+def _read_partition(part: _PartitionPlan, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Read one partition. Dask passes the needed ``columns`` because of the parameter's name."""
     run, names = part.run, part.schema.names if columns is None else columns
     schema = pa.schema([part.schema.field(name) for name in names])
-    frame = with_joint_levels(read_groups(run.shard, run.groups, schema)[: run.rows])
+    frame = to_frame_with_merged_levels(read_groups(run.shard, run.groups, schema)[: run.rows])
     index = pd.RangeIndex(part.start, part.start + run.rows)
     return blank_out(frame.set_axis(index), part.missing) if names else pd.DataFrame(index=index)

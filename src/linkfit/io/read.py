@@ -1,4 +1,7 @@
-"""`read` and `scan`: a data file as a data frame, or as a stream of chunks."""
+"""`read` and `scan`: open a data file as a data frame, or as a stream of chunks.
+
+This module detects the format and size, and passes the file to the matching reader.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -16,12 +19,12 @@ from linkfit.io.formats import (
     SIGNATURE_BYTES,
     ReadOptions,
     detect_format,
-    naming,
+    name_file_in_errors,
     no_such_file,
     opened,
     unpacking,
 )
-from linkfit.io.grid import Arrangement, arrange
+from linkfit.io.grid import ParsedTable, extract_table
 from linkfit.io.labelled import read_labelled
 from linkfit.io.parquet import (
     open_shards,
@@ -36,8 +39,13 @@ from linkfit.messages import in_python
 if TYPE_CHECKING:
     from linkfit.io.stream import Stream
 
-
 __all__ = ["read"]
+
+WHOLE_CELLS = 25_000_000
+"""Parquet with more rows times columns than this is streamed."""
+
+WHOLE_BYTES = 128 * 2**20
+"""Text larger than this when decompressed, or Parquet larger than this on disk, is streamed."""
 
 
 def read(
@@ -116,55 +124,6 @@ def read(
     return read_table(source, options)[0]
 
 
-def read_table(
-    source: str | os.PathLike[str] | IO[Any], options: ReadOptions
-) -> tuple[pd.DataFrame, Sequence[int]]:
-    """`read`; and the positions, among the rows that are not blank, of those that it left out."""
-    name = _name(source)
-    with naming(name):
-        table = _read(source, name, options)
-    if isinstance(table, Arrangement):
-        return blank_out(table.frame(), options.missing), table.omitted
-    table.attrs = options.recorded_in(table.attrs)
-    return blank_out(table.iloc[: options.rows], options.missing), ()
-
-
-def _name(source: object) -> str:
-    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "")
-    return os.fspath(name) if isinstance(name, str | os.PathLike) else ""
-
-
-def _read(
-    source: str | os.PathLike[str] | IO[Any], name: str, options: ReadOptions
-) -> pd.DataFrame | Arrangement:
-    if isinstance(source, str | os.PathLike) and parquet_parts(name):
-        options.check_fit("Parquet")
-        return read_parquet_parts(name)
-    with opened(source, name) as (file, known_encoding):
-        kind = detect_format(file.read(SIGNATURE_BYTES), name)
-        file.seek(0)
-        options.check_fit(kind)
-        match kind:
-            case "text":
-                decoder = Decoder(replace(options, encoding=known_encoding or options.encoding))
-                return arrange(read_delimited(file, decoder, options), options)
-            case "Excel or ODS":
-                return arrange(read_workbook(file, options), options)
-            case "Parquet":
-                return read_parquet(file)
-            case "Feather":
-                return read_feather(file)
-            case _:
-                return read_labelled(file, kind, options)
-
-
-WHOLE_CELLS = 25_000_000
-"""Parquet with more rows times columns than this is streamed."""
-
-WHOLE_BYTES = 128 * 2**20
-"""So is text of more bytes than this, once unpacked, and Parquet of more bytes on disk."""
-
-
 def scan(
     path: str | os.PathLike[str],
     *,
@@ -222,7 +181,7 @@ def scan(
         missing=missing,
         text=text,
     )
-    return _stream(_File.at(path), options, chunk_rows, progress, 0)
+    return _open_stream(_DataFile.at(path), options, chunk_rows, progress, 0)
 
 
 def read_or_scan(
@@ -233,25 +192,26 @@ def read_or_scan(
     progress: bool | None = None,
     first_label: int = 0,
 ) -> "tuple[pd.DataFrame | Stream[Table], Callable[[], Sequence[int]]]":
-    """A frame of a small file, or a stream of a large one, whose rows count from ``first_label``.
+    """Read a small file as a frame, or open a large one as a stream.
 
-    With it comes a function that gives the positions of the rows that were left out.
+    A stream's rows are numbered from ``first_label``. The second result is a function that gives
+    the positions of the rows that were left out.
     """
-    file = _File.at(path)
+    file = _DataFile.at(path)
     if not file.is_large():
         frame, omitted = read_table(path, options)
         return frame, lambda: omitted
-    stream = _stream(file, options, chunk_rows, progress, first_label)
+    stream = _open_stream(file, options, chunk_rows, progress, first_label)
     return stream, lambda: stream.reader.omitted
 
 
 def is_large(path: str | os.PathLike[str]) -> bool:
     """Whether `read_or_scan` would stream the file."""
-    return _File.at(path).is_large()
+    return _DataFile.at(path).is_large()
 
 
 def dask_frame(path: str | os.PathLike[str], options: ReadOptions) -> Any:
-    """A file as a Dask DataFrame, with the values that `read` gives.
+    """Open a file as a Dask DataFrame, with the values that `read` gives.
 
     The workers read Parquet themselves, so they must see the same path. A small file of another
     format is read here, and sent to them.
@@ -261,16 +221,16 @@ def dask_frame(path: str | os.PathLike[str], options: ReadOptions) -> Any:
 
     from linkfit.io.parquet_stream import parquet_frame
 
-    file = _File.at(path)
+    file = _DataFile.at(path)
     with dask.config.set({"dataframe.convert-string": False}):  # it would turn any object to text
         if file.kind == "Parquet":
-            with naming(file.name):
-                options.check_fit(file.kind)
+            with name_file_in_errors(file.name):
+                options.check_applicable(file.kind)
                 return parquet_frame(file.name, options)
         if file.is_large():
             raise LimitError(
-                f"{file.name!r} is too large to be read here and sent to the cluster, and text "
-                "cannot be typed a part at a time. Convert it to Parquet, with "
+                f"{file.name!r} is too large to be read here and sent to the cluster, and the "
+                "workers cannot read a text file in parts. Convert it to Parquet, with "
                 f"{in_python('lf.scan(path)')}.to_parquet(...), or stream it on this machine, "
                 "with no cluster."
             )
@@ -278,28 +238,72 @@ def dask_frame(path: str | os.PathLike[str], options: ReadOptions) -> Any:
         return dd.from_pandas(table, chunksize=1 << 17)
 
 
+def read_table(
+    source: str | os.PathLike[str] | IO[Any], options: ReadOptions
+) -> tuple[pd.DataFrame, Sequence[int]]:
+    """Read a whole file. Also return the positions, among non-blank rows, of those left out."""
+    name = _source_name(source)
+    with name_file_in_errors(name):
+        table = _read(source, name, options)
+    if isinstance(table, ParsedTable):
+        return blank_out(table.frame(), options.missing), table.omitted
+    table.attrs = options.recorded_in(table.attrs)
+    return blank_out(table.iloc[: options.rows], options.missing), ()
+
+
+def _source_name(source: object) -> str:
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "")
+    return os.fspath(name) if isinstance(name, str | os.PathLike) else ""
+
+
+def _read(
+    source: str | os.PathLike[str] | IO[Any], name: str, options: ReadOptions
+) -> pd.DataFrame | ParsedTable:
+    if isinstance(source, str | os.PathLike) and parquet_parts(name):
+        options.check_applicable("Parquet")
+        return read_parquet_parts(name)
+    with opened(source, name) as (file, known_encoding):
+        kind = detect_format(file.read(SIGNATURE_BYTES), name)
+        file.seek(0)
+        options.check_applicable(kind)
+        match kind:
+            case "text":
+                decoder = Decoder(replace(options, encoding=known_encoding or options.encoding))
+                return extract_table(read_delimited(file, decoder, options), options)
+            case "Excel or ODS":
+                return extract_table(read_workbook(file, options), options)
+            case "Parquet":
+                return read_parquet(file)
+            case "Feather":
+                return read_feather(file)
+            case _:
+                return read_labelled(file, kind, options)
+
+
 @dataclass(frozen=True)
-class _File:
+class _DataFile:
+    """A path and its detected format, which decide whether it is streamed."""
+
     name: str
     kind: str | None
-    """Its format, if it is a folder or a plain file: one that can be read more than once."""
+    """The format; None unless it is a folder or regular file, which can be read repeatedly."""
 
     @staticmethod
-    def at(path: str | os.PathLike[str]) -> "_File":
+    def at(path: str | os.PathLike[str]) -> "_DataFile":
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
                 f"Only a path can be scanned, not a {type_name(path)}. Use lf.read for an open "
-                "file, and give a table as it is."
+                "file, and pass a data frame directly as the data."
             )
         name = os.fspath(path)
-        with naming(name):
+        with name_file_in_errors(name):
             if parquet_parts(name):
-                return _File(name, "Parquet")
+                return _DataFile(name, "Parquet")
             if name == "-" or not Path(name).expanduser().is_file():
-                return _File(name, None)
+                return _DataFile(name, None)
             with unpacking(Path(name).expanduser()) as (content, file):
                 kind = detect_format(content.read(SIGNATURE_BYTES), name)
-                return _File(
+                return _DataFile(
                     name, kind if content is file or kind == "text" else f"compressed {kind}"
                 )
 
@@ -311,7 +315,7 @@ class _File:
         return "It can be read only once, and a stream is read many times. Save it as a file."
 
     def is_large(self) -> bool:
-        with naming(self.name):
+        with name_file_in_errors(self.name):
             if self.kind == "Parquet":
                 shards, schema = open_shards(self.name)
                 cells = len(schema) * sum(sum(shard.groups) for shard in shards)
@@ -320,7 +324,7 @@ class _File:
             return self.kind == "text" and self._unpacked_size() > WHOLE_BYTES
 
     def _unpacked_size(self) -> int:
-        """Exact, up to just past the limit."""
+        """The decompressed size in bytes. Counting stops just past `WHOLE_BYTES`."""
         path, size = Path(self.name).expanduser(), 0
         with unpacking(path) as (content, file):
             if content is file:
@@ -330,8 +334,12 @@ class _File:
         return size
 
 
-def _stream(
-    file: _File, options: ReadOptions, chunk_rows: int | None, shown: bool | None, first_label: int
+def _open_stream(
+    file: _DataFile,
+    options: ReadOptions,
+    chunk_rows: int | None,
+    shown: bool | None,
+    first_label: int,
 ) -> "Stream[Table]":
     from linkfit.io.csv_stream import TextReader, TextStream
     from linkfit.io.parquet_stream import ParquetReader
@@ -339,10 +347,10 @@ def _stream(
 
     check_whole("chunk_rows", chunk_rows, optional=True)
     check_choice("setting of progress", shown, [True, False, None])
-    with naming(file.name):
+    with name_file_in_errors(file.name):
         if file.kind not in ("Parquet", "text"):
             raise ReadError(file.why_not_streamed())
-        options.check_fit(file.kind)
+        options.check_applicable(file.kind)
         opening = file.name, options, chunk_rows, Progress(shown)
         if file.kind == "text":
             return TextStream.over(TextReader(*opening), first_label)

@@ -15,7 +15,7 @@ import pandas as pd
 from linkfit.data.columns import Column, Factor, Numbers, value_of
 from linkfit.data.metadata import Notation
 from linkfit.data.source import Source
-from linkfit.data.table import Table, as_column, cut_into_chunks, own_copy, row_labels, store_of
+from linkfit.data.table import Table, as_column, cut_into_chunks, open_store, row_labels, snapshot
 from linkfit.errors import DataError, OptionError, check_whole
 
 _SIGNS = {"%": "a percent sign", "": "no percent sign"}
@@ -63,18 +63,18 @@ def open_data(
         origin = str(Path(data).expanduser().absolute())
         data, _ = read_or_scan(data, ReadOptions().following(like), chunk_rows=chunk_rows)
     elif (dask := sys.modules.get("dask.dataframe")) and isinstance(data, dask.DataFrame):
-        from linkfit.io.dask import Spread
+        from linkfit.io.dask import DaskSource
 
-        data = Spread.over(data, chunk_rows)
+        data = DaskSource.over(data, chunk_rows)
     if not isinstance(data, Source):
-        held = Source.of(cut_into_chunks(store_of(data), attach, chunk_rows), threads)
+        held = Source.of(cut_into_chunks(open_store(data), attach, chunk_rows), threads)
         attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
         return _match_notation(replace(held, origin=origin, attrs=attrs), like)
     if threads is not None and threads != data.threads:
         data = replace(data, threads=threads)
     if expect is not None:
         data.expect(expect)
-    return _match_notation(_attached(data, attach) if attach else data, like)
+    return _match_notation(_attach_columns(data, attach) if attach else data, like)
 
 
 def _match_notation(source: Source[Table], fitted: Notation | None) -> Source[Table]:
@@ -117,7 +117,7 @@ def _check_units(source: Source[Table], fitted: Notation, *, is_file: bool) -> N
         was, now = fitted.units[name], own.units.get(name, "")
         if was == now or not ("%" in (was, now) or (was and now)):
             continue
-        # Numbers that were stored, or that a program has had in hand, may have been converted.
+        # Outside a text file, percentages may have been converted already: judge by their size.
         if (
             is_as_typed
             or "%" not in (was, now)
@@ -138,17 +138,19 @@ def _exceeds_1(name: str, table: Table) -> bool:
     return bool((np.abs(cast(Numbers, table[name]).values) > 1).any())
 
 
-def _attached(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
+def _attach_columns(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
+    """Add columns that were given as arrays, with one value for each row, to a source's chunks."""
     if source.on_cluster:
         raise OptionError(
             f"{next(iter(attach)).strip('()')} cannot be given as an array or a Series for a Dask "
             "table. Make it a column of the table, with assign(), and give that column's name."
         )
     index = row_labels(source, range(source.sum(lambda table: table.rows)))
-    whole = {name: as_column(own_copy(values), name, index) for name, values in attach.items()}
-    return source.map(partial(_with_own_rows, whole)).kept(lambda table: 0)
+    whole = {name: as_column(snapshot(values), name, index) for name, values in attach.items()}
+    return source.map(partial(_attach_slice, whole)).kept(lambda table: 0)
 
 
-def _with_own_rows(whole: Mapping[str, Column], table: Table) -> Table:
+def _attach_slice(whole: Mapping[str, Column], table: Table) -> Table:
+    """Add to a chunk its slice of each whole column."""
     rows = slice(table.start, table.start + table.rows)
     return table.with_columns({name: column.take(rows) for name, column in whole.items()})

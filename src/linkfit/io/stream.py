@@ -1,4 +1,4 @@
-"""A source whose chunks are read from disk on every pass."""
+"""`Stream`, a source whose chunks are read from disk on every pass, and its readers' interface."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,19 +13,19 @@ import pandas as pd
 from linkfit.data.columns import Column
 from linkfit.data.metadata import Metadata
 from linkfit.data.source import Chunk, Source, thread_count
-from linkfit.data.table import Store, Table
+from linkfit.data.table import ColumnStore, Table
 
 T = TypeVar("T")
 
 
 def default_chunk_rows(columns: int) -> int:
-    """Enough rows to hide the cost of a chunk, and fewer where a model could be very wide."""
+    """Choose a chunk size that outweighs a chunk's overhead, but is smaller for a wide table."""
     return min(max(2**22 // max(columns, 1), 4_096), 65_536)
 
 
 @dataclass
 class Progress:
-    """Bars on standard error: always, never, or with None only on a terminal."""
+    """Progress bars on standard error. If ``shown`` is None, they appear only on a terminal."""
 
     shown: bool | None
     passes: Iterator[int] = field(default_factory=partial(count, 1))
@@ -34,7 +34,7 @@ class Progress:
         return Progress, (self.shown,)
 
     def bar(self, title: str, **options: Any) -> Any:
-        """A tqdm bar that leaves no trace. Unless it was asked for, quick work shows none."""
+        """Make a tqdm bar that is erased when done. Unless requested, it appears after a delay."""
         from tqdm import tqdm
 
         hidden = None if self.shown is None else not self.shown
@@ -42,8 +42,8 @@ class Progress:
         return tqdm(desc=title, disable=hidden, delay=delay, leave=False, **options)
 
 
-class Reader(ABC):
-    """A table on disk, from which any column of any chunk can be had."""
+class ChunkReader(ABC):
+    """Random access to any column of any chunk of a table on disk."""
 
     name: str
     """The path, as the user gave it."""
@@ -53,7 +53,7 @@ class Reader(ABC):
     @property
     @abstractmethod
     def names(self) -> Sequence[str]:
-        """The columns."""
+        """The column names."""
 
     @property
     @abstractmethod
@@ -72,14 +72,14 @@ class Reader(ABC):
 
     @abstractmethod
     def column(self, chunk: int, place: int) -> Column:
-        """One column of a chunk, of the same kind in every chunk."""
+        """Read one column of a chunk. Its kind is the same in every chunk."""
 
     def expect(self, mentions: Iterable[str], threads: int | None) -> None:  # noqa: B027
-        """Take note of formulas or names that mention the columns which will be used."""
+        """Announce formulas or names, so that only the columns they mention need be prepared."""
 
     @contextmanager
-    def passing(self, threads: int) -> Iterator[None]:
-        """Around a pass, in which so many threads ask for chunks in about their order."""
+    def during_pass(self, threads: int) -> Iterator[None]:
+        """Enclose one pass, in which this many threads request chunks roughly in order."""
         yield
 
 
@@ -87,13 +87,13 @@ class Reader(ABC):
 class Stream(Source[Chunk]):
     """Chunks that are read when they are needed, and then forgotten. `scan` makes one."""
 
-    reader: Reader
+    reader: ChunkReader
     whereabouts: str | None = "are read from disk as needed"
 
     @classmethod
-    def over(cls, reader: Reader, first_label: int = 0) -> "Stream[Table]":
-        """The reader's table, whose rows are numbered from ``first_label``."""
-        return cls(_Tables(reader, first_label), reader=reader)  # type: ignore[arg-type, return-value]
+    def over(cls, reader: ChunkReader, first_label: int = 0) -> "Stream[Table]":
+        """Stream a reader's table, numbering its rows from ``first_label``."""
+        return cls(_ChunkMakers(reader, first_label), reader=reader)  # type: ignore[arg-type, return-value]
 
     def __repr__(self) -> str:
         return f"scan({self.reader.name!r})"
@@ -106,28 +106,28 @@ class Stream(Source[Chunk]):
         self.reader.expect(mentions, self.threads)
 
     def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
-        """Nothing is kept: a view would hold on to the columns that were read for it."""
+        """Cache nothing: a cached view would keep alive the columns that were read for it."""
         return self
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
         progress, chunks = self.reader.progress, len(self)
         with (
-            self.reader.passing(self.threads or thread_count()),
+            self.reader.during_pass(self.threads or thread_count()),
             progress.bar(f"Pass {next(progress.passes)}", total=chunks, unit=" chunks") as bar,
         ):
             for result in super().each(function):
                 bar.update()
                 yield result
 
-    def _with(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
+    def _with_makers(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
         return replace(self, makers=makers)  # type: ignore[arg-type, return-value]
 
 
 @dataclass(frozen=True)
-class _Tables(Sequence[Callable[[], Table]]):
-    """The makers of a reader's chunks. A text file's are not known until it has been read."""
+class _ChunkMakers(Sequence[Callable[[], Table]]):
+    """A lazy list of `Source.makers`, since a text file's chunks are unknown until it is read."""
 
-    reader: Reader
+    reader: ChunkReader
     first_label: int
 
     def __len__(self) -> int:
@@ -142,5 +142,5 @@ class _Tables(Sequence[Callable[[], Table]]):
     def _table(self, chunk: int) -> Table:
         reader, (low, high) = self.reader, self.reader.bounds[chunk : chunk + 2]
         index = pd.RangeIndex(low + self.first_label, high + self.first_label)
-        store = Store(reader.names, index, partial(reader.column, chunk))
+        store = ColumnStore(reader.names, index, partial(reader.column, chunk))
         return Table(store, slice(0, high - low), high - low, low, {})

@@ -1,15 +1,13 @@
-"""Tell the totals, means and other summary rows of a table from its observations.
+"""Detect rows of totals, means and other summaries among a table's observations.
 
-Tell the totals, means and other summaries in a table from its observations.
+A summary row holds a statistic of the rows above or below it. The evidence is measured in "digits":
+minus the base-10 logarithm of the chance that a data row would agree as closely. A row with both
+such agreement and a label such as "Total" is left out. A row with only one of the two is doubtful,
+and the table is refused.
 
-A summary row repeats a statistic of the rows that it stands under or over. Agreement is counted in
-digits: the minus logarithm of the chance that a row of data would agree as closely. A row that has
-both such agreement and a label such as "Total" is left out. One that has only one of the two may
-be either, and the table is refused.
-
-What is noted of a table's rows as they are read, to find those that are not observations.
-
-Only the two ends and the rows labelled as summaries are held, so a stream is judged as a file is.
+`SummaryCandidates` is filled while the table is read, and `find_summaries` judges them. Only the
+table's two ends and the positions of labelled rows are held, so a stream gets the same result as a
+file that is read whole.
 """
 
 import re
@@ -24,8 +22,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.io.cells import PADDING, Cells, bytes_within, cast_or_none, end_bytes, matches
-from linkfit.io.values import NUMBER_WITH, leniently
+from linkfit.io.cells import PADDING, CellColumn, bytes_within, cast_or_none, end_bytes, matches
+from linkfit.io.values import NUMBER_WITH, parse_or_nan
 
 END_ROWS = 1000
 """How many rows at each end of a table are searched for summaries that have no label."""
@@ -65,32 +63,81 @@ _LABEL = (
 )
 _IN_NUMERALS = np.isin(np.arange(256), list(b"0123456789+-.,"))
 
+_NUMBER_COLUMNS, _FOOTER_ROWS = 12, 12
+_MEAN_ROWS = 3  # a mean is this near an end of the table, allowing for rows of SD and count
+_CERTAIN, _DOUBTFUL = 4.0, 3.0  # digits of agreement
+_MISMATCH = -0.5
+_NEVER_A_LEVEL = re.compile(r"(sub|sous|grand)-? ?total|zwischensumme|median|dev")
+
+
+def find_summaries(
+    candidates: "SummaryCandidates",
+    cells: Sequence[CellColumn],
+    *,
+    usual_mark: str,
+    absent: Collection[int],
+    kept: Collection[int],
+) -> "SummaryRows":
+    """Find the summary rows, ignoring any already dropped (``absent``) or to be ``kept``."""
+    if candidates.rows - len(absent) < 3:
+        return SummaryRows({})
+    table = _NumericColumns(candidates, cells, usual_mark)
+    labels = candidates.labels()
+    labels = {row: labels[row] for row in sorted(labels.keys() - {*absent, *kept})}
+    verdict = _LabelledRows(table, labels, absent).classify()
+    # Report all doubtful rows at once, since the remedy for some could hide the others.
+    doubts = dict.fromkeys(verdict.doubtful, verdict.doubt)
+    unlabelled = table.unlabelled({*absent, *verdict.certain, *verdict.doubtful})
+    below = () if doubts else _after_grand_total(candidates.rows, verdict.certain)
+    for rows, doubt in (
+        (below, "stands below the table's totals"),
+        (unlabelled, "holds the sums of those above or below it, or their means"),
+    ):
+        if rows := [row for row in rows if row not in kept and row not in absent]:
+            doubts = dict.fromkeys(rows, f"{doubt} ({candidates.text(rows[0])[:60]!r})") | doubts
+    return SummaryRows(verdict.certain, sorted(doubts), doubts[min(doubts)] if doubts else "")
+
 
 @dataclass(frozen=True)
-class Meaning:
-    """What a label says. The rows whose labels say the same are judged together."""
+class SummaryRows:
+    """The positions of the rows that are summaries, and of those that may be."""
+
+    certain: dict[int, str]
+    """The label of each row that is certainly a summary."""
+
+    doubtful: Sequence[int] = ()
+    doubt: str = ""
+    """Why the first doubtful row is suspect, as a phrase: "is labelled 'Mean'"."""
+
+
+@dataclass(frozen=True)
+class _LabelMeaning:
+    """The statistics that a label names. Rows whose labels mean the same are judged together."""
 
     statistics: tuple[str, ...]
     is_short: bool = False
+    """Whether it is a word such as "SD" or "min", which could also be an ordinary value."""
     is_alone: bool = True
     """Whether the word is the whole label, as it is not in "Total knee replacement"."""
 
     @staticmethod
-    def of(label: str) -> "Meaning":
+    def of(label: str) -> "_LabelMeaning":
         word = re.sub(r"\s*(\(.+\))?[:*†]*$", "", label.lower()) or label.lower()
         for statistic, pattern in _SHORT_WORDS.items():
             if re.fullmatch(pattern, word):
-                return Meaning((statistic,), is_short=True)
+                return _LabelMeaning((statistic,), is_short=True)
         named = [
             name for name, each in _WORDS.items() if re.search(f"(?<!\\w)({each})(?!\\w)", word)
         ]
         if not named and (subtotal := re.fullmatch(_OF_A_GROUP, word)):
-            return Meaning((subtotal[1],), is_alone=False)
-        return Meaning(tuple(named or ["sum", "mean"]), is_alone=bool(re.fullmatch(_ALONE, word)))
+            return _LabelMeaning((subtotal[1],), is_alone=False)
+        return _LabelMeaning(
+            tuple(named or ["sum", "mean"]), is_alone=bool(re.fullmatch(_ALONE, word))
+        )
 
 
-class Outline:
-    """A table's two ends, and the rows that are labelled as summaries or repeat its header."""
+class SummaryCandidates:
+    """A table's two ends, and the rows that have a summary's label or repeat the header."""
 
     def __init__(self, names: Sequence[str] | None) -> None:
         self.names, self.rows = names or (), 0
@@ -101,7 +148,7 @@ class Outline:
         self._is_name_a_value = False
 
     def add(self, cells: pa.Table) -> None:
-        """Take note of the next rows."""
+        """Scan the next block of rows."""
         both = [self.head, self.tail] if self.rows else [cells[:0], cells[:0]]
         self.head = pa.concat_tables([both[0], cells[: END_ROWS - len(both[0])]])
         self.tail = pa.concat_tables([both[1], cells[-END_ROWS:]])[-END_ROWS:]
@@ -123,13 +170,13 @@ class Outline:
             rows = np.concatenate(parts)
             # Totals may stand together at the foot of a table. Any other label that stands in two
             # rows running is a level.
-            is_total = (meaning := Meaning.of(label)).is_alone and "sum" in meaning.statistics
+            is_total = (meaning := _LabelMeaning.of(label)).is_alone and "sum" in meaning.statistics
             if is_total or 1 not in np.diff(rows):
                 found |= dict.fromkeys(rows.tolist(), label)
         return found
 
     def text(self, row: int) -> str:
-        """The cells of a row at either end."""
+        """Join the cells of a row near either end of the table, for a message."""
         cells = self.head[row:] if row < len(self.head) else self.tail[row - self.rows :]
         values = (column[0].as_py() for column in cells.columns[:LABEL_COLUMNS])
         return " ".join(str(each).removesuffix(".0") for each in values if each is not None)
@@ -157,7 +204,7 @@ class Outline:
 
 
 def _summary_labels(column: pa.ChunkedArray) -> Iterator[tuple[str, Integers]]:
-    """Each label that names a statistic, with its rows."""
+    """Yield each label in a column that names a statistic, with its rows."""
     start = 0
     for cells in column.chunks if column.type == pa.string() else ():
         if len(rows := _with_words(cells)):
@@ -174,68 +221,23 @@ def _summary_labels(column: pa.ChunkedArray) -> Iterator[tuple[str, Integers]]:
 
 
 def _with_words(cells: pa.Array) -> Integers:
-    """The cells that start or end as no number does. Bytes tell that far faster than a pattern."""
+    """Find the cells whose first or last byte is not numeric. This is far faster than a regex."""
     if bytes_within(cells, "+", "9"):
         return np.empty(0, np.intp)
     first, last = end_bytes(cells)
     return np.flatnonzero(~(_IN_NUMERALS[first] & _IN_NUMERALS[last]))
 
 
-_NUMBER_COLUMNS, _FOOTER_ROWS = 12, 12
-_MEAN_ROWS = 3  # how near an end a mean stands, with its SD and its count
-_CERTAIN, _DOUBTFUL = 4.0, 3.0  # digits of agreement
-_MISMATCH = -0.5
-_NEVER_A_LEVEL = re.compile(r"(sub|sous|grand)-? ?total|zwischensumme|median|dev")
+class _LabelledRows:
+    """Tests the rows whose labels name a statistic against the numbers in the table."""
 
-
-@dataclass(frozen=True)
-class Verdict:
-    """The rows that are not, or may not be, observations; by their positions."""
-
-    certain: dict[int, str]
-    """With their labels."""
-
-    doubtful: Sequence[int] = ()
-    doubt: str = ""
-    """What is to be said of the first of those: "is labelled 'Mean'"."""
-
-
-def find_summaries(
-    outline: Outline,
-    cells: Sequence[Cells],
-    *,
-    usual_mark: str,
-    absent: Collection[int],
-    kept: Collection[int],
-) -> Verdict:
-    """Judge a table's rows, but for those that are ``absent`` already or are to be ``kept``."""
-    if outline.rows - len(absent) < 3:
-        return Verdict({})
-    table = _Numbers(outline, cells, usual_mark)
-    labels = outline.labels()
-    labels = {row: labels[row] for row in sorted(labels.keys() - {*absent, *kept})}
-    verdict = _Labelled(table, labels, absent).verdict()
-    # All doubts are told at once, since the remedy for some could hide the others.
-    doubts = dict.fromkeys(verdict.doubtful, verdict.doubt)
-    unlabelled = table.unlabelled({*absent, *verdict.certain, *verdict.doubtful})
-    below = () if doubts else _after_grand_total(outline.rows, verdict.certain)
-    for rows, doubt in (
-        (below, "stands below the table's totals"),
-        (unlabelled, "holds the sums of those above or below it, or their means"),
-    ):
-        if rows := [row for row in rows if row not in kept and row not in absent]:
-            doubts = dict.fromkeys(rows, f"{doubt} ({outline.text(rows[0])[:60]!r})") | doubts
-    return Verdict(verdict.certain, sorted(doubts), doubts[min(doubts)] if doubts else "")
-
-
-class _Labelled:
-    """The rows whose labels name a statistic, and what their numbers make of that."""
-
-    def __init__(self, table: "_Numbers", labels: dict[int, str], absent: Collection[int]) -> None:
+    def __init__(
+        self, table: "_NumericColumns", labels: dict[int, str], absent: Collection[int]
+    ) -> None:
         self.table, self.labels, self.absent = table, labels, absent
         self.first = next(row for row in range(table.rows) if row not in absent)
         last = next(row for row in reversed(range(table.rows)) if row not in absent)
-        meaning_of = {label: Meaning.of(label) for label in set(labels.values())}
+        meaning_of = {label: _LabelMeaning.of(label) for label in set(labels.values())}
         self.runs = [
             run
             for run in _runs(labels)
@@ -243,10 +245,14 @@ class _Labelled:
         ]
         self.footer = self.runs[-1] if self.runs and self.runs[-1][-1] == last else []
         self.meanings = {row: meaning_of[labels[row]] for run in self.runs for row in run}
-        self.by_label_alone = self._hardly_levels(self.footer)
+        self.by_label_alone = self._unlikely_categories(self.footer)
 
-    def verdict(self) -> Verdict:
-        """Rows of data that are set aside spoil the statistics, so are put back in turn."""
+    def classify(self) -> SummaryRows:
+        """Classify the labelled rows by backward elimination.
+
+        A data row that is wrongly set aside distorts the statistics of the rest. So the least
+        convincing label is returned to the data, and the others are tested again.
+        """
         suspects, doubtful, proved = dict(self.meanings), set(self.by_label_alone), set[int]()
         while suspects:
             digits = self.table.agreement(suspects, self.absent)
@@ -269,14 +275,14 @@ class _Labelled:
             for row in set(groups[likeliest]) - proved:
                 del suspects[row]
         if self.first in self.meanings and self.table.could_summarise(self.first):
-            doubtful.update(self._hardly_levels([self.first]))
+            doubtful.update(self._unlikely_categories([self.first]))
         certain = {row: self.labels[row] for row in sorted(proved)}
         if not (rows := sorted(doubtful - proved)):
-            return Verdict(certain)
-        return Verdict(certain, rows, f"is labelled {self.labels[rows[0]]!r}")
+            return SummaryRows(certain)
+        return SummaryRows(certain, rows, f"is labelled {self.labels[rows[0]]!r}")
 
     def _evidence(self, rows: list[int], digits: dict[int, float]) -> float:
-        """The digits for rows of one meaning, with some for standing where summaries do."""
+        """Sum the digits of rows with one meaning, with a bonus for being at either end."""
         agreeing = [row for row in rows if digits[row]]
         evidence = sum(digits[row] + _MISMATCH for row in agreeing) - (len(rows) - len(agreeing))
         if agreeing and not self.meanings[rows[0]].is_short:
@@ -285,7 +291,7 @@ class _Labelled:
         return evidence
 
     def _with_neighbours(self, proved: set[int], digits: dict[int, float]) -> set[int]:
-        """A label among summaries needs no proof of its own, unless it may start the next group."""
+        """Add the labelled rows next to proven summaries, unless they may start the next group."""
         beside = (
             (row, run is self.footer or not self.meanings[row].is_short)
             for run in self.runs
@@ -294,8 +300,8 @@ class _Labelled:
         )
         return proved | {row for row, sure in beside if row in digits and (sure or digits[row])}
 
-    def _hardly_levels(self, end: list[int]) -> list[int]:
-        """The rows at an end of the table, and their like, if a label there is hardly a level."""
+    def _unlikely_categories(self, end: list[int]) -> list[int]:
+        """Find the rows at one end whose label is unlikely to be a category, and any alike."""
         uses, meanings = Counter(self.labels.values()), self.meanings
         for row in filter(self._is_plain, end):
             rest, meaning = end[row - end[0] :], meanings[row]
@@ -310,19 +316,19 @@ class _Labelled:
         """Whether a row at either end is its label followed by numbers, with no other word."""
         if END_ROWS <= row < self.table.rows - END_ROWS:
             return False
-        text = self.table.outline.text(row).lstrip(PADDING)
+        text = self.table.candidates.text(row).lstrip(PADDING)
         rest = text.removeprefix(self.labels[row])
         return rest != text and bool(re.search("[0-9]", rest)) and not re.search("[a-z]{2}", rest)
 
 
 def _runs(rows: Collection[int]) -> list[list[int]]:
-    """Rising rows, in groups of neighbours."""
+    """Split increasing row positions into runs of consecutive ones."""
     groups = groupby(enumerate(rows), lambda pair: pair[1] - pair[0])
     return [[row for _, row in group] for _, group in groups]
 
 
 def _after_grand_total(rows: int, certain: Collection[int]) -> range:
-    """The few rows, such as percentages, that follow the summaries of all the rows above."""
+    """Find the few rows, such as percentages, that follow a table's only block of summaries."""
     runs = _runs(certain)
     is_footer = (
         len(runs) == 1 and runs[0][0] > rows - runs[0][-1] and rows - runs[0][-1] <= _FOOTER_ROWS
@@ -331,8 +337,8 @@ def _after_grand_total(rows: int, certain: Collection[int]) -> range:
 
 
 @dataclass(frozen=True)
-class _Scope:
-    """Sets of rows that a summary could cover. Each field has a row for each set of them."""
+class _RowStatistics:
+    """Column statistics of sets of rows that a summary could cover. Fields are sets by columns."""
 
     count: Floats
     total: Floats
@@ -341,19 +347,21 @@ class _Scope:
     most: Floats
 
     @staticmethod
-    def running(values: Floats) -> "_Scope":
-        """The first row, the first two, and so on."""
+    def running(values: Floats) -> "_RowStatistics":
+        """Compute cumulative statistics: of the first row, the first two, and so on."""
         count, total, squares = np.nancumsum([~np.isnan(values), values, values**2], axis=1)
-        return _Scope(count, total, squares, np.fmin.accumulate(values), np.fmax.accumulate(values))
+        return _RowStatistics(
+            count, total, squares, np.fmin.accumulate(values), np.fmax.accumulate(values)
+        )
 
-    def __getitem__(self, rows: Integers | slice) -> "_Scope":
-        return _Scope(*(each[rows] for each in vars(self).values()))
+    def __getitem__(self, rows: Integers | slice) -> "_RowStatistics":
+        return _RowStatistics(*(each[rows] for each in vars(self).values()))
 
-    def pooled(self) -> "_Scope":
-        """All the sets as one."""
+    def pooled(self) -> "_RowStatistics":
+        """Combine all the sets into one."""
         sums = (each.sum(axis=0) for each in (self.count, self.total, self.squares))
         ends = np.fmin.reduce(self.least), np.fmax.reduce(self.most)
-        return _Scope(*(each[None] for each in (*sums, *ends)))
+        return _RowStatistics(*(each[None] for each in (*sums, *ends)))
 
     @cached_property
     def mean(self) -> Floats:
@@ -364,7 +372,7 @@ class _Scope:
         return np.sqrt(np.maximum(self.squares - self.total * self.mean, 0) / (self.count - 1))
 
     def digits(self, statistic: str, values: Floats, times: float = 1) -> Floats:
-        """How well each value agrees with a statistic. NaN, where that tells nothing."""
+        """Score each value's agreement with a statistic, in digits. NaN means no evidence."""
         expected = {
             "sum": lambda: times * self.total,
             "mean": lambda: self.mean,
@@ -376,7 +384,7 @@ class _Scope:
         }.get(statistic, lambda: np.nan)()
         size, rounding = np.abs(values), _last_digit(values) / 2
         slack = np.maximum(rounding * (1 + 1e-6), 1e-4 * size * (statistic == "sum"))
-        if statistic == "sum":  # of terms that were each rounded
+        if statistic == "sum":  # allow for the rounding of each term
             slack = np.maximum(slack, np.minimum(rounding * np.sqrt(self.count), size / 200))
         spread = np.minimum(size, np.maximum(2.5 * self.sd, np.abs(values - self.mean)))
         digits = np.log10(np.maximum(spread / (2 * slack), 1.1))
@@ -390,38 +398,42 @@ class _Scope:
 
 
 def _last_digit(values: Floats) -> Floats:
-    """The worth of the last decimal that each value was written with."""
+    """The place value of each number's last decimal: 0.01 for 3.25."""
     worth = np.abs(values) * 1e-9
     for decimals in range(8, -1, -1):
         worth = np.where(np.round(values, decimals) == values, 10.0**-decimals, worth)
     return worth
 
 
-class _Numbers:
-    """The first few columns of a table that hold numbers, whatever else stands among them."""
+class _NumericColumns:
+    """A table's first few numeric columns, with NaN for any cell that is not a number."""
 
-    def __init__(self, outline: Outline, cells: Sequence[Cells], usual_mark: str) -> None:
-        self.outline, self.rows, self.cells = outline, outline.rows, cells
+    def __init__(
+        self, candidates: SummaryCandidates, cells: Sequence[CellColumn], usual_mark: str
+    ) -> None:
+        self.candidates, self.rows, self.cells = candidates, candidates.rows, cells
         self.marks: dict[int, str] = {}
-        for place, column in enumerate(outline.head.columns[:LABEL_COLUMNS]):
-            if len(self.marks) < _NUMBER_COLUMNS and (mark := _mark_of(column[:50], usual_mark)):
+        for place, column in enumerate(candidates.head.columns[:LABEL_COLUMNS]):
+            if len(self.marks) < _NUMBER_COLUMNS and (
+                mark := _detect_mark(column[:50], usual_mark)
+            ):
                 self.marks[place] = mark
-        self.head = self._of(outline.head)
-        self.tail = self.head if self.rows <= END_ROWS else self._of(outline.tail)
+        self.head = self._of(candidates.head)
+        self.tail = self.head if self.rows <= END_ROWS else self._of(candidates.tail)
 
     def _of(self, table: pa.Table) -> Floats:
-        columns = [leniently(table[place], mark) for place, mark in self.marks.items()]
+        columns = [parse_or_nan(table[place], mark) for place, mark in self.marks.items()]
         return np.array(columns).reshape(len(columns), len(table)).T
 
-    def split(self, rows: Integers, absent: Collection[int]) -> tuple[Floats, _Scope]:
-        """The values in some rows, and the runs of other rows before, between and after them."""
+    def split(self, rows: Integers, absent: Collection[int]) -> tuple[Floats, _RowStatistics]:
+        """Read the values in ``rows``, and the statistics of the runs of other rows around them."""
         values = np.full((len(rows), len(self.marks)), np.nan)
         sums = np.zeros((3, len(rows) + 1, len(self.marks)))
         least, most = np.full((2, *sums.shape[1:]), np.nan)
         for column, (place, mark) in enumerate(self.marks.items()):
             start = 0
             for block in self.cells[place]:
-                numbers, at = leniently(block, mark), start + np.arange(len(block))
+                numbers, at = parse_or_nan(block, mark), start + np.arange(len(block))
                 is_chosen, run = np.isin(at, rows), rows.searchsorted(at)
                 values[run[is_chosen], column] = numbers[is_chosen]
                 other = ~(is_chosen | np.isnan(numbers) | np.isin(at, list(absent)))
@@ -430,10 +442,12 @@ class _Numbers:
                     total[:, column] += np.bincount(run, numbers**power, len(rows) + 1)
                 np.fmin.at(least[:, column], run, numbers)
                 np.fmax.at(most[:, column], run, numbers)
-        return values, _Scope(sums[0], sums[1], sums[2], least, most)
+        return values, _RowStatistics(sums[0], sums[1], sums[2], least, most)
 
-    def agreement(self, suspects: dict[int, Meaning], absent: Collection[int]) -> dict[int, float]:
-        """The digits to which each row agrees with the statistic that its label names."""
+    def agreement(
+        self, suspects: dict[int, _LabelMeaning], absent: Collection[int]
+    ) -> dict[int, float]:
+        """Score, in digits, how well each row agrees with the statistic that its label names."""
         rows = np.array(list(suspects))
         values, runs = self.split(rows, absent)
         filled, place = np.flatnonzero(np.diff([-1, *rows, self.rows]) > 1), np.arange(len(rows))
@@ -448,7 +462,7 @@ class _Numbers:
                 digits = np.nansum(scope.digits(statistic, values), axis=1)
                 best = np.where(is_named, np.maximum(best, digits), best)
             if statistic == "sum" and is_named.sum() > 1:
-                together = _together(values[is_named], everything)
+                together = _score_totals_jointly(values[is_named], everything)
                 best = np.where(is_named & (together >= _CERTAIN), np.maximum(best, together), best)
         return dict(zip(suspects, best.tolist(), strict=True))
 
@@ -456,28 +470,28 @@ class _Numbers:
         """Whether a first row is like a mean or a sum of the others, in each of its columns."""
         if row >= len(self.head) - 2:
             return False
-        values, rest = self.head[row], _Scope.running(self.head[row + 1 :])[-1:]
+        values, rest = self.head[row], _RowStatistics.running(self.head[row + 1 :])[-1:]
         is_odd = (np.abs(values - rest.mean) > rest.sd) & (np.abs(values / rest.total) < 0.75)
         return not is_odd.any()
 
     def unlabelled(self, absent: Collection[int]) -> list[int]:
-        """The rows that their numbers alone show to be summaries."""
+        """Find the rows that look like summaries from their numbers alone."""
         first, last = np.arange(len(self.head)), self.rows - np.arange(len(self.tail)) - 1
         found: set[int] = set()
         for rows, values in (first, self.head), (last, self.tail[::-1]):
             is_present = ~np.isin(rows, list(absent))
             rows, values = rows[is_present], values[is_present]
             if len(rows) > 3 and self.marks:
-                found.update(rows[_subtotals(values)].tolist())
+                found.update(rows[_find_subtotals(values)].tolist())
                 if self._is_grand_total(rows[:1], values, absent):
                     found.add(int(rows[0]))
                 found.update(self._down_to_mean(rows, values, absent))
         return sorted(found)
 
     def _down_to_mean(self, rows: Integers, end: Floats, absent: Collection[int]) -> list[int]:
-        """The rows at one end, as far as one that holds the mean of all those further in."""
+        """Find the rows at one end, up to one that holds the mean of all the remaining rows."""
         for depth in range(1, min(_MEAN_ROWS, len(rows) - 3) + 1):
-            own, near = end[depth - 1], _Scope.running(end[depth:])[-1:]
+            own, near = end[depth - 1], _RowStatistics.running(end[depth:])[-1:]
             unseen = max(self.rows - len(absent) - len(rows), 0) / self.rows
             slack = _last_digit(own) + 4 * near.sd * np.sqrt(unseen / near.count)
             # This spares most tables a reading of all their rows.
@@ -500,30 +514,33 @@ class _Numbers:
         if (digits > 0).sum() > 1 and not (digits < 0).any():
             return bool(digits[digits > 0].sum() > 1.5)
         # Under a total there may be several levels of subtotals, each of which adds up to it.
-        found = (_if_most_agree(everything.digits("sum", values, 1 / k))[0] for k in (1, 2, 3, 4))
+        found = (
+            _sum_if_most_agree(everything.digits("sum", values, 1 / k))[0] for k in (1, 2, 3, 4)
+        )
         return any(digits >= _CERTAIN + (depth > 0) for depth, digits in enumerate(found))
 
 
-def _together(totals: Floats, data: _Scope) -> float:
-    """However totals are nested and placed, they add up to a multiple of the data.
+def _score_totals_jointly(totals: Floats, data: _RowStatistics) -> float:
+    """Score total rows jointly: however they are nested, they add up to a multiple of the data.
 
-    Each covers two rows or more, which is what tells them from a level that has half the rows.
+    Each must cover at least two rows, which distinguishes them from a category that has half the
+    rows.
     """
     total = np.nansum(totals, axis=0, keepdims=True).round(8)
     multiples = (k for k in range(1, 8) if k * data.count.max(initial=0) >= 2 * len(totals))
-    return max((_if_most_agree(data.digits("sum", total, k))[0] for k in multiples), default=0)
+    return max((_sum_if_most_agree(data.digits("sum", total, k))[0] for k in multiples), default=0)
 
 
-def _subtotals(values: Floats) -> list[int]:
-    """The rows that each hold the sums, or all the means, of the rows since the last such row."""
+def _find_subtotals(values: Floats) -> list[int]:
+    """Find the rows that hold the sums, or all the means, of the rows since the last such row."""
     found: list[int] = []
     start, evidence = 0, -np.log10(len(values))
     while len(rest := values[start:]) > 2:
-        above = _Scope.running(rest[:-1])
+        above = _RowStatistics.running(rest[:-1])
         sums, means = (above.digits(statistic, rest[1:]) for statistic in ("sum", "mean"))
         # The centre points of an experiment are the means of its factors, but not of its response.
         means[(means < 0).any(axis=1)] = np.nan
-        digits = np.maximum(_if_most_agree(sums), _if_most_agree(means) - 1)
+        digits = np.maximum(_sum_if_most_agree(sums), _sum_if_most_agree(means) - 1)
         if not len(hits := np.flatnonzero(digits > 1.5)):
             break
         found.append(start := start + int(hits[0]) + 1)
@@ -533,12 +550,13 @@ def _subtotals(values: Floats) -> list[int]:
     return found if is_regular and evidence >= _DOUBTFUL + (len(found) == 1) else []
 
 
-def _if_most_agree(digits: Floats) -> Floats:
+def _sum_if_most_agree(digits: Floats) -> Floats:
+    """Sum each row's digits, or give 0 if more of its columns disagree than agree."""
     agree: Booleans = (digits > 0).sum(axis=1) >= (digits < 0).sum(axis=1)
     return np.where(agree, np.nansum(digits, axis=1), 0)
 
 
-def _mark_of(cells: pa.ChunkedArray, usual: str) -> str | None:
+def _detect_mark(cells: pa.ChunkedArray, usual: str) -> str | None:
     """The decimal mark under which most of a column's first cells are numbers, if there is one."""
     if cells.type != pa.string() or (usual == "." and cast_or_none(cells, pa.float64())):
         return "."

@@ -145,7 +145,7 @@ class Observations:
         return self.counts(everyone, groups)[0]
 
     def summarise(self, expression: Expression, groups: Categories | None) -> GroupSummary:
-        """Compute each group's moments and range. The last group is that of rows which have none."""
+        """Compute each group's moments and range. The last is for the rows with no group."""
         sample = self.learner.sample(expression)
         with meanwhile:
             sample.check_finite()
