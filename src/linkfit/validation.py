@@ -24,8 +24,8 @@ from linkfit.errors import (
     counted,
     listing,
 )
-from linkfit.fitting.fit import check_fits
-from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure
+from linkfit.fitting.fit import Placed, check_fits
+from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure, held_out_deviance
 from linkfit.fitting.model import any_weights
 from linkfit.formula.values import recoded
 from linkfit.inference.metrics.evaluation import Judged
@@ -105,8 +105,16 @@ def cross_validate(
         if unscored == round(totals.observations):
             raise NotApplicableError(f"{notes[0]} Take it out of the formula, or split otherwise.")
         warnings.warn(notes[0], LinkfitWarning, stacklevel=2)
-    fitted = fit.statistics.deviance / totals.weight
+    comparable = fit.family.has_comparable_deviances
+    own = fit.statistics.deviance if comparable else fit.fitted_rows().sum(_loss)
+    fitted = own / totals.weight
     return CrossValidation(split.description, scores, fitted, unscored, tuple(notes))
+
+
+def _loss(placed: Placed) -> float:
+    """The total, over fitted rows, of the loss by which held-out rows are scored."""
+    outcome = placed.batch.outcome
+    return float(outcome.weigh(held_out_deviance(placed.fit.family, outcome, placed.eta())).sum())
 
 
 def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:

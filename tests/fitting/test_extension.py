@@ -269,5 +269,7 @@ def test_its_residuals(beta, shares):
 
 def test_deviances_with_different_precisions_are_not_compared(beta):
     assert np.isnan(beta.null_deviance)
+    found, own = lf.cross_validate(beta, folds=3), -2 * beta.loglik / beta.nobs
+    assert own < found.deviance < own + 0.1 and f"{own:.4g}" in str(found)
     with pytest.raises(lf.NotApplicableError, match="depends on its estimated precision"):
         lf.r2(beta)
