@@ -1,6 +1,6 @@
 """Prior distributions, for the ``priors`` of `bayes_glm`.
 
-A prior on a parameter of narrower range is cut off there, so ``Cauchy(0, 5)`` on ``sigma`` is a
+A prior is truncated to its parameter's range, so ``Cauchy(0, 5)`` on ``sigma`` is a
 half-Cauchy.
 
 >>> import linkfit as lf
@@ -45,7 +45,7 @@ class Prior(ABC):
     """A distribution for one parameter."""
 
     smooth_as: ClassVar[type["Prior"] | None] = None
-    """For a density with a kink, one of the same arguments and tails that has none."""
+    """If the density has a kink, a smooth one with the same arguments and tails."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -62,23 +62,23 @@ class Prior(ABC):
 
     @property
     def support(self) -> tuple[float, float]:
-        """The open range of the values that it allows."""
+        """The open interval in which the density is positive."""
         return -inf, inf
 
     @property
     def centre(self) -> float:
-        """A value that is typical of it."""
+        """A typical value: by default, the median."""
         return float(self.to_scipy().median())
 
     @property
     @abstractmethod
     def spread(self) -> float:
-        """Its width, roughly."""
+        """The scale of the distribution: its standard deviation, or something near it."""
 
     @staticmethod
     @abstractmethod
     def log_density(x: Floats, *arguments: Any) -> Curve:
-        """Up to a constant, inside the support. The arguments may be arrays, one for each x."""
+        """The log-density up to a constant, inside the support. Arguments may be arrays like x."""
 
     @abstractmethod
     def to_scipy(self) -> Any:
@@ -140,7 +140,7 @@ class StudentT(Prior):
 
 
 @dataclass(frozen=True, repr=False)
-class _Located(Prior):
+class _LocationScalePrior(Prior):
     loc: float = 0.0
     scale: float = 1.0
 
@@ -156,7 +156,7 @@ class _Located(Prior):
         return scipy_law(type(self).__name__.lower(), self.loc, self.scale)
 
 
-class Cauchy(_Located):
+class Cauchy(_LocationScalePrior):
     """Student's t with one degree of freedom. Under separation, the posterior may have no mean."""
 
     @staticmethod
@@ -164,7 +164,7 @@ class Cauchy(_Located):
         return StudentT.log_density(x, 1, *arguments)
 
 
-class Logistic(_Located):
+class Logistic(_LocationScalePrior):
     """The logistic distribution. ``Logistic(0, 1)`` on a logit is uniform on the probability."""
 
     @staticmethod
@@ -175,7 +175,7 @@ class Logistic(_Located):
         return Curve(-2 * np.logaddexp(half, -half), -pull / scale, (pull**2 - 1) / (2 * scale**2))
 
 
-class Laplace(_Located):
+class Laplace(_LocationScalePrior):
     """The double exponential distribution, the prior behind the lasso."""
 
     smooth_as = Logistic
@@ -186,14 +186,14 @@ class Laplace(_Located):
         return Curve(-np.abs(x - loc) / scale, np.sign(loc - x) / scale, 0.0)
 
 
-class _Positive(Prior):
+class _PositivePrior(Prior):
     @property
     def support(self) -> tuple[float, float]:
         return 0.0, inf
 
 
 @dataclass(frozen=True, repr=False)
-class HalfNormal(_Positive):
+class HalfNormal(_PositivePrior):
     """The positive half of ``Normal(0, sd)``."""
 
     sd: float = 1.0
@@ -211,7 +211,7 @@ class HalfNormal(_Positive):
 
 
 @dataclass(frozen=True, repr=False)
-class Exponential(_Positive):
+class Exponential(_PositivePrior):
     """The exponential distribution, whose mean is ``1 / rate``."""
 
     rate: float = 1.0
@@ -230,7 +230,7 @@ class Exponential(_Positive):
 
 
 @dataclass(frozen=True, repr=False)
-class Gamma(_Positive):
+class Gamma(_PositivePrior):
     """The gamma distribution, whose mean is ``shape / rate``."""
 
     shape: float
@@ -251,7 +251,7 @@ class Gamma(_Positive):
 
 
 @dataclass(frozen=True, repr=False)
-class LogNormal(_Positive):
+class LogNormal(_PositivePrior):
     """A parameter whose logarithm is ``Normal(log_mean, log_sd)``."""
 
     log_mean: float = 0.0
@@ -300,7 +300,7 @@ class Beta(Prior):
 
 @dataclass(frozen=True, repr=False)
 class Uniform(Prior):
-    """Every value between two ends is as likely as any other."""
+    """The uniform distribution between ``low`` and ``high``."""
 
     low: float
     high: float

@@ -1,7 +1,5 @@
 """Small example tables that ship with linkfit, each with its credit.
 
-What each bundled table holds, and whose it is.
-
 tests/reference/datasets.R writes the files of those that come from R's packages.
 """
 
@@ -17,7 +15,7 @@ __all__ = ["available", "load"]
 
 
 def load(name: str) -> pd.DataFrame:
-    """A fresh copy of a bundled table. Its factors are categoricals, with R's order of levels.
+    """Load a fresh copy of a bundled table. Factors are categoricals, with R's order of levels.
 
     Parameters
     ----------
@@ -43,7 +41,7 @@ def load(name: str) -> pd.DataFrame:
 
 
 def available() -> pd.DataFrame:
-    """The bundled tables by name, with the `description` and `credit` of each.
+    """List the bundled tables by name, with the `description` and `credit` of each.
 
     Examples
     --------
@@ -68,7 +66,7 @@ LICENCES = {
 
 
 @dataclass(frozen=True)
-class BundledTable:
+class _BundledTable:
     """A table's description, its origin, and the levels of its factors, which CSV cannot hold."""
 
     description: str
@@ -85,29 +83,29 @@ class BundledTable:
 
 
 TABLES = {
-    "airquality": BundledTable(
+    "airquality": _BundledTable(
         "Daily ozone and weather in New York in 1973, with missing values",
         "New York State Department of Conservation and the National Weather Service",
         "datasets",
     ),
-    "apistrat": BundledTable(
+    "apistrat": _BundledTable(
         "Test scores in a stratified sample of California schools, with sampling weights",
         "California's Academic Performance Index, by way of UCLA Academic Technology Services",
         "survey",
         levels={"sch.wide": ["No", "Yes"], "stype": ["E", "H", "M"]},
     ),
-    "bioChemists": BundledTable(
+    "bioChemists": _BundledTable(
         "Articles by doctoral students in biochemistry: counts with many zeros",
         "Long (1990)",
         "pscl",
         levels={"fem": ["Men", "Women"], "mar": ["Single", "Married"]},
     ),
-    "birthwt": BundledTable(
+    "birthwt": _BundledTable(
         "Low birth weight and its risk factors: a binary response",
         "Hosmer and Lemeshow (1989)",
         "MASS",
     ),
-    "housing": BundledTable(
+    "housing": _BundledTable(
         "Satisfaction with housing in Copenhagen: an ordinal response, with frequencies",
         "Madsen (1976)",
         "MASS",
@@ -119,7 +117,7 @@ TABLES = {
         },
         ordered=["Sat"],
     ),
-    "Insurance": BundledTable(
+    "Insurance": _BundledTable(
         "Car insurance claims and numbers of policyholders: rates with an offset",
         "Baxter, Coutts and Ross (1980)",
         "MASS",
@@ -130,28 +128,28 @@ TABLES = {
         },
         ordered=["Group", "Age"],
     ),
-    "iris": BundledTable(
+    "iris": _BundledTable(
         "Sepals and petals of three species of iris: a response with three classes",
         "Anderson (1935) and Fisher (1936)",
         "datasets",
         levels={"species": ["setosa", "versicolor", "virginica"]},
     ),
-    "lung": BundledTable(
+    "lung": _BundledTable(
         "Days of survival with lung cancer; status is 1 for a death and 0 if censored",
         "Loprinzi and others (1994), North Central Cancer Treatment Group",
         "survival",
     ),
-    "mcycle": BundledTable(
+    "mcycle": _BundledTable(
         "Head acceleration in a simulated motorcycle crash: a curve to smooth",
         "Silverman (1985)",
         "MASS",
     ),
-    "menarche": BundledTable(
+    "menarche": _BundledTable(
         "Girls in Warsaw who had reached menarche, by age: a grouped binomial response",
         "Milicer and Szczotka (1966)",
         "MASS",
     ),
-    "quine": BundledTable(
+    "quine": _BundledTable(
         "Days absent from school in New South Wales: overdispersed counts",
         "Quine, quoted in Aitkin (1978)",
         "MASS",
@@ -162,9 +160,9 @@ TABLES = {
             "Lrn": ["AL", "SL"],
         },
     ),
-    "students": BundledTable("Study habits and passing a test: a binary response", "Simulated"),
-    "tweets": BundledTable("Retweets and how funny the tweet is: counts", "Simulated"),
-    "warpbreaks": BundledTable(
+    "students": _BundledTable("Study habits and passing a test: a binary response", "Simulated"),
+    "tweets": _BundledTable("Retweets and how funny the tweet is: counts", "Simulated"),
+    "warpbreaks": _BundledTable(
         "Breaks in yarn by wool and tension: counts in a two-way layout",
         "Tippett (1950)",
         "datasets",

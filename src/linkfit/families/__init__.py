@@ -1,4 +1,4 @@
-"""Families and links: the mathematics of a single row."""
+"""Families and links: the distribution of the response, given its linear predictors."""
 
 from linkfit.errors import TWEEDIE, OptionError, check_choice
 from linkfit.families.base import Derivatives, Family, Margin, Predictor
@@ -74,7 +74,7 @@ def family_between(inner: Family, outer: Family) -> str | None:
 
 
 def as_family(family: str | Family, link: str | Link | None = None) -> Family:
-    """The family with this name and link, or the family itself."""
+    """Return the family with this name and link. A family object is returned unchanged."""
     if not isinstance(family, Family):
         if isinstance(family, str) and family == Tweedie.name:
             raise OptionError(

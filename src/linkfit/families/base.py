@@ -1,6 +1,4 @@
-"""What every family provides: the likelihood of one row, as a function of its linear predictors.
-
-What every family provides: row mathematics over one or more linear predictors.
+"""The `Family` base class, which gives each row's likelihood from its linear predictors.
 
 Throughout, ``eta`` has one row for each predictor and one column for each row of data.
 """
@@ -25,7 +23,7 @@ from linkfit.messages import mention
 
 @dataclass(frozen=True)
 class Outcome:
-    """Responses, and how much each counts."""
+    """The responses of a chunk of rows, with their weights."""
 
     y: Floats
     """The response on the scale of the mean: a proportion for binomial rows."""
@@ -44,7 +42,7 @@ class Outcome:
 
     @property
     def precision(self) -> Floats | float:
-        """The weight of one copy of each row."""
+        """The prior weight of each row, without its frequency."""
         return 1.0 if self.prior is None else self.prior
 
     @cached_property
@@ -79,7 +77,7 @@ class Outcome:
         return copies if self.ignored is None else np.where(self.ignored, 0.0, copies)
 
     def weigh(self, values: Floats | float) -> Floats:
-        """Values times their rows' weights. An ignored row gives 0, whatever its value."""
+        """Multiply values by their rows' weights. An ignored row gives 0, whatever its value."""
         weighed = values if self.weight is None else self.weight * values
         if self.ignored is not None:
             return np.where(self.ignored, 0.0, weighed)
@@ -87,7 +85,7 @@ class Outcome:
 
 
 class Fault(NamedTuple):
-    """A way in which a response can be unfit for a family, and the rows where it is."""
+    """A requirement that a family makes of the response, and the rows that violate it."""
 
     rows: Booleans
     needs: str
@@ -110,11 +108,11 @@ def explain_odds(logit: float, noun: str, show: Callable[[float], str]) -> tuple
 
 
 FAR = 1e100
-"""Stands for an infinite predictor: every link is at its limit there, yet 0 * FAR is 0."""
+"""A stand-in for an infinite predictor: every link is at its limit there, yet 0 * FAR is 0."""
 
 
 def unbounded(values: Floats) -> Floats:
-    """The values, with the infinities that `FAR` stood for."""
+    """Replace values of the size of `FAR` with true infinities."""
     return np.where(np.abs(values) > FAR / 1e10, np.copysign(inf, values), values)
 
 
@@ -238,10 +236,11 @@ class Derivatives(NamedTuple):
 
 
 class Margin(NamedTuple):
-    """A combination of each row's predictors, on which that row's likelihood depends.
+    """A linear combination of each row's predictors, used to detect separation.
 
-    Where ``free``, the row only gains as the margin grows without bound. Elsewhere it must stay
-    finite. The data are separated if some free margins can grow while none of the rest move.
+    Where ``free``, the row's likelihood keeps rising as the margin grows without bound. Elsewhere
+    the margin must stay finite. The data are separated if some free margins can grow while none of
+    the rest move.
     """
 
     weights: Floats
@@ -249,7 +248,7 @@ class Margin(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """A quantity predicted for each row, held on a scale where intervals are symmetric."""
+    """A prediction for each row, on the link scale where its interval is symmetric."""
 
     value: Floats
     slopes: Floats
@@ -259,7 +258,7 @@ class Reading(NamedTuple):
 
 
 class Response(Protocol):
-    """What a family is told of the response before it sees any row."""
+    """The description of the response variable that a family gets before it sees any row."""
 
     @property
     def label(self) -> str: ...
@@ -275,8 +274,8 @@ class Response(Protocol):
     def width(self) -> int: ...
 
 
-class Observed(Protocol):
-    """What a family reads of a chunk of rows."""
+class _RowChunk(Protocol):
+    """A chunk of rows, as far as a family reads it: the response, and extras such as weights."""
 
     @property
     def response(self) -> Floats | None: ...
@@ -437,7 +436,7 @@ class Family(ABC):
         return KINDS[self.support]
 
     def for_response(self, response: Response) -> Self:
-        """The family that will model this response. By default it must be plain numbers."""
+        """Check the response's type and return the family for it. The default needs numbers."""
         if response.width != 1:
             raise ResponseError(
                 f"The {self.name} family needs one response, but {response.label!r} has two "
@@ -453,30 +452,30 @@ class Family(ABC):
         return self
 
     def subject(self, response: Response) -> str | None:
-        """A sentence on what is modelled, where the formula leaves room for doubt."""
+        """A sentence that says what is modelled, if the formula does not make it clear."""
         return None
 
     def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
-        """A chunk's response and weights, in the form that the other methods take."""
+        """Combine a chunk's response and weights into the form that the other methods take."""
         return Outcome(response, extras.get("weights"), extras.get("frequency"))
 
-    def outcome_of(self, rows: Observed) -> Outcome:
-        """The `outcome` of rows that have a response, as new data do not."""
+    def outcome_of(self, rows: _RowChunk) -> Outcome:
+        """The `outcome` of a chunk of rows, which must have a response."""
         assert rows.response is not None
         return self.outcome(rows.response, rows.extras)
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
-        """The ways in which the response can lie outside the family's support."""
+        """Check that the response lies in the support: a `Fault` for each requirement."""
         return ()
 
     def relevance(self, outcome: Outcome, part: str | None) -> Floats | float:
-        """1 for the rows that say anything about one formula's coefficients, and 0 for others."""
+        """1 for the rows that inform one formula's coefficients, and 0 for the others."""
         return 1.0
 
     # The likelihood
 
     def given(self, nuisance: Mapping[str, float]) -> Self:
-        """The family in which its nuisance constants are known to have these values."""
+        """Return the family with its nuisance parameters fixed at these values."""
         return self
 
     @property
@@ -560,12 +559,12 @@ class Family(ABC):
 
     @property
     def concave(self) -> bool:
-        """Whether a maximum is known to be the only one. If not, every start is followed."""
+        """Whether the log-likelihood is known to be concave. If not, every start is tried."""
         return False
 
     @property
     def has_fisher(self) -> bool:
-        """Whether ``fisher`` changes the information."""
+        """Whether standard errors use an expected information unlike the observed."""
         return False
 
     @property
@@ -575,14 +574,14 @@ class Family(ABC):
 
     @abstractmethod
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        """Guesses at ``eta``, best first, given the average response. The last is a constant."""
+        """Starting values of ``eta``, best first, given the mean response. The last is constant."""
 
     @abstractmethod
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        """Margins that together determine each row's likelihood."""
+        """The margins that determine each row's likelihood; none, to skip separation checks."""
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
-        """The predictors once the coefficients have run off to infinity.
+        """The limit of the predictors as the coefficients of separated data tend to infinity.
 
         ``drift(weights)`` says where that combination of predictors goes in each row:
         -1 or 1 for an infinity, 0 if it stays, and NaN if the data do not say.
@@ -656,5 +655,5 @@ class Family(ABC):
         raise NotImplementedError
 
     def pearson(self, outcome: Outcome, eta: Floats) -> Floats:
-        """Each row's error in standard deviations, for a weight and a dispersion of 1."""
+        """Each row's Pearson residual, for a weight and a dispersion of 1."""
         return product(outcome.y - self.mean(eta), self.variance_at(eta) ** -0.5)

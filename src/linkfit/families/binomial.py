@@ -71,8 +71,14 @@ class QuasiBinomial(ExponentialFamily):
                 f"Models the probability that {response.label} is {event!r} rather than {other!r}."
             )
         if response.width == 2:
-            return f"Models the probability of the first outcome in {response.label}."
-        return f"Models the probability that {response.label} is 1 in a single trial."
+            return (
+                f"Models the probability of success, where {response.label} counts "
+                "successes and failures."
+            )
+        return (
+            f"Models the probability of success, where {response.label} is 1 for a success or is "
+            "the proportion of successes."
+        )
 
     def classes(self, response: Response) -> tuple[str, ...]:
         return response.levels or ("0", "1")
@@ -111,20 +117,20 @@ class QuasiBinomial(ExponentialFamily):
     ) -> Derivatives:
         y = outcome.y
         if outcome.binary and type(self.link) is Logit:
-            return _logistic(y, eta[0])
+            return _logistic_derivatives(y, eta[0])
         success, failure = self.link.log_mean(eta[0]), self.link.log_complement(eta[0])
-        value, score, bend = (
+        value, score, curvature = (
             product(y, if_success) + product(1 - y, if_failure)
             for if_success, if_failure in zip(success, failure, strict=True)
         )
         if not outcome.binary:
             value += outcome.entropy - special.xlog1py(1 - y, -y)
-        information = -product(success.slope, failure.slope) if fisher else -bend
+        information = -product(success.slope, failure.slope) if fisher else -curvature
         return Derivatives(value, [score], {(0, 0): information})
 
 
-def _logistic(y: Floats, eta: Floats) -> Derivatives:
-    """The commonest model of all, from one exponential and one logarithm, mostly in place."""
+def _logistic_derivatives(y: Floats, eta: Floats) -> Derivatives:
+    """Logistic regression of a 0/1 response, from one exponential and one logarithm, in place."""
     sign = 2 * y - 1
     margin = sign * eta
     odds = np.copysign(eta, -1)
@@ -139,14 +145,14 @@ def _logistic(y: Floats, eta: Floats) -> Derivatives:
     return Derivatives(value, [score], {(0, 0): odds})
 
 
-def _nearest_share(y: Floats, trials: Floats | float) -> Floats:
-    """The nearest proportion that so many trials can give."""
+def _nearest_proportion(y: Floats, trials: Floats | float) -> Floats:
+    """Round each proportion to a whole number of successes."""
     return np.rint(y * trials) / np.maximum(np.rint(trials), 1)
 
 
-def _is_rounded_share(y: Floats, trials: Floats | float) -> Booleans:
+def _is_rounded_proportion(y: Floats, trials: Floats | float) -> Booleans:
     """Which proportions are of whole successes, written to two decimals or more: 0.33 of 3."""
-    gap, found = np.abs(y - _nearest_share(y, trials)), np.zeros(len(y), dtype=bool)
+    gap, found = np.abs(y - _nearest_proportion(y, trials)), np.zeros(len(y), dtype=bool)
     for decimals in range(2, 7):
         written = np.abs(y - y.round(decimals)) <= 1e-7 * y  # as far as single precision goes
         found |= written & (gap <= 0.5001 * 10.0**-decimals)
@@ -168,7 +174,7 @@ class Binomial(QuasiBinomial):
         y, trials = outcome.y, outcome.precision if outcome.trials is None else outcome.trials
         inexact = fractional(y * trials, 1e-3)  # R's tolerance
         if outcome.trials is None and inexact.any():
-            inexact &= ~_is_rounded_share(y, trials)
+            inexact &= ~_is_rounded_proportion(y, trials)
         inexact |= fractional(np.asarray(trials), 1e-3)
         yield Fault(
             inexact & (y > 0) & (y < 1) if outcome.trials is None else inexact,
@@ -183,13 +189,14 @@ class Binomial(QuasiBinomial):
         if outcome.trials is None and not outcome.binary:  # as R does, undo any rounding
             shares = (outcome.y > 0) & (outcome.y < 1) & (outcome.precision > 0)
             outcome = replace(
-                outcome, y=np.where(shares, _nearest_share(outcome.y, outcome.precision), outcome.y)
+                outcome,
+                y=np.where(shares, _nearest_proportion(outcome.y, outcome.precision), outcome.y),
             )
         y, weight = outcome.y, outcome.precision
         trials = weight if outcome.trials is None else outcome.trials
-        ways = -np.log1p(trials) - special.betaln(1 + y * trials, 1 + (1 - y) * trials)
-        perfect = np.where((y > 0) & (y < 1), ways / trials, 0) - special.entr(y)
-        return weight * (perfect - special.entr(1 - y) + self.derivatives(outcome, eta, 0).value)
+        log_choose = -np.log1p(trials) - special.betaln(1 + y * trials, 1 + (1 - y) * trials)
+        saturated = np.where((y > 0) & (y < 1), log_choose / trials, 0) - special.entr(y)
+        return weight * (saturated - special.entr(1 - y) + self.derivatives(outcome, eta, 0).value)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         trials = np.maximum(np.rint(precision), 1)
@@ -197,9 +204,10 @@ class Binomial(QuasiBinomial):
 
 
 class RobustBinomial(Binomial):
-    """``p = guess / 2 + (1 - guess) * logistic(eta)``, so no one row can cost very much.
+    """Robust logistic regression: ``p = guess / 2 + (1 - guess) * logistic(eta)``.
 
-    The likelihood alone often prefers a step function, so the fit is a posterior mode.
+    Allowing for random responses limits the influence of any one row. The likelihood alone often
+    prefers a step function, so the fit is a posterior mode.
 
     Examples
     --------
@@ -222,9 +230,9 @@ class RobustBinomial(Binomial):
     ) -> Derivatives:
         y = outcome.y
         if outcome.binary:
-            terms = _log_chance(2 * y - 1, eta)
+            terms = _robust_terms(2 * y - 1, eta)
         else:
-            terms = y * _log_chance(1.0, eta) + (1 - y) * _log_chance(-1.0, eta)
+            terms = y * _robust_terms(1.0, eta) + (1 - y) * _robust_terms(-1.0, eta)
             terms[0] += outcome.entropy + special.entr(1 - y)
         pairs = (0, 0), (0, 1), (1, 1)
         return Derivatives(terms[0], list(terms[1:3]), dict(zip(pairs, terms[3:], strict=True)))
@@ -234,7 +242,7 @@ class RobustBinomial(Binomial):
         return False
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        """The steeper the curve, the more rows it must put down to guessing."""
+        """Starts of increasing steepness, each with more rows attributed to guessing."""
         follows, _, constant = super().starts(outcome, average)
         level = np.ones_like(constant)
         guesses = (follows, -3), (4 * follows, -2), (12 * follows, -0.5), (constant, -2)
@@ -246,27 +254,27 @@ class RobustBinomial(Binomial):
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         if scale != "response":
             return super().readings(eta, scale)
-        logit = _log_chance(1.0, eta)[:3] - _log_chance(-1.0, eta)[:3]
+        logit = _robust_terms(1.0, eta)[:3] - _robust_terms(-1.0, eta)[:3]
         return {scale: Reading(logit[0], logit[1:], Logit())}
 
     def variance_at(self, eta: Floats) -> Floats:
         return self.variance(self.mean(eta))
 
 
-def _log_chance(sign: Floats | float, eta: Floats) -> Floats:
-    """For a success (1) or a failure (-1): the log-probability, 2 scores and 3 informations."""
+def _robust_terms(sign: Floats | float, eta: Floats) -> Floats:
+    """The log-probability of a success (1) or failure (-1), 2 scores and 3 information terms."""
     margin, guess = sign * eta[0], special.expit(eta[1])
-    tossed = special.log_expit(eta[1]) - np.log(2)
-    meant = special.log_expit(-eta[1]) + special.log_expit(margin)
-    belief, disbelief = special.expit(meant - tossed), special.expit(tossed - meant)
-    miss, doubt = special.expit(-margin), belief * disbelief
+    guessed = special.log_expit(eta[1]) - np.log(2)
+    modelled = special.log_expit(-eta[1]) + special.log_expit(margin)
+    genuine, random = special.expit(modelled - guessed), special.expit(guessed - modelled)
+    miss, variance = special.expit(-margin), genuine * random
     return np.array(
         [
-            np.logaddexp(tossed, meant),
-            belief * sign * miss,
-            disbelief - guess,
-            belief * miss * special.expit(margin) - doubt * miss**2,
-            doubt * sign * miss,
-            guess * (1 - guess) - doubt,
+            np.logaddexp(guessed, modelled),
+            genuine * sign * miss,
+            random - guess,
+            genuine * miss * special.expit(margin) - variance * miss**2,
+            variance * sign * miss,
+            guess * (1 - guess) - variance,
         ]
     )

@@ -26,12 +26,12 @@ from linkfit.messages import mention
 
 MOST_CLASSES = 50
 
-AHEAD = 8192.0
-"""Stands for infinity where a finite difference from it must survive, as it would not from FAR."""
+_LARGE_LOGIT = 8192.0
+"""A stand-in for infinity that, unlike `FAR`, keeps finite differences from it exact."""
 
 
 class ClassFamily(Family):
-    """The response is a class's code. `readings` has the probability of each class."""
+    """The base of families whose response is a class code. `readings` gives each probability."""
 
     support, weighs_cases = "classes", True
     levels: tuple[str, ...] = ("0", "1")  # until the response says otherwise
@@ -84,7 +84,7 @@ class ClassFamily(Family):
 
 
 class Multinomial(ClassFamily):
-    """One predictor for each class after the first: its log-odds against the first.
+    """Multinomial logistic regression: the log-odds of each class against the first.
 
     Examples
     --------
@@ -110,18 +110,18 @@ class Multinomial(ClassFamily):
     ) -> Derivatives:
         logits, own = _logits(eta), (outcome.y.astype(np.intp), np.arange(len(outcome.y)))
         logits -= logits.max(axis=0)
-        value, chances = logits[own], np.exp(logits, out=logits)
+        value, probabilities = logits[own], np.exp(logits, out=logits)
         # Each complement is summed from the other classes, since 1 - p would round to 0.
-        complements = (1 - np.eye(len(chances))) @ chances
+        complements = (1 - np.eye(len(probabilities))) @ probabilities
         rest = complements.min(axis=0)  # all but the likeliest class, whose size is 1
         value -= np.log1p(rest)
         share = 1 / (1 + rest)
-        score = chances * -share
+        score = probabilities * -share
         score[own] = complements[own] * share
         if order == 2:
-            chances, complements = chances[1:] * share, complements[1:] * share
+            probabilities, complements = probabilities[1:] * share, complements[1:] * share
         information = {
-            (j, k): chances[j] * (complements[j] if j == k else -chances[k])
+            (j, k): probabilities[j] * (complements[j] if j == k else -probabilities[k])
             for j, k in combinations_with_replacement(range(len(eta) if order == 2 else 0), 2)
         }
         return Derivatives(value, list(score[1:]), information)
@@ -131,24 +131,27 @@ class Multinomial(ClassFamily):
         return 2 * (shares[1:] - shares[0]), np.zeros_like(shares[1:])
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        """Each row's own class against each of its rivals."""
+        """The log-odds of each row's observed class against each other class."""
         shares, free = self.class_shares(outcome), np.ones(len(outcome.y), dtype=bool)
-        rivals = (np.roll(shares, turn, axis=0) for turn in range(1, len(shares)))
-        return [Margin((shares - rival)[1:], free) for rival in rivals]
+        others = (np.roll(shares, turn, axis=0) for turn in range(1, len(shares)))
+        return [Margin((shares - other)[1:], free) for other in others]
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
-        """A class that another outruns is impossible. The rest keep their odds."""
+        """A class infinitely less likely than another is impossible. The rest keep their odds."""
         units, logits = np.eye(len(eta) + 1)[:, 1:, None], _logits(eta)
         pairs = combinations(range(len(logits)), 2)
         leads = {(j, k): drift(units[j] - units[k]) for j, k in pairs}
-        beaten, doubtful = np.zeros(logits.shape, dtype=bool), np.zeros(eta.shape[1], dtype=bool)
+        dominated, undetermined = (
+            np.zeros(logits.shape, dtype=bool),
+            np.zeros(eta.shape[1], dtype=bool),
+        )
         for (j, k), lead in leads.items():
-            beaten[j], beaten[k] = beaten[j] | (lead < 0), beaten[k] | (lead > 0)
+            dominated[j], dominated[k] = dominated[j] | (lead < 0), dominated[k] | (lead > 0)
         for (j, k), lead in leads.items():
-            doubtful |= np.isnan(lead) & ~beaten[j] & ~beaten[k]
-        logits[beaten] = -FAR
-        logits = np.where(beaten[0], logits - logits.max(axis=0) + AHEAD, logits)
-        return np.where(doubtful, np.nan, logits[1:])
+            undetermined |= np.isnan(lead) & ~dominated[j] & ~dominated[k]
+        logits[dominated] = -FAR
+        logits = np.where(dominated[0], logits - logits.max(axis=0) + _LARGE_LOGIT, logits)
+        return np.where(undetermined, np.nan, logits[1:])
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         check_choice("scale", scale, self.scales)
@@ -158,22 +161,22 @@ class Multinomial(ClassFamily):
             return {self.levels[k]: Reading(odds[k], units[k, 1:]) for k in range(1, len(logits))}
         readings = {}
         for level, logit, unit in zip(self.levels, logits, units, strict=True):
-            rivals = np.where(unit, -np.inf, logits)
-            slopes = (unit - special.softmax(rivals, axis=0))[1:]
-            readings[level] = Reading(logit - special.logsumexp(rivals, axis=0), slopes, Logit())
+            others = np.where(unit, -np.inf, logits)
+            slopes = (unit - special.softmax(others, axis=0))[1:]
+            readings[level] = Reading(logit - special.logsumexp(others, axis=0), slopes, Logit())
         return readings
 
 
 def _logits(eta: Floats) -> Floats:
     """The predictors of all the classes, the first included."""
-    outrun = (eta == AHEAD).any(axis=0)
-    logits = np.vstack([-FAR * outrun, eta])
-    logits[1:, outrun] -= AHEAD
+    first_dominated = (eta == _LARGE_LOGIT).any(axis=0)
+    logits = np.vstack([-FAR * first_dominated, eta])
+    logits[1:, first_dominated] -= _LARGE_LOGIT
     return logits
 
 
 class Ordinal(ClassFamily):
-    """``link(P(Y <= j)) = threshold[j] - slopes``, as ``MASS::polr``.
+    """Cumulative link model: ``link(P(Y <= j)) = threshold[j] - slopes``, as ``MASS::polr``.
 
     The first predictor is the slopes less the first threshold, which is thus its intercept. Each
     other predictor is the constant distance from the first threshold to a later one.
@@ -246,7 +249,7 @@ class Ordinal(ClassFamily):
         return [np.repeat(constants[:, None], len(outcome.y), axis=1)]
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        """The cut above each row's class gains by rising, and the one below by falling."""
+        """A row gets likelier as the cut point above its class rises or the one below falls."""
         code, cuts = outcome.y.astype(np.intp), np.pad(self._cut_weights, ((1, 1), (0, 0)))
         upper, lower = cuts[code + 1].T, -cuts[code].T
         return Margin(upper, code < len(self.levels) - 1), Margin(lower, code > 0)
@@ -255,7 +258,7 @@ class Ordinal(ClassFamily):
         signs = np.array([drift(weights[:, None]) for weights in self._cut_weights])
         signs[np.logical_or.accumulate(signs > 0)] = 1  # the cuts are in order
         signs[np.logical_or.accumulate(signs[::-1] < 0)[::-1]] = -1
-        cuts = np.where(signs == 0, self._cut_weights @ eta, signs * AHEAD)
+        cuts = np.where(signs == 0, self._cut_weights @ eta, signs * _LARGE_LOGIT)
         return np.vstack([-cuts[0], cuts[1:] - cuts[0]])
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
@@ -282,7 +285,7 @@ class Ordinal(ClassFamily):
     def _cuts(self, eta: Floats) -> Floats:
         """Every ``threshold - slopes``, between a first and a last that are infinite."""
         cuts = self._cut_weights @ eta
-        cuts = np.where(np.abs(np.abs(cuts) - AHEAD) < 1e-9, np.sign(cuts) * FAR, cuts)
+        cuts = np.where(np.abs(np.abs(cuts) - _LARGE_LOGIT) < 1e-9, np.sign(cuts) * FAR, cuts)
         return np.pad(cuts, ((1, 1), (0, 0)), constant_values=((-FAR, FAR), (0, 0)))
 
     def _between(self, eta: Floats, code: Integers) -> tuple[Floats, Floats, Floats]:

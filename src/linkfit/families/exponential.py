@@ -56,7 +56,7 @@ class ExponentialFamily(Family):
         """The unit deviance."""
 
     def variance_slope(self, mean: Floats) -> Floats:
-        """The derivative of the variance. It steers the search, but is in no estimate."""
+        """The derivative of the variance function. By default it is found numerically."""
         step = 1e-6 * np.abs(mean) + 1e-100
         return (self.variance(mean + step) - self.variance(mean - step)) / (2 * step)
 

@@ -11,7 +11,7 @@ from linkfit.arrays import Floats
 
 
 class Law(ABC):
-    """One distribution for each row, on the scale of the response."""
+    """A probability distribution for each row, on the scale of the response."""
 
     @abstractmethod
     def at_most(self, y: Floats | float) -> Floats:
@@ -27,7 +27,7 @@ class Law(ABC):
 
     @abstractmethod
     def draw(self, generator: np.random.Generator) -> Floats:
-        """One response for each row."""
+        """Draw one response for each row."""
 
     def exactly(self, y: Floats | float) -> Floats:
         """``P(Y == y)``."""
@@ -36,7 +36,7 @@ class Law(ABC):
 
 @dataclass(frozen=True)
 class Continuous(Law):
-    """A frozen SciPy distribution with no atoms."""
+    """A frozen SciPy distribution with no point masses."""
 
     frozen: Any
 
@@ -71,10 +71,10 @@ class Counted(Law):
     def quantile(self, probability: Floats | float) -> Floats:
         counts = self.frozen.ppf(probability)
         if np.isnan(counts).any():  # SciPy gives up on a Poisson's from a mean of about 1e11
-            counts = np.where(np.isnan(counts), self._nearly_normal(probability), counts)
+            counts = np.where(np.isnan(counts), self._cornish_fisher(probability), counts)
         return np.maximum(counts, 0) / self.trials
 
-    def _nearly_normal(self, probability: Floats | float) -> Floats:
+    def _cornish_fisher(self, probability: Floats | float) -> Floats:
         """The Cornish-Fisher quantile, whose error at such a mean is far less than one count."""
         (mean, variance, skew), z = self.frozen.stats("mvs"), special.ndtri(probability)
         return np.ceil(mean + np.sqrt(variance) * (z + skew * (z**2 - 1) / 6) - 0.5)
@@ -85,27 +85,29 @@ class Counted(Law):
 
 @dataclass(frozen=True)
 class WithZeros(Law):
-    """Counts whose chance of 0 has been changed, and whose other chances keep their ratios."""
+    """A zero-modified count distribution: the positive counts keep their relative probabilities."""
 
     counts: Law
     positive: Floats
     """``P(Y > 0)``."""
 
     def at_most(self, y: Floats | float) -> Floats:
-        return np.where(y < 0, 0.0, 1 - self._stretch * (1 - self.counts.at_most(y)))
+        return np.where(y < 0, 0.0, 1 - self._positive_scale * (1 - self.counts.at_most(y)))
 
     def below(self, y: Floats | float) -> Floats:
         return self.at_most(y - 1)
 
     def quantile(self, probability: Floats | float) -> Floats:
-        count = self.counts.quantile(np.clip(1 - (1 - probability) / self._stretch, 0, 1 - 1e-16))
+        count = self.counts.quantile(
+            np.clip(1 - (1 - probability) / self._positive_scale, 0, 1 - 1e-16)
+        )
         return np.where(probability <= 1 - self.positive, 0.0, np.maximum(count, 1))
 
     def draw(self, generator: np.random.Generator) -> Floats:
         return self.quantile(generator.random(len(self.positive)))
 
     @property
-    def _stretch(self) -> Floats:
+    def _positive_scale(self) -> Floats:
         return self.positive / np.maximum(1 - self.counts.at_most(0.0), 1e-300)
 
 

@@ -68,7 +68,7 @@ class Link(ABC):
         """The derivative of the mean."""
 
     def bend(self, eta: Floats) -> Floats:
-        """The second derivative of the mean. It steers the search, but is in no estimate."""
+        """The second derivative of the mean. By default it is found numerically."""
         step = 1e-5 * np.maximum(np.abs(eta), 1e-3)
         return (self.slope(eta + step) - self.slope(eta - step)) / (2 * step)
 
@@ -78,7 +78,7 @@ class Link(ABC):
         return np.minimum(*ends), np.maximum(*ends)
 
     def mean(self, eta: Floats) -> Curve:
-        """The mean."""
+        """The mean, with its first two derivatives."""
         return Curve(self.inverse(eta), self.slope(eta), self.bend(eta))
 
     def log_mean(self, eta: Floats) -> Curve:
@@ -91,7 +91,7 @@ class Link(ABC):
         return Curve(1 - mean.value, -mean.slope, -mean.bend).log()
 
 
-class _Power(Link):
+class _PowerLink(Link):
     """The mean is ``eta ** exponent``."""
 
     exponent: ClassVar[float]
@@ -120,7 +120,7 @@ class _Power(Link):
         return super().interval(low, high)
 
 
-class Identity(_Power):
+class Identity(_PowerLink):
     """``eta = mean``."""
 
     name, exponent = "identity", 1
@@ -132,19 +132,19 @@ class Identity(_Power):
         return Curve(eta, 1.0, 0.0)
 
 
-class Sqrt(_Power):
+class Sqrt(_PowerLink):
     """``eta = sqrt(mean)``."""
 
     name, exponent, means = "sqrt", 2, (0, inf)
 
 
-class Inverse(_Power):
+class Inverse(_PowerLink):
     """``eta = 1 / mean``."""
 
     name, exponent = "inverse", -1
 
 
-class InverseSquared(_Power):
+class InverseSquared(_PowerLink):
     """``eta = 1 / mean ** 2``."""
 
     name, exponent, means = "inverse_squared", -0.5, (0, inf)
@@ -175,7 +175,7 @@ class Log(Link):
         return Curve(log_one_minus_exp(eta), slope, slope * (1 - slope))
 
 
-class _Symmetric(Link):
+class _SymmetricLink(Link):
     """The quantile function of a distribution that is symmetric about 0."""
 
     means = (0, 1)
@@ -184,7 +184,7 @@ class _Symmetric(Link):
         return self.log_mean(-eta).mirrored()
 
 
-class Logit(_Symmetric):
+class Logit(_SymmetricLink):
     """``eta = log(mean / (1 - mean))``."""
 
     name = "logit"
@@ -206,7 +206,7 @@ class Logit(_Symmetric):
         return Curve(special.log_expit(eta), complement, -complement * special.expit(eta))
 
 
-class Probit(_Symmetric):
+class Probit(_SymmetricLink):
     """``eta`` is the standard normal quantile of the mean."""
 
     name = "probit"
@@ -230,7 +230,7 @@ class Probit(_Symmetric):
         return Curve(special.log_ndtr(eta), mills, -mills * excess)
 
 
-class Cauchit(_Symmetric):
+class Cauchit(_SymmetricLink):
     """``eta`` is the standard Cauchy quantile of the mean."""
 
     name = "cauchit"
@@ -308,7 +308,7 @@ LINKS: dict[str, Link] = {
 
 
 def as_link(link: str | Link) -> Link:
-    """The link with this name, or the link itself."""
+    """Return the link with this name. A link object is returned unchanged."""
     if isinstance(link, Link):
         return link
     check_choice("link", link, list(LINKS))

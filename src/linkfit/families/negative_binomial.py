@@ -1,4 +1,4 @@
-"""Counts that vary more than a Poisson's."""
+"""The negative binomial family, for overdispersed counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -96,28 +96,28 @@ class NegativeBinomial(Family):
         mean = np.exp(log_mean)
         keep = theta / (theta + mean)  # the share of the variance that is Poisson's
         score = (y - mean) * keep
-        shortfall, shape_score = _half_deviance(y, log_mean, mean, theta)
-        perfect = _perfect(outcome, theta)
-        value = perfect[0] - shortfall
+        half_deviance, shape_score = _half_deviance(y, log_mean, mean, theta)
+        saturated = _saturated_terms(outcome, theta)
+        value = saturated[0] - half_deviance
         if order == 0:
             return Derivatives(value)
 
         excess = mean / (theta + mean)
-        bent = mean * keep if fisher else (y * excess + mean * keep) * keep
-        information = {(0, 0): bent * slope**2 - (0 if fisher else score * bend)}
+        curvature = mean * keep if fisher else (y * excess + mean * keep) * keep
+        information = {(0, 0): curvature * slope**2 - (0 if fisher else score * bend)}
         if self._theta is not None:
             return Derivatives(value, [score * slope], information)
-        information[1, 1] = -(perfect[2] + shape_score + score**2 / (y + theta))
+        information[1, 1] = -(saturated[2] + shape_score + score**2 / (y + theta))
         if not fisher:
             information[0, 1] = -score * excess * slope
-        return Derivatives(value, [score * slope, perfect[1] + shape_score], information)
+        return Derivatives(value, [score * slope, saturated[1] + shape_score], information)
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        shortfall = self.derivatives(outcome, eta, 0).value
-        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+        relative = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + relative)
 
     def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
-        """Against a perfect fit with the same shape, as in R."""
+        """The deviance from the saturated model with the same shape, as in R."""
         log_mean = self.link.log_mean(eta[0]).value
         half, _ = _half_deviance(outcome.y, log_mean, np.exp(log_mean), self._shape(eta))
         return np.maximum(2 * half, 0)
@@ -135,11 +135,11 @@ class NegativeBinomial(Family):
         return self._poisson.bounds
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        follows, _, constant = self._poisson.starts(outcome, average)
+        from_response, _, constant = self._poisson.starts(outcome, average)
         if self._theta is not None:
-            return follows, constant
+            return from_response, constant
         level = np.ones_like(constant)
-        return np.vstack([follows, 2 * level]), np.vstack([constant, -level])
+        return np.vstack([from_response, 2 * level]), np.vstack([constant, -level])
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
         (mean,) = self._poisson.margins(outcome)
@@ -191,10 +191,10 @@ def _half_deviance(
     return product(y, per_count) - theta * log_ratio, slope
 
 
-def _perfect(outcome: Outcome, theta: Floats | float) -> Floats:
-    """The log-probability of each count at its own mean, less the Poisson's.
+def _saturated_terms(outcome: Outcome, theta: Floats | float) -> Floats:
+    """The saturated log-likelihood less the Poisson's, and two derivatives in ``log(theta)``.
 
-    With it come its first two derivatives in ``log(theta)``. Each count is worked out once.
+    If all rows share ``theta``, each distinct count is computed once.
     """
     tabled = np.ndim(theta) == 0 and outcome.largest < len(outcome.y)
     y = np.arange(outcome.largest + 1) if tabled else outcome.y
@@ -207,7 +207,7 @@ def _perfect(outcome: Outcome, theta: Floats | float) -> Floats:
 
 
 def _stirling_remainder(x: Floats) -> Floats:
-    """``S(x)``, ``x S'(x)`` and ``x**2 S''(x)``, where ``S`` is what Stirling's formula misses."""
+    """``S(x)``, ``x S'(x)`` and ``x**2 S''(x)``, where ``S`` is the error of Stirling's formula."""
     powers = np.array([1, 3, 5, 7, 9])
     series = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188])[:, None]
     terms = np.array([powers**0, -powers, powers * (powers + 1)]) @ (series * x ** -powers[:, None])

@@ -17,11 +17,11 @@ from linkfit.families.links import Log, product
 from linkfit.messages import mention
 
 SMALL_COUNT = 1000
-"""Below this, a count's log-likelihood loses nothing by the plain formula."""
+"""Below this, a count's log-likelihood loses no digits by the direct formula."""
 
 
 class PowerFamily(ExponentialFamily):
-    """Variance ``dispersion * mean ** power``, worked from the logarithm of the mean."""
+    """Variance ``dispersion * mean ** power``, computed from the logarithm of the mean."""
 
     means, relative_to_saturated = (0, inf), True
     power: float
@@ -54,7 +54,7 @@ class PowerFamily(ExponentialFamily):
     ) -> Derivatives:
         y, power = outcome.y, self.power
         if power == 1 and type(self.link) is Log and outcome.largest < SMALL_COUNT:
-            return _log_linear(outcome, eta[0])
+            return _log_linear_derivatives(outcome, eta[0])
         log_mean, slope, bend = self.link.log_mean(eta[0])
         # First as if log(mean) were the predictor...
         expected = np.exp((2 - power) * log_mean)
@@ -68,23 +68,23 @@ class PowerFamily(ExponentialFamily):
         return Derivatives(value, [score], {(0, 0): information})
 
     def _half_deviance(self, y: Floats, log_mean: Floats, expected: Floats) -> Floats:
-        """Written in ``log(mean / y)``, which loses no digits when ``y`` is huge."""
+        """Half the unit deviance, from ``log(mean / y)`` so that a huge ``y`` loses no digits."""
         zero = y == 0
         gap = log_mean - np.log(y + zero)
-        shortfall = _growth(2 - self.power, gap) - _growth(1 - self.power, gap)
+        relative = _exp_integral(2 - self.power, gap) - _exp_integral(1 - self.power, gap)
         if self.power >= 2:
-            return y ** (2 - self.power) * shortfall
-        return np.where(zero, expected / (2 - self.power), y ** (2 - self.power) * shortfall)
+            return y ** (2 - self.power) * relative
+        return np.where(zero, expected / (2 - self.power), y ** (2 - self.power) * relative)
 
 
-def _log_linear(outcome: Outcome, eta: Floats) -> Derivatives:
-    """The plain formula, which takes a single exponential."""
+def _log_linear_derivatives(outcome: Outcome, eta: Floats) -> Derivatives:
+    """The Poisson log-likelihood with the log link, from a single exponential."""
     mean = np.exp(eta)
     score = outcome.y - mean
     return Derivatives(outcome.y * eta + outcome.entropy + score, [score], {(0, 0): mean})
 
 
-def _growth(rate: float, time: Floats) -> Floats:
+def _exp_integral(rate: float, time: Floats) -> Floats:
     """The integral of ``exp(rate * t)`` from 0 to ``time``."""
     return time if rate == 0 else np.expm1(rate * time) / rate
 
@@ -96,7 +96,7 @@ def stirling_gap(x: Floats | float) -> Floats:
 
 
 def whole_counts(outcome: Outcome) -> Fault:
-    """The fault of a count that is not a whole number."""
+    """The requirement that counts be whole numbers."""
     return Fault(
         fractional(outcome.y),
         "whole counts",
@@ -135,8 +135,8 @@ class Poisson(QuasiPoisson):
         yield whole_counts(outcome)
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        shortfall = self.derivatives(outcome, eta, 0).value
-        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+        relative = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + relative)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         return Counted(scipy_law("poisson", self.mean(eta)))
@@ -151,8 +151,8 @@ class Gamma(PowerFamily):
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         shape = np.reciprocal(dispersion)
-        perfect = stirling_gap(shape) + np.log(shape / outcome.y)
-        return outcome.precision * (perfect + shape * self.derivatives(outcome, eta, 0).value)
+        saturated = stirling_gap(shape) + np.log(shape / outcome.y)
+        return outcome.precision * (saturated + shape * self.derivatives(outcome, eta, 0).value)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         shape = precision / dispersion
@@ -167,8 +167,10 @@ class InverseGaussian(PowerFamily):
     has_likelihood = True
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        perfect = -np.log(2 * pi * dispersion * outcome.y**3) / 2
-        return outcome.precision * (perfect + self.derivatives(outcome, eta, 0).value / dispersion)
+        saturated = -np.log(2 * pi * dispersion * outcome.y**3) / 2
+        return outcome.precision * (
+            saturated + self.derivatives(outcome, eta, 0).value / dispersion
+        )
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         shape = precision / dispersion
@@ -195,15 +197,15 @@ class Exponential(PowerFamily):
     ) -> Derivatives:
         event = 1.0 if outcome.event is None else outcome.event
         log_mean, slope, bend = self.link.log_mean(eta[0])
-        log_hazard = np.log(outcome.y) - log_mean  # the hazard that each row has built up
+        log_hazard = np.log(outcome.y) - log_mean  # the cumulative hazard
         hazard = np.exp(log_hazard)
         score = hazard - event
         information = hazard * slope**2 - score * bend
         return Derivatives(event * log_hazard - score, [score * slope], {(0, 0): information})
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        perfect = -(1 + np.log(outcome.y)) * (1.0 if outcome.event is None else outcome.event)
-        return outcome.precision * (perfect + self.derivatives(outcome, eta, 0).value)
+        saturated = -(1 + np.log(outcome.y)) * (1.0 if outcome.event is None else outcome.event)
+        return outcome.precision * (saturated + self.derivatives(outcome, eta, 0).value)
 
     @property
     def has_fisher(self) -> bool:

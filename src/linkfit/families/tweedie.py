@@ -1,4 +1,4 @@
-"""Amounts whose variance is a given power of their mean."""
+"""The Tweedie family, and its compound Poisson-gamma distribution."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from linkfit.families.power import PowerFamily
 
 
 class Tweedie(PowerFamily):
-    """Variance ``dispersion * mean ** power``.
+    """The Tweedie family, with variance ``dispersion * mean ** power``.
 
     A power between 1 and 2 gives a Poisson number of gamma amounts: positive amounts with exact
     zeros, such as insurance claims or rainfall. Any other power is fitted by quasi-likelihood.
@@ -52,20 +52,20 @@ class Tweedie(PowerFamily):
         return f"The variance is proportional to the mean to the power {self.power:g}."
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        """The density at a perfect fit, where its series is well behaved, less the shortfall."""
-        positive, shortfall = outcome.y > 0, self.derivatives(outcome, eta, 0).value
-        law = _Compound.of(np.where(positive, outcome.y, 1.0), dispersion, self.power)
-        perfect = np.where(positive, law.log_density_at_mean(), 0)
-        return outcome.precision * (perfect + shortfall / dispersion)
+        """The saturated log-density, whose series is stable, less half the scaled deviance."""
+        positive, relative = outcome.y > 0, self.derivatives(outcome, eta, 0).value
+        law = _CompoundPoisson.of(np.where(positive, outcome.y, 1.0), dispersion, self.power)
+        saturated = np.where(positive, law.log_density_at_mean(), 0)
+        return outcome.precision * (saturated + relative / dispersion)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         if not self.has_likelihood:
             return super().law(eta, dispersion, precision)
-        return _Compound.of(self.mean(eta), dispersion / precision, self.power)
+        return _CompoundPoisson.of(self.mean(eta), dispersion / precision, self.power)
 
 
 @dataclass(frozen=True)
-class _Compound(Law):
+class _CompoundPoisson(Law):
     """The sum of a Poisson number of gamma amounts (Dunn and Smyth, 2005)."""
 
     rate: Floats
@@ -73,10 +73,10 @@ class _Compound(Law):
     scale: Floats
 
     @staticmethod
-    def of(mean: Floats, dispersion: Floats | float, power: float) -> "_Compound":
+    def of(mean: Floats, dispersion: Floats | float, power: float) -> "_CompoundPoisson":
         rate = mean ** (2 - power) / (dispersion * (2 - power))
         scale = dispersion * (power - 1) * mean ** (power - 1)
-        return _Compound(rate, (2 - power) / (power - 1), scale)
+        return _CompoundPoisson(rate, (2 - power) / (power - 1), scale)
 
     def at_most(self, y: Floats | float) -> Floats:
         amount = np.where(self.rate == 0, inf, np.maximum(y, 0) / self.scale)
@@ -87,7 +87,7 @@ class _Compound(Law):
         return np.where(y > 0, self.at_most(y), 0.0)
 
     def quantile(self, probability: Floats | float) -> Floats:
-        """By bisection on the logarithm."""
+        """Find the quantile by bisection on its logarithm."""
         most = self.shape * (self.rate + 10 * np.sqrt(self.rate) + 15)
         high = np.log(self.scale * (most + 10 * np.sqrt(most) + 40))
         low = high - 60

@@ -38,7 +38,7 @@ _ZERO = Predictor(
 
 
 class TwoPart(Family):
-    """What zero-inflated and hurdle families share."""
+    """The base of zero-inflated and hurdle families."""
 
     default_link, takes_other_links, support = "log", False, "counts"
     weighs_cases = models_zeros = True
@@ -81,7 +81,7 @@ class TwoPart(Family):
     ) -> Sequence[str]:
         count, zero = totals
         rest = 1 / (1 + np.exp(zero))
-        truncated = f"mean of the count part, once its zeros are cut off = {show(mean / rest)}"
+        truncated = f"mean of the count part, truncated at zero = {show(mean / rest)}"
         return [
             f"mean of the count part = exp({show(count)}) = {show(np.exp(count))}",
             *[truncated] * isinstance(self, Hurdle),
@@ -97,35 +97,35 @@ class TwoPart(Family):
         if scale == "zero":
             return {scale: Reading(eta[-1], units[-1], Logit())}
         if scale == "any_zero":
-            value, score, _ = self._any_zero(eta, 1)
+            value, score, _ = self._log_zero_probability(eta, 1)
             slopes = product(np.array(score), -1 / np.expm1(value))
             return {scale: Reading(value - log_one_minus_exp(value), slopes, Logit())}
         if scale == "response":
-            eta = self._settled(eta)
-            value, slopes = self._log_uplift(eta)
+            eta = self._resolve_limits(eta)
+            value, slopes = self._log_truncation_factor(eta)
             slopes[0], slopes[-1] = slopes[0] + 1, -special.expit(eta[-1])
             return {scale: Reading(eta[0] + value + special.log_expit(-eta[-1]), slopes, Log())}
         return super().readings(eta, scale)
 
     def variance_at(self, eta: Floats) -> Floats:
-        eta = self._settled(eta)
+        eta = self._resolve_limits(eta)
         count_mean, mean = np.exp(eta[0]), self.mean(eta)
         return product(mean, self.count.variance_at(eta[:-1]) / count_mean + count_mean - mean)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
-        counts = self.count.law(self._settled(eta)[:-1], 1.0)
-        return WithZeros(counts, -np.expm1(self._any_zero(eta, 0).value))
+        counts = self.count.law(self._resolve_limits(eta)[:-1], 1.0)
+        return WithZeros(counts, -np.expm1(self._log_zero_probability(eta, 0).value))
 
-    def _settled(self, eta: Floats) -> Floats:
-        """Where a zero is certain, the count's mean has no say, though unknown or infinite."""
+    def _resolve_limits(self, eta: Floats) -> Floats:
+        """Where a zero is certain, replace the count's mean, which may be unknown or infinite."""
         return np.vstack([np.where(eta[-1] == FAR, 0, eta[0]), eta[1:]])
 
-    def _any_zero(self, eta: Floats, order: int) -> Derivatives:
+    def _log_zero_probability(self, eta: Floats, order: int) -> Derivatives:
         """The log-probability of a 0."""
-        return self.derivatives(Outcome(np.zeros(eta.shape[1])), self._settled(eta), order)
+        return self.derivatives(Outcome(np.zeros(eta.shape[1])), self._resolve_limits(eta), order)
 
-    def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The log of what the count family's mean is multiplied by, apart from the zero part."""
+    def _log_truncation_factor(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The log of the factor by which truncation raises the count's mean, and its slopes."""
         return np.zeros_like(eta[0]), np.zeros_like(eta)
 
     def _zero_margin(self, outcome: Outcome) -> Margin:
@@ -158,33 +158,35 @@ class ZeroInflated(TwoPart):
         count = self.count.derivatives(outcome, eta[:-1], order)
         zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
         # The log-odds, given the response, that the row is a structural zero.
-        evidence = np.where(zero, logit - count.value, -np.inf)
+        posterior_logit = np.where(zero, logit - count.value, -np.inf)
         log_complement = special.log_expit(-logit)
-        likelier = np.where(evidence > 0, special.log_expit(logit), log_complement + count.value)
-        value = likelier + np.log1p(np.exp(-np.abs(evidence)))
+        likelier = np.where(
+            posterior_logit > 0, special.log_expit(logit), log_complement + count.value
+        )
+        value = likelier + np.log1p(np.exp(-np.abs(posterior_logit)))
         if order == 0:
             return Derivatives(value)
-        structural, sampled = special.expit(evidence), special.expit(-evidence)
+        structural, sampled = special.expit(posterior_logit), special.expit(-posterior_logit)
         prior, complement = special.expit(logit), np.exp(log_complement)
-        pulls, doubt = count.score, structural * sampled
-        information = {(last, last): prior * complement - doubt}
+        scores, variance = count.score, structural * sampled
+        information = {(last, last): prior * complement - variance}
         for j, k in combinations_with_replacement(range(last), 2):
             own = product(sampled, count.information[j, k])
-            information[j, k] = own - product(doubt, pulls[j] * pulls[k])
-        information |= {(j, last): product(doubt, pull) for j, pull in enumerate(pulls)}
-        score = [product(sampled, pull) for pull in pulls]
+            information[j, k] = own - product(variance, scores[j] * scores[k])
+        information |= {(j, last): product(variance, slope) for j, slope in enumerate(scores)}
+        score = [product(sampled, slope) for slope in scores]
         return Derivatives(value, [*score, structural * complement - sampled * prior], information)
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        shortfall = self.derivatives(outcome, eta, 0).value
-        return outcome.precision * (stirling_gap(outcome.y) + shortfall)
+        relative = self.derivatives(outcome, eta, 0).value
+        return outcome.precision * (stirling_gap(outcome.y) + relative)
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        """Most zeros structural, few of them, and no opinion."""
-        zero, (follows, *_, constant) = outcome.y == 0, self.count.starts(outcome, average)
+        """Three starts: most zeros are structural, few are, and a probability of one half."""
+        zero, (from_response, *_, constant) = outcome.y == 0, self.count.starts(outcome, average)
         return [
-            np.vstack([np.where(zero, constant, follows), np.where(zero, 1.0, -2.0)]),
-            np.vstack([follows, np.where(zero, -1.0, -4.0)]),
+            np.vstack([np.where(zero, constant, from_response), np.where(zero, 1.0, -2.0)]),
+            np.vstack([from_response, np.where(zero, -1.0, -4.0)]),
             np.vstack([constant, np.zeros(len(zero))]),
         ]
 
@@ -193,16 +195,18 @@ class ZeroInflated(TwoPart):
         counts = [Margin(np.vstack([w, none]), free) for w, free in self.count.margins(outcome)]
         return *counts, self._zero_margin(outcome)
 
-    def _settled(self, eta: Floats) -> Floats:
-        """Nor has the zero part, where the count's mean is 0."""
-        return super()._settled(np.vstack([eta[:-1], np.where(eta[0] == -FAR, FAR, eta[-1])]))
+    def _resolve_limits(self, eta: Floats) -> Floats:
+        """Also treat a zero as certain where the count's mean is 0."""
+        return super()._resolve_limits(
+            np.vstack([eta[:-1], np.where(eta[0] == -FAR, FAR, eta[-1])])
+        )
 
 
-_DEEP = -128.0
-"""Stands for -inf in a truncated count, whose limits are ratios of things that both vanish."""
+_LOG_TINY = -128.0
+"""A stand-in for -inf in a truncated count, whose limits are ratios of vanishing terms."""
 
 
-def _lifted(eta: Floats, least: float) -> Floats:
+def _raise_shape(eta: Floats, least: float) -> Floats:
     """Raise a tiny log-shape to ``least``, and the mean with it: only their ratio counts."""
     lift = np.maximum(least - eta[1], 0) if len(eta) == 3 else 0
     return np.vstack([eta[:-1] + lift, eta[-1]])
@@ -238,24 +242,27 @@ class Hurdle(TwoPart):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
-        if (eta[:-1] < _DEEP).any():
-            eta = np.where(outcome.y == 1, self._settled(eta), _lifted(eta, _DEEP))
-        count, none = self.count.derivatives(outcome, eta[:-1], order), self._none(eta, order)
+        if (eta[:-1] < _LOG_TINY).any():
+            eta = np.where(outcome.y == 1, self._resolve_limits(eta), _raise_shape(eta, _LOG_TINY))
+        count, none = (
+            self.count.derivatives(outcome, eta[:-1], order),
+            self._untruncated_zero(eta, order),
+        )
         truncated = stirling_gap(outcome.y) + count.value - log_one_minus_exp(none.value)
         value = np.where(zero, special.log_expit(logit), special.log_expit(-logit) + truncated)
         if order == 0:
             return Derivatives(value)
         odds = 1 / np.expm1(-none.value)
-        chance, complement = special.expit(logit), special.expit(-logit)
-        lifts = [product(odds, pull) for pull in none.score]
+        probability, complement = special.expit(logit), special.expit(-logit)
+        lifts = [product(odds, slope) for slope in none.score]
         score = [
             np.where(zero, 0, own + lift) for own, lift in zip(count.score, lifts, strict=True)
         ]
-        information = {(last, last): chance * complement}
+        information = {(last, last): probability * complement}
         for j, k in combinations_with_replacement(range(last), 2):
             lift = product(odds, none.information[j, k]) - lifts[j] * (none.score[k] + lifts[k])
             information[j, k] = np.where(zero, 0, count.information[j, k] + lift)
-        return Derivatives(value, [*score, np.where(zero, complement, -chance)], information)
+        return Derivatives(value, [*score, np.where(zero, complement, -probability)], information)
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         return outcome.precision * self.derivatives(outcome, eta, 0).value
@@ -264,11 +271,16 @@ class Hurdle(TwoPart):
         return (outcome.y > 0).astype(float) if part == "mean" else 1.0
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        zero, (follows, *_, constant) = outcome.y == 0, self.count.starts(outcome, max(average, 1))
-        return np.vstack([follows, 2.0 * zero - 1]), np.vstack([constant, np.zeros(len(zero))])
+        zero, (from_response, *_, constant) = (
+            outcome.y == 0,
+            self.count.starts(outcome, max(average, 1)),
+        )
+        return np.vstack([from_response, 2.0 * zero - 1]), np.vstack(
+            [constant, np.zeros(len(zero))]
+        )
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        """A count of 1 only gains as the mean falls. With a shape, their ratio matters too."""
+        """A count of 1 grows likelier as the mean falls, or as its ratio to the shape does."""
         ones, units = outcome.y == 1, np.eye(len(self.predictors))[:, :, None] * (outcome.y > 0)
         margins = [Margin(-units[0], ones), self._zero_margin(outcome)]
         if len(units) == 3:
@@ -277,37 +289,37 @@ class Hurdle(TwoPart):
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
         limited = super().limit(eta, drift)
-        limited[0] = np.maximum(limited[0], 2 * _DEEP)
+        limited[0] = np.maximum(limited[0], 2 * _LOG_TINY)
         if len(eta) == 3:  # the mean and the shape may vanish together, in a fixed ratio
             together = (drift(np.array([[1.0], [-1.0], [0.0]])) == 0) & (limited[1] == -FAR)
-            limited[0] = np.where(together, _DEEP + eta[0] - eta[1], limited[0])
-            limited[1] = np.maximum(limited[1], _DEEP)
+            limited[0] = np.where(together, _LOG_TINY + eta[0] - eta[1], limited[0])
+            limited[1] = np.maximum(limited[1], _LOG_TINY)
         return limited
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
         if scale in ("link", "count"):
-            vanished = (eta[0] == 2 * _DEEP) | (eta[1:-1] == _DEEP).any(axis=0)
+            vanished = (eta[0] == 2 * _LOG_TINY) | (eta[1:-1] == _LOG_TINY).any(axis=0)
             eta = np.vstack([np.where(vanished, -FAR, eta[0]), eta[1:]])
         return super().readings(eta, scale)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
-        """A limit is replaced by a point as near to it as SciPy can tell apart from it."""
-        counts = _lifted(self._settled(eta), -20)[:-1]
+        """The distribution, with infinite predictors moved to the nearest that SciPy can use."""
+        counts = _raise_shape(self._resolve_limits(eta), -20)[:-1]
         floor = -20 + (np.minimum(counts[1], 0) if len(eta) == 3 else 0)
         counts[0] = np.maximum(counts[0], floor)
         return WithZeros(self.count.law(counts, 1.0), special.expit(-eta[-1]))
 
-    def _settled(self, eta: Floats) -> Floats:
-        """Long before its mean underflows, a truncated count is certainly 1."""
-        eta = _lifted(eta, _DEEP)
-        return super()._settled(np.vstack([np.maximum(eta[0], 2 * _DEEP), eta[1:]]))
+    def _resolve_limits(self, eta: Floats) -> Floats:
+        """Also bound the mean below: long before it underflows, a truncated count is always 1."""
+        eta = _raise_shape(eta, _LOG_TINY)
+        return super()._resolve_limits(np.vstack([np.maximum(eta[0], 2 * _LOG_TINY), eta[1:]]))
 
-    def _log_uplift(self, eta: Floats) -> tuple[Floats, Floats]:
-        none = self._none(eta, 1)
-        slopes = [product(1 / np.expm1(-none.value), pull) for pull in none.score]
+    def _log_truncation_factor(self, eta: Floats) -> tuple[Floats, Floats]:
+        none = self._untruncated_zero(eta, 1)
+        slopes = [product(1 / np.expm1(-none.value), slope) for slope in none.score]
         return -log_one_minus_exp(none.value), np.array([*slopes, np.zeros_like(eta[0])])
 
-    def _none(self, eta: Floats, order: int) -> Derivatives:
+    def _untruncated_zero(self, eta: Floats, order: int) -> Derivatives:
         """The log-probability of a zero before truncation."""
         return self.count.derivatives(Outcome(np.zeros(eta.shape[1])), eta[:-1], order)
 
@@ -328,14 +340,14 @@ class ZeroInflatedNegativeBinomial(ZeroInflated):
 
 
 class HurdlePoisson(Hurdle):
-    """Zeros, and positive Poisson counts, as ``pscl::hurdle`` with its zero part's sign turned."""
+    """A Poisson hurdle model, as ``pscl::hurdle`` but with the zero part's signs reversed."""
 
     name, count = "hurdle_poisson", Poisson()
     remedies = Remedies(overdispersion=f"{mention('family', 'hurdle_negative_binomial')}")
 
 
 class HurdleNegativeBinomial(Hurdle):
-    """Zeros, and positive negative binomial counts."""
+    """A hurdle model whose positive counts are negative binomial."""
 
     name, count = "hurdle_negative_binomial", NegativeBinomial()
     limiting_families = ("hurdle_poisson",)
