@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 _WIDTH = 96
-_SPELLING = "\u00a0\u202f\u3000\u200c\u200d"
+_SCRIPT_SPACES = "\u00a0\u202f\u3000\u200c\u200d"
 """Spaces and joiners that Python calls unprintable, but French, Japanese and Persian spell with."""
 
 SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
@@ -22,7 +22,7 @@ GREEK = "\u0370-\u03ff\u1f00-\u1fff"
 LONE_GREEK = f"(?<![{GREEK}])[\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9](?![{GREEK}])"
 """The pattern of a Greek letter that is a symbol, and no part of a word."""
 
-_STAND_INS = {
+_ASCII_SUBSTITUTES = {
     **dict.fromkeys("\N{MINUS SIGN}\N{HYPHEN}\N{EN DASH}\N{EM DASH}─", "-"),
     **dict.fromkeys("\u2018\u2019", "'"),
     **dict.fromkeys("“”„", '"'),
@@ -50,7 +50,7 @@ class Grid:
     align: str = "right"
 
     def text(self) -> str:
-        """The table in columns of fixed width."""
+        """Render the table in columns of fixed width."""
         rows = filter(None, (self.header, *self.rows))
         lines = [[legible(printable(cell)) for cell in row] for row in rows]
         widths = column_widths(lines)
@@ -58,7 +58,7 @@ class Grid:
         return "\n".join("  ".join(map(pad, row, widths, aligns)).rstrip() for row in lines)
 
     def html(self) -> str:
-        """The table as an HTML element."""
+        """Render the table as an HTML element."""
 
         def row(cells: Sequence[str], tag: str) -> str:
             return "<tr>{}</tr>".format(
@@ -97,7 +97,7 @@ class Displayed:
 
 
 def as_text(blocks: Iterable[str | Grid]) -> str:
-    """Paragraphs and tables for a terminal."""
+    """Render paragraphs and tables for a terminal."""
     return "\n\n".join(wrapped(legible(b)) if isinstance(b, str) else b.text() for b in blocks if b)
 
 
@@ -115,7 +115,10 @@ class Text(str):
 
 
 class Markup(Text):
-    """HTML or Markdown, where a stand-in could be taken for a tag, and a reference is exact."""
+    """HTML or Markdown. It prints a character that the console lacks as a numeric reference.
+
+    An ASCII substitute, such as ``<=``, could be taken for a tag.
+    """
 
     def __str__(self) -> str:
         encoding = encoding_of(sys.stdout)
@@ -131,9 +134,9 @@ def encoding_of(stream: object) -> str:
 
 
 def legible(text: str, encoding: str | None = None) -> str:
-    """The text in characters that an encoding has: by default, that of standard output.
+    """Transliterate text for an encoding: by default, that of standard output.
 
-    Symbols get plain stand-ins. Letters get escapes, so that different names stay different.
+    Symbols get ASCII substitutes. Letters get escapes, so that different names stay different.
 
     >>> print(legible("η² ≤ 10⁻³ in Köln", "ascii"))
     eta^2 <= 10^-3 in K\\xf6ln
@@ -148,8 +151,8 @@ def legible(text: str, encoding: str | None = None) -> str:
             plain = "^" + piece.translate(_LOWERED)
         elif found["greek"]:
             plain = greek_name(piece)
-        elif piece in _STAND_INS:
-            plain = _STAND_INS[piece]
+        elif piece in _ASCII_SUBSTITUTES:
+            plain = _ASCII_SUBSTITUTES[piece]
         else:
             return piece.encode(encoding, "backslashreplace").decode(encoding)
         # East Asian code pages give a symbol two bytes, and their consoles give it two columns.
@@ -160,23 +163,23 @@ def legible(text: str, encoding: str | None = None) -> str:
 
 
 def greek_name(letter: str) -> str:
-    """Such as ``Delta`` or ``eta``."""
+    """The English name of a Greek letter, such as ``Delta`` or ``eta``."""
     name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
     return name.capitalize() if letter.isupper() else name.lower()
 
 
 def printable(text: str, *, keep: str = "") -> str:
-    """The text, with characters that would command a terminal written as escapes.
+    """Escape control characters, so that text cannot command a terminal.
 
     >>> print(printable("red\\x1b[31m"))
     red\\x1b[31m
     """
-    keep += _SPELLING
+    keep += _SCRIPT_SPACES
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
 def number(value: float, digits: int = 4) -> str:
-    """A number to some significant digits, in plain notation where that is not too long.
+    """Format a number to some significant digits, in plain notation where that is not too long.
 
     >>> [number(v) for v in (0.46796, -11.3852, 187.457, 12345.6, 2.3e-8, 0.0, float("inf"))]
     ['0.4680', '-11.39', '187.5', '12346', '2.300e-08', '0', 'inf']
@@ -190,7 +193,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def p_value(value: float) -> str:
-    """A p-value, never as a bare zero.
+    """Format a p-value, never as a bare zero.
 
     >>> [p_value(v) for v in (0.5912, 0.00123, 9.26e-6, 0.0)]
     ['0.591', '0.00123', '9.26e-06', '<2e-16']
@@ -199,7 +202,7 @@ def p_value(value: float) -> str:
 
 
 def p_clause(value: float) -> str:
-    """A p-value for the middle of a sentence.
+    """Format a p-value for the middle of a sentence.
 
     >>> p_clause(0.0123), p_clause(0.0)
     ('p = 0.0123', 'p < 2e-16')
@@ -230,7 +233,7 @@ def pad(text: str, width: int, align: str) -> str:
 
 
 def wrapped(paragraph: str, width: int = _WIDTH) -> str:
-    """Each line of a paragraph, broken to fit, with a hanging indent."""
+    """Wrap each line of a paragraph, with a hanging indent."""
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
@@ -240,7 +243,7 @@ def wrapped(paragraph: str, width: int = _WIDTH) -> str:
 
 
 def escaped(text: str) -> str:
-    """The text for HTML."""
+    """Escape text for HTML."""
     return html.escape(printable(text))
 
 
@@ -248,26 +251,26 @@ _MOST_ROWS = 60  # past this, pandas too leaves rows out
 
 
 class LegibleFrame(pd.DataFrame):
-    """It prints as pandas does, but in characters that the console has."""
+    """A DataFrame that prints as usual, but in characters that the console has."""
 
     def __repr__(self) -> str:
         text = super().__repr__()
         if legible(text) == text:
             return text
-        # Stand-ins are wider, so they go in before pandas lines the columns up.
+        # Substitutes are wider, so they go in before pandas lines the columns up.
         plain = self.rename(index=_legible, columns=_legible).map(_legible)
         return legible(repr(plain))
 
 
 class WholeFrame(LegibleFrame):
-    """pandas hides the middle of a table that is wider than the terminal, where the answer is.
+    """A DataFrame that prints every column, where pandas would hide the middle ones.
 
     Only printing differs, and anything derived from this frame is a plain one.
     """
 
     @staticmethod
     def of(table: pd.DataFrame, **attributes: object) -> "WholeFrame":
-        """The table, with its own ``attrs`` and these."""
+        """Wrap a table, keeping its ``attrs`` and adding these."""
         whole = WholeFrame(table)
         whole.attrs.update(table.attrs, **attributes)
         return whole
@@ -277,7 +280,8 @@ class WholeFrame(LegibleFrame):
             with pd.option_context("display.max_columns", None):
                 return super().__repr__()
         rows = [
-            [str(label), *map(_cell, self.columns, values)] for label, *values in self.itertuples()
+            [str(label), *map(_format_cell, self.columns, values)]
+            for label, *values in self.itertuples()
         ]
         return Grid(["", *map(str, self.columns)], rows).text()
 
@@ -286,7 +290,7 @@ def _legible(value: Any) -> Any:
     return legible(value) if isinstance(value, str) else value
 
 
-def _cell(column: object, value: object) -> str:
+def _format_cell(column: object, value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     if isnan(value):

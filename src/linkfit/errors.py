@@ -1,4 +1,4 @@
-"""Everything linkfit raises or warns of, and the phrases that its messages share.
+"""Exceptions, warnings, and the helpers that build their messages.
 
 A message says what is wrong, where, and what to do about it.
 """
@@ -128,7 +128,7 @@ def listing(items: Iterable[str], *, conjunction: str = "and", most: int = 8) ->
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
-    """A count with its noun.
+    """Format a count with its noun, singular or plural.
 
     >>> counted(1, "row"), counted(8400, "row")
     ('1 row', '8,400 rows')
@@ -137,7 +137,7 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known word; or nothing.
+    """Suggest the nearest known word, in a sentence with a leading space; or return nothing.
 
     >>> suggestion("Widht", ["weight", "width"])
     " Did you mean 'width'?"
@@ -185,7 +185,7 @@ def check_whole(
 
 
 def read_option(option: str, value: str | int | Sequence[int]) -> str:
-    """An option for reading a file, for a message. Python's users are shown both spellings.
+    """Name an option of `lf.read` in a message. Python's users are shown both spellings.
 
     >>> print(Message.of(read_option("decimal", ",") + " or " + read_option("skip", [3, 8])))
     lf.read's decimal=',' (--decimal ',') or lf.read's skip=[3, 8] (--skip 3,8)
@@ -198,12 +198,12 @@ def read_option(option: str, value: str | int | Sequence[int]) -> str:
 
 
 def listed_levels(levels: Sequence[str]) -> str:
-    """Levels as a formula lists them in ``c()``; or dots, if they are too many for a message."""
+    """Format levels for a formula's ``c()``; or as dots, if they are too many for a message."""
     return ", ".join(map(repr, levels)) if len(levels) <= 15 else "..."
 
 
 def no_such_column(name: str, names: Sequence[str]) -> str:
-    """The sentences that say a column is absent, and what there is instead."""
+    """Say that a column is absent, and what there is instead."""
     hint = suggestion(name, names) or f" Its columns are {listing(map(repr, names))}."
     return f"The data has no column {name!r}.{hint if names else ''}"
 
@@ -238,7 +238,7 @@ def warn_caller(message: str, category: type[Warning]) -> None:
 
 
 def import_optional(module: str, needed_by: str) -> Any:
-    """A module of an optional package. Whatever stops its import is refused with a remedy."""
+    """Import a module of an optional package, or raise an error that says how to install it."""
     package = module.partition(".")[0]
     try:
         if sys.modules.get(module):  # the filters of warnings are global, so leave them if we can

@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Atomic writes: a file is written whole or not at all."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from linkfit.errors import WriteError
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes | str) -> Path:
-    """Write bytes, or text as UTF-8, by `writing_whole`."""
+    """Write bytes, or text as UTF-8, atomically."""
     with writing_whole(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
     return Path(path).expanduser()
@@ -20,22 +20,25 @@ def write_whole(path: str | os.PathLike[str], content: bytes | str) -> Path:
 
 @contextmanager
 def writing_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes this name when the block ends. If it fails, any earlier file is kept.
+    """Open a temporary file that replaces ``path`` when the block ends without an error.
 
-    A link is followed, and a file that is replaced keeps its permissions.
+    A failure leaves any earlier file as it was. A symbolic link is followed, and a file that is
+    replaced keeps its permissions.
     """
     given = Path(path).expanduser()
     try:
-        with _replacing(given.resolve()) as file:
+        with _replace_on_exit(given.resolve()) as file:
             yield file
     except OSError as error:
-        raise WriteError(f"Cannot write {str(given)!r}: {_cause(error, given)}") from error
+        raise WriteError(
+            f"Cannot write {str(given)!r}: {_explain_failure(error, given)}"
+        ) from error
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[IO[bytes]]:
+def _replace_on_exit(target: Path) -> Iterator[IO[bytes]]:
     if exists := target.exists():
-        # A rename asks only the folder's leave, so it would replace these without complaint.
+        # A rename needs only the folder's permission, so it would replace these without complaint.
         if not target.is_file():
             raise IsADirectoryError
         if not os.access(target, os.W_OK):
@@ -53,7 +56,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def _cause(error: OSError, path: Path) -> str:
+def _explain_failure(error: OSError, path: Path) -> str:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return f"there is no folder {str(path.parent)!r}. Create it, or choose another."
     if isinstance(error, IsADirectoryError):

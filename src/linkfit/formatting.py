@@ -1,4 +1,4 @@
-"""Numbers as journals print them. Nothing that is not 0 prints as 0, and NaN prints as a dash."""
+"""Format numbers as journals do. Nothing that is not 0 prints as 0, and NaN prints as a dash."""
 
 from math import floor, inf, isfinite, isnan, log10, nan
 from typing import NamedTuple
@@ -26,20 +26,20 @@ class Written(NamedTuple):
 
 
 def estimate(value: float, digits: int = 2) -> str:
-    """A number to ``digits`` decimals, or as many as show two significant digits.
+    """Format a number to ``digits`` decimals, or as many as show two significant digits.
 
     >>> [estimate(v) for v in (1.4921, 0.0456, 0.0001, 2944.6, 1.136e-5, 0, float("inf"))]
     ['1.49', '0.046', '0.00010', '2,945', '1.1×10⁻⁵', '0.00', '∞']
     """  # noqa: RUF002
-    return fixed(value, max(_usual(value, digits), _places(value, 2)))
+    return fixed(value, max(_default_decimals(value, digits), _decimals_for(value, 2)))
 
 
 def with_interval(
     value: float, low: float = nan, high: float = nan, *, ratio: bool = False, digits: int = 2
 ) -> Written:
-    """An estimate and its interval, with the decimals that show how wide the interval is.
+    """Format an estimate and its interval, with enough decimals to show the interval's width.
 
-    A ratio's interval that excludes 1 is seen to exclude it, as any other is seen to exclude 0.
+    A ratio's interval that excludes 1 never rounds to 1, and no other interval rounds to 0.
 
     >>> with_interval(1.4921, 1.4012, 1.5930, ratio=True).interval
     '1.40 to 1.59'
@@ -50,10 +50,10 @@ def with_interval(
     """
     width, null = high - low, float(ratio)
     if isfinite(width) and width:
-        needed = _places(2 * width, 2)  # steps of a fifth of the width, at most
+        needed = _decimals_for(2 * width, 2)  # steps of a fifth of the width, at most
     else:
-        needed = _places(value - null, 1 if ratio else 2)
-    places = max(_usual(value, digits), needed)
+        needed = _decimals_for(value - null, 1 if ratio else 2)
+    places = max(_default_decimals(value, digits), needed)
     if ratio and (low > 1 or high < 1):
         nearest = min(abs(low - 1), abs(high - 1))
         places = next((p for p in range(places, places + 3) if round(nearest, p)), places + 3)
@@ -64,14 +64,14 @@ def with_interval(
         if not ratio:
             return fixed(each, places)
         # A ratio is read by its leading digits, however far it is from the rest of its row.
-        usual = places if each < 1000 else max(_usual(each, digits), needed)
-        return fixed(each, max(usual, _places(each, 2)) if each else 0)
+        usual = places if each < 1000 else max(_default_decimals(each, digits), needed)
+        return fixed(each, max(usual, _decimals_for(each, 2)) if each else 0)
 
     return Written(*map(written, (value, low, high)))
 
 
 def fixed(value: float, decimals: int) -> str:
-    """A number to so many decimals; but one that would round to 0 shows its first digit.
+    """Format a number to so many decimals; but one that would round to 0 shows its first digit.
 
     >>> fixed(1234.5678, 1), fixed(0.0032, 2)
     ('1,234.6', '0.003')
@@ -82,14 +82,14 @@ def fixed(value: float, decimals: int) -> str:
     if size == inf:
         return f"{sign}∞"
     if size >= _LARGEST or 0 < float(f"{size:.1e}") < _SMALLEST:
-        return _scientific(value, decimals if size < 1 else _places(size, 3))
+        return _scientific(value, decimals if size < 1 else _decimals_for(size, 3))
     if size and not round(size, decimals):
-        decimals = _places(size, 1)
+        decimals = _decimals_for(size, 1)
     return f"{sign}{size:,.{min(decimals, 15)}f}"
 
 
 def count(value: float) -> str:
-    """A count or degrees of freedom, with decimals only if it has them.
+    """Format a count or degrees of freedom, with decimals only if it has them.
 
     >>> count(8400), count(3.456)
     ('8,400', '3.46')
@@ -98,7 +98,7 @@ def count(value: float) -> str:
 
 
 def percent(share: float, decimals: int = 1) -> str:
-    """A share as a percentage, which reads 0% or 100% only if it is.
+    """Format a proportion as a percentage, which reads 0% or 100% only if it is.
 
     >>> percent(0.3122), percent(0.99996), percent(1)
     ('31.2%', '>99.9%', '100.0%')
@@ -110,7 +110,7 @@ def percent(share: float, decimals: int = 1) -> str:
 
 
 def p_value(value: float) -> str:
-    """A p-value for a table. One that is below .05 is seen to be.
+    """Format a p-value for a table. One that is below .05 never rounds up to it.
 
     >>> [p_value(v) for v in (0.5912, 0.04996, 0.0004, 1)]
     ['.591', '.04996', '<.001', '>.999']
@@ -124,7 +124,7 @@ def p_value(value: float) -> str:
 
 
 def p_phrase(value: float) -> str:
-    """A p-value for a sentence.
+    """Format a p-value for a sentence.
 
     >>> p_phrase(0.0004), p_phrase(0.0423)
     ('p < .001', 'p = .042')
@@ -144,18 +144,18 @@ def raised(power: int) -> str:
 
 
 def _scientific(value: float, decimals: int) -> str:
-    """With a power of ten, as precise as so many decimals would be, and in two digits at least."""
+    """Format in scientific notation, as precisely as so many decimals, in two digits at least."""
     shown = min(max(decimals + floor(log10(abs(value))), 1), 14)
     mantissa, exponent = f"{value:.{shown}e}".split("e")
     return f"{mantissa.replace('-', MINUS)}{TIMES}10{raised(int(exponent))}"
 
 
-def _usual(value: float, digits: int) -> int:
-    """Thousands go without the first two decimals."""
+def _default_decimals(value: float, digits: int) -> int:
+    """The decimals to show by default: two fewer from 1,000 up."""
     return max(digits - 2, 0) if 1000 <= abs(value) < inf else digits
 
 
-def _places(value: float, significant: int) -> int:
+def _decimals_for(value: float, significant: int) -> int:
     """The decimals that show so many significant digits."""
     if not isfinite(value) or value == 0:
         return 0

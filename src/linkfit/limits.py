@@ -1,39 +1,39 @@
-"""How large a formula and its model may be. Each limit is checked before anything is allocated."""
+"""Limits on the size of a formula and its model. Each is checked before anything is allocated."""
 
 from linkfit.errors import LimitError
 
 CHARACTERS = 200_000
-"""In one formula."""
+"""The most characters in one formula."""
 
 NESTING = 40
-"""Parentheses, calls and signs inside one another."""
+"""The deepest nesting of parentheses, calls and signs."""
 
 COEFFICIENTS = 5_000
-"""In all the formulas of a model. Their covariance alone takes 200 MB."""
+"""The most coefficients in all the formulas of a model. Their covariance alone takes 200 MB."""
 
 TERMS = 5_000
-"""In one formula, at any stage of multiplying it out."""
+"""The most terms in one formula, at any stage of its expansion."""
 
 PRODUCTS = 1_000_000
-"""Pairs of terms multiplied, repeats included, in the course of multiplying one formula out."""
+"""The most pairs of terms multiplied, repeats included, while one formula is expanded."""
 
 VALUES = 10_000
-"""In one list or sequence; and the levels that occur in one factor."""
+"""The most values in one list or sequence, and the most levels that occur in one factor."""
 
 FIXED_VALUES = 200_000
-"""In all the lists and sequences of one formula."""
+"""The most values in all the lists and sequences of one formula."""
 
 IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 200, 0.9
 """A factor with more levels than this, and more than this share of a level per row, is an ID."""
 
 DEGREE = 25
-"""Of a polynomial or a spline."""
+"""The highest degree of a polynomial or a spline."""
 
 SPLINE_COLUMNS = 200
-"""Of one spline."""
+"""The most columns of one spline."""
 
 KNOT_VALUES = 2**20
-"""The different values of a variable from which a smooth's knots are placed. More are sampled."""
+"""The most distinct values from which a smooth's knots are placed. More are sampled."""
 
 
 def identifies_rows(levels: int, rows: float) -> bool:
@@ -48,6 +48,6 @@ def check(count: float, limit: int, what: str, remedy: str = "") -> None:
 
 
 def sentence(limit: int, what: str, remedy: str = "") -> str:
-    """The words of `check`."""
+    """The message that `check` raises."""
     said = f"more than {limit:,}".join(what.rsplit("{}", 1))
     return f"{said}, which is linkfit's limit. {remedy}".strip()

@@ -90,21 +90,21 @@ def test_threads_limits_every_pool_and_only_for_the_command(monkeypatch):
 def test_no_rows_leave_the_cluster(folder, monkeypatch):
     line = "compare 'Wind ~ Temp' 'Wind ~ Temp + Ozone' air"
     whole = as_json(line, folder)
-    monkeypatch.setattr(options, "_client", lambda _: large.pretend_cluster())
+    monkeypatch.setattr(options, "_connect", lambda _: large.pretend_cluster())
     found = as_json(f"{line} --scheduler pretended", folder)
     assert numbers(found) == pytest.approx(numbers(whole), rel=1e-6)
 
 
 def test_the_script_reads_whole_a_file_that_was_sent_to_the_cluster(tmp_path, monkeypatch):
     pd.DataFrame({"x": [1, 2, 3], "y": [1.5, 3, 2]}).to_stata(tmp_path / "d.dta")
-    monkeypatch.setattr(options, "_client", lambda _: large.pretend_cluster())
+    monkeypatch.setattr(options, "_connect", lambda _: large.pretend_cluster())
     monkeypatch.setattr("linkfit.report", lambda *_, data_code, **__: print(data_code))
     out = run("fit 'y ~ x' d.dta --scheduler pretended --report r.html", tmp_path)[1]
     assert "data = lf.read('d.dta')" in out
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
-    monkeypatch.setattr(options, "_PATIENCE", 0.2)
+    monkeypatch.setattr(options, "_SCHEDULER_TIMEOUT", 0.2)
     with socket.socket() as held:  # ours, and never listening
         held.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"

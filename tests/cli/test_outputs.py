@@ -10,7 +10,7 @@ import pytest
 from command_line import TABLES, as_json, run
 
 import linkfit as lf
-from linkfit.cli.options import Reading
+from linkfit.cli.options import InputOptions
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_one_command_gives_a_report_a_table_and_json(folder, monkeypatch):
 )
 def test_the_script_names_the_file_but_not_its_whereabouts(tmp_path, file, name):
     with chdir(tmp_path):
-        assert Reading().code(file).endswith(f"data = lf.read({name!r})")
+        assert InputOptions().code(file).endswith(f"data = lf.read({name!r})")
 
 
 @pytest.mark.parametrize(

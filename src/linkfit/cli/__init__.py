@@ -11,7 +11,7 @@ import typer
 
 import linkfit as lf
 from linkfit.cli import commands, predict
-from linkfit.cli.options import ungrouped
+from linkfit.cli.options import flatten_options
 from linkfit.cli.printing import for_command
 from linkfit.display import encoding_of, legible, printable
 
@@ -39,7 +39,7 @@ for _command in (
     commands.describe,
     commands.demo,
 ):
-    app.command()(ungrouped(_command))
+    app.command()(flatten_options(_command))
 
 
 def main() -> None:

@@ -10,9 +10,23 @@ from typer import Argument, Option
 
 import linkfit as lf
 from linkfit.cli import options, printing
-from linkfit.cli.models import FAMILY_NAMES, Modelling, fits_to_common_rows
-from linkfit.cli.options import Computing, Reading, check_outputs, flag, option, wrote
-from linkfit.cli.printing import for_command, in_flags, print_result, remark, remarking, show_json
+from linkfit.cli.models import FAMILY_NAMES, ModelOptions, fit_to_common_rows
+from linkfit.cli.options import (
+    ComputeOptions,
+    InputOptions,
+    check_outputs,
+    flag,
+    option,
+    print_written,
+)
+from linkfit.cli.printing import (
+    for_command,
+    in_flags,
+    print_result,
+    print_warnings,
+    remark,
+    show_json,
+)
 from linkfit.display import wrapped
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
@@ -34,9 +48,9 @@ def fit(
     interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
     json: options.Json = False,
     level: options.Level = 0.95,
-    modelling: Modelling,
-    reading: Reading,
-    computing: Computing,
+    modelling: ModelOptions,
+    reading: InputOptions,
+    computing: ComputeOptions,
 ) -> None:
     """Fit a model to a file and print its summary.
 
@@ -60,21 +74,21 @@ def fit(
         raise OptionError("--no-points goes with --report.")
     modelling.check([] if family is None else [family])
     check_outputs({"input": file}, save=save, table=table, report=report)
-    with computing.opened(file, reading, [formula, *modelling.mentions]) as data:
+    with computing.open(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
         model = modelling.fit(choice, data)
         # Files come first, so that a pipe which closes early does not cost them.
         if save is not None:
-            with remarking():
+            with print_warnings():
                 model.save(save)
-            wrote("model", save)
+            print_written("model", save)
         if table is not None:
             lf.table(model, level=level).save(table)
-            wrote("table", table)
+            print_written("table", table)
         if report is not None:
             code = reading.code(file, whole=not is_large(file))
             lf.report(model, report, level=level, points=points, data_code=code)
-            wrote("report", report)
+            print_written("report", report)
         with in_flags():
             words = lf.interpret(model, level=level) if interpret else None
         if json:
@@ -96,9 +110,9 @@ def compare(
     table: options.TablePath = None,
     json: options.Json = False,
     level: options.Level = 0.95,
-    modelling: Modelling,
-    reading: Reading,
-    computing: Computing,
+    modelling: ModelOptions,
+    reading: InputOptions,
+    computing: ComputeOptions,
 ) -> None:
     """Fit several models to the same rows, and compare them.
 
@@ -111,12 +125,12 @@ def compare(
       linkfit compare "days ~ age" school.csv --family poisson --family negative_binomial
     """
     critical_value(level)
-    pairs = _paired(formulas, family or [])
+    pairs = _pair_models(formulas, family or [])
     modelling.check(family or [])
     check_outputs({"input": file}, table=table)
-    with computing.opened(file, reading, [*formulas, *modelling.mentions]) as data:
+    with computing.open(file, reading, [*formulas, *modelling.mentions]) as data:
         choices = [modelling.choose(formula, data, name) for formula, name in pairs]
-        models, on_rows = fits_to_common_rows(modelling, choices, data)
+        models, on_rows = fit_to_common_rows(modelling, choices, data)
         names = [f"Model {place}" for place in range(1, len(models) + 1)]
         criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
         tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
@@ -129,7 +143,7 @@ def compare(
     said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
     if saved is not None and table is not None:
         saved.save(table)
-        wrote("table", table)
+        print_written("table", table)
     if json:
         for text in said:
             remark(text)
@@ -139,15 +153,15 @@ def compare(
     print_result(
         *map(wrapped, said),
         printed,
-        _titled("Criteria", criteria, no_criteria),
+        _table_or_reason("Criteria", criteria, no_criteria),
         ""
         if modelling.bayes or modelling.penalty
-        else _titled("Tests of nested models", tests, no_tests),
+        else _table_or_reason("Tests of nested models", tests, no_tests),
     )
 
 
-def _paired(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str, str | None]]:
-    """Each model's formula and family. One of either serves for all."""
+def _pair_models(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Pair each formula with its family. A single one of either serves for all."""
     names: Sequence[str | None] = families or [None]
     count = max(len(formulas), len(names))
     if count < 2:
@@ -163,12 +177,12 @@ def _paired(formulas: Sequence[str], families: Sequence[str]) -> list[tuple[str,
     return [(formulas[place % len(formulas)], names[place % len(names)]) for place in range(count)]
 
 
-def _titled(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
+def _table_or_reason(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
     return wrapped(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
 
 
 def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:
-    """A table, or else the reason that these models have none."""
+    """Compute a table, or else give the reason that these models have none."""
     try:
         return compute(), None
     except NotApplicableError as refusal:
@@ -188,10 +202,10 @@ def describe(
     frequency: options.Frequency = None,
     table: options.TablePath = None,
     json: options.Json = False,
-    reading: Reading,
-    computing: Computing,
+    reading: InputOptions,
+    computing: ComputeOptions,
 ) -> None:
-    """Sum up a file's columns, as a paper's first table does.
+    """Summarise a file's columns, as a paper's first table does.
 
     \b
     Examples:
@@ -200,13 +214,13 @@ def describe(
     """
     check_outputs({"input": file}, table=table)
     mentions = [*(columns or ["."]), *filter(None, [by, frequency])]
-    with computing.opened(file, reading, mentions) as data:
+    with computing.open(file, reading, mentions) as data:
         found = lf.describe(
             data, columns or None, by, continuous=continuous or (), frequency=frequency
         )
     if table is not None:
         lf.table(found).save(table)
-        wrote("table", table)
+        print_written("table", table)
     if json:
         show_json({"by": by, "summaries": found.table, "tests": found.tests})
     else:
@@ -227,7 +241,7 @@ def show(
     fit = lf.load(model)
     if table is not None:
         lf.table(fit).save(table)
-        wrote("table", table)
+        print_written("table", table)
     if json:
         printing.show_json(of_fit(fit, 0.95))
     else:
@@ -264,11 +278,11 @@ def demo(*, report: options.Report = None) -> None:
         wrapped(lf.interpret(model, "smoke").text),
     )
     if report is not None:
-        wrote("report", report)
+        print_written("report", report)
 
 
 def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
-    """The same fields for every kind of fit. Those that do not apply are null or empty."""
+    """Describe a fit for JSON. Every kind has the same fields, some of them null or empty."""
     design, statistics, table = model.design, model.statistics, model.tidy(level=level)
     raised = model.tidy(exponentiate=True, level=level)
     has_ratio = np.array([item.predictor.ratio is not None for item in model.coefficients], bool)
@@ -307,13 +321,13 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         "bic": statistics.bic,
         "sampling": sampling
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
-        "penalty": _penalty(model) if isinstance(model, lf.Penalised) else None,
+        "penalty": _penalty_to_json(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [for_command(note.text) for note in model.notes if note.category],
         "notes": list(map(for_command, notes(model, level))),
     }
 
 
-def _penalty(model: "lf.Penalised") -> dict[str, Any]:
+def _penalty_to_json(model: "lf.Penalised") -> dict[str, Any]:
     penalty = model.penalty
     return {
         "alpha": model.alpha,

@@ -1,4 +1,4 @@
-"""From the options of a command to a fit, or to several on the same rows."""
+"""Turn a command's options into a fit, or into several fits to the same rows."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -32,7 +32,7 @@ _CLASSES = {
     "multinomial": "classes with no order",
 }
 _MEASUREMENTS = {"gaussian": "measurements"}
-TWO_PARTS = {
+_TWO_PARTS = {
     "zero_inflated_poisson": "counts with extra zeros",
     "zero_inflated_negative_binomial": "the same, varying more than a Poisson's",
     "hurdle_poisson": "counts whose zeros all have a model of their own",
@@ -40,7 +40,7 @@ TWO_PARTS = {
 }
 
 
-class Choice(NamedTuple):
+class FamilyChoice(NamedTuple):
     """A family, and the formula as that family needs it."""
 
     family: str
@@ -55,8 +55,8 @@ class Choice(NamedTuple):
         return said if self.reason else ""
 
 
-class _Values(NamedTuple):
-    """As much of a response as the choice needs, however many rows there are."""
+class _ResponseValues(NamedTuple):
+    """A summary of the response, of bounded size, from which a family is chosen."""
 
     distinct: Floats
     """In order. Of many, only the lowest few and the highest are kept."""
@@ -64,51 +64,53 @@ class _Values(NamedTuple):
     whole: bool
 
     @staticmethod
-    def of(values: Floats, whole: bool = True) -> "_Values":
+    def of(values: Floats, whole: bool = True) -> "_ResponseValues":
         distinct = np.unique(values)
         kept = np.delete(distinct, slice(_MOST_CLASSES, -1))
-        return _Values(kept, whole and not fractional(distinct).any())
+        return _ResponseValues(kept, whole and not fractional(distinct).any())
 
-    def merged(self, other: "_Values") -> "_Values":
-        return _Values.of(np.append(self.distinct, other.distinct), self.whole and other.whole)
+    def merge(self, other: "_ResponseValues") -> "_ResponseValues":
+        return _ResponseValues.of(
+            np.append(self.distinct, other.distinct), self.whole and other.whole
+        )
 
 
-def evident_family(formula: str, source: Source[Table], *, weighted: bool) -> Choice:
-    """The family that the response calls for; or an error that lists those that could fit."""
+def _infer_family(formula: str, source: Source[Table], *, weighted: bool) -> FamilyChoice:
+    """Infer the family from the response, or raise an error that lists those that could fit."""
     design = Design.learn(formula, source)
     response, name = design.response, design.response.label
     if response.width == 2:
-        return Choice("binomial", formula, f"{name} gives successes and failures")
+        return FamilyChoice("binomial", formula, f"{name} gives successes and failures")
     responses = source.map(lambda table: np.asarray(design.rows(table).response))
-    values, whole = responses.reduce(_Values.of, _Values.merged)
+    values, whole = responses.reduce(_ResponseValues.of, _ResponseValues.merge)
     if len(values) == 1:
         raise ResponseError(
             f"{name!r} has the same value in every row used, so nothing predicts it."
         )
     if response.levels or values.tolist() == [0, 1]:
         if len(values) == 2:
-            return Choice("binomial", formula, f"{name} has two values")
+            return FamilyChoice("binomial", formula, f"{name} has two values")
     elif weighted and values[0] >= 0 and values[-1] <= 1:
         choices = {"binomial": "proportions, weighted by their trials"} | _MEASUREMENTS
-        raise left_open(f"{name!r} lies between 0 and 1 and has weights", choices.items())
+        raise _ambiguous_family(f"{name!r} lies between 0 and 1 and has weights", choices.items())
     elif len(values) == 2:
         low, high = (label_of(value, "number") for value in values.tolist())
         reason = f"{name} has two values, and the higher, {high}, is modelled against {low}"
-        return Choice("binomial", update_formula(design.formula, "factor(.) ~ ."), reason)
+        return FamilyChoice("binomial", update_formula(design.formula, "factor(.) ~ ."), reason)
     choices = _candidates(response, values) if whole else _MEASUREMENTS
     if choices == _MEASUREMENTS:
-        return Choice("gaussian", formula, f"{name} is continuous")
+        return FamilyChoice("gaussian", formula, f"{name} is continuous")
     held = "classes" if response.levels else "whole numbers"
     count = len(values) if len(values) <= _MOST_CLASSES else f"more than {_MOST_CLASSES}"
-    raise left_open(f"{name!r} holds {count} distinct {held}", choices.items())
+    raise _ambiguous_family(f"{name!r} holds {count} distinct {held}", choices.items())
 
 
-def left_open(cause: str, choices: Iterable[tuple[str, str]]) -> OptionError:
+def _ambiguous_family(cause: str, choices: Iterable[tuple[str, str]]) -> OptionError:
     """The error that lists some families, each with what it is for."""
     listed = list(choices)
     width = max(len(name) for name, _ in listed)
     lines = "".join(f"\n  --family {name:<{width}}  {use}" for name, use in listed)
-    return OptionError(f"{cause}, which leaves the family open. Say which it is:{lines}")
+    return OptionError(f"{cause}, so more than one family could fit. Choose one:{lines}")
 
 
 def _candidates(response: Response, values: Floats) -> dict[str, str]:
@@ -133,24 +135,32 @@ def _column(text: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Modelling:
-    """Everything about a model but its formula and family."""
+class ModelOptions:
+    """The options of a model, other than its formula and family."""
 
     link: Annotated[str | None, option("NAME", f"One of {', '.join(LINKS)}.")] = None
     power: Annotated[float | None, option("NUMBER", "The tweedie family's power, as 1.5.")] = None
     weights: Annotated[str | None, _column("Prior weights: a column or an expression.")] = None
     frequency: Frequency = None
-    zero: Annotated[str | None, option("FORMULA", "A count's zero part, as '~ age'.")] = None
-    event: Annotated[str | None, _column("Is 0 where an exponential time is censored.")] = None
-    vcov: Annotated[
-        str | None, option("NAME", "Robust errors: HC0, HC1, HC2, HC3, or with clusters CR2.")
+    zero: Annotated[str | None, option("FORMULA", "The formula for extra zeros, as '~ age'.")] = (
+        None
+    )
+    event: Annotated[
+        str | None, _column("For exponential times: 1 for an event, 0 if censored.")
     ] = None
-    cluster: Annotated[list[str] | None, _column("Cluster the errors by this. Repeatable.")] = None
+    vcov: Annotated[
+        str | None, option("NAME", "Robust standard errors: HC0 to HC3, or with clusters CR2.")
+    ] = None
+    cluster: Annotated[
+        list[str] | None, _column("Cluster the standard errors by this. Repeatable.")
+    ] = None
     survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
     survey_strata: Annotated[str | None, _column("A survey's strata.")] = None
     survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
     survey_fpc: Annotated[str | None, _column("Each stratum's size, or fraction sampled.")] = None
-    test: Annotated[str | None, option("NAME", "t or z, with robust or survey errors.")] = None
+    test: Annotated[
+        str | None, option("NAME", "t or z, with robust or survey standard errors.")
+    ] = None
     method: Annotated[
         str | None, option("NAME", "ml (the default) or firth; with --bayes, nuts or laplace.")
     ] = None
@@ -158,7 +168,7 @@ class Modelling:
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
     chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
     target_accept: Annotated[
-        float | None, option("NUMBER", "Nearer 1, as 0.99, the sampler takes smaller steps.")
+        float | None, option("NUMBER", "The sampler's acceptance rate. 0.99 takes small steps.")
     ] = None
     default_prior: Annotated[str | None, option("NAME", "normal (the default) or student_t.")] = (
         None
@@ -176,7 +186,9 @@ class Modelling:
     folds: Annotated[int | None, option("COUNT", "Folds that choose alpha. Default: 10.")] = None
     groups: Annotated[str | None, _column("Keep rows that share this in one fold.")] = None
     rule: Annotated[str | None, option("NAME", "Picks alpha: one_se (the default) or min.")] = None
-    seed: Annotated[int | None, option("NUMBER", "Sets the draws, or the folds.")] = None
+    seed: Annotated[int | None, option("NUMBER", "The random seed of the draws or the folds.")] = (
+        None
+    )
 
     @property
     def mentions(self) -> list[str]:
@@ -191,8 +203,10 @@ class Modelling:
         if "lda" in families:
             self._refuse(set(vars(self)) - {"frequency"}, "does not go with --family lda")
         if self.bayes:
-            self._refuse(_ERRORS, "does not go with --bayes, whose uncertainty is the posterior's")
-            self._refuse(["penalty"], "does not go with --bayes, whose priors do the shrinking")
+            self._refuse(
+                _ERRORS, "does not go with --bayes, whose intervals come from the posterior"
+            )
+            self._refuse(["penalty"], "does not go with --bayes, where priors shrink the estimates")
         else:
             self._refuse(_SAMPLING, "goes with --bayes")
             if self.method in ("nuts", "laplace", "prior"):
@@ -206,19 +220,19 @@ class Modelling:
                 "1 and 2, as in --power 1.5."
             )
 
-    def choose(self, formula: str, data: Source[Table], family: str | None) -> Choice:
-        """The family that was named, or else the one that the options or the response imply."""
+    def choose(self, formula: str, data: Source[Table], family: str | None) -> FamilyChoice:
+        """Choose the family that was named, or else the one that the options or response imply."""
         if family is not None:
-            return Choice(family, formula)
+            return FamilyChoice(family, formula)
         if self.power is not None:
-            return Choice("tweedie", formula, "only it takes --power")
+            return FamilyChoice("tweedie", formula, "only it takes --power")
         if self.event is not None:
-            return Choice("exponential", formula, "only it takes --event")
+            return FamilyChoice("exponential", formula, "only it takes --event")
         if self.zero is not None:
-            raise left_open("--zero asks for a count with a zero part", TWO_PARTS.items())
-        return evident_family(formula, data, weighted=self.weights is not None)
+            raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
+        return _infer_family(formula, data, weighted=self.weights is not None)
 
-    def fit(self, choice: Choice, data: Source[Table]) -> "lf.Result":
+    def fit(self, choice: FamilyChoice, data: Source[Table]) -> "lf.Result":
         """Fit the model."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
@@ -244,11 +258,15 @@ class Modelling:
                 self._refuse(["seed"], "goes with --bayes or --penalty")
             return
         check_choice("penalty", self.penalty, list(_L1_RATIOS))
-        self._refuse([*_ERRORS, "method"], "does not go with --penalty, which leaves no errors")
+        self._refuse(
+            [*_ERRORS, "method"], "does not go with --penalty, which gives no standard errors"
+        )
         if self.penalty != "elastic_net":
             self._refuse(["l1_ratio"], "goes with --penalty elastic_net")
         if self.alpha is not None:
-            self._refuse([*_TUNING, "seed"], "does not go with --alpha, which needs no search")
+            self._refuse(
+                [*_TUNING, "seed"], "does not go with --alpha, which skips cross-validation"
+            )
         self._elastic_net(self.penalty)
 
     def _elastic_net(self, name: str) -> "lf.ElasticNet":
@@ -264,14 +282,14 @@ class Modelling:
             raise OptionError(f"--{'no-' * (value is False)}{name.replace('_', '-')} {reason}.")
 
 
-def fits_to_common_rows(
-    modelling: Modelling, choices: Sequence[Choice], data: Source[Table]
+def fit_to_common_rows(
+    modelling: ModelOptions, choices: Sequence[FamilyChoice], data: Source[Table]
 ) -> tuple[list["lf.Result"], list[str]]:
-    """The fits; and a sentence, if agreeing on the rows cost any."""
-    some_two_part = any(choice.family in TWO_PARTS for choice in choices)
+    """Fit every model to the rows that all can use. Also give a note, if any were dropped."""
+    some_two_part = any(choice.family in _TWO_PARTS for choice in choices)
 
-    def fit(choice: Choice, rows: Source[Table]) -> "lf.Result":
-        spared = some_two_part and choice.family not in TWO_PARTS
+    def fit(choice: FamilyChoice, rows: Source[Table]) -> "lf.Result":
+        spared = some_two_part and choice.family not in _TWO_PARTS
         return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
 
     models = [fit(choice, data) for choice in choices]
@@ -283,7 +301,7 @@ def fits_to_common_rows(
         return models, []
     if not common:
         raise DataError("No row is complete for every model, so they cannot be compared.")
-    narrowed = data.map(partial(_narrowed, designs))
+    narrowed = data.map(partial(_mask_unusable, designs))
     models = [fit(choice, narrowed) for choice in choices]
     if any(model.design.rows_used != common for model in models):
         raise DataError("These models cannot be given the same rows. Drop the incomplete ones.")
@@ -299,14 +317,14 @@ def _usable(designs: Sequence[Design], table: Table) -> Booleans:
     return np.bincount(np.concatenate(places) - table.start, minlength=table.rows) == len(designs)
 
 
-def _narrowed(designs: Sequence[Design], table: Table) -> Table:
-    """The other rows lose their values but keep their places, which a survey's design needs."""
+def _mask_unusable(designs: Sequence[Design], table: Table) -> Table:
+    """Set unusable rows to missing. They keep their places, which a survey's design needs."""
     names = {name for each in designs for name in (*each.response.variables, *each.variables)}
     unwanted = ~_usable(designs, table)
-    return table.with_columns({name: _blanked(table[name], unwanted) for name in names})
+    return table.with_columns({name: _set_missing(table[name], unwanted) for name in names})
 
 
-def _blanked(column: Column, where: Booleans) -> Column:
+def _set_missing(column: Column, where: Booleans) -> Column:
     if isinstance(column, Factor):
         return replace(column, codes=np.where(where, -1, column.codes))
     return replace(column, values=np.where(where, np.nan, column.values))

@@ -53,14 +53,14 @@ File = Annotated[
         "glob; or - for standard input."
     ),
 ]
-Level = Annotated[float, option("NUMBER", "The level of intervals. Default: 0.95.")]
+Level = Annotated[float, option("NUMBER", "The confidence level. Default: 0.95.")]
 Frequency = Annotated[str | None, option("COLUMN", "Counts of identical rows.")]
 Report = Annotated[str | None, option("FILE", "Write a one-page report to this .html file.")]
 TablePath = Annotated[
     str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")
 ]
 Json = Annotated[bool, flag("--json", "Print the results as JSON, and nothing else.")]
-Model = Annotated[str, Argument(help="A file that fit --save wrote.")]
+Model = Annotated[str, Argument(help="A file that fit --save print_written.")]
 Threads = Annotated[int | None, option("COUNT", "The most threads. Default: one for each core.")]
 Progress = Annotated[
     bool | None,
@@ -68,8 +68,8 @@ Progress = Annotated[
 ]
 
 
-def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it: each dataclass among its parameters becomes its fields."""
+def flatten_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adapt a command to Typer, by replacing each dataclass parameter with its fields."""
     own = signature(command).parameters
     groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
     fields = {name: signature(group).parameters for name, group in groups.items()}
@@ -91,7 +91,7 @@ def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class InputOptions:
     """The options of `lf.read`."""
 
     sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")] = None
@@ -114,7 +114,7 @@ class Reading:
         progress: bool | None,
         like: Notation | None = None,
     ) -> tuple[Source[Table], Sequence[int]]:
-        """The table, streamed if it is large, and the positions of the rows that were left out.
+        """Open the table, streamed if it is large. Also give the positions of rows left out.
 
         Its rows count from 1, as messages then do.
         """
@@ -124,13 +124,13 @@ class Reading:
             data.index = pd.RangeIndex(1, len(data) + 1)
         source = replace(open_data(data, expect=mentions), origin=file)
         source = open_data(source, like=like)
-        _remark_on(source.metadata, mentions)
+        _print_reader_notes(source.metadata, mentions)
         return source, omitted()
 
-    def spread(self, file: str, mentions: Sequence[str]) -> Source[Table]:
-        """The table on a Dask cluster."""
+    def open_on_cluster(self, file: str, mentions: Sequence[str]) -> Source[Table]:
+        """Open the table on a Dask cluster."""
         source = open_data(dask_frame(file, self.options), expect=mentions)
-        _remark_on(source.metadata, mentions)
+        _print_reader_notes(source.metadata, mentions)
         return source
 
     def code(self, file: str, *, whole: bool = True) -> str:
@@ -155,18 +155,18 @@ class Reading:
         defaults = {field.name: field.default for field in fields(self)}
         given = {n: value for n, value in vars(self).items() if value not in (defaults[n], [])}
         return given | {
-            name: _lines(name, given[name]) for name in ("skip", "keep") if name in given
+            name: _parse_lines(name, given[name]) for name in ("skip", "keep") if name in given
         }
 
 
-def _lines(option: str, typed: Sequence[str]) -> list[int]:
+def _parse_lines(option: str, typed: Sequence[str]) -> list[int]:
     lines = [each.strip() for some in typed for each in some.split(",")]
     if wrong := [each for each in lines if not each.isdecimal()]:
         raise OptionError(f"--{option} takes the numbers of lines, as 12,25, not {wrong[0]!r}.")
     return list(map(int, lines))
 
 
-def _remark_on(metadata: Metadata, mentions: Sequence[str]) -> None:
+def _print_reader_notes(metadata: Metadata, mentions: Sequence[str]) -> None:
     """Say what the reader left out or assumed."""
     if skipped := metadata.skipped:
         shown = (repr(line if len(line) <= 60 else line[:57] + "...") for line in skipped)
@@ -179,13 +179,13 @@ def _remark_on(metadata: Metadata, mentions: Sequence[str]) -> None:
         remark(for_command(note))
 
 
-_PATIENCE = 5
+_SCHEDULER_TIMEOUT = 5
 """The seconds that a scheduler has in which to answer."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Computing:
-    """The options that change no result."""
+class ComputeOptions:
+    """Options for threads, progress bars and clusters, which change no result."""
 
     threads: Threads = None
     progress: Progress = None
@@ -194,26 +194,26 @@ class Computing:
     ] = None
 
     @contextmanager
-    def opened(
-        self, file: str, reading: Reading, mentions: Sequence[str]
+    def open(
+        self, file: str, reading: InputOptions, mentions: Sequence[str]
     ) -> Iterator[Source[Table]]:
-        """A file's rows: in memory, streamed if they are many, or on the cluster.
+        """Open a file's rows: in memory, streamed if they are many, or on the cluster.
 
         The mentions are the formulas and names that say which columns will be used.
         """
         if self.scheduler is None:
-            with limited_to(self.threads):
+            with limit_threads(self.threads):
                 yield reading.open(file, mentions, progress=self.progress)[0]
         elif self.threads is not None or self.progress:
             raise OptionError("--threads and --progress are for this machine, not for --scheduler.")
         else:
-            with _client(self.scheduler):
-                yield reading.spread(file, mentions)
+            with _connect(self.scheduler):
+                yield reading.open_on_cluster(file, mentions)
 
 
 @contextmanager
-def limited_to(threads: int | None) -> Iterator[None]:
-    """Hold the whole command to so many threads: the readers and BLAS, as well as the fit."""
+def limit_threads(threads: int | None) -> Iterator[None]:
+    """Limit the threads of the whole command: the readers and BLAS, as well as the fit."""
     check_whole("--threads", threads, optional=True)
     with ExitStack() as undo:
         if threads is not None:
@@ -229,7 +229,7 @@ def limited_to(threads: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _client(address: str) -> Iterator[None]:
+def _connect(address: str) -> Iterator[None]:
     import_optional("dask.dataframe", "--scheduler")
     distributed = import_optional("distributed", "--scheduler")
     # Given less, Dask would guess the rest, or start a cluster of its own.
@@ -238,11 +238,11 @@ def _client(address: str) -> Iterator[None]:
             f"--scheduler needs a host and a port, as in tcp://HOST:8786, not {address!r}."
         )
     try:
-        client = distributed.Client(address, timeout=_PATIENCE)
+        client = distributed.Client(address, timeout=_SCHEDULER_TIMEOUT)
     except OSError:
         raise LinkfitError(
-            f"No Dask scheduler answered at {address!r} within {_PATIENCE} seconds. Check the "
-            "address, and that the scheduler is running."
+            f"No Dask scheduler answered at {address!r} within {_SCHEDULER_TIMEOUT} seconds. "
+            "Check the address, and that the scheduler is running."
         ) from None
     with client:
         if not client.nthreads():
@@ -264,12 +264,14 @@ def check_outputs(inputs: Mapping[str, str], **asked: str | None) -> None:
     first_use: dict[Path, str] = {}
     for flag, path in paths.items():
         for what, name in inputs.items():
-            if path.exists() and any(os.path.samestat(path.stat(), each) for each in _read(name)):
+            if path.exists() and any(
+                os.path.samestat(path.stat(), each) for each in _stat_inputs(name)
+            ):
                 raise OptionError(
                     f"--{flag} {asked[flag]!r} is the {what} file, which would be lost. "
                     "Choose another name."
                 )
-        if obstacle := _obstacle(path):
+        if obstacle := _why_unwritable(path):
             raise WriteError(f"Cannot write {asked[flag]!r}: {obstacle}")
         if (other := first_use.setdefault(path, flag)) != flag:
             raise OptionError(f"--{other} and --{flag} name the same file. Give each its own.")
@@ -283,13 +285,13 @@ def check_outputs(inputs: Mapping[str, str], **asked: str | None) -> None:
         check_name(report)
 
 
-def wrote(what: str, name: str) -> None:
-    """Say where something went."""
+def print_written(what: str, name: str) -> None:
+    """Say which file an output was written to."""
     remark(f"Wrote the {what} to {name}.")
 
 
-def _read(file: str) -> list[os.stat_result]:
-    """The files that will be read. Whatever is wrong with them, reading will say."""
+def _stat_inputs(file: str) -> list[os.stat_result]:
+    """Stat the files that will be read. Any failure is left for the reader to report."""
     with suppress(OSError, ReadError):
         if file == "-":
             return [os.fstat(sys.stdin.fileno())]
@@ -297,7 +299,7 @@ def _read(file: str) -> list[os.stat_result]:
     return []
 
 
-def _obstacle(path: Path) -> str | None:
+def _why_unwritable(path: Path) -> str | None:
     if not path.parent.is_dir():
         return "its folder does not exist. Create it, or choose another."
     if os.path.lexists(path) and not path.is_file():

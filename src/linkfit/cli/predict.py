@@ -1,4 +1,4 @@
-"""``linkfit predict``: where the rows come from, and where they go."""
+"""The command ``predict``: its options, its input and its output."""
 
 import io
 import shutil
@@ -14,9 +14,16 @@ import pyarrow as pa
 
 import linkfit as lf
 from linkfit.cli import options, predict_files
-from linkfit.cli.options import Reading, check_outputs, flag, limited_to, option, wrote
-from linkfit.cli.predict_files import Scores, TextFile
-from linkfit.cli.printing import remark, remarking
+from linkfit.cli.options import (
+    InputOptions,
+    check_outputs,
+    flag,
+    limit_threads,
+    option,
+    print_written,
+)
+from linkfit.cli.predict_files import PredictionQueue, TextFile
+from linkfit.cli.printing import print_warnings, remark
 from linkfit.display import printable
 from linkfit.errors import OptionError, ReadError, listing
 from linkfit.files import writing_whole
@@ -46,7 +53,7 @@ def predict(
     skip_unseen: Annotated[
         bool, flag("--skip-unseen", "Give no prediction for a new level, rather than stop.")
     ] = False,
-    reading: Reading,
+    reading: InputOptions,
     threads: options.Threads = None,
     progress: options.Progress = None,
 ) -> None:
@@ -61,15 +68,13 @@ def predict(
       linkfit predict model.json new.xlsx --interval confidence --level 0.9
       linkfit predict model.json "policies/*.parquet" --out scored.parquet --name risk
     """
-    from linkfit.cli.predict_files import Scores
-
     check_outputs({"input": file, "model's": model}, out=out)
-    delimiter_for(out)
+    _delimiter_for(out)
     if not name.strip():
         raise OptionError("--name cannot be blank.")
     if interval is None and level != 0.95:
         raise OptionError("--level goes with --interval.")
-    with remarking():
+    with print_warnings():
         fit = lf.load(model)
     if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
         raise OptionError("This model has no standard errors, so leave --interval out.")
@@ -79,17 +84,17 @@ def predict(
     if like and like.missing:
         words = listing(map(repr, like.missing), conjunction="or")
         remark(f"As in the fit, {words} means missing.")
-    with limited_to(threads), rereadable(file) as source:
+    with limit_threads(threads), _rereadable_path(file) as source:
         data, omitted = reading.open(source, columns, progress=progress, like=like)
-        scores = Scores(score, data, omitted, skip_unseen=skip_unseen)
-        names = scores.names(name, _endings(fit, scale, interval))
-        remark(write_scored(source, reading.options.following(like), scores, names, out))
+        scores = PredictionQueue(score, data, omitted, skip_unseen=skip_unseen)
+        names = scores.names(name, _column_suffixes(fit, scale, interval))
+        remark(_write_predictions(source, reading.options.following(like), scores, names, out))
     if out is not None:
-        wrote(f"rows, with {listing(map(repr, names))},", out)
+        print_written(f"rows, with {listing(map(repr, names))},", out)
 
 
-def _endings(fit: "lf.Result", scale: str, interval: str | None) -> list[str]:
-    """What tells the new columns apart, such as ``_setosa_low``, in the scorer's order."""
+def _column_suffixes(fit: "lf.Result", scale: str, interval: str | None) -> list[str]:
+    """The suffixes of the new columns, such as ``_setosa_low``, in the scorer's order."""
     outcomes = list(Curves(fit.family, scale).links)
     classes = [f"_{outcome}" for outcome in outcomes] if len(outcomes) > 1 else [""]
     parts = ["", "_se", "_low", "_high"] if interval else [""]
@@ -106,8 +111,8 @@ _DELIMITERS = {".csv": ",", ".txt": ",", ".dat": ",", ".tsv": "\t", ".tab": "\t"
 _PARQUET = ".parquet", ".parq", ".pq"
 
 
-def delimiter_for(out: str | None) -> str | None:
-    """What an output's name asks for between cells; None, for Parquet."""
+def _delimiter_for(out: str | None) -> str | None:
+    """The delimiter that an output's extension implies; None, for Parquet."""
     path = Path(("out.csv" if out is None else out).lower())
     if path.suffix in _PARQUET:
         return None
@@ -121,7 +126,7 @@ def delimiter_for(out: str | None) -> str | None:
 
 
 @contextmanager
-def rereadable(name: str) -> Iterator[str]:
+def _rereadable_path(name: str) -> Iterator[str]:
     """The name of a file; or for a pipe, which can be read only once, that of a copy."""
     path = Path(name).expanduser()
     if name != "-" and not path.is_fifo() and not path.is_char_device():
@@ -139,17 +144,21 @@ def rereadable(name: str) -> Iterator[str]:
             raise ReadError(encode(error).replace(repr(str(copy)), shown)) from None
 
 
-def write_scored(
-    name: str, options: ReadOptions, scores: Scores, names: Sequence[str], out: str | None
+def _write_predictions(
+    name: str, options: ReadOptions, scores: PredictionQueue, names: Sequence[str], out: str | None
 ) -> str:
     """Write the file's rows with their predictions, whole or not at all; and count them."""
-    path, delimiter = Path(name).expanduser(), delimiter_for(out)
+    path, delimiter = Path(name).expanduser(), _delimiter_for(out)
     kind, packed = "Parquet", False
     if not parquet_parts(name):
         with unpacking(path) as (content, raw):
             kind, packed = detect_format(content.read(SIGNATURE_BYTES), name), content is not raw
     text = TextFile.at(path, options) if kind == "text" else None
-    with _printed(text.encoding if text else "utf-8") if out is None else _saved(out) as file:
+    with (
+        _buffer_stdout(text.encoding if text else "utf-8")
+        if out is None
+        else _open_output(out) as file
+    ):
         if text and delimiter:
             text.copy(scores, names, file, options.decimal)
         elif text:
@@ -158,13 +167,13 @@ def write_scored(
             predict_files.write(predict_files.parquet_batches(name), scores, names, file, delimiter)
         else:
             predict_files.write(
-                [predict_files.whole_file(name, kind, options)], scores, names, file, delimiter
+                [predict_files.read_whole(name, kind, options)], scores, names, file, delimiter
             )
         return scores.finish()
 
 
 @contextmanager
-def _saved(out: str) -> Iterator[IO[bytes]]:
+def _open_output(out: str) -> Iterator[IO[bytes]]:
     with writing_whole(out) as file:
         if compression := COMPRESSIONS.get(Path(out).suffix.lower()):
             # Arrow closes what it compresses into, so it gets a handle of its own.
@@ -176,8 +185,8 @@ def _saved(out: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _printed(encoding: str) -> Iterator[IO[bytes]]:
-    """Held back until it is complete, so that no later step of a pipeline takes a part for all."""
+def _buffer_stdout(encoding: str) -> Iterator[IO[bytes]]:
+    """Buffer standard output until it is complete, so that a pipeline never gets a part of it."""
     with TemporaryFile() as file:
         yield file
         file.seek(0)

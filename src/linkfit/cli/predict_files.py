@@ -38,7 +38,7 @@ from linkfit.io.values import MISSING, NUMBER_WITH, usual_mark, without
 
 
 @dataclass(frozen=True)
-class _Scored:
+class _ChunkPredictions:
     values: Floats
     """A row for each column of predictions."""
 
@@ -46,7 +46,7 @@ class _Scored:
     """How many rows lack a prediction, for each reason."""
 
 
-class Scores:
+class PredictionQueue:
     """A queue of predictions, which keeps count of the rows that have none."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Scores:
         if absent := [name for name in scorer.fit.design.variables if name not in self._columns]:
             others = f" The model also needs {listing(map(repr, absent[1:]))}." * (len(absent) > 1)
             raise DataError(no_such_column(absent[0], self._columns) + others)
-        self._chunks = self._counted(data.each(self._score))
+        self._chunks = self._count_causes(data.each(self._score))
         self._waiting = np.empty((len(scorer.names), 0))
         self._causes: Counter[str] = Counter()
         self._rows = 0
@@ -101,15 +101,15 @@ class Scores:
         scored = f"{self._rows - lacking:,} of {counted(self._rows, 'row')}"
         return f"Scored {scored}. Left empty: {listing(causes)}."
 
-    def _counted(self, chunks: Iterator[_Scored]) -> Iterator[_Scored]:
+    def _count_causes(self, chunks: Iterator[_ChunkPredictions]) -> Iterator[_ChunkPredictions]:
         for chunk in chunks:
             self._causes += chunk.causes
             yield chunk
 
-    def _score(self, table: Table) -> _Scored:
+    def _score(self, table: Table) -> _ChunkPredictions:
         values = np.full((len(self._scorer.names), table.rows), np.nan)
         places, causes = np.arange(table.rows), Counter[str]()
-        for cause, find in self._obstacles():
+        for cause, find in self._row_checks():
             if (wrong := find(table)).any():
                 causes[cause] = int(wrong.sum())
                 table, places = table.take(np.flatnonzero(~wrong)), places[~wrong]
@@ -125,10 +125,10 @@ class Scores:
             causes["where the model gives an impossible mean"] = len(refused)
             unexplained[refused] = False
         causes["that the model does not determine"] = int(unexplained.sum())
-        return _Scored(values, causes)
+        return _ChunkPredictions(values, causes)
 
-    def _obstacles(self) -> Iterator[tuple[str, Callable[[Table], Booleans]]]:
-        """What the model would refuse a row for, and how to find such rows."""
+    def _row_checks(self) -> Iterator[tuple[str, Callable[[Table], Booleans]]]:
+        """Each reason that the model may refuse a row, with a function that finds such rows."""
         design = self._scorer.fit.design
         for name, variable in design.variables.items():
             if self._skip_unseen and variable.levels:
@@ -152,7 +152,7 @@ def _unusable(expression: Expression, table: Table) -> Booleans:
         return (value.missing() | infinite(value)) & ~truly_missing(expression, table)
 
 
-class Batch(NamedTuple):
+class FileBatch(NamedTuple):
     """Some rows, as the file has them."""
 
     table: pa.Table
@@ -161,15 +161,15 @@ class Batch(NamedTuple):
     """Which of them the reader takes for data: in text and sheets, those that are not blank."""
 
     @staticmethod
-    def whole(table: pa.Table) -> "Batch":
+    def whole(table: pa.Table) -> "FileBatch":
         """Rows that are all data."""
-        return Batch(table, np.ones(len(table), dtype=bool))
+        return FileBatch(table, np.ones(len(table), dtype=bool))
 
 
-def parquet_batches(name: str) -> Iterator[Batch]:
+def parquet_batches(name: str) -> Iterator[FileBatch]:
     """The rows of a file, folder or glob, with the columns that the folders' names give."""
     shards, schema = open_shards(name)
-    yield Batch.whole(schema.empty_table())
+    yield FileBatch.whole(schema.empty_table())
     for shard in shards:
         with shard.reading(), pa.OSFile(str(shard.stamp.path)) as file:
             parquet = open_parquet(file, buffer_size=1 << 20, pre_buffer=False)
@@ -179,26 +179,26 @@ def parquet_batches(name: str) -> Iterator[Batch]:
                     table = table.append_column(key, pa.repeat(value, len(table)))
                 if table.schema != schema:
                     table = pa.table([conformed(table[f.name], f) for f in schema], schema=schema)
-                yield Batch.whole(table)
+                yield FileBatch.whole(table)
 
 
-def whole_file(name: str, kind: str, options: ReadOptions) -> Batch:
-    """The rows of a format that cannot be read in parts. Codes for missing values are kept."""
+def read_whole(name: str, kind: str, options: ReadOptions) -> FileBatch:
+    """Read a format that cannot be read in parts. Codes for missing values are kept."""
     with opened(name, name) as (file, _):
         if kind == "Parquet":
-            return Batch.whole(open_parquet(file).read())
+            return FileBatch.whole(open_parquet(file).read())
         if kind == "Feather":
-            return Batch.whole(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
+            return FileBatch.whole(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
         if kind == "Excel or ODS":
-            return _sheet(file, options)
+            return _read_sheet(file, options)
         frame = as_entered(file, kind, options)
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    return Batch.whole(pa.table(list(map(_plainest, table.columns)), table.column_names))
+    return FileBatch.whole(pa.table(list(map(_narrow_type, table.columns)), table.column_names))
 
 
 def write(
-    batches: Iterable[Batch],
-    scores: Scores,
+    batches: Iterable[FileBatch],
+    scores: PredictionQueue,
     names: Sequence[str],
     file: IO[bytes],
     delimiter: str | None,
@@ -207,11 +207,11 @@ def write(
     from pyarrow.csv import CSVWriter, WriteOptions
     from pyarrow.parquet import ParquetWriter
 
-    def joined(batch: Batch) -> pa.Table:
+    def joined(batch: FileBatch) -> pa.Table:
         table = batch.table
         for name, values in zip(names, scores.beside(batch.filled), strict=True):
             table = table.append_column(name, pa.array(values, from_pandas=True))
-        return table if delimiter is None else _as_text(table)
+        return table if delimiter is None else _check_text_types(table)
 
     tables = map(joined, batches)
     first = next(tables)
@@ -224,7 +224,7 @@ def write(
             writer.write_table(table)
 
 
-def _sheet(file: IO[bytes], options: ReadOptions) -> Batch:
+def _read_sheet(file: IO[bytes], options: ReadOptions) -> FileBatch:
     from linkfit.io.excel import sheet_table
 
     heading, table, _ = sheet_table(file, options)
@@ -235,11 +235,13 @@ def _sheet(file: IO[bytes], options: ReadOptions) -> Batch:
         if name or table[place].null_count < len(table)
     }
     filled = ~blank_rows(table)
-    return Batch(pa.table([_plainest(table[at]) for at in kept], list(kept.values())), filled)
+    return FileBatch(
+        pa.table([_narrow_type(table[at]) for at in kept], list(kept.values())), filled
+    )
 
 
-def _plainest(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Whole numbers, dates and clock times, where the format has only floats and instants."""
+def _narrow_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Recover integers, dates and clock times, where the format has only floats and instants."""
     if pa.types.is_floating(column.type):
         whole = cast_or_none(column, pa.int64())
         return column if whole is None else whole
@@ -254,8 +256,8 @@ def _plainest(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _as_text(table: pa.Table) -> pa.Table:
-    """The table, if Arrow can spell all of its values."""
+def _check_text_types(table: pa.Table) -> pa.Table:
+    """Return the table, or refuse a column that Arrow cannot write as text."""
     for field, column in zip(table.schema, table.columns, strict=True):
         if pa.types.is_primitive(field.type):
             continue
@@ -295,7 +297,7 @@ class TextFile:
         return TextFile(path, encoding, body.layout, len(body.head.splitlines()))
 
     def copy(
-        self, scores: Scores, names: Sequence[str], file: IO[bytes], decimal: str | None
+        self, scores: PredictionQueue, names: Sequence[str], file: IO[bytes], decimal: str | None
     ) -> None:
         """Write the file again, with the predictions at the end of each row."""
         decimal, width = decimal or self._decimal(), self.layout.width
@@ -311,13 +313,15 @@ class TextFile:
             ]:
                 last_lines, widths, filled = np.array(found).T
                 batch, done = list(islice(typed, reader.line_num - done)), reader.line_num
-                added = self._spelled(scores.beside(filled[widths == width] > 0), decimal, padding)
+                added = self._format_cells(
+                    scores.beside(filled[widths == width] > 0), decimal, padding
+                )
                 for place, cells in zip(last_lines[widths == width].tolist(), added, strict=True):
-                    batch[place] = _extended(batch[place], cells)
+                    batch[place] = _append_cells(batch[place], cells)
                 out.write("".join(batch))
         out.detach()
 
-    def tables(self, decimal: str | None) -> Iterator[Batch]:
+    def tables(self, decimal: str | None) -> Iterator[FileBatch]:
         """The cells as Arrow tables. A column is numbers if that loses nothing, and else text."""
         decimal = decimal or self._decimal()
         patterns = {pa.int64(): _WHOLE, pa.float64(): _REAL % decimal}
@@ -335,9 +339,9 @@ class TextFile:
                 else column
                 for kinds, column in zip(suited, table.columns, strict=True)
             ]
-            yield Batch(pa.table(columns, table.column_names), filled)
+            yield FileBatch(pa.table(columns, table.column_names), filled)
 
-    def _texts(self) -> Iterator[Batch]:
+    def _texts(self) -> Iterator[FileBatch]:
         names = column_names(self.layout.heading.names, self.layout.width)
         if len(names) < self.layout.width:
             names.insert(len(names) if self._ends_blank() else 0, "")
@@ -347,7 +351,7 @@ class TextFile:
             cells = pa.array(chain.from_iterable(islice(rows, self._batch_rows)), pa.string())
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
             table = pa.table([cells[at::width] for at in range(width)], names)
-            yield Batch(table, ~blank_rows(table))
+            yield FileBatch(table, ~blank_rows(table))
             if len(table) < self._batch_rows:
                 return
 
@@ -397,12 +401,12 @@ class TextFile:
             if not is_named and cells[: len(names)] == list(names):
                 # A header that is short lacks a last delimiter, or else a name for R's row names.
                 more = delimiter * (len(cells) < width and self._ends_blank())
-                more += "".join(delimiter + _quoted(name, delimiter) for name in added)
+                more += "".join(delimiter + _quote_name(name, delimiter) for name in added)
                 padding, is_named = delimiter * (len(cells) - width), True
             else:
                 empty = delimiter * len(added) if delimiter != " " else ""
                 more = (padding + empty) * (len(cells) == width)
-            head[reader.line_num - 1] = _extended(head[reader.line_num - 1], more)
+            head[reader.line_num - 1] = _append_cells(head[reader.line_num - 1], more)
         return "".join(head), padding
 
     def _ends_blank(self) -> bool:
@@ -418,8 +422,8 @@ class TextFile:
             return "." if point - comma else ","
         return usual_mark(self.layout.delimiter)
 
-    def _spelled(self, values: Floats, decimal: str, padding: str) -> list[str]:
-        """What each row gains. Numbers have the fewest digits that read back exactly."""
+    def _format_cells(self, values: Floats, decimal: str, padding: str) -> list[str]:
+        """Format each row's new cells, with the fewest digits that read back exactly."""
         delimiter, columns = self.layout.delimiter, []
         for each in values:
             text = pc.replace_substring(pa.array(each, from_pandas=True).cast("str"), ".", decimal)
@@ -429,11 +433,11 @@ class TextFile:
         return pc.binary_join_element_wise(padding, *columns, delimiter).to_pylist()
 
 
-def _extended(line: str, cells: str) -> str:
+def _append_cells(line: str, cells: str) -> str:
     content = line.rstrip("\r\n")
     return content + cells + line[len(content) :]
 
 
-def _quoted(name: str, delimiter: str) -> str:
+def _quote_name(name: str, delimiter: str) -> str:
     is_plain = set(name).isdisjoint(f'"\r\n{delimiter}')
     return name if is_plain else '"' + name.replace('"', '""') + '"'

@@ -1,4 +1,4 @@
-"""What goes to the terminal: results on standard output, and remarks on standard error."""
+"""Terminal output: results on standard output, and remarks on standard error."""
 
 import json
 import shlex
@@ -19,13 +19,13 @@ from linkfit.messages import Mention, spelling
 
 
 def remark(text: str) -> None:
-    """Say something that is no part of the results."""
+    """Print a remark, which is no part of the results, to standard error."""
     print(wrapped(legible(text, encoding_of(sys.stderr))), file=sys.stderr)
 
 
 @contextmanager
-def remarking() -> Iterator[None]:
-    """Say the warnings of a step that has no results in which to show them."""
+def print_warnings() -> Iterator[None]:
+    """Print the warnings of a step that has no results in which to show them."""
     with warnings.catch_warnings(record=True, action="always", category=LinkfitWarning) as caught:
         yield
     for warning in caught or ():
@@ -39,19 +39,19 @@ def print_result(*results: object) -> None:
 
 def show_json(document: Mapping[str, Any]) -> None:
     """Print strict JSON, in ASCII, so that no locale can spoil it."""
-    print(json.dumps(_plain(document), indent=2, allow_nan=False))
+    print(json.dumps(_to_json(document), indent=2, allow_nan=False))
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN and no infinity. The first becomes null, and the second a string."""
+def _to_json(value: Any) -> Any:
+    """Convert to JSON's types. NaN becomes null, and an infinity a string."""
     if isinstance(value, pd.DataFrame):
-        return _plain(value.to_dict("records"))
+        return _to_json(value.to_dict("records"))
     if isinstance(value, Mapping):
-        return {str(name): _plain(each) for name, each in value.items()}
+        return {str(name): _to_json(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_to_json, value))
     if isinstance(value, np.generic):
-        return _plain(value.item())
+        return _to_json(value.item())
     if isinstance(value, float) and not isfinite(value):
         return None if isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return None if value is pd.NA else value
@@ -73,7 +73,7 @@ def for_command(message: object) -> str:
 
 
 def _as_flag(named: Mention) -> str:
-    """An option that this command lacks is one of ``fit``."""
+    """Spell a mention as a flag. One that this command lacks is shown as a flag of ``fit``."""
     if named.command is not None:
         return named.command
     flag = "fit " * (named.option not in OFFERED.get()) + "--" + named.option.replace("_", "-")

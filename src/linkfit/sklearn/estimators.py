@@ -45,7 +45,7 @@ from linkfit.io.sources import open_data
 from linkfit.result import open_model
 
 SLIGHT_RIDGE = lf.ElasticNet(alpha=1e-8, l1_ratio=0)
-"""What picks one finite estimate, where the likelihood alone does not."""
+"""A negligible ridge penalty, which gives finite estimates where the likelihood does not."""
 
 _OPTIONS_OF_GLM = (
     *("weights=", "frequency=", "zero=", "event=", "vcov="),
@@ -54,11 +54,11 @@ _OPTIONS_OF_GLM = (
 
 
 class EstimatorError(LinkfitError, ValueError):
-    """linkfit's refusal, as the ValueError that scikit-learn's users catch."""
+    """An error of linkfit that is also the ValueError that scikit-learn's users catch."""
 
 
 class GLMEstimator(BaseEstimator):  # type: ignore[misc]
-    """A subclass says what the response and family are, and shapes the coefficients."""
+    """The estimators' base. A subclass chooses the family, and shapes the coefficients."""
 
     def __init__(
         self,
@@ -89,12 +89,12 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
     def _weighted_rows(
         self, features: Any, response: Any, sample_weight: Any
     ) -> tuple[pd.DataFrame, Any, Floats | None]:
-        """The features, response and weights, without the rows that weigh nothing."""
-        table = table_of(self, features, reset=True)
+        """The features, response and weights, without the rows of zero weight."""
+        table = _to_frame(self, features, reset=True)
         check_consistent_length(table, response)
         if sample_weight is None:
             return table, response, None
-        weights = _checked_weights(sample_weight, len(table))
+        weights = _check_weights(sample_weight, len(table))
         return table[weights > 0], response[weights > 0], weights[weights > 0]
 
     def _fit(
@@ -108,7 +108,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         formula = f"{name} ~ {terms}{'' if self.fit_intercept else ' - 1'}"
         data = open_data(table.assign(**{name: response}), threads=self.threads)
 
-        # Weights that count no cases leave only robust errors with a meaning.
+        # Fractional weights are not counts of cases, so only robust standard errors are valid.
         sampled = family.weighs_cases and weights is not None and fractional(weights).any()
 
         def fit(penalty: lf.ElasticNet | None) -> lf.Result | Softmax:
@@ -147,9 +147,9 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
     def _eta(self, features: Any) -> Floats:
         """The linear predictors: a row for each, with a column for each row of the features."""
         check_is_fitted(self, "coef_")
-        table, fit = table_of(self, features, reset=False), self._predictor
+        table, fit = _to_frame(self, features, reset=False), self._predictor
         of_chunk = fit.eta if isinstance(fit, Softmax) else lambda chunk: fit.place(chunk).eta()
-        with as_value_errors():
+        with _as_value_errors():
             eta = np.hstack(list(open_data(table, threads=self.threads).each(of_chunk)))
         if lacking := len(table) - np.isfinite(eta).all(axis=0).sum():
             raise EstimatorError(
@@ -159,7 +159,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         return eta
 
     def _valid_eta(self, features: Any) -> Floats:
-        """The same, with NaN and a warning where they give a mean that the family cannot have."""
+        """The linear predictors, with NaN and a warning where the mean would be impossible."""
         eta, fit = self._eta(features), self._predictor
         if isinstance(fit, Softmax):
             return eta
@@ -169,7 +169,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 @contextmanager
-def as_value_errors() -> Iterator[None]:
+def _as_value_errors() -> Iterator[None]:
     """Raise linkfit's errors as errors of both libraries."""
     try:
         with options_of("lf.glm", *_OPTIONS_OF_GLM):
@@ -201,7 +201,7 @@ def _check_design(design: Design, response: str) -> None:
         )
 
 
-def _checked_weights(given: Any, rows: int) -> Floats:
+def _check_weights(given: Any, rows: int) -> Floats:
     if np.isscalar(given):
         given = np.full(rows, given)
     weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
@@ -273,7 +273,7 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
         response = check_array(
             column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y"
         )
-        with as_value_errors():
+        with _as_value_errors():
             family = as_family(self.family or "gaussian", self.link)
             if family.kind.is_categorical:
                 raise OptionError(f"The {family.name} family predicts classes. Use GLMClassifier.")
@@ -331,11 +331,11 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
         labels = column_or_1d(y, warn=True)
         check_array(labels, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
-        with as_value_errors():
+        with _as_value_errors():
             table, labels, weights = self._weighted_rows(X, labels, sample_weight)
             classes, codes = np.unique(labels, return_inverse=True)
             family = self._family(len(classes))
-            order = _ranked(classes, y) if family.ordered else np.arange(len(classes))
+            order = _class_order(classes, y) if family.ordered else np.arange(len(classes))
             self.classes_, self._places = classes, np.argsort(order)
             names = pd.Index([str(each) for each in classes[order]])
             self._fit(table, pd.Categorical.from_codes(self._places[codes], names), weights, family)
@@ -398,7 +398,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
         return family
 
 
-def _ranked(classes: Any, given: Any) -> Any:
+def _class_order(classes: Any, given: Any) -> Any:
     """The places of the sorted classes, from the lowest rank to the highest."""
     if isinstance(kind := getattr(given, "dtype", None), pd.CategoricalDtype) and kind.ordered:
         return np.argsort(kind.categories.get_indexer(classes))
@@ -414,8 +414,8 @@ MOST_DENSE_CELLS = 2**28
 """A sparse matrix is made dense, which takes 2 GB at this size."""
 
 
-def table_of(estimator: Any, features: Any, *, reset: bool) -> pd.DataFrame:
-    """The features, with no value missing. With ``reset``, the estimator learns their names."""
+def _to_frame(estimator: Any, features: Any, *, reset: bool) -> pd.DataFrame:
+    """Validate the features as a complete frame. With ``reset``, record their names."""
     if hasattr(features, "to_pandas"):
         features = features.to_pandas()
     if isinstance(features, pd.DataFrame) and not _is_numeric(features):
@@ -441,7 +441,7 @@ def _is_numeric(frame: pd.DataFrame) -> bool:
 
 
 def _check_complete(frame: pd.DataFrame) -> None:
-    """`glm` would drop these rows, and an estimator must answer for every one."""
+    """Refuse missing values: `glm` would drop such rows, but an estimator must predict all."""
     for name, count in frame.isna().sum().items():
         if count:
             raise ValueError(

@@ -119,7 +119,7 @@ def crosstab(
         labels = {each.label: source.label(each) for each in variables}
         return down, across, source.counts(down, across), labels
 
-    down, across, counts, labels = Observations.summed(count, data, frequency, [rows, columns])
+    down, across, counts, labels = Observations.run(count, data, frequency, [rows, columns])
     complete = counts[:-1, :-1]
     if not complete.any():
         raise DataError(f"No row has both {rows!r} and {columns!r}, so there is nothing to count.")

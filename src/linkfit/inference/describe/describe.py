@@ -42,8 +42,8 @@ class Variable(ABC):
     test: Comparison | None
 
     @abstractmethod
-    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
-        """The test of its groups."""
+    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
+        """Test whether its groups differ."""
 
     @abstractmethod
     def present(self, chosen: slice) -> int:
@@ -60,12 +60,12 @@ class Variable(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Measured(Variable):
-    """Numbers, with a mean and a standard deviation."""
+    """A continuous variable, with a mean and a standard deviation."""
 
     kind: Kind
     summary: GroupSummary
 
-    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
+    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
         grouped = ArrayMoments(*np.array(self.summary.moments)[:, :-1])
         return compare_means(grouped, equal_variances=equal_variances)
 
@@ -106,14 +106,14 @@ class Measured(Variable):
 
 
 @dataclass(frozen=True, eq=False)
-class Counted(Variable):
-    """Categories, with counts and their shares of the observations that have a value."""
+class CategoricalVariable(Variable):
+    """A categorical variable, with counts and their shares of the non-missing observations."""
 
     levels: tuple[str, ...]
     counts: Integers
     """Levels, and then missing values, by groups."""
 
-    def compared(self, *, equal_variances: bool, yates: bool) -> Comparison:
+    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
         return compare_counts(self.counts[:-1, :-1], yates=yates)
 
     def present(self, chosen: slice) -> int:
@@ -150,7 +150,7 @@ class Description(Displayed):
     def table(self) -> pd.DataFrame:
         """One row for each variable, level and group. ``group`` is missing for all the rows.
 
-        ``n`` counts a level, or a number's values; ``missing`` counts the variable's gaps.
+        ``n`` counts a level, or a number's values; ``missing`` counts its missing values.
         """
         records = [
             {"variable": variable.name, "group": group, "missing": self._missing(variable, chosen)}
@@ -205,7 +205,10 @@ class Description(Displayed):
             )
         if self.groups and self.sizes[-1]:
             lacking = counted(self.sizes[-1], "observation")
-            yield f"{self.by_label} is missing for {lacking}, counted under Overall but in no test."
+            yield (
+                f"{self.by_label} is missing for {lacking}, counted under Overall but left out "
+                "of the tests."
+            )
         yield from self.notes
 
 
@@ -262,18 +265,18 @@ def describe(
     0      lwt   Welch's t test    0.013        0.369
     1     race  chi-square test    0.082        0.163
     """
-    listed, with_means = None if columns is None else _listed(columns), _listed(continuous)
+    listed, with_means = None if columns is None else _as_list(columns), _as_list(continuous)
 
-    def tested(variable: Variable) -> Variable:
-        test = variable.compared(equal_variances=equal_variances, yates=yates)
+    def add_test(variable: Variable) -> Variable:
+        test = variable.compare(equal_variances=equal_variances, yates=yates)
         return replace(variable, test=test)
 
-    work = partial(_untested, columns=listed, by=by, continuous=with_means)
-    found = Observations.summed(work, data, frequency, None if listed is None else [*listed, by])
-    return found if by is None else replace(found, variables=tuple(map(tested, found.variables)))
+    work = partial(_summarise_variables, columns=listed, by=by, continuous=with_means)
+    found = Observations.run(work, data, frequency, None if listed is None else [*listed, by])
+    return found if by is None else replace(found, variables=tuple(map(add_test, found.variables)))
 
 
-def _untested(
+def _summarise_variables(
     rows: Observations, columns: Sequence[str] | None, by: str | None, continuous: Sequence[str]
 ) -> Description:
     groups = None if by is None else rows.categories(rows.variable(by))
@@ -295,7 +298,9 @@ def _untested(
         name, label = expression.label, rows.label(expression)
         if name not in with_means and _is_categorical(rows, expression, groups):
             categories = rows.categories(expression)
-            return Counted(name, label, None, categories.levels, rows.counts(categories, groups))
+            return CategoricalVariable(
+                name, label, None, categories.levels, rows.counts(categories, groups)
+            )
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A mean")
         return Measured(name, label, None, expression.kind, rows.summarise(expression, groups))
@@ -308,7 +313,7 @@ def _untested(
     return Description(tuple(variables), name, label, levels, sizes, tuple(notes))
 
 
-def _listed(names: str | Iterable[str]) -> list[str]:
+def _as_list(names: str | Iterable[str]) -> list[str]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
@@ -336,7 +341,7 @@ def _other_columns(
         return False
 
     unwieldy = list(compress(chosen, together(partial(is_unwieldy, e) for e in chosen.values())))
-    note = f"Left out, for having more than {MOST_LEVELS} levels: {listing(unwieldy)}."
+    note = f"Columns with more than {MOST_LEVELS} levels are left out: {listing(unwieldy)}."
     return {n: e for n, e in chosen.items() if n not in unwieldy}, [note] * bool(unwieldy)
 
 

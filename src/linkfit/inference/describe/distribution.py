@@ -44,7 +44,7 @@ _POWERS = {"mean": 1, "sd": 1, "rate": -1}
 
 
 @dataclass(frozen=True)
-class Fitted:
+class _FittedDistribution:
     """A distribution at its maximum-likelihood parameters."""
 
     parameters: Parameters
@@ -57,7 +57,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class _DistributionSpec:
     """A distribution, and the family that fits it."""
 
     title: str
@@ -72,8 +72,8 @@ class Candidate:
     least: float = -inf
     """Stands in for a value of 0 that the distribution allows but its family takes the log of."""
 
-    def fit(self, values: Floats, frequency: Floats, trials: int) -> Fitted:
-        """The distribution that best fits values which are known to lie in its support."""
+    def fit(self, values: Floats, frequency: Floats, trials: int) -> _FittedDistribution:
+        """Fit by maximum likelihood, to values that are known to lie in the support."""
         family = as_family(self.family, self.link)
         # Squares of very small or large amounts leave the range of floats. Powers of 2 are exact.
         size = ldexp(0.5, frexp(np.abs(values).max())[1]) if family.kind.is_continuous else 1.0
@@ -92,7 +92,9 @@ class Candidate:
             name: (estimate * size ** _POWERS.get(name, 0), error * size ** _POWERS.get(name, 0))
             for name, (estimate, error) in self.parameters(fit, dispersion).items()
         }
-        return Fitted(parameters, float(frequency @ (rows - log(size))), law, size * trials, notes)
+        return _FittedDistribution(
+            parameters, float(frequency @ (rows - log(size))), law, size * trials, notes
+        )
 
 
 def _mean(fit: Fit) -> tuple[float, int]:
@@ -155,14 +157,16 @@ def _shape_terms(shape: float) -> tuple[float, float]:
 
 
 CANDIDATES = {
-    "normal": Candidate("Normal", "gaussian", "identity", _normal, float),
-    "poisson": Candidate("Poisson", "poisson", "log", _poisson),
-    "negative_binomial": Candidate(
+    "normal": _DistributionSpec("Normal", "gaussian", "identity", _normal, float),
+    "poisson": _DistributionSpec("Poisson", "poisson", "log", _poisson),
+    "negative_binomial": _DistributionSpec(
         "Negative binomial", "negative_binomial", "log", _negative_binomial
     ),
-    "gamma": Candidate("Gamma", "gamma", "log", _gamma, _gamma_dispersion),
-    "exponential": Candidate("Exponential", "exponential", "log", _exponential, least=1e-100),
-    "binomial": Candidate("Binomial", "binomial", "logit", _binomial),
+    "gamma": _DistributionSpec("Gamma", "gamma", "log", _gamma, _gamma_dispersion),
+    "exponential": _DistributionSpec(
+        "Exponential", "exponential", "log", _exponential, least=1e-100
+    ),
+    "binomial": _DistributionSpec("Binomial", "binomial", "logit", _binomial),
 }
 
 
@@ -170,8 +174,8 @@ UNNAMED = "values"
 
 
 @dataclass(frozen=True)
-class Tabulated:
-    """At least two distinct values, in rising order, with their counts."""
+class _FrequencyTable:
+    """A frequency table: at least two distinct values, in rising order, with their counts."""
 
     name: str
     values: Floats
@@ -181,8 +185,8 @@ class Tabulated:
     """How a message names the first row that has a value."""
 
     @staticmethod
-    def of(values: object, frequency: object) -> "Tabulated":
-        """From anything that can be a column of a table."""
+    def of(values: object, frequency: object) -> "_FrequencyTable":
+        """Tabulate anything that can be a column of a table."""
         if isinstance(values, Source) or hasattr(values, "__dask_graph__"):
             raise LimitError(
                 "A check of a distribution needs the values in memory. Count them first, as with "
@@ -192,12 +196,12 @@ class Tabulated:
             raise OptionError(f"values must be one column, as d['x'] is, not {type_name(values)}.")
         name = getattr(values, "name", None)
         name = name if name and isinstance(name, str) else UNNAMED
-        return Observations.summed(
-            partial(Tabulated._from_rows, name), {name: values}, frequency, None
+        return Observations.run(
+            partial(_FrequencyTable._from_rows, name), {name: values}, frequency, None
         )
 
     @staticmethod
-    def _from_rows(name: str, rows: Observations) -> "Tabulated":
+    def _from_rows(name: str, rows: Observations) -> "_FrequencyTable":
         expression = rows.variable(name)
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A distribution")
@@ -210,14 +214,14 @@ class Tabulated:
             found = f"is always {label_of(distinct[0])}" if len(distinct) else "has no values"
             raise DataError(f"{name!r} {found}, so it has no distribution to check.")
         missing = int(rows.sizes(None).sum() - counts.sum())
-        return Tabulated(name, distinct, counts, missing, sample.first_row)
+        return _FrequencyTable(name, distinct, counts, missing, sample.first_row)
 
     @property
     def size(self) -> int:
         """The number of observations."""
         return int(self.counts.sum())
 
-    def ranked(self, ranks: Floats) -> Floats:
+    def at_ranks(self, ranks: Floats) -> Floats:
         """The values at these ranks, counted from 1."""
         return self.values[self.counts.cumsum().searchsorted(ranks)]
 
@@ -316,7 +320,7 @@ class DistributionCheck(Displayed, Plotted):
 def check_distribution(
     values: object, distribution: str = "normal", *, trials: int = 1, frequency: object = None
 ) -> DistributionCheck:
-    """Fit a distribution to some values, and set what was observed against what it expects.
+    """Fit a distribution to some values, and compare observed with expected frequencies.
 
     Parameters
     ----------
@@ -344,7 +348,7 @@ def check_distribution(
     check_whole("trials", trials)
     if trials != 1 and distribution != "binomial":
         raise OptionError(f"The {distribution} distribution has no trials. Leave them out.")
-    sample = Tabulated.of(values, frequency)
+    sample = _FrequencyTable.of(values, frequency)
     sample.check_support(distribution, trials)
     candidate = CANDIDATES[distribution]
     fitted = candidate.fit(sample.values, sample.counts, trials)
@@ -385,23 +389,23 @@ def check_distribution(
     )
 
 
-def _bulk(sample: Tabulated) -> Floats:
+def _central_range(sample: _FrequencyTable) -> Floats:
     """The range of all but the outermost values, so that a stray one does not widen every bin."""
     outer = sample.size // 100
-    ends = sample.ranked(np.array([1 + outer, sample.size - outer]))
+    ends = sample.at_ranks(np.array([1 + outer, sample.size - outer]))
     return ends if ends[0] < ends[1] else sample.values[[0, -1]]
 
 
-def _whole_edges(sample: Tabulated) -> Floats:
-    """A bin for each count or, if they are many, for runs of equal length."""
-    low, high = np.rint(_bulk(sample))
+def _whole_edges(sample: _FrequencyTable) -> Floats:
+    """Bin edges for counts: a bin for each or, if they are many, for runs of equal length."""
+    low, high = np.rint(_central_range(sample))
     width = ceil((high - low + 1) / _MOST_BINS)
     return np.arange(low + width - 1, high, width)
 
 
-def _round_edges(sample: Tabulated) -> Floats:
-    """About as many bins as Sturges's rule gives, at round numbers."""
-    low, high = _bulk(sample)
+def _round_edges(sample: _FrequencyTable) -> Floats:
+    """Bin edges at round numbers, for about as many bins as Sturges's rule gives."""
+    low, high = _central_range(sample)
     least = (high - low) / (2 + log2(sample.size))
     power = floor(log10(least))
     step = next(step for step in (1, 2, 5, 10) if step * 10.0**power >= least * 0.7)
@@ -411,12 +415,12 @@ def _round_edges(sample: Tabulated) -> Floats:
     return np.unique([float(f"{multiple * step}e{power}") for multiple in multiples])
 
 
-def _quantiles(fitted: Fitted, probability: Floats) -> Floats:
+def _quantiles(fitted: _FittedDistribution, probability: Floats) -> Floats:
     return fitted.law.quantile(probability) * fitted.unit
 
 
-def _whole_quantiles(fitted: Fitted, probability: Floats) -> Floats:
-    """By bisection, since SciPy's own search gives NaN for very large Poisson counts."""
+def _whole_quantiles(fitted: _FittedDistribution, probability: Floats) -> Floats:
+    """Quantiles of counts, by bisection: SciPy's search gives NaN for huge Poisson counts."""
     most = 1.0
     while fitted.law.at_most(most / fitted.unit) < probability.max():
         most *= 2
@@ -428,8 +432,8 @@ def _whole_quantiles(fitted: Fitted, probability: Floats) -> Floats:
     return high
 
 
-def _quantile_pairs(sample: Tabulated, quantile: Callable[[Floats], Floats]) -> pd.DataFrame:
-    """At the probabilities of R's ``ppoints``."""
+def _quantile_pairs(sample: _FrequencyTable, quantile: Callable[[Floats], Floats]) -> pd.DataFrame:
+    """Observed and expected quantiles, at the probabilities of R's ``ppoints``."""
     size = sample.size
     if size <= _MOST_PAIRS:
         ranks = np.arange(1.0, size + 1)
@@ -438,12 +442,12 @@ def _quantile_pairs(sample: Tabulated, quantile: Callable[[Floats], Floats]) -> 
         ranks = np.unique(np.rint(size * special.ndtr(scores) + 0.5))
     offset = 3 / 8 if size <= 10 else 1 / 2
     probability = (ranks - offset) / (size + 1 - 2 * offset)
-    columns = {"observed": sample.ranked(ranks), "expected": quantile(probability)}
+    columns = {"observed": sample.at_ranks(ranks), "expected": quantile(probability)}
     return pd.DataFrame({"probability": probability, **columns})
 
 
 def _chi_square(table: pd.DataFrame, parameters: int) -> Comparison:
-    """Bins are pooled from the left until each expects enough; what is left joins the last."""
+    """Chi-square test of fit. Sparse bins are pooled from the left; any rest joins the last."""
     pooled = [np.zeros(2)]
     for counts in table[["observed", "expected"]].to_numpy():
         if pooled[-1][1] >= FEWEST_EXPECTED:

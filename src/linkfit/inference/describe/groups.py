@@ -1,6 +1,6 @@
-"""Columns, and expressions of them, summed up by group a chunk at a time.
+"""Summarise columns, and expressions of them, by group and a chunk at a time.
 
-Out of memory, summaries that do not depend on each other share a pass, as in `design.passes`.
+Out of memory, summaries that do not depend on each other share a pass, as in `data.passes`.
 """
 
 import re
@@ -74,13 +74,13 @@ class Observations:
     learner: Learner
 
     @staticmethod
-    def summed(
+    def run(
         work: Callable[["Observations"], T],
         data: object,
         frequency: object,
         used: Iterable[object] | None,
     ) -> T:
-        """``work(rows)``, which may be run again, for any data and frequency that a model takes.
+        """Call ``work(rows)``, perhaps repeatedly, on any data and frequency that a model takes.
 
         ``used`` are the variables that it will ask for, or None for all the columns.
         """
@@ -93,7 +93,7 @@ class Observations:
         def attempt(chunks: Chunks[Table]) -> T:
             learner = Learner(schema, chunks)
             if isinstance(text, str):
-                learner = with_frequency(learner, _parsed(text, schema), text)
+                learner = with_frequency(learner, _parse_variable(text, schema), text)
             return work(Observations(learner))
 
         with options_of("lf.glm", "weights="):
@@ -105,7 +105,10 @@ class Observations:
             raise OptionError(
                 f"A variable is given by its column's name, not as {type_name(text)}."
             )
-        binder, node = Binder(self.learner, str(text)), _parsed(str(text), self.learner.schema)
+        binder, node = (
+            Binder(self.learner, str(text)),
+            _parse_variable(str(text), self.learner.schema),
+        )
         expression = binder.bind(node)
         if isinstance(expression, Fixed) or (isinstance(expression, Applied) and expression.width):
             raise binder.mistake("A variable must have one value for each row.", node)
@@ -117,7 +120,7 @@ class Observations:
 
     def distinct(self, expression: Expression) -> int:
         """The number of different values, counted no further than just past `MOST_LEVELS`."""
-        return len(self.learner.sample(expression).pieces.reduce(_few_values, _few_of_both))
+        return len(self.learner.sample(expression).pieces.reduce(_few_values, _merge_few_values))
 
     def categories(self, expression: Expression) -> Categories:
         """The variable's levels, in the order that a model gives them."""
@@ -145,7 +148,7 @@ class Observations:
         return self.counts(everyone, groups)[0]
 
     def summarise(self, expression: Expression, groups: Categories | None) -> GroupSummary:
-        """Compute each group's moments and range. The last is for the rows with no group."""
+        """Each group's moments and range. The last group holds the rows that have none."""
         sample = self.learner.sample(expression)
         with meanwhile:
             sample.check_finite()
@@ -160,7 +163,7 @@ def _few_values(piece: Piece) -> set[str | float]:
     return {column.levels[code] for code in np.flatnonzero(column.counts)[: MOST_LEVELS + 1]}
 
 
-def _few_of_both(left: set[str | float], right: set[str | float]) -> set[str | float]:
+def _merge_few_values(left: set[str | float], right: set[str | float]) -> set[str | float]:
     return set(islice(left | right, MOST_LEVELS + 1))
 
 
@@ -189,7 +192,7 @@ def _summarise_groups(groups: Categories | None, piece: Piece) -> GroupSummary:
     return GroupSummary(ArrayMoments(n, rough + shift, squares), low, high)
 
 
-def _parsed(text: str, schema: Schema) -> Node:
+def _parse_variable(text: str, schema: Schema) -> Node:
     if text in schema:
         return Name(quoted(text), 0, text)
     if re.fullmatch(r"[\w. ]*", text):  # a misspelt name, which as an expression would puzzle

@@ -1,10 +1,9 @@
 """Tests and effect sizes that compare groups: t, F, chi-square and Fisher's exact test.
 
-Fisher's exact test, for a table of any shape.
-
-Given both margins, a table's probability is proportional to 1 over the product of its cells'
-factorials. The p-value is the total probability of the tables that are no likelier than the one
-observed. Below, a table's *cost* is the logarithm of that product.
+Fisher's test takes a table of any shape. Given both margins, a table's probability is proportional
+to 1 over the product of its cells' factorials. The p-value is the total probability of the tables
+that are no likelier than the one observed. A table's *cost* is the logarithm of that product, and
+so its negative log-probability, up to a constant.
 """
 
 from dataclasses import dataclass, replace
@@ -39,9 +38,9 @@ class Comparison:
     effect_size: float = nan
 
 
-_ONE_GROUP = Comparison("not tested, for want of two groups")
-_NO_SPREAD = Comparison("not tested, for want of spread within a group")
-_ONE_VALUE = Comparison("not tested, for having only one value")
+_ONE_GROUP = Comparison("not tested, since there are fewer than two groups")
+_NO_SPREAD = Comparison("not tested, since the values in a group do not vary")
+_ONE_VALUE = Comparison("not tested, since there is only one value")
 
 
 def compare_means(moments: ArrayMoments, *, equal_variances: bool) -> Comparison:
@@ -111,14 +110,14 @@ _STEPS_A_LOOP = 500  # what one turn of a Python loop is charged, in those steps
 _DRAWS, _DRAWN_CELLS = 100_000, 10_000_000
 
 
-class Exact(NamedTuple):
+class FisherResult(NamedTuple):
     """A p-value, and the number of random tables behind it: 0 if it is exact."""
 
     p_value: float
     draws: int
 
 
-def fisher_exact(counts: Integers) -> Exact:
+def fisher_exact(counts: Integers) -> FisherResult:
     """The two-sided test of a table with no empty margin; by simulation, if it is too large.
 
     >>> round(fisher_exact(np.array([[3, 1], [1, 3]])).p_value, 4)
@@ -129,17 +128,17 @@ def fisher_exact(counts: Integers) -> Exact:
     cost = float(_cost(counts.ravel()))
     least = cost - 1e-7 - 1e-15 * cost  # tables that tie must not be lost to rounding
     try:
-        return Exact(_Listing().share(rows, columns, least), 0)
-    except _TooManyError:
-        return _simulated(rows, columns, least)
+        return FisherResult(_TableEnumerator().share(rows, columns, least), 0)
+    except _TooManyTablesError:
+        return _monte_carlo_test(rows, columns, least)
 
 
-class _TooManyError(Exception):
+class _TooManyTablesError(Exception):
     """There are too many tables to list."""
 
 
-class _Listing:
-    """All the tables with given margins, built a column at a time.
+class _TableEnumerator:
+    """Enumerates the tables with given margins, a column at a time.
 
     Part-built tables that agree in their cost and in what their rows still lack are merged. The
     last two columns are then listed just once for each such remainder.
@@ -154,7 +153,7 @@ class _Listing:
         for total in columns[:-2]:
             parents, cells = self.columns(lacking, total)
             cost = _cost(cells)
-            lacking, costs, log_mass = _merged(
+            lacking, costs, log_mass = _merge_partial_tables(
                 lacking[parents] - cells, costs[parents] + cost, log_mass[parents] - cost
             )
         starts = _run_starts(lacking)
@@ -188,11 +187,13 @@ class _Listing:
         """Count work that is about to be done, so that time and memory stay bounded."""
         self.steps += steps
         if self.steps > _STEPS:
-            raise _TooManyError
+            raise _TooManyTablesError
 
 
-def _merged(lacking: Integers, costs: Floats, log_mass: Floats) -> tuple[Integers, Floats, Floats]:
-    """One entry for each remainder and cost, with equal remainders together."""
+def _merge_partial_tables(
+    lacking: Integers, costs: Floats, log_mass: Floats
+) -> tuple[Integers, Floats, Floats]:
+    """Merge partial tables of equal remainder and cost, and put equal remainders together."""
     lacking = np.sort(lacking, axis=1)  # the order of the rows no longer matters
     keys = np.column_stack([lacking, costs.round(9)])
     order = np.lexsort(keys.T[::-1])
@@ -205,8 +206,8 @@ def _run_starts(rows: Integers | Floats) -> Integers:
     return np.flatnonzero(np.diff(rows, axis=0, prepend=-1).any(axis=1))
 
 
-def _simulated(rows: Integers, columns: Integers, least: float) -> Exact:
-    """The observed table counts as one draw, which keeps the test valid however few there are."""
+def _monte_carlo_test(rows: Integers, columns: Integers, least: float) -> FisherResult:
+    """Fisher's test by simulation. Counting the observed table as a draw keeps it valid."""
     from scipy import stats
 
     batch = 1000
@@ -214,7 +215,7 @@ def _simulated(rows: Integers, columns: Integers, least: float) -> Exact:
     tables = stats.random_table(rows, columns, seed=np.random.default_rng(0))
     costs = (_cost(tables.rvs(batch).reshape(batch, -1)) for _ in range(batches))
     costly = sum(int(np.count_nonzero(cost >= least)) for cost in costs)
-    return Exact((costly + 1) / (batches * batch + 1), batches * batch)
+    return FisherResult((costly + 1) / (batches * batch + 1), batches * batch)
 
 
 def _cost(cells: Integers) -> Floats:
@@ -225,7 +226,7 @@ _SYMBOLS = {"Cohen's d": "d", "eta squared": "η²", "Cramér's V": "V"}
 
 
 def count_with_share(count: float, share: float) -> str:
-    """A count and its percentage, if it has one.
+    """Format a count and its percentage, if it has one.
 
     >>> count_with_share(1200, 0.25), count_with_share(0, float("nan"))
     ('1,200 (25.0%)', '0')
@@ -234,14 +235,14 @@ def count_with_share(count: float, share: float) -> str:
 
 
 def effect_size(comparison: Comparison) -> str:
-    """The effect size with its symbol, or nothing."""
+    """Format the effect size with its symbol, or as nothing."""
     if comparison.effect is None:
         return ""
     return f"{_SYMBOLS[comparison.effect]} = {comparison.effect_size:z.2f}"
 
 
 def result(comparison: Comparison) -> str:
-    """A test of counts, as a sentence."""
+    """Format a test of counts as a sentence."""
     found = []
     if not isnan(comparison.statistic):
         found.append(f"{number(comparison.statistic)} on {comparison.df:g} df")
