@@ -199,13 +199,13 @@ def test_what_cannot_be_tested_says_why():
     data["half"] = [1, 2, None, None]
     result = lf.describe(data, by="g", continuous="flat")
     assert result.tests["p_value"].isna().all()
-    for reason in "only one value: same", "within a group: flat", "two groups: none and half":
+    for reason in "only one value: same", "do not vary: flat", "two groups: none and half":
         assert reason in repr(result)
 
 
 def test_names_are_left_out_unless_asked_for():
     data = BIRTHWT[["age"]].assign(name=[f"mother {row}" for row in range(189)])
-    assert "more than 100 levels: name" in repr(lf.describe(data))
+    assert "more than 100 levels are left out: name" in repr(lf.describe(data))
     with pytest.raises(lf.LimitError, match="'name'"):
         lf.describe(data, "name")
 
