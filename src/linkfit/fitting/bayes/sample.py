@@ -6,8 +6,6 @@ The method is Vehtari, Simpson, Gelman, Yao and Gabry's (2024), with Zhang and S
 estimate of the tail. ArviZ's own takes one set at a time, and differs between its versions.
 """
 
-import ctypes
-import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -147,7 +145,7 @@ def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
     model = import_optional("nutpie.compiled_pyfunc", "Sampling").from_pyfunc(
         size,
         lambda: density,
-        lambda *_: _Recorder(length),
+        lambda *_: _record,
         [np.dtype(float)],
         [(size,)],
         ["z"],
@@ -180,24 +178,9 @@ def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
             ) from error
 
 
-@dataclass
-class _Recorder:
-    """Tells nutpie what to keep of each draw of one chain: the coordinates themselves.
-
-    Python builds and frees a thread state, with two system calls, whenever a foreign thread calls
-    it, which for small data costs as much as the gradient. So from a chain's first draw to its
-    last, this holds one more count on the state (see "Non-Python created threads" in the C API).
-    """
-
-    left: int
-    held: tuple[int, int] | None = None
-
-    def __call__(self, coordinates: Floats) -> dict[str, Floats]:
-        self.held = self.held or (threading.get_ident(), ctypes.pythonapi.PyGILState_Ensure())
-        self.left -= 1
-        if self.left == 0 and self.held[0] == threading.get_ident():
-            ctypes.pythonapi.PyGILState_Release(self.held[1])
-        return {"z": coordinates}
+def _record(coordinates: Floats) -> dict[str, Floats]:
+    """Tell nutpie what to keep of each draw: the coordinates themselves."""
+    return {"z": coordinates}
 
 
 def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any]]:
