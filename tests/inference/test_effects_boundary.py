@@ -91,8 +91,11 @@ def test_two_named_classes_are_equally_likely_on_their_boundary(family):
 def test_the_boundary_follows_other_parameters_as_a_posterior_needs(monkeypatch):
     from linkfit.inference.effects import boundary
 
-    m, seen, summarised = lf.glm("y ~ x + I(x^2)", hump(), "binomial"), [], boundary.summarised
-    monkeypatch.setattr(boundary, "summarised", lambda *a: seen.append(a[1]) or summarised(*a))
+    m, seen = lf.glm("y ~ x + I(x^2)", hump(), "binomial"), []
+    summarise = boundary.summarise_quantity
+    monkeypatch.setattr(
+        boundary, "summarise_quantity", lambda *a: seen.append(a[1]) or summarise(*a)
+    )
     lf.decision_boundary(m, "x")
     draw = m.parameters + m.uncertainty.root.sum(axis=1)
     expected = np.sort(np.roots((m.coefficients.combinations @ draw)[::-1]))

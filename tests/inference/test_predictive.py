@@ -279,7 +279,7 @@ def test_incomplete_new_rows_are_dropped_and_counted():
     [
         ({}, BIRTHWT.drop(columns="low"), "observed response"),
         ({}, BIRTHWT.assign(low=2), "between 0 and 1"),
-        ({}, BIRTHWT[:0], "nothing to judge"),
+        ({}, BIRTHWT[:0], "nothing to evaluate"),
         ({"frequency": "age"}, BIRTHWT.drop(columns="age"), "takes its frequency"),
         ({"weights": np.ones(189)}, BIRTHWT, "as an array"),
     ],

@@ -263,7 +263,7 @@ def test_labels_are_used_and_stay_text():
     [
         ({"variables": "agee"}, "Did you mean 'age'?"),
         ({"units": {"age": 0}}, "positive"),
-        ({"units": {"lwt": 10}}, "straight line"),
+        ({"units": {"lwt": 10}}, "not linear in"),
         ({"units": 10}, "takes a dict"),
         ({"at": {"age": [20, 30]}}, "one value"),
         ({"level": 95}, "between 0 and 1"),

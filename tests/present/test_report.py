@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import linkfit as lf
-from linkfit.present.report.reproduction import reproduction
+from linkfit.present.report.reproduction import write_script
 
 load = cache(lf.datasets.load)
 
@@ -123,7 +123,7 @@ def test_the_script_for_a_bundled_table_needs_nothing_else(make):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", lf.SamplingWarning)  # the seed is left to chance
         model = make()
-        again = repeated(reproduction(model, model.call, None, 0.95))
+        again = repeated(write_script(model, model.call, None, 0.95))
     pd.testing.assert_series_equal(again.coef, model.coef, check_exact=True)
     pd.testing.assert_series_equal(again.se, model.se, check_exact=True)
 
@@ -133,7 +133,7 @@ def test_the_script_asks_for_what_only_the_user_has():
     data["tension"] = data["tension"].cat.reorder_categories(["H", "M", "L"])
     weights = np.arange(54) % 3 + 1.5
     model = lf.lm("breaks ~ tension", data, weights=weights)
-    script = reproduction(model, model.call, None, 0.95)
+    script = write_script(model, model.call, None, 0.95)
     assert "datasets" not in script
     assert "Let `weights` be" in script
     pd.testing.assert_series_equal(repeated(script, data=data, weights=weights).coef, model.coef)
@@ -217,5 +217,5 @@ def test_a_penalised_fit_has_its_path_and_residuals_but_no_influence(tmp_path):
     m = lf.lm("bwt ~ ftv + lwt", lf.datasets.load("birthwt"), penalty=lf.ElasticNet(60))
     page = lf.report(m, tmp_path / "lasso.html").read_text(encoding="utf-8")
     assert m.coef["ftv"] == 0 and "Prediction by lwt" in page and "Prediction by ftv" not in page
-    assert "Slopes as the penalty weakens" in page and "Normal Q-Q plot" in page
+    assert "Coefficient paths as the penalty weakens" in page and "Normal Q-Q plot" in page
     assert "<figcaption>Influence" not in page and "penalty=lf.ElasticNet(alpha=60" in page

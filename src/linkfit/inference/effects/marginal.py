@@ -13,18 +13,18 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.average import (
     Averaging,
-    Chunk,
-    Measure,
-    Numbers,
+    AveragingChunk,
+    ResultColumns,
+    RowMeasure,
+    annotate_table,
+    as_quantity,
     check_size,
-    described,
-    quantity,
-    summarised,
-    tabulated,
-    tested,
+    summarise_quantity,
+    tabulate_averages,
+    tidy_with_tests,
 )
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.slopes import Counterfactuals, Slopes
+from linkfit.inference.effects.slopes import Counterfactuals, PredictionSlopes
 from linkfit.inference.effects.variables import Levels, Usage, chosen, in_terms, values_of
 from linkfit.inference.prediction.response import Curves
 
@@ -41,7 +41,7 @@ def marginal_effects(
     level: float = 0.95,
     weighted: bool | None = None,
 ) -> pd.DataFrame:
-    """The slope of the prediction in each number, and its difference between levels.
+    """Marginal effects: the prediction's slope in each number, and its difference between levels.
 
     A factor, a boolean and a 0/1 column are compared with their reference, and a number that
     enters only through steps, as in ``cut(x, 3)``, between its steps.
@@ -55,7 +55,7 @@ def marginal_effects(
         ``"average"`` over the fitted rows; ``"mean"``, for one row of means and modes; or a table,
         such as `grid` makes, over whose rows to average.
     by
-        Columns whose groups are each averaged apart. They need not be in the model.
+        Columns to group by, with an average for each group. They need not be in the model.
     scale
         One of the family's scales.
     weighted
@@ -77,98 +77,115 @@ def marginal_effects(
     critical_value(level)
     wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
     if not wanted:
-        raise NotApplicableError("There are no variables here, so there are no effects.")
-    sample, curves = Population.of(fit, weighted), Curves(fit.family, scale)
+        raise NotApplicableError("There are no variables to compute marginal effects for.")
+    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
     with fit.model.rows.at_work():
         usages = [Usage.of(fit.design, name) for name in wanted]
-        levels = {usage.name: compared(usage, sample, wanted[usage.name]) for usage in usages}
-        sloped = [usage for usage in usages if levels[usage.name] is None]
-        rows = [(u.name, "slope between steps" if u.jumps else "slope") for u in sloped]
+        levels = {
+            usage.name: comparison_levels(usage, population, wanted[usage.name]) for usage in usages
+        }
+        continuous = [usage for usage in usages if levels[usage.name] is None]
+        rows = [(u.name, "slope between steps" if u.has_steps else "slope") for u in continuous]
         factors = {name: each for name, each in levels.items() if each}
         for name, (_, (reference, *others)) in factors.items():
             rows += [(name, f"{other} - {reference}") for other in others]
-        check_size(fit, curves, len(rows))
-        measures: list[Measure] = [Slopes.of(fit, sloped, sample)] if sloped else []
+        check_size(fit, response, len(rows))
+        measures: list[RowMeasure] = (
+            [PredictionSlopes.of(fit, continuous, population)] if continuous else []
+        )
         for name, each in factors.items():
-            measures.append(_FromFirst(Counterfactuals.of(fit, {name: each.values})))
-    place = {name: place for place, name in enumerate(wanted)}
-    order = np.argsort([place[name] for name, _ in rows], kind="stable")
+            measures.append(_ReferenceContrasts(Counterfactuals.of(fit, {name: each.values})))
+    position = {name: position for position, name in enumerate(wanted)}
+    order = np.argsort([position[name] for name, _ in rows], kind="stable")
 
-    def compute(jets: Floats) -> Numbers:
-        effects = quantity(jets[:, order])
-        found = summarised(fit, effects, level)
+    def compute(values_and_gradients: Floats) -> ResultColumns:
+        effects = as_quantity(values_and_gradients[:, order])
+        estimates = summarise_quantity(fit, effects, level)
         # Where every row is separated, the curve is flat at them all and steep between them.
-        flat = np.tile(order < len(sloped), len(curves.links)) & (found.estimate == 0)
+        flat = np.tile(order < len(continuous), len(response.links)) & (estimates.estimate == 0)
         if fit.solution.separation and fit.solution.separation.proved:
-            found.estimate[flat & np.isnan(found.std_error)] = np.nan
-        return tested(fit, effects, found)
+            estimates.estimate[flat & np.isnan(estimates.std_error)] = np.nan
+        return tidy_with_tests(fit, effects, estimates)
 
     terms, contrasts = zip(*(rows[i] for i in order), strict=True)
     labels = {"term": terms, "contrast": contrasts}
-    averaging = Averaging(fit, curves, measures, len(rows))
-    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
+    averaging = Averaging(fit, response, measures, len(rows))
+    table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
     title = _TITLES[at] if isinstance(at, str) else "Marginal effects"
-    return described(table, fit, title, level)
+    return annotate_table(table, fit, title, level)
 
 
-def compared(usage: Usage, sample: Population, wanted: object) -> Levels | None:
-    """The values between which to compare a variable; None if it is to have a slope."""
+def comparison_levels(usage: Usage, population: Population, wanted: object) -> Levels | None:
+    """Choose the values between which to compare a variable; None if it gets a slope instead."""
     if wanted is None:
-        return usage.levels(sample)
-    values = values_of(usage, sample, wanted)
+        return usage.levels(population)
+    values = values_of(usage, population, wanted)
     if len(values) < 2:
         raise OptionError(f"Give at least two values of {usage.name!r} to compare.")
     return Levels.of(values)
 
 
 @dataclass(frozen=True)
-class _FromFirst:
-    """The difference of each of a measure's quantities from its first."""
+class _ReferenceContrasts:
+    """A measure's quantities, each minus the first, which is the reference."""
 
-    measure: Measure
+    measure: RowMeasure
 
-    def totals(self, chunk: Chunk) -> Floats:
-        jets = self.measure.totals(chunk)
-        return jets[:, 1:] - jets[:, :1]
+    def sum_with_gradients(self, chunk: AveragingChunk) -> Floats:
+        sums = self.measure.sum_with_gradients(chunk)
+        return sums[:, 1:] - sums[:, :1]
 
-    def drawn(self, chunk: Chunk) -> Floats:
-        values = self.measure.drawn(chunk)
+    def sum_by_draw(self, chunk: AveragingChunk) -> Floats:
+        values = self.measure.sum_by_draw(chunk)
         return values[:, 1:] - values[:, :1]
 
 
-class Averaged(NamedTuple):
+class VariableEffects(NamedTuple):
     """One variable's rows of `marginal_effects`, and of `average_predictions` at its levels."""
 
-    changes: pd.DataFrame
+    effects: pd.DataFrame
 
     means: pd.DataFrame
     """Only the estimates; none for a slope, or for a response of several classes."""
 
 
-def averaged_together(
+def effects_by_variable(
     fit: Fit, wanted: Mapping[str, Any], by: str | None, level: float
-) -> dict[str, Averaged]:
-    """For each variable, with its values as `marginal_effects` takes them."""
+) -> dict[str, VariableEffects]:
+    """Compute several variables' effects and average predictions, sharing passes over the rows.
+
+    ``wanted`` maps each variable to its values, as `marginal_effects` takes them.
+    """
     changes = marginal_effects(fit, wanted, by=by, level=level)
-    means = _means(fit, wanted, by, level)
+    means = _average_at_levels(fit, wanted, by, level)
     return {
-        name: Averaged(changes[changes["term"] == name], means[means["term"] == name])
+        name: VariableEffects(changes[changes["term"] == name], means[means["term"] == name])
         for name in wanted
     }
 
 
-def _means(fit: Fit, wanted: Mapping[str, Any], by: str | None, level: float) -> pd.DataFrame:
-    sample, curves = Population.of(fit), Curves(fit.family, "response")
-    found = {name: compared(Usage.of(fit.design, name), sample, wanted[name]) for name in wanted}
-    factors = {name: levels.values for name, levels in found.items() if levels}
+def _average_at_levels(
+    fit: Fit, wanted: Mapping[str, Any], by: str | None, level: float
+) -> pd.DataFrame:
+    """Average the prediction at each level of the variables that are compared by level."""
+    population, response = Population.of(fit), Curves(fit.family, "response")
+    compared_levels = {
+        name: comparison_levels(Usage.of(fit.design, name), population, wanted[name])
+        for name in wanted
+    }
+    factors = {name: levels.values for name, levels in compared_levels.items() if levels}
     if not factors or fit.family.kind.is_categorical:
         return pd.DataFrame(columns=["term", "estimate"])
     terms = [name for name, values in factors.items() for _ in range(len(values))]
-    check_size(fit, curves, len(terms))
+    check_size(fit, response, len(terms))
     measures = [Counterfactuals.of(fit, {name: values}) for name, values in factors.items()]
 
-    def compute(jets: Floats) -> Numbers:
-        return {"estimate": summarised(fit, quantity(jets), level).estimate}
+    def compute(values_and_gradients: Floats) -> ResultColumns:
+        return {
+            "estimate": summarise_quantity(fit, as_quantity(values_and_gradients), level).estimate
+        }
 
-    averaging = Averaging(fit, curves, measures, len(terms))
-    return tabulated(averaging, sample, compute, at="average", by=by, labels={"term": terms})
+    averaging = Averaging(fit, response, measures, len(terms))
+    return tabulate_averages(
+        averaging, population, compute, at="average", by=by, labels={"term": terms}
+    )

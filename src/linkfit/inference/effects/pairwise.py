@@ -16,21 +16,25 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.average import (
     Averaging,
-    Numbers,
+    ResultColumns,
+    annotate_table,
+    as_quantity,
     check_size,
-    described,
-    grouping,
     own_names,
-    quantity,
-    summarised,
-    tabulated,
-    tested,
+    parse_by,
+    summarise_quantity,
+    tabulate_averages,
+    tidy_with_tests,
 )
-from linkfit.inference.effects.marginal import compared
+from linkfit.inference.effects.marginal import comparison_levels
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.slopes import Counterfactuals
-from linkfit.inference.effects.variables import Usage, chosen, crossed, shown_columns
+from linkfit.inference.effects.variables import Usage, chosen, cross_values, shown_columns
 from linkfit.inference.prediction.response import Curves
+
+_ADJUSTMENTS = ("tukey", "bonferroni", "sidak", "holm", "fdr", "none")
+
+_WIDEST = 50.0  # a range of normals is wider than this with a probability under 1e-260
 
 
 def average_predictions(
@@ -66,29 +70,33 @@ def average_predictions(
     """
     check_fits("lf.average_predictions", [fit])
     critical_value(level)
-    sample, curves = Population.of(fit, weighted), Curves(fit.family, scale)
-    settings = crossed(fit, sample, chosen(fit.design, [] if variables is None else variables))
-    if twice := [name for name in grouping(by) if name in settings]:
+    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
+    settings = cross_values(
+        fit, population, chosen(fit.design, [] if variables is None else variables)
+    )
+    if twice := [name for name in parse_by(by) if name in settings]:
         raise OptionError(
-            f"{twice[0]!r} is in both variables, which gives every row each value, and by, which "
-            "picks out the rows that have it. Name it in one."
+            f"{twice[0]!r} is in both variables= and by=. Name it in one: variables= sets every "
+            "row to each value in turn, while by= averages the rows that already have that value."
         )
-    count, links = max(map(len, settings.values()), default=1), list(curves.links.values())
-    check_size(fit, curves, count)
-    averaging = Averaging(fit, curves, [Counterfactuals.of(fit, settings)], count)
+    count, links = max(map(len, settings.values()), default=1), list(response.links.values())
+    check_size(fit, response, count)
+    averaging = Averaging(fit, response, [Counterfactuals.of(fit, settings)], count)
 
-    def compute(jets: Floats) -> Numbers:
-        found = summarised(fit, quantity(jets), level)._asdict()
+    def compute(values_and_gradients: Floats) -> ResultColumns:
+        columns = summarise_quantity(fit, as_quantity(values_and_gradients), level)._asdict()
         if fit.sample:
-            return found
-        _, _, *ends = summarised(fit, quantity(_linked(jets, links)), level)
+            return columns
+        _, _, *ends = summarise_quantity(
+            fit, as_quantity(_to_link_scale(values_and_gradients, links)), level
+        )
         parts = zip(links, *np.reshape(ends, (2, len(links), -1)), strict=True)
         low, high = np.hstack([link.interval(low, high) for link, low, high in parts])
-        return found | {"conf_low": low, "conf_high": high}
+        return columns | {"conf_low": low, "conf_high": high}
 
     labels = own_names(shown_columns(fit, settings, settings))
-    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
-    return described(table, fit, "Average predictions", level)
+    table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
+    return annotate_table(table, fit, "Average predictions", level)
 
 
 def pairwise(
@@ -127,90 +135,91 @@ def pairwise(
     2    H - M    -4.722    0.447   -14.076
     """
     check_fits("lf.pairwise", [fit])
-    check_choice("adjustment", adjust, ADJUSTMENTS)
+    check_choice("adjustment", adjust, _ADJUSTMENTS)
     critical_value(level)
     if len(wanted := chosen(fit.design, variable)) != 1:
         raise OptionError("Name one variable to compare. For its pairs within another, use by=.")
     ((name, values),) = wanted.items()
-    sample, curves = Population.of(fit, weighted), Curves(fit.family, scale)
-    if (levels := compared(Usage.of(fit.design, name), sample, values)) is None:
+    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
+    if (levels := comparison_levels(Usage.of(fit.design, name), population, values)) is None:
         raise NotApplicableError(
-            f"{name!r} is a number, with no levels to compare. Choose values, as in "
+            f"{name!r} is numeric, so it has no levels to compare. Choose values, as in "
             f"{{{name!r}: 'quartiles'}}, or take its slope with lf.marginal_effects."
         )
     count = len(levels.labels)
-    check_size(fit, curves, count * (count - 1) // 2)
+    check_size(fit, response, count * (count - 1) // 2)
     earlier, later = np.triu_indices(count, 1)
-    averaging = Averaging(fit, curves, [Counterfactuals.of(fit, {name: levels.values})], count)
+    averaging = Averaging(fit, response, [Counterfactuals.of(fit, {name: levels.values})], count)
     adjust = "none" if fit.sample else adjust
 
-    def compute(jets: Floats) -> Numbers:
-        gaps = quantity(jets[:, later] - jets[:, earlier])
-        found = tested(fit, gaps, summarised(fit, gaps, level))
+    def compute(values_and_gradients: Floats) -> ResultColumns:
+        differences = as_quantity(values_and_gradients[:, later] - values_and_gradients[:, earlier])
+        columns = tidy_with_tests(fit, differences, summarise_quantity(fit, differences, level))
         if fit.sample:
-            return found
-        df = found.get("df", np.full(len(found["statistic"]), fit.uncertainty.test_df))
-        families = zip(*np.reshape([found["statistic"], df], (2, -1, len(later))), strict=True)
-        p_values = [adjusted(each, adjust, count, own) for each, own in families]
-        reach = critical_values(level, adjust, count, found.get("df", fit.uncertainty.interval_df))
-        half = reach * found["std_error"]
-        low, high = found["estimate"] - half, found["estimate"] + half
-        return found | {"p_value": np.concatenate(p_values), "conf_low": low, "conf_high": high}
+            return columns
+        df = columns.get("df", np.full(len(columns["statistic"]), fit.uncertainty.test_df))
+        families = zip(*np.reshape([columns["statistic"], df], (2, -1, len(later))), strict=True)
+        p_values = [
+            _adjust_p_values(each, adjust, count, family_df) for each, family_df in families
+        ]
+        critical = _simultaneous_critical_values(
+            level, adjust, count, columns.get("df", fit.uncertainty.interval_df)
+        )
+        half_width = critical * columns["std_error"]
+        low, high = columns["estimate"] - half_width, columns["estimate"] + half_width
+        return columns | {"p_value": np.concatenate(p_values), "conf_low": low, "conf_high": high}
 
     pairs = zip(later.tolist(), earlier.tolist(), strict=True)
     contrasts = [f"{levels.labels[j]} - {levels.labels[i]}" for j, i in pairs]
     labels = {"term": [name] * len(contrasts), "contrast": contrasts}
-    table = tabulated(averaging, sample, compute, at=at, by=by, labels=labels)
+    table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
     table.attrs["adjust"] = adjust
-    return described(table, fit, "Pairwise comparisons", level)
+    return annotate_table(table, fit, "Pairwise comparisons", level)
 
 
-def _linked(jets: Floats, links: Sequence[Link]) -> Floats:
-    """The same averages, each outcome on the scale of its link."""
-    found = jets.copy()
-    for own, link in zip(found, links, strict=True):
-        own[:, 0] = link.link(own[:, 0])
-        own[:, 1:] /= link.slope(own[:, :1])
-    return found
+def _to_link_scale(values_and_gradients: Floats, links: Sequence[Link]) -> Floats:
+    """Transform averages and their gradients to the link scale of each outcome."""
+    transformed = values_and_gradients.copy()
+    for outcome, link in zip(transformed, links, strict=True):
+        outcome[:, 0] = link.link(outcome[:, 0])
+        outcome[:, 1:] /= link.slope(outcome[:, :1])
+    return transformed
 
 
-ADJUSTMENTS = ("tukey", "bonferroni", "sidak", "holm", "fdr", "none")
-
-_WIDEST = 50.0  # a range of normals is wider than this with a probability under 1e-260
-
-
-def adjusted(statistics: Floats, method: str, means: int, df: Floats | float) -> Floats:
-    """The p-values of the differences between all pairs. One that is NaN still counts as a test."""
+def _adjust_p_values(statistics: Floats, method: str, means: int, df: Floats | float) -> Floats:
+    """Adjust the p-values of all pairwise differences. One that is NaN still counts as a test."""
     p, pairs = 2 * special.stdtr(df, -np.abs(statistics)), len(statistics)
     if method == "none" or pairs == 1 or np.isnan(p).all():
         return p
     if method == "tukey":
         for each in np.unique(np.broadcast_to(df, pairs)[~np.isnan(p)]):
-            own = np.broadcast_to(df == each, pairs)
-            p[own] = range_tail(np.sqrt(2) * np.abs(statistics[own]), means, each)
+            same_df = np.broadcast_to(df == each, pairs)
+            p[same_df] = range_tail(np.sqrt(2) * np.abs(statistics[same_df]), means, each)
         return p
     if method == "sidak":
         return -np.expm1(pairs * np.log1p(-p))
     if method == "bonferroni":
         return np.minimum(pairs * p, 1)
-    order, rank, found = np.argsort(p), np.arange(1, pairs + 1), np.empty(pairs)
+    order, rank, p_adjusted = np.argsort(p), np.arange(1, pairs + 1), np.empty(pairs)
     if method == "holm":
-        found[order] = np.maximum.accumulate((pairs + 1 - rank) * p[order])
+        p_adjusted[order] = np.maximum.accumulate((pairs + 1 - rank) * p[order])
     else:
-        found[order[::-1]] = np.fmin.accumulate((pairs / rank * p[order])[::-1])
-    return np.minimum(found, 1)
+        p_adjusted[order[::-1]] = np.fmin.accumulate((pairs / rank * p[order])[::-1])
+    return np.minimum(p_adjusted, 1)
 
 
-def critical_values(level: float, method: str, means: int, df: Floats | float) -> Floats:
-    """How many standard errors each pair's interval reaches, for them all to hold together."""
+def _simultaneous_critical_values(
+    level: float, method: str, means: int, df: Floats | float
+) -> Floats:
+    """The critical values of simultaneous intervals for all pairs, in standard errors."""
     distinct, places = np.unique(df, return_inverse=True)
-    levels = np.array([_single_level(level, method, means, each) for each in distinct])
+    levels = np.array([_per_comparison_level(level, method, means, each) for each in distinct])
     return special.stdtrit(distinct, (1 + levels) / 2)[places]
 
 
 @lru_cache(maxsize=256)
-def _single_level(level: float, method: str, means: int, df: float) -> float:
-    """The level of each interval at which all the pairs' intervals hold together."""
+def _per_comparison_level(level: float, method: str, means: int, df: float) -> float:
+    """The confidence level for each interval that gives all the pairs a joint ``level``."""
     pairs = comb(means, 2)
     if method == "none" or pairs == 1 or not df > 0:
         return level
@@ -222,14 +231,14 @@ def _single_level(level: float, method: str, means: int, df: float) -> float:
     from scipy.optimize import brentq
 
     def excess(single: float) -> float:
-        reach = -np.sqrt(2) * special.stdtrit(df, np.array([single / 2]))
-        return float(range_tail(reach, means, df)[0]) - (1 - level)
+        critical = -np.sqrt(2) * special.stdtrit(df, np.array([single / 2]))
+        return float(range_tail(critical, means, df)[0]) - (1 - level)
 
     return 1 - brentq(excess, bonferroni / 2, 1 - level, xtol=1e-12 * bonferroni)
 
 
 def range_tail(widths: Floats, means: int, df: float) -> Floats:
-    """The chance that the studentised range of so many means is over each width.
+    """The upper tail probability of the studentised range of ``means`` means, at each width.
 
     SciPy integrates afresh for each width, which takes minutes for a large factor, and has no
     digits in the tail. Here the normal case is tabulated once, then mixed over the scale.
@@ -252,7 +261,11 @@ def range_tail(widths: Floats, means: int, df: float) -> Floats:
 
 @lru_cache(maxsize=16)
 def _normal_log_tail(means: int) -> Callable[[Floats], Floats]:
-    """Given the greatest of the normals, not all the others are within the width of it."""
+    """Interpolate the log upper tail probability of the range of standard normals.
+
+    It integrates, over their maximum, the probability that some other lies more than the width
+    below.
+    """
     from scipy.interpolate import CubicSpline
 
     widths = np.concatenate([np.arange(0, 12, 0.02), np.linspace(12, _WIDEST, 150)])

@@ -29,253 +29,29 @@ from linkfit.errors import DataError, NotApplicableError, OptionError, listing, 
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.formula.expressions import Applied, Expression, Raw, evaluate_column, raw_columns
 from linkfit.formula.values import UnseenError, as_numbers, column_of, parsed, recoded, scalars_of
-from linkfit.inference.effects.population import Cell, Population, table_of
+from linkfit.inference.effects.population import Cell, Population, make_table
 
-MOVED = "(moved)"
-"""The column that stands in for a variable wherever a formula is continuous in it."""
+PERTURBED = "(moved)"
+"""The name of the perturbed copy of a variable, used to differentiate a formula numerically.
 
-MOST_STEPS = 50
+It replaces the variable wherever the formula is continuous in it, so step functions stay fixed.
+"""
+
+_MOST_STEPS = 50
 """A rounded number with more steps than this is compared between its extremes."""
 
-LISTS = (list, tuple, pd.Index)
+
+_MOST_ROWS = 1_000_000
+POINTS = 50
+"""How many evenly spaced values stand for a numeric variable's range."""
+
+LIST_TYPES = (list, tuple, pd.Index)
 """The forms in which several names may be given."""
 
 _ROUNDINGS = {"floor", "ceiling", "round", "trunc", "sign", "as.integer", "as.Date", "cut"}
 
-
-class Levels(NamedTuple):
-    """Values of a variable, the reference first, and what to call them."""
-
-    values: Column
-    labels: Sequence[str]
-
-    @staticmethod
-    def of(values: Column) -> "Levels":
-        """Values that are called what they are."""
-        return Levels(values, [str(label) for label in scalars_of(values.factor)])
-
-
-@dataclass(frozen=True)
-class Usage:
-    """One raw variable, with every predictor and offset that reads it."""
-
-    design: Design
-    name: str
-    readers: Mapping[str, Expression]
-
-    @staticmethod
-    def of(design: Design, name: object) -> "Usage":
-        """The variable of this name, which the model must have."""
-        if not isinstance(name, str) or name not in design.variables:
-            known = listing(map(repr, design.variables)) or "none"
-            raise OptionError(
-                f"The model has no variable {name!r}.{suggestion(str(name), design.variables)} "
-                f"Name a column of the data, not a term. The model's are {known}."
-            )
-        return Usage(design, name, mentions(design)[name].readers)
-
-    @property
-    def raw(self) -> Raw:
-        """The column itself."""
-        return Raw(self.name, self.design.variables[self.name].kind)
-
-    @property
-    def number(self) -> Expression | None:
-        """The variable as a number: itself, or the conversion that the formula makes of it."""
-        if self.raw.kind not in FACTOR_KINDS:
-            return self.raw
-        own = (node for node in self._nodes() if _names(node) == {self.name})
-        return next((node for node in own if node.kind not in {*FACTOR_KINDS, "boolean"}), None)
-
-    @property
-    def moving(self) -> dict[str, Expression]:
-        """The readers that vary continuously, with their steps held still: see `MOVED`."""
-        number = self.number
-        found = {key: _moving(each, number) for key, each in self.readers.items()}
-        return {key: each for key, each in found.items() if each is not None}
-
-    @property
-    def jumps(self) -> bool:
-        """Whether some reader has a step in it."""
-        number = self.number
-        steps = (node for node in self._nodes() if _is_step(node) and node != number)
-        return any(self.name in _names(step) for step in steps)
-
-    @property
-    def companions(self) -> list[str]:
-        """The other variables that share a term or an offset with it."""
-        found, parts = mentions(self.design), self.design.parts
-        terms = (parts[part].terms[k] for part, own in found[self.name].terms.items() for k in own)
-        names = {name for term in terms for name in term.variables}
-        names = names.union(*map(_names, self.readers.values())) - {self.name}
-        return sorted(names, key=lambda name: found[name].place)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it only ever enters as itself and alone, so that its slope is constant."""
-        return not self.companions and all(isinstance(e, Raw) for e in self.readers.values())
-
-    def as_number(self) -> Expression:
-        """The `number`, where there is no other way to vary the variable."""
-        if (number := self.number) is None:
-            raise NotApplicableError(
-                f"{self.name!r} is not a number, and has too many values to take them all. "
-                f"Choose some, as in {{{self.name!r}: ['a', 'b']}}."
-            )
-        return number
-
-    def levels(self, population: Population) -> Levels | None:
-        """What to compare, for a variable that has no slope; otherwise None."""
-        if levels := self.design.variables[self.name].levels:
-            return Levels(Factor.of(np.arange(len(levels)), levels), levels)
-        if self.raw.kind == "number" and population.is_indicator(self.raw):
-            return Levels.of(column_of([0.0, 1.0], "number"))
-        return None if self.moving else self._steps(population)
-
-    def _nodes(self) -> Iterator[Expression]:
-        return (node for reader in self.readers.values() for node in _inside_out(reader))
-
-    def _steps(self, population: Population) -> Levels:
-        """A value from each stretch over which the model is flat."""
-        found = [step for reader in self.readers.values() for step in _own_steps(reader, self.name)]
-        steps = list({step.label: step for step in found}.values())
-        most = limits.VALUES if all(s.kind in FACTOR_KINDS for s in steps) else MOST_STEPS
-        cells = None if self.raw in steps else population.cells(steps, most)
-        if cells is None or len(cells) < 2:
-            return self._extremes(population)
-        order = ordered_cells(self.design, steps, cells)
-        values = [scalars_of(cells[cell][self.name])[0] for cell in order]
-        labels = [" & ".join(map(_step_label, steps, cell)) for cell in order]
-        return Levels(column_of(values, self.raw.kind), labels)
-
-    def _extremes(self, population: Population) -> Levels:
-        number = self.as_number()
-        found = population.summary(number)
-        ends = found.low, found.high
-        return Levels(column_of(ends, number.kind), [label_of(end, number.kind) for end in ends])
-
-
-def chosen(design: Design, variables: object) -> dict[str, Any]:
-    """Variables given by name, in a list or as a mapping, each with its values or None."""
-    if isinstance(variables, Mapping):
-        return {Usage.of(design, name).name: values for name, values in variables.items()}
-    if isinstance(variables, LISTS):
-        return {name: v for each in variables for name, v in chosen(design, each).items()}
-    return {Usage.of(design, variables).name: None}
-
-
-def in_terms(design: Design) -> list[str]:
-    """The variables that have coefficients, as those that only make an offset have not."""
-    return [name for name, found in mentions(design).items() if found.terms]
-
-
-def ordered_cells(
-    design: Design, expressions: Sequence[Expression], cells: Mapping[Cell, Mapping[str, Column]]
-) -> list[Cell]:
-    """Cells in the order of the model's levels, or else of the data's. Missing comes last."""
-    known = {name: variable.levels for name, variable in design.variables.items()}
-    known |= {key: p.levels for part in design.parts.values() for key, p in part.factors.items()}
-    ranks = []
-    for place, expression in enumerate(expressions):
-        order = list(known.get(expression.label) or ())
-        if expression.kind in ("categorical", "ordered"):
-            order += evaluate_column(expression, table_of(next(iter(cells.values())))).factor.levels
-        order += in_order({level for cell in cells if (level := cell[place]) is not None})
-        ranks.append({level: rank for rank, level in enumerate(dict.fromkeys([*order, None]))})
-    return sorted(cells, key=lambda cell: [rank[c] for rank, c in zip(ranks, cell, strict=True)])
-
-
-def _names(expression: Expression) -> set[str]:
-    return {raw.label for raw in raw_columns(expression)}
-
-
-def _inside_out(expression: Expression) -> Iterator[Expression]:
-    for operand in expression.operands if isinstance(expression, Applied) else ():
-        yield from _inside_out(operand)
-    yield expression
-
-
-def _is_step(node: Expression) -> bool:
-    return isinstance(node, Applied) and (
-        node.kind in {*FACTOR_KINDS, "boolean"}
-        or node.function in _ROUNDINGS
-        or "%/%" in node.settings.get("symbols", ())
-    )
-
-
-def _moving(node: Expression, number: Expression | None) -> Expression | None:
-    if isinstance(node, Raw | Applied) and node == number:
-        return Raw(MOVED, node.kind)
-    if not isinstance(node, Applied) or _is_step(node):
-        return None
-    moved = [_moving(operand, number) for operand in node.operands]
-    if node.function == "ifelse":
-        moved[0] = None  # a number is a test too
-    operands = tuple(new or old for new, old in zip(moved, node.operands, strict=True))
-    return replace(node, operands=operands) if any(moved) else None
-
-
-def _own_steps(node: Expression, name: str) -> Iterator[Expression]:
-    """The outermost steps that read this variable alone; or the variable, where there is none."""
-    if _names(node) == {name} and (isinstance(node, Raw) or _is_step(node)):
-        yield node
-    elif isinstance(node, Applied):
-        for operand in node.operands:
-            yield from _own_steps(operand, name)
-
-
-def _step_label(step: Expression, level: str | None) -> str:
-    if step.kind in FACTOR_KINDS:
-        return str(level)
-    text = step.label[2:-1] if step.label.startswith("I(") else step.label
-    if step.kind == "boolean":
-        return f"({text})" if level == "True" else f"!({text})"
-    return f"({text} == {level})"
-
-
-@dataclass(frozen=True)
-class Mentions:
-    """Those of one variable."""
-
-    place: int
-    """Its own among the variables."""
-
-    readers: dict[str, Expression] = field(default_factory=dict)
-    """The predictors and offsets that read it."""
-
-    terms: dict[str, list[int]] = field(default_factory=dict)
-    """For each formula that has it in some terms, their places."""
-
-
-_FOUND: dict[int, Mapping[str, Mentions]] = {}  # by identity, as a design has no hash
-
-
-def mentions(design: Design) -> Mapping[str, Mentions]:
-    """Those of every variable. They are kept for as long as the design is."""
-    if (key := id(design)) not in _FOUND:
-        _FOUND[key] = _search(design)
-        finalize(design, _FOUND.pop, key, None)
-    return _FOUND[key]
-
-
-def _search(design: Design) -> dict[str, Mentions]:
-    found = {name: Mentions(place) for place, name in enumerate(design.variables)}
-    for key, expression in design.new_inputs.expressions.items():
-        for raw in raw_columns(expression):
-            found[raw.label].readers[key] = expression
-    for formula, part in design.parts.items():
-        for place, term in enumerate(part.terms):
-            for name in term.variables:
-                found[name].terms.setdefault(formula, []).append(place)
-    return found
-
-
-MOST_ROWS = 1_000_000
-POINTS = 50
-"""How many evenly spaced values stand for a numeric variable's range."""
-
 _QUANTILES = {"min": [0.0], "median": [0.5], "max": [1.0], "quartiles": [0.25, 0.5, 0.75]}
-_WORDS = ("mean", "sd", *_QUANTILES)
+_SUMMARY_NAMES = ("mean", "sd", *_QUANTILES)
 _PERCENTILE = re.compile(r"(100|\d{1,2}(\.\d+)?) ?%")
 
 
@@ -286,7 +62,7 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     ----------
     *variables
         Names, which take all their levels or 50 points over their range; or a mapping to
-        values, for names that are not Python's.
+        values, for names that are not Python identifiers.
     **values
         One value or a list. For a number these may be ``"mean"``, ``"median"``, ``"min"``,
         ``"max"``, a percentile such as ``"90%"``, ``"quartiles"``, or ``"sd"`` for the mean and
@@ -305,33 +81,174 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     """
     check_fits("lf.grid", [fit])
     population = Population.of(fit)
-    columns = crossed(fit, population, chosen(fit.design, [*variables, values]))
+    columns = cross_values(fit, population, chosen(fit.design, [*variables, values]))
     table = filled(fit, population, columns)
     fit.design.new_rows(table)  # a value that the formula cannot take is refused now, not later
     return pd.DataFrame(shown_columns(fit, table, [*columns, *fit.design.variables]))
 
 
-def crossed(fit: Fit, population: Population, wanted: Mapping[str, Any]) -> dict[str, Column]:
-    """Every combination of the values wanted of each variable. The last varies fastest."""
+class Levels(NamedTuple):
+    """Values of a variable to compare, the reference first, with their labels."""
+
+    values: Column
+    labels: Sequence[str]
+
+    @staticmethod
+    def of(values: Column) -> "Levels":
+        """Label each value by its own text."""
+        return Levels(values, [str(label) for label in scalars_of(values.factor)])
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a model uses one raw variable: every predictor and offset expression that contains it."""
+
+    design: Design
+    name: str
+    expressions: Mapping[str, Expression]
+
+    @staticmethod
+    def of(design: Design, name: object) -> "Usage":
+        """Look up a variable by name, and refuse one that the model does not have."""
+        if not isinstance(name, str) or name not in design.variables:
+            known = listing(map(repr, design.variables)) or "none"
+            raise OptionError(
+                f"The model has no variable {name!r}.{suggestion(str(name), design.variables)} "
+                f"Name a column of the data, not a term. The model's variables are {known}."
+            )
+        return Usage(design, name, find_occurrences(design)[name].expressions)
+
+    @property
+    def raw(self) -> Raw:
+        """The column itself."""
+        return Raw(self.name, self.design.variables[self.name].kind)
+
+    @property
+    def number(self) -> Expression | None:
+        """The variable as a number: itself, or the conversion that the formula makes of it."""
+        if self.raw.kind not in FACTOR_KINDS:
+            return self.raw
+        candidates = (node for node in self._nodes() if _column_names(node) == {self.name})
+        return next(
+            (node for node in candidates if node.kind not in {*FACTOR_KINDS, "boolean"}), None
+        )
+
+    @property
+    def moving(self) -> dict[str, Expression]:
+        """The expressions that are continuous in the variable, rewritten to use `PERTURBED`."""
+        number = self.number
+        rewritten = {key: _perturb(each, number) for key, each in self.expressions.items()}
+        return {key: each for key, each in rewritten.items() if each is not None}
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the variable enters through a step function, such as ``cut`` or ``floor``."""
+        number = self.number
+        steps = (node for node in self._nodes() if _is_step(node) and node != number)
+        return any(self.name in _column_names(step) for step in steps)
+
+    @property
+    def companions(self) -> list[str]:
+        """The other variables that share a term or an offset with it."""
+        occurrences, parts = find_occurrences(self.design), self.design.parts
+        terms = (
+            parts[part].terms[k]
+            for part, positions in occurrences[self.name].terms.items()
+            for k in positions
+        )
+        names = {name for term in terms for name in term.variables}
+        names = names.union(*map(_column_names, self.expressions.values())) - {self.name}
+        return sorted(names, key=lambda name: occurrences[name].position)
+
+    @property
+    def is_linear_main_effect(self) -> bool:
+        """Whether it enters only untransformed and in no interaction, so has a constant slope."""
+        return not self.companions and all(isinstance(e, Raw) for e in self.expressions.values())
+
+    def as_number(self) -> Expression:
+        """Return `number`, or refuse a variable that has no numeric form."""
+        if (number := self.number) is None:
+            raise NotApplicableError(
+                f"{self.name!r} is not a number, and has too many values to take them all. "
+                f"Choose some, as in {{{self.name!r}: ['a', 'b']}}."
+            )
+        return number
+
+    def levels(self, population: Population) -> Levels | None:
+        """The levels to compare, for a variable that has no slope; otherwise None."""
+        if levels := self.design.variables[self.name].levels:
+            return Levels(Factor.of(np.arange(len(levels)), levels), levels)
+        if self.raw.kind == "number" and population.is_indicator(self.raw):
+            return Levels.of(column_of([0.0, 1.0], "number"))
+        return None if self.moving else self._step_levels(population)
+
+    def _nodes(self) -> Iterator[Expression]:
+        return (
+            node for expression in self.expressions.values() for node in _subexpressions(expression)
+        )
+
+    def _step_levels(self, population: Population) -> Levels:
+        """Choose one value from each interval over which the model is constant."""
+        candidates = [
+            step
+            for expression in self.expressions.values()
+            for step in _step_functions(expression, self.name)
+        ]
+        steps = list({step.label: step for step in candidates}.values())
+        most = limits.VALUES if all(s.kind in FACTOR_KINDS for s in steps) else _MOST_STEPS
+        cells = None if self.raw in steps else population.cells(steps, most)
+        if cells is None or len(cells) < 2:
+            return self._extreme_levels(population)
+        order = ordered_cells(self.design, steps, cells)
+        values = [scalars_of(cells[cell][self.name])[0] for cell in order]
+        labels = [" & ".join(map(_step_label, steps, cell)) for cell in order]
+        return Levels(column_of(values, self.raw.kind), labels)
+
+    def _extreme_levels(self, population: Population) -> Levels:
+        number = self.as_number()
+        summary = population.summary(number)
+        ends = summary.low, summary.high
+        return Levels(column_of(ends, number.kind), [label_of(end, number.kind) for end in ends])
+
+
+def chosen(design: Design, variables: object) -> dict[str, Any]:
+    """Parse a name, list or mapping of variables into a dict from name to values or None."""
+    if isinstance(variables, Mapping):
+        return {Usage.of(design, name).name: values for name, values in variables.items()}
+    if isinstance(variables, LIST_TYPES):
+        return {name: v for each in variables for name, v in chosen(design, each).items()}
+    return {Usage.of(design, variables).name: None}
+
+
+def in_terms(design: Design) -> list[str]:
+    """List the variables that have coefficients, leaving out those only in an offset."""
+    return [name for name, occurrences in find_occurrences(design).items() if occurrences.terms]
+
+
+def cross_values(fit: Fit, population: Population, wanted: Mapping[str, Any]) -> dict[str, Column]:
+    """Make every combination of the variables' requested values. The last varies fastest."""
     axes = {n: values_of(Usage.of(fit.design, n), population, v) for n, v in wanted.items()}
     shape = [len(axis) for axis in axes.values()]
-    limits.check(math.prod(shape), MOST_ROWS, "The grid has {} rows", "Ask for fewer values.")
+    limits.check(math.prod(shape), _MOST_ROWS, "The grid has {} rows", "Ask for fewer values.")
     places = np.indices(shape)
-    return {n: axis.take(own.ravel()) for (n, axis), own in zip(axes.items(), places, strict=True)}
+    return {
+        n: axis.take(indices.ravel())
+        for (n, axis), indices in zip(axes.items(), places, strict=True)
+    }
 
 
 def filled(fit: Fit, population: Population, columns: Mapping[str, Column]) -> Table:
-    """A table of these columns, and of every other variable at its typical value."""
+    """Make a table of these columns, with every other variable at its typical value."""
     rows = np.zeros(max(map(len, columns.values()), default=1), dtype=np.intp)
     others = (Usage.of(fit.design, name) for name in fit.design.variables if name not in columns)
-    held = {usage.name: _typical(usage, population).take(rows) for usage in others}
-    return table_of({**columns, **held})
+    held = {usage.name: _typical_value(usage, population).take(rows) for usage in others}
+    return make_table({**columns, **held})
 
 
 def values_of(usage: Usage, population: Population, wanted: object) -> Column:
-    """The values that a user asks of a variable; given None, those that span it."""
+    """Resolve the values requested for a variable; given None, choose values that span it."""
     if wanted is None:
-        return _span(usage, population)
+        return _spanning_values(usage, population)
     given: Any = wanted
     listed = list(given) if pd.api.types.is_list_like(given) else [given]
     if not listed or to_column(listed, usage.name).missing().any():
@@ -345,18 +262,38 @@ def values_of(usage: Usage, population: Population, wanted: object) -> Column:
                 f"Its levels are {listing(map(repr, levels))}."
             ) from None
     if (number := usage.number) is None or not any(map(_is_summary, listed)):
-        return _as_fitted(usage, listed)
+        return _to_fitted_type(usage, listed)
     values = [
-        _summary(number, population, value)
+        _summary_values(number, population, value)
         if _is_summary(value)
-        else as_numbers(evaluate_column(number, table_of({usage.name: _as_fitted(usage, [value])})))
+        else as_numbers(
+            evaluate_column(number, make_table({usage.name: _to_fitted_type(usage, [value])}))
+        )
         for value in listed
     ]
     return column_of(np.concatenate(values).tolist(), number.kind)
 
 
-def shown(column: Column, kind: Kind) -> Any:
-    """A column for pandas, as the kind that the data has, even if it holds the names of levels."""
+def ordered_cells(
+    design: Design, expressions: Sequence[Expression], cells: Mapping[Cell, Mapping[str, Column]]
+) -> list[Cell]:
+    """Sort combinations of levels in the model's order, or else the data's. Missing comes last."""
+    known = {name: variable.levels for name, variable in design.variables.items()}
+    known |= {key: p.levels for part in design.parts.values() for key, p in part.factors.items()}
+    ranks = []
+    for place, expression in enumerate(expressions):
+        order = list(known.get(expression.label) or ())
+        if expression.kind in ("categorical", "ordered"):
+            order += evaluate_column(
+                expression, make_table(next(iter(cells.values())))
+            ).factor.levels
+        order += in_order({level for cell in cells if (level := cell[place]) is not None})
+        ranks.append({level: rank for rank, level in enumerate(dict.fromkeys([*order, None]))})
+    return sorted(cells, key=lambda cell: [rank[c] for rank, c in zip(ranks, cell, strict=True)])
+
+
+def to_pandas_column(column: Column, kind: Kind) -> Any:
+    """Convert a column for pandas, restoring the data's own type if it holds level names."""
     if isinstance(column, Factor) and kind not in FACTOR_KINDS:
         values = parsed(column, cast(NumbersKind, kind))
         column = values if values.exact is None else column
@@ -369,50 +306,141 @@ def shown(column: Column, kind: Kind) -> Any:
 def shown_columns(
     fit: Fit, table: Table | Mapping[str, Column], names: Iterable[str]
 ) -> dict[str, Any]:
-    """Some of the model's variables, for pandas."""
-    return {name: shown(table[name], fit.design.variables[name].kind) for name in names}
+    """Convert some of the model's variables for pandas."""
+    return {name: to_pandas_column(table[name], fit.design.variables[name].kind) for name in names}
 
 
-def _span(usage: Usage, population: Population) -> Column:
+def _spanning_values(usage: Usage, population: Population) -> Column:
     if levels := usage.levels(population):
         return levels.values
     number = usage.as_number()
-    found = population.summary(number)
-    points = found.values or np.linspace(found.low, found.high, POINTS).tolist()
+    summary = population.summary(number)
+    points = summary.values or np.linspace(summary.low, summary.high, POINTS).tolist()
     return column_of(points, number.kind)
 
 
 def _is_summary(value: object) -> bool:
-    return isinstance(value, str) and (value in _WORDS or bool(_PERCENTILE.fullmatch(value)))
+    return isinstance(value, str) and (
+        value in _SUMMARY_NAMES or bool(_PERCENTILE.fullmatch(value))
+    )
 
 
-def _summary(number: Expression, population: Population, word: str) -> Floats:
+def _summary_values(number: Expression, population: Population, word: str) -> Floats:
     if word in ("mean", "sd"):
-        spread = population.deviation(number) * np.array([-1, 0, 1]) if word == "sd" else [0.0]
-        return np.add(population.summary(number).mean, spread)
-    shares = _QUANTILES.get(word) or [float(word.rstrip("% ")) / 100]
-    return population.quantiles(number, np.array(shares))
+        offsets = population.sd(number) * np.array([-1, 0, 1]) if word == "sd" else [0.0]
+        return np.add(population.summary(number).mean, offsets)
+    probabilities = _QUANTILES.get(word) or [float(word.rstrip("% ")) / 100]
+    return population.quantiles(number, np.array(probabilities))
 
 
-def _as_fitted(usage: Usage, listed: list[Any]) -> Column:
-    """Values as the kind of column that the model was fitted to."""
+def _to_fitted_type(usage: Usage, listed: list[Any]) -> Column:
+    """Convert values to the type of column that the model was fitted to."""
     try:
-        return evaluate_column(usage.raw, table_of({usage.name: to_column(listed, usage.name)}))
+        return evaluate_column(usage.raw, make_table({usage.name: to_column(listed, usage.name)}))
     except DataError as error:
-        words = listing(map(repr, [*_WORDS, "90%"]), conjunction="or")
+        words = listing(map(repr, [*_SUMMARY_NAMES, "90%"]), conjunction="or")
         raise OptionError(f"{error} In place of a value, you may give {words}.") from None
 
 
-def _typical(usage: Usage, population: Population) -> Column:
-    """The commonest level, or the mean. A number that only steps takes a value that it has."""
+def _typical_value(usage: Usage, population: Population) -> Column:
+    """The mode or the mean. A number that enters only by steps takes an observed value."""
     raw, number = usage.raw, usage.number
     if levels := usage.design.variables[usage.name].levels:
         return Factor.of(np.array([population.level_weights(usage.name, levels).argmax()]), levels)
     if number is None:
         return population.first_value(usage.name)
-    found = population.summary(number)
-    if number == raw and usage.moving and not (raw.kind == "number" and found.values == (0, 1)):
-        return column_of([found.mean], raw.kind)
-    if number == raw and found.values:
-        return column_of([min(found.values, key=lambda value: abs(value - found.mean))], raw.kind)
-    return population.nearest(raw, number, found.mean)
+    summary = population.summary(number)
+    if number == raw and usage.moving and not (raw.kind == "number" and summary.values == (0, 1)):
+        return column_of([summary.mean], raw.kind)
+    if number == raw and summary.values:
+        return column_of(
+            [min(summary.values, key=lambda value: abs(value - summary.mean))], raw.kind
+        )
+    return population.nearest(raw, number, summary.mean)
+
+
+def _column_names(expression: Expression) -> set[str]:
+    return {raw.label for raw in raw_columns(expression)}
+
+
+def _subexpressions(expression: Expression) -> Iterator[Expression]:
+    """Yield every subexpression, operands before the function that is applied to them."""
+    for operand in expression.operands if isinstance(expression, Applied) else ():
+        yield from _subexpressions(operand)
+    yield expression
+
+
+def _is_step(node: Expression) -> bool:
+    return isinstance(node, Applied) and (
+        node.kind in {*FACTOR_KINDS, "boolean"}
+        or node.function in _ROUNDINGS
+        or "%/%" in node.settings.get("symbols", ())
+    )
+
+
+def _perturb(node: Expression, number: Expression | None) -> Expression | None:
+    """Substitute `PERTURBED` for ``number`` outside step functions; None if it is only inside."""
+    if isinstance(node, Raw | Applied) and node == number:
+        return Raw(PERTURBED, node.kind)
+    if not isinstance(node, Applied) or _is_step(node):
+        return None
+    moved = [_perturb(operand, number) for operand in node.operands]
+    if node.function == "ifelse":
+        moved[0] = None  # the condition acts as a step, even if it is numeric
+    operands = tuple(new or old for new, old in zip(moved, node.operands, strict=True))
+    return replace(node, operands=operands) if any(moved) else None
+
+
+def _step_functions(node: Expression, name: str) -> Iterator[Expression]:
+    """Yield the outermost step functions of this variable alone, or else the variable itself."""
+    if _column_names(node) == {name} and (isinstance(node, Raw) or _is_step(node)):
+        yield node
+    elif isinstance(node, Applied):
+        for operand in node.operands:
+            yield from _step_functions(operand, name)
+
+
+def _step_label(step: Expression, level: str | None) -> str:
+    if step.kind in FACTOR_KINDS:
+        return str(level)
+    text = step.label[2:-1] if step.label.startswith("I(") else step.label
+    if step.kind == "boolean":
+        return f"({text})" if level == "True" else f"!({text})"
+    return f"({text} == {level})"
+
+
+@dataclass(frozen=True)
+class _Occurrences:
+    """Where one variable occurs in a design."""
+
+    position: int
+    """Its position among the design's variables."""
+
+    expressions: dict[str, Expression] = field(default_factory=dict)
+    """The predictor and offset expressions that contain it."""
+
+    terms: dict[str, list[int]] = field(default_factory=dict)
+    """For each formula, the positions of the terms that contain it."""
+
+
+_OCCURRENCES: dict[int, Mapping[str, _Occurrences]] = {}  # by identity, as a design has no hash
+
+
+def find_occurrences(design: Design) -> Mapping[str, _Occurrences]:
+    """Find where every variable occurs. The result is cached for the life of the design."""
+    if (key := id(design)) not in _OCCURRENCES:
+        _OCCURRENCES[key] = _index_variables(design)
+        finalize(design, _OCCURRENCES.pop, key, None)
+    return _OCCURRENCES[key]
+
+
+def _index_variables(design: Design) -> dict[str, _Occurrences]:
+    occurrences = {name: _Occurrences(place) for place, name in enumerate(design.variables)}
+    for key, expression in design.new_inputs.expressions.items():
+        for raw in raw_columns(expression):
+            occurrences[raw.label].expressions[key] = expression
+    for formula, part in design.parts.items():
+        for place, term in enumerate(part.terms):
+            for name in term.variables:
+                occurrences[name].terms.setdefault(formula, []).append(place)
+    return occurrences

@@ -11,12 +11,18 @@ from linkfit.arrays import Floats
 from linkfit.display import Displayed, Grid
 from linkfit.errors import OptionError, type_name
 from linkfit.fitting.fit import Fit
-from linkfit.inference.metrics.evaluation import TIED, Judged, Pair, as_counts, count_text
+from linkfit.inference.metrics.evaluation import (
+    TIE_TOLERANCE,
+    EvaluationChunk,
+    Judged,
+    as_counts,
+    format_count,
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Classification(Displayed):
-    """Observed against predicted classes.
+    """A classification table (confusion matrix) of observed against predicted classes.
 
     With two classes, each rate is a number, for the second. With more it is a Series, for each
     class against the rest. A rate is NaN if there are no cases to take it over.
@@ -45,18 +51,21 @@ class Classification(Displayed):
 
     @property
     def rates(self) -> pd.DataFrame:
-        """The four rates below, for each class against the rest."""
+        """Sensitivity, specificity and the predictive values, for each class against the rest."""
         counts = self.table.to_numpy()
-        hits = counts.diagonal()
-        misses, false_alarms = counts.sum(axis=1) - hits, counts.sum(axis=0) - hits
+        true_positives = counts.diagonal()
+        false_negatives, false_positives = (
+            counts.sum(axis=1) - true_positives,
+            counts.sum(axis=0) - true_positives,
+        )
         rest = [np.delete(np.delete(counts, k, 0), k, 1).sum() for k in range(len(counts))]
-        rejections = np.array(rest)
+        true_negatives = np.array(rest)
         with np.errstate(invalid="ignore"):
             rates = {
-                "sensitivity": hits / (hits + misses),
-                "specificity": rejections / (rejections + false_alarms),
-                "positive_predictive_value": hits / (hits + false_alarms),
-                "negative_predictive_value": rejections / (rejections + misses),
+                "sensitivity": true_positives / (true_positives + false_negatives),
+                "specificity": true_negatives / (true_negatives + false_positives),
+                "positive_predictive_value": true_positives / (true_positives + false_positives),
+                "negative_predictive_value": true_negatives / (true_negatives + false_negatives),
             }
         return pd.DataFrame(rates, index=self.table.index.rename("outcome"))
 
@@ -90,7 +99,7 @@ class Classification(Displayed):
         yield f"Classification, predicting {rule}\n{self.rows}"
         yield Grid(
             ["Observed", *(f"Predicted {name}" for name in classes)],
-            [[name, *map(count_text, row)] for name, row in zip(classes, counts, strict=True)],
+            [[name, *map(format_count, row)] for name, row in zip(classes, counts, strict=True)],
         )
         rates = self.rates if self.threshold is None else self.rates.iloc[1:]
         yield Grid(
@@ -111,7 +120,7 @@ class Classification(Displayed):
 
 
 def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) -> Classification:
-    """The classes that a fit predicts, against those that were observed.
+    """Tabulate the classes that a fit predicts against those that were observed.
 
     Each trial of a grouped binomial row is counted, and so are weights and frequencies.
 
@@ -137,28 +146,30 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
     >>> round(result.sensitivity, 3), round(result.specificity, 3)
     (0.627, 0.662)
     """
-    judged = Judged.of(fit, newdata)
-    classes = judged.needed_classes("A classification table")
-    cut = _threshold(fit, threshold, len(classes))
+    evaluation = Judged.of(fit, newdata)
+    classes = evaluation.require_classes("A classification table")
+    cutoff = _resolve_threshold(fit, threshold, len(classes))
 
-    def tabulate(pair: Pair) -> Floats:
-        probabilities = pair.probabilities()
+    def tabulate(chunk: EvaluationChunk) -> Floats:
+        probabilities = chunk.probabilities()
         # A tie goes to the earlier class, however rounding has left it.
-        if cut is None:
-            predicted = (probabilities >= probabilities.max(axis=0) * (1 - TIED)).argmax(axis=0)
+        if cutoff is None:
+            predicted = (probabilities >= probabilities.max(axis=0) * (1 - TIE_TOLERANCE)).argmax(
+                axis=0
+            )
         else:
-            predicted = (probabilities[1] > cut * (1 + TIED / 2)).astype(np.intp)
-        return np.array([np.bincount(predicted, row, len(classes)) for row in pair.observed()])
+            predicted = (probabilities[1] > cutoff * (1 + TIE_TOLERANCE / 2)).astype(np.intp)
+        return np.array([np.bincount(predicted, row, len(classes)) for row in chunk.observed()])
 
     table = pd.DataFrame(
-        as_counts(judged.pairs.sum(tabulate), judged.counts_trials),
+        as_counts(evaluation.chunks.sum(tabulate), evaluation.counts_trials),
         index=pd.Index(classes, name="observed"),
         columns=pd.Index(classes, name="predicted"),
     )
-    return Classification(table, cut, judged.sentence())
+    return Classification(table, cutoff, evaluation.describe_rows())
 
 
-def _threshold(fit: Fit, threshold: object, classes: int) -> float | None:
+def _resolve_threshold(fit: Fit, threshold: object, classes: int) -> float | None:
     if not isinstance(threshold, Real | str):
         raise OptionError(
             f"threshold must be a number, not {type_name(threshold)}. Give new data as newdata=."
@@ -179,7 +190,7 @@ def _threshold(fit: Fit, threshold: object, classes: int) -> float | None:
         return None
     if isinstance(threshold, Real):
         return float(threshold)
-    sizes = Judged.of(fit, None).pairs.sum(lambda pair: pair.observed().sum(axis=1))
+    sizes = Judged.of(fit, None).chunks.sum(lambda chunk: chunk.observed().sum(axis=1))
     return float(sizes[1] / sizes.sum())
 
 

@@ -35,25 +35,29 @@ T = TypeVar("T")
 _ROUNDING = 1e-3  # of a count rebuilt from a written proportion, as the binomial family allows
 
 
-class Pair(NamedTuple):
-    """One chunk's responses and linear predictors."""
+TIE_TOLERANCE = 1e-11
+"""Probabilities closer than this share of their size differ only by rounding, and are tied."""
+
+
+class EvaluationChunk(NamedTuple):
+    """One chunk's observed responses and predicted linear predictors."""
 
     outcome: Outcome
     eta: Floats
     placed: Placed
 
     def probabilities(self) -> Floats:
-        """One row for each class; from a posterior, the mean over its draws."""
+        """The predicted probabilities, a row per class; for a posterior, their mean over draws."""
         return self.placed.expected(self.placed.fit.family.class_probabilities)
 
     def observed(self) -> Floats:
-        """One row for each class: how many of each row's trials fell in it."""
+        """The observed weighted counts, a row per class."""
         return self.placed.fit.family.class_shares(self.outcome) * self.outcome.weigh(1.0)
 
 
 @dataclass(frozen=True)
 class Judged:
-    """A fit, and the rows to judge it on."""
+    """A fit, and the rows on which to evaluate its predictions."""
 
     fit: Fit
     model: Model
@@ -61,12 +65,12 @@ class Judged:
 
     @staticmethod
     def of(fit: Fit, newdata: object) -> "Judged":
-        """The complete rows of the new data, or else those that were fitted."""
+        """Use the complete rows of the new data, or else the rows that were fitted."""
         check_fits("A measure of predictive power", [fit])
         if newdata is None:
             return Judged(fit, fit.model)
         data = fit.design.open(newdata, with_response=True)
-        return Judged(fit, Model.of(fit.family, _design_over(fit.design, data), data))
+        return Judged(fit, Model.of(fit.family, _design_for_new_data(fit.design, data), data))
 
     @property
     def is_new(self) -> bool:
@@ -79,31 +83,33 @@ class Judged:
         return self.fit.statistics.design_df is not None
 
     @property
-    def pairs(self) -> Source[Pair]:
+    def chunks(self) -> Source[EvaluationChunk]:
         """The rows, chunk by chunk."""
         fit, kind = self.fit, self.model.matrix_kind()
         if self.is_new:
             placed = self.model.rows.map(lambda rows: Placed(fit, fit.layout.batch(rows, kind)))
         else:
             placed = fit.fitted_rows()
-        return self.model.data.zip(placed).map(_pair)
+        return self.model.data.zip(placed).map(_evaluation_chunk)
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A small result of a pass. That of the fitted rows is never sought again."""
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute a small summary. For the fitted rows it is cached on the fit."""
         return compute() if self.is_new else self.fit.cached(key, compute)
 
     @cached_property
     def classes(self) -> tuple[str, ...] | None:
-        """The classes that the rows count; None for amounts, counts and mere proportions."""
+        """The response's classes; None for amounts, counts, and proportions not made of counts."""
         family = self.fit.family
         classes = family.classes(self.fit.design.response)
         if not classes or family.has_likelihood:
             return classes
-        mere = self.once("mere proportions", lambda: self.pairs.sum(_mere_proportions))
-        return None if mere else classes
+        continuous = self.cached(
+            "mere proportions", lambda: self.chunks.sum(_has_continuous_proportions)
+        )
+        return None if continuous else classes
 
-    def needed_classes(self, tool: str) -> tuple[str, ...]:
-        """The `classes`, for a tool that cannot do without them."""
+    def require_classes(self, tool: str) -> tuple[str, ...]:
+        """Return `classes`, or refuse in the name of a tool that needs them."""
         if self.classes is None:
             family, label = self.fit.family, self.fit.design.response.label
             holds = (
@@ -119,27 +125,27 @@ class Judged:
 
     @cached_property
     def counts_trials(self) -> bool:
-        """Whether the weights count observations, as sampling weights and fractions do not."""
+        """Whether the weights are counts of observations, unlike sampling or fractional weights."""
 
-        def fractions(pair: Pair) -> bool:
-            outcome = pair.outcome
+        def fractions(chunk: EvaluationChunk) -> bool:
+            outcome = chunk.outcome
             return outcome.prior is not None and bool(fractional(outcome.prior).any())
 
         if self.is_survey or not is_weighted(self.fit.design):
             return not self.is_survey
-        return not self.once("fractional weights", lambda: self.pairs.sum(fractions))
+        return not self.cached("fractional weights", lambda: self.chunks.sum(fractions))
 
     @property
     def dependence(self) -> str | None:
-        """Why the rows cannot be taken as so many independent observations, if they cannot."""
+        """Why the rows cannot be treated as independent observations; None if they can."""
         if self.is_survey:
             return "the rows come from a survey design"
         if not self.fit.has_independent_rows:
             return "the rows come in clusters"
         return None if self.counts_trials else "the weights are not whole numbers"
 
-    def sentence(self) -> str:
-        """Which rows these are, for the reader of a result."""
+    def describe_rows(self) -> str:
+        """Say which rows were evaluated, for a printed result."""
         design, weight = self.model.design, self.model.totals.weight
         rows = counted(design.rows_used, "new row" if self.is_new else "fitted row")
         if not self.counts_trials:
@@ -148,40 +154,31 @@ class Judged:
             rows += f", which count as {counted(round(weight), 'observation')}"
         if dropped := design.rows_total - design.rows_used:
             rows += f"; {dropped:,} dropped for missing values"
-        return f"Judged on {rows}."
+        return f"Evaluated on {rows}."
 
 
-def as_counts(totals: Floats, whole: bool) -> NDArray[Any]:
-    """Sums of `Pair.observed`: integers if they are ``whole``, as `Judged.counts_trials` says."""
-    return np.rint(totals).astype(np.int64) if whole else totals
-
-
-def count_text(count: float) -> str:
-    """One of `as_counts`, for printing."""
-    return f"{count:,}" if isinstance(count, int | np.integer) else number(count)
-
-
-def _pair(chunk: tuple[Table, Placed]) -> Pair:
+def _evaluation_chunk(chunk: tuple[Table, Placed]) -> EvaluationChunk:
+    """Pair a chunk's responses with its predictions, and refuse a row that has none."""
     table, placed = chunk
     outcome, eta = placed.batch.outcome, placed.eta()
     if (undetermined := np.isnan(eta).any(axis=0) & (outcome.copies > 0)).any():
         row = row_name(table.index[within(placed, table)[undetermined.argmax()]])
         raise DataError(
-            f"The fit has no prediction for {row}, which turns on a coefficient that the fitted "
+            f"The fit has no prediction for {row}, which depends on a coefficient that the fitted "
             "data left undetermined. Leave out the rows where predict() gives NaN, or simplify "
             "the model."
         )
-    return Pair(outcome, eta, placed)
+    return EvaluationChunk(outcome, eta, placed)
 
 
-def _mere_proportions(pair: Pair) -> bool:
-    outcome = pair.outcome
+def _has_continuous_proportions(chunk: EvaluationChunk) -> bool:
+    outcome = chunk.outcome
     trials = outcome.precision if outcome.trials is None else outcome.trials
     between = (outcome.y > 0) & (outcome.y < 1)
     return bool((between & fractional(outcome.y * trials, _ROUNDING)).any())
 
 
-def _design_over(design: Design, data: Source[Table]) -> Design:
+def _design_for_new_data(design: Design, data: Source[Table]) -> Design:
     """The design with the row counts of new data, which need no clusters or strata."""
     data.ask(partial(_check_columns, design))
     design = replace(design, inputs=replace(design.inputs, required=()))
@@ -193,18 +190,18 @@ def _design_over(design: Design, data: Source[Table]) -> Design:
     total, used = map(int, data.sum(count))
     if not used:
         raise DataError(
-            "The new data has no row that counts and has both the response and every predictor, "
-            "so there is nothing to judge the fit on."
+            "The new data has no row with a nonzero weight, the response and every predictor, "
+            "so there is nothing to evaluate the fit on."
         )
     return replace(design, rows_total=total, rows_used=used)
 
 
 def _check_columns(design: Design, table: Table) -> None:
-    """Say why a column is needed that a mere prediction would not need."""
+    """Check for the response and weight columns, which evaluation needs but prediction does not."""
     for name in design.response.variables:
         if name not in table:
             raise DataError(
-                f"The new data has no column {name!r}. To judge predictions, it needs the "
+                f"The new data has no column {name!r}. To evaluate predictions, it needs the "
                 "observed response as well as the predictors."
             )
     for role, key in design.inputs.extras.items():
@@ -222,13 +219,19 @@ def _check_columns(design: Design, table: Table) -> None:
             )
 
 
-TIED = 1e-11
-"""Probabilities closer than this share of their size differ only by rounding, and are tied."""
+def as_counts(totals: Floats, whole: bool) -> NDArray[Any]:
+    """Round sums of `EvaluationChunk.observed` to integers, if they are ``whole`` counts."""
+    return np.rint(totals).astype(np.int64) if whole else totals
+
+
+def format_count(count: float) -> str:
+    """Format a count from `as_counts`."""
+    return f"{count:,}" if isinstance(count, int | np.integer) else number(count)
 
 
 @dataclass(frozen=True)
-class Tally:
-    """The distinct probabilities of one class, in rising order, and what was observed at each.
+class ProbabilityCounts:
+    """The weight of events and non-events at each distinct predicted probability, in rising order.
 
     Where the rows are not in memory and the probabilities are too many, they are in narrow bands.
     """
@@ -237,100 +240,116 @@ class Tally:
     """For a band, its mean."""
 
     events: Floats
-    others: Floats
+    non_events: Floats
     bands: Bands
 
     @property
-    def area(self) -> float:
-        """The chance that an event is ranked above a non-event. A tie counts as half."""
-        below = self.others.cumsum()
-        return float(np.average(below - self.others / 2, weights=self.events) / below[-1])
+    def auc(self) -> float:
+        """The area under the ROC curve: the chance that an event outranks a non-event.
+
+        A tie counts as half.
+        """
+        below = self.non_events.cumsum()
+        return float(np.average(below - self.non_events / 2, weights=self.events) / below[-1])
 
     @property
-    def area_error(self) -> float:
-        """The most by which pooling can have moved the `area`, by tying the pairs in a band."""
-        shares = self.events / self.events.sum() * self.others / self.others.sum()
+    def auc_error(self) -> float:
+        """A bound on the error in `auc` from treating the probabilities in a band as tied."""
+        shares = self.events / self.events.sum() * self.non_events / self.non_events.sum()
         return float(shares[self.bands.low < self.bands.high].sum() / 2)
 
     @property
     def pooling(self) -> str:
-        """The start of a sentence on the bands, if there are any."""
+        """The start of a note that probabilities were pooled into bands; empty if they were not."""
         return (
             "The rows are not in memory, so their probabilities were pooled into "
             f"{len(self.probability):,} narrow bands"
         ) * bool(self.bands.step)
 
 
-def tallied(rows: Source[Sequence[Floats]], summary: Callable[[Tally], T]) -> T:
-    """What ``summary`` makes of a tally, which is as good as the rows and stays where they are.
+@dataclass(frozen=True)
+class EventClass:
+    """One class of the response, taken as the event against all the others."""
 
-    Each chunk is three arrays: probabilities, and the weights of events and of others.
+    evaluation: Judged
+    index: int
+
+    subject: str
+    """The event in words."""
+
+    @staticmethod
+    def of(evaluation: Judged, outcome: object, tool: str) -> "EventClass":
+        """Choose the class that is named; by default, the second of two."""
+        classes = evaluation.require_classes(tool)
+        if outcome is None and len(classes) > 2:
+            raise OptionError(
+                f"{tool} compares one class with the rest, and this response has {len(classes)}. "
+                f"Choose with outcome={listing(map(repr, classes), conjunction='or')}."
+            )
+        name = classes[1] if outcome is None else str(outcome)
+        check_choice("outcome", name, classes)
+        index, response = classes.index(name), evaluation.fit.design.response
+        subject = (
+            f"{response.label} being {name!r}"
+            if response.width == 1
+            else f"the {('second', 'first')[index]} outcome in {response.label}"
+        )
+        return EventClass(evaluation, index, subject)
+
+    def summarise(self, summary: Callable[[ProbabilityCounts], T]) -> T:
+        """Return ``summary`` of the event's counts. On a stream, tools share one cached pass."""
+        index, whole = self.index, self.evaluation.counts_trials
+
+        def columns(chunk: EvaluationChunk) -> Sequence[Floats]:
+            observed = chunk.observed()
+            non_events = np.delete(observed, index, axis=0).sum(axis=0)
+            return chunk.probabilities()[index], observed[index], non_events
+
+        def of_counts(counts: ProbabilityCounts) -> T:
+            events, non_events = (
+                as_counts(counts.events, whole),
+                as_counts(counts.non_events, whole),
+            )
+            return summary(replace(counts, events=events, non_events=non_events))
+
+        rows = self.evaluation.chunks.map(columns)
+        if rows.in_memory or rows.on_cluster:
+            return count_by_probability(rows, of_counts)
+        return of_counts(
+            self.evaluation.cached(
+                ("tally", index), lambda: count_by_probability(rows, lambda t: t)
+            )
+        )
+
+
+def count_by_probability(
+    rows: Source[Sequence[Floats]], summary: Callable[[ProbabilityCounts], T]
+) -> T:
+    """Count outcomes by probability, and return ``summary`` of the counts.
+
+    The counts can reveal single rows, so they are summarised where the rows are held. Each chunk is
+    three arrays: probabilities, and the weights of events and of non-events.
     """
 
     def columns(chunk: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
-        probability, events, others = chunk
-        sums = np.array([events, others, (events + others) * probability])
-        counted = events + others > 0
+        probability, events, non_events = chunk
+        sums = np.array([events, non_events, (events + non_events) * probability])
+        counted = events + non_events > 0
         return [(probability[counted], sums[:, counted])]
 
     def log_odds(probability: Floats) -> Floats:
         return special.logit(probability.clip(0, 1))
 
-    return banded(rows.map(columns), log_odds, lambda bands: summary(_tally(bands)))[0]
+    return banded(rows.map(columns), log_odds, lambda bands: summary(_counts_from_bands(bands)))[0]
 
 
-@dataclass(frozen=True)
-class Event:
-    """One class against all the others."""
-
-    judged: Judged
-    place: int
-
-    subject: str
-    """What it is, in words."""
-
-    @staticmethod
-    def of(judged: Judged, outcome: object, tool: str) -> "Event":
-        """The class that is named; by default, the second of two."""
-        classes = judged.needed_classes(tool)
-        if outcome is None and len(classes) > 2:
-            raise OptionError(
-                f"{tool} sets one class against the rest, and this response has {len(classes)}. "
-                f"Choose with outcome={listing(map(repr, classes), conjunction='or')}."
-            )
-        name = classes[1] if outcome is None else str(outcome)
-        check_choice("outcome", name, classes)
-        place, response = classes.index(name), judged.fit.design.response
-        subject = (
-            f"{response.label} being {name!r}"
-            if response.width == 1
-            else f"the {('second', 'first')[place]} outcome in {response.label}"
-        )
-        return Event(judged, place, subject)
-
-    def summarised(self, summary: Callable[[Tally], T]) -> T:
-        """What ``summary`` makes of its tally. Tools share the one pass over a stream."""
-        place, whole = self.place, self.judged.counts_trials
-
-        def columns(pair: Pair) -> Sequence[Floats]:
-            observed = pair.observed()
-            others = np.delete(observed, place, axis=0).sum(axis=0)
-            return pair.probabilities()[place], observed[place], others
-
-        def of_counts(tally: Tally) -> T:
-            events, others = as_counts(tally.events, whole), as_counts(tally.others, whole)
-            return summary(replace(tally, events=events, others=others))
-
-        rows = self.judged.pairs.map(columns)
-        if rows.in_memory or rows.on_cluster:
-            return tallied(rows, of_counts)
-        return of_counts(self.judged.once(("tally", place), lambda: tallied(rows, lambda t: t)))
-
-
-def _tally(bands: Bands) -> Tally:
+def _counts_from_bands(bands: Bands) -> ProbabilityCounts:
+    """Make the counts from bands, joining probabilities that differ only by rounding."""
     gaps = bands.low - np.append(-np.inf, bands.high[:-1])
-    bands = bands.joined(np.flatnonzero(gaps > TIED * np.abs(bands.low)))
-    events, others, expected = bands.sums
+    bands = bands.joined(np.flatnonzero(gaps > TIE_TOLERANCE * np.abs(bands.low)))
+    events, non_events, expected = bands.sums
     if not bands.step:
-        return Tally(bands.low, events, others, bands._replace(high=bands.low))
-    return Tally((expected / (events + others)).clip(bands.low, bands.high), events, others, bands)
+        return ProbabilityCounts(bands.low, events, non_events, bands._replace(high=bands.low))
+    return ProbabilityCounts(
+        (expected / (events + non_events)).clip(bands.low, bands.high), events, non_events, bands
+    )

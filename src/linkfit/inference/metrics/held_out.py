@@ -1,4 +1,4 @@
-"""Judge a fit on rows that it never saw, and gather the verdicts of several folds."""
+"""Held-out deviance and AUC for each fold of a cross-validation, and their summary."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from linkfit.data.table import Table
 from linkfit.display import Displayed, Grid, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.folds import held_out_deviance, mean_over_folds
-from linkfit.inference.metrics.evaluation import Tally, tallied
+from linkfit.inference.metrics.evaluation import ProbabilityCounts, count_by_probability
 
 
 class Score(NamedTuple):
-    """One fold's verdict."""
+    """The held-out deviance and AUC of one fold."""
 
     observations: float
     weight: float
@@ -29,10 +29,10 @@ class Score(NamedTuple):
 
     @staticmethod
     def of(fit: Fit, data: Source[Table], *, binary: bool) -> "Score":
-        """Over the rows whose predictions do not rest on an aliased coefficient.
+        """Score a fit on held-out rows, except those whose predictions need an aliased coefficient.
 
         Separation also leaves rows undetermined, but those are the hardest to classify, so leaving
-        them out would flatter the fit. Their deviance is infinite, and they rank as a toss-up.
+        them out would overstate performance. Their deviance is infinite, and they rank at 0.5.
         """
         family, coefficients = fit.family, fit.coefficients
         separated = not (coefficients.finite | coefficients.aliased).all()
@@ -47,20 +47,27 @@ class Score(NamedTuple):
                 [outcome.copies @ known, weights @ known, outcome.weigh(deviance).sum()]
             )
 
-        def ranked(table: Table) -> Sequence[Floats]:
+        def auc_columns(table: Table) -> Sequence[Floats]:
             placed = fit.place(table, with_outcome=True)
-            outcome, chance = placed.batch.outcome, placed.expected(family.class_probabilities)[1]
-            known = ~np.isnan(chance) | separated
-            others, events = family.class_shares(outcome) * outcome.weigh(1.0 * known)
-            return np.nan_to_num(chance, nan=0.5), events, others
+            outcome, probability = (
+                placed.batch.outcome,
+                placed.expected(family.class_probabilities)[1],
+            )
+            known = ~np.isnan(probability) | separated
+            non_events, events = family.class_shares(outcome) * outcome.weigh(1.0 * known)
+            return np.nan_to_num(probability, nan=0.5), events, non_events
 
         observations, weight, deviance = data.sum(sums).tolist()
-        auc = tallied(data.map(ranked), _area) if binary and weight else nan
+        auc = (
+            count_by_probability(data.map(auc_columns), _auc_if_defined)
+            if binary and weight
+            else nan
+        )
         return Score(observations, weight, deviance / weight if weight else nan, auc)
 
 
-def _area(tally: Tally) -> float:
-    return tally.area if tally.events.any() and tally.others.any() else nan
+def _auc_if_defined(counts: ProbabilityCounts) -> float:
+    return counts.auc if counts.events.any() and counts.non_events.any() else nan
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,10 +80,10 @@ class CrossValidation(Displayed):
     scores: Mapping[str, Score]
 
     fitted_deviance: float
-    """The mean deviance of the whole fit on its own rows, for comparison."""
+    """The in-sample mean deviance of the fit to all the rows, for comparison."""
 
     unscored: int
-    """The observations for which no fit without them has a prediction."""
+    """The number of observations that have no prediction when their fold is held out."""
 
     notes: tuple[str, ...]
 
@@ -108,19 +115,19 @@ class CrossValidation(Displayed):
 
     def blocks(self) -> Iterator[str | Grid]:
         yield f"Cross-validation over {self.description}"
-        found = {"Mean deviance": self._summary("deviance"), "AUC": self._summary("auc")}
+        summaries = {"Mean deviance": self._summary("deviance"), "AUC": self._summary("auc")}
         rows = [
-            [name, number(value), "" if isnan(error) else number(error, 2)]
-            for name, (value, error) in found.items()
+            [name, number(value), "" if isnan(std_error) else number(std_error, 2)]
+            for name, (value, std_error) in summaries.items()
             if not isnan(value)
         ]
         yield Grid(["", "Held out", "Std. error"], rows)
-        own = f"On its own rows, the fit's mean deviance is {number(self.fitted_deviance)}."
-        yield "\n".join([own, *(f"Note: {note}" for note in self.notes)])
+        in_sample = f"On the fitted rows, the mean deviance is {number(self.fitted_deviance)}."
+        yield "\n".join([in_sample, *(f"Note: {note}" for note in self.notes)])
 
     def _summary(self, measure: str) -> tuple[float, float]:
         known = self.folds.dropna(subset=measure)
         if known.empty:
             return nan, nan
-        mean, error = mean_over_folds(known[measure].to_numpy(), known["weight"].to_numpy())
-        return float(mean), float(error)
+        mean, std_error = mean_over_folds(known[measure].to_numpy(), known["weight"].to_numpy())
+        return float(mean), float(std_error)

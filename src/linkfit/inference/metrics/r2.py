@@ -19,7 +19,7 @@ from linkfit.errors import (
 from linkfit.families.base import Family, unbounded
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
-from linkfit.inference.metrics.evaluation import Judged, Pair
+from linkfit.inference.metrics.evaluation import EvaluationChunk, Judged
 
 
 def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
@@ -41,7 +41,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         with robust errors. Otherwise it is Tjur's for two classes, and else Nagelkerke's. No
         default changes with the unit of the response.
     newdata
-        Rows to judge the fit on, with their response. The null model is then fitted to them,
+        Rows to evaluate the fit on, with their response. The null model is then fitted to them,
         and a fit that predicts them worse than it does has a negative R².
 
     Examples
@@ -54,20 +54,22 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     if not isinstance(kind, str | None):
         raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
-    judged = Judged.of(fit, newdata)
+    evaluation = Judged.of(fit, newdata)
     kind = kind or default_kind(fit)
 
     def measure() -> float | str:
-        with judged.model.rows.at_work():
-            return float(_MEASURES[kind](judged))
+        with evaluation.model.rows.at_work():
+            return float(_MEASURES[kind](evaluation))
 
-    if isinstance(found := judged.once(("R²", kind), measure), str):  # a refusal that was saved
-        raise NotApplicableError(found)
-    return found
+    if isinstance(
+        value := evaluation.cached(("R²", kind), measure), str
+    ):  # a refusal that was saved
+        raise NotApplicableError(value)
+    return value
 
 
 def default_kind(fit: Fit) -> str:
-    """The kind of R² that suits a fit."""
+    """Choose the kind of R² that suits a fit."""
     return fit.cached("default R²", lambda: _choose_kind(fit))
 
 
@@ -78,113 +80,115 @@ def _choose_kind(fit: Fit) -> str:
 
 
 def has_free_scale(family: Family, *, robust: bool) -> bool:
-    """Whether a fit does not take its dispersion to be 1, so that only ratios of deviances count.
+    """Whether the dispersion is not taken to be 1, so that only ratios of deviances have meaning.
 
     Nagelkerke's R² reads the fall in deviance as a likelihood ratio, which it then is not.
     """
     return family.estimates_dispersion or (robust and not family.kind.predicts_probability)
 
 
-def _explained(judged: Judged) -> float:
-    deviance, null = _deviances(judged)
+def _deviance_explained(evaluation: Judged) -> float:
+    deviance, null = _deviances(evaluation)
     return 1 - deviance / null
 
 
-def _adjusted(judged: Judged) -> float:
-    statistics = judged.fit.statistics
-    if not judged.fit.is_linear or judged.is_new or judged.is_survey:
+def _adjusted(evaluation: Judged) -> float:
+    statistics = evaluation.fit.statistics
+    if not evaluation.fit.is_linear or evaluation.is_new or evaluation.is_survey:
         raise NotApplicableError(
-            "Adjusted R² allows for the optimism of least squares on a simple sample of the "
-            "very rows that were fitted. For other fits and for new data, leave out the kind."
+            "Adjusted R² applies only to a linear model on its fitted rows, with no survey "
+            "design. For other fits and for new data, leave out kind=."
         )
     if statistics.df_resid <= 0:
         return nan
-    return 1 - (1 - _explained(judged)) * statistics.null.df_resid / statistics.df_resid
+    return (
+        1 - (1 - _deviance_explained(evaluation)) * statistics.null.df_resid / statistics.df_resid
+    )
 
 
-def _cox_snell(judged: Judged) -> float:
-    deviance, null = _deviances(judged)
-    return -np.expm1((deviance - null) / _size(judged))
+def _cox_snell(evaluation: Judged) -> float:
+    deviance, null = _deviances(evaluation)
+    return -np.expm1((deviance - null) / _sample_size(evaluation))
 
 
-def _nagelkerke(judged: Judged) -> float:
-    (deviance, null), size = _deviances(judged), _size(judged)
+def _nagelkerke(evaluation: Judged) -> float:
+    (deviance, null), size = _deviances(evaluation), _sample_size(evaluation)
     return np.expm1((deviance - null) / size) / np.expm1(-null / size)
 
 
-def _mcfadden(judged: Judged) -> float:
-    if judged.classes:  # a perfect fit to single trials has a log-likelihood of 0
-        return _explained(judged)
-    family = judged.fit.family
-    if not family.has_likelihood or judged.is_survey:
-        lacks = "survey weights make" if judged.is_survey else f"the {family.name} family gives"
+def _mcfadden(evaluation: Judged) -> float:
+    if evaluation.classes:  # a perfect fit to single trials has a log-likelihood of 0
+        return _deviance_explained(evaluation)
+    family = evaluation.fit.family
+    if not family.has_likelihood or evaluation.is_survey:
+        lacks = "survey weights make" if evaluation.is_survey else f"the {family.name} family gives"
         raise NotApplicableError(
             f"McFadden's R² compares likelihoods, but {lacks} none. Use kind='deviance'."
         )
-    (deviance, _), totals = _deviances(judged), judged.model.totals
+    (deviance, _), totals = _deviances(evaluation), evaluation.model.totals
     dispersion = np.float64(
         family.likelihood_dispersion(deviance, totals.observations, totals.weight)
     )
 
-    def log_likelihood(pair: Pair) -> float:
-        copies = pair.outcome.copies
-        rows = family.log_likelihood(pair.outcome, pair.eta, dispersion)
+    def log_likelihood(chunk: EvaluationChunk) -> float:
+        copies = chunk.outcome.copies
+        rows = family.log_likelihood(chunk.outcome, chunk.eta, dispersion)
         return np.sum(copies * rows, where=copies > 0)
 
-    model = _with_implied_intercept(judged.model)
+    model = _with_implied_intercept(evaluation.model)
     columns = {name: range(part.intercept) for name, part in model.design.parts.items()}
     null = fit_model(model, columns=columns).statistics.loglik
-    own = _limit(judged.pairs.sum(log_likelihood))
-    if not (null < 0 and own <= 0):
+    fitted = _restore_infinity(evaluation.chunks.sum(log_likelihood))
+    if not (null < 0 and fitted <= 0):
         raise NotApplicableError(
             "In the units of this response a log-likelihood is positive, so McFadden's ratio of "
             "two has no meaning. Use kind='deviance'."
         )
-    return 1 - own / null
+    return 1 - fitted / null
 
 
-def _tjur(judged: Judged) -> float:
-    classes = judged.needed_classes("Tjur's R²")
+def _tjur(evaluation: Judged) -> float:
+    classes = evaluation.require_classes("Tjur's R²")
     if len(classes) > 2:
         raise NotApplicableError(
             f"Tjur's R² compares two classes, but this response has {len(classes)}. Use "
             "kind='nagelkerke' or kind='mcfadden'."
         )
 
-    def sums(pair: Pair) -> Floats:
-        observed = pair.observed()
-        probability = pair.probabilities()[1]
+    def sums(chunk: EvaluationChunk) -> Floats:
+        observed = chunk.observed()
+        probability = chunk.probabilities()[1]
         return np.array([observed.sum(axis=1), (observed * probability).sum(1, where=observed > 0)])
 
-    sizes, probabilities = judged.pairs.sum(sums)
+    sizes, probabilities = evaluation.chunks.sum(sums)
     if not sizes.all():
-        raise _constant(judged)
+        raise _constant_response_error(evaluation)
     non_events, events = probabilities / sizes
     return events - non_events
 
 
-def _correlation(judged: Judged) -> float:
-    family, classes = judged.fit.family, judged.classes
+def _correlation(evaluation: Judged) -> float:
+    family, classes = evaluation.fit.family, evaluation.classes
     if classes and len(classes) > 2:
         raise NotApplicableError(
             f"A response of {len(classes)} classes has no predicted number to correlate with. "
             "Use kind='nagelkerke' or kind='mcfadden'."
         )
 
-    def columns(pair: Pair) -> tuple[Floats, Floats]:
+    def columns(chunk: EvaluationChunk) -> tuple[Floats, Floats]:
         """The observed and the predicted response, and their weights."""
-        outcome = pair.outcome
+        outcome = chunk.outcome
         if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
             raise NotApplicableError(
                 "A censored time was not observed, so it cannot be correlated with its "
                 "prediction. Use kind='nagelkerke'."
             )
-        predicted = pair.probabilities()[1] if classes else pair.placed.expected(family.mean)
+        predicted = chunk.probabilities()[1] if classes else chunk.placed.expected(family.mean)
         weight = outcome.weigh(1.0)
         return np.array([outcome.y, predicted])[:, weight > 0], weight[weight > 0]
 
-    chunks = judged.pairs.map(columns)
-    centre = chunks.sum(lambda chunk: chunk[0] @ chunk[1]) / judged.model.totals.weight
+    weighted_values = evaluation.chunks.map(columns)
+    centre = weighted_values.sum(lambda chunk: chunk[0] @ chunk[1]) / evaluation.model.totals.weight
 
     def products(chunk: tuple[Floats, Floats]) -> Floats:
         values, weight = chunk
@@ -194,17 +198,17 @@ def _correlation(judged: Judged) -> float:
             total[0, 0] += weight @ (values[0] * (1 - values[0]))
         return total
 
-    covariance = chunks.sum(products) / judged.model.totals.weight
-    spread = np.sqrt(covariance.diagonal())
-    observed_varies, predicted_varies = spread > 1e-13 * np.abs(centre)
+    covariance = weighted_values.sum(products) / evaluation.model.totals.weight
+    sds = np.sqrt(covariance.diagonal())
+    observed_varies, predicted_varies = sds > 1e-13 * np.abs(centre)
     if not observed_varies:
-        raise _constant(judged)
-    return np.clip(covariance[0, 1] / spread.prod(), -1, 1) if predicted_varies else nan
+        raise _constant_response_error(evaluation)
+    return np.clip(covariance[0, 1] / sds.prod(), -1, 1) if predicted_varies else nan
 
 
-def _deviances(judged: Judged) -> tuple[float, float]:
+def _deviances(evaluation: Judged) -> tuple[float, float]:
     """The deviances of the fit and of the null model; for classes, those of single trials."""
-    family, classes = judged.fit.family, judged.classes
+    family, classes = evaluation.fit.family, evaluation.classes
     if not family.has_comparable_deviances:
         raise NotApplicableError(
             f"The deviance of a {family.name} model depends on its estimated "
@@ -212,40 +216,40 @@ def _deviances(judged: Judged) -> tuple[float, float]:
             "an R². Compare models with lf.compare or lf.anova."
         )
 
-    def sums(pair: Pair) -> Floats:
-        outcome = pair.outcome
-        deviance = outcome.weigh(family.unit_deviance(outcome, pair.eta)).sum()
+    def sums(chunk: EvaluationChunk) -> Floats:
+        outcome = chunk.outcome
+        deviance = outcome.weigh(family.unit_deviance(outcome, chunk.eta)).sum()
         if not classes:
             return np.array([deviance, 0.0])
         within = 2 * outcome.weigh(special.entr(family.class_shares(outcome)).sum(axis=0)).sum()
-        return np.array([deviance, within, *pair.observed().sum(axis=1)])
+        return np.array([deviance, within, *chunk.observed().sum(axis=1)])
 
-    deviance, within, *sizes = judged.pairs.sum(sums)
+    deviance, within, *sizes = evaluation.chunks.sum(sums)
     if isnan(deviance):
         raise DataError(
             f"For some of these rows, the {family.link.name} link predicts a mean that the "
             f"{family.name} family cannot have, so there is no deviance. Use "
             "kind='correlation', or another link."
         )
-    if classes and _has_constant_null(judged):
+    if classes and _has_constant_null(evaluation):
         # This needs no search, which could not end if new data lacked a class.
         null = 2 * sum(sizes) * special.entr(np.divide(sizes, sum(sizes))).sum()
     else:
-        null = _null_deviance(judged) + within
+        null = _null_deviance(evaluation) + within
     if isnan(null):
         raise NotApplicableError(
             f"With no intercept, the null model has no valid mean under the {family.link.name} "
             "link, so there is nothing to compare with. Use kind='correlation', or an intercept."
         )
-    if not null > 0 or _is_constant(judged):
-        raise _constant(judged)
-    return _limit(deviance + within), null
+    if not null > 0 or _is_constant(evaluation):
+        raise _constant_response_error(evaluation)
+    return _restore_infinity(deviance + within), null
 
 
-def _null_deviance(judged: Judged) -> float:
+def _null_deviance(evaluation: Judged) -> float:
     """NaN if there is no null model, as when a predictor of 0 gives no valid mean."""
-    statistics, model = judged.fit.statistics, _with_implied_intercept(judged.model)
-    if model is judged.fit.model:
+    statistics, model = evaluation.fit.statistics, _with_implied_intercept(evaluation.model)
+    if model is evaluation.fit.model:
         return statistics.null.deviance
     try:
         return statistics.null_of(model).deviance
@@ -256,7 +260,7 @@ def _null_deviance(judged: Judged) -> float:
 
 
 def _with_implied_intercept(model: Model) -> Model:
-    """The model whose intercepts make the null model; for ``0 + group``, one that has its own.
+    """Give ``0 + group`` an explicit intercept under the log link, for use as the null model.
 
     Under the log link, the null model would otherwise predict 1, in whatever unit the response has.
     """
@@ -270,47 +274,49 @@ def _with_implied_intercept(model: Model) -> Model:
     return replace(model, design=design, rows=model.data.map(design.rows))
 
 
-def _has_constant_null(judged: Judged) -> bool:
+def _has_constant_null(evaluation: Judged) -> bool:
     """Whether the null model predicts the average response for every row."""
-    return all(part.intercept and not part.offsets for part in judged.model.design.parts.values())
+    return all(
+        part.intercept and not part.offsets for part in evaluation.model.design.parts.values()
+    )
 
 
-def _is_constant(judged: Judged) -> bool:
+def _is_constant(evaluation: Judged) -> bool:
     """Whether the null model fits exactly, so that its deviance is only rounding."""
-    if judged.classes or not _has_constant_null(judged):
+    if evaluation.classes or not _has_constant_null(evaluation):
         return False
 
-    def ends(pair: Pair) -> Floats:
-        y = pair.outcome.y[pair.outcome.copies > 0]
+    def ends(chunk: EvaluationChunk) -> Floats:
+        y = chunk.outcome.y[chunk.outcome.copies > 0]
         return np.array([y.max(initial=-inf), -y.min(initial=inf)])
 
     def widest(left: Floats, right: Floats) -> Floats:
         return np.maximum(left, right)
 
-    pairs = judged.pairs  # of which the first chunk mostly settles it
-    return bool(pairs.ask(ends).sum() <= 0 and pairs.reduce(ends, widest).sum() == 0)
+    chunks = evaluation.chunks  # the first chunk alone usually shows that the response varies
+    return bool(chunks.ask(ends).sum() <= 0 and chunks.reduce(ends, widest).sum() == 0)
 
 
-def _size(judged: Judged) -> float:
-    """The observations over which a deviance was summed."""
-    totals = judged.model.totals
-    return totals.weight if judged.classes or judged.is_survey else totals.observations
+def _sample_size(evaluation: Judged) -> float:
+    """The number of observations over which a deviance was summed."""
+    totals = evaluation.model.totals
+    return totals.weight if evaluation.classes or evaluation.is_survey else totals.observations
 
 
-def _limit(total: float) -> float:
-    """A sum over rows; infinite if a response happened that a separated fit rules out."""
+def _restore_infinity(total: float) -> float:
+    """A sum over rows; infinite if a separated fit gives an observed response probability 0."""
     return float(unbounded(np.asarray(total)))
 
 
-def _constant(judged: Judged) -> DataError:
+def _constant_response_error(evaluation: Judged) -> DataError:
     return DataError(
-        f"{judged.fit.design.response.label!r} is the same in all these rows, so there is no "
-        "variation for R² to explain. Judge the fit on rows whose responses differ."
+        f"{evaluation.fit.design.response.label!r} is the same in all these rows, so there is no "
+        "variation for R² to explain. Evaluate the fit on rows whose responses differ."
     )
 
 
 _MEASURES: dict[str, Callable[[Judged], float]] = {
-    "deviance": _explained,
+    "deviance": _deviance_explained,
     "adjusted": _adjusted,
     "tjur": _tjur,
     "nagelkerke": _nagelkerke,

@@ -22,7 +22,7 @@ from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.formula.expressions import Expression, Raw, evaluate, raw_columns
 from linkfit.formula.values import arrays_of
-from linkfit.inference.effects.population import table_of
+from linkfit.inference.effects.population import make_table
 from linkfit.inference.prediction.rows import Columns, by_row, row_count
 from linkfit.messages import mention
 
@@ -30,12 +30,12 @@ _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
 _LARGEST_DRAWN = 1e12  # a vague prior's mean count is cut off here, or far above the data's
 MOST_SETS = 1_000_000  # of simulated responses
 _MOST_VALUES = 200_000_000  # 1.6 GB
-_HELD = 2**20  # rows times draws
+_BATCH_VALUES = 2**20  # rows times draws
 
 
 @dataclass(frozen=True)
 class Responses:
-    """What decides the distribution of some rows' responses."""
+    """The fitted distribution of each row's response: its family, predictors and dispersion."""
 
     family: Family
     index: pd.Index
@@ -46,26 +46,26 @@ class Responses:
     """Each row's trials or prior weight."""
 
     origins: Integers | slice = field(default_factory=lambda: slice(None))
-    """The rows that these are copies of."""
+    """For rows repeated by frequency, the position of the row that each is a copy of."""
 
     @staticmethod
     def fitted(fit: Fit) -> "Responses":
-        """Those of the rows used."""
+        """The distributions of the rows that were fitted."""
         trials = are_trials(fit)
 
         def columns(placed: Placed) -> Columns:
-            return {"precision": precisions(placed, trials), **predictors(placed.eta())}
+            return {"precision": precisions(placed, trials), **predictor_columns(placed.eta())}
 
         table = by_row(fit, None, columns)
         precision, *eta = table.to_numpy().T
         return Responses(fit.family, table.index, np.array(eta), own_dispersion(fit), precision)
 
     def repeated(self, fit: Fit, draws: int = 1) -> "Responses":
-        """Each fitted row as often as its frequency says, since its copies need not draw alike."""
+        """Repeat each fitted row by its frequency, so that each copy gets its own draw."""
         if "frequency" not in fit.design.inputs.extras:
             return self
         counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
-        check_size(counts["count"].sum(), draws)
+        check_simulation_size(counts["count"].sum(), draws)
         rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
         index, eta, precision = self.index.take(rows), self.eta[:, rows], self.precision[rows]
         return replace(self, index=index, eta=eta, precision=precision, origins=rows)
@@ -73,31 +73,35 @@ class Responses:
     def drawn(
         self, fit: Fit, data: object, count: int, random: np.random.Generator
     ) -> Iterator["Responses"]:
-        """The same rows, which are the data's, under each of so many of a posterior's draws."""
+        """Yield the distributions of the same rows under ``count`` random posterior draws.
+
+        ``data`` holds those rows, or is None for the fitted ones.
+        """
         assert isinstance(fit.uncertainty, PosteriorDraws)
         values, dispersions = fit.uncertainty.values, fit.uncertainty.dispersions
         chosen = np.resize(random.permutation(len(values)), count)
         source = None if data is None else fit.design.open(data)
 
-        def etas(some: Integers, placed: Placed) -> Columns:
-            return predictors(np.vstack([placed.eta(values[draw]) for draw in some]))
+        def etas(batch: Integers, placed: Placed) -> Columns:
+            return predictor_columns(np.vstack([placed.eta(values[draw]) for draw in batch]))
 
-        stride = max(_HELD // max(self.eta.size, 1), 1)
-        for some in np.split(chosen, range(stride, count, stride)):
-            table = by_row(fit, source, partial(etas, some)).to_numpy().T
-            for draw, eta in zip(some, np.split(table, len(some)), strict=True):
+        batch_size = max(_BATCH_VALUES // max(self.eta.size, 1), 1)
+        for batch in np.split(chosen, range(batch_size, count, batch_size)):
+            table = by_row(fit, source, partial(etas, batch)).to_numpy().T
+            for draw, eta in zip(batch, np.split(table, len(batch)), strict=True):
                 if self.family.kind.is_count:
-                    eta = np.vstack([self._countable(eta[0], fit), eta[1:]])
+                    eta = np.vstack([self._cap_mean(eta[0], fit), eta[1:]])
                 yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
 
-    def _countable(self, eta: Floats, fit: Fit) -> Floats:
+    def _cap_mean(self, eta: Floats, fit: Fit) -> Floats:
+        """Cap the linear predictor, so that counts drawn from it can be held exactly."""
         link = self.family.link
         most = np.clip(1e3 * fit.model.totals.average, _LARGEST_DRAWN, 0.99 * _LARGEST_COUNT)
         return np.where(link.inverse(eta) > most, link.link(np.array([most])), eta)
 
     @property
     def known(self) -> Booleans:
-        """The rows that have a distribution: a weight, and predictors that are determined."""
+        """A mask of the rows that have a distribution: a positive weight, and no NaN predictor."""
         return (self.precision > 0) & ~np.isnan(self.eta).any(axis=0)
 
     def law(self) -> Law:
@@ -126,19 +130,20 @@ class Responses:
 
 
 def precisions(placed: Placed, whole: bool = True) -> Floats:
-    """The trials or prior weight of each fitted row, and 0 if it does not count.
+    """The trials or prior weight of each fitted row, and 0 for a row that does not count.
 
-    A sample's weights say nothing of a row's own variance, and nor do trials that are not whole.
+    Sampling weights say nothing of a row's variance, and nor do trials that are not ``whole``
+    numbers, so both are replaced by 1.
     """
     fit, outcome = placed.fit, placed.batch.outcome
     single = fit.family.kind.has_trials and fit.design.response.levels is not None
     weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
-    found = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
-    return found if whole else np.sign(found)
+    values = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
+    return values if whole else np.sign(values)
 
 
 def prior_precision(placed: Placed) -> Floats | float:
-    """What divides each row's variance. A sampling weight does not, as in ``svyglm``."""
+    """The weight that divides each row's variance. As in ``svyglm``, sampling weights do not."""
     outcome = placed.batch.outcome
     if placed.fit.statistics.design_df is None:
         return outcome.precision
@@ -146,11 +151,13 @@ def prior_precision(placed: Placed) -> Floats | float:
 
 
 def are_trials(fit: Fit) -> bool:
-    """False if a binomial fit has weights that are not whole, and so are no numbers of trials."""
+    """False if a binomial fit has non-integer weights, which cannot be numbers of trials."""
     if not fit.family.kind.has_trials or not is_weighted(fit.design):
         return True
-    found = fit.fitted_rows().map(lambda placed: bool(fractional(precisions(placed), 1e-3).any()))
-    return fit.cached("are trials", lambda: not found.sum(int))
+    has_fractions = fit.fitted_rows().map(
+        lambda placed: bool(fractional(precisions(placed), 1e-3).any())
+    )
+    return fit.cached("are trials", lambda: not has_fractions.sum(int))
 
 
 def is_weighted(design: Design) -> bool:
@@ -158,35 +165,35 @@ def is_weighted(design: Design) -> bool:
     return "weights" in design.inputs.extras or design.response.width == 2
 
 
-def predictors(eta: Floats) -> Columns:
+def predictor_columns(eta: Floats) -> Columns:
     """Linear predictors as the columns of a table."""
     return {f"eta {k}": row for k, row in enumerate(eta)}
 
 
 def own_dispersion(fit: Fit) -> float:
-    """The dispersion, free of the scale of any sampling weights."""
+    """The dispersion of a single observation, corrected for the scale of any sampling weights."""
     totals = fit.model.totals
     if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
         return fit.statistics.dispersion
     return fit.statistics.dispersion * totals.observations / totals.weight
 
 
-def check_size(rows: float, draws: int) -> None:
-    """Refuse more simulated values than there is room for."""
+def check_simulation_size(rows: float, draws: int) -> None:
+    """Refuse a simulation that would take too much memory."""
     remedy = "Ask for fewer draws at a time, or give fewer rows as data."
     limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
 
 
 def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
-    """The source of random numbers for a seed."""
+    """Make the random number generator for a seed."""
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
         raise OptionError(f"seed must be a whole number of 0 or more, not {seed!r}.") from None
 
 
-def check_observable(fit: Fit, scale: str) -> None:
-    """Refuse a prediction interval where there is no distribution of a number to take it from."""
+def check_prediction_interval(fit: Fit, scale: str) -> None:
+    """Refuse a prediction interval unless the response is a number with a distribution."""
     fit.require("standard errors", "A prediction interval")
     if fit.family.kind.is_categorical:
         raise NotApplicableError(
@@ -203,49 +210,49 @@ def check_observable(fit: Fit, scale: str) -> None:
 
 
 @dataclass(frozen=True)
-class Precision:
-    """Where to find the prior weight, or the number of trials, of a new observation."""
+class NewWeights:
+    """The source of a new observation's prior weight or number of trials."""
 
     given: Expression | Floats
-    """What to read in the data; or else one number, or one for each of its rows."""
+    """An expression to evaluate on the data, a single number, or one number per row."""
 
-    is_fits_own: bool = False
+    from_fit: bool = False
 
     @staticmethod
-    def of(fit: Fit, weights: Any) -> "Precision":
+    def of(fit: Fit, weights: Any) -> "NewWeights":
         """From a column's name, a number or an array; by default, as the fit found its own."""
         matters = fit.family.estimates_dispersion or fit.family.kind.has_trials
         if weights is None:
-            own = _own_precision(fit) if matters else None
-            return Precision(own, is_fits_own=True) if own else Precision(np.ones(1))
+            expression = _weights_expression(fit) if matters else None
+            return NewWeights(expression, from_fit=True) if expression else NewWeights(np.ones(1))
         if not matters:
             raise OptionError(
                 f"A {fit.family.name} distribution has no weight. Leave {mention('weights')} out."
             )
         if isinstance(weights, str):
-            return Precision(Raw(weights, "number"))
+            return NewWeights(Raw(weights, "number"))
         column = to_column(weights if pd.api.types.is_list_like(weights) else [weights], "weights")
-        return Precision(_sums(Raw("weights", "number"), table_of({"weights": column})))
+        return NewWeights(_row_totals(Raw("weights", "number"), make_table({"weights": column})))
 
     def values(self, table: Table) -> Floats:
-        """One for each row of a chunk."""
+        """The weight or trials of each row of a chunk."""
         if isinstance(given := self.given, np.ndarray):
-            own = given if len(given) == 1 else given[table.start : table.start + table.rows]
-        elif self.is_fits_own and any(raw.label not in table for raw in raw_columns(given)):
+            values = given if len(given) == 1 else given[table.start : table.start + table.rows]
+        elif self.from_fit and any(raw.label not in table for raw in raw_columns(given)):
             raise DataError(
-                f"A new observation's spread depends on its weight or trials, which the fit took "
+                f"A new observation's variance depends on its weight or trials, which the fit took "
                 f"from {given.label!r}. Add that to the data, or give {mention('weights')}, as in "
                 f"{mention('weights', 1)}."
             )
         else:
-            own = _sums(given, table)
-        if (own < 0).any():
-            raise DataError(f"A weight cannot be negative, but one is {np.nanmin(own):g}.")
-        return np.broadcast_to(own, table.rows)
+            values = _row_totals(given, table)
+        if (values < 0).any():
+            raise DataError(f"A weight cannot be negative, but one is {np.nanmin(values):g}.")
+        return np.broadcast_to(values, table.rows)
 
 
-def check_length(weights: Any, data: Source[Table]) -> None:
-    """Refuse an array of weights that is not one for each row."""
+def check_weights_length(weights: Any, data: Source[Table]) -> None:
+    """Refuse an array of weights whose length is not the number of rows."""
     if data.on_cluster:
         raise OptionError("For a Dask table, weights must be a number or the name of a column.")
     if len(weights) != (rows := row_count(data)):
@@ -255,7 +262,8 @@ def check_length(weights: Any, data: Source[Table]) -> None:
         )
 
 
-def _own_precision(fit: Fit) -> Expression | None:
+def _weights_expression(fit: Fit) -> Expression | None:
+    """The expression from which the fit took its trials or prior weights, if any."""
     inputs = fit.design.inputs
     if fit.design.response.width == 2:
         return inputs.expressions[inputs.response or ""]
@@ -263,6 +271,6 @@ def _own_precision(fit: Fit) -> Expression | None:
     return None if sampled else inputs.expressions.get(inputs.extras.get("weights", ""))
 
 
-def _sums(expression: Expression, table: Table) -> Floats:
-    """A number, or the two columns of a ``cbind`` added up."""
+def _row_totals(expression: Expression, table: Table) -> Floats:
+    """Evaluate a number, or add up the two columns of a ``cbind``."""
     return np.sum(arrays_of(evaluate(expression, table)), axis=0)

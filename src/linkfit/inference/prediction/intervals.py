@@ -1,4 +1,8 @@
-"""Intervals for a new observation: the family's distribution, mixed over the estimates' errors."""
+"""Prediction intervals for a new observation.
+
+They are quantiles of the family's distribution, mixed by quadrature over the sampling distribution
+of the estimates.
+"""
 
 from collections.abc import Callable
 from functools import cache, reduce
@@ -15,7 +19,7 @@ from linkfit.inference.prediction.distribution import own_dispersion
 from linkfit.inference.prediction.rows import at_nearest, outside
 
 _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
-"""Sizes of an error, beside the scatter that it blurs, past which it needs more nodes."""
+"""Thresholds of estimation error, relative to the response's SD, that call for more nodes."""
 
 _NODES = np.array([1, 2, 3, 7, 61])
 _MOST_NODES = 2_000
@@ -23,24 +27,28 @@ _BLOCK = 2**17  # rows times nodes
 
 
 def prediction_interval(placed: Placed, precision: Floats, level: float) -> Floats:
-    """The two ends for each row, whose prior weight or number of trials is ``precision``."""
+    """Compute each row's lower and upper limits. ``precision`` is its prior weight or trials."""
     fit, batch, eta = placed.fit, placed.batch, placed.eta()
     eta = np.where(outside(fit, eta), np.nan, at_nearest(fit.family, eta))
     dispersion, df = _dispersion(fit)
-    roots = np.concatenate([_roots(placed, rows) for rows in batch.pieces()], axis=-1)
+    factors = np.concatenate(
+        [_covariance_factors(placed, rows) for rows in batch.pieces()], axis=-1
+    )
     if not df > 0:
         return np.full((2, len(batch)), np.nan)
     if fit.is_linear:
-        spread = np.sqrt(roots[0, 0] ** 2 + dispersion / precision)
-        return eta[0] + np.array([[-1], [1]]) * critical_value(level, df) * spread
+        sd = np.sqrt(factors[0, 0] ** 2 + dispersion / precision)
+        return eta[0] + np.array([[-1], [1]]) * critical_value(level, df) * sd
     ends = np.full((2, len(batch)), np.nan)
     known = np.flatnonzero(np.isfinite(fit.family.mean(eta) + dispersion) & (precision > 0))
-    counts = _node_counts(fit, eta[:, known], roots[..., known], precision[known])
-    plans, plan_of = np.unique(counts, axis=1, return_inverse=True)
-    for place, plan in enumerate(plans.T):
+    counts = _node_counts(fit, eta[:, known], factors[..., known], precision[known])
+    node_plans, plan_of = np.unique(counts, axis=1, return_inverse=True)
+    for place, plan in enumerate(node_plans.T):
         rows = known[plan_of.ravel() == place]
         for block in np.array_split(rows, len(rows) * plan.prod() // _BLOCK + 1):
-            mixture = _Mixture(fit, eta[:, block], roots[..., block], precision[block], tuple(plan))
+            mixture = _PredictiveMixture(
+                fit, eta[:, block], factors[..., block], precision[block], tuple(plan)
+            )
             ends[:, block] = [mixture.quantile((1 + sign * level) / 2) for sign in (-1, 1)]
     return ends
 
@@ -52,43 +60,51 @@ def _dispersion(fit: Fit) -> tuple[float, float]:
     return own_dispersion(fit), fit.statistics.df_resid
 
 
-def _constants(fit: Fit) -> list[int]:
+def _constant_predictors(fit: Fit) -> list[int]:
+    """The indices of the predictors that have no formula, such as a shape."""
     return [k for k, predictor in enumerate(fit.family.predictors) if predictor.part is None]
 
 
-def _roots(placed: Placed, rows: slice) -> Floats:
-    """``roots[j, k]`` is what one standard error of independent kind ``j`` adds to predictor ``k``.
+def _covariance_factors(placed: Placed, rows: slice) -> Floats:
+    """Factor each row's covariance of the linear predictors, by Gram-Schmidt.
 
-    Constants are factored out first, so that only their own kinds move them, alike in all rows.
+    ``factors[j, k]`` is what one standard deviation of independent component ``j`` adds to
+    predictor ``k``. Constants come first, so only their own components move them, equally in all
+    rows.
     """
     fit, units = placed.fit, np.eye(len(placed.batch.matrices))[:, :, None]
-    spreads = np.array([placed.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units])
-    roots = np.zeros((len(units), *spreads.shape[:2]))
-    for j in dict.fromkeys([*_constants(fit), *range(len(units))]):
-        length = np.linalg.norm(spreads[j], axis=1, keepdims=True)
-        direction = spreads[j] / np.where(length > 0, length, 1)
-        roots[j] = (spreads * direction).sum(axis=2)
-        spreads -= roots[j][:, :, None] * direction
-    return roots
+    loadings = np.array(
+        [placed.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units]
+    )
+    factors = np.zeros((len(units), *loadings.shape[:2]))
+    for j in dict.fromkeys([*_constant_predictors(fit), *range(len(units))]):
+        length = np.linalg.norm(loadings[j], axis=1, keepdims=True)
+        direction = loadings[j] / np.where(length > 0, length, 1)
+        factors[j] = (loadings * direction).sum(axis=2)
+        loadings -= factors[j][:, :, None] * direction
+    return factors
 
 
-def _node_counts(fit: Fit, eta: Floats, roots: Floats, precision: Floats) -> Integers:
-    """For each row, the nodes for each kind of error, and last for that of the dispersion."""
+def _node_counts(fit: Fit, eta: Floats, factors: Floats, precision: Floats) -> Integers:
+    """Choose each row's number of quadrature nodes per component, and last for the dispersion."""
     family, (dispersion, df) = fit.family, _dispersion(fit)
-    scatter = np.sqrt(dispersion * family.variance_at(eta) / precision)
-    shift = np.abs(family.mean(eta + roots[0]) - family.mean(eta - roots[0])) / 2
-    sizes = [np.abs(roots[j, j]) for j in range(len(eta))] + [
-        np.full(len(scatter), (2 / df) ** 0.5)
+    response_sd = np.sqrt(dispersion * family.variance_at(eta) / precision)
+    shift = np.abs(family.mean(eta + factors[0]) - family.mean(eta - factors[0])) / 2
+    sizes = [np.abs(factors[j, j]) for j in range(len(eta))] + [
+        np.full(len(response_sd), (2 / df) ** 0.5)
     ]
-    sizes[0] = np.where(sizes[0] > 0, shift / scatter, 0)
+    sizes[0] = np.where(sizes[0] > 0, shift / response_sd, 0)
     counts = _NODES[_TIERS.searchsorted(sizes)]
     counts[1:] = np.where(counts.prod(axis=0) > _MOST_NODES, np.minimum(counts[1:], 7), counts[1:])
     return counts
 
 
 @cache
-def _rule(count: int) -> tuple[Floats, Floats]:
-    """Nodes and weights for a standard normal. Many are spaced evenly, to follow a sharp edge."""
+def _quadrature_rule(count: int) -> tuple[Floats, Floats]:
+    """Quadrature nodes and weights for a standard normal.
+
+    Small rules are Gauss-Hermite. The largest is evenly spaced, to follow a sharp edge.
+    """
     if count < _NODES[-1]:
         nodes, weights = special.roots_hermitenorm(count)
         return nodes, weights / weights.sum()
@@ -96,19 +112,19 @@ def _rule(count: int) -> tuple[Floats, Floats]:
     return nodes, special.softmax(-(nodes**2) / 2)
 
 
-class _Mixture:
-    """Each row's distribution, averaged over a product rule for the errors."""
+class _PredictiveMixture:
+    """Each row's response distribution, mixed over estimation error by product quadrature."""
 
     def __init__(
-        self, fit: Fit, eta: Floats, roots: Floats, precision: Floats, counts: tuple[int, ...]
+        self, fit: Fit, eta: Floats, factors: Floats, precision: Floats, counts: tuple[int, ...]
     ) -> None:
         self.fit, self.precision = fit, precision
         self.dispersion, df = _dispersion(fit)
-        nodes, weights = zip(*map(_rule, counts), strict=True)
+        nodes, weights = zip(*map(_quadrature_rule, counts), strict=True)
         *errors, last = (axis.ravel() for axis in np.meshgrid(*nodes, indexing="ij"))
         # Scaling by a chi-square turns a normal into a t, as for the linear model.
         widths = np.ones_like(last) if df == inf else df / special.chdtri(df, special.ndtr(last))
-        moves = np.einsum("jq,jkn->kqn", np.sqrt(widths) * errors, roots)
+        moves = np.einsum("jq,jkn->kqn", np.sqrt(widths) * errors, factors)
         etas, (low, high) = eta[:, None] + moves, fit.family.bounds
         valid = (low < etas[0]) & (etas[0] < high)
         valid |= ~valid.any(axis=0)  # a mean that is fixed on its bound
@@ -117,7 +133,7 @@ class _Mixture:
         self.weights /= self.weights.sum(axis=0)
         self.precisions = self.precision / widths[:, None]
         # A family takes its constants to be the same in all the rows that it is given.
-        settings = np.array([0 * last, *(errors[k] for k in _constants(fit))])
+        settings = np.array([0 * last, *(errors[k] for k in _constant_predictors(fit))])
         shared = np.unique(settings, axis=1, return_inverse=True)[1].ravel()
         self.groups = [np.flatnonzero(shared == group) for group in range(shared.max() + 1)]
 
@@ -127,41 +143,46 @@ class _Mixture:
         each = self._by_node(every, lambda law, _: law.quantile(probability))
         low, high = np.fmin.reduce(each), np.fmax.reduce(each)
         rows = np.flatnonzero(low < high)
-        rows = rows[self._at_most(low[rows], rows) < probability]
+        rows = rows[self._cdf(low[rows], rows) < probability]
         if self.fit.family.kind.counts_events:
-            low[rows] = self._on_lattice(low[rows], high[rows], rows, probability)
+            low[rows] = self._discrete_quantile(low[rows], high[rows], rows, probability)
         elif len(rows):
             from scipy.optimize.elementwise import find_root
 
             low[rows] = find_root(
-                lambda y, some: self._at_most(y, some.astype(np.intp)) - probability,
+                lambda y, some: self._cdf(y, some.astype(np.intp)) - probability,
                 (low[rows], high[rows]),
                 args=(rows,),
                 tolerances={"fatol": 1e-8 * min(probability, 1 - probability)},
             ).x
         return low
 
-    def _on_lattice(self, low: Floats, high: Floats, rows: Integers, probability: float) -> Floats:
-        """Bisect over whole counts. The low end is always too low, and the high one enough."""
+    def _discrete_quantile(
+        self, low: Floats, high: Floats, rows: Integers, probability: float
+    ) -> Floats:
+        """Bisect over whole counts, keeping the quantile above ``low`` and at most ``high``."""
         trials = np.maximum(np.rint(self.precision[rows]), 1)
         unit = trials if self.fit.family.kind.has_trials else np.ones(len(rows))
         low, high = np.rint(low * unit), np.rint(high * unit)
         while True:
             middle = np.floor(low / 2 + high / 2)
-            if not len(going := np.flatnonzero((low < middle) & (middle < high))):
+            if not len(searching := np.flatnonzero((low < middle) & (middle < high))):
                 return high / unit
-            enough = self._at_most(middle[going] / unit[going], rows[going]) >= probability
-            high[going[enough]], low[going[~enough]] = middle[going[enough]], middle[going[~enough]]
+            enough = self._cdf(middle[searching] / unit[searching], rows[searching]) >= probability
+            high[searching[enough]], low[searching[~enough]] = (
+                middle[searching[enough]],
+                middle[searching[~enough]],
+            )
 
-    def _at_most(self, y: Floats, rows: Integers) -> Floats:
+    def _cdf(self, y: Floats, rows: Integers) -> Floats:
         each = self._by_node(rows, lambda law, nodes: law.at_most(np.tile(y, nodes)))
         return (self.weights[:, rows] * each).sum(axis=0)
 
-    def _by_node(self, rows: Integers, ask: Callable[[Law, int], Floats]) -> Floats:
-        found = np.empty((len(self.weights), len(rows)))
+    def _by_node(self, rows: Integers, function: Callable[[Law, int], Floats]) -> Floats:
+        results = np.empty((len(self.weights), len(rows)))
         for nodes in self.groups if len(rows) else ():
             eta = self.etas[:, nodes[:, None], rows].reshape(len(self.etas), -1)
             precision = self.precisions[nodes[:, None], rows].ravel()
             law = self.fit.family.law(eta, self.dispersion, precision)
-            found[nodes] = ask(law, len(nodes)).reshape(len(nodes), -1)
-        return found
+            results[nodes] = function(law, len(nodes)).reshape(len(nodes), -1)
+        return results

@@ -16,23 +16,29 @@ from linkfit.families.base import Reading, unbounded
 from linkfit.fitting.fit import Fit, Placed, check_fits, settle
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
 from linkfit.inference.coefficients import table_attributes
-from linkfit.inference.prediction.distribution import Precision, check_length, check_observable
+from linkfit.inference.prediction.distribution import (
+    NewWeights,
+    check_prediction_interval,
+    check_weights_length,
+)
 from linkfit.inference.prediction.intervals import prediction_interval
 from linkfit.inference.prediction.response import (
     Curves,
-    drawn_predictions,
-    predicted_in_range,
-    predictive_interval,
+    posterior_predictive_interval,
+    predict_in_range,
+    summarise_drawn_predictions,
 )
 from linkfit.inference.prediction.rows import Out, RowWise, at_nearest, is_bounded, opened, within
 from linkfit.messages import mention
 
+_MOST_COUNTS = 10_000
+
 
 def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:
     """Point predictions: a Series, or a table if the scale has several columns."""
-    found = scorer(fit, scale).over(opened(fit, newdata, out), out)
-    single = out is None and len(found.columns) == 1
-    return found[found.columns[0]].rename(*Curves(fit.family, scale).links) if single else found
+    result = scorer(fit, scale).over(opened(fit, newdata, out), out)
+    single = out is None and len(result.columns) == 1
+    return result[result.columns[0]].rename(*Curves(fit.family, scale).links) if single else result
 
 
 def predictions(
@@ -89,118 +95,14 @@ def predictions(
     score = scorer(fit, scale, interval, level=level, weights=weights)
     data = opened(fit, newdata, out)
     if pd.api.types.is_list_like(weights):
-        check_length(weights, fit.model.data if data is None else data)
+        check_weights_length(weights, fit.model.data if data is None else data)
     wide = score.over(data, out)
     if not isinstance(wide, pd.DataFrame):
         return wide
-    table = _long(wide, list(Curves(fit.family, scale).links))
+    table = _to_long(wide, list(Curves(fit.family, scale).links))
     title = "New observations" if interval == "prediction" else "Predictions"
     table.attrs.update(table_attributes(fit, level), title=title)
     return table
-
-
-def on_grid(
-    fit: Fit, grid: Source[Table], scale: str, interval: str, level: float, weights: object = None
-) -> pd.DataFrame:
-    """`predictions` for a curve, which just stops where the mean is impossible."""
-    check_choice("interval", interval, ["confidence", "prediction"])
-    score = replace(scorer(fit, scale, interval, level=level, weights=weights), warns=False)
-    if pd.api.types.is_list_like(weights):
-        check_length(weights, grid)
-    return _long(score.over(opened(fit, grid, None)), list(Curves(fit.family, scale).links))
-
-
-def scorer(
-    fit: Fit,
-    scale: str = "response",
-    interval: str | None = None,
-    *,
-    level: float = 0.95,
-    weights: object = None,
-) -> RowWise:
-    """The columns of predictions for any chunk of rows; with an interval, those of `Estimates`."""
-    check_choice("interval", interval, ["confidence", "prediction", None])
-    critical_value(level)
-    outcomes, precision = list(Curves(fit.family, scale).links), None
-    if interval == "prediction":
-        check_observable(fit, scale)
-        precision = Precision.of(fit, weights)
-        settle(fit)
-    elif weights is not None:
-        raise OptionError(
-            f"{mention('weights')} goes with {mention('interval', 'prediction')}. A mean does not "
-            "depend on it."
-        )
-    if interval is None:
-        means = partial(predicted_in_range, fit.family, scale=scale)
-        names = outcomes if len(outcomes) > 1 else ["estimate"]
-        return RowWise(fit, names, lambda placed, _: placed.expected(means), scale == "response")
-    suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
-    names = [field + suffix for suffix in suffixes for field in Estimates._fields]
-    return RowWise(
-        fit, names, partial(_with_intervals, scale, level, precision), scale == "response"
-    )
-
-
-def _with_intervals(
-    scale: str, level: float, precision: Precision | None, placed: Placed, table: Table
-) -> Floats:
-    drawn = placed.fit.sample is not None
-    found = np.array((drawn_predictions if drawn else _by_delta_method)(placed, scale, level))
-    if precision:
-        interval_of = predictive_interval if placed.fit.can("posterior") else prediction_interval
-        ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
-        found[0, 2:] = np.where(np.isnan(found[0, 1]), np.nan, ends)
-    return found.reshape(-1, len(placed.batch))
-
-
-def _long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
-    """The rows of each outcome in turn."""
-    if len(outcomes) == 1:
-        return wide
-    fields = list(Estimates._fields)
-    starts = range(0, wide.shape[1], len(fields))
-    long = pd.concat(wide.iloc[:, k : k + len(fields)].set_axis(fields, axis=1) for k in starts)
-    codes = np.repeat(np.arange(len(outcomes)), len(wide))
-    long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
-    return long
-
-
-def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:
-    readings = placed.fit.family.readings(placed.eta(), scale)
-    return [_estimates(placed, scale, name, reading, level) for name, reading in readings.items()]
-
-
-def _estimates(placed: Placed, scale: str, name: str, reading: Reading, level: float) -> Estimates:
-    fit = placed.fit
-
-    def read(parameters: Floats) -> Reading:
-        if parameters is fit.parameters:
-            return reading
-        return fit.family.readings(placed.eta(parameters), scale)[name]
-
-    def value(rows: slice, parameters: Floats) -> Floats:
-        return read(parameters).value[rows]
-
-    def jacobian(rows: slice, parameters: Floats) -> Floats:
-        return placed.batch.jacobian(read(parameters).slopes, rows)
-
-    uncertainty = fit.normal.for_rows()
-    pieces = [
-        uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
-        for rows in placed.batch.pieces()
-    ]
-    centre, *spread = np.hstack(pieces)
-    # A prediction at a limit has no Wald interval: one of zero width would claim certainty.
-    centre, link = unbounded(centre), reading.link
-    error, low, high = np.where(np.isfinite(centre), spread, np.nan)
-    if scale == "response" and is_bounded(fit.family):
-        centre, low, high = np.clip([centre, low, high], *fit.family.bounds)
-    error = error * np.abs(link.slope(centre))
-    return Estimates(link.inverse(centre), error, *link.interval(low, high))
-
-
-_MOST_COUNTS = 10_000
 
 
 def count_probabilities(
@@ -227,13 +129,124 @@ def count_probabilities(
         )
     check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
 
-    def chances(eta: Floats) -> Floats:
+    def probabilities(eta: Floats) -> Floats:
         law = fit.family.law(at_nearest(fit.family, eta), 1.0)
         return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
 
     counts = {str(count): count for count in range(up_to + 1)}
     columns = RowWise(
-        fit, list(counts), lambda placed, _: placed.expected(chances), needs_mean=True
+        fit, list(counts), lambda placed, _: placed.expected(probabilities), needs_mean=True
     )
-    found = columns.over(opened(fit, newdata, out), out)
-    return found if out is not None else found.rename(columns=counts)
+    result = columns.over(opened(fit, newdata, out), out)
+    return result if out is not None else result.rename(columns=counts)
+
+
+def on_grid(
+    fit: Fit, grid: Source[Table], scale: str, interval: str, level: float, weights: object = None
+) -> pd.DataFrame:
+    """Compute `predictions` for a plotted curve, with no warning where the mean is impossible."""
+    check_choice("interval", interval, ["confidence", "prediction"])
+    score = replace(scorer(fit, scale, interval, level=level, weights=weights), warns=False)
+    if pd.api.types.is_list_like(weights):
+        check_weights_length(weights, grid)
+    return _to_long(score.over(opened(fit, grid, None)), list(Curves(fit.family, scale).links))
+
+
+def scorer(
+    fit: Fit,
+    scale: str = "response",
+    interval: str | None = None,
+    *,
+    level: float = 0.95,
+    weights: object = None,
+) -> RowWise:
+    """Build the function that predicts for a chunk of rows, with `Estimates` given an interval."""
+    check_choice("interval", interval, ["confidence", "prediction", None])
+    critical_value(level)
+    outcomes, precision = list(Curves(fit.family, scale).links), None
+    if interval == "prediction":
+        check_prediction_interval(fit, scale)
+        precision = NewWeights.of(fit, weights)
+        settle(fit)
+    elif weights is not None:
+        raise OptionError(
+            f"{mention('weights')} goes with {mention('interval', 'prediction')}. A mean does not "
+            "depend on it."
+        )
+    if interval is None:
+        means = partial(predict_in_range, fit.family, scale=scale)
+        names = outcomes if len(outcomes) > 1 else ["estimate"]
+        return RowWise(fit, names, lambda placed, _: placed.expected(means), scale == "response")
+    suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
+    names = [field + suffix for suffix in suffixes for field in Estimates._fields]
+    return RowWise(
+        fit, names, partial(_predict_with_intervals, scale, level, precision), scale == "response"
+    )
+
+
+def _predict_with_intervals(
+    scale: str, level: float, precision: NewWeights | None, placed: Placed, table: Table
+) -> Floats:
+    has_draws = placed.fit.sample is not None
+    columns = np.array(
+        (summarise_drawn_predictions if has_draws else _by_delta_method)(placed, scale, level)
+    )
+    if precision:
+        interval_of = (
+            posterior_predictive_interval if placed.fit.can("posterior") else prediction_interval
+        )
+        ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
+        columns[0, 2:] = np.where(np.isnan(columns[0, 1]), np.nan, ends)
+    return columns.reshape(-1, len(placed.batch))
+
+
+def _to_long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
+    """Reshape to long form, with the rows of each outcome in turn."""
+    if len(outcomes) == 1:
+        return wide
+    fields = list(Estimates._fields)
+    starts = range(0, wide.shape[1], len(fields))
+    long = pd.concat(wide.iloc[:, k : k + len(fields)].set_axis(fields, axis=1) for k in starts)
+    codes = np.repeat(np.arange(len(outcomes)), len(wide))
+    long.insert(0, "outcome", pd.Index(pd.Categorical.from_codes(codes, pd.Index(outcomes))))
+    return long
+
+
+def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:
+    readings = placed.fit.family.readings(placed.eta(), scale)
+    return [
+        _outcome_estimates(placed, scale, name, reading, level)
+        for name, reading in readings.items()
+    ]
+
+
+def _outcome_estimates(
+    placed: Placed, scale: str, name: str, reading: Reading, level: float
+) -> Estimates:
+    """Apply the delta method to one outcome on its link scale, and transform the interval back."""
+    fit = placed.fit
+
+    def read(parameters: Floats) -> Reading:
+        if parameters is fit.parameters:
+            return reading
+        return fit.family.readings(placed.eta(parameters), scale)[name]
+
+    def value(rows: slice, parameters: Floats) -> Floats:
+        return read(parameters).value[rows]
+
+    def jacobian(rows: slice, parameters: Floats) -> Floats:
+        return placed.batch.jacobian(read(parameters).slopes, rows)
+
+    uncertainty = fit.normal.for_rows()
+    pieces = [
+        uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
+        for rows in placed.batch.pieces()
+    ]
+    centre, *uncertainties = np.hstack(pieces)
+    # A prediction at a limit has no Wald interval: one of zero width would claim certainty.
+    centre, link = unbounded(centre), reading.link
+    std_error, low, high = np.where(np.isfinite(centre), uncertainties, np.nan)
+    if scale == "response" and is_bounded(fit.family):
+        centre, low, high = np.clip([centre, low, high], *fit.family.bounds)
+    std_error = std_error * np.abs(link.slope(centre))
+    return Estimates(link.inverse(centre), std_error, *link.interval(low, high))

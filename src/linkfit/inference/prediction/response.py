@@ -26,7 +26,10 @@ _EXACT = 1e-13
 
 @dataclass(frozen=True)
 class Curves:
-    """One scale of a family. Arrays run over its outcomes, then predictors, then rows."""
+    """The prediction on one of a family's scales, as a function of the linear predictors.
+
+    Arrays are indexed by outcome, then predictor, then row.
+    """
 
     family: Family
     scale: str
@@ -39,34 +42,41 @@ class Curves:
         return {name: reading.link for name, reading in readings.items()}
 
     def values(self, eta: Floats) -> Floats:
-        """A row for each outcome."""
-        return predicted(self.family, eta, self.scale)
+        """The predictions, with a row for each outcome."""
+        return _predict_on_scale(self.family, eta, self.scale)
 
-    def at(self, eta: Floats) -> Floats:
+    def values_and_slopes(self, eta: Floats) -> Floats:
         """For each outcome, a row of values and then a row of slopes for each predictor."""
         readings = self.family.readings(eta, self.scale)
-        found = np.empty((len(readings), 1 + len(eta), eta.shape[1]))
-        for own, (value, slopes, link) in zip(found, readings.values(), strict=True):
-            own[0] = link.inverse(value)
-            np.multiply(link.slope(value), slopes, out=own[1:])
-            if not np.abs(own).max(initial=0) < FAR / 1e10:
-                own[0], own[1:] = link.inverse(unbounded(value)), product(link.slope(value), slopes)
-        return found
+        result = np.empty((len(readings), 1 + len(eta), eta.shape[1]))
+        for outcome, (value, slopes, link) in zip(result, readings.values(), strict=True):
+            outcome[0] = link.inverse(value)
+            np.multiply(link.slope(value), slopes, out=outcome[1:])
+            if not np.abs(outcome).max(initial=0) < FAR / 1e10:
+                outcome[0], outcome[1:] = (
+                    link.inverse(unbounded(value)),
+                    product(link.slope(value), slopes),
+                )
+        return result
 
-    def bends(self, eta: Floats, predictor: int) -> Floats:
-        """The derivatives of every slope in one predictor."""
+    def second_derivatives(self, eta: Floats, predictor: int) -> Floats:
+        """The derivative of every slope with respect to one linear predictor."""
         step = _STEP * np.eye(len(eta))[:, [predictor]]
         around = (self.family.readings(eta + k * step, self.scale).values() for k in (-1, 0, 1))
-        found = []
+        result = []
         # The link's own curvature is exact. Only that of a mixture or softmax is a difference.
         for before, (value, slopes, link), after in zip(*around, strict=True):
-            turn = (after.slopes - before.slopes) / (2 * _STEP)
-            bend = product(link.bend(value), slopes * slopes[predictor])
-            found.append(bend + product(link.slope(value), turn) if turn.any() else bend)
-        return np.array(found)
+            slope_change = (after.slopes - before.slopes) / (2 * _STEP)
+            curvature = product(link.bend(value), slopes * slopes[predictor])
+            result.append(
+                curvature + product(link.slope(value), slope_change)
+                if slope_change.any()
+                else curvature
+            )
+        return np.array(result)
 
-    def skeleton(self, eta: Floats, shifts: Floats) -> tuple[Integers, Floats | None]:
-        """A few of the shifts of ``eta``, and the mixtures of their curves that give every one.
+    def interpolation_basis(self, eta: Floats, shifts: Floats) -> tuple[Integers, Floats | None]:
+        """Find a few shifts of ``eta`` whose curves give those of all, and the weights that do so.
 
         Shifted copies of a smooth curve are nearly dependent: ``exp`` needs one copy, and the
         logistic about ten. An interpolative decomposition finds them, on points that cover the
@@ -77,9 +87,9 @@ class Curves:
             return every, None
         from scipy.linalg import interpolative
 
-        points = _probes(eta)
+        points = _probe_points(eta)
         shifted = (points[:, :, None] + shifts[:, None]).reshape(len(eta), -1)
-        curves = self.at(shifted).reshape(-1, len(every))
+        curves = self.values_and_slopes(shifted).reshape(-1, len(every))
         curves /= np.maximum(np.abs(curves).max(axis=1, keepdims=True), 1e-300)
         sizes = np.abs(curves).max(axis=0)
         if not np.isfinite(sizes).all() or not sizes.all():
@@ -91,8 +101,8 @@ class Curves:
         return order[:rank], (mixture * sizes / sizes[order[:rank], None]).T
 
 
-def _probes(eta: Floats) -> Floats:
-    """Some of the rows, the extreme ones, and points all over the box that the finite ones span."""
+def _probe_points(eta: Floats) -> Floats:
+    """Choose test points: some rows, the extreme ones, and points across their finite range."""
     generator = np.random.default_rng(0)
     extremes = np.concatenate([eta.argmin(axis=1), eta.argmax(axis=1)])
     rows = eta[:, np.append(extremes, generator.integers(eta.shape[1], size=_PROBES // 2))]
@@ -105,39 +115,39 @@ def _probes(eta: Floats) -> Floats:
     return np.hstack([rows, low[:, None] + shares * (high - low)[:, None]])
 
 
-def predicted(family: Family, eta: Floats, scale: str) -> Floats:
-    """The predictions on one of a family's scales, with a row for each outcome."""
+def _predict_on_scale(family: Family, eta: Floats, scale: str) -> Floats:
+    """Predict on one of a family's scales, with a row for each outcome."""
     readings = family.readings(eta, scale).values()
     return np.array([each.link.inverse(unbounded(each.value)) for each in readings])
 
 
-def predicted_in_range(family: Family, eta: Floats, scale: str) -> Floats:
-    """The same, where a draw that is past a bound of the mean counts as on it."""
-    return predicted(family, at_nearest(family, eta) if scale == "response" else eta, scale)
+def predict_in_range(family: Family, eta: Floats, scale: str) -> Floats:
+    """Predict, moving any draw that is past a bound of the mean back on to that bound."""
+    return _predict_on_scale(family, at_nearest(family, eta) if scale == "response" else eta, scale)
 
 
-def drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
-    """For each outcome: the rows' posterior means, SDs and highest-density intervals."""
+def summarise_drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
+    """Summarise each outcome over the draws: every row's mean, SD and interval."""
     family, draws = placed.fit.family, placed.fit.sample
     assert draws
 
     def of_sweep(sweep: Sweep) -> Floats:
-        outcomes = sweep.values(lambda eta, _: predicted_in_range(family, eta, scale))
+        outcomes = sweep.values(lambda eta, _: predict_in_range(family, eta, scale))
         return np.array([draws.summarise_values(values, level) for values in outcomes])
 
-    found = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
-    return [Estimates(*outcome) for outcome in found]
+    result = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
+    return [Estimates(*outcome) for outcome in result]
 
 
-def predictive_interval(placed: Placed, precision: Floats, level: float) -> Floats:
-    """The two ends for each row: quantiles of one new response for each draw."""
+def posterior_predictive_interval(placed: Placed, precision: Floats, level: float) -> Floats:
+    """Compute posterior predictive intervals, as quantiles of one new response per draw."""
     draws, sampling = posterior_of(placed.fit)
     random = np.random.default_rng([sampling.seed, *placed.batch.rows.places[:1]])
 
     def of_sweep(sweep: Sweep) -> Floats:
         new = sweep.values(
-            lambda eta, some: _responses(
-                placed.fit.family, eta, draws, some, precision[sweep.rows], random
+            lambda eta, draw_slice: _draw_responses(
+                placed.fit.family, eta, draws, draw_slice, precision[sweep.rows], random
             )
         )
         ends, known = np.full((2, len(sweep)), np.nan), ~np.isnan(mean_of_draws(new))
@@ -149,19 +159,22 @@ def predictive_interval(placed: Placed, precision: Floats, level: float) -> Floa
     return np.hstack(list(map(of_sweep, placed.sweeps(draws.values))))
 
 
-def _responses(
+def _draw_responses(
     family: Family,
     eta: Floats,
     draws: PosteriorDraws,
-    some: slice,
+    draw_slice: slice,
     precision: Floats,
     random: np.random.Generator,
 ) -> Floats:
-    """NaN where a draw gives a row no distribution. A dispersion acts as a weight divided by it."""
-    eta, found = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
-    weights = (precision / draws.dispersions[some, None]).ravel()
+    """Draw one response per row and draw; NaN where the draw gives the row no distribution.
+
+    Each draw's dispersion is applied by dividing the weights by it.
+    """
+    eta, result = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
+    weights = (precision / draws.dispersions[draw_slice, None]).ravel()
     valid = weights > 0
     valid &= np.abs(family.mean(eta)) < family.kind.largest_mean
     if valid.any():
-        found[valid] = family.law(eta[:, valid], 1.0, weights[valid]).draw(random)
-    return found
+        result[valid] = family.law(eta[:, valid], 1.0, weights[valid]).draw(random)
+    return result

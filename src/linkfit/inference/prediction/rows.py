@@ -1,4 +1,4 @@
-"""Results with a value for every row, and the rows whose mean is impossible."""
+"""Compute results that have a value for every row, and handle rows whose mean is invalid."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -28,13 +28,13 @@ MOST_GATHERED = 10_000_000
 
 @dataclass(frozen=True)
 class RowWise:
-    """Named columns that a fit gives to rows."""
+    """A function that computes named columns from a fit, for each row of some data."""
 
     fit: Fit
     names: Sequence[str]
 
     compute: Callable[[Placed, Table], Sequence[Floats] | Floats]
-    """The columns for the complete rows of a table, of which there are some."""
+    """Computes the columns for a table's complete rows. It is never called with none."""
 
     needs_mean: bool = False
     """Whether a row that has no valid mean gets NaN, with a warning."""
@@ -44,11 +44,11 @@ class RowWise:
     def __call__(self, table: Table) -> dict[str, Floats]:
         """A value for every row of a chunk of new data; NaN where an input is missing."""
         with np.errstate(all="ignore"):
-            values = self._padded(table, self.fit.place(table))
+            values = self._pad_missing(table, self.fit.place(table))
         return dict(zip(self.names, values, strict=True))
 
     def over(self, data: Source[Table] | None, out: Out = None) -> Any:
-        """The result for new data, or else for the rows that were fitted.
+        """Compute the columns for new data, or else for the rows that were fitted.
 
         Given ``out``, it is that file, with a row for every row of the data. Otherwise it is a
         DataFrame, which is Dask's if the data is, and which lacks the rows that the fit left out.
@@ -65,33 +65,35 @@ class RowWise:
             if out is None:
                 return lazy_rows(chunks, frame)
             path = write_rows(chunks, frame, out)
-            if self._counts:
-                warn_of_impossible(fit.family, *chunks.sum(self._tally))
+            if self._warns_of_invalid:
+                warn_of_impossible(fit.family, *chunks.sum(self._count_invalid))
             return path
         if not chunks.in_memory:
-            _check_room(fit.model.data if data is None else data, len(self.names))
-        frames, tallies = zip(*chunks.each(lambda c: (frame(c), self._tally(c))), strict=True)
-        warn_of_impossible(fit.family, *np.sum(tallies, axis=0))
+            _check_result_size(fit.model.data if data is None else data, len(self.names))
+        frames, counts = zip(
+            *chunks.each(lambda c: (frame(c), self._count_invalid(c))), strict=True
+        )
+        warn_of_impossible(fit.family, *np.sum(counts, axis=0))
         return pd.concat(frames) if len(frames) > 1 else frames[0]
 
     def refused(self, placed: Placed) -> Booleans:
-        """The rows that get NaN because they have no valid mean."""
+        """Mark the rows that get NaN because they have no valid mean."""
         if self.needs_mean and is_bounded(self.fit.family) and len(placed.batch):
-            return impossible(placed)
+            return has_invalid_mean(placed)
         return np.zeros(len(placed.batch), dtype=bool)
 
     @property
-    def _counts(self) -> bool:
+    def _warns_of_invalid(self) -> bool:
         return self.warns and self.needs_mean and is_bounded(self.fit.family)
 
-    def _tally(self, chunk: tuple[Table, Placed]) -> Integers:
-        """The rows to warn of, and all the rows."""
-        return np.array([self._counts and self.refused(chunk[1]).sum(), chunk[0].rows])
+    def _count_invalid(self, chunk: tuple[Table, Placed]) -> Integers:
+        """Count the rows to warn of, and all the rows."""
+        return np.array([self._warns_of_invalid and self.refused(chunk[1]).sum(), chunk[0].rows])
 
     def _frame(self, every_row: bool, chunk: tuple[Table, Placed]) -> pd.DataFrame:
         (table, placed), index = chunk, chunk[0].index
         if every_row or len(placed.batch) == table.rows:
-            values = self._padded(table, placed)
+            values = self._pad_missing(table, placed)
         else:
             values, index = self._values(table, placed), index.take(within(placed, table))
         return pd.DataFrame(values.T, index=index, columns=pd.Index(self.names), copy=False)
@@ -103,7 +105,7 @@ class RowWise:
         values[:, self.refused(placed)] = np.nan
         return values
 
-    def _padded(self, table: Table, placed: Placed) -> Floats:
+    def _pad_missing(self, table: Table, placed: Placed) -> Floats:
         values = self._values(table, placed)
         if len(placed.batch) == table.rows:
             return values
@@ -113,31 +115,31 @@ class RowWise:
 
 
 def within(placed: Placed, table: Table) -> Integers:
-    """Where some rows stand in the chunk that they are the complete rows of."""
+    """The positions of the complete rows within their chunk."""
     return placed.batch.rows.places - table.start
 
 
 def row_count(data: Source[Table]) -> int:
-    """The rows of a table, which takes no pass over them."""
+    """Count the rows of a table, without a pass over them."""
     return data.only([len(data) - 1]).ask(lambda table: table.start + table.rows)
 
 
 def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
-    """Any new data, ready to give the model's variables. ``out`` is checked first."""
+    """Check ``out``, then open any new data for the model's variables."""
     if out is not None:
         _check_out(out, [newdata, fit.model.data])
     return None if newdata is None else fit.design.open(newdata)
 
 
 def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> pd.DataFrame:
-    """Columns for a tool that works on all the rows at once, which must then be in memory."""
+    """Gather computed columns for all the rows, which must be in memory."""
     data = opened(fit, newdata, None)
     source = fit.model.data if data is None else data
     source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
     placed = fit.fitted_rows() if data is None else data.map(fit.place)
     chunks = list(placed.each(lambda rows: (rows.batch.rows.places, compute(rows))))
-    places = np.concatenate([own for own, _ in chunks])
-    values = {name: np.concatenate([own[name] for _, own in chunks]) for name in chunks[0][1]}
+    places = np.concatenate([chunk for chunk, _ in chunks])
+    values = {name: np.concatenate([chunk[name] for _, chunk in chunks]) for name in chunks[0][1]}
     if data is None:
         return pd.DataFrame(values, index=row_labels(source, places), copy=False)
     every = range(row_count(data))
@@ -164,11 +166,11 @@ def _path_of(data: object) -> object:
     return data.origin if isinstance(data, Source) else data
 
 
-def _check_room(data: Source[Table], columns: int) -> None:
+def _check_result_size(data: Source[Table], columns: int) -> None:
     if (rows := row_count(data)) * columns > MOST_GATHERED:
         raise LimitError(
             f"The result would have {counted(rows, 'row')} and {counted(columns, 'column')}, and "
-            f"linkfit gathers at most {MOST_GATHERED:,} values from rows that {data.whereabouts}. "
+            f"linkfit returns at most {MOST_GATHERED:,} values from rows that {data.whereabouts}. "
             "Write it to a file with out=, as in m.predict(data, out='scores.parquet')."
         )
 
@@ -179,14 +181,14 @@ def is_bounded(family: Family) -> bool:
 
 
 def outside(fit: Fit, eta: Floats) -> Booleans:
-    """Which rows' predictors give no valid mean. A fit on a bound may be past it by rounding."""
+    """Mark rows whose predictors give no valid mean, allowing for rounding in a boundary fit."""
     low, high = fit.family.bounds
     rounding = 1e-9 * fit.scale.eta if fit.solution.boundary else 0.0
     return (eta[0] < low - rounding) | (eta[0] > high + rounding)
 
 
 def at_nearest(family: Family, eta: Floats) -> Floats:
-    """The predictors, moved back to any bound that they are past; NaN if its mean is infinite."""
+    """Clip the predictors to the family's bounds; NaN where the bound's mean is infinite."""
     if not is_bounded(family):
         return eta
     first = np.clip(eta[0], *family.bounds)
@@ -195,18 +197,18 @@ def at_nearest(family: Family, eta: Floats) -> Floats:
     return np.vstack([first, eta[1:]])
 
 
-def impossible(placed: Placed) -> Booleans:
-    """The rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
+def has_invalid_mean(placed: Placed) -> Booleans:
+    """Mark rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
     fit, eta = placed.fit, placed.eta()
-    found = outside(fit, eta)
+    invalid = outside(fit, eta)
     if fit.can("posterior"):
         lost = np.isnan(placed.expected(lambda drawn: at_nearest(fit.family, drawn)[0]))
-        found |= lost & ~np.isnan(eta[0])
-    return found
+        invalid |= lost & ~np.isnan(eta[0])
+    return invalid
 
 
 def warn_of_impossible(family: Family, count: int, rows: int, result: str = "NaN") -> None:
-    """Warn once, if there are any such rows."""
+    """Warn once that ``count`` rows have no valid mean, unless there are none."""
     if count:
         what = family.kind.invalid_mean
         safe = family.kind.safe_link

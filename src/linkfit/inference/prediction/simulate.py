@@ -36,10 +36,10 @@ from linkfit.formula.parser import Name, names_in, parse_formula, quoted
 from linkfit.inference.prediction.distribution import (
     MOST_SETS,
     Responses,
-    check_size,
+    check_simulation_size,
     generator,
     own_dispersion,
-    predictors,
+    predictor_columns,
 )
 from linkfit.inference.prediction.rows import by_row, outside, row_count, warn_of_impossible
 from linkfit.io.sources import open_data
@@ -60,8 +60,8 @@ def simulate(
     """Draw new responses from a fit, or from a formula with chosen coefficients.
 
     A fit's estimates are taken as true, as in R, while a posterior gives each set its own draw of
-    the parameters. Responses come in their own form: levels,
-    counts, successes for ``cbind``, or proportions. Times are never censored.
+    the parameters. Responses take the form that they have in data: levels, counts,
+    successes for ``cbind``, or proportions. Times are never censored.
 
     Parameters
     ----------
@@ -107,28 +107,34 @@ def simulate(
                 f"A fit has its own family and estimates, so it takes no {listing(given)}. To "
                 "choose them, give a formula in place of the fit."
             )
-        response, levels = model.design.response, _levels(model.design)
-        responses = _of_fit(model, data, trials, weights, draws or 1)
+        response, levels = model.design.response, _response_levels(model.design)
+        responses = _fit_distributions(model, data, trials, weights, draws or 1)
     elif isinstance(model, str) and data is not None:
-        source = _in_memory(open_data(data))
-        truth = Stated.of(model, source, family or "gaussian", coefficients, **settings)
-        response, levels, eta = truth.model.design.response, settings.get("levels"), truth.eta()
-        index, precision = _precision(truth.model.family, source, trials, weights)
-        responses = Responses(truth.model.family, index, eta, truth.dispersion, precision)
+        source = _require_memory(open_data(data))
+        specified = _SpecifiedModel.of(
+            model, source, family or "gaussian", coefficients, **settings
+        )
+        response, levels, eta = (
+            specified.model.design.response,
+            settings.get("levels"),
+            specified.eta(),
+        )
+        index, precision = _parse_weights(specified.model.family, source, trials, weights)
+        responses = Responses(specified.model.family, index, eta, specified.dispersion, precision)
     else:
         raise OptionError(
             "lf.simulate needs a fit, or a formula and the data to draw for, as in "
             "lf.simulate('y ~ x', data, 'poisson', coefficients=[0, 1])."
         )
-    check_size(len(responses.index), draws or 1)
+    check_simulation_size(len(responses.index), draws or 1)
     with np.errstate(all="ignore"):
         successes, columns = trials is not None or response.width == 2, {}
         sets: Iterator[tuple[Booleans, Law]]
-        lost = np.zeros(len(responses.index), dtype=bool)
+        invalid_mean = np.zeros(len(responses.index), dtype=bool)
 
         def distribution(each: Responses) -> tuple[Booleans, Law]:
             if isinstance(model, Fit):  # stated coefficients that give no valid mean are refused
-                lost[beyond := outside(model, each.eta) & each.known] = True
+                invalid_mean[beyond := outside(model, each.eta) & each.known] = True
                 each = replace(each, eta=np.where(beyond, nan, each.eta))
             return each.known, each.law()
 
@@ -139,20 +145,25 @@ def simulate(
         for place, (known, law) in enumerate(sets, 1):
             values = np.full(len(known), nan)
             values[known] = law.draw(random) if known.any() else nan
-            columns[f"sim_{place}"] = _in_own_form(values, responses, levels, successes)
+            columns[f"sim_{place}"] = _to_response_type(values, responses, levels, successes)
     drawn = isinstance(model, Fit) and model.can("posterior")
     result = "missing in the draws concerned" if drawn else "missing"
-    warn_of_impossible(responses.family, int(lost.sum()), len(lost), result)
+    warn_of_impossible(responses.family, int(invalid_mean.sum()), len(invalid_mean), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)
     name = "successes" if response.width == 2 else response.label
     return table if draws else table["sim_1"].rename(name)
 
 
-def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int) -> Responses:
+def _fit_distributions(
+    fit: Fit, data: object, trials: object, weights: object, draws: int
+) -> Responses:
+    """The response distributions under a fit, for its own rows or for new ones."""
     if data is None:
         if trials is not None or weights is not None:
-            raise OptionError("The rows used have their own trials and weights. Give data as well.")
-        _in_memory(fit.model.data)
+            raise OptionError(
+                "The fitted rows have their own trials and weights. Give data as well."
+            )
+        _require_memory(fit.model.data)
         return Responses.fitted(fit).repeated(fit, draws)
     if trials is None and weights is None:
         if fit.design.response.width == 2:
@@ -160,13 +171,13 @@ def _of_fit(fit: Fit, data: object, trials: object, weights: object, draws: int)
         weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
         if weighted and _takes_weights(fit.family):
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
-    source = _in_memory(open_data(data))
-    eta = by_row(fit, source, lambda placed: predictors(placed.eta())).to_numpy().T
-    index, precision = _precision(fit.family, source, trials, weights)
+    source = _require_memory(open_data(data))
+    eta = by_row(fit, source, lambda placed: predictor_columns(placed.eta())).to_numpy().T
+    index, precision = _parse_weights(fit.family, source, trials, weights)
     return Responses(fit.family, index, eta, own_dispersion(fit), precision)
 
 
-def _in_memory(data: Source[Table]) -> Source[Table]:
+def _require_memory(data: Source[Table]) -> Source[Table]:
     data.require_memory("Simulation", "Give the rows to draw for as a table in memory.")
     return data
 
@@ -175,10 +186,10 @@ def _takes_weights(family: Family) -> bool:
     return family.kind.has_trials or family.estimates_dispersion
 
 
-def _precision(
+def _parse_weights(
     family: Family, data: Source[Table], trials: object, weights: object
 ) -> tuple[pd.Index, Floats]:
-    """The labels of some new rows, and their trials or weights."""
+    """Check the trials or weights of new rows. Returns the rows' labels, and those values."""
     if trials is not None and (not family.kind.has_trials or weights is not None):
         raise OptionError("trials are for a binomial family, and take the place of weights.")
     if weights is not None and not _takes_weights(family):
@@ -193,13 +204,13 @@ def _precision(
     numbers = [column.values for column in columns if isinstance(column, Numbers)]
     kind = "whole numbers" if family.kind.has_trials else "finite numbers"
     values = np.concatenate(numbers) if numbers else np.array([-1.0])
-    unfit = (values < 0) | np.isinf(values)
-    if unfit.any() or (family.kind.has_trials and fractional(values).any()):
+    invalid = (values < 0) | np.isinf(values)
+    if invalid.any() or (family.kind.has_trials and fractional(values).any()):
         raise DataError(f"The {role} must be {kind} of 0 or more, and some of those given are not.")
     return index, values
 
 
-def _levels(design: Design) -> Sequence[object] | None:
+def _response_levels(design: Design) -> Sequence[object] | None:
     """The response's classes, as the values that the data has."""
     labels, inputs = design.response.levels, design.inputs
     kind = inputs.expressions[inputs.response or ""].kind
@@ -208,13 +219,13 @@ def _levels(design: Design) -> Sequence[object] | None:
     return [False, True] if kind == "boolean" else labels
 
 
-def _in_own_form(
+def _to_response_type(
     values: Floats, responses: Responses, levels: Sequence[object] | None, successes: bool
 ) -> Any:
-    """Draws on the scale of the mean, as the data would hold them."""
+    """Convert draws from the scale of the mean to the response's own levels, counts or amounts."""
     family = responses.family
     if successes:
-        return _whole(values * responses.precision)
+        return _to_integers(values * responses.precision)
     if levels is not None and family.kind.predicts_probability:
         codes, classes = np.nan_to_num(values, nan=-1).astype(np.intp), pd.Index(list(levels))
         if classes.dtype.kind not in "bif":
@@ -222,18 +233,21 @@ def _in_own_form(
         missing = (codes < 0).any()
         return pd.array(list(levels)).take(codes, allow_fill=True) if missing else classes[codes]
     single = family.kind.has_trials and not (responses.precision > 1).any()
-    return _whole(values) if single or family.kind.is_count else values
+    return _to_integers(values) if single or family.kind.is_count else values
 
 
-def _whole(values: Floats) -> Any:
-    """Integers, of the nullable kind only if some are missing."""
+def _to_integers(values: Floats) -> Any:
+    """Round to integers, of the nullable type only if some are missing."""
     rounded = np.rint(values)
     return pd.array(rounded, dtype="Int64") if np.isnan(values).any() else rounded.astype(np.int64)
 
 
 @dataclass(frozen=True)
-class Stated:
-    """A model of a response that does not exist yet. Its parameters are the raw coefficients."""
+class _SpecifiedModel:
+    """A model with coefficients chosen by the user, for a response that does not exist yet.
+
+    Its parameters are the raw coefficients, with no change of basis.
+    """
 
     model: Model
     layout: Layout
@@ -252,31 +266,33 @@ class Stated:
         formulas: Mapping[str, str] | None = None,
         levels: Sequence[object] | None = None,
         **constants: object,
-    ) -> "Stated":
+    ) -> "_SpecifiedModel":
         """The model with these coefficients, and these values of the family's constants."""
         family = as_family(family, link)
-        model = _model(formula, data, family, family.complete_formulas(formulas, zero=zero), levels)
+        model = _placeholder_model(
+            formula, data, family, family.complete_formulas(formulas, zero=zero), levels
+        )
         family, parts = model.family, model.design.parts
         plain = {name: Basis(part.width, tuple(range(part.width))) for name, part in parts.items()}
         layout = Layout(family, plain)
         items, combinations = reported(layout, model.design)
-        values = _in_order(coefficients, [item.name for item in items])
+        values = _parse_coefficients(coefficients, [item.name for item in items])
         if family.ordered and not (np.diff(values[-len(family.predictors) :]) > 0).all():
             raise OptionError(
                 "The thresholds, which come last, must increase from each to the next."
             )
 
         places = {
-            predictor.name: (predictor.link, own.start)
-            for predictor, own in zip(family.predictors, layout.slices, strict=True)
+            predictor.name: (predictor.link, span.start)
+            for predictor, span in zip(family.predictors, layout.slices, strict=True)
             if predictor.part is None and not predictor.threshold
         }
         needed = [*places, *(["dispersion"] if family.estimates_dispersion else [])]
-        natural = _constants(family, needed, constants)
+        natural = _parse_constants(family, needed, constants)
         known = [link.link(np.array([natural[name]])) for name, (link, _) in places.items()]
         system = np.vstack([combinations, np.eye(layout.size)[[i for _, i in places.values()]]])
         parameters = np.linalg.solve(system, np.concatenate([values, *known]))
-        return Stated(model, layout, parameters, natural.get("dispersion", 1.0))
+        return _SpecifiedModel(model, layout, parameters, natural.get("dispersion", 1.0))
 
     def eta(self) -> Floats:
         """The linear predictors of every row of the data; NaN where an input is missing."""
@@ -291,14 +307,14 @@ class Stated:
         return np.hstack(list(self.model.data.each(predict)))
 
 
-def _model(
+def _placeholder_model(
     formula: str,
     data: Source[Table],
     family: Family,
     formulas: Mapping[str, str],
     levels: Sequence[object] | None,
 ) -> Model:
-    """The model of a constant response that the family accepts: the first level, or else 1."""
+    """Build the model on a placeholder response that the family accepts: the first level, or 1."""
     parsed = parse_formula(formula)
     name = parsed.left.name if isinstance(parsed.left, Name) else "simulated"
     if not isinstance(parsed.left, Name | None) or name in (n.name for n in names_in(parsed.right)):
@@ -323,8 +339,8 @@ def _model(
     return Model.of(family, replace(design, response=response), data)
 
 
-def _in_order(coefficients: Any, names: list[str]) -> Floats:
-    """The coefficients as an array, from values by name or in order."""
+def _parse_coefficients(coefficients: Any, names: list[str]) -> Floats:
+    """Check coefficients given by name or in order, and return them as an array."""
     expected = f"The model has {counted(len(names), 'coefficient')}: {listing(map(repr, names))}."
     if isinstance(coefficients, Mapping | pd.Series):
         given = dict(coefficients)
@@ -332,7 +348,7 @@ def _in_order(coefficients: Any, names: list[str]) -> Floats:
             hint = suggestion(str(name), names) or f" {expected}"
             raise OptionError(f"There is no coefficient {name!r}.{hint}")
         if lacking := [repr(name) for name in names if name not in given]:
-            raise OptionError(f"Give a value for {listing(lacking)} too, if only 0.")
+            raise OptionError(f"Give a value for {listing(lacking)} too, even if it is 0.")
         coefficients = [given[name] for name in names]
     values = list(coefficients) if pd.api.types.is_list_like(coefficients) else []
     if len(values) != len(names):
@@ -343,8 +359,10 @@ def _in_order(coefficients: Any, names: list[str]) -> Floats:
     return np.array(values, dtype=float)
 
 
-def _constants(family: Family, needed: list[str], given: Mapping[str, object]) -> dict[str, float]:
-    """The values of exactly those constants that the family has."""
+def _parse_constants(
+    family: Family, needed: list[str], given: Mapping[str, object]
+) -> dict[str, float]:
+    """Check that exactly the family's constants are given, each in range, and return them."""
     for name in [name for name in given if name not in needed]:
         hint = suggestion(name, [*needed, "coefficients", "levels", "link", "zero", "formulas"])
         raise OptionError(f"The {family.name} family has no setting {name!r}.{hint}")
@@ -354,7 +372,7 @@ def _constants(family: Family, needed: list[str], given: Mapping[str, object]) -
         value, most = given.get(name), highest.get(name, inf)
         if not (isinstance(value, Real) and 0 < float(value) < most):
             kind = "a positive number" if most == inf else f"a number between 0 and {most:g}"
-            found = "" if value is None else f", not {value!r}"
-            raise OptionError(f"The {family.name} family needs its {name}: give {kind}{found}.")
+            instead = "" if value is None else f", not {value!r}"
+            raise OptionError(f"The {family.name} family needs its {name}: give {kind}{instead}.")
         values[name] = float(value)
     return values

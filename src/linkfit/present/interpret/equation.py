@@ -19,182 +19,21 @@ from linkfit.formatting import MINUS
 from linkfit.formula.expressions import Applied, Raw
 from linkfit.inference.effects.variables import chosen, grid
 from linkfit.inference.prediction.predict import predictions
-from linkfit.inference.prediction.rows import impossible
+from linkfit.inference.prediction.rows import has_invalid_mean
 from linkfit.io.sources import open_data
 from linkfit.present.interpret.wording import (
-    Figure,
-    Spread,
-    Voice,
-    bracketed,
-    plain,
+    NumericWording,
+    QuotedEstimate,
+    SentenceContext,
+    format_value,
+    in_brackets,
     predictor_scale,
     response_scale,
-    rounded,
+    round_to_sd,
 )
 from linkfit.present.labels import CROSS, capitalised
 
-MOST_SUMMANDS = 24
-
-
-class Summand(NamedTuple):
-    """One piece of a linear predictor."""
-
-    symbol: str
-    """What the coefficient multiplies; empty for the intercept."""
-
-    coefficient: float | None
-    """None for a piece that is written whole: an offset or a smooth."""
-
-    value: float
-
-    @property
-    def amount(self) -> float:
-        """What it adds in the row."""
-        return (
-            self.value * (1 if self.coefficient is None else self.coefficient)
-            if self.value
-            else 0.0
-        )
-
-
-@dataclass(frozen=True)
-class Equation:
-    """One linear predictor, with its value in one row."""
-
-    predictor: Predictor
-    left: str
-    summands: Sequence[Summand]
-
-    @staticmethod
-    def all(voice: Voice, rows: Rows | None) -> list["Equation"]:
-        """One for each predictor that has a formula. With no row, every value is NaN."""
-        predictors = [each for each in voice.fit.family.predictors if each.part]
-        return [Equation(p, _left(voice, p), list(_summands(voice, p, rows))) for p in predictors]
-
-    @property
-    def total(self) -> float:
-        """The linear predictor in the row."""
-        return sum(each.amount for each in self.summands)
-
-    @property
-    def digits(self) -> int:
-        """Enough to give the right total by hand, even where large pieces cancel."""
-        if all(isnan(each.value) for each in self.summands):
-            return 6
-        gross = fsum(abs(each.amount) for each in self.summands if isfinite(each.amount))
-        net = max(abs(self.total), 1.0) if isfinite(self.total) else gross
-        return next((d for d in range(4, 15) if gross * 10.0 ** (1 - d) <= 0.01 * net), 15)
-
-    def symbolic(self) -> str:
-        """Such as ``log-odds of y = -1.2 + 0.4 x``."""
-        pieces, digits = [], self.digits
-        for symbol, coefficient, _ in self.summands[:MOST_SUMMANDS]:
-            number = [] if coefficient is None else [_written(coefficient, digits)]
-            pieces.append(CROSS.join(filter(None, [*number, symbol])))
-        if (more := len(self.summands) - MOST_SUMMANDS) > 0:
-            pieces.append(f"… ({counted(more, 'more term')})")
-        return f"{self.left} = {_sum(pieces)}"
-
-    def worked(self) -> str:
-        """The same with the row's values, less the pieces that are 0 there, and the total."""
-        present, pieces, digits = [each for each in self.summands if each.value], [], self.digits
-        for symbol, coefficient, value in present[:MOST_SUMMANDS]:
-            if coefficient is None:
-                pieces.append(f"{plain(value, digits)} (from {symbol})")
-            else:
-                factor = plain(value, digits) if value > 0 else f"({plain(value, digits)})"
-                pieces.append(plain(coefficient, digits) + (CROSS + factor) * bool(symbol))
-        if rest := present[MOST_SUMMANDS:]:
-            amount = plain(sum(each.amount for each in rest), digits)
-            pieces.append(f"{amount} (from {counted(len(rest), 'more term')})")
-        return " = ".join(dict.fromkeys([self.left, _sum(pieces), plain(self.total, 4)]))
-
-
-def thresholds(voice: Voice) -> list[float]:
-    """Those of an ordinal model, from the lowest."""
-    pairs = zip(voice.fit.coefficients, voice.coefficients, strict=True)
-    return [figure.estimate for item, figure in pairs if item.predictor.part is None]
-
-
-def in_symbols(voice: Voice, equations: Sequence[Equation]) -> Iterator[str]:
-    """The lines of the fitted equation."""
-    fit, family = voice.fit, voice.fit.family
-    yield from (equation.symbolic() for equation in equations)
-    if family.ordered:
-        key, link = fit.design.response.label, family.link.name
-        for level, cut in zip(
-            family.classes(fit.design.response) or (), thresholds(voice), strict=False
-        ):
-            event = f"{voice.labels.response} ≤ {voice.labels.level(key, level)}"
-            yield f"{link}(probability of {event}) = {_written(cut, 4)} {MINUS} score"
-    if any(part.factors for part in fit.design.parts.values()):
-        yield "A condition in square brackets is 1 where it holds, and otherwise 0."
-
-
-def _left(voice: Voice, predictor: Predictor) -> str:
-    if voice.fit.family.ordered:
-        return "score"
-    scale = predictor_scale(voice, predictor)
-    # With its offset added in, the predictor is that of a count, and no longer of a rate.
-    noun = "expected count" if scale.noun == "rate" else scale.noun
-    if scale.ratio and noun != "odds":
-        return f"log({noun} of {scale.subject}{scale.among})"
-    return f"{'log-odds' if scale.ratio else noun} of {scale.subject}{scale.among}"
-
-
-def _summands(voice: Voice, predictor: Predictor, rows: Rows | None) -> Iterator[Summand]:
-    fit, name = voice.fit, predictor.part or ""
-    part, blocks = fit.design.parts[name], None if rows is None else rows.parts[name]
-    values = fit.model.matrix_kind(1)(blocks).dense()[0].tolist() if blocks else [nan] * part.width
-    row = dict(zip(part.columns, values, strict=True))
-    curves: dict[str, float] = {}
-    for place, item in enumerate(fit.coefficients):
-        if (
-            item.predictor != predictor
-            or fit.coefficients.aliased[place]
-            or voice.is_dropped(place)
-        ):
-            continue
-        summand = Summand(
-            _symbol(voice, item), voice.coefficients[place].estimate, row[item.column]
-        )
-        if item.column.term is not None and (term := part.terms[item.column.term]).smooth:
-            label = voice.labels.term(term)
-            curves[label] = curves.get(label, 0.0) + summand.amount
-        else:
-            yield summand
-    yield from (Summand(label, None, amount) for label, amount in curves.items())
-    if part.offsets:
-        symbol = " + ".join(map(voice.labels.variable, part.offsets))
-        offset = None if blocks is None else blocks.offset
-        yield Summand(symbol, None, nan if offset is None else float(offset[0]))
-
-
-def _symbol(voice: Voice, item: Coefficient) -> str:
-    marked, words = {key for key, _ in item.column.levels}, []
-    for key, detail in voice.labels.pieces(item):
-        name, expression = voice.labels.variable(key), voice.fit.design.inputs.expressions[key]
-        if key in marked:
-            words.append(f"[{voice.equals(key, detail or '')}]")
-        elif detail is not None:
-            words.append(f"{name}[{detail}]")
-        else:
-            symbols = (
-                expression.settings.get("symbols") if isinstance(expression, Applied) else None
-            )
-            words.append(f"({name})" if symbols and symbols != ("^",) and name != key else name)
-    return CROSS.join(words)
-
-
-def _written(coefficient: float, digits: int) -> str:
-    return (
-        "(undetermined)" if isnan(coefficient) else plain(coefficient, digits).replace("inf", "∞")
-    )
-
-
-def _sum(pieces: Sequence[str]) -> str:
-    signed = (f" {MINUS} {each[1:]}" if each[0] == MINUS else f" + {each}" for each in pieces[1:])
-    return pieces[0] + "".join(signed) if pieces else "0"
+_MOST_SUMMANDS = 24
 
 
 _MOST_NAMED, _MOST_ROUNDED = 12, 24
@@ -211,30 +50,233 @@ _INVERSES = {
 }
 
 
-def example_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
-    """The values that were asked for, and round means or modes of the other variables.
+class _Summand(NamedTuple):
+    """One term of a linear predictor: a coefficient times its value in a row."""
+
+    symbol: str
+    """What the coefficient multiplies; empty for the intercept."""
+
+    coefficient: float | None
+    """None for an offset or a smooth, which is written with no coefficient."""
+
+    value: float
+
+    @property
+    def amount(self) -> float:
+        """Its contribution to the linear predictor in the row."""
+        return (
+            self.value * (1 if self.coefficient is None else self.coefficient)
+            if self.value
+            else 0.0
+        )
+
+
+@dataclass(frozen=True)
+class Equation:
+    """One linear predictor, with its value in one row."""
+
+    predictor: Predictor
+    left: str
+    summands: Sequence[_Summand]
+
+    @staticmethod
+    def all(context: SentenceContext, rows: Rows | None) -> list["Equation"]:
+        """Build an equation for each predictor that has a formula. With no row, values are NaN."""
+        predictors = [each for each in context.fit.family.predictors if each.part]
+        return [
+            Equation(p, _left_side(context, p), list(_summands(context, p, rows)))
+            for p in predictors
+        ]
+
+    @property
+    def total(self) -> float:
+        """The linear predictor in the row."""
+        return sum(each.amount for each in self.summands)
+
+    @property
+    def digits(self) -> int:
+        """The digits needed to reproduce the total by hand, even where large terms cancel."""
+        if all(isnan(each.value) for each in self.summands):
+            return 6
+        gross = fsum(abs(each.amount) for each in self.summands if isfinite(each.amount))
+        net = max(abs(self.total), 1.0) if isfinite(self.total) else gross
+        return next((d for d in range(4, 15) if gross * 10.0 ** (1 - d) <= 0.01 * net), 15)
+
+    def symbolic(self) -> str:
+        """Write the equation in symbols, such as ``log-odds of y = -1.2 + 0.4 x``."""
+        pieces, digits = [], self.digits
+        for symbol, coefficient, _ in self.summands[:_MOST_SUMMANDS]:
+            number = [] if coefficient is None else [_format_coefficient(coefficient, digits)]
+            pieces.append(CROSS.join(filter(None, [*number, symbol])))
+        if (more := len(self.summands) - _MOST_SUMMANDS) > 0:
+            pieces.append(f"… ({counted(more, 'more term')})")
+        return f"{self.left} = {_join_terms(pieces)}"
+
+    def with_values(self) -> str:
+        """Write the equation with the row's values and the total, omitting terms that are 0."""
+        present, pieces, digits = [each for each in self.summands if each.value], [], self.digits
+        for symbol, coefficient, value in present[:_MOST_SUMMANDS]:
+            if coefficient is None:
+                pieces.append(f"{format_value(value, digits)} (from {symbol})")
+            else:
+                factor = (
+                    format_value(value, digits) if value > 0 else f"({format_value(value, digits)})"
+                )
+                pieces.append(format_value(coefficient, digits) + (CROSS + factor) * bool(symbol))
+        if rest := present[_MOST_SUMMANDS:]:
+            amount = format_value(sum(each.amount for each in rest), digits)
+            pieces.append(f"{amount} (from {counted(len(rest), 'more term')})")
+        return " = ".join(
+            dict.fromkeys([self.left, _join_terms(pieces), format_value(self.total, 4)])
+        )
+
+
+def write_equation(context: SentenceContext, equations: Sequence[Equation]) -> Iterator[str]:
+    """Write the lines of the fitted equation."""
+    fit, family = context.fit, context.fit.family
+    yield from (equation.symbolic() for equation in equations)
+    if family.ordered:
+        key, link = fit.design.response.label, family.link.name
+        for level, cut in zip(
+            family.classes(fit.design.response) or (), _thresholds(context), strict=False
+        ):
+            event = f"{context.labels.response} ≤ {context.labels.level(key, level)}"
+            yield f"{link}(probability of {event}) = {_format_coefficient(cut, 4)} {MINUS} score"
+    if any(part.factors for part in fit.design.parts.values()):
+        yield "A condition in square brackets is 1 where it holds, and otherwise 0."
+
+
+def example_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame | None:
+    """Choose the row for the worked prediction: ``at``, and the others' rounded means or modes.
 
     Without the rows there are no means, so it is None unless every value is given.
     """
-    if not voice.has_rows:
-        return _given_row(voice, at)
-    row = grid(voice.fit, at)
+    if not context.has_rows:
+        return _given_row(context, at)
+    row = grid(context.fit, at)
     if len(row) > 1:
         raise OptionError(_ONE_EACH)
-    for name, variable in islice(voice.fit.design.variables.items(), _MOST_ROUNDED):
+    for name, variable in islice(context.fit.design.variables.items(), _MOST_ROUNDED):
         if name in at or variable.levels:
             continue
         if variable.kind == "date":
             row[name] = row[name].dt.round("D")
         elif row[name].dtype == float:
-            spread, mean = Spread.of(voice, Raw(name, variable.kind)), float(row[name].iloc[0])
-            nearer = min(spread.low, spread.high, key=lambda end: abs(end - mean))
-            row[name] = nearer if spread.two_valued else rounded(mean, spread.deviation)
+            wording, mean = (
+                NumericWording.of(context, Raw(name, variable.kind)),
+                float(row[name].iloc[0]),
+            )
+            nearer = min(wording.low, wording.high, key=lambda end: abs(end - mean))
+            row[name] = nearer if wording.two_valued else round_to_sd(mean, wording.sd)
     return row if len(row) else pd.DataFrame({"(row)": [0]})
 
 
-def _given_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
-    design = voice.fit.design
+def write_worked_prediction(
+    context: SentenceContext, row: pd.DataFrame, equations: Sequence[Equation]
+) -> Iterator[str]:
+    """Write the worked prediction: the row, each step of arithmetic, and the result's interval."""
+    fit = context.fit
+    settings = [
+        context.setting(name, _format_setting(row[name].iloc[0])) for name in fit.design.variables
+    ]
+    yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}:"
+    opening = "averaged over the posterior, " if fit.can("posterior") else "so "
+    if all(isfinite(equation.total) for equation in equations):
+        yield from (equation.with_values() for equation in equations)
+        with np.errstate(all="ignore"):
+            yield from _inverse_link_steps(
+                context, equations, fit.place(open_data(row).first()).eta()
+            )
+    else:
+        yield "Some of the coefficients that this needs have no finite estimate."
+        opening = "in the limit, "
+    if has_invalid_mean(fit.place(open_data(row).first())).any():
+        yield (
+            f"That is not a possible value of {response_scale(context)}, so there is no prediction."
+        )
+        return
+    table = predictions(fit, row, level=context.reported.level)
+    yield capitalised(f"{opening}{_describe_prediction(context, table)}.")
+
+
+def _thresholds(context: SentenceContext) -> list[float]:
+    """The thresholds of an ordinal model, from the lowest."""
+    pairs = zip(context.fit.coefficients, context.coefficients, strict=True)
+    return [quoted.estimate for item, quoted in pairs if item.predictor.part is None]
+
+
+def _left_side(context: SentenceContext, predictor: Predictor) -> str:
+    if context.fit.family.ordered:
+        return "score"
+    scale = predictor_scale(context, predictor)
+    # With its offset added in, the predictor is that of a count, and no longer of a rate.
+    noun = "expected count" if scale.noun == "rate" else scale.noun
+    if scale.ratio and noun != "odds":
+        return f"log({noun} of {scale.subject}{scale.among})"
+    return f"{'log-odds' if scale.ratio else noun} of {scale.subject}{scale.among}"
+
+
+def _summands(
+    context: SentenceContext, predictor: Predictor, rows: Rows | None
+) -> Iterator[_Summand]:
+    fit, name = context.fit, predictor.part or ""
+    part, blocks = fit.design.parts[name], None if rows is None else rows.parts[name]
+    values = fit.model.matrix_kind(1)(blocks).dense()[0].tolist() if blocks else [nan] * part.width
+    row = dict(zip(part.columns, values, strict=True))
+    curves: dict[str, float] = {}
+    for index, item in enumerate(fit.coefficients):
+        if (
+            item.predictor != predictor
+            or fit.coefficients.aliased[index]
+            or context.is_dropped(index)
+        ):
+            continue
+        summand = _Summand(
+            _symbol(context, item), context.coefficients[index].estimate, row[item.column]
+        )
+        if item.column.term is not None and (term := part.terms[item.column.term]).smooth:
+            label = context.labels.term(term)
+            curves[label] = curves.get(label, 0.0) + summand.amount
+        else:
+            yield summand
+    yield from (_Summand(label, None, amount) for label, amount in curves.items())
+    if part.offsets:
+        symbol = " + ".join(map(context.labels.variable, part.offsets))
+        offset = None if blocks is None else blocks.offset
+        yield _Summand(symbol, None, nan if offset is None else float(offset[0]))
+
+
+def _symbol(context: SentenceContext, item: Coefficient) -> str:
+    marked, words = {key for key, _ in item.column.levels}, []
+    for key, detail in context.labels.pieces(item):
+        name, expression = context.labels.variable(key), context.fit.design.inputs.expressions[key]
+        if key in marked:
+            words.append(f"[{context.equals(key, detail or '')}]")
+        elif detail is not None:
+            words.append(f"{name}[{detail}]")
+        else:
+            symbols = (
+                expression.settings.get("symbols") if isinstance(expression, Applied) else None
+            )
+            words.append(f"({name})" if symbols and symbols != ("^",) and name != key else name)
+    return CROSS.join(words)
+
+
+def _format_coefficient(coefficient: float, digits: int) -> str:
+    return (
+        "(undetermined)"
+        if isnan(coefficient)
+        else format_value(coefficient, digits).replace("inf", "∞")
+    )
+
+
+def _join_terms(pieces: Sequence[str]) -> str:
+    signed = (f" {MINUS} {each[1:]}" if each[0] == MINUS else f" + {each}" for each in pieces[1:])
+    return pieces[0] + "".join(signed) if pieces else "0"
+
+
+def _given_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame | None:
+    design = context.fit.design
     if not at:
         return None
     given = chosen(design, [at])
@@ -250,101 +292,93 @@ def _given_row(voice: Voice, at: Mapping[str, Any]) -> pd.DataFrame | None:
     return row
 
 
-def worked(voice: Voice, row: pd.DataFrame, equations: Sequence[Equation]) -> Iterator[str]:
-    """The row, each step of the arithmetic, and the prediction with its interval."""
-    fit = voice.fit
-    settings = [voice.setting(name, _shown(row[name].iloc[0])) for name in fit.design.variables]
-    yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}:"
-    opening = "averaged over the posterior, " if fit.can("posterior") else "so "
-    if all(isfinite(equation.total) for equation in equations):
-        yield from (equation.worked() for equation in equations)
-        with np.errstate(all="ignore"):
-            yield from _steps(voice, equations, fit.place(open_data(row).first()).eta())
-    else:
-        yield "Some of the coefficients that this needs have no finite estimate."
-        opening = "in the limit, "
-    if impossible(fit.place(open_data(row).first())).any():
-        yield f"That is not a possible value of {response_scale(voice)}, so there is no prediction."
-        return
-    table = predictions(fit, row, level=voice.reported.level)
-    yield capitalised(f"{opening}{_predicted(voice, table)}.")
-
-
-def _predicted(voice: Voice, table: pd.DataFrame) -> str:
-    """A prediction for one row, with its interval, as the main clause of a sentence."""
-    scale, figures, clauses = response_scale(voice), Figure.rows(table), []
-    if any(isnan(figure.estimate) for figure in figures):
+def _describe_prediction(context: SentenceContext, table: pd.DataFrame) -> str:
+    """Write one row's prediction and interval, as the main clause of a sentence."""
+    scale, estimates, clauses = response_scale(context), QuotedEstimate.rows(table), []
+    if any(isnan(quoted.estimate) for quoted in estimates):
         return f"the data do not determine {scale}"
-    response = voice.fit.design.response.label
-    for figure, name in zip(figures, table.get("outcome", [None]), strict=True):
-        ends = figure[:3]
+    response = context.fit.design.response.label
+    for quoted, name in zip(estimates, table.get("outcome", [None]), strict=True):
+        ends = quoted[:3]
         value, low, high = (
             map(formatting.percent, ends) if scale.unit else formatting.with_interval(*ends)
         )
-        of = "" if name is None else f" for {voice.labels.level(response, name)}"
-        clauses.append(f"{value}{of}{bracketed(voice.interval(figure, low, high))}")
+        of = "" if name is None else f" for {context.labels.level(response, name)}"
+        clauses.append(f"{value}{of}{in_brackets(context.format_interval(quoted, low, high))}")
     return f"the model puts {scale} at {listing(clauses)}"
 
 
-def _shown(value: object) -> str:
+def _format_setting(value: object) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value.round("s")).removesuffix(" 00:00:00")
-    return plain(value, 10) if isinstance(value, float) else str(value)
+    return format_value(value, 10) if isinstance(value, float) else str(value)
 
 
-def _steps(voice: Voice, equations: Sequence[Equation], eta: Floats) -> Iterator[str]:
-    fit, family = voice.fit, voice.fit.family
-    total, noun = _short(equations[0].total), response_scale(voice).noun
+def _inverse_link_steps(
+    context: SentenceContext, equations: Sequence[Equation], eta: Floats
+) -> Iterator[str]:
+    """Write the arithmetic that leads from the linear predictors to the prediction."""
+    fit, family = context.fit, context.fit.family
+    total, noun = _format_short(equations[0].total), response_scale(context).noun
     if family.kind.is_categorical:
-        chances = family.class_probabilities(eta)[:, 0].tolist()
-        if np.isfinite(chances).all():
-            yield from (_ordered if family.ordered else _unordered)(voice, equations, chances)
+        probabilities = family.class_probabilities(eta)[:, 0].tolist()
+        if np.isfinite(probabilities).all():
+            yield from (_ordinal_steps if family.ordered else _multinomial_steps)(
+                context, equations, probabilities
+            )
     elif not isfinite(mean := float(family.mean(eta)[0])):
         return
-    elif steps := family.explain_mean([each.total for each in equations], mean, _short):
+    elif steps := family.explain_mean([each.total for each in equations], mean, _format_short):
         yield from steps
     elif "guess" in fit.constants:
-        guess = _short(fit.constants["guess"][0])
+        guess = _format_short(fit.constants["guess"][0])
         mixture = f"{guess} / 2 + (1 {MINUS} {guess}){CROSS}logistic({total})"
-        yield f"{noun}, with guesses = {mixture} = {_short(mean)}"
+        yield f"{noun}, with guesses = {mixture} = {_format_short(mean)}"
     elif family.link.name == "logit":
-        yield from explain_odds(equations[0].total, noun, _short)
+        yield from explain_odds(equations[0].total, noun, _format_short)
     elif family.link.name != "identity":
-        yield f"{noun} = {_inverse(voice, total)} = {_short(mean)}"
+        yield f"{noun} = {_write_inverse_link(context, total)} = {_format_short(mean)}"
 
 
-def _unordered(voice: Voice, equations: Sequence[Equation], chances: list[float]) -> Iterator[str]:
-    names, against = _classes(voice), [1.0, *(np.exp(each.total) for each in equations)]
-    for name, equation, value in zip(names[1:], equations, against[1:], strict=True):
-        raised = f"exp({_short(equation.total)}) = {_short(value)}"
+def _multinomial_steps(
+    context: SentenceContext, equations: Sequence[Equation], probabilities: list[float]
+) -> Iterator[str]:
+    names, odds = _class_labels(context), [1.0, *(np.exp(each.total) for each in equations)]
+    for name, equation, value in zip(names[1:], equations, odds[1:], strict=True):
+        raised = f"exp({_format_short(equation.total)}) = {_format_short(value)}"
         yield f"odds of {name} rather than {names[0]} = {raised}"
-    total = _short(sum(against))
-    yield f"sum of the odds = {' + '.join(map(_short, against))} = {total}"
-    for name, value, chance in zip(names, against, chances, strict=True):
-        yield f"probability of {name} = {_short(value)} / {total} = {_short(chance)}"
+    total = _format_short(sum(odds))
+    yield f"sum of the odds = {' + '.join(map(_format_short, odds))} = {total}"
+    for name, value, probability in zip(names, odds, probabilities, strict=True):
+        yield (
+            f"probability of {name} = {_format_short(value)} / {total} = "
+            f"{_format_short(probability)}"
+        )
 
 
-def _ordered(voice: Voice, equations: Sequence[Equation], chances: list[float]) -> Iterator[str]:
+def _ordinal_steps(
+    context: SentenceContext, equations: Sequence[Equation], probabilities: list[float]
+) -> Iterator[str]:
     score = equations[0].total
-    gap = f" {MINUS} {_short(score)}" if score >= 0 else f" + {_short(-score)}"
+    gap = f" {MINUS} {_format_short(score)}" if score >= 0 else f" + {_format_short(-score)}"
     for name, cut, below in zip(
-        _classes(voice), thresholds(voice), accumulate(chances), strict=False
+        _class_labels(context), _thresholds(context), accumulate(probabilities), strict=False
     ):
         if isfinite(cut):
-            inverse = _inverse(voice, _short(cut) + gap)
-            yield f"probability of {name} or lower = {inverse} = {_short(below)}"
-    yield "Each class has the difference between its own and the one before."
+            inverse = _write_inverse_link(context, _format_short(cut) + gap)
+            yield f"probability of {name} or lower = {inverse} = {_format_short(below)}"
+    yield "The probability of each class is the difference between successive cumulative ones."
 
 
-def _classes(voice: Voice) -> list[str]:
-    response = voice.fit.design.response
-    return [voice.labels.level(response.label, each) for each in response.levels or ()]
+def _class_labels(context: SentenceContext) -> list[str]:
+    response = context.fit.design.response
+    return [context.labels.level(response.label, each) for each in response.levels or ()]
 
 
-def _inverse(voice: Voice, argument: str) -> str:
-    name = voice.fit.family.link.name
+def _write_inverse_link(context: SentenceContext, argument: str) -> str:
+    name = context.fit.family.link.name
     return _INVERSES[name].format(argument) if name in _INVERSES else f"inverse {name}({argument})"
 
 
-def _short(value: float) -> str:
-    return plain(value, 4)
+def _format_short(value: float) -> str:
+    return format_value(value, 4)

@@ -13,7 +13,7 @@ import numpy as np
 from linkfit.display import escaped
 from linkfit.errors import DataError, LimitError, NotApplicableError
 
-_UNBROKEN = re.compile(r"\bp (=|&lt;|&gt;) \.\d+")
+_P_VALUE = re.compile(r"\bp (=|&lt;|&gt;) \.\d+")
 
 # The policy has the browser itself refuse any script, and any request to anywhere.
 _PAGE = """<!doctype html>
@@ -42,6 +42,15 @@ _PAGE = """<!doctype html>
 """
 
 
+HALF_WIDTH_SIZE = 4.1, 3.5
+"""The size in inches of a picture that shares its row, or fills a phone."""
+
+_MOST_MARKS = 400
+"""More points than this are rasterised, which makes a smaller file."""
+
+_PIXELS_AN_INCH = 100
+
+
 def page(title: str, sections: Mapping[str, Iterable[str]], footer: str) -> str:
     """The whole page, from the markup under each heading. An empty section is left out."""
     contents, bodies = [], []
@@ -66,18 +75,18 @@ def subheading(text: str) -> str:
 
 def paragraph(text: str, kind: str = "") -> str:
     """A paragraph. Its kind is a class in the style sheet."""
-    body = _UNBROKEN.sub(r'<span class="whole">\g<0></span>', escaped(text))
+    body = _P_VALUE.sub(r'<span class="whole">\g<0></span>', escaped(text))
     return f'<p class="{kind}">{body}</p>' if kind else f"<p>{body}</p>"
 
 
-def facts(texts: Iterable[tuple[str, str]], kind: str = "facts") -> str:
-    """Names, each with its value; nothing, if there are none."""
+def definition_list(texts: Iterable[tuple[str, str]], kind: str = "facts") -> str:
+    """A definition list of names and values; nothing, if there are none."""
     pairs = (f"<div><dt>{escaped(name)}</dt><dd>{escaped(text)}</dd></div>" for name, text in texts)
     body = "\n".join(pairs)
     return body and f'<dl class="{kind}">\n{body}\n</dl>'
 
 
-def lines(texts: Iterable[str]) -> str:
+def equation_lines(texts: Iterable[str]) -> str:
     """Lines of arithmetic, which wrap with a hanging indent."""
     return f'<div class="working">{"".join(map(paragraph, texts))}</div>'
 
@@ -88,8 +97,8 @@ def code(text: str) -> str:
     return f"<pre><code>{body}</code></pre>"
 
 
-def image(svg: bytes, width: int, height: int, text: str) -> str:
-    """A picture that the page carries, under its title."""
+def _embed_image(svg: bytes, width: int, height: int, text: str) -> str:
+    """An embedded SVG image, under its caption."""
     size = f'width="{width}" height="{height}"'
     source = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
     image = f'<img alt="{escaped(text)}" {size} src="{source}">'
@@ -102,19 +111,17 @@ def gallery(pieces: Iterable[str], kind: str = "gallery") -> str:
     return body and f'<div class="{kind}">\n{body}\n</div>'
 
 
-HALF = 4.1, 3.5
-"""The size in inches of a picture that shares its row, or fills a phone."""
-
-_MOST_MARKS = 400
-"""More points than this are lighter as pixels than as shapes."""
-
-_PIXELS_AN_INCH = 100
-
-
-def picture(
-    name: str, *arguments: Any, words: str, size: tuple[float, float] | None = HALF, **options: Any
+def render_plot(
+    name: str,
+    *arguments: Any,
+    caption: str,
+    size: tuple[float, float] | None = HALF_WIDTH_SIZE,
+    **options: Any,
 ) -> str:
-    """One of `linkfit.plot`'s plots as markup, or why it is past a limit; if meaningless, none."""
+    """Draw one of `linkfit.plot`'s plots as markup.
+
+    A plot that exceeds a limit gives a note instead, and one that does not apply gives nothing.
+    """
     import matplotlib as mpl
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -129,7 +136,7 @@ def picture(
         try:
             getattr(plot, name)(*arguments, ax=figure, **options)
         except LimitError as error:
-            return paragraph(f"{words}: not drawn. {error}", "aside")
+            return paragraph(f"{caption}: not drawn. {error}", "aside")
         except (DataError, NotApplicableError):
             return ""
         for axes in figure.axes:
@@ -137,12 +144,12 @@ def picture(
             if isinstance(ticks, MaxNLocator) and np.abs(axes.get_xlim()).max() >= 10_000:
                 ticks.set_params(nbins=4, min_n_ticks=2)  # or long numbers run together
             for text in axes.findobj(lambda artist: artist.get_gid() == "numbers"):
-                text.remove()  # a forest's, which the table beside it has already
+                text.remove()  # a forest plot's numbers, which the table beside it already has
             for marks in axes.collections:
                 marks.set_rasterized(np.shape(marks.get_offsets())[0] > _MOST_MARKS)
             for line in axes.lines:
                 line.set_rasterized(np.size(line.get_xdata()) > 2 * _MOST_MARKS)
-        unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(buffer, format="svg", dpi=170, metadata=unsigned)
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(buffer, format="svg", dpi=170, metadata=no_metadata)
     width, height = (round(_PIXELS_AN_INCH * inches) for inches in figure.get_size_inches())
-    return image(buffer.getvalue(), width, height, words)
+    return _embed_image(buffer.getvalue(), width, height, caption)

@@ -1,4 +1,4 @@
-"""Python that repeats a fit."""
+"""Write the Python script that reproduces a fit."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, fields
@@ -35,8 +35,8 @@ _WIDTH = 80
 _ARRAYS = "weights", "frequency", "event", "cluster"
 
 
-def reproduction(fit: Fit, call: CallLike, data_code: str | None, level: float) -> str:
-    """A script that makes the same fit, as ``m``. It asks for whatever only the user has."""
+def write_script(fit: Fit, call: CallLike, data_code: str | None, level: float) -> str:
+    """Write a script that makes the same fit as ``m``. Comments say what the user must supply."""
     options = {
         name: call.options[name]
         for name, parameter in signature(call.function).parameters.items()
@@ -49,7 +49,7 @@ def reproduction(fit: Fit, call: CallLike, data_code: str | None, level: float) 
     for name, value in options.items():
         if name in _ARRAYS and value == f"({name})":
             needs.append(f"# Let `{name}` be the array that was given, with a value for each row.")
-        elif (written := _literal(value)) is not None:
+        elif (written := _to_code(value)) is not None:
             arguments.append(f"{name}={written}")
             continue
         else:
@@ -60,7 +60,7 @@ def reproduction(fit: Fit, call: CallLike, data_code: str | None, level: float) 
     if len(fitting) > _WIDTH:
         fitting = "\n".join([opening, *(f"    {each}," for each in arguments), ")"])
     summary = "print(m.summary())" if level == 0.95 else f"print(m.summary({level!r}))"
-    loading = data_code or _loading(fit)
+    loading = data_code or _loading_code(fit)
     return "\n".join(["import linkfit as lf", "", loading, *needs, fitting, summary])
 
 
@@ -68,37 +68,41 @@ def _is_default(value: object, default: object) -> bool:
     return type(value) is type(default) and value == default
 
 
-def _literal(value: Any) -> str | None:
-    """A value as code, to the last digit; None if only the user's own code can make it."""
+def _to_code(value: Any) -> str | None:
+    """Write a value as code, to the last digit; None if only the user's own code can make it."""
     kind = type(value)
     if isinstance(value, np.generic):
-        return _literal(value.item())
+        return _to_code(value.item())
     if isinstance(value, str | int | float | None):
         return repr(value)
     if isinstance(value, list | tuple):
-        items = [written for each in value if (written := _literal(each))]
+        items = [written for each in value if (written := _to_code(each))]
         return f"[{', '.join(items)}]" if len(items) == len(value) else None
     if isinstance(value, SurveyDesign | ElasticNet):
-        own = ((field.name, getattr(value, field.name), field.default) for field in fields(value))
-        given = (f"{name}={_literal(v)}" for name, v, usual in own if not _is_default(v, usual))
+        settings = (
+            (field.name, getattr(value, field.name), field.default) for field in fields(value)
+        )
+        given = (
+            f"{name}={_to_code(v)}" for name, v, default in settings if not _is_default(v, default)
+        )
         return f"lf.{kind.__name__}({', '.join(given)})"
     if getattr(priors, kind.__name__, None) is kind:
         return f"lf.priors.{kind.__name__}({', '.join(repr(float(v)) for v in astuple(value))})"
     if isinstance(value, families.Link):
         return repr(value.name) if _is_named(value) else None
     if getattr(families, kind.__name__, None) is kind:
-        return _family(value)
+        return _family_code(value)
     if isinstance(value, Mapping) or hasattr(value, "to_dict"):
-        pairs = [(_literal(key), _literal(each)) for key, each in value.items()]
+        pairs = [(_to_code(key), _to_code(each)) for key, each in value.items()]
         if all(key and each for key, each in pairs):
             return "{" + ", ".join(f"{key}: {each}" for key, each in pairs) + "}"
     return None
 
 
-def _family(family: families.Family) -> str | None:
-    """A family keeps each argument of its constructor under that name, in public or in private."""
+def _family_code(family: families.Family) -> str | None:
+    """Write a family as code. It keeps each constructor argument as ``name`` or ``_name``."""
     names = signature(type(family)).parameters
-    given = {n: _literal(getattr(family, n if hasattr(family, n) else f"_{n}")) for n in names}
+    given = {n: _to_code(getattr(family, n if hasattr(family, n) else f"_{n}")) for n in names}
     arguments = ", ".join(f"{name}={written}" for name, written in given.items())
     return f"lf.families.{type(family).__name__}({arguments})" if all(given.values()) else None
 
@@ -107,10 +111,10 @@ def _is_named(link: families.Link) -> bool:
     return link.name in families.LINKS and as_link(link.name) == link
 
 
-def _loading(fit: Fit) -> str:
-    """The line that loads a bundled table; for any other, a request for it."""
+def _loading_code(fit: Fit) -> str:
+    """Write the line that loads a bundled table; for other data, a comment that asks for it."""
     data = fit.model.data
-    for name in _bundled(fit) if data.in_memory else ():
+    for name in _matching_datasets(fit) if data.in_memory else ():
         return f"data = lf.datasets.load({name!r})"
     example = "lf.read('file.csv')" if data.in_memory else "lf.scan('file.parquet')"
     example = "dd.read_parquet('folder')" if data.on_cluster else example
@@ -118,19 +122,20 @@ def _loading(fit: Fit) -> str:
     return f"# Let `data` be the table that was fitted ({rows}), such as {example}."
 
 
-def _bundled(fit: Fit) -> Iterator[str]:
-    """The bundled tables that have just the same columns as the data, value for value."""
-    own = fit.model.data.first()
+def _matching_datasets(fit: Fit) -> Iterator[str]:
+    """Yield the names of the bundled tables that equal the data, value for value."""
+    data = fit.model.data.first()
     for name in TABLES if len(fit.model.data) == 1 else ():
         table = open_data(datasets.load(name)).first()
-        if (table.names, table.rows) == (own.names, own.rows) and all(
-            _values(table[column]).equals(_values(own[column])) for column in own.names
+        if (table.names, table.rows) == (data.names, data.rows) and all(
+            _comparable_values(table[column]).equals(_comparable_values(data[column]))
+            for column in data.names
         ):
             yield name
 
 
-def _values(column: Column) -> pd.Series:
-    """With a categorical's levels in their order, which decides the reference."""
+def _comparable_values(column: Column) -> pd.Series:
+    """A column's values, then its kind and its levels, whose order sets the reference."""
     values = pd.Series(column.to_pandas())
     levels = column.levels if isinstance(column, Factor) else ()
     return pd.concat([values.astype(object), pd.Series([column.kind, *levels])])

@@ -1,4 +1,4 @@
-"""`report`, and what each of its sections says. A piece with no meaning for the fit is left out."""
+"""`report`, and the content of each section. Parts that do not apply to the fit are left out."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,13 +34,32 @@ from linkfit.inference.posterior.draws import parameters_table, posterior_of, pr
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
-from linkfit.present.interpret.wording import Voice
+from linkfit.present.interpret.wording import SentenceContext
 from linkfit.present.labels import CROSS
 from linkfit.present.report import html
-from linkfit.present.report.html import HALF, picture
-from linkfit.present.report.reproduction import reproduction
+from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
+from linkfit.present.report.reproduction import write_script
 from linkfit.present.tables.estimates import Reported
 from linkfit.present.tables.table import table
+
+MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
+MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
+MANY_VARIABLES = 100
+REFIT_LIMIT = 5_000_000
+"""Past this many rows times coefficients times terms, terms get Wald tests, which need no refit."""
+
+_TITLES = {"non_linearity": "Curvature", "too_few_events": "Number of events"}
+_PANELS = {
+    "binned": "Binned residuals",
+    "residuals": "Residuals against fitted values",
+    "qq": "Normal Q-Q plot",
+    "rootogram": "Rootogram",
+    "spread": "Spread of residuals",
+    "influence": "Influence",
+}
+
+
+_ROLES = {"weights": "Prior weights", "frequency": "Frequencies", "event": "Censored where 0"}
 
 
 def report(
@@ -69,7 +88,7 @@ def report(
     labels
         Words for columns and levels, as in `table`.
     level
-        Of the intervals.
+        The confidence level of the intervals.
     points
         False leaves every single row off the plots, for data that must not be shown.
     data_code
@@ -91,25 +110,25 @@ def report(
     """
     check_name(path)
     check_choice("points", points, [True, False])
-    words = interpret(fit, variables, labels=labels, level=level)
-    sections = Sections(Reported.of(fit, labels, level), words, variables, points)
+    interpretation = interpret(fit, variables, labels=labels, level=level)
+    sections = _ReportSections(Reported.of(fit, labels, level), interpretation, variables, points)
     call = getattr(fit, "call", None)
     contents = {
-        "Model and data": sections.subject(),
+        "Model and data": sections.model_and_data(),
         "Problems": sections.problems(),
         "Estimates": sections.estimates(),
         "In words": sections.sentences(),
         "Effect plots": sections.effects(),
-        "Fit": sections.goodness(),
+        "Fit": sections.goodness_of_fit(),
         "Diagnostics": sections.diagnostics(),
-        "Code": [html.code(reproduction(fit, call, data_code, level))] if call else [],
+        "Code": [html.code(write_script(fit, call, data_code, level))] if call else [],
     }
     footer = f"Made with linkfit {linkfit.__version__}."
-    return write_whole(path, html.page(f"{title or words.title}", contents, footer))
+    return write_whole(path, html.page(f"{title or interpretation.title}", contents, footer))
 
 
 def check_name(path: object) -> None:
-    """Refuse a name that is not a web page's, as a data file's would not be."""
+    """Refuse a file name that is not a web page's, so that no data file is overwritten."""
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"A report needs the name of a file, not {type_name(path)}.")
     if Path(path).suffix.lower() not in (".html", ".htm"):
@@ -119,41 +138,26 @@ def check_name(path: object) -> None:
         )
 
 
-MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
-MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
-MANY_VARIABLES = 100
-REFIT_LIMIT = 5_000_000
-"""Past this many rows times coefficients times terms, terms get Wald tests, which fit nothing."""
-
-_TITLES = {"non_linearity": "Curvature", "too_few_events": "Number of events"}
-_PANELS = {
-    "binned": "Binned residuals",
-    "residuals": "Residuals against fitted values",
-    "qq": "Normal Q-Q plot",
-    "rootogram": "Rootogram",
-    "spread": "Spread of residuals",
-    "influence": "Influence",
-}
-
-
 @dataclass(frozen=True)
-class Sections:
+class _ReportSections:
     """Each method gives one section's markup."""
 
     reported: Reported
-    words: Interpretation
+    interpretation: Interpretation
     variables: str | Sequence[str] | None
     points: bool
 
-    def subject(self) -> Iterator[str]:
+    def model_and_data(self) -> Iterator[str]:
         """What was fitted to which rows."""
-        yield html.facts(subject(self.reported))
+        yield html.definition_list(_describe_model(self.reported))
 
     def problems(self) -> Iterator[str]:
         """The fit's warnings, and what the checks found."""
-        found = [("Warning", text) for text in self.words.warnings] + self._findings("problem")
-        if found:
-            yield html.facts(found, "problems")
+        findings = [("Warning", text) for text in self.interpretation.warnings] + self._findings(
+            "problem"
+        )
+        if findings:
+            yield html.definition_list(findings, "problems")
         elif passed := len(self._findings("ok")):
             checks = counted(passed, "check")
             yield html.paragraph(f"None found: no warnings, and {checks} passed.")
@@ -167,26 +171,28 @@ class Sections:
         main = table(fit, labels=labels, level=level, title="Coefficients").html()
         terms = [term for part in fit.design.parts.values() for term in part.terms]
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
-        forest = self._forest() if fit.can("deviance") else ""
+        forest = self._forest_plot() if fit.can("deviance") else ""
         yield html.gallery([main, forest], "beside")
         if fit.can("path"):
-            yield html.gallery(self._shrinkage())
+            yield html.gallery(self._penalty_plots())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
             large &= not self.reported.replaces_wald
-            with _if_it_applies():
+            with _skip_if_inapplicable():
                 tests = anova(fit, test="wald" if large else None)
-                own = {term.label: self.reported.labels.term(term) for term in terms}
+                term_labels = {term.label: self.reported.labels.term(term) for term in terms}
                 shown = tests[["term", "test", "statistic", "df", "p_value"]]
                 title = "Each term as a whole (type II tests)"
-                yield table(shown, labels={**own, **labels}, title=title).html()
+                yield table(shown, labels={**term_labels, **labels}, title=title).html()
 
     def sentences(self) -> Iterator[str]:
         """The interpretation."""
-        yield from map(html.paragraph, self.words.paragraphs)
-        yield html.paragraph(" ".join(self.words.notes), "aside")
-        yield html.subheading("Fitted equation") + html.lines(self.words.equation)
-        yield html.subheading("Worked prediction") + html.lines(self.words.prediction)
+        yield from map(html.paragraph, self.interpretation.paragraphs)
+        yield html.paragraph(" ".join(self.interpretation.notes), "aside")
+        yield html.subheading("Fitted equation") + html.equation_lines(self.interpretation.equation)
+        yield html.subheading("Worked prediction") + html.equation_lines(
+            self.interpretation.prediction
+        )
 
     def effects(self) -> Iterator[str]:
         """The prediction along each variable, split by any that it interacts with."""
@@ -194,36 +200,36 @@ class Sections:
         wanted = in_terms(design) if given is None else list(chosen(design, given))
         names = [name for name in wanted if len(design.variables[name].levels or ()) <= MOST_LEVELS]
         if given is None:
-            unused = Voice(self.reported).unused
+            unused = SentenceContext(self.reported).unused
             names = [name for name in names if name not in unused]
             # Each plot has to find where to hold every other variable.
             del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
-        pictures = list(filter(None, map(self._effect, names)))
+        pictures = list(filter(None, map(self._effect_plot, names)))
         yield html.gallery(pictures)
         if rest := len(wanted) - len(pictures):
             left_out = f"Not plotted: {counted(rest, 'variable')}. lf.plot.effect draws any one."
             yield html.paragraph(left_out, "aside")
 
-    def goodness(self) -> Iterator[str]:
-        """How well the model predicts its own rows."""
-        yield html.facts(self._measures(), "measures")
+    def goodness_of_fit(self) -> Iterator[str]:
+        """Measures of fit, and of prediction on the fitted rows."""
+        yield html.definition_list(self._measures(), "measures")
         fit, level = self._fit, self.reported.level
         if 0 < len(self._classes) <= MOST_CLASSES:
-            pictures = [self._picture("roc", "ROC curve")]
+            pictures = [self._plot("roc", "ROC curve")]
             if not self._is_saturated:
-                pictures.append(self._picture("calibration", "Calibration", level=level))
+                pictures.append(self._plot("calibration", "Calibration", level=level))
             yield html.gallery(pictures)
-            with _if_it_applies():
+            with _skip_if_inapplicable():
                 yield table(classify(fit), labels=self.reported.labels.given).html()
-        caution = "The fit is judged on the rows that it was fitted to; new rows may fare worse."
+        caution = "These measures use the fitted rows, so performance on new data may be worse."
         yield html.paragraph(caution, "aside")
 
     def diagnostics(self) -> Iterator[str]:
-        """The checks that found nothing, and the plots that may."""
+        """The checks that passed or were skipped, and the diagnostic plots."""
         for status, heading in ("ok", "Checks passed"), ("skipped", "Not checked"):
-            if found := self._findings(status):
-                yield html.subheading(heading) + html.facts(found)
-        yield html.gallery(self._panels())
+            if findings := self._findings(status):
+                yield html.subheading(heading) + html.definition_list(findings)
+        yield html.gallery(self._diagnostic_plots())
         if whereabouts := self._fit.model.data.whereabouts:
             yield html.paragraph(
                 f"The rows {whereabouts}, so the plots of single rows are left out: residuals, "
@@ -234,9 +240,11 @@ class Sections:
             parameters = parameters_table(self._fit, self.reported.level)
             shown = parameters[["term", "r_hat", "ess_bulk", "ess_tail"]].dropna()
             worst = shown.nsmallest(MOST_TRACED, "ess_bulk").sort_index()
-            of = f", for the {len(worst)} parameters that mixed worst" * (len(worst) < len(shown))
+            of = f", for the {len(worst)} parameters with the lowest bulk ESS" * (
+                len(worst) < len(shown)
+            )
             yield table(worst, labels=self.reported.labels.given, title=f"Convergence{of}").html()
-            yield self._picture("trace", "Each chain's draws", list(worst["term"]), size=None)
+            yield self._plot("trace", "Each chain's draws", list(worst["term"]), size=None)
 
     @property
     def _fit(self) -> Fit:
@@ -249,7 +257,7 @@ class Sections:
     @cached_property
     def _checks(self) -> pd.DataFrame:
         refused = []
-        with _if_it_applies():
+        with _skip_if_inapplicable():
             try:
                 return check(self._fit).table
             except LimitError as error:
@@ -260,7 +268,7 @@ class Sections:
     def _is_saturated(self) -> bool:
         """Whether a model of classes matches the shares of its groups of rows by construction."""
         classes = self._classes
-        with _if_it_applies():
+        with _skip_if_inapplicable():
             return bool(classes) and all(
                 calibration(self._fit, outcome=each).saturated for each in classes[1:]
             )
@@ -268,27 +276,28 @@ class Sections:
 
     @property
     def _may_name_rows(self) -> bool:
-        """A row may be named by its number. A label in words could be a person's name."""
+        """Whether rows may be identified: only by number, as a text label could be a name."""
         data = self._fit.model.data
         return self.points and data.ask(lambda table: pd.api.types.is_integer_dtype(table.index))
 
     def _findings(self, status: str) -> list[tuple[str, str]]:
-        found = []
-        for name, own, message in self._checks[["check", "status", "message"]].to_numpy():
-            if own == status and name != "warning":
+        findings = []
+        for name, outcome, message in self._checks[["check", "status", "message"]].to_numpy():
+            if outcome == status and name != "warning":
                 if status == "problem" and name == "influential_rows" and not self._may_name_rows:
-                    message = (
-                        "Some rows sway the estimates. lf.check names them; this page does not."
-                    )
-                found.append((_TITLES.get(name, name.replace("_", " ").capitalize()), message))
-        return found
+                    message = "Some rows are influential. lf.check lists them; this page does not."
+                findings.append((_TITLES.get(name, name.replace("_", " ").capitalize()), message))
+        return findings
 
-    def _picture(self, plot: str, words: str, *arguments: Any, **options: Any) -> str:
+    def _plot(self, plot: str, caption: str, *arguments: Any, **options: Any) -> str:
         labels = self.reported.labels.given
-        return picture(plot, self._fit, *arguments, words=words, labels=labels, **options)
+        return render_plot(plot, self._fit, *arguments, caption=caption, labels=labels, **options)
 
-    def _forest(self) -> str:
-        """Without the coefficients of curves, which mean nothing singly and can dwarf the rest."""
+    def _forest_plot(self) -> str:
+        """Draw the forest plot of the coefficients.
+
+        Those of curves are left out: they mean nothing singly, and can dwarf the rest.
+        """
         names, terms = [], set()
         for item in self._fit.coefficients:
             if item.predictor.part is not None and item.column.term is not None:
@@ -300,16 +309,19 @@ class Sections:
                     terms.add((item.predictor.part, term.label))
         if not 1 < len(names) <= MOST_IN_FOREST:
             return ""
-        size, level = (HALF[0], 1.3 + 0.3 * (len(names) + len(terms))), self.reported.level
-        words = "Estimates and intervals" if self._fit.can("standard errors") else "Estimates"
-        return self._picture("coefficients", words, terms=names, level=level, size=size)
+        size, level = (
+            (HALF_WIDTH_SIZE[0], 1.3 + 0.3 * (len(names) + len(terms))),
+            self.reported.level,
+        )
+        caption = "Estimates and intervals" if self._fit.can("standard errors") else "Estimates"
+        return self._plot("coefficients", caption, terms=names, level=level, size=size)
 
-    def _shrinkage(self) -> Iterator[str]:
+    def _penalty_plots(self) -> Iterator[str]:
         if self._fit.model.data.in_memory:
-            yield self._picture("path", "Slopes as the penalty weakens")
-        yield picture("alpha_search", self._fit, words="Cross-validated deviance")
+            yield self._plot("path", "Coefficient paths as the penalty weakens")
+        yield render_plot("alpha_search", self._fit, caption="Cross-validated deviance")
 
-    def _effect(self, name: str) -> str:
+    def _effect_plot(self, name: str) -> str:
         design, labels = self._fit.design, self.reported.labels
         few = [
             other
@@ -317,40 +329,42 @@ class Sections:
             if len(design.variables[other].levels or ()) <= MOST_CLASSES
         ]
         by = few[0] if few and not self._fit.family.kind.is_categorical else None
-        words = f"Prediction by {CROSS.join(map(labels.variable, filter(None, [name, by])))}"
-        return self._picture(
-            "effect", words, name, by, level=self.reported.level, points=self.points
+        caption = f"Prediction by {CROSS.join(map(labels.variable, filter(None, [name, by])))}"
+        return self._plot(
+            "effect", caption, name, by, level=self.reported.level, points=self.points
         )
 
-    def _panels(self) -> Iterator[str]:
+    def _diagnostic_plots(self) -> Iterator[str]:
         from linkfit.present.plot.diagnostics import usual_panels
 
         panels = usual_panels(self._fit)
         # Replicates of single classes have the observed shares by construction.
         if self._fit.can("posterior") and not (self._classes and "binned" in panels):
-            yield self._picture("posterior_predictive", "Posterior predictive check")
+            yield self._plot("posterior_predictive", "Posterior predictive check")
         for name in panels:
             if name == "binned" and self._is_saturated:
                 continue
             points = self._may_name_rows if name == "influence" else self.points
-            yield self._picture("diagnostics", _PANELS[name], name, points=points)
+            yield self._plot("diagnostics", _PANELS[name], name, points=points)
 
     def _measures(self) -> Iterator[tuple[str, str]]:
         fit, statistics = self._fit, self._fit.statistics
         yield from ((name, cell.text) for name, cell in self.reported.measures.items())
-        figures = {"BIC": statistics.bic, "Log-likelihood": statistics.loglik}
+        statistics_by_name = {"BIC": statistics.bic, "Log-likelihood": statistics.loglik}
         if not fit.is_linear:
-            with _if_it_applies():
-                figures |= {
+            with _skip_if_inapplicable():
+                statistics_by_name |= {
                     "Deviance": statistics.deviance,
                     "Null deviance": statistics.null.deviance,
                 }
         if fit.can("deviance"):
             yield from (
-                (name, formatting.fixed(v, 1)) for name, v in figures.items() if not isnan(v)
+                (name, formatting.fixed(v, 1))
+                for name, v in statistics_by_name.items()
+                if not isnan(v)
             )
         if fit.can("posterior"):
-            with _if_it_applies():
+            with _skip_if_inapplicable():
                 loo = Loo.of(fit)
                 yield (
                     "PSIS-LOO elpd (SE)",
@@ -363,19 +377,17 @@ class Sections:
             elif fit.family.estimates_dispersion:
                 yield "Dispersion", formatting.estimate(statistics.dispersion)
         if len(self._classes) == 2:
-            with _if_it_applies():
+            with _skip_if_inapplicable():
                 yield "Area under ROC", formatting.fixed(roc(fit).auc, 3)
 
 
-def _if_it_applies() -> AbstractContextManager[None]:
+def _skip_if_inapplicable() -> AbstractContextManager[None]:
+    """Skip the rest of a block whose tool does not apply to this fit, or fails on it."""
     return suppress(ConvergenceError, DataError, LimitError, NotApplicableError)
 
 
-_ROLES = {"weights": "Prior weights", "frequency": "Frequencies", "event": "Censored where 0"}
-
-
-def subject(reported: Reported) -> Iterator[tuple[str, str]]:
-    """Each fact about the model and its rows, under a name."""
+def _describe_model(reported: Reported) -> Iterator[tuple[str, str]]:
+    """List the facts about the model and its data, as names and values."""
     fit, design, family = reported.fit, reported.fit.design, reported.fit.family
     yield "Formula", design.formula
     for predictor in family.predictors:
@@ -383,10 +395,10 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
             yield predictor.heading, design.parts[predictor.part].formula
     if not fit.estimator.title:
         yield "Family", f"{family.name}, with the {family.link.name} link"
-    if said := family.subject(design.response):
-        yield "Response", said
-    yield "Method", _method(reported)
-    yield from _rows(reported)
+    if description := family.subject(design.response):
+        yield "Response", description
+    yield "Method", _describe_method(reported)
+    yield from _describe_rows(reported)
     survey = fit.statistics.design_df is not None  # its weights are named with its design
     for role, key in design.inputs.extras.items():
         if not (survey and role == "weights"):
@@ -394,14 +406,14 @@ def subject(reported: Reported) -> Iterator[tuple[str, str]]:
     if fit.errors:
         yield "Standard errors", str(fit.errors)
     if fit.can("posterior"):
-        beliefs = priors_table(fit).itertuples(index=False)
+        prior_rows = priors_table(fit).itertuples(index=False)
         priors = [
-            f"{term} ~ {prior}" + " (centred)" * centred for term, prior, _, centred in beliefs
+            f"{term} ~ {prior}" + " (centred)" * centred for term, prior, _, centred in prior_rows
         ]
         yield "Priors", listing(priors, most=12)
 
 
-def _method(reported: Reported) -> str:
+def _describe_method(reported: Reported) -> str:
     fit = reported.fit
     if fit.can("posterior"):
         _, sampling = posterior_of(fit)
@@ -415,7 +427,7 @@ def _method(reported: Reported) -> str:
     return fit.estimator.description
 
 
-def _rows(reported: Reported) -> Iterator[tuple[str, str]]:
+def _describe_rows(reported: Reported) -> Iterator[tuple[str, str]]:
     design, nobs = reported.fit.design, reported.fit.statistics.nobs
     used, dropped = design.rows_used, design.rows_total - design.rows_used
     rows = f"{used:,} of {design.rows_total:,}" if dropped else f"All {used:,}"
