@@ -155,6 +155,51 @@ def test_a_joint_test_with_nothing_to_spare_says_so():
     assert np.isnan(row.p_value)
 
 
+@pytest.mark.parametrize("formula", ["y ~ x + arm", WIDE, "y ~ s(x)"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"vcov": "HC2", "test": "satterthwaite"},
+        {"survey": lf.SurveyDesign(strata="arm"), "test": "satterthwaite"},
+        {"survey": lf.SurveyDesign(strata="arm")},
+    ],
+)
+def test_without_clusters_each_copy_of_a_row_is_a_unit(formula, options):
+    d = grouped([5] * 20).assign(n=lambda d: d.index % 4)
+    short = lf.lm(formula, d, frequency="n", **options)
+    long = lf.lm(formula, d.loc[d.index.repeat(d.n)].reset_index(drop=True), **options)
+    for name in "std_error", "conf_low":
+        assert_allclose(short.tidy()[name], long.tidy()[name], rtol=1e-6)
+    assert [note.text for note in short.notes] == [note.text for note in long.notes]
+
+
+def test_copies_of_rows_that_are_averaged_change_little(monkeypatch):
+    d = grouped([4] * 100).assign(n=lambda d: 1 + d.index % 3, rare=lambda d: 1 * (d.index < 3))
+    options = {"frequency": "n", "vcov": "HC2", "test": "satterthwaite"}
+    exact = lf.lm(f"{WIDE} + rare", d, **options).tidy()
+    monkeypatch.setattr(clusters, "MOST_CLUSTERS", 60)
+    averaged = lf.lm(f"{WIDE} + rare", d, **options).tidy()
+    assert_allclose(*(stats.t.ppf(0.975, each.df) for each in (averaged, exact)), rtol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::linkfit.SeparationWarning")
+@pytest.mark.parametrize("formula", ["I(x > 0) ~ x", "trials ~ 0 + offset(x)"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cluster": "c"},
+        {"cluster": "c", "vcov": "CR2"},
+        {"cluster": ["c", "level"]},
+        {"survey": lf.SurveyDesign(ids="c")},
+        {"vcov": "HC2", "test": "satterthwaite"},
+    ],
+)
+def test_a_fit_with_no_finite_estimate_still_has_a_summary(formula, options, tmp_path):
+    m = lf.glm(formula, UNEQUAL, "binomial", **options)
+    assert m.se.isna().all()
+    assert str(lf.load(m.save(tmp_path / "m.json")).summary()) == str(m.summary())
+
+
 # Wide models, and many clusters
 
 

@@ -136,7 +136,7 @@ def _sum_runs(values: Floats | Products, starts: Integers) -> Floats:
     """Sum the rows from each start up to the next."""
     if not isinstance(values, Products):
         return np.add.reduceat(values, starts)
-    left, right = (each.reshape(-1, each.shape[2]) for each in values)
+    left, right = (each.reshape(len(each) * each.shape[1], each.shape[2]) for each in values)
     ends = pairwise([*starts * values.left.shape[1], len(left)])
     return np.array([(left[start:stop].T @ right[start:stop]).ravel() for start, stop in ends])
 

@@ -14,7 +14,6 @@ never formed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from typing import TypeVar
 
@@ -125,7 +124,7 @@ class Leverages:
     """One matrix for each cluster, with an eigenvector in each column."""
 
     counts: Floats
-    """How many clusters each stands for: 1, unless it is the average of the least important."""
+    """How many clusters each stands for: 1, a frequency, or the number that were averaged."""
 
     estimable: Floats
     """The projection that removes every direction which one cluster alone determines."""
@@ -135,11 +134,12 @@ class Leverages:
     clusters were averaged. Otherwise 0."""
 
     @staticmethod
-    def of(shares: Floats, whole: Floats, clusters: int, concentrations: Floats) -> "Leverages":
-        """From the shares of some of the clusters, and the sum of them all."""
-        counts = np.ones(len(shares))
-        if (others := clusters - len(shares)) > 0:
-            average = (whole - shares.sum(axis=0)) / others
+    def of(
+        shares: Floats, counts: Floats, whole: Floats, clusters: int, concentrations: Floats
+    ) -> "Leverages":
+        """From the shares of some of the clusters, how many have each, and the sum of them all."""
+        if (others := clusters - counts.sum()) > 0:
+            average = (whole - (counts[:, None, None] * shares).sum(axis=0)) / others
             shares, counts = np.concatenate([shares, [average]]), np.append(counts, others)
         values, axes = np.linalg.eigh(shares)
         alone = np.abs(1 - values) < _ROUNDING
@@ -220,6 +220,7 @@ def summarise_leverages(fit: Fit, bread: Floats, way: Way, summary: Callable[[Le
     columns, clusters, size = way.columns, way.units, bread.shape[1]
     room = min(MOST_CLUSTERS, groups.HELD_CELLS // 2 // (size**2 + 1))
     whole, chosen, concentrations = share_of_rows(fit, bread), None, np.zeros(len(fit.coefficients))
+    repeated = not columns and "frequency" in fit.design.inputs.extras
     if clusters > room:
         chosen, concentrations = _most_important(fit, bread, columns, room)
 
@@ -228,13 +229,24 @@ def summarise_leverages(fit: Fit, bread: Floats, way: Way, summary: Callable[[Le
         if chosen is not None:
             wanted = np.isin(keys, chosen)
             keys, rows = keys[wanted], rows[wanted]
-        return Members(keys, lambda some: _information(chunk, bread, rows[some]))
+
+        def values(some: Integers) -> Floats | Products:
+            information = _information(chunk, bread, rows[some])
+            if not repeated:
+                return information
+            cells = np.einsum("ikj,ikl->ijl", *information).reshape(len(some), size**2)
+            return np.column_stack([cells, chunk.copies[rows[some]]])
+
+        return Members(keys, values)
 
     def summarise(keys: Keys, totals: Floats) -> T:
-        shares = totals.reshape(len(keys), size, size)
-        return summary(Leverages.of(shares, whole, clusters, concentrations))
+        shares, counts = totals[:, : size**2].reshape(len(keys), size, size), np.ones(len(keys))
+        if repeated:  # each copy of a row is a unit, with an equal part of the row's leverage
+            shares, counts = shares / totals[:, -1, None, None], totals[:, -1]
+        return summary(Leverages.of(shares, counts, whole, clusters, concentrations))
 
-    (found,) = in_passes(Scored.rows(fit), members, summarise, width=size**2, names=columns)
+    width = size**2 + repeated
+    (found,) = in_passes(Scored.rows(fit), members, summarise, width=width, names=columns)
     return found
 
 
@@ -250,20 +262,26 @@ def _most_important(
         counted = chunk.counted
 
         def shares(some: Integers) -> Floats:
-            return np.einsum("ikj,ikj->ij", *_information(chunk, root, counted[some]))
+            found = np.einsum("ikj,ikj->ij", *_information(chunk, root, counted[some]))
+            return found if columns else np.column_stack([found, chunk.copies[counted[some]]])
 
         return Members(chunk.keys(columns), shares)
 
-    summary = partial(_greatest, count)
-    passes = in_passes(Scored.rows(fit), members, summary, width=len(lengths), names=columns)
+    def summary(keys: Keys, totals: Floats) -> tuple[Keys, Floats, Floats]:
+        units = np.ones((len(keys), 1)) if columns else totals[:, -1:]
+        return _greatest(count, keys, totals[:, : len(lengths)] / units, units)
+
+    width = len(lengths) + (not columns)
+    passes = in_passes(Scored.rows(fit), members, summary, width=width, names=columns)
     keys, sizes, sums = zip(*passes, strict=True)
     return np.concatenate(keys)[np.argsort(-np.concatenate(sizes))[:count]], np.sum(sums, axis=0)
 
 
-def _greatest(count: int, keys: Keys, shares: Floats) -> tuple[Keys, Floats, Floats]:
+def _greatest(count: int, keys: Keys, shares: Floats, units: Floats) -> tuple[Keys, Floats, Floats]:
     """From clusters' shares of each coefficient, the greatest of them, and the sum over all."""
     shares = shares.clip(0, 1)
     terms = np.where(shares < 1 - _ROUNDING, shares**2 / np.maximum(1 - shares, _ROUNDING), 0.0)
+    terms *= units
     sizes = terms.sum(axis=1)
     top = np.argsort(-sizes)[:count]
     return keys[top], sizes[top], terms.sum(axis=0)

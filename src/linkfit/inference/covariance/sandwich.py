@@ -91,10 +91,11 @@ def _sandwiched(fit: Fit, errors: Errors) -> Fit:
     df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
     tests = "z tests" if df == inf else f"t on {counted(df, 'degree')} of freedom"
     remarks = [meat.advice, mended and _MENDED]
-    if errors.test == "satterthwaite":
+    # Under complete separation, or with no parameters, no estimate has a variance to describe.
+    if errors.test == "satterthwaite" and bread.size:
         own_df = Satterthwaite.of(fit, bread, meat.ways)
         tests = "t on Satterthwaite's degrees of freedom"
-    elif meat.statistics.design_df is not None:
+    elif meat.statistics.design_df is not None and bread.size:
         remarks.append(on_few_units(fit, bread, meat.ways, df))
     remarks += [on_unequal_clusters(fit, way) for way in meat.ways if way.columns]
     fit = replace(
@@ -343,8 +344,6 @@ def on_unequal_clusters(fit: Fit, way: Way) -> str | None:
 
 def on_few_units(fit: Fit, bread: Floats, ways: Sequence[Way], df: float) -> str | None:
     """Name the terms of a survey fit whose tests on ``df`` would reject too many true nulls."""
-    if not ways[0].columns and "frequency" in fit.design.inputs.extras:
-        return None
     own, combinations = Satterthwaite.of(fit, bread, ways), fit.coefficients.combinations
     singly = 2 * special.stdtr(own.single(combinations), -critical_value(0.95, df))
 
