@@ -405,7 +405,7 @@ def test_a_poisson_fit_to_a_binary_outcome_says_what_to_pass():
     m = lf.glm("low ~ smoke", load("birthwt"), "poisson")
     for fit, wide, risks in (m, True, False), (m.update(vcov="HC0"), False, True):
         text = " ".join(repr(fit).split())
-        assert ("too wide for that purpose: pass vcov='HC0'" in text) == wide
+        assert ("too large for that purpose: pass vcov='HC0'" in text) == wide
         assert ("therefore relative risks" in text) == risks
     assert not m.update("ptl ~ .").notes
 

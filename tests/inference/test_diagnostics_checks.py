@@ -45,7 +45,7 @@ def test_a_significant_but_trivial_departure_is_no_problem():
     found = row(lf.glm("y ~ x", table, "binomial", frequency="n * 10000"), "non_linearity")
     assert found.p_value < 1e-10
     assert found.status == "ok"
-    assert "negligible" in found.message
+    assert "but below the threshold of 0.1%" in found.message
 
 
 def test_the_curve_is_judged_by_the_score_statistic():
@@ -169,3 +169,10 @@ def test_names_stay_text():
     shown = lf.check(lf.lm("y ~ `<b>`", {"<b>": x, "y": x**2 + noise}))._repr_html_()
     assert "<b>" not in shown
     assert "&lt;b&gt;` is curved" in shown
+
+
+def test_a_passed_check_is_not_headed_by_the_name_of_a_fault():
+    m = lf.glm("Days ~ Eth + Age", lf.datasets.load("quine"), "negative_binomial")
+    passed = str(lf.check(m)).partition("Passed")[2]
+    assert "Number of events:" in passed
+    assert not any(fault in passed for fault in ("Too few", "Excess", "Non-linearity"))

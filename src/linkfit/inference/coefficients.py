@@ -1,4 +1,8 @@
-"""Tables of coefficients, with their tests and intervals."""
+"""Coefficient tables: estimates, tests and confidence intervals.
+
+Intervals are by profile likelihood where the fit has a likelihood, and otherwise Wald's. Where a
+Wald test contradicts a profile interval, `consistent_tidy` gives likelihood-ratio tests.
+"""
 
 from contextlib import suppress
 from functools import partial
@@ -19,26 +23,27 @@ from linkfit.inference.profile import profile_intervals, signed_root, signed_roo
 from linkfit.messages import Message, in_python
 
 PROFILE_LIMIT = 20_000_000
-"""Past this `_profile_cost`, tables give Wald intervals. Profiling then takes seconds."""
+"""Above this `_profile_cost`, profiling takes seconds, so tables give Wald intervals."""
 
 SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
-"""Past either, saving a model does not find its profile intervals only in order to store them."""
+"""Above either limit, profile intervals are saved only if they have already been computed."""
 
 SAVED_LEVEL = 0.95
 
+LIKELIHOOD_RATIO = "likelihood ratio"
 _METHODS = "profile", "wald", None
-_ON_THE_SCALE = ("estimate", "conf_low", "conf_high")
+_RATIO_COLUMNS = ("estimate", "conf_low", "conf_high")
 
 
 class Intervals(NamedTuple):
-    """The two ends of each coefficient's interval, and how they were found, in words."""
+    """The lower and upper limits for each coefficient, and the name of the method."""
 
     ends: Floats
     method: str
 
 
 def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
-    """Intervals by the method asked for; by default, by profile where a likelihood backs it."""
+    """Compute confidence intervals: by default, by profile likelihood if the fit allows it."""
     if method in ("profile", "wald"):
         instead = f"Leave method out, for {fit.uncertainty.terms.adjective} intervals."
         fit.require("maximum", f"A {method} interval".replace("wald", "Wald"), instead)
@@ -46,7 +51,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
-            "or robust errors does not rest on one alone. Use method='wald'."
+            "or robust standard errors is not based on a likelihood alone. Use method='wald'."
         )
     if method != "wald" and _has_profile(fit):
         kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
@@ -63,7 +68,7 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
     critical_value(level)
     if fit.sample:
         return _table_of_draws(fit, level)
-    table = fit.cached(("tidy", level), partial(_tested, fit, level)).copy()
+    table = fit.cached(("tidy", level), partial(_build_table, fit, level)).copy()
     table.attrs = table_attributes(fit, level) | table.attrs
     return table
 
@@ -79,11 +84,12 @@ def profile_to_save(fit: Fit) -> Floats | None:
     return None
 
 
-def _tested(fit: Fit, level: float) -> pd.DataFrame:
-    estimate, error, _, _ = fit.coefficients.estimates(fit.uncertainty)
+def _build_table(fit: Fit, level: float) -> pd.DataFrame:
+    """Build the table of `tidy`, with Wald intervals if profiling is too slow or fails."""
+    estimate, std_error, _, _ = fit.coefficients.estimates(fit.uncertainty)
     with np.errstate(all="ignore"):
-        statistic, tests = estimate / (np.nan if fit.statistics.exact else error), "Wald"
-    found, obstacle = None, f"the model is large; {in_python('confint()')} gives profile ones"
+        statistic, tests = estimate / (np.nan if fit.statistics.exact else std_error), "Wald"
+    found, reason = None, f"the model is large; {in_python('confint()')} gives profile ones"
     if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
         try:
             found = intervals(fit, level)
@@ -91,13 +97,13 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
                 statistic = signed_roots(fit)
                 tests = "penalised likelihood ratio, with z its signed root"
         except ConvergenceError:
-            obstacle = "the likelihood is too irregular to be profiled"
-    found = found or Intervals(intervals(fit, level, "wald").ends, Message.of(f"Wald ({obstacle})"))
+            reason = "the likelihood is too irregular to be profiled"
+    found = found or Intervals(intervals(fit, level, "wald").ends, Message.of(f"Wald ({reason})"))
     table = pd.DataFrame(
         {
             "term": fit.coefficients.names,
             "estimate": estimate,
-            "std_error": error,
+            "std_error": std_error,
             **fit.normal.tests(fit.coefficients.quantity, statistic),
             "conf_low": found.ends[:, 0],
             "conf_high": found.ends[:, 1],
@@ -110,15 +116,15 @@ def _tested(fit: Fit, level: float) -> pd.DataFrame:
 def _table_of_draws(fit: Fit, level: float) -> pd.DataFrame:
     """`tidy` for draws, which give no tests."""
     coefficients, uncertainty = fit.coefficients, fit.uncertainty
-    estimate, error, low, high = coefficients.estimates(uncertainty, level)
-    columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+    estimate, std_error, low, high = coefficients.estimates(uncertainty, level)
+    columns = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}
     table = pd.DataFrame({"term": coefficients.names, **columns, **fit.coefficient_diagnostics()})
     table.attrs.update(table_attributes(fit, level), exponentiated=False)
     return table
 
 
 def table_attributes(fit: Fit, level: float) -> dict[str, object]:
-    """What a table of estimates says of itself, for those who would print it."""
+    """The ``attrs`` of a table of estimates: its level, labels, standard errors and intervals."""
     found = {"level": level, "labels": dict(fit.design.labels)}
     found |= {"errors": str(fit.errors)} if fit.errors else {}
     kind = fit.uncertainty.terms.intervals
@@ -126,9 +132,9 @@ def table_attributes(fit: Fit, level: float) -> dict[str, object]:
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with ratios for its estimates and intervals."""
+    """Exponentiate a table's estimates and confidence limits."""
     with np.errstate(over="ignore"):
-        table = table.assign(**{name: np.exp(table[name]) for name in _ON_THE_SCALE})
+        table = table.assign(**{name: np.exp(table[name]) for name in _RATIO_COLUMNS})
     table.attrs["exponentiated"] = True
     return table
 
@@ -139,27 +145,14 @@ def _profile(fit: Fit, level: float) -> Floats:
 
 
 def _profile_cost(fit: Fit) -> float:
-    """Each coefficient takes some passes over the rows: many more on a boundary or in a limit."""
-    size, hardship = fit.layout.size, 20 if fit.solution.boundary or fit.solution.separation else 1
-    return fit.design.rows_used * size * (size + 40) * hardship
+    """A rough count of the operations in profiling, higher on a boundary or under separation."""
+    size, slowdown = fit.layout.size, 20 if fit.solution.boundary or fit.solution.separation else 1
+    return fit.design.rows_used * size * (size + 40) * slowdown
 
 
 def _has_profile(fit: Fit) -> bool:
-    """For a linear model, the t interval is the profile interval, with no search."""
+    """Whether intervals need profiling. A linear model's t interval is already the profile one."""
     return fit.rests_on_likelihood and not fit.is_linear
-
-
-def overall_f(fit: Fit) -> tuple[float, int, float] | None:
-    """The statistic, its numerator df and its p-value; None where it would not be F."""
-    full, null = fit.statistics, fit.statistics.null
-    df = round(null.df_resid - full.df_resid)
-    if not (fit.is_linear and fit.rests_on_likelihood and df > 0) or full.exact:
-        return None
-    statistic = max(null.deviance - full.deviance, 0) / df / full.dispersion
-    return statistic, df, float(special.fdtrc(df, full.df_resid, statistic))
-
-
-LIKELIHOOD_RATIO = "likelihood ratio"
 
 
 def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
@@ -168,12 +161,12 @@ def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
     If any coefficient is `disputed`, all have likelihood-ratio tests, of which the statistic is
     the signed root. A file from before those were saved has only the disputed tests left out.
     """
-    table, doubtful = tidy(fit, level), disputed(fit, level)
-    if not doubtful.any():
+    table, disagree = tidy(fit, level), disputed(fit, level)
+    if not disagree.any():
         return table
     if (roots := _signed_roots(fit)) is None:
-        table.attrs["withheld"] = bool(table["p_value"][doubtful].notna().any())
-        table.loc[doubtful, ["statistic", "p_value"]] = nan
+        table.attrs["withheld"] = bool(table["p_value"][disagree].notna().any())
+        table.loc[disagree, ["statistic", "p_value"]] = nan
         return table
     table["statistic"], table["p_value"] = roots, fit.uncertainty.p_value(roots)
     table.attrs["tests"] = LIKELIHOOD_RATIO
@@ -181,10 +174,11 @@ def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
 
 
 def disputed(fit: Fit, level: float) -> Booleans:
-    """The coefficients of which the Wald test and the profile interval do not both reject 0.
+    """Flag the coefficients whose Wald test and profile interval disagree about rejecting 0.
 
-    Either one does, at this level or at 95%: a test that fails at the usual level is not shown at
-    another. An estimate that is infinite or on a bound has no Wald test, so that rejects nothing.
+    They are compared at this level and at 95%, so that a test that is unreliable at the usual level
+    is not shown at another. An infinite or boundary estimate has no Wald test, which counts as not
+    rejecting.
     """
     found = np.zeros(len(fit.coefficients), dtype=bool)
     for each in dict.fromkeys([level, SAVED_LEVEL]):
@@ -197,7 +191,7 @@ def disputed(fit: Fit, level: float) -> Booleans:
 
 
 def roots_to_save(fit: Fit) -> Floats | None:
-    """The signed roots, if a table at 95% needs them."""
+    """The signed roots of the likelihood-ratio statistics, if a table at 95% needs them."""
     return _signed_roots(fit) if disputed(fit, SAVED_LEVEL).any() else None
 
 
@@ -207,19 +201,32 @@ def _method(table: pd.DataFrame) -> str:
 
 
 def _signed_roots(fit: Fit) -> Floats | None:
-    return fit.cached("signed roots", partial(_searched, fit))
+    return fit.cached("signed roots", partial(_compute_signed_roots, fit))
 
 
-def _searched(fit: Fit) -> Floats:
-    """NaN for a coefficient that has no estimate, or without which the model cannot be fitted."""
+def _compute_signed_roots(fit: Fit) -> Floats:
+    """Compute each coefficient's signed root of the likelihood-ratio statistic.
+
+    It is NaN for a coefficient that has no estimate, or without which the model cannot be fitted.
+    """
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.at_work():
-        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
+        max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(~np.isnan(fit.coefficients.fate)).tolist():
             with suppress(ConvergenceError):
-                roots[index] = signed_root(fit, index, peak)
+                roots[index] = signed_root(fit, index, max_loglik)
     # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.
     return roots if fit.likelihood.objective.bounded else np.where(np.isinf(roots), nan, roots)
+
+
+def overall_f(fit: Fit) -> tuple[float, int, float] | None:
+    """The overall F test of a linear model: statistic, numerator df and p-value; otherwise None."""
+    full, null = fit.statistics, fit.statistics.null
+    df = round(null.df_resid - full.df_resid)
+    if not (fit.is_linear and fit.rests_on_likelihood and df > 0) or full.exact:
+        return None
+    statistic = max(null.deviance - full.deviance, 0) / df / full.dispersion
+    return statistic, df, float(special.fdtrc(df, full.df_resid, statistic))
 
 
 def estimates_risks(fit: Fit) -> bool:
@@ -231,7 +238,7 @@ def estimates_risks(fit: Fit) -> bool:
 
 
 def ratio_of(fit: Fit, predictor: Predictor) -> str | None:
-    """What a predictor's exponentiated coefficients are in this fit; None if they mean nothing."""
+    """The name of a predictor's exponentiated coefficients, such as "odds ratio", or None."""
     if predictor.ratio == "rate ratio" and estimates_risks(fit):
         return "risk ratio"
     return predictor.ratio

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class Plotted:
-    """A result that can be drawn."""
+    """A mixin that gives a result its ``plot`` method."""
 
     def plot(self, **options: Any) -> Any:
         """Draw the result. It takes ``ax=``, and the options of its function in `linkfit.plot`."""

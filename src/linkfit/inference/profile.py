@@ -1,9 +1,12 @@
-"""Profile-likelihood intervals. Each end is found as a root, not read off a spline.
+"""Profile-likelihood confidence intervals, and signed roots of likelihood-ratio statistics.
 
-The ends of profile intervals where the likelihood is nearly quadratic, as it is on many rows.
+A confidence limit is where ``zeta``, the square root of the likelihood-ratio statistic, reaches the
+critical value. It is found by root-finding, not by interpolating a spline.
 
-Each end starts at Wald's and is corrected as by Venzon and Moolgavkar (1988), but always with the
-information at the maximum. So a step needs only a gradient, and all the ends share each pass.
+Where the log-likelihood is nearly quadratic, as with many rows, `_quadratic_limits` finds all the
+limits together. Each starts at the Wald limit and is corrected as by Venzon and Moolgavkar (1988),
+but always with the information at the maximum, so a step needs only a gradient and all the limits
+share each pass over the rows. `_Profile` searches for the rest, one at a time.
 """
 
 from collections.abc import Iterator
@@ -27,31 +30,35 @@ _SIDES = (-1, 1)
 _MANY_ROWS = 10_000
 
 
+_LIMITS_PER_PASS = 512  # confidence limits in one pass
+_TOLERANCE = 1e-4  # in standard errors. The last correction leaves about the square of this.
+
+
 def profile_intervals(fit: Fit, level: float) -> Floats:
-    """The two ends of each coefficient's interval: one-sided if its estimate is infinite."""
+    """Compute each coefficient's confidence limits, one-sided if its estimate is infinite."""
     coefficients, target = fit.coefficients, critical_value(level, fit.uncertainty.interval_df)
     ends = np.full((len(coefficients), 2), nan)
     if fit.statistics.exact or not fit.statistics.dispersion > 0:
         return ends
     with fit.model.rows.at_work():
-        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
+        max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         if _is_regular(fit):
             own = coefficients.combinations[coefficients.finite]
-            found = quadratic_ends(
+            found = _quadratic_limits(
                 fit.likelihood.objective.holding(np.array(_nuisances(fit))),
                 fit.parameters,
                 fit.likelihood.information,
                 np.vstack([-own, own]),
-                top=peak,
+                max_loglik=max_loglik,
                 target=target,
                 dispersion=fit.statistics.dispersion,
             )
             ends[coefficients.finite] = found.reshape(2, -1).T * _SIDES
         for index, end in np.argwhere(np.isnan(ends) & ~coefficients.aliased[:, None]).tolist():
-            fate, side = coefficients.fate[index], _SIDES[end]
-            # The likelihood never falls towards a limit, nor where the limit is undetermined.
-            endless = fate != 0 and not side * fate < 0
-            reached = inf if endless else _Profile.of(fit, index, side, peak).root(target)
+            limit_value, side = coefficients.fate[index], _SIDES[end]
+            # There is no limit on the side of an infinite estimate, nor if its sign is unknown.
+            unbounded = limit_value != 0 and not side * limit_value < 0
+            reached = inf if unbounded else _Profile.of(fit, index, side, max_loglik).root(target)
             ends[index, end] = side * reached
     return ends
 
@@ -60,23 +67,23 @@ def signed_roots(fit: Fit) -> Floats:
     """For each finite coefficient, the signed root of the likelihood-ratio statistic for 0."""
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.at_work():
-        peak = fit.likelihood.objective.evaluate(fit.parameters, 0).value
+        max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(fit.coefficients.finite).tolist():
-            roots[index] = signed_root(fit, index, peak)
+            roots[index] = signed_root(fit, index, max_loglik)
     return roots
 
 
-def signed_root(fit: Fit, index: int, peak: float) -> float:
-    """The same for one coefficient, which may be infinite, given the highest log-likelihood."""
+def signed_root(fit: Fit, index: int, max_loglik: float) -> float:
+    """The signed root of the likelihood-ratio statistic for one coefficient, even if infinite."""
     coefficients = fit.coefficients
     estimate = coefficients.fate[index] or coefficients.combinations[index] @ fit.parameters
     sign = 1 if estimate > 0 else -1
-    profile = _Profile.of(fit, index, -sign, peak)
+    profile = _Profile.of(fit, index, -sign, max_loglik)
     return sign * profile.at_zero()
 
 
 def _is_regular(fit: Fit) -> bool:
-    """Whether the nearest maximum, with a coefficient held, can be taken for the highest."""
+    """Whether a local maximum, with one coefficient fixed, can be taken to be the global one."""
     maximum, objective = fit.likelihood, fit.likelihood.objective
     if maximum.edge or (maximum.limit and not maximum.limit.proved):
         return False
@@ -84,15 +91,58 @@ def _is_regular(fit: Fit) -> bool:
 
 
 def _nuisances(fit: Fit) -> list[Floats]:
-    """The combinations that a profile takes as known, as ``glm.nb`` takes theta to be."""
+    """The combinations of parameters that profiling holds fixed, as ``glm.nb`` does theta."""
     names = [predictor.name for predictor in fit.family.predictors if predictor.nuisance]
     constants = fit.solution.constants().items()
     return [row for name, (row, value) in constants if name in names and value < inf]
 
 
+def _quadratic_limits(
+    objective: RowLikelihood,
+    centre: Floats,
+    information: Floats,
+    combinations: Floats,
+    *,
+    max_loglik: float,
+    target: float,
+    dispersion: float,
+) -> Floats:
+    """Find the upper limit of each combination of the parameters; NaN if convergence is slow.
+
+    The log-likelihood has its maximum, ``max_loglik``, at ``centre``. The limit is where ``zeta``
+    equals ``target``.
+    """
+    root = spread(objective, information)
+
+    def ends(rows: Floats) -> Floats:
+        # Where the information is the identity, each profile runs along a unit vector.
+        units = rows @ root
+        units /= np.linalg.norm(units, axis=1, keepdims=True)
+        points = centre + target * dispersion**0.5 * units @ root.T
+        found, last_errors = np.full(len(rows), np.nan), np.ones(len(rows))
+        pending = np.arange(len(rows))
+        while len(pending):
+            values, gradients = objective.gradients(points[pending])
+            whitened, unit = gradients @ root, units[pending]
+            along = (whitened * unit).sum(axis=1)
+            across = whitened - along[:, None] * unit
+            gain = (across**2).sum(axis=1)  # twice the gain left in the other parameters
+            zeta = np.sqrt((2 * (max_loglik - values) - gain) / dispersion)
+            step = (zeta - target) * zeta * dispersion / along
+            points[pending] += (across + step[:, None] * unit) @ root.T
+            error = np.maximum(np.abs(zeta - target), np.sqrt(gain / dispersion))
+            done, converging = pending[error < _TOLERANCE], error < last_errors[pending] / 5
+            found[done] = (points[done] * rows[done]).sum(axis=1)
+            last_errors[pending], pending = error, pending[converging & (error >= _TOLERANCE)]
+        return found
+
+    groups = np.array_split(combinations, 1 + len(combinations) // _LIMITS_PER_PASS)
+    return np.concatenate([ends(rows) for rows in groups])
+
+
 @dataclass
 class _Bracket:
-    """The nearest positions known to lie on each side of an interval's end."""
+    """The nearest positions known to lie inside and outside a confidence limit."""
 
     inside: float
     outside: float
@@ -103,10 +153,10 @@ class _Bracket:
         self.inside, self.outside = (position, self.outside) if inside else (self.inside, position)
 
     def next(self, position: float, step: float) -> float:
-        """Where to look next: after Newton's step, if there is one and it is believable."""
+        """The next position to try: Newton's step if it is safe, else bisection or expansion."""
         if isfinite(self.outside - self.inside):
-            believable = self.inside < position + step < self.outside
-            return position + step if believable else (self.inside + self.outside) / 2
+            in_bracket = self.inside < position + step < self.outside
+            return position + step if in_bracket else (self.inside + self.outside) / 2
         longest, self.stride = self.stride, 2 * self.stride
         if isfinite(step):
             return position + max(-longest, min(step, longest))
@@ -125,25 +175,25 @@ class _Profile:
     combination: Floats
     origin: Floats
     path: Floats
-    """The step that raises the position by 1 while doing least harm."""
-    detours: tuple[Floats, ...]
-    """Other such steps, which leave the other predictors alone."""
+    """The change in the parameters that raises the position by 1 at least cost in likelihood."""
+    other_paths: tuple[Floats, ...]
+    """Alternatives to `path` for two-part models, which leave the other predictors unchanged."""
     stride: float
-    """A change of position that matters."""
-    peak: float
+    """The scale of the position: usually its standard error."""
+    max_loglik: float
     dispersion: float
-    ordinary: bool
-    """Whether each held maximum is known to be finite."""
+    finite_maxima: bool
+    """Whether every constrained maximum is known to be finite."""
     at_estimate: bool
 
     @staticmethod
-    def of(fit: Fit, index: int, side: int, peak: float) -> "_Profile":
+    def of(fit: Fit, index: int, side: int, max_loglik: float) -> "_Profile":
         maximum, finite = fit.likelihood, bool(fit.coefficients.finite[index])
         combination = side * fit.coefficients.combinations[index]
         nuisances = any(predictor.nuisance for predictor in fit.family.predictors)
-        # A limit that was only found, not proved, may not be the best place once a slope is held.
-        lasting = maximum.limit is None or maximum.limit.proved or nuisances
-        objective = maximum.objective if finite and lasting else maximum.problem.objective
+        # Separation that was found but not proved may not persist once a coefficient is fixed.
+        keeps_limit = maximum.limit is None or maximum.limit.proved or nuisances
+        objective = maximum.objective if finite and keeps_limit else maximum.problem.objective
         scale, root = objective.scale, fit.uncertainty.root
         path, stride = root @ (combination @ root), float(np.linalg.norm(combination @ root))
         if not finite or fit.coefficients.pinned[index]:
@@ -153,134 +203,93 @@ class _Profile:
             [np.full(s.stop - s.start, combination[s].any()) for s in fit.layout.slices]
         )
         mixture = len(fit.design.parts) > 1
-        detours = (path * own, combination / scale.norms**2) if mixture else ()
+        other_paths = (path * own, combination / scale.norms**2) if mixture else ()
         return _Profile(
             name=fit.coefficients.items[index].name,
             objective=objective.holding(np.array([combination, *_nuisances(fit)])),
             combination=combination,
             origin=fit.parameters,
             path=path / (combination @ path),
-            detours=tuple(detour / (combination @ detour) for detour in detours),
+            other_paths=tuple(
+                other_path / (combination @ other_path) for other_path in other_paths
+            ),
             stride=stride,
-            peak=peak,
+            max_loglik=max_loglik,
             dispersion=fit.statistics.dispersion,
-            ordinary=finite and objective.family.concave,
+            finite_maxima=finite and objective.family.concave,
             at_estimate=finite,
         )
 
     def root(self, target: float) -> float:
-        """The position at which the root of twice the fall in log-likelihood is the target.
+        """Find the position at which ``zeta`` equals the target.
 
-        That root is nearly straight, so Newton's method finds it in two or three steps.
+        ``zeta`` is nearly linear in the position, so Newton's method takes two or three steps.
         """
         start, first = self.origin, float(self.combination @ self.origin)
         bracket = _Bracket(first if self.at_estimate else -inf, inf, target * self.stride)
-        position, last_height = first + bracket.stride * self.at_estimate, nan
+        position, last_zeta = first + bracket.stride * self.at_estimate, nan
         for _ in range(200):
-            height, slope, reached = self.at(position, start)
-            # Far along the path, a mixture can land on a poor plateau. So before a height is
-            # believed to be past the target, or on it, the position is approached in other ways.
-            if height > 1.2 * target or abs(target - height) < 1e-6:
-                for other in self._by_detours(position, start):
-                    if other[0] < height - 1e-4:
-                        height, slope, reached = other
-                        bracket.outside = inf if height < target else bracket.outside
-            step = (target - height) / slope if slope > 0 else nan
-            if abs(target - height) < 1e-6 and isfinite(step):
+            zeta, slope, reached = self.at(position, start)
+            # Far along the path, a mixture can land on a poor plateau. So before zeta is
+            # accepted as at or past the target, the position is approached along other paths.
+            if zeta > 1.2 * target or abs(target - zeta) < 1e-6:
+                for other in self._along_other_paths(position, start):
+                    if other[0] < zeta - 1e-4:
+                        zeta, slope, reached = other
+                        bracket.outside = inf if zeta < target else bracket.outside
+            step = (target - zeta) / slope if slope > 0 else nan
+            if abs(target - zeta) < 1e-6 and isfinite(step):
                 return position + step
-            bracket.narrow(position, inside=height < target)
+            bracket.narrow(position, inside=zeta < target)
             if bracket.outside - bracket.inside < 1e-8 * self.stride + 1e-14 * abs(position):
                 return bracket.inside  # the parameter space ends here
-            level = abs(height - last_height) < 1e-7 and (height > 0 or self.at_estimate)
-            if level and bracket.outside == inf and position - first > 100 * self.stride:
+            flat = abs(zeta - last_zeta) < 1e-7 and (zeta > 0 or self.at_estimate)
+            if flat and bracket.outside == inf and position - first > 100 * self.stride:
                 return inf  # the likelihood has levelled off above the cut-off
-            if isfinite(height) and (height < 3 * target or not self.at_estimate):
+            if isfinite(zeta) and (zeta < 3 * target or not self.at_estimate):
                 start = reached
-            position, last_height = bracket.next(position, step), height
+            position, last_zeta = bracket.next(position, step), zeta
         raise self._failure()
 
     def at(self, position: float, start: Floats) -> tuple[float, float, Floats]:
-        """The height of the profile, its slope, and the parameters that attain it."""
+        """``zeta`` at a position, its slope, and the parameters of the constrained maximum."""
         moved = start + self.path * (position - self.combination @ start)
         inside = feasible(self.objective, moved)
         if inside is None:
             return inf, nan, start
-        optimum, _ = climb(self.objective, inside, patient=self.ordinary)
+        optimum, _ = climb(self.objective, inside, patient=self.finite_maxima)
         if not optimum.evaluation.feasible:
             return inf, nan, start
-        fall = (self.peak - optimum.evaluation.value) / self.dispersion
+        loglik_drop = (self.max_loglik - optimum.evaluation.value) / self.dispersion
         if optimum.ending not in (Ending.CONVERGED, Ending.DRIFTING):
             raise self._failure()
-        height = np.sqrt(2 * max(fall, 0))
-        slope = -(optimum.evaluation.gradient @ self.path) / (self.dispersion * height)
+        zeta = np.sqrt(2 * max(loglik_drop, 0))
+        slope = -(optimum.evaluation.gradient @ self.path) / (self.dispersion * zeta)
         # A search that starts on a plateau stays there, so one that ended on it is not followed.
-        stranded = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
-        reached = start if stranded else optimum.parameters
-        return float(height), float(slope) if isfinite(slope) else nan, reached
+        on_plateau = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
+        reached = start if on_plateau else optimum.parameters
+        return float(zeta), float(slope) if isfinite(slope) else nan, reached
 
     def at_zero(self) -> float:
-        """The height at 0. One leap there can put thresholds out of order, so then it is walked."""
-        height, _, start = self.at(0.0, self.origin)
-        if height == inf:
+        """``zeta`` at 0, reached in small steps if one step would disorder the thresholds."""
+        zeta, _, start = self.at(0.0, self.origin)
+        if zeta == inf:
             first = float(self.combination @ self.origin)
             first = first if self.at_estimate else min(first, 0) - 10 * self.stride
             for position in np.linspace(first, 0, 17).tolist():
-                height, _, start = self.at(position, start)
-        return min([height, *(other for other, _, _ in self._by_detours(0.0, self.origin))])
+                zeta, _, start = self.at(position, start)
+        return min([zeta, *(other for other, _, _ in self._along_other_paths(0.0, self.origin))])
 
-    def _by_detours(self, position: float, start: Floats) -> Iterator[tuple[float, float, Floats]]:
-        for detour, point in product(self.detours, (start, self.origin)):
+    def _along_other_paths(
+        self, position: float, start: Floats
+    ) -> Iterator[tuple[float, float, Floats]]:
+        """Evaluate `at` again along each alternative path, from each starting point."""
+        for other_path, point in product(self.other_paths, (start, self.origin)):
             with suppress(ConvergenceError):
-                yield replace(self, path=detour).at(position, point)
+                yield replace(self, path=other_path).at(position, point)
 
     def _failure(self) -> ConvergenceError:
         return ConvergenceError(
             f"The likelihood is too irregular to be profiled for {self.name!r}. "
             "Use confint(method='wald'), or a simpler model."
         )
-
-
-_TOGETHER = 512  # ends in one pass
-_CLOSE = 1e-4  # in standard errors. The last correction leaves about the square of this.
-
-
-def quadratic_ends(
-    objective: RowLikelihood,
-    centre: Floats,
-    information: Floats,
-    combinations: Floats,
-    *,
-    top: float,
-    target: float,
-    dispersion: float,
-) -> Floats:
-    """The upper end for each combination of the parameters; NaN where it is not quickly found.
-
-    It is where the root of twice the fall from ``top``, the value at ``centre``, is the ``target``.
-    """
-    root = spread(objective, information)
-
-    def ends(rows: Floats) -> Floats:
-        # Where the information is the identity, each profile runs along a unit vector.
-        units = rows @ root
-        units /= np.linalg.norm(units, axis=1, keepdims=True)
-        points = centre + target * dispersion**0.5 * units @ root.T
-        found, misses = np.full(len(rows), np.nan), np.ones(len(rows))
-        pending = np.arange(len(rows))
-        while len(pending):
-            values, gradients = objective.gradients(points[pending])
-            white, unit = gradients @ root, units[pending]
-            along = (white * unit).sum(axis=1)
-            across = white - along[:, None] * unit
-            gain = (across**2).sum(axis=1)  # twice what the other parameters can still win
-            height = np.sqrt((2 * (top - values) - gain) / dispersion)
-            step = (height - target) * height * dispersion / along
-            points[pending] += (across + step[:, None] * unit) @ root.T
-            miss = np.maximum(np.abs(height - target), np.sqrt(gain / dispersion))
-            done, closing = pending[miss < _CLOSE], miss < misses[pending] / 5
-            found[done] = (points[done] * rows[done]).sum(axis=1)
-            misses[pending], pending = miss, pending[closing & (miss >= _CLOSE)]
-        return found
-
-    groups = np.array_split(combinations, 1 + len(combinations) // _TOGETHER)
-    return np.concatenate([ends(rows) for rows in groups])

@@ -32,7 +32,7 @@ class SmoothTest(NamedTuple):
 
 
 def smooths(fit: Fit) -> pd.DataFrame:
-    """How wiggly each smooth is, and whether it differs from zero, as in ``summary.gam``.
+    """Test each smooth against zero, with its effective degrees of freedom, as ``summary.gam``.
 
     There is a row for each curve: for each level of a ``by`` factor, and each predictor.
 
@@ -55,22 +55,24 @@ def smooths(fit: Fit) -> pd.DataFrame:
 
 
 def _test_each_curve(fit: Fit) -> pd.DataFrame:
-    tester = _Tester(fit)
+    tester = _SmoothTester(fit)
     with fit.model.rows.at_work():
         tests = [tester.test(curve.name, [curve]) for curve in tester.curves]
     return pd.DataFrame(tests).drop(columns="df_resid")
 
 
 def term_test(fit: Fit, part: str, term: Term) -> SmoothTest:
-    """The test that all the curves of one smooth term, in one of the fit's formulas, are zero."""
-    tester = _Tester(fit)
+    """Test that all the curves of one smooth term, in one of the fit's formulas, are zero."""
+    tester = _SmoothTester(fit)
     curves = [curve for curve in tester.curves if (curve.part, curve.term) == (part, term)]
     with fit.model.rows.at_work():
         return tester.test(term.label if part == "mean" else f"{part}~{term.label}", curves)
 
 
 @dataclass(frozen=True)
-class _Tester:
+class _SmoothTester:
+    """Wood's test for the smooths of one fit, which share its information matrix."""
+
     fit: Fit
 
     @cached_property
@@ -83,50 +85,51 @@ class _Tester:
 
     @cached_property
     def information(self) -> Floats:
-        """The likelihood's own, by which a curve's size over the rows is measured."""
+        """The unpenalised information, which measures a curve's size over the rows."""
         likelihood = replace(self.fit.likelihood.objective, penalty=None)
         return likelihood.evaluate(self.fit.parameters, 2, fisher=True).information
 
     def test(self, name: str, curves: Sequence[Curve]) -> SmoothTest:
-        """A Wald test in only as many directions as the curves were free to move in."""
-        fit, own = self.fit, [place for curve in curves for place in curve.parameters]
-        edf, ref_df = (float(freedom[own].sum()) for freedom in fit.statistics.freedom)
+        """A Wald test of these curves, with a pseudo-inverse whose rank is their reference df."""
+        fit, indices = self.fit, [place for curve in curves for place in curve.parameters]
+        edf, ref_df = (float(freedom[indices].sum()) for freedom in fit.statistics.freedom)
         if abs(ref_df - round(ref_df)) < 1e-4:  # as for a line, where the test is the usual one
             ref_df = float(round(ref_df))
-        untested, rows = SmoothTest(name, edf, ref_df), np.eye(fit.layout.size)[own]
-        if not own or fit.statistics.exact or fit.solution.limit_signs(rows).any():
+        untested, rows = SmoothTest(name, edf, ref_df), np.eye(fit.layout.size)[indices]
+        if not indices or fit.statistics.exact or fit.solution.limit_signs(rows).any():
             return untested
         covariance = fit.uncertainty.covariance(Quantity(lambda b: rows @ b, lambda _: rows))
         if np.isnan(covariance).any():
             return untested
 
-        sizes, axes = np.linalg.eigh(self.information[np.ix_(own, own)])
+        sizes, axes = np.linalg.eigh(self.information[np.ix_(indices, indices)])
         root = (axes * np.sqrt((sizes / (sizes[-1] or 1)).clip(0))).T
         variances, axes = np.linalg.eigh(root @ covariance @ root.T)
         variances, axes = variances[::-1], axes[:, ::-1].T @ root
         rank = min(max(ref_df, 1.0), float(np.sum(variances > 1e-14 * variances[0])))
         if rank == 0:
             return untested
-        # With few clusters, the covariance of many directions is too rough to test them by.
+        # With few clusters, the covariance of many directions is too noisy: lower the rank.
         while (found := fit.normal.f_test(axes[: ceil(rank)] @ rows))[1] < 2 and rank > 1:
             rank = ceil(rank) - 1
         factor, df = found
-        pointer = np.concatenate([_pointer(curve) for curve in curves])
-        axes = axes[: ceil(rank)] * np.copysign(1, axes[: ceil(rank)] @ pointer)[:, None]
-        scores = axes @ fit.parameters[own] * np.sqrt(factor / variances[: ceil(rank)])
+        reference = np.concatenate([_reference_curve(curve) for curve in curves])
+        axes = axes[: ceil(rank)] * np.copysign(1, axes[: ceil(rank)] @ reference)[:, None]
+        scores = axes @ fit.parameters[indices] * np.sqrt(factor / variances[: ceil(rank)])
         statistics = _statistics(scores, rank)
         p_value = float(np.mean([_tail(each, rank, df) for each in statistics]))
         statistic = statistics[0] / (1 if df == inf else rank)
         return SmoothTest(name, edf, ref_df, statistic, p_value, df)
 
 
-def _pointer(curve: Curve) -> Floats:
+def _reference_curve(curve: Curve) -> Floats:
+    """The coefficients of a reference curve, which fix the arbitrary signs of eigenvectors."""
     assert curve.term.smooth
     return np.take(curve.term.smooth.pointer, curve.columns)
 
 
 def _statistics(scores: Floats, rank: float) -> tuple[float, float]:
-    """The sum of squared scores, in which the last counts in part, for either sign of that one.
+    """The statistic for a fractional rank, once for each sign of the last, part-weighted score.
 
     The cross term gives it the mean and the variance of a chi-square on ``rank``.
     """
@@ -139,22 +142,22 @@ def _statistics(scores: Floats, rank: float) -> tuple[float, float]:
 
 
 def _tail(statistic: float, rank: float, df: float) -> float:
-    """The chance of a greater statistic, given the degrees of freedom of the dispersion.
+    """The p-value of a statistic, where ``df`` is the degrees of freedom of the dispersion.
 
     The statistic is a sum of squared normal scores, of which two have weights other than 1. That
     is their squared length, a chi-square, times a factor that depends only on their direction.
-    Averaging over directions keeps the relative accuracy however small the chance is.
+    Averaging over directions keeps the relative accuracy however small the p-value is.
     """
     count, share = ceil(rank), rank % 1
     factors: Floats = np.ones(1)
-    chances = factors
+    probabilities = factors
     if share:
         nodes, weights = special.roots_sh_legendre(128)
         factors = (1 + share + np.sqrt(1 - share**2) * np.cos(np.pi * nodes)) / 2
-        chances = weights
+        probabilities = weights
         if count > 2:  # the other scores take the share nodes**2 of the squared length
             factors = nodes[:, None] ** 2 + (1 - nodes[:, None] ** 2) * factors
-            chances = np.outer((count - 2) * nodes ** (count - 3) * weights, weights)
+            probabilities = np.outer((count - 2) * nodes ** (count - 3) * weights, weights)
     if df == inf:
-        return float(np.sum(chances * special.chdtrc(count, statistic / factors)))
-    return float(np.sum(chances * special.fdtrc(count, df, statistic / factors / count)))
+        return float(np.sum(probabilities * special.chdtrc(count, statistic / factors)))
+    return float(np.sum(probabilities * special.fdtrc(count, df, statistic / factors / count)))

@@ -226,7 +226,7 @@ def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, obje
         solution=solution,
         maximum=maximum,
         statistics=read_statistics(content["statistics"], solution, maximum, with_rows=True),
-        errors=errors and replace(errors, words=str(fit.errors)),
+        errors=errors and replace(errors, description=str(fit.errors)),
         record=None,
         call=call,
     )

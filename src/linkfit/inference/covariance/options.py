@@ -1,11 +1,11 @@
-"""From the options of a call to a choice of standard errors."""
+"""Validate ``vcov``, ``cluster``, ``survey`` and ``test``, and choose the standard errors."""
 
 from collections.abc import Sequence
 
 from linkfit.errors import SURVEY, OptionError, check_choice, type_name
-from linkfit.inference.covariance.clusters import MOST_WAYS, ByCluster
+from linkfit.inference.covariance.clusters import MOST_WAYS, ClusterMeat
 from linkfit.inference.covariance.sandwich import Errors
-from linkfit.inference.covariance.scores import ByRow
+from linkfit.inference.covariance.scores import RowMeat
 from linkfit.inference.covariance.survey import Sample, SurveyDesign
 from linkfit.messages import mention
 
@@ -18,12 +18,12 @@ def chosen_errors(
     *,
     smooths: bool,
 ) -> Errors | None:
-    """The errors that sound options ask for, or None for the model's own."""
+    """Turn validated options into a choice of standard errors; None means model-based."""
     if sample is not None:
         return Errors(sample, test or ("satterthwaite" if smooths else "t"))
     if columns := cluster_columns(cluster):
-        return Errors(ByCluster(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite")
-    return None if vcov is None else Errors(ByRow(vcov), test)
+        return Errors(ClusterMeat(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite")
+    return None if vcov is None else Errors(RowMeat(vcov), test)
 
 
 def cluster_columns(cluster: object) -> tuple[str, ...] | None:
@@ -56,11 +56,12 @@ def check_options(
         if test is not None:
             raise OptionError(
                 f"{mention('test')} goes with {mention('vcov')}, {mention('cluster')} or "
-                f"{SURVEY}. With the model's own errors, the family decides between t and z."
+                f"{SURVEY}. With model-based standard errors, the family decides between t and z."
             )
     elif method == "firth":
         raise OptionError(
-            "Firth's correction is for sparse data, where robust errors come out far too small, "
+            "Firth's correction is for sparse data, where robust standard errors come out far "
+            "too small, "
             f"so {mention('method', 'firth')} takes no {mention('vcov')}, {mention('cluster')} or "
             f"{SURVEY}. Choose one or the other."
         )
@@ -93,7 +94,8 @@ def _check_survey(survey: object, *, robust: bool, weights: object) -> None:
         )
     if robust:
         raise OptionError(
-            f"A survey design gives robust errors of its own, so it takes no {mention('vcov')} or "
+            "A survey design gives robust standard errors of its own, so it takes no "
+            f"{mention('vcov')} or "
             f"{mention('cluster')}. Its clusters go in "
             f"{mention('survey_ids', python='SurveyDesign(ids=...)')}."
         )

@@ -8,11 +8,11 @@ With ``B`` for a cluster's leverage and ``T = B / sqrt(1 - B)``, the corrected s
 and h have the covariance ``B[g]`` if they are the same, and otherwise ``-T[g] @ T[h]``. Everything
 follows from that, since the variance of a sum of squares is twice the sum of squared covariances.
 
-Errors other than CR2 are also too small on average, by a factor that the leverages give. Where that
-would make a test reject too often, it gets fewer degrees of freedom to make up for it.
+Estimators other than CR2 are also biased downwards, by a factor that the leverages give. Where that
+would make a test reject too often, its degrees of freedom are reduced to compensate.
 
-Below, ``sets`` is an array of hypotheses by contrasts by parameters. The contrasts of a hypothesis
-are orthonormal, in the coordinates where the information is the identity.
+Below, ``hypotheses`` has the shape (hypotheses, contrasts, parameters). The contrasts of each
+hypothesis are orthonormal, in the coordinates where the information is the identity.
 """
 
 from collections.abc import Iterable
@@ -25,17 +25,109 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.clusters import Leverages, share_of_rows, summarise_leverages
-from linkfit.inference.covariance.scores import Way
+from linkfit.inference.covariance.clusters import Leverages, summarise_leverages, total_leverage
+from linkfit.inference.covariance.scores import ClusterDimension
 
 MOST_FOR_MOMENTS = 16
-"""The parameters up to which `Moments` are kept. Their number grows as the fourth power."""
+"""The most parameters for which `Moments` is used. Its size grows as their fourth power."""
 
 MOST_REJECTED = 0.06
-"""The share of true nulls that a test at the 5% level may be expected to reject."""
+"""The highest type I error rate allowed to a test at the nominal 5% level."""
 
 _BLOCK = 2**21  # cells of work at a time
 _MOST_WORK = 2e10  # multiplications for one joint test
+
+
+@dataclass(frozen=True)
+class Satterthwaite:
+    """The degrees of freedom of any estimate: the minimum over the dimensions of clustering."""
+
+    ways: tuple["Clustering", ...]
+
+    @staticmethod
+    def of(fit: Fit, bread: Floats, dimensions: Iterable[ClusterDimension]) -> "Satterthwaite":
+        """Compute it for a fit, given a square root of the inverse information."""
+        return Satterthwaite(
+            tuple(Clustering.of(fit, bread, dimension) for dimension in dimensions)
+        )
+
+    def single(self, jacobian: Floats) -> Floats:
+        """The degrees of freedom of each row's linear function of the parameters."""
+        found = np.full(len(jacobian), np.nan)
+        usable = np.flatnonzero(np.isfinite(jacobian).all(axis=1))
+        for rows in np.array_split(usable, len(usable) * 256 // _BLOCK + 1):
+            each = [
+                dimension.df(_unit_rows(jacobian[rows] @ dimension.root)[:, None])
+                for dimension in self.ways
+            ]
+            found[rows] = np.min(each, axis=0)
+        return found
+
+    def joint(self, constraints: Floats) -> float:
+        """The Wishart degrees of freedom for a joint test of independent linear functions."""
+        bases = (np.linalg.qr((constraints @ dimension.root).T).Q.T for dimension in self.ways)
+        return float(
+            min(
+                dimension.df(each[None])[0]
+                for dimension, each in zip(self.ways, bases, strict=True)
+            )
+        )
+
+    def summarised(self) -> "Satterthwaite":
+        """Drop the leverages of single clusters, leaving sums that are quick and can be saved."""
+        return Satterthwaite(
+            tuple(
+                replace(dimension, variability=replace(dimension.variability, leverages=None))
+                if isinstance(dimension.variability, Bound)
+                else dimension
+                for dimension in self.ways
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Satterthwaite's degrees of freedom for one dimension of clustering."""
+
+    units: int
+
+    most: float
+    """The upper limit, reached if all units are alike: the units minus the strata."""
+
+    root: Floats
+    """A square root of the inverse information, without directions that one unit determines."""
+
+    mean: Floats
+    """The expected value of the estimated covariance. It is the identity if that is unbiased."""
+
+    variability: "Moments | Bound"
+
+    @staticmethod
+    def of(fit: Fit, bread: Floats, dimension: ClusterDimension) -> "Clustering":
+        """Compute it for a fit, given a square root of the inverse information."""
+        units, most, scale = dimension.units, dimension.df, dimension.scale
+        combinations, leverage_sum = fit.coefficients.combinations, total_leverage(fit, bread)
+        on_cluster = fit.model.rows.on_cluster
+
+        def summary(leverages: Leverages) -> Clustering:
+            root, mean = bread @ leverages.estimable, np.eye(len(leverage_sum))
+            if scale is not None:
+                mean += scale * leverages.expected_meat() - leverage_sum
+            if len(mean) <= MOST_FOR_MOMENTS:
+                return Clustering(units, most, root, mean, Moments.of(leverages))
+            bound = Bound.of(leverages, _unit_rows(combinations @ root))
+            kept = None if on_cluster else leverages
+            return Clustering(units, most, root, mean, replace(bound, leverages=kept))
+
+        return summarise_leverages(fit, bread, dimension, summary)
+
+    def df(self, hypotheses: Floats) -> Floats:
+        """The degrees of freedom of each hypothesis."""
+        count = hypotheses.shape[1]
+        centring = 1 / self.most - 1 / (self.units - 1)  # the cost of centring within strata
+        df = (1 / (1 / self.variability.df(hypotheses) + centring)).clip(1, self.most)
+        bias = np.einsum("ijk,ijk->i", hypotheses @ self.mean, hypotheses) / count
+        return np.minimum(df, _bias_adjusted_df(bias, df, count))
 
 
 @dataclass(frozen=True)
@@ -50,7 +142,7 @@ class Moments:
 
     @staticmethod
     def of(leverages: Leverages) -> "Moments":
-        """The moments that some clusters give."""
+        """Compute the moments from the clusters' leverages."""
         values, size = leverages.values, leverages.values.shape[1]
 
         def kronecker(eigenvalues: Floats) -> Floats:
@@ -59,18 +151,18 @@ class Moments:
             products = (flat.T * leverages.counts @ flat).reshape((size,) * 4)
             return products.transpose(0, 2, 1, 3).reshape(size**2, size**2)
 
-        across = kronecker(_crossed(values))
-        whole = across @ across + kronecker(values) - kronecker(_crossed(values) ** 2)
+        across = kronecker(_cross_eigenvalues(values))
+        whole = across @ across + kronecker(values) - kronecker(_cross_eigenvalues(values) ** 2)
         whole, (j, k) = whole.reshape((size,) * 4), np.triu_indices(size)
         matrix = whole[j, k][:, j, k] + whole[j, k][:, k, j]
         return Moments(np.ascontiguousarray(matrix + matrix.T) / 2)
 
-    def df(self, sets: Floats) -> Floats:
+    def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
-        count, (j, k) = sets.shape[1], np.triu_indices(isqrt(2 * len(self.matrix)))
-        variance = np.zeros(len(sets))
+        count, (j, k) = hypotheses.shape[1], np.triu_indices(isqrt(2 * len(self.matrix)))
+        variance = np.zeros(len(hypotheses))
         for s, t in zip(*np.triu_indices(count), strict=True):
-            left, right = sets[:, s], sets[:, t]
+            left, right = hypotheses[:, s], hypotheses[:, t]
             entry = (left[:, j] * right[:, k] + left[:, k] * right[:, j]) / (1 + (j == k))
             variance += (1 + (s != t)) * np.einsum("ij,ij->i", entry @ self.matrix, entry)
         return count * (count + 1) / variance.clip(1e-300)
@@ -78,7 +170,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class Bound:
-    """For a wider model: each coefficient's degrees of freedom, and a lower bound on any others.
+    """For models too wide for `Moments`: each coefficient's df, and a lower bound for contrasts.
 
     The bound is ``1 / (c @ sum(T @ T) @ c)``. It is exact for clusters that are all alike.
     """
@@ -86,119 +178,40 @@ class Bound:
     matrix: Floats
 
     coefficients: Floats
-    """The direction of each coefficient, of length 1."""
+    """A unit vector in the direction of each coefficient."""
 
     coefficient_df: Floats
 
     leverages: Leverages | None = None
-    """If they are at hand, they are used in place of the bound."""
+    """If present, they give exact degrees of freedom in place of the bound. They are not saved."""
 
     @staticmethod
     def of(leverages: Leverages, coefficients: Floats) -> "Bound":
-        """The bound that some clusters give."""
-        df = _from_leverages(leverages, coefficients[:, None])
+        """Compute the bound from the clusters' leverages."""
+        df = _exact_df(leverages, coefficients[:, None])
         df = np.minimum(df, 1 / leverages.concentrations.clip(1e-300))
-        return Bound(leverages.total(_crossed(leverages.values) ** 2), coefficients, df)
+        return Bound(leverages.total(_cross_eigenvalues(leverages.values) ** 2), coefficients, df)
 
-    def df(self, sets: Floats) -> Floats:
+    def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
-        _, count, size = sets.shape
-        df = count / np.einsum("ijk,ijk->i", sets @ self.matrix, sets).clip(1e-300)
-        known = np.zeros(len(sets), dtype=bool)
+        _, count, size = hypotheses.shape
+        df = count / np.einsum("ijk,ijk->i", hypotheses @ self.matrix, hypotheses).clip(1e-300)
+        known = np.zeros(len(hypotheses), dtype=bool)
         if count == 1:
-            cosines = np.abs(sets[:, 0] @ self.coefficients.T)
+            cosines = np.abs(hypotheses[:, 0] @ self.coefficients.T)
             known = cosines.max(axis=1) > 1 - 1e-12
             df[known] = self.coefficient_df[cosines[known].argmax(axis=1)]
         if self.leverages and (len(self.leverages.counts) * count) ** 2 * size < _MOST_WORK:
-            df[~known] = _from_leverages(self.leverages, sets[~known])
+            df[~known] = _exact_df(self.leverages, hypotheses[~known])
         return df
 
 
-@dataclass(frozen=True)
-class Clustering:
-    """What one way to part the rows into independent units says about degrees of freedom."""
+def _bias_adjusted_df(bias: Floats, df: Floats, count: int) -> Floats:
+    """The degrees of freedom that hold a biased test's type I error rate to `MOST_REJECTED`.
 
-    units: int
-
-    most: float
-    """The degrees of freedom if the units are all alike: their number, less 1 for each stratum."""
-
-    root: Floats
-    """A root of the inverse information, less what any one unit alone determines."""
-
-    mean: Floats
-    """The mean of the estimated covariance, whose true value is the identity."""
-
-    variability: Moments | Bound
-
-    @staticmethod
-    def of(fit: Fit, bread: Floats, way: Way) -> "Clustering":
-        """For a fit, given a root of its bread."""
-        units, most, scale = way.units, way.df, way.scale
-        combinations, of_rows = fit.coefficients.combinations, share_of_rows(fit, bread)
-        on_cluster = fit.model.rows.on_cluster
-
-        def summary(leverages: Leverages) -> Clustering:
-            root, mean = bread @ leverages.estimable, np.eye(len(of_rows))
-            if scale is not None:
-                mean += scale * leverages.expected_meat() - of_rows
-            if len(mean) <= MOST_FOR_MOMENTS:
-                return Clustering(units, most, root, mean, Moments.of(leverages))
-            bound = Bound.of(leverages, _unit_rows(combinations @ root))
-            kept = None if on_cluster else leverages
-            return Clustering(units, most, root, mean, replace(bound, leverages=kept))
-
-        return summarise_leverages(fit, bread, way, summary)
-
-    def df(self, sets: Floats) -> Floats:
-        """The degrees of freedom of each hypothesis."""
-        count = sets.shape[1]
-        strata = 1 / self.most - 1 / (self.units - 1)  # what centring in each of them adds
-        df = (1 / (1 / self.variability.df(sets) + strata)).clip(1, self.most)
-        bias = np.einsum("ijk,ijk->i", sets @ self.mean, sets) / count
-        return np.minimum(df, _making_up_for(bias, df, count))
-
-
-@dataclass(frozen=True)
-class Satterthwaite:
-    """The degrees of freedom of any estimate. Where clusters cross, they are the least of any."""
-
-    ways: tuple[Clustering, ...]
-
-    @staticmethod
-    def of(fit: Fit, bread: Floats, ways: Iterable[Way]) -> "Satterthwaite":
-        """For a fit, given a root of its bread."""
-        return Satterthwaite(tuple(Clustering.of(fit, bread, way) for way in ways))
-
-    def single(self, jacobian: Floats) -> Floats:
-        """Those of each row's linear function of the parameters."""
-        found = np.full(len(jacobian), np.nan)
-        usable = np.flatnonzero(np.isfinite(jacobian).all(axis=1))
-        for rows in np.array_split(usable, len(usable) * 256 // _BLOCK + 1):
-            each = [way.df(_unit_rows(jacobian[rows] @ way.root)[:, None]) for way in self.ways]
-            found[rows] = np.min(each, axis=0)
-        return found
-
-    def joint(self, constraints: Floats) -> float:
-        """Those of the covariance of some independent linear functions."""
-        bases = (np.linalg.qr((constraints @ way.root).T).Q.T for way in self.ways)
-        return float(min(way.df(each[None])[0] for way, each in zip(self.ways, bases, strict=True)))
-
-    def summarised(self) -> "Satterthwaite":
-        """The same from sums over the clusters alone, which are quick, and can be saved."""
-        return Satterthwaite(
-            tuple(
-                replace(way, variability=replace(way.variability, leverages=None))
-                if isinstance(way.variability, Bound)
-                else way
-                for way in self.ways
-            )
-        )
-
-
-def _making_up_for(bias: Floats, df: Floats, count: int) -> Floats:
-    """The degrees of freedom on which a test of so many contrasts rejects `MOST_REJECTED`, if its
-    covariance truly has ``df`` and is ``bias`` times what it should be."""
+    The test has ``count`` contrasts. Its estimated covariance has ``df`` degrees of freedom, and an
+    expected value of ``bias`` times the true covariance.
+    """
     grid, usual, lenient = _critical_values(count)
     needed = np.interp(-np.log(df), grid, lenient) - np.log(bias.clip(1e-300))
     return np.exp(-np.interp(needed, usual, grid, left=-np.inf))
@@ -216,40 +229,44 @@ def _critical_values(count: int) -> tuple[Floats, Floats, Floats]:
     return -np.log(df), usual, lenient
 
 
-def _from_leverages(leverages: Leverages, sets: Floats) -> Floats:
+def _exact_df(leverages: Leverages, hypotheses: Floats) -> Floats:
     """Exact degrees of freedom, as a sum over every pair of clusters."""
     values, axes, counts = leverages.values[:, None], leverages.axes, leverages.counts
-    (_, count, size), found = sets.shape, []
-    for some in np.array_split(sets, len(sets) * count * size * len(counts) // _BLOCK + 1):
-        shape = len(counts), len(some), count, size
-        along = some.reshape(-1, size) @ axes
-        own = (along * np.sqrt(values)).reshape(shape)
-        crossed = (along * _crossed(values) @ axes.transpose(0, 2, 1)).reshape(shape)
-        same = _squared(own @ own.swapaxes(2, 3)) - _squared(crossed @ crossed.swapaxes(2, 3))
-        weighed = (crossed * np.sqrt(counts)[:, None, None, None]).swapaxes(0, 1)
-        variance = counts @ same + np.array([_over_pairs(each) for each in weighed])
-        found.append(count * (count + 1) / variance.clip(1e-300))
-    return np.concatenate(found)
+    (_, count, size), dfs = hypotheses.shape, []
+    for block in np.array_split(
+        hypotheses, len(hypotheses) * count * size * len(counts) // _BLOCK + 1
+    ):
+        shape = len(counts), len(block), count, size
+        projected = block.reshape(-1, size) @ axes
+        own = (projected * np.sqrt(values)).reshape(shape)
+        crossed = (projected * _cross_eigenvalues(values) @ axes.transpose(0, 2, 1)).reshape(shape)
+        same = _pair_variance(own @ own.swapaxes(2, 3)) - _pair_variance(
+            crossed @ crossed.swapaxes(2, 3)
+        )
+        weighted = (crossed * np.sqrt(counts)[:, None, None, None]).swapaxes(0, 1)
+        variance = counts @ same + np.array([_sum_pair_variances(each) for each in weighted])
+        dfs.append(count * (count + 1) / variance.clip(1e-300))
+    return np.concatenate(dfs)
 
 
-def _over_pairs(crossed: Floats) -> float:
-    """The sum of `_squared` over the products of every two clusters' contrasts."""
+def _sum_pair_variances(crossed: Floats) -> float:
+    """The sum of `_pair_variance` over all pairs of clusters."""
     clusters, count, size = crossed.shape
     flat = crossed.reshape(-1, size)
     if count == 1:
         return 2 * float(np.square(flat.T @ flat if size < clusters else flat @ flat.T).sum())
     products = ((flat @ each.T).reshape(clusters, count, count) for each in crossed)
-    return float(sum(_squared(each).sum() for each in products))
+    return float(sum(_pair_variance(each).sum() for each in products))
 
 
-def _squared(covariances: Floats) -> Floats:
-    """What the covariance of two clusters' scores adds to the variance of all the entries."""
+def _pair_variance(covariances: Floats) -> Floats:
+    """One pair of clusters' contribution to the total variance of the estimated covariance."""
     trace = np.trace(covariances, axis1=-2, axis2=-1)
     return trace**2 + np.einsum("...ij,...ji->...", covariances, covariances)
 
 
-def _crossed(leverages: Floats) -> Floats:
-    """The eigenvalues of ``T``."""
+def _cross_eigenvalues(leverages: Floats) -> Floats:
+    """The eigenvalues of ``T = B / sqrt(1 - B)``, from those of the leverage ``B``."""
     return leverages / np.sqrt(1 - leverages)
 
 

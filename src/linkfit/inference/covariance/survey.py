@@ -1,4 +1,4 @@
-"""Survey designs: their weights, strata and sampling units, and the variance that they imply."""
+"""Survey designs, and their variance estimator by Taylor linearisation, as in R's ``svyglm``."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,13 @@ from linkfit.fitting.statistics import Statistics
 from linkfit.formula.expressions import evaluate_column
 from linkfit.formula.parser import quoted
 from linkfit.formula.values import arrays_of
-from linkfit.inference.covariance.scores import FEWEST_DF, Meat, Scored, Way, unit_squares
+from linkfit.inference.covariance.scores import (
+    MIN_DF,
+    ClusterDimension,
+    Meat,
+    ScoredChunk,
+    sum_score_products,
+)
 from linkfit.io.ambiguity import check_ids
 from linkfit.messages import mention
 
@@ -81,63 +87,66 @@ def columns_of(design: SurveyDesign) -> dict[str, str]:
     return {role: name for role, name in vars(design).items() if name is not None}
 
 
-def unit_columns(design: SurveyDesign) -> tuple[str, ...]:
-    """The columns that tell sampling units apart; none, if each row is one."""
+def _unit_columns(design: SurveyDesign) -> tuple[str, ...]:
+    """The columns that identify sampling units; none if each row is a unit."""
     if design.ids is None:
         return ()
     return (design.ids,) if design.strata is None else (design.strata, design.ids)
 
 
-def where(design: SurveyDesign, strata: Sequence[Hashable]) -> str:
-    """Some strata, for a message."""
+def _describe_strata(design: SurveyDesign, strata: Sequence[Hashable]) -> str:
+    """Describe some strata for a message, as in "where 'region' is 1 or 2"."""
     if design.strata is None:
         return "in a sample with no strata"
     values = (label_of(value) if isinstance(value, float) else repr(value) for value in strata)
     return f"where {design.strata!r} is {listing(values, conjunction='or', most=5)}"
 
 
-_DERIVED = "(weights)"
+_FPC_WEIGHTS = "(weights)"
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A design with what it says of the whole table, rows that a model drops included."""
+    """A survey design with its stratum sizes, counted over all rows, even those a model drops."""
 
     design: SurveyDesign
     sizes: Mapping[Hashable, float]
     """The units sampled in each stratum."""
 
     fractions: Mapping[Hashable, float]
-    """The share of each stratum's population that they are."""
+    """The sampling fraction of each stratum."""
 
     mean_weight: float
 
     @staticmethod
     def of(design: SurveyDesign, model: Model) -> "Sample":
         """Count the units of each stratum, and check the design against a model's data."""
-        return Sample(design, *census(design, model.data, model.design.inputs))
+        return Sample(design, *_summarise_design(design, model.data, model.design.inputs))
 
     def weighted(self, data: Source[Table]) -> tuple[Source[Table], str] | None:
-        """The data and an expression for its weights, if it has any. As in R, they average 1."""
+        """The data and an expression for the sampling weights, scaled to average 1 as in R.
+
+        None if the design has no weights.
+        """
         if self.design.weights is not None:
             return data, f"{quoted(self.design.weights)} / {self.mean_weight!r}"
-        return None if self.design.fpc is None else (data.map(self._with_weights), _DERIVED)
+        return None if self.design.fpc is None else (data.map(self._with_weights), _FPC_WEIGHTS)
 
     def meat(self, fit: Fit, bread: Floats) -> Meat:
         """The variance of the units' total scores about the means of their strata."""
-        design, names = self.design, unit_columns(self.design)
-        totals = Scored.rows(fit).reduce(self._stratum_totals, merged)
+        design, names = self.design, _unit_columns(self.design)
+        totals = ScoredChunk.rows(fit).reduce(self._stratum_totals, _merge_scores)
         scales = self._scales(list(totals))
-        rows = Scored.rows(fit).map(lambda chunk: self._scaled(chunk, scales))
+        rows = ScoredChunk.rows(fit).map(lambda chunk: self._scaled(chunk, scales))
         if names:
-            units, squares = unit_squares(rows, names, fit.layout.size)
+            units, squares = sum_score_products(rows, names, fit.layout.size)
         else:
-            units, squares = fit.statistics.nobs, rows.sum(Scored.squares)
-        if (df := units - len(scales)) < FEWEST_DF:
+            units, squares = fit.statistics.nobs, rows.sum(ScoredChunk.squares)
+        if (df := units - len(scales)) < MIN_DF:
             raise NotApplicableError(
-                f"The rows used come from {_count(units, len(scales))}, which leaves "
-                f"{counted(df, 'degree')} of freedom: at least {FEWEST_DF} are needed for "
-                "design-based errors to mean anything. Check that "
+                f"The rows used come from {_describe_units(units, len(scales))}, which leaves "
+                f"{counted(df, 'degree')} of freedom: at least {MIN_DF} are needed for "
+                "design-based standard errors. Check that "
                 f"{_mention('ids')} names the sampling units."
             )
         # A unit with no row in the model has a total of 0, but it still counts towards the mean.
@@ -146,27 +155,32 @@ class Sample:
         statistics = SurveyStatistics(fit.solution, fit.likelihood, df)
         roles = "".join(f", {role} {name}" for role, name in columns_of(design).items())
         return Meat(
-            (Way(names, squares - (sums.T * centring) @ sums, units, df, units / (units - 1)),),
-            f"survey design ({_count(sum(self.sizes.values()), len(self.sizes))}{roles})",
+            (
+                ClusterDimension(
+                    names, squares - (sums.T * centring) @ sums, units, df, units / (units - 1)
+                ),
+            ),
+            f"survey design ({_describe_units(sum(self.sizes.values()), len(self.sizes))}{roles})",
             statistics,
             df=statistics.df_resid,
             unit="sampling unit",
         )
 
-    def _stratum_totals(self, chunk: Scored) -> Mapping[Hashable, Floats]:
+    def _stratum_totals(self, chunk: ScoredChunk) -> Mapping[Hashable, Floats]:
         """The total score of each stratum that has rows which count."""
-        labels, codes = Strata.of(chunk.counted_table, self.design.strata)
+        labels, codes = _Strata.of(chunk.counted_table, self.design.strata)
         totals = summed(codes, len(labels), chunk.batch.layout.size, chunk.parameter_scores)
         return dict(zip(labels, totals, strict=True))
 
-    def _scaled(self, chunk: Scored, scales: Mapping[Hashable, float]) -> Scored:
-        own = Strata.of(chunk.counted_table, self.design.strata).spread(scales)
+    def _scaled(self, chunk: ScoredChunk, scales: Mapping[Hashable, float]) -> ScoredChunk:
+        """Multiply each row's score by the square root of its stratum's factor."""
+        own = _Strata.of(chunk.counted_table, self.design.strata).per_row(scales)
         scores = chunk.scores.copy()
         scores[:, chunk.counted] *= np.sqrt(own)
         return replace(chunk, scores=scores)
 
     def _scales(self, strata: Sequence[Hashable]) -> dict[Hashable, float]:
-        """What each stratum's sum of squares is multiplied by."""
+        """Each stratum's factor ``(1 - f) * n / (n - 1)``, for n units and sampling fraction f."""
         sampled = [stratum for stratum in strata if self.fractions[stratum] < 1]
         if not sampled:
             raise NotApplicableError(
@@ -174,11 +188,13 @@ class Sample:
                 "sampling error. To generalise beyond that population, leave out "
                 f"{_mention('fpc')}."
             )
-        lonely = [stratum for stratum in sampled if self.sizes[stratum] == 1]
-        if lonely and self.design.strata:
+        singletons = [stratum for stratum in sampled if self.sizes[stratum] == 1]
+        if singletons and self.design.strata:
             raise DataError(
-                f"There is only one sampling unit {where(self.design, lonely)}, and a stratum's "
-                "variance takes two to estimate. Merge each such stratum with a similar one or, "
+                f"There is only one sampling unit {_describe_strata(self.design, singletons)}, "
+                "and a stratum's "
+                "variance cannot be estimated from fewer than two. Merge each such stratum "
+                "with a similar one or, "
                 "if its unit was certain to be chosen, say so with an fpc of 1."
             )
         sizes = {stratum: max(self.sizes[stratum], 2) for stratum in strata}
@@ -186,13 +202,13 @@ class Sample:
 
     def _with_weights(self, table: Table) -> Table:
         # A row that is in no stratum has a frequency of 0, or none, and is not fitted.
-        fractions = Strata.of(table, self.design.strata).spread(self.fractions)
-        return table.with_columns({_DERIVED: 1 / (fractions * self.mean_weight)})
+        fractions = _Strata.of(table, self.design.strata).per_row(self.fractions)
+        return table.with_columns({_FPC_WEIGHTS: 1 / (fractions * self.mean_weight)})
 
 
 @dataclass(frozen=True)
 class SurveyStatistics(Statistics):
-    """The measures of a survey fit, whose dispersion is that of ``summary.svyglm``."""
+    """The statistics of a survey fit, whose dispersion is that of ``summary.svyglm``."""
 
     @cached_property
     def dispersion(self) -> float:
@@ -215,14 +231,14 @@ class SurveyStatistics(Statistics):
         return float((second - first**2 / weight) / rows * self.nobs / (self.nobs - 1))
 
 
-def _count(units: float, strata: int) -> str:
+def _describe_units(units: float, strata: int) -> str:
     return counted(units, "unit") + (f" in {strata:,} strata" if strata > 1 else "")
 
 
-def census(
+def _summarise_design(
     design: SurveyDesign, data: Source[Table], inputs: Inputs
 ) -> tuple[dict[Hashable, float], dict[Hashable, float], float]:
-    """Each stratum's units and the share of its population that they are; and the mean weight."""
+    """Validate the design; return stratum sizes, sampling fractions and the mean weight."""
     data.expect(columns_of(design).values())
     frequency = partial(_frequency, inputs)
     if "frequency" in inputs.extras:
@@ -231,9 +247,11 @@ def census(
     for role, name in ("strata", design.strata), ("ids", design.ids):
         if name is not None:
             check_ids(data, name, role)
-    strata = data.reduce(lambda table: _tallies(design, table, frequency(table)), _merged)
+    strata = data.reduce(
+        lambda table: _total_by_stratum(design, table, frequency(table)), _merge_totals
+    )
     rows = {label: each.rows for label, each in strata.items()}
-    sizes = _units(design, data, list(strata)) if design.ids else rows
+    sizes = _count_units(design, data, list(strata)) if design.ids else rows
     fractions = _fractions(design, strata, sizes)
     weight = sum(each.weight for each in strata.values())
     if design.weights is None and design.fpc is not None:
@@ -243,43 +261,52 @@ def census(
     return sizes, fractions, weight / sum(rows.values())
 
 
-class _Tally(NamedTuple):
-    """Some rows of one stratum."""
+class _StratumTotals(NamedTuple):
+    """The row count, total weight and range of the fpc in some rows of one stratum."""
 
     rows: float
     weight: float
-    least_fpc: float
-    most_fpc: float
+    min_fpc: float
+    max_fpc: float
 
 
-def _tallies(design: SurveyDesign, table: Table, copies: Floats) -> dict[Hashable, _Tally]:
-    strata = Strata.of(table, design.strata)
-    weights = 1.0 if design.weights is None else _amounts(table, "weights", design.weights)
+def _total_by_stratum(
+    design: SurveyDesign, table: Table, copies: Floats
+) -> dict[Hashable, _StratumTotals]:
+    strata = _Strata.of(table, design.strata)
+    weights = (
+        1.0 if design.weights is None else _read_non_negative(table, "weights", design.weights)
+    )
     least, most = np.full((2, len(strata.labels)), [[inf], [-inf]])
     if design.fpc is not None:
-        given = _amounts(table, "fpc", design.fpc)
+        given = _read_non_negative(table, "fpc", design.fpc)
         np.minimum.at(least, strata.codes, given)
         np.maximum.at(most, strata.codes, given)
     tallies = np.column_stack([strata.sum(copies), strata.sum(copies * weights), least, most])
-    return dict(zip(strata.labels, map(_Tally._make, tallies.tolist()), strict=True))
+    return dict(zip(strata.labels, map(_StratumTotals._make, tallies.tolist()), strict=True))
 
 
-def _merged(left: dict[Hashable, _Tally], right: dict[Hashable, _Tally]) -> dict[Hashable, _Tally]:
+def _merge_totals(
+    left: dict[Hashable, _StratumTotals], right: dict[Hashable, _StratumTotals]
+) -> dict[Hashable, _StratumTotals]:
     both = left | right
     for label in left.keys() & right.keys():
         rows, weight, least, most = zip(left[label], right[label], strict=True)
-        both[label] = _Tally(sum(rows), sum(weight), min(least), max(most))
+        both[label] = _StratumTotals(sum(rows), sum(weight), min(least), max(most))
     return both
 
 
-def _units(
+def _count_units(
     design: SurveyDesign, data: Source[Table], strata: Sequence[Hashable]
 ) -> dict[Hashable, float]:
-    """The units in each stratum. A unit's stratum is the mean of those of its rows."""
-    names, places = unit_columns(design), {label: place for place, label in enumerate(strata)}
+    """Count the sampling units in each stratum.
+
+    Only sums are kept for a unit, so its stratum's index is recovered as the mean over its rows.
+    """
+    names, places = _unit_columns(design), {label: place for place, label in enumerate(strata)}
 
     def members(table: Table) -> Members:
-        own = Strata.of(table, design.strata).spread(places)
+        own = _Strata.of(table, design.strata).per_row(places)
         return Members(keys_of(table, names), np.column_stack([own, np.ones_like(own)]).__getitem__)
 
     def count(totals: Floats) -> Floats:
@@ -291,19 +318,22 @@ def _units(
 
 
 def _fractions(
-    design: SurveyDesign, strata: Mapping[Hashable, _Tally], sizes: Mapping[Hashable, float]
+    design: SurveyDesign, strata: Mapping[Hashable, _StratumTotals], sizes: Mapping[Hashable, float]
 ) -> dict[Hashable, float]:
-    """The sampled share of each stratum, from population sizes or from the shares themselves."""
+    """Each stratum's sampling fraction, from an fpc column of population sizes or of fractions."""
     if (name := design.fpc) is None:
         return dict.fromkeys(sizes, 0.0)
-    given = {label: each.most_fpc for label, each in strata.items()}
+    given = {label: each.max_fpc for label, each in strata.items()}
     meaning = "It is the number of units in a stratum's population, or the fraction sampled."
-    if varying := [label for label, each in strata.items() if each.least_fpc < each.most_fpc]:
-        raise DataError(f"The fpc column {name!r} varies {where(design, varying)}. {meaning}")
+    if varying := [label for label, each in strata.items() if each.min_fpc < each.max_fpc]:
+        raise DataError(
+            f"The fpc column {name!r} varies {_describe_strata(design, varying)}. {meaning}"
+        )
     if max(given.values()) > 1:
         if small := [label for label, size in sizes.items() if given[label] < size]:
             raise DataError(
-                f"The fpc column {name!r} is {given[small[0]]:g} {where(design, small[:1])}, "
+                f"The fpc column {name!r} is {given[small[0]]:g} "
+                f"{_describe_strata(design, small[:1])}, "
                 f"which is less than the {counted(sizes[small[0]], 'unit')} sampled. {meaning}"
             )
         given = {label: size / given[label] for label, size in sizes.items()}
@@ -320,10 +350,11 @@ def _frequency(inputs: Inputs, table: Table) -> Floats:
 
 
 def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
+    """Refuse a design column that is absent or has missing values."""
     if not columns:
         return
 
-    def gaps(table: Table) -> list[tuple[int, str | None]]:
+    def count_missing(table: Table) -> list[tuple[int, str | None]]:
         for role, name in columns.items():
             if name not in table:
                 hint = no_such_column(name, table.names)
@@ -332,19 +363,21 @@ def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
         return [(int(m.sum()), table.first_row(m) if m.any() else None) for m in missing]
 
     found = data.reduce(
-        gaps, lambda *both: [(a[0] + b[0], a[1] or b[1]) for a, b in zip(*both, strict=True)]
+        count_missing,
+        lambda *both: [(a[0] + b[0], a[1] or b[1]) for a, b in zip(*both, strict=True)],
     )
     for (role, name), (count, first) in zip(columns.items(), found, strict=True):
         if count:
             remedy = "Give them a weight of 0" if role == "weights" else "Fill it in"
             raise DataError(
                 f"The {role} column {name!r} is missing in {counted(count, 'row')} (first: "
-                f"{first}), but every row has its place in the design, even one that the model "
+                f"{first}), but the design needs it for every row, even one that the model "
                 f"drops. {remedy} or, if those rows are no part of the sample, leave them out."
             )
 
 
-def _amounts(table: Table, role: str, name: str) -> Floats:
+def _read_non_negative(table: Table, role: str, name: str) -> Floats:
+    """The values of a weights or fpc column, which must be non-negative numbers."""
     column = table[name]
     if not isinstance(column, Numbers) or column.kind != "number":
         raise DataError(f"The {role} column {name!r} must hold numbers, but it is {column.kind}.")
@@ -357,35 +390,35 @@ def _amounts(table: Table, role: str, name: str) -> Floats:
     return values
 
 
-class Strata(NamedTuple):
+class _Strata(NamedTuple):
     """The strata of one chunk, in order of appearance, and which of them each row is in."""
 
     labels: list[Hashable]
     codes: Integers
 
     @staticmethod
-    def of(table: Table, name: str | None) -> "Strata":
+    def of(table: Table, name: str | None) -> "_Strata":
         """The strata that a column makes. With no column there is one, whose label is None."""
         if name is None:
-            return Strata([None] if table.rows else [], np.zeros(table.rows, dtype=np.intp))
+            return _Strata([None] if table.rows else [], np.zeros(table.rows, dtype=np.intp))
         column = table[name]
         if isinstance(column, Factor):
             codes, used = pd.factorize(column.codes)
-            return Strata([column.levels[c] if c >= 0 else None for c in used.tolist()], codes)
+            return _Strata([column.levels[c] if c >= 0 else None for c in used.tolist()], codes)
         values: Any = column.values if column.exact is None else column.exact
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        return Strata([*distinct.tolist()], codes)
+        return _Strata([*distinct.tolist()], codes)
 
     def sum(self, values: Floats) -> Floats:
         """Each stratum's total of one value for each row."""
         return np.asarray(np.bincount(self.codes, values, len(self.labels)), dtype=np.float64)
 
-    def spread(self, values: Mapping[Hashable, float]) -> Floats:
-        """Give each row its stratum's value, or 1 if that has none."""
+    def per_row(self, values: Mapping[Hashable, float]) -> Floats:
+        """Look up each row's value by its stratum, with 1 for a stratum that has none."""
         return np.array([values.get(label, 1.0) for label in self.labels])[self.codes]
 
 
-def merged(
+def _merge_scores(
     left: Mapping[Hashable, Floats], right: Mapping[Hashable, Floats]
 ) -> Mapping[Hashable, Floats]:
     """Add up two chunks' totals for each stratum."""

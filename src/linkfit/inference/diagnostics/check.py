@@ -8,23 +8,32 @@ import pandas as pd
 from linkfit.display import Displayed
 from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, counted, listing
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.inference.diagnostics.collinearity import collinearity
+from linkfit.inference.diagnostics.collinearity import check_collinearity
 from linkfit.inference.diagnostics.distribution import (
-    evident_overdispersion,
-    excess_zeros,
-    overdispersion,
-    too_few_events,
-    too_few_rows,
-    unequal_variance,
+    check_constant_variance,
+    check_event_count,
+    check_overdispersion,
+    check_sample_size,
+    check_zeros,
+    screen_overdispersion,
 )
-from linkfit.inference.diagnostics.finding import Finding
-from linkfit.inference.diagnostics.form import non_linearity, proportional_odds, too_few_knots
-from linkfit.inference.diagnostics.influence import Quadratic, influential_rows
+from linkfit.inference.diagnostics.finding import CheckResult
+from linkfit.inference.diagnostics.form import check_knots, check_linearity, check_proportional_odds
+from linkfit.inference.diagnostics.influence import QuadraticApproximation, check_influence
 from linkfit.inference.posterior.checks import predictive_check
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.posterior.loo import Loo
 
 _HEADINGS = {"problem": "Problems", "ok": "Passed", "skipped": "Not checked"}
+_SUBJECTS = {
+    "overdispersion": "Dispersion",
+    "unequal_variance": "Constant variance",
+    "excess_zeros": "Number of zeros",
+    "non_linearity": "Linearity",
+    "too_few_knots": "Number of knots",
+    "influential_rows": "Influence",
+    "too_few_events": "Number of events",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,11 +55,16 @@ class Checks(Displayed):
         yield f"Checks of {self.formula}: {counted(count, 'problem') if count else 'no problems'}."
         for status, heading in _HEADINGS.items():
             rows = self.table[self.table["status"] == status]
-            if lines := [f"- {_title(row.check)}: {row.message}" for row in rows.itertuples()]:
+            if lines := [
+                f"- {_title(row.check, status)}: {row.message}" for row in rows.itertuples()
+            ]:
                 yield "\n".join([heading, *lines])
 
 
-def _title(name: object) -> str:
+def _title(name: object, status: str) -> str:
+    """The label of a check: the fault if one was found, and otherwise what was examined."""
+    if status != "problem" and name in _SUBJECTS:
+        return _SUBJECTS[str(name)]
     return str(name).replace("non_", "non-").replace("_", " ").capitalize()
 
 
@@ -75,32 +89,34 @@ def check(fit: Fit) -> Checks:
     []
     """
     check_fits("lf.check", [fit])
-    findings = posterior_findings(fit) if fit.can("posterior") else _findings(fit)
-    warnings = [("warning", Finding("problem", note.text)) for note in fit.notes if note.category]
+    findings = _posterior_findings(fit) if fit.can("posterior") else _findings(fit)
+    warnings = [
+        ("warning", CheckResult("problem", note.text)) for note in fit.notes if note.category
+    ]
     rows = [{"check": name, **vars(each)} for name, each in [*warnings, *findings.items()] if each]
     table = pd.DataFrame(rows, columns=["check", "status", "value", "p_value", "message"])
     return Checks(fit.design.formula, table)
 
 
-def _findings(fit: Fit) -> dict[str, Finding | None]:
-    quadratic = Quadratic.of(fit)
+def _findings(fit: Fit) -> dict[str, CheckResult | None]:
+    approximation = QuadraticApproximation.of(fit)
     with fit.model.rows.at_work():
         return {
-            "overdispersion": overdispersion(fit),
-            "unequal_variance": unequal_variance(fit),
-            "excess_zeros": excess_zeros(quadratic),
-            "non_linearity": non_linearity(quadratic),
-            "too_few_knots": too_few_knots(quadratic),
-            "proportional_odds": proportional_odds(quadratic),
-            "influential_rows": influential_rows(quadratic),
-            "collinearity": collinearity(quadratic),
-            "too_few_events": too_few_events(fit),
-            "too_few_rows": too_few_rows(fit),
+            "overdispersion": check_overdispersion(fit),
+            "unequal_variance": check_constant_variance(fit),
+            "excess_zeros": check_zeros(approximation),
+            "non_linearity": check_linearity(approximation),
+            "too_few_knots": check_knots(approximation),
+            "proportional_odds": check_proportional_odds(approximation),
+            "influential_rows": check_influence(approximation),
+            "collinearity": check_collinearity(approximation),
+            "too_few_events": check_event_count(fit),
+            "too_few_rows": check_sample_size(fit),
         }
 
 
 def advice(fit: Fit) -> list[str]:
-    """Sentences for a summary, on the problems that show without any algebra on the rows.
+    """The warnings that a summary prints: the checks that are cheap enough to run on every fit.
 
     Examples
     --------
@@ -114,45 +130,48 @@ def advice(fit: Fit) -> list[str]:
 def _find_advice(fit: Fit) -> list[str]:
     if not fit.can("maximum"):
         return []  # the remedies are options of a fit by likelihood
-    findings = evident_overdispersion(fit), too_few_events(fit), too_few_rows(fit)
+    findings = screen_overdispersion(fit), check_event_count(fit), check_sample_size(fit)
     return [each.message for each in findings if each and each.status == "problem"]
 
 
-def posterior_findings(fit: Fit) -> dict[str, Finding | None]:
-    """Whether the draws can be trusted, the data are reproduced, and any row has too much say."""
-    found: dict[str, Finding | None] = {"sampling": _sampling(fit)}
-    for name, judge in ("predictive_check", _replicates), ("influential_rows", _influence):
+def _posterior_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """Check a Bayesian fit: convergence, posterior predictive checks and influential rows."""
+    found: dict[str, CheckResult | None] = {"sampling": _check_sampling(fit)}
+    for name, run_check in (
+        ("predictive_check", _check_replicates),
+        ("influential_rows", _check_influence),
+    ):
         try:
-            found[name] = judge(fit)
+            found[name] = run_check(fit)
         except (LimitError, NotApplicableError) as reason:
-            found[name] = Finding("skipped", str(reason))
+            found[name] = CheckResult("skipped", str(reason))
     return found
 
 
-def _sampling(fit: Fit) -> Finding | None:
-    """A fault is already among the fit's warnings."""
+def _check_sampling(fit: Fit) -> CheckResult | None:
+    """Report that sampling went well. A failure is already among the fit's warnings."""
     if not fit.can("training") or any(note.category is SamplingWarning for note in fit.notes):
         return None
     if not fit.can("chains"):
-        return Finding("ok", "The posterior is close to its normal approximation.")
-    return Finding("ok", "The chains agree, have enough effective draws, and did not diverge.")
+        return CheckResult("ok", "The posterior is close to its normal approximation.")
+    return CheckResult("ok", "The chains agree, have enough effective draws, and did not diverge.")
 
 
-def _replicates(fit: Fit) -> Finding:
+def _check_replicates(fit: Fit) -> CheckResult:
     found = predictive_check(fit, seed=posterior_of(fit)[1].seed)
     if not (found.problems or found.tested):
-        return Finding("skipped", f"Any such model reproduces the {listing(found.fitted)}.")
+        return CheckResult("skipped", f"Any such model reproduces the {listing(found.fitted)}.")
     if not found.problems:
-        return Finding("ok", f"The model reproduces the {listing(found.tested)}.")
+        return CheckResult("ok", f"The model reproduces the {listing(found.tested)}.")
     remedy = f"Try {fit.family.remedies.poor_fit}."
     missed = listing(found.problems)
-    return Finding(
+    return CheckResult(
         "problem", f"Data drawn from the model seldom have the observed {missed}. {remedy}"
     )
 
 
-def _influence(fit: Fit) -> Finding:
+def _check_influence(fit: Fit) -> CheckResult:
     found = Loo.of(fit)
     worst = float(found.pointwise["pareto_k"].max())
-    fine = f"No row sways the posterior: the largest Pareto k is {worst:.2f}."
-    return Finding("problem" if found.problem else "ok", found.problem or fine, worst)
+    fine = f"No row has undue influence on the posterior: the largest Pareto k is {worst:.2f}."
+    return CheckResult("problem" if found.problem else "ok", found.problem or fine, worst)

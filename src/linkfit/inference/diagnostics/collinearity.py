@@ -1,4 +1,4 @@
-"""How far terms overlap, by Fox and Monette's generalized variance inflation factor."""
+"""Collinearity, measured by Fox and Monette's generalized variance inflation factor."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from linkfit.design.model_matrix import Term
 from linkfit.display import number
 from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.inference.diagnostics.finding import Finding
-from linkfit.inference.diagnostics.influence import Quadratic
+from linkfit.inference.diagnostics.finding import CheckResult
+from linkfit.inference.diagnostics.influence import QuadraticApproximation
 
-_MATERIAL = 10  # for one column: the other terms explain nine tenths of it
+_MAX_VIF = 10  # for one column: the other terms explain nine tenths of it
 
 
-class _Slopes(NamedTuple):
+class _FormulaSlopes(NamedTuple):
     """The coefficients of one formula's terms, in all the predictors that share it."""
 
     prefix: str
@@ -72,50 +72,58 @@ def vif(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["term", "gvif", "df", "adjusted"])
 
 
-def _by_term(fit: Fit, slopes: _Slopes) -> Iterator[tuple[Term, int, float]]:
+def _by_term(fit: Fit, slopes: _FormulaSlopes) -> Iterator[tuple[Term, int, float]]:
     """Each term, its size and its factor, among the coefficients that have standard errors."""
     usable = fit.coefficients.have_errors
     kept = {
         t: [i for i in own if usable[i]] for t, own in slopes.terms.items() if usable[own].any()
     }
     places = [place for own in kept.values() for place in own]
-    spread = fit.coefficients.combinations[places] @ fit.uncertainty.root
-    factors = _factors(spread, [len(own) for own in kept.values()]) if kept else []
+    root = fit.coefficients.combinations[places] @ fit.uncertainty.root
+    factors = _gvifs(root, [len(own) for own in kept.values()]) if kept else []
     if factors is None:
         raise NotApplicableError(
             "The slopes of this fit have no covariance of full rank, so variance inflation is "
-            "not defined. Use a fit by maximum likelihood, with model-based errors."
+            "not defined. Use a fit by maximum likelihood, with model-based standard errors."
         )
     found = dict(zip(kept, factors, strict=True))
     for term, own in slopes.terms.items():
         yield term, len(own), found[term] if usable[own].all() else np.nan
 
 
-def collinearity(quadratic: Quadratic) -> Finding:
+def check_collinearity(approximation: QuadraticApproximation) -> CheckResult:
     """Check the variables' main effects against each other, each with all of its terms."""
     found = {
         name: factor
-        for slopes in _slopes(quadratic.fit)
-        for name, factor in _between_variables(quadratic, slopes)
+        for slopes in _slopes(approximation.fit)
+        for name, factor in _between_variables(approximation, slopes)
     }
     if not found:
-        return Finding("skipped", "It needs an intercept and two variables with standard errors.")
+        return CheckResult(
+            "skipped", "It needs an intercept and two variables with standard errors."
+        )
     names = sorted(found, key=lambda name: -round(np.log(found[name]), 6))
     largest = found[names[0]]
-    if largest <= _MATERIAL:
-        return Finding("ok", f"The largest variance inflation is {number(largest, 3)}.", largest)
-    inflated = [f"{name} ({number(found[name], 3)})" for name in names if found[name] > _MATERIAL]
+    if largest <= _MAX_VIF:
+        message = (
+            f"The largest variance inflation factor is {number(largest, 3)}; up to "
+            f"{_MAX_VIF} is accepted."
+        )
+        return CheckResult("ok", message, largest)
+    inflated = [f"{name} ({number(found[name], 3)})" for name in names if found[name] > _MAX_VIF]
     message = (
-        f"Overlap with other terms multiplies the variance of {listing(inflated, most=4)}, so "
+        f"Collinearity with other terms multiplies the variance of {listing(inflated, most=4)}, so "
         "their separate effects are poorly determined. Predictions do not suffer. Try dropping "
         "one, or combining them."
     )
-    return Finding("problem", message, largest)
+    return CheckResult("problem", message, largest)
 
 
-def _between_variables(quadratic: Quadratic, slopes: _Slopes) -> Iterator[tuple[str, float]]:
-    """Each variable's inflation for one column, as if the model had no interactions."""
-    fit, usable = quadratic.fit, quadratic.fit.coefficients.have_errors
+def _between_variables(
+    approximation: QuadraticApproximation, slopes: _FormulaSlopes
+) -> Iterator[tuple[str, float]]:
+    """Each variable's variance inflation per column, as if the model had no interactions."""
+    fit, usable = approximation.fit, approximation.fit.coefficients.have_errors
     groups: dict[frozenset[str], list[Term]] = {}
     for term, own in slopes.terms.items():
         if usable[own].any():
@@ -130,44 +138,46 @@ def _between_variables(quadratic: Quadratic, slopes: _Slopes) -> Iterator[tuple[
     first = [i for key in main for i in places[key]]
     rest = [i for key in groups.keys() - main for i in places[key]]
     # With the other terms first, the last block of the factor is the covariance given them.
-    upper = _triangle(fit.coefficients.combinations[sorted(rest) + first] @ quadratic.root)
+    upper = _correlation_cholesky(
+        fit.coefficients.combinations[sorted(rest) + first] @ approximation.root
+    )
     if upper is None:
         return
-    factors = _factors(upper[len(rest) :, len(rest) :].T, [len(places[key]) for key in main])
+    factors = _gvifs(upper[len(rest) :, len(rest) :].T, [len(places[key]) for key in main])
     for key, factor in zip(main, factors or (), strict=False):
         yield slopes.prefix + groups[key][0].label, factor ** (1 / len(places[key]))
 
 
-def _slopes(fit: Fit) -> Iterator[_Slopes]:
+def _slopes(fit: Fit) -> Iterator[_FormulaSlopes]:
     for name, part in fit.design.parts.items():
         terms: dict[Term, list[int]] = {}
         for place, (predictor, column) in enumerate(fit.coefficients):
             if predictor.part == name and column.term is not None:
                 terms.setdefault(part.terms[column.term], []).append(place)
         if terms:
-            yield _Slopes("" if name == "mean" else f"{name}~", part.intercept, terms)
+            yield _FormulaSlopes("" if name == "mean" else f"{name}~", part.intercept, terms)
 
 
-def _factors(spread: Floats, sizes: Sequence[int]) -> list[float] | None:
-    """The factor of each run of coefficients, whose covariance is ``spread @ spread.T``.
+def _gvifs(root: Floats, sizes: Sequence[int]) -> list[float] | None:
+    """The GVIF of each block of coefficients, whose covariance is ``root @ root.T``.
 
-    It is the determinant of the run's block of the covariance, times that of the same block of
+    It is the determinant of that block of the covariance, times that of the same block of
     its inverse. Working from the root keeps the digits that raw polynomials would lose.
     """
-    upper = _triangle(spread)
+    upper = _correlation_cholesky(root)
     if upper is None:
         return None
     cuts = np.cumsum(sizes)[:-1]
     roots = np.split(upper.T, cuts), np.split(solve_triangular(upper, np.eye(len(upper))), cuts)
     return [
-        float(np.exp(_log_volume(covariance) + _log_volume(precision)))
+        float(np.exp(_log_determinant(covariance) + _log_determinant(precision)))
         for covariance, precision in zip(*roots, strict=True)
     ]
 
 
-def _triangle(spread: Floats) -> Floats | None:
+def _correlation_cholesky(root: Floats) -> Floats | None:
     """The Cholesky factor of the correlation matrix, or None if that is singular."""
-    unit = spread / np.linalg.norm(spread, axis=1, keepdims=True)
+    unit = root / np.linalg.norm(root, axis=1, keepdims=True)
     if len(unit) > unit.shape[1] or not np.isfinite(unit).all():
         return None
     upper = _upper(unit)
@@ -175,10 +185,10 @@ def _triangle(spread: Floats) -> Floats | None:
 
 
 def _upper(root: Floats) -> Floats:
-    """The triangle ``U`` for which ``U.T @ U`` is ``root @ root.T``."""
+    """The upper triangular ``U`` for which ``U.T @ U`` is ``root @ root.T``."""
     return qr(root.T, mode="r")[0][: len(root)]
 
 
-def _log_volume(root: Floats) -> float:
+def _log_determinant(root: Floats) -> float:
     """The log-determinant of ``root @ root.T``."""
     return 2 * float(np.log(np.abs(_upper(root).diagonal())).sum())

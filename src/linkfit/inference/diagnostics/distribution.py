@@ -15,40 +15,56 @@ from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.statistics import is_binary
-from linkfit.inference.diagnostics.finding import LEVEL, Finding, upper_tail
-from linkfit.inference.diagnostics.influence import Quadratic, censored, is_exact
+from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass, upper_tail
+from linkfit.inference.diagnostics.influence import QuadraticApproximation, censored, is_exact
 
 _LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
 
 
-def overdispersion(fit: Fit) -> Finding | None:
-    """The check, or None if the family estimates its own spread or has no variance."""
+_LEAST_VARIANCE_RATIO = 1.5  # between the variances above and below the average fitted value
+_LEAST_EXCESS_ZEROS = 0.05  # of the expected zeros, or of the other counts if those are fewer
+_EVENTS_PER_SLOPE = 10  # events for each slope: the usual rule of thumb
+_ROWS_FOR_A_SHAPE, _ROWS_FOR_A_DISPERSION = 15, 10  # for each coefficient
+
+
+def check_overdispersion(fit: Fit) -> CheckResult | None:
+    """Test for overdispersion. None if the family estimates its dispersion or has no variance."""
     family = fit.family
-    shaped = family.kind.is_count and any(p.part is None for p in family.predictors)
-    if family.estimates_dispersion or shaped or family.kind.is_categorical:
+    has_shape = family.kind.is_count and any(p.part is None for p in family.predictors)
+    if family.estimates_dispersion or has_shape or family.kind.is_categorical:
         return None
     if fit.errors:
-        return Finding("skipped", "The standard errors do not rely on the family's variance.")
-    if family.kind.has_trials and not _grouped(fit):
-        return Finding("skipped", "A response of single trials cannot show it.")
+        return CheckResult("skipped", "The standard errors do not rely on the family's variance.")
+    if family.kind.has_trials and not _has_grouped_trials(fit):
+        return CheckResult(
+            "skipped", "Overdispersion cannot be detected in single trials (a 0/1 response)."
+        )
     classical = family.kind.has_trials or isinstance(family, Poisson)
     terms = _score_terms if classical else _normal_score_terms
     # A weight may stand for copies or for importance. Taken as the latter, it raises no alarm.
     rows, weight, squares, excess, expected, variance, third = fit.fitted_rows().sum(terms)
-    left = 1 - fit.statistics.coefficients / rows
-    if not (left > 0 and variance > 0):
-        return Finding("skipped", "There are too few rows to measure the variance.")
-    ratio = squares / weight / left
-    p_value = upper_tail(excess + (1 - left) * expected, left * variance, left * third)
+    residual_share = 1 - fit.statistics.coefficients / rows
+    if not (residual_share > 0 and variance > 0):
+        return CheckResult("skipped", "There are too few rows to measure the variance.")
+    ratio = squares / weight / residual_share
+    p_value = upper_tail(
+        excess + (1 - residual_share) * expected, residual_share * variance, residual_share * third
+    )
     if p_value < LEVEL and ratio >= _LEAST_OVERDISPERSION:
-        return Finding("problem", _sentence(fit, ratio, f" ({p_clause(p_value)})"), ratio, p_value)
-    message = f"The variance is {number(ratio, 3)} times the family's ({p_clause(p_value)})."
-    return Finding("ok", message, ratio, p_value)
+        return CheckResult(
+            "problem",
+            _overdispersion_message(fit, ratio, f" ({p_clause(p_value)})"),
+            ratio,
+            p_value,
+        )
+    message = f"The variance is {number(ratio, 3)} times what the family assumes."
+    reason = explain_pass(p_value, f"{_LEAST_OVERDISPERSION} times")
+    return CheckResult("ok", f"{message} {reason}", ratio, p_value)
 
 
-def evident_overdispersion(fit: Fit) -> Finding | None:
-    """Overdispersion that Pearson's statistic and the deviance both show, if there is any.
+def screen_overdispersion(fit: Fit) -> CheckResult | None:
+    """A quick check, which reports only overdispersion that Pearson and deviance tests both show.
 
     Sparse counts can inflate either one of them, but seldom both.
     """
@@ -64,12 +80,12 @@ def evident_overdispersion(fit: Fit) -> Finding | None:
     p_value = special.chdtrc(statistics.df_resid, min(pearson, deviance))
     if not (ratio >= _EVIDENT and p_value < _EVIDENT_LEVEL):
         return None
-    if family.kind.has_trials and not _grouped(fit):
+    if family.kind.has_trials and not _has_grouped_trials(fit):
         return None
-    return Finding("problem", _sentence(fit, ratio, ""), ratio, p_value)
+    return CheckResult("problem", _overdispersion_message(fit, ratio, ""), ratio, p_value)
 
 
-def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
+def _overdispersion_message(fit: Fit, ratio: float, evidence: str) -> str:
     remedy = fit.family.remedies.overdispersion
     remedy += ", without Firth's correction" * fit.estimator.reduces_bias
     return (
@@ -79,7 +95,7 @@ def _sentence(fit: Fit, ratio: float, evidence: str) -> str:
     )
 
 
-def _grouped(fit: Fit) -> bool:
+def _has_grouped_trials(fit: Fit) -> bool:
     """Whether rows hold several trials. Weights on a 0/1 response may be mere counts of rows."""
     model = fit.model
     if fit.design.response.width == 1:
@@ -100,18 +116,18 @@ def _score_terms(placed: Placed) -> Floats:
     """
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     mean, trials = family.mean(eta), np.ones(len(placed.batch))
-    chance, single = np.zeros_like(mean), np.zeros_like(mean)
+    probability, single = np.zeros_like(mean), np.zeros_like(mean)
     if family.kind.has_trials:
         trials = trials * (outcome.precision if outcome.trials is None else outcome.trials)
-        chance, single = mean, np.minimum(1 / trials, 1)
+        probability, single = mean, np.minimum(1 / trials, 1)
     error, variance = trials * (outcome.y - mean), trials * family.variance_at(eta)
     pairs = variance * (1 - single)
-    third = 4 * variance * pairs * ((1 - 2 * chance) ** 2 + 2 * variance * (1 - 2 * single))
+    third = 4 * variance * pairs * ((1 - 2 * probability) ** 2 + 2 * variance * (1 - 2 * single))
     return _totals(
         placed,
         outcome.precision / trials,
         trials * family.pearson(outcome, eta) ** 2,
-        (error**2 - variance - (1 - 2 * chance) * error) / (1 + variance),
+        (error**2 - variance - (1 - 2 * probability) * error) / (1 + variance),
         pairs / (1 + variance),
         2 * variance * pairs / (1 + variance) ** 2,
         third / (1 + variance) ** 3,
@@ -119,7 +135,7 @@ def _score_terms(placed: Placed) -> Floats:
 
 
 def _normal_score_terms(placed: Placed) -> Floats:
-    """For any other law: the squared quantile residual of each positive response.
+    """The terms of the test for other families: squared quantile residuals of positive responses.
 
     Averaged over the interval that a count or a censored time leaves it, the square has a mean
     of 1 and varies less than a chi-squared variable does, with no need of random numbers.
@@ -136,7 +152,7 @@ def _normal_score_terms(placed: Placed) -> Floats:
 
 
 def _totals(placed: Placed, weight: Floats, *terms: Floats | float) -> Floats:
-    """Rows, weight, squared residuals, score, its bias for a hat of 1, and its two cumulants."""
+    """Sum the rows, weights, squared residuals, score, bias per unit leverage and cumulants."""
     copies = placed.batch.outcome.copies
     weight = np.where(copies > 0, weight, 0.0)
     powers = zip((1, 1, 1, 2, 3), terms, strict=True)
@@ -145,16 +161,13 @@ def _totals(placed: Placed, weight: Floats, *terms: Floats | float) -> Floats:
     )
 
 
-_LEAST_VARIANCE_RATIO = 1.5  # between the variances above and below the average fitted value
-
-
-def unequal_variance(fit: Fit) -> Finding | None:
+def check_constant_variance(fit: Fit) -> CheckResult | None:
     """Koenker's form of the Breusch-Pagan test, on the fitted values. None unless it is linear."""
     if not fit.is_linear:
         return None
     if fit.errors:
-        return Finding("skipped", "The standard errors do not rely on a constant variance.")
-    skipped = Finding("skipped", "It needs fitted values that differ, and residuals.")
+        return CheckResult("skipped", "The standard errors do not rely on a constant variance.")
+    skipped = CheckResult("skipped", "The fitted values are all equal, or the fit is exact.")
     if is_exact(fit):
         return skipped
     sums = fit.fitted_rows().sum(_products)
@@ -170,38 +183,43 @@ def unequal_variance(fit: Fit) -> Finding | None:
     more, less = ("above", "below") if upper > lower else ("below", "above")
     found = (
         f"The residuals' variance is {number(ratio, 3)} times as large {more} the average fitted "
-        f"value as {less} it ({p_clause(p_value)})"
+        f"value as {less} it"
     )
     if p_value >= LEVEL or ratio < _LEAST_VARIANCE_RATIO:
-        return Finding("ok", f"{found}.", ratio, p_value)
+        reason = explain_pass(p_value, f"{_LEAST_VARIANCE_RATIO} times")
+        return CheckResult("ok", f"{found}. {reason}", ratio, p_value)
     family = ", or a family whose variance grows with its mean" * (more == "above")
-    message = f"{found}, so standard errors and intervals may mislead. Try vcov='HC3'{family}."
-    return Finding("problem", message, ratio, p_value)
+    message = (
+        f"{found} ({p_clause(p_value)}), so standard errors and intervals may mislead. "
+        f"Try vcov='HC3'{family}."
+    )
+    return CheckResult("problem", message, ratio, p_value)
 
 
 def _products(placed: Placed) -> Floats:
     """Sums of products of 1, the fitted value, the squared residual, and being above average."""
     fit, outcome, (mean,) = placed.fit, placed.batch.outcome, placed.eta()
-    gaps = mean - fit.model.totals.average
+    centred = mean - fit.model.totals.average
     squares = outcome.precision * (outcome.y - mean) ** 2 / fit.statistics.dispersion
-    columns = np.where(outcome.copies > 0, [np.ones_like(gaps), gaps, squares, gaps > 0], 0.0)
+    columns = np.where(
+        outcome.copies > 0, [np.ones_like(centred), centred, squares, centred > 0], 0.0
+    )
     return columns * outcome.copies @ columns.T
 
 
-_LEAST_EXCESS_ZEROS = 0.05  # of the expected zeros, or of the other counts if those are fewer
-
-
-def excess_zeros(quadratic: Quadratic) -> Finding | None:
-    """The check, or None unless the response is a count whose zeros have no part of their own."""
-    fit = quadratic.fit
+def check_zeros(approximation: QuadraticApproximation) -> CheckResult | None:
+    """Compare observed and expected zeros. None unless it is a count model with no zero part."""
+    fit = approximation.fit
     if not fit.family.kind.is_count or fit.family.models_zeros:
         return None
     if fit.errors:
-        return Finding("skipped", "The standard errors do not rely on the family's distribution.")
-    sums = fit.fitted_rows().sum(_sums)
+        return CheckResult(
+            "skipped", "The standard errors do not rely on the family's distribution."
+        )
+    sums = fit.fitted_rows().sum(_zero_sums)
     (weight, squared_weight, observed, expected, variance), slopes = sums[:5], sums[5:]
     # The expected number follows the observed one, through the estimates.
-    variance -= np.sum((slopes @ quadratic.root) ** 2)
+    variance -= np.sum((slopes @ approximation.root) ** 2)
     unit, excess = squared_weight / weight, observed - expected
     # The skew is that of a rare count, which is the most that a sum of indicators has.
     variance = max(variance / unit, 1e-9)
@@ -209,30 +227,37 @@ def excess_zeros(quadratic: Quadratic) -> Finding | None:
     ratio = observed / expected if observed else 0.0
     shown = f"{expected:,.0f}" if expected >= 100 else number(expected, 3)
     found = f"The data have {counted(observed, 'zero')}, and the model expects {shown}"
-    found += f" ({p_clause(p_value)})."
     if p_value >= LEVEL or excess < _LEAST_EXCESS_ZEROS * min(expected, weight - expected):
-        return Finding("ok", found, ratio, p_value)
+        if excess <= 0:
+            return CheckResult("ok", f"{found}, so there is no excess.", ratio, p_value)
+        base = "zeros" if expected <= weight - expected else "non-zero counts"
+        reason = explain_pass(
+            p_value, f"{_LEAST_EXCESS_ZEROS:.0%} of the expected {base}", "The excess"
+        )
+        return CheckResult("ok", f"{found}. {reason}", ratio, p_value)
     remedy = fit.family.remedies.excess_zeros
-    return Finding("problem", f"{found} Try {remedy}.", ratio, p_value)
+    return CheckResult("problem", f"{found} ({p_clause(p_value)}). Try {remedy}.", ratio, p_value)
 
 
-def _sums(placed: Placed) -> Floats:
-    """Totals over the rows, followed by the derivatives of the expected number of zeros."""
+def _zero_sums(placed: Placed) -> Floats:
+    """Sum the weights and the observed and expected zeros, then the gradient of the expected."""
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     zeros = Outcome(np.zeros(len(outcome.y)))
-    chance = np.exp(family.log_likelihood(zeros, eta, 1.0))
+    probability = np.exp(family.log_likelihood(zeros, eta, 1.0))
     scores = family.derivatives(zeros, eta, 1).score
-    slopes = placed.batch.transpose_times([outcome.weigh(product(chance, s)) for s in scores])
-    terms = 1.0, outcome.precision, 1.0 * (outcome.y == 0), chance, chance * (1 - chance)
+    slopes = placed.batch.transpose_times([outcome.weigh(product(probability, s)) for s in scores])
+    terms = (
+        1.0,
+        outcome.precision,
+        1.0 * (outcome.y == 0),
+        probability,
+        probability * (1 - probability),
+    )
     return np.concatenate([[outcome.weigh(term).sum() for term in terms], slopes])
 
 
-_ENOUGH = 10  # events for each slope: the usual rule of thumb
-_ROWS_FOR_A_SHAPE, _ROWS_FOR_A_DISPERSION = 15, 10  # for each coefficient
-
-
-def too_few_events(fit: Fit) -> Finding | None:
-    """The check, or None if the response has no events to count or the model has no slopes."""
+def check_event_count(fit: Fit) -> CheckResult | None:
+    """Check the events per slope. None if the response has no events, or the model no slopes."""
     family = fit.family
     intercepts = sum(item.column.term is None for item in fit.coefficients)
     slopes = round(fit.statistics.coefficients - intercepts, 1)
@@ -251,47 +276,52 @@ def too_few_events(fit: Fit) -> Finding | None:
         events, slopes = totals.min(), slopes / (len(classes) - 1)
         rarest = "rarer outcome" if len(classes) == 2 else "rarest class"
         subject = f"{counted(events, 'case')} of the {rarest} ({classes[totals.argmin()]!r})"
-    each = events / slopes
+    per_slope = events / slopes
     found = f"The data have {subject} for {slopes:g} slope{'' if slopes == 1 else 's'}"
-    if each >= _ENOUGH:
-        return Finding("ok", f"{found}.", each)
-    offered = has_firth(family) and _is_plain(fit) and not fit.errors
-    remedy = "method='firth'" if offered else "more data"
-    harm = "exaggerated and their errors unreliable" if _is_plain(fit) else "imprecise"
-    message = (
-        f"{found}: {number(each, 2)} each, where {_ENOUGH} is the usual least, so the estimates "
-        f"may be {harm}. Try fewer terms, or {remedy}."
+    if per_slope >= _EVENTS_PER_SLOPE:
+        return CheckResult(
+            "ok", f"{found}, which meets the guideline of {_EVENTS_PER_SLOPE} per slope.", per_slope
+        )
+    firth_applies = has_firth(family) and _is_unpenalised(fit) and not fit.errors
+    remedy = "method='firth'" if firth_applies else "more data"
+    consequence = (
+        "exaggerated and their standard errors unreliable" if _is_unpenalised(fit) else "imprecise"
     )
-    return Finding("problem", message, each)
+    message = (
+        f"{found}: {number(per_slope, 2)} each, where {_EVENTS_PER_SLOPE} is the usual minimum, "
+        "so the estimates "
+        f"may be {consequence}. Try fewer terms, or {remedy}."
+    )
+    return CheckResult("problem", message, per_slope)
 
 
-def _is_plain(fit: Fit) -> bool:
-    """Whether no penalty of any kind steadies the estimates."""
+def _is_unpenalised(fit: Fit) -> bool:
+    """Whether the fit has no penalty, prior or smooth."""
     return fit.estimator.is_plain and not fit.model.has_smooths
 
 
-def too_few_rows(fit: Fit) -> Finding | None:
-    """A problem, if so few rows give the scatter of a skewed response that tests go wrong.
+def check_sample_size(fit: Fit) -> CheckResult | None:
+    """Report a sample too small to estimate a dispersion or shape well enough for tests.
 
     An estimated dispersion then varies far more than t allows for, and tests take no account at
     all of the error in an estimated shape.
     """
     family, statistics, totals = fit.family, fit.statistics, fit.model.totals
-    if fit.errors or family.is_linear or not _is_plain(fit) or statistics.exact:
+    if fit.errors or family.is_linear or not _is_unpenalised(fit) or statistics.exact:
         return None
     shapes = [predictor.name for predictor in family.predictors if predictor.nuisance]
     if shapes:
-        each, subject = _ROWS_FOR_A_SHAPE, listing(shapes)
+        needed, subject = _ROWS_FOR_A_SHAPE, listing(shapes)
     elif isinstance(family, ExponentialFamily) and family.estimates_dispersion:
         mean, subject = np.array([totals.average]), "the dispersion of so skewed a response"
         dispersion = statistics.dispersion * totals.observations / totals.weight
         with np.errstate(all="ignore"):
             (squared_skew,) = dispersion * family.variance_slope(mean) ** 2 / family.variance(mean)
         # The samples that mislead are those that understate the skew, so small ones get a margin.
-        each = max(min(5 * squared_skew, _ROWS_FOR_A_DISPERSION), 2 * squared_skew)
+        needed = max(min(5 * squared_skew, _ROWS_FOR_A_DISPERSION), 2 * squared_skew)
     else:
         return None
-    if not statistics.nobs < each * (statistics.coefficients + 1):
+    if not statistics.nobs < needed * (statistics.coefficients + 1):
         return None
     message = (
         f"{counted(statistics.nobs, 'observation')} for "
@@ -299,7 +329,7 @@ def too_few_rows(fit: Fit) -> Finding | None:
         f"{subject} well, so p-values tend to be too small and intervals too narrow. Try fewer "
         "terms, or lf.bayes_glm, whose intervals allow for that."
     )
-    return Finding("problem", message, statistics.nobs / max(statistics.coefficients, 1))
+    return CheckResult("problem", message, statistics.nobs / max(statistics.coefficients, 1))
 
 
 def _event_totals(fit: Fit) -> Floats:
@@ -308,10 +338,11 @@ def _event_totals(fit: Fit) -> Floats:
     if fit.errors is None and kind.counts_events:
         events = round(totals.weight * totals.average, 6)
         return np.array([events] if kind.is_count else [totals.weight - events, events])
-    return fit.fitted_rows().sum(_counted)
+    return fit.fitted_rows().sum(_count_events)
 
 
-def _counted(placed: Placed) -> Floats:
+def _count_events(placed: Placed) -> Floats:
+    """Count one chunk's observations in each class, or else its events."""
     fit, outcome = placed.fit, placed.batch.outcome
     copies = outcome.copies
     if fit.errors is None:

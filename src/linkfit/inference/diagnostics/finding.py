@@ -1,4 +1,4 @@
-"""What one check concludes."""
+"""The result of one check, and the significance level that all checks share."""
 
 from dataclasses import dataclass
 from math import nan
@@ -6,15 +6,16 @@ from typing import Literal
 
 from scipy import special
 
+from linkfit.display import p_clause
 from linkfit.messages import Message
 
 LEVEL = 0.01
-"""The level of every test: a sound model has to pass several."""
+"""The significance level of every check. It is strict because a correct model must pass several."""
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A verdict, with a sentence on what was found and, for a problem, what to try."""
+class CheckResult:
+    """The status of a check, with a sentence on what was found and, for a problem, what to try."""
 
     status: Literal["problem", "ok", "skipped"]
     message: str
@@ -28,8 +29,20 @@ class Finding:
         object.__setattr__(self, "message", Message.of(self.message))
 
 
+def explain_pass(p_value: float, threshold: str, subject: str = "This") -> str:
+    """Say why a test found no problem: it is not significant, or the effect is too small.
+
+    >>> explain_pass(0.0123, "1.5")
+    'This is not significant at the 1% level (p = 0.0123).'
+    """
+    evidence = p_clause(p_value)
+    if p_value < LEVEL:
+        return f"{subject} is significant ({evidence}), but below the threshold of {threshold}."
+    return f"{subject} is not significant at the {LEVEL:.0%} level ({evidence})."
+
+
 def upper_tail(excess: float, variance: float, third: float) -> float:
-    """The chance of exceeding the mean by this much, from the gamma law with these cumulants.
+    """The probability of exceeding the mean by ``excess``, by a three-cumulant gamma approximation.
 
     Sums over sparse counts are so skewed that a normal tail would raise false alarms.
 

@@ -18,35 +18,46 @@ from linkfit.engine.matrix import Matrix
 from linkfit.engine.objective import Batch
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.formula.expressions import Applied
-from linkfit.inference.diagnostics.finding import LEVEL, Finding
-from linkfit.inference.diagnostics.influence import Quadratic, is_exact, residual_df
+from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass
+from linkfit.inference.diagnostics.influence import QuadraticApproximation, is_exact, residual_df
 
 _LEAST_GAIN = 0.001  # the share of the deviance that a better form must remove
 
 
-class _Curve(NamedTuple):
-    """A square that could be added to a predictor: of a numeric term, or of the predictor."""
+_LEAST_GAIN_FROM_KNOTS = 0.005  # the same for more knots, beyond what chance would remove
+_SPLITS = 2, 4, 8, 16  # pieces into which each gap between knots is cut
+_ROWS_PER_KNOT = 4
+_MOST_COLUMNS = 1_000
+_MIN_NEW_INFORMATION = (
+    1e-7  # the share of a column's information that must be its own, for it to be tested
+)
+
+
+class _SquaredTerm(NamedTuple):
+    """A candidate square: of a numeric term or, if `term` is None, of the linear predictor."""
 
     predictor: int
     part: str
     term: Term | None
 
 
-def non_linearity(quadratic: Quadratic) -> Finding:
-    """Try the square of each numeric term, and of each linear predictor (Pregibon's link test)."""
-    fit = quadratic.fit
-    curves = list(_curves(fit))
-    skipped = Finding("skipped", "The model leaves no room for a curve.")
+def check_linearity(approximation: QuadraticApproximation) -> CheckResult:
+    """Score-test the square of each numeric term and linear predictor (Pregibon's link test)."""
+    fit = approximation.fit
+    curves = list(_candidate_squares(fit))
+    skipped = CheckResult(
+        "skipped",
+        "The model has no linear term to which a square could be added, or it fits exactly.",
+    )
     if not curves or is_exact(fit):
         return skipped
-    extension = Extension.of(quadratic, _Squares.of(fit, curves).matrices)
-    falls = extension.singly
-    if np.isnan(falls).all() or not (test := extension.test([best := int(np.nanargmax(falls))])):
+    score_test = _ScoreTest.of(approximation, _Squares.of(fit, curves).matrices)
+    drops = score_test.deviance_drops
+    if np.isnan(drops).all() or not (test := score_test.test([best := int(np.nanargmax(drops))])):
         return skipped
-    p_value = min(test.p_value * np.count_nonzero(falls >= 0), 1.0)  # Bonferroni
+    p_value = min(test.p_value * np.count_nonzero(drops >= 0), 1.0)  # Bonferroni
     if p_value >= LEVEL or test.gain < _LEAST_GAIN:
-        message = f"{_verdict(p_value, 'a curve on the link scale')} ({p_clause(p_value)})."
-        return Finding("ok", message, test.gain, p_value)
+        return _report_pass("The best squared term", test.gain, p_value, _LEAST_GAIN)
     prefix, term = fit.family.predictors[curves[best].predictor].name, curves[best].term
     if term is None:
         subject = f"The linear predictor{f' of {prefix!r}' if prefix else ''} bends"
@@ -59,31 +70,67 @@ def non_linearity(quadratic: Quadratic) -> Finding:
         f"{subject} on the link scale: its square would remove about {test.gain:.1%} of the "
         f"deviance ({p_clause(p_value)}). Try {remedy}."
     )
-    return Finding("problem", message, test.gain, p_value)
+    return CheckResult("problem", message, test.gain, p_value)
 
 
-def proportional_odds(quadratic: Quadratic) -> Finding | None:
-    """Let every threshold after the first have slopes of its own. None unless they are ordered."""
-    fit = quadratic.fit
+def check_proportional_odds(approximation: QuadraticApproximation) -> CheckResult | None:
+    """Score-test separate slopes at each threshold. None unless the model is ordinal."""
+    fit = approximation.fit
     later = range(1, len(fit.family.predictors))
     if not (fit.family.ordered and later and fit.design.parts["mean"].terms):
         return None
-    extension = Extension.of(quadratic, lambda batch: dict.fromkeys(later, batch.matrices[0]))
-    if not (test := extension.test(list(range(len(extension.score))))):
-        return Finding("skipped", "The data cannot give each threshold slopes of its own.")
+    score_test = _ScoreTest.of(approximation, lambda batch: dict.fromkeys(later, batch.matrices[0]))
+    if not (test := score_test.test(list(range(len(score_test.score))))):
+        return CheckResult("skipped", "The data cannot give each threshold slopes of its own.")
     evidence = f"score test on {test.df} degrees of freedom, {p_clause(test.p_value)}"
     if test.p_value >= LEVEL or test.gain < _LEAST_GAIN:
-        message = f"{_verdict(test.p_value, 'slopes that differ by threshold')} ({evidence})."
-        return Finding("ok", message, test.gain, test.p_value)
+        change = f"Separate slopes at each threshold (a score test on {test.df} degrees of freedom)"
+        return _report_pass(change, test.gain, test.p_value, _LEAST_GAIN)
     message = (
         f"The slopes differ from one threshold to another ({evidence}), so a single set "
         "misdescribes them. Try another link, or family='multinomial'."
     )
-    return Finding("problem", message, test.gain, test.p_value)
+    return CheckResult("problem", message, test.gain, test.p_value)
 
 
-def _takes_smooth(fit: Fit, curve: _Curve) -> bool:
-    """Whether s() would fit as it stands, which needs a different value for each of its knots."""
+def check_knots(approximation: QuadraticApproximation) -> CheckResult | None:
+    """Try each smooth with its knots 2, 4, 8 and 16 times as close. None if there is no smooth."""
+    fit = approximation.fit
+    if not (smooths := list(_FinerBasis.all_of(fit))):
+        return None
+    found: list[tuple[_ScoreTestResult, float, _FinerBasis, int]] = []
+    for finer in () if is_exact(fit) else (each for each in smooths if each.sizes):
+        score_test = _ScoreTest.of(approximation, finer.matrices)
+        for size, columns in zip(finer.sizes, finer.columns, strict=True):
+            if test := score_test.test(columns):
+                found.append((test, test.gain - test.df / residual_df(fit), finer, size))
+    if not found:
+        return CheckResult("skipped", "The rows are too few, or the knots too many, to try more.")
+    material = [each for each in found if each[1] >= _LEAST_GAIN_FROM_KNOTS]
+    test, gain, finer, size = min(material or found, key=lambda each: (each[0].p_value, -each[1]))
+    p_value = min(test.p_value * len(found), 1.0)  # Bonferroni
+    if p_value >= LEVEL or not material:
+        return _report_pass("A larger k", max(gain, 0.0), p_value, _LEAST_GAIN_FROM_KNOTS)
+    prefix = fit.family.predictors[finer.predictor].name
+    message = (
+        f"{f'{prefix}~' if prefix else ''}{finer.term.label} has too few knots to follow the data: "
+        f"more would remove about {gain:.1%} of the deviance ({p_clause(p_value)}). Raise k from "
+        f"{len(finer.knots)} to about {size}, or to the number of distinct values if that is less."
+    )
+    return CheckResult("problem", message, gain, p_value)
+
+
+def _report_pass(change: str, gain: float, p_value: float, least_gain: float) -> CheckResult:
+    """The finding that a change to the model is not needed, with the reason."""
+    share = f"{gain:.2%}" if gain >= 1e-4 else "under 0.01%"
+    reason = explain_pass(p_value, f"{least_gain:.1%}")
+    return CheckResult(
+        "ok", f"{change} would remove {share} of the deviance. {reason}", gain, p_value
+    )
+
+
+def _takes_smooth(fit: Fit, curve: _SquaredTerm) -> bool:
+    """Whether to suggest s(), which needs as many distinct values as its default knots."""
 
     def lowest(*values: Floats) -> Floats:
         return np.unique(np.concatenate(values))[:KNOTS]
@@ -97,38 +144,32 @@ def _takes_smooth(fit: Fit, curve: _Curve) -> bool:
     )
 
 
-def _verdict(p_value: float, departure: str) -> str:
-    if p_value >= LEVEL:
-        return f"There is no clear sign of {departure}"
-    return f"The rows are many enough to show {departure}, but the gain in fit would be negligible"
-
-
-def _curves(fit: Fit) -> Iterator[_Curve]:
+def _candidate_squares(fit: Fit) -> Iterator[_SquaredTerm]:
     for index, predictor in enumerate(fit.family.predictors):
         if predictor.part is None:
             continue
         part = fit.design.parts[predictor.part]
         main = [term for term in part.terms if len(term.factors) == 1]
         uses = Counter(term.variables for term in main)  # x + I(x^2) has its curve already
-        straight = [
+        linear = [
             term
             for term in main
             if len(term.columns) == uses[term.variables] == 1 and term.label not in part.factors
         ]
-        yield from (_Curve(index, predictor.part, term) for term in straight)
-        if len(part.terms) > (len(straight) == 1):
-            yield _Curve(index, predictor.part, None)
+        yield from (_SquaredTerm(index, predictor.part, term) for term in linear)
+        if len(part.terms) > (len(linear) == 1):
+            yield _SquaredTerm(index, predictor.part, None)
 
 
 class _Squares(NamedTuple):
-    """The columns of some curves. They are centred first, or a timestamp's would be lost."""
+    """The columns of the squared terms, centred first so that a timestamp keeps its precision."""
 
     fit: Fit
-    curves: list[_Curve]
+    curves: list[_SquaredTerm]
     centres: Floats
 
     @staticmethod
-    def of(fit: Fit, curves: list[_Curve]) -> "_Squares":
+    def of(fit: Fit, curves: list[_SquaredTerm]) -> "_Squares":
         def totals(placed: Placed) -> Floats:
             copies = placed.batch.outcome.copies
             return np.array([copies @ values for values in _values(fit, curves, placed.batch)])
@@ -145,7 +186,7 @@ class _Squares(NamedTuple):
         return {k: kind(Blocks(len(batch), len(own), tuple(own))) for k, own in columns.items()}
 
 
-def _values(fit: Fit, curves: list[_Curve], batch: Batch) -> Iterator[Floats]:
+def _values(fit: Fit, curves: list[_SquaredTerm], batch: Batch) -> Iterator[Floats]:
     predictors = batch.times(fit.parameters)
     raw = {
         (name, block.column): block.values
@@ -156,14 +197,12 @@ def _values(fit: Fit, curves: list[_Curve], batch: Batch) -> Iterator[Floats]:
         yield predictors[index] if term is None else raw[part, term.columns.start]
 
 
-Added = Callable[[Batch], Mapping[int, Matrix]]
-"""Gives the extra columns of some predictors."""
-
-_NEW = 1e-7  # the share of a column's information that must be its own, for it to be tested
+_AddedColumns = Callable[[Batch], Mapping[int, Matrix]]
+"""A function from a chunk to the added columns, by the index of their linear predictor."""
 
 
-class Test(NamedTuple):
-    """What a group of columns would add to the fit."""
+class _ScoreTestResult(NamedTuple):
+    """The result of a score test for a group of added columns."""
 
     gain: float
     """The share of the deviance that they would remove."""
@@ -173,107 +212,114 @@ class Test(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Extension:
-    """Extra columns, cleared of all that the model's own can do and scaled to unit information.
+class _ScoreTest:
+    """Score tests for added columns, made orthogonal to the model's and scaled to unit information.
 
-    Clearing the score as well as the information (Neyman's C(alpha) test) keeps the test valid
-    at estimates that are penalised, as Firth's and a smooth's are.
+    Projecting the score as well as the information (Neyman's C(alpha) test) keeps the test valid at
+    penalised estimates, such as Firth's and a smooth's.
     """
 
-    quadratic: Quadratic
-    added: Added
+    approximation: QuadraticApproximation
+    added: _AddedColumns
 
     directions: Floats
-    """Each row takes the model's parameters and the extra ones to one cleared column."""
+    """One row for each orthogonalised column: its weights on the model's and the added columns."""
 
     score: Floats
     information: Floats
 
     @staticmethod
-    def of(quadratic: Quadratic, added: Added) -> "Extension":
-        """The extension of a fit by these columns."""
-        sums = quadratic.fit.fitted_rows().sum(lambda placed: _sums(quadratic, added, placed))
-        score, information, root = sums[0], sums[1:], quadratic.root
+    def of(approximation: QuadraticApproximation, added: _AddedColumns) -> "_ScoreTest":
+        """Compute the score and information of the added columns, in one pass."""
+        sums = approximation.fit.fitted_rows().sum(
+            lambda placed: _sums(approximation, added, placed)
+        )
+        score, information, root = sums[0], sums[1:], approximation.root
         own, extra = slice(len(root)), slice(len(root), None)
         inverse = np.linalg.pinv(root.T @ information[own, own] @ root, 1e-12, hermitian=True)
         explained = information[extra, own] @ root @ inverse @ root.T
         sizes = np.sqrt(np.abs(information.diagonal()[extra]))
         directions = np.hstack([-explained, np.eye(len(sizes))])
         directions /= np.where(sizes > 0, sizes, 1.0)[:, None]
-        cleared = directions @ information @ directions.T
-        return Extension(quadratic, added, directions, directions @ score, cleared)
+        orthogonal = directions @ information @ directions.T
+        return _ScoreTest(approximation, added, directions, directions @ score, orthogonal)
 
     @property
-    def singly(self) -> Floats:
-        """The fall in deviance from each column alone; NaN if the model already spans it."""
+    def deviance_drops(self) -> Floats:
+        """The drop in deviance from each column alone; NaN if the model already spans it."""
         information = self.information.diagonal()
-        return np.where(information > _NEW, self.score**2 / information, np.nan)
+        return np.where(information > _MIN_NEW_INFORMATION, self.score**2 / information, np.nan)
 
-    def test(self, columns: Sequence[int]) -> Test | None:
-        """The test of these columns together, or None if nothing is left to test them with."""
-        fit = self.quadratic.fit
+    def test(self, columns: Sequence[int]) -> _ScoreTestResult | None:
+        """Test these columns jointly. None if there are no degrees of freedom for the test."""
+        fit = self.approximation.fit
         values, vectors = np.linalg.eigh(self.information[np.ix_(columns, columns)])
-        values, vectors = values[values > _NEW], vectors[:, values > _NEW]
+        values, vectors = (
+            values[values > _MIN_NEW_INFORMATION],
+            vectors[:, values > _MIN_NEW_INFORMATION],
+        )
         df, df_left = len(values), residual_df(fit) - len(values)
         if df == 0 or (fit.family.estimates_dispersion and df_left <= 0):
             return None
         step = vectors @ (self.score[columns] @ vectors / values)
-        fall = float(step @ self.score[columns])
-        if not fall > 0:
-            return Test(0.0, df, 1.0)
-        # The larger of the model's variance and the rows' own keeps a wrong variance, which is
-        # another fault, from passing for this one.
-        observed = self._observed_variance(step @ self.directions[columns], fall) / fall
-        scale = np.fmax(observed, self._design_effect() if fit.errors else _scale(fit, fall, df))
+        drop = float(step @ self.score[columns])
+        if not drop > 0:
+            return _ScoreTestResult(0.0, df, 1.0)
+        # Using the larger of the model-based and sandwich variances keeps a misspecified
+        # variance from being mistaken for a misspecified mean.
+        observed = self._observed_variance(step @ self.directions[columns], drop) / drop
+        scale = np.fmax(observed, self._design_effect() if fit.errors else _scale(fit, drop, df))
         df_left = min(df_left if fit.family.estimates_dispersion else 1e9, fit.uncertainty.test_df)
-        p_value = float(special.fdtrc(df, df_left, fall / scale / df))
-        return Test(min(float(np.divide(fall, fit.statistics.deviance)), 1.0), df, p_value)
+        p_value = float(special.fdtrc(df, df_left, drop / scale / df))
+        return _ScoreTestResult(
+            min(float(np.divide(drop, fit.statistics.deviance)), 1.0), df, p_value
+        )
 
-    def _observed_variance(self, step: Floats, fall: float) -> float:
-        """The sum of the rows' squared scores along a step that has been taken, as in HC3."""
+    def _observed_variance(self, step: Floats, drop: float) -> float:
+        """The sandwich variance of the score along ``step``, once taken, adjusted as in HC3."""
 
         def squares(placed: Placed) -> float:
-            terms = self.quadratic.terms(placed)
+            terms = self.approximation.terms(placed)
             change = np.zeros_like(terms.score)
             for predictor, matrix, own in _blocks(self.added, placed.batch):
                 change[predictor] += matrix.times(step[own])
             taken = terms.square(change)
             left = (change * terms.score).sum(axis=0) - taken
-            scores = left / np.maximum(1 - taken / fall, 0.01)
+            scores = left / np.maximum(1 - taken / drop, 0.01)
             return float(placed.batch.outcome.copies @ scores**2)
 
-        return self.quadratic.fit.fitted_rows().sum(squares)
+        return self.approximation.fit.fitted_rows().sum(squares)
 
     def _design_effect(self) -> float:
-        """The most by which robust or survey errors inflate a coefficient's variance."""
-        fit = self.quadratic.fit
+        """The largest ratio of a coefficient's robust or survey variance to its model-based one."""
+        fit = self.approximation.fit
         combinations = fit.coefficients.combinations[fit.coefficients.finite]
         robust, plain = (
             np.sum((combinations @ root) ** 2, axis=1)
-            for root in (fit.uncertainty.root, self.quadratic.root)
+            for root in (fit.uncertainty.root, self.approximation.root)
         )
         return float(np.fmax.reduce(robust / plain, initial=0.0))
 
 
-def _scale(fit: Fit, fall: float, df: int) -> float:
-    """The dispersion once the deviance has fallen. A fixed one is raised if it is plainly wrong."""
+def _scale(fit: Fit, drop: float, df: int) -> float:
+    """The dispersion after a drop in deviance. A fixed one is raised if clearly too low."""
     statistics, left = fit.statistics, residual_df(fit) - df
     if fit.family.estimates_dispersion:
-        return (statistics.pearson - fall) / left
-    misfit = np.minimum(statistics.pearson, statistics.deviance) - fall
+        return (statistics.pearson - drop) / left
+    misfit = np.minimum(statistics.pearson, statistics.deviance) - drop
     return float(np.fmax(misfit / max(left, 1), 1.0))
 
 
-def _blocks(added: Added, batch: Batch) -> list[tuple[int, Matrix, slice]]:
+def _blocks(added: _AddedColumns, batch: Batch) -> list[tuple[int, Matrix, slice]]:
     """The model's matrices and then the extra ones, each with its predictor and parameters."""
     matrices = [*enumerate(batch.matrices), *added(batch).items()]
     ends = pairwise(accumulate((matrix.blocks.width for _, matrix in matrices), initial=0))
     return [(*pair, slice(*end)) for pair, end in zip(matrices, ends, strict=True)]
 
 
-def _sums(quadratic: Quadratic, added: Added, placed: Placed) -> Floats:
-    """The score of the extended model, above its information."""
-    terms, copies = quadratic.terms(placed), placed.batch.outcome.copies
+def _sums(approximation: QuadraticApproximation, added: _AddedColumns, placed: Placed) -> Floats:
+    """One chunk's score for the extended model, stacked on its information matrix."""
+    terms, copies = approximation.terms(placed), placed.batch.outcome.copies
     blocks = _blocks(added, placed.batch)
     score = np.concatenate([m.transpose_times(copies * terms.score[k]) for k, m, _ in blocks])
     information = np.zeros((len(score), len(score)))
@@ -284,50 +330,9 @@ def _sums(quadratic: Quadratic, added: Added, placed: Placed) -> Floats:
     return np.vstack([score, information])
 
 
-_LEAST_GAIN_FROM_KNOTS = (
-    0.005  # the share of the deviance that finer knots must remove, beyond chance
-)
-_SPLITS = 2, 4, 8, 16  # pieces into which each gap between knots is cut
-_ROWS_PER_KNOT = 4
-_MOST_COLUMNS = 1_000
-
-
-def too_few_knots(quadratic: Quadratic) -> Finding | None:
-    """Try each smooth with its knots 2, 4, 8 and 16 times as close. None if there is no smooth."""
-    fit = quadratic.fit
-    if not (smooths := list(_Finer.all_of(fit))):
-        return None
-    found: list[tuple[Test, float, _Finer, int]] = []
-    for finer in () if is_exact(fit) else (each for each in smooths if each.sizes):
-        extension = Extension.of(quadratic, finer.matrices)
-        for size, columns in zip(finer.sizes, finer.columns, strict=True):
-            if test := extension.test(columns):
-                found.append((test, test.gain - test.df / residual_df(fit), finer, size))
-    if not found:
-        return Finding("skipped", "The rows are too few, or the knots too many, to try more.")
-    material = [each for each in found if each[1] >= _LEAST_GAIN_FROM_KNOTS]
-    test, gain, finer, size = min(material or found, key=lambda each: (each[0].p_value, -each[1]))
-    p_value = min(test.p_value * len(found), 1.0)  # Bonferroni
-    if p_value >= LEVEL or not material:
-        message = (
-            f"There is no clear sign that a smooth needs a larger k ({p_clause(p_value)})."
-            if p_value >= LEVEL
-            else "The rows are many enough to show that a larger k would fit better, but the gain "
-            f"would be negligible ({p_clause(p_value)})."
-        )
-        return Finding("ok", message, max(gain, 0.0), p_value)
-    prefix = fit.family.predictors[finer.predictor].name
-    message = (
-        f"{f'{prefix}~' if prefix else ''}{finer.term.label} has too few knots to follow the data: "
-        f"more would remove about {gain:.1%} of the deviance ({p_clause(p_value)}). Raise k from "
-        f"{len(finer.knots)} to about {size}, or to the number of distinct values if that is less."
-    )
-    return Finding("problem", message, gain, p_value)
-
-
 @dataclass(frozen=True)
-class _Finer:
-    """Piecewise linear curves in a smooth's variable, at each of several numbers of knots."""
+class _FinerBasis:
+    """Piecewise linear bases in a smooth's variable, with several larger numbers of knots."""
 
     predictor: int
     part: str
@@ -335,7 +340,7 @@ class _Finer:
     smooth: Smooth
 
     knots: Floats
-    """The smooth's own, as values of its straight column."""
+    """The smooth's own knots, as values of its linear column."""
 
     constant: float
     """The value of its constant column, which it has only if a number multiplies it."""
@@ -343,7 +348,7 @@ class _Finer:
     sizes: list[int]
 
     @staticmethod
-    def all_of(fit: Fit) -> Iterator["_Finer"]:
+    def all_of(fit: Fit) -> Iterator["_FinerBasis"]:
         for index, predictor in enumerate(fit.family.predictors):
             for term in fit.design.parts[predictor.part].terms if predictor.part else ():
                 if predictor.part and (smooth := term.smooth):
@@ -354,7 +359,9 @@ class _Finer:
                     room = min(residual_df(fit) / _ROWS_PER_KNOT, _MOST_COLUMNS / 2) / curves
                     sizes = [split * (len(knots) - 1) + 1 for split in _SPLITS]
                     sizes = [s for s in sizes if s <= min(room, limits.SPLINE_COLUMNS)]
-                    yield _Finer(index, predictor.part, term, smooth, knots, values[0, 0], sizes)
+                    yield _FinerBasis(
+                        index, predictor.part, term, smooth, knots, values[0, 0], sizes
+                    )
 
     @property
     def columns(self) -> list[range]:
@@ -363,7 +370,7 @@ class _Finer:
         return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
     def matrices(self, batch: Batch) -> Mapping[int, Matrix]:
-        """Each row is between two knots, and has a share in the column of each."""
+        """Build the bases: each row has interpolation weights on the two knots around it."""
         line, curve, multiplier = self._read(batch.rows.parts[self.part])
         place, coded = np.interp(line, self.knots, np.linspace(0, 1, len(self.knots))), []
         for size, columns in zip(self.sizes, self.columns, strict=True):
@@ -376,7 +383,7 @@ class _Finer:
         return {self.predictor: type(batch.matrices[0])(blocks)}
 
     def _read(self, blocks: Blocks) -> tuple[Floats, Integers, Floats]:
-        """Each row's value of the straight column, its curve, and what multiplies that."""
+        """Each row's value of the linear column, its curve, and its ``by`` multiplier."""
         start, width = self.term.columns.start, len(self.smooth.roughness)
         if self.smooth.levels:
             (block,) = (each for each in blocks.coded if start in each.columns)

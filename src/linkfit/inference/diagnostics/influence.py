@@ -1,10 +1,10 @@
-"""Leverage, Cook's distance and DFBETAS, by one-step deletion.
+"""Leverage, Cook's distance, DFBETAS and the check for influential rows, by one-step deletion.
 
-What leaving out one observation would do, by one Newton step from the estimates.
-
-A row has a score ``s`` and an information ``W`` in its K predictors, whose estimates have the
-covariance ``V``. Without the row, those estimates fall by ``V @ pull``, where
-``pull = inverse(I - W @ V) @ s``. For K = 1, ``W @ V`` is the hat value and all is as in R.
+The effect of leaving out an observation is approximated by one Newton step from the estimates. A
+row has a score ``s`` and an information ``W`` in its K linear predictors, whose estimates have the
+covariance ``V``. Without the row, those estimates fall by ``V @ adjusted_score``, where
+``adjusted_score = inverse(I - W @ V) @ s``. For K = 1, ``W @ V`` is the hat value and all is as in
+R.
 """
 
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ from linkfit.families.base import Derivatives, Outcome
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed, check_fits, settle
 from linkfit.fitting.penalties import predictor_covariances
-from linkfit.inference.diagnostics.finding import LEVEL, Finding
+from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
 from linkfit.inference.prediction.rows import Out, RowWise, opened
 
 _MEASURES = {
@@ -39,6 +39,13 @@ _MEASURES = {
     "studentized": "studentized",
 }
 """Each column of `influence`, and what a `Deletion` calls it."""
+
+
+_LEVERAGE_TOLERANCE = (
+    1e-9  # if 1 - leverage is below this, the row alone determines its fitted value
+)
+_ROWS_TO_NAME = 3
+_HIGH_LEVERAGE = 10  # times the average leverage
 
 
 def influence(fit: Fit, *, out: Out = None) -> Any:
@@ -69,10 +76,10 @@ def influence(fit: Fit, *, out: Out = None) -> Any:
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
     check_fits("lf.influence", [fit])
-    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
+    data, approximation = opened(fit, None, out), QuadraticApproximation.of(fit)
 
     def measures(placed: Placed, _: Table) -> list[Floats]:
-        deletion = Deletion.of(quadratic, placed)
+        deletion = Deletion.of(approximation, placed)
         return [getattr(deletion, name) for name in _MEASURES.values()]
 
     return RowWise(fit, list(_MEASURES), measures).over(data, out)
@@ -95,15 +102,15 @@ def dfbetas(fit: Fit, *, out: Out = None) -> Any:
     170     -0.158 -0.031  0.255
     """
     check_fits("lf.dfbetas", [fit])
-    data, quadratic = opened(fit, None, out), Quadratic.of(fit)
+    data, approximation = opened(fit, None, out), QuadraticApproximation.of(fit)
 
     def shifts(placed: Placed, _: Table) -> Floats:
-        return Deletion.of(quadratic, placed).dfbetas()
+        return Deletion.of(approximation, placed).dfbetas()
 
     return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
 
 
-class RowTerms(NamedTuple):
+class RowDerivatives(NamedTuple):
     """The derivatives of the log-likelihood of one copy of each row, with its prior weight."""
 
     eta: Floats
@@ -118,16 +125,19 @@ class RowTerms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Quadratic:
-    """A fit's scores and expected information. Constants such as theta stay put, as in glm.nb."""
+class QuadraticApproximation:
+    """The quadratic approximation to a fit's log-likelihood, by its expected information.
+
+    Constants such as theta are held fixed, as in ``glm.nb``.
+    """
 
     fit: Fit
 
     root: Floats
-    """A root of the inverse information at a dispersion of 1, with the constants apart."""
+    """A square root of the inverse information at a dispersion of 1, with constants apart."""
 
     @staticmethod
-    def of(fit: Fit) -> "Quadratic":
+    def of(fit: Fit) -> "QuadraticApproximation":
         """The approximation at the estimates, whatever kind of standard errors the fit has."""
         instead = "For each row's influence, use the Pareto k of lf.loo(m).pointwise."
         fit.require("maximum", "This diagnostic", instead if fit.can("posterior") else None)
@@ -140,60 +150,68 @@ class Quadratic:
         with fit.model.rows.at_work():
             settle(fit)
             if fit.solution.boundary:
-                return Quadratic(fit, fit.likelihood.spread())
+                return QuadraticApproximation(fit, fit.likelihood.spread())
             information = fit.fitted_rows().sum(total)
             # Firth's hat values are by definition those of the likelihood alone.
             if objective.penalty and not fit.estimator.reduces_bias:
                 information = information + objective.penalty(fit.parameters, 2).information
-            return Quadratic(fit, spread(objective, information))
+            return QuadraticApproximation(fit, spread(objective, information))
 
-    def terms(self, placed: Placed) -> RowTerms:
-        """The derivatives in these rows: 0 for a constant, and in rows that tell nothing."""
+    def terms(self, placed: Placed) -> RowDerivatives:
+        """The derivatives in these rows: 0 for constants, and for weightless or boundary rows."""
         outcome, rows = placed.batch.outcome, _derivatives(placed)
-        weight, free = np.where(outcome.copies > 0, outcome.precision, 0.0), moving(self.fit.family)
+        weight, free = (
+            np.where(outcome.copies > 0, outcome.precision, 0.0),
+            _free_predictors(self.fit.family),
+        )
         weight[self.fit.solution.on_boundary(placed.batch)] = 0
         score = [product(weight * (k in free), part) for k, part in enumerate(rows.score)]
         parts = rows.information.items()
         information = {pair: product(weight, p) for pair, p in parts if pair[0] in free}
-        return RowTerms(placed.eta(), np.array(score), information)
+        return RowDerivatives(placed.eta(), np.array(score), information)
 
 
-def moving(family: Family) -> list[int]:
-    """The predictors that coefficients are part of."""
+def _free_predictors(family: Family) -> list[int]:
+    """The indices of the linear predictors that have coefficients: not theta, for example."""
     return [k for k, each in enumerate(family.predictors) if each.part or each.threshold]
 
 
 def _derivatives(placed: Placed) -> Derivatives:
-    """Those for a weight of 1, without the information that ties a constant to the rest."""
+    """The derivatives at a weight of 1, without the cross-information of constants."""
     family, eta = placed.fit.family, placed.eta()
-    rows, free = family.derivatives(placed.batch.outcome, eta, 2, fisher=True), set(moving(family))
+    rows, free = (
+        family.derivatives(placed.batch.outcome, eta, 2, fisher=True),
+        set(_free_predictors(family)),
+    )
     observed = family.ordered or family.needs_prior or family.models_zeros
-    found = _expected(family, eta) if observed else rows.information
+    found = _expected_information(family, eta) if observed else rows.information
     own = {(j, k): part for (j, k), part in rows.information.items() if j == k and k not in free}
     return rows._replace(information=own | {p: found[p] for p in found if free.issuperset(p)})
 
 
-def _expected(family: Family, eta: Floats) -> Mapping[tuple[int, int], Floats | float]:
-    """The expected information of a family that gives only the observed one.
+def _expected_information(family: Family, eta: Floats) -> Mapping[tuple[int, int], Floats | float]:
+    """The expected information, for a family that gives only the observed information.
 
-    That one makes a mixture's leverages negative, and score tests erratic in small samples.
+    The observed information can make a mixture's leverages negative, and score tests erratic in
+    small samples.
     """
     expected: dict[tuple[int, int], Floats | float] = {}
-    for chance, y in _possible(family, eta):
+    for probability, y in _possible_responses(family, eta):
         for pair, part in family.derivatives(Outcome(y), eta, 2).information.items():
-            expected[pair] = expected.get(pair, 0.0) + product(chance, part)
+            expected[pair] = expected.get(pair, 0.0) + product(probability, part)
     return expected
 
 
-def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
-    """Responses to average over, with their chances.
+def _possible_responses(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
+    """The responses to take an expectation over, each with its probability.
 
     Constants aside, the information is linear in a positive count, so their mean stands for all.
     """
     ones = np.ones(eta.shape[1])
     if not family.kind.is_count:
         return (
-            (chance, code * ones) for code, chance in enumerate(family.class_probabilities(eta))
+            (probability, code * ones)
+            for code, probability in enumerate(family.class_probabilities(eta))
         )
     positive = -np.expm1(family.log_likelihood(Outcome(0 * ones), eta, 1.0))
     mean = np.nan_to_num(family.mean(eta) / positive, posinf=1.0)
@@ -201,20 +219,17 @@ def _possible(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
 
 
 def residual_df(fit: Fit) -> float:
-    """Observations less coefficients, in a survey too."""
+    """The number of observations minus the number of coefficients, even for a survey fit."""
     return fit.statistics.nobs - fit.statistics.coefficients
 
 
 def is_exact(fit: Fit) -> bool:
-    """Whether the residuals are nothing but rounding, in which no pattern means anything."""
+    """Whether the fit is exact, so that its residuals are only rounding error."""
     return residual_df(fit) <= 0 or fit.statistics.exact
 
 
-_ALONE = 1e-9  # with less of the information than this left, nothing but the row decides its fit
-
-
 def deviance_residuals(placed: Placed) -> Floats:
-    """The signed root of each row's deviance. A class has no side of its mean, so no sign."""
+    """The signed square root of each row's deviance; unsigned for a categorical response."""
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     size = np.sqrt(family.unit_deviance(outcome, eta))
     if not family.kind.is_categorical:
@@ -231,11 +246,11 @@ def censored(placed: Placed) -> Booleans:
 
 @dataclass(frozen=True)
 class Deletion:
-    """The rows of a chunk, each left out in turn. Under ``frequency``, one copy is left out."""
+    """One-step deletion diagnostics for a chunk. Under ``frequency``, one copy is deleted."""
 
-    quadratic: Quadratic
+    approximation: QuadraticApproximation
     placed: Placed
-    terms: RowTerms
+    terms: RowDerivatives
 
     hat: Floats
     """The trace of ``W @ V``."""
@@ -243,24 +258,26 @@ class Deletion:
     remaining: Floats
     """The determinant of ``I - W @ V``; NaN if the fit cannot do without the row."""
 
-    pull: Floats
+    adjusted_score: Floats
     shift: Floats
-    """``V @ pull``."""
+    """``V @ adjusted_score``."""
 
     own_shift: Floats
-    """The same shift in the row's own prediction, over that prediction's unscaled error."""
+    """The shift in the row's own prediction, over its standard error at a dispersion of 1."""
 
     @staticmethod
-    def of(quadratic: Quadratic, placed: Placed) -> "Deletion":
-        """The deletions in these fitted rows."""
-        terms, fit = quadratic.terms(placed), placed.fit
+    def of(approximation: QuadraticApproximation, placed: Placed) -> "Deletion":
+        """Compute the diagnostics for a chunk of fitted rows."""
+        terms, fit = approximation.terms(placed), placed.fit
         slopes = _prediction_slopes(placed, terms)
-        pieces = [_step(quadratic, placed, terms, slopes, rows) for rows in placed.batch.pieces()]
+        pieces = [
+            _step(approximation, placed, terms, slopes, rows) for rows in placed.batch.pieces()
+        ]
         found = [np.concatenate(parts).T for parts in zip(*pieces, strict=True)]
         if fit.solution.boundary:  # no quadratic describes a row that a bound holds back
             held = fit.solution.on_boundary(placed.batch)
             found = [np.where(held, nan, values) for values in found]
-        return Deletion(quadratic, placed, terms, *found)
+        return Deletion(approximation, placed, terms, *found)
 
     @property
     def fit(self) -> Fit:
@@ -274,7 +291,7 @@ class Deletion:
 
     @cached_property
     def variance(self) -> Floats:
-        """The deviance for each residual degree of freedom, without the row."""
+        """The deviance over the residual degrees of freedom, both without the row."""
         df = residual_df(self.fit) - 1
         rest = self.fit.statistics.deviance - self.residual**2 / self.remaining
         return np.where((rest >= 0) & (df > 0), rest / df, nan)
@@ -300,9 +317,9 @@ class Deletion:
 
     @property
     def cooks_distance(self) -> Floats:
-        """The coefficients' squared shift, in standard errors, for each coefficient."""
+        """Cook's distance: the coefficients' squared standardised shift, over their number."""
         scale = self.fit.statistics.dispersion * self.fit.statistics.coefficients
-        return np.maximum((self.pull * self.shift).sum(axis=0), 0) / scale
+        return np.maximum((self.adjusted_score * self.shift).sum(axis=0), 0) / scale
 
     @property
     def dffits(self) -> Floats:
@@ -320,17 +337,26 @@ class Deletion:
 
     def dfbetas(self) -> Floats:
         """The shift in each coefficient, in its standard errors: coefficients by rows."""
-        batch, root, coefficients = self.placed.batch, self.quadratic.root, self.fit.coefficients
+        batch, root, coefficients = (
+            self.placed.batch,
+            self.approximation.root,
+            self.fit.coefficients,
+        )
         spread = coefficients.combinations @ root
-        errors = np.where(coefficients.have_errors, np.linalg.norm(spread, axis=1), nan)
-        to_errors, pull = (spread / errors[:, None]) @ root.T, self.pull * self._rescaling
-        return np.hstack([to_errors @ batch.jacobian(pull, rows).T for rows in batch.pieces()])
+        std_errors = np.where(coefficients.have_errors, np.linalg.norm(spread, axis=1), nan)
+        standardise, adjusted_score = (
+            (spread / std_errors[:, None]) @ root.T,
+            self.adjusted_score * self._rescaling,
+        )
+        return np.hstack(
+            [standardise @ batch.jacobian(adjusted_score, rows).T for rows in batch.pieces()]
+        )
 
     @property
     def _as_in_r(self) -> bool:
         """Whether this is a GLM in the narrow sense, for which R has conventions."""
         family = self.fit.family
-        single = len(moving(family)) == 1
+        single = len(_free_predictors(family)) == 1
         return single and not family.kind.is_categorical and not family.takes_event
 
     @property
@@ -344,22 +370,26 @@ class Deletion:
         return stretch / np.sqrt(self.variance)
 
 
-def _prediction_slopes(placed: Placed, terms: RowTerms) -> Floats:
-    """The direction in ``eta`` that raises the mean, or the chance of the class observed."""
+def _prediction_slopes(placed: Placed, terms: RowDerivatives) -> Floats:
+    """The direction in ``eta`` that raises the mean, or the probability of the class observed."""
     family = placed.fit.family
     if family.kind.is_categorical:
         return terms.score
     (reading,) = family.readings(terms.eta, "response").values()
     slopes = reading.slopes * np.where(reading.link.slope(reading.value) < 0, -1.0, 1.0)
-    free = np.isin(np.arange(len(terms.eta)), moving(family))[:, None]
+    free = np.isin(np.arange(len(terms.eta)), _free_predictors(family))[:, None]
     return np.nan_to_num(slopes * free)
 
 
 def _step(
-    quadratic: Quadratic, placed: Placed, terms: RowTerms, slopes: Floats, rows: slice
+    approximation: QuadraticApproximation,
+    placed: Placed,
+    terms: RowDerivatives,
+    slopes: Floats,
+    rows: slice,
 ) -> tuple[Floats, ...]:
     """The arrays of a `Deletion` for a few rows, with the rows on the first axis."""
-    covariance = predictor_covariances(placed.batch, quadratic.root, rows)
+    covariance = predictor_covariances(placed.batch, approximation.root, rows)
     information = np.zeros_like(covariance)
     for (j, k), part in terms.information.items():
         information[:, j, k] = information[:, k, j] = part[rows]
@@ -367,23 +397,21 @@ def _step(
     share, identity = information @ covariance, np.eye(len(slopes))
     rest = identity - share
     remaining = np.linalg.det(rest)
-    needed = ~(remaining > _ALONE)
-    rest[needed], remaining[needed] = identity, nan
-    pull = np.asarray(np.linalg.solve(rest, terms.score.T[rows, :, None])[..., 0], np.float64)
-    pull[needed] = nan
+    indispensable = ~(remaining > _LEVERAGE_TOLERANCE)
+    rest[indispensable], remaining[indispensable] = identity, nan
+    adjusted_score = np.asarray(
+        np.linalg.solve(rest, terms.score.T[rows, :, None])[..., 0], np.float64
+    )
+    adjusted_score[indispensable] = nan
 
-    slope, shift = slopes.T[rows], np.einsum("ijk,ik->ij", covariance, pull)
+    slope, shift = slopes.T[rows], np.einsum("ijk,ik->ij", covariance, adjusted_score)
     variance = np.einsum("ij,ijk,ik->i", slope, covariance, slope)
     own_shift = product((slope * shift).sum(axis=1), variance**-0.5)
-    return np.einsum("ijj->i", share), remaining, pull, shift, own_shift
+    return np.einsum("ijj->i", share), remaining, adjusted_score, shift, own_shift
 
 
-_NAMED = 3
-_REMOTE = 10  # times the average leverage
-
-
-class _Found(NamedTuple):
-    """The influential rows of some chunks."""
+class _InfluentialRows(NamedTuple):
+    """The count of influential rows in some chunks, and the worst of them."""
 
     rows: float
     worst: list[tuple[float, int]]
@@ -391,57 +419,67 @@ class _Found(NamedTuple):
     largest: float
     """The largest distance of any row."""
 
-    def merged(self, other: "_Found") -> "_Found":
-        worst = nlargest(_NAMED, self.worst + other.worst, key=lambda row: row[0])
-        return _Found(self.rows + other.rows, worst, max(self.largest, other.largest))
+    def merged(self, other: "_InfluentialRows") -> "_InfluentialRows":
+        worst = nlargest(_ROWS_TO_NAME, self.worst + other.worst, key=lambda row: row[0])
+        return _InfluentialRows(self.rows + other.rows, worst, max(self.largest, other.largest))
 
 
-def influential_rows(quadratic: Quadratic) -> Finding:
-    """Find the rows that move the estimates far and are unlike the others.
+def check_influence(approximation: QuadraticApproximation) -> CheckResult:
+    """Find the rows that are both influential and outlying.
 
-    Far is R's rule, past the middle of Cook's F distribution. In a small table, ordinary rows
-    often go that far, so the row must also have a significant residual or a remote position.
+    Influential is R's rule: a Cook's distance above the median of its F distribution. In a small
+    table ordinary rows often exceed that, so the row must also have a significant residual or a
+    very high leverage.
     """
-    fit = quadratic.fit
+    fit = approximation.fit
     count, df = fit.statistics.coefficients, residual_df(fit)
     if df < 2 or count == 0 or is_exact(fit):
-        return Finding("skipped", "The model leaves too little unexplained to judge a row by.")
-    far, remote = special.fdtri(count, df, 0.5), _REMOTE * count / fit.statistics.nobs
+        return CheckResult(
+            "skipped",
+            "The fit is exact, or has no coefficients or too few residual degrees of freedom.",
+        )
+    cooks_cutoff, leverage_cutoff = (
+        special.fdtri(count, df, 0.5),
+        _HIGH_LEVERAGE * count / fit.statistics.nobs,
+    )
     # About twice as many rows as coefficients can have a high leverage, so allow for so many.
-    free = df - 1 if fit.family.estimates_dispersion else 1e9
-    surprising = special.fdtri(1, free, 1 - LEVEL / (2 * count))
+    denominator_df = df - 1 if fit.family.estimates_dispersion else 1e9
+    residual_cutoff = special.fdtri(1, denominator_df, 1 - LEVEL / (2 * count))
 
-    def search(placed: Placed) -> _Found:
-        deletion, copies = Deletion.of(quadratic, placed), placed.batch.outcome.copies
+    def search(placed: Placed) -> _InfluentialRows:
+        deletion, copies = Deletion.of(approximation, placed), placed.batch.outcome.copies
         alone = np.isnan(deletion.remaining) & ~np.isnan(deletion.hat)
         distance = np.where(alone, inf, np.nan_to_num(deletion.cooks_distance))
         scale = np.fmax(deletion.variance, 0.0 if fit.family.estimates_dispersion else 1.0)
         # Overdispersion, or weights on a large scale, would make every row look influential.
         allowance = 1.0 if fit.family.estimates_dispersion else scale
-        unusual = (deletion.deviance_drop > surprising * scale) | (deletion.hat > remote)
-        rows = np.flatnonzero((distance > far * allowance) & unusual | (distance == inf))
+        outlying = (deletion.deviance_drop > residual_cutoff * scale) | (
+            deletion.hat > leverage_cutoff
+        )
+        rows = np.flatnonzero((distance > cooks_cutoff * allowance) & outlying | (distance == inf))
         pairs = zip(distance[rows], placed.batch.rows.places[rows], strict=True)
-        worst = nlargest(_NAMED, pairs, key=lambda row: row[0])
-        return _Found(copies[rows].sum(), worst, distance.max(initial=0))
+        worst = nlargest(_ROWS_TO_NAME, pairs, key=lambda row: row[0])
+        return _InfluentialRows(copies[rows].sum(), worst, distance.max(initial=0))
 
-    found = fit.fitted_rows().reduce(search, _Found.merged)
+    found = fit.fitted_rows().reduce(search, _InfluentialRows.merged)
     if not found.rows:
         message = (
-            "No row is both influential and unlike the rest (the largest Cook's distance "
+            "No row is both influential and an outlier (the largest Cook's distance "
             f"is {number(found.largest, 2)})."
         )
-        return Finding("ok", message, found.largest)
+        return CheckResult("ok", message, found.largest)
     labels = row_labels(fit.model.data, [position for _, position in found.worst])
     named = [
         f"{row_name(label)} (Cook's distance {number(distance, 3)})"
         if distance < inf
-        else f"{row_name(label)} (which alone decides a coefficient)"
+        else f"{row_name(label)} (which alone determines a coefficient)"
         for label, (distance, _) in zip(labels, found.worst, strict=True)
     ]
-    verb, them = ("sways", "it") if found.rows == 1 else ("sway", "them")
+    verb, them = ("influences", "it") if found.rows == 1 else ("influence", "them")
     among = ", above all" if found.rows > len(named) else ":"
     message = (
-        f"{counted(found.rows, 'row')} {verb} the estimates{among} {listing(named)}. Check "
-        f"{them} for errors, and compare the fit without {them}; lf.influence has every row."
+        f"{counted(found.rows, 'row')} strongly {verb} the estimates{among} {listing(named)}. "
+        "Check "
+        f"{them} for data errors, and compare the fit without {them}; lf.influence has every row."
     )
-    return Finding("problem", message, found.largest)
+    return CheckResult("problem", message, found.largest)

@@ -15,7 +15,7 @@ from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, Placed, settle
 from linkfit.inference.diagnostics.influence import (
     Deletion,
-    Quadratic,
+    QuadraticApproximation,
     censored,
     deviance_residuals,
 )
@@ -44,17 +44,17 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) 
         return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
             data, out
         )
-    compute = _quantile(fit, seed) if kind == "quantile" else _fixed(fit, kind)
+    compute = _quantile(fit, seed) if kind == "quantile" else _non_random(fit, kind)
     found = RowWise(fit, [kind], lambda placed, table: [compute(placed, table)]).over(data, out)
     return found if out is not None else found[kind]
 
 
-def _fixed(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
-    """A kind that is not random."""
+def _non_random(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
+    """Choose the function for any kind of residual but the randomised quantile ones."""
     if kind in ("standardized", "studentized"):
-        quadratic = Quadratic.of(fit)
+        approximation = QuadraticApproximation.of(fit)
         settle(fit)
-        return lambda placed, _: getattr(Deletion.of(quadratic, placed), kind)
+        return lambda placed, _: getattr(Deletion.of(approximation, placed), kind)
     if kind == "deviance":
         return lambda placed, _: deviance_residuals(placed)
     if fit.family.kind.is_categorical:
@@ -62,8 +62,8 @@ def _fixed(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
             f"Classes have no mean or variance, so a {fit.family.name} model has no {kind} "
             "residuals. Use the response residuals, which have a column for each class."
         )
-    error = _ERRORS[kind]
-    return lambda placed, _: np.where(censored(placed), nan, error(placed))
+    residual = _SIMPLE_RESIDUALS[kind]
+    return lambda placed, _: np.where(censored(placed), nan, residual(placed))
 
 
 def _response(placed: Placed) -> Floats:
@@ -71,20 +71,20 @@ def _response(placed: Placed) -> Floats:
 
 
 def _pearson(placed: Placed) -> Floats:
-    errors = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
-    return product(np.sqrt(prior_precision(placed)), errors)
+    unweighted = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
+    return product(np.sqrt(prior_precision(placed)), unweighted)
 
 
 def _working(placed: Placed) -> Floats:
     (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
-    error = _response(placed)
+    residual = _response(placed)
     if placed.fit.family.kind.has_trials:  # a probability near 1 has lost its gap from 1
         gap = np.exp(reading.link.log_complement(reading.value).value)
-        error = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, error)
-    return error / reading.link.slope(reading.value)
+        residual = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, residual)
+    return residual / reading.link.slope(reading.value)
 
 
-_ERRORS: dict[str, Callable[[Placed], Floats]] = {
+_SIMPLE_RESIDUALS: dict[str, Callable[[Placed], Floats]] = {
     "pearson": _pearson,
     "response": _response,
     "working": _working,
@@ -97,7 +97,7 @@ def _by_class(placed: Placed, _: Table) -> Floats:
 
 
 def _quantile(fit: Fit, seed: int | None) -> Callable[[Placed, Table], Floats]:
-    """Dunn and Smyth's residuals, which are standard normal under the model."""
+    """Build the function for Dunn and Smyth's randomised quantile residuals."""
     if fit.family.kind.is_categorical and not fit.family.ordered:
         raise NotApplicableError(
             f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
@@ -119,13 +119,15 @@ def _normal_scores(
     # Each row has the random number of its place in the whole table, however that is chunked.
     bits = np.random.PCG64(seed)
     bits.advance(table.start)
-    shares = np.random.Generator(bits).random(table.rows)[places[known]]
+    uniforms = np.random.Generator(bits).random(table.rows)[places[known]]
     law, y = responses.law(), outcome.y[known]
     low, high = law.below(y), np.where(censored(placed)[known], 1.0, law.at_most(y))
-    chance = low + (high - low) * shares
-    score = special.ndtri(np.clip(chance, _TAIL, 1 - _TAIL))
+    probability = low + (high - low) * uniforms
+    score = special.ndtri(np.clip(probability, _TAIL, 1 - _TAIL))
     # Further out, the root of the deviance is the tail's leading term.
-    far = np.sqrt(family.unit_deviance(outcome, eta) * responses.precision / dispersion)[known]
-    beyond = np.minimum(chance, 1 - chance) < _TAIL
-    values[known] = np.where(beyond, np.copysign(np.fmax(far, np.abs(score)), score), score)
+    tail_score = np.sqrt(family.unit_deviance(outcome, eta) * responses.precision / dispersion)[
+        known
+    ]
+    beyond = np.minimum(probability, 1 - probability) < _TAIL
+    values[known] = np.where(beyond, np.copysign(np.fmax(tail_score, np.abs(score)), score), score)
     return values

@@ -24,16 +24,20 @@ from linkfit.inference.covariance.sandwich import with_same_errors
 from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.nesting import (
     check_same_rows,
+    constrained_max_loglik,
     embedding,
-    held_height,
     is_nested,
     model_names,
-    penalised_height,
+    penalised_max_loglik,
 )
-from linkfit.inference.testing.wald import Verdict, Wald, check_testable, likelihood_ratio
+from linkfit.inference.testing.wald import TestResult, Wald, check_testable, likelihood_ratio
 from linkfit.messages import encode, in_python, mention
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
+
+
+_COMPARE = f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
+_MAX_CANCELLATION = 1e6  # above this cancellation, columns are too collinear to test by coefficient
 
 
 def anova(
@@ -51,8 +55,8 @@ def anova(
         those before it; 3, after all others, with factors recoded to sum to zero.
     test
         ``"lr"`` for likelihood ratios, which are F tests if the dispersion is estimated, or
-        ``"wald"``. The default is ``"wald"`` under robust or survey errors and with smooths,
-        and otherwise ``"lr"``.
+        ``"wald"``. The default is ``"wald"`` with robust or survey standard errors or with
+        smooths, and otherwise ``"lr"``.
 
     Returns
     -------
@@ -95,13 +99,14 @@ def anova(
         wald = _needs_wald(fits, test)
         check_testable(max(fits, key=lambda each: each.layout.size))
         if others:
-            rows, leading = model_rows(fits, wald=wald), ["model", "df_resid", "deviance"]
+            rows, leading = _test_models(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
-            rows, leading = term_rows(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
-        return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *Verdict._fields[:-1]])
+            rows, leading = _test_terms(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
+        return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *TestResult._fields[:-1]])
 
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
+    """Decide between Wald and likelihood-ratio tests, and refuse fits that cannot be mixed."""
     first = fits[0]
     for fit in fits:
         if fit.estimator != first.estimator:
@@ -111,7 +116,8 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
             )
         if (fit.errors is None) != (first.errors is None):
             raise NotApplicableError(
-                "Only some of the models have robust or survey errors, so it is not clear which "
+                "Only some of the models have robust or survey standard errors, so it is not "
+                "clear which "
                 "test is meant. Give them all the same vcov, cluster or survey."
             )
     if first.can("likelihood ratios") and not first.errors:
@@ -120,51 +126,51 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
         instead = f"Use {mention('test', 'wald')}."
         first.require("likelihood ratios", mention("test", "lr"), instead)
         raise NotApplicableError(
-            "A likelihood ratio is not chi-square for a fit with robust or survey errors. "
+            "A likelihood ratio is not chi-square for a fit with robust or survey standard errors. "
             f"{instead}"
         )
     return True
 
 
-_COMPARE = f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
-
-
-def model_rows(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
-    """For each fit: its name, residual degrees of freedom and deviance, and the step to it."""
+def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
+    """Yield a table row for each model, with its test against the model before it."""
     check_same_rows(fits)
-    rising = sorted(range(len(fits)), key=lambda place: fits[place].layout.size)
-    steps = [sorted(step, key=rising.index) for step in pairwise(range(len(fits)))]
+    by_size = sorted(range(len(fits)), key=lambda place: fits[place].layout.size)
+    steps = [sorted(step, key=by_size.index) for step in pairwise(range(len(fits)))]
     for small, large in steps:
         _check_families(fits[small], fits[large], wald=wald)
-    for small, large in pairwise(rising):
+    for small, large in pairwise(by_size):
         _check_nested(fits, small, large)
 
-    heights = [] if wald else _heights(fits, fits[rising[-1]])
-    results = [(nan, Verdict(df=nan))]
+    logliks = [] if wald else _max_logliks(fits, fits[by_size[-1]])
+    results = [(nan, TestResult(df=nan))]
     for small, large in steps:
         if wald:
             results.append((nan, _wald_between(fits[small].solution, fits[large])))
             continue
-        gain = heights[large] - heights[small]
+        gain = logliks[large] - logliks[small]
         df = fits[large].layout.size - fits[small].layout.size
         boundary = fits[small].family.is_limit_of(fits[large].family)
-        verdict = likelihood_ratio(fits[rising[-1]], gain, df, on_boundary=boundary)
-        results.append((max(2 * gain, 0.0) if df else 0.0, verdict))
-    for name, fit, (drop, verdict) in zip(model_names(fits), fits, results, strict=True):
-        yield name, verdict.shown_df(fit), fit.statistics.deviance, drop, *verdict[:-1]
+        result = likelihood_ratio(fits[by_size[-1]], gain, df, on_boundary=boundary)
+        results.append((max(2 * gain, 0.0) if df else 0.0, result))
+    for name, fit, (drop, result) in zip(model_names(fits), fits, results, strict=True):
+        yield name, result.shown_df(fit), fit.statistics.deviance, drop, *result[:-1]
 
 
-def _wald_between(small: WorkingModel, large: Fit) -> Verdict:
-    """The Wald test that the larger fit's parameters are those of a model within it."""
-    place = embedding(small, large.solution)
-    constraints = place.constraints(large.scale.norms)
-    return Wald(large).test(constraints, constraints @ place.shift)
+def _wald_between(small: WorkingModel, large: Fit) -> TestResult:
+    """The Wald test of the constraints that reduce the larger model to the smaller."""
+    mapping = embedding(small, large.solution)
+    constraints = mapping.constraints(large.scale.norms)
+    return Wald(large).test(constraints, constraints @ mapping.shift)
 
 
-def _heights(fits: Sequence[Fit], full: Fit) -> list[float]:
+def _max_logliks(fits: Sequence[Fit], full: Fit) -> list[float]:
+    """Each model's maximised log-likelihood, on a scale that they all share."""
     if full.estimator.reduces_bias:
         return [
-            fit.likelihood.value if fit is full else penalised_height(fit.likelihood.problem, full)
+            fit.likelihood.value
+            if fit is full
+            else penalised_max_loglik(fit.likelihood.problem, full)
             for fit in fits
         ]
     if len({type(fit.family) for fit in fits}) > 1:
@@ -173,13 +179,14 @@ def _heights(fits: Sequence[Fit], full: Fit) -> list[float]:
 
 
 def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
+    """Refuse two families unless they are the same, or one is a testable limit of the other."""
     inner, outer = small.family, large.family
     if repr(inner) == repr(outer):
         return
     if inner.link != outer.link:
         raise NotApplicableError(
             f"Models with the {inner.link.name} and {outer.link.name} links are not nested. "
-            f"Give them the same link. Or else, {_COMPARE}"
+            f"Give them the same link. Alternatively, {_COMPARE}"
         )
     if outer.is_limit_of(inner):
         raise NotApplicableError(
@@ -198,7 +205,7 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
     if wald:
         raise NotApplicableError(
             f"{boundary}, where a Wald test has no meaning. Test them by likelihood ratio, "
-            "without robust or survey errors."
+            "without robust or survey standard errors."
         )
     for name, part in large.design.parts.items():
         if name not in small.design.parts and (part.terms or not part.intercept):
@@ -220,14 +227,11 @@ def _check_nested(fits: Sequence[Fit], small: int, large: int) -> None:
     raise NotApplicableError(
         f"Models {min(small, large) + 1} and {max(small, large) + 1} are not nested: each can fit "
         f"something that the other cannot.{hint} Test each against a model with the terms of "
-        f"both. Or else, {_COMPARE}"
+        f"both. Alternatively, {_COMPARE}"
     )
 
 
-_TANGLED = 1e6  # past this cancellation, coefficients are too alike to state a hypothesis in
-
-
-class Effect(NamedTuple):
+class _FormulaTerm(NamedTuple):
     """A term, and the formula that it is in."""
 
     part: str
@@ -237,7 +241,7 @@ class Effect(NamedTuple):
     def name(self) -> str:
         return self.term.label if self.part == "mean" else f"{self.part}~{self.term.label}"
 
-    def contains(self, other: "Effect") -> bool:
+    def contains(self, other: "_FormulaTerm") -> bool:
         """Whether this is an interaction of the other term with something more.
 
         A smooth is not: its curves are centred, so the effect of its ``by`` stands apart.
@@ -247,33 +251,33 @@ class Effect(NamedTuple):
         return self.part == other.part and set(self.term.factors) > set(other.term.factors)
 
 
-Dropped: TypeAlias = frozenset[Effect]
+_Dropped: TypeAlias = frozenset[_FormulaTerm]
 
 
 @dataclass(frozen=True)
-class Submodels:
-    """The models within a fit. Any that is fitted is then let go."""
+class _Submodels:
+    """The models obtained by dropping terms from a fit. Their fits are not kept."""
 
     fit: Fit
     whole: WorkingModel
     """The fit's own problem, in the coding from which terms are dropped."""
 
-    def columns(self, dropped: Dropped) -> dict[str, list[int]]:
+    def columns(self, dropped: _Dropped) -> dict[str, list[int]]:
         """The columns of each formula that remain."""
-        gone = {(effect.part, column) for effect in dropped for column in effect.term.columns}
+        removed = {(effect.part, column) for effect in dropped for column in effect.term.columns}
         return {
-            name: [column for column in range(part.width) if (name, column) not in gone]
+            name: [column for column in range(part.width) if (name, column) not in removed]
             for name, part in self.whole.model.design.parts.items()
         }
 
-    def constraints(self, dropped: Dropped) -> Floats:
+    def constraints(self, dropped: _Dropped) -> Floats:
         """The combinations of the fit's parameters that are 0 in the model without these terms.
 
         They are those terms' coefficients, and cost no pass over the rows, unless other columns
-        can all but stand in for theirs.
+        are nearly collinear with theirs.
         """
         full, layout, columns = self.fit.solution, self.whole.layout, self.columns(dropped)
-        if dropped and self._tangled:
+        if dropped and self._collinear:
             small = pose(self.whole.model, columns)
             return embedding(small, full).constraints(full.objective.scale.norms)
         blocks = []
@@ -281,13 +285,13 @@ class Submodels:
             if predictor.part is None:
                 blocks.append(np.empty((0, 1)))
             else:
-                basis, staying = layout.bases[predictor.part], set(columns[predictor.part])
-                blocks.append(basis.transform[[j for j in basis.kept if j not in staying]])
+                basis, kept = layout.bases[predictor.part], set(columns[predictor.part])
+                blocks.append(basis.transform[[j for j in basis.kept if j not in kept]])
         rows = block_diag(*blocks)
         return rows if self.whole is full else np.linalg.solve(self._recoding.T, rows.T).T
 
-    def reached(self, dropped: Dropped) -> tuple[float, int]:
-        """The greatest log-likelihood without these terms, and the parameters that it takes.
+    def max_loglik(self, dropped: _Dropped) -> tuple[float, int]:
+        """The maximised log-likelihood without these terms, and the number of parameters.
 
         As in R, a negative binomial's theta is held.
         """
@@ -296,21 +300,22 @@ class Submodels:
         if not dropped and (known is fit.family or not fit.solution.separation):
             return fit.likelihood.value, size
         # A fresh fit starts from a sample, which saves arithmetic but costs passes.
-        if not self._tangled and (fit.is_linear or not fit.model.rows.in_memory):
+        if not self._collinear and (fit.is_linear or not fit.model.rows.in_memory):
             constraints = self.constraints(dropped)
-            if (value := held_height(fit, constraints)) is not None:
+            if (value := constrained_max_loglik(fit, constraints)) is not None:
                 return value, size - len(constraints)
         problem = pose(replace(self.whole.model, family=known), self.columns(dropped))
         if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
             return -inf, 0  # a predictor of 0 gives some row no valid mean
         firth = fit.estimator.reduces_bias
-        value = penalised_height(problem, fit) if firth else maximise(problem).value
+        value = penalised_max_loglik(problem, fit) if firth else maximise(problem).value
         return value, problem.layout.size
 
     @property
-    def _tangled(self) -> bool:
+    def _collinear(self) -> bool:
+        """Whether some columns are aliased or nearly collinear."""
         bases = self.whole.layout.bases.values()
-        return any(basis.aliased or basis.cancellation > _TANGLED for basis in bases)
+        return any(basis.aliased or basis.cancellation > _MAX_CANCELLATION for basis in bases)
 
     @cached_property
     def _recoding(self) -> Floats:
@@ -318,9 +323,9 @@ class Submodels:
         return embedding(self.whole, self.fit.solution).matrix
 
 
-def sum_coded(fit: Fit, effects: Sequence[Effect]) -> WorkingModel:
-    """The fit's problem with sum-to-zero contrasts, if they make a difference and keep its span."""
-    parts = {name: _recoded(part) for name, part in fit.design.parts.items()}
+def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingModel:
+    """Recode the model with sum-to-zero contrasts, or refuse if that would change its fit."""
+    parts = {name: _sum_code(part) for name, part in fit.design.parts.items()}
     for effect in effects:
         aliased = fit.layout.bases[effect.part].aliased.keys() & effect.term.columns
         if aliased and any(map(effect.contains, effects)):
@@ -339,79 +344,87 @@ def sum_coded(fit: Fit, effects: Sequence[Effect]) -> WorkingModel:
     return recoded
 
 
-def _recoded(part: Part) -> Part:
-    """Beside an intercept, a factor in no interaction keeps its codes, which are far cheaper."""
+def _sum_code(part: Part) -> Part:
+    """Sum-code a formula. With an intercept, factors in no interaction keep cheaper codes."""
     crossed = {label for term in part.terms if len(term.factors) > 1 for label in term.factors}
     summed = part.with_contrasts("sum").predictors
     changed = {label: summed[label] for label in summed if label in crossed or not part.intercept}
     return replace(part, predictors={**part.predictors, **changed})
 
 
-_Test: TypeAlias = Callable[[Dropped, Dropped], tuple[float, Verdict]]
-"""From the terms that a smaller and a larger model lack, the drop in deviance and its test."""
+_Test: TypeAlias = Callable[[_Dropped, _Dropped], tuple[float, TestResult]]
+"""A function from the terms dropped in two nested models to the drop in deviance and its test."""
 
 
-def term_rows(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
-    """For each term: its name, the residual degrees of freedom, its deviance, and its test."""
-    effects = [Effect(name, term) for name, part in fit.design.parts.items() for term in part.terms]
-    models = Submodels(fit, sum_coded(fit, effects) if kind == 3 else fit.solution)
-    test = (_by_ratio if not wald else _by_refitted_wald if kind == 1 else _by_wald)(models)
+def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
+    """Yield a table row for each term, by tests of type ``kind``: 1, 2 or 3."""
+    effects = [
+        _FormulaTerm(name, term) for name, part in fit.design.parts.items() for term in part.terms
+    ]
+    models = _Submodels(fit, _recode_for_type_3(fit, effects) if kind == 3 else fit.solution)
+    test = (
+        _likelihood_ratio_tester
+        if not wald
+        else _sequential_wald_tester
+        if kind == 1
+        else _wald_tester
+    )(models)
     for place, effect in enumerate(effects):
         relatives = [other for other in effects if other.contains(effect)]
         absent = frozenset({1: effects[place + 1 :], 2: relatives, 3: []}[kind])
         try:
             if effect.term.smooth:
-                drop, verdict = nan, _of_smooth(fit, effect)
+                drop, result = nan, _test_smooth(fit, effect)
             else:
-                drop, verdict = test(absent | {effect}, absent)
+                drop, result = test(absent | {effect}, absent)
         except ConvergenceError as error:
             raise ConvergenceError(
                 f"The test of {effect.name} needs a smaller model, which failed. {encode(error)} "
                 f"{in_python('lf.anova')}(m, test='wald') fits no other model."
             ) from None
-        yield effect.name, verdict.shown_df(fit), drop, *verdict[:-1]
+        yield effect.name, result.shown_df(fit), drop, *result[:-1]
 
 
-def _of_smooth(fit: Fit, effect: Effect) -> Verdict:
+def _test_smooth(fit: Fit, effect: _FormulaTerm) -> TestResult:
     """Wood's test, on the smooth's reference degrees of freedom."""
     found = term_test(fit, effect.part, effect.term)
     if isnan(found.statistic):
-        return Verdict("none: no standard errors", df=found.ref_df)
+        return TestResult("none: no standard errors", df=found.ref_df)
     name = "smooth Wald" if fit.uncertainty.test_df == inf else "smooth Wald F"
-    return Verdict(name, found.statistic, found.ref_df, found.p_value, found.df_resid)
+    return TestResult(name, found.statistic, found.ref_df, found.p_value, found.df_resid)
 
 
-def _by_ratio(models: Submodels) -> _Test:
+def _likelihood_ratio_tester(models: _Submodels) -> _Test:
     """Likelihood ratios, or F tests."""
-    reached = cache(models.reached)
+    max_loglik = cache(models.max_loglik)
 
-    def test(small: Dropped, large: Dropped) -> tuple[float, Verdict]:
-        (low, fewer), (high, more) = reached(small), reached(large)
+    def test(small: _Dropped, large: _Dropped) -> tuple[float, TestResult]:
+        (low, fewer), (high, more) = max_loglik(small), max_loglik(large)
         drop = max(2 * (high - low), 0.0) if more > fewer else 0.0
         return drop, likelihood_ratio(models.fit, high - low, more - fewer)
 
     return test
 
 
-def _by_wald(models: Submodels) -> _Test:
+def _wald_tester(models: _Submodels) -> _Test:
     """Wald tests from the one fit. As in car, a term's relatives are projected out."""
     wald = Wald(models.fit)
 
-    def test(*lacking: Dropped) -> tuple[float, Verdict]:
-        strict, loose = map(models.constraints, lacking)
-        return nan, wald.test(strict, np.zeros(len(strict)), beyond=loose)
+    def test(*dropped: _Dropped) -> tuple[float, TestResult]:
+        strict, loose = map(models.constraints, dropped)
+        return nan, wald.test(strict, np.zeros(len(strict)), given=loose)
 
     return test
 
 
-def _by_refitted_wald(models: Submodels) -> _Test:
+def _sequential_wald_tester(models: _Submodels) -> _Test:
     """Wald tests, each in the model that ends with the term."""
 
-    def test(small: Dropped, large: Dropped) -> tuple[float, Verdict]:
+    def test(small: _Dropped, large: _Dropped) -> tuple[float, TestResult]:
         fit = models.fit
         if large:
             refit = fit_model(fit.model, columns=models.columns(large))
             fit = with_same_errors(refit, like=fit)
-        return _by_wald(Submodels(fit, fit.solution))(small, frozenset())
+        return _wald_tester(_Submodels(fit, fit.solution))(small, frozenset())
 
     return test

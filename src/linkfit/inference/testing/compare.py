@@ -1,4 +1,4 @@
-"""Information criteria side by side, for likelihoods that can be compared."""
+"""Compare models by information criteria: AIC and BIC, or PSIS-LOO for Bayesian fits."""
 
 from collections.abc import Sequence
 from math import isfinite
@@ -54,10 +54,12 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     fits = fit, *others
     check_fits("lf.compare", fits)
     if names is not None and (isinstance(names, str) or len(names) != len(fits)):
-        raise OptionError(f"names must be a list of {counted(len(fits), 'name')}, one a model.")
+        raise OptionError(
+            f"names must be a list of {counted(len(fits), 'name')}, one for each model."
+        )
     posteriors = all(each.can("posterior") for each in fits)
     for place, each in enumerate(() if posteriors else fits, 1):
-        if reason := _no_criterion(each):
+        if reason := _why_no_criterion(each):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
     check_same_rows(fits)
     _check_same_measure(fits)
@@ -73,7 +75,8 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     return WholeFrame(table)
 
 
-def _no_criterion(fit: Fit) -> str | None:
+def _why_no_criterion(fit: Fit) -> str | None:
+    """The reason why a fit has no AIC, or None if it has one."""
     if not fit.can("information criteria"):
         reason = fit.estimator.limitation
         return f"{reason[:1].lower()}{reason[1:]} {fit.estimator.compare_by}"
@@ -84,7 +87,8 @@ def _no_criterion(fit: Fit) -> str | None:
         )
     if fit.errors:
         return (
-            "its robust or survey errors say that its likelihood is not to be trusted. Compare "
+            "it has robust or survey standard errors, which do not assume that its likelihood "
+            "is right. Compare "
             f"fits without them, or test nested models with {in_python('lf.anova')}."
         )
     if not isfinite(fit.statistics.loglik):
@@ -109,7 +113,7 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
     # A posterior takes a weight as a precision in every family that has a dispersion.
     if weighted and not all(f.can("posterior") and f.family.estimates_dispersion for f in fits):
         raise NotApplicableError(
-            "Families of amounts take prior weights into their likelihoods in different ways, so "
+            "Continuous families use prior weights in their likelihoods in different ways, so "
             "these cannot be compared. If the weights count rows, give them as frequency."
         )
 
@@ -124,7 +128,7 @@ def _has_prior_weights(fit: Fit) -> bool:
 
 
 def _rows_with_probabilities(fit: Fit) -> float:
-    """How many observations are values that the model gives a chance of their own."""
+    """Count the observations whose likelihood is a probability rather than a density."""
     if not fit.family.kind.is_continuous:
         return fit.statistics.nobs
 

@@ -27,117 +27,16 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.inference.coefficients import exponentiated, table_attributes
 from linkfit.inference.posterior.draws import posterior_of
-from linkfit.inference.testing.wald import Verdict, Wald, check_testable
+from linkfit.inference.testing.wald import TestResult, Wald, check_testable
 
 _FORMS = "an equation such as 'a - b = 0', a dict of weights, a row of weights, or a list of those"
 
 
-class _Row(NamedTuple):
-    label: str | None
-    weights: Floats
-    value: float | None = None
-    """None unless an equation has stated it."""
+DEEPEST = 50
+"""The most brackets that may be open at once."""
 
-
-@dataclass(frozen=True)
-class Hypotheses:
-    """The claims that ``weights @ coefficients == values``."""
-
-    labels: list[str]
-    weights: Floats
-    values: Floats
-
-    @staticmethod
-    def of(given: object, equals: object, names: Sequence[str]) -> "Hypotheses":
-        """Read hypotheses. ``equals`` has the values of those that are given as weights."""
-        rows = list(_rows(given, names))
-        if not rows:
-            raise OptionError(f"There is no hypothesis to test. Give {_FORMS}.")
-        values = _values(rows, equals)
-        labels = [
-            row.label or _written(row.weights, value, names)
-            for row, value in zip(rows, values, strict=True)
-        ]
-        for label, row, value in zip(labels, rows, values, strict=True):
-            if not np.isfinite([*row.weights, value]).all():
-                raise OptionError(f"The hypothesis {label!r} has a missing or infinite number.")
-            if not row.weights.any():
-                raise OptionError(f"The hypothesis {label!r} gives no coefficient any weight.")
-        return Hypotheses(labels, np.array([row.weights for row in rows]), values)
-
-    def independent(self) -> Integers | None:
-        """The places of hypotheses that imply the rest; None if they contradict each other."""
-        chosen = _spanning(self.weights)
-        consistent = len(_spanning(np.column_stack([self.weights, self.values]))) == len(chosen)
-        return chosen if consistent else None
-
-
-def _rows(given: Any, names: Sequence[str]) -> Iterator[_Row]:
-    if isinstance(given, str):
-        for label, row in read_equations(given, names):
-            yield _Row(label, row[:-1], row[-1])
-    elif isinstance(given, pd.DataFrame):
-        for key, weights in given.iterrows():
-            yield _Row(key if isinstance(key, str) else None, _by_name(weights, names))
-    elif isinstance(given, Mapping | pd.Series):
-        if len(given) and all(isinstance(weight, Real) for _, weight in given.items()):
-            yield _Row(None, _by_name(given, names))
-            return
-        for key, inner in given.items():
-            yield from (row._replace(label=str(key)) for row in _rows(inner, names))
-    elif not pd.api.types.is_list_like(given, allow_sets=False):
-        raise OptionError(f"A hypothesis must be {_FORMS}, not {given!r}.")
-    elif (items := list(given)) and all(isinstance(item, Real) for item in items):
-        if len(items) != len(names):
-            raise OptionError(
-                f"A row of weights needs one for each of the {counted(len(names), 'coefficient')}, "
-                f"in the order of coef, but it has {len(items)}. A dict can leave some out."
-            )
-        yield _Row(None, np.array(items, dtype=float))
-    else:
-        for item in items:
-            yield from _rows(item, names)
-
-
-def _by_name(given: Any, names: Sequence[str]) -> Floats:
-    weights = np.zeros(len(names))
-    for name, weight in given.items():
-        if name not in names:
-            raise no_such_coefficient(str(name), names)
-        if not isinstance(weight, Real):
-            raise OptionError(f"The weight of {name!r} must be a number, not {weight!r}.")
-        weights[names.index(name)] += float(weight)
-    return weights
-
-
-def _values(rows: Sequence[_Row], equals: object) -> Floats:
-    if equals is None:
-        return np.array([row.value or 0.0 for row in rows])
-    if any(row.value is not None for row in rows):
-        raise OptionError("equals is for weights. Write an equation's value in it, as in 'x = 1'.")
-    try:
-        return np.broadcast_to(np.asarray(equals, dtype=float), len(rows))
-    except (TypeError, ValueError):
-        wanted = f"a number, or a list of {counted(len(rows), 'number')}"
-        raise OptionError(f"equals must be {wanted}, not {equals!r}.") from None
-
-
-def _written(weights: Floats, value: float, names: Sequence[str]) -> str:
-    terms = (
-        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):g} * '}{name}"
-        for name, weight in zip(names, weights, strict=True)
-        if weight
-    )
-    left = re.sub(r"^\+ |(?<=^-) ", "", " ".join(terms))
-    return f"{left or 0} = {value:g}"
-
-
-def _spanning(rows: Floats) -> Integers:
-    """The places of some rows that span them all, whatever the units of rows and columns."""
-    used = rows[:, rows.any(axis=0)]
-    used = used / np.abs(used).max(axis=0)
-    upper, order = qr(used.T / np.linalg.norm(used, axis=1), mode="r", pivoting=True)
-    return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > 1e-13)])
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_UNKNOWN = r"(?:[^\s+\-*/=<>()\[]|\[[^\]]*\]?|(?<=\w)\([^)]*\)?)+"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -152,15 +51,15 @@ class PosteriorContrasts(Displayed):
 
     @staticmethod
     def of(
-        fit: Fit, claims: Hypotheses, level: float, *, exponentiate: bool
+        fit: Fit, parsed: "Hypotheses", level: float, *, exponentiate: bool
     ) -> "PosteriorContrasts":
-        """The combinations draw by draw. A ratio is their mean and interval, exponentiated."""
+        """Summarise each combination over the draws, then exponentiate the summary if asked."""
         draws, _ = posterior_of(fit)
-        quantity = Quantity.linear(claims.weights @ fit.coefficients.combinations)
+        quantity = Quantity.linear(parsed.weights @ fit.coefficients.combinations)
         found = draws.summarise(quantity, level)
-        above = (draws.of_quantity(quantity) > claims.values[:, None]).mean(axis=1)
+        above = (draws.of_quantity(quantity) > parsed.values[:, None]).mean(axis=1)
         columns = {**found._asdict(), "probability": above, **draws.diagnostics(quantity)}
-        table = pd.DataFrame({"term": claims.labels, **columns})
+        table = pd.DataFrame({"term": parsed.labels, **columns})
         table.attrs.update(table_attributes(fit, level), exponentiated=False)
         return PosteriorContrasts(
             exponentiated(table) if exponentiate else table, level, exponentiate
@@ -196,7 +95,7 @@ class Contrasts(Displayed):
     level: float
     exponentiated: bool
     errors: str | None
-    """What the standard errors are, if they are not the model's own."""
+    """A description of the standard errors, unless they are model-based."""
 
     def blocks(self) -> Iterator[str | Grid]:
         estimate = "exp(Estimate)" if self.exponentiated else "Estimate"
@@ -229,7 +128,7 @@ def contrast(
     Parameters
     ----------
     fit
-        A fitted model. Its robust or survey errors are used, if it has them.
+        A fitted model. Its robust or survey standard errors are used, if it has them.
     hypotheses
         An equation in the coefficients' names, such as ``"a[q] - a[r] = 0"``; a dict of weights
         by name; a row of weights in the order of ``coef``; or several of these, as a list, a
@@ -239,7 +138,7 @@ def contrast(
     level
         The coverage of each interval. Neither intervals nor p-values are adjusted for their number.
     exponentiate
-        Whether to give estimates and intervals as ratios. Errors are never exponentiated.
+        Whether to give estimates and intervals as ratios. Standard errors stay on the link scale.
 
     Returns
     -------
@@ -261,18 +160,18 @@ def contrast(
     """
     check_fits("lf.contrast", [fit])
     with fit.model.rows.at_work():
-        claims = Hypotheses.of(hypotheses, equals, fit.coefficients.names)
-        _check_estimated(fit, claims)
+        parsed = Hypotheses.of(hypotheses, equals, fit.coefficients.names)
+        _check_estimated(fit, parsed)
         if fit.can("posterior"):
-            return PosteriorContrasts.of(fit, claims, level, exponentiate=exponentiate)
+            return PosteriorContrasts.of(fit, parsed, level, exponentiate=exponentiate)
         check_testable(fit)
-        wald, combinations = Wald(fit), claims.weights @ fit.coefficients.combinations
-        table = _singly(wald, claims, combinations, level)
-        chosen = claims.independent()
+        wald, combinations = Wald(fit), parsed.weights @ fit.coefficients.combinations
+        table = _test_each(wald, parsed, combinations, level)
+        chosen = parsed.independent()
         joint = (
-            Verdict("none: the hypotheses contradict each other")
+            TestResult("none: the hypotheses contradict each other")
             if chosen is None
-            else wald.test(combinations[chosen], claims.values[chosen])
+            else wald.test(combinations[chosen], parsed.values[chosen])
         )
     table = exponentiated(table) if exponentiate else table
     errors = None if fit.errors is None else str(fit.errors)
@@ -281,17 +180,20 @@ def contrast(
     return Contrasts(table, *joint, level, exponentiate, errors)
 
 
-def _check_estimated(fit: Fit, claims: Hypotheses) -> None:
-    used = claims.weights.any(axis=0) & fit.coefficients.aliased
+def _check_estimated(fit: Fit, parsed: "Hypotheses") -> None:
+    used = parsed.weights.any(axis=0) & fit.coefficients.aliased
     if used.any():
         names = [repr(fit.coefficients.names[place]) for place in np.flatnonzero(used)]
         raise NotApplicableError(
-            f"The data cannot tell {listing(names)} from other coefficients, so a hypothesis on "
-            "what is aliased has no test. Remove the redundant terms from the model."
+            f"The data cannot tell {listing(names)} from other coefficients, and a hypothesis on "
+            "an aliased coefficient cannot be tested. Remove the redundant terms from the model."
         )
 
 
-def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) -> pd.DataFrame:
+def _test_each(
+    wald: Wald, parsed: "Hypotheses", combinations: Floats, level: float
+) -> pd.DataFrame:
+    """Build the table of estimates, with a separate test of each hypothesis."""
     fit = wald.fit
     quantity = Quantity.linear(combinations)
     estimate, *spread = fit.uncertainty.summarise(quantity, level)
@@ -299,10 +201,10 @@ def _singly(wald: Wald, claims: Hypotheses, combinations: Floats, level: float) 
     estimate[signs != 0] = signs[signs != 0] * inf
     usable = [wald.obstacle(row[None]) is None for row in combinations]
     error, low, high = np.where(usable, spread, nan)
-    statistic = (estimate - claims.values) / error
+    statistic = (estimate - parsed.values) / error
     return pd.DataFrame(
         {
-            "term": claims.labels,
+            "term": parsed.labels,
             "estimate": estimate,
             "std_error": error,
             **fit.normal.tests(quantity, statistic),
@@ -321,15 +223,121 @@ def _cells(term: str, estimate: float, error: float, statistic: float, *rest: fl
     return [term, number(estimate, 5), number(error, 5), *tested, interval]
 
 
-DEEPEST = 50
-"""The most brackets that may be open at once."""
+class _Hypothesis(NamedTuple):
+    """One hypothesis, as the user gave it."""
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_UNKNOWN = r"(?:[^\s+\-*/=<>()\[]|\[[^\]]*\]?|(?<=\w)\([^)]*\)?)+"
+    label: str | None
+    weights: Floats
+    value: float | None = None
+    """None unless an equation has stated it."""
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """The linear hypotheses ``weights @ coefficients == values``."""
+
+    labels: list[str]
+    weights: Floats
+    values: Floats
+
+    @staticmethod
+    def of(given: object, equals: object, names: Sequence[str]) -> "Hypotheses":
+        """Read hypotheses. ``equals`` has the values of those that are given as weights."""
+        rows = list(_read_hypotheses(given, names))
+        if not rows:
+            raise OptionError(f"There is no hypothesis to test. Give {_FORMS}.")
+        values = _values(rows, equals)
+        labels = [
+            row.label or _format_equation(row.weights, value, names)
+            for row, value in zip(rows, values, strict=True)
+        ]
+        for label, row, value in zip(labels, rows, values, strict=True):
+            if not np.isfinite([*row.weights, value]).all():
+                raise OptionError(f"The hypothesis {label!r} has a missing or infinite number.")
+            if not row.weights.any():
+                raise OptionError(f"The hypothesis {label!r} gives no coefficient any weight.")
+        return Hypotheses(labels, np.array([row.weights for row in rows]), values)
+
+    def independent(self) -> Integers | None:
+        """The indices of independent hypotheses that imply the rest; None if they contradict."""
+        chosen = _independent_rows(self.weights)
+        consistent = len(_independent_rows(np.column_stack([self.weights, self.values]))) == len(
+            chosen
+        )
+        return chosen if consistent else None
+
+
+def _read_hypotheses(given: Any, names: Sequence[str]) -> Iterator[_Hypothesis]:
+    if isinstance(given, str):
+        for label, row in read_equations(given, names):
+            yield _Hypothesis(label, row[:-1], row[-1])
+    elif isinstance(given, pd.DataFrame):
+        for key, weights in given.iterrows():
+            yield _Hypothesis(key if isinstance(key, str) else None, _by_name(weights, names))
+    elif isinstance(given, Mapping | pd.Series):
+        if len(given) and all(isinstance(weight, Real) for _, weight in given.items()):
+            yield _Hypothesis(None, _by_name(given, names))
+            return
+        for key, inner in given.items():
+            yield from (row._replace(label=str(key)) for row in _read_hypotheses(inner, names))
+    elif not pd.api.types.is_list_like(given, allow_sets=False):
+        raise OptionError(f"A hypothesis must be {_FORMS}, not {given!r}.")
+    elif (items := list(given)) and all(isinstance(item, Real) for item in items):
+        if len(items) != len(names):
+            raise OptionError(
+                f"A row of weights needs one for each of the {counted(len(names), 'coefficient')}, "
+                f"in the order of coef, but it has {len(items)}. A dict can leave some out."
+            )
+        yield _Hypothesis(None, np.array(items, dtype=float))
+    else:
+        for item in items:
+            yield from _read_hypotheses(item, names)
+
+
+def _by_name(given: Any, names: Sequence[str]) -> Floats:
+    weights = np.zeros(len(names))
+    for name, weight in given.items():
+        if name not in names:
+            raise no_such_coefficient(str(name), names)
+        if not isinstance(weight, Real):
+            raise OptionError(f"The weight of {name!r} must be a number, not {weight!r}.")
+        weights[names.index(name)] += float(weight)
+    return weights
+
+
+def _values(rows: Sequence[_Hypothesis], equals: object) -> Floats:
+    if equals is None:
+        return np.array([row.value or 0.0 for row in rows])
+    if any(row.value is not None for row in rows):
+        raise OptionError("equals is for weights. Write an equation's value in it, as in 'x = 1'.")
+    try:
+        return np.broadcast_to(np.asarray(equals, dtype=float), len(rows))
+    except (TypeError, ValueError):
+        wanted = f"a number, or a list of {counted(len(rows), 'number')}"
+        raise OptionError(f"equals must be {wanted}, not {equals!r}.") from None
+
+
+def _format_equation(weights: Floats, value: float, names: Sequence[str]) -> str:
+    """Write a hypothesis given by weights as an equation."""
+    terms = (
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):g} * '}{name}"
+        for name, weight in zip(names, weights, strict=True)
+        if weight
+    )
+    left = re.sub(r"^\+ |(?<=^-) ", "", " ".join(terms))
+    return f"{left or 0} = {value:g}"
+
+
+def _independent_rows(rows: Floats) -> Integers:
+    """The indices of a basis among the rows, whatever the units of rows and columns."""
+    used = rows[:, rows.any(axis=0)]
+    used = used / np.abs(used).max(axis=0)
+    upper, order = qr(used.T / np.linalg.norm(used, axis=1), mode="r", pivoting=True)
+    return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > 1e-13)])
 
 
 def no_such_coefficient(name: str, names: Sequence[str]) -> FormulaError:
-    """The error for a name that is no coefficient's."""
+    """Build the error for an unknown coefficient name."""
     levels = [known for known in names if known.partition("[")[0] == name.partition("[")[0]]
     hint = "" if levels else suggestion(name, names)
     hint = hint or f" It has {listing(map(repr, levels or names))}."
@@ -344,7 +352,7 @@ def read_equations(text: str, names: Sequence[str]) -> Iterator[tuple[str, Float
     >>> list(read_equations("2 * (x - g[a-b]) = x + 1", ["x", "g[a-b]"]))
     [('2 * (x - g[a-b]) = x + 1', array([ 1., -2.,  1.]))]
     """
-    sides = _Reader(text, names).sides()
+    sides = _EquationParser(text, names).sides()
     if len(sides) == 1:
         sides.append(("0", np.zeros(len(names) + 1)))
     for (left, minuend), (right, subtrahend) in pairwise(sides):
@@ -352,8 +360,8 @@ def read_equations(text: str, names: Sequence[str]) -> Iterator[tuple[str, Float
         yield f"{left} = {right}", np.append(weights, value)
 
 
-class _Reader:
-    """Recursive descent. A value is a weight for each coefficient, and then a constant.
+class _EquationParser:
+    """A recursive-descent parser. Each value is a weight for each coefficient, then a constant.
 
     Names hold signs, brackets and spaces, so they are found by trying the model's own, the
     longest first.

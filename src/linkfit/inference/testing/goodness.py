@@ -14,11 +14,14 @@ from linkfit.display import Displayed, Grid, number
 from linkfit.errors import NotApplicableError, check_whole, counted, listing
 from linkfit.fitting.fit import Fit, Placed, check_fits
 from linkfit.inference.metrics.evaluation import Judged
-from linkfit.inference.testing.wald import Verdict, referred
+from linkfit.inference.testing.wald import TestResult, chi_square_or_f_test
 
 MOST_GROUPS = 1_000
 
 _NAMES = "deviance", "Pearson", "Hosmer-Lemeshow"
+
+
+_TIED = 1e-11  # probabilities closer than this share of their size differ only by rounding
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,7 +48,7 @@ class GoodnessOfFit(Displayed):
 
 
 def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
-    """The deviance, Pearson and Hosmer-Lemeshow tests, or for each the reason against it.
+    """Run the deviance, Pearson and Hosmer-Lemeshow tests, or say why one does not apply.
 
     The first two need Poisson or grouped binomial counts with large expected values. The third
     needs a binomial model with many distinct fitted probabilities.
@@ -72,9 +75,9 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
         instead = "Use lf.predictive_check." if fit.can("posterior") else None
         fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
-    results: Sequence[Verdict | str]
+    results: Sequence[TestResult | str]
     with fit.model.rows.at_work():
-        if reason := _no_test(fit):
+        if reason := _why_no_test(fit):
             results, grouped = [reason] * len(_NAMES), None
         else:
             binned, grouped = _hosmer_lemeshow(fit, groups)
@@ -83,10 +86,11 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
         (name, nan, nan, nan, result) if isinstance(result, str) else (name, *result[1:-1], "")
         for name, result in zip(_NAMES, results, strict=True)
     ]
-    return GoodnessOfFit(pd.DataFrame(rows, columns=[*Verdict._fields[:-1], "reason"]), grouped)
+    return GoodnessOfFit(pd.DataFrame(rows, columns=[*TestResult._fields[:-1], "reason"]), grouped)
 
 
-def _no_test(fit: Fit) -> str | None:
+def _why_no_test(fit: Fit) -> str | None:
+    """The reason why none of the tests applies, or None."""
     family = fit.family
     if family.estimates_dispersion:
         return (
@@ -101,13 +105,13 @@ def _no_test(fit: Fit) -> str | None:
     if not fit.rests_on_likelihood:
         return (
             "They assume independent rows with the family's own variance, which robust and survey "
-            "errors do not. Test the model against a larger one with lf.anova."
+            "standard errors do not. Test the model against a larger one with lf.anova."
         )
     return None
 
 
-def _against_saturated(fit: Fit) -> list[Verdict | str]:
-    """The deviance and Pearson tests, by Cochran's (1954) rule for the expected counts."""
+def _against_saturated(fit: Fit) -> list[TestResult | str]:
+    """The deviance and Pearson tests, if the expected counts meet Cochran's (1954) rule."""
     statistics, df = fit.statistics, round(fit.statistics.df_resid)
     cells, under_five, under_one, bias, mixed, reweighted = fit.fitted_rows().sum(_sparseness)
     if fit.family.kind.has_trials and not mixed:
@@ -126,20 +130,29 @@ def _against_saturated(fit: Fit) -> list[Verdict | str]:
     elif under_one or under_five > cells / 5:
         reason = (
             f"Of {cells:,.0f} expected counts, {under_five:,.0f} fall below 5 and {under_one:,.0f} "
-            "below 1; chi-square allows a fifth below 5, and none below 1. Use lf.check."
+            "below 1; the test allows at most a fifth below 5, and none below 1. Use lf.check."
         )
     else:
-        pearson, deviance = (referred("", x, df) for x in (statistics.pearson, statistics.deviance))
+        pearson, deviance = (
+            chi_square_or_f_test("", x, df) for x in (statistics.pearson, statistics.deviance)
+        )
         # Past a quarter of the statistic's SD, a 5% test would reject over 8% of true models.
         if bias <= (2 * df) ** 0.5 / 4:
             return [deviance, pearson]
-        drift = f"Over so many small counts a true model's deviance exceeds its df by {bias:,.0f}."
-        return [drift, pearson]
+        biased = (
+            "With so many small counts, even a true model's deviance exceeds its df by "
+            f"about {bias:,.0f}."
+        )
+        return [biased, pearson]
     return [reason, reason]
 
 
 def _sparseness(placed: Placed) -> Floats:
-    """Sums over the observations that say whether they are large, plain counts."""
+    """Sum what decides whether the chi-square approximation holds.
+
+    In order: the expected counts, those below 5 and those below 1; the bias of the deviance; the
+    rows with both successes and failures; and the rows with prior weights.
+    """
     outcome, family = placed.batch.outcome, placed.fit.family
     used = outcome.copies > 0
     copies, y, eta = outcome.copies[used], outcome.y[used], placed.eta()[:, used]
@@ -156,7 +169,7 @@ def _sparseness(placed: Placed) -> Floats:
     return np.array([*below, bias / 6, (y > 0) & (y < 1), weight != plain]) @ copies
 
 
-def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame | None]:
+def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[TestResult | str, pd.DataFrame | None]:
     if not fit.family.kind.has_trials:
         return "It is for binomial models.", None
     if fit.solution.separation or fit.solution.boundary:
@@ -164,20 +177,17 @@ def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[Verdict | str, pd.DataFrame 
     if not Judged.of(fit, None).counts_trials:
         return "It counts trials, but the weights are not whole numbers.", None
     try:
-        groups = risk_groups(fit, count)
+        groups = _risk_groups(fit, count)
     except NotApplicableError as obstacle:
         return str(obstacle), None
     events, others = groups["expected"], groups["trials"] - groups["expected"]
     if len(groups) < 3 or (np.minimum(events, others) < 1).mean() > 0.5:
         return "Too few of its groups expect at least one success and one failure.", groups
     terms = (groups["observed"] - events) ** 2 * (1 / events + 1 / others)
-    return referred("", float(terms.sum()), len(groups) - 2), groups
+    return chi_square_or_f_test("", float(terms.sum()), len(groups) - 2), groups
 
 
-_TIED = 1e-11  # probabilities closer than this share of their size differ only by rounding
-
-
-def risk_groups(fit: Fit, count: int) -> pd.DataFrame:
+def _risk_groups(fit: Fit, count: int) -> pd.DataFrame:
     """Observed and expected successes in at most ``count`` groups. Ties stay together.
 
     The cuts are R's default quantiles of the single trials, however rows group those. The
@@ -227,6 +237,6 @@ def _trials(placed: Placed) -> Floats:
 
 
 def _distinct(risks: Floats) -> Floats:
-    """In rising order, the first of each run of ties."""
+    """Sort probabilities, and keep the first of each run of ties."""
     risks = np.sort(risks)
     return risks[np.diff(risks, prepend=-inf) > _TIED * risks]

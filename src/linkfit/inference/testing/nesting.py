@@ -1,9 +1,8 @@
-"""Whether two models have the same rows and are nested, and the likelihood of one within the other.
+"""What comparing models needs: the same rows, nesting, and constrained maxima of the likelihood.
 
-Decide whether one model lies within another, and if so, where among its parameters.
-
-The smaller model's columns, and the difference of the offsets, are regressed on the larger
-model's columns. All are working columns, so a timestamp is no harder than a dummy.
+Nesting is decided by regressing the smaller model's columns, and the difference of the offsets, on
+the larger model's columns. The working columns are used, which are well conditioned even for a
+predictor such as a timestamp.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +31,12 @@ from linkfit.fitting.separation.limit import probe
 from linkfit.formula.parser import quoted
 from linkfit.messages import mention
 
-_SOLVED = 1e-9  # the share of a column that rounding in the normal equations may leave over
+_SOLVER_TOLERANCE = (
+    1e-9  # the share of a column that rounding in the normal equations may leave over
+)
+
+
+_ROW_ID = "(row id)"
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,13 @@ class Embedding:
 
 
 def is_nested(small: WorkingModel, large: WorkingModel) -> bool:
-    """Whether the larger model can give every predictor that the smaller can, in each formula."""
-    return all(_Regression.of(small, large, part).is_exact() for part in small.layout.bases)
+    """Whether, in each formula, the larger model's columns span the smaller model's."""
+    return all(_SpanRegression.of(small, large, part).is_exact() for part in small.layout.bases)
 
 
 def embedding(small: WorkingModel, large: WorkingModel) -> Embedding:
-    """Where a nested model of the same family lies."""
-    solved = {part: _Regression.of(small, large, part).solution for part in small.layout.bases}
+    """Map the parameters of a nested model of the same family to those of the larger model."""
+    solved = {part: _SpanRegression.of(small, large, part).solution for part in small.layout.bases}
     constant = np.array([[1.0, 0.0]])
     blocks = [constant if p.part is None else solved[p.part] for p in small.model.family.predictors]
     matrix = block_diag(*(block[:, :-1] for block in blocks))
@@ -63,8 +67,8 @@ def embedding(small: WorkingModel, large: WorkingModel) -> Embedding:
 
 
 @dataclass(frozen=True)
-class _Chunk:
-    """One formula's matrix in each model, for the same rows."""
+class _MatrixPair:
+    """One formula's model matrix in each of two models, for the same chunk of rows."""
 
     small: Matrix
     large: Matrix
@@ -77,7 +81,7 @@ class _Chunk:
         return np.array([np.zeros_like(self.weights) if each is None else each for each in given])
 
     def moments(self) -> list[Floats]:
-        """What a `_Regression` needs: its Gram matrices, its targets, and the offsets' squares."""
+        """The Gram matrices, right-hand sides and squared offsets for a `_SpanRegression`."""
         small, large, weights = self.small, self.large, self.weights
         gap = large.transpose_times(weights * np.subtract(*self.offsets))
         targets = np.column_stack([large.cross(weights, small), gap])
@@ -86,50 +90,52 @@ class _Chunk:
 
 
 @dataclass(frozen=True)
-class _Regression:
-    """One formula's columns in the smaller model, and last its offset, on those in the larger."""
+class _SpanRegression:
+    """The regression of the smaller model's columns, then its offset, on the larger model's."""
 
-    chunks: Source[_Chunk]
+    chunks: Source[_MatrixPair]
     solution: Floats
 
-    noise: Floats
-    """How long a residual rounding may leave of each column: as for an aliased one."""
+    tolerance: Floats
+    """For each column, the residual norm that rounding can explain, as for aliasing."""
 
     @staticmethod
-    def of(small: WorkingModel, large: WorkingModel, part: str) -> "_Regression":
+    def of(small: WorkingModel, large: WorkingModel, part: str) -> "_SpanRegression":
         inner, outer = small.layout.bases[part], large.layout.bases[part]
         kind = large.model.matrix_kind()
 
-        def chunk(pair: tuple[Rows, Rows]) -> _Chunk:
-            return _Chunk(
+        def chunk(pair: tuple[Rows, Rows]) -> _MatrixPair:
+            return _MatrixPair(
                 inner.apply(pair[1].parts[part], kind),
                 outer.apply(pair[0].parts[part], kind),
                 large.model.family.outcome_of(pair[0]).weigh(1.0),
             )
 
-        chunks = paired(weighing(large.model), weighing(small.model)).map(chunk)
+        chunks = _pair_chunks(_weighted_rows(large.model), _weighted_rows(small.model)).map(chunk)
         inner_gram, gram, targets, offsets = chunks.reduce(
-            _Chunk.moments, lambda left, right: list(map(np.add, left, right))
+            _MatrixPair.moments, lambda left, right: list(map(np.add, left, right))
         )
         factor = factorised(gram)
         solution = np.column_stack([factor.solve(target) for target in targets.T])
         own = _raw_norms(inner, inner_gram) @ np.abs(inner.transform)
         used = _raw_norms(outer, gram) @ np.abs(outer.transform @ solution)
         solved = np.sqrt(gram.diagonal()) @ np.abs(solution)
-        noise = ALIASED * (np.append(own, np.sqrt(offsets).sum()) + used) + _SOLVED * solved
-        return _Regression(chunks, solution, noise)
+        tolerance = (
+            ALIASED * (np.append(own, np.sqrt(offsets).sum()) + used) + _SOLVER_TOLERANCE * solved
+        )
+        return _SpanRegression(chunks, solution, tolerance)
 
     def is_exact(self) -> bool:
-        """Whether nothing but rounding is left over.
+        """Whether every residual is zero, up to rounding.
 
-        One mixture of the columns in general position settles that for them all. Each enters
-        in units of its own rounding, so that a noisy column cannot hide a real residual.
+        One generic linear combination of the columns decides that for them all. Each column is
+        divided by its own tolerance, so that a noisy column cannot hide a real residual.
         """
-        noise, shares = self.noise, probe(len(self.noise))
-        mixture = np.divide(shares, noise, out=np.zeros_like(noise), where=noise > 0)
+        tolerance, shares = self.tolerance, probe(len(self.tolerance))
+        mixture = np.divide(shares, tolerance, out=np.zeros_like(tolerance), where=tolerance > 0)
         explained = self.solution @ mixture
 
-        def squares(chunk: _Chunk) -> float:
+        def squares(chunk: _MatrixPair) -> float:
             target = chunk.small.times(mixture[:-1]) + mixture[-1] * np.subtract(*chunk.offsets)
             return float(chunk.weights @ (target - chunk.large.times(explained)) ** 2)
 
@@ -144,10 +150,7 @@ def _raw_norms(basis: Basis, gram: Floats) -> Floats:
     return norms
 
 
-_MARK = "(mark)"
-
-
-class _Difference(NamedTuple):
+class _OutcomeDifference(NamedTuple):
     """The first place where two models' outcomes differ."""
 
     role: str
@@ -159,9 +162,9 @@ class _Difference(NamedTuple):
 def check_same_rows(fits: Sequence[Fit]) -> None:
     """Refuse fits unless their rows, responses and weights are the same, in the same order."""
     first, *others = (fit.model for fit in fits)
-    size = weighing_count(first) if others else 0
+    size = _count_weighted_rows(first) if others else 0
     for place, second in enumerate(others, 2):
-        if (count := weighing_count(second)) != size:
+        if (count := _count_weighted_rows(second)) != size:
             found = f"they were fitted to {size:,} and {counted(count, 'row')}."
             problem: str | None = f"{found} {_remedy(first, second)}"
         else:
@@ -171,17 +174,17 @@ def check_same_rows(fits: Sequence[Fit]) -> None:
 
 
 def _mismatch(first: Model, second: Model, size: int) -> str | None:
-    """Rows are the same if they have the same places and labels, or else the same predictors.
+    """Describe how two models' rows or outcomes differ, or return None if they do not.
 
-    The second holds for a table and its copy without the incomplete rows. The first holds
-    for a table and its copy with a column recoded.
+    Rows match if they have the same positions and labels, as after recoding a column; or else the
+    same predictors, as after dropping incomplete rows.
     """
-    same, difference = _compared(first, second, _place)
+    same, difference = _compare_rows(first, second, _row_identity)
     if not (same or _same_predictors(first, second)):
         order = "in one order" if first.data.in_memory else "in each chunk"
         found = f"each was fitted to {counted(size, 'row')}, but not the same ones {order}."
         return f"{found} {_remedy(first, second)}"
-    return _described(first, second, difference) if difference else None
+    return _describe_difference(first, second, difference) if difference else None
 
 
 def _same_predictors(first: Model, second: Model) -> bool:
@@ -191,15 +194,17 @@ def _same_predictors(first: Model, second: Model) -> bool:
         shared = [name for name in shared if name in present]
     if read and not shared:
         return False
-    return _compared(first, second, lambda table: table.to_pandas(shared).assign(**{_MARK: 0}))[0]
+    return _compare_rows(
+        first, second, lambda table: table.to_pandas(shared).assign(**{_ROW_ID: 0})
+    )[0]
 
 
 def _remedy(first: Model, second: Model) -> str:
     designs = first.design, second.design
-    gaps = [{name for name, count in design.missing.items() if count} for design in designs]
-    if gaps[0] == gaps[1]:
+    incomplete = [{name for name, count in design.missing.items() if count} for design in designs]
+    if incomplete[0] == incomplete[1]:
         return "Fit them to the same table, with the same weights."
-    causes = sorted(gaps[0] ^ gaps[1])
+    causes = sorted(incomplete[0] ^ incomplete[1])
     lacking = listing(causes, conjunction="or")
     remedy = f"Only one drops the rows that lack {lacking}. Fit all to the complete rows"
     if not all(any(name in design.variables for design in designs) for name in causes):
@@ -210,43 +215,44 @@ def _remedy(first: Model, second: Model) -> str:
     return f"{remedy}, as with {mention('frequency', complete)}."
 
 
-def _place(table: Table) -> pd.DataFrame:
+def _row_identity(table: Table) -> pd.DataFrame:
+    """Each row's label and position, which identify it."""
     labels = pd.util.hash_pandas_object(table.index).to_numpy()
     return pd.DataFrame({"label": labels, "position": table.start + np.arange(table.rows)})
 
 
-def _compared(
-    first: Model, second: Model, marks: Callable[[Table], pd.DataFrame]
-) -> tuple[bool, _Difference | None]:
-    """In one pass: whether all the rows have the same marks, and how their outcomes differ."""
+def _compare_rows(
+    first: Model, second: Model, identify: Callable[[Table], pd.DataFrame]
+) -> tuple[bool, _OutcomeDifference | None]:
+    """Find in one pass whether two models' rows match, and how their outcomes differ."""
 
-    def marked(model: Model) -> Source[Rows]:
-        def mark(table: Table) -> Rows:
+    def with_ids(model: Model) -> Source[Rows]:
+        def add_ids(table: Table) -> Rows:
             rows = model.design.rows(table)
-            hashes = pd.util.hash_pandas_object(marks(table), index=False).to_numpy()
+            hashes = pd.util.hash_pandas_object(identify(table), index=False).to_numpy()
             own = hashes[rows.places - table.start].astype(np.float64)
-            return replace(rows, extras={**rows.extras, _MARK: own})
+            return replace(rows, extras={**rows.extras, _ROW_ID: own})
 
-        return weighing(model, model.data.map(mark))
+        return _weighted_rows(model, model.data.map(add_ids))
 
-    def compare(pair: tuple[Rows, Rows]) -> tuple[bool, _Difference | None]:
+    def compare(pair: tuple[Rows, Rows]) -> tuple[bool, _OutcomeDifference | None]:
         if len(pair[0].positions) != len(pair[1].positions):
             return False, None
-        same = bool((pair[0].extras[_MARK] == pair[1].extras[_MARK]).all())
-        ours, theirs = _observed(first, pair[0]), _observed(second, pair[1])
+        same = bool((pair[0].extras[_ROW_ID] == pair[1].extras[_ROW_ID]).all())
+        ours, theirs = _outcome_columns(first, pair[0]), _outcome_columns(second, pair[1])
         for role in ours:
             one, other, places = np.broadcast_arrays(ours[role], theirs[role], pair[0].places)
             # A proportion that the user worked out may differ from ours in its last digit.
             if (differs := ~np.isclose(one, other, rtol=1e-14, atol=0)).any():
                 row = differs.argmax()
-                return same, _Difference(role, int(places[row]), one[row], other[row])
+                return same, _OutcomeDifference(role, int(places[row]), one[row], other[row])
         return same, None
 
-    pairs = paired(marked(first), marked(second))
+    pairs = _pair_chunks(with_ids(first), with_ids(second))
     return pairs.reduce(compare, lambda left, right: (left[0] and right[0], left[1] or right[1]))
 
 
-def _described(first: Model, second: Model, difference: _Difference) -> str:
+def _describe_difference(first: Model, second: Model, difference: _OutcomeDifference) -> str:
     role, position, one, other = difference
     where = row_name(row_labels(first.data, [position])[0])
     problem = f"their {role} differ (first in {where}: {one:.10g} and {other:.10g})."
@@ -259,7 +265,7 @@ def _described(first: Model, second: Model, difference: _Difference) -> str:
     return f"{problem} Fit them to the same table, with the same {role}."
 
 
-def _observed(model: Model, rows: Rows) -> dict[str, Floats | float]:
+def _outcome_columns(model: Model, rows: Rows) -> dict[str, Floats | float]:
     outcome = model.family.outcome_of(rows)
     return {
         "responses": outcome.y,
@@ -270,27 +276,27 @@ def _observed(model: Model, rows: Rows) -> dict[str, Floats | float]:
     }
 
 
-def weighing(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:
-    """The model's rows without those of weight 0, which are as good as dropped."""
+def _weighted_rows(model: Model, rows: Source[Rows] | None = None) -> Source[Rows]:
+    """The model's rows that have a positive weight."""
 
     def kept(chunk: Rows) -> Rows:
         ignored = model.family.outcome_of(chunk).ignored
-        return chunk if ignored is None else _gathered([(chunk, ~ignored)])
+        return chunk if ignored is None else _gather_rows([(chunk, ~ignored)])
 
     return (rows or model.rows).map(kept)
 
 
-def weighing_count(model: Model) -> int:
-    """How many rows `weighing` leaves."""
+def _count_weighted_rows(model: Model) -> int:
+    """Count the rows that have a positive weight."""
     if "weights" not in model.design.inputs.extras and model.design.response.width == 1:
         return model.design.rows_used
-    return weighing(model).sum(_length)
+    return _weighted_rows(model).sum(_length)
 
 
-def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:
-    """Each chunk of the first, with the same run of the equally long second.
+def _pair_chunks(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:
+    """Pair each chunk of ``first`` with the same rows of ``second``, which is equally long.
 
-    Out of memory it is with the second's own chunk, which `check_same_rows` finds to be as long.
+    Out of memory, chunks are paired as they are: `check_same_rows` finds whether they match.
     """
     if not (first.in_memory and second.in_memory):
         return first.zip(second)
@@ -305,7 +311,7 @@ def paired(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows
             (second.makers[k](), slice(max(start - other_ends[k], 0), stop - other_ends[k]))
             for k in range(low, high + 1)
         ]
-        return first.makers[chunk](), _gathered(pieces)
+        return first.makers[chunk](), _gather_rows(pieces)
 
     return Source(
         [partial(pair, chunk) for chunk in np.flatnonzero(np.diff(ends)).tolist()], first.threads
@@ -316,8 +322,8 @@ def _length(rows: Rows) -> int:
     return len(rows.positions)
 
 
-def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
-    """One chunk made of the chosen rows of several."""
+def _gather_rows(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
+    """Join the chosen rows of several chunks into one chunk."""
     chunks, choices = zip(*pieces, strict=True)
 
     def join(arrays: list[Any]) -> Any:
@@ -327,10 +333,11 @@ def _gathered(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
     return rebuilt(chunks, join)
 
 
-def held_height(full: Fit, constraints: Floats) -> float | None:
-    """The height where some combinations are 0 and any shape is held; None if that is not plain.
+def constrained_max_loglik(full: Fit, constraints: Floats) -> float | None:
+    """Maximise the log-likelihood subject to ``constraints @ parameters == 0``, from the full fit.
 
-    The search starts where the fit's own quadratic peaks. For least squares it ends there too.
+    Shape parameters stay fixed. The search starts at the maximum of the quadratic approximation,
+    which is exact for least squares. Returns None if the model needs a fresh fit instead.
     """
     maximum, objective = full.likelihood, full.likelihood.objective
     if maximum.limit or objective.penalty or objective.bounded:
@@ -340,30 +347,30 @@ def held_height(full: Fit, constraints: Floats) -> float | None:
     shapes = np.eye(full.layout.size)[nuisances(full.layout)]
     root = spread(objective.holding(shapes), maximum.information)
     axes, upper = np.linalg.qr((constraints @ root).T)
-    gaps = np.linalg.solve(upper.T, constraints @ full.parameters)
+    distances = np.linalg.solve(upper.T, constraints @ full.parameters)
     if full.is_linear:
-        return maximum.value - float(gaps @ gaps) / 2
-    held = objective.holding(np.vstack([constraints, shapes]))
-    optimum = newton(held, full.parameters - root @ (axes @ gaps))
+        return maximum.value - float(distances @ distances) / 2
+    constrained = objective.holding(np.vstack([constraints, shapes]))
+    optimum = newton(constrained, full.parameters - root @ (axes @ distances))
     return optimum.evaluation.value if optimum.ending is Ending.CONVERGED else None
 
 
-def penalised_height(small: Problem, full: Fit) -> float:
+def penalised_max_loglik(small: Problem, full: Fit) -> float:
     """The full model's penalised log-likelihood, maximised within the smaller model.
 
     Firth's penalty depends on the number and the units of the columns, so a smaller model's
     own penalised likelihood cannot be compared with the full one's.
     """
-    objective, place = full.likelihood.objective, embedding(small, full.solution)
-    held = objective.holding(place.constraints(objective.scale.norms))
-    optimum = newton(held, place.matrix @ small.starts[-1] + place.shift, patient=True)
+    objective, mapping = full.likelihood.objective, embedding(small, full.solution)
+    constrained = objective.holding(mapping.constraints(objective.scale.norms))
+    optimum = newton(constrained, mapping.matrix @ small.starts[-1] + mapping.shift, patient=True)
     if optimum.ending is not Ending.CONVERGED:
         raise ConvergenceError("The penalised likelihood of a smaller model has no clear maximum.")
     return optimum.evaluation.value
 
 
 def model_names(fits: Sequence[Fit]) -> list[str]:
-    """Each fit's right sides, with its family and link if those set it apart."""
+    """Name each fit by its formulas' right sides, and by its family and link if those differ."""
     families, links = {type(fit.family) for fit in fits}, {fit.family.link for fit in fits}
 
     def name(fit: Fit) -> str:
@@ -377,5 +384,5 @@ def model_names(fits: Sequence[Fit]) -> list[str]:
 
 
 def _same_names(one: Fit, other: Fit) -> bool:
-    """Even so, the families may differ in a setting, such as Tweedie's power."""
+    """Whether two fits have the same family class and link. A setting may still differ."""
     return (type(one.family), one.family.link) == (type(other.family), other.family.link)

@@ -1,4 +1,4 @@
-"""Test statistics, and the distributions that they are referred to."""
+"""Wald and likelihood-ratio tests, referred to the chi-square or F distribution."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +13,11 @@ from linkfit.errors import ConvergenceError, NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
 
-_NEGLIGIBLE = 1e-6  # a variance's root, beside the model's own, that is nothing but rounding
+_NEGLIGIBLE = 1e-6  # a ratio of robust to model-based standard error that is only rounding
 
 
-class Verdict(NamedTuple):
-    """One test. The fields are named as the columns of a table."""
+class TestResult(NamedTuple):
+    """The result of one test. The fields are named as the columns of a table."""
 
     test: str = ""
     statistic: float = nan
@@ -34,20 +34,24 @@ class Verdict(NamedTuple):
         return self.df_resid if self.df_resid < inf else nan
 
 
-NOTHING_ADDED = Verdict("none: adds nothing")
+NOTHING_ADDED = TestResult("none: adds nothing")
 
 
-def referred(name: str, chi_square: float, df: int, denominator_df: float = inf) -> Verdict:
-    """A chi-square test, or an F test if the variance behind it has finite degrees of freedom."""
+def chi_square_or_f_test(
+    name: str, chi_square: float, df: int, denominator_df: float = inf
+) -> TestResult:
+    """Refer a statistic to chi-square, or to F if ``denominator_df`` is finite."""
     if denominator_df == inf:
-        return Verdict(name, chi_square, df, float(special.chdtrc(df, chi_square)))
+        return TestResult(name, chi_square, df, float(special.chdtrc(df, chi_square)))
     ratio = chi_square / df
     name = "F" if name == "LR" else f"{name} F"
-    return Verdict(name, ratio, df, float(special.fdtrc(df, denominator_df, ratio)), denominator_df)
+    return TestResult(
+        name, ratio, df, float(special.fdtrc(df, denominator_df, ratio)), denominator_df
+    )
 
 
-def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> Verdict:
-    """The test of a gain in log-likelihood, at the dispersion of the full model.
+def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> TestResult:
+    """The likelihood-ratio test of a gain in log-likelihood, at the full model's dispersion.
 
     If one of the ``df`` parameters is on the boundary of its space in the smaller model, its
     estimate stays there half of the time, so the statistic is an equal mixture of chi-squares
@@ -66,13 +70,13 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
     if on_boundary:
         fewer = special.chdtrc(df - 1, chi_square) if df > 1 else 0.0
         p_value = 1.0 if chi_square <= rounding else (fewer + special.chdtrc(df, chi_square)) / 2
-        return Verdict("LR, boundary", chi_square, df, float(p_value))
+        return TestResult("LR, boundary", chi_square, df, float(p_value))
     name = "penalised LR" if full.estimator.reduces_bias else "LR"
-    return referred(name, chi_square, df, full.uncertainty.test_df)
+    return chi_square_or_f_test(name, chi_square, df, full.uncertainty.test_df)
 
 
 def check_testable(fit: Fit) -> None:
-    """Refuse a fit that has nothing against which to judge an effect."""
+    """Refuse a fit that has no maximum, or no residual variation to test against."""
     fit.require("maximum", "A test")
     statistics, scale = fit.statistics, fit.scale
     if fit.family.estimates_dispersion and not (
@@ -86,58 +90,63 @@ def check_testable(fit: Fit) -> None:
 
 @dataclass(frozen=True)
 class Wald:
-    """Wald tests under a fit's covariance, whichever kind it is."""
+    """Wald tests under a fit's covariance, whether model-based, robust or design-based."""
 
     fit: Fit
 
-    def test(self, constraints: Floats, values: Floats, *, beyond: Floats | None = None) -> Verdict:
-        """The test that ``constraints @ parameters == values``, for independent constraints.
+    def test(
+        self, constraints: Floats, values: Floats, *, given: Floats | None = None
+    ) -> TestResult:
+        """Test that ``constraints @ parameters == values``, for independent constraints.
 
-        ``beyond`` are weaker constraints to 0, whose statistic is taken away.
+        The statistic for ``given @ parameters == 0``, a weaker hypothesis, is subtracted, as type 2
+        tests require.
         """
-        df = len(constraints) - (0 if beyond is None else len(beyond))
+        df = len(constraints) - (0 if given is None else len(given))
         if df == 0:
             return NOTHING_ADDED
         if obstacle := self.obstacle(constraints):
-            return Verdict(f"none: {obstacle}", df=df)
+            return TestResult(f"none: {obstacle}", df=df)
         chi_square = self._distance(constraints, values)
-        if beyond is not None and len(beyond):
-            chi_square = max(chi_square - self._distance(beyond, np.zeros(len(beyond))), 0.0)
-            constraints = self._uncorrelated(constraints, beyond)
+        if given is not None and len(given):
+            chi_square = max(chi_square - self._distance(given, np.zeros(len(given))), 0.0)
+            constraints = self._uncorrelated(constraints, given)
         factor, denominator_df = self.fit.normal.f_test(constraints)
         if denominator_df <= 0:
-            return Verdict("none: too few clusters", df=df)
-        return referred("Wald", factor * chi_square, df, denominator_df)
+            return TestResult("none: too few clusters", df=df)
+        return chi_square_or_f_test("Wald", factor * chi_square, df, denominator_df)
 
     def obstacle(self, constraints: Floats) -> str | None:
-        """Why some combination of these has no standard error, if one has none."""
+        """The reason why these constraints cannot be tested, or None if they can."""
         solution, (rows, _) = self.fit.solution, self._orthonormal(constraints)
         if solution.limit_signs(rows).any():
             return "infinite estimate"
-        if (face := solution.boundary_face()) is not None and _weakest(rows @ face) < 1e-9:
+        if (face := solution.boundary_face()) is not None and _min_singular_value(
+            rows @ face
+        ) < 1e-9:
             return "estimate on a bound"
         if self.fit.errors is None:
             return None
-        # The combinations whose robust variances are the most and least beside the model's own.
-        uncertainty, rows = self.fit.uncertainty, _standardised(rows, rows @ self._model_root)
-        axes, spreads, _ = np.linalg.svd(rows @ uncertainty.root, full_matrices=False)
+        # The combinations whose robust variances are extreme relative to the model-based ones.
+        uncertainty, rows = self.fit.uncertainty, _whiten(rows, rows @ self._model_root)
+        axes, ratios, _ = np.linalg.svd(rows @ uncertainty.root, full_matrices=False)
         if np.isnan(uncertainty.covariance(Quantity.linear(axes.T @ rows))).any():
             return "rests on one row or cluster"
-        return "singular covariance" if spreads.min() < _NEGLIGIBLE else None
+        return "singular covariance" if ratios.min() < _NEGLIGIBLE else None
 
     def _uncorrelated(self, constraints: Floats, others: Floats) -> Floats:
-        """The combinations of some constraints that have no correlation with others among them."""
+        """The combinations of ``constraints`` uncorrelated with ``others``, which they span."""
         (rows, _), (weaker, _) = map(self._orthonormal, (constraints, others))
         root = self.fit.uncertainty.root
         return np.linalg.svd(weaker @ root @ (rows @ root).T).Vh[len(weaker) :] @ rows
 
     def _distance(self, constraints: Floats, values: Floats) -> float:
-        """The squared distance of the estimates from the hypothesis, in standard errors."""
+        """The Wald statistic: the squared Mahalanobis distance from the hypothesis."""
         rows, factor = self._orthonormal(constraints)
-        gaps = linalg.solve_triangular(
+        differences = linalg.solve_triangular(
             factor, constraints @ self.fit.parameters - values, lower=True
         )
-        return float(np.sum(_standardised(gaps, rows @ self.fit.uncertainty.root) ** 2))
+        return float(np.sum(_whiten(differences, rows @ self.fit.uncertainty.root) ** 2))
 
     def _orthonormal(self, constraints: Floats) -> tuple[Floats, Floats]:
         """Well-conditioned rows, and the factor for which ``factor @ rows == constraints``."""
@@ -147,23 +156,24 @@ class Wald:
 
     @cached_property
     def _model_root(self) -> Floats:
-        """The model's own spread, at the size of the fit's, which weights' units do not move.
+        """A square root of the model-based covariance, rescaled to the size of the fit's.
 
-        Without the rows, the lengths of the working columns give it roughly, which is enough.
+        The rescaling removes the units of the weights. Without the rows, the norms of the working
+        columns give an approximation that is good enough.
         """
         norms = self.fit.scale.norms[:, None]
         own = self.fit.likelihood.spread() if self.fit.has_rows else np.eye(len(norms)) / norms
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 
-def _standardised(values: Floats, root: Floats) -> Floats:
-    """The values in coordinates where the covariance ``root @ root.T`` is the identity."""
+def _whiten(values: Floats, root: Floats) -> Floats:
+    """Transform values to coordinates where the covariance ``root @ root.T`` is the identity."""
     upper = linalg.qr(root.T, mode="r")[0][: len(root)]
     return linalg.solve_triangular(upper, values, trans="T")
 
 
-def _weakest(matrix: Floats) -> float:
-    """The least length of a unit combination of the rows."""
+def _min_singular_value(matrix: Floats) -> float:
+    """The smallest singular value, or 0 if there are more rows than columns."""
     if len(matrix) > matrix.shape[1]:
         return 0.0
     return float(np.linalg.svd(matrix, compute_uv=False).min())
