@@ -17,7 +17,7 @@ from linkfit.engine.objective import RowLikelihood
 from linkfit.engine.optimize import newton
 from linkfit.inference.smooths import _tail, term_test
 from linkfit.io.sources import open_data
-from linkfit.saving.design import check_sound
+from linkfit.saving.design import check_design
 
 CASES = json.loads((Path(__file__).parent / "reference" / "smooths.json").read_text())
 
@@ -189,7 +189,7 @@ def test_knots_from_a_sample_of_values_ignore_order_and_repeats(monkeypatch):
 
 def test_the_design_is_sound():
     design = lf.lm("y ~ g + s(x, by = g) + s(z, by = copies)", D).design
-    assert check_sound(design) is None
+    assert check_design(design) is None
 
 
 def test_a_smooth_that_is_a_line_is_the_ordinary_fit():

@@ -1,4 +1,4 @@
-"""The calls that fit a model."""
+"""`glm` and `lm`: the entry points for maximum-likelihood and penalised fits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from linkfit.inference.covariance.options import check_options, chosen_errors
 from linkfit.inference.covariance.sandwich import with_errors
 from linkfit.inference.covariance.survey import Sample, SurveyDesign, columns_of
 from linkfit.penalised import Penalised
-from linkfit.result import Call, Result, formula_options, open_model, warn_of
+from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
 
 
 def glm(
@@ -62,13 +62,13 @@ def glm(
     event
         For the exponential family, a column that is 0 where the time is right-censored.
     vcov
-        ``"HC0"`` to ``"HC3"``, for standard errors that do not trust the family's variance. With
+        ``"HC0"`` to ``"HC3"``, for robust standard errors, which allow a wrong variance. With
         ``cluster``, it is ``"HC0"``, ``"HC1"`` or the bias-reduced ``"CR2"``.
     cluster
         A column or an array that says which rows may be correlated; or a list of two or three
         columns, for clusters that cross. Rows that have no cluster are dropped.
     survey
-        A `SurveyDesign`, for sampling weights and design-based errors.
+        A `SurveyDesign`, for sampling weights and design-based standard errors.
     test
         With any of those three, the distribution behind tests and intervals: ``"z"``, ``"t"``, or
         ``"satterthwaite"`` for t with each estimate's own degrees of freedom. The default is the
@@ -78,18 +78,18 @@ def glm(
     penalty
         An `ElasticNet`, for a ridge, lasso or elastic-net fit. The result is then `Penalised`.
     threads
-        The most threads for this fit and for the tools that are later given it. The default is
-        one for each core. The results do not depend on it.
+        The maximum number of threads, for this fit and for tools that later use it. The
+        default is one for each core. The results do not depend on it.
 
     Raises
     ------
     LinkfitError
-        If the input is unfit, or the search does not converge.
+        If the input is invalid, or the fit does not converge.
 
     Warns
     -----
     SeparationWarning, AliasedWarning, BoundaryWarning
-        If some coefficients are infinite, redundant, or on the edge of their space.
+        If some coefficients are infinite, redundant, or on the boundary of the parameter space.
 
     Examples
     --------
@@ -110,9 +110,9 @@ def glm(
     )
     parts = chosen.complete_formulas(formulas, zero=zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
-    surveyed = () if survey is None else columns_of(survey).values()
+    survey_columns = () if survey is None else columns_of(survey).values()
     prepared, names = open_model(
-        formula, data, chosen, extras, parts=parts, expect=surveyed, threads=threads
+        formula, data, chosen, extras, parts=parts, expect=survey_columns, threads=threads
     )
     options: dict[str, Any] = {
         "family": family,
@@ -127,7 +127,7 @@ def glm(
     if penalty is not None and penalty.alpha != 0:
         with options_of("lf.ElasticNet", "folds=", "groups="):
             fit, shrinkage = fit_penalised(model, penalty)
-        warn_of(fit)
+        issue_warnings(fit)
         return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
@@ -136,10 +136,10 @@ def glm(
         rows, names["weights"] = weighted
         model = open_model(formula, rows, chosen, names, parts=parts)[0].model
     errors = chosen_errors(vcov, names.get("cluster"), sample, test, smooths=model.has_smooths)
-    plain = prepared.fit or fit_model(model, method=method)
-    fit = with_errors(plain, errors)
-    warn_of(fit)
-    return Result(**fit.as_fields(), call=Call(glm, replace(prepared, fit=plain), options))
+    model_based = prepared.fit or fit_model(model, method=method)
+    fit = with_errors(model_based, errors)
+    issue_warnings(fit)
+    return Result(**fit.as_fields(), call=Call(glm, replace(prepared, fit=model_based), options))
 
 
 def lm(formula: str, data: object, **options: Any) -> Result:
@@ -154,6 +154,6 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     smoke        -494.8      -72.8
     """
     if refused := {"family", "link"} & set(options):
-        raise OptionError(f"A linear model has no {refused.pop()} to choose. Use lf.glm.")
+        raise OptionError(f"lf.lm takes no {refused.pop()}=. To choose one, use lf.glm.")
     with options_of("lf.glm", "family=", "link="):
         return glm(formula, data, **options)

@@ -17,9 +17,9 @@ from linkfit.errors import (
 )
 from linkfit.families import Family, Link, as_family
 from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
-from linkfit.fitting.bayes.parameters import Inherited
+from linkfit.fitting.bayes.parameters import InheritedPriors
 from linkfit.fitting.bayes.priors import KINDS
-from linkfit.fitting.bayes.sample import Settings
+from linkfit.fitting.bayes.sample import SamplerSettings
 from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.model import check_whole_weights
 from linkfit.inference.posterior import draws as parameters
@@ -28,12 +28,12 @@ from linkfit.io.sources import open_data
 from linkfit.messages import in_python, mention
 from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
-from linkfit.result import Call, Prepared, Result, formula_options, open_model, warn_of
+from linkfit.result import Call, PreparedModel, Result, formula_options, issue_warnings, open_model
 
 _FEWEST_DRAWS = 25
-_INSTEAD = (
-    f"Use {mention('method', 'laplace')}, which suits so many rows and takes a few passes, or "
-    f"load them with {in_python('lf.read')} or compute()."
+_LARGE_DATA_REMEDY = (
+    f"Use {mention('method', 'laplace')}, which suits large data and needs only a few passes, or "
+    f"load the rows with {in_python('lf.read')} or compute()."
 )
 
 
@@ -58,15 +58,15 @@ class Posterior(Result, PosteriorFit):
 
     @property
     def sigma(self) -> float | None:
-        """The root of the dispersion, where there is one: for a linear model, the residual SD."""
+        """The square root of any dispersion: for a linear model, the residual SD."""
         return self.constants.get("sigma", (None,))[0]
 
     @property
     def loglik(self) -> NoReturn:
-        """Refused, as are `aic` and `bic`."""
+        """Not available for a posterior, and neither are `aic` and `bic`."""
         raise NotApplicableError(
-            "A posterior maximises no likelihood, so it has no log-likelihood, AIC or BIC. "
-            "Use lf.loo, or lf.compare for several models."
+            "A posterior is not a maximum-likelihood fit, so it has no log-likelihood, AIC or "
+            "BIC. Use lf.loo, or lf.compare for several models."
         )
 
     aic = bic = loglik
@@ -75,7 +75,7 @@ class Posterior(Result, PosteriorFit):
         """The coefficients' means, SDs, highest-density intervals and convergence diagnostics.
 
         A ratio is the exponential of its coefficient's mean and interval, so it inverts when the
-        reference level is swapped. Errors are never exponentiated.
+        reference level is swapped. Standard deviations are never exponentiated.
         """
         return super().tidy(exponentiate, level)
 
@@ -161,14 +161,20 @@ def bayes_glm(
     check_whole("seed", seed, least=0, optional=True)
     check_whole("warmup", warmup, least=20, most=MOST_DRAWS, optional=True)
     _check_acceptance(target_accept)
-    own_seed = np.random.default_rng().integers(2**32) if seed is None else seed
-    settings = Settings(int(draws), int(chains), int(own_seed), warmup, target_accept, progress)
+    used_seed = np.random.default_rng().integers(2**32) if seed is None else seed
+    settings = SamplerSettings(
+        int(draws), int(chains), int(used_seed), warmup, target_accept, progress
+    )
     extras = {"weights": weights, "frequency": frequency, "event": event}
     if method == "nuts":
         rows = (
-            data.model.data if isinstance(data, Prepared) else (data := open_data(data, expect=()))
+            data.model.data
+            if isinstance(data, PreparedModel)
+            else (data := open_data(data, expect=()))
         )
-        rows.require_memory("Sampling, which goes over the rows many thousands of times,", _INSTEAD)
+        rows.require_memory(
+            "Sampling, which goes over the rows many thousands of times,", _LARGE_DATA_REMEDY
+        )
     with options_of("lf.glm", "family='quasi", "survey="):
         parts = chosen.complete_formulas(formulas, zero=zero)
         prepared, names = open_model(formula, data, chosen, extras, parts=parts)
@@ -177,17 +183,17 @@ def bayes_glm(
     fit = fit_posterior(
         model, priors=priors, default_prior=default_prior, method=method, settings=settings
     )
-    warn_of(fit)
-    again: dict[str, Any] = {
+    issue_warnings(fit)
+    options: dict[str, Any] = {
         "family": family,
         "link": link,
         **formula_options(formulas, zero),
         "method": method,
     }
-    again |= {"priors": Inherited(priors or {}), "default_prior": default_prior}
-    again |= {"target_accept": target_accept, "progress": progress}
-    again |= {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup, **names}
-    return Posterior(**fit.as_fields(), call=Call(bayes_glm, prepared, again))
+    options |= {"priors": InheritedPriors(priors or {}), "default_prior": default_prior}
+    options |= {"target_accept": target_accept, "progress": progress}
+    options |= {"draws": draws, "chains": chains, "seed": seed, "warmup": warmup, **names}
+    return Posterior(**fit.as_fields(), call=Call(bayes_glm, prepared, options))
 
 
 def _check_acceptance(target_accept: object) -> None:
@@ -195,5 +201,5 @@ def _check_acceptance(target_accept: object) -> None:
         isinstance(target_accept, Real) and 0 < float(target_accept) < 1
     ):
         raise OptionError(
-            f"target_accept must lie between 0 and 1, as 0.95 does, but it is {target_accept!r}."
+            f"target_accept must be between 0 and 1, such as 0.95, but it is {target_accept!r}."
         )

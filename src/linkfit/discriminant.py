@@ -9,7 +9,7 @@ from linkfit.errors import NotApplicableError, options_of
 from linkfit.families import Multinomial
 from linkfit.fitting.lda import Classes, fit_discriminant
 from linkfit.present.summary import DiscriminantSummary
-from linkfit.result import Call, Result, open_model, warn_of
+from linkfit.result import Call, Result, issue_warnings, open_model
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -20,6 +20,7 @@ class Discriminant(Result):
     """
 
     normals: Classes = field(kw_only=True)
+    """The fitted normal distributions of the classes."""
 
     @property
     def prior(self) -> pd.Series:
@@ -39,7 +40,7 @@ class Discriminant(Result):
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         raise NotApplicableError(
-            "Discriminant analysis gives no intervals. For those, use lf.glm's "
+            "Discriminant analysis gives no confidence intervals. For those, use lf.glm's "
             "family='multinomial'."
         )
 
@@ -82,6 +83,6 @@ def lda(
     with options_of("lf.glm", "family=", "weights="):
         prepared, extras = open_model(formula, data, Multinomial(), {"frequency": frequency})
     fit, normals = fit_discriminant(prepared.model, prior)
-    warn_of(fit)
+    issue_warnings(fit)
     call = Call(lda, prepared, {"prior": prior, **extras})
     return Discriminant(**fit.as_fields(), call=call, normals=normals)

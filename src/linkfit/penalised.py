@@ -1,4 +1,4 @@
-"""The penalised fit that users hold."""
+"""The result of a ridge, lasso or elastic-net fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from linkfit.errors import NotApplicableError
-from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, require_memory
-from linkfit.fitting.elastic_net.penalty import ElasticNet, Standard, checked_alphas
-from linkfit.fitting.elastic_net.solver import Descent
+from linkfit.fitting.elastic_net.fit import RegularisationPath, Shrinkage, require_memory
+from linkfit.fitting.elastic_net.penalty import ElasticNet, StandardisedProblem, validate_alphas
+from linkfit.fitting.elastic_net.solver import ProximalNewton
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.present.summary import PenalisedSummary
@@ -58,49 +58,51 @@ class Penalised(Result):
         """The cross-validation that chose alpha: a ``table``, each rule's alpha, and ``plot()``."""
         if self.shrinkage.tuning is None:
             raise NotApplicableError(
-                "This fit was given its alpha. To choose one by cross-validation, use "
-                "lf.ElasticNet(alpha='cv'); to judge this one, use lf.cross_validate."
+                "This fit's alpha was not cross-validated. To choose alpha by cross-validation, "
+                "use lf.ElasticNet(alpha='cv'). To evaluate this fit, use lf.cross_validate."
             )
         return AlphaSearch(self.path(), self.shrinkage.tuning)
 
     @property
     def se(self) -> pd.Series:
-        """Refused, with the reason."""
+        """Not available for a penalised fit."""
         self.estimator.refuse("standard errors", "This")
 
     @property
     def aic(self) -> float:
-        """Refused, with the reason."""
+        """Not available for a penalised fit, and neither is `bic`."""
         raise NotApplicableError(
-            "AIC and BIC correct the optimism of a maximum of the likelihood, and a penalised fit "
-            "is not one. Compare such fits with lf.cross_validate."
+            "AIC and BIC apply to maximum-likelihood fits, not to penalised ones. Compare "
+            "penalised fits with lf.cross_validate."
         )
 
     bic = aic
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Refused, with the reason."""
+        """Not available for a penalised fit."""
         self.estimator.refuse("standard errors", "A confidence interval")
 
     def path(self, alphas: int | Sequence[float] | None = None) -> CoefficientPath:
-        """The same model at other strengths: its ``coef``, a ``table`` and ``plot()``.
+        """Fit the regularisation path, which has ``coef``, a ``table`` and ``plot()``.
 
-        ``alphas`` are the strengths, or how many. A number of them run down from the least alpha
-        at which every slope is 0, and end early once the deviance has stopped falling. The default
-        is those that cross-validation tried, or else 100.
+        ``alphas`` are the strengths, or how many to use. Given a number, they run down from the
+        smallest alpha at which every slope is 0, and end early once the deviance stops falling. The
+        default is those that cross-validation tried, or else 100.
         """
         shrinkage, penalty = self.shrinkage, self.penalty
         if alphas is None and shrinkage.tuning:
             return CoefficientPath(self, shrinkage, shrinkage.tuning.trail)
-        asked = checked_alphas(penalty.alphas if alphas is None else alphas)
+        asked = validate_alphas(penalty.alphas if alphas is None else alphas)
         require_memory(self.model, "A path")
         with self.model.rows.at_work():
             model = replace(self.model, estimator=MAXIMUM_LIKELIHOOD)
-            standard = Standard.of(model, standardize=penalty.standardize)
+            problem = StandardisedProblem.of(model, standardize=penalty.standardize)
             return CoefficientPath(
-                self, shrinkage, Trail.of(Descent(standard, penalty.l1_ratio), asked)
+                self,
+                shrinkage,
+                RegularisationPath.of(ProximalNewton(problem, penalty.l1_ratio), asked),
             )
 
     def summary(self, level: float = 0.95) -> PenalisedSummary:
-        """The whole fit, to be printed or shown in a notebook."""
+        """Summarise the fit, for printing or for a notebook."""
         return PenalisedSummary(self, self.tidy(level=level), level, self.shrinkage)

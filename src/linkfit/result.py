@@ -1,4 +1,4 @@
-"""The fit that users hold, and the first and last steps of every call that makes one."""
+"""`Result`, the fitted model that users hold, and the steps that all fitting functions share."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """The data of an earlier call, with the work on it that a later call may reuse."""
+class PreparedModel:
+    """A model built by an earlier call, which a refit may reuse."""
 
     model: Model
 
-    recipe: Hashable
-    """What the model's design was learned from, besides the rows."""
+    design_key: Hashable
+    """The formulas and options that the design was built from. It is reused only if they match."""
 
     fit: Fit | None = None
     """The fit before any robust standard errors, if the later call changes only those."""
@@ -52,13 +52,13 @@ class Call:
     """The call that made a fit, which can be repeated with another formula or other options."""
 
     function: Callable[..., Result]
-    data: Source[Table] | Prepared
+    data: Source[Table] | PreparedModel
     options: Mapping[str, Any]
 
     def repeat(self, formula: str, **changes: Any) -> Result:
-        """Make the call again."""
+        """Repeat the call with this formula and these changed options."""
         data = self.data
-        if isinstance(data, Prepared) and not changes.keys() <= {"vcov", "test"}:
+        if isinstance(data, PreparedModel) and not changes.keys() <= {"vcov", "test"}:
             data = replace(data, fit=None)
         return self.function(formula, **{"data": data, **self.options, **changes})
 
@@ -116,12 +116,12 @@ class Result(Fit):
 
     @property
     def theta(self) -> float | None:
-        """The negative binomial shape, if it was estimated. `constants` has its error too."""
+        """The negative binomial shape, if it was estimated. `constants` has its standard error."""
         return self.constants.get("theta", (None,))[0]
 
     @property
     def guess(self) -> float | None:
-        """The share of responses that the robust binomial family puts down to guessing."""
+        """The estimated share of responses that are guesses, for the robust binomial family."""
         return self.constants.get("guess", (None,))[0]
 
     @property
@@ -161,7 +161,7 @@ class Result(Fit):
 
     @property
     def iterations(self) -> int:
-        """The steps that the search took."""
+        """The number of iterations that the optimiser took."""
         return self.solution.iterations
 
     @property
@@ -193,17 +193,17 @@ class Result(Fit):
         return predict(self, newdata, scale, out=out)
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Intervals by ``"profile"``, the default where a likelihood backs it, or ``"wald"``."""
+        """Intervals by ``"profile"``, the default where there is a likelihood, or ``"wald"``."""
         ends = coefficients.intervals(self, level, method).ends
         return pd.DataFrame(ends, index=self._names, columns=["conf_low", "conf_high"])
 
     def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients with their tests and intervals. Errors are never exponentiated."""
+        """The coefficients, tests and intervals. Standard errors are never exponentiated."""
         table = coefficients.tidy(self, level)
         return WholeFrame.of(coefficients.exponentiated(table) if exponentiate else table)
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The whole fit, to be printed or shown in a notebook."""
+        """Summarise the fit, for printing or for a notebook."""
         from linkfit.present.summary import Summary
 
         return Summary(self, self.tidy(level=level), level)
@@ -236,20 +236,22 @@ class Result(Fit):
 
     @property
     def _names(self) -> pd.Index:
-        return _index(tuple(self.coefficients.names)).view()  # whose name is its own to change
+        return _cached_index(
+            tuple(self.coefficients.names)
+        ).view()  # so a user can rename it safely
 
     def _series(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(values.copy(), index=self._names, name=name, copy=False)
 
 
 @lru_cache(maxsize=8)
-def _index(names: tuple[str, ...]) -> pd.Index:
-    """Making one takes a tenth of a small fit's time, and fits in a loop have the same names."""
+def _cached_index(names: tuple[str, ...]) -> pd.Index:
+    """A cached index of names. Making one takes a tenth of a small fit's time."""
     return pd.Index(names, dtype=TEXT)
 
 
 def formula_options(formulas: Mapping[str, str] | None, zero: str | None) -> dict[str, Any]:
-    """The further formulas as options to refit with. Saved files record ``zero=`` by name."""
+    """The other predictors' formulas, as options for a refit. Saved files name ``zero=`` apart."""
     others = dict(formulas or {})
     options = {"zero": others.pop("zero", zero)}
     return {**options, "formulas": others} if others else options
@@ -264,8 +266,8 @@ def open_model(
     parts: Mapping[str, str] = {},
     expect: Iterable[str] = (),
     threads: int | None = None,
-) -> tuple[Prepared, dict[str, Any]]:
-    """The model of the user's data, and the name of each extra within the model's own table.
+) -> tuple[PreparedModel, dict[str, Any]]:
+    """Build the model of the user's data. Also returns the column name of each extra.
 
     An extra, such as the weights, is an expression, an array, or None if it was not given.
     The ``"cluster"`` is a column of any type, or several, which only have to be present.
@@ -287,12 +289,12 @@ def open_model(
     numeric = {role: name for role, name in names.items() if role != "cluster"}
     required = cluster_columns(names.get("cluster")) or ()
     mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
-    earlier = data if isinstance(data, Prepared) else None
+    earlier = data if isinstance(data, PreparedModel) else None
     rows = earlier.model.data if earlier else data
     source = open_data(rows, attach=arrays, expect=map(str, mentions), threads=threads)
     # Classes are read from the response as levels, and other responses as numbers.
-    recipe = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
-    if earlier and source is rows and earlier.recipe == (formula, recipe):
+    design_key = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
+    if earlier and source is rows and earlier.design_key == (formula, design_key):
         if earlier.fit:
             return earlier, names
         design = earlier.model.design
@@ -303,11 +305,11 @@ def open_model(
     model = Model.of(family, design, source)
     if family.kind.is_categorical:
         check_classes(model.design, model.family, model.rows)
-    return Prepared(model, (design.formula, recipe)), names
+    return PreparedModel(model, (design.formula, design_key)), names
 
 
-def warn_of(fit: Fit) -> None:
-    """Raise the fit's warnings, at the nearest line of code outside linkfit."""
+def issue_warnings(fit: Fit) -> None:
+    """Issue the fit's warnings, attributed to the nearest line of code outside linkfit."""
     for note in fit.notes:
         if note.category:
             warn_caller(note.text, note.category)

@@ -1,4 +1,4 @@
-"""Cross-validation of any fit: the call that made it is made again without each fold."""
+"""Cross-validate any fit, by repeating its call without each fold."""
 
 import warnings
 from collections import Counter
@@ -42,7 +42,7 @@ def cross_validate(
     groups: str | Sequence[str] | None = None,
     seed: int | None = None,
 ) -> CrossValidation:
-    """Out-of-sample deviance and, for two classes, the area under the ROC curve.
+    """Cross-validate a fit, giving its held-out deviance and, for two classes, its AUC.
 
     The model is fitted again without each fold, and judged on that fold. All that it learned from
     the data is learned again: knots, smoothness, default priors, and a cross-validated alpha.
@@ -62,8 +62,8 @@ def cross_validate(
     Returns
     -------
     CrossValidation
-        With ``deviance``, ``auc``, their errors ``deviance_se`` and ``auc_se``, and a table of
-        the ``folds``.
+        With ``deviance``, ``auc``, their standard errors ``deviance_se`` and ``auc_se``, and a
+        table of the ``folds``.
 
     Warns
     -----
@@ -80,30 +80,32 @@ def cross_validate(
     """
     check_fits("lf.cross_validate", [fit])
     fit.require("training", "Cross-validation")
-    split = Folds.of(fit.model, _splitting(fit, folds, groups, seed))
-    sides, options = _Sides.of(split), _point_estimates_only(fit)
+    split = Folds.of(fit.model, _choose_splitting(fit, folds, groups, seed))
+    fold_data, options = _FoldData.of(split), _point_estimates_only(fit)
     binary = len(Judged.of(fit, None).classes or ()) == 2
-    scores, cautions = {}, Counter[str]()
+    scores, warning_counts = {}, Counter[str]()
     for fold, label in enumerate(split.labels):
         try:
             with warnings.catch_warnings(), any_weights():
                 warnings.simplefilter("ignore", LinkfitWarning)
-                training = sides.data(fold, held_out=False)
+                training = fold_data.data(fold, held_out=False)
                 trained = fit.call.repeat(
                     fit.formula, data=training, frequency=_FREQUENCY, **options
                 )
-            scores[label] = Score.of(trained, sides.data(fold, held_out=True), binary=binary)
+            scores[label] = Score.of(trained, fold_data.data(fold, held_out=True), binary=binary)
         except LinkfitError as error:
             raise fold_failure(error, split, fold) from error
-        cautions.update({note.category.__name__ for note in trained.notes if note.category})
+        warning_counts.update({note.category.__name__ for note in trained.notes if note.category})
 
     totals = fit.model.totals
     unscored = round(totals.observations - sum(each.observations for each in scores.values()))
-    notes = list(_notes(list(scores.values()), cautions, binary=binary))
+    notes = list(_notes(list(scores.values()), warning_counts, binary=binary))
     if unscored:
-        notes.insert(0, _unscored(sides, unscored))
+        notes.insert(0, _unscored_message(fold_data, unscored))
         if unscored == round(totals.observations):
-            raise NotApplicableError(f"{notes[0]} Take it out of the formula, or split otherwise.")
+            raise NotApplicableError(
+                f"{notes[0]} Take it out of the formula, or choose other folds."
+            )
         warnings.warn(notes[0], LinkfitWarning, stacklevel=2)
     comparable = fit.family.has_comparable_deviances
     own = fit.statistics.deviance if comparable else fit.fitted_rows().sum(_loss)
@@ -117,8 +119,8 @@ def _loss(placed: Placed) -> float:
     return float(outcome.weigh(held_out_deviance(placed.fit.family, outcome, placed.eta())).sum())
 
 
-def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
-    """What was asked for, with the fit's own choices for the rest."""
+def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
+    """Decide how to split the rows: as asked, with defaults from the fit's penalty or clusters."""
     call = fit.call.options
     usual = call["penalty"].splitting if call.get("penalty") else Splitting()
     if folds is None:
@@ -127,8 +129,8 @@ def _splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
         survey, clusters = call.get("survey"), fit.design.inputs.required
         if len(clusters) > 1:
             raise OptionError(
-                f"No folds can keep both {listing(clusters[:2])} whole. Choose with groups= the "
-                "one that will be new when the model is used."
+                f"The folds cannot keep the clusters of both {listing(clusters[:2])} together. Set "
+                "groups= to the one that will have new values when the model is used."
             )
         units = tuple(filter(None, [survey.strata, survey.ids])) if survey and survey.ids else ()
         groups = usual.groups or units or clusters or None
@@ -145,8 +147,8 @@ def _point_estimates_only(fit: Result) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class _Sides:
-    """The data on each side of a split.
+class _FoldData:
+    """The training and held-out data of each fold.
 
     A fit has no prediction for a level that it has not seen. So a level whose rows all lie in one
     fold stays among the training rows, unscored, and every fold has the same columns.
@@ -157,10 +159,10 @@ class _Sides:
     """For each factor, which levels lie in only one fold."""
 
     @staticmethod
-    def of(folds: Folds) -> "_Sides":
+    def of(folds: Folds) -> "_FoldData":
         design, present = folds.model.design, dict[str, Integers]()
         for fold in range(folds.count if _factors(design) else 0):
-            found = folds.split(fold).reduce(partial(_levels_inside, design), _either)
+            found = folds.split(fold).reduce(partial(_held_out_levels, design), _merge_levels)
             present = {key: own.astype(int) + present.get(key, 0) for key, own in found.items()}
         confined = {key: own == 1 for key, own in present.items() if (own == 1).any()}
         if (response := design.inputs.response) in confined:
@@ -170,10 +172,10 @@ class _Sides:
                 "fall in one fold, so the other folds cannot learn to predict them. Merge that "
                 "class with another, or leave its rows out."
             )
-        return _Sides(folds, confined)
+        return _FoldData(folds, confined)
 
     def data(self, fold: int, *, held_out: bool) -> Source[Table]:
-        """The whole table, with the frequency that each row has on one side."""
+        """The whole table, with each row's frequency in the training or the held-out set."""
         design, confined = self.folds.model.design, self.confined
 
         def side(split: Split) -> Table:
@@ -186,13 +188,14 @@ class _Sides:
             if "weights" in rows.extras:
                 columns[_WEIGHTS] = rows.extras["weights"]
             places = rows.places - table.start
-            return table.with_columns({k: _spread(v, places, table) for k, v in columns.items()})
+            return table.with_columns({k: _expand(v, places, table) for k, v in columns.items()})
 
         data = self.folds.split(fold).map(side)
         return data.held() if data.in_memory else data
 
 
 def _factors(design: Design) -> dict[str, tuple[str, ...]]:
+    """The levels of each factor, including a class response."""
     found = {k: f.levels or () for part in design.parts.values() for k, f in part.factors.items()}
     if design.response.levels and design.inputs.response:
         found[design.inputs.response] = design.response.levels
@@ -200,12 +203,14 @@ def _factors(design: Design) -> dict[str, tuple[str, ...]]:
 
 
 def _codes(design: Design, table: Table) -> Iterator[tuple[str, Integers]]:
+    """Yield each factor's name and its level codes in a chunk."""
     values = design.inputs.frame(table).values
     for key, levels in _factors(design).items():
         yield key, recoded(cast(Column, values[key]), levels)
 
 
-def _levels_inside(design: Design, split: Split) -> dict[str, Booleans]:
+def _held_out_levels(design: Design, split: Split) -> dict[str, Booleans]:
+    """Which levels of each factor occur in the held-out fold."""
     levels = _factors(design)
     return {
         key: np.bincount(codes, split.inside, len(levels[key])) > 0
@@ -213,20 +218,22 @@ def _levels_inside(design: Design, split: Split) -> dict[str, Booleans]:
     }
 
 
-def _either(left: dict[str, Booleans], right: dict[str, Booleans]) -> dict[str, Booleans]:
+def _merge_levels(left: dict[str, Booleans], right: dict[str, Booleans]) -> dict[str, Booleans]:
+    """Merge two results of `_held_out_levels`."""
     return {key: own | right[key] for key, own in left.items()}
 
 
-def _spread(values: Floats, places: Integers, table: Table) -> Floats:
-    """Values of the rows used, with 0 for the table's other rows."""
+def _expand(values: Floats, places: Integers, table: Table) -> Floats:
+    """Expand values of the rows used to the whole table, with 0 for the other rows."""
     column = np.zeros(table.rows)
     column[places] = values
     return column
 
 
-def _unscored(sides: _Sides, count: int) -> str:
-    model = sides.folds.model
-    names = listing(model.design.inputs.expressions[key].label for key in sides.confined)
+def _unscored_message(fold_data: _FoldData, count: int) -> str:
+    """The message for observations that have no held-out prediction."""
+    model = fold_data.folds.model
+    names = listing(model.design.inputs.expressions[key].label for key in fold_data.confined)
     cause = f"a level of {names}" if names else "a combination of the predictors"
     return (
         f"{count:,} of {counted(model.totals.observations, 'observation')} cannot be scored, as "
@@ -234,13 +241,14 @@ def _unscored(sides: _Sides, count: int) -> str:
     )
 
 
-def _notes(scores: Sequence[Score], cautions: Counter[str], *, binary: bool) -> Iterator[str]:
-    for name, count in cautions.items():
+def _notes(scores: Sequence[Score], warning_counts: Counter[str], *, binary: bool) -> Iterator[str]:
+    """Notes on the folds' warnings, infinite deviances and missing AUCs."""
+    for name, count in warning_counts.items():
         yield f"{count} of the {len(scores)} fits gave {'an' if name[0] == 'A' else 'a'} {name}."
     if any(isinf(each.deviance) for each in scores):
         yield (
-            "The deviance is infinite because some fit rules out a held-out response, or has no "
-            "valid mean for it, as after separation or with a link that has an edge. A penalty, "
+            "The deviance is infinite because a fold's fit gives a held-out response a probability "
+            "of 0 or an invalid mean, as can happen with separation or a bounded link. A penalty, "
             "Firth's method or the family's usual link avoids that."
         )
     if lacking := binary and sum(isnan(each.auc) for each in scores):

@@ -102,7 +102,7 @@ def test_a_name_may_be_typed_as_in_the_formula():
     given = {"smoke:age": Normal(0, 3), "I(lwt / 10)": Normal(0, 2)}
     table = quietly(*arguments, priors=given, method="prior").priors
     assert table.prior[~table.default].tolist() == [Normal(0, 2), Normal(0, 3)]
-    with pytest.raises(lf.LinkfitError, match="'smoke:age' and 'age:smoke' are one name"):
+    with pytest.raises(lf.LinkfitError, match="'smoke:age' and 'age:smoke' name the same term"):
         quietly(*arguments, priors=given | {"age:smoke": Normal()}, method="prior")
 
 
@@ -119,7 +119,7 @@ def test_a_column_may_be_called_sigma():
         ("bwt ~ age", {"agee": Normal()}, "'agee', which is not in this model. Did you mean 'age'"),
         ("bwt ~ age", {"theta": Normal()}, "'Intercept', 'age', 'sigma' or 'dispersion'"),
         ("bwt ~ age", {"mean": Normal()}, "an intercept and nothing else"),
-        ("bwt ~ 1", {"mean": Normal(), "Intercept": Normal()}, "are one parameter"),
+        ("bwt ~ 1", {"mean": Normal(), "Intercept": Normal()}, "describe the same parameter"),
         ("bwt ~ age", {"sigma": Uniform(-2, -1)}, "lies between 0 and inf"),
         ("bwt ~ age", {"age": (0, 1)}, "must come from lf.priors"),
         ("bwt ~ age", {"age": Normal}, "must come from lf.priors"),

@@ -191,8 +191,8 @@ def test_the_sampler_is_given_the_gradient_of_its_density(family, options, monke
     class Seen(Exception):
         pass
 
-    def inspect(density, chart, *_):
-        raise Seen(chart.pulled_back(density), len(chart.centre))
+    def inspect(density, reparameterisation, *_):
+        raise Seen(reparameterisation.transform_density(density), len(reparameterisation.centre))
 
     monkeypatch.setattr("linkfit.fitting.bayes.fit.sample", inspect)
     support = lf.families.FAMILIES[family].support
@@ -230,7 +230,7 @@ def test_short_chains_are_warned_of_and_the_warning_is_kept():
     with pytest.warns(lf.SamplingWarning) as caught:
         m = lf.bayes_glm("y ~ x", {"x": X, "y": BINARY}, "binomial", draws=25, seed=1)
     texts = [str(each.message) for each in caught]
-    assert any("independent ones" in text and "Set draws=" in text for text in texts)
+    assert any("effective sample size" in text and "Set draws=" in text for text in texts)
     assert any("R-hat" in text for text in texts)
     assert texts == [note.text for note in m.notes] and "Warning: The" in repr(m)
 

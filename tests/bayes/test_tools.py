@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import linkfit as lf
 from linkfit.errors import import_optional
-from linkfit.fitting.bayes.sample import smoothed
+from linkfit.fitting.bayes.sample import pareto_smooth
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.uncertainty import Normal, summarise_draws
 from linkfit.result import Result
@@ -209,8 +209,8 @@ def test_loo_is_what_refitting_gives_and_counts_every_copy():
 def test_pareto_k_is_the_shape_of_the_tail():
     uniform = np.random.default_rng(1).random((200, 4000))
     with np.errstate(all="ignore"):
-        assert smoothed(-0.8 * np.log(uniform))[1].mean() == pytest.approx(0.8, abs=0.03)
-        assert smoothed(np.zeros((1, 100)))[1] == 0
+        assert pareto_smooth(-0.8 * np.log(uniform))[1].mean() == pytest.approx(0.8, abs=0.03)
+        assert pareto_smooth(np.zeros((1, 100)))[1] == 0
 
 
 def test_loo_warns_of_a_row_that_it_cannot_leave_out():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.formula.terms import update_formula
 from linkfit.io.sources import open_data
-from linkfit.saving.design import check_sound
+from linkfit.saving.design import check_design
 
 REFERENCE = json.loads((TESTS / "reference" / "formulas.json").read_text())
 NEW = GRAMMAR.iloc[[0, 2, 3, 5]].assign(x=[-1.5, 0.9, 2.2, 7])
@@ -87,7 +87,7 @@ def test_a_frequency_is_so_many_repeated_rows(case):
 def test_a_design_is_sound_and_survives_pickle(case):
     design = learn(case["formula"])
     copy = pickle.loads(pickle.dumps(design))
-    check_sound(copy)
+    check_design(copy)
     assert copy == design
     assert_array_equal(matrix(copy), matrix(design))
 

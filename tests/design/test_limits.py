@@ -17,7 +17,7 @@ from linkfit.formula.parser import parse_formula
 from linkfit.formula.registry import CONSTANTS, FUNCTIONS
 from linkfit.formula.terms import update_formula
 from linkfit.io.sources import open_data
-from linkfit.saving.design import check_sound
+from linkfit.saving.design import check_design
 
 
 def total(count, joiner=" + "):
@@ -101,7 +101,7 @@ def test_the_longest_sums_work():
 
 def test_the_deepest_nesting_works():
     design = learn("y ~ " + "abs(" * 38 + "gap" + " ^ 1 * 1 + 0)" * 38)
-    check_sound(design)
+    check_design(design)
     assert pickle.loads(pickle.dumps(design)) == design
 
 
@@ -144,7 +144,7 @@ def works_or_is_refused(formula):
         design = Design.learn(formula, SMALL)
     except LinkfitError:
         return
-    check_sound(design)
+    check_design(design)
     assert dense(design.rows(SMALL.first()).parts["mean"]).shape[0] == design.rows_used
     assert len(design.parts["mean"].columns) == design.parts["mean"].width
 

@@ -6,7 +6,7 @@ import pytest
 from design.matrices import GRAMMAR, learn, new_matrix
 
 from linkfit.errors import LinkfitError
-from linkfit.saving.design import check_sound
+from linkfit.saving.design import check_design
 
 TERMS = [
     *("log(z, 2)", "round(x, 1)", "pmin(x, z)", "I(x * z)", 'I(a == "p")', "scale(x)"),
@@ -38,11 +38,11 @@ def damaged(expression):
 @pytest.mark.parametrize("term", TERMS)
 def test_a_damaged_function_never_crashes_a_prediction(term):
     design, refused = learn(f"y ~ {term}"), 0
-    check_sound(design)
+    check_design(design)
     for changes in damaged(design.inputs.expressions[term]):
         changed = with_term(design, term, **changes)
         try:
-            check_sound(changed)
+            check_design(changed)
             new_matrix(changed, GRAMMAR[:9])
         except ValueError as error:
             assert f"{term!r}" in str(error) or "no function 'eval'" in str(error)
@@ -81,4 +81,4 @@ def with_predictor(key, **changes):
 )
 def test_parts_that_do_not_fit_together(changes, words):
     with pytest.raises(ValueError, match=words):
-        check_sound(replace(DESIGN, **changes))
+        check_design(replace(DESIGN, **changes))

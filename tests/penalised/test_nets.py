@@ -86,7 +86,7 @@ def test_a_wide_lasso_makes_no_square_matrix():
 
 
 def test_a_minimum_on_the_edge_is_the_constrained_one():
-    with pytest.warns(lf.BoundaryWarning, match="edge"):
+    with pytest.warns(lf.BoundaryWarning, match="boundary"):
         fit = net("count ~ x0 + x1", DATA, "poisson", 0.1, 0, link="identity")
     x, mean = np.column_stack([np.ones(len(DATA)), DATA.x0, DATA.x1]), fit.fitted.to_numpy()
     gradient = (1 - DATA["count"] / mean) @ x / len(x) + 0.1 * fit.coef * x.var(axis=0)
@@ -200,7 +200,7 @@ def test_small_fits_load_nothing_heavy():
         ({"alpha": np.nan}, "0 or more"),
         ({"alpha": "auto"}, "'cv'"),
         ({"alpha": [1, 2]}, "a number"),
-        ({"l1_ratio": 1.5}, "from 0"),
+        ({"l1_ratio": 1.5}, "between 0"),
         ({"alphas": [1, 0]}, "positive numbers"),
         ({"alphas": 10**6}, "1,000"),
         ({"folds": 1}, "from 2"),

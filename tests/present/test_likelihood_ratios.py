@@ -11,7 +11,7 @@ import linkfit as lf
 from linkfit.cli.commands import of_fit
 from linkfit.inference.coefficients import consistent_tidy, disputed
 from linkfit.present.report import sections
-from linkfit.saving.file import sealed
+from linkfit.saving.file import serialise
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
 
@@ -98,7 +98,7 @@ def test_a_file_without_likelihood_ratios_leaves_the_contradiction_out(tmp_path)
     path = fitted("logit").save(tmp_path / "m.json")
     model = json.loads(path.read_text())["model"]
     del model["coefficients"]["signed_roots"]
-    path.write_text(sealed(model))
+    path.write_text(serialise(model))
     loaded = lf.load(path)
     for text in words(lf.table(loaded)), words(lf.interpret(loaded)):
         assert ".113" not in text and "load the model with data=" in text

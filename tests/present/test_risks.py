@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import linkfit as lf
 from linkfit.cli.commands import of_fit
-from linkfit.saving.file import sealed
+from linkfit.saving.file import serialise
 
 BIRTHS = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 60)
 FITS = {
@@ -47,7 +47,7 @@ def test_a_file_that_does_not_say_is_known_by_its_deviance(name, response, risks
     path = lf.glm(f"{response} ~ {right}", BIRTHS, **FITS[name]).save(tmp_path / "m.json")
     model = json.loads(path.read_text())["model"]
     assert model.pop("estimates_risks") is risks
-    path.write_text(sealed(model))
+    path.write_text(serialise(model))
     assert ("Risk ratio" in str(lf.table(lf.load(path)))) is risks
 
 

@@ -12,7 +12,7 @@ from saving.kinds import FILES, KINDS, rows
 
 import linkfit as lf
 from linkfit.families.links import Log
-from linkfit.saving.file import sealed
+from linkfit.saving.file import serialise
 
 TEXT = (FILES / "binomial.json").read_text()
 
@@ -25,7 +25,7 @@ def path(tmp_path):
 def test_a_file_that_is_cut_short_anywhere_is_damaged(path):
     for length in [*range(30), *range(30, len(TEXT) - 1, 97)]:
         path.write_text(TEXT[:length])
-        with pytest.raises(lf.ReadError, match="cut short"):
+        with pytest.raises(lf.ReadError, match="truncated"):
             lf.load(path)
 
 
@@ -83,7 +83,7 @@ def test_an_edited_file_is_refused(old, new, message, path):
 def test_a_file_that_is_whole_but_makes_no_sense_is_damaged(name, old, new, path):
     model = json.dumps(json.loads((FILES / f"{name}.json").read_text())["model"])
     assert old in model
-    path.write_text(sealed(json.loads(model.replace(old, new))))
+    path.write_text(serialise(json.loads(model.replace(old, new))))
     with pytest.raises(lf.ReadError, match="is damaged"):
         lf.load(path)
 
@@ -138,7 +138,7 @@ def test_a_users_own_code_is_refused_and_the_old_file_stays(role, function, opti
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data[:-1], "59 rows, and that had 60"),
+        (lambda data: data[:-1], "59 rows, but the original had 60"),
         (lambda data: data.dropna(), "55 rows"),
         (lambda data: data[::-1], "another order"),
         (lambda data: data.drop(columns="region"), "no column 'region'"),
@@ -179,7 +179,7 @@ def test_arrays_are_asked_for_and_checked():
         lf.load(path, rows())
     with pytest.raises(lf.DataError, match="not the table"):
         lf.load(path, rows(), **given | {"weights": 2 * given["weights"]})
-    with pytest.raises(lf.OptionError, match="goes with data="):
+    with pytest.raises(lf.OptionError, match="also needs data="):
         lf.load(path, **given)
     with pytest.raises(lf.OptionError, match="Leave weights= out"):
         lf.load(FILES / "linear.json", rows(), weights=given["weights"])

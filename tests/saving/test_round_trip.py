@@ -17,7 +17,7 @@ from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answ
 
 import linkfit as lf
 from linkfit.inference import coefficients
-from linkfit.saving.file import upgraded
+from linkfit.saving.file import upgrade
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def keys(value, place=""):
 @cache
 def kept_keys(name):
     kept = json.loads((FILES / f"{name}.json").read_text())
-    return keys(kept | {"model": upgraded(kept["model"], kept["version"])})
+    return keys(kept | {"model": upgrade(kept["model"], kept["version"])})
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -9,20 +9,20 @@ import pandas as pd
 
 from linkfit.arrays import Integers
 from linkfit.display import Displayed, Grid, number
-from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, Tuning
+from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.fit import Fit
 from linkfit.inference.plottable import Plotted
 
-_SHOWN = 12
+_SHOWN_ALPHAS = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CoefficientPath(Displayed, Plotted):
-    """A model's coefficients as its penalty weakens."""
+    """A regularisation path: a model's coefficients as its penalty weakens."""
 
     fit: Fit
     shrinkage: Shrinkage
-    trail: Trail
+    trail: RegularisationPath
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -52,7 +52,7 @@ class CoefficientPath(Displayed, Plotted):
 
     def blocks(self) -> Iterator[str | Grid]:
         table = self.table
-        shown = np.unique(np.linspace(0, len(table) - 1, _SHOWN).round().astype(int))
+        shown = np.unique(np.linspace(0, len(table) - 1, _SHOWN_ALPHAS).round().astype(int))
         part = f" ({len(shown)} shown; see .table)" if len(shown) < len(table) else ""
         yield f"{self.shrinkage.penalty.name.capitalize()} path over {len(table)} alphas{part}"
         rows = [
@@ -64,7 +64,7 @@ class CoefficientPath(Displayed, Plotted):
             ]
             for alpha, nonzero, deviance, explained in table.iloc[shown].itertuples(index=False)
         ]
-        yield Grid(["Alpha", "Slopes not 0", "Deviance", "Explained"], rows)
+        yield Grid(["Alpha", "Non-zero slopes", "Deviance", "Explained"], rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,7 +72,7 @@ class AlphaSearch(Displayed, Plotted):
     """The cross-validation that chose a penalty's strength."""
 
     path: CoefficientPath
-    tuning: Tuning
+    tuning: CrossValidatedPath
 
     @property
     def alpha_min(self) -> float:
@@ -100,11 +100,11 @@ class AlphaSearch(Displayed, Plotted):
             rows.append(
                 [name, number(alpha), f"{nonzero:,.0f}", number(deviance), number(error, 3)]
             )
-        yield Grid(["Rule", "Alpha", "Slopes not 0", "Mean deviance", "Std. error"], rows)
+        yield Grid(["Rule", "Alpha", "Non-zero slopes", "Mean deviance", "Std. error"], rows)
 
 
 class Tunable(Protocol):
-    """A fit whose penalty has a strength."""
+    """A penalised fit, which has a path and may have a cross-validation."""
 
     def path(self) -> CoefficientPath: ...
 

@@ -42,11 +42,11 @@ from linkfit.inference.posterior.draws import posterior_of
 from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
-from linkfit.saving.design import read_design, withheld, write_design
+from linkfit.saving.design import read_design, withheld_columns, write_design
 from linkfit.saving.estimates import (
-    TOO_SURE,
-    Outlined,
-    is_too_sure,
+    OVERCONFIDENT_WARNING,
+    OutlinedCone,
+    is_overconfident,
     read_normal,
     read_solution,
     write_normal,
@@ -57,13 +57,13 @@ from linkfit.saving.file import (
     Json,
     absent,
     columns_read,
-    damaged,
+    damaged_file_error,
+    deserialise,
     fingerprint,
     no_rows,
     read_array,
     read_text,
-    sealed,
-    unsealed,
+    serialise,
     write_array,
     write_number,
 )
@@ -95,11 +95,11 @@ _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 def save(fit: Result, path: str | os.PathLike[str]) -> Path:
-    """`Result.save`."""
-    file = _path(path)
+    """Write a fit to a file. See `Result.save`."""
+    file = _as_path(path)
     if fit.record:
         return write_whole(file, fit.record.text)
-    return write_whole(file, sealed(write_model(fit)))
+    return write_whole(file, serialise(_write_fit(fit)))
 
 
 def load(
@@ -149,23 +149,23 @@ def load(
     """
     arrays = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     if data is None and (given := [role for role, each in arrays.items() if each is not None]):
-        raise OptionError(f"{given[0]}= goes with data=, the table that was fitted.")
-    file = _path(path).expanduser()
+        raise OptionError(f"{given[0]}= also needs data=, the table that was fitted.")
+    file = _as_path(path).expanduser()
     text = read_text(file)
-    content = unsealed(text, file)
+    content = deserialise(text, file)
     try:
-        fit = read_model(content, text)
+        fit = _read_fit(content, text)
     except (*_MALFORMED, LinkfitError) as error:
-        sign = f"it lacks {error}, or has it out of place" if type(error) is KeyError else error
-        raise damaged(file, str(sign).rstrip(".")) from error
+        reason = f"{error} is missing or misplaced" if type(error) is KeyError else error
+        raise damaged_file_error(file, str(reason).rstrip(".")) from error
     if data is not None:
-        return reunited(fit, content, data, arrays)
-    if is_too_sure(fit, content):
-        warnings.warn(TOO_SURE, SeparationWarning, stacklevel=2)
+        return _attach_data(fit, content, data, arrays)
+    if is_overconfident(fit, content):
+        warnings.warn(OVERCONFIDENT_WARNING, SeparationWarning, stacklevel=2)
     return fit
 
 
-def _path(path: object) -> Path:
+def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise OptionError(
             f"A model's file is given by its path, such as 'model.json', not {type_name(path)}."
@@ -173,94 +173,11 @@ def _path(path: object) -> Path:
     return Path(path)
 
 
-def read_model(content: Json, text: str) -> Result:
-    """The fit without its rows. ``text`` is that of the whole file."""
-    solution = read_solution(content["estimates"], content["separation"], _model(content))
-    coefficients = read_coefficients(content["coefficients"], solution)
-    call, parameters = read_call(content["call"], no_rows()), solution.parameters
-    words = content["standard_errors"]
-    fields: dict[str, Any] = {
-        "solution": solution,
-        "coefficients": coefficients,
-        "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
-        "estimator": ESTIMATORS[content["method"]],
-        "notes": read_notes(content),
-        "errors": words and Errors(absent(), None, words),
-        "record": read_record(content, text),
-        "call": call,
-    }
-    if "posterior" in content:
-        draws, sampling = read_posterior(content["posterior"], solution.layout)
-        return Posterior(**fields, uncertainty=draws, sampling=sampling)
-    if "penalised" in content:
-        penalty, width = call.options["penalty"], len(coefficients)
-        shrinkage = read_shrinkage(content["penalised"], penalty, width)
-        return Penalised(**fields, uncertainty=Unquantified.at(parameters), shrinkage=shrinkage)
-    fields["uncertainty"] = read_normal(content["covariance"], parameters)
-    if "discriminant" in content:
-        normals = read_classes(content["discriminant"], solution.model.design)
-        return Discriminant(**fields, normals=normals)
-    return Result(**fields)
-
-
-def reunited(fit: Result, content: Json, data: object, arrays: Mapping[str, object]) -> Result:
-    """A fit that `read_model` gave, with its rows. It can then do all that it first could."""
-    source = same_rows(data, arrays, fit.design, content)
-    call, sample = read_call(content["call"], source), None
-    options = call.options
-    if "survey" in options:
-        sample = Sample.of(options["survey"], replace(fit.model, data=source))
-        source, _ = sample.weighted(source) or (source, None)
-    vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
-    errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
-    design = completed(fit.design, source, withheld(content["design"]))
-    model = replace(Model.of(fit.family, design, source), estimator=fit.model.estimator)
-    if isinstance(fit.solution.separation, Outlined):  # only the search can find the facets again
-        return Result(**with_errors(fit_model(model), errors).as_fields(), call=call)
-    with model.rows.at_work():
-        solution, maximum = with_rows(fit.solution, model, content.get("log_smoothing")), None
-        if fit.can("maximum"):
-            maximum = Maximum.at(solution)
-    whole = replace(
-        fit,
-        solution=solution,
-        maximum=maximum,
-        statistics=read_statistics(content["statistics"], solution, maximum, with_rows=True),
-        errors=errors and replace(errors, description=str(fit.errors)),
-        record=None,
-        call=call,
-    )
-    return with_leverages(whole)
-
-
-def _model(content: Json) -> Model:
-    design, totals = read_design(content["design"]), content["totals"]
-    hidden = {
-        name: replace(design.variables[name], levels=absent())
-        for name in withheld(content["design"])
-    }
-    family, estimator = read_family(content["family"]), ESTIMATORS[content["method"]]
-    # Smooths and posteriors start from the same objective as the family's default.
-    shares_default = bool({"smooths", "posterior"} & estimator.capabilities)
-    return Model(
-        family=family.for_response(design.response),
-        design=replace(design, variables={**design.variables, **hidden}),
-        data=no_rows(),
-        rows=no_rows(),
-        totals=Totals(
-            observations=float(totals["observations"]),
-            weight=float(totals["weight"]),
-            average=float(totals["mean_response"]),
-        ),
-        estimator=default_estimator(family) if shares_default else estimator,
-    )
-
-
-def write_model(fit: Result) -> Json:
-    """All that is saved of a fit. What cannot be saved is refused before any work on the rows."""
+def _write_fit(fit: Result) -> Json:
+    """Convert a fit to JSON. What cannot be saved is refused before any work on the rows."""
     family, call = write_family(fit.family), write_call(fit.call)
     totals, roughness = fit.model.totals, fit.statistics.roughness
-    rows, digest = fingerprint(fit.model.data, own_columns(fit.design, call["options"]))
+    rows, digest = fingerprint(fit.model.data, _digest_columns(fit.design, call["options"]))
     content = {
         "family": family,
         "method": fit.method,
@@ -290,8 +207,93 @@ def write_model(fit: Result) -> Json:
     return content | {"covariance": write_normal(fit.normal)}
 
 
-def own_columns(design: Design, options: Json) -> dict[str, Raw | None]:
-    """The columns that came from the user, given the options of the call as they are saved."""
+def _read_fit(content: Json, text: str) -> Result:
+    """Rebuild a fit, without its rows. ``text`` is that of the whole file."""
+    solution = read_solution(
+        content["estimates"], content["separation"], _read_rowless_model(content)
+    )
+    coefficients = read_coefficients(content["coefficients"], solution)
+    call, parameters = read_call(content["call"], no_rows()), solution.parameters
+    description = content["standard_errors"]
+    fields: dict[str, Any] = {
+        "solution": solution,
+        "coefficients": coefficients,
+        "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
+        "estimator": ESTIMATORS[content["method"]],
+        "notes": read_notes(content),
+        "errors": description and Errors(absent(), None, description),
+        "record": read_record(content, text),
+        "call": call,
+    }
+    if "posterior" in content:
+        draws, sampling = read_posterior(content["posterior"], solution.layout)
+        return Posterior(**fields, uncertainty=draws, sampling=sampling)
+    if "penalised" in content:
+        penalty, width = call.options["penalty"], len(coefficients)
+        shrinkage = read_shrinkage(content["penalised"], penalty, width)
+        return Penalised(**fields, uncertainty=Unquantified.at(parameters), shrinkage=shrinkage)
+    fields["uncertainty"] = read_normal(content["covariance"], parameters)
+    if "discriminant" in content:
+        normals = read_classes(content["discriminant"], solution.model.design)
+        return Discriminant(**fields, normals=normals)
+    return Result(**fields)
+
+
+def _read_rowless_model(content: Json) -> Model:
+    """Rebuild the `Model`, without its rows."""
+    design, totals = read_design(content["design"]), content["totals"]
+    hidden = {
+        name: replace(design.variables[name], levels=absent())
+        for name in withheld_columns(content["design"])
+    }
+    family, estimator = read_family(content["family"]), ESTIMATORS[content["method"]]
+    # Smooths and posteriors start from the same objective as the family's default.
+    shares_default = bool({"smooths", "posterior"} & estimator.capabilities)
+    return Model(
+        family=family.for_response(design.response),
+        design=replace(design, variables={**design.variables, **hidden}),
+        data=no_rows(),
+        rows=no_rows(),
+        totals=Totals(
+            observations=float(totals["observations"]),
+            weight=float(totals["weight"]),
+            average=float(totals["mean_response"]),
+        ),
+        estimator=default_estimator(family) if shares_default else estimator,
+    )
+
+
+def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, object]) -> Result:
+    """Attach the original data to a fit from `_read_fit`, so that every tool works again."""
+    source = _open_same_data(data, arrays, fit.design, content)
+    call, sample = read_call(content["call"], source), None
+    options = call.options
+    if "survey" in options:
+        sample = Sample.of(options["survey"], replace(fit.model, data=source))
+        source, _ = sample.weighted(source) or (source, None)
+    vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
+    errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
+    design = _restore_design(fit.design, source, withheld_columns(content["design"]))
+    model = replace(Model.of(fit.family, design, source), estimator=fit.model.estimator)
+    if isinstance(fit.solution.separation, OutlinedCone):  # only a refit can find the facets
+        return Result(**with_errors(fit_model(model), errors).as_fields(), call=call)
+    with model.rows.at_work():
+        solution = _attach_objective(fit.solution, model, content.get("log_smoothing"))
+        maximum = Maximum.at(solution) if fit.can("maximum") else None
+    restored = replace(
+        fit,
+        solution=solution,
+        maximum=maximum,
+        statistics=read_statistics(content["statistics"], solution, maximum, with_rows=True),
+        errors=errors and replace(errors, description=str(fit.errors)),
+        record=None,
+        call=call,
+    )
+    return with_leverages(restored)
+
+
+def _digest_columns(design: Design, options: Json) -> dict[str, Raw | None]:
+    """The columns that the digest covers: the user's own, given the call's saved options."""
     survey = filter(None, options.get("survey", {}).values())
     columns = columns_read(design, survey)
     if "weights" not in options:  # a survey's weights may be made from its fpc
@@ -299,10 +301,10 @@ def own_columns(design: Design, options: Json) -> dict[str, Raw | None]:
     return columns
 
 
-def same_rows(
+def _open_same_data(
     data: object, arrays: Mapping[str, object], design: Design, content: Json
 ) -> Source[Table]:
-    """The data with its arrays, if it is what the file's digest was made from."""
+    """Open the data with its arrays, and check it against the file's digest."""
     options, saved = content["call"]["options"], content["digest"]
     for role, values in arrays.items():
         needed, given = options.get(role) == f"({role})", values is not None
@@ -313,23 +315,25 @@ def same_rows(
             )
         if given and not needed:
             raise OptionError(f"The model was not given its {role} as an array. Leave {role}= out.")
-    columns = own_columns(design, options)
+    columns = _digest_columns(design, options)
     attach = {f"({role})": values for role, values in arrays.items() if values is not None}
     source = open_data(data, attach=attach, expect=list(columns), like=design.notation)
     if lacking := source.ask(lambda table: [repr(name) for name in columns if name not in table]):
-        raise _other_data(f"it has no column {listing(lacking, conjunction='or')}")
+        raise _wrong_data_error(f"it has no column {listing(lacking, conjunction='or')}")
     rows, digest = fingerprint(source, columns)
     if rows != saved["rows"]:
-        raise _other_data(f"it has {counted(rows, 'row')}, and that had {saved['rows']:,}")
+        raise _wrong_data_error(
+            f"it has {counted(rows, 'row')}, but the original had {saved['rows']:,}"
+        )
     if digest != saved["sha256"]:
         names = listing(map(repr, columns), conjunction="or")
         differs = f"some value of {names} differs, if only in its last digit"
-        raise _other_data(f"the rows are in another order, or {differs}")
+        raise _wrong_data_error(f"the rows are in another order, or {differs}")
     return source
 
 
-def with_rows(solution: Solution, model: Model, smoothing: list[float] | None) -> Solution:
-    """The same solution, of the objective that the rows give. Nothing is fitted again."""
+def _attach_objective(solution: Solution, model: Model, smoothing: list[float] | None) -> Solution:
+    """Attach the rows' objective to a saved solution, without fitting again."""
     layout, average = solution.layout, model.totals.average
     batches = model.batches(layout)
     objective, _ = add_estimators_penalty(replace(solution.objective, batches=batches), model)
@@ -339,23 +343,23 @@ def with_rows(solution: Solution, model: Model, smoothing: list[float] | None) -
     return replace(solution, model=model, objective=objective)
 
 
-def completed(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
-    """The design with what the file leaves out: other columns' labels, and withheld levels."""
+def _restore_design(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
+    """Restore what the file omits from a design: other columns' labels, and withheld levels."""
     design = replace(design, labels={**data.metadata.labels, **design.labels})
     if not withheld:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
     inputs = design.inputs
-    learned = Design.learn(
+    relearned = Design.learn(
         design.formula, data, parts=others, extras=inputs.extras, required=inputs.required
     )
-    found = {name: learned.variables[name] for name in withheld}
+    found = {name: relearned.variables[name] for name in withheld}
     return replace(design, variables={**design.variables, **found})
 
 
-def _other_data(difference: str) -> DataError:
+def _wrong_data_error(difference: str) -> DataError:
     return DataError(
-        f"This is not the table that the model was fitted to: {difference}. Give data= the very "
-        "same table, with its incomplete rows. To predict for other rows, load the model without "
-        "data=, and pass them to its predict()."
+        f"This is not the table that the model was fitted to: {difference}. Give data= exactly "
+        "the same table, including any incomplete rows. To predict for other rows, load the model "
+        "without data=, and pass them to its predict()."
     )

@@ -42,7 +42,7 @@ def write_design(design: Design) -> Json:
         "response": {
             "name": response.label,
             "variable": inputs.response,
-            "levels": _listed(response.levels),
+            "levels": _as_list(response.levels),
             "ordered": bool(response.ordered_by_user),
             "width": response.width,
             "columns": list(response.variables),
@@ -55,7 +55,9 @@ def write_design(design: Design) -> Json:
         "roles": [{"role": role, "variable": name} for role, name in inputs.extras.items()],
         "cluster_columns": list(inputs.required),
         "columns": list(_write_columns(design)),
-        "labels": {name: design.labels[name] for name in _read(design) if name in design.labels},
+        "labels": {
+            name: design.labels[name] for name in _used_columns(design) if name in design.labels
+        },
         "notation": design.notation and design.notation.entries(),
         "remarks": list(design.notes),
         "rows": {
@@ -67,7 +69,7 @@ def write_design(design: Design) -> Json:
 
 
 def read_design(content: Json) -> Design:
-    """The reverse of `write_design`. A column whose levels were withheld has none."""
+    """The reverse of `write_design`. A column whose levels were withheld is given none."""
     response, rows = content["response"], content["rows"]
     expressions = {each["name"]: _read_expression(each["value"]) for each in content["variables"]}
     parts = {each["name"]: _read_part(each) for each in content["formulas"]}
@@ -77,14 +79,14 @@ def read_design(content: Json) -> Design:
         typed=content["formula_as_given"],
         response=Response(
             label=response["name"],
-            levels=_tupled(response["levels"]),
+            levels=_as_tuple(response["levels"]),
             ordered_by_user=response["ordered"],
             width=response["width"],
             variables=tuple(response["columns"]),
         ),
         parts=parts,
         variables={
-            each["name"]: Variable(each["type"], _tupled(each.get("levels")))
+            each["name"]: Variable(each["type"], _as_tuple(each.get("levels")))
             for each in content["columns"]
         },
         labels=dict(content["labels"]),
@@ -101,17 +103,17 @@ def read_design(content: Json) -> Design:
         new_inputs=Inputs({name: expressions[name] for name in predicting}),
         notation=None if content["notation"] is None else Notation.of(content["notation"]),
     )
-    check_sound(design)
+    check_design(design)
     return design
 
 
-def withheld(content: Json) -> list[str]:
-    """The columns whose levels the file leaves out."""
+def withheld_columns(content: Json) -> list[str]:
+    """The names of the columns whose levels the file omits, for privacy."""
     return [each["name"] for each in content["columns"] if "levels" not in each]
 
 
 def _write_columns(design: Design) -> Iterator[Json]:
-    """A column's values are written only if the model needs them anyway, as a factor's levels.
+    """Each column's type, with its levels only if the model needs them anyway, as a factor's.
 
     A term such as ``substr(postcode, 1, 2)`` or ``I(name == "x")`` does not, and the values may
     be as many as the rows.
@@ -124,11 +126,12 @@ def _write_columns(design: Design) -> Iterator[Json]:
                 named[name].update(predictor.levels or (), _learned_levels(expressions[key]))
     for name, variable in design.variables.items():
         shown = variable.kind == "boolean" or named[name].issuperset(variable.levels or ())
-        levels = {"levels": _listed(variable.levels)} if shown else {}
+        levels = {"levels": _as_list(variable.levels)} if shown else {}
         yield {"name": name, "type": variable.kind, **levels}
 
 
 def _learned_levels(expression: Expression) -> Iterator[object]:
+    """Yield the levels that are already saved in an expression's settings."""
     if isinstance(expression, Applied):
         for level in expression.settings.get("levels") or ():
             yield from level if isinstance(level, tuple) else [level]
@@ -136,7 +139,7 @@ def _learned_levels(expression: Expression) -> Iterator[object]:
             yield from _learned_levels(operand)
 
 
-def _read(design: Design) -> list[str]:
+def _used_columns(design: Design) -> list[str]:
     """The columns that the model reads. The file says nothing of any other."""
     raws = (raw for each in design.inputs.expressions.values() for raw in raw_columns(each))
     return [*(raw.label for raw in raws), *design.inputs.required]
@@ -166,7 +169,7 @@ def _read_part(content: Json) -> Part:
         each["variable"]: TermVariable(
             label=each["variable"],
             variables=tuple(each["columns"]),
-            levels=_tupled(each.get("levels")),
+            levels=_as_tuple(each.get("levels")),
             contrast=each.get("contrast", "treatment"),
             width=each.get("width", 1),
         )
@@ -232,7 +235,7 @@ def _read_expression(content: Json) -> Expression:
 
 
 def _write_value(value: Any) -> Any:
-    """Here "NaN" could be a level, so a number that is not finite is marked as one."""
+    """Encode a setting. A non-finite number is tagged, since "NaN" could also be a level."""
     if isinstance(value, tuple):
         return [_write_value(each) for each in value]
     if isinstance(value, float) and not isfinite(value):
@@ -246,16 +249,16 @@ def _read_value(content: Any) -> Any:
     return float(content["number"]) if isinstance(content, Mapping) else content
 
 
-def _listed(levels: tuple[str, ...] | None) -> list[str] | None:
+def _as_list(levels: tuple[str, ...] | None) -> list[str] | None:
     return None if levels is None else list(levels)
 
 
-def _tupled(levels: list[str] | None) -> tuple[str, ...] | None:
+def _as_tuple(levels: list[str] | None) -> tuple[str, ...] | None:
     return None if levels is None else tuple(levels)
 
 
-def check_sound(design: Design) -> None:
-    """Raise a ValueError, whose words are a clause, unless the design could have been learned.
+def check_design(design: Design) -> None:
+    """Check that a loaded design is consistent. If not, raise a ValueError with the reason.
 
     The fields must already be of the right types, but for the settings of functions.
     """
@@ -278,7 +281,7 @@ def check_sound(design: Design) -> None:
     columns = {name for each in predicting.expressions.values() for name in columns_of(each)}
     _require(set(design.variables) == columns, "the variables are not those of the terms")
     for name, variable in design.variables.items():
-        _require(variable.kind in DESCRIPTIONS, f"{name!r} is of no known kind")
+        _require(variable.kind in DESCRIPTIONS, f"{name!r} has an unknown type")
         _check_levels(variable.levels or (), name, least=0)
     _require(0 < design.rows_used <= design.rows_total, "the counts of rows are impossible")
 
@@ -328,10 +331,13 @@ def _check_part(part: Part, inputs: Inputs) -> None:
 
 def _check_expression(expression: Expression) -> None:
     label = expression.label
-    _require(expression.kind in DESCRIPTIONS, f"{label!r} is of no known kind")
+    _require(expression.kind in DESCRIPTIONS, f"{label!r} has an unknown type")
     if isinstance(expression, Fixed):
         scalar = (str if expression.kind in FACTOR_KINDS else float) | None
-        _require(all(_is(each, scalar) for each in expression.scalars), f"{label!r} is mistyped")
+        _require(
+            all(_has_type(each, scalar) for each in expression.scalars),
+            f"{label!r} has the wrong type",
+        )
     if not isinstance(expression, Applied):
         return
     _require(expression.function in FUNCTIONS, f"there is no function {expression.function!r}")
@@ -361,7 +367,9 @@ def _are_settings_of(apply: Callable[..., Any], settings: Mapping[str, Any]) -> 
     """A function's settings are its keyword-only parameters, and their types are annotated."""
     parameters = _keywords(apply)
     return settings.keys() <= parameters.keys() and all(
-        _is(settings[name], each.annotation) if name in settings else each.default is not each.empty
+        _has_type(settings[name], each.annotation)
+        if name in settings
+        else each.default is not each.empty
         for name, each in parameters.items()
     )
 
@@ -372,12 +380,13 @@ def _keywords(apply: Callable[..., Any]) -> dict[str, Parameter]:
     return {name: each for name, each in parameters if each.kind is Parameter.KEYWORD_ONLY}
 
 
-def _is(value: object, annotation: Any) -> bool:
+def _has_type(value: object, annotation: Any) -> bool:
+    """Whether a value has the annotated type."""
     origin, members = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
-        return any(_is(value, member) for member in members)
+        return any(_has_type(value, member) for member in members)
     if origin is tuple:
-        return isinstance(value, tuple) and all(_is(each, members[0]) for each in value)
+        return isinstance(value, tuple) and all(_has_type(each, members[0]) for each in value)
     if origin is Literal:
         return value in members
     # Some writers of JSON spell 1.0 as 1.

@@ -1,17 +1,14 @@
 """Save and load the estimates, their covariance, and any separation.
 
-The estimates and their covariance, in the working columns in which they were found.
+Estimates are saved in the working columns in which they were found. Coefficients as reported would
+lose the precision that those columns keep: with ``year + I(year^2)``, a prediction's standard error
+would be mostly rounding error.
 
-Coefficients as reported would lose the digits that those columns are there to keep: with
-``year + I(year^2)``, a prediction's standard error would be mostly rounding.
-
-The limit of a separated fit, less whatever of it is the rows themselves.
-
-Whether a new row is predicted with certainty depends on the cone of directions in which the
-likelihood rises, and each facet of that cone is a fitted row. For a level with one outcome it is
-only that level, and for a threshold on one column it is the nearest value on one side. But the
-gap between outcomes in several columns is bordered by whole rows, so only its outline is saved:
-ellipsoids that enclose the cone.
+A separated fit is saved without revealing its rows. Whether a new row is predicted with certainty
+depends on the cone of directions in which the likelihood rises, and each facet of that cone is a
+fitted row. For a level with one outcome, the facet shows only that level; for a threshold on one
+column, the nearest value on one side. But separation in several columns has whole rows as facets,
+so only an *outline* is saved: ellipsoids that enclose the cone.
 """
 
 from dataclasses import dataclass, replace
@@ -41,6 +38,13 @@ from linkfit.saving.file import (
     read_number,
     write_array,
     write_number,
+)
+
+OVERCONFIDENT_WARNING = (
+    "The data are separated along several columns, and this file, from linkfit 0.1, lacks the rows "
+    "that border the gap between the outcomes. Near that gap it may predict an outcome with "
+    "certainty where the original fit gives no prediction. To fix this, load it with data= and "
+    "save it again."
 )
 
 
@@ -77,7 +81,7 @@ def read_solution(content: Json, separation: Json | None, model: Model) -> Solut
     )
     limit, edge, vanished = None, None, np.zeros(len(layout.slices))
     if separation:
-        limit = read_limit(separation, size)
+        limit = _read_separation(separation, size)
         vanished = read_array(separation["vanished"], len(vanished))
     if boundary := content["boundary"]:
         edge = Edge(read_array(boundary["before"], size), read_array(boundary["after"], size))
@@ -86,14 +90,16 @@ def read_solution(content: Json, separation: Json | None, model: Model) -> Solut
 
 
 def write_normal(normal: Normal) -> Json:
-    """The covariance as a root, and the degrees of freedom of tests and intervals."""
+    """A square root of the covariance, and the degrees of freedom of tests and intervals."""
     content = {
         "root": write_array(normal.root),
         "test_df": write_number(normal.test_df),
         "interval_df": write_number(normal.interval_df),
     }
     if isinstance(normal.own_df, Satterthwaite):
-        content["satterthwaite"] = [_write_clustering(way) for way in normal.own_df.ways]
+        content["satterthwaite"] = [
+            _write_clustering(clustering) for clustering in normal.own_df.ways
+        ]
     if isinstance(normal, PartlyBlind):
         content |= {"model_root": write_array(normal.bread), "blind": write_array(normal.blind)}
     return content
@@ -105,7 +111,9 @@ def read_normal(content: Json, centre: Floats) -> Normal:
     def root(name: str) -> Floats:
         return read_array(content[name], len(centre), -1)
 
-    ways = tuple(_read_clustering(way, len(centre)) for way in content.get("satterthwaite", ()))
+    ways = tuple(
+        _read_clustering(clustering, len(centre)) for clustering in content.get("satterthwaite", ())
+    )
     plain = (
         centre,
         root("root"),
@@ -118,17 +126,19 @@ def read_normal(content: Json, centre: Floats) -> Normal:
     return Normal(*plain)
 
 
-def _write_clustering(way: Clustering) -> Json:
+def _write_clustering(clustering: Clustering) -> Json:
     """Only sums over all the clusters, since one cluster's leverage would show its predictors."""
-    held = way.variability
-    content = {"units": way.units, "most_df": way.most}
-    content |= {"root": write_array(way.root), "mean": write_array(way.mean)}
-    if isinstance(held, Moments):
-        return content | {"moments": write_array(held.matrix[np.triu_indices(len(held.matrix))])}
+    variability = clustering.variability
+    content = {"units": clustering.units, "most_df": clustering.most}
+    content |= {"root": write_array(clustering.root), "mean": write_array(clustering.mean)}
+    if isinstance(variability, Moments):
+        return content | {
+            "moments": write_array(variability.matrix[np.triu_indices(len(variability.matrix))])
+        }
     return content | {
-        "bound": write_array(held.matrix),
-        "directions": write_array(held.coefficients),
-        "df": write_array(held.coefficient_df),
+        "bound": write_array(variability.matrix),
+        "directions": write_array(variability.coefficients),
+        "df": write_array(variability.coefficient_df),
     }
 
 
@@ -151,7 +161,7 @@ def _read_clustering(content: Json, parameters: int) -> Clustering:
 
 
 def _predictors(layout: Layout) -> list[Json]:
-    """Whose the parameters are, in their order."""
+    """The linear predictors in order, with the number of parameters in each."""
     return [
         {
             "name": predictor.threshold or predictor.name,
@@ -208,22 +218,15 @@ def _read_basis(content: Json, width: int) -> Basis:
     )
 
 
-TOO_SURE = (
-    "The data are separated along several columns, and this file, from linkfit 0.1, lacks the rows "
-    "that border the gap. Near the edge of the gap, where the fit gives no prediction, it may call "
-    "an outcome certain. Load it with data= and save it again, and it will not."
-)
-
-
 @dataclass(frozen=True, kw_only=True)
-class Outlined(Limit):
-    """A cone that is known by its outline. Its only facets are any that stand for levels."""
+class OutlinedCone(Limit):
+    """A separation cone of which only the outline was saved, with any facets that are levels."""
 
     constants: Floats
-    """For each parameter, where it goes if it is one of the family's constants; otherwise 0."""
+    """The sign of each parameter's limit if it is a constant of the family; otherwise 0."""
 
     def signs_of(self, combinations: Floats, norms: Floats) -> Floats:
-        """The outline could not tell a sign that the cone leaves open from one that it settles."""
+        """The signs of constants' limits. The outline cannot decide others, which need the rows."""
         moves = super().signs_of(combinations, norms) != 0
         if combinations[moves][:, self.constants == 0].any():
             raise MissingRowsError
@@ -232,7 +235,7 @@ class Outlined(Limit):
 
 
 def write_separation(fit: Fit) -> Json | None:
-    """The cone of directions, if the fit is in a limit."""
+    """The separation cone, or None if the fit is not separated."""
     if (limit := fit.solution.separation) is None:
         return None
     content = {
@@ -245,7 +248,7 @@ def write_separation(fit: Fit) -> Json | None:
     facets = limit.corners if limit.is_simplicial else limit.extreme
     if facets is not None and (
         along_levels_or_one_column(fit.design, fit.coefficients)
-        or _name_no_row(fit, limit, facets).all()
+        or _reveals_no_row(fit, limit, facets).all()
     ):
         return content | {"facets": write_array(facets)}
     constants = np.zeros(fit.layout.size)
@@ -259,14 +262,14 @@ def write_separation(fit: Fit) -> Json | None:
             for each in ellipsoids
         ],
         "encloses": True,
-        "level_facets": write_array(limit.facets[_name_no_row(fit, limit, limit.facets)]),
+        "level_facets": write_array(limit.facets[_reveals_no_row(fit, limit, limit.facets)]),
         "constants": write_array(constants),
     }
     return content | {"outline": outline}
 
 
-def read_limit(content: Json, size: int) -> Limit:
-    """The cone, in so many parameters."""
+def _read_separation(content: Json, size: int) -> Limit:
+    """The reverse of `write_separation`, for ``size`` parameters."""
     space = read_array(content["space"], size, -1)
     width, outline = space.shape[1], content.get("outline")
     common: Json = {
@@ -286,7 +289,7 @@ def read_limit(content: Json, size: int) -> Limit:
         )
         for each in outline["ellipsoids"]
     )
-    return Outlined(
+    return OutlinedCone(
         **common,
         facets=read_array(outline["level_facets"], -1, width),
         outline=tuple(ellipsoids),
@@ -294,8 +297,8 @@ def read_limit(content: Json, size: int) -> Limit:
     )
 
 
-def is_too_sure(fit: Fit, content: Json) -> bool:
-    """Whether a file predicts by an ellipsoid within the cone, as those of version 1 do.
+def is_overconfident(fit: Fit, content: Json) -> bool:
+    """Whether a file's outline lies within the cone, as in version 1, and so overstates certainty.
 
     Not if all that is infinite is a whole predictor, such as a zero part that has vanished.
     """
@@ -308,8 +311,11 @@ def is_too_sure(fit: Fit, content: Json) -> bool:
     return within and any(each not in vanished for each in predictors)
 
 
-def _name_no_row(fit: Fit, limit: Limit, facets: Floats) -> Booleans:
-    """Which facets involve only one coefficient, or only intercepts and one term of factors."""
+def _reveals_no_row(fit: Fit, limit: Limit, facets: Floats) -> Booleans:
+    """Which facets involve only one coefficient, or only intercepts and one term of factors.
+
+    These reveal no row of the data.
+    """
     places = moving(fit.coefficients)
     sizes = np.abs(facets @ np.linalg.pinv(fit.coefficients.combinations[places] @ limit.space))
     involved = sizes > 1e-8 * sizes.max(axis=1, keepdims=True, initial=0)

@@ -1,9 +1,8 @@
-"""The JSON of a model's file: its version and checksum, its numbers, and the digest of its rows.
+"""The JSON of a model's file: its header, checksum, numbers and upgrades, and the data's digest.
 
-A digest by which a model knows its own rows again, however they are stored or cut up.
-
-It is part of the format, so it rests on nothing that another library could change. There is one
-for the whole table: a digest of a single column with few values could be undone by trial.
+The digest identifies the fitted rows, however they are stored or chunked. It is part of the format,
+so it depends on nothing that another library could change. There is one for the whole table, since
+the digest of a single column with few values could be reversed by brute force.
 """
 
 import hashlib
@@ -30,8 +29,142 @@ from linkfit.messages import worded
 Json: TypeAlias = dict[str, Any]
 
 
+FORMAT = "linkfit model"
+VERSION = 2
+
+_OPENING = f'{{\n "format": "{FORMAT}"'
+_BEFORE_JSON = b" \t\r\n\x00\xef\xbb\xbf\xfe\xff"  # white space and byte-order marks
+
+
+Words = NDArray[np.uint64]
+
+_MISSING = np.uint64(0x7FF8000000000000)
+
+
+def serialise(model: Json) -> str:
+    """Serialise a model, with a header that gives the format's version and a checksum."""
+    header = {"format": FORMAT, "version": VERSION, "linkfit": linkfit.__version__}
+    return _format_json({**header, "sha256": _checksum(model), "model": model}) + "\n"
+
+
+def read_text(path: Path) -> str:
+    """Read a file's text. One that does not start like JSON may be huge, so is refused unread."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+            if start and not start.lstrip(_BEFORE_JSON).startswith(b"{"):
+                raise _not_a_model_error(path)
+            return (start + file.read()).decode(json.detect_encoding(start), errors="replace")
+    except OSError as error:
+        raise ReadError(f"Cannot open the model {str(path)!r}: {error.strerror}.") from error
+
+
+def deserialise(text: str, path: Path) -> Json:
+    """Parse a file's text, check its version and checksum, and upgrade the model in it."""
+    try:
+        document = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        if FORMAT in text or _OPENING.startswith(text):
+            raise damaged_file_error(path, "it is truncated, or is no longer valid JSON") from error
+        raise _not_a_model_error(path) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _not_a_model_error(path)
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise damaged_file_error(path, "it does not say which version of the format it has")
+    if version > VERSION:
+        raise ReadError(
+            f"{str(path)!r} has version {version} of the model format, and linkfit "
+            f"{linkfit.__version__} reads only up to version {VERSION}. Upgrade linkfit."
+        )
+    if "model" not in document or document.get("sha256") != _checksum(document["model"]):
+        raise damaged_file_error(path, "its contents have been changed since it was saved")
+    try:
+        return upgrade(document["model"], version)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise damaged_file_error(path, f"{error} is missing or misplaced") from error
+
+
+def damaged_file_error(path: Path, reason: str) -> ReadError:
+    """The error for a saved model that has been damaged."""
+    return ReadError(
+        f"The saved model {str(path)!r} is damaged: {reason}. Use another copy, or save it again."
+    )
+
+
+def _not_a_model_error(path: Path) -> ReadError:
+    """The error for a file that is not a saved model."""
+    remedy = worded(
+        "lf.load opens only what m.save(path) writes, and never a pickle. For a table of data, "
+        "use lf.read.",
+        "Give a file that fit --save wrote.",
+    )
+    return ReadError(f"{str(path)!r} is not a model that linkfit saved. {remedy}")
+
+
+def _checksum(model: Any) -> str:
+    """The SHA-256 of a model, which ignores white space, the order of keys and the encoding."""
+    canonical = json.dumps(model, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _format_json(value: Any, margin: str = "") -> str:
+    """Format JSON so that a list or an object of plain values takes a single line."""
+    members = value.values() if isinstance(value, dict) else value if type(value) is list else ()
+    if not {dict, list} & set(map(type, members)):
+        return json.dumps(value, allow_nan=False)
+    inner = margin + " "
+    lines, brackets = [_format_json(each, inner) for each in members], "[]"
+    if isinstance(value, dict):
+        keys = map(json.dumps, value)
+        lines, brackets = [f"{key}: {line}" for key, line in zip(keys, lines, strict=True)], "{}"
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{margin}{brackets[1]}"
+
+
+def upgrade(model: Json, version: int) -> Json:
+    """Convert a model from an earlier version of the format to the current one."""
+    for step in _UPGRADES[version - 1 :]:
+        model = step(model)
+    model["coefficients"].setdefault("signed_roots", None)
+    if "estimates_risks" not in model:
+        model["estimates_risks"] = _infer_estimates_risks(model)
+    return model
+
+
+def _infer_estimates_risks(model: Json) -> bool:
+    """Infer whether a Poisson fit had a 0/1 response, for a file that does not say.
+
+    The null deviance shows it, since ``y log y`` is then 0.
+    """
+    formula, null = model["design"]["formulas"][0], model["statistics"]["null_model"]
+    weight, mean = (float(model["totals"][name]) for name in ("weight", "mean_response"))
+    if model["family"]["name"] not in ("poisson", "quasipoisson") or formula["offsets"]:
+        return False
+    if not (null and 0 < mean <= 1):
+        return False
+    each = -mean * log(mean) if formula["intercept"] else 1 - mean
+    return isclose(float(null["deviance"]), 2 * weight * each, rel_tol=1e-9)
+
+
+def _from_version_1(model: Json) -> Json:
+    """Upgrade from version 1, which kept only the missing-value codes of the data's notation.
+
+    The outline of a separated fit was a single ellipsoid, within the cone and not around it.
+    """
+    if outline := (model["separation"] or {}).get("outline"):
+        centre, axes = outline.pop("centre"), outline.pop("axes")
+        ellipsoid = {"centre": centre, "axes": axes, "free": [[] for _ in centre]}
+        outline.update(ellipsoids=[ellipsoid], encloses=False, level_facets=[])
+    codes = model.pop("missing_codes")
+    model["design"]["notation"] = {"missing": codes} if codes else None
+    return model
+
+
+_UPGRADES = [_from_version_1]
+
+
 def write_number(value: float) -> float | str:
-    """The number, or its name if it is not finite."""
+    """Encode a number, as a string if it is not finite."""
     if isinstance(value, int):
         return value
     if isfinite(value):
@@ -47,9 +180,9 @@ def read_number(content: float | str) -> float:
 def write_array(values: ArrayLike) -> Any:
     """Nested lists of numbers. A matrix is a list of its rows."""
     array = np.asarray(values)
-    if (odd := ~np.isfinite(array)).any():
+    if (non_finite := ~np.isfinite(array)).any():
         array = array.astype(object)
-        array[odd] = [write_number(value) for value in array[odd]]
+        array[non_finite] = [write_number(value) for value in array[non_finite]]
     return array.tolist()
 
 
@@ -61,92 +194,6 @@ def read_array(content: Any, *shape: int) -> Floats:
     if any(wanted not in (-1, found) for wanted, found in zip(shape, array.shape, strict=True)):
         raise ValueError(f"an array has the shape {array.shape}, where {shape} is needed")
     return array
-
-
-FORMAT = "linkfit model"
-VERSION = 2
-
-_OPENING = f'{{\n "format": "{FORMAT}"'
-_BEFORE_JSON = b" \t\r\n\x00\xef\xbb\xbf\xfe\xff"  # white space and byte-order marks
-
-
-def sealed(model: Json) -> str:
-    """The text of the file for a model."""
-    header = {"format": FORMAT, "version": VERSION, "linkfit": linkfit.__version__}
-    return _laid_out({**header, "sha256": _checksum(model), "model": model}) + "\n"
-
-
-def read_text(path: Path) -> str:
-    """The file's text. One that does not start as JSON does, and may be huge, is not read on."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(4096)
-            if start and not start.lstrip(_BEFORE_JSON).startswith(b"{"):
-                raise _foreign(path)
-            return (start + file.read()).decode(json.detect_encoding(start), errors="replace")
-    except OSError as error:
-        raise ReadError(f"Cannot open the model {str(path)!r}: {error.strerror}.") from error
-
-
-def unsealed(text: str, path: Path) -> Json:
-    """The model in a file, if it is whole and of a version that this release can read."""
-    try:
-        document = json.loads(text)
-    except (RecursionError, ValueError) as error:
-        if FORMAT in text or _OPENING.startswith(text):
-            raise damaged(path, "it is cut short, or is no longer valid JSON") from error
-        raise _foreign(path) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise _foreign(path)
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise damaged(path, "it does not say which version of the format it has")
-    if version > VERSION:
-        raise ReadError(
-            f"{str(path)!r} has version {version} of the model format, and linkfit "
-            f"{linkfit.__version__} reads only up to version {VERSION}. Upgrade linkfit."
-        )
-    if "model" not in document or document.get("sha256") != _checksum(document["model"]):
-        raise damaged(path, "its contents have been changed since it was saved")
-    try:
-        return upgraded(document["model"], version)
-    except (AttributeError, LookupError, TypeError) as error:
-        raise damaged(path, f"it lacks {error}, or has it out of place") from error
-
-
-def damaged(path: Path, sign: str) -> ReadError:
-    """The error for a file that was a model once."""
-    return ReadError(
-        f"The saved model {str(path)!r} is damaged: {sign}. Use another copy, or save it again."
-    )
-
-
-def _foreign(path: Path) -> ReadError:
-    remedy = worded(
-        "lf.load opens only what m.save(path) writes, and never a pickle. For a table of data, "
-        "use lf.read.",
-        "Give a file that fit --save wrote.",
-    )
-    return ReadError(f"{str(path)!r} is not a model that linkfit saved. {remedy}")
-
-
-def _checksum(model: Any) -> str:
-    """White space, the order of keys and the text's encoding make no difference."""
-    canonical = json.dumps(model, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(canonical.encode()).hexdigest()
-
-
-def _laid_out(value: Any, margin: str = "") -> str:
-    """JSON in which a list or an object of plain values takes a single line."""
-    members = value.values() if isinstance(value, dict) else value if type(value) is list else ()
-    if not {dict, list} & set(map(type, members)):
-        return json.dumps(value, allow_nan=False)
-    inner = margin + " "
-    lines, brackets = [_laid_out(each, inner) for each in members], "[]"
-    if isinstance(value, dict):
-        keys = map(json.dumps, value)
-        lines, brackets = [f"{key}: {line}" for key, line in zip(keys, lines, strict=True)], "{}"
-    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{margin}{brackets[1]}"
 
 
 class _Absent:
@@ -162,7 +209,7 @@ class _Absent:
 
 
 def absent() -> Any:
-    """An object of which any use says that it needs the rows.
+    """A placeholder for what was not saved. Any use of it raises `MissingRowsError`.
 
     So no tool has to know of saved models, and none can mistake a gap for a value.
     """
@@ -170,13 +217,8 @@ def absent() -> Any:
 
 
 def no_rows() -> Source[Any]:
-    """A source that says so when it is read."""
+    """A source that raises `MissingRowsError` when it is read."""
     return Source([absent()])
-
-
-Words = NDArray[np.uint64]
-
-_MISSING = np.uint64(0x7FF8000000000000)
 
 
 def columns_read(design: Design, others: Iterable[str]) -> dict[str, Raw | None]:
@@ -188,15 +230,16 @@ def columns_read(design: Design, others: Iterable[str]) -> dict[str, Raw | None]
 
 def fingerprint(data: Source[Table], columns: dict[str, Raw | None]) -> tuple[int, str]:
     """The number of rows, and a digest of their values and their order. It takes one pass."""
-    rows, total = map(int, data.sum(partial(_sums, columns)))
+    rows, total = map(int, data.sum(partial(_hash_chunk, columns)))
     return rows, hashlib.sha256(total.to_bytes(8, "big")).hexdigest()
 
 
-def _sums(columns: dict[str, Raw | None], table: Table) -> Words:
-    marks = np.arange(table.start, table.start + table.rows, dtype=np.uint64)
+def _hash_chunk(columns: dict[str, Raw | None], table: Table) -> Words:
+    """A chunk's number of rows, and the sum of its rows' hashes."""
+    hashes = np.arange(table.start, table.start + table.rows, dtype=np.uint64)
     for name, raw in columns.items():
-        marks = _mixed(marks) ^ _words(evaluate_column(raw, table) if raw else table[name])
-    return np.array([table.rows, _mixed(marks).sum()], dtype=np.uint64)
+        hashes = _mix(hashes) ^ _words(evaluate_column(raw, table) if raw else table[name])
+    return np.array([table.rows, _mix(hashes).sum()], dtype=np.uint64)
 
 
 def _words(column: Column) -> Words:
@@ -208,48 +251,9 @@ def _words(column: Column) -> Words:
     return np.where(column.missing(), _MISSING, (column.values + 0.0).view(np.uint64))
 
 
-def _mixed(words: Words) -> Words:
+def _mix(words: Words) -> Words:
     """One step of SplitMix64, in which every bit of a word moves about half of the others."""
     words = words + np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))
-
-
-def upgraded(model: Json, version: int) -> Json:
-    """The same model, as this release would have written it."""
-    for step in _STEPS[version - 1 :]:
-        model = step(model)
-    model["coefficients"].setdefault("signed_roots", None)
-    if "estimates_risks" not in model:
-        model["estimates_risks"] = _estimated_risks(model)
-    return model
-
-
-def _estimated_risks(model: Json) -> bool:
-    """For a file that does not say. Poisson's null deviance shows it, as ``y log y`` is then 0."""
-    formula, null = model["design"]["formulas"][0], model["statistics"]["null_model"]
-    weight, mean = (float(model["totals"][name]) for name in ("weight", "mean_response"))
-    if model["family"]["name"] not in ("poisson", "quasipoisson") or formula["offsets"]:
-        return False
-    if not (null and 0 < mean <= 1):
-        return False
-    each = -mean * log(mean) if formula["intercept"] else 1 - mean
-    return isclose(float(null["deviance"]), 2 * weight * each, rel_tol=1e-9)
-
-
-def _from_version_1(model: Json) -> Json:
-    """Of the way in which the fitted file was written, it kept only the codes for missing.
-
-    The outline of a separated fit was a single ellipsoid, within the cone and not around it.
-    """
-    if outline := (model["separation"] or {}).get("outline"):
-        centre, axes = outline.pop("centre"), outline.pop("axes")
-        ellipsoid = {"centre": centre, "axes": axes, "free": [[] for _ in centre]}
-        outline.update(ellipsoids=[ellipsoid], encloses=False, level_facets=[])
-    codes = model.pop("missing_codes")
-    model["design"]["notation"] = {"missing": codes} if codes else None
-    return model
-
-
-_STEPS = [_from_version_1]

@@ -1,4 +1,4 @@
-"""What took the rows to work out, and a summary or a table shows."""
+"""Save and load the results that need the rows: fit statistics, coefficient tables and notes."""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -42,8 +42,8 @@ _SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
 
 
 @dataclass(frozen=True)
-class SavedStatistics(Statistics):
-    """The measures as they were saved. Any other is worked out from the rows, as usual."""
+class _SavedStatistics(Statistics):
+    """Fit statistics as they were saved. Any others are computed from the rows, as usual."""
 
     nobs: int = 0
     df_resid: float = nan
@@ -57,8 +57,8 @@ class SavedStatistics(Statistics):
 
 
 @dataclass(frozen=True)
-class RowlessStatistics(SavedStatistics):
-    """The same, with all that is known of the null model."""
+class _RowlessStatistics(_SavedStatistics):
+    """Saved statistics of a model that has no rows, including those of its null model."""
 
     null: Any = None
     roughness: Any = None
@@ -104,11 +104,11 @@ def read_statistics(
         "exact": content["exact_fit"],
     }
     if with_rows:
-        return SavedStatistics(solution, maximum, **measures)
+        return _SavedStatistics(solution, maximum, **measures)
     null = content["null_model"]
     null = Null(float(null["deviance"]), null["residual_df"]) if null else absent()
     roughness = absent() if solution.model.has_smooths else None
-    return RowlessStatistics(solution, **measures, null=null, roughness=roughness)
+    return _RowlessStatistics(solution, **measures, null=null, roughness=roughness)
 
 
 def write_coefficients(fit: Result) -> Json:
@@ -125,9 +125,9 @@ def write_coefficients(fit: Result) -> Json:
 
 
 def read_coefficients(content: Json, solution: Solution) -> Coefficients:
-    """The coefficients, if the parameters and the formulas give the ones that the file lists.
+    """Rebuild the coefficients, and check that they match the file's own table.
 
-    This is the proof that the file means to this release what it meant to the one that wrote it.
+    This verifies that this release reads the file as the release that wrote it did.
     """
     items, combinations = reported(solution.layout, solution.model.design)
     table, parameters = _read_table(content["table"]), solution.parameters
@@ -147,7 +147,7 @@ def read_coefficients(content: Json, solution: Solution) -> Coefficients:
 
 
 def write_findings(fit: Result) -> Json:
-    """The sections on R², on the tests of smooths, and on what a reader must know."""
+    """The sections on R², the tests of smooths, notes and advice."""
     kind, codes = default_kind(fit), {category: code for code, category in _WARNINGS.items()}
     kinds = [kind, "adjusted"] if fit.is_linear else [kind]
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
@@ -171,7 +171,7 @@ def read_notes(content: Json) -> tuple[Note, ...]:
 
 
 def read_record(content: Json, text: str) -> Record:
-    """What a model without its rows answers from."""
+    """The saved results that a model without its rows returns in place of computing them."""
     coefficients, tests = content["coefficients"], content["smooth_tests"]
     table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
     table.attrs.update(intervals=coefficients["intervals"], tests=coefficients["tests"])
@@ -193,7 +193,7 @@ def read_record(content: Json, text: str) -> Record:
 
 
 def _read_r_squared(content: Json) -> dict[str, float | str]:
-    """Each kind, the default first. An earlier release may have had Nagelkerke's as that."""
+    """Each kind of R², the default first. An earlier release may have defaulted to Nagelkerke's."""
     found: dict[str, float | str] = {
         each["kind"]: each.get("refusal") or float(each["value"]) for each in content["r_squared"]
     }
@@ -202,8 +202,11 @@ def _read_r_squared(content: Json) -> dict[str, float | str]:
         return found
     if isinstance(refusal := found["nagelkerke"], str):
         return {"deviance": refusal, **found}
-    own = content["statistics"]
-    return {"deviance": 1 - float(own["deviance"]) / float(own["null_model"]["deviance"]), **found}
+    statistics = content["statistics"]
+    return {
+        "deviance": 1 - float(statistics["deviance"]) / float(statistics["null_model"]["deviance"]),
+        **found,
+    }
 
 
 def _write_r_squared(fit: Result, kind: str) -> Json:

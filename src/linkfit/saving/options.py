@@ -17,10 +17,10 @@ from linkfit.discriminant import lda
 from linkfit.engine.objective import Layout
 from linkfit.errors import WriteError
 from linkfit.families import FAMILIES, LINKS, Family, Link, NegativeBinomial, Tweedie
-from linkfit.fitting.bayes.parameters import Inherited, _LogSquare
-from linkfit.fitting.bayes.priors import Belief, JointPrior
+from linkfit.fitting.bayes.parameters import InheritedPriors, LogSquare
+from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.bayes.sampling import Approximation, Sampling
-from linkfit.fitting.elastic_net.fit import Shrinkage, Trail, Tuning
+from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.lda import Classes
 from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
@@ -29,58 +29,7 @@ from linkfit.result import Call
 from linkfit.saving.file import Json, read_array, write_array, write_number
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"glm": glm, "bayes_glm": bayes_glm, "lda": lda}
-_NOT_THE_MODEL = {"formula", "data", "threads", "progress"}
-
-
-def write_call(call: Call) -> Json:
-    """The function's name and the options that were given. An array is there only by its role."""
-    options = {
-        name: _write_option(name, value)
-        for name, value in call.options.items()
-        if name not in _NOT_THE_MODEL and value is not None
-    }
-    return {"function": call.function.__name__, "options": options}
-
-
-def read_call(content: Json, data: Source[Table]) -> Call:
-    """The call, with these rows, waiting for a formula."""
-    function = _FUNCTIONS[content["function"]]
-    if unknown := content["options"].keys() - (
-        signature(function).parameters.keys() - _NOT_THE_MODEL
-    ):
-        raise KeyError(min(unknown))
-    options = {name: _read_option(name, value) for name, value in content["options"].items()}
-    return Call(function, data, options)
-
-
-def _write_option(name: str, value: Any) -> Any:
-    if isinstance(value, Family):
-        return write_family(value)
-    if isinstance(value, Link):
-        return write_link(value)
-    if isinstance(value, ElasticNet):
-        return write_penalty(value)
-    if isinstance(value, SurveyDesign):
-        return {role: getattr(value, role) for role in ("ids", "strata", "weights", "fpc")}
-    if name == "priors":
-        return [{"name": str(key), **write_prior(prior)} for key, prior in value.items()]
-    if name == "prior":
-        return [{"class": str(key), "probability": float(share)} for key, share in value.items()]
-    return np.asarray(value).tolist()  # a name, a number, or the names of crossed clusters
-
-
-def _read_option(name: str, content: Any) -> Any:
-    if name == "family" and not isinstance(content, str):
-        return read_family(content)
-    if name == "penalty":
-        return read_penalty(content)
-    if name == "survey":
-        return SurveyDesign(**content)
-    if name == "priors":
-        return Inherited({each["name"]: read_prior(each) for each in content})
-    if name == "prior":
-        return {each["class"]: each["probability"] for each in content}
-    return content
+_UNSAVED_OPTIONS = {"formula", "data", "threads", "progress"}
 
 
 _FAMILIES: dict[str, Callable[..., Family]] = {**FAMILIES, Tweedie.name: Tweedie}
@@ -100,11 +49,70 @@ _PRIORS: dict[str, type[priors.Prior]] = {
 }
 
 
+_PENALTY_OPTIONS = "alpha", "l1_ratio", "standardize", "alphas", "rule", "folds", "groups", "seed"
+
+
+_PRIOR_LINKS = {**LINKS, "log_square": LogSquare()}
+_DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
+_STATISTIC_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
+
+
+def write_call(call: Call) -> Json:
+    """The function's name and its options. An array is saved only as the name of its role."""
+    options = {
+        name: _write_option(name, value)
+        for name, value in call.options.items()
+        if name not in _UNSAVED_OPTIONS and value is not None
+    }
+    return {"function": call.function.__name__, "options": options}
+
+
+def read_call(content: Json, data: Source[Table]) -> Call:
+    """The reverse of `write_call`, with these rows as the data."""
+    function = _FUNCTIONS[content["function"]]
+    if unknown := content["options"].keys() - (
+        signature(function).parameters.keys() - _UNSAVED_OPTIONS
+    ):
+        raise KeyError(min(unknown))
+    options = {name: _read_option(name, value) for name, value in content["options"].items()}
+    return Call(function, data, options)
+
+
+def _write_option(name: str, value: Any) -> Any:
+    if isinstance(value, Family):
+        return write_family(value)
+    if isinstance(value, Link):
+        return _write_link(value)
+    if isinstance(value, ElasticNet):
+        return _write_penalty(value)
+    if isinstance(value, SurveyDesign):
+        return {role: getattr(value, role) for role in ("ids", "strata", "weights", "fpc")}
+    if name == "priors":
+        return [{"name": str(key), **_write_prior(prior)} for key, prior in value.items()]
+    if name == "prior":
+        return [{"class": str(key), "probability": float(share)} for key, share in value.items()]
+    return np.asarray(value).tolist()  # a name, a number, or the names of crossed clusters
+
+
+def _read_option(name: str, content: Any) -> Any:
+    if name == "family" and not isinstance(content, str):
+        return read_family(content)
+    if name == "penalty":
+        return _read_penalty(content)
+    if name == "survey":
+        return SurveyDesign(**content)
+    if name == "priors":
+        return InheritedPriors({each["name"]: _read_prior(each) for each in content})
+    if name == "prior":
+        return {each["class"]: each["probability"] for each in content}
+    return content
+
+
 def write_family(family: Family) -> Json:
     """The family's name and link, and any constant that it was given."""
     if type(family) is not _FAMILIES.get(family.name):
-        raise _not_ours("family", family)
-    content: Json = {"name": family.name, "link": write_link(family.link)}
+        raise _custom_code_error("family", family)
+    content: Json = {"name": family.name, "link": _write_link(family.link)}
     if isinstance(family, Tweedie):
         content["power"] = family.power
     if isinstance(family, NegativeBinomial) and family._theta is not None:
@@ -118,44 +126,42 @@ def read_family(content: Json) -> Family:
     return _FAMILIES[content["name"]](link=LINKS[content["link"]], **constants)
 
 
-def write_link(link: Link) -> str:
-    """The link's name, if it is the link that the name would bring back."""
+def _write_link(link: Link) -> str:
+    """The link's name. A user's own link is refused."""
     if type(link) is not type(LINKS.get(link.name)):
-        raise _not_ours("link", link)
+        raise _custom_code_error("link", link)
     return link.name
 
 
-def write_prior(prior: priors.Prior) -> Json:
+def _write_prior(prior: priors.Prior) -> Json:
     """The distribution's name, and its arguments in order."""
     for name, kind in _PRIORS.items():
         if type(prior) is kind:
             return {"distribution": name, "arguments": list(map(float, astuple(prior)))}
-    raise _not_ours("prior", prior)
+    raise _custom_code_error("prior", prior)
 
 
-def read_prior(content: Json) -> priors.Prior:
-    """The reverse of `write_prior`."""
+def _read_prior(content: Json) -> priors.Prior:
+    """The reverse of `_write_prior`."""
     return _PRIORS[content["distribution"]](*content["arguments"])
 
 
-def _not_ours(role: str, value: object) -> WriteError:
+def _custom_code_error(role: str, value: object) -> WriteError:
     return WriteError(
-        f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, and a "
-        "model's file holds none. Fit it with one of linkfit's own, or keep it with pickle."
+        f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, "
+        "which a "
+        f"model file cannot hold. Use a built-in {role}, or save the model with pickle."
     )
 
 
-_OPTIONS = "alpha", "l1_ratio", "standardize", "alphas", "rule", "folds", "groups", "seed"
-
-
-def write_penalty(penalty: ElasticNet) -> Json:
+def _write_penalty(penalty: ElasticNet) -> Json:
     """The arguments of `ElasticNet`."""
-    return {name: np.asarray(getattr(penalty, name)).tolist() for name in _OPTIONS}
+    return {name: np.asarray(getattr(penalty, name)).tolist() for name in _PENALTY_OPTIONS}
 
 
-def read_penalty(content: Json) -> ElasticNet:
-    """The reverse of `write_penalty`."""
-    return ElasticNet(**{name: content[name] for name in _OPTIONS})
+def _read_penalty(content: Json) -> ElasticNet:
+    """The reverse of `_write_penalty`."""
+    return ElasticNet(**{name: content[name] for name in _PENALTY_OPTIONS})
 
 
 def write_shrinkage(shrinkage: Shrinkage) -> Json:
@@ -189,10 +195,10 @@ def read_shrinkage(content: Json, penalty: ElasticNet, width: int) -> Shrinkage:
     )
 
 
-def _read_tuning(content: Json, width: int) -> Tuning:
+def _read_tuning(content: Json, width: int) -> CrossValidatedPath:
     count = len(content["alphas"])
-    return Tuning(
-        trail=Trail(
+    return CrossValidatedPath(
+        trail=RegularisationPath(
             alphas=read_array(content["alphas"], count),
             coefficients=read_array(content["coefficients"], count, width),
             deviances=read_array(content["deviances"], count),
@@ -203,30 +209,25 @@ def _read_tuning(content: Json, width: int) -> Tuning:
     )
 
 
-_SCALES = {**LINKS, "log_square": _LogSquare()}
-_DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
-_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
-
-
 def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
-    """The draws of the working parameters, chain after chain, and all that is known of them."""
-    found, varies = sampling.approximation, (draws.dispersions != 1).any()
+    """The draws of the working parameters, chain after chain, with the priors and diagnostics."""
+    approximation, varies = sampling.approximation, (draws.dispersions != 1).any()
     return {
         "seed": int(sampling.seed),
         "chains": int(sampling.chains),
         "independent": draws.chains is None,
         "warmup": int(sampling.warmup),
         "target_accept": sampling.target_accept and float(sampling.target_accept),
-        "priors": [_write_belief(belief) for belief in sampling.prior.beliefs],
+        "priors": [_write_parameter_prior(parameter) for parameter in sampling.prior.beliefs],
         "positive": write_array(sampling.prior.gaps),
         "convergence": {
             name: write_array(getattr(sampling.convergence, name)) for name in _DIAGNOSTICS
         },
-        "approximation": found
+        "approximation": approximation
         and {
-            "pareto_k": write_number(found.pareto_k),
-            "efficiency": write_number(found.efficiency),
-            "draws_checked": int(found.checked),
+            "pareto_k": write_number(approximation.pareto_k),
+            "efficiency": write_number(approximation.efficiency),
+            "draws_checked": int(approximation.checked),
         },
         "sampler": {name: write_array(values) for name, values in sampling.statistics.items()},
         "dispersions": write_array(draws.dispersions) if varies else None,
@@ -238,10 +239,10 @@ def read_posterior(content: Json, layout: Layout) -> tuple[PosteriorDraws, Sampl
     """The reverse of `write_posterior`."""
     values, chains = read_array(content["draws"], -1, layout.size), int(content["chains"])
     dispersions = read_array(content["dispersions"] or np.ones(len(values)), len(values))
-    size, found = layout.size + layout.family.estimates_dispersion, content["approximation"]
+    size, approximation = layout.size + layout.family.estimates_dispersion, content["approximation"]
     sampling = Sampling(
         prior=JointPrior(
-            beliefs=tuple(_read_belief(each, size) for each in content["priors"]),
+            beliefs=tuple(_read_parameter_prior(each, size) for each in content["priors"]),
             gaps=read_array(content["positive"], -1, size),
         ),
         seed=int(content["seed"]),
@@ -250,38 +251,40 @@ def read_posterior(content: Json, layout: Layout) -> tuple[PosteriorDraws, Sampl
             **{name: read_array(content["convergence"][name], -1) for name in _DIAGNOSTICS}
         ),
         statistics={
-            name: read_array(each, chains, len(values) // chains).astype(_TYPES.get(name, float))
+            name: read_array(each, chains, len(values) // chains).astype(
+                _STATISTIC_TYPES.get(name, float)
+            )
             for name, each in content["sampler"].items()
         },
         warmup=int(content["warmup"]),
         target_accept=content["target_accept"],
-        approximation=found
+        approximation=approximation
         and Approximation(
-            pareto_k=float(found["pareto_k"]),
-            efficiency=float(found["efficiency"]),
-            checked=int(found["draws_checked"]),
+            pareto_k=float(approximation["pareto_k"]),
+            efficiency=float(approximation["efficiency"]),
+            checked=int(approximation["draws_checked"]),
         ),
     )
     return PosteriorDraws(values, dispersions, None if content["independent"] else chains), sampling
 
 
-def _write_belief(belief: Belief) -> Json:
+def _write_parameter_prior(parameter: ParameterPrior) -> Json:
     return {
-        "name": belief.name,
-        **write_prior(belief.prior),
-        "given": bool(belief.given),
-        "centred": bool(belief.centred),
-        "link": belief.link.name,
-        "combination": write_array(belief.row),
+        "name": parameter.name,
+        **_write_prior(parameter.prior),
+        "given": bool(parameter.given),
+        "centred": bool(parameter.centred),
+        "link": parameter.link.name,
+        "combination": write_array(parameter.row),
     }
 
 
-def _read_belief(content: Json, size: int) -> Belief:
-    return Belief(
+def _read_parameter_prior(content: Json, size: int) -> ParameterPrior:
+    return ParameterPrior(
         name=content["name"],
-        prior=read_prior(content),
+        prior=_read_prior(content),
         row=read_array(content["combination"], size),
-        link=_SCALES[content["link"]],
+        link=_PRIOR_LINKS[content["link"]],
         given=content["given"],
         centred=content["centred"],
     )

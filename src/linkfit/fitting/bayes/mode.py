@@ -1,4 +1,7 @@
-"""The posterior's mode and curvature: the normal approximation, and the sampler's coordinates."""
+"""Find the posterior mode and its curvature.
+
+They give the Laplace approximation, and the coordinates in which the sampler works.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,152 +16,196 @@ from linkfit.engine.optimize import Ending, Optimum, spread
 from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
 from linkfit.fitting.bayes.priors import JointPrior, null_dispersion
-from linkfit.fitting.bayes.transforms import Box, Chart, Funnel, Normaliser, Walls, log_posterior
+from linkfit.fitting.bayes.transforms import (
+    LinkBoundsTransform,
+    NonCentredTransform,
+    Normaliser,
+    PriorBoundsTransform,
+    Reparameterisation,
+    log_posterior,
+)
 from linkfit.fitting.maximize import climb
 from linkfit.fitting.problem import Problem, feasible
 
-_OUT_OF_REACH = 8.0  # standard deviations; a wall this far off needs no fence
-_UNSURE = 0.2  # the SD of a log-dispersion that has some 50 rows to spare
-_SLIGHT = log(1000)  # a mode with this much less mass than another moves no interval
-_EXACT = -58.0  # the log of the share of the dispersion below which residuals are rounding
+_DISTANT_BOUND = 8.0  # standard deviations; a bound this far away needs no transform
+_FUNNEL_SD = 0.2  # the SD of the log-dispersion at about 50 residual df
+_NEGLIGIBLE_MASS = log(1000)  # a mode with this much less mass than another moves no interval
+_EXACT_FIT = -58.0  # the log of the share of the dispersion below which residuals are rounding
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Where the posterior is highest, and coordinates fitted to it there."""
+    """A posterior mode, and a reparameterisation that standardises the posterior around it."""
 
-    chart: Chart
+    reparameterisation: Reparameterisation
     normaliser: Normaliser | None
     iterations: int
 
-    peak: Floats
-    """The point itself."""
+    location: Floats
+    """The point at the mode."""
 
-    rivals: tuple[Floats, ...] = ()
-    """The peaks of other climbs, where the mass matters. They may be this one again."""
+    other_modes: tuple[Floats, ...] = ()
+    """Modes with appreciable mass that were found from other starts. They may repeat this one."""
 
 
 @dataclass(frozen=True)
-class _Penalty:
-    """The prior at a fixed dispersion, which multiplies it since the objective leaves it out."""
+class _PriorPenalty:
+    """The log-prior at a fixed dispersion, as a penalty on the likelihood.
+
+    It is multiplied by the dispersion, since the objective is not divided by it.
+    """
 
     prior: JointPrior
-    box: Box | None
+    constraints: PriorBoundsTransform | None
     log_dispersion: float | None
 
     def __call__(self, parameters: Floats, order: int) -> Evaluation:
-        whole = self.whole(self.point(parameters))
-        if self.log_dispersion is None or not whole.feasible:
-            return whole if whole.feasible else INFEASIBLE
+        log_prior = self.log_prior(self.point(parameters))
+        if self.log_dispersion is None or not log_prior.feasible:
+            return log_prior if log_prior.feasible else INFEASIBLE
         scale = exp(self.log_dispersion)
-        gradient, information = whole.gradient[:-1], whole.information[:-1, :-1]
-        return Evaluation(scale * whole.value, scale * gradient, scale * information)
+        gradient, information = log_prior.gradient[:-1], log_prior.information[:-1, :-1]
+        return Evaluation(scale * log_prior.value, scale * gradient, scale * information)
 
     def point(self, parameters: Floats) -> Floats:
+        """The parameters, followed by any log-dispersion."""
         extra = [] if self.log_dispersion is None else [self.log_dispersion]
         return np.append(parameters, extra)
 
-    def whole(self, point: Floats) -> Evaluation:
-        return self.prior(point, 2) + self.box.barrier(point) if self.box else self.prior(point, 2)
+    def log_prior(self, point: Floats) -> Evaluation:
+        """The log-prior of a point, plus the barrier of any constraints."""
+        density = self.prior(point, 2)
+        return density + self.constraints.barrier(point) if self.constraints else density
 
 
 def find_mode(problem: Problem, prior: JointPrior) -> Mode:
-    """The mode with the most mass.
+    """Find the posterior mode that has the most mass.
 
-    A prior that conflicts with the data can make two, and no chain would cross between them. At
-    one the prior gives way. At the other the data do, and a large sigma may take up the misfit.
+    A prior that conflicts with the data can make two modes, and no chain would cross between them.
+    One is near the likelihood's maximum. The other is near the prior's, where a large sigma may
+    absorb the misfit.
     """
-    plain = replace(problem.objective, penalty=None)
-    null = log(null_dispersion(problem)) if plain.family.estimates_dispersion else None
-    penalty, optimum = _first_climb(problem, plain, _Penalty(prior.smoothed(), None, null))
-    modes = [_fitted(problem, prior, penalty, optimum, null)]
-    for start in _other_starts(plain, prior, modes[0].peak, null):
-        if begun := _begun(plain, penalty, start):
-            modes.append(_fitted(problem, prior, *begun, null))
+    likelihood = replace(problem.objective, penalty=None)
+    log_null_dispersion = (
+        log(null_dispersion(problem)) if likelihood.family.estimates_dispersion else None
+    )
+    penalty, optimum = _maximise_from_defaults(
+        problem, likelihood, _PriorPenalty(prior.without_kinks(), None, log_null_dispersion)
+    )
+    modes = [_build_mode(problem, prior, penalty, optimum, log_null_dispersion)]
+    for start in _other_starts(likelihood, prior, modes[0].location, log_null_dispersion):
+        if searched := _maximise_from(likelihood, penalty, start):
+            modes.append(_build_mode(problem, prior, *searched, log_null_dispersion))
     if len(modes) == 1:
         return modes[0]
     masses = np.nan_to_num([_log_mass(problem, prior, mode) for mode in modes], nan=-inf)
-    best, *others = (modes[k] for k in np.argsort(-masses) if masses[k] >= masses.max() - _SLIGHT)
-    return replace(best, rivals=tuple(other.peak for other in others))
+    best, *others = (
+        modes[k] for k in np.argsort(-masses) if masses[k] >= masses.max() - _NEGLIGIBLE_MASS
+    )
+    return replace(best, other_modes=tuple(other.location for other in others))
 
 
 def _other_starts(
-    plain: RowLikelihood, prior: JointPrior, peak: Floats, null: float | None
+    likelihood: RowLikelihood,
+    prior: JointPrior,
+    location: Floats,
+    log_null_dispersion: float | None,
 ) -> Iterator[Floats]:
-    """Where the given priors conflict with the data: a point on the side of each."""
-    if (relaxed := prior.relaxed(peak)) is not None:
-        yield relaxed
-    # The first climb sets out from the data's side, unless its first dispersion drowns them.
-    if null is not None and any(belief.given for belief in prior.beliefs[:-1]):
-        alone, _ = climb(plain, peak[:-1])
-        dispersion = -2 * alone.evaluation.value / plain.scale.rows
-        if dispersion > exp(null + _EXACT / 2):
-            point = np.append(alone.parameters, log(dispersion))
-            if prior.relaxed(point) is not None:
+    """Starts near the maxima of the prior and the likelihood, if the two conflict."""
+    if (recentred := prior.recentre(location)) is not None:
+        yield recentred
+    # The first search starts near the likelihood's maximum, but its large dispersion may let the
+    # prior dominate.
+    if log_null_dispersion is not None and any(parameter.given for parameter in prior.beliefs[:-1]):
+        unpenalised, _ = climb(likelihood, location[:-1])
+        dispersion = -2 * unpenalised.evaluation.value / likelihood.scale.rows
+        if dispersion > exp(log_null_dispersion + _EXACT_FIT / 2):
+            point = np.append(unpenalised.parameters, log(dispersion))
+            if prior.recentre(point) is not None:
                 yield point
 
 
-def _begun(
-    plain: RowLikelihood, penalty: _Penalty, start: Floats
-) -> tuple[_Penalty, Optimum] | None:
-    """The climb from a point. A dispersion must move first, so there it has yet to take a step."""
+def _maximise_from(
+    likelihood: RowLikelihood, penalty: _PriorPenalty, start: Floats
+) -> tuple[_PriorPenalty, Optimum] | None:
+    """Maximise the posterior from a start. Returns None if the start is infeasible.
+
+    If there is a dispersion, no step is taken yet, since the dispersion must be updated first.
+    """
     dispersed = penalty.log_dispersion is not None
-    if (parameters := feasible(plain, start[:-1] if dispersed else start)) is None:
+    if (parameters := feasible(likelihood, start[:-1] if dispersed else start)) is None:
         return None
     penalty = replace(penalty, log_dispersion=float(start[-1]) if dispersed else None)
-    for own, inside in _inside(penalty, parameters):
-        objective = replace(plain, penalty=own)
+    for shifted, inside in _interior_starts(penalty, parameters):
+        objective = replace(likelihood, penalty=shifted)
         if (here := objective.evaluate(inside, 0)).feasible:
             if dispersed:
-                return own, Optimum(inside, here, Ending.CONVERGED, 0)
-            return own, climb(objective, inside, patient=True)[0]
+                return shifted, Optimum(inside, here, Ending.CONVERGED, 0)
+            return shifted, climb(objective, inside, patient=True)[0]
     return None
 
 
 def _log_mass(problem: Problem, prior: JointPrior, mode: Mode) -> float:
-    """By the normal approximation, up to a constant."""
-    density = mode.chart.pulled_back(log_posterior(problem.objective, prior, mode.normaliser))
-    return density(np.zeros(len(mode.peak)))[0] + float(np.linalg.slogdet(mode.chart.root)[1])
+    """The log of a mode's posterior mass by the Laplace approximation, up to a constant."""
+    density = log_posterior(problem.objective, prior, mode.normaliser)
+    at_mode, _ = mode.reparameterisation.transform_density(density)(np.zeros(len(mode.location)))
+    return at_mode + float(np.linalg.slogdet(mode.reparameterisation.root)[1])
 
 
-def _fitted(
-    problem: Problem, prior: JointPrior, penalty: _Penalty, optimum: Optimum, null: float | None
+def _build_mode(
+    problem: Problem,
+    prior: JointPrior,
+    penalty: _PriorPenalty,
+    optimum: Optimum,
+    log_null_dispersion: float | None,
 ) -> Mode:
-    """Settle any dispersion, and fit coordinates to the curvature."""
-    plain = replace(problem.objective, penalty=None)
-    normaliser, iterations, width, power = None, optimum.iterations, [], 0.0
-    if null is not None:
-        penalty, optimum, normaliser, sd, used = _with_dispersion(plain, penalty, optimum, null)
-        width, power = [[sd]], used / problem.layout.size / 2 if sd > _UNSURE else 0.0
-    information = replace(plain, penalty=penalty).evaluate(optimum.parameters, 2).information
-    root = spread(plain, information) * exp((penalty.log_dispersion or 0) / 2)
-    walls = _walls(problem, prior, optimum.parameters, root)
-    peak, root = penalty.point(optimum.parameters), block_diag(root, *width)
-    point, root = penalty.box.freed(peak, root) if penalty.box else (peak, root)
-    maps = Funnel(point, power) if power else None, penalty.box, walls
-    chart = Chart(point, root, tuple(each for each in maps if each))
-    return Mode(chart, normaliser, iterations, peak)
+    """Estimate any dispersion, and build the reparameterisation from the curvature at the mode."""
+    likelihood = replace(problem.objective, penalty=None)
+    normaliser, iterations, dispersion_root, power = None, optimum.iterations, [], 0.0
+    if log_null_dispersion is not None:
+        penalty, optimum, normaliser, sd, effective_df = _estimate_dispersion(
+            likelihood, penalty, optimum, log_null_dispersion
+        )
+        dispersion_root = [[sd]]
+        power = effective_df / problem.layout.size / 2 if sd > _FUNNEL_SD else 0.0
+    information = replace(likelihood, penalty=penalty).evaluate(optimum.parameters, 2).information
+    root = spread(likelihood, information) * exp((penalty.log_dispersion or 0) / 2)
+    link_bounds = _build_link_transform(problem, prior, optimum.parameters, root)
+    location, root = penalty.point(optimum.parameters), block_diag(root, *dispersion_root)
+    point, root = (
+        penalty.constraints.unconstrain(location, root) if penalty.constraints else (location, root)
+    )
+    candidates = (
+        NonCentredTransform(point, power) if power else None,
+        penalty.constraints,
+        link_bounds,
+    )
+    reparameterisation = Reparameterisation(point, root, tuple(each for each in candidates if each))
+    return Mode(reparameterisation, normaliser, iterations, location)
 
 
-def _first_climb(
-    problem: Problem, plain: RowLikelihood, penalty: _Penalty
-) -> tuple[_Penalty, Optimum]:
-    starts = [s for guess in problem.starts if (s := feasible(plain, guess)) is not None]
+def _maximise_from_defaults(
+    problem: Problem, likelihood: RowLikelihood, penalty: _PriorPenalty
+) -> tuple[_PriorPenalty, Optimum]:
+    """Maximise the posterior from the problem's usual starts, and keep the best."""
+    starts = [s for guess in problem.starts if (s := feasible(likelihood, guess)) is not None]
     if starts and len(penalty.prior.limits.rows):
-        penalty = replace(penalty, box=_box(plain, penalty, starts[-1]))
+        penalty = replace(
+            penalty, constraints=_build_prior_transform(likelihood, penalty, starts[-1])
+        )
     best = None
     for start in starts:
-        for own, parameters in _inside(penalty, start):
-            objective = replace(plain, penalty=own)
+        for shifted, parameters in _interior_starts(penalty, start):
+            objective = replace(likelihood, penalty=shifted)
             if objective.evaluate(parameters, 0).feasible:
                 optimum, _ = climb(objective, parameters, patient=True)
                 if best is None or optimum.evaluation.value > best[1].evaluation.value:
-                    best = own, optimum
+                    best = shifted, optimum
                 break
-        if best and plain.family.concave:
+        if best and likelihood.family.concave:
             break
     if best is None or not best[1].evaluation.feasible:
-        family = plain.family
+        family = likelihood.family
         raise ConvergenceError(
             f"No coefficients were found that the priors allow and that give every row a valid "
             f"{family.name} mean with the {family.link.name} link. Widen the priors, add an "
@@ -167,72 +214,76 @@ def _first_climb(
     return best
 
 
-def _box(plain: RowLikelihood, penalty: _Penalty, parameters: Floats) -> Box:
-    """The prior's limits, softened by a rough guess at the posterior's covariance."""
+def _build_prior_transform(
+    likelihood: RowLikelihood, penalty: _PriorPenalty, parameters: Floats
+) -> PriorBoundsTransform:
+    """Build the transform for the prior's constraints, from a rough posterior covariance."""
     prior, size = penalty.prior, len(parameters)
-    widths = [b.prior.spread if b.link == Identity() else inf for b in prior.beliefs]
+    widths = [each.prior.spread if each.link == Identity() else inf for each in prior.beliefs]
     rows = prior.rows[:, :size] / np.array(widths)[:, None]
-    information = plain.evaluate(parameters, 2, fisher=True).information
-    root = spread(plain, information / exp(penalty.log_dispersion or 0) + rows.T @ rows)
+    information = likelihood.evaluate(parameters, 2, fisher=True).information
+    root = spread(likelihood, information / exp(penalty.log_dispersion or 0) + rows.T @ rows)
     if penalty.log_dispersion is not None:
-        root = block_diag(root, (2 / plain.scale.rows) ** 0.5)
+        root = block_diag(root, (2 / likelihood.scale.rows) ** 0.5)
     limits = prior.limits.rows @ root
     if np.linalg.matrix_rank(limits / np.linalg.norm(limits, axis=1)[:, None]) < len(limits):
         raise OptionError(
-            "Thresholds are already held in order, so only one of them can have a prior of "
-            "limited range. Give the others a prior such as lf.priors.Normal."
+            "The thresholds are constrained to be in order, so only one of them can have a "
+            "bounded prior. Give the others a prior such as lf.priors.Normal."
         )
-    return Box.of(prior.limits, root @ root.T)
+    return PriorBoundsTransform.of(prior.limits, root @ root.T)
 
 
-def _inside(penalty: _Penalty, start: Floats) -> Iterator[tuple[_Penalty, Floats]]:
-    """Points within the prior's limits, ever nearer to the start in case a link forbids some."""
-    if penalty.box is None:
+def _interior_starts(
+    penalty: _PriorPenalty, start: Floats
+) -> Iterator[tuple[_PriorPenalty, Floats]]:
+    """Points within the prior's constraints, ever nearer the start in case the link bars some."""
+    if penalty.constraints is None:
         yield penalty, start
         return
     for share in 0.5, 1e-2, 1e-5:
-        point = penalty.box.nudged(penalty.point(start), share)
+        point = penalty.constraints.move_inside(penalty.point(start), share)
         dispersion = None if penalty.log_dispersion is None else float(point[-1])
         yield replace(penalty, log_dispersion=dispersion), point[: len(start)]
 
 
-def _with_dispersion(
-    plain: RowLikelihood, penalty: _Penalty, optimum: Optimum, null: float
-) -> tuple[_Penalty, Optimum, Normaliser, float, float]:
-    """Alternate between the coefficients and the dispersion.
+def _estimate_dispersion(
+    likelihood: RowLikelihood, penalty: _PriorPenalty, optimum: Optimum, log_null_dispersion: float
+) -> tuple[_PriorPenalty, Optimum, Normaliser, float, float]:
+    """Maximise over the coefficients and the dispersion in turn.
 
-    Last come the SD of its logarithm, and how many of the coefficients the data decide.
-    The dispersion is fitted to the deviance that is expected over the coefficients' errors, as
-    in EM, since the joint mode lies at 0 when there are few rows to spare.
+    The last two results are the SD of the log-dispersion and the effective number of coefficients.
+    As in EM, the dispersion is fitted to the expected deviance over the coefficients' posterior,
+    since the joint mode lies at 0 when there are few residual degrees of freedom.
     """
     for _ in range(60):
         current, parameters = penalty.log_dispersion or 0.0, optimum.parameters
-        fitted, prior = plain.evaluate(parameters, 2), penalty(parameters, 2)
-        root = spread(plain, fitted.information + prior.information)
-        used = float(np.sum(root * (fitted.information @ root)))
-        loss = -fitted.value + used * exp(current) / 2
-        normaliser = Normaliser(plain, parameters)
-        new, information = _best_dispersion(penalty, parameters, normaliser, loss)
-        if new < null + _EXACT:
+        fitted, prior = likelihood.evaluate(parameters, 2), penalty(parameters, 2)
+        root = spread(likelihood, fitted.information + prior.information)
+        effective_df = float(np.sum(root * (fitted.information @ root)))
+        loss = -fitted.value + effective_df * exp(current) / 2
+        normaliser = Normaliser(likelihood, parameters)
+        new, information = _update_dispersion(penalty, parameters, normaliser, loss)
+        if new < log_null_dispersion + _EXACT_FIT:
             raise DataError(
                 "The model fits every row exactly, so the dispersion has no posterior. Check that "
                 "the response is not constant, or computed from the predictors."
             )
         penalty = replace(penalty, log_dispersion=new)
-        optimum, _ = climb(replace(plain, penalty=penalty), parameters, patient=True)
-        left = max(information - used / 2, 0.25)
-        if abs(new - current) * information < 0.05 * left**0.5:
+        optimum, _ = climb(replace(likelihood, penalty=penalty), parameters, patient=True)
+        net_information = max(information - effective_df / 2, 0.25)
+        if abs(new - current) * information < 0.05 * net_information**0.5:
             break
-    return penalty, optimum, normaliser, left**-0.5, used
+    return penalty, optimum, normaliser, net_information**-0.5, effective_df
 
 
-def _best_dispersion(
-    penalty: _Penalty, parameters: Floats, normaliser: Normaliser, loss: float
+def _update_dispersion(
+    penalty: _PriorPenalty, parameters: Floats, normaliser: Normaliser, loss: float
 ) -> tuple[float, float]:
-    """The log-dispersion for this half deviance, and its information."""
+    """Find the best log-dispersion for ``loss``, a half deviance, and its information."""
 
     def prior_at(log_dispersion: float) -> Evaluation:
-        return penalty.whole(np.append(parameters, log_dispersion))
+        return penalty.log_prior(np.append(parameters, log_dispersion))
 
     here = log(2 * loss / normaliser.objective.scale.rows)
     if not prior_at(here).feasible:
@@ -249,8 +300,10 @@ def _best_dispersion(
     return here, information
 
 
-def _walls(problem: Problem, prior: JointPrior, parameters: Floats, root: Floats) -> Walls | None:
-    """The fence for a bounded link, if the posterior comes near and the intercept is free."""
+def _build_link_transform(
+    problem: Problem, prior: JointPrior, parameters: Floats, root: Floats
+) -> LinkBoundsTransform | None:
+    """Build the transform for a link's bounds, if one is near and the intercept is free."""
     objective, intercept = problem.objective, problem.model.design.parts["mean"].intercept
     if not (objective.bounded and intercept) or prior.limits.rows[:, 0].any():
         return None
@@ -260,11 +313,13 @@ def _walls(problem: Problem, prior: JointPrior, parameters: Floats, root: Floats
         slack = objective.slack(batch, batch.eta(parameters))
         return float(np.min(slack / np.sqrt(batch.squared_lengths(first, root)), initial=inf))
 
-    if objective.batches.reduce(nearest, min) > _OUT_OF_REACH:
+    if objective.batches.reduce(nearest, min) > _DISTANT_BOUND:
         return None
     objective.batches.require_memory(
         f"A posterior that comes near a bound of the {objective.family.link.name} link",
         "Use a link that has no bound, or load the rows with lf.read or compute().",
     )
-    alone = 1 / np.linalg.norm(np.linalg.solve(root, np.eye(len(root))[0]))
-    return Walls(np.eye(len(prior.beliefs))[:, :1], np.array([alone]), objective)
+    conditional_sd = 1 / np.linalg.norm(np.linalg.solve(root, np.eye(len(root))[0]))
+    return LinkBoundsTransform(
+        np.eye(len(prior.beliefs))[:, :1], np.array([conditional_sd]), objective
+    )

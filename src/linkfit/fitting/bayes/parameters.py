@@ -1,4 +1,4 @@
-"""The names of a posterior's parameters, and the priors that users give by those names."""
+"""Name a posterior's parameters, and match the user's priors to those names."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,22 +10,22 @@ from linkfit.arrays import Floats
 from linkfit.errors import OptionError, listing, suggestion
 from linkfit.families.links import Link, Log
 from linkfit.fitting.bayes import priors
-from linkfit.fitting.bayes.priors import Belief, JointPrior
+from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.penalties import GUESS
 from linkfit.fitting.problem import Problem, WorkingModel
 from linkfit.fitting.statistics import Coefficient, reported
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
 
-_CONSTANTS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}
+_CONSTANT_PRIORS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}
 
 
-class Inherited(dict[str, Prior]):
-    """The priors of an earlier fit, some of whose terms a changed formula may have dropped."""
+class InheritedPriors(dict[str, Prior]):
+    """Priors carried over from an earlier fit. Those of terms that were dropped are ignored."""
 
 
-class _LogSquare(Link):
-    """From sigma to the logarithm of the dispersion."""
+class LogSquare(Link):
+    """The link from sigma to the log-dispersion."""
 
     name, means = "log_square", (0, inf)
 
@@ -43,37 +43,42 @@ class _LogSquare(Link):
 
 
 @dataclass(frozen=True)
-class _Slot:
-    """One dimension of a point, and the ways in which a prior can be put on it."""
+class _PriorOptions:
+    """One parameter's default prior, and the names under which a user can give another."""
 
-    default: Belief | None
+    default: ParameterPrior | None
     """None for an aliased coefficient."""
 
-    forms: Mapping[str, Belief]
-    """By its own names. Only one of these may be given."""
+    forms: Mapping[str, ParameterPrior]
+    """The parameter under each of its names, such as sigma and dispersion. Only one may be used."""
 
     groups: tuple[str, ...] = ()
-    """The names that it shares with others, the narrowest first."""
+    """Names that it shares with other parameters, such as its term's, the narrowest first."""
 
 
 def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
-    """The priors that were given by name, and defaults for the rest."""
-    inherited, given = isinstance(given, Inherited), _checked({} if given is None else given)
+    """Build the joint prior from the priors given by name, with defaults for the rest."""
+    inherited = isinstance(given, InheritedPriors)
+    given = _check_priors({} if given is None else given)
     null = priors.null_dispersion(problem) if problem.model.family.estimates_dispersion else 1.0
-    slots = [*_coefficient_slots(problem, kind), *_constant_slots(problem, null)]
-    known = list(dict.fromkeys(name for slot in slots for name in (*slot.forms, *slot.groups)))
-    given = _respelled(given, known)
+    parameters = [*_coefficient_options(problem, kind), *_constant_options(problem, null)]
+    known = list(
+        dict.fromkeys(name for options in parameters for name in (*options.forms, *options.groups))
+    )
+    given = _match_names(given, known)
     for name in given:
         if name not in known and not inherited:
-            raise OptionError(_unknown(name, known))
-    beliefs = tuple(_chosen(slot, slot.default, given) for slot in slots if slot.default)
-    return JointPrior(beliefs, _threshold_gaps(problem))
+            raise OptionError(_unknown_name_message(name, known))
+    chosen = tuple(
+        _choose_prior(options, options.default, given) for options in parameters if options.default
+    )
+    return JointPrior(chosen, _threshold_gaps(problem))
 
 
 def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
     """The draws of the parameters that are not coefficients: theta, guess and sigma."""
     points = np.column_stack([draws.values, np.log(draws.dispersions)])
-    extras = (next(iter(slot.forms.values())) for slot in _constant_slots(problem, 1.0))
+    extras = (next(iter(options.forms.values())) for options in _constant_options(problem, 1.0))
     return {each.name: each.link.inverse(points[:, each.row.argmax()]) for each in extras}
 
 
@@ -85,7 +90,8 @@ def named_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Float
     return dict(zip(names, values, strict=True)) | extra_draws(problem, draws)
 
 
-def _checked(given: object) -> Mapping[str, Prior]:
+def _check_priors(given: object) -> Mapping[str, Prior]:
+    """Check that ``priors=`` maps names to priors."""
     if not isinstance(given, Mapping):
         raise OptionError(
             "priors must map names to priors, as in {'age': lf.priors.Normal(0, 1)}, but it is "
@@ -100,23 +106,28 @@ def _checked(given: object) -> Mapping[str, Prior]:
     return {str(name): prior for name, prior in given.items()}
 
 
-def _respelled(given: Mapping[str, Prior], known: list[str]) -> dict[str, Prior]:
-    """Under the model's names, whose spaces and order of factors need not be those typed."""
+def _match_names(given: Mapping[str, Prior], known: list[str]) -> dict[str, Prior]:
+    """Key the priors by the model's own names, ignoring spaces and the order of factors."""
 
-    def bare(name: str) -> tuple[str, list[str]]:
+    def normalise(name: str) -> tuple[str, list[str]]:
         predictor, _, term = "".join(name.split()).rpartition("~")
         return predictor, sorted(term.split(":"))
 
     typed: dict[str, str] = {}
     for name in given:
-        alike = [] if name in known else [each for each in known if bare(each) == bare(name)]
-        own = alike[0] if len(alike) == 1 else name
-        if typed.setdefault(own, name) != name:
-            raise OptionError(f"{typed[own]!r} and {name!r} are one name. Give only one a prior.")
-    return {own: given[name] for own, name in typed.items()}
+        alike = (
+            [] if name in known else [each for each in known if normalise(each) == normalise(name)]
+        )
+        canonical = alike[0] if len(alike) == 1 else name
+        if typed.setdefault(canonical, name) != name:
+            raise OptionError(
+                f"{typed[canonical]!r} and {name!r} name the same term. Give a prior for only one."
+            )
+    return {canonical: given[name] for canonical, name in typed.items()}
 
 
-def _unknown(name: str, known: list[str]) -> str:
+def _unknown_name_message(name: str, known: list[str]) -> str:
+    """The message for a name that is not in the model."""
     hint = suggestion(name, known)
     if name in ("mean", "zero_probability"):
         hint = " That name is for a predictor that has an intercept and nothing else."
@@ -124,50 +135,60 @@ def _unknown(name: str, known: list[str]) -> str:
     return f"priors has {name!r}, which is not in this model.{hint} The names are {choices}."
 
 
-def _chosen(slot: _Slot, default: Belief, given: Mapping[str, Prior]) -> Belief:
-    own = [name for name in slot.forms if name in given]
+def _choose_prior(
+    options: _PriorOptions, default: ParameterPrior, given: Mapping[str, Prior]
+) -> ParameterPrior:
+    """Choose the prior given under the parameter's most specific name, or else its default."""
+    own = [name for name in options.forms if name in given]
     if len(own) > 1:
         raise OptionError(
-            f"{listing(map(repr, own))} are one parameter. Give a prior for only one."
+            f"{listing(map(repr, own))} describe the same parameter. Give a prior for only one."
         )
-    key = next((name for name in (*own, *slot.groups) if name in given), None)
+    key = next((name for name in (*own, *options.groups) if name in given), None)
     if key is None:
         return default
-    form = slot.forms.get(key) or next(iter(slot.forms.values()))
-    belief = replace(form, prior=given[key], given=True)
-    if belief.support[0] >= belief.support[1]:
-        low, high = belief.link.means
+    form = options.forms.get(key) or next(iter(options.forms.values()))
+    parameter = replace(form, prior=given[key], given=True)
+    if parameter.support[0] >= parameter.support[1]:
+        low, high = parameter.link.means
         raise OptionError(
-            f"{belief.name!r} lies between {low:g} and {high:g}, where {belief.prior!r} has no "
-            "weight. Choose a prior that covers that range."
+            f"{parameter.name!r} lies between {low:g} and {high:g}, where {parameter.prior!r} "
+            "has no "
+            "probability. Choose a prior that covers that range."
         )
-    return belief
+    return parameter
 
 
-def _coefficient_slots(problem: Problem, kind: str) -> Iterator[_Slot]:
+def _coefficient_options(problem: Problem, kind: str) -> Iterator[_PriorOptions]:
+    """The prior options of each reported coefficient."""
     layout = problem.layout
     items, combinations = reported(layout, problem.model.design)
-    columns, spare = priors.column_defaults(problem, kind), layout.family.estimates_dispersion
+    columns = priors.column_defaults(problem, kind)
+    has_dispersion = layout.family.estimates_dispersion
     ordinal, norms = bool(layout.family.predictors[0].threshold), problem.objective.scale.norms
     for item, row in zip(items, combinations, strict=True):
-        plain = Belief(item.name, Normal(), np.append(row, np.zeros(int(spare))))
+        plain = ParameterPrior(item.name, Normal(), np.append(row, np.zeros(int(has_dispersion))))
         forms = {item.name: plain, **_natural_forms(problem, item, plain)}
         if not row.any():
-            yield _Slot(None, forms, _groups(problem, item))
+            yield _PriorOptions(None, forms, _group_names(problem, item))
             continue
         # The map to coefficients is triangular, so each one's first parameter is its own.
-        found = columns[int(np.flatnonzero(row)[0])]
-        prior, centred = found.prior, found.row
+        default = columns[int(np.flatnonzero(row)[0])]
+        prior, centred = default.prior, default.row
         if ordinal and item.column.term is None:
-            prior = priors.shaped(kind, 0.0, priors.THRESHOLD_SPREAD)
+            prior = priors.make_prior(kind, 0.0, priors.THRESHOLD_SD)
             centred = row + layout.transform[0] - centred
-        moved = np.abs(centred - row) @ (1 / norms) > 1e-9 * (np.abs(row) @ (1 / norms))
-        padded = np.append(centred, np.zeros(int(spare)))
-        yield _Slot(Belief(item.name, prior, padded, centred=moved), forms, _groups(problem, item))
+        is_centred = np.abs(centred - row) @ (1 / norms) > 1e-9 * (np.abs(row) @ (1 / norms))
+        padded = np.append(centred, np.zeros(int(has_dispersion)))
+        yield _PriorOptions(
+            ParameterPrior(item.name, prior, padded, centred=is_centred),
+            forms,
+            _group_names(problem, item),
+        )
 
 
-def _groups(problem: Problem, item: Coefficient) -> tuple[str, ...]:
-    """A coefficient's term; and, among several classes, its column and term in them all."""
+def _group_names(problem: Problem, item: Coefficient) -> tuple[str, ...]:
+    """The shared names of a coefficient: its term's and, with several classes, its column's."""
     predictor, (column, term) = item.predictor, (item.column.name, item.column.term)
     if predictor.part is None:
         return ("thresholds",)
@@ -176,7 +197,10 @@ def _groups(problem: Problem, item: Coefficient) -> tuple[str, ...]:
     return (own, column, label) if predictor.part == "mean" else (own,)
 
 
-def _natural_forms(problem: Problem, item: Coefficient, plain: Belief) -> dict[str, Belief]:
+def _natural_forms(
+    problem: Problem, item: Coefficient, plain: ParameterPrior
+) -> dict[str, ParameterPrior]:
+    """An intercept-only predictor on its natural scale, such as ``mean``, by name."""
     family, part = problem.model.family, item.predictor.part
     if part is None or family.kind.is_categorical or problem.model.design.parts[part].terms:
         return {}
@@ -187,32 +211,38 @@ def _natural_forms(problem: Problem, item: Coefficient, plain: Belief) -> dict[s
     return {name: replace(plain, name=name, link=link)}
 
 
-def _constant_slots(problem: WorkingModel, null_dispersion: float) -> Iterator[_Slot]:
+def _constant_options(problem: WorkingModel, null_dispersion: float) -> Iterator[_PriorOptions]:
+    """The prior options of theta, guess and sigma, where the family has them."""
     layout, family = problem.layout, problem.model.family
     units = np.eye(layout.size + family.estimates_dispersion)
     mean = problem.model.design.parts["mean"]
     taken = {column.name for column in mean.columns} | {term.label for term in mean.terms}
 
-    def free(name: str) -> str:
+    def unique_name(name: str) -> str:
         return f"({name})" if name in taken else name
 
-    for predictor, own in zip(family.predictors, layout.slices, strict=True):
+    for predictor, span in zip(family.predictors, layout.slices, strict=True):
         if predictor.part is None and not predictor.threshold:
-            name, link = free(predictor.name), predictor.link
-            prior = _CONSTANTS.get(predictor.name)
-            wide = Belief(name, Normal(0, priors.SPREAD), units[own.start])
-            natural = Belief(name, prior or Normal(), units[own.start], link)
-            yield _Slot(natural if prior else wide, {name: natural})
+            name, link = unique_name(predictor.name), predictor.link
+            prior = _CONSTANT_PRIORS.get(predictor.name)
+            wide = ParameterPrior(name, Normal(0, priors.DEFAULT_SD), units[span.start])
+            natural = ParameterPrior(name, prior or Normal(), units[span.start], link)
+            yield _PriorOptions(natural if prior else wide, {name: natural})
     if family.estimates_dispersion:
-        sigma = Belief(free("sigma"), Exponential(null_dispersion**-0.5), units[-1], _LogSquare())
-        square = replace(sigma, name=free("dispersion"), link=Log())
-        yield _Slot(sigma, {sigma.name: sigma, square.name: square})
+        sigma = ParameterPrior(
+            unique_name("sigma"), Exponential(null_dispersion**-0.5), units[-1], LogSquare()
+        )
+        square = replace(sigma, name=unique_name("dispersion"), link=Log())
+        yield _PriorOptions(sigma, {sigma.name: sigma, square.name: square})
 
 
 def _threshold_gaps(problem: Problem) -> Floats:
-    """Each later threshold's parameter is its distance from the first."""
+    """The rows that give the gaps between successive thresholds.
+
+    Each later threshold's parameter is its distance from the first.
+    """
     layout = problem.layout
     pairs = zip(layout.family.predictors, layout.slices, strict=True)
-    later = [own.start for predictor, own in pairs if predictor.threshold and not predictor.part]
+    later = [span.start for predictor, span in pairs if predictor.threshold and not predictor.part]
     units = np.eye(layout.size + layout.family.estimates_dispersion)[later]
     return np.diff(units, axis=0, prepend=0)

@@ -1,15 +1,13 @@
-"""The joint prior of a model's parameters, and the default priors.
+"""The joint prior of a model's parameters, and the weakly informative defaults.
 
-The joint prior: independent distributions for linear combinations of the parameters.
+Throughout this package, a *point* is the vector of working parameters followed, if the family has a
+dispersion, by its logarithm. The joint prior is a product of independent distributions for linear
+combinations of a point.
 
-Here and in the rest of this package, a *point* is the working parameters followed, if the family
-has a dispersion, by its logarithm.
-
-Weakly informative priors that take their scale from the data.
-
-Each column is first centred: on the intercept, and on the earlier terms in the same variables,
-as ``x:z`` is on ``x`` and ``z``. A prior is then put on the coefficient of what is left, per
-standard deviation of that. So no column's unit or origin changes a prediction.
+Default priors take their scale from the data. Each column is first centred: on the intercept, and
+on the earlier terms in the same variables, as ``x:z`` is on ``x`` and ``z``. The prior is on the
+coefficient of the centred column, per standard deviation of that column. So no column's unit or
+origin changes a prediction.
 """
 
 from collections import defaultdict
@@ -32,11 +30,20 @@ from linkfit.fitting.penalties import Bulk
 from linkfit.fitting.problem import Problem
 from linkfit.priors import Normal, Prior, StudentT
 
-_FAR = 3.0  # spreads of a prior
+_TAIL_SCALES = 3.0  # a value this many scales from a prior's centre is in its tail
+
+
+DEFAULT_SD = 2.5
+"""The prior SD of a predictor's centre, and of its change per SD of a column."""
+
+THRESHOLD_SD = 5.0
+
+KINDS = "normal", "student_t"
+_STUDENT_DF = 4
 
 
 @dataclass(frozen=True)
-class Belief:
+class ParameterPrior:
     """The prior of one named parameter, whose value is ``link.inverse(row @ point)``."""
 
     name: str
@@ -58,122 +65,128 @@ class Belief:
 
     @property
     def range(self) -> tuple[float, float]:
-        """The same, for ``row @ point``."""
+        """The `support` on the scale of ``row @ point``."""
         with np.errstate(all="ignore"):
             low, high = sorted(self.link.link(np.array(self.support, dtype=float)))
         return (low, high) if low < high else (-inf, inf)  # the ends meet at a link's pole
 
     def draw(self, generator: np.random.Generator, count: int) -> Floats:
-        """Draws of ``row @ point``."""
+        """Draw ``row @ point`` from the prior."""
         law = self.prior.to_scipy()
         low, high = law.cdf(self.support)
         return self.link.link(law.ppf(generator.uniform(low, high, count)))
 
 
-class Limits(NamedTuple):
-    """Linear combinations of a point, one to a row, that must stay in open ranges."""
+class LinearConstraints(NamedTuple):
+    """Linear constraints on a point: ``low < rows @ point < high``."""
 
     rows: Floats
     low: Floats
     high: Floats
 
-    def allow(self, point: Floats) -> bool:
-        """Whether the point is inside."""
+    def contains(self, point: Floats) -> bool:
+        """Whether the point satisfies every constraint."""
         values = self.rows @ point
         return bool(((self.low < values) & (values < self.high)).all())
 
 
 @dataclass(frozen=True)
 class JointPrior:
-    """One belief for each dimension of a point. As a callable, it is an objective's penalty."""
+    """One prior for each dimension of a point. Calling it gives the log-density and derivatives."""
 
-    beliefs: tuple[Belief, ...]
+    beliefs: tuple[ParameterPrior, ...]
 
     gaps: Floats
     """Rows that must be positive: the distances between an ordinal model's thresholds."""
 
     def __call__(self, point: Floats, order: int) -> Evaluation:
-        if not self.limits.allow(point):
+        if not self.limits.contains(point):
             return INFEASIBLE
-        rows, _ = self._normal
+        rows, _ = self._normal_terms
         information = rows.T @ rows
-        for group in self._others:
+        for group in self._other_groups:
             information = information - group.rows.T * group.bend(point) @ group.rows
         return Evaluation(*self.value_and_gradient(point), information)
 
     def value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
         """The log-density up to a constant, at a point within the `limits`."""
-        rows, means = self._normal
-        gaps = means - rows.dot(point)
-        value, gradient = -gaps.dot(gaps) / 2, gaps.dot(rows)
-        for group in self._others:
+        rows, means = self._normal_terms
+        deviations = means - rows.dot(point)
+        value, gradient = -deviations.dot(deviations) / 2, deviations.dot(rows)
+        for group in self._other_groups:
             values, slopes = group.value_and_slope(point)
             value, gradient = value + values.sum(), gradient + slopes.dot(group.rows)
         return value, gradient
 
     @cached_property
     def rows(self) -> Floats:
-        """The square matrix of the beliefs' rows."""
-        return np.array([belief.row for belief in self.beliefs])
+        """The square matrix whose rows map a point to the parameters that have the priors."""
+        return np.array([parameter.row for parameter in self.beliefs])
 
     @cached_property
-    def limits(self) -> Limits:
-        """Where the density is positive."""
-        ranges = np.array([belief.range for belief in self.beliefs])
+    def limits(self) -> LinearConstraints:
+        """The constraints within which the density is positive."""
+        ranges = np.array([parameter.range for parameter in self.beliefs])
         closed, count = np.isfinite(ranges).any(axis=1), len(self.gaps)
         low, high = np.vstack([ranges[closed], np.tile([0, inf], (count, 1))]).T
-        return Limits(np.vstack([self.rows[closed], self.gaps]), low, high)
+        return LinearConstraints(np.vstack([self.rows[closed], self.gaps]), low, high)
 
     @np.errstate(all="ignore")
-    def relaxed(self, point: Floats) -> Floats | None:
-        """The point with each parameter that is far out in a given prior at that prior's centre.
+    def recentre(self, point: Floats) -> Floats | None:
+        """Move each parameter that is far in the tail of a user's prior to that prior's centre.
 
-        None if there is no such parameter.
+        Returns the new point, or None if there is no such parameter.
         """
         values = self.rows @ point
         moves = np.zeros(len(values))
-        for place, (belief, value) in enumerate(zip(self.beliefs, values, strict=True)):
-            if belief.given:
-                centre, (low, high) = belief.prior.centre, belief.support
-                far = abs(belief.link.inverse(value) - centre) > _FAR * belief.prior.spread
+        for place, (parameter, value) in enumerate(zip(self.beliefs, values, strict=True)):
+            if parameter.given:
+                centre, (low, high) = parameter.prior.centre, parameter.support
+                far = (
+                    abs(parameter.link.inverse(value) - centre)
+                    > _TAIL_SCALES * parameter.prior.spread
+                )
                 if far and low < centre < high:
-                    moves[place] = belief.link.link(np.array([centre]))[0] - value
+                    moves[place] = parameter.link.link(np.array([centre]))[0] - value
         if not moves.any():
             return None
         sizes = np.abs(self.rows).max(axis=1)
         return point + np.linalg.solve(self.rows / sizes[:, None], moves / sizes)
 
-    def smoothed(self) -> "JointPrior":
-        """Nearly the same prior, without the kinks that would stall Newton's method."""
+    def without_kinks(self) -> "JointPrior":
+        """Approximate the prior by one without kinks, which would stall Newton's method."""
 
         def smooth(prior: Prior) -> Prior:
             return prior.smooth_as(*astuple(prior)) if prior.smooth_as else prior
 
-        return replace(self, beliefs=tuple(replace(b, prior=smooth(b.prior)) for b in self.beliefs))
+        return replace(
+            self, beliefs=tuple(replace(each, prior=smooth(each.prior)) for each in self.beliefs)
+        )
 
     @cached_property
-    def _normal(self) -> tuple[Floats, Floats]:
-        """Normal priors, the commonest, are together a single sum of squares."""
-        own = [belief for belief in self.beliefs if _is_quadratic(belief)]
-        means, sds = np.reshape([astuple(belief.prior) for belief in own], (-1, 2)).T
-        rows = np.reshape([belief.row for belief in own], (-1, len(self.beliefs)))
+    def _normal_terms(self) -> tuple[Floats, Floats]:
+        """The rows and means of the normal priors, standardised to form one sum of squares."""
+        normals = [parameter for parameter in self.beliefs if _is_quadratic(parameter)]
+        means, sds = np.reshape([astuple(parameter.prior) for parameter in normals], (-1, 2)).T
+        rows = np.reshape([parameter.row for parameter in normals], (-1, len(self.beliefs)))
         return rows / sds[:, None], means / sds
 
     @cached_property
-    def _others(self) -> list["_Group"]:
+    def _other_groups(self) -> list["_PriorGroup"]:
+        """The other priors, grouped by distribution and link."""
         alike = defaultdict(list)
-        for belief in self.beliefs:
-            if not _is_quadratic(belief):
-                alike[type(belief.prior), belief.link].append(belief)
-        return [_Group.of(beliefs) for beliefs in alike.values()]
+        for parameter in self.beliefs:
+            if not _is_quadratic(parameter):
+                alike[type(parameter.prior), parameter.link].append(parameter)
+        return [_PriorGroup.of(group) for group in alike.values()]
 
 
-def _is_quadratic(belief: Belief) -> bool:
-    return type(belief.prior) is Normal and belief.link == Identity()
+def _is_quadratic(parameter: ParameterPrior) -> bool:
+    return type(parameter.prior) is Normal and parameter.link == Identity()
 
 
-class _Group(NamedTuple):
-    """Beliefs of one kind, which are worked out together."""
+class _PriorGroup(NamedTuple):
+    """Priors with the same distribution and link, which are evaluated as one array."""
 
     kind: type[Prior]
     arguments: tuple[Floats, ...]
@@ -181,14 +194,15 @@ class _Group(NamedTuple):
     link: Link | None
 
     @staticmethod
-    def of(beliefs: Sequence[Belief]) -> "_Group":
-        first, arguments = beliefs[0], np.array([astuple(b.prior) for b in beliefs], dtype=float)
-        rows = np.array([belief.row for belief in beliefs])
+    def of(parameters: Sequence[ParameterPrior]) -> "_PriorGroup":
+        first = parameters[0]
+        arguments = np.array([astuple(each.prior) for each in parameters], dtype=float)
+        rows = np.array([parameter.row for parameter in parameters])
         link = None if first.link == Identity() else first.link
-        return _Group(type(first.prior), tuple(arguments.T), rows, link)
+        return _PriorGroup(type(first.prior), tuple(arguments.T), rows, link)
 
     def value_and_slope(self, point: Floats) -> tuple[Floats, Floats]:
-        """A prior on a natural scale brings the link's Jacobian with it."""
+        """The log-densities and their first derivatives, including the link's Jacobian."""
         (value, slope, _), mean = self._density(self.rows.dot(point))
         if mean is None:
             return value, slope + np.zeros(len(value))
@@ -197,6 +211,7 @@ class _Group(NamedTuple):
         )
 
     def bend(self, point: Floats) -> Floats | float:
+        """The second derivatives. That of the log-Jacobian is by central differences."""
         eta = self.rows @ point
         (_, slope, bend), mean = self._density(eta)
         if mean is None or self.link is None:
@@ -211,49 +226,42 @@ class _Group(NamedTuple):
         return self.kind.log_density(eta if mean is None else mean.value, *self.arguments), mean
 
 
-SPREAD = 2.5
-"""The prior SD of a predictor's centre, and of its change per SD of a column."""
-
-THRESHOLD_SPREAD = 5.0
-
-KINDS = "normal", "student_t"
-_DF = 4
-
-
 @dataclass(frozen=True)
-class Default:
+class _DefaultPrior:
     """The default prior of one coefficient, and the combination of parameters that it is on."""
 
     prior: Prior
     row: Floats
 
 
-def shaped(kind: str, centre: float, scale: float) -> Prior:
-    """A prior of one of the `KINDS`."""
-    return Normal(centre, scale) if kind == "normal" else StudentT(_DF, centre, scale)
+def make_prior(kind: str, centre: float, scale: float) -> Prior:
+    """Make a default prior of one of the `KINDS`."""
+    return Normal(centre, scale) if kind == "normal" else StudentT(_STUDENT_DF, centre, scale)
 
 
-def column_defaults(problem: Problem, kind: str) -> dict[int, Default]:
-    """The default of each parameter that has a column, by its place in the layout."""
+def column_defaults(problem: Problem, kind: str) -> dict[int, _DefaultPrior]:
+    """The default prior of each parameter that has a column, by its index in the layout."""
     layout, design = problem.layout, problem.model.design
-    predictors, found = layout.family.predictors, {}
-    centred = {name: _centred(problem, name, part) for name, part in design.parts.items()}
-    for k, (predictor, own) in enumerate(zip(predictors, layout.slices, strict=True)):
+    predictors, defaults = layout.family.predictors, {}
+    centred = {name: _centre_columns(problem, name, part) for name, part in design.parts.items()}
+    for k, (predictor, span) in enumerate(zip(predictors, layout.slices, strict=True)):
         if predictor.part is None:
             continue
         intercept, (rows, sds) = design.parts[predictor.part].intercept, centred[predictor.part]
         centre, unit = _location_and_unit(problem, k)
         unit = unit if intercept else hypot(centre, unit)  # the slopes must carry the level too
         for place, (row, sd) in enumerate(zip(rows, sds, strict=True)):
-            whole = np.zeros(layout.size)
-            whole[own] = row
+            padded = np.zeros(layout.size)
+            padded[span] = row
             middle = centre if intercept and place == 0 else 0.0
-            found[own.start + place] = Default(shaped(kind, middle, SPREAD * unit / sd), whole)
-    return found
+            defaults[span.start + place] = _DefaultPrior(
+                make_prior(kind, middle, DEFAULT_SD * unit / sd), padded
+            )
+    return defaults
 
 
 def null_dispersion(problem: Problem) -> float:
-    """The dispersion if the predictors explained nothing."""
+    """The dispersion of the model with no predictors."""
     family, totals = problem.model.family, problem.model.totals
     assert isinstance(family, ExponentialFamily)
 
@@ -273,7 +281,7 @@ def _has_units(family: Family) -> bool:
 
 
 def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
-    """Where a predictor lies without its offset, and what counts as a sizeable change in it."""
+    """The centre of linear predictor ``k`` without its offset, and the scale of its changes."""
     family, totals = problem.model.family, problem.model.totals
     batches = problem.objective.batches
 
@@ -291,21 +299,21 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
 
     def squares(batch: Batch) -> Floats:
         eta = family.link.link(0.99 * batch.outcome.y + 0.01 * totals.average)
-        gaps = without_offset(batch, eta) - centre
-        return batch.outcome.weigh(np.where(np.isfinite(gaps), gaps, 0) ** 2).sum()
+        deviations = without_offset(batch, eta) - centre
+        return batch.outcome.weigh(np.where(np.isfinite(deviations), deviations, 0) ** 2).sum()
 
     unit = (float(batches.sum(squares)) / totals.weight) ** 0.5 / 0.99
     return centre, unit if unit > 1e-14 * abs(centre) else abs(centre) or 1.0
 
 
-def _centred(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
-    """The map from working parameters to the centred columns' coefficients; and their SDs.
+def _centre_columns(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
+    """The map from working parameters to the centred columns' coefficients, and those columns' SDs.
 
-    Sums of squares of raw columns would lose the digits of a timestamp, so the columns are
-    stood in for by a triangular factor of the working ones.
+    Sums of squares of raw columns would lose the digits of a timestamp, so a triangular factor of
+    the working columns is used in their place.
     """
     basis = problem.layout.bases[name]
-    working = np.linalg.cholesky(_moments(problem, name))
+    working = np.linalg.cholesky(_mean_cross_products(problem, name))
     raw = solve_triangular(basis.transform[list(basis.kept)], working, trans="T").T
     terms = np.array([-1 if (t := part.columns[j].term) is None else t for j in basis.kept])
     centred = raw.copy()
@@ -320,24 +328,24 @@ def _centred(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
     return solve_triangular(centred, working.T), np.linalg.norm(centred, axis=0)
 
 
-def _moments(problem: Problem, name: str) -> Floats:
-    """The mean products of a formula's working columns.
+def _mean_cross_products(problem: Problem, name: str) -> Floats:
+    """The mean cross-products of a formula's working columns.
 
     A robust family is there to discount far rows, so they must not set its prior's scale.
     """
     family, batches = problem.model.family, problem.objective.batches
     k = [predictor.part for predictor in family.predictors].index(name)
 
-    def averaged(weights: Callable[[Batch], Floats]) -> Floats:
+    def average(weights: Callable[[Batch], Floats]) -> Floats:
         def sums(batch: Batch) -> Floats:
-            own, matrix = weights(batch), batch.matrices[k]
-            return block_diag(matrix.cross(own, matrix), own.sum())
+            row_weights, matrix = weights(batch), batch.matrices[k]
+            return block_diag(matrix.cross(row_weights, matrix), row_weights.sum())
 
         summed = batches.sum(sums)
         return summed[:-1, :-1] / summed[-1, -1]
 
     if family.needs_prior:
-        bulk = averaged(Bulk.of(batches).weights)
+        bulk = average(Bulk.of(batches).weights)
         if (factor := Cholesky.of(bulk)) and factor.weakest > 1e-12:
             return bulk
-    return averaged(lambda batch: batch.outcome.weigh(1.0))
+    return average(lambda batch: batch.outcome.weigh(1.0))

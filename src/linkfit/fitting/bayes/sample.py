@@ -1,9 +1,8 @@
-"""Draw from a posterior by NUTS or Laplace's approximation, or from the prior.
+"""Draw from a posterior by NUTS or the Laplace approximation, or from the prior.
 
-Pareto-smoothed importance sampling, for many sets of weights at once.
-
-The method is Vehtari, Simpson, Gelman, Yao and Gabry's (2024), with Zhang and Stephens's (2009)
-estimate of the tail. ArviZ's own takes one set at a time, and differs between its versions.
+Pareto-smoothed importance sampling (PSIS) checks the approximation, and also serves `loo`. It
+follows Vehtari, Simpson, Gelman, Yao and Gabry (2024), with Zhang and Stephens's (2009) estimate of
+the tail. ArviZ's takes one set of weights at a time, and differs between its versions.
 """
 
 import time
@@ -23,18 +22,18 @@ from linkfit.errors import ConvergenceError, import_optional
 from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.bayes.sampling import Approximation
-from linkfit.fitting.bayes.transforms import Chart, LogDensity
+from linkfit.fitting.bayes.transforms import LogDensity, Reparameterisation
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.uncertainty import Sweep, tiled
 
 WARMUP = 150
-"""Coordinates that are already fitted to the posterior leave little to be tuned."""
+"""The default warm-up. It is short because the coordinates are already standardised."""
 
 _ACCEPTANCES = 0.8, 0.95, 0.99
 _ANGLE = radians(68)  # just over a third of a U-turn
 _FIXED_WARMUP = 50
 _PROBES = 40
-_MOST_ERROR = 0.35  # the SD, under a normal, of the log-density's departure from it
+_MOST_DEPARTURE = 0.35  # the SD, under a normal, of the log-density's departure from it
 _STEPS = 5  # gradients in a typical draw
 _LONG = 3.0  # seconds, past which a run shows its progress
 _THREADED = 8_000  # rows; with fewer, chains would only take turns at the interpreter's lock
@@ -52,8 +51,8 @@ _STATISTICS = {
 
 
 @dataclass(frozen=True)
-class Settings:
-    """How to draw."""
+class SamplerSettings:
+    """The sampler's settings."""
 
     draws: int
     chains: int
@@ -67,57 +66,76 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Run:
+class SamplerRun:
     """The draws of every chain, one chain after another."""
 
     points: Floats
 
     statistics: Mapping[str, Any]
-    """The sampler's own, chains by draws."""
+    """The sampler's statistics, each chains by draws."""
 
     warmup: int
     target_accept: float | None
     """None if the step was fixed."""
 
 
-def sample(density: LogDensity, chart: Chart, settings: Settings, rows: int) -> Run:
-    """Sample; and, unless the acceptance was chosen, after any divergence do so with more care.
+def sample(
+    density: LogDensity,
+    reparameterisation: Reparameterisation,
+    settings: SamplerSettings,
+    rows: int,
+) -> SamplerRun:
+    """Run NUTS. After any divergence, run it again unless the user chose ``target_accept``.
 
-    Each new attempt takes smaller steps, in coordinates fitted to the draws of the last.
+    Each new attempt takes smaller steps, in coordinates standardised by the draws of the last.
     """
     given, random = settings.target_accept, np.random.default_rng(settings.seed)
     targets: list[float | None] = list(_ACCEPTANCES) if given is None else [given]
     if settings.thinning > 1:  # a posterior that needs this is a hard one
         targets = targets[1:] or targets
-    elif given is None and _nearly_normal(chart.pulled_back(density), len(chart.centre), random):
+    elif given is None and _is_nearly_normal(
+        reparameterisation.transform_density(density), len(reparameterisation.centre), random
+    ):
         targets.insert(0, None)
     for target in targets:
         usual = (
-            _FIXED_WARMUP if target is None else WARMUP * (2 if chart.fences or target > 0.8 else 1)
+            _FIXED_WARMUP
+            if target is None
+            else WARMUP * (2 if reparameterisation.transforms or target > 0.8 else 1)
         )
         warmup, seed = settings.warmup or usual, int(random.integers(2**63))
-        own = replace(settings, seed=seed, warmup=warmup, target_accept=target)
-        own = replace(own, draws=settings.draws * settings.thinning)
-        trace = _run(chart.pulled_back(density), len(chart.centre), own, rows)
+        attempt = replace(settings, seed=seed, warmup=warmup, target_accept=target)
+        attempt = replace(attempt, draws=settings.draws * settings.thinning)
+        trace = _run(
+            reparameterisation.transform_density(density),
+            len(reparameterisation.centre),
+            attempt,
+            rows,
+        )
         coordinates, statistics = _read(trace, warmup, settings.thinning)
-        coordinates = coordinates.reshape(-1, len(chart.centre))[:: settings.thinning]
-        run = Run(chart.points(coordinates)[0], statistics, warmup, target)
+        coordinates = coordinates.reshape(-1, len(reparameterisation.centre))[:: settings.thinning]
+        run = SamplerRun(reparameterisation.points(coordinates)[0], statistics, warmup, target)
         stuck = target is None and statistics["acceptance_rate"].mean(axis=1).min() < 0.75
         if not (stuck or statistics["diverging"].any()):
             break
-        chart = chart if target is None else chart.refitted(coordinates)
+        reparameterisation = (
+            reparameterisation if target is None else reparameterisation.restandardise(coordinates)
+        )
     return run
 
 
-def _nearly_normal(density: LogDensity, size: int, random: np.random.Generator) -> bool:
-    """Whether `_striding` pays. In very few dimensions, tuned steps are as long as its own."""
+def _is_nearly_normal(density: LogDensity, size: int, random: np.random.Generator) -> bool:
+    """Whether the posterior is normal enough for `_fixed_step_sampler` to be faster.
+
+    In very few dimensions it never is, since tuned steps are as long as the fixed ones.
+    """
     if size < 4:
         return False
-    errors = [density(z)[0] + z @ z / 2 for z in random.standard_normal((_PROBES, size))]
-    return bool(np.std(errors) < _MOST_ERROR)
+    departures = [density(z)[0] + z @ z / 2 for z in random.standard_normal((_PROBES, size))]
+    return bool(np.std(departures) < _MOST_DEPARTURE)
 
 
-def _striding(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
+def _fixed_step_sampler(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
     """The density and the options for leapfrog steps that follow a normal orbit without error.
 
     Leapfrog conserves not the energy of a normal but that of a slightly wider one, and the gap is
@@ -136,12 +154,12 @@ def _striding(density: LogDensity) -> tuple[LogDensity, dict[str, Any]]:
     return stronger, {"step_size_adapt_method": str(2 * sin(_ANGLE / 2)), "step_size_jitter": 0.0}
 
 
-def _run(density: LogDensity, size: int, settings: Settings, rows: int) -> Any:
+def _run(density: LogDensity, size: int, settings: SamplerSettings, rows: int) -> Any:
     import_optional("arviz", "Sampling")  # it checks the chains, which would be too late to fail
     nutpie, length = import_optional("nutpie", "Sampling"), (settings.warmup or 0) + settings.draws
     options: dict[str, Any] = {"target_accept": settings.target_accept}
     if fixed := settings.target_accept is None:
-        density, options = _striding(density)
+        density, options = _fixed_step_sampler(density)
     model = import_optional("nutpie.compiled_pyfunc", "Sampling").from_pyfunc(
         size,
         lambda: density,
@@ -203,7 +221,7 @@ def _read(trace: Any, warmup: int, thinning: int) -> tuple[Floats, dict[str, Any
 
 
 def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:
-    """A point more scattered than the posterior, so that R-hat means something, yet not remote."""
+    """A start that is overdispersed, as R-hat requires, but not far in the tails."""
     start, peak = np.random.default_rng(seed).uniform(-2, 2, size), density(np.zeros(size))[0]
     if fixed:  # the first mass matrix comes from the gradient here, and no step makes up for it
         return np.sign(start)
@@ -215,6 +233,7 @@ def _start(density: LogDensity, size: int, fixed: bool, seed: int) -> Floats:
 
 
 def _seconds(density: LogDensity, size: int) -> float:
+    """Time one evaluation of the density."""
     start = time.perf_counter()
     density(np.zeros(size))
     return time.perf_counter() - start
@@ -222,24 +241,24 @@ def _seconds(density: LogDensity, size: int) -> float:
 
 _CHECK_CELLS = 50_000_000  # rows times draws that the check of an approximation may take
 _FEWEST_CHECKED = 100
-_ROUNDS = 200
+_REJECTION_ROUNDS = 200
 
 
 def laplace_draws(
     problem: Problem, prior: JointPrior, mode: Mode, count: int, random: np.random.Generator
 ) -> tuple[Floats, Approximation]:
-    """Draws that are normal in the mode's coordinates, and their check against the posterior."""
+    """Draw from the Laplace approximation, and check it by importance sampling."""
     objective, rows = problem.objective, problem.model.design.rows_used
-    coordinates = random.standard_normal((count, len(mode.chart.centre)))
-    points, log_jacobians = mode.chart.points(coordinates)
-    some = slice(max(_CHECK_CELLS // rows, _FEWEST_CHECKED))
-    heights = _log_likelihoods(objective, points[some])
+    coordinates = random.standard_normal((count, len(mode.reparameterisation.centre)))
+    points, log_jacobians = mode.reparameterisation.points(coordinates)
+    checked = slice(max(_CHECK_CELLS // rows, _FEWEST_CHECKED))
+    log_densities = _log_likelihoods(objective, points[checked])
     if mode.normaliser:
-        levels = [mode.normaliser(each)[0] for each in points[some, -1]]
-        heights = heights * np.exp(-points[some, -1]) + levels
-    heights += [prior.value_and_gradient(point)[0] for point in points[some]]
-    ratios = heights + log_jacobians[some] + (coordinates[some] ** 2).sum(axis=1) / 2
-    weights, shape = smoothed(np.nan_to_num(ratios, nan=-np.inf)[None])
+        normalisers = [mode.normaliser(each)[0] for each in points[checked, -1]]
+        log_densities = log_densities * np.exp(-points[checked, -1]) + normalisers
+    log_densities += [prior.value_and_gradient(point)[0] for point in points[checked]]
+    ratios = log_densities + log_jacobians[checked] + (coordinates[checked] ** 2).sum(axis=1) / 2
+    weights, shape = pareto_smooth(np.nan_to_num(ratios, nan=-np.inf)[None])
     efficiency = 1 / (len(ratios) * np.exp(2 * weights).sum())
     return points, Approximation(float(shape[0]), float(efficiency), len(ratios))
 
@@ -247,19 +266,23 @@ def laplace_draws(
 def prior_draws(
     objective: RowLikelihood, prior: JointPrior, count: int, random: np.random.Generator
 ) -> Floats:
-    """Draws from the prior, cut off where thresholds are out of order or a mean is invalid."""
-    cuts = [place for place, b in enumerate(prior.beliefs) if len(prior.gaps) and b.row[0]]
-    # Sorting does at once for thresholds with one prior what rejection would take ages over.
-    alike = len({(prior.beliefs[j].prior, prior.beliefs[j].given) for j in cuts}) == 1
+    """Draw from the prior, rejecting draws with unordered thresholds or an invalid mean."""
+    thresholds = [
+        place for place, each in enumerate(prior.beliefs) if len(prior.gaps) and each.row[0]
+    ]
+    # Thresholds that share a prior can be sorted, which is far quicker than rejection.
+    alike = len({(prior.beliefs[j].prior, prior.beliefs[j].given) for j in thresholds}) == 1
     kept = np.empty((0, len(prior.beliefs)))
     sizes = np.abs(prior.rows).max(axis=1)
-    for _ in range(_ROUNDS):
-        values = np.array([belief.draw(random, max(count, 2000)) for belief in prior.beliefs])
+    for _ in range(_REJECTION_ROUNDS):
+        values = np.array([parameter.draw(random, max(count, 2000)) for parameter in prior.beliefs])
         if alike:
-            values[cuts] = np.sort(values[cuts], axis=0)
+            values[thresholds] = np.sort(values[thresholds], axis=0)
         points = np.linalg.solve(prior.rows / sizes[:, None], values / sizes[:, None]).T
         points = points[(points @ prior.gaps.T > 0).all(axis=1)]
-        kept = np.vstack([kept, points[_valid(objective, points)] if len(points) else points])
+        kept = np.vstack(
+            [kept, points[_within_bounds(objective, points)] if len(points) else points]
+        )
         if len(kept) >= count:
             return kept[:count]
     raise ConvergenceError(
@@ -268,7 +291,8 @@ def prior_draws(
     )
 
 
-def _valid(objective: RowLikelihood, points: Floats) -> Booleans:
+def _within_bounds(objective: RowLikelihood, points: Floats) -> Booleans:
+    """Which points keep every row's linear predictor within the link's bounds."""
     if not objective.bounded:
         return np.ones(len(points), dtype=bool)
     low, high = objective.family.bounds
@@ -284,7 +308,7 @@ def _valid(objective: RowLikelihood, points: Floats) -> Booleans:
 
 
 def _log_likelihoods(objective: RowLikelihood, points: Floats) -> Floats:
-    """At a dispersion of 1, up to a constant."""
+    """The log-likelihood of each point at a dispersion of 1, up to a constant."""
     family, (low, high) = objective.family, objective.family.bounds
 
     def of_sweep(sweep: Sweep) -> Floats:
@@ -306,13 +330,16 @@ def _log_likelihoods(objective: RowLikelihood, points: Floats) -> Floats:
     return objective.batches.sum(of_batch)
 
 
-def trusted_shape(draws: int) -> float:
+def pareto_k_threshold(draws: int) -> float:
     """The highest Pareto k at which so many draws give a reliable estimate."""
     return min(1 - 1 / log10(draws), 0.7)
 
 
-def smoothed(log_ratios: Floats) -> tuple[Floats, Floats]:
-    """Each row's normalised log-weights, with the largest smoothed; and its Pareto k."""
+def pareto_smooth(log_ratios: Floats) -> tuple[Floats, Floats]:
+    """Pareto-smooth each row of log importance ratios.
+
+    Returns the normalised log-weights, and each row's Pareto k.
+    """
     count = log_ratios.shape[1]
     length = ceil(min(count / 5, 3 * count**0.5))
     weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
@@ -321,7 +348,7 @@ def smoothed(log_ratios: Floats) -> tuple[Floats, Floats]:
     largest = np.take_along_axis(largest, order, axis=1)
     logs = np.take_along_axis(weights, largest, axis=1)
     cutoff = np.exp(logs[:, :1])
-    shape, scale = _generalised_pareto(np.exp(logs[:, 1:]) - cutoff)
+    shape, scale = _fit_generalised_pareto(np.exp(logs[:, 1:]) - cutoff)
     exceeding = -np.log1p(-(np.arange(length) + 0.5) / length)
     quantiles = scale[:, None] * exceeding * special.exprel(shape[:, None] * exceeding)
     fitted = np.isfinite(shape)
@@ -332,8 +359,11 @@ def smoothed(log_ratios: Floats) -> tuple[Floats, Floats]:
     return weights, np.where(fitted, shape, np.where(logs[:, 0] > -1e-6, 0.0, np.inf))
 
 
-def _generalised_pareto(excesses: Floats) -> tuple[Floats, Floats]:
-    """The shape and scale of each sorted row, as a posterior mean over a grid."""
+def _fit_generalised_pareto(excesses: Floats) -> tuple[Floats, Floats]:
+    """Estimate the generalised Pareto shape and scale of each sorted row.
+
+    The estimate is a posterior mean over a grid (Zhang and Stephens, 2009).
+    """
     count = excesses.shape[1]
     size = 30 + int(count**0.5)
     quartile = excesses[:, int(count / 4 + 0.5) - 1]
@@ -343,4 +373,4 @@ def _generalised_pareto(excesses: Floats) -> tuple[Floats, Floats]:
     profile = count * (np.log(-grid / shapes) - shapes - 1)
     best = (special.softmax(profile, axis=0) * grid).sum(axis=0)
     shape = np.log1p(-best[:, None] * excesses).mean(axis=1)
-    return (count * shape + 5) / (count + 10), -shape / best  # ten more draws say 0.5
+    return (count * shape + 5) / (count + 10), -shape / best  # a prior worth 10 draws at 0.5

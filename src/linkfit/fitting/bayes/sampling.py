@@ -1,4 +1,4 @@
-"""The record of how a posterior was drawn, and the warnings that follow from it."""
+"""A posterior fit, the record of how it was sampled, and the sampler's warnings."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,33 +24,33 @@ LEAST_EFFICIENCY = 0.8
 
 
 class Approximation(NamedTuple):
-    """How near a normal approximation is, by the importance weights that would correct it."""
+    """Importance-sampling diagnostics of the Laplace approximation."""
 
     pareto_k: float
 
     efficiency: float
-    """The effective share of the draws under those weights; 1 if it is exact."""
+    """The effective sample size as a share of the draws; 1 if the approximation is exact."""
 
     checked: int
-    """The draws that this was judged on."""
+    """The number of draws that the diagnostics used."""
 
 
 @dataclass(frozen=True, repr=False)
 class Sampling:
-    """How the draws were made."""
+    """The prior, settings and diagnostics of a sampling run."""
 
     prior: JointPrior
 
     seed: int
-    """The one given, or else the one that was chosen. It repeats the run."""
+    """The seed that was given or generated. It reproduces the run."""
 
     chains: int
 
     convergence: Convergence
-    """For the coefficients, and then for theta, guess or sigma."""
+    """Diagnostics for the coefficients, and then for theta, guess or sigma."""
 
     statistics: Mapping[str, Any] = field(default_factory=dict)
-    """The sampler's, chains by draws, under ArviZ's names."""
+    """The sampler's statistics, each chains by draws, under ArviZ's names."""
 
     warmup: int = 0
     target_accept: float | None = None
@@ -58,7 +58,7 @@ class Sampling:
 
     @property
     def divergences(self) -> int:
-        """The draws after warm-up whose trajectories diverged."""
+        """The number of divergent transitions after warm-up."""
         return int(np.sum(self.statistics.get("diverging", 0)))
 
     @property
@@ -69,28 +69,31 @@ class Sampling:
         return bool(self.statistics and not self.divergences and poor.any())
 
     def notes(self, names: list[str], *, bounded: bool) -> Iterator[Note]:
-        """Each sign that the draws may mislead, with its remedy."""
-        problems = self._of_chains(names, bounded) if self.statistics else self._of_approximation()
+        """A warning, with its remedy, for each sign that the draws are unreliable."""
+        problems = (
+            self._chain_warnings(names, bounded) if self.statistics else self._laplace_warnings()
+        )
         return (Note(text, SamplingWarning) for text in problems)
 
-    def _of_chains(self, names: list[str], bounded: bool) -> Iterator[str]:
+    def _chain_warnings(self, names: list[str], bounded: bool) -> Iterator[str]:
         total, draws = self.statistics["diverging"].size, self.statistics["diverging"].shape[1]
         if self.divergences:
             can_rise = (self.target_accept or 0) < 0.99
-            smaller = f"Set {mention('target_accept', 0.99)}. Or: " if can_rise else ""
-            link = ", or a link that puts no bound on the predictor" if bounded else ""
+            advice = f"Set {mention('target_accept', 0.99)}, or use" if can_rise else "Use"
+            link = ", or a link with an unbounded linear predictor" if bounded else ""
             yield (
                 f"{self.divergences:,} of {counted(total, 'draw')} diverged, so part of the "
-                f"posterior may be missing. {smaller}Use narrower priors, fewer terms{link}."
+                f"posterior may be missing. {advice} narrower priors or fewer terms{link}."
             )
         r_hat, bulk, tail, _ = self.convergence
 
-        def named(faulty: Any) -> str:
-            return listing((repr(names[place]) for place in np.flatnonzero(faulty)), most=4)
+        def list_names(flagged: Any) -> str:
+            return listing((repr(names[place]) for place in np.flatnonzero(flagged)), most=4)
 
         if (high := r_hat > HIGHEST_R_HAT).any():
             yield (
-                f"The chains disagree on {named(high)}: R-hat reaches {r_hat[high].max():.3f}, and "
+                f"The chains disagree on {list_names(high)}: R-hat reaches "
+                f"{r_hat[high].max():.3f}, and "
                 f"should be at most {HIGHEST_R_HAT}. Set {mention('draws', 4 * draws)}. If that "
                 "does not help, the posterior may have several modes: use narrower priors, or "
                 "fewer terms."
@@ -100,11 +103,12 @@ class Sampling:
             least = effective[few].min()
             enough = int(np.ceil(draws * 2 * FEWEST_EFFECTIVE / least / 500) * 500)
             yield (
-                f"The draws of {named(few)} are worth as few as {least:.0f} independent ones, and "
+                f"The effective sample size of {list_names(few)} is as low as {least:.0f}, and "
+                "reliable "
                 f"means and intervals need {FEWEST_EFFECTIVE}. Set {mention('draws', enough)}."
             )
 
-    def _of_approximation(self) -> Iterator[str]:
+    def _laplace_warnings(self) -> Iterator[str]:
         if self.approximation is None:
             return
         shape, efficiency, _ = self.approximation

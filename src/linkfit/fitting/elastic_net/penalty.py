@@ -32,6 +32,10 @@ from linkfit.messages import mention
 MOST_ALPHAS = 1000
 
 
+_CONSTANT_SD = 1e-13  # an SD this small, relative to the mean, is rounding error
+_CENTRING_SDS = 100  # a mean this many SDs from 0 is subtracted, to keep precision
+
+
 @dataclass(frozen=True)
 class ElasticNet:
     """A ridge, lasso or elastic-net penalty, for ``lf.glm(..., penalty=)``.
@@ -81,18 +85,18 @@ class ElasticNet:
             raise OptionError(f"alpha must be a number of 0 or more, or 'cv', not {self.alpha!r}.")
         if not (_is_within(self.l1_ratio, 0, inf) and self.l1_ratio <= 1):
             raise OptionError(
-                f"l1_ratio must lie from 0, for ridge, to 1, for the lasso, not {self.l1_ratio!r}."
+                f"l1_ratio must be between 0 (ridge) and 1 (lasso), not {self.l1_ratio!r}."
             )
         check_choice("standardize", self.standardize, [True, False])
         check_choice("rule", self.rule, ["one_se", "min"])
-        object.__setattr__(self, "alphas", checked_alphas(self.alphas))
+        object.__setattr__(self, "alphas", validate_alphas(self.alphas))
         if isinstance(self.groups, list):
             object.__setattr__(self, "groups", tuple(self.groups))
         given = self.splitting, self.alphas, self.rule
         if not self.is_tuned and given != (Splitting(), ElasticNet.alphas, ElasticNet.rule):
             raise OptionError(
-                "alphas, rule, folds, groups and seed say how alpha is chosen, and it is given as "
-                f"{self.alpha!r}. Leave them out, or use alpha='cv'."
+                "alphas, rule, folds, groups and seed apply only when alpha is cross-validated, "
+                f"but alpha is {self.alpha!r}. Leave them out, or use alpha='cv'."
             )
 
     @property
@@ -111,8 +115,8 @@ class ElasticNet:
         return {1.0: "lasso", 0.0: "ridge"}.get(self.l1_ratio, "elastic net")
 
 
-def checked_alphas(alphas: object) -> int | tuple[float, ...]:
-    """A number of strengths, or the strengths themselves from the largest down."""
+def validate_alphas(alphas: object) -> int | tuple[float, ...]:
+    """Validate ``alphas``. Returns a count, or the strengths in decreasing order."""
     if isinstance(alphas, Integral) and 2 <= int(alphas) <= MOST_ALPHAS:
         return int(alphas)
     given = list(alphas) if isinstance(alphas, Iterable) else []
@@ -124,7 +128,7 @@ def checked_alphas(alphas: object) -> int | tuple[float, ...]:
     )
 
 
-def check_penalty(penalty: object, family: Family, method: str, **errors: object) -> None:
+def check_penalty(penalty: object, family: Family, method: str, **error_options: object) -> None:
     """Refuse a family, a method or a choice of standard errors that does not suit a penalty."""
     if not isinstance(penalty, ElasticNet):
         raise OptionError(
@@ -141,7 +145,7 @@ def check_penalty(penalty: object, family: Family, method: str, **errors: object
             f"{mention('penalty')} does not go with {mention('method', method)}. A penalty keeps "
             "the estimates finite by itself, so leave method out."
         )
-    if given := [name for name, value in errors.items() if value is not None]:
+    if given := [name for name, value in error_options.items() if value is not None]:
         named = SURVEY if given[0] == "survey" else mention(given[0])
         remedies = {
             "cluster": (
@@ -149,7 +153,7 @@ def check_penalty(penalty: object, family: Family, method: str, **errors: object
                 f"{mention('groups', python='lf.ElasticNet(groups=)')}."
             ),
             "survey": (
-                f" Give sampling weights as {mention('weights')}, and units as "
+                f" Give sampling weights as {mention('weights')}, and sampling units as "
                 f"{mention('groups', python='lf.ElasticNet(groups=)')}."
             ),
         }
@@ -163,8 +167,126 @@ def _is_within(value: object, low: float, high: float) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) < high
 
 
-_CONSTANT = 1e-13  # a standard deviation this small, beside the mean, is rounding
-_REMOTE = 100  # a mean this many deviations from 0 is subtracted, or cross-products would lose it
+@dataclass(frozen=True)
+class StandardisedProblem:
+    """The log-likelihood per unit of weight, as a function of standardised coefficients.
+
+    Throughout this package, a *point* is a vector of those: each column's coefficient times its
+    standard deviation.
+    """
+
+    model: Model
+    objective: RowLikelihood
+    """The likelihood over all the columns, after subtracting `shift` from them."""
+
+    unit: Floats
+    """Each column's standard deviation or, if it is constant, its absolute value."""
+
+    shift: Floats
+    """The mean of each column that is centred to keep its precision; otherwise 0."""
+
+    free: int | None
+    """The column that is not penalised: the intercept, or else the first constant other than 0."""
+
+    penalty_factor: Floats
+    """The factor from each entry of a point to the penalised slope; 0 for the `free` column."""
+
+    origin: Statistics
+    """The fit at which searches start: that of the `free` column alone.
+
+    If that gives no valid means, as with an inverse link and no intercept, it is the unpenalised
+    fit.
+    """
+
+    @staticmethod
+    def of(model: Model, *, standardize: bool) -> "StandardisedProblem":
+        """Standardise a model, by the means and standard deviations of its rows."""
+        family, part = model.family, model.design.parts["mean"]
+        moments = model.rows.reduce(partial(_column_moments, family), ArrayMoments.merge)
+        mean, deviation = moments.mean, np.sqrt(moments.squares / moments.weight)
+        if not np.isfinite(deviation).all():
+            name = part.columns[np.argmin(np.isfinite(deviation))].name
+            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
+        varies = deviation > _CONSTANT_SD * np.abs(mean)
+        constants = np.flatnonzero(~varies & (mean != 0))[:1].tolist()
+        unit = np.where(varies, deviation, np.where(mean == 0, 1.0, np.abs(mean)))
+        needs_centring = varies & (np.abs(mean) > _CENTRING_SDS * deviation) & part.intercept
+
+        origin = _fit_origin(model, constants)
+        if origin.limit:
+            raise ResponseError(
+                f"{model.design.response.label!r} is {model.totals.average:g} in every row, so the "
+                "intercept, which is not penalised, has no finite estimate."
+            )
+        rows, shift = model.rows, mean * needs_centring
+        if needs_centring.any():
+            shift *= rows.ask(_is_numeric)
+            rows = rows.map(partial(_shift_columns, shift))
+        layout = Layout(family, {"mean": Basis(part.width, tuple(range(part.width)))})
+        scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
+        return StandardisedProblem(
+            model,
+            RowLikelihood(family, model.batches(layout, rows), scale),
+            unit,
+            shift,
+            constants[0] if constants else None,
+            varies / (1.0 if standardize else unit),
+            Statistics(origin.solution, origin),
+        )
+
+    @property
+    def usable(self) -> Booleans:
+        """The columns that may have a coefficient other than 0."""
+        return (self.penalty_factor > 0) | (np.arange(len(self.unit)) == self.free)
+
+    @property
+    def start(self) -> Floats:
+        """The point of the `origin`."""
+        origin = self.origin.solution
+        return origin.layout.transform @ origin.parameters * self.unit
+
+    def coefficients(self, point: Floats) -> Floats:
+        """The coefficients on the data's scale."""
+        coefficients = point / self.unit
+        coefficients[:1] -= coefficients @ self.shift
+        return coefficients + 0.0  # no -0
+
+    def evaluate(self, point: Floats) -> Evaluation:
+        """The value and gradient, in one pass over the rows."""
+        found, weight = self.objective.evaluate(point / self.unit, 1), self.model.totals.weight
+        if not found.feasible:
+            return found
+        return replace(
+            found, value=found.value / weight, gradient=found.gradient / self.unit / weight
+        )
+
+    def information(self, point: Floats, columns: Integers, *, fisher: bool) -> Floats:
+        """The information matrix of some columns. The point must be 0 in the others."""
+        objective, unit = self._restrict(columns), self.unit[columns]
+        found = objective.evaluate(point[columns] / unit, 2, fisher=fisher)
+        return found.information / self.model.totals.weight / unit / unit[:, None]
+
+    def row_information(self) -> float:
+        """The mean information of a row at the `start`, and so roughly that of each slope."""
+        family, parameters = self.model.family, self.start / self.unit
+
+        def total(batch: Batch) -> float:
+            rows = family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
+            return float(batch.outcome.weigh(rows.information[0, 0]).sum())
+
+        return self.objective.batches.sum(total) / self.model.totals.weight
+
+    def _restrict(self, columns: Integers) -> RowLikelihood:
+        """Restrict the objective to some of the columns."""
+        if len(columns) == len(self.unit):
+            return self.objective
+        basis = Basis(len(self.unit), tuple(columns.tolist()))
+        layout = Layout(self.model.family, {"mean": basis})
+
+        def narrow(batch: Batch) -> Batch:
+            return layout.batch(batch.rows, type(batch.matrices[0]))
+
+        return replace(self.objective, batches=self.objective.batches.map(narrow))
 
 
 def _column_moments(family: Family, rows: Rows) -> ArrayMoments:
@@ -191,124 +313,8 @@ def _column_moments(family: Family, rows: Rows) -> ArrayMoments:
     return ArrayMoments(np.full(blocks.width, weight), mean, squares)
 
 
-@dataclass(frozen=True)
-class Standard:
-    """A model's log-likelihood per unit of weight, as a function of a *point*.
-
-    A point has an entry for each column: its coefficient times its standard deviation.
-    """
-
-    model: Model
-    objective: RowLikelihood
-    """Over all the columns, less their `shift`."""
-
-    unit: Floats
-    """Each column's standard deviation or, if it is constant, its size."""
-
-    shift: Floats
-
-    free: int | None
-    """The column that is not penalised: the intercept, or else the first constant other than 0."""
-
-    strength: Floats
-    """What takes each entry of a point to the slope that is penalised; 0 for the `free` one."""
-
-    origin: Statistics
-    """Where searches start: the fit of the `free` column alone or, if that gives no valid means, as
-    with an inverse link and no intercept, the fit with no penalty."""
-
-    @staticmethod
-    def of(model: Model, *, standardize: bool) -> "Standard":
-        """The problem, with means and deviations learned from the model's rows."""
-        family, part = model.family, model.design.parts["mean"]
-        moments = model.rows.reduce(partial(_column_moments, family), ArrayMoments.merge)
-        mean, deviation = moments.mean, np.sqrt(moments.squares / moments.weight)
-        if not np.isfinite(deviation).all():
-            name = part.columns[np.argmin(np.isfinite(deviation))].name
-            raise DataError(f"{name!r} is too large to be squared. Rescale it.")
-        varies = deviation > _CONSTANT * np.abs(mean)
-        constants = np.flatnonzero(~varies & (mean != 0))[:1].tolist()
-        unit = np.where(varies, deviation, np.where(mean == 0, 1.0, np.abs(mean)))
-        remote = varies & (np.abs(mean) > _REMOTE * deviation) & part.intercept
-
-        origin = _origin(model, constants)
-        if origin.limit:
-            raise ResponseError(
-                f"{model.design.response.label!r} is {model.totals.average:g} in every row, so the "
-                "intercept, which is not penalised, has no finite estimate."
-            )
-        rows, shift = model.rows, mean * remote
-        if remote.any():
-            shift *= rows.ask(_is_numeric)
-            rows = rows.map(partial(_shifted, shift))
-        layout = Layout(family, {"mean": Basis(part.width, tuple(range(part.width)))})
-        scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
-        return Standard(
-            model,
-            RowLikelihood(family, model.batches(layout, rows), scale),
-            unit,
-            shift,
-            constants[0] if constants else None,
-            varies / (1.0 if standardize else unit),
-            Statistics(origin.solution, origin),
-        )
-
-    @property
-    def usable(self) -> Booleans:
-        """The columns that may have a coefficient other than 0."""
-        return (self.strength > 0) | (np.arange(len(self.unit)) == self.free)
-
-    @property
-    def start(self) -> Floats:
-        """The point of the `origin`."""
-        origin = self.origin.solution
-        return origin.layout.transform @ origin.parameters * self.unit
-
-    def coefficients(self, point: Floats) -> Floats:
-        """The coefficients on the data's scale."""
-        coefficients = point / self.unit
-        coefficients[:1] -= coefficients @ self.shift
-        return coefficients + 0.0  # no -0
-
-    def evaluate(self, point: Floats) -> Evaluation:
-        """The value and gradient, in one pass over the rows."""
-        found, weight = self.objective.evaluate(point / self.unit, 1), self.model.totals.weight
-        if not found.feasible:
-            return found
-        return replace(
-            found, value=found.value / weight, gradient=found.gradient / self.unit / weight
-        )
-
-    def information(self, point: Floats, columns: Integers, *, fisher: bool) -> Floats:
-        """The information in some columns, outside which the point is 0."""
-        objective, unit = self._narrowed(columns), self.unit[columns]
-        found = objective.evaluate(point[columns] / unit, 2, fisher=fisher)
-        return found.information / self.model.totals.weight / unit / unit[:, None]
-
-    def row_information(self) -> float:
-        """The mean information of a row at the `start`, and so roughly that of each slope."""
-        family, parameters = self.model.family, self.start / self.unit
-
-        def total(batch: Batch) -> float:
-            rows = family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
-            return float(batch.outcome.weigh(rows.information[0, 0]).sum())
-
-        return self.objective.batches.sum(total) / self.model.totals.weight
-
-    def _narrowed(self, columns: Integers) -> RowLikelihood:
-        """The objective in some of the columns."""
-        if len(columns) == len(self.unit):
-            return self.objective
-        basis = Basis(len(self.unit), tuple(columns.tolist()))
-        layout = Layout(self.model.family, {"mean": basis})
-
-        def narrow(batch: Batch) -> Batch:
-            return layout.batch(batch.rows, type(batch.matrices[0]))
-
-        return replace(self.objective, batches=self.objective.batches.map(narrow))
-
-
-def _origin(model: Model, constants: list[int]) -> Maximum:
+def _fit_origin(model: Model, constants: list[int]) -> Maximum:
+    """Fit the constant column alone or, if there is none and that fails, the whole model."""
     try:
         return maximise(pose(model, {"mean": constants}))
     except ConvergenceError:
@@ -318,11 +324,13 @@ def _origin(model: Model, constants: list[int]) -> Maximum:
 
 
 def _is_numeric(rows: Rows) -> Booleans:
+    """Which columns are numeric, and not coded from a factor."""
     blocks = rows.parts["mean"]
     return np.isin(np.arange(blocks.width), [block.column for block in blocks.numeric])
 
 
-def _shifted(shift: Floats, rows: Rows) -> Rows:
+def _shift_columns(shift: Floats, rows: Rows) -> Rows:
+    """Subtract ``shift`` from the numeric columns of a chunk."""
     blocks = rows.parts["mean"]
     numeric = tuple(
         replace(block, values=block.values - shift[block.column]) if shift[block.column] else block

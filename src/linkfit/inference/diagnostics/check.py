@@ -56,12 +56,12 @@ class Checks(Displayed):
         for status, heading in _HEADINGS.items():
             rows = self.table[self.table["status"] == status]
             if lines := [
-                f"- {_title(row.check, status)}: {row.message}" for row in rows.itertuples()
+                f"- {check_title(row.check, status)}: {row.message}" for row in rows.itertuples()
             ]:
                 yield "\n".join([heading, *lines])
 
 
-def _title(name: object, status: str) -> str:
+def check_title(name: object, status: str) -> str:
     """The label of a check: the fault if one was found, and otherwise what was examined."""
     if status != "problem" and name in _SUBJECTS:
         return _SUBJECTS[str(name)]

@@ -22,14 +22,17 @@ from linkfit.inference.prediction.simulate import simulate
 
 Statistic = Callable[[Floats], float]
 
-_SURPRISING = 0.005  # in either tail
+_EXTREME_TAIL = 0.005  # a tail probability below this marks a problem
 _KEPT_REPLICATES = 50
 _KEPT_ROWS = 20_000
 
 
+_PRIOR_DRAWS = 4000
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class PredictiveCheck(Displayed, Plotted):
-    """Statistics of the response, beside those of replicates that the model drew."""
+    """Statistics of the observed response, compared with those of simulated replicates."""
 
     table: pd.DataFrame
     """``statistic, observed``; the replicates' mean and central interval, as ``estimate, conf_low,
@@ -56,18 +59,18 @@ class PredictiveCheck(Displayed, Plotted):
     level: float
 
     fitted: tuple[str, ...] = ()
-    """The statistics that the model has a parameter for, so that matching them shows nothing."""
+    """The statistics that a parameter fits directly, so that agreement is no evidence."""
 
     @property
     def tested(self) -> list[str]:
-        """The other statistics, which a wrong model could miss."""
+        """The statistics that are not in `fitted`, and so can reveal a wrong model."""
         return [name for name in self.table["statistic"] if name not in self.fitted]
 
     @property
     def problems(self) -> list[str]:
-        """The statistics whose observed values the model hardly ever gives."""
+        """The statistics whose observed values are in the extreme tails of the replicates."""
         p = self.table["p_value"]
-        return self.table["statistic"][np.minimum(p, 1 - p) < _SURPRISING].tolist()
+        return self.table["statistic"][np.minimum(p, 1 - p) < _EXTREME_TAIL].tolist()
 
     def blocks(self) -> Iterator[str | Grid]:
         count = counted(len(self.statistics), "replicate")
@@ -76,16 +79,18 @@ class PredictiveCheck(Displayed, Plotted):
             [name, number(observed), number(mean), f"{number(low)} to {number(high)}", f"{p:.3f}"]
             for name, observed, mean, low, high, p in self.table.itertuples(index=False)
         ]
-        yield Grid(["", "Observed", "Replicated", f"{100 * self.level:g}% of them", "Larger"], rows)
+        interval = f"{100 * self.level:g}% interval"
+        yield Grid(["", "Observed", "Replicated mean", interval, "Share larger"], rows)
         if self.problems:
             yield f"The model does not reproduce {listing(map(repr, self.problems))}."
         elif self.fitted:
             yield (
-                f"The model reproduces these, but {listing(map(repr, self.fitted))} by "
-                "construction, which is no evidence for it."
+                f"The model reproduces these statistics. It matches "
+                f"{listing(map(repr, self.fitted))} by construction, so that is no evidence of a "
+                "good fit."
             )
         else:
-            yield "The model reproduces these."
+            yield "The model reproduces these statistics."
 
 
 def predictive_check(
@@ -97,7 +102,7 @@ def predictive_check(
     seed: int | None = None,
     level: float = 0.95,
 ) -> PredictiveCheck:
-    """Set statistics of the response against those of data drawn from the posterior.
+    """Run a posterior predictive check: compare statistics of the response with simulated ones.
 
     Parameters
     ----------
@@ -122,29 +127,35 @@ def predictive_check(
     instead = "Use lf.check on a fit by lf.glm, or check a fit to a sample of the rows."
     fit.model.data.require_memory("A predictive check", instead)
     random, responses = generator(seed), Responses.fitted(fit).repeated(fit)
-    observed, known = _observed(fit).iloc[responses.origins], responses.known
+    observed, known = _observed_response(fit).iloc[responses.origins], responses.known
     single = not (responses.precision > 1).any() or fit.family.kind.is_categorical
     classes = fit.family.classes(fit.design.response) if single else None
     y = observed.to_numpy()[known]
-    functions = _defaults(y, classes, fit) if statistics is None else _checked(statistics)
+    functions = (
+        _default_statistics(y, classes, fit)
+        if statistics is None
+        else _check_statistics(statistics)
+    )
     kept = np.sort(random.permutation(len(y))[:_KEPT_ROWS])
-    found, replicates = [], {}
+    simulated, replicates = [], {}
     with np.errstate(all="ignore"):
-        drawn = responses.drawn(prior_of(fit, random) if prior else fit, None, draws, random)
+        drawn = responses.drawn(
+            _with_prior_draws(fit, random) if prior else fit, None, draws, random
+        )
         for place, each in enumerate(drawn, 1):
             new = each.law().draw(random).astype(float)
-            found.append([float(function(new)) for function in functions.values()])
+            simulated.append([float(function(new)) for function in functions.values()])
             if place <= _KEPT_REPLICATES:
                 replicates[f"sim_{place}"] = new[kept]
-        own, values = np.array([float(f(y)) for f in functions.values()]), np.array(found)
+        actual, values = np.array([float(f(y)) for f in functions.values()]), np.array(simulated)
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    tied = np.isclose(values, own, rtol=1e-12, atol=0)
-    table = pd.DataFrame({"statistic": list(functions), "observed": own})
+    tied = np.isclose(values, actual, rtol=1e-12, atol=0)
+    table = pd.DataFrame({"statistic": list(functions), "observed": actual})
     table = table.assign(estimate=values.mean(axis=0), conf_low=low, conf_high=high)
     shown = observed[known].iloc[kept].rename(fit.design.response.label)
     from_prior = prior or not fit.can("training")
     return PredictiveCheck(
-        table.assign(p_value=np.where(tied, 0.5, values > own).mean(axis=0)),
+        table.assign(p_value=np.where(tied, 0.5, values > actual).mean(axis=0)),
         pd.DataFrame(values, columns=list(functions)),
         shown,
         pd.DataFrame(replicates, index=shown.index),
@@ -152,67 +163,14 @@ def predictive_check(
         bool(classes) or fit.family.kind.is_count,
         "prior" if from_prior else "posterior",
         level,
-        _fitted(fit, list(functions)) if statistics is None and not from_prior else (),
+        _directly_fitted(fit, list(functions)) if statistics is None and not from_prior else (),
     )
-
-
-def _fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
-    """Those of the default statistics that an intercept or a linear model's sigma is set by."""
-    parts = fit.design.parts
-    if not parts["mean"].intercept:
-        return ()
-    if "mean" not in names:  # the shares of classes
-        return tuple(names)
-    zeros = fit.family.models_zeros and parts[fit.family.predictors[-1].part or "mean"].intercept
-    matched = {"mean": True, "sd": fit.family.has_constant_variance, "share of zeros": zeros}
-    return tuple(name for name in names if matched.get(name))
-
-
-def _observed(fit: Fit) -> pd.Series:
-    def column(placed: Placed) -> Columns:
-        outcome = placed.batch.outcome
-        if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
-            raise NotApplicableError(
-                "Replicated times are never censored, so they cannot be set against times that "
-                "are. Use lf.loo, or quantile residuals."
-            )
-        return {"y": outcome.y}
-
-    return by_row(fit, None, column)["y"]
-
-
-def _checked(statistics: object) -> Mapping[str, Statistic]:
-    if not (
-        isinstance(statistics, Mapping) and statistics and all(map(callable, statistics.values()))
-    ):
-        raise OptionError(
-            "statistics must map names to functions of an array, as {'median': np.median} does."
-        )
-    return {str(name): function for name, function in statistics.items()}
-
-
-def _defaults(y: Floats, classes: tuple[str, ...] | None, fit: Fit) -> Mapping[str, Statistic]:
-    if classes:
-        codes = range(len(classes) == 2, len(classes))
-        return {f"share of {classes[code]}": partial(_share, code) for code in codes}
-    found: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
-    if fit.family.kind.is_count or (y.min() == 0 and not fit.family.has_constant_variance):
-        del found["min"]
-        found["share of zeros"] = partial(_share, 0)
-    return found
-
-
-def _share(value: float, y: Floats) -> float:
-    return float(np.mean(y == value))
-
-
-_PRIOR_DRAWS = 4000
 
 
 def posterior_predictive(
     fit: Fit, newdata: object = None, *, draws: int = 500, seed: int | None = None, **rows: Any
 ) -> pd.DataFrame:
-    """New responses, with a column for each of some draws of the parameters.
+    """Simulate from the posterior predictive distribution, with a column for each draw.
 
     This is `simulate` for a posterior, and takes its ``trials`` and ``weights`` for new rows.
 
@@ -231,7 +189,7 @@ def posterior_predictive(
 def prior_predictive(
     fit: Fit, newdata: object = None, *, draws: int = 500, seed: int | None = None, **rows: Any
 ) -> pd.DataFrame:
-    """The responses that a model's priors expect, laid out as by `posterior_predictive`.
+    """Simulate from the prior predictive distribution, laid out as by `posterior_predictive`.
 
     To see them before any sampling, fit with ``method="prior"``.
 
@@ -243,15 +201,71 @@ def prior_predictive(
     (189, 100)
     """
     posterior_of(fit, "lf.prior_predictive")
-    prior = prior_of(fit, generator(seed))
+    prior = _with_prior_draws(fit, generator(seed))
     return posterior_predictive(prior, newdata, draws=draws, seed=seed, **rows)
 
 
-def prior_of(fit: Fit, random: np.random.Generator) -> Fit:
-    """The fit, with draws from its prior in place of its own."""
+def _with_prior_draws(fit: Fit, random: np.random.Generator) -> Fit:
+    """Copy a fit, with draws from its prior in place of its posterior."""
     _, sampling = posterior_of(fit)
     with fit.model.rows.at_work():
         points = prior_draws(
             fit.solution.objective, sampling.prior, _PRIOR_DRAWS, random.spawn(1)[0]
         )
     return replace(fit, uncertainty=PosteriorDraws.of(points, fit.layout.size, None))
+
+
+def _directly_fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
+    """The default statistics that an intercept or a linear model's sigma fits directly."""
+    parts = fit.design.parts
+    if not parts["mean"].intercept:
+        return ()
+    if "mean" not in names:  # the shares of classes
+        return tuple(names)
+    zeros = fit.family.models_zeros and parts[fit.family.predictors[-1].part or "mean"].intercept
+    matched = {"mean": True, "sd": fit.family.has_constant_variance, "share of zeros": zeros}
+    return tuple(name for name in names if matched.get(name))
+
+
+def _observed_response(fit: Fit) -> pd.Series:
+    """The observed response. Censored times are refused."""
+
+    def column(placed: Placed) -> Columns:
+        outcome = placed.batch.outcome
+        if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
+            raise NotApplicableError(
+                "Replicated times are never censored, so they cannot be compared with censored "
+                "times. Use lf.loo, or quantile residuals."
+            )
+        return {"y": outcome.y}
+
+    return by_row(fit, None, column)["y"]
+
+
+def _check_statistics(statistics: object) -> Mapping[str, Statistic]:
+    """Check that ``statistics=`` maps names to functions."""
+    if not (
+        isinstance(statistics, Mapping) and statistics and all(map(callable, statistics.values()))
+    ):
+        raise OptionError(
+            "statistics must map names to functions of an array, as {'median': np.median} does."
+        )
+    return {str(name): function for name, function in statistics.items()}
+
+
+def _default_statistics(
+    y: Floats, classes: tuple[str, ...] | None, fit: Fit
+) -> Mapping[str, Statistic]:
+    """The default statistics for this kind of response."""
+    if classes:
+        codes = range(len(classes) == 2, len(classes))
+        return {f"share of {classes[code]}": partial(_share, code) for code in codes}
+    statistics: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "min": np.min, "max": np.max}
+    if fit.family.kind.is_count or (y.min() == 0 and not fit.family.has_constant_variance):
+        del statistics["min"]
+        statistics["share of zeros"] = partial(_share, 0)
+    return statistics
+
+
+def _share(value: float, y: Floats) -> float:
+    return float(np.mean(y == value))

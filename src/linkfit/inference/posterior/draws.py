@@ -21,9 +21,11 @@ from linkfit.fitting.uncertainty import (
     tiled,
 )
 
+_MOST_VALUES = 200_000_000  # 1.6 GB
+
 
 def posterior_of(fit: Fit, tool: str = "This") -> tuple[PosteriorDraws, Sampling]:
-    """A fit's draws and their record, for a tool that cannot do without them."""
+    """A fit's posterior draws and sampling record. Any other kind of fit is refused."""
     check_fits(tool, [fit])
     fit.require("posterior", tool, "Fit the model with lf.bayes_glm.")
     assert isinstance(fit, PosteriorFit)
@@ -31,7 +33,7 @@ def posterior_of(fit: Fit, tool: str = "This") -> tuple[PosteriorDraws, Sampling
 
 
 def draws_table(fit: Fit) -> pd.DataFrame:
-    """A column for each parameter, and a row for each chain and draw."""
+    """The draws, with a column for each parameter and a row for each chain and draw."""
     draws, sampling = posterior_of(fit)
     ranges = [range(sampling.chains), range(len(draws.values) // sampling.chains)]
     index = pd.MultiIndex.from_product(ranges, names=["chain", "draw"])
@@ -48,14 +50,17 @@ def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
 
 
 def priors_table(fit: Fit) -> pd.DataFrame:
-    """A row for each parameter, under the name that its prior is on."""
-    beliefs = posterior_of(fit)[1].prior.beliefs
-    rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in beliefs]
+    """The priors, with a row for each parameter under the name that its prior applies to."""
+    parameters = posterior_of(fit)[1].prior.beliefs
+    rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in parameters]
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
 
 
 def log_likelihoods(placed: Placed, draws: PosteriorDraws) -> Iterator[Floats]:
-    """For a few rows at a time: that of one copy of each row, with a column for each draw."""
+    """Yield the pointwise log-likelihood in blocks of rows, with a column for each draw.
+
+    Each value is for one copy of its row.
+    """
     family, (low, high) = placed.fit.family, placed.fit.family.bounds
 
     def of_sweep(sweep: Sweep) -> Floats:
@@ -71,13 +76,10 @@ def log_likelihoods(placed: Placed, draws: PosteriorDraws) -> Iterator[Floats]:
     return map(of_sweep, placed.sweeps(draws.values))
 
 
-_MOST_VALUES = 200_000_000  # 1.6 GB
-
-
 def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
-    """The draws, the sampler's statistics and the response, with a frequency's rows repeated."""
+    """Export the draws, sampler statistics and response to ArviZ, repeating rows by frequency."""
     (draws, sampling), arviz = posterior_of(fit), import_optional("arviz", "to_arviz")
-    # A tree of data reads a slash as a step down.
+    # xarray's DataTree reads a slash in a name as a path separator.
     named = {k.replace("/", "÷"): v for k, v in named_draws(fit.solution, draws).items()}
     response = fit.design.response.label.replace("/", "÷")
     nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
@@ -92,8 +94,10 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
         return np.repeat(np.vstack(list(log_likelihoods(placed, draws))), copies(placed), axis=0)
 
     shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()
-    own = {name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()}
-    groups: dict[str, Any] = {"posterior" if fit.can("training") else "prior": own}
+    variables = {
+        name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()
+    }
+    groups: dict[str, Any] = {"posterior" if fit.can("training") else "prior": variables}
     if sampling.statistics:
         groups["sample_stats"] = dict(sampling.statistics)
     if rows.in_memory and nobs <= _MOST_VALUES:
@@ -102,6 +106,6 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
         rows.require_memory("A log-likelihood for each row and draw", "Leave log_likelihood out.")
         what = "The log-likelihoods would be {} values"
         limits.check(nobs * len(draws.values), _MOST_VALUES, what, remedy)
-        whole = np.vstack(list(rows.each(pointwise)))
-        groups["log_likelihood"] = {response: whole.T.reshape(*shape, -1)}
+        stacked = np.vstack(list(rows.each(pointwise)))
+        groups["log_likelihood"] = {response: stacked.T.reshape(*shape, -1)}
     return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)

@@ -12,7 +12,7 @@ from linkfit.arrays import Floats
 from linkfit.data.table import row_name
 from linkfit.display import Displayed, Grid
 from linkfit.errors import SamplingWarning, counted
-from linkfit.fitting.bayes.sample import smoothed, trusted_shape
+from linkfit.fitting.bayes.sample import pareto_k_threshold, pareto_smooth
 from linkfit.fitting.fit import Fit, Placed
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
 from linkfit.inference.prediction.rows import Columns, by_row
@@ -21,7 +21,7 @@ from linkfit.messages import worded
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Loo(Displayed):
-    """How well each observation is predicted by the posterior of the others."""
+    """The result of PSIS leave-one-out cross-validation: how well each observation is predicted."""
 
     pointwise: pd.DataFrame
     """Each row's ``elpd_loo``, ``p_loo`` and ``pareto_k``, and the ``count`` that it stands for."""
@@ -31,7 +31,7 @@ class Loo(Displayed):
 
     @staticmethod
     def of(fit: Fit) -> "Loo":
-        """The estimate, with no warning."""
+        """Compute the estimate, without issuing its warning."""
         draws, _ = posterior_of(fit, "Leave-one-out cross-validation")
         fit.require("training", "Leave-one-out cross-validation")
         fit.model.data.require_memory(
@@ -41,12 +41,12 @@ class Loo(Displayed):
         )
 
         def columns(placed: Placed) -> Columns:
-            found = np.hstack([_left_out(each) for each in log_likelihoods(placed, draws)])
+            found = np.hstack([_pointwise_loo(each) for each in log_likelihoods(placed, draws)])
             named = dict(zip(("elpd_loo", "p_loo", "pareto_k"), found, strict=True))
             return named | {"count": placed.batch.outcome.copies}
 
         table = by_row(fit, None, columns)
-        return Loo(table[table["count"] > 0], trusted_shape(len(draws.values)))
+        return Loo(table[table["count"] > 0], pareto_k_threshold(len(draws.values)))
 
     @property
     def elpd_loo(self) -> float:
@@ -78,11 +78,12 @@ class Loo(Displayed):
         """What is wrong with the estimate, if anything, and what to do."""
         if not self.unreliable:
             return None
-        shapes, rows = self.pointwise["pareto_k"], counted(self.unreliable, "observation")
+        pareto_k, rows = self.pointwise["pareto_k"], counted(self.unreliable, "observation")
         return (
             f"Pareto k is above {self.k_threshold:.2g} for {rows} "
-            f"(worst: {row_name(shapes.idxmax())}, at {shapes.max():.2f}). Leaving such a row out "
-            "changes the posterior too much to be estimated from it, so elpd_loo is too high. "
+            f"(worst: {row_name(pareto_k.idxmax())}, at {pareto_k.max():.2f}). Leaving such a "
+            "row out "
+            "changes the posterior too much for importance sampling, so elpd_loo is too high. "
             "Check those rows, or use a family with heavier tails."
         )
 
@@ -101,7 +102,7 @@ class Loo(Displayed):
 
 
 def loo(fit: Fit) -> Loo:
-    """How well a posterior predicts rows that it has not seen, by PSIS-LOO. Nothing is refitted.
+    """Estimate out-of-sample fit by PSIS leave-one-out cross-validation, without refitting.
 
     One copy of a row is left out at a time, with all the trials that it has.
 
@@ -125,34 +126,38 @@ def loo(fit: Fit) -> Loo:
 
 
 def side_by_side(fits: Sequence[Fit]) -> dict[str, Sequence[float] | Floats]:
-    """The columns of `compare`, for posteriors of the same rows."""
-    found = [Loo.of(fit) for fit in fits]
-    for place, each in enumerate(found, 1):
+    """Compare posteriors of the same rows by PSIS-LOO. Returns the columns of `compare`."""
+    results = [Loo.of(fit) for fit in fits]
+    for place, each in enumerate(results, 1):
         if each.problem:
             warnings.warn(f"Model {place}: {each.problem}", SamplingWarning, stacklevel=3)
-    rows = np.array([each.pointwise["elpd_loo"] for each in found])
-    counts = found[0].pointwise["count"].to_numpy()
+    rows = np.array([each.pointwise["elpd_loo"] for each in results])
+    counts = results[0].pointwise["count"].to_numpy()
     best = rows[np.argmax(rows @ counts)]
-    shortfalls, errors = zip(*(_total(best - own, counts) for own in rows), strict=True)
-    columns = {n: [getattr(each, n) for each in found] for n in ("elpd_loo", "std_error", "p_loo")}
+    shortfalls, std_errors = zip(
+        *(_total(best - pointwise, counts) for pointwise in rows), strict=True
+    )
+    columns = {
+        n: [getattr(each, n) for each in results] for n in ("elpd_loo", "std_error", "p_loo")
+    }
     return columns | {
         "delta_elpd": shortfalls,
-        "delta_std_error": errors,
-        "weight": _stacking(rows, counts),
-        "unreliable": [each.unreliable for each in found],
+        "delta_std_error": std_errors,
+        "weight": _stacking_weights(rows, counts),
+        "unreliable": [each.unreliable for each in results],
     }
 
 
-def _left_out(log_likelihood: Floats) -> Floats:
-    """From rows by draws: each row's elpd, effective parameters and Pareto k."""
-    weights, shapes = smoothed(-log_likelihood)
+def _pointwise_loo(log_likelihood: Floats) -> Floats:
+    """Each row's elpd, effective parameters and Pareto k, from log-likelihoods of rows by draws."""
+    weights, pareto_k = pareto_smooth(-log_likelihood)
     elpd = _log_sum_exp(weights + log_likelihood)
-    within = _log_sum_exp(log_likelihood) - log(log_likelihood.shape[1])
-    return np.array([elpd, within - elpd, shapes])
+    in_sample = _log_sum_exp(log_likelihood) - log(log_likelihood.shape[1])
+    return np.array([elpd, in_sample - elpd, pareto_k])
 
 
 def _log_sum_exp(values: Floats) -> Floats:
-    """Of each row, in a third of the time that SciPy's takes."""
+    """The log-sum-exp of each row, in a third of the time that SciPy's takes."""
     most = values.max(axis=1)
     return most + np.log(np.exp(values - most[:, None]).sum(axis=1))
 
@@ -164,14 +169,14 @@ def _total(values: Floats, counts: Floats) -> tuple[float, float]:
     return total, (size * squares / (size - 1)) ** 0.5 if size > 1 else nan
 
 
-def _stacking(rows: Floats, counts: Floats) -> Floats:
-    """The mixture of the models that best predicts the rows left out (Yao and others, 2018)."""
+def _stacking_weights(rows: Floats, counts: Floats) -> Floats:
+    """Stacking weights: the mixture that best predicts left-out rows (Yao and others, 2018)."""
     from scipy.optimize import minimize
 
     densities, shares = np.exp(rows - rows.max(axis=0)), counts / counts.sum()
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        """Its minimum over positive weights has them sum to 1, with no constraint to say so."""
+        """The loss and gradient. At its minimum the weights sum to 1 without a constraint."""
         mixture = np.maximum(weights @ densities, 1e-100)
         return weights.sum() - shares @ np.log(mixture), 1 - densities @ (shares / mixture)
 

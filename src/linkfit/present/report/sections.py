@@ -26,7 +26,7 @@ from linkfit.errors import (
 )
 from linkfit.files import write_whole
 from linkfit.fitting.fit import Fit
-from linkfit.inference.diagnostics.check import check
+from linkfit.inference.diagnostics.check import check, check_title
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.inference.metrics.classify import classify
 from linkfit.inference.metrics.roc import calibration, roc
@@ -48,7 +48,6 @@ MANY_VARIABLES = 100
 REFIT_LIMIT = 5_000_000
 """Past this many rows times coefficients times terms, terms get Wald tests, which need no refit."""
 
-_TITLES = {"non_linearity": "Curvature", "too_few_events": "Number of events"}
 _PANELS = {
     "binned": "Binned residuals",
     "residuals": "Residuals against fitted values",
@@ -286,7 +285,7 @@ class _ReportSections:
             if outcome == status and name != "warning":
                 if status == "problem" and name == "influential_rows" and not self._may_name_rows:
                     message = "Some rows are influential. lf.check lists them; this page does not."
-                findings.append((_TITLES.get(name, name.replace("_", " ").capitalize()), message))
+                findings.append((check_title(name, status), message))
         return findings
 
     def _plot(self, plot: str, caption: str, *arguments: Any, **options: Any) -> str:
