@@ -387,3 +387,17 @@ def test_an_axis_names_every_scale_that_is_overlaid():
 def test_the_zero_scale_says_which_zeros():
     figure = draw(lf.plot.effect, fit("hurdle"), "ment", scale="zero")
     assert figure.axes[0].get_ylabel() == "Probability that art is 0"
+
+
+@pytest.mark.parametrize("points", [True, False])
+def test_the_axis_of_a_positive_mean_is_not_padded_below_zero(points):
+    random = np.random.default_rng(1)
+    x = random.uniform(0, 1, 80)
+    m = lf.glm("y ~ x", {"x": x, "y": random.gamma(5, 0.2 / (1.2 - x))}, "gamma")
+    figure = draw(lf.plot.effect, m, {"x": [0, 2]}, points=points)
+    assert np.isnan(marked(figure, "estimate")[0].get_ydata()[-1])
+    assert figure.axes[0].get_ylim()[0] == 0
+
+
+def test_observed_zeros_stay_clear_of_the_axis():
+    assert draw(lf.plot.effect, fit("poisson"), "ment").axes[0].get_ylim()[0] < 0

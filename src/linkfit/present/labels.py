@@ -1,4 +1,4 @@
-"""What readers see in place of the names of variables, terms and coefficients."""
+"""Readable labels for the variables, terms and coefficients in tables, plots and sentences."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,33 +18,33 @@ from linkfit.formula.values import contrast_names
 from linkfit.inference.coefficients import ratio_of
 
 CROSS = f" {TIMES} "
-"""What joins the members of an interaction."""
+"""The separator between the variables of an interaction."""
 
-_CURVES = ("ns(", "bs(", "poly(")
+_BASIS_CALLS = ("ns(", "bs(", "poly(")
 _SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
     name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
 }
-_SAME_VARIABLE = ("factor", "as.factor", "ordered", "relevel", "C")
+_FACTOR_CALLS = ("factor", "as.factor", "ordered", "relevel", "C")
 _AS_FACTOR = re.compile(
-    rf"(?:{'|'.join(map(re.escape, _SAME_VARIABLE))})\((?P<inner>.*)\)(?P<level>\[.*\])?", re.DOTALL
+    rf"(?:{'|'.join(map(re.escape, _FACTOR_CALLS))})\((?P<inner>.*)\)(?P<level>\[.*\])?", re.DOTALL
 )
 _COLUMN = re.compile(r"(?:`(?P<quoted>[^`]+)`|(?P<plain>[\w.]+))(?:,.*)?", re.DOTALL)
 _TRENDS = ("linear", "quadratic", "cubic")
 
 
-class Piece(NamedTuple):
-    """One predictor's share in a coefficient."""
+class CoefficientFactor(NamedTuple):
+    """One of the variables whose product is a coefficient's column in the model matrix."""
 
     predictor: str
     """Its key in `Part.predictors`."""
 
     detail: str | None
-    """Which of its columns this is: a level, a contrast, or a place in a basis."""
+    """Which of its columns this is: a level, a contrast, or the number of a basis function."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A fit's names in words: the user's own labels, else the data's, else the names tidied.
+    """The labels of a fit: those that the user gave, else the data file's, else tidied names.
 
     Examples
     --------
@@ -61,37 +61,41 @@ class Labels:
 
     @staticmethod
     def of(fit: Fit, labels: Mapping[str, str] | None = None) -> "Labels":
-        """The labels of a fit. The user's come before those of an SPSS or Stata file."""
-        given = checked_labels(labels)
-        levels = {by_column(name): text for name, text in given.items() if name.endswith("]")}
+        """Collect a fit's labels. The user's override those of an SPSS or Stata file."""
+        given = check_labels(labels)
+        levels = {
+            strip_factor_calls(name): text for name, text in given.items() if name.endswith("]")
+        }
         return Labels(fit, {**fit.design.labels, **levels, **given})
 
     @property
     def response(self) -> str:
-        """The label of the left side."""
+        """The label of the response."""
         return self.variable(self.fit.design.response.label)
 
     def variable(self, name: str) -> str:
         """The label of a column, or of a predictor such as ``factor(race)`` or ``log(age)``."""
         expression = self.fit.design.inputs.expressions.get(name)
-        return self.given.get(name, name if expression is None else self._spelled(expression))
+        return self.given.get(
+            name, name if expression is None else self._label_expression(expression)
+        )
 
     def level(self, name: str, level: str) -> str:
         """The label of one level of a column or a predictor."""
         expression = self.fit.design.inputs.expressions.get(name)
-        names = [name, _core(expression).label] if expression else [name]
+        names = [name, _unwrap_factor(expression).label] if expression else [name]
         keys = (f"{each}[{level}]" for each in names)
         return next((self.given[key] for key in keys if key in self.given), level)
 
     def term(self, term: Term) -> str:
-        """The label of a term, with a cross between the members of an interaction."""
+        """The label of a term, with a multiplication sign between an interaction's variables."""
         words = [self.variable(name) for name in term.factors]
         if term.smooth and words[0] == term.label:  # its options are no part of its name
             words[0] = self.given.get(term.smooth.name, term.smooth.name)
         return self.given.get(term.label, CROSS.join(words))
 
     def coefficient(self, item: Coefficient) -> str:
-        """A label that stands alone, such as ``Race: Black``, but without its `group`."""
+        """The label of a coefficient, such as ``Race: Black``, without its `group` heading."""
         words = (
             self.variable(name) + ("" if detail is None else f": {detail}")
             for name, detail in self.pieces(item)
@@ -99,7 +103,7 @@ class Labels:
         return self.own(item) or CROSS.join(words) or item.column.name
 
     def own(self, item: Coefficient) -> str | None:
-        """The label that was given to this very coefficient, if any.
+        """The label that the user gave to this coefficient itself, if any.
 
         The name of a level, such as ``sex[male]``, labels the level even if a coefficient has it.
         """
@@ -107,8 +111,8 @@ class Labels:
         keys = (name for name in (item.name, item.column.name) if name not in levels)
         return next((self.given[key] for key in keys if key in self.given), None)
 
-    def pieces(self, item: Coefficient) -> tuple[Piece, ...]:
-        """What a coefficient multiplies: nothing, for an intercept, a threshold or a smooth."""
+    def pieces(self, item: Coefficient) -> tuple[CoefficientFactor, ...]:
+        """The variables that a coefficient multiplies; none for intercepts and smooths."""
         return self._pieces.get((item.predictor.part, item.column), ())
 
     def group(self, predictor: base.Predictor) -> str:
@@ -122,23 +126,28 @@ class Labels:
         return predictor.heading or "Mean part" * (len(self.fit.design.parts) > 1)
 
     @cached_property
-    def _pieces(self) -> dict[tuple[str | None, ColumnInfo], tuple[Piece, ...]]:
+    def _pieces(self) -> dict[tuple[str | None, ColumnInfo], tuple[CoefficientFactor, ...]]:
         return {
             (name, part.columns[index]): pieces
             for name, part in self.fit.design.parts.items()
             for term in part.terms
             if not term.smooth
-            for index, pieces in zip(term.columns, self._columns(part, term), strict=True)
+            for index, pieces in zip(term.columns, self._column_factors(part, term), strict=True)
         }
 
-    def _columns(self, part: Part, term: Term) -> Iterator[tuple[Piece, ...]]:
+    def _column_factors(self, part: Part, term: Term) -> Iterator[tuple[CoefficientFactor, ...]]:
+        """The variables and levels behind each of a term's columns, in the columns' order."""
         choices = [
-            [Piece(name, each) for each in self._details(part.predictors[name], term)]
+            [
+                CoefficientFactor(name, each)
+                for each in self._column_details(part.predictors[name], term)
+            ]
             for name in reversed(term.factors)  # the first predictor varies fastest
         ]
         return (pieces[::-1] for pieces in product(*choices))
 
-    def _details(self, predictor: TermVariable, term: Term) -> list[str] | list[None]:
+    def _column_details(self, predictor: TermVariable, term: Term) -> list[str] | list[None]:
+        """What distinguishes each of a variable's columns: a level, contrast or basis number."""
         name, levels = predictor.label, predictor.levels
         if levels is None:
             return [None] if predictor.width == 1 else [str(k + 1) for k in range(predictor.width)]
@@ -152,14 +161,14 @@ class Labels:
             self.level(name, each) + against for each in contrast_names(predictor.contrast, levels)
         ]
 
-    def _spelled(self, expression: Expression) -> str:
-        """Simple calls are rebuilt around their column's label. The rest stay as typed."""
+    def _label_expression(self, expression: Expression) -> str:
+        """Label a simple call or operation by its columns' labels. Others stay as typed."""
         if expression.label in self.given:
             return self.given[expression.label]
-        core = _core(expression)
+        core = _unwrap_factor(expression)
         if not isinstance(core, Applied):
             return self.given.get(core.label, core.label)
-        inner = [self._spelled(operand) for operand in core.operands]
+        inner = [self._label_expression(operand) for operand in core.operands]
         match core.settings.get("symbols"), core.operands:
             case ("^",), (Raw(), Fixed(scalars=(float() as power,))) if power.is_integer():
                 return (inner[0] if inner[0].isidentifier() else f"({inner[0]})") + raised(
@@ -173,7 +182,7 @@ class Labels:
 
 
 def main_heading(fit: Fit, beside: Iterable[Fit]) -> str:
-    """The heading of a fit's only formula, when it is shown beside fits that have several."""
+    """The heading for a one-formula fit's coefficients, beside fits with several formulas."""
     alike = (each for each in beside if each.family.kind == fit.family.kind)
     headings = (
         Labels(each, {}).group(each.family.predictors[0])
@@ -184,7 +193,7 @@ def main_heading(fit: Fit, beside: Iterable[Fit]) -> str:
 
 
 def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> str | None:
-    """What a predictor's exponentiated coefficients are called; None if they mean nothing.
+    """The name of a predictor's exponentiated coefficients; None if they are not ratios.
 
     >>> import linkfit as lf
     >>> m = lf.glm("breaks ~ wool", lf.datasets.load("warpbreaks"), "poisson")
@@ -198,7 +207,7 @@ def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> s
 
 
 def family_words(family: base.Family) -> str:
-    """A family's name as prose has it, such as ``zero-inflated Poisson``."""
+    """A family's name as it is written in prose, such as ``zero-inflated Poisson``."""
     words = family.name
     for written, spelled in _SPELLINGS.items():
         words = words.replace(written, spelled)
@@ -206,12 +215,12 @@ def family_words(family: base.Family) -> str:
 
 
 def capitalised(text: str) -> str:
-    """The text with a capital first, and the rest as it was."""
+    """The text with its first letter in upper case, and the rest unchanged."""
     return text[:1].upper() + text[1:]
 
 
-def checked_labels(labels: object) -> dict[str, str]:
-    """The ``labels=`` of a call, as a dict of text."""
+def check_labels(labels: object) -> dict[str, str]:
+    """Validate a ``labels=`` option, and return it as a dict of strings."""
     if labels is None:
         return {}
     if not isinstance(labels, Mapping):
@@ -222,11 +231,13 @@ def checked_labels(labels: object) -> dict[str, str]:
     return {str(name): str(label) for name, label in labels.items()}
 
 
-def by_column(name: str) -> str:
-    """The name of a factor or of its level, without the calls that only say how to read a column.
+def strip_factor_calls(name: str) -> str:
+    """Remove calls such as ``factor`` and ``relevel`` from the name of a variable or level.
 
-    >>> by_column("relevel(factor(race), ref = 2)[3]"), by_column("factor(age > 30)")
-    ('race[3]', 'factor(age > 30)')
+    >>> strip_factor_calls("relevel(factor(race), ref = 2)[3]")
+    'race[3]'
+    >>> strip_factor_calls("factor(age > 30)")
+    'factor(age > 30)'
     """
     if not (call := _AS_FACTOR.fullmatch(name)):
         return name
@@ -235,35 +246,35 @@ def by_column(name: str) -> str:
     if column:
         return (column["quoted"] or column["plain"]) + (call["level"] or "")
     nested = inner[: inner.find(")") + 1]
-    found = by_column(nested)
-    return name if found == nested else found + (call["level"] or "")
+    stripped = strip_factor_calls(nested)
+    return name if stripped == nested else stripped + (call["level"] or "")
 
 
-def _core(expression: Expression) -> Expression:
-    """The expression without the calls that only say how to read it."""
-    while isinstance(expression, Applied) and expression.function in _SAME_VARIABLE:
+def _unwrap_factor(expression: Expression) -> Expression:
+    """Remove calls such as ``factor`` and ``relevel`` from around an expression."""
+    while isinstance(expression, Applied) and expression.function in _FACTOR_CALLS:
         expression = expression.operands[0]
     return expression
 
 
 def _is_plain_call(call: Applied) -> bool:
-    """Whether the function's name says enough: it makes a basis, or was given no options."""
+    """Whether a label may omit the call's options: it makes a basis, or was given none."""
     bare = f"{call.function}({call.operands[0].label})"
     return bool(call.width) or not call.settings or call.label == bare
 
 
 def term_cautions(fit: Fit) -> list[str]:
-    """What a reader must know of coefficients that do not mean what they seem to."""
-    crossed = curved = False
+    """Footnotes for coefficients that are easily misread: in interactions, splines, polynomials."""
+    has_interaction = has_basis = False
     for part in fit.design.parts.values():
         terms = [term for term in part.terms if not term.smooth]
         factors = [set(term.factors) for term in terms]
-        margins = {frozenset(own - {name}) for own in factors for name in own}
-        crossed |= any(frozenset(own) in margins for own in factors)
-        curved |= any(name.startswith(_CURVES) for own in factors for name in own)
+        margins = {frozenset(names - {name}) for names in factors for name in names}
+        has_interaction |= any(frozenset(names) in margins for names in factors)
+        has_basis |= any(name.startswith(_BASIS_CALLS) for names in factors for name in names)
     cautions = {
-        "A term that is also in an interaction is estimated where its partners are coded 0, "
-        "as a reference level is.": crossed,
-        "The coefficients of a spline or polynomial describe its curve only together.": curved,
+        "A term that is also in an interaction is estimated with the interaction's other "
+        "variables at 0 or, for a factor, at the level coded 0.": has_interaction,
+        "The coefficients of a spline or polynomial cannot be interpreted one by one.": has_basis,
     }
     return [text for text, applies in cautions.items() if applies]

@@ -28,10 +28,12 @@ from linkfit.inference.smooths import smooths
 from linkfit.messages import Message
 from linkfit.present.labels import capitalised, family_words
 
+_MOST_SHOWN = 60
+
 
 @dataclass(frozen=True, repr=False)
 class Summary(Displayed):
-    """What was fitted to which rows, any problems, the coefficients, and the fit as a whole."""
+    """The summary of a maximum-likelihood fit: model, warnings, coefficients, fit statistics."""
 
     fit: Fit
     table: pd.DataFrame
@@ -43,11 +45,12 @@ class Summary(Displayed):
         yield from self._warnings()
         yield from self._coefficients()
         if self.fit.model.has_smooths:
-            yield self._smooths()
-        yield Grid((), list(self._measures()), align="left")
+            yield self._smooth_table()
+        yield Grid((), list(self._fit_statistics()), align="left")
         yield "\n".join(self._footnotes())
 
     def _heading(self) -> Iterator[str]:
+        """The lines that name the model, its formulas, and the rows used."""
         fit, design = self.fit, self.fit.design
         method = ", with Firth's correction" if fit.estimator.reduces_bias else ""
         kind = f"{capitalised(family_words(fit.family))} model, {fit.family.link.name} link"
@@ -55,7 +58,7 @@ class Summary(Displayed):
             yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
         else:
             yield "Linear model" if fit.is_linear else kind + method
-        yield _shortened(design.formula)
+        yield _shorten_formula(design.formula)
         yield from (
             f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
         )
@@ -66,12 +69,13 @@ class Summary(Displayed):
             yield "; ".join(named)
         if subject := fit.family.subject(design.response):
             yield subject
-        yield self._rows()
+        yield self._rows_used()
 
     def _warnings(self) -> Iterator[str]:
         return (f"Warning: {note.text}" for note in self.fit.notes if note.category)
 
-    def _rows(self) -> str:
+    def _rows_used(self) -> str:
+        """A sentence on how many rows were used, and why any were dropped."""
         design, nobs = self.fit.design, self.fit.statistics.nobs
         sentence = f"{counted(design.rows_used, 'row')} used"
         if nobs != design.rows_used:
@@ -82,11 +86,11 @@ class Summary(Displayed):
         return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
 
     def _coefficients(self) -> Iterator[Grid | str]:
-        """One table for each run of predictors whose ratios have the same name."""
+        """The coefficient tables. A new one starts where the kind of ratio changes."""
         pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
-        rows = (pair for pair in pairs if not self._in_smooth(pair[0]))
+        rows = (pair for pair in pairs if not self._is_in_smooth(pair[0]))
         test = "z" if self.fit.uncertainty.test_df == inf else "t"
-        for ratio, group in groupby(rows, lambda pair: _ratio(self.fit, pair[0])):
+        for ratio, group in groupby(rows, lambda pair: _ratio_heading(self.fit, pair[0])):
             header = [
                 "",
                 "Estimate",
@@ -97,14 +101,14 @@ class Summary(Displayed):
                 *ratio,
                 f"{100 * self.level:g}% interval{' of ratio' * len(ratio)}",
             ]
-            yield Grid(header, [_cells(*row, ratio=bool(ratio)) for _, row in group])
+            yield Grid(header, [_coefficient_cells(*row, ratio=bool(ratio)) for _, row in group])
 
-    def _in_smooth(self, coefficient: Coefficient) -> bool:
+    def _is_in_smooth(self, coefficient: Coefficient) -> bool:
         part, term = coefficient.predictor.part, coefficient.column.term
         return bool(part and term is not None and self.fit.design.parts[part].terms[term].smooth)
 
-    def _smooths(self) -> Grid:
-        """A row for each curve, since the coefficients of its basis mean nothing one by one."""
+    def _smooth_table(self) -> Grid:
+        """The table of smooth terms, whose basis coefficients mean nothing one by one."""
         test = "Chi-square" if self.fit.uncertainty.test_df == inf else "F"
         rows = [
             [term, f"{edf:.2f}", f"{ref_df:.2f}", *_test_cells(statistic, p)]
@@ -112,118 +116,57 @@ class Summary(Displayed):
         ]
         return Grid(["Smooth", "Effective df", "Reference df", test, "p"], rows)
 
-    def _measures(self) -> Iterator[tuple[str, str]]:
+    def _fit_statistics(self) -> Iterator[tuple[str, str]]:
+        """The name and formatted value of each statistic of the whole fit."""
         statistics = self.fit.statistics
-        for name, measured in ("Null", statistics.null), ("Residual", statistics):
-            df = f"{round(measured.df_resid, 2):,.10g}"
-            if not isnan(measured.deviance):
-                yield f"{name} deviance", f"{amount(measured.deviance)} on {df} degrees of freedom"
+        for name, source in ("Null", statistics.null), ("Residual", statistics):
+            df = f"{round(source.df_resid, 2):,.10g}"
+            if not isnan(source.deviance):
+                yield (
+                    f"{name} deviance",
+                    f"{_format_likelihood(source.deviance)} on {df} degrees of freedom",
+                )
         if self.fit.family.estimates_dispersion:
             sd = (
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
             )
             yield "Dispersion", number(statistics.dispersion, 5) + sd
         if self.fit.is_linear and statistics.null.deviance > 0 and statistics.df_resid > 0:
-            yield from self._explained()
-        for name, (value, error) in self.fit.constants.items():
-            spread = "" if isnan(error) else f" (std. error {number(error)})"
-            yield name.capitalize(), number(value, 5) + spread
+            yield from self._linear_statistics()
+        for name, (value, std_error) in self.fit.constants.items():
+            suffix = "" if isnan(std_error) else f" (std. error {number(std_error)})"
+            yield name.capitalize(), number(value, 5) + suffix
         if not isnan(statistics.loglik):
-            yield "Log-likelihood", amount(statistics.loglik)
-            yield "AIC", amount(statistics.aic)
-            yield "BIC", amount(statistics.bic)
+            yield "Log-likelihood", _format_likelihood(statistics.loglik)
+            yield "AIC", _format_likelihood(statistics.aic)
+            yield "BIC", _format_likelihood(statistics.bic)
         yield "Iterations", str(self.fit.solution.iterations)
 
-    def _explained(self) -> Iterator[tuple[str, str]]:
-        """What ``summary.lm`` adds."""
+    def _linear_statistics(self) -> Iterator[tuple[str, str]]:
+        """R-squared and the overall F test, as R's ``summary.lm`` reports them."""
         fit = self.fit
         surveyed = fit.statistics.design_df is not None
         adjusted = "" if surveyed else f" (adjusted {r2(fit, 'adjusted'):.4f})"
         yield "R-squared", f"{r2(fit):.4f}{adjusted}"
         if test := overall_f(fit):
             statistic, df, p = test
-            on = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"
-            yield "F", f"{number(statistic)} on {on}, p {'= ' * (p >= 2e-16)}{p_value(p)}"
+            degrees = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"
+            yield "F", f"{number(statistic)} on {degrees}, p {'= ' * (p >= 2e-16)}{p_value(p)}"
 
     def _footnotes(self) -> Iterator[str]:
         baselines = any(c.predictor.ratio and c.column.term is None for c in self.fit.coefficients)
-        target = " An intercept's ratio is the baseline itself." if baselines else ""
+        baseline_note = " The intercept's row shows the baseline, not a ratio." if baselines else ""
         if self.fit.errors:
             yield f"Standard errors: {self.fit.errors}."
-        yield f"Intervals: {self.table.attrs['intervals']}.{target}"
+        yield f"Intervals: {self.table.attrs['intervals']}.{baseline_note}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."
         yield from (f"Note: {text}" for text in notes(self.fit, self.level))
 
 
-def notes(fit: Fit, level: float) -> Iterator[str]:
-    """What a reader of the ``tidy`` table at this level must know, short of a warning."""
-    yield from (note.text for note in fit.notes if not note.category)
-    if (doubtful := disputed(fit, level)).any():
-        yield from _on_wald_tests(tidy(fit, level)[doubtful], consistent_tidy(fit, level)[doubtful])
-    yield from advice(fit)
-
-
-def _on_wald_tests(wald: pd.DataFrame, better: pd.DataFrame) -> Iterator[str]:
-    """Of the coefficients whose tests and intervals disagree."""
-    tested = better.dropna(subset="p_value")
-    found = [f"{p_clause(p)} for {term}" for term, p in tested[["term", "p_value"]].to_numpy()]
-    contradicted = listing(wald["term"][wald["p_value"].notna()])
-    sentences = [
-        f"The Wald test and the profile interval disagree about {contradicted}; trust the interval."
-    ] * bool(contradicted)
-    if found:
-        sentences.append(
-            f"The likelihood-ratio test, which tables and sentences use, gives {listing(found)}."
-        )
-    if sentences:
-        yield " ".join(sentences)
-
-
-def _shortened(formula: str) -> str:
-    """A formula of hundreds of terms, as a dot can give, with only its two ends."""
-    terms = formula.split(" + ")
-    return " + ".join([*terms[:12], "...", *terms[-3:]] if len(terms) > 60 else terms)
-
-
-def _ratio(fit: Fit, coefficient: Coefficient) -> list[str]:
-    ratio = ratio_of(fit, coefficient.predictor)
-    return [ratio.capitalize()] if ratio else []
-
-
-def _cells(
-    term: str, estimate: float, error: float, statistic: float, *rest: float, ratio: bool
-) -> list[str]:
-    (*df, p), ends = rest[:-2], rest[-2:]
-    with np.errstate(over="ignore"):
-        shown, low, high = np.exp([estimate, *ends]) if ratio else (estimate, *ends)
-    return [
-        term,
-        number(estimate, 5),
-        "" if isnan(error) else number(error, 5),
-        *_test_cells(statistic, p, *df),
-        *(["" if isnan(shown) else number(shown)] if ratio else []),
-        "" if isnan(low) else f"{number(low)} to {number(high)}",
-    ]
-
-
-def _test_cells(statistic: float, p: float, *df: float) -> list[str]:
-    shown = f"{statistic:.3f}" if abs(statistic) < 1e6 else number(statistic)
-    own = ("" if isnan(each) else f"{each:,.1f}" for each in df)
-    return ["" if isnan(statistic) else shown, *own, "" if isnan(p) else p_value(p)]
-
-
-def amount(value: float) -> str:
-    """A deviance or a likelihood, with decimals enough to take differences."""
-    return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)
-
-
-MOST_SHOWN = 60
-
-
 @dataclass(frozen=True, repr=False)
 class PenalisedSummary(Summary):
-    """What was fitted, the penalty, the coefficients that it left, and why there are no tests."""
+    """The summary of a penalised fit: its penalty and nonzero coefficients, without tests."""
 
     shrinkage: Shrinkage
 
@@ -233,21 +176,24 @@ class PenalisedSummary(Summary):
         yield self.shrinkage.description
         yield from self._warnings()
         yield from self._coefficients()
-        yield Grid((), list(self._measures()), align="left")
-        said = self.shrinkage.description, self.fit.estimator.limitation
+        yield Grid((), list(self._fit_statistics()), align="left")
+        already_shown = self.shrinkage.description, self.fit.estimator.limitation
         notes = (
-            f"Note: {text}" for text, warns in self.fit.notes if not warns and text not in said
+            f"Note: {text}"
+            for text, warns in self.fit.notes
+            if not warns and text not in already_shown
         )
         yield "\n".join(
             [f"{self.fit.estimator.limitation} {Message.of(self.fit.estimator.instead)}", *notes]
         )
 
     def _coefficients(self) -> Iterator[Grid | str]:
+        """The nonzero coefficients; if there are many, the largest per standard deviation."""
         terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()
         scales, ratio = self.shrinkage.scales, ratio_of(self.fit, self.fit.family.predictors[0])
-        kept = np.flatnonzero(estimates)
+        nonzero = np.flatnonzero(estimates)
         sizes = np.where(scales > 0, np.abs(estimates * scales), np.inf)
-        shown = np.sort(kept[np.argsort(-sizes[kept], kind="stable")[:MOST_SHOWN]])
+        shown = np.sort(nonzero[np.argsort(-sizes[nonzero], kind="stable")[:_MOST_SHOWN]])
         with np.errstate(over="ignore"):
             rows = [
                 [
@@ -260,18 +206,20 @@ class PenalisedSummary(Summary):
             ]
         yield Grid(["", "Estimate", "Per SD", *([ratio.capitalize()] if ratio else [])], rows)
         lines = []
-        if rest := len(kept) - len(shown):
-            lines.append(f"Not shown, being smaller per SD: {counted(rest, 'coefficient')}.")
-        if len(kept) < len(terms):
+        if hidden := len(nonzero) - len(shown):
+            lines.append(
+                f"Not shown: {counted(hidden, 'coefficient')} with a smaller effect per SD."
+            )
+        if len(nonzero) < len(terms):
             lines.append(f"Set to 0: {listing(terms[estimates == 0], most=12)}.")
         yield "\n".join(lines)
 
-    def _measures(self) -> Iterator[tuple[str, str]]:
+    def _fit_statistics(self) -> Iterator[tuple[str, str]]:
         statistics, null = self.fit.statistics, self.fit.statistics.null.deviance
         share = f" ({abs(1 - statistics.deviance / null):.1%} explained)" if null > 0 else ""
         if not np.isnan(null):
-            yield "Null deviance", amount(null)
-        yield "Residual deviance", amount(statistics.deviance) + share
+            yield "Null deviance", _format_likelihood(null)
+        yield "Residual deviance", _format_likelihood(statistics.deviance) + share
         yield "Effective df", f"{round(self.shrinkage.df, 2):,.10g}"
         if self.fit.family.estimates_dispersion and statistics.df_resid > 0:
             yield "Dispersion", number(statistics.dispersion, 5)
@@ -279,9 +227,9 @@ class PenalisedSummary(Summary):
 
 @dataclass(frozen=True, repr=False)
 class PosteriorSummary(Summary):
-    """What was fitted, any problems, the parameters, their ratios, the priors and the sampling.
+    """The summary of a Bayesian fit: parameters, ratios, priors and sampler diagnostics.
 
-    Its ``table`` has theta, guess or sigma after the coefficients.
+    Its ``table`` lists any other parameters, such as theta or sigma, after the coefficients.
     """
 
     def blocks(self) -> Iterator[str | Grid]:
@@ -302,7 +250,7 @@ class PosteriorSummary(Summary):
         header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
         width, rows = len(header) if self.fit.can("chains") else 5, []
         for term, mean, sd, low, high, r_hat, bulk, tail, mcse in self.table.itertuples(False):
-            cells = [number(sd), _span(low, high), number(mcse, 2)]
+            cells = [number(sd), _format_interval(low, high), number(mcse, 2)]
             cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
             rows.append([term, number(mean), *("" if isnan(mean) else c for c in cells)][:width])
         return Grid(header[:width], rows)
@@ -312,7 +260,10 @@ class PosteriorSummary(Summary):
         pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
         slopes = (pair for pair in pairs if pair[0].column.term is not None)
         for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
-            rows = [[t, number(mean), _span(low, high)] for _, (t, mean, _, low, high, *_) in group]
+            rows = [
+                [t, number(mean), _format_interval(low, high)]
+                for _, (t, mean, _, low, high, *_) in group
+            ]
             if ratio:
                 yield Grid([ratio.capitalize(), "exp(Mean)", self._interval], rows)
 
@@ -337,37 +288,107 @@ class PosteriorSummary(Summary):
             steps = f"at a target acceptance of {target:g}" if target else "with a fixed step"
             yield (
                 f"NUTS: {total} from {counted(sampling.chains, 'chain')}, each after "
-                f"{sampling.warmup:,} of warm-up, {steps}; "
+                f"{sampling.warmup:,} warm-up draws, {steps}; "
                 f"{counted(sampling.divergences, 'divergence')}. {seed}"
             )
-        elif found := sampling.approximation:
+        elif laplace := sampling.approximation:
             yield (
-                f"Laplace approximation: {total}; Pareto k {found.pareto_k:.2f} and efficiency "
-                f"{found.efficiency:.0%}, judged on {found.checked:,}. {seed}"
+                f"Laplace approximation: {total}; Pareto k {laplace.pareto_k:.2f} and efficiency "
+                f"{laplace.efficiency:.0%}, estimated from {laplace.checked:,} draws. {seed}"
             )
         else:
             yield f"{total} from the prior. {seed}"
         yield from (f"Note: {note.text}" for note in self.fit.notes if not note.category)
 
 
-def _span(low: float, high: float) -> str:
-    return "" if isnan(low) else f"{number(low)} to {number(high)}"
-
-
 @dataclass(frozen=True, repr=False)
 class DiscriminantSummary(Summary):
-    """The classes' priors and means, and the directions that best tell them apart."""
+    """The summary of a discriminant analysis: class priors and means, and the discriminants."""
 
     classes: pd.DataFrame
     discriminants: pd.DataFrame
 
     def blocks(self) -> Iterator[str | Grid]:
-        yield "\n".join(["Linear discriminant analysis", self.fit.design.formula, self._rows()])
+        yield "\n".join(
+            ["Linear discriminant analysis", self.fit.design.formula, self._rows_used()]
+        )
         yield from self._warnings()
-        yield _grid("Class means", self.classes)
-        yield _grid("Discriminants", self.discriminants)
+        yield _frame_grid("Class means", self.classes)
+        yield _frame_grid("Discriminants", self.discriminants)
 
 
-def _grid(title: str, table: pd.DataFrame) -> Grid:
+def notes(fit: Fit, level: float) -> Iterator[str]:
+    """The notes, other than warnings, that go with the ``tidy`` table at this confidence level."""
+    yield from (note.text for note in fit.notes if not note.category)
+    if (is_disputed := disputed(fit, level)).any():
+        yield from _wald_test_notes(
+            tidy(fit, level)[is_disputed], consistent_tidy(fit, level)[is_disputed]
+        )
+    yield from advice(fit)
+
+
+def _wald_test_notes(wald: pd.DataFrame, consistent: pd.DataFrame) -> Iterator[str]:
+    """A note on the coefficients whose Wald test and profile interval disagree."""
+    tested = consistent.dropna(subset="p_value")
+    p_values = [f"{p_clause(p)} for {term}" for term, p in tested[["term", "p_value"]].to_numpy()]
+    contradicted = listing(wald["term"][wald["p_value"].notna()])
+    sentences = [
+        f"The Wald test and the profile interval disagree about {contradicted}; trust the interval."
+    ] * bool(contradicted)
+    if p_values:
+        sentences.append(
+            "The likelihood-ratio test, which tables and interpretations use, gives "
+            f"{listing(p_values)}."
+        )
+    if sentences:
+        yield " ".join(sentences)
+
+
+def _shorten_formula(formula: str) -> str:
+    """Keep only the first and last terms of a very long formula, such as ``y ~ .`` can give."""
+    terms = formula.split(" + ")
+    return " + ".join([*terms[:12], "...", *terms[-3:]] if len(terms) > 60 else terms)
+
+
+def _ratio_heading(fit: Fit, coefficient: Coefficient) -> list[str]:
+    """The heading of the ratio column, in a list that is empty if there is no such column."""
+    ratio = ratio_of(fit, coefficient.predictor)
+    return [ratio.capitalize()] if ratio else []
+
+
+def _coefficient_cells(
+    term: str, estimate: float, std_error: float, statistic: float, *rest: float, ratio: bool
+) -> list[str]:
+    """Format one row of the ``tidy`` table. ``rest`` is any df, then p and the interval's ends."""
+    (*df, p), ends = rest[:-2], rest[-2:]
+    with np.errstate(over="ignore"):
+        shown, low, high = np.exp([estimate, *ends]) if ratio else (estimate, *ends)
+    return [
+        term,
+        number(estimate, 5),
+        "" if isnan(std_error) else number(std_error, 5),
+        *_test_cells(statistic, p, *df),
+        *(["" if isnan(shown) else number(shown)] if ratio else []),
+        "" if isnan(low) else f"{number(low)} to {number(high)}",
+    ]
+
+
+def _test_cells(statistic: float, p: float, *df: float) -> list[str]:
+    """Format a test statistic, any degrees of freedom, and the p-value."""
+    shown = f"{statistic:.3f}" if abs(statistic) < 1e6 else number(statistic)
+    df_cells = ("" if isnan(each) else f"{each:,.1f}" for each in df)
+    return ["" if isnan(statistic) else shown, *df_cells, "" if isnan(p) else p_value(p)]
+
+
+def _format_likelihood(value: float) -> str:
+    """Format a deviance or log-likelihood with enough decimals to take differences."""
+    return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)
+
+
+def _format_interval(low: float, high: float) -> str:
+    return "" if isnan(low) else f"{number(low)} to {number(high)}"
+
+
+def _frame_grid(title: str, table: pd.DataFrame) -> Grid:
     rows = [[str(name), *map(number, row)] for name, *row in table.itertuples()]
     return Grid([title, *map(str, table.columns)], rows)

@@ -1,7 +1,7 @@
 """Plots of fits and data, in matplotlib.
 
 Each returns its figure. With ``ax=`` it draws on your own axes or figure, and never touches
-pyplot. ``labels=`` maps names to what readers see, and ``points=False`` leaves off the data.
+pyplot. ``labels=`` maps names to the labels shown, and ``points=False`` leaves off the data.
 """
 
 from linkfit.present.plot.classification import calibration, pairs, roc, strip

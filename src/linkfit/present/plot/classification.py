@@ -19,17 +19,21 @@ from linkfit.inference.effects.population import Piece, Population
 from linkfit.inference.metrics import roc as metrics
 from linkfit.inference.metrics.roc import SATURATED, Calibration, Roc
 from linkfit.io.sources import open_data
-from linkfit.present.labels import Labels, checked_labels
+from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
-from linkfit.present.plot.diagnostics_data import density, ellipse
-from linkfit.present.plot.effects_data import Sample
-from linkfit.present.plot.figure import Drawn, Fits, Key, Sheet, Target, legend
+from linkfit.present.plot.diagnostics_data import density, normal_ellipse
+from linkfit.present.plot.effects_data import PlotSample
+from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target, add_legend
 
 T = TypeVar("T", Roc, Calibration)
 
-_SQUARE = 4.0, 4.1
-_STEPS = 2_000  # finer steps of a curve than this are finer than print
+_SQUARE_SIZE = 4.0, 4.1
+
+_STEPS = 2_000  # the resolution of a drawn ROC curve; finer steps would not be visible
+
+MOST_GROUPS = 12
+
+_MOST_PAIRED = 6
 
 
 def roc(
@@ -42,19 +46,19 @@ def roc(
     level: float = 0.95,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """The ROC curve of each fit or, with several classes, of each class against the rest.
+) -> FigureOrAxes:
+    """Plot the ROC curve of each fit or, with several classes, of each class against the rest.
 
     Parameters
     ----------
     fit
-        One or more fits, or the result of `linkfit.roc`, whose options these are.
+        One or more fits, or the result of `linkfit.roc`, which has the same options.
     cuts
         The probabilities to mark as cut points. By default, the best by Youden's index is marked,
         and on a single curve 0.25, 0.5 and 0.75 too.
     interval
         Whether to give DeLong's interval for each area. By default only new rows have one, since
-        on its own rows even a fit of noise has an area above 0.5.
+        on the rows used for fitting even a model of noise has an area above 0.5.
 
     Examples
     --------
@@ -64,31 +68,31 @@ def roc(
     'Sensitivity'
     """
     check_choice("interval", interval, [None, True, False])
-    results = _results(fit, Roc, metrics.roc, labels, outcome, newdata=newdata, level=level)
+    results = _compute_results(fit, Roc, metrics.roc, labels, outcome, newdata=newdata, level=level)
     single, best = len(results) == 1, cuts is None
     marked = np.atleast_1d([0.25, 0.5, 0.75] * single if cuts is None else cuts)
     if marked.dtype.kind not in "fi" or not ((marked >= 0) & (marked <= 1)).all():
         raise OptionError(f"cuts must be probabilities, such as [0.3, 0.5], not {cuts!r}.")
-    sheet = Sheet.open(ax, size=_SQUARE)
-    axes, colours, names = sheet.axes[0], style.colours(len(results)), []
-    for place, (name, result) in enumerate(results.items()):
-        x, y = _outline(result)
-        marks.line(axes, x, y, colours[place], place)
+    grid = PanelGrid.open(ax, size=_SQUARE_SIZE)
+    axes, colours, names = grid.axes[0], style.colours(len(results)), []
+    for index, (name, result) in enumerate(results.items()):
+        x, y = _thin_curve(result)
+        style.draw_line(axes, x, y, colours[index], index)
         if single:
-            marks.band(axes, x, 0, y, alpha=0.07, gid="area")
-        _cut_points(axes, result, marked, colours[place], best=best)
+            style.draw_band(axes, x, 0, y, alpha=0.07, gid="area")
+        _draw_cut_points(axes, result, marked, colours[index], best=best)
         names.append(
             f"{name}: " * (not single)
-            + _area(result, result.is_new if interval is None else interval)
+            + _format_auc(result, result.is_new if interval is None else interval)
         )
-    _unit_square(axes, 1.0)
-    style.name(axes, f"1 {formatting.MINUS} specificity", "Sensitivity")
-    _legend(axes, Key.of(names, colours, lines=True), "lower right")
-    filled = "; filled, the best by Youden's index" * best
+    _set_square_axes(axes, 1.0)
+    style.label_axes(axes, f"1 {formatting.MINUS} specificity", "Sensitivity")
+    _place_legend(axes, Legend.of(names, colours, lines=True), "lower right")
+    filled = "; the filled one is best by Youden's index" * best
     intervals = any(name.endswith(")") for name in names)
-    return sheet.close(
-        _subject(results),
-        f"Points: cut points of the probability{filled}." * (best or len(marked) > 0),
+    return grid.close(
+        _describe_event(results),
+        f"Points: probability thresholds{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {formatting.level(result.level)} interval." * intervals,
         POOLED * any(each.pooling for each in results.values()),
     )
@@ -103,10 +107,10 @@ def calibration(
     level: float = 0.95,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """The share of events against their predicted probability, in bins.
+) -> FigureOrAxes:
+    """Plot the observed share of events against their predicted probability, in bins.
 
-    It takes one or more fits, or the result of `linkfit.calibration`, whose options these are.
+    It takes one or more fits, or the result of `linkfit.calibration`, which has the same options.
 
     Examples
     --------
@@ -116,122 +120,147 @@ def calibration(
     'Predicted probability'
     """
     options = {"newdata": newdata, "level": level, "bins": bins}
-    results = _results(fit, Calibration, metrics.calibration, labels, outcome, **options)
-    sheet = Sheet.open(ax, size=_SQUARE)
-    axes, colours, names, top = sheet.axes[0], style.colours(len(results)), [], 0.0
-    for place, (name, result) in enumerate(results.items()):
+    results = _compute_results(fit, Calibration, metrics.calibration, labels, outcome, **options)
+    grid = PanelGrid.open(ax, size=_SQUARE_SIZE)
+    axes, colours, names, top = grid.axes[0], style.colours(len(results)), [], 0.0
+    for index, (name, result) in enumerate(results.items()):
         columns = ["predicted", "observed", "conf_low", "conf_high"]
-        x, y, low, high = found = result.table[columns].to_numpy(float).T
-        marks.ranges(axes, x, low, high, colours[place], lw=1.2, alpha=0.7)
-        marks.estimates(axes, x, y, colours[place], place, linestyle="-", linewidth=0.9)
+        x, y, low, high = values = result.table[columns].to_numpy(float).T
+        style.draw_intervals(axes, x, low, high, colours[index], lw=1.2, alpha=0.7)
+        style.draw_estimates(axes, x, y, colours[index], index, linestyle="-", linewidth=0.9)
         scores = f"Brier score {formatting.estimate(result.brier, 3)}"
         slope = f", slope {formatting.estimate(result.slope)}" * result.is_new
         names.append(f"{name}: {scores}" if len(results) > 1 else scores + slope)
-        top = max(top, np.nanmax(found))
-    _unit_square(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
-    style.name(axes, "Predicted probability", "Observed share")
-    _legend(axes, Key.of(names, colours, lines=False), "upper left")
+        top = max(top, np.nanmax(values))
+    _set_square_axes(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
+    style.label_axes(axes, "Predicted probability", "Observed share")
+    _place_legend(axes, Legend.of(names, colours, lines=False), "upper left")
     intervals = f"Lines: Wilson's {formatting.level(result.level)} intervals." * bool(
         np.isfinite(low).any()
     )
-    reading = "A calibrated model follows the diagonal."
+    guidance = "A calibrated model follows the diagonal."
     if all(each.saturated for each in results.values()):
-        reading = SATURATED
+        guidance = SATURATED
     elif not result.is_new:
-        reading = "On its own rows, a fit is drawn to the diagonal: only a departure is evidence."
-    return sheet.close(_subject(results), intervals, reading)
-
-
-def _results(
-    given: Fits | T,
-    kind: type[T],
-    tool: Callable[..., T],
-    labels: Mapping[str, str] | None,
-    outcome: object,
-    **options: Any,
-) -> dict[str, T]:
-    """A result for each fit and class, by name."""
-    if isinstance(given, kind):
-        if options["newdata"] is not None or outcome is not None:
-            raise OptionError(
-                "This result is already worked out. Give newdata= or outcome= with a fit."
-            )
-        return {"": given}
-    fits, results = figure.named(given), {}  # type: ignore[arg-type]
-    for name, fit in fits.items():
-        words, classes = Labels.of(fit, labels), fit.family.classes(fit.design.response) or ()
-        if outcome is not None or len(classes) <= 2:
-            found, response = tool(fit, outcome=outcome, **options), fit.design.response.label
-            if found.subject.startswith(response):
-                found = replace(found, subject=words.response + found.subject[len(response) :])
-            results[name] = found
-            continue
-        for each in classes:
-            label = f"{name}, " * (len(fits) > 1) + words.level(fit.design.response.label, each)
-            results[label] = tool(fit, outcome=each, **options)
-    return results
-
-
-def _subject(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
-    subjects = {result.subject for result in results.values()}
-    return f"For {subjects.pop()}." if len(subjects) == 1 else "Each event is set against the rest."
-
-
-def _outline(result: Roc) -> tuple[Floats, Floats]:
-    """The curve, less the points that lie within a step of their neighbours."""
-    _, sensitivity, specificity = result.curve.to_numpy().T
-    progress = np.rint((specificity - sensitivity) * _STEPS / 2)
-    changes = np.diff(progress, prepend=np.inf, append=np.inf) != 0
-    kept = changes[1:] | changes[:-1]
-    return 1 - specificity[kept], sensitivity[kept]
-
-
-def _area(result: Roc, interval: bool) -> str:
-    area = f"AUC {result.auc:.3f}"
-    try:
-        low, high = result.auc_ci
-    except NotApplicableError:
-        return area
-    return area + f" ({low:.3f} to {high:.3f})" * (interval and low < high)
-
-
-def _cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best: bool) -> None:
-    """Each cut at its point of the curve. The usual ones give way to the best."""
-    found = [(cut, result.at(cut), "white") for cut in cuts]
-    if best and np.isfinite(result.best["threshold"]):
-        found.insert(0, (result.best["threshold"], result.best, colour))
-    taken: list[tuple[float, float]] = []
-    for cut, point, face in found:
-        x, y = 1 - point["specificity"], point["sensitivity"]
-        if best and (x + y in (0, 2) or any(np.hypot(x - a, y - b) < 0.06 for a, b in taken)):
-            continue
-        taken.append((x, y))
-        marks.estimates(
-            axes, x, y, colour, mfc=face, mec=colour, mew=1.1, ms=6, gid="cut", clip_on=False
+        guidance = (
+            "On the rows used for fitting, even a poor model tends to follow the "
+            "diagonal, so only a departure from it is informative."
         )
-        marks.note(axes, figure.short(cut, 2 if best else 3), (x, y), (6, -7), colour)
+    return grid.close(_describe_event(results), intervals, guidance)
 
 
-def _legend(axes: Axes, key: Key, corner: str) -> None:
-    """In the corner that the curves leave empty, unless it would reach across them."""
-    if max(map(len, key.names)) <= 40 and len(key.names) <= 5:
-        legend(axes, key, loc=corner)
-    else:
-        legend(axes, key, 48, loc="lower left", bbox_to_anchor=(0, 1.01))
+def strip(
+    data: object,
+    variables: str | Sequence[str] | None = None,
+    by: str | None = None,
+    *,
+    points: bool = True,
+    columns: int | None = None,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> FigureOrAxes:
+    """Plot the values of numeric columns in each group, with their median and quartiles.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> len(lf.plot.strip(lf.datasets.load("iris"), by="species").axes)
+    4
+    """
+    grouped = _GroupedData.of(data, variables, by)
+    column_labels, legend = _labels_and_legend(grouped, labels, lines=False)
+    sample, groups, values = grouped.draw_sample()
+    count, colours = len(values), style.colours(len(grouped.levels))
+    grid = PanelGrid.open(ax, count, columns=columns)
+    for axes, (name, kind), column in zip(grid.axes, grouped.columns.items(), values, strict=True):
+        for code, (lower, median, upper) in enumerate(grouped.quartiles(name)):
+            if points:
+                in_group = column[groups == code]
+                style.draw_points(
+                    axes,
+                    code + style.jitter(len(in_group), 0.2),
+                    in_group,
+                    len(groups),
+                    colours[code],
+                )
+            across = [code - 0.28, code + 0.28]
+            style.draw_band(axes, across, lower, upper, colours[code])
+            style.draw_line(axes, across, [median, median], colours[code], solid_capstyle="butt")
+        style.set_level_ticks(
+            axes, legend.names, 56 if count == 1 else 33 if grid.columns < 3 else 26
+        )
+        style.set_date_ticks(axes.yaxis, kind)
+        style.label_axes(axes, legend.title, column_labels[name])
+    return grid.close(
+        "Lines: medians. Boxes: quartiles.",
+        figure.sampling_note(sample.size, sample.total) * points,
+    )
 
 
-def _unit_square(axes: Axes, top: float) -> None:
-    axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top))
-    axes.grid(axis="x", color=style.GREY, alpha=0.18, linewidth=0.6)
-    marks.diagonal(axes)
+def pairs(
+    data: object,
+    variables: Sequence[str] | None = None,
+    by: str | None = None,
+    *,
+    points: bool = True,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> FigureOrAxes:
+    """Plot each pair of up to six numeric columns, and the density of each, coloured by group.
 
-
-MOST_GROUPS = 12
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> iris = lf.datasets.load("iris")
+    >>> figure = lf.plot.pairs(iris, ["sepal_length", "petal_length"], "species")
+    >>> [panel.get_xlabel() for panel in figure.axes[2:]]
+    ['sepal_length', 'petal_length']
+    """
+    grouped = _GroupedData.of(data, variables, by)
+    names, (column_labels, legend) = (
+        list(grouped.columns),
+        _labels_and_legend(grouped, labels, lines=not points),
+    )
+    limits.check(len(names), _MOST_PAIRED, "There are {} columns to pair", "Name those to show.")
+    sample, groups, values = grouped.draw_sample()
+    count, colours = len(names), style.colours(len(grouped.levels))
+    side = max(1.6, 4.4 / count)
+    grid = PanelGrid.open(ax, count**2, columns=count, size=(side, side))
+    for index, axes in enumerate(grid.axes):
+        row, column = divmod(index, count)
+        if column > row:
+            axes.set_axis_off()
+            continue
+        known = ~np.isnan(values[column] + values[row])
+        for code, colour in enumerate(colours):
+            x, y = values[[column, row]][:, known & (groups == code)]
+            _draw_pair(axes, x, None if row == column else y, colour, code, len(groups) * points)
+        style.set_date_ticks(axes.xaxis, grouped.columns[names[column]])
+        style.set_date_ticks(axes.yaxis, grouped.columns[names[row]])
+        style.label_axes(
+            axes,
+            column_labels[names[column]] * (row == count - 1),
+            column_labels[names[row]] * (column == 0 < row),
+            width=20,
+        )
+        axes.tick_params(labelbottom=row == count - 1, labelleft=column == 0)
+        axes.grid(False)
+        if row == column:
+            axes.set(yticks=[], ylim=(0, None))
+            axes.spines["left"].set_visible(False)
+    _share_limits(grid.axes, count)
+    if len(colours) > 1:
+        add_legend(grid.axes[count - 1], legend, loc="upper right")
+    return grid.close(
+        "Curves: densities.",
+        "Ellipses: where 95% of a normal distribution would lie." * (not points),
+        figure.sampling_note(sample.size, sample.total),
+    )
 
 
 @dataclass(frozen=True)
-class Grouped:
-    """The rows of a table that have a group."""
+class _GroupedData:
+    """Numeric columns of a table, in the rows whose grouping variable is not missing."""
 
     population: Population
     columns: Mapping[str, Kind]
@@ -239,8 +268,8 @@ class Grouped:
     levels: tuple[str, ...]
 
     @staticmethod
-    def of(data: object, columns: str | Sequence[str] | None, by: str | None) -> "Grouped":
-        """These columns; by default, all the numeric ones."""
+    def of(data: object, columns: str | Sequence[str] | None, by: str | None) -> "_GroupedData":
+        """Open the data and check its ``columns``; by default, all the numeric ones."""
         source = open_data(data)
         source.require_memory("A plot of the data", "Plot a sample of them, as a table in memory.")
         first = source.first()
@@ -253,7 +282,7 @@ class Grouped:
             raise OptionError("There is no column of numbers to plot.")
         for name, kind in kinds.items():
             if kind in FACTOR_KINDS:
-                raise DataError(f"{name!r} holds no numbers. To group by it, use by={name!r}.")
+                raise DataError(f"{name!r} is not numeric. To group by it, use by={name!r}.")
 
         def piece(table: Table) -> Piece:
             whole = Piece(table, np.ones(table.rows))
@@ -263,37 +292,43 @@ class Grouped:
         if population.total == 0:
             raise DataError("There are no rows to plot.")
         if by is None:
-            return Grouped(population, kinds, None, ("",))
+            return _GroupedData(population, kinds, None, ("",))
         raw = Raw(by, first[by].kind)
         if (cells := population.cells([raw], MOST_GROUPS)) is None:
             raise LimitError(
-                f"{by!r} has more than {MOST_GROUPS} values, which no colours can tell apart. "
+                f"{by!r} has more than {MOST_GROUPS} values, too many to distinguish by colour. "
                 "Merge some, or cut it into bands."
             )
         present = [str(level) for (level,) in cells]
-        own = first[by].factor.levels if raw.kind in ("categorical", "ordered") else ()
-        order = dict.fromkeys([*(level for level in own if level in present), *in_order(present)])
-        return Grouped(population, kinds, raw, tuple(order))
+        declared = first[by].factor.levels if raw.kind in ("categorical", "ordered") else ()
+        order = dict.fromkeys(
+            [*(level for level in declared if level in present), *in_order(present)]
+        )
+        return _GroupedData(population, kinds, raw, tuple(order))
 
     @property
     def labels(self) -> Mapping[str, str]:
-        """What the data calls its columns in words."""
+        """The variable labels of the data file."""
         return self.population.pieces.metadata.labels
 
-    def drawn(self) -> tuple[Sample, Integers, Floats]:
-        """A sample of the rows, each one's group, and a row of values for each column."""
+    def draw_sample(self) -> tuple[PlotSample, Integers, Floats]:
+        """Sample the rows. Return the sample, each row's group, and the values by column."""
 
         def columns(table: Table) -> Floats:
             return np.array(
                 [self._groups(table), *(as_numbers(table[name]) for name in self.columns)]
             )
 
-        sample = Sample.of(self.population)
-        found = sample.gather(columns)
-        return sample, found[0].astype(np.intp), np.where(np.isfinite(found[1:]), found[1:], np.nan)
+        sample = PlotSample.of(self.population)
+        gathered = sample.gather(columns)
+        return (
+            sample,
+            gathered[0].astype(np.intp),
+            np.where(np.isfinite(gathered[1:]), gathered[1:], np.nan),
+        )
 
     def quartiles(self, name: str) -> Floats:
-        """A row for each group, over all its values of one column."""
+        """The three quartiles of a column in each group, from all rows rather than the sample."""
 
         def columns(piece: Piece) -> Floats:
             values = as_numbers(piece.table[name])
@@ -312,137 +347,135 @@ class Grouped:
         return code_map(factor.levels, self.levels).take(factor.codes)
 
 
-_MOST_PAIRED = 6
-
-
-def strip(
-    data: object,
-    variables: str | Sequence[str] | None = None,
-    by: str | None = None,
-    *,
-    points: bool = True,
-    columns: int | None = None,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """The values of numeric columns in each group, with their median and quartiles.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> len(lf.plot.strip(lf.datasets.load("iris"), by="species").axes)
-    4
-    """
-    grouped = Grouped.of(data, variables, by)
-    words, key = _words(grouped, labels, lines=False)
-    sample, groups, values = grouped.drawn()
-    count, colours = len(values), style.colours(len(grouped.levels))
-    sheet = Sheet.open(ax, count, columns=columns)
-    for axes, (name, kind), column in zip(sheet.axes, grouped.columns.items(), values, strict=True):
-        for code, (lower, median, upper) in enumerate(grouped.quartiles(name)):
-            if points:
-                own = column[groups == code]
-                marks.dots(
-                    axes, code + marks.jitter(len(own), 0.2), own, len(groups), colours[code]
+def _compute_results(
+    given: Fits | T,
+    kind: type[T],
+    tool: Callable[..., T],
+    labels: Mapping[str, str] | None,
+    outcome: object,
+    **options: Any,
+) -> dict[str, T]:
+    """Run ``tool`` for each fit and class, and name the results. A given result is kept."""
+    if isinstance(given, kind):
+        if options["newdata"] is not None or outcome is not None:
+            raise OptionError(
+                "This result is already computed. To use newdata= or outcome=, pass the fit "
+                "instead."
+            )
+        return {"": given}
+    fits, results = figure.name_fits(given), {}  # type: ignore[arg-type]
+    for name, fit in fits.items():
+        fit_labels, classes = Labels.of(fit, labels), fit.family.classes(fit.design.response) or ()
+        if outcome is not None or len(classes) <= 2:
+            result, response = tool(fit, outcome=outcome, **options), fit.design.response.label
+            if result.subject.startswith(response):
+                result = replace(
+                    result, subject=fit_labels.response + result.subject[len(response) :]
                 )
-            across = [code - 0.28, code + 0.28]
-            marks.band(axes, across, lower, upper, colours[code])
-            marks.line(axes, across, [median, median], colours[code], solid_capstyle="butt")
-        style.levels_on(axes, key.names, 56 if count == 1 else 33 if sheet.columns < 3 else 26)
-        style.scale_for(axes.yaxis, kind)
-        style.name(axes, key.title, words[name])
-    return sheet.close(
-        "Lines: medians. Boxes: quartiles.", figure.thinned(sample.size, sample.total) * points
-    )
-
-
-def pairs(
-    data: object,
-    variables: Sequence[str] | None = None,
-    by: str | None = None,
-    *,
-    points: bool = True,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """Each pair of up to six numeric columns, and the density of each, coloured by group.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> iris = lf.datasets.load("iris")
-    >>> figure = lf.plot.pairs(iris, ["sepal_length", "petal_length"], "species")
-    >>> [panel.get_xlabel() for panel in figure.axes[2:]]
-    ['sepal_length', 'petal_length']
-    """
-    grouped = Grouped.of(data, variables, by)
-    names, (words, key) = list(grouped.columns), _words(grouped, labels, lines=not points)
-    limits.check(len(names), _MOST_PAIRED, "There are {} columns to pair", "Name those to show.")
-    sample, groups, values = grouped.drawn()
-    count, colours = len(names), style.colours(len(grouped.levels))
-    side = max(1.6, 4.4 / count)
-    sheet = Sheet.open(ax, count**2, columns=count, size=(side, side))
-    for place, axes in enumerate(sheet.axes):
-        row, column = divmod(place, count)
-        if column > row:
-            axes.set_axis_off()
+            results[name] = result
             continue
-        known = ~np.isnan(values[column] + values[row])
-        for code, colour in enumerate(colours):
-            x, y = values[[column, row]][:, known & (groups == code)]
-            _pair(axes, x, None if row == column else y, colour, code, len(groups) * points)
-        style.scale_for(axes.xaxis, grouped.columns[names[column]])
-        style.scale_for(axes.yaxis, grouped.columns[names[row]])
-        style.name(
-            axes,
-            words[names[column]] * (row == count - 1),
-            words[names[row]] * (column == 0 < row),
-            width=20,
-        )
-        axes.tick_params(labelbottom=row == count - 1, labelleft=column == 0)
-        axes.grid(False)
-        if row == column:
-            axes.set(yticks=[], ylim=(0, None))
-            axes.spines["left"].set_visible(False)
-    _align(sheet.axes, count)
-    if len(colours) > 1:
-        legend(sheet.axes[count - 1], key, loc="upper right")
-    return sheet.close(
-        "Curves: densities.",
-        "Ellipses: where 95% of a normal distribution would lie." * (not points),
-        figure.thinned(sample.size, sample.total),
+        for each in classes:
+            label = f"{name}, " * (len(fits) > 1) + fit_labels.level(
+                fit.design.response.label, each
+            )
+            results[label] = tool(fit, outcome=each, **options)
+    return results
+
+
+def _describe_event(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
+    """A sentence for the caption that names the event being predicted."""
+    subjects = {result.subject for result in results.values()}
+    return (
+        f"For {subjects.pop()}."
+        if len(subjects) == 1
+        else "Each class is compared with all the others."
     )
 
 
-def _pair(axes: Axes, x: Floats, y: Floats | None, colour: Any, code: int, points: int) -> None:
-    """One group's density or, among so many points, its own; or with none, its ellipse."""
+def _thin_curve(result: Roc) -> tuple[Floats, Floats]:
+    """The ROC curve's x and y, without points that are too close together to see."""
+    _, sensitivity, specificity = result.curve.to_numpy().T
+    progress = np.rint((specificity - sensitivity) * _STEPS / 2)
+    changes = np.diff(progress, prepend=np.inf, append=np.inf) != 0
+    kept = changes[1:] | changes[:-1]
+    return 1 - specificity[kept], sensitivity[kept]
+
+
+def _format_auc(result: Roc, interval: bool) -> str:
+    area = f"AUC {result.auc:.3f}"
+    try:
+        low, high = result.auc_ci
+    except NotApplicableError:
+        return area
+    return area + f" ({low:.3f} to {high:.3f})" * (interval and low < high)
+
+
+def _draw_cut_points(axes: Axes, result: Roc, cuts: Floats, colour: Any, *, best: bool) -> None:
+    """Mark cut points on the curve. Default ones are omitted where they would crowd the best."""
+    candidates = [(cut, result.at(cut), "white") for cut in cuts]
+    if best and np.isfinite(result.best["threshold"]):
+        candidates.insert(0, (result.best["threshold"], result.best, colour))
+    taken: list[tuple[float, float]] = []
+    for cut, point, face in candidates:
+        x, y = 1 - point["specificity"], point["sensitivity"]
+        if best and (x + y in (0, 2) or any(np.hypot(x - a, y - b) < 0.06 for a, b in taken)):
+            continue
+        taken.append((x, y))
+        style.draw_estimates(
+            axes, x, y, colour, mfc=face, mec=colour, mew=1.1, ms=6, gid="cut", clip_on=False
+        )
+        style.annotate(axes, figure.format_short(cut, 2 if best else 3), (x, y), (6, -7), colour)
+
+
+def _place_legend(axes: Axes, legend: Legend, corner: str) -> None:
+    """Put the legend in an empty corner or, if it is large, above the plot."""
+    if max(map(len, legend.names)) <= 40 and len(legend.names) <= 5:
+        add_legend(axes, legend, loc=corner)
+    else:
+        add_legend(axes, legend, 48, loc="lower left", bbox_to_anchor=(0, 1.01))
+
+
+def _set_square_axes(axes: Axes, top: float) -> None:
+    """Run both axes from 0 to ``top``, and draw the diagonal."""
+    axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top))
+    axes.grid(axis="x", color=style.GREY, alpha=0.18, linewidth=0.6)
+    style.draw_diagonal(axes)
+
+
+def _draw_pair(
+    axes: Axes, x: Floats, y: Floats | None, colour: Any, code: int, points: int
+) -> None:
+    """Draw one group in one panel: its density if ``y`` is None, else its points.
+
+    ``points`` is the number in the whole panel. If it is 0, a 95% normal ellipse is drawn instead.
+    """
     if y is None:
         places, heights = density(x)
-        marks.band(axes, places, 0, heights, colour)
-        marks.line(axes, places, heights, colour, code, linewidth=1.3)
+        style.draw_band(axes, places, 0, heights, colour)
+        style.draw_line(axes, places, heights, colour, code, linewidth=1.3)
     elif points:
-        marks.dots(axes, x, y, 3 * points, colour, marker=style.marker(code), alpha=0.6)
+        style.draw_points(axes, x, y, 3 * points, colour, marker=style.marker(code), alpha=0.6)
     elif len(x) > 2:
-        x, y = ellipse(x, y, 0.95)
-        marks.line(axes, x, y, colour, code, linewidth=1.3)
+        x, y = normal_ellipse(x, y, 0.95)
+        style.draw_line(axes, x, y, colour, code, linewidth=1.3)
 
 
-def _words(
-    grouped: Grouped, labels: Mapping[str, str] | None, *, lines: bool
-) -> tuple[dict[str, str], Key]:
+def _labels_and_legend(
+    grouped: _GroupedData, labels: Mapping[str, str] | None, *, lines: bool
+) -> tuple[dict[str, str], Legend]:
     """The label of each column, and the legend of the groups."""
-    given = {**grouped.labels, **checked_labels(labels)}
+    given = {**grouped.labels, **check_labels(labels)}
     by = grouped.by.label if grouped.by else ""
     names = [given.get(f"{by}[{level}]", level) for level in grouped.levels]
-    key = Key.of(names, style.colours(len(names)), given.get(by, by), lines=lines)
-    return {name: given.get(name, name) for name in grouped.columns}, key
+    legend = Legend.of(names, style.colours(len(names)), given.get(by, by), lines=lines)
+    return {name: given.get(name, name) for name in grouped.columns}, legend
 
 
-def _align(axes: Sequence[Axes], count: int) -> None:
+def _share_limits(axes: Sequence[Axes], count: int) -> None:
     """Give each variable the same limits wherever it appears."""
-    for place in range(count):
-        below = [axes[row * count + place] for row in range(place, count)]
-        beside = axes[place * count : place * count + place]
+    for index in range(count):
+        below = [axes[row * count + index] for row in range(index, count)]
+        beside = axes[index * count : index * count + index]
         ends = [each.get_xlim() for each in below] + [each.get_ylim() for each in beside]
         for each in below:
             each.set_xlim(np.min(ends), np.max(ends))

@@ -1,4 +1,4 @@
-"""Which plot each result's ``plot`` method draws."""
+"""The plot that each result's ``plot`` method draws."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +9,11 @@ from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.present.plot.classification import calibration, roc
 from linkfit.present.plot.distributions import distribution
-from linkfit.present.plot.figure import Drawn
+from linkfit.present.plot.figure import FigureOrAxes
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior_predictive
 
-_PLOTS: dict[type, Callable[..., Drawn]] = {
+_PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     AlphaSearch: alpha_search,
     Calibration: calibration,
     CoefficientPath: path,
@@ -23,6 +23,6 @@ _PLOTS: dict[type, Callable[..., Drawn]] = {
 }
 
 
-def draw(result: object, **options: Any) -> Drawn:
-    """The plot of a `Plotted` result."""
+def draw(result: object, **options: Any) -> FigureOrAxes:
+    """Draw the plot that belongs to a `Plotted` result."""
     return _PLOTS[type(result)](result, **options)

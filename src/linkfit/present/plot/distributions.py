@@ -15,10 +15,11 @@ from linkfit.families.laws import Law
 from linkfit.families.links import as_link
 from linkfit.formatting import MINUS
 from linkfit.inference.describe.distribution import DistributionCheck, check_distribution
-from linkfit.present.labels import capitalised, checked_labels
+from linkfit.present.labels import capitalised, check_labels
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
-from linkfit.present.plot.figure import Drawn, Key, Sheet, Target, legend
+from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
+
+_GRID_POINTS, _MOST_MEANS = 300, 7
 
 
 def distribution(
@@ -29,8 +30,8 @@ def distribution(
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
     **options: Any,
-) -> Drawn:
-    """A sample's frequencies against a distribution's, and the deviates between them.
+) -> FigureOrAxes:
+    """Plot a sample's frequencies against a distribution's, and the deviates between them.
 
     It takes the arguments of `linkfit.check_distribution`, or its result. For a continuous
     distribution there is a Q-Q panel too, unless ``points`` is False.
@@ -45,57 +46,39 @@ def distribution(
     if not isinstance(values, DistributionCheck):
         values = check_distribution(values, distribution or "normal", **options)
     elif distribution or options:
-        raise OptionError("This check is already worked out, so its plot takes no options of it.")
+        raise OptionError(
+            "This check is already computed, so give the distribution and its options to "
+            "lf.check_distribution instead."
+        )
     check, discrete = values, values.test is not None
-    name, (x, step) = checked_labels(labels).get(check.name, check.name), _centres(check, discrete)
-    sheet = Sheet.open(ax, 2 if discrete or not points else 3, size=(3.3 if discrete else 2.9, 2.8))
-    counts, deviates, *quantiles = sheet.axes
-    _frequencies(counts, check, x, step)
-    _deviates(deviates, check, x, step)
-    style.name(counts, name, "Frequency", "Frequencies")
-    style.name(deviates, name, "Deviate", "Deviates")
+    name, (x, step) = (
+        check_labels(labels).get(check.name, check.name),
+        _bin_centres(check, discrete),
+    )
+    grid = PanelGrid.open(
+        ax, 2 if discrete or not points else 3, size=(3.3 if discrete else 2.9, 2.8)
+    )
+    counts, deviates, *quantiles = grid.axes
+    _draw_frequencies(counts, check, x, step)
+    _draw_deviates(deviates, check, x, step)
+    style.label_axes(counts, name, "Frequency", "Frequencies")
+    style.label_axes(deviates, name, "Deviate", "Deviates")
     deviates.set_xlim(counts.get_xlim())
     for axes in (counts, deviates) if discrete else ():
-        style.whole_numbers(axes.xaxis)
+        style.set_integer_ticks(axes.xaxis)
     for axes in quantiles:
         table = check.quantiles
-        marks.dots(axes, table["expected"], table["observed"], len(table), alpha=0.7)
-        marks.diagonal(axes)
-        style.name(axes, "Expected", "Observed", "Quantiles")
-    return sheet.close(
+        style.draw_points(axes, table["expected"], table["observed"], len(table), alpha=0.7)
+        style.draw_diagonal(axes)
+        style.label_axes(axes, "Expected", "Observed", "Quantiles")
+    return grid.close(
         f"{check.heading}. The end bins hold all values beyond them.",
-        f"A deviate is 2(√observed {MINUS} √expected); by chance, few pass ±2.",
+        f"A deviate is 2(√observed {MINUS} √expected); few should exceed ±2 by chance.",
     )
 
 
-def _centres(check: DistributionCheck, discrete: bool) -> tuple[Floats, float]:
-    """The middle of each bin, and their width. The open ones are drawn as wide as the rest."""
-    edges = check.table["high"].to_numpy()[:-1]
-    if not len(edges):
-        return np.array([check.quantiles["observed"].median()]), 1.0
-    step = np.diff(edges).min() if len(edges) > 1 else 1.0
-    return np.append(edges, edges[-1] + step) - (step - discrete) / 2, step
-
-
-def _frequencies(axes: Axes, check: DistributionCheck, x: Floats, step: float) -> None:
-    bar = marks.bars(axes, x, check.table["observed"], 0.88 * step)
-    line = marks.estimates(axes, x, check.table["expected"], linestyle="-", ms=5.5)
-    axes.margins(y=0.22)
-    axes.set_ylim(bottom=0)
-    key = Key([bar, line], ["Observed", "Expected"])
-    legend(axes, key, loc="upper right", ncols=2, columnspacing=0.8, handletextpad=0.4)
-
-
-def _deviates(axes: Axes, check: DistributionCheck, x: Floats, step: float) -> None:
-    colours = [style.RED if abs(each) > 2 else style.BLUE for each in check.deviates]
-    axes.axhspan(-2, 2, color=style.BLUE, alpha=0.1, linewidth=0)
-    marks.bars(axes, x, check.deviates, 0.6 * step, color=colours, alpha=0.85, gid="deviates")
-    axes.axhline(0, color=style.MUTED, linewidth=0.9)
-    axes.use_sticky_edges = False
-
-
-def link(*links: str | Link, ax: Target = None) -> Drawn:
-    """One or more link functions, and their inverses.
+def link(*links: str | Link, ax: Target = None) -> FigureOrAxes:
+    """Plot one or more link functions, and their inverses.
 
     Examples
     --------
@@ -104,22 +87,22 @@ def link(*links: str | Link, ax: Target = None) -> Drawn:
     ['Link', 'Inverse link']
     """
     chosen = [as_link(each) for each in links or ["logit"]]
-    sheet = Sheet.open(ax, 2, size=(3.1, 2.8))
-    (forward, inverse), colours = sheet.axes, style.colours(len(chosen))
-    for place, each in enumerate(chosen):
-        eta, means = link_curve(each)
-        marks.line(forward, means, eta, colours[place], place)
-        marks.line(inverse, eta, means, colours[place], place)
+    grid = PanelGrid.open(ax, 2, size=(3.1, 2.8))
+    (forward, inverse), colours = grid.axes, style.colours(len(chosen))
+    for index, each in enumerate(chosen):
+        eta, means = _link_curve(each)
+        style.draw_line(forward, means, eta, colours[index], index)
+        style.draw_line(inverse, eta, means, colours[index], index)
     for bound in {end for each in chosen for end in each.means if np.isfinite(end)}:
-        marks.guide(forward, x=bound)
-        marks.guide(inverse, y=bound)
+        style.draw_reference_line(forward, x=bound)
+        style.draw_reference_line(inverse, y=bound)
     mean = "Probability" if all(tuple(each.means) == (0, 1) for each in chosen) else "Mean"
     title = f"{chosen[0].name.replace('_', ' ')} link" if len(chosen) == 1 else "link"
-    style.name(forward, mean, "Linear predictor", capitalised(title))
-    style.name(
+    style.label_axes(forward, mean, "Linear predictor", capitalised(title))
+    style.label_axes(
         inverse, "Linear predictor", mean, f"Inverse {title}" if len(chosen) > 1 else "Its inverse"
     )
-    return sheet.close(key=Key.of([each.name for each in chosen], colours, lines=True))
+    return grid.close(legend=Legend.of([each.name for each in chosen], colours, lines=True))
 
 
 def family(
@@ -131,8 +114,8 @@ def family(
     theta: float | None = None,
     zero: float | None = None,
     ax: Target = None,
-) -> Drawn:
-    """A family's distribution at several means.
+) -> FigureOrAxes:
+    """Plot a family's distribution at several means.
 
     Parameters
     ----------
@@ -150,114 +133,143 @@ def family(
     """
     chosen = as_family(family)
     given = {"dispersion": dispersion, "trials": trials, "theta": theta, "zero": zero}
-    shapes, settings = family_shapes(
+    shapes, settings = _family_curves(
         chosen, means, {k: v for k, v in given.items() if v is not None}
     )
-    sheet = Sheet.open(ax)
-    axes, colours = sheet.axes[0], style.colours(len(shapes))
+    grid = PanelGrid.open(ax)
+    axes, colours = grid.axes[0], style.colours(len(shapes))
     continuous = chosen.kind.is_continuous
-    for place, (x, height, atoms, chances) in enumerate(shapes.values()):
-        colour, size = colours[place], 6 if len(atoms) < 50 else 3
+    for index, (x, height, atoms, probabilities) in enumerate(shapes.values()):
+        colour, size = colours[index], 6 if len(atoms) < 50 else 3
         if continuous:
-            marks.band(axes, x, 0, height, colour, alpha=0.12)
-            marks.line(axes, x, height, colour, place)
+            style.draw_band(axes, x, 0, height, colour, alpha=0.12)
+            style.draw_line(axes, x, height, colour, index)
         else:
-            marks.band(axes, atoms, 0, chances, colour, alpha=0.08)
-            marks.line(axes, atoms, chances, colour, linewidth=0.8, gid="join")
-            style.whole_numbers(axes.xaxis)
-        marks.estimates(axes, atoms, chances, colour, place, ms=size, clip_on=False, gid="atoms")
+            style.draw_band(axes, atoms, 0, probabilities, colour, alpha=0.08)
+            style.draw_line(axes, atoms, probabilities, colour, linewidth=0.8, gid="join")
+            style.set_integer_ticks(axes.xaxis)
+        style.draw_estimates(
+            axes, atoms, probabilities, colour, index, ms=size, clip_on=False, gid="atoms"
+        )
     axes.set_ylim(bottom=0)
     response, mean = ("Successes", "Probability") if "trials" in settings else ("Response", "Mean")
-    style.name(axes, response, "Density" if continuous else "Probability")
+    style.label_axes(axes, response, "Density" if continuous else "Probability")
     words = [capitalised(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
-    style.title(axes, ", ".join(words), 60)
+    style.set_title(axes, ", ".join(words), 60)
     mean = "Count mean" if chosen.models_zeros else mean
-    key = Key.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
-    legend(axes, key, loc="best")
-    return sheet.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))
+    legend = Legend.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
+    add_legend(axes, legend, loc="best")
+    return grid.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))
 
 
-_CELLS, _MOST_MEANS = 300, 7
+def _bin_centres(check: DistributionCheck, discrete: bool) -> tuple[Floats, float]:
+    """The centre of each bin, and their width. Open-ended bins are drawn as wide as the rest."""
+    edges = check.table["high"].to_numpy()[:-1]
+    if not len(edges):
+        return np.array([check.quantiles["observed"].median()]), 1.0
+    step = np.diff(edges).min() if len(edges) > 1 else 1.0
+    return np.append(edges, edges[-1] + step) - (step - discrete) / 2, step
 
 
-class Shape(NamedTuple):
-    """A distribution: a density over some values, and probabilities at others."""
+def _draw_frequencies(axes: Axes, check: DistributionCheck, x: Floats, step: float) -> None:
+    bar = style.draw_bars(axes, x, check.table["observed"], 0.88 * step)
+    line = style.draw_estimates(axes, x, check.table["expected"], linestyle="-", ms=5.5)
+    axes.margins(y=0.22)
+    axes.set_ylim(bottom=0)
+    legend = Legend([bar, line], ["Observed", "Expected"])
+    add_legend(axes, legend, loc="upper right", ncols=2, columnspacing=0.8, handletextpad=0.4)
+
+
+def _draw_deviates(axes: Axes, check: DistributionCheck, x: Floats, step: float) -> None:
+    colours = [style.RED if abs(each) > 2 else style.BLUE for each in check.deviates]
+    axes.axhspan(-2, 2, color=style.BLUE, alpha=0.1, linewidth=0)
+    style.draw_bars(axes, x, check.deviates, 0.6 * step, color=colours, alpha=0.85, gid="deviates")
+    axes.axhline(0, color=style.MUTED, linewidth=0.9)
+    axes.use_sticky_edges = False
+
+
+class _DistributionCurve(NamedTuple):
+    """A distribution to draw: its ``density`` at ``x``, and its point masses at ``atoms``."""
 
     x: Floats
     density: Floats
     atoms: Floats
-    chances: Floats
+    probabilities: Floats
 
 
 @np.errstate(all="ignore")
-def link_curve(link: Link) -> tuple[Floats, Floats]:
-    """Linear predictors and their means, over the stretch where a link shows its shape."""
+def _link_curve(link: Link) -> tuple[Floats, Floats]:
+    """Linear predictors and their means, over a range that shows the link's shape."""
     if tuple(link.means) == (0, 1):
-        eta = np.linspace(-5, 5, _CELLS)
+        eta = np.linspace(-5, 5, _GRID_POINTS)
     else:
-        least = next(m for m in (-3, 0, 0.05, 0.5) if m == 0.5 or _is_mild(link, m))
+        least = next(m for m in (-3, 0, 0.05, 0.5) if m == 0.5 or _stays_moderate(link, m))
         start, stop = link.link(np.array([least, 5.0]))
-        eta = np.linspace(start, stop, _CELLS)
+        eta = np.linspace(start, stop, _GRID_POINTS)
     return eta, link.inverse(eta)
 
 
 @np.errstate(all="ignore")
-def family_shapes(
+def _family_curves(
     family: Family, means: object, given: Mapping[str, float]
-) -> tuple[dict[float, Shape], dict[str, float]]:
-    """The distribution at each mean, and the family's other settings."""
+) -> tuple[dict[float, _DistributionCurve], dict[str, float]]:
+    """The distribution at each mean, and the values of the family's other parameters."""
     if family.kind.is_categorical or family.needs_prior:
         raise NotApplicableError(
-            f"The {family.name} family is not a distribution about one mean. Plot 'binomial', or "
+            f"The {family.name} family has no single mean at which to plot its distribution. "
+            "Plot 'binomial', or "
             "a fit's probabilities with lf.plot.effect."
         )
-    settings = _settings(family, given)
+    settings = _family_parameters(family, given)
     trials = settings.get("trials", 1)
     others = [p.link.link(np.array(settings[p.name])) for p in family.predictors[1:]]
     laws = {}
-    for mean in _means(family, means):
+    for mean in _check_means(family, means):
         eta = np.array([family.link.link(np.array(mean)), *others])[:, None]
         laws[mean] = family.law(eta, settings.get("dispersion", 1.0), trials)
     low = min(law.quantile(0.001)[0] for law in laws.values())
     high = max(law.quantile(0.995)[0] for law in laws.values())
     if family.kind.is_continuous:
         low = 0.0 if getattr(family, "means", (0,))[0] == 0 else low
-        return {mean: _continuous(law, low, high) for mean, law in laws.items()}, settings
+        return {mean: _continuous_curve(law, low, high) for mean, law in laws.items()}, settings
     low, high = (0, trials) if family.kind.has_trials else (low, high)
-    counts, none = np.arange(low, high + 1, (high - low) // _CELLS + 1), np.empty(0)
+    counts, none = np.arange(low, high + 1, (high - low) // _GRID_POINTS + 1), np.empty(0)
     return {
-        m: Shape(none, none, counts, law.exactly(counts / trials)) for m, law in laws.items()
+        m: _DistributionCurve(none, none, counts, law.exactly(counts / trials))
+        for m, law in laws.items()
     }, settings
 
 
-def _is_mild(link: Link, mean: float) -> bool:
-    """Whether the link stays moderate from this mean up."""
+def _stays_moderate(link: Link, mean: float) -> bool:
+    """Whether the link stays within ±6 for means from this one up to 5."""
     means = np.append(np.linspace(mean, 5, 50), max(mean, 0))
     return mean >= link.means[0] and bool((np.abs(link.link(means)) <= 6).all())
 
 
-def _settings(family: Family, given: Mapping[str, float]) -> dict[str, float]:
-    shares = [p.name for p in family.predictors[1:] if tuple(p.link.means) == (0, 1)]
-    usual: dict[str, float] = {
-        p.name: 0.3 if p.name in shares else 2 for p in family.predictors[1:]
+def _family_parameters(family: Family, given: Mapping[str, float]) -> dict[str, float]:
+    """Validate the family's other parameters, and fill in their defaults."""
+    probabilities = [p.name for p in family.predictors[1:] if tuple(p.link.means) == (0, 1)]
+    defaults: dict[str, float] = {
+        p.name: 0.3 if p.name in probabilities else 2 for p in family.predictors[1:]
     }
     if family.estimates_dispersion:
-        usual["dispersion"] = family.example_dispersion
+        defaults["dispersion"] = family.example_dispersion
     if family.kind.has_trials:
-        usual["trials"] = 10
+        defaults["trials"] = 10
     for name, value in given.items():
-        if name not in usual:
+        if name not in defaults:
             raise OptionError(f"The {family.name} family has no {name}. Leave it out.")
-        most = 1 if name in shares else np.inf
+        most = 1 if name in probabilities else np.inf
         if not isinstance(value, Real) or not 0 < value < most or (name == "trials" and value % 1):
-            needs = dict.fromkeys(shares, "between 0 and 1") | {
+            needs = dict.fromkeys(probabilities, "between 0 and 1") | {
                 "trials": "a whole number, 1 or more"
             }
             raise OptionError(f"{name} must be {needs.get(name, 'above 0')}, but it is {value!r}.")
-    return usual | dict(given)
+    return defaults | dict(given)
 
 
-def _means(family: Family, means: object) -> list[float]:
+def _check_means(family: Family, means: object) -> list[float]:
+    """Validate ``means=``, or choose the defaults."""
     if means is None:
         bounded = tuple(family.link.means) == (0, 1)
         return list((KINDS["trials"] if bounded else family.kind).example_means)
@@ -270,9 +282,11 @@ def _means(family: Family, means: object) -> list[float]:
     return values.astype(float).tolist()
 
 
-def _continuous(law: Law, low: float, high: float) -> Shape:
+def _continuous_curve(law: Law, low: float, high: float) -> _DistributionCurve:
     """A density, and any probability of exactly 0, as a Tweedie distribution has."""
-    edges = np.linspace(low, high, _CELLS + 1)
+    edges = np.linspace(low, high, _GRID_POINTS + 1)
     heights = np.diff([law.at_most(edge)[0] for edge in edges]) / np.diff(edges)
     zero = law.exactly(0.0)
-    return Shape((edges[1:] + edges[:-1]) / 2, heights, np.zeros(1)[zero > 0], zero[zero > 0])
+    return _DistributionCurve(
+        (edges[1:] + edges[:-1]) / 2, heights, np.zeros(1)[zero > 0], zero[zero > 0]
+    )

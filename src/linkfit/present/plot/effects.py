@@ -1,4 +1,4 @@
-"""Effect plots and decision boundaries: what a fit predicts as its variables move."""
+"""Effect plots and decision boundaries: how a fit's predictions change with its variables."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,19 +14,18 @@ from linkfit.inference.effects.boundary import divided_classes
 from linkfit.inference.effects.variables import Usage, chosen, in_terms
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
 from linkfit.present.plot.effects_data import (
-    Axis,
-    Regions,
-    Setting,
-    crossings,
+    DecisionRegions,
+    HeldFit,
+    VariableGrid,
+    decision_regions,
+    find_boundaries,
     observed_classes,
-    regions,
 )
-from linkfit.present.plot.figure import Drawn, Fits, Key, Sheet, Target
-from linkfit.present.plot.panels import Layout, Options, paint
+from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
+from linkfit.present.plot.panels import EffectLayout, EffectOptions, draw_panels
 
-_USUAL_PANELS = 16
+_DEFAULT_PANELS = 16
 
 
 def effect(
@@ -47,8 +46,8 @@ def effect(
     columns: int | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """The prediction as one variable moves, with the others at their mean or commonest level.
+) -> FigureOrAxes:
+    """Plot predictions against one variable, with the others at their mean or commonest level.
 
     Parameters
     ----------
@@ -83,16 +82,22 @@ def effect(
     >>> lf.plot.effect(m, "lwt", by="smoke").axes[0].get_ylabel()
     'Probability of low'
     """
-    options = Options(scale, interval, level, weights, points, rug, panels, residuals, tangent)
-    settings, words = prepared(fit, at, labels)
-    layout = Layout.of(settings, only_variable(words, variable), by, options, words)
+    options = EffectOptions(
+        scale, interval, level, weights, points, rug, panels, residuals, tangent
+    )
+    held_fits, fit_labels = _hold_variables(fit, at, labels)
+    layout = EffectLayout.of(
+        held_fits, _choose_variable(fit_labels, variable), by, options, fit_labels
+    )
     moved = [layout.x.name, *([layout.by.name] if layout.by else [])]
     _refuse_held(at, moved)
-    sheet = Sheet.open(ax, len(layout.panels), columns=columns)
-    paint(sheet, layout.panels, layout)
+    grid = PanelGrid.open(ax, len(layout.panels), columns=columns)
+    draw_panels(grid, layout.panels, layout)
     sentences = layout.sentences(layout.panels)
-    return sheet.close(
-        figure.held(list(settings.values()), words, moved), *sentences, key=layout.key
+    return grid.close(
+        figure.describe_held(list(held_fits.values()), fit_labels, moved),
+        *sentences,
+        legend=layout.legend,
     )
 
 
@@ -110,8 +115,8 @@ def effects(
     columns: int | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """An `effect` plot of each variable, on one scale. By default, of the first 16.
+) -> FigureOrAxes:
+    """Draw an `effect` plot of each variable, on a shared y axis; by default, of the first 16.
 
     Examples
     --------
@@ -120,76 +125,42 @@ def effects(
     >>> [panel.get_xlabel() for panel in lf.plot.effects(m).axes]
     ['lwt', 'smoke', 'race']
     """
-    options = Options(scale, interval, level, weights, points, rug)
-    settings, words = prepared(fit, at, labels)
-    every = list(dict.fromkeys(n for each in settings.values() for n in in_terms(each.fit.design)))
+    options = EffectOptions(scale, interval, level, weights, points, rug)
+    held_fits, fit_labels = _hold_variables(fit, at, labels)
+    all_names = list(
+        dict.fromkeys(n for each in held_fits.values() for n in in_terms(each.fit.design))
+    )
     wanted = (
-        dict.fromkeys(every[:_USUAL_PANELS])
+        dict.fromkeys(all_names[:_DEFAULT_PANELS])
         if variables is None
-        else chosen(words.fit.design, variables)
+        else chosen(fit_labels.fit.design, variables)
     )
     if not wanted:
-        raise NotApplicableError("There are no variables here, so there are no effects to plot.")
+        raise NotApplicableError(
+            "The model has no variables to show, so there are no effects to plot."
+        )
     layouts = [
-        Layout.of(settings, {name: own}, None, options, words) for name, own in wanted.items()
+        EffectLayout.of(held_fits, {name: values}, None, options, fit_labels)
+        for name, values in wanted.items()
     ]
     panels = [panel for layout in layouts for panel in layout.panels]
-    sheet = Sheet.open(ax, len(panels), columns=columns)
-    paint(sheet, panels, layouts[0])
+    grid = PanelGrid.open(ax, len(panels), columns=columns)
+    draw_panels(grid, panels, layouts[0])
 
     curved = [layout for layout in layouts if layout.x.number is not None]
     moved, start = (
-        (list(wanted), "Held at") if len(wanted) == 1 else ([], "Where not on the axis, held at")
+        (list(wanted), "Held at")
+        if len(wanted) == 1
+        else ([], "Variables not on the axis are held at")
     )
-    rest = len(every) - len(wanted) if variables is None else 0
+    omitted = len(all_names) - len(wanted) if variables is None else 0
     lead = (curved or layouts)[0]
-    return sheet.close(
-        figure.held(list(settings.values()), words, moved, start),
+    return grid.close(
+        figure.describe_held(list(held_fits.values()), fit_labels, moved, start),
         *lead.sentences(panels),
-        f"Not shown: {counted(rest, 'more variable')}." * bool(rest),
-        key=lead.key,
+        f"Not shown: {counted(omitted, 'more variable')}." * bool(omitted),
+        legend=lead.legend,
     )
-
-
-def prepared(
-    fits: Fits, at: Mapping[str, Any] | None, labels: Mapping[str, str] | None
-) -> tuple[dict[str, Setting], Labels]:
-    """Each fit with its variables held, and the labels of the first."""
-    named = figure.named(fits)
-    first = next(iter(named.values()))
-    responses = {fit.design.response.label for fit in named.values()}
-    if len(responses) > 1 and all(not fit.family.kind.has_trials for fit in named.values()):
-        raise OptionError(
-            f"These models predict {listing(map(repr, sorted(responses)))}, which cannot share an "
-            "axis. Plot each by itself."
-        )
-    known = {name for fit in named.values() for name in fit.design.variables}
-
-    def own(variables: Mapping[str, object]) -> Any:
-        """What only another fit has is not for this one to refuse."""
-        if not isinstance(at, Mapping):
-            return at
-        return {name: value for name, value in at.items() if name in variables or name not in known}
-
-    settings = {name: Setting.of(fit, own(fit.design.variables)) for name, fit in named.items()}
-    return settings, Labels.of(first, labels)
-
-
-def only_variable(labels: Labels, variable: object) -> object:
-    """The variable that was named, or else the model's only one."""
-    if variable is not None:
-        return variable
-    if len(names := in_terms(labels.fit.design)) != 1:
-        raise OptionError(
-            f"Name the variable to plot. The model's are {listing(map(repr, names)) or 'none'}."
-        )
-    return names[0]
-
-
-def _refuse_held(at: Mapping[str, Any] | None, moved: Sequence[str]) -> None:
-    for name in moved:
-        if name in (at or {}):
-            raise OptionError(f"{name!r} moves in this plot, so at cannot hold it.")
 
 
 def decision_boundary(
@@ -203,11 +174,11 @@ def decision_boundary(
     points: bool = True,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """The decision boundary with its band, along one numeric variable or over two.
+) -> FigureOrAxes:
+    """Plot the decision boundary and its uncertainty, along one numeric variable or over two.
 
     Along one, the boundary and its interval are those of `linkfit.decision_boundary`. Over two,
-    the band is where the interval for the leading class's advantage includes none.
+    the band is where the interval for the most probable class's lead over the next includes 0.
 
     Parameters
     ----------
@@ -227,129 +198,194 @@ def decision_boundary(
     """
     check_fits("This plot", [fit])
     critical_value(level)
-    classes, words = divided_classes(fit, threshold), Labels.of(fit, labels)
+    classes, fit_labels = divided_classes(fit, threshold), Labels.of(fit, labels)
     if threshold != 0.5 and len(classes) > 2:
         raise OptionError(
-            "Of more than two classes the likeliest is predicted, so leave threshold= out."
+            "With more than two classes the most probable is predicted, so leave threshold= out."
         )
     if x is None and y is None and len(names := in_terms(fit.design)) == 2:
         x, y = names
-    setting = Setting.of(fit, at)
-    across = _axis(setting, only_variable(words, x))
+    held_fit = HeldFit.of(fit, at)
+    x_grid = _continuous_grid(held_fit, _choose_variable(fit_labels, x))
     if y is None:
-        options = Options(level=level, points=points)
-        return _along(Layout({"": setting}, across, None, options, words), threshold, ax)
-    if y == across.name:
+        options = EffectOptions(level=level, points=points)
+        return _plot_boundary_1d(
+            EffectLayout({"": held_fit}, x_grid, None, options, fit_labels), threshold, ax
+        )
+    if y == x_grid.name:
         raise OptionError(f"x and y are both {y!r}. Name two variables, or leave y out.")
-    return _over(setting, across, _axis(setting, y), words, threshold, level, points, ax)
+    return _plot_boundary_2d(
+        held_fit, x_grid, _continuous_grid(held_fit, y), fit_labels, threshold, level, points, ax
+    )
 
 
-def _axis(setting: Setting, name: object) -> Axis:
-    fit = setting.fit
-    axis = Axis.across(Usage.of(fit.design, name), setting.population, 60 if fit.sample else 160)
+def _hold_variables(
+    fits: Fits, at: Mapping[str, Any] | None, labels: Mapping[str, str] | None
+) -> tuple[dict[str, HeldFit], Labels]:
+    """Hold each fit's variables at ``at``, and collect the labels of the first fit."""
+    named = figure.name_fits(fits)
+    first = next(iter(named.values()))
+    responses = {fit.design.response.label for fit in named.values()}
+    if len(responses) > 1 and all(not fit.family.kind.has_trials for fit in named.values()):
+        raise OptionError(
+            f"These models predict {listing(map(repr, sorted(responses)))}, which cannot share an "
+            "axis. Plot each by itself."
+        )
+    known = {name for fit in named.values() for name in fit.design.variables}
+
+    def applicable(variables: Mapping[str, object]) -> Any:
+        """The values in ``at``, less those of variables that only the other fits have."""
+        if not isinstance(at, Mapping):
+            return at
+        return {name: value for name, value in at.items() if name in variables or name not in known}
+
+    held_fits = {
+        name: HeldFit.of(fit, applicable(fit.design.variables)) for name, fit in named.items()
+    }
+    return held_fits, Labels.of(first, labels)
+
+
+def _choose_variable(labels: Labels, variable: object) -> object:
+    """The variable that was named, or else the model's only one."""
+    if variable is not None:
+        return variable
+    if len(names := in_terms(labels.fit.design)) != 1:
+        raise OptionError(
+            "Name the variable to plot. The model's variables are "
+            f"{listing(map(repr, names)) or 'none'}."
+        )
+    return names[0]
+
+
+def _refuse_held(at: Mapping[str, Any] | None, moved: Sequence[str]) -> None:
+    """Raise if ``at`` holds a variable that the plot varies."""
+    for name in moved:
+        if name in (at or {}):
+            raise OptionError(
+                f"{name!r} varies in this plot, so at= cannot hold it fixed. Remove it from at=."
+            )
+
+
+def _continuous_grid(held_fit: HeldFit, name: object) -> VariableGrid:
+    """Make a grid over a variable's range, which must be continuous."""
+    fit = held_fit.fit
+    axis = VariableGrid.across(
+        Usage.of(fit.design, name), held_fit.population, 60 if fit.sample else 160
+    )
     if axis.number is None or np.ptp(axis.places) == 0:
         raise NotApplicableError(
             f"{name!r} does not vary continuously, so no value of it is a boundary. "
-            f"Hold it at one with at={{{name!r}: ...}}, or use lf.plot.effect."
+            f"Hold it fixed with at={{{name!r}: ...}}, or use lf.plot.effect."
         )
     return axis
 
 
-def _along(layout: Layout, threshold: float, target: Target) -> Drawn:
-    setting, x, level = layout.settings[""], layout.x, layout.options.level
-    found, panels = crossings(setting, x, threshold, level), layout.panels
-    sheet = Sheet.open(target)
-    paint(sheet, panels, layout)
-    axes = sheet.axes[0]
+def _plot_boundary_1d(layout: EffectLayout, threshold: float, target: Target) -> FigureOrAxes:
+    """Draw an effect plot, with a line at each boundary and a band for its interval."""
+    held_fit, x, level = layout.held_fits[""], layout.x, layout.options.level
+    boundaries, panels = find_boundaries(held_fit, x, threshold, level), layout.panels
+    grid = PanelGrid.open(target)
+    draw_panels(grid, panels, layout)
+    axes = grid.axes[0]
     if len(panels[0].series) == 1:
-        marks.guide(axes, y=threshold)
+        style.draw_reference_line(axes, y=threshold)
     texts = []
-    for estimate, low, high in found:
+    for estimate, low, high in boundaries:
         axes.axvline(estimate, color=style.MUTED, linewidth=1.3, gid="boundary")
         if not np.isnan(low):
             ends = np.clip([low, high], *axes.get_xlim())
             axes.axvspan(*ends, color=style.GREY, alpha=0.22, linewidth=0, gid="doubt")
-        texts.append(_place(layout, estimate, low, high))
+        texts.append(_format_boundary(layout, estimate, low, high))
     axes.set_xlim(x.places[[0, -1]] + np.ptp(x.places) * np.array([-0.03, 0.03]))
-    nowhere = "There is no boundary that the data determine in this range."
-    return sheet.close(
+    nowhere = "The data do not determine a decision boundary in this range."
+    return grid.close(
         f"Boundary at {listing(texts)}." if texts else nowhere,
-        figure.held([setting], layout.labels, [x.name]),
+        "Grey: the boundary's interval." * bool((~np.isnan(boundaries[:, 1])).any()),
+        figure.describe_held([held_fit], layout.labels, [x.name]),
         *layout.sentences(panels),
-        key=layout.key,
+        legend=layout.legend,
     )
 
 
-def _place(layout: Layout, estimate: float, low: float, high: float) -> str:
-    x, known = layout.x, not np.isnan(low)
+def _format_boundary(layout: EffectLayout, estimate: float, low: float, high: float) -> str:
+    """Format a boundary and its interval, as numbers or dates."""
+    x, has_interval = layout.x, not np.isnan(low)
     if x.values.kind in ("date", "instant"):
-        known = bool(np.isfinite([low, high]).all())
-        days = x.at(np.array([estimate, low, high] if known else [estimate] * 3)).values
-        written = formatting.Written(*figure.values(layout.labels, x.name, days))
+        has_interval = bool(np.isfinite([low, high]).all())
+        days = x.at(np.array([estimate, low, high] if has_interval else [estimate] * 3)).values
+        written = formatting.Written(*figure.format_values(layout.labels, x.name, days))
     else:
         written = formatting.with_interval(estimate, low, high)
-    return f"{written.estimate} ({written.interval})" if known else written.estimate
+    return f"{written.estimate} ({written.interval})" if has_interval else written.estimate
 
 
-def _over(
-    setting: Setting,
-    x: Axis,
-    y: Axis,
+def _plot_boundary_2d(
+    held_fit: HeldFit,
+    x: VariableGrid,
+    y: VariableGrid,
     labels: Labels,
     threshold: float,
     level: float,
     points: bool,
     target: Target,
-) -> Drawn:
-    fit, response = setting.fit, setting.fit.design.response
-    found = regions(setting, x, y, threshold, level)
+) -> FigureOrAxes:
+    """Draw the predicted class over the plane of two variables, with the observations."""
+    fit, response = held_fit.fit, held_fit.fit.design.response
+    predicted = decision_regions(held_fit, x, y, threshold, level)
     names = [labels.level(response.label, name) for name in fit.family.classes(response) or ()]
     colours = style.colours(len(names), ordered=fit.family.ordered)
-    sheet = Sheet.open(target, size=(4.8, 4.0))
-    axes = sheet.axes[0]
-    doubt = _paint_regions(axes, x, y, found, colours)
-    thinned = ""
+    grid = PanelGrid.open(target, size=(4.8, 4.0))
+    axes = grid.axes[0]
+    is_uncertain = _draw_regions(axes, x, y, predicted, colours)
+    points_note = ""
     if points and not fit.model.data.in_memory:
-        thinned = figure.no_points(fit)
+        points_note = figure.no_points_note(fit)
     elif points:
-        across, up, classes = observed_classes(setting, x, y)
-        across, up = marks.parted(across, 1), marks.parted(up, 2)
-        look = {"alpha": 0.8 if len(classes) < 300 else 0.5, "zorder": 3, "clip_on": False}
+        x_data, y_data, classes = observed_classes(held_fit, x, y)
+        x_data, y_data = style.jitter_if_discrete(x_data, 1), style.jitter_if_discrete(y_data, 2)
+        props = {"alpha": 0.8 if len(classes) < 300 else 0.5, "zorder": 3, "clip_on": False}
         for code, colour in enumerate(colours):
-            x_own, y_own = across[classes == code], up[classes == code]
-            marks.dots(axes, x_own, y_own, len(classes), colour, marker=style.marker(code), **look)
-        thinned = figure.thinned(setting.sample.size, setting.sample.total)
+            x_class, y_class = x_data[classes == code], y_data[classes == code]
+            style.draw_points(
+                axes, x_class, y_class, len(classes), colour, marker=style.marker(code), **props
+            )
+        points_note = figure.sampling_note(held_fit.sample.size, held_fit.sample.total)
     axes.grid(False)
-    for axis, own in ((axes.xaxis, x), (axes.yaxis, y)):
-        style.scale_for(axis, own.values.kind)
+    for axis, variable in ((axes.xaxis, x), (axes.yaxis, y)):
+        style.set_date_ticks(axis, variable.values.kind)
     axes.spines[["left", "bottom"]].set_position(("outward", 6))
-    style.name(axes, labels.variable(x.name), labels.variable(y.name))
+    style.label_axes(axes, labels.variable(x.name), labels.variable(y.name))
     rule = (
-        "the likeliest class"
+        "the most probable class"
         if threshold == 0.5
         else f"the class predicted at a threshold of {threshold:g}"
     )
-    return sheet.close(
+    return grid.close(
         f"Colour: {rule}.",
-        f"Grey: where {figure.intervals([fit], level)} leave it in doubt." * doubt,
-        figure.held([setting], labels, [x.name, y.name]),
-        figure.separation([fit]),
-        thinned,
-        key=Key.of(names, colours, labels.response, lines=False),
+        f"Grey: where the class is uncertain ({figure.describe_intervals([fit], level)})."
+        * is_uncertain,
+        figure.describe_held([held_fit], labels, [x.name, y.name]),
+        figure.separation_note([fit]),
+        points_note,
+        legend=Legend.of(names, colours, labels.response, lines=False),
     )
 
 
-def _paint_regions(axes: Axes, x: Axis, y: Axis, found: Regions, colours: list[Any]) -> bool:
-    """Tint and outline each class's region, and say whether any part is in doubt."""
+def _draw_regions(
+    axes: Axes, x: VariableGrid, y: VariableGrid, regions: DecisionRegions, colours: list[Any]
+) -> bool:
+    """Shade and outline each class's region. Return whether any part of them is uncertain."""
     plane = x.places, y.places
-    for code, (lead, colour) in enumerate(zip(found.leads, colours, strict=True)):
+    for code, (lead, colour) in enumerate(zip(regions.leads, colours, strict=True)):
         if (lead > 0).any():
             axes.contourf(*plane, lead, [0, np.inf], colors=[colour], alpha=0.11).set_gid("region")
             if (lead < 0).any() and (code or len(colours) > 2):
                 line = axes.contour(*plane, lead, [0], colors=[style.MUTED], linewidths=1.4)
                 line.set_gid("boundary")
-    if doubt := bool((found.least_lead < 0).any()):
-        band = axes.contourf(*plane, found.least_lead, [-np.inf, 0], colors=[style.GREY], alpha=0.3)
+    if is_uncertain := bool((regions.least_lead < 0).any()):
+        band = axes.contourf(
+            *plane, regions.least_lead, [-np.inf, 0], colors=[style.GREY], alpha=0.3
+        )
         band.set_gid("doubt")
     axes.set(xlim=x.places[[0, -1]], ylim=y.places[[0, -1]])
-    return doubt
+    return is_uncertain

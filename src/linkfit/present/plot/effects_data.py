@@ -35,10 +35,15 @@ from linkfit.inference.prediction.response import Curves
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
 
+MOST_POINTS = 2_000
+"""The most observations that a plot draws. More would only hide one another."""
+
+_LARGEST_SCORE = 1e4  # caps the scores of classes, which are infinite under separation
+
 
 @dataclass(frozen=True)
-class Axis:
-    """Some values of a variable."""
+class VariableGrid:
+    """The values of one variable at which predictions are plotted."""
 
     name: str
     values: Column
@@ -47,23 +52,29 @@ class Axis:
     """How to read the variable as a number; None if its values are levels."""
 
     @staticmethod
-    def across(usage: Usage, population: Population, points: int, wanted: object = None) -> "Axis":
-        """All its levels, or so many points over its range, or the values wanted."""
-        levels = _levels(usage, population)
+    def across(
+        usage: Usage, population: Population, points: int, wanted: object = None
+    ) -> "VariableGrid":
+        """Make a grid of the ``wanted`` values; else of all levels, or across the range."""
+        levels = _plotted_levels(usage, population)
         if wanted is not None:
             values = values_of(usage, population, wanted)
-            return Axis(usage.name, values, None if levels else usage.as_number())
+            return VariableGrid(usage.name, values, None if levels else usage.as_number())
         if levels:
-            return Axis(usage.name, levels, None)
+            return VariableGrid(usage.name, levels, None)
         number = usage.as_number()
-        found = population.summary(number)
-        spaced = np.linspace(found.low, found.high, points)
-        return Axis(usage.name, column_of(spaced.tolist(), number.kind), number)
+        summary = population.summary(number)
+        spaced = np.linspace(summary.low, summary.high, points)
+        return VariableGrid(usage.name, column_of(spaced.tolist(), number.kind), number)
 
     @staticmethod
-    def grouping(usage: Usage, population: Population, wanted: object) -> "Axis":
-        """The values wanted; by default all, or of many numbers a low, a middle and a high one."""
-        axis = Axis.across(usage, population, 2, wanted)
+    def grouping(usage: Usage, population: Population, wanted: object) -> "VariableGrid":
+        """Make the grid of a ``by`` variable.
+
+        By default it has every value or, for a number with many, its 10th, 50th and 90th
+        percentiles.
+        """
+        axis = VariableGrid.across(usage, population, 2, wanted)
         if axis.number is None or wanted is not None:
             return axis
         few = population.summary(axis.number).values
@@ -71,9 +82,9 @@ class Axis:
             return axis.at(np.array(few))
         return axis.at(np.unique(population.quantiles(axis.number, np.array([0.1, 0.5, 0.9]))))
 
-    def at(self, places: Floats) -> "Axis":
+    def at(self, places: Floats) -> "VariableGrid":
         """The same numeric variable, at other values."""
-        return Axis(self.name, column_of(places.tolist(), self.values.kind), self.number)
+        return VariableGrid(self.name, column_of(places.tolist(), self.values.kind), self.number)
 
     @property
     def places(self) -> Floats:
@@ -98,13 +109,287 @@ class Axis:
         return np.where(codes < 0, np.nan, codes)
 
     def nearest(self, table: Table) -> Integers:
-        """The value that each row has or is nearest to; -1 if it has another level."""
+        """The index of the grid value nearest to each row; -1 if its level is not in the grid."""
         places = self.locate(table)
         return np.where(np.isnan(places), -1, np.abs(places[:, None] - self.places).argmin(axis=1))
 
 
-def _levels(usage: Usage, population: Population) -> Column | None:
-    """None for a number with many values, even if the model moves with it only in steps."""
+@dataclass(frozen=True)
+class PlotSample:
+    """A random sample of observations to draw. A row with a frequency may be drawn repeatedly."""
+
+    tables: Source[Table]
+    size: int
+
+    total: int
+    """The number of observations that the sample was drawn from."""
+
+    @staticmethod
+    def of(population: Population, most: int = MOST_POINTS) -> "PlotSample":
+        """Sample at most ``most`` observations, from rows whose weights are their frequencies."""
+        pieces = population.pieces
+        instead = "Leave out the option that asks for them, such as points=."
+        pieces.require_memory("Drawing observations", instead)
+        starts = np.cumsum([0, *pieces.each(lambda piece: round(piece.weights.sum()))])
+        ranks = _sample_indices(int(starts[-1]), most)
+        shares = np.split(ranks, ranks.searchsorted(starts[1:-1]))
+        makers = [
+            partial(_take_observations, make, chunk_ranks - start)
+            for make, chunk_ranks, start in zip(pieces.makers, shares, starts, strict=False)
+            if len(chunk_ranks)
+        ]
+        tables = list(Source(makers).each(lambda table: table))
+        return PlotSample(Source.of(tables), len(ranks), int(starts[-1]))
+
+    def gather(self, compute: Callable[[Table], Any]) -> Any:
+        """Apply ``compute`` to each chunk, and join the results along their last axis."""
+        return np.concatenate(list(self.tables.each(compute)), axis=-1)
+
+
+@dataclass(frozen=True)
+class HeldFit:
+    """A fit, with the value at which each variable is held unless the plot varies it."""
+
+    fit: Fit
+    population: Population
+    held: Table
+
+    @staticmethod
+    def of(fit: Fit, at: Mapping[str, object] | None = None) -> "HeldFit":
+        """Hold variables at the values in ``at``, and others at their mean or commonest level."""
+        if not isinstance(at, Mapping | None):
+            raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
+        population, columns = Population.of(fit), {}
+        for name, value in chosen(fit.design, at or {}).items():
+            columns[name] = values_of(Usage.of(fit.design, name), population, value)
+            if len(columns[name]) != 1:
+                raise OptionError(
+                    f"at= can hold {name!r} at only one value. For a curve at each of several, use "
+                    f"by={{{name!r}: {value!r}}}."
+                )
+        return HeldFit(fit, population, filled(fit, population, columns))
+
+    def table(self, columns: Mapping[str, Column]) -> Table:
+        """Rows with these columns, and the other variables held."""
+        rows = len(next(iter(columns.values())))
+        return self.held.take(np.zeros(rows, dtype=np.intp)).with_columns(columns)
+
+    def spread(self, name: str) -> float:
+        """A variable's largest absolute value, by which to recognise rounding error."""
+        if not isinstance(self.held[name], Numbers):
+            return 0.0
+        usage = Usage.of(self.fit.design, name)
+        summary = self.population.summary(usage.number or usage.raw)
+        return max(-summary.low, summary.high)
+
+    @cached_property
+    def sample(self) -> PlotSample:
+        """The observations to draw."""
+        return PlotSample.of(Population.of(self.fit, weighted=False))
+
+
+class ObservedPoints(NamedTuple):
+    """The observations that are drawn with a curve."""
+
+    x: Floats
+    group: Integers
+    y: Floats
+
+    curve: Floats
+    """The height of the curve from which each partial residual is measured."""
+
+    censored: Booleans
+
+    trials: Floats
+    """The number of trials behind each proportion; 1 for other responses."""
+
+    def where(self, rows: Booleans) -> "ObservedPoints":
+        """Select some of the points."""
+        return ObservedPoints(*(each[rows] for each in self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class EffectCurves:
+    """A fit's predictions on one scale, along ``x``, at each value of ``by``."""
+
+    held_fit: HeldFit
+    x: VariableGrid
+    by: VariableGrid | None
+    scale: str
+
+    shown: slice = field(default_factory=lambda: slice(None))
+    """Which of the outcomes to keep."""
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The name of each outcome that has a curve. A categorical response has several."""
+        return list(Curves(self.held_fit.fit.family, self.scale).links)[self.shown]
+
+    @property
+    def groups(self) -> int:
+        """The number of values of the second variable."""
+        return len(self.by.values) if self.by else 1
+
+    def curves(self, interval: str, level: float, weights: object = None) -> Floats:
+        """The estimates and interval ends, as an array of shape (3, outcomes, groups, x)."""
+        grid = self._grid(self.x.values)
+        table = on_grid(self.held_fit.fit, grid, self.scale, interval, level, weights)
+        ends = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
+        return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
+
+    def tangents(self, place: object) -> Floats:
+        """The x, y and slope of the tangents at ``place``, of shape (3, outcomes, groups)."""
+        fit, name = self.held_fit.fit, self.x.name
+        usage = Usage.of(fit.design, name)
+        if self.x.number is None or not usage.moving:
+            raise NotApplicableError(f"The model has no slope in {name!r}, and so no tangent.")
+        point = VariableGrid(name, values_of(usage, self.held_fit.population, place), self.x.number)
+        if len(point.values) != 1:
+            raise OptionError(f"tangent takes one value of {name!r}, not {place!r}.")
+        grid = self._grid(point.values)
+        heights = predictions(fit, grid, self.scale)["estimate"].to_numpy()
+        rows = (Source.of([grid.first().take([group])]) for group in range(self.groups))
+        slopes = [marginal_effects(fit, name, row, scale=self.scale)["estimate"] for row in rows]
+        parts = point.places[0], heights.reshape(-1, self.groups), np.column_stack(slopes)
+        return np.array(np.broadcast_arrays(*parts))[:, self.shown]
+
+    def points(self, *, partial: bool) -> ObservedPoints:
+        """The responses as they are, or as partial residuals.
+
+        A partial residual is the curve plus the row's working residual. On the scale of the
+        response it is scaled by the inverse link's slope at the curve. So for the identity link
+        it is the curve plus the residual, and for the log link the curve times observed / fitted.
+        """
+        fit, sample = self.held_fit.fit, self.held_fit.sample
+        if partial and (fit.family.kind.is_categorical or self.scale not in ("response", "link")):
+            what = (
+                "a categorical response"
+                if fit.family.kind.is_categorical
+                else f"scale={self.scale!r}"
+            )
+            raise NotApplicableError(
+                f"Partial residuals cannot be drawn, because {what} has no residuals. Leave out "
+                "points= and residuals=."
+            )
+
+        def columns(table: Table) -> Floats:
+            placed = fit.place(table, with_outcome=True)
+            outcome, ones = placed.batch.outcome, np.ones(table.rows)
+            group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
+            y, curve = (
+                self._partial_residuals(table, placed, group) if partial else (outcome.y, outcome.y)
+            )
+            grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
+            trials = outcome.precision * ones if grouped else ones
+            return np.array([self.x.locate(table), group, y, curve, censored(placed), trials])
+
+        x, group, y, curve, is_censored, trials = sample.gather(columns)
+        points = ObservedPoints(x, group.astype(np.intp), y, curve, is_censored == 1, trials)
+        return points.where(np.isfinite(x + y) & (group >= 0))
+
+    def _grid(self, values: Column) -> Source[Table]:
+        group, place = np.indices((self.groups, len(values))).reshape(2, -1)
+        return Source.of([self._table(values.take(place), group)])
+
+    def _table(self, x: Column, group: Integers) -> Table:
+        others = {self.by.name: self.by.values.take(group)} if self.by else {}
+        return self.held_fit.table({self.x.name: x, **others})
+
+    def _partial_residuals(
+        self, table: Table, placed: Placed, group: Integers
+    ) -> tuple[Floats, Floats]:
+        """Each row's partial residual, and the height of the curve that it is measured from."""
+        fit, x = self.held_fit.fit, table[self.x.name]
+        on_curve = fit.place(self._table(x, group))
+        fitted, held = (_response_reading(fit, each.eta()) for each in (placed, on_curve))
+        working = (placed.batch.outcome.y - fitted.link.inverse(fitted.value)) / fitted.link.slope(
+            fitted.value
+        )
+        if self.scale == "link":
+            height, slope = unbounded(on_curve.eta()[0]), 1 / held.slopes[0]
+        else:
+            height, slope = held.link.inverse(held.value), held.link.slope(held.value)
+        curve, factor = np.full((2, table.rows), np.nan)
+        curve[on_curve.batch.rows.places], factor[on_curve.batch.rows.places] = height, slope
+        return curve + factor * working, curve
+
+
+class DecisionRegions(NamedTuple):
+    """Which class is predicted over a grid. The last two axes of each array are y and x."""
+
+    leads: Floats
+    """By how much each class is ahead of its nearest rival, on the link scale. NaN if unknown."""
+
+    least_lead: Floats
+    """The lower end of the interval for the winner's lead: below 0, a rival may be ahead."""
+
+
+def decision_regions(
+    held_fit: HeldFit, x: VariableGrid, y: VariableGrid, threshold: float, level: float
+) -> DecisionRegions:
+    """Compute the decision regions at every pair of the two grids' values."""
+    fit, shape = held_fit.fit, (len(y.values), len(x.values))
+    y_index, x_index = np.indices(shape).reshape(2, -1)
+    table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
+    with fit.model.rows.at_work():
+        placed = fit.place(table)
+        scores = _class_scores(fit, placed.eta(), threshold)[0].clip(
+            -_LARGEST_SCORE, _LARGEST_SCORE
+        )
+        second, first = np.argsort(scores, axis=0)[-2:]
+        top, runner_up = (_select_class(scores, place) for place in (first, second))
+        leads = scores - np.where(np.arange(len(scores))[:, None] == first, runner_up, top)
+        least = _lead_lower_bound(placed, first, second, threshold, level)
+    values = np.full((len(scores) + 1, table.rows), np.nan)
+    values[:, placed.batch.rows.places] = np.vstack([leads, least])
+    return DecisionRegions(values[:-1].reshape(-1, *shape), values[-1].reshape(shape))
+
+
+def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level: float) -> Floats:
+    """Find the decision boundaries along one variable: a row each of estimate, low and high."""
+    fit = held_fit.fit
+    classes = fit.family.classes(fit.design.response) or ()
+    with fit.model.rows.at_work():
+        scores = _class_scores(fit, fit.place(held_fit.table({x.name: x.values})).eta(), threshold)[
+            0
+        ]
+    winners = scores.argmax(axis=0)
+    held = shown_columns(
+        fit, held_fit.held, [name for name in fit.design.variables if name != x.name]
+    )
+    boundaries = []
+    for step in np.flatnonzero(np.diff(winners)):
+        pair = [classes[code] for code in sorted(winners[step : step + 2])]
+        with suppress(NotApplicableError):  # under separation it may be undetermined
+            table = decision_boundary(
+                fit, x.name, held, between=pair, threshold=threshold, level=level
+            )
+            ends = table[["estimate", "conf_low", "conf_high"]].to_numpy()
+            boundaries.append(ends[np.abs(ends[:, 0] - x.places[step]).argmin()])
+    return np.reshape(boundaries, (-1, 3))
+
+
+def observed_classes(held_fit: HeldFit, x: VariableGrid, y: VariableGrid) -> Floats:
+    """The x, y and class of sampled observations. Grouped trials take their commoner outcome."""
+
+    def columns(table: Table) -> Floats:
+        outcome = held_fit.fit.place(table, with_outcome=True).batch.outcome
+        return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
+
+    return held_fit.sample.gather(columns)
+
+
+def sample_rows(copies: Floats, most: int) -> Integers:
+    """The row index of each observation, or of a random ``most``, given the rows' frequencies.
+
+    >>> sample_rows(np.array([2, 0, 1]), 10)
+    array([0, 0, 2])
+    """
+    return _rows_of_observations(copies, _sample_indices(round(copies.sum()), most))
+
+
+def _plotted_levels(usage: Usage, population: Population) -> Column | None:
+    """The levels of a categorical axis; None for a number with many values, even if it is cut."""
     if (levels := usage.levels(population)) is None:
         return None
     if usage.design.variables[usage.name].levels:
@@ -119,294 +404,36 @@ def _levels(usage: Usage, population: Population) -> Column | None:
     return column_of([scalars_of(cells[c][raw.label])[0] for c in order if c != (None,)], raw.kind)
 
 
-MOST_POINTS = 2_000
-"""More points than this only hide one another."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some observations. A row is repeated as often as its frequency has it chosen."""
-
-    tables: Source[Table]
-    size: int
-
-    total: int
-    """How many there were to choose from."""
-
-    @staticmethod
-    def of(population: Population, most: int = MOST_POINTS) -> "Sample":
-        """From rows whose weights count their copies."""
-        pieces = population.pieces
-        instead = "Leave out the option that asks for them, such as points=."
-        pieces.require_memory("Drawing observations", instead)
-        starts = np.cumsum([0, *pieces.each(lambda piece: round(piece.weights.sum()))])
-        ranks = _ranks(int(starts[-1]), most)
-        shares = np.split(ranks, ranks.searchsorted(starts[1:-1]))
-        makers = [
-            partial(_taken, make, own - start)
-            for make, own, start in zip(pieces.makers, shares, starts, strict=False)
-            if len(own)
-        ]
-        tables = list(Source(makers).each(lambda table: table))
-        return Sample(Source.of(tables), len(ranks), int(starts[-1]))
-
-    def gather(self, compute: Callable[[Table], Any]) -> Any:
-        """Arrays with a last axis of observations, joined."""
-        return np.concatenate(list(self.tables.each(compute)), axis=-1)
-
-
-def repeated(copies: Floats, most: int) -> Integers:
-    """The row of each observation, or of a random ``most`` of them.
-
-    >>> repeated(np.array([2, 0, 1]), 10)
-    array([0, 0, 2])
-    """
-    return _rows(copies, _ranks(round(copies.sum()), most))
-
-
-def _ranks(total: int, most: int) -> Integers:
+def _sample_indices(total: int, most: int) -> Integers:
+    """The sorted indices of at most ``most`` of ``total`` observations, the same on every run."""
     if total <= most:
         return np.arange(total)
     return np.sort(np.random.default_rng(0).choice(total, most, replace=False))
 
 
-def _rows(copies: Floats, ranks: Integers) -> Integers:
+def _rows_of_observations(copies: Floats, ranks: Integers) -> Integers:
+    """The row that each observation is in, given the rows' frequencies."""
     return copies.cumsum().searchsorted(ranks + 0.5)
 
 
-def _taken(make: Callable[[], Piece], ranks: Integers) -> Table:
+def _take_observations(make: Callable[[], Piece], ranks: Integers) -> Table:
     table, copies = make()
-    return table.take(_rows(copies, ranks))
+    return table.take(_rows_of_observations(copies, ranks))
 
 
-@dataclass(frozen=True)
-class Setting:
-    """A fit, with the value at which each variable is held unless a plot moves it."""
-
-    fit: Fit
-    population: Population
-    held: Table
-
-    @staticmethod
-    def of(fit: Fit, at: Mapping[str, object] | None = None) -> "Setting":
-        """The values in ``at``, and for other variables the mean or the commonest level."""
-        if not isinstance(at, Mapping | None):
-            raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
-        population, columns = Population.of(fit), {}
-        for name, value in chosen(fit.design, at or {}).items():
-            columns[name] = values_of(Usage.of(fit.design, name), population, value)
-            if len(columns[name]) != 1:
-                raise OptionError(
-                    f"at holds {name!r} at one value. For a curve at each of several, use "
-                    f"by={{{name!r}: {value!r}}}."
-                )
-        return Setting(fit, population, filled(fit, population, columns))
-
-    def table(self, columns: Mapping[str, Column]) -> Table:
-        """Rows with these columns, and the other variables held."""
-        rows = len(next(iter(columns.values())))
-        return self.held.take(np.zeros(rows, dtype=np.intp)).with_columns(columns)
-
-    def spread(self, name: str) -> float:
-        """A rough size of a variable's values, beside which rounding is to be judged."""
-        if not isinstance(self.held[name], Numbers):
-            return 0.0
-        usage = Usage.of(self.fit.design, name)
-        found = self.population.summary(usage.number or usage.raw)
-        return max(-found.low, found.high)
-
-    @cached_property
-    def sample(self) -> Sample:
-        """The observations to draw."""
-        return Sample.of(Population.of(self.fit, weighted=False))
-
-
-class Points(NamedTuple):
-    """Observations beside a curve."""
-
-    x: Floats
-    group: Integers
-    y: Floats
-
-    curve: Floats
-    """For partial residuals, the height of the curve from which each is measured."""
-
-    censored: Booleans
-
-    trials: Floats
-    """How many trials each proportion is of; 1 for other responses."""
-
-    def where(self, rows: Booleans) -> "Points":
-        """Some of the points."""
-        return Points(*(each[rows] for each in self))  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True)
-class Slice:
-    """One scale of a fit, along one variable, at each of some values of another."""
-
-    setting: Setting
-    x: Axis
-    by: Axis | None
-    scale: str
-
-    shown: slice = field(default_factory=lambda: slice(None))
-    """Which of the outcomes to keep."""
-
-    @property
-    def outcomes(self) -> list[str]:
-        """What there is a curve of: several, for classes."""
-        return list(Curves(self.setting.fit.family, self.scale).links)[self.shown]
-
-    @property
-    def groups(self) -> int:
-        """The number of values of the second variable."""
-        return len(self.by.values) if self.by else 1
-
-    def curves(self, interval: str, level: float, weights: object = None) -> Floats:
-        """The estimate and the interval's two ends, each by outcomes, groups and places."""
-        grid = self._grid(self.x.values)
-        found = on_grid(self.setting.fit, grid, self.scale, interval, level, weights)
-        ends = found[["estimate", "conf_low", "conf_high"]].to_numpy().T
-        return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
-
-    def tangents(self, place: object) -> Floats:
-        """The place, and there the height and the slope, each by outcomes and groups."""
-        fit, name = self.setting.fit, self.x.name
-        usage = Usage.of(fit.design, name)
-        if self.x.number is None or not usage.moving:
-            raise NotApplicableError(f"The model has no slope in {name!r}, and so no tangent.")
-        point = Axis(name, values_of(usage, self.setting.population, place), self.x.number)
-        if len(point.values) != 1:
-            raise OptionError(f"tangent takes one value of {name!r}, not {place!r}.")
-        grid = self._grid(point.values)
-        heights = predictions(fit, grid, self.scale)["estimate"].to_numpy()
-        rows = (Source.of([grid.first().take([group])]) for group in range(self.groups))
-        slopes = [marginal_effects(fit, name, row, scale=self.scale)["estimate"] for row in rows]
-        found = point.places[0], heights.reshape(-1, self.groups), np.column_stack(slopes)
-        return np.array(np.broadcast_arrays(*found))[:, self.shown]
-
-    def points(self, *, partial: bool) -> Points:
-        """The responses as they are, or as partial residuals.
-
-        A partial residual is the curve plus the row's working residual. On the scale of the
-        response it is carried through the link's slope at the curve, so that for the identity link
-        it is the curve plus the error, and for the log link the curve times the error's ratio.
-        """
-        fit, sample = self.setting.fit, self.setting.sample
-        if partial and (fit.family.kind.is_categorical or self.scale not in ("response", "link")):
-            what = "classes have" if fit.family.kind.is_categorical else f"{self.scale!r} has"
-            raise NotApplicableError(f"There is nothing to measure from: {what} no residuals.")
-
-        def columns(table: Table) -> Floats:
-            placed = fit.place(table, with_outcome=True)
-            outcome, ones = placed.batch.outcome, np.ones(table.rows)
-            group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
-            y, curve = self._partial(table, placed, group) if partial else (outcome.y, outcome.y)
-            grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
-            trials = outcome.precision * ones if grouped else ones
-            return np.array([self.x.locate(table), group, y, curve, censored(placed), trials])
-
-        x, group, y, curve, is_censored, trials = sample.gather(columns)
-        points = Points(x, group.astype(np.intp), y, curve, is_censored == 1, trials)
-        return points.where(np.isfinite(x + y) & (group >= 0))
-
-    def _grid(self, values: Column) -> Source[Table]:
-        group, place = np.indices((self.groups, len(values))).reshape(2, -1)
-        return Source.of([self._table(values.take(place), group)])
-
-    def _table(self, x: Column, group: Integers) -> Table:
-        others = {self.by.name: self.by.values.take(group)} if self.by else {}
-        return self.setting.table({self.x.name: x, **others})
-
-    def _partial(self, table: Table, placed: Placed, group: Integers) -> tuple[Floats, Floats]:
-        fit, x = self.setting.fit, table[self.x.name]
-        on_curve = fit.place(self._table(x, group))
-        own, held = (_response(fit, each.eta()) for each in (placed, on_curve))
-        working = (placed.batch.outcome.y - own.link.inverse(own.value)) / own.link.slope(own.value)
-        if self.scale == "link":
-            height, stretch = unbounded(on_curve.eta()[0]), 1 / held.slopes[0]
-        else:
-            height, stretch = held.link.inverse(held.value), held.link.slope(held.value)
-        curve, factor = np.full((2, table.rows), np.nan)
-        curve[on_curve.batch.rows.places], factor[on_curve.batch.rows.places] = height, stretch
-        return curve + factor * working, curve
-
-
-def _response(fit: Fit, eta: Floats) -> Reading:
+def _response_reading(fit: Fit, eta: Floats) -> Reading:
+    """The mean response, as a value and the link that transforms it."""
     (reading,) = fit.family.readings(eta, "response").values()
     return reading._replace(value=unbounded(reading.value))
 
 
-_DECIDED = 1e4  # a lead in log odds beyond which nothing changes, as under separation
-
-
-class Regions(NamedTuple):
-    """Arrays whose last two axes run up and then across the plane."""
-
-    leads: Floats
-    """By how much each class is ahead of its nearest rival, on the link scale. NaN if unknown."""
-
-    least_lead: Floats
-    """The lower end of the interval for the winner's lead: below 0, a rival may be ahead."""
-
-
-def regions(setting: Setting, x: Axis, y: Axis, threshold: float, level: float) -> Regions:
-    """The regions at every pair of the axes' values."""
-    fit, shape = setting.fit, (len(y.values), len(x.values))
-    up, across = np.indices(shape).reshape(2, -1)
-    table = setting.table({x.name: x.values.take(across), y.name: y.values.take(up)})
-    with fit.model.rows.at_work():
-        placed = fit.place(table)
-        scores = _scores(fit, placed.eta(), threshold)[0].clip(-_DECIDED, _DECIDED)
-        second, first = np.argsort(scores, axis=0)[-2:]
-        top, runner_up = (_of(scores, place) for place in (first, second))
-        leads = scores - np.where(np.arange(len(scores))[:, None] == first, runner_up, top)
-        least = _least_lead(placed, first, second, threshold, level)
-    found = np.full((len(scores) + 1, table.rows), np.nan)
-    found[:, placed.batch.rows.places] = np.vstack([leads, least])
-    return Regions(found[:-1].reshape(-1, *shape), found[-1].reshape(shape))
-
-
-def crossings(setting: Setting, x: Axis, threshold: float, level: float) -> Floats:
-    """A row for each boundary along one variable: its place, and the ends of its interval."""
-    fit = setting.fit
-    classes = fit.family.classes(fit.design.response) or ()
-    with fit.model.rows.at_work():
-        scores = _scores(fit, fit.place(setting.table({x.name: x.values})).eta(), threshold)[0]
-    winners = scores.argmax(axis=0)
-    held = shown_columns(
-        fit, setting.held, [name for name in fit.design.variables if name != x.name]
-    )
-    found = []
-    for step in np.flatnonzero(np.diff(winners)):
-        pair = [classes[code] for code in sorted(winners[step : step + 2])]
-        with suppress(NotApplicableError):  # separation leaves it open
-            table = decision_boundary(
-                fit, x.name, held, between=pair, threshold=threshold, level=level
-            )
-            ends = table[["estimate", "conf_low", "conf_high"]].to_numpy()
-            found.append(ends[np.abs(ends[:, 0] - x.places[step]).argmin()])
-    return np.reshape(found, (-1, 3))
-
-
-def observed_classes(setting: Setting, x: Axis, y: Axis) -> Floats:
-    """Where some observations lie, and their classes: for grouped trials, the commoner one."""
-
-    def columns(table: Table) -> Floats:
-        outcome = setting.fit.place(table, with_outcome=True).batch.outcome
-        return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
-
-    return setting.sample.gather(columns)
-
-
-def _scores(fit: Fit, eta: Floats, threshold: float) -> tuple[Floats, Floats]:
-    """A number for each class, of which the greatest wins; and its slopes in the predictors."""
+def _class_scores(fit: Fit, eta: Floats, threshold: float) -> tuple[Floats, Floats]:
+    """A score for each class, of which the highest is predicted, and its gradient in ``eta``."""
     readings = list(fit.family.readings(eta, "response").values())
     if len(readings) == 1:
         ((value, slopes, link),) = readings
-        bar = np.full(len(value), link.link(np.array([threshold]))[0])
-        return np.array([bar, value]), np.array([0 * eta, slopes + 0 * eta])
+        cutoff = np.full(len(value), link.link(np.array([threshold]))[0])
+        return np.array([cutoff, value]), np.array([0 * eta, slopes + 0 * eta])
     logs = [reading.link.log_mean(reading.value) for reading in readings]
     values = np.array([log.value for log in logs])
     if len(values) == 2:
@@ -414,19 +441,22 @@ def _scores(fit: Fit, eta: Floats, threshold: float) -> tuple[Floats, Floats]:
     return values, np.array([log.slope * r.slopes for log, r in zip(logs, readings, strict=True)])
 
 
-def _of(values: Floats, classes: Integers) -> Floats:
-    """Each row's entry for its own class."""
+def _select_class(values: Floats, classes: Integers) -> Floats:
+    """Select each row's entry for the class given for that row."""
     return values[classes, ..., np.arange(len(classes))].T
 
 
-def _least_lead(
+def _lead_lower_bound(
     placed: Placed, first: Integers, second: Integers, threshold: float, level: float
 ) -> Floats:
+    """The lower end of the interval for the ``first`` class's score minus the ``second``'s."""
     fit = placed.fit
 
     def lead(rows: slice, eta: Floats, _: object = None) -> Floats:
-        scores, repeats = _scores(fit, eta, threshold)[0], eta.shape[1] // len(first[rows])
-        winner, rival = (_of(scores, np.tile(each[rows], repeats)) for each in (first, second))
+        scores, repeats = _class_scores(fit, eta, threshold)[0], eta.shape[1] // len(first[rows])
+        winner, rival = (
+            _select_class(scores, np.tile(each[rows], repeats)) for each in (first, second)
+        )
         return winner - rival
 
     if draws := fit.sample:
@@ -435,13 +465,13 @@ def _least_lead(
         return np.concatenate([draws.summarise_values(values, level).conf_low for values in drawn])
 
     eta = placed.eta()
-    slopes = _scores(fit, eta, threshold)[1]
-    pulls = _of(slopes, first) - _of(slopes, second)
+    slopes = _class_scores(fit, eta, threshold)[1]
+    gradient = _select_class(slopes, first) - _select_class(slopes, second)
 
     def least(rows: slice) -> Floats:
         quantity = Quantity(
-            lambda _: lead(rows, eta[:, rows]), lambda _: placed.batch.jacobian(pulls, rows)
+            lambda _: lead(rows, eta[:, rows]), lambda _: placed.batch.jacobian(gradient, rows)
         )
         return fit.uncertainty.summarise(quantity, level).conf_low
 
-    return np.concatenate([least(rows) for rows in placed.batch.pieces()]).clip(max=_DECIDED)
+    return np.concatenate([least(rows) for rows in placed.batch.pieces()]).clip(max=_LARGEST_SCORE)

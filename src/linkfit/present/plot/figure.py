@@ -1,9 +1,7 @@
-"""The figure that a plot draws on, and what its axes, legend and caption say.
+"""What all plots share: the grid of panels, the legend, and the text of labels and captions.
 
-The axes that a plot draws on, with its legend and caption.
-
-No ``rcParams`` are set, even for a moment. Each artist is given its own look, which it therefore
-keeps whenever it is drawn.
+No ``rcParams`` are set, even for a moment. Each artist is styled directly, so it keeps its
+style whenever it is drawn.
 """
 
 import textwrap
@@ -30,41 +28,57 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.formula.values import scalars_of
 from linkfit.inference.coefficients import estimates_risks
 from linkfit.present.labels import Labels, family_words
-from linkfit.present.plot.effects_data import Setting
-from linkfit.present.plot.style import MUTED, SMALL, TEXT, dashes, dress, fonts, marker, plain
+from linkfit.present.plot.effects_data import HeldFit
+from linkfit.present.plot.style import (
+    MUTED,
+    SMALL,
+    TEXT,
+    dashes,
+    escape_text,
+    fonts,
+    marker,
+    style_axes,
+)
 
 Target: TypeAlias = Axes | FigureBase | Iterable[Axes] | None
 """Where to draw: a plot of several panels divides an ``Axes``, or takes one for each."""
 
-Drawn: TypeAlias = Axes | FigureBase
+FigureOrAxes: TypeAlias = Axes | FigureBase
 """The ``Axes`` that was given, if the plot fits in it; otherwise the figure."""
 
 MOST_PANELS = 36
 
-_CHARACTER = 0.54 * SMALL / 72  # inches, on average
+_CHARACTER_WIDTH = 0.54 * SMALL / 72  # inches, on average
+
+Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
+"""One fit, or several: in a list, or by the names that a legend is to give them."""
+
+_LINK_SCALE_LABELS = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
 
 
-class Key(NamedTuple):
-    """A legend."""
+class Legend(NamedTuple):
+    """The entries and title of a legend."""
 
     handles: Sequence[Artist]
     names: Sequence[str]
     title: str = ""
 
     @staticmethod
-    def of(names: Sequence[str], colours: Sequence[Any], title: str = "", *, lines: bool) -> "Key":
-        """For series that are drawn as lines, or else as markers."""
+    def of(
+        names: Sequence[str], colours: Sequence[Any], title: str = "", *, lines: bool
+    ) -> "Legend":
+        """Make the legend of series that are drawn as lines, or else as markers."""
         handles = [
-            Line2D([], [], color=colour, linewidth=1.8, linestyle=dashes(place))
+            Line2D([], [], color=colour, linewidth=1.8, linestyle=dashes(index))
             if lines
-            else Line2D([], [], color=colour, markersize=5.5, linestyle="", marker=marker(place))
-            for place, colour in enumerate(colours)
+            else Line2D([], [], color=colour, markersize=5.5, linestyle="", marker=marker(index))
+            for index, colour in enumerate(colours)
         ]
-        return Key(handles, names, title)
+        return Legend(handles, names, title)
 
 
-class Plot(Figure):
-    """A figure that a notebook shows once, though it is both new and the value of a cell."""
+class _NotebookFigure(Figure):
+    """A figure that a notebook shows once, even when it is also the value of the cell."""
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         from matplotlib import pyplot
@@ -75,18 +89,19 @@ class Plot(Figure):
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """Panels in rows."""
+class PanelGrid:
+    """The axes of a plot's panels, in row order. `open` creates them and `close` finishes them."""
 
     axes: Sequence[Axes]
     columns: int
-    drawn: Drawn
+    result: FigureOrAxes
+    """What the plotting function returns."""
 
-    whole: FigureBase | None
-    """The figure, if the plot has it all to itself."""
+    whole_figure: FigureBase | None
+    """The figure, if the plot fills it; None if the plot is drawn on the user's axes."""
 
     resizable: bool = False
-    """Whether its size is the plot's choice, rather than the user's."""
+    """Whether the plot may resize the figure, because the user did not choose its size."""
 
     @staticmethod
     def open(
@@ -96,8 +111,8 @@ class Sheet:
         columns: int | None = None,
         size: tuple[float, float] | None = None,
         widths: Sequence[float] | None = None,
-    ) -> "Sheet":
-        """So many panels. In a new figure, each is of this size in inches."""
+    ) -> "PanelGrid":
+        """Create ``count`` styled panels. In a new figure, each has this ``size`` in inches."""
         if count > MOST_PANELS:
             raise LimitError(
                 f"This plot would have {count:,} panels, and the limit is {MOST_PANELS}."
@@ -109,17 +124,17 @@ class Sheet:
             width, height = size or (
                 (5.2, 3.5) if count == 1 else (3.1 if columns < 3 else 2.5, 2.5)
             )
-            figure, resizable = _figure(
+            figure, resizable = _prepare_figure(
                 target, (max(columns * width + 0.4, 4.2), rows * height + 0.5)
             )
             cells = figure.add_gridspec(rows, columns, width_ratios=widths)
-            axes = [figure.add_subplot(cells[place]) for place in range(count)]
-            sheet = Sheet(axes, columns, figure, figure, resizable)
+            axes = [figure.add_subplot(cells[index]) for index in range(count)]
+            grid = PanelGrid(axes, columns, figure, figure, resizable)
         else:
-            sheet = _within(target, count, columns, widths)
-        for each in sheet.axes:
-            dress(each)
-        return sheet
+            grid = _use_given_axes(target, count, columns, widths)
+        for each in grid.axes:
+            style_axes(each)
+        return grid
 
     def share_y(self, label: str) -> None:
         """Give the panels one vertical scale, labelled at the start of each row."""
@@ -128,46 +143,50 @@ class Sheet:
             each.set_ylim(low.min(), high.max())
             each.tick_params(labelleft=place % self.columns == 0)
             each.set_ylabel(
-                "" if place % self.columns else plain(label, 34 if len(self.axes) > 1 else 44)
+                "" if place % self.columns else escape_text(label, 34 if len(self.axes) > 1 else 44)
             )
 
-    def close(self, *caption: str, key: Key | None = None, above: bool = False) -> Drawn:
-        """Add the legend beside or above the first row, and some sentences under the last."""
-        if key and len(key.names) > 1:
-            self._legend(key, above)
+    def close(
+        self, *caption: str, legend: Legend | None = None, above: bool = False
+    ) -> FigureOrAxes:
+        """Add the legend, beside or above the first row, and the caption under the last."""
+        if legend and len(legend.names) > 1:
+            self._add_legend(legend, above)
         texts = [text for each in self.axes for text in each.findobj(Text)]
         if sentences := " ".join(filter(None, caption)):
-            texts.append(self._caption(printable(sentences)))
+            texts.append(self._add_caption(printable(sentences)))
         for text in texts:
             text.set(fontfamily=fonts(text.get_text()), usetex=False)
         if self._root.get_layout_engine() is None:
-            self._make_room()
-        return self.drawn
+            self._fit_text()
+        return self.result
 
     @property
     def _root(self) -> Figure:
         return _root_of(self.axes[0])
 
-    def _legend(self, key: Key, above: bool) -> None:
-        longest = max(map(text_width, [*key.names, key.title]))
+    def _add_legend(self, legend: Legend, above: bool) -> None:
+        longest = max(map(text_width, [*legend.names, legend.title]))
         if above:
-            across = max(44 // (longest + 6), 1)
-            legend(self.axes[0], key, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=across)
+            ncols = max(44 // (longest + 6), 1)
+            add_legend(
+                self.axes[0], legend, loc="lower left", bbox_to_anchor=(0, 1.01), ncols=ncols
+            )
             return
-        across = ceil(len(key.names) / 14)
-        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": across}
-        legend(self.axes[self.columns - 1], key, 24, **place)
+        ncols = ceil(len(legend.names) / 14)
+        position = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": ncols}
+        add_legend(self.axes[self.columns - 1], legend, 24, **position)
         if self.resizable:
-            extra = across * (0.45 + min(longest, 24) * _CHARACTER)
+            extra = ncols * (0.45 + min(longest, 24) * _CHARACTER_WIDTH)
             self._root.set_figwidth(self._root.get_figwidth() + extra)
 
-    def _make_room(self) -> None:
-        """With no layout engine to do it, shrink the panels until their text fits around them."""
+    def _fit_text(self) -> None:
+        """Shrink the panels until their text fits, for a figure that has no layout engine."""
         frame, dpi = Bbox.union([each.bbox for each in self.axes]).frozen(), self._root.dpi
         filled = Bbox.union([each.get_tightbbox() or frame for each in self.axes]).extents
         usual = frame.extents + dpi * np.array([-0.7, -0.5, 0.2, 0.3])
-        room = usual.clip(4, np.tile(self._root.bbox.size, 2) - 4)
-        excess = np.append((room - filled)[:2].clip(min=0), (room - filled)[2:].clip(max=0))
+        allowed = usual.clip(4, np.tile(self._root.bbox.size, 2) - 4)
+        excess = np.append((allowed - filled)[:2].clip(min=0), (allowed - filled)[2:].clip(max=0))
         smaller = Bbox.from_extents(*(frame.extents + excess))
         if excess.any() and min(smaller.width / frame.width, smaller.height / frame.height) > 0.25:
             move = BboxTransform(frame, smaller) + self.axes[0].figure.transSubfigure.inverted()
@@ -175,32 +194,32 @@ class Sheet:
                 each.set_position(each.bbox.transformed(move))
                 each.set_in_layout(True)  # so that a later tight_layout still moves it
 
-    def _caption(self, sentences: str) -> Text:
+    def _add_caption(self, sentences: str) -> Text:
         last = self.axes[(len(self.axes) - 1) // self.columns * self.columns]
-        pixels = last.figure.bbox.width if self.whole else last.bbox.width * self.columns
-        letters = max(int((pixels / last.figure.dpi - 0.2) / _CHARACTER), 20)
+        pixels = last.figure.bbox.width if self.whole_figure else last.bbox.width * self.columns
+        letters = max(int((pixels / last.figure.dpi - 0.2) / _CHARACTER_WIDTH), 20)
         lines = textwrap.wrap(sentences, letters, break_on_hyphens=False)
-        text = "\n".join(map(plain, lines))
-        look: dict[str, Any] = {"fontsize": SMALL, "color": MUTED, "ha": "left", "gid": "caption"}
-        if self.whole:
-            return self.whole.supxlabel(text, x=0.012, linespacing=1.3, **look)
-        place = "axes fraction", last.xaxis.label
-        return last.annotate(text, (0, 0), (0, -6), place, "offset points", va="top", **look)
+        text = "\n".join(map(escape_text, lines))
+        props: dict[str, Any] = {"fontsize": SMALL, "color": MUTED, "ha": "left", "gid": "caption"}
+        if self.whole_figure:
+            return self.whole_figure.supxlabel(text, x=0.012, linespacing=1.3, **props)
+        coordinates = "axes fraction", last.xaxis.label
+        return last.annotate(text, (0, 0), (0, -6), coordinates, "offset points", va="top", **props)
 
 
-def legend(axes: Axes, key: Key, width: int = 60, **place: Any) -> None:
-    """A legend of exactly these entries, even those that start with an underscore."""
+def add_legend(axes: Axes, legend: Legend, width: int = 60, **position: Any) -> None:
+    """Add a legend of exactly these entries, even those that start with an underscore."""
     axes.legend(
-        key.handles,
-        [plain(name, width) for name in key.names],
-        title=plain(key.title, width) or None,
+        legend.handles,
+        [escape_text(name, width) for name in legend.names],
+        title=escape_text(legend.title, width) or None,
         alignment="left",
         frameon=False,
         fontsize=TEXT - 0.5,
         title_fontsize=TEXT,
         handlelength=1.8,
         borderaxespad=0.2,
-        **place,
+        **position,
     )
 
 
@@ -208,95 +227,95 @@ def _root_of(axes: Axes) -> Figure:
     return cast(Figure, axes.get_figure(root=True))
 
 
-def _figure(given: FigureBase | None, size: tuple[float, float]) -> tuple[FigureBase, bool]:
-    """A blank figure, and whether it has been given this size."""
+def _prepare_figure(given: FigureBase | None, size: tuple[float, float]) -> tuple[FigureBase, bool]:
+    """Create or check a blank figure. Also return whether the plot may choose its size."""
     if given is None:
         from matplotlib import pyplot
 
-        given = pyplot.figure(figsize=size, FigureClass=Plot)
+        given = pyplot.figure(figsize=size, FigureClass=_NotebookFigure)
     if given.axes:
         raise OptionError("The figure given as ax= already has axes. Give one of them instead.")
     if not isinstance(given, Figure):
         return given, False
     if given.get_layout_engine() is None:
         given.set_layout_engine("constrained", w_pad=0.07, h_pad=0.07, wspace=0.03, hspace=0.03)
-    if usual := list(given.get_size_inches()) == list(mpl.rcParams["figure.figsize"]):
+    if has_default_size := list(given.get_size_inches()) == list(mpl.rcParams["figure.figsize"]):
         given.set_size_inches(size)
-    return given, usual or isinstance(given, Plot)
+    return given, has_default_size or isinstance(given, _NotebookFigure)
 
 
-def _within(
+def _use_given_axes(
     target: Axes | Iterable[Axes], count: int, columns: int, widths: Sequence[float] | None
-) -> Sheet:
+) -> PanelGrid:
+    """Use the user's axes as panels, or divide a single subplot into as many as are needed."""
     axes = list(np.ravel(np.array(target, dtype=object)))
     if not all(isinstance(each, Axes) for each in axes):
         raise OptionError(f"ax takes matplotlib axes or a figure, not {type_name(target)}.")
     if len(axes) == count:
-        across = len({round(each.get_position().x0, 3) for each in axes})
-        return Sheet(axes, across, target if isinstance(target, Axes) else axes[0].figure, None)
+        grid_columns = len({round(each.get_position().x0, 3) for each in axes})
+        return PanelGrid(
+            axes, grid_columns, target if isinstance(target, Axes) else axes[0].figure, None
+        )
     if len(axes) != 1 or (cell := axes[0].get_subplotspec()) is None:
         raise OptionError(
-            f"This plot has {counted(count, 'panel')}, but ax= gives {len(axes)}. Give as many, "
-            "or one subplot to divide."
+            f"This plot has {counted(count, 'panel')}, but ax= gives {len(axes)}. Give one axes "
+            "for each panel, "
+            "or a single subplot to divide among them."
         )
-    figure, by_hand = axes[0].figure, _root_of(axes[0]).get_layout_engine() is None
-    gaps = {"wspace": 0.35, "hspace": 0.6} if by_hand else {}
+    figure, lacks_engine = axes[0].figure, _root_of(axes[0]).get_layout_engine() is None
+    gaps = {"wspace": 0.35, "hspace": 0.6} if lacks_engine else {}
     cells = cell.subgridspec(ceil(count / columns), columns, width_ratios=widths, **gaps)
     axes[0].remove()
-    return Sheet(
-        [figure.add_subplot(cells[place]) for place in range(count)], columns, figure, None
+    return PanelGrid(
+        [figure.add_subplot(cells[index]) for index in range(count)], columns, figure, None
     )
 
 
-Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
-"""One fit, or several: in a list, or by the names that a legend is to give them."""
-
-_ON_THE_LINK = {"logit": "Log odds", "log": "Log mean", "probit": "Probit"}
-
-
-def named(fits: Fits) -> dict[str, Fit]:
-    """Fits by name. Unless names are given, each is called by what sets it apart."""
+def name_fits(fits: Fits) -> dict[str, Fit]:
+    """Name each fit for a legend: as given, or else by what distinguishes it from the others."""
     if isinstance(fits, Mapping) and fits:
         check_fits("This plot", list(fits.values()))
         return {str(name): fit for name, fit in fits.items()}
     listed: list[Any] = list(fits) if isinstance(fits, list | tuple) and fits else [fits]
     check_fits("This plot", listed)
-    traits = [own for own in zip(*map(_traits, listed), strict=True) if len(set(own)) > 1]
+    traits = [
+        values for values in zip(*map(_fit_traits, listed), strict=True) if len(set(values)) > 1
+    ]
     if len({frozenset(fit.design.variables) for fit in listed}) == 1:
         # Where these few words tell the fits apart, their formulas need not.
         smooth = tuple("smooth" * fit.model.has_smooths for fit in listed)
-        families = tuple(_traits(fit)[0] for fit in listed)
+        families = tuple(_fit_traits(fit)[0] for fit in listed)
         if len(set(zip(families, smooth, strict=True))) == len(listed):
             traits = [families, smooth]
-    names = [", ".join(filter(None, own)) for own in zip(*traits, strict=True)]
+    names = [", ".join(filter(None, values)) for values in zip(*traits, strict=True)]
     if len(set(names)) < len(listed) or max(map(len, names)) > 60 or not all(names):
-        names = [f"Model {place + 1}" for place in range(len(listed))]
+        names = [f"Model {index + 1}" for index in range(len(listed))]
     return dict(zip(names, listed, strict=True))
 
 
 def family_name(family: Family) -> str:
-    """Such as ``negative binomial``, with the link if it is not the usual one."""
+    """A family's name, such as ``negative binomial``, with its link if that is not the default."""
     words = family_words(family)
     if isinstance(family, Tweedie):
         words = f"Tweedie, power {family.power:g}"
     return words if family.link.name == family.default_link else f"{words} ({family.link.name})"
 
 
-def predicted(labels: Labels, scale: str) -> str:
-    """What a fit predicts on one of its scales."""
+def prediction_label(labels: Labels, scale: str) -> str:
+    """The axis label for a fit's predictions on a scale, such as ``Probability of low``."""
     family, response = labels.fit.family, labels.fit.design.response
     subject = labels.response
-    chance = family.kind.predicts_probability or estimates_risks(labels.fit)
+    is_probability = family.kind.predicts_probability or estimates_risks(labels.fit)
     if family.kind.has_trials and response.width == 2:
         subject = labels.variable(response.variables[0]) if response.variables else subject
     elif family.kind.has_trials and response.levels not in (None, ("False", "True")):
         subject += f" = {labels.level(response.label, (response.levels or ('', ''))[1])}"
     if scale == "response" or (scale == "link" and family.link.name == "identity"):
-        return f"Probability of {subject}" if chance else subject
+        return f"Probability of {subject}" if is_probability else subject
     if scale != "link":
         return family.scale_label(scale, subject)
-    words = _ON_THE_LINK.get(family.link.name, "Linear predictor")
-    words = "Log risk" if chance and family.link.name == "log" else words
+    words = _LINK_SCALE_LABELS.get(family.link.name, "Linear predictor")
+    words = "Log risk" if is_probability and family.link.name == "log" else words
     if family.ordered:
         return f"Cumulative {words.lower()} of {subject}"
     if family.kind.is_categorical:
@@ -306,52 +325,58 @@ def predicted(labels: Labels, scale: str) -> str:
     return f"{words} of {subject}" + f" ({heading.lower()})" * bool(heading)
 
 
-def values(
+def format_values(
     labels: Labels, name: str, column: Column, *, exact: bool = False, spread: float = 0.0
 ) -> list[str]:
-    """Values of a variable: levels by their labels, and numbers to the digits that part them."""
+    """Format a variable's values: levels by their labels, numbers with enough digits to differ.
+
+    With ``exact``, numbers are treated as levels. A number that is negligible beside ``spread`` is
+    rounding error, and is shown as 0.
+    """
     if exact or not isinstance(column, Numbers) or column.kind == "boolean":
         return [labels.level(name, str(level)) for level in scalars_of(column.factor)]
     amounts = column.values.tolist()
     if column.kind in ("date", "instant"):
         days = [label_of(amount // 1, "date") for amount in amounts]
         return days if len(set(days)) == len(days) else [label_of(a, column.kind) for a in amounts]
-    amounts = [0.0 if abs(a) < 1e-9 * spread else a for a in amounts]  # as a centred mean is
-    options = ([short(amount, digits) for amount in amounts] for digits in range(3, 18))
-    texts = next((each for each in options if len(set(each)) == len(set(amounts))), None)
+    amounts = [0.0 if abs(a) < 1e-9 * spread else a for a in amounts]  # a centred mean is 0
+    candidates = ([format_short(amount, digits) for amount in amounts] for digits in range(3, 18))
+    texts = next((each for each in candidates if len(set(each)) == len(set(amounts))), None)
     return [labels.level(name, text) for text in texts or map(label_of, amounts)]
 
 
-def short(value: float, digits: int = 3) -> str:
-    """A number to so many significant digits, but with all its whole ones.
+def format_short(value: float, digits: int = 3) -> str:
+    """Format a number to this many significant digits, without rounding its whole part.
 
-    >>> short(23.238), short(2.0), short(1987.4), short(0.012345)
+    >>> format_short(23.238), format_short(2.0), format_short(1987.4), format_short(0.012345)
     ('23.2', '2', '1987', '0.0123')
     """
     text = f"{value:.0f}" if 10**digits - 1 <= abs(value) < 1e15 else f"{value + 0.0:.{digits}g}"
     return text.replace("-", formatting.MINUS)
 
 
-def held(
-    settings: Sequence[Setting], labels: Labels, moved: Collection[str], start: str = "Held at"
+def describe_held(
+    held_fits: Sequence[HeldFit], labels: Labels, moved: Collection[str], start: str = "Held at"
 ) -> str:
-    """Where the variables that do not move are held."""
+    """A sentence giving the values at which the variables not in ``moved`` are held."""
     found: dict[str, dict[str, None]] = {}
-    for setting in settings:
-        for name in setting.fit.design.variables:
+    for held_fit in held_fits:
+        for name in held_fit.fit.design.variables:
             if name not in moved:
-                (text,) = values(labels, name, setting.held[name], spread=setting.spread(name))
+                (text,) = format_values(
+                    labels, name, held_fit.held[name], spread=held_fit.spread(name)
+                )
                 found.setdefault(name, {})[text] = None
     pairs = [
-        f"{labels.variable(name)}\u00a0=\u00a0{' or '.join(own)}" for name, own in found.items()
+        f"{labels.variable(name)}\u00a0=\u00a0{' or '.join(texts)}" for name, texts in found.items()
     ]
     if len(pairs) > 9:
         pairs[8:] = [f"{len(pairs) - 8} more at their mean or commonest level"]
     return f"{start} {listing(pairs, most=9)}." if pairs else ""
 
 
-def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> str:
-    """Such as ``95% confidence intervals; standard errors: robust (HC3)``."""
+def describe_intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> str:
+    """Describe the intervals, as in ``95% confidence intervals; standard errors: robust (HC3)``."""
     if kind == "confidence":
         kind = " or ".join(sorted({fit.uncertainty.terms.adjective for fit in fits}))
     errors = dict.fromkeys(str(fit.errors).split(";")[0] for fit in fits if fit.errors)
@@ -360,24 +385,28 @@ def intervals(fits: Collection[Fit], level: float, kind: str = "confidence") -> 
     )
 
 
-def separation(fits: Collection[Fit]) -> str:
-    """A warning that some estimates are infinite."""
+def separation_note(fits: Collection[Fit]) -> str:
+    """A sentence for the caption if separation makes some estimates infinite; else empty."""
     if not any(fit.solution.separation and not fit.coefficients.finite.all() for fit in fits):
         return ""
-    return "Some estimates are infinite: what rests on them has no interval, or is left blank."
+    return (
+        "Some estimates are infinite, so predictions that depend on them have no interval "
+        "or are left blank."
+    )
 
 
-def thinned(shown: int, total: int) -> str:
-    """How many of the observations are drawn, if not all."""
+def sampling_note(shown: int, total: int) -> str:
+    """A sentence for the caption if only a sample of the observations is drawn; else empty."""
     return f"{shown:,} of {total:,} observations are shown, chosen at random." * (shown < total)
 
 
-def no_points(fit: Fit) -> str:
-    """Why no observations are drawn, of rows that are not in memory."""
+def no_points_note(fit: Fit) -> str:
+    """A sentence for the caption of a fit whose rows are not in memory, and so are not drawn."""
     return f"No points are drawn, as the rows {fit.model.data.whereabouts}."
 
 
-def _traits(fit: Fit) -> tuple[str, str, str]:
+def _fit_traits(fit: Fit) -> tuple[str, str, str]:
+    """What may distinguish a fit from others: its kind, predictors and standard errors."""
     method, title = fit.estimator.adjective, fit.estimator.title
     family = fit.family.model_name or family_name(fit.family)
     errors = str(fit.errors or "").split(";")[0]

@@ -18,14 +18,123 @@ from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import own_names
 from linkfit.present.labels import Labels, capitalised, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
-from linkfit.present.plot.figure import Drawn, Fits, Key, Sheet, Target
+from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 
 MOST_LINES = 150
 
 
-class Entry(NamedTuple):
-    """One estimate. Those with the same heading and label share a line."""
+def coefficients(
+    fit: Fits,
+    *more: Fit,
+    terms: str | Sequence[str] | None = None,
+    exponentiate: bool | None = None,
+    intercept: bool = False,
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> FigureOrAxes:
+    """Plot the coefficients of one or more fits, with the intervals that ``tidy`` gives.
+
+    Parameters
+    ----------
+    terms
+        The variables, terms or coefficients to show. Smooths are never shown: use `effect`.
+    exponentiate
+        Whether to show ratios, on a log scale. By default they are shown if they have a meaning.
+    intercept
+        Whether to show intercepts and thresholds.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
+    >>> lf.plot.coefficients(m).axes[0].get_xlabel()
+    'Odds ratio'
+    """
+    check_choice("exponentiate", exponentiate, [None, True, False])
+    fits = figure.name_fits([fit, *more] if more else fit)  # type: ignore[list-item]
+    shown = {
+        name: list(_select_coefficients(each, terms, intercept)) for name, each in fits.items()
+    }
+    _check_terms(list(fits.values()), terms)
+    if not any(shown.values()):
+        raise NotApplicableError(
+            "There are no coefficients to show besides intercepts and smooths. "
+            "Use intercept=True, or lf.plot.effects."
+        )
+    ratios = dict.fromkeys(
+        ratio_name(fits[name], item.predictor)
+        for name, items in shown.items()
+        for _, item in items
+        if item.predictor.part
+    )
+    if exponentiate is None:
+        exponentiate = None not in ratios
+    entries, parts_of = [], {}
+    for name, each in fits.items():
+        fit_labels, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
+        table = exponentiated(table) if exponentiate else table
+        for index, item in shown[name]:
+            heading = fit_labels.group(item.predictor) or main_heading(each, fits.values())
+            if item.predictor.is_secondary:
+                parts_of[ratio_name(each, item.predictor)] = f" ({heading.lower()})"
+            ends = table[["estimate", "conf_low", "conf_high"]].iloc[index]
+            entries.append(_ForestEntry(name, heading, _coefficient_label(fit_labels, item), *ends))
+    axis = "Coefficient"
+    if exponentiate:
+        main = {ratio_name(each, each.family.predictors[0]) for each in fits.values()}
+        parts = (f"{r}{parts_of.get(r, '') * (r not in main)}" for r in ratios)
+        axis = "exp(coefficient)" if None in ratios else capitalised(" or ".join(parts) or "odds")
+    smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
+    cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
+    caption = _interval_caption(entries, list(fits.values()), level), *cautions, smooths
+    return _draw_forest(entries, axis, "", caption, ax, ratio=exponentiate)
+
+
+def marginal_effects(
+    fit: Fits,
+    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
+    at: object = "average",
+    by: str | None = None,
+    *,
+    scale: str = "response",
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> FigureOrAxes:
+    """Plot the effects that `linkfit.marginal_effects` gives, for one or more fits.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
+    >>> lf.plot.marginal_effects(m).axes[0].get_xlabel()
+    'Change in probability of low'
+    """
+    if not isinstance(by, str | None):
+        raise OptionError("by takes the name of one column, whose groups are each given a colour.")
+    fits, entries = figure.name_fits(fit), []
+    for name, each in fits.items():
+        fit_labels = Labels.of(each, labels)
+        table = marginal.marginal_effects(each, variables, at, by, scale=scale, level=level)
+        for row in table.to_dict("records"):
+            series = [name] if len(fits) > 1 else []
+            if by is not None:
+                series.append(fit_labels.level(by, str(row[next(iter(own_names({by: None})))])))
+            heading = fit_labels.level(each.design.response.label, row.get("outcome", ""))
+            ends = row["estimate"], row["conf_low"], row["conf_high"]
+            label = _contrast_label(fit_labels, row["term"], row["contrast"])
+            entries.append(_ForestEntry(", ".join(series), heading, label, *ends))
+    subject = figure.prediction_label(fit_labels, scale)
+    subject = subject if subject == fit_labels.response else subject[0].lower() + subject[1:]
+    where = "at the means" if isinstance(at, str) and at == "mean" else "averaged over the rows"
+    caption = f"Effects are {where}.", _interval_caption(entries, list(fits.values()), level)
+    title = "" if by is None else fit_labels.variable(by)
+    return _draw_forest(entries, f"Change in {subject}", title, caption, ax, ratio=False)
+
+
+class _ForestEntry(NamedTuple):
+    """One estimate with its interval. Those with the same heading and label share a line."""
 
     series: str
     heading: str
@@ -35,16 +144,16 @@ class Entry(NamedTuple):
     high: float
 
 
-def forest(
-    entries: Sequence[Entry],
+def _draw_forest(
+    entries: Sequence[_ForestEntry],
     axis: str,
     title: str,
     caption: Sequence[str],
     target: Target,
     *,
     ratio: bool,
-) -> Drawn:
-    """Draw the entries. ``axis`` names their scale, and ``title`` their series."""
+) -> FigureOrAxes:
+    """Draw a forest plot. ``axis`` labels the x axis, and ``title`` is the legend's."""
     series = list(dict.fromkeys(entry.series for entry in entries))
     lines: list[tuple[str, str | None]] = []
     for heading in dict.fromkeys(entry.heading for entry in entries):
@@ -55,37 +164,37 @@ def forest(
     limits.check(
         len(lines), MOST_LINES, "The plot would have {} lines", "Name the variables to show."
     )
-    names = [style.plain(heading if label is None else label, 36) for heading, label in lines]
-    pitch = max(0.1 + 0.17 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
+    names = [style.escape_text(heading if label is None else label, 36) for heading, label in lines]
+    line_height = max(0.1 + 0.17 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
     width = 4.9 + 0.065 * min(max(map(len, names)), 36)
-    sheet = Sheet.open(
-        target, size=(width, 0.55 + 0.3 * (len(series) > 1) + pitch * max(len(lines), 3))
+    grid = PanelGrid.open(
+        target, size=(width, 0.55 + 0.3 * (len(series) > 1) + line_height * max(len(lines), 3))
     )
-    axes, colours = sheet.axes[0], style.colours(len(series))
+    axes, colours = grid.axes[0], style.colours(len(series))
 
-    ends = _scale(axes, entries, ratio=ratio)
+    ends = _set_x_axis(axes, entries, ratio=ratio)
     step = 0.8 / len(series)
     for entry in entries:
-        place = series.index(entry.series)
-        y = lines.index((entry.heading, entry.label)) + step * (place - (len(series) - 1) / 2)
-        _mark(axes, entry, y, ends, colours[place], place, ratio=ratio)
+        index = series.index(entry.series)
+        y = lines.index((entry.heading, entry.label)) + step * (index - (len(series) - 1) / 2)
+        _draw_entry(axes, entry, y, ends, colours[index], index, ratio=ratio)
     axes.set_yticks(range(len(lines)), names, fontsize=style.TEXT - 0.5)
-    for place, (tick, (_, label)) in enumerate(zip(axes.get_yticklabels(), lines, strict=True)):
+    for index, (tick, (_, label)) in enumerate(zip(axes.get_yticklabels(), lines, strict=True)):
         if label is None:
             tick.set_fontweight("bold")
         else:
-            axes.axhspan(place - 0.45, place + 0.45, color=style.GREY, alpha=0.08, linewidth=0)
+            axes.axhspan(index - 0.45, index + 0.45, color=style.GREY, alpha=0.08, linewidth=0)
     axes.set_ylim(len(lines) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(False)
-    marks.guide(axes, x=float(ratio))
-    style.name(axes, axis, width=50)
-    return sheet.close(*caption, key=Key.of(series, colours, title, lines=False), above=True)
+    style.draw_reference_line(axes, x=float(ratio))
+    style.label_axes(axes, axis, width=50)
+    return grid.close(*caption, legend=Legend.of(series, colours, title, lines=False), above=True)
 
 
-def _scale(axes: Axes, entries: Sequence[Entry], *, ratio: bool) -> tuple[float, float]:
-    """Set the axis to hold no effect and every finite number, and give its ends."""
+def _set_x_axis(axes: Axes, entries: Sequence[_ForestEntry], *, ratio: bool) -> tuple[float, float]:
+    """Set the x axis to include the null value and every finite number, and return its limits."""
     values = np.array([entry[3:] for entry in entries], dtype=float).ravel()
     values = values[np.isfinite(values)]
     if ratio:
@@ -110,24 +219,26 @@ def _scale(axes: Axes, entries: Sequence[Entry], *, ratio: bool) -> tuple[float,
     return ends[0], ends[1]
 
 
-def _mark(
+def _draw_entry(
     axes: Axes,
-    entry: Entry,
+    entry: _ForestEntry,
     y: float,
     ends: tuple[float, float],
     colour: Any,
-    place: int,
+    index: int,
     *,
     ratio: bool,
 ) -> None:
-    """An estimate, its interval and its numbers. What runs off the axis ends in an arrow."""
+    """Draw an estimate, its interval and their text. An arrow marks what runs off the axis."""
     estimate, low, high = entry[3:]
-    marks.line(axes, np.clip([low, high], *ends), [y, y], colour, solid_capstyle="butt", gid="band")
+    style.draw_line(
+        axes, np.clip([low, high], *ends), [y, y], colour, solid_capstyle="butt", gid="band"
+    )
     beyond = np.fmin(low, estimate) < ends[0], np.fmax(high, estimate) > ends[1]
     for end, arrow in compress(zip(ends, "<>", strict=True), beyond):
-        marks.estimates(axes, end, y, colour, marker=arrow, clip_on=False, gid="arrow")
+        style.draw_estimates(axes, end, y, colour, marker=arrow, clip_on=False, gid="arrow")
     if ends[0] <= estimate <= ends[1]:
-        marks.estimates(axes, estimate, y, colour, place)
+        style.draw_estimates(axes, estimate, y, colour, index)
     written = formatting.with_interval(estimate, low, high, ratio=ratio)
     text = written.estimate + f" ({written.interval})" * (not (isnan(low) and isnan(high)))
     text = "not estimable" if isnan(estimate) else text
@@ -141,116 +252,8 @@ def _ratio_tick(value: float, _: object) -> str:
     return f"10{formatting.raised(round(np.log10(value)))}"
 
 
-def coefficients(
-    fit: Fits,
-    *more: Fit,
-    terms: str | Sequence[str] | None = None,
-    exponentiate: bool | None = None,
-    intercept: bool = False,
-    level: float = 0.95,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """The coefficients of one or more fits, with the intervals of ``tidy``.
-
-    Parameters
-    ----------
-    terms
-        The variables, terms or coefficients to show. Smooths are never shown: use `effect`.
-    exponentiate
-        Whether to show ratios, on a log scale. By default they are shown if they have a meaning.
-    intercept
-        Whether to show intercepts and thresholds.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
-    >>> lf.plot.coefficients(m).axes[0].get_xlabel()
-    'Odds ratio'
-    """
-    check_choice("exponentiate", exponentiate, [None, True, False])
-    fits = figure.named([fit, *more] if more else fit)  # type: ignore[list-item]
-    shown = {name: list(_shown(each, terms, intercept)) for name, each in fits.items()}
-    _check_terms(list(fits.values()), terms)
-    if not any(shown.values()):
-        raise NotApplicableError(
-            "There are no coefficients to show besides intercepts and smooths. "
-            "Use intercept=True, or lf.plot.effects."
-        )
-    ratios = dict.fromkeys(
-        ratio_name(fits[name], item.predictor)
-        for name, own in shown.items()
-        for _, item in own
-        if item.predictor.part
-    )
-    if exponentiate is None:
-        exponentiate = None not in ratios
-    entries, parts_of = [], {}
-    for name, each in fits.items():
-        words, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
-        table = exponentiated(table) if exponentiate else table
-        for place, item in shown[name]:
-            heading = words.group(item.predictor) or main_heading(each, fits.values())
-            if item.predictor.is_secondary:
-                parts_of[ratio_name(each, item.predictor)] = f" ({heading.lower()})"
-            ends = table[["estimate", "conf_low", "conf_high"]].iloc[place]
-            entries.append(Entry(name, heading, _label(words, item), *ends))
-    axis = "Coefficient"
-    if exponentiate:
-        main = {ratio_name(each, each.family.predictors[0]) for each in fits.values()}
-        parts = (f"{r}{parts_of.get(r, '') * (r not in main)}" for r in ratios)
-        axis = "exp(coefficient)" if None in ratios else capitalised(" or ".join(parts) or "odds")
-    smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
-    cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
-    caption = _caption(entries, list(fits.values()), level), *cautions, smooths
-    return forest(entries, axis, "", caption, ax, ratio=exponentiate)
-
-
-def marginal_effects(
-    fit: Fits,
-    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
-    at: object = "average",
-    by: str | None = None,
-    *,
-    scale: str = "response",
-    level: float = 0.95,
-    labels: Mapping[str, str] | None = None,
-    ax: Target = None,
-) -> Drawn:
-    """The effects that `linkfit.marginal_effects` gives, for one or more fits.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> m = lf.glm("low ~ smoke + factor(race)", lf.datasets.load("birthwt"), "binomial")
-    >>> lf.plot.marginal_effects(m).axes[0].get_xlabel()
-    'Change in probability of low'
-    """
-    if not isinstance(by, str | None):
-        raise OptionError("by takes the name of one column, whose groups are each given a colour.")
-    fits, entries = figure.named(fit), []
-    for name, each in fits.items():
-        words = Labels.of(each, labels)
-        table = marginal.marginal_effects(each, variables, at, by, scale=scale, level=level)
-        for row in table.to_dict("records"):
-            series = [name] if len(fits) > 1 else []
-            if by is not None:
-                series.append(words.level(by, str(row[next(iter(own_names({by: None})))])))
-            heading = words.level(each.design.response.label, row.get("outcome", ""))
-            ends = row["estimate"], row["conf_low"], row["conf_high"]
-            label = _contrast(words, row["term"], row["contrast"])
-            entries.append(Entry(", ".join(series), heading, label, *ends))
-    subject = figure.predicted(words, scale)
-    subject = subject if subject == words.response else subject[0].lower() + subject[1:]
-    where = "at the means" if isinstance(at, str) and at == "mean" else "averaged over the rows"
-    caption = f"Effects are {where}.", _caption(entries, list(fits.values()), level)
-    title = "" if by is None else words.variable(by)
-    return forest(entries, f"Change in {subject}", title, caption, ax, ratio=False)
-
-
-def _names(fit: Fit, item: Coefficient) -> set[str]:
-    """All that a user may call a coefficient by."""
+def _selecting_names(fit: Fit, item: Coefficient) -> set[str]:
+    """The names in ``terms=`` that select a coefficient: its own, its term's and its variables'."""
     if item.predictor.part is None or item.column.term is None:
         return {item.name, item.column.name}
     term = fit.design.parts[item.predictor.part].terms[item.column.term]
@@ -258,28 +261,31 @@ def _names(fit: Fit, item: Coefficient) -> set[str]:
 
 
 def _check_terms(fits: Sequence[Fit], terms: str | Sequence[str] | None) -> None:
-    known = {name for fit in fits for item in fit.coefficients for name in _names(fit, item)}
+    known = {
+        name for fit in fits for item in fit.coefficients for name in _selecting_names(fit, item)
+    }
     for name in [terms] if isinstance(terms, str) else terms or ():
         check_choice("term", name, sorted(known))
 
 
-def _shown(
+def _select_coefficients(
     fit: Fit, terms: str | Sequence[str] | None, intercept: bool
 ) -> Iterator[tuple[int, Coefficient]]:
+    """The coefficients to plot, each with its index in the fit."""
     wanted = {terms} if isinstance(terms, str) else set(terms or ())
-    for place, item in enumerate(fit.coefficients):
+    for index, item in enumerate(fit.coefficients):
         part, term = item.predictor.part, item.column.term
         if part is None or term is None:
-            if intercept or wanted & _names(fit, item):
-                yield place, item
+            if intercept or wanted & _selecting_names(fit, item):
+                yield index, item
         elif not fit.design.parts[part].terms[term].smooth and (
-            not wanted or wanted & _names(fit, item)
+            not wanted or wanted & _selecting_names(fit, item)
         ):
-            yield place, item
+            yield index, item
 
 
-def _label(labels: Labels, item: Coefficient) -> str:
-    """A level is shown with its reference."""
+def _coefficient_label(labels: Labels, item: Coefficient) -> str:
+    """Label a coefficient, naming the reference level if it is compared with one."""
     text, pieces = labels.coefficient(item), labels.pieces(item)
     if len(pieces) != 1 or item.predictor.part is None or item.column.term is None:
         return text
@@ -290,7 +296,8 @@ def _label(labels: Labels, item: Coefficient) -> str:
     return f"{text} vs. {labels.level(name, reference)}"
 
 
-def _contrast(labels: Labels, name: str, contrast: str) -> str:
+def _contrast_label(labels: Labels, name: str, contrast: str) -> str:
+    """Label a marginal effect: a slope per unit, or one level against another."""
     if contrast.startswith("slope") and " - " not in contrast:
         dated = labels.fit.design.variables[name].kind in ("date", "instant")
         return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
@@ -303,7 +310,7 @@ def _contrast(labels: Labels, name: str, contrast: str) -> str:
     )
 
 
-def _caption(entries: Sequence[Entry], fits: Sequence[Fit], level: float) -> str:
+def _interval_caption(entries: Sequence[_ForestEntry], fits: Sequence[Fit], level: float) -> str:
     if all(isnan(entry.low) and isnan(entry.high) for entry in entries):
         return "These estimates have no intervals."
-    return f"Lines: {figure.intervals(fits, level)}."
+    return f"Lines: {figure.describe_intervals(fits, level)}."

@@ -17,167 +17,20 @@ from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.variables import Usage
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
-from linkfit.present.plot.effects_data import Axis, Points, Setting, Slice
-from linkfit.present.plot.figure import MOST_PANELS, Key, Sheet
+from linkfit.present.plot.effects_data import EffectCurves, HeldFit, ObservedPoints, VariableGrid
+from linkfit.present.plot.figure import MOST_PANELS, Legend, PanelGrid
 
 _JITTER = 0.03
 
+_GRID_POINTS, _MOST_RUGS = 200, 7
 
-@dataclass(frozen=True)
-class Series:
-    """One curve, or one estimate at each level."""
-
-    name: str
-    colour: Any
-    place: int
-    """Its place in the legend, which gives its dashes or its marker."""
-
-    curve: Floats
-    """The estimates, and the lower and upper ends of their intervals."""
-
-    prediction: Floats | None = None
-    """The same for a new observation."""
-
-    tangent: Floats | None = None
-    """A point of the curve, and the slope there."""
-
-
-@dataclass(frozen=True)
-class Cloud:
-    """Observations, and the series that they belong to if they are one series' own."""
-
-    points: Points
-    series: Series | None = None
-
-
-@dataclass(frozen=True)
-class Showing:
-    """How observations are drawn."""
-
-    dots: bool = False
-    jittered: bool = False
-    """Whether responses are moved off 0 and 1."""
-
-    drops: bool = False
-    rug: bool = False
-
-    classes: Sequence[Any] = ()
-    """If responses are classes, the colours of their rugs."""
-
-
-@dataclass(frozen=True)
-class Panel:
-    """All that one pair of axes shows."""
-
-    x: Axis
-    series: Sequence[Series]
-    clouds: Sequence[Cloud]
-    showing: Showing
-    title: str = ""
-    levels: Sequence[str] = ()
-    """The names along the axis, unless it is numeric."""
-
-    def draw(self, axes: Axes, room: int) -> None:
-        """Draw on axes that are about so many letters wide."""
-        for series in self.series:
-            (self._ranges if self.x.number is None else self._curve)(axes, series)
-        for cloud in self.clouds:
-            self._cloud(axes, cloud)
-        if not any(np.isfinite(finite(series.curve[0])).any() for series in self.series):
-            blank = "Infinite, or not\ndetermined by the data"
-            look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
-            look["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
-            axes.text(
-                0.5, 0.5, blank, zorder=10, transform=axes.transAxes, color=style.MUTED, **look
-            )
-        if self.x.number is None:
-            style.levels_on(axes, self.levels, room)
-        else:
-            axes.update_datalim([(end, 0) for end in self.x.places[[0, -1]]], updatey=False)
-            axes.margins(x=0.03)
-            if self.clouds and not any((cloud.points.x % 1).any() for cloud in self.clouds):
-                style.whole_numbers(axes.xaxis)
-            style.scale_for(axes.xaxis, self.x.number.kind)
-
-    def _curve(self, axes: Axes, series: Series) -> None:
-        x, (estimate, low, high), colour = self.x.places, finite(series.curve), series.colour
-        if series.prediction is not None:
-            _, bottom, top = finite(series.prediction)
-            marks.band(axes, x, bottom, top, colour, alpha=0.1, gid="prediction")
-        marks.band(axes, x, low, high, colour, alpha=0.2 if len(self.series) < 3 else 0.14)
-        marks.line(axes, x, estimate, colour, series.place, label=style.plain(series.name))
-        if series.tangent is not None and np.isfinite(series.tangent).all():
-            at, height, slope = series.tangent
-            rise = np.nanmax(estimate) - np.nanmin(estimate)
-            run = np.array([-1, 1]) * min(
-                0.2 * np.ptp(x), 0.4 * rise / abs(slope) if slope else np.inf
-            )
-            colour = style.RED if len(self.series) == 1 else colour
-            marks.line(axes, at + run, height + slope * run, colour, linewidth=1.3, gid="tangent")
-            marks.estimates(axes, at, height, colour, gid="touch")
-            words = f"slope {figure.short(slope)}"
-            marks.note(axes, words, (at, height), (7, -8 if slope > 0 else 8), colour)
-
-    def _ranges(self, axes: Axes, series: Series) -> None:
-        x, (estimate, low, high) = self.x.places + self._dodge(series), finite(series.curve)
-        colour, name = series.colour, style.plain(series.name)
-        if series.prediction is not None:
-            _, bottom, top = finite(series.prediction)
-            marks.ranges(axes, x, bottom, top, colour, lw=7, alpha=0.18, gid="prediction")
-        if len(self.series) > 1:
-            marks.line(axes, x, estimate, colour, linewidth=0.8, alpha=0.45, gid="join")
-        marks.ranges(axes, x, low, high, colour)
-        size = 7.5 if len(x) < 15 else 4
-        marks.estimates(axes, x, estimate, colour, series.place, ms=size, label=name)
-
-    @property
-    def _step(self) -> float:
-        return min(0.7 / len(self.series), 0.26)
-
-    def _dodge(self, series: Series | None) -> float:
-        if series is None:
-            return 0.0
-        place = next(place for place, each in enumerate(self.series) if each is series)
-        return self._step * (place - (len(self.series) - 1) / 2)
-
-    def _cloud(self, axes: Axes, cloud: Cloud) -> None:
-        points, showing = cloud.points, self.showing
-        count, colour = len(points.x), cloud.series.colour if cloud.series else style.MUTED
-        x, y = points.x, points.y + showing.jittered * marks.jitter(count, _JITTER)
-        if self.x.number is None:
-            reach = 0.35 * self._step if cloud.series else 0.2
-            x = x + self._dodge(cloud.series) + marks.jitter(count, reach, seed=1)
-        elif not showing.drops:
-            x = marks.parted(x, seed=1)
-        if showing.rug and self.x.number is not None:
-            marks.rug(axes, x, colour)
-        for code, own in enumerate(showing.classes):
-            marks.rug(axes, x[points.y == code], own, height=-0.04 * (code + 1))
-        if showing.drops:
-            marks.ranges(axes, x, points.curve, y, colour, lw=0.6, alpha=0.55, gid="drops")
-        if showing.dots:
-            among, seen = sum(len(each.points.x) for each in self.clouds), ~points.censored
-            sized = count and np.ptp(points.trials)
-            look = {"s": 9 + 70 * points.trials / points.trials.max()} if sized else {}
-            marks.dots(axes, x[seen], y[seen], among, colour, **look)
-            if not seen.all():
-                hollow: dict[str, Any] = {"marker": "^", "facecolors": "none", "linewidths": 0.7}
-                marks.dots(axes, x[~seen], y[~seen], among, colour, **hollow)
-
-
-def finite(values: Floats) -> Floats:
-    """NaN in place of what is infinite, or stands for it."""
-    return np.where(np.abs(values) < 1e90, values, np.nan)
-
-
-_POINTS, _MOST_RUGS = 200, 7
 _FITS, _OUTCOMES, _GROUPS = range(3)
+"""The three dimensions of an effect plot, each of which is shown by colour or by panel."""
 
 
 @dataclass(frozen=True)
-class Options:
-    """What to show of a slice. The fields are those of `linkfit.plot.effect`."""
+class EffectOptions:
+    """The options of an effect plot. The fields are those of `linkfit.plot.effect`."""
 
     scale: str = "response"
     interval: str | None = "confidence"
@@ -194,109 +47,288 @@ class Options:
         check_choice("kind of points", self.points, [True, False, "data", "partial"])
         if self.points == "data" and (self.scale != "response" or self.residuals):
             raise OptionError(
-                "The data are on the scale of the response, and residuals are measured with the "
-                "other variables held. Leave points= out, for partial residuals."
+                "points='data' draws the observed responses, so it needs scale='response' and "
+                "residuals=False. Leave points= out to draw partial residuals."
             )
         if self.residuals and not self.points:
-            raise OptionError("residuals=True draws every row, which points=False forbids.")
+            raise OptionError(
+                "residuals=True draws a line from each point, so it cannot be used with "
+                "points=False."
+            )
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The effect of one variable in one or more fits."""
+class EffectSeries:
+    """One curve or, on a categorical axis, one estimate at each level."""
 
-    settings: Mapping[str, Setting]
-    x: Axis
-    by: Axis | None
-    options: Options
+    name: str
+    colour: Any
+    position: int
+    """Its position in the legend, which determines its line style or marker."""
+
+    curve: Floats
+    """The estimates, and the lower and upper ends of their intervals."""
+
+    prediction: Floats | None = None
+    """The same with prediction intervals, if they were requested."""
+
+    tangent: Floats | None = None
+    """The x, y and slope of the tangent, if one was requested."""
+
+
+@dataclass(frozen=True)
+class PointGroup:
+    """Observations, with the series that they belong to if they are coloured by group."""
+
+    points: ObservedPoints
+    series: EffectSeries | None = None
+
+
+@dataclass(frozen=True)
+class PointStyle:
+    """How observations are drawn."""
+
+    dots: bool = False
+    jittered: bool = False
+    """Whether responses are moved off 0 and 1."""
+
+    residual_lines: bool = False
+    """Whether a vertical line joins each point to the curve."""
+
+    rug: bool = False
+
+    classes: Sequence[Any] = ()
+    """If responses are classes, the colours of their rugs."""
+
+
+@dataclass(frozen=True)
+class EffectPanel:
+    """The contents of one panel of an effect plot."""
+
+    x: VariableGrid
+    series: Sequence[EffectSeries]
+    point_groups: Sequence[PointGroup]
+    point_style: PointStyle
+    title: str = ""
+    levels: Sequence[str] = ()
+    """The tick labels of a categorical axis."""
+
+    def draw(self, axes: Axes, room: int) -> None:
+        """Draw on axes that are about ``room`` characters wide."""
+        for series in self.series:
+            (self._draw_levels if self.x.number is None else self._draw_curve)(axes, series)
+        for point_group in self.point_groups:
+            self._draw_observations(axes, point_group)
+        if not any(np.isfinite(_mask_infinite(series.curve[0])).any() for series in self.series):
+            blank = "Infinite, or not\ndetermined by the data"
+            props: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
+            props["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+            axes.text(
+                0.5, 0.5, blank, zorder=10, transform=axes.transAxes, color=style.MUTED, **props
+            )
+        if self.x.number is None:
+            style.set_level_ticks(axes, self.levels, room)
+        else:
+            axes.update_datalim([(end, 0) for end in self.x.places[[0, -1]]], updatey=False)
+            axes.margins(x=0.03)
+            if self.point_groups and not any(
+                (point_group.points.x % 1).any() for point_group in self.point_groups
+            ):
+                style.set_integer_ticks(axes.xaxis)
+            style.set_date_ticks(axes.xaxis, self.x.number.kind)
+
+    def _draw_curve(self, axes: Axes, series: EffectSeries) -> None:
+        """Draw a series along a numeric axis, with its bands and any tangent."""
+        x, (estimate, low, high), colour = (
+            self.x.places,
+            _mask_infinite(series.curve),
+            series.colour,
+        )
+        if series.prediction is not None:
+            _, bottom, top = _mask_infinite(series.prediction)
+            style.draw_band(axes, x, bottom, top, colour, alpha=0.1, gid="prediction")
+        style.draw_band(axes, x, low, high, colour, alpha=0.2 if len(self.series) < 3 else 0.14)
+        style.draw_line(
+            axes, x, estimate, colour, series.position, label=style.escape_text(series.name)
+        )
+        if series.tangent is not None and np.isfinite(series.tangent).all():
+            at, height, slope = series.tangent
+            rise = np.nanmax(estimate) - np.nanmin(estimate)
+            run = np.array([-1, 1]) * min(
+                0.2 * np.ptp(x), 0.4 * rise / abs(slope) if slope else np.inf
+            )
+            colour = style.RED if len(self.series) == 1 else colour
+            style.draw_line(
+                axes, at + run, height + slope * run, colour, linewidth=1.3, gid="tangent"
+            )
+            style.draw_estimates(axes, at, height, colour, gid="touch")
+            words = f"slope {figure.format_short(slope)}"
+            style.annotate(axes, words, (at, height), (7, -8 if slope > 0 else 8), colour)
+
+    def _draw_levels(self, axes: Axes, series: EffectSeries) -> None:
+        """Draw a series along a categorical axis, as points with intervals."""
+        x, (estimate, low, high) = self.x.places + self._dodge(series), _mask_infinite(series.curve)
+        colour, name = series.colour, style.escape_text(series.name)
+        if series.prediction is not None:
+            _, bottom, top = _mask_infinite(series.prediction)
+            style.draw_intervals(axes, x, bottom, top, colour, lw=7, alpha=0.18, gid="prediction")
+        if len(self.series) > 1:
+            style.draw_line(axes, x, estimate, colour, linewidth=0.8, alpha=0.45, gid="join")
+        style.draw_intervals(axes, x, low, high, colour)
+        size = 7.5 if len(x) < 15 else 4
+        style.draw_estimates(axes, x, estimate, colour, series.position, ms=size, label=name)
+
+    @property
+    def _dodge_step(self) -> float:
+        """The horizontal distance between series at one level."""
+        return min(0.7 / len(self.series), 0.26)
+
+    def _dodge(self, series: EffectSeries | None) -> float:
+        """The horizontal shift that keeps a series clear of the others at each level."""
+        if series is None:
+            return 0.0
+        index = next(index for index, each in enumerate(self.series) if each is series)
+        return self._dodge_step * (index - (len(self.series) - 1) / 2)
+
+    def _draw_observations(self, axes: Axes, point_group: PointGroup) -> None:
+        points, point_style = point_group.points, self.point_style
+        count, colour = (
+            len(points.x),
+            point_group.series.colour if point_group.series else style.MUTED,
+        )
+        x, y = points.x, points.y + point_style.jittered * style.jitter(count, _JITTER)
+        if self.x.number is None:
+            half_width = 0.35 * self._dodge_step if point_group.series else 0.2
+            x = x + self._dodge(point_group.series) + style.jitter(count, half_width, seed=1)
+        elif not point_style.residual_lines:
+            x = style.jitter_if_discrete(x, seed=1)
+        if point_style.rug and self.x.number is not None:
+            style.draw_rug(axes, x, colour)
+        for code, class_colour in enumerate(point_style.classes):
+            style.draw_rug(axes, x[points.y == code], class_colour, height=-0.04 * (code + 1))
+        if point_style.residual_lines:
+            style.draw_intervals(axes, x, points.curve, y, colour, lw=0.6, alpha=0.55, gid="drops")
+        if point_style.dots:
+            total, uncensored = (
+                sum(len(each.points.x) for each in self.point_groups),
+                ~points.censored,
+            )
+            sized = count and np.ptp(points.trials)
+            props = {"s": 9 + 70 * points.trials / points.trials.max()} if sized else {}
+            style.draw_points(axes, x[uncensored], y[uncensored], total, colour, **props)
+            if not uncensored.all():
+                hollow: dict[str, Any] = {"marker": "^", "facecolors": "none", "linewidths": 0.7}
+                style.draw_points(axes, x[~uncensored], y[~uncensored], total, colour, **hollow)
+
+
+@dataclass(frozen=True)
+class EffectLayout:
+    """The effect of one variable in one or more fits, arranged into series and panels."""
+
+    held_fits: Mapping[str, HeldFit]
+    x: VariableGrid
+    by: VariableGrid | None
+    options: EffectOptions
     labels: Labels
 
     @staticmethod
     def of(
-        settings: Mapping[str, Setting],
+        held_fits: Mapping[str, HeldFit],
         variable: object,
         by: object,
-        options: Options,
+        options: EffectOptions,
         labels: Labels,
-    ) -> "Layout":
-        """Each variable takes its values from the first fit that has it."""
-        usage, setting, wanted = _find(list(settings.values()), variable, "variable")
-        count = _POINTS // 3 if options.interval == "prediction" else _POINTS  # those are dear
-        x, groups = Axis.across(usage, setting.population, count, wanted), None
+    ) -> "EffectLayout":
+        """Choose the values to plot. Each variable takes them from the first fit that has it."""
+        usage, held_fit, wanted = _find_variable(list(held_fits.values()), variable, "variable")
+        count = (
+            _GRID_POINTS // 3 if options.interval == "prediction" else _GRID_POINTS
+        )  # which are slow
+        x, groups = VariableGrid.across(usage, held_fit.population, count, wanted), None
         if x.number is not None and wanted is not None:
             if np.ptp(x.places) == 0:
                 raise OptionError(f"Give the lowest and the highest value of {x.name!r} to draw.")
             x = x.at(np.linspace(x.places.min(), x.places.max(), count))
         if by is not None:
-            usage, setting, wanted = _find(list(settings.values()), by, "by")
+            usage, held_fit, wanted = _find_variable(list(held_fits.values()), by, "by")
             if usage.name == x.name:
                 raise OptionError(
-                    f"{x.name!r} is along the axis, so by must name another variable."
+                    f"{x.name!r} is already on the x axis, so by= must name another variable."
                 )
-            groups = Axis.grouping(usage, setting.population, wanted)
+            groups = VariableGrid.grouping(usage, held_fit.population, wanted)
             remedy = f"Choose some, as in by={{{usage.name!r}: [...]}}."
             limits.check(len(groups.values), MOST_PANELS, f"{usage.name!r} has {{}} values", remedy)
-        return Layout(settings, x, groups, options, labels)
+        return EffectLayout(held_fits, x, groups, options, labels)
 
     @property
     def fit(self) -> Fit:
         """The first fit, whose data are drawn."""
-        return self._slices[0].setting.fit
+        return self._slices[0].held_fit.fit
 
     @cached_property
-    def panels(self) -> list[Panel]:
-        """Colour goes to the fits, else the classes, else the groups; the rest go to panels."""
-        x, role, showing = self.x, self._coloured, self._showing()
-        levels = () if x.number else figure.values(self.labels, x.name, x.values, exact=True)
-        cells = product(*(range(1 if k == role else len(own)) for k, own in enumerate(self._names)))
+    def panels(self) -> list[EffectPanel]:
+        """The panels. Colour shows the fits, else the classes, else the groups; panels the rest."""
+        x, dimension, point_style = self.x, self._colour_dimension, self._point_style()
+        levels = () if x.number else figure.format_values(self.labels, x.name, x.values, exact=True)
+        cells = product(
+            *(range(1 if k == dimension else len(names)) for k, names in enumerate(self._names))
+        )
         panels = []
         for cell in cells:
-            series = [self._series(cell, place) for place in range(len(self._colours))]
-            clouds = self._clouds(series if role == _GROUPS else None, cell[_GROUPS])
-            panels.append(Panel(x, series, clouds, showing, self._title(cell), levels))
+            series = [self._series(cell, index) for index in range(len(self._colours))]
+            point_groups = self._point_groups(
+                series if dimension == _GROUPS else None, cell[_GROUPS]
+            )
+            panels.append(
+                EffectPanel(x, series, point_groups, point_style, self._title(cell), levels)
+            )
         return panels
 
     @property
-    def key(self) -> Key:
+    def legend(self) -> Legend:
         """The legend."""
         titles = "", self.labels.response, self.labels.variable(self.by.name) if self.by else ""
-        role, lines = self._coloured, self.x.number is not None
-        return Key.of(self._names[role], self._colours, titles[role], lines=lines)
+        role, lines = self._colour_dimension, self.x.number is not None
+        return Legend.of(self._names[role], self._colours, titles[role], lines=lines)
 
-    def sentences(self, panels: Sequence[Panel]) -> list[str]:
-        """The caption of these panels and its own, but for where variables are held."""
-        fits, options = [setting.fit for setting in self.settings.values()], self.options
-        words, showing = [], self.panels[0].showing
+    def sentences(self, panels: Sequence[EffectPanel]) -> list[str]:
+        """The caption's sentences on the intervals and points in these panels."""
+        fits, options = [held_fit.fit for held_fit in self.held_fits.values()], self.options
+        caption, point_style = [], self.panels[0].point_style
         banded = [p for p in panels if any(np.isfinite(s.curve[1]).any() for s in p.series)]
         if shapes := {"Lines" if panel.x.number is None else "Shaded" for panel in banded}:
             shaded = shapes.pop() if len(shapes) == 1 else "Bands and lines"
-            new = options.interval == "prediction"
+            has_prediction = options.interval == "prediction"
             kinds = (
-                figure.intervals(fits, options.level) + ", with prediction intervals paler" * new
+                figure.describe_intervals(fits, options.level)
+                + ", with prediction intervals in a paler shade" * has_prediction
             )
-            words.append(f"{shaded}: {kinds}.")
+            caption.append(f"{shaded}: {kinds}.")
         if (points := self._points) is not None:
             adjusted = self.options.scale != "response" or len(self.fit.design.variables) > 1
-            if showing.dots:
+            if point_style.dots:
                 kind = "partial residuals" if self.partial and adjusted else "the data"
-                kind += ", jittered" * showing.jittered + ", by area for their trials" * bool(
-                    np.ptp(points.trials)
+                kind += (
+                    ", jittered" * point_style.jittered
+                    + ", with area point_style the number of trials" * bool(np.ptp(points.trials))
                 )
                 kind += "; triangles are censored" * bool(points.censored.any())
-                words.append(f"Points: {kind}.")
-            words.append("Ticks: the data of each class." * bool(showing.classes))
-            sample = self._slices[0].setting.sample
-            words.append(figure.thinned(sample.size, sample.total))
+                caption.append(f"Points: {kind}.")
+            caption.append("Ticks: the observations in each class." * bool(point_style.classes))
+            sample = self._slices[0].held_fit.sample
+            caption.append(figure.sampling_note(sample.size, sample.total))
         elif self._lacks_points:
-            words.append(figure.no_points(self.fit))
-        return [*words, figure.separation(fits)]
+            caption.append(figure.no_points_note(self.fit))
+        return [*caption, figure.separation_note(fits)]
 
     @cached_property
-    def _slices(self) -> list[Slice]:
+    def _slices(self) -> list[EffectCurves]:
+        """The predictions of each fit, which must all be of the same classes."""
         slices = [
-            Slice(each, self.x, self.by, self.options.scale) for each in self.settings.values()
+            EffectCurves(each, self.x, self.by, self.options.scale)
+            for each in self.held_fits.values()
         ]
-        binary = [each.setting.fit for each in slices if each.setting.fit.family.kind.has_trials]
+        binary = [each.held_fit.fit for each in slices if each.held_fit.fit.family.kind.has_trials]
         events = {fit.family.classes(fit.design.response) for fit in binary}
         if len(events) == 1 and self.options.scale == "response":
             # Beside a binomial fit, one of the same two classes shows only the second.
@@ -311,32 +343,43 @@ class Layout:
 
     @cached_property
     def _names(self) -> tuple[list[str], list[str], list[str]]:
-        """Of the fits, the outcomes and the groups."""
+        """The names of the fits, of the outcomes and of the groups."""
         response, by = self.fit.design.response.label, self.by
         outcomes = [self.labels.level(response, name) for name in self._slices[0].outcomes]
         groups = (
-            figure.values(self.labels, by.name, by.values, exact=by.number is None) if by else [""]
+            figure.format_values(self.labels, by.name, by.values, exact=by.number is None)
+            if by
+            else [""]
         )
-        return list(self.settings), outcomes, groups
+        return list(self.held_fits), outcomes, groups
 
     @property
-    def _coloured(self) -> int:
-        roles = (_FITS, _OUTCOMES) if self.options.panels else (_FITS, _OUTCOMES, _GROUPS)
-        return next((role for role in roles if len(self._names[role]) > 1), _FITS)
+    def _colour_dimension(self) -> int:
+        """The dimension that is shown by colour: the first that has several values."""
+        dimensions = (_FITS, _OUTCOMES) if self.options.panels else (_FITS, _OUTCOMES, _GROUPS)
+        return next(
+            (dimension for dimension in dimensions if len(self._names[dimension]) > 1), _FITS
+        )
 
     @cached_property
     def _colours(self) -> list[Any]:
         ordered = False, self.fit.family.ordered, bool(self.by and self.by.number)
-        return style.colours(len(self._names[self._coloured]), ordered=ordered[self._coloured])
+        return style.colours(
+            len(self._names[self._colour_dimension]), ordered=ordered[self._colour_dimension]
+        )
 
     @property
     def _has_class_rugs(self) -> bool:
-        curves = self._coloured == _OUTCOMES and self.x.number is not None
+        curves = self._colour_dimension == _OUTCOMES and self.x.number is not None
         return curves and self.options.scale == "response" and len(self._colours) <= _MOST_RUGS
 
     @property
     def partial(self) -> bool:
-        """With an offset, the responses of rows are not comparable as they are."""
+        """Whether the points are partial residuals.
+
+        They are by default on the link scale, and with an offset, which makes the raw responses of
+        different rows incomparable.
+        """
         options, offset = self.options, any(p.has_offset for p in self.fit.design.parts.values())
         offset &= not self.fit.family.kind.has_trials
         usual = (
@@ -353,12 +396,15 @@ class Layout:
 
     @property
     def _lacks_points(self) -> bool:
-        """Whether the usual points are left off. Any that are asked for by name are refused."""
+        """Whether the default points are omitted because the rows are not in memory.
+
+        Points that are explicitly requested raise an error instead.
+        """
         usual = self.options.points is True and not (self.options.rug or self.options.residuals)
         return usual and not self.fit.model.data.in_memory
 
     @cached_property
-    def _points(self) -> Points | None:
+    def _points(self) -> ObservedPoints | None:
         options, places = self.options, self.x.places
         wanted = options.points and (self._has_residuals or self._has_class_rugs)
         if self._lacks_points or not (wanted or options.rug or self.partial):
@@ -367,96 +413,136 @@ class Layout:
         points = points.where((points.x >= places[0]) & (points.x <= places[-1]))
         return points if len(points.x) else None
 
-    def _showing(self) -> Showing:
+    def _point_style(self) -> PointStyle:
         options, points = self.options, self._points
         if points is None or not options.points:
-            return Showing(rug=options.rug)
+            return PointStyle(rug=options.rug)
         if not self._has_residuals:
-            return Showing(rug=options.rug, classes=self._colours if self._has_class_rugs else ())
+            return PointStyle(
+                rug=options.rug, classes=self._colours if self._has_class_rugs else ()
+            )
         binary = not self.partial and not (points.y * (1 - points.y)).any()
-        return Showing(True, binary, options.residuals, options.rug)
+        return PointStyle(True, binary, options.residuals, options.rug)
 
     @cached_property
-    def _numbers(self) -> list[tuple[Any, Any, Any]]:
+    def _predictions(self) -> list[tuple[Any, Any, Any]]:
         """Each fit's curves, and any prediction intervals and tangents."""
-        options, found = self.options, []
-        for own in self._slices:
-            curves, new = own.curves("confidence", options.level), None
+        options, results = self.options, []
+        for each in self._slices:
+            curves, predicted = each.curves("confidence", options.level), None
             if options.interval is None:
                 curves = np.concatenate([curves[:1], np.full_like(curves[1:], np.nan)])
             if options.interval == "prediction":
-                new = own.curves("prediction", options.level, options.weights)
-            tangents = None if options.tangent is None else own.tangents(options.tangent)
-            found.append((curves, new, tangents))
-        return found
+                predicted = each.curves("prediction", options.level, options.weights)
+            tangents = None if options.tangent is None else each.tangents(options.tangent)
+            results.append((curves, predicted, tangents))
+        return results
 
-    def _series(self, cell: Sequence[int], place: int) -> Series:
-        role = self._coloured
-        model, outcome, group = (place if k == role else own for k, own in enumerate(cell))
+    def _series(self, cell: Sequence[int], index: int) -> EffectSeries:
+        """The series with this colour ``index``, in the panel that ``cell`` locates."""
+        dimension = self._colour_dimension
+        model, outcome, group = (
+            index if k == dimension else position for k, position in enumerate(cell)
+        )
         parts: list[Any] = [
-            each if each is None else each[:, outcome, group] for each in self._numbers[model]
+            each if each is None else each[:, outcome, group] for each in self._predictions[model]
         ]
-        return Series(self._names[role][place], self._colours[place], place, *parts)
+        return EffectSeries(self._names[dimension][index], self._colours[index], index, *parts)
 
-    def _clouds(self, groups: Sequence[Series] | None, group: int) -> list[Cloud]:
+    def _point_groups(self, groups: Sequence[EffectSeries] | None, group: int) -> list[PointGroup]:
+        """A panel's observations: those of one ``group``, or else split among ``groups``."""
         if (points := self._points) is None:
             return []
         if groups is None:
-            return [Cloud(points.where(points.group == group))]
-        return [Cloud(points.where(points.group == each.place), each) for each in groups]
+            return [PointGroup(points.where(points.group == group))]
+        return [PointGroup(points.where(points.group == each.position), each) for each in groups]
 
     def _title(self, cell: Sequence[int]) -> str:
-        (_, outcomes, groups), role = self._names, self._coloured
+        (_, outcomes, groups), role = self._names, self._colour_dimension
         words = [outcomes[cell[_OUTCOMES]]] if len(outcomes) > 1 and role != _OUTCOMES else []
         if self.by and role != _GROUPS:
             words.append(f"{self.labels.variable(self.by.name)} = {groups[cell[_GROUPS]]}")
         return ", ".join(words)
 
 
-def _find(
-    settings: Sequence[Setting], variable: object, option: str
-) -> tuple[Usage, Setting, object]:
-    """The one variable that an option names, the first fit to have it, and the values wanted."""
-    pairs = list(variable.items()) if isinstance(variable, Mapping) else [(variable, None)]
-    if len(pairs) != 1 or not isinstance(pairs[0][0], str):
-        raise OptionError(f"{option} takes one column's name, or a dict from it to its values.")
-    ((name, wanted),) = pairs
-    setting = next((each for each in settings if name in each.fit.design.variables), settings[0])
-    return Usage.of(setting.fit.design, name), setting, wanted
-
-
-def paint(sheet: Sheet, panels: Sequence[Panel], layout: Layout) -> None:
-    """Draw panels on one vertical scale."""
+def draw_panels(grid: PanelGrid, panels: Sequence[EffectPanel], layout: EffectLayout) -> None:
+    """Draw and label panels on a shared y axis."""
     labels, scale = layout.labels, layout.options.scale
-    for axes, panel in zip(sheet.axes, panels, strict=True):
+    for axes, panel in zip(grid.axes, panels, strict=True):
         panel.draw(axes, room=56 if len(panels) == 1 else 28)
-        style.name(axes, labels.variable(panel.x.name), heading=panel.title)
-    fits = [setting.fit for setting in layout.settings.values()]
-    chances = [fit for fit in fits if fit.family.kind.is_categorical]
-    chances += [fit for fit in fits if fit.family.kind.has_trials]
-    # A line through 0s and 1s estimates the probability that another fit of them names.
-    namers = {fit.design.response.label: fit for fit in chances if scale == "response"}
-    named = (
-        fit if fit.family.kind.has_trials else namers.get(fit.design.response.label, fit)
+        style.label_axes(axes, labels.variable(panel.x.name), heading=panel.title)
+    fits = [held_fit.fit for held_fit in layout.held_fits.values()]
+    probability_fits = [fit for fit in fits if fit.family.kind.is_categorical]
+    probability_fits += [fit for fit in fits if fit.family.kind.has_trials]
+    # A linear fit of a 0/1 response borrows the axis label of a probability model beside it.
+    by_response = {
+        fit.design.response.label: fit for fit in probability_fits if scale == "response"
+    }
+    label_sources = (
+        fit if fit.family.kind.has_trials else by_response.get(fit.design.response.label, fit)
         for fit in fits
     )
-    names = dict.fromkeys(figure.predicted(replace(labels, fit=fit), scale) for fit in named)
-    sheet.share_y(" or ".join(names))
+    names = dict.fromkeys(
+        figure.prediction_label(replace(labels, fit=fit), scale) for fit in label_sources
+    )
+    grid.share_y(" or ".join(names))
     if not any(fit.family.is_probability(scale) for fit in fits):
-        _limit_heights(sheet.axes, panels)
-    elif np.ptp(sheet.axes[0].get_ylim()) > 0.6 and not layout.partial:
-        for axes in sheet.axes:
+        _limit_y_axis(grid.axes, panels)
+        if scale == "response" and all(map(_has_positive_mean, fits)):
+            _trim_below_zero(grid.axes)
+    elif np.ptp(grid.axes[0].get_ylim()) > 0.6 and not layout.partial:
+        for axes in grid.axes:
             axes.set_yticks(np.linspace(0, 1, 6))
 
 
-def _limit_heights(axes: Sequence[Axes], panels: Sequence[Panel]) -> None:
-    """Keep a band that fans out from flattening the curves."""
+def _mask_infinite(values: Floats) -> Floats:
+    """Replace infinite values, and the huge ones that stand for infinity, with NaN."""
+    return np.where(np.abs(values) < 1e90, values, np.nan)
+
+
+def _find_variable(
+    held_fits: Sequence[HeldFit], variable: object, option: str
+) -> tuple[Usage, HeldFit, object]:
+    """Parse an option that names one variable: its usage, the first fit with it, and any values."""
+    pairs = list(variable.items()) if isinstance(variable, Mapping) else [(variable, None)]
+    if len(pairs) != 1 or not isinstance(pairs[0][0], str):
+        raise OptionError(
+            f"{option} takes one column's name, or a dict from that name to the values to plot."
+        )
+    ((name, wanted),) = pairs
+    held_fit = next((each for each in held_fits if name in each.fit.design.variables), held_fits[0])
+    return Usage.of(held_fit.fit.design, name), held_fit, wanted
+
+
+def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
+    """Limit the y axis, so that a very wide band does not flatten the curves."""
     every = [series for panel in panels for series in panel.series]
-    estimates, low, high = finite(np.hstack([series.curve for series in every]))
-    heights = [estimates, *(c.points.y for p in panels if p.showing.dots for c in p.clouds)]
+    estimates, low, high = _mask_infinite(np.hstack([series.curve for series in every]))
+    heights = [
+        estimates,
+        *(c.points.y for p in panels if p.point_style.dots for c in p.point_groups),
+    ]
     heights += [series.prediction.ravel() for series in every if series.prediction is not None]
-    known, widths = (pd.Series(finite(each)) for each in (np.concatenate(heights), high - low))
-    reach = 1.5 * np.fmax(known.max() - known.min(), widths.dropna().median())
-    for each in axes if reach > 0 else ():
+    known, widths = (
+        pd.Series(_mask_infinite(each)) for each in (np.concatenate(heights), high - low)
+    )
+    margin = 1.5 * np.fmax(known.max() - known.min(), widths.dropna().median())
+    for each in axes if margin > 0 else ():
         bottom, top = each.get_ylim()
-        each.set_ylim(max(bottom, known.min() - reach), min(top, known.max() + reach))
+        each.set_ylim(max(bottom, known.min() - margin), min(top, known.max() + margin))
+
+
+def _has_positive_mean(fit: Fit) -> bool:
+    return fit.family.kind.is_count or getattr(fit.family, "means", (-np.inf,))[0] == 0
+
+
+def _trim_below_zero(axes: Sequence[Axes]) -> None:
+    """Stop the y axis at 0 if only its padding is negative.
+
+    Observed zeros keep the padding, so that they do not sit on the x axis.
+    """
+    if axes[0].get_ylim()[0] < 0 < min(each.dataLim.y0 for each in axes):
+        for each in axes:
+            each.set_ylim(bottom=0)
+            for points in each.findobj(lambda artist: artist.get_gid() == "points"):
+                points.set_clip_on(False)  # or the axis would cut those near 0 in half

@@ -16,20 +16,12 @@ from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
-from linkfit.present.labels import Labels, capitalised, checked_labels
+from linkfit.present.labels import Labels, capitalised, check_labels
 from linkfit.present.plot import figure, style
-from linkfit.present.plot import style as marks
-from linkfit.present.plot.diagnostics_data import density, shares
-from linkfit.present.plot.figure import Drawn, Key, Sheet, Target, legend
+from linkfit.present.plot.diagnostics_data import density, replicate_shares
+from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
 
-_USUAL, _MOST_STEPS = 12, 1_000
-
-
-class _Parameter(NamedTuple):
-    label: str
-    draws: Floats
-    place: int
-    """Among the coefficients and then the other parameters."""
+_DEFAULT_PARAMETERS, _MOST_STEPS = 12, 1_000
 
 
 def trace(
@@ -38,8 +30,8 @@ def trace(
     *,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """Each chain's path and its density, for some parameters; by default, the first 12.
+) -> FigureOrAxes:
+    """Plot each chain's trace and density, for some parameters; by default, the first 12.
 
     Examples
     --------
@@ -48,24 +40,24 @@ def trace(
     >>> len(lf.plot.trace(m).axes)
     4
     """
-    shown, rest = _parameters(fit, parameters, labels)
+    shown, omitted_note = _select_parameters(fit, parameters, labels)
     assert isinstance(fit, PosteriorFit)
     if (chains := fit.uncertainty.chains) is None:
         raise NotApplicableError(
             "These draws are independent, so there are no chains to trace. Use lf.plot.posterior."
         )
-    sheet = Sheet.open(ax, 2 * len(shown), columns=2, size=(3.4, 1.25), widths=(3, 1))
+    grid = PanelGrid.open(ax, 2 * len(shown), columns=2, size=(3.4, 1.25), widths=(3, 1))
     colours, (r_hat, bulk, *_) = style.colours(chains), fit.sampling.convergence
     diverged = np.nonzero(fit.sampling.statistics.get("diverging", np.zeros((1, 1))))[1]
-    for each, path, side in zip(shown, sheet.axes[::2], sheet.axes[1::2], strict=True):
+    for each, path, side in zip(shown, grid.axes[::2], grid.axes[1::2], strict=True):
         for draws, colour in zip(each.draws.reshape(chains, -1), colours, strict=True):
             steps = np.arange(0, len(draws), ceil(len(draws) / _MOST_STEPS))
-            marks.line(
+            style.draw_line(
                 path, steps + 1, draws[steps], colour, linewidth=0.45, alpha=0.65, gid="chain"
             )
             side.plot(*density(draws)[::-1], color=colour, linewidth=1.1)
-        marks.rug(path, diverged + 1, "black", gid="divergences", alpha=1)
-        style.name(path, "Draw" * (each is shown[-1]), heading=each.label)
+        style.draw_rug(path, diverged + 1, "black", gid="divergences", alpha=1)
+        style.label_axes(path, "Draw" * (each is shown[-1]), heading=each.label)
         path.margins(x=0.005)
         path.tick_params(labelbottom=each is shown[-1])
         side.set(ylim=path.get_ylim(), xticks=[], xlim=(0, None))
@@ -73,10 +65,10 @@ def trace(
         side.spines["bottom"].set_visible(False)
         checks = f"R-hat {r_hat[each.place]:.3f}, ESS {bulk[each.place]:,.0f}"
         side.set_title(checks, loc="left", fontsize=style.SMALL, color=style.MUTED)
-    return sheet.close(
+    return grid.close(
         f"{counted(chains, 'chain')} after warm-up, each in its own colour; they should overlap.",
         f"Black ticks: {counted(len(diverged), 'divergence')}." * bool(len(diverged)),
-        rest,
+        omitted_note,
     )
 
 
@@ -88,8 +80,8 @@ def posterior(
     columns: int | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
-) -> Drawn:
-    """The density of some parameters, with their means and intervals; by default, the first 12.
+) -> FigureOrAxes:
+    """Plot the posterior density, mean and interval of some parameters; by default, the first 12.
 
     Examples
     --------
@@ -99,55 +91,28 @@ def posterior(
     ['Intercept', 'smoke']
     """
     critical_value(level)
-    shown, rest = _parameters(fit, parameters, labels)
-    sheet = Sheet.open(
+    shown, omitted_note = _select_parameters(fit, parameters, labels)
+    grid = PanelGrid.open(
         ax, len(shown), columns=columns, size=(2.6, 1.9) if len(shown) > 1 else (4.6, 2.6)
     )
-    for axes, each in zip(sheet.axes, shown, strict=True):
+    for axes, each in zip(grid.axes, shown, strict=True):
         mean, _, low, high = (float(value[0]) for value in summarise_draws(each.draws[None], level))
         x, height = density(each.draws)
-        marks.line(axes, x, height, gid="density")
+        style.draw_line(axes, x, height, gid="density")
         if len(x):
             inside = np.linspace(low, high, 100)
-            marks.band(axes, inside, 0, np.interp(inside, x, height))
+            style.draw_band(axes, inside, 0, np.interp(inside, x, height))
             if x[0] < 0 < x[-1]:
-                marks.guide(axes, x=0)
-        marks.estimates(axes, mean, 0, clip_on=False)
+                style.draw_reference_line(axes, x=0)
+        style.draw_estimates(axes, mean, 0, clip_on=False)
         written = formatting.with_interval(mean, low, high)
-        style.name(axes, f"{written.estimate} ({written.interval})", heading=each.label)
+        style.label_axes(axes, f"{written.estimate} ({written.interval})", heading=each.label)
         axes.set(yticks=[], ylim=(0, None))
         axes.locator_params(axis="x", nbins=4)
         axes.spines["left"].set_visible(False)
-    return sheet.close(f"Points: posterior means. Shaded: {figure.intervals([fit], level)}.", rest)
-
-
-def _parameters(
-    fit: Fit, wanted: str | Sequence[str] | None, labels: Mapping[str, str] | None
-) -> tuple[list[_Parameter], str]:
-    """The parameters to show, and a sentence on any that are left out."""
-    check_fits("This plot", [fit])
-    if not isinstance(fit, PosteriorFit):
-        raise NotApplicableError(
-            "This fit has no draws. Fit it with lf.bayes_glm, or use lf.plot.coefficients."
-        )
-    words, draws = Labels.of(fit, labels), named_draws(fit.solution, fit.uncertainty)
-    titles = {
-        item.name: ": ".join(filter(None, [words.group(item.predictor), words.coefficient(item)]))
-        for item in fit.coefficients
-    }
-    found = {
-        name: _Parameter(titles.get(name, words.given.get(name, name)), values, place)
-        for place, (name, values) in enumerate(draws.items())
-        if np.isfinite(values).all()
-    }
-    if not wanted:
-        rest = len(found) - _USUAL
-        left_out = f"Not shown: {counted(rest, 'more parameter')}." * (rest > 0)
-        return list(found.values())[:_USUAL], left_out
-    names = [wanted] if isinstance(wanted, str) else wanted
-    for name in names:
-        check_choice("parameter", name, list(found))
-    return [found[name] for name in names], ""
+    return grid.close(
+        f"Points: posterior means. Shaded: {figure.describe_intervals([fit], level)}.", omitted_note
+    )
 
 
 def posterior_predictive(
@@ -156,8 +121,8 @@ def posterior_predictive(
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
     **options: Any,
-) -> Drawn:
-    """The distribution of the response, against those of replicates that the model draws.
+) -> FigureOrAxes:
+    """Plot the distribution of the response against those of replicates drawn from the model.
 
     It takes the arguments of `linkfit.predictive_check`, or its result. With ``statistics=``,
     each of them has a panel too.
@@ -173,59 +138,104 @@ def posterior_predictive(
     if isinstance(fit, PredictiveCheck):
         if options:
             raise OptionError(
-                "This check is already worked out, so its plot takes only labels= and ax=."
+                "This check is already computed, so its plot takes only labels= and ax=."
             )
-        check, given = fit, checked_labels(labels)
+        check, given = fit, check_labels(labels)
         shown = [] if fit.classes else list(fit.statistics)
     else:
         check_fits("This plot", [fit])
         shown, given = list(options.get("statistics") or ()), dict(Labels.of(fit, labels).given)
         check = predictive_check(fit, **{"seed": 0, "draws": 500 if shown else 50, **options})
-    sheet, name = Sheet.open(ax, 1 + len(shown)), str(check.observed.name)
-    first, *others = sheet.axes
+    grid, name = PanelGrid.open(ax, 1 + len(shown)), str(check.observed.name)
+    first, *others = grid.axes
     classes = [given.get(f"{name}[{each}]", each) for each in check.classes or ()]
-    key = _bars(first, check, classes) if check.discrete else _densities(first, check)
-    style.name(first, given.get(name, name), "Share" if check.discrete else "Density")
-    legend(first, key, loc="upper right")
+    legend = (
+        _draw_shares(first, check, classes) if check.discrete else _draw_densities(first, check)
+    )
+    style.label_axes(first, given.get(name, name), "Share" if check.discrete else "Density")
+    add_legend(first, legend, loc="upper right")
     for axes, statistic in zip(others, shown, strict=True):
-        _statistic(axes, check, str(statistic))
+        _draw_statistic(axes, check, str(statistic))
     count = check.replicates.shape[1]
     drawn = f"the median and middle {formatting.level(check.level)} of " * check.discrete
-    return sheet.close(
+    return grid.close(
         f"Blue: {drawn}{count} replicates from the {check.source}.",
-        f"Histograms: statistics of {len(check.statistics):,} replicates. Lines: the data's."
-        * bool(shown),
+        f"Histograms: statistics of {len(check.statistics):,} replicates. Lines: their observed "
+        "values." * bool(shown),
     )
 
 
-def _bars(axes: Axes, check: PredictiveCheck, classes: list[str]) -> Key:
-    found = shares(
+class _PlottedParameter(NamedTuple):
+    label: str
+    draws: Floats
+    place: int
+    """Its index among all parameters, of which the coefficients come first."""
+
+
+def _select_parameters(
+    fit: Fit, wanted: str | Sequence[str] | None, labels: Mapping[str, str] | None
+) -> tuple[list[_PlottedParameter], str]:
+    """The parameters to show, and a sentence on any that are left out."""
+    check_fits("This plot", [fit])
+    if not isinstance(fit, PosteriorFit):
+        raise NotApplicableError(
+            "This fit has no draws. Fit it with lf.bayes_glm, or use lf.plot.coefficients."
+        )
+    fit_labels, draws = Labels.of(fit, labels), named_draws(fit.solution, fit.uncertainty)
+    titles = {
+        item.name: ": ".join(
+            filter(None, [fit_labels.group(item.predictor), fit_labels.coefficient(item)])
+        )
+        for item in fit.coefficients
+    }
+    available = {
+        name: _PlottedParameter(titles.get(name, fit_labels.given.get(name, name)), values, index)
+        for index, (name, values) in enumerate(draws.items())
+        if np.isfinite(values).all()
+    }
+    if not wanted:
+        omitted = len(available) - _DEFAULT_PARAMETERS
+        left_out = f"Not shown: {counted(omitted, 'more parameter')}." * (omitted > 0)
+        return list(available.values())[:_DEFAULT_PARAMETERS], left_out
+    names = [wanted] if isinstance(wanted, str) else wanted
+    for name in names:
+        check_choice("parameter", name, list(available))
+    return [available[name] for name in names], ""
+
+
+def _draw_shares(axes: Axes, check: PredictiveCheck, classes: list[str]) -> Legend:
+    """Draw a discrete response's observed shares, and the replicates' medians and intervals."""
+    summary = replicate_shares(
         check.observed.to_numpy(), check.replicates.to_numpy(), len(classes) or None, check.level
     )
-    starts, observed, median, low, high = found
+    starts, observed, median, low, high = summary
     x = np.arange(len(starts), dtype=float)
-    bar = marks.bars(axes, x, observed)
-    marks.ranges(axes, x, low, high)
-    dots = marks.estimates(axes, x, median, ms=5.5)
+    bar = style.draw_bars(axes, x, observed)
+    style.draw_intervals(axes, x, low, high)
+    dots = style.draw_estimates(axes, x, median, ms=5.5)
     if classes:
-        style.levels_on(axes, classes)
+        style.set_level_ticks(axes, classes)
     else:
-        style.counts_on(axes.xaxis, starts)
+        style.set_count_ticks(axes.xaxis, starts)
     axes.margins(y=0.25 if classes else 0.05)
-    return Key([bar, dots], ["Observed", "Replicated"])
+    return Legend([bar, dots], ["Observed", "Replicated"])
 
 
-def _densities(axes: Axes, check: PredictiveCheck) -> Key:
+def _draw_densities(axes: Axes, check: PredictiveCheck) -> Legend:
+    """Draw the density of a continuous response, and that of each replicate."""
     for values in check.replicates.to_numpy().T:
         x, height = density(values[np.isfinite(values)])
-        marks.line(axes, x, height, linewidth=0.6, alpha=0.25, gid="replicate")
+        style.draw_line(axes, x, height, linewidth=0.6, alpha=0.25, gid="replicate")
     x, height = density(check.observed.to_numpy())
-    line = marks.line(axes, x, height, style.RED, linewidth=2.2, gid="observed")
+    line = style.draw_line(axes, x, height, style.RED, linewidth=2.2, gid="observed")
     axes.set_ylim(bottom=0)
-    return Key([line, Line2D([], [], color=style.BLUE, linewidth=0.8)], ["Observed", "Replicated"])
+    return Legend(
+        [line, Line2D([], [], color=style.BLUE, linewidth=0.8)], ["Observed", "Replicated"]
+    )
 
 
-def _statistic(axes: Axes, check: PredictiveCheck, name: str) -> None:
+def _draw_statistic(axes: Axes, check: PredictiveCheck, name: str) -> None:
+    """Draw a histogram of a statistic over the replicates, with a line at its observed value."""
     values = check.statistics[name].to_numpy()
     values = values[np.isfinite(values)]
     axes.hist(values, min(25, max(len(np.unique(values)), 1)), color=style.BLUE, alpha=0.45)
@@ -233,4 +243,4 @@ def _statistic(axes: Axes, check: PredictiveCheck, name: str) -> None:
     axes.axvline(observed, color=style.RED, linewidth=2, gid="observed")
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    style.name(axes, "SD" if name == "sd" else capitalised(name))
+    style.label_axes(axes, "SD" if name == "sd" else capitalised(name))

@@ -37,7 +37,7 @@ _BEYOND_DEJAVU = re.compile(r"[\u0900-\u1cff\u2c00-\U0010ffff]")
 
 
 def fonts(text: str) -> list[str]:
-    """The user's font, and then those to fall back on for a letter that it lacks."""
+    """The user's font, followed by fallbacks for any characters that it lacks."""
     usual = [*mpl.rcParams["font.family"], "DejaVu Sans"]
     if not _BEYOND_DEJAVU.search(text):  # matplotlib complains of a spare font that has no bold
         return usual
@@ -46,10 +46,10 @@ def fonts(text: str) -> list[str]:
     )
 
 
-def plain(text: str, width: int | None = None) -> str:
-    r"""Users' text, wrapped, and safe from being read as mathematics.
+def escape_text(text: str, width: int | None = None) -> str:
+    r"""Wrap the user's text, and escape it so that matplotlib does not read it as mathematics.
 
-    >>> print(plain("from $1 to $2"))
+    >>> print(escape_text("from $1 to $2"))
     from \$1 to \$2
     """
     text = printable(text)
@@ -59,24 +59,24 @@ def plain(text: str, width: int | None = None) -> str:
 
 
 def colours(count: int, *, ordered: bool = False) -> list[Any]:
-    """Colours that are told apart; for values in order, from light to dark."""
+    """Colours for ``count`` series: distinct hues or, if ``ordered``, light to dark."""
     if count == 1 or (count <= len(_DISTINCT) and not ordered):
         return list(_DISTINCT[:count])
     return [tuple(colour) for colour in mpl.colormaps["viridis"](np.linspace(0.72, 0.05, count))]
 
 
-def dashes(place: int) -> Any:
-    """A pattern of line, so that series differ in black and white too."""
-    return _DASHES[place % len(_DASHES)]
+def dashes(index: int) -> Any:
+    """The line style of a series, so that series also differ in black and white."""
+    return _DASHES[index % len(_DASHES)]
 
 
-def marker(place: int) -> str:
-    """A shape of point, for the same reason."""
-    return _MARKERS[place % len(_MARKERS)]
+def marker(index: int) -> str:
+    """The marker shape of a series, so that series also differ in black and white."""
+    return _MARKERS[index % len(_MARKERS)]
 
 
-def dress(axes: Axes) -> None:
-    """Two light spines and a faint grid."""
+def style_axes(axes: Axes) -> None:
+    """Apply the common style: two light spines and a faint grid."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set(color=GREY, linewidth=0.8)
     axes.tick_params(color=GREY, length=3, width=0.8, labelsize=SMALL + 0.5)
@@ -89,35 +89,35 @@ def dress(axes: Axes) -> None:
         axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
 
 
-def name(axes: Axes, x: str = "", y: str = "", heading: str = "", *, width: int = 36) -> None:
-    """Label the axes and the panel, in lines of so many letters."""
-    axes.set_xlabel(plain(x, width))
-    axes.set_ylabel(plain(y, width))
+def label_axes(axes: Axes, x: str = "", y: str = "", heading: str = "", *, width: int = 36) -> None:
+    """Set the axis labels and the panel's title, wrapped at ``width`` characters."""
+    axes.set_xlabel(escape_text(x, width))
+    axes.set_ylabel(escape_text(y, width))
     if heading:
-        title(axes, heading, width)
+        set_title(axes, heading, width)
 
 
-def title(axes: Axes, text: str, width: int = 36) -> None:
-    """Head a panel."""
-    axes.set_title(plain(text, width), loc="left", fontsize=TEXT, fontweight="bold")
+def set_title(axes: Axes, text: str, width: int = 36) -> None:
+    """Set a panel's title, wrapped at ``width`` characters."""
+    axes.set_title(escape_text(text, width), loc="left", fontsize=TEXT, fontweight="bold")
 
 
-def levels_on(axes: Axes, names: Sequence[str], room: int = 56) -> None:
-    """Levels at 0, 1, 2... across the page. They slant if they have no ``room``, in letters."""
+def set_level_ticks(axes: Axes, names: Sequence[str], room: int = 56) -> None:
+    """Label the x axis with levels at 0, 1, 2..., slanted if they exceed ``room`` characters."""
     shown = range(0, len(names), (len(names) - 1) // (room * 2 // 5) + 1)
-    each = room // len(shown)
-    if any(text_width(word) > each for name in names for word in name.split()):
+    per_tick = room // len(shown)
+    if any(text_width(word) > per_tick for name in names for word in name.split()):
         # Long names most often differ at their ends.
         brief = [name if len(name) <= 20 else f"{name[:11]}…{name[-8:]}" for name in names]
-        look: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(shown, [plain(brief[place]) for place in shown], **look)
+        props: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(shown, [escape_text(brief[index]) for index in shown], **props)
     else:
-        axes.set_xticks(shown, [plain(names[place], each) for place in shown])
+        axes.set_xticks(shown, [escape_text(names[index], per_tick) for index in shown])
     axes.set_xlim(-0.6, len(names) - 0.4)
 
 
-def counts_on(axis: Axis, starts: Floats) -> None:
-    """Bins of counts at 0, 1, 2..., given the least count of each. The last is open."""
+def set_count_ticks(axis: Axis, starts: Floats) -> None:
+    """Label bins of counts at 0, 1, 2..., given each bin's lowest count. The last is open-ended."""
     last, wide = len(starts) - 1, bool((np.diff(starts) > 1).any())
     ticks = ticker.MaxNLocator(4 if wide else 7, steps=[1, 2, 5, 10], integer=True)
     places = [
@@ -127,97 +127,107 @@ def counts_on(axis: Axis, starts: Floats) -> None:
     axis.set_ticks([*places, last], [*map("\N{EN DASH}".join, ends), f"{starts[-1]:.0f}+"])
 
 
-def scale_for(axis: Axis, kind: str) -> None:
-    """Show dates as dates. Both linkfit and matplotlib count them in days from 1970."""
+def set_date_ticks(axis: Axis, kind: str) -> None:
+    """Show dates if the variable holds them. linkfit and matplotlib both count days from 1970."""
     if kind in ("date", "instant"):
         locator = dates.AutoDateLocator(minticks=2, maxticks=5)  # type: ignore[no-untyped-call]
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
-def whole_numbers(axis: Axis) -> None:
-    """Ticks at whole numbers only."""
+def set_integer_ticks(axis: Axis) -> None:
+    """Put ticks at whole numbers only."""
     axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
-def line(axes: Axes, x: Any, y: Any, colour: Any = BLUE, place: int = 0, **look: Any) -> Line2D:
-    """A curve, with the dashes of its ``place`` in the legend."""
-    look = {"linestyle": dashes(place), "linewidth": 1.8, "gid": "estimate", "zorder": 3, **look}
-    return axes.plot(x, y, color=colour, **look)[0]
-
-
-def estimates(
-    axes: Axes, x: Any, y: Any, colour: Any = BLUE, place: int = 0, **look: Any
+def draw_line(
+    axes: Axes, x: Any, y: Any, colour: Any = BLUE, index: int = 0, **props: Any
 ) -> Line2D:
-    """Estimates, with the marker of their ``place`` in the legend."""
-    usual = {"marker": marker(place), "ms": 7, "mec": "white", "mew": 0.7, "zorder": 4}
-    return line(axes, x, y, colour, **{**usual, "linestyle": "", **look})
+    """Draw a curve, in the line style of the series with this ``index``."""
+    props = {"linestyle": dashes(index), "linewidth": 1.8, "gid": "estimate", "zorder": 3, **props}
+    return axes.plot(x, y, color=colour, **props)[0]
 
 
-def band(axes: Axes, x: Any, low: Any, high: Any, colour: Any = BLUE, **look: Any) -> None:
-    """An interval along a curve."""
-    axes.fill_between(x, low, high, color=colour, **{"alpha": 0.17, "lw": 0, "gid": "band", **look})
+def draw_estimates(
+    axes: Axes, x: Any, y: Any, colour: Any = BLUE, index: int = 0, **props: Any
+) -> Line2D:
+    """Draw point estimates, with the marker of the series with this ``index``."""
+    defaults = {"marker": marker(index), "ms": 7, "mec": "white", "mew": 0.7, "zorder": 4}
+    return draw_line(axes, x, y, colour, **{**defaults, "linestyle": "", **props})
 
 
-def ranges(axes: Axes, x: Any, low: Any, high: Any, colour: Any = BLUE, **look: Any) -> None:
-    """An interval at each of some places."""
-    axes.vlines(x, low, high, color=colour, **{"lw": 1.8, "gid": "band", "zorder": 3, **look})
+def draw_band(axes: Axes, x: Any, low: Any, high: Any, colour: Any = BLUE, **props: Any) -> None:
+    """Shade an interval along a curve."""
+    axes.fill_between(
+        x, low, high, color=colour, **{"alpha": 0.17, "lw": 0, "gid": "band", **props}
+    )
 
 
-def bars(axes: Axes, x: Any, heights: Any, width: Any = 0.86, **look: Any) -> Artist:
-    """Observed frequencies. The first bar is given back, for a legend."""
-    look = {"color": GREY, "alpha": 0.45, "lw": 0, "gid": "observed", **look}
-    return axes.bar(x, heights, width, **look)[0]
+def draw_intervals(
+    axes: Axes, x: Any, low: Any, high: Any, colour: Any = BLUE, **props: Any
+) -> None:
+    """Draw an interval as a vertical line at each ``x``."""
+    axes.vlines(x, low, high, color=colour, **{"lw": 1.8, "gid": "band", "zorder": 3, **props})
 
 
-def dots(axes: Axes, x: Any, y: Any, among: int, colour: Any = MUTED, **look: Any) -> None:
-    """Observations, which are smaller and fainter the more there are ``among``."""
-    size = np.interp(np.log10(max(among, 1)), [1.5, 3.3], [22, 7])
-    alpha = np.interp(among, [50, 1500], [0.55, 0.24])
-    look = {"s": size, "alpha": alpha, "linewidths": 0, "gid": "points", "zorder": 1.5, **look}
-    axes.scatter(x, y, color=colour, **look)
+def draw_bars(axes: Axes, x: Any, heights: Any, width: Any = 0.86, **props: Any) -> Artist:
+    """Draw observed frequencies as bars, and return the first bar for use in a legend."""
+    props = {"color": GREY, "alpha": 0.45, "lw": 0, "gid": "observed", **props}
+    return axes.bar(x, heights, width, **props)[0]
 
 
-def rug(axes: Axes, x: Any, colour: Any, height: float | None = None, **look: Any) -> None:
-    """A tick for each observation, at a height in the data or else on the axis."""
+def draw_points(axes: Axes, x: Any, y: Any, total: int, colour: Any = MUTED, **props: Any) -> None:
+    """Draw observations, smaller and fainter the larger the ``total`` in the panel."""
+    size = np.interp(np.log10(max(total, 1)), [1.5, 3.3], [22, 7])
+    alpha = np.interp(total, [50, 1500], [0.55, 0.24])
+    props = {"s": size, "alpha": alpha, "linewidths": 0, "gid": "points", "zorder": 1.5, **props}
+    axes.scatter(x, y, color=colour, **props)
+
+
+def draw_rug(axes: Axes, x: Any, colour: Any, height: float | None = None, **props: Any) -> None:
+    """Draw a tick for each observation, at a ``height`` in data units or else on the x axis."""
     where = axes.get_xaxis_transform() if height is None else axes.transData
     alpha = float(np.interp(len(x), [50, 1000], [0.7, 0.2]))
-    look = {"ms": 6, "mew": 0.7, "alpha": alpha, "gid": "points", **look}
-    axes.plot(x, np.full(len(x), height or 0.015), "|", color=colour, transform=where, **look)
+    props = {"ms": 6, "mew": 0.7, "alpha": alpha, "gid": "points", **props}
+    axes.plot(x, np.full(len(x), height or 0.015), "|", color=colour, transform=where, **props)
 
 
-def note(
+def annotate(
     axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], colour: Any
 ) -> None:
-    """A few words, so many points away from a place in the data."""
+    """Write a short label at an ``offset``, in points, from a position in the data."""
     backing = {"facecolor": axes.get_facecolor(), "alpha": 0.7, "linewidth": 0, "pad": 0.5}
-    words = axes.annotate(plain(text), at, offset, textcoords="offset points", gid="note", zorder=5)
-    words.set(fontsize=SMALL, color=colour, va="center", ha="left" if offset[0] > 0 else "right")
-    words.set(in_layout=False, bbox=backing)
+    annotation = axes.annotate(
+        escape_text(text), at, offset, textcoords="offset points", gid="note", zorder=5
+    )
+    annotation.set(
+        fontsize=SMALL, color=colour, va="center", ha="left" if offset[0] > 0 else "right"
+    )
+    annotation.set(in_layout=False, bbox=backing)
 
 
-def guide(axes: Axes, *, x: float | None = None, y: float | None = None) -> None:
-    """A line of reference."""
-    look: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3)), "zorder": 1}
+def draw_reference_line(axes: Axes, *, x: float | None = None, y: float | None = None) -> None:
+    """Draw a dashed reference line at ``x``, at ``y``, or at both."""
+    props: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3)), "zorder": 1}
     if x is not None:
-        axes.axvline(x, **look)
+        axes.axvline(x, **props)
     if y is not None:
-        axes.axhline(y, **look)
+        axes.axhline(y, **props)
 
 
-def diagonal(axes: Axes) -> None:
-    """The line on which the two axes agree."""
+def draw_diagonal(axes: Axes) -> None:
+    """Draw the line y = x."""
     start = float(np.mean(axes.get_xlim()))
     axes.axline((start, start), slope=1, color=GREY, linewidth=0.9, linestyle=(0, (4, 3)), zorder=1)
 
 
-def jitter(count: int, reach: float, seed: int = 0) -> Floats:
-    """Shifts that part coincident points, and are the same every time."""
-    return np.random.default_rng(seed).uniform(-reach, reach, count)
+def jitter(count: int, half_width: float, seed: int = 0) -> Floats:
+    """Uniform random shifts that separate overlapping points, and are the same on every run."""
+    return np.random.default_rng(seed).uniform(-half_width, half_width, count)
 
 
-def parted(values: Floats, seed: int) -> Floats:
-    """The values, jittered if they are few and much repeated."""
+def jitter_if_discrete(values: Floats, seed: int) -> Floats:
+    """Jitter values if they have few distinct values, each repeated often."""
     if not 1 < len(distinct := np.unique(values)) < min(len(values) / 5, 30):
         return values
     return values + jitter(len(values), 0.2 * np.diff(distinct).min(), seed)

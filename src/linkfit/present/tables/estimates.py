@@ -1,4 +1,4 @@
-"""What one fit brings to a table: its coefficients, term by term, and its measures."""
+"""One fit's content in a table: its coefficients, term by term, and its fit statistics."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
@@ -19,30 +19,30 @@ from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy, ex
 from linkfit.inference.metrics.r2 import default_kind, r2
 from linkfit.inference.smooths import smooths
 from linkfit.present.labels import CROSS, Labels, capitalised, ratio_name
-from linkfit.present.tables.layout import Cell, figure
+from linkfit.present.tables.layout import TableCell, number_cell
 
 SMOOTHS, THRESHOLDS = "Smooth terms", "Thresholds"
 
 _R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
 
 
-class Named(NamedTuple):
-    """A label, and what tells whether two fits mean the same thing by it."""
+class KeyedLabel(NamedTuple):
+    """A row's label, with a key that matches the same row in other fits."""
 
     key: Hashable
     label: str
 
 
-class Entry(NamedTuple):
-    """One row's numbers, and where the row goes."""
+class TableEntry(NamedTuple):
+    """One row's numbers, and its position in the table."""
 
     group: str
-    term: Named
-    level: Named | None
+    term: KeyedLabel
+    level: KeyedLabel | None
     """Its row under the term's heading, if the term has one."""
 
     order: int
-    """How many predictors it multiplies."""
+    """The order of its term: 0 for an intercept, 1 for a main effect, more for an interaction."""
 
     numbers: Mapping[str, float] | None
     """Named as in ``tidy``; None for a reference level."""
@@ -66,13 +66,14 @@ class Reported:
     def of(
         fit: Fit, labels: Mapping[str, str] | None, level: float, exponentiate: bool | None = None
     ) -> "Reported":
-        """By default, a fit shows ratios if it has any."""
+        """Prepare a fit for reporting. By default it shows ratios if it has any."""
         has_ratios = any(item.predictor.ratio for item in fit.coefficients)
         if exponentiate and not has_ratios:
             raise NotApplicableError(
                 f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} "
-                "link are not the logarithms of ratios. Leave exponentiate out, and each fit that "
-                "has ratios shows them."
+                "link are not the logarithms of ratios. Leave exponentiate= out: by default, "
+                "ratios "
+                "are shown for each fit that has them."
             )
         return Reported(
             fit, Labels.of(fit, labels), level, has_ratios and exponentiate is not False
@@ -85,18 +86,18 @@ class Reported:
 
     @property
     def test(self) -> str:
-        """The name of the test of a coefficient. A posterior has none."""
+        """The name of the test used for each coefficient. A Bayesian fit has none."""
         name = self.tidy.attrs["tests"].partition(",")[0]
         return "t" if name == "Wald" and self.fit.uncertainty.test_df < inf else name
 
     @property
     def replaces_wald(self) -> bool:
-        """Whether likelihood-ratio tests stand in for the Wald tests of the summary."""
+        """Whether likelihood-ratio tests replace the Wald tests that the summary shows."""
         return self.tidy.attrs.get("tests") == LIKELIHOOD_RATIO
 
     @property
     def remarks_on_tests(self) -> list[str]:
-        """Why the p-values are not those of the summary, if they are not."""
+        """A footnote on why the p-values differ from the summary's, if they do."""
         if self.tidy.attrs.get("withheld"):
             return [
                 "A Wald p-value that contradicts its interval is left out; load the model with "
@@ -120,48 +121,54 @@ class Reported:
         return bool(self.ratios) and len(shown) > 1
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        """The coefficients, each factor's after its reference level; then the smooths."""
+    def entries(self) -> list[TableEntry]:
+        """The rows of coefficients, with each factor's reference level first; then the smooths."""
         ratios = exponentiated(self.tidy)
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
-        entries: list[Entry] = []
-        for item, (plain, raised) in zip(self.fit.coefficients, records, strict=True):
+        entries: list[TableEntry] = []
+        for item, (on_link, as_ratio) in zip(self.fit.coefficients, records, strict=True):
             ratio = self.exponentiated and item.predictor.ratio is not None
-            shown = raised if ratio else plain
-            if self.fit.statistics.exact:  # its spread is only rounding, as a footnote says
+            shown = as_ratio if ratio else on_link
+            if (
+                self.fit.statistics.exact
+            ):  # its standard error is only rounding error, as a footnote says
                 shown = {"estimate": shown["estimate"]}
-            own = item.predictor if item.predictor.part else None
-            entries += (e._replace(predictor=own) for e in self._entries(item, shown, ratio))
-        return [*entries, *self._smooths()]
+            predictor = item.predictor if item.predictor.part else None
+            entries += (
+                e._replace(predictor=predictor)
+                for e in self._coefficient_entries(item, shown, ratio)
+            )
+        return [*entries, *self._smooth_entries()]
 
     @cached_property
-    def measures(self) -> dict[str, Cell]:
-        """The rows under the coefficients."""
+    def measures(self) -> dict[str, TableCell]:
+        """The fit statistics that go under the coefficients, by name."""
         fit = self.fit
-        found = {"Observations": figure(fit.statistics.nobs, formatting.count)}
+        cells = {"Observations": number_cell(fit.statistics.nobs, formatting.count)}
         grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
         if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
-            found["Trials"] = figure(trials, formatting.count)
+            cells["Trials"] = number_cell(trials, formatting.count)
         for name, (value, _) in fit.constants.items():
-            found[capitalised(name)] = figure(value, formatting.estimate)
-        with suppress(ConvergenceError, DataError, NotApplicableError):  # there may be none
+            cells[capitalised(name)] = number_cell(value, formatting.estimate)
+        with suppress(ConvergenceError, DataError, NotApplicableError):  # not every fit has an R²
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
-            found[name] = figure(r2(fit), _decimals(3))
+            cells[name] = number_cell(r2(fit), _fixed_decimals(3))
         if fit.can("deviance"):
-            found["AIC"] = figure(fit.statistics.aic, _decimals(1))
-        return {name: cell for name, cell in found.items() if cell.text}
+            cells["AIC"] = number_cell(fit.statistics.aic, _fixed_decimals(1))
+        return {name: cell for name, cell in cells.items() if cell.text}
 
     @cached_property
     def _unlabelled(self) -> Labels:
         return Labels(self.fit, {})
 
-    def _entries(
+    def _coefficient_entries(
         self, item: Coefficient, values: Mapping[str, float], ratio: bool
-    ) -> Iterator[Entry]:
+    ) -> Iterator[TableEntry]:
+        """A coefficient's row, preceded by the reference level's if it is a factor's first."""
         labels, group = self.labels, self.labels.group(item.predictor)
         if item.column.term is None:
-            name = Named(item.column.name, labels.coefficient(item))
-            yield Entry(group, name, None, 0, values, ratio)
+            name = KeyedLabel(item.column.name, labels.coefficient(item))
+            yield TableEntry(group, name, None, 0, values, ratio)
             return
         part = self.fit.design.parts[item.predictor.part or ""]
         term, pieces = part.terms[item.column.term], labels.pieces(item)
@@ -169,41 +176,48 @@ class Reported:
             return
         key, order = frozenset(term.factors), len(term.factors)
         if all(piece.detail is None for piece in pieces):
-            yield Entry(group, Named(key, labels.coefficient(item)), None, order, values, ratio)
+            yield TableEntry(
+                group, KeyedLabel(key, labels.coefficient(item)), None, order, values, ratio
+            )
             return
-        heading = Named((key, "levels"), labels.term(term))
+        heading = KeyedLabel((key, "levels"), labels.term(term))
         first = part.columns[term.columns[0]] == item.column
         reference = part.predictors[term.factors[0]].reference
         if first and order == 1 and reference is not None and not term.indicators:
-            level = Named(frozenset([(term.label, reference)]), labels.level(term.label, reference))
-            yield Entry(group, heading, level, order, None, ratio)
+            level = KeyedLabel(
+                frozenset([(term.label, reference)]), labels.level(term.label, reference)
+            )
+            yield TableEntry(group, heading, level, order, None, ratio)
         words = (labels.variable(name) if detail is None else detail for name, detail in pieces)
-        own = labels.own(item) or CROSS.join(words)
-        level = Named(frozenset(self._unlabelled.pieces(item)), own)
-        yield Entry(group, heading, level, order, values, ratio)
+        label = labels.own(item) or CROSS.join(words)
+        level = KeyedLabel(frozenset(self._unlabelled.pieces(item)), label)
+        yield TableEntry(group, heading, level, order, values, ratio)
 
-    def _smooths(self) -> Iterator[Entry]:
-        """A row for each curve, with its effective degrees of freedom and its test."""
+    def _smooth_entries(self) -> Iterator[TableEntry]:
+        """A row for each smooth, with its effective degrees of freedom and its p-value."""
         fit, labels = self.fit, self.labels
         if not fit.model.has_smooths:
             return
         tests = smooths(fit)
         curves = curves_of(fit.design, fit.layout)
         for curve, edf, p in zip(curves, tests["edf"], tests["p_value"], strict=True):
-            predictor, level = self._owner(curve)
+            predictor, level = self._locate_smooth(curve)
             words = labels.group(predictor), labels.term(curve.term), level
-            name = Named(curve.name, labels.given.get(curve.name, ": ".join(filter(None, words))))
-            yield Entry(SMOOTHS, name, None, 1, {"estimate": edf, "p_value": p})
+            name = KeyedLabel(
+                curve.name, labels.given.get(curve.name, ": ".join(filter(None, words)))
+            )
+            yield TableEntry(SMOOTHS, name, None, 1, {"estimate": edf, "p_value": p})
 
-    def _owner(self, curve: Curve) -> tuple[Predictor, str]:
-        """The linear predictor that a curve is in, and the level that it is for."""
-        own = zip(self.fit.family.predictors, self.fit.layout.slices, strict=True)
-        predictor, where = next(each for each in own if each[1].stop > curve.parameters[0])
+    def _locate_smooth(self, curve: Curve) -> tuple[Predictor, str]:
+        """The linear predictor that a smooth is in, and the label of its ``by`` level, if any."""
+        predictors = zip(self.fit.family.predictors, self.fit.layout.slices, strict=True)
+        predictor, where = next(each for each in predictors if each[1].stop > curve.parameters[0])
         column = self.fit.layout.bases[curve.part].kept[curve.parameters[0] - where.start]
         levels = self.fit.design.parts[curve.part].columns[column].levels
         return predictor, "".join(self.labels.level(*pair) for pair in levels)
 
 
-def _decimals(places: int) -> Callable[[float], str]:
-    # What is left of an exact 0 by rounding is not worth a power of ten.
+def _fixed_decimals(places: int) -> Callable[[float], str]:
+    # Round first, so that rounding error around 0 is not shown in scientific notation.
+    """A formatter with this many decimals."""
     return lambda value: formatting.fixed(round(value, places), places)

@@ -1,4 +1,4 @@
-"""Tables of DataFrames, descriptions, cross-tabulations and classifications."""
+"""Tables of results other than fits: DataFrames, contrasts, descriptions and counts."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,24 +18,25 @@ from linkfit.inference.describe.describe import Description, Measured, Variable
 from linkfit.inference.describe.tests import Comparison
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
-from linkfit.present.labels import by_column, capitalised
+from linkfit.present.labels import capitalised, strip_factor_calls
 from linkfit.present.tables.layout import (
-    Cell,
-    Column,
-    Layout,
-    Row,
-    figure,
+    TableCell,
+    TableColumn,
+    TableLayout,
+    TableRow,
+    estimate_cells,
     interval_column,
-    row_of,
-    with_interval,
+    number_cell,
+    padded_row,
 )
 
 MOST_CELLS = 50_000
 
-_WORDS = (
+_CAPITALISED_HEADINGS = (
     "term contrast model outcome test statistic estimate deviance parameters ratio at probability"
 )
-_HEADINGS = {name: name.capitalize() for name in _WORDS.split()} | {
+
+_HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} | {
     "std_error": "SE",
     "p_value": "p",
     "sd": "SD",
@@ -55,54 +56,157 @@ _HEADINGS = {name: name.capitalize() for name in _WORDS.split()} | {
     "ess_tail": "Tail ESS",
     "mcse": "MCSE",
 }
+
 _DECIMALS = {
     **dict.fromkeys(["loglik", "aic", "bic", "delta_aic", "delta_bic"], 1),
     **dict.fromkeys(["aic_weight", "bic_weight", "r_hat"], 3),
     **dict.fromkeys(["ess_bulk", "ess_tail"], 0),
 }
+
 _TESTS = {"LR": "LR = likelihood-ratio chi-square.", "Wald": "Wald = Wald chi-square."}
 
-_Filled = tuple[Column, list[Cell]]
+_ColumnWithCells = tuple[TableColumn, list[TableCell]]
+
+_PERCENT_BASES = {"row": "each row", "column": "each column", "total": "the total"}
 
 
-def framed(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Layout:
-    """The frame's rows as they stand, in groups if it starts with an ``outcome``."""
+def lay_out_frame(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> TableLayout:
+    """Lay out a DataFrame's rows in order, grouped if its first column is ``outcome``."""
     if frame.size > MOST_CELLS:
         raise LimitError(
             f"The table has {counted(frame.size, 'cell')}, and linkfit's limit for a printed one "
             f"is {MOST_CELLS:,}. Choose some rows, or save data with pandas' to_csv."
         )
-    about = frame.attrs
-    spread = {"std_error": "SD"} if _is_posterior(frame) else {}
-    labels = {**spread, **about.get("labels", {}), **labels}
-    frame = FrameLabels.of(labels, about.get("response")).applied(frame)
-    filled = [*_index(frame, labels, digits), *_columns(frame, labels, digits)]
-    if not filled:
+    attrs = frame.attrs
+    sd_label = {"std_error": "SD"} if _is_posterior(frame) else {}
+    labels = {**sd_label, **attrs.get("labels", {}), **labels}
+    frame = _FrameLabels.of(labels, attrs.get("response")).apply(frame)
+    columns_with_cells = [
+        *_index_columns(frame, labels, digits),
+        *_data_columns(frame, labels, digits),
+    ]
+    if not columns_with_cells:
         raise DataError("The DataFrame has no columns, so there is no table to make.")
-    grouped = list(frame.columns[:2]) == ["outcome", "term"] and filled[0][0].heading == "Outcome"
-    groups = filled.pop(0)[1] if grouped else None
+    grouped = (
+        list(frame.columns[:2]) == ["outcome", "term"]
+        and columns_with_cells[0][0].heading == "Outcome"
+    )
+    groups = columns_with_cells.pop(0)[1] if grouped else None
     rows = []
-    for place, cells in enumerate(zip(*(cells for _, cells in filled), strict=True)):
-        if groups and (not place or groups[place] != groups[place - 1]):
-            rows.append(row_of(groups[place].text, width=len(cells), role="group"))
-        rows.append(Row(cells))
-    columns = [column for column, _ in filled]
-    return Layout(str(about.get("title", "")), columns, rows, list(_notes(frame)))
+    for index, cells in enumerate(zip(*(cells for _, cells in columns_with_cells), strict=True)):
+        if groups and (not index or groups[index] != groups[index - 1]):
+            rows.append(padded_row(groups[index].text, width=len(cells), role="group"))
+        rows.append(TableRow(cells))
+    columns = [column for column, _ in columns_with_cells]
+    return TableLayout(str(attrs.get("title", "")), columns, rows, list(_frame_notes(frame)))
 
 
-def contrasted(
+def lay_out_contrasts(
     result: Contrasts | PosteriorContrasts, labels: Mapping[str, str], digits: int
-) -> Layout:
-    """Linear hypotheses, with their joint test as a footnote."""
+) -> TableLayout:
+    """Lay out linear hypotheses, with their joint test as a footnote."""
     frame = result.table.copy()
     frame.attrs |= {"level": result.level, "exponentiated": result.exponentiated}
-    layout = framed(frame, {"term": "Hypothesis", **labels}, digits)
-    said = [block for block in result.blocks() if isinstance(block, str)]
-    return replace(layout, notes=[*layout.notes, *said])
+    layout = lay_out_frame(frame, {"term": "Hypothesis", **labels}, digits)
+    sentences = [block for block in result.blocks() if isinstance(block, str)]
+    return replace(layout, notes=[*layout.notes, *sentences])
 
 
-def _index(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Iterator[_Filled]:
-    """The index, unless it only numbers rows that are in order or have names of their own."""
+def lay_out_description(result: Description, labels: Mapping[str, str]) -> TableLayout:
+    """Lay out descriptive statistics, as in a paper's "Table 1"."""
+    by = labels.get(result.by or "", result.by_label)
+    variables = tuple(replace(v, label=labels.get(v.name, v.label)) for v in result.variables)
+    groups = [_level_label(labels, result.by, group) for group in result.groups]
+    columns = [TableColumn("Characteristic", numeric=False), _two_number_column("Overall", "")]
+    columns += [_two_number_column(group, by) for group in groups]
+    columns += [TableColumn("p"), TableColumn("Effect size")] * bool(groups)
+    subsets = [slice(None), *(slice(place, place + 1) for place in range(len(groups)))]
+    sizes = [int(result.sizes[each].sum()) for each in subsets]
+    width = len(columns)
+    rows = [padded_row("N", *map(_count_cell, sizes), width=width, role="measure")]
+    for variable in variables:
+        rows += _variable_rows(variable, subsets, labels, width)
+        if any(missing := [n - variable.present(c) for n, c in zip(sizes, subsets, strict=True)]):
+            rows.append(
+                padded_row("Missing", *map(_count_cell, missing), width=width, role="level")
+            )
+    *_, notes = replace(result, variables=variables, by_label=by).blocks()
+    title = "Descriptive statistics" + f" by {by}" * bool(groups)
+    return TableLayout(title, columns, rows, [" ".join(str(notes).splitlines())] * bool(notes))
+
+
+def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout:
+    """Lay out a cross-tabulation with its totals, and its test as a footnote."""
+    table = result.table
+    labels = {**table.attrs.get("labels", {}), **labels}
+    row_label, column_label = (labels.get(str(axis.name), str(axis.name)) for axis in table.axes)
+    counts = _add_totals(table)
+    bases = {
+        "row": counts.iloc[:, [-1]],
+        "column": counts.iloc[[-1]],
+        "total": counts.iloc[-1:, -1:],
+    }
+    shares = counts.to_numpy() / (
+        bases[result.percent].to_numpy() if result.percent else float("nan")
+    )
+    headings = [
+        (_level_label(labels, table.columns.name, name), column_label) for name in table.columns
+    ]
+    columns = [TableColumn(row_label, numeric=False)]
+    for heading, spanner in [*headings, ("Total", "")]:
+        parts = (f"{heading}: n", f"{heading}: %") if result.percent else ()
+        columns.append(TableColumn(heading, spanner, parts=parts))
+    names = [*(_level_label(labels, table.index.name, name) for name in table.index), "Total"]
+    rows = [
+        TableRow([TableCell(name), *map(_count_cell, row, row_shares)], ruled=place == len(table))
+        for place, (name, row, row_shares) in enumerate(
+            zip(names, counts.to_numpy(), shares, strict=True)
+        )
+    ]
+    notes = [f"Percentages are of {_PERCENT_BASES[result.percent]}."] if result.percent else []
+    notes.append(_describe_test(result.test))
+    if result.dropped:
+        notes.append(f"Left out for missing values: {result.dropped:,}.")
+    return TableLayout(f"{row_label} by {column_label}", columns, rows, [" ".join(notes)])
+
+
+def lay_out_classification(result: Classification, labels: Mapping[str, str]) -> TableLayout:
+    """Lay out a confusion matrix, followed by the accuracy and other rates."""
+    classes = [labels.get(name, name) for name in result.table.index]
+    columns = [TableColumn("Observed", numeric=False)]
+    columns += [*(TableColumn(name, "Predicted") for name in classes), TableColumn("Total")]
+    counts = _add_totals(result.table).to_numpy()
+    rows = [
+        TableRow([TableCell(name), *map(_count_cell, row)])
+        for name, row in zip([*classes, "Total"], counts, strict=True)
+    ]
+    blank = [TableCell()] * len(classes)
+    rows.append(
+        TableRow(
+            [TableCell("Accuracy"), *blank, _percent_cell(result.accuracy)], "measure", ruled=True
+        )
+    )
+    for name, rates in result.rates.items():
+        cells = [_percent_cell(rate) for rate in rates]
+        cells = [*cells, TableCell()] if result.threshold is None else [*blank, cells[1]]
+        rows.append(
+            TableRow([TableCell(capitalised(str(name).replace("_", " "))), *cells], "measure")
+        )
+    rule = (
+        "The most probable class is predicted. Rates are for each class against the rest."
+        if result.threshold is None
+        else f"{classes[1]!r} is predicted where its probability is above {result.threshold:.4g}."
+    )
+    baseline = (
+        f"Always predicting the commonest class is {formatting.percent(result.baseline)} accurate."
+    )
+    return TableLayout("Classification", columns, rows, [f"{result.rows} {rule} {baseline}"])
+
+
+def _index_columns(
+    frame: pd.DataFrame, labels: Mapping[str, str], digits: int
+) -> Iterator[_ColumnWithCells]:
+    """The index as columns, unless it only numbers rows that are in order or have names."""
     index = frame.index
     if index.name is None and pd.api.types.is_integer_dtype(index):
         named = frame.shape[1] and not _is_numeric(frame.iloc[:, 0])
@@ -110,42 +214,47 @@ def _index(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Itera
             return
     for place, name in enumerate(index.names):
         heading = "" if name is None else _heading(name, labels)
-        cells = _cells("term", pd.Series(index.get_level_values(place)), labels, digits)
-        yield Column(heading, numeric=False), cells
+        cells = _column_cells("term", pd.Series(index.get_level_values(place)), labels, digits)
+        yield TableColumn(heading, numeric=False), cells
 
 
-def _columns(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Iterator[_Filled]:
-    intervals = list(_intervals(frame, labels, digits))
+def _data_columns(
+    frame: pd.DataFrame, labels: Mapping[str, str], digits: int
+) -> Iterator[_ColumnWithCells]:
+    """The frame's columns, with the ends of an interval joined in one."""
+    intervals = list(_estimate_columns(frame, labels, digits))
     for place, name in enumerate(frame.columns):
         values = frame.iloc[:, place]
         if intervals and name == "estimate":
             yield from intervals
         elif not (intervals and name in ("conf_low", "conf_high")):
             path: tuple[object, ...] = name if isinstance(name, tuple) else (name,)
-            *above, own = path
+            *above, last = path
             spanner = ": ".join(labels.get(str(each), str(each)) for each in above)
-            column = Column(_heading(own, labels), spanner, _is_numeric(values))
-            cells = _cells(own, values, {}, digits)
+            column = TableColumn(_heading(last, labels), spanner, _is_numeric(values))
+            cells = _column_cells(last, values, {}, digits)
             if not intervals or any(cell.text for cell in cells):
                 yield column, cells
 
 
-def _intervals(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> Iterator[_Filled]:
-    """The estimates and their intervals, which are rounded together."""
-    names, about = ["estimate", "conf_low", "conf_high"], frame.attrs
+def _estimate_columns(
+    frame: pd.DataFrame, labels: Mapping[str, str], digits: int
+) -> Iterator[_ColumnWithCells]:
+    """The columns of estimates and intervals, which are rounded together."""
+    names, attrs = ["estimate", "conf_low", "conf_high"], frame.attrs
     if any(list(frame.columns).count(name) != 1 or not _is_numeric(frame[name]) for name in names):
         return
-    ratio = bool(about.get("exponentiated")) or "ratio" in frame
+    ratio = bool(attrs.get("exponentiated")) or "ratio" in frame
     pairs = [
-        with_interval(*row, ratio=ratio, digits=digits)
+        estimate_cells(*row, ratio=ratio, digits=digits)
         for row in frame[names].astype(float).to_numpy()
     ]
     scale = "exp(Estimate)" if ratio and "ratio" not in frame else "Estimate"
-    yield Column(labels.get("estimate", scale)), [each for each, _ in pairs]
+    yield TableColumn(labels.get("estimate", scale)), [each for each, _ in pairs]
     if frame[names[1:]].isna().all(axis=None):
         return
     kind = "HDI" if _is_posterior(frame) else "CI"
-    heading = f"{formatting.level(about['level'])} {kind}" if "level" in about else "Interval"
+    heading = f"{formatting.level(attrs['level'])} {kind}" if "level" in attrs else "Interval"
     yield interval_column(heading), [each for _, each in pairs]
 
 
@@ -161,20 +270,21 @@ def _is_numeric(values: "pd.Series[Any]") -> bool:
     return pd.api.types.is_any_real_numeric_dtype(values)
 
 
-def _cells(
+def _column_cells(
     name: object, values: "pd.Series[Any]", labels: Mapping[str, str], digits: int
-) -> list[Cell]:
+) -> list[TableCell]:
     if not _is_numeric(values):
         texts = as_text(values).fillna("").tolist()
-        return [Cell(labels.get(text, text)) for text in texts]
+        return [TableCell(labels.get(text, text)) for text in texts]
     floats = values.astype(float).tolist()
     if pd.api.types.is_integer_dtype(values) and any(abs(each) >= 1e15 for each in floats):
-        return _cells(name, as_text(values), {}, digits)  # a float would lose their digits
-    write = _format(str(name), floats, digits)
-    return [figure(each, write) for each in floats]
+        return _column_cells(name, as_text(values), {}, digits)  # a float would lose their digits
+    write = _choose_formatter(str(name), floats, digits)
+    return [number_cell(each, write) for each in floats]
 
 
-def _format(name: str, values: Sequence[float], digits: int) -> Callable[[float], str]:
+def _choose_formatter(name: str, values: Sequence[float], digits: int) -> Callable[[float], str]:
+    """Choose how to format a numeric column, from its name and values."""
     if name == "p_value":
         return formatting.p_value
     if name in ("df", "df_resid", "n", "parameters"):
@@ -186,207 +296,141 @@ def _format(name: str, values: Sequence[float], digits: int) -> Callable[[float]
     return partial(formatting.estimate, digits=digits)
 
 
-def _notes(frame: pd.DataFrame) -> Iterator[str]:
-    about, names = frame.attrs, list(frame.columns)
-    ratio = about.get("exponentiated") or {"ratio", "conf_low"} <= set(names)
+def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
+    """Footnotes on the methods that the frame's ``attrs`` record."""
+    attrs, names = frame.attrs, list(frame.columns)
+    ratio = attrs.get("exponentiated") or {"ratio", "conf_low"} <= set(names)
     if ratio and "std_error" in names:
-        yield f"{'SD' if _is_posterior(frame) else 'SE'} is that of the logarithm."
+        yield f"{'SD' if _is_posterior(frame) else 'SE'} is on the log scale."
     if names.count("test") == 1 and "statistic" in names:
         yield from (meaning for test, meaning in _TESTS.items() if (frame["test"] == test).any())
-    if "likelihood ratio" in str(about.get("tests")) and "p_value" in names:
-        yield f"Tests: {about['tests']}."
+    if "likelihood ratio" in str(attrs.get("tests")) and "p_value" in names:
+        yield f"Tests: {attrs['tests']}."
     for key, subject in [
         ("intervals", "intervals"),
         ("errors", "standard errors"),
         ("adjust", "adjustment for multiple comparisons"),
     ]:
-        if about.get(key):
-            yield f"{capitalised(subject)}: {about[key]}."
+        if attrs.get(key):
+            yield f"{capitalised(subject)}: {attrs[key]}."
 
 
-_BASES = {"row": "each row", "column": "each column", "total": "the total"}
-
-
-def described(result: Description, labels: Mapping[str, str]) -> Layout:
-    """A paper's "Table 1"."""
-    by = labels.get(result.by or "", result.by_label)
-    variables = tuple(replace(v, label=labels.get(v.name, v.label)) for v in result.variables)
-    groups = [_level(labels, result.by, group) for group in result.groups]
-    columns = [Column("Characteristic", numeric=False), _paired("Overall", "")]
-    columns += [_paired(group, by) for group in groups]
-    columns += [Column("p"), Column("Effect size")] * bool(groups)
-    chosen = [slice(None), *(slice(place, place + 1) for place in range(len(groups)))]
-    sizes = [int(result.sizes[each].sum()) for each in chosen]
-    width = len(columns)
-    rows = [row_of("N", *map(_count, sizes), width=width, role="measure")]
-    for variable in variables:
-        rows += _variable(variable, chosen, labels, width)
-        if any(missing := [n - variable.present(c) for n, c in zip(sizes, chosen, strict=True)]):
-            rows.append(row_of("Missing", *map(_count, missing), width=width, role="level"))
-    *_, notes = replace(result, variables=variables, by_label=by).blocks()
-    title = "Descriptive statistics" + f" by {by}" * bool(groups)
-    return Layout(title, columns, rows, [" ".join(str(notes).splitlines())] * bool(notes))
-
-
-def crossed(result: Crosstab, labels: Mapping[str, str]) -> Layout:
-    """Counts with their margins, and the test as a footnote."""
-    table = result.table
-    labels = {**table.attrs.get("labels", {}), **labels}
-    down, across = (labels.get(str(axis.name), str(axis.name)) for axis in table.axes)
-    counts = _with_totals(table)
-    bases = {
-        "row": counts.iloc[:, [-1]],
-        "column": counts.iloc[[-1]],
-        "total": counts.iloc[-1:, -1:],
-    }
-    shares = counts.to_numpy() / (
-        bases[result.percent].to_numpy() if result.percent else float("nan")
-    )
-    headings = [(_level(labels, table.columns.name, name), across) for name in table.columns]
-    columns = [Column(down, numeric=False)]
-    for heading, spanner in [*headings, ("Total", "")]:
-        parts = (f"{heading}: n", f"{heading}: %") if result.percent else ()
-        columns.append(Column(heading, spanner, parts=parts))
-    names = [*(_level(labels, table.index.name, name) for name in table.index), "Total"]
-    rows = [
-        Row([Cell(name), *map(_count, row, own)], ruled=place == len(table))
-        for place, (name, row, own) in enumerate(zip(names, counts.to_numpy(), shares, strict=True))
-    ]
-    notes = [f"Percentages are of {_BASES[result.percent]}."] if result.percent else []
-    notes.append(_sentence(result.test))
-    if result.dropped:
-        notes.append(f"Left out for missing values: {result.dropped:,}.")
-    return Layout(f"{down} by {across}", columns, rows, [" ".join(notes)])
-
-
-def classified(result: Classification, labels: Mapping[str, str]) -> Layout:
-    """Observed against predicted classes, and then the rates."""
-    classes = [labels.get(name, name) for name in result.table.index]
-    columns = [Column("Observed", numeric=False)]
-    columns += [*(Column(name, "Predicted") for name in classes), Column("Total")]
-    counts = _with_totals(result.table).to_numpy()
-    rows = [
-        Row([Cell(name), *map(_count, row)])
-        for name, row in zip([*classes, "Total"], counts, strict=True)
-    ]
-    blank = [Cell()] * len(classes)
-    rows.append(Row([Cell("Accuracy"), *blank, _share(result.accuracy)], "measure", ruled=True))
-    for name, rates in result.rates.items():
-        cells = [_share(rate) for rate in rates]
-        cells = [*cells, Cell()] if result.threshold is None else [*blank, cells[1]]
-        rows.append(Row([Cell(capitalised(str(name).replace("_", " "))), *cells], "measure"))
-    rule = (
-        "The most probable class is predicted. Rates are for each class against the rest."
-        if result.threshold is None
-        else f"{classes[1]!r} is predicted where its probability is above {result.threshold:.4g}."
-    )
-    baseline = (
-        f"Always predicting the commonest class is {formatting.percent(result.baseline)} accurate."
-    )
-    return Layout("Classification", columns, rows, [f"{result.rows} {rule} {baseline}"])
-
-
-def _variable(
-    variable: Variable, chosen: Sequence[slice], labels: Mapping[str, str], width: int
-) -> Iterator[Row]:
-    (heading, *texts), *_ = variable.lines(chosen)
-    records = [list(variable.records(each)) for each in chosen]
-    cells = [Cell()] * len(chosen)
+def _variable_rows(
+    variable: Variable, subsets: Sequence[slice], labels: Mapping[str, str], width: int
+) -> Iterator[TableRow]:
+    """The rows that describe one variable, overall and in each group."""
+    (heading, *texts), *_ = variable.lines(subsets)
+    records = [list(variable.records(each)) for each in subsets]
+    cells = [TableCell()] * len(subsets)
     if isinstance(variable, Measured):
         dated = variable.kind in ("date", "instant")
         cells = [
-            _mean(text, None if dated else record["mean"], record["sd"])
+            _mean_cell(text, None if dated else record["mean"], record["sd"])
             for text, (record,) in zip(texts, records, strict=True)
         ]
-    yield row_of(heading, *cells, *_test(variable.test), width=width, role="entry")
+    yield padded_row(heading, *cells, *_test_cells(variable.test), width=width, role="entry")
     for level in zip(*records, strict=True):
         if "level" in level[0]:
-            name = _level(labels, variable.name, level[0]["level"])
-            cells = [_count(each["n"], each["proportion"]) for each in level]
-            yield row_of(name, *cells, width=width, role="level")
+            name = _level_label(labels, variable.name, level[0]["level"])
+            cells = [_count_cell(each["n"], each["proportion"]) for each in level]
+            yield padded_row(name, *cells, width=width, role="level")
 
 
-def _mean(text: str, mean: float | None, sd: float) -> Cell:
-    """A description's own text for a mean and its SD. The mean of dates stays text."""
+def _mean_cell(text: str, mean: float | None, sd: float) -> TableCell:
+    """Make a cell from the text of a mean and its SD. The mean of dates stays text."""
     signed = formatting.MINUS + text[1:] if text.startswith("-") else text
     centre, _, spread = signed.partition(" ")
-    parts = Cell(centre, None if mean is None else float(mean)), Cell(spread.strip("()"), float(sd))
-    return Cell(f"{centre} {spread}".strip(), parts=parts)
+    parts = (
+        TableCell(centre, None if mean is None else float(mean)),
+        TableCell(spread.strip("()"), float(sd)),
+    )
+    return TableCell(f"{centre} {spread}".strip(), parts=parts)
 
 
-def _test(test: Comparison | None) -> list[Cell]:
+def _test_cells(test: Comparison | None) -> list[TableCell]:
+    """The cells of a group comparison's p-value and effect size."""
     if test is None:
         return []
     effect = tests.effect_size(test).replace("-", formatting.MINUS)
-    return [figure(test.p_value, formatting.p_value), figure(test.effect_size, lambda _: effect)]
+    return [
+        number_cell(test.p_value, formatting.p_value),
+        number_cell(test.effect_size, lambda _: effect),
+    ]
 
 
-def _sentence(test: Comparison) -> str:
-    found = []
+def _describe_test(test: Comparison) -> str:
+    """A sentence giving a test's statistic, p-value and effect size."""
+    parts = []
     if not isnan(test.statistic):
-        found.append(f"{formatting.estimate(test.statistic)} on {formatting.count(test.df)} df")
+        parts.append(f"{formatting.estimate(test.statistic)} on {formatting.count(test.df)} df")
     if not isnan(test.p_value):
-        found.append(formatting.p_phrase(test.p_value))
+        parts.append(formatting.p_phrase(test.p_value))
     if test.effect:
-        found.append(f"{test.effect} = {formatting.fixed(test.effect_size, 2)}")
-    return capitalised(test.test) + f": {', '.join(found)}" * bool(found) + "."
+        parts.append(f"{test.effect} = {formatting.fixed(test.effect_size, 2)}")
+    return capitalised(test.test) + f": {', '.join(parts)}" * bool(parts) + "."
 
 
-def _paired(heading: str, spanner: str) -> Column:
-    return Column(heading, spanner, parts=(f"{heading}: n or mean", f"{heading}: % or SD"))
+def _two_number_column(heading: str, spanner: str) -> TableColumn:
+    """A column of ``n (%)`` or ``mean (SD)``, which a spreadsheet splits in two."""
+    return TableColumn(heading, spanner, parts=(f"{heading}: n or mean", f"{heading}: % or SD"))
 
 
-def _count(count: float, share: float = float("nan")) -> Cell:
-    cell = figure(count, formatting.count)
+def _count_cell(count: float, share: float = float("nan")) -> TableCell:
+    cell = number_cell(count, formatting.count)
     if isnan(share):
         return cell
-    return Cell(f"{cell.text} ({formatting.percent(share)})", parts=(cell, _share(share)))
+    return TableCell(
+        f"{cell.text} ({formatting.percent(share)})", parts=(cell, _percent_cell(share))
+    )
 
 
-def _share(share: float) -> Cell:
-    return Cell(formatting.percent(share), float(share))
+def _percent_cell(share: float) -> TableCell:
+    return TableCell(formatting.percent(share), float(share))
 
 
-def _with_totals(table: pd.DataFrame) -> pd.DataFrame:
+def _add_totals(table: pd.DataFrame) -> pd.DataFrame:
     counts = pd.DataFrame(table.to_numpy())  # numbered, since a level may be called "Total"
     counts[counts.shape[1]] = counts.sum(axis=1)
     counts.loc[len(counts)] = counts.sum()
     return counts
 
 
-def _level(labels: Mapping[str, str], variable: object, level: str) -> str:
+def _level_label(labels: Mapping[str, str], variable: object, level: str) -> str:
     return labels.get(f"{variable}[{level}]", level)
 
 
 @dataclass(frozen=True)
-class FrameLabels:
-    """A frame has only text, where a fit has a design. What has no label stays as it is."""
+class _FrameLabels:
+    """Labels for the terms and levels in a DataFrame, which are recognised from their text.
+
+    Anything without a label stays as it is.
+    """
 
     exact: Mapping[str, str]
 
     given: Mapping[str, str]
-    """The same, and each also under the name of its column."""
+    """The `exact` labels, each also keyed by its name without calls such as ``factor``."""
 
     response: str | None
 
     @staticmethod
-    def of(labels: Mapping[str, str], response: str | None) -> "FrameLabels":
-        """A label for ``factor(race)`` or for its level is also one for ``race``."""
-        bare = {by_column(name): label for name, label in labels.items()}
-        return FrameLabels(labels, {**bare, **labels}, response)
+    def of(labels: Mapping[str, str], response: str | None) -> "_FrameLabels":
+        """Collect labels. One for ``factor(race)`` or its level also applies to ``race``."""
+        bare = {strip_factor_calls(name): label for name, label in labels.items()}
+        return _FrameLabels(labels, {**bare, **labels}, response)
 
-    def applied(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The frame with its terms, contrasts, settings and levels labelled."""
+    def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Copy the frame, with its terms, contrasts, ``at`` values and levels labelled."""
         labelled = frame.copy()
         has_terms = list(frame.columns).count("term") == 1
         terms = _texts(frame["term"]) if has_terms else [""] * len(frame)
-        factors = {key[:place] for key in self.given for place in _places(key, "[")}
+        factors = {key[:place] for key in self.given for place in _find_all(key, "[")}
         for place, name in enumerate(frame.columns):
             if name in ("term", "contrast", "at", "outcome") or name in factors:
                 texts = _texts(frame.iloc[:, place])
-                found = [self._cell(name, *pair) for pair in zip(terms, texts, strict=True)]
-                if found != texts:
-                    labelled.isetitem(place, pd.array(found))
+                replaced = [self._cell(name, *pair) for pair in zip(terms, texts, strict=True)]
+                if replaced != texts:
+                    labelled.isetitem(place, pd.array(replaced))
         return labelled
 
     def _cell(self, column: str, term: str, text: str) -> str:
@@ -396,42 +440,46 @@ class FrameLabels:
             case "contrast":
                 return self._contrast(term, text)
             case "at":
-                return ", ".join(map(self._setting, re.split(r", (?=[^,=]+ = )", text)))
+                return ", ".join(map(self._at_value, re.split(r", (?=[^,=]+ = )", text)))
             case "outcome":
                 return self._level(self.response or column, text)
         return self._level(column, text)
 
     def _level(self, name: str, level: str) -> str:
         key = f"{name}[{level}]"
-        return self.given.get(key, self.given.get(by_column(key), level))
+        return self.given.get(key, self.given.get(strip_factor_calls(key), level))
 
     def _variable(self, name: str) -> str:
-        return self.given.get(name, self.given.get(by_column(name), name))
+        return self.given.get(name, self.given.get(strip_factor_calls(name), name))
 
     def _term(self, term: str) -> str:
-        """A variable, a term or one level's coefficient, after any class or part and a tilde."""
+        """Label a variable, term or coefficient, after any prefix ``class~`` or ``part~``."""
         if term in self.exact:
             return self.exact[term]
-        part, tilde, own = term.rpartition("~")
+        part, tilde, rest = term.rpartition("~")
         if tilde:
-            return f"{self._level(self.response or '', part)}~{self._term(own)}"
-        if not (found := re.fullmatch(r"([^][:]+)\[([^][]*)\]", term)):
+            return f"{self._level(self.response or '', part)}~{self._term(rest)}"
+        if not (match := re.fullmatch(r"([^][:]+)\[([^][]*)\]", term)):
             return self._variable(term)
-        name, level = found.groups()
+        name, level = match.groups()
         words = self._variable(name), self._level(name, level)
-        return term if words == (name, level) else f"{by_column(words[0])}: {words[1]}"
+        return term if words == (name, level) else f"{strip_factor_calls(words[0])}: {words[1]}"
 
     def _contrast(self, term: str, text: str) -> str:
-        """A level may have a dash or a slash of its own, so the split with most labels is taken."""
+        """Label ``a - b`` or ``a / b``.
+
+        A level may itself contain a dash or slash, so the split that finds most labels is used.
+        """
         name, best, most = term.rpartition("~")[2], text, 0
         for sign in " - ", " / ":
-            for place in _places(text, sign):
+            for place in _find_all(text, sign):
                 levels = text[:place], text[place + len(sign) :]
                 if (count := sum(f"{name}[{each}]" in self.given for each in levels)) > most:
                     best, most = sign.join(self._level(name, each) for each in levels), count
         return best
 
-    def _setting(self, text: str) -> str:
+    def _at_value(self, text: str) -> str:
+        """Label ``name = value``."""
         name, equals, level = text.partition(" = ")
         return self._variable(name) + equals + self._level(name, level) if equals else text
 
@@ -440,5 +488,6 @@ def _texts(values: "pd.Series[str] | pd.DataFrame") -> list[str]:
     return as_text(pd.Series(values)).fillna("").tolist()
 
 
-def _places(text: str, sign: str) -> list[int]:
+def _find_all(text: str, sign: str) -> list[int]:
+    """Every position at which ``sign`` occurs in the text."""
     return [place for place in range(len(text)) if text.startswith(sign, place)]

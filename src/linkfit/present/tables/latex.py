@@ -1,4 +1,4 @@
-"""Write tables and any text in LaTeX, for pdfLaTeX and for the engines that read Unicode."""
+"""Write tables in LaTeX, escaping text for pdfLaTeX, XeLaTeX and LuaLaTeX."""
 
 import re
 import unicodedata
@@ -7,14 +7,14 @@ from itertools import groupby
 
 from linkfit.display import LONE_GREEK, SUPERSCRIPTS, greek_name, printable
 from linkfit.formatting import MINUS
-from linkfit.present.tables.layout import Layout
+from linkfit.present.tables.layout import TableLayout
 
 MOST_FLOATING_ROWS = 40
 """A float cannot break across pages, so a longer table is a longtable."""
 
 
-def write_latex(table: Layout) -> str:
-    r"""The table, for ``\input`` into a document."""
+def write_latex(table: TableLayout) -> str:
+    r"""Write the table as LaTeX, to be included in a document."""
     columns = "@{}" + "".join("c" if each.numeric else "l" for each in table.columns) + "@{}"
     caption = [rf"\caption{{{escaped(table.title)}}}"] * bool(table.title)
     notes = r"\footnotesize\raggedright " + "\\par\n".join(map(escaped, table.notes)) + r"\par"
@@ -48,7 +48,7 @@ def write_latex(table: Layout) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _head(table: Layout) -> Iterator[str]:
+def _head(table: TableLayout) -> Iterator[str]:
     yield r"\toprule"
     if table.spans:
         spanners = (rf"\multicolumn{{{len(at)}}}{{c}}{{{escaped(s)}}}" for s, at in table.spans)
@@ -58,8 +58,10 @@ def _head(table: Layout) -> Iterator[str]:
     yield r"\midrule"
 
 
-def _body(table: Layout) -> Iterator[str]:
-    for place, (row, margins) in enumerate(zip(table.rows, table.margins(_ems), strict=True)):
+def _body(table: TableLayout) -> Iterator[str]:
+    for place, (row, margins) in enumerate(
+        zip(table.rows, table.margins(_width_in_ems), strict=True)
+    ):
         cells = [
             _space(before) + escaped(cell.text) + _space(after)
             for cell, (before, after) in zip(row.cells, margins, strict=True)
@@ -74,8 +76,8 @@ def _body(table: Layout) -> Iterator[str]:
     yield r"\bottomrule"
 
 
-def _ems(text: str) -> float:
-    """The width of a number in Computer Modern."""
+def _width_in_ems(text: str) -> float:
+    """The width of a number in Computer Modern, in ems."""
     return sum(0.278 if c in ".," else 0.778 if c in f"<>{MINUS}" else 0.5 for c in text)
 
 
@@ -115,10 +117,10 @@ _ESCAPES = (
 )
 
 _IN_T1 = "«»ÐÞðþĄąĐđĘęĮįŊŋŲų‚„‹›"  # noqa: RUF001
-"""What pdfLaTeX has only in its T1 fonts, which are not the default."""
+"""Characters that pdfLaTeX has only in its T1 fonts, which are not the default."""
 
 _NATIVE = re.compile(f"(?![{_IN_T1}ĦħĸĿŀŉŦŧſ])[ -ſȘ-țƒ‐-‖‘’“”†‡•…‰‱⁄₡₤₦₩₫€₱℃№™←-↓]")  # noqa: RUF001
-"""What every engine sets as it stands."""
+"""Characters that every engine typesets without escaping."""
 
 _DRAWN = {
     "Ħ": r"\mbox{\rlap{\raisebox{.6ex}{\kern.1em--}}H}",
@@ -137,7 +139,7 @@ _DRAWN = {
 }
 """Letters of Latin alphabets that pdfLaTeX has in no font, and joiners, which have no shape."""
 
-_ABOVE = {
+_ACCENTS_ABOVE = {
     "\u0300": ("`", "grave"),
     "\u0301": ("'", "acute"),
     "\u0302": ("^", "hat"),
@@ -151,29 +153,33 @@ _ABOVE = {
 }
 """Each accent's command in text and in mathematics."""
 
-_BELOW = {"\u0323": "d", "\u0327": "c", "\u0328": "k", "\u0331": "b"}
+_ACCENTS_BELOW = {"\u0323": "d", "\u0327": "c", "\u0328": "k", "\u0331": "b"}
 
-_BEFORE = {"<sub>": r"\textsubscript", "<super>": r"\textsuperscript", "<fraction>": r"\ "}
+_DECOMPOSITION_COMMANDS = {
+    "<sub>": r"\textsubscript",
+    "<super>": r"\textsuperscript",
+    "<fraction>": r"\ ",
+}
 _AS_LATIN = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # noqa: RUF001
 _VARIANTS = {"ε": r"\varepsilon", "φ": r"\varphi", "ς": r"\varsigma"}
-_LOWERED = str.maketrans(dict(zip(SUPERSCRIPTS, [*"0123456789", "$-$"], strict=True)))
+_FROM_SUPERSCRIPT = str.maketrans(dict(zip(SUPERSCRIPTS, [*"0123456789", "$-$"], strict=True)))
 _MARKS = "\u0300-\u036f"
 _PIECE = re.compile(
     f"(?P<power>[{SUPERSCRIPTS}]+)|(?P<symbol>{LONE_GREEK}(?![{_MARKS}]))|.[{_MARKS}]*"
 )
-_ENGINES = r"\ifdefined\Umathchar {}\else {}\fi{{}}"
+_IF_UNICODE_ENGINE = r"\ifdefined\Umathchar {}\else {}\fi{{}}"
 _CODE_POINT = r"\allowbreak{\scriptsize[U+"
 
 
 def escaped(text: str) -> str:
-    r"""The text, with a second spelling for pdfLaTeX of whatever it would not set.
+    r"""Escape text for LaTeX, with a fallback for each character that pdfLaTeX cannot typeset.
 
     >>> print(escaped("5% of χ² in þ"))
     5\% of $\chi$\textsuperscript{2} in
     \ifdefined\Umathchar þ\else {\fontencoding{T1}\selectfont þ}\fi{}
     """
     pieces = _PIECE.finditer(unicodedata.normalize("NFC", printable(text)))
-    spellings = ((piece[0], _for_all(piece)) for piece in pieces)
+    spellings = ((piece[0], _spell_for_all_engines(piece)) for piece in pieces)
     written: list[str] = []
     # A word stays whole, since some scripts join their letters.
     for is_shared, run in groupby(spellings, lambda pair: pair[1] is not None):
@@ -182,32 +188,35 @@ def escaped(text: str) -> str:
             written += shared
         else:
             raw = "".join(letters).translate(str.maketrans(_ESCAPES))
-            written.append(_ENGINES.format(raw, "".join(map(_for_pdflatex, letters))))
+            written.append(
+                _IF_UNICODE_ENGINE.format(raw, "".join(map(_spell_for_pdflatex, letters)))
+            )
     return "".join(written)
 
 
 def code_point_note(source: str) -> str:
-    """A footnote that only pdfLaTeX prints, if the source has characters that it cannot set."""
+    """A footnote that only pdfLaTeX prints, if it cannot typeset some of the characters."""
     words = r"U+ marks a character that pdfLaTeX cannot set. Compile with XeLaTeX or LuaLaTeX.\par"
-    return _ENGINES.format("", words) if _CODE_POINT in source else ""
+    return _IF_UNICODE_ENGINE.format("", words) if _CODE_POINT in source else ""
 
 
-def _for_all(piece: re.Match[str]) -> str | None:
-    """The one spelling that suits every engine, if there is one."""
+def _spell_for_all_engines(piece: re.Match[str]) -> str | None:
+    """The LaTeX for a character that works in every engine, or None if there is none."""
     text = piece[0]
     if piece["power"]:
-        return rf"\textsuperscript{{{text.translate(_LOWERED)}}}"
+        return rf"\textsuperscript{{{text.translate(_FROM_SUPERSCRIPT)}}}"
     if piece["symbol"]:
         return f"${_greek(text)}$"
     return _ESCAPES.get(text, text if _NATIVE.fullmatch(text) else None)
 
 
-def _for_pdflatex(letter: str) -> str:
-    """One character with its accents: built from its parts or, failing that, as a code point."""
-    return _built(letter) or "".join(f"{_CODE_POINT}{ord(each):04X}]}}" for each in letter)
+def _spell_for_pdflatex(letter: str) -> str:
+    """The pdfLaTeX for a character with its accents, or failing that its code point."""
+    return _compose_letter(letter) or "".join(f"{_CODE_POINT}{ord(each):04X}]}}" for each in letter)
 
 
-def _built(letter: str) -> str | None:
+def _compose_letter(letter: str) -> str | None:
+    """Build a character from commands that pdfLaTeX has; None if that is impossible."""
     if letter in _ESCAPES or letter in _DRAWN:
         return _ESCAPES.get(letter) or _DRAWN[letter]
     if _NATIVE.fullmatch(letter):
@@ -215,28 +224,29 @@ def _built(letter: str) -> str | None:
     if len(letter) == 1 and letter in _IN_T1:
         return _in_t1(letter)
     base, *marks = list(unicodedata.normalize("NFD", letter))
-    if re.match(LONE_GREEK, base) and set(marks) <= _ABOVE.keys():
+    if re.match(LONE_GREEK, base) and set(marks) <= _ACCENTS_ABOVE.keys():
         spelled = _greek(base)
         for mark in marks:
-            spelled = rf"\{_ABOVE[mark][1]}{{{spelled}}}"
+            spelled = rf"\{_ACCENTS_ABOVE[mark][1]}{{{spelled}}}"
         return f"${spelled}$"
     if marks:
-        return _accented(base, marks)
+        return _add_accents(base, marks)
     plain = unicodedata.normalize("NFKC", letter)
-    parts = [None] if plain == letter else list(map(_built, plain))
+    parts = [None] if plain == letter else list(map(_compose_letter, plain))
     if None in parts:
         return None
-    command = _BEFORE.get(unicodedata.decomposition(letter).partition(" ")[0], "")
+    command = _DECOMPOSITION_COMMANDS.get(unicodedata.decomposition(letter).partition(" ")[0], "")
     return command + "{" + "".join(filter(None, parts)) + "}"
 
 
-def _accented(base: str, marks: list[str]) -> str | None:
+def _add_accents(base: str, marks: list[str]) -> str | None:
+    """Put combining accents on a Latin letter; None if pdfLaTeX lacks any of them."""
     if not (base.isascii() and base.isalpha()) and base not in "ÆæØø":
         return None
-    above, after = [each for each in marks if each in _ABOVE], ""
+    above, after = [each for each in marks if each in _ACCENTS_ABOVE], ""
     spelled = rf"\{base}" if above and base in "ij" else base
-    for mark in [*above, *(each for each in marks if each not in _ABOVE)]:
-        if command := _ABOVE.get(mark, _BELOW.get(mark, "")):
+    for mark in [*above, *(each for each in marks if each not in _ACCENTS_ABOVE)]:
+        if command := _ACCENTS_ABOVE.get(mark, _ACCENTS_BELOW.get(mark, "")):
             spelled = rf"\{command[0]}{{{spelled}}}"
         elif mark in _DRAWN:
             after += _DRAWN[mark]

@@ -1,4 +1,4 @@
-"""What a table is, in no format at all."""
+"""The structure of a table, whatever its output format: cells, columns, rows and alignment."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,44 +11,44 @@ from linkfit import formatting
 from linkfit.display import text_width
 
 _GUTTER, _WIDEST = 3, 40
-"""In digits. Longer text is wrapped."""
+"""The gap between columns, and the widest column, in digit widths. Longer text is wrapped."""
 
-_IN_DIGITS = (
+_CHARACTER_WIDTHS = (
     dict.fromkeys(".,() ", 0.5) | dict.fromkeys(f"<>{formatting.MINUS}", 1.13) | {"%": 1.67}
 )
 
 Role = Literal["entry", "level", "group", "measure"]
 
 
-class Cell(NamedTuple):
-    """Text, and the number that it was rounded from."""
+class TableCell(NamedTuple):
+    """A cell's text and, if it shows a number, the unrounded value."""
 
     text: str = ""
     value: float | None = None
 
-    parts: tuple["Cell", ...] = ()
+    parts: tuple["TableCell", ...] = ()
     """If it holds several numbers, one for each of its column's ``parts``."""
 
 
-class Column(NamedTuple):
-    """A column's headings."""
+class TableColumn(NamedTuple):
+    """A column's headings, and whether it holds numbers."""
 
     heading: str
     spanner: str = ""
-    """The heading above it, which neighbours with the same one share."""
+    """A spanning heading above it, which adjacent columns with the same one share."""
 
     numeric: bool = True
     parts: tuple[str, ...] = ()
     """The columns that a spreadsheet makes of it, if it has several numbers in a cell."""
 
 
-class Row(NamedTuple):
-    """One cell for each column. The first names the row."""
+class TableRow(NamedTuple):
+    """One cell for each column. The first cell is the row's label."""
 
-    cells: Sequence[Cell]
+    cells: Sequence[TableCell]
     role: Role = "entry"
-    """A level is indented under the entry before it. A group heads all up to the next rule.
-    A measure is of the whole column, and its number does not line up with the others.
+    """A "level" is indented under the "entry" before it. A "group" heads the rows up to the next
+    rule. A "measure" is a statistic of the whole column, and is not aligned with its numbers.
     """
 
     ruled: bool = False
@@ -56,17 +56,17 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Layout:
+class TableLayout:
     """A title, columns, rows and footnotes."""
 
     title: str
-    columns: Sequence[Column]
-    rows: Sequence[Row]
+    columns: Sequence[TableColumn]
+    rows: Sequence[TableRow]
     notes: Sequence[str] = ()
 
     @property
     def spans(self) -> list[tuple[str, range]]:
-        """Each spanner, empty ones too, with its columns. Nothing if all are empty."""
+        """Each spanning heading, even an empty one, with its columns; none if all are empty."""
         runs = groupby(range(len(self.columns)), lambda place: self.columns[place].spanner)
         spans = [(spanner, list(places)) for spanner, places in runs]
         if not any(spanner for spanner, _ in spans):
@@ -75,12 +75,12 @@ class Layout:
 
     @cached_property
     def widths(self) -> list[float]:
-        """About how many digits wide each column should be, with its gutters."""
+        """The approximate width of each column with its gutter, in digit widths."""
         widths = [float(text_width(column.heading)) for column in self.columns]
-        for row, margins in zip(self.rows, self.margins(in_digits), strict=True):
+        for row, margins in zip(self.rows, self.margins(width_in_digits), strict=True):
             for place, cell in enumerate(row.cells):
                 if self.columns[place].numeric:
-                    size = in_digits(cell.text) + sum(margins[place])
+                    size = width_in_digits(cell.text) + sum(margins[place])
                 else:
                     size = text_width(cell.text) + 2 * (row.role == "level")
                 widths[place] = max(widths[place], min(size, _WIDEST))
@@ -88,15 +88,18 @@ class Layout:
 
     @property
     def breadth(self) -> float:
-        """The same for the whole table."""
+        """The approximate width of the whole table, in digit widths."""
         return sum(self.widths)
 
     def margins(self, width: Callable[[str], float]) -> list[list[tuple[float, float]]]:
-        """The space before and after each cell that lines up a column's numbers, when centred."""
+        """The padding before and after each centred cell that aligns a column's numbers."""
         columns = [
             list(
-                _margins(
-                    [Cell() if row.role == "measure" else row.cells[place] for row in self.rows],
+                _column_margins(
+                    [
+                        TableCell() if row.role == "measure" else row.cells[place]
+                        for row in self.rows
+                    ],
                     width,
                 )
             )
@@ -107,45 +110,50 @@ class Layout:
         return [list(row) for row in zip(*columns, strict=True)]
 
 
-def in_digits(text: str) -> float:
-    """About how many digits wide some text is, in a book face."""
-    return sum(_IN_DIGITS.get(c) or text_width(c) for c in text)
+def width_in_digits(text: str) -> float:
+    """The approximate width of text in a proportional serif font, in digit widths."""
+    return sum(_CHARACTER_WIDTHS.get(c) or text_width(c) for c in text)
 
 
-def row_of(name: str, *cells: Cell, width: int, role: Role) -> Row:
-    """A row whose last cells are empty."""
-    return Row([Cell(name), *cells, *[Cell()] * (width - 1 - len(cells))], role)
+def padded_row(name: str, *cells: TableCell, width: int, role: Role) -> TableRow:
+    """Make a row of ``width`` cells, filling the last ones with blanks."""
+    return TableRow([TableCell(name), *cells, *[TableCell()] * (width - 1 - len(cells))], role)
 
 
-def figure(value: float, write: Callable[[float], str]) -> Cell:
-    """A number's cell, which is empty if the number is NaN."""
-    return Cell() if isnan(value) else Cell(write(value), float(value))
+def number_cell(value: float, write: Callable[[float], str]) -> TableCell:
+    """Make the cell for a number, formatted by ``write``. It is empty for NaN."""
+    return TableCell() if isnan(value) else TableCell(write(value), float(value))
 
 
-def with_interval(
+def estimate_cells(
     value: float, low: float = nan, high: float = nan, *, ratio: bool, digits: int
-) -> tuple[Cell, Cell]:
+) -> tuple[TableCell, TableCell]:
     """The cells of an estimate and of its interval."""
     written = formatting.with_interval(value, low, high, ratio=ratio, digits=digits)
-    ends = Cell(written.low, float(low)), Cell(written.high, float(high))
-    interval = Cell() if isnan(low) and isnan(high) else Cell(written.interval, parts=ends)
-    return Cell(written.estimate, float(value)), interval
+    ends = TableCell(written.low, float(low)), TableCell(written.high, float(high))
+    interval = (
+        TableCell() if isnan(low) and isnan(high) else TableCell(written.interval, parts=ends)
+    )
+    return TableCell(written.estimate, float(value)), interval
 
 
-def interval_column(heading: str, spanner: str = "") -> Column:
-    """The column for intervals, whose ends a spreadsheet keeps apart."""
-    return Column(heading, spanner, parts=(f"{heading} low", f"{heading} high"))
+def interval_column(heading: str, spanner: str = "") -> TableColumn:
+    """Make a column for intervals, which a spreadsheet splits into lower and upper ends."""
+    return TableColumn(heading, spanner, parts=(f"{heading} low", f"{heading} high"))
 
 
-def _margins(cells: Sequence[Cell], width: Callable[[str], float]) -> Iterator[tuple[float, float]]:
-    sides = [_sides(cell.text) for cell in cells]
+def _column_margins(
+    cells: Sequence[TableCell], width: Callable[[str], float]
+) -> Iterator[tuple[float, float]]:
+    """The padding before and after each cell of one column."""
+    sides = [_split_at_alignment(cell.text) for cell in cells]
     sizes = [side and (width(side[0]), width(side[1])) for side in sides]
     left, right = (max((size[k] for size in sizes if size), default=0) for k in (0, 1))
     return ((left - size[0], right - size[1]) if size else (0, 0) for size in sizes)
 
 
-def _sides(text: str) -> tuple[str, str] | None:
-    """A number's text, cut where it lines up with others: between two numbers, or at the point."""
+def _split_at_alignment(text: str) -> tuple[str, str] | None:
+    """Split a number's text where it aligns: between two numbers, or at the decimal point."""
     # A power of ten would push all the others off centre.
     if not any(map(str.isdigit, text)) or (formatting.TIMES in text and " to " not in text):
         return None

@@ -1,4 +1,4 @@
-"""Tables for spreadsheets, where each number has a cell of its own and all its digits."""
+"""Write tables as CSV and Excel files, with each number unrounded in a cell of its own."""
 
 import csv
 import re
@@ -12,10 +12,10 @@ from typing import Any
 from linkfit import limits
 from linkfit.display import printable, text_width
 from linkfit.formatting import MINUS, TIMES
-from linkfit.present.tables.layout import Cell, Column, Layout
+from linkfit.present.tables.layout import TableCell, TableColumn, TableLayout
 
 MOST_COLUMNS, MOST_ROWS, MOST_CHARACTERS = 16_384, 1_048_576, 32_767
-"""Of an Excel sheet, and of one of its cells. XlsxWriter drops the rest without a word."""
+"""Excel's limits for a sheet and a cell. XlsxWriter silently drops whatever exceeds them."""
 
 _PLAIN = re.compile(
     rf"(?P<symbol>\w+ = )?[<>{MINUS}]?(?P<whole>[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)"
@@ -24,33 +24,42 @@ _FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@]")
 _THIN, _THICK = 1, 2
 
 
-def write_csv(table: Layout) -> bytes:
-    """One row of headings, rows whose names stand alone, and then the footnotes."""
-    table = _split(table)
+def write_csv(table: TableLayout) -> bytes:
+    """Write CSV: one row of headings, rows with their full labels, and then the footnotes."""
+    table = _split_cells(table)
     lines: list[list[object]] = [
-        [_inert(": ".join(filter(None, [each.spanner, each.heading]))) for each in table.columns]
+        [
+            _escape_formula(": ".join(filter(None, [each.spanner, each.heading])))
+            for each in table.columns
+        ]
     ]
-    for first, *rest in _standing_alone(table):
-        lines.append([_field(cell) for cell in (first, *rest)])
-    lines += [[_inert(note), *[""] * (len(table.columns) - 1)] for note in table.notes]
+    for first, *rest in _fully_labelled_rows(table):
+        lines.append([_csv_field(cell) for cell in (first, *rest)])
+    lines += [[_escape_formula(note), *[""] * (len(table.columns) - 1)] for note in table.notes]
     csv.writer(content := StringIO()).writerows(lines)
-    return content.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads UTF-8
+    return content.getvalue().encode("utf-8-sig")  # without a byte order mark, Excel misreads UTF-8
 
 
-def write_excel(table: Layout) -> bytes:
-    """A sheet that looks like the printed table. Only the cells' formats round the numbers."""
+def write_excel(table: TableLayout) -> bytes:
+    """Write an Excel sheet like the printed table. Only the cells' formats round the numbers."""
     import xlsxwriter
 
-    table = _split(table)
+    table = _split_cells(table)
     book = xlsxwriter.Workbook(content := BytesIO(), {"in_memory": True})
-    sheet, style = book.add_worksheet("Table"), cache(lambda **look: book.add_format(look))
+    sheet, style = (
+        book.add_worksheet("Table"),
+        cache(lambda **properties: book.add_format(properties)),
+    )
     sheet.hide_gridlines(2)
     sheet.fit_to_pages(1, 0)
     for place, width in enumerate(widths := table.widths):
         sheet.set_column(place, place, width)
 
-    def put(line: int, places: range, cell: Cell, **look: Any) -> None:
-        text, remedy = printable(cell.text), "Excel holds no more. Save the table as .csv or .html."
+    def put(line: int, places: range, cell: TableCell, **properties: Any) -> None:
+        text, remedy = (
+            printable(cell.text),
+            "Excel cannot hold more. Save the table as .csv or .html.",
+        )
         limits.check(places.stop, MOST_COLUMNS, "The sheet would have {} columns", remedy)
         limits.check(line + 1, MOST_ROWS, "The sheet would have {} rows", remedy)
         length = len(text.encode("utf-16-le")) // 2  # as Excel counts
@@ -58,26 +67,28 @@ def write_excel(table: Layout) -> bytes:
             length, MOST_CHARACTERS, f"The cell {text[:20]!r}... has {{}} characters", remedy
         )
         if len(places) > 1:
-            sheet.merge_range(line, places[0], line, places[-1], "", style(**look))
+            sheet.merge_range(line, places[0], line, places[-1], "", style(**properties))
         if cell.value is not None and isfinite(cell.value):
-            sheet.write_number(line, places[0], cell.value, style(num_format=_shown(cell), **look))
+            sheet.write_number(
+                line, places[0], cell.value, style(num_format=_number_format(cell), **properties)
+            )
         elif cell.text:  # write() would take text that starts with = for a formula
-            sheet.write_string(line, places[0], text, style(**look))
+            sheet.write_string(line, places[0], text, style(**properties))
         else:
-            sheet.write_blank(line, places[0], None, style(**look))
+            sheet.write_blank(line, places[0], None, style(**properties))
 
     line, across = 0, range(len(widths))
     if table.title:
-        put(line, across[:1], Cell(table.title), bold=True)
+        put(line, across[:1], TableCell(table.title), bold=True)
         line += 1
     for name, places in table.spans:
         under = _THIN * bool(name)
-        put(line, places, Cell(name), bold=True, align="center", top=_THICK, bottom=under)
+        put(line, places, TableCell(name), bold=True, align="center", top=_THICK, bottom=under)
     line += bool(table.spans)
     sides = ["right" if column.numeric else "left" for column in table.columns]
     for k, column in enumerate(table.columns):
-        look = {"align": sides[k], "top": _THICK * (not table.spans), "bottom": _THIN}
-        put(line, across[k : k + 1], Cell(column.heading), bold=True, **look)
+        properties = {"align": sides[k], "top": _THICK * (not table.spans), "bottom": _THIN}
+        put(line, across[k : k + 1], TableCell(column.heading), bold=True, **properties)
     sheet.freeze_panes(line + 1, 0)
     for row in table.rows:
         line, is_group = line + 1, row.role == "group"
@@ -87,23 +98,23 @@ def write_excel(table: Layout) -> bytes:
             put(line, across[k : k + 1], cell, align=sides[k], italic=is_group, **stub, **rules)
     for note in table.notes:
         line += 1
-        put(line, across, Cell(note), font_size=9, text_wrap=True, valign="top")
+        put(line, across, TableCell(note), font_size=9, text_wrap=True, valign="top")
         # Excel does not grow a row to fit merged cells.
         sheet.set_row(line, 3 + 12 * ceil(text_width(note) / (1.15 * sum(widths))))
     book.close()
     return content.getvalue()
 
 
-def _split(table: Layout) -> Layout:
-    """The same table with one number in each cell."""
+def _split_cells(table: TableLayout) -> TableLayout:
+    """Split cells that hold several numbers, such as intervals, into separate columns."""
     columns = [
-        Column(heading, column.spanner, column.numeric)
+        TableColumn(heading, column.spanner, column.numeric)
         for column in table.columns
         for heading in column.parts or [column.heading]
     ]
 
-    def parts(cell: Cell, column: Column) -> tuple[Cell, ...]:
-        return cell.parts or (cell, *[Cell()] * (len(column.parts) - 1))
+    def parts(cell: TableCell, column: TableColumn) -> tuple[TableCell, ...]:
+        return cell.parts or (cell, *[TableCell()] * (len(column.parts) - 1))
 
     rows = [
         row._replace(cells=[part for each in map(parts, row.cells, table.columns) for part in each])
@@ -112,8 +123,8 @@ def _split(table: Layout) -> Layout:
     return replace(table, columns=columns, rows=rows)
 
 
-def _standing_alone(table: Layout) -> Iterator[list[Cell]]:
-    """Rows named in full, as ``Zero part: Race: Black``, without those that were only headings."""
+def _fully_labelled_rows(table: TableLayout) -> Iterator[list[TableCell]]:
+    """The rows labelled in full, as ``Zero part: Race: Black``, without mere headings."""
     group = entry = ""
     for row, after in zip(table.rows, [*table.rows[1:], None], strict=False):
         name, *rest = row.cells
@@ -123,29 +134,29 @@ def _standing_alone(table: Layout) -> Iterator[list[Cell]]:
         if heads and not any(cell.text for cell in rest):
             continue
         above = [group] * (row.role != "group" and bool(group)) + [entry] * (row.role == "level")
-        yield [Cell(": ".join([*above, name.text])) if above else name, *rest]
+        yield [TableCell(": ".join([*above, name.text])) if above else name, *rest]
 
 
-def _field(cell: Cell) -> object:
+def _csv_field(cell: TableCell) -> object:
     if cell.value is None:
-        return _inert(cell.text)
+        return _escape_formula(cell.text)
     return "" if isnan(cell.value) else repr(cell.value).removesuffix(".0")
 
 
-def _inert(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would otherwise run it as a formula."""
+def _escape_formula(text: str) -> str:
+    """Prefix an apostrophe to text that a spreadsheet would otherwise run as a formula."""
     text = printable(text)
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _shown(cell: Cell) -> str:
-    """The Excel format under which a number looks as its text does."""
+def _number_format(cell: TableCell) -> str:
+    """The Excel number format that displays a cell's value as its text."""
     if cell.text in ("<.001", ">.999"):
         return f'[{cell.text[0]}0{cell.text[1:]}]"{cell.text}";.000'
     if TIMES in cell.text:
         return "0.0#E+00"
-    if not (found := _PLAIN.fullmatch(cell.text)):
+    if not (match := _PLAIN.fullmatch(cell.text)):
         return f'"{cell.text}"'  # such as Ref.
-    whole = "#,##0" if "," in found["whole"] else "0" * bool(found["whole"])
-    symbol = f'"{found["symbol"]}"' if found["symbol"] else ""
-    return symbol + whole + re.sub(r"\d", "0", found["decimals"] or "") + found["percent"]
+    whole = "#,##0" if "," in match["whole"] else "0" * bool(match["whole"])
+    symbol = f'"{match["symbol"]}"' if match["symbol"] else ""
+    return symbol + whole + re.sub(r"\d", "0", match["decimals"] or "") + match["percent"]

@@ -1,4 +1,4 @@
-"""`table`, and the table that it returns: it prints, shows in a notebook, and saves."""
+"""The `table` function, and the `Table` that it returns, which can be printed or saved."""
 
 import os
 import sys
@@ -17,28 +17,29 @@ from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.describe import Description
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
-from linkfit.present.labels import checked_labels
+from linkfit.present.labels import check_labels
 from linkfit.present.tables import frames, latex, models, spreadsheets, text_formats
-from linkfit.present.tables import frames as counts
 from linkfit.present.tables.estimates import Reported
-from linkfit.present.tables.layout import Layout
+from linkfit.present.tables.layout import TableLayout
 
 
-def _word(table: Layout) -> bytes:
+def _write_word(table: TableLayout) -> bytes:
+    """Write a Word document, importing python-docx only when it is needed."""
     from linkfit.present.tables import word
 
     return word.write_word(table)
 
 
-_WRITERS: dict[str, Callable[[Layout], str | bytes]] = {
+_WRITERS: dict[str, Callable[[TableLayout], str | bytes]] = {
     ".html": text_formats.write_html_page,
     ".tex": latex.write_latex,
     ".md": text_formats.write_markdown,
-    ".docx": _word,
+    ".docx": _write_word,
     ".csv": spreadsheets.write_csv,
     ".xlsx": spreadsheets.write_excel,
     ".txt": lambda table: text_formats.write_text(table) + "\n",
 }
+
 FORMATS = tuple(_WRITERS)
 
 
@@ -46,7 +47,7 @@ FORMATS = tuple(_WRITERS)
 class Table:
     """A table for a paper, as `table` returns it."""
 
-    layout: Layout
+    layout: TableLayout
 
     def __repr__(self) -> str:
         return text_formats.write_text(self.layout, encoding_of(sys.stdout))
@@ -67,27 +68,16 @@ class Table:
         return Markup(text_formats.write_markdown(self.layout))
 
     def render(self, suffix: str) -> bytes:
-        """What `save` writes to a file whose name ends so, such as ``".docx"``."""
+        """The bytes that `save` writes to a file with this suffix, such as ``".docx"``."""
         content = _WRITERS[format_of(f"table.{suffix.removeprefix('.')}")](self.layout)
         return content.encode() if isinstance(content, str) else content
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the table, whole or not at all, in the format that the file's name ends with.
+        """Write the table atomically, in the format that the file's suffix names.
 
         The formats are ``.html``, ``.tex``, ``.md``, ``.docx``, ``.csv``, ``.xlsx`` and ``.txt``.
         """
         return write_whole(path, self.render(format_of(path)))
-
-
-def format_of(path: str | os.PathLike[str]) -> str:
-    """The suffix of a file that a table can be saved to. Any other is refused."""
-    name = Path(path)
-    if (suffix := name.suffix.lower()) not in FORMATS:
-        raise OptionError(
-            f"A table cannot be saved as {name.name!r}. End the name with "
-            f"{listing(FORMATS, conjunction='or')}."
-        )
-    return suffix
 
 
 def table(
@@ -101,7 +91,7 @@ def table(
     columns: Sequence[str] | None = None,
     digits: int = 2,
 ) -> Table:
-    """A table for a paper, which prints, shows in a notebook, and has ``save(path)``.
+    """Make a table for a paper. It prints, shows in a notebook, and has ``save(path)``.
 
     Parameters
     ----------
@@ -111,16 +101,16 @@ def table(
     names
         A heading for each fit.
     labels
-        Words for columns, terms, coefficients, and levels as in ``"sex[male]"``. They come
-        before the variable labels of an SPSS or Stata file.
+        Labels for columns, terms, coefficients, and levels as in ``"sex[male]"``. They
+        override the variable labels of an SPSS or Stata file.
     title
-        In place of the table's own; ``""`` for none.
+        A title to replace the default; ``""`` for none.
     notes
         Further footnotes.
     exponentiate
         Whether fits show ratios. By default each does if its coefficients are their logarithms.
     level
-        Of fits' intervals; 0.95 by default.
+        The confidence level of the fits' intervals; 0.95 by default.
     columns
         What to show for each fit beside its estimates: any of ``"std_error"``, ``"interval"``
         and ``"p_value"``. The default is the last two.
@@ -145,17 +135,17 @@ def table(
     if len(results) == 1 and isinstance(results[0], list | tuple):
         results = tuple(results[0])
     check_choice("digits", digits, range(9))
-    given = checked_labels(labels)
+    given = check_labels(labels)
     fits = [each for each in results if isinstance(each, Fit)]
     if fits and len(fits) == len(results):
         check_choice("exponentiate", exponentiate, [True, False, None])
         level = 0.95 if level is None else level
-        shown, headings = _shown(columns), _headings(names, len(fits))
+        shown, headings = _check_columns(columns), _check_names(names, len(fits))
         reported = [Reported.of(fit, given, level, exponentiate) for fit in fits]
         layout = models.side_by_side(reported, headings, shown, digits)
     elif len(results) == 1:
-        _refuse(names=names, exponentiate=exponentiate, level=level, columns=columns)
-        layout = _of_result(results[0], given, digits)
+        _refuse_fit_options(names=names, exponentiate=exponentiate, level=level, columns=columns)
+        layout = _lay_out_result(results[0], given, digits)
     else:
         kinds = listing(type_name(each) for each in results) or "nothing"
         raise OptionError(f"lf.table takes one or more fits, or one other result, but got {kinds}.")
@@ -164,30 +154,47 @@ def table(
     return Table(replace(layout, title=title, notes=[*layout.notes, *extra]))
 
 
-def _of_result(result: Any, labels: Mapping[str, str], digits: int) -> Layout:
+def format_of(path: str | os.PathLike[str]) -> str:
+    """The suffix of a path, which must name a format that tables can be saved in."""
+    name = Path(path)
+    if (suffix := name.suffix.lower()) not in FORMATS:
+        raise OptionError(
+            f"A table cannot be saved as {name.name!r}. End the name with "
+            f"{listing(FORMATS, conjunction='or')}."
+        )
+    return suffix
+
+
+def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> TableLayout:
+    """Lay out any supported result other than a fit."""
     match result:
         case Description():
-            return counts.described(result, labels)
+            return frames.lay_out_description(result, labels)
         case Crosstab():
-            return counts.crossed(result, labels)
+            return frames.lay_out_crosstab(result, labels)
         case Classification():
-            return counts.classified(result, labels)
+            return frames.lay_out_classification(result, labels)
         case Contrasts() | PosteriorContrasts():
-            return frames.contrasted(result, labels, digits)
+            return frames.lay_out_contrasts(result, labels, digits)
         case pd.DataFrame():
-            return frames.framed(result, labels, digits)
+            return frames.lay_out_frame(result, labels, digits)
         case pd.Series():
-            return frames.framed(result.to_frame(result.name or ""), labels, digits)
+            return frames.lay_out_frame(result.to_frame(result.name or ""), labels, digits)
     if hasattr(result, "to_pandas"):  # Polars and Arrow
-        return _of_result(result.to_pandas(), labels, digits)
-    hint = " Give its .table." if isinstance(getattr(result, "table", None), pd.DataFrame) else ""
+        return _lay_out_result(result.to_pandas(), labels, digits)
+    hint = (
+        " Pass its .table attribute instead."
+        if isinstance(getattr(result, "table", None), pd.DataFrame)
+        else ""
+    )
     raise OptionError(
         "lf.table takes fits, a DataFrame, or the result of describe, crosstab, classify or "
         f"contrast, not {type_name(result)}.{hint}"
     )
 
 
-def _shown(columns: Sequence[str] | None) -> list[str]:
+def _check_columns(columns: Sequence[str] | None) -> list[str]:
+    """Validate ``columns=``, and return the columns that follow the estimate."""
     if columns is None:
         return ["interval", "p_value"]
     wanted = [columns] if isinstance(columns, str) else list(columns)
@@ -196,7 +203,8 @@ def _shown(columns: Sequence[str] | None) -> list[str]:
     return [name for name in dict.fromkeys(wanted) if name != "estimate"]
 
 
-def _headings(names: Sequence[str] | None, count: int) -> list[str] | None:
+def _check_names(names: Sequence[str] | None, count: int) -> list[str] | None:
+    """Validate ``names=``, which needs a different heading for each fit."""
     if names is None:
         return None
     headings = [names] if isinstance(names, str) else list(map(str, names))
@@ -205,7 +213,8 @@ def _headings(names: Sequence[str] | None, count: int) -> list[str] | None:
     return headings
 
 
-def _refuse(**options: object) -> None:
+def _refuse_fit_options(**options: object) -> None:
+    """Raise if options that only apply to fits were given with another result."""
     if given := [f"{name}=" for name, value in options.items() if value is not None]:
         raise OptionError(
             f"Only a table of fits takes {listing(given)}. Any other result is shown as it was "

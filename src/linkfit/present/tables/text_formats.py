@@ -1,18 +1,18 @@
-"""Write tables as plain text, Markdown and HTML. Users' text stays text."""
+"""Write tables as plain text, Markdown and HTML, escaping any markup in the user's text."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 from linkfit.display import column_widths, escaped, legible, pad, printable, text_width, wrapped
 from linkfit.formatting import MINUS
-from linkfit.present.tables.layout import Layout, in_digits
+from linkfit.present.tables.layout import TableLayout, width_in_digits
 
 _GAP, _RULE = 3, "─"
 _NARROWEST_NOTE, _WIDEST_NOTE = 60, 96
 
 
-def write_text(table: Layout, encoding: str = "utf-8") -> str:
-    """The table in columns of fixed width, and in characters that the encoding has."""
+def write_text(table: TableLayout, encoding: str = "utf-8") -> str:
+    """Write the table in fixed-width columns, using only characters that the encoding has."""
 
     def shown(text: str) -> str:
         return legible(printable(text), encoding)
@@ -23,30 +23,31 @@ def write_text(table: Layout, encoding: str = "utf-8") -> str:
     aligns = ["centre" if column.numeric else "left" for column in table.columns]
     spans = [(shown(name), places) for name, places in table.spans]
 
-    def across(places: range) -> int:
+    def span_width(places: range) -> int:
         return sum(widths[place] + _GAP for place in places) - _GAP
 
     for name, places in spans:
-        for extra in range(text_width(name) - across(places)):
+        for extra in range(text_width(name) - span_width(places)):
             widths[places[extra % len(places)]] += 1
 
     def line(cells: Sequence[str]) -> str:
-        return _joined(list(map(pad, cells, widths, aligns)))
+        return _join_cells(list(map(pad, cells, widths, aligns)))
 
-    rule = dash * across(range(len(widths)))
+    rule = dash * span_width(range(len(widths)))
     lines = [shown(table.title)] * bool(table.title) + [rule]
     if spans:
-        lines.append(_joined([pad(name, across(at), "centre") for name, at in spans]))
-        lines.append(_joined([(dash if name else " ") * across(at) for name, at in spans]))
+        lines.append(_join_cells([pad(name, span_width(at), "centre") for name, at in spans]))
+        lines.append(_join_cells([(dash if name else " ") * span_width(at) for name, at in spans]))
     lines += [line(header), rule]
     for row, cells in zip(table.rows, body, strict=True):
         apart = row.role == "group" and row is not table.rows[0]
         lines += [rule] * row.ruled + [""] * apart + [line(cells)]
-    room = min(max(len(rule), _NARROWEST_NOTE), _WIDEST_NOTE)
-    return "\n".join([*lines, rule, *(wrapped(shown(note), room) for note in table.notes)])
+    note_width = min(max(len(rule), _NARROWEST_NOTE), _WIDEST_NOTE)
+    return "\n".join([*lines, rule, *(wrapped(shown(note), note_width) for note in table.notes)])
 
 
-def _text_body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
+def _text_body(table: TableLayout, shown: Callable[[str], str]) -> list[list[str]]:
+    """The text of each body cell, padded so that a column's numbers align."""
     body, spaces = [], table.margins(lambda text: text_width(shown(text)))
     for row, margins in zip(table.rows, spaces, strict=True):
         cells = []
@@ -58,7 +59,7 @@ def _text_body(table: Layout, shown: Callable[[str], str]) -> list[list[str]]:
     return body
 
 
-def _joined(cells: Sequence[str]) -> str:
+def _join_cells(cells: Sequence[str]) -> str:
     return (" " * _GAP).join(cells).rstrip()
 
 
@@ -67,15 +68,18 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|$&~^#@{]|(?<=-)-|:(?=\S)|^[-+=:(]")
 _NUMBERED = re.compile(r"^(\w+)([.)] )")
 
 
-def write_markdown(table: Layout) -> str:
-    """The table. Markdown has one row of headings, so each spanner joins its first column's."""
-    header = [_escaped(column.heading) for column in table.columns]
+def write_markdown(table: TableLayout) -> str:
+    """Write the table as Markdown.
+
+    Markdown has one row of headings, so a spanning heading is prefixed to its first column's.
+    """
+    header = [_escape_markdown(column.heading) for column in table.columns]
     for name, places in table.spans:
         if name:
-            header[places[0]] = f"{_escaped(name)}: {header[places[0]]}"
+            header[places[0]] = f"{_escape_markdown(name)}: {header[places[0]]}"
     body = []
     for row in table.rows:
-        name, *rest = (_escaped(cell.text) for cell in row.cells)
+        name, *rest = (_escape_markdown(cell.text) for cell in row.cells)
         marked = {"level": f"&emsp;{name}", "group": name and f"**{name}**"}
         body.append([marked.get(row.role, name), *rest])
     widths = [max(3, width) for width in column_widths([header, *body])]
@@ -87,12 +91,12 @@ def write_markdown(table: Layout) -> str:
 
     rule = [":".rjust(size, "-") if numeric else ":".ljust(size, "-") for size, numeric in shapes]
     grid = "\n".join(map(line, [header, rule, *body]))
-    title = [f"**{_escaped(table.title)}**"] * bool(table.title)
-    notes = (_NUMBERED.sub(r"\1\\\2", _escaped(note)) for note in table.notes)
+    title = [f"**{_escape_markdown(table.title)}**"] * bool(table.title)
+    notes = (_NUMBERED.sub(r"\1\\\2", _escape_markdown(note)) for note in table.notes)
     return "\n\n".join([*title, grid, *notes]) + "\n"
 
 
-def _escaped(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
 
 
@@ -144,13 +148,13 @@ _PAGE = """<!doctype html>
 """
 
 
-def write_html_page(table: Layout) -> str:
-    """The table as a page of its own."""
+def write_html_page(table: TableLayout) -> str:
+    """Write the table as a complete HTML page."""
     return _PAGE.format(title=escaped(table.title or "Table"), table=write_html(table))
 
 
-def write_html(table: Layout) -> str:
-    """The table with its style, to go in any page. It scrolls if the page is too narrow."""
+def write_html(table: TableLayout) -> str:
+    """Write the table as an HTML fragment with its own style. It scrolls on a narrow page."""
     return "\n".join(
         [
             # The other classes keep notebooks from reading dollar signs as mathematics.
@@ -168,7 +172,7 @@ def write_html(table: Layout) -> str:
     )
 
 
-def _html_head(table: Layout) -> Iterator[str]:
+def _html_head(table: TableLayout) -> Iterator[str]:
     yield "<thead>"
     if table.spans:
         spanners = (
@@ -179,15 +183,15 @@ def _html_head(table: Layout) -> Iterator[str]:
         yield f"<tr>{''.join(spanners)}</tr>"
     headings = (
         f'<th scope="col"{kind}>{escaped(column.heading)}</th>'
-        for column, kind in zip(table.columns, _kinds(table), strict=True)
+        for column, kind in zip(table.columns, _column_classes(table), strict=True)
     )
     yield f"<tr>{''.join(headings)}</tr></thead>"
 
 
-def _html_body(table: Layout) -> Iterator[str]:
+def _html_body(table: TableLayout) -> Iterator[str]:
     yield "<tbody>"
-    kinds = _kinds(table)
-    for row, margins in zip(table.rows, table.margins(in_digits), strict=True):
+    kinds = _column_classes(table)
+    for row, margins in zip(table.rows, table.margins(width_in_digits), strict=True):
         cells: list[str] = []
         for cell, kind, (before, after) in zip(row.cells, kinds, margins, strict=True):
             text = escaped(cell.text)
@@ -200,8 +204,8 @@ def _html_body(table: Layout) -> Iterator[str]:
     yield "</tbody>"
 
 
-def _kinds(table: Layout) -> list[str]:
-    """Each column's class: words go to the left, and a spanner stands apart from the last."""
+def _column_classes(table: TableLayout) -> list[str]:
+    """Each column's CSS class: text is left-aligned, and a gap precedes a spanning heading."""
     starts = {places[0] for name, places in table.spans if name}
     return [
         ' class="words"' if not column.numeric else ' class="apart"' * (place in starts)

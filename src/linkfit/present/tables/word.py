@@ -1,4 +1,4 @@
-"""Tables in Word."""
+"""Write tables as Word documents."""
 
 from io import BytesIO
 
@@ -14,33 +14,39 @@ from docx.table import Table, _Cell
 
 from linkfit import limits
 from linkfit.display import printable
-from linkfit.present.tables.layout import Layout, in_digits
+from linkfit.present.tables.layout import TableLayout, width_in_digits
 
 MOST_COLUMNS = 63
 """Word cannot open a wider table."""
 
-_SIZE, _SMALLEST = 10.5, 7.0
+_FONT_SIZE, _SMALLEST_FONT = 10.5, 7.0
 _MARGIN = 72
-"""These are in points."""
+"""Font sizes and the page margin, in points."""
 
-_DIGIT = 0.5
+_DIGIT_WIDTH = 0.5
 """The width of a digit of Times New Roman, as a share of the font's size."""
 
 _HEAVY, _LIGHT = 10, 4
-"""The rules, in eighths of a point."""
+"""The weights of rules, in eighths of a point."""
 
 
-def write_word(table: Layout) -> bytes:
-    """A document of one table, in type that fits the page, which is turned if it has to be."""
-    remedy = "Word opens none wider. Split it, or save it as .xlsx, .html or .csv."
+def write_word(table: TableLayout) -> bytes:
+    """Write a document of one table, with smaller type or in landscape if it is wide."""
+    remedy = "Word cannot open a wider table. Split it, or save it as .xlsx, .html or .csv."
     limits.check(len(table.columns), MOST_COLUMNS, "The table has {} columns", remedy)
     document = docx.Document()
     properties = document.core_properties
     properties.author = properties.comments = ""  # the template names its own maker
-    room = _room(document, turned=table.breadth * _DIGIT * (_SIZE - 1.5) > 470)
-    size = max(min(_SIZE, room / (table.breadth * _DIGIT) // 0.5 / 2), _SMALLEST)
+    text_width = _set_up_page(
+        document, landscape=table.breadth * _DIGIT_WIDTH * (_FONT_SIZE - 1.5) > 470
+    )
+    size = max(
+        min(_FONT_SIZE, text_width / (table.breadth * _DIGIT_WIDTH) // 0.5 / 2), _SMALLEST_FONT
+    )
     _add_styles(document, size)
-    scale = min(max(size * _DIGIT, 0.6 * room / table.breadth), room / table.breadth)
+    scale = min(
+        max(size * _DIGIT_WIDTH, 0.6 * text_width / table.breadth), text_width / table.breadth
+    )
     if table.title:
         title = document.add_paragraph(printable(table.title), "Table Title")
         title.paragraph_format.keep_with_next = True
@@ -49,19 +55,19 @@ def write_word(table: Layout) -> bytes:
     for column, width in zip(grid.columns, table.widths, strict=True):
         column.width = Pt(width * scale)
     _add_head(grid, table)
-    _add_body(grid, table, size * _DIGIT)
+    _add_body(grid, table, size * _DIGIT_WIDTH)
     for note in table.notes:
         paragraph = document.add_paragraph(printable(note), "Table Note")
-        paragraph.paragraph_format.right_indent = Pt(max(room - table.breadth * scale, 0))
+        paragraph.paragraph_format.right_indent = Pt(max(text_width - table.breadth * scale, 0))
     document.save(content := BytesIO())
     return content.getvalue()
 
 
-def _room(document: Document, *, turned: bool) -> float:
-    """Set the page up, and give the width of its text."""
+def _set_up_page(document: Document, *, landscape: bool) -> float:
+    """Set the page's margins and orientation, and return the width of its text in points."""
     page = document.sections[0]
     page.left_margin = page.right_margin = Pt(_MARGIN)
-    if turned:
+    if landscape:
         page.orientation = WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
     assert page.page_width
@@ -82,29 +88,29 @@ def _add_styles(document: Document, size: float) -> None:
         spacing.space_before, spacing.space_after, spacing.line_spacing = Pt(before), Pt(after), 1
 
 
-def _add_head(grid: Table, table: Layout) -> None:
+def _add_head(grid: Table, table: TableLayout) -> None:
     if table.spans:
         cells = _new_row(grid)
         for name, places in table.spans:
             cell = cells[places[0]].merge(cells[places[-1]])
-            _fill(cell, name, centred=True, bold=True)
-            _rule(cell, top=_HEAVY)
+            _write_cell(cell, name, centred=True, bold=True)
+            _add_borders(cell, top=_HEAVY)
             if name:  # a paragraph's rule stops short of the cell's edges, and so of the next rule
                 _underline(cell)
     for cell, column in zip(_new_row(grid), table.columns, strict=True):
-        _fill(cell, column.heading, centred=column.numeric, bold=True)
-        _rule(cell, top=0 if table.spans else _HEAVY, bottom=_LIGHT)
+        _write_cell(cell, column.heading, centred=column.numeric, bold=True)
+        _add_borders(cell, top=0 if table.spans else _HEAVY, bottom=_LIGHT)
     for row in grid.rows:  # repeat them on every page
         row._tr.get_or_add_trPr().append(parse_xml(f"<w:tblHeader {nsdecls('w')}/>"))
 
 
-def _add_body(grid: Table, table: Layout, digit: float) -> None:
-    for row, margins in zip(table.rows, table.margins(in_digits), strict=True):
+def _add_body(grid: Table, table: TableLayout, digit: float) -> None:
+    for row, margins in zip(table.rows, table.margins(width_in_digits), strict=True):
         bottom, is_group = _HEAVY * (row is table.rows[-1]), row.role == "group"
         cells = zip(_new_row(grid), row.cells, table.columns, margins, strict=True)
         for place, (cell, content, column, (before, after)) in enumerate(cells):
-            _fill(cell, content.text, centred=column.numeric, bold=is_group and not place)
-            _rule(cell, top=_LIGHT * row.ruled, bottom=bottom)
+            _write_cell(cell, content.text, centred=column.numeric, bold=is_group and not place)
+            _add_borders(cell, top=_LIGHT * row.ruled, bottom=bottom)
             paragraph, indent = cell.paragraphs[0], 2 * (row.role == "level" and not place)
             if left := indent + max(before - after, 0):
                 paragraph.paragraph_format.left_indent = Pt(left * digit)
@@ -119,7 +125,7 @@ def _new_row(grid: Table) -> tuple[_Cell, ...]:
     return grid.add_row().cells  # type: ignore[no-untyped-call]
 
 
-def _fill(cell: _Cell, text: str, *, centred: bool, bold: bool) -> None:
+def _write_cell(cell: _Cell, text: str, *, centred: bool, bold: bool) -> None:
     paragraph = cell.paragraphs[0]
     run = paragraph.add_run(printable(text))
     if bold:
@@ -128,16 +134,17 @@ def _fill(cell: _Cell, text: str, *, centred: bool, bold: bool) -> None:
         paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER
 
 
-def _rule(cell: _Cell, **weights: int) -> None:
-    if lines := "".join(_line(side, weight) for side, weight in weights.items() if weight):
+def _add_borders(cell: _Cell, **weights: int) -> None:
+    """Add a border of the given weight to each named side of a cell; 0 adds none."""
+    if lines := "".join(_border_xml(side, weight) for side, weight in weights.items() if weight):
         borders = parse_xml(f"<w:tcBorders {nsdecls('w')}>{lines}</w:tcBorders>")
         cell._tc.get_or_add_tcPr().append(borders)
 
 
 def _underline(cell: _Cell) -> None:
-    border = parse_xml(f"<w:pBdr {nsdecls('w')}>{_line('bottom', _LIGHT)}</w:pBdr>")
+    border = parse_xml(f"<w:pBdr {nsdecls('w')}>{_border_xml('bottom', _LIGHT)}</w:pBdr>")
     cell.paragraphs[0]._p.get_or_add_pPr().insert(0, border)
 
 
-def _line(side: str, weight: int) -> str:
+def _border_xml(side: str, weight: int) -> str:
     return f'<w:{side} w:val="single" w:sz="{weight}" w:space="2" w:color="auto"/>'
