@@ -305,7 +305,7 @@ def test_a_far_guess_that_misleads_is_reined_in():
 
 
 def test_a_mean_on_its_bound_is_refused():
-    with pytest.raises(lf.ConvergenceError, match="edge of its range"):
+    with pytest.raises(lf.ConvergenceError, match="boundary of its range"):
         lf.glm("I(count * (x < 0.5)) ~ s(x)", D, "poisson", link="identity")
 
 

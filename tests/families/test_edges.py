@@ -82,7 +82,7 @@ def test_a_hurdle_level_whose_positive_counts_are_all_one_is_separated(steady):
 
 def test_a_class_that_stands_apart_leaves_the_odds_of_the_others():
     iris = load("iris")
-    with pytest.warns(lf.SeparationWarning, match="tells 'setosa' from every other class"):
+    with pytest.warns(lf.SeparationWarning, match="distinguishes 'setosa' perfectly from"):
         fit = lf.glm("species ~ .", iris, "multinomial")
     rest = lf.glm("species ~ .", iris[50:], "binomial")
     assert not np.isfinite(fit.coef).any()

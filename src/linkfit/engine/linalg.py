@@ -12,7 +12,7 @@ _PANEL = 64
 
 @dataclass(frozen=True)
 class Cholesky:
-    """The factor of a positive definite matrix."""
+    """The Cholesky factor of a positive definite matrix, with the scaling applied first."""
 
     lower: Floats
     scale: Floats
@@ -27,7 +27,10 @@ class Cholesky:
 
     @property
     def weakest(self) -> float:
-        """The least share of a diagonal entry that the earlier columns leave unexplained."""
+        """The smallest squared pivot: 1 for orthogonal columns, and 0 for a singular matrix.
+
+        It is the least share of a diagonal entry that the earlier columns leave unexplained.
+        """
         return float(self.lower.diagonal().min(initial=1.0)) ** 2
 
     def solve(self, vector: Floats) -> Floats:
@@ -48,12 +51,12 @@ class Cholesky:
 
 
 def factorised(matrix: Floats) -> Cholesky:
-    """The matrix's own factor or, if it has none, that of the matrix `made_definite`."""
+    """Return the Cholesky factor, using `made_definite` if the matrix is not definite."""
     return Cholesky.of(matrix) or made_definite(matrix)
 
 
 def made_definite(matrix: Floats) -> Cholesky:
-    """The factor of the matrix with the same eigenvectors, and eigenvalues made positive."""
+    """Factorise the matrix after making its eigenvalues positive, with the same eigenvectors."""
     scale = _scale(matrix)
     values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
     values = np.maximum(np.abs(values), 1e-14 * np.abs(values).max(initial=1.0))
@@ -61,35 +64,37 @@ def made_definite(matrix: Floats) -> Cholesky:
     return Cholesky(lower * np.sign(lower.diagonal()), scale)
 
 
-def eliminate(gram: Floats, threshold: float) -> dict[int, Floats]:
-    """Find the columns that keep less than ``threshold`` of their sum of squares.
+def find_collinear(gram: Floats, threshold: float) -> dict[int, Floats]:
+    """Find near-collinear columns: those that keep under ``threshold`` of their sum of squares.
 
     Columns are taken from left to right, and one that is found is not used on later ones.
     Each comes with the combination of columns that is its least-squares residual.
     """
-    whole = Cholesky.of(gram)
-    if whole and whole.weakest >= threshold:
+    factor = Cholesky.of(gram)
+    if factor and factor.weakest >= threshold:
         return {}
     scale = _scale(gram)
-    rest, lower = gram / scale / scale[:, None], np.zeros_like(gram)
-    crowded = np.zeros(len(gram), dtype=bool)
+    remainder, lower = gram / scale / scale[:, None], np.zeros_like(gram)
+    collinear = np.zeros(len(gram), dtype=bool)
     for start in range(0, len(gram), _PANEL):
         stop = min(start + _PANEL, len(gram))
-        rest[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
+        remainder[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
         for j in range(start, stop):
-            column = rest[j:, j] - lower[j:, start:j] @ lower[j, start:j]
-            crowded[j] = column[0] < threshold
-            if not crowded[j]:
+            column = remainder[j:, j] - lower[j:, start:j] @ lower[j, start:j]
+            collinear[j] = column[0] < threshold
+            if not collinear[j]:
                 lower[j:, j] = column / np.sqrt(column[0])
-    residuals = np.eye(len(gram))[:, crowded]
-    sound = lower[:, ~crowded]
-    residuals[~crowded] = -solve_triangular(sound[~crowded], sound[crowded].T, lower=True, trans=1)
-    residuals *= scale[crowded] / scale[:, None]
-    return dict(zip(np.flatnonzero(crowded).tolist(), residuals.T, strict=True))
+    residuals = np.eye(len(gram))[:, collinear]
+    independent = lower[:, ~collinear]
+    residuals[~collinear] = -solve_triangular(
+        independent[~collinear], independent[collinear].T, lower=True, trans=1
+    )
+    residuals *= scale[collinear] / scale[:, None]
+    return dict(zip(np.flatnonzero(collinear).tolist(), residuals.T, strict=True))
 
 
 def null_space(gram: Floats, norms: Floats, rounding: float = 1e-14) -> Floats:
-    """The directions in which a Gram matrix is 0, orthonormal once multiplied by ``norms``.
+    """A basis for a Gram matrix's null space, orthonormal once multiplied by ``norms``.
 
     A column whose length is below ``rounding`` times its norm counts as 0.
     """
@@ -100,7 +105,7 @@ def null_space(gram: Floats, norms: Floats, rounding: float = 1e-14) -> Floats:
     return np.linalg.qr(null * (norms / scale)[:, None])[0] / norms[:, None]
 
 
-def unconstrained(constraints: Floats, norms: Floats) -> Floats:
+def feasible_step_basis(constraints: Floats, norms: Floats) -> Floats:
     """A basis for the steps that leave ``constraints @ parameters`` as it is.
 
     Each of its columns moves one parameter of its own, so parameters that differ in size by
@@ -108,10 +113,10 @@ def unconstrained(constraints: Floats, norms: Floats) -> Floats:
     """
     scaled = constraints / norms
     upper, order = qr(scaled / np.abs(scaled).max(axis=1, keepdims=True), mode="r", pivoting=True)
-    held = len(constraints)
-    basis = np.empty((len(norms), len(norms) - held))
-    basis[order[:held]] = -solve_triangular(upper[:, :held], upper[:, held:])
-    basis[order[held:]] = np.eye(len(norms) - held)
+    count = len(constraints)
+    basis = np.empty((len(norms), len(norms) - count))
+    basis[order[:count]] = -solve_triangular(upper[:, :count], upper[:, count:])
+    basis[order[count:]] = np.eye(len(norms) - count)
     return basis / norms[:, None]
 
 

@@ -16,36 +16,13 @@ from linkfit.families.power import SMALL_COUNT
 LOGISTIC, LOG_LINEAR, LEAST_SQUARES = range(3)
 
 
-class Rule(NamedTuple):
-    """One of the compiled likelihoods, and the constant that it leaves out of some rows' value."""
-
-    number: int
-    constant: float = 0.0
-
-
-def rule_for(family: Family, outcome: Outcome) -> Rule | None:
-    """The rule for these rows, if there is one. A subclass may differ, so it has none."""
-    kind, link = type(family), type(family.link)
-    if outcome.ignored is not None:
-        return None
-    if kind in (Binomial, QuasiBinomial) and link is Logit and outcome.binary:
-        return Rule(LOGISTIC)
-    if kind in (Poisson, QuasiPoisson) and link is Log and outcome.largest < SMALL_COUNT:
-        # The sum of `Outcome.entropy`, which is not asked for, as it would be kept for every row.
-        several = (outcome.y != 0) & (outcome.y != 1)  # the others add nothing
-        y = outcome.y[several]
-        weight = 1.0 if outcome.weight is None else outcome.weight[several]
-        return Rule(LOG_LINEAR, -float((weight * y * np.log(y)).sum()))
-    return Rule(LEAST_SQUARES) if kind is Gaussian and link is Identity else None
-
-
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
 
 _FEW_COLUMNS = 64  # beyond which BLAS is the quicker
 _BLAS_ROWS = 1024
-_RUN = 512  # rows, of which a few columns stay in a core's nearest cache
-_CACHED_CELLS = 48_000  # and values that stay in the next
+_RUN = 512  # rows, of which a few columns fit in a core's L1 cache
+_CACHED_CELLS = 48_000  # values that fit in its L2 cache
 
 
 class Matrix(ABC):
@@ -69,7 +46,7 @@ class Matrix(ABC):
         """``X.T @ diag(weights) @ other``, for another matrix of the same kind."""
 
     def dense(self, rows: slice | Integers = slice(None)) -> Floats:
-        """Some rows of ``X``, written out."""
+        """Some rows of ``X`` as a dense array."""
         blocks = self.blocks
         count = len(range(blocks.rows)[rows]) if isinstance(rows, slice) else len(rows)
         array = np.zeros((blocks.width + 1, count))  # the last takes levels with no column
@@ -82,7 +59,7 @@ class Matrix(ABC):
 
 
 class DenseMatrix(Matrix):
-    """Held as one array."""
+    """A model matrix stored as one NumPy array."""
 
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks)
@@ -101,10 +78,10 @@ class DenseMatrix(Matrix):
 
 
 class BlockMatrix(Matrix):
-    """Held as the user's own columns and as factor codes, for the compiled kernels.
+    """A model matrix stored as the data's own columns and factor codes, for compiled kernels.
 
-    They work with one spare column past the end, which saves them every branch: it takes the
-    levels that have no column, and the padding that brings the numeric ones to a round number.
+    The kernels use one dummy column past the end, which saves them every branch. It takes the
+    levels that have no column, and the padding that brings the numeric columns to a round number.
     """
 
     def __init__(self, blocks: Blocks) -> None:
@@ -117,56 +94,56 @@ class BlockMatrix(Matrix):
         values = None
         if any(block.values is not None for block in blocks.coded):
             values = _addresses(self._ones if b.values is None else b.values for b in blocks.coded)
-        places = np.empty((blocks.rows, len(blocks.coded)), dtype=np.uint16)
+        indices = np.empty((blocks.rows, len(blocks.coded)), dtype=np.uint16)
         for number, block in enumerate(blocks.coded):
-            spared = np.where(block.columns < 0, blocks.width, block.columns).astype(np.uint16)
-            kernels.look_up(spared, block.codes.astype(np.int32), number, places)
-        self._coded, self.owned_bytes = (places, values), places.nbytes
+            columns = np.where(block.columns < 0, blocks.width, block.columns).astype(np.uint16)
+            kernels.look_up(columns, block.codes.astype(np.int32), number, indices)
+        self._coded, self.owned_bytes = (indices, values), indices.nbytes
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
-        self._whole = padded, self._columns_by(4), places, values
+        self._kernel_arguments = padded, self._padded_columns(4), indices, values
 
     def __reduce__(self) -> tuple[type["BlockMatrix"], tuple[Blocks]]:
         return BlockMatrix, (self.blocks,)  # addresses mean nothing to a copy
 
     def times(self, coefficients: Floats) -> Floats:
         out = np.zeros(self.blocks.rows)
-        self._kernels.add_product(*self._whole, 0, self._spared(coefficients), out)
+        self._kernels.add_product(*self._kernel_arguments, 0, self._with_dummy(coefficients), out)
         return out
 
     def transpose_times(self, vector: Floats) -> Floats:
         out = np.zeros(self.blocks.width + 1)
-        self._kernels.add_transposed(*self._whole, 0, self._by_row(vector), out)
+        self._kernels.add_transposed(*self._kernel_arguments, 0, self._row_vector(vector), out)
         return out[:-1]
 
     def sweep(
-        self, rule: Rule, outcome: Outcome, coefficients: Floats, *, informed: bool
+        self, compiled: "CompiledFamily", outcome: Outcome, coefficients: Floats, *, informed: bool
     ) -> tuple[float, Floats, Floats]:
-        """The log-likelihood by a compiled rule, its gradient, and its information or else 0."""
-        from linkfit.engine.kernels import sweep
+        """The compiled log-likelihood, its gradient, and its information (0 unless requested)."""
+        from linkfit.engine.kernels import loglik_and_derivatives
 
         weight = self._ones if outcome.weight is None else outcome.weight
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
         assert all(array is None or array.shape == (self.blocks.rows,) for array in arrays)
-        run = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
+        buffer = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
         gradient = np.zeros(self.blocks.width + 1)
-        weights = np.empty(self.blocks.rows if informed else len(run))
-        value = sweep(
-            *self._whole,
-            rule.number,
+        weights = np.empty(self.blocks.rows if informed else len(buffer))
+        value = loglik_and_derivatives(
+            *self._kernel_arguments,
+            compiled.code,
             *(0 if array is None else array.ctypes.data for array in arrays),
             self.blocks.rows,
-            self._spared(coefficients),
-            run,
+            self._with_dummy(coefficients),
+            buffer,
             gradient,
             weights,
         )
         information = self.cross(weights, self) if informed else np.zeros(())
-        return value + rule.constant, gradient[:-1], information
+        return value + compiled.constant, gradient[:-1], information
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:
         assert isinstance(other, BlockMatrix)
-        same, weights = other is self, self._by_row(weights)
+        same, weights = other is self, self._row_vector(weights)
         numeric = self._numeric_by_numeric(weights, other)
         if all(np.array_equal(m._numeric, np.arange(m.blocks.width)) for m in (self, other)):
             return numeric
@@ -175,28 +152,29 @@ class BlockMatrix(Matrix):
             self._kernels.cross_coded(*self._coded, *other._coded, weights, same, out)
             out[:, other._numeric] = self._coded_by_numeric(weights, other)
             if same:
-                self._kernels.fold(out)
+                self._kernels.symmetrise(out)
         if other.blocks.coded and not same:
             out[self._numeric] = other._coded_by_numeric(weights, self).T
         out[np.ix_(self._numeric, other._numeric)] = numeric
         return out[:-1, :-1]
 
-    def _by_row(self, values: Floats) -> Floats:
-        """The values as the one kind of array that the kernels take. They check no length."""
+    def _row_vector(self, values: Floats) -> Floats:
+        """Check the length, which kernels do not, and return a contiguous, writable array."""
         assert values.shape == (self.blocks.rows,)
         return values if values.flags.carray else values.copy()
 
-    def _spared(self, coefficients: Floats) -> Floats:
+    def _with_dummy(self, coefficients: Floats) -> Floats:
+        """Append a coefficient of 0 for the dummy column."""
         assert coefficients.shape == (self.blocks.width,)
         return np.concatenate([coefficients, [0.0]])
 
-    def _columns_by(self, multiple: int) -> Integers:
-        """The numeric columns, and so many of ones as make their number a multiple of this."""
+    def _padded_columns(self, multiple: int) -> Integers:
+        """The numeric columns' addresses, padded with columns of ones to a multiple of this."""
         padding = np.full(-len(self._columns) % multiple, self._ones.ctypes.data)
         return np.concatenate([self._columns, padding])
 
     def _coded_by_numeric(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        columns = other._columns_by(3)
+        columns = other._padded_columns(3)
         out = np.zeros((self.blocks.width + 1, len(columns)))
         self._kernels.cross_mixed(*self._coded, columns, weights, out)
         return out[:, : len(other._numeric)]
@@ -205,14 +183,14 @@ class BlockMatrix(Matrix):
         height, width = len(self._numeric), len(other._numeric)
         if max(height, width) > _FEW_COLUMNS:
             return self._by_blas(weights, other)
-        left, right = self._columns_by(3), other._columns_by(3)
+        left, right = self._padded_columns(3), other._padded_columns(3)
         out = np.zeros((len(left), len(right)))
         self._kernels.cross_numeric(left, right, weights, other is self, np.empty((3, _RUN)), out)
         out = out[:height, :width]
         return np.triu(out) + np.triu(out, 1).T if other is self else out
 
     def _by_blas(self, weights: Floats, other: "BlockMatrix") -> Floats:
-        """On a few rows at a time. Equal factors let it do half the work."""
+        """Multiply by BLAS, a few rows at a time. A symmetric product takes half the work."""
         if other is self and weights.min(initial=0) < 0 == weights.max(initial=0):
             return -self._by_blas(-weights, other)
         symmetric = other is self and weights.min(initial=0) >= 0
@@ -231,8 +209,31 @@ class BlockMatrix(Matrix):
 
 
 def matrix_kind(rows: int, width: int) -> type[Matrix]:
-    """How to hold a model matrix of this size in all."""
+    """Choose the storage for a model matrix of this total size."""
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
+
+
+class CompiledFamily(NamedTuple):
+    """The code of a compiled likelihood, and the constant that it omits for some rows."""
+
+    code: int
+    constant: float = 0.0
+
+
+def rule_for(family: Family, outcome: Outcome) -> CompiledFamily | None:
+    """Find the compiled likelihood for these rows, if any. Subclasses may differ, so get none."""
+    kind, link = type(family), type(family.link)
+    if outcome.ignored is not None:
+        return None
+    if kind in (Binomial, QuasiBinomial) and link is Logit and outcome.binary:
+        return CompiledFamily(LOGISTIC)
+    if kind in (Poisson, QuasiPoisson) and link is Log and outcome.largest < SMALL_COUNT:
+        # The sum of `Outcome.entropy`, which is not asked for, as it would be kept for every row.
+        several = (outcome.y != 0) & (outcome.y != 1)  # the others add nothing
+        y = outcome.y[several]
+        weight = 1.0 if outcome.weight is None else outcome.weight[several]
+        return CompiledFamily(LOG_LINEAR, -float((weight * y * np.log(y)).sum()))
+    return CompiledFamily(LEAST_SQUARES) if kind is Gaussian and link is Identity else None
 
 
 def _addresses(columns: Iterable[Floats]) -> Integers:

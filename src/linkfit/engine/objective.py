@@ -13,13 +13,16 @@ from scipy.linalg import block_diag
 from linkfit.arrays import Floats, Integers, ones
 from linkfit.data.source import Source
 from linkfit.design.model_matrix import Blocks, Numeric, Rows
-from linkfit.engine.linalg import unconstrained
-from linkfit.engine.matrix import BlockMatrix, Matrix, Rule, rule_for
+from linkfit.engine.linalg import feasible_step_basis
+from linkfit.engine.matrix import BlockMatrix, CompiledFamily, Matrix, rule_for
 from linkfit.engine.rank import Basis
 from linkfit.families import Family
 from linkfit.families.base import Derivatives, Outcome
 
-_DENSE_PIECE = 2**18  # cells of a Jacobian to write out at a time
+_DENSE_PIECE = 2**18  # cells of a Jacobian to form at a time
+
+
+_NOT_COMPUTED = np.zeros(())
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,13 @@ class Layout:
 
     @cached_property
     def transform(self) -> Floats:
-        """The matrix that takes the parameters to every predictor's raw coefficients."""
+        """The matrix that maps the working parameters to every predictor's raw coefficients."""
         parts = [predictor.part for predictor in self.family.predictors]
         blocks = [np.ones((1, 1)) if part is None else self.bases[part].transform for part in parts]
         return blocks[0] if len(blocks) == 1 else block_diag(*blocks)
 
     def batch(self, rows: Rows, kind: type[Matrix]) -> "Batch":
-        """These rows, ready for arithmetic."""
+        """Build the model matrices of these rows."""
         parts = [predictor.part for predictor in self.family.predictors]
         matrices: dict[str | None, Matrix] = {
             part: basis.apply(rows.parts[part], kind) for part, basis in self.bases.items()
@@ -63,7 +66,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows, and the matrix of each predictor. ``X`` below is all those matrices together."""
+    """A chunk of rows with each predictor's model matrix. ``X`` is all those matrices together."""
 
     layout: Layout
     rows: Rows
@@ -78,7 +81,7 @@ class Batch:
         return self.layout.family.outcome_of(self.rows)
 
     @cached_property
-    def rule(self) -> Rule | None:
+    def compiled_family(self) -> CompiledFamily | None:
         """The compiled form of these rows' likelihood, if it has one."""
         return rule_for(self.layout.family, self.outcome)
 
@@ -89,7 +92,7 @@ class Batch:
 
     def times(self, parameters: Floats) -> Floats:
         """``X @ parameters``: the predictors without their offsets."""
-        products = [matrix.times(parameters[own]) for matrix, own in self._pairs()]
+        products = [matrix.times(parameters[indices]) for matrix, indices in self._pairs()]
         return products[0][None] if len(products) == 1 else np.array(products)
 
     def eta(self, parameters: Floats) -> Floats:
@@ -117,18 +120,18 @@ class Batch:
         return gram
 
     def outer(self, slopes: Floats, weights: Floats) -> Floats:
-        """``J.T @ diag(weights) @ J`` for the `jacobian` of these slopes, never written out."""
+        """``J.T @ diag(weights) @ J`` for the `jacobian` of these slopes, without forming it."""
         pairs = combinations_with_replacement(range(len(slopes)), 2)
         return self.gram({(j, k): weights * slopes[j] * slopes[k] for j, k in pairs})
 
     def jacobian(self, slopes: Floats, rows: slice | Integers) -> Floats:
-        """For some rows, derivatives in the predictors as derivatives in the parameters."""
+        """Chain rule: turn some rows' derivatives in the predictors into ones in the parameters."""
         slopes = np.broadcast_to(slopes, (len(self.matrices), len(self)))[:, rows]
         pairs = zip(self.matrices, slopes, strict=True)
         return np.hstack([matrix.dense(rows) * slope[:, None] for matrix, slope in pairs])
 
     def pieces(self) -> Iterator[slice]:
-        """Runs of rows short enough for their `jacobian` to be written out."""
+        """Slices of rows short enough for a dense `jacobian`."""
         stride = max(_DENSE_PIECE // max(self.layout.size, 1), 256)
         return (slice(start, start + stride) for start in range(0, max(len(self), 1), stride))
 
@@ -141,16 +144,13 @@ class Batch:
         return zip(self.matrices, self.layout.slices, strict=True)
 
 
-_NOTHING = np.zeros(())
-
-
 @dataclass(frozen=True)
 class Evaluation:
     """A value, its gradient and minus its Hessian. Those not asked for may be a bare 0."""
 
     value: float
-    gradient: Floats = field(default_factory=lambda: _NOTHING)
-    information: Floats = field(default_factory=lambda: _NOTHING)
+    gradient: Floats = field(default_factory=lambda: _NOT_COMPUTED)
+    information: Floats = field(default_factory=lambda: _NOT_COMPUTED)
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         return Evaluation(
@@ -169,9 +169,9 @@ INFEASIBLE = Evaluation(-inf)
 
 
 def total(batch: Batch, rows: Derivatives, order: int) -> Evaluation:
-    """Weigh the rows' derivatives and sum them into the parameters."""
+    """Sum the rows' weighted derivatives into a value, gradient and information matrix."""
     weigh = batch.outcome.weigh
-    gradient = information = _NOTHING
+    gradient = information = _NOT_COMPUTED
     if order >= 1:
         gradient = batch.transpose_times([weigh(score) for score in rows.score])
     if order >= 2:
@@ -179,18 +179,18 @@ def total(batch: Batch, rows: Derivatives, order: int) -> Evaluation:
     return Evaluation(float(weigh(rows.value).sum()), gradient, information)
 
 
-class Penalty(Protocol):
-    """A term added to the log-likelihood: a prior, or minus a roughness."""
+class PenaltyTerm(Protocol):
+    """A term added to the log-likelihood: a log prior, or minus a roughness penalty."""
 
     def __call__(self, parameters: Floats, order: int) -> Evaluation: ...
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The sizes of things in one problem, which make every tolerance free of units."""
+    """Typical magnitudes in one problem, which make every tolerance independent of units."""
 
     norms: Floats
-    """The length of each parameter's column. Weights play no part: light rows can separate."""
+    """The norm of each parameter's column; unweighted, as rows of low weight can separate."""
 
     rows: float
     """The number of observations."""
@@ -206,24 +206,24 @@ class Scale:
 
     @property
     def still(self) -> float:
-        """Along a direction of reach 1, a row that moves less than this moves only by rounding."""
+        """Along a direction of `step_norm` 1, a smaller change in a predictor is rounding error."""
         return max(1e-12, self.rounding / self.rows**0.5)
 
-    def reach(self, step: Floats) -> float:
-        """A bound on the length of the change that a step makes in the predictors."""
+    def step_norm(self, step: Floats) -> float:
+        """An upper bound on the norm of the change that a step makes in the linear predictors."""
         return float(np.abs(step) @ self.norms)
 
-    def spares_every_row(self, step: Floats) -> bool:
-        """Whether a step is negligible even to a few light rows, which the gain would not show."""
+    def is_negligible(self, step: Floats) -> bool:
+        """Whether a step is negligible even for low-weight rows, which barely affect the value."""
         return bool((np.abs(step) * self.norms).max(initial=0) <= 1e-5 * self.eta)
 
-    def heading(self, speed: Floats) -> Floats:
-        """The sign of each row's speed along a direction of reach 1; 0 for a row that is still."""
-        return np.where(np.abs(speed) > self.still, np.sign(speed), 0.0)
+    def sign_of(self, slopes: Floats) -> Floats:
+        """The sign of each row's slope along a direction of `step_norm` 1; 0 within rounding."""
+        return np.where(np.abs(slopes) > self.still, np.sign(slopes), 0.0)
 
-    def span(self, parameters: Floats) -> float:
-        """The length of the predictors themselves, against which their rounding is judged."""
-        return self.reach(parameters) + self.eta * self.rows**0.5
+    def predictor_norm(self, parameters: Floats) -> float:
+        """The norm of the linear predictors, against which their rounding error is judged."""
+        return self.step_norm(parameters) + self.eta * self.rows**0.5
 
 
 class Objective(Protocol):
@@ -235,7 +235,7 @@ class Objective(Protocol):
 
     @property
     def free(self) -> Floats | None:
-        """A basis for the steps that may be taken, or None if all may."""
+        """A basis for the steps that satisfy the constraints, or None if there are none."""
 
     @property
     def bounded(self) -> bool:
@@ -261,28 +261,36 @@ class RowLikelihood:
     batches: Source[Batch]
     scale: Scale
 
-    penalty: Penalty | None = None
+    penalty: PenaltyTerm | None = None
 
-    held: Floats | None = None
-    """Linear combinations of the parameters, one to a row, that solvers must not change."""
+    constraints: Floats | None = None
+    """Equality constraints: linear combinations, one to a row, that solvers must not change."""
 
     direction: Floats | None = None
     """If given, the likelihood is taken in the limit infinitely far along this direction."""
 
     barrier: float = 0.0
-    """The weight of a term that keeps the first predictor off the family's bounds."""
+    """The weight of a log barrier that keeps the first predictor inside the family's bounds."""
 
     def holding(self, combinations: Floats) -> "RowLikelihood":
-        """The same objective with more combinations held wherever the search starts them."""
+        """Add constraints that fix these combinations at their starting values."""
         if not len(combinations):
             return self
-        held = combinations if self.held is None else np.vstack([self.held, combinations])
-        return replace(self, held=held)
+        constraints = (
+            combinations
+            if self.constraints is None
+            else np.vstack([self.constraints, combinations])
+        )
+        return replace(self, constraints=constraints)
 
     @cached_property
     def free(self) -> Floats | None:
-        """A basis for the steps that may be taken, or None if all may."""
-        return None if self.held is None else unconstrained(self.held, self.scale.norms)
+        """A basis for the steps that satisfy the constraints, or None if there are none."""
+        return (
+            None
+            if self.constraints is None
+            else feasible_step_basis(self.constraints, self.scale.norms)
+        )
 
     @cached_property
     def bounded(self) -> bool:
@@ -297,22 +305,22 @@ class RowLikelihood:
     def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
         """The value and its first ``order`` derivatives, in one pass over the rows."""
         found = self.batches.sum(partial(self._share, parameters, order, fisher))
-        return self._completed(found, parameters, order)
+        return self._add_penalty(found, parameters, order)
 
     def gradients(self, points: Floats) -> tuple[Floats, Floats]:
         """The value and the gradient at each row of ``points``, all in one pass."""
 
-        def shares(batch: Batch) -> Floats:
+        def evaluate_batch(batch: Batch) -> Floats:
             found = np.empty((len(points), 1 + points.shape[1]))
             for row, point in zip(found, points, strict=True):
-                share = self._share(point, 1, False, batch)
-                row[0], row[1:] = share.value, share.gradient
+                contribution = self._share(point, 1, False, batch)
+                row[0], row[1:] = contribution.value, contribution.gradient
             return found
 
-        sums = self.batches.sum(shares)
+        sums = self.batches.sum(evaluate_batch)
         for row, point in zip(sums, points, strict=True):
-            whole = self._completed(Evaluation(row[0], row[1:]), point, 1)
-            row[0], row[1:] = whole.value, whole.gradient
+            penalised = self._add_penalty(Evaluation(row[0], row[1:]), point, 1)
+            row[0], row[1:] = penalised.value, penalised.gradient
         return sums[:, 0], sums[:, 1:]
 
     def eta(self, batch: Batch, parameters: Floats) -> Floats:
@@ -320,11 +328,11 @@ class RowLikelihood:
         eta = batch.eta(parameters)
         if self.direction is None:
             return eta
-        speed, heading = batch.times(self.direction), self.scale.heading
-        return self.family.limit(eta, lambda weights: heading((weights * speed).sum(axis=0)))
+        slopes, sign_of = batch.times(self.direction), self.scale.sign_of
+        return self.family.limit(eta, lambda weights: sign_of((weights * slopes).sum(axis=0)))
 
     def slack(self, batch: Batch, eta: Floats) -> Floats:
-        """How far each row that counts is inside the family's bounds."""
+        """Each row's distance inside the family's bounds; infinite for a row that is ignored."""
         low, high = self.family.bounds
         slack = np.minimum(eta[0] - low, high - eta[0])
         ignored = batch.outcome.ignored
@@ -339,10 +347,12 @@ class RowLikelihood:
         return self.batches.reduce(least, min)
 
     def _share(self, parameters: Floats, order: int, fisher: bool, batch: Batch) -> Evaluation:
-        """One batch's part in the log-likelihood."""
+        """One batch's contribution to the log-likelihood."""
         matrix = batch.matrices[0]
-        if isinstance(matrix, BlockMatrix) and self.direction is None and batch.rule:
-            found = matrix.sweep(batch.rule, batch.outcome, parameters, informed=order == 2)
+        if isinstance(matrix, BlockMatrix) and self.direction is None and batch.compiled_family:
+            found = matrix.sweep(
+                batch.compiled_family, batch.outcome, parameters, informed=order == 2
+            )
             return Evaluation(*found)
         eta = self.eta(batch, parameters)
         if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
@@ -350,7 +360,8 @@ class RowLikelihood:
         rows = self.family.derivatives(batch.outcome, eta, order, fisher=fisher)
         return total(batch, self._with_barrier(rows, eta) if self.barrier else rows, order)
 
-    def _completed(self, found: Evaluation, parameters: Floats, order: int) -> Evaluation:
+    def _add_penalty(self, found: Evaluation, parameters: Floats, order: int) -> Evaluation:
+        """Add any penalty to the log-likelihood, if the point is feasible."""
         if not found.feasible:
             return INFEASIBLE
         return found if self.penalty is None else found + self.penalty(parameters, order)

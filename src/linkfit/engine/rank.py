@@ -16,23 +16,23 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.design.model_matrix import Blocks, Numeric
-from linkfit.engine.linalg import eliminate
+from linkfit.engine.linalg import find_collinear
 from linkfit.engine.matrix import Matrix
 
 ALIASED = 1e-12
 """A residual this small, beside the columns that it was computed from, is rounding noise."""
 
-_CROWDED = 1e-4  # the share of a column's sum of squares that must be its own
+_COLLINEAR = 1e-4  # a column with 1 - R² below this, on earlier ones, is replaced by its residual
 
 
 class Alias(NamedTuple):
-    """Why a column is aliased."""
+    """The linear dependence that makes a column aliased."""
 
     combination: Floats
-    """The column less its expression in earlier ones, which is 0 in every fitted row."""
+    """The column minus its expression in earlier ones, which is 0 in every fitted row."""
 
     noise: float
-    """How far from 0 rounding may leave it there."""
+    """A bound on that combination's rounding error."""
 
     sources: tuple[int, ...]
     """The earlier columns that take part."""
@@ -40,7 +40,7 @@ class Alias(NamedTuple):
 
 @dataclass(frozen=True)
 class Basis:
-    """The working columns of one model matrix, in terms of its raw columns."""
+    """A well-conditioned basis for a model matrix: its working columns, in terms of raw ones."""
 
     width: int
     kept: tuple[int, ...]
@@ -52,7 +52,7 @@ class Basis:
     aliased: Mapping[int, Alias] = field(default_factory=dict)
 
     cancellation: float = 1.0
-    """The most by which a working column is smaller than the terms that were summed to get it."""
+    """The largest ratio of the terms summed for a working column to the column itself."""
 
     @cached_property
     def transform(self) -> Floats:
@@ -64,18 +64,21 @@ class Basis:
         return transform
 
     def apply(self, blocks: Blocks, kind: type[Matrix]) -> Matrix:
-        """The working columns of these rows."""
+        """Build the matrix of working columns for these rows."""
         if len(self.kept) == self.width and not self.replaced:
             return kind(blocks)
-        place = np.full(self.width + 1, -1)  # so that -1, for no column, maps to itself
-        place[list(self.kept)] = range(len(self.kept))
+        new_index = np.full(self.width + 1, -1)  # so that -1, for no column, maps to itself
+        new_index[list(self.kept)] = range(len(self.kept))
         residuals = []
         if self.replaced:
             raw = kind(blocks)
-            residuals = [Numeric(place[j], raw.times(mix)) for j, mix in self.replaced.items()]
-            place[list(self.replaced)] = -1
-        numeric = [Numeric(place[block.column], block.values) for block in blocks.numeric]
-        coded = [replace(block, columns=place[block.columns]) for block in blocks.coded]
+            residuals = [
+                Numeric(new_index[j], raw.times(combination))
+                for j, combination in self.replaced.items()
+            ]
+            new_index[list(self.replaced)] = -1
+        numeric = [Numeric(new_index[block.column], block.values) for block in blocks.numeric]
+        coded = [replace(block, columns=new_index[block.columns]) for block in blocks.coded]
         matrix = kind(
             replace(
                 blocks,
@@ -88,7 +91,7 @@ class Basis:
         return matrix
 
     def undetermined(self, raw: Matrix) -> Booleans:
-        """The rows whose predictor would depend on an aliased coefficient."""
+        """Flag the non-estimable rows, whose predictor would depend on an aliased coefficient."""
         found = np.zeros(raw.blocks.rows, dtype=bool)
         if self.aliased:
             sizes = type(raw)(_absolute(raw.blocks))
@@ -101,7 +104,7 @@ class Basis:
 def orthogonalise(
     basis: Basis, gram_of: Callable[[Basis], Floats], weight: float, *, tolerance: float = ALIASED
 ) -> tuple[Basis, Floats]:
-    """A well-conditioned basis for the same columns, and its Gram matrix.
+    """Find a well-conditioned basis for the same columns; return it and its Gram matrix.
 
     ``gram_of`` makes one pass over the rows, whose weights average ``weight``. Of columns that
     depend on each other, the later is the aliased one, as in R.
@@ -109,36 +112,43 @@ def orthogonalise(
     gram = gram_of(basis)
     norms = np.zeros(basis.width)
     norms[list(basis.kept)] = np.sqrt(gram.diagonal())
-    for _ in range(basis.width + 5):  # each round settles at least the leftmost open column
-        real = np.sqrt(gram.diagonal()) > tolerance * (norms @ np.abs(basis.transform))
-        if not real.all():
-            basis = _without(basis, np.flatnonzero(~real), norms / weight**0.5)
-            gram = gram[np.ix_(real, real)]
-        regressions = eliminate(gram, _CROWDED)
+    for _ in range(basis.width + 5):  # each round decides at least one more column, from the left
+        nonzero = np.sqrt(gram.diagonal()) > tolerance * (norms @ np.abs(basis.transform))
+        if not nonzero.all():
+            basis = _drop_aliased(basis, np.flatnonzero(~nonzero), norms / weight**0.5)
+            gram = gram[np.ix_(nonzero, nonzero)]
+        regressions = find_collinear(gram, _COLLINEAR)
         if not regressions:
             break
-        for mix in regressions.values():
+        for combination in regressions.values():
             # A term that adds so little to the residual would only bring rounding into it.
-            mix[mix**2 * gram.diagonal() < 1e-10 * (mix @ gram @ mix)] = 0
-        residuals = {basis.kept[j]: basis.transform @ mix for j, mix in regressions.items()}
+            combination[
+                combination**2 * gram.diagonal() < 1e-10 * (combination @ gram @ combination)
+            ] = 0
+        residuals = {
+            basis.kept[j]: basis.transform @ combination for j, combination in regressions.items()
+        }
         basis = replace(basis, replaced={**basis.replaced, **residuals})
         gram = gram_of(basis)
     cancellation = norms @ np.abs(basis.transform) / np.sqrt(gram.diagonal())
     return replace(basis, cancellation=max(basis.cancellation, *cancellation, 1.0)), gram
 
 
-def _without(basis: Basis, places: Integers, norms: Floats) -> Basis:
+def _drop_aliased(basis: Basis, indices: Integers, norms: Floats) -> Basis:
+    """Mark these working columns as aliased, and drop them from the basis."""
     aliased = dict(basis.aliased)
     for column, combination in zip(
-        np.take(basis.kept, places), basis.transform.T[places], strict=True
+        np.take(basis.kept, indices), basis.transform.T[indices], strict=True
     ):
-        shares = np.abs(combination) * norms
-        sources = np.flatnonzero(shares[:column] > 1e-9 * shares.max())
-        aliased[int(column)] = Alias(combination, ALIASED * shares.sum(), tuple(sources.tolist()))
+        contributions = np.abs(combination) * norms
+        sources = np.flatnonzero(contributions[:column] > 1e-9 * contributions.max())
+        aliased[int(column)] = Alias(
+            combination, ALIASED * contributions.sum(), tuple(sources.tolist())
+        )
     return Basis(
         basis.width,
         kept=tuple(column for column in basis.kept if column not in aliased),
-        replaced={j: mix for j, mix in basis.replaced.items() if j not in aliased},
+        replaced={j: combination for j, combination in basis.replaced.items() if j not in aliased},
         aliased=dict(sorted(aliased.items())),
     )
 

@@ -26,10 +26,10 @@ Capability: TypeAlias = Literal[
 NEEDS: dict[Capability, str] = {
     "standard errors": "standard errors",
     "maximum": "a maximum of the likelihood",
-    "likelihood ratios": "a likelihood ratio that is chi-square",
-    "information criteria": "a maximum of the response's own likelihood",
+    "likelihood ratios": "a likelihood-ratio statistic with a chi-square distribution",
+    "information criteria": "a maximised likelihood of the response",
     "deviance": "a model of the response's likelihood",
-    "training": "estimates that were learned from the response",
+    "training": "estimates that were fitted to the response",
     "posterior": "draws from a posterior",
     "chains": "Markov chains",
     "path": "a penalty whose strength can be varied",
@@ -46,7 +46,7 @@ class Estimator:
     """What `Fit.method` and a saved file call it."""
 
     description: str
-    """The same for a report."""
+    """Its name in a report."""
 
     capabilities: frozenset[Capability]
 
@@ -54,7 +54,7 @@ class Estimator:
     """A sentence that says why it lacks the other capabilities."""
 
     instead: str = ""
-    """What to do in place of a test, or of another tool that it cannot serve."""
+    """What to advise when it refuses a test or another tool."""
 
     compare_by: str = f"Judge each on held-out rows, by {in_python('lf.r2(m, newdata=)')}."
     """How to choose between such fits, if they have no information criteria."""
@@ -66,10 +66,10 @@ class Estimator:
     """If the method replaces the family's name: its own name, and an abbreviation."""
 
     remark: str = ""
-    """What a reader of the estimates must know of them."""
+    """A caveat that is printed with the estimates."""
 
     source: str = ""
-    """What any draws are drawn from."""
+    """The distribution that its draws come from, if it has draws."""
 
     reduces_bias: bool = False
     """Whether it adds Firth's penalty, which smaller models must then share to be compared."""
@@ -82,33 +82,33 @@ class Estimator:
         return "information criteria" in self.capabilities
 
     def refuse(self, capability: Capability, tool: str, instead: str | None = None) -> NoReturn:
-        """Say that a tool needs a capability, why this estimator lacks it, and what to do."""
+        """Raise an error that says what the tool needs, why it is lacking, and what to do."""
         sentences = f"{tool} needs {NEEDS[capability]}.", self.limitation, instead or self.instead
         raise NotApplicableError(" ".join(filter(None, sentences)))
 
 
-_OF_A_MAXIMUM: frozenset[Capability] = frozenset(
+_MAXIMUM_CAPABILITIES: frozenset[Capability] = frozenset(
     {"standard errors", "maximum", "deviance", "training"}
 )
-_OF_DRAWS: frozenset[Capability] = frozenset({"standard errors", "posterior", "deviance"})
+_DRAWS_CAPABILITIES: frozenset[Capability] = frozenset({"standard errors", "posterior", "deviance"})
 
 MAXIMUM_LIKELIHOOD = Estimator(
     "ml",
     "Maximum likelihood",
-    _OF_A_MAXIMUM | {"likelihood ratios", "information criteria", "smooths"},
+    _MAXIMUM_CAPABILITIES | {"likelihood ratios", "information criteria", "smooths"},
 )
 
 REML = Estimator(
     "reml",
     "Penalised likelihood, with smoothness chosen by REML",
-    _OF_A_MAXIMUM | {"information criteria", "smooths"},
+    _MAXIMUM_CAPABILITIES | {"information criteria", "smooths"},
     limitation="This fit has smooths, whose roughness is penalised.",
 )
 
 FIRTH = Estimator(
     "firth",
     "Firth's penalised likelihood",
-    _OF_A_MAXIMUM | {"likelihood ratios"},
+    _MAXIMUM_CAPABILITIES | {"likelihood ratios"},
     limitation="This fit is by Firth's method, which maximises a penalised likelihood.",
     compare_by=f"Test nested models with {in_python('lf.anova')}, or compare fits with "
     f"{mention('method', 'ml')}.",
@@ -119,7 +119,7 @@ FIRTH = Estimator(
 POSTERIOR_MODE = Estimator(
     "map",
     "Posterior mode, under a weak prior",
-    _OF_A_MAXIMUM | {"smooths"},
+    _MAXIMUM_CAPABILITIES | {"smooths"},
     limitation="This fit is the mode of a posterior, under a weak prior.",
     compare_by=f"Fit each with {mention('bayes', python='lf.bayes_glm')} and compare those, or "
     f"test nested models with {in_python('lf.anova')}.",
@@ -158,7 +158,7 @@ DISCRIMINANT = Estimator(
 NUTS = Estimator(
     "nuts",
     "Draws from the posterior, by NUTS",
-    _OF_DRAWS | {"training", "chains"},
+    _DRAWS_CAPABILITIES | {"training", "chains"},
     limitation="This fit is a posterior.",
     instead=f"Compare posteriors with {in_python('lf.compare')}, or read the intervals of "
     f"{in_python('lf.contrast')}.",
@@ -174,7 +174,7 @@ LAPLACE = replace(
     NUTS,
     name="laplace",
     description="Draws from the Laplace approximation to the posterior",
-    capabilities=_OF_DRAWS | {"training"},
+    capabilities=_DRAWS_CAPABILITIES | {"training"},
     source="a Laplace approximation to the posterior",
 )
 
@@ -182,8 +182,8 @@ PRIOR = replace(
     NUTS,
     name="prior",
     description="Draws from the prior alone, which has not seen the response",
-    capabilities=_OF_DRAWS,
-    limitation="This fit is a posterior that has seen no row: its draws are from the prior alone.",
+    capabilities=_DRAWS_CAPABILITIES,
+    limitation="This fit is a posterior based on no data: its draws are from the prior alone.",
     instead=f"Fit the model with {mention('method', 'nuts')}.",
     remark="These numbers come from the prior alone, and say nothing of the data.",
     source="the prior alone",

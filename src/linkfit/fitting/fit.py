@@ -28,7 +28,7 @@ from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
 from linkfit.fitting.problem import pose
 from linkfit.fitting.reml import smoothest_maximum
-from linkfit.fitting.separation.outline import ready_to_predict
+from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics
 from linkfit.fitting.uncertainty import (
     Draws,
@@ -41,10 +41,10 @@ T = TypeVar("T")
 
 
 class Record(NamedTuple):
-    """What a model that was loaded without its rows knows of them."""
+    """The saved results of a model that was loaded without its data."""
 
     results: Mapping[Hashable, Any]
-    """Results that took the rows to find, under the keys that tools give `Fit.cached`."""
+    """Results that needed the data, under the keys that tools give `Fit.cached`."""
 
     text: str
     """The whole file, which is what saving the model again writes."""
@@ -69,7 +69,7 @@ class Fit:
     """If the estimates maximise a likelihood whose rows are at hand. Tools use `likelihood`."""
 
     errors: object = None
-    """What the standard errors are, if they are not the model's own. Its ``str`` is in words."""
+    """The robust or survey covariance, if one replaces the model's. Its ``str`` describes it."""
 
     record: Record | None = None
     """For a model that was loaded without its rows."""
@@ -121,7 +121,7 @@ class Fit:
         return capability in self.estimator.capabilities
 
     def require(self, capability: Capability, tool: str, instead: str | None = None) -> None:
-        """Refuse, with the reason and a remedy, unless it does."""
+        """Raise an error, with the reason and a remedy, unless the estimator has a capability."""
         if not self.can(capability):
             self.estimator.refuse(capability, tool, instead)
 
@@ -135,7 +135,7 @@ class Fit:
 
     @property
     def has_rows(self) -> bool:
-        """False for a model that was loaded without them."""
+        """False for a model that was loaded without its data."""
         return self.record is None
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -155,17 +155,17 @@ class Fit:
 
     @property
     def normal(self) -> Normal:
-        """The uncertainty of a fit that is known to have no draws."""
+        """The normal approximation, for a fit that is known to have no draws."""
         assert isinstance(self.uncertainty, Normal)
         return self.uncertainty
 
     @property
     def sample(self) -> Draws | None:
-        """The uncertainty, if it is draws. Quantities are then worked out for each."""
+        """The posterior or bootstrap draws, or None if the fit has none."""
         return self.uncertainty if isinstance(self.uncertainty, Draws) else None
 
     def coefficient_diagnostics(self) -> dict[str, Floats]:
-        """Any columns of a table that say how far the coefficients' draws can be trusted."""
+        """Table columns of convergence diagnostics for the coefficients' draws, if any."""
         return {}
 
     @property
@@ -180,7 +180,7 @@ class Fit:
 
     @property
     def has_independent_rows(self) -> bool:
-        """False if the errors allow for clusters or a survey design."""
+        """False if the standard errors allow for clusters or a survey design."""
         return self.statistics.design_df is None and not self.design.inputs.required
 
     @property
@@ -188,9 +188,9 @@ class Fit:
         """The estimate and standard error of each of the family's constants, such as theta."""
         links, found = {p.name: p.link for p in self.family.predictors}, {}
         for name, (row, value) in self.solution.constants().items():
-            spread = np.linalg.norm(row @ self.uncertainty.root)
+            std_error = np.linalg.norm(row @ self.uncertainty.root)
             slope = links[name].slope(row[None] @ self.parameters)[0]
-            found[name] = value, float(spread * slope) if 0 < value < inf else nan
+            found[name] = value, float(std_error * slope) if 0 < value < inf else nan
         return found
 
     def fitted_rows(self) -> Source["Placed"]:
@@ -198,19 +198,19 @@ class Fit:
         return self.solution.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
 
     def place(self, table: Table, *, with_outcome: bool = False) -> "Placed":
-        """The complete rows of any chunk of data, as this fit sees them."""
+        """Prepare the complete rows of any chunk of data for prediction."""
         rows = self.design.rows(table) if with_outcome else self.design.new_rows(table)
         return Placed(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
 
 
 @dataclass(frozen=True)
 class Placed:
-    """A chunk of rows under a fit, which knows what the data left infinite or undetermined."""
+    """Rows prepared for prediction, allowing for separation and aliased coefficients."""
 
     fit: Fit
     batch: Batch
     fitted: bool = False
-    """Whether these are the very rows that were fitted, whose limits need no deciding."""
+    """Whether these are the fitted rows, whose limits under separation are already known."""
 
     contrast: Floats | None = None
     """If given, the one combination of the predictors that matters. No other goes to a limit."""
@@ -221,30 +221,30 @@ class Placed:
         They are ``FAR`` where infinite, and NaN where the data cannot determine them.
         """
         parameters = self.fit.parameters if parameters is None else parameters
-        if self._drift is None or (self.fitted and self.batch.outcome.ignored is None):
+        if self._limit_signs is None or (self.fitted and self.batch.outcome.ignored is None):
             eta = self.fit.solution.eta(self.batch, parameters)
         else:
-            eta = self.fit.family.limit(self.batch.eta(parameters), self._drift)
+            eta = self.fit.family.limit(self.batch.eta(parameters), self._limit_signs)
             if self.fitted:  # only the rows of no weight need deciding
-                own = self.fit.solution.eta(self.batch, parameters)
-                eta = np.where(self.batch.outcome.copies > 0, own, eta)
+                fitted_eta = self.fit.solution.eta(self.batch, parameters)
+                eta = np.where(self.batch.outcome.copies > 0, fitted_eta, eta)
         return eta if self._undetermined is None else np.where(self._undetermined, nan, eta)
 
     def expected(self, function: Callable[[Floats], Floats]) -> Floats:
         """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
         if (draws := self.fit.sample) is None:
             return function(self.eta())
-        sweeps = self.sweeps(draws.values)
-        means = [draws.estimate(sweep.values(lambda eta, _: function(eta))) for sweep in sweeps]
+        blocks = self.sweeps(draws.values)
+        means = [draws.estimate(block.values(lambda eta, _: function(eta))) for block in blocks]
         return np.concatenate(means, axis=-1)
 
     def sweeps(self, draws: Floats) -> Iterator[Sweep]:
-        """These rows, a few at a time, under each of some draws."""
+        """Split the rows into blocks, each to be evaluated under all of these draws."""
         return Sweep.over(self.batch, draws, self._undetermined)
 
     @cached_property
     def _undetermined(self) -> Booleans | None:
-        """Which predictors of which rows turn on an aliased coefficient; None if there is none."""
+        """Which predictors of which rows depend on an aliased coefficient; None if none is."""
         kind, parts = type(self.batch.matrices[0]), self.batch.rows.parts
         found = {
             part: basis.undetermined(kind(parts[part]))
@@ -257,32 +257,27 @@ class Placed:
         return np.array([found.get(p.part or "", none) for p in self.fit.family.predictors])
 
     @cached_property
-    def _drift(self) -> Callable[[Floats], Floats] | None:
-        """In a limit, where each combination of a row's predictors goes: see `Family.limit`."""
-        limit, batch = self.fit.solution.separation, self.batch
-        if limit is None:
+    def _limit_signs(self) -> Callable[[Floats], Floats] | None:
+        """Under separation, the sign of the limit of a combination of each row's predictors.
+
+        This is the function that `Family.limit` takes.
+        """
+        separation, batch = self.fit.solution.separation, self.batch
+        if separation is None:
             return None
         known: dict[bytes, Floats] = {}
 
-        def drift(weights: Floats) -> Floats:
+        def signs(weights: Floats) -> Floats:
             if self.contrast is not None and np.any(np.abs(weights[:, 0]) != np.abs(self.contrast)):
                 return np.zeros(len(batch))
-            vanished = self.fit.solution.vanished @ weights[:, 0]
-            if vanished and np.count_nonzero(weights) == 1:
-                return np.full(len(batch), vanished)
+            common_sign = self.fit.solution.vanished @ weights[:, 0]
+            if common_sign and np.count_nonzero(weights) == 1:
+                return np.full(len(batch), common_sign)
             if (key := weights.tobytes()) not in known:
-                known[key] = limit.signs_in(batch, weights)
+                known[key] = separation.signs_in(batch, weights)
             return known[key]
 
-        return drift
-
-
-def model_based(maximum: Maximum, statistics: Statistics) -> Normal:
-    """The uncertainty that the likelihood itself implies."""
-    family = maximum.objective.family
-    df = statistics.df_resid if family.estimates_dispersion else inf
-    root = maximum.spread() * statistics.dispersion**0.5
-    return Normal(maximum.optimum.parameters, root, df, df)
+        return signs
 
 
 def fit_model(
@@ -291,54 +286,65 @@ def fit_model(
     """Fit the model, or only these columns of some of its formulas."""
     if method in ("reml", "REML"):
         if not model.has_smooths:
-            raise OptionError("REML chooses the smoothness of s(), and there is none. Omit method.")
+            raise OptionError(
+                "REML chooses the smoothness of s() terms, and the formula has none. Omit method."
+            )
     elif method not in (None, model.estimator.name):
         check_choice("method", method, ["ml", "firth"])
     if method == "firth":
         check_firth(model.family)
         model = replace(model, estimator=FIRTH)
-    _check_some_count(model)
+    _check_positive_count(model)
     with model.rows.at_work():
         problem = pose(model, columns)
         return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))
 
 
 def fit_at(maximum: Maximum) -> Fit:
-    """The fit that a maximum gives, with the errors that its own curvature implies."""
+    """Build the fit at a maximum, with model-based standard errors."""
     coefficients = Coefficients.of(maximum.solution)
-    maximum = ready_to_predict(maximum, coefficients)
+    maximum = prepare_prediction(maximum, coefficients)
     statistics = Statistics(maximum.solution, maximum)
     notes = tuple(notes_on(maximum, coefficients, statistics))
     estimator = maximum.problem.model.estimator
     if estimator.is_plain and statistics.roughness:
         estimator = REML
-    uncertainty = model_based(maximum, statistics)
+    uncertainty = _model_based_uncertainty(maximum, statistics)
     return Fit(maximum.solution, coefficients, uncertainty, statistics, estimator, notes, maximum)
 
 
-def _check_some_count(model: Model) -> None:
+def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> Normal:
+    """The model-based covariance: the inverse information times the dispersion."""
+    family = maximum.objective.family
+    df = statistics.df_resid if family.estimates_dispersion else inf
+    root = maximum.spread() * statistics.dispersion**0.5
+    return Normal(maximum.optimum.parameters, root, df, df)
+
+
+def _check_positive_count(model: Model) -> None:
     """Refuse counts that are all 0, if the family has more than one way to give them."""
     family = model.family
     if family.kind.is_count and len(family.predictors) > 1 and model.totals.average == 0:
         raise ResponseError(
             f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
-            "needs a positive count, or it cannot tell a mean of 0 from a shape or a share of "
-            "zeros that gives the same. Check the response, and which rows were kept."
+            "needs a positive count: without one, its mean cannot be estimated separately from "
+            "its shape or its probability of a zero. Check the response, and which rows were kept."
         )
 
 
 def settle(fit: Fit) -> None:
-    """Have the fit work out the measures that take a pass, before a chunk can ask for them."""
+    """Compute and cache the statistics that take a pass, so that no chunk's work starts one."""
     for name in "deviance", "df_resid", "dispersion":
         getattr(fit.statistics, name)
 
 
 def check_fits(tool: str, fits: Sequence[object]) -> None:
     """Refuse arguments that are not fitted models."""
-    for place, fit in enumerate(fits, 1):
+    for position, fit in enumerate(fits, 1):
         if not isinstance(fit, Fit):
             hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
             raise OptionError(
-                f"{tool} needs a fitted model, such as lf.glm returns, but argument {place} is of "
+                f"{tool} needs a fitted model, such as lf.glm returns, but argument {position} "
+                "is of "
                 f"type {type_name(fit)}.{hint} Give the model first, and options by name."
             )

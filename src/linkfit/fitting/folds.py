@@ -1,14 +1,11 @@
-"""Assign rows to the folds of a cross-validation.
+"""Assign observations to the folds of a cross-validation.
 
-Split a model's observations into folds, chunk by chunk, with no list of them anywhere.
+The assignment is computed chunk by chunk, and never stored. A row is in a fold some number of
+times: 0 or 1, or any part of its frequency. So the training and held-out sets are both the model's
+own rows with other frequencies.
 
-A row is in a fold some number of times: 0 or 1, or any part of its frequency. So both sides of a
-split are the model's own rows with other frequencies.
-
-Three rules that deal observations into folds.
-
-Each learns a little in one pass. Its ``inside`` then says, from any chunk alone, how many times
-each of the rows used is in a fold.
+Folds are assigned by a column, by group, or by stratum. Each rule needs one pass to set up. Its
+``inside`` then gives, from any chunk alone, how many times each row is in a fold.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,168 +31,11 @@ from linkfit.messages import encode, mention
 MOST_FOLDS = 1000
 
 _MOST_DEALT = 2**16  # groups. With more, chance alone makes the folds even.
-_MOST_COPIES = 2**20  # likewise, of the observations that frequencies add to a stratum
-
-Chunk = tuple[Table, Rows]
-_Keys = NDArray[np.uint64]
-
-
-@dataclass(frozen=True)
-class ByColumn:
-    """Each value of a column is a fold."""
-
-    name: str
-    labels: tuple[str, ...]
-
-    @staticmethod
-    def of(chunks: Source[Chunk], family: Family, name: str) -> "ByColumn":
-        def checked(labels: set[str]) -> set[str]:
-            if len(labels) > MOST_FOLDS:
-                raise OptionError(
-                    f"{name!r} has more than {MOST_FOLDS:,} values, which is linkfit's limit for "
-                    "folds. To keep the rows of each value together, use "
-                    f"{mention('groups', name)}."
-                )
-            return labels
-
-        def labels(chunk: Chunk) -> set[str]:
-            factor, counts = _factor(chunk, name), family.outcome_of(chunk[1]).copies > 0
-            return checked({factor.levels[code] for code in np.unique(factor.codes[counts])})
-
-        found = chunks.reduce(labels, lambda left, right: checked(left | right))
-        if len(found) < 2:
-            raise OptionError(f"{name!r} has only one value, so it makes only one fold.")
-        return ByColumn(name, tuple(sorted(found, key=lambda label: (len(label), label))))
-
-    def inside(self, chunk: Chunk, outcome: Outcome, fold: int) -> Floats:
-        factor = _factor(chunk, self.name)
-        chosen = np.array([level == self.labels[fold] for level in factor.levels], dtype=bool)
-        return outcome.copies * chosen[factor.codes]
-
-
-@dataclass(frozen=True)
-class ByGroup:
-    """Groups are put in the order of a seeded hash of their labels, and dealt out in turn."""
-
-    names: tuple[str, ...]
-    count: int
-    seed: int
-    dealt: _Keys
-
-    @staticmethod
-    def of(
-        chunks: Source[Chunk], family: Family, names: tuple[str, ...], count: int, seed: int
-    ) -> "ByGroup":
-        undealt = ByGroup(names, count, seed, np.empty(0, np.uint64))
-
-        def keys(chunk: Chunk) -> _Keys:
-            return np.unique(undealt._keys(chunk)[family.outcome_of(chunk[1]).copies > 0])
-
-        dealt = chunks.reduce(keys, lambda left, right: np.union1d(left, right)[:_MOST_DEALT])
-        return replace(undealt, dealt=dealt[:_MOST_DEALT])
-
-    def inside(self, chunk: Chunk, outcome: Outcome, fold: int) -> Floats:
-        keys = self._keys(chunk)
-        places = np.searchsorted(self.dealt, keys).astype(np.uint64)
-        return outcome.copies * (np.where(keys > self.dealt[-1], keys, places) % self.count == fold)
-
-    def _keys(self, chunk: Chunk) -> _Keys:
-        keys = _secrets(self.seed, 0)[:1]
-        for name in self.names:
-            factor = _factor(chunk, name)
-            keys = hash_array(
-                keys + hash_array(np.array(factor.levels, dtype=object))[factor.codes]
-            )
-        return keys
-
-
-@dataclass(frozen=True)
-class ByStratum:
-    """The observations of each stratum are shuffled, and dealt out in turn."""
-
-    family: Family
-    count: int
-    seed: int
-    rows: int
-    sizes: Integers
-    before: Mapping[int, Integers]
-    """By a chunk's first row, the observations of each stratum in the chunks before it."""
-
-    @staticmethod
-    def of(chunks: Source[Chunk], model: Model, count: int, seed: int) -> "ByStratum":
-        family, strata = model.family, max(len(model.design.response.levels or ()), 2)
-
-        def sizes(chunk: Chunk) -> tuple[int, Integers]:
-            outcome = family.outcome_of(chunk[1])
-            found = np.bincount(_strata(family, outcome), outcome.copies, strata)
-            return chunk[0].start, np.rint(found).astype(np.int64)
-
-        before, total = {}, np.zeros(strata, dtype=np.int64)
-        for start, found in chunks.each(sizes):
-            before[start], total = total, total + found
-        return ByStratum(family, count, seed, model.design.rows_used, total, before)
-
-    def inside(self, chunk: Chunk, outcome: Outcome, fold: int) -> Floats:
-        strata, start = _strata(self.family, outcome), chunk[0].start
-        inside = np.zeros(len(strata))
-        for stratum in np.unique(strata).tolist():
-            rows, size = np.flatnonzero(strata == stratum), int(self.sizes[stratum])
-            copies = np.rint(outcome.copies[rows]).astype(np.int64)
-            if size > self.rows + _MOST_COPIES:
-                generator = np.random.default_rng([self.seed, stratum, start])
-                for left in range(self.count, self.count - fold - 1, -1):
-                    inside[rows] = drawn = generator.binomial(copies, 1 / left)
-                    copies = copies - drawn
-            else:
-                numbers = self.before[start][stratum] + np.arange(copies.sum())
-                places = _shuffled(numbers, size, _secrets(self.seed, stratum))
-                chosen = (places + self.sizes[:stratum].sum()) % self.count == fold
-                inside += np.bincount(np.repeat(rows, copies)[chosen], minlength=len(inside))
-        return inside
-
-
-def _strata(family: Family, outcome: Outcome) -> Integers:
-    """Each row's class, or else whether its response is 0. Families mostly agree on that."""
-    return (outcome.y if family.kind.is_categorical else outcome.y != 0).astype(np.intp)
-
-
-def _shuffled(numbers: Integers, size: int, secrets: _Keys) -> Integers:
-    """The places of some numbers in a pseudo-random permutation of ``range(size)``.
-
-    A Feistel network permutes a power of 4, and is applied again to whatever falls outside.
-    """
-    half = np.uint64(max(-(-(size - 1).bit_length() // 2), 1))
-    mask = (np.uint64(1) << half) - np.uint64(1)
-    places, outside = numbers.astype(np.uint64), np.arange(len(numbers))
-    while len(outside):
-        left, right = places[outside] >> half, places[outside] & mask
-        for secret in secrets:
-            left, right = right, (left + hash_array(right + secret)) & mask
-        places[outside] = left << half | right
-        outside = outside[places[outside] >= size]
-    return places.astype(np.int64)
-
-
-def _secrets(seed: int, stream: int) -> _Keys:
-    return np.asarray(
-        np.random.SeedSequence([seed, stream]).generate_state(6, np.uint64), np.uint64
-    )
-
-
-def _factor(chunk: Chunk, name: str) -> Factor:
-    """A column's labels in the rows that the model uses."""
-    table, rows = chunk
-    places = rows.places - table.start
-    factor = table[name].factor.take(places)
-    if (missing := factor.codes < 0).any():
-        raise DataError(
-            f"{name!r} decides the folds, and it is missing in "
-            f"{table.take(places).first_row(missing)}. Fill it in, or leave such rows out."
-        )
-    return factor
-
-
+_MOST_COPIES = 2**20  # likewise, for the observations that frequencies add to a stratum
 _MOST_COLUMNS = 4
+
+_TableAndRows = tuple[Table, Rows]
+_Keys = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -218,7 +58,8 @@ class Splitting:
             )
         if self.groups is not None and isinstance(self.folds, str):
             raise OptionError(
-                f"A column of folds leaves nothing for {mention('groups')} to decide. Give one."
+                f"{mention('groups')} cannot be combined with a column of folds, which already "
+                "assigns every row. Give only one of them."
             )
         check_whole("seed", self.seed, least=0)
 
@@ -251,28 +92,28 @@ class Folds:
     """A model's observations, each in one fold."""
 
     model: Model
-    rule: ByColumn | ByGroup | ByStratum
+    rule: "_ByColumn | _ByGroup | _ByStratum"
     labels: tuple[str, ...]
     description: str
 
     @staticmethod
     def of(model: Model, splitting: Splitting) -> "Folds":
-        """The folds that were asked for. They do not depend on how the rows are cut into chunks."""
+        """Assign the folds. They do not depend on how the rows are cut into chunks."""
         model.data.expect(splitting.columns)
         chunks, count, seed = model.data.zip(model.rows), splitting.folds, int(splitting.seed)
         if isinstance(count, str):
             check_ids(model.data, count, "folds")
-            given = ByColumn.of(chunks, model.family, count)
+            given = _ByColumn.of(chunks, model.family, count)
             return Folds(model, given, given.labels, f"{len(given.labels)} folds given by {count}")
-        rule: ByGroup | ByStratum
+        rule: _ByGroup | _ByStratum
         if groups := splitting.columns:
             for name in groups:
                 check_ids(model.data, name, "groups")
-            rule = ByGroup.of(chunks, model.family, groups, int(count), seed)
-            units, how = counted(len(rule.dealt), "group"), f" grouped by {listing(groups)}"
-            too_few = len(rule.dealt) < count
+            rule = _ByGroup.of(chunks, model.family, groups, int(count), seed)
+            units, how = counted(len(rule.sorted_keys), "group"), f" grouped by {listing(groups)}"
+            too_few = len(rule.sorted_keys) < count
         else:
-            rule = ByStratum.of(chunks, model, int(count), seed)
+            rule = _ByStratum.of(chunks, model, int(count), seed)
             units, too_few = counted(rule.sizes.sum(), "observation"), rule.sizes.sum() < count
             how = " stratified by the response" if np.count_nonzero(rule.sizes) > 1 else ""
         if too_few:
@@ -291,12 +132,12 @@ class Folds:
         """The model's rows, each divided between one fold and the others."""
         family, rule = self.model.family, self.rule
 
-        def divided(chunk: Chunk) -> Split:
+        def divide(chunk: _TableAndRows) -> Split:
             outcome = family.outcome_of(chunk[1])
             inside = rule.inside(chunk, outcome, fold)
             return Split(*chunk, inside, outcome.copies - inside)
 
-        return self.model.data.zip(self.model.rows).map(divided)
+        return self.model.data.zip(self.model.rows).map(divide)
 
 
 def held_out_deviance(family: Family, outcome: Outcome, eta: Floats) -> Floats:
@@ -321,6 +162,167 @@ def mean_over_folds(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def fold_failure(error: LinkfitError, folds: Folds, fold: int) -> LinkfitError:
-    """The same error, saying at which fold it was met."""
+    """Return the same error, naming the fold in which it arose."""
     where = f"with fold {folds.labels[fold]} left out ({folds.description})"
     return type(error)(f"Cross-validation failed {where}. {encode(error)}")
+
+
+@dataclass(frozen=True)
+class _ByColumn:
+    """Each value of a column is a fold."""
+
+    name: str
+    labels: tuple[str, ...]
+
+    @staticmethod
+    def of(chunks: Source[_TableAndRows], family: Family, name: str) -> "_ByColumn":
+        def check_count(labels: set[str]) -> set[str]:
+            if len(labels) > MOST_FOLDS:
+                raise OptionError(
+                    f"{name!r} has more than {MOST_FOLDS:,} values, which is linkfit's limit for "
+                    "folds. To keep the rows of each value together, use "
+                    f"{mention('groups', name)}."
+                )
+            return labels
+
+        def labels(chunk: _TableAndRows) -> set[str]:
+            factor, counts = _factor(chunk, name), family.outcome_of(chunk[1]).copies > 0
+            return check_count({factor.levels[code] for code in np.unique(factor.codes[counts])})
+
+        found = chunks.reduce(labels, lambda left, right: check_count(left | right))
+        if len(found) < 2:
+            raise OptionError(f"{name!r} has only one value, so it makes only one fold.")
+        return _ByColumn(name, tuple(sorted(found, key=lambda label: (len(label), label))))
+
+    def inside(self, chunk: _TableAndRows, outcome: Outcome, fold: int) -> Floats:
+        factor = _factor(chunk, self.name)
+        chosen = np.array([level == self.labels[fold] for level in factor.levels], dtype=bool)
+        return outcome.copies * chosen[factor.codes]
+
+
+@dataclass(frozen=True)
+class _ByGroup:
+    """Groups are sorted by a seeded hash of their labels, and assigned to folds in rotation."""
+
+    names: tuple[str, ...]
+    count: int
+    seed: int
+    sorted_keys: _Keys
+
+    @staticmethod
+    def of(
+        chunks: Source[_TableAndRows], family: Family, names: tuple[str, ...], count: int, seed: int
+    ) -> "_ByGroup":
+        unassigned = _ByGroup(names, count, seed, np.empty(0, np.uint64))
+
+        def keys(chunk: _TableAndRows) -> _Keys:
+            return np.unique(unassigned._keys(chunk)[family.outcome_of(chunk[1]).copies > 0])
+
+        sorted_keys = chunks.reduce(keys, lambda left, right: np.union1d(left, right)[:_MOST_DEALT])
+        return replace(unassigned, sorted_keys=sorted_keys[:_MOST_DEALT])
+
+    def inside(self, chunk: _TableAndRows, outcome: Outcome, fold: int) -> Floats:
+        keys = self._keys(chunk)
+        positions = np.searchsorted(self.sorted_keys, keys).astype(np.uint64)
+        return outcome.copies * (
+            np.where(keys > self.sorted_keys[-1], keys, positions) % self.count == fold
+        )
+
+    def _keys(self, chunk: _TableAndRows) -> _Keys:
+        keys = _round_keys(self.seed, 0)[:1]
+        for name in self.names:
+            factor = _factor(chunk, name)
+            keys = hash_array(
+                keys + hash_array(np.array(factor.levels, dtype=object))[factor.codes]
+            )
+        return keys
+
+
+@dataclass(frozen=True)
+class _ByStratum:
+    """The observations of each stratum are shuffled, and assigned to folds in rotation."""
+
+    family: Family
+    count: int
+    seed: int
+    rows: int
+    sizes: Integers
+    before: Mapping[int, Integers]
+    """By a chunk's first row, the observations of each stratum in the chunks before it."""
+
+    @staticmethod
+    def of(chunks: Source[_TableAndRows], model: Model, count: int, seed: int) -> "_ByStratum":
+        family, strata = model.family, max(len(model.design.response.levels or ()), 2)
+
+        def sizes(chunk: _TableAndRows) -> tuple[int, Integers]:
+            outcome = family.outcome_of(chunk[1])
+            found = np.bincount(_strata(family, outcome), outcome.copies, strata)
+            return chunk[0].start, np.rint(found).astype(np.int64)
+
+        before, total = {}, np.zeros(strata, dtype=np.int64)
+        for start, found in chunks.each(sizes):
+            before[start], total = total, total + found
+        return _ByStratum(family, count, seed, model.design.rows_used, total, before)
+
+    def inside(self, chunk: _TableAndRows, outcome: Outcome, fold: int) -> Floats:
+        strata, start = _strata(self.family, outcome), chunk[0].start
+        inside = np.zeros(len(strata))
+        for stratum in np.unique(strata).tolist():
+            rows, size = np.flatnonzero(strata == stratum), int(self.sizes[stratum])
+            copies = np.rint(outcome.copies[rows]).astype(np.int64)
+            if size > self.rows + _MOST_COPIES:
+                generator = np.random.default_rng([self.seed, stratum, start])
+                for left in range(self.count, self.count - fold - 1, -1):
+                    inside[rows] = drawn = generator.binomial(copies, 1 / left)
+                    copies = copies - drawn
+            else:
+                numbers = self.before[start][stratum] + np.arange(copies.sum())
+                positions = _permute(numbers, size, _round_keys(self.seed, stratum))
+                chosen = (positions + self.sizes[:stratum].sum()) % self.count == fold
+                inside += np.bincount(np.repeat(rows, copies)[chosen], minlength=len(inside))
+        return inside
+
+
+def _strata(family: Family, outcome: Outcome) -> Integers:
+    """Each row's stratum: its class, or else whether its response is 0.
+
+    Different families mostly agree on that, and so get the same folds.
+    """
+    return (outcome.y if family.kind.is_categorical else outcome.y != 0).astype(np.intp)
+
+
+def _permute(numbers: Integers, size: int, round_keys: _Keys) -> Integers:
+    """The positions of some numbers in a pseudo-random permutation of ``range(size)``.
+
+    A Feistel network permutes a power of 4, and is applied again to whatever falls outside.
+    """
+    half = np.uint64(max(-(-(size - 1).bit_length() // 2), 1))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    positions, outside = numbers.astype(np.uint64), np.arange(len(numbers))
+    while len(outside):
+        left, right = positions[outside] >> half, positions[outside] & mask
+        for key in round_keys:
+            left, right = right, (left + hash_array(right + key)) & mask
+        positions[outside] = left << half | right
+        outside = outside[positions[outside] >= size]
+    return positions.astype(np.int64)
+
+
+def _round_keys(seed: int, stream: int) -> _Keys:
+    """The round keys of the Feistel network, for one seed and stream."""
+    return np.asarray(
+        np.random.SeedSequence([seed, stream]).generate_state(6, np.uint64), np.uint64
+    )
+
+
+def _factor(chunk: _TableAndRows, name: str) -> Factor:
+    """A column's labels in the rows that the model uses."""
+    table, rows = chunk
+    positions = rows.places - table.start
+    factor = table[name].factor.take(positions)
+    if (missing := factor.codes < 0).any():
+        raise DataError(
+            f"{name!r} decides the folds, and it is missing in "
+            f"{table.take(positions).first_row(missing)}. Fill it in, or leave such rows out."
+        )
+    return factor

@@ -7,7 +7,7 @@ from math import nan
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.linalg import Cholesky, eliminate
+from linkfit.engine.linalg import Cholesky, find_collinear
 from linkfit.engine.matrix import Matrix
 from linkfit.engine.objective import Batch
 from linkfit.engine.optimize import Ending, Optimum
@@ -36,17 +36,20 @@ class Classes:
 
 
 def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tuple[Fit, Classes]:
-    """The multinomial fit whose coefficients are those of Bayes' rule for normal classes."""
+    """Fit linear discriminant analysis, as the multinomial logit that Bayes' rule implies."""
     if not model.design.parts["mean"].intercept or model.design.parts["mean"].has_offset:
-        raise FormulaError("Discriminant analysis takes plain terms: no offset, and no 0 or -1.")
+        raise FormulaError(
+            "Discriminant analysis needs an intercept and allows no offset. Remove any offset, "
+            "0 or -1 from the formula."
+        )
     with model.rows.at_work():
         problem = pose(replace(model, estimator=DISCRIMINANT))
         counts, means, within = _moments(problem)
-        shares = counts / counts.sum() if prior is None else _prior(model, prior)
-        centre = shares @ means
+        probabilities = counts / counts.sum() if prior is None else _prior(model, prior)
+        centre = probabilities @ means
         slopes = np.array([within.solve(mean - centre) for mean in means])
-        constants = np.log(shares) - np.sum(slopes * (means + centre), axis=1) / 2
-        scores = np.column_stack([constants, slopes])
+        intercepts = np.log(probabilities) - np.sum(slopes * (means + centre), axis=1) / 2
+        scores = np.column_stack([intercepts, slopes])
         parameters = (scores[1:] - scores[0]).ravel()
         optimum = Optimum(
             parameters, problem.objective.evaluate(parameters, 2), Ending.CONVERGED, 0
@@ -54,13 +57,15 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         fit = fit_at(Maximum(problem, optimum))
 
         root = within.inverse_root()
-        _, lengths, axes = np.linalg.svd(np.sqrt(shares)[:, None] * (means - centre) @ root)
-        kept = min(len(shares) - 1, len(root))
+        _, singular_values, axes = np.linalg.svd(
+            np.sqrt(probabilities)[:, None] * (means - centre) @ root
+        )
+        kept = min(len(probabilities) - 1, len(root))
         scaling = problem.layout.bases["mean"].transform[1:, 1:] @ root @ axes[:kept].T
         scaling *= np.where((means[-1] - means[0]) @ root @ axes[:kept].T < 0, -1, 1)
-        between = lengths[:kept] ** 2
+        between = singular_values[:kept] ** 2
         _, raw_means = _class_means(problem, _raw_matrix)
-        classes = Classes(shares, raw_means, scaling, between / between.sum())
+        classes = Classes(probabilities, raw_means, scaling, between / between.sum())
     # The logistic likelihood was not what was maximised, so its curvature says nothing here.
     unknown = Normal(parameters, np.full((len(parameters), 1), nan))
     return replace(fit, uncertainty=unknown, maximum=None), classes
@@ -79,14 +84,17 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
         return total
 
     pooled = problem.objective.batches.sum(scatter)
-    flat = np.sqrt(pooled.diagonal()) < 1e-9 * problem.objective.scale.norms[1 : len(pooled) + 1]
+    constant = (
+        np.sqrt(pooled.diagonal()) < 1e-9 * problem.objective.scale.norms[1 : len(pooled) + 1]
+    )
     factor = Cholesky.of(pooled / (counts.sum() - len(counts)))
-    faulty = np.flatnonzero(flat).tolist() or list(eliminate(pooled, 1e-10))
-    if faulty or factor is None:
+    degenerate = np.flatnonzero(constant).tolist() or list(find_collinear(pooled, 1e-10))
+    if degenerate or factor is None:
         columns = problem.model.design.parts["mean"].columns
         kept = problem.layout.bases["mean"].kept
         raise DataError(
-            f"{listing(repr(columns[kept[j + 1]].name) for j in faulty)} does not vary within the "
+            f"{listing(repr(columns[kept[j + 1]].name) for j in degenerate)} does not vary "
+            "within the "
             "classes, given the columns before it, so the classes have no common normal "
             "distribution. Drop it, or get more rows."
         )
@@ -109,6 +117,7 @@ def _raw_matrix(batch: Batch) -> Matrix:
 
 
 def _prior(model: Model, prior: Mapping[object, float]) -> Floats:
+    """Check the user's prior probabilities, and put them in the order of the classes."""
     levels = model.design.response.levels or ()
     given = (
         {str(name): share for name, share in prior.items()} if isinstance(prior, Mapping) else {}

@@ -36,18 +36,63 @@ class Totals:
     """The weighted mean of the response."""
 
 
+@dataclass(frozen=True)
+class Model:
+    """A family and a design, with the rows that they are to be fitted to."""
+
+    family: Family
+    design: Design
+    data: Source[Table]
+    rows: Source[Rows]
+    totals: Totals
+
+    estimator: Estimator = MAXIMUM_LIKELIHOOD
+    """It decides what is added to the likelihood."""
+
+    @staticmethod
+    def of(family: Family, design: Design, data: Source[Table]) -> "Model":
+        """Build the model, after checking that the response suits the family."""
+        if family.kind.is_categorical:
+            design = design.with_classes(data)
+        family = family.for_response(design.response)
+        _check_parts(family, design)
+        rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
+        totals = checked_totals(design, family, data, rows)
+        return Model(family, design, data, rows, totals, default_estimator(family))
+
+    @property
+    def has_smooths(self) -> bool:
+        """Whether any of the formulas has a smooth."""
+        return any(part.has_smooths for part in self.design.parts.values())
+
+    def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
+        """Choose the storage for model matrices of this many rows; by default, the model's own."""
+        width = sum(part.width for part in self.design.parts.values())
+        return matrix_kind(self.design.rows_used if rows is None else rows, width)
+
+    def batches(self, layout: Layout, rows: Source[Rows] | None = None) -> Source[Batch]:
+        """Build the model matrices of the model's rows, or of a sample of them."""
+        batch = partial(layout.batch, kind=self.matrix_kind())
+        return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
+
+
+def default_estimator(family: Family) -> Estimator:
+    """Maximum likelihood, unless the family needs a prior to have a maximum."""
+    return POSTERIOR_MODE if family.needs_prior else MAXIMUM_LIKELIHOOD
+
+
 def checked_totals(
     design: Design, family: Family, data: Source[Table], rows: Source[Rows]
 ) -> Totals:
-    """The totals of a response that the family accepts."""
+    """Check that the family accepts the response, and return its totals."""
 
-    def inspect(chunk: Rows) -> tuple[np.ndarray, list[_Finding]]:
+    def inspect(chunk: Rows) -> tuple[np.ndarray, list[_InvalidResponses]]:
         outcome = family.outcome_of(chunk)
         sums = [len(outcome.y), len(outcome.y), outcome.weigh(outcome.y).sum()]
         if outcome.weight is not None:
             sums[:2] = outcome.copies.sum(), outcome.weight.sum()
         faults = [fault for fault in family.faults(outcome) if fault.rows.any()]
-        return np.array(sums), [_Finding.of(fault, chunk) for fault in faults]
+        return np.array(sums), [_InvalidResponses.of(fault, chunk) for fault in faults]
 
     (observations, weight, response), findings = rows.reduce(
         inspect, lambda left, right: (left[0] + right[0], left[1] + right[1])
@@ -75,7 +120,7 @@ def check_whole_weights(
 ) -> None:
     """Refuse weights that the likelihood would take for trials or cases, and that are not whole.
 
-    Robust errors and penalised fits need no such check: they ignore the weights' scale.
+    Robust standard errors and penalised fits need no check: they ignore the weights' scale.
     """
     if _ANY_WEIGHTS.get() or not family.weighs_cases or "weights" not in design.inputs.extras:
         return
@@ -90,7 +135,7 @@ def check_whole_weights(
         name, trials = design.inputs.extras["weights"], family.kind.has_trials
         quasi = f" For weights that divide a variance, use {mention('family', 'quasibinomial')}."
         raise ResponseError(
-            f"The {family.name} family takes weights for numbers of "
+            f"The {family.name} family treats weights as numbers of "
             f"{family.kind.weight_unit}, but "
             f"{'the weight' if name == '`(weights)`' else repr(name)} is not a whole number in "
             f"{count:,} of {counted(design.rows_used, 'row')} (first: "
@@ -103,7 +148,7 @@ def check_whole_weights(
 
 @contextmanager
 def any_weights() -> Iterator[None]:
-    """Waive `check_whole_weights` for the fits of a block, whose errors will not be used."""
+    """Skip `check_whole_weights` within a block, for fits whose standard errors go unused."""
     token = _ANY_WEIGHTS.set(True)
     try:
         yield
@@ -112,7 +157,7 @@ def any_weights() -> Iterator[None]:
 
 
 def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
-    """A class of no weight has no rows to keep its thresholds or its odds in place."""
+    """Refuse a class with no weight, as its thresholds or odds could not be estimated."""
 
     def weights(chunk: Rows) -> np.ndarray:
         outcome = family.outcome_of(chunk)
@@ -128,8 +173,8 @@ def check_classes(design: Design, family: Family, rows: Source[Rows]) -> None:
 
 
 @dataclass(frozen=True)
-class _Finding:
-    """One fault in one chunk."""
+class _InvalidResponses:
+    """Invalid responses of one kind in one chunk: how many, and the first of them."""
 
     needs: str
     found: str
@@ -139,60 +184,16 @@ class _Finding:
     value: str
 
     @staticmethod
-    def of(fault: Fault, chunk: Rows) -> "_Finding":
+    def of(fault: Fault, chunk: Rows) -> "_InvalidResponses":
         assert chunk.response is not None
         first = int(fault.rows.argmax())
         value = " and ".join(f"{v:.10g}" for v in np.atleast_1d(chunk.response[..., first]))
         count, position = int(fault.rows.sum()), int(chunk.positions[first])
-        return _Finding(fault.needs, fault.found, fault.remedy, count, position, value)
-
-
-@dataclass(frozen=True)
-class Model:
-    """A family and a design, with the rows that they are to be fitted to."""
-
-    family: Family
-    design: Design
-    data: Source[Table]
-    rows: Source[Rows]
-    totals: Totals
-
-    estimator: Estimator = MAXIMUM_LIKELIHOOD
-    """It decides what is added to the likelihood."""
-
-    @staticmethod
-    def of(family: Family, design: Design, data: Source[Table]) -> "Model":
-        """The model, if the response suits the family."""
-        if family.kind.is_categorical:
-            design = design.with_classes(data)
-        family = family.for_response(design.response)
-        _check_parts(family, design)
-        rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
-        totals = checked_totals(design, family, data, rows)
-        return Model(family, design, data, rows, totals, default_estimator(family))
-
-    @property
-    def has_smooths(self) -> bool:
-        """Whether any of the formulas has a smooth."""
-        return any(part.has_smooths for part in self.design.parts.values())
-
-    def matrix_kind(self, rows: int | None = None) -> type[Matrix]:
-        """How to hold the model matrices of this many rows; by default, the model's own."""
-        width = sum(part.width for part in self.design.parts.values())
-        return matrix_kind(self.design.rows_used if rows is None else rows, width)
-
-    def batches(self, layout: Layout, rows: Source[Rows] | None = None) -> Source[Batch]:
-        """The model's rows, or a sample of them, ready for arithmetic."""
-        batch = partial(layout.batch, kind=self.matrix_kind())
-        return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
-
-
-def default_estimator(family: Family) -> Estimator:
-    """Maximum likelihood, unless the family needs a prior to have a maximum."""
-    return POSTERIOR_MODE if family.needs_prior else MAXIMUM_LIKELIHOOD
+        return _InvalidResponses(fault.needs, fault.found, fault.remedy, count, position, value)
 
 
 def _check_parts(family: Family, design: Design) -> None:
+    """Refuse an intercept, offset or number of coefficients that the family cannot have."""
     mean, predictors = design.parts["mean"], family.predictors
     if predictors[0].threshold and not mean.intercept:
         raise FormulaError(
@@ -205,4 +206,4 @@ def _check_parts(family: Family, design: Design) -> None:
             "Use the variable as an ordinary term."
         )
     widths = [design.parts[p.part].width if p.part else 1 for p in predictors]
-    check_coefficients(sum(widths), f"They are those of {len(widths)} linear predictors.")
+    check_coefficients(sum(widths), f"That is the total over {len(widths)} linear predictors.")

@@ -44,13 +44,13 @@ class Note(_NoteFields):
 def notes_on(
     maximum: Maximum, coefficients: Coefficients, statistics: Statistics
 ) -> Iterator[Note]:
-    """Everything worth saying about a fit."""
+    """Generate every note and warning for a fit."""
     model = maximum.problem.model
     yield from aliasing(maximum.problem)
     if maximum.limit:
-        yield from _limits(maximum, coefficients)
+        yield from _limit_notes(maximum, coefficients)
     if maximum.edge:
-        yield Note(_edge(maximum), BoundaryWarning)
+        yield Note(_describe_boundary(maximum), BoundaryWarning)
     if model.family.estimates_dispersion and statistics.df_resid <= 0:
         yield Note("No residual degrees of freedom remain, so there are no standard errors.")
     elif statistics.exact:
@@ -59,32 +59,33 @@ def notes_on(
             "there is nothing to test. Check that the response is not computed from the predictors."
         )
     if "event" in model.design.inputs.extras:
-        events = round(model.rows.sum(partial(_events, model)))
+        events = round(model.rows.sum(partial(_count_events, model)))
         yield Note(f"{counted(events, 'event')}, and {statistics.nobs - events:,} censored.")
     if model.estimator.has_weak_prior:
         yield Note(penalties.DESCRIPTION)
     yield from map(Note, model.design.notes)
 
 
-def _events(model: Model, rows: Rows) -> float:
+def _count_events(model: Model, rows: Rows) -> float:
     return float(model.family.outcome_of(rows).copies @ rows.extras["event"])
 
 
 def aliasing(problem: Problem) -> Iterator[Note]:
-    """A warning for each formula that has aliased columns."""
+    """Generate a warning for each formula that has aliased columns."""
     for name, basis in problem.layout.bases.items():
         if basis.aliased:
-            text = _aliased(name, problem.model.design.parts[name], basis)
-            if problem.objective.batches.ask(partial(_is_selective, name)):
+            text = _describe_aliasing(name, problem.model.design.parts[name], basis)
+            if problem.objective.batches.ask(partial(_uses_some_rows, name)):
                 text = f"{text} {problem.model.family.predictor_of(name).rows_note}".rstrip()
             yield Note(text, AliasedWarning)
 
 
-def _is_selective(part: str, batch: Batch) -> bool:
+def _uses_some_rows(part: str, batch: Batch) -> bool:
+    """Whether only some rows inform this formula, as in the count part of a hurdle model."""
     return np.ndim(batch.layout.family.relevance(batch.outcome, part)) > 0
 
 
-def _aliased(name: str, part: Part, basis: Basis) -> str:
+def _describe_aliasing(name: str, part: Part, basis: Basis) -> str:
     prefix = "" if name == "mean" else f"{name}~"
     names = [repr(prefix + column.name) for column in part.columns]
 
@@ -107,45 +108,55 @@ def _aliased(name: str, part: Part, basis: Basis) -> str:
     )
 
 
-def _limits(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
-    """A predictor that is at one infinity in every row has a meaning of its own."""
+def _limit_notes(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]:
+    """Generate the warnings for infinite estimates.
+
+    A predictor that is at the same infinity in every row gets the family's own explanation.
+    """
     assert maximum.limit
     predictors, explained = maximum.objective.family.predictors, maximum.solution.vanished != 0
     for predictor, sign in zip(predictors, maximum.solution.vanished, strict=True):
         if sign:
             yield Note(predictor.limits[int(sign)], BoundaryWarning)
     # A shape of 0 takes the count's intercept with it, as its own note says.
-    shapeless = 0.0 in [value for _, value in maximum.solution.constants().values()]
-    settled = [predictor for predictor, done in zip(predictors, explained, strict=True) if done]
+    zero_shape = 0.0 in [value for _, value in maximum.solution.constants().values()]
+    already_noted = [
+        predictor for predictor, done in zip(predictors, explained, strict=True) if done
+    ]
     unexplained = [
-        item.predictor not in settled and not (shapeless and item.name == "Intercept")
+        item.predictor not in already_noted and not (zero_shape and item.name == "Intercept")
         for item in coefficients
     ]
     affected = np.array(unexplained) & ~coefficients.finite & ~coefficients.aliased
     if affected.any():
         category = SeparationWarning if maximum.limit.proved else BoundaryWarning
-        yield Note(" ".join(_separation(maximum, coefficients, affected, ~explained)), category)
+        yield Note(
+            " ".join(_describe_separation(maximum, coefficients, affected, ~explained)), category
+        )
 
 
-def _separation(
+def _describe_separation(
     maximum: Maximum, coefficients: Coefficients, affected: Booleans, predictors: Booleans
 ) -> Iterator[str]:
+    """Generate the sentences of a separation warning: where, which coefficients, and remedies."""
     assert maximum.limit
     model, response = maximum.problem.model, maximum.problem.model.design.response
-    everything, cells = separated_cells(maximum, predictors)
-    rows = f"{everything.rows:,.0f} of {counted(model.totals.observations, 'row')}"
+    all_separated, cells = _separated_cells(maximum, predictors)
+    rows = f"{all_separated.rows:,.0f} of {counted(model.totals.observations, 'row')}"
     if not maximum.limit.proved:
-        yield f"The likelihood is highest in a limit, with an infinite predictor in {rows}."
+        yield f"The likelihood has no finite maximum: a linear predictor is infinite in {rows}."
     elif len(predictors) > 1:
         yield f"The data are separated: some values of {response.label!r} are ruled out in {rows}."
     elif model.family.kind.is_continuous:
-        yield f"The data are separated: the mean of {response.label!r} runs to a limit in {rows}."
+        yield f"The data are separated: the mean of {response.label!r} tends to a limit in {rows}."
     else:
         yield f"The data are separated: {response.label!r} is predicted perfectly in {rows}."
-    if model.family.kind.is_categorical and (apart := certain_classes(maximum)):
-        yield f"The model tells {listing(map(repr, apart))} from every other class without error."
+    if model.family.kind.is_categorical and (apart := _perfectly_predicted_classes(maximum)):
+        yield (
+            f"The model distinguishes {listing(map(repr, apart))} perfectly from every other class."
+        )
 
-    def outcome(cell: Cell) -> str | None:
+    def outcome(cell: _SeparatedCell) -> str | None:
         if model.family.takes_event:
             return "the time is censored"
         if cell.lowest != cell.highest:
@@ -157,16 +168,18 @@ def _separation(
         return f"{response.label} is {cell.lowest:g}"
 
     for value in dict.fromkeys(map(outcome, cells)):
-        places = listing((c.name for c in cells if outcome(c) == value), conjunction="or", most=5)
+        conditions = listing(
+            (c.name for c in cells if outcome(c) == value), conjunction="or", most=5
+        )
         yield (
-            f"In every row where {places}, {value}."
+            f"In every row where {conditions}, {value}."
             if value
-            else f"They include all where {places}."
+            else f"These include every row where {conditions}."
         )
 
     names = np.array([repr(name) for name in coefficients.names], dtype=object)
-    fates = zip(names[affected], coefficients.fate[affected], strict=True)
-    if infinite := [f"{name} is {fate}" for name, fate in fates if not np.isnan(fate)]:
+    limits = zip(names[affected], coefficients.fate[affected], strict=True)
+    if infinite := [f"{name} is {limit}" for name, limit in limits if not np.isnan(limit)]:
         yield f"So the estimate of {listing(infinite)}."
     if undetermined := list(names[affected & np.isnan(coefficients.fate)]):
         yield (
@@ -191,13 +204,14 @@ SEPARATION_REMEDIES = _separation_remedy(True), _separation_remedy(False)
 """The sentences that may end a warning of separation."""
 
 
-def _edge(maximum: Maximum) -> str:
+def _describe_boundary(maximum: Maximum) -> str:
+    """The warning for a maximum on the boundary."""
     assert maximum.edge
-    objective, edge = maximum.objective, maximum.edge
+    objective, boundary = maximum.objective, maximum.edge
     family = objective.family
 
     def tally(batch: Batch) -> Floats:
-        eta, rows = objective.eta(batch, edge.after)[0], edge.rows(objective, batch)
+        eta, rows = objective.eta(batch, boundary.after)[0], boundary.rows(objective, batch)
         lower = eta - family.bounds[0] < family.bounds[1] - eta
         return np.array([rows & lower, rows & ~lower]) @ batch.outcome.copies
 
@@ -215,8 +229,8 @@ def _edge(maximum: Maximum) -> str:
     )
 
 
-class Cell(NamedTuple):
-    """Some rows that go to a limit, and the range of their responses."""
+class _SeparatedCell(NamedTuple):
+    """A set of separated rows, and the range of their responses."""
 
     name: str
     rows: float
@@ -224,8 +238,10 @@ class Cell(NamedTuple):
     highest: float
 
 
-def separated_cells(maximum: Maximum, predictors: Booleans) -> tuple[Cell, list[Cell]]:
-    """All the rows that go to a limit in these predictors, and the cells that do so whole.
+def _separated_cells(
+    maximum: Maximum, predictors: Booleans
+) -> tuple[_SeparatedCell, list[_SeparatedCell]]:
+    """Summarise the rows separated in these predictors, and the cells that are wholly so.
 
     A cell is a level of a factor, a value of a 0/1 column, or a column of an interaction of
     factors that neither of its levels explains.
@@ -238,16 +254,16 @@ def separated_cells(maximum: Maximum, predictors: Booleans) -> tuple[Cell, list[
     conditions = [(), *(cell for name, term in terms for cell in _conditions(parts[name], term))]
 
     def tally(batch: Batch) -> Floats:
-        gone = objective.scale.heading(batch.times(direction))[predictors].any(axis=0)
+        separated = objective.scale.sign_of(batch.times(direction))[predictors].any(axis=0)
         copies, y = batch.outcome.copies, batch.outcome.y
-        groups = [(np.where(gone, 0, -1), 1)]
+        groups = [(np.where(separated, 0, -1), 1)]
         for name, term in terms:
             groups.append((_codes(batch, name, term), len(_conditions(parts[name], term))))
         tallies = []
         for codes, size in groups:
             sums = np.zeros((4, size + 2))  # -1 is no cell, and -2 a value that is not 0 or 1
-            np.add.at(sums[0], codes, copies * gone)
-            np.add.at(sums[1], codes, copies * ~gone)
+            np.add.at(sums[0], codes, copies * separated)
+            np.add.at(sums[1], codes, copies * ~separated)
             sums[2:] = -np.inf
             np.maximum.at(sums[2], codes, np.where(copies > 0, -y, -np.inf))
             np.maximum.at(sums[3], codes, np.where(copies > 0, y, -np.inf))
@@ -258,37 +274,41 @@ def separated_cells(maximum: Maximum, predictors: Booleans) -> tuple[Cell, list[
     def merge(left: Floats, right: Floats) -> Floats:
         return np.vstack([left[:2] + right[:2], np.maximum(left[2:], right[2:])])
 
-    gone, stayed, minus_lowest, highest = objective.batches.reduce(tally, merge)
-    whole = {
-        cell: Cell(" and ".join(cell), gone[i], -minus_lowest[i] + 0.0, highest[i])
+    separated, not_separated, minus_lowest, highest = objective.batches.reduce(tally, merge)
+    separated_wholly = {
+        cell: _SeparatedCell(" and ".join(cell), separated[i], -minus_lowest[i] + 0.0, highest[i])
         for i, cell in enumerate(conditions)
-        if gone[i] > 0 and stayed[i] == 0
+        if separated[i] > 0 and not_separated[i] == 0
     }
-    everything = whole.pop((), Cell("", 0, 0, 0))
+    all_separated = separated_wholly.pop((), _SeparatedCell("", 0, 0, 0))
     # Under complete separation every level qualifies; only one of a single outcome says anything.
-    complete = everything.rows == maximum.problem.model.totals.observations
-    return everything, [
+    complete = all_separated.rows == maximum.problem.model.totals.observations
+    return all_separated, [
         cell
-        for key, cell in whole.items()
-        if (len(key) == 1 or not any((condition,) in whole for condition in key))
+        for key, cell in separated_wholly.items()
+        if (len(key) == 1 or not any((condition,) in separated_wholly for condition in key))
         and not (complete and cell.lowest != cell.highest)
     ]
 
 
-def certain_classes(maximum: Maximum) -> list[str]:
+def _perfectly_predicted_classes(maximum: Maximum) -> list[str]:
     """The classes whose rows all have a fitted probability of 1."""
     objective, family = maximum.objective, maximum.objective.family
 
-    def doubts(batch: Batch) -> Floats:
-        chances = family.class_probabilities(objective.eta(batch, maximum.optimum.parameters))
-        return (family.class_shares(batch.outcome) * (chances < 1)) @ batch.outcome.copies
+    def count_uncertain(batch: Batch) -> Floats:
+        probabilities = family.class_probabilities(objective.eta(batch, maximum.optimum.parameters))
+        return (family.class_shares(batch.outcome) * (probabilities < 1)) @ batch.outcome.copies
 
     classes = family.classes(maximum.problem.model.design.response) or ()
-    return [name for name, n in zip(classes, objective.batches.sum(doubts), strict=True) if n == 0]
+    return [
+        name
+        for name, n in zip(classes, objective.batches.sum(count_uncertain), strict=True)
+        if n == 0
+    ]
 
 
 def _conditions(part: Part, term: Term) -> list[tuple[str, ...]]:
-    """What is true of each of the term's cells; nothing, if it has none."""
+    """The conditions that define each of the term's cells; empty if it has no cells."""
     members = [part.predictors[label] for label in term.factors]
     if len(members) == len(term.columns) == 1 and not members[0].levels:
         return [(f"{term.label} is 0",), (f"{term.label} is 1",)]
@@ -301,7 +321,7 @@ def _conditions(part: Part, term: Term) -> list[tuple[str, ...]]:
 
 
 def _codes(batch: Batch, name: str, term: Term) -> Integers:
-    """Each row's place among the term's `_conditions`."""
+    """Each row's index among the term's `_conditions`."""
     blocks, last = batch.rows.parts[name], term.columns[-1]
     for coded in blocks.coded:
         if last in coded.columns and len(term.factors) == 1:

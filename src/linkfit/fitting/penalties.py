@@ -19,7 +19,7 @@ from linkfit.engine.objective import (
     Batch,
     Evaluation,
     Layout,
-    Penalty,
+    PenaltyTerm,
     RowLikelihood,
     total,
 )
@@ -46,7 +46,7 @@ def check_firth(family: Family) -> None:
 
 @dataclass(frozen=True)
 class Jeffreys:
-    """Half the log-determinant of the information of a canonical-link likelihood.
+    """Firth's penalty: half the log-determinant of the information, for a canonical link.
 
     Its gradient is that of adding ``hat / 2`` successes, and as many failures, to each row. The
     information of those pseudo-data stands in for its Hessian, as it does in logistf.
@@ -77,7 +77,7 @@ class Jeffreys:
         return value + self.likelihood.batches.sum(pseudo_data)
 
 
-SPREAD = 5.0
+_PRIOR_SD = 5.0
 """The prior SD of the predictor along each uncorrelated direction of the columns."""
 
 GUESS = (1, 9)
@@ -85,7 +85,8 @@ GUESS = (1, 9)
 
 DESCRIPTION = (
     "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer "
-    f"a step function: normal with SD {SPREAD:g} on the centre of the linear predictor and on its "
+    f"a step function: normal with SD {_PRIOR_SD:g} on the centre of the linear predictor and "
+    "on its "
     f"change per SD of the predictors, and Beta{GUESS} on the guessing share. Standard errors and "
     "intervals come from the curvature at that mode."
 )
@@ -93,7 +94,7 @@ DESCRIPTION = (
 
 @dataclass(frozen=True)
 class WeakPrior:
-    """A normal prior on the size of the linear predictor, which no change of units can alter.
+    """The robust binomial's prior: normal on the linear predictor, and invariant to units.
 
     The last parameter is the logit of the guessing share. Its density is taken on that scale,
     which keeps the mode above 0.
@@ -113,15 +114,15 @@ class WeakPrior:
 
 
 def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, list[Floats]]:
-    """The prior, and starts for the search. Both come from the bulk of the rows.
+    """Build the weak prior and starting values, both from the rows that are not outliers.
 
-    Far rows, which the family is there to discount, would otherwise set the prior's scale and
-    pull every least-squares start to their side.
+    Outliers, which the family exists to discount, would otherwise set the prior's scale and pull
+    every least-squares start towards them.
     """
     family, bulk = objective.family, Bulk.of(objective.batches)
 
     def sums(batch: Batch) -> Floats:
-        # The sliver of every row keeps a column that is 0 in the bulk from having no prior.
+        # A tiny weight on every row gives a prior even to a column that is 0 but for outliers.
         weights = bulk.weights(batch) + 1e-30 * batch.outcome.weigh(1.0)
         offsets = batch.eta(np.zeros(batch.layout.size))
         guesses = (weights * (guess - offsets) for guess in family.starts(batch.outcome, average))
@@ -131,17 +132,17 @@ def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, lis
     size = len(objective.scale.norms)
     gram, moments = np.split(objective.batches.sum(sums), [size])
     factor = factorised(gram)
-    precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * SPREAD**2)
+    precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * _PRIOR_SD**2)
     return WeakPrior(precision), [factor.solve(moment) for moment in moments]
 
 
 # The information in the data, as a share of the penalty's, at which a curve is a line; and the
 # penalty's, as a share of the data's, at which there might as well be none.
-_STRAIGHT, _FREE = 1e-6, 1e-9
+_LINEAR_RATIO, _UNPENALISED_RATIO = 1e-6, 1e-9
 
 
 class Curve(NamedTuple):
-    """One function with a smoothness of its own: a term's, at one level and in one predictor."""
+    """One curve with its own smoothing parameter: a smooth term at one level, in one predictor."""
 
     name: str
     part: str
@@ -149,12 +150,12 @@ class Curve(NamedTuple):
 
     parameters: Integers
     columns: Integers
-    """Each parameter's place among the curve's own columns, of which some may be aliased."""
+    """Each parameter's index among the curve's own columns, of which some may be aliased."""
 
 
 def curves_of(design: Design, layout: Layout) -> Iterator[Curve]:
     """Every curve that has parameters in the layout, in their order."""
-    for predictor, own in zip(layout.family.predictors, layout.slices, strict=True):
+    for predictor, indices in zip(layout.family.predictors, layout.slices, strict=True):
         if predictor.part is None:
             continue
         kept = np.array(layout.bases[predictor.part].kept, dtype=np.intp)
@@ -162,26 +163,31 @@ def curves_of(design: Design, layout: Layout) -> Iterator[Curve]:
         for term in design.parts[predictor.part].terms:
             if smooth := term.smooth:
                 curve, column = np.divmod(kept - term.columns.start, len(smooth.roughness))
-                for place, suffix in enumerate(smooth.suffixes):
-                    if len(found := np.flatnonzero(curve == place)):
+                for index, suffix in enumerate(smooth.suffixes):
+                    if len(found := np.flatnonzero(curve == index)):
                         name = prefix + smooth.name + suffix
-                        yield Curve(name, predictor.part, term, own.start + found, column[found])
+                        yield Curve(
+                            name, predictor.part, term, indices.start + found, column[found]
+                        )
 
 
 @dataclass(frozen=True)
 class Roughness:
-    """Minus half the sum of each curve's roughness times its strength. Its matrix is diagonal."""
+    """The penalty on smooths: minus half the sum of each curve's roughness times its lambda.
+
+    Lambda is the curve's smoothing parameter. The penalty matrix is diagonal.
+    """
 
     curves: tuple[Curve, ...]
 
     shapes: Floats
-    """One row for each curve: the roughness of every parameter in it."""
+    """One row for each curve: the diagonal of its penalty matrix at a lambda of 1."""
 
     log_strengths: Floats
     bounds: Floats
-    """The least and the greatest of each of those that could make a difference."""
+    """The range of each log lambda, beyond which the fit no longer changes."""
 
-    prior: Penalty | None = None
+    prior: PenaltyTerm | None = None
     """Any other penalty that the family needs."""
 
     design_effects: Floats | None = None
@@ -189,57 +195,64 @@ class Roughness:
 
     @staticmethod
     def of(
-        design: Design, layout: Layout, objective: RowLikelihood, few: Source[Batch], average: float
+        design: Design,
+        layout: Layout,
+        objective: RowLikelihood,
+        sample: Source[Batch],
+        average: float,
     ) -> "Roughness | None":
-        """The penalty from which a search starts, if any parameter has one.
+        """Build the penalty with starting values for lambda; None if nothing is penalised.
 
-        It outweighs the information in half of each curve's waves, judging by a ``few`` rows
-        and their ``average`` response.
+        It outweighs the information in half of each curve's penalised columns, as estimated from a
+        ``sample`` of rows and their ``average`` response.
         """
-        curves, shapes = [], []
+        curves, penalties = [], []
         for curve in curves_of(design, layout):
             assert curve.term.smooth
-            shape = np.zeros(layout.size)
-            shape[curve.parameters] = np.take(curve.term.smooth.roughness, curve.columns)
-            if shape.any():
+            penalty = np.zeros(layout.size)
+            penalty[curve.parameters] = np.take(curve.term.smooth.roughness, curve.columns)
+            if penalty.any():
                 curves.append(curve)
-                shapes.append(shape)
+                penalties.append(penalty)
         if not curves:
             return None
-        information = _information_per_row(few, average) * objective.scale.rows
-        balances = [information[shape > 0] / shape[shape > 0] for shape in shapes]
+        information = _information_per_row(sample, average) * objective.scale.rows
+        ratios = [information[penalty > 0] / penalty[penalty > 0] for penalty in penalties]
         start, *bounds = np.log(
-            [(np.median(each), _FREE * each.min(), each.sum() / _STRAIGHT) for each in balances]
+            [
+                (np.median(each), _UNPENALISED_RATIO * each.min(), each.sum() / _LINEAR_RATIO)
+                for each in ratios
+            ]
         ).T
         return Roughness(
-            tuple(curves), np.array(shapes), start, np.array(bounds), objective.penalty
+            tuple(curves), np.array(penalties), start, np.array(bounds), objective.penalty
         )
 
-    def at(self, log_strengths: Floats) -> "Roughness":
-        """The same penalty with other strengths."""
-        return replace(self, log_strengths=log_strengths)
+    def at(self, log_lambdas: Floats) -> "Roughness":
+        """The same penalty with other smoothing parameters."""
+        return replace(self, log_strengths=log_lambdas)
 
     @cached_property
-    def shares(self) -> Floats:
-        """One row for each curve: its part of the `diagonal`."""
+    def contributions(self) -> Floats:
+        """One row for each curve: its contribution to the `diagonal`."""
         return np.exp(self.log_strengths)[:, None] * self.shapes
 
     @cached_property
     def diagonal(self) -> Floats:
         """The information that the penalty adds to each parameter."""
-        return self.shares.sum(axis=0)
+        return self.contributions.sum(axis=0)
 
     def __call__(self, parameters: Floats, order: int) -> Evaluation:
-        pull = self.diagonal * parameters
-        own = Evaluation(-float(pull @ parameters) / 2, -pull, np.diag(self.diagonal))
-        return own if self.prior is None else own + self.prior(parameters, order)
+        gradient = self.diagonal * parameters
+        penalty = Evaluation(-float(gradient @ parameters) / 2, -gradient, np.diag(self.diagonal))
+        return penalty if self.prior is None else penalty + self.prior(parameters, order)
 
     def bias(self, parameters: Floats) -> Floats:
         """The variance that the curves' true roughness adds to the score, for a dispersion of 1."""
         found = self(parameters, 2).information
         if self.design_effects is None:
             return found
-        return found + np.diag((self.design_effects - 1) @ self.shares)
+        return found + np.diag((self.design_effects - 1) @ self.contributions)
 
     def freedom(self, root: Floats) -> tuple[Floats, Floats]:
         """Each parameter's effective degrees of freedom, given a root of the inverse information.
@@ -272,59 +285,61 @@ def _information_per_row(batches: Source[Batch], average: float) -> Floats:
 
 
 def predictor_covariances(batch: Batch, root: Floats, rows: slice) -> Floats:
-    """A K by K covariance for each of a few rows, if ``root @ root.T`` is the parameters'."""
+    """The K by K covariance of each row's predictors, if the parameters' is ``root @ root.T``."""
     count = len(batch.matrices)
     covariances = np.zeros((len(range(len(batch))[rows]), count, count))
-    spreads = {
-        k: batch.matrices[k].dense(rows) @ root[own]
-        for k, own in enumerate(batch.layout.slices)
-        if root[own].any()
+    factors = {
+        k: batch.matrices[k].dense(rows) @ root[indices]
+        for k, indices in enumerate(batch.layout.slices)
+        if root[indices].any()
     }
-    for j, k in combinations_with_replacement(spreads, 2):
-        covariances[:, j, k] = covariances[:, k, j] = np.einsum("ij,ij->i", spreads[j], spreads[k])
+    for j, k in combinations_with_replacement(factors, 2):
+        covariances[:, j, k] = covariances[:, k, j] = np.einsum("ij,ij->i", factors[j], factors[k])
     return covariances
 
 
-FAR_OUT = 6.0
-"""In standard deviations of the bulk itself."""
+_OUTLIER_SDS = 6.0
+"""The distance from the robust centre, in robust SDs, beyond which a value is an outlier."""
 
 
 @dataclass(frozen=True)
 class Bulk:
-    """A centre and a variance for each numeric column of the first predictor."""
+    """A robust centre and variance for each numeric column of the first predictor."""
 
     centre: Floats
     variance: Floats
 
     @staticmethod
     def of(batches: Source[Batch]) -> "Bulk":
-        """Moments in which a value counts less the further it is beyond 3 SD, to convergence."""
+        """Estimate the moments by iterative reweighting, downweighting values beyond 3 SD."""
         size = batches.ask(lambda batch: len(batch.matrices[0].blocks.numeric))
-        plain = bulk = Bulk(np.zeros(size), np.full(size, np.inf))._refined(batches)
+        plain = bulk = Bulk(np.zeros(size), np.full(size, np.inf))._reweight(batches)
         for _ in range(60):
-            before, bulk = bulk, bulk._refined(batches)
-            # A column that is mostly one value shrinks to it. It has no scale, and so no strays.
-            spent = (before.variance == np.inf) | ~(bulk.variance > 1e-24 * plain.variance)
-            bulk = Bulk(np.nan_to_num(bulk.centre), np.where(spent, np.inf, bulk.variance))
+            before, bulk = bulk, bulk._reweight(batches)
+            # A column that is mostly one value shrinks to it. It has no scale, and so no outliers.
+            no_scale = (before.variance == np.inf) | ~(bulk.variance > 1e-24 * plain.variance)
+            bulk = Bulk(np.nan_to_num(bulk.centre), np.where(no_scale, np.inf, bulk.variance))
             if np.allclose(before.variance, bulk.variance, rtol=1e-3, atol=0):
                 break
         return bulk
 
     def weights(self, batch: Batch) -> Floats:
-        """The rows' own weights, and 0 for those that are far out."""
+        """The rows' own weights, and 0 for outliers."""
         inside = np.ones(len(batch), dtype=bool)
-        for place, block in enumerate(batch.matrices[0].blocks.numeric):
-            inside &= (block.values - self.centre[place]) ** 2 <= FAR_OUT**2 * self.variance[place]
+        for index, block in enumerate(batch.matrices[0].blocks.numeric):
+            inside &= (block.values - self.centre[index]) ** 2 <= _OUTLIER_SDS**2 * self.variance[
+                index
+            ]
         return batch.outcome.weigh(inside.astype(float))
 
-    def _refined(self, batches: Source[Batch]) -> "Bulk":
+    def _reweight(self, batches: Source[Batch]) -> "Bulk":
         weight, shift, square = batches.sum(self._moments)
         return Bulk(self.centre + shift / weight, square / weight - (shift / weight) ** 2)
 
     def _moments(self, batch: Batch) -> Floats:
         moments = np.empty((3, len(self.centre)))
-        for place, block in enumerate(batch.matrices[0].blocks.numeric):
-            deviation = block.values - self.centre[place]
-            weight = batch.outcome.weigh(np.fmin(9 * self.variance[place] / deviation**2, 1) ** 2)
-            moments[:, place] = weight.sum(), weight @ deviation, weight @ deviation**2
+        for index, block in enumerate(batch.matrices[0].blocks.numeric):
+            deviation = block.values - self.centre[index]
+            weight = batch.outcome.weigh(np.fmin(9 * self.variance[index] / deviation**2, 1) ** 2)
+            moments[:, index] = weight.sum(), weight @ deviation, weight @ deviation**2
         return moments

@@ -20,6 +20,13 @@ from linkfit.families.base import Derivatives
 from linkfit.fitting.model import Model, Totals
 from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
 
+_FEWEST_ROWS = 50_000  # a smaller table is quick as it is
+_RUNS = 32  # from each chunk
+
+# Of rows that are not in memory, only so many chunks are read, and only so many values held.
+_MOST_CHUNKS = 64
+_MOST_CELLS = 4_000_000
+
 
 @dataclass(frozen=True)
 class WorkingModel:
@@ -32,7 +39,7 @@ class WorkingModel:
 
 @dataclass(frozen=True)
 class Problem(WorkingModel):
-    """An objective, and the points from which to maximise it."""
+    """An objective, and the starting values from which to maximise it."""
 
     starts: Sequence[Floats]
 
@@ -41,24 +48,28 @@ class Problem(WorkingModel):
 
 
 def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Problem:
-    """The problem of fitting the model, or only these columns of some of its formulas.
+    """Build the optimisation problem for a model, or for only these columns of its formulas.
 
-    Smooths are given the penalty from which the search for their smoothness starts.
+    Smooths get the smoothing parameters from which REML starts.
     """
     if model.has_smooths and "smooths" not in model.estimator.capabilities:
         raise OptionError(
-            f"{model.estimator.limitation} It has no way to choose the smoothness of s(). Use a "
-            "spline of fixed size, as ns(x, 4)."
+            f"{model.estimator.limitation} It cannot choose the smoothness of s(). Use a "
+            "spline of fixed size, such as ns(x, 4)."
         )
-    whole = {
+    raw_bases = {
         name: Basis(part.width, tuple((columns or {}).get(name, range(part.width))))
         for name, part in model.design.parts.items()
     }
-    sample = sample_of(model.rows, model.design.rows_used, Layout(model.family, whole).size)
-    bases, grams = _orthogonalised(model, whole, sample or model.rows, partial(_weights, model))
-    # Columns that a sample tells apart are distinct. Any that it cannot need all the rows.
+    sample = sample_of(model.rows, model.design.rows_used, Layout(model.family, raw_bases).size)
+    bases, grams = _orthogonalise_formulas(
+        model, raw_bases, sample or model.rows, partial(_weights, model)
+    )
+    # Full rank in a sample implies full rank. Aliasing must be confirmed on all the rows.
     if sample and any(basis.aliased for basis in bases.values()):
-        exact, exact_grams = _orthogonalised(model, whole, model.rows, partial(_weights, model))
+        exact, exact_grams = _orthogonalise_formulas(
+            model, raw_bases, model.rows, partial(_weights, model)
+        )
         if any(exact[name].kept != bases[name].kept for name in bases):
             sample, bases, grams = None, exact, exact_grams
         else:
@@ -66,17 +77,19 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
 
     layout = Layout(model.family, bases)
     batches = model.batches(layout)
-    few = model.batches(layout, sample) if sample else batches
-    starts, scale = least_squares_starts(layout, few, grams, model.totals)
+    sample_batches = model.batches(layout, sample) if sample else batches
+    starts, scale = _least_squares_starts(layout, sample_batches, grams, model.totals)
     objective = RowLikelihood(model.family, batches, scale)
-    objective, further = add_estimators_penalty(objective, model)
-    starts = [*further, *starts[:2]] if further else starts
-    pilot = _pilot(objective, few) if sample and not objective.penalty else None
-    if roughness := Roughness.of(model.design, layout, objective, few, model.totals.average):
-        objective = replace(objective, penalty=roughness)
+    objective, better_starts = add_estimators_penalty(objective, model)
+    starts = [*better_starts, *starts[:2]] if better_starts else starts
+    pilot = _pilot(objective, sample_batches) if sample and not objective.penalty else None
+    if smoothing := Roughness.of(
+        model.design, layout, objective, sample_batches, model.totals.average
+    ):
+        objective = replace(objective, penalty=smoothing)
         if pilot:
-            weaker = roughness.log_strengths + np.log(pilot.scale.rows / scale.rows)
-            pilot = replace(pilot, penalty=roughness.at(weaker))
+            weaker = smoothing.log_strengths + np.log(pilot.scale.rows / scale.rows)
+            pilot = replace(pilot, penalty=smoothing.at(weaker))
     return Problem(model, layout, objective, starts, pilot)
 
 
@@ -92,11 +105,11 @@ def add_estimators_penalty(
     return objective, ()
 
 
-def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
-    """The problem in columns that are well conditioned under the information at this point.
+def reorthogonalise(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
+    """Re-orthogonalise the columns under the working weights at this point.
 
-    Returns it with the same point in the new parameters. Rows whose information differs by many
-    orders can crowd columns that are far apart under the prior weights.
+    Returns the new problem, and the same point in its parameters. Working weights that differ by
+    many orders of magnitude can make columns collinear that are not so under the prior weights.
     """
     model, old = problem.model, problem.layout
     parts = [predictor.part for predictor in model.family.predictors]
@@ -104,19 +117,19 @@ def reweighted(problem: Problem, parameters: Floats) -> tuple[Problem, Floats]:
     def information(rows: Rows, part: str) -> Floats:
         batch = old.batch(rows, model.matrix_kind())
         found = model.family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
-        own = (np.abs(found.information[k, k]) for k, name in enumerate(parts) if name == part)
-        return batch.outcome.weigh(sum(own))
+        indices = (np.abs(found.information[k, k]) for k, name in enumerate(parts) if name == part)
+        return batch.outcome.weigh(sum(indices))
 
-    bases, _ = _orthogonalised(model, old.bases, model.rows, information, tolerance=0)
+    bases, _ = _orthogonalise_formulas(model, old.bases, model.rows, information, tolerance=0)
     layout, moved = Layout(model.family, bases), parameters.copy()
     if layout.size < old.size:
         return problem, parameters
-    for part, own in zip(parts, layout.slices, strict=True):
+    for part, indices in zip(parts, layout.slices, strict=True):
         if part is not None:
-            kept, raw = list(bases[part].kept), old.bases[part].transform @ parameters[own]
-            moved[own] = np.linalg.solve(bases[part].transform[kept], raw[kept])
+            kept, raw = list(bases[part].kept), old.bases[part].transform @ parameters[indices]
+            moved[indices] = np.linalg.solve(bases[part].transform[kept], raw[kept])
     batches = model.batches(layout)
-    norms = column_norms(batches, model.totals.observations)
+    norms = _column_norms(batches, model.totals.observations)
     objective = RowLikelihood(model.family, batches, replace(problem.objective.scale, norms=norms))
     return Problem(model, layout, objective, [moved], None), moved
 
@@ -126,14 +139,14 @@ def _weights(model: Model, rows: Rows, part: str) -> Floats:
     return outcome.weigh(model.family.relevance(outcome, part))
 
 
-def _orthogonalised(
+def _orthogonalise_formulas(
     model: Model,
     bases: Mapping[str, Basis],
     rows: Source[Rows],
     weights: Callable[[Rows, str], Floats],
     tolerance: float = ALIASED,
 ) -> tuple[dict[str, Basis], dict[str, Floats]]:
-    """Sound working columns for each formula, and their Gram matrices."""
+    """Find well-conditioned working columns for each formula, and their Gram matrices."""
 
     def gram_of(part: str, basis: Basis) -> Floats:
         def chunk_gram(chunk: Rows) -> Floats:
@@ -147,42 +160,45 @@ def _orthogonalised(
         return gram
 
     weight = model.totals.weight / model.totals.observations
-    sound, grams = {}, {}
+    working, grams = {}, {}
     for part, basis in bases.items():
         gram, roughness = partial(gram_of, part), model.design.parts[part].roughness
-        plain = replace(basis, kept=tuple(j for j in basis.kept if not roughness[j]))
-        sound[part], grams[part] = orthogonalise(plain, gram, weight, tolerance=tolerance)
-        if waves := [j for j in basis.kept if roughness[j]]:
-            sound[part], grams[part] = _with_waves(sound[part], waves, gram)
-    return sound, grams
+        unpenalised = replace(basis, kept=tuple(j for j in basis.kept if not roughness[j]))
+        working[part], grams[part] = orthogonalise(unpenalised, gram, weight, tolerance=tolerance)
+        if penalised_columns := [j for j in basis.kept if roughness[j]]:
+            working[part], grams[part] = _add_penalised_columns(
+                working[part], penalised_columns, gram
+            )
+    return working, grams
 
 
-def _with_waves(
-    basis: Basis, waves: Sequence[int], gram_of: Callable[[Basis], Floats]
+def _add_penalised_columns(
+    basis: Basis, penalised_columns: Sequence[int], gram_of: Callable[[Basis], Floats]
 ) -> tuple[Basis, Floats]:
-    """The basis with the penalised columns of smooths, and a Gram matrix fit for starting from.
+    """Add the smooths' penalised columns to a basis, with a ridged Gram matrix for the starts.
 
     A penalty determines what the rows do not, so such a column is never aliased; and it is never
     mixed with another, which keeps the penalty diagonal.
     """
-    kept = np.sort([*basis.kept, *waves])
+    kept = np.sort([*basis.kept, *penalised_columns])
     gram = gram_of(replace(basis, kept=tuple(kept.tolist())))
-    gram += np.diag(0.1 * gram.diagonal() * np.isin(kept, waves))
+    gram += np.diag(0.1 * gram.diagonal() * np.isin(kept, penalised_columns))
     used = gram.diagonal() > 0  # not so at a level whose rows all have a weight of 0
     return replace(basis, kept=tuple(kept[used].tolist())), gram[np.ix_(used, used)]
 
 
 def _pilot(objective: RowLikelihood, sample: Source[Batch]) -> RowLikelihood:
-    whole = objective.scale
+    """Restrict the objective to a subsample, and rescale its tolerances."""
+    full = objective.scale
     rows = max(sample.sum(lambda batch: float(batch.outcome.copies.sum())), 1.0)
-    scale = Scale(whole.norms * (rows / whole.rows) ** 0.5, rows, whole.eta, whole.gain)
+    scale = Scale(full.norms * (rows / full.rows) ** 0.5, rows, full.eta, full.gain)
     return replace(objective, batches=sample, scale=scale)
 
 
-def least_squares_starts(
+def _least_squares_starts(
     layout: Layout, batches: Source[Batch], grams: Mapping[str, Floats], totals: Totals
 ) -> tuple[list[Floats], Scale]:
-    """The parameters nearest to each of the family's guesses at ``eta``, and the problem's scale.
+    """Regress each of the family's guesses at ``eta`` on the columns; also return the scale.
 
     ``grams`` are those of these batches, which may be a sample of the rows in ``totals``.
     """
@@ -193,10 +209,10 @@ def least_squares_starts(
         guesses = family.starts(batch.outcome, totals.average)
         loss = family.derivatives(batch.outcome, guesses[-1], 0).value
         sizes = [weigh(1.0).sum(), weigh(np.abs(guesses[0]).max(axis=0)).sum(), weigh(loss).sum()]
-        counted = [family.relevance(batch.outcome, p.part) for p in family.predictors]
+        relevance = [family.relevance(batch.outcome, p.part) for p in family.predictors]
         moments = [
             batch.transpose_times(
-                [weigh(c * g) for c, g in zip(counted, guess - offsets, strict=True)]
+                [weigh(c * g) for c, g in zip(relevance, guess - offsets, strict=True)]
             )
             for guess in guesses
         ]
@@ -206,22 +222,24 @@ def least_squares_starts(
     weight, eta, loss = summed[:3]
     starts = summed[3:].reshape(-1, layout.size) if layout.size else np.zeros((1, 0))
     squares = np.empty(layout.size)
-    for predictor, own in zip(family.predictors, layout.slices, strict=True):
+    for predictor, indices in zip(family.predictors, layout.slices, strict=True):
         gram = np.array([[weight]]) if predictor.part is None else grams[predictor.part]
-        factor, squares[own] = factorised(gram), gram.diagonal()
+        factor, squares[indices] = factorised(gram), gram.diagonal()
         for start in starts:
-            start[own] = factor.solve(start[own])
+            start[indices] = factor.solve(start[indices])
     rows = totals.observations
     norms = np.sqrt(squares * rows / weight)
     if batches.ask(lambda batch: batch.outcome.prior is not None):
-        norms = column_norms(batches, rows)
-    gain = abs(loss) / weight * totals.weight / rows
+        norms = _column_norms(batches, rows)
+    loglik_per_row = abs(loss) / weight * totals.weight / rows
     cancellation = max(basis.cancellation for basis in layout.bases.values())
-    return list(starts), Scale(norms, rows, eta / weight, gain, Scale.rounding * cancellation)
+    return list(starts), Scale(
+        norms, rows, eta / weight, loglik_per_row, Scale.rounding * cancellation
+    )
 
 
-def column_norms(batches: Source[Batch], rows: float) -> Floats:
-    """The length of each parameter's column over so many rows, judging by these batches."""
+def _column_norms(batches: Source[Batch], rows: float) -> Floats:
+    """Estimate the norm of each parameter's column over so many rows, from these batches."""
 
     def squares(batch: Batch) -> Floats:
         return np.append(_gram(batch).diagonal(), batch.outcome.copies.sum())
@@ -230,7 +248,7 @@ def column_norms(batches: Source[Batch], rows: float) -> Floats:
     return np.sqrt(summed[:-1] * rows / summed[-1])
 
 
-def is_vague(objective: RowLikelihood, peak: Evaluation) -> bool:
+def is_imprecise(objective: RowLikelihood, peak: Evaluation) -> bool:
     """Whether the predictors' standard errors at a maximum are near their own typical size."""
     scale, root = objective.scale, spread(objective, peak.information)
     dispersion = rough_dispersion(objective, peak)
@@ -239,23 +257,23 @@ def is_vague(objective: RowLikelihood, peak: Evaluation) -> bool:
 
 
 def feasible(objective: RowLikelihood, start: Floats) -> Floats | None:
-    """The start, moved inside the family's bounds if need be; None if nothing is inside.
+    """Move a start inside the family's bounds if need be; None if no point inside is found.
 
-    Rows are pushed to lie some room inside, by least squares on their shortfalls. Where that
-    much room cannot be had, less is tried.
+    Rows are pushed a margin inside, by least squares on their shortfalls. If that margin cannot be
+    reached, a smaller one is tried.
     """
     if not objective.bounded:
         return start
-    room = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
+    margin = 0.1 * min(objective.scale.eta, np.ptp(objective.family.bounds))
     for _ in range(7):
         for _ in range(10):
-            if objective.least_slack(start) > 0.1 * room:
+            if objective.least_slack(start) > 0.1 * margin:
                 return start
-            here = objective.batches.sum(partial(_shortfall, objective, start, room))
+            shortfall = objective.batches.sum(partial(_shortfall, objective, start, margin))
             ridge = 1e-12 * np.diag(objective.scale.norms**2)
-            root = spread(replace(objective, barrier=0.0), here.information + ridge)
-            start = start + root @ (here.gradient @ root)
-        room /= 8
+            root = spread(replace(objective, barrier=0.0), shortfall.information + ridge)
+            start = start + root @ (shortfall.gradient @ root)
+        margin /= 8
     return None
 
 
@@ -264,27 +282,19 @@ def _gram(batch: Batch) -> Floats:
 
 
 def _shortfall(
-    objective: RowLikelihood, parameters: Floats, room: float, batch: Batch
+    objective: RowLikelihood, parameters: Floats, margin: float, batch: Batch
 ) -> Evaluation:
     eta = objective.eta(batch, parameters)
     low, high = objective.family.bounds
     push = np.zeros_like(eta)
-    push[0] = np.clip(eta[0], low + room if isfinite(low) else low, high - room) - eta[0]
+    push[0] = np.clip(eta[0], low + margin if isfinite(low) else low, high - margin) - eta[0]
     return total(
         batch, Derivatives(-(push[0] ** 2) / 2, list(push), {(0, 0): 1.0 * (push[0] != 0)}), 2
     )
 
 
-_FEWEST_ROWS = 50_000  # a smaller table is quick as it is
-_RUNS = 32  # from each chunk
-
-# Of rows that are not in memory, only so many chunks are read, and only so many values held.
-_MOST_CHUNKS = 64
-_MOST_CELLS = 4_000_000
-
-
 def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] | None:
-    """Evenly spaced runs of rows, or None where a sample would save nothing."""
+    """Take a systematic sample of runs of rows; None where a sample would save nothing."""
     wanted = max(count // 32, 30 * parameters, 10_000)
     if count < max(_FEWEST_ROWS, 4 * wanted):
         return None
@@ -295,20 +305,20 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
             return None
         chosen = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_CHUNKS)).round().astype(int)
         share, rows = wanted / count * len(rows) / len(chosen), rows.only(chosen.tolist())
-    pieces = rows.map(partial(_thinned, share))
+    pieces = rows.map(partial(_thin, share))
     if rows.on_cluster:
         return pieces.held()
     # Copying many short arrays is no work for threads, which would only pass the lock around.
     gathered = list((replace(pieces, threads=1) if rows.in_memory else pieces).each(lambda p: p))
     groups = np.array_split(range(len(gathered)), min(len(gathered), max(chunk_count(wanted), 2)))
-    return Source.of([_joined([gathered[i] for i in group]) for group in groups], rows.threads)
+    return Source.of([_concatenate([gathered[i] for i in group]) for group in groups], rows.threads)
 
 
 def _values_in_a_row(chunk: Rows) -> int:
     return 2 + sum(len(part.numeric) + len(part.coded) for part in chunk.parts.values())
 
 
-def _thinned(share: float, chunk: Rows) -> Rows:
+def _thin(share: float, chunk: Rows) -> Rows:
     count = len(chunk.positions)
     period = max(count // _RUNS, 1)
     chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
@@ -316,14 +326,14 @@ def _thinned(share: float, chunk: Rows) -> Rows:
     return rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
 
 
-def _joined(chunks: Sequence[Rows]) -> Rows:
+def _concatenate(chunks: Sequence[Rows]) -> Rows:
     return rebuilt(chunks, partial(np.concatenate, axis=-1))
 
 
 def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
-    """Rows in which each array is made of its likes in these chunks."""
+    """Build rows by applying ``combine`` to the corresponding arrays of these chunks."""
 
-    def made(arrays: list[Any]) -> Any:
+    def combine_optional(arrays: list[Any]) -> Any:
         return None if arrays[0] is None else combine(arrays)
 
     def blocks(parts: list[Blocks]) -> Blocks:
@@ -332,17 +342,24 @@ def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows
             for same in zip(*(part.numeric for part in parts), strict=True)
         ]
         coded = [
-            Coded(same[0].columns, made([b.codes for b in same]), made([b.values for b in same]))
+            Coded(
+                same[0].columns,
+                combine_optional([b.codes for b in same]),
+                combine_optional([b.values for b in same]),
+            )
             for same in zip(*(part.coded for part in parts), strict=True)
         ]
-        offset = made([part.offset for part in parts])
+        offset = combine_optional([part.offset for part in parts])
         return Blocks(len(positions), parts[0].width, tuple(numeric), tuple(coded), offset)
 
-    first, positions = chunks[0], made([chunk.places for chunk in chunks])
+    first, positions = chunks[0], combine_optional([chunk.places for chunk in chunks])
     return Rows(
         positions,
         parts={name: blocks([chunk.parts[name] for chunk in chunks]) for name in first.parts},
-        response=made([chunk.response for chunk in chunks]),
-        extras={name: made([chunk.extras[name] for chunk in chunks]) for name in first.extras},
+        response=combine_optional([chunk.response for chunk in chunks]),
+        extras={
+            name: combine_optional([chunk.extras[name] for chunk in chunks])
+            for name in first.extras
+        },
         owned_bytes=0,
     )

@@ -43,18 +43,18 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
     >>> twice.statistics.nobs, np.allclose(twice.parameters, m.parameters)
     (378, True)
     """
-    maximum, changed = fit.likelihood, _Changes(fit.design, frequency, response)
+    maximum, new_data = fit.likelihood, _RefitData(fit.design, frequency, response)
     with fit.model.rows.at_work():
-        model = changed.model(fit.model)
+        model = new_data.model(fit.model)
         if not (maximum.limit or model.has_smooths) and (
-            found := _warm(maximum, model, changed.rows)
+            found := _warm_start(maximum, model, new_data.rows)
         ):
             return fit_at(found)
     return fit_model(model)
 
 
-def _warm(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:
-    """The maximum nearest to the old one, unless it is ill determined or there is none."""
+def _warm_start(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:
+    """Maximise from the old estimates; None if that fails or is ill conditioned."""
     layout, objective, start = old.problem.layout, old.problem.objective, old.optimum.parameters
     batches = objective.batches.map(lambda batch: Batch(layout, change(batch.rows), batch.matrices))
     scale = replace(objective.scale, rows=model.totals.observations)
@@ -68,7 +68,7 @@ def _new_bytes(batch: Batch) -> int:
     return 16 * len(batch)
 
 
-class _Changes:
+class _RefitData:
     """New frequencies and responses, for the table and for the rows already made from it."""
 
     def __init__(self, design: Design, frequency: Floats | None, response: Floats | None) -> None:
@@ -78,11 +78,9 @@ class _Changes:
 
     def model(self, old: Model) -> Model:
         design, inputs = self._design, self._design.inputs
-        expressions, extras, response = (
-            dict(inputs.expressions),
-            dict(inputs.extras),
-            inputs.response,
-        )
+        expressions = dict(inputs.expressions)
+        extras = dict(inputs.extras)
+        response = inputs.response
         if self._frequency is not None:
             expressions[_FREQUENCY], extras["frequency"] = Raw(_FREQUENCY, "number"), _FREQUENCY
         if self._response is not None:

@@ -12,7 +12,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import ColumnInfo, Rows
 from linkfit.engine.objective import Batch, Layout
-from linkfit.engine.optimize import curvature
+from linkfit.engine.optimize import factor_information
 from linkfit.errors import ConvergenceError
 from linkfit.families import ExponentialFamily, NegativeBinomial
 from linkfit.families.base import Predictor
@@ -24,7 +24,7 @@ from linkfit.fitting.uncertainty import Estimates, Quantity, Uncertainty
 
 
 class Null(NamedTuple):
-    """What a fit is set against."""
+    """The deviance and residual degrees of freedom of the null model."""
 
     deviance: float
     df_resid: float
@@ -40,7 +40,7 @@ class Statistics:
     """If the estimates maximise an objective."""
 
     design_df: float | None = None
-    """For a survey, its units less its strata. Survey weights make no likelihood."""
+    """For a survey, primary sampling units minus strata. Survey weights give no likelihood."""
 
     @property
     def nobs(self) -> int:
@@ -72,24 +72,24 @@ class Statistics:
 
     @property
     def coefficients(self) -> float:
-        """How many were estimated; with smooths, their effective number."""
+        """The number of estimated coefficients; with smooths, their effective number."""
         predictors = self.solution.layout.family.predictors
         return self._count(self.freedom[0]) - sum(predictor.nuisance for predictor in predictors)
 
     @property
     def df_resid(self) -> float:
         """Observations less coefficients; for a survey, as ``svyglm`` counts them."""
-        return self._available - self.coefficients
+        return self._total_df - self.coefficients
 
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from a perfect fit, at a dispersion of 1."""
-        return self._sums[0]
+        return self._deviance_and_pearson[0]
 
     @property
     def pearson(self) -> float:
         """The sum of squared Pearson residuals; NaN for classes."""
-        return self._sums[1]
+        return self._deviance_and_pearson[1]
 
     @property
     def dispersion(self) -> float:
@@ -97,11 +97,11 @@ class Statistics:
         if not self.solution.objective.family.estimates_dispersion:
             return 1.0
         df = self.nobs - self._count(self.freedom[0])
-        return self.pearson / df / (1 + self._skew) if df > 0 else nan
+        return self.pearson / df / (1 + self._fletcher_correction) if df > 0 else nan
 
     @property
     def exact(self) -> bool:
-        """Whether the residuals are only rounding, so that errors scaled by them mean nothing."""
+        """Whether the residuals are only rounding error, so that standard errors mean nothing."""
         if not self.solution.model.family.estimates_dispersion or self.solution.boundary:
             return False
         if self.maximum is None:
@@ -144,21 +144,21 @@ class Statistics:
 
     @cached_property
     def null(self) -> Null:
-        """Two of those measures for the model with only its intercepts and offsets."""
+        """The deviance and degrees of freedom of the model with only intercepts and offsets."""
         if (deviance := _deviance_at_average(self.solution.conditional_model())) is not None:
-            return Null(deviance, self._available - 1)
+            return Null(deviance, self._total_df - 1)
         model = self.solution.model
         try:
             fitted = self.null_of(model)
         except ConvergenceError:
             if model.design.parts["mean"].intercept:
                 raise
-            return Null(nan, self._available)  # a predictor of 0 gives no valid mean
+            return Null(nan, self._total_df)  # a predictor of 0 gives no valid mean
         comparable = model.family.has_comparable_deviances
         return Null(fitted.deviance if comparable else nan, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":
-        """That model's measures for any rows. A nuisance constant keeps its value in this fit."""
+        """Fit the null model to any rows. A nuisance constant keeps its value in this fit."""
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
         model = replace(model, family=self.solution.conditional_model().family)
         with model.rows.at_work():
@@ -166,14 +166,14 @@ class Statistics:
         return Statistics(maximum.solution, maximum, self.design_df)
 
     @property
-    def _available(self) -> float:
+    def _total_df(self) -> float:
         return self.nobs if self.design_df is None else self.design_df + 1
 
-    def _count(self, freedom: Floats) -> float:
-        return float(freedom.sum()) if self.roughness else len(freedom)
+    def _count(self, effective_df: Floats) -> float:
+        return float(effective_df.sum()) if self.roughness else len(effective_df)
 
     @cached_property
-    def _skew(self) -> float:
+    def _fletcher_correction(self) -> float:
         """Fletcher's (2012) correction to Pearson's dispersion, which mgcv makes."""
         objective, family = self.solution.objective, self.solution.objective.family
         if self.roughness is None or not isinstance(family, ExponentialFamily):
@@ -181,16 +181,16 @@ class Statistics:
 
         def total(batch: Batch) -> float:
             mean = family.mean(self.solution.eta(batch))
-            errors, copies = batch.outcome.y - mean, batch.outcome.copies
-            rows = errors * family.variance_slope(mean) / family.variance(mean)
+            residuals, copies = batch.outcome.y - mean, batch.outcome.copies
+            rows = residuals * family.variance_slope(mean) / family.variance(mean)
             return float(np.sum(copies * rows, where=(copies > 0) & np.isfinite(rows)))
 
         return max(objective.batches.sum(total) / self.nobs, -0.9)
 
     @cached_property
-    def _sums(self) -> tuple[float, float]:
+    def _deviance_and_pearson(self) -> tuple[float, float]:
         objective = self.solution.objective
-        if self.maximum and (squares := _least_squares(self.maximum)) is not None:
+        if self.maximum and (squares := _residual_sum_of_squares(self.maximum)) is not None:
             return squares, squares
 
         def sums(batch: Batch) -> np.ndarray:
@@ -204,8 +204,8 @@ class Statistics:
         return float(deviance), float(pearson)
 
 
-def _least_squares(maximum: Maximum) -> float | None:
-    """A linear model's residual sum of squares, if the search's last pass has all its digits."""
+def _residual_sum_of_squares(maximum: Maximum) -> float | None:
+    """A linear model's residual sum of squares from the last Newton pass, if that is accurate."""
     objective, last = maximum.objective, maximum.optimum.evaluation
     if not objective.family.is_linear:
         return None
@@ -215,7 +215,9 @@ def _least_squares(maximum: Maximum) -> float | None:
         or last.information.ndim < 2
     ):
         return None
-    if (factor := curvature(objective, last.information)) is None or objective.held is not None:
+    if (
+        factor := factor_information(objective, last.information)
+    ) is None or objective.constraints is not None:
         return None
     gain = float(factor.solve(last.gradient) @ last.gradient)
     return -2 * last.value - gain if gain < -1e-6 * last.value else None
@@ -273,7 +275,7 @@ class Coefficients:
     aliased: Booleans
 
     fate: Floats
-    """0 for an ordinary coefficient; otherwise its value, which is infinite or NaN."""
+    """0 for a finite estimate; otherwise -inf or inf (separated), or NaN (undetermined)."""
 
     pinned: Booleans
     """Which have no standard error: those fixed by a bound, or by one row or cluster alone."""
@@ -283,14 +285,14 @@ class Coefficients:
         """The coefficients at a solution."""
         items, combinations = reported(solution.layout, solution.model.design)
         aliased, norms = np.count_nonzero(combinations, axis=1) == 0, solution.objective.scale.norms
-        fate, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
+        limit_value, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if solution.separation:
-            fate += solution.limit_signs(combinations)
-            fate[fate != 0] *= inf
+            limit_value += solution.limit_signs(combinations)
+            limit_value[limit_value != 0] *= inf
         if (face := solution.boundary_face()) is not None:
-            freedom = np.linalg.norm(combinations @ face, axis=1)
-            pinned = freedom < 1e-9 * np.linalg.norm(combinations / norms, axis=1)
-        return Coefficients(tuple(items), combinations, aliased, fate, pinned)
+            free_norms = np.linalg.norm(combinations @ face, axis=1)
+            pinned = free_norms < 1e-9 * np.linalg.norm(combinations / norms, axis=1)
+        return Coefficients(tuple(items), combinations, aliased, limit_value, pinned)
 
     def __iter__(self) -> Iterator[Coefficient]:
         return iter(self.items)
@@ -319,33 +321,35 @@ class Coefficients:
         return Quantity.linear(self.combinations)
 
     def estimates(self, uncertainty: Uncertainty, level: float = 0.95) -> Estimates:
-        """Each coefficient with its error and its Wald or credible interval, where it has them."""
-        estimate, *spread = uncertainty.summarise(self.quantity, level)
+        """Each coefficient with any standard error and Wald or credible interval."""
+        estimate, *precision = uncertainty.summarise(self.quantity, level)
         usable = self.have_errors
         return Estimates(
-            np.where(self.finite, estimate, self.fate), *(np.where(usable, s, nan) for s in spread)
+            np.where(self.finite, estimate, self.fate),
+            *(np.where(usable, s, nan) for s in precision),
         )
 
     def covariance(self, uncertainty: Uncertainty) -> Floats:
-        """The covariance matrix, with NaN for the coefficients that have no error."""
+        """The covariance matrix, with NaN for the coefficients that have no standard error."""
         usable = self.have_errors
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)
 
 
 def reported(layout: Layout, design: Design) -> tuple[list[Coefficient], Floats]:
-    """The coefficients, predictor by predictor and then any thresholds; and the map to them."""
+    """List the coefficients by predictor, thresholds last, with the map from the parameters."""
     transform, start = layout.transform, 0
     items, rows, thresholds, threshold_rows = [], [], [], []
     for predictor in layout.family.predictors:
         part = predictor.part
         columns = design.parts[part].columns if part else ()
-        own, start = transform[start : start + len(columns)], start + (len(columns) if part else 1)
+        block = transform[start : start + len(columns)]
+        start = start + (len(columns) if part else 1)
         if predictor.threshold:  # it is measured from the first predictor's intercept
             thresholds.append(
                 Coefficient(Predictor("", None), ColumnInfo(predictor.threshold, None))
             )
             threshold_rows.append((0 if part else transform[start - 1]) - transform[:1])
-            columns, own = columns[1:], own[1:]
+            columns, block = columns[1:], block[1:]
         items += [Coefficient(predictor, column) for column in columns]
-        rows.append(own)
+        rows.append(block)
     return items + thresholds, np.vstack(rows + threshold_rows)

@@ -15,42 +15,12 @@ from linkfit.errors import OptionError, import_optional
 from linkfit.families.base import Outcome
 from linkfit.fitting.estimators import ELASTIC_NET
 
-
-class Convergence(NamedTuple):
-    """For each of several quantities. The fields are named as the columns of every table."""
-
-    r_hat: Floats
-    ess_bulk: Floats
-    ess_tail: Floats
-    mcse: Floats
-    """The Monte Carlo standard error of the mean."""
-
-
-def convergence(values: Floats, chains: int | None) -> Convergence:
-    """The diagnostics of each row of draws. Without chains, the draws are independent."""
-    found, count = np.full((4, len(values)), np.nan), values.shape[1]
-    for place, row in enumerate(values):
-        if not (np.isfinite(row).all() and (sd := row.std(ddof=1)) > 0):
-            continue
-        if chains is None:
-            found[1:, place] = count, count, sd / count**0.5
-            continue
-        arviz = import_optional("arviz", "Checking the chains")
-        # ArviZ takes draws that differ by under 1e-15 to be constant, whatever their unit.
-        draws = np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
-        halves = draws if chains > 1 else draws[0, : count // 2 * 2].reshape(2, -1)
-        with np.errstate(all="ignore"):
-            found[:, place] = (
-                arviz.rhat(halves),
-                arviz.ess(draws, method="bulk"),
-                arviz.ess(draws, method="tail", prob=(0.05, 0.95)),
-                sd * np.asarray(arviz.ess(draws, method="mean")) ** -0.5,
-            )
-    return Convergence(*found)
-
-
 MOST_MISSING = 0.05
 """The share of draws in which a quantity may fail to exist, and still be summarised by the rest."""
+
+
+_HELD = 2**21  # rows times draws, of which a result for each is held: 16 MB
+_CELLS_PER_CALL = 2**14  # rows times draws in one call to a family, which then works in cache
 
 
 class Quantity(NamedTuple):
@@ -74,7 +44,7 @@ class Quantity(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """A quantity summarised. The fields are named as the columns of every table."""
+    """Estimates with standard errors and intervals. The fields are named as table columns."""
 
     estimate: Floats
     std_error: Floats
@@ -82,8 +52,8 @@ class Estimates(NamedTuple):
     conf_high: Floats
 
 
-class Terms(NamedTuple):
-    """What tables, plots and sentences call one kind of uncertainty."""
+class UncertaintyLabels(NamedTuple):
+    """The labels that tables, plots and sentences use for one kind of uncertainty."""
 
     spread: str = "SE"
     interval: str = "CI"
@@ -109,7 +79,7 @@ class DegreesOfFreedom(Protocol):
 
 @dataclass(frozen=True)
 class Normal:
-    """Parameters that are approximately normal about their estimates."""
+    """The normal approximation to the estimates' distribution, with t or z tests."""
 
     centre: Floats
     root: Floats
@@ -122,9 +92,9 @@ class Normal:
     """The same for intervals. Only in a model saved by 0.1.0 can the two differ."""
 
     own_df: DegreesOfFreedom | None = None
-    """If given, each estimate has degrees of freedom of its own, and `test_df` is their most."""
+    """If given, each estimate has its own degrees of freedom, of at most `test_df`."""
 
-    terms: ClassVar[Terms] = Terms()
+    terms: ClassVar[UncertaintyLabels] = UncertaintyLabels()
 
     def df(self, quantity: Quantity) -> Floats | float:
         """The degrees of freedom of the t test of each of a quantity's values."""
@@ -138,20 +108,20 @@ class Normal:
         if not self.own_df:
             return 1.0, self.test_df
         df = self.own_df.joint(constraints)
-        left = df - len(constraints) + 1
-        return left / df, left
+        denominator_df = df - len(constraints) + 1
+        return denominator_df / df, denominator_df
 
     def for_rows(self) -> "Normal":
-        """The same for quantities that are as many as the rows of a table."""
+        """The same with quicker degrees of freedom, for one estimate in each row of the data."""
         return replace(self, own_df=self.own_df.summarised()) if self.own_df else self
 
     def covariance(self, quantity: Quantity) -> Floats:
         """The covariance of a quantity, by the delta method."""
-        spread = quantity.jacobian(self.centre) @ self.root
-        return spread @ spread.T
+        factor = quantity.jacobian(self.centre) @ self.root
+        return factor @ factor.T
 
     def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
-        """A quantity with its delta-method errors and Wald intervals."""
+        """A quantity with its delta-method standard errors and Wald intervals."""
         estimate, jacobian = quantity.value(self.centre), quantity.jacobian(self.centre)
         error = np.linalg.norm(jacobian @ self.root, axis=1)
         half = critical_value(level, self.interval_df) * error
@@ -179,7 +149,7 @@ class Draws:
     values: Floats
     """The estimates, and then one row for each replicate."""
 
-    terms: ClassVar[Terms] = Terms(intervals="percentile")
+    terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(intervals="percentile")
     test_df: ClassVar[float] = inf
     interval_df: ClassVar[float] = inf
     own_df: ClassVar[None] = None
@@ -192,7 +162,7 @@ class Draws:
     @cached_property
     def root(self) -> Floats:
         """The covariance of the draws is ``root @ root.T``."""
-        draws = self._drawn(self.values.T).T
+        draws = self._replicates(self.values.T).T
         factor = np.asarray(np.linalg.qr(draws - draws.mean(axis=0), "r"))
         return factor.T / (len(draws) - 1) ** 0.5
 
@@ -204,7 +174,7 @@ class Draws:
 
     def covariance(self, quantity: Quantity) -> Floats:
         """The covariance of a quantity over the draws."""
-        return np.atleast_2d(np.cov(self._drawn(self.of_quantity(quantity))))
+        return np.atleast_2d(np.cov(self._replicates(self.of_quantity(quantity))))
 
     def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
         """A quantity with its standard errors and intervals."""
@@ -217,19 +187,20 @@ class Draws:
 
     def summarise_values(self, values: Floats, level: float) -> Estimates:
         """Each row's estimate, standard deviation and percentile interval."""
-        drawn = self._drawn(values)
+        drawn = self._replicates(values)
         ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=1)
         return Estimates(self.estimate(values), drawn.std(axis=1, ddof=1), *ends)
 
     def diagnostics(self, quantity: Quantity) -> dict[str, Floats]:
-        """Any columns of a table that say how far the draws of a quantity can be trusted."""
+        """Table columns of convergence diagnostics for a quantity's draws, if any."""
         return {}
 
     def p_value(self, statistic: Floats) -> Floats:
         """NaN: draws give no tests."""
         return np.full(np.shape(statistic), nan)
 
-    def _drawn(self, values: Floats) -> Floats:
+    def _replicates(self, values: Floats) -> Floats:
+        """Drop the point estimate from the last axis, leaving the replicates."""
         return values[..., 1:]
 
 
@@ -243,13 +214,13 @@ class PosteriorDraws(Draws):
     chains: int | None
     """None if the draws are independent."""
 
-    terms: ClassVar[Terms] = Terms(
+    terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(
         "SD", "HDI", "credible interval", "highest-density", "highest posterior density (HDI)"
     )
 
     @staticmethod
     def of(points: Floats, size: int, chains: int | None) -> "PosteriorDraws":
-        """From rows of so many parameters, which any log-dispersion follows."""
+        """Split sampled points into the first ``size`` parameters and any log dispersion."""
         dispersions = np.exp(points[:, size:].sum(axis=1))
         return PosteriorDraws(np.ascontiguousarray(points[:, :size]), dispersions, chains)
 
@@ -267,7 +238,7 @@ class PosteriorDraws(Draws):
     def diagnostics(self, quantity: Quantity) -> dict[str, Floats]:
         return convergence(self.of_quantity(quantity), self.chains)._asdict()
 
-    def _drawn(self, values: Floats) -> Floats:
+    def _replicates(self, values: Floats) -> Floats:
         return values
 
 
@@ -275,7 +246,7 @@ Uncertainty = Normal | Draws
 
 
 def mean_of_draws(values: Floats) -> Floats:
-    """The mean along the last axis; NaN if more than `MOST_MISSING` of the draws are."""
+    """The mean along the last axis; NaN if more than `MOST_MISSING` of the draws are NaN."""
     mean = values.mean(axis=-1)
     if (gaps := np.isnan(mean)).any():
         present = ~np.isnan(values[gaps])
@@ -286,20 +257,57 @@ def mean_of_draws(values: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def summarise_draws(values: Floats, level: float) -> Estimates:
-    """Each row's mean and standard deviation, and the shortest interval with this share of it."""
+    """Each row's mean, standard deviation and highest-density (shortest) interval."""
     mean, ordered = mean_of_draws(values), np.sort(values, axis=1)
-    counts, spread = (~np.isnan(values)).sum(axis=1), np.full((3, len(values)), nan)
+    counts, summaries = (~np.isnan(values)).sum(axis=1), np.full((3, len(values)), nan)
     for count in np.unique(counts[~np.isnan(mean)]):
         rows = np.flatnonzero((counts == count) & ~np.isnan(mean))
-        own, inside = ordered[rows, :count], int(level * count)
-        widths = np.nan_to_num(own[:, inside:] - own[:, : count - inside], nan=inf, posinf=inf)
+        draws, inside = ordered[rows, :count], int(level * count)
+        widths = np.nan_to_num(draws[:, inside:] - draws[:, : count - inside], nan=inf, posinf=inf)
         first, each = widths.argmin(axis=1), np.arange(len(rows))
-        spread[:, rows] = own.std(axis=1, ddof=1), own[each, first], own[each, first + inside]
-    return Estimates(mean, *spread)
+        summaries[:, rows] = (
+            draws.std(axis=1, ddof=1),
+            draws[each, first],
+            draws[each, first + inside],
+        )
+    return Estimates(mean, *summaries)
+
+
+class Convergence(NamedTuple):
+    """MCMC diagnostics of several quantities. The fields are named as the columns of tables."""
+
+    r_hat: Floats
+    ess_bulk: Floats
+    ess_tail: Floats
+    mcse: Floats
+    """The Monte Carlo standard error of the mean."""
+
+
+def convergence(values: Floats, chains: int | None) -> Convergence:
+    """The diagnostics of each row of draws. Without chains, the draws are independent."""
+    found, count = np.full((4, len(values)), np.nan), values.shape[1]
+    for index, row in enumerate(values):
+        if not (np.isfinite(row).all() and (sd := row.std(ddof=1)) > 0):
+            continue
+        if chains is None:
+            found[1:, index] = count, count, sd / count**0.5
+            continue
+        arviz = import_optional("arviz", "Checking the chains")
+        # ArviZ takes draws that differ by under 1e-15 to be constant, whatever their unit.
+        draws = np.ldexp(row, -np.frexp(sd)[1]).reshape(chains, -1)
+        halves = draws if chains > 1 else draws[0, : count // 2 * 2].reshape(2, -1)
+        with np.errstate(all="ignore"):
+            found[:, index] = (
+                arviz.rhat(halves),
+                arviz.ess(draws, method="bulk"),
+                arviz.ess(draws, method="tail", prob=(0.05, 0.95)),
+                sd * np.asarray(arviz.ess(draws, method="mean")) ** -0.5,
+            )
+    return Convergence(*found)
 
 
 def critical_value(level: float, df: float = inf) -> float:
-    """How many standard errors a two-sided interval reaches on each side."""
+    """The two-sided critical value of the normal or t distribution at a confidence level."""
     if isinstance(level, bool) or not isinstance(level, float | int) or not 0 < level < 1:
         raise OptionError(f"level must lie between 0 and 1, as 0.95 does, but it is {level!r}.")
     tail = (1 + level) / 2
@@ -308,13 +316,15 @@ def critical_value(level: float, df: float = inf) -> float:
 
 @dataclass(frozen=True)
 class Unquantified(Normal):
-    """Estimates of unknown spread. Any quantity has a value, and NaN for its error and interval."""
+    """Point estimates only. Any quantity has NaN for its standard error and interval."""
 
-    terms: ClassVar[Terms] = Terms(intervals="none, as the estimates are penalised")
+    terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(
+        intervals="none, as the estimates are penalised"
+    )
 
     @staticmethod
     def at(parameters: Floats) -> "Unquantified":
-        """Of these parameters."""
+        """Wrap these point estimates."""
         return Unquantified(parameters, np.full((len(parameters), 1), nan))
 
     def summarise(self, quantity: Quantity, level: float = 0.95) -> Estimates:
@@ -326,9 +336,6 @@ class Unquantified(Normal):
         ELASTIC_NET.refuse("standard errors", "A covariance")
 
 
-_HELD = 2**21  # rows times draws, of which a result for each is held: 16 MB
-_AT_ONCE = 2**14  # rows times draws in one call to a family, which then works in cache
-
 RowFunction = Callable[[Floats, slice], Any]
 """Takes the predictors of the rows under some draws, side by side, and the slice of those draws.
 Its result's last axis runs over the same."""
@@ -336,7 +343,7 @@ Its result's last axis runs over the same."""
 
 @dataclass(frozen=True)
 class Sweep:
-    """Some rows of a batch, under each of many draws."""
+    """A block of a batch's rows, to be evaluated under each of many draws."""
 
     batch: Batch
     rows: slice
@@ -351,7 +358,7 @@ class Sweep:
     def over(
         batch: Batch, draws: Floats, undetermined: Booleans | None = None
     ) -> Iterator["Sweep"]:
-        """Sweeps that together cover a batch."""
+        """Split a batch into blocks small enough to hold a result for every row and draw."""
         stride = max(_HELD // max(len(draws) * len(batch.matrices), batch.layout.size), 16)
         for start in range(0, max(len(batch), 1), stride):
             yield Sweep(batch, slice(start, min(start + stride, len(batch))), draws, undetermined)
@@ -360,13 +367,13 @@ class Sweep:
         return self.rows.stop - self.rows.start
 
     def eta(self, draws: slice) -> Floats:
-        """The predictors: the rows under the first of these draws, then under the next..."""
+        """The linear predictors, with the rows repeated for each of these draws in turn."""
         chosen, slices = self.draws[draws], self.batch.layout.slices
         eta = np.empty((len(slices), len(chosen), len(self)))
-        for own, (columns, offset), places in zip(eta, self._matrices, slices, strict=True):
-            np.matmul(chosen[:, places], columns, out=own)
+        for predictor, (columns, offset), indices in zip(eta, self._matrices, slices, strict=True):
+            np.matmul(chosen[:, indices], columns, out=predictor)
             if offset is not None:
-                own += offset
+                predictor += offset
         if self.undetermined is not None:
             eta = np.where(self.undetermined[:, None, self.rows], np.nan, eta)
         return eta.reshape(len(eta), -1)
@@ -376,7 +383,7 @@ class Sweep:
         return np.concatenate([block.swapaxes(-1, -2) for block in self._blocks(function)], axis=-1)
 
     def totals(self, function: RowFunction, weights: Floats) -> Floats:
-        """Their weighted sums over the rows. A row of weight 0 adds 0, whatever its value."""
+        """The function's weighted sums over the rows. A row of weight 0 always adds 0."""
         used = slice(None) if weights.all() else weights != 0
         sums = [block[..., used] @ weights[used] for block in self._blocks(function)]
         return np.concatenate(sums, axis=-1)
@@ -384,7 +391,7 @@ class Sweep:
     def _blocks(self, function: RowFunction) -> Iterator[Floats]:
         # A family takes a constant, such as theta, to be the same in all the rows that it is given.
         alone = any(p.part is None and not p.threshold for p in self.batch.layout.family.predictors)
-        stride = 1 if alone else max(_AT_ONCE // max(len(self), 1), 1)
+        stride = 1 if alone else max(_CELLS_PER_CALL // max(len(self), 1), 1)
         for start in range(0, len(self.draws), stride):
             draws = slice(start, min(start + stride, len(self.draws)))
             found = np.asarray(function(self.eta(draws), draws))
@@ -401,12 +408,14 @@ class Sweep:
 def paired_eta(batch: Batch, draws: Floats) -> Floats:
     """The predictors of each row under a draw of its own."""
     pairs = zip(batch.matrices, batch.layout.slices, strict=True)
-    products = [np.einsum("ij,ij->i", matrix.dense(), draws[:, own]) for matrix, own in pairs]
+    products = [
+        np.einsum("ij,ij->i", matrix.dense(), draws[:, indices]) for matrix, indices in pairs
+    ]
     return batch.eta(np.zeros(batch.layout.size)) + products
 
 
 def tiled(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
-    """A function that repeats some rows' outcomes to match a sweep's predictors."""
+    """Return a function that repeats some rows' outcomes to match `Sweep.eta`."""
 
     @cache
     def repeated(times: int) -> Outcome:

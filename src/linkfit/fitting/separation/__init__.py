@@ -1,1 +1,1 @@
-"""Likelihoods that peak at infinity: the proof of that, and where each estimate then goes."""
+"""Separation: detect a supremum at infinity, and find the limit of each estimate."""

@@ -1,10 +1,9 @@
-"""The geometry of cones: linear programs, and the ellipsoids that enclose a cone.
+"""The geometry of the cone of separating directions: enclosing ellipsoids and linear programs.
 
-Simple shapes that enclose a cone of separating directions: chiefly, ellipsoids.
-
-A row that rises along every direction in the ellipsoid rises along every one in the cone. That
-takes one product to test, where the cone itself takes a program for each row. And an ellipsoid is,
-like a covariance, a sum over the rows, whereas each facet of the cone is a row.
+A row "rises" along a direction if their inner product is not negative. One that rises along every
+direction in an enclosing ellipsoid does so along every one in the cone. That takes one product to
+test, where the cone itself takes an optimisation for each row. And an ellipsoid is, like a
+covariance, a sum over the rows, so it can be saved, whereas each facet of the cone is a data row.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,40 +33,43 @@ class Ellipsoid:
     axes: Floats
 
     free: Floats
-    """Orthonormal directions of which it says nothing."""
+    """Orthonormal directions in which it is unbounded."""
 
-    def raises(self, rows: Floats, slack: float) -> Booleans:
+    def raises(self, rows: Floats, tolerance: float) -> Booleans:
         """Which rows rise along all its directions, apart from the free ones."""
         return rows @ self.centre >= lengths(rows @ self.axes)
 
 
 @dataclass(frozen=True)
-class Edges:
-    """The positive mixtures of some directions, plus any mixture of the ``free`` ones.
+class ExtremeRays:
+    """A cone given by its extreme rays: their non-negative combinations, plus any of ``free``.
 
-    In a few dimensions this is the cone itself. It gives the rows away, so it is never saved.
+    In a few dimensions this is the separating cone itself. It discloses data rows, so it is never
+    saved.
     """
 
     directions: Floats
     free: Floats
 
-    def raises(self, rows: Floats, slack: float) -> Booleans:
+    def raises(self, rows: Floats, tolerance: float) -> Booleans:
         """Which rows rise along all its directions, apart from the free ones."""
         found = np.ones(len(rows), dtype=bool)
         for some in np.array_split(self.directions, len(self.directions) // 64 + 1):
-            found[found] = (some @ rows[found].T).min(axis=0) > -slack
+            found[found] = (some @ rows[found].T).min(axis=0) > -tolerance
         return found
 
 
-def covered(shapes: Sequence[Ellipsoid | Edges], rows: Floats, slack: float) -> Booleans:
+def covered(shapes: Sequence[Ellipsoid | ExtremeRays], rows: Floats, tolerance: float) -> Booleans:
     """Which rows, of length 1, rise along every direction of one of the shapes."""
     found, left = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
     for each in shapes:
         # One product rules out nearly all the rows that have a part along the free directions.
         line = each.free.sum(axis=1)
-        near = np.flatnonzero(np.abs(rows @ line) < slack) if each.free.size else slice(None)
+        near = np.flatnonzero(np.abs(rows @ line) < tolerance) if each.free.size else slice(None)
         some = rows[near]
-        found[left[near][each.raises(some, slack) & (lengths(some @ each.free) < slack)]] = True
+        found[
+            left[near][each.raises(some, tolerance) & (lengths(some @ each.free) < tolerance)]
+        ] = True
         if 4 * np.count_nonzero(done := found[left]) > len(left):
             left, rows = left[~done], rows[~done]
     return found
@@ -79,13 +81,13 @@ def lengths(rows: Floats) -> Floats:
 
 
 def enclosing(
-    facets: Floats, inside: Floats, slack: float, subspaces: Iterable[Floats] = ()
+    facets: Floats, inside: Floats, tolerance: float, subspaces: Iterable[Floats] = ()
 ) -> tuple[Ellipsoid, ...]:
-    """Ellipsoids that each enclose the cone ``facets @ u >= 0``, which has this direction inside.
+    """Find ellipsoids that each enclose the cone ``facets @ u >= 0``, given an interior point.
 
     Some directions may move only certain rows, such as those of one level or one class. The other
     rows then lie in a subspace, which an ellipsoid for all the facets cannot cover. So a facet that
-    is not covered is written as a mixture of others, and the span of those gets one of its own.
+    is not covered is written as a positive sum of others, and their span gets one of its own.
     So does each of the ``subspaces``, which are given by rows that span them.
     """
     facets = facets[facets @ inside > 0]
@@ -96,55 +98,55 @@ def enclosing(
     pending = np.ones(len(facets), dtype=bool)
 
     def add(spanning: Floats) -> bool:
-        members = lengths(facets @ _spaces(spanning)[1]) < slack
+        members = lengths(facets @ _span_and_complement(spanning)[1]) < tolerance
         if not members.any() or any(np.array_equal(members, each) for each in tried):
             return False
         tried.append(members)
         if (
-            ellipsoid := _around(facets[members], inside, facets[members].mean(axis=0))
+            ellipsoid := _enclosing_ellipsoid(facets[members], inside, facets[members].mean(axis=0))
         ) is not None:
             found.append(ellipsoid)
-            pending[covered([ellipsoid], facets, slack)] = False
+            pending[covered([ellipsoid], facets, tolerance)] = False
         return ellipsoid is not None
 
     for spanning in np.eye(len(inside)), *subspaces:
         add(spanning)
     given = tried[::-1]
     patience, tries = _PATIENCE, _MOST_WORK // (facets.size * len(inside))
-    for place in np.random.default_rng(0).permutation(len(facets)):
+    for index in np.random.default_rng(0).permutation(len(facets)):
         if not (patience and tries) or len(found) >= _MOST_ELLIPSOIDS:
             break
-        if pending[place]:
-            others, tries = np.delete(facets, place, axis=0), tries - 1
-            weights, distance = nearest_mixture(others, facets[place])
-            new = distance < slack and add(others[weights > slack])
+        if pending[index]:
+            others, tries = np.delete(facets, index, axis=0), tries - 1
+            weights, distance = nonnegative_fit(others, facets[index])
+            new = distance < tolerance and add(others[weights > tolerance])
             patience = _PATIENCE if new else patience - 1
     for members in given:
-        further = list(_further(facets[members], pending[members], inside, slack))
-        pending &= ~covered(further, facets, slack)
+        further = list(_additional_ellipsoids(facets[members], pending[members], inside, tolerance))
+        pending &= ~covered(further, facets, tolerance)
         found += further
     return tuple(found)
 
 
-def _further(
-    facets: Floats, pending: Booleans, inside: Floats, slack: float
+def _additional_ellipsoids(
+    facets: Floats, pending: Booleans, inside: Floats, tolerance: float
 ) -> Iterator[Ellipsoid]:
     """Ellipsoids that are tight towards the facets not yet covered, while each covers some more.
 
     They are needed where the gap is wide, since most rows are then near the edge of the others.
     """
-    round_facets, patience = np.linalg.qr(facets @ _spaces(facets)[0])[0], _PATIENCE // 2
-    round_facets /= lengths(round_facets)[:, None]
+    whitened, patience = np.linalg.qr(facets @ _span_and_complement(facets)[0])[0], _PATIENCE // 2
+    whitened /= lengths(whitened)[:, None]
     tries = min(_MOST_WORK // (facets.size * len(inside) * _MOST_STEPS), _MOST_ELLIPSOIDS)
-    for place in np.random.default_rng(0).permutation(len(facets)):
+    for index in np.random.default_rng(0).permutation(len(facets)):
         if not (patience and tries) or pending.mean() < 0.1:
             return
-        if pending[place]:
-            near = np.argsort(-round_facets @ round_facets[place])[: 2 * len(inside)]
+        if pending[index]:
+            near = np.argsort(-whitened @ whitened[index])[: 2 * len(inside)]
             towards = 0.98 * facets[near].mean(axis=0) + 0.02 * facets.mean(axis=0)
-            if (ellipsoid := _around(facets, inside, towards)) is None:
+            if (ellipsoid := _enclosing_ellipsoid(facets, inside, towards)) is None:
                 return
-            gained, tries = pending & covered([ellipsoid], facets, slack), tries - 1
+            gained, tries = pending & covered([ellipsoid], facets, tolerance), tries - 1
             if gained.mean() > 0.005:
                 pending = pending & ~gained
                 yield ellipsoid
@@ -152,64 +154,66 @@ def _further(
                 patience -= 1
 
 
-def edges_within(facets: Floats, inside: Floats, free: Floats, slack: float) -> Edges | None:
-    """The cone of those facets that have no part along some directions; None unless it is small."""
+def rays_within(
+    facets: Floats, inside: Floats, free: Floats, tolerance: float
+) -> ExtremeRays | None:
+    """The extreme rays of the facets orthogonal to ``free``; None unless they are few."""
     from scipy.spatial import ConvexHull, QhullError
 
-    facets = facets[(lengths(facets @ free) < slack) & (facets @ inside > 0)]
-    span, free = _spaces(facets)
+    facets = facets[(lengths(facets @ free) < tolerance) & (facets @ inside > 0)]
+    span, free = _span_and_complement(facets)
     if not 3 <= span.shape[1] <= _FEW_DIMENSIONS:
         return None
     facets = facets @ span
-    centre, axes, _ = _centred(facets, inside @ span, facets.mean(axis=0), _FEWEST_STEPS)
+    centre, axes, _ = _analytic_centre(facets, inside @ span, facets.mean(axis=0), _FEWEST_STEPS)
     try:
         sides = ConvexHull(facets @ axes / (facets @ centre)[:, None]).equations
     except QhullError:
         return None
     sides = np.unique(sides, axis=0)
     found = (-sides[:, -1:] * centre - sides[:, :-1] @ axes.T) @ span.T
-    return Edges(found / lengths(found)[:, None], free) if len(found) <= _MOST_EDGES else None
+    return ExtremeRays(found / lengths(found)[:, None], free) if len(found) <= _MOST_EDGES else None
 
 
-def _spaces(rows: Floats) -> tuple[Floats, Floats]:
-    """Orthonormal columns that span the rows, and those that span the rest."""
+def _span_and_complement(rows: Floats) -> tuple[Floats, Floats]:
+    """Orthonormal bases for the row space and for its orthogonal complement."""
     _, sizes, right = np.linalg.svd(rows, full_matrices=len(rows) < rows.shape[1])
     rank = np.count_nonzero(sizes > 1e-9 * sizes.max(initial=0))
     return right[:rank].T, right[rank:].T
 
 
-def _around(facets: Floats, inside: Floats, towards: Floats) -> Ellipsoid | None:
+def _enclosing_ellipsoid(facets: Floats, inside: Floats, towards: Floats) -> Ellipsoid | None:
     """One ellipsoid, within the span of some facets; or None if they are too few to give one.
 
     It is the least that can be found around the cone's slice across ``towards``.
     """
-    span, free = _spaces(facets)
+    span, free = _span_and_complement(facets)
     size = span.shape[1]
-    # A subspace that few rows lie in would say too much about them.
+    # A subspace that few rows lie in would disclose those rows.
     if size == 1 or len(facets) <= size + (2 if free.size else 0):
         return None
     steps = min(max(_MOST_WORK // (len(facets) * size**2), _FEWEST_STEPS), _MOST_STEPS)
-    centre, axes, weights = _centred(facets @ span, inside @ span, towards @ span, steps)
+    centre, axes, weights = _analytic_centre(facets @ span, inside @ span, towards @ span, steps)
     slopes = facets @ span @ axes / (facets @ span @ centre)[:, None]
-    if (shape := _shape(_tightest_form(slopes, weights))) is None:
+    if (shape := _ellipsoid_of_form(_tightest_form(slopes, weights))) is None:
         return None
     shift, root, _ = shape
     return Ellipsoid(span @ (centre + axes @ shift), span @ axes @ root, free)
 
 
-def _centred(
+def _analytic_centre(
     facets: Floats, point: Floats, across: Floats, steps: int
 ) -> tuple[Floats, Floats, Floats]:
-    """The centre of a slice through the cone, axes that make it round, and weights on the facets.
+    """Find the centre of a slice of the cone, axes that whiten it, and weights on the facets.
 
     Each step moves towards the weighted analytic centre, and shifts weight to the nearest facets.
     """
-    weights, axes = np.ones(len(facets)), _spaces(across[None])[1]
+    weights, axes = np.ones(len(facets)), _span_and_complement(across[None])[1]
     for _ in range(steps):
         weights /= weights.sum()
         slopes = facets @ axes / (facets @ point)[:, None]
-        turn = np.linalg.inv(np.linalg.qr(np.sqrt(weights)[:, None] * slopes, mode="r"))
-        axes, slopes = axes @ turn, slopes @ turn
+        whitening = np.linalg.inv(np.linalg.qr(np.sqrt(weights)[:, None] * slopes, mode="r"))
+        axes, slopes = axes @ whitening, slopes @ whitening
         step = weights @ slopes
         point = point + axes @ step / max(1, -2 * (slopes @ step).min())
         if step @ step < 0.1:
@@ -230,16 +234,18 @@ def _tightest_form(slopes: Floats, weights: Floats) -> Floats:
     near = np.argsort(-weights, kind="stable")[: min(8 * facets.shape[1], _MOST_PAIRED)]
     facets, slopes = facets[near], slopes[near]
     pairs = np.outer(weights[near], weights[near]) / (10 * radius**2)
-    shape, rate, step = _shape(john + facets.T @ pairs @ facets), 1.0, np.zeros_like(pairs)
+    shape = _ellipsoid_of_form(john + facets.T @ pairs @ facets)
+    rate = 1.0
+    step = np.zeros_like(pairs)
     for _ in range(_MOST_ROUNDS):  # gradient steps with momentum, in the weights' logarithms
         if shape is None or rate < 1e-4:
             break
         shift, root, volume = shape
-        reaches, heights = slopes @ root, 1 + slopes @ shift
-        gains = -reaches @ reaches.T / len(shift) - np.outer(heights, heights)
+        scaled_slopes, at_centre = slopes @ root, 1 + slopes @ shift
+        gains = -scaled_slopes @ scaled_slopes.T / len(shift) - np.outer(at_centre, at_centre)
         step = (0.8 * step + rate * gains / np.abs(gains).max()).clip(-1, 1)
         tried = pairs * np.exp(step)
-        if (better := _shape(john + facets.T @ tried @ facets)) and better[2] < volume:
+        if (better := _ellipsoid_of_form(john + facets.T @ tried @ facets)) and better[2] < volume:
             pairs, shape, rate = tried, better, 1.2 * rate
         else:
             rate, step = rate / 2, 0 * step
@@ -247,8 +253,8 @@ def _tightest_form(slopes: Floats, weights: Floats) -> Floats:
     return (1 + pairs.sum() / 50) * john + facets.T @ pairs @ facets
 
 
-def _shape(form: Floats) -> tuple[Floats, Floats, float] | None:
-    """Where a form is not negative: its centre, axes and log-volume; None if that is unbounded."""
+def _ellipsoid_of_form(form: Floats) -> tuple[Floats, Floats, float] | None:
+    """The centre, axes and log-volume of ``form >= 0``; None if that region is unbounded."""
     sizes, axes = np.linalg.eigh(-form[1:, 1:])
     if not sizes[0] > 1e-10 * abs(sizes[-1]):
         return None
@@ -258,12 +264,12 @@ def _shape(form: Floats) -> tuple[Floats, Floats, float] | None:
 
 
 def vertices(facets: Floats, goal: Floats) -> Iterator[Floats]:
-    """Points in a box that do most for the goal, with ``facets @ point >= 0``; none if that is 0.
+    """Maximise ``goal`` over a box, subject to ``facets @ point >= 0``; yield nonzero optima.
 
     HiGHS drops tiny entries, so each column's typical one is first brought to 1. The columns as
     they are give a second answer, which is needed where the typical entry is only rounding.
     """
-    typical = np.array([_typical(column) for column in np.abs(facets.T)])
+    typical = np.array([_median_size(column) for column in np.abs(facets.T)])
     for method in "highs-ds", "highs-ipm":
         solved = False
         for sizes in typical, np.ones_like(typical):
@@ -273,11 +279,11 @@ def vertices(facets: Floats, goal: Floats) -> Iterator[Floats]:
                 yield solution.x / sizes
         if solved:
             return
-    raise _unsolved(solution.message)
+    raise _solver_error(solution.message)
 
 
-def nearest_mixture(facets: Floats, row: Floats) -> tuple[Floats, float]:
-    """The weights, 0 or more, that bring a sum of the facets nearest to a row; and the distance."""
+def nonnegative_fit(facets: Floats, row: Floats) -> tuple[Floats, float]:
+    """Non-negative least squares of a row on the facets: the weights and the residual norm."""
     from scipy.optimize import lsq_linear, nnls
 
     if not len(facets):
@@ -287,7 +293,7 @@ def nearest_mixture(facets: Floats, row: Floats) -> tuple[Floats, float]:
     except (RuntimeError, np.linalg.LinAlgError):
         solution = lsq_linear(facets.T, row, (0, np.inf), method="bvls", tol=1e-14)
         if not solution.success:
-            raise _unsolved(solution.message) from None
+            raise _solver_error(solution.message) from None
         weights = np.maximum(solution.x, 0)
     return weights, float(np.linalg.norm(weights @ facets - row))
 
@@ -305,14 +311,15 @@ def _linear_program(facets: Floats, cost: Floats, method: str) -> Any:
     )
 
 
-def _typical(sizes: Floats) -> float:
+def _median_size(sizes: Floats) -> float:
+    """The median of the entries that are not rounding error, or 1 if there are none."""
     present = sizes[sizes > 1e-14]
     return float(np.median(present)) if len(present) else 1.0
 
 
-def _unsolved(reason: str) -> ConvergenceError:
+def _solver_error(reason: str) -> ConvergenceError:
     return ConvergenceError(
-        f"The data may be separated, but the solver that decides this failed: {reason.rstrip('.')}"
+        f"The data may be separated, but the check for separation failed: {reason.rstrip('.')}"
         ". So there are no estimates to report. Look for extreme rows, or use a method whose "
         f"estimates are always finite: {mention('method', 'firth')}, a penalty or "
         f"{mention('bayes', python='lf.bayes_glm')}."

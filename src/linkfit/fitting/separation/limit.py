@@ -1,4 +1,8 @@
-"""Where things go when a likelihood has its supremum at infinity."""
+"""The limits of coefficients and predictions when the likelihood's supremum is at infinity.
+
+A linear function of the parameters "rises" if it is not negative along any direction in the cone of
+separating directions. That is so when it is a non-negative combination of the cone's facets.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,11 +15,11 @@ from scipy.linalg import qr
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.engine.objective import Batch, RowLikelihood
 from linkfit.fitting.separation.ellipsoids import (
-    Edges,
     Ellipsoid,
+    ExtremeRays,
     covered,
     lengths,
-    nearest_mixture,
+    nonnegative_fit,
 )
 
 _MOST_ROUNDS = 30
@@ -34,11 +38,13 @@ class Limit:
     """The coordinates of one direction in the interior of the cone."""
 
     proved: bool
-    """Whether the data are separated: along some direction, rows gain and none loses. If not,
-    the search ran off, and the likelihood in the limit is at least what the search found."""
+    """Whether separation is proved: along some direction, rows' likelihoods rise and none falls.
+
+    If not, the optimiser diverged, and the likelihood in the limit is at least what it found.
+    """
 
     still: float
-    """A speed below this is rounding."""
+    """A slope below this is rounding error."""
 
     complete: bool = True
     """Whether every distinct row is among the facets. Fewer facets only make the cone wider."""
@@ -47,14 +53,14 @@ class Limit:
     """If known, the few facets that imply the rest."""
 
     outline: tuple[Ellipsoid, ...] | None = None
-    """If given, what decides rows of data, for which the facets would be too slow."""
+    """Enclosing ellipsoids, used for prediction where the facets would be too slow."""
 
-    edges: tuple[Edges, ...] = ()
-    """What decides the rows that the outline leaves, in subspaces of few dimensions."""
+    edges: tuple[ExtremeRays, ...] = ()
+    """Extreme rays in low-dimensional subspaces, for rows that the ellipsoids leave undecided."""
 
     @property
     def slack(self) -> float:
-        """Rows of length 1 that are nearer than this are the same."""
+        """The distance within which rows of length 1 count as equal."""
         return max(1e-8, 100 * self.still)
 
     @property
@@ -64,70 +70,70 @@ class Limit:
 
     def applied_to(self, objective: RowLikelihood) -> RowLikelihood:
         """The objective in the limit, as a function of what is still finite."""
-        held = self.space.T * objective.scale.norms**2
-        return replace(objective.holding(held), direction=self.direction)
+        constraints = self.space.T * objective.scale.norms**2
+        return replace(objective.holding(constraints), direction=self.direction)
 
     def finite_part(self, parameters: Floats, norms: Floats) -> Floats:
         """The parameters without their part in the cone's span, which no longer matters."""
         return parameters - self.space @ (parameters * norms**2 @ self.space)
 
     def signs_of(self, combinations: Floats, norms: Floats) -> Floats:
-        """Where linear combinations of the parameters go, given one to a row.
+        """The sign of the limit of each linear combination of the parameters, one to a row.
 
         Each is 0 if it stays finite, -1 or 1 if it goes to that infinity along every direction
         in the cone, and NaN if the directions disagree.
         """
         # Scaled to the length of a typical row, for which `still` is the right tolerance.
         sizes = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
-        speeds = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
-        return self._signs(speeds, self._implied)
+        slopes = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
+        return self._signs(slopes, self._implied)
 
     def signs_in(self, batch: Batch, weights: Floats) -> Floats:
-        """The same for a combination of each row's predictors. An outline gives NaN more often."""
+        """`signs_of` for a combination of each row's predictors. Ellipsoids give more NaNs."""
         size = len(self.inside)
         rising = self._implied if self.outline is None else self._covered
 
-        def speeds(rows: slice | Integers) -> Floats:
+        def slopes(rows: slice | Integers) -> Floats:
             return batch.jacobian(weights, rows) @ self.space
 
         if self.outline is not None and 2 * size > len(self.space):  # few rows are then alike
-            return np.concatenate([self._signs(speeds(rows), rising) for rows in batch.pieces()])
+            return np.concatenate([self._signs(slopes(rows), rising) for rows in batch.pieces()])
         axes = self.space if size <= 2 else self.space @ _probes(size)
-        marks = np.array([(weights * batch.times(axis)).sum(axis=0) for axis in axes.T]).T
-        first, copies = distinct(marks, self.still)
+        projections = np.array([(weights * batch.times(axis)).sum(axis=0) for axis in axes.T]).T
+        first, groups = distinct(projections, self.still)
         if size <= 2:
-            return self._signs(marks[first], rising)[copies]
+            return self._signs(projections[first], rising)[groups]
         pieces = (first[piece] for piece in batch.pieces() if piece.start <= len(first))
-        return self._signs(np.vstack([speeds(rows) for rows in pieces]), rising)[copies]
+        return self._signs(np.vstack([slopes(rows) for rows in pieces]), rising)[groups]
 
-    def _signs(self, speeds: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
-        sizes, signs = lengths(speeds), np.zeros(len(speeds))
+    def _signs(self, slopes: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
+        sizes, signs = lengths(slopes), np.zeros(len(slopes))
         moving = sizes > self.still
-        side = np.where(speeds @ self.inside >= 0, 1.0, -1.0)[moving]
-        rows = (speeds if moving.all() else speeds[moving]) * (side / sizes[moving])[:, None]
+        side = np.where(slopes @ self.inside >= 0, 1.0, -1.0)[moving]
+        rows = (slopes if moving.all() else slopes[moving]) * (side / sizes[moving])[:, None]
         signs[moving] = np.where(rising(rows), side, np.nan)
         return signs
 
     def _covered(self, rows: Floats) -> Booleans:
-        """Which rows the outline or the edges show to rise in the cone, or are facets of it."""
+        """Flag the rows that the ellipsoids or rays show to rise, or that are facets."""
         found = covered([*(self.outline or ()), *self.edges], rows, self.slack)
         if len(self.facets):
-            (facets, marks), own = self._sorted, rows @ probe(len(self.inside))
+            (facets, projections), own = self._sorted, rows @ probe(len(self.inside))
             # A table of rounded products spares most rows the search.
-            cells = (marks * 1e4 + [[-0.5], [0.5]]).astype(np.intp)
+            cells = (projections * 1e4 + [[-0.5], [0.5]]).astype(np.intp)
             some = np.flatnonzero(
                 ~found & np.isin((own * 1e4).astype(np.intp), cells, kind="table")
             )
-            nearest = facets[((marks[1:] + marks[:-1]) / 2).searchsorted(own[some])]
+            nearest = facets[((projections[1:] + projections[:-1]) / 2).searchsorted(own[some])]
             found[some] = lengths(nearest - rows[some]) < self.slack
         return found
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
         """The facets in order of their products with `probe`, and those products."""
-        marks = self.facets @ probe(len(self.inside))
-        order = marks.argsort()
-        return self.facets[order], marks[order]
+        projections = self.facets @ probe(len(self.inside))
+        order = projections.argsort()
+        return self.facets[order], projections[order]
 
     @cached_property
     def corners(self) -> Floats:
@@ -142,59 +148,60 @@ class Limit:
     @cached_property
     def is_simplicial(self) -> bool:
         """Whether the `corners` imply every facet, as they do for levels with one outcome."""
-        return bool(self._mixes(self.facets, self.corners).all())
+        return bool(self._in_cone_of(self.facets, self.corners).all())
 
     def _implied(self, rows: Floats) -> Booleans:
-        """Which rows are positive mixtures of the facets, and so positive in the whole cone."""
+        """Flag the non-negative combinations of the facets, which rise in the whole cone."""
         if self.is_simplicial:
-            return self._mixes(rows, self.corners)
+            return self._in_cone_of(rows, self.corners)
         facets = self.facets if self.extreme is None else self.extreme
         implied, tried = np.zeros((2, len(rows)), dtype=bool)
-        places, pending = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
+        indices, pending = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
         while left := np.count_nonzero(pending):
             if 2 * left < len(rows):
-                places, rows, pending = places[pending], rows[pending], pending[pending]
-            settled, refuter = self.settled_with(int(pending.argmax()), rows, facets)
-            if refuter is None:
-                implied[places[settled & pending]] = True
-            elif self.extreme is None:  # in many dimensions one refuter serves few rows
-                some = np.flatnonzero(pending & ~settled & ~tried[places])[: len(self.inside)]
-                settled[some], tried[places[some]] = self._refuted(rows[some], self.slack), True
-            pending &= ~settled
+                indices, rows, pending = indices[pending], rows[pending], pending[pending]
+            decided, counterexample = self.decide_row(int(pending.argmax()), rows, facets)
+            if counterexample is None:
+                implied[indices[decided & pending]] = True
+            elif self.extreme is None:  # in many dimensions one counterexample serves few rows
+                some = np.flatnonzero(pending & ~decided & ~tried[indices])[: len(self.inside)]
+                decided[some], tried[indices[some]] = (
+                    self._find_counterexamples(rows[some], self.slack),
+                    True,
+                )
+            pending &= ~decided
         return implied
 
-    def settled_with(
-        self, one: int, rows: Floats, facets: Floats
-    ) -> tuple[Booleans, Floats | None]:
-        """The rows that one row's proof also settles; and its refuter, if it has one.
+    def decide_row(self, one: int, rows: Floats, facets: Floats) -> tuple[Booleans, Floats | None]:
+        """Decide one row; return the rows that its certificate decides, and any counterexample.
 
-        By Farkas' lemma a row is a positive mixture of the facets, or else it falls along some
-        direction that they allow.
+        By Farkas' lemma a row is a non-negative combination of the facets, or else it is negative
+        along some direction that they allow. That direction is the counterexample.
         """
-        mixture, distance = nearest_mixture(facets, rows[one])
+        weights, distance = nonnegative_fit(facets, rows[one])
         if distance < self.slack:
-            settled, refuter = self._mixes(rows, facets[mixture > 0]), None
+            decided, counterexample = self._in_cone_of(rows, facets[weights > 0]), None
         else:
-            refuter = (mixture @ facets - rows[one]) / distance
-            settled = rows @ refuter < -self.slack
-        settled[one] = True
-        return settled, refuter
+            counterexample = (weights @ facets - rows[one]) / distance
+            decided = rows @ counterexample < -self.slack
+        decided[one] = True
+        return decided, counterexample
 
-    def _mixes(self, rows: Floats, facets: Floats) -> Booleans:
-        """Which rows are positive mixtures of some independent facets."""
+    def _in_cone_of(self, rows: Floats, facets: Floats) -> Booleans:
+        """Flag the rows that are non-negative combinations of some independent facets."""
         inverse = np.linalg.pinv(facets)
         found = np.ones(len(rows), dtype=bool)
         if len(facets) < rows.shape[1]:
             across = probe(rows.shape[1]) / rows.shape[1] ** 0.5
             found = np.abs(rows @ (across - inverse @ (facets @ across))) < self.slack
             rows = rows[found]
-        mixtures = inverse.T @ rows.T
-        fits = lengths(mixtures.T @ facets - rows) < self.slack
-        found[found] = fits & (mixtures > -self.slack).all(axis=0)
+        weights = inverse.T @ rows.T
+        fits = lengths(weights.T @ facets - rows) < self.slack
+        found[found] = fits & (weights > -self.slack).all(axis=0)
         return found
 
-    def _refuted(self, rows: Floats, slack: float) -> Booleans:
-        """The rows that a quick search shows to fall along some direction in the cone.
+    def _find_counterexamples(self, rows: Floats, tolerance: float) -> Booleans:
+        """Flag the rows that a quick search shows to be negative along a direction in the cone.
 
         It works on all the rows at once, by projected gradient steps with Nesterov's momentum:
         each direction is pushed a height of 1 above the facets, and kept where its row falls.
@@ -204,16 +211,16 @@ class Limit:
         normals = rows @ root
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         points = before = np.zeros_like(normals)
-        for turn in range(_MOST_ROUNDS):
+        for iteration in range(_MOST_ROUNDS):
             if not len(left):
                 break
-            ahead = points + turn / (turn + 3) * (points - before)
+            ahead = points + iteration / (iteration + 3) * (points - before)
             ahead -= normals * np.maximum((ahead * normals).sum(axis=1, keepdims=True) + 0.2, 0)
             heights = ahead @ facets.T
             inside = heights.min(axis=1, initial=0) >= 0
             found = ahead[inside] @ root.T
             falls = (found * rows[left[inside]]).sum(axis=1)
-            refuted[left[inside]] = falls < -slack * np.linalg.norm(found, axis=1)
+            refuted[left[inside]] = falls < -tolerance * np.linalg.norm(found, axis=1)
             moved = ahead + np.maximum(1 - heights, 0) @ facets
             left, normals, before, points = (a[~inside] for a in (left, normals, points, moved))
         return refuted
@@ -232,11 +239,11 @@ def probe(size: int, seed: int = 0) -> Floats:
 
 
 def distinct(rows: Floats, tolerance: float) -> tuple[Integers, Integers]:
-    """The first of each set of rows that are equal but for rounding, and the set of every row."""
-    marks = rows if rows.shape[1] <= 2 else rows @ _probes(rows.shape[1])
-    bits = (np.rint(marks.T * (100 / tolerance)) + 0.0).view(np.uint64)
-    copies = pd.factorize(bits[0] ^ pd.util.hash_array(bits[-1]))[0]
-    return np.flatnonzero(np.diff(np.maximum.accumulate(copies), prepend=-1)), copies
+    """Group rows that are equal up to rounding: each group's first row, and each row's group."""
+    projections = rows if rows.shape[1] <= 2 else rows @ _probes(rows.shape[1])
+    bits = (np.rint(projections.T * (100 / tolerance)) + 0.0).view(np.uint64)
+    groups = pd.factorize(bits[0] ^ pd.util.hash_array(bits[-1]))[0]
+    return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1)), groups
 
 
 def _probes(size: int) -> Floats:

@@ -1,4 +1,4 @@
-"""Choose how a separated fit decides new rows: by the facets of its cone, or by ellipsoids."""
+"""Prepare a separated fit to predict new rows, by its cone's facets or enclosing ellipsoids."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,53 +12,53 @@ from linkfit.engine.objective import Batch, Layout
 from linkfit.families import Multinomial
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.separation.ellipsoids import (
-    Edges,
     Ellipsoid,
-    edges_within,
+    ExtremeRays,
     enclosing,
     lengths,
-    nearest_mixture,
+    nonnegative_fit,
+    rays_within,
 )
 from linkfit.fitting.separation.limit import Limit, distinct
 from linkfit.fitting.statistics import Coefficients
 
 _FEW_FACETS = 12
 _MOST_PAIRED_CLASSES = 10
-_MOST_BORDERING = 4_000  # fitted rows that join the facets because they lie in the gap
+_MOST_ADDED_FACETS = 4_000  # fitted rows that join the facets because they would be undetermined
 
 
-def ready_to_predict(maximum: Maximum, coefficients: Coefficients) -> Maximum:
-    """The same maximum, whose limit has an outline unless its facets are quick to use."""
+def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
+    """Add what the limit needs for prediction: its extreme facets if few, or else ellipsoids."""
     if (limit := maximum.limit) is None:
         return maximum
     exact = along_levels_or_one_column(maximum.problem.model.design, coefficients)
 
-    def prepared(limit: Limit) -> Limit:
+    def prepare(limit: Limit) -> Limit:
         if limit.is_simplicial:
             return limit
         most = max(2 * len(limit.inside), _FEW_FACETS)
         if exact and (extreme := _extreme_facets(limit, most)) is not None:
             return replace(limit, extreme=extreme)
         outline = outline_of(maximum.problem.layout, limit)
-        return replace(limit, outline=outline, edges=_edges(limit, outline))
+        return replace(limit, outline=outline, edges=_extreme_rays(limit, outline))
 
-    ready = prepared(limit)
-    if not limit.complete and len(further := _bordering(maximum, ready)):
-        ready = prepared(replace(limit, facets=np.vstack([limit.facets, further])))
+    ready = prepare(limit)
+    if not limit.complete and len(further := _undetermined_facets(maximum, ready)):
+        ready = prepare(replace(limit, facets=np.vstack([limit.facets, further])))
     return replace(maximum, limit=ready)
 
 
 def outline_of(layout: Layout, limit: Limit) -> tuple[Ellipsoid, ...]:
-    """Ellipsoids around the cone. The odds of each pair of classes get one of their own."""
-    classes = [limit.space[own] for own in layout.slices]
+    """Enclose the cone in ellipsoids. The odds of each pair of classes get one of their own."""
+    classes = [limit.space[indices] for indices in layout.slices]
     few = isinstance(layout.family, Multinomial) and len(classes) < _MOST_PAIRED_CLASSES
     pairs = combinations([0 * classes[0], *classes] if few else [], 2)
     return enclosing(limit.facets, limit.inside, limit.slack, (a - b for a, b in pairs))
 
 
-def _edges(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[Edges, ...]:
-    """Those of the whole cone or, if it has too many, those within each ellipsoid's subspace."""
-    within = partial(edges_within, limit.facets, limit.inside, slack=limit.slack)
+def _extreme_rays(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[ExtremeRays, ...]:
+    """The cone's extreme rays or, if too many, those within each ellipsoid's subspace."""
+    within = partial(rays_within, limit.facets, limit.inside, tolerance=limit.slack)
     if whole := within(np.zeros((len(limit.inside), 0))):
         return (whole,)
     subspaces = {each.free.tobytes(): each.free for each in outline if each.free.size}
@@ -76,7 +76,7 @@ def along_levels_or_one_column(design: Design, coefficients: Coefficients) -> bo
 
 
 def moving(coefficients: Coefficients) -> list[int]:
-    """The coefficients that have no finite estimate."""
+    """The indices of the coefficients that have no finite estimate because of separation."""
     return np.flatnonzero(~coefficients.finite & ~coefficients.aliased).tolist()
 
 
@@ -88,37 +88,37 @@ def _extreme_facets(limit: Limit, most: int) -> Floats | None:
     """
     kept, pending = limit.corners, limit.facets[limit.facets @ limit.inside > 0]
     while len(pending) and len(kept) <= 2 * most:
-        settled, refuter = limit.settled_with(0, pending, kept)
-        if refuter is None:
+        settled, counterexample = limit.decide_row(0, pending, kept)
+        if counterexample is None:
             pending = pending[~settled]
         else:
-            first = np.argmin(pending @ refuter / (pending @ limit.inside))
+            first = np.argmin(pending @ counterexample / (pending @ limit.inside))
             kept, pending = np.vstack([kept, pending[first]]), np.delete(pending, first, axis=0)
     if len(pending):
         return None
-    for place in reversed(range(len(kept))):  # a tie may have let in one that is not extreme
-        if nearest_mixture(others := np.delete(kept, place, axis=0), kept[place])[1] < 1e-10:
+    for index in reversed(range(len(kept))):  # a tie may have let in one that is not extreme
+        if nonnegative_fit(others := np.delete(kept, index, axis=0), kept[index])[1] < 1e-10:
             kept = others
     return kept if len(kept) <= most else None
 
 
-def _bordering(maximum: Maximum, limit: Limit) -> Floats:
+def _undetermined_facets(maximum: Maximum, limit: Limit) -> Floats:
     """The facets of the fitted rows that the limit would leave undetermined as new rows."""
     family, direction = maximum.objective.family, limit.direction
 
     def merge(*rows: Floats) -> Floats:
         stacked = np.vstack(rows)
         stacked = stacked[distinct(stacked, limit.still)[0]]
-        return stacked[np.argsort(stacked @ limit.inside, kind="stable")[:_MOST_BORDERING]]
+        return stacked[np.argsort(stacked @ limit.inside, kind="stable")[:_MOST_ADDED_FACETS]]
 
-    def bordering(batch: Batch) -> Floats:
+    def undetermined(batch: Batch) -> Floats:
         found = []
         for weights, _ in family.margins(batch.outcome):
-            side = maximum.objective.scale.heading((weights * batch.times(direction)).sum(axis=0))
+            side = maximum.objective.scale.sign_of((weights * batch.times(direction)).sum(axis=0))
             weights = weights * side * (batch.outcome.copies > 0)
             rows = np.flatnonzero(np.isnan(limit.signs_in(batch, weights)))
-            speeds = batch.jacobian(weights, rows) @ limit.space
-            found.append(speeds / lengths(speeds)[:, None])
+            slopes = batch.jacobian(weights, rows) @ limit.space
+            found.append(slopes / lengths(slopes)[:, None])
         return merge(*found)
 
-    return maximum.objective.batches.reduce(bordering, merge)
+    return maximum.objective.batches.reduce(undetermined, merge)
