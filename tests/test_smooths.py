@@ -142,7 +142,9 @@ def test_the_strengths_maximise_the_criterion(family):
         )
         top = moved.evaluate(newton(moved, m.parameters).parameters, 2)
         determinant = np.linalg.slogdet(top.information[np.ix_(smoothed, smoothed)]).logabsdet
-        return top.value + ((roughness.shapes > 0).sum(axis=1) @ strengths - determinant) / 2
+        return (
+            top.value + ((roughness.unit_penalties > 0).sum(axis=1) @ strengths - determinant) / 2
+        )
 
     best = roughness.log_strengths
     for step in 0.01 * np.eye(len(best)):

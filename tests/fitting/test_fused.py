@@ -31,8 +31,10 @@ def test_a_sweep_gives_the_sums_of_the_family(family, draw, rows, weighted):
     eta = X @ point + (offset if weighted else 0)
     value, (score,), information = family.derivatives(outcome, eta[None], 2)
 
-    for informed in False, True:
-        found = matrix.sweep(rule_for(family, outcome), outcome, point, informed=informed)
+    for with_information in False, True:
+        found = matrix.evaluate_compiled(
+            rule_for(family, outcome), outcome, point, with_information=with_information
+        )
         assert_allclose(found[0], outcome.weigh(value).sum(), rtol=1e-13)
         assert_allclose(found[1], outcome.weigh(score) @ X, atol=1e-10)
     assert_allclose(found[2], X.T * outcome.weigh(information[0, 0]) @ X, atol=1e-10)
@@ -46,7 +48,9 @@ def test_each_row_is_exact_far_into_the_tails(family, draw, y):
     for eta in np.concatenate([-sizes, sizes]):
         with np.errstate(all="ignore"):
             value, (score,), information = family.derivatives(outcome, np.array([[eta]]), 2)
-            found = matrix.sweep(rule_for(family, outcome), outcome, np.array([eta]), informed=True)
+            found = matrix.evaluate_compiled(
+                rule_for(family, outcome), outcome, np.array([eta]), with_information=True
+            )
         expected = np.hstack([value, score, information[0, 0]])
         rounding = 1e-15 if family.name == "poisson" and y else 1e-320  # of y - mean
         assert_allclose(np.hstack([*map(np.ravel, found)]), expected, rtol=2e-15, atol=rounding)

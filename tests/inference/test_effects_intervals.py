@@ -44,7 +44,7 @@ def test_the_ends_are_quantiles_of_responses_under_drawn_parameters(family):
     m = lf.glm(f"{left} ~ Eth + Age", load("quine"), family)
     new, rng = {"Eth": ["A"], "Age": ["F2"]}, np.random.default_rng(0)
     ((low, high),) = interval(m, new, level=0.8).to_numpy()
-    placed = m.place(open_data(new).first())
+    placed = m.prediction_rows(open_data(new).first())
     noise = rng.normal(size=(100, m.uncertainty.root.shape[1]))
     draws = m.parameters + np.vstack([noise, -noise]) @ m.uncertainty.root.T
     with np.errstate(all="ignore"):

@@ -262,4 +262,4 @@ def test_the_proof_of_separation_does_not_grow_with_the_chunks(monkeypatch):
     monkeypatch.setattr(search, "_FURTHER_ROWS", 20)
     m = lf.glm("y ~ x + z", open_data(d, chunk_rows=50), "binomial")
     assert m.coef.tolist() == [-np.inf, np.inf, np.inf]
-    assert (m.fitted == d["y"]).all() and len(m.maximum.limit.facets) < 500
+    assert (m.fitted == d["y"]).all() and len(m.maximum.separation.facets) < 500

@@ -120,7 +120,7 @@ class PredictionQueue:
             lacking = unexplained & table[name].missing()
             causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
         if unexplained.any():
-            placed = self._scorer.fit.place(table)
+            placed = self._scorer.fit.prediction_rows(table)
             refused = within(placed, table)[self._scorer.refused(placed)]
             causes["where the model gives an impossible mean"] = len(refused)
             unexplained[refused] = False

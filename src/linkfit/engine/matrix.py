@@ -115,8 +115,13 @@ class BlockMatrix(Matrix):
         self._kernels.add_transposed(*self._kernel_arguments, 0, self._row_vector(vector), out)
         return out[:-1]
 
-    def sweep(
-        self, compiled: "CompiledFamily", outcome: Outcome, coefficients: Floats, *, informed: bool
+    def evaluate_compiled(
+        self,
+        compiled: "CompiledFamily",
+        outcome: Outcome,
+        coefficients: Floats,
+        *,
+        with_information: bool,
     ) -> tuple[float, Floats, Floats]:
         """The compiled log-likelihood, its gradient, and its information (0 unless requested)."""
         from linkfit.engine.kernels import loglik_and_derivatives
@@ -127,7 +132,7 @@ class BlockMatrix(Matrix):
         assert all(array is None or array.shape == (self.blocks.rows,) for array in arrays)
         buffer = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
         gradient = np.zeros(self.blocks.width + 1)
-        weights = np.empty(self.blocks.rows if informed else len(buffer))
+        weights = np.empty(self.blocks.rows if with_information else len(buffer))
         value = loglik_and_derivatives(
             *self._kernel_arguments,
             compiled.code,
@@ -138,7 +143,7 @@ class BlockMatrix(Matrix):
             gradient,
             weights,
         )
-        information = self.cross(weights, self) if informed else np.zeros(())
+        information = self.cross(weights, self) if with_information else np.zeros(())
         return value + compiled.constant, gradient[:-1], information
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:

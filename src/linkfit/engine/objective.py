@@ -198,14 +198,14 @@ class Scale:
     eta: float
     """The typical size of a linear predictor."""
 
-    gain: float = 1.0
+    row_loglik: float = 1.0
     """The typical size of one observation's log-likelihood, at the start."""
 
     rounding: float = 1e-14
     """A bound on the relative error in the working columns."""
 
     @property
-    def still(self) -> float:
+    def zero_tolerance(self) -> float:
         """Along a direction of `step_norm` 1, a smaller change in a predictor is rounding error."""
         return max(1e-12, self.rounding / self.rows**0.5)
 
@@ -219,7 +219,7 @@ class Scale:
 
     def sign_of(self, slopes: Floats) -> Floats:
         """The sign of each row's slope along a direction of `step_norm` 1; 0 within rounding."""
-        return np.where(np.abs(slopes) > self.still, np.sign(slopes), 0.0)
+        return np.where(np.abs(slopes) > self.zero_tolerance, np.sign(slopes), 0.0)
 
     def predictor_norm(self, parameters: Floats) -> float:
         """The norm of the linear predictors, against which their rounding error is judged."""
@@ -350,8 +350,8 @@ class RowLikelihood:
         """One batch's contribution to the log-likelihood."""
         matrix = batch.matrices[0]
         if isinstance(matrix, BlockMatrix) and self.direction is None and batch.compiled_family:
-            found = matrix.sweep(
-                batch.compiled_family, batch.outcome, parameters, informed=order == 2
+            found = matrix.evaluate_compiled(
+                batch.compiled_family, batch.outcome, parameters, with_information=order == 2
             )
             return Evaluation(*found)
         eta = self.eta(batch, parameters)

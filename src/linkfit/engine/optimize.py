@@ -37,12 +37,13 @@ class Optimum:
 
 
 def newton(
-    objective: Objective, start: Floats, *, patient: bool = False, rough: bool = False
+    objective: Objective, start: Floats, *, ignore_divergence: bool = False, rough: bool = False
 ) -> Optimum:
     """Maximise by Newton's method with a line search, from a feasible start.
 
-    With ``patient``, it never stops for divergence. With ``rough``, it stops once a step is within
-    the estimates' sampling error, which does not prove that a maximum exists.
+    With ``ignore_divergence``, it goes on even if the estimates seem to diverge. With ``rough``, it
+    stops once a step is within the estimates' sampling error, which does not prove that a maximum
+    exists.
     """
     parameters, current = start, objective.evaluate(start, 2)
     if not current.feasible:
@@ -56,7 +57,7 @@ def newton(
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step.vector
             return Optimum(final, current, Ending.CONVERGED, iteration)
-        if step.should_stop(before) or (step.diverges(before) and not patient):
+        if step.should_stop(before) or (step.diverges(before) and not ignore_divergence):
             return Optimum(parameters, current, Ending.DRIFTING, iteration)
 
         # Down an exponential tail, Newton takes the same step again and again. Take several at
@@ -208,7 +209,7 @@ class _NewtonStep:
 
     def diverges(self, before: "_NewtonStep | None") -> bool:
         """Whether the objective has stopped rising while the steps stay large."""
-        stalling = self.repeats(before, 0.6) and self.decrement <= 1e-10 * self.scale.gain
+        stalling = self.repeats(before, 0.6) and self.decrement <= 1e-10 * self.scale.row_loglik
         return (self.gain_is_negligible or stalling) and not self.is_small
 
 
@@ -267,7 +268,7 @@ def _line_search(
     infeasible.
     """
     slope = float(step @ current.gradient)
-    noise = 1e-11 * abs(current.value) + 1e-13 * objective.scale.gain * objective.scale.rows
+    noise = 1e-11 * abs(current.value) + 1e-13 * objective.scale.row_loglik * objective.scale.rows
     length, hit_bound = 1.0, False
     while length > 1e-18:
         asked = order if length == 1 else 0

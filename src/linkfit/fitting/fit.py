@@ -197,7 +197,7 @@ class Fit:
         """The rows that were fitted, with their outcomes."""
         return self.solution.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
 
-    def place(self, table: Table, *, with_outcome: bool = False) -> "Placed":
+    def prediction_rows(self, table: Table, *, with_outcome: bool = False) -> "Placed":
         """Prepare the complete rows of any chunk of data for prediction."""
         rows = self.design.rows(table) if with_outcome else self.design.new_rows(table)
         return Placed(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
@@ -317,7 +317,7 @@ def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> Normal
     """The model-based covariance: the inverse information times the dispersion."""
     family = maximum.objective.family
     df = statistics.df_resid if family.estimates_dispersion else inf
-    root = maximum.spread() * statistics.dispersion**0.5
+    root = maximum.covariance_factor() * statistics.dispersion**0.5
     return Normal(maximum.optimum.parameters, root, df, df)
 
 

@@ -52,7 +52,7 @@ class Edge:
         )
         return null_space(gram, objective.scale.norms, objective.scale.rounding)
 
-    def spread(self, objective: RowLikelihood) -> Floats:
+    def covariance_factor(self, objective: RowLikelihood) -> Floats:
         """A factor of the covariance within that face. The active rows add no information."""
 
         def inner_information(batch: Batch) -> Floats:
@@ -135,8 +135,8 @@ class Maximum:
 
     problem: Problem
     optimum: Optimum
-    edge: Edge | None = None
-    limit: Limit | None = None
+    boundary: Edge | None = None
+    separation: Limit | None = None
 
     @staticmethod
     def at(solution: Solution) -> "Maximum":
@@ -156,7 +156,7 @@ class Maximum:
     def objective(self) -> RowLikelihood:
         """The objective of which `optimum` is an ordinary maximum."""
         plain = self.problem.objective
-        return self.limit.applied_to(plain) if self.limit else plain
+        return self.separation.applied_to(plain) if self.separation else plain
 
     @cached_property
     def conditioning(self) -> float:
@@ -164,13 +164,13 @@ class Maximum:
         if self.optimum.ending is not Ending.CONVERGED:
             return 0.0
         factor = factor_information(self.objective, self.optimum.evaluation.information)
-        return 1.0 if self.edge else factor.weakest if factor else 0.0
+        return 1.0 if self.boundary else factor.weakest if factor else 0.0
 
-    def spread(self) -> Floats:
+    def covariance_factor(self) -> Floats:
         """A matrix ``R`` with ``R @ R.T`` the inverse of the information for standard errors."""
         objective, information = self.objective, self.optimum.evaluation.information
-        if self.edge:
-            return self.edge.spread(objective)
+        if self.boundary:
+            return self.boundary.covariance_factor(objective)
         if objective.family.has_fisher:
             expected = objective.evaluate(self.optimum.parameters, 2, fisher=True)
             if not expected.feasible:
@@ -197,16 +197,16 @@ class Maximum:
             problem.objective,
             optimum.parameters,
             optimum.iterations,
-            self.edge,
-            self.limit,
+            self.boundary,
+            self.separation,
             self._find_predictor_limits(),
         )
 
     def _find_predictor_limits(self) -> Floats | None:
         """Find `Solution.vanished`, in one pass."""
-        if self.limit is None:
+        if self.separation is None:
             return None
-        objective, direction = self.objective, self.limit.direction
+        objective, direction = self.objective, self.separation.direction
 
         def total(batch: Batch) -> Floats:
             return objective.scale.sign_of(batch.times(direction)) @ batch.outcome.copies
@@ -215,17 +215,17 @@ class Maximum:
         pairs = zip(shares, objective.family.predictors, strict=True)
         return np.where([share in predictor.limits for share, predictor in pairs], shares, 0)
 
-    def resume(self, start: Floats, *, patient: bool = False) -> "Maximum":
+    def resume(self, start: Floats, *, ignore_divergence: bool = False) -> "Maximum":
         """Resume the maximisation from this start, adding to the iteration count."""
-        optimum, boundary = climb(self.objective, start, patient=patient)
+        optimum, boundary = climb(self.objective, start, ignore_divergence=ignore_divergence)
         iterations = self.optimum.iterations + optimum.iterations
-        return replace(self, optimum=replace(optimum, iterations=iterations), edge=boundary)
+        return replace(self, optimum=replace(optimum, iterations=iterations), boundary=boundary)
 
 
 def maximise(problem: Problem) -> Maximum:
     """Find the supremum of the problem's objective, or raise `ConvergenceError`."""
     finite = not problem.model.estimator.is_plain  # those penalties keep the estimates finite
-    maximum, start = _initial_maximum(problem, patient=finite)
+    maximum, start = _initial_maximum(problem, ignore_divergence=finite)
     for _ in range(2):  # divergence without separation may only need more iterations
         while (
             maximum.conditioning < _ILL_CONDITIONED
@@ -235,10 +235,10 @@ def maximise(problem: Problem) -> Maximum:
             maximum = in_limit
         if maximum.optimum.ending is Ending.CONVERGED:
             break
-        maximum = maximum.resume(maximum.optimum.parameters, patient=True)
-    if maximum.conditioning < INEXACT and not (maximum.limit or problem.objective.penalty):
+        maximum = maximum.resume(maximum.optimum.parameters, ignore_divergence=True)
+    if maximum.conditioning < INEXACT and not (maximum.separation or problem.objective.penalty):
         problem, point = reorthogonalise(problem, maximum.optimum.parameters)
-        maximum = replace(maximum, problem=problem).resume(point, patient=True)
+        maximum = replace(maximum, problem=problem).resume(point, ignore_divergence=True)
     if maximum.conditioning < _SINGULAR:
         family = problem.model.family
         raise ConvergenceError(
@@ -251,29 +251,31 @@ def maximise(problem: Problem) -> Maximum:
 
 
 def climb(
-    objective: RowLikelihood, start: Floats, *, patient: bool = False
+    objective: RowLikelihood, start: Floats, *, ignore_divergence: bool = False
 ) -> tuple[Optimum, Edge | None]:
     """Find the local maximum from a feasible start, and its boundary solution if it has one."""
-    optimum = newton(objective, start, patient=patient)
+    optimum = newton(objective, start, ignore_divergence=ignore_divergence)
     if not objective.bounded or (
         optimum.ending is Ending.CONVERGED and _relative_slack(objective, optimum.parameters) > 1e-6
     ):
         return optimum, None
-    return _follow_barrier(objective, start, patient)
+    return _follow_barrier(objective, start, ignore_divergence)
 
 
 def _follow_barrier(
-    objective: RowLikelihood, start: Floats, patient: bool
+    objective: RowLikelihood, start: Floats, ignore_divergence: bool
 ) -> tuple[Optimum, Edge | None]:
     """Log-barrier method: weaken the barrier until the active rows reach their bounds."""
-    unit = objective.scale.gain or 1.0
+    unit = objective.scale.row_loglik or 1.0
     iterations, path, slack = 0, [start], inf
     for weight in np.logspace(-1, -21, 11):
         with_barrier = replace(objective, barrier=weight * unit)
         # Near its end the path is straight, so the next point is extrapolated from the last two.
         guess = path[-1] + (path[-1] - path[-2]) / 101 if len(path) > 2 else path[-1]
         inside = _relative_slack(objective, guess) > 0
-        optimum = newton(with_barrier, guess if inside else path[-1], patient=patient)
+        optimum = newton(
+            with_barrier, guess if inside else path[-1], ignore_divergence=ignore_divergence
+        )
         iterations += optimum.iterations
         if optimum.ending is not Ending.CONVERGED:
             return replace(optimum, iterations=iterations), None
@@ -286,7 +288,7 @@ def _follow_barrier(
         value = objective.evaluate(optimum.parameters, 0).value
         evaluation = replace(optimum.evaluation, value=value)
         return replace(optimum, evaluation=evaluation, iterations=iterations), boundary
-    interior = newton(objective, optimum.parameters, patient=patient)
+    interior = newton(objective, optimum.parameters, ignore_divergence=ignore_divergence)
     return replace(interior, iterations=iterations + interior.iterations), None
 
 
@@ -295,32 +297,34 @@ def _relative_slack(objective: RowLikelihood, parameters: Floats) -> float:
     return objective.least_slack(parameters) / objective.scale.eta
 
 
-def _initial_maximum(problem: Problem, *, patient: bool) -> tuple[Maximum, Floats]:
+def _initial_maximum(problem: Problem, *, ignore_divergence: bool) -> tuple[Maximum, Floats]:
     """Return the best local maximum from the problem's starts, and the start that led to it."""
     objective, pilot = problem.objective, problem.pilot
     if not pilot or objective.bounded:
-        return _best(problem, _local_maxima(problem, patient))
+        return _best(problem, _local_maxima(problem, ignore_divergence))
     if objective.family.concave:
         pilot_optimum = newton(pilot, problem.starts[0], rough=True)
-        return _best(problem, _after_pilot(problem, pilot, pilot_optimum, patient))
-    if not (candidates := _candidate_maxima(problem, pilot, patient)):
-        return _best(problem, _local_maxima(problem, patient))
+        return _best(problem, _after_pilot(problem, pilot, pilot_optimum, ignore_divergence))
+    if not (candidates := _candidate_maxima(problem, pilot, ignore_divergence)):
+        return _best(problem, _local_maxima(problem, ignore_divergence))
     maxima = (
         found
         for pilot_optimum, start in candidates
-        for found in _after_pilot(replace(problem, starts=[start]), pilot, pilot_optimum, patient)
+        for found in _after_pilot(
+            replace(problem, starts=[start]), pilot, pilot_optimum, ignore_divergence
+        )
     )
     return _best(problem, maxima)
 
 
 def _candidate_maxima(
-    problem: Problem, pilot: RowLikelihood, patient: bool
+    problem: Problem, pilot: RowLikelihood, ignore_divergence: bool
 ) -> list[tuple[Optimum, Floats]]:
     """Find the subsample's local maxima that could be highest on all rows, with their starts.
 
     There are none if the sample says too little: all the rows may then have maxima that it lacks.
     """
-    maxima = list(_local_maxima(replace(problem, objective=pilot), patient))
+    maxima = list(_local_maxima(replace(problem, objective=pilot), ignore_divergence))
     best, _ = _best(problem, maxima)
     if best.optimum.ending is not Ending.CONVERGED or is_imprecise(pilot, best.optimum.evaluation):
         return []
@@ -334,18 +338,18 @@ def _candidate_maxima(
 
 
 def _after_pilot(
-    problem: Problem, pilot: RowLikelihood, pilot_optimum: Optimum, patient: bool
+    problem: Problem, pilot: RowLikelihood, pilot_optimum: Optimum, ignore_divergence: bool
 ) -> Iterable[tuple[Maximum, Floats]]:
     """Continue from the subsample's optimum or, failing that, from the original starts."""
     if pilot_optimum.ending is Ending.CONVERGED:
-        maximum = _from_pilot(problem, pilot, pilot_optimum, patient)
+        maximum = _from_pilot(problem, pilot, pilot_optimum, ignore_divergence)
     else:
-        maximum = None if patient else _from_separated_pilot(problem, pilot_optimum)
-    return [(maximum, problem.starts[0])] if maximum else _local_maxima(problem, patient)
+        maximum = None if ignore_divergence else _from_separated_pilot(problem, pilot_optimum)
+    return [(maximum, problem.starts[0])] if maximum else _local_maxima(problem, ignore_divergence)
 
 
 def _from_pilot(
-    problem: Problem, pilot: RowLikelihood, pilot_optimum: Optimum, patient: bool
+    problem: Problem, pilot: RowLikelihood, pilot_optimum: Optimum, ignore_divergence: bool
 ) -> Maximum | None:
     """Continue on all rows from a subsample's maximum; None if that is a poor start."""
     objective = problem.objective
@@ -354,7 +358,7 @@ def _from_pilot(
         return None
     information = pilot_optimum.evaluation.information * objective.scale.rows / pilot.scale.rows
     near, steps = approach(objective, pilot_optimum.parameters, information)
-    optimum = newton(objective, near, patient=patient)
+    optimum = newton(objective, near, ignore_divergence=ignore_divergence)
     drifting = optimum.ending is Ending.DRIFTING and objective.family.concave
     if optimum.ending is Ending.CONVERGED or drifting:
         return Maximum(problem, replace(optimum, iterations=steps + optimum.iterations))
@@ -369,16 +373,16 @@ def _from_separated_pilot(problem: Problem, pilot_optimum: Optimum) -> Maximum |
     if not (limit := find_separation(objective, pilot_optimum, problem.layout.transform)):
         return None
     point = limit.finite_part(pilot_optimum.parameters, objective.scale.norms)
-    further = Maximum(problem, pilot_optimum, limit=limit).resume(point)
+    further = Maximum(problem, pilot_optimum, separation=limit).resume(point)
     return further if further.optimum.ending is Ending.CONVERGED else None
 
 
-def _local_maxima(problem: Problem, patient: bool) -> Iterator[tuple[Maximum, Floats]]:
+def _local_maxima(problem: Problem, ignore_divergence: bool) -> Iterator[tuple[Maximum, Floats]]:
     """Maximise from every start or, for a concave likelihood, from the first that works."""
     objective = problem.objective
     for guess in problem.starts:
         if (start := feasible(objective, guess)) is not None:
-            optimum, boundary = climb(objective, start, patient=patient)
+            optimum, boundary = climb(objective, start, ignore_divergence=ignore_divergence)
             yield Maximum(problem, optimum, boundary), start
             if objective.family.concave and optimum.ending is not Ending.FAILED:
                 return
@@ -409,9 +413,9 @@ def _maximise_in_limit(maximum: Maximum, start: Floats) -> Maximum | None:
     displacements = [None] if objective.family.concave else [None, optimum.parameters - start]
     for displacement in displacements:
         if limit := find_separation(
-            objective, optimum, reported, known=maximum.limit, displacement=displacement
+            objective, optimum, reported, known=maximum.separation, displacement=displacement
         ):
-            further = replace(maximum, limit=limit)
+            further = replace(maximum, separation=limit)
             # Go on from where the search stopped, unless that was at a bound, or so far out that
             # the finite part is lost in rounding.
             lost = objective.scale.predictor_norm(
@@ -419,7 +423,7 @@ def _maximise_in_limit(maximum: Maximum, start: Floats) -> Maximum | None:
             ) > 1e6 * objective.scale.predictor_norm(start)
             point = start if objective.bounded or lost else optimum.parameters
             further = further.resume(limit.finite_part(point, norms))
-            tolerance = 1e-8 * objective.scale.gain * objective.scale.rows
+            tolerance = 1e-8 * objective.scale.row_loglik * objective.scale.rows
             if np.isfinite(further.value) and further.value >= optimum.evaluation.value - tolerance:
                 return further
     return None

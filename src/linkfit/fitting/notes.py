@@ -47,9 +47,9 @@ def notes_on(
     """Generate every note and warning for a fit."""
     model = maximum.problem.model
     yield from aliasing(maximum.problem)
-    if maximum.limit:
+    if maximum.separation:
         yield from _limit_notes(maximum, coefficients)
-    if maximum.edge:
+    if maximum.boundary:
         yield Note(_describe_boundary(maximum), BoundaryWarning)
     if model.family.estimates_dispersion and statistics.df_resid <= 0:
         yield Note("No residual degrees of freedom remain, so there are no standard errors.")
@@ -113,7 +113,7 @@ def _limit_notes(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]
 
     A predictor that is at the same infinity in every row gets the family's own explanation.
     """
-    assert maximum.limit
+    assert maximum.separation
     predictors, explained = maximum.objective.family.predictors, maximum.solution.vanished != 0
     for predictor, sign in zip(predictors, maximum.solution.vanished, strict=True):
         if sign:
@@ -129,7 +129,7 @@ def _limit_notes(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]
     ]
     affected = np.array(unexplained) & ~coefficients.finite & ~coefficients.aliased
     if affected.any():
-        category = SeparationWarning if maximum.limit.proved else BoundaryWarning
+        category = SeparationWarning if maximum.separation.proved else BoundaryWarning
         yield Note(
             " ".join(_describe_separation(maximum, coefficients, affected, ~explained)), category
         )
@@ -139,11 +139,11 @@ def _describe_separation(
     maximum: Maximum, coefficients: Coefficients, affected: Booleans, predictors: Booleans
 ) -> Iterator[str]:
     """Generate the sentences of a separation warning: where, which coefficients, and remedies."""
-    assert maximum.limit
+    assert maximum.separation
     model, response = maximum.problem.model, maximum.problem.model.design.response
     all_separated, cells = _separated_cells(maximum, predictors)
     rows = f"{all_separated.rows:,.0f} of {counted(model.totals.observations, 'row')}"
-    if not maximum.limit.proved:
+    if not maximum.separation.proved:
         yield f"The likelihood has no finite maximum: a linear predictor is infinite in {rows}."
     elif len(predictors) > 1:
         yield f"The data are separated: some values of {response.label!r} are ruled out in {rows}."
@@ -206,8 +206,8 @@ SEPARATION_REMEDIES = _separation_remedy(True), _separation_remedy(False)
 
 def _describe_boundary(maximum: Maximum) -> str:
     """The warning for a maximum on the boundary."""
-    assert maximum.edge
-    objective, boundary = maximum.objective, maximum.edge
+    assert maximum.boundary
+    objective, boundary = maximum.objective, maximum.boundary
     family = objective.family
 
     def tally(batch: Batch) -> Floats:
@@ -246,8 +246,8 @@ def _separated_cells(
     A cell is a level of a factor, a value of a 0/1 column, or a column of an interaction of
     factors that neither of its levels explains.
     """
-    assert maximum.limit
-    objective, direction = maximum.objective, maximum.limit.direction
+    assert maximum.separation
+    objective, direction = maximum.objective, maximum.separation.direction
     parts = maximum.problem.model.design.parts
     terms = [(name, term) for name, part in parts.items() for term in part.terms]
     terms = [(name, term) for name, term in terms if _conditions(parts[name], term)]

@@ -87,8 +87,8 @@ DESCRIPTION = (
     "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer "
     f"a step function: normal with SD {_PRIOR_SD:g} on the centre of the linear predictor and "
     "on its "
-    f"change per SD of the predictors, and Beta{GUESS} on the guessing share. Standard errors and "
-    "intervals come from the curvature at that mode."
+    f"change per SD of the predictors, and Beta{GUESS} on the guessing share. "
+    "Standard errors and intervals come from the curvature at that mode."
 )
 
 
@@ -180,7 +180,7 @@ class Roughness:
 
     curves: tuple[Curve, ...]
 
-    shapes: Floats
+    unit_penalties: Floats
     """One row for each curve: the diagonal of its penalty matrix at a lambda of 1."""
 
     log_strengths: Floats
@@ -235,7 +235,7 @@ class Roughness:
     @cached_property
     def contributions(self) -> Floats:
         """One row for each curve: its contribution to the `diagonal`."""
-        return np.exp(self.log_strengths)[:, None] * self.shapes
+        return np.exp(self.log_strengths)[:, None] * self.unit_penalties
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -254,7 +254,7 @@ class Roughness:
             return found
         return found + np.diag((self.design_effects - 1) @ self.contributions)
 
-    def freedom(self, root: Floats) -> tuple[Floats, Floats]:
+    def effective_df(self, root: Floats) -> tuple[Floats, Floats]:
         """Each parameter's effective degrees of freedom, given a root of the inverse information.
 
         They are the diagonal of ``F``, which takes unpenalised estimates to penalised ones. The

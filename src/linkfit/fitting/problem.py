@@ -191,7 +191,7 @@ def _pilot(objective: RowLikelihood, sample: Source[Batch]) -> RowLikelihood:
     """Restrict the objective to a subsample, and rescale its tolerances."""
     full = objective.scale
     rows = max(sample.sum(lambda batch: float(batch.outcome.copies.sum())), 1.0)
-    scale = Scale(full.norms * (rows / full.rows) ** 0.5, rows, full.eta, full.gain)
+    scale = Scale(full.norms * (rows / full.rows) ** 0.5, rows, full.eta, full.row_loglik)
     return replace(objective, batches=sample, scale=scale)
 
 

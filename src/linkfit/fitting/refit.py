@@ -46,7 +46,7 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
     maximum, new_data = fit.likelihood, _RefitData(fit.design, frequency, response)
     with fit.model.rows.at_work():
         model = new_data.model(fit.model)
-        if not (maximum.limit or model.has_smooths) and (
+        if not (maximum.separation or model.has_smooths) and (
             found := _warm_start(maximum, model, new_data.rows)
         ):
             return fit_at(found)

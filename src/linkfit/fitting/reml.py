@@ -331,14 +331,14 @@ class _RemlSearch:
         for stiffening in 0, 4, 8, 16:
             lambdas = self.roughness.log_strengths + stiffening
             free = maximise(self._problem_at(lambdas) if stiffening else self.problem)
-            if free.edge:
+            if free.boundary:
                 continue
             if not self.nuisance_indices:
                 return free
             start = free.optimum.parameters.copy()
             if not np.isfinite([value for _, value in free.solution.constants().values()]).all():
                 start[self.nuisance_indices] = self.problem.starts[0][self.nuisance_indices]
-            if constrained := self._refit(replace(free, limit=None), lambdas, start):
+            if constrained := self._refit(replace(free, separation=None), lambdas, start):
                 return constrained
         raise self.failure(on_boundary=True)
 
@@ -455,20 +455,20 @@ class _RemlSearch:
         problem = self._problem_at(log_lambdas, start[self.nuisance_indices])
         # With any shape fixed, separation does not depend on the lambdas. Other limits may.
         lasting = bool(self.nuisance_indices) or problem.model.family.concave
-        if last.limit is None or (last.limit.proved and lasting):
+        if last.separation is None or (last.separation.proved and lasting):
             maximum = replace(last, problem=problem)
             if self.problem.pilot and information is not None:
                 start = approach(maximum.objective, start, information)[0]
             maximum = maximum.resume(start)
             if maximum.conditioning > 1e-10:
-                return None if maximum.edge else maximum
+                return None if maximum.boundary else maximum
         try:
             maximum = maximise(problem)
         except ConvergenceError:
             return None
         iterations = last.optimum.iterations + maximum.optimum.iterations
         maximum = replace(maximum, optimum=replace(maximum.optimum, iterations=iterations))
-        return None if maximum.edge else maximum
+        return None if maximum.boundary else maximum
 
 
 def _add_curvature(current: _RemlCriterion, curvature: Floats, point: Floats) -> Evaluation:

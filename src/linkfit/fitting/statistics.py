@@ -58,23 +58,27 @@ class Statistics:
         return roughness_of(self.solution.objective)
 
     @cached_property
-    def freedom(self) -> tuple[Floats, Floats]:
+    def effective_df(self) -> tuple[Floats, Floats]:
         """Each parameter's effective and reference degrees of freedom: 1 unless it is penalised."""
         if self.roughness is None or self.maximum is None:
             return (np.ones(self.solution.layout.size),) * 2
         with self.solution.model.rows.at_work():
-            return self.roughness.freedom(self.maximum.spread())
+            return self.roughness.effective_df(self.maximum.covariance_factor())
 
     @property
     def parameters(self) -> float:
         """The parameters that AIC charges for. A smooth costs its reference degrees of freedom."""
-        return self._count(self.freedom[1]) + self.solution.objective.family.estimates_dispersion
+        return (
+            self._count(self.effective_df[1]) + self.solution.objective.family.estimates_dispersion
+        )
 
     @property
     def coefficients(self) -> float:
         """The number of estimated coefficients; with smooths, their effective number."""
         predictors = self.solution.layout.family.predictors
-        return self._count(self.freedom[0]) - sum(predictor.nuisance for predictor in predictors)
+        return self._count(self.effective_df[0]) - sum(
+            predictor.nuisance for predictor in predictors
+        )
 
     @property
     def df_resid(self) -> float:
@@ -96,7 +100,7 @@ class Statistics:
         """1 where the family fixes it, and otherwise Pearson's estimate, or Fletcher's."""
         if not self.solution.objective.family.estimates_dispersion:
             return 1.0
-        df = self.nobs - self._count(self.freedom[0])
+        df = self.nobs - self._count(self.effective_df[0])
         return self.pearson / df / (1 + self._fletcher_correction) if df > 0 else nan
 
     @property

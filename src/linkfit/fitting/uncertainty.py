@@ -55,7 +55,7 @@ class Estimates(NamedTuple):
 class UncertaintyLabels(NamedTuple):
     """The labels that tables, plots and sentences use for one kind of uncertainty."""
 
-    spread: str = "SE"
+    std_error: str = "SE"
     interval: str = "CI"
     in_sentences: str = "CI"
     adjective: str = "confidence"

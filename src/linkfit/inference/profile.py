@@ -85,7 +85,7 @@ def signed_root(fit: Fit, index: int, max_loglik: float) -> float:
 def _is_regular(fit: Fit) -> bool:
     """Whether a local maximum, with one coefficient fixed, can be taken to be the global one."""
     maximum, objective = fit.likelihood, fit.likelihood.objective
-    if maximum.edge or (maximum.limit and not maximum.limit.proved):
+    if maximum.boundary or (maximum.separation and not maximum.separation.proved):
         return False
     return objective.family.concave or objective.scale.rows > _MANY_ROWS
 
@@ -192,7 +192,7 @@ class _Profile:
         combination = side * fit.coefficients.combinations[index]
         nuisances = any(predictor.nuisance for predictor in fit.family.predictors)
         # Separation that was found but not proved may not persist once a coefficient is fixed.
-        keeps_limit = maximum.limit is None or maximum.limit.proved or nuisances
+        keeps_limit = maximum.separation is None or maximum.separation.proved or nuisances
         objective = maximum.objective if finite and keeps_limit else maximum.problem.objective
         scale, root = objective.scale, fit.uncertainty.root
         path, stride = root @ (combination @ root), float(np.linalg.norm(combination @ root))
@@ -257,7 +257,7 @@ class _Profile:
         inside = feasible(self.objective, moved)
         if inside is None:
             return inf, nan, start
-        optimum, _ = climb(self.objective, inside, patient=self.finite_maxima)
+        optimum, _ = climb(self.objective, inside, ignore_divergence=self.finite_maxima)
         if not optimum.evaluation.feasible:
             return inf, nan, start
         loglik_drop = (self.max_loglik - optimum.evaluation.value) / self.dispersion

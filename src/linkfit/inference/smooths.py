@@ -92,7 +92,7 @@ class _SmoothTester:
     def test(self, name: str, curves: Sequence[Curve]) -> SmoothTest:
         """A Wald test of these curves, with a pseudo-inverse whose rank is their reference df."""
         fit, indices = self.fit, [place for curve in curves for place in curve.parameters]
-        edf, ref_df = (float(freedom[indices].sum()) for freedom in fit.statistics.freedom)
+        edf, ref_df = (float(freedom[indices].sum()) for freedom in fit.statistics.effective_df)
         if abs(ref_df - round(ref_df)) < 1e-4:  # as for a line, where the test is the usual one
             ref_df = float(round(ref_df))
         untested, rows = SmoothTest(name, edf, ref_df), np.eye(fit.layout.size)[indices]

@@ -60,7 +60,7 @@ def write_solution(solution: Solution) -> Json:
             "column_norms": write_array(scale.norms),
             "observations": write_number(scale.rows),
             "predictor": write_number(scale.eta),
-            "log_likelihood": write_number(scale.gain),
+            "log_likelihood": write_number(scale.row_loglik),
             "rounding": write_number(scale.rounding),
         },
         "boundary": edge and {"before": write_array(edge.before), "after": write_array(edge.after)},
@@ -76,7 +76,7 @@ def read_solution(content: Json, separation: Json | None, model: Model) -> Solut
         norms=read_array(sizes["column_norms"], size),
         rows=float(sizes["observations"]),
         eta=float(sizes["predictor"]),
-        gain=float(sizes["log_likelihood"]),
+        row_loglik=float(sizes["log_likelihood"]),
         rounding=float(sizes["rounding"]),
     )
     limit, edge, vanished = None, None, np.zeros(len(layout.slices))
@@ -242,7 +242,7 @@ def write_separation(fit: Fit) -> Json | None:
         "space": write_array(limit.space),
         "direction": write_array(limit.inside),
         "proved": bool(limit.proved),
-        "tolerance": write_number(limit.still),
+        "tolerance": write_number(limit.zero_tolerance),
         "vanished": write_array(fit.solution.vanished),
     }
     facets = limit.corners if limit.is_simplicial else limit.extreme
@@ -276,7 +276,7 @@ def _read_separation(content: Json, size: int) -> Limit:
         "space": space,
         "inside": read_array(content["direction"], width),
         "proved": content["proved"],
-        "still": float(content["tolerance"]),
+        "zero_tolerance": float(content["tolerance"]),
     }
     if outline is None:
         limit = Limit(**common, facets=read_array(content["facets"], -1, width))

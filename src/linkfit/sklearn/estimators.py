@@ -148,7 +148,9 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         """The linear predictors: a row for each, with a column for each row of the features."""
         check_is_fitted(self, "coef_")
         table, fit = _to_frame(self, features, reset=False), self._predictor
-        of_chunk = fit.eta if isinstance(fit, Softmax) else lambda chunk: fit.place(chunk).eta()
+        of_chunk = (
+            fit.eta if isinstance(fit, Softmax) else lambda chunk: fit.prediction_rows(chunk).eta()
+        )
         with _as_value_errors():
             eta = np.hstack(list(open_data(table, threads=self.threads).each(of_chunk)))
         if lacking := len(table) - np.isfinite(eta).all(axis=0).sum():

@@ -141,7 +141,7 @@ def _maximise_from(
         if (here := objective.evaluate(inside, 0)).feasible:
             if dispersed:
                 return shifted, Optimum(inside, here, Ending.CONVERGED, 0)
-            return shifted, climb(objective, inside, patient=True)[0]
+            return shifted, climb(objective, inside, ignore_divergence=True)[0]
     return None
 
 
@@ -198,7 +198,7 @@ def _maximise_from_defaults(
         for shifted, parameters in _interior_starts(penalty, start):
             objective = replace(likelihood, penalty=shifted)
             if objective.evaluate(parameters, 0).feasible:
-                optimum, _ = climb(objective, parameters, patient=True)
+                optimum, _ = climb(objective, parameters, ignore_divergence=True)
                 if best is None or optimum.evaluation.value > best[1].evaluation.value:
                     best = shifted, optimum
                 break
@@ -270,7 +270,7 @@ def _estimate_dispersion(
                 "the response is not constant, or computed from the predictors."
             )
         penalty = replace(penalty, log_dispersion=new)
-        optimum, _ = climb(replace(likelihood, penalty=penalty), parameters, patient=True)
+        optimum, _ = climb(replace(likelihood, penalty=penalty), parameters, ignore_divergence=True)
         net_information = max(information - effective_df / 2, 0.25)
         if abs(new - current) * information < 0.05 * net_information**0.5:
             break

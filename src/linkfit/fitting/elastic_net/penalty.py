@@ -213,7 +213,7 @@ class StandardisedProblem:
         needs_centring = varies & (np.abs(mean) > _CENTRING_SDS * deviation) & part.intercept
 
         origin = _fit_origin(model, constants)
-        if origin.limit:
+        if origin.separation:
             raise ResponseError(
                 f"{model.design.response.label!r} is {model.totals.average:g} in every row, so the "
                 "intercept, which is not penalised, has no finite estimate."
@@ -318,7 +318,7 @@ def _fit_origin(model: Model, constants: list[int]) -> Maximum:
     try:
         return maximise(pose(model, {"mean": constants}))
     except ConvergenceError:
-        if constants or (whole := maximise(pose(model))).limit:
+        if constants or (whole := maximise(pose(model))).separation:
             raise
         return whole
 

@@ -118,7 +118,9 @@ class ProximalNewton:
         point: Floats | None = 0.9 * self._point + 0.1 * problem.start
         for weight in _BARRIERS:
             if point is not None:
-                with_barrier = replace(objective, barrier=weight * (objective.scale.gain or 1.0))
+                with_barrier = replace(
+                    objective, barrier=weight * (objective.scale.row_loglik or 1.0)
+                )
                 self._restart(replace(problem, objective=with_barrier), point)
                 point = self._descend(max(tolerance, 1e-14))
         return point

@@ -43,7 +43,7 @@ class Limit:
     If not, the optimiser diverged, and the likelihood in the limit is at least what it found.
     """
 
-    still: float
+    zero_tolerance: float
     """A slope below this is rounding error."""
 
     complete: bool = True
@@ -61,7 +61,7 @@ class Limit:
     @property
     def slack(self) -> float:
         """The distance within which rows of length 1 count as equal."""
-        return max(1e-8, 100 * self.still)
+        return max(1e-8, 100 * self.zero_tolerance)
 
     @property
     def direction(self) -> Floats:
@@ -83,7 +83,7 @@ class Limit:
         Each is 0 if it stays finite, -1 or 1 if it goes to that infinity along every direction
         in the cone, and NaN if the directions disagree.
         """
-        # Scaled to the length of a typical row, for which `still` is the right tolerance.
+        # Scaled to the length of a typical row, to which `zero_tolerance` applies.
         sizes = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
         slopes = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
         return self._signs(slopes, self._implied)
@@ -100,7 +100,7 @@ class Limit:
             return np.concatenate([self._signs(slopes(rows), rising) for rows in batch.pieces()])
         axes = self.space if size <= 2 else self.space @ _probes(size)
         projections = np.array([(weights * batch.times(axis)).sum(axis=0) for axis in axes.T]).T
-        first, groups = distinct(projections, self.still)
+        first, groups = distinct(projections, self.zero_tolerance)
         if size <= 2:
             return self._signs(projections[first], rising)[groups]
         pieces = (first[piece] for piece in batch.pieces() if piece.start <= len(first))
@@ -108,7 +108,7 @@ class Limit:
 
     def _signs(self, slopes: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
         sizes, signs = lengths(slopes), np.zeros(len(slopes))
-        moving = sizes > self.still
+        moving = sizes > self.zero_tolerance
         side = np.where(slopes @ self.inside >= 0, 1.0, -1.0)[moving]
         rows = (slopes if moving.all() else slopes[moving]) * (side / sizes[moving])[:, None]
         signs[moving] = np.where(rising(rows), side, np.nan)

@@ -29,7 +29,7 @@ _MOST_ADDED_FACETS = 4_000  # fitted rows that join the facets because they woul
 
 def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
     """Add what the limit needs for prediction: its extreme facets if few, or else ellipsoids."""
-    if (limit := maximum.limit) is None:
+    if (limit := maximum.separation) is None:
         return maximum
     exact = along_levels_or_one_column(maximum.problem.model.design, coefficients)
 
@@ -45,7 +45,7 @@ def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
     ready = prepare(limit)
     if not limit.complete and len(further := _undetermined_facets(maximum, ready)):
         ready = prepare(replace(limit, facets=np.vstack([limit.facets, further])))
-    return replace(maximum, limit=ready)
+    return replace(maximum, separation=ready)
 
 
 def outline_of(layout: Layout, limit: Limit) -> tuple[Ellipsoid, ...]:
@@ -108,7 +108,7 @@ def _undetermined_facets(maximum: Maximum, limit: Limit) -> Floats:
 
     def merge(*rows: Floats) -> Floats:
         stacked = np.vstack(rows)
-        stacked = stacked[distinct(stacked, limit.still)[0]]
+        stacked = stacked[distinct(stacked, limit.zero_tolerance)[0]]
         return stacked[np.argsort(stacked @ limit.inside, kind="stable")[:_MOST_ADDED_FACETS]]
 
     def undetermined(batch: Batch) -> Floats:

@@ -52,7 +52,7 @@ def find_separation(
     direction = cone.widest_direction()
     if direction is None:
         return None
-    norms, tolerance = objective.scale.norms, objective.scale.still
+    norms, tolerance = objective.scale.norms, objective.scale.zero_tolerance
     growing = cone.chunks.map(lambda chunk: chunk.growing(direction, tolerance))
     space = _fixed_margin_null_space(objective, growing)
     if space.shape[1] <= (known.space.shape[1] if known else 0):
@@ -202,21 +202,23 @@ class _SeparatingCone:
     def _project(self, point: Floats) -> Floats | None:
         """Project a solution back on to the facets that HiGHS let it cross slightly."""
         point = point / self.scale.step_norm(self.space @ point)
-        if (worst := (slacks := self.facets @ point).min(initial=0)) < -self.scale.still:
+        if (worst := (slacks := self.facets @ point).min(initial=0)) < -self.scale.zero_tolerance:
             touched = slacks < -100 * worst
             point -= np.linalg.lstsq(self.facets[touched], slacks[touched], rcond=1e-9)[0]
         return self.space @ point if self.scale.step_norm(self.space @ point) > 0.5 else None
 
     def _progress(self, direction: Floats) -> tuple[float, Floats]:
         """How many free margins grow along a direction, and the sum of those that do not."""
-        sums = self.chunks.sum(partial(_progress, direction, self.scale.still))
+        sums = self.chunks.sum(partial(_progress, direction, self.scale.zero_tolerance))
         return sums[0], sums[1:]
 
     def _choose(self, directions: Sequence[Floats], *, violated: bool) -> list["_SelectedRows"]:
         """For each direction, some of the rows that it violates, or else of all the free ones."""
         most = _FURTHER_ROWS if violated else _FIRST_ROWS
         each = max(most // len(self.chunks), 50) + self.space.shape[1]
-        selector = _RowSelector(self.space, self.scale.still, violated, each, 2 * max(most, each))
+        selector = _RowSelector(
+            self.space, self.scale.zero_tolerance, violated, each, 2 * max(most, each)
+        )
         return self.chunks.reduce(
             lambda chunk: [selector.choose(chunk, direction) for direction in directions],
             lambda left, right: list(map(selector.merge, left, right)),
@@ -227,9 +229,9 @@ class _SeparatingCone:
 
     def _append_facets(self, facets: Floats, rows: Floats) -> Floats:
         """Append rows to the facets, normalised and without duplicates."""
-        rows = np.where(np.abs(rows) > self.scale.still / 100, rows, 0.0)
+        rows = np.where(np.abs(rows) > self.scale.zero_tolerance / 100, rows, 0.0)
         lengths = np.linalg.norm(rows, axis=1)
-        rows = np.vstack([facets, (rows / lengths[:, None])[lengths > self.scale.still]])
+        rows = np.vstack([facets, (rows / lengths[:, None])[lengths > self.scale.zero_tolerance]])
         return rows[np.unique(rows @ probe(rows.shape[1]), return_index=True)[1]]
 
 
@@ -246,7 +248,7 @@ class _RowSelector(NamedTuple):
     """Selects evenly spaced distinct rows, including the extremes, for a linear program."""
 
     space: Floats
-    still: float
+    zero_tolerance: float
     violated: bool
     from_each_chunk: int
     in_all: int
@@ -257,7 +259,7 @@ class _RowSelector(NamedTuple):
             if self.violated:
                 weights = np.where(free | (slope < 0), weights, -weights)
                 slope = np.where(free, slope, -np.abs(slope))
-            rows = np.flatnonzero(slope < -self.still if self.violated else free)
+            rows = np.flatnonzero(slope < -self.zero_tolerance if self.violated else free)
             some, complete = self._evenly_spaced(slope[rows], self.from_each_chunk)
             chosen = chunk.batch.jacobian(weights, rows[some]) @ self.space
             found.append(_SelectedRows(chosen, slope[rows[some]], complete))
@@ -294,10 +296,10 @@ def _candidates(
     """The family's margins, free only where the fit leaves them poorly determined."""
     scale, current, failed = objective.scale, optimum.evaluation, optimum.ending is Ending.FAILED
     # The ridge gives a direction whose information has underflowed a huge, finite variance.
-    ridge = 1e-20 * np.diag(scale.norms**2) * scale.gain
+    ridge = 1e-20 * np.diag(scale.norms**2) * scale.row_loglik
     root = spread(objective, current.information + ridge)
     # Perturb the estimates by their own uncertainty, and see which margins move.
-    perturbations = [root @ probe(root.shape[1], seed) * scale.gain**0.5 for seed in range(4)]
+    perturbations = [root @ probe(root.shape[1], seed) * scale.row_loglik**0.5 for seed in range(4)]
     if displacement is not None:  # with no proof to come, only clear divergence counts
         perturbations = [perturbation / 50 for perturbation in perturbations]
     perturbations.append(1e3 * root @ (current.gradient @ root))  # the next Newton step

@@ -88,7 +88,7 @@ def with_leverages(fit: AnyFit) -> AnyFit:
     if not (fit.uncertainty.own_df and isinstance(fit.errors, Errors)):
         return fit
     with fit.model.rows.at_work():
-        bread = fit.likelihood.spread()
+        bread = fit.likelihood.covariance_factor()
         own_df = Satterthwaite.of(fit, bread, fit.errors.meat_estimator.meat(fit, bread).ways)
     return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
 
@@ -98,7 +98,7 @@ def _apply_sandwich(fit: Fit, errors: Errors) -> Fit:
     _check_rows(fit)
     if fit.statistics.roughness and not isinstance(errors.meat_estimator, RowMeat):
         fit = _refit_smooths(fit, errors.meat_estimator)
-    bread = fit.likelihood.spread()
+    bread = fit.likelihood.covariance_factor()
     meat = errors.meat_estimator.meat(fit, bread)
     root, degenerate, corrected = _covariance_root(fit, bread, meat)
     df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
@@ -293,7 +293,7 @@ def _refit_smooths(fit: Fit, estimator: MeatEstimator) -> Fit:
     """Choose the smoothing parameters again, allowing for each smooth's design effect."""
     problem, roughness = fit.likelihood.problem, fit.statistics.roughness
     assert roughness
-    effects = _design_effects(fit, estimator, roughness.shapes)
+    effects = _design_effects(fit, estimator, roughness.unit_penalties)
     if (effects == 1).all():
         return fit
     objective = replace(problem.objective, penalty=replace(roughness, design_effects=effects))
@@ -305,7 +305,7 @@ def _design_effects(fit: Fit, estimator: MeatEstimator, shapes: Floats) -> Float
 
     It is at least 1, so that chance never makes a curve less smooth than plain REML would.
     """
-    bread, effects = fit.likelihood.spread(), np.ones(len(shapes))
+    bread, effects = fit.likelihood.covariance_factor(), np.ones(len(shapes))
     uncorrected = (
         replace(estimator, kind="HC0") if isinstance(estimator, ClusterMeat) else estimator
     )

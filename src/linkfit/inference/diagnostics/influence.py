@@ -150,7 +150,7 @@ class QuadraticApproximation:
         with fit.model.rows.at_work():
             settle(fit)
             if fit.solution.boundary:
-                return QuadraticApproximation(fit, fit.likelihood.spread())
+                return QuadraticApproximation(fit, fit.likelihood.covariance_factor())
             information = fit.fitted_rows().sum(total)
             # Firth's hat values are by definition those of the likelihood alone.
             if objective.penalty and not fit.estimator.reduces_bias:

@@ -356,7 +356,7 @@ def unidentified_changes(fit: Fit, batch: Batch) -> Iterator[Floats]:
     """
     if (limit := fit.solution.separation) is not None:
         for direction in limit.space.T:
-            yield formula_mask(fit) * batch.times(direction) / (_MARGIN * limit.still)
+            yield formula_mask(fit) * batch.times(direction) / (_MARGIN * limit.zero_tolerance)
     for part, basis in fit.layout.bases.items():
         if basis.aliased:
             raw = type(batch.matrices[0])(batch.rows.parts[part])

@@ -38,7 +38,7 @@ class Score(NamedTuple):
         separated = not (coefficients.finite | coefficients.aliased).all()
 
         def sums(table: Table) -> Floats:
-            placed = fit.place(table, with_outcome=True)
+            placed = fit.prediction_rows(table, with_outcome=True)
             outcome, eta = placed.batch.outcome, placed.eta()
             known = ~np.isnan(eta).any(axis=0) | separated
             deviance = np.where(known, held_out_deviance(family, outcome, eta), 0.0)
@@ -48,7 +48,7 @@ class Score(NamedTuple):
             )
 
         def auc_columns(table: Table) -> Sequence[Floats]:
-            placed = fit.place(table, with_outcome=True)
+            placed = fit.prediction_rows(table, with_outcome=True)
             outcome, probability = (
                 placed.batch.outcome,
                 placed.expected(family.class_probabilities)[1],

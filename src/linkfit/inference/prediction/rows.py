@@ -44,7 +44,7 @@ class RowWise:
     def __call__(self, table: Table) -> dict[str, Floats]:
         """A value for every row of a chunk of new data; NaN where an input is missing."""
         with np.errstate(all="ignore"):
-            values = self._pad_missing(table, self.fit.place(table))
+            values = self._pad_missing(table, self.fit.prediction_rows(table))
         return dict(zip(self.names, values, strict=True))
 
     def over(self, data: Source[Table] | None, out: Out = None) -> Any:
@@ -57,7 +57,7 @@ class RowWise:
         if data is None:
             chunks = fit.model.data.zip(fit.fitted_rows())
         else:
-            chunks = data.map(lambda table: (table, fit.place(table)))
+            chunks = data.map(lambda table: (table, fit.prediction_rows(table)))
         frame = partial(self._frame, every_row)
         if out is not None or chunks.on_cluster:
             from linkfit.io.output import lazy_rows, write_rows
@@ -136,7 +136,7 @@ def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> p
     data = opened(fit, newdata, None)
     source = fit.model.data if data is None else data
     source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
-    placed = fit.fitted_rows() if data is None else data.map(fit.place)
+    placed = fit.fitted_rows() if data is None else data.map(fit.prediction_rows)
     chunks = list(placed.each(lambda rows: (rows.batch.rows.places, compute(rows))))
     places = np.concatenate([chunk for chunk, _ in chunks])
     values = {name: np.concatenate([chunk[name] for _, chunk in chunks]) for name in chunks[0][1]}

@@ -340,7 +340,7 @@ def constrained_max_loglik(full: Fit, constraints: Floats) -> float | None:
     which is exact for least squares. Returns None if the model needs a fresh fit instead.
     """
     maximum, objective = full.likelihood, full.likelihood.objective
-    if maximum.limit or objective.penalty or objective.bounded:
+    if maximum.separation or objective.penalty or objective.bounded:
         return None
     if not full.solution.conditional_model().family.concave:
         return None
@@ -363,7 +363,9 @@ def penalised_max_loglik(small: Problem, full: Fit) -> float:
     """
     objective, mapping = full.likelihood.objective, embedding(small, full.solution)
     constrained = objective.holding(mapping.constraints(objective.scale.norms))
-    optimum = newton(constrained, mapping.matrix @ small.starts[-1] + mapping.shift, patient=True)
+    optimum = newton(
+        constrained, mapping.matrix @ small.starts[-1] + mapping.shift, ignore_divergence=True
+    )
     if optimum.ending is not Ending.CONVERGED:
         raise ConvergenceError("The penalised likelihood of a smaller model has no clear maximum.")
     return optimum.evaluation.value

@@ -80,7 +80,7 @@ def check_testable(fit: Fit) -> None:
     fit.require("maximum", "A test")
     statistics, scale = fit.statistics, fit.scale
     if fit.family.estimates_dispersion and not (
-        statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.gain * scale.rows
+        statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.row_loglik * scale.rows
     ):
         raise NotApplicableError(
             "The model fits every row exactly, so no variation is left to test against. "
@@ -162,7 +162,11 @@ class Wald:
         columns give an approximation that is good enough.
         """
         norms = self.fit.scale.norms[:, None]
-        own = self.fit.likelihood.spread() if self.fit.has_rows else np.eye(len(norms)) / norms
+        own = (
+            self.fit.likelihood.covariance_factor()
+            if self.fit.has_rows
+            else np.eye(len(norms)) / norms
+        )
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 

@@ -185,12 +185,12 @@ def write_worked_prediction(
         yield from (equation.with_values() for equation in equations)
         with np.errstate(all="ignore"):
             yield from _inverse_link_steps(
-                context, equations, fit.place(open_data(row).first()).eta()
+                context, equations, fit.prediction_rows(open_data(row).first()).eta()
             )
     else:
         yield "Some of the coefficients that this needs have no finite estimate."
         opening = "in the limit, "
-    if has_invalid_mean(fit.place(open_data(row).first())).any():
+    if has_invalid_mean(fit.prediction_rows(open_data(row).first())).any():
         yield (
             f"That is not a possible value of {response_scale(context)}, so there is no prediction."
         )

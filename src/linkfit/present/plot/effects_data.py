@@ -273,7 +273,7 @@ class EffectCurves:
             )
 
         def columns(table: Table) -> Floats:
-            placed = fit.place(table, with_outcome=True)
+            placed = fit.prediction_rows(table, with_outcome=True)
             outcome, ones = placed.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
             y, curve = (
@@ -300,7 +300,7 @@ class EffectCurves:
     ) -> tuple[Floats, Floats]:
         """Each row's partial residual, and the height of the curve that it is measured from."""
         fit, x = self.held_fit.fit, table[self.x.name]
-        on_curve = fit.place(self._table(x, group))
+        on_curve = fit.prediction_rows(self._table(x, group))
         fitted, held = (_response_reading(fit, each.eta()) for each in (placed, on_curve))
         working = (placed.batch.outcome.y - fitted.link.inverse(fitted.value)) / fitted.link.slope(
             fitted.value
@@ -332,7 +332,7 @@ def decision_regions(
     y_index, x_index = np.indices(shape).reshape(2, -1)
     table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
     with fit.model.rows.at_work():
-        placed = fit.place(table)
+        placed = fit.prediction_rows(table)
         scores = _class_scores(fit, placed.eta(), threshold)[0].clip(
             -_LARGEST_SCORE, _LARGEST_SCORE
         )
@@ -350,9 +350,9 @@ def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level:
     fit = held_fit.fit
     classes = fit.family.classes(fit.design.response) or ()
     with fit.model.rows.at_work():
-        scores = _class_scores(fit, fit.place(held_fit.table({x.name: x.values})).eta(), threshold)[
-            0
-        ]
+        scores = _class_scores(
+            fit, fit.prediction_rows(held_fit.table({x.name: x.values})).eta(), threshold
+        )[0]
     winners = scores.argmax(axis=0)
     held = shown_columns(
         fit, held_fit.held, [name for name in fit.design.variables if name != x.name]
@@ -373,7 +373,7 @@ def observed_classes(held_fit: HeldFit, x: VariableGrid, y: VariableGrid) -> Flo
     """The x, y and class of sampled observations. Grouped trials take their commoner outcome."""
 
     def columns(table: Table) -> Floats:
-        outcome = held_fit.fit.place(table, with_outcome=True).batch.outcome
+        outcome = held_fit.fit.prediction_rows(table, with_outcome=True).batch.outcome
         return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
 
     return held_fit.sample.gather(columns)

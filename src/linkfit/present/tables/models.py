@@ -148,7 +148,7 @@ class _FitColumns:
             scale = "Estimate"
         level, terms = formatting.level(self.model.level), fit.uncertainty.terms
         columns = {
-            "std_error": TableColumn(terms.spread, spanner),
+            "std_error": TableColumn(terms.std_error, spanner),
             "interval": interval_column(f"{level} {terms.interval}", spanner),
             "p_value": TableColumn("p", spanner),
         }
@@ -273,7 +273,7 @@ def _abbreviations(model: Reported, shown: Sequence[str], count: int) -> Iterato
             yield str(ratio_name(model.fit, predictor, short=True)), name
     of_logarithm = " (for a ratio, of its logarithm)" * model.exponentiated
     if "std_error" in shown:
-        short = model.fit.uncertainty.terms.spread
+        short = model.fit.uncertainty.terms.std_error
         yield short, _ABBREVIATIONS[short] + of_logarithm
     if "interval" in shown:
         short = model.fit.uncertainty.terms.interval
