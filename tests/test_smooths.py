@@ -340,7 +340,7 @@ def test_what_cannot_go_with_smooths():
         lf.glm("yes ~ s(x)", D, "binomial", method="firth")
     with pytest.raises(lf.OptionError, match="Discriminant"):
         lf.lda("g ~ s(x)", D)
-    with pytest.raises(lf.DataError, match="nothing to choose a smoothness by"):
+    with pytest.raises(lf.DataError, match="no degrees of freedom remain"):
         lf.lm("y ~ s(x, k = 3) + z", D[:3])
     with pytest.raises(lf.NotApplicableError):
         lf.glm("yes ~ s(x)", D, "binomial", method="REML").confint(method="profile")
