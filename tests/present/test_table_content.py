@@ -271,5 +271,5 @@ def test_coefficients_that_cannot_be_read_alone_are_footnoted(terms, crossed, cu
 
 def test_r_squared_is_not_offered_as_a_ranking_of_families():
     plain, wide = (lf.glm("art ~ kid5", ARTICLES, f) for f in ("poisson", "negative_binomial"))
-    assert "do not rank" in notes(lf.table(plain, wide))
-    assert "do not rank" not in notes(lf.table(plain, plain))
+    assert "cannot rank" in notes(lf.table(plain, wide))
+    assert "cannot rank" not in notes(lf.table(plain, plain))
