@@ -21,7 +21,7 @@ from workloads import small
 
 import linkfit as lf
 from linkfit.fitting.maximize import maximise
-from linkfit.fitting.problem import pose
+from linkfit.fitting.problem import build_problem
 from linkfit.result import open_model
 
 AGREEMENT = 1e-6
@@ -75,8 +75,8 @@ def read():
 
 STAGES = {
     "formula, columns and their checks": read,
-    "rank and starts": lambda: pose(read()),
-    "Newton's method": lambda: maximise(pose(read())),
+    "rank and starts": lambda: build_problem(read()),
+    "Newton's method": lambda: maximise(build_problem(read())),
     "standard errors, notes, two Series": ours,
 }
 

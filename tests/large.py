@@ -59,7 +59,7 @@ def pretend_cluster(*, most_bytes=None, rows=True):
     import cloudpickle
     import dask
 
-    from linkfit.data.table import Table
+    from linkfit.data.table import TableChunk
     from linkfit.design.model_matrix import Rows
     from linkfit.io.dask import PersistedFrame
     from linkfit.io.dask_worker import Job, Partition
@@ -75,7 +75,9 @@ def pretend_cluster(*, most_bytes=None, rows=True):
 
         class Inspector(cloudpickle.Pickler):
             def reducer_override(self, value):
-                assert not isinstance(value, Table | Rows | Partition), "Rows reached the client."
+                assert not isinstance(value, TableChunk | Rows | Partition), (
+                    "Rows reached the client."
+                )
                 lengths.update(value.shape if isinstance(value, np.ndarray) else ())
                 return super().reducer_override(value)
 

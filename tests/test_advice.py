@@ -16,7 +16,7 @@ from typer.main import get_command
 import linkfit as lf
 from linkfit.cli import app
 from linkfit.display import printable
-from linkfit.formula.parser import parse_expression, quoted
+from linkfit.formula.parser import parse_expression, quote_name
 from linkfit.messages import mention
 from linkfit.sklearn import GLMClassifier, GLMRegressor
 
@@ -44,8 +44,8 @@ def finding(fit, check):
 
 @given(st.text() | st.sampled_from(NAMES + LEVELS))
 def test_any_name_and_level_can_be_spelled(text):
-    assert parse_expression(quoted(text)).name == text
-    assert parse_expression(printable(quoted(text))).name == text
+    assert parse_expression(quote_name(text)).name == text
+    assert parse_expression(printable(quote_name(text))).name == text
     for spelled in repr(text), ascii(text), parse_expression(repr(text)).text:
         assert parse_expression(spelled).value == text
 
@@ -53,7 +53,7 @@ def test_any_name_and_level_can_be_spelled(text):
 @pytest.mark.parametrize(("name", "level"), list(zip(NAMES, LEVELS * 2, strict=False)))
 def test_one_level_against_the_rest(name, level):
     data = {name: pd.Categorical(["a", "b", level] * 40, ["a", "b", level]), "x": X}
-    said = refusal(lf.glm, f"{quoted(name)} ~ x", data, "binomial")
+    said = refusal(lf.glm, f"{quote_name(name)} ~ x", data, "binomial")
     fit = lf.glm(between("write ", "; to model", said) + " ~ 1", data, "binomial")
     assert fit.fitted.mean() == pytest.approx(1 / 3)
 
@@ -61,7 +61,7 @@ def test_one_level_against_the_rest(name, level):
 @names
 def test_the_event_of_two_codes(name):
     data = {name: [1, 1, 2] * 40}
-    said = refusal(lf.glm, f"{quoted(name)} ~ 1", data, "binomial")
+    said = refusal(lf.glm, f"{quote_name(name)} ~ 1", data, "binomial")
     fit = lf.glm(between("as in ", ". For", said) + " ~ 1", data, "binomial")
     assert fit.fitted.mean() == pytest.approx(1 / 3)
 
@@ -69,7 +69,7 @@ def test_the_event_of_two_codes(name):
 @names
 def test_the_order_of_classes(name):
     data = {name: LEVELS * 20}
-    said = refusal(lf.glm, f"{quoted(name)} ~ 1", data, "ordinal")
+    said = refusal(lf.glm, f"{quote_name(name)} ~ 1", data, "ordinal")
     fit = lf.glm(between("Write ", " with the", said) + " ~ 1", data, "ordinal")
     assert sorted(fit.design.response.levels) == sorted(LEVELS)
 
@@ -93,7 +93,7 @@ def test_an_array_of_events_is_not_named_in_a_formula():
 @pytest.mark.parametrize("term", ["{}", "log({})", "scale({})"])
 def test_a_curve(name, term):
     data = {name: np.r_[np.nan, X[1:] + 5], "y": X**2 + NOISE}
-    said = finding(lf.lm("y ~ " + term.format(quoted(name)), data), "non_linearity")
+    said = finding(lf.lm("y ~ " + term.format(quote_name(name)), data), "non_linearity")
     polynomial, smooth = between("Try ", ", or a", said).split(", s(")
     for curve in polynomial, "s(" + smooth:
         assert lf.r2(lf.lm(f"y ~ {curve}", data)) > 0.5
@@ -128,7 +128,7 @@ def test_only_curves_that_fit_are_offered(x, options):
 )
 def test_arithmetic_and_quoted_text(name, formula, start, end):
     data = {name: X, "y": NOISE}
-    said = refusal(lf.lm, "y ~ " + formula.format(quoted(name), name), data)
+    said = refusal(lf.lm, "y ~ " + formula.format(quote_name(name), name), data)
     assert len(lf.lm("y ~ " + between(start, end, said), data).coef) == 2
 
 
@@ -136,7 +136,7 @@ def test_arithmetic_and_quoted_text(name, formula, start, end):
 def test_complete_rows(name, tmp_path):
     data = pd.DataFrame({name: np.r_[np.nan, X[1:]], "y": NOISE})
     data.to_parquet(tmp_path / "rows.parquet")
-    stream, formulas = lf.scan(tmp_path / "rows.parquet"), ["y ~ 1", f"y ~ {quoted(name)}"]
+    stream, formulas = lf.scan(tmp_path / "rows.parquet"), ["y ~ 1", f"y ~ {quote_name(name)}"]
     said = refusal(lf.anova, *(lf.lm(each, data) for each in formulas))
     assert f"dropna(subset={[name]!r})" in said
     said = refusal(lf.anova, *(lf.lm(each, stream) for each in formulas))

@@ -15,7 +15,7 @@ from linkfit.design.design import Design
 from linkfit.engine import matrix
 from linkfit.engine.objective import RowLikelihood
 from linkfit.engine.optimize import newton
-from linkfit.inference.smooths import _tail, term_test
+from linkfit.inference.smooths import _p_value, term_test
 from linkfit.io.sources import open_data
 from linkfit.saving.design import check_design
 
@@ -146,7 +146,7 @@ def test_the_strengths_maximise_the_criterion(family):
             top.value + ((roughness.unit_penalties > 0).sum(axis=1) @ strengths - determinant) / 2
         )
 
-    best = roughness.log_strengths
+    best = roughness.log_lambdas
     for step in 0.01 * np.eye(len(best)):
         above, below = criterion(best + step), criterion(best - step)
         assert abs(above - below) / 0.02 < 2e-4
@@ -375,4 +375,4 @@ def test_tail_of_two_weighted_squares(rank, statistic):
         epsabs=0,
     )
     expected = inside + 2 * special.ndtr(-reach)
-    assert _tail(statistic, rank, np.inf) == pytest.approx(expected, rel=1e-5, abs=0)
+    assert _p_value(statistic, rank, np.inf) == pytest.approx(expected, rel=1e-5, abs=0)

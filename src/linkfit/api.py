@@ -10,9 +10,9 @@ from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.model import check_whole_weights
-from linkfit.inference.covariance.options import check_options, chosen_errors
-from linkfit.inference.covariance.sandwich import with_errors
-from linkfit.inference.covariance.survey import Sample, SurveyDesign, columns_of
+from linkfit.inference.covariance.options import check_options, choose_standard_errors
+from linkfit.inference.covariance.sandwich import apply_standard_errors
+from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
 from linkfit.penalised import Penalised
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
 
@@ -131,13 +131,15 @@ def glm(
         return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
-    sample = None if survey is None else Sample.of(survey, model)
+    sample = None if survey is None else SurveySample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
         model = open_model(formula, rows, chosen, names, parts=parts)[0].model
-    errors = chosen_errors(vcov, names.get("cluster"), sample, test, smooths=model.has_smooths)
+    errors = choose_standard_errors(
+        vcov, names.get("cluster"), sample, test, smooths=model.has_smooths
+    )
     model_based = prepared.fit or fit_model(model, method=method)
-    fit = with_errors(model_based, errors)
+    fit = apply_standard_errors(model_based, errors)
     issue_warnings(fit)
     return Result(**fit.as_fields(), call=Call(glm, replace(prepared, fit=model_based), options))
 

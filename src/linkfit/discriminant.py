@@ -7,7 +7,7 @@ import pandas as pd
 
 from linkfit.errors import NotApplicableError, options_of
 from linkfit.families import Multinomial
-from linkfit.fitting.lda import Classes, fit_discriminant
+from linkfit.fitting.lda import ClassDistributions, fit_discriminant
 from linkfit.present.summary import DiscriminantSummary
 from linkfit.result import Call, Result, issue_warnings, open_model
 
@@ -19,7 +19,7 @@ class Discriminant(Result):
     Its `coef` are the log-odds that it implies, laid out as those of a multinomial fit.
     """
 
-    normals: Classes = field(kw_only=True)
+    normals: ClassDistributions = field(kw_only=True)
     """The fitted normal distributions of the classes."""
 
     @property

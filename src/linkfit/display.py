@@ -42,7 +42,7 @@ _LOWERED = str.maketrans(SUPERSCRIPTS, "0123456789-")
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     """A table of text. The first column is aligned left, and the others as ``align`` says."""
 
     header: Sequence[str]
@@ -64,7 +64,7 @@ class Grid:
             return "<tr>{}</tr>".format(
                 "".join(
                     f'<{tag} style="text-align: {self.align if index else "left"}; '
-                    f'padding: 0.15em 0.6em; white-space: pre-wrap">{escaped(cell)}</{tag}>'
+                    f'padding: 0.15em 0.6em; white-space: pre-wrap">{escape_html(cell)}</{tag}>'
                     for index, cell in enumerate(cells)
                 )
             )
@@ -77,7 +77,7 @@ class Grid:
 class Displayed:
     """A result that prints itself. Subclasses say what there is to show."""
 
-    def blocks(self) -> Iterable[str | Grid]:
+    def blocks(self) -> Iterable[str | TextTable]:
         """Paragraphs, which may have several lines, and tables."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class Displayed:
 
     def _repr_html_(self) -> str:
         parts = (
-            f"<p>{'<br>'.join(map(escaped, b.split(chr(10))))}</p>"
+            f"<p>{'<br>'.join(map(escape_html, b.split(chr(10))))}</p>"
             if isinstance(b, str)
             else b.html()
             for b in self.blocks()
@@ -96,9 +96,9 @@ class Displayed:
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def as_text(blocks: Iterable[str | Grid]) -> str:
+def as_text(blocks: Iterable[str | TextTable]) -> str:
     """Render paragraphs and tables for a terminal."""
-    return "\n\n".join(wrapped(legible(b)) if isinstance(b, str) else b.text() for b in blocks if b)
+    return "\n\n".join(wrap(legible(b)) if isinstance(b, str) else b.text() for b in blocks if b)
 
 
 class Text(str):
@@ -232,7 +232,7 @@ def pad(text: str, width: int, align: str) -> str:
     return " " * before + text + " " * (spare - before)
 
 
-def wrapped(paragraph: str, width: int = _WIDTH) -> str:
+def wrap(paragraph: str, width: int = _WIDTH) -> str:
     """Wrap each line of a paragraph, with a hanging indent."""
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
@@ -242,7 +242,7 @@ def wrapped(paragraph: str, width: int = _WIDTH) -> str:
     return "\n".join(map(wrapper.fill, lines)).replace("\0", " ")
 
 
-def escaped(text: str) -> str:
+def escape_html(text: str) -> str:
     """Escape text for HTML."""
     return html.escape(printable(text))
 
@@ -250,7 +250,7 @@ def escaped(text: str) -> str:
 _MOST_ROWS = 60  # past this, pandas too leaves rows out
 
 
-class LegibleFrame(pd.DataFrame):
+class ConsoleFrame(pd.DataFrame):
     """A DataFrame that prints as usual, but in characters that the console has."""
 
     def __repr__(self) -> str:
@@ -262,16 +262,16 @@ class LegibleFrame(pd.DataFrame):
         return legible(repr(plain))
 
 
-class WholeFrame(LegibleFrame):
+class UntruncatedFrame(ConsoleFrame):
     """A DataFrame that prints every column, where pandas would hide the middle ones.
 
     Only printing differs, and anything derived from this frame is a plain one.
     """
 
     @staticmethod
-    def of(table: pd.DataFrame, **attributes: object) -> "WholeFrame":
+    def of(table: pd.DataFrame, **attributes: object) -> "UntruncatedFrame":
         """Wrap a table, keeping its ``attrs`` and adding these."""
-        whole = WholeFrame(table)
+        whole = UntruncatedFrame(table)
         whole.attrs.update(table.attrs, **attributes)
         return whole
 
@@ -283,7 +283,7 @@ class WholeFrame(LegibleFrame):
             [str(label), *map(_format_cell, self.columns, values)]
             for label, *values in self.itertuples()
         ]
-        return Grid(["", *map(str, self.columns)], rows).text()
+        return TextTable(["", *map(str, self.columns)], rows).text()
 
 
 def _legible(value: Any) -> Any:

@@ -11,15 +11,15 @@ from uuid import uuid4
 from linkfit.errors import WriteError
 
 
-def write_whole(path: str | os.PathLike[str], content: bytes | str) -> Path:
+def write_atomic(path: str | os.PathLike[str], content: bytes | str) -> Path:
     """Write bytes, or text as UTF-8, atomically."""
-    with writing_whole(path) as file:
+    with atomic_writer(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
     return Path(path).expanduser()
 
 
 @contextmanager
-def writing_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def atomic_writer(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open a temporary file that replaces ``path`` when the block ends without an error.
 
     A failure leaves any earlier file as it was. A symbolic link is followed, and a file that is

@@ -12,7 +12,7 @@ _SMALLEST, _LARGEST = 1e-4, 1e9
 """Outside these, numbers are written with a power of ten."""
 
 
-class Written(NamedTuple):
+class FormattedEstimate(NamedTuple):
     """An estimate and the ends of its interval, to matching precision."""
 
     estimate: str
@@ -36,7 +36,7 @@ def estimate(value: float, digits: int = 2) -> str:
 
 def with_interval(
     value: float, low: float = nan, high: float = nan, *, ratio: bool = False, digits: int = 2
-) -> Written:
+) -> FormattedEstimate:
     """Format an estimate and its interval, with enough decimals to show the interval's width.
 
     A ratio's interval that excludes 1 never rounds to 1, and no other interval rounds to 0.
@@ -67,7 +67,7 @@ def with_interval(
         usual = places if each < 1000 else max(_default_decimals(each, digits), needed)
         return fixed(each, max(usual, _decimals_for(each, 2)) if each else 0)
 
-    return Written(*map(written, (value, low, high)))
+    return FormattedEstimate(*map(written, (value, low, high)))
 
 
 def fixed(value: float, decimals: int) -> str:
@@ -138,7 +138,7 @@ def level(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
-def raised(power: int) -> str:
+def superscript(power: int) -> str:
     """A whole number in superscript."""
     return str(power).translate(_RAISED)
 
@@ -147,7 +147,7 @@ def _scientific(value: float, decimals: int) -> str:
     """Format in scientific notation, as precisely as so many decimals, in two digits at least."""
     shown = min(max(decimals + floor(log10(abs(value))), 1), 14)
     mantissa, exponent = f"{value:.{shown}e}".split("e")
-    return f"{mantissa.replace('-', MINUS)}{TIMES}10{raised(int(exponent))}"
+    return f"{mantissa.replace('-', MINUS)}{TIMES}10{superscript(int(exponent))}"
 
 
 def _default_decimals(value: float, digits: int) -> int:

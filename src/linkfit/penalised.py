@@ -91,10 +91,10 @@ class Penalised(Result):
         """
         shrinkage, penalty = self.shrinkage, self.penalty
         if alphas is None and shrinkage.tuning:
-            return CoefficientPath(self, shrinkage, shrinkage.tuning.trail)
+            return CoefficientPath(self, shrinkage, shrinkage.tuning.fits)
         asked = validate_alphas(penalty.alphas if alphas is None else alphas)
         require_memory(self.model, "A path")
-        with self.model.rows.at_work():
+        with self.model.rows.numerical_context():
             model = replace(self.model, estimator=MAXIMUM_LIKELIHOOD)
             problem = StandardisedProblem.of(model, standardize=penalty.standardize)
             return CoefficientPath(

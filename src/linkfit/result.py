@@ -14,9 +14,9 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.columns import TEXT
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
-from linkfit.display import WholeFrame
+from linkfit.display import UntruncatedFrame
 from linkfit.errors import OptionError, warn_caller
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
@@ -30,7 +30,7 @@ from linkfit.io.sources import open_data
 from linkfit.messages import mention
 
 if TYPE_CHECKING:
-    from linkfit.inference.prediction.rows import Out
+    from linkfit.inference.prediction.rows import OutputPath
     from linkfit.present.summary import Summary
 
 
@@ -52,7 +52,7 @@ class Call:
     """The call that made a fit, which can be repeated with another formula or other options."""
 
     function: Callable[..., Result]
-    data: Source[Table] | PreparedModel
+    data: Source[TableChunk] | PreparedModel
     options: Mapping[str, Any]
 
     def repeat(self, formula: str, **changes: Any) -> Result:
@@ -169,7 +169,9 @@ class Result(Fit):
         """The fitted means of the rows used, with the data's index."""
         return self.predict()
 
-    def residuals(self, kind: str = "deviance", seed: int | None = None, *, out: Out = None) -> Any:
+    def residuals(
+        self, kind: str = "deviance", seed: int | None = None, *, out: OutputPath = None
+    ) -> Any:
         """The residuals of the rows used, with the data's index.
 
         The kinds are ``"deviance"``, ``"pearson"``, ``"response"``, ``"working"``,
@@ -180,7 +182,9 @@ class Result(Fit):
 
         return residuals(self, kind, seed=seed, out=out)
 
-    def predict(self, newdata: object = None, scale: str = "response", *, out: Out = None) -> Any:
+    def predict(
+        self, newdata: object = None, scale: str = "response", *, out: OutputPath = None
+    ) -> Any:
         """Predictions for new data, one for each row, or else for the rows used.
 
         A prediction is NaN where an input is missing or the fitted data cannot determine it.
@@ -200,7 +204,9 @@ class Result(Fit):
     def tidy(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """The coefficients, tests and intervals. Standard errors are never exponentiated."""
         table = coefficients.tidy(self, level)
-        return WholeFrame.of(coefficients.exponentiated(table) if exponentiate else table)
+        return UntruncatedFrame.of(
+            coefficients.exponentiate_table(table) if exponentiate else table
+        )
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""

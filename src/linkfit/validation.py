@@ -14,7 +14,7 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import Column
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import (
     LinkfitError,
@@ -24,12 +24,12 @@ from linkfit.errors import (
     counted,
     listing,
 )
-from linkfit.fitting.fit import Placed, check_fits
-from linkfit.fitting.folds import Folds, Split, Splitting, fold_failure, held_out_deviance
+from linkfit.fitting.fit import PredictionRows, check_fits
+from linkfit.fitting.folds import FoldOptions, Folds, Split, fold_failure, held_out_deviance
 from linkfit.fitting.model import any_weights
-from linkfit.formula.values import recoded
-from linkfit.inference.metrics.evaluation import Judged
-from linkfit.inference.metrics.held_out import CrossValidation, Score
+from linkfit.formula.values import recode
+from linkfit.inference.metrics.evaluation import EvaluationSet
+from linkfit.inference.metrics.held_out import CrossValidation, FoldScore
 from linkfit.result import Result
 
 _FREQUENCY, _WEIGHTS = "(frequency)", "(weights)"
@@ -82,7 +82,7 @@ def cross_validate(
     fit.require("training", "Cross-validation")
     split = Folds.of(fit.model, _choose_splitting(fit, folds, groups, seed))
     fold_data, options = _FoldData.of(split), _point_estimates_only(fit)
-    binary = len(Judged.of(fit, None).classes or ()) == 2
+    binary = len(EvaluationSet.of(fit, None).classes or ()) == 2
     scores, warning_counts = {}, Counter[str]()
     for fold, label in enumerate(split.labels):
         try:
@@ -92,7 +92,9 @@ def cross_validate(
                 trained = fit.call.repeat(
                     fit.formula, data=training, frequency=_FREQUENCY, **options
                 )
-            scores[label] = Score.of(trained, fold_data.data(fold, held_out=True), binary=binary)
+            scores[label] = FoldScore.of(
+                trained, fold_data.data(fold, held_out=True), binary=binary
+            )
         except LinkfitError as error:
             raise fold_failure(error, split, fold) from error
         warning_counts.update({note.category.__name__ for note in trained.notes if note.category})
@@ -113,18 +115,18 @@ def cross_validate(
     return CrossValidation(split.description, scores, fitted, unscored, tuple(notes))
 
 
-def _loss(placed: Placed) -> float:
+def _loss(placed: PredictionRows) -> float:
     """The total, over fitted rows, of the loss by which held-out rows are scored."""
     outcome = placed.batch.outcome
     return float(outcome.weigh(held_out_deviance(placed.fit.family, outcome, placed.eta())).sum())
 
 
-def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitting:
+def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOptions:
     """Decide how to split the rows: as asked, with defaults from the fit's penalty or clusters."""
     call = fit.call.options
-    usual = call["penalty"].splitting if call.get("penalty") else Splitting()
+    usual = call["penalty"].splitting if call.get("penalty") else FoldOptions()
     if folds is None:
-        folds = usual.folds if groups is None or isinstance(usual.folds, int) else Splitting.folds
+        folds = usual.folds if groups is None or isinstance(usual.folds, int) else FoldOptions.folds
     if groups is None and not isinstance(folds, str):
         survey, clusters = call.get("survey"), fit.design.inputs.required
         if len(clusters) > 1:
@@ -134,7 +136,7 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> Splitt
             )
         units = tuple(filter(None, [survey.strata, survey.ids])) if survey and survey.ids else ()
         groups = usual.groups or units or clusters or None
-    return Splitting(folds, groups, usual.seed if seed is None else seed)
+    return FoldOptions(folds, groups, usual.seed if seed is None else seed)
 
 
 def _point_estimates_only(fit: Result) -> dict[str, Any]:
@@ -174,11 +176,11 @@ class _FoldData:
             )
         return _FoldData(folds, confined)
 
-    def data(self, fold: int, *, held_out: bool) -> Source[Table]:
+    def data(self, fold: int, *, held_out: bool) -> Source[TableChunk]:
         """The whole table, with each row's frequency in the training or the held-out set."""
         design, confined = self.folds.model.design, self.confined
 
-        def side(split: Split) -> Table:
+        def side(split: Split) -> TableChunk:
             table, rows, inside, outside = split
             for key, codes in _codes(design, table) if confined else ():
                 if key in confined:
@@ -202,11 +204,11 @@ def _factors(design: Design) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def _codes(design: Design, table: Table) -> Iterator[tuple[str, Integers]]:
+def _codes(design: Design, table: TableChunk) -> Iterator[tuple[str, Integers]]:
     """Yield each factor's name and its level codes in a chunk."""
     values = design.inputs.frame(table).values
     for key, levels in _factors(design).items():
-        yield key, recoded(cast(Column, values[key]), levels)
+        yield key, recode(cast(Column, values[key]), levels)
 
 
 def _held_out_levels(design: Design, split: Split) -> dict[str, Booleans]:
@@ -223,7 +225,7 @@ def _merge_levels(left: dict[str, Booleans], right: dict[str, Booleans]) -> dict
     return {key: own | right[key] for key, own in left.items()}
 
 
-def _expand(values: Floats, places: Integers, table: Table) -> Floats:
+def _expand(values: Floats, places: Integers, table: TableChunk) -> Floats:
     """Expand values of the rows used to the whole table, with 0 for the other rows."""
     column = np.zeros(table.rows)
     column[places] = values
@@ -241,7 +243,9 @@ def _unscored_message(fold_data: _FoldData, count: int) -> str:
     )
 
 
-def _notes(scores: Sequence[Score], warning_counts: Counter[str], *, binary: bool) -> Iterator[str]:
+def _notes(
+    scores: Sequence[FoldScore], warning_counts: Counter[str], *, binary: bool
+) -> Iterator[str]:
     """Notes on the folds' warnings, infinite deviances and missing AUCs."""
     for name, count in warning_counts.items():
         yield f"{count} of the {len(scores)} fits gave {'an' if name[0] == 'A' else 'a'} {name}."

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.cli.commands import of_fit
+from linkfit.cli.commands import fit_to_json
 from linkfit.display import number
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.SamplingWarning")
@@ -25,7 +25,7 @@ def test_every_tool_gives_the_same_ratio(m):
     for table in m.tidy(exponentiate=True), lf.ratios(m), contrast.table:
         assert_allclose(table[ENDS].iloc[-1], expected)
     assert_allclose(np.exp(lf.pairwise(m, "g", scale="link")[ENDS].iloc[0]), expected)
-    document = of_fit(m, 0.95)["coefficients"]
+    document = fit_to_json(m, 0.95)["coefficients"]
     assert_allclose(document[["ratio", "ratio_low", "ratio_high"]].iloc[1], expected)
     assert number(expected[0]) in str(m) and number(expected[0]) in str(contrast)
     for result in lf.table(m), lf.table(contrast), lf.interpret(m):

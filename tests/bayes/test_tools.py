@@ -15,7 +15,7 @@ import linkfit as lf
 from linkfit.errors import import_optional
 from linkfit.fitting.bayes.sample import pareto_smooth
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
-from linkfit.fitting.uncertainty import Normal, summarise_draws
+from linkfit.fitting.uncertainty import NormalApproximation, summarise_draws
 from linkfit.result import Result
 
 BIRTHS = load("birthwt")
@@ -98,7 +98,7 @@ def test_every_family_gives_what_its_draws_would_one_by_one(family):
         Result(
             m.solution,
             m.coefficients,
-            Normal(draw, root),
+            NormalApproximation(draw, root),
             m.statistics,
             MAXIMUM_LIKELIHOOD,
             call=m.call,

@@ -10,7 +10,7 @@ from design.matrices import GRAMMAR, dense, learn, matrix, names, new_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linkfit.design.design import Design
-from linkfit.design.variables import Variable
+from linkfit.design.variables import DataVariable
 from linkfit.formula.terms import update_formula
 from linkfit.formula.values import contrast_columns
 from linkfit.io.sources import open_data
@@ -68,11 +68,11 @@ def test_raw_variables_list_their_own_levels_reference_first():
     )
     design = learn(formula)
     assert design.variables == {
-        "k": Variable("number", ("2", "0", "1")),
-        "a": Variable("text", ("p", "q", "r")),
-        "x": Variable("number"),
-        "flag": Variable("boolean", ("False", "True")),
-        "z": Variable("number"),
+        "k": DataVariable("number", ("2", "0", "1")),
+        "a": DataVariable("text", ("p", "q", "r")),
+        "x": DataVariable("number"),
+        "flag": DataVariable("boolean", ("False", "True")),
+        "z": DataVariable("number"),
     }
     changed = TABLE.with_columns({"k": "0", "flag": "False", "a": "p"})
     assert_array_equal(dense(design.new_rows(changed).parts["mean"]), [[1, 1, 0, 1, 0]] * 120)

@@ -31,7 +31,7 @@ SHAPES, ZEROS, COUNTS = [-12, 0.3, 3, 18], [-40, -0.5, 30], [0, 1, 7, 4000]
 
 def classes(name, link=None):
     response = SimpleNamespace(
-        label="y", levels=tuple("abcd"), width=1, ordered_by_user=True, doubt_of_grades=None
+        label="y", levels=tuple("abcd"), width=1, ordered_by_user=True, scale_problem=None
     )
     return FAMILIES[name](link).for_response(response)
 

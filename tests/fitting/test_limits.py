@@ -243,7 +243,7 @@ def test_signs_in_many_dimensions_agree_with_linear_programs_and_take_few_solves
         fit = lf.glm("y ~ 0 + .", pd.DataFrame(x).add_prefix("x").assign(y=y), "binomial")
     solves, nnls = [], optimize.nnls
     monkeypatch.setattr(optimize, "nnls", lambda *a, **k: solves.append(1) or nnls(*a, **k))
-    assert_array_equal(Coefficients.of(fit.solution).fate, fit.coef)
+    assert_array_equal(Coefficients.of(fit.solution).limit_value, fit.coef)
 
     def can_grow(goal):
         against = x * (1 - 2 * y[:, None])

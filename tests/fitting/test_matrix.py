@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from linkfit.design.model_matrix import Blocks, Coded, Numeric
+from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock
 from linkfit.engine.matrix import BlockMatrix
 
 ROWS = 1500
@@ -12,12 +12,14 @@ ROWS = 1500
 
 def matrix(rng, numeric, coded):
     columns = rng.permutation(numeric + 3 * coded)
-    numbers = [Numeric(int(column), rng.normal(size=ROWS)) for column in columns[:numeric]]
+    numbers = [NumericBlock(int(column), rng.normal(size=ROWS)) for column in columns[:numeric]]
     factors = [
-        Coded(np.append(-1, own), rng.integers(4, size=ROWS), rng.normal(size=ROWS) if k else None)
+        CodedBlock(
+            np.append(-1, own), rng.integers(4, size=ROWS), rng.normal(size=ROWS) if k else None
+        )
         for k, own in enumerate(columns[numeric:].reshape(coded, 3))
     ]
-    return BlockMatrix(Blocks(ROWS, len(columns), tuple(numbers), tuple(factors)))
+    return BlockMatrix(MatrixBlocks(ROWS, len(columns), tuple(numbers), tuple(factors)))
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 0), (-1, 1)])

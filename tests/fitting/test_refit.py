@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose
 
 import linkfit as lf
 from linkfit.design.design import Design
-from linkfit.engine.objective import Evaluation, Scale
+from linkfit.engine.objective import Evaluation, ProblemScale
 from linkfit.engine.optimize import newton
 from linkfit.fitting import refit as refitting
 from linkfit.fitting.estimators import Estimator
 from linkfit.fitting.refit import refit
 from linkfit.fitting.uncertainty import Draws
-from linkfit.inference.covariance.sandwich import with_same_errors
+from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 
 BIRTHS = lf.datasets.load("birthwt")
 
@@ -44,7 +44,7 @@ def test_a_new_response_gives_the_fit_of_that_response(formula, family):
     shuffled = d.assign(bwt=d.bwt.to_numpy()[order], race=d.race.to_numpy()[order])
     m, expected = (lf.glm(formula, each, family, vcov="HC3") for each in (d, shuffled))
     response = shuffled.bwt if family == "gamma" else shuffled.race - 1
-    found = with_same_errors(refit(m, response=response.to_numpy()), like=m)
+    found = apply_same_standard_errors(refit(m, response=response.to_numpy()), like=m)
     assert_allclose(estimates(found), estimates(expected), rtol=1e-6)
 
 
@@ -120,7 +120,7 @@ def test_a_bootstrap_is_an_addition():
 def test_newtons_method_takes_any_objective():
     @dataclass
     class Rosenbrock:
-        scale = Scale(np.ones(2), rows=1, eta=1)
+        scale = ProblemScale(np.ones(2), rows=1, eta=1)
         free, bounded, barrier, has_fisher = None, False, 0.0, False
 
         def evaluate(self, parameters, order, *, fisher=False):

@@ -16,7 +16,7 @@ from linkfit.cli import app
 from linkfit.data import groups as units
 from linkfit.engine import matrix
 from linkfit.fitting.fit import fit_model
-from linkfit.inference.covariance.sandwich import with_same_errors
+from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.covariance.survey import SurveyDesign
 from linkfit.io.sources import open_data
 
@@ -207,7 +207,7 @@ def test_crossed_clusters_never_give_a_variance_below_zero():
 
 def test_a_whole_number_is_one_cluster_however_its_chunk_holds_it():
     ids = [3, 2**60, 2**60 + 1]
-    small, large = (units.keys_of(open_data({"g": g}).first(), ["g"]) for g in ([3.0], ids))
+    small, large = (units.group_keys(open_data({"g": g}).first(), ["g"]) for g in ([3.0], ids))
     assert small[0] == large[0] and len(set(large)) == 3
 
 
@@ -238,7 +238,7 @@ def test_rows_with_no_cluster_are_dropped_and_counted():
 def test_a_sub_model_gets_the_same_errors(choice):
     m = lf.glm("counts ~ x + pw", simulated(), "poisson", **choice)
     smaller, direct = fit_model(m.model, columns={"mean": [0, 1]}), m.update(". ~ . - pw")
-    smaller = with_same_errors(smaller, like=m)
+    smaller = apply_same_standard_errors(smaller, like=m)
     assert_allclose(smaller.coefficients.covariance(smaller.uncertainty)[:2, :2], direct.vcov)
     assert str(smaller.errors) == str(direct.errors)
 

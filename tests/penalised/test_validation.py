@@ -8,7 +8,7 @@ from penalised.nets import TERMS, net, simulated
 
 import linkfit as lf
 from linkfit.fitting import folds
-from linkfit.fitting.folds import Folds, Splitting
+from linkfit.fitting.folds import FoldOptions, Folds
 from linkfit.io.sources import open_data
 
 DATA = simulated().assign(k=np.arange(120) % 3)
@@ -17,7 +17,7 @@ FORMULA = "event ~ x0 + x1"
 
 def membership(fit, *splitting):
     """How many times each row is in each fold."""
-    split = Folds.of(fit.model, Splitting(*splitting))
+    split = Folds.of(fit.model, FoldOptions(*splitting))
     sides = (split.split(fold).each(lambda each: each.inside) for fold in range(split.count))
     return np.array([np.concatenate(list(side)) for side in sides])
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linkfit as lf
-from linkfit.cli.commands import of_fit
-from linkfit.inference.coefficients import consistent_tidy, disputed
+from linkfit.cli.commands import fit_to_json
+from linkfit.inference.coefficients import consistent_tidy, find_disagreements
 from linkfit.present.report import sections
 from linkfit.saving.file import serialise
 
@@ -59,7 +59,7 @@ def test_the_summary_keeps_walds_and_gives_the_other():
     m = fitted("logit")
     assert m.tidy().p_value[1] == pytest.approx(0.113, abs=1e-3)
     assert m.tidy().attrs["tests"] == "Wald" and "0.113" in words(m)
-    for text in words(m), " ".join(of_fit(m, 0.95)["notes"]):
+    for text in words(m), " ".join(fit_to_json(m, 0.95)["notes"]):
         assert f"p = {R['logit'][1]:.2e} for x" in text
 
 
@@ -76,7 +76,7 @@ def test_only_the_fit_that_needs_them_has_them():
     assert "Logistic regression. Inference is by profile-likelihood intervals, likelihood-" in text
     assert text.count("p-values are from") == 1
     for options in {"method": "firth"}, {"vcov": "HC0"}:
-        assert not disputed(fitted("logit", **options), 0.95).any()
+        assert not find_disagreements(fitted("logit", **options), 0.95).any()
 
 
 def test_the_report_has_no_wald_test(tmp_path, monkeypatch):
@@ -120,7 +120,7 @@ def test_in_small_samples_every_test_agrees_with_its_interval(family):
         m = lf.glm("y ~ x + g", {"x": x, "g": g, "y": y}, family)
         table = consistent_tidy(m, 0.95).dropna(subset=["estimate", "conf_low"])
         assert ((table.conf_low > 0) | (table.conf_high < 0)).equals(table.p_value < 0.05)
-        if disputed(m, 0.95).any() and family in ("binomial", "poisson", "ordinal"):
+        if find_disagreements(m, 0.95).any() and family in ("binomial", "poisson", "ordinal"):
             assert_allclose(table.p_value[table.term == "x"], lf.anova(m).p_value[0], rtol=1e-3)
-        replaced += disputed(m, 0.95).any()
+        replaced += find_disagreements(m, 0.95).any()
     assert replaced

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import linkfit as lf
-from linkfit.cli.commands import of_fit
+from linkfit.cli.commands import fit_to_json
 from linkfit.saving.file import serialise
 
 BIRTHS = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 60)
@@ -22,7 +22,7 @@ FITS = {
 
 
 def said(m):
-    return " ".join(f"{m} {lf.table(m)} {lf.interpret(m)} {of_fit(m, 0.95)}".lower().split())
+    return " ".join(f"{m} {lf.table(m)} {lf.interpret(m)} {fit_to_json(m, 0.95)}".lower().split())
 
 
 def assert_risks(text):

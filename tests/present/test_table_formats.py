@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 import linkfit as lf
 from linkfit.display import text_width
 from linkfit.errors import WriteError
-from linkfit.files import write_whole
+from linkfit.files import write_atomic
 from linkfit.present.tables.table import FORMATS
 
 ASCII = [
@@ -252,7 +252,7 @@ def test_bad_destinations_are_named(fit, tmp_path):
     with pytest.raises(WriteError, match=r"no folder .*absent"):
         table.save(tmp_path / "absent" / "table.md")
     with pytest.raises(WriteError, match="is a folder"):
-        write_whole(tmp_path, "text")
+        write_atomic(tmp_path, "text")
     assert not list(tmp_path.iterdir())
 
 
@@ -263,18 +263,18 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch, error, cause):
     def fail(_):
         raise error
 
-    path = write_whole(tmp_path / "table.md", "old")
+    path = write_atomic(tmp_path / "table.md", "old")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(WriteError, match=cause):
-        write_whole(path, "new")
+        write_atomic(path, "new")
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs modes and links")
 def test_a_private_file_behind_a_link_stays_so(tmp_path):
-    path, link = write_whole(tmp_path / "private", "old"), tmp_path / "link"
+    path, link = write_atomic(tmp_path / "private", "old"), tmp_path / "link"
     path.chmod(0o600)
     link.symlink_to(path)
-    write_whole(link, "new")
+    write_atomic(link, "new")
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", 0o600)

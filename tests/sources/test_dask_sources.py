@@ -152,7 +152,7 @@ def test_kept_chunks_are_made_once_while_there_is_room(monkeypatch):
     sums = source.map(lambda chunk: Job.made.append(1) or total("Days")(chunk))
     for size, count in ((0, 3), (10**9, 6)):
         made.clear()
-        kept = sums.kept(lambda chunk, size=size: size)
+        kept = sums.cached(lambda chunk, size=size: size)
         assert kept.sum(float) == kept.sum(float) == QUINE["Days"].sum()
         assert len(made) == count
 

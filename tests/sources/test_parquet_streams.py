@@ -293,7 +293,7 @@ def test_an_array_of_weights_and_a_file_with_no_rows(tmp_path):
 
 def test_a_stream_keeps_nothing_but_a_sample_can_be_held(tmp_path):
     values = lf.scan(shards(tmp_path, range(9)), chunk_rows=3).map(lambda chunk: chunk["v"].values)
-    kept, sample = values.kept(lambda chunk: 0), values.only([0, 2]).map(min).held()
+    kept, sample = values.cached(lambda chunk: 0), values.only([0, 2]).map(min).held()
     assert pickle.loads(pickle.dumps(lf.scan(tmp_path))).sum(lambda t: t["v"].values.sum()) == 36
     (tmp_path / "part-0.parquet").unlink()
     assert (sample.in_memory, list(sample.each(float))) == (True, [0, 6])

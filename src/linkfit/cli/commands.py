@@ -27,13 +27,13 @@ from linkfit.cli.printing import (
     remark,
     show_json,
 )
-from linkfit.display import wrapped
+from linkfit.display import wrap
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
-from linkfit.present.summary import notes
+from linkfit.present.summary import summary_notes
 
 
 def fit(
@@ -95,9 +95,9 @@ def fit(
             if choice.announcement:
                 remark(choice.announcement)
             sentences = {"sentences": words.paragraphs} if words else {}
-            show_json(of_fit(model, level) | sentences)
+            show_json(fit_to_json(model, level) | sentences)
         else:
-            print_result(wrapped(choice.announcement), model.summary(level), words)
+            print_result(wrap(choice.announcement), model.summary(level), words)
 
 
 def compare(
@@ -139,7 +139,7 @@ def compare(
         saved = None if table is None else side_by_side()
         with in_flags():
             printed = None if json else side_by_side()
-        fits = [of_fit(model, level) for model in models if json]
+        fits = [fit_to_json(model, level) for model in models if json]
     said = [*dict.fromkeys(choice.announcement for choice in choices if choice.reason), *on_rows]
     if saved is not None and table is not None:
         saved.save(table)
@@ -151,7 +151,7 @@ def compare(
         show_json({"models": fits, "criteria": criteria, "tests": tests, "notes": notes})
         return
     print_result(
-        *map(wrapped, said),
+        *map(wrap, said),
         printed,
         _table_or_reason("Criteria", criteria, no_criteria),
         ""
@@ -178,7 +178,7 @@ def _pair_models(formulas: Sequence[str], families: Sequence[str]) -> list[tuple
 
 
 def _table_or_reason(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
-    return wrapped(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
+    return wrap(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
 
 
 def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:
@@ -243,7 +243,7 @@ def show(
         lf.table(fit).save(table)
         print_written("table", table)
     if json:
-        printing.show_json(of_fit(fit, 0.95))
+        printing.show_json(fit_to_json(fit, 0.95))
     else:
         printing.print_result(fit.summary())
 
@@ -275,13 +275,13 @@ def demo(*, report: options.Report = None) -> None:
         f">>> m = lf.glm({_FORMULA!r}, lf.datasets.load('birthwt'), 'binomial')",
         model.summary(),
         ">>> lf.interpret(m, 'smoke').text",
-        wrapped(lf.interpret(model, "smoke").text),
+        wrap(lf.interpret(model, "smoke").text),
     )
     if report is not None:
         print_written("report", report)
 
 
-def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
+def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
     """Describe a fit for JSON. Every kind has the same fields, some of them null or empty."""
     design, statistics, table = model.design, model.statistics, model.tidy(level=level)
     raised = model.tidy(exponentiate=True, level=level)
@@ -323,7 +323,7 @@ def of_fit(model: "lf.Result", level: float) -> dict[str, Any]:
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
         "penalty": _penalty_to_json(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [for_command(note.text) for note in model.notes if note.category],
-        "notes": list(map(for_command, notes(model, level))),
+        "notes": list(map(for_command, summary_notes(model, level))),
     }
 
 

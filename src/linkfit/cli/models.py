@@ -11,14 +11,14 @@ from typer import Option
 import linkfit as lf
 from linkfit.arrays import Booleans, Floats
 from linkfit.cli.options import Frequency, flag, option
-from linkfit.data.columns import Column, Factor, label_of
+from linkfit.data.columns import Column, Factor, format_level
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
-from linkfit.design.variables import Response
+from linkfit.design.variables import ResponseVariable
 from linkfit.errors import DataError, OptionError, ResponseError, check_choice, counted
 from linkfit.families import FAMILIES, LINKS, Family, Tweedie
-from linkfit.families.base import fractional
+from linkfit.families.base import is_fractional
 from linkfit.formula.terms import update_formula
 from linkfit.inference.covariance.survey import SurveyDesign
 
@@ -67,7 +67,7 @@ class _ResponseValues(NamedTuple):
     def of(values: Floats, whole: bool = True) -> "_ResponseValues":
         distinct = np.unique(values)
         kept = np.delete(distinct, slice(_MOST_CLASSES, -1))
-        return _ResponseValues(kept, whole and not fractional(distinct).any())
+        return _ResponseValues(kept, whole and not is_fractional(distinct).any())
 
     def merge(self, other: "_ResponseValues") -> "_ResponseValues":
         return _ResponseValues.of(
@@ -75,7 +75,7 @@ class _ResponseValues(NamedTuple):
         )
 
 
-def _infer_family(formula: str, source: Source[Table], *, weighted: bool) -> FamilyChoice:
+def _infer_family(formula: str, source: Source[TableChunk], *, weighted: bool) -> FamilyChoice:
     """Infer the family from the response, or raise an error that lists those that could fit."""
     design = Design.learn(formula, source)
     response, name = design.response, design.response.label
@@ -94,7 +94,7 @@ def _infer_family(formula: str, source: Source[Table], *, weighted: bool) -> Fam
         choices = {"binomial": "proportions, weighted by their trials"} | _MEASUREMENTS
         raise _ambiguous_family(f"{name!r} lies between 0 and 1 and has weights", choices.items())
     elif len(values) == 2:
-        low, high = (label_of(value, "number") for value in values.tolist())
+        low, high = (format_level(value, "number") for value in values.tolist())
         reason = f"{name} has two values, and the higher, {high}, is modelled against {low}"
         return FamilyChoice("binomial", update_formula(design.formula, "factor(.) ~ ."), reason)
     choices = _candidates(response, values) if whole else _MEASUREMENTS
@@ -113,7 +113,7 @@ def _ambiguous_family(cause: str, choices: Iterable[tuple[str, str]]) -> OptionE
     return OptionError(f"{cause}, so more than one family could fit. Choose one:{lines}")
 
 
-def _candidates(response: Response, values: Floats) -> dict[str, str]:
+def _candidates(response: ResponseVariable, values: Floats) -> dict[str, str]:
     if response.levels:
         return _CLASSES | {"lda": "the same, by linear discriminant analysis"}
     counts = _COUNTS if values[0] >= 0 else {}
@@ -220,7 +220,7 @@ class ModelOptions:
                 "1 and 2, as in --power 1.5."
             )
 
-    def choose(self, formula: str, data: Source[Table], family: str | None) -> FamilyChoice:
+    def choose(self, formula: str, data: Source[TableChunk], family: str | None) -> FamilyChoice:
         """Choose the family that was named, or else the one that the options or response imply."""
         if family is not None:
             return FamilyChoice(family, formula)
@@ -232,7 +232,7 @@ class ModelOptions:
             raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
         return _infer_family(formula, data, weighted=self.weights is not None)
 
-    def fit(self, choice: FamilyChoice, data: Source[Table]) -> "lf.Result":
+    def fit(self, choice: FamilyChoice, data: Source[TableChunk]) -> "lf.Result":
         """Fit the model."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
@@ -283,12 +283,12 @@ class ModelOptions:
 
 
 def fit_to_common_rows(
-    modelling: ModelOptions, choices: Sequence[FamilyChoice], data: Source[Table]
+    modelling: ModelOptions, choices: Sequence[FamilyChoice], data: Source[TableChunk]
 ) -> tuple[list["lf.Result"], list[str]]:
     """Fit every model to the rows that all can use. Also give a note, if any were dropped."""
     some_two_part = any(choice.family in _TWO_PARTS for choice in choices)
 
-    def fit(choice: FamilyChoice, rows: Source[Table]) -> "lf.Result":
+    def fit(choice: FamilyChoice, rows: Source[TableChunk]) -> "lf.Result":
         spared = some_two_part and choice.family not in _TWO_PARTS
         return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
 
@@ -312,12 +312,12 @@ def fit_to_common_rows(
     return models, [sentence]
 
 
-def _usable(designs: Sequence[Design], table: Table) -> Booleans:
+def _usable(designs: Sequence[Design], table: TableChunk) -> Booleans:
     places = [np.asarray(design.rows(table).positions, np.intp) for design in designs]
     return np.bincount(np.concatenate(places) - table.start, minlength=table.rows) == len(designs)
 
 
-def _mask_unusable(designs: Sequence[Design], table: Table) -> Table:
+def _mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
     """Set unusable rows to missing. They keep their places, which a survey's design needs."""
     names = {name for each in designs for name in (*each.response.variables, *each.variables)}
     unwanted = ~_usable(designs, table)

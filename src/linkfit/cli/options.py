@@ -19,7 +19,7 @@ from typer import Argument, Option
 from linkfit.cli.printing import OFFERED, for_command, remark
 from linkfit.data.metadata import Metadata, Notation
 from linkfit.data.source import Source
-from linkfit.data.table import Table, mentioned
+from linkfit.data.table import TableChunk, find_mentioned
 from linkfit.errors import (
     LinkfitError,
     OptionError,
@@ -113,7 +113,7 @@ class InputOptions:
         *,
         progress: bool | None,
         like: Notation | None = None,
-    ) -> tuple[Source[Table], Sequence[int]]:
+    ) -> tuple[Source[TableChunk], Sequence[int]]:
         """Open the table, streamed if it is large. Also give the positions of rows left out.
 
         Its rows count from 1, as messages then do.
@@ -127,7 +127,7 @@ class InputOptions:
         _print_reader_notes(source.metadata, mentions)
         return source, omitted()
 
-    def open_on_cluster(self, file: str, mentions: Sequence[str]) -> Source[Table]:
+    def open_on_cluster(self, file: str, mentions: Sequence[str]) -> Source[TableChunk]:
         """Open the table on a Dask cluster."""
         source = open_data(dask_frame(file, self.options), expect=mentions)
         _print_reader_notes(source.metadata, mentions)
@@ -174,7 +174,7 @@ def _print_reader_notes(metadata: Metadata, mentions: Sequence[str]) -> None:
             f"Skipped {counted(len(skipped), 'line')} of titles, notes or totals: {listing(shown)}."
         )
     names = list(metadata.non_answers)
-    columns = (names[place] for place in sorted(mentioned(names, mentions)))
+    columns = (names[place] for place in sorted(find_mentioned(names, mentions)))
     for note in replace(metadata, skipped_rows=0).notes(columns, [metadata.not_unicode]):
         remark(for_command(note))
 
@@ -196,7 +196,7 @@ class ComputeOptions:
     @contextmanager
     def open(
         self, file: str, reading: InputOptions, mentions: Sequence[str]
-    ) -> Iterator[Source[Table]]:
+    ) -> Iterator[Source[TableChunk]]:
         """Open a file's rows: in memory, streamed if they are many, or on the cluster.
 
         The mentions are the formulas and names that say which columns will be used.
@@ -280,9 +280,9 @@ def check_outputs(inputs: Mapping[str, str], **asked: str | None) -> None:
 
         format_of(table)
     if (report := asked.get("report")) is not None:
-        from linkfit.present.report.sections import check_name
+        from linkfit.present.report.sections import check_report_path
 
-        check_name(report)
+        check_report_path(report)
 
 
 def print_written(what: str, name: str) -> None:

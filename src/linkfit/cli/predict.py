@@ -26,10 +26,16 @@ from linkfit.cli.predict_files import PredictionQueue, TextFile
 from linkfit.cli.printing import print_warnings, remark
 from linkfit.display import printable
 from linkfit.errors import OptionError, ReadError, listing
-from linkfit.files import writing_whole
-from linkfit.inference.prediction.predict import scorer
-from linkfit.inference.prediction.response import Curves
-from linkfit.io.formats import COMPRESSIONS, SIGNATURE_BYTES, ReadOptions, detect_format, unpacking
+from linkfit.files import atomic_writer
+from linkfit.inference.prediction.predict import make_scorer
+from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.io.formats import (
+    COMPRESSIONS,
+    SIGNATURE_BYTES,
+    ReadOptions,
+    detect_format,
+    open_decompressed,
+)
 from linkfit.io.parquet import parquet_parts
 from linkfit.messages import encode
 
@@ -78,7 +84,7 @@ def predict(
         fit = lf.load(model)
     if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
         raise OptionError("This model has no standard errors, so leave --interval out.")
-    score = scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))
+    score = make_scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))
     columns = [*fit.design.variables, *filter(None, [weights])]
     like = fit.design.notation and fit.design.notation.restricted_to(columns)
     if like and like.missing:
@@ -95,7 +101,7 @@ def predict(
 
 def _column_suffixes(fit: "lf.Result", scale: str, interval: str | None) -> list[str]:
     """The suffixes of the new columns, such as ``_setosa_low``, in the scorer's order."""
-    outcomes = list(Curves(fit.family, scale).links)
+    outcomes = list(ResponseFunction(fit.family, scale).links)
     classes = [f"_{outcome}" for outcome in outcomes] if len(outcomes) > 1 else [""]
     parts = ["", "_se", "_low", "_high"] if interval else [""]
     return [each + part for each in classes for part in parts]
@@ -151,7 +157,7 @@ def _write_predictions(
     path, delimiter = Path(name).expanduser(), _delimiter_for(out)
     kind, packed = "Parquet", False
     if not parquet_parts(name):
-        with unpacking(path) as (content, raw):
+        with open_decompressed(path) as (content, raw):
             kind, packed = detect_format(content.read(SIGNATURE_BYTES), name), content is not raw
     text = TextFile.at(path, options) if kind == "text" else None
     with (
@@ -174,7 +180,7 @@ def _write_predictions(
 
 @contextmanager
 def _open_output(out: str) -> Iterator[IO[bytes]]:
-    with writing_whole(out) as file:
+    with atomic_writer(out) as file:
         if compression := COMPRESSIONS.get(Path(out).suffix.lower()):
             # Arrow closes what it compresses into, so it gets a handle of its own.
             own = open(file.fileno(), "wb", closefd=False)  # noqa: SIM115

@@ -18,23 +18,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.data.columns import clock_time
+from linkfit.data.columns import format_duration
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import DataError, ReadError, WriteError, counted, listing, no_such_column
-from linkfit.formula.expressions import Expression, evaluate, truly_missing
-from linkfit.formula.values import code_map, infinite
-from linkfit.inference.prediction.rows import RowWise, within
+from linkfit.formula.expressions import Expression, evaluate, missing_in_data
+from linkfit.formula.values import code_map, infinite_rows
+from linkfit.inference.prediction.rows import RowWise, positions_in_chunk
 from linkfit.io.cells import PADDING, all_match, cast_or_none
-from linkfit.io.csv import ROW_BYTES, Body, Layout, file_encoding
-from linkfit.io.formats import ReadOptions, opened, unpacking
+from linkfit.io.csv import ROW_BYTES, TextBody, TextLayout, file_encoding
+from linkfit.io.formats import ReadOptions, open_binary, open_decompressed
 from linkfit.io.grid import blank_rows, column_names
-from linkfit.io.labelled import as_entered
+from linkfit.io.labelled import read_with_missing_codes
 from linkfit.io.layout import MARGIN
-from linkfit.io.parquet import conformed, open_parquet, open_shards
+from linkfit.io.parquet import cast_to_field, open_parquet, open_shards
 from linkfit.io.stream import default_chunk_rows
-from linkfit.io.values import MISSING, NUMBER_WITH, usual_mark, without
+from linkfit.io.values import MISSING, NUMBER_WITH, replace_with_null, usual_mark
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,12 @@ class PredictionQueue:
     """A queue of predictions, which keeps count of the rows that have none."""
 
     def __init__(
-        self, scorer: RowWise, data: Source[Table], omitted: Sequence[int], *, skip_unseen: bool
+        self,
+        scorer: RowWise,
+        data: Source[TableChunk],
+        omitted: Sequence[int],
+        *,
+        skip_unseen: bool,
     ) -> None:
         """``omitted`` are the places, among the filled rows, of those that are not in the data."""
         self._omitted, self._filled = np.array(omitted, dtype=np.intp), 0
@@ -106,7 +111,7 @@ class PredictionQueue:
             self._causes += chunk.causes
             yield chunk
 
-    def _score(self, table: Table) -> _ChunkPredictions:
+    def _score(self, table: TableChunk) -> _ChunkPredictions:
         values = np.full((len(self._scorer.names), table.rows), np.nan)
         places, causes = np.arange(table.rows), Counter[str]()
         for cause, find in self._row_checks():
@@ -121,13 +126,13 @@ class PredictionQueue:
             causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
         if unexplained.any():
             placed = self._scorer.fit.prediction_rows(table)
-            refused = within(placed, table)[self._scorer.refused(placed)]
+            refused = positions_in_chunk(placed, table)[self._scorer.refused(placed)]
             causes["where the model gives an impossible mean"] = len(refused)
             unexplained[refused] = False
         causes["that the model does not determine"] = int(unexplained.sum())
         return _ChunkPredictions(values, causes)
 
-    def _row_checks(self) -> Iterator[tuple[str, Callable[[Table], Booleans]]]:
+    def _row_checks(self) -> Iterator[tuple[str, Callable[[TableChunk], Booleans]]]:
         """Each reason that the model may refuse a row, with a function that finds such rows."""
         design = self._scorer.fit.design
         for name, variable in design.variables.items():
@@ -138,18 +143,18 @@ class PredictionQueue:
             yield cause, partial(_unusable, expression)
 
 
-def _unseen(design: Design, name: str, table: Table) -> Booleans:
+def _unseen(design: Design, name: str, table: TableChunk) -> Booleans:
     factor, levels = table[name].factor, design.variables[name].levels or ()
     unseen: Booleans = code_map(factor.levels, levels)[factor.codes] == -2
-    return unseen | design.respelled(name, table)
+    return unseen | design.matches_as_number(name, table)
 
 
-def _unusable(expression: Expression, table: Table) -> Booleans:
+def _unusable(expression: Expression, table: TableChunk) -> Booleans:
     with np.errstate(all="ignore"):
         value = evaluate(expression, table)
         if value.clean:
             return np.zeros(table.rows, dtype=bool)
-        return (value.missing() | infinite(value)) & ~truly_missing(expression, table)
+        return (value.missing() | infinite_rows(value)) & ~missing_in_data(expression, table)
 
 
 class FileBatch(NamedTuple):
@@ -178,20 +183,22 @@ def parquet_batches(name: str) -> Iterator[FileBatch]:
                 for key, value in shard.keys.items():
                     table = table.append_column(key, pa.repeat(value, len(table)))
                 if table.schema != schema:
-                    table = pa.table([conformed(table[f.name], f) for f in schema], schema=schema)
+                    table = pa.table(
+                        [cast_to_field(table[f.name], f) for f in schema], schema=schema
+                    )
                 yield FileBatch.whole(table)
 
 
 def read_whole(name: str, kind: str, options: ReadOptions) -> FileBatch:
     """Read a format that cannot be read in parts. Codes for missing values are kept."""
-    with opened(name, name) as (file, _):
+    with open_binary(name, name) as (file, _):
         if kind == "Parquet":
             return FileBatch.whole(open_parquet(file).read())
         if kind == "Feather":
             return FileBatch.whole(pa.ipc.open_file(pa.py_buffer(file.read())).read_all())
         if kind == "Excel or ODS":
             return _read_sheet(file, options)
-        frame = as_entered(file, kind, options)
+        frame = read_with_missing_codes(file, kind, options)
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
     return FileBatch.whole(pa.table(list(map(_narrow_type, table.columns)), table.column_names))
 
@@ -248,7 +255,7 @@ def _narrow_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_duration(column.type):
         days = (each and each / timedelta(days=1) for each in column.to_pylist())
         return pa.chunked_array(
-            [[None if d is None else clock_time(d or 0) for d in days]], pa.string()
+            [[None if d is None else format_duration(d or 0) for d in days]], pa.string()
         )
     if pa.types.is_timestamp(column.type):
         days = column.cast(pa.date32())
@@ -283,16 +290,16 @@ class TextFile:
 
     path: Path
     encoding: str
-    layout: Layout
+    layout: TextLayout
     head_lines: int
     """Those before the first row of data."""
 
     @staticmethod
     def at(path: Path, options: ReadOptions) -> "TextFile":
         """Read as much as shows the dialect."""
-        with unpacking(path) as (content, _):
-            body = Body.of(content, options)
-        with unpacking(path) as (content, _):
+        with open_decompressed(path) as (content, _):
+            body = TextBody.of(content, options)
+        with open_decompressed(path) as (content, _):
             encoding = file_encoding(content, options)
         return TextFile(path, encoding, body.layout, len(body.head.splitlines()))
 
@@ -327,14 +334,14 @@ class TextFile:
         patterns = {pa.int64(): _WHOLE, pa.float64(): _REAL % decimal}
         suited = [list(patterns)] * self.layout.width
         for table, _ in self._texts():
-            present = (without(column, MISSING) for column in table.columns)
+            present = (replace_with_null(column, MISSING) for column in table.columns)
             suited = [
                 [kind for kind in kinds if all_match(column, patterns[kind])]
                 for kinds, column in zip(suited, present, strict=True)
             ]
         for table, filled in self._texts():
             columns = [
-                pc.replace_substring(without(column, MISSING), ",", ".").cast(kinds[0])
+                pc.replace_substring(replace_with_null(column, MISSING), ",", ".").cast(kinds[0])
                 if kinds
                 else column
                 for kinds, column in zip(suited, table.columns, strict=True)
@@ -364,7 +371,7 @@ class TextFile:
         """The lines with their own endings, while csv allows cells as long as the reader does."""
         limit = csv.field_size_limit(2 * ROW_BYTES)
         try:
-            with unpacking(self.path) as (content, _):
+            with open_decompressed(self.path) as (content, _):
                 yield io.TextIOWrapper(content, self.encoding, newline="")
         finally:
             csv.field_size_limit(limit)

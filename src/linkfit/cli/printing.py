@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linkfit.display import encoding_of, legible, wrapped
+from linkfit.display import encoding_of, legible, wrap
 from linkfit.errors import LinkfitWarning
 from linkfit.messages import Mention, spelling
 
 
 def remark(text: str) -> None:
     """Print a remark, which is no part of the results, to standard error."""
-    print(wrapped(legible(text, encoding_of(sys.stderr))), file=sys.stderr)
+    print(wrap(legible(text, encoding_of(sys.stderr))), file=sys.stderr)
 
 
 @contextmanager

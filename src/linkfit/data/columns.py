@@ -42,7 +42,7 @@ DURATION = (
 """Regex for a duration or time of day whose units are unambiguous: 29:30:00, or 9:30 PM."""
 
 
-class remembered(Generic[T]):
+class cached_attribute(Generic[T]):
     """A cached property without the class-wide lock of Python 3.11's, which stalls threads."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -78,13 +78,13 @@ class Numbers:
         """A mask of the missing rows."""
         return np.isnan(self.values)
 
-    @remembered
+    @cached_attribute
     def clean(self) -> bool:
         """True only if every value is present and finite. Computed once for each column."""
         # This sum neither warns nor wakes BLAS's threads. On overflow, callers check each value.
         return math.isfinite(np.einsum("i->", self.values))
 
-    @remembered
+    @cached_attribute
     def factor(self) -> "Factor":
         """The column with each distinct value as a level."""
         if self.kind == "boolean":
@@ -92,7 +92,7 @@ class Numbers:
             return Factor(truths, ("False", "True"), "categorical")
         if self.exact is None:
             codes, distinct = pd.factorize(self.values)
-            labels = [label_of(value, self.kind) for value in distinct.tolist()]
+            labels = [format_level(value, self.kind) for value in distinct.tolist()]
         else:
             present = ~self.missing()
             codes = np.full(len(self), -1)
@@ -147,7 +147,7 @@ class Factor:
         """A mask of the missing rows."""
         return self.codes < 0
 
-    @remembered
+    @cached_attribute
     def counts(self) -> Integers:
         """The number of rows at each level."""
         return self._bincount(self.codes)
@@ -156,7 +156,7 @@ class Factor:
         """The total weight at each level; with no weights, the `counts`."""
         return self.counts if weights is None else self._bincount(self.codes, weights)
 
-    @remembered
+    @cached_attribute
     def occurs(self) -> Booleans:
         """Whether each level occurs. The first few rows often show that all do."""
         few = 512 + 24 * len(self.levels)
@@ -164,7 +164,7 @@ class Factor:
             return seen
         return self.counts > 0
 
-    @remembered
+    @cached_attribute
     def clean(self) -> bool:
         """Whether every value is present."""
         return bool(self.codes.min(initial=0) >= 0)
@@ -209,14 +209,16 @@ def code_type(levels: int) -> type[np.signedinteger[Any]]:
     return np.int8 if levels < 2**7 else np.int16 if levels < 2**15 else np.int32
 
 
-def label_of(value: float, kind: Kind = "number") -> str:
+def format_level(value: float, kind: Kind = "number") -> str:
     """Format a number as a level's name: to 15 digits, as in R, or as a date or a time.
 
-    >>> label_of(2.0), label_of(0.1 + 0.2), label_of(365.0, "date"), label_of(1.25, "duration")
-    ('2', '0.3', '1971-01-01', '30:00:00')
+    >>> format_level(2.0), format_level(0.1 + 0.2)
+    ('2', '0.3')
+    >>> format_level(365.0, "date"), format_level(1.25, "duration")
+    ('1971-01-01', '30:00:00')
     """
     if kind == "duration" and value % 1 and abs(value) < 1e5:
-        return clock_time(value)
+        return format_duration(value)
     if kind in ("date", "instant") and -719_162 <= value < 2_932_896:  # the years 1 to 9999
         moment = EPOCH + timedelta(milliseconds=round(value * 86_400e3))
         if kind == "instant":
@@ -227,19 +229,19 @@ def label_of(value: float, kind: Kind = "number") -> str:
     return f"{value:.15g}".replace("inf", "Inf")
 
 
-def clock_time(days: float) -> str:
+def format_duration(days: float) -> str:
     """Format a duration in days as hours:minutes:seconds."""
     minutes, micro = divmod(round(abs(days) * 86_400e6), 60_000_000)
     seconds = f"{micro / 1e6:09.6f}".rstrip("0").rstrip(".")
     return f"{'-' * (days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
 
 
-def value_of(label: str, kind: Kind = "number") -> float:
+def parse_value(label: str, kind: Kind = "number") -> float:
     """Parse text as a number of the given kind, or return NaN if it is not one.
 
-    >>> value_of(" 2.50"), value_of("TRUE", "boolean"), value_of("1971-01-01", "date")
+    >>> parse_value(" 2.50"), parse_value("TRUE", "boolean"), parse_value("1971-01-01", "date")
     (2.5, 1.0, 365.0)
-    >>> value_of("1 day, 6:00:00", "duration"), value_of("6:00 PM", "duration")
+    >>> parse_value("1 day, 6:00:00", "duration"), parse_value("6:00 PM", "duration")
     (1.25, 0.75)
     """
     label = label.strip()
@@ -268,15 +270,15 @@ def _to_seconds(days: str, sign: str, *parts: str) -> float:
     return 86_400 * int(days.split()[0]) + (-clock if sign == "-" else clock)
 
 
-def in_order(levels: Iterable[str]) -> list[str]:
+def sort_levels(levels: Iterable[str]) -> list[str]:
     """Sort levels by value if all are numbers or times, else by letter, ignoring case and accents.
 
-    >>> in_order(["10", "9"]), in_order(["Zoe", "émile", "Eva"])
+    >>> sort_levels(["10", "9"]), sort_levels(["Zoe", "émile", "Eva"])
     (['9', '10'], ['émile', 'Eva', 'Zoe'])
     """
     ordered = sorted(levels, key=_alphabetical_key)
-    if not any(math.isnan(value_of(level, "duration")) for level in ordered):
-        ordered.sort(key=lambda level: value_of(level, "duration"))
+    if not any(math.isnan(parse_value(level, "duration")) for level in ordered):
+        ordered.sort(key=lambda level: parse_value(level, "duration"))
     return ordered
 
 

@@ -28,10 +28,10 @@ from linkfit.data.columns import (
     Kind,
     Numbers,
     code_type,
-    in_order,
-    label_of,
+    format_level,
     mark_clean,
-    value_of,
+    parse_value,
+    sort_levels,
 )
 from linkfit.errors import DataError
 
@@ -138,9 +138,9 @@ def is_polars_categorical(field: Any) -> bool:
 
 
 def with_sorted_levels(series: "pd.Series[Any]") -> Any:
-    """Convert to a Categorical whose levels are sorted by `in_order`."""
+    """Convert to a Categorical whose levels are sorted by `sort_levels`."""
     categories = pd.Categorical(series)
-    return categories.reorder_categories(in_order(categories.categories))
+    return categories.reorder_categories(sort_levels(categories.categories))
 
 
 def without_null_level(column: Any) -> Any:
@@ -217,7 +217,7 @@ def _since_midnight(moment: time) -> timedelta:
 
 def _to_label(value: object) -> str:
     if isinstance(value, float | np.floating | Decimal):
-        return label_of(float(value))
+        return format_level(float(value))
     if isinstance(value, date):
         return str(value).removesuffix(" 00:00:00")
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
@@ -235,13 +235,13 @@ def merge_levels(name: str, parts: Iterable[Sequence[str]], kind: Kind) -> tuple
     orders = list(dict.fromkeys(map(tuple, parts)))
     met = tuple(dict.fromkeys(chain(*orders)))
     if kind == "factor":
-        return tuple(in_order(met))
+        return tuple(sort_levels(met))
     if len(orders) < 2:
         return met
     # pandas sorts by code point. If it sorted every part, sort the whole in the same way.
     by_pandas = all(list(order) == sorted(order) for order in orders)
-    has_words = any(isnan(value_of(level)) for level in met)
-    usual = sorted(met) if by_pandas and has_words else in_order(met)
+    has_words = any(isnan(parse_value(level)) for level in met)
+    usual = sorted(met) if by_pandas and has_words else sort_levels(met)
     rank = {level: place for place, level in enumerate(usual)}
     sorter = TopologicalSorter(dict.fromkeys(range(len(usual)), ()))
     for earlier, later in {pair for order in orders for pair in pairwise(order)}:

@@ -19,7 +19,7 @@ from pandas.util import hash_array
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Column, Factor
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import LimitError, listing
 from linkfit.messages import mention
 
@@ -36,17 +36,17 @@ T = TypeVar("T")
 Keys: TypeAlias = NDArray[np.uint64]
 
 
-class Products(NamedTuple):
+class RowProducts(NamedTuple):
     """The matrix ``left[i].T @ right[i]`` of each row ``i``, stored as its two factors."""
 
     left: Floats
     right: Floats
 
 
-RowValues: TypeAlias = Callable[[Integers], Floats | Products]
+RowValues: TypeAlias = Callable[[Integers], Floats | RowProducts]
 
 
-class Members(NamedTuple):
+class GroupRows(NamedTuple):
     """The rows of one chunk that belong to groups: their keys, and the values to sum."""
 
     keys: Keys
@@ -55,11 +55,11 @@ class Members(NamedTuple):
     """Maps positions in `keys` to a row of numbers for each. A matrix is flattened to a row."""
 
 
-def keys_of(table: Table, names: Sequence[str]) -> Keys:
+def group_keys(table: TableChunk, names: Sequence[str]) -> Keys:
     """Hash each row's values in these columns to its group's key.
 
     >>> from linkfit.io.sources import open_data
-    >>> keys = keys_of(open_data({"g": ["a", "b", "a"], "t": [1, 1, 1.0]}).first(), ["g", "t"])
+    >>> keys = group_keys(open_data({"g": ["a", "b", "a"], "t": [1, 1, 1.0]}).first(), ["g", "t"])
     >>> (keys == keys[0]).tolist()
     [True, False, True]
     """
@@ -69,9 +69,9 @@ def keys_of(table: Table, names: Sequence[str]) -> Keys:
     return keys
 
 
-def over_units(
+def sum_over_groups(
     source: Source[Chunk],
-    members: Callable[[Chunk], Members],
+    members: Callable[[Chunk], GroupRows],
     summary: Callable[[Floats], Floats],
     *,
     width: int,
@@ -84,16 +84,16 @@ def over_units(
     the error message when there are too many groups.
     """
     count, total = 0, np.zeros(())
-    for units, part in in_passes(
+    for units, part in summarise_groups(
         source, members, lambda keys, totals: (len(keys), summary(totals)), width=width, names=names
     ):
         count, total = count + units, total + part
     return count, total
 
 
-def in_passes(
+def summarise_groups(
     source: Source[Chunk],
-    members: Callable[[Chunk], Members],
+    members: Callable[[Chunk], GroupRows],
     summary: Callable[[Keys, Floats], T],
     *,
     width: int,
@@ -122,7 +122,7 @@ def in_passes(
         first = last + 1
 
 
-def summed(codes: Integers, count: int, width: int, values: RowValues) -> Floats:
+def sum_by_code(codes: Integers, count: int, width: int, values: RowValues) -> Floats:
     """Sum the rows' values by code, for ``count`` codes, computing a few rows at a time."""
     totals, order = np.zeros((count, width)), np.argsort(codes, kind="stable")
     stride = max(_WRITTEN_CELLS // (width + 1), 256)
@@ -132,9 +132,9 @@ def summed(codes: Integers, count: int, width: int, values: RowValues) -> Floats
     return totals
 
 
-def _sum_runs(values: Floats | Products, starts: Integers) -> Floats:
+def _sum_runs(values: Floats | RowProducts, starts: Integers) -> Floats:
     """Sum the rows from each start up to the next."""
-    if not isinstance(values, Products):
+    if not isinstance(values, RowProducts):
         return np.add.reduceat(values, starts)
     left, right = (each.reshape(len(each) * each.shape[1], each.shape[2]) for each in values)
     ends = pairwise([*starts * values.left.shape[1], len(left)])
@@ -161,7 +161,7 @@ class _GroupTotals:
 
     @staticmethod
     def of(
-        members: Callable[[Chunk], Members],
+        members: Callable[[Chunk], GroupRows],
         span: tuple[int, int],
         width: int,
         room: int,
@@ -173,7 +173,7 @@ class _GroupTotals:
         distinct, codes = np.unique(keys[rows], return_inverse=True)
         distinct, last = _keep_lowest(distinct, span[1], room)
         rows, codes = rows[codes < room], codes[codes < room]
-        totals = summed(codes, len(distinct), width, lambda some: values(rows[some]))
+        totals = sum_by_code(codes, len(distinct), width, lambda some: values(rows[some]))
         return _GroupTotals((_SortedTotals(distinct, totals),), last, room)
 
     def merge(self, other: "_GroupTotals") -> "_GroupTotals":

@@ -90,7 +90,11 @@ class Notation:
 
     def entries(self) -> dict[str, Any]:
         """The fields that are not at their defaults, as JSON would hold them."""
-        found = {name: value for name, value in vars(self).items() if value != vars(PLAIN)[name]}
+        found = {
+            name: value
+            for name, value in vars(self).items()
+            if value != vars(DEFAULT_NOTATION)[name]
+        }
         return found | {name: list(found[name]) for name in _LISTS if name in found}
 
     def for_columns(self, names: Iterable[str]) -> "Notation":
@@ -108,7 +112,7 @@ class Notation:
         )
 
 
-PLAIN = Notation()
+DEFAULT_NOTATION = Notation()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,10 +200,10 @@ def is_non_answer(label: str) -> bool:
     return _NON_ANSWER.fullmatch(re.sub(r"^[\W\d]+", "", _normalise(label))) is not None
 
 
-def non_answers(labels: Mapping[float, str]) -> set[float]:
+def non_answer_codes(labels: Mapping[float, str]) -> set[float]:
     """Find the codes that mean no answer. "Undecided" at a scale's exact midpoint is an answer.
 
-    >>> non_answers({1: "Agree", 3: "Undecided", 5: "Disagree", 9: "Refused"})
+    >>> non_answer_codes({1: "Agree", 3: "Undecided", 5: "Disagree", 9: "Refused"})
     {9}
     """
     found = {code for code, label in labels.items() if is_non_answer(label)}

@@ -1,8 +1,8 @@
 """Batch independent summaries into shared passes over rows that are costly to read.
 
-Calling code asks for each summary as if it were computed on the spot. Under `in_few_passes`, a
-summary that is not yet known is queued, and `Waiting` is raised. A caller with other summaries to
-request catches that and continues. One pass then computes everything in the queue, and the code is
+Calling code asks for each summary as if it were computed on the spot. Under
+`run_with_shared_passes`, one that is not yet known is queued, and `PassNeeded` is raised. A caller
+with others to request catches that and continues. One pass then computes the queue, and the code is
 run again from the start, until it needs nothing more.
 """
 
@@ -21,11 +21,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Waiting(Exception):
+class PassNeeded(Exception):
     """Raised when a summary has been queued, and will be known after the next pass."""
 
 
-meanwhile = suppress(Waiting)
+deferrable = suppress(PassNeeded)
 """Context manager for a check that nothing depends on: it is put off until its summary is known."""
 
 
@@ -46,14 +46,14 @@ class DeferredSource(Generic[Chunk]):
 
     def each(self, function: Callable[[Chunk], T]) -> Iterator[T]:
         """Like `Source.each`. It takes a pass of its own."""
-        return at_once(self).each(function)
+        return unshared_source(self).each(function)
 
     def sum(self, function: Callable[[Chunk], T]) -> T:
-        """Like `Source.sum`, but raise `Waiting` until the result is known."""
+        """Like `Source.sum`, but raise `PassNeeded` until the result is known."""
         return self.reduce(function, add)
 
     def reduce(self, function: Any, merge: Any, finish: Any = None) -> Any:
-        """Like `Source.reduce`, but raise `Waiting` until the result is known."""
+        """Like `Source.reduce`, but raise `PassNeeded` until the result is known."""
         queue, steps = self.queue, self.map(function).steps
         return queue.ask(_Request(steps, queue.intern(merge), finish and queue.intern(finish)))
 
@@ -61,39 +61,39 @@ class DeferredSource(Generic[Chunk]):
 Chunks: TypeAlias = Source[T] | DeferredSource[T]
 
 
-def in_few_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
+def run_with_shared_passes(work: Callable[[Chunks[T]], R], data: Source[T]) -> R:
     """Run ``work(data)`` with shared passes. It may be rerun, so it must have no side effects.
 
     >>> def total_and_count(chunks):
-    ...     return together(partial(chunks.sum, each) for each in (sum, len))
-    >>> in_few_passes(total_and_count, Source.of([[1, 2], [4]]))
+    ...     return run_together(partial(chunks.sum, each) for each in (sum, len))
+    >>> run_with_shared_passes(total_and_count, Source.of([[1, 2], [4]]))
     [7, 3]
     """
     if data.in_memory:
         return work(data)
     queue = _RequestQueue(data)
     while True:
-        with meanwhile:
+        with deferrable:
             result = work(DeferredSource(queue, ()))
             if not queue.pending:
                 return result
         queue.run_pass()
 
 
-def together(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
+def run_together(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
     """Run independent tasks, so that all their summaries are queued for the same pass."""
     results, waiting = [], False
     for task in tasks:
         try:
             results.append(task())
-        except Waiting:
+        except PassNeeded:
             waiting = True
     if waiting:
-        raise Waiting
+        raise PassNeeded
     return results
 
 
-def at_once(chunks: Chunks[T]) -> Source[T]:
+def unshared_source(chunks: Chunks[T]) -> Source[T]:
     """Return a plain `Source` of the same chunks, for code that builds an error message."""
     if not isinstance(chunks, DeferredSource):
         return chunks
@@ -136,10 +136,10 @@ class _RequestQueue:
         return self.functions.setdefault((self.intern(function.func), *parts), function)
 
     def ask(self, question: _Request) -> Any:
-        """Return a request's result if it is known. Otherwise queue it and raise `Waiting`."""
+        """Return a request's result if it is known. Otherwise queue it and raise `PassNeeded`."""
         if question not in self.results:
             self.pending[question] = None
-            raise Waiting
+            raise PassNeeded
         if isinstance(answer := self.results[question], LimitError):
             raise answer
         return answer

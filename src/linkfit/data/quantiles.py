@@ -6,7 +6,7 @@ allows, and the next pass looks only inside the bins that hold a wanted rank. Ea
 least 12 bits of 64, and in practice far more: one pass is enough for 4,096 distinct values, two for
 about a million, and three for some billions.
 
-`banded` takes one pass, and sums the rows within bands (intervals) of some value. Each distinct
+`sum_by_band` sums the rows, in one pass, within bands (intervals) of some value. Each distinct
 value has its own band while there is room. Beyond that, the bands are the cells of a grid whose
 step is the least power of two that leaves few enough cells occupied. Such grids nest, so the result
 depends neither on the order of the rows nor on their chunks. A band may be a single row, so bands
@@ -39,7 +39,7 @@ MOST_BANDS = 2**15
 FEWEST_ROWS = 20
 """The fewest rows in any bin, or step of a curve, that is sent back from a Dask cluster."""
 
-POOLED = "Near values were pooled, as the rows are not in memory."
+POOLED_NOTE = "Near values were pooled, as the rows are not in memory."
 
 _STEPS = (2.0 ** np.arange(-60, 13)).tolist()
 
@@ -190,12 +190,12 @@ class Bands(NamedTuple):
         return np.array(kept)
 
 
-def widened(what: str) -> str:
+def describe_widening(what: str) -> str:
     """Write the note for a result whose bins `Bands.spaced` has widened."""
     return f"Each {what} takes in {FEWEST_ROWS} rows or more, so that no row leaves the cluster."
 
 
-def banded(
+def sum_by_band(
     chunks: Source[Sequence[tuple[Floats, Floats]]],
     scale: GridTransform,
     finish: Callable[[Bands], T],

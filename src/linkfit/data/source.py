@@ -21,7 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CACHE_BYTES = 256 * 2**20
-"""The memory that `Source.kept` may use to cache chunks."""
+"""The memory that `Source.cached` may use to cache chunks."""
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -53,7 +53,7 @@ class Source(Generic[Chunk]):
     threads: int | None = None
     """The most threads to work on. By default, one for each core."""
 
-    whereabouts: str | None = None
+    location: str | None = None
     """Where the rows are, as a phrase for messages: "are on a Dask cluster". None if in memory."""
 
     origin: str | None = None
@@ -76,7 +76,7 @@ class Source(Generic[Chunk]):
     @property
     def in_memory(self) -> bool:
         """Whether a result with a value for every row may be gathered."""
-        return self.whereabouts is None
+        return self.location is None
 
     @property
     def metadata(self) -> Metadata:
@@ -87,7 +87,7 @@ class Source(Generic[Chunk]):
         """Refuse ``what`` unless the rows are in memory, and suggest what to do ``instead``."""
         if not self.in_memory:
             raise LimitError(
-                f"{what} needs all the rows at once, and these {self.whereabouts}. {instead}"
+                f"{what} needs all the rows at once, and these {self.location}. {instead}"
             )
 
     def expect(self, mentions: Iterable[str]) -> None:
@@ -123,7 +123,7 @@ class Source(Generic[Chunk]):
         """
         return Source.of(list(self.each(lambda chunk: chunk)), self.threads)
 
-    def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
+    def cached(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Compute and cache as many chunks as fit in `CACHE_BYTES`. The rest stay lazy.
 
         ``size`` gives the bytes that a chunk takes beyond those of the table that it came from.
@@ -137,7 +137,7 @@ class Source(Generic[Chunk]):
         return self._with_makers([*map(_StoredChunk, held), *self.makers[room:]])
 
     @contextmanager
-    def at_work(self) -> Iterator[None]:
+    def numerical_context(self) -> Iterator[None]:
         """Keep NumPy's warnings off and BLAS on one thread, across several passes.
 
         Otherwise the algebra between passes wakes BLAS's threads, which are still spinning when the
@@ -189,15 +189,15 @@ class Source(Generic[Chunk]):
     @property
     def _is_plain(self) -> bool:
         """Whether a pass is a direct call: one chunk, in memory, with no limit on threads."""
-        return self.threads is None and self.whereabouts is None and len(self.makers) == 1
+        return self.threads is None and self.location is None and len(self.makers) == 1
 
     def _with_makers(self, makers: Sequence[Callable[[], T]]) -> "Source[T]":
         """Copy the source with other chunks."""
-        return Source(makers, self.threads, self.whereabouts, self.origin, self.attrs)
+        return Source(makers, self.threads, self.location, self.origin, self.attrs)
 
     def _check_pairable(self, other: "Source[Any]") -> None:
         """Refuse to pair sources that are stored or split differently."""
-        if (len(self), self.whereabouts) != (len(other), other.whereabouts):
+        if (len(self), self.location) != (len(other), other.location):
             raise LimitError(
                 "The rows of these two tables cannot be paired, because they are stored or split "
                 "differently. Use the same file or table for both."

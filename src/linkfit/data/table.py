@@ -1,4 +1,4 @@
-"""`Table`, one chunk of named columns, and the functions that split a user's data into them."""
+"""`TableChunk`, one chunk of named columns, and the functions that split users' data into them."""
 
 import re
 import threading
@@ -25,7 +25,7 @@ _WORD = re.compile(r"[\w.]+")
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableChunk:
     """A chunk of raw named columns.
 
     >>> from linkfit.io.sources import open_data
@@ -44,7 +44,7 @@ class Table:
     _sliced: dict[str, Column] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self._store, self._selection, self.rows, self.start, self._added)
+        return TableChunk, (self._store, self._selection, self.rows, self.start, self._added)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,18 +67,18 @@ class Table:
             column = self._sliced[name] = self._store[name].take(self._selection)
         return column
 
-    def with_columns(self, columns: Mapping[str, Any]) -> "Table":
+    def with_columns(self, columns: Mapping[str, Any]) -> "TableChunk":
         """Replace or add columns, each given as a column, an array or a scalar."""
         added = {name: as_column(values, name, self.index) for name, values in columns.items()}
         return replace(self, _added={**self._added, **added})
 
-    def take(self, positions: Sequence[int] | Integers) -> "Table":
+    def take(self, positions: Sequence[int] | Integers) -> "TableChunk":
         """Select rows by position in this chunk, as a new table whose `start` is 0."""
         chosen = np.asarray(positions, dtype=np.intp)
         within = self._selection
         selection = within.start + chosen if isinstance(within, slice) else within[chosen]
         added = {name: column.take(chosen) for name, column in self._added.items()}
-        return Table(self._store, selection, len(chosen), 0, added)
+        return TableChunk(self._store, selection, len(chosen), 0, added)
 
     def to_pandas(self, names: Iterable[str] | None = None) -> pd.DataFrame:
         """Columns as linkfit sees them: numbers as floats, and levels as text."""
@@ -92,7 +92,7 @@ class Table:
 
 def cut_into_chunks(
     store: "ColumnStore", attach: Mapping[str, Any], chunk_rows: int | None
-) -> list[Table]:
+) -> list[TableChunk]:
     """Split a table, with the extra columns in ``attach``, into chunks of nearly equal size."""
     added = {name: as_column(snapshot(each), name, store.index) for name, each in attach.items()}
     rows = len(store.index)
@@ -101,7 +101,7 @@ def cut_into_chunks(
     tables = []
     for low, high in even_spans(rows, chunk_rows) or [(0, 0)]:
         own = {name: column.take(slice(low, high)) for name, column in added.items()}
-        tables.append(Table(store, slice(low, high), high - low, low, own))
+        tables.append(TableChunk(store, slice(low, high), high - low, low, own))
     return tables
 
 
@@ -268,7 +268,7 @@ def row_name(label: object) -> str:
     return f"row {str(label)!r}" if isinstance(label, str) else f"row {label}"
 
 
-def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd.Index:
+def row_labels(source: Source[TableChunk], positions: Sequence[int] | Integers) -> pd.Index:
     """The index labels of the rows at these positions in the whole table."""
     if not source.in_memory:  # such rows are numbered in order
         first = source.ask(lambda table: table.index.start - table.start)  # type: ignore[attr-defined]
@@ -280,10 +280,10 @@ def row_labels(source: Source[Table], positions: Sequence[int] | Integers) -> pd
     return whole.take(np.asarray(positions, dtype=np.intp))
 
 
-def mentioned(names: Sequence[str], mentions: Iterable[str]) -> set[int]:
+def find_mentioned(names: Sequence[str], mentions: Iterable[str]) -> set[int]:
     """Find the positions of the names that occur in some formulas. A ``.`` mentions them all.
 
-    >>> sorted(mentioned(["y", "x", "x1", "a b"], ["y ~ log(x1) + `a b`"]))
+    >>> sorted(find_mentioned(["y", "x", "x1", "a b"], ["y ~ log(x1) + `a b`"]))
     [0, 2, 3]
     """
     text = "\n".join(mentions)

@@ -13,26 +13,33 @@ from typing import Any, cast
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import Column, Numbers, remembered
-from linkfit.data.metadata import PLAIN, Notation
-from linkfit.data.passes import Chunks, in_few_passes
+from linkfit.data.columns import Column, Numbers, cached_attribute
+from linkfit.data.metadata import DEFAULT_NOTATION, Notation
+from linkfit.data.passes import Chunks, run_with_shared_passes
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.learning import learn_design_fields
-from linkfit.design.model_frame import Inputs, ModelFrame
-from linkfit.design.model_matrix import Blocks, Part, Rows
-from linkfit.design.variables import Response, Variable
+from linkfit.design.model_frame import ModelFrame, ModelFrameSpec
+from linkfit.design.model_matrix import MatrixBlocks, ModelMatrixSpec, Rows
+from linkfit.design.variables import DataVariable, ResponseVariable
 from linkfit.errors import check_choice
-from linkfit.formula.binding import Learner, Schema
+from linkfit.formula.binding import Schema, TrainingData
 from linkfit.formula.expressions import (
-    Raw,
+    DataColumn,
     columns_of,
     raise_first_fault,
     raw_columns,
     unseen_level_error,
 )
 from linkfit.formula.parser import parse_formula
-from linkfit.formula.values import CONTRASTS, LevelCounts, UnseenError, arrays_of, code_map, recoded
+from linkfit.formula.values import (
+    CONTRASTS,
+    LevelCounts,
+    UnseenLevelError,
+    arrays_of,
+    code_map,
+    recode,
+)
 from linkfit.io.sources import open_data
 
 
@@ -56,11 +63,11 @@ class Design:
     typed: str
     """The main formula as it was given."""
 
-    response: Response
-    parts: Mapping[str, Part]
+    response: ResponseVariable
+    parts: Mapping[str, ModelMatrixSpec]
     """The layout of each formula's model matrix: ``"mean"``, and any other, such as ``"zero"``."""
 
-    variables: Mapping[str, Variable]
+    variables: Mapping[str, DataVariable]
     """The columns that new data must have."""
 
     labels: Mapping[str, str]
@@ -76,10 +83,10 @@ class Design:
     """The number of missing values in each variable that has any."""
 
     notes: tuple[str, ...]
-    inputs: Inputs
+    inputs: ModelFrameSpec
     """The variables that a fit evaluates."""
 
-    new_inputs: Inputs
+    new_inputs: ModelFrameSpec
     """The variables that a prediction evaluates: the predictors and offsets."""
 
     notation: Notation | None = None
@@ -88,7 +95,7 @@ class Design:
     @staticmethod
     def learn(
         formula: str,
-        data: Source[Table],
+        data: Source[TableChunk],
         *,
         parts: Mapping[str, str] = {},
         extras: Mapping[str, str] = {},
@@ -113,24 +120,26 @@ class Design:
         parse_formula(formula)  # report a syntax error before reading any data
         schema = Schema(data)
 
-        def attempt(chunks: Chunks[Table]) -> dict[str, Any]:
-            return learn_design_fields(Learner(schema, chunks), formula, parts, extras, required)
+        def attempt(chunks: Chunks[TableChunk]) -> dict[str, Any]:
+            return learn_design_fields(
+                TrainingData(schema, chunks), formula, parts, extras, required
+            )
 
         with np.errstate(all="ignore"):
-            return Design(**in_few_passes(attempt, data))
+            return Design(**run_with_shared_passes(attempt, data))
 
-    def open(self, data: object, *, with_response: bool = False) -> Source[Table]:
+    def open(self, data: object, *, with_response: bool = False) -> Source[TableChunk]:
         """Open new data for the model. A file is read with the training file's notation."""
         inputs = self.inputs if with_response else self.new_inputs
         columns = [name for each in inputs.expressions.values() for name in columns_of(each)]
         like = self.notation and self.notation.restricted_to(columns)
         return open_data(data, expect=columns, like=like)
 
-    def rows(self, table: Table) -> Rows:
+    def rows(self, table: TableChunk) -> Rows:
         """Build the model matrices, response and extras for the complete rows of a chunk."""
         return self._rows(self.inputs, table)
 
-    def new_rows(self, table: Table) -> Rows:
+    def new_rows(self, table: TableChunk) -> Rows:
         """Build the model matrices for the rows of new data with every predictor and offset."""
         for name in self._numeric_columns:
             if (column := table[name]).kind == "text":
@@ -138,16 +147,18 @@ class Design:
 
                 check_decimal_mark(name, compress(column.factor.levels, column.factor.occurs))
         for name in self.notation.text if self.notation else ():
-            if name in self.variables and (where := self.respelled(name, table)).any():
+            if name in self.variables and (where := self.matches_as_number(name, table)).any():
                 factor, known = table[name].factor, self.variables[name].levels or ()
-                unseen = UnseenError(factor.levels[factor.codes[where.argmax()]], where, known)
+                unseen = UnseenLevelError(factor.levels[factor.codes[where.argmax()]], where, known)
                 raise unseen_level_error(name, unseen, table)
         return self._rows(self.new_inputs, table)
 
-    def respelled(self, name: str, table: Table) -> Booleans:
+    def matches_as_number(self, name: str, table: TableChunk) -> Booleans:
         """Which rows of a text column match a level only as a number, as 7 matches 007."""
         column, levels = table[name], self.variables[name].levels
-        if not (levels and column.kind == "text" and name in (self.notation or PLAIN).text):
+        if not (
+            levels and column.kind == "text" and name in (self.notation or DEFAULT_NOTATION).text
+        ):
             return np.zeros(table.rows, dtype=bool)
         labels, known = column.factor.levels, set(levels)
         is_new = np.array([*(label not in known for label in labels), False])
@@ -160,24 +171,26 @@ class Design:
         parts = {name: part.with_contrasts(contrast) for name, part in self.parts.items()}
         return replace(self, parts=parts)
 
-    def with_classes(self, data: Source[Table]) -> "Design":
+    def with_classes(self, data: Source[TableChunk]) -> "Design":
         """Copy the design, with the values of a numeric response as ordered levels."""
         if self.response.levels is not None or self.response.width != 1:
             return self
-        if isinstance(column := self.inputs.expressions.get(self.inputs.response or ""), Raw):
+        if isinstance(
+            column := self.inputs.expressions.get(self.inputs.response or ""), DataColumn
+        ):
             data.metadata.check_spellings(column.label, "write them alike in the file")
         responses = data.map(lambda table: Numbers(np.asarray(self.rows(table).response)))
         levels = responses.sum(partial(LevelCounts.occurring, self.response.label)).used()
         return replace(self, response=replace(self.response, levels=levels, ordered_by_user=True))
 
-    @remembered
+    @cached_attribute
     def _numeric_columns(self) -> list[str]:
         """The columns that predictions read as numbers, rather than as levels."""
         read = (raw for each in self.new_inputs.expressions.values() for raw in raw_columns(each))
         numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
         return [name for name in numeric if not self.variables[name].levels]
 
-    def _rows(self, inputs: Inputs, table: Table) -> Rows:
+    def _rows(self, inputs: ModelFrameSpec, table: TableChunk) -> Rows:
         with np.errstate(all="ignore"):
             frame = inputs.frame(table)
             raise_first_fault(frame.faults)
@@ -204,13 +217,13 @@ class Design:
 
     def _codes(self, frame: ModelFrame, key: str, levels: tuple[str, ...]) -> Integers:
         try:
-            return recoded(cast(Column, frame.values[key]), levels)
-        except UnseenError as unseen:
+            return recode(cast(Column, frame.values[key]), levels)
+        except UnseenLevelError as unseen:
             label = self.inputs.expressions[key].label
             raise unseen_level_error(label, unseen, frame.complete_table()) from None
 
 
-def _owned_bytes(parts: Iterable[Blocks], arrays: list[Floats | Integers | None]) -> int:
+def _owned_bytes(parts: Iterable[MatrixBlocks], arrays: list[Floats | Integers | None]) -> int:
     """The total size of the arrays that own their memory, which views do not."""
     for blocks in parts:
         arrays += [block.values for block in blocks.numeric]

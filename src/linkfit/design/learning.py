@@ -15,20 +15,20 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.data.metadata import PLAIN
-from linkfit.data.passes import Waiting, meanwhile, together
+from linkfit.data.metadata import DEFAULT_NOTATION
+from linkfit.data.passes import PassNeeded, deferrable, run_together
 from linkfit.data.summaries import Distribution
-from linkfit.design.model_frame import CompleteCases, Inputs, ModelFrame
-from linkfit.design.model_matrix import Part, Smooth, TermVariable, check_coefficients
+from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
+from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, TermVariable, check_coefficients
 from linkfit.design.smooths import SmoothCall, is_smooth, read_smooths
-from linkfit.design.variables import Response, describe_variables, factor_columns
+from linkfit.design.variables import ResponseVariable, describe_variables, factor_columns
 from linkfit.errors import DataError, FormulaError, LimitError, counted, no_such_column
-from linkfit.formula.binding import Binder, Learner, Schema
+from linkfit.formula.binding import Binder, Schema, TrainingData
 from linkfit.formula.expressions import (
-    Applied,
+    DataColumn,
     Expression,
-    Fixed,
-    Raw,
+    FixedValues,
+    Transform,
     accepts_operand,
     columns_of,
     make_placeholder,
@@ -48,8 +48,8 @@ from linkfit.formula.parser import (
     names_in,
     parse_expression,
     parse_formula,
-    quoted,
-    ungrouped,
+    quote_name,
+    strip_parentheses,
 )
 from linkfit.formula.terms import Expansion, expand, has_dot
 from linkfit.formula.values import LEVELLED_KINDS, arrays_of
@@ -57,7 +57,7 @@ from linkfit.messages import mention
 
 
 def learn_design_fields(
-    learner: Learner,
+    learner: TrainingData,
     typed: str,
     others: Mapping[str, str],
     extras: Mapping[str, str],
@@ -65,13 +65,13 @@ def learn_design_fields(
 ) -> dict[str, Any]:
     """Learn the fields of a `Design` from the main formula, one-sided ``others`` and extras.
 
-    If the data are not in memory, this may raise `Waiting`, and is called again after the next
+    If the data are not in memory, this may raise `PassNeeded`, and is called again after the next
     pass.
     """
     main, schema = parse_formula(typed), learner.schema
     if main.left is None:
         raise formula_error("The formula needs a response before the ~, as in 'y ~ x'.", typed, 0)
-    left = ungrouped(main.left)
+    left = strip_parentheses(main.left)
     formulas = {"mean": main} | {
         name: _parse_one_sided(name, text) for name, text in others.items()
     }
@@ -85,12 +85,12 @@ def learn_design_fields(
 
     bound = _ModelVariables(learner)
     extra_keys = bound.bind_extras(extra_nodes, extras)
-    _, *layouts = together(
+    _, *layouts = run_together(
         [partial(bound.bind_variable, left, Binder(bound.learner, typed), "the response")]
         + [partial(bound.bind_terms, formulas[name], each) for name, each in expansions.items()]
     )
     summary = _CompleteRowSummary.of(
-        bound, Inputs(bound.expressions, left.text, extra_keys, tuple(required))
+        bound, ModelFrameSpec(bound.expressions, left.text, extra_keys, tuple(required))
     )
     expressions = bound.expressions | {key: basis for key, (basis, _) in summary.smooths.items()}
 
@@ -109,7 +109,9 @@ def learn_design_fields(
     if metadata.notation:
         columns = dict.fromkeys(raw.label for raw in raws)
         notes += tuple(metadata.notes(columns, chain(*summary.levels.values(), columns)))
-    notation = (metadata.notation or PLAIN).for_columns(r.label for r in raws if r.kind == "number")
+    notation = (metadata.notation or DEFAULT_NOTATION).for_columns(
+        r.label for r in raws if r.kind == "number"
+    )
     return {
         "formula": parts["mean"].formula,
         "typed": typed,
@@ -121,13 +123,13 @@ def learn_design_fields(
         "rows_used": summary.cases.complete,
         "missing": summary.missing,
         "notes": (*notes, *_notes_on_smooths(parts.values())) if summary.smooths else notes,
-        "inputs": Inputs(expressions, left.text, extra_keys, tuple(required)),
-        "new_inputs": Inputs(predicting),
-        "notation": None if notation == PLAIN else notation,
+        "inputs": ModelFrameSpec(expressions, left.text, extra_keys, tuple(required)),
+        "new_inputs": ModelFrameSpec(predicting),
+        "notation": None if notation == DEFAULT_NOTATION else notation,
     }
 
 
-def _expand_with_dot(formula: Formula, learner: Learner, taken: Iterable[str]) -> Expansion:
+def _expand_with_dot(formula: Formula, learner: TrainingData, taken: Iterable[str]) -> Expansion:
     """Expand a formula, with ``.`` standing for every column that is not ``taken``."""
     others: tuple[str, ...] = ()
     if has_dot(formula):
@@ -152,23 +154,23 @@ def _parse_one_sided(name: str, text: str) -> Formula:
 def _parse_extra(text: str, schema: Schema) -> Node:
     """Parse an extra, such as the weights. A column's exact name needs no back quotes."""
     if isinstance(text, str) and text in schema:
-        return Name(quoted(text), 0, text)
-    return ungrouped(parse_expression(text))
+        return Name(quote_name(text), 0, text)
+    return strip_parentheses(parse_expression(text))
 
 
-def with_frequency(learner: Learner, node: Node, typed: str) -> Learner:
+def with_frequency(learner: TrainingData, node: Node, typed: str) -> TrainingData:
     """Bind and check the frequency, and return the training data weighted by it."""
     frequency = Binder(learner, typed).bind_numeric(node, mention("frequency"))
-    inputs = Inputs({node.text: frequency}, extras={"frequency": node.text})
-    with meanwhile:
-        CompleteCases.count(learner.data.map(partial(Inputs.frame, inputs)), node.text)
+    inputs = ModelFrameSpec({node.text: frequency}, extras={"frequency": node.text})
+    with deferrable:
+        CompleteCases.count(learner.data.map(partial(ModelFrameSpec.frame, inputs)), node.text)
     return replace(learner, frequency=frequency)
 
 
 class _ModelVariables:
     """Binds the variables of one model, and stores each under its text in the formula, its key."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: TrainingData) -> None:
         self.learner = learner
         self.expressions: dict[str, Expression] = {}
         self.smooths: dict[str, SmoothCall] = {}
@@ -197,7 +199,7 @@ class _ModelVariables:
             if isinstance(node, Name):
                 binder.check_exists(node)
             elif not is_smooth(node):
-                with meanwhile:
+                with deferrable:
                     binder.bind(node)
         tasks: list[Callable[[], object]] = [
             partial(self.bind_variable, node, binder, "a term")
@@ -208,7 +210,7 @@ class _ModelVariables:
         if len(tasks) < len(keys):
             tasks.append(lambda: keys.extend(self.bind_smooths(expansion, binder)))
         tasks += [partial(self.bind_offset, offset, binder) for offset in expansion.offsets]
-        together(tasks)
+        run_together(tasks)
         return keys, tuple([offset.arguments[0][1].text for offset in expansion.offsets])
 
     def bind_smooths(self, expansion: Expansion, binder: Binder) -> list[str]:
@@ -222,14 +224,14 @@ class _ModelVariables:
             if call.by:
                 self.bind_variable(call.by, binder, "by=")
                 if width_of(self.expressions[call.by.text]) > 1:
-                    raise binder.mistake("by= must be one column.", call.by)
+                    raise binder.error_at("by= must be one column.", call.by)
                 multipliers.append(call.by.text)
         return multipliers
 
     def bind_offset(self, offset: FunctionCall, binder: Binder) -> None:
         """Bind the argument of ``offset()``."""
         if len(offset.arguments) != 1:
-            raise binder.mistake("offset() takes one expression.", offset)
+            raise binder.error_at("offset() takes one expression.", offset)
         node = offset.arguments[0][1]
         self.expressions[node.text] = binder.bind_numeric(node, "An offset")
 
@@ -237,7 +239,7 @@ class _ModelVariables:
         """Bind the response or a predictor; or a placeholder, if it needs another pass."""
         try:
             expression = self.expressions.get(node.text) or binder.bind(node)
-        except Waiting:
+        except PassNeeded:
             if (likely := predict_placeholder(node)) is None:
                 raise
             keeps, inner = likely[0], binder.bind(likely[1])
@@ -248,20 +250,20 @@ class _ModelVariables:
                 True,
             )
             return
-        if isinstance(expression, Fixed):
+        if isinstance(expression, FixedValues):
             message = f"{node.text} is the same in every row: it cannot be {role}."
-            raise binder.mistake(message, node)
+            raise binder.error_at(message, node)
         if node.text not in self.expressions and expression.kind == "text":
-            with meanwhile:
+            with deferrable:
                 self.learner.sample(expression).levels(as_factor=not _is_raw_text(expression))
         self.expressions[node.text] = expression
 
 
 def _is_raw_text(expression: Expression) -> bool:
     """Whether text comes from the data. Digits from ifelse(g == 'a', '1', '0') are deliberate."""
-    if expression.kind != "text" or isinstance(expression, Fixed):
+    if expression.kind != "text" or isinstance(expression, FixedValues):
         return False
-    return isinstance(expression, Raw) or any(map(_is_raw_text, expression.operands))
+    return isinstance(expression, DataColumn) or any(map(_is_raw_text, expression.operands))
 
 
 @dataclass(frozen=True)
@@ -278,16 +280,16 @@ class _CompleteRowSummary:
     values: dict[Expression, tuple[str, ...]]
     """The distinct values of the data columns that are treated as factors, unless they are IDs."""
 
-    smooths: dict[str, tuple[Applied, Smooth]]
+    smooths: dict[str, tuple[Transform, Smooth]]
 
     @staticmethod
-    def of(bound: _ModelVariables, inputs: Inputs) -> "_CompleteRowSummary":
+    def of(bound: _ModelVariables, inputs: ModelFrameSpec) -> "_CompleteRowSummary":
         """Summarise the complete rows in one pass. Centring the smooths takes a second."""
         simplified, frequency = (
             _with_placeholders(inputs, bound.smooths),
             inputs.extras.get("frequency"),
         )
-        frames = bound.learner.data.map(partial(Inputs.frame, simplified))
+        frames = bound.learner.data.map(partial(ModelFrameSpec.frame, simplified))
         calls = list(bound.smooths.values())
         smoothed = [
             Distribution(call.x.label, frames.map(partial(_smooth_values, call.text, frequency)))
@@ -300,11 +302,11 @@ class _CompleteRowSummary:
         if bound.has_placeholders:
             # A placeholder is a guess, so an error in its rows may not be one in the model's.
             with suppress(DataError, LimitError):
-                together(tasks)
-            raise Waiting
-        cases, *knots = together(tasks)
+                run_together(tasks)
+            raise PassNeeded
+        cases, *knots = run_together(tasks)
         levels = _find_levels(inputs, cases)
-        smooths = together(
+        smooths = run_together(
             partial(call.learn, x, placed, _curve_levels(call, inputs, levels))
             for call, x, placed in zip(calls, smoothed, knots, strict=True)
         )
@@ -317,17 +319,19 @@ class _CompleteRowSummary:
         )
 
 
-def _with_placeholders(inputs: Inputs, smooths: Iterable[str]) -> Inputs:
+def _with_placeholders(inputs: ModelFrameSpec, smooths: Iterable[str]) -> ModelFrameSpec:
     """Replace expressions by placeholders, where only their complete rows and levels matter."""
     exact = {*inputs.extras.values(), *smooths}  # their actual values are needed
     outlines = {
-        key: each if isinstance(each, Raw) or key in exact else simplify_to_placeholder(each)
+        key: each if isinstance(each, DataColumn) or key in exact else simplify_to_placeholder(each)
         for key, each in inputs.expressions.items()
     }
-    return Inputs(outlines, inputs.response, inputs.extras, inputs.required)
+    return ModelFrameSpec(outlines, inputs.response, inputs.extras, inputs.required)
 
 
-def _list_factors(inputs: Inputs) -> tuple[tuple[tuple[str, str], ...], tuple[Raw, ...]]:
+def _list_factors(
+    inputs: ModelFrameSpec,
+) -> tuple[tuple[tuple[str, str], ...], tuple[DataColumn, ...]]:
     """List each factor's key and label, and the other columns that terms treat as factors."""
     expressions = inputs.expressions.items()
     cores = {
@@ -336,7 +340,7 @@ def _list_factors(inputs: Inputs) -> tuple[tuple[tuple[str, str], ...], tuple[Ra
     inside = [
         raw
         for key, each in expressions
-        if isinstance(each, Applied) and key != inputs.response
+        if isinstance(each, Transform) and key != inputs.response
         for raw, _ in factor_columns(each)
     ]
     others = set(inside).difference(cores.values()) if inside else ()
@@ -350,7 +354,7 @@ def _smooth_values(key: str, frequency: str | None, frame: ModelFrame) -> tuple[
     return x, arrays_of(frame.values[frequency])[0] if frequency else np.ones(len(x))
 
 
-def _find_levels(inputs: Inputs, cases: CompleteCases) -> dict[str, tuple[str, ...]]:
+def _find_levels(inputs: ModelFrameSpec, cases: CompleteCases) -> dict[str, tuple[str, ...]]:
     """Find the levels that occur in each factor, and refuse a factor that is a row ID."""
     # A row that counts many trials can support a level of its own.
     rows_are_groups = width_of(inputs.expressions[inputs.response or ""]) == 2
@@ -368,7 +372,7 @@ def _find_levels(inputs: Inputs, cases: CompleteCases) -> dict[str, tuple[str, .
 
 
 def _curve_levels(
-    call: SmoothCall, inputs: Inputs, levels: Mapping[str, tuple[str, ...]]
+    call: SmoothCall, inputs: ModelFrameSpec, levels: Mapping[str, tuple[str, ...]]
 ) -> tuple[str, ...]:
     """The levels of ``by`` that get their own curve: all, or all but an ordered factor's first."""
     if call.by is None or call.by.text not in levels:
@@ -376,28 +380,30 @@ def _curve_levels(
     return levels[call.by.text][inputs.expressions[call.by.text].kind == "ordered" :]
 
 
-def _missing_counts(inputs: Inputs, cases: CompleteCases) -> dict[str, int]:
+def _missing_counts(inputs: ModelFrameSpec, cases: CompleteCases) -> dict[str, int]:
     if not cases.missing:
         return {}
     labels = [*(each.label for each in inputs.expressions.values()), *inputs.required]
     return {label: cases.missing[label] for label in labels if label in cases.missing}
 
 
-def _inner_levels(inputs: Inputs, cases: CompleteCases) -> dict[Expression, tuple[str, ...]]:
+def _inner_levels(
+    inputs: ModelFrameSpec, cases: CompleteCases
+) -> dict[Expression, tuple[str, ...]]:
     """The distinct values of the columns that are treated as factors inside a function call."""
     found: dict[Expression, tuple[str, ...]] = {}
     for raw, tally in cases.columns.items():
         if tally and not limits.identifies_rows(len(used := tally.used()), cases.observations):
             found[raw] = used
     for key, tally in cases.factors.items():
-        if isinstance(expression := inputs.expressions[key], Applied):
+        if isinstance(expression := inputs.expressions[key], Transform):
             found[strip_relabelling(expression)] = tally.used()
     return found
 
 
 def _describe_response(
-    learner: Learner, key: str, expression: Expression, levels: tuple[str, ...] | None
-) -> Response:
+    learner: TrainingData, key: str, expression: Expression, levels: tuple[str, ...] | None
+) -> ResponseVariable:
     if (width := width_of(expression)) > 2:
         raise FormulaError(
             f"The response {key} has {width} columns, but it can have only one, or two, as "
@@ -406,11 +412,11 @@ def _describe_response(
     if expression.kind == "boolean":
         levels = ("False", "True")
     ordered = expression.kind in ("categorical", "ordered", "boolean")
-    if isinstance(expression, Raw) and expression.kind == "categorical" and levels:
+    if isinstance(expression, DataColumn) and expression.kind == "categorical" and levels:
         # astype("category") sorts levels, so sorted words imply no order. Sorted numerals do.
         ordered = list(levels) != sorted(levels) or all(level[:1].isdigit() for level in levels)
-    doubt = learner.sample(expression).doubt_of_grades(levels) if levels and ordered else None
-    return Response(expression.label, levels, ordered, width, columns_of(expression), doubt)
+    doubt = learner.sample(expression).scale_problem(levels) if levels and ordered else None
+    return ResponseVariable(expression.label, levels, ordered, width, columns_of(expression), doubt)
 
 
 def _lay_out_matrix(
@@ -420,20 +426,20 @@ def _lay_out_matrix(
     offsets: tuple[str, ...],
     expressions: Mapping[str, Expression],
     summary: _CompleteRowSummary,
-) -> Part:
+) -> ModelMatrixSpec:
     predictors = {}
     for key in keys:
         expression, levels = expressions[key], summary.levels.get(key)
         if levels is not None and len(levels) < 2:
             raise _one_level_error(expression.label, levels[0], summary.cases)
-        settings = expression.settings if isinstance(expression, Applied) else {}
+        settings = expression.settings if isinstance(expression, Transform) else {}
         contrast, width = settings.get("contrast", "treatment"), width_of(expression)
         predictors[key] = TermVariable(key, columns_of(expression), levels, contrast, width)
     right = expansion.text if has_dot(formula) else formula.right.text
     text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
     products = [tuple([node.text for node in term]) for term in expansion.terms]
     smooths = {key: smooth for key, (_, smooth) in summary.smooths.items()}
-    return Part.of(text, expansion.intercept, products, predictors, offsets, smooths)
+    return ModelMatrixSpec.of(text, expansion.intercept, products, predictors, offsets, smooths)
 
 
 def _one_level_error(label: str, level: str, cases: CompleteCases) -> DataError:
@@ -463,20 +469,20 @@ def _find_times(expression: Expression) -> Iterator[Expression]:
     """Yield the dates and durations whose unit affects an expression that does not name one."""
     if expression.kind in _UNITS:
         yield expression
-    elif isinstance(expression, Applied) and "per_day" not in expression.settings:
+    elif isinstance(expression, Transform) and "per_day" not in expression.settings:
         for operand in expression.operands:
-            yield from () if isinstance(operand, Fixed) else _find_times(operand)
+            yield from () if isinstance(operand, FixedValues) else _find_times(operand)
 
 
 def _unit_note(time: Expression) -> str:
     sentence = f"{time.label!r} {_UNITS[time.kind]}."
     if time.kind != "duration":
         return sentence
-    term = quoted(time.label) if isinstance(time, Raw) else time.label
+    term = quote_name(time.label) if isinstance(time, DataColumn) else time.label
     return f"{sentence} For another unit, write as.numeric({term}, units='hours')."
 
 
-def _notes_on_smooths(parts: Iterable[Part]) -> Iterator[str]:
+def _notes_on_smooths(parts: Iterable[ModelMatrixSpec]) -> Iterator[str]:
     """Write a note for each factor that has a curve at each level, but no main effect."""
     for part in parts:
         main = {name for term in part.terms if not term.smooth for name in term.variables}

@@ -1,6 +1,6 @@
 """The model frame: a model's variables evaluated in each chunk, less the incomplete rows.
 
-`Inputs.frame` does the work of R's ``model.frame`` with ``na.omit``.
+`ModelFrameSpec.frame` does the work of R's ``model.frame`` with ``na.omit``.
 `CompleteCases` adds up the counts of rows, missing values and levels over all the chunks.
 """
 
@@ -16,20 +16,20 @@ import numpy as np
 from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import Column
 from linkfit.data.passes import Chunks
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import DataError, counted, listing
 from linkfit.formula.expressions import (
+    DataColumn,
     Expression,
-    Fixed,
-    Raw,
+    FixedValues,
     RowFault,
     evaluate,
     evaluate_column,
     find_invalid_weights,
     find_non_finite,
     merge_faults,
+    missing_in_data,
     raise_first_fault,
-    truly_missing,
 )
 from linkfit.formula.values import LevelCounts, ManyLevelsError, Value, arrays_of
 
@@ -41,7 +41,7 @@ class ModelFrame:
     scanned: int
     """The number of rows in the chunk."""
 
-    table: Table
+    table: TableChunk
     """The chunk, with its incomplete rows but without those of frequency 0 or no trials."""
 
     positions: range | Integers
@@ -54,7 +54,7 @@ class ModelFrame:
     missing: dict[str, int] = field(default_factory=dict)
     faults: list[RowFault] = field(default_factory=list)
 
-    def complete_table(self) -> Table:
+    def complete_table(self) -> TableChunk:
         """The data columns in the complete rows."""
         if self.complete is None:
             return self.table
@@ -62,7 +62,7 @@ class ModelFrame:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ModelFrameSpec:
     """The variables that a model evaluates. ``response`` and ``extras`` are keys of
     ``expressions``.
     """
@@ -73,10 +73,10 @@ class Inputs:
     required: tuple[str, ...] = ()
     """Further columns that must not be missing, such as cluster IDs."""
 
-    same_rows_as: "Inputs | None" = None
+    same_rows_as: "ModelFrameSpec | None" = None
     """For a refit, the inputs that decide which rows exist. A new frequency of 0 removes none."""
 
-    def frame(self, table: Table) -> ModelFrame:
+    def frame(self, table: TableChunk) -> ModelFrame:
         """Evaluate a chunk. Invalid values are recorded, so that an error can count all chunks'."""
         scanned = table.rows
         positions: range | Integers = range(table.start, table.start + scanned)
@@ -84,7 +84,9 @@ class Inputs:
             kept = np.flatnonzero(exists)
             table, positions = table.take(kept), table.start + kept
         values = {
-            key: evaluate_column(each, table) if isinstance(each, Fixed) else evaluate(each, table)
+            key: evaluate_column(each, table)
+            if isinstance(each, FixedValues)
+            else evaluate(each, table)
             for key, each in self.expressions.items()
         }
         frame = ModelFrame(scanned, table, positions, values)
@@ -96,7 +98,7 @@ class Inputs:
             frame.faults += find_invalid_weights(role, expression, weights, frame.complete_table)
         return frame
 
-    def _existing(self, table: Table) -> Booleans | None:
+    def _existing(self, table: TableChunk) -> Booleans | None:
         """Which rows count: not those of frequency 0, nor proportions of 0 trials. None if all."""
         if self.same_rows_as:
             return self.same_rows_as._existing(table)
@@ -106,17 +108,19 @@ class Inputs:
         weightless = np.flatnonzero(self._is_zero("weights", table) & ~absent)
         if len(weightless) and self.response is not None:
             response, rows = self.expressions[self.response], table.take(weightless)
-            absent[weightless] = evaluate(response, rows).missing() & ~truly_missing(response, rows)
+            absent[weightless] = evaluate(response, rows).missing() & ~missing_in_data(
+                response, rows
+            )
         return ~absent if absent.any() else None
 
-    def _is_zero(self, role: str, table: Table) -> Booleans:
+    def _is_zero(self, role: str, table: TableChunk) -> Booleans:
         if role not in self.extras:
             return np.zeros(table.rows, dtype=bool)
         return arrays_of(evaluate_column(self.expressions[self.extras[role]], table))[0] == 0
 
     def _drop_incomplete(self, frame: ModelFrame, doubtful: list[str]) -> None:
         table, expressions = frame.table, [self.expressions[key] for key in doubtful]
-        missing = {each.label: truly_missing(each, table) for each in expressions}
+        missing = {each.label: missing_in_data(each, table) for each in expressions}
         missing |= {name: table[name].missing() for name in self.required}
         complete = np.ones(table.rows, dtype=bool)
         for label, where in missing.items():
@@ -152,7 +156,7 @@ class CompleteCases:
     factors: Mapping[str, LevelCounts]
     """The levels of each factor in the complete rows."""
 
-    columns: Mapping[Raw, LevelCounts | None]
+    columns: Mapping[DataColumn, LevelCounts | None]
     """The same for some data columns, with None for one that has too many."""
 
     @staticmethod
@@ -160,7 +164,7 @@ class CompleteCases:
         frames: Chunks[ModelFrame],
         frequency: str | None,
         factors: tuple[tuple[str, str], ...] = (),
-        columns: tuple[Raw, ...] = (),
+        columns: tuple[DataColumn, ...] = (),
     ) -> "CompleteCases":
         """Count over all the chunks, and raise an error for invalid values or no complete rows.
 
@@ -195,7 +199,7 @@ class CompleteCases:
 def _count_chunk(
     frequency: str | None,
     factors: tuple[tuple[str, str], ...],
-    columns: tuple[Raw, ...],
+    columns: tuple[DataColumn, ...],
     frame: ModelFrame,
 ) -> CompleteCases:
     complete, table = len(frame.positions), frame.complete_table() if columns else frame.table

@@ -1,7 +1,7 @@
 """The model matrix of one formula, with R's order of columns and R's coding of factors.
 
-A `Part` describes the terms and columns, and builds the matrix for some rows as
-`Blocks`. In those, numeric columns stay views of the data and factors stay level codes, so
+A `ModelMatrixSpec` describes the terms and columns, and builds the matrix for some rows as
+`MatrixBlocks`. In those, numeric columns stay views of the data and factors stay level codes, so
 no dummy columns are written out.
 """
 
@@ -15,12 +15,12 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.arrays import Floats, Integers, ones
-from linkfit.data.columns import code_type, remembered
+from linkfit.data.columns import cached_attribute, code_type
 from linkfit.formula.values import contrast_columns, contrast_names
 
 
 @dataclass(frozen=True, slots=True)
-class Numeric:
+class NumericBlock:
     """One column of the model matrix: a view of the user's data, where possible."""
 
     column: int
@@ -28,7 +28,7 @@ class Numeric:
 
 
 @dataclass(frozen=True)
-class Coded:
+class CodedBlock:
     """Several columns of the model matrix, of which at most one is non-zero in any row.
 
     Row ``i`` holds ``values[i]`` (1 if there are no values) in column ``columns[codes[i]]``.
@@ -41,13 +41,13 @@ class Coded:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class MatrixBlocks:
     """A model matrix of ``rows`` by ``width`` as blocks of columns, and its offset."""
 
     rows: int
     width: int
-    numeric: tuple[Numeric, ...]
-    coded: tuple[Coded, ...] = ()
+    numeric: tuple[NumericBlock, ...]
+    coded: tuple[CodedBlock, ...] = ()
     offset: Floats | None = None
 
 
@@ -58,7 +58,7 @@ class Rows:
     positions: range | Integers
     """The position of each row in the whole table, counting from 0."""
 
-    parts: Mapping[str, Blocks]
+    parts: Mapping[str, MatrixBlocks]
     """The model matrix of each formula: ``"mean"``, and any other, such as ``"zero"``."""
 
     response: Floats | None
@@ -87,7 +87,7 @@ class Smooth:
     roughness: tuple[float, ...]
     """The diagonal of one curve's penalty matrix. It is 0 for the constant and the line."""
 
-    pointer: tuple[float, ...]
+    reference_curve: tuple[float, ...]
     """The coefficients of a fixed reference curve, which settles a sign in the term's test."""
 
     by: str | None = None
@@ -119,18 +119,18 @@ class Smooth:
 
     def numeric_blocks(
         self, start: int, basis: Sequence[Floats], numbers: Mapping[str, Sequence[Floats]]
-    ) -> Iterator[Numeric]:
+    ) -> Iterator[NumericBlock]:
         """Build the columns of a single curve."""
         for column, values in enumerate(basis, start):
-            yield Numeric(column, values if self.by is None else values * numbers[self.by][0])
+            yield NumericBlock(column, values if self.by is None else values * numbers[self.by][0])
 
     def coded_blocks(
         self, start: int, basis: Sequence[Floats], codes: Integers, level_count: int
-    ) -> Iterator[Coded]:
+    ) -> Iterator[CodedBlock]:
         """Build the columns of a curve for each level, in the memory of a single curve."""
         steps = len(basis) * np.arange(len(self.levels) - level_count, len(self.levels))
         for column, values in enumerate(basis, start):
-            yield Coded(np.where(steps < 0, -1, column + steps), codes, values)
+            yield CodedBlock(np.where(steps < 0, -1, column + steps), codes, values)
 
 
 @dataclass(frozen=True)
@@ -179,14 +179,14 @@ class ColumnInfo:
 
     name: str
     term: int | None
-    """The index of its term in `Part.terms`; None for the intercept."""
+    """The index of its term in `ModelMatrixSpec.terms`; None for the intercept."""
 
     levels: tuple[tuple[str, str], ...] = ()
     """The (factor, level) pairs outside which it is 0. Only dummy columns have any."""
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelMatrixSpec:
     """The layout of one formula's model matrix: its terms, their columns and their coding."""
 
     formula: str
@@ -198,9 +198,9 @@ class Part:
     offsets: tuple[str, ...]
     """The expressions that are added up to give the offset."""
 
-    def __reduce__(self) -> tuple[type["Part"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type["ModelMatrixSpec"], tuple[object, ...]]:
         """Pickle without cached values, since every pass on a cluster sends this to the workers."""
-        return Part, tuple(getattr(self, field.name) for field in fields(self))
+        return ModelMatrixSpec, tuple(getattr(self, field.name) for field in fields(self))
 
     @staticmethod
     def of(
@@ -210,7 +210,7 @@ class Part:
         predictors: Mapping[str, TermVariable],
         offsets: tuple[str, ...],
         smooths: Mapping[str, Smooth],
-    ) -> "Part":
+    ) -> "ModelMatrixSpec":
         """Lay out the columns of terms, each given as the labels of its predictors."""
         terms, start = [], int(intercept)
         coding = _indicators(products, predictors, intercept)
@@ -231,7 +231,7 @@ class Part:
                 widest = max(terms, key=lambda term: term.columns.stop - term.columns.start)
                 count = widest.columns.stop - widest.columns.start
                 check_coefficients(start, f"The widest term, {widest.label}, takes {count:,}.")
-        return Part(formula, intercept, tuple(terms), predictors, offsets)
+        return ModelMatrixSpec(formula, intercept, tuple(terms), predictors, offsets)
 
     @property
     def width(self) -> int:
@@ -248,7 +248,7 @@ class Part:
         """Whether any term is a smooth."""
         return any(term.smooth for term in self.terms)
 
-    @remembered
+    @cached_attribute
     def roughness(self) -> Floats:
         """The diagonal of the smooths' penalty matrix, with 0 for unpenalised columns."""
         roughness = np.zeros(self.width)
@@ -262,7 +262,7 @@ class Part:
         """The predictors that have levels."""
         return {label: each for label, each in self.predictors.items() if each.levels is not None}
 
-    @remembered
+    @cached_attribute
     def columns(self) -> tuple[ColumnInfo, ...]:
         """What each column stands for. Within a term, the first predictor varies fastest."""
         columns = [ColumnInfo("Intercept", None)] if self.intercept else []
@@ -279,33 +279,33 @@ class Part:
                 columns.append(ColumnInfo(":".join(names), index, sum(levels, ())))
         return tuple(columns)
 
-    def with_contrasts(self, contrast: str) -> "Part":
+    def with_contrasts(self, contrast: str) -> "ModelMatrixSpec":
         """Copy the layout, with every factor coded by one contrast."""
         recoded = {label: replace(each, contrast=contrast) for label, each in self.factors.items()}
         return replace(self, predictors={**self.predictors, **recoded})
 
     def blocks(
         self, rows: int, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
-    ) -> Blocks:
+    ) -> MatrixBlocks:
         """Build the matrix for complete rows, from each predictor's numbers or level codes."""
-        numeric = [Numeric(0, ones(rows))] if self.intercept else []
-        coded: list[Coded] = []
+        numeric = [NumericBlock(0, ones(rows))] if self.intercept else []
+        coded: list[CodedBlock] = []
         for term, column in zip(self.terms, self._simple_columns, strict=True):
             if isinstance(column, int):
-                numeric.append(Numeric(column, numbers[term.label][0]))
+                numeric.append(NumericBlock(column, numbers[term.label][0]))
             elif column is not None:
-                coded.append(Coded(column, codes[term.label]))
+                coded.append(CodedBlock(column, codes[term.label]))
             else:
                 blocks_of = self._smooth_blocks if term.smooth else self._term_blocks
                 for block in blocks_of(term, numbers, codes):
-                    if isinstance(block, Numeric):
+                    if isinstance(block, NumericBlock):
                         numeric.append(block)
                     else:
                         coded.append(block)
         offset = reduce(np.add, [numbers[key][0] for key in self.offsets]) if self.offsets else None
-        return Blocks(rows, self.width, tuple(numeric), tuple(coded), offset)
+        return MatrixBlocks(rows, self.width, tuple(numeric), tuple(coded), offset)
 
-    @remembered
+    @cached_attribute
     def _simple_columns(self) -> list[int | Integers | None]:
         """A shortcut for main effects: a number's column, or each level's. None for other terms."""
         simple: list[int | Integers | None] = []
@@ -321,7 +321,7 @@ class Part:
 
     def _smooth_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
-    ) -> Iterator[Numeric | Coded]:
+    ) -> Iterator[NumericBlock | CodedBlock]:
         assert term.smooth
         smooth, start, basis = term.smooth, term.columns.start, numbers[term.label]
         if smooth.by and (levels := self.predictors[smooth.by].levels):
@@ -330,7 +330,7 @@ class Part:
 
     def _term_blocks(
         self, term: Term, numbers: Mapping[str, Sequence[Floats]], codes: Mapping[str, Integers]
-    ) -> Iterator[Numeric | Coded]:
+    ) -> Iterator[NumericBlock | CodedBlock]:
         members: list[_FactorCells | Sequence[Floats]] = []
         for label in term.factors:
             predictor, all_levels = self.predictors[label], label in term.indicators
@@ -416,7 +416,7 @@ class _FactorCells:
 
 def _product_blocks(
     start: int, members: Iterable[_FactorCells | Sequence[Floats]]
-) -> Iterator[Numeric | Coded]:
+) -> Iterator[NumericBlock | CodedBlock]:
     """Build a term: a block for each product of numeric columns, split by the factors' cells.
 
     The columns begin at ``start``, and the first member varies fastest.
@@ -438,6 +438,8 @@ def _product_blocks(
             stride *= len(member)
     for first, values in products:
         if cells is not None:
-            yield Coded(np.where(cells.steps < 0, -1, first + cells.steps), cells.codes, values)
+            yield CodedBlock(
+                np.where(cells.steps < 0, -1, first + cells.steps), cells.codes, values
+            )
         elif values is not None:
-            yield Numeric(first, values)
+            yield NumericBlock(first, values)

@@ -16,9 +16,9 @@ from linkfit.data.summaries import Distribution
 from linkfit.design.model_matrix import Smooth
 from linkfit.errors import DataError
 from linkfit.formula.binding import Binder
-from linkfit.formula.expressions import Applied, Expression, Fixed, is_matrix
+from linkfit.formula.expressions import Expression, FixedValues, Transform, is_matrix
 from linkfit.formula.function import Signature
-from linkfit.formula.parser import FunctionCall, Node, ungrouped
+from linkfit.formula.parser import FunctionCall, Node, strip_parentheses
 from linkfit.formula.registry import canonical_name
 from linkfit.formula.splines import cubic_pieces, curvature_gram, locate
 from linkfit.formula.terms import Expansion
@@ -42,7 +42,7 @@ def read_smooths(expansion: Expansion, binder: Binder) -> list["SmoothCall"]:
     for term in expansion.terms:
         for node in filter(is_smooth, term):
             if len(term) > 1:
-                raise binder.mistake(
+                raise binder.error_at(
                     "A smooth cannot be in an interaction. For a curve at each level of g, write "
                     "g + s(x, by = g); for a slope of z that varies with x, s(x, by = z).",
                     node,
@@ -50,7 +50,7 @@ def read_smooths(expansion: Expansion, binder: Binder) -> list["SmoothCall"]:
             call = SmoothCall.read(node, binder)
             earlier = calls.setdefault((call.name, call.by.text if call.by else None), call)
             if earlier is not call:
-                raise binder.mistake(f"{earlier.text} is already this smooth. Keep one.", node)
+                raise binder.error_at(f"{earlier.text} is already this smooth. Keep one.", node)
     return list(calls.values())
 
 
@@ -79,10 +79,10 @@ class SmoothCall:
             if options.label("bs", "cr") != "cr":
                 raise ArgumentError("the only basis is 'cr', the cubic regression spline.")
             knots, x = options.whole("k", KNOTS, least=3), binder.bind(variable)
-            if isinstance(x, Fixed):
+            if isinstance(x, FixedValues):
                 raise ArgumentError("a column is needed, not a fixed value.")
         except ArgumentError as error:
-            raise binder.mistake(f"In {node.text}, {error}", node) from None
+            raise binder.error_at(f"In {node.text}, {error}", node) from None
         limits.check(knots, limits.SPLINE_COLUMNS, "A spline has {} columns", "Use a smaller k.")
         if x.kind in FACTOR_KINDS:
             raise DataError(
@@ -90,12 +90,12 @@ class SmoothCall:
                 f"write s(x, by = {variable.text})."
             )
         if is_matrix(x):
-            raise binder.mistake("A smooth needs one number for each row.", variable)
-        return SmoothCall(node.text, f"s({variable.text})", x, knots, by and ungrouped(by))
+            raise binder.error_at("A smooth needs one number for each row.", variable)
+        return SmoothCall(node.text, f"s({variable.text})", x, knots, by and strip_parentheses(by))
 
     def learn(
         self, values: Distribution, knots: Floats, levels: tuple[str, ...]
-    ) -> tuple[Applied, Smooth]:
+    ) -> tuple[Transform, Smooth]:
         """Build the basis and its penalty. ``levels`` are those of ``by`` that get a curve."""
         at_knots, roughness = _natural_basis(knots)
         first = np.eye(len(knots))[0]
@@ -107,7 +107,7 @@ class SmoothCall:
         settings = {"knots": tuple(knots.tolist()), "values": tuple(map(tuple, at_knots.tolist()))}
         by = self.by.text if self.by else None
         return (
-            Applied(self.text, "number", "s", (self.x,), settings, len(roughness)),
+            Transform(self.text, "number", "s", (self.x,), settings, len(roughness)),
             Smooth(self.name, tuple(roughness.tolist()), tuple(pointer.tolist()), by, levels),
         )
 

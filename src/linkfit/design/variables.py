@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from linkfit.data.columns import Kind
-from linkfit.design.model_matrix import Part
-from linkfit.formula.expressions import Applied, Expression, Raw, raw_columns, relabel
-from linkfit.formula.parser import quoted
+from linkfit.design.model_matrix import ModelMatrixSpec
+from linkfit.formula.expressions import DataColumn, Expression, Transform, raw_columns, relabel
+from linkfit.formula.parser import quote_name
 from linkfit.formula.registry import FUNCTIONS
 from linkfit.formula.values import LEVELLED_KINDS
 
@@ -19,7 +19,7 @@ _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.diff
 
 
 @dataclass(frozen=True)
-class Response:
+class ResponseVariable:
     """The response variable: the left side of the formula."""
 
     label: str
@@ -33,17 +33,17 @@ class Response:
     variables: tuple[str, ...]
     """The data columns that it reads."""
 
-    doubt_of_grades: str | None = field(default=None, compare=False)
+    scale_problem: str | None = field(default=None, compare=False)
     """Why the levels cannot form an ordinal scale, if they cannot, as with "Don't know"."""
 
     @property
     def term(self) -> str:
         """The label as it is written in a formula."""
-        return quoted(self.label) if self.variables == (self.label,) else self.label
+        return quote_name(self.label) if self.variables == (self.label,) else self.label
 
 
 @dataclass(frozen=True)
-class Variable:
+class DataVariable:
     """A data column that the right side of a formula reads."""
 
     kind: Kind
@@ -60,49 +60,51 @@ class Variable:
 
 
 def describe_variables(
-    parts: Iterable[Part],
+    parts: Iterable[ModelMatrixSpec],
     expressions: Mapping[str, Expression],
     values: Mapping[Expression, tuple[str, ...]],
-) -> dict[str, Variable]:
+) -> dict[str, DataVariable]:
     """Describe each data column that the right sides read, in order of appearance.
 
     ``values`` has the distinct values in the complete rows, for the columns from `factor_columns`.
     """
-    variables: dict[str, Variable] = {}
-    pending: dict[Raw, Expression] = {}
+    variables: dict[str, DataVariable] = {}
+    pending: dict[DataColumn, Expression] = {}
     for part in parts:
         for key in (*part.predictors, *part.offsets):
             expression = expressions[key]
-            if isinstance(expression, Raw):
+            if isinstance(expression, DataColumn):
                 levels = part.predictors[key].levels if key in part.predictors else None
                 if levels or expression.label not in variables:
-                    variables[expression.label] = Variable(expression.kind, levels)
+                    variables[expression.label] = DataVariable(expression.kind, levels)
                 continue
             for raw in raw_columns(expression):
-                variables.setdefault(raw.label, Variable(raw.kind))
+                variables.setdefault(raw.label, DataVariable(raw.kind))
             for raw, factor in factor_columns(expression):
                 pending.setdefault(raw, factor)
     for raw, factor in pending.items():
         if raw in values and not variables[raw.label].levels:
             order = np.argsort(relabel(factor, values[raw]).codes, kind="stable")
-            variables[raw.label] = Variable(raw.kind, tuple(values[raw][code] for code in order))
+            variables[raw.label] = DataVariable(
+                raw.kind, tuple(values[raw][code] for code in order)
+            )
     return variables
 
 
-def factor_columns(expression: Expression) -> Iterator[tuple[Raw, Expression]]:
+def factor_columns(expression: Expression) -> Iterator[tuple[DataColumn, Expression]]:
     """Yield each data column that is treated as a factor, with the expression that orders it."""
-    if isinstance(expression, Raw):
+    if isinstance(expression, DataColumn):
         if expression.kind in LEVELLED_KINDS:
             yield expression, expression
-    elif isinstance(expression, Applied):
+    elif isinstance(expression, Transform):
         inner: Expression = expression
-        while isinstance(inner, Applied) and FUNCTIONS[inner.function].keeps == "levels":
+        while isinstance(inner, Transform) and FUNCTIONS[inner.function].keeps == "levels":
             inner = inner.operands[0]
-        if isinstance(inner, Raw):
+        if isinstance(inner, DataColumn):
             yield inner, expression
             return
         for operand in expression.operands:
-            if isinstance(operand, Raw) and expression.function == "interaction":
+            if isinstance(operand, DataColumn) and expression.function == "interaction":
                 yield operand, operand
             elif expression.function not in _READ_AS_NUMBERS or operand.kind != "text":
                 yield from factor_columns(operand)

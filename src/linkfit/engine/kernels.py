@@ -25,7 +25,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from linkfit.arrays import Floats, Integers
-from linkfit.engine.matrix import LOG_LINEAR, LOGISTIC
+from linkfit.engine.compiled_families import LOG_LINEAR, LOGISTIC
 
 Function = Callable[..., Any]
 

@@ -23,10 +23,10 @@ class Cholesky:
         scale = np.sqrt(matrix.diagonal())
         lower, failed = lapack.dpotrf(matrix / scale / scale[:, None], lower=True)
         factor = Cholesky(lower, scale)
-        return factor if not failed and factor.weakest > 1e-15 else None
+        return factor if not failed and factor.min_pivot > 1e-15 else None
 
     @property
-    def weakest(self) -> float:
+    def min_pivot(self) -> float:
         """The smallest squared pivot: 1 for orthogonal columns, and 0 for a singular matrix.
 
         It is the least share of a diagonal entry that the earlier columns leave unexplained.
@@ -50,12 +50,12 @@ class Cholesky:
         return 2 * float(np.log(self.lower.diagonal() * self.scale).sum())
 
 
-def factorised(matrix: Floats) -> Cholesky:
-    """Return the Cholesky factor, using `made_definite` if the matrix is not definite."""
-    return Cholesky.of(matrix) or made_definite(matrix)
+def factorise(matrix: Floats) -> Cholesky:
+    """Return the Cholesky factor, using `factorise_modified` if the matrix is not definite."""
+    return Cholesky.of(matrix) or factorise_modified(matrix)
 
 
-def made_definite(matrix: Floats) -> Cholesky:
+def factorise_modified(matrix: Floats) -> Cholesky:
     """Factorise the matrix after making its eigenvalues positive, with the same eigenvectors."""
     scale = _scale(matrix)
     values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
@@ -71,7 +71,7 @@ def find_collinear(gram: Floats, threshold: float) -> dict[int, Floats]:
     Each comes with the combination of columns that is its least-squares residual.
     """
     factor = Cholesky.of(gram)
-    if factor and factor.weakest >= threshold:
+    if factor and factor.min_pivot >= threshold:
         return {}
     scale = _scale(gram)
     remainder, lower = gram / scale / scale[:, None], np.zeros_like(gram)

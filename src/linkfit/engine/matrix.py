@@ -2,19 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers, ones
-from linkfit.design.model_matrix import Blocks
-from linkfit.families import Binomial, Family, Gaussian, Poisson, QuasiBinomial, QuasiPoisson
+from linkfit.design.model_matrix import MatrixBlocks
 from linkfit.families.base import Outcome
-from linkfit.families.links import Identity, Log, Logit
-from linkfit.families.power import SMALL_COUNT
-
-LOGISTIC, LOG_LINEAR, LEAST_SQUARES = range(3)
-
 
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""
@@ -30,7 +23,7 @@ class Matrix(ABC):
 
     owned_bytes: int
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: MatrixBlocks) -> None:
         self.blocks = blocks
 
     @abstractmethod
@@ -61,7 +54,7 @@ class Matrix(ABC):
 class DenseMatrix(Matrix):
     """A model matrix stored as one NumPy array."""
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: MatrixBlocks) -> None:
         super().__init__(blocks)
         self._array = self.dense()
         self.owned_bytes = self._array.nbytes
@@ -84,7 +77,7 @@ class BlockMatrix(Matrix):
     levels that have no column, and the padding that brings the numeric columns to a round number.
     """
 
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: MatrixBlocks) -> None:
         from linkfit.engine import kernels
 
         super().__init__(blocks)
@@ -102,7 +95,7 @@ class BlockMatrix(Matrix):
         padded = np.append(self._numeric, np.full(-len(self._numeric) % 4, blocks.width))
         self._kernel_arguments = padded, self._padded_columns(4), indices, values
 
-    def __reduce__(self) -> tuple[type["BlockMatrix"], tuple[Blocks]]:
+    def __reduce__(self) -> tuple[type["BlockMatrix"], tuple[MatrixBlocks]]:
         return BlockMatrix, (self.blocks,)  # addresses mean nothing to a copy
 
     def times(self, coefficients: Floats) -> Floats:
@@ -216,29 +209,6 @@ class BlockMatrix(Matrix):
 def matrix_kind(rows: int, width: int) -> type[Matrix]:
     """Choose the storage for a model matrix of this total size."""
     return DenseMatrix if rows * width <= DENSE_CELLS else BlockMatrix
-
-
-class CompiledFamily(NamedTuple):
-    """The code of a compiled likelihood, and the constant that it omits for some rows."""
-
-    code: int
-    constant: float = 0.0
-
-
-def rule_for(family: Family, outcome: Outcome) -> CompiledFamily | None:
-    """Find the compiled likelihood for these rows, if any. Subclasses may differ, so get none."""
-    kind, link = type(family), type(family.link)
-    if outcome.ignored is not None:
-        return None
-    if kind in (Binomial, QuasiBinomial) and link is Logit and outcome.binary:
-        return CompiledFamily(LOGISTIC)
-    if kind in (Poisson, QuasiPoisson) and link is Log and outcome.largest < SMALL_COUNT:
-        # The sum of `Outcome.entropy`, which is not asked for, as it would be kept for every row.
-        several = (outcome.y != 0) & (outcome.y != 1)  # the others add nothing
-        y = outcome.y[several]
-        weight = 1.0 if outcome.weight is None else outcome.weight[several]
-        return CompiledFamily(LOG_LINEAR, -float((weight * y * np.log(y)).sum()))
-    return CompiledFamily(LEAST_SQUARES) if kind is Gaussian and link is Identity else None
 
 
 def _addresses(columns: Iterable[Floats]) -> Integers:

@@ -12,10 +12,11 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats, Integers, ones
 from linkfit.data.source import Source
-from linkfit.design.model_matrix import Blocks, Numeric, Rows
+from linkfit.design.model_matrix import MatrixBlocks, NumericBlock, Rows
+from linkfit.engine.compiled_families import CompiledFamily, compiled_family_for
 from linkfit.engine.linalg import feasible_step_basis
-from linkfit.engine.matrix import BlockMatrix, CompiledFamily, Matrix, rule_for
-from linkfit.engine.rank import Basis
+from linkfit.engine.matrix import BlockMatrix, Matrix
+from linkfit.engine.rank import ColumnBasis
 from linkfit.families import Family
 from linkfit.families.base import Derivatives, Outcome
 
@@ -26,11 +27,11 @@ _NOT_COMPUTED = np.zeros(())
 
 
 @dataclass(frozen=True)
-class Layout:
+class ParameterLayout:
     """Which parameters belong to which of a family's predictors."""
 
     family: Family
-    bases: Mapping[str, Basis]
+    bases: Mapping[str, ColumnBasis]
     """The working columns of each formula."""
 
     @cached_property
@@ -52,7 +53,7 @@ class Layout:
         blocks = [np.ones((1, 1)) if part is None else self.bases[part].transform for part in parts]
         return blocks[0] if len(blocks) == 1 else block_diag(*blocks)
 
-    def batch(self, rows: Rows, kind: type[Matrix]) -> "Batch":
+    def batch(self, rows: Rows, kind: type[Matrix]) -> "RowBatch":
         """Build the model matrices of these rows."""
         parts = [predictor.part for predictor in self.family.predictors]
         matrices: dict[str | None, Matrix] = {
@@ -60,15 +61,15 @@ class Layout:
         }
         if None in parts:
             count = len(rows.positions)
-            matrices[None] = kind(Blocks(count, 1, (Numeric(0, ones(count)),)))
-        return Batch(self, rows, tuple(matrices[part] for part in parts))
+            matrices[None] = kind(MatrixBlocks(count, 1, (NumericBlock(0, ones(count)),)))
+        return RowBatch(self, rows, tuple(matrices[part] for part in parts))
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """A chunk of rows with each predictor's model matrix. ``X`` is all those matrices together."""
 
-    layout: Layout
+    layout: ParameterLayout
     rows: Rows
     matrices: tuple[Matrix, ...]
 
@@ -83,7 +84,7 @@ class Batch:
     @cached_property
     def compiled_family(self) -> CompiledFamily | None:
         """The compiled form of these rows' likelihood, if it has one."""
-        return rule_for(self.layout.family, self.outcome)
+        return compiled_family_for(self.layout.family, self.outcome)
 
     @property
     def owned_bytes(self) -> int:
@@ -168,7 +169,7 @@ class Evaluation:
 INFEASIBLE = Evaluation(-inf)
 
 
-def total(batch: Batch, rows: Derivatives, order: int) -> Evaluation:
+def sum_derivatives(batch: RowBatch, rows: Derivatives, order: int) -> Evaluation:
     """Sum the rows' weighted derivatives into a value, gradient and information matrix."""
     weigh = batch.outcome.weigh
     gradient = information = _NOT_COMPUTED
@@ -186,7 +187,7 @@ class PenaltyTerm(Protocol):
 
 
 @dataclass(frozen=True)
-class Scale:
+class ProblemScale:
     """Typical magnitudes in one problem, which make every tolerance independent of units."""
 
     norms: Floats
@@ -230,7 +231,7 @@ class Objective(Protocol):
     """A function of the parameters to be maximised. This is all that Newton's method sees."""
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> ProblemScale:
         """The sizes by which tolerances are judged."""
 
     @property
@@ -258,8 +259,8 @@ class RowLikelihood:
     """A family's log-likelihood over some rows, as a function of the parameters."""
 
     family: Family
-    batches: Source[Batch]
-    scale: Scale
+    batches: Source[RowBatch]
+    scale: ProblemScale
 
     penalty: PenaltyTerm | None = None
 
@@ -272,7 +273,7 @@ class RowLikelihood:
     barrier: float = 0.0
     """The weight of a log barrier that keeps the first predictor inside the family's bounds."""
 
-    def holding(self, combinations: Floats) -> "RowLikelihood":
+    def constrained(self, combinations: Floats) -> "RowLikelihood":
         """Add constraints that fix these combinations at their starting values."""
         if not len(combinations):
             return self
@@ -310,7 +311,7 @@ class RowLikelihood:
     def gradients(self, points: Floats) -> tuple[Floats, Floats]:
         """The value and the gradient at each row of ``points``, all in one pass."""
 
-        def evaluate_batch(batch: Batch) -> Floats:
+        def evaluate_batch(batch: RowBatch) -> Floats:
             found = np.empty((len(points), 1 + points.shape[1]))
             for row, point in zip(found, points, strict=True):
                 contribution = self._share(point, 1, False, batch)
@@ -323,7 +324,7 @@ class RowLikelihood:
             row[0], row[1:] = penalised.value, penalised.gradient
         return sums[:, 0], sums[:, 1:]
 
-    def eta(self, batch: Batch, parameters: Floats) -> Floats:
+    def eta(self, batch: RowBatch, parameters: Floats) -> Floats:
         """The linear predictors of a batch, at their limits if there is a `direction`."""
         eta = batch.eta(parameters)
         if self.direction is None:
@@ -331,7 +332,7 @@ class RowLikelihood:
         slopes, sign_of = batch.times(self.direction), self.scale.sign_of
         return self.family.limit(eta, lambda weights: sign_of((weights * slopes).sum(axis=0)))
 
-    def slack(self, batch: Batch, eta: Floats) -> Floats:
+    def slack(self, batch: RowBatch, eta: Floats) -> Floats:
         """Each row's distance inside the family's bounds; infinite for a row that is ignored."""
         low, high = self.family.bounds
         slack = np.minimum(eta[0] - low, high - eta[0])
@@ -341,12 +342,12 @@ class RowLikelihood:
     def least_slack(self, parameters: Floats) -> float:
         """The `slack` of the row that is nearest to a bound, or furthest past one."""
 
-        def least(batch: Batch) -> float:
+        def least(batch: RowBatch) -> float:
             return float(self.slack(batch, self.eta(batch, parameters)).min(initial=inf))
 
         return self.batches.reduce(least, min)
 
-    def _share(self, parameters: Floats, order: int, fisher: bool, batch: Batch) -> Evaluation:
+    def _share(self, parameters: Floats, order: int, fisher: bool, batch: RowBatch) -> Evaluation:
         """One batch's contribution to the log-likelihood."""
         matrix = batch.matrices[0]
         if isinstance(matrix, BlockMatrix) and self.direction is None and batch.compiled_family:
@@ -358,7 +359,9 @@ class RowLikelihood:
         if self.bounded and self.slack(batch, eta).min(initial=inf) <= 0:
             return INFEASIBLE
         rows = self.family.derivatives(batch.outcome, eta, order, fisher=fisher)
-        return total(batch, self._with_barrier(rows, eta) if self.barrier else rows, order)
+        return sum_derivatives(
+            batch, self._with_barrier(rows, eta) if self.barrier else rows, order
+        )
 
     def _add_penalty(self, found: Evaluation, parameters: Floats, order: int) -> Evaluation:
         """Add any penalty to the log-likelihood, if the point is feasible."""

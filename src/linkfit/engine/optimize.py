@@ -9,17 +9,17 @@ from math import inf, log
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.engine.linalg import Cholesky, factorised, made_definite
-from linkfit.engine.objective import Batch, Evaluation, Objective, RowLikelihood, Scale
+from linkfit.engine.linalg import Cholesky, factorise, factorise_modified
+from linkfit.engine.objective import Evaluation, Objective, ProblemScale, RowBatch, RowLikelihood
 
 MOST_ITERATIONS = 300
 
 
-class Ending(Enum):
+class Status(Enum):
     """Why an optimiser stopped."""
 
     CONVERGED = auto()
-    DRIFTING = auto()
+    DIVERGING = auto()
     """The value has stopped rising but the steps stay large: the maximum may be at infinity."""
     AT_BOUNDARY = auto()
     """The steps keep leaving the parameter space: the maximum may be on its boundary."""
@@ -32,7 +32,7 @@ class Optimum:
 
     parameters: Floats
     evaluation: Evaluation
-    ending: Ending
+    status: Status
     iterations: int
 
 
@@ -47,7 +47,7 @@ def newton(
     """
     parameters, current = start, objective.evaluate(start, 2)
     if not current.feasible:
-        return Optimum(parameters, current, Ending.FAILED, 0)
+        return Optimum(parameters, current, Status.FAILED, 0)
     before: _NewtonStep | None = None  # the last step, if it was taken just as it was proposed
     infeasible_steps = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
@@ -56,9 +56,9 @@ def newton(
         if step.is_newton and (step.decrement < sampling_error or step.should_stop(before)):
             # The last step is free accuracy, except beside a bound, which it might cross.
             final = parameters if objective.barrier else parameters + step.vector
-            return Optimum(final, current, Ending.CONVERGED, iteration)
+            return Optimum(final, current, Status.CONVERGED, iteration)
         if step.should_stop(before) or (step.diverges(before) and not ignore_divergence):
-            return Optimum(parameters, current, Ending.DRIFTING, iteration)
+            return Optimum(parameters, current, Status.DIVERGING, iteration)
 
         # Down an exponential tail, Newton takes the same step again and again. Take several at
         # once, but never twice running: an ordinary step must undo what that does to the rest.
@@ -69,20 +69,22 @@ def newton(
         )
         infeasible_steps += hit_bound
         if objective.bounded and not objective.barrier and infeasible_steps > 6:
-            return Optimum(parameters, current, Ending.AT_BOUNDARY, iteration)
+            return Optimum(parameters, current, Status.AT_BOUNDARY, iteration)
         if length == 0:
             status = (
-                Ending.CONVERGED
+                Status.CONVERGED
                 if step.is_small and step.is_rounding and step.is_newton
-                else Ending.FAILED
+                else Status.FAILED
             )
             return Optimum(parameters, current, status, iteration)
         parameters, current = parameters + length * vector, trial
         before = step if length * multiple == 1 else None
-    return Optimum(parameters, current, Ending.FAILED, MOST_ITERATIONS)
+    return Optimum(parameters, current, Status.FAILED, MOST_ITERATIONS)
 
 
-def approach(objective: RowLikelihood, start: Floats, information: Floats) -> tuple[Floats, int]:
+def bfgs_warm_start(
+    objective: RowLikelihood, start: Floats, information: Floats
+) -> tuple[Floats, int]:
     """Run BFGS, preconditioned by an approximate information matrix such as a subsample's.
 
     Returns the last point and the iteration count. It stops early if progress is slow, and does not
@@ -136,16 +138,16 @@ def factor_information(objective: Objective, information: Floats) -> Cholesky | 
     return Cholesky.of(_restrict(objective, information))
 
 
-def spread(objective: Objective, information: Floats) -> Floats:
+def covariance_factor(objective: Objective, information: Floats) -> Floats:
     """A matrix ``R`` with ``R @ R.T`` the inverse information; 0 in constrained directions."""
     restricted = _restrict(objective, information)
-    root = factorised(restricted).inverse_root()
+    root = factorise(restricted).inverse_root()
     return root if objective.free is None else objective.free @ root
 
 
 def _newton_solver(objective: Objective, information: Floats) -> Callable[[Floats], Floats]:
     """Return the function from a gradient to the Newton step that satisfies the constraints."""
-    return partial(_solve, objective, factorised(_restrict(objective, information)))
+    return partial(_solve, objective, factorise(_restrict(objective, information)))
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class _NewtonStep:
 
     norm: float
     predictor_norm: float
-    scale: Scale
+    scale: ProblemScale
 
     @staticmethod
     def at(objective: Objective, parameters: Floats, current: Evaluation) -> "_NewtonStep":
@@ -241,7 +243,7 @@ def _ascent_step(
         )
     if current.information.ndim == 0:
         current = replace(current, information=np.diag(scale.norms**2))
-    factor = factor or made_definite(_restrict(objective, current.information))
+    factor = factor or factorise_modified(_restrict(objective, current.information))
     step = _solve(objective, factor, current.gradient)
 
     # Where the likelihood is nearly flat the step is far too long. Levenberg's damping bounds it.
@@ -301,7 +303,7 @@ def _bfgs_step(
     return result
 
 
-def _information_cost(batch: Batch) -> float:
+def _information_cost(batch: RowBatch) -> float:
     """Roughly how many gradients cost as much as one information matrix."""
     blocks = [matrix.blocks for matrix in batch.matrices]
     return 1.5 + sum(len(each.numeric) + 12 * len(each.coded) for each in blocks) / 35

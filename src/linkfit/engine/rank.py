@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.design.model_matrix import Blocks, Numeric
+from linkfit.design.model_matrix import MatrixBlocks, NumericBlock
 from linkfit.engine.linalg import find_collinear
 from linkfit.engine.matrix import Matrix
 
@@ -39,7 +39,7 @@ class Alias(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Basis:
+class ColumnBasis:
     """A well-conditioned basis for a model matrix: its working columns, in terms of raw ones."""
 
     width: int
@@ -63,7 +63,7 @@ class Basis:
             transform[:, self.kept.index(column)] = combination
         return transform
 
-    def apply(self, blocks: Blocks, kind: type[Matrix]) -> Matrix:
+    def apply(self, blocks: MatrixBlocks, kind: type[Matrix]) -> Matrix:
         """Build the matrix of working columns for these rows."""
         if len(self.kept) == self.width and not self.replaced:
             return kind(blocks)
@@ -73,11 +73,11 @@ class Basis:
         if self.replaced:
             raw = kind(blocks)
             residuals = [
-                Numeric(new_index[j], raw.times(combination))
+                NumericBlock(new_index[j], raw.times(combination))
                 for j, combination in self.replaced.items()
             ]
             new_index[list(self.replaced)] = -1
-        numeric = [Numeric(new_index[block.column], block.values) for block in blocks.numeric]
+        numeric = [NumericBlock(new_index[block.column], block.values) for block in blocks.numeric]
         coded = [replace(block, columns=new_index[block.columns]) for block in blocks.coded]
         matrix = kind(
             replace(
@@ -102,8 +102,12 @@ class Basis:
 
 
 def orthogonalise(
-    basis: Basis, gram_of: Callable[[Basis], Floats], weight: float, *, tolerance: float = ALIASED
-) -> tuple[Basis, Floats]:
+    basis: ColumnBasis,
+    gram_of: Callable[[ColumnBasis], Floats],
+    weight: float,
+    *,
+    tolerance: float = ALIASED,
+) -> tuple[ColumnBasis, Floats]:
     """Find a well-conditioned basis for the same columns; return it and its Gram matrix.
 
     ``gram_of`` makes one pass over the rows, whose weights average ``weight``. Of columns that
@@ -134,7 +138,7 @@ def orthogonalise(
     return replace(basis, cancellation=max(basis.cancellation, *cancellation, 1.0)), gram
 
 
-def _drop_aliased(basis: Basis, indices: Integers, norms: Floats) -> Basis:
+def _drop_aliased(basis: ColumnBasis, indices: Integers, norms: Floats) -> ColumnBasis:
     """Mark these working columns as aliased, and drop them from the basis."""
     aliased = dict(basis.aliased)
     for column, combination in zip(
@@ -145,7 +149,7 @@ def _drop_aliased(basis: Basis, indices: Integers, norms: Floats) -> Basis:
         aliased[int(column)] = Alias(
             combination, ALIASED * contributions.sum(), tuple(sources.tolist())
         )
-    return Basis(
+    return ColumnBasis(
         basis.width,
         kept=tuple(column for column in basis.kept if column not in aliased),
         replaced={j: combination for j, combination in basis.replaced.items() if j not in aliased},
@@ -153,7 +157,7 @@ def _drop_aliased(basis: Basis, indices: Integers, norms: Floats) -> Basis:
     )
 
 
-def _absolute(blocks: Blocks) -> Blocks:
+def _absolute(blocks: MatrixBlocks) -> MatrixBlocks:
     numeric = [replace(block, values=np.abs(block.values)) for block in blocks.numeric]
     coded = [
         block if block.values is None else replace(block, values=np.abs(block.values))

@@ -96,7 +96,7 @@ class Fault(NamedTuple):
     """``{condition}`` in it becomes the formula for the first such value, such as ``y == 2``."""
 
 
-def fractional(values: Floats, tolerance: float = 1e-7) -> Booleans:
+def is_fractional(values: Floats, tolerance: float = 1e-7) -> Booleans:
     """Which values are not whole numbers, beyond the rounding that arithmetic leaves."""
     return np.abs(values - np.rint(values)) > tolerance + 1e-14 * np.abs(values)
 
@@ -111,7 +111,7 @@ FAR = 1e100
 """A stand-in for an infinite predictor: every link is at its limit there, yet 0 * FAR is 0."""
 
 
-def unbounded(values: Floats) -> Floats:
+def restore_infinities(values: Floats) -> Floats:
     """Replace values of the size of `FAR` with true infinities."""
     return np.where(np.abs(values) > FAR / 1e10, np.copysign(inf, values), values)
 
@@ -269,7 +269,7 @@ class Response(Protocol):
     @property
     def ordered_by_user(self) -> bool: ...
     @property
-    def doubt_of_grades(self) -> str | None: ...
+    def scale_problem(self) -> str | None: ...
     @property
     def width(self) -> int: ...
 
@@ -629,7 +629,7 @@ class Family(ABC):
     def mean(self, eta: Floats) -> Floats:
         """The expected response."""
         (reading,) = self.readings(eta, "response").values()
-        return reading.link.inverse(unbounded(reading.value))
+        return reading.link.inverse(restore_infinities(reading.value))
 
     @abstractmethod
     def variance_at(self, eta: Floats) -> Floats:

@@ -19,7 +19,7 @@ from linkfit.families.base import (
     Reading,
     Remedies,
     Response,
-    fractional,
+    is_fractional,
 )
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Counted, Law, scipy_law
@@ -172,10 +172,10 @@ class Binomial(QuasiBinomial):
         if outcome.binary and outcome.trials is None:
             return
         y, trials = outcome.y, outcome.precision if outcome.trials is None else outcome.trials
-        inexact = fractional(y * trials, 1e-3)  # R's tolerance
+        inexact = is_fractional(y * trials, 1e-3)  # R's tolerance
         if outcome.trials is None and inexact.any():
             inexact &= ~_is_rounded_proportion(y, trials)
-        inexact |= fractional(np.asarray(trials), 1e-3)
+        inexact |= is_fractional(np.asarray(trials), 1e-3)
         yield Fault(
             inexact & (y > 0) & (y < 1) if outcome.trials is None else inexact,
             "whole numbers of successes and trials",

@@ -208,8 +208,8 @@ class Ordinal(ClassFamily):
                 "the levels rearranged from lowest to highest, or make the column an ordered "
                 "categorical."
             )
-        if response.doubt_of_grades:
-            raise ResponseError(response.doubt_of_grades)
+        if response.scale_problem:
+            raise ResponseError(response.scale_problem)
         return bound
 
     @property

@@ -10,7 +10,7 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import TWEEDIE
-from linkfit.families.base import Derivatives, Fault, Margin, Outcome, Remedies, fractional
+from linkfit.families.base import Derivatives, Fault, Margin, Outcome, Remedies, is_fractional
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
@@ -98,7 +98,7 @@ def stirling_gap(x: Floats | float) -> Floats:
 def whole_counts(outcome: Outcome) -> Fault:
     """The requirement that counts be whole numbers."""
     return Fault(
-        fractional(outcome.y),
+        is_fractional(outcome.y),
         "whole counts",
         "not a whole number",
         "For a rate, model the count with offset(log(exposure)). For other amounts, use "

@@ -10,9 +10,9 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
-from linkfit.engine.objective import Batch, Layout, Scale
+from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch
 from linkfit.errors import (
     MissingRowsError,
     OptionError,
@@ -26,21 +26,21 @@ from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
-from linkfit.fitting.problem import pose
-from linkfit.fitting.reml import smoothest_maximum
+from linkfit.fitting.problem import build_problem
+from linkfit.fitting.reml import fit_reml
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics
 from linkfit.fitting.uncertainty import (
+    DrawBlock,
     Draws,
-    Normal,
-    Sweep,
+    NormalApproximation,
     Uncertainty,
 )
 
 T = TypeVar("T")
 
 
-class Record(NamedTuple):
+class SavedResults(NamedTuple):
     """The saved results of a model that was loaded without its data."""
 
     results: Mapping[Hashable, Any]
@@ -71,7 +71,7 @@ class Fit:
     errors: object = None
     """The robust or survey covariance, if one replaces the model's. Its ``str`` describes it."""
 
-    record: Record | None = None
+    record: SavedResults | None = None
     """For a model that was loaded without its rows."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,12 +102,12 @@ class Fit:
         return self.model.design
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ParameterLayout:
         """Which parameters belong to which predictor."""
         return self.solution.layout
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> ProblemScale:
         """The sizes of the columns and predictors, by which tolerances are judged."""
         return self.solution.objective.scale
 
@@ -154,9 +154,9 @@ class Fit:
         return dict(self.record.results) if self.record else {}
 
     @property
-    def normal(self) -> Normal:
+    def normal(self) -> NormalApproximation:
         """The normal approximation, for a fit that is known to have no draws."""
-        assert isinstance(self.uncertainty, Normal)
+        assert isinstance(self.uncertainty, NormalApproximation)
         return self.uncertainty
 
     @property
@@ -193,22 +193,24 @@ class Fit:
             found[name] = value, float(std_error * slope) if 0 < value < inf else nan
         return found
 
-    def fitted_rows(self) -> Source["Placed"]:
+    def fitted_rows(self) -> Source["PredictionRows"]:
         """The rows that were fitted, with their outcomes."""
-        return self.solution.objective.batches.map(lambda batch: Placed(self, batch, fitted=True))
+        return self.solution.objective.batches.map(
+            lambda batch: PredictionRows(self, batch, fitted=True)
+        )
 
-    def prediction_rows(self, table: Table, *, with_outcome: bool = False) -> "Placed":
+    def prediction_rows(self, table: TableChunk, *, with_outcome: bool = False) -> "PredictionRows":
         """Prepare the complete rows of any chunk of data for prediction."""
         rows = self.design.rows(table) if with_outcome else self.design.new_rows(table)
-        return Placed(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
+        return PredictionRows(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
 
 
 @dataclass(frozen=True)
-class Placed:
+class PredictionRows:
     """Rows prepared for prediction, allowing for separation and aliased coefficients."""
 
     fit: Fit
-    batch: Batch
+    batch: RowBatch
     fitted: bool = False
     """Whether these are the fitted rows, whose limits under separation are already known."""
 
@@ -234,13 +236,13 @@ class Placed:
         """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
         if (draws := self.fit.sample) is None:
             return function(self.eta())
-        blocks = self.sweeps(draws.values)
+        blocks = self.draw_blocks(draws.values)
         means = [draws.estimate(block.values(lambda eta, _: function(eta))) for block in blocks]
         return np.concatenate(means, axis=-1)
 
-    def sweeps(self, draws: Floats) -> Iterator[Sweep]:
+    def draw_blocks(self, draws: Floats) -> Iterator[DrawBlock]:
         """Split the rows into blocks, each to be evaluated under all of these draws."""
-        return Sweep.over(self.batch, draws, self._undetermined)
+        return DrawBlock.over(self.batch, draws, self._undetermined)
 
     @cached_property
     def _undetermined(self) -> Booleans | None:
@@ -270,7 +272,7 @@ class Placed:
         def signs(weights: Floats) -> Floats:
             if self.contrast is not None and np.any(np.abs(weights[:, 0]) != np.abs(self.contrast)):
                 return np.zeros(len(batch))
-            common_sign = self.fit.solution.vanished @ weights[:, 0]
+            common_sign = self.fit.solution.predictor_limits @ weights[:, 0]
             if common_sign and np.count_nonzero(weights) == 1:
                 return np.full(len(batch), common_sign)
             if (key := weights.tobytes()) not in known:
@@ -295,9 +297,9 @@ def fit_model(
         check_firth(model.family)
         model = replace(model, estimator=FIRTH)
     _check_positive_count(model)
-    with model.rows.at_work():
-        problem = pose(model, columns)
-        return fit_at((smoothest_maximum if roughness_of(problem.objective) else maximise)(problem))
+    with model.rows.numerical_context():
+        problem = build_problem(model, columns)
+        return fit_at((fit_reml if roughness_of(problem.objective) else maximise)(problem))
 
 
 def fit_at(maximum: Maximum) -> Fit:
@@ -313,12 +315,12 @@ def fit_at(maximum: Maximum) -> Fit:
     return Fit(maximum.solution, coefficients, uncertainty, statistics, estimator, notes, maximum)
 
 
-def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> Normal:
+def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> NormalApproximation:
     """The model-based covariance: the inverse information times the dispersion."""
     family = maximum.objective.family
     df = statistics.df_resid if family.estimates_dispersion else inf
     root = maximum.covariance_factor() * statistics.dispersion**0.5
-    return Normal(maximum.optimum.parameters, root, df, df)
+    return NormalApproximation(maximum.optimum.parameters, root, df, df)
 
 
 def _check_positive_count(model: Model) -> None:
@@ -332,7 +334,7 @@ def _check_positive_count(model: Model) -> None:
         )
 
 
-def settle(fit: Fit) -> None:
+def precompute_statistics(fit: Fit) -> None:
     """Compute and cache the statistics that take a pass, so that no chunk's work starts one."""
     for name in "deviance", "df_resid", "dispersion":
         getattr(fit.statistics, name)

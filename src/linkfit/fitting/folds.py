@@ -19,11 +19,11 @@ from pandas.util import hash_array
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Factor
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import DataError, LinkfitError, OptionError, check_whole, counted, listing
 from linkfit.families import Family
-from linkfit.families.base import Outcome, unbounded
+from linkfit.families.base import Outcome, restore_infinities
 from linkfit.fitting.model import Model
 from linkfit.io.ambiguity import check_ids
 from linkfit.messages import encode, mention
@@ -34,12 +34,12 @@ _MOST_DEALT = 2**16  # groups. With more, chance alone makes the folds even.
 _MOST_COPIES = 2**20  # likewise, for the observations that frequencies add to a stratum
 _MOST_COLUMNS = 4
 
-_TableAndRows = tuple[Table, Rows]
+_TableAndRows = tuple[TableChunk, Rows]
 _Keys = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
-class Splitting:
+class FoldOptions:
     """A user's choice of folds."""
 
     folds: int | str = 10
@@ -75,7 +75,7 @@ class Splitting:
 class Split(NamedTuple):
     """One chunk, and how many times each of the rows used is inside a fold and outside it."""
 
-    table: Table
+    table: TableChunk
     rows: Rows
     inside: Floats
     outside: Floats
@@ -97,7 +97,7 @@ class Folds:
     description: str
 
     @staticmethod
-    def of(model: Model, splitting: Splitting) -> "Folds":
+    def of(model: Model, splitting: FoldOptions) -> "Folds":
         """Assign the folds. They do not depend on how the rows are cut into chunks."""
         model.data.expect(splitting.columns)
         chunks, count, seed = model.data.zip(model.rows), splitting.folds, int(splitting.seed)
@@ -147,9 +147,9 @@ def held_out_deviance(family: Family, outcome: Outcome, eta: Floats) -> Floats:
     """
     low, high = family.bounds
     if family.has_comparable_deviances:
-        deviance = unbounded(family.unit_deviance(outcome, eta))
+        deviance = restore_infinities(family.unit_deviance(outcome, eta))
     else:
-        deviance = unbounded(-2 * family.derivatives(outcome, eta, 0).value)
+        deviance = restore_infinities(-2 * family.derivatives(outcome, eta, 0).value)
     return np.where((eta[0] < low) | (eta[0] > high) | np.isnan(deviance), np.inf, deviance)
 
 

@@ -9,19 +9,19 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.engine.linalg import Cholesky, find_collinear
 from linkfit.engine.matrix import Matrix
-from linkfit.engine.objective import Batch
-from linkfit.engine.optimize import Ending, Optimum
+from linkfit.engine.objective import RowBatch
+from linkfit.engine.optimize import Optimum, Status
 from linkfit.errors import DataError, FormulaError, OptionError, listing
 from linkfit.fitting.estimators import DISCRIMINANT
 from linkfit.fitting.fit import Fit, fit_at
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, pose
-from linkfit.fitting.uncertainty import Normal
+from linkfit.fitting.problem import Problem, build_problem
+from linkfit.fitting.uncertainty import NormalApproximation
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassDistributions:
     """The normal distributions of the classes, over the raw columns after the intercept."""
 
     prior: Floats
@@ -35,15 +35,17 @@ class Classes:
     """Each discriminant's share of the variance between classes."""
 
 
-def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tuple[Fit, Classes]:
+def fit_discriminant(
+    model: Model, prior: Mapping[object, float] | None
+) -> tuple[Fit, ClassDistributions]:
     """Fit linear discriminant analysis, as the multinomial logit that Bayes' rule implies."""
     if not model.design.parts["mean"].intercept or model.design.parts["mean"].has_offset:
         raise FormulaError(
             "Discriminant analysis needs an intercept and allows no offset. Remove any offset, "
             "0 or -1 from the formula."
         )
-    with model.rows.at_work():
-        problem = pose(replace(model, estimator=DISCRIMINANT))
+    with model.rows.numerical_context():
+        problem = build_problem(replace(model, estimator=DISCRIMINANT))
         counts, means, within = _moments(problem)
         probabilities = counts / counts.sum() if prior is None else _prior(model, prior)
         centre = probabilities @ means
@@ -52,7 +54,7 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         scores = np.column_stack([intercepts, slopes])
         parameters = (scores[1:] - scores[0]).ravel()
         optimum = Optimum(
-            parameters, problem.objective.evaluate(parameters, 2), Ending.CONVERGED, 0
+            parameters, problem.objective.evaluate(parameters, 2), Status.CONVERGED, 0
         )
         fit = fit_at(Maximum(problem, optimum))
 
@@ -65,9 +67,9 @@ def fit_discriminant(model: Model, prior: Mapping[object, float] | None) -> tupl
         scaling *= np.where((means[-1] - means[0]) @ root @ axes[:kept].T < 0, -1, 1)
         between = singular_values[:kept] ** 2
         _, raw_means = _class_means(problem, _raw_matrix)
-        classes = Classes(probabilities, raw_means, scaling, between / between.sum())
+        classes = ClassDistributions(probabilities, raw_means, scaling, between / between.sum())
     # The logistic likelihood was not what was maximised, so its curvature says nothing here.
-    unknown = Normal(parameters, np.full((len(parameters), 1), nan))
+    unknown = NormalApproximation(parameters, np.full((len(parameters), 1), nan))
     return replace(fit, uncertainty=unknown, maximum=None), classes
 
 
@@ -75,7 +77,7 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
     """The classes' sizes and means, and their pooled covariance, in the working columns."""
     counts, means = _class_means(problem, lambda batch: batch.matrices[0])
 
-    def scatter(batch: Batch) -> Floats:
+    def scatter(batch: RowBatch) -> Floats:
         codes, weights = batch.outcome.y.astype(np.intp), batch.outcome.weigh(1.0)
         total = np.zeros((means.shape[1], means.shape[1]))
         for rows in batch.pieces():
@@ -101,10 +103,10 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
     return counts, means, factor
 
 
-def _class_means(problem: Problem, matrix: Callable[[Batch], Matrix]) -> tuple[Floats, Floats]:
+def _class_means(problem: Problem, matrix: Callable[[RowBatch], Matrix]) -> tuple[Floats, Floats]:
     """Each class's size, and its mean of every column of a matrix after the intercept."""
 
-    def sums(batch: Batch) -> Floats:
+    def sums(batch: RowBatch) -> Floats:
         members = map(batch.outcome.weigh, problem.model.family.class_shares(batch.outcome))
         return np.array(list(map(matrix(batch).transpose_times, members)))
 
@@ -112,7 +114,7 @@ def _class_means(problem: Problem, matrix: Callable[[Batch], Matrix]) -> tuple[F
     return totals[:, 0], totals[:, 1:] / totals[:, :1]
 
 
-def _raw_matrix(batch: Batch) -> Matrix:
+def _raw_matrix(batch: RowBatch) -> Matrix:
     return type(batch.matrices[0])(batch.rows.parts["mean"])
 
 

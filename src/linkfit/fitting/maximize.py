@@ -14,12 +14,25 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.engine.linalg import null_space
-from linkfit.engine.objective import Batch, RowLikelihood, total
-from linkfit.engine.optimize import Ending, Optimum, approach, factor_information, newton, spread
+from linkfit.engine.objective import RowBatch, RowLikelihood, sum_derivatives
+from linkfit.engine.optimize import (
+    Optimum,
+    Status,
+    bfgs_warm_start,
+    covariance_factor,
+    factor_information,
+    newton,
+)
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, WorkingModel, feasible, is_imprecise, reorthogonalise
-from linkfit.fitting.separation.limit import Limit
+from linkfit.fitting.problem import (
+    Problem,
+    WorkingModel,
+    find_feasible_start,
+    is_imprecise,
+    reorthogonalise,
+)
+from linkfit.fitting.separation.limit import SeparationLimit
 from linkfit.fitting.separation.search import find_separation
 
 _ILL_CONDITIONED = 1e-10  # information this ill-conditioned may hide a direction that has gone flat
@@ -28,7 +41,7 @@ _SINGULAR = 1e-13
 
 
 @dataclass(frozen=True)
-class Edge:
+class BoundarySolution:
     """A maximum on the boundary, given by the last two points of a log-barrier path.
 
     The active rows are those whose distance from a bound still shrinks between the two.
@@ -37,7 +50,7 @@ class Edge:
     before: Floats
     after: Floats
 
-    def rows(self, objective: RowLikelihood, batch: Batch) -> Booleans:
+    def rows(self, objective: RowLikelihood, batch: RowBatch) -> Booleans:
         """Flag the active rows: those that end on a bound."""
         before, after = (
             objective.slack(batch, objective.eta(batch, point))
@@ -55,16 +68,18 @@ class Edge:
     def covariance_factor(self, objective: RowLikelihood) -> Floats:
         """A factor of the covariance within that face. The active rows add no information."""
 
-        def inner_information(batch: Batch) -> Floats:
+        def inner_information(batch: RowBatch) -> Floats:
             active, eta = self.rows(objective, batch), objective.eta(batch, self.after)
             rows = objective.family.derivatives(batch.outcome, eta, 2, fisher=True)
             inside = {pair: np.where(active, 0.0, part) for pair, part in rows.information.items()}
-            return total(batch, rows._replace(information=inside), 2).information
+            return sum_derivatives(batch, rows._replace(information=inside), 2).information
 
         norms = objective.scale.norms[:, None]
         face = self.face(objective) * norms
         normals = np.linalg.svd(face)[0][:, face.shape[1] :] * norms
-        return spread(objective.holding(normals.T), objective.batches.sum(inner_information))
+        return covariance_factor(
+            objective.constrained(normals.T), objective.batches.sum(inner_information)
+        )
 
 
 @dataclass(frozen=True)
@@ -73,14 +88,14 @@ class Solution(WorkingModel):
 
     parameters: Floats
     iterations: int = 0
-    boundary: Edge | None = None
-    separation: Limit | None = None
+    boundary: BoundarySolution | None = None
+    separation: SeparationLimit | None = None
 
     infinite_predictors: Floats | None = None
-    """Under separation, the value of `vanished`."""
+    """Under separation, the value of `predictor_limits`."""
 
     @property
-    def vanished(self) -> Floats:
+    def predictor_limits(self) -> Floats:
         """For each predictor, -1 or 1 if every row is at an infinity that the family has named.
 
         The model has then become a simpler one, for new rows too. Otherwise it is 0.
@@ -88,7 +103,7 @@ class Solution(WorkingModel):
         known = self.infinite_predictors
         return np.zeros(len(self.layout.slices)) if known is None else known
 
-    def eta(self, batch: Batch, parameters: Floats | None = None) -> Floats:
+    def eta(self, batch: RowBatch, parameters: Floats | None = None) -> Floats:
         """The linear predictors of fitted rows, at their limits under separation."""
         return self._in_limit.eta(batch, self.parameters if parameters is None else parameters)
 
@@ -98,7 +113,7 @@ class Solution(WorkingModel):
             return np.zeros(len(combinations))
         return self.separation.signs_of(combinations, self.objective.scale.norms)
 
-    def on_boundary(self, batch: Batch) -> Booleans:
+    def on_boundary(self, batch: RowBatch) -> Booleans:
         """Which fitted rows have a mean at the end of its range."""
         if self.boundary is None:
             return np.zeros(len(batch), dtype=bool)
@@ -135,15 +150,15 @@ class Maximum:
 
     problem: Problem
     optimum: Optimum
-    boundary: Edge | None = None
-    separation: Limit | None = None
+    boundary: BoundarySolution | None = None
+    separation: SeparationLimit | None = None
 
     @staticmethod
     def at(solution: Solution) -> "Maximum":
         """Evaluate the likelihood at a solution that is known to maximise it."""
         point, layout = solution.parameters, solution.layout
         evaluation = solution._in_limit.evaluate(point, 2)
-        optimum = Optimum(point, evaluation, Ending.CONVERGED, solution.iterations)
+        optimum = Optimum(point, evaluation, Status.CONVERGED, solution.iterations)
         problem = Problem(solution.model, layout, solution.objective, [point], None)
         return Maximum(problem, optimum, solution.boundary, solution.separation)
 
@@ -161,10 +176,10 @@ class Maximum:
     @cached_property
     def conditioning(self) -> float:
         """The information's smallest scaled pivot; 0 if the optimiser did not converge."""
-        if self.optimum.ending is not Ending.CONVERGED:
+        if self.optimum.status is not Status.CONVERGED:
             return 0.0
         factor = factor_information(self.objective, self.optimum.evaluation.information)
-        return 1.0 if self.boundary else factor.weakest if factor else 0.0
+        return 1.0 if self.boundary else factor.min_pivot if factor else 0.0
 
     def covariance_factor(self) -> Floats:
         """A matrix ``R`` with ``R @ R.T`` the inverse of the information for standard errors."""
@@ -180,7 +195,7 @@ class Maximum:
                     "standard errors. Look for extreme rows, or try another link."
                 )
             information = expected.information
-        return spread(objective, information)
+        return covariance_factor(objective, information)
 
     @property
     def information(self) -> Floats:
@@ -203,12 +218,12 @@ class Maximum:
         )
 
     def _find_predictor_limits(self) -> Floats | None:
-        """Find `Solution.vanished`, in one pass."""
+        """Find `Solution.predictor_limits`, in one pass."""
         if self.separation is None:
             return None
         objective, direction = self.objective, self.separation.direction
 
-        def total(batch: Batch) -> Floats:
+        def total(batch: RowBatch) -> Floats:
             return objective.scale.sign_of(batch.times(direction)) @ batch.outcome.copies
 
         shares = objective.batches.sum(total) / self.problem.model.totals.observations
@@ -217,7 +232,9 @@ class Maximum:
 
     def resume(self, start: Floats, *, ignore_divergence: bool = False) -> "Maximum":
         """Resume the maximisation from this start, adding to the iteration count."""
-        optimum, boundary = climb(self.objective, start, ignore_divergence=ignore_divergence)
+        optimum, boundary = maximize_from(
+            self.objective, start, ignore_divergence=ignore_divergence
+        )
         iterations = self.optimum.iterations + optimum.iterations
         return replace(self, optimum=replace(optimum, iterations=iterations), boundary=boundary)
 
@@ -233,7 +250,7 @@ def maximise(problem: Problem) -> Maximum:
             and (in_limit := _maximise_in_limit(maximum, start))
         ):
             maximum = in_limit
-        if maximum.optimum.ending is Ending.CONVERGED:
+        if maximum.optimum.status is Status.CONVERGED:
             break
         maximum = maximum.resume(maximum.optimum.parameters, ignore_divergence=True)
     if maximum.conditioning < INEXACT and not (maximum.separation or problem.objective.penalty):
@@ -250,13 +267,13 @@ def maximise(problem: Problem) -> Maximum:
     return maximum
 
 
-def climb(
+def maximize_from(
     objective: RowLikelihood, start: Floats, *, ignore_divergence: bool = False
-) -> tuple[Optimum, Edge | None]:
+) -> tuple[Optimum, BoundarySolution | None]:
     """Find the local maximum from a feasible start, and its boundary solution if it has one."""
     optimum = newton(objective, start, ignore_divergence=ignore_divergence)
     if not objective.bounded or (
-        optimum.ending is Ending.CONVERGED and _relative_slack(objective, optimum.parameters) > 1e-6
+        optimum.status is Status.CONVERGED and _relative_slack(objective, optimum.parameters) > 1e-6
     ):
         return optimum, None
     return _follow_barrier(objective, start, ignore_divergence)
@@ -264,7 +281,7 @@ def climb(
 
 def _follow_barrier(
     objective: RowLikelihood, start: Floats, ignore_divergence: bool
-) -> tuple[Optimum, Edge | None]:
+) -> tuple[Optimum, BoundarySolution | None]:
     """Log-barrier method: weaken the barrier until the active rows reach their bounds."""
     unit = objective.scale.row_loglik or 1.0
     iterations, path, slack = 0, [start], inf
@@ -277,13 +294,13 @@ def _follow_barrier(
             with_barrier, guess if inside else path[-1], ignore_divergence=ignore_divergence
         )
         iterations += optimum.iterations
-        if optimum.ending is not Ending.CONVERGED:
+        if optimum.status is not Status.CONVERGED:
             return replace(optimum, iterations=iterations), None
         path.append(optimum.parameters)
         slack, before = _relative_slack(objective, optimum.parameters), slack
         if (weight < 1e-6 and slack < 1e-9) or (weight < 1e-10 and slack > 0.9 * before):
             break
-    boundary = Edge(*path[-2:])
+    boundary = BoundarySolution(*path[-2:])
     if objective.batches.sum(lambda batch: int(boundary.rows(objective, batch).sum())):
         value = objective.evaluate(optimum.parameters, 0).value
         evaluation = replace(optimum.evaluation, value=value)
@@ -326,7 +343,7 @@ def _candidate_maxima(
     """
     maxima = list(_local_maxima(replace(problem, objective=pilot), ignore_divergence))
     best, _ = _best(problem, maxima)
-    if best.optimum.ending is not Ending.CONVERGED or is_imprecise(pilot, best.optimum.evaluation):
+    if best.optimum.status is not Status.CONVERGED or is_imprecise(pilot, best.optimum.evaluation):
         return []
     tolerance = 3 * abs(best.value) / pilot.scale.rows**0.5
     candidates: list[tuple[Optimum, Floats]] = []
@@ -341,7 +358,7 @@ def _after_pilot(
     problem: Problem, pilot: RowLikelihood, pilot_optimum: Optimum, ignore_divergence: bool
 ) -> Iterable[tuple[Maximum, Floats]]:
     """Continue from the subsample's optimum or, failing that, from the original starts."""
-    if pilot_optimum.ending is Ending.CONVERGED:
+    if pilot_optimum.status is Status.CONVERGED:
         maximum = _from_pilot(problem, pilot, pilot_optimum, ignore_divergence)
     else:
         maximum = None if ignore_divergence else _from_separated_pilot(problem, pilot_optimum)
@@ -354,13 +371,13 @@ def _from_pilot(
     """Continue on all rows from a subsample's maximum; None if that is a poor start."""
     objective = problem.objective
     factor = factor_information(pilot, pilot_optimum.evaluation.information)
-    if not (factor and factor.weakest > _ILL_CONDITIONED):
+    if not (factor and factor.min_pivot > _ILL_CONDITIONED):
         return None
     information = pilot_optimum.evaluation.information * objective.scale.rows / pilot.scale.rows
-    near, steps = approach(objective, pilot_optimum.parameters, information)
+    near, steps = bfgs_warm_start(objective, pilot_optimum.parameters, information)
     optimum = newton(objective, near, ignore_divergence=ignore_divergence)
-    drifting = optimum.ending is Ending.DRIFTING and objective.family.concave
-    if optimum.ending is Ending.CONVERGED or drifting:
+    drifting = optimum.status is Status.DIVERGING and objective.family.concave
+    if optimum.status is Status.CONVERGED or drifting:
         return Maximum(problem, replace(optimum, iterations=steps + optimum.iterations))
     return None
 
@@ -368,23 +385,23 @@ def _from_pilot(
 def _from_separated_pilot(problem: Problem, pilot_optimum: Optimum) -> Maximum | None:
     """Try the subsample's separation on all rows, which saves many Newton iterations."""
     objective = problem.objective
-    if pilot_optimum.ending is not Ending.DRIFTING or not objective.family.concave:
+    if pilot_optimum.status is not Status.DIVERGING or not objective.family.concave:
         return None
     if not (limit := find_separation(objective, pilot_optimum, problem.layout.transform)):
         return None
     point = limit.finite_part(pilot_optimum.parameters, objective.scale.norms)
     further = Maximum(problem, pilot_optimum, separation=limit).resume(point)
-    return further if further.optimum.ending is Ending.CONVERGED else None
+    return further if further.optimum.status is Status.CONVERGED else None
 
 
 def _local_maxima(problem: Problem, ignore_divergence: bool) -> Iterator[tuple[Maximum, Floats]]:
     """Maximise from every start or, for a concave likelihood, from the first that works."""
     objective = problem.objective
     for guess in problem.starts:
-        if (start := feasible(objective, guess)) is not None:
-            optimum, boundary = climb(objective, start, ignore_divergence=ignore_divergence)
+        if (start := find_feasible_start(objective, guess)) is not None:
+            optimum, boundary = maximize_from(objective, start, ignore_divergence=ignore_divergence)
             yield Maximum(problem, optimum, boundary), start
-            if objective.family.concave and optimum.ending is not Ending.FAILED:
+            if objective.family.concave and optimum.status is not Status.FAILED:
                 return
 
 

@@ -10,14 +10,14 @@ from operator import add
 import numpy as np
 
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_labels, row_name
+from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows, check_coefficients
 from linkfit.engine.matrix import Matrix, matrix_kind
-from linkfit.engine.objective import Batch, Layout
+from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.errors import DataError, FormulaError, ResponseError, counted, listing
 from linkfit.families import Family
-from linkfit.families.base import Fault, fractional
+from linkfit.families.base import Fault, is_fractional
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
 from linkfit.messages import mention
 
@@ -25,7 +25,7 @@ _ANY_WEIGHTS = ContextVar("any weights", default=False)
 
 
 @dataclass(frozen=True)
-class Totals:
+class ResponseTotals:
     """Sums over the rows used."""
 
     observations: float
@@ -42,22 +42,22 @@ class Model:
 
     family: Family
     design: Design
-    data: Source[Table]
+    data: Source[TableChunk]
     rows: Source[Rows]
-    totals: Totals
+    totals: ResponseTotals
 
     estimator: Estimator = MAXIMUM_LIKELIHOOD
     """It decides what is added to the likelihood."""
 
     @staticmethod
-    def of(family: Family, design: Design, data: Source[Table]) -> "Model":
+    def of(family: Family, design: Design, data: Source[TableChunk]) -> "Model":
         """Build the model, after checking that the response suits the family."""
         if family.kind.is_categorical:
             design = design.with_classes(data)
         family = family.for_response(design.response)
         _check_parts(family, design)
-        rows = data.map(design.rows).kept(lambda chunk: chunk.owned_bytes)
-        totals = checked_totals(design, family, data, rows)
+        rows = data.map(design.rows).cached(lambda chunk: chunk.owned_bytes)
+        totals = check_response(design, family, data, rows)
         return Model(family, design, data, rows, totals, default_estimator(family))
 
     @property
@@ -70,10 +70,12 @@ class Model:
         width = sum(part.width for part in self.design.parts.values())
         return matrix_kind(self.design.rows_used if rows is None else rows, width)
 
-    def batches(self, layout: Layout, rows: Source[Rows] | None = None) -> Source[Batch]:
+    def batches(
+        self, layout: ParameterLayout, rows: Source[Rows] | None = None
+    ) -> Source[RowBatch]:
         """Build the model matrices of the model's rows, or of a sample of them."""
         batch = partial(layout.batch, kind=self.matrix_kind())
-        return (rows or self.rows).map(batch).kept(lambda made: made.owned_bytes)
+        return (rows or self.rows).map(batch).cached(lambda made: made.owned_bytes)
 
 
 def default_estimator(family: Family) -> Estimator:
@@ -81,9 +83,9 @@ def default_estimator(family: Family) -> Estimator:
     return POSTERIOR_MODE if family.needs_prior else MAXIMUM_LIKELIHOOD
 
 
-def checked_totals(
-    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
-) -> Totals:
+def check_response(
+    design: Design, family: Family, data: Source[TableChunk], rows: Source[Rows]
+) -> ResponseTotals:
     """Check that the family accepts the response, and return its totals."""
 
     def inspect(chunk: Rows) -> tuple[np.ndarray, list[_InvalidResponses]]:
@@ -112,11 +114,11 @@ def checked_totals(
             f"There is nothing to fit: all {counted(design.rows_used, 'row')} have a weight of 0, "
             "or no trials. Check the weights."
         )
-    return Totals(float(observations), float(weight), float(response / weight))
+    return ResponseTotals(float(observations), float(weight), float(response / weight))
 
 
 def check_whole_weights(
-    design: Design, family: Family, data: Source[Table], rows: Source[Rows]
+    design: Design, family: Family, data: Source[TableChunk], rows: Source[Rows]
 ) -> None:
     """Refuse weights that the likelihood would take for trials or cases, and that are not whole.
 
@@ -127,7 +129,7 @@ def check_whole_weights(
 
     def inspect(chunk: Rows) -> list[tuple[int, int, float]]:
         weights = chunk.extras["weights"]
-        wrong = np.flatnonzero(fractional(weights, 1e-3) | ((weights > 0) & (weights < 0.5)))
+        wrong = np.flatnonzero(is_fractional(weights, 1e-3) | ((weights > 0) & (weights < 0.5)))
         return [(len(wrong), int(chunk.positions[i]), float(weights[i])) for i in wrong[:1]]
 
     if found := rows.reduce(inspect, add):

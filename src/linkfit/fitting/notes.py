@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.design.model_matrix import Part, Rows, Term
-from linkfit.engine.objective import Batch
-from linkfit.engine.rank import Basis
+from linkfit.design.model_matrix import ModelMatrixSpec, Rows, Term
+from linkfit.engine.objective import RowBatch
+from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import (
     AliasedWarning,
     BoundaryWarning,
@@ -46,7 +46,7 @@ def notes_on(
 ) -> Iterator[Note]:
     """Generate every note and warning for a fit."""
     model = maximum.problem.model
-    yield from aliasing(maximum.problem)
+    yield from aliasing_notes(maximum.problem)
     if maximum.separation:
         yield from _limit_notes(maximum, coefficients)
     if maximum.boundary:
@@ -70,7 +70,7 @@ def _count_events(model: Model, rows: Rows) -> float:
     return float(model.family.outcome_of(rows).copies @ rows.extras["event"])
 
 
-def aliasing(problem: Problem) -> Iterator[Note]:
+def aliasing_notes(problem: Problem) -> Iterator[Note]:
     """Generate a warning for each formula that has aliased columns."""
     for name, basis in problem.layout.bases.items():
         if basis.aliased:
@@ -80,12 +80,12 @@ def aliasing(problem: Problem) -> Iterator[Note]:
             yield Note(text, AliasedWarning)
 
 
-def _uses_some_rows(part: str, batch: Batch) -> bool:
+def _uses_some_rows(part: str, batch: RowBatch) -> bool:
     """Whether only some rows inform this formula, as in the count part of a hurdle model."""
     return np.ndim(batch.layout.family.relevance(batch.outcome, part)) > 0
 
 
-def _describe_aliasing(name: str, part: Part, basis: Basis) -> str:
+def _describe_aliasing(name: str, part: ModelMatrixSpec, basis: ColumnBasis) -> str:
     prefix = "" if name == "mean" else f"{name}~"
     names = [repr(prefix + column.name) for column in part.columns]
 
@@ -114,8 +114,11 @@ def _limit_notes(maximum: Maximum, coefficients: Coefficients) -> Iterator[Note]
     A predictor that is at the same infinity in every row gets the family's own explanation.
     """
     assert maximum.separation
-    predictors, explained = maximum.objective.family.predictors, maximum.solution.vanished != 0
-    for predictor, sign in zip(predictors, maximum.solution.vanished, strict=True):
+    predictors, explained = (
+        maximum.objective.family.predictors,
+        maximum.solution.predictor_limits != 0,
+    )
+    for predictor, sign in zip(predictors, maximum.solution.predictor_limits, strict=True):
         if sign:
             yield Note(predictor.limits[int(sign)], BoundaryWarning)
     # A shape of 0 takes the count's intercept with it, as its own note says.
@@ -178,10 +181,10 @@ def _describe_separation(
         )
 
     names = np.array([repr(name) for name in coefficients.names], dtype=object)
-    limits = zip(names[affected], coefficients.fate[affected], strict=True)
+    limits = zip(names[affected], coefficients.limit_value[affected], strict=True)
     if infinite := [f"{name} is {limit}" for name, limit in limits if not np.isnan(limit)]:
         yield f"So the estimate of {listing(infinite)}."
-    if undetermined := list(names[affected & np.isnan(coefficients.fate)]):
+    if undetermined := list(names[affected & np.isnan(coefficients.limit_value)]):
         yield (
             "The direction of the limit is not unique, so the data give no value, nor even a "
             f"sign, for {listing(undetermined)}."
@@ -210,7 +213,7 @@ def _describe_boundary(maximum: Maximum) -> str:
     objective, boundary = maximum.objective, maximum.boundary
     family = objective.family
 
-    def tally(batch: Batch) -> Floats:
+    def tally(batch: RowBatch) -> Floats:
         eta, rows = objective.eta(batch, boundary.after)[0], boundary.rows(objective, batch)
         lower = eta - family.bounds[0] < family.bounds[1] - eta
         return np.array([rows & lower, rows & ~lower]) @ batch.outcome.copies
@@ -253,7 +256,7 @@ def _separated_cells(
     terms = [(name, term) for name, term in terms if _conditions(parts[name], term)]
     conditions = [(), *(cell for name, term in terms for cell in _conditions(parts[name], term))]
 
-    def tally(batch: Batch) -> Floats:
+    def tally(batch: RowBatch) -> Floats:
         separated = objective.scale.sign_of(batch.times(direction))[predictors].any(axis=0)
         copies, y = batch.outcome.copies, batch.outcome.y
         groups = [(np.where(separated, 0, -1), 1)]
@@ -295,7 +298,7 @@ def _perfectly_predicted_classes(maximum: Maximum) -> list[str]:
     """The classes whose rows all have a fitted probability of 1."""
     objective, family = maximum.objective, maximum.objective.family
 
-    def count_uncertain(batch: Batch) -> Floats:
+    def count_uncertain(batch: RowBatch) -> Floats:
         probabilities = family.class_probabilities(objective.eta(batch, maximum.optimum.parameters))
         return (family.class_shares(batch.outcome) * (probabilities < 1)) @ batch.outcome.copies
 
@@ -307,7 +310,7 @@ def _perfectly_predicted_classes(maximum: Maximum) -> list[str]:
     ]
 
 
-def _conditions(part: Part, term: Term) -> list[tuple[str, ...]]:
+def _conditions(part: ModelMatrixSpec, term: Term) -> list[tuple[str, ...]]:
     """The conditions that define each of the term's cells; empty if it has no cells."""
     members = [part.predictors[label] for label in term.factors]
     if len(members) == len(term.columns) == 1 and not members[0].levels:
@@ -320,7 +323,7 @@ def _conditions(part: Part, term: Term) -> list[tuple[str, ...]]:
     return [tuple(f"{label} is {level!r}" for label, level in pairs) for pairs in levels]
 
 
-def _codes(batch: Batch, name: str, term: Term) -> Integers:
+def _codes(batch: RowBatch, name: str, term: Term) -> Integers:
     """Each row's index among the term's `_conditions`."""
     blocks, last = batch.rows.parts[name], term.columns[-1]
     for coded in blocks.coded:

@@ -13,15 +13,15 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Term
-from linkfit.engine.linalg import Cholesky, factorised
+from linkfit.engine.linalg import Cholesky, factorise
 from linkfit.engine.objective import (
     INFEASIBLE,
-    Batch,
     Evaluation,
-    Layout,
+    ParameterLayout,
     PenaltyTerm,
+    RowBatch,
     RowLikelihood,
-    total,
+    sum_derivatives,
 )
 from linkfit.errors import OptionError
 from linkfit.families import Binomial, Family, Poisson
@@ -64,7 +64,7 @@ class Jeffreys:
             return value
         family, root = self.likelihood.family, factor.inverse_root()
 
-        def pseudo_data(batch: Batch) -> Evaluation:
+        def pseudo_data(batch: RowBatch) -> Evaluation:
             eta = batch.eta(parameters)
             variance = family.variance_at(eta)
             hat = variance * batch.squared_lengths(np.ones((1, 1)), root)  # for a weight of 1
@@ -72,7 +72,9 @@ class Jeffreys:
                 score, weight = hat * (0.5 - family.mean(eta)), hat * variance
             else:
                 score, weight = hat / 2, np.zeros_like(hat)
-            return total(batch, Derivatives(np.zeros_like(hat), [score], {(0, 0): weight}), order)
+            return sum_derivatives(
+                batch, Derivatives(np.zeros_like(hat), [score], {(0, 0): weight}), order
+            )
 
         return value + self.likelihood.batches.sum(pseudo_data)
 
@@ -80,14 +82,14 @@ class Jeffreys:
 _PRIOR_SD = 5.0
 """The prior SD of the predictor along each uncorrelated direction of the columns."""
 
-GUESS = (1, 9)
+GUESSING_PRIOR = (1, 9)
 """The beta prior of the guessing share: its mean is 0.1, and 0.5 is very unlikely."""
 
 DESCRIPTION = (
     "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer "
     f"a step function: normal with SD {_PRIOR_SD:g} on the centre of the linear predictor and "
     "on its "
-    f"change per SD of the predictors, and Beta{GUESS} on the guessing share. "
+    f"change per SD of the predictors, and Beta{GUESSING_PRIOR} on the guessing share. "
     "Standard errors and intervals come from the curvature at that mode."
 )
 
@@ -104,12 +106,12 @@ class WeakPrior:
 
     def __call__(self, parameters: Floats, order: int) -> Evaluation:
         gradient, information = -self.precision @ parameters, self.precision.copy()
-        value = gradient @ parameters / 2 + GUESS @ special.log_expit(
+        value = gradient @ parameters / 2 + GUESSING_PRIOR @ special.log_expit(
             parameters[-1] * np.array([1, -1])
         )
         share = special.expit(parameters[-1])
-        gradient[-1] += GUESS[0] - sum(GUESS) * share
-        information[-1, -1] += sum(GUESS) * share * (1 - share)
+        gradient[-1] += GUESSING_PRIOR[0] - sum(GUESSING_PRIOR) * share
+        information[-1, -1] += sum(GUESSING_PRIOR) * share * (1 - share)
         return Evaluation(float(value), gradient, information)
 
 
@@ -119,9 +121,9 @@ def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, lis
     Outliers, which the family exists to discount, would otherwise set the prior's scale and pull
     every least-squares start towards them.
     """
-    family, bulk = objective.family, Bulk.of(objective.batches)
+    family, bulk = objective.family, RobustMoments.of(objective.batches)
 
-    def sums(batch: Batch) -> Floats:
+    def sums(batch: RowBatch) -> Floats:
         # A tiny weight on every row gives a prior even to a column that is 0 but for outliers.
         weights = bulk.weights(batch) + 1e-30 * batch.outcome.weigh(1.0)
         offsets = batch.eta(np.zeros(batch.layout.size))
@@ -131,7 +133,7 @@ def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, lis
 
     size = len(objective.scale.norms)
     gram, moments = np.split(objective.batches.sum(sums), [size])
-    factor = factorised(gram)
+    factor = factorise(gram)
     precision = np.pad(gram[:-1, :-1], (0, 1)) / (gram[-1, -1] * _PRIOR_SD**2)
     return WeakPrior(precision), [factor.solve(moment) for moment in moments]
 
@@ -141,7 +143,7 @@ def weak_prior(objective: RowLikelihood, average: float) -> tuple[WeakPrior, lis
 _LINEAR_RATIO, _UNPENALISED_RATIO = 1e-6, 1e-9
 
 
-class Curve(NamedTuple):
+class SmoothCurve(NamedTuple):
     """One curve with its own smoothing parameter: a smooth term at one level, in one predictor."""
 
     name: str
@@ -153,7 +155,7 @@ class Curve(NamedTuple):
     """Each parameter's index among the curve's own columns, of which some may be aliased."""
 
 
-def curves_of(design: Design, layout: Layout) -> Iterator[Curve]:
+def curves_of(design: Design, layout: ParameterLayout) -> Iterator[SmoothCurve]:
     """Every curve that has parameters in the layout, in their order."""
     for predictor, indices in zip(layout.family.predictors, layout.slices, strict=True):
         if predictor.part is None:
@@ -166,24 +168,24 @@ def curves_of(design: Design, layout: Layout) -> Iterator[Curve]:
                 for index, suffix in enumerate(smooth.suffixes):
                     if len(found := np.flatnonzero(curve == index)):
                         name = prefix + smooth.name + suffix
-                        yield Curve(
+                        yield SmoothCurve(
                             name, predictor.part, term, indices.start + found, column[found]
                         )
 
 
 @dataclass(frozen=True)
-class Roughness:
+class SmoothingPenalty:
     """The penalty on smooths: minus half the sum of each curve's roughness times its lambda.
 
     Lambda is the curve's smoothing parameter. The penalty matrix is diagonal.
     """
 
-    curves: tuple[Curve, ...]
+    curves: tuple[SmoothCurve, ...]
 
     unit_penalties: Floats
     """One row for each curve: the diagonal of its penalty matrix at a lambda of 1."""
 
-    log_strengths: Floats
+    log_lambdas: Floats
     bounds: Floats
     """The range of each log lambda, beyond which the fit no longer changes."""
 
@@ -196,11 +198,11 @@ class Roughness:
     @staticmethod
     def of(
         design: Design,
-        layout: Layout,
+        layout: ParameterLayout,
         objective: RowLikelihood,
-        sample: Source[Batch],
+        sample: Source[RowBatch],
         average: float,
-    ) -> "Roughness | None":
+    ) -> "SmoothingPenalty | None":
         """Build the penalty with starting values for lambda; None if nothing is penalised.
 
         It outweighs the information in half of each curve's penalised columns, as estimated from a
@@ -224,18 +226,18 @@ class Roughness:
                 for each in ratios
             ]
         ).T
-        return Roughness(
+        return SmoothingPenalty(
             tuple(curves), np.array(penalties), start, np.array(bounds), objective.penalty
         )
 
-    def at(self, log_lambdas: Floats) -> "Roughness":
+    def at(self, log_lambdas: Floats) -> "SmoothingPenalty":
         """The same penalty with other smoothing parameters."""
-        return replace(self, log_strengths=log_lambdas)
+        return replace(self, log_lambdas=log_lambdas)
 
     @cached_property
     def contributions(self) -> Floats:
         """One row for each curve: its contribution to the `diagonal`."""
-        return np.exp(self.log_strengths)[:, None] * self.unit_penalties
+        return np.exp(self.log_lambdas)[:, None] * self.unit_penalties
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -265,15 +267,15 @@ class Roughness:
         return (1 - shrinkage.diagonal()).clip(0), (1 - (shrinkage**2).sum(axis=1)).clip(0)
 
 
-def roughness_of(objective: RowLikelihood) -> Roughness | None:
+def roughness_of(objective: RowLikelihood) -> SmoothingPenalty | None:
     """The objective's penalty, if it has smooths."""
-    return objective.penalty if isinstance(objective.penalty, Roughness) else None
+    return objective.penalty if isinstance(objective.penalty, SmoothingPenalty) else None
 
 
-def _information_per_row(batches: Source[Batch], average: float) -> Floats:
+def _information_per_row(batches: Source[RowBatch], average: float) -> Floats:
     """The diagonal of the information where every row has the same predictors."""
 
-    def sums(batch: Batch) -> Floats:
+    def sums(batch: RowBatch) -> Floats:
         family, outcome = batch.layout.family, batch.outcome
         level = family.starts(outcome, average)[-1]
         rows = family.derivatives(outcome, level, 2, fisher=True).information
@@ -284,7 +286,7 @@ def _information_per_row(batches: Source[Batch], average: float) -> Floats:
     return summed[:-1] / summed[-1]
 
 
-def predictor_covariances(batch: Batch, root: Floats, rows: slice) -> Floats:
+def predictor_covariances(batch: RowBatch, root: Floats, rows: slice) -> Floats:
     """The K by K covariance of each row's predictors, if the parameters' is ``root @ root.T``."""
     count = len(batch.matrices)
     covariances = np.zeros((len(range(len(batch))[rows]), count, count))
@@ -303,27 +305,29 @@ _OUTLIER_SDS = 6.0
 
 
 @dataclass(frozen=True)
-class Bulk:
+class RobustMoments:
     """A robust centre and variance for each numeric column of the first predictor."""
 
     centre: Floats
     variance: Floats
 
     @staticmethod
-    def of(batches: Source[Batch]) -> "Bulk":
+    def of(batches: Source[RowBatch]) -> "RobustMoments":
         """Estimate the moments by iterative reweighting, downweighting values beyond 3 SD."""
         size = batches.ask(lambda batch: len(batch.matrices[0].blocks.numeric))
-        plain = bulk = Bulk(np.zeros(size), np.full(size, np.inf))._reweight(batches)
+        plain = bulk = RobustMoments(np.zeros(size), np.full(size, np.inf))._reweight(batches)
         for _ in range(60):
             before, bulk = bulk, bulk._reweight(batches)
             # A column that is mostly one value shrinks to it. It has no scale, and so no outliers.
             no_scale = (before.variance == np.inf) | ~(bulk.variance > 1e-24 * plain.variance)
-            bulk = Bulk(np.nan_to_num(bulk.centre), np.where(no_scale, np.inf, bulk.variance))
+            bulk = RobustMoments(
+                np.nan_to_num(bulk.centre), np.where(no_scale, np.inf, bulk.variance)
+            )
             if np.allclose(before.variance, bulk.variance, rtol=1e-3, atol=0):
                 break
         return bulk
 
-    def weights(self, batch: Batch) -> Floats:
+    def weights(self, batch: RowBatch) -> Floats:
         """The rows' own weights, and 0 for outliers."""
         inside = np.ones(len(batch), dtype=bool)
         for index, block in enumerate(batch.matrices[0].blocks.numeric):
@@ -332,11 +336,11 @@ class Bulk:
             ]
         return batch.outcome.weigh(inside.astype(float))
 
-    def _reweight(self, batches: Source[Batch]) -> "Bulk":
+    def _reweight(self, batches: Source[RowBatch]) -> "RobustMoments":
         weight, shift, square = batches.sum(self._moments)
-        return Bulk(self.centre + shift / weight, square / weight - (shift / weight) ** 2)
+        return RobustMoments(self.centre + shift / weight, square / weight - (shift / weight) ** 2)
 
-    def _moments(self, batch: Batch) -> Floats:
+    def _moments(self, batch: RowBatch) -> Floats:
         moments = np.empty((3, len(self.centre)))
         for index, block in enumerate(batch.matrices[0].blocks.numeric):
             deviation = block.values - self.centre[index]

@@ -10,15 +10,22 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source, chunk_count
-from linkfit.design.model_matrix import Blocks, Coded, Numeric, Rows
-from linkfit.engine.linalg import factorised
-from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood, Scale, total
-from linkfit.engine.optimize import rough_dispersion, spread
-from linkfit.engine.rank import ALIASED, Basis, orthogonalise
+from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock, Rows
+from linkfit.engine.linalg import factorise
+from linkfit.engine.objective import (
+    Evaluation,
+    ParameterLayout,
+    ProblemScale,
+    RowBatch,
+    RowLikelihood,
+    sum_derivatives,
+)
+from linkfit.engine.optimize import covariance_factor, rough_dispersion
+from linkfit.engine.rank import ALIASED, ColumnBasis, orthogonalise
 from linkfit.errors import DataError, OptionError
 from linkfit.families.base import Derivatives
-from linkfit.fitting.model import Model, Totals
-from linkfit.fitting.penalties import Jeffreys, Roughness, weak_prior
+from linkfit.fitting.model import Model, ResponseTotals
+from linkfit.fitting.penalties import Jeffreys, SmoothingPenalty, weak_prior
 
 _FEWEST_ROWS = 50_000  # a smaller table is quick as it is
 _RUNS = 32  # from each chunk
@@ -33,7 +40,7 @@ class WorkingModel:
     """A model in its working parameters, with its likelihood as a function of them."""
 
     model: Model
-    layout: Layout
+    layout: ParameterLayout
     objective: RowLikelihood
 
 
@@ -47,7 +54,7 @@ class Problem(WorkingModel):
     """The same objective over a sample of the rows, if there are many."""
 
 
-def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Problem:
+def build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Problem:
     """Build the optimisation problem for a model, or for only these columns of its formulas.
 
     Smooths get the smoothing parameters from which REML starts.
@@ -58,10 +65,12 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
             "spline of fixed size, such as ns(x, 4)."
         )
     raw_bases = {
-        name: Basis(part.width, tuple((columns or {}).get(name, range(part.width))))
+        name: ColumnBasis(part.width, tuple((columns or {}).get(name, range(part.width))))
         for name, part in model.design.parts.items()
     }
-    sample = sample_of(model.rows, model.design.rows_used, Layout(model.family, raw_bases).size)
+    sample = sample_of(
+        model.rows, model.design.rows_used, ParameterLayout(model.family, raw_bases).size
+    )
     bases, grams = _orthogonalise_formulas(
         model, raw_bases, sample or model.rows, partial(_weights, model)
     )
@@ -75,7 +84,7 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
         else:
             bases = {name: replace(exact[name], replaced=bases[name].replaced) for name in bases}
 
-    layout = Layout(model.family, bases)
+    layout = ParameterLayout(model.family, bases)
     batches = model.batches(layout)
     sample_batches = model.batches(layout, sample) if sample else batches
     starts, scale = _least_squares_starts(layout, sample_batches, grams, model.totals)
@@ -83,12 +92,12 @@ def pose(model: Model, columns: Mapping[str, Sequence[int]] | None = None) -> Pr
     objective, better_starts = add_estimators_penalty(objective, model)
     starts = [*better_starts, *starts[:2]] if better_starts else starts
     pilot = _pilot(objective, sample_batches) if sample and not objective.penalty else None
-    if smoothing := Roughness.of(
+    if smoothing := SmoothingPenalty.of(
         model.design, layout, objective, sample_batches, model.totals.average
     ):
         objective = replace(objective, penalty=smoothing)
         if pilot:
-            weaker = smoothing.log_strengths + np.log(pilot.scale.rows / scale.rows)
+            weaker = smoothing.log_lambdas + np.log(pilot.scale.rows / scale.rows)
             pilot = replace(pilot, penalty=smoothing.at(weaker))
     return Problem(model, layout, objective, starts, pilot)
 
@@ -121,7 +130,7 @@ def reorthogonalise(problem: Problem, parameters: Floats) -> tuple[Problem, Floa
         return batch.outcome.weigh(sum(indices))
 
     bases, _ = _orthogonalise_formulas(model, old.bases, model.rows, information, tolerance=0)
-    layout, moved = Layout(model.family, bases), parameters.copy()
+    layout, moved = ParameterLayout(model.family, bases), parameters.copy()
     if layout.size < old.size:
         return problem, parameters
     for part, indices in zip(parts, layout.slices, strict=True):
@@ -141,14 +150,14 @@ def _weights(model: Model, rows: Rows, part: str) -> Floats:
 
 def _orthogonalise_formulas(
     model: Model,
-    bases: Mapping[str, Basis],
+    bases: Mapping[str, ColumnBasis],
     rows: Source[Rows],
     weights: Callable[[Rows, str], Floats],
     tolerance: float = ALIASED,
-) -> tuple[dict[str, Basis], dict[str, Floats]]:
+) -> tuple[dict[str, ColumnBasis], dict[str, Floats]]:
     """Find well-conditioned working columns for each formula, and their Gram matrices."""
 
-    def gram_of(part: str, basis: Basis) -> Floats:
+    def gram_of(part: str, basis: ColumnBasis) -> Floats:
         def chunk_gram(chunk: Rows) -> Floats:
             matrix = basis.apply(chunk.parts[part], model.matrix_kind())
             return matrix.cross(weights(chunk, part), matrix)
@@ -173,8 +182,8 @@ def _orthogonalise_formulas(
 
 
 def _add_penalised_columns(
-    basis: Basis, penalised_columns: Sequence[int], gram_of: Callable[[Basis], Floats]
-) -> tuple[Basis, Floats]:
+    basis: ColumnBasis, penalised_columns: Sequence[int], gram_of: Callable[[ColumnBasis], Floats]
+) -> tuple[ColumnBasis, Floats]:
     """Add the smooths' penalised columns to a basis, with a ridged Gram matrix for the starts.
 
     A penalty determines what the rows do not, so such a column is never aliased; and it is never
@@ -187,24 +196,27 @@ def _add_penalised_columns(
     return replace(basis, kept=tuple(kept[used].tolist())), gram[np.ix_(used, used)]
 
 
-def _pilot(objective: RowLikelihood, sample: Source[Batch]) -> RowLikelihood:
+def _pilot(objective: RowLikelihood, sample: Source[RowBatch]) -> RowLikelihood:
     """Restrict the objective to a subsample, and rescale its tolerances."""
     full = objective.scale
     rows = max(sample.sum(lambda batch: float(batch.outcome.copies.sum())), 1.0)
-    scale = Scale(full.norms * (rows / full.rows) ** 0.5, rows, full.eta, full.row_loglik)
+    scale = ProblemScale(full.norms * (rows / full.rows) ** 0.5, rows, full.eta, full.row_loglik)
     return replace(objective, batches=sample, scale=scale)
 
 
 def _least_squares_starts(
-    layout: Layout, batches: Source[Batch], grams: Mapping[str, Floats], totals: Totals
-) -> tuple[list[Floats], Scale]:
+    layout: ParameterLayout,
+    batches: Source[RowBatch],
+    grams: Mapping[str, Floats],
+    totals: ResponseTotals,
+) -> tuple[list[Floats], ProblemScale]:
     """Regress each of the family's guesses at ``eta`` on the columns; also return the scale.
 
     ``grams`` are those of these batches, which may be a sample of the rows in ``totals``.
     """
     family = layout.family
 
-    def sums(batch: Batch) -> Floats:
+    def sums(batch: RowBatch) -> Floats:
         weigh, offsets = batch.outcome.weigh, batch.eta(np.zeros(layout.size))
         guesses = family.starts(batch.outcome, totals.average)
         loss = family.derivatives(batch.outcome, guesses[-1], 0).value
@@ -224,7 +236,7 @@ def _least_squares_starts(
     squares = np.empty(layout.size)
     for predictor, indices in zip(family.predictors, layout.slices, strict=True):
         gram = np.array([[weight]]) if predictor.part is None else grams[predictor.part]
-        factor, squares[indices] = factorised(gram), gram.diagonal()
+        factor, squares[indices] = factorise(gram), gram.diagonal()
         for start in starts:
             start[indices] = factor.solve(start[indices])
     rows = totals.observations
@@ -233,15 +245,15 @@ def _least_squares_starts(
         norms = _column_norms(batches, rows)
     loglik_per_row = abs(loss) / weight * totals.weight / rows
     cancellation = max(basis.cancellation for basis in layout.bases.values())
-    return list(starts), Scale(
-        norms, rows, eta / weight, loglik_per_row, Scale.rounding * cancellation
+    return list(starts), ProblemScale(
+        norms, rows, eta / weight, loglik_per_row, ProblemScale.rounding * cancellation
     )
 
 
-def _column_norms(batches: Source[Batch], rows: float) -> Floats:
+def _column_norms(batches: Source[RowBatch], rows: float) -> Floats:
     """Estimate the norm of each parameter's column over so many rows, from these batches."""
 
-    def squares(batch: Batch) -> Floats:
+    def squares(batch: RowBatch) -> Floats:
         return np.append(_gram(batch).diagonal(), batch.outcome.copies.sum())
 
     summed = batches.sum(squares)
@@ -250,13 +262,13 @@ def _column_norms(batches: Source[Batch], rows: float) -> Floats:
 
 def is_imprecise(objective: RowLikelihood, peak: Evaluation) -> bool:
     """Whether the predictors' standard errors at a maximum are near their own typical size."""
-    scale, root = objective.scale, spread(objective, peak.information)
+    scale, root = objective.scale, covariance_factor(objective, peak.information)
     dispersion = rough_dispersion(objective, peak)
     variance = dispersion * (objective.batches.sum(_gram) @ root * root).sum() / scale.rows
     return not variance < (scale.eta / 4) ** 2
 
 
-def feasible(objective: RowLikelihood, start: Floats) -> Floats | None:
+def find_feasible_start(objective: RowLikelihood, start: Floats) -> Floats | None:
     """Move a start inside the family's bounds if need be; None if no point inside is found.
 
     Rows are pushed a margin inside, by least squares on their shortfalls. If that margin cannot be
@@ -271,24 +283,24 @@ def feasible(objective: RowLikelihood, start: Floats) -> Floats | None:
                 return start
             shortfall = objective.batches.sum(partial(_shortfall, objective, start, margin))
             ridge = 1e-12 * np.diag(objective.scale.norms**2)
-            root = spread(replace(objective, barrier=0.0), shortfall.information + ridge)
+            root = covariance_factor(replace(objective, barrier=0.0), shortfall.information + ridge)
             start = start + root @ (shortfall.gradient @ root)
         margin /= 8
     return None
 
 
-def _gram(batch: Batch) -> Floats:
+def _gram(batch: RowBatch) -> Floats:
     return batch.gram({(k, k): batch.outcome.copies for k in range(len(batch.matrices))})
 
 
 def _shortfall(
-    objective: RowLikelihood, parameters: Floats, margin: float, batch: Batch
+    objective: RowLikelihood, parameters: Floats, margin: float, batch: RowBatch
 ) -> Evaluation:
     eta = objective.eta(batch, parameters)
     low, high = objective.family.bounds
     push = np.zeros_like(eta)
     push[0] = np.clip(eta[0], low + margin if isfinite(low) else low, high - margin) - eta[0]
-    return total(
+    return sum_derivatives(
         batch, Derivatives(-(push[0] ** 2) / 2, list(push), {(0, 0): 1.0 * (push[0] != 0)}), 2
     )
 
@@ -323,26 +335,26 @@ def _thin(share: float, chunk: Rows) -> Rows:
     period = max(count // _RUNS, 1)
     chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
     chosen = chosen[chosen < count]
-    return rebuilt([chunk], lambda arrays: arrays[0].take(chosen, -1))
+    return combine_rows([chunk], lambda arrays: arrays[0].take(chosen, -1))
 
 
 def _concatenate(chunks: Sequence[Rows]) -> Rows:
-    return rebuilt(chunks, partial(np.concatenate, axis=-1))
+    return combine_rows(chunks, partial(np.concatenate, axis=-1))
 
 
-def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
+def combine_rows(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows:
     """Build rows by applying ``combine`` to the corresponding arrays of these chunks."""
 
     def combine_optional(arrays: list[Any]) -> Any:
         return None if arrays[0] is None else combine(arrays)
 
-    def blocks(parts: list[Blocks]) -> Blocks:
+    def blocks(parts: list[MatrixBlocks]) -> MatrixBlocks:
         numeric = [
-            Numeric(same[0].column, combine([block.values for block in same]))
+            NumericBlock(same[0].column, combine([block.values for block in same]))
             for same in zip(*(part.numeric for part in parts), strict=True)
         ]
         coded = [
-            Coded(
+            CodedBlock(
                 same[0].columns,
                 combine_optional([b.codes for b in same]),
                 combine_optional([b.values for b in same]),
@@ -350,7 +362,7 @@ def rebuilt(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) -> Rows
             for same in zip(*(part.coded for part in parts), strict=True)
         ]
         offset = combine_optional([part.offset for part in parts])
-        return Blocks(len(positions), parts[0].width, tuple(numeric), tuple(coded), offset)
+        return MatrixBlocks(len(positions), parts[0].width, tuple(numeric), tuple(coded), offset)
 
     first, positions = chunks[0], combine_optional([chunk.places for chunk in chunks])
     return Rows(

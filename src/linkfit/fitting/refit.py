@@ -10,16 +10,16 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import Factor, Kind
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
-from linkfit.engine.objective import Batch
+from linkfit.engine.objective import RowBatch
 from linkfit.errors import OptionError
 from linkfit.fitting.fit import Fit, fit_at, fit_model
-from linkfit.fitting.maximize import INEXACT, Maximum, climb
-from linkfit.fitting.model import Model, checked_totals
+from linkfit.fitting.maximize import INEXACT, Maximum, maximize_from
+from linkfit.fitting.model import Model, check_response
 from linkfit.fitting.problem import Problem, add_estimators_penalty
-from linkfit.formula.expressions import Raw
+from linkfit.formula.expressions import DataColumn
 
 _FREQUENCY, _RESPONSE = "(refit frequency)", "(refit response)"
 
@@ -44,7 +44,7 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
     (378, True)
     """
     maximum, new_data = fit.likelihood, _RefitData(fit.design, frequency, response)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         model = new_data.model(fit.model)
         if not (maximum.separation or model.has_smooths) and (
             found := _warm_start(maximum, model, new_data.rows)
@@ -56,15 +56,19 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
 def _warm_start(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:
     """Maximise from the old estimates; None if that fails or is ill conditioned."""
     layout, objective, start = old.problem.layout, old.problem.objective, old.optimum.parameters
-    batches = objective.batches.map(lambda batch: Batch(layout, change(batch.rows), batch.matrices))
+    batches = objective.batches.map(
+        lambda batch: RowBatch(layout, change(batch.rows), batch.matrices)
+    )
     scale = replace(objective.scale, rows=model.totals.observations)
-    objective = replace(objective, batches=batches.kept(_new_bytes), scale=scale, penalty=None)
+    objective = replace(objective, batches=batches.cached(_new_bytes), scale=scale, penalty=None)
     objective, _ = add_estimators_penalty(objective, model)
-    found = Maximum(Problem(model, layout, objective, [start], None), *climb(objective, start))
+    found = Maximum(
+        Problem(model, layout, objective, [start], None), *maximize_from(objective, start)
+    )
     return found if found.conditioning >= INEXACT else None
 
 
-def _new_bytes(batch: Batch) -> int:
+def _new_bytes(batch: RowBatch) -> int:
     return 16 * len(batch)
 
 
@@ -82,16 +86,19 @@ class _RefitData:
         extras = dict(inputs.extras)
         response = inputs.response
         if self._frequency is not None:
-            expressions[_FREQUENCY], extras["frequency"] = Raw(_FREQUENCY, "number"), _FREQUENCY
+            expressions[_FREQUENCY], extras["frequency"] = (
+                DataColumn(_FREQUENCY, "number"),
+                _FREQUENCY,
+            )
         if self._response is not None:
             kind: Kind = "number" if design.response.levels is None else "factor"
-            expressions[_RESPONSE], response = Raw(_RESPONSE, kind), _RESPONSE
+            expressions[_RESPONSE], response = DataColumn(_RESPONSE, kind), _RESPONSE
         inputs = replace(
             inputs, expressions=expressions, extras=extras, response=response, same_rows_as=inputs
         )
         design, data = replace(design, inputs=inputs), old.data.map(self._table)
         rows = old.rows.map(self.rows)
-        totals = checked_totals(design, old.family, data, rows)
+        totals = check_response(design, old.family, data, rows)
         return replace(old, design=design, data=data, rows=rows, totals=totals)
 
     def rows(self, rows: Rows) -> Rows:
@@ -101,7 +108,7 @@ class _RefitData:
         response = rows.response if self._response is None else self._response[places].astype(float)
         return Rows(rows.positions, rows.parts, response, extras, rows.owned_bytes)
 
-    def _table(self, table: Table) -> Table:
+    def _table(self, table: TableChunk) -> TableChunk:
         own, columns = slice(table.start, table.start + table.rows), dict[str, object]()
         if self._frequency is not None:
             columns[_FREQUENCY] = self._frequency[own]

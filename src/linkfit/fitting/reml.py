@@ -26,13 +26,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.engine.linalg import factorised
-from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
-from linkfit.engine.optimize import approach, spread
+from linkfit.engine.linalg import factorise
+from linkfit.engine.objective import Evaluation, ParameterLayout, RowBatch, RowLikelihood
+from linkfit.engine.optimize import bfgs_warm_start, covariance_factor
 from linkfit.errors import ConvergenceError, DataError, counted, listing
 from linkfit.families.base import Derivatives
 from linkfit.fitting.maximize import Maximum, maximise
-from linkfit.fitting.penalties import Roughness, predictor_covariances
+from linkfit.fitting.penalties import SmoothingPenalty, predictor_covariances
 from linkfit.fitting.problem import Problem
 
 _GAIN_TOLERANCE = 1e-9  # a gain in the criterion that is not worth another fit
@@ -45,10 +45,10 @@ _STEP = 1e-4  # of a central difference, whose error is then about 1e-9
 _Surrogate = Callable[[Floats], Evaluation]
 
 
-def smoothest_maximum(problem: Problem) -> Maximum:
+def fit_reml(problem: Problem) -> Maximum:
     """Choose the smoothing parameters by REML, and return the penalised maximum there."""
-    assert isinstance(problem.objective.penalty, Roughness)
-    search = _RemlSearch(problem, problem.objective.penalty, nuisances(problem.layout))
+    assert isinstance(problem.objective.penalty, SmoothingPenalty)
+    search = _RemlSearch(problem, problem.objective.penalty, nuisance_indices(problem.layout))
     current = _RemlCriterion.of(search.initial_maximum())
     radius, switches, blocked = _MAX_RADIUS, 0, False
     surrogate: _Surrogate = current.surrogate
@@ -85,7 +85,7 @@ def smoothest_maximum(problem: Problem) -> Maximum:
     raise search.failure(on_boundary=blocked)
 
 
-def nuisances(layout: Layout) -> list[int]:
+def nuisance_indices(layout: ParameterLayout) -> list[int]:
     """The indices of parameters, such as log theta, that maximise the REML criterion itself.
 
     The penalised fits hold them fixed, as in mgcv.
@@ -116,7 +116,7 @@ class _RemlCriterion:
     """The REML criterion at one penalised maximum, and its surrogate nearby."""
 
     maximum: Maximum
-    roughness: Roughness
+    roughness: SmoothingPenalty
 
     inner: RowLikelihood
     """The objective of that maximum."""
@@ -138,10 +138,10 @@ class _RemlCriterion:
         """Build the criterion at a maximum, given a starting value for `residual_df`."""
         inner, optimum = maximum.objective, maximum.optimum
         roughness, integrated = inner.penalty, _integrated(maximum)
-        assert isinstance(roughness, Roughness)
+        assert isinstance(roughness, SmoothingPenalty)
         logdet_gradient = np.zeros_like(optimum.parameters)
         if not inner.family.is_linear:
-            root = spread(integrated, optimum.evaluation.information)
+            root = covariance_factor(integrated, optimum.evaluation.information)
             logdet_gradient = _logdet_gradient(inner, optimum.parameters, root)
         criterion = _RemlCriterion(maximum, roughness, inner, integrated, logdet_gradient, None)
         if inner.family.estimates_dispersion:
@@ -161,16 +161,16 @@ class _RemlCriterion:
 
     @cached_property
     def point(self) -> Floats:
-        """The criterion's argument: the log lambdas, and then any `nuisances`."""
-        constants = self.maximum.optimum.parameters[nuisances(self.maximum.problem.layout)]
-        return np.append(self.roughness.log_strengths, constants)
+        """The criterion's argument: the log lambdas, and then any `nuisance_indices`."""
+        constants = self.maximum.optimum.parameters[nuisance_indices(self.maximum.problem.layout)]
+        return np.append(self.roughness.log_lambdas, constants)
 
     @cached_property
     def nuisance_profiles(self) -> list[_NuisanceProfile]:
-        """The criterion's profile in each of the `nuisances`."""
+        """The criterion's profile in each of the `nuisance_indices`."""
         current, profiles = self.maximum.optimum.evaluation, []
-        for index in nuisances(self.maximum.problem.layout):
-            root = spread(self.inner, current.information)
+        for index in nuisance_indices(self.maximum.problem.layout):
+            root = covariance_factor(self.inner, current.information)
             path = -root @ (current.information[index] @ root)
             path[index] = 1
             logdet_slope = -float(self.logdet_gradient @ path) / 2
@@ -247,14 +247,14 @@ class _RemlCriterion:
         optimum, change = self.maximum.optimum, self.roughness.at(log_lambdas).diagonal
         change = change - self.roughness.diagonal
         information = optimum.evaluation.information + np.diag(change)
-        root = spread(self.inner, information)
+        root = covariance_factor(self.inner, information)
         return information, root, -root @ (change * optimum.parameters @ root)
 
     def _invert(self, information: Floats) -> tuple[float, Floats]:
         """The log-determinant and the inverse, over what is integrated out."""
         free, norms = self.integrated.free, self.inner.scale.norms
         block = information if free is None else free.T @ information @ free
-        factor = factorised(block)
+        factor = factorise(block)
         root, volume = factor.inverse_root(), 2 * np.log(norms).sum()
         if free is not None:  # so that the choice of a basis for those directions does not matter
             root, volume = free @ root, np.linalg.slogdet(free.T * norms**2 @ free).logabsdet
@@ -305,7 +305,7 @@ def _integrated(maximum: Maximum) -> RowLikelihood:
     a share of zeros towards a limit, where the information vanishes.
     """
     objective, layout = maximum.objective, maximum.problem.layout
-    assert isinstance(objective.penalty, Roughness)
+    assert isinstance(objective.penalty, SmoothingPenalty)
     smoothed, norms = np.zeros(layout.size, dtype=bool), objective.scale.norms
     for indices in layout.slices:
         smoothed[indices] = objective.penalty.diagonal[indices].any()
@@ -315,7 +315,7 @@ def _integrated(maximum: Maximum) -> RowLikelihood:
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         _, sizes, axes = np.linalg.svd(rows * smoothed, full_matrices=False)
         constraints = np.vstack([constraints, axes[sizes > 1e-8] * norms])
-    return replace(objective, constraints=None).holding(constraints)
+    return replace(objective, constraints=None).constrained(constraints)
 
 
 @dataclass(frozen=True)
@@ -323,13 +323,13 @@ class _RemlSearch:
     """The penalised fits that the trust-region search makes, each at a `_RemlCriterion.point`."""
 
     problem: Problem
-    roughness: Roughness
+    roughness: SmoothingPenalty
     nuisance_indices: list[int]
 
     def initial_maximum(self) -> Maximum:
         """Fit at the starting lambdas, raising them until the maximum is inside the bounds."""
         for stiffening in 0, 4, 8, 16:
-            lambdas = self.roughness.log_strengths + stiffening
+            lambdas = self.roughness.log_lambdas + stiffening
             free = maximise(self._problem_at(lambdas) if stiffening else self.problem)
             if free.boundary:
                 continue
@@ -376,7 +376,7 @@ class _RemlSearch:
         self.check_finite(current)
         if self.roughness.design_effects is not None:
             current = self._apply_design_effects(current, self.roughness.design_effects)
-        problem = self._problem_at(current.roughness.log_strengths)
+        problem = self._problem_at(current.roughness.log_lambdas)
         if any(abs(profile.curvature) < _NOISE for profile in current.nuisance_profiles):
             return maximise(problem)
         return replace(current.maximum, problem=problem)
@@ -384,7 +384,7 @@ class _RemlSearch:
     def check_finite(self, current: _RemlCriterion) -> None:
         """Refuse curves whose penalty has all but gone, and which still grow as it weakens."""
         scale, gradient = self.problem.objective.scale, current.surrogate(current.point).gradient
-        fall = self.roughness.log_strengths - current.roughness.log_strengths
+        fall = self.roughness.log_lambdas - current.roughness.log_lambdas
         diverging = []
         for index in np.flatnonzero((fall > 8) & (gradient[: len(fall)] < -0.01)):
             weaker, _ = current.predict_maximum(current.point - np.eye(len(gradient))[index])
@@ -444,7 +444,7 @@ class _RemlSearch:
         objective = replace(self.problem.objective, penalty=self.roughness.at(log_lambdas))
         starts = np.array(self.problem.starts)
         if constants is not None:
-            objective = objective.holding(np.eye(starts.shape[1])[self.nuisance_indices])
+            objective = objective.constrained(np.eye(starts.shape[1])[self.nuisance_indices])
             starts[:, self.nuisance_indices] = constants
         return replace(self.problem, objective=objective, starts=list(starts), pilot=None)
 
@@ -458,7 +458,7 @@ class _RemlSearch:
         if last.separation is None or (last.separation.proved and lasting):
             maximum = replace(last, problem=problem)
             if self.problem.pilot and information is not None:
-                start = approach(maximum.objective, start, information)[0]
+                start = bfgs_warm_start(maximum.objective, start, information)[0]
             maximum = maximum.resume(start)
             if maximum.conditioning > 1e-10:
                 return None if maximum.boundary else maximum
@@ -516,7 +516,7 @@ def _saturated_derivatives(
     """
     family = objective.family
 
-    def sums(batch: Batch) -> Floats:
+    def sums(batch: RowBatch) -> Floats:
         eta, outcome = objective.eta(batch, parameters), batch.outcome
         plain, shortfall = replace(outcome, prior=None), family.derivatives(outcome, eta, 0).value
         scales: list[Any] = [dispersion * np.exp(h) / outcome.precision for h in (-_STEP, 0, _STEP)]
@@ -528,7 +528,7 @@ def _saturated_derivatives(
 
 
 def _batch_logdet_gradient(
-    objective: RowLikelihood, parameters: Floats, root: Floats, batch: Batch
+    objective: RowLikelihood, parameters: Floats, root: Floats, batch: RowBatch
 ) -> Floats:
     """One batch's contribution to `_logdet_gradient`, by central differences."""
     family, eta = objective.family, batch.eta(parameters)

@@ -11,19 +11,19 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import ColumnInfo, Rows
-from linkfit.engine.objective import Batch, Layout
+from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.engine.optimize import factor_information
 from linkfit.errors import ConvergenceError
 from linkfit.families import ExponentialFamily, NegativeBinomial
 from linkfit.families.base import Predictor
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.penalties import Roughness, roughness_of
-from linkfit.fitting.problem import pose
+from linkfit.fitting.penalties import SmoothingPenalty, roughness_of
+from linkfit.fitting.problem import build_problem
 from linkfit.fitting.uncertainty import Estimates, Quantity, Uncertainty
 
 
-class Null(NamedTuple):
+class NullDeviance(NamedTuple):
     """The deviance and residual degrees of freedom of the null model."""
 
     deviance: float
@@ -53,7 +53,7 @@ class Statistics:
         return round(model.totals.weight if cases else model.totals.observations)
 
     @property
-    def roughness(self) -> Roughness | None:
+    def roughness(self) -> SmoothingPenalty | None:
         """The penalty on the smooths, if there are any."""
         return roughness_of(self.solution.objective)
 
@@ -62,7 +62,7 @@ class Statistics:
         """Each parameter's effective and reference degrees of freedom: 1 unless it is penalised."""
         if self.roughness is None or self.maximum is None:
             return (np.ones(self.solution.layout.size),) * 2
-        with self.solution.model.rows.at_work():
+        with self.solution.model.rows.numerical_context():
             return self.roughness.effective_df(self.maximum.covariance_factor())
 
     @property
@@ -129,7 +129,7 @@ class Statistics:
                 return inf
             dispersion = family.likelihood_dispersion(self.deviance, self.nobs, totals.weight)
 
-        def total(batch: Batch) -> float:
+        def total(batch: RowBatch) -> float:
             eta, copies = self.solution.eta(batch), batch.outcome.copies
             rows = family.log_likelihood(batch.outcome, eta, np.float64(dispersion))
             return float(np.sum(copies * rows, where=copies > 0))
@@ -147,26 +147,26 @@ class Statistics:
         return log(self.nobs) * self.parameters - 2 * self.loglik
 
     @cached_property
-    def null(self) -> Null:
+    def null(self) -> NullDeviance:
         """The deviance and degrees of freedom of the model with only intercepts and offsets."""
         if (deviance := _deviance_at_average(self.solution.conditional_model())) is not None:
-            return Null(deviance, self._total_df - 1)
+            return NullDeviance(deviance, self._total_df - 1)
         model = self.solution.model
         try:
             fitted = self.null_of(model)
         except ConvergenceError:
             if model.design.parts["mean"].intercept:
                 raise
-            return Null(nan, self._total_df)  # a predictor of 0 gives no valid mean
+            return NullDeviance(nan, self._total_df)  # a predictor of 0 gives no valid mean
         comparable = model.family.has_comparable_deviances
-        return Null(fitted.deviance if comparable else nan, fitted.df_resid)
+        return NullDeviance(fitted.deviance if comparable else nan, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":
         """Fit the null model to any rows. A nuisance constant keeps its value in this fit."""
         intercepts = {name: range(part.intercept) for name, part in model.design.parts.items()}
         model = replace(model, family=self.solution.conditional_model().family)
-        with model.rows.at_work():
-            maximum = maximise(pose(model, intercepts))
+        with model.rows.numerical_context():
+            maximum = maximise(build_problem(model, intercepts))
         return Statistics(maximum.solution, maximum, self.design_df)
 
     @property
@@ -183,7 +183,7 @@ class Statistics:
         if self.roughness is None or not isinstance(family, ExponentialFamily):
             return 0.0
 
-        def total(batch: Batch) -> float:
+        def total(batch: RowBatch) -> float:
             mean = family.mean(self.solution.eta(batch))
             residuals, copies = batch.outcome.y - mean, batch.outcome.copies
             rows = residuals * family.variance_slope(mean) / family.variance(mean)
@@ -197,7 +197,7 @@ class Statistics:
         if self.maximum and (squares := _residual_sum_of_squares(self.maximum)) is not None:
             return squares, squares
 
-        def sums(batch: Batch) -> np.ndarray:
+        def sums(batch: RowBatch) -> np.ndarray:
             eta, outcome = self.solution.eta(batch), batch.outcome
             deviance = objective.family.unit_deviance(outcome, eta)
             classes = objective.family.kind.is_categorical
@@ -278,7 +278,7 @@ class Coefficients:
 
     aliased: Booleans
 
-    fate: Floats
+    limit_value: Floats
     """0 for a finite estimate; otherwise -inf or inf (separated), or NaN (undetermined)."""
 
     pinned: Booleans
@@ -287,7 +287,7 @@ class Coefficients:
     @staticmethod
     def of(solution: Solution) -> "Coefficients":
         """The coefficients at a solution."""
-        items, combinations = reported(solution.layout, solution.model.design)
+        items, combinations = reported_coefficients(solution.layout, solution.model.design)
         aliased, norms = np.count_nonzero(combinations, axis=1) == 0, solution.objective.scale.norms
         limit_value, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if solution.separation:
@@ -312,10 +312,10 @@ class Coefficients:
     @property
     def finite(self) -> Booleans:
         """Which have an ordinary estimate."""
-        return self.fate == 0
+        return self.limit_value == 0
 
     @property
-    def have_errors(self) -> Booleans:
+    def have_std_errors(self) -> Booleans:
         """Which also have a standard error."""
         return self.finite & ~self.pinned
 
@@ -327,19 +327,21 @@ class Coefficients:
     def estimates(self, uncertainty: Uncertainty, level: float = 0.95) -> Estimates:
         """Each coefficient with any standard error and Wald or credible interval."""
         estimate, *precision = uncertainty.summarise(self.quantity, level)
-        usable = self.have_errors
+        usable = self.have_std_errors
         return Estimates(
-            np.where(self.finite, estimate, self.fate),
+            np.where(self.finite, estimate, self.limit_value),
             *(np.where(usable, s, nan) for s in precision),
         )
 
     def covariance(self, uncertainty: Uncertainty) -> Floats:
         """The covariance matrix, with NaN for the coefficients that have no standard error."""
-        usable = self.have_errors
+        usable = self.have_std_errors
         return np.where(np.outer(usable, usable), uncertainty.covariance(self.quantity), nan)
 
 
-def reported(layout: Layout, design: Design) -> tuple[list[Coefficient], Floats]:
+def reported_coefficients(
+    layout: ParameterLayout, design: Design
+) -> tuple[list[Coefficient], Floats]:
     """List the coefficients by predictor, thresholds last, with the map from the parameters."""
     transform, start = layout.transform, 0
     items, rows, thresholds, threshold_rows = [], [], [], []

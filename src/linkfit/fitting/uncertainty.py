@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.engine.objective import Batch
+from linkfit.engine.objective import RowBatch
 from linkfit.errors import OptionError, import_optional
 from linkfit.families.base import Outcome
 from linkfit.fitting.estimators import ELASTIC_NET
@@ -78,7 +78,7 @@ class DegreesOfFreedom(Protocol):
 
 
 @dataclass(frozen=True)
-class Normal:
+class NormalApproximation:
     """The normal approximation to the estimates' distribution, with t or z tests."""
 
     centre: Floats
@@ -111,7 +111,7 @@ class Normal:
         denominator_df = df - len(constraints) + 1
         return denominator_df / df, denominator_df
 
-    def for_rows(self) -> "Normal":
+    def for_rows(self) -> "NormalApproximation":
         """The same with quicker degrees of freedom, for one estimate in each row of the data."""
         return replace(self, own_df=self.own_df.summarised()) if self.own_df else self
 
@@ -242,7 +242,7 @@ class PosteriorDraws(Draws):
         return values
 
 
-Uncertainty = Normal | Draws
+Uncertainty = NormalApproximation | Draws
 
 
 def mean_of_draws(values: Floats) -> Floats:
@@ -315,7 +315,7 @@ def critical_value(level: float, df: float = inf) -> float:
 
 
 @dataclass(frozen=True)
-class Unquantified(Normal):
+class Unquantified(NormalApproximation):
     """Point estimates only. Any quantity has NaN for its standard error and interval."""
 
     terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(
@@ -342,10 +342,10 @@ Its result's last axis runs over the same."""
 
 
 @dataclass(frozen=True)
-class Sweep:
+class DrawBlock:
     """A block of a batch's rows, to be evaluated under each of many draws."""
 
-    batch: Batch
+    batch: RowBatch
     rows: slice
 
     draws: Floats
@@ -356,12 +356,14 @@ class Sweep:
 
     @staticmethod
     def over(
-        batch: Batch, draws: Floats, undetermined: Booleans | None = None
-    ) -> Iterator["Sweep"]:
+        batch: RowBatch, draws: Floats, undetermined: Booleans | None = None
+    ) -> Iterator["DrawBlock"]:
         """Split a batch into blocks small enough to hold a result for every row and draw."""
         stride = max(_HELD // max(len(draws) * len(batch.matrices), batch.layout.size), 16)
         for start in range(0, max(len(batch), 1), stride):
-            yield Sweep(batch, slice(start, min(start + stride, len(batch))), draws, undetermined)
+            yield DrawBlock(
+                batch, slice(start, min(start + stride, len(batch))), draws, undetermined
+            )
 
     def __len__(self) -> int:
         return self.rows.stop - self.rows.start
@@ -405,7 +407,7 @@ class Sweep:
         return list(zip(map(dense.__getitem__, self.batch.matrices), cut, strict=True))
 
 
-def paired_eta(batch: Batch, draws: Floats) -> Floats:
+def paired_eta(batch: RowBatch, draws: Floats) -> Floats:
     """The predictors of each row under a draw of its own."""
     pairs = zip(batch.matrices, batch.layout.slices, strict=True)
     products = [
@@ -414,8 +416,8 @@ def paired_eta(batch: Batch, draws: Floats) -> Floats:
     return batch.eta(np.zeros(batch.layout.size)) + products
 
 
-def tiled(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
-    """Return a function that repeats some rows' outcomes to match `Sweep.eta`."""
+def tile_outcome(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
+    """Return a function that repeats some rows' outcomes to match `DrawBlock.eta`."""
 
     @cache
     def repeated(times: int) -> Outcome:

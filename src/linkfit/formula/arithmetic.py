@@ -20,23 +20,23 @@ from linkfit.data.columns import (
     Factor,
     Numbers,
     NumbersKind,
-    in_order,
-    value_of,
+    parse_value,
+    sort_levels,
 )
-from linkfit.data.passes import meanwhile
+from linkfit.data.passes import deferrable
 from linkfit.data.summaries import Distribution
 from linkfit.formula.function import MANY, Arguments, ConstantFunction, Function, Settings
 from linkfit.formula.training import TrainingColumn
 from linkfit.formula.values import (
-    DESCRIPTIONS,
+    KIND_NAMES,
     ArgumentError,
-    Matrix,
+    MatrixValue,
     NotNumbersError,
     as_numbers,
     code_map,
     column_of,
-    parsed,
-    recoded,
+    parse_levels,
+    recode,
     scalars_of,
 )
 
@@ -127,13 +127,13 @@ def _ifelse(test: Column, yes: Column, no: Column) -> Column:
     return Factor.of(codes, first.levels + second.levels)
 
 
-def _cbind(*columns: Column) -> Matrix:
+def _cbind(*columns: Column) -> MatrixValue:
     arrays = np.broadcast_arrays(*map(as_numbers, columns))
-    return Matrix(tuple(np.ascontiguousarray(array) for array in arrays))
+    return MatrixValue(tuple(np.ascontiguousarray(array) for array in arrays))
 
 
 FUNCTIONS = {
-    "log": Function(_log, _learn_log, options=("base",), remedy=_LOG_REMEDY, sound=_is_base),
+    "log": Function(_log, _learn_log, options=("base",), remedy=_LOG_REMEDY, is_valid=_is_base),
     "log2": _elementwise(np.log2, _LOG_REMEDY),
     "log10": _elementwise(np.log10, _LOG_REMEDY),
     "log1p": _elementwise(np.log1p, "It needs values above -1. Correct or remove those rows."),
@@ -157,7 +157,7 @@ FUNCTIONS = {
         _round,
         lambda arguments: {"digits": arguments.whole("digits", 0, least=-300)},
         options=("digits",),
-        sound=lambda *, digits: digits >= -300,
+        is_valid=lambda *, digits: digits >= -300,
     ),
     "pmin": _define_extreme(np.minimum, np.fmin),
     "pmax": _define_extreme(np.maximum, np.fmax),
@@ -238,13 +238,13 @@ def _make_comparable(
 ) -> tuple[Floats, Floats]:
     """Convert two columns to numbers that compare as their values do."""
     if ranking is not None:
-        return recoded(left, ranking).astype(float), recoded(right, ranking).astype(float)
+        return recode(left, ranking).astype(float), recode(right, ranking).astype(float)
     if isinstance(left, Numbers) and isinstance(right, Numbers):
         if {left.kind, right.kind} == set(_DATE_KINDS):
             raise ArgumentError("a time with a zone cannot be compared with a date without one.")
         return left.values, right.values
     if isinstance(left, Factor) and isinstance(right, Factor):
-        levels = in_order({*left.levels, *right.levels})
+        levels = sort_levels({*left.levels, *right.levels})
         rank = {level: place for place, level in enumerate(levels)}
         first, second = (side.spread(rank[a] for a in side.levels) for side in (left, right))
         return first, second
@@ -252,7 +252,7 @@ def _make_comparable(
         second, first = _make_comparable(right, left, ranking)
         return first, second
     assert isinstance(right, Numbers)
-    return parsed(left, right.kind).values, right.values
+    return parse_levels(left, right.kind).values, right.values
 
 
 def _learn_comparison(arguments: Arguments, symbol: str) -> Settings:
@@ -268,14 +268,14 @@ def _learn_comparison(arguments: Arguments, symbol: str) -> Settings:
             continue
         if symbol in ("==", "!=", "%in%"):
             if isinstance(other, Factor):
-                with meanwhile:
+                with deferrable:
                     one.check_near_duplicates(other.levels)
         elif one.kind == "ordered":
             return {"ranking": _learn_ranking(one, other)}
         elif other.kind not in FACTOR_KINDS:
             raise NotNumbersError("text is compared with numbers.")
         elif one.kind == "text":
-            with meanwhile:
+            with deferrable:
                 one.check_text(as_factor=False)
         else:
             raise ArgumentError(
@@ -290,9 +290,9 @@ def _check_parses(text: Factor, kind: Any) -> None:
     """Check that text which is compared with numbers or dates can be parsed as such."""
     examples = {"date": " as '2024-01-31' is", "instant": " as '2024-01-31 09:00+01:00' is"}
     for level in text.levels:
-        if math.isnan(value_of(level, kind)):
+        if math.isnan(parse_value(level, kind)):
             raise ArgumentError(
-                f"{level!r} is compared with {DESCRIPTIONS[kind]}, but is not written like "
+                f"{level!r} is compared with {KIND_NAMES[kind]}, but is not written like "
                 f"them{examples.get(kind, '')}."
             )
 
@@ -320,7 +320,7 @@ def _is_valid_chain(*, symbols: tuple[str, ...], ranking: tuple[str, ...] | None
 
 # A formula cannot call these by name: `Binder` maps the parser's operators to them.
 OPERATORS = {
-    "(operators)": Function(_apply_chain, operands=(MANY,), sound=_is_valid_chain),
+    "(operators)": Function(_apply_chain, operands=(MANY,), is_valid=_is_valid_chain),
     "(+)": Function(lambda x: Numbers(as_numbers(x))),
     "(-)": Function(lambda x: Numbers(-as_numbers(x))),
     "(!)": Function(lambda x: _boolean_column(as_numbers(x) == 0, x.missing())),

@@ -1,7 +1,7 @@
 """Bind a parsed formula to training data: resolve its names, and learn its transformations.
 
 A `Binder` turns each node of the syntax tree into an `Expression`. It looks columns up in a
-`Schema`, and gives functions their training data through a `Learner`.
+`Schema`, and gives functions their training data through a `TrainingData`.
 """
 
 import math
@@ -15,22 +15,22 @@ import numpy as np
 from linkfit import limits
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.metadata import Metadata
-from linkfit.data.passes import Chunks, together
+from linkfit.data.passes import Chunks, run_together
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import DataError, FormulaError, no_such_column, suggestion
 from linkfit.formula.arithmetic import learn_chain
 from linkfit.formula.expressions import (
-    Applied,
+    DataColumn,
     Expression,
-    Fixed,
-    Raw,
+    FixedValues,
     RowFault,
+    Transform,
     evaluate_column,
     find_invalid_values,
     is_matrix,
     merge_faults,
-    probe,
+    prototype,
     raise_first_fault,
     relabel_counts,
     source_column,
@@ -46,15 +46,15 @@ from linkfit.formula.parser import (
     Parentheses,
     Prefix,
     formula_error,
-    quoted,
+    quote_name,
 )
 from linkfit.formula.registry import CONSTANTS, FUNCTIONS, canonical_name
-from linkfit.formula.training import Piece, TrainingColumn, count_levels
+from linkfit.formula.training import ColumnChunk, TrainingColumn, count_levels
 from linkfit.formula.values import (
-    DESCRIPTIONS,
+    KIND_NAMES,
     ArgumentError,
     LevelCounts,
-    Matrix,
+    MatrixValue,
     NotNumbersError,
     as_numbers,
     scalars_of,
@@ -88,11 +88,11 @@ _OPTION_HINTS = {
 class Binder:
     """Turns parsed nodes into expressions. It keeps the text as typed, for errors to point into."""
 
-    def __init__(self, learner: "Learner", typed: str) -> None:
+    def __init__(self, learner: "TrainingData", typed: str) -> None:
         self.learner, self.typed = learner, typed
         self.fixed_values = 0
 
-    def mistake(self, message: str, node: Node) -> FormulaError:
+    def error_at(self, message: str, node: Node) -> FormulaError:
         """Make an error that points at a node."""
         return formula_error(message, self.typed, node.start)
 
@@ -112,12 +112,12 @@ class Binder:
             if isinstance(node, Prefix):
                 return self._bind_function(node, f"({node.symbol})", [self.bind(node.operand)], {})
         except ArgumentError as error:
-            raise self.mistake(f"In {_abbreviate(node.text)}, {error}", node) from None
-        raise self.mistake("A '.' (all other columns) can only be used as a term.", node)
+            raise self.error_at(f"In {_abbreviate(node.text)}, {error}", node) from None
+        raise self.error_at("A '.' (all other columns) can only be used as a term.", node)
 
     def bind_all(self, nodes: Iterable[Node]) -> list[Expression]:
         """Bind independent nodes, which share their passes over the data."""
-        return together(partial(self.bind, node) for node in nodes)
+        return run_together(partial(self.bind, node) for node in nodes)
 
     def bind_numeric(self, node: Node, needed_by: str) -> Expression:
         """Bind a node that must give one number for each row."""
@@ -125,7 +125,7 @@ class Binder:
         if expression.kind in FACTOR_KINDS:
             raise self.learner.not_numbers(expression, needed_by)
         if is_matrix(expression) or _is_list(expression):
-            raise self.mistake(f"{needed_by} must be one number for each row.", node)
+            raise self.error_at(f"{needed_by} must be one number for each row.", node)
         return expression
 
     def _bind_name(self, node: Name) -> Expression:
@@ -133,7 +133,7 @@ class Binder:
         if node.name in _NAMED_CONSTANTS and node.name not in self.learner.schema:
             return _literal(node.text, _NAMED_CONSTANTS[node.name])
         self.check_exists(node)
-        return Raw(node.name, self.learner.schema.kind(node.name))
+        return DataColumn(node.name, self.learner.schema.kind(node.name))
 
     def check_exists(self, node: Name) -> None:
         """Raise an error, with the likeliest cause, if no column has this name."""
@@ -142,23 +142,23 @@ class Binder:
             return
         if schema.in_index(node.name):
             message = f"{node.name!r} is in the data's index. Make it a column with reset_index()."
-            raise self.mistake(message, node)
+            raise self.error_at(message, node)
         for name in sorted(schema.names, key=len, reverse=True):
             if name.startswith(node.name) and self.typed.startswith(name, node.start):
-                raise self.mistake(f"This name needs back quotes: {quoted(name)}.", node)
-        raise self.mistake(no_such_column(node.name, schema.names), node)
+                raise self.error_at(f"This name needs back quotes: {quote_name(name)}.", node)
+        raise self.error_at(no_such_column(node.name, schema.names), node)
 
     def _bind_chain(self, node: Chain) -> Expression:
         """Bind a run of binary operators."""
         operands = self.bind_all(node.operands)
         if node.symbols[0] == ":":
-            if len(operands) > 2 or not all(isinstance(each, Fixed) for each in operands):
+            if len(operands) > 2 or not all(isinstance(each, FixedValues) for each in operands):
                 raise ArgumentError("':' makes a sequence, as in 1:5. To multiply, use '*'.")
             return self._bind_constant(
                 node, "seq", [], dict(zip(("from", "to"), operands, strict=True))
             )
         for symbol, operand in zip(node.symbols, operands[1:], strict=True):
-            if symbol == "%in%" and not isinstance(operand, Fixed):
+            if symbol == "%in%" and not isinstance(operand, FixedValues):
                 raise ArgumentError("%in% needs a list of fixed values, such as c('a', 'b').")
         lists = [place for place, symbol in enumerate(node.symbols, 1) if symbol == "%in%"]
         return self._bind_function(
@@ -172,10 +172,10 @@ class Binder:
             return _with_label(self.bind(node.arguments[0][1]), node)
         function = FUNCTIONS.get(name) or CONSTANTS.get(name)
         if function is None:
-            raise self.mistake(_no_such_function(node.function), node)
+            raise self.error_at(_no_such_function(node.function), node)
         operand_nodes, option_nodes = function.match(node.arguments)
         operands = self.bind_all(operand_nodes)
-        if name == "c" and len(operands) == 1 and not isinstance(operands[0], Fixed):
+        if name == "c" and len(operands) == 1 and not isinstance(operands[0], FixedValues):
             return _with_label(operands[0], node)  # R's way to make a vector of scale(x)
         options: dict[str, Expression] = {}
         for option, value in option_nodes.items():
@@ -210,21 +210,21 @@ class Binder:
                 raise ArgumentError(f"{operand.label} has several columns, where one is needed.")
         fixed = {}
         for name, option in options.items():
-            if not isinstance(option, Fixed):
+            if not isinstance(option, FixedValues):
                 hint = _OPTION_HINTS.get(name, "")
                 raise ArgumentError(
                     f"{name} must be fixed, but {option.label} varies by row.{hint}"
                 )
-            fixed[name] = probe(option)
+            fixed[name] = prototype(option)
         given = [
-            probe(operand) if isinstance(operand, Fixed) else self.learner.sample(operand)
+            prototype(operand) if isinstance(operand, FixedValues) else self.learner.sample(operand)
             for operand in operands
         ]
         return Arguments(given, fixed)
 
     def _bind_constant(
         self, node: Node, name: str, operands: Sequence[Expression], options: dict[str, Expression]
-    ) -> Fixed:
+    ) -> FixedValues:
         """Compute a function whose result is the same for all rows."""
         try:
             column = CONSTANTS[name].compute(self.arguments(operands, options))
@@ -232,11 +232,11 @@ class Binder:
             raise self._explain_not_numbers(error, node, operands) from None
         return self._bind_fixed(node, column)
 
-    def _bind_fixed(self, node: Node, column: Column) -> Fixed:
+    def _bind_fixed(self, node: Node, column: Column) -> FixedValues:
         """Store computed values as an expression, within the limit on their total number."""
         self.fixed_values += len(column)
         limits.check(self.fixed_values, limits.FIXED_VALUES, "The formula's lists hold {} values")
-        return Fixed(node.text, column.kind, scalars_of(column))
+        return FixedValues(node.text, column.kind, scalars_of(column))
 
     def _bind_function(
         self,
@@ -252,21 +252,23 @@ class Binder:
         ``lists`` has the positions of the operands that may be lists, as after ``%in%``.
         """
         function = FUNCTIONS[name]
-        varies = not all(isinstance(operand, Fixed) for operand in operands)
+        varies = not all(isinstance(operand, FixedValues) for operand in operands)
         _check_lengths([each for place, each in enumerate(operands) if place not in lists], varies)
         try:
             settings = (learn or function.learn)(self.arguments(operands, options))
-            value = function.apply(*map(probe, operands), **settings)
+            value = function.apply(*map(prototype, operands), **settings)
         except NotNumbersError as error:
             raise self._explain_not_numbers(error, node, operands) from None
-        if isinstance(value, Matrix):
+        if isinstance(value, MatrixValue):
             if not varies:
                 raise ArgumentError("a column is needed, not a fixed value.")
-            return Applied(node.text, "number", name, tuple(operands), settings, len(value.columns))
+            return Transform(
+                node.text, "number", name, tuple(operands), settings, len(value.columns)
+            )
         if varies:
             given = tuple(options)
-            return Applied(node.text, value.kind, name, tuple(operands), settings, options=given)
-        if value.missing().any() and not any(probe(each).missing().any() for each in operands):
+            return Transform(node.text, value.kind, name, tuple(operands), settings, options=given)
+        if value.missing().any() and not any(prototype(each).missing().any() for each in operands):
             raise ArgumentError(f"the result is undefined. {function.remedy}".strip())
         return self._bind_fixed(node, value)
 
@@ -275,29 +277,31 @@ class Binder:
     ) -> Exception:
         """Make the error for a function given a factor or text, naming the operand if possible."""
         for operand in operands:
-            if operand.kind in FACTOR_KINDS and not isinstance(operand, Fixed):
+            if operand.kind in FACTOR_KINDS and not isinstance(operand, FixedValues):
                 return self.learner.not_numbers(operand, _abbreviate(node.text))
         return error
 
 
-def _literal(text: str, value: float | str | bool | None) -> Fixed:
+def _literal(text: str, value: float | str | bool | None) -> FixedValues:
     if isinstance(value, str):
-        return Fixed(text, "text", (value,))
+        return FixedValues(text, "text", (value,))
     kind: Kind = "number" if isinstance(value, float) else "boolean"
-    return Fixed(text, kind, (None if value is None else float(value),))
+    return FixedValues(text, kind, (None if value is None else float(value),))
 
 
 def _with_label(expression: Expression, node: Node) -> Expression:
-    return expression if isinstance(expression, Raw) else replace(expression, label=node.text)
+    return (
+        expression if isinstance(expression, DataColumn) else replace(expression, label=node.text)
+    )
 
 
 def _is_list(expression: Expression) -> bool:
-    return isinstance(expression, Fixed) and len(expression.scalars) != 1
+    return isinstance(expression, FixedValues) and len(expression.scalars) != 1
 
 
 def _check_lengths(operands: Sequence[Expression], varies: bool) -> None:
     """Refuse lists of unequal length, which R would recycle."""
-    lists = [each for each in operands if isinstance(each, Fixed) and _is_list(each)]
+    lists = [each for each in operands if isinstance(each, FixedValues) and _is_list(each)]
     if lists and varies:
         raise ArgumentError(
             f"{_abbreviate(lists[0].label)} is a list, where one value is needed. To test for "
@@ -327,7 +331,7 @@ def _no_such_function(name: str) -> str:
 class Schema:
     """The names and types of a table's columns. Types are found on demand; no rows is an error."""
 
-    def __init__(self, data: Source[Table]) -> None:
+    def __init__(self, data: Source[TableChunk]) -> None:
         self._data = data
         self.names, rows = data.ask(_names_and_rows)
         if not rows and not any(data.each(lambda table: table.rows)):
@@ -371,27 +375,27 @@ class Schema:
             self._kinds |= data.ask(partial(_kinds, new))
 
 
-def _names_and_rows(table: Table) -> tuple[tuple[str, ...], int]:
+def _names_and_rows(table: TableChunk) -> tuple[tuple[str, ...], int]:
     return table.names, table.rows
 
 
-def _kinds(names: list[str], table: Table) -> dict[str, Kind]:
+def _kinds(names: list[str], table: TableChunk) -> dict[str, Kind]:
     return {name: table[name].kind for name in names}
 
 
 @dataclass(frozen=True)
-class Learner:
+class TrainingData:
     """The training data, with the frequency that says how many times each row counts."""
 
     schema: Schema
-    data: Chunks[Table]
+    data: Chunks[TableChunk]
     frequency: Expression | None = None
 
     def sample(self, expression: Expression) -> TrainingColumn:
         """An expression's values in all the rows with a frequency above 0."""
         return TrainingColumn(
             expression.label,
-            isinstance(expression, Raw),
+            isinstance(expression, DataColumn),
             expression.kind,
             self._pieces(expression),
             partial(self._check_finite, expression),
@@ -410,7 +414,7 @@ class Learner:
         if expression.kind == "text":
             self.sample(expression).check_text(as_factor=False)
             remedy = "If these are numbers or dates, convert it with as.numeric() or as.Date()."
-        holds = DESCRIPTIONS[expression.kind]
+        holds = KIND_NAMES[expression.kind]
         return DataError(f"{needed_by} needs numbers, but {label!r} holds {holds}. {remedy}")
 
     def _codes(self, expression: Expression) -> Mapping[str, float] | None:
@@ -418,12 +422,12 @@ class Learner:
         return None if column is None else self.schema.metadata.codes.get(column.label, {})
 
     def _check_spellings(self, expression: Expression) -> None:
-        if isinstance(expression, Raw) and expression.kind == "number":
-            term = quoted(expression.label)
+        if isinstance(expression, DataColumn) and expression.kind == "number":
+            term = quote_name(expression.label)
             merged = f"write as.numeric({term}) in place of {term}"
             self.schema.metadata.check_spellings(expression.label, merged)
 
-    def _pieces(self, expression: Expression) -> Chunks[Piece]:
+    def _pieces(self, expression: Expression) -> Chunks[ColumnChunk]:
         return self.data.map(partial(_evaluate_chunk, expression, self.frequency))
 
     def _check_finite(self, expression: Expression) -> None:
@@ -436,15 +440,17 @@ class Learner:
         return relabel_counts(expression, count_levels(inner.label, self._pieces(inner)))
 
 
-def _evaluate_chunk(expression: Expression, frequency: Expression | None, table: Table) -> Piece:
+def _evaluate_chunk(
+    expression: Expression, frequency: Expression | None, table: TableChunk
+) -> ColumnChunk:
     if frequency is None:
-        return Piece(table, evaluate_column(expression, table), None)
+        return ColumnChunk(table, evaluate_column(expression, table), None)
     copies = as_numbers(evaluate_column(frequency, table))
     # A bad frequency is refused by a check of its own, which may be in this very pass.
     if not (exists := (copies > 0) & (copies < np.inf)).all():
         table, copies = table.take(np.flatnonzero(exists)), copies[exists]
-    return Piece(table, evaluate_column(expression, table), copies)
+    return ColumnChunk(table, evaluate_column(expression, table), copies)
 
 
-def _find_chunk_faults(expression: Expression, piece: Piece) -> list[RowFault]:
+def _find_chunk_faults(expression: Expression, piece: ColumnChunk) -> list[RowFault]:
     return find_invalid_values(expression, piece.column, piece.table)

@@ -17,25 +17,25 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import FACTOR_KINDS, Column, Factor, FactorKind, Kind, Numbers
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import DataError, counted, listing, suggestion
-from linkfit.formula.parser import FunctionCall, Node, quoted, ungrouped
+from linkfit.formula.parser import FunctionCall, Node, quote_name, strip_parentheses
 from linkfit.formula.registry import FUNCTIONS, canonical_name
 from linkfit.formula.values import (
-    DESCRIPTIONS,
+    KIND_NAMES,
     LevelCounts,
     Scalar,
-    UnseenError,
+    UnseenLevelError,
     Value,
     column_of,
-    infinite,
-    parsed,
+    infinite_rows,
+    parse_levels,
 )
 from linkfit.messages import mention
 
 
 @dataclass(frozen=True)
-class Raw:
+class DataColumn:
     """A column of the data. ``label`` is its name, and ``kind`` its type in the training data."""
 
     label: str
@@ -43,7 +43,7 @@ class Raw:
 
 
 @dataclass(frozen=True)
-class Fixed:
+class FixedValues:
     """Values that are the same in all rows: a literal, a list, or a summary such as ``mean(x)``."""
 
     label: str
@@ -52,7 +52,7 @@ class Fixed:
 
 
 @dataclass(frozen=True)
-class Applied:
+class Transform:
     """A function applied row by row to other expressions. ``settings`` holds what it learned."""
 
     label: str
@@ -67,41 +67,45 @@ class Applied:
     """The names of the options given in the formula. A saved model does not keep them."""
 
 
-Expression: TypeAlias = Raw | Fixed | Applied
+Expression: TypeAlias = DataColumn | FixedValues | Transform
 
 
-def evaluate(expression: Expression, table: Table) -> Value:
+def evaluate(expression: Expression, table: TableChunk) -> Value:
     """Evaluate an expression in each row of a table. Fixed values are not repeated by row."""
-    if isinstance(expression, Raw):
+    if isinstance(expression, DataColumn):
         column = table[expression.label]
         return (
             column
             if column.kind == expression.kind
             else _convert_to_fitted_kind(column, expression, table)
         )
-    if isinstance(expression, Fixed):
+    if isinstance(expression, FixedValues):
         return column_of(expression.scalars, expression.kind)
     operands = [evaluate(operand, table) for operand in expression.operands]
     try:
         return FUNCTIONS[expression.function].apply(*operands, **expression.settings)
-    except UnseenError as unseen:
+    except UnseenLevelError as unseen:
         raise unseen_level_error(expression.operands[unseen.operand].label, unseen, table) from None
 
 
-def evaluate_column(expression: Expression, table: Table) -> Column:
+def evaluate_column(expression: Expression, table: TableChunk) -> Column:
     """Evaluate an expression that is not a matrix, repeating a fixed value in every row."""
     column = cast(Column, evaluate(expression, table))
-    return column.take(np.zeros(table.rows, np.intp)) if isinstance(expression, Fixed) else column
+    return (
+        column.take(np.zeros(table.rows, np.intp))
+        if isinstance(expression, FixedValues)
+        else column
+    )
 
 
-def _convert_to_fitted_kind(column: Column, raw: Raw, table: Table) -> Column:
+def _convert_to_fitted_kind(column: Column, raw: DataColumn, table: TableChunk) -> Column:
     """Convert a column of new data to its type in the training data, or raise if it cannot be."""
     if raw.kind in FACTOR_KINDS:
         factor = column.factor
         return Factor(factor.codes, factor.levels, cast(FactorKind, raw.kind))
     kind = cast(Any, raw.kind)
     if isinstance(column, Factor):
-        converted = parsed(column, kind)
+        converted = parse_levels(column, kind)
     elif {column.kind, kind} == {"number", "boolean"}:
         converted = Numbers(column.values, kind)
     else:
@@ -111,57 +115,59 @@ def _convert_to_fitted_kind(column: Column, raw: Raw, table: Table) -> Column:
     if wrong.any():
         example = column.take(np.flatnonzero(wrong)[:1]).factor
         raise DataError(
-            f"{raw.label!r} held {DESCRIPTIONS[kind]} when the model was fitted, but here it "
-            f"holds {DESCRIPTIONS[column.kind]}, such as {example.levels[example.codes[0]]!r}, in "
+            f"{raw.label!r} held {KIND_NAMES[kind]} when the model was fitted, but here it "
+            f"holds {KIND_NAMES[column.kind]}, such as {example.levels[example.codes[0]]!r}, in "
             f"{counted(wrong.sum(), 'row')} (first: {table.first_row(wrong)}). Convert the "
-            f"column to {DESCRIPTIONS[kind]}."
+            f"column to {KIND_NAMES[kind]}."
         )
     return converted
 
 
-def raw_columns(expression: Expression) -> Iterator[Raw]:
+def raw_columns(expression: Expression) -> Iterator[DataColumn]:
     """Yield the data columns that an expression reads."""
-    if isinstance(expression, Raw):
+    if isinstance(expression, DataColumn):
         yield expression
-    elif isinstance(expression, Applied):
+    elif isinstance(expression, Transform):
         for operand in expression.operands:
             yield from raw_columns(operand)
 
 
-def source_column(expression: Expression) -> Raw | None:
+def source_column(expression: Expression) -> DataColumn | None:
     """The data column whose levels an expression has, unless the formula lists or renames them."""
-    while isinstance(expression, Applied):
+    while isinstance(expression, Transform):
         if FUNCTIONS[expression.function].keeps != "levels" or {"levels", "labels"} & {
             *expression.options
         }:
             return None
         expression = expression.operands[0]
-    return expression if isinstance(expression, Raw) else None
+    return expression if isinstance(expression, DataColumn) else None
 
 
 def columns_of(expression: Expression) -> tuple[str, ...]:
     """The distinct names of the data columns that an expression reads."""
-    if isinstance(expression, Raw):
+    if isinstance(expression, DataColumn):
         return (expression.label,)
     return tuple(dict.fromkeys(raw.label for raw in raw_columns(expression)))
 
 
 def is_matrix(expression: Expression) -> bool:
     """Whether an expression gives a `Matrix`, even one of a single column."""
-    return isinstance(expression, Applied) and expression.width is not None
+    return isinstance(expression, Transform) and expression.width is not None
 
 
 def width_of(expression: Expression) -> int:
     """The number of columns that an expression gives."""
-    return expression.width or 1 if isinstance(expression, Applied) else 1
+    return expression.width or 1 if isinstance(expression, Transform) else 1
 
 
-def probe(expression: Expression) -> Column:
+def prototype(expression: Expression) -> Column:
     """A column of the expression's type that needs no data: its fixed values, or else no rows."""
-    return column_of(expression.scalars if isinstance(expression, Fixed) else (), expression.kind)
+    return column_of(
+        expression.scalars if isinstance(expression, FixedValues) else (), expression.kind
+    )
 
 
-def unseen_level_error(label: str, unseen: UnseenError, table: Table) -> DataError:
+def unseen_level_error(label: str, unseen: UnseenLevelError, table: TableChunk) -> DataError:
     """Make the error for a level that was not in the training data."""
     return DataError(
         f"{label!r} has the level {unseen.level!r} (first: {table.first_row(unseen.where)}), "
@@ -185,31 +191,31 @@ class RowFault:
 
 
 def find_non_finite(
-    expression: Expression, value: Value, table: Table, among: Booleans
+    expression: Expression, value: Value, table: TableChunk, among: Booleans
 ) -> Iterator[RowFault]:
     """Find infinite or undefined values in the rows ``among``, which excludes missing data."""
-    wrong = among & (value.missing() | infinite(value))
+    wrong = among & (value.missing() | infinite_rows(value))
     if not wrong.any():
         return
     row = table.take([int(wrong.argmax())])
     cause = _find_cause(expression, row)
-    what = "is infinite" if infinite(evaluate(cause, row)).any() else "is undefined"
+    what = "is infinite" if infinite_rows(evaluate(cause, row)).any() else "is undefined"
     remedy = "Correct those values, or make them missing to leave the rows out."
-    if isinstance(cause, Applied):
+    if isinstance(cause, Transform):
         remedy = FUNCTIONS[cause.function].remedy or _USUAL_REMEDY
     problem = f"{cause.label!r} {what}"
     yield RowFault(expression.label, problem, remedy, int(wrong.sum()), table.first_row(wrong))
 
 
-def find_invalid_values(expression: Expression, value: Value, table: Table) -> list[RowFault]:
+def find_invalid_values(expression: Expression, value: Value, table: TableChunk) -> list[RowFault]:
     """Find an expression's infinite or undefined values, even in rows that others leave out."""
     if value.clean:
         return []
-    return list(find_non_finite(expression, value, table, ~truly_missing(expression, table)))
+    return list(find_non_finite(expression, value, table, ~missing_in_data(expression, table)))
 
 
 def find_invalid_weights(
-    role: str, expression: Expression, values: Floats, table: Callable[[], Table]
+    role: str, expression: Expression, values: Floats, table: Callable[[], TableChunk]
 ) -> Iterator[RowFault]:
     """Find invalid weights, frequencies or event indicators."""
     checks, label = [], expression.label
@@ -219,7 +225,7 @@ def find_invalid_weights(
         remedy = f"A frequency counts identical rows; other weights go in {mention('weights')}."
         checks.append((values > np.floor(values), "not a whole number", remedy))
     if role == "event":
-        term = quoted(label) if isinstance(expression, Raw) else label
+        term = quote_name(label) if isinstance(expression, DataColumn) else label
         example = f"{term} == {np.nanmax(values, initial=1):.15g}"
         remedy = f"Say which rows had the event, as in {mention('event', example)}."
         if label == "(event)":  # an array, which no formula can name
@@ -248,30 +254,30 @@ def raise_first_fault(faults: list[RowFault], rows: int | None = None) -> None:
         raise DataError(f"{fault.problem} in {extent} (first: {fault.first}). {fault.remedy}")
 
 
-def truly_missing(expression: Expression, table: Table) -> Booleans:
+def missing_in_data(expression: Expression, table: TableChunk) -> Booleans:
     """Which rows are missing because the data are, or because the formula makes them NA.
 
     Any other row without a value comes from an undefined result, such as ``log(-1)``, and is an
     error.
     """
-    if not isinstance(expression, Applied):
+    if not isinstance(expression, Transform):
         return evaluate_column(expression, table).missing()
     missing = evaluate(expression, table).missing()
     if expression.function == "ifelse":
-        test, yes, no = (truly_missing(operand, table) for operand in expression.operands)
+        test, yes, no = (missing_in_data(operand, table) for operand in expression.operands)
         chosen = cast(Numbers, evaluate_column(expression.operands[0], table))
         return missing & np.where(chosen.missing(), test, np.where(chosen.values != 0, yes, no))
     explained = np.zeros(table.rows, dtype=bool)
     for operand in _single_valued(expression):
-        explained |= truly_missing(operand, table)
+        explained |= missing_in_data(operand, table)
         if FUNCTIONS[expression.function].omits:
             explained |= ~evaluate(operand, table).missing()
     return missing & explained
 
 
-def _find_cause(expression: Expression, row: Table) -> Expression:
+def _find_cause(expression: Expression, row: TableChunk) -> Expression:
     """Find the innermost expression that has no finite value, given a table of one such row."""
-    if not isinstance(expression, Applied):
+    if not isinstance(expression, Transform):
         return expression
     operands = _single_valued(expression)
     if expression.function == "ifelse":
@@ -279,17 +285,17 @@ def _find_cause(expression: Expression, row: Table) -> Expression:
         operands = [operands[0 if np.isnan(test) else 1 if test else 2]]
     for operand in operands:
         value = evaluate(operand, row)
-        if (value.missing() | infinite(value)).any():
+        if (value.missing() | infinite_rows(value)).any():
             return _find_cause(operand, row)
     return expression
 
 
-def _single_valued(expression: Applied) -> list[Expression]:
+def _single_valued(expression: Transform) -> list[Expression]:
     """The operands that have one value in each row: all but the list after ``%in%``."""
     return [
         operand
         for operand in expression.operands
-        if not isinstance(operand, Fixed) or len(operand.scalars) == 1
+        if not isinstance(operand, FixedValues) or len(operand.scalars) == 1
     ]
 
 
@@ -300,7 +306,7 @@ def simplify_to_placeholder(expression: Expression) -> Expression:
     """Simplify an expression, keeping its label, its complete rows and its innermost levels."""
     if (keeps := _keeps(expression)) is None:
         return expression
-    assert isinstance(expression, Applied)
+    assert isinstance(expression, Transform)
     inner = strip_relabelling(expression) if keeps == "levels" else expression.operands[0]
     return make_placeholder(expression.label, keeps, inner)
 
@@ -313,41 +319,41 @@ def predict_placeholder(node: Node) -> tuple[str, Node] | None:
     if function is None or function.keeps is None:
         return None
     assert isinstance(node, FunctionCall)
-    inner = ungrouped(function.match(node.arguments)[0][0])
+    inner = strip_parentheses(function.match(node.arguments)[0][0])
     deeper = predict_placeholder(inner)
     return deeper if deeper and deeper[0] == function.keeps == "levels" else (function.keeps, inner)
 
 
 def accepts_operand(keeps: str, inner: Expression) -> bool:
     """Whether a function that `keeps` rows or levels accepts this operand."""
-    is_column = not isinstance(inner, Fixed) and not is_matrix(inner)
+    is_column = not isinstance(inner, FixedValues) and not is_matrix(inner)
     return is_column and (keeps == "levels" or inner.kind not in FACTOR_KINDS)
 
 
-def make_placeholder(label: str, keeps: str, inner: Expression) -> Applied:
+def make_placeholder(label: str, keeps: str, inner: Expression) -> Transform:
     """Make the placeholder for a function that keeps the rows or the levels of ``inner``."""
-    return Applied(
+    return Transform(
         label, "text" if keeps == "levels" else "number", _PLACEHOLDERS[keeps], (inner,), {}
     )
 
 
 def strip_relabelling(expression: Expression) -> Expression:
     """Remove the outer functions that only rename or reorder levels, such as ``relevel()``."""
-    while isinstance(expression, Applied) and _keeps(expression) == "levels":
+    while isinstance(expression, Transform) and _keeps(expression) == "levels":
         expression = expression.operands[0]
     return expression
 
 
 def relabel(expression: Expression, levels: tuple[str, ...]) -> Factor:
     """Apply an expression's renaming and reordering to these levels of its innermost operand."""
-    if not isinstance(expression, Applied) or FUNCTIONS[expression.function].keeps != "levels":
+    if not isinstance(expression, Transform) or FUNCTIONS[expression.function].keeps != "levels":
         return Factor(np.arange(len(levels)), levels)
     return _apply_to_factor(expression, relabel(expression.operands[0], levels))
 
 
 def relabel_counts(expression: Expression, tally: LevelCounts) -> LevelCounts:
     """Convert level counts from `strip_relabelling` of an expression to the expression's own."""
-    if not isinstance(expression, Applied) or _keeps(expression) != "levels":
+    if not isinstance(expression, Transform) or _keeps(expression) != "levels":
         return tally
     inner = relabel_counts(expression.operands[0], tally)
     used = np.flatnonzero(inner.counts)
@@ -356,7 +362,7 @@ def relabel_counts(expression: Expression, tally: LevelCounts) -> LevelCounts:
     return LevelCounts(expression.label, factor.kind, factor.levels, counts)
 
 
-def _apply_to_factor(expression: Applied, operand: Factor) -> Factor:
+def _apply_to_factor(expression: Transform, operand: Factor) -> Factor:
     value = FUNCTIONS[expression.function].apply(operand, **expression.settings)
     assert isinstance(value, Factor)
     return value
@@ -364,7 +370,7 @@ def _apply_to_factor(expression: Applied, operand: Factor) -> Factor:
 
 def _keeps(expression: Expression) -> str | None:
     """What this call `keeps`, given its settings: dropped levels or overflow can lose rows."""
-    if not isinstance(expression, Applied):
+    if not isinstance(expression, Transform):
         return None
     leaves_out_levels = None in (expression.settings.get("labels") or ())
     may_overflow = expression.function == "poly" and "norms" not in expression.settings

@@ -13,17 +13,17 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.data.columns import Column, Factor, FactorKind, Numbers
-from linkfit.data.passes import together
+from linkfit.data.passes import run_together
 from linkfit.errors import DataError, listing, suggestion
 from linkfit.formula.function import MANY, Arguments, Function, Settings
 from linkfit.formula.training import TrainingColumn
 from linkfit.formula.values import (
     CONTRASTS,
     ArgumentError,
-    UnseenError,
+    UnseenLevelError,
     as_numbers,
     code_map,
-    recoded,
+    recode,
 )
 
 
@@ -36,7 +36,7 @@ def _factor(
     contrast: str | None = None,
 ) -> Factor:
     """Replace each level by its label. ``contrast`` is only stored, for the model matrix."""
-    return Factor.of(recoded(x, levels), labels, kind)
+    return Factor.of(recode(x, levels), labels, kind)
 
 
 def _is_valid_factor(
@@ -62,7 +62,7 @@ def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
     sample, omitted = arguments.sample(), []
     if "levels" in arguments.options:
         levels, kind = arguments.labels("levels"), "categorical"
-        omitted, _ = together(
+        omitted, _ = run_together(
             [partial(_find_omitted, sample, levels), partial(sample.check_near_duplicates, levels)]
         )
     else:
@@ -82,7 +82,7 @@ def _learn_factor(arguments: Arguments, *, ordered: bool = False) -> Settings:
 
 def _check_scale(arguments: Arguments, levels: tuple[str, ...]) -> None:
     """Refuse to order levels that include a non-answer, unless the formula lists them."""
-    if "levels" not in arguments.options and (doubt := arguments.sample().doubt_of_grades(levels)):
+    if "levels" not in arguments.options and (doubt := arguments.sample().scale_problem(levels)):
         raise DataError(doubt)
 
 
@@ -167,8 +167,8 @@ def _interaction(*columns: Column, levels: tuple[tuple[str, ...], ...], separato
     codes, missing, stride = np.intp(0), np.False_, 1
     for place, (column, known) in enumerate(zip(columns, levels, strict=True)):
         try:
-            own: Any = recoded(column, known).astype(np.intp)
-        except UnseenError as unseen:
+            own: Any = recode(column, known).astype(np.intp)
+        except UnseenLevelError as unseen:
             unseen.operand = place
             raise
         codes, missing, stride = codes + stride * own, missing | (own < 0), stride * len(known)
@@ -188,7 +188,7 @@ def _is_valid_interaction(*, levels: tuple[tuple[str, ...], ...], separator: str
 
 def _learn_interaction(arguments: Arguments) -> Settings:
     samples = map(arguments.sample, range(len(arguments.operands)))
-    levels = tuple(together(partial(_used_levels, sample) for sample in samples))
+    levels = tuple(run_together(partial(_used_levels, sample) for sample in samples))
     limits.check(math.prod(map(len, levels)), limits.VALUES, "An interaction() has {} levels")
     separator = arguments.label("sep", ".")
     if len(set(labels := _combinations(levels, separator))) < len(labels):
@@ -268,7 +268,7 @@ def _label_intervals(
 
 def _define_relabelling(learn: Callable[[Arguments], Settings], **details: Any) -> Function:
     """Define a function that only renames and reorders levels."""
-    return Function(_factor, learn, keeps="levels", sound=_is_valid_factor, **details)
+    return Function(_factor, learn, keeps="levels", is_valid=_is_valid_factor, **details)
 
 
 _LEVEL_OPTIONS = ("levels", "labels")
@@ -295,13 +295,13 @@ FUNCTIONS = {
         _learn_interaction,
         operands=(MANY,),
         options=("sep", "drop"),
-        sound=_is_valid_interaction,
+        is_valid=_is_valid_interaction,
     ),
     "cut": Function(
         _cut,
         _learn_cut,
         options=("breaks", "labels", "include.lowest", "right", "dig.lab", "ordered.result"),
-        sound=_is_valid_cut,
+        is_valid=_is_valid_cut,
         remedy="Those values lie outside the breaks. Start with -Inf and end with Inf, or, for a "
         "value on the outermost break, add include.lowest = TRUE. To leave those rows out of a "
         "fit, make them missing first, as in cut(ifelse(x <= 10, x, NA), ...).",

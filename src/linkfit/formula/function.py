@@ -92,7 +92,7 @@ class Function(Signature):
     ``"levels"``: it only renames and reorders levels. ``"rows"``: it is missing in the same rows.
     """
 
-    sound: Callable[..., bool] = lambda **settings: True
+    is_valid: Callable[..., bool] = lambda **settings: True
     """Validates settings from a saved model, whose types have already been checked."""
 
 

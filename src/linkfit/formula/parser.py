@@ -123,15 +123,15 @@ def names_in(node: Node, *, in_calls: bool = True) -> list[Name]:
     return [each for each in walk(node, in_calls=in_calls) if isinstance(each, Name)]
 
 
-def ungrouped(node: Node) -> Node:
+def strip_parentheses(node: Node) -> Node:
     """Remove any parentheses around a node."""
-    return ungrouped(node.inner) if isinstance(node, Parentheses) else node
+    return strip_parentheses(node.inner) if isinstance(node, Parentheses) else node
 
 
-def quoted(name: str) -> str:
+def quote_name(name: str) -> str:
     """Put a column's name in back quotes, if a formula needs them.
 
-    >>> quoted("Sepal.Length"), quoted("body mass")
+    >>> quote_name("Sepal.Length"), quote_name("body mass")
     ('Sepal.Length', '`body mass`')
     """
     # A column called Intercept is quoted so that no two coefficients share a name.
@@ -140,7 +140,7 @@ def quoted(name: str) -> str:
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
-def unquoted(text: str) -> str:
+def unquote(text: str) -> str:
     """Remove the quotes around a string or name, and decode its backslash escapes."""
 
     def decode(escape: str) -> str:
@@ -324,10 +324,10 @@ class _Parser:
         if kind == "number":
             return Literal(text, start, float(text.removesuffix("L")))
         if kind == "text":
-            value = unquoted(text)
+            value = unquote(text)
             return Literal(json.dumps(value, ensure_ascii=False), start, value)
         if kind == "quoted":
-            return Name(quoted(name := unquoted(text)), start, name)
+            return Name(quote_name(name := unquote(text)), start, name)
         if kind == "name":
             return self.word(text, start)
         found = "The formula ends" if kind == "end" else f"There is a {text!r}"
@@ -342,7 +342,7 @@ class _Parser:
             return Literal(text, start, _LITERAL_WORDS[text])
         if text in ("Inf", "np.inf"):
             return Literal(text, start, float("inf"))
-        return Dot(text, start) if text == "." else Name(quoted(text), start, text)
+        return Dot(text, start) if text == "." else Name(quote_name(text), start, text)
 
     def call(self, function: str, start: int, closing: str) -> Node:
         arguments: list[tuple[str | None, Node]] = []
@@ -358,6 +358,6 @@ class _Parser:
         self.expect(closing)
         match function, arguments:
             case "Q", [(None, Literal(value=str(name)))]:  # patsy's way to quote a name
-                return Name(quoted(name), start, name)
+                return Name(quote_name(name), start, name)
         inside = ", ".join(f"{key} = {node.text}" if key else node.text for key, node in arguments)
         return FunctionCall(f"{function}({inside})", start, function, tuple(arguments))

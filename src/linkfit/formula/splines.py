@@ -14,10 +14,10 @@ import numpy as np
 from linkfit import limits
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Column, Numbers
-from linkfit.data.passes import together
+from linkfit.data.passes import run_together
 from linkfit.data.summaries import Distribution
 from linkfit.formula.function import MANY, Arguments, Function, Settings
-from linkfit.formula.values import ArgumentError, Matrix, as_numbers
+from linkfit.formula.values import ArgumentError, MatrixValue, as_numbers
 
 
 def _scale(x: Column, *, centre: float, spread: float) -> Numbers:
@@ -62,15 +62,15 @@ def _poly(
     centre: float = 0.0,
     shifts: tuple[float, ...] = (),
     norms: tuple[float, ...] = (),
-) -> Matrix:
+) -> MatrixValue:
     """Evaluate orthogonal polynomials by their three-term recurrence, or else raw powers."""
     if not norms:
-        return Matrix(tuple(as_numbers(x) ** power for power in range(1, degree + 1)))
+        return MatrixValue(tuple(as_numbers(x) ** power for power in range(1, degree + 1)))
     gaps = as_numbers(x) - centre
     columns = [np.zeros_like(gaps), np.full_like(gaps, 1 / norms[0])]
     for shift, (norm, next_norm) in zip(shifts, pairwise(norms), strict=True):
         columns.append(((gaps - shift) * columns[-1] - norm * columns[-2]) / next_norm)
-    return Matrix(tuple(columns[2:]))
+    return MatrixValue(tuple(columns[2:]))
 
 
 def _learn_poly(arguments: Arguments) -> Settings:
@@ -78,7 +78,7 @@ def _learn_poly(arguments: Arguments) -> Settings:
     if arguments.flag("raw"):
         return {"degree": degree}
     values = arguments.sample().numbers()
-    distinct, found = together(
+    distinct, found = run_together(
         [partial(values.distinct, degree + 1), partial(values.recurrence, degree)]
     )
     if distinct <= degree:
@@ -122,16 +122,16 @@ def _spline(knots: tuple[float, ...], degree: int, intercept: bool, natural: boo
     return BSpline(padded, np.ascontiguousarray(weights), degree)
 
 
-def _columns(basis: Floats) -> Matrix:
-    return Matrix(tuple(column.copy() for column in basis.T))
+def _columns(basis: Floats) -> MatrixValue:
+    return MatrixValue(tuple(column.copy() for column in basis.T))
 
 
-def _bs(x: Column, *, knots: tuple[float, ...], degree: int, intercept: bool) -> Matrix:
+def _bs(x: Column, *, knots: tuple[float, ...], degree: int, intercept: bool) -> MatrixValue:
     """Evaluate a B-spline basis. The outermost polynomials continue beyond the boundary knots."""
     return _columns(_spline(knots, degree, intercept, False)(as_numbers(x)))
 
 
-def _ns(x: Column, *, knots: tuple[float, ...], intercept: bool) -> Matrix:
+def _ns(x: Column, *, knots: tuple[float, ...], intercept: bool) -> MatrixValue:
     """Evaluate a natural cubic spline basis, which is linear beyond the boundary knots."""
     spline, values = _spline(knots, 3, intercept, True), as_numbers(x)
     inside = values.clip(knots[0], knots[-1])
@@ -168,7 +168,7 @@ def _place_knots(
         return inside.quantiles(np.linspace(0, 1, count + 2)[1:-1]) if count else np.empty(0)
 
     if "Boundary.knots" not in arguments.options:
-        ends, knots = together([values.range, partial(quantiles, values)])
+        ends, knots = run_together([values.range, partial(quantiles, values)])
         return _boundary(*ends), knots
     if len(given := np.sort(arguments.numbers("Boundary.knots"))) != 2:
         raise ArgumentError("Boundary.knots must be two numbers.")
@@ -260,7 +260,7 @@ def _pieces(knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]) -> 
 
 def _smooth(
     x: Column, *, knots: tuple[float, ...], values: tuple[tuple[float, ...], ...]
-) -> Matrix:
+) -> MatrixValue:
     """Evaluate the basis of ``s()`` by Horner's rule, from each function's values at the knots."""
     piece, offset = locate(as_numbers(x), np.array(knots))
     columns = []
@@ -270,7 +270,7 @@ def _smooth(
             column *= offset
             column += coefficients.take(piece)
         columns.append(column)
-    return Matrix(tuple(columns))
+    return MatrixValue(tuple(columns))
 
 
 def _refuse_nested_smooth(arguments: Arguments) -> Settings:
@@ -289,24 +289,24 @@ def _is_valid_smooth(*, knots: tuple[float, ...], values: tuple[tuple[float, ...
 
 FUNCTIONS = {
     "scale": Function(
-        _scale, _learn_scale, options=("center", "scale"), keeps="rows", sound=_is_valid_scale
+        _scale, _learn_scale, options=("center", "scale"), keeps="rows", is_valid=_is_valid_scale
     ),
     "poly": Function(
-        _poly, _learn_poly, options=("degree", "raw"), keeps="rows", sound=_is_valid_poly
+        _poly, _learn_poly, options=("degree", "raw"), keeps="rows", is_valid=_is_valid_poly
     ),
     "ns": Function(
         _ns,
         lambda arguments: _learn_knots(arguments, 1),
         options=("df", "knots", "intercept", "Boundary.knots"),
         keeps="rows",
-        sound=_is_valid_spline,
+        is_valid=_is_valid_spline,
     ),
     "bs": Function(
         _bs,
         _learn_bs,
         options=("df", "knots", "degree", "intercept", "Boundary.knots"),
         keeps="rows",
-        sound=_is_valid_spline,
+        is_valid=_is_valid_spline,
     ),
-    "s": Function(_smooth, _refuse_nested_smooth, operands=(MANY,), sound=_is_valid_smooth),
+    "s": Function(_smooth, _refuse_nested_smooth, operands=(MANY,), is_valid=_is_valid_smooth),
 }

@@ -7,7 +7,7 @@ from operator import or_
 from typing import TypeAlias
 
 from linkfit import limits
-from linkfit.data.columns import remembered
+from linkfit.data.columns import cached_attribute
 from linkfit.errors import FormulaError, listing
 from linkfit.formula.parser import (
     COMPARISONS,
@@ -23,8 +23,8 @@ from linkfit.formula.parser import (
     formula_error,
     names_in,
     parse_formula,
-    quoted,
-    ungrouped,
+    quote_name,
+    strip_parentheses,
     walk,
 )
 from linkfit.messages import mention
@@ -50,12 +50,12 @@ class Expansion:
     text: str
     """The expanded right side, as a formula."""
 
-    @remembered
+    @cached_attribute
     def variables(self) -> tuple[Node, ...]:
         """The distinct variables of the terms, in order of first use."""
         return tuple({node.text: node for term in self.terms for node in term}.values())
 
-    @remembered
+    @cached_attribute
     def columns(self) -> tuple[str, ...]:
         """The data columns that the terms and offsets read."""
         nodes = self.variables + self.offsets
@@ -75,7 +75,7 @@ def expand(formula: Formula, others: tuple[str, ...] = ()) -> Expansion:
     nodes = list(expander.nodes.values())
     products = [tuple(nodes[bit] for bit in _bits(term)) for term in terms]
     products.sort(key=len)
-    response = formula.left and ungrouped(formula.left).text
+    response = formula.left and strip_parentheses(formula.left).text
     for product in products:
         for node in product:
             if node.text == response:
@@ -149,7 +149,7 @@ class _TermExpander:
             case Parentheses():
                 return self.expand(node.inner)
             case Dot():
-                names = (Name(quoted(name), node.start, name) for name in self.others)
+                names = (Name(quote_name(name), node.start, name) for name in self.others)
                 return self.collect(map(self.variable, names), len(self.others))
             case Literal(value=float(value)) if value in (0, 1):
                 self.intercept = self.adding == (value == 1)
@@ -278,7 +278,7 @@ class _TermExpander:
 
     def power(self, node: Chain) -> _TermSet:
         """Expand ``(a + b + c)^n`` into all interactions up to order n."""
-        base, exponent = node.operands[0], ungrouped(node.operands[1])
+        base, exponent = node.operands[0], strip_parentheses(node.operands[1])
         terms = first = self.expand(base)
         if len(first) < 2 and not isinstance(base, Dot):
             raise self.error_at(
@@ -327,7 +327,7 @@ def _bits(term: int) -> Iterator[int]:
 
 def _not_a_term(node: Literal) -> str:
     if isinstance(node.value, str):
-        return f"Quoted text is not a term. For a column, write {quoted(node.value)}."
+        return f"Quoted text is not a term. For a column, write {quote_name(node.value)}."
     return (
         f"{node.text} is not a term: only 0 and 1 are, for the intercept. Arithmetic goes "
         "inside I(), as in I(x + 2) or I(x/10)."

@@ -9,13 +9,13 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, value_of
-from linkfit.data.metadata import non_answers
-from linkfit.data.passes import meanwhile
+from linkfit.data.columns import EPOCH, FACTOR_KINDS, Column, Factor, Numbers, parse_value
+from linkfit.data.metadata import non_answer_codes
+from linkfit.data.passes import deferrable
 from linkfit.errors import DataError, listing
 from linkfit.formula.function import Arguments, Function, Settings
 from linkfit.formula.training import TrainingColumn
-from linkfit.formula.values import DESCRIPTIONS, ArgumentError, as_numbers, parsed, recoded
+from linkfit.formula.values import KIND_NAMES, ArgumentError, as_numbers, parse_levels, recode
 
 _PER_DAY = {"secs": 86_400.0, "mins": 1440.0, "hours": 24.0, "days": 1.0, "weeks": 1 / 7}
 # The formats of a duration. Those with two fields give the second field's units per day.
@@ -47,8 +47,8 @@ def _as_numeric(
 ) -> Numbers:
     if levels is not None:
         numbers = range(1, len(levels) + 1) if codes is None else codes
-        return Numbers(np.array([*numbers, None], dtype=np.float64)[recoded(x, levels)])
-    return parsed(x, "number") if isinstance(x, Factor) else Numbers(x.values * per_day)
+        return Numbers(np.array([*numbers, None], dtype=np.float64)[recode(x, levels)])
+    return parse_levels(x, "number") if isinstance(x, Factor) else Numbers(x.values * per_day)
 
 
 def _as_integer(
@@ -82,19 +82,19 @@ def _learn_numeric(arguments: Arguments) -> Settings:
     if not isinstance(sample, TrainingColumn) or sample.kind not in FACTOR_KINDS:
         return {"levels": None}
     if sample.kind == "text":
-        with meanwhile:
+        with deferrable:
             sample.check_parses_as_numbers()
         return {"levels": None}
     levels = tuple(sample.levels())
     codes = (sample.is_raw and sample.codes()) or {}
     certain, doubtful = sample.find_non_answers(levels)
     if codes.keys() >= set(levels) and not doubtful:
-        unanswered = non_answers({code: level for level, code in codes.items()})
+        unanswered = non_answer_codes({code: level for level, code in codes.items()})
         numbers = tuple(None if code in unanswered else code for code in codes.values())
         return {"levels": tuple(codes), "codes": numbers}
     if certain or doubtful:
-        raise DataError(sample.doubt_of_grades(levels))
-    values = [value_of(level) for level in levels]
+        raise DataError(sample.scale_problem(levels))
+    values = [parse_value(level) for level in levels]
     spelled = sum(not math.isnan(value) for value in values)
     # as.numeric(factor(x)) plainly asks for positions, so only a column of the data is ambiguous.
     if sample.is_raw and 2 * spelled > len(levels) and values != list(range(1, len(levels) + 1)):
@@ -164,7 +164,7 @@ def _parse_duration(text: str, last_per_day: float) -> float:
     """Parse a duration as days, or NaN. The first of two fields may exceed 23 or 59."""
     if two := re.fullmatch(r"(\d+):([0-5]\d(?:\.\d+)?)", text):
         return (60 * int(two[1]) + float(two[2])) / last_per_day
-    return value_of(text, "duration") if ":" in text else math.nan
+    return parse_value(text, "duration") if ":" in text else math.nan
 
 
 def _learn_duration(arguments: Arguments) -> Settings:
@@ -189,7 +189,7 @@ def _learn_format(arguments: Arguments, default: str | None = None) -> Settings:
     # Time zones are not kept, and the month or hour in UTC would differ from the local one.
     if sample.kind != "date":
         raise ArgumentError(
-            f"dates are needed, but {sample.label!r} holds {DESCRIPTIONS[sample.kind]}. Convert "
+            f"dates are needed, but {sample.label!r} holds {KIND_NAMES[sample.kind]}. Convert "
             "text with as.Date(), and drop a time's zone with pandas' .dt.tz_localize(None)."
         )
     return {"pattern": arguments.label("format", default)}
@@ -201,7 +201,9 @@ def _substring(x: Column, *, start: int, stop: int) -> Factor:
 
 def _define_as_numeric(apply: Callable[..., Numbers]) -> Function:
     """Define ``as.numeric()`` or one of its variants."""
-    return Function(apply, _learn_numeric, omits=True, options=("units",), sound=_is_valid_numeric)
+    return Function(
+        apply, _learn_numeric, omits=True, options=("units",), is_valid=_is_valid_numeric
+    )
 
 
 FUNCTIONS = {
@@ -213,7 +215,7 @@ FUNCTIONS = {
         _substring,
         lambda arguments: _learn_text(arguments, "start", "stop"),
         options=("start", "stop"),
-        sound=lambda *, start, stop: min(start, stop) >= 1,
+        is_valid=lambda *, start, stop: min(start, stop) >= 1,
     ),
     "format": Function(_format, _learn_format, options=("format",)),
     "months": Function(_format, lambda arguments: _learn_format(arguments, "%B")),
@@ -232,6 +234,6 @@ FUNCTIONS = {
         _learn_duration,
         options=("format",),
         remedy="Give the format that the times are in, '%H:%M' or '%M:%S', or correct those rows.",
-        sound=lambda *, pattern: pattern in _DURATION_FORMATS,
+        is_valid=lambda *, pattern: pattern in _DURATION_FORMATS,
     ),
 }

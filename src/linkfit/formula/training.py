@@ -17,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import FACTOR_KINDS, Column, Kind, value_of
-from linkfit.data.metadata import doubtful_codes, is_non_answer, non_answers
-from linkfit.data.passes import Chunks, at_once, meanwhile
+from linkfit.data.columns import FACTOR_KINDS, Column, Kind, parse_value
+from linkfit.data.metadata import doubtful_codes, is_non_answer, non_answer_codes
+from linkfit.data.passes import Chunks, deferrable, unshared_source
 from linkfit.data.summaries import Distribution
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import listed_levels, read_option
-from linkfit.formula.parser import quoted
+from linkfit.formula.parser import quote_name
 from linkfit.formula.values import (
     ArgumentError,
     LevelCounts,
@@ -35,10 +35,10 @@ from linkfit.formula.values import (
 _EXAMPLE_NUMBERS, _EXAMPLE_WORDS = 200, 100  # kept to check text with too many levels
 
 
-class Piece(NamedTuple):
+class ColumnChunk(NamedTuple):
     """An expression's values in one chunk, with the chunk and the frequency of each row."""
 
-    table: Table
+    table: TableChunk
     column: Column
     frequency: Floats | None
 
@@ -52,7 +52,7 @@ class TrainingColumn:
     """Whether this is a column of the data, rather than the result of a function."""
 
     kind: Kind
-    pieces: Chunks[Piece]
+    pieces: Chunks[ColumnChunk]
     check_finite: Callable[[], None]
     """Raises an error for infinite or undefined values, which would spoil any summary."""
 
@@ -67,13 +67,13 @@ class TrainingColumn:
     @property
     def term(self) -> str:
         """The label as it is written in a formula."""
-        return quoted(self.label) if self.is_raw else self.label
+        return quote_name(self.label) if self.is_raw else self.label
 
     def numbers(self) -> Distribution:
         """The distribution of the non-missing values, which must be numbers."""
         if self.kind in FACTOR_KINDS:
             raise NotNumbersError("numbers are needed, not text.")
-        with meanwhile:
+        with deferrable:
             self.check_finite()
         return Distribution(self.label, self.pieces.map(_drop_missing))
 
@@ -127,14 +127,14 @@ class TrainingColumn:
             ends = [*takewhile(is_non_answer, levels), *takewhile(is_non_answer, levels[::-1])]
             return [], [level for level in levels if level in ends]
         labels = {code: level for level, code in codes.items()}
-        unanswered = non_answers(labels)
+        unanswered = non_answer_codes(labels)
         doubtful = doubtful_codes({c: labels[c] for c in labels if c not in unanswered}, ())
         return (
             [level for level in levels if codes[level] in unanswered],
             [level for level in levels if codes[level] in doubtful],
         )
 
-    def doubt_of_grades(self, levels: Sequence[str]) -> str | None:
+    def scale_problem(self, levels: Sequence[str]) -> str | None:
         """The error message for using these levels as an ordered scale, if one is a non-answer."""
         certain, doubtful = self.find_non_answers(levels)
         if not (off := certain + doubtful):
@@ -163,7 +163,7 @@ class TrainingColumn:
     def format_levels(self) -> str:
         """The levels as arguments of ``c()`` for a message, or "..." if there are many."""
         try:
-            counts = count_levels(self.label, at_once(self.pieces)).ordered()
+            counts = count_levels(self.label, unshared_source(self.pieces)).ordered()
         except ManyLevelsError:
             return "..."
         return listed_levels([level for level, count in counts.items() if count])
@@ -186,20 +186,20 @@ class TrainingColumn:
 
     def _examples(self) -> dict[str, int]:
         """A subset of very many values, with counts: words, and numbers too if there are many."""
-        spelled, words = at_once(self.pieces).reduce(_pick_examples, _merge_examples)
+        spelled, words = unshared_source(self.pieces).reduce(_pick_examples, _merge_examples)
         return {**spelled, **words} if len(spelled) == _EXAMPLE_NUMBERS else words
 
 
-def count_levels(label: str, pieces: Chunks[Piece]) -> LevelCounts:
+def count_levels(label: str, pieces: Chunks[ColumnChunk]) -> LevelCounts:
     """Count the rows at each level, over all the chunks."""
     return pieces.sum(partial(_count_chunk, label))
 
 
-def _count_chunk(label: str, piece: Piece) -> LevelCounts:
+def _count_chunk(label: str, piece: ColumnChunk) -> LevelCounts:
     return LevelCounts.of(label, piece.column, piece.frequency)
 
 
-def _drop_missing(piece: Piece) -> tuple[Floats, Floats]:
+def _drop_missing(piece: ColumnChunk) -> tuple[Floats, Floats]:
     """The non-missing values of a chunk, and their frequencies."""
     values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
@@ -209,7 +209,7 @@ def _drop_missing(piece: Piece) -> tuple[Floats, Floats]:
     return values[present], frequency[present]
 
 
-def _counts(piece: Piece) -> dict[str, int]:
+def _counts(piece: ColumnChunk) -> dict[str, int]:
     """Count the rows at each level of a chunk. Only text leaves out levels with no rows."""
     factor = piece.column.factor
     pairs = zip(factor.levels, factor.weighted_counts(piece.frequency).tolist(), strict=True)
@@ -226,22 +226,22 @@ def _fold(level: str) -> str:
     return level.strip().casefold()
 
 
-def _counts_near(folded: frozenset[str], piece: Piece) -> dict[str, int]:
+def _counts_near(folded: frozenset[str], piece: ColumnChunk) -> dict[str, int]:
     """Count the levels that are among ``folded`` once case and outer spaces are ignored."""
     return {level: count for level, count in _counts(piece).items() if _fold(level) in folded}
 
 
-def _find_numerals(piece: Piece) -> dict[str, int]:
-    from linkfit.io.ambiguity import spell_numbers
+def _find_numerals(piece: ColumnChunk) -> dict[str, int]:
+    from linkfit.io.ambiguity import are_numbers
 
     counts = _counts(piece)
-    found = zip(counts, spell_numbers(counts), strict=True)
+    found = zip(counts, are_numbers(counts), strict=True)
     return _pick_numerals({level: counts[level] for level, is_number in found if is_number})
 
 
 def _pick_numerals(numbers: dict[str, int]) -> dict[str, int]:
     """Pick examples of numbers in the standard notation, and of numbers in any other."""
-    others = {level: numbers.pop(level) for level in [*numbers] if math.isnan(value_of(level))}
+    others = {level: numbers.pop(level) for level in [*numbers] if math.isnan(parse_value(level))}
     return _sample_by_hash(others, _EXAMPLE_WORDS) | _sample_by_hash(numbers, _EXAMPLE_NUMBERS)
 
 
@@ -249,7 +249,7 @@ def _merge_numerals(left: dict[str, int], right: dict[str, int]) -> dict[str, in
     return _pick_numerals(_add_counts(left, right))
 
 
-def _first_row(level: str, piece: Piece) -> str:
+def _first_row(level: str, piece: ColumnChunk) -> str:
     factor = piece.column.factor
     if level not in factor.levels:
         return ""
@@ -257,11 +257,11 @@ def _first_row(level: str, piece: Piece) -> str:
     return piece.table.first_row(where) if where.any() else ""
 
 
-def _pick_examples(piece: Piece) -> tuple[dict[str, int], dict[str, int]]:
-    from linkfit.io.ambiguity import spell_numbers
+def _pick_examples(piece: ColumnChunk) -> tuple[dict[str, int], dict[str, int]]:
+    from linkfit.io.ambiguity import are_numbers
 
     counts = _counts(piece)
-    spelled = {level: counts.pop(level) for level in compress([*counts], spell_numbers(counts))}
+    spelled = {level: counts.pop(level) for level in compress([*counts], are_numbers(counts))}
     return _sample_by_hash(spelled, _EXAMPLE_NUMBERS), _sample_by_hash(counts, _EXAMPLE_WORDS)
 
 

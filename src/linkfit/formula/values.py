@@ -1,6 +1,6 @@
 """The values that expressions give, and the tools for their levels.
 
-A value is a column of numbers, a factor, or a `Matrix`. This module converts between them,
+A value is a column of numbers, a factor, or a `MatrixValue`. This module converts between them,
 matches levels to those of the training data, counts levels, and builds contrast matrices.
 """
 
@@ -27,9 +27,9 @@ from linkfit.data.columns import (
     Numbers,
     NumbersKind,
     code_type,
-    in_order,
-    label_of,
-    value_of,
+    format_level,
+    parse_value,
+    sort_levels,
 )
 from linkfit.errors import DataError, FormulaError, LimitError
 
@@ -38,7 +38,7 @@ Scalar: TypeAlias = float | str | None
 LEVELLED_KINDS = FACTOR_KINDS | {"boolean"}
 """The column types that a model codes as factors."""
 
-DESCRIPTIONS: dict[Kind, str] = {
+KIND_NAMES: dict[Kind, str] = {
     "number": "numbers",
     "boolean": "booleans",
     "date": "dates",
@@ -60,7 +60,7 @@ class NotNumbersError(ArgumentError):
     """A function that needs numbers was given text or a factor."""
 
 
-class UnseenError(DataError):
+class UnseenLevelError(DataError):
     """Some rows have a level that the training data lacked. The caller names the rows."""
 
     def __init__(self, level: str, where: Booleans, known: Sequence[str], operand: int = 0) -> None:
@@ -75,14 +75,14 @@ class ManyLevelsError(LimitError):
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class MatrixValue:
     """A variable with several numeric columns, such as a spline basis."""
 
     columns: tuple[Floats, ...]
 
-    def take(self, rows: Integers | Booleans) -> "Matrix":
+    def take(self, rows: Integers | Booleans) -> "MatrixValue":
         """Select rows."""
-        return Matrix(tuple(column[rows] for column in self.columns))
+        return MatrixValue(tuple(column[rows] for column in self.columns))
 
     def missing(self) -> Booleans:
         """Which rows lack a value in any column."""
@@ -94,7 +94,7 @@ class Matrix:
         return all(Numbers(column).clean for column in self.columns)
 
 
-Value: TypeAlias = Column | Matrix
+Value: TypeAlias = Column | MatrixValue
 
 
 def column_of(scalars: Sequence[Scalar], kind: Kind) -> Column:
@@ -123,19 +123,19 @@ def arrays_of(value: Value) -> tuple[Floats, ...]:
     """The numeric columns of a value. A factor has none."""
     if isinstance(value, Numbers):
         return (value.values,)
-    return value.columns if isinstance(value, Matrix) else ()
+    return value.columns if isinstance(value, MatrixValue) else ()
 
 
-def infinite(value: Value) -> Booleans:
+def infinite_rows(value: Value) -> Booleans:
     """Which rows hold an infinite number."""
     if isinstance(value, Factor):
         return np.zeros(len(value), dtype=bool)
     return np.any([np.isinf(column) for column in arrays_of(value)], axis=0)
 
 
-def parsed(factor: Factor, kind: NumbersKind) -> Numbers:
+def parse_levels(factor: Factor, kind: NumbersKind) -> Numbers:
     """Parse a factor's levels as numbers, dates or durations, with NaN where that fails."""
-    values = [value_of(level, kind) for level in factor.levels]
+    values = [parse_value(level, kind) for level in factor.levels]
     exact = None
     long = any(2**53 <= abs(value) < 2**63 for value in values)
     if long and all(re.fullmatch("-?[0-9]{1,19}", level) for level in factor.levels):
@@ -143,7 +143,7 @@ def parsed(factor: Factor, kind: NumbersKind) -> Numbers:
     return Numbers(factor.spread(values), kind, exact)
 
 
-def recoded(column: Column, levels: tuple[str, ...]) -> Integers:
+def recode(column: Column, levels: tuple[str, ...]) -> Integers:
     """Code a column by the given levels, with -1 for missing. Any other level is an error."""
     factor = column.factor
     if factor.levels == levels:
@@ -152,7 +152,7 @@ def recoded(column: Column, levels: tuple[str, ...]) -> Integers:
     if codes.min(initial=0) == -2:
         unseen = codes == -2
         code = factor.codes[unseen.argmax()]
-        raise UnseenError(factor.levels[code], factor.codes == code, levels)
+        raise UnseenLevelError(factor.levels[code], factor.codes == code, levels)
     return codes
 
 
@@ -175,8 +175,8 @@ def code_map(labels: tuple[str, ...], levels: tuple[str, ...]) -> Integers:
 
 def _standard_label(label: str) -> str:
     """The standard spelling of a label that is a number, boolean or duration."""
-    value = value_of(label, "duration" if ":" in label else "boolean")
-    return label_of(value) if abs(value) < 2**53 else label
+    value = parse_value(label, "duration" if ":" in label else "boolean")
+    return format_level(value) if abs(value) < 2**53 else label
 
 
 _IDENTIFIER = re.compile("0[0-9]+|[0-9]{16,}")
@@ -229,18 +229,20 @@ class LevelCounts:
     def ordered(self) -> dict[str, int]:
         """The count for each level, in the model's order of levels."""
         counts = dict(zip(self.levels, map(int, self.counts.tolist()), strict=True))
-        return {each: counts[each] for each in in_order(counts)} if self.kind == "text" else counts
+        return (
+            {each: counts[each] for each in sort_levels(counts)} if self.kind == "text" else counts
+        )
 
     def used(self) -> tuple[str, ...]:
         """The levels that occur, in order."""
         used = compress(self.levels, self.counts.tolist())
-        return tuple(in_order(used) if self.kind == "text" else used)
+        return tuple(sort_levels(used) if self.kind == "text" else used)
 
     def _check_size(self) -> "LevelCounts":
         if len(self.levels) > limits.VALUES and np.count_nonzero(self.counts) > limits.VALUES:
             error, first = _many_levels(self.label), self.levels[:100]
             if not any(map(_IDENTIFIER.fullmatch, first)):
-                error.spells_numbers = sum(not math.isnan(value_of(each)) for each in first) > 50
+                error.spells_numbers = sum(not math.isnan(parse_value(each)) for each in first) > 50
             raise error
         return self
 

@@ -131,7 +131,7 @@ def table_attributes(fit: Fit, level: float) -> dict[str, object]:
     return found | ({"intervals": kind} if kind else {})
 
 
-def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+def exponentiate_table(table: pd.DataFrame) -> pd.DataFrame:
     """Exponentiate a table's estimates and confidence limits."""
     with np.errstate(over="ignore"):
         table = table.assign(**{name: np.exp(table[name]) for name in _RATIO_COLUMNS})
@@ -158,10 +158,10 @@ def _has_profile(fit: Fit) -> bool:
 def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
     """`tidy`, with tests that agree with its intervals.
 
-    If any coefficient is `disputed`, all have likelihood-ratio tests, of which the statistic is
-    the signed root. A file from before those were saved has only the disputed tests left out.
+    If the two disagree for any coefficient, all have likelihood-ratio tests, of which the statistic
+    is the signed root. A file from before those were saved has only the disputed tests left out.
     """
-    table, disagree = tidy(fit, level), disputed(fit, level)
+    table, disagree = tidy(fit, level), find_disagreements(fit, level)
     if not disagree.any():
         return table
     if (roots := _signed_roots(fit)) is None:
@@ -173,7 +173,7 @@ def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
     return table
 
 
-def disputed(fit: Fit, level: float) -> Booleans:
+def find_disagreements(fit: Fit, level: float) -> Booleans:
     """Flag the coefficients whose Wald test and profile interval disagree about rejecting 0.
 
     They are compared at this level and at 95%, so that a test that is unreliable at the usual level
@@ -192,7 +192,7 @@ def disputed(fit: Fit, level: float) -> Booleans:
 
 def roots_to_save(fit: Fit) -> Floats | None:
     """The signed roots of the likelihood-ratio statistics, if a table at 95% needs them."""
-    return _signed_roots(fit) if disputed(fit, SAVED_LEVEL).any() else None
+    return _signed_roots(fit) if find_disagreements(fit, SAVED_LEVEL).any() else None
 
 
 def _method(table: pd.DataFrame) -> str:
@@ -210,9 +210,9 @@ def _compute_signed_roots(fit: Fit) -> Floats:
     It is NaN for a coefficient that has no estimate, or without which the model cannot be fitted.
     """
     roots = np.full(len(fit.coefficients), nan)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
-        for index in np.flatnonzero(~np.isnan(fit.coefficients.fate)).tolist():
+        for index in np.flatnonzero(~np.isnan(fit.coefficients.limit_value)).tolist():
             with suppress(ConvergenceError):
                 roots[index] = signed_root(fit, index, max_loglik)
     # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.

@@ -8,27 +8,27 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Integers
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.fit import Fit
-from linkfit.inference.plottable import Plotted
+from linkfit.inference.plottable import Plottable
 
 _SHOWN_ALPHAS = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CoefficientPath(Displayed, Plotted):
+class CoefficientPath(Displayed, Plottable):
     """A regularisation path: a model's coefficients as its penalty weakens."""
 
     fit: Fit
     shrinkage: Shrinkage
-    trail: RegularisationPath
+    fits: RegularisationPath
 
     @property
     def coef(self) -> pd.DataFrame:
         """One row for each alpha, one column for each coefficient, on the data's scale."""
-        alphas = pd.Index(self.trail.alphas, name="alpha")
-        return pd.DataFrame(self.trail.coefficients, alphas, self.fit.coefficients.names)
+        alphas = pd.Index(self.fits.alphas, name="alpha")
+        return pd.DataFrame(self.fits.coefficients, alphas, self.fit.coefficients.names)
 
     @property
     def standardized(self) -> pd.DataFrame:
@@ -39,18 +39,18 @@ class CoefficientPath(Displayed, Plotted):
     @property
     def nonzero(self) -> Integers:
         """How many slopes are not 0, at each alpha."""
-        return np.count_nonzero(self.trail.coefficients[:, self.shrinkage.scales > 0], axis=1)
+        return np.count_nonzero(self.fits.coefficients[:, self.shrinkage.scales > 0], axis=1)
 
     @property
     def table(self) -> pd.DataFrame:
         """For each ``alpha``: ``nonzero`` slopes, ``deviance``, and the share ``explained``."""
-        trail, null = self.trail, self.fit.statistics.null.deviance
+        trail, null = self.fits, self.fit.statistics.null.deviance
         with np.errstate(all="ignore"):
             explained = np.round(1 - trail.deviances / null, 12) + 0.0
         columns = {"deviance": trail.deviances, "explained": explained}
         return pd.DataFrame({"alpha": trail.alphas, "nonzero": self.nonzero, **columns})
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         table = self.table
         shown = np.unique(np.linspace(0, len(table) - 1, _SHOWN_ALPHAS).round().astype(int))
         part = f" ({len(shown)} shown; see .table)" if len(shown) < len(table) else ""
@@ -64,11 +64,11 @@ class CoefficientPath(Displayed, Plotted):
             ]
             for alpha, nonzero, deviance, explained in table.iloc[shown].itertuples(index=False)
         ]
-        yield Grid(["Alpha", "Non-zero slopes", "Deviance", "Explained"], rows)
+        yield TextTable(["Alpha", "Non-zero slopes", "Deviance", "Explained"], rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class AlphaSearch(Displayed, Plotted):
+class AlphaSearch(Displayed, Plottable):
     """The cross-validation that chose a penalty's strength."""
 
     path: CoefficientPath
@@ -89,9 +89,9 @@ class AlphaSearch(Displayed, Plotted):
         """For each ``alpha``: ``nonzero`` slopes, mean held-out ``deviance``, its ``std_error``."""
         tuning = self.tuning
         columns = {"deviance": tuning.deviances, "std_error": tuning.errors}
-        return pd.DataFrame({"alpha": tuning.trail.alphas, "nonzero": self.path.nonzero, **columns})
+        return pd.DataFrame({"alpha": tuning.fits.alphas, "nonzero": self.path.nonzero, **columns})
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield f"Cross-validation of {len(self.tuning.deviances)} alphas over {self.tuning.folds}"
         table, rows = self.table.set_index("alpha"), []
         for rule in "min", "one_se":
@@ -100,7 +100,7 @@ class AlphaSearch(Displayed, Plotted):
             rows.append(
                 [name, number(alpha), f"{nonzero:,.0f}", number(deviance), number(error, 3)]
             )
-        yield Grid(["Rule", "Alpha", "Non-zero slopes", "Mean deviance", "Std. error"], rows)
+        yield TextTable(["Rule", "Alpha", "Non-zero slopes", "Mean deviance", "Std. error"], rows)
 
 
 class Tunable(Protocol):

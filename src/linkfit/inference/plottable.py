@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class Plotted:
+class Plottable:
     """A mixin that gives a result its ``plot`` method."""
 
     def plot(self, **options: Any) -> Any:

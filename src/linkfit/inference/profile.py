@@ -19,11 +19,11 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.objective import RowLikelihood
-from linkfit.engine.optimize import Ending, spread
+from linkfit.engine.optimize import Status, covariance_factor
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.maximize import climb
-from linkfit.fitting.problem import feasible
+from linkfit.fitting.maximize import maximize_from
+from linkfit.fitting.problem import find_feasible_start
 from linkfit.fitting.uncertainty import critical_value
 
 _SIDES = (-1, 1)
@@ -40,12 +40,12 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
     ends = np.full((len(coefficients), 2), nan)
     if fit.statistics.exact or not fit.statistics.dispersion > 0:
         return ends
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         if _is_regular(fit):
             own = coefficients.combinations[coefficients.finite]
             found = _quadratic_limits(
-                fit.likelihood.objective.holding(np.array(_nuisances(fit))),
+                fit.likelihood.objective.constrained(np.array(_nuisances(fit))),
                 fit.parameters,
                 fit.likelihood.information,
                 np.vstack([-own, own]),
@@ -55,7 +55,7 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
             )
             ends[coefficients.finite] = found.reshape(2, -1).T * _SIDES
         for index, end in np.argwhere(np.isnan(ends) & ~coefficients.aliased[:, None]).tolist():
-            limit_value, side = coefficients.fate[index], _SIDES[end]
+            limit_value, side = coefficients.limit_value[index], _SIDES[end]
             # There is no limit on the side of an infinite estimate, nor if its sign is unknown.
             unbounded = limit_value != 0 and not side * limit_value < 0
             reached = inf if unbounded else _Profile.of(fit, index, side, max_loglik).root(target)
@@ -66,7 +66,7 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
 def signed_roots(fit: Fit) -> Floats:
     """For each finite coefficient, the signed root of the likelihood-ratio statistic for 0."""
     roots = np.full(len(fit.coefficients), nan)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(fit.coefficients.finite).tolist():
             roots[index] = signed_root(fit, index, max_loglik)
@@ -76,7 +76,7 @@ def signed_roots(fit: Fit) -> Floats:
 def signed_root(fit: Fit, index: int, max_loglik: float) -> float:
     """The signed root of the likelihood-ratio statistic for one coefficient, even if infinite."""
     coefficients = fit.coefficients
-    estimate = coefficients.fate[index] or coefficients.combinations[index] @ fit.parameters
+    estimate = coefficients.limit_value[index] or coefficients.combinations[index] @ fit.parameters
     sign = 1 if estimate > 0 else -1
     profile = _Profile.of(fit, index, -sign, max_loglik)
     return sign * profile.at_zero()
@@ -112,7 +112,7 @@ def _quadratic_limits(
     The log-likelihood has its maximum, ``max_loglik``, at ``centre``. The limit is where ``zeta``
     equals ``target``.
     """
-    root = spread(objective, information)
+    root = covariance_factor(objective, information)
 
     def ends(rows: Floats) -> Floats:
         # Where the information is the identity, each profile runs along a unit vector.
@@ -206,7 +206,7 @@ class _Profile:
         other_paths = (path * own, combination / scale.norms**2) if mixture else ()
         return _Profile(
             name=fit.coefficients.items[index].name,
-            objective=objective.holding(np.array([combination, *_nuisances(fit)])),
+            objective=objective.constrained(np.array([combination, *_nuisances(fit)])),
             combination=combination,
             origin=fit.parameters,
             path=path / (combination @ path),
@@ -254,19 +254,19 @@ class _Profile:
     def at(self, position: float, start: Floats) -> tuple[float, float, Floats]:
         """``zeta`` at a position, its slope, and the parameters of the constrained maximum."""
         moved = start + self.path * (position - self.combination @ start)
-        inside = feasible(self.objective, moved)
+        inside = find_feasible_start(self.objective, moved)
         if inside is None:
             return inf, nan, start
-        optimum, _ = climb(self.objective, inside, ignore_divergence=self.finite_maxima)
+        optimum, _ = maximize_from(self.objective, inside, ignore_divergence=self.finite_maxima)
         if not optimum.evaluation.feasible:
             return inf, nan, start
         loglik_drop = (self.max_loglik - optimum.evaluation.value) / self.dispersion
-        if optimum.ending not in (Ending.CONVERGED, Ending.DRIFTING):
+        if optimum.status not in (Status.CONVERGED, Status.DIVERGING):
             raise self._failure()
         zeta = np.sqrt(2 * max(loglik_drop, 0))
         slope = -(optimum.evaluation.gradient @ self.path) / (self.dispersion * zeta)
         # A search that starts on a plateau stays there, so one that ended on it is not followed.
-        on_plateau = optimum.ending is Ending.DRIFTING and not self.objective.family.concave
+        on_plateau = optimum.status is Status.DIVERGING and not self.objective.family.concave
         reached = start if on_plateau else optimum.parameters
         return float(zeta), float(slope) if isfinite(slope) else nan, reached
 

@@ -14,7 +14,7 @@ from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Term
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.penalties import Curve, curves_of
+from linkfit.fitting.penalties import SmoothCurve, curves_of
 from linkfit.fitting.uncertainty import Quantity
 
 
@@ -56,7 +56,7 @@ def smooths(fit: Fit) -> pd.DataFrame:
 
 def _test_each_curve(fit: Fit) -> pd.DataFrame:
     tester = _SmoothTester(fit)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         tests = [tester.test(curve.name, [curve]) for curve in tester.curves]
     return pd.DataFrame(tests).drop(columns="df_resid")
 
@@ -65,7 +65,7 @@ def term_test(fit: Fit, part: str, term: Term) -> SmoothTest:
     """Test that all the curves of one smooth term, in one of the fit's formulas, are zero."""
     tester = _SmoothTester(fit)
     curves = [curve for curve in tester.curves if (curve.part, curve.term) == (part, term)]
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         return tester.test(term.label if part == "mean" else f"{part}~{term.label}", curves)
 
 
@@ -76,7 +76,7 @@ class _SmoothTester:
     fit: Fit
 
     @cached_property
-    def curves(self) -> list[Curve]:
+    def curves(self) -> list[SmoothCurve]:
         if not self.fit.model.has_smooths:
             raise NotApplicableError(
                 "This model has no smooths. Write s(x) in its formula for a curve in x."
@@ -89,7 +89,7 @@ class _SmoothTester:
         likelihood = replace(self.fit.likelihood.objective, penalty=None)
         return likelihood.evaluate(self.fit.parameters, 2, fisher=True).information
 
-    def test(self, name: str, curves: Sequence[Curve]) -> SmoothTest:
+    def test(self, name: str, curves: Sequence[SmoothCurve]) -> SmoothTest:
         """A Wald test of these curves, with a pseudo-inverse whose rank is their reference df."""
         fit, indices = self.fit, [place for curve in curves for place in curve.parameters]
         edf, ref_df = (float(freedom[indices].sum()) for freedom in fit.statistics.effective_df)
@@ -117,15 +117,15 @@ class _SmoothTester:
         axes = axes[: ceil(rank)] * np.copysign(1, axes[: ceil(rank)] @ reference)[:, None]
         scores = axes @ fit.parameters[indices] * np.sqrt(factor / variances[: ceil(rank)])
         statistics = _statistics(scores, rank)
-        p_value = float(np.mean([_tail(each, rank, df) for each in statistics]))
+        p_value = float(np.mean([_p_value(each, rank, df) for each in statistics]))
         statistic = statistics[0] / (1 if df == inf else rank)
         return SmoothTest(name, edf, ref_df, statistic, p_value, df)
 
 
-def _reference_curve(curve: Curve) -> Floats:
+def _reference_curve(curve: SmoothCurve) -> Floats:
     """The coefficients of a reference curve, which fix the arbitrary signs of eigenvectors."""
     assert curve.term.smooth
-    return np.take(curve.term.smooth.pointer, curve.columns)
+    return np.take(curve.term.smooth.reference_curve, curve.columns)
 
 
 def _statistics(scores: Floats, rank: float) -> tuple[float, float]:
@@ -141,7 +141,7 @@ def _statistics(scores: Floats, rank: float) -> tuple[float, float]:
     return squares + cross, squares - cross
 
 
-def _tail(statistic: float, rank: float, df: float) -> float:
+def _p_value(statistic: float, rank: float, df: float) -> float:
     """The p-value of a statistic, where ``df`` is the degrees of freedom of the dispersion.
 
     The statistic is a sum of squared normal scores, of which two have weights other than 1. That

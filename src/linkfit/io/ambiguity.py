@@ -18,9 +18,9 @@ from pandas.util import hash_array
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import DURATION
-from linkfit.data.groups import Keys, Members, in_passes
+from linkfit.data.groups import GroupRows, Keys, summarise_groups
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import (
     CATEGORICAL_DTYPE,
     DataError,
@@ -128,7 +128,7 @@ def check_text(
         raise DataError(problem)
 
 
-def spell_numbers(values: Iterable[str]) -> list[bool]:
+def are_numbers(values: Iterable[str]) -> list[bool]:
     """Whether each value is a number, in any of the ways that files write them."""
     return matches(
         clean_text(pa.array(list(values), pa.large_string())), f"{NUMBER}|{_NEGATIVE}"
@@ -437,7 +437,7 @@ def _diagnose_look_alikes(column: _TextValues) -> str | None:
     )
 
 
-def check_ids(data: Source[Table], name: str, role: str) -> None:
+def check_ids(data: Source[TableChunk], name: str, role: str) -> None:
     """Refuse a column of ids in which one id has two spellings, or missing ids form a group.
 
     A categorical column is taken as it is.
@@ -449,7 +449,9 @@ def check_ids(data: Source[Table], name: str, role: str) -> None:
         return
     counts, examples = np.zeros(_WIDTH, dtype=int), dict[int, int]()
     spellings = partial(_id_counters, name)
-    for more, keys in in_passes(data, spellings, _count_id_classes, width=_WIDTH, names=[name]):
+    for more, keys in summarise_groups(
+        data, spellings, _count_id_classes, width=_WIDTH, names=[name]
+    ):
         counts, examples = counts + more, keys | examples
     apart = f"If they are different, give the column {CATEGORICAL_DTYPE}."
     if counts[_HASH]:
@@ -469,7 +471,7 @@ def check_ids(data: Source[Table], name: str, role: str) -> None:
         )
 
 
-def _hash_ids(name: str, table: Table) -> tuple[list[str], Keys, list[Booleans]]:
+def _hash_ids(name: str, table: TableChunk) -> tuple[list[str], Keys, list[Booleans]]:
     """Return a chunk's distinct ids, the hash of each after normalising, and their class masks."""
     factor = table[name].factor
     ids = [factor.levels[code] for code in np.flatnonzero(factor.occurs).tolist()]
@@ -477,11 +479,11 @@ def _hash_ids(name: str, table: Table) -> tuple[list[str], Keys, list[Booleans]]
     return ids, hash_array(folded, categorize=False), kinds
 
 
-def _id_counters(name: str, table: Table) -> Members:
+def _id_counters(name: str, table: TableChunk) -> GroupRows:
     """Give each distinct id in a chunk its row of counters, to be summed by normalised id."""
     ids, keys, kinds = _hash_ids(name, table)
     own = (hash_array(np.array(ids, dtype=object), categorize=False) % 65_521).astype(float)
-    return Members(keys, np.column_stack([np.ones(len(ids)), own, own**2, *kinds]).__getitem__)
+    return GroupRows(keys, np.column_stack([np.ones(len(ids)), own, own**2, *kinds]).__getitem__)
 
 
 def _count_id_classes(keys: Keys, totals: Floats) -> tuple[list[int], dict[int, int]]:
@@ -495,10 +497,10 @@ def _count_id_classes(keys: Keys, totals: Floats) -> tuple[list[int], dict[int, 
     return found.sum(axis=0).tolist(), examples
 
 
-def _cite_id(data: Source[Table], name: str, key: int) -> tuple[str, str]:
+def _cite_id(data: Source[TableChunk], name: str, key: int) -> tuple[str, str]:
     """Return the first spelling with a key, and a list of all with their counts and first rows."""
 
-    def find(table: Table) -> list[tuple[str, int, str]]:
+    def find(table: TableChunk) -> list[tuple[str, int, str]]:
         (ids, keys, _), factor = _hash_ids(name, table), table[name].factor
         words = (ids[at] for at in np.flatnonzero(keys == key))
         rows = ((word, factor.codes == factor.levels.index(word)) for word in words)

@@ -1,7 +1,7 @@
 """Parse delimited and space-aligned text into cells.
 
-`read_delimited` reads a whole file, and `Body` reads one block by block. Both decode it to UTF-8,
-detect the delimiter and find the table's `Layout`. Python's csv module reads the first and last
+`read_delimited` reads a whole file, and `TextBody` reads one in blocks. Both decode it to UTF-8,
+detect the delimiter and find the table's `TextLayout`. Python's csv module reads the first and last
 lines, where titles and notes may be, and Arrow parses the rest.
 """
 
@@ -86,10 +86,10 @@ def read_delimited(file: IO[bytes], decoder: "Decoder", options: ReadOptions) ->
 
 
 @dataclass
-class Body:
+class TextBody:
     """The rows below a text file's header, which can be read once, block by block."""
 
-    layout: "Layout"
+    layout: "TextLayout"
     head: bytes
     """The titles and the header, as UTF-8."""
 
@@ -99,7 +99,7 @@ class Body:
     """The notes below the table. They are known only after the last block has been read."""
 
     @staticmethod
-    def of(content: IO[bytes], options: ReadOptions) -> "Body":
+    def of(content: IO[bytes], options: ReadOptions) -> "TextBody":
         """Read just enough of a file to find its layout."""
         decoder = Decoder(options)
         pieces = map(decoder.note_example, _whole_lines(decoder.pieces(content, PIECE_BYTES)))
@@ -115,7 +115,7 @@ class Body:
         judged = head[: _last_row_end(head, len(head), delimiter)] if following else head
         layout = _find_layout(judged or head, delimiter, options)
         rest = chain([head[layout.start :], following], pieces)
-        return Body(layout, head[: layout.start], rest, decoder)
+        return TextBody(layout, head[: layout.start], rest, decoder)
 
     def blocks(self, *, has_notes: bool = True) -> "Iterator[TextBlock]":
         """Yield blocks of complete rows. The last is long enough to find and cut any notes."""
@@ -282,7 +282,7 @@ class TextBlock:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """A text table's delimiter, heading and width, with the methods that parse its rows."""
 
     delimiter: str
@@ -384,7 +384,7 @@ def _squeeze_spaces(data: bytes) -> bytes:
     return b"".join(" ".join(line.split()).encode() + b"\n" for line in _lines(data))
 
 
-def _find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
+def _find_layout(data: bytes, delimiter: str, options: ReadOptions) -> TextLayout:
     """Find a table's layout from the first rows of its file."""
     head = first_rows(_rows(data, delimiter), options.header)
     if not head:
@@ -392,12 +392,14 @@ def _find_layout(data: bytes, delimiter: str, options: ReadOptions) -> Layout:
     heading = find_heading(head, options)
     body = [row for row in head if row.number > heading.last_line][: options.rows]
     if heading.header is None or heading.names is None:
-        return Layout(delimiter, heading, commonest(len(row.cells) for row in body or head[:1]), 0)
+        return TextLayout(
+            delimiter, heading, commonest(len(row.cells) for row in body or head[:1]), 0
+        )
     start = next(row.end for row in head if row.number == heading.last_line)
     first = int(_is_commented(heading.header, body))
     width = _width(FileRow(0, heading.names[first:]), body)
     header, names = (cells[first : first + width] for cells in (heading.header, heading.names))
-    return Layout(delimiter, replace(heading, header=header, names=names), width, start)
+    return TextLayout(delimiter, replace(heading, header=header, names=names), width, start)
 
 
 def _count_lines(data: bytes) -> int:

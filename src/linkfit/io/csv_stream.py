@@ -23,11 +23,11 @@ from linkfit.arrays import Integers
 from linkfit.data.columns import Column
 from linkfit.data.convert import to_column
 from linkfit.data.source import Chunk, threaded_map
-from linkfit.data.table import mentioned
+from linkfit.data.table import find_mentioned
 from linkfit.errors import DataError, OptionError
 from linkfit.io.cells import CellColumn, Spool, SpoolEntry
-from linkfit.io.csv import Body, Layout, TextBlock
-from linkfit.io.formats import FileStamp, ReadOptions, name_file_in_errors, unpacking
+from linkfit.io.csv import TextBlock, TextBody, TextLayout
+from linkfit.io.formats import FileStamp, ReadOptions, name_file_in_errors, open_decompressed
 from linkfit.io.grid import CellGrid, ParsedTable, column_names, extract_table, without_blank_rows
 from linkfit.io.output import write_parquet
 from linkfit.io.stream import ChunkReader, Progress, Stream, default_chunk_rows
@@ -202,18 +202,18 @@ class TextCopy:
         return self.columns[place]
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[Body, IO[bytes]]]:
+    def _open(self) -> Iterator[tuple[TextBody, IO[bytes]]]:
         """Yield the file's body and the raw file, checking for changes before and after."""
         self.stamp.check()
         try:
-            with unpacking(self.stamp.path) as (content, file):
-                yield Body.of(content, self.options), file
+            with open_decompressed(self.stamp.path) as (content, file):
+                yield TextBody.of(content, self.options), file
         finally:
             self.stamp.check()
 
     def _copy(
         self,
-        body: Body,
+        body: TextBody,
         file: IO[bytes],
         places: set[int],
         show: Callable[[pa.Table], None] = lambda table: None,
@@ -240,7 +240,7 @@ class TextCopy:
         self.columns |= columns
         return sizes
 
-    def _tables(self, body: Body) -> Iterator[pa.Table]:
+    def _tables(self, body: TextBody) -> Iterator[pa.Table]:
         parse, left = partial(_parse_block, body.layout), self.options.rows
         if left is None:
             yield from threaded_map(parse, body.blocks(), self.threads)
@@ -269,18 +269,18 @@ class _SpooledBlocks(Sequence[pa.Array]):
         return self.copy.slots(self.place)[block].load()
 
 
-def _columns_to_copy(layout: Layout, mentions: Sequence[str] | None) -> set[int]:
+def _columns_to_copy(layout: TextLayout, mentions: Sequence[str] | None) -> set[int]:
     """Choose the columns to copy: those mentioned, and unnamed ones, which may not be data."""
     if mentions is None:
         return set(range(layout.width))
     names = column_names(layout.heading.names, layout.width)
-    wanted = mentioned(names, mentions) | {at for at, name in enumerate(names) if not name}
+    wanted = find_mentioned(names, mentions) | {at for at, name in enumerate(names) if not name}
     if len(names) < layout.width:  # the names may start at the first column or the second
         wanted |= {0, layout.width - 1, *(at + 1 for at in wanted)}
     return wanted
 
 
-def _parse_block(layout: Layout, block: TextBlock) -> pa.Table:
+def _parse_block(layout: TextLayout, block: TextBlock) -> pa.Table:
     return without_blank_rows(layout.parse(block, use_threads=False))
 
 

@@ -23,7 +23,7 @@ from dask.delayed import delayed
 
 from linkfit.data.convert import ColumnType, merge_levels
 from linkfit.data.source import Chunk, Source
-from linkfit.data.table import Table, even_spans, mentioned
+from linkfit.data.table import TableChunk, even_spans, find_mentioned
 from linkfit.errors import DataError, LimitError, import_optional
 from linkfit.io.dask_worker import (
     ChunkLocation,
@@ -57,13 +57,13 @@ class DaskSource(Source[Chunk]):
 
     cluster: "PersistedFrame"
     recipe: Callable[[WorkerChunk], Chunk]
-    whereabouts: str | None = "are on a Dask cluster"
+    location: str | None = "are on a Dask cluster"
     on_cluster: ClassVar[bool] = True
 
     @staticmethod
     def over(
         frame: Any, chunk_rows: int | None = None, first_label: int = 0
-    ) -> "DaskSource[Table]":
+    ) -> "DaskSource[TableChunk]":
         """Open a Dask DataFrame as a source. Nothing is computed until it is needed."""
         cluster = PersistedFrame(frame)
         most = chunk_rows or default_chunk_rows(len(cluster.schema.names))
@@ -96,9 +96,9 @@ class DaskSource(Source[Chunk]):
         return self._with_recipe(partial(_build_pair, self.recipe, other.recipe))  # type: ignore[attr-defined]
 
     def held(self) -> "Source[Chunk]":
-        return self.kept(lambda chunk: 0)
+        return self.cached(lambda chunk: 0)
 
-    def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
+    def cached(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Have the workers cache the chunks beside their partitions, as far as room allows."""
         return self._with_recipe(partial(_build_cached, uuid4().int, self.recipe, size))
 
@@ -148,7 +148,7 @@ class PersistedFrame:
     def expect(self, mentions: Iterable[str]) -> None:
         """Record which columns to persist. If this is never called, all are persisted."""
         with self.lock:
-            places = mentioned(self.schema.names, mentions) & self._usable_columns
+            places = find_mentioned(self.schema.names, mentions) & self._usable_columns
             self.expected = places | (self.expected or set())
 
     def persist_expected(self) -> None:

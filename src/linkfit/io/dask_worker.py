@@ -22,7 +22,7 @@ import pandas as pd
 from linkfit.data.columns import Column, Factor, Kind, Numbers
 from linkfit.data.convert import ColumnType, LazyText, to_lazy_column
 from linkfit.data.source import Source
-from linkfit.data.table import ColumnStore, Table, even_spans
+from linkfit.data.table import ColumnStore, TableChunk, even_spans
 from linkfit.errors import DataError, LimitError, LinkfitError
 
 
@@ -162,14 +162,14 @@ class WorkerChunk:
     location: ChunkLocation
     schema: PartitionSchema
 
-    def table(self) -> Table:
+    def table(self) -> TableChunk:
         location, rows = self.location, self.location.high - self.location.low
         if location.label is None:
             index = self.partition.index[location.low : location.high]
         else:
             index = pd.RangeIndex(location.label, location.label + rows)
         store = ColumnStore(self.schema.names, index, self._column)
-        return Table(store, slice(0, rows), rows, location.start, {})
+        return TableChunk(store, slice(0, rows), rows, location.start, {})
 
     def _column(self, place: int) -> Column:
         if place not in self.schema.forms:
@@ -239,7 +239,7 @@ class _RowlessPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def reduce_without_rows(source: Source[Any]) -> tuple[Any, ...]:
     """Return a ``__reduce__`` value that unpickles as a source which refuses to give rows."""
-    return Source, ([_refuse_rows], source.threads, source.whereabouts)
+    return Source, ([_refuse_rows], source.threads, source.location)
 
 
 def _refuse_rows() -> NoReturn:

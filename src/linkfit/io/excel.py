@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 
-from linkfit.data.columns import clock_time
+from linkfit.data.columns import format_duration
 from linkfit.errors import ReadError, listing, read_option, suggestion
 from linkfit.io.formats import ReadOptions
 from linkfit.io.grid import CellGrid, blank_rows
@@ -179,7 +179,7 @@ def _date_to_duration(value: object) -> object:
 
 def _to_text(value: object) -> str:
     if isinstance(value, timedelta):
-        return clock_time(value / timedelta(days=1))
+        return format_duration(value / timedelta(days=1))
     if not isinstance(value, float):
         return _ODS_DURATION.sub(r"\1\2:\3:\4", text) if "PT" in (text := str(value)) else text
     text = repr(value).removesuffix(".0")

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from linkfit.data.metadata import PLAIN, Metadata, Notation
+from linkfit.data.metadata import DEFAULT_NOTATION, Metadata, Notation
 from linkfit.errors import OptionError, ReadError, check_choice, check_whole, suggestion, type_name
 from linkfit.messages import encode
 
@@ -45,7 +45,7 @@ _FORMATS_OF_OPTION = {
 
 
 @contextmanager
-def opened(
+def open_binary(
     source: str | os.PathLike[str] | IO[Any], name: str
 ) -> Iterator[tuple[IO[bytes], str | None]]:
     """Open a source as a seekable binary file. Also yield its encoding, if it was open as text."""
@@ -57,12 +57,12 @@ def opened(
         path = Path(name).expanduser()
         if not path.exists():
             raise ReadError(no_such_file(path))
-        with unpacking(path) as (content, _):
+        with open_decompressed(path) as (content, _):
             yield (content, None) if content.seekable() else _read_into_memory(content)
 
 
 @contextmanager
-def unpacking(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def open_decompressed(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """Open a file, and yield its decompressed content (readable once) and the raw file."""
     with path.open("rb") as file:
         compression = COMPRESSIONS.get(path.suffix.lower())
@@ -127,7 +127,7 @@ class ReadOptions:
     text: tuple[str, ...] = ()
     value_labels: bool = True
 
-    like: Notation = PLAIN
+    like: Notation = DEFAULT_NOTATION
     """The notation of the file that a model was fitted to, which resolves ambiguities here."""
 
     @staticmethod
@@ -189,7 +189,7 @@ class ReadOptions:
 
         If the file was converted from text, it keeps that notation, except for the delimiter.
         """
-        earlier = Metadata.of(attrs).notation or PLAIN
+        earlier = Metadata.of(attrs).notation or DEFAULT_NOTATION
         kept = replace(earlier, delimiter=None).entries()
         return {**attrs, "notation": kept | self.notation()}
 

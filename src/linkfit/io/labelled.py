@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.columns import as_text
-from linkfit.data.metadata import doubtful_codes, non_answers
+from linkfit.data.metadata import doubtful_codes, non_answer_codes
 from linkfit.errors import ReadError, read_option
 from linkfit.io.formats import ReadOptions
 from linkfit.io.values import numeric_codes
@@ -83,7 +83,7 @@ def read_labelled(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFr
     return frame
 
 
-def as_entered(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFrame:
+def read_with_missing_codes(file: IO[bytes], kind: str, options: ReadOptions) -> pd.DataFrame:
     """Read a file for copying, keeping the codes for missing values, such as 99 or .a."""
     frame = read_labelled(file, kind, replace(options, missing=()))
     if kind == "SAS transport":  # whose reader does not tell one missing value from another
@@ -146,7 +146,7 @@ def _apply_labels(
     seen = set(values.dropna().unique().tolist()) if labels else set()
     if seen.isdisjoint(labels):
         return _LabelledColumn(_to_integers_if_whole(values) if is_numeric else as_text(values))
-    unanswered = non_answers(labels) if is_numeric else set()
+    unanswered = non_answer_codes(labels) if is_numeric else set()
     answers = {code: label for code, label in labels.items() if code not in unanswered}
     bare = seen - labels.keys()
     if not is_numeric or not bare or _are_categories(seen & answers.keys(), bare):
@@ -164,7 +164,7 @@ def _missing_codes(labels: Mapping[Any, str], options: ReadOptions) -> list[floa
     """The numeric codes whose labels mean missing, whether or not they occur in the file."""
     numeric = {code: label for code, label in labels.items() if not isinstance(code, str)}
     named = {code for code, label in numeric.items() if label in options.missing}
-    return sorted(map(float, named | non_answers(numeric)))
+    return sorted(map(float, named | non_answer_codes(numeric)))
 
 
 def _to_integers_if_whole(values: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linkfit.data.columns import DURATION, value_of
+from linkfit.data.columns import DURATION, parse_value
 from linkfit.errors import LimitError, ReadError, counted, read_option
 from linkfit.io.cells import PADDING, CellColumn, Spool
 from linkfit.io.formats import ReadOptions
@@ -283,7 +283,7 @@ def _are_years(numbers: Sequence[str]) -> bool:
 
 def _are_names(numbers: Sequence[str]) -> bool:
     """Whether numbers form a sequence, as years, survey waves or doses do in column names."""
-    values = [value_of(each.replace(",", ".")) for each in numbers]
+    values = [parse_value(each.replace(",", ".")) for each in numbers]
     steps = {after - before for before, after in pairwise(values)}
     is_monotone = all(step > 0 for step in steps) or all(step < 0 for step in steps)
     is_regular = steps <= {1} or len(numbers) > 3 or (len(numbers) == 3 and len(steps) == 1)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from linkfit.data.source import Source
 from linkfit.errors import OptionError
-from linkfit.files import writing_whole
+from linkfit.files import atomic_writer
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def write_parquet(
         return table.cast(pa.schema(fields, table.schema.metadata))
 
     tables = map(converted, frames)
-    with writing_whole(path) as file:
+    with atomic_writer(path) as file:
         first = next(tables)
         with ParquetWriter(file, first.schema) as writer:
             for table in chain([first], tables):

@@ -235,10 +235,12 @@ def read_groups(shard: Shard, groups: Sequence[int], schema: pa.Schema) -> pa.Ta
         table = open_parquet(file).read_row_groups(list(groups), stored)
         for name, value in shard.keys.items():
             table = table.append_column(name, pa.repeat(value, rows))
-        return pa.table([conformed(table[field.name], field) for field in schema], schema=schema)
+        return pa.table(
+            [cast_to_field(table[field.name], field) for field in schema], schema=schema
+        )
 
 
-def conformed(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+def cast_to_field(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     """Cast one file's column to the type that all the files share. Long integers may be rounded."""
     if values.type == field.type:
         return values

@@ -15,13 +15,13 @@ import pandas as pd
 import pyarrow as pa
 
 from linkfit.arrays import Integers
-from linkfit.data.columns import Column, Factor, FactorKind, code_type, in_order
+from linkfit.data.columns import Column, Factor, FactorKind, code_type, sort_levels
 from linkfit.data.convert import ColumnType, merge_levels, to_column
 from linkfit.data.source import thread_count
 from linkfit.io.formats import ReadOptions
 from linkfit.io.parquet import (
     RowGroupRun,
-    conformed,
+    cast_to_field,
     declared_kind,
     gather_row_groups,
     index_columns,
@@ -113,7 +113,7 @@ class ParquetReader(ChunkReader):
             coded = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
             codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
             return self._factor(place, codes, coded.dictionary, kind or "text")
-        values = conformed(values, own)
+        values = cast_to_field(values, own)
         table = pa.table([values], schema=pa.schema([own]))
         if self.missing or marked_kind(own) or pa.types.is_decimal(own.type):
             return to_column(blank_out(to_frame(table), self.missing).iloc[:, 0], own.name)
@@ -148,7 +148,7 @@ class ParquetReader(ChunkReader):
         if kind := marked_kind(own):
             parts = (self._convert_chunk(chunk, place).factor for chunk in range(len(self.chunks)))
             return ColumnType(
-                kind, tuple(in_order({level for part in parts for level in part.levels}))
+                kind, tuple(sort_levels({level for part in parts for level in part.levels}))
             )
         # These can come as Python objects, whose kind is lost in a chunk that has none.
         if pa.types.is_boolean(own.type):

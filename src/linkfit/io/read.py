@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import LimitError, OptionError, ReadError, check_choice, check_whole, type_name
 from linkfit.io.csv import Decoder, read_delimited
 from linkfit.io.excel import read_workbook
@@ -21,8 +21,8 @@ from linkfit.io.formats import (
     detect_format,
     name_file_in_errors,
     no_such_file,
-    opened,
-    unpacking,
+    open_binary,
+    open_decompressed,
 )
 from linkfit.io.grid import ParsedTable, extract_table
 from linkfit.io.labelled import read_labelled
@@ -138,7 +138,7 @@ def scan(
     encoding: str | None = None,
     missing: str | float | Iterable[str | float] = (),
     text: str | Iterable[str] = (),
-) -> "Stream[Table]":
+) -> "Stream[TableChunk]":
     """Open Parquet or delimited text as data that is read a chunk at a time, whatever its size.
 
     A large file whose path is given as ``data`` is streamed anyway. Call this to stream a small
@@ -191,7 +191,7 @@ def read_or_scan(
     chunk_rows: int | None = None,
     progress: bool | None = None,
     first_label: int = 0,
-) -> "tuple[pd.DataFrame | Stream[Table], Callable[[], Sequence[int]]]":
+) -> "tuple[pd.DataFrame | Stream[TableChunk], Callable[[], Sequence[int]]]":
     """Read a small file as a frame, or open a large one as a stream.
 
     A stream's rows are numbered from ``first_label``. The second result is a function that gives
@@ -262,7 +262,7 @@ def _read(
     if isinstance(source, str | os.PathLike) and parquet_parts(name):
         options.check_applicable("Parquet")
         return read_parquet_parts(name)
-    with opened(source, name) as (file, known_encoding):
+    with open_binary(source, name) as (file, known_encoding):
         kind = detect_format(file.read(SIGNATURE_BYTES), name)
         file.seek(0)
         options.check_applicable(kind)
@@ -301,7 +301,7 @@ class _DataFile:
                 return _DataFile(name, "Parquet")
             if name == "-" or not Path(name).expanduser().is_file():
                 return _DataFile(name, None)
-            with unpacking(Path(name).expanduser()) as (content, file):
+            with open_decompressed(Path(name).expanduser()) as (content, file):
                 kind = detect_format(content.read(SIGNATURE_BYTES), name)
                 return _DataFile(
                     name, kind if content is file or kind == "text" else f"compressed {kind}"
@@ -326,7 +326,7 @@ class _DataFile:
     def _unpacked_size(self) -> int:
         """The decompressed size in bytes. Counting stops just past `WHOLE_BYTES`."""
         path, size = Path(self.name).expanduser(), 0
-        with unpacking(path) as (content, file):
+        with open_decompressed(path) as (content, file):
             if content is file:
                 return path.stat().st_size
             while size <= WHOLE_BYTES and (block := content.read(1 << 20)):
@@ -340,7 +340,7 @@ def _open_stream(
     chunk_rows: int | None,
     shown: bool | None,
     first_label: int,
-) -> "Stream[Table]":
+) -> "Stream[TableChunk]":
     from linkfit.io.csv_stream import TextReader, TextStream
     from linkfit.io.parquet_stream import ParquetReader
     from linkfit.io.stream import Progress, Stream

@@ -12,10 +12,17 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from linkfit.data.columns import Column, Factor, Numbers, value_of
+from linkfit.data.columns import Column, Factor, Numbers, parse_value
 from linkfit.data.metadata import Notation
 from linkfit.data.source import Source
-from linkfit.data.table import Table, as_column, cut_into_chunks, open_store, row_labels, snapshot
+from linkfit.data.table import (
+    TableChunk,
+    as_column,
+    cut_into_chunks,
+    open_store,
+    row_labels,
+    snapshot,
+)
 from linkfit.errors import DataError, OptionError, check_whole
 
 _SIGNS = {"%": "a percent sign", "": "no percent sign"}
@@ -29,7 +36,7 @@ def open_data(
     chunk_rows: int | None = None,
     threads: int | None = None,
     like: Notation | None = None,
-) -> Source[Table]:
+) -> Source[TableChunk]:
     """Chunks of a pandas, Polars, Arrow or Dask table, a dict of columns, a file, or a source.
 
     Parameters
@@ -37,7 +44,7 @@ def open_data(
     data
         The table. It is never modified, and later edits to it do not reach the chunks.
     attach
-        Further columns, one value a row, which `Table.names` does not list.
+        Further columns, one value a row, which `TableChunk.names` does not list.
     expect
         Formulas or names that mention the columns which will be used. Of a large text file or a
         Dask table, only those are made ready; any other costs a further reading when asked for.
@@ -77,7 +84,7 @@ def open_data(
     return _match_notation(_attach_columns(data, attach) if attach else data, like)
 
 
-def _match_notation(source: Source[Table], fitted: Notation | None) -> Source[Table]:
+def _match_notation(source: Source[TableChunk], fitted: Notation | None) -> Source[TableChunk]:
     """Check new rows against the fitted file's units, and apply its codes for missing values.
 
     The codes apply only to rows that come straight from a file. A table that a program has built
@@ -89,16 +96,16 @@ def _match_notation(source: Source[Table], fitted: Notation | None) -> Source[Ta
     if fitted.units:
         _check_units(source, fitted, is_file=is_file)
     if fitted.missing_codes and is_file:
-        return source.map(partial(_mask_codes, fitted.missing_codes)).kept(lambda table: 0)
+        return source.map(partial(_mask_codes, fitted.missing_codes)).cached(lambda table: 0)
     return source
 
 
-def _mask_codes(codes: Mapping[str, Sequence[float]], table: Table) -> Table:
+def _mask_codes(codes: Mapping[str, Sequence[float]], table: TableChunk) -> TableChunk:
     """Make each column's own codes missing, whether it holds numbers or numbers as text."""
     masked: dict[str, Column] = {}
     for name in filter(table.__contains__, codes):
         if isinstance(column := table[name], Factor):
-            labels = [None if value_of(each) in codes[name] else each for each in column.levels]
+            labels = [None if parse_value(each) in codes[name] else each for each in column.levels]
             masked[name] = Factor.of(column.codes, labels, column.kind)
         elif column.kind == "number":
             values = np.where(np.isin(column.values, codes[name]), np.nan, column.values)
@@ -106,7 +113,7 @@ def _mask_codes(codes: Mapping[str, Sequence[float]], table: Table) -> Table:
     return table.with_columns(masked)
 
 
-def _check_units(source: Source[Table], fitted: Notation, *, is_file: bool) -> None:
+def _check_units(source: Source[TableChunk], fitted: Notation, *, is_file: bool) -> None:
     """Refuse a column whose percent or currency sign differs from that in the fitted file."""
     # A stream finds how a column is written when it first reads it.
     names = source.ask(partial(_numeric_among, tuple(fitted.units)))
@@ -130,15 +137,15 @@ def _check_units(source: Source[Table], fitted: Notation, *, is_file: bool) -> N
             )
 
 
-def _numeric_among(names: Sequence[str], table: Table) -> list[str]:
+def _numeric_among(names: Sequence[str], table: TableChunk) -> list[str]:
     return [name for name in names if name in table and table[name].kind == "number"]
 
 
-def _exceeds_1(name: str, table: Table) -> bool:
+def _exceeds_1(name: str, table: TableChunk) -> bool:
     return bool((np.abs(cast(Numbers, table[name]).values) > 1).any())
 
 
-def _attach_columns(source: Source[Table], attach: Mapping[str, Any]) -> Source[Table]:
+def _attach_columns(source: Source[TableChunk], attach: Mapping[str, Any]) -> Source[TableChunk]:
     """Add columns that were given as arrays, with one value for each row, to a source's chunks."""
     if source.on_cluster:
         raise OptionError(
@@ -147,10 +154,10 @@ def _attach_columns(source: Source[Table], attach: Mapping[str, Any]) -> Source[
         )
     index = row_labels(source, range(source.sum(lambda table: table.rows)))
     whole = {name: as_column(snapshot(values), name, index) for name, values in attach.items()}
-    return source.map(partial(_attach_slice, whole)).kept(lambda table: 0)
+    return source.map(partial(_attach_slice, whole)).cached(lambda table: 0)
 
 
-def _attach_slice(whole: Mapping[str, Column], table: Table) -> Table:
+def _attach_slice(whole: Mapping[str, Column], table: TableChunk) -> TableChunk:
     """Add to a chunk its slice of each whole column."""
     rows = slice(table.start, table.start + table.rows)
     return table.with_columns({name: column.take(rows) for name, column in whole.items()})

@@ -13,7 +13,7 @@ import pandas as pd
 from linkfit.data.columns import Column
 from linkfit.data.metadata import Metadata
 from linkfit.data.source import Chunk, Source, thread_count
-from linkfit.data.table import ColumnStore, Table
+from linkfit.data.table import ColumnStore, TableChunk
 
 T = TypeVar("T")
 
@@ -88,10 +88,10 @@ class Stream(Source[Chunk]):
     """Chunks that are read when they are needed, and then forgotten. `scan` makes one."""
 
     reader: ChunkReader
-    whereabouts: str | None = "are read from disk as needed"
+    location: str | None = "are read from disk as needed"
 
     @classmethod
-    def over(cls, reader: ChunkReader, first_label: int = 0) -> "Stream[Table]":
+    def over(cls, reader: ChunkReader, first_label: int = 0) -> "Stream[TableChunk]":
         """Stream a reader's table, numbering its rows from ``first_label``."""
         return cls(_ChunkMakers(reader, first_label), reader=reader)  # type: ignore[arg-type, return-value]
 
@@ -105,7 +105,7 @@ class Stream(Source[Chunk]):
     def expect(self, mentions: Iterable[str]) -> None:
         self.reader.expect(mentions, self.threads)
 
-    def kept(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
+    def cached(self, size: Callable[[Chunk], int]) -> "Source[Chunk]":
         """Cache nothing: a cached view would keep alive the columns that were read for it."""
         return self
 
@@ -124,7 +124,7 @@ class Stream(Source[Chunk]):
 
 
 @dataclass(frozen=True)
-class _ChunkMakers(Sequence[Callable[[], Table]]):
+class _ChunkMakers(Sequence[Callable[[], TableChunk]]):
     """A lazy list of `Source.makers`, since a text file's chunks are unknown until it is read."""
 
     reader: ChunkReader
@@ -139,8 +139,8 @@ class _ChunkMakers(Sequence[Callable[[], Table]]):
             return [partial(self._table, each) for each in chosen]
         return partial(self._table, chosen)
 
-    def _table(self, chunk: int) -> Table:
+    def _table(self, chunk: int) -> TableChunk:
         reader, (low, high) = self.reader, self.reader.bounds[chunk : chunk + 2]
         index = pd.RangeIndex(low + self.first_label, high + self.first_label)
         store = ColumnStore(reader.names, index, partial(reader.column, chunk))
-        return Table(store, slice(0, high - low), high - low, low, {})
+        return TableChunk(store, slice(0, high - low), high - low, low, {})

@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import DURATION, TEXT, value_of
-from linkfit.data.metadata import PLAIN
+from linkfit.data.columns import DURATION, TEXT, parse_value
+from linkfit.data.metadata import DEFAULT_NOTATION
 from linkfit.data.source import threaded_map
 from linkfit.io.cells import (
     PROBE_ROWS,
@@ -95,7 +95,7 @@ class TypedColumns:
     ) -> None:
         self.cells, self.options, self.as_text = cells, options, as_text
         # A fitted file's notation applies only if this file has the same delimiter.
-        self.like = options.like if options.like.delimiter == delimiter else PLAIN
+        self.like = options.like if options.like.delimiter == delimiter else DEFAULT_NOTATION
         self.usual_mark = "," if "," in (usual_mark(delimiter), options.like.decimal) else "."
         self.comma_is_separator = delimiter == "," and self.usual_mark == "."
         self.parsed_columns: dict[int, _ParsedColumn] = {}
@@ -207,7 +207,9 @@ def _parse_column(
     if not cells.is_blank() and (plain := _parse_plain_numbers(cells)):
         return _as_numbers(cells, plain, missing)
     cells = cells.map(clean_text)
-    values = cells.map(partial(without, spellings={*MISSING, *_MISSING_UNLESS_LABELS, *missing}))
+    values = cells.map(
+        partial(replace_with_null, spellings={*MISSING, *_MISSING_UNLESS_LABELS, *missing})
+    )
     if values.is_blank():
         return _ParsedColumn(values.map(lambda block: block.cast(pa.float64())))
     if possible := parse_numbers(values):
@@ -233,7 +235,7 @@ def _as_numbers(text: CellColumn, parses: NumberParses, missing: Collection[str]
 def _as_labels(cells: CellColumn, missing: Collection[str]) -> _ParsedColumn:
     """Keep a column as text, making missing only the spellings that cannot be labels in it."""
     surely = MISSING.difference(*map(ambiguous_missing_words, cells))
-    return _ParsedColumn(cells.map(partial(without, spellings={*surely, *missing})))
+    return _ParsedColumn(cells.map(partial(replace_with_null, spellings={*surely, *missing})))
 
 
 def _to_floats_if_missing(values: CellColumn, missing: Sequence[float]) -> CellColumn:
@@ -495,7 +497,7 @@ def _is_smaller(first: pa.Array, second: pa.Array) -> bool:
     return any_true(pc.less(*sizes))
 
 
-def without(values: pa.Array, spellings: Collection[str]) -> pa.Array:
+def replace_with_null(values: pa.Array, spellings: Collection[str]) -> pa.Array:
     """Replace these spellings with nulls."""
     found = is_among(values, spellings)
     return pc.if_else(found, None, values) if any_true(found) else values
@@ -558,7 +560,7 @@ def _parse_durations(values: CellColumn) -> CellColumn | None:
 
 def _to_durations(values: pa.Array) -> pa.Array:
     distinct = pc.unique(values).drop_null()
-    days = np.array([value_of(each, "duration") for each in distinct.to_pylist()])
+    days = np.array([parse_value(each, "duration") for each in distinct.to_pylist()])
     spans = np.round(days * 86_400e6).astype("timedelta64[us]")
     return pc.take(pa.array(spans), pc.index_in(values, distinct))
 

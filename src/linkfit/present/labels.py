@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from linkfit.design.model_matrix import ColumnInfo, Part, Term, TermVariable
+from linkfit.design.model_matrix import ColumnInfo, ModelMatrixSpec, Term, TermVariable
 from linkfit.errors import OptionError, type_name
 from linkfit.families import base
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
-from linkfit.formatting import TIMES, raised
-from linkfit.formula.expressions import Applied, Expression, Fixed, Raw
+from linkfit.formatting import TIMES, superscript
+from linkfit.formula.expressions import DataColumn, Expression, FixedValues, Transform
 from linkfit.formula.values import contrast_names
 from linkfit.inference.coefficients import ratio_of
 
@@ -36,7 +36,7 @@ class CoefficientFactor(NamedTuple):
     """One of the variables whose product is a coefficient's column in the model matrix."""
 
     predictor: str
-    """Its key in `Part.predictors`."""
+    """Its key in `ModelMatrixSpec.predictors`."""
 
     detail: str | None
     """Which of its columns this is: a level, a contrast, or the number of a basis function."""
@@ -135,7 +135,9 @@ class Labels:
             for index, pieces in zip(term.columns, self._column_factors(part, term), strict=True)
         }
 
-    def _column_factors(self, part: Part, term: Term) -> Iterator[tuple[CoefficientFactor, ...]]:
+    def _column_factors(
+        self, part: ModelMatrixSpec, term: Term
+    ) -> Iterator[tuple[CoefficientFactor, ...]]:
         """The variables and levels behind each of a term's columns, in the columns' order."""
         choices = [
             [
@@ -166,17 +168,19 @@ class Labels:
         if expression.label in self.given:
             return self.given[expression.label]
         core = _unwrap_factor(expression)
-        if not isinstance(core, Applied):
+        if not isinstance(core, Transform):
             return self.given.get(core.label, core.label)
         inner = [self._label_expression(operand) for operand in core.operands]
         match core.settings.get("symbols"), core.operands:
-            case ("^",), (Raw(), Fixed(scalars=(float() as power,))) if power.is_integer():
-                return (inner[0] if inner[0].isidentifier() else f"({inner[0]})") + raised(
+            case ("^",), (DataColumn(), FixedValues(scalars=(float() as power,))) if (
+                power.is_integer()
+            ):
+                return (inner[0] if inner[0].isidentifier() else f"({inner[0]})") + superscript(
                     int(power)
                 )
-            case (symbol,), (Raw(), Raw() | Fixed(scalars=(_,))):
+            case (symbol,), (DataColumn(), DataColumn() | FixedValues(scalars=(_,))):
                 return f" {TIMES if symbol == '*' else symbol} ".join(inner)
-            case None, (Raw() as raw,) if raw.label in self.given and _is_plain_call(core):
+            case None, (DataColumn() as raw,) if raw.label in self.given and _is_plain_call(core):
                 return f"{core.function}({inner[0]})"
         return core.label
 
@@ -206,7 +210,7 @@ def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> s
     return "".join(word[0] for word in name.split()).upper() if short else name
 
 
-def family_words(family: base.Family) -> str:
+def family_in_prose(family: base.Family) -> str:
     """A family's name as it is written in prose, such as ``zero-inflated Poisson``."""
     words = family.name
     for written, spelled in _SPELLINGS.items():
@@ -214,7 +218,7 @@ def family_words(family: base.Family) -> str:
     return words
 
 
-def capitalised(text: str) -> str:
+def capitalise(text: str) -> str:
     """The text with its first letter in upper case, and the rest unchanged."""
     return text[:1].upper() + text[1:]
 
@@ -252,12 +256,12 @@ def strip_factor_calls(name: str) -> str:
 
 def _unwrap_factor(expression: Expression) -> Expression:
     """Remove calls such as ``factor`` and ``relevel`` from around an expression."""
-    while isinstance(expression, Applied) and expression.function in _FACTOR_CALLS:
+    while isinstance(expression, Transform) and expression.function in _FACTOR_CALLS:
         expression = expression.operands[0]
     return expression
 
 
-def _is_plain_call(call: Applied) -> bool:
+def _is_plain_call(call: Transform) -> bool:
     """Whether a label may omit the call's options: it makes a basis, or was given none."""
     bare = f"{call.function}({call.operands[0].label})"
     return bool(call.width) or not call.settings or call.label == bare

@@ -8,15 +8,15 @@ from math import inf, isnan
 import numpy as np
 import pandas as pd
 
-from linkfit.display import Displayed, Grid, number, p_clause, p_value
+from linkfit.display import Displayed, TextTable, number, p_clause, p_value
 from linkfit.errors import counted, listing
 from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import (
     consistent_tidy,
-    disputed,
-    exponentiated,
+    exponentiate_table,
+    find_disagreements,
     overall_f,
     ratio_of,
     tidy,
@@ -26,7 +26,7 @@ from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.posterior.draws import posterior_of, priors_table
 from linkfit.inference.smooths import smooths
 from linkfit.messages import Message
-from linkfit.present.labels import capitalised, family_words
+from linkfit.present.labels import capitalise, family_in_prose
 
 _MOST_SHOWN = 60
 
@@ -40,20 +40,20 @@ class Summary(Displayed):
     """The fit's ``tidy`` table."""
     level: float
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield "\n".join(self._heading())
         yield from self._warnings()
         yield from self._coefficients()
         if self.fit.model.has_smooths:
             yield self._smooth_table()
-        yield Grid((), list(self._fit_statistics()), align="left")
+        yield TextTable((), list(self._fit_statistics()), align="left")
         yield "\n".join(self._footnotes())
 
     def _heading(self) -> Iterator[str]:
         """The lines that name the model, its formulas, and the rows used."""
         fit, design = self.fit, self.fit.design
         method = ", with Firth's correction" if fit.estimator.reduces_bias else ""
-        kind = f"{capitalised(family_words(fit.family))} model, {fit.family.link.name} link"
+        kind = f"{capitalise(family_in_prose(fit.family))} model, {fit.family.link.name} link"
         if fit.model.has_smooths:
             yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
         else:
@@ -85,7 +85,7 @@ class Summary(Displayed):
         causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
         return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
 
-    def _coefficients(self) -> Iterator[Grid | str]:
+    def _coefficients(self) -> Iterator[TextTable | str]:
         """The coefficient tables. A new one starts where the kind of ratio changes."""
         pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
         rows = (pair for pair in pairs if not self._is_in_smooth(pair[0]))
@@ -101,20 +101,22 @@ class Summary(Displayed):
                 *ratio,
                 f"{100 * self.level:g}% interval{' of ratio' * len(ratio)}",
             ]
-            yield Grid(header, [_coefficient_cells(*row, ratio=bool(ratio)) for _, row in group])
+            yield TextTable(
+                header, [_coefficient_cells(*row, ratio=bool(ratio)) for _, row in group]
+            )
 
     def _is_in_smooth(self, coefficient: Coefficient) -> bool:
         part, term = coefficient.predictor.part, coefficient.column.term
         return bool(part and term is not None and self.fit.design.parts[part].terms[term].smooth)
 
-    def _smooth_table(self) -> Grid:
+    def _smooth_table(self) -> TextTable:
         """The table of smooth terms, whose basis coefficients mean nothing one by one."""
         test = "Chi-square" if self.fit.uncertainty.test_df == inf else "F"
         rows = [
             [term, f"{edf:.2f}", f"{ref_df:.2f}", *_test_cells(statistic, p)]
             for term, edf, ref_df, statistic, p in smooths(self.fit).itertuples(index=False)
         ]
-        return Grid(["Smooth", "Effective df", "Reference df", test, "p"], rows)
+        return TextTable(["Smooth", "Effective df", "Reference df", test, "p"], rows)
 
     def _fit_statistics(self) -> Iterator[tuple[str, str]]:
         """The name and formatted value of each statistic of the whole fit."""
@@ -161,7 +163,7 @@ class Summary(Displayed):
         yield f"Intervals: {self.table.attrs['intervals']}.{baseline_note}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."
-        yield from (f"Note: {text}" for text in notes(self.fit, self.level))
+        yield from (f"Note: {text}" for text in summary_notes(self.fit, self.level))
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,13 +172,13 @@ class PenalisedSummary(Summary):
 
     shrinkage: Shrinkage
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         kind, *rest = self._heading()
         yield "\n".join([f"{kind}, penalised", *rest])
         yield self.shrinkage.description
         yield from self._warnings()
         yield from self._coefficients()
-        yield Grid((), list(self._fit_statistics()), align="left")
+        yield TextTable((), list(self._fit_statistics()), align="left")
         already_shown = self.shrinkage.description, self.fit.estimator.limitation
         notes = (
             f"Note: {text}"
@@ -187,7 +189,7 @@ class PenalisedSummary(Summary):
             [f"{self.fit.estimator.limitation} {Message.of(self.fit.estimator.instead)}", *notes]
         )
 
-    def _coefficients(self) -> Iterator[Grid | str]:
+    def _coefficients(self) -> Iterator[TextTable | str]:
         """The nonzero coefficients; if there are many, the largest per standard deviation."""
         terms, estimates = self.table["term"].to_numpy(), self.table["estimate"].to_numpy()
         scales, ratio = self.shrinkage.scales, ratio_of(self.fit, self.fit.family.predictors[0])
@@ -204,7 +206,7 @@ class PenalisedSummary(Summary):
                 ]
                 for j in shown
             ]
-        yield Grid(["", "Estimate", "Per SD", *([ratio.capitalize()] if ratio else [])], rows)
+        yield TextTable(["", "Estimate", "Per SD", *([ratio.capitalize()] if ratio else [])], rows)
         lines = []
         if hidden := len(nonzero) - len(shown):
             lines.append(
@@ -232,7 +234,7 @@ class PosteriorSummary(Summary):
     Its ``table`` lists any other parameters, such as theta or sigma, after the coefficients.
     """
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         kind, *rest = self._heading()
         source = "posterior" if self.fit.can("training") else "prior alone"
         yield "\n".join([f"{kind}: the {source}", *rest])
@@ -246,17 +248,17 @@ class PosteriorSummary(Summary):
     def _interval(self) -> str:
         return f"{100 * self.level:g}% HDI"
 
-    def _parameters(self) -> Grid:
+    def _parameters(self) -> TextTable:
         header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
         width, rows = len(header) if self.fit.can("chains") else 5, []
         for term, mean, sd, low, high, r_hat, bulk, tail, mcse in self.table.itertuples(False):
             cells = [number(sd), _format_interval(low, high), number(mcse, 2)]
             cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
             rows.append([term, number(mean), *("" if isnan(mean) else c for c in cells)][:width])
-        return Grid(header[:width], rows)
+        return TextTable(header[:width], rows)
 
-    def _ratios(self) -> Iterator[Grid]:
-        table = exponentiated(tidy(self.fit, self.level))
+    def _ratios(self) -> Iterator[TextTable]:
+        table = exponentiate_table(tidy(self.fit, self.level))
         pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
         slopes = (pair for pair in pairs if pair[0].column.term is not None)
         for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
@@ -265,9 +267,9 @@ class PosteriorSummary(Summary):
                 for _, (t, mean, _, low, high, *_) in group
             ]
             if ratio:
-                yield Grid([ratio.capitalize(), "exp(Mean)", self._interval], rows)
+                yield TextTable([ratio.capitalize(), "exp(Mean)", self._interval], rows)
 
-    def _priors(self) -> Grid:
+    def _priors(self) -> TextTable:
         rows = [
             [
                 term,
@@ -276,11 +278,11 @@ class PosteriorSummary(Summary):
             ]
             for term, prior, default, centred in priors_table(self.fit).itertuples(index=False)
         ]
-        return Grid(["Priors", "", ""], rows, align="left")
+        return TextTable(["Priors", "", ""], rows, align="left")
 
     def _footnotes(self) -> Iterator[str]:
         draws, sampling = posterior_of(self.fit)
-        if any(belief.centred for belief in sampling.prior.beliefs):
+        if any(belief.centred for belief in sampling.prior.components):
             yield "A centred prior is on the coefficient as it would be with centred predictors."
         total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
         if self.fit.can("chains"):
@@ -308,7 +310,7 @@ class DiscriminantSummary(Summary):
     classes: pd.DataFrame
     discriminants: pd.DataFrame
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield "\n".join(
             ["Linear discriminant analysis", self.fit.design.formula, self._rows_used()]
         )
@@ -317,10 +319,10 @@ class DiscriminantSummary(Summary):
         yield _frame_grid("Discriminants", self.discriminants)
 
 
-def notes(fit: Fit, level: float) -> Iterator[str]:
+def summary_notes(fit: Fit, level: float) -> Iterator[str]:
     """The notes, other than warnings, that go with the ``tidy`` table at this confidence level."""
     yield from (note.text for note in fit.notes if not note.category)
-    if (is_disputed := disputed(fit, level)).any():
+    if (is_disputed := find_disagreements(fit, level)).any():
         yield from _wald_test_notes(
             tidy(fit, level)[is_disputed], consistent_tidy(fit, level)[is_disputed]
         )
@@ -389,6 +391,6 @@ def _format_interval(low: float, high: float) -> str:
     return "" if isnan(low) else f"{number(low)} to {number(high)}"
 
 
-def _frame_grid(title: str, table: pd.DataFrame) -> Grid:
+def _frame_grid(title: str, table: pd.DataFrame) -> TextTable:
     rows = [[str(name), *map(number, row)] for name, *row in table.itertuples()]
-    return Grid([title, *map(str, table.columns)], rows)
+    return TextTable([title, *map(str, table.columns)], rows)

@@ -14,7 +14,7 @@ from typing import Any
 
 from linkfit.bayes import Posterior
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.discriminant import Discriminant
 from linkfit.errors import (
@@ -26,18 +26,22 @@ from linkfit.errors import (
     listing,
     type_name,
 )
-from linkfit.files import write_whole
+from linkfit.files import write_atomic
 from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.maximize import Maximum, Solution
-from linkfit.fitting.model import Model, Totals, default_estimator
-from linkfit.fitting.penalties import Roughness
+from linkfit.fitting.model import Model, ResponseTotals, default_estimator
+from linkfit.fitting.penalties import SmoothingPenalty
 from linkfit.fitting.problem import add_estimators_penalty
 from linkfit.fitting.uncertainty import Unquantified
-from linkfit.formula.expressions import Raw
-from linkfit.inference.covariance.options import chosen_errors
-from linkfit.inference.covariance.sandwich import Errors, with_errors, with_leverages
-from linkfit.inference.covariance.survey import Sample
+from linkfit.formula.expressions import DataColumn
+from linkfit.inference.covariance.options import choose_standard_errors
+from linkfit.inference.covariance.sandwich import (
+    StandardErrors,
+    apply_standard_errors,
+    restore_leverages,
+)
+from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
@@ -98,8 +102,8 @@ def save(fit: Result, path: str | os.PathLike[str]) -> Path:
     """Write a fit to a file. See `Result.save`."""
     file = _as_path(path)
     if fit.record:
-        return write_whole(file, fit.record.text)
-    return write_whole(file, serialise(_write_fit(fit)))
+        return write_atomic(file, fit.record.text)
+    return write_atomic(file, serialise(_write_fit(fit)))
 
 
 def load(
@@ -197,7 +201,7 @@ def _write_fit(fit: Result) -> Json:
         "separation": write_separation(fit),
     }
     if roughness:
-        content["log_smoothing"] = write_array(roughness.log_strengths)
+        content["log_smoothing"] = write_array(roughness.log_lambdas)
     if isinstance(fit, Discriminant):
         content["discriminant"] = write_classes(fit.normals)
     if isinstance(fit, Penalised):
@@ -221,7 +225,7 @@ def _read_fit(content: Json, text: str) -> Result:
         "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
         "estimator": ESTIMATORS[content["method"]],
         "notes": read_notes(content),
-        "errors": description and Errors(absent(), None, description),
+        "errors": description and StandardErrors(absent(), None, description),
         "record": read_record(content, text),
         "call": call,
     }
@@ -254,7 +258,7 @@ def _read_rowless_model(content: Json) -> Model:
         design=replace(design, variables={**design.variables, **hidden}),
         data=no_rows(),
         rows=no_rows(),
-        totals=Totals(
+        totals=ResponseTotals(
             observations=float(totals["observations"]),
             weight=float(totals["weight"]),
             average=float(totals["mean_response"]),
@@ -269,15 +273,15 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
     call, sample = read_call(content["call"], source), None
     options = call.options
     if "survey" in options:
-        sample = Sample.of(options["survey"], replace(fit.model, data=source))
+        sample = SurveySample.of(options["survey"], replace(fit.model, data=source))
         source, _ = sample.weighted(source) or (source, None)
     vcov, cluster, test = map(options.get, ("vcov", "cluster", "test"))
-    errors = chosen_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
+    errors = choose_standard_errors(vcov, cluster, sample, test, smooths=fit.model.has_smooths)
     design = _restore_design(fit.design, source, withheld_columns(content["design"]))
     model = replace(Model.of(fit.family, design, source), estimator=fit.model.estimator)
     if isinstance(fit.solution.separation, OutlinedCone):  # only a refit can find the facets
-        return Result(**with_errors(fit_model(model), errors).as_fields(), call=call)
-    with model.rows.at_work():
+        return Result(**apply_standard_errors(fit_model(model), errors).as_fields(), call=call)
+    with model.rows.numerical_context():
         solution = _attach_objective(fit.solution, model, content.get("log_smoothing"))
         maximum = Maximum.at(solution) if fit.can("maximum") else None
     restored = replace(
@@ -289,10 +293,10 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
         record=None,
         call=call,
     )
-    return with_leverages(restored)
+    return restore_leverages(restored)
 
 
-def _digest_columns(design: Design, options: Json) -> dict[str, Raw | None]:
+def _digest_columns(design: Design, options: Json) -> dict[str, DataColumn | None]:
     """The columns that the digest covers: the user's own, given the call's saved options."""
     survey = filter(None, options.get("survey", {}).values())
     columns = columns_read(design, survey)
@@ -303,7 +307,7 @@ def _digest_columns(design: Design, options: Json) -> dict[str, Raw | None]:
 
 def _open_same_data(
     data: object, arrays: Mapping[str, object], design: Design, content: Json
-) -> Source[Table]:
+) -> Source[TableChunk]:
     """Open the data with its arrays, and check it against the file's digest."""
     options, saved = content["call"]["options"], content["digest"]
     for role, values in arrays.items():
@@ -337,13 +341,13 @@ def _attach_objective(solution: Solution, model: Model, smoothing: list[float] |
     layout, average = solution.layout, model.totals.average
     batches = model.batches(layout)
     objective, _ = add_estimators_penalty(replace(solution.objective, batches=batches), model)
-    if roughness := Roughness.of(model.design, layout, objective, batches, average):
+    if roughness := SmoothingPenalty.of(model.design, layout, objective, batches, average):
         strengths = read_array(smoothing, len(roughness.curves))
         objective = replace(objective, penalty=roughness.at(strengths))
     return replace(solution, model=model, objective=objective)
 
 
-def _restore_design(design: Design, data: Source[Table], withheld: Sequence[str]) -> Design:
+def _restore_design(design: Design, data: Source[TableChunk], withheld: Sequence[str]) -> Design:
     """Restore what the file omits from a design: other columns' labels, and withheld levels."""
     design = replace(design, labels={**data.metadata.labels, **design.labels})
     if not withheld:

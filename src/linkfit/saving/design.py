@@ -14,23 +14,23 @@ from linkfit import limits
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.data.metadata import Notation
 from linkfit.design.design import Design
-from linkfit.design.model_frame import Inputs
-from linkfit.design.model_matrix import Part, Smooth, Term, TermVariable
-from linkfit.design.variables import Response, Variable
+from linkfit.design.model_frame import ModelFrameSpec
+from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, Term, TermVariable
+from linkfit.design.variables import DataVariable, ResponseVariable
 from linkfit.errors import LinkfitError
 from linkfit.formula.expressions import (
-    Applied,
+    DataColumn,
     Expression,
-    Fixed,
-    Raw,
+    FixedValues,
+    Transform,
     columns_of,
     is_matrix,
-    probe,
+    prototype,
     raw_columns,
     width_of,
 )
 from linkfit.formula.registry import FUNCTIONS
-from linkfit.formula.values import CONTRASTS, DESCRIPTIONS, LEVELLED_KINDS, Matrix
+from linkfit.formula.values import CONTRASTS, KIND_NAMES, LEVELLED_KINDS, MatrixValue
 from linkfit.saving.file import Json, write_number
 
 
@@ -77,7 +77,7 @@ def read_design(content: Json) -> Design:
     design = Design(
         formula=parts["mean"].formula,
         typed=content["formula_as_given"],
-        response=Response(
+        response=ResponseVariable(
             label=response["name"],
             levels=_as_tuple(response["levels"]),
             ordered_by_user=response["ordered"],
@@ -86,7 +86,7 @@ def read_design(content: Json) -> Design:
         ),
         parts=parts,
         variables={
-            each["name"]: Variable(each["type"], _as_tuple(each.get("levels")))
+            each["name"]: DataVariable(each["type"], _as_tuple(each.get("levels")))
             for each in content["columns"]
         },
         labels=dict(content["labels"]),
@@ -94,13 +94,13 @@ def read_design(content: Json) -> Design:
         rows_used=rows["used"],
         missing={each["variable"]: each["rows"] for each in rows["missing"]},
         notes=tuple(content["remarks"]),
-        inputs=Inputs(
+        inputs=ModelFrameSpec(
             expressions=expressions,
             response=response["variable"],
             extras={each["role"]: each["variable"] for each in content["roles"]},
             required=tuple(content["cluster_columns"]),
         ),
-        new_inputs=Inputs({name: expressions[name] for name in predicting}),
+        new_inputs=ModelFrameSpec({name: expressions[name] for name in predicting}),
         notation=None if content["notation"] is None else Notation.of(content["notation"]),
     )
     check_design(design)
@@ -132,7 +132,7 @@ def _write_columns(design: Design) -> Iterator[Json]:
 
 def _learned_levels(expression: Expression) -> Iterator[object]:
     """Yield the levels that are already saved in an expression's settings."""
-    if isinstance(expression, Applied):
+    if isinstance(expression, Transform):
         for level in expression.settings.get("levels") or ():
             yield from level if isinstance(level, tuple) else [level]
         for operand in expression.operands:
@@ -145,7 +145,7 @@ def _used_columns(design: Design) -> list[str]:
     return [*(raw.label for raw in raws), *design.inputs.required]
 
 
-def _write_part(name: str, part: Part) -> Json:
+def _write_part(name: str, part: ModelMatrixSpec) -> Json:
     return {
         "name": name,
         "formula": part.formula,
@@ -164,7 +164,7 @@ def _write_part(name: str, part: Part) -> Json:
     }
 
 
-def _read_part(content: Json) -> Part:
+def _read_part(content: Json) -> ModelMatrixSpec:
     predictors = {
         each["variable"]: TermVariable(
             label=each["variable"],
@@ -178,7 +178,9 @@ def _read_part(content: Json) -> Part:
     terms, offsets = content["terms"], tuple(content["offsets"])
     products = [tuple(term["variables"]) for term in terms]
     smooths = {t["variables"][0]: _read_smooth(t["smooth"]) for t in terms if "smooth" in t}
-    return Part.of(content["formula"], content["intercept"], products, predictors, offsets, smooths)
+    return ModelMatrixSpec.of(
+        content["formula"], content["intercept"], products, predictors, offsets, smooths
+    )
 
 
 def _write_term(term: Term) -> Json:
@@ -189,7 +191,7 @@ def _write_term(term: Term) -> Json:
         "by": smooth.by,
         "levels": list(smooth.levels),
         "penalty": list(smooth.roughness),
-        "reference_curve": list(smooth.pointer),
+        "reference_curve": list(smooth.reference_curve),
     }
     return {"variables": [term.label], "smooth": curve}
 
@@ -198,17 +200,17 @@ def _read_smooth(content: Json) -> Smooth:
     return Smooth(
         name=content["name"],
         roughness=tuple(content["penalty"]),
-        pointer=tuple(content["reference_curve"]),
+        reference_curve=tuple(content["reference_curve"]),
         by=content["by"],
         levels=tuple(content["levels"]),
     )
 
 
 def _write_expression(expression: Expression) -> Json:
-    if isinstance(expression, Raw):
+    if isinstance(expression, DataColumn):
         return {"column": expression.label, "type": expression.kind}
     common = {"text": expression.label, "type": expression.kind}
-    if isinstance(expression, Fixed):
+    if isinstance(expression, FixedValues):
         return {**common, "values": _write_value(expression.scalars)}
     return {
         **common,
@@ -221,10 +223,10 @@ def _write_expression(expression: Expression) -> Json:
 
 def _read_expression(content: Json) -> Expression:
     if "column" in content:
-        return Raw(label=content["column"], kind=content["type"])
+        return DataColumn(label=content["column"], kind=content["type"])
     if "values" in content:
-        return Fixed(content["text"], content["type"], _read_value(content["values"]))
-    return Applied(
+        return FixedValues(content["text"], content["type"], _read_value(content["values"]))
+    return Transform(
         label=content["text"],
         kind=content["type"],
         function=content["function"],
@@ -276,12 +278,12 @@ def check_design(design: Design) -> None:
     for part in design.parts.values():
         _check_part(part, inputs)
     keys = [key for part in design.parts.values() for key in (*part.predictors, *part.offsets)]
-    predicting = Inputs({key: inputs.expressions[key] for key in keys})
+    predicting = ModelFrameSpec({key: inputs.expressions[key] for key in keys})
     _require(design.new_inputs == predicting, "predictions would use other terms than the fit")
     columns = {name for each in predicting.expressions.values() for name in columns_of(each)}
     _require(set(design.variables) == columns, "the variables are not those of the terms")
     for name, variable in design.variables.items():
-        _require(variable.kind in DESCRIPTIONS, f"{name!r} has an unknown type")
+        _require(variable.kind in KIND_NAMES, f"{name!r} has an unknown type")
         _check_levels(variable.levels or (), name, least=0)
     _require(0 < design.rows_used <= design.rows_total, "the counts of rows are impossible")
 
@@ -296,7 +298,7 @@ def _check_levels(levels: Collection[str], label: str, *, least: int) -> None:
     _require(least <= len(levels) <= limits.VALUES, f"{label!r} has {len(levels):,} levels")
 
 
-def _check_numeric(inputs: Inputs, key: str, role: str) -> None:
+def _check_numeric(inputs: ModelFrameSpec, key: str, role: str) -> None:
     expression = inputs.expressions.get(key)
     _require(
         expression and expression.kind not in FACTOR_KINDS and width_of(expression) == 1,
@@ -304,7 +306,7 @@ def _check_numeric(inputs: Inputs, key: str, role: str) -> None:
     )
 
 
-def _check_part(part: Part, inputs: Inputs) -> None:
+def _check_part(part: ModelMatrixSpec, inputs: ModelFrameSpec) -> None:
     for key in part.offsets:
         _check_numeric(inputs, key, "an offset")
     for key, predictor in part.predictors.items():
@@ -321,7 +323,9 @@ def _check_part(part: Part, inputs: Inputs) -> None:
         if smooth := term.smooth:
             levels = part.predictors[smooth.by].levels or () if smooth.by else ()
             _require(
-                len(smooth.roughness) == len(smooth.pointer) == part.predictors[term.label].width
+                len(smooth.roughness)
+                == len(smooth.reference_curve)
+                == part.predictors[term.label].width
                 and all(0 <= each < math.inf for each in smooth.roughness)
                 and smooth.roughness.count(0) in (1, 2)
                 and smooth.levels in (levels, levels[1:]),
@@ -331,31 +335,31 @@ def _check_part(part: Part, inputs: Inputs) -> None:
 
 def _check_expression(expression: Expression) -> None:
     label = expression.label
-    _require(expression.kind in DESCRIPTIONS, f"{label!r} has an unknown type")
-    if isinstance(expression, Fixed):
+    _require(expression.kind in KIND_NAMES, f"{label!r} has an unknown type")
+    if isinstance(expression, FixedValues):
         scalar = (str if expression.kind in FACTOR_KINDS else float) | None
         _require(
             all(_has_type(each, scalar) for each in expression.scalars),
             f"{label!r} has the wrong type",
         )
-    if not isinstance(expression, Applied):
+    if not isinstance(expression, Transform):
         return
     _require(expression.function in FUNCTIONS, f"there is no function {expression.function!r}")
     for operand in expression.operands:
         _check_expression(operand)
     function, settings = FUNCTIONS[expression.function], expression.settings
     _require(
-        _are_settings_of(function.apply, settings) and function.sound(**settings),
+        _are_settings_of(function.apply, settings) and function.is_valid(**settings),
         f"{label!r} has settings that {expression.function} cannot have",
     )
     try:
         with np.errstate(all="ignore"):
-            value = function.apply(*map(probe, expression.operands), **settings)
+            value = function.apply(*map(prototype, expression.operands), **settings)
     except (LinkfitError, TypeError, ValueError) as error:
         raise ValueError(
             f"{label!r} has operands that {expression.function} cannot take"
         ) from error
-    gives = ("number", len(value.columns)) if isinstance(value, Matrix) else (value.kind, None)
+    gives = ("number", len(value.columns)) if isinstance(value, MatrixValue) else (value.kind, None)
     _require(
         gives == (expression.kind, expression.width)
         and not any(map(is_matrix, expression.operands)),

@@ -18,19 +18,28 @@ import numpy as np
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.design.design import Design
-from linkfit.engine.objective import Layout, RowLikelihood, Scale
-from linkfit.engine.rank import Alias, Basis
+from linkfit.engine.objective import ParameterLayout, ProblemScale, RowLikelihood
+from linkfit.engine.rank import Alias, ColumnBasis
 from linkfit.errors import MissingRowsError
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.maximize import Edge, Solution
+from linkfit.fitting.maximize import BoundarySolution, Solution
 from linkfit.fitting.model import Model
 from linkfit.fitting.separation.ellipsoids import Ellipsoid
-from linkfit.fitting.separation.limit import Limit
-from linkfit.fitting.separation.outline import along_levels_or_one_column, moving, outline_of
-from linkfit.fitting.uncertainty import Normal
-from linkfit.inference.covariance.sandwich import PartlyBlind
-from linkfit.inference.covariance.satterthwaite import Bound, Clustering, Moments, Satterthwaite
+from linkfit.fitting.separation.limit import SeparationLimit
+from linkfit.fitting.separation.outline import (
+    along_levels_or_one_column,
+    outline_of,
+    separated_coefficients,
+)
+from linkfit.fitting.uncertainty import NormalApproximation
+from linkfit.inference.covariance.sandwich import DeficientSandwich
+from linkfit.inference.covariance.satterthwaite import (
+    CovarianceMoments,
+    DfBound,
+    DimensionDf,
+    Satterthwaite,
+)
 from linkfit.saving.file import (
     Json,
     no_rows,
@@ -72,7 +81,7 @@ def read_solution(content: Json, separation: Json | None, model: Model) -> Solut
     layout = _read_layout(content, model.family, model.design)
     size, sizes = layout.size, content["scale"]
     parameters = read_array(content["parameters"], size)
-    scale = Scale(
+    scale = ProblemScale(
         norms=read_array(sizes["column_norms"], size),
         rows=float(sizes["observations"]),
         eta=float(sizes["predictor"]),
@@ -84,12 +93,14 @@ def read_solution(content: Json, separation: Json | None, model: Model) -> Solut
         limit = _read_separation(separation, size)
         vanished = read_array(separation["vanished"], len(vanished))
     if boundary := content["boundary"]:
-        edge = Edge(read_array(boundary["before"], size), read_array(boundary["after"], size))
+        edge = BoundarySolution(
+            read_array(boundary["before"], size), read_array(boundary["after"], size)
+        )
     objective, iterations = RowLikelihood(model.family, no_rows(), scale), content["iterations"]
     return Solution(model, layout, objective, parameters, int(iterations), edge, limit, vanished)
 
 
-def write_normal(normal: Normal) -> Json:
+def write_normal(normal: NormalApproximation) -> Json:
     """A square root of the covariance, and the degrees of freedom of tests and intervals."""
     content = {
         "root": write_array(normal.root),
@@ -98,14 +109,17 @@ def write_normal(normal: Normal) -> Json:
     }
     if isinstance(normal.own_df, Satterthwaite):
         content["satterthwaite"] = [
-            _write_clustering(clustering) for clustering in normal.own_df.ways
+            _write_clustering(clustering) for clustering in normal.own_df.dimensions
         ]
-    if isinstance(normal, PartlyBlind):
-        content |= {"model_root": write_array(normal.bread), "blind": write_array(normal.blind)}
+    if isinstance(normal, DeficientSandwich):
+        content |= {
+            "model_root": write_array(normal.bread),
+            "blind": write_array(normal.degenerate),
+        }
     return content
 
 
-def read_normal(content: Json, centre: Floats) -> Normal:
+def read_normal(content: Json, centre: Floats) -> NormalApproximation:
     """The reverse of `write_normal`."""
 
     def root(name: str) -> Floats:
@@ -122,16 +136,16 @@ def read_normal(content: Json, centre: Floats) -> Normal:
         Satterthwaite(ways) if ways else None,
     )
     if "blind" in content:
-        return PartlyBlind(*plain, bread=root("model_root"), blind=root("blind"))
-    return Normal(*plain)
+        return DeficientSandwich(*plain, bread=root("model_root"), degenerate=root("blind"))
+    return NormalApproximation(*plain)
 
 
-def _write_clustering(clustering: Clustering) -> Json:
+def _write_clustering(clustering: DimensionDf) -> Json:
     """Only sums over all the clusters, since one cluster's leverage would show its predictors."""
     variability = clustering.variability
     content = {"units": clustering.units, "most_df": clustering.most}
     content |= {"root": write_array(clustering.root), "mean": write_array(clustering.mean)}
-    if isinstance(variability, Moments):
+    if isinstance(variability, CovarianceMoments):
         return content | {
             "moments": write_array(variability.matrix[np.triu_indices(len(variability.matrix))])
         }
@@ -142,7 +156,7 @@ def _write_clustering(clustering: Clustering) -> Json:
     }
 
 
-def _read_clustering(content: Json, parameters: int) -> Clustering:
+def _read_clustering(content: Json, parameters: int) -> DimensionDf:
     root = read_array(content["root"], parameters, -1)
     size = root.shape[1]
     mean = read_array(content["mean"], size, size)
@@ -151,16 +165,16 @@ def _read_clustering(content: Json, parameters: int) -> Clustering:
         count = comb(size + 1, 2)
         matrix, (j, k) = np.zeros((count, count)), np.triu_indices(count)
         matrix[j, k] = matrix[k, j] = read_array(content["moments"], len(j))
-        return Clustering(*common, Moments(matrix))
+        return DimensionDf(*common, CovarianceMoments(matrix))
     directions = read_array(content["directions"], -1, size)
     matrix, df = (
         read_array(content["bound"], size, size),
         read_array(content["df"], len(directions)),
     )
-    return Clustering(*common, Bound(matrix, directions, df))
+    return DimensionDf(*common, DfBound(matrix, directions, df))
 
 
-def _predictors(layout: Layout) -> list[Json]:
+def _predictors(layout: ParameterLayout) -> list[Json]:
     """The linear predictors in order, with the number of parameters in each."""
     return [
         {
@@ -172,17 +186,17 @@ def _predictors(layout: Layout) -> list[Json]:
     ]
 
 
-def _read_layout(content: Json, family: Family, design: Design) -> Layout:
+def _read_layout(content: Json, family: Family, design: Design) -> ParameterLayout:
     bases = {
         name: _read_basis(content["bases"][name], part.width) for name, part in design.parts.items()
     }
-    layout = Layout(family, bases)
+    layout = ParameterLayout(family, bases)
     if content["predictors"] != _predictors(layout):
         raise ValueError(f"its parameters are not those of the {family.name} family")
     return layout
 
 
-def _write_basis(basis: Basis) -> Json:
+def _write_basis(basis: ColumnBasis) -> Json:
     return {
         "kept": list(map(int, basis.kept)),
         "replaced": [
@@ -201,11 +215,11 @@ def _write_basis(basis: Basis) -> Json:
     }
 
 
-def _read_basis(content: Json, width: int) -> Basis:
+def _read_basis(content: Json, width: int) -> ColumnBasis:
     def combination(each: Json) -> Floats:
         return read_array(each["combination"], width)
 
-    return Basis(
+    return ColumnBasis(
         width=width,
         kept=tuple(content["kept"]),
         replaced={each["column"]: combination(each) for each in content["replaced"]},
@@ -219,7 +233,7 @@ def _read_basis(content: Json, width: int) -> Basis:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutlinedCone(Limit):
+class OutlinedCone(SeparationLimit):
     """A separation cone of which only the outline was saved, with any facets that are levels."""
 
     constants: Floats
@@ -243,7 +257,7 @@ def write_separation(fit: Fit) -> Json | None:
         "direction": write_array(limit.inside),
         "proved": bool(limit.proved),
         "tolerance": write_number(limit.zero_tolerance),
-        "vanished": write_array(fit.solution.vanished),
+        "vanished": write_array(fit.solution.predictor_limits),
     }
     facets = limit.corners if limit.is_simplicial else limit.extreme
     if facets is not None and (
@@ -268,7 +282,7 @@ def write_separation(fit: Fit) -> Json | None:
     return content | {"outline": outline}
 
 
-def _read_separation(content: Json, size: int) -> Limit:
+def _read_separation(content: Json, size: int) -> SeparationLimit:
     """The reverse of `write_separation`, for ``size`` parameters."""
     space = read_array(content["space"], size, -1)
     width, outline = space.shape[1], content.get("outline")
@@ -279,7 +293,7 @@ def _read_separation(content: Json, size: int) -> Limit:
         "zero_tolerance": float(content["tolerance"]),
     }
     if outline is None:
-        limit = Limit(**common, facets=read_array(content["facets"], -1, width))
+        limit = SeparationLimit(**common, facets=read_array(content["facets"], -1, width))
         return replace(limit, extreme=limit.facets)
     ellipsoids = (
         Ellipsoid(
@@ -304,19 +318,21 @@ def is_overconfident(fit: Fit, content: Json) -> bool:
     """
     if "outline" not in (content["separation"] or ()):
         return False
-    pairs = zip(fit.family.predictors, fit.solution.vanished, strict=True)
+    pairs = zip(fit.family.predictors, fit.solution.predictor_limits, strict=True)
     vanished = [predictor for predictor, sign in pairs if sign]
-    predictors = (fit.coefficients.items[i].predictor for i in moving(fit.coefficients))
+    predictors = (
+        fit.coefficients.items[i].predictor for i in separated_coefficients(fit.coefficients)
+    )
     within = not content["separation"]["outline"]["encloses"]
     return within and any(each not in vanished for each in predictors)
 
 
-def _reveals_no_row(fit: Fit, limit: Limit, facets: Floats) -> Booleans:
+def _reveals_no_row(fit: Fit, limit: SeparationLimit, facets: Floats) -> Booleans:
     """Which facets involve only one coefficient, or only intercepts and one term of factors.
 
     These reveal no row of the data.
     """
-    places = moving(fit.coefficients)
+    places = separated_coefficients(fit.coefficients)
     sizes = np.abs(facets @ np.linalg.pinv(fit.coefficients.combinations[places] @ limit.space))
     involved = sizes > 1e-8 * sizes.max(axis=1, keepdims=True, initial=0)
     items = [fit.coefficients.items[place] for place in places]

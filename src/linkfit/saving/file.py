@@ -20,10 +20,10 @@ import linkfit
 from linkfit.arrays import Floats
 from linkfit.data.columns import Column, Factor
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import MissingRowsError, ReadError
-from linkfit.formula.expressions import Raw, evaluate_column, raw_columns
+from linkfit.formula.expressions import DataColumn, evaluate_column, raw_columns
 from linkfit.messages import worded
 
 Json: TypeAlias = dict[str, Any]
@@ -221,20 +221,20 @@ def no_rows() -> Source[Any]:
     return Source([absent()])
 
 
-def columns_read(design: Design, others: Iterable[str]) -> dict[str, Raw | None]:
+def columns_read(design: Design, others: Iterable[str]) -> dict[str, DataColumn | None]:
     """The columns that a model reads, in sorted order, with their kinds where those matter."""
     raws = (raw for each in design.inputs.expressions.values() for raw in raw_columns(each))
     found = dict.fromkeys([*design.inputs.required, *others]) | {raw.label: raw for raw in raws}
     return {name: found[name] for name in sorted(found)}
 
 
-def fingerprint(data: Source[Table], columns: dict[str, Raw | None]) -> tuple[int, str]:
+def fingerprint(data: Source[TableChunk], columns: dict[str, DataColumn | None]) -> tuple[int, str]:
     """The number of rows, and a digest of their values and their order. It takes one pass."""
     rows, total = map(int, data.sum(partial(_hash_chunk, columns)))
     return rows, hashlib.sha256(total.to_bytes(8, "big")).hexdigest()
 
 
-def _hash_chunk(columns: dict[str, Raw | None], table: Table) -> Words:
+def _hash_chunk(columns: dict[str, DataColumn | None], table: TableChunk) -> Words:
     """A chunk's number of rows, and the sum of its rows' hashes."""
     hashes = np.arange(table.start, table.start + table.rows, dtype=np.uint64)
     for name, raw in columns.items():

@@ -11,10 +11,10 @@ import pandas as pd
 
 from linkfit import errors
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
-from linkfit.fitting.fit import Record
+from linkfit.fitting.fit import SavedResults
 from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.notes import SEPARATION_REMEDIES, Note
-from linkfit.fitting.statistics import Coefficients, Null, Statistics, reported
+from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics, reported_coefficients
 from linkfit.inference.coefficients import (
     SAVED_LEVEL,
     estimates_risks,
@@ -106,7 +106,7 @@ def read_statistics(
     if with_rows:
         return _SavedStatistics(solution, maximum, **measures)
     null = content["null_model"]
-    null = Null(float(null["deviance"]), null["residual_df"]) if null else absent()
+    null = NullDeviance(float(null["deviance"]), null["residual_df"]) if null else absent()
     roughness = absent() if solution.model.has_smooths else None
     return _RowlessStatistics(solution, **measures, null=null, roughness=roughness)
 
@@ -129,7 +129,7 @@ def read_coefficients(content: Json, solution: Solution) -> Coefficients:
 
     This verifies that this release reads the file as the release that wrote it did.
     """
-    items, combinations = reported(solution.layout, solution.model.design)
+    items, combinations = reported_coefficients(solution.layout, solution.model.design)
     table, parameters = _read_table(content["table"]), solution.parameters
     if [item.name for item in items] != table["term"].tolist():
         raise ValueError("its coefficients are not those of its formulas")
@@ -141,7 +141,7 @@ def read_coefficients(content: Json, solution: Solution) -> Coefficients:
         items=tuple(items),
         combinations=combinations,
         aliased=~combinations.any(axis=1) & ~finite,
-        fate=np.where(finite, 0.0, listed),
+        limit_value=np.where(finite, 0.0, listed),
         pinned=np.isin(np.arange(len(items)), content["without_error"]),
     )
 
@@ -170,7 +170,7 @@ def read_notes(content: Json) -> tuple[Note, ...]:
     )
 
 
-def read_record(content: Json, text: str) -> Record:
+def read_record(content: Json, text: str) -> SavedResults:
     """The saved results that a model without its rows returns in place of computing them."""
     coefficients, tests = content["coefficients"], content["smooth_tests"]
     table, profile = _read_table(coefficients["table"]), coefficients["profile_intervals"]
@@ -189,7 +189,7 @@ def read_record(content: Json, text: str) -> Record:
         results["profile", SAVED_LEVEL] = read_array(profile, len(table), 2)
     if tests is not None:
         results["smooths"] = _read_table(tests)
-    return Record(results, text)
+    return SavedResults(results, text)
 
 
 def _read_r_squared(content: Json) -> dict[str, float | str]:

@@ -11,10 +11,10 @@ from linkfit import priors
 from linkfit.api import glm
 from linkfit.bayes import bayes_glm
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.discriminant import lda
-from linkfit.engine.objective import Layout
+from linkfit.engine.objective import ParameterLayout
 from linkfit.errors import WriteError
 from linkfit.families import FAMILIES, LINKS, Family, Link, NegativeBinomial, Tweedie
 from linkfit.fitting.bayes.parameters import InheritedPriors, LogSquare
@@ -22,7 +22,7 @@ from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.bayes.sampling import Approximation, Sampling
 from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.elastic_net.penalty import ElasticNet
-from linkfit.fitting.lda import Classes
+from linkfit.fitting.lda import ClassDistributions
 from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
 from linkfit.inference.covariance.survey import SurveyDesign
 from linkfit.result import Call
@@ -67,7 +67,7 @@ def write_call(call: Call) -> Json:
     return {"function": call.function.__name__, "options": options}
 
 
-def read_call(content: Json, data: Source[Table]) -> Call:
+def read_call(content: Json, data: Source[TableChunk]) -> Call:
     """The reverse of `write_call`, with these rows as the data."""
     function = _FUNCTIONS[content["function"]]
     if unknown := content["options"].keys() - (
@@ -174,11 +174,11 @@ def write_shrinkage(shrinkage: Shrinkage) -> Json:
         "cross_validation": tuning
         and {
             "folds": tuning.folds,
-            "alphas": write_array(tuning.trail.alphas),
-            "deviances": write_array(tuning.trail.deviances),
+            "alphas": write_array(tuning.fits.alphas),
+            "deviances": write_array(tuning.fits.deviances),
             "held_out_deviances": write_array(tuning.deviances),
             "held_out_errors": write_array(tuning.errors),
-            "coefficients": write_array(tuning.trail.coefficients),
+            "coefficients": write_array(tuning.fits.coefficients),
         },
     }
 
@@ -198,7 +198,7 @@ def read_shrinkage(content: Json, penalty: ElasticNet, width: int) -> Shrinkage:
 def _read_tuning(content: Json, width: int) -> CrossValidatedPath:
     count = len(content["alphas"])
     return CrossValidatedPath(
-        trail=RegularisationPath(
+        fits=RegularisationPath(
             alphas=read_array(content["alphas"], count),
             coefficients=read_array(content["coefficients"], count, width),
             deviances=read_array(content["deviances"], count),
@@ -218,7 +218,7 @@ def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
         "independent": draws.chains is None,
         "warmup": int(sampling.warmup),
         "target_accept": sampling.target_accept and float(sampling.target_accept),
-        "priors": [_write_parameter_prior(parameter) for parameter in sampling.prior.beliefs],
+        "priors": [_write_parameter_prior(parameter) for parameter in sampling.prior.components],
         "positive": write_array(sampling.prior.gaps),
         "convergence": {
             name: write_array(getattr(sampling.convergence, name)) for name in _DIAGNOSTICS
@@ -235,14 +235,14 @@ def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
     }
 
 
-def read_posterior(content: Json, layout: Layout) -> tuple[PosteriorDraws, Sampling]:
+def read_posterior(content: Json, layout: ParameterLayout) -> tuple[PosteriorDraws, Sampling]:
     """The reverse of `write_posterior`."""
     values, chains = read_array(content["draws"], -1, layout.size), int(content["chains"])
     dispersions = read_array(content["dispersions"] or np.ones(len(values)), len(values))
     size, approximation = layout.size + layout.family.estimates_dispersion, content["approximation"]
     sampling = Sampling(
         prior=JointPrior(
-            beliefs=tuple(_read_parameter_prior(each, size) for each in content["priors"]),
+            components=tuple(_read_parameter_prior(each, size) for each in content["priors"]),
             gaps=read_array(content["positive"], -1, size),
         ),
         seed=int(content["seed"]),
@@ -290,7 +290,7 @@ def _read_parameter_prior(content: Json, size: int) -> ParameterPrior:
     )
 
 
-def write_classes(classes: Classes) -> Json:
+def write_classes(classes: ClassDistributions) -> Json:
     """The classes' prior probabilities and means, and the discriminants."""
     return {
         "prior": write_array(classes.prior),
@@ -300,11 +300,11 @@ def write_classes(classes: Classes) -> Json:
     }
 
 
-def read_classes(content: Json, design: Design) -> Classes:
+def read_classes(content: Json, design: Design) -> ClassDistributions:
     """The reverse of `write_classes`."""
     count, width = len(design.response.levels or ()), design.parts["mean"].width - 1
     shares = read_array(content["trace_shares"], -1)
-    return Classes(
+    return ClassDistributions(
         prior=read_array(content["prior"], count),
         means=read_array(content["means"], count, width),
         scaling=read_array(content["scaling"], width, len(shares)),

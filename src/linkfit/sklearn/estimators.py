@@ -38,9 +38,9 @@ from linkfit.families import (
     QuasiPoisson,
     as_family,
 )
-from linkfit.families.base import fractional
-from linkfit.fitting.elastic_net.fit import Softmax, centred, fit_softmax
-from linkfit.inference.prediction.rows import at_nearest, outside, warn_of_impossible
+from linkfit.families.base import is_fractional
+from linkfit.fitting.elastic_net.fit import Softmax, centre_classes, fit_softmax
+from linkfit.inference.prediction.rows import clip_to_bounds, outside_bounds, warn_of_invalid_means
 from linkfit.io.sources import open_data
 from linkfit.result import open_model
 
@@ -109,7 +109,7 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         data = open_data(table.assign(**{name: response}), threads=self.threads)
 
         # Fractional weights are not counts of cases, so only robust standard errors are valid.
-        sampled = family.weighs_cases and weights is not None and fractional(weights).any()
+        sampled = family.weighs_cases and weights is not None and is_fractional(weights).any()
 
         def fit(penalty: lf.ElasticNet | None) -> lf.Result | Softmax:
             if penalty is None or not isinstance(family, Multinomial):
@@ -165,9 +165,9 @@ class GLMEstimator(BaseEstimator):  # type: ignore[misc]
         eta, fit = self._eta(features), self._predictor
         if isinstance(fit, Softmax):
             return eta
-        beyond = outside(fit, eta)
-        warn_of_impossible(fit.family, int(beyond.sum()), len(beyond))
-        return np.where(beyond, np.nan, at_nearest(fit.family, eta))
+        beyond = outside_bounds(fit, eta)
+        warn_of_invalid_means(fit.family, int(beyond.sum()), len(beyond))
+        return np.where(beyond, np.nan, clip_to_bounds(fit.family, eta))
 
 
 @contextmanager
@@ -280,7 +280,7 @@ class GLMRegressor(RegressorMixin, GLMEstimator):  # type: ignore[misc]
             if family.kind.is_categorical:
                 raise OptionError(f"The {family.name} family predicts classes. Use GLMClassifier.")
             table, response, weights = self._weighted_rows(X, response, sample_weight)
-            if type(family) in _QUASI and fractional(response).any():
+            if type(family) in _QUASI and is_fractional(response).any():
                 family = _QUASI[type(family)](family.link)
             self._fit(table, response, weights, family)
         slopes, intercepts = self._coefficients()
@@ -343,7 +343,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
             self._fit(table, pd.Categorical.from_codes(self._places[codes], names), weights, family)
         slopes, intercepts = self._coefficients()
         if self._is_softmax and len(slopes) < len(classes):
-            slopes, intercepts = centred(slopes), centred(intercepts)
+            slopes, intercepts = centre_classes(slopes), centre_classes(intercepts)
         self.coef_, self.intercept_ = slopes, intercepts
         return self
 
@@ -372,7 +372,7 @@ class GLMClassifier(ClassifierMixin, GLMEstimator):  # type: ignore[misc]
         """
         eta = self._eta(X)
         if self._is_softmax:
-            return centred(eta).T
+            return centre_classes(eta).T
         family = self._predictor.family
         if not family.ordered:
             return eta[0] - family.link.link(np.array([0.5]))

@@ -19,8 +19,8 @@ from linkfit.fitting.bayes.transforms import log_posterior
 from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.maximize import Solution
 from linkfit.fitting.model import Model
-from linkfit.fitting.notes import Note, aliasing
-from linkfit.fitting.problem import Problem, pose
+from linkfit.fitting.notes import Note, aliasing_notes
+from linkfit.fitting.problem import Problem, build_problem
 from linkfit.fitting.statistics import Coefficients, Statistics
 from linkfit.fitting.uncertainty import PosteriorDraws, convergence
 from linkfit.messages import mention
@@ -57,8 +57,8 @@ def fit_posterior(
 ) -> PosteriorFit:
     """Fit a Bayesian model by one of the `METHODS`, and check its draws."""
     _check_model(model)
-    with model.rows.at_work():
-        problem = pose(model)
+    with model.rows.numerical_context():
+        problem = build_problem(model)
         if not problem.layout.size:
             raise FormulaError(
                 "The formula has no coefficients to estimate. Add a term or an intercept."
@@ -73,7 +73,7 @@ def fit_posterior(
     iterations = mode.iterations if mode else 0
     solution = Solution(problem.model, problem.layout, objective, draws.centre, iterations)
     notes = (
-        *aliasing(problem),
+        *aliasing_notes(problem),
         *sampling.notes(list(named_draws(problem, draws)), bounded=objective.bounded),
         *_missed_mode_notes(prior, mode.other_modes if mode else (), points),
         *_prior_conflict_notes(prior, points.mean(axis=0)),
@@ -128,7 +128,7 @@ def _missed_mode_notes(
         return
     values, peaks = points @ prior.rows.T, np.array(other_modes) @ prior.rows.T
     beyond = ((peaks < values.min(axis=0)) | (peaks > values.max(axis=0))).any(axis=0)
-    if names := [repr(prior.beliefs[place].name) for place in np.flatnonzero(beyond)]:
+    if names := [repr(prior.components[place].name) for place in np.flatnonzero(beyond)]:
         yield Note(
             "The priors conflict with the data, so the posterior has a second mode at other "
             f"values of {listing(names, most=4)}, which the draws did not reach. Check that the "
@@ -142,7 +142,7 @@ def _prior_conflict_notes(prior: JointPrior, mean: Floats) -> Iterator[Note]:
     """Note each default prior that the posterior mean lies far from."""
     names = [
         repr(parameter.name)
-        for parameter in prior.beliefs
+        for parameter in prior.components
         if not parameter.given
         and isinstance(parameter.prior, Normal)
         and abs(parameter.row @ mean - parameter.prior.mean) > _CONFLICT_SDS * parameter.prior.sd

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, RowLikelihood
-from linkfit.engine.optimize import Ending, Optimum, spread
+from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch, RowLikelihood
+from linkfit.engine.optimize import Optimum, Status, covariance_factor
 from linkfit.errors import ConvergenceError, DataError, OptionError
 from linkfit.families.links import Identity
 from linkfit.fitting.bayes.priors import JointPrior, null_dispersion
@@ -24,8 +24,8 @@ from linkfit.fitting.bayes.transforms import (
     Reparameterisation,
     log_posterior,
 )
-from linkfit.fitting.maximize import climb
-from linkfit.fitting.problem import Problem, feasible
+from linkfit.fitting.maximize import maximize_from
+from linkfit.fitting.problem import Problem, find_feasible_start
 
 _DISTANT_BOUND = 8.0  # standard deviations; a bound this far away needs no transform
 _FUNNEL_SD = 0.2  # the SD of the log-dispersion at about 50 residual df
@@ -116,8 +116,10 @@ def _other_starts(
         yield recentred
     # The first search starts near the likelihood's maximum, but its large dispersion may let the
     # prior dominate.
-    if log_null_dispersion is not None and any(parameter.given for parameter in prior.beliefs[:-1]):
-        unpenalised, _ = climb(likelihood, location[:-1])
+    if log_null_dispersion is not None and any(
+        parameter.given for parameter in prior.components[:-1]
+    ):
+        unpenalised, _ = maximize_from(likelihood, location[:-1])
         dispersion = -2 * unpenalised.evaluation.value / likelihood.scale.rows
         if dispersion > exp(log_null_dispersion + _EXACT_FIT / 2):
             point = np.append(unpenalised.parameters, log(dispersion))
@@ -133,15 +135,15 @@ def _maximise_from(
     If there is a dispersion, no step is taken yet, since the dispersion must be updated first.
     """
     dispersed = penalty.log_dispersion is not None
-    if (parameters := feasible(likelihood, start[:-1] if dispersed else start)) is None:
+    if (parameters := find_feasible_start(likelihood, start[:-1] if dispersed else start)) is None:
         return None
     penalty = replace(penalty, log_dispersion=float(start[-1]) if dispersed else None)
     for shifted, inside in _interior_starts(penalty, parameters):
         objective = replace(likelihood, penalty=shifted)
         if (here := objective.evaluate(inside, 0)).feasible:
             if dispersed:
-                return shifted, Optimum(inside, here, Ending.CONVERGED, 0)
-            return shifted, climb(objective, inside, ignore_divergence=True)[0]
+                return shifted, Optimum(inside, here, Status.CONVERGED, 0)
+            return shifted, maximize_from(objective, inside, ignore_divergence=True)[0]
     return None
 
 
@@ -169,7 +171,7 @@ def _build_mode(
         dispersion_root = [[sd]]
         power = effective_df / problem.layout.size / 2 if sd > _FUNNEL_SD else 0.0
     information = replace(likelihood, penalty=penalty).evaluate(optimum.parameters, 2).information
-    root = spread(likelihood, information) * exp((penalty.log_dispersion or 0) / 2)
+    root = covariance_factor(likelihood, information) * exp((penalty.log_dispersion or 0) / 2)
     link_bounds = _build_link_transform(problem, prior, optimum.parameters, root)
     location, root = penalty.point(optimum.parameters), block_diag(root, *dispersion_root)
     point, root = (
@@ -188,7 +190,9 @@ def _maximise_from_defaults(
     problem: Problem, likelihood: RowLikelihood, penalty: _PriorPenalty
 ) -> tuple[_PriorPenalty, Optimum]:
     """Maximise the posterior from the problem's usual starts, and keep the best."""
-    starts = [s for guess in problem.starts if (s := feasible(likelihood, guess)) is not None]
+    starts = [
+        s for guess in problem.starts if (s := find_feasible_start(likelihood, guess)) is not None
+    ]
     if starts and len(penalty.prior.limits.rows):
         penalty = replace(
             penalty, constraints=_build_prior_transform(likelihood, penalty, starts[-1])
@@ -198,7 +202,7 @@ def _maximise_from_defaults(
         for shifted, parameters in _interior_starts(penalty, start):
             objective = replace(likelihood, penalty=shifted)
             if objective.evaluate(parameters, 0).feasible:
-                optimum, _ = climb(objective, parameters, ignore_divergence=True)
+                optimum, _ = maximize_from(objective, parameters, ignore_divergence=True)
                 if best is None or optimum.evaluation.value > best[1].evaluation.value:
                     best = shifted, optimum
                 break
@@ -219,10 +223,12 @@ def _build_prior_transform(
 ) -> PriorBoundsTransform:
     """Build the transform for the prior's constraints, from a rough posterior covariance."""
     prior, size = penalty.prior, len(parameters)
-    widths = [each.prior.spread if each.link == Identity() else inf for each in prior.beliefs]
+    widths = [each.prior.spread if each.link == Identity() else inf for each in prior.components]
     rows = prior.rows[:, :size] / np.array(widths)[:, None]
     information = likelihood.evaluate(parameters, 2, fisher=True).information
-    root = spread(likelihood, information / exp(penalty.log_dispersion or 0) + rows.T @ rows)
+    root = covariance_factor(
+        likelihood, information / exp(penalty.log_dispersion or 0) + rows.T @ rows
+    )
     if penalty.log_dispersion is not None:
         root = block_diag(root, (2 / likelihood.scale.rows) ** 0.5)
     limits = prior.limits.rows @ root
@@ -259,7 +265,7 @@ def _estimate_dispersion(
     for _ in range(60):
         current, parameters = penalty.log_dispersion or 0.0, optimum.parameters
         fitted, prior = likelihood.evaluate(parameters, 2), penalty(parameters, 2)
-        root = spread(likelihood, fitted.information + prior.information)
+        root = covariance_factor(likelihood, fitted.information + prior.information)
         effective_df = float(np.sum(root * (fitted.information @ root)))
         loss = -fitted.value + effective_df * exp(current) / 2
         normaliser = Normaliser(likelihood, parameters)
@@ -270,7 +276,9 @@ def _estimate_dispersion(
                 "the response is not constant, or computed from the predictors."
             )
         penalty = replace(penalty, log_dispersion=new)
-        optimum, _ = climb(replace(likelihood, penalty=penalty), parameters, ignore_divergence=True)
+        optimum, _ = maximize_from(
+            replace(likelihood, penalty=penalty), parameters, ignore_divergence=True
+        )
         net_information = max(information - effective_df / 2, 0.25)
         if abs(new - current) * information < 0.05 * net_information**0.5:
             break
@@ -309,7 +317,7 @@ def _build_link_transform(
         return None
     first = np.eye(len(problem.layout.slices))[:, :1]
 
-    def nearest(batch: Batch) -> float:
+    def nearest(batch: RowBatch) -> float:
         slack = objective.slack(batch, batch.eta(parameters))
         return float(np.min(slack / np.sqrt(batch.squared_lengths(first, root)), initial=inf))
 
@@ -321,5 +329,5 @@ def _build_link_transform(
     )
     conditional_sd = 1 / np.linalg.norm(np.linalg.solve(root, np.eye(len(root))[0]))
     return LinkBoundsTransform(
-        np.eye(len(prior.beliefs))[:, :1], np.array([conditional_sd]), objective
+        np.eye(len(prior.components))[:, :1], np.array([conditional_sd]), objective
     )

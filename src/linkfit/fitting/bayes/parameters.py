@@ -11,13 +11,13 @@ from linkfit.errors import OptionError, listing, suggestion
 from linkfit.families.links import Link, Log
 from linkfit.fitting.bayes import priors
 from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
-from linkfit.fitting.penalties import GUESS
+from linkfit.fitting.penalties import GUESSING_PRIOR
 from linkfit.fitting.problem import Problem, WorkingModel
-from linkfit.fitting.statistics import Coefficient, reported
+from linkfit.fitting.statistics import Coefficient, reported_coefficients
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
 
-_CONSTANT_PRIORS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESS)}
+_CONSTANT_PRIORS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESSING_PRIOR)}
 
 
 class InheritedPriors(dict[str, Prior]):
@@ -84,7 +84,7 @@ def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Float
 
 def named_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
     """The draws of each coefficient, NaN if it is aliased, and then the `extra_draws`."""
-    items, combinations = reported(problem.layout, problem.model.design)
+    items, combinations = reported_coefficients(problem.layout, problem.model.design)
     values = np.where(combinations.any(axis=1, keepdims=True), combinations @ draws.values.T, nan)
     names = (item.name for item in items)
     return dict(zip(names, values, strict=True)) | extra_draws(problem, draws)
@@ -162,7 +162,7 @@ def _choose_prior(
 def _coefficient_options(problem: Problem, kind: str) -> Iterator[_PriorOptions]:
     """The prior options of each reported coefficient."""
     layout = problem.layout
-    items, combinations = reported(layout, problem.model.design)
+    items, combinations = reported_coefficients(layout, problem.model.design)
     columns = priors.column_defaults(problem, kind)
     has_dispersion = layout.family.estimates_dispersion
     ordinal, norms = bool(layout.family.predictors[0].threshold), problem.objective.scale.norms

@@ -21,12 +21,12 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from linkfit.arrays import Floats
-from linkfit.design.model_matrix import Part
+from linkfit.design.model_matrix import ModelMatrixSpec
 from linkfit.engine.linalg import Cholesky
-from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation
+from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch
 from linkfit.families import ExponentialFamily, Family
 from linkfit.families.links import Curve, Identity, Link
-from linkfit.fitting.penalties import Bulk
+from linkfit.fitting.penalties import RobustMoments
 from linkfit.fitting.problem import Problem
 from linkfit.priors import Normal, Prior, StudentT
 
@@ -94,7 +94,7 @@ class LinearConstraints(NamedTuple):
 class JointPrior:
     """One prior for each dimension of a point. Calling it gives the log-density and derivatives."""
 
-    beliefs: tuple[ParameterPrior, ...]
+    components: tuple[ParameterPrior, ...]
 
     gaps: Floats
     """Rows that must be positive: the distances between an ordinal model's thresholds."""
@@ -121,12 +121,12 @@ class JointPrior:
     @cached_property
     def rows(self) -> Floats:
         """The square matrix whose rows map a point to the parameters that have the priors."""
-        return np.array([parameter.row for parameter in self.beliefs])
+        return np.array([parameter.row for parameter in self.components])
 
     @cached_property
     def limits(self) -> LinearConstraints:
         """The constraints within which the density is positive."""
-        ranges = np.array([parameter.range for parameter in self.beliefs])
+        ranges = np.array([parameter.range for parameter in self.components])
         closed, count = np.isfinite(ranges).any(axis=1), len(self.gaps)
         low, high = np.vstack([ranges[closed], np.tile([0, inf], (count, 1))]).T
         return LinearConstraints(np.vstack([self.rows[closed], self.gaps]), low, high)
@@ -139,7 +139,7 @@ class JointPrior:
         """
         values = self.rows @ point
         moves = np.zeros(len(values))
-        for place, (parameter, value) in enumerate(zip(self.beliefs, values, strict=True)):
+        for place, (parameter, value) in enumerate(zip(self.components, values, strict=True)):
             if parameter.given:
                 centre, (low, high) = parameter.prior.centre, parameter.support
                 far = (
@@ -160,22 +160,23 @@ class JointPrior:
             return prior.smooth_as(*astuple(prior)) if prior.smooth_as else prior
 
         return replace(
-            self, beliefs=tuple(replace(each, prior=smooth(each.prior)) for each in self.beliefs)
+            self,
+            components=tuple(replace(each, prior=smooth(each.prior)) for each in self.components),
         )
 
     @cached_property
     def _normal_terms(self) -> tuple[Floats, Floats]:
         """The rows and means of the normal priors, standardised to form one sum of squares."""
-        normals = [parameter for parameter in self.beliefs if _is_quadratic(parameter)]
+        normals = [parameter for parameter in self.components if _is_quadratic(parameter)]
         means, sds = np.reshape([astuple(parameter.prior) for parameter in normals], (-1, 2)).T
-        rows = np.reshape([parameter.row for parameter in normals], (-1, len(self.beliefs)))
+        rows = np.reshape([parameter.row for parameter in normals], (-1, len(self.components)))
         return rows / sds[:, None], means / sds
 
     @cached_property
     def _other_groups(self) -> list["_PriorGroup"]:
         """The other priors, grouped by distribution and link."""
         alike = defaultdict(list)
-        for parameter in self.beliefs:
+        for parameter in self.components:
             if not _is_quadratic(parameter):
                 alike[type(parameter.prior), parameter.link].append(parameter)
         return [_PriorGroup.of(group) for group in alike.values()]
@@ -265,7 +266,7 @@ def null_dispersion(problem: Problem) -> float:
     family, totals = problem.model.family, problem.model.totals
     assert isinstance(family, ExponentialFamily)
 
-    def squares(batch: Batch) -> float:
+    def squares(batch: RowBatch) -> float:
         offset = batch.matrices[0].blocks.offset
         y = batch.outcome.y - (offset if offset is not None and _has_units(family) else 0)
         return float(batch.outcome.weigh((y - totals.average) ** 2).sum())
@@ -285,11 +286,11 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
     family, totals = problem.model.family, problem.model.totals
     batches = problem.objective.batches
 
-    def without_offset(batch: Batch, eta: Floats) -> Floats:
+    def without_offset(batch: RowBatch, eta: Floats) -> Floats:
         offset = batch.matrices[k].blocks.offset
         return eta if offset is None else eta - offset
 
-    def level(batch: Batch) -> Floats:
+    def level(batch: RowBatch) -> Floats:
         constant = family.starts(batch.outcome, totals.average)[-1][k]
         return batch.outcome.weigh(without_offset(batch, constant)).sum()
 
@@ -297,7 +298,7 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
     if k or not _has_units(family):
         return centre, 1.0
 
-    def squares(batch: Batch) -> Floats:
+    def squares(batch: RowBatch) -> Floats:
         eta = family.link.link(0.99 * batch.outcome.y + 0.01 * totals.average)
         deviations = without_offset(batch, eta) - centre
         return batch.outcome.weigh(np.where(np.isfinite(deviations), deviations, 0) ** 2).sum()
@@ -306,7 +307,7 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
     return centre, unit if unit > 1e-14 * abs(centre) else abs(centre) or 1.0
 
 
-def _centre_columns(problem: Problem, name: str, part: Part) -> tuple[Floats, Floats]:
+def _centre_columns(problem: Problem, name: str, part: ModelMatrixSpec) -> tuple[Floats, Floats]:
     """The map from working parameters to the centred columns' coefficients, and those columns' SDs.
 
     Sums of squares of raw columns would lose the digits of a timestamp, so a triangular factor of
@@ -336,8 +337,8 @@ def _mean_cross_products(problem: Problem, name: str) -> Floats:
     family, batches = problem.model.family, problem.objective.batches
     k = [predictor.part for predictor in family.predictors].index(name)
 
-    def average(weights: Callable[[Batch], Floats]) -> Floats:
-        def sums(batch: Batch) -> Floats:
+    def average(weights: Callable[[RowBatch], Floats]) -> Floats:
+        def sums(batch: RowBatch) -> Floats:
             row_weights, matrix = weights(batch), batch.matrices[k]
             return block_diag(matrix.cross(row_weights, matrix), row_weights.sum())
 
@@ -345,7 +346,7 @@ def _mean_cross_products(problem: Problem, name: str) -> Floats:
         return summed[:-1, :-1] / summed[-1, -1]
 
     if family.needs_prior:
-        bulk = average(Bulk.of(batches).weights)
-        if (factor := Cholesky.of(bulk)) and factor.weakest > 1e-12:
+        bulk = average(RobustMoments.of(batches).weights)
+        if (factor := Cholesky.of(bulk)) and factor.min_pivot > 1e-12:
             return bulk
     return average(lambda batch: batch.outcome.weigh(1.0))

@@ -17,14 +17,14 @@ from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import single_threaded_blas, thread_count
-from linkfit.engine.objective import Batch, RowLikelihood
+from linkfit.engine.objective import RowBatch, RowLikelihood
 from linkfit.errors import ConvergenceError, import_optional
 from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.bayes.sampling import Approximation
 from linkfit.fitting.bayes.transforms import LogDensity, Reparameterisation
 from linkfit.fitting.problem import Problem
-from linkfit.fitting.uncertainty import Sweep, tiled
+from linkfit.fitting.uncertainty import DrawBlock, tile_outcome
 
 WARMUP = 150
 """The default warm-up. It is short because the coordinates are already standardised."""
@@ -268,14 +268,16 @@ def prior_draws(
 ) -> Floats:
     """Draw from the prior, rejecting draws with unordered thresholds or an invalid mean."""
     thresholds = [
-        place for place, each in enumerate(prior.beliefs) if len(prior.gaps) and each.row[0]
+        place for place, each in enumerate(prior.components) if len(prior.gaps) and each.row[0]
     ]
     # Thresholds that share a prior can be sorted, which is far quicker than rejection.
-    alike = len({(prior.beliefs[j].prior, prior.beliefs[j].given) for j in thresholds}) == 1
-    kept = np.empty((0, len(prior.beliefs)))
+    alike = len({(prior.components[j].prior, prior.components[j].given) for j in thresholds}) == 1
+    kept = np.empty((0, len(prior.components)))
     sizes = np.abs(prior.rows).max(axis=1)
     for _ in range(_REJECTION_ROUNDS):
-        values = np.array([parameter.draw(random, max(count, 2000)) for parameter in prior.beliefs])
+        values = np.array(
+            [parameter.draw(random, max(count, 2000)) for parameter in prior.components]
+        )
         if alike:
             values[thresholds] = np.sort(values[thresholds], axis=0)
         points = np.linalg.solve(prior.rows / sizes[:, None], values / sizes[:, None]).T
@@ -297,12 +299,12 @@ def _within_bounds(objective: RowLikelihood, points: Floats) -> Booleans:
         return np.ones(len(points), dtype=bool)
     low, high = objective.family.bounds
 
-    def outside(batch: Batch) -> Floats:
-        def count(sweep: Sweep) -> Floats:
+    def outside(batch: RowBatch) -> Floats:
+        def count(sweep: DrawBlock) -> Floats:
             copies = batch.outcome.copies[sweep.rows]
             return sweep.totals(lambda eta, _: (eta[0] <= low) | (eta[0] >= high), copies)
 
-        return sum(map(count, Sweep.over(batch, points)), np.zeros(len(points)))
+        return sum(map(count, DrawBlock.over(batch, points)), np.zeros(len(points)))
 
     return objective.batches.sum(outside) == 0
 
@@ -311,10 +313,10 @@ def _log_likelihoods(objective: RowLikelihood, points: Floats) -> Floats:
     """The log-likelihood of each point at a dispersion of 1, up to a constant."""
     family, (low, high) = objective.family, objective.family.bounds
 
-    def of_sweep(sweep: Sweep) -> Floats:
+    def of_sweep(sweep: DrawBlock) -> Floats:
         outcome = sweep.batch.outcome
         weights = outcome.weigh(1.0)[sweep.rows]
-        repeated = tiled(replace(outcome, prior=None, frequency=None), sweep.rows)
+        repeated = tile_outcome(replace(outcome, prior=None, frequency=None), sweep.rows)
 
         def values(eta: Floats, draws: slice) -> Floats:
             value = family.derivatives(repeated(eta), eta, 0).value
@@ -324,8 +326,8 @@ def _log_likelihoods(objective: RowLikelihood, points: Floats) -> Floats:
 
         return sweep.totals(values, weights)
 
-    def of_batch(batch: Batch) -> Floats:
-        return sum(map(of_sweep, Sweep.over(batch, points)), np.zeros(len(points)))
+    def of_batch(batch: RowBatch) -> Floats:
+        return sum(map(of_sweep, DrawBlock.over(batch, points)), np.zeros(len(points)))
 
     return objective.batches.sum(of_batch)
 

@@ -15,7 +15,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.engine.objective import INFEASIBLE, Batch, Evaluation, RowLikelihood
+from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch, RowLikelihood
 from linkfit.families import Family
 from linkfit.families.base import Outcome
 from linkfit.families.links import log_one_minus_exp
@@ -77,7 +77,7 @@ class Normaliser:
     def _exact(self, log_dispersions: Floats) -> Floats:
         family, dispersions = self.objective.family, np.exp(log_dispersions)
 
-        def totals(batch: Batch) -> Floats:
+        def totals(batch: RowBatch) -> Floats:
             outcome, eta = batch.outcome, batch.eta(self.parameters)
             copies, relative = outcome.copies, family.derivatives(outcome, eta, 0).value
             rows = (log_likelihood(family, outcome, eta, each) for each in dispersions)
@@ -121,7 +121,7 @@ def _build_log_likelihood(objective: RowLikelihood) -> LogDensity:
     """
     derivatives, bounded = objective.family.derivatives, objective.bounded
 
-    def of_batch(batch: Batch, parameters: Floats) -> tuple[float, Floats]:
+    def of_batch(batch: RowBatch, parameters: Floats) -> tuple[float, Floats]:
         outcome, matrices = batch.outcome, batch.matrices
         single = len(matrices) == 1 and matrices[0].blocks.offset is None
         eta = matrices[0].times(parameters)[None] if single else batch.eta(parameters)

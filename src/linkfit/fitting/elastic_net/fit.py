@@ -14,12 +14,12 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.matrix import Matrix
-from linkfit.engine.objective import Evaluation, Layout
-from linkfit.engine.rank import Basis
+from linkfit.engine.objective import Evaluation, ParameterLayout
+from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import BoundaryWarning, LinkfitError, NotApplicableError, OptionError, listing
 from linkfit.families import Family
 from linkfit.fitting.elastic_net.penalty import ElasticNet, StandardisedProblem
@@ -28,7 +28,7 @@ from linkfit.fitting.estimators import ELASTIC_NET, MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.folds import Folds, Split, fold_failure, held_out_deviance, mean_over_folds
 from linkfit.fitting.maximize import Solution
-from linkfit.fitting.model import Model, checked_totals
+from linkfit.fitting.model import Model, check_response
 from linkfit.fitting.notes import Note
 from linkfit.fitting.statistics import Coefficient, Coefficients, Statistics
 from linkfit.fitting.uncertainty import Unquantified
@@ -76,7 +76,7 @@ def fit_penalised(model: Model, penalty: ElasticNet) -> tuple[Fit, Shrinkage]:
         )
     if penalty.is_tuned:
         require_memory(model, "Choosing alpha")
-    with model.rows.at_work():
+    with model.rows.numerical_context():
         problem = StandardisedProblem.of(model, standardize=penalty.standardize)
         tuning = CrossValidatedPath.of(problem, penalty) if penalty.is_tuned else None
         alpha = tuning.alpha(penalty.rule) if tuning else float(penalty.alpha)
@@ -139,7 +139,9 @@ def _build_solution(
     """Build the solution over the selected columns and the unpenalised one."""
     model = replace(problem.model, estimator=ELASTIC_NET)
     kept = np.flatnonzero((coefficients != 0) | (np.arange(len(coefficients)) == problem.free))
-    layout = Layout(model.family, {"mean": Basis(len(coefficients), tuple(kept.tolist()))})
+    layout = ParameterLayout(
+        model.family, {"mean": ColumnBasis(len(coefficients), tuple(kept.tolist()))}
+    )
     scale = replace(problem.objective.scale, norms=problem.objective.scale.norms[kept])
     objective = replace(problem.objective, batches=model.batches(layout), scale=scale)
     return Solution(model, layout, objective, coefficients[kept], iterations)
@@ -234,7 +236,7 @@ class RegularisationPath:
 class CrossValidatedPath:
     """A path, and the cross-validated deviance per unit of weight along it."""
 
-    trail: RegularisationPath
+    fits: RegularisationPath
     deviances: Floats
     errors: Floats
     """The standard errors of the `deviances`."""
@@ -273,7 +275,7 @@ class CrossValidatedPath:
         """The alpha that ``"min"`` or ``"one_se"`` chooses."""
         best = int(self.deviances.argmin())
         allowed = self.deviances[best] + (self.errors[best] if rule == "one_se" else 0.0)
-        return float(self.trail.alphas[np.argmax(self.deviances <= allowed)])
+        return float(self.fits.alphas[np.argmax(self.deviances <= allowed)])
 
 
 def _alpha_grid(solver: ProximalNewton, count: int) -> Floats:
@@ -306,8 +308,8 @@ def _alpha_grid(solver: ProximalNewton, count: int) -> Floats:
 def _drop_fold(model: Model, folds: Folds, fold: int) -> Model:
     """Drop one fold's rows from a model, keeping the same columns."""
     rows = folds.split(fold).map(partial(Split.side, held_out=False))
-    rows = rows.kept(lambda chunk: chunk.owned_bytes)
-    totals = checked_totals(model.design, model.family, model.data, rows)
+    rows = rows.cached(lambda chunk: chunk.owned_bytes)
+    totals = check_response(model.design, model.family, model.data, rows)
     return replace(model, rows=rows, totals=totals)
 
 
@@ -333,10 +335,10 @@ class Softmax:
     coefficients: Floats
     """A row for each class, and a column for each of the design's."""
 
-    def eta(self, table: Table) -> Floats:
+    def eta(self, table: TableChunk) -> Floats:
         """The log-odds of each class against the first."""
         width = self.coefficients.shape[1]
-        layout = Layout(self.family, {"mean": Basis(width, tuple(range(width)))})
+        layout = ParameterLayout(self.family, {"mean": ColumnBasis(width, tuple(range(width)))})
         batch = layout.batch(self.design.new_rows(table), self.matrix_kind)
         return batch.eta(_to_contrasts(self.coefficients))
 
@@ -352,7 +354,7 @@ def fit_softmax(model: Model, penalty: ElasticNet) -> Softmax:
     limits.check(
         part.width * classes, limits.COEFFICIENTS, "The classes have {} coefficients in all"
     )
-    with model.rows.at_work():
+    with model.rows.numerical_context():
         single = StandardisedProblem.of(model, standardize=penalty.standardize)
         stacked = replace(
             _MultinomialProblem(**vars(single)),
@@ -385,7 +387,7 @@ class _MultinomialProblem(StandardisedProblem):
     def start(self) -> Floats:
         origin = self.origin.solution
         contrasts = origin.layout.transform @ origin.parameters
-        return (centred(contrasts.reshape(-1, len(self.unit))) * self.unit).ravel()
+        return (centre_classes(contrasts.reshape(-1, len(self.unit))) * self.unit).ravel()
 
     def evaluate(self, point: Floats) -> Evaluation:
         parameters = _to_contrasts(point.reshape(-1, len(self.unit)) / self.unit)
@@ -419,7 +421,7 @@ def _to_class_derivatives(slopes: Floats, unit: Floats) -> Floats:
     return every.reshape(-1, *slopes.shape[1:])
 
 
-def centred(against_first: Floats) -> Floats:
+def centre_classes(against_first: Floats) -> Floats:
     """Convert contrasts with the first class to a row for every class, summing to 0."""
     every = np.concatenate([np.zeros_like(against_first[:1]), against_first])
     return every - every.mean(axis=0)

@@ -11,8 +11,8 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.summaries import ArrayMoments
 from linkfit.design.model_matrix import Rows
-from linkfit.engine.objective import Batch, Evaluation, Layout, RowLikelihood
-from linkfit.engine.rank import Basis
+from linkfit.engine.objective import Evaluation, ParameterLayout, RowBatch, RowLikelihood
+from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import (
     SURVEY,
     ConvergenceError,
@@ -22,10 +22,10 @@ from linkfit.errors import (
     check_choice,
 )
 from linkfit.families import Family
-from linkfit.fitting.folds import Splitting
+from linkfit.fitting.folds import FoldOptions
 from linkfit.fitting.maximize import Maximum, maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import pose
+from linkfit.fitting.problem import build_problem
 from linkfit.fitting.statistics import Statistics
 from linkfit.messages import mention
 
@@ -93,7 +93,7 @@ class ElasticNet:
         if isinstance(self.groups, list):
             object.__setattr__(self, "groups", tuple(self.groups))
         given = self.splitting, self.alphas, self.rule
-        if not self.is_tuned and given != (Splitting(), ElasticNet.alphas, ElasticNet.rule):
+        if not self.is_tuned and given != (FoldOptions(), ElasticNet.alphas, ElasticNet.rule):
             raise OptionError(
                 "alphas, rule, folds, groups and seed apply only when alpha is cross-validated, "
                 f"but alpha is {self.alpha!r}. Leave them out, or use alpha='cv'."
@@ -105,9 +105,9 @@ class ElasticNet:
         return isinstance(self.alpha, str) and self.alpha == "cv"
 
     @property
-    def splitting(self) -> Splitting:
+    def splitting(self) -> FoldOptions:
         """How the rows are split for cross-validation."""
-        return Splitting(self.folds, self.groups, self.seed)
+        return FoldOptions(self.folds, self.groups, self.seed)
 
     @property
     def name(self) -> str:
@@ -222,7 +222,9 @@ class StandardisedProblem:
         if needs_centring.any():
             shift *= rows.ask(_is_numeric)
             rows = rows.map(partial(_shift_columns, shift))
-        layout = Layout(family, {"mean": Basis(part.width, tuple(range(part.width)))})
+        layout = ParameterLayout(
+            family, {"mean": ColumnBasis(part.width, tuple(range(part.width)))}
+        )
         scale = replace(origin.objective.scale, norms=unit * model.totals.observations**0.5)
         return StandardisedProblem(
             model,
@@ -270,7 +272,7 @@ class StandardisedProblem:
         """The mean information of a row at the `start`, and so roughly that of each slope."""
         family, parameters = self.model.family, self.start / self.unit
 
-        def total(batch: Batch) -> float:
+        def total(batch: RowBatch) -> float:
             rows = family.derivatives(batch.outcome, batch.eta(parameters), 2, fisher=True)
             return float(batch.outcome.weigh(rows.information[0, 0]).sum())
 
@@ -280,10 +282,10 @@ class StandardisedProblem:
         """Restrict the objective to some of the columns."""
         if len(columns) == len(self.unit):
             return self.objective
-        basis = Basis(len(self.unit), tuple(columns.tolist()))
-        layout = Layout(self.model.family, {"mean": basis})
+        basis = ColumnBasis(len(self.unit), tuple(columns.tolist()))
+        layout = ParameterLayout(self.model.family, {"mean": basis})
 
-        def narrow(batch: Batch) -> Batch:
+        def narrow(batch: RowBatch) -> RowBatch:
             return layout.batch(batch.rows, type(batch.matrices[0]))
 
         return replace(self.objective, batches=self.objective.batches.map(narrow))
@@ -316,9 +318,9 @@ def _column_moments(family: Family, rows: Rows) -> ArrayMoments:
 def _fit_origin(model: Model, constants: list[int]) -> Maximum:
     """Fit the constant column alone or, if there is none and that fails, the whole model."""
     try:
-        return maximise(pose(model, {"mean": constants}))
+        return maximise(build_problem(model, {"mean": constants}))
     except ConvergenceError:
-        if constants or (whole := maximise(pose(model))).separation:
+        if constants or (whole := maximise(build_problem(model))).separation:
             raise
         return whole
 

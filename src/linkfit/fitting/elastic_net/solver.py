@@ -18,8 +18,8 @@ from math import inf, log
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.engine.linalg import Cholesky, factorised
-from linkfit.engine.objective import Batch
+from linkfit.engine.linalg import Cholesky, factorise
+from linkfit.engine.objective import RowBatch
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.elastic_net.penalty import StandardisedProblem
 
@@ -338,7 +338,7 @@ class _LowRankCurvature(Curvature):
     def __init__(self, problem: StandardisedProblem, point: Floats, columns: Integers) -> None:
         objective, unit = problem.objective, problem.unit
 
-        def weighted(batch: Batch) -> Floats:
+        def weighted(batch: RowBatch) -> Floats:
             rows = objective.family.derivatives(batch.outcome, batch.eta(point / unit), 2)
             weights = batch.outcome.weigh(np.maximum(rows.information[0, 0], 0))
             return batch.matrices[0].dense().T[columns] * np.sqrt(weights)
@@ -392,4 +392,4 @@ class _LowRankCurvature(Curvature):
 def _ridge_cholesky(matrix: Floats, ridge: Floats | float) -> Cholesky:
     """Add a ridge to a matrix in place, and return its Cholesky factor."""
     matrix.flat[:: len(matrix) + 1] += ridge
-    return factorised(matrix)
+    return factorise(matrix)

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.engine.objective import Batch, RowLikelihood
+from linkfit.engine.objective import RowBatch, RowLikelihood
 from linkfit.fitting.separation.ellipsoids import (
     Ellipsoid,
     ExtremeRays,
@@ -26,7 +26,7 @@ _MOST_ROUNDS = 30
 
 
 @dataclass(frozen=True)
-class Limit:
+class SeparationLimit:
     """The cone of directions along which the likelihood rises to its supremum.
 
     The cone spans ``space``, and in those coordinates it is ``facets @ u >= 0``.
@@ -71,7 +71,7 @@ class Limit:
     def applied_to(self, objective: RowLikelihood) -> RowLikelihood:
         """The objective in the limit, as a function of what is still finite."""
         constraints = self.space.T * objective.scale.norms**2
-        return replace(objective.holding(constraints), direction=self.direction)
+        return replace(objective.constrained(constraints), direction=self.direction)
 
     def finite_part(self, parameters: Floats, norms: Floats) -> Floats:
         """The parameters without their part in the cone's span, which no longer matters."""
@@ -88,7 +88,7 @@ class Limit:
         slopes = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
         return self._signs(slopes, self._implied)
 
-    def signs_in(self, batch: Batch, weights: Floats) -> Floats:
+    def signs_in(self, batch: RowBatch, weights: Floats) -> Floats:
         """`signs_of` for a combination of each row's predictors. Ellipsoids give more NaNs."""
         size = len(self.inside)
         rising = self._implied if self.outline is None else self._covered
@@ -118,7 +118,7 @@ class Limit:
         """Flag the rows that the ellipsoids or rays show to rise, or that are facets."""
         found = covered([*(self.outline or ()), *self.edges], rows, self.slack)
         if len(self.facets):
-            (facets, projections), own = self._sorted, rows @ probe(len(self.inside))
+            (facets, projections), own = self._sorted, rows @ generic_direction(len(self.inside))
             # A table of rounded products spares most rows the search.
             cells = (projections * 1e4 + [[-0.5], [0.5]]).astype(np.intp)
             some = np.flatnonzero(
@@ -130,8 +130,8 @@ class Limit:
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
-        """The facets in order of their products with `probe`, and those products."""
-        projections = self.facets @ probe(len(self.inside))
+        """The facets in order of their products with `generic_direction`, and those products."""
+        projections = self.facets @ generic_direction(len(self.inside))
         order = projections.argsort()
         return self.facets[order], projections[order]
 
@@ -192,7 +192,7 @@ class Limit:
         inverse = np.linalg.pinv(facets)
         found = np.ones(len(rows), dtype=bool)
         if len(facets) < rows.shape[1]:
-            across = probe(rows.shape[1]) / rows.shape[1] ** 0.5
+            across = generic_direction(rows.shape[1]) / rows.shape[1] ** 0.5
             found = np.abs(rows @ (across - inverse @ (facets @ across))) < self.slack
             rows = rows[found]
         weights = inverse.T @ rows.T
@@ -233,7 +233,7 @@ class Limit:
         return root, self.facets @ root
 
 
-def probe(size: int, seed: int = 0) -> Floats:
+def generic_direction(size: int, seed: int = 0) -> Floats:
     """A fixed direction in general position: distinct rows have distinct products with it."""
     return np.random.default_rng(seed).standard_normal(size)
 
@@ -247,4 +247,4 @@ def distinct(rows: Floats, tolerance: float) -> tuple[Integers, Integers]:
 
 
 def _probes(size: int) -> Floats:
-    return np.column_stack([probe(size, seed) for seed in (0, 1)])
+    return np.column_stack([generic_direction(size, seed) for seed in (0, 1)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.design.design import Design
-from linkfit.engine.objective import Batch, Layout
+from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.families import Multinomial
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.separation.ellipsoids import (
@@ -19,7 +19,7 @@ from linkfit.fitting.separation.ellipsoids import (
     nonnegative_fit,
     rays_within,
 )
-from linkfit.fitting.separation.limit import Limit, distinct
+from linkfit.fitting.separation.limit import SeparationLimit, distinct
 from linkfit.fitting.statistics import Coefficients
 
 _FEW_FACETS = 12
@@ -33,7 +33,7 @@ def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
         return maximum
     exact = along_levels_or_one_column(maximum.problem.model.design, coefficients)
 
-    def prepare(limit: Limit) -> Limit:
+    def prepare(limit: SeparationLimit) -> SeparationLimit:
         if limit.is_simplicial:
             return limit
         most = max(2 * len(limit.inside), _FEW_FACETS)
@@ -48,7 +48,7 @@ def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
     return replace(maximum, separation=ready)
 
 
-def outline_of(layout: Layout, limit: Limit) -> tuple[Ellipsoid, ...]:
+def outline_of(layout: ParameterLayout, limit: SeparationLimit) -> tuple[Ellipsoid, ...]:
     """Enclose the cone in ellipsoids. The odds of each pair of classes get one of their own."""
     classes = [limit.space[indices] for indices in layout.slices]
     few = isinstance(layout.family, Multinomial) and len(classes) < _MOST_PAIRED_CLASSES
@@ -56,7 +56,9 @@ def outline_of(layout: Layout, limit: Limit) -> tuple[Ellipsoid, ...]:
     return enclosing(limit.facets, limit.inside, limit.slack, (a - b for a, b in pairs))
 
 
-def _extreme_rays(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[ExtremeRays, ...]:
+def _extreme_rays(
+    limit: SeparationLimit, outline: tuple[Ellipsoid, ...]
+) -> tuple[ExtremeRays, ...]:
     """The cone's extreme rays or, if too many, those within each ellipsoid's subspace."""
     within = partial(rays_within, limit.facets, limit.inside, tolerance=limit.slack)
     if whole := within(np.zeros((len(limit.inside), 0))):
@@ -68,19 +70,21 @@ def _extreme_rays(limit: Limit, outline: tuple[Ellipsoid, ...]) -> tuple[Extreme
 def along_levels_or_one_column(design: Design, coefficients: Coefficients) -> bool:
     """Whether the terms in the limit read only factors, or one number and at most one factor."""
     columns = set[str]()
-    for predictor, column in (coefficients.items[index] for index in moving(coefficients)):
+    for predictor, column in (
+        coefficients.items[index] for index in separated_coefficients(coefficients)
+    ):
         if predictor.part and column.term is not None:
             columns.update(design.parts[predictor.part].terms[column.term].variables)
     numeric = sum(not design.variables[name].levels for name in columns)
     return numeric == 0 or (numeric == 1 and len(columns) <= 2)
 
 
-def moving(coefficients: Coefficients) -> list[int]:
+def separated_coefficients(coefficients: Coefficients) -> list[int]:
     """The indices of the coefficients that have no finite estimate because of separation."""
     return np.flatnonzero(~coefficients.finite & ~coefficients.aliased).tolist()
 
 
-def _extreme_facets(limit: Limit, most: int) -> Floats | None:
+def _extreme_facets(limit: SeparationLimit, most: int) -> Floats | None:
     """The facets that the others do not imply, unless there are too many.
 
     A direction that the ones found so far allow, but some facet does not, leads to the next: the
@@ -102,7 +106,7 @@ def _extreme_facets(limit: Limit, most: int) -> Floats | None:
     return kept if len(kept) <= most else None
 
 
-def _undetermined_facets(maximum: Maximum, limit: Limit) -> Floats:
+def _undetermined_facets(maximum: Maximum, limit: SeparationLimit) -> Floats:
     """The facets of the fitted rows that the limit would leave undetermined as new rows."""
     family, direction = maximum.objective.family, limit.direction
 
@@ -111,7 +115,7 @@ def _undetermined_facets(maximum: Maximum, limit: Limit) -> Floats:
         stacked = stacked[distinct(stacked, limit.zero_tolerance)[0]]
         return stacked[np.argsort(stacked @ limit.inside, kind="stable")[:_MOST_ADDED_FACETS]]
 
-    def undetermined(batch: Batch) -> Floats:
+    def undetermined(batch: RowBatch) -> Floats:
         found = []
         for weights, _ in family.margins(batch.outcome):
             side = maximum.objective.scale.sign_of((weights * batch.times(direction)).sum(axis=0))

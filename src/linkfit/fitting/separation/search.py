@@ -20,11 +20,11 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.source import Source
 from linkfit.engine.linalg import null_space
-from linkfit.engine.objective import Batch, RowLikelihood
-from linkfit.engine.optimize import Ending, Optimum, spread
+from linkfit.engine.objective import RowBatch, RowLikelihood
+from linkfit.engine.optimize import Optimum, Status, covariance_factor
 from linkfit.families.base import Margin
 from linkfit.fitting.separation.ellipsoids import vertices
-from linkfit.fitting.separation.limit import Limit, probe
+from linkfit.fitting.separation.limit import SeparationLimit, generic_direction
 
 _FIRST_ROWS = 4_000  # distinct rows in the first program
 _FURTHER_ROWS = 500  # and the most that join it for one solution that they violate
@@ -39,9 +39,9 @@ def find_separation(
     optimum: Optimum,
     reported: Floats,
     *,
-    known: Limit | None = None,
+    known: SeparationLimit | None = None,
     displacement: Floats | None = None,
-) -> Limit | None:
+) -> SeparationLimit | None:
     """Find a separation beyond the ``known`` one, at whose limit ``objective`` is; or None.
 
     Margins may grow only as the family allows or, if the optimiser's ``displacement`` from its
@@ -57,7 +57,7 @@ def find_separation(
     space = _fixed_margin_null_space(objective, growing)
     if space.shape[1] <= (known.space.shape[1] if known else 0):
         return None
-    mixed = space @ probe(space.shape[1])
+    mixed = space @ generic_direction(space.shape[1])
     nearby = mixed / objective.scale.step_norm(mixed)
     if growing.reduce(lambda chunk: chunk.max_fixed_slope(nearby), max) > 100 * tolerance:
         return None  # the other rows do determine that space, if barely
@@ -67,14 +67,16 @@ def find_separation(
     lengths = np.linalg.norm(facets, axis=1)
     facets = facets[lengths > 1e3 * tolerance] / lengths[lengths > 1e3 * tolerance, None]
     proved = displacement is None or (known is not None and known.proved)
-    return Limit(space, facets, direction * norms**2 @ space, proved, tolerance, cone.complete)
+    return SeparationLimit(
+        space, facets, direction * norms**2 @ space, proved, tolerance, cone.complete
+    )
 
 
 @dataclass(frozen=True)
 class _MarginChunk:
     """A chunk of rows, and their margins."""
 
-    batch: Batch
+    batch: RowBatch
     margins: Sequence[Margin]
 
     @property
@@ -126,7 +128,9 @@ class _SeparatingCone:
         """Find a direction, of step norm 1, that increases the most margins; or None."""
         if not self.space.size:
             return None
-        (first,) = self._choose([self.space @ probe(self.space.shape[1])], violated=False)
+        (first,) = self._choose(
+            [self.space @ generic_direction(self.space.shape[1])], violated=False
+        )
         self._add(first.rows)
         self.complete, direction = first.complete, np.zeros(len(self.space))
         if (uniform := self._uniform_direction()) is not None:
@@ -232,7 +236,7 @@ class _SeparatingCone:
         rows = np.where(np.abs(rows) > self.scale.zero_tolerance / 100, rows, 0.0)
         lengths = np.linalg.norm(rows, axis=1)
         rows = np.vstack([facets, (rows / lengths[:, None])[lengths > self.scale.zero_tolerance]])
-        return rows[np.unique(rows @ probe(rows.shape[1]), return_index=True)[1]]
+        return rows[np.unique(rows @ generic_direction(rows.shape[1]), return_index=True)[1]]
 
 
 class _SelectedRows(NamedTuple):
@@ -294,17 +298,19 @@ def _candidates(
     objective: RowLikelihood, optimum: Optimum, displacement: Floats | None
 ) -> Source[_MarginChunk]:
     """The family's margins, free only where the fit leaves them poorly determined."""
-    scale, current, failed = objective.scale, optimum.evaluation, optimum.ending is Ending.FAILED
+    scale, current, failed = objective.scale, optimum.evaluation, optimum.status is Status.FAILED
     # The ridge gives a direction whose information has underflowed a huge, finite variance.
     ridge = 1e-20 * np.diag(scale.norms**2) * scale.row_loglik
-    root = spread(objective, current.information + ridge)
+    root = covariance_factor(objective, current.information + ridge)
     # Perturb the estimates by their own uncertainty, and see which margins move.
-    perturbations = [root @ probe(root.shape[1], seed) * scale.row_loglik**0.5 for seed in range(4)]
+    perturbations = [
+        root @ generic_direction(root.shape[1], seed) * scale.row_loglik**0.5 for seed in range(4)
+    ]
     if displacement is not None:  # with no proof to come, only clear divergence counts
         perturbations = [perturbation / 50 for perturbation in perturbations]
     perturbations.append(1e3 * root @ (current.gradient @ root))  # the next Newton step
 
-    def margins(batch: Batch) -> Iterator[Margin]:
+    def margins(batch: RowBatch) -> Iterator[Margin]:
         moves = np.array([batch.times(perturbation) for perturbation in perturbations])
         for weights, free in objective.family.margins(batch.outcome):
             weights = weights * (batch.outcome.copies > 0)
@@ -320,4 +326,4 @@ def _candidates(
             yield Margin(np.where(side < 0, -weights, weights), side != 0)
 
     chunks = objective.batches.map(lambda batch: _MarginChunk(batch, tuple(margins(batch))))
-    return chunks.kept(lambda chunk: chunk.owned_bytes)
+    return chunks.cached(lambda chunk: chunk.owned_bytes)

@@ -17,8 +17,8 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data import groups
-from linkfit.data.groups import Keys, Members, Products, in_passes, over_units
-from linkfit.engine.linalg import made_definite
+from linkfit.data.groups import GroupRows, Keys, RowProducts, sum_over_groups, summarise_groups
+from linkfit.engine.linalg import factorise_modified
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.scores import (
@@ -106,16 +106,16 @@ def _count_cluster_level(fit: Fit, column: str) -> int:
         lambda chunk: replace(chunk, scores=first * (chunk.copies > 0))
     )
 
-    def with_sizes(chunk: ScoredChunk) -> Members:
+    def with_sizes(chunk: ScoredChunk) -> GroupRows:
         keys, scores = chunk.keys([column]), chunk.parameter_scores
         copies = chunk.copies[chunk.counted]
-        return Members(keys, lambda some: np.column_stack([scores(some)[:, own], copies[some]]))
+        return GroupRows(keys, lambda some: np.column_stack([scores(some)[:, own], copies[some]]))
 
     def explained(totals: Floats) -> Floats:
         return totals[:, :-1].T / totals[:, -1] @ totals[:, :-1]
 
-    _, between = over_units(rows, with_sizes, explained, width=own.stop + 1, names=[column])
-    root = made_definite(rows.sum(ScoredChunk.squares)[own, own]).inverse_root()
+    _, between = sum_over_groups(rows, with_sizes, explained, width=own.stop + 1, names=[column])
+    root = factorise_modified(rows.sum(ScoredChunk.squares)[own, own]).inverse_root()
     return int(np.sum(np.linalg.eigvalsh(root.T @ between @ root) > 1 - 2e-8))
 
 
@@ -190,14 +190,14 @@ def _cr2_meat(fit: Fit, bread: Floats, columns: Sequence[str]) -> tuple[int, Flo
     """
     size = bread.shape[1]
 
-    def members(chunk: ScoredChunk) -> Members:
+    def members(chunk: ScoredChunk) -> GroupRows:
         counted, scores = chunk.counted, chunk.scores * chunk.copies
 
-        def with_scores(some: Integers) -> Products:
+        def with_scores(some: Integers) -> RowProducts:
             left, right = _information(chunk, bread, counted[some])
-            return Products(left, np.dstack([right, scores.T[counted[some]]]))
+            return RowProducts(left, np.dstack([right, scores.T[counted[some]]]))
 
-        return Members(chunk.keys(columns), with_scores)
+        return GroupRows(chunk.keys(columns), with_scores)
 
     def squares(totals: Floats) -> Floats:
         totals = totals.reshape(len(totals), size, size + 1)
@@ -211,13 +211,15 @@ def _cr2_meat(fit: Fit, bread: Floats, columns: Sequence[str]) -> tuple[int, Flo
         return scores.T @ scores
 
     width = size * (size + 1)
-    count, meat = over_units(ScoredChunk.rows(fit), members, squares, width=width, names=columns)
+    count, meat = sum_over_groups(
+        ScoredChunk.rows(fit), members, squares, width=width, names=columns
+    )
     norms = fit.scale.norms
     inverse = np.linalg.pinv(norms[:, None] * bread, 0.0) * norms
     return count, inverse.T @ meat @ inverse
 
 
-def _information(chunk: ScoredChunk, root: Floats, rows: Integers) -> Products:
+def _information(chunk: ScoredChunk, root: Floats, rows: Integers) -> RowProducts:
     """Each row's information matrix, in the coordinates given by the columns of ``root``."""
     pairs = zip(chunk.batch.matrices, chunk.batch.layout.slices, strict=True)
     left = np.stack([matrix.dense(rows) @ root[own] for matrix, own in pairs], axis=1)
@@ -227,7 +229,7 @@ def _information(chunk: ScoredChunk, root: Floats, rows: Integers) -> Products:
         right[:, j] += weight * left[:, k]
         if j != k:
             right[:, k] += weight * left[:, j]
-    return Products(left, right)
+    return RowProducts(left, right)
 
 
 def summarise_leverages(
@@ -248,20 +250,20 @@ def summarise_leverages(
     if clusters > capacity:
         chosen, concentrations = _find_influential(fit, bread, columns, capacity)
 
-    def members(chunk: ScoredChunk) -> Members:
+    def members(chunk: ScoredChunk) -> GroupRows:
         keys, rows = chunk.keys(columns), chunk.counted
         if chosen is not None:
             wanted = np.isin(keys, chosen)
             keys, rows = keys[wanted], rows[wanted]
 
-        def values(some: Integers) -> Floats | Products:
+        def values(some: Integers) -> Floats | RowProducts:
             information = _information(chunk, bread, rows[some])
             if not repeated:
                 return information
             cells = np.einsum("ikj,ikl->ijl", *information).reshape(len(some), size**2)
             return np.column_stack([cells, chunk.copies[rows[some]]])
 
-        return Members(keys, values)
+        return GroupRows(keys, values)
 
     def summarise(keys: Keys, totals: Floats) -> T:
         shares, counts = totals[:, : size**2].reshape(len(keys), size, size), np.ones(len(keys))
@@ -270,7 +272,9 @@ def summarise_leverages(
         return summary(Leverages.of(shares, counts, whole, clusters, concentrations))
 
     width = size**2 + repeated
-    (found,) = in_passes(ScoredChunk.rows(fit), members, summarise, width=width, names=columns)
+    (found,) = summarise_groups(
+        ScoredChunk.rows(fit), members, summarise, width=width, names=columns
+    )
     return found
 
 
@@ -282,21 +286,21 @@ def _find_influential(
     lengths = np.linalg.norm(directions, axis=1)
     root = bread @ directions.T / np.where(lengths > 0, lengths, 1)
 
-    def members(chunk: ScoredChunk) -> Members:
+    def members(chunk: ScoredChunk) -> GroupRows:
         counted = chunk.counted
 
         def shares(some: Integers) -> Floats:
             found = np.einsum("ikj,ikj->ij", *_information(chunk, root, counted[some]))
             return found if columns else np.column_stack([found, chunk.copies[counted[some]]])
 
-        return Members(chunk.keys(columns), shares)
+        return GroupRows(chunk.keys(columns), shares)
 
     def summary(keys: Keys, totals: Floats) -> tuple[Keys, Floats, Floats]:
         units = np.ones((len(keys), 1)) if columns else totals[:, -1:]
         return _rank_clusters(count, keys, totals[:, : len(lengths)] / units, units)
 
     width = len(lengths) + (not columns)
-    passes = in_passes(ScoredChunk.rows(fit), members, summary, width=width, names=columns)
+    passes = summarise_groups(ScoredChunk.rows(fit), members, summary, width=width, names=columns)
     keys, importance, sums = zip(*passes, strict=True)
     return np.concatenate(keys)[np.argsort(-np.concatenate(importance))[:count]], np.sum(
         sums, axis=0

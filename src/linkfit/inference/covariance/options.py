@@ -4,26 +4,28 @@ from collections.abc import Sequence
 
 from linkfit.errors import SURVEY, OptionError, check_choice, type_name
 from linkfit.inference.covariance.clusters import MOST_WAYS, ClusterMeat
-from linkfit.inference.covariance.sandwich import Errors
+from linkfit.inference.covariance.sandwich import StandardErrors
 from linkfit.inference.covariance.scores import RowMeat
-from linkfit.inference.covariance.survey import Sample, SurveyDesign
+from linkfit.inference.covariance.survey import SurveyDesign, SurveySample
 from linkfit.messages import mention
 
 
-def chosen_errors(
+def choose_standard_errors(
     vcov: str | None,
     cluster: str | Sequence[str] | None,
-    sample: Sample | None,
+    sample: SurveySample | None,
     test: str | None,
     *,
     smooths: bool,
-) -> Errors | None:
+) -> StandardErrors | None:
     """Turn validated options into a choice of standard errors; None means model-based."""
     if sample is not None:
-        return Errors(sample, test or ("satterthwaite" if smooths else "t"))
+        return StandardErrors(sample, test or ("satterthwaite" if smooths else "t"))
     if columns := cluster_columns(cluster):
-        return Errors(ClusterMeat(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite")
-    return None if vcov is None else Errors(RowMeat(vcov), test)
+        return StandardErrors(
+            ClusterMeat(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite"
+        )
+    return None if vcov is None else StandardErrors(RowMeat(vcov), test)
 
 
 def cluster_columns(cluster: object) -> tuple[str, ...] | None:

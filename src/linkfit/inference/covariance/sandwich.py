@@ -20,13 +20,13 @@ from pandas.util import hash_array
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.data.groups import Members, over_units
+from linkfit.data.groups import GroupRows, sum_over_groups
 from linkfit.errors import SURVEY, LinkfitWarning, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit, fit_at
 from linkfit.fitting.notes import Note
-from linkfit.fitting.reml import smoothest_maximum
+from linkfit.fitting.reml import fit_reml
 from linkfit.fitting.statistics import is_binary
-from linkfit.fitting.uncertainty import Estimates, Normal, Quantity, critical_value
+from linkfit.fitting.uncertainty import Estimates, NormalApproximation, Quantity, critical_value
 from linkfit.inference.covariance.clusters import ClusterMeat, Leverages, summarise_leverages
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.scores import (
@@ -54,7 +54,7 @@ _FEW_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
-class Errors:
+class StandardErrors:
     """A choice of sandwich estimator and reference distribution, stored as `Fit.errors`."""
 
     meat_estimator: MeatEstimator
@@ -68,32 +68,34 @@ class Errors:
         return self.description
 
 
-def with_errors(fit: Fit, errors: Errors | None) -> Fit:
+def apply_standard_errors(fit: Fit, errors: StandardErrors | None) -> Fit:
     """Give a fit these standard errors. With None, it keeps the model-based ones."""
     if errors is not None:
-        with fit.model.rows.at_work():
+        with fit.model.rows.numerical_context():
             fit = _apply_sandwich(fit, errors)
     if note := _relative_risk_note(fit):
         return replace(fit, notes=(*fit.notes, Note(note)))
     return fit
 
 
-def with_same_errors(fit: Fit, *, like: Fit) -> Fit:
+def apply_same_standard_errors(fit: Fit, *, like: Fit) -> Fit:
     """Give a new fit of the same rows the kind of standard errors that ``like`` has."""
-    return with_errors(fit, like.errors) if isinstance(like.errors, Errors) else fit
+    return (
+        apply_standard_errors(fit, like.errors) if isinstance(like.errors, StandardErrors) else fit
+    )
 
 
-def with_leverages(fit: AnyFit) -> AnyFit:
+def restore_leverages(fit: AnyFit) -> AnyFit:
     """Recompute the leverages of clusters, which are not saved, for a fit loaded with its data."""
-    if not (fit.uncertainty.own_df and isinstance(fit.errors, Errors)):
+    if not (fit.uncertainty.own_df and isinstance(fit.errors, StandardErrors)):
         return fit
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         bread = fit.likelihood.covariance_factor()
-        own_df = Satterthwaite.of(fit, bread, fit.errors.meat_estimator.meat(fit, bread).ways)
+        own_df = Satterthwaite.of(fit, bread, fit.errors.meat_estimator.meat(fit, bread).dimensions)
     return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
 
 
-def _apply_sandwich(fit: Fit, errors: Errors) -> Fit:
+def _apply_sandwich(fit: Fit, errors: StandardErrors) -> Fit:
     """Compute the sandwich covariance, its degrees of freedom and any notes on it."""
     _check_rows(fit)
     if fit.statistics.roughness and not isinstance(errors.meat_estimator, RowMeat):
@@ -106,16 +108,16 @@ def _apply_sandwich(fit: Fit, errors: Errors) -> Fit:
     remarks = [meat.advice, corrected and _NEGATIVE_VARIANCE_NOTE]
     # Under complete separation, or with no parameters, no estimate has a variance to describe.
     if errors.test == "satterthwaite" and bread.size:
-        own_df = Satterthwaite.of(fit, bread, meat.ways)
+        own_df = Satterthwaite.of(fit, bread, meat.dimensions)
         tests = "t on Satterthwaite's degrees of freedom"
     elif meat.statistics.design_df is not None and bread.size:
-        remarks.append(_few_units_note(fit, bread, meat.ways, df))
+        remarks.append(_few_units_note(fit, bread, meat.dimensions, df))
     remarks += [
-        _unequal_clusters_note(fit, dimension) for dimension in meat.ways if dimension.columns
+        _unequal_clusters_note(fit, dimension) for dimension in meat.dimensions if dimension.columns
     ]
     fit = replace(
         fit,
-        uncertainty=Normal(fit.parameters, root, df, df, own_df),
+        uncertainty=NormalApproximation(fit.parameters, root, df, df, own_df),
         errors=replace(errors, description=f"{meat.description}; {tests}"),
         statistics=meat.statistics,
         notes=(*fit.notes, *(Note(text) for text in remarks if text)),
@@ -136,17 +138,17 @@ def _covariance_root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Float
         bias = dispersion * penalty(fit.parameters, 2).information
     # In the bread's coordinates, the model-based variances would all equal the dispersion.
     by_dimension = []
-    for columns, matrix, *_ in meat.ways:
+    for columns, matrix, *_ in meat.dimensions:
         variances, axes = np.linalg.eigh(bread.T @ (matrix + bias) @ bread)
         null_space = axes[:, variances <= 1e-8 * variances.max(initial=dispersion)]
         by_dimension.append(null_space @ _find_degenerate(fit, columns, bread @ null_space))
-    if len(meat.ways) == 1:
+    if len(meat.dimensions) == 1:
         return bread @ axes * np.sqrt(variances.clip(0)), bread @ by_dimension[0], False
 
     # A direction that is degenerate in one dimension is understated by the others: exclude it.
     axes, lengths, _ = np.linalg.svd(np.hstack(by_dimension))
     degenerate, regular = np.hsplit(bread @ axes, [np.count_nonzero(lengths > 1e-6)])
-    whole = regular.T @ (sum(dimension.matrix for dimension in meat.ways) + bias) @ regular
+    whole = regular.T @ (sum(dimension.matrix for dimension in meat.dimensions) + bias) @ regular
     variances, axes = np.linalg.eigh(whole - regular.T @ np.asarray(meat.overlap) @ regular)
     negative = variances < -1e-8 * variances.max(initial=dispersion)
     variances = np.where(negative, (axes * (whole @ axes)).sum(axis=0), variances)
@@ -156,7 +158,7 @@ def _covariance_root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Float
 
 def _degrees_of_freedom(fit: Fit, meat: Meat, test: str | None) -> float:
     if test == "satterthwaite":
-        return min(dimension.df for dimension in meat.ways)
+        return min(dimension.df for dimension in meat.dimensions)
     if test is None:
         return fit.statistics.df_resid if fit.is_linear else inf
     if test == "t" and (available := meat.statistics.design_df) and meat.df <= 0:
@@ -190,8 +192,8 @@ def _check_rows(fit: Fit) -> None:
 def _withhold_degenerate(fit: Fit, bread: Floats, degenerate: Floats, unit: str) -> Fit:
     """Set to NaN the standard errors of coefficients that depend on a degenerate direction."""
     coefficients = fit.coefficients
-    uncertainty = PartlyBlind(**vars(fit.normal), bread=bread, blind=degenerate)
-    usable = coefficients.have_errors
+    uncertainty = DeficientSandwich(**vars(fit.normal), bread=bread, degenerate=degenerate)
+    usable = coefficients.have_std_errors
     affected = usable & uncertainty.is_degenerate(coefficients.combinations, share=1e-8)
     if not affected.any():
         return fit
@@ -221,7 +223,7 @@ def _withhold_degenerate(fit: Fit, bread: Floats, degenerate: Floats, unit: str)
 
 
 @dataclass(frozen=True)
-class PartlyBlind(Normal):
+class DeficientSandwich(NormalApproximation):
     """A sandwich covariance with degenerate directions, in which it wrongly has no variance.
 
     A quantity has a NaN standard error if most of its model-based variance lies in them.
@@ -230,12 +232,14 @@ class PartlyBlind(Normal):
     bread: Floats = field(kw_only=True)
     """A square root of the inverse information."""
 
-    blind: Floats = field(kw_only=True)
+    degenerate: Floats = field(kw_only=True)
     """The part of `bread` that spans the degenerate directions."""
 
     def is_degenerate(self, jacobian: Floats, share: float = _MAX_DEGENERATE_SHARE) -> Booleans:
-        """Which linear functions have over this share of their variance in `blind`."""
-        part, whole = (np.square(jacobian @ root).sum(axis=1) for root in (self.blind, self.bread))
+        """Which linear functions have over this share of their variance in `degenerate`."""
+        part, whole = (
+            np.square(jacobian @ root).sum(axis=1) for root in (self.degenerate, self.bread)
+        )
         return part > share * whole
 
     def covariance(self, quantity: Quantity) -> Floats:
@@ -297,7 +301,7 @@ def _refit_smooths(fit: Fit, estimator: MeatEstimator) -> Fit:
     if (effects == 1).all():
         return fit
     objective = replace(problem.objective, penalty=replace(roughness, design_effects=effects))
-    return fit_at(smoothest_maximum(replace(problem, objective=objective)))
+    return fit_at(fit_reml(replace(problem, objective=objective)))
 
 
 def _design_effects(fit: Fit, estimator: MeatEstimator, shapes: Floats) -> Floats:
@@ -309,7 +313,7 @@ def _design_effects(fit: Fit, estimator: MeatEstimator, shapes: Floats) -> Float
     uncorrected = (
         replace(estimator, kind="HC0") if isinstance(estimator, ClusterMeat) else estimator
     )
-    for dimension in uncorrected.meat(fit, bread).ways:
+    for dimension in uncorrected.meat(fit, bread).dimensions:
         expected = summarise_leverages(fit, bread, dimension, Leverages.expected_meat) * (
             dimension.scale or 1
         )
@@ -349,13 +353,15 @@ def _unequal_clusters_note(fit: Fit, dimension: ClusterDimension) -> str | None:
     correlated rows it grows faster, which matters where a few clusters hold most of the rows.
     """
 
-    def members(chunk: ScoredChunk) -> Members:
-        return Members(chunk.keys(dimension.columns), chunk.copies[chunk.counted, None].__getitem__)
+    def members(chunk: ScoredChunk) -> GroupRows:
+        return GroupRows(
+            chunk.keys(dimension.columns), chunk.copies[chunk.counted, None].__getitem__
+        )
 
     def moments(sizes: Floats) -> Floats:
         return np.array([sizes.sum(), np.square(sizes).sum()])
 
-    _, (rows, squares) = over_units(
+    _, (rows, squares) = sum_over_groups(
         ScoredChunk.rows(fit), members, moments, width=1, names=dimension.columns
     )
     if (effective := rows**2 / squares) >= min(_FEW_CLUSTERS, dimension.units / 2):
@@ -406,7 +412,7 @@ def _few_units_note(
 def _terms(fit: Fit) -> Iterator[tuple[str, list[int]]]:
     """Each term but a smooth, with the indices of its coefficients that have standard errors."""
     found: dict[str, list[int]] = {}
-    for place in np.flatnonzero(fit.coefficients.have_errors).tolist():
+    for place in np.flatnonzero(fit.coefficients.have_std_errors).tolist():
         predictor, column = fit.coefficients.items[place]
         if predictor.part and column.term is not None:
             term = fit.design.parts[predictor.part].terms[column.term]

@@ -29,7 +29,7 @@ from linkfit.inference.covariance.clusters import Leverages, summarise_leverages
 from linkfit.inference.covariance.scores import ClusterDimension
 
 MOST_FOR_MOMENTS = 16
-"""The most parameters for which `Moments` is used. Its size grows as their fourth power."""
+"""The most parameters for `CovarianceMoments`, whose size grows as their fourth power."""
 
 MOST_REJECTED = 0.06
 """The highest type I error rate allowed to a test at the nominal 5% level."""
@@ -42,13 +42,13 @@ _MOST_WORK = 2e10  # multiplications for one joint test
 class Satterthwaite:
     """The degrees of freedom of any estimate: the minimum over the dimensions of clustering."""
 
-    ways: tuple["Clustering", ...]
+    dimensions: tuple["DimensionDf", ...]
 
     @staticmethod
     def of(fit: Fit, bread: Floats, dimensions: Iterable[ClusterDimension]) -> "Satterthwaite":
         """Compute it for a fit, given a square root of the inverse information."""
         return Satterthwaite(
-            tuple(Clustering.of(fit, bread, dimension) for dimension in dimensions)
+            tuple(DimensionDf.of(fit, bread, dimension) for dimension in dimensions)
         )
 
     def single(self, jacobian: Floats) -> Floats:
@@ -58,18 +58,20 @@ class Satterthwaite:
         for rows in np.array_split(usable, len(usable) * 256 // _BLOCK + 1):
             each = [
                 dimension.df(_unit_rows(jacobian[rows] @ dimension.root)[:, None])
-                for dimension in self.ways
+                for dimension in self.dimensions
             ]
             found[rows] = np.min(each, axis=0)
         return found
 
     def joint(self, constraints: Floats) -> float:
         """The Wishart degrees of freedom for a joint test of independent linear functions."""
-        bases = (np.linalg.qr((constraints @ dimension.root).T).Q.T for dimension in self.ways)
+        bases = (
+            np.linalg.qr((constraints @ dimension.root).T).Q.T for dimension in self.dimensions
+        )
         return float(
             min(
                 dimension.df(each[None])[0]
-                for dimension, each in zip(self.ways, bases, strict=True)
+                for dimension, each in zip(self.dimensions, bases, strict=True)
             )
         )
 
@@ -78,15 +80,15 @@ class Satterthwaite:
         return Satterthwaite(
             tuple(
                 replace(dimension, variability=replace(dimension.variability, leverages=None))
-                if isinstance(dimension.variability, Bound)
+                if isinstance(dimension.variability, DfBound)
                 else dimension
-                for dimension in self.ways
+                for dimension in self.dimensions
             )
         )
 
 
 @dataclass(frozen=True)
-class Clustering:
+class DimensionDf:
     """Satterthwaite's degrees of freedom for one dimension of clustering."""
 
     units: int
@@ -100,24 +102,24 @@ class Clustering:
     mean: Floats
     """The expected value of the estimated covariance. It is the identity if that is unbiased."""
 
-    variability: "Moments | Bound"
+    variability: "CovarianceMoments | DfBound"
 
     @staticmethod
-    def of(fit: Fit, bread: Floats, dimension: ClusterDimension) -> "Clustering":
+    def of(fit: Fit, bread: Floats, dimension: ClusterDimension) -> "DimensionDf":
         """Compute it for a fit, given a square root of the inverse information."""
         units, most, scale = dimension.units, dimension.df, dimension.scale
         combinations, leverage_sum = fit.coefficients.combinations, total_leverage(fit, bread)
         on_cluster = fit.model.rows.on_cluster
 
-        def summary(leverages: Leverages) -> Clustering:
+        def summary(leverages: Leverages) -> DimensionDf:
             root, mean = bread @ leverages.estimable, np.eye(len(leverage_sum))
             if scale is not None:
                 mean += scale * leverages.expected_meat() - leverage_sum
             if len(mean) <= MOST_FOR_MOMENTS:
-                return Clustering(units, most, root, mean, Moments.of(leverages))
-            bound = Bound.of(leverages, _unit_rows(combinations @ root))
+                return DimensionDf(units, most, root, mean, CovarianceMoments.of(leverages))
+            bound = DfBound.of(leverages, _unit_rows(combinations @ root))
             kept = None if on_cluster else leverages
-            return Clustering(units, most, root, mean, replace(bound, leverages=kept))
+            return DimensionDf(units, most, root, mean, replace(bound, leverages=kept))
 
         return summarise_leverages(fit, bread, dimension, summary)
 
@@ -131,7 +133,7 @@ class Clustering:
 
 
 @dataclass(frozen=True)
-class Moments:
+class CovarianceMoments:
     """The covariance between every two entries of the estimated covariance matrix.
 
     It gives exact degrees of freedom in a time that does not depend on the number of clusters.
@@ -141,7 +143,7 @@ class Moments:
     """It has a row and a column for each entry of an upper triangle."""
 
     @staticmethod
-    def of(leverages: Leverages) -> "Moments":
+    def of(leverages: Leverages) -> "CovarianceMoments":
         """Compute the moments from the clusters' leverages."""
         values, size = leverages.values, leverages.values.shape[1]
 
@@ -155,7 +157,7 @@ class Moments:
         whole = across @ across + kronecker(values) - kronecker(_cross_eigenvalues(values) ** 2)
         whole, (j, k) = whole.reshape((size,) * 4), np.triu_indices(size)
         matrix = whole[j, k][:, j, k] + whole[j, k][:, k, j]
-        return Moments(np.ascontiguousarray(matrix + matrix.T) / 2)
+        return CovarianceMoments(np.ascontiguousarray(matrix + matrix.T) / 2)
 
     def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
@@ -169,8 +171,8 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Bound:
-    """For models too wide for `Moments`: each coefficient's df, and a lower bound for contrasts.
+class DfBound:
+    """For wider models: each coefficient's df, and a lower bound for contrasts.
 
     The bound is ``1 / (c @ sum(T @ T) @ c)``. It is exact for clusters that are all alike.
     """
@@ -186,11 +188,11 @@ class Bound:
     """If present, they give exact degrees of freedom in place of the bound. They are not saved."""
 
     @staticmethod
-    def of(leverages: Leverages, coefficients: Floats) -> "Bound":
+    def of(leverages: Leverages, coefficients: Floats) -> "DfBound":
         """Compute the bound from the clusters' leverages."""
         df = _exact_df(leverages, coefficients[:, None])
         df = np.minimum(df, 1 / leverages.concentrations.clip(1e-300))
-        return Bound(leverages.total(_cross_eigenvalues(leverages.values) ** 2), coefficients, df)
+        return DfBound(leverages.total(_cross_eigenvalues(leverages.values) ** 2), coefficients, df)
 
     def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""

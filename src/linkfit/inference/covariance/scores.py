@@ -14,10 +14,10 @@ import numpy as np
 from pandas.util import hash_array
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.groups import Keys, Members, keys_of, over_units
+from linkfit.data.groups import GroupRows, Keys, group_keys, sum_over_groups
 from linkfit.data.source import Source
-from linkfit.data.table import Table
-from linkfit.engine.objective import Batch
+from linkfit.data.table import TableChunk
+from linkfit.engine.objective import RowBatch
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.fitting.statistics import Statistics
@@ -53,7 +53,7 @@ class ClusterDimension(NamedTuple):
 class Meat:
     """The estimated variance of the total score, with what a summary says about it."""
 
-    ways: tuple[ClusterDimension, ...]
+    dimensions: tuple[ClusterDimension, ...]
     description: str
     statistics: Statistics
 
@@ -107,8 +107,8 @@ class ScoredChunk:
     Both are for one copy of the row, whatever its frequency.
     """
 
-    table: Table
-    batch: Batch
+    table: TableChunk
+    batch: RowBatch
     scores: Floats
     information: Mapping[tuple[int, int], Floats]
 
@@ -126,7 +126,7 @@ class ScoredChunk:
         return np.flatnonzero(self.copies)
 
     @property
-    def counted_table(self) -> Table:
+    def counted_table(self) -> TableChunk:
         """The raw columns of the `counted` rows."""
         rows = self.batch.rows.places[self.counted] - self.table.start
         return self.table if len(rows) == self.table.rows else self.table.take(rows)
@@ -147,12 +147,12 @@ class ScoredChunk:
     def keys(self, names: Sequence[str]) -> Keys:
         """The key of each `counted` row's unit. With no columns named, each row is a unit."""
         if names:
-            return keys_of(self.counted_table, names)
+            return group_keys(self.counted_table, names)
         return hash_array(self.batch.rows.places[self.counted] + 1)
 
-    def members(self, names: Sequence[str]) -> Members:
+    def members(self, names: Sequence[str]) -> GroupRows:
         """The `counted` rows' keys by these columns, with their `parameter_scores`."""
-        return Members(self.keys(names), self.parameter_scores)
+        return GroupRows(self.keys(names), self.parameter_scores)
 
     def inflated(self, bread: Floats, power: float) -> "ScoredChunk":
         """Divide the scores by ``(1 - leverage) ** power``, as HC2 and HC3 do.
@@ -185,10 +185,10 @@ def sum_score_products(
 ) -> tuple[int, Floats]:
     """Count the units that these columns define, and sum the outer products of their scores."""
     members = partial(ScoredChunk.members, names=names)
-    return over_units(rows, members, lambda totals: totals.T @ totals, width=size, names=names)
+    return sum_over_groups(rows, members, lambda totals: totals.T @ totals, width=size, names=names)
 
 
-def _score_chunk(fit: Fit, table: Table) -> ScoredChunk:
+def _score_chunk(fit: Fit, table: TableChunk) -> ScoredChunk:
     batch = fit.layout.batch(fit.design.rows(table), fit.model.matrix_kind())
     outcome = batch.outcome
     derivatives = fit.family.derivatives(outcome, fit.solution.eta(batch), 2, fisher=True)

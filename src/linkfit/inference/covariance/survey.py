@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Factor, Numbers, label_of
-from linkfit.data.groups import Members, keys_of, over_units, summed
+from linkfit.data.columns import Factor, Numbers, format_level
+from linkfit.data.groups import GroupRows, group_keys, sum_by_code, sum_over_groups
 from linkfit.data.source import Source
-from linkfit.data.table import Table
-from linkfit.design.model_frame import Inputs
-from linkfit.engine.objective import Batch
+from linkfit.data.table import TableChunk
+from linkfit.design.model_frame import ModelFrameSpec
+from linkfit.engine.objective import RowBatch
 from linkfit.errors import (
     DataError,
     NotApplicableError,
@@ -29,7 +29,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
 from linkfit.fitting.statistics import Statistics
 from linkfit.formula.expressions import evaluate_column
-from linkfit.formula.parser import quoted
+from linkfit.formula.parser import quote_name
 from linkfit.formula.values import arrays_of
 from linkfit.inference.covariance.scores import (
     MIN_DF,
@@ -98,7 +98,7 @@ def _describe_strata(design: SurveyDesign, strata: Sequence[Hashable]) -> str:
     """Describe some strata for a message, as in "where 'region' is 1 or 2"."""
     if design.strata is None:
         return "in a sample with no strata"
-    values = (label_of(value) if isinstance(value, float) else repr(value) for value in strata)
+    values = (format_level(value) if isinstance(value, float) else repr(value) for value in strata)
     return f"where {design.strata!r} is {listing(values, conjunction='or', most=5)}"
 
 
@@ -106,7 +106,7 @@ _FPC_WEIGHTS = "(weights)"
 
 
 @dataclass(frozen=True)
-class Sample:
+class SurveySample:
     """A survey design with its stratum sizes, counted over all rows, even those a model drops."""
 
     design: SurveyDesign
@@ -119,17 +119,17 @@ class Sample:
     mean_weight: float
 
     @staticmethod
-    def of(design: SurveyDesign, model: Model) -> "Sample":
+    def of(design: SurveyDesign, model: Model) -> "SurveySample":
         """Count the units of each stratum, and check the design against a model's data."""
-        return Sample(design, *_summarise_design(design, model.data, model.design.inputs))
+        return SurveySample(design, *_summarise_design(design, model.data, model.design.inputs))
 
-    def weighted(self, data: Source[Table]) -> tuple[Source[Table], str] | None:
+    def weighted(self, data: Source[TableChunk]) -> tuple[Source[TableChunk], str] | None:
         """The data and an expression for the sampling weights, scaled to average 1 as in R.
 
         None if the design has no weights.
         """
         if self.design.weights is not None:
-            return data, f"{quoted(self.design.weights)} / {self.mean_weight!r}"
+            return data, f"{quote_name(self.design.weights)} / {self.mean_weight!r}"
         return None if self.design.fpc is None else (data.map(self._with_weights), _FPC_WEIGHTS)
 
     def meat(self, fit: Fit, bread: Floats) -> Meat:
@@ -169,7 +169,7 @@ class Sample:
     def _stratum_totals(self, chunk: ScoredChunk) -> Mapping[Hashable, Floats]:
         """The total score of each stratum that has rows which count."""
         labels, codes = _Strata.of(chunk.counted_table, self.design.strata)
-        totals = summed(codes, len(labels), chunk.batch.layout.size, chunk.parameter_scores)
+        totals = sum_by_code(codes, len(labels), chunk.batch.layout.size, chunk.parameter_scores)
         return dict(zip(labels, totals, strict=True))
 
     def _scaled(self, chunk: ScoredChunk, scales: Mapping[Hashable, float]) -> ScoredChunk:
@@ -200,7 +200,7 @@ class Sample:
         sizes = {stratum: max(self.sizes[stratum], 2) for stratum in strata}
         return {key: (1 - self.fractions[key]) * size / (size - 1) for key, size in sizes.items()}
 
-    def _with_weights(self, table: Table) -> Table:
+    def _with_weights(self, table: TableChunk) -> TableChunk:
         # A row that is in no stratum has a frequency of 0, or none, and is not fitted.
         fractions = _Strata.of(table, self.design.strata).per_row(self.fractions)
         return table.with_columns({_FPC_WEIGHTS: 1 / (fractions * self.mean_weight)})
@@ -217,7 +217,7 @@ class SurveyStatistics(Statistics):
         if not objective.family.estimates_dispersion:
             return 1.0
 
-        def moments(batch: Batch) -> Floats:
+        def moments(batch: RowBatch) -> Floats:
             outcome, eta = batch.outcome, self.solution.eta(batch)
             sampling = batch.rows.extras.get("weights", 1.0)
             pearson = objective.family.pearson(outcome, eta) * np.sqrt(outcome.precision / sampling)
@@ -236,7 +236,7 @@ def _describe_units(units: float, strata: int) -> str:
 
 
 def _summarise_design(
-    design: SurveyDesign, data: Source[Table], inputs: Inputs
+    design: SurveyDesign, data: Source[TableChunk], inputs: ModelFrameSpec
 ) -> tuple[dict[Hashable, float], dict[Hashable, float], float]:
     """Validate the design; return stratum sizes, sampling fractions and the mean weight."""
     data.expect(columns_of(design).values())
@@ -271,7 +271,7 @@ class _StratumTotals(NamedTuple):
 
 
 def _total_by_stratum(
-    design: SurveyDesign, table: Table, copies: Floats
+    design: SurveyDesign, table: TableChunk, copies: Floats
 ) -> dict[Hashable, _StratumTotals]:
     strata = _Strata.of(table, design.strata)
     weights = (
@@ -297,7 +297,7 @@ def _merge_totals(
 
 
 def _count_units(
-    design: SurveyDesign, data: Source[Table], strata: Sequence[Hashable]
+    design: SurveyDesign, data: Source[TableChunk], strata: Sequence[Hashable]
 ) -> dict[Hashable, float]:
     """Count the sampling units in each stratum.
 
@@ -305,15 +305,17 @@ def _count_units(
     """
     names, places = _unit_columns(design), {label: place for place, label in enumerate(strata)}
 
-    def members(table: Table) -> Members:
+    def members(table: TableChunk) -> GroupRows:
         own = _Strata.of(table, design.strata).per_row(places)
-        return Members(keys_of(table, names), np.column_stack([own, np.ones_like(own)]).__getitem__)
+        return GroupRows(
+            group_keys(table, names), np.column_stack([own, np.ones_like(own)]).__getitem__
+        )
 
     def count(totals: Floats) -> Floats:
         own = np.rint(totals[:, 0] / totals[:, 1]).astype(np.intp)
         return np.bincount(own, minlength=len(strata)).astype(np.float64)
 
-    _, counts = over_units(data, members, count, width=2, names=names)
+    _, counts = sum_over_groups(data, members, count, width=2, names=names)
     return dict(zip(strata, counts.tolist(), strict=True))
 
 
@@ -342,19 +344,19 @@ def _fractions(
     return given
 
 
-def _frequency(inputs: Inputs, table: Table) -> Floats:
+def _frequency(inputs: ModelFrameSpec, table: TableChunk) -> Floats:
     """The frequency of every row, complete or not."""
     if "frequency" not in inputs.extras:
         return np.ones(table.rows)
     return arrays_of(evaluate_column(inputs.expressions[inputs.extras["frequency"]], table))[0]
 
 
-def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
+def _check_present(data: Source[TableChunk], columns: Mapping[str, str]) -> None:
     """Refuse a design column that is absent or has missing values."""
     if not columns:
         return
 
-    def count_missing(table: Table) -> list[tuple[int, str | None]]:
+    def count_missing(table: TableChunk) -> list[tuple[int, str | None]]:
         for role, name in columns.items():
             if name not in table:
                 hint = no_such_column(name, table.names)
@@ -376,7 +378,7 @@ def _check_present(data: Source[Table], columns: Mapping[str, str]) -> None:
             )
 
 
-def _read_non_negative(table: Table, role: str, name: str) -> Floats:
+def _read_non_negative(table: TableChunk, role: str, name: str) -> Floats:
     """The values of a weights or fpc column, which must be non-negative numbers."""
     column = table[name]
     if not isinstance(column, Numbers) or column.kind != "number":
@@ -397,7 +399,7 @@ class _Strata(NamedTuple):
     codes: Integers
 
     @staticmethod
-    def of(table: Table, name: str | None) -> "_Strata":
+    def of(table: TableChunk, name: str | None) -> "_Strata":
         """The strata that a column makes. With no column there is one, whose label is None."""
         if name is None:
             return _Strata([None] if table.rows else [], np.zeros(table.rows, dtype=np.intp))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Integers
-from linkfit.data.passes import together
-from linkfit.display import Displayed, Grid
+from linkfit.data.passes import run_together
+from linkfit.display import Displayed, TextTable
 from linkfit.errors import DataError, check_choice, counted
 from linkfit.inference.describe import tests
 from linkfit.inference.describe.groups import Categories, Observations
@@ -49,7 +49,7 @@ class Crosstab(Displayed):
         others = np.outer(*(1 - counts.sum(axis=axis) / counts.sum() for axis in (1, 0)))
         return (self.table - expected) / (expected * others) ** 0.5
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         counts = self.table.to_numpy()
         counts = np.column_stack([counts, counts.sum(axis=1)])
         counts = np.vstack([counts, counts.sum(axis=0)])
@@ -62,7 +62,7 @@ class Crosstab(Displayed):
             f", with percentages of {of[self.percent]}" if self.percent else ""
         )
         names = [*self.table.index, "Total"]
-        yield Grid(
+        yield TextTable(
             [down, *self.table.columns, "Total"],
             [
                 [name, *map(tests.count_with_share, *row)]
@@ -115,7 +115,7 @@ def crosstab(
 
     def count(source: Observations) -> tuple[Categories, Categories, Integers, dict[str, str]]:
         variables = [source.variable(name) for name in (rows, columns)]
-        down, across = together(partial(source.categories, each) for each in variables)
+        down, across = run_together(partial(source.categories, each) for each in variables)
         labels = {each.label: source.label(each) for each in variables}
         return down, across, source.counts(down, across), labels
 

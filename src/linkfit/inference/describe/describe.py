@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Integers
-from linkfit.data.columns import FACTOR_KINDS, TEXT, Kind, label_of
-from linkfit.data.passes import together
+from linkfit.data.columns import FACTOR_KINDS, TEXT, Kind, format_level
+from linkfit.data.passes import run_together
 from linkfit.data.summaries import ArrayMoments
-from linkfit.display import Displayed, Grid, LegibleFrame, number, p_value
+from linkfit.display import ConsoleFrame, Displayed, TextTable, number, p_value
 from linkfit.errors import DataError, LimitError, OptionError, counted, listing
 from linkfit.formula.expressions import Expression, raw_columns
 from linkfit.inference.describe import tests
@@ -34,7 +34,7 @@ _INDENT = "  "
 
 
 @dataclass(frozen=True, eq=False)
-class Variable(ABC):
+class DescribedVariable(ABC):
     """One variable of a description."""
 
     name: str
@@ -59,7 +59,7 @@ class Variable(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Measured(Variable):
+class ContinuousVariable(DescribedVariable):
     """A continuous variable, with a mean and a standard deviation."""
 
     kind: Kind
@@ -98,7 +98,7 @@ class Measured(Variable):
             if isnan(mean):
                 return ""
             dated = self.kind in ("date", "instant")
-            centre = label_of(floor(mean), "date") if dated else text(mean)
+            centre = format_level(floor(mean), "date") if dated else text(mean)
             return centre if isnan(sd) else f"{centre} ({text(sd)})"
 
         heading = f"{self.label}, mean ({_UNITS.get(self.kind, 'SD')})"
@@ -106,7 +106,7 @@ class Measured(Variable):
 
 
 @dataclass(frozen=True, eq=False)
-class CategoricalVariable(Variable):
+class CategoricalVariable(DescribedVariable):
     """A categorical variable, with counts and their shares of the non-missing observations."""
 
     levels: tuple[str, ...]
@@ -137,7 +137,7 @@ class CategoricalVariable(Variable):
 class Description(Displayed):
     """Variables described overall and by group. `table` and `tests` have the numbers."""
 
-    variables: tuple[Variable, ...]
+    variables: tuple[DescribedVariable, ...]
     by: str | None
     by_label: str
     groups: tuple[str, ...]
@@ -166,9 +166,9 @@ class Description(Displayed):
     def tests(self) -> pd.DataFrame:
         """One row for each variable: its test of the groups, and its effect size."""
         records = [{"variable": v.name} | asdict(v.test) for v in self.variables if v.test]
-        return LegibleFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
+        return ConsoleFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         names = ["Overall", *(f"{self.by_label} = {group}" for group in self.groups)]
         tested = ["p", "Effect size"] * bool(self.groups)
         blank = [""] * len(tested)
@@ -179,14 +179,14 @@ class Description(Displayed):
             if any(missing):
                 rest.append([f"{_INDENT}Missing", *(f"{count:,}" for count in missing)])
             body += [first + _test_cells(variable.test), *(line + blank for line in rest)]
-        yield Grid(["", *names, *tested], body)
+        yield TextTable(["", *names, *tested], body)
         yield "\n".join(self._footnotes())
 
     @property
     def _columns(self) -> list[slice]:
         return [slice(None), *(slice(place, place + 1) for place in range(len(self.groups)))]
 
-    def _missing(self, variable: Variable, chosen: slice) -> int:
+    def _missing(self, variable: DescribedVariable, chosen: slice) -> int:
         return int(self.sizes[chosen].sum()) - variable.present(chosen)
 
     def _footnotes(self) -> Iterator[str]:
@@ -267,7 +267,7 @@ def describe(
     """
     listed, with_means = None if columns is None else _as_list(columns), _as_list(continuous)
 
-    def add_test(variable: Variable) -> Variable:
+    def add_test(variable: DescribedVariable) -> DescribedVariable:
         test = variable.compare(equal_variances=equal_variances, yates=yates)
         return replace(variable, test=test)
 
@@ -294,7 +294,7 @@ def _summarise_variables(
             "List it in both."
         )
 
-    def summarise(expression: Expression) -> Variable:
+    def summarise(expression: Expression) -> DescribedVariable:
         name, label = expression.label, rows.label(expression)
         if name not in with_means and _is_categorical(rows, expression, groups):
             categories = rows.categories(expression)
@@ -303,9 +303,11 @@ def _summarise_variables(
             )
         if expression.kind in FACTOR_KINDS:
             raise rows.learner.not_numbers(expression, "A mean")
-        return Measured(name, label, None, expression.kind, rows.summarise(expression, groups))
+        return ContinuousVariable(
+            name, label, None, expression.kind, rows.summarise(expression, groups)
+        )
 
-    sizes, *variables = together(
+    sizes, *variables = run_together(
         [partial(rows.sizes, groups), *(partial(summarise, each) for each in chosen.values())]
     )
     name, levels = (groups.expression.label, groups.levels) if groups else (None, ())
@@ -318,7 +320,7 @@ def _as_list(names: str | Iterable[str]) -> list[str]:
 
 
 def _variables(rows: Observations, names: Iterable[str]) -> dict[str, Expression]:
-    expressions = together(partial(rows.variable, name) for name in names)
+    expressions = run_together(partial(rows.variable, name) for name in names)
     return {expression.label: expression for expression in expressions}
 
 
@@ -340,7 +342,9 @@ def _other_columns(
             return True
         return False
 
-    unwieldy = list(compress(chosen, together(partial(is_unwieldy, e) for e in chosen.values())))
+    unwieldy = list(
+        compress(chosen, run_together(partial(is_unwieldy, e) for e in chosen.values()))
+    )
     note = f"Columns with more than {MOST_LEVELS} levels are left out: {listing(unwieldy)}."
     return {n: e for n, e in chosen.items() if n not in unwieldy}, [note] * bool(unwieldy)
 

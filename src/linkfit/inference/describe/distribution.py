@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.data.columns import FACTOR_KINDS, label_of
+from linkfit.data.columns import FACTOR_KINDS, format_level
 from linkfit.data.source import Source
 from linkfit.design.design import Design
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import (
     BoundaryWarning,
     DataError,
@@ -26,14 +26,14 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.families import as_family
-from linkfit.families.base import Outcome, fractional
+from linkfit.families.base import Outcome, is_fractional
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.inference.describe import tests
 from linkfit.inference.describe.groups import Observations
 from linkfit.inference.describe.tests import FEWEST_EXPECTED, Comparison
-from linkfit.inference.plottable import Plotted
+from linkfit.inference.plottable import Plottable
 from linkfit.io.sources import open_data
 
 Parameters = Mapping[str, tuple[float, float]]
@@ -211,7 +211,7 @@ class _FrequencyTable:
         distinct, codes = np.unique(present, return_inverse=True)
         counts = np.bincount(codes, frequencies).astype(float)
         if len(distinct) < 2:
-            found = f"is always {label_of(distinct[0])}" if len(distinct) else "has no values"
+            found = f"is always {format_level(distinct[0])}" if len(distinct) else "has no values"
             raise DataError(f"{name!r} {found}, so it has no distribution to check.")
         missing = int(rows.sizes(None).sum() - counts.sum())
         return _FrequencyTable(name, distinct, counts, missing, sample.first_row)
@@ -231,7 +231,7 @@ class _FrequencyTable:
 
         def refuse(wrong: Booleans, needs: str, found: str, remedy: str) -> None:
             if wrong.any():
-                example = label_of(values[wrong][0])
+                example = format_level(values[wrong][0])
                 raise DataError(
                     f"The {distribution} distribution needs {needs}, but {self.name!r} is {found} "
                     f"in {self.counts[wrong].sum():,.0f} of {counted(self.size, 'observation')} "
@@ -247,7 +247,7 @@ class _FrequencyTable:
         refuse(values < 0, "values of 0 or more", "negative", remedy)
         if distribution == "exponential":
             return
-        refuse(fractional(values), "counts", "not a whole number", "Try 'gamma' or 'normal'.")
+        refuse(is_fractional(values), "counts", "not a whole number", "Try 'gamma' or 'normal'.")
         if distribution == "binomial":
             remedy = "Give the number of trials behind each value as trials=."
             refuse(values > trials, "no more successes than trials", f"above {trials}", remedy)
@@ -257,7 +257,7 @@ _MOST_BINS, _MOST_PAIRS = 25, 2000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class DistributionCheck(Displayed, Plotted):
+class DistributionCheck(Displayed, Plottable):
     """A distribution fitted to a sample, and how the sample departs from it."""
 
     distribution: str
@@ -296,17 +296,17 @@ class DistributionCheck(Displayed, Plotted):
         roots = self.table[["observed", "expected"]] ** 0.5
         return (2 * (roots["observed"] - roots["expected"])).rename("deviate")
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield self.heading
         yield from (f"Warning: {note}" for note in self.notes)
         estimates = zip(self.params.index, self.params, self.se, strict=True)
-        yield Grid(
+        yield TextTable(
             ["", "Estimate", "Std. error"],
             [[name, number(a, 5), "" if np.isnan(b) else number(b)] for name, a, b in estimates],
         )
         yield f"Log-likelihood {self.loglik:.2f}, AIC {self.aic:.2f}"
         name = _counts_between if self.test else _amounts_between
-        yield Grid(
+        yield TextTable(
             ["Values", "Observed", "Expected"],
             [
                 [name(low, high), f"{observed:,}", f"{expected:,.1f}"]
@@ -464,11 +464,15 @@ def _chi_square(table: pd.DataFrame, parameters: int) -> Comparison:
 
 
 def _counts_between(low: float, high: float) -> str:
-    first, last = label_of(max(low + 1, 0)), label_of(high)
+    first, last = format_level(max(low + 1, 0)), format_level(high)
     return f"{first} or more" if high == inf else first if first == last else f"{first} to {last}"
 
 
 def _amounts_between(low: float, high: float) -> str:
     if low == -inf:
-        return f"up to {label_of(high)}"
-    return f"over {label_of(low)}" if high == inf else f"{label_of(low)} to {label_of(high)}"
+        return f"up to {format_level(high)}"
+    return (
+        f"over {format_level(low)}"
+        if high == inf
+        else f"{format_level(low)} to {format_level(high)}"
+    )

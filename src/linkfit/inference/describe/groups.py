@@ -15,9 +15,9 @@ import pandas as pd
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers
-from linkfit.data.passes import Chunks, in_few_passes, meanwhile
+from linkfit.data.passes import Chunks, deferrable, run_with_shared_passes
 from linkfit.data.summaries import ArrayMoments
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.learning import with_frequency
 from linkfit.errors import (
     DataError,
@@ -27,10 +27,16 @@ from linkfit.errors import (
     options_of,
     type_name,
 )
-from linkfit.formula.binding import Binder, Learner, Schema
-from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, evaluate_column
-from linkfit.formula.parser import Name, Node, parse_expression, quoted, ungrouped
-from linkfit.formula.training import Piece
+from linkfit.formula.binding import Binder, Schema, TrainingData
+from linkfit.formula.expressions import (
+    DataColumn,
+    Expression,
+    FixedValues,
+    Transform,
+    evaluate_column,
+)
+from linkfit.formula.parser import Name, Node, parse_expression, quote_name, strip_parentheses
+from linkfit.formula.training import ColumnChunk
 from linkfit.formula.values import as_numbers, code_map
 from linkfit.io.sources import open_data
 
@@ -47,7 +53,7 @@ class Categories:
     expression: Expression
     levels: tuple[str, ...]
 
-    def codes(self, table: Table) -> Integers:
+    def codes(self, table: TableChunk) -> Integers:
         """Each row's level. Missing values come after the last."""
         factor = evaluate_column(self.expression, table).factor
         codes = code_map(factor.levels, self.levels).astype(np.intp)
@@ -71,7 +77,7 @@ class GroupSummary(NamedTuple):
 class Observations:
     """A table whose rows count as often as their frequency says."""
 
-    learner: Learner
+    learner: TrainingData
 
     @staticmethod
     def run(
@@ -90,14 +96,14 @@ class Observations:
         source = open_data(data, attach=attached, expect=expected)
         schema = Schema(source)
 
-        def attempt(chunks: Chunks[Table]) -> T:
-            learner = Learner(schema, chunks)
+        def attempt(chunks: Chunks[TableChunk]) -> T:
+            learner = TrainingData(schema, chunks)
             if isinstance(text, str):
                 learner = with_frequency(learner, _parse_variable(text, schema), text)
             return work(Observations(learner))
 
         with options_of("lf.glm", "weights="):
-            return in_few_passes(attempt, source)
+            return run_with_shared_passes(attempt, source)
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""
@@ -110,8 +116,10 @@ class Observations:
             _parse_variable(str(text), self.learner.schema),
         )
         expression = binder.bind(node)
-        if isinstance(expression, Fixed) or (isinstance(expression, Applied) and expression.width):
-            raise binder.mistake("A variable must have one value for each row.", node)
+        if isinstance(expression, FixedValues) or (
+            isinstance(expression, Transform) and expression.width
+        ):
+            raise binder.error_at("A variable must have one value for each row.", node)
         return expression
 
     def label(self, expression: Expression) -> str:
@@ -133,7 +141,7 @@ class Observations:
                 "linkfit's limit for a table of counts. Merge its levels, or band numbers with "
                 "cut()."
             )
-        counts = sample.levels(as_factor=not isinstance(expression, Raw))
+        counts = sample.levels(as_factor=not isinstance(expression, DataColumn))
         return Categories(expression, tuple(level for level, count in counts.items() if count))
 
     def counts(self, variable: Categories, groups: Categories | None) -> Integers:
@@ -144,18 +152,18 @@ class Observations:
 
     def sizes(self, groups: Categories | None) -> Integers:
         """The observations in each group, and then those in none."""
-        everyone = Categories(Fixed("all", "boolean", (1.0,)), ("True",))
+        everyone = Categories(FixedValues("all", "boolean", (1.0,)), ("True",))
         return self.counts(everyone, groups)[0]
 
     def summarise(self, expression: Expression, groups: Categories | None) -> GroupSummary:
         """Each group's moments and range. The last group holds the rows that have none."""
         sample = self.learner.sample(expression)
-        with meanwhile:
+        with deferrable:
             sample.check_finite()
         return sample.pieces.reduce(partial(_summarise_groups, groups), GroupSummary.merge)
 
 
-def _few_values(piece: Piece) -> set[str | float]:
+def _few_values(piece: ColumnChunk) -> set[str | float]:
     column = piece.column
     if isinstance(column, Numbers):
         values: Any = column.values if column.exact is None else column.exact
@@ -167,12 +175,12 @@ def _merge_few_values(left: set[str | float], right: set[str | float]) -> set[st
     return set(islice(left | right, MOST_LEVELS + 1))
 
 
-def _counts(variable: Categories, groups: Categories | None, piece: Piece) -> Floats:
+def _counts(variable: Categories, groups: Categories | None, piece: ColumnChunk) -> Floats:
     cells = variable.codes(piece.table) * _width(groups) + _codes(groups, piece)
     return np.bincount(cells, piece.frequency, _width(variable) * _width(groups)).astype(float)
 
 
-def _summarise_groups(groups: Categories | None, piece: Piece) -> GroupSummary:
+def _summarise_groups(groups: Categories | None, piece: ColumnChunk) -> GroupSummary:
     values = as_numbers(piece.column)
     frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
     kept, width = ~np.isnan(values), _width(groups)
@@ -194,15 +202,15 @@ def _summarise_groups(groups: Categories | None, piece: Piece) -> GroupSummary:
 
 def _parse_variable(text: str, schema: Schema) -> Node:
     if text in schema:
-        return Name(quoted(text), 0, text)
+        return Name(quote_name(text), 0, text)
     if re.fullmatch(r"[\w. ]*", text):  # a misspelt name, which as an expression would puzzle
         raise DataError(no_such_column(text, schema.names))
-    return ungrouped(parse_expression(text))
+    return strip_parentheses(parse_expression(text))
 
 
 def _width(groups: Categories | None) -> int:
     return 1 if groups is None else len(groups.levels) + 1
 
 
-def _codes(groups: Categories | None, piece: Piece) -> Integers:
+def _codes(groups: Categories | None, piece: ColumnChunk) -> Integers:
     return np.zeros(piece.table.rows, np.intp) if groups is None else groups.codes(piece.table)

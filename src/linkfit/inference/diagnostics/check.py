@@ -100,7 +100,7 @@ def check(fit: Fit) -> Checks:
 
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
     approximation = QuadraticApproximation.of(fit)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         return {
             "overdispersion": check_overdispersion(fit),
             "unequal_variance": check_constant_variance(fit),

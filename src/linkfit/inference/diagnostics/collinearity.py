@@ -63,7 +63,7 @@ def vif(fit: Fit) -> pd.DataFrame:
             f"The other terms determine {listing(aliased)} exactly, so the inflation is infinite. "
             "The fit's warning says how. Drop or merge those terms."
         )
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         rows = [
             (slopes.prefix + term.label, factor, size, factor ** (0.5 / size))
             for slopes in _slopes(fit)
@@ -74,7 +74,7 @@ def vif(fit: Fit) -> pd.DataFrame:
 
 def _by_term(fit: Fit, slopes: _FormulaSlopes) -> Iterator[tuple[Term, int, float]]:
     """Each term, its size and its factor, among the coefficients that have standard errors."""
-    usable = fit.coefficients.have_errors
+    usable = fit.coefficients.have_std_errors
     kept = {
         t: [i for i in own if usable[i]] for t, own in slopes.terms.items() if usable[own].any()
     }
@@ -123,7 +123,7 @@ def _between_variables(
     approximation: QuadraticApproximation, slopes: _FormulaSlopes
 ) -> Iterator[tuple[str, float]]:
     """Each variable's variance inflation per column, as if the model had no interactions."""
-    fit, usable = approximation.fit, approximation.fit.coefficients.have_errors
+    fit, usable = approximation.fit, approximation.fit.coefficients.have_std_errors
     groups: dict[frozenset[str], list[Term]] = {}
     for term, own in slopes.terms.items():
         if usable[own].any():

@@ -12,11 +12,11 @@ from linkfit.errors import counted, listing
 from linkfit.families import ExponentialFamily, Poisson
 from linkfit.families.base import Outcome
 from linkfit.families.links import product
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass, upper_tail
-from linkfit.inference.diagnostics.influence import QuadraticApproximation, censored, is_exact
+from linkfit.inference.diagnostics.influence import QuadraticApproximation, is_censored, is_exact
 
 _LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
@@ -108,7 +108,7 @@ def _has_grouped_trials(fit: Fit) -> bool:
     return any(model.rows.each(several))
 
 
-def _score_terms(placed: Placed) -> Floats:
+def _score_terms(placed: PredictionRows) -> Floats:
     """The score for a random effect in each row (Dean, 1992), with its exact cumulants.
 
     Poisson counts are the limit of many trials, each with a small chance. Each row's score is
@@ -134,7 +134,7 @@ def _score_terms(placed: Placed) -> Floats:
     )
 
 
-def _normal_score_terms(placed: Placed) -> Floats:
+def _normal_score_terms(placed: PredictionRows) -> Floats:
     """The terms of the test for other families: squared quantile residuals of positive responses.
 
     Averaged over the interval that a count or a censored time leaves it, the square has a mean
@@ -142,7 +142,7 @@ def _normal_score_terms(placed: Placed) -> Floats:
     """
     outcome, eta = placed.batch.outcome, np.nan_to_num(placed.eta())
     law = placed.fit.family.law(eta, 1.0)
-    ends = law.below(outcome.y), np.where(censored(placed), 1.0, law.at_most(outcome.y))
+    ends = law.below(outcome.y), np.where(is_censored(placed), 1.0, law.at_most(outcome.y))
     low, high = np.clip(1 - (1 - np.array(ends)) / (1 - law.at_most(0.0)), 1e-15, 1 - 1e-15)
     lower, upper = special.ndtri([low, high])
     moment = (lower * np.exp(-(lower**2) / 2) - upper * np.exp(-(upper**2) / 2)) / (2 * pi) ** 0.5
@@ -151,7 +151,7 @@ def _normal_score_terms(placed: Placed) -> Floats:
     return _totals(placed, weight, square, square - 1, 1.0, 2.0, 8.0)
 
 
-def _totals(placed: Placed, weight: Floats, *terms: Floats | float) -> Floats:
+def _totals(placed: PredictionRows, weight: Floats, *terms: Floats | float) -> Floats:
     """Sum the rows, weights, squared residuals, score, bias per unit leverage and cumulants."""
     copies = placed.batch.outcome.copies
     weight = np.where(copies > 0, weight, 0.0)
@@ -196,7 +196,7 @@ def check_constant_variance(fit: Fit) -> CheckResult | None:
     return CheckResult("problem", message, ratio, p_value)
 
 
-def _products(placed: Placed) -> Floats:
+def _products(placed: PredictionRows) -> Floats:
     """Sums of products of 1, the fitted value, the squared residual, and being above average."""
     fit, outcome, (mean,) = placed.fit, placed.batch.outcome, placed.eta()
     centred = mean - fit.model.totals.average
@@ -239,7 +239,7 @@ def check_zeros(approximation: QuadraticApproximation) -> CheckResult | None:
     return CheckResult("problem", f"{found} ({p_clause(p_value)}). Try {remedy}.", ratio, p_value)
 
 
-def _zero_sums(placed: Placed) -> Floats:
+def _zero_sums(placed: PredictionRows) -> Floats:
     """Sum the weights and the observed and expected zeros, then the gradient of the expected."""
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     zeros = Outcome(np.zeros(len(outcome.y)))
@@ -341,7 +341,7 @@ def _event_totals(fit: Fit) -> Floats:
     return fit.fitted_rows().sum(_count_events)
 
 
-def _count_events(placed: Placed) -> Floats:
+def _count_events(placed: PredictionRows) -> Floats:
     """Count one chunk's observations in each class, or else its events."""
     fit, outcome = placed.fit, placed.batch.outcome
     copies = outcome.copies
@@ -353,4 +353,4 @@ def _count_events(placed: Placed) -> Floats:
         copies = copies * (trials if outcome.trials is None else outcome.trials)
     if fit.family.classes(fit.design.response):
         return fit.family.class_shares(outcome) @ copies
-    return np.array([copies @ (~censored(placed) if fit.family.takes_event else outcome.y)])
+    return np.array([copies @ (~is_censored(placed) if fit.family.takes_event else outcome.y)])

@@ -11,13 +11,13 @@ from scipy import special
 
 from linkfit import limits
 from linkfit.arrays import Floats, Integers
-from linkfit.design.model_matrix import Blocks, Coded, Numeric, Smooth, Term
+from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock, Smooth, Term
 from linkfit.design.smooths import KNOTS
 from linkfit.display import p_clause
 from linkfit.engine.matrix import Matrix
-from linkfit.engine.objective import Batch
-from linkfit.fitting.fit import Fit, Placed
-from linkfit.formula.expressions import Applied
+from linkfit.engine.objective import RowBatch
+from linkfit.fitting.fit import Fit, PredictionRows
+from linkfit.formula.expressions import Transform
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, is_exact, residual_df
 
@@ -135,7 +135,7 @@ def _takes_smooth(fit: Fit, curve: _SquaredTerm) -> bool:
     def lowest(*values: Floats) -> Floats:
         return np.unique(np.concatenate(values))[:KNOTS]
 
-    def of_chunk(placed: Placed) -> Floats:
+    def of_chunk(placed: PredictionRows) -> Floats:
         (values,) = _values(fit, [curve], placed.batch)
         return lowest(values[placed.batch.outcome.copies > 0])
 
@@ -170,23 +170,25 @@ class _Squares(NamedTuple):
 
     @staticmethod
     def of(fit: Fit, curves: list[_SquaredTerm]) -> "_Squares":
-        def totals(placed: Placed) -> Floats:
+        def totals(placed: PredictionRows) -> Floats:
             copies = placed.batch.outcome.copies
             return np.array([copies @ values for values in _values(fit, curves, placed.batch)])
 
         return _Squares(fit, curves, fit.fitted_rows().sum(totals) / fit.statistics.nobs)
 
-    def matrices(self, batch: Batch) -> Mapping[int, Matrix]:
-        columns: dict[int, list[Numeric]] = {}
+    def matrices(self, batch: RowBatch) -> Mapping[int, Matrix]:
+        columns: dict[int, list[NumericBlock]] = {}
         every = zip(self.curves, _values(self.fit, self.curves, batch), self.centres, strict=True)
         for curve, values, centre in every:
             own = columns.setdefault(curve.predictor, [])
-            own.append(Numeric(len(own), (values - centre) ** 2))
+            own.append(NumericBlock(len(own), (values - centre) ** 2))
         kind = type(batch.matrices[0])
-        return {k: kind(Blocks(len(batch), len(own), tuple(own))) for k, own in columns.items()}
+        return {
+            k: kind(MatrixBlocks(len(batch), len(own), tuple(own))) for k, own in columns.items()
+        }
 
 
-def _values(fit: Fit, curves: list[_SquaredTerm], batch: Batch) -> Iterator[Floats]:
+def _values(fit: Fit, curves: list[_SquaredTerm], batch: RowBatch) -> Iterator[Floats]:
     predictors = batch.times(fit.parameters)
     raw = {
         (name, block.column): block.values
@@ -197,7 +199,7 @@ def _values(fit: Fit, curves: list[_SquaredTerm], batch: Batch) -> Iterator[Floa
         yield predictors[index] if term is None else raw[part, term.columns.start]
 
 
-_AddedColumns = Callable[[Batch], Mapping[int, Matrix]]
+_AddedColumns = Callable[[RowBatch], Mapping[int, Matrix]]
 """A function from a chunk to the added columns, by the index of their linear predictor."""
 
 
@@ -278,7 +280,7 @@ class _ScoreTest:
     def _observed_variance(self, step: Floats, drop: float) -> float:
         """The sandwich variance of the score along ``step``, once taken, adjusted as in HC3."""
 
-        def squares(placed: Placed) -> float:
+        def squares(placed: PredictionRows) -> float:
             terms = self.approximation.terms(placed)
             change = np.zeros_like(terms.score)
             for predictor, matrix, own in _blocks(self.added, placed.batch):
@@ -310,14 +312,16 @@ def _scale(fit: Fit, drop: float, df: int) -> float:
     return float(np.fmax(misfit / max(left, 1), 1.0))
 
 
-def _blocks(added: _AddedColumns, batch: Batch) -> list[tuple[int, Matrix, slice]]:
+def _blocks(added: _AddedColumns, batch: RowBatch) -> list[tuple[int, Matrix, slice]]:
     """The model's matrices and then the extra ones, each with its predictor and parameters."""
     matrices = [*enumerate(batch.matrices), *added(batch).items()]
     ends = pairwise(accumulate((matrix.blocks.width for _, matrix in matrices), initial=0))
     return [(*pair, slice(*end)) for pair, end in zip(matrices, ends, strict=True)]
 
 
-def _sums(approximation: QuadraticApproximation, added: _AddedColumns, placed: Placed) -> Floats:
+def _sums(
+    approximation: QuadraticApproximation, added: _AddedColumns, placed: PredictionRows
+) -> Floats:
     """One chunk's score for the extended model, stacked on its information matrix."""
     terms, copies = approximation.terms(placed), placed.batch.outcome.copies
     blocks = _blocks(added, placed.batch)
@@ -353,7 +357,7 @@ class _FinerBasis:
             for term in fit.design.parts[predictor.part].terms if predictor.part else ():
                 if predictor.part and (smooth := term.smooth):
                     spline = fit.design.inputs.expressions[term.factors[0]]
-                    assert isinstance(spline, Applied)
+                    assert isinstance(spline, Transform)
                     values = np.array(spline.settings["values"])
                     knots, curves = values[smooth.roughness.count(0) - 1], len(smooth.suffixes)
                     room = min(residual_df(fit) / _ROWS_PER_KNOT, _MOST_COLUMNS / 2) / curves
@@ -369,7 +373,7 @@ class _FinerBasis:
         widths = (size * len(self.smooth.suffixes) for size in self.sizes)
         return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
-    def matrices(self, batch: Batch) -> Mapping[int, Matrix]:
+    def matrices(self, batch: RowBatch) -> Mapping[int, Matrix]:
         """Build the bases: each row has interpolation weights on the two knots around it."""
         line, curve, multiplier = self._read(batch.rows.parts[self.part])
         place, coded = np.interp(line, self.knots, np.linspace(0, 1, len(self.knots))), []
@@ -378,11 +382,11 @@ class _FinerBasis:
             share = place * (size - 1) - left
             for step, values in enumerate([1 - share, share]):
                 codes = curve * size + left + step
-                coded.append(Coded(np.array(columns), codes, values * multiplier))
-        blocks = Blocks(len(batch), self.columns[-1].stop, (), tuple(coded))
+                coded.append(CodedBlock(np.array(columns), codes, values * multiplier))
+        blocks = MatrixBlocks(len(batch), self.columns[-1].stop, (), tuple(coded))
         return {self.predictor: type(batch.matrices[0])(blocks)}
 
-    def _read(self, blocks: Blocks) -> tuple[Floats, Integers, Floats]:
+    def _read(self, blocks: MatrixBlocks) -> tuple[Floats, Integers, Floats]:
         """Each row's value of the linear column, its curve, and its ``by`` multiplier."""
         start, width = self.term.columns.start, len(self.smooth.roughness)
         if self.smooth.levels:

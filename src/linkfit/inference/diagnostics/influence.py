@@ -18,17 +18,17 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.data.table import Table, row_labels, row_name
+from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.display import number
-from linkfit.engine.optimize import spread
+from linkfit.engine.optimize import covariance_factor
 from linkfit.errors import counted, listing
 from linkfit.families import Family
 from linkfit.families.base import Derivatives, Outcome
 from linkfit.families.links import product
-from linkfit.fitting.fit import Fit, Placed, check_fits, settle
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
-from linkfit.inference.prediction.rows import Out, RowWise, opened
+from linkfit.inference.prediction.rows import OutputPath, RowWise, open_new_data
 
 _MEASURES = {
     "hat": "hat",
@@ -48,7 +48,7 @@ _ROWS_TO_NAME = 3
 _HIGH_LEVERAGE = 10  # times the average leverage
 
 
-def influence(fit: Fit, *, out: Out = None) -> Any:
+def influence(fit: Fit, *, out: OutputPath = None) -> Any:
     """Leverage and influence for each row used, as R's ``influence.measures``.
 
     Nothing is refitted: each measure takes one Newton step from the estimates, which is exact
@@ -76,16 +76,16 @@ def influence(fit: Fit, *, out: Out = None) -> Any:
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
     check_fits("lf.influence", [fit])
-    data, approximation = opened(fit, None, out), QuadraticApproximation.of(fit)
+    data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
 
-    def measures(placed: Placed, _: Table) -> list[Floats]:
+    def measures(placed: PredictionRows, _: TableChunk) -> list[Floats]:
         deletion = Deletion.of(approximation, placed)
         return [getattr(deletion, name) for name in _MEASURES.values()]
 
     return RowWise(fit, list(_MEASURES), measures).over(data, out)
 
 
-def dfbetas(fit: Fit, *, out: Out = None) -> Any:
+def dfbetas(fit: Fit, *, out: OutputPath = None) -> Any:
     """How far each row raises each coefficient, in standard errors, as R's ``dfbetas``.
 
     The table has a row for each row used and a column for each coefficient, so it is as large
@@ -102,9 +102,9 @@ def dfbetas(fit: Fit, *, out: Out = None) -> Any:
     170     -0.158 -0.031  0.255
     """
     check_fits("lf.dfbetas", [fit])
-    data, approximation = opened(fit, None, out), QuadraticApproximation.of(fit)
+    data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
 
-    def shifts(placed: Placed, _: Table) -> Floats:
+    def shifts(placed: PredictionRows, _: TableChunk) -> Floats:
         return Deletion.of(approximation, placed).dfbetas()
 
     return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
@@ -143,21 +143,21 @@ class QuadraticApproximation:
         fit.require("maximum", "This diagnostic", instead if fit.can("posterior") else None)
         objective = fit.likelihood.objective
 
-        def total(placed: Placed) -> Floats:
+        def total(placed: PredictionRows) -> Floats:
             weigh, parts = placed.batch.outcome.weigh, _derivatives(placed).information
             return placed.batch.gram({pair: weigh(part) for pair, part in parts.items()})
 
-        with fit.model.rows.at_work():
-            settle(fit)
+        with fit.model.rows.numerical_context():
+            precompute_statistics(fit)
             if fit.solution.boundary:
                 return QuadraticApproximation(fit, fit.likelihood.covariance_factor())
             information = fit.fitted_rows().sum(total)
             # Firth's hat values are by definition those of the likelihood alone.
             if objective.penalty and not fit.estimator.reduces_bias:
                 information = information + objective.penalty(fit.parameters, 2).information
-            return QuadraticApproximation(fit, spread(objective, information))
+            return QuadraticApproximation(fit, covariance_factor(objective, information))
 
-    def terms(self, placed: Placed) -> RowDerivatives:
+    def terms(self, placed: PredictionRows) -> RowDerivatives:
         """The derivatives in these rows: 0 for constants, and for weightless or boundary rows."""
         outcome, rows = placed.batch.outcome, _derivatives(placed)
         weight, free = (
@@ -176,7 +176,7 @@ def _free_predictors(family: Family) -> list[int]:
     return [k for k, each in enumerate(family.predictors) if each.part or each.threshold]
 
 
-def _derivatives(placed: Placed) -> Derivatives:
+def _derivatives(placed: PredictionRows) -> Derivatives:
     """The derivatives at a weight of 1, without the cross-information of constants."""
     family, eta = placed.fit.family, placed.eta()
     rows, free = (
@@ -228,17 +228,17 @@ def is_exact(fit: Fit) -> bool:
     return residual_df(fit) <= 0 or fit.statistics.exact
 
 
-def deviance_residuals(placed: Placed) -> Floats:
+def deviance_residuals(placed: PredictionRows) -> Floats:
     """The signed square root of each row's deviance; unsigned for a categorical response."""
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
     size = np.sqrt(family.unit_deviance(outcome, eta))
     if not family.kind.is_categorical:
         # A censored time is only ever longer than it was expected to be.
-        size = np.where(censored(placed), size, np.copysign(size, outcome.y - family.mean(eta)))
+        size = np.where(is_censored(placed), size, np.copysign(size, outcome.y - family.mean(eta)))
     return product(np.sqrt(outcome.precision), size)
 
 
-def censored(placed: Placed) -> Booleans:
+def is_censored(placed: PredictionRows) -> Booleans:
     """The rows whose response is known only to be above its value."""
     event = placed.batch.outcome.event
     return np.zeros(len(placed.batch), dtype=bool) if event is None else event == 0
@@ -249,7 +249,7 @@ class Deletion:
     """One-step deletion diagnostics for a chunk. Under ``frequency``, one copy is deleted."""
 
     approximation: QuadraticApproximation
-    placed: Placed
+    placed: PredictionRows
     terms: RowDerivatives
 
     hat: Floats
@@ -266,7 +266,7 @@ class Deletion:
     """The shift in the row's own prediction, over its standard error at a dispersion of 1."""
 
     @staticmethod
-    def of(approximation: QuadraticApproximation, placed: Placed) -> "Deletion":
+    def of(approximation: QuadraticApproximation, placed: PredictionRows) -> "Deletion":
         """Compute the diagnostics for a chunk of fitted rows."""
         terms, fit = approximation.terms(placed), placed.fit
         slopes = _prediction_slopes(placed, terms)
@@ -343,7 +343,7 @@ class Deletion:
             self.fit.coefficients,
         )
         spread = coefficients.combinations @ root
-        std_errors = np.where(coefficients.have_errors, np.linalg.norm(spread, axis=1), nan)
+        std_errors = np.where(coefficients.have_std_errors, np.linalg.norm(spread, axis=1), nan)
         standardise, adjusted_score = (
             (spread / std_errors[:, None]) @ root.T,
             self.adjusted_score * self._rescaling,
@@ -370,7 +370,7 @@ class Deletion:
         return stretch / np.sqrt(self.variance)
 
 
-def _prediction_slopes(placed: Placed, terms: RowDerivatives) -> Floats:
+def _prediction_slopes(placed: PredictionRows, terms: RowDerivatives) -> Floats:
     """The direction in ``eta`` that raises the mean, or the probability of the class observed."""
     family = placed.fit.family
     if family.kind.is_categorical:
@@ -383,7 +383,7 @@ def _prediction_slopes(placed: Placed, terms: RowDerivatives) -> Floats:
 
 def _step(
     approximation: QuadraticApproximation,
-    placed: Placed,
+    placed: PredictionRows,
     terms: RowDerivatives,
     slopes: Floats,
     rows: slice,
@@ -446,7 +446,7 @@ def check_influence(approximation: QuadraticApproximation) -> CheckResult:
     denominator_df = df - 1 if fit.family.estimates_dispersion else 1e9
     residual_cutoff = special.fdtri(1, denominator_df, 1 - LEVEL / (2 * count))
 
-    def search(placed: Placed) -> _InfluentialRows:
+    def search(placed: PredictionRows) -> _InfluentialRows:
         deletion, copies = Deletion.of(approximation, placed), placed.batch.outcome.copies
         alone = np.isnan(deletion.remaining) & ~np.isnan(deletion.hat)
         distance = np.where(alone, inf, np.nan_to_num(deletion.cooks_distance))

@@ -9,37 +9,37 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families.links import product
-from linkfit.fitting.fit import Fit, Placed, settle
+from linkfit.fitting.fit import Fit, PredictionRows, precompute_statistics
 from linkfit.inference.diagnostics.influence import (
     Deletion,
     QuadraticApproximation,
-    censored,
     deviance_residuals,
+    is_censored,
 )
 from linkfit.inference.prediction.distribution import (
-    Responses,
-    are_trials,
-    generator,
-    own_dispersion,
+    ResponseDistributions,
+    make_generator,
     precisions,
     prior_precision,
+    unit_dispersion,
+    weights_are_trials,
 )
-from linkfit.inference.prediction.rows import Out, RowWise, opened, within
+from linkfit.inference.prediction.rows import OutputPath, RowWise, open_new_data, positions_in_chunk
 
 _KINDS = "deviance", "pearson", "response", "working", "standardized", "studentized", "quantile"
 
 _TAIL = 1e-12  # nearer to 0 or 1 than this, a probability has too few digits to be inverted
 
 
-def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) -> Any:
+def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: OutputPath = None) -> Any:
     """The residuals of one kind. Response residuals of classes have a column for each class."""
     check_choice("kind of residual", kind, _KINDS)
     if seed is not None and kind != "quantile":
         raise OptionError(f"Only quantile residuals are random, so {kind} residuals take no seed.")
-    data = opened(fit, None, out)
+    data = open_new_data(fit, None, out)
     if fit.family.kind.is_categorical and kind == "response":
         return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
             data, out
@@ -49,11 +49,11 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: Out = None) 
     return found if out is not None else found[kind]
 
 
-def _non_random(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
+def _non_random(fit: Fit, kind: str) -> Callable[[PredictionRows, TableChunk], Floats]:
     """Choose the function for any kind of residual but the randomised quantile ones."""
     if kind in ("standardized", "studentized"):
         approximation = QuadraticApproximation.of(fit)
-        settle(fit)
+        precompute_statistics(fit)
         return lambda placed, _: getattr(Deletion.of(approximation, placed), kind)
     if kind == "deviance":
         return lambda placed, _: deviance_residuals(placed)
@@ -63,19 +63,19 @@ def _non_random(fit: Fit, kind: str) -> Callable[[Placed, Table], Floats]:
             "residuals. Use the response residuals, which have a column for each class."
         )
     residual = _SIMPLE_RESIDUALS[kind]
-    return lambda placed, _: np.where(censored(placed), nan, residual(placed))
+    return lambda placed, _: np.where(is_censored(placed), nan, residual(placed))
 
 
-def _response(placed: Placed) -> Floats:
+def _response(placed: PredictionRows) -> Floats:
     return placed.batch.outcome.y - placed.fit.family.mean(placed.eta())
 
 
-def _pearson(placed: Placed) -> Floats:
+def _pearson(placed: PredictionRows) -> Floats:
     unweighted = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
     return product(np.sqrt(prior_precision(placed)), unweighted)
 
 
-def _working(placed: Placed) -> Floats:
+def _working(placed: PredictionRows) -> Floats:
     (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
     residual = _response(placed)
     if placed.fit.family.kind.has_trials:  # a probability near 1 has lost its gap from 1
@@ -84,36 +84,38 @@ def _working(placed: Placed) -> Floats:
     return residual / reading.link.slope(reading.value)
 
 
-_SIMPLE_RESIDUALS: dict[str, Callable[[Placed], Floats]] = {
+_SIMPLE_RESIDUALS: dict[str, Callable[[PredictionRows], Floats]] = {
     "pearson": _pearson,
     "response": _response,
     "working": _working,
 }
 
 
-def _by_class(placed: Placed, _: Table) -> Floats:
+def _by_class(placed: PredictionRows, _: TableChunk) -> Floats:
     family = placed.fit.family
     return family.class_shares(placed.batch.outcome) - family.class_probabilities(placed.eta())
 
 
-def _quantile(fit: Fit, seed: int | None) -> Callable[[Placed, Table], Floats]:
+def _quantile(fit: Fit, seed: int | None) -> Callable[[PredictionRows, TableChunk], Floats]:
     """Build the function for Dunn and Smyth's randomised quantile residuals."""
     if fit.family.kind.is_categorical and not fit.family.ordered:
         raise NotApplicableError(
             f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
             "the response residuals, which have a column for each class."
         )
-    random = generator(seed)
+    random = make_generator(seed)
     start = seed if isinstance(seed, int) else int(random.integers(2**63))
-    return partial(_normal_scores, start, own_dispersion(fit), are_trials(fit))
+    return partial(_normal_scores, start, unit_dispersion(fit), weights_are_trials(fit))
 
 
 def _normal_scores(
-    seed: int, dispersion: float, whole: bool, placed: Placed, table: Table
+    seed: int, dispersion: float, whole: bool, placed: PredictionRows, table: TableChunk
 ) -> Floats:
     family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
-    places, values = within(placed, table), np.full(len(outcome.y), nan)
-    responses = Responses(family, table.index[places], eta, dispersion, precisions(placed, whole))
+    places, values = positions_in_chunk(placed, table), np.full(len(outcome.y), nan)
+    responses = ResponseDistributions(
+        family, table.index[places], eta, dispersion, precisions(placed, whole)
+    )
     if not (known := responses.known).any():
         return values
     # Each row has the random number of its place in the whole table, however that is chunked.
@@ -121,7 +123,7 @@ def _normal_scores(
     bits.advance(table.start)
     uniforms = np.random.Generator(bits).random(table.rows)[places[known]]
     law, y = responses.law(), outcome.y[known]
-    low, high = law.below(y), np.where(censored(placed)[known], 1.0, law.at_most(y))
+    low, high = law.below(y), np.where(is_censored(placed)[known], 1.0, law.at_most(y))
     probability = low + (high - low) * uniforms
     score = special.ndtri(np.clip(probability, _TAIL, 1 - _TAIL))
     # Further out, the root of the deviance is the tail's leading term.

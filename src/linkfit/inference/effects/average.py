@@ -16,24 +16,29 @@ import pandas as pd
 from linkfit import limits
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
-from linkfit.display import WholeFrame
+from linkfit.display import UntruncatedFrame
 from linkfit.errors import LimitError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Quantity
-from linkfit.formula.expressions import Raw
+from linkfit.formula.expressions import DataColumn
 from linkfit.formula.values import column_of
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.population import (
     Cell,
-    Piece,
     Population,
+    WeightedChunk,
     merge_summaries,
     summarise_chunk,
 )
-from linkfit.inference.effects.variables import LIST_TYPES, filled, ordered_cells, to_pandas_column
-from linkfit.inference.prediction.response import Curves
+from linkfit.inference.effects.variables import (
+    LIST_TYPES,
+    fill_typical,
+    sort_cells,
+    to_pandas_column,
+)
+from linkfit.inference.prediction.response import ResponseFunction
 
 T = TypeVar("T")
 
@@ -55,10 +60,10 @@ _RESERVED = {"outcome", "term", "contrast", "statistic", "df", "p_value", *Estim
 class AveragingChunk(NamedTuple):
     """A chunk of weighted rows, with the scale and the parameters at which to predict."""
 
-    table: Table
+    table: TableChunk
     weights: Floats
     rows: Rows
-    response: Curves
+    response: ResponseFunction
     parameters: Floats
 
 
@@ -77,7 +82,7 @@ class Averaging:
     """Measures to be averaged on one of a fit's scales."""
 
     fit: Fit
-    response: Curves
+    response: ResponseFunction
     measures: Sequence[RowMeasure]
 
     count: int
@@ -92,7 +97,7 @@ class Averaging:
             ):
                 yield sums / weight
 
-    def _sum_chunk(self, piece: Piece) -> tuple[Floats, float]:
+    def _sum_chunk(self, piece: WeightedChunk) -> tuple[Floats, float]:
         fit = self.fit
         parameters = fit.sample.values if fit.sample else fit.parameters
         chunk = AveragingChunk(*piece, fit.design.new_rows(piece.table), self.response, parameters)
@@ -121,7 +126,7 @@ def tabulate_averages(
         check_choice("at", at, ["average", "mean"])
     groups = Groups.of(fit, population if isinstance(at, str) else Population.given(fit, at), names)
     batches = groups.at_means(fit) if isinstance(at, str) and at == "mean" else [groups]
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         results = [
             compute(values_and_gradients)
             for batch in batches
@@ -133,7 +138,7 @@ def tabulate_averages(
     if len(outcomes) > 1:
         columns["outcome"] = pd.Categorical.from_codes(outcome, pd.Index(outcomes))
     columns |= {name: pd.Index(values).take(label) for name, values in labels.items()}
-    columns |= {name: values.take(group) for name, values in own_names(groups.labels).items()}
+    columns |= {name: values.take(group) for name, values in rename_reserved(groups.labels).items()}
     columns |= {
         name: np.column_stack([each[name] for each in results]).ravel() for name in results[0]
     }
@@ -148,7 +153,7 @@ def parse_by(by: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def check_size(fit: Fit, response: Curves, count: int) -> None:
+def check_size(fit: Fit, response: ResponseFunction, count: int) -> None:
     """Refuse a request whose gradients or draws would take too much memory."""
     each = "draws" if fit.sample else "parameters"
     what = f"The number of estimates times the number of {each} is {{}}"
@@ -156,7 +161,7 @@ def check_size(fit: Fit, response: Curves, count: int) -> None:
     limits.check(_array_size(fit, response, count), _MOST_DERIVATIVES, what, remedy)
 
 
-def _array_size(fit: Fit, response: Curves, count: int) -> int:
+def _array_size(fit: Fit, response: ResponseFunction, count: int) -> int:
     depth = len(fit.sample.values) if fit.sample else 1 + fit.layout.size
     return max(count, 1) * len(response.links) * depth
 
@@ -199,10 +204,12 @@ def tidy_with_tests(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[
 def annotate_table(table: pd.DataFrame, fit: Fit, title: str, level: float) -> pd.DataFrame:
     """Record the title, response and interval method in ``attrs``, for `table` to print."""
     response = fit.design.response.label
-    return WholeFrame.of(table, **table_attributes(fit, level), title=title, response=response)
+    return UntruncatedFrame.of(
+        table, **table_attributes(fit, level), title=title, response=response
+    )
 
 
-def own_names(columns: Mapping[str, Any]) -> dict[str, Any]:
+def rename_reserved(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Append an underscore to any user's column whose name clashes with a result column."""
     return {f"{name}_" if name in _RESERVED else name: each for name, each in columns.items()}
 
@@ -212,7 +219,7 @@ class Groups:
     """Rows grouped by the levels of some columns. By default, all the rows are one group."""
 
     population: Population
-    columns: Sequence[Raw] = ()
+    columns: Sequence[DataColumn] = ()
     cells: Sequence[Cell] = ((),)
 
     @staticmethod
@@ -220,14 +227,14 @@ class Groups:
         """Group by every combination of levels that occurs in these columns, in order."""
         if not names:
             return Groups(population)
-        columns = [Raw(name, population.kind(name)) for name in names]
+        columns = [DataColumn(name, population.kind(name)) for name in names]
         if (cells := population.cells(columns, MOST_GROUPS)) is None:
             raise LimitError(
                 f"Grouping by {listing(map(repr, names))} makes more than {MOST_GROUPS:,} groups, "
                 "which is linkfit's limit. Group by a binned variable, or choose values with "
                 "at=lf.grid(...)."
             )
-        return Groups(population, columns, ordered_cells(fit.design, columns, cells))
+        return Groups(population, columns, sort_cells(fit.design, columns, cells))
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -237,11 +244,11 @@ class Groups:
             for column, levels in zip(self.columns, zip(*self.cells, strict=True), strict=True)
         }
 
-    def reduce(self, function: Callable[[Piece], T], merge: Callable[[T, T], T]) -> list[T]:
+    def reduce(self, function: Callable[[WeightedChunk], T], merge: Callable[[T, T], T]) -> list[T]:
         """Apply a function to each group's rows, and merge its results over the chunks."""
         columns, wanted = self.columns, set(self.cells)
 
-        def reduce_chunk(piece: Piece) -> dict[Cell, T]:
+        def reduce_chunk(piece: WeightedChunk) -> dict[Cell, T]:
             cells = piece.cells(columns) if piece.table.rows else ()
             return {cell: function(piece.take(rows)) for cell, rows in cells if cell in wanted}
 
@@ -261,7 +268,7 @@ class Groups:
     def at_means(self, fit: Fit) -> Iterator["Groups"]:
         """Replace each group by a single row of its means and modes."""
         for population in self._populations():
-            yield Groups(Population.given(fit, Source.of([filled(fit, population, {})])))
+            yield Groups(Population.given(fit, Source.of([fill_typical(fit, population, {})])))
 
     def _populations(self) -> Iterator[Population]:
         whole = self.population
@@ -274,5 +281,5 @@ class Groups:
             yield replace(whole, pieces=pieces, known=known)
 
 
-def _select_group(columns: Sequence[Raw], cell: Cell, piece: Piece) -> Piece:
+def _select_group(columns: Sequence[DataColumn], cell: Cell, piece: WeightedChunk) -> WeightedChunk:
     return piece.take(dict(piece.cells(columns)).get(cell, np.arange(0)))

@@ -10,11 +10,11 @@ import pandas as pd
 
 from linkfit import limits
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import label_of
-from linkfit.data.table import Table
+from linkfit.data.columns import format_level
+from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.families.base import Reading
-from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.uncertainty import (
     Estimates,
@@ -28,7 +28,7 @@ from linkfit.formula.values import arrays_of, as_numbers, column_of
 from linkfit.inference.effects.average import (
     MOST_GROUPS,
     annotate_table,
-    own_names,
+    rename_reserved,
     summarise_quantity,
 )
 from linkfit.inference.effects.population import Population
@@ -39,12 +39,12 @@ from linkfit.inference.effects.slopes import (
     unidentified_changes,
 )
 from linkfit.inference.effects.variables import (
-    Usage,
-    chosen,
+    VariableUsage,
     cross_values,
-    filled,
-    shown_columns,
-    values_of,
+    fill_typical,
+    parse_variables,
+    resolve_values,
+    to_pandas_columns,
 )
 
 _POINTS = 400
@@ -97,21 +97,21 @@ def decision_boundary(
     check_fits("lf.decision_boundary", [fit])
     critical_value(level)
     decision, contrast = _decision_function(fit, between, threshold)
-    usage, population = Usage.of(fit.design, x), Population.of(fit)
+    usage, population = VariableUsage.of(fit.design, x), Population.of(fit)
     if (number := usage.number) is None or usage.levels(population):
         raise NotApplicableError(
             f"The probability does not vary continuously with {x!r}, so no value of it is a "
             f"boundary. For the probability at each level, use lf.average_predictions(m, {x!r})."
         )
-    wanted = chosen(fit.design, [] if along is None else along)
+    wanted = parse_variables(fit.design, [] if along is None else along)
     if x in wanted:
         raise OptionError(f"{x!r} is being solved for, so along= must name another variable.")
     columns = cross_values(fit, population, wanted)
-    lines = filled(fit, population, columns)
+    lines = fill_typical(fit, population, columns)
     limits.check(lines.rows, MOST_GROUPS, "along= has {} points", "Ask for fewer values.")
     derivative = DesignDerivative.of(usage, population.sd(number) or 1.0)
     search = _BoundarySearch(fit, decision, contrast, derivative, number, lines)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         low, high = _search_range(usage, number, population, within)
         line, roots = search.roots(fit.parameters, low, high, beyond=within is None)
         if not len(line):
@@ -122,11 +122,13 @@ def decision_boundary(
                 line[k], roots[k], low, high, level
             )
     table = pd.DataFrame(estimates._asdict(), index=line)
-    labels = pd.DataFrame(own_names(shown_columns(fit, columns, columns)), index=range(lines.rows))
+    labels = pd.DataFrame(
+        rename_reserved(to_pandas_columns(fit, columns, columns)), index=range(lines.rows)
+    )
     return annotate_table(labels.join(table).reset_index(drop=True), fit, f"Boundary in {x}", level)
 
 
-def divided_classes(fit: Fit, threshold: object) -> tuple[str, ...]:
+def boundary_classes(fit: Fit, threshold: object) -> tuple[str, ...]:
     """Check that a boundary at this threshold makes sense, and return the response's classes."""
     if (classes := fit.family.classes(fit.design.response)) is None:
         raise NotApplicableError(
@@ -142,9 +144,9 @@ def _decision_function(
     fit: Fit, between: Sequence[object] | None, threshold: float
 ) -> tuple[_DecisionFunction, Floats | None]:
     """Build the decision function and, for two unordered classes, its contrast of predictors."""
-    family, classes = fit.family, divided_classes(fit, threshold)
+    family, classes = fit.family, boundary_classes(fit, threshold)
     named = classes if between is None else between if isinstance(between, list | tuple) else ()
-    pair = [label_of(c) if isinstance(c, float) else str(c) for c in named]
+    pair = [format_level(c) if isinstance(c, float) else str(c) for c in named]
     if len(pair) != 2 or pair[0] == pair[1]:
         raise OptionError(
             f"A boundary lies between two classes. Name two of {listing(map(repr, classes))}, as "
@@ -172,12 +174,12 @@ def _decision_function(
 
 
 def _search_range(
-    usage: Usage, number: Expression, population: Population, within: object
+    usage: VariableUsage, number: Expression, population: Population, within: object
 ) -> tuple[float, float]:
     if within is None:
         summary = population.summary(number)
         return summary.low, summary.high
-    ends = as_numbers(values_of(usage, population, within))
+    ends = as_numbers(resolve_values(usage, population, within))
     if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
         raise OptionError(f"within must be two finite values, the lower first, not {within!r}.")
     return ends[0], ends[1]
@@ -206,7 +208,7 @@ class _BoundarySearch:
     contrast: Floats | None
     derivative: DesignDerivative
     number: Expression
-    lines: Table
+    lines: TableChunk
 
     def roots(
         self, parameters: Floats, low: float, high: float, *, beyond: bool
@@ -325,7 +327,7 @@ class _BoundarySearch:
                 f"model{firth}."
             )
         side = "" if self.lines.rows > 1 else f": it stays {'above' if values[0] > 0 else 'below'}"
-        ends = " to ".join(label_of(end, self.number.kind) for end in (low, high))
+        ends = " to ".join(format_level(end, self.number.kind) for end in (low, high))
         return (
             f"The probability does not cross {threshold:g} as {name!r} goes from {ends}{side}. "
             "Try another threshold=, a wider within=, or other variables' values with along=."
@@ -352,7 +354,7 @@ class _BoundarySearch:
         points = points[self._is_defined(line, points)]
         rows = self._prediction_rows(self._table(np.full(len(points), line), points))
         decisions = [
-            each.values(lambda eta, _: self.decision(eta).value) for each in rows.sweeps(draws)
+            each.values(lambda eta, _: self.decision(eta).value) for each in rows.draw_blocks(draws)
         ]
         around = root + 1e-6 * self.derivative.sd * np.array([-1, 1])
         before, after = self._decision_values(self.fit.parameters, np.full(2, line), around)
@@ -400,13 +402,13 @@ class _BoundarySearch:
         distances = (high - low) / 16 * steps
         return np.concatenate([low - distances, high + distances, low / steps if low > 0 else []])
 
-    def _table(self, lines: Integers, x: Floats) -> Table:
+    def _table(self, lines: Integers, x: Floats) -> TableChunk:
         column = column_of(x.tolist(), self.number.kind)
         return self.lines.take(lines).with_columns({self.derivative.usage.name: column})
 
-    def _prediction_rows(self, table: Table) -> Placed:
+    def _prediction_rows(self, table: TableChunk) -> PredictionRows:
         batch = make_batch(self.fit, self.fit.design.new_rows(table))
-        return Placed(self.fit, batch, contrast=self.contrast)
+        return PredictionRows(self.fit, batch, contrast=self.contrast)
 
     def _decision_values(self, parameters: Floats, lines: Integers, x: Floats) -> Floats:
         rows, values = self._prediction_rows(self._table(lines, x)), np.full(len(x), np.nan)

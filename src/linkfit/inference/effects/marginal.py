@@ -25,8 +25,14 @@ from linkfit.inference.effects.average import (
 )
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.slopes import Counterfactuals, PredictionSlopes
-from linkfit.inference.effects.variables import Levels, Usage, chosen, in_terms, values_of
-from linkfit.inference.prediction.response import Curves
+from linkfit.inference.effects.variables import (
+    Levels,
+    VariableUsage,
+    parse_variables,
+    resolve_values,
+    term_variables,
+)
+from linkfit.inference.prediction.response import ResponseFunction
 
 _TITLES = {"average": "Average marginal effects", "mean": "Marginal effects at the mean"}
 
@@ -75,12 +81,14 @@ def marginal_effects(
     """
     check_fits("lf.marginal_effects", [fit])
     critical_value(level)
-    wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
+    wanted = parse_variables(
+        fit.design, term_variables(fit.design) if variables is None else variables
+    )
     if not wanted:
         raise NotApplicableError("There are no variables to compute marginal effects for.")
-    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
-    with fit.model.rows.at_work():
-        usages = [Usage.of(fit.design, name) for name in wanted]
+    population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
+    with fit.model.rows.numerical_context():
+        usages = [VariableUsage.of(fit.design, name) for name in wanted]
         levels = {
             usage.name: comparison_levels(usage, population, wanted[usage.name]) for usage in usages
         }
@@ -115,11 +123,13 @@ def marginal_effects(
     return annotate_table(table, fit, title, level)
 
 
-def comparison_levels(usage: Usage, population: Population, wanted: object) -> Levels | None:
+def comparison_levels(
+    usage: VariableUsage, population: Population, wanted: object
+) -> Levels | None:
     """Choose the values between which to compare a variable; None if it gets a slope instead."""
     if wanted is None:
         return usage.levels(population)
-    values = values_of(usage, population, wanted)
+    values = resolve_values(usage, population, wanted)
     if len(values) < 2:
         raise OptionError(f"Give at least two values of {usage.name!r} to compare.")
     return Levels.of(values)
@@ -168,9 +178,9 @@ def _average_at_levels(
     fit: Fit, wanted: Mapping[str, Any], by: str | None, level: float
 ) -> pd.DataFrame:
     """Average the prediction at each level of the variables that are compared by level."""
-    population, response = Population.of(fit), Curves(fit.family, "response")
+    population, response = Population.of(fit), ResponseFunction(fit.family, "response")
     compared_levels = {
-        name: comparison_levels(Usage.of(fit.design, name), population, wanted[name])
+        name: comparison_levels(VariableUsage.of(fit.design, name), population, wanted[name])
         for name in wanted
     }
     factors = {name: levels.values for name, levels in compared_levels.items() if levels}

@@ -20,8 +20,8 @@ from linkfit.inference.effects.average import (
     annotate_table,
     as_quantity,
     check_size,
-    own_names,
     parse_by,
+    rename_reserved,
     summarise_quantity,
     tabulate_averages,
     tidy_with_tests,
@@ -29,8 +29,13 @@ from linkfit.inference.effects.average import (
 from linkfit.inference.effects.marginal import comparison_levels
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.slopes import Counterfactuals
-from linkfit.inference.effects.variables import Usage, chosen, cross_values, shown_columns
-from linkfit.inference.prediction.response import Curves
+from linkfit.inference.effects.variables import (
+    VariableUsage,
+    cross_values,
+    parse_variables,
+    to_pandas_columns,
+)
+from linkfit.inference.prediction.response import ResponseFunction
 
 _ADJUSTMENTS = ("tukey", "bonferroni", "sidak", "holm", "fdr", "none")
 
@@ -70,9 +75,9 @@ def average_predictions(
     """
     check_fits("lf.average_predictions", [fit])
     critical_value(level)
-    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
+    population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
     settings = cross_values(
-        fit, population, chosen(fit.design, [] if variables is None else variables)
+        fit, population, parse_variables(fit.design, [] if variables is None else variables)
     )
     if twice := [name for name in parse_by(by) if name in settings]:
         raise OptionError(
@@ -94,7 +99,7 @@ def average_predictions(
         low, high = np.hstack([link.interval(low, high) for link, low, high in parts])
         return columns | {"conf_low": low, "conf_high": high}
 
-    labels = own_names(shown_columns(fit, settings, settings))
+    labels = rename_reserved(to_pandas_columns(fit, settings, settings))
     table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
     return annotate_table(table, fit, "Average predictions", level)
 
@@ -137,11 +142,13 @@ def pairwise(
     check_fits("lf.pairwise", [fit])
     check_choice("adjustment", adjust, _ADJUSTMENTS)
     critical_value(level)
-    if len(wanted := chosen(fit.design, variable)) != 1:
+    if len(wanted := parse_variables(fit.design, variable)) != 1:
         raise OptionError("Name one variable to compare. For its pairs within another, use by=.")
     ((name, values),) = wanted.items()
-    population, response = Population.of(fit, weighted), Curves(fit.family, scale)
-    if (levels := comparison_levels(Usage.of(fit.design, name), population, values)) is None:
+    population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
+    if (
+        levels := comparison_levels(VariableUsage.of(fit.design, name), population, values)
+    ) is None:
         raise NotApplicableError(
             f"{name!r} is numeric, so it has no levels to compare. Choose values, as in "
             f"{{{name!r}: 'quartiles'}}, or take its slope with lf.marginal_effects."

@@ -13,21 +13,21 @@ from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS, Column, Kind
 from linkfit.data.source import Source
 from linkfit.data.summaries import Distribution, Moments
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import DataError, check_choice
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import (
-    Applied,
+    DataColumn,
     Expression,
-    Raw,
+    Transform,
     evaluate,
     evaluate_column,
     raw_columns,
 )
-from linkfit.formula.values import arrays_of, as_numbers, recoded
+from linkfit.formula.values import arrays_of, as_numbers, recode
 from linkfit.io.sources import open_data
 
 T = TypeVar("T")
@@ -45,18 +45,18 @@ _FRACTIONAL = "fractional weights"
 """The key under which summaries count the chunks that have a non-integer weight."""
 
 
-class Piece(NamedTuple):
+class WeightedChunk(NamedTuple):
     """A chunk of complete rows, with their positive weights."""
 
-    table: Table
+    table: TableChunk
     weights: Floats
 
-    def take(self, rows: Integers) -> "Piece":
+    def take(self, rows: Integers) -> "WeightedChunk":
         """Select the rows at these positions, which must be sorted."""
         whole = len(rows) == self.table.rows
-        return self if whole else Piece(self.table.take(rows), self.weights[rows])
+        return self if whole else WeightedChunk(self.table.take(rows), self.weights[rows])
 
-    def where(self, mask: Booleans) -> "Piece":
+    def where(self, mask: Booleans) -> "WeightedChunk":
         """Select rows by a mask."""
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
@@ -129,9 +129,11 @@ class SummaryRequest:
         """Request everything that tools need of a model's variables and their transformations."""
         variables = design.variables.items()
         raw: list[Expression] = [
-            Raw(name, each.kind) for name, each in variables if not each.levels
+            DataColumn(name, each.kind) for name, each in variables if not each.levels
         ]
-        transformed = [e for e in design.new_inputs.expressions.values() if isinstance(e, Applied)]
+        transformed = [
+            e for e in design.new_inputs.expressions.values() if isinstance(e, Transform)
+        ]
         numbers = [each for each in [*raw, *transformed] if each.kind not in FACTOR_KINDS]
         return SummaryRequest(
             numbers, {name: each.levels for name, each in variables if each.levels}
@@ -141,7 +143,7 @@ class SummaryRequest:
         numbers = {_summary_key(each): each for each in (*self.numbers, *other.numbers)}
         return SummaryRequest(list(numbers.values()), {**self.factors, **other.factors})
 
-    def compute(self, table: Table, weights: Floats) -> Summaries:
+    def compute(self, table: TableChunk, weights: Floats) -> Summaries:
         """Summarise some rows: numbers under `_summary_key`, level weights under ``(name,)``."""
         summaries: Summaries = {_FRACTIONAL: int((weights != np.rint(weights)).any())}
         for expression in self.numbers:
@@ -152,7 +154,7 @@ class SummaryRequest:
                     values[kept], weights[kept]
                 )
         for name, levels in self.factors.items():
-            codes = recoded(table[name], levels).astype(np.intp) + 1
+            codes = recode(table[name], levels).astype(np.intp) + 1
             summaries[(name,)] = np.bincount(codes, weights, len(levels) + 1)[1:]
         return summaries
 
@@ -161,7 +163,7 @@ class SummaryRequest:
 class Population:
     """The weighted rows to average over, as raw columns, with a cache of their summaries."""
 
-    pieces: Source[Piece]
+    pieces: Source[WeightedChunk]
 
     is_survey: bool = False
     """Whether these are sampling weights, which are not counts even if they are integers."""
@@ -189,7 +191,7 @@ class Population:
         if pieces.in_memory:
             shared = design.rows_used == design.rows_total  # if so, the columns are not copied
             row_bytes = 8 if shared else 8 * (len(design.variables) + 1)
-            pieces = pieces.kept(lambda piece: piece.table.rows * row_bytes)
+            pieces = pieces.cached(lambda piece: piece.table.rows * row_bytes)
         total = totals.weight if weighted else totals.observations
         known: Summaries = fit.cached(("population", weighted), lambda: {"total": total})
         return Population(pieces, sampled, fit.statistics.nobs, SummaryRequest.of(design), known)
@@ -233,10 +235,10 @@ class Population:
         weights: Floats = self._get_summary((name,), SummaryRequest(factors={name: levels}))
         return weights
 
-    def is_indicator(self, raw: Raw) -> bool:
+    def is_indicator(self, raw: DataColumn) -> bool:
         """Whether a column holds both 0 and 1, and nothing else."""
 
-        def has_others(piece: Piece) -> bool:
+        def has_others(piece: WeightedChunk) -> bool:
             values = as_numbers(evaluate_column(raw, piece.table))
             return bool((np.isfinite(values) & (values != 0) & (values != 1)).any())
 
@@ -253,10 +255,10 @@ class Population:
         key = "quantiles", _summary_key(expression), *probabilities
         return self._cached(key, lambda: values.quantiles(probabilities)).copy()
 
-    def nearest(self, raw: Raw, number: Expression, target: float) -> Column:
+    def nearest(self, raw: DataColumn, number: Expression, target: float) -> Column:
         """Find the column's value whose ``number`` is nearest to a target; on a tie, the lower."""
 
-        def best(piece: Piece) -> tuple[float, float, Column | None]:
+        def best(piece: WeightedChunk) -> tuple[float, float, Column | None]:
             values = as_numbers(evaluate_column(number, piece.table))
             gaps = np.nan_to_num(np.abs(values - target), nan=inf, posinf=inf)
             if gaps.min(initial=inf) == inf:
@@ -273,7 +275,7 @@ class Population:
     def first_value(self, name: str) -> Column:
         """A column's value in the first of the rows."""
 
-        def first(piece: Piece) -> Column:
+        def first(piece: WeightedChunk) -> Column:
             return piece.table[name].take(np.arange(min(piece.table.rows, 1)))
 
         def search() -> Column:
@@ -291,7 +293,7 @@ class Population:
         """
         names = {raw.label for each in expressions for raw in raw_columns(each)} | set(also)
 
-        def find(piece: Piece) -> dict[Cell, dict[str, Column]] | None:
+        def find(piece: WeightedChunk) -> dict[Cell, dict[str, Column]] | None:
             examples: dict[Cell, dict[str, Column]] = {}
             for cell, rows in piece.cells(expressions) if piece.table.rows else ():
                 if len(examples) == most:
@@ -335,7 +337,7 @@ def merge_summaries(left: Summaries, right: Summaries) -> Summaries:
 
 def _summary_key(expression: Expression, column: int = 0) -> Hashable:
     """A key for an expression, which tells a column named ``log(x)`` from the logarithm of x."""
-    return expression.label, isinstance(expression, Raw), column
+    return expression.label, isinstance(expression, DataColumn), column
 
 
 def _distinct_if_few(values: Floats) -> tuple[float, ...] | None:
@@ -343,35 +345,37 @@ def _distinct_if_few(values: Floats) -> tuple[float, ...] | None:
     return tuple(sorted(distinct.tolist())) if len(distinct) <= _MOST_LISTED else None
 
 
-def summarise_chunk(request: SummaryRequest, piece: Piece) -> Summaries:
+def summarise_chunk(request: SummaryRequest, piece: WeightedChunk) -> Summaries:
     """Compute the requested summaries of one chunk, which may be empty."""
     return request.compute(*piece) if piece.table.rows else {}
 
 
-def make_table(columns: Mapping[str, Column]) -> Table:
+def make_table(columns: Mapping[str, Column]) -> TableChunk:
     """Make a table of columns of equal length. With no columns, it has one row."""
     rows = max(map(len, columns.values()), default=1)
     return open_data({"(row)": np.zeros(rows), **columns}, chunk_rows=rows).first()
 
 
-def _fitted_chunk(design: Design, family: Family, weighted: bool, table: Table) -> Piece:
+def _fitted_chunk(
+    design: Design, family: Family, weighted: bool, table: TableChunk
+) -> WeightedChunk:
     rows = design.rows(table)
     outcome = family.outcome_of(rows)
     weights = outcome.weigh(1.0) if weighted else outcome.copies
-    return Piece(_complete_rows(table, rows), weights).where(weights > 0)
+    return WeightedChunk(_complete_rows(table, rows), weights).where(weights > 0)
 
 
-def _new_chunk(design: Design, table: Table) -> Piece:
+def _new_chunk(design: Design, table: TableChunk) -> WeightedChunk:
     complete = _complete_rows(table, design.new_rows(table))
-    return Piece(complete, np.ones(complete.rows))
+    return WeightedChunk(complete, np.ones(complete.rows))
 
 
-def _complete_rows(table: Table, rows: Rows) -> Table:
+def _complete_rows(table: TableChunk, rows: Rows) -> TableChunk:
     return table if len(rows.positions) == table.rows else table.take(rows.places - table.start)
 
 
 def _finite_values(
-    expression: Expression, scale: float | None, piece: Piece
+    expression: Expression, scale: float | None, piece: WeightedChunk
 ) -> tuple[Floats, Floats]:
     """The finite values and their weights. Given a scale, weights are scaled up to integers."""
     value = evaluate(expression, piece.table)

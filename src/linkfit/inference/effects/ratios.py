@@ -11,21 +11,21 @@ import pandas as pd
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.data.columns import Column, label_of
+from linkfit.data.columns import Column, format_level
 from linkfit.data.source import Source
-from linkfit.data.table import Table
-from linkfit.design.model_matrix import Part
-from linkfit.engine.objective import Batch
+from linkfit.data.table import TableChunk
+from linkfit.design.model_matrix import ModelMatrixSpec
+from linkfit.engine.objective import RowBatch
 from linkfit.errors import DataError, NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import Coefficient
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.formula.expressions import Raw, evaluate_column
+from linkfit.formula.expressions import DataColumn, evaluate_column
 from linkfit.formula.values import as_numbers, column_of, scalars_of
 from linkfit.inference.coefficients import (
     LIKELIHOOD_RATIO,
     consistent_tidy,
-    exponentiated,
+    exponentiate_table,
     ratio_of,
 )
 from linkfit.inference.effects.average import (
@@ -37,7 +37,12 @@ from linkfit.inference.effects.average import (
 from linkfit.inference.effects.marginal import comparison_levels
 from linkfit.inference.effects.population import Population, make_table
 from linkfit.inference.effects.slopes import make_batch, set_variables, subset_design
-from linkfit.inference.effects.variables import Usage, chosen, filled, in_terms
+from linkfit.inference.effects.variables import (
+    VariableUsage,
+    fill_typical,
+    parse_variables,
+    term_variables,
+)
 from linkfit.io.sources import open_data
 
 
@@ -80,17 +85,19 @@ def ratios(
             f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} link "
             "are not the logarithms of ratios. Use lf.marginal_effects."
         )
-    wanted = chosen(fit.design, in_terms(fit.design) if variables is None else variables)
+    wanted = parse_variables(
+        fit.design, term_variables(fit.design) if variables is None else variables
+    )
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
     population, coefficients = Population.of(fit), consistent_tidy(fit, level).set_index("term")
-    data = Source.of([filled(fit, population, {})]) if at is None else open_data(at)
+    data = Source.of([fill_typical(fit, population, {})]) if at is None else open_data(at)
     data.require_memory("Computing a ratio for each row of at=", "Choose a few with lf.grid.")
     starts = Population.given(fit, data)
     by_predictor: dict[int, list[dict[str, Any]]] = {}
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         for name, size in wanted.items():
-            usage, terms = Usage.of(fit.design, name), subset_design(fit.design, [name])
+            usage, terms = VariableUsage.of(fit.design, name), subset_design(fit.design, [name])
             for change in _ratio_contrasts(usage, size, population, starts):
                 table = change.row.take(np.zeros(len(change.values), dtype=np.intp))
                 rows = set_variables(
@@ -109,7 +116,7 @@ def ratios(
     log_ratios = pd.DataFrame([row for k in sorted(by_predictor) for row in by_predictor[k]])
     if coefficients.attrs.get("tests") == LIKELIHOOD_RATIO:
         log_ratios.attrs["tests"] = f"{LIKELIHOOD_RATIO} for one coefficient's ratio, else Wald"
-    return annotate_table(exponentiated(log_ratios), fit, "Ratios", level)
+    return annotate_table(exponentiate_table(log_ratios), fit, "Ratios", level)
 
 
 def standardized(
@@ -197,14 +204,14 @@ def probability(odds: Any) -> Any:
 class _RatioContrast(NamedTuple):
     """A starting row, and values of one variable, each to be compared with the first."""
 
-    row: Table
+    row: TableChunk
     values: Column
     contrasts: Sequence[str]
     at: str
 
 
 def _ratio_contrasts(
-    usage: Usage, size: Any, population: Population, starts: Population
+    usage: VariableUsage, size: Any, population: Population, starts: Population
 ) -> Iterator[_RatioContrast]:
     """Yield the change to make from each starting row that can give a different ratio."""
     is_increment = isinstance(size, Real)
@@ -220,7 +227,7 @@ def _ratio_contrasts(
         expression != usage.raw for expression in usage.expressions.values()
     )
     names = [usage.name] * curved + usage.companions
-    columns = [Raw(name, starts.kind(name)) for name in names]
+    columns = [DataColumn(name, starts.kind(name)) for name in names]
     cells = starts.cells(columns, MOST_GROUPS, also=usage.design.variables)
     limits.check(len(cells or ()) or inf, MOST_GROUPS, "at= has {} different rows", "Use lf.grid.")
     for cell, example in (cells or {}).items():
@@ -237,7 +244,7 @@ def _ratio_contrasts(
             number = usage.as_number()
             step, start = float(size or 1), as_numbers(evaluate_column(number, row))[0]
             values = column_of([start, start + step], number.kind)
-            yield _RatioContrast(row, values, ["+" * (step > 0) + label_of(step)], at)
+            yield _RatioContrast(row, values, ["+" * (step > 0) + format_level(step)], at)
 
 
 def _format_value(column: Column, label: str | None) -> str | None:
@@ -246,7 +253,7 @@ def _format_value(column: Column, label: str | None) -> str | None:
 
 
 def _log_ratios(
-    fit: Fit, batch: Batch, k: int, coefficients: pd.DataFrame, level: float
+    fit: Fit, batch: RowBatch, k: int, coefficients: pd.DataFrame, level: float
 ) -> list[dict[str, float]]:
     """Estimate log ratios: the change in predictor ``k`` from the first row to each other."""
     predictor, unit = fit.family.predictors[k], np.eye(len(batch.matrices))[:, [k]]
@@ -288,7 +295,7 @@ def _rescale_row(row: dict[str, Any], size: float) -> dict[str, float]:
     }
 
 
-def _column_sds(fit: Fit, population: Population, part: Part) -> dict[str, float]:
+def _column_sds(fit: Fit, population: Population, part: ModelMatrixSpec) -> dict[str, float]:
     """For each column, the product of the standard deviations of its numeric variables."""
     expressions = fit.design.new_inputs.expressions
     sds = {

@@ -13,20 +13,26 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Column, Numbers
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
-from linkfit.design.model_frame import Inputs
-from linkfit.design.model_matrix import Blocks, Part, Rows
-from linkfit.engine.objective import Batch
+from linkfit.design.model_frame import ModelFrameSpec
+from linkfit.design.model_matrix import MatrixBlocks, ModelMatrixSpec, Rows
+from linkfit.engine.objective import RowBatch
 from linkfit.engine.rank import ALIASED
 from linkfit.errors import DataError, listing
-from linkfit.fitting.fit import Fit, Placed
-from linkfit.fitting.uncertainty import Sweep
-from linkfit.formula.expressions import Expression, Raw, evaluate, evaluate_column, raw_columns
-from linkfit.formula.values import arrays_of, as_numbers, column_of, recoded
+from linkfit.fitting.fit import Fit, PredictionRows
+from linkfit.fitting.uncertainty import DrawBlock
+from linkfit.formula.expressions import (
+    DataColumn,
+    Expression,
+    evaluate,
+    evaluate_column,
+    raw_columns,
+)
+from linkfit.formula.values import arrays_of, as_numbers, column_of, recode
 from linkfit.inference.effects.average import AveragingChunk
 from linkfit.inference.effects.population import Population, make_table
-from linkfit.inference.effects.variables import PERTURBED, Usage, find_occurrences
+from linkfit.inference.effects.variables import PERTURBED, VariableUsage, find_occurrences
 
 _MARGIN = 1e3  # how far the rounding error of numerical slopes may exceed a model matrix's
 _EPSILON = float(np.finfo(float).eps)
@@ -41,20 +47,20 @@ _RowFunction = Callable[[Floats, Integers], Floats]
 class DesignDerivative:
     """The derivative of the model matrices and offsets in one variable."""
 
-    usage: Usage
+    usage: VariableUsage
     terms: Design
     continuous: Mapping[str, Expression]
-    """The expressions that are continuous in the variable: see `Usage.moving`."""
+    """The expressions that are continuous in the variable: see `VariableUsage.moving`."""
     sd: float
     """The variable's standard deviation, which sets the first finite-difference step."""
 
     @staticmethod
-    def of(usage: Usage, sd: float) -> "DesignDerivative":
+    def of(usage: VariableUsage, sd: float) -> "DesignDerivative":
         """Set up the derivative for a continuous variable."""
         terms = subset_design(usage.design, [usage.name], whole_offsets=False)
         return DesignDerivative(usage, terms, usage.moving, sd)
 
-    def rows(self, table: Table) -> Rows:
+    def rows(self, table: TableChunk) -> Rows:
         """Differentiate each row, by the product rule over the factors of each term."""
         values = self.terms.new_inputs.frame(table).values
         columns = {key: arrays_of(value) for key, value in values.items()}
@@ -64,10 +70,10 @@ class DesignDerivative:
         parts = {}
         for name, part in self.terms.parts.items():
             codes = {
-                key: recoded(cast(Column, values[key]), factor.levels or ())
+                key: recode(cast(Column, values[key]), factor.levels or ())
                 for key, factor in part.factors.items()
             }
-            whole = Blocks(table.rows, self.usage.design.parts[name].width, ())
+            whole = MatrixBlocks(table.rows, self.usage.design.parts[name].width, ())
             for term in part.terms:
                 single_term = replace(part, terms=(term,), offsets=())
                 moved = (
@@ -83,8 +89,8 @@ class DesignDerivative:
             parts[name] = replace(whole, offset=reduce(np.add, offsets) if offsets else None)
         return Rows(range(table.rows), parts, None, {}, 0)
 
-    def _slopes(self, expression: Expression, table: Table) -> tuple[Floats, ...]:
-        if isinstance(expression, Raw):
+    def _slopes(self, expression: Expression, table: TableChunk) -> tuple[Floats, ...]:
+        if isinstance(expression, DataColumn):
             return (np.ones(table.rows),)
         number = self.usage.as_number()
         x = as_numbers(evaluate_column(number, table))
@@ -108,11 +114,11 @@ class PredictionSlopes:
     fit: Fit
     derivatives: Sequence[DesignDerivative]
 
-    constant: Mapping[int, Batch]
+    constant: Mapping[int, RowBatch]
     """The derivatives that are the same in every row, each stored as a single row."""
 
     @staticmethod
-    def of(fit: Fit, usages: Sequence[Usage], population: Population) -> "PredictionSlopes":
+    def of(fit: Fit, usages: Sequence[VariableUsage], population: Population) -> "PredictionSlopes":
         """Set up the slopes of continuous variables, given the rows that were fitted."""
         derivatives, constant = [], {}
         has_unidentified = fit.solution.separation or any(
@@ -132,7 +138,7 @@ class PredictionSlopes:
         """Sum slopes by the chain rule. All variables share the derivatives of the inverse link."""
         fit, with_formula = self.fit, np.flatnonzero(formula_mask(self.fit))
         batch = make_batch(fit, chunk.rows)
-        eta = Placed(fit, batch).eta(chunk.parameters)
+        eta = PredictionRows(fit, batch).eta(chunk.parameters)
         slopes = chunk.response.values_and_slopes(eta)[:, 1:] * (chunk.weights * formula_mask(fit))
         curvatures = (
             np.array([chunk.response.second_derivatives(eta, k) for k in with_formula.tolist()])
@@ -175,17 +181,17 @@ class PredictionSlopes:
             make_batch(fit, derivative.rows(chunk.table)) for derivative in self.derivatives
         ]
 
-        def row_slopes(eta_slopes: Sequence[Sweep], eta: Floats, draws: slice) -> Floats:
+        def row_slopes(eta_slopes: Sequence[DrawBlock], eta: Floats, draws: slice) -> Floats:
             mean_slopes = chunk.response.values_and_slopes(eta)[:, 1:] * with_formula
             return np.stack(
                 [(mean_slopes * each.eta(draws)).sum(axis=1) for each in eta_slopes], axis=1
             )
 
-        def of_sweep(sweep: Sweep) -> Floats:
-            eta_slopes = [Sweep(batch, sweep.rows, sweep.draws) for batch in derivative_rows]
+        def of_sweep(sweep: DrawBlock) -> Floats:
+            eta_slopes = [DrawBlock(batch, sweep.rows, sweep.draws) for batch in derivative_rows]
             return sweep.totals(partial(row_slopes, eta_slopes), chunk.weights[sweep.rows])
 
-        sweeps = Placed(fit, make_batch(fit, chunk.rows)).sweeps(chunk.parameters)
+        sweeps = PredictionRows(fit, make_batch(fit, chunk.rows)).draw_blocks(chunk.parameters)
         sums = reduce(np.add, map(of_sweep, sweeps))
         # The slopes that aliasing leaves undetermined are the same in every draw.
         if any(basis.aliased for basis in fit.layout.bases.values()):
@@ -205,7 +211,7 @@ class Counterfactuals:
     shift_groups: Sequence[Integers]
     """Groups of settings whose linear predictors differ by the same finite shift in every row."""
 
-    example: Batch | None
+    example: RowBatch | None
     """One row per setting, with only these variables' terms, from which the shifts are found."""
 
     shift_jacobian: Floats | None
@@ -216,7 +222,9 @@ class Counterfactuals:
         """Set up the predictions for these settings."""
         count = max(map(len, settings.values()), default=1)
         terms, each = subset_design(fit.design, settings), np.arange(count)
-        additive = all(set(Usage.of(fit.design, n).companions) <= set(settings) for n in settings)
+        additive = all(
+            set(VariableUsage.of(fit.design, n).companions) <= set(settings) for n in settings
+        )
         # Under separation, a categorical model's predictors encode which classes remain possible.
         if not additive or (fit.solution.separation and fit.family.kind.is_categorical):
             return Counterfactuals(fit, settings, terms, list(each[:, None]), None, None)
@@ -241,14 +249,16 @@ class Counterfactuals:
             return chunk.response.values(eta)
 
         def of_setting(setting: int) -> Floats:
-            sweeps = Placed(self.fit, self._batch_for(chunk, setting)).sweeps(chunk.parameters)
+            sweeps = PredictionRows(self.fit, self._batch_for(chunk, setting)).draw_blocks(
+                chunk.parameters
+            )
             return reduce(
                 np.add, (each.totals(values, chunk.weights[each.rows]) for each in sweeps)
             )
 
         return np.stack(list(map(of_setting, range(sum(map(len, self.shift_groups))))), axis=1)
 
-    def _batch_for(self, chunk: AveragingChunk, setting: int) -> Batch:
+    def _batch_for(self, chunk: AveragingChunk, setting: int) -> RowBatch:
         everywhere = np.full(chunk.table.rows, setting)
         values = {name: column.take(everywhere) for name, column in self.settings.items()}
         return make_batch(self.fit, set_variables(chunk.rows, self.terms, chunk.table, values))
@@ -257,7 +267,7 @@ class Counterfactuals:
         """Sum over one group: build rows for its first setting, and shift eta for the others."""
         fit, first = self.fit, members[0]
         batch = self._batch_for(chunk, first)
-        eta = Placed(fit, batch).eta(chunk.parameters)
+        eta = PredictionRows(fit, batch).eta(chunk.parameters)
         if self.example is None or self.shift_jacobian is None:
             return _weighted_sums(chunk, batch, eta)[:, None, : -len(eta)]
         shifts = self.example.eta(chunk.parameters)[:, members]
@@ -274,7 +284,7 @@ class Counterfactuals:
         return values_and_gradients
 
 
-def _weighted_sums(chunk: AveragingChunk, batch: Batch, eta: Floats) -> Floats:
+def _weighted_sums(chunk: AveragingChunk, batch: RowBatch, eta: Floats) -> Floats:
     """For each outcome: its total, that total's gradient, and its total slope in each predictor."""
     weighted = chunk.response.values_and_slopes(eta)
     weighted *= chunk.weights
@@ -305,12 +315,16 @@ def subset_design(design: Design, names: Collection[str], *, whole_offsets: bool
             if any(raw.label in names for raw in raw_columns(expressions[key]))
         )
         offsets = part.offsets if offsets and whole_offsets else offsets
-        parts[name] = Part(part.formula, False, terms, predictors, offsets)
+        parts[name] = ModelMatrixSpec(part.formula, False, terms, predictors, offsets)
     keys = (key for part in parts.values() for key in (*part.predictors, *part.offsets))
-    return replace(design, parts=parts, new_inputs=Inputs({key: expressions[key] for key in keys}))
+    return replace(
+        design, parts=parts, new_inputs=ModelFrameSpec({key: expressions[key] for key in keys})
+    )
 
 
-def set_variables(rows: Rows, terms: Design, table: Table, values: Mapping[str, Column]) -> Rows:
+def set_variables(
+    rows: Rows, terms: Design, table: TableChunk, values: Mapping[str, Column]
+) -> Rows:
     """Rebuild model rows with variables set to new values. ``terms`` is their `subset_design`."""
     fresh, parts = _rows_with_values(terms, table, values), {}
     for name, old in rows.parts.items():
@@ -337,7 +351,7 @@ def _isolate_terms(design: Design, values: Mapping[str, Column]) -> Rows:
     return replace(rows, parts=parts)
 
 
-def make_batch(fit: Fit, rows: Rows) -> Batch:
+def make_batch(fit: Fit, rows: Rows) -> RowBatch:
     """Build the model matrices of some rows, stored in the same way as the fit's own."""
     count = len(rows.positions)
     return fit.layout.batch(rows, fit.model.matrix_kind(max(count, fit.design.rows_used)))
@@ -348,7 +362,7 @@ def formula_mask(fit: Fit) -> Floats:
     return np.array([[predictor.part is not None] for predictor in fit.family.predictors], float)
 
 
-def unidentified_changes(fit: Fit, batch: Batch) -> Iterator[Floats]:
+def unidentified_changes(fit: Fit, batch: RowBatch) -> Iterator[Floats]:
     """Yield the change in the linear predictors along each unidentified direction.
 
     These are the directions in the parameters that aliasing or separation leaves undetermined. The
@@ -366,7 +380,7 @@ def unidentified_changes(fit: Fit, batch: Batch) -> Iterator[Floats]:
                 yield from (unit[:, None] * change for unit in units)
 
 
-def _rows_with_values(terms: Design, table: Table, values: Mapping[str, Column]) -> Rows:
+def _rows_with_values(terms: Design, table: TableChunk, values: Mapping[str, Column]) -> Rows:
     """Build model rows with variables set to new values, and refuse if any row is lost."""
     try:
         rows = terms.new_rows(table.with_columns(values))

@@ -19,16 +19,29 @@ from linkfit.data.columns import (
     Kind,
     Numbers,
     NumbersKind,
-    in_order,
-    label_of,
+    format_level,
+    sort_levels,
 )
 from linkfit.data.convert import to_column
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, listing, suggestion
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.formula.expressions import Applied, Expression, Raw, evaluate_column, raw_columns
-from linkfit.formula.values import UnseenError, as_numbers, column_of, parsed, recoded, scalars_of
+from linkfit.formula.expressions import (
+    DataColumn,
+    Expression,
+    Transform,
+    evaluate_column,
+    raw_columns,
+)
+from linkfit.formula.values import (
+    UnseenLevelError,
+    as_numbers,
+    column_of,
+    parse_levels,
+    recode,
+    scalars_of,
+)
 from linkfit.inference.effects.population import Cell, Population, make_table
 
 PERTURBED = "(moved)"
@@ -81,10 +94,10 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     """
     check_fits("lf.grid", [fit])
     population = Population.of(fit)
-    columns = cross_values(fit, population, chosen(fit.design, [*variables, values]))
-    table = filled(fit, population, columns)
+    columns = cross_values(fit, population, parse_variables(fit.design, [*variables, values]))
+    table = fill_typical(fit, population, columns)
     fit.design.new_rows(table)  # a value that the formula cannot take is refused now, not later
-    return pd.DataFrame(shown_columns(fit, table, [*columns, *fit.design.variables]))
+    return pd.DataFrame(to_pandas_columns(fit, table, [*columns, *fit.design.variables]))
 
 
 class Levels(NamedTuple):
@@ -100,7 +113,7 @@ class Levels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Usage:
+class VariableUsage:
     """How a model uses one raw variable: every predictor and offset expression that contains it."""
 
     design: Design
@@ -108,7 +121,7 @@ class Usage:
     expressions: Mapping[str, Expression]
 
     @staticmethod
-    def of(design: Design, name: object) -> "Usage":
+    def of(design: Design, name: object) -> "VariableUsage":
         """Look up a variable by name, and refuse one that the model does not have."""
         if not isinstance(name, str) or name not in design.variables:
             known = listing(map(repr, design.variables)) or "none"
@@ -116,12 +129,12 @@ class Usage:
                 f"The model has no variable {name!r}.{suggestion(str(name), design.variables)} "
                 f"Name a column of the data, not a term. The model's variables are {known}."
             )
-        return Usage(design, name, find_occurrences(design)[name].expressions)
+        return VariableUsage(design, name, find_occurrences(design)[name].expressions)
 
     @property
-    def raw(self) -> Raw:
+    def raw(self) -> DataColumn:
         """The column itself."""
-        return Raw(self.name, self.design.variables[self.name].kind)
+        return DataColumn(self.name, self.design.variables[self.name].kind)
 
     @property
     def number(self) -> Expression | None:
@@ -163,7 +176,9 @@ class Usage:
     @property
     def is_linear_main_effect(self) -> bool:
         """Whether it enters only untransformed and in no interaction, so has a constant slope."""
-        return not self.companions and all(isinstance(e, Raw) for e in self.expressions.values())
+        return not self.companions and all(
+            isinstance(e, DataColumn) for e in self.expressions.values()
+        )
 
     def as_number(self) -> Expression:
         """Return `number`, or refuse a variable that has no numeric form."""
@@ -199,7 +214,7 @@ class Usage:
         cells = None if self.raw in steps else population.cells(steps, most)
         if cells is None or len(cells) < 2:
             return self._extreme_levels(population)
-        order = ordered_cells(self.design, steps, cells)
+        order = sort_cells(self.design, steps, cells)
         values = [scalars_of(cells[cell][self.name])[0] for cell in order]
         labels = [" & ".join(map(_step_label, steps, cell)) for cell in order]
         return Levels(column_of(values, self.raw.kind), labels)
@@ -208,26 +223,30 @@ class Usage:
         number = self.as_number()
         summary = population.summary(number)
         ends = summary.low, summary.high
-        return Levels(column_of(ends, number.kind), [label_of(end, number.kind) for end in ends])
+        return Levels(
+            column_of(ends, number.kind), [format_level(end, number.kind) for end in ends]
+        )
 
 
-def chosen(design: Design, variables: object) -> dict[str, Any]:
+def parse_variables(design: Design, variables: object) -> dict[str, Any]:
     """Parse a name, list or mapping of variables into a dict from name to values or None."""
     if isinstance(variables, Mapping):
-        return {Usage.of(design, name).name: values for name, values in variables.items()}
+        return {VariableUsage.of(design, name).name: values for name, values in variables.items()}
     if isinstance(variables, LIST_TYPES):
-        return {name: v for each in variables for name, v in chosen(design, each).items()}
-    return {Usage.of(design, variables).name: None}
+        return {name: v for each in variables for name, v in parse_variables(design, each).items()}
+    return {VariableUsage.of(design, variables).name: None}
 
 
-def in_terms(design: Design) -> list[str]:
+def term_variables(design: Design) -> list[str]:
     """List the variables that have coefficients, leaving out those only in an offset."""
     return [name for name, occurrences in find_occurrences(design).items() if occurrences.terms]
 
 
 def cross_values(fit: Fit, population: Population, wanted: Mapping[str, Any]) -> dict[str, Column]:
     """Make every combination of the variables' requested values. The last varies fastest."""
-    axes = {n: values_of(Usage.of(fit.design, n), population, v) for n, v in wanted.items()}
+    axes = {
+        n: resolve_values(VariableUsage.of(fit.design, n), population, v) for n, v in wanted.items()
+    }
     shape = [len(axis) for axis in axes.values()]
     limits.check(math.prod(shape), _MOST_ROWS, "The grid has {} rows", "Ask for fewer values.")
     places = np.indices(shape)
@@ -237,15 +256,17 @@ def cross_values(fit: Fit, population: Population, wanted: Mapping[str, Any]) ->
     }
 
 
-def filled(fit: Fit, population: Population, columns: Mapping[str, Column]) -> Table:
+def fill_typical(fit: Fit, population: Population, columns: Mapping[str, Column]) -> TableChunk:
     """Make a table of these columns, with every other variable at its typical value."""
     rows = np.zeros(max(map(len, columns.values()), default=1), dtype=np.intp)
-    others = (Usage.of(fit.design, name) for name in fit.design.variables if name not in columns)
+    others = (
+        VariableUsage.of(fit.design, name) for name in fit.design.variables if name not in columns
+    )
     held = {usage.name: _typical_value(usage, population).take(rows) for usage in others}
     return make_table({**columns, **held})
 
 
-def values_of(usage: Usage, population: Population, wanted: object) -> Column:
+def resolve_values(usage: VariableUsage, population: Population, wanted: object) -> Column:
     """Resolve the values requested for a variable; given None, choose values that span it."""
     if wanted is None:
         return _spanning_values(usage, population)
@@ -255,8 +276,8 @@ def values_of(usage: Usage, population: Population, wanted: object) -> Column:
         raise OptionError(f"Give {usage.name!r} one value or a plain list, with none missing.")
     if levels := usage.design.variables[usage.name].levels:
         try:
-            return Factor.of(recoded(to_column(listed, usage.name), levels), levels)
-        except UnseenError as unseen:
+            return Factor.of(recode(to_column(listed, usage.name), levels), levels)
+        except UnseenLevelError as unseen:
             raise OptionError(
                 f"{usage.name!r} has no level {unseen.level!r}.{suggestion(unseen.level, levels)} "
                 f"Its levels are {listing(map(repr, levels))}."
@@ -274,7 +295,7 @@ def values_of(usage: Usage, population: Population, wanted: object) -> Column:
     return column_of(np.concatenate(values).tolist(), number.kind)
 
 
-def ordered_cells(
+def sort_cells(
     design: Design, expressions: Sequence[Expression], cells: Mapping[Cell, Mapping[str, Column]]
 ) -> list[Cell]:
     """Sort combinations of levels in the model's order, or else the data's. Missing comes last."""
@@ -287,7 +308,7 @@ def ordered_cells(
             order += evaluate_column(
                 expression, make_table(next(iter(cells.values())))
             ).factor.levels
-        order += in_order({level for cell in cells if (level := cell[place]) is not None})
+        order += sort_levels({level for cell in cells if (level := cell[place]) is not None})
         ranks.append({level: rank for rank, level in enumerate(dict.fromkeys([*order, None]))})
     return sorted(cells, key=lambda cell: [rank[c] for rank, c in zip(ranks, cell, strict=True)])
 
@@ -295,7 +316,7 @@ def ordered_cells(
 def to_pandas_column(column: Column, kind: Kind) -> Any:
     """Convert a column for pandas, restoring the data's own type if it holds level names."""
     if isinstance(column, Factor) and kind not in FACTOR_KINDS:
-        values = parsed(column, cast(NumbersKind, kind))
+        values = parse_levels(column, cast(NumbersKind, kind))
         column = values if values.exact is None else column
     whole = isinstance(column, Numbers) and kind == "number" and np.all(column.values % 1 == 0)
     if whole and np.all(np.abs(as_numbers(column)) < 2**53):
@@ -303,14 +324,14 @@ def to_pandas_column(column: Column, kind: Kind) -> Any:
     return column.to_pandas()
 
 
-def shown_columns(
-    fit: Fit, table: Table | Mapping[str, Column], names: Iterable[str]
+def to_pandas_columns(
+    fit: Fit, table: TableChunk | Mapping[str, Column], names: Iterable[str]
 ) -> dict[str, Any]:
     """Convert some of the model's variables for pandas."""
     return {name: to_pandas_column(table[name], fit.design.variables[name].kind) for name in names}
 
 
-def _spanning_values(usage: Usage, population: Population) -> Column:
+def _spanning_values(usage: VariableUsage, population: Population) -> Column:
     if levels := usage.levels(population):
         return levels.values
     number = usage.as_number()
@@ -333,7 +354,7 @@ def _summary_values(number: Expression, population: Population, word: str) -> Fl
     return population.quantiles(number, np.array(probabilities))
 
 
-def _to_fitted_type(usage: Usage, listed: list[Any]) -> Column:
+def _to_fitted_type(usage: VariableUsage, listed: list[Any]) -> Column:
     """Convert values to the type of column that the model was fitted to."""
     try:
         return evaluate_column(usage.raw, make_table({usage.name: to_column(listed, usage.name)}))
@@ -342,7 +363,7 @@ def _to_fitted_type(usage: Usage, listed: list[Any]) -> Column:
         raise OptionError(f"{error} In place of a value, you may give {words}.") from None
 
 
-def _typical_value(usage: Usage, population: Population) -> Column:
+def _typical_value(usage: VariableUsage, population: Population) -> Column:
     """The mode or the mean. A number that enters only by steps takes an observed value."""
     raw, number = usage.raw, usage.number
     if levels := usage.design.variables[usage.name].levels:
@@ -365,13 +386,13 @@ def _column_names(expression: Expression) -> set[str]:
 
 def _subexpressions(expression: Expression) -> Iterator[Expression]:
     """Yield every subexpression, operands before the function that is applied to them."""
-    for operand in expression.operands if isinstance(expression, Applied) else ():
+    for operand in expression.operands if isinstance(expression, Transform) else ():
         yield from _subexpressions(operand)
     yield expression
 
 
 def _is_step(node: Expression) -> bool:
-    return isinstance(node, Applied) and (
+    return isinstance(node, Transform) and (
         node.kind in {*FACTOR_KINDS, "boolean"}
         or node.function in _ROUNDINGS
         or "%/%" in node.settings.get("symbols", ())
@@ -380,9 +401,9 @@ def _is_step(node: Expression) -> bool:
 
 def _perturb(node: Expression, number: Expression | None) -> Expression | None:
     """Substitute `PERTURBED` for ``number`` outside step functions; None if it is only inside."""
-    if isinstance(node, Raw | Applied) and node == number:
-        return Raw(PERTURBED, node.kind)
-    if not isinstance(node, Applied) or _is_step(node):
+    if isinstance(node, DataColumn | Transform) and node == number:
+        return DataColumn(PERTURBED, node.kind)
+    if not isinstance(node, Transform) or _is_step(node):
         return None
     moved = [_perturb(operand, number) for operand in node.operands]
     if node.function == "ifelse":
@@ -393,9 +414,9 @@ def _perturb(node: Expression, number: Expression | None) -> Expression | None:
 
 def _step_functions(node: Expression, name: str) -> Iterator[Expression]:
     """Yield the outermost step functions of this variable alone, or else the variable itself."""
-    if _column_names(node) == {name} and (isinstance(node, Raw) or _is_step(node)):
+    if _column_names(node) == {name} and (isinstance(node, DataColumn) or _is_step(node)):
         yield node
-    elif isinstance(node, Applied):
+    elif isinstance(node, Transform):
         for operand in node.operands:
             yield from _step_functions(operand, name)
 

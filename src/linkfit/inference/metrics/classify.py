@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.display import Displayed, Grid
+from linkfit.display import Displayed, TextTable
 from linkfit.errors import OptionError, type_name
 from linkfit.fitting.fit import Fit
 from linkfit.inference.metrics.evaluation import (
     TIE_TOLERANCE,
     EvaluationChunk,
-    Judged,
+    EvaluationSet,
     as_counts,
     format_count,
 )
@@ -89,7 +89,7 @@ class Classification(Displayed):
         """The share of predicted non-events that are non-events."""
         return self._rate("negative_predictive_value")
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         classes, counts = list(self.table.index), self.table.to_numpy()
         rule = (
             "the most probable class"
@@ -97,12 +97,12 @@ class Classification(Displayed):
             else f"{classes[1]!r} where its probability is above {self.threshold:.4g}"
         )
         yield f"Classification, predicting {rule}\n{self.rows}"
-        yield Grid(
+        yield TextTable(
             ["Observed", *(f"Predicted {name}" for name in classes)],
             [[name, *map(format_count, row)] for name, row in zip(classes, counts, strict=True)],
         )
         rates = self.rates if self.threshold is None else self.rates.iloc[1:]
-        yield Grid(
+        yield TextTable(
             ["", *classes] if self.threshold is None else [],
             [
                 [name.replace("_", " ").capitalize(), *map(_percent, rates[name])]
@@ -146,7 +146,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
     >>> round(result.sensitivity, 3), round(result.specificity, 3)
     (0.627, 0.662)
     """
-    evaluation = Judged.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata)
     classes = evaluation.require_classes("A classification table")
     cutoff = _resolve_threshold(fit, threshold, len(classes))
 
@@ -190,7 +190,7 @@ def _resolve_threshold(fit: Fit, threshold: object, classes: int) -> float | Non
         return None
     if isinstance(threshold, Real):
         return float(threshold)
-    sizes = Judged.of(fit, None).chunks.sum(lambda chunk: chunk.observed().sum(axis=1))
+    sizes = EvaluationSet.of(fit, None).chunks.sum(lambda chunk: chunk.observed().sum(axis=1))
     return float(sizes[1] / sizes.sum())
 
 

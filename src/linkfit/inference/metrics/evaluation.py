@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.data.quantiles import Bands, banded
+from linkfit.data.quantiles import Bands, sum_by_band
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_name
+from linkfit.data.table import TableChunk, row_name
 from linkfit.design.design import Design
 from linkfit.display import number
 from linkfit.errors import (
@@ -23,12 +23,12 @@ from linkfit.errors import (
     counted,
     listing,
 )
-from linkfit.families.base import Outcome, fractional
-from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.families.base import Outcome, is_fractional
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.model import Model
 from linkfit.formula.expressions import raw_columns
 from linkfit.inference.prediction.distribution import is_weighted
-from linkfit.inference.prediction.rows import within
+from linkfit.inference.prediction.rows import positions_in_chunk
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class EvaluationChunk(NamedTuple):
 
     outcome: Outcome
     eta: Floats
-    placed: Placed
+    placed: PredictionRows
 
     def probabilities(self) -> Floats:
         """The predicted probabilities, a row per class; for a posterior, their mean over draws."""
@@ -56,7 +56,7 @@ class EvaluationChunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Judged:
+class EvaluationSet:
     """A fit, and the rows on which to evaluate its predictions."""
 
     fit: Fit
@@ -64,13 +64,15 @@ class Judged:
     """The fit's family and design, over those rows."""
 
     @staticmethod
-    def of(fit: Fit, newdata: object) -> "Judged":
+    def of(fit: Fit, newdata: object) -> "EvaluationSet":
         """Use the complete rows of the new data, or else the rows that were fitted."""
         check_fits("A measure of predictive power", [fit])
         if newdata is None:
-            return Judged(fit, fit.model)
+            return EvaluationSet(fit, fit.model)
         data = fit.design.open(newdata, with_response=True)
-        return Judged(fit, Model.of(fit.family, _design_for_new_data(fit.design, data), data))
+        return EvaluationSet(
+            fit, Model.of(fit.family, _design_for_new_data(fit.design, data), data)
+        )
 
     @property
     def is_new(self) -> bool:
@@ -87,7 +89,9 @@ class Judged:
         """The rows, chunk by chunk."""
         fit, kind = self.fit, self.model.matrix_kind()
         if self.is_new:
-            placed = self.model.rows.map(lambda rows: Placed(fit, fit.layout.batch(rows, kind)))
+            placed = self.model.rows.map(
+                lambda rows: PredictionRows(fit, fit.layout.batch(rows, kind))
+            )
         else:
             placed = fit.fitted_rows()
         return self.model.data.zip(placed).map(_evaluation_chunk)
@@ -129,7 +133,7 @@ class Judged:
 
         def fractions(chunk: EvaluationChunk) -> bool:
             outcome = chunk.outcome
-            return outcome.prior is not None and bool(fractional(outcome.prior).any())
+            return outcome.prior is not None and bool(is_fractional(outcome.prior).any())
 
         if self.is_survey or not is_weighted(self.fit.design):
             return not self.is_survey
@@ -157,12 +161,12 @@ class Judged:
         return f"Evaluated on {rows}."
 
 
-def _evaluation_chunk(chunk: tuple[Table, Placed]) -> EvaluationChunk:
+def _evaluation_chunk(chunk: tuple[TableChunk, PredictionRows]) -> EvaluationChunk:
     """Pair a chunk's responses with its predictions, and refuse a row that has none."""
     table, placed = chunk
     outcome, eta = placed.batch.outcome, placed.eta()
     if (undetermined := np.isnan(eta).any(axis=0) & (outcome.copies > 0)).any():
-        row = row_name(table.index[within(placed, table)[undetermined.argmax()]])
+        row = row_name(table.index[positions_in_chunk(placed, table)[undetermined.argmax()]])
         raise DataError(
             f"The fit has no prediction for {row}, which depends on a coefficient that the fitted "
             "data left undetermined. Leave out the rows where predict() gives NaN, or simplify "
@@ -175,15 +179,15 @@ def _has_continuous_proportions(chunk: EvaluationChunk) -> bool:
     outcome = chunk.outcome
     trials = outcome.precision if outcome.trials is None else outcome.trials
     between = (outcome.y > 0) & (outcome.y < 1)
-    return bool((between & fractional(outcome.y * trials, _ROUNDING)).any())
+    return bool((between & is_fractional(outcome.y * trials, _ROUNDING)).any())
 
 
-def _design_for_new_data(design: Design, data: Source[Table]) -> Design:
+def _design_for_new_data(design: Design, data: Source[TableChunk]) -> Design:
     """The design with the row counts of new data, which need no clusters or strata."""
     data.ask(partial(_check_columns, design))
     design = replace(design, inputs=replace(design.inputs, required=()))
 
-    def count(table: Table) -> Floats:
+    def count(table: TableChunk) -> Floats:
         frame = design.inputs.frame(table)
         return np.array([frame.table.rows, len(frame.positions)])
 
@@ -196,7 +200,7 @@ def _design_for_new_data(design: Design, data: Source[Table]) -> Design:
     return replace(design, rows_total=total, rows_used=used)
 
 
-def _check_columns(design: Design, table: Table) -> None:
+def _check_columns(design: Design, table: TableChunk) -> None:
     """Check for the response and weight columns, which evaluation needs but prediction does not."""
     for name in design.response.variables:
         if name not in table:
@@ -271,14 +275,14 @@ class ProbabilityCounts:
 class EventClass:
     """One class of the response, taken as the event against all the others."""
 
-    evaluation: Judged
+    evaluation: EvaluationSet
     index: int
 
     subject: str
     """The event in words."""
 
     @staticmethod
-    def of(evaluation: Judged, outcome: object, tool: str) -> "EventClass":
+    def of(evaluation: EvaluationSet, outcome: object, tool: str) -> "EventClass":
         """Choose the class that is named; by default, the second of two."""
         classes = evaluation.require_classes(tool)
         if outcome is None and len(classes) > 2:
@@ -340,7 +344,9 @@ def count_by_probability(
     def log_odds(probability: Floats) -> Floats:
         return special.logit(probability.clip(0, 1))
 
-    return banded(rows.map(columns), log_odds, lambda bands: summary(_counts_from_bands(bands)))[0]
+    return sum_by_band(
+        rows.map(columns), log_odds, lambda bands: summary(_counts_from_bands(bands))
+    )[0]
 
 
 def _counts_from_bands(bands: Bands) -> ProbabilityCounts:

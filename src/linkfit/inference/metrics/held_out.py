@@ -10,14 +10,14 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table
-from linkfit.display import Displayed, Grid, number
+from linkfit.data.table import TableChunk
+from linkfit.display import Displayed, TextTable, number
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.folds import held_out_deviance, mean_over_folds
 from linkfit.inference.metrics.evaluation import ProbabilityCounts, count_by_probability
 
 
-class Score(NamedTuple):
+class FoldScore(NamedTuple):
     """The held-out deviance and AUC of one fold."""
 
     observations: float
@@ -28,7 +28,7 @@ class Score(NamedTuple):
     auc: float
 
     @staticmethod
-    def of(fit: Fit, data: Source[Table], *, binary: bool) -> "Score":
+    def of(fit: Fit, data: Source[TableChunk], *, binary: bool) -> "FoldScore":
         """Score a fit on held-out rows, except those whose predictions need an aliased coefficient.
 
         Separation also leaves rows undetermined, but those are the hardest to classify, so leaving
@@ -37,7 +37,7 @@ class Score(NamedTuple):
         family, coefficients = fit.family, fit.coefficients
         separated = not (coefficients.finite | coefficients.aliased).all()
 
-        def sums(table: Table) -> Floats:
+        def sums(table: TableChunk) -> Floats:
             placed = fit.prediction_rows(table, with_outcome=True)
             outcome, eta = placed.batch.outcome, placed.eta()
             known = ~np.isnan(eta).any(axis=0) | separated
@@ -47,7 +47,7 @@ class Score(NamedTuple):
                 [outcome.copies @ known, weights @ known, outcome.weigh(deviance).sum()]
             )
 
-        def auc_columns(table: Table) -> Sequence[Floats]:
+        def auc_columns(table: TableChunk) -> Sequence[Floats]:
             placed = fit.prediction_rows(table, with_outcome=True)
             outcome, probability = (
                 placed.batch.outcome,
@@ -63,7 +63,7 @@ class Score(NamedTuple):
             if binary and weight
             else nan
         )
-        return Score(observations, weight, deviance / weight if weight else nan, auc)
+        return FoldScore(observations, weight, deviance / weight if weight else nan, auc)
 
 
 def _auc_if_defined(counts: ProbabilityCounts) -> float:
@@ -77,7 +77,7 @@ class CrossValidation(Displayed):
     description: str
     """How the rows were split, in words."""
 
-    scores: Mapping[str, Score]
+    scores: Mapping[str, FoldScore]
 
     fitted_deviance: float
     """The in-sample mean deviance of the fit to all the rows, for comparison."""
@@ -113,7 +113,7 @@ class CrossValidation(Displayed):
         """Its standard error, from the spread between folds."""
         return self._summary("auc")[1]
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield f"Cross-validation over {self.description}"
         summaries = {"Mean deviance": self._summary("deviance"), "AUC": self._summary("auc")}
         rows = [
@@ -121,7 +121,7 @@ class CrossValidation(Displayed):
             for name, (value, std_error) in summaries.items()
             if not isnan(value)
         ]
-        yield Grid(["", "Held out", "Std. error"], rows)
+        yield TextTable(["", "Held out", "Std. error"], rows)
         in_sample = f"On the fitted rows, the mean deviance is {number(self.fitted_deviance)}."
         yield "\n".join([in_sample, *(f"Note: {note}" for note in self.notes)])
 

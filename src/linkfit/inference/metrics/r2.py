@@ -16,10 +16,10 @@ from linkfit.errors import (
     check_choice,
     type_name,
 )
-from linkfit.families.base import Family, unbounded
+from linkfit.families.base import Family, restore_infinities
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
-from linkfit.inference.metrics.evaluation import EvaluationChunk, Judged
+from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
 
 
 def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
@@ -54,11 +54,11 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     if not isinstance(kind, str | None):
         raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
-    evaluation = Judged.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata)
     kind = kind or default_kind(fit)
 
     def measure() -> float | str:
-        with evaluation.model.rows.at_work():
+        with evaluation.model.rows.numerical_context():
             return float(_MEASURES[kind](evaluation))
 
     if isinstance(
@@ -76,7 +76,7 @@ def default_kind(fit: Fit) -> str:
 def _choose_kind(fit: Fit) -> str:
     if has_free_scale(fit.family, robust=fit.errors is not None):
         return "deviance"
-    return "tjur" if len(Judged.of(fit, None).classes or ()) == 2 else "nagelkerke"
+    return "tjur" if len(EvaluationSet.of(fit, None).classes or ()) == 2 else "nagelkerke"
 
 
 def has_free_scale(family: Family, *, robust: bool) -> bool:
@@ -87,12 +87,12 @@ def has_free_scale(family: Family, *, robust: bool) -> bool:
     return family.estimates_dispersion or (robust and not family.kind.predicts_probability)
 
 
-def _deviance_explained(evaluation: Judged) -> float:
+def _deviance_explained(evaluation: EvaluationSet) -> float:
     deviance, null = _deviances(evaluation)
     return 1 - deviance / null
 
 
-def _adjusted(evaluation: Judged) -> float:
+def _adjusted(evaluation: EvaluationSet) -> float:
     statistics = evaluation.fit.statistics
     if not evaluation.fit.is_linear or evaluation.is_new or evaluation.is_survey:
         raise NotApplicableError(
@@ -106,17 +106,17 @@ def _adjusted(evaluation: Judged) -> float:
     )
 
 
-def _cox_snell(evaluation: Judged) -> float:
+def _cox_snell(evaluation: EvaluationSet) -> float:
     deviance, null = _deviances(evaluation)
     return -np.expm1((deviance - null) / _sample_size(evaluation))
 
 
-def _nagelkerke(evaluation: Judged) -> float:
+def _nagelkerke(evaluation: EvaluationSet) -> float:
     (deviance, null), size = _deviances(evaluation), _sample_size(evaluation)
     return np.expm1((deviance - null) / size) / np.expm1(-null / size)
 
 
-def _mcfadden(evaluation: Judged) -> float:
+def _mcfadden(evaluation: EvaluationSet) -> float:
     if evaluation.classes:  # a perfect fit to single trials has a log-likelihood of 0
         return _deviance_explained(evaluation)
     family = evaluation.fit.family
@@ -147,7 +147,7 @@ def _mcfadden(evaluation: Judged) -> float:
     return 1 - fitted / null
 
 
-def _tjur(evaluation: Judged) -> float:
+def _tjur(evaluation: EvaluationSet) -> float:
     classes = evaluation.require_classes("Tjur's R²")
     if len(classes) > 2:
         raise NotApplicableError(
@@ -167,7 +167,7 @@ def _tjur(evaluation: Judged) -> float:
     return events - non_events
 
 
-def _correlation(evaluation: Judged) -> float:
+def _correlation(evaluation: EvaluationSet) -> float:
     family, classes = evaluation.fit.family, evaluation.classes
     if classes and len(classes) > 2:
         raise NotApplicableError(
@@ -206,7 +206,7 @@ def _correlation(evaluation: Judged) -> float:
     return np.clip(covariance[0, 1] / sds.prod(), -1, 1) if predicted_varies else nan
 
 
-def _deviances(evaluation: Judged) -> tuple[float, float]:
+def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
     """The deviances of the fit and of the null model; for classes, those of single trials."""
     family, classes = evaluation.fit.family, evaluation.classes
     if not family.has_comparable_deviances:
@@ -246,7 +246,7 @@ def _deviances(evaluation: Judged) -> tuple[float, float]:
     return _restore_infinity(deviance + within), null
 
 
-def _null_deviance(evaluation: Judged) -> float:
+def _null_deviance(evaluation: EvaluationSet) -> float:
     """NaN if there is no null model, as when a predictor of 0 gives no valid mean."""
     statistics, model = evaluation.fit.statistics, _with_implied_intercept(evaluation.model)
     if model is evaluation.fit.model:
@@ -274,14 +274,14 @@ def _with_implied_intercept(model: Model) -> Model:
     return replace(model, design=design, rows=model.data.map(design.rows))
 
 
-def _has_constant_null(evaluation: Judged) -> bool:
+def _has_constant_null(evaluation: EvaluationSet) -> bool:
     """Whether the null model predicts the average response for every row."""
     return all(
         part.intercept and not part.offsets for part in evaluation.model.design.parts.values()
     )
 
 
-def _is_constant(evaluation: Judged) -> bool:
+def _is_constant(evaluation: EvaluationSet) -> bool:
     """Whether the null model fits exactly, so that its deviance is only rounding."""
     if evaluation.classes or not _has_constant_null(evaluation):
         return False
@@ -297,7 +297,7 @@ def _is_constant(evaluation: Judged) -> bool:
     return bool(chunks.ask(ends).sum() <= 0 and chunks.reduce(ends, widest).sum() == 0)
 
 
-def _sample_size(evaluation: Judged) -> float:
+def _sample_size(evaluation: EvaluationSet) -> float:
     """The number of observations over which a deviance was summed."""
     totals = evaluation.model.totals
     return totals.weight if evaluation.classes or evaluation.is_survey else totals.observations
@@ -305,17 +305,17 @@ def _sample_size(evaluation: Judged) -> float:
 
 def _restore_infinity(total: float) -> float:
     """A sum over rows; infinite if a separated fit gives an observed response probability 0."""
-    return float(unbounded(np.asarray(total)))
+    return float(restore_infinities(np.asarray(total)))
 
 
-def _constant_response_error(evaluation: Judged) -> DataError:
+def _constant_response_error(evaluation: EvaluationSet) -> DataError:
     return DataError(
         f"{evaluation.fit.design.response.label!r} is the same in all these rows, so there is no "
         "variation for R² to explain. Evaluate the fit on rows whose responses differ."
     )
 
 
-_MEASURES: dict[str, Callable[[Judged], float]] = {
+_MEASURES: dict[str, Callable[[EvaluationSet], float]] = {
     "deviance": _deviance_explained,
     "adjusted": _adjusted,
     "tjur": _tjur,

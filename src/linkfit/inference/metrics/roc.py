@@ -10,19 +10,24 @@ import pandas as pd
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
-from linkfit.data.quantiles import widened
+from linkfit.data.quantiles import describe_widening
 from linkfit.design.design import Design
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import DataError, NotApplicableError, check_whole
 from linkfit.families import Binomial, QuasiBinomial
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
-from linkfit.inference.metrics.evaluation import EventClass, Judged, ProbabilityCounts, format_count
-from linkfit.inference.plottable import Plotted
+from linkfit.inference.metrics.evaluation import (
+    EvaluationSet,
+    EventClass,
+    ProbabilityCounts,
+    format_count,
+)
+from linkfit.inference.plottable import Plottable
 from linkfit.io.sources import open_data
 
-SATURATED = (
+SATURATED_NOTE = (
     "The model has a coefficient for each group of rows, so it matches them by construction."
 )
 _IN_SAMPLE_NOTE = (
@@ -31,7 +36,7 @@ _IN_SAMPLE_NOTE = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Roc(Displayed, Plotted):
+class Roc(Displayed, Plottable):
     """A ROC curve and its area: how well predicted probabilities rank events above non-events."""
 
     auc: float
@@ -87,7 +92,7 @@ class Roc(Displayed, Plotted):
         """The point of the curve at which probabilities above ``cut`` are called events."""
         return self.curve.iloc[int(self._probabilities.searchsorted(cut, "right"))].rename(cut)
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield f"ROC curve for {self.subject}\n{self.rows}"
         lines = [("Area under the curve", f"{self.auc:.4f}")]
         if self.is_new and not isinstance(self._std_error, str) and self._std_error > 0:
@@ -97,7 +102,7 @@ class Roc(Displayed, Plotted):
         if abs(threshold) < inf:
             rates = f"sensitivity {sensitivity:.1%}, specificity {specificity:.1%}"
             lines.append(("Best threshold (Youden)", f"{number(threshold)}: {rates}"))
-        yield Grid((), lines, align="left")
+        yield TextTable((), lines, align="left")
         if self.pooling:
             yield self.pooling
         if isinstance(self._std_error, str):
@@ -139,14 +144,14 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
     (0.691, [0.611, 0.772])
     """
     critical_value(level)  # refuses a wrong level now, rather than when it is printed
-    evaluation = Judged.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata)
     event = EventClass.of(evaluation, outcome, "A ROC curve")
     words = event.subject, evaluation.describe_rows(), evaluation.is_new, evaluation.dependence
     return event.summarise(partial(_build_roc, level, *words))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Displayed, Plotted):
+class Calibration(Displayed, Plottable):
     """Predicted probabilities against the shares of events that were observed."""
 
     table: pd.DataFrame
@@ -189,7 +194,7 @@ class Calibration(Displayed, Plotted):
         """The slope of the response on the log odds. Below 1, predictions are too extreme."""
         return float(self.line["estimate"].iloc[1])
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         yield f"Calibration for {self.subject}\n{self.rows}"
         interval = f"{100 * self.level:g}% interval" * bool(self.table["conf_low"].notna().any())
         bins = [
@@ -202,7 +207,7 @@ class Calibration(Displayed, Plotted):
             ]
             for place, n, events, p, o, *ends in self.table.itertuples()
         ]
-        yield Grid(["Bin", "n", "Events", "Predicted", "Observed", interval], bins)
+        yield TextTable(["Bin", "n", "Events", "Predicted", "Observed", interval], bins)
         measures = [
             [term.capitalize(), f"{estimate:z.3f}", ideal, _format_interval(low, high)]
             for (term, estimate, _, low, high), ideal in zip(
@@ -211,9 +216,9 @@ class Calibration(Displayed, Plotted):
         ]
         brier = ["Brier score", number(self.brier, 3)]
         if self.is_new:
-            yield Grid(["", "Estimate", "Ideal", interval], [*measures, [*brier, "0", ""]])
+            yield TextTable(["", "Estimate", "Ideal", interval], [*measures, [*brier, "0", ""]])
         else:
-            yield Grid((), [brier], align="left")
+            yield TextTable((), [brier], align="left")
         yield "\n".join(self.notes)
 
 
@@ -247,7 +252,7 @@ def calibration(
     """
     check_whole("bins", bins, least=1)
     critical = critical_value(level)
-    evaluation = Judged.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata)
     event, link = EventClass.of(evaluation, outcome, "Calibration"), fit.family.link.name
     subject, rows, dependence = event.subject, evaluation.describe_rows(), evaluation.dependence
     counted, is_new = evaluation.counts_trials, evaluation.is_new
@@ -276,8 +281,8 @@ def calibration(
         notes = (
             f"There are no intervals, since {dependence}." * bool(dependence),
             f"{counts.pooling}, each taken at its mean." * bool(counts.pooling),
-            widened("bin") * (len(starts) < len(wanted)),
-            SATURATED * saturated,
+            describe_widening("bin") * (len(starts) < len(wanted)),
+            SATURATED_NOTE * saturated,
             _IN_SAMPLE_NOTE * (not is_new),
         )
         shown_notes = tuple(filter(None, notes))
@@ -331,7 +336,7 @@ def _build_roc(
     if counts.pooling:
         notes.append(f"{counts.pooling}, which moves the area by at most {number(bound, 2)}.")
     if len(starts := counts.bands.spaced(np.arange(len(events)))) < len(events):
-        notes.append(widened("step of the curve"))
+        notes.append(describe_widening("step of the curve"))
         curve = curve.iloc[np.append(starts, -1)].reset_index(drop=True)
         *step_counts, expected = counts.bands.joined(starts).sums
         probabilities = expected / sum(step_counts)

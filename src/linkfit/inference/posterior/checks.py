@@ -9,15 +9,19 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import NotApplicableError, OptionError, check_whole, counted, listing
 from linkfit.fitting.bayes.sample import prior_draws
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import PosteriorDraws, critical_value
-from linkfit.inference.plottable import Plotted
+from linkfit.inference.plottable import Plottable
 from linkfit.inference.posterior.draws import posterior_of
-from linkfit.inference.prediction.distribution import MOST_SETS, Responses, generator
-from linkfit.inference.prediction.rows import Columns, by_row
+from linkfit.inference.prediction.distribution import (
+    MOST_SETS,
+    ResponseDistributions,
+    make_generator,
+)
+from linkfit.inference.prediction.rows import RowColumns, gather_rows
 from linkfit.inference.prediction.simulate import simulate
 
 Statistic = Callable[[Floats], float]
@@ -31,7 +35,7 @@ _PRIOR_DRAWS = 4000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PredictiveCheck(Displayed, Plotted):
+class PredictiveCheck(Displayed, Plottable):
     """Statistics of the observed response, compared with those of simulated replicates."""
 
     table: pd.DataFrame
@@ -72,7 +76,7 @@ class PredictiveCheck(Displayed, Plotted):
         p = self.table["p_value"]
         return self.table["statistic"][np.minimum(p, 1 - p) < _EXTREME_TAIL].tolist()
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         count = counted(len(self.statistics), "replicate")
         yield f"{self.source.capitalize()} predictive check of {self.observed.name}, on {count}"
         rows = [
@@ -80,7 +84,7 @@ class PredictiveCheck(Displayed, Plotted):
             for name, observed, mean, low, high, p in self.table.itertuples(index=False)
         ]
         interval = f"{100 * self.level:g}% interval"
-        yield Grid(["", "Observed", "Replicated mean", interval, "Share larger"], rows)
+        yield TextTable(["", "Observed", "Replicated mean", interval, "Share larger"], rows)
         if self.problems:
             yield f"The model does not reproduce {listing(map(repr, self.problems))}."
         elif self.fitted:
@@ -126,7 +130,7 @@ def predictive_check(
     check_whole("draws", draws, most=MOST_SETS)
     instead = "Use lf.check on a fit by lf.glm, or check a fit to a sample of the rows."
     fit.model.data.require_memory("A predictive check", instead)
-    random, responses = generator(seed), Responses.fitted(fit).repeated(fit)
+    random, responses = make_generator(seed), ResponseDistributions.fitted(fit).repeated(fit)
     observed, known = _observed_response(fit).iloc[responses.origins], responses.known
     single = not (responses.precision > 1).any() or fit.family.kind.is_categorical
     classes = fit.family.classes(fit.design.response) if single else None
@@ -201,14 +205,14 @@ def prior_predictive(
     (189, 100)
     """
     posterior_of(fit, "lf.prior_predictive")
-    prior = _with_prior_draws(fit, generator(seed))
+    prior = _with_prior_draws(fit, make_generator(seed))
     return posterior_predictive(prior, newdata, draws=draws, seed=seed, **rows)
 
 
 def _with_prior_draws(fit: Fit, random: np.random.Generator) -> Fit:
     """Copy a fit, with draws from its prior in place of its posterior."""
     _, sampling = posterior_of(fit)
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         points = prior_draws(
             fit.solution.objective, sampling.prior, _PRIOR_DRAWS, random.spawn(1)[0]
         )
@@ -230,7 +234,7 @@ def _directly_fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
 def _observed_response(fit: Fit) -> pd.Series:
     """The observed response. Censored times are refused."""
 
-    def column(placed: Placed) -> Columns:
+    def column(placed: PredictionRows) -> RowColumns:
         outcome = placed.batch.outcome
         if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
             raise NotApplicableError(
@@ -239,7 +243,7 @@ def _observed_response(fit: Fit) -> pd.Series:
             )
         return {"y": outcome.y}
 
-    return by_row(fit, None, column)["y"]
+    return gather_rows(fit, None, column)["y"]
 
 
 def _check_statistics(statistics: object) -> Mapping[str, Statistic]:

@@ -12,13 +12,13 @@ from linkfit.errors import import_optional
 from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
 from linkfit.fitting.bayes.transforms import log_likelihood
-from linkfit.fitting.fit import Fit, Placed, check_fits
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.uncertainty import (
+    DrawBlock,
     PosteriorDraws,
-    Sweep,
     critical_value,
     summarise_draws,
-    tiled,
+    tile_outcome,
 )
 
 _MOST_VALUES = 200_000_000  # 1.6 GB
@@ -51,20 +51,20 @@ def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
 
 def priors_table(fit: Fit) -> pd.DataFrame:
     """The priors, with a row for each parameter under the name that its prior applies to."""
-    parameters = posterior_of(fit)[1].prior.beliefs
+    parameters = posterior_of(fit)[1].prior.components
     rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in parameters]
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
 
 
-def log_likelihoods(placed: Placed, draws: PosteriorDraws) -> Iterator[Floats]:
+def log_likelihoods(placed: PredictionRows, draws: PosteriorDraws) -> Iterator[Floats]:
     """Yield the pointwise log-likelihood in blocks of rows, with a column for each draw.
 
     Each value is for one copy of its row.
     """
     family, (low, high) = placed.fit.family, placed.fit.family.bounds
 
-    def of_sweep(sweep: Sweep) -> Floats:
-        repeated = tiled(placed.batch.outcome, sweep.rows)
+    def of_sweep(sweep: DrawBlock) -> Floats:
+        repeated = tile_outcome(placed.batch.outcome, sweep.rows)
 
         def values(eta: Floats, some: slice) -> Floats:
             dispersions = np.repeat(draws.dispersions[some], len(sweep))
@@ -73,7 +73,7 @@ def log_likelihoods(placed: Placed, draws: PosteriorDraws) -> Iterator[Floats]:
 
         return sweep.values(values)
 
-    return map(of_sweep, placed.sweeps(draws.values))
+    return map(of_sweep, placed.draw_blocks(draws.values))
 
 
 def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
@@ -84,13 +84,13 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     response = fit.design.response.label.replace("/", "÷")
     nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
 
-    def copies(placed: Placed) -> Any:
+    def copies(placed: PredictionRows) -> Any:
         return np.rint(placed.batch.outcome.copies).astype(np.intp)
 
-    def observed(placed: Placed) -> Floats:
+    def observed(placed: PredictionRows) -> Floats:
         return np.repeat(placed.batch.outcome.y, copies(placed))
 
-    def pointwise(placed: Placed) -> Floats:
+    def pointwise(placed: PredictionRows) -> Floats:
         return np.repeat(np.vstack(list(log_likelihoods(placed, draws))), copies(placed), axis=0)
 
     shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()

@@ -10,12 +10,12 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.table import row_name
-from linkfit.display import Displayed, Grid
+from linkfit.display import Displayed, TextTable
 from linkfit.errors import SamplingWarning, counted
 from linkfit.fitting.bayes.sample import pareto_k_threshold, pareto_smooth
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
-from linkfit.inference.prediction.rows import Columns, by_row
+from linkfit.inference.prediction.rows import RowColumns, gather_rows
 from linkfit.messages import worded
 
 
@@ -40,12 +40,12 @@ class Loo(Displayed):
             f"{worded('use lf.compare on fits by lf.glm', 'leave --bayes out')}.",
         )
 
-        def columns(placed: Placed) -> Columns:
+        def columns(placed: PredictionRows) -> RowColumns:
             found = np.hstack([_pointwise_loo(each) for each in log_likelihoods(placed, draws)])
             named = dict(zip(("elpd_loo", "p_loo", "pareto_k"), found, strict=True))
             return named | {"count": placed.batch.outcome.copies}
 
-        table = by_row(fit, None, columns)
+        table = gather_rows(fit, None, columns)
         return Loo(table[table["count"] > 0], pareto_k_threshold(len(draws.values)))
 
     @property
@@ -87,13 +87,13 @@ class Loo(Displayed):
             "Check those rows, or use a family with heavier tails."
         )
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         count = counted(self.pointwise["count"].sum(), "observation")
         yield f"Leave-one-out cross-validation (PSIS) of {count}"
         totals = {name: self._total(name) for name in ("elpd_loo", "p_loo")}
         totals["looic"] = self.looic, 2 * self.std_error
         rows = [[name, *(f"{each:.1f}" for each in pair)] for name, pair in totals.items()]
-        yield Grid(["", "Estimate", "Std. error"], rows)
+        yield TextTable(["", "Estimate", "Std. error"], rows)
         fine = f"Every Pareto k is at most {self.k_threshold:.2g}, so the estimate is reliable."
         yield f"Warning: {self.problem}" if self.problem else fine
 
@@ -125,7 +125,7 @@ def loo(fit: Fit) -> Loo:
     return found
 
 
-def side_by_side(fits: Sequence[Fit]) -> dict[str, Sequence[float] | Floats]:
+def compare_by_loo(fits: Sequence[Fit]) -> dict[str, Sequence[float] | Floats]:
     """Compare posteriors of the same rows by PSIS-LOO. Returns the columns of `compare`."""
     results = [Loo.of(fit) for fit in fits]
     for place, each in enumerate(results, 1):

@@ -12,18 +12,18 @@ from linkfit import limits
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.convert import to_column
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_name
+from linkfit.data.table import TableChunk, row_name
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
-from linkfit.families.base import fractional
+from linkfit.families.base import is_fractional
 from linkfit.families.laws import Law
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import PosteriorDraws
-from linkfit.formula.expressions import Expression, Raw, evaluate, raw_columns
+from linkfit.formula.expressions import DataColumn, Expression, evaluate, raw_columns
 from linkfit.formula.values import arrays_of
 from linkfit.inference.effects.population import make_table
-from linkfit.inference.prediction.rows import Columns, by_row, row_count
+from linkfit.inference.prediction.rows import RowColumns, gather_rows, row_count
 from linkfit.messages import mention
 
 _LARGEST_COUNT = 1e15  # floats stop holding every whole number soon after
@@ -34,7 +34,7 @@ _BATCH_VALUES = 2**20  # rows times draws
 
 
 @dataclass(frozen=True)
-class Responses:
+class ResponseDistributions:
     """The fitted distribution of each row's response: its family, predictors and dispersion."""
 
     family: Family
@@ -49,22 +49,26 @@ class Responses:
     """For rows repeated by frequency, the position of the row that each is a copy of."""
 
     @staticmethod
-    def fitted(fit: Fit) -> "Responses":
+    def fitted(fit: Fit) -> "ResponseDistributions":
         """The distributions of the rows that were fitted."""
-        trials = are_trials(fit)
+        trials = weights_are_trials(fit)
 
-        def columns(placed: Placed) -> Columns:
+        def columns(placed: PredictionRows) -> RowColumns:
             return {"precision": precisions(placed, trials), **predictor_columns(placed.eta())}
 
-        table = by_row(fit, None, columns)
+        table = gather_rows(fit, None, columns)
         precision, *eta = table.to_numpy().T
-        return Responses(fit.family, table.index, np.array(eta), own_dispersion(fit), precision)
+        return ResponseDistributions(
+            fit.family, table.index, np.array(eta), unit_dispersion(fit), precision
+        )
 
-    def repeated(self, fit: Fit, draws: int = 1) -> "Responses":
+    def repeated(self, fit: Fit, draws: int = 1) -> "ResponseDistributions":
         """Repeat each fitted row by its frequency, so that each copy gets its own draw."""
         if "frequency" not in fit.design.inputs.extras:
             return self
-        counts = by_row(fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]})
+        counts = gather_rows(
+            fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]}
+        )
         check_simulation_size(counts["count"].sum(), draws)
         rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
         index, eta, precision = self.index.take(rows), self.eta[:, rows], self.precision[rows]
@@ -72,7 +76,7 @@ class Responses:
 
     def drawn(
         self, fit: Fit, data: object, count: int, random: np.random.Generator
-    ) -> Iterator["Responses"]:
+    ) -> Iterator["ResponseDistributions"]:
         """Yield the distributions of the same rows under ``count`` random posterior draws.
 
         ``data`` holds those rows, or is None for the fitted ones.
@@ -82,12 +86,12 @@ class Responses:
         chosen = np.resize(random.permutation(len(values)), count)
         source = None if data is None else fit.design.open(data)
 
-        def etas(batch: Integers, placed: Placed) -> Columns:
+        def etas(batch: Integers, placed: PredictionRows) -> RowColumns:
             return predictor_columns(np.vstack([placed.eta(values[draw]) for draw in batch]))
 
         batch_size = max(_BATCH_VALUES // max(self.eta.size, 1), 1)
         for batch in np.split(chosen, range(batch_size, count, batch_size)):
-            table = by_row(fit, source, partial(etas, batch)).to_numpy().T
+            table = gather_rows(fit, source, partial(etas, batch)).to_numpy().T
             for draw, eta in zip(batch, np.split(table, len(batch)), strict=True):
                 if self.family.kind.is_count:
                     eta = np.vstack([self._cap_mean(eta[0], fit), eta[1:]])
@@ -129,7 +133,7 @@ class Responses:
         return family.law(eta, self.dispersion, self.precision[known])
 
 
-def precisions(placed: Placed, whole: bool = True) -> Floats:
+def precisions(placed: PredictionRows, whole: bool = True) -> Floats:
     """The trials or prior weight of each fitted row, and 0 for a row that does not count.
 
     Sampling weights say nothing of a row's variance, and nor do trials that are not ``whole``
@@ -142,7 +146,7 @@ def precisions(placed: Placed, whole: bool = True) -> Floats:
     return values if whole else np.sign(values)
 
 
-def prior_precision(placed: Placed) -> Floats | float:
+def prior_precision(placed: PredictionRows) -> Floats | float:
     """The weight that divides each row's variance. As in ``svyglm``, sampling weights do not."""
     outcome = placed.batch.outcome
     if placed.fit.statistics.design_df is None:
@@ -150,12 +154,12 @@ def prior_precision(placed: Placed) -> Floats | float:
     return 1.0 if outcome.trials is None else outcome.trials
 
 
-def are_trials(fit: Fit) -> bool:
+def weights_are_trials(fit: Fit) -> bool:
     """False if a binomial fit has non-integer weights, which cannot be numbers of trials."""
     if not fit.family.kind.has_trials or not is_weighted(fit.design):
         return True
     has_fractions = fit.fitted_rows().map(
-        lambda placed: bool(fractional(precisions(placed), 1e-3).any())
+        lambda placed: bool(is_fractional(precisions(placed), 1e-3).any())
     )
     return fit.cached("are trials", lambda: not has_fractions.sum(int))
 
@@ -165,12 +169,12 @@ def is_weighted(design: Design) -> bool:
     return "weights" in design.inputs.extras or design.response.width == 2
 
 
-def predictor_columns(eta: Floats) -> Columns:
+def predictor_columns(eta: Floats) -> RowColumns:
     """Linear predictors as the columns of a table."""
     return {f"eta {k}": row for k, row in enumerate(eta)}
 
 
-def own_dispersion(fit: Fit) -> float:
+def unit_dispersion(fit: Fit) -> float:
     """The dispersion of a single observation, corrected for the scale of any sampling weights."""
     totals = fit.model.totals
     if fit.statistics.design_df is None or not fit.family.estimates_dispersion:
@@ -184,7 +188,7 @@ def check_simulation_size(rows: float, draws: int) -> None:
     limits.check(rows * draws, _MOST_VALUES, "The simulation would have {} values", remedy)
 
 
-def generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+def make_generator(seed: int | np.random.Generator | None) -> np.random.Generator:
     """Make the random number generator for a seed."""
     try:
         return np.random.default_rng(seed)
@@ -230,11 +234,13 @@ class NewWeights:
                 f"A {fit.family.name} distribution has no weight. Leave {mention('weights')} out."
             )
         if isinstance(weights, str):
-            return NewWeights(Raw(weights, "number"))
+            return NewWeights(DataColumn(weights, "number"))
         column = to_column(weights if pd.api.types.is_list_like(weights) else [weights], "weights")
-        return NewWeights(_row_totals(Raw("weights", "number"), make_table({"weights": column})))
+        return NewWeights(
+            _row_totals(DataColumn("weights", "number"), make_table({"weights": column}))
+        )
 
-    def values(self, table: Table) -> Floats:
+    def values(self, table: TableChunk) -> Floats:
         """The weight or trials of each row of a chunk."""
         if isinstance(given := self.given, np.ndarray):
             values = given if len(given) == 1 else given[table.start : table.start + table.rows]
@@ -251,7 +257,7 @@ class NewWeights:
         return np.broadcast_to(values, table.rows)
 
 
-def check_weights_length(weights: Any, data: Source[Table]) -> None:
+def check_weights_length(weights: Any, data: Source[TableChunk]) -> None:
     """Refuse an array of weights whose length is not the number of rows."""
     if data.on_cluster:
         raise OptionError("For a Dask table, weights must be a number or the name of a column.")
@@ -271,6 +277,6 @@ def _weights_expression(fit: Fit) -> Expression | None:
     return None if sampled else inputs.expressions.get(inputs.extras.get("weights", ""))
 
 
-def _row_totals(expression: Expression, table: Table) -> Floats:
+def _row_totals(expression: Expression, table: TableChunk) -> Floats:
     """Evaluate a number, or add up the two columns of a ``cbind``."""
     return np.sum(arrays_of(evaluate(expression, table)), axis=0)

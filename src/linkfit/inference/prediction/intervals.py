@@ -13,10 +13,10 @@ from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.families.laws import Law
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.prediction.distribution import own_dispersion
-from linkfit.inference.prediction.rows import at_nearest, outside
+from linkfit.inference.prediction.distribution import unit_dispersion
+from linkfit.inference.prediction.rows import clip_to_bounds, outside_bounds
 
 _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
 """Thresholds of estimation error, relative to the response's SD, that call for more nodes."""
@@ -26,10 +26,10 @@ _MOST_NODES = 2_000
 _BLOCK = 2**17  # rows times nodes
 
 
-def prediction_interval(placed: Placed, precision: Floats, level: float) -> Floats:
+def prediction_interval(placed: PredictionRows, precision: Floats, level: float) -> Floats:
     """Compute each row's lower and upper limits. ``precision`` is its prior weight or trials."""
     fit, batch, eta = placed.fit, placed.batch, placed.eta()
-    eta = np.where(outside(fit, eta), np.nan, at_nearest(fit.family, eta))
+    eta = np.where(outside_bounds(fit, eta), np.nan, clip_to_bounds(fit.family, eta))
     dispersion, df = _dispersion(fit)
     factors = np.concatenate(
         [_covariance_factors(placed, rows) for rows in batch.pieces()], axis=-1
@@ -57,7 +57,7 @@ def _dispersion(fit: Fit) -> tuple[float, float]:
     """The dispersion of an observation of weight 1, and its degrees of freedom."""
     if not fit.family.estimates_dispersion:
         return 1.0, inf
-    return own_dispersion(fit), fit.statistics.df_resid
+    return unit_dispersion(fit), fit.statistics.df_resid
 
 
 def _constant_predictors(fit: Fit) -> list[int]:
@@ -65,7 +65,7 @@ def _constant_predictors(fit: Fit) -> list[int]:
     return [k for k, predictor in enumerate(fit.family.predictors) if predictor.part is None]
 
 
-def _covariance_factors(placed: Placed, rows: slice) -> Floats:
+def _covariance_factors(placed: PredictionRows, rows: slice) -> Floats:
     """Factor each row's covariance of the linear predictors, by Gram-Schmidt.
 
     ``factors[j, k]`` is what one standard deviation of independent component ``j`` adds to

@@ -10,10 +10,10 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole
-from linkfit.families.base import Reading, unbounded
-from linkfit.fitting.fit import Fit, Placed, check_fits, settle
+from linkfit.families.base import Reading, restore_infinities
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.prediction.distribution import (
@@ -23,22 +23,33 @@ from linkfit.inference.prediction.distribution import (
 )
 from linkfit.inference.prediction.intervals import prediction_interval
 from linkfit.inference.prediction.response import (
-    Curves,
+    ResponseFunction,
     posterior_predictive_interval,
     predict_in_range,
     summarise_drawn_predictions,
 )
-from linkfit.inference.prediction.rows import Out, RowWise, at_nearest, is_bounded, opened, within
+from linkfit.inference.prediction.rows import (
+    OutputPath,
+    RowWise,
+    clip_to_bounds,
+    is_bounded,
+    open_new_data,
+    positions_in_chunk,
+)
 from linkfit.messages import mention
 
 _MOST_COUNTS = 10_000
 
 
-def predict(fit: Fit, newdata: object, scale: str, *, out: Out = None) -> Any:
+def predict(fit: Fit, newdata: object, scale: str, *, out: OutputPath = None) -> Any:
     """Point predictions: a Series, or a table if the scale has several columns."""
-    result = scorer(fit, scale).over(opened(fit, newdata, out), out)
+    result = make_scorer(fit, scale).over(open_new_data(fit, newdata, out), out)
     single = out is None and len(result.columns) == 1
-    return result[result.columns[0]].rename(*Curves(fit.family, scale).links) if single else result
+    return (
+        result[result.columns[0]].rename(*ResponseFunction(fit.family, scale).links)
+        if single
+        else result
+    )
 
 
 def predictions(
@@ -49,7 +60,7 @@ def predictions(
     *,
     level: float = 0.95,
     weights: object = None,
-    out: Out = None,
+    out: OutputPath = None,
 ) -> Any:
     """Predictions with standard errors and intervals.
 
@@ -92,21 +103,21 @@ def predictions(
     """
     check_fits("lf.predictions", [fit])
     check_choice("interval", interval, ["confidence", "prediction"])
-    score = scorer(fit, scale, interval, level=level, weights=weights)
-    data = opened(fit, newdata, out)
+    score = make_scorer(fit, scale, interval, level=level, weights=weights)
+    data = open_new_data(fit, newdata, out)
     if pd.api.types.is_list_like(weights):
         check_weights_length(weights, fit.model.data if data is None else data)
     wide = score.over(data, out)
     if not isinstance(wide, pd.DataFrame):
         return wide
-    table = _to_long(wide, list(Curves(fit.family, scale).links))
+    table = _to_long(wide, list(ResponseFunction(fit.family, scale).links))
     title = "New observations" if interval == "prediction" else "Predictions"
     table.attrs.update(table_attributes(fit, level), title=title)
     return table
 
 
 def count_probabilities(
-    fit: Fit, newdata: object = None, *, up_to: int = 10, out: Out = None
+    fit: Fit, newdata: object = None, *, up_to: int = 10, out: OutputPath = None
 ) -> Any:
     """The probability of each count from 0 to ``up_to``, with a column for each.
 
@@ -130,29 +141,36 @@ def count_probabilities(
     check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
 
     def probabilities(eta: Floats) -> Floats:
-        law = fit.family.law(at_nearest(fit.family, eta), 1.0)
+        law = fit.family.law(clip_to_bounds(fit.family, eta), 1.0)
         return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
 
     counts = {str(count): count for count in range(up_to + 1)}
     columns = RowWise(
         fit, list(counts), lambda placed, _: placed.expected(probabilities), needs_mean=True
     )
-    result = columns.over(opened(fit, newdata, out), out)
+    result = columns.over(open_new_data(fit, newdata, out), out)
     return result if out is not None else result.rename(columns=counts)
 
 
-def on_grid(
-    fit: Fit, grid: Source[Table], scale: str, interval: str, level: float, weights: object = None
+def predict_on_grid(
+    fit: Fit,
+    grid: Source[TableChunk],
+    scale: str,
+    interval: str,
+    level: float,
+    weights: object = None,
 ) -> pd.DataFrame:
     """Compute `predictions` for a plotted curve, with no warning where the mean is impossible."""
     check_choice("interval", interval, ["confidence", "prediction"])
-    score = replace(scorer(fit, scale, interval, level=level, weights=weights), warns=False)
+    score = replace(make_scorer(fit, scale, interval, level=level, weights=weights), warns=False)
     if pd.api.types.is_list_like(weights):
         check_weights_length(weights, grid)
-    return _to_long(score.over(opened(fit, grid, None)), list(Curves(fit.family, scale).links))
+    return _to_long(
+        score.over(open_new_data(fit, grid, None)), list(ResponseFunction(fit.family, scale).links)
+    )
 
 
-def scorer(
+def make_scorer(
     fit: Fit,
     scale: str = "response",
     interval: str | None = None,
@@ -163,11 +181,11 @@ def scorer(
     """Build the function that predicts for a chunk of rows, with `Estimates` given an interval."""
     check_choice("interval", interval, ["confidence", "prediction", None])
     critical_value(level)
-    outcomes, precision = list(Curves(fit.family, scale).links), None
+    outcomes, precision = list(ResponseFunction(fit.family, scale).links), None
     if interval == "prediction":
         check_prediction_interval(fit, scale)
         precision = NewWeights.of(fit, weights)
-        settle(fit)
+        precompute_statistics(fit)
     elif weights is not None:
         raise OptionError(
             f"{mention('weights')} goes with {mention('interval', 'prediction')}. A mean does not "
@@ -185,7 +203,11 @@ def scorer(
 
 
 def _predict_with_intervals(
-    scale: str, level: float, precision: NewWeights | None, placed: Placed, table: Table
+    scale: str,
+    level: float,
+    precision: NewWeights | None,
+    placed: PredictionRows,
+    table: TableChunk,
 ) -> Floats:
     has_draws = placed.fit.sample is not None
     columns = np.array(
@@ -195,7 +217,9 @@ def _predict_with_intervals(
         interval_of = (
             posterior_predictive_interval if placed.fit.can("posterior") else prediction_interval
         )
-        ends = interval_of(placed, precision.values(table)[within(placed, table)], level)
+        ends = interval_of(
+            placed, precision.values(table)[positions_in_chunk(placed, table)], level
+        )
         columns[0, 2:] = np.where(np.isnan(columns[0, 1]), np.nan, ends)
     return columns.reshape(-1, len(placed.batch))
 
@@ -212,7 +236,7 @@ def _to_long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
     return long
 
 
-def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates]:
+def _by_delta_method(placed: PredictionRows, scale: str, level: float) -> list[Estimates]:
     readings = placed.fit.family.readings(placed.eta(), scale)
     return [
         _outcome_estimates(placed, scale, name, reading, level)
@@ -221,7 +245,7 @@ def _by_delta_method(placed: Placed, scale: str, level: float) -> list[Estimates
 
 
 def _outcome_estimates(
-    placed: Placed, scale: str, name: str, reading: Reading, level: float
+    placed: PredictionRows, scale: str, name: str, reading: Reading, level: float
 ) -> Estimates:
     """Apply the delta method to one outcome on its link scale, and transform the interval back."""
     fit = placed.fit
@@ -244,7 +268,7 @@ def _outcome_estimates(
     ]
     centre, *uncertainties = np.hstack(pieces)
     # A prediction at a limit has no Wald interval: one of zero width would claim certainty.
-    centre, link = unbounded(centre), reading.link
+    centre, link = restore_infinities(centre), reading.link
     std_error, low, high = np.where(np.isfinite(centre), uncertainties, np.nan)
     if scale == "response" and is_bounded(fit.family):
         centre, low, high = np.clip([centre, low, high], *fit.family.bounds)

@@ -6,17 +6,17 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.families import Family, Link
-from linkfit.families.base import FAR, unbounded
+from linkfit.families.base import FAR, restore_infinities
 from linkfit.families.links import product
-from linkfit.fitting.fit import Placed
+from linkfit.fitting.fit import PredictionRows
 from linkfit.fitting.uncertainty import (
+    DrawBlock,
     Estimates,
     PosteriorDraws,
-    Sweep,
     mean_of_draws,
 )
 from linkfit.inference.posterior.draws import posterior_of
-from linkfit.inference.prediction.rows import at_nearest
+from linkfit.inference.prediction.rows import clip_to_bounds
 
 _STEP = 1e-5
 _PROBES = 96
@@ -25,7 +25,7 @@ _EXACT = 1e-13
 
 
 @dataclass(frozen=True)
-class Curves:
+class ResponseFunction:
     """The prediction on one of a family's scales, as a function of the linear predictors.
 
     Arrays are indexed by outcome, then predictor, then row.
@@ -54,7 +54,7 @@ class Curves:
             np.multiply(link.slope(value), slopes, out=outcome[1:])
             if not np.abs(outcome).max(initial=0) < FAR / 1e10:
                 outcome[0], outcome[1:] = (
-                    link.inverse(unbounded(value)),
+                    link.inverse(restore_infinities(value)),
                     product(link.slope(value), slopes),
                 )
         return result
@@ -118,33 +118,39 @@ def _probe_points(eta: Floats) -> Floats:
 def _predict_on_scale(family: Family, eta: Floats, scale: str) -> Floats:
     """Predict on one of a family's scales, with a row for each outcome."""
     readings = family.readings(eta, scale).values()
-    return np.array([each.link.inverse(unbounded(each.value)) for each in readings])
+    return np.array([each.link.inverse(restore_infinities(each.value)) for each in readings])
 
 
 def predict_in_range(family: Family, eta: Floats, scale: str) -> Floats:
     """Predict, moving any draw that is past a bound of the mean back on to that bound."""
-    return _predict_on_scale(family, at_nearest(family, eta) if scale == "response" else eta, scale)
+    return _predict_on_scale(
+        family, clip_to_bounds(family, eta) if scale == "response" else eta, scale
+    )
 
 
-def summarise_drawn_predictions(placed: Placed, scale: str, level: float) -> list[Estimates]:
+def summarise_drawn_predictions(
+    placed: PredictionRows, scale: str, level: float
+) -> list[Estimates]:
     """Summarise each outcome over the draws: every row's mean, SD and interval."""
     family, draws = placed.fit.family, placed.fit.sample
     assert draws
 
-    def of_sweep(sweep: Sweep) -> Floats:
+    def of_sweep(sweep: DrawBlock) -> Floats:
         outcomes = sweep.values(lambda eta, _: predict_in_range(family, eta, scale))
         return np.array([draws.summarise_values(values, level) for values in outcomes])
 
-    result = np.concatenate(list(map(of_sweep, placed.sweeps(draws.values))), axis=-1)
+    result = np.concatenate(list(map(of_sweep, placed.draw_blocks(draws.values))), axis=-1)
     return [Estimates(*outcome) for outcome in result]
 
 
-def posterior_predictive_interval(placed: Placed, precision: Floats, level: float) -> Floats:
+def posterior_predictive_interval(
+    placed: PredictionRows, precision: Floats, level: float
+) -> Floats:
     """Compute posterior predictive intervals, as quantiles of one new response per draw."""
     draws, sampling = posterior_of(placed.fit)
     random = np.random.default_rng([sampling.seed, *placed.batch.rows.places[:1]])
 
-    def of_sweep(sweep: Sweep) -> Floats:
+    def of_sweep(sweep: DrawBlock) -> Floats:
         new = sweep.values(
             lambda eta, draw_slice: _draw_responses(
                 placed.fit.family, eta, draws, draw_slice, precision[sweep.rows], random
@@ -156,7 +162,7 @@ def posterior_predictive_interval(placed: Placed, precision: Floats, level: floa
             ends[:, known] = np.nanquantile(new[known], tails, axis=1, method="inverted_cdf")
         return ends
 
-    return np.hstack(list(map(of_sweep, placed.sweeps(draws.values))))
+    return np.hstack(list(map(of_sweep, placed.draw_blocks(draws.values))))
 
 
 def _draw_responses(
@@ -171,7 +177,7 @@ def _draw_responses(
 
     Each draw's dispersion is applied by dividing the weights by it.
     """
-    eta, result = at_nearest(family, eta), np.full(eta.shape[1], np.nan)
+    eta, result = clip_to_bounds(family, eta), np.full(eta.shape[1], np.nan)
     weights = (precision / draws.dispersions[draw_slice, None]).ravel()
     valid = weights > 0
     valid &= np.abs(family.mean(eta)) < family.kind.largest_mean

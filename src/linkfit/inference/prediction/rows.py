@@ -13,14 +13,14 @@ import pandas as pd
 
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_labels
+from linkfit.data.table import TableChunk, row_labels
 from linkfit.errors import LimitError, OptionError, PredictionWarning, counted, warn_caller
 from linkfit.families import Family
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.io.stream import Stream
 
-Columns: TypeAlias = Mapping[str, Floats]
-Out: TypeAlias = str | os.PathLike[str] | None
+RowColumns: TypeAlias = Mapping[str, Floats]
+OutputPath: TypeAlias = str | os.PathLike[str] | None
 
 MOST_GATHERED = 10_000_000
 """Rows times columns of a result that is gathered from a stream: 80 MB."""
@@ -33,7 +33,7 @@ class RowWise:
     fit: Fit
     names: Sequence[str]
 
-    compute: Callable[[Placed, Table], Sequence[Floats] | Floats]
+    compute: Callable[[PredictionRows, TableChunk], Sequence[Floats] | Floats]
     """Computes the columns for a table's complete rows. It is never called with none."""
 
     needs_mean: bool = False
@@ -41,13 +41,13 @@ class RowWise:
 
     warns: bool = True
 
-    def __call__(self, table: Table) -> dict[str, Floats]:
+    def __call__(self, table: TableChunk) -> dict[str, Floats]:
         """A value for every row of a chunk of new data; NaN where an input is missing."""
         with np.errstate(all="ignore"):
             values = self._pad_missing(table, self.fit.prediction_rows(table))
         return dict(zip(self.names, values, strict=True))
 
-    def over(self, data: Source[Table] | None, out: Out = None) -> Any:
+    def over(self, data: Source[TableChunk] | None, out: OutputPath = None) -> Any:
         """Compute the columns for new data, or else for the rows that were fitted.
 
         Given ``out``, it is that file, with a row for every row of the data. Otherwise it is a
@@ -66,17 +66,17 @@ class RowWise:
                 return lazy_rows(chunks, frame)
             path = write_rows(chunks, frame, out)
             if self._warns_of_invalid:
-                warn_of_impossible(fit.family, *chunks.sum(self._count_invalid))
+                warn_of_invalid_means(fit.family, *chunks.sum(self._count_invalid))
             return path
         if not chunks.in_memory:
             _check_result_size(fit.model.data if data is None else data, len(self.names))
         frames, counts = zip(
             *chunks.each(lambda c: (frame(c), self._count_invalid(c))), strict=True
         )
-        warn_of_impossible(fit.family, *np.sum(counts, axis=0))
+        warn_of_invalid_means(fit.family, *np.sum(counts, axis=0))
         return pd.concat(frames) if len(frames) > 1 else frames[0]
 
-    def refused(self, placed: Placed) -> Booleans:
+    def refused(self, placed: PredictionRows) -> Booleans:
         """Mark the rows that get NaN because they have no valid mean."""
         if self.needs_mean and is_bounded(self.fit.family) and len(placed.batch):
             return has_invalid_mean(placed)
@@ -86,54 +86,59 @@ class RowWise:
     def _warns_of_invalid(self) -> bool:
         return self.warns and self.needs_mean and is_bounded(self.fit.family)
 
-    def _count_invalid(self, chunk: tuple[Table, Placed]) -> Integers:
+    def _count_invalid(self, chunk: tuple[TableChunk, PredictionRows]) -> Integers:
         """Count the rows to warn of, and all the rows."""
         return np.array([self._warns_of_invalid and self.refused(chunk[1]).sum(), chunk[0].rows])
 
-    def _frame(self, every_row: bool, chunk: tuple[Table, Placed]) -> pd.DataFrame:
+    def _frame(self, every_row: bool, chunk: tuple[TableChunk, PredictionRows]) -> pd.DataFrame:
         (table, placed), index = chunk, chunk[0].index
         if every_row or len(placed.batch) == table.rows:
             values = self._pad_missing(table, placed)
         else:
-            values, index = self._values(table, placed), index.take(within(placed, table))
+            values, index = (
+                self._values(table, placed),
+                index.take(positions_in_chunk(placed, table)),
+            )
         return pd.DataFrame(values.T, index=index, columns=pd.Index(self.names), copy=False)
 
-    def _values(self, table: Table, placed: Placed) -> Floats:
+    def _values(self, table: TableChunk, placed: PredictionRows) -> Floats:
         if not len(placed.batch):
             return np.empty((len(self.names), 0))
         values = np.array(self.compute(placed, table), dtype=float)
         values[:, self.refused(placed)] = np.nan
         return values
 
-    def _pad_missing(self, table: Table, placed: Placed) -> Floats:
+    def _pad_missing(self, table: TableChunk, placed: PredictionRows) -> Floats:
         values = self._values(table, placed)
         if len(placed.batch) == table.rows:
             return values
         padded = np.full((len(self.names), table.rows), np.nan)
-        padded[:, within(placed, table)] = values
+        padded[:, positions_in_chunk(placed, table)] = values
         return padded
 
 
-def within(placed: Placed, table: Table) -> Integers:
+def positions_in_chunk(placed: PredictionRows, table: TableChunk) -> Integers:
     """The positions of the complete rows within their chunk."""
     return placed.batch.rows.places - table.start
 
 
-def row_count(data: Source[Table]) -> int:
+def row_count(data: Source[TableChunk]) -> int:
     """Count the rows of a table, without a pass over them."""
     return data.only([len(data) - 1]).ask(lambda table: table.start + table.rows)
 
 
-def opened(fit: Fit, newdata: object, out: Out) -> Source[Table] | None:
+def open_new_data(fit: Fit, newdata: object, out: OutputPath) -> Source[TableChunk] | None:
     """Check ``out``, then open any new data for the model's variables."""
     if out is not None:
         _check_out(out, [newdata, fit.model.data])
     return None if newdata is None else fit.design.open(newdata)
 
 
-def by_row(fit: Fit, newdata: object, compute: Callable[[Placed], Columns]) -> pd.DataFrame:
+def gather_rows(
+    fit: Fit, newdata: object, compute: Callable[[PredictionRows], RowColumns]
+) -> pd.DataFrame:
     """Gather computed columns for all the rows, which must be in memory."""
-    data = opened(fit, newdata, None)
+    data = open_new_data(fit, newdata, None)
     source = fit.model.data if data is None else data
     source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
     placed = fit.fitted_rows() if data is None else data.map(fit.prediction_rows)
@@ -166,11 +171,11 @@ def _path_of(data: object) -> object:
     return data.origin if isinstance(data, Source) else data
 
 
-def _check_result_size(data: Source[Table], columns: int) -> None:
+def _check_result_size(data: Source[TableChunk], columns: int) -> None:
     if (rows := row_count(data)) * columns > MOST_GATHERED:
         raise LimitError(
             f"The result would have {counted(rows, 'row')} and {counted(columns, 'column')}, and "
-            f"linkfit returns at most {MOST_GATHERED:,} values from rows that {data.whereabouts}. "
+            f"linkfit returns at most {MOST_GATHERED:,} values from rows that {data.location}. "
             "Write it to a file with out=, as in m.predict(data, out='scores.parquet')."
         )
 
@@ -180,14 +185,14 @@ def is_bounded(family: Family) -> bool:
     return family.bounds != (-inf, inf)
 
 
-def outside(fit: Fit, eta: Floats) -> Booleans:
+def outside_bounds(fit: Fit, eta: Floats) -> Booleans:
     """Mark rows whose predictors give no valid mean, allowing for rounding in a boundary fit."""
     low, high = fit.family.bounds
     rounding = 1e-9 * fit.scale.eta if fit.solution.boundary else 0.0
     return (eta[0] < low - rounding) | (eta[0] > high + rounding)
 
 
-def at_nearest(family: Family, eta: Floats) -> Floats:
+def clip_to_bounds(family: Family, eta: Floats) -> Floats:
     """Clip the predictors to the family's bounds; NaN where the bound's mean is infinite."""
     if not is_bounded(family):
         return eta
@@ -197,17 +202,17 @@ def at_nearest(family: Family, eta: Floats) -> Floats:
     return np.vstack([first, eta[1:]])
 
 
-def has_invalid_mean(placed: Placed) -> Booleans:
+def has_invalid_mean(placed: PredictionRows) -> Booleans:
     """Mark rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
     fit, eta = placed.fit, placed.eta()
-    invalid = outside(fit, eta)
+    invalid = outside_bounds(fit, eta)
     if fit.can("posterior"):
-        lost = np.isnan(placed.expected(lambda drawn: at_nearest(fit.family, drawn)[0]))
+        lost = np.isnan(placed.expected(lambda drawn: clip_to_bounds(fit.family, drawn)[0]))
         invalid |= lost & ~np.isnan(eta[0])
     return invalid
 
 
-def warn_of_impossible(family: Family, count: int, rows: int, result: str = "NaN") -> None:
+def warn_of_invalid_means(family: Family, count: int, rows: int, result: str = "NaN") -> None:
     """Warn once that ``count`` rows have no valid mean, unless there are none."""
     if count:
         what = family.kind.invalid_mean

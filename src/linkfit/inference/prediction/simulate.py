@@ -13,10 +13,10 @@ import pandas as pd
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Factor, Numbers
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_labels
+from linkfit.data.table import TableChunk, row_labels
 from linkfit.design.design import Design
-from linkfit.engine.objective import Layout
-from linkfit.engine.rank import Basis
+from linkfit.engine.objective import ParameterLayout
+from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import (
     DataError,
     FormulaError,
@@ -27,21 +27,26 @@ from linkfit.errors import (
     suggestion,
 )
 from linkfit.families import Family, Link, as_family
-from linkfit.families.base import fractional
+from linkfit.families.base import is_fractional
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
-from linkfit.fitting.statistics import reported
-from linkfit.formula.parser import Name, names_in, parse_formula, quoted
+from linkfit.fitting.statistics import reported_coefficients
+from linkfit.formula.parser import Name, names_in, parse_formula, quote_name
 from linkfit.inference.prediction.distribution import (
     MOST_SETS,
-    Responses,
+    ResponseDistributions,
     check_simulation_size,
-    generator,
-    own_dispersion,
+    make_generator,
     predictor_columns,
+    unit_dispersion,
 )
-from linkfit.inference.prediction.rows import by_row, outside, row_count, warn_of_impossible
+from linkfit.inference.prediction.rows import (
+    gather_rows,
+    outside_bounds,
+    row_count,
+    warn_of_invalid_means,
+)
 from linkfit.io.sources import open_data
 
 
@@ -99,7 +104,7 @@ def simulate(
     Name: dead, dtype: int64
     """
     check_whole("draws", draws, most=MOST_SETS, optional=True)
-    random = generator(seed)
+    random = make_generator(seed)
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}
         if given := [name for name, value in stated.items() if value is not None]:
@@ -120,7 +125,9 @@ def simulate(
             specified.eta(),
         )
         index, precision = _parse_weights(specified.model.family, source, trials, weights)
-        responses = Responses(specified.model.family, index, eta, specified.dispersion, precision)
+        responses = ResponseDistributions(
+            specified.model.family, index, eta, specified.dispersion, precision
+        )
     else:
         raise OptionError(
             "lf.simulate needs a fit, or a formula and the data to draw for, as in "
@@ -132,9 +139,9 @@ def simulate(
         sets: Iterator[tuple[Booleans, Law]]
         invalid_mean = np.zeros(len(responses.index), dtype=bool)
 
-        def distribution(each: Responses) -> tuple[Booleans, Law]:
+        def distribution(each: ResponseDistributions) -> tuple[Booleans, Law]:
             if isinstance(model, Fit):  # stated coefficients that give no valid mean are refused
-                invalid_mean[beyond := outside(model, each.eta) & each.known] = True
+                invalid_mean[beyond := outside_bounds(model, each.eta) & each.known] = True
                 each = replace(each, eta=np.where(beyond, nan, each.eta))
             return each.known, each.law()
 
@@ -148,7 +155,7 @@ def simulate(
             columns[f"sim_{place}"] = _to_response_type(values, responses, levels, successes)
     drawn = isinstance(model, Fit) and model.can("posterior")
     result = "missing in the draws concerned" if drawn else "missing"
-    warn_of_impossible(responses.family, int(invalid_mean.sum()), len(invalid_mean), result)
+    warn_of_invalid_means(responses.family, int(invalid_mean.sum()), len(invalid_mean), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)
     name = "successes" if response.width == 2 else response.label
     return table if draws else table["sim_1"].rename(name)
@@ -156,7 +163,7 @@ def simulate(
 
 def _fit_distributions(
     fit: Fit, data: object, trials: object, weights: object, draws: int
-) -> Responses:
+) -> ResponseDistributions:
     """The response distributions under a fit, for its own rows or for new ones."""
     if data is None:
         if trials is not None or weights is not None:
@@ -164,7 +171,7 @@ def _fit_distributions(
                 "The fitted rows have their own trials and weights. Give data as well."
             )
         _require_memory(fit.model.data)
-        return Responses.fitted(fit).repeated(fit, draws)
+        return ResponseDistributions.fitted(fit).repeated(fit, draws)
     if trials is None and weights is None:
         if fit.design.response.width == 2:
             raise OptionError("The fit counts successes, so give the trials of the new rows.")
@@ -172,12 +179,12 @@ def _fit_distributions(
         if weighted and _takes_weights(fit.family):
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
     source = _require_memory(open_data(data))
-    eta = by_row(fit, source, lambda placed: predictor_columns(placed.eta())).to_numpy().T
+    eta = gather_rows(fit, source, lambda placed: predictor_columns(placed.eta())).to_numpy().T
     index, precision = _parse_weights(fit.family, source, trials, weights)
-    return Responses(fit.family, index, eta, own_dispersion(fit), precision)
+    return ResponseDistributions(fit.family, index, eta, unit_dispersion(fit), precision)
 
 
-def _require_memory(data: Source[Table]) -> Source[Table]:
+def _require_memory(data: Source[TableChunk]) -> Source[TableChunk]:
     data.require_memory("Simulation", "Give the rows to draw for as a table in memory.")
     return data
 
@@ -187,7 +194,7 @@ def _takes_weights(family: Family) -> bool:
 
 
 def _parse_weights(
-    family: Family, data: Source[Table], trials: object, weights: object
+    family: Family, data: Source[TableChunk], trials: object, weights: object
 ) -> tuple[pd.Index, Floats]:
     """Check the trials or weights of new rows. Returns the rows' labels, and those values."""
     if trials is not None and (not family.kind.has_trials or weights is not None):
@@ -205,7 +212,7 @@ def _parse_weights(
     kind = "whole numbers" if family.kind.has_trials else "finite numbers"
     values = np.concatenate(numbers) if numbers else np.array([-1.0])
     invalid = (values < 0) | np.isinf(values)
-    if invalid.any() or (family.kind.has_trials and fractional(values).any()):
+    if invalid.any() or (family.kind.has_trials and is_fractional(values).any()):
         raise DataError(f"The {role} must be {kind} of 0 or more, and some of those given are not.")
     return index, values
 
@@ -220,7 +227,10 @@ def _response_levels(design: Design) -> Sequence[object] | None:
 
 
 def _to_response_type(
-    values: Floats, responses: Responses, levels: Sequence[object] | None, successes: bool
+    values: Floats,
+    responses: ResponseDistributions,
+    levels: Sequence[object] | None,
+    successes: bool,
 ) -> Any:
     """Convert draws from the scale of the mean to the response's own levels, counts or amounts."""
     family = responses.family
@@ -250,14 +260,14 @@ class _SpecifiedModel:
     """
 
     model: Model
-    layout: Layout
+    layout: ParameterLayout
     parameters: Floats
     dispersion: float
 
     @staticmethod
     def of(
         formula: str,
-        data: Source[Table],
+        data: Source[TableChunk],
         family: str | Family,
         coefficients: Any,
         *,
@@ -273,9 +283,11 @@ class _SpecifiedModel:
             formula, data, family, family.complete_formulas(formulas, zero=zero), levels
         )
         family, parts = model.family, model.design.parts
-        plain = {name: Basis(part.width, tuple(range(part.width))) for name, part in parts.items()}
-        layout = Layout(family, plain)
-        items, combinations = reported(layout, model.design)
+        plain = {
+            name: ColumnBasis(part.width, tuple(range(part.width))) for name, part in parts.items()
+        }
+        layout = ParameterLayout(family, plain)
+        items, combinations = reported_coefficients(layout, model.design)
         values = _parse_coefficients(coefficients, [item.name for item in items])
         if family.ordered and not (np.diff(values[-len(family.predictors) :]) > 0).all():
             raise OptionError(
@@ -297,7 +309,7 @@ class _SpecifiedModel:
     def eta(self) -> Floats:
         """The linear predictors of every row of the data; NaN where an input is missing."""
 
-        def predict(table: Table) -> Floats:
+        def predict(table: TableChunk) -> Floats:
             rows = self.model.design.new_rows(table)
             batch = self.layout.batch(rows, self.model.matrix_kind())
             eta = np.full((len(batch.matrices), table.rows), nan)
@@ -309,7 +321,7 @@ class _SpecifiedModel:
 
 def _placeholder_model(
     formula: str,
-    data: Source[Table],
+    data: Source[TableChunk],
     family: Family,
     formulas: Mapping[str, str],
     levels: Sequence[object] | None,
@@ -328,12 +340,12 @@ def _placeholder_model(
     if labels is not None and (isinstance(levels, str) or len(set(labels)) < len(labels)):
         raise OptionError(f"levels must be a list of distinct classes, but it is {levels!r}.")
 
-    def with_response(table: Table) -> Table:
+    def with_response(table: TableChunk) -> TableChunk:
         first = Factor(np.zeros(table.rows, dtype=np.int8), labels, "ordered") if labels else 1.0
         return table.with_columns({name: first})
 
     data = data.map(with_response)
-    formula = f"{quoted(name)} ~ {parsed.right.text}"
+    formula = f"{quote_name(name)} ~ {parsed.right.text}"
     design = Design.learn(formula, data, parts=formulas)
     response = replace(design.response, levels=labels, ordered_by_user=True)
     return Model.of(family, replace(design, response=response), data)

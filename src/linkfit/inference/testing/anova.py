@@ -12,15 +12,15 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
-from linkfit.design.model_matrix import Part, Term
-from linkfit.display import WholeFrame
+from linkfit.design.model_matrix import ModelMatrixSpec, Term
+from linkfit.display import UntruncatedFrame
 from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, check_choice
 from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import WorkingModel, pose
-from linkfit.inference.covariance.sandwich import with_same_errors
+from linkfit.fitting.problem import WorkingModel, build_problem
+from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.nesting import (
     check_same_rows,
@@ -95,14 +95,16 @@ def anova(
             f"{in_python('lf.anova(m)')} tests each term within one model, and "
             f"{in_python('lf.compare')} ranks models by AIC."
         )
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         wald = _needs_wald(fits, test)
         check_testable(max(fits, key=lambda each: each.layout.size))
         if others:
             rows, leading = _test_models(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
             rows, leading = _test_terms(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
-        return WholeFrame(list(rows), columns=[*leading, "deviance_drop", *TestResult._fields[:-1]])
+        return UntruncatedFrame(
+            list(rows), columns=[*leading, "deviance_drop", *TestResult._fields[:-1]]
+        )
 
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
@@ -278,7 +280,7 @@ class _Submodels:
         """
         full, layout, columns = self.fit.solution, self.whole.layout, self.columns(dropped)
         if dropped and self._collinear:
-            small = pose(self.whole.model, columns)
+            small = build_problem(self.whole.model, columns)
             return embedding(small, full).constraints(full.objective.scale.norms)
         blocks = []
         for predictor in layout.family.predictors:
@@ -304,7 +306,7 @@ class _Submodels:
             constraints = self.constraints(dropped)
             if (value := constrained_max_loglik(fit, constraints)) is not None:
                 return value, size - len(constraints)
-        problem = pose(replace(self.whole.model, family=known), self.columns(dropped))
+        problem = build_problem(replace(self.whole.model, family=known), self.columns(dropped))
         if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
             return -inf, 0  # a predictor of 0 gives some row no valid mean
         firth = fit.estimator.reduces_bias
@@ -335,7 +337,7 @@ def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingMode
             )
     if parts == fit.design.parts:
         return fit.solution
-    recoded = pose(Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data))
+    recoded = build_problem(Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data))
     if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "
@@ -344,7 +346,7 @@ def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingMode
     return recoded
 
 
-def _sum_code(part: Part) -> Part:
+def _sum_code(part: ModelMatrixSpec) -> ModelMatrixSpec:
     """Sum-code a formula. With an intercept, factors in no interaction keep cheaper codes."""
     crossed = {label for term in part.terms if len(term.factors) > 1 for label in term.factors}
     summed = part.with_contrasts("sum").predictors
@@ -424,7 +426,7 @@ def _sequential_wald_tester(models: _Submodels) -> _Test:
         fit = models.fit
         if large:
             refit = fit_model(fit.model, columns=models.columns(large))
-            fit = with_same_errors(refit, like=fit)
+            fit = apply_same_standard_errors(refit, like=fit)
         return _wald_tester(_Submodels(fit, fit.solution))(small, frozenset())
 
     return test

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linkfit.display import WholeFrame
+from linkfit.display import UntruncatedFrame
 from linkfit.errors import NotApplicableError, OptionError, counted
-from linkfit.fitting.fit import Fit, Placed, check_fits
-from linkfit.inference.posterior.loo import side_by_side
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits
+from linkfit.inference.posterior.loo import compare_by_loo
 from linkfit.inference.testing.nesting import check_same_rows, model_names
 from linkfit.messages import in_python
 
@@ -66,13 +66,13 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
 
     table = pd.DataFrame({"model": model_names(fits) if names is None else list(names)})
     if posteriors:
-        return WholeFrame(table.assign(**side_by_side(fits)))
+        return UntruncatedFrame(table.assign(**compare_by_loo(fits)))
     for name in "parameters", "loglik", "aic", "bic":
         table[name] = [getattr(each.statistics, name) for each in fits]
     for name in "aic", "bic":
         table[f"delta_{name}"] = table[name] - table[name].min()
         table[f"{name}_weight"] = special.softmax(-table[f"delta_{name}"].to_numpy() / 2)
-    return WholeFrame(table)
+    return UntruncatedFrame(table)
 
 
 def _why_no_criterion(fit: Fit) -> str | None:
@@ -121,7 +121,7 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
 def _has_prior_weights(fit: Fit) -> bool:
     """Whether some row has a weight other than 0 or 1, apart from its trials and frequency."""
 
-    def found(placed: Placed) -> bool:
+    def found(placed: PredictionRows) -> bool:
         return not np.isin(placed.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
 
     return "weights" in fit.design.inputs.extras and any(fit.fitted_rows().each(found))
@@ -134,7 +134,7 @@ def _rows_with_probabilities(fit: Fit) -> float:
 
     dispersion = fit.statistics.dispersion
 
-    def zeros(placed: Placed) -> float:
+    def zeros(placed: PredictionRows) -> float:
         outcome = placed.batch.outcome
         zero = (outcome.y == 0) & (outcome.copies > 0)
         if not zero.any():

@@ -14,7 +14,7 @@ from scipy.linalg import qr
 
 from linkfit import display
 from linkfit.arrays import Floats, Integers
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import (
     FormulaError,
     NotApplicableError,
@@ -25,7 +25,7 @@ from linkfit.errors import (
 )
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.inference.coefficients import exponentiated, table_attributes
+from linkfit.inference.coefficients import exponentiate_table, table_attributes
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.testing.wald import TestResult, Wald, check_testable
 
@@ -62,16 +62,16 @@ class PosteriorContrasts(Displayed):
         table = pd.DataFrame({"term": parsed.labels, **columns})
         table.attrs.update(table_attributes(fit, level), exponentiated=False)
         return PosteriorContrasts(
-            exponentiated(table) if exponentiate else table, level, exponentiate
+            exponentiate_table(table) if exponentiate else table, level, exponentiate
         )
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         mean = "exp(Mean)" if self.exponentiated else "Mean"
         rows = [
             [term, number(estimate), number(sd), f"{number(low)} to {number(high)}", f"{above:.3f}"]
             for term, estimate, sd, low, high, above, *_ in self.table.itertuples(index=False)
         ]
-        yield Grid(["", mean, "SD", f"{100 * self.level:g}% HDI", "P(left > right)"], rows)
+        yield TextTable(["", mean, "SD", f"{100 * self.level:g}% HDI", "P(left > right)"], rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -97,12 +97,12 @@ class Contrasts(Displayed):
     errors: str | None
     """A description of the standard errors, unless they are model-based."""
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         estimate = "exp(Estimate)" if self.exponentiated else "Estimate"
         test = "z" if self.df_resid == inf else "t"
         tests = [test, "df", "p"] if "df" in self.table else [test, "p"]
         header = ["", estimate, "Std. error", *tests, f"{100 * self.level:g}% interval"]
-        yield Grid(header, [_cells(*row) for row in self.table.itertuples(index=False)])
+        yield TextTable(header, [_cells(*row) for row in self.table.itertuples(index=False)])
         if isnan(self.statistic):
             yield f"No joint test: {self.test.removeprefix('none: ')}."
         elif len(self.table) > 1:
@@ -159,7 +159,7 @@ def contrast(
     Joint Wald test: chi-square 12.55 on 2 degrees of freedom, p 0.00188.
     """
     check_fits("lf.contrast", [fit])
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         parsed = Hypotheses.of(hypotheses, equals, fit.coefficients.names)
         _check_estimated(fit, parsed)
         if fit.can("posterior"):
@@ -173,7 +173,7 @@ def contrast(
             if chosen is None
             else wald.test(combinations[chosen], parsed.values[chosen])
         )
-    table = exponentiated(table) if exponentiate else table
+    table = exponentiate_table(table) if exponentiate else table
     errors = None if fit.errors is None else str(fit.errors)
     if isnan(joint.statistic):
         joint = joint._replace(df_resid=fit.uncertainty.test_df)

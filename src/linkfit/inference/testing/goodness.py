@@ -10,10 +10,10 @@ import pandas as pd
 from linkfit import display
 from linkfit.arrays import Floats
 from linkfit.data.summaries import Distribution
-from linkfit.display import Displayed, Grid, number
+from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import NotApplicableError, check_whole, counted, listing
-from linkfit.fitting.fit import Fit, Placed, check_fits
-from linkfit.inference.metrics.evaluation import Judged
+from linkfit.fitting.fit import Fit, PredictionRows, check_fits
+from linkfit.inference.metrics.evaluation import EvaluationSet
 from linkfit.inference.testing.wald import TestResult, chi_square_or_f_test
 
 MOST_GROUPS = 1_000
@@ -34,13 +34,13 @@ class GoodnessOfFit(Displayed):
     groups: pd.DataFrame | None
     """Hosmer and Lemeshow's groups: ``low``, ``high``, ``trials``, ``observed``, ``expected``."""
 
-    def blocks(self) -> Iterator[str | Grid]:
+    def blocks(self) -> Iterator[str | TextTable]:
         valid = self.table[self.table["reason"] == ""].itertuples(index=False)
         rows = [
             [name, number(x, 5), number(df, 1), display.p_value(p)] for name, x, df, p, _ in valid
         ]
         if rows:
-            yield Grid(["", "Chi-square", "df", "p"], rows)
+            yield TextTable(["", "Chi-square", "df", "p"], rows)
             yield "A small p is evidence that the model does not fit."
         for reason, tests in self.table.groupby("reason", sort=False)["test"]:
             if reason:
@@ -76,7 +76,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
         fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
     results: Sequence[TestResult | str]
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         if reason := _why_no_test(fit):
             results, grouped = [reason] * len(_NAMES), None
         else:
@@ -147,7 +147,7 @@ def _against_saturated(fit: Fit) -> list[TestResult | str]:
     return [reason, reason]
 
 
-def _sparseness(placed: Placed) -> Floats:
+def _sparseness(placed: PredictionRows) -> Floats:
     """Sum what decides whether the chi-square approximation holds.
 
     In order: the expected counts, those below 5 and those below 1; the bias of the deviance; the
@@ -174,7 +174,7 @@ def _hosmer_lemeshow(fit: Fit, count: int) -> tuple[TestResult | str, pd.DataFra
         return "It is for binomial models.", None
     if fit.solution.separation or fit.solution.boundary:
         return "Some fitted probabilities are exactly 0 or 1, so it is not chi-square.", None
-    if not Judged.of(fit, None).counts_trials:
+    if not EvaluationSet.of(fit, None).counts_trials:
         return "It counts trials, but the weights are not whole numbers.", None
     try:
         groups = _risk_groups(fit, count)
@@ -229,7 +229,7 @@ def _risk_groups(fit: Fit, count: int) -> pd.DataFrame:
     )
 
 
-def _trials(placed: Placed) -> Floats:
+def _trials(placed: PredictionRows) -> Floats:
     """The probability, the trials and the successes of each row that has trials."""
     outcome = placed.batch.outcome
     risk, trials = placed.fit.family.mean(placed.eta()), np.rint(outcome.weigh(1.0))

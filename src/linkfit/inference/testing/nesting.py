@@ -16,19 +16,19 @@ from scipy.linalg import block_diag
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.source import Source
-from linkfit.data.table import Table, row_labels, row_name
+from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.design.model_matrix import Rows
-from linkfit.engine.linalg import factorised
+from linkfit.engine.linalg import factorise
 from linkfit.engine.matrix import Matrix
-from linkfit.engine.optimize import Ending, newton, spread
-from linkfit.engine.rank import ALIASED, Basis
+from linkfit.engine.optimize import Status, covariance_factor, newton
+from linkfit.engine.rank import ALIASED, ColumnBasis
 from linkfit.errors import ConvergenceError, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, WorkingModel, rebuilt
-from linkfit.fitting.reml import nuisances
-from linkfit.fitting.separation.limit import probe
-from linkfit.formula.parser import quoted
+from linkfit.fitting.problem import Problem, WorkingModel, combine_rows
+from linkfit.fitting.reml import nuisance_indices
+from linkfit.fitting.separation.limit import generic_direction
+from linkfit.formula.parser import quote_name
 from linkfit.messages import mention
 
 _SOLVER_TOLERANCE = (
@@ -115,7 +115,7 @@ class _SpanRegression:
         inner_gram, gram, targets, offsets = chunks.reduce(
             _MatrixPair.moments, lambda left, right: list(map(np.add, left, right))
         )
-        factor = factorised(gram)
+        factor = factorise(gram)
         solution = np.column_stack([factor.solve(target) for target in targets.T])
         own = _raw_norms(inner, inner_gram) @ np.abs(inner.transform)
         used = _raw_norms(outer, gram) @ np.abs(outer.transform @ solution)
@@ -131,7 +131,7 @@ class _SpanRegression:
         One generic linear combination of the columns decides that for them all. Each column is
         divided by its own tolerance, so that a noisy column cannot hide a real residual.
         """
-        tolerance, shares = self.tolerance, probe(len(self.tolerance))
+        tolerance, shares = self.tolerance, generic_direction(len(self.tolerance))
         mixture = np.divide(shares, tolerance, out=np.zeros_like(tolerance), where=tolerance > 0)
         explained = self.solution @ mixture
 
@@ -142,7 +142,7 @@ class _SpanRegression:
         return bool(self.chunks.sum(squares) ** 0.5 <= np.abs(shares).sum())
 
 
-def _raw_norms(basis: Basis, gram: Floats) -> Floats:
+def _raw_norms(basis: ColumnBasis, gram: Floats) -> Floats:
     """The length of each raw column that is kept, from the Gram matrix of the working ones."""
     kept, norms = list(basis.kept), np.zeros(basis.width)
     raw = np.linalg.inv(basis.transform[kept])
@@ -211,23 +211,23 @@ def _remedy(first: Model, second: Model) -> str:
         return f"{remedy}."
     if first.data.in_memory or first.data.on_cluster:
         return f"{remedy}, as in data.dropna(subset={causes!r})."
-    complete = " & ".join(f"!is.na({quoted(name)})" for name in causes)
+    complete = " & ".join(f"!is.na({quote_name(name)})" for name in causes)
     return f"{remedy}, as with {mention('frequency', complete)}."
 
 
-def _row_identity(table: Table) -> pd.DataFrame:
+def _row_identity(table: TableChunk) -> pd.DataFrame:
     """Each row's label and position, which identify it."""
     labels = pd.util.hash_pandas_object(table.index).to_numpy()
     return pd.DataFrame({"label": labels, "position": table.start + np.arange(table.rows)})
 
 
 def _compare_rows(
-    first: Model, second: Model, identify: Callable[[Table], pd.DataFrame]
+    first: Model, second: Model, identify: Callable[[TableChunk], pd.DataFrame]
 ) -> tuple[bool, _OutcomeDifference | None]:
     """Find in one pass whether two models' rows match, and how their outcomes differ."""
 
     def with_ids(model: Model) -> Source[Rows]:
-        def add_ids(table: Table) -> Rows:
+        def add_ids(table: TableChunk) -> Rows:
             rows = model.design.rows(table)
             hashes = pd.util.hash_pandas_object(identify(table), index=False).to_numpy()
             own = hashes[rows.places - table.start].astype(np.float64)
@@ -330,7 +330,7 @@ def _gather_rows(pieces: Sequence[tuple[Rows, slice | Booleans]]) -> Rows:
         chosen = [array[..., choice] for array, choice in zip(arrays, choices, strict=True)]
         return np.concatenate(chosen, axis=-1)
 
-    return rebuilt(chunks, join)
+    return combine_rows(chunks, join)
 
 
 def constrained_max_loglik(full: Fit, constraints: Floats) -> float | None:
@@ -344,15 +344,15 @@ def constrained_max_loglik(full: Fit, constraints: Floats) -> float | None:
         return None
     if not full.solution.conditional_model().family.concave:
         return None
-    shapes = np.eye(full.layout.size)[nuisances(full.layout)]
-    root = spread(objective.holding(shapes), maximum.information)
+    shapes = np.eye(full.layout.size)[nuisance_indices(full.layout)]
+    root = covariance_factor(objective.constrained(shapes), maximum.information)
     axes, upper = np.linalg.qr((constraints @ root).T)
     distances = np.linalg.solve(upper.T, constraints @ full.parameters)
     if full.is_linear:
         return maximum.value - float(distances @ distances) / 2
-    constrained = objective.holding(np.vstack([constraints, shapes]))
+    constrained = objective.constrained(np.vstack([constraints, shapes]))
     optimum = newton(constrained, full.parameters - root @ (axes @ distances))
-    return optimum.evaluation.value if optimum.ending is Ending.CONVERGED else None
+    return optimum.evaluation.value if optimum.status is Status.CONVERGED else None
 
 
 def penalised_max_loglik(small: Problem, full: Fit) -> float:
@@ -362,11 +362,11 @@ def penalised_max_loglik(small: Problem, full: Fit) -> float:
     own penalised likelihood cannot be compared with the full one's.
     """
     objective, mapping = full.likelihood.objective, embedding(small, full.solution)
-    constrained = objective.holding(mapping.constraints(objective.scale.norms))
+    constrained = objective.constrained(mapping.constraints(objective.scale.norms))
     optimum = newton(
         constrained, mapping.matrix @ small.starts[-1] + mapping.shift, ignore_divergence=True
     )
-    if optimum.ending is not Ending.CONVERGED:
+    if optimum.status is not Status.CONVERGED:
         raise ConvergenceError("The penalised likelihood of a smaller model has no clear maximum.")
     return optimum.evaluation.value
 

@@ -16,8 +16,8 @@ from linkfit.errors import OptionError, counted, listing
 from linkfit.families.base import Predictor, explain_odds
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formatting import MINUS
-from linkfit.formula.expressions import Applied, Raw
-from linkfit.inference.effects.variables import chosen, grid
+from linkfit.formula.expressions import DataColumn, Transform
+from linkfit.inference.effects.variables import grid, parse_variables
 from linkfit.inference.prediction.predict import predictions
 from linkfit.inference.prediction.rows import has_invalid_mean
 from linkfit.io.sources import open_data
@@ -31,7 +31,7 @@ from linkfit.present.interpret.wording import (
     response_scale,
     round_to_sd,
 )
-from linkfit.present.labels import CROSS, capitalised
+from linkfit.present.labels import CROSS, capitalise
 
 _MOST_SUMMANDS = 24
 
@@ -163,7 +163,7 @@ def example_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame
             row[name] = row[name].dt.round("D")
         elif row[name].dtype == float:
             wording, mean = (
-                NumericWording.of(context, Raw(name, variable.kind)),
+                NumericWording.of(context, DataColumn(name, variable.kind)),
                 float(row[name].iloc[0]),
             )
             nearer = min(wording.low, wording.high, key=lambda end: abs(end - mean))
@@ -196,7 +196,7 @@ def write_worked_prediction(
         )
         return
     table = predictions(fit, row, level=context.reported.level)
-    yield capitalised(f"{opening}{_describe_prediction(context, table)}.")
+    yield capitalise(f"{opening}{_describe_prediction(context, table)}.")
 
 
 def _thresholds(context: SentenceContext) -> list[float]:
@@ -256,7 +256,7 @@ def _symbol(context: SentenceContext, item: Coefficient) -> str:
             words.append(f"{name}[{detail}]")
         else:
             symbols = (
-                expression.settings.get("symbols") if isinstance(expression, Applied) else None
+                expression.settings.get("symbols") if isinstance(expression, Transform) else None
             )
             words.append(f"({name})" if symbols and symbols != ("^",) and name != key else name)
     return CROSS.join(words)
@@ -279,7 +279,7 @@ def _given_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame 
     design = context.fit.design
     if not at:
         return None
-    given = chosen(design, [at])
+    given = parse_variables(design, [at])
     if lacking := [repr(name) for name in design.variables if name not in given]:
         raise OptionError(
             f"The model was loaded without its rows, so at= must also give {listing(lacking)}."

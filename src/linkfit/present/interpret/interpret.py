@@ -14,7 +14,7 @@ from linkfit.errors import OptionError, counted, listing, type_name
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.penalties import curves_of
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.effects.variables import Usage, chosen, in_terms
+from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
 from linkfit.io.sources import open_data
 from linkfit.messages import Message, in_python
 from linkfit.present.interpret.equation import (
@@ -30,7 +30,7 @@ from linkfit.present.interpret.sentences import (
 )
 from linkfit.present.interpret.wording import SentenceContext, enters_linearly
 from linkfit.present.tables import models
-from linkfit.present.tables.estimates import SMOOTHS, Reported
+from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
 
 MOST_VARIABLES = 20
 
@@ -111,11 +111,11 @@ def interpret(
     """
     check_fits("lf.interpret", [fit])
     critical_value(level)
-    context = SentenceContext(Reported.of(fit, labels, level))
-    every = in_terms(fit.design)
+    context = SentenceContext(ReportedFit.of(fit, labels, level))
+    every = term_variables(fit.design)
     beyond = set([name for name in every if name not in context.unused][MOST_VARIABLES:])
     usual = [name for name in every if name not in beyond]
-    names = usual if variables is None else list(chosen(fit.design, variables))
+    names = usual if variables is None else list(parse_variables(fit.design, variables))
     increments = _check_units(fit, _check_mapping("units", units))
     row = example_row(context, _check_mapping("at", at))
     model_rows = None if row is None else fit.design.new_rows(open_data(row).first())
@@ -132,7 +132,7 @@ def interpret(
         _EXACT_FIT_WARNING
     ] * context.is_exact
     return Interpretation(
-        title=Text(models.title([context.reported])),
+        title=Text(models.default_title([context.reported])),
         warnings=list(map(Text, warnings)),
         paragraphs=list(map(Text, written)),
         notes=list(map(Text, notes)),
@@ -180,7 +180,7 @@ def _describe_variable(
     done: set[tuple[str, str]],
 ) -> tuple[list[str], AverageSentences | None]:
     """Describe a variable's coefficients, or say why not; and choose any averages to follow."""
-    usage, sentences = Usage.of(context.fit.design, name), list[str]()
+    usage, sentences = VariableUsage.of(context.fit.design, name), list[str]()
     averages_only = conditional = compound = False
     for writer in writers:
         keys = [key for key, each in writer.part.predictors.items() if name in each.variables]
@@ -227,7 +227,7 @@ def _is_unbounded(context: SentenceContext, name: str) -> bool:
 
 
 def _explain_omission(
-    writer: CoefficientSentences, usage: Usage, keys: Sequence[str]
+    writer: CoefficientSentences, usage: VariableUsage, keys: Sequence[str]
 ) -> Iterator[str]:
     """Explain why none of a variable's coefficients is described."""
     context, name = writer.context, writer.context.labels.variable(usage.name)
@@ -295,7 +295,7 @@ def _check_mapping(option: str, given: object) -> Mapping[str, Any]:
 
 def _check_units(fit: Fit, units: Mapping[str, Any]) -> dict[str, float]:
     for name, size in units.items():
-        usage = Usage.of(fit.design, name)
+        usage = VariableUsage.of(fit.design, name)
         if isinstance(size, bool) or not isinstance(size, Real) or not 0 < float(size) < inf:
             raise OptionError(f"The unit of {name!r} must be a positive number, not {size!r}.")
         if not enters_linearly(usage):

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from linkfit import formatting
-from linkfit.data.columns import label_of
-from linkfit.design.model_matrix import ColumnInfo, Part, Term
+from linkfit.data.columns import format_level
+from linkfit.design.model_matrix import ColumnInfo, ModelMatrixSpec, Term
 from linkfit.errors import DataError, LimitError, NotApplicableError, counted, listing
 from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.effects.marginal import VariableEffects, effects_by_variable
-from linkfit.inference.effects.variables import Levels, Usage
+from linkfit.inference.effects.variables import Levels, VariableUsage
 from linkfit.present.interpret.wording import (
     NumericWording,
     PredictorChange,
@@ -30,7 +30,7 @@ from linkfit.present.interpret.wording import (
     round_to_sd,
     sentence_scale,
 )
-from linkfit.present.labels import capitalised
+from linkfit.present.labels import capitalise
 
 _MOST_DESCRIBED = 12
 """A term with more coefficients than this has only its smallest and largest described."""
@@ -66,7 +66,7 @@ class CoefficientSentences:
     _wordings: dict[str, PredictorWording] = field(default_factory=dict)
 
     @property
-    def part(self) -> Part:
+    def part(self) -> ModelMatrixSpec:
         """The formula's terms and columns."""
         return self.context.fit.design.parts[self.name]
 
@@ -211,7 +211,7 @@ class CoefficientSentences:
         named = {*term.factors, *self.moderators(term)}
         held = ", holding the other predictors constant" * (len(self.part.predictors) > len(named))
         joined = ", ".join(clauses[:-1]) + ", and " * (len(clauses) > 1) + clauses[-1]
-        yield capitalised(f"{opening}{joined}{held}.")
+        yield capitalise(f"{opening}{joined}{held}.")
         if inconclusive:
             yield self._describe_inconclusive(inconclusive, named=len(contrasts) > 1)
 
@@ -222,7 +222,7 @@ class CoefficientSentences:
         scale, subjects = contrasts[0].scale, [contrast.steps[0].to for contrast in contrasts]
         if not self.context.fit.can("posterior"):
             which = f"for {listing(subjects, most=_MOST_DESCRIBED)}, " * named
-            return capitalised(f"{which}the data are compatible with {scale.both_directions}.")
+            return capitalise(f"{which}the data are compatible with {scale.both_directions}.")
         probabilities = (
             self.context.probability_positive(contrast.index, contrast.multiplier)
             for contrast in contrasts
@@ -250,14 +250,14 @@ class CoefficientSentences:
             f"{_condition_phrase(contrast)}{_name_contrast(contrast.scale, earlier)} "
             f"{change} {when}"
         )
-        text = capitalised(text) + in_brackets(remarks)
+        text = capitalise(text) + in_brackets(remarks)
         if quoted.covers(float(ratio)):
             return f"{text}; the interval leaves the direction of this interaction open."
         return f"{text}."
 
     def _describe_no_estimate(self, contrast: _CoefficientContrast) -> str:
         quoted, ratio = self._estimate(contrast), bool(contrast.scale.ratio)
-        opening = capitalised(
+        opening = capitalise(
             _condition_phrase(contrast) + _name_contrast(contrast.scale, contrast.steps)
         )
         if self._is_aliased(contrast):
@@ -318,7 +318,7 @@ class AverageSentences:
     """Writes sentences on one variable's effect, averaged over the others' observed values."""
 
     context: SentenceContext
-    usage: Usage
+    usage: VariableUsage
 
     is_only_result: bool
     """Whether none of its coefficients was described, so that these are its only results."""
@@ -384,7 +384,7 @@ class AverageSentences:
         """The one variable that this interacts with, if that makes a few groups."""
         if len(self.usage.companions) != 1:
             return None
-        other = Usage.of(self.usage.design, self.usage.companions[0])
+        other = VariableUsage.of(self.usage.design, self.usage.companions[0])
         if other.has_steps and not other.design.variables[other.name].levels:
             return None
         levels = other.levels(self.context.population)
@@ -413,7 +413,7 @@ class AverageSentences:
                 points = {variable.low: "least", variable.high: "greatest"}
         else:
             return _ComparedValues([])
-        values: list[object] = [v if kind == "number" else label_of(v, kind) for v in points]
+        values: list[object] = [v if kind == "number" else format_level(v, kind) for v in points]
         statistics = list(filter(None, points.values()))
         return _ComparedValues([variable.setting(v, 10) for v in points], values, statistics)
 
@@ -490,7 +490,7 @@ class AverageSentences:
             else:
                 what = f"the slope of the probability {self._per}"
             ends = " These are the extremes of the classes." * (len(estimates) > _MOST_CLASSES)
-            yield capitalised(f"{opening}, " * first + f"{what} is {listing(clauses)}.{ends}")
+            yield capitalise(f"{opening}, " * first + f"{what} is {listing(clauses)}.{ends}")
             first = False
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 
 from linkfit import formatting
-from linkfit.data.columns import label_of
-from linkfit.design.model_matrix import Part, TermVariable
+from linkfit.data.columns import format_level
+from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
 from linkfit.errors import listing
 from linkfit.families.base import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.formula.expressions import Applied, Expression, Fixed, Raw, raw_columns
+from linkfit.formula.expressions import DataColumn, Expression, FixedValues, Transform, raw_columns
 from linkfit.inference.coefficients import estimates_risks, ratio_of
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.variables import Usage
+from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels, ratio_name
-from linkfit.present.tables.estimates import Reported
+from linkfit.present.tables.estimates import ReportedFit
 
 _BASES = {"log": e, "log2": 2.0, "log10": 10.0}
 _LINKS = {
@@ -64,7 +64,7 @@ class QuotedEstimate(NamedTuple):
 class SentenceContext:
     """What every sentence needs of a fit: its estimates, its labels and its rows."""
 
-    reported: Reported
+    reported: ReportedFit
 
     @property
     def fit(self) -> Fit:
@@ -129,7 +129,7 @@ class SentenceContext:
     def equals(self, name: str, value: str) -> str:
         """Write a variable at a value that is already labelled. A condition is just ``x > 1``."""
         label, expression = self.labels.variable(name), self.fit.design.inputs.expressions.get(name)
-        if isinstance(expression, Applied) and expression.kind == "boolean":
+        if isinstance(expression, Transform) and expression.kind == "boolean":
             return {"True": label, "False": f"not ({label})"}.get(value, value)
         return f"{label} = {value}"
 
@@ -139,7 +139,7 @@ class SentenceContext:
         """Format a ratio or a signed difference, and the interval and p-value for its brackets."""
         written = formatting.with_interval(*quoted[:3], ratio=ratio, digits=digits)
         if isinf(quoted.estimate):  # the interval's width cannot set the digits
-            written = formatting.Written(*map(formatting.estimate, quoted[:3]))
+            written = formatting.FormattedEstimate(*map(formatting.estimate, quoted[:3]))
         sign = "+" * (quoted.estimate > 0 and not ratio)
         test = (
             [] if isnan(quoted.p_value) or self.is_exact else [formatting.p_phrase(quoted.p_value)]
@@ -229,7 +229,7 @@ class ScaleWording:
 
 def _split_logarithm(expression: Expression) -> tuple[Expression, float] | None:
     """Split a logarithm into its argument and base; None for any other expression."""
-    if not isinstance(expression, Applied) or expression.function not in _BASES:
+    if not isinstance(expression, Transform) or expression.function not in _BASES:
         return None
     return expression.operands[0], expression.settings.get("base") or _BASES[expression.function]
 
@@ -299,8 +299,8 @@ def _event_name(context: SentenceContext) -> str:
     """Name the event whose probability a binary model predicts."""
     response, expression = context.fit.design.response, _response_expression(context)
     if response.width == 2:
-        first = expression.operands[0] if isinstance(expression, Applied) else None
-        return context.labels.variable(first.label) if isinstance(first, Raw) else "success"
+        first = expression.operands[0] if isinstance(expression, Transform) else None
+        return context.labels.variable(first.label) if isinstance(first, DataColumn) else "success"
     if response.levels and expression.kind != "boolean":
         return context.setting(response.label, response.levels[1])
     return context.labels.response
@@ -374,7 +374,7 @@ class NumericWording:
     def setting(self, value: float, digits: int = 6) -> str:
         """Write the variable at a value, such as ``age = 20``."""
         dated = self.expression.kind in ("date", "instant")
-        text = label_of(value, self.expression.kind) if dated else format_value(value, digits)
+        text = format_level(value, self.expression.kind) if dated else format_value(value, digits)
         return self.context.setting(self.expression.label, text)
 
     def zero(self, value: float) -> ZeroPoint:
@@ -400,7 +400,10 @@ class PredictorWording:
 
     @staticmethod
     def of(
-        context: SentenceContext, part: Part, predictor: TermVariable, increment: float | None
+        context: SentenceContext,
+        part: ModelMatrixSpec,
+        predictor: TermVariable,
+        increment: float | None,
     ) -> "PredictorWording":
         """Word a predictor. ``increment`` is the user's choice of a change in its variable."""
         expression = context.fit.design.inputs.expressions[predictor.label]
@@ -417,7 +420,7 @@ class PredictorWording:
             return PredictorWording(
                 zero=ZeroPoint(context.setting(predictor.label, predictor.reference))
             )
-        if isinstance(expression, Applied) and expression.width:
+        if isinstance(expression, Transform) and expression.width:
             return PredictorWording(limitation="as a curve, which no single coefficient describes")
         core, slope, shift = _affine(expression)
         if (logged := _split_logarithm(core)) and not shift:
@@ -427,13 +430,15 @@ class PredictorWording:
         return _word_linear(NumericWording.of(context, core), slope, shift, increment)
 
 
-def enters_linearly(usage: Usage) -> bool:
+def enters_linearly(usage: VariableUsage) -> bool:
     """Whether a variable enters only linearly, so that a change has the same effect everywhere."""
     linear = all(_affine(expression)[0] == usage.raw for expression in usage.expressions.values())
     return linear and not usage.design.variables[usage.name].levels
 
 
-def _predictors_sharing(context: SentenceContext, part: Part, predictor: TermVariable) -> list[str]:
+def _predictors_sharing(
+    context: SentenceContext, part: ModelMatrixSpec, predictor: TermVariable
+) -> list[str]:
     """List the predictors and offsets that share a variable with this one, so change with it."""
     variables, expressions = set(predictor.variables), context.fit.design.inputs.expressions
     keys = dict.fromkeys([*part.predictors, *part.offsets])
@@ -460,7 +465,7 @@ def _word_linear(
         amount = f"standard deviation of {variable.name} ({format_value(chosen, 3)} units)"
     step = PredictorChange(f"each additional {amount}", None, slope * chosen)
     return PredictorWording(
-        step, zero, increment=chosen if isinstance(variable.expression, Raw) else None
+        step, zero, increment=chosen if isinstance(variable.expression, DataColumn) else None
     )
 
 
@@ -478,9 +483,9 @@ def _word_logarithmic(variable: NumericWording, slope: float, base: float) -> Pr
 def _affine(expression: Expression) -> tuple[Expression, float, float]:
     """Write the expression as ``slope * core + shift``, for the innermost core that allows it."""
     itself = expression, 1.0, 0.0
-    if not isinstance(expression, Applied):
+    if not isinstance(expression, Transform):
         return itself
-    varying = [each for each in expression.operands if not isinstance(each, Fixed)]
+    varying = [each for each in expression.operands if not isinstance(each, FixedValues)]
     if len(varying) != 1 or varying[0].kind != "number":
         return itself
     core, slope, shift = _affine(varying[0])
@@ -493,7 +498,7 @@ def _affine(expression: Expression) -> tuple[Expression, float, float]:
         return itself
     a, b = 0.0, 0.0
     for symbol, operand in zip(("+", *symbols), expression.operands, strict=True):
-        if isinstance(operand, Raw | Applied):
+        if isinstance(operand, DataColumn | Transform):
             c, d = slope, shift
         elif isinstance(number := operand.scalars[0], float) and len(operand.scalars) == 1:
             c, d = 0.0, number

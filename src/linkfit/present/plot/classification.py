@@ -9,15 +9,15 @@ from matplotlib.axes import Axes
 
 from linkfit import formatting, limits
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import FACTOR_KINDS, Kind, in_order
-from linkfit.data.quantiles import POOLED
-from linkfit.data.table import Table
+from linkfit.data.columns import FACTOR_KINDS, Kind, sort_levels
+from linkfit.data.quantiles import POOLED_NOTE
+from linkfit.data.table import TableChunk
 from linkfit.errors import DataError, LimitError, NotApplicableError, OptionError, check_choice
-from linkfit.formula.expressions import Raw
+from linkfit.formula.expressions import DataColumn
 from linkfit.formula.values import as_numbers, code_map
-from linkfit.inference.effects.population import Piece, Population
+from linkfit.inference.effects.population import Population, WeightedChunk
 from linkfit.inference.metrics import roc as metrics
-from linkfit.inference.metrics.roc import SATURATED, Calibration, Roc
+from linkfit.inference.metrics.roc import SATURATED_NOTE, Calibration, Roc
 from linkfit.io.sources import open_data
 from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
@@ -94,7 +94,7 @@ def roc(
         _describe_event(results),
         f"Points: probability thresholds{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {formatting.level(result.level)} interval." * intervals,
-        POOLED * any(each.pooling for each in results.values()),
+        POOLED_NOTE * any(each.pooling for each in results.values()),
     )
 
 
@@ -140,7 +140,7 @@ def calibration(
     )
     guidance = "A calibrated model follows the diagonal."
     if all(each.saturated for each in results.values()):
-        guidance = SATURATED
+        guidance = SATURATED_NOTE
     elif not result.is_new:
         guidance = (
             "On the rows used for fitting, even a poor model tends to follow the "
@@ -264,7 +264,7 @@ class _GroupedData:
 
     population: Population
     columns: Mapping[str, Kind]
-    by: Raw | None
+    by: DataColumn | None
     levels: tuple[str, ...]
 
     @staticmethod
@@ -284,8 +284,8 @@ class _GroupedData:
             if kind in FACTOR_KINDS:
                 raise DataError(f"{name!r} is not numeric. To group by it, use by={name!r}.")
 
-        def piece(table: Table) -> Piece:
-            whole = Piece(table, np.ones(table.rows))
+        def piece(table: TableChunk) -> WeightedChunk:
+            whole = WeightedChunk(table, np.ones(table.rows))
             return whole if by is None else whole.where(~table[by].missing())
 
         population = Population(source.map(piece))
@@ -293,7 +293,7 @@ class _GroupedData:
             raise DataError("There are no rows to plot.")
         if by is None:
             return _GroupedData(population, kinds, None, ("",))
-        raw = Raw(by, first[by].kind)
+        raw = DataColumn(by, first[by].kind)
         if (cells := population.cells([raw], MOST_GROUPS)) is None:
             raise LimitError(
                 f"{by!r} has more than {MOST_GROUPS} values, too many to distinguish by colour. "
@@ -302,7 +302,7 @@ class _GroupedData:
         present = [str(level) for (level,) in cells]
         declared = first[by].factor.levels if raw.kind in ("categorical", "ordered") else ()
         order = dict.fromkeys(
-            [*(level for level in declared if level in present), *in_order(present)]
+            [*(level for level in declared if level in present), *sort_levels(present)]
         )
         return _GroupedData(population, kinds, raw, tuple(order))
 
@@ -314,7 +314,7 @@ class _GroupedData:
     def draw_sample(self) -> tuple[PlotSample, Integers, Floats]:
         """Sample the rows. Return the sample, each row's group, and the values by column."""
 
-        def columns(table: Table) -> Floats:
+        def columns(table: TableChunk) -> Floats:
             return np.array(
                 [self._groups(table), *(as_numbers(table[name]) for name in self.columns)]
             )
@@ -330,7 +330,7 @@ class _GroupedData:
     def quartiles(self, name: str) -> Floats:
         """The three quartiles of a column in each group, from all rows rather than the sample."""
 
-        def columns(piece: Piece) -> Floats:
+        def columns(piece: WeightedChunk) -> Floats:
             values = as_numbers(piece.table[name])
             return np.array([self._groups(piece.table), values])[:, np.isfinite(values)]
 
@@ -340,7 +340,7 @@ class _GroupedData:
             [np.quantile(v, [0.25, 0.5, 0.75]) if len(v) else [np.nan] * 3 for v in members]
         )
 
-    def _groups(self, table: Table) -> Integers:
+    def _groups(self, table: TableChunk) -> Integers:
         if self.by is None:
             return np.zeros(table.rows, dtype=np.intp)
         factor = table[self.by.label].factor

@@ -15,7 +15,7 @@ from linkfit.errors import NotApplicableError, check_choice, check_whole
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.present.labels import Labels, capitalised
+from linkfit.present.labels import Labels, capitalise
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import (
     RowResiduals,
@@ -66,7 +66,7 @@ def diagnostics(
     ['Residuals', 'Normal Q-Q', 'Rootogram', 'Influence']
     """
     builder, computed, refusal = _DiagnosticPanels(fit, labels, points=points), [], None
-    for name in [panels] if isinstance(panels, str) else panels or usual_panels(fit):
+    for name in [panels] if isinstance(panels, str) else panels or default_panels(fit):
         check_choice("panel", name, _PANELS)
         try:
             computed.append(getattr(builder, name)())
@@ -191,7 +191,7 @@ def rootogram(
     return _draw_panels(panels, ax, columns, shared=True)
 
 
-def usual_panels(fit: Fit) -> Sequence[str]:
+def default_panels(fit: Fit) -> Sequence[str]:
     """The default panels for a fit. If its rows are not in memory, only those built from sums."""
     kind = fit.family.kind
     if not fit.model.data.in_memory:
@@ -363,7 +363,7 @@ class _DiagnosticPanels:
 
     @property
     def _residual_label(self) -> str:
-        return f"{capitalised(self.scatter.kind)} residual"
+        return f"{capitalise(self.scatter.kind)} residual"
 
     def _label_axes(self, axes: Axes, y: str) -> None:
         if (name := self.against) is not None:

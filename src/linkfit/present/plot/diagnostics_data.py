@@ -12,15 +12,19 @@ from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS
-from linkfit.data.quantiles import POOLED, Bands, banded, widened
-from linkfit.data.table import Table
+from linkfit.data.quantiles import POOLED_NOTE, Bands, describe_widening, sum_by_band
+from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, check_whole
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.formula.values import as_numbers
-from linkfit.inference.diagnostics.influence import censored, influence
+from linkfit.inference.diagnostics.influence import influence, is_censored
 from linkfit.inference.diagnostics.residuals import residuals
-from linkfit.inference.prediction.distribution import Responses, own_dispersion, prior_precision
-from linkfit.inference.prediction.rows import Columns, by_row, within
+from linkfit.inference.prediction.distribution import (
+    ResponseDistributions,
+    prior_precision,
+    unit_dispersion,
+)
+from linkfit.inference.prediction.rows import RowColumns, gather_rows, positions_in_chunk
 from linkfit.present.plot.effects_data import MOST_POINTS, sample_rows
 
 _EXTREMES, _MOST_COPIES, _QQ_POINTS = 20, 200_000, 600
@@ -54,11 +58,11 @@ class RowResiduals:
     def rows(self) -> pd.DataFrame:
         """Each fitted row's frequency, response, and whether it is censored."""
 
-        def columns(placed: Placed) -> Columns:
-            outcome, is_censored = placed.batch.outcome, censored(placed).astype(float)
-            return {"copies": outcome.copies, "y": outcome.y, "censored": is_censored}
+        def columns(placed: PredictionRows) -> RowColumns:
+            outcome, censored = placed.batch.outcome, is_censored(placed).astype(float)
+            return {"copies": outcome.copies, "y": outcome.y, "censored": censored}
 
-        return by_row(self.fit, None, columns)
+        return gather_rows(self.fit, None, columns)
 
     @cached_property
     def x(self) -> Floats:
@@ -119,7 +123,7 @@ class RowResiduals:
 
     def _randomise_copies(self, rows: Integers, values: Floats) -> Floats:
         """Draw a separate randomised quantile residual for each observation in a row."""
-        responses, table = Responses.fitted(self.fit), self.rows
+        responses, table = ResponseDistributions.fitted(self.fit), self.rows
         known, ends = responses.known, np.full((2, len(table)), np.nan)
         y, is_censored = table[["y", "censored"]].to_numpy()[known].T
         with np.errstate(all="ignore"):
@@ -137,8 +141,8 @@ def bin_residuals(fit: Fit, against: str | None, bins: int | None) -> list[pd.Da
     their ratio ``z``. In ``attrs``, "pooling" says how the bins differ from those in memory.
     """
     rows = fit.model.data.zip(fit.fitted_rows())
-    terms = rows.map(partial(_residual_terms, against, own_dispersion(fit)))
-    return banded(terms, np.arcsinh, partial(_bin_table, bins))
+    terms = rows.map(partial(_residual_terms, against, unit_dispersion(fit)))
+    return sum_by_band(terms, np.arcsinh, partial(_bin_table, bins))
 
 
 def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
@@ -162,7 +166,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
     check_whole("up_to", up_to, least=0, optional=True)
     if up_to is None:
         counts = fit.fitted_rows().map(lambda placed: [_counts_and_weights(placed)])
-        (up_to,) = banded(counts, np.arcsinh, _upper_count)
+        (up_to,) = sum_by_band(counts, np.arcsinh, _upper_count)
     round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
     width = next(width for width in round_widths if width * MOST_BINS >= up_to)
     highs = np.arange(0.0, up_to + width, width)
@@ -267,31 +271,31 @@ def sample_with_extremes(*sizes: Floats) -> Integers:
     return np.unique(np.concatenate([sample_rows(np.ones(count), MOST_POINTS), *extremes]))
 
 
-def _fitted_means(placed: Placed) -> Floats:
+def _fitted_means(placed: PredictionRows) -> Floats:
     """A row of fitted means; for classes, a row of probabilities for each."""
     family = placed.fit.family
     read = family.class_probabilities if family.kind.is_categorical else family.mean
     return np.atleast_2d(placed.expected(read))
 
 
-def _x_values(against: str | None, table: Table, placed: Placed) -> Floats:
+def _x_values(against: str | None, table: TableChunk, placed: PredictionRows) -> Floats:
     """The x values of a residual plot: `_fitted_means`, or a numeric column in the same shape."""
     if against is None:
         return _fitted_means(placed)
     if (kind := table[against].kind) in FACTOR_KINDS:
         raise NotApplicableError(f"against needs a column of numbers, but {against!r} is {kind}.")
-    fit, values = placed.fit, as_numbers(table[against])[within(placed, table)]
+    fit, values = placed.fit, as_numbers(table[against])[positions_in_chunk(placed, table)]
     classes = fit.family.classes(fit.design.response) if fit.family.kind.is_categorical else None
     return np.tile(values, (len(classes) if classes else 1, 1))
 
 
 def _residual_terms(
-    against: str | None, dispersion: float, chunk: tuple[Table, Placed]
+    against: str | None, dispersion: float, chunk: tuple[TableChunk, PredictionRows]
 ) -> list[tuple[Floats, Floats]]:
     """For each class, a chunk's x values and the weighted terms that are summed in each bin."""
     table, placed = chunk
     family, outcome = placed.fit.family, placed.batch.outcome
-    if censored(placed).any():
+    if is_censored(placed).any():
         raise NotApplicableError(
             "Censored times have no response residuals to average in bins. Use "
             "lf.plot.residuals, whose quantile "
@@ -317,13 +321,13 @@ def _residual_terms(
 
 def _bin_table(bins: int | None, bands: Bands) -> pd.DataFrame:
     """Merge narrow bands into bins of equal weight, keeping equal values together."""
-    notes = [POOLED] if bands.step else []
+    notes = [POOLED_NOTE] if bands.step else []
     if len(bands.low):
         count = bins or int(np.clip(ceil(bands.sums[-1].sum() ** 0.5), 1, _MOST_USUAL_BINS))
         shares = bands.sums[0].cumsum() / bands.sums[0].sum()
         lasts = shares.searchsorted(np.arange(1, count) / count - 1e-12)
         starts = bands.spaced(wanted := np.union1d(0, lasts[lasts < len(shares) - 1] + 1))
-        notes += [widened("bin")] * (len(starts) < len(wanted))
+        notes += [describe_widening("bin")] * (len(starts) < len(wanted))
         bands = bands.joined(starts)
     total, x, residual, square, _ = bands.sums
     columns = {"x": x / total, "residual": residual / total, "std_error": np.sqrt(square) / total}
@@ -332,7 +336,7 @@ def _bin_table(bins: int | None, bands: Bands) -> pd.DataFrame:
     return table.assign(z=table["residual"] / table["std_error"])
 
 
-def _counts_and_weights(placed: Placed) -> tuple[Floats, Floats]:
+def _counts_and_weights(placed: PredictionRows) -> tuple[Floats, Floats]:
     outcome = placed.batch.outcome
     return outcome.y, outcome.weigh(1.0)[None]
 
@@ -343,7 +347,7 @@ def _upper_count(bands: Bands) -> int:
     return max(int(bands.high[weights.searchsorted(0.995 * weights[-1])]), 2)
 
 
-def _rootogram_inputs(draws: Floats, highs: Floats, placed: Placed) -> list[Floats]:
+def _rootogram_inputs(draws: Floats, highs: Floats, placed: PredictionRows) -> list[Floats]:
     """The weight observed in each bin; then, for each draw, the rows' weights and predictors."""
     y, (weights,) = _counts_and_weights(placed)
     inputs: list[Any] = [np.bincount(highs.searchsorted(y), weights, len(highs) + 1)]

@@ -15,7 +15,7 @@ from linkfit.families.laws import Law
 from linkfit.families.links import as_link
 from linkfit.formatting import MINUS
 from linkfit.inference.describe.distribution import DistributionCheck, check_distribution
-from linkfit.present.labels import capitalised, check_labels
+from linkfit.present.labels import capitalise, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
 
@@ -98,7 +98,7 @@ def link(*links: str | Link, ax: Target = None) -> FigureOrAxes:
         style.draw_reference_line(inverse, y=bound)
     mean = "Probability" if all(tuple(each.means) == (0, 1) for each in chosen) else "Mean"
     title = f"{chosen[0].name.replace('_', ' ')} link" if len(chosen) == 1 else "link"
-    style.label_axes(forward, mean, "Linear predictor", capitalised(title))
+    style.label_axes(forward, mean, "Linear predictor", capitalise(title))
     style.label_axes(
         inverse, "Linear predictor", mean, f"Inverse {title}" if len(chosen) > 1 else "Its inverse"
     )
@@ -154,7 +154,7 @@ def family(
     axes.set_ylim(bottom=0)
     response, mean = ("Successes", "Probability") if "trials" in settings else ("Response", "Mean")
     style.label_axes(axes, response, "Density" if continuous else "Probability")
-    words = [capitalised(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
+    words = [capitalise(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
     style.set_title(axes, ", ".join(words), 60)
     mean = "Count mean" if chosen.models_zeros else mean
     legend = Legend.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)

@@ -10,8 +10,8 @@ from linkfit import formatting
 from linkfit.errors import NotApplicableError, OptionError, counted, listing
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.inference.effects.boundary import divided_classes
-from linkfit.inference.effects.variables import Usage, chosen, in_terms
+from linkfit.inference.effects.boundary import boundary_classes
+from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.effects_data import (
@@ -128,12 +128,12 @@ def effects(
     options = EffectOptions(scale, interval, level, weights, points, rug)
     held_fits, fit_labels = _hold_variables(fit, at, labels)
     all_names = list(
-        dict.fromkeys(n for each in held_fits.values() for n in in_terms(each.fit.design))
+        dict.fromkeys(n for each in held_fits.values() for n in term_variables(each.fit.design))
     )
     wanted = (
         dict.fromkeys(all_names[:_DEFAULT_PANELS])
         if variables is None
-        else chosen(fit_labels.fit.design, variables)
+        else parse_variables(fit_labels.fit.design, variables)
     )
     if not wanted:
         raise NotApplicableError(
@@ -198,12 +198,12 @@ def decision_boundary(
     """
     check_fits("This plot", [fit])
     critical_value(level)
-    classes, fit_labels = divided_classes(fit, threshold), Labels.of(fit, labels)
+    classes, fit_labels = boundary_classes(fit, threshold), Labels.of(fit, labels)
     if threshold != 0.5 and len(classes) > 2:
         raise OptionError(
             "With more than two classes the most probable is predicted, so leave threshold= out."
         )
-    if x is None and y is None and len(names := in_terms(fit.design)) == 2:
+    if x is None and y is None and len(names := term_variables(fit.design)) == 2:
         x, y = names
     held_fit = HeldFit.of(fit, at)
     x_grid = _continuous_grid(held_fit, _choose_variable(fit_labels, x))
@@ -249,7 +249,7 @@ def _choose_variable(labels: Labels, variable: object) -> object:
     """The variable that was named, or else the model's only one."""
     if variable is not None:
         return variable
-    if len(names := in_terms(labels.fit.design)) != 1:
+    if len(names := term_variables(labels.fit.design)) != 1:
         raise OptionError(
             "Name the variable to plot. The model's variables are "
             f"{listing(map(repr, names)) or 'none'}."
@@ -270,7 +270,7 @@ def _continuous_grid(held_fit: HeldFit, name: object) -> VariableGrid:
     """Make a grid over a variable's range, which must be continuous."""
     fit = held_fit.fit
     axis = VariableGrid.across(
-        Usage.of(fit.design, name), held_fit.population, 60 if fit.sample else 160
+        VariableUsage.of(fit.design, name), held_fit.population, 60 if fit.sample else 160
     )
     if axis.number is None or np.ptp(axis.places) == 0:
         raise NotApplicableError(
@@ -313,7 +313,7 @@ def _format_boundary(layout: EffectLayout, estimate: float, low: float, high: fl
     if x.values.kind in ("date", "instant"):
         has_interval = bool(np.isfinite([low, high]).all())
         days = x.at(np.array([estimate, low, high] if has_interval else [estimate] * 3)).values
-        written = formatting.Written(*figure.format_values(layout.labels, x.name, days))
+        written = formatting.FormattedEstimate(*figure.format_values(layout.labels, x.name, days))
     else:
         written = formatting.with_interval(estimate, low, high)
     return f"{written.estimate} ({written.interval})" if has_interval else written.estimate

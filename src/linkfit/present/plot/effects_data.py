@@ -11,27 +11,26 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import FACTOR_KINDS, Column, Numbers
 from linkfit.data.source import Source
-from linkfit.data.table import Table
+from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, OptionError
-from linkfit.families.base import Reading, unbounded
-from linkfit.fitting.fit import Fit, Placed
+from linkfit.families.base import Reading, restore_infinities
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import Expression, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
-from linkfit.inference.diagnostics.influence import censored
 from linkfit.inference.effects.boundary import decision_boundary
 from linkfit.inference.effects.marginal import marginal_effects
-from linkfit.inference.effects.population import Piece, Population
+from linkfit.inference.effects.population import Population, WeightedChunk
 from linkfit.inference.effects.variables import (
-    Usage,
-    chosen,
-    filled,
-    ordered_cells,
-    shown_columns,
-    values_of,
+    VariableUsage,
+    fill_typical,
+    parse_variables,
+    resolve_values,
+    sort_cells,
+    to_pandas_columns,
 )
-from linkfit.inference.prediction.predict import on_grid, predictions
-from linkfit.inference.prediction.response import Curves
+from linkfit.inference.prediction.predict import predict_on_grid, predictions
+from linkfit.inference.prediction.response import ResponseFunction
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
 
@@ -53,12 +52,12 @@ class VariableGrid:
 
     @staticmethod
     def across(
-        usage: Usage, population: Population, points: int, wanted: object = None
+        usage: VariableUsage, population: Population, points: int, wanted: object = None
     ) -> "VariableGrid":
         """Make a grid of the ``wanted`` values; else of all levels, or across the range."""
         levels = _plotted_levels(usage, population)
         if wanted is not None:
-            values = values_of(usage, population, wanted)
+            values = resolve_values(usage, population, wanted)
             return VariableGrid(usage.name, values, None if levels else usage.as_number())
         if levels:
             return VariableGrid(usage.name, levels, None)
@@ -68,7 +67,7 @@ class VariableGrid:
         return VariableGrid(usage.name, column_of(spaced.tolist(), number.kind), number)
 
     @staticmethod
-    def grouping(usage: Usage, population: Population, wanted: object) -> "VariableGrid":
+    def grouping(usage: VariableUsage, population: Population, wanted: object) -> "VariableGrid":
         """Make the grid of a ``by`` variable.
 
         By default it has every value or, for a number with many, its 10th, 50th and 90th
@@ -100,7 +99,7 @@ class VariableGrid:
         """Each value as text."""
         return tuple(map(str, scalars_of(self.values.factor)))
 
-    def locate(self, table: Table) -> Floats:
+    def locate(self, table: TableChunk) -> Floats:
         """Where each row lies on the axis; NaN if it has another level."""
         if self.number is not None:
             return as_numbers(evaluate_column(self.number, table))
@@ -108,7 +107,7 @@ class VariableGrid:
         codes = code_map(factor.levels, self.levels).take(factor.codes)
         return np.where(codes < 0, np.nan, codes)
 
-    def nearest(self, table: Table) -> Integers:
+    def nearest(self, table: TableChunk) -> Integers:
         """The index of the grid value nearest to each row; -1 if its level is not in the grid."""
         places = self.locate(table)
         return np.where(np.isnan(places), -1, np.abs(places[:, None] - self.places).argmin(axis=1))
@@ -118,7 +117,7 @@ class VariableGrid:
 class PlotSample:
     """A random sample of observations to draw. A row with a frequency may be drawn repeatedly."""
 
-    tables: Source[Table]
+    tables: Source[TableChunk]
     size: int
 
     total: int
@@ -141,7 +140,7 @@ class PlotSample:
         tables = list(Source(makers).each(lambda table: table))
         return PlotSample(Source.of(tables), len(ranks), int(starts[-1]))
 
-    def gather(self, compute: Callable[[Table], Any]) -> Any:
+    def gather(self, compute: Callable[[TableChunk], Any]) -> Any:
         """Apply ``compute`` to each chunk, and join the results along their last axis."""
         return np.concatenate(list(self.tables.each(compute)), axis=-1)
 
@@ -152,7 +151,7 @@ class HeldFit:
 
     fit: Fit
     population: Population
-    held: Table
+    held: TableChunk
 
     @staticmethod
     def of(fit: Fit, at: Mapping[str, object] | None = None) -> "HeldFit":
@@ -160,16 +159,16 @@ class HeldFit:
         if not isinstance(at, Mapping | None):
             raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
         population, columns = Population.of(fit), {}
-        for name, value in chosen(fit.design, at or {}).items():
-            columns[name] = values_of(Usage.of(fit.design, name), population, value)
+        for name, value in parse_variables(fit.design, at or {}).items():
+            columns[name] = resolve_values(VariableUsage.of(fit.design, name), population, value)
             if len(columns[name]) != 1:
                 raise OptionError(
                     f"at= can hold {name!r} at only one value. For a curve at each of several, use "
                     f"by={{{name!r}: {value!r}}}."
                 )
-        return HeldFit(fit, population, filled(fit, population, columns))
+        return HeldFit(fit, population, fill_typical(fit, population, columns))
 
-    def table(self, columns: Mapping[str, Column]) -> Table:
+    def table(self, columns: Mapping[str, Column]) -> TableChunk:
         """Rows with these columns, and the other variables held."""
         rows = len(next(iter(columns.values())))
         return self.held.take(np.zeros(rows, dtype=np.intp)).with_columns(columns)
@@ -178,7 +177,7 @@ class HeldFit:
         """A variable's largest absolute value, by which to recognise rounding error."""
         if not isinstance(self.held[name], Numbers):
             return 0.0
-        usage = Usage.of(self.fit.design, name)
+        usage = VariableUsage.of(self.fit.design, name)
         summary = self.population.summary(usage.number or usage.raw)
         return max(-summary.low, summary.high)
 
@@ -223,7 +222,7 @@ class EffectCurves:
     @property
     def outcomes(self) -> list[str]:
         """The name of each outcome that has a curve. A categorical response has several."""
-        return list(Curves(self.held_fit.fit.family, self.scale).links)[self.shown]
+        return list(ResponseFunction(self.held_fit.fit.family, self.scale).links)[self.shown]
 
     @property
     def groups(self) -> int:
@@ -233,17 +232,19 @@ class EffectCurves:
     def curves(self, interval: str, level: float, weights: object = None) -> Floats:
         """The estimates and interval ends, as an array of shape (3, outcomes, groups, x)."""
         grid = self._grid(self.x.values)
-        table = on_grid(self.held_fit.fit, grid, self.scale, interval, level, weights)
+        table = predict_on_grid(self.held_fit.fit, grid, self.scale, interval, level, weights)
         ends = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
         return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
 
     def tangents(self, place: object) -> Floats:
         """The x, y and slope of the tangents at ``place``, of shape (3, outcomes, groups)."""
         fit, name = self.held_fit.fit, self.x.name
-        usage = Usage.of(fit.design, name)
+        usage = VariableUsage.of(fit.design, name)
         if self.x.number is None or not usage.moving:
             raise NotApplicableError(f"The model has no slope in {name!r}, and so no tangent.")
-        point = VariableGrid(name, values_of(usage, self.held_fit.population, place), self.x.number)
+        point = VariableGrid(
+            name, resolve_values(usage, self.held_fit.population, place), self.x.number
+        )
         if len(point.values) != 1:
             raise OptionError(f"tangent takes one value of {name!r}, not {place!r}.")
         grid = self._grid(point.values)
@@ -272,7 +273,7 @@ class EffectCurves:
                 "points= and residuals=."
             )
 
-        def columns(table: Table) -> Floats:
+        def columns(table: TableChunk) -> Floats:
             placed = fit.prediction_rows(table, with_outcome=True)
             outcome, ones = placed.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
@@ -281,22 +282,22 @@ class EffectCurves:
             )
             grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
             trials = outcome.precision * ones if grouped else ones
-            return np.array([self.x.locate(table), group, y, curve, censored(placed), trials])
+            return np.array([self.x.locate(table), group, y, curve, is_censored(placed), trials])
 
-        x, group, y, curve, is_censored, trials = sample.gather(columns)
-        points = ObservedPoints(x, group.astype(np.intp), y, curve, is_censored == 1, trials)
+        x, group, y, curve, censored, trials = sample.gather(columns)
+        points = ObservedPoints(x, group.astype(np.intp), y, curve, censored == 1, trials)
         return points.where(np.isfinite(x + y) & (group >= 0))
 
-    def _grid(self, values: Column) -> Source[Table]:
+    def _grid(self, values: Column) -> Source[TableChunk]:
         group, place = np.indices((self.groups, len(values))).reshape(2, -1)
         return Source.of([self._table(values.take(place), group)])
 
-    def _table(self, x: Column, group: Integers) -> Table:
+    def _table(self, x: Column, group: Integers) -> TableChunk:
         others = {self.by.name: self.by.values.take(group)} if self.by else {}
         return self.held_fit.table({self.x.name: x, **others})
 
     def _partial_residuals(
-        self, table: Table, placed: Placed, group: Integers
+        self, table: TableChunk, placed: PredictionRows, group: Integers
     ) -> tuple[Floats, Floats]:
         """Each row's partial residual, and the height of the curve that it is measured from."""
         fit, x = self.held_fit.fit, table[self.x.name]
@@ -306,7 +307,7 @@ class EffectCurves:
             fitted.value
         )
         if self.scale == "link":
-            height, slope = unbounded(on_curve.eta()[0]), 1 / held.slopes[0]
+            height, slope = restore_infinities(on_curve.eta()[0]), 1 / held.slopes[0]
         else:
             height, slope = held.link.inverse(held.value), held.link.slope(held.value)
         curve, factor = np.full((2, table.rows), np.nan)
@@ -331,7 +332,7 @@ def decision_regions(
     fit, shape = held_fit.fit, (len(y.values), len(x.values))
     y_index, x_index = np.indices(shape).reshape(2, -1)
     table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         placed = fit.prediction_rows(table)
         scores = _class_scores(fit, placed.eta(), threshold)[0].clip(
             -_LARGEST_SCORE, _LARGEST_SCORE
@@ -349,12 +350,12 @@ def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level:
     """Find the decision boundaries along one variable: a row each of estimate, low and high."""
     fit = held_fit.fit
     classes = fit.family.classes(fit.design.response) or ()
-    with fit.model.rows.at_work():
+    with fit.model.rows.numerical_context():
         scores = _class_scores(
             fit, fit.prediction_rows(held_fit.table({x.name: x.values})).eta(), threshold
         )[0]
     winners = scores.argmax(axis=0)
-    held = shown_columns(
+    held = to_pandas_columns(
         fit, held_fit.held, [name for name in fit.design.variables if name != x.name]
     )
     boundaries = []
@@ -372,7 +373,7 @@ def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level:
 def observed_classes(held_fit: HeldFit, x: VariableGrid, y: VariableGrid) -> Floats:
     """The x, y and class of sampled observations. Grouped trials take their commoner outcome."""
 
-    def columns(table: Table) -> Floats:
+    def columns(table: TableChunk) -> Floats:
         outcome = held_fit.fit.prediction_rows(table, with_outcome=True).batch.outcome
         return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
 
@@ -388,7 +389,7 @@ def sample_rows(copies: Floats, most: int) -> Integers:
     return _rows_of_observations(copies, _sample_indices(round(copies.sum()), most))
 
 
-def _plotted_levels(usage: Usage, population: Population) -> Column | None:
+def _plotted_levels(usage: VariableUsage, population: Population) -> Column | None:
     """The levels of a categorical axis; None for a number with many values, even if it is cut."""
     if (levels := usage.levels(population)) is None:
         return None
@@ -400,7 +401,7 @@ def _plotted_levels(usage: Usage, population: Population) -> Column | None:
     cells = population.cells([raw], _MOST_LABELS if raw.kind in FACTOR_KINDS else _FEW_STEPS)
     if cells is None:
         return None
-    order = ordered_cells(usage.design, [raw], cells)
+    order = sort_cells(usage.design, [raw], cells)
     return column_of([scalars_of(cells[c][raw.label])[0] for c in order if c != (None,)], raw.kind)
 
 
@@ -416,7 +417,7 @@ def _rows_of_observations(copies: Floats, ranks: Integers) -> Integers:
     return copies.cumsum().searchsorted(ranks + 0.5)
 
 
-def _take_observations(make: Callable[[], Piece], ranks: Integers) -> Table:
+def _take_observations(make: Callable[[], WeightedChunk], ranks: Integers) -> TableChunk:
     table, copies = make()
     return table.take(_rows_of_observations(copies, ranks))
 
@@ -424,7 +425,7 @@ def _take_observations(make: Callable[[], Piece], ranks: Integers) -> Table:
 def _response_reading(fit: Fit, eta: Floats) -> Reading:
     """The mean response, as a value and the link that transforms it."""
     (reading,) = fit.family.readings(eta, "response").values()
-    return reading._replace(value=unbounded(reading.value))
+    return reading._replace(value=restore_infinities(reading.value))
 
 
 def _class_scores(fit: Fit, eta: Floats, threshold: float) -> tuple[Floats, Floats]:
@@ -447,7 +448,7 @@ def _select_class(values: Floats, classes: Integers) -> Floats:
 
 
 def _lead_lower_bound(
-    placed: Placed, first: Integers, second: Integers, threshold: float, level: float
+    placed: PredictionRows, first: Integers, second: Integers, threshold: float, level: float
 ) -> Floats:
     """The lower end of the interval for the ``first`` class's score minus the ``second``'s."""
     fit = placed.fit
@@ -460,7 +461,7 @@ def _lead_lower_bound(
         return winner - rival
 
     if draws := fit.sample:
-        sweeps = placed.sweeps(draws.values)
+        sweeps = placed.draw_blocks(draws.values)
         drawn = (sweep.values(partial(lead, sweep.rows)) for sweep in sweeps)
         return np.concatenate([draws.summarise_values(values, level).conf_low for values in drawn])
 

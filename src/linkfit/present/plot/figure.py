@@ -20,14 +20,14 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox, BboxTransform
 
 from linkfit import formatting
-from linkfit.data.columns import Column, Numbers, label_of
+from linkfit.data.columns import Column, Numbers, format_level
 from linkfit.display import printable, text_width
 from linkfit.errors import LimitError, OptionError, check_whole, counted, listing, type_name
 from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.formula.values import scalars_of
 from linkfit.inference.coefficients import estimates_risks
-from linkfit.present.labels import Labels, family_words
+from linkfit.present.labels import Labels, family_in_prose
 from linkfit.present.plot.effects_data import HeldFit
 from linkfit.present.plot.style import (
     MUTED,
@@ -295,7 +295,7 @@ def name_fits(fits: Fits) -> dict[str, Fit]:
 
 def family_name(family: Family) -> str:
     """A family's name, such as ``negative binomial``, with its link if that is not the default."""
-    words = family_words(family)
+    words = family_in_prose(family)
     if isinstance(family, Tweedie):
         words = f"Tweedie, power {family.power:g}"
     return words if family.link.name == family.default_link else f"{words} ({family.link.name})"
@@ -337,12 +337,14 @@ def format_values(
         return [labels.level(name, str(level)) for level in scalars_of(column.factor)]
     amounts = column.values.tolist()
     if column.kind in ("date", "instant"):
-        days = [label_of(amount // 1, "date") for amount in amounts]
-        return days if len(set(days)) == len(days) else [label_of(a, column.kind) for a in amounts]
+        days = [format_level(amount // 1, "date") for amount in amounts]
+        return (
+            days if len(set(days)) == len(days) else [format_level(a, column.kind) for a in amounts]
+        )
     amounts = [0.0 if abs(a) < 1e-9 * spread else a for a in amounts]  # a centred mean is 0
     candidates = ([format_short(amount, digits) for amount in amounts] for digits in range(3, 18))
     texts = next((each for each in candidates if len(set(each)) == len(set(amounts))), None)
-    return [labels.level(name, text) for text in texts or map(label_of, amounts)]
+    return [labels.level(name, text) for text in texts or map(format_level, amounts)]
 
 
 def format_short(value: float, digits: int = 3) -> str:
@@ -402,7 +404,7 @@ def sampling_note(shown: int, total: int) -> str:
 
 def no_points_note(fit: Fit) -> str:
     """A sentence for the caption of a fit whose rows are not in memory, and so are not drawn."""
-    return f"No points are drawn, as the rows {fit.model.data.whereabouts}."
+    return f"No points are drawn, as the rows {fit.model.data.location}."
 
 
 def _fit_traits(fit: Fit) -> tuple[str, str, str]:

@@ -13,10 +13,10 @@ from linkfit import formatting, limits
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
-from linkfit.inference.coefficients import exponentiated
+from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
-from linkfit.inference.effects.average import own_names
-from linkfit.present.labels import Labels, capitalised, main_heading, ratio_name, term_cautions
+from linkfit.inference.effects.average import rename_reserved
+from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 
@@ -73,7 +73,7 @@ def coefficients(
     entries, parts_of = [], {}
     for name, each in fits.items():
         fit_labels, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
-        table = exponentiated(table) if exponentiate else table
+        table = exponentiate_table(table) if exponentiate else table
         for index, item in shown[name]:
             heading = fit_labels.group(item.predictor) or main_heading(each, fits.values())
             if item.predictor.is_secondary:
@@ -84,7 +84,7 @@ def coefficients(
     if exponentiate:
         main = {ratio_name(each, each.family.predictors[0]) for each in fits.values()}
         parts = (f"{r}{parts_of.get(r, '') * (r not in main)}" for r in ratios)
-        axis = "exp(coefficient)" if None in ratios else capitalised(" or ".join(parts) or "odds")
+        axis = "exp(coefficient)" if None in ratios else capitalise(" or ".join(parts) or "odds")
     smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
     cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
     caption = _interval_caption(entries, list(fits.values()), level), *cautions, smooths
@@ -120,7 +120,9 @@ def marginal_effects(
         for row in table.to_dict("records"):
             series = [name] if len(fits) > 1 else []
             if by is not None:
-                series.append(fit_labels.level(by, str(row[next(iter(own_names({by: None})))])))
+                series.append(
+                    fit_labels.level(by, str(row[next(iter(rename_reserved({by: None})))]))
+                )
             heading = fit_labels.level(each.design.response.label, row.get("outcome", ""))
             ends = row["estimate"], row["conf_low"], row["conf_high"]
             label = _contrast_label(fit_labels, row["term"], row["contrast"])
@@ -249,7 +251,7 @@ def _draw_entry(
 def _ratio_tick(value: float, _: object) -> str:
     if value <= 0 or 1e-4 < value < 1e4:  # ticks are also placed beyond the axis
         return f"{value:,.10g}"
-    return f"10{formatting.raised(round(np.log10(value)))}"
+    return f"10{formatting.superscript(round(np.log10(value)))}"
 
 
 def _selecting_names(fit: Fit, item: Coefficient) -> set[str]:

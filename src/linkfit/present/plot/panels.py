@@ -14,7 +14,7 @@ from linkfit import limits
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError, check_choice
 from linkfit.fitting.fit import Fit
-from linkfit.inference.effects.variables import Usage
+from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.effects_data import EffectCurves, HeldFit, ObservedPoints, VariableGrid
@@ -502,7 +502,7 @@ def _mask_infinite(values: Floats) -> Floats:
 
 def _find_variable(
     held_fits: Sequence[HeldFit], variable: object, option: str
-) -> tuple[Usage, HeldFit, object]:
+) -> tuple[VariableUsage, HeldFit, object]:
     """Parse an option that names one variable: its usage, the first fit with it, and any values."""
     pairs = list(variable.items()) if isinstance(variable, Mapping) else [(variable, None)]
     if len(pairs) != 1 or not isinstance(pairs[0][0], str):
@@ -511,7 +511,7 @@ def _find_variable(
         )
     ((name, wanted),) = pairs
     held_fit = next((each for each in held_fits if name in each.fit.design.variables), held_fits[0])
-    return Usage.of(held_fit.fit.design, name), held_fit, wanted
+    return VariableUsage.of(held_fit.fit.design, name), held_fit, wanted
 
 
 def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:

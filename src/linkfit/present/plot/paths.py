@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from linkfit.errors import NotApplicableError, counted
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.inference.paths import AlphaSearch, CoefficientPath, Tunable
-from linkfit.present.labels import Labels, capitalised
+from linkfit.present.labels import Labels, capitalise
 from linkfit.present.plot import style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target
 
@@ -38,7 +38,7 @@ def path(
     """
     result = fit if isinstance(fit, CoefficientPath) else _require_penalty(fit).path()
     shrinkage, fit_labels = result.shrinkage, Labels.of(result.fit, labels)
-    alphas, slopes = result.trail.alphas, result.standardized.to_numpy().T
+    alphas, slopes = result.fits.alphas, result.standardized.to_numpy().T
     items = [c for c, scale in zip(result.fit.coefficients, shrinkage.scales, strict=True) if scale]
     nearest = np.abs(np.log(alphas / shrinkage.alpha)).argmin()
     order = np.lexsort((-np.count_nonzero(slopes, axis=1), -np.abs(slopes[:, nearest])))
@@ -60,7 +60,7 @@ def path(
     legend = Legend.of([fit_labels.coefficient(items[j]) for j in named], colours, lines=True)
     only = f" of {legend.names[0]}" if len(named) == 1 else ""  # which gets no legend
     return grid.close(
-        f"{capitalised(shrinkage.penalty.name)} path{only}.",
+        f"{capitalise(shrinkage.penalty.name)} path{only}.",
         f"Vertical line: the fit's alpha, {shrinkage.alpha:.3g}." * bool(inside),
         f"In grey: {counted(len(others), 'more slope')}." * bool(len(others)),
         legend=legend,
@@ -83,7 +83,7 @@ def alpha_search(fit: Fit | AlphaSearch, *, ax: Target = None) -> FigureOrAxes:
     search = fit if isinstance(fit, AlphaSearch) else _require_penalty(fit).cv
     tuning, rule = search.tuning, search.path.shrinkage.penalty.rule
     finite = np.isfinite(tuning.deviances)
-    alphas = tuning.trail.alphas[finite]
+    alphas = tuning.fits.alphas[finite]
     mean, std_error = tuning.deviances[finite], tuning.errors[finite]
 
     grid = PanelGrid.open(ax, size=_SIZE)
@@ -99,7 +99,7 @@ def alpha_search(fit: Fit | AlphaSearch, *, ax: Target = None) -> FigureOrAxes:
         line = "Solid line: the alpha used, by" if name == rule else "Dotted: by"
         sentences.append(f"{line} {choices[name]} ({alpha:.3g}).")
     return grid.close(
-        f"{capitalised(tuning.folds)}. Band: one standard error each way.",
+        f"{capitalise(tuning.folds)}. Band: one standard error each way.",
         *sentences,
         f"Not drawn: {counted((~finite).sum(), 'infinite deviance')}." * (not finite.all()),
     )
@@ -118,7 +118,7 @@ def _require_penalty(fit: Fit) -> Tunable:
 
 def _set_alpha_axis(axes: Axes, result: CoefficientPath) -> None:
     """Put alpha on a reversed log axis, with the number of nonzero slopes along the top."""
-    alphas, counts = result.trail.alphas, result.nonzero
+    alphas, counts = result.fits.alphas, result.nonzero
     axes.set_xscale("log")
     axes.set_xlim(alphas[0] * 1.1, alphas[-1] / 1.1)
     few = alphas[0] < 50 * alphas[-1]

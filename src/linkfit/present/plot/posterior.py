@@ -16,7 +16,7 @@ from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
-from linkfit.present.labels import Labels, capitalised, check_labels
+from linkfit.present.labels import Labels, capitalise, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import density, replicate_shares
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
@@ -243,4 +243,4 @@ def _draw_statistic(axes: Axes, check: PredictiveCheck, name: str) -> None:
     axes.axvline(observed, color=style.RED, linewidth=2, gid="observed")
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    style.label_axes(axes, "SD" if name == "sd" else capitalised(name))
+    style.label_axes(axes, "SD" if name == "sd" else capitalise(name))

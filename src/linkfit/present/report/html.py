@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from linkfit.display import escaped
+from linkfit.display import escape_html
 from linkfit.errors import DataError, LimitError, NotApplicableError
 
 _P_VALUE = re.compile(r"\bp (=|&lt;|&gt;) \.\d+")
@@ -60,28 +60,31 @@ def page(title: str, sections: Mapping[str, Iterable[str]], footer: str) -> str:
             contents.append(f'<a href="#{anchor}">{heading}</a>')
             bodies.append(f'<section id="{anchor}">\n<h2>{heading}</h2>\n{body}\n</section>')
     return _PAGE.format(
-        title=escaped(title),
+        title=escape_html(title),
         style=(files(__package__) / "style.css").read_text(encoding="utf-8"),
         contents=" ".join(contents),
         sections="\n".join(bodies),
-        footer=escaped(footer),
+        footer=escape_html(footer),
     )
 
 
 def subheading(text: str) -> str:
     """A heading within a section."""
-    return f"<h3>{escaped(text)}</h3>"
+    return f"<h3>{escape_html(text)}</h3>"
 
 
 def paragraph(text: str, kind: str = "") -> str:
     """A paragraph. Its kind is a class in the style sheet."""
-    body = _P_VALUE.sub(r'<span class="whole">\g<0></span>', escaped(text))
+    body = _P_VALUE.sub(r'<span class="whole">\g<0></span>', escape_html(text))
     return f'<p class="{kind}">{body}</p>' if kind else f"<p>{body}</p>"
 
 
 def definition_list(texts: Iterable[tuple[str, str]], kind: str = "facts") -> str:
     """A definition list of names and values; nothing, if there are none."""
-    pairs = (f"<div><dt>{escaped(name)}</dt><dd>{escaped(text)}</dd></div>" for name, text in texts)
+    pairs = (
+        f"<div><dt>{escape_html(name)}</dt><dd>{escape_html(text)}</dd></div>"
+        for name, text in texts
+    )
     body = "\n".join(pairs)
     return body and f'<dl class="{kind}">\n{body}\n</dl>'
 
@@ -93,7 +96,7 @@ def equation_lines(texts: Iterable[str]) -> str:
 
 def code(text: str) -> str:
     """Source code."""
-    body = "\n".join(map(escaped, text.split("\n")))
+    body = "\n".join(map(escape_html, text.split("\n")))
     return f"<pre><code>{body}</code></pre>"
 
 
@@ -101,8 +104,8 @@ def _embed_image(svg: bytes, width: int, height: int, text: str) -> str:
     """An embedded SVG image, under its caption."""
     size = f'width="{width}" height="{height}"'
     source = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
-    image = f'<img alt="{escaped(text)}" {size} src="{source}">'
-    return f'<figure class="plot"><figcaption>{escaped(text)}</figcaption>{image}</figure>'
+    image = f'<img alt="{escape_html(text)}" {size} src="{source}">'
+    return f'<figure class="plot"><figcaption>{escape_html(text)}</figcaption>{image}</figure>'
 
 
 def gallery(pieces: Iterable[str], kind: str = "gallery") -> str:

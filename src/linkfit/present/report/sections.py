@@ -24,10 +24,10 @@ from linkfit.errors import (
     listing,
     type_name,
 )
-from linkfit.files import write_whole
+from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics.check import check, check_title
-from linkfit.inference.effects.variables import Usage, chosen, in_terms
+from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
 from linkfit.inference.metrics.classify import classify
 from linkfit.inference.metrics.roc import calibration, roc
 from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
@@ -39,7 +39,7 @@ from linkfit.present.labels import CROSS
 from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
 from linkfit.present.report.reproduction import write_script
-from linkfit.present.tables.estimates import Reported
+from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.table import table
 
 MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
@@ -107,10 +107,12 @@ def report(
     ...     lf.report(m, pathlib.Path(folder, "low.html")).name
     'low.html'
     """
-    check_name(path)
+    check_report_path(path)
     check_choice("points", points, [True, False])
     interpretation = interpret(fit, variables, labels=labels, level=level)
-    sections = _ReportSections(Reported.of(fit, labels, level), interpretation, variables, points)
+    sections = _ReportSections(
+        ReportedFit.of(fit, labels, level), interpretation, variables, points
+    )
     call = getattr(fit, "call", None)
     contents = {
         "Model and data": sections.model_and_data(),
@@ -123,10 +125,10 @@ def report(
         "Code": [html.code(write_script(fit, call, data_code, level))] if call else [],
     }
     footer = f"Made with linkfit {linkfit.__version__}."
-    return write_whole(path, html.page(f"{title or interpretation.title}", contents, footer))
+    return write_atomic(path, html.page(f"{title or interpretation.title}", contents, footer))
 
 
-def check_name(path: object) -> None:
+def check_report_path(path: object) -> None:
     """Refuse a file name that is not a web page's, so that no data file is overwritten."""
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"A report needs the name of a file, not {type_name(path)}.")
@@ -141,7 +143,7 @@ def check_name(path: object) -> None:
 class _ReportSections:
     """Each method gives one section's markup."""
 
-    reported: Reported
+    reported: ReportedFit
     interpretation: Interpretation
     variables: str | Sequence[str] | None
     points: bool
@@ -196,7 +198,7 @@ class _ReportSections:
     def effects(self) -> Iterator[str]:
         """The prediction along each variable, split by any that it interacts with."""
         design, given = self._fit.design, self.variables
-        wanted = in_terms(design) if given is None else list(chosen(design, given))
+        wanted = term_variables(design) if given is None else list(parse_variables(design, given))
         names = [name for name in wanted if len(design.variables[name].levels or ()) <= MOST_LEVELS]
         if given is None:
             unused = SentenceContext(self.reported).unused
@@ -229,7 +231,7 @@ class _ReportSections:
             if findings := self._findings(status):
                 yield html.subheading(heading) + html.definition_list(findings)
         yield html.gallery(self._diagnostic_plots())
-        if whereabouts := self._fit.model.data.whereabouts:
+        if whereabouts := self._fit.model.data.location:
             yield html.paragraph(
                 f"The rows {whereabouts}, so the plots of single rows are left out: residuals, "
                 "Q-Q and influence. For those, fit the model to a sample in memory.",
@@ -324,7 +326,7 @@ class _ReportSections:
         design, labels = self._fit.design, self.reported.labels
         few = [
             other
-            for other in Usage.of(design, name).companions
+            for other in VariableUsage.of(design, name).companions
             if len(design.variables[other].levels or ()) <= MOST_CLASSES
         ]
         by = few[0] if few and not self._fit.family.kind.is_categorical else None
@@ -334,9 +336,9 @@ class _ReportSections:
         )
 
     def _diagnostic_plots(self) -> Iterator[str]:
-        from linkfit.present.plot.diagnostics import usual_panels
+        from linkfit.present.plot.diagnostics import default_panels
 
-        panels = usual_panels(self._fit)
+        panels = default_panels(self._fit)
         # Replicates of single classes have the observed shares by construction.
         if self._fit.can("posterior") and not (self._classes and "binned" in panels):
             yield self._plot("posterior_predictive", "Posterior predictive check")
@@ -385,7 +387,7 @@ def _skip_if_inapplicable() -> AbstractContextManager[None]:
     return suppress(ConvergenceError, DataError, LimitError, NotApplicableError)
 
 
-def _describe_model(reported: Reported) -> Iterator[tuple[str, str]]:
+def _describe_model(reported: ReportedFit) -> Iterator[tuple[str, str]]:
     """List the facts about the model and its data, as names and values."""
     fit, design, family = reported.fit, reported.fit.design, reported.fit.family
     yield "Formula", design.formula
@@ -412,7 +414,7 @@ def _describe_model(reported: Reported) -> Iterator[tuple[str, str]]:
         yield "Priors", listing(priors, most=12)
 
 
-def _describe_method(reported: Reported) -> str:
+def _describe_method(reported: ReportedFit) -> str:
     fit = reported.fit
     if fit.can("posterior"):
         _, sampling = posterior_of(fit)
@@ -426,7 +428,7 @@ def _describe_method(reported: Reported) -> str:
     return fit.estimator.description
 
 
-def _describe_rows(reported: Reported) -> Iterator[tuple[str, str]]:
+def _describe_rows(reported: ReportedFit) -> Iterator[tuple[str, str]]:
     design, nobs = reported.fit.design, reported.fit.statistics.nobs
     used, dropped = design.rows_used, design.rows_total - design.rows_used
     rows = f"{used:,} of {design.rows_total:,}" if dropped else f"All {used:,}"

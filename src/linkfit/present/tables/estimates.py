@@ -13,12 +13,12 @@ from linkfit import formatting
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError
 from linkfit.families.base import Predictor
 from linkfit.fitting.fit import Fit
-from linkfit.fitting.penalties import Curve, curves_of
+from linkfit.fitting.penalties import SmoothCurve, curves_of
 from linkfit.fitting.statistics import Coefficient
-from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy, exponentiated
+from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy, exponentiate_table
 from linkfit.inference.metrics.r2 import default_kind, r2
 from linkfit.inference.smooths import smooths
-from linkfit.present.labels import CROSS, Labels, capitalised, ratio_name
+from linkfit.present.labels import CROSS, Labels, capitalise, ratio_name
 from linkfit.present.tables.layout import TableCell, number_cell
 
 SMOOTHS, THRESHOLDS = "Smooth terms", "Thresholds"
@@ -54,7 +54,7 @@ class TableEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportedFit:
     """A fit, with its coefficients on the scale that is to be shown."""
 
     fit: Fit
@@ -65,7 +65,7 @@ class Reported:
     @staticmethod
     def of(
         fit: Fit, labels: Mapping[str, str] | None, level: float, exponentiate: bool | None = None
-    ) -> "Reported":
+    ) -> "ReportedFit":
         """Prepare a fit for reporting. By default it shows ratios if it has any."""
         has_ratios = any(item.predictor.ratio for item in fit.coefficients)
         if exponentiate and not has_ratios:
@@ -75,7 +75,7 @@ class Reported:
                 "ratios "
                 "are shown for each fit that has them."
             )
-        return Reported(
+        return ReportedFit(
             fit, Labels.of(fit, labels), level, has_ratios and exponentiate is not False
         )
 
@@ -87,7 +87,7 @@ class Reported:
     @property
     def test(self) -> str:
         """The name of the test used for each coefficient. A Bayesian fit has none."""
-        name = self.tidy.attrs["tests"].partition(",")[0]
+        name = self.tidy.attrs.get("tests", "").partition(",")[0]
         return "t" if name == "Wald" and self.fit.uncertainty.test_df < inf else name
 
     @property
@@ -123,7 +123,7 @@ class Reported:
     @cached_property
     def entries(self) -> list[TableEntry]:
         """The rows of coefficients, with each factor's reference level first; then the smooths."""
-        ratios = exponentiated(self.tidy)
+        ratios = exponentiate_table(self.tidy)
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
         entries: list[TableEntry] = []
         for item, (on_link, as_ratio) in zip(self.fit.coefficients, records, strict=True):
@@ -149,7 +149,7 @@ class Reported:
         if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
             cells["Trials"] = number_cell(trials, formatting.count)
         for name, (value, _) in fit.constants.items():
-            cells[capitalised(name)] = number_cell(value, formatting.estimate)
+            cells[capitalise(name)] = number_cell(value, formatting.estimate)
         with suppress(ConvergenceError, DataError, NotApplicableError):  # not every fit has an R²
             name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
             cells[name] = number_cell(r2(fit), _fixed_decimals(3))
@@ -208,7 +208,7 @@ class Reported:
             )
             yield TableEntry(SMOOTHS, name, None, 1, {"estimate": edf, "p_value": p})
 
-    def _locate_smooth(self, curve: Curve) -> tuple[Predictor, str]:
+    def _locate_smooth(self, curve: SmoothCurve) -> tuple[Predictor, str]:
         """The linear predictor that a smooth is in, and the label of its ``by`` level, if any."""
         predictors = zip(self.fit.family.predictors, self.fit.layout.slices, strict=True)
         predictor, where = next(each for each in predictors if each[1].stop > curve.parameters[0])

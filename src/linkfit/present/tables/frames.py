@@ -14,11 +14,11 @@ from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
 from linkfit.inference.describe import tests
 from linkfit.inference.describe.crosstab import Crosstab
-from linkfit.inference.describe.describe import Description, Measured, Variable
+from linkfit.inference.describe.describe import ContinuousVariable, DescribedVariable, Description
 from linkfit.inference.describe.tests import Comparison
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
-from linkfit.present.labels import capitalised, strip_factor_calls
+from linkfit.present.labels import capitalise, strip_factor_calls
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -190,7 +190,7 @@ def lay_out_classification(result: Classification, labels: Mapping[str, str]) ->
         cells = [_percent_cell(rate) for rate in rates]
         cells = [*cells, TableCell()] if result.threshold is None else [*blank, cells[1]]
         rows.append(
-            TableRow([TableCell(capitalised(str(name).replace("_", " "))), *cells], "measure")
+            TableRow([TableCell(capitalise(str(name).replace("_", " "))), *cells], "measure")
         )
     rule = (
         "The most probable class is predicted. Rates are for each class against the rest."
@@ -312,17 +312,17 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
         ("adjust", "adjustment for multiple comparisons"),
     ]:
         if attrs.get(key):
-            yield f"{capitalised(subject)}: {attrs[key]}."
+            yield f"{capitalise(subject)}: {attrs[key]}."
 
 
 def _variable_rows(
-    variable: Variable, subsets: Sequence[slice], labels: Mapping[str, str], width: int
+    variable: DescribedVariable, subsets: Sequence[slice], labels: Mapping[str, str], width: int
 ) -> Iterator[TableRow]:
     """The rows that describe one variable, overall and in each group."""
     (heading, *texts), *_ = variable.lines(subsets)
     records = [list(variable.records(each)) for each in subsets]
     cells = [TableCell()] * len(subsets)
-    if isinstance(variable, Measured):
+    if isinstance(variable, ContinuousVariable):
         dated = variable.kind in ("date", "instant")
         cells = [
             _mean_cell(text, None if dated else record["mean"], record["sd"])
@@ -367,7 +367,7 @@ def _describe_test(test: Comparison) -> str:
         parts.append(formatting.p_phrase(test.p_value))
     if test.effect:
         parts.append(f"{test.effect} = {formatting.fixed(test.effect_size, 2)}")
-    return capitalised(test.test) + f": {', '.join(parts)}" * bool(parts) + "."
+    return capitalise(test.test) + f": {', '.join(parts)}" * bool(parts) + "."
 
 
 def _two_number_column(heading: str, spanner: str) -> TableColumn:

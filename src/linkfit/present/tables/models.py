@@ -9,13 +9,13 @@ from linkfit import formatting
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.inference.testing.compare import compare
 from linkfit.present.labels import (
-    capitalised,
-    family_words,
+    capitalise,
+    family_in_prose,
     main_heading,
     ratio_name,
     term_cautions,
 )
-from linkfit.present.tables.estimates import SMOOTHS, THRESHOLDS, Reported, TableEntry
+from linkfit.present.tables.estimates import SMOOTHS, THRESHOLDS, ReportedFit, TableEntry
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -39,7 +39,7 @@ _ABBREVIATIONS = {
 
 
 def side_by_side(
-    models: Sequence[Reported], names: Sequence[str] | None, shown: Sequence[str], digits: int
+    models: Sequence[ReportedFit], names: Sequence[str] | None, shown: Sequence[str], digits: int
 ) -> TableLayout:
     """Lay out fits side by side, with a row for each coefficient that any of them has."""
     names = names or _model_headings(models)
@@ -51,23 +51,23 @@ def side_by_side(
         columns += panel.columns(name, short=len(models) > 1)
     rows = [*_coefficient_rows(panels), *_statistic_rows(panels)]
     notes = _footnotes(models, names, [panel.shown for panel in panels])
-    return TableLayout(title(models), columns, rows, list(notes))
+    return TableLayout(default_title(models), columns, rows, list(notes))
 
 
-def title(models: Sequence[Reported]) -> str:
+def default_title(models: Sequence[ReportedFit]) -> str:
     """The default title, naming the kind of model and the response where the fits share them."""
     kinds, responses = {_method_name(m) for m in models}, {m.labels.response for m in models}
-    kind = capitalised(kinds.pop()) if len(kinds) == 1 else "Regression models"
+    kind = capitalise(kinds.pop()) if len(kinds) == 1 else "Regression models"
     return f"{kind} of {responses.pop()}" if len(responses) == 1 else kind
 
 
-def _model_headings(models: Sequence[Reported]) -> list[str]:
+def _model_headings(models: Sequence[ReportedFit]) -> list[str]:
     """Head each fit by its response or kind of model, if either differs; else number them."""
     if len(models) == 1:
         return [""]
     for headings in (
         [m.labels.response for m in models],
-        [capitalised(_model_kind(m)) for m in models],
+        [capitalise(_model_kind(m)) for m in models],
     ):
         if len(set(headings)) == len(models):
             return headings
@@ -75,7 +75,7 @@ def _model_headings(models: Sequence[Reported]) -> list[str]:
 
 
 def _footnotes(
-    models: Sequence[Reported], names: Sequence[str], shown: Sequence[Sequence[str]]
+    models: Sequence[ReportedFit], names: Sequence[str], shown: Sequence[Sequence[str]]
 ) -> Iterator[str]:
     """The footnotes: warnings, abbreviations, methods, notes, and cautions on comparing fits.
 
@@ -136,14 +136,14 @@ class _RowNode:
 class _FitColumns:
     """The columns of the table that belong to one fit."""
 
-    model: Reported
+    model: ReportedFit
     shown: Sequence[str]
     digits: int
 
     def columns(self, spanner: str, *, short: bool) -> Iterator[TableColumn]:
         fit = self.model.fit
         ratios = [str(ratio_name(fit, each, short=short)) for each in self.model.ratios.values()]
-        scale = capitalised(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
+        scale = capitalise(ratios[0]) if len(ratios) == 1 else "Ratio" if ratios else "Estimate"
         if any(each.part and not each.ratio for each in fit.family.predictors):
             scale = "Estimate"
         level, terms = formatting.level(self.model.level), fit.uncertainty.terms
@@ -192,7 +192,7 @@ class _FitColumns:
         return TableCell(ratio_name(model.fit, predictor, short=True) or "coefficient")
 
 
-def _available_columns(model: Reported, shown: Sequence[str]) -> Iterator[str]:
+def _available_columns(model: ReportedFit, shown: Sequence[str]) -> Iterator[str]:
     """The requested columns for which a fit has values. A Bayesian fit has no p-values."""
     for name in shown:
         key = "conf_low" if name == "interval" else name
@@ -200,7 +200,7 @@ def _available_columns(model: Reported, shown: Sequence[str]) -> Iterator[str]:
             yield name
 
 
-def _merge_rows(models: Sequence[Reported]) -> list[_RowNode]:
+def _merge_rows(models: Sequence[ReportedFit]) -> list[_RowNode]:
     """Merge the fits' rows into a tree: by linear predictor, then term, then level."""
     groups: dict[tuple[str, str], _RowNode] = {}
     for index, model in enumerate(models):
@@ -250,23 +250,25 @@ def _statistic_rows(panels: Sequence[_FitColumns]) -> Iterator[TableRow]:
         )
 
 
-def _model_kind(model: Reported) -> str:
+def _model_kind(model: ReportedFit) -> str:
     """The kind of model, such as ``logistic`` or ``Bayesian Poisson``."""
     fit, family = model.fit, model.fit.family
     if title := fit.estimator.title:
         return title[0]
     if not (kind := family.model_name):
-        kind = family_words(family)
+        kind = family_in_prose(family)
         kind += f" ({family.link.name} link)" * (family.link.name != family.default_link)
     return f"{fit.estimator.adjective} {kind}".lstrip()
 
 
-def _method_name(model: Reported) -> str:
+def _method_name(model: ReportedFit) -> str:
     """The method's full name, such as ``logistic regression``."""
     return f"{_model_kind(model)} {'analysis' if model.fit.estimator.title else 'regression'}"
 
 
-def _abbreviations(model: Reported, shown: Sequence[str], count: int) -> Iterator[tuple[str, str]]:
+def _abbreviations(
+    model: ReportedFit, shown: Sequence[str], count: int
+) -> Iterator[tuple[str, str]]:
     """Each abbreviation in a fit's columns, with its meaning."""
     if count > 1 or model.mixes_scales:
         for name, predictor in model.ratios.items():
@@ -284,18 +286,18 @@ def _abbreviations(model: Reported, shown: Sequence[str], count: int) -> Iterato
         yield "Ref.", "reference level"
 
 
-def _identity_notes(model: Reported, name: str, models: Sequence[Reported]) -> Iterator[str]:
+def _identity_notes(model: ReportedFit, name: str, models: Sequence[ReportedFit]) -> Iterator[str]:
     """Name a fit's method and response, where neither the title nor its heading does."""
     kind, response = _model_kind(model), model.labels.response
-    lacks_kind = any(_model_kind(other) != kind for other in models) and name != capitalised(kind)
+    lacks_kind = any(_model_kind(other) != kind for other in models) and name != capitalise(kind)
     lacks_response = any(other.labels.response != response for other in models) and name != response
     if lacks_kind:
-        yield f"{capitalised(_method_name(model))}."
+        yield f"{capitalise(_method_name(model))}."
     if lacks_response:
         yield f"The response is {response}."
 
 
-def _response_notes(model: Reported) -> Iterator[str]:
+def _response_notes(model: ReportedFit) -> Iterator[str]:
     """Footnotes on what is modelled, any offset, and the rows that were dropped."""
     fit, design = model.fit, model.fit.design
     response = replace(design.response, label=model.labels.response)
@@ -311,7 +313,7 @@ def _response_notes(model: Reported) -> Iterator[str]:
         yield f"{counted(dropped, 'row')} with missing values left out."
 
 
-def _inference_notes(model: Reported, shown: Sequence[str]) -> Iterator[str]:
+def _inference_notes(model: ReportedFit, shown: Sequence[str]) -> Iterator[str]:
     """Footnotes on how intervals and tests were computed, and how to read the estimates."""
     fit, attrs = model.fit, model.tidy.attrs
     if fit.can("posterior"):
@@ -338,7 +340,7 @@ def _inference_notes(model: Reported, shown: Sequence[str]) -> Iterator[str]:
         yield "Ratios beyond 10³⁰⁸ or its inverse show as ∞ or 0; rescale or centre the predictors."
 
 
-def _have_comparable_aics(models: Sequence[Reported]) -> bool:
+def _have_comparable_aics(models: Sequence[ReportedFit]) -> bool:
     if len(models) > 1:
         try:
             compare(*(replace(model.fit, errors=None) for model in models))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from linkfit.display import Markup, Text, encoding_of
 from linkfit.errors import OptionError, check_choice, counted, listing, type_name
-from linkfit.files import write_whole
+from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.describe import Description
@@ -19,7 +19,7 @@ from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.present.labels import check_labels
 from linkfit.present.tables import frames, latex, models, spreadsheets, text_formats
-from linkfit.present.tables.estimates import Reported
+from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.layout import TableLayout
 
 
@@ -77,7 +77,7 @@ class Table:
 
         The formats are ``.html``, ``.tex``, ``.md``, ``.docx``, ``.csv``, ``.xlsx`` and ``.txt``.
         """
-        return write_whole(path, self.render(format_of(path)))
+        return write_atomic(path, self.render(format_of(path)))
 
 
 def table(
@@ -141,7 +141,7 @@ def table(
         check_choice("exponentiate", exponentiate, [True, False, None])
         level = 0.95 if level is None else level
         shown, headings = _check_columns(columns), _check_names(names, len(fits))
-        reported = [Reported.of(fit, given, level, exponentiate) for fit in fits]
+        reported = [ReportedFit.of(fit, given, level, exponentiate) for fit in fits]
         layout = models.side_by_side(reported, headings, shown, digits)
     elif len(results) == 1:
         _refuse_fit_options(names=names, exponentiate=exponentiate, level=level, columns=columns)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from linkfit.display import column_widths, escaped, legible, pad, printable, text_width, wrapped
+from linkfit.display import column_widths, escape_html, legible, pad, printable, text_width, wrap
 from linkfit.formatting import MINUS
 from linkfit.present.tables.layout import TableLayout, width_in_digits
 
@@ -43,7 +43,7 @@ def write_text(table: TableLayout, encoding: str = "utf-8") -> str:
         apart = row.role == "group" and row is not table.rows[0]
         lines += [rule] * row.ruled + [""] * apart + [line(cells)]
     note_width = min(max(len(rule), _NARROWEST_NOTE), _WIDEST_NOTE)
-    return "\n".join([*lines, rule, *(wrapped(shown(note), note_width) for note in table.notes)])
+    return "\n".join([*lines, rule, *(wrap(shown(note), note_width) for note in table.notes)])
 
 
 def _text_body(table: TableLayout, shown: Callable[[str], str]) -> list[list[str]]:
@@ -150,7 +150,7 @@ _PAGE = """<!doctype html>
 
 def write_html_page(table: TableLayout) -> str:
     """Write the table as a complete HTML page."""
-    return _PAGE.format(title=escaped(table.title or "Table"), table=write_html(table))
+    return _PAGE.format(title=escape_html(table.title or "Table"), table=write_html(table))
 
 
 def write_html(table: TableLayout) -> str:
@@ -160,13 +160,13 @@ def write_html(table: TableLayout) -> str:
             # The other classes keep notebooks from reading dollar signs as mathematics.
             '<figure class="linkfit-table tex2jax_ignore mathjax_ignore" '
             f'style="--digits: {table.breadth:.0f}; --stub: {min(table.widths[0] - 3, 16):.0f}ch">',
-            *[f"<figcaption>{escaped(table.title)}</figcaption>"] * bool(table.title),
+            *[f"<figcaption>{escape_html(table.title)}</figcaption>"] * bool(table.title),
             f"<style>{_STYLE}</style>",
             "<div><table>",
             *_html_head(table),
             *_html_body(table),
             "</table></div>",
-            *(f"<p>{escaped(note)}</p>" for note in table.notes),
+            *(f"<p>{escape_html(note)}</p>" for note in table.notes),
             "</figure>",
         ]
     )
@@ -177,12 +177,12 @@ def _html_head(table: TableLayout) -> Iterator[str]:
     if table.spans:
         spanners = (
             f'<th colspan="{len(places)}" class="{"apart" * bool(name and places[0])}">'
-            f"{name and f'<div>{escaped(name)}</div>'}</th>"
+            f"{name and f'<div>{escape_html(name)}</div>'}</th>"
             for name, places in table.spans
         )
         yield f"<tr>{''.join(spanners)}</tr>"
     headings = (
-        f'<th scope="col"{kind}>{escaped(column.heading)}</th>'
+        f'<th scope="col"{kind}>{escape_html(column.heading)}</th>'
         for column, kind in zip(table.columns, _column_classes(table), strict=True)
     )
     yield f"<tr>{''.join(headings)}</tr></thead>"
@@ -194,7 +194,7 @@ def _html_body(table: TableLayout) -> Iterator[str]:
     for row, margins in zip(table.rows, table.margins(width_in_digits), strict=True):
         cells: list[str] = []
         for cell, kind, (before, after) in zip(row.cells, kinds, margins, strict=True):
-            text = escaped(cell.text)
+            text = escape_html(cell.text)
             if before or after:
                 text = f'<span style="margin: 0 {after:.2f}ch 0 {before:.2f}ch">{text}</span>'
             cells.append(
