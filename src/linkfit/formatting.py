@@ -44,7 +44,7 @@ def with_interval(
     >>> with_interval(1.4921, 1.4012, 1.5930, ratio=True).interval
     '1.40 to 1.59'
     >>> with_interval(1.00031, 1.00012, 1.00050, ratio=True)
-    Written(estimate='1.00031', low='1.00012', high='1.00050')
+    FormattedEstimate(estimate='1.00031', low='1.00012', high='1.00050')
     >>> with_interval(0.52, 0.27, 0.998, ratio=True).interval
     '0.270 to 0.998'
     """

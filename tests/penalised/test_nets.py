@@ -204,7 +204,7 @@ def test_small_fits_load_nothing_heavy():
         ({"alphas": [1, 0]}, "positive numbers"),
         ({"alphas": 10**6}, "1,000"),
         ({"folds": 1}, "from 2"),
-        ({"folds": "k", "groups": "g"}, "Give one"),
+        ({"folds": "k", "groups": "g"}, "Give only one"),
         ({"groups": np.arange(9)}, "name of a column"),
         ({"seed": 0.5}, "whole number"),
         ({"rule": "1se"}, "'one_se'"),

@@ -18,6 +18,7 @@ from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import Expression, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
+from linkfit.inference.diagnostics.influence import is_censored
 from linkfit.inference.effects.boundary import decision_boundary
 from linkfit.inference.effects.marginal import marginal_effects
 from linkfit.inference.effects.population import Population, WeightedChunk

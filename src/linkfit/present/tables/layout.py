@@ -64,7 +64,7 @@ class TableLayout:
     rows: Sequence[TableRow]
     notes: Sequence[str] = ()
 
-    @property
+    @cached_property
     def spans(self) -> list[tuple[str, range]]:
         """Each spanning heading, even an empty one, with its columns; none if all are empty."""
         runs = groupby(range(len(self.columns)), lambda place: self.columns[place].spanner)
