@@ -22,6 +22,7 @@ from workloads import small
 import linkfit as lf
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.problem import build_problem
+from linkfit.fitting.refit import refit
 from linkfit.result import open_model
 
 AGREEMENT = 1e-6
@@ -73,6 +74,16 @@ def read():
     return open_model(FORMULA, FRAME, lf.families.Binomial(), {})[0].model
 
 
+FIT = lf.glm(FORMULA, FRAME, FAMILY)
+RESAMPLE = np.bincount(
+    np.random.default_rng(0).integers(len(FRAME), size=len(FRAME)), None, len(FRAME)
+)
+AGAIN = {
+    "a bootstrap resample, afresh": lambda: lf.glm(FORMULA, FRAME, FAMILY, frequency=RESAMPLE),
+    "the same by a warm refit": lambda: refit(FIT, frequency=RESAMPLE),
+    "update with robust standard errors": lambda: FIT.update(vcov="HC0"),
+}
+
 STAGES = {
     "formula, columns and their checks": read,
     "rank and starts": lambda: build_problem(read()),
@@ -92,7 +103,7 @@ def repeated(run):
 
 def main():
     print(machine())
-    rivals = {"linkfit": ours, "statsmodels": statsmodels, "bare": bare, **STAGES}
+    rivals = {"linkfit": ours, "statsmodels": statsmodels, "bare": bare, **STAGES, **AGAIN}
     seconds, results = race({name: repeated(run) for name, run in rivals.items()})
     if rscript := shutil.which("Rscript"):
         seconds["R"], results["R"] = time_r(rscript)
@@ -102,6 +113,8 @@ def main():
     print(f"linkfit {each['linkfit']:.2f} ms")
     for stage, spent in zip(STAGES, np.diff([0, *map(each.get, STAGES)]), strict=True):
         print(f"  {stage:<36}{spent:5.2f} ms")
+    for name in AGAIN:
+        print(f"{name} {each[name]:.2f} ms")
     print(f"bare NumPy and pandas {each['bare']:.2f} ms")
     passed = True
     for rival in ("statsmodels", "R") if rscript else ("statsmodels",):

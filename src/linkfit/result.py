@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import TEXT
+from linkfit.data.columns import TEXT, cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
@@ -236,7 +236,7 @@ class Result(Fit):
 
         return save(self, path)
 
-    @cached_property
+    @cached_attribute
     def _estimates(self) -> Estimates:
         return self.coefficients.estimates(self.uncertainty)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, combinations_with_replacement, pairwise
 from math import inf, isfinite
 from typing import Protocol
@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats, Integers, ones
+from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.design.model_matrix import MatrixBlocks, NumericBlock, Rows
 from linkfit.engine.compiled_families import CompiledFamily, compiled_family_for
@@ -34,7 +35,7 @@ class ParameterLayout:
     bases: Mapping[str, ColumnBasis]
     """The working columns of each formula."""
 
-    @cached_property
+    @cached_attribute
     def slices(self) -> tuple[slice, ...]:
         """The parameters of each predictor."""
         parts = (predictor.part for predictor in self.family.predictors)
@@ -46,7 +47,7 @@ class ParameterLayout:
         """The number of parameters."""
         return self.slices[-1].stop
 
-    @cached_property
+    @cached_attribute
     def transform(self) -> Floats:
         """The matrix that maps the working parameters to every predictor's raw coefficients."""
         parts = [predictor.part for predictor in self.family.predictors]
@@ -76,12 +77,12 @@ class RowBatch:
     def __len__(self) -> int:
         return len(self.rows.positions)
 
-    @cached_property
+    @cached_attribute
     def outcome(self) -> Outcome:
         """The responses and weights; new data have none."""
         return self.layout.family.outcome_of(self.rows)
 
-    @cached_property
+    @cached_attribute
     def compiled_family(self) -> CompiledFamily | None:
         """The compiled form of these rows' likelihood, if it has one."""
         return compiled_family_for(self.layout.family, self.outcome)
@@ -160,7 +161,7 @@ class Evaluation:
             self.information + other.information,
         )
 
-    @cached_property
+    @cached_attribute
     def feasible(self) -> bool:
         """Whether the point is inside the parameter space, with nothing overflowed."""
         return isfinite(self.value + self.gradient.sum() + self.information.sum())
@@ -284,7 +285,7 @@ class RowLikelihood:
         )
         return replace(self, constraints=constraints)
 
-    @cached_property
+    @cached_attribute
     def free(self) -> Floats | None:
         """A basis for the steps that satisfy the constraints, or None if there are none."""
         return (
@@ -293,7 +294,7 @@ class RowLikelihood:
             else feasible_step_basis(self.constraints, self.scale.norms)
         )
 
-    @cached_property
+    @cached_attribute
     def bounded(self) -> bool:
         """Whether some parameters give no valid mean."""
         return any(map(isfinite, self.family.bounds))

@@ -9,12 +9,12 @@ touches only the columns that need it, so factors stay codes and most data take 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.columns import cached_attribute
 from linkfit.design.model_matrix import MatrixBlocks, NumericBlock
 from linkfit.engine.linalg import find_collinear
 from linkfit.engine.matrix import Matrix
@@ -54,7 +54,7 @@ class ColumnBasis:
     cancellation: float = 1.0
     """The largest ratio of the terms summed for a working column to the column itself."""
 
-    @cached_property
+    @cached_attribute
     def transform(self) -> Floats:
         """The matrix that takes working coefficients to raw ones."""
         transform = np.zeros((self.width, len(self.kept)))

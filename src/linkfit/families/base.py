@@ -6,7 +6,6 @@ Throughout, ``eta`` has one row for each predictor and one column for each row o
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import inf
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -14,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.errors import NotApplicableError, OptionError, ResponseError, check_choice, listing
 from linkfit.families.kinds import KINDS, ResponseKind
 from linkfit.families.laws import Law
@@ -45,27 +45,27 @@ class Outcome:
         """The prior weight of each row, without its frequency."""
         return 1.0 if self.prior is None else self.prior
 
-    @cached_property
+    @cached_attribute
     def weight(self) -> Floats | None:
         """The weight of each row in the likelihood, or None if all are 1."""
         return self.prior if self.frequency is None else self.frequency * self.precision
 
-    @cached_property
+    @cached_attribute
     def ignored(self) -> Booleans | None:
         """The rows of weight 0, or None if there are none."""
         return None if self.weight is None or self.weight.all() else self.weight == 0
 
-    @cached_property
+    @cached_attribute
     def largest(self) -> float:
         """The largest response."""
         return float(self.y.max(initial=0))
 
-    @cached_property
+    @cached_attribute
     def binary(self) -> bool:
         """Whether every response is 0 or 1."""
         return bool(np.count_nonzero(self.y != 0) == np.count_nonzero(self.y == 1))
 
-    @cached_property
+    @cached_attribute
     def entropy(self) -> Floats:
         """``-y * log(y)``, which deviances need on every pass."""
         return special.entr(self.y)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.errors import ResponseError, listing
 from linkfit.families.base import (
     Derivatives,
@@ -220,7 +220,7 @@ class RobustBinomial(Binomial):
     name, needs_prior, takes_other_links = "robust_binomial", True, False
     relative_to_saturated, remedies = True, Remedies()
 
-    @cached_property
+    @cached_attribute
     def predictors(self) -> tuple[Predictor, ...]:
         curve = Predictor("", quantity="log-odds", among="among responses that are not guesses")
         return curve, Predictor("guess", None, link=Logit())

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from math import inf, pi
 from typing import ClassVar, Self
 
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
 from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
@@ -60,7 +60,7 @@ class ExponentialFamily(Family):
         step = 1e-6 * np.abs(mean) + 1e-100
         return (self.variance(mean + step) - self.variance(mean - step)) / (2 * step)
 
-    @cached_property
+    @cached_attribute
     def predictors(self) -> tuple[Predictor, ...]:
         return (Predictor("", ratio=self.ratios.get(self.link.name)),)
 
@@ -107,7 +107,7 @@ class ExponentialFamily(Family):
     def has_fisher(self) -> bool:
         return self.link.name != self.canonical_link
 
-    @cached_property
+    @cached_attribute
     def _ends(self) -> tuple[Floats, Floats]:
         """The lowest and highest mean that family and link both allow, and ``eta`` at each."""
         low, high = zip(self.means, self.link.means, strict=True)
@@ -115,7 +115,7 @@ class ExponentialFamily(Family):
         with np.errstate(all="ignore"):
             return means, self.link.link(means)
 
-    @cached_property
+    @cached_attribute
     def bounds(self) -> tuple[float, float]:
         low, high = sorted(self._ends[1])
         # The ends meet if the link passes through a pole, as 1 / mean does for any real mean.

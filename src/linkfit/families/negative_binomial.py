@@ -1,7 +1,6 @@
 """The negative binomial family, for overdispersed counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from math import inf, pi
 from numbers import Real
 from typing import Self
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
 from linkfit.families.base import (
     Derivatives,
@@ -68,7 +68,7 @@ class NegativeBinomial(Family):
         known = "" if self._theta is None else f", theta={self._theta!r}"
         return f"NegativeBinomial(link={self.link.name!r}{known})"
 
-    @cached_property
+    @cached_attribute
     def predictors(self) -> tuple[Predictor, ...]:
         infinite = (
             "The shape theta is infinite: the counts vary no more than a Poisson's, so this is the "

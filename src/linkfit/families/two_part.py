@@ -5,7 +5,6 @@ The predictors are those of the count family, and then the logit of a zero.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.families.base import (
     FAR,
     Derivatives,
@@ -55,7 +55,7 @@ class TwoPart(Family):
         "is the fit with a Poisson count part. Use that family."
     }
 
-    @cached_property
+    @cached_attribute
     def predictors(self) -> tuple[Predictor, ...]:
         mean, *shapes = self.count.predictors
         shapes = [replace(shape, limits=self.shape_limits, nuisance=False) for shape in shapes]

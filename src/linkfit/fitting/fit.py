@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from math import inf, nan
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
@@ -149,7 +149,7 @@ class Fit:
         """Whether `cached` has this result already."""
         return key in self._cache
 
-    @cached_property
+    @cached_attribute
     def _cache(self) -> dict[Hashable, Any]:
         return dict(self.record.results) if self.record else {}
 
@@ -244,7 +244,7 @@ class PredictionRows:
         """Split the rows into blocks, each to be evaluated under all of these draws."""
         return DrawBlock.over(self.batch, draws, self._undetermined)
 
-    @cached_property
+    @cached_attribute
     def _undetermined(self) -> Booleans | None:
         """Which predictors of which rows depend on an aliased coefficient; None if none is."""
         kind, parts = type(self.batch.matrices[0]), self.batch.rows.parts
@@ -258,7 +258,7 @@ class PredictionRows:
         none = np.zeros(len(self.batch), dtype=bool)
         return np.array([found.get(p.part or "", none) for p in self.fit.family.predictors])
 
-    @cached_property
+    @cached_attribute
     def _limit_signs(self) -> Callable[[Floats], Floats] | None:
         """Under separation, the sign of the limit of a combination of each row's predictors.
 

@@ -7,12 +7,12 @@ boundary. If they diverge, it tests for separation and fits the remaining parame
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import inf, isclose
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.engine.linalg import null_space
 from linkfit.engine.objective import RowBatch, RowLikelihood, sum_derivatives
 from linkfit.engine.optimize import (
@@ -139,7 +139,7 @@ class Solution(WorkingModel):
         values = {name: value for name, (_, value) in self.constants().items() if value > 0}
         return replace(self.model, family=self.model.family.given(values))
 
-    @cached_property
+    @cached_attribute
     def _in_limit(self) -> RowLikelihood:
         return self.separation.applied_to(self.objective) if self.separation else self.objective
 
@@ -167,13 +167,13 @@ class Maximum:
         """The objective there."""
         return self.optimum.evaluation.value
 
-    @cached_property
+    @cached_attribute
     def objective(self) -> RowLikelihood:
         """The objective of which `optimum` is an ordinary maximum."""
         plain = self.problem.objective
         return self.separation.applied_to(plain) if self.separation else plain
 
-    @cached_property
+    @cached_attribute
     def conditioning(self) -> float:
         """The information's smallest scaled pivot; 0 if the optimiser did not converge."""
         if self.optimum.status is not Status.CONVERGED:
@@ -202,7 +202,7 @@ class Maximum:
         """Minus the objective's Hessian there."""
         return self.optimum.evaluation.information
 
-    @cached_property
+    @cached_attribute
     def solution(self) -> Solution:
         """The part of this maximum that saved files, and tools that do not optimise, need."""
         problem, optimum = self.problem, self.optimum

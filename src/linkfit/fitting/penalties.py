@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Term
@@ -234,12 +234,12 @@ class SmoothingPenalty:
         """The same penalty with other smoothing parameters."""
         return replace(self, log_lambdas=log_lambdas)
 
-    @cached_property
+    @cached_attribute
     def contributions(self) -> Floats:
         """One row for each curve: its contribution to the `diagonal`."""
         return np.exp(self.log_lambdas)[:, None] * self.unit_penalties
 
-    @cached_property
+    @cached_attribute
     def diagonal(self) -> Floats:
         """The information that the penalty adds to each parameter."""
         return self.contributions.sum(axis=0)

@@ -18,7 +18,7 @@ given the true curvature, at the cost of one more fit for each curve.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from math import exp, log
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.engine.linalg import factorise
 from linkfit.engine.objective import Evaluation, ParameterLayout, RowBatch, RowLikelihood
 from linkfit.engine.optimize import bfgs_warm_start, covariance_factor
@@ -159,13 +160,13 @@ class _RemlCriterion:
         """The criterion itself, up to a constant."""
         return self.surrogate(self.point).value
 
-    @cached_property
+    @cached_attribute
     def point(self) -> Floats:
         """The criterion's argument: the log lambdas, and then any `nuisance_indices`."""
         constants = self.maximum.optimum.parameters[nuisance_indices(self.maximum.problem.layout)]
         return np.append(self.roughness.log_lambdas, constants)
 
-    @cached_property
+    @cached_attribute
     def nuisance_profiles(self) -> list[_NuisanceProfile]:
         """The criterion's profile in each of the `nuisance_indices`."""
         current, profiles = self.maximum.optimum.evaluation, []

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import inf, log, nan
 from typing import NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import ColumnInfo, Rows
 from linkfit.engine.objective import ParameterLayout, RowBatch
@@ -57,7 +57,7 @@ class Statistics:
         """The penalty on the smooths, if there are any."""
         return roughness_of(self.solution.objective)
 
-    @cached_property
+    @cached_attribute
     def effective_df(self) -> tuple[Floats, Floats]:
         """Each parameter's effective and reference degrees of freedom: 1 unless it is penalised."""
         if self.roughness is None or self.maximum is None:
@@ -116,7 +116,7 @@ class Statistics:
             sizes *= self.roughness.diagonal == 0
         return bool(self.pearson <= 1e-28 * sizes @ np.abs(optimum.evaluation.information) @ sizes)
 
-    @cached_property
+    @cached_attribute
     def loglik(self) -> float:
         """The log-likelihood with all its constants; NaN for a quasi family."""
         objective, totals = self.solution.objective, self.solution.model.totals
@@ -146,7 +146,7 @@ class Statistics:
         """Schwarz's information criterion."""
         return log(self.nobs) * self.parameters - 2 * self.loglik
 
-    @cached_property
+    @cached_attribute
     def null(self) -> NullDeviance:
         """The deviance and degrees of freedom of the model with only intercepts and offsets."""
         if (deviance := _deviance_at_average(self.solution.conditional_model())) is not None:
@@ -176,7 +176,7 @@ class Statistics:
     def _count(self, effective_df: Floats) -> float:
         return float(effective_df.sum()) if self.roughness else len(effective_df)
 
-    @cached_property
+    @cached_attribute
     def _fletcher_correction(self) -> float:
         """Fletcher's (2012) correction to Pearson's dispersion, which mgcv makes."""
         objective, family = self.solution.objective, self.solution.objective.family
@@ -191,7 +191,7 @@ class Statistics:
 
         return max(objective.batches.sum(total) / self.nobs, -0.9)
 
-    @cached_property
+    @cached_attribute
     def _deviance_and_pearson(self) -> tuple[float, float]:
         objective = self.solution.objective
         if self.maximum and (squares := _residual_sum_of_squares(self.maximum)) is not None:

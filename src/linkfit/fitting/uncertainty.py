@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from functools import cache
 from math import inf, nan
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Booleans, Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowBatch
 from linkfit.errors import OptionError, import_optional
 from linkfit.families.base import Outcome
@@ -154,12 +155,12 @@ class Draws:
     interval_df: ClassVar[float] = inf
     own_df: ClassVar[None] = None
 
-    @cached_property
+    @cached_attribute
     def centre(self) -> Floats:
         """The estimates."""
         return self.estimate(self.values.T)
 
-    @cached_property
+    @cached_attribute
     def root(self) -> Floats:
         """The covariance of the draws is ``root @ root.T``."""
         draws = self._replicates(self.values.T).T
@@ -224,7 +225,7 @@ class PosteriorDraws(Draws):
         dispersions = np.exp(points[:, size:].sum(axis=1))
         return PosteriorDraws(np.ascontiguousarray(points[:, :size]), dispersions, chains)
 
-    @cached_property
+    @cached_attribute
     def centre(self) -> Floats:
         return self.values.mean(axis=0)
 
@@ -399,7 +400,7 @@ class DrawBlock:
             found = np.asarray(function(self.eta(draws), draws))
             yield found.reshape(*found.shape[:-1], draws.stop - start, len(self))
 
-    @cached_property
+    @cached_attribute
     def _matrices(self) -> list[tuple[Floats, Floats | None]]:
         dense = {matrix: matrix.dense(self.rows).T for matrix in set(self.batch.matrices)}
         offsets = (matrix.blocks.offset for matrix in self.batch.matrices)
