@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import linkfit as lf
 from linkfit.errors import options_of
+from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.messages import Message, encode, mention, spelling
 
 TEXT = st.text() | st.sampled_from(["family='poisson'", "lf.anova", "\ufdd0", "\ufdd0[1]\ufdd1"])
@@ -66,3 +67,11 @@ def test_a_message_calls_linkfits_frames_data_frames():
         lf.table(tests, tests)
     with pytest.raises(lf.OptionError, match="type DataFrame"):
         lf.vif(tests)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [*ESTIMATORS.values(), *(family.remedies for family in lf.families.FAMILIES.values())],
+)
+def test_no_repr_shows_an_encoded_mention(holder):
+    assert "\\ufdd0" not in ascii(holder)

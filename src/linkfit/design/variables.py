@@ -33,7 +33,7 @@ class ResponseVariable:
     variables: tuple[str, ...]
     """The data columns that it reads."""
 
-    scale_problem: str | None = field(default=None, compare=False)
+    scale_problem: str | None = field(default=None, compare=False, repr=False)
     """Why the levels cannot form an ordinal scale, if they cannot, as with "Don't know"."""
 
     @property

@@ -200,9 +200,12 @@ class Predictor:
         return self.is_secondary and self.link != Identity()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Remedies:
-    """What messages suggest when a family does not suit the data or the method."""
+    """What messages suggest when a family does not suit the data or the method.
+
+    The texts hold encoded mentions of options, so the repr, which the manual shows, omits them.
+    """
 
     overdispersion: str = f"robust standard errors, with {mention('vcov', 'HC0')}"
     """Completes "Try ..."."""

@@ -38,7 +38,7 @@ NEEDS: dict[Capability, str] = {
 """Each capability in words. A "maximum" may be a penalised one, if its curvature gives tests."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimator:
     """One way to estimate a model."""
 
@@ -75,6 +75,9 @@ class Estimator:
     """Whether it adds Firth's penalty, which smaller models must then share to be compared."""
 
     has_weak_prior: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Estimator {self.name!r}>"  # its advice holds encoded mentions of options
 
     @property
     def is_plain(self) -> bool:
