@@ -346,7 +346,6 @@ def check_fits(tool: str, fits: Sequence[object]) -> None:
         if not isinstance(fit, Fit):
             hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
             raise OptionError(
-                f"{tool} needs a fitted model, such as lf.glm returns, but argument {position} "
-                "is of "
-                f"type {type_name(fit)}.{hint} Give the model first, and options by name."
+                f"{tool} needs a fitted model, such as lf.glm returns, but argument {position} is "
+                f"of type {type_name(fit)}.{hint} Give the model first, and options by name."
             )

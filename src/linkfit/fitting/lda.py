@@ -95,9 +95,8 @@ def _moments(problem: Problem) -> tuple[Floats, Floats, Cholesky]:
         columns = problem.model.design.parts["mean"].columns
         kept = problem.layout.bases["mean"].kept
         raise DataError(
-            f"{listing(repr(columns[kept[j + 1]].name) for j in degenerate)} does not vary "
-            "within the "
-            "classes, given the columns before it, so the classes have no common normal "
+            f"{listing(repr(columns[kept[j + 1]].name) for j in degenerate)} does not vary within "
+            "the classes, given the columns before it, so the classes have no common normal "
             "distribution. Drop it, or get more rows."
         )
     return counts, means, factor

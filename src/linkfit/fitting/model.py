@@ -137,8 +137,7 @@ def check_whole_weights(
         name, trials = design.inputs.extras["weights"], family.kind.has_trials
         quasi = f" For weights that divide a variance, use {mention('family', 'quasibinomial')}."
         raise ResponseError(
-            f"The {family.name} family treats weights as numbers of "
-            f"{family.kind.weight_unit}, but "
+            f"The {family.name} family treats weights as numbers of {family.kind.weight_unit}, but "
             f"{'the weight' if name == '`(weights)`' else repr(name)} is not a whole number in "
             f"{count:,} of {counted(design.rows_used, 'row')} (first: "
             f"{row_name(row_labels(data, [position])[0])}, which has {value:.10g}). Sampling "

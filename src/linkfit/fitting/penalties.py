@@ -86,11 +86,10 @@ GUESSING_PRIOR = (1, 9)
 """The beta prior of the guessing share: its mean is 0.1, and 0.5 is very unlikely."""
 
 DESCRIPTION = (
-    "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer "
-    f"a step function: normal with SD {_PRIOR_SD:g} on the centre of the linear predictor and "
-    "on its "
-    f"change per SD of the predictors, and Beta{GUESSING_PRIOR} on the guessing share. "
-    "Standard errors and intervals come from the curvature at that mode."
+    "The estimates are a posterior mode under weak priors, since the likelihood alone can prefer a "
+    f"step function: normal with SD {_PRIOR_SD:g} on the centre of the linear predictor and on its "
+    f"change per SD of the predictors, and Beta{GUESSING_PRIOR} on the guessing share. Standard "
+    "errors and intervals come from the curvature at that mode."
 )
 
 

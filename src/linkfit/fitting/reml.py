@@ -279,10 +279,9 @@ class _RemlCriterion:
         unpenalised = self.dimensions - int(np.count_nonzero(self.roughness.diagonal))
         if rows <= unpenalised:
             raise DataError(
-                f"The unpenalised part of the model has {counted(unpenalised, 'coefficient')} "
-                f"for {counted(rows, 'row')}, so no degrees of freedom remain to choose the "
-                "smoothness. "
-                "Use fewer terms."
+                f"The unpenalised part of the model has {counted(unpenalised, 'coefficient')} for "
+                f"{counted(rows, 'row')}, so no degrees of freedom remain to choose the "
+                "smoothness. Use fewer terms."
             )
         if family.is_linear or not family.has_likelihood:
             return rows - unpenalised

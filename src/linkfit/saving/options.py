@@ -148,9 +148,8 @@ def _read_prior(content: Json) -> priors.Prior:
 
 def _custom_code_error(role: str, value: object) -> WriteError:
     return WriteError(
-        f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, "
-        "which a "
-        f"model file cannot hold. Use a built-in {role}, or save the model with pickle."
+        f"This model cannot be saved: its {role}, {type(value).__name__}, is your own code, which "
+        f"a model file cannot hold. Use a built-in {role}, or save the model with pickle."
     )
 
 

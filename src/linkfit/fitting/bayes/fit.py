@@ -130,10 +130,9 @@ def _missed_mode_notes(
     beyond = ((peaks < values.min(axis=0)) | (peaks > values.max(axis=0))).any(axis=0)
     if names := [repr(prior.components[place].name) for place in np.flatnonzero(beyond)]:
         yield Note(
-            "The priors conflict with the data, so the posterior has a second mode at other "
-            f"values of {listing(names, most=4)}, which the draws did not reach. Check that the "
-            "priors suit "
-            "the scale of the data, and widen them.",
+            "The priors conflict with the data, so the posterior has a second mode at other values "
+            f"of {listing(names, most=4)}, which the draws did not reach. Check that the priors "
+            "suit the scale of the data, and widen them.",
             SamplingWarning,
         )
 

@@ -152,9 +152,8 @@ def _choose_prior(
     if parameter.support[0] >= parameter.support[1]:
         low, high = parameter.link.means
         raise OptionError(
-            f"{parameter.name!r} lies between {low:g} and {high:g}, where {parameter.prior!r} "
-            "has no "
-            "probability. Choose a prior that covers that range."
+            f"{parameter.name!r} lies between {low:g} and {high:g}, where {parameter.prior!r} has "
+            "no probability. Choose a prior that covers that range."
         )
     return parameter
 

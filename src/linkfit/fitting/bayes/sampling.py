@@ -93,10 +93,9 @@ class Sampling:
         if (high := r_hat > HIGHEST_R_HAT).any():
             yield (
                 f"The chains disagree on {list_names(high)}: R-hat reaches "
-                f"{r_hat[high].max():.3f}, and "
-                f"should be at most {HIGHEST_R_HAT}. Set {mention('draws', 4 * draws)}. If that "
-                "does not help, the posterior may have several modes: use narrower priors, or "
-                "fewer terms."
+                f"{r_hat[high].max():.3f}, and should be at most {HIGHEST_R_HAT}. Set "
+                f"{mention('draws', 4 * draws)}. If that does not help, the posterior may have "
+                "several modes: use narrower priors, or fewer terms."
             )
         effective = np.minimum(bulk, tail)
         if (few := effective < FEWEST_EFFECTIVE).any():

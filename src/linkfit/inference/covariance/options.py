@@ -62,10 +62,9 @@ def check_options(
             )
     elif method == "firth":
         raise OptionError(
-            "Firth's correction is for sparse data, where robust standard errors come out far "
-            "too small, "
-            f"so {mention('method', 'firth')} takes no {mention('vcov')}, {mention('cluster')} or "
-            f"{SURVEY}. Choose one or the other."
+            "Firth's correction is for sparse data, where robust standard errors come out far too "
+            f"small, so {mention('method', 'firth')} takes no {mention('vcov')}, "
+            f"{mention('cluster')} or {SURVEY}. Choose one or the other."
         )
     if survey is not None:
         _check_survey(survey, robust=vcov is not None or cluster is not None, weights=weights)
@@ -97,8 +96,7 @@ def _check_survey(survey: object, *, robust: bool, weights: object) -> None:
     if robust:
         raise OptionError(
             "A survey design gives robust standard errors of its own, so it takes no "
-            f"{mention('vcov')} or "
-            f"{mention('cluster')}. Its clusters go in "
+            f"{mention('vcov')} or {mention('cluster')}. Its clusters go in "
             f"{mention('survey_ids', python='SurveyDesign(ids=...)')}."
         )
     if weights is not None:

@@ -200,19 +200,16 @@ def _withhold_degenerate(fit: Fit, bread: Floats, degenerate: Floats, unit: str)
     names = listing((repr(coefficients.names[i]) for i in np.flatnonzero(affected)), most=3)
     reason = (
         f"{'Each of ' if affected.sum() > 1 else ''}{names} rests on a single {unit}, which the "
-        "fit "
-        "matches exactly, so its variance cannot be estimated"
+        "fit matches exactly, so its variance cannot be estimated"
     )
     if (affected == usable).all():
         raise NotApplicableError(
-            f"No coefficient can have a robust standard error. {reason}. Leave out the terms "
-            "that pick out "
-            f"single {unit}s, or merge their levels."
+            f"No coefficient can have a robust standard error. {reason}. Leave out the terms that "
+            f"pick out single {unit}s, or merge their levels."
         )
     text = (
-        f"{reason}, and its standard error is NaN. The other standard errors are valid. If it "
-        "is of interest, "
-        f"merge levels so that each has several {unit}s."
+        f"{reason}, and its standard error is NaN. The other standard errors are valid. If it is "
+        f"of interest, merge levels so that each has several {unit}s."
     )
     return replace(
         fit,
@@ -368,9 +365,8 @@ def _unequal_clusters_note(fit: Fit, dimension: ClusterDimension) -> str | None:
         return None
     return (
         f"The {dimension.units:,} clusters of {listing(map(repr, dimension.columns))} differ so "
-        "much in size "
-        f"that they count as only {effective:.1f} equal ones, and p-values may be too small. Check "
-        "that the results hold without the largest."
+        f"much in size that they count as only {effective:.1f} equal ones, and p-values may be too "
+        "small. Check that the results hold without the largest."
     )
 
 
@@ -403,9 +399,8 @@ def _few_units_note(
         return None
     return (
         f"Few sampling units inform {listing(affected, most=3)}, so the usual p-values for a "
-        "survey "
-        f"are too small there, and its intervals too narrow. {mention('test', 'satterthwaite')} "
-        "corrects them."
+        "survey are too small there, and its intervals too narrow. "
+        f"{mention('test', 'satterthwaite')} corrects them."
     )
 
 

@@ -94,8 +94,7 @@ class RowMeat:
         if not power and nobs < _MANY_ROWS * (nobs - df):
             advice = (
                 f"With fewer than {_MANY_ROWS} rows for each coefficient, {self.kind} standard "
-                "errors tend to "
-                f"be too small. {mention('vcov', 'HC3')} is safer."
+                f"errors tend to be too small. {mention('vcov', 'HC3')} is safer."
             )
         return Meat((dimension,), f"robust ({self.kind})", fit.statistics, df, "row", advice)
 

@@ -191,11 +191,10 @@ class SurveySample:
         singletons = [stratum for stratum in sampled if self.sizes[stratum] == 1]
         if singletons and self.design.strata:
             raise DataError(
-                f"There is only one sampling unit {_describe_strata(self.design, singletons)}, "
-                "and a stratum's "
-                "variance cannot be estimated from fewer than two. Merge each such stratum "
-                "with a similar one or, "
-                "if its unit was certain to be chosen, say so with an fpc of 1."
+                f"There is only one sampling unit {_describe_strata(self.design, singletons)}, and "
+                "a stratum's variance cannot be estimated from fewer than two. Merge each such "
+                "stratum with a similar one or, if its unit was certain to be chosen, say so with "
+                "an fpc of 1."
             )
         sizes = {stratum: max(self.sizes[stratum], 2) for stratum in strata}
         return {key: (1 - self.fractions[key]) * size / (size - 1) for key, size in sizes.items()}

@@ -288,9 +288,8 @@ def check_event_count(fit: Fit) -> CheckResult | None:
         "exaggerated and their standard errors unreliable" if _is_unpenalised(fit) else "imprecise"
     )
     message = (
-        f"{found}: {number(per_slope, 2)} each, where {_EVENTS_PER_SLOPE} is the usual minimum, "
-        "so the estimates "
-        f"may be {consequence}. Try fewer terms, or {remedy}."
+        f"{found}: {number(per_slope, 2)} each, where {_EVENTS_PER_SLOPE} is the usual minimum, so "
+        f"the estimates may be {consequence}. Try fewer terms, or {remedy}."
     )
     return CheckResult("problem", message, per_slope)
 

@@ -80,9 +80,8 @@ class Loo(Displayed):
             return None
         pareto_k, rows = self.pointwise["pareto_k"], counted(self.unreliable, "observation")
         return (
-            f"Pareto k is above {self.k_threshold:.2g} for {rows} "
-            f"(worst: {row_name(pareto_k.idxmax())}, at {pareto_k.max():.2f}). Leaving such a "
-            "row out "
+            f"Pareto k is above {self.k_threshold:.2g} for {rows} (worst: "
+            f"{row_name(pareto_k.idxmax())}, at {pareto_k.max():.2f}). Leaving such a row out "
             "changes the posterior too much for importance sampling, so elpd_loo is too high. "
             "Check those rows, or use a family with heavier tails."
         )

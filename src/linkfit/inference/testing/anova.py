@@ -118,9 +118,8 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
             )
         if (fit.errors is None) != (first.errors is None):
             raise NotApplicableError(
-                "Only some of the models have robust or survey standard errors, so it is not "
-                "clear which "
-                "test is meant. Give them all the same vcov, cluster or survey."
+                "Only some of the models have robust or survey standard errors, so it is not clear "
+                "which test is meant. Give them all the same vcov, cluster or survey."
             )
     if first.can("likelihood ratios") and not first.errors:
         return test == "wald"

@@ -87,9 +87,8 @@ def _why_no_criterion(fit: Fit) -> str | None:
         )
     if fit.errors:
         return (
-            "it has robust or survey standard errors, which do not assume that its likelihood "
-            "is right. Compare "
-            f"fits without them, or test nested models with {in_python('lf.anova')}."
+            "it has robust or survey standard errors, which do not assume that its likelihood is "
+            f"right. Compare fits without them, or test nested models with {in_python('lf.anova')}."
         )
     if not isfinite(fit.statistics.loglik):
         return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."

@@ -297,9 +297,8 @@ def _residual_terms(
     family, outcome = placed.fit.family, placed.batch.outcome
     if is_censored(placed).any():
         raise NotApplicableError(
-            "Censored times have no response residuals to average in bins. Use "
-            "lf.plot.residuals, whose quantile "
-            "residuals allow for censoring."
+            "Censored times have no response residuals to average in bins. Use lf.plot.residuals, "
+            "whose quantile residuals allow for censoring."
         )
     means, weight, precision = _fitted_means(placed), outcome.weigh(1.0), prior_precision(placed)
     if family.kind.is_categorical:

@@ -216,9 +216,8 @@ def _family_curves(
     """The distribution at each mean, and the values of the family's other parameters."""
     if family.kind.is_categorical or family.needs_prior:
         raise NotApplicableError(
-            f"The {family.name} family has no single mean at which to plot its distribution. "
-            "Plot 'binomial', or "
-            "a fit's probabilities with lf.plot.effect."
+            f"The {family.name} family has no single mean at which to plot its distribution. Plot "
+            "'binomial', or a fit's probabilities with lf.plot.effect."
         )
     settings = _family_parameters(family, given)
     trials = settings.get("trials", 1)

@@ -259,8 +259,7 @@ def _use_given_axes(
     if len(axes) != 1 or (cell := axes[0].get_subplotspec()) is None:
         raise OptionError(
             f"This plot has {counted(count, 'panel')}, but ax= gives {len(axes)}. Give one axes "
-            "for each panel, "
-            "or a single subplot to divide among them."
+            "for each panel, or a single subplot to divide among them."
         )
     figure, lacks_engine = axes[0].figure, _root_of(axes[0]).get_layout_engine() is None
     gaps = {"wspace": 0.35, "hspace": 0.6} if lacks_engine else {}

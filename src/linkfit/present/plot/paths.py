@@ -109,9 +109,8 @@ def _require_penalty(fit: Fit) -> Tunable:
     check_fits("This plot", [fit])
     if not fit.can("path"):
         raise NotApplicableError(
-            "This plot shows the effect of a penalty's strength, but the fit has no penalty. "
-            "Fit with "
-            "penalty=lf.ElasticNet()."
+            "This plot shows the effect of a penalty's strength, but the fit has no penalty. Fit "
+            "with penalty=lf.ElasticNet()."
         )
     return cast(Tunable, fit)
 

@@ -72,8 +72,7 @@ class ReportedFit:
             raise NotApplicableError(
                 f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} "
                 "link are not the logarithms of ratios. Leave exponentiate= out: by default, "
-                "ratios "
-                "are shown for each fit that has them."
+                "ratios are shown for each fit that has them."
             )
         return ReportedFit(
             fit, Labels.of(fit, labels), level, has_ratios and exponentiate is not False
