@@ -24,5 +24,5 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
 
 
 def draw(result: object, **options: Any) -> FigureOrAxes:
-    """Draw the plot that belongs to a `Plotted` result."""
+    """Draw the plot that belongs to a `Plottable` result."""
     return _PLOTS[type(result)](result, **options)
