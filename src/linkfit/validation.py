@@ -115,10 +115,10 @@ def cross_validate(
     return CrossValidation(split.description, scores, fitted, unscored, tuple(notes))
 
 
-def _loss(placed: PredictionRows) -> float:
+def _loss(rows: PredictionRows) -> float:
     """The total, over fitted rows, of the loss by which held-out rows are scored."""
-    outcome = placed.batch.outcome
-    return float(outcome.weigh(held_out_deviance(placed.fit.family, outcome, placed.eta())).sum())
+    outcome = rows.batch.outcome
+    return float(outcome.weigh(held_out_deviance(rows.fit.family, outcome, rows.eta())).sum())
 
 
 def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOptions:

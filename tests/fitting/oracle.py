@@ -123,7 +123,7 @@ def independent_columns(X):
 
 
 def separation(X, escapes):
-    """The rows that go to a limit, and each coefficient's fate: 0, an infinity, or NaN."""
+    """The rows that go to a limit, and each coefficient's limit: 0, an infinity, or NaN."""
     X = X / np.abs(X).max(axis=0)
     rows, width = X.shape
     free = escapes != 0
@@ -138,12 +138,12 @@ def separation(X, escapes):
         b_eq=fixed["b_eq"],
         bounds=[(None, None)] * width + [(0, 1)] * rows,
     ).x[width:]
-    gone, fates = margins > 0.5, np.zeros(width)
+    gone, limits = margins > 0.5, np.zeros(width)
     for index, unit in enumerate(np.eye(width) if gone.any() else ()):
         for side in -1, 1:
             if linprog(-side * unit, **cone, **fixed, bounds=(-1, 1)).fun < -1e-7:
-                fates[index] = np.nan if fates[index] else side * np.inf
-    return gone, fates
+                limits[index] = np.nan if limits[index] else side * np.inf
+    return gone, limits
 
 
 def _solve(matrix, vector):

@@ -249,6 +249,6 @@ def test_signs_in_many_dimensions_agree_with_linear_programs_and_take_few_solves
         against = x * (1 - 2 * y[:, None])
         return optimize.linprog(-goal, against, np.zeros(60), bounds=(-1, 1)).fun < -1e-7
 
-    fates = {(True, True): np.nan, (True, False): np.inf, (False, True): -np.inf}
-    assert_array_equal(fit.coef, [fates[can_grow(unit), can_grow(-unit)] for unit in np.eye(40)])
+    limit_of = {(True, True): np.nan, (True, False): np.inf, (False, True): -np.inf}
+    assert_array_equal(fit.coef, [limit_of[can_grow(unit), can_grow(-unit)] for unit in np.eye(40)])
     assert np.isinf(fit.coef[:6]).all() and len(solves) <= 10

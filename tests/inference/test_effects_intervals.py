@@ -44,11 +44,11 @@ def test_the_ends_are_quantiles_of_responses_under_drawn_parameters(family):
     m = lf.glm(f"{left} ~ Eth + Age", load("quine"), family)
     new, rng = {"Eth": ["A"], "Age": ["F2"]}, np.random.default_rng(0)
     ((low, high),) = interval(m, new, level=0.8).to_numpy()
-    placed = m.prediction_rows(open_data(new).first())
+    rows = m.prediction_rows(open_data(new).first())
     noise = rng.normal(size=(100, m.uncertainty.root.shape[1]))
     draws = m.parameters + np.vstack([noise, -noise]) @ m.uncertainty.root.T
     with np.errstate(all="ignore"):
-        laws = [m.family.law(placed.eta(draw), 1.0) for draw in draws]
+        laws = [m.family.law(rows.eta(draw), 1.0) for draw in draws]
         for end, share in (low, 0.1), (high, 0.9):
             assert np.mean([law.at_most(np.array([end])) for law in laws]) > share - 0.004
             assert np.mean([law.below(np.array([end])) for law in laws]) < share + 0.004

@@ -125,8 +125,8 @@ class PredictionQueue:
             lacking = unexplained & table[name].missing()
             causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
         if unexplained.any():
-            placed = self._scorer.fit.prediction_rows(table)
-            refused = positions_in_chunk(placed, table)[self._scorer.refused(placed)]
+            rows = self._scorer.fit.prediction_rows(table)
+            refused = positions_in_chunk(rows, table)[self._scorer.refused(rows)]
             causes["where the model gives an impossible mean"] = len(refused)
             unexplained[refused] = False
         causes["that the model does not determine"] = int(unexplained.sum())

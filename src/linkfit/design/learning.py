@@ -307,8 +307,8 @@ class _CompleteRowSummary:
         cases, *knots = run_together(tasks)
         levels = _find_levels(inputs, cases)
         smooths = run_together(
-            partial(call.learn, x, placed, _curve_levels(call, inputs, levels))
-            for call, x, placed in zip(calls, smoothed, knots, strict=True)
+            partial(call.learn, x, its_knots, _curve_levels(call, inputs, levels))
+            for call, x, its_knots in zip(calls, smoothed, knots, strict=True)
         )
         return _CompleteRowSummary(
             cases,

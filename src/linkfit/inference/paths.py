@@ -44,11 +44,11 @@ class CoefficientPath(Displayed, Plottable):
     @property
     def table(self) -> pd.DataFrame:
         """For each ``alpha``: ``nonzero`` slopes, ``deviance``, and the share ``explained``."""
-        trail, null = self.fits, self.fit.statistics.null.deviance
+        fits, null = self.fits, self.fit.statistics.null.deviance
         with np.errstate(all="ignore"):
-            explained = np.round(1 - trail.deviances / null, 12) + 0.0
-        columns = {"deviance": trail.deviances, "explained": explained}
-        return pd.DataFrame({"alpha": trail.alphas, "nonzero": self.nonzero, **columns})
+            explained = np.round(1 - fits.deviances / null, 12) + 0.0
+        columns = {"deviance": fits.deviances, "explained": explained}
+        return pd.DataFrame({"alpha": fits.alphas, "nonzero": self.nonzero, **columns})
 
     def blocks(self) -> Iterator[str | TextTable]:
         table = self.table

@@ -196,32 +196,32 @@ def _find_non_data_rows(grid: CellGrid, options: ReadOptions, skipped: set[int])
         kept.add(rows - 1)
     headers = {*grid.candidates.repeated_headers} - skipped - kept
     with np.errstate(all="ignore"):
-        verdict = find_summaries(
+        summaries = find_summaries(
             grid.candidates,
             grid.cells,
             usual_mark=options.decimal or usual_mark(grid.delimiter),
             absent=skipped | headers,
             kept=kept,
         )
-    if verdict.doubtful:
-        raise _doubtful_rows_error(grid, verdict, options)
-    return dict.fromkeys(sorted(headers), " ".join(grid.heading.header or ())) | verdict.certain
+    if summaries.doubtful:
+        raise _doubtful_rows_error(grid, summaries, options)
+    return dict.fromkeys(sorted(headers), " ".join(grid.heading.header or ())) | summaries.certain
 
 
-def _doubtful_rows_error(grid: CellGrid, verdict: SummaryRows, options: ReadOptions) -> ReadError:
+def _doubtful_rows_error(grid: CellGrid, summaries: SummaryRows, options: ReadOptions) -> ReadError:
     """Build the error for rows that may be either summaries or observations."""
-    rows = verdict.doubtful[:_MOST_LISTED]
+    rows = summaries.doubtful[:_MOST_LISTED]
     first, *others = lines = grid.lines_of(rows)
 
     def naming(option: str) -> str:
         named = sorted({*getattr(options, option), *lines})
         return read_option(option, named if len(named) > 1 else named[0])
 
-    is_footer = rows[0] + len(rows) == sum(grid.sizes) and rows[0] - 1 not in verdict.certain
+    is_footer = rows[0] + len(rows) == sum(grid.sizes) and rows[0] - 1 not in summaries.certain
     too = f" So may line{'s' * (len(others) > 1)} {listing(map(str, others))}." * bool(others)
     them = "them" if others else "it"
     return ReadError(
-        f"Line {first} {verdict.doubt}, so it may be a summary and not an observation.{too} To "
+        f"Line {first} {summaries.doubt}, so it may be a summary and not an observation.{too} To "
         f"leave {them} out, use {read_option('rows', rows[0]) if is_footer else naming('skip')}. "
         f"To read {them} as data, use {naming('keep')}."
     )

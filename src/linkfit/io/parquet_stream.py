@@ -293,8 +293,8 @@ def parquet_frame(name: str, options: ReadOptions) -> Any:
     runs = list(gather_row_groups(shards, _PARTITION_ROWS, options.rows)) or [nothing]
     starts = accumulate((run.rows for run in runs), initial=0)
     parts = [
-        _PartitionPlan(*placed, schema, options.missing)
-        for placed in zip(runs, starts, strict=False)
+        _PartitionPlan(*run_and_start, schema, options.missing)
+        for run_and_start in zip(runs, starts, strict=False)
     ]
     meta = dd.utils.clear_known_categories(_read_partition(_PartitionPlan(nothing, 0, schema, ())))
     return dd.from_map(

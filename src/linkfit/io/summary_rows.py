@@ -84,18 +84,18 @@ def find_summaries(
     table = _NumericColumns(candidates, cells, usual_mark)
     labels = candidates.labels()
     labels = {row: labels[row] for row in sorted(labels.keys() - {*absent, *kept})}
-    verdict = _LabelledRows(table, labels, absent).classify()
+    labelled = _LabelledRows(table, labels, absent).classify()
     # Report all doubtful rows at once, since the remedy for some could hide the others.
-    doubts = dict.fromkeys(verdict.doubtful, verdict.doubt)
-    unlabelled = table.unlabelled({*absent, *verdict.certain, *verdict.doubtful})
-    below = () if doubts else _after_grand_total(candidates.rows, verdict.certain)
+    doubts = dict.fromkeys(labelled.doubtful, labelled.doubt)
+    unlabelled = table.unlabelled({*absent, *labelled.certain, *labelled.doubtful})
+    below = () if doubts else _after_grand_total(candidates.rows, labelled.certain)
     for rows, doubt in (
         (below, "stands below the table's totals"),
         (unlabelled, "holds the sums of those above or below it, or their means"),
     ):
         if rows := [row for row in rows if row not in kept and row not in absent]:
             doubts = dict.fromkeys(rows, f"{doubt} ({candidates.text(rows[0])[:60]!r})") | doubts
-    return SummaryRows(verdict.certain, sorted(doubts), doubts[min(doubts)] if doubts else "")
+    return SummaryRows(labelled.certain, sorted(doubts), doubts[min(doubts)] if doubts else "")
 
 
 @dataclass(frozen=True)

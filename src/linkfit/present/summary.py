@@ -282,7 +282,7 @@ class PosteriorSummary(Summary):
 
     def _footnotes(self) -> Iterator[str]:
         draws, sampling = posterior_of(self.fit)
-        if any(belief.centred for belief in sampling.prior.components):
+        if any(each.centred for each in sampling.prior.components):
             yield "A centred prior is on the coefficient as it would be with centred predictors."
         total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
         if self.fit.can("chains"):

@@ -249,15 +249,15 @@ class CrossValidatedPath:
         """Cross-validate: fit the path to all the rows, and then without each fold."""
         model = problem.model
         folds = Folds.of(model, penalty.splitting)
-        trail = RegularisationPath.of(ProximalNewton(problem, penalty.l1_ratio), penalty.alphas)
-        sums = np.empty((folds.count, 1 + len(trail.alphas)))
+        path = RegularisationPath.of(ProximalNewton(problem, penalty.l1_ratio), penalty.alphas)
+        sums = np.empty((folds.count, 1 + len(path.alphas)))
         for fold in range(folds.count):
             try:
                 training = StandardisedProblem.of(
                     _drop_fold(model, folds, fold), standardize=penalty.standardize
                 )
                 fold_path = RegularisationPath.of(
-                    ProximalNewton(training, penalty.l1_ratio), trail.alphas, _FOLD_TOLERANCE
+                    ProximalNewton(training, penalty.l1_ratio), path.alphas, _FOLD_TOLERANCE
                 )
             except LinkfitError as error:
                 raise fold_failure(error, folds, fold) from error
@@ -269,7 +269,7 @@ class CrossValidatedPath:
                 f"At every alpha, the {model.family.link.name} link gives some held-out row a mean "
                 f"outside the {model.family.name} family's range. Use another link, or give alpha."
             )
-        return CrossValidatedPath(trail, mean, errors, folds.description)
+        return CrossValidatedPath(path, mean, errors, folds.description)
 
     def alpha(self, rule: str) -> float:
         """The alpha that ``"min"`` or ``"one_se"`` chooses."""

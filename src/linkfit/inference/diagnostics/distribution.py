@@ -108,14 +108,14 @@ def _has_grouped_trials(fit: Fit) -> bool:
     return any(model.rows.each(several))
 
 
-def _score_terms(placed: PredictionRows) -> Floats:
+def _score_terms(rows: PredictionRows) -> Floats:
     """The score for a random effect in each row (Dean, 1992), with its exact cumulants.
 
     Poisson counts are the limit of many trials, each with a small chance. Each row's score is
     divided by 1 + its variance, so that neither the largest means nor the smallest decide all.
     """
-    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
-    mean, trials = family.mean(eta), np.ones(len(placed.batch))
+    family, outcome, eta = rows.fit.family, rows.batch.outcome, rows.eta()
+    mean, trials = family.mean(eta), np.ones(len(rows.batch))
     probability, single = np.zeros_like(mean), np.zeros_like(mean)
     if family.kind.has_trials:
         trials = trials * (outcome.precision if outcome.trials is None else outcome.trials)
@@ -124,7 +124,7 @@ def _score_terms(placed: PredictionRows) -> Floats:
     pairs = variance * (1 - single)
     third = 4 * variance * pairs * ((1 - 2 * probability) ** 2 + 2 * variance * (1 - 2 * single))
     return _totals(
-        placed,
+        rows,
         outcome.precision / trials,
         trials * family.pearson(outcome, eta) ** 2,
         (error**2 - variance - (1 - 2 * probability) * error) / (1 + variance),
@@ -134,26 +134,26 @@ def _score_terms(placed: PredictionRows) -> Floats:
     )
 
 
-def _normal_score_terms(placed: PredictionRows) -> Floats:
+def _normal_score_terms(rows: PredictionRows) -> Floats:
     """The terms of the test for other families: squared quantile residuals of positive responses.
 
     Averaged over the interval that a count or a censored time leaves it, the square has a mean
     of 1 and varies less than a chi-squared variable does, with no need of random numbers.
     """
-    outcome, eta = placed.batch.outcome, np.nan_to_num(placed.eta())
-    law = placed.fit.family.law(eta, 1.0)
-    ends = law.below(outcome.y), np.where(is_censored(placed), 1.0, law.at_most(outcome.y))
+    outcome, eta = rows.batch.outcome, np.nan_to_num(rows.eta())
+    law = rows.fit.family.law(eta, 1.0)
+    ends = law.below(outcome.y), np.where(is_censored(rows), 1.0, law.at_most(outcome.y))
     low, high = np.clip(1 - (1 - np.array(ends)) / (1 - law.at_most(0.0)), 1e-15, 1 - 1e-15)
     lower, upper = special.ndtri([low, high])
     moment = (lower * np.exp(-(lower**2) / 2) - upper * np.exp(-(upper**2) / 2)) / (2 * pi) ** 0.5
     square = np.where(upper - lower > 1e-3, 1 + moment / (high - low), upper**2)
     weight = np.where(outcome.y > 0, outcome.precision, 0.0)
-    return _totals(placed, weight, square, square - 1, 1.0, 2.0, 8.0)
+    return _totals(rows, weight, square, square - 1, 1.0, 2.0, 8.0)
 
 
-def _totals(placed: PredictionRows, weight: Floats, *terms: Floats | float) -> Floats:
+def _totals(rows: PredictionRows, weight: Floats, *terms: Floats | float) -> Floats:
     """Sum the rows, weights, squared residuals, score, bias per unit leverage and cumulants."""
-    copies = placed.batch.outcome.copies
+    copies = rows.batch.outcome.copies
     weight = np.where(copies > 0, weight, 0.0)
     powers = zip((1, 1, 1, 2, 3), terms, strict=True)
     return (
@@ -196,9 +196,9 @@ def check_constant_variance(fit: Fit) -> CheckResult | None:
     return CheckResult("problem", message, ratio, p_value)
 
 
-def _products(placed: PredictionRows) -> Floats:
+def _products(rows: PredictionRows) -> Floats:
     """Sums of products of 1, the fitted value, the squared residual, and being above average."""
-    fit, outcome, (mean,) = placed.fit, placed.batch.outcome, placed.eta()
+    fit, outcome, (mean,) = rows.fit, rows.batch.outcome, rows.eta()
     centred = mean - fit.model.totals.average
     squares = outcome.precision * (outcome.y - mean) ** 2 / fit.statistics.dispersion
     columns = np.where(
@@ -239,13 +239,13 @@ def check_zeros(approximation: QuadraticApproximation) -> CheckResult | None:
     return CheckResult("problem", f"{found} ({p_clause(p_value)}). Try {remedy}.", ratio, p_value)
 
 
-def _zero_sums(placed: PredictionRows) -> Floats:
+def _zero_sums(rows: PredictionRows) -> Floats:
     """Sum the weights and the observed and expected zeros, then the gradient of the expected."""
-    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    family, outcome, eta = rows.fit.family, rows.batch.outcome, rows.eta()
     zeros = Outcome(np.zeros(len(outcome.y)))
     probability = np.exp(family.log_likelihood(zeros, eta, 1.0))
     scores = family.derivatives(zeros, eta, 1).score
-    slopes = placed.batch.transpose_times([outcome.weigh(product(probability, s)) for s in scores])
+    slopes = rows.batch.transpose_times([outcome.weigh(product(probability, s)) for s in scores])
     terms = (
         1.0,
         outcome.precision,
@@ -340,9 +340,9 @@ def _event_totals(fit: Fit) -> Floats:
     return fit.fitted_rows().sum(_count_events)
 
 
-def _count_events(placed: PredictionRows) -> Floats:
+def _count_events(rows: PredictionRows) -> Floats:
     """Count one chunk's observations in each class, or else its events."""
-    fit, outcome = placed.fit, placed.batch.outcome
+    fit, outcome = rows.fit, rows.batch.outcome
     copies = outcome.copies
     if fit.errors is None:
         copies = outcome.weigh(1.0)
@@ -352,4 +352,4 @@ def _count_events(placed: PredictionRows) -> Floats:
         copies = copies * (trials if outcome.trials is None else outcome.trials)
     if fit.family.classes(fit.design.response):
         return fit.family.class_shares(outcome) @ copies
-    return np.array([copies @ (~is_censored(placed) if fit.family.takes_event else outcome.y)])
+    return np.array([copies @ (~is_censored(rows) if fit.family.takes_event else outcome.y)])

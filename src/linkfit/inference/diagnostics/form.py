@@ -135,9 +135,9 @@ def _takes_smooth(fit: Fit, curve: _SquaredTerm) -> bool:
     def lowest(*values: Floats) -> Floats:
         return np.unique(np.concatenate(values))[:KNOTS]
 
-    def of_chunk(placed: PredictionRows) -> Floats:
-        (values,) = _values(fit, [curve], placed.batch)
-        return lowest(values[placed.batch.outcome.copies > 0])
+    def of_chunk(rows: PredictionRows) -> Floats:
+        (values,) = _values(fit, [curve], rows.batch)
+        return lowest(values[rows.batch.outcome.copies > 0])
 
     return (
         not fit.estimator.reduces_bias and len(fit.fitted_rows().reduce(of_chunk, lowest)) == KNOTS
@@ -170,9 +170,9 @@ class _Squares(NamedTuple):
 
     @staticmethod
     def of(fit: Fit, curves: list[_SquaredTerm]) -> "_Squares":
-        def totals(placed: PredictionRows) -> Floats:
-            copies = placed.batch.outcome.copies
-            return np.array([copies @ values for values in _values(fit, curves, placed.batch)])
+        def totals(rows: PredictionRows) -> Floats:
+            copies = rows.batch.outcome.copies
+            return np.array([copies @ values for values in _values(fit, curves, rows.batch)])
 
         return _Squares(fit, curves, fit.fitted_rows().sum(totals) / fit.statistics.nobs)
 
@@ -233,9 +233,7 @@ class _ScoreTest:
     @staticmethod
     def of(approximation: QuadraticApproximation, added: _AddedColumns) -> "_ScoreTest":
         """Compute the score and information of the added columns, in one pass."""
-        sums = approximation.fit.fitted_rows().sum(
-            lambda placed: _sums(approximation, added, placed)
-        )
+        sums = approximation.fit.fitted_rows().sum(lambda rows: _sums(approximation, added, rows))
         score, information, root = sums[0], sums[1:], approximation.root
         own, extra = slice(len(root)), slice(len(root), None)
         inverse = np.linalg.pinv(root.T @ information[own, own] @ root, 1e-12, hermitian=True)
@@ -280,15 +278,15 @@ class _ScoreTest:
     def _observed_variance(self, step: Floats, drop: float) -> float:
         """The sandwich variance of the score along ``step``, once taken, adjusted as in HC3."""
 
-        def squares(placed: PredictionRows) -> float:
-            terms = self.approximation.terms(placed)
+        def squares(rows: PredictionRows) -> float:
+            terms = self.approximation.terms(rows)
             change = np.zeros_like(terms.score)
-            for predictor, matrix, own in _blocks(self.added, placed.batch):
+            for predictor, matrix, own in _blocks(self.added, rows.batch):
                 change[predictor] += matrix.times(step[own])
             taken = terms.square(change)
             left = (change * terms.score).sum(axis=0) - taken
             scores = left / np.maximum(1 - taken / drop, 0.01)
-            return float(placed.batch.outcome.copies @ scores**2)
+            return float(rows.batch.outcome.copies @ scores**2)
 
         return self.approximation.fit.fitted_rows().sum(squares)
 
@@ -320,11 +318,11 @@ def _blocks(added: _AddedColumns, batch: RowBatch) -> list[tuple[int, Matrix, sl
 
 
 def _sums(
-    approximation: QuadraticApproximation, added: _AddedColumns, placed: PredictionRows
+    approximation: QuadraticApproximation, added: _AddedColumns, chunk: PredictionRows
 ) -> Floats:
     """One chunk's score for the extended model, stacked on its information matrix."""
-    terms, copies = approximation.terms(placed), placed.batch.outcome.copies
-    blocks = _blocks(added, placed.batch)
+    terms, copies = approximation.terms(chunk), chunk.batch.outcome.copies
+    blocks = _blocks(added, chunk.batch)
     score = np.concatenate([m.transpose_times(copies * terms.score[k]) for k, m, _ in blocks])
     information = np.zeros((len(score), len(score)))
     for (j, left, rows), (k, right, columns) in combinations_with_replacement(blocks, 2):

@@ -78,8 +78,8 @@ def influence(fit: Fit, *, out: OutputPath = None) -> Any:
     check_fits("lf.influence", [fit])
     data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
 
-    def measures(placed: PredictionRows, _: TableChunk) -> list[Floats]:
-        deletion = Deletion.of(approximation, placed)
+    def measures(rows: PredictionRows, _: TableChunk) -> list[Floats]:
+        deletion = Deletion.of(approximation, rows)
         return [getattr(deletion, name) for name in _MEASURES.values()]
 
     return RowWise(fit, list(_MEASURES), measures).over(data, out)
@@ -104,8 +104,8 @@ def dfbetas(fit: Fit, *, out: OutputPath = None) -> Any:
     check_fits("lf.dfbetas", [fit])
     data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
 
-    def shifts(placed: PredictionRows, _: TableChunk) -> Floats:
-        return Deletion.of(approximation, placed).dfbetas()
+    def shifts(rows: PredictionRows, _: TableChunk) -> Floats:
+        return Deletion.of(approximation, rows).dfbetas()
 
     return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
 
@@ -143,9 +143,9 @@ class QuadraticApproximation:
         fit.require("maximum", "This diagnostic", instead if fit.can("posterior") else None)
         objective = fit.likelihood.objective
 
-        def total(placed: PredictionRows) -> Floats:
-            weigh, parts = placed.batch.outcome.weigh, _derivatives(placed).information
-            return placed.batch.gram({pair: weigh(part) for pair, part in parts.items()})
+        def total(rows: PredictionRows) -> Floats:
+            weigh, parts = rows.batch.outcome.weigh, _derivatives(rows).information
+            return rows.batch.gram({pair: weigh(part) for pair, part in parts.items()})
 
         with fit.model.rows.numerical_context():
             precompute_statistics(fit)
@@ -157,18 +157,18 @@ class QuadraticApproximation:
                 information = information + objective.penalty(fit.parameters, 2).information
             return QuadraticApproximation(fit, covariance_factor(objective, information))
 
-    def terms(self, placed: PredictionRows) -> RowDerivatives:
+    def terms(self, chunk: PredictionRows) -> RowDerivatives:
         """The derivatives in these rows: 0 for constants, and for weightless or boundary rows."""
-        outcome, rows = placed.batch.outcome, _derivatives(placed)
+        outcome, rows = chunk.batch.outcome, _derivatives(chunk)
         weight, free = (
             np.where(outcome.copies > 0, outcome.precision, 0.0),
             _free_predictors(self.fit.family),
         )
-        weight[self.fit.solution.on_boundary(placed.batch)] = 0
+        weight[self.fit.solution.on_boundary(chunk.batch)] = 0
         score = [product(weight * (k in free), part) for k, part in enumerate(rows.score)]
         parts = rows.information.items()
         information = {pair: product(weight, p) for pair, p in parts if pair[0] in free}
-        return RowDerivatives(placed.eta(), np.array(score), information)
+        return RowDerivatives(chunk.eta(), np.array(score), information)
 
 
 def _free_predictors(family: Family) -> list[int]:
@@ -176,11 +176,11 @@ def _free_predictors(family: Family) -> list[int]:
     return [k for k, each in enumerate(family.predictors) if each.part or each.threshold]
 
 
-def _derivatives(placed: PredictionRows) -> Derivatives:
+def _derivatives(chunk: PredictionRows) -> Derivatives:
     """The derivatives at a weight of 1, without the cross-information of constants."""
-    family, eta = placed.fit.family, placed.eta()
+    family, eta = chunk.fit.family, chunk.eta()
     rows, free = (
-        family.derivatives(placed.batch.outcome, eta, 2, fisher=True),
+        family.derivatives(chunk.batch.outcome, eta, 2, fisher=True),
         set(_free_predictors(family)),
     )
     observed = family.ordered or family.needs_prior or family.models_zeros
@@ -228,20 +228,20 @@ def is_exact(fit: Fit) -> bool:
     return residual_df(fit) <= 0 or fit.statistics.exact
 
 
-def deviance_residuals(placed: PredictionRows) -> Floats:
+def deviance_residuals(rows: PredictionRows) -> Floats:
     """The signed square root of each row's deviance; unsigned for a categorical response."""
-    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
+    family, outcome, eta = rows.fit.family, rows.batch.outcome, rows.eta()
     size = np.sqrt(family.unit_deviance(outcome, eta))
     if not family.kind.is_categorical:
         # A censored time is only ever longer than it was expected to be.
-        size = np.where(is_censored(placed), size, np.copysign(size, outcome.y - family.mean(eta)))
+        size = np.where(is_censored(rows), size, np.copysign(size, outcome.y - family.mean(eta)))
     return product(np.sqrt(outcome.precision), size)
 
 
-def is_censored(placed: PredictionRows) -> Booleans:
+def is_censored(rows: PredictionRows) -> Booleans:
     """The rows whose response is known only to be above its value."""
-    event = placed.batch.outcome.event
-    return np.zeros(len(placed.batch), dtype=bool) if event is None else event == 0
+    event = rows.batch.outcome.event
+    return np.zeros(len(rows.batch), dtype=bool) if event is None else event == 0
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class Deletion:
     """One-step deletion diagnostics for a chunk. Under ``frequency``, one copy is deleted."""
 
     approximation: QuadraticApproximation
-    placed: PredictionRows
+    rows: PredictionRows
     terms: RowDerivatives
 
     hat: Floats
@@ -266,28 +266,26 @@ class Deletion:
     """The shift in the row's own prediction, over its standard error at a dispersion of 1."""
 
     @staticmethod
-    def of(approximation: QuadraticApproximation, placed: PredictionRows) -> "Deletion":
+    def of(approximation: QuadraticApproximation, chunk: PredictionRows) -> "Deletion":
         """Compute the diagnostics for a chunk of fitted rows."""
-        terms, fit = approximation.terms(placed), placed.fit
-        slopes = _prediction_slopes(placed, terms)
-        pieces = [
-            _step(approximation, placed, terms, slopes, rows) for rows in placed.batch.pieces()
-        ]
+        terms, fit = approximation.terms(chunk), chunk.fit
+        slopes = _prediction_slopes(chunk, terms)
+        pieces = [_step(approximation, chunk, terms, slopes, rows) for rows in chunk.batch.pieces()]
         found = [np.concatenate(parts).T for parts in zip(*pieces, strict=True)]
         if fit.solution.boundary:  # no quadratic describes a row that a bound holds back
-            held = fit.solution.on_boundary(placed.batch)
+            held = fit.solution.on_boundary(chunk.batch)
             found = [np.where(held, nan, values) for values in found]
-        return Deletion(approximation, placed, terms, *found)
+        return Deletion(approximation, chunk, terms, *found)
 
     @property
     def fit(self) -> Fit:
         """The fit to all the rows."""
-        return self.placed.fit
+        return self.rows.fit
 
     @cached_property
     def residual(self) -> Floats:
         """The deviance residual."""
-        return deviance_residuals(self.placed)
+        return deviance_residuals(self.rows)
 
     @cached_property
     def variance(self) -> Floats:
@@ -332,13 +330,13 @@ class Deletion:
         if not self._as_in_r:
             return 1 / self.remaining
         ratio = self.variance * residual_df(self.fit) / self.fit.statistics.deviance
-        ratio = np.where(self.placed.batch.outcome.copies > 0, ratio, 1.0)
+        ratio = np.where(self.rows.batch.outcome.copies > 0, ratio, 1.0)
         return ratio**self.fit.statistics.coefficients / self.remaining
 
     def dfbetas(self) -> Floats:
         """The shift in each coefficient, in its standard errors: coefficients by rows."""
         batch, root, coefficients = (
-            self.placed.batch,
+            self.rows.batch,
             self.approximation.root,
             self.fit.coefficients,
         )
@@ -364,15 +362,15 @@ class Deletion:
         """R steps by the deviance residual instead of Pearson's, and scales by `variance`."""
         if not self._as_in_r:
             return np.ones(len(self.hat))
-        outcome = self.placed.batch.outcome
+        outcome = self.rows.batch.outcome
         pearson = np.sqrt(outcome.precision) * self.fit.family.pearson(outcome, self.terms.eta)
         stretch = np.where(np.abs(pearson) > 0, np.abs(self.residual / pearson), 1.0)
         return stretch / np.sqrt(self.variance)
 
 
-def _prediction_slopes(placed: PredictionRows, terms: RowDerivatives) -> Floats:
+def _prediction_slopes(rows: PredictionRows, terms: RowDerivatives) -> Floats:
     """The direction in ``eta`` that raises the mean, or the probability of the class observed."""
-    family = placed.fit.family
+    family = rows.fit.family
     if family.kind.is_categorical:
         return terms.score
     (reading,) = family.readings(terms.eta, "response").values()
@@ -383,13 +381,13 @@ def _prediction_slopes(placed: PredictionRows, terms: RowDerivatives) -> Floats:
 
 def _step(
     approximation: QuadraticApproximation,
-    placed: PredictionRows,
+    chunk: PredictionRows,
     terms: RowDerivatives,
     slopes: Floats,
     rows: slice,
 ) -> tuple[Floats, ...]:
     """The arrays of a `Deletion` for a few rows, with the rows on the first axis."""
-    covariance = predictor_covariances(placed.batch, approximation.root, rows)
+    covariance = predictor_covariances(chunk.batch, approximation.root, rows)
     information = np.zeros_like(covariance)
     for (j, k), part in terms.information.items():
         information[:, j, k] = information[:, k, j] = part[rows]
@@ -446,8 +444,8 @@ def check_influence(approximation: QuadraticApproximation) -> CheckResult:
     denominator_df = df - 1 if fit.family.estimates_dispersion else 1e9
     residual_cutoff = special.fdtri(1, denominator_df, 1 - LEVEL / (2 * count))
 
-    def search(placed: PredictionRows) -> _InfluentialRows:
-        deletion, copies = Deletion.of(approximation, placed), placed.batch.outcome.copies
+    def search(chunk: PredictionRows) -> _InfluentialRows:
+        deletion, copies = Deletion.of(approximation, chunk), chunk.batch.outcome.copies
         alone = np.isnan(deletion.remaining) & ~np.isnan(deletion.hat)
         distance = np.where(alone, inf, np.nan_to_num(deletion.cooks_distance))
         scale = np.fmax(deletion.variance, 0.0 if fit.family.estimates_dispersion else 1.0)
@@ -457,7 +455,7 @@ def check_influence(approximation: QuadraticApproximation) -> CheckResult:
             deletion.hat > leverage_cutoff
         )
         rows = np.flatnonzero((distance > cooks_cutoff * allowance) & outlying | (distance == inf))
-        pairs = zip(distance[rows], placed.batch.rows.places[rows], strict=True)
+        pairs = zip(distance[rows], chunk.batch.rows.places[rows], strict=True)
         worst = nlargest(_ROWS_TO_NAME, pairs, key=lambda row: row[0])
         return _InfluentialRows(copies[rows].sum(), worst, distance.max(initial=0))
 

@@ -45,7 +45,7 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: OutputPath =
             data, out
         )
     compute = _quantile(fit, seed) if kind == "quantile" else _non_random(fit, kind)
-    found = RowWise(fit, [kind], lambda placed, table: [compute(placed, table)]).over(data, out)
+    found = RowWise(fit, [kind], lambda rows, table: [compute(rows, table)]).over(data, out)
     return found if out is not None else found[kind]
 
 
@@ -54,33 +54,33 @@ def _non_random(fit: Fit, kind: str) -> Callable[[PredictionRows, TableChunk], F
     if kind in ("standardized", "studentized"):
         approximation = QuadraticApproximation.of(fit)
         precompute_statistics(fit)
-        return lambda placed, _: getattr(Deletion.of(approximation, placed), kind)
+        return lambda rows, _: getattr(Deletion.of(approximation, rows), kind)
     if kind == "deviance":
-        return lambda placed, _: deviance_residuals(placed)
+        return lambda rows, _: deviance_residuals(rows)
     if fit.family.kind.is_categorical:
         raise NotApplicableError(
             f"Classes have no mean or variance, so a {fit.family.name} model has no {kind} "
             "residuals. Use the response residuals, which have a column for each class."
         )
     residual = _SIMPLE_RESIDUALS[kind]
-    return lambda placed, _: np.where(is_censored(placed), nan, residual(placed))
+    return lambda rows, _: np.where(is_censored(rows), nan, residual(rows))
 
 
-def _response(placed: PredictionRows) -> Floats:
-    return placed.batch.outcome.y - placed.fit.family.mean(placed.eta())
+def _response(rows: PredictionRows) -> Floats:
+    return rows.batch.outcome.y - rows.fit.family.mean(rows.eta())
 
 
-def _pearson(placed: PredictionRows) -> Floats:
-    unweighted = placed.fit.family.pearson(placed.batch.outcome, placed.eta())
-    return product(np.sqrt(prior_precision(placed)), unweighted)
+def _pearson(rows: PredictionRows) -> Floats:
+    unweighted = rows.fit.family.pearson(rows.batch.outcome, rows.eta())
+    return product(np.sqrt(prior_precision(rows)), unweighted)
 
 
-def _working(placed: PredictionRows) -> Floats:
-    (reading,) = placed.fit.family.readings(placed.eta(), "response").values()
-    residual = _response(placed)
-    if placed.fit.family.kind.has_trials:  # a probability near 1 has lost its gap from 1
+def _working(rows: PredictionRows) -> Floats:
+    (reading,) = rows.fit.family.readings(rows.eta(), "response").values()
+    residual = _response(rows)
+    if rows.fit.family.kind.has_trials:  # a probability near 1 has lost its gap from 1
         gap = np.exp(reading.link.log_complement(reading.value).value)
-        residual = np.where((placed.batch.outcome.y == 1) & (gap > 0), gap, residual)
+        residual = np.where((rows.batch.outcome.y == 1) & (gap > 0), gap, residual)
     return residual / reading.link.slope(reading.value)
 
 
@@ -91,9 +91,9 @@ _SIMPLE_RESIDUALS: dict[str, Callable[[PredictionRows], Floats]] = {
 }
 
 
-def _by_class(placed: PredictionRows, _: TableChunk) -> Floats:
-    family = placed.fit.family
-    return family.class_shares(placed.batch.outcome) - family.class_probabilities(placed.eta())
+def _by_class(rows: PredictionRows, _: TableChunk) -> Floats:
+    family = rows.fit.family
+    return family.class_shares(rows.batch.outcome) - family.class_probabilities(rows.eta())
 
 
 def _quantile(fit: Fit, seed: int | None) -> Callable[[PredictionRows, TableChunk], Floats]:
@@ -109,12 +109,12 @@ def _quantile(fit: Fit, seed: int | None) -> Callable[[PredictionRows, TableChun
 
 
 def _normal_scores(
-    seed: int, dispersion: float, whole: bool, placed: PredictionRows, table: TableChunk
+    seed: int, dispersion: float, whole: bool, rows: PredictionRows, table: TableChunk
 ) -> Floats:
-    family, outcome, eta = placed.fit.family, placed.batch.outcome, placed.eta()
-    places, values = positions_in_chunk(placed, table), np.full(len(outcome.y), nan)
+    family, outcome, eta = rows.fit.family, rows.batch.outcome, rows.eta()
+    places, values = positions_in_chunk(rows, table), np.full(len(outcome.y), nan)
     responses = ResponseDistributions(
-        family, table.index[places], eta, dispersion, precisions(placed, whole)
+        family, table.index[places], eta, dispersion, precisions(rows, whole)
     )
     if not (known := responses.known).any():
         return values
@@ -123,7 +123,7 @@ def _normal_scores(
     bits.advance(table.start)
     uniforms = np.random.Generator(bits).random(table.rows)[places[known]]
     law, y = responses.law(), outcome.y[known]
-    low, high = law.below(y), np.where(is_censored(placed)[known], 1.0, law.at_most(y))
+    low, high = law.below(y), np.where(is_censored(rows)[known], 1.0, law.at_most(y))
     probability = low + (high - low) * uniforms
     score = special.ndtri(np.clip(probability, _TAIL, 1 - _TAIL))
     # Further out, the root of the deviance is the tail's leading term.

@@ -44,15 +44,15 @@ class EvaluationChunk(NamedTuple):
 
     outcome: Outcome
     eta: Floats
-    placed: PredictionRows
+    rows: PredictionRows
 
     def probabilities(self) -> Floats:
         """The predicted probabilities, a row per class; for a posterior, their mean over draws."""
-        return self.placed.expected(self.placed.fit.family.class_probabilities)
+        return self.rows.expected(self.rows.fit.family.class_probabilities)
 
     def observed(self) -> Floats:
         """The observed weighted counts, a row per class."""
-        return self.placed.fit.family.class_shares(self.outcome) * self.outcome.weigh(1.0)
+        return self.rows.fit.family.class_shares(self.outcome) * self.outcome.weigh(1.0)
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,12 @@ class EvaluationSet:
         """The rows, chunk by chunk."""
         fit, kind = self.fit, self.model.matrix_kind()
         if self.is_new:
-            placed = self.model.rows.map(
+            chunk = self.model.rows.map(
                 lambda rows: PredictionRows(fit, fit.layout.batch(rows, kind))
             )
         else:
-            placed = fit.fitted_rows()
-        return self.model.data.zip(placed).map(_evaluation_chunk)
+            chunk = fit.fitted_rows()
+        return self.model.data.zip(chunk).map(_evaluation_chunk)
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute a small summary. For the fitted rows it is cached on the fit."""
@@ -163,16 +163,16 @@ class EvaluationSet:
 
 def _evaluation_chunk(chunk: tuple[TableChunk, PredictionRows]) -> EvaluationChunk:
     """Pair a chunk's responses with its predictions, and refuse a row that has none."""
-    table, placed = chunk
-    outcome, eta = placed.batch.outcome, placed.eta()
+    table, rows = chunk
+    outcome, eta = rows.batch.outcome, rows.eta()
     if (undetermined := np.isnan(eta).any(axis=0) & (outcome.copies > 0)).any():
-        row = row_name(table.index[positions_in_chunk(placed, table)[undetermined.argmax()]])
+        row = row_name(table.index[positions_in_chunk(rows, table)[undetermined.argmax()]])
         raise DataError(
             f"The fit has no prediction for {row}, which depends on a coefficient that the fitted "
             "data left undetermined. Leave out the rows where predict() gives NaN, or simplify "
             "the model."
         )
-    return EvaluationChunk(outcome, eta, placed)
+    return EvaluationChunk(outcome, eta, rows)
 
 
 def _has_continuous_proportions(chunk: EvaluationChunk) -> bool:

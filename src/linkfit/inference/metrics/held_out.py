@@ -38,8 +38,8 @@ class FoldScore(NamedTuple):
         separated = not (coefficients.finite | coefficients.aliased).all()
 
         def sums(table: TableChunk) -> Floats:
-            placed = fit.prediction_rows(table, with_outcome=True)
-            outcome, eta = placed.batch.outcome, placed.eta()
+            rows = fit.prediction_rows(table, with_outcome=True)
+            outcome, eta = rows.batch.outcome, rows.eta()
             known = ~np.isnan(eta).any(axis=0) | separated
             deviance = np.where(known, held_out_deviance(family, outcome, eta), 0.0)
             weights = outcome.weigh(1.0)
@@ -48,10 +48,10 @@ class FoldScore(NamedTuple):
             )
 
         def auc_columns(table: TableChunk) -> Sequence[Floats]:
-            placed = fit.prediction_rows(table, with_outcome=True)
+            rows = fit.prediction_rows(table, with_outcome=True)
             outcome, probability = (
-                placed.batch.outcome,
-                placed.expected(family.class_probabilities)[1],
+                rows.batch.outcome,
+                rows.expected(family.class_probabilities)[1],
             )
             known = ~np.isnan(probability) | separated
             non_events, events = family.class_shares(outcome) * outcome.weigh(1.0 * known)

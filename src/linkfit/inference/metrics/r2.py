@@ -183,7 +183,7 @@ def _correlation(evaluation: EvaluationSet) -> float:
                 "A censored time was not observed, so it cannot be correlated with its "
                 "prediction. Use kind='nagelkerke'."
             )
-        predicted = chunk.probabilities()[1] if classes else chunk.placed.expected(family.mean)
+        predicted = chunk.probabilities()[1] if classes else chunk.rows.expected(family.mean)
         weight = outcome.weigh(1.0)
         return np.array([outcome.y, predicted])[:, weight > 0], weight[weight > 0]
 

@@ -234,8 +234,8 @@ def _directly_fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:
 def _observed_response(fit: Fit) -> pd.Series:
     """The observed response. Censored times are refused."""
 
-    def column(placed: PredictionRows) -> RowColumns:
-        outcome = placed.batch.outcome
+    def column(rows: PredictionRows) -> RowColumns:
+        outcome = rows.batch.outcome
         if outcome.event is not None and outcome.weigh(1 - outcome.event).any():
             raise NotApplicableError(
                 "Replicated times are never censored, so they cannot be compared with censored "

@@ -56,15 +56,15 @@ def priors_table(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
 
 
-def log_likelihoods(placed: PredictionRows, draws: PosteriorDraws) -> Iterator[Floats]:
+def log_likelihoods(rows: PredictionRows, draws: PosteriorDraws) -> Iterator[Floats]:
     """Yield the pointwise log-likelihood in blocks of rows, with a column for each draw.
 
     Each value is for one copy of its row.
     """
-    family, (low, high) = placed.fit.family, placed.fit.family.bounds
+    family, (low, high) = rows.fit.family, rows.fit.family.bounds
 
     def of_sweep(sweep: DrawBlock) -> Floats:
-        repeated = tile_outcome(placed.batch.outcome, sweep.rows)
+        repeated = tile_outcome(rows.batch.outcome, sweep.rows)
 
         def values(eta: Floats, some: slice) -> Floats:
             dispersions = np.repeat(draws.dispersions[some], len(sweep))
@@ -73,7 +73,7 @@ def log_likelihoods(placed: PredictionRows, draws: PosteriorDraws) -> Iterator[F
 
         return sweep.values(values)
 
-    return map(of_sweep, placed.draw_blocks(draws.values))
+    return map(of_sweep, rows.draw_blocks(draws.values))
 
 
 def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
@@ -84,14 +84,14 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     response = fit.design.response.label.replace("/", "÷")
     nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
 
-    def copies(placed: PredictionRows) -> Any:
-        return np.rint(placed.batch.outcome.copies).astype(np.intp)
+    def copies(chunk: PredictionRows) -> Any:
+        return np.rint(chunk.batch.outcome.copies).astype(np.intp)
 
-    def observed(placed: PredictionRows) -> Floats:
-        return np.repeat(placed.batch.outcome.y, copies(placed))
+    def observed(chunk: PredictionRows) -> Floats:
+        return np.repeat(chunk.batch.outcome.y, copies(chunk))
 
-    def pointwise(placed: PredictionRows) -> Floats:
-        return np.repeat(np.vstack(list(log_likelihoods(placed, draws))), copies(placed), axis=0)
+    def pointwise(chunk: PredictionRows) -> Floats:
+        return np.repeat(np.vstack(list(log_likelihoods(chunk, draws))), copies(chunk), axis=0)
 
     shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()
     variables = {

@@ -40,10 +40,10 @@ class Loo(Displayed):
             f"{worded('use lf.compare on fits by lf.glm', 'leave --bayes out')}.",
         )
 
-        def columns(placed: PredictionRows) -> RowColumns:
-            found = np.hstack([_pointwise_loo(each) for each in log_likelihoods(placed, draws)])
+        def columns(rows: PredictionRows) -> RowColumns:
+            found = np.hstack([_pointwise_loo(each) for each in log_likelihoods(rows, draws)])
             named = dict(zip(("elpd_loo", "p_loo", "pareto_k"), found, strict=True))
-            return named | {"count": placed.batch.outcome.copies}
+            return named | {"count": rows.batch.outcome.copies}
 
         table = gather_rows(fit, None, columns)
         return Loo(table[table["count"] > 0], pareto_k_threshold(len(draws.values)))

@@ -53,8 +53,8 @@ class ResponseDistributions:
         """The distributions of the rows that were fitted."""
         trials = weights_are_trials(fit)
 
-        def columns(placed: PredictionRows) -> RowColumns:
-            return {"precision": precisions(placed, trials), **predictor_columns(placed.eta())}
+        def columns(rows: PredictionRows) -> RowColumns:
+            return {"precision": precisions(rows, trials), **predictor_columns(rows.eta())}
 
         table = gather_rows(fit, None, columns)
         precision, *eta = table.to_numpy().T
@@ -67,7 +67,7 @@ class ResponseDistributions:
         if "frequency" not in fit.design.inputs.extras:
             return self
         counts = gather_rows(
-            fit, None, lambda placed: {"count": placed.batch.rows.extras["frequency"]}
+            fit, None, lambda chunk: {"count": chunk.batch.rows.extras["frequency"]}
         )
         check_simulation_size(counts["count"].sum(), draws)
         rows = np.repeat(np.arange(len(counts)), np.rint(counts["count"]).astype(np.intp))
@@ -86,8 +86,8 @@ class ResponseDistributions:
         chosen = np.resize(random.permutation(len(values)), count)
         source = None if data is None else fit.design.open(data)
 
-        def etas(batch: Integers, placed: PredictionRows) -> RowColumns:
-            return predictor_columns(np.vstack([placed.eta(values[draw]) for draw in batch]))
+        def etas(batch: Integers, rows: PredictionRows) -> RowColumns:
+            return predictor_columns(np.vstack([rows.eta(values[draw]) for draw in batch]))
 
         batch_size = max(_BATCH_VALUES // max(self.eta.size, 1), 1)
         for batch in np.split(chosen, range(batch_size, count, batch_size)):
@@ -133,23 +133,23 @@ class ResponseDistributions:
         return family.law(eta, self.dispersion, self.precision[known])
 
 
-def precisions(placed: PredictionRows, whole: bool = True) -> Floats:
+def precisions(rows: PredictionRows, whole: bool = True) -> Floats:
     """The trials or prior weight of each fitted row, and 0 for a row that does not count.
 
     Sampling weights say nothing of a row's variance, and nor do trials that are not ``whole``
     numbers, so both are replaced by 1.
     """
-    fit, outcome = placed.fit, placed.batch.outcome
+    fit, outcome = rows.fit, rows.batch.outcome
     single = fit.family.kind.has_trials and fit.design.response.levels is not None
     weight = 1.0 if single or fit.statistics.design_df is not None else outcome.precision
     values = np.where(outcome.copies > 0, weight if outcome.trials is None else outcome.trials, 0.0)
     return values if whole else np.sign(values)
 
 
-def prior_precision(placed: PredictionRows) -> Floats | float:
+def prior_precision(rows: PredictionRows) -> Floats | float:
     """The weight that divides each row's variance. As in ``svyglm``, sampling weights do not."""
-    outcome = placed.batch.outcome
-    if placed.fit.statistics.design_df is None:
+    outcome = rows.batch.outcome
+    if rows.fit.statistics.design_df is None:
         return outcome.precision
     return 1.0 if outcome.trials is None else outcome.trials
 
@@ -159,7 +159,7 @@ def weights_are_trials(fit: Fit) -> bool:
     if not fit.family.kind.has_trials or not is_weighted(fit.design):
         return True
     has_fractions = fit.fitted_rows().map(
-        lambda placed: bool(is_fractional(precisions(placed), 1e-3).any())
+        lambda rows: bool(is_fractional(precisions(rows), 1e-3).any())
     )
     return fit.cached("are trials", lambda: not has_fractions.sum(int))
 

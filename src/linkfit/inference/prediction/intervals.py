@@ -26,14 +26,12 @@ _MOST_NODES = 2_000
 _BLOCK = 2**17  # rows times nodes
 
 
-def prediction_interval(placed: PredictionRows, precision: Floats, level: float) -> Floats:
+def prediction_interval(chunk: PredictionRows, precision: Floats, level: float) -> Floats:
     """Compute each row's lower and upper limits. ``precision`` is its prior weight or trials."""
-    fit, batch, eta = placed.fit, placed.batch, placed.eta()
+    fit, batch, eta = chunk.fit, chunk.batch, chunk.eta()
     eta = np.where(outside_bounds(fit, eta), np.nan, clip_to_bounds(fit.family, eta))
     dispersion, df = _dispersion(fit)
-    factors = np.concatenate(
-        [_covariance_factors(placed, rows) for rows in batch.pieces()], axis=-1
-    )
+    factors = np.concatenate([_covariance_factors(chunk, rows) for rows in batch.pieces()], axis=-1)
     if not df > 0:
         return np.full((2, len(batch)), np.nan)
     if fit.is_linear:
@@ -65,17 +63,15 @@ def _constant_predictors(fit: Fit) -> list[int]:
     return [k for k, predictor in enumerate(fit.family.predictors) if predictor.part is None]
 
 
-def _covariance_factors(placed: PredictionRows, rows: slice) -> Floats:
+def _covariance_factors(chunk: PredictionRows, rows: slice) -> Floats:
     """Factor each row's covariance of the linear predictors, by Gram-Schmidt.
 
     ``factors[j, k]`` is what one standard deviation of independent component ``j`` adds to
     predictor ``k``. Constants come first, so only their own components move them, equally in all
     rows.
     """
-    fit, units = placed.fit, np.eye(len(placed.batch.matrices))[:, :, None]
-    loadings = np.array(
-        [placed.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units]
-    )
+    fit, units = chunk.fit, np.eye(len(chunk.batch.matrices))[:, :, None]
+    loadings = np.array([chunk.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units])
     factors = np.zeros((len(units), *loadings.shape[:2]))
     for j in dict.fromkeys([*_constant_predictors(fit), *range(len(units))]):
         length = np.linalg.norm(loadings[j], axis=1, keepdims=True)

@@ -146,7 +146,7 @@ def count_probabilities(
 
     counts = {str(count): count for count in range(up_to + 1)}
     columns = RowWise(
-        fit, list(counts), lambda placed, _: placed.expected(probabilities), needs_mean=True
+        fit, list(counts), lambda rows, _: rows.expected(probabilities), needs_mean=True
     )
     result = columns.over(open_new_data(fit, newdata, out), out)
     return result if out is not None else result.rename(columns=counts)
@@ -194,7 +194,7 @@ def make_scorer(
     if interval is None:
         means = partial(predict_in_range, fit.family, scale=scale)
         names = outcomes if len(outcomes) > 1 else ["estimate"]
-        return RowWise(fit, names, lambda placed, _: placed.expected(means), scale == "response")
+        return RowWise(fit, names, lambda rows, _: rows.expected(means), scale == "response")
     suffixes = [f"[{name}]" for name in outcomes] if len(outcomes) > 1 else [""]
     names = [field + suffix for suffix in suffixes for field in Estimates._fields]
     return RowWise(
@@ -206,22 +206,20 @@ def _predict_with_intervals(
     scale: str,
     level: float,
     precision: NewWeights | None,
-    placed: PredictionRows,
+    rows: PredictionRows,
     table: TableChunk,
 ) -> Floats:
-    has_draws = placed.fit.sample is not None
+    has_draws = rows.fit.sample is not None
     columns = np.array(
-        (summarise_drawn_predictions if has_draws else _by_delta_method)(placed, scale, level)
+        (summarise_drawn_predictions if has_draws else _by_delta_method)(rows, scale, level)
     )
     if precision:
         interval_of = (
-            posterior_predictive_interval if placed.fit.can("posterior") else prediction_interval
+            posterior_predictive_interval if rows.fit.can("posterior") else prediction_interval
         )
-        ends = interval_of(
-            placed, precision.values(table)[positions_in_chunk(placed, table)], level
-        )
+        ends = interval_of(rows, precision.values(table)[positions_in_chunk(rows, table)], level)
         columns[0, 2:] = np.where(np.isnan(columns[0, 1]), np.nan, ends)
-    return columns.reshape(-1, len(placed.batch))
+    return columns.reshape(-1, len(rows.batch))
 
 
 def _to_long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
@@ -236,35 +234,34 @@ def _to_long(wide: pd.DataFrame, outcomes: Sequence[str]) -> pd.DataFrame:
     return long
 
 
-def _by_delta_method(placed: PredictionRows, scale: str, level: float) -> list[Estimates]:
-    readings = placed.fit.family.readings(placed.eta(), scale)
+def _by_delta_method(rows: PredictionRows, scale: str, level: float) -> list[Estimates]:
+    readings = rows.fit.family.readings(rows.eta(), scale)
     return [
-        _outcome_estimates(placed, scale, name, reading, level)
-        for name, reading in readings.items()
+        _outcome_estimates(rows, scale, name, reading, level) for name, reading in readings.items()
     ]
 
 
 def _outcome_estimates(
-    placed: PredictionRows, scale: str, name: str, reading: Reading, level: float
+    chunk: PredictionRows, scale: str, name: str, reading: Reading, level: float
 ) -> Estimates:
     """Apply the delta method to one outcome on its link scale, and transform the interval back."""
-    fit = placed.fit
+    fit = chunk.fit
 
     def read(parameters: Floats) -> Reading:
         if parameters is fit.parameters:
             return reading
-        return fit.family.readings(placed.eta(parameters), scale)[name]
+        return fit.family.readings(chunk.eta(parameters), scale)[name]
 
     def value(rows: slice, parameters: Floats) -> Floats:
         return read(parameters).value[rows]
 
     def jacobian(rows: slice, parameters: Floats) -> Floats:
-        return placed.batch.jacobian(read(parameters).slopes, rows)
+        return chunk.batch.jacobian(read(parameters).slopes, rows)
 
     uncertainty = fit.normal.for_rows()
     pieces = [
         uncertainty.summarise(Quantity(partial(value, rows), partial(jacobian, rows)), level)
-        for rows in placed.batch.pieces()
+        for rows in chunk.batch.pieces()
     ]
     centre, *uncertainties = np.hstack(pieces)
     # A prediction at a limit has no Wald interval: one of zero width would claim certainty.

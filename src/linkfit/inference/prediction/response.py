@@ -128,32 +128,28 @@ def predict_in_range(family: Family, eta: Floats, scale: str) -> Floats:
     )
 
 
-def summarise_drawn_predictions(
-    placed: PredictionRows, scale: str, level: float
-) -> list[Estimates]:
+def summarise_drawn_predictions(rows: PredictionRows, scale: str, level: float) -> list[Estimates]:
     """Summarise each outcome over the draws: every row's mean, SD and interval."""
-    family, draws = placed.fit.family, placed.fit.sample
+    family, draws = rows.fit.family, rows.fit.sample
     assert draws
 
     def of_sweep(sweep: DrawBlock) -> Floats:
         outcomes = sweep.values(lambda eta, _: predict_in_range(family, eta, scale))
         return np.array([draws.summarise_values(values, level) for values in outcomes])
 
-    result = np.concatenate(list(map(of_sweep, placed.draw_blocks(draws.values))), axis=-1)
+    result = np.concatenate(list(map(of_sweep, rows.draw_blocks(draws.values))), axis=-1)
     return [Estimates(*outcome) for outcome in result]
 
 
-def posterior_predictive_interval(
-    placed: PredictionRows, precision: Floats, level: float
-) -> Floats:
+def posterior_predictive_interval(rows: PredictionRows, precision: Floats, level: float) -> Floats:
     """Compute posterior predictive intervals, as quantiles of one new response per draw."""
-    draws, sampling = posterior_of(placed.fit)
-    random = np.random.default_rng([sampling.seed, *placed.batch.rows.places[:1]])
+    draws, sampling = posterior_of(rows.fit)
+    random = np.random.default_rng([sampling.seed, *rows.batch.rows.places[:1]])
 
     def of_sweep(sweep: DrawBlock) -> Floats:
         new = sweep.values(
             lambda eta, draw_slice: _draw_responses(
-                placed.fit.family, eta, draws, draw_slice, precision[sweep.rows], random
+                rows.fit.family, eta, draws, draw_slice, precision[sweep.rows], random
             )
         )
         ends, known = np.full((2, len(sweep)), np.nan), ~np.isnan(mean_of_draws(new))
@@ -162,7 +158,7 @@ def posterior_predictive_interval(
             ends[:, known] = np.nanquantile(new[known], tails, axis=1, method="inverted_cdf")
         return ends
 
-    return np.hstack(list(map(of_sweep, placed.draw_blocks(draws.values))))
+    return np.hstack(list(map(of_sweep, rows.draw_blocks(draws.values))))
 
 
 def _draw_responses(

@@ -76,11 +76,11 @@ class RowWise:
         warn_of_invalid_means(fit.family, *np.sum(counts, axis=0))
         return pd.concat(frames) if len(frames) > 1 else frames[0]
 
-    def refused(self, placed: PredictionRows) -> Booleans:
+    def refused(self, rows: PredictionRows) -> Booleans:
         """Mark the rows that get NaN because they have no valid mean."""
-        if self.needs_mean and is_bounded(self.fit.family) and len(placed.batch):
-            return has_invalid_mean(placed)
-        return np.zeros(len(placed.batch), dtype=bool)
+        if self.needs_mean and is_bounded(self.fit.family) and len(rows.batch):
+            return has_invalid_mean(rows)
+        return np.zeros(len(rows.batch), dtype=bool)
 
     @property
     def _warns_of_invalid(self) -> bool:
@@ -91,35 +91,35 @@ class RowWise:
         return np.array([self._warns_of_invalid and self.refused(chunk[1]).sum(), chunk[0].rows])
 
     def _frame(self, every_row: bool, chunk: tuple[TableChunk, PredictionRows]) -> pd.DataFrame:
-        (table, placed), index = chunk, chunk[0].index
-        if every_row or len(placed.batch) == table.rows:
-            values = self._pad_missing(table, placed)
+        (table, rows), index = chunk, chunk[0].index
+        if every_row or len(rows.batch) == table.rows:
+            values = self._pad_missing(table, rows)
         else:
             values, index = (
-                self._values(table, placed),
-                index.take(positions_in_chunk(placed, table)),
+                self._values(table, rows),
+                index.take(positions_in_chunk(rows, table)),
             )
         return pd.DataFrame(values.T, index=index, columns=pd.Index(self.names), copy=False)
 
-    def _values(self, table: TableChunk, placed: PredictionRows) -> Floats:
-        if not len(placed.batch):
+    def _values(self, table: TableChunk, rows: PredictionRows) -> Floats:
+        if not len(rows.batch):
             return np.empty((len(self.names), 0))
-        values = np.array(self.compute(placed, table), dtype=float)
-        values[:, self.refused(placed)] = np.nan
+        values = np.array(self.compute(rows, table), dtype=float)
+        values[:, self.refused(rows)] = np.nan
         return values
 
-    def _pad_missing(self, table: TableChunk, placed: PredictionRows) -> Floats:
-        values = self._values(table, placed)
-        if len(placed.batch) == table.rows:
+    def _pad_missing(self, table: TableChunk, rows: PredictionRows) -> Floats:
+        values = self._values(table, rows)
+        if len(rows.batch) == table.rows:
             return values
         padded = np.full((len(self.names), table.rows), np.nan)
-        padded[:, positions_in_chunk(placed, table)] = values
+        padded[:, positions_in_chunk(rows, table)] = values
         return padded
 
 
-def positions_in_chunk(placed: PredictionRows, table: TableChunk) -> Integers:
+def positions_in_chunk(rows: PredictionRows, table: TableChunk) -> Integers:
     """The positions of the complete rows within their chunk."""
-    return placed.batch.rows.places - table.start
+    return rows.batch.rows.places - table.start
 
 
 def row_count(data: Source[TableChunk]) -> int:
@@ -141,8 +141,8 @@ def gather_rows(
     data = open_new_data(fit, newdata, None)
     source = fit.model.data if data is None else data
     source.require_memory("This tool", "Use a sample of the rows, as a table in memory.")
-    placed = fit.fitted_rows() if data is None else data.map(fit.prediction_rows)
-    chunks = list(placed.each(lambda rows: (rows.batch.rows.places, compute(rows))))
+    model_rows = fit.fitted_rows() if data is None else data.map(fit.prediction_rows)
+    chunks = list(model_rows.each(lambda rows: (rows.batch.rows.places, compute(rows))))
     places = np.concatenate([chunk for chunk, _ in chunks])
     values = {name: np.concatenate([chunk[name] for _, chunk in chunks]) for name in chunks[0][1]}
     if data is None:
@@ -202,12 +202,12 @@ def clip_to_bounds(family: Family, eta: Floats) -> Floats:
     return np.vstack([first, eta[1:]])
 
 
-def has_invalid_mean(placed: PredictionRows) -> Booleans:
+def has_invalid_mean(rows: PredictionRows) -> Booleans:
     """Mark rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
-    fit, eta = placed.fit, placed.eta()
+    fit, eta = rows.fit, rows.eta()
     invalid = outside_bounds(fit, eta)
     if fit.can("posterior"):
-        lost = np.isnan(placed.expected(lambda drawn: clip_to_bounds(fit.family, drawn)[0]))
+        lost = np.isnan(rows.expected(lambda drawn: clip_to_bounds(fit.family, drawn)[0]))
         invalid |= lost & ~np.isnan(eta[0])
     return invalid
 

@@ -179,7 +179,7 @@ def _fit_distributions(
         if weighted and _takes_weights(fit.family):
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
     source = _require_memory(open_data(data))
-    eta = gather_rows(fit, source, lambda placed: predictor_columns(placed.eta())).to_numpy().T
+    eta = gather_rows(fit, source, lambda rows: predictor_columns(rows.eta())).to_numpy().T
     index, precision = _parse_weights(fit.family, source, trials, weights)
     return ResponseDistributions(fit.family, index, eta, unit_dispersion(fit), precision)
 

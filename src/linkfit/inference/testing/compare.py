@@ -120,8 +120,8 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
 def _has_prior_weights(fit: Fit) -> bool:
     """Whether some row has a weight other than 0 or 1, apart from its trials and frequency."""
 
-    def found(placed: PredictionRows) -> bool:
-        return not np.isin(placed.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
+    def found(rows: PredictionRows) -> bool:
+        return not np.isin(rows.batch.rows.extras.get("weights", 1.0), (0, 1)).all()
 
     return "weights" in fit.design.inputs.extras and any(fit.fitted_rows().each(found))
 
@@ -133,12 +133,12 @@ def _rows_with_probabilities(fit: Fit) -> float:
 
     dispersion = fit.statistics.dispersion
 
-    def zeros(placed: PredictionRows) -> float:
-        outcome = placed.batch.outcome
+    def zeros(rows: PredictionRows) -> float:
+        outcome = rows.batch.outcome
         zero = (outcome.y == 0) & (outcome.copies > 0)
         if not zero.any():
             return 0.0
-        law = fit.family.law(placed.eta()[:, zero], dispersion)
+        law = fit.family.law(rows.eta()[:, zero], dispersion)
         return float(outcome.copies[zero] @ (law.exactly(0.0) > 0))
 
     return fit.fitted_rows().sum(zeros)

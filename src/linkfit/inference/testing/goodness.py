@@ -147,15 +147,15 @@ def _against_saturated(fit: Fit) -> list[TestResult | str]:
     return [reason, reason]
 
 
-def _sparseness(placed: PredictionRows) -> Floats:
+def _sparseness(rows: PredictionRows) -> Floats:
     """Sum what decides whether the chi-square approximation holds.
 
     In order: the expected counts, those below 5 and those below 1; the bias of the deviance; the
     rows with both successes and failures; and the rows with prior weights.
     """
-    outcome, family = placed.batch.outcome, placed.fit.family
+    outcome, family = rows.batch.outcome, rows.fit.family
     used = outcome.copies > 0
-    copies, y, eta = outcome.copies[used], outcome.y[used], placed.eta()[:, used]
+    copies, y, eta = outcome.copies[used], outcome.y[used], rows.eta()[:, used]
     weight = np.broadcast_to(outcome.precision, used.shape)[used]
     if family.kind.has_trials:
         expected = weight * family.class_probabilities(eta)
@@ -229,10 +229,10 @@ def _risk_groups(fit: Fit, count: int) -> pd.DataFrame:
     )
 
 
-def _trials(placed: PredictionRows) -> Floats:
+def _trials(rows: PredictionRows) -> Floats:
     """The probability, the trials and the successes of each row that has trials."""
-    outcome = placed.batch.outcome
-    risk, trials = placed.fit.family.mean(placed.eta()), np.rint(outcome.weigh(1.0))
+    outcome = rows.batch.outcome
+    risk, trials = rows.fit.family.mean(rows.eta()), np.rint(outcome.weigh(1.0))
     return np.array([risk, trials, trials * outcome.y])[:, trials > 0]
 
 

@@ -58,8 +58,8 @@ class RowResiduals:
     def rows(self) -> pd.DataFrame:
         """Each fitted row's frequency, response, and whether it is censored."""
 
-        def columns(placed: PredictionRows) -> RowColumns:
-            outcome, censored = placed.batch.outcome, is_censored(placed).astype(float)
+        def columns(rows: PredictionRows) -> RowColumns:
+            outcome, censored = rows.batch.outcome, is_censored(rows).astype(float)
             return {"copies": outcome.copies, "y": outcome.y, "censored": censored}
 
         return gather_rows(self.fit, None, columns)
@@ -165,7 +165,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
         )
     check_whole("up_to", up_to, least=0, optional=True)
     if up_to is None:
-        counts = fit.fitted_rows().map(lambda placed: [_counts_and_weights(placed)])
+        counts = fit.fitted_rows().map(lambda rows: [_counts_and_weights(rows)])
         (up_to,) = sum_by_band(counts, np.arcsinh, _upper_count)
     round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
     width = next(width for width in round_widths if width * MOST_BINS >= up_to)
@@ -271,20 +271,20 @@ def sample_with_extremes(*sizes: Floats) -> Integers:
     return np.unique(np.concatenate([sample_rows(np.ones(count), MOST_POINTS), *extremes]))
 
 
-def _fitted_means(placed: PredictionRows) -> Floats:
+def _fitted_means(rows: PredictionRows) -> Floats:
     """A row of fitted means; for classes, a row of probabilities for each."""
-    family = placed.fit.family
+    family = rows.fit.family
     read = family.class_probabilities if family.kind.is_categorical else family.mean
-    return np.atleast_2d(placed.expected(read))
+    return np.atleast_2d(rows.expected(read))
 
 
-def _x_values(against: str | None, table: TableChunk, placed: PredictionRows) -> Floats:
+def _x_values(against: str | None, table: TableChunk, rows: PredictionRows) -> Floats:
     """The x values of a residual plot: `_fitted_means`, or a numeric column in the same shape."""
     if against is None:
-        return _fitted_means(placed)
+        return _fitted_means(rows)
     if (kind := table[against].kind) in FACTOR_KINDS:
         raise NotApplicableError(f"against needs a column of numbers, but {against!r} is {kind}.")
-    fit, values = placed.fit, as_numbers(table[against])[positions_in_chunk(placed, table)]
+    fit, values = rows.fit, as_numbers(table[against])[positions_in_chunk(rows, table)]
     classes = fit.family.classes(fit.design.response) if fit.family.kind.is_categorical else None
     return np.tile(values, (len(classes) if classes else 1, 1))
 
@@ -293,24 +293,24 @@ def _residual_terms(
     against: str | None, dispersion: float, chunk: tuple[TableChunk, PredictionRows]
 ) -> list[tuple[Floats, Floats]]:
     """For each class, a chunk's x values and the weighted terms that are summed in each bin."""
-    table, placed = chunk
-    family, outcome = placed.fit.family, placed.batch.outcome
-    if is_censored(placed).any():
+    table, rows = chunk
+    family, outcome = rows.fit.family, rows.batch.outcome
+    if is_censored(rows).any():
         raise NotApplicableError(
             "Censored times have no response residuals to average in bins. Use lf.plot.residuals, "
             "whose quantile residuals allow for censoring."
         )
-    means, weight, precision = _fitted_means(placed), outcome.weigh(1.0), prior_precision(placed)
+    means, weight, precision = _fitted_means(rows), outcome.weigh(1.0), prior_precision(rows)
     if family.kind.is_categorical:
         deviations, variances = family.class_shares(outcome) - means, means * (1 - means)
     else:
         deviations, variances = (
             outcome.y - means,
-            dispersion * family.variance_at(placed.eta())[None],
+            dispersion * family.variance_at(rows.eta())[None],
         )
     squares = weight**2 / outcome.copies * variances / precision
     size = outcome.copies * (precision if family.kind.predicts_probability else 1)
-    terms, x_values = [], means if against is None else _x_values(against, table, placed)
+    terms, x_values = [], means if against is None else _x_values(against, table, rows)
     for x, deviation, square in zip(x_values, deviations, squares, strict=True):
         kept = np.isfinite(x + deviation + square)
         sums = np.array([weight, weight * x, weight * deviation, square, size])
@@ -335,8 +335,8 @@ def _bin_table(bins: int | None, bands: Bands) -> pd.DataFrame:
     return table.assign(z=table["residual"] / table["std_error"])
 
 
-def _counts_and_weights(placed: PredictionRows) -> tuple[Floats, Floats]:
-    outcome = placed.batch.outcome
+def _counts_and_weights(rows: PredictionRows) -> tuple[Floats, Floats]:
+    outcome = rows.batch.outcome
     return outcome.y, outcome.weigh(1.0)[None]
 
 
@@ -346,11 +346,11 @@ def _upper_count(bands: Bands) -> int:
     return max(int(bands.high[weights.searchsorted(0.995 * weights[-1])]), 2)
 
 
-def _rootogram_inputs(draws: Floats, highs: Floats, placed: PredictionRows) -> list[Floats]:
+def _rootogram_inputs(draws: Floats, highs: Floats, rows: PredictionRows) -> list[Floats]:
     """The weight observed in each bin; then, for each draw, the rows' weights and predictors."""
-    y, (weights,) = _counts_and_weights(placed)
+    y, (weights,) = _counts_and_weights(rows)
     inputs: list[Any] = [np.bincount(highs.searchsorted(y), weights, len(highs) + 1)]
-    for eta in map(placed.eta, draws):
+    for eta in map(rows.eta, draws):
         inputs.append(np.vstack([weights, eta])[:, (weights > 0) & ~np.isnan(eta).any(axis=0)])
     return inputs
 

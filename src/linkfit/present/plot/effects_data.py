@@ -275,15 +275,15 @@ class EffectCurves:
             )
 
         def columns(table: TableChunk) -> Floats:
-            placed = fit.prediction_rows(table, with_outcome=True)
-            outcome, ones = placed.batch.outcome, np.ones(table.rows)
+            rows = fit.prediction_rows(table, with_outcome=True)
+            outcome, ones = rows.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
             y, curve = (
-                self._partial_residuals(table, placed, group) if partial else (outcome.y, outcome.y)
+                self._partial_residuals(table, rows, group) if partial else (outcome.y, outcome.y)
             )
             grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
             trials = outcome.precision * ones if grouped else ones
-            return np.array([self.x.locate(table), group, y, curve, is_censored(placed), trials])
+            return np.array([self.x.locate(table), group, y, curve, is_censored(rows), trials])
 
         x, group, y, curve, censored, trials = sample.gather(columns)
         points = ObservedPoints(x, group.astype(np.intp), y, curve, censored == 1, trials)
@@ -298,13 +298,13 @@ class EffectCurves:
         return self.held_fit.table({self.x.name: x, **others})
 
     def _partial_residuals(
-        self, table: TableChunk, placed: PredictionRows, group: Integers
+        self, table: TableChunk, rows: PredictionRows, group: Integers
     ) -> tuple[Floats, Floats]:
         """Each row's partial residual, and the height of the curve that it is measured from."""
         fit, x = self.held_fit.fit, table[self.x.name]
         on_curve = fit.prediction_rows(self._table(x, group))
-        fitted, held = (_response_reading(fit, each.eta()) for each in (placed, on_curve))
-        working = (placed.batch.outcome.y - fitted.link.inverse(fitted.value)) / fitted.link.slope(
+        fitted, held = (_response_reading(fit, each.eta()) for each in (rows, on_curve))
+        working = (rows.batch.outcome.y - fitted.link.inverse(fitted.value)) / fitted.link.slope(
             fitted.value
         )
         if self.scale == "link":
@@ -334,16 +334,14 @@ def decision_regions(
     y_index, x_index = np.indices(shape).reshape(2, -1)
     table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
     with fit.model.rows.numerical_context():
-        placed = fit.prediction_rows(table)
-        scores = _class_scores(fit, placed.eta(), threshold)[0].clip(
-            -_LARGEST_SCORE, _LARGEST_SCORE
-        )
+        rows = fit.prediction_rows(table)
+        scores = _class_scores(fit, rows.eta(), threshold)[0].clip(-_LARGEST_SCORE, _LARGEST_SCORE)
         second, first = np.argsort(scores, axis=0)[-2:]
         top, runner_up = (_select_class(scores, place) for place in (first, second))
         leads = scores - np.where(np.arange(len(scores))[:, None] == first, runner_up, top)
-        least = _lead_lower_bound(placed, first, second, threshold, level)
+        least = _lead_lower_bound(rows, first, second, threshold, level)
     values = np.full((len(scores) + 1, table.rows), np.nan)
-    values[:, placed.batch.rows.places] = np.vstack([leads, least])
+    values[:, rows.batch.rows.places] = np.vstack([leads, least])
     return DecisionRegions(values[:-1].reshape(-1, *shape), values[-1].reshape(shape))
 
 
@@ -449,10 +447,10 @@ def _select_class(values: Floats, classes: Integers) -> Floats:
 
 
 def _lead_lower_bound(
-    placed: PredictionRows, first: Integers, second: Integers, threshold: float, level: float
+    chunk: PredictionRows, first: Integers, second: Integers, threshold: float, level: float
 ) -> Floats:
     """The lower end of the interval for the ``first`` class's score minus the ``second``'s."""
-    fit = placed.fit
+    fit = chunk.fit
 
     def lead(rows: slice, eta: Floats, _: object = None) -> Floats:
         scores, repeats = _class_scores(fit, eta, threshold)[0], eta.shape[1] // len(first[rows])
@@ -462,18 +460,18 @@ def _lead_lower_bound(
         return winner - rival
 
     if draws := fit.sample:
-        sweeps = placed.draw_blocks(draws.values)
+        sweeps = chunk.draw_blocks(draws.values)
         drawn = (sweep.values(partial(lead, sweep.rows)) for sweep in sweeps)
         return np.concatenate([draws.summarise_values(values, level).conf_low for values in drawn])
 
-    eta = placed.eta()
+    eta = chunk.eta()
     slopes = _class_scores(fit, eta, threshold)[1]
     gradient = _select_class(slopes, first) - _select_class(slopes, second)
 
     def least(rows: slice) -> Floats:
         quantity = Quantity(
-            lambda _: lead(rows, eta[:, rows]), lambda _: placed.batch.jacobian(gradient, rows)
+            lambda _: lead(rows, eta[:, rows]), lambda _: chunk.batch.jacobian(gradient, rows)
         )
         return fit.uncertainty.summarise(quantity, level).conf_low
 
-    return np.concatenate([least(rows) for rows in placed.batch.pieces()]).clip(max=_LARGEST_SCORE)
+    return np.concatenate([least(rows) for rows in chunk.batch.pieces()]).clip(max=_LARGEST_SCORE)

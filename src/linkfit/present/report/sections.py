@@ -231,9 +231,9 @@ class _ReportSections:
             if findings := self._findings(status):
                 yield html.subheading(heading) + html.definition_list(findings)
         yield html.gallery(self._diagnostic_plots())
-        if whereabouts := self._fit.model.data.location:
+        if location := self._fit.model.data.location:
             yield html.paragraph(
-                f"The rows {whereabouts}, so the plots of single rows are left out: residuals, "
+                f"The rows {location}, so the plots of single rows are left out: residuals, "
                 "Q-Q and influence. For those, fit the model to a sample in memory.",
                 "aside",
             )
