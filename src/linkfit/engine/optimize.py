@@ -211,7 +211,7 @@ class _NewtonStep:
 
     def diverges(self, before: "_NewtonStep | None") -> bool:
         """Whether the objective has stopped rising while the steps stay large."""
-        stalling = self.repeats(before, 0.6) and self.decrement <= 1e-10 * self.scale.row_loglik
+        stalling = self.decrement <= 1e-10 * self.scale.row_loglik and self.repeats(before, 0.6)
         return (self.gain_is_negligible or stalling) and not self.is_small
 
 
