@@ -75,3 +75,12 @@ def test_the_identity_link_gives_risk_differences():
 def test_an_exposure_or_a_true_count_keeps_its_rate_ratios(formula):
     text = said(lf.glm(formula, BIRTHS, "poisson", vcov="HC0"))
     assert "rate ratio" in text and "risk" not in text
+
+
+def test_the_worked_prediction_states_no_probability_above_one():
+    m = lf.glm("low ~ ptl", BIRTHS, "poisson", vcov="HC0")
+    beyond, near = (" ".join(str(lf.interpret(m, at={"ptl": ptl})).split()) for ptl in (5, 2))
+    assert beyond.endswith(
+        "not a possible value of the probability of low, so there is no prediction."
+    )
+    assert near.endswith("to 100.0%).")

@@ -17,6 +17,7 @@ from linkfit.families.base import Predictor, explain_odds
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formatting import MINUS
 from linkfit.formula.expressions import DataColumn, Transform
+from linkfit.inference.coefficients import estimates_risks
 from linkfit.inference.effects.variables import grid, parse_variables
 from linkfit.inference.prediction.predict import predictions
 from linkfit.inference.prediction.rows import has_invalid_mean
@@ -190,12 +191,15 @@ def write_worked_prediction(
     else:
         yield "Some of the coefficients that this needs have no finite estimate."
         opening = "in the limit, "
-    if has_invalid_mean(fit.prediction_rows(open_data(row).first())).any():
+    placed, is_risk = fit.prediction_rows(open_data(row).first()), estimates_risks(fit)
+    if has_invalid_mean(placed).any() or (is_risk and (fit.family.mean(placed.eta()) > 1).any()):
         yield (
             f"That is not a possible value of {response_scale(context)}, so there is no prediction."
         )
         return
     table = predictions(fit, row, level=context.reported.level)
+    if is_risk:  # a family for counts does not keep its mean below 1
+        table[["estimate", "conf_high"]] = table[["estimate", "conf_high"]].clip(upper=1)
     yield capitalise(f"{opening}{_describe_prediction(context, table)}.")
 
 
