@@ -219,3 +219,10 @@ def test_a_penalised_fit_has_its_path_and_residuals_but_no_influence(tmp_path):
     assert m.coef["ftv"] == 0 and "Prediction by lwt" in page and "Prediction by ftv" not in page
     assert "Coefficient paths as the penalty weakens" in page and "Normal Q-Q plot" in page
     assert "<figcaption>Influence" not in page and "penalty=lf.ElasticNet(alpha=60" in page
+
+
+def test_an_f_test_of_a_term_has_both_its_degrees_of_freedom(tmp_path):
+    births = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 12)
+    m = lf.glm("low ~ factor(race)", births, "binomial", cluster="ward")
+    tests = written(m, tmp_path).partition("Each term as a whole")[2].partition("</table>")[0]
+    assert "Residual df" in tests and f"{lf.anova(m).df_resid[0]:.2f}" in tests

@@ -182,7 +182,9 @@ class _ReportSections:
             with _skip_if_inapplicable():
                 tests = anova(fit, test="wald" if large else None)
                 term_labels = {term.label: self.reported.labels.term(term) for term in terms}
-                shown = tests[["term", "test", "statistic", "df", "p_value"]]
+                denominator = ["df_resid"] if tests["test"].str.endswith("F").any() else []
+                shown = tests[["term", "test", "statistic", "df", *denominator, "p_value"]]
+                shown.attrs = {}  # the table of coefficients names the standard errors
                 title = "Each term as a whole (type II tests)"
                 yield table(shown, labels={**term_labels, **labels}, title=title).html()
 
