@@ -423,3 +423,17 @@ def test_the_command_line_takes_each_choice(flags, words, tmp_path):
     simulated().to_csv(path := tmp_path / "sample.csv", index=False)
     result = CliRunner().invoke(app, ["fit", "amounts ~ x", str(path), *flags.split()])
     assert words in " ".join(result.output.split())
+
+
+def test_a_table_of_tests_names_the_clusters():
+    births = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 12)
+    m = lf.glm("low ~ smoke + age", births, "binomial", cluster="ward")
+    for tests in lf.anova(m), lf.anova(m.update("~ smoke"), m):
+        assert "clustered by ward" in " ".join(str(lf.table(tests)).split())
+
+
+def test_clustered_smooths_are_not_sent_to_a_comparison_that_refuses_them():
+    births = lf.datasets.load("birthwt").assign(ward=lambda d: d.index % 12)
+    m = lf.lm("bwt ~ smoke + s(lwt)", births, cluster="ward")
+    with pytest.raises(lf.NotApplicableError, match=r"within one model\.$"):
+        lf.anova(m.update("~ smoke"), m)

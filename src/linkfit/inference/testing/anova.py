@@ -90,21 +90,26 @@ def anova(
     if others and type is not None:
         raise OptionError("type is for the terms of one model. Leave it out to compare models.")
     if any(each.model.has_smooths for each in fits) and (others or _TYPES[type] == 1):
+        has_aic = not any(each.errors for each in fits)
+        ranking = f", and {in_python('lf.compare')} ranks models by AIC" if has_aic else ""
         raise NotApplicableError(
             "Each model chooses how smooth its own curves are, so one is not nested in another. "
-            f"{in_python('lf.anova(m)')} tests each term within one model, and "
-            f"{in_python('lf.compare')} ranks models by AIC."
+            f"{in_python('lf.anova(m)')} tests each term within one model{ranking}."
         )
     with fit.model.rows.numerical_context():
         wald = _needs_wald(fits, test)
-        check_testable(max(fits, key=lambda each: each.layout.size))
+        largest = max(fits, key=lambda each: each.layout.size)
+        check_testable(largest)
         if others:
             rows, leading = _test_models(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
             rows, leading = _test_terms(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
-        return UntruncatedFrame(
+        table = UntruncatedFrame(
             list(rows), columns=[*leading, "deviance_drop", *TestResult._fields[:-1]]
         )
+    if largest.errors:
+        table.attrs["errors"] = str(largest.errors)
+    return table
 
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
