@@ -10,7 +10,8 @@ from mpmath import mp
 from numpy.testing import assert_allclose
 
 from linkfit.families import FAMILIES, LINKS, Tweedie
-from linkfit.families.base import FAR, Outcome
+from linkfit.families.base import FAR
+from linkfit.families.outcome import Outcome
 
 POSITIVE = [1e-9, 0.4, 3.0, 1e6]
 ETAS = {

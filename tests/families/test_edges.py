@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import linkfit as lf
-from linkfit.families.base import FAR, Outcome
+from linkfit.families.base import FAR
+from linkfit.families.outcome import Outcome
 
 load = lf.datasets.load
 

@@ -8,7 +8,7 @@ import linkfit as lf
 from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock
 from linkfit.engine.compiled_families import compiled_family_for
 from linkfit.engine.matrix import BlockMatrix
-from linkfit.families.base import Outcome
+from linkfit.families.outcome import Outcome
 
 FAMILIES = {
     "logistic": (lf.families.Binomial(), lambda rng, n: rng.integers(2, size=n)),

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import large
 import numpy as np
 import pandas as pd
 import pytest
@@ -217,15 +218,27 @@ def test_a_wide_model_has_what_the_moments_would_give(monkeypatch):
     assert ratio.between(1, 1.35).all()
 
 
-def test_a_loaded_wide_model_is_never_surer_than_the_fit(tmp_path):
+def test_a_loaded_wide_model_gives_the_fits_answer_or_asks_for_its_rows(tmp_path):
     m = lf.lm(WIDE, UNEQUAL, cluster="c")
     path = m.save(tmp_path / "m.json")
     loaded, hypothesis = lf.load(path), "arm[b] = arm[c]"
     assert_allclose(loaded.confint(0.9), m.confint(0.9), rtol=1e-12)
     assert_allclose(lf.predictions(loaded, UNEQUAL), lf.predictions(m, UNEQUAL), rtol=1e-12)
     exact = lf.contrast(m, hypothesis).df_resid
-    assert exact / 3 < lf.contrast(loaded, hypothesis).df_resid <= exact
+    assert_allclose(lf.contrast(loaded, "x = 1").p_value, lf.contrast(m, "x = 1").p_value)
+    with pytest.raises(lf.MissingRowsError):
+        lf.contrast(loaded, hypothesis)
     assert_allclose(lf.contrast(lf.load(path, data=UNEQUAL), hypothesis).df_resid, exact)
+
+
+def test_a_wide_model_on_dask_has_the_tests_that_it_has_in_memory():
+    def results(m):
+        joint = lf.anova(m).df_resid[:2]
+        return np.concatenate([joint, lf.pairwise(m, "arm").df, lf.marginal_effects(m, "x").df])
+
+    with large.pretend_cluster():
+        found = results(lf.lm(WIDE, large.dask_frame(UNEQUAL), cluster="c"))
+    assert_allclose(found, results(lf.lm(WIDE, UNEQUAL, cluster="c")), rtol=1e-8)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + treated", f"{WIDE} + treated"])

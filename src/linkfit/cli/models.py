@@ -18,7 +18,7 @@ from linkfit.design.design import Design
 from linkfit.design.variables import ResponseVariable
 from linkfit.errors import DataError, OptionError, ResponseError, check_choice, counted
 from linkfit.families import FAMILIES, LINKS, Family, Tweedie
-from linkfit.families.base import is_fractional
+from linkfit.families.outcome import is_fractional
 from linkfit.formula.terms import update_formula
 from linkfit.inference.covariance.survey import SurveyDesign
 

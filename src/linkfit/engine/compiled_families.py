@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.families import Binomial, Family, Gaussian, Poisson, QuasiBinomial, QuasiPoisson
-from linkfit.families.base import Outcome
 from linkfit.families.links import Identity, Log, Logit
+from linkfit.families.outcome import Outcome
 from linkfit.families.power import SMALL_COUNT
 
 LOGISTIC, LOG_LINEAR, LEAST_SQUARES = range(3)

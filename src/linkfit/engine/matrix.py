@@ -8,7 +8,7 @@ import numpy as np
 from linkfit.arrays import Floats, Integers, ones
 from linkfit.design.model_matrix import MatrixBlocks
 from linkfit.engine.compiled_families import CompiledFamily
-from linkfit.families.base import Outcome
+from linkfit.families.outcome import Outcome
 
 DENSE_CELLS = 2_000_000
 """Up to this many cells in all, a plain array is quicker than loading compiled code."""

@@ -19,7 +19,8 @@ from linkfit.engine.linalg import feasible_step_basis
 from linkfit.engine.matrix import BlockMatrix, Matrix
 from linkfit.engine.rank import ColumnBasis
 from linkfit.families import Family
-from linkfit.families.base import Derivatives, Outcome
+from linkfit.families.base import Derivatives
+from linkfit.families.outcome import Outcome
 
 _DENSE_PIECE = 2**18  # cells of a Jacobian to form at a time
 

@@ -10,20 +10,11 @@ from scipy import special
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import ResponseError, listing
-from linkfit.families.base import (
-    Derivatives,
-    Fault,
-    Margin,
-    Outcome,
-    Predictor,
-    Reading,
-    Remedies,
-    Response,
-    is_fractional,
-)
+from linkfit.families.base import Derivatives, Margin, Predictor, Reading, Remedies, Response
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Logit, product
+from linkfit.families.outcome import Fault, Outcome, is_fractional
 from linkfit.messages import mention
 
 

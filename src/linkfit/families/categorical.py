@@ -10,18 +10,10 @@ from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.errors import LimitError, NotApplicableError, ResponseError, check_choice, listing
-from linkfit.families.base import (
-    FAR,
-    Derivatives,
-    Family,
-    Margin,
-    Outcome,
-    Predictor,
-    Reading,
-    Response,
-)
+from linkfit.families.base import FAR, Derivatives, Family, Margin, Predictor, Reading, Response
 from linkfit.families.laws import Categorical, Law
 from linkfit.families.links import Curve, Link, Logit, log_one_minus_exp, product
+from linkfit.families.outcome import Outcome
 from linkfit.messages import mention
 
 MOST_CLASSES = 50

@@ -10,8 +10,9 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Fault, Margin, Outcome, Predictor, Response
+from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
+from linkfit.families.outcome import Fault, Outcome
 from linkfit.messages import mention
 
 

@@ -11,18 +11,10 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
-from linkfit.families.base import (
-    Derivatives,
-    Family,
-    Fault,
-    Margin,
-    Outcome,
-    Predictor,
-    Remedies,
-    Response,
-)
+from linkfit.families.base import Derivatives, Family, Margin, Predictor, Remedies, Response
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
+from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
 from linkfit.messages import in_python, mention
 

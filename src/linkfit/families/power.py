@@ -10,10 +10,11 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import TWEEDIE
-from linkfit.families.base import Derivatives, Fault, Margin, Outcome, Remedies, is_fractional
+from linkfit.families.base import Derivatives, Margin, Remedies
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
+from linkfit.families.outcome import Fault, Outcome, is_fractional
 from linkfit.messages import mention
 
 SMALL_COUNT = 1000

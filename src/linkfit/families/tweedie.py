@@ -10,9 +10,10 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import OptionError
-from linkfit.families.base import Outcome, Remedies, Response
+from linkfit.families.base import Remedies, Response
 from linkfit.families.laws import Law
 from linkfit.families.links import Link
+from linkfit.families.outcome import Outcome
 from linkfit.families.power import PowerFamily
 
 

@@ -17,9 +17,7 @@ from linkfit.families.base import (
     FAR,
     Derivatives,
     Family,
-    Fault,
     Margin,
-    Outcome,
     Predictor,
     Reading,
     Remedies,
@@ -28,6 +26,7 @@ from linkfit.families.base import (
 from linkfit.families.laws import Law, WithZeros
 from linkfit.families.links import Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
+from linkfit.families.outcome import Fault, Outcome
 from linkfit.families.power import Poisson, stirling_gap
 from linkfit.formatting import MINUS, TIMES
 from linkfit.messages import mention

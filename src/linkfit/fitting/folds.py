@@ -23,7 +23,8 @@ from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import DataError, LinkfitError, OptionError, check_whole, counted, listing
 from linkfit.families import Family
-from linkfit.families.base import Outcome, restore_infinities
+from linkfit.families.base import restore_infinities
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.model import Model
 from linkfit.io.ambiguity import check_ids
 from linkfit.messages import encode, mention

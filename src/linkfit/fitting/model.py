@@ -17,7 +17,7 @@ from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.errors import DataError, FormulaError, ResponseError, counted, listing
 from linkfit.families import Family
-from linkfit.families.base import Fault, is_fractional
+from linkfit.families.outcome import Fault, is_fractional
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
 from linkfit.messages import mention
 

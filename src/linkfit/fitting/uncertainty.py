@@ -13,7 +13,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowBatch
 from linkfit.errors import OptionError, import_optional
-from linkfit.families.base import Outcome
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.estimators import ELASTIC_NET
 
 MOST_MISSING = 0.05

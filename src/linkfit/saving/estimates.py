@@ -42,6 +42,7 @@ from linkfit.inference.covariance.satterthwaite import (
 )
 from linkfit.saving.file import (
     Json,
+    absent,
     no_rows,
     read_array,
     read_number,
@@ -171,7 +172,7 @@ def _read_clustering(content: Json, parameters: int) -> DimensionDf:
         read_array(content["bound"], size, size),
         read_array(content["df"], len(directions)),
     )
-    return DimensionDf(*common, DfBound(matrix, directions, df))
+    return DimensionDf(*common, DfBound(matrix, directions, df, absent()))
 
 
 def _predictors(layout: ParameterLayout) -> list[Json]:

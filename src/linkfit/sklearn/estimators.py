@@ -38,7 +38,7 @@ from linkfit.families import (
     QuasiPoisson,
     as_family,
 )
-from linkfit.families.base import is_fractional
+from linkfit.families.outcome import is_fractional
 from linkfit.fitting.elastic_net.fit import Softmax, centre_classes, fit_softmax
 from linkfit.inference.prediction.rows import clip_to_bounds, outside_bounds, warn_of_invalid_means
 from linkfit.io.sources import open_data

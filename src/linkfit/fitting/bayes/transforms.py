@@ -17,8 +17,8 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch, RowLikelihood
 from linkfit.families import Family
-from linkfit.families.base import Outcome
 from linkfit.families.links import log_one_minus_exp
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.bayes.priors import JointPrior, LinearConstraints
 
 PullBack = Callable[[Floats], Floats]

@@ -15,9 +15,9 @@ Below, ``hypotheses`` has the shape (hypotheses, contrasts, parameters). The con
 hypothesis are orthonormal, in the coordinates where the information is the identity.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import isqrt
 
 import numpy as np
@@ -79,7 +79,7 @@ class Satterthwaite:
         """Drop the leverages of single clusters, leaving sums that are quick and can be saved."""
         return Satterthwaite(
             tuple(
-                replace(dimension, variability=replace(dimension.variability, leverages=None))
+                replace(dimension, variability=replace(dimension.variability, exact=None))
                 if isinstance(dimension.variability, DfBound)
                 else dimension
                 for dimension in self.dimensions
@@ -118,10 +118,14 @@ class DimensionDf:
             if len(mean) <= MOST_FOR_MOMENTS:
                 return DimensionDf(units, most, root, mean, CovarianceMoments.of(leverages))
             bound = DfBound.of(leverages, _unit_rows(combinations @ root))
-            kept = None if on_cluster else leverages
-            return DimensionDf(units, most, root, mean, replace(bound, leverages=kept))
+            exact = None if on_cluster else partial(_affordable_df, leverages)
+            return DimensionDf(units, most, root, mean, replace(bound, exact=exact))
 
-        return summarise_leverages(fit, bread, dimension, summary)
+        found = summarise_leverages(fit, bread, dimension, summary)
+        if on_cluster and isinstance(bound := found.variability, DfBound):
+            exact = partial(_df_on_workers, fit, bread, dimension)
+            return replace(found, variability=replace(bound, exact=exact))
+        return found
 
     def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
@@ -184,8 +188,8 @@ class DfBound:
 
     coefficient_df: Floats
 
-    leverages: Leverages | None = None
-    """If present, they give exact degrees of freedom in place of the bound. They are not saved."""
+    exact: Callable[[Floats], Floats] | None = None
+    """If given, it replaces the bound wherever its result is not NaN. It cannot be saved."""
 
     @staticmethod
     def of(leverages: Leverages, coefficients: Floats) -> "DfBound":
@@ -196,16 +200,34 @@ class DfBound:
 
     def df(self, hypotheses: Floats) -> Floats:
         """The degrees of freedom of each hypothesis."""
-        _, count, size = hypotheses.shape
+        count = hypotheses.shape[1]
         df = count / np.einsum("ijk,ijk->i", hypotheses @ self.matrix, hypotheses).clip(1e-300)
         known = np.zeros(len(hypotheses), dtype=bool)
         if count == 1:
             cosines = np.abs(hypotheses[:, 0] @ self.coefficients.T)
             known = cosines.max(axis=1) > 1 - 1e-12
             df[known] = self.coefficient_df[cosines[known].argmax(axis=1)]
-        if self.leverages and (len(self.leverages.counts) * count) ** 2 * size < _MOST_WORK:
-            df[~known] = _exact_df(self.leverages, hypotheses[~known])
+        if self.exact is not None and not known.all():
+            exact = self.exact(hypotheses[~known])
+            df[~known] = np.where(np.isnan(exact), df[~known], exact)
         return df
+
+
+def _affordable_df(leverages: Leverages, hypotheses: Floats) -> Floats:
+    """Exact degrees of freedom; NaN for a joint test so large that they would take too long."""
+    _, count, size = hypotheses.shape
+    if (len(leverages.counts) * count) ** 2 * size >= _MOST_WORK:
+        return np.full(len(hypotheses), np.nan)
+    return _exact_df(leverages, hypotheses)
+
+
+def _df_on_workers(
+    fit: Fit, bread: Floats, dimension: ClusterDimension, hypotheses: Floats
+) -> Floats:
+    """The same in one more pass, since the leverages of single clusters stay on Dask's workers."""
+    return summarise_leverages(
+        fit, bread, dimension, partial(_affordable_df, hypotheses=hypotheses)
+    )
 
 
 def _bias_adjusted_df(bias: Floats, df: Floats, count: int) -> Floats:

@@ -26,8 +26,8 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.families import as_family
-from linkfit.families.base import Outcome, is_fractional
 from linkfit.families.laws import Law
+from linkfit.families.outcome import Outcome, is_fractional
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.inference.describe import tests

@@ -10,8 +10,8 @@ from linkfit.design.model_matrix import Rows
 from linkfit.display import number, p_clause
 from linkfit.errors import counted, listing
 from linkfit.families import ExponentialFamily, Poisson
-from linkfit.families.base import Outcome
 from linkfit.families.links import product
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.statistics import is_binary

@@ -23,8 +23,9 @@ from linkfit.display import number
 from linkfit.engine.optimize import covariance_factor
 from linkfit.errors import counted, listing
 from linkfit.families import Family
-from linkfit.families.base import Derivatives, Outcome
+from linkfit.families.base import Derivatives
 from linkfit.families.links import product
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult

@@ -23,7 +23,7 @@ from linkfit.errors import (
     counted,
     listing,
 )
-from linkfit.families.base import Outcome, is_fractional
+from linkfit.families.outcome import Outcome, is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.model import Model
 from linkfit.formula.expressions import raw_columns

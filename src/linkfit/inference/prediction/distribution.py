@@ -16,8 +16,8 @@ from linkfit.data.table import TableChunk, row_name
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
-from linkfit.families.base import is_fractional
 from linkfit.families.laws import Law
+from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.formula.expressions import DataColumn, Expression, evaluate, raw_columns

@@ -27,8 +27,8 @@ from linkfit.errors import (
     suggestion,
 )
 from linkfit.families import Family, Link, as_family
-from linkfit.families.base import is_fractional
 from linkfit.families.laws import Law
+from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
 from linkfit.fitting.statistics import reported_coefficients
