@@ -92,6 +92,16 @@ def ratios(fit):
     assert table.estimate.between(table.conf_low, table.conf_high).all() or fit.method == "lda"
 
 
+def subgroups(fit):
+    found = lf.subgroups(fit, {"z": [0, 1]}, by="region").table.iloc[0]
+    b = fit.update(". ~ . + z * region").coef
+    slope = b[next(name for name in b.index if name.split("~")[-1] == "z")]
+    slope += b.get("x:z", 0) * DATA.x[DATA.region == found.level].mean()
+    assert_allclose(
+        found.estimate, np.exp(slope) if fit.family.predictors[0].ratio else slope, 1e-6
+    )
+
+
 def standardized(fit):
     name = next(name for name in fit.coef.index if name.split("~")[-1] == "z")
     table = lf.standardized(fit, weighted=False).set_index("term")
@@ -257,6 +267,7 @@ MAY_REFUSE = {
     pairwise: never,
     average_predictions: never,
     ratios: lambda fit: not any(predictor.ratio for predictor in fit.family.predictors),
+    subgroups: lambda fit: is_lda(fit) or fit.family.name == "multinomial",
     standardized: never,
     contrast: is_lda,
     anova: is_lda,

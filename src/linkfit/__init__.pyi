@@ -36,6 +36,7 @@ from .inference.effects.boundary import decision_boundary
 from .inference.effects.marginal import marginal_effects
 from .inference.effects.pairwise import average_predictions, pairwise
 from .inference.effects.ratios import odds, probability, ratios, standardized
+from .inference.effects.subgroups import subgroups
 from .inference.effects.variables import grid
 from .inference.metrics.classify import classify
 from .inference.metrics.r2 import r2
@@ -130,6 +131,7 @@ __all__ = [
     "simulate",
     "smooths",
     "standardized",
+    "subgroups",
     "table",
     "vif",
 ]

@@ -22,7 +22,7 @@ from linkfit.display import UntruncatedFrame
 from linkfit.errors import LimitError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Quantity
-from linkfit.formula.expressions import DataColumn
+from linkfit.formula.expressions import DataColumn, Expression
 from linkfit.formula.values import column_of
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.population import (
@@ -219,7 +219,7 @@ class Groups:
     """Rows grouped by the levels of some columns. By default, all the rows are one group."""
 
     population: Population
-    columns: Sequence[DataColumn] = ()
+    columns: Sequence[Expression] = ()
     cells: Sequence[Cell] = ((),)
 
     @staticmethod
@@ -281,5 +281,5 @@ class Groups:
             yield replace(whole, pieces=pieces, known=known)
 
 
-def _select_group(columns: Sequence[DataColumn], cell: Cell, piece: WeightedChunk) -> WeightedChunk:
+def _select_group(columns: Sequence[Expression], cell: Cell, piece: WeightedChunk) -> WeightedChunk:
     return piece.take(dict(piece.cells(columns)).get(cell, np.arange(0)))

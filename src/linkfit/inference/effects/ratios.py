@@ -106,7 +106,7 @@ def ratios(
                 for k, predictor in enumerate(fit.family.predictors):
                     part = terms.parts.get(predictor.part or "")
                     if predictor.ratio and part and (part.terms or part.offsets):
-                        logs = _log_ratios(fit, make_batch(fit, rows), k, coefficients, level)
+                        logs = link_changes(fit, make_batch(fit, rows), k, coefficients, level)
                         term = f"{predictor.name}~{name}" if predictor.name else name
                         by_predictor.setdefault(k, []).extend(
                             {"term": term, "contrast": contrast, "at": change.at}
@@ -252,10 +252,13 @@ def _format_value(column: Column, label: str | None) -> str | None:
     return f"{value:.6g}" if column.kind == "number" and value and float(value) % 1 else label
 
 
-def _log_ratios(
-    fit: Fit, batch: RowBatch, k: int, coefficients: pd.DataFrame, level: float
+def link_changes(
+    fit: Fit, batch: RowBatch, k: int, coefficients: pd.DataFrame | None, level: float
 ) -> list[dict[str, float]]:
-    """Estimate log ratios: the change in predictor ``k`` from the first row to each other."""
+    """Estimate the change in predictor ``k`` from the first row to each other.
+
+    Given the table of ``coefficients``, a multiple of one of them takes its test and interval.
+    """
     predictor, unit = fit.family.predictors[k], np.eye(len(batch.matrices))[:, [k]]
     part = predictor.part or ""
     blocks, columns = batch.rows.parts[part], fit.design.parts[part].columns
@@ -276,7 +279,8 @@ def _log_ratios(
         row = {name: values[i] for name, values in estimates.items()}
         if limit_sign[i] != 0:
             row = dict.fromkeys(row, np.nan) | {"estimate": limit_sign[i] * inf}
-        if len(changed) == 1 and not (offsets[i] or np.isnan(limit_sign[i]) or fit.sample):
+        is_multiple = len(changed) == 1 and not (offsets[i] or np.isnan(limit_sign[i]))
+        if is_multiple and coefficients is not None and not fit.sample:
             coefficient = coefficients.loc[Coefficient(predictor, columns[changed[0]]).name]
             row = _rescale_row(dict(coefficient[list(row)]), raw[i, changed[0]])
         rows.append(row)

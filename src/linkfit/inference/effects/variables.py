@@ -189,11 +189,17 @@ class VariableUsage:
             )
         return number
 
+    def is_factor(self, population: Population) -> bool:
+        """Whether the model treats its values as levels, or they are only 0 and 1."""
+        if self.design.variables[self.name].levels:
+            return True
+        return self.raw.kind == "number" and population.is_indicator(self.raw)
+
     def levels(self, population: Population) -> Levels | None:
         """The levels to compare, for a variable that has no slope; otherwise None."""
         if levels := self.design.variables[self.name].levels:
             return Levels(Factor.of(np.arange(len(levels)), levels), levels)
-        if self.raw.kind == "number" and population.is_indicator(self.raw):
+        if self.is_factor(population):
             return Levels.of(column_of([0.0, 1.0], "number"))
         return None if self.moving else self._step_levels(population)
 

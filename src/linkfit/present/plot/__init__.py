@@ -18,6 +18,7 @@ from linkfit.present.plot.effects import decision_boundary, effect, effects
 from linkfit.present.plot.forest import coefficients, marginal_effects
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
+from linkfit.present.plot.subgroups import subgroups
 
 __all__ = [
     "alpha_search",
@@ -42,5 +43,6 @@ __all__ = [
     "roc",
     "rootogram",
     "strip",
+    "subgroups",
     "trace",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from linkfit.inference.describe.distribution import DistributionCheck
+from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.roc import Calibration, Roc
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
@@ -12,6 +13,7 @@ from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.figure import FigureOrAxes
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior_predictive
+from linkfit.present.plot.subgroups import subgroups
 
 _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     AlphaSearch: alpha_search,
@@ -20,6 +22,7 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     DistributionCheck: distribution,
     PredictiveCheck: posterior_predictive,
     Roc: roc,
+    Subgroups: subgroups,
 }
 
 

@@ -174,7 +174,7 @@ def _draw_forest(
     )
     axes, colours = grid.axes[0], style.colours(len(series))
 
-    ends = _set_x_axis(axes, entries, ratio=ratio)
+    ends = set_x_axis(axes, [entry[3:] for entry in entries], ratio=ratio)
     step = 0.8 / len(series)
     for entry in entries:
         index = series.index(entry.series)
@@ -195,9 +195,9 @@ def _draw_forest(
     return grid.close(*caption, legend=Legend.of(series, colours, title, lines=False), above=True)
 
 
-def _set_x_axis(axes: Axes, entries: Sequence[_ForestEntry], *, ratio: bool) -> tuple[float, float]:
+def set_x_axis(axes: Axes, estimates: Any, *, ratio: bool) -> tuple[float, float]:
     """Set the x axis to include the null value and every finite number, and return its limits."""
-    values = np.array([entry[3:] for entry in entries], dtype=float).ravel()
+    values = np.array(estimates, dtype=float).ravel()
     values = values[np.isfinite(values)]
     if ratio:
         values = np.log(values[values > 0]).clip(-30, 30)

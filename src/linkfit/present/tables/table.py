@@ -15,12 +15,14 @@ from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.describe import Description
+from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.present.labels import check_labels
 from linkfit.present.tables import frames, latex, models, spreadsheets, text_formats
 from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.layout import TableLayout
+from linkfit.present.tables.subgroups import lay_out_subgroups
 
 
 def _write_word(table: TableLayout) -> bytes:
@@ -176,6 +178,8 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
             return frames.lay_out_classification(result, labels)
         case Contrasts() | PosteriorContrasts():
             return frames.lay_out_contrasts(result, labels, digits)
+        case Subgroups():
+            return lay_out_subgroups(result, labels, digits)
         case pd.DataFrame():
             return frames.lay_out_frame(result, labels, digits)
         case pd.Series():
