@@ -50,6 +50,7 @@ from .inference.testing.anova import anova
 from .inference.testing.compare import compare
 from .inference.testing.contrasts import contrast
 from .inference.testing.goodness import goodness_of_fit
+from .inference.univariable import univariable
 from .io.read import read, scan
 from .penalised import Penalised
 from .present import plot
@@ -133,5 +134,6 @@ __all__ = [
     "standardized",
     "subgroups",
     "table",
+    "univariable",
     "vif",
 ]

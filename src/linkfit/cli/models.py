@@ -9,12 +9,12 @@ import numpy as np
 from typer import Option
 
 import linkfit as lf
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Floats
 from linkfit.cli.options import Frequency, flag, option
-from linkfit.data.columns import Column, Factor, format_level
+from linkfit.data.columns import format_level
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
-from linkfit.design.design import Design
+from linkfit.design.design import Design, mask_unusable, usable_rows
 from linkfit.design.variables import ResponseVariable
 from linkfit.errors import DataError, OptionError, ResponseError, check_choice, counted
 from linkfit.families import FAMILIES, LINKS, Family, Tweedie
@@ -296,12 +296,12 @@ def fit_to_common_rows(
     designs = [model.design for model in models]
     if all(design.rows_used == design.rows_total for design in designs):
         return models, []
-    common = data.sum(lambda table: int(_usable(designs, table).sum()))
+    common = data.sum(lambda table: int(usable_rows(designs, table).sum()))
     if all(design.rows_used == common for design in designs):
         return models, []
     if not common:
         raise DataError("No row is complete for every model, so they cannot be compared.")
-    narrowed = data.map(partial(_mask_unusable, designs))
+    narrowed = data.map(partial(mask_unusable, designs))
     models = [fit(choice, narrowed) for choice in choices]
     if any(model.design.rows_used != common for model in models):
         raise DataError("These models cannot be given the same rows. Drop the incomplete ones.")
@@ -310,21 +310,3 @@ def fit_to_common_rows(
         f"{counted(common, 'row')}, of {designs[0].rows_total:,}, that every one can use."
     )
     return models, [sentence]
-
-
-def _usable(designs: Sequence[Design], table: TableChunk) -> Booleans:
-    places = [np.asarray(design.rows(table).positions, np.intp) for design in designs]
-    return np.bincount(np.concatenate(places) - table.start, minlength=table.rows) == len(designs)
-
-
-def _mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
-    """Set unusable rows to missing. They keep their places, which a survey's design needs."""
-    names = {name for each in designs for name in (*each.response.variables, *each.variables)}
-    unwanted = ~_usable(designs, table)
-    return table.with_columns({name: _set_missing(table[name], unwanted) for name in names})
-
-
-def _set_missing(column: Column, where: Booleans) -> Column:
-    if isinstance(column, Factor):
-        return replace(column, codes=np.where(where, -1, column.codes))
-    return replace(column, values=np.where(where, np.nan, column.values))

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import Column, Numbers, cached_attribute
+from linkfit.data.columns import Column, Factor, Numbers, cached_attribute
 from linkfit.data.metadata import DEFAULT_NOTATION, Notation
 from linkfit.data.passes import Chunks, run_with_shared_passes
 from linkfit.data.source import Source
@@ -221,6 +221,28 @@ class Design:
         except UnseenLevelError as unseen:
             label = self.inputs.expressions[key].label
             raise unseen_level_error(label, unseen, frame.complete_table()) from None
+
+
+def usable_rows(designs: Sequence[Design], table: TableChunk) -> Booleans:
+    """Which rows of a chunk all of these designs can use."""
+    places = [np.asarray(design.rows(table).positions, np.intp) for design in designs]
+    return np.bincount(np.concatenate(places) - table.start, minlength=table.rows) == len(designs)
+
+
+def mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
+    """Set the responses to missing in the rows that some design cannot use.
+
+    The rows keep their places, which a survey's design needs, and the values that set knots.
+    """
+    names = {name for each in designs for name in each.response.variables}
+    unwanted = ~usable_rows(designs, table)
+    return table.with_columns({name: _set_missing(table[name], unwanted) for name in names})
+
+
+def _set_missing(column: Column, where: Booleans) -> Column:
+    if isinstance(column, Factor):
+        return replace(column, codes=np.where(where, -1, column.codes))
+    return replace(column, values=np.where(where, np.nan, column.values))
 
 
 def _owned_bytes(parts: Iterable[MatrixBlocks], arrays: list[Floats | Integers | None]) -> int:

@@ -29,7 +29,7 @@ from linkfit.fitting.penalties import check_firth, roughness_of
 from linkfit.fitting.problem import build_problem
 from linkfit.fitting.reml import fit_reml
 from linkfit.fitting.separation.outline import prepare_prediction
-from linkfit.fitting.statistics import Coefficients, Statistics
+from linkfit.fitting.statistics import Coefficients, NamedStatistic, Statistics
 from linkfit.fitting.uncertainty import (
     DrawBlock,
     Draws,
@@ -192,6 +192,13 @@ class Fit:
             slope = links[name].slope(row[None] @ self.parameters)[0]
             found[name] = value, float(std_error * slope) if 0 < value < inf else nan
         return found
+
+    def declared_statistics(self) -> list[NamedStatistic]:
+        """What tables show of this kind of fit, between its sample size and its R²."""
+        return [
+            NamedStatistic(name, name[:1].upper() + name[1:], value)
+            for name, (value, _) in self.constants.items()
+        ]
 
     def fitted_rows(self) -> Source["PredictionRows"]:
         """The rows that were fitted, with their outcomes."""

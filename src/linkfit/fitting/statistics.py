@@ -30,6 +30,18 @@ class NullDeviance(NamedTuple):
     df_resid: float
 
 
+class NamedStatistic(NamedTuple):
+    """A number that describes a whole fit, as a row under its estimates in a table."""
+
+    key: str
+    """Its name in `table`'s ``statistics=``. Several rows may share one."""
+
+    label: str
+    value: float
+    decimals: int | None = None
+    """0 for a count. By default it is rounded as an estimate is."""
+
+
 @dataclass(frozen=True)
 class Statistics:
     """Deviances, likelihood and degrees of freedom, as R defines them."""

@@ -90,7 +90,7 @@ def _build_table(fit: Fit, level: float) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else std_error), "Wald"
     found, reason = None, f"the model is large; {in_python('confint()')} gives profile ones"
-    if not _has_profile(fit) or _profile_cost(fit) <= PROFILE_LIMIT:
+    if not _has_profile(fit) or is_quick_to_profile(fit):
         try:
             found = intervals(fit, level)
             if fit.estimator.reduces_bias and _has_profile(fit):
@@ -142,6 +142,11 @@ def exponentiate_table(table: pd.DataFrame) -> pd.DataFrame:
 def _profile(fit: Fit, level: float) -> Floats:
     critical_value(level)
     return fit.cached(("profile", level), partial(profile_intervals, fit, level)).copy()
+
+
+def is_quick_to_profile(fit: Fit) -> bool:
+    """Whether a table can afford to refit the model for each of its intervals or tests."""
+    return _profile_cost(fit) <= PROFILE_LIMIT
 
 
 def _profile_cost(fit: Fit) -> float:

@@ -1,7 +1,7 @@
 """Readable labels for the variables, terms and coefficients in tables, plots and sentences."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -20,7 +20,7 @@ from linkfit.inference.coefficients import ratio_of
 CROSS = f" {TIMES} "
 """The separator between the variables of an interaction."""
 
-_BASIS_CALLS = ("ns(", "bs(", "poly(")
+_BASES = {"ns": "spline", "bs": "spline", "poly": "polynomial"}
 _SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
     name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
 }
@@ -76,9 +76,7 @@ class Labels:
     def variable(self, name: str) -> str:
         """The label of a column, or of a predictor such as ``factor(race)`` or ``log(age)``."""
         expression = self.fit.design.inputs.expressions.get(name)
-        return self.given.get(
-            name, name if expression is None else self._label_expression(expression)
-        )
+        return self.given.get(name, name if expression is None else self.expression(expression))
 
     def level(self, name: str, level: str) -> str:
         """The label of one level of a column or a predictor."""
@@ -163,14 +161,14 @@ class Labels:
             self.level(name, each) + against for each in contrast_names(predictor.contrast, levels)
         ]
 
-    def _label_expression(self, expression: Expression) -> str:
+    def expression(self, expression: Expression) -> str:
         """Label a simple call or operation by its columns' labels. Others stay as typed."""
         if expression.label in self.given:
             return self.given[expression.label]
         core = _unwrap_factor(expression)
         if not isinstance(core, Transform):
             return self.given.get(core.label, core.label)
-        inner = [self._label_expression(operand) for operand in core.operands]
+        inner = [self.expression(operand) for operand in core.operands]
         match core.settings.get("symbols"), core.operands:
             case ("^",), (DataColumn(), FixedValues(scalars=(float() as power,))) if (
                 power.is_integer()
@@ -267,15 +265,26 @@ def _is_plain_call(call: Transform) -> bool:
     return bool(call.width) or not call.settings or call.label == bare
 
 
-def term_cautions(fit: Fit) -> list[str]:
-    """Footnotes for coefficients that are easily misread: in interactions, splines, polynomials."""
+def basis_kind(fit: Fit, name: str) -> str | None:
+    """``"spline"`` or ``"polynomial"``, if a predictor is the several columns of such a basis."""
+    call = fit.design.inputs.expressions.get(name)
+    if isinstance(call, Transform) and (call.width or 1) > 1:
+        return _BASES.get(call.function)
+    return None
+
+
+def term_cautions(fit: Fit, shown: Container[Term] | None = None) -> list[str]:
+    """Footnotes for coefficients that are easily misread: in interactions, splines, polynomials.
+
+    ``shown`` are the terms whose coefficients the reader sees; by default, all.
+    """
     has_interaction = has_basis = False
     for part in fit.design.parts.values():
         terms = [term for term in part.terms if not term.smooth]
-        factors = [set(term.factors) for term in terms]
-        margins = {frozenset(names - {name}) for names in factors for name in names}
+        margins = {frozenset(term.factors) - {name} for term in terms for name in term.factors}
+        factors = [term.factors for term in terms if shown is None or term in shown]
         has_interaction |= any(frozenset(names) in margins for names in factors)
-        has_basis |= any(name.startswith(_BASIS_CALLS) for names in factors for name in names)
+        has_basis |= any(basis_kind(fit, name) for names in factors for name in names)
     cautions = {
         "A term that is also in an interaction is estimated with the interaction's other "
         "variables at 0 or, for a factor, at the level coded 0.": has_interaction,

@@ -1,6 +1,7 @@
 """Analysis of deviance: tests of each term, or of nested models."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
@@ -14,12 +15,19 @@ from scipy.linalg import block_diag
 from linkfit.arrays import Floats
 from linkfit.design.model_matrix import ModelMatrixSpec, Term
 from linkfit.display import UntruncatedFrame
-from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, check_choice
+from linkfit.errors import (
+    ConvergenceError,
+    MissingRowsError,
+    NotApplicableError,
+    OptionError,
+    check_choice,
+)
 from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.problem import WorkingModel, build_problem
+from linkfit.inference.coefficients import is_quick_to_profile
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.nesting import (
@@ -30,6 +38,7 @@ from linkfit.inference.testing.nesting import (
     model_names,
     penalised_max_loglik,
 )
+from linkfit.inference.testing.variance_table import with_sums_of_squares
 from linkfit.inference.testing.wald import TestResult, Wald, check_testable, likelihood_ratio
 from linkfit.messages import encode, in_python, mention
 
@@ -64,6 +73,8 @@ def anova(
         A row for each ``term`` or ``model``, with ``df_resid``, ``deviance_drop``, the kind of
         ``test``, and its ``statistic``, ``df`` and ``p_value``. Models also have a ``deviance``.
         With clusters, ``df_resid`` is the denominator's degrees of freedom in that row's F test.
+        A linear model's terms also have ``sum_sq``, ``mean_sq`` and ``partial_eta_sq``, and are
+        printed above a row for the residuals, whose numbers are in ``attrs["residual"]``.
 
     Raises
     ------
@@ -109,7 +120,27 @@ def anova(
         )
     if largest.errors:
         table.attrs["errors"] = str(largest.errors)
-    return table
+    return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
+
+
+def whole_term_tests(
+    fit: Fit, terms: Collection[tuple[str, Term]]
+) -> dict[tuple[str, Term], TestResult]:
+    """`anova`'s default tests of some terms, each given with the name of its formula.
+
+    They are Wald tests if refitting would be slow, is impossible without the rows, or fails.
+    """
+    with fit.model.rows.numerical_context():
+        check_testable(fit)
+        if fit.has_rows and (fit.is_linear or is_quick_to_profile(fit)):
+            with suppress(ConvergenceError):
+                found = _term_tests(fit, 2, wald=_needs_wald([fit], None), only=terms)
+                return {effect: result for effect, _, result in found}
+        try:
+            found = _term_tests(fit, 2, wald=True, only=terms)
+            return {effect: result for effect, _, result in found}
+        except MissingRowsError:
+            return dict.fromkeys(terms, TestResult("none: the model was loaded without its rows"))
 
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
@@ -364,6 +395,14 @@ _Test: TypeAlias = Callable[[_Dropped, _Dropped], tuple[float, TestResult]]
 
 def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
     """Yield a table row for each term, by tests of type ``kind``: 1, 2 or 3."""
+    for effect, drop, result in _term_tests(fit, kind, wald=wald):
+        yield effect.name, result.shown_df(fit), drop, *result[:-1]
+
+
+def _term_tests(
+    fit: Fit, kind: int, *, wald: bool, only: Collection[tuple[str, Term]] | None = None
+) -> Iterator[tuple[_FormulaTerm, float, TestResult]]:
+    """Yield each term, or ``only`` some, with its drop in deviance and its test."""
     effects = [
         _FormulaTerm(name, term) for name, part in fit.design.parts.items() for term in part.terms
     ]
@@ -376,6 +415,8 @@ def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ..
         else _wald_tester
     )(models)
     for place, effect in enumerate(effects):
+        if only is not None and effect not in only:
+            continue
         relatives = [other for other in effects if other.contains(effect)]
         absent = frozenset({1: effects[place + 1 :], 2: relatives, 3: []}[kind])
         try:
@@ -388,7 +429,7 @@ def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ..
                 f"The test of {effect.name} needs a smaller model, which failed. {encode(error)} "
                 f"{in_python('lf.anova')}(m, test='wald') fits no other model."
             ) from None
-        yield effect.name, result.shown_df(fit), drop, *result[:-1]
+        yield effect, drop, result
 
 
 def _test_smooth(fit: Fit, effect: _FormulaTerm) -> TestResult:

@@ -1,7 +1,6 @@
 """One fit's content in a table: its coefficients, term by term, and its fit statistics."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -9,21 +8,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from linkfit import formatting
-from linkfit.errors import ConvergenceError, DataError, NotApplicableError
+from linkfit.errors import NotApplicableError
 from linkfit.families.base import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalties import SmoothCurve, curves_of
 from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy, exponentiate_table
-from linkfit.inference.metrics.r2 import default_kind, r2
 from linkfit.inference.smooths import smooths
-from linkfit.present.labels import CROSS, Labels, capitalise, ratio_name
-from linkfit.present.tables.layout import TableCell, number_cell
+from linkfit.present.labels import CROSS, Labels, ratio_name
+from linkfit.present.tables.layout import TableCell
+from linkfit.present.tables.statistics import statistic_cells, statistic_keys
 
 SMOOTHS, THRESHOLDS = "Smooth terms", "Thresholds"
-
-_R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
 
 
 class KeyedLabel(NamedTuple):
@@ -52,8 +48,11 @@ class TableEntry(NamedTuple):
     predictor: Predictor | None = None
     """The linear predictor that it is in; None for a threshold or a smooth."""
 
+    indices: tuple[int, ...] = ()
+    """The positions of its coefficients; for a reference level, that of the next level's."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class ReportedFit:
     """A fit, with its coefficients on the scale that is to be shown."""
 
@@ -125,7 +124,8 @@ class ReportedFit:
         ratios = exponentiate_table(self.tidy)
         records: Any = zip(self.tidy.to_dict("records"), ratios.to_dict("records"), strict=True)
         entries: list[TableEntry] = []
-        for item, (on_link, as_ratio) in zip(self.fit.coefficients, records, strict=True):
+        for index, (on_link, as_ratio) in enumerate(records):
+            item = self.fit.coefficients.items[index]
             ratio = self.exponentiated and item.predictor.ratio is not None
             shown = as_ratio if ratio else on_link
             if (
@@ -134,7 +134,7 @@ class ReportedFit:
                 shown = {"estimate": shown["estimate"]}
             predictor = item.predictor if item.predictor.part else None
             entries += (
-                e._replace(predictor=predictor)
+                e._replace(predictor=predictor, indices=(index,))
                 for e in self._coefficient_entries(item, shown, ratio)
             )
         return [*entries, *self._smooth_entries()]
@@ -142,19 +142,8 @@ class ReportedFit:
     @cached_property
     def measures(self) -> dict[str, TableCell]:
         """The fit statistics that go under the coefficients, by name."""
-        fit = self.fit
-        cells = {"Observations": number_cell(fit.statistics.nobs, formatting.count)}
-        grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
-        if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
-            cells["Trials"] = number_cell(trials, formatting.count)
-        for name, (value, _) in fit.constants.items():
-            cells[capitalise(name)] = number_cell(value, formatting.estimate)
-        with suppress(ConvergenceError, DataError, NotApplicableError):  # not every fit has an R²
-            name = "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)]
-            cells[name] = number_cell(r2(fit), _fixed_decimals(3))
-        if fit.can("deviance"):
-            cells["AIC"] = number_cell(fit.statistics.aic, _fixed_decimals(1))
-        return {name: cell for name, cell in cells.items() if cell.text}
+        found = statistic_cells(self.fit, statistic_keys([self.fit], default=True))
+        return {each.label: each.cell for each in found}
 
     @cached_property
     def _unlabelled(self) -> Labels:
@@ -205,7 +194,15 @@ class ReportedFit:
             name = KeyedLabel(
                 curve.name, labels.given.get(curve.name, ": ".join(filter(None, words)))
             )
-            yield TableEntry(SMOOTHS, name, None, 1, {"estimate": edf, "p_value": p})
+            used = abs(fit.coefficients.combinations[:, curve.parameters]).sum(axis=1)
+            indices = tuple(
+                index
+                for index, item in enumerate(fit.coefficients)
+                if used[index] and item.predictor == predictor
+                if item.column.term == fit.design.parts[curve.part].terms.index(curve.term)
+            )
+            numbers = {"estimate": edf, "p_value": p}
+            yield TableEntry(SMOOTHS, name, None, 1, numbers, indices=indices)
 
     def _locate_smooth(self, curve: SmoothCurve) -> tuple[Predictor, str]:
         """The linear predictor that a smooth is in, and the label of its ``by`` level, if any."""
@@ -214,9 +211,3 @@ class ReportedFit:
         column = self.fit.layout.bases[curve.part].kept[curve.parameters[0] - where.start]
         levels = self.fit.design.parts[curve.part].columns[column].levels
         return predictor, "".join(self.labels.level(*pair) for pair in levels)
-
-
-def _fixed_decimals(places: int) -> Callable[[float], str]:
-    # Round first, so that rounding error around 0 is not shown in scientific notation.
-    """A formatter with this many decimals."""
-    return lambda value: formatting.fixed(round(value, places), places)

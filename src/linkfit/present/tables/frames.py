@@ -16,7 +16,6 @@ from linkfit.inference.describe import tests
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.describe import ContinuousVariable, DescribedVariable, Description
 from linkfit.inference.describe.tests import Comparison
-from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.present.labels import capitalise, strip_factor_calls
 from linkfit.present.tables.layout import (
@@ -24,6 +23,7 @@ from linkfit.present.tables.layout import (
     TableColumn,
     TableLayout,
     TableRow,
+    count_cell,
     estimate_cells,
     interval_column,
     number_cell,
@@ -41,6 +41,9 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
     "p_value": "p",
     "sd": "SD",
     "df_resid": "Residual df",
+    "sum_sq": "Sum of squares",
+    "mean_sq": "Mean square",
+    "partial_eta_sq": "Partial η²",
     "deviance_drop": "Δ deviance",
     "loglik": "Log-likelihood",
     "aic": "AIC",
@@ -59,7 +62,7 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
 
 _DECIMALS = {
     **dict.fromkeys(["loglik", "aic", "bic", "delta_aic", "delta_bic"], 1),
-    **dict.fromkeys(["aic_weight", "bic_weight", "r_hat"], 3),
+    **dict.fromkeys(["aic_weight", "bic_weight", "r_hat", "partial_eta_sq"], 3),
     **dict.fromkeys(["ess_bulk", "ess_tail"], 0),
 }
 
@@ -123,13 +126,11 @@ def lay_out_description(result: Description, labels: Mapping[str, str]) -> Table
     subsets = [slice(None), *(slice(place, place + 1) for place in range(len(groups)))]
     sizes = [int(result.sizes[each].sum()) for each in subsets]
     width = len(columns)
-    rows = [padded_row("N", *map(_count_cell, sizes), width=width, role="measure")]
+    rows = [padded_row("N", *map(count_cell, sizes), width=width, role="measure")]
     for variable in variables:
         rows += _variable_rows(variable, subsets, labels, width)
         if any(missing := [n - variable.present(c) for n, c in zip(sizes, subsets, strict=True)]):
-            rows.append(
-                padded_row("Missing", *map(_count_cell, missing), width=width, role="level")
-            )
+            rows.append(padded_row("Missing", *map(count_cell, missing), width=width, role="level"))
     *_, notes = replace(result, variables=variables, by_label=by).blocks()
     title = "Descriptive statistics" + f" by {by}" * bool(groups)
     return TableLayout(title, columns, rows, [" ".join(str(notes).splitlines())] * bool(notes))
@@ -140,7 +141,7 @@ def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout
     table = result.table
     labels = {**table.attrs.get("labels", {}), **labels}
     row_label, column_label = (labels.get(str(axis.name), str(axis.name)) for axis in table.axes)
-    counts = _add_totals(table)
+    counts = add_totals(table)
     bases = {
         "row": counts.iloc[:, [-1]],
         "column": counts.iloc[[-1]],
@@ -158,7 +159,7 @@ def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout
         columns.append(TableColumn(heading, spanner, parts=parts))
     names = [*(_level_label(labels, table.index.name, name) for name in table.index), "Total"]
     rows = [
-        TableRow([TableCell(name), *map(_count_cell, row, row_shares)], ruled=place == len(table))
+        TableRow([TableCell(name), *map(count_cell, row, row_shares)], ruled=place == len(table))
         for place, (name, row, row_shares) in enumerate(
             zip(names, counts.to_numpy(), shares, strict=True)
         )
@@ -168,39 +169,6 @@ def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout
     if result.dropped:
         notes.append(f"Left out for missing values: {result.dropped:,}.")
     return TableLayout(f"{row_label} by {column_label}", columns, rows, [" ".join(notes)])
-
-
-def lay_out_classification(result: Classification, labels: Mapping[str, str]) -> TableLayout:
-    """Lay out a confusion matrix, followed by the accuracy and other rates."""
-    classes = [labels.get(name, name) for name in result.table.index]
-    columns = [TableColumn("Observed", numeric=False)]
-    columns += [*(TableColumn(name, "Predicted") for name in classes), TableColumn("Total")]
-    counts = _add_totals(result.table).to_numpy()
-    rows = [
-        TableRow([TableCell(name), *map(_count_cell, row)])
-        for name, row in zip([*classes, "Total"], counts, strict=True)
-    ]
-    blank = [TableCell()] * len(classes)
-    rows.append(
-        TableRow(
-            [TableCell("Accuracy"), *blank, _percent_cell(result.accuracy)], "measure", ruled=True
-        )
-    )
-    for name, rates in result.rates.items():
-        cells = [_percent_cell(rate) for rate in rates]
-        cells = [*cells, TableCell()] if result.threshold is None else [*blank, cells[1]]
-        rows.append(
-            TableRow([TableCell(capitalise(str(name).replace("_", " "))), *cells], "measure")
-        )
-    rule = (
-        "The most probable class is predicted. Rates are for each class against the rest."
-        if result.threshold is None
-        else f"{classes[1]!r} is predicted where its probability is above {result.threshold:.4g}."
-    )
-    baseline = (
-        f"Always predicting the commonest class is {formatting.percent(result.baseline)} accurate."
-    )
-    return TableLayout("Classification", columns, rows, [f"{result.rows} {rule} {baseline}"])
 
 
 def _index_columns(
@@ -332,7 +300,7 @@ def _variable_rows(
     for level in zip(*records, strict=True):
         if "level" in level[0]:
             name = _level_label(labels, variable.name, level[0]["level"])
-            cells = [_count_cell(each["n"], each["proportion"]) for each in level]
+            cells = [count_cell(each["n"], each["proportion"]) for each in level]
             yield padded_row(name, *cells, width=width, role="level")
 
 
@@ -375,20 +343,8 @@ def _two_number_column(heading: str, spanner: str) -> TableColumn:
     return TableColumn(heading, spanner, parts=(f"{heading}: n or mean", f"{heading}: % or SD"))
 
 
-def _count_cell(count: float, share: float = float("nan")) -> TableCell:
-    cell = number_cell(count, formatting.count)
-    if isnan(share):
-        return cell
-    return TableCell(
-        f"{cell.text} ({formatting.percent(share)})", parts=(cell, _percent_cell(share))
-    )
-
-
-def _percent_cell(share: float) -> TableCell:
-    return TableCell(formatting.percent(share), float(share))
-
-
-def _add_totals(table: pd.DataFrame) -> pd.DataFrame:
+def add_totals(table: pd.DataFrame) -> pd.DataFrame:
+    """Add a row and a column of totals to a table of counts."""
     counts = pd.DataFrame(table.to_numpy())  # numbered, since a level may be called "Total"
     counts[counts.shape[1]] = counts.sum(axis=1)
     counts.loc[len(counts)] = counts.sum()

@@ -16,7 +16,8 @@ MOST_FLOATING_ROWS = 40
 def write_latex(table: TableLayout) -> str:
     r"""Write the table as LaTeX, to be included in a document."""
     columns = "@{}" + "".join("c" if each.numeric else "l" for each in table.columns) + "@{}"
-    caption = [rf"\caption{{{escaped(table.title)}}}"] * bool(table.title)
+    label = rf"\label{{{table.label}}}" * bool(table.label)  # it takes a caption's number
+    caption = [rf"\caption{{{escaped(table.title)}}}{label}"] * bool(table.title or label)
     notes = r"\footnotesize\raggedright " + "\\par\n".join(map(escaped, table.notes)) + r"\par"
     head, body = list(_head(table)), list(_body(table))
     notes += code_point_note("".join([*caption, *head, *body, notes]))
@@ -72,7 +73,8 @@ def _body(table: TableLayout) -> Iterator[str]:
             yield r"\addlinespace"
         if row.role == "group":
             cells = [cell and rf"\textit{{{cell}}}" for cell in cells]
-        yield r"\quad " * (row.role == "level") + " & ".join(cells) + r" \\"
+        ending = r" \\" + "*" * (table.continued[place] and len(table.rows) > MOST_FLOATING_ROWS)
+        yield r"\quad " * (row.role == "level") + " & ".join(cells) + ending
     yield r"\bottomrule"
 
 

@@ -17,7 +17,7 @@ _CHARACTER_WIDTHS = (
     dict.fromkeys(".,() ", 0.5) | dict.fromkeys(f"<>{formatting.MINUS}", 1.13) | {"%": 1.67}
 )
 
-Role = Literal["entry", "level", "group", "measure"]
+Role = Literal["entry", "level", "group", "measure", "detail"]
 
 
 class TableCell(NamedTuple):
@@ -27,7 +27,10 @@ class TableCell(NamedTuple):
     value: float | None = None
 
     parts: tuple["TableCell", ...] = ()
-    """If it holds several numbers, one for each of its column's ``parts``."""
+    """If it holds several numbers, one for each of its column's or its row's ``parts``."""
+
+    aligned: bool = True
+    """Whether it lines up with the other numbers in its column. If not, it is centred."""
 
 
 class TableColumn(NamedTuple):
@@ -49,10 +52,14 @@ class TableRow(NamedTuple):
     role: Role = "entry"
     """A "level" is indented under the "entry" before it. A "group" heads the rows up to the next
     rule. A "measure" is a statistic of the whole column, and is not aligned with its numbers.
+    A "detail" has no label, and holds the standard errors or intervals of the row above.
     """
 
     ruled: bool = False
     """Whether a line is drawn above it."""
+
+    parts: tuple[str, ...] = ()
+    """For a "detail", the labels of the rows that a spreadsheet makes of it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +70,8 @@ class TableLayout:
     columns: Sequence[TableColumn]
     rows: Sequence[TableRow]
     notes: Sequence[str] = ()
+    label: str = ""
+    """The key by which a document refers to the table."""
 
     @cached_property
     def spans(self) -> list[tuple[str, range]]:
@@ -90,6 +99,15 @@ class TableLayout:
     def breadth(self) -> float:
         """The approximate width of the whole table, in digit widths."""
         return sum(self.widths)
+
+    @cached_property
+    def continued(self) -> list[bool]:
+        """For each row, whether the next belongs to it, so that no page may end between them."""
+        return [
+            after is not None
+            and (after.role == "detail" or (row.role, after.role) == ("entry", "level"))
+            for row, after in zip(self.rows, [*self.rows[1:], None], strict=False)
+        ]
 
     def margins(self, width: Callable[[str], float]) -> list[list[tuple[float, float]]]:
         """The padding before and after each centred cell that aligns a column's numbers."""
@@ -125,6 +143,21 @@ def number_cell(value: float, write: Callable[[float], str]) -> TableCell:
     return TableCell() if isnan(value) else TableCell(write(value), float(value))
 
 
+def count_cell(count: float, share: float = nan) -> TableCell:
+    """Make the cell for a count, with its percentage if it has one."""
+    cell = number_cell(count, formatting.count)
+    if isnan(share):
+        return cell
+    return TableCell(
+        f"{cell.text} ({formatting.percent(share)})", parts=(cell, percent_cell(share))
+    )
+
+
+def percent_cell(share: float) -> TableCell:
+    """Make the cell for a proportion, shown as a percentage."""
+    return TableCell(formatting.percent(share), float(share))
+
+
 def estimate_cells(
     value: float, low: float = nan, high: float = nan, *, ratio: bool, digits: int
 ) -> tuple[TableCell, TableCell]:
@@ -146,7 +179,7 @@ def _column_margins(
     cells: Sequence[TableCell], width: Callable[[str], float]
 ) -> Iterator[tuple[float, float]]:
     """The padding before and after each cell of one column."""
-    sides = [_split_at_alignment(cell.text) for cell in cells]
+    sides = [_split_at_alignment(cell.text) if cell.aligned else None for cell in cells]
     sizes = [side and (width(side[0]), width(side[1])) for side in sides]
     left, right = (max((size[k] for size in sizes if size), default=0) for k in (0, 1))
     return ((left - size[0], right - size[1]) if size else (0, 0) for size in sizes)
@@ -157,5 +190,6 @@ def _split_at_alignment(text: str) -> tuple[str, str] | None:
     # A power of ten would push all the others off centre.
     if not any(map(str.isdigit, text)) or (formatting.TIMES in text and " to " not in text):
         return None
-    cut = next((text.index(mark) for mark in (" to ", " (", ".", "%") if mark in text), len(text))
+    marks = " (", " to ", " / ", ".", "%", "*", ")"
+    cut = next((text.index(mark) for mark in marks if mark in text), len(text))
     return text[:cut], text[cut:]

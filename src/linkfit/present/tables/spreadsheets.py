@@ -12,7 +12,7 @@ from typing import Any
 from linkfit import limits
 from linkfit.display import printable, text_width
 from linkfit.formatting import MINUS, TIMES
-from linkfit.present.tables.layout import TableCell, TableColumn, TableLayout
+from linkfit.present.tables.layout import TableCell, TableColumn, TableLayout, TableRow
 
 MOST_COLUMNS, MOST_ROWS, MOST_CHARACTERS = 16_384, 1_048_576, 32_767
 """Excel's limits for a sheet and a cell. XlsxWriter silently drops whatever exceeds them."""
@@ -22,6 +22,7 @@ _PLAIN = re.compile(
 )
 _FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@]")
 _THIN, _THICK = 1, 2
+_INDENTS = {"level": 1, "detail": 2}
 
 
 def write_csv(table: TableLayout) -> bytes:
@@ -94,7 +95,7 @@ def write_excel(table: TableLayout) -> bytes:
         line, is_group = line + 1, row.role == "group"
         rules = {"top": _THIN * row.ruled, "bottom": _THICK * (row is table.rows[-1])}
         for k, cell in enumerate(row.cells):
-            stub = {} if k else {"bold": is_group, "indent": int(row.role == "level")}
+            stub = {} if k else {"bold": is_group, "indent": _INDENTS.get(row.role, 0)}
             put(line, across[k : k + 1], cell, align=sides[k], italic=is_group, **stub, **rules)
     for note in table.notes:
         line += 1
@@ -114,26 +115,41 @@ def _split_cells(table: TableLayout) -> TableLayout:
     ]
 
     def parts(cell: TableCell, column: TableColumn) -> tuple[TableCell, ...]:
-        return cell.parts or (cell, *[TableCell()] * (len(column.parts) - 1))
+        return _padded(cell, len(column.parts))
 
     rows = [
         row._replace(cells=[part for each in map(parts, row.cells, table.columns) for part in each])
-        for row in table.rows
+        for whole in table.rows
+        for row in _split_row(whole)
     ]
     return replace(table, columns=columns, rows=rows)
 
 
+def _split_row(row: TableRow) -> list[TableRow]:
+    """Make a labelled row of each number that is stacked beneath the estimates."""
+    split = zip(*(_padded(cell, len(row.parts)) for cell in row.cells[1:]), strict=True)
+    named = zip(row.parts, split, strict=False)
+    return [TableRow([TableCell(name), *cells], row.role) for name, cells in named] or [row]
+
+
+def _padded(cell: TableCell, count: int) -> tuple[TableCell, ...]:
+    parts = cell.parts or (cell,)
+    return (*parts, *[TableCell()] * (count - len(parts)))
+
+
 def _fully_labelled_rows(table: TableLayout) -> Iterator[list[TableCell]]:
     """The rows labelled in full, as ``Zero part: Race: Black``, without mere headings."""
-    group = entry = ""
+    group = entry = level = ""
     for row, after in zip(table.rows, [*table.rows[1:], None], strict=False):
         name, *rest = row.cells
         group = name.text if row.role == "group" else "" if row.ruled else group
         entry = name.text if row.role == "entry" else entry
+        level = name.text if row.role == "level" else level * (row.role == "detail")
         heads = row.role == "group" or (row.role == "entry" and after and after.role == "level")
         if heads and not any(cell.text for cell in rest):
             continue
-        above = [group] * (row.role != "group" and bool(group)) + [entry] * (row.role == "level")
+        above = [group] * (row.role != "group" and bool(group))
+        above += [entry] * (row.role in _INDENTS) + [level] * (row.role == "detail" and bool(level))
         yield [TableCell(": ".join([*above, name.text])) if above else name, *rest]
 
 
@@ -153,6 +169,8 @@ def _number_format(cell: TableCell) -> str:
     """The Excel number format that displays a cell's value as its text."""
     if cell.text in ("<.001", ">.999"):
         return f'[{cell.text[0]}0{cell.text[1:]}]"{cell.text}";.000'
+    if cell.text in ("p < .001", "p > .999"):
+        return f'[{cell.text[2]}0{cell.text[4:]}]"{cell.text}";"p = ".000'
     if TIMES in cell.text:
         return "0.0#E+00"
     if not (match := _PLAIN.fullmatch(cell.text)):

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from linkfit.display import Markup, Text, encoding_of
-from linkfit.errors import OptionError, check_choice, counted, listing, type_name
+from linkfit.errors import OptionError, check_choice, listing, type_name
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.describe.crosstab import Crosstab
@@ -18,10 +18,29 @@ from linkfit.inference.describe.describe import Description
 from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
+from linkfit.inference.testing.variance_table import usual_form
+from linkfit.inference.univariable import Univariable
 from linkfit.present.labels import check_labels
-from linkfit.present.tables import frames, latex, models, spreadsheets, text_formats
+from linkfit.present.tables import (
+    classifications,
+    frames,
+    latex,
+    models,
+    spreadsheets,
+    text_formats,
+)
 from linkfit.present.tables.estimates import ReportedFit
-from linkfit.present.tables.layout import TableLayout
+from linkfit.present.tables.layout import TableCell, TableLayout, TableRow
+from linkfit.present.tables.options import (
+    FitTableOptions,
+    check_columns,
+    check_label,
+    check_list,
+    check_names,
+    check_rows,
+    check_stars,
+)
+from linkfit.present.tables.panels import Panel, select_rows
 from linkfit.present.tables.subgroups import lay_out_subgroups
 
 
@@ -92,16 +111,28 @@ def table(
     level: float | None = None,
     columns: Sequence[str] | None = None,
     digits: int = 2,
+    terms: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    statistics: str | Sequence[str] | None = None,
+    rows: Mapping[str, object] | None = None,
+    footnotes: bool = True,
+    stars: bool | Sequence[float] = False,
+    layout: str = "wide",
+    term_tests: bool = False,
+    counts: bool = False,
+    basis: bool = False,
+    label: str | None = None,
 ) -> Table:
     """Make a table for a paper. It prints, shows in a notebook, and has ``save(path)``.
 
     Parameters
     ----------
     *results
-        Fits, to go side by side. Or one result of `describe`, `crosstab`, `classify` or
-        `contrast`, or one DataFrame, such as `anova`, `compare` and `marginal_effects` give.
+        Fits and results of `univariable`, or several results of `classify`, to go side by side.
+        Or one result of `describe`, `crosstab` or `contrast`, or one DataFrame, such as `anova`,
+        `compare` and `marginal_effects` give.
     names
-        A heading for each fit.
+        A heading for each fit or classification.
     labels
         Labels for columns, terms, coefficients, and levels as in ``"sex[male]"``. They
         override the variable labels of an SPSS or Stata file.
@@ -115,9 +146,33 @@ def table(
         The confidence level of the fits' intervals; 0.95 by default.
     columns
         What to show for each fit beside its estimates: any of ``"std_error"``, ``"interval"``
-        and ``"p_value"``. The default is the last two.
+        and ``"p_value"``. The default is the last two; or if they are stacked, the interval of a
+        ratio or a posterior, and otherwise the standard error.
     digits
         The decimals of estimates. More are shown where fewer would hide a number or an interval.
+    terms, drop
+        Show only these terms, in this order; or all but these. A name is that of a term, a
+        coefficient or a variable. ``"Intercept"`` is a term.
+    statistics
+        The rows under the estimates, in order: any of ``"nobs"``, ``"trials"``, ``"events"``,
+        ``"r2"``, ``"adjusted_r2"``, ``"sigma"``, ``"aic"``, ``"bic"``, ``"loglik"``,
+        ``"deviance"``, ``"df_resid"``, and a fit's own, such as ``"theta"``. ``[]`` for none.
+    rows
+        Further rows, each with a value for each fit, as in ``{"Controls": ["No", "Yes"]}``.
+    footnotes
+        False leaves only ``notes``, the key to any stars, and warnings about what is shown.
+    stars
+        True marks p below .05, .01 and .001. Or give the levels, as in ``[0.1, 0.05, 0.01]``.
+    layout
+        ``"wide"`` puts ``columns`` beside each estimate, and ``"stacked"`` beneath it.
+    term_tests
+        Whether each factor has one p-value, that of `anova`, in place of one for each level.
+    counts
+        Whether to show the events and observations at each level.
+    basis
+        Whether a spline or polynomial shows its coefficients, and not one row with a joint test.
+    label
+        The key for LaTeX's ``\\ref``, which is also the table's ``id`` in HTML.
 
     Examples
     --------
@@ -137,23 +192,58 @@ def table(
     if len(results) == 1 and isinstance(results[0], list | tuple):
         results = tuple(results[0])
     check_choice("digits", digits, range(9))
-    given = check_labels(labels)
-    fits = [each for each in results if isinstance(each, Fit)]
+    check_choice("layout", layout, ["wide", "stacked"])
+    check_choice("exponentiate", exponentiate, [True, False, None])
+    switches = {"footnotes": footnotes, "term_tests": term_tests, "counts": counts, "basis": basis}
+    for name, value in switches.items():
+        check_choice(name, value, [True, False])
+    given, key, stacked = check_labels(labels), check_label(label), layout == "stacked"
+    fits = [each for each in results if isinstance(each, Fit | Univariable)]
     if fits and len(fits) == len(results):
-        check_choice("exponentiate", exponentiate, [True, False, None])
+        headings, shown = check_names(names, len(fits)), check_columns(columns)
         level = 0.95 if level is None else level
-        shown, headings = _check_columns(columns), _check_names(names, len(fits))
-        reported = [ReportedFit.of(fit, given, level, exponentiate) for fit in fits]
-        layout = models.side_by_side(reported, headings, shown, digits)
-    elif len(results) == 1:
-        _refuse_fit_options(names=names, exponentiate=exponentiate, level=level, columns=columns)
-        layout = _lay_out_result(results[0], given, digits)
+        panels = []
+        for each in fits:
+            whole = each.adjusted if isinstance(each, Univariable) else each
+            model = ReportedFit.of(whole, given, level, exponentiate)
+            panels.append(Panel.of(model, each, basis=basis))
+        panels = select_rows(panels, check_list("terms", terms), check_list("drop", drop))
+        shown = _default_columns(panels, stacked=stacked) if shown is None else shown
+        options = FitTableOptions(
+            columns=[
+                *shown,
+                *["p_value"] * (term_tests and not stacked and "p_value" not in shown),
+            ],
+            digits=digits,
+            statistics=check_list("statistics", statistics),
+            footnotes=footnotes,
+            stars=check_stars(stars),
+            stacked=stacked,
+            counts=counts,
+            rows=check_rows(rows, len(fits), "fit"),
+        )
+        if stacked or options.stars or "p_value" in options.columns:
+            panels = [panel.with_tests(of_factors=term_tests) for panel in panels]
+        made = models.side_by_side(panels, headings, options)
     else:
-        kinds = listing(type_name(each) for each in results) or "nothing"
-        raise OptionError(f"lf.table takes one or more fits, or one other result, but got {kinds}.")
+        _refuse_fit_options(
+            exponentiate=exponentiate,
+            level=level,
+            columns=columns,
+            terms=terms,
+            drop=drop,
+            statistics=statistics,
+            stars=stars or None,
+            layout=stacked or None,
+            term_tests=term_tests or None,
+            counts=counts or None,
+            basis=basis or None,
+        )
+        made = _with_rows(_lay_out_results(results, names, given, digits), rows)
+        made = made if footnotes else replace(made, notes=[])
     extra = [notes] if isinstance(notes, str) else map(str, notes)
-    title = layout.title if title is None else str(title)
-    return Table(replace(layout, title=title, notes=[*layout.notes, *extra]))
+    title = made.title if title is None else str(title)
+    return Table(replace(made, title=title, notes=[*made.notes, *extra], label=key))
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
@@ -167,6 +257,40 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
+def _default_columns(panels: Sequence[Panel], *, stacked: bool) -> list[str]:
+    """What goes with an estimate. A ratio's standard error is its logarithm's, so is avoided."""
+    if not stacked:
+        return ["interval", "p_value"]
+    skewed = any(each.model.exponentiated or each.model.fit.sample for each in panels)
+    return ["interval" if skewed else "std_error"]
+
+
+def _lay_out_results(
+    results: Sequence[Any], names: Sequence[str] | None, labels: Mapping[str, str], digits: int
+) -> TableLayout:
+    """Lay out several classifications, or one result of any other kind."""
+    if len(results) > 1 and all(isinstance(each, Classification) for each in results):
+        return classifications.lay_out_several(results, check_names(names, len(results)), labels)
+    if len(results) != 1:
+        kinds = listing(type_name(each) for each in results) or "nothing"
+        raise OptionError(
+            "lf.table takes one or more fits, one or more classifications, or one other result, "
+            f"but got {kinds}."
+        )
+    _refuse_fit_options(names=names)
+    return _lay_out_result(results[0], labels, digits)
+
+
+def _with_rows(layout: TableLayout, rows: object) -> TableLayout:
+    """Add the user's rows, which have a value for each column after the first."""
+    cells = check_rows(rows, len(layout.columns) - 1, "further column")
+    added = (
+        TableRow([TableCell(name), *values], "measure", ruled=not place)
+        for place, (name, values) in enumerate(cells.items())
+    )
+    return replace(layout, rows=[*layout.rows, *added])
+
+
 def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> TableLayout:
     """Lay out any supported result other than a fit."""
     match result:
@@ -175,13 +299,13 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
         case Crosstab():
             return frames.lay_out_crosstab(result, labels)
         case Classification():
-            return frames.lay_out_classification(result, labels)
+            return classifications.lay_out_one(result, labels)
         case Contrasts() | PosteriorContrasts():
             return frames.lay_out_contrasts(result, labels, digits)
         case Subgroups():
             return lay_out_subgroups(result, labels, digits)
         case pd.DataFrame():
-            return frames.lay_out_frame(result, labels, digits)
+            return frames.lay_out_frame(usual_form(result), labels, digits)
         case pd.Series():
             return frames.lay_out_frame(result.to_frame(result.name or ""), labels, digits)
     if hasattr(result, "to_pandas"):  # Polars and Arrow
@@ -195,26 +319,6 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
         "lf.table takes fits, a DataFrame, or the result of describe, crosstab, classify or "
         f"contrast, not {type_name(result)}.{hint}"
     )
-
-
-def _check_columns(columns: Sequence[str] | None) -> list[str]:
-    """Validate ``columns=``, and return the columns that follow the estimate."""
-    if columns is None:
-        return ["interval", "p_value"]
-    wanted = [columns] if isinstance(columns, str) else list(columns)
-    for name in wanted:
-        check_choice("column", name, ["estimate", "std_error", "interval", "p_value"])
-    return [name for name in dict.fromkeys(wanted) if name != "estimate"]
-
-
-def _check_names(names: Sequence[str] | None, count: int) -> list[str] | None:
-    """Validate ``names=``, which needs a different heading for each fit."""
-    if names is None:
-        return None
-    headings = [names] if isinstance(names, str) else list(map(str, names))
-    if not len(set(headings)) == len(headings) == count:
-        raise OptionError(f"names must be a list of {counted(count, 'name')}, all different.")
-    return headings
 
 
 def _refuse_fit_options(**options: object) -> None:

@@ -124,6 +124,7 @@ _STYLE = """
   white-space: normal }
 & .words { text-align: left; white-space: normal }
 & tr.level > :first-child { padding-left: 1.2em }
+& tr.detail > * { padding-top: 0 }
 & tr.group > * { padding-top: .65em; font-style: italic }
 & tr.group > :first-child { font-weight: 600 }
 & tbody { border-top: 1px solid }
@@ -133,7 +134,8 @@ _STYLE = """
   & > div { background: linear-gradient(Canvas, Canvas) right / 1em 100% no-repeat local,
     linear-gradient(to left, #8888, transparent) right / .8em 100% no-repeat } }
 @media print { & { font-size: min(10pt, 190vw / var(--digits)) } & > div { overflow: visible }
-  & tr, & p { break-inside: avoid } & tr.group { break-after: avoid } }
+  & tr, & p { break-inside: avoid } & tr.group { break-after: avoid }
+  & tr.detail { break-before: avoid } }
 """.replace("&", ".linkfit-table.linkfit-table")
 
 _PAGE = """<!doctype html>
@@ -155,11 +157,13 @@ def write_html_page(table: TableLayout) -> str:
 
 def write_html(table: TableLayout) -> str:
     """Write the table as an HTML fragment with its own style. It scrolls on a narrow page."""
+    key = f'id="{escape_html(table.label)}" ' * bool(table.label)
+    stub = min(table.widths[0] - 3, 16)
     return "\n".join(
         [
             # The other classes keep notebooks from reading dollar signs as mathematics.
             '<figure class="linkfit-table tex2jax_ignore mathjax_ignore" '
-            f'style="--digits: {table.breadth:.0f}; --stub: {min(table.widths[0] - 3, 16):.0f}ch">',
+            f'{key}style="--digits: {table.breadth:.0f}; --stub: {stub:.0f}ch">',
             *[f"<figcaption>{escape_html(table.title)}</figcaption>"] * bool(table.title),
             f"<style>{_STYLE}</style>",
             "<div><table>",

@@ -105,7 +105,8 @@ def _add_head(grid: Table, table: TableLayout) -> None:
 
 
 def _add_body(grid: Table, table: TableLayout, digit: float) -> None:
-    for row, margins in zip(table.rows, table.margins(width_in_digits), strict=True):
+    rows = zip(table.rows, table.margins(width_in_digits), table.continued, strict=True)
+    for row, margins, continued in rows:
         bottom, is_group = _HEAVY * (row is table.rows[-1]), row.role == "group"
         cells = zip(_new_row(grid), row.cells, table.columns, margins, strict=True)
         for place, (cell, content, column, (before, after)) in enumerate(cells):
@@ -116,6 +117,10 @@ def _add_body(grid: Table, table: TableLayout, digit: float) -> None:
                 paragraph.paragraph_format.left_indent = Pt(left * digit)
             if after > before:
                 paragraph.paragraph_format.right_indent = Pt((after - before) * digit)
+            if continued:
+                paragraph.paragraph_format.keep_with_next = True
+            if row.role == "detail":
+                paragraph.paragraph_format.space_before = Pt(0)
             if is_group:
                 paragraph.runs[0].italic = paragraph.paragraph_format.keep_with_next = True
                 paragraph.paragraph_format.space_before = Pt(5)

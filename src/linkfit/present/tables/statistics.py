@@ -1,0 +1,109 @@
+"""The statistics that go under a fit's estimates: those of every fit, and those it declares."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from linkfit import formatting
+from linkfit.errors import ConvergenceError, DataError, NotApplicableError
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.statistics import NamedStatistic
+from linkfit.inference.describe.events import count_events
+from linkfit.inference.metrics.r2 import default_kind, r2
+from linkfit.present.tables.layout import TableCell, number_cell
+
+SAMPLE_SIZES = ("nobs", "trials", "events")
+
+_R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
+
+
+class StatisticCell(NamedTuple):
+    """A statistic as a table shows it."""
+
+    key: str
+    label: str
+    cell: TableCell
+
+
+def statistic_keys(fits: Sequence[Fit], *, default: bool) -> list[str]:
+    """The names of the statistics that these fits show by default, or of all that they can."""
+    declared = [each.key for fit in fits for each in fit.declared_statistics()]
+    usual = ["nobs", "trials", *declared, "r2", "aic"]
+    return list(dict.fromkeys(usual if default else [*usual, *_STATISTICS]))
+
+
+def statistic_cells(fit: Fit, keys: Sequence[str]) -> Iterator[StatisticCell]:
+    """Compute those of the named statistics that the fit has."""
+    declared = fit.declared_statistics()
+    for key in keys:
+        found = [each for each in declared if each.key == key]
+        if not found and key in _STATISTICS:
+            with suppress(ConvergenceError, DataError, NotApplicableError):
+                found = [NamedStatistic(key, *each) for each in _STATISTICS[key](fit)]
+        for each in found:
+            if (cell := number_cell(each.value, _formatter(each.decimals))).text:
+                yield StatisticCell(key, each.label, cell)
+
+
+_Found = Iterator[tuple[str, float, int | None]]
+"""The label, value and decimals of a statistic, if the fit has it."""
+
+
+def _observations(fit: Fit) -> _Found:
+    yield "Observations", fit.statistics.nobs, 0
+
+
+def _trials(fit: Fit) -> _Found:
+    grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
+    if grouped and (trials := fit.model.totals.weight) != fit.statistics.nobs:
+        yield "Trials", trials, 0
+
+
+def _events(fit: Fit) -> _Found:
+    yield "Events", count_events(fit).total.events, 0
+
+
+def _r_squared(fit: Fit) -> _Found:
+    yield "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)], r2(fit), 3
+
+
+def _adjusted_r_squared(fit: Fit) -> _Found:
+    if fit.is_linear:
+        yield "Adjusted R²", r2(fit, "adjusted"), 3
+
+
+def _residual_sd(fit: Fit) -> _Found:
+    if fit.is_linear:
+        yield "Residual SD", fit.statistics.dispersion**0.5, None
+
+
+def _of_likelihood(name: str, label: str, decimals: int) -> Callable[[Fit], _Found]:
+    def find(fit: Fit) -> _Found:
+        if fit.can("deviance"):
+            yield label, getattr(fit.statistics, name), decimals
+
+    return find
+
+
+_STATISTICS: dict[str, Callable[[Fit], _Found]] = {
+    "nobs": _observations,
+    "trials": _trials,
+    "events": _events,
+    "r2": _r_squared,
+    "adjusted_r2": _adjusted_r_squared,
+    "sigma": _residual_sd,
+    "aic": _of_likelihood("aic", "AIC", 1),
+    "bic": _of_likelihood("bic", "BIC", 1),
+    "loglik": _of_likelihood("loglik", "Log-likelihood", 1),
+    "deviance": _of_likelihood("deviance", "Deviance", 1),
+    "df_resid": _of_likelihood("df_resid", "Residual df", 0),
+}
+
+
+def _formatter(decimals: int | None) -> Callable[[float], str]:
+    if decimals is None:
+        return formatting.estimate
+    if decimals == 0:
+        return formatting.count
+    # Round first, so that rounding error around 0 is not shown in scientific notation.
+    return lambda value: formatting.fixed(round(value, decimals), decimals)
