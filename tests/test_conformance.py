@@ -177,12 +177,15 @@ def table(fit):
 def interpret(fit):
     """Each coefficient of z is quoted for its own quantity, and no absent effect is described."""
     said = lf.interpret(fit, "z", units={"z": 1}).text.replace("\N{MINUS SIGN}", "-")
-    pattern = r"is associated with [a-z ]*([-+]?[\d.]+) (?:times|in) (.*?)(?: \(95%|, holding|\.)"
+    pattern = r"is associated with [a-z ]*([-+]?[\d.]+) (?:times|in) (.*?)(?: \(95%|, holding|\.(?!\d))"
     quoted = re.findall(pattern, said)
     own = [item for item in fit.coefficients if item.column.name == "z"]
     assert len({quantity for _, quantity in quoted}) == len(own)
-    for (number, _), item in zip(quoted, own, strict=True):
-        value = np.exp(fit.coef[item.name]) if item.predictor.ratio else fit.coef[item.name]
+    for (number, quantity), item in zip(quoted, own, strict=True):
+        slope = fit.coef[item.name]
+        if x := quantity.partition("when x is ")[2]:
+            slope += float(x) * fit.coef["x:z"]
+        value = np.exp(slope) if item.predictor.ratio else slope
         assert abs(float(number) - value) <= 0.51 * 10.0 ** -len(number.partition(".")[2])
     for name in fit.design.variables:
         if name != "region" and (average(fit, **{name: DATA[name] + 0.1}) == average(fit)).all():

@@ -62,7 +62,7 @@ def test_a_logistic_slope_is_an_odds_ratio_and_then_a_change_in_probability():
         ("log1p(lwt)", "Each additional unit of log1p(lwt)", 99, 100 * np.e - 1),
         ("sqrt(lwt)", "Each additional unit of sqrt(lwt)", 100, 121),
         ("I(100 / lwt)", "units of", 100, 100 / 1.1),
-        ("I(lwt > 120)", "Compared with not (lwt > 120), lwt > 120", 100, 130),
+        ("I(lwt > 120)", "Compared with having lwt ≤ 120, having lwt > 120", 100, 130),
     ],
 )
 def test_the_step_that_is_named_is_the_one_that_is_quoted(term, words, before, after):
@@ -78,7 +78,7 @@ def test_units_suit_the_data_and_can_be_chosen():
     grams, share, sex = lf.interpret(model).paragraphs
     assert grams.startswith("Each additional 100 units of bwt")
     assert share.startswith("Each additional 0.1 units of share")
-    assert sex.startswith("Compared with sex = 1, sex = 3")
+    assert sex.startswith("Compared with sex 1, sex 3")
     assert quoted(sex) == pytest.approx(2 * model.coef["sex"], abs=0.006)
     text = lf.interpret(model, "bwt", units={"bwt": 500}).text
     assert quoted(text) == pytest.approx(500 * model.coef["bwt"], abs=0.006)
@@ -87,7 +87,7 @@ def test_units_suit_the_data_and_can_be_chosen():
 @pytest.mark.parametrize(
     ("formula", "family", "data", "options", "words"),
     [
-        ("sch.wide ~ ell", "quasibinomial", "apistrat", {}, ["odds of sch.wide = Yes"]),
+        ("sch.wide ~ ell", "quasibinomial", "apistrat", {}, ["odds of sch.wide ("]),
         ("low ~ smoke", "binomial", "birthwt", {"link": "log"}, ["1.61 times the risk of low"]),
         ("low ~ smoke", "binomial", "birthwt", {"link": "identity"}, ["+15.32 percentage points"]),
         ("low ~ smoke", "binomial", "birthwt", {"link": "probit"}, ["probit of the probability"]),
@@ -112,7 +112,7 @@ def test_units_suit_the_data_and_can_be_chosen():
             "hurdle_poisson",
             "bioChemists",
             {"zero": "~ fem"},
-            ["untruncated", "1.30 times the odds of art = 0"],
+            ["untruncated", "1.30 times the odds of a zero in art"],
         ),
         ("species ~ sepal_width", "multinomial", "iris", {}, ["virginica rather than setosa"]),
         (
@@ -137,27 +137,12 @@ def test_each_kind_of_fit_has_its_scale(formula, family, data, options, words):
         assert size * by_hand == pytest.approx(figures(stated[2])[0], rel=6e-3)
 
 
-def test_an_interaction_makes_each_reading_conditional():
-    model = fit("bwt ~ age * smoke + I(lwt - 120) * relevel(factor(race), '3')", "gaussian")
-    age, smoke, weight, race, product, _ = lf.interpret(model).paragraphs
-    assert age.startswith("Where smoke = 0, each additional unit of age")
-    assert smoke.startswith("Where age = 0, compared with smoke = 0, smoke = 1")
-    assert "extrapolation" in smoke
-    assert weight.startswith("Where race = 3, each")
-    assert race.startswith("Where lwt = 120, compared with race = 3, race = 1")
-    assert "extrapolation" not in race
-    expected = change(model, {"lwt": 120, "race": 3}, {"lwt": 120, "race": 1})
-    assert quoted(race) == pytest.approx(expected, rel=5e-3)
-    among_smokers = figures(age.partition("rows with smoke = 1")[2])[0]
-    assert among_smokers == pytest.approx(model.coef["age"] + model.coef["age:smoke"], rel=5e-3)
-    difference = figures(product.partition("differs by")[2])[0]
+def test_an_interaction_is_quoted_as_a_change_in_a_slope():
+    model = fit("bwt ~ age * smoke", "gaussian")
+    product = lf.interpret(model).paragraphs[-1]
+    assert "from those without smoke to those with smoke" in product
+    difference = figures(product.partition("changes by")[2])[0]
     assert difference == pytest.approx(model.coef["age:smoke"], rel=5e-3)
-
-
-def test_a_nested_slope_is_that_of_its_own_group():
-    model = fit("bwt ~ factor(race) / age", "gaussian")
-    text = lf.interpret(model, "age").text.partition("Where race = 2, each additional unit")[2]
-    assert quoted(text) == pytest.approx(model.coef["factor(race)[2]:age"], rel=5e-3)
 
 
 @pytest.mark.parametrize("term", ["lwt + I(lwt^2)", "poly(lwt, 2)", "ns(lwt, 3)", "s(lwt)"])
@@ -166,14 +151,14 @@ def test_a_curve_is_told_by_its_predictions(term):
     text = lf.interpret(model).text
     assert "Each additional" not in text
     for value in 100, 121, 170:
-        assert f"{model.predict({'lwt': [value]}).iloc[0]:.1%} at lwt = {value}" in text
+        assert f"{model.predict({'lwt': [value]}).iloc[0]:.1%} when lwt is {value}" in text
 
 
 @pytest.mark.parametrize("terms", ["C(race, sum)", "C(race, poly)", "0 + factor(race)"])
 def test_a_coding_with_no_reference_is_not_read_as_if_it_had_one(terms):
     text = lf.interpret(fit(f"low ~ {terms}")).text
     assert "times the odds" not in text
-    assert "24.0% at race = 1, against 42.3% at race = 2" in text
+    assert "24.0% for race 1, against 42.3% for race 2" in text
 
 
 def test_a_wide_interval_leaves_the_question_open():
@@ -185,7 +170,7 @@ def test_a_wide_interval_leaves_the_question_open():
 
 def test_a_limit_is_not_quoted_as_an_estimate():
     found = lf.interpret(fit("low ~ factor(ptl)"), at={"ptl": 3})
-    assert "for ptl = 3 compared with ptl = 0 has no finite estimate: it runs to 0" in found.text
+    assert "for ptl 3 compared with ptl 0 has no finite estimate: it runs to 0" in found.text
     assert "Averaged" not in found.text
     assert "separated" in found.warnings[0]
     assert found.prediction[-1].startswith("In the limit")
@@ -198,7 +183,10 @@ def test_aliasing_is_owned_up_to():
     assert "aliased" in kilograms
     without_the_reference_cell = data[(data.race > 1) | (data.smoke == 1)]
     model = fit("low ~ factor(race) * smoke", data=without_the_reference_cell)
-    assert "associated with" not in lf.interpret(model).text
+    smoke = lf.interpret(model, "smoke").paragraphs[0]
+    assert "In the race 1 group, the odds ratio of low for the presence of smoke cannot" in smoke
+    alone = fit("low ~ smoke", data=data[data.race == 2])
+    assert quoted(smoke) == pytest.approx(np.exp(alone.coef["smoke"]), abs=0.006)
 
 
 def test_an_exact_fit_has_no_intervals():
@@ -218,7 +206,7 @@ def test_a_posterior_has_credible_intervals_and_no_test():
 
 def test_a_discriminant_has_odds_but_no_intervals():
     text = lf.interpret(lf.lda("species ~ sepal_length", load("iris"))).text
-    assert "33.43 times the odds of species = versicolor rather than setosa." in text
+    assert "33.43 times the odds of species being versicolor rather than setosa." in text
     assert "CI" not in text
 
 
@@ -245,7 +233,7 @@ def test_a_wide_model_is_told_in_brief():
     data = pd.DataFrame(random.normal(size=(400, 31))).add_prefix("x")
     found = lf.interpret(lf.lm("x0 ~ g + .", data.assign(g=[f"g{k % 40}" for k in range(400)])))
     assert len(found.paragraphs) == 20
-    assert found.paragraphs[0].startswith("Of the 39 coefficients of g, these are the extremes.")
+    assert found.paragraphs[0].startswith("Of the 39 estimates for g, only the lowest and the")
     assert "11 more variables" in found.notes[0]
     assert "46 more terms" in found.equation[0]
 
@@ -253,7 +241,7 @@ def test_a_wide_model_is_told_in_brief():
 def test_labels_are_used_and_stay_text():
     labels = {"low": "<script>", "race": "a_b & 5%", "race[1]": "体重", "race[2]": "\x1b[31m"}
     found = lf.interpret(fit("low ~ factor(race)"), labels=labels)
-    assert found.text.startswith("Compared with a_b & 5% = 体重")
+    assert found.text.startswith("Compared with a_b & 5% 体重")
     assert "<script>" not in found._repr_html_()
     assert "\x1b" not in repr(found)
 

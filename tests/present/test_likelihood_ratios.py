@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import linkfit as lf
 from linkfit.cli.commands import fit_to_json
 from linkfit.inference.coefficients import consistent_tidy, find_disagreements
-from linkfit.present.report import sections
+from linkfit.present.interpret import sentences
 from linkfit.saving.file import serialise
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.LinkfitWarning")
@@ -80,7 +80,7 @@ def test_only_the_fit_that_needs_them_has_them():
 
 
 def test_the_report_has_no_wald_test(tmp_path, monkeypatch):
-    monkeypatch.setattr(sections, "REFIT_LIMIT", 0)
+    monkeypatch.setattr(sentences, "REFIT_LIMIT", 0)
     data = {"g": list("abc") * 12, "y": [0, 1, 1, 1, 0, 1, 0, 0, 1] * 4}
     page = lf.report(lf.glm("y ~ g", data, "binomial"), tmp_path / "report.html").read_text("utf-8")
     assert "likelihood-ratio tests" in page and "Wald chi-square" not in page

@@ -223,7 +223,7 @@ class Hurdle(TwoPart):
     zero_event = "a zero"
     zero_predictor = replace(
         _ZERO,
-        of="{response} = 0",
+        of="a zero in {response}",
         footnote="The zero part models the odds of any zero.",
         limits={
             -1: "The data have no zeros, so the probability of one is 0 and this is the fit of a "

@@ -300,6 +300,11 @@ class Coefficients:
     def of(solution: Solution) -> "Coefficients":
         """The coefficients at a solution."""
         items, combinations = reported_coefficients(solution.layout, solution.model.design)
+        return Coefficients.at(solution, items, combinations)
+
+    @staticmethod
+    def at(solution: Solution, items: list[Coefficient], combinations: Floats) -> "Coefficients":
+        """Any linear combinations of the parameters, taken as coefficients."""
         aliased, norms = np.count_nonzero(combinations, axis=1) == 0, solution.objective.scale.norms
         limit_value, pinned = np.where(aliased, nan, 0.0), np.zeros_like(aliased)
         if solution.separation:

@@ -160,14 +160,15 @@ def _has_profile(fit: Fit) -> bool:
     return fit.rests_on_likelihood and not fit.is_linear
 
 
-def consistent_tidy(fit: Fit, level: float) -> pd.DataFrame:
+def consistent_tidy(fit: Fit, level: float, *, likelihood_ratios: bool = False) -> pd.DataFrame:
     """`tidy`, with tests that agree with its intervals.
 
-    If the two disagree for any coefficient, all have likelihood-ratio tests, of which the statistic
-    is the signed root. A file from before those were saved has only the disputed tests left out.
+    If the two disagree for any coefficient, or with ``likelihood_ratios``, all have
+    likelihood-ratio tests, of which the statistic is the signed root. A file from before those were
+    saved has only the disputed tests left out.
     """
     table, disagree = tidy(fit, level), find_disagreements(fit, level)
-    if not disagree.any():
+    if not (disagree.any() or likelihood_ratios):
         return table
     if (roots := _signed_roots(fit)) is None:
         table.attrs["withheld"] = bool(table["p_value"][disagree].notna().any())

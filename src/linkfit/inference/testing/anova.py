@@ -143,6 +143,17 @@ def whole_term_tests(
             return dict.fromkeys(terms, TestResult("none: the model was loaded without its rows"))
 
 
+def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestResult:
+    """One term's type 2 test, as `anova` gives it, without the cost of testing the others."""
+    check_testable(fit)
+    tested, models = _FormulaTerm(part, term), _Submodels(fit, fit.solution)
+    others = (_FormulaTerm(part, each) for each in fit.design.parts[part].terms)
+    absent = frozenset(other for other in others if other.contains(tested))
+    tester = _wald_tester if wald or _needs_wald([fit], None) else _likelihood_ratio_tester
+    with fit.model.rows.numerical_context():
+        return tester(models)(absent | {tested}, absent)[1]
+
+
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     """Decide between Wald and likelihood-ratio tests, and refuse fits that cannot be mixed."""
     first = fits[0]

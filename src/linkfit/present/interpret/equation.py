@@ -200,7 +200,18 @@ def write_worked_prediction(
     table = predictions(fit, row, level=context.reported.level)
     if is_risk:  # a family for counts does not keep its mean below 1
         table[["estimate", "conf_high"]] = table[["estimate", "conf_high"]].clip(upper=1)
-    yield capitalise(f"{opening}{_describe_prediction(context, table)}.")
+    rate = _describe_rate(context, row, QuotedEstimate.rows(table)[0])
+    yield capitalise(f"{opening}{_describe_prediction(context, table)}{rate}.")
+
+
+def _describe_rate(context: SentenceContext, row: pd.DataFrame, predicted: QuotedEstimate) -> str:
+    """Write a prediction as a rate, to follow it; nothing, if the model has no exposure."""
+    if not (exposure := context.exposure) or not isfinite(predicted.estimate):
+        return ""
+    rate = predicted.multiply(1 / float(exposure.amounts(open_data(row).first())[0]))
+    value, low, high = formatting.with_interval(*rate[:3])
+    interval = in_brackets(context.format_interval(rate, low, high))
+    return f", a rate of {value} {exposure.per(context.labels)}{interval}"
 
 
 def _thresholds(context: SentenceContext) -> list[float]:

@@ -17,17 +17,15 @@ from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
 from linkfit.io.sources import open_data
 from linkfit.messages import Message, in_python
+from linkfit.present.interpret.averages import AverageSentences, describe_averages
+from linkfit.present.interpret.contrasts import FormulaContrasts
 from linkfit.present.interpret.equation import (
     Equation,
     example_row,
     write_equation,
     write_worked_prediction,
 )
-from linkfit.present.interpret.sentences import (
-    AverageSentences,
-    CoefficientSentences,
-    describe_averages,
-)
+from linkfit.present.interpret.sentences import CoefficientSentences
 from linkfit.present.interpret.wording import SentenceContext, enters_linearly
 from linkfit.present.tables import models
 from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
@@ -106,7 +104,7 @@ def interpret(
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ lwt + smoke", lf.datasets.load("birthwt"), family="binomial")
     >>> print(lf.interpret(m, "smoke", labels={"low": "low birth weight"}).text)
-    Compared with smoke = 0, smoke = 1 is associated with 1.97 times the odds of low birth weight
+    The presence of smoke is associated with 1.97 times the odds of low birth weight
     (95% CI 1.04 to 3.73, p = .037), holding the other predictors constant. Averaged over ...
     """
     check_fits("lf.interpret", [fit])
@@ -147,7 +145,8 @@ def _write_paragraphs(
     context: SentenceContext, names: Sequence[str], units: Mapping[str, float]
 ) -> Iterator[list[str]]:
     """Write the sentences of each variable, and then those of each interaction among them."""
-    writers = [CoefficientSentences(context, part, units) for part in context.fit.design.parts]
+    parts = context.fit.design.parts
+    writers = [CoefficientSentences(FormulaContrasts(context, part, units)) for part in parts]
     done: set[tuple[str, str]] = set()
     used = [name for name in names if name not in context.unused]
     described = {
@@ -158,11 +157,10 @@ def _write_paragraphs(
     crossed = [
         (writer, term)
         for writer in writers
-        for term in writer.part.terms
-        if len(writer.contrasted(term)) > 1 and set(term.variables) & set(names)
-        if not all(map(context.is_dropped, term.columns)) and writer.is_interpretable(term)
+        for term in writer.formula.interactions()
+        if len(writer.formula.contrasted(term)) > 1 and set(term.variables) & set(names)
     ]
-    yield from (list(writer.sentences(term)) for writer, term in crossed[:MOST_INTERACTIONS])
+    yield from (list(writer.interaction(term)) for writer, term in crossed[:MOST_INTERACTIONS])
     if rest := crossed[MOST_INTERACTIONS:]:
         yield [f"The table of coefficients has {counted(len(rest), 'more interaction')}."]
     if unused := [context.labels.variable(name) for name in names if name in context.unused]:
@@ -183,22 +181,23 @@ def _describe_variable(
     usage, sentences = VariableUsage.of(context.fit.design, name), list[str]()
     averages_only = conditional = compound = False
     for writer in writers:
-        keys = [key for key, each in writer.part.predictors.items() if name in each.variables]
+        formula = writer.formula
+        keys = [key for key, each in formula.part.predictors.items() if name in each.variables]
         main_terms = [
             term
-            for term in writer.part.terms
-            if len(changed := writer.contrasted(term)) == 1
+            for term in formula.part.terms
+            if len(changed := formula.contrasted(term)) == 1
             and changed[0] in keys
-            and writer.is_interpretable(term)
+            and formula.is_interpretable(term)
         ]
         for term in main_terms:
-            conditional |= bool(writer.moderators(term))
-            (key,) = writer.contrasted(term)
-            compound |= len(writer.part.predictors[key].variables) > 1
-            increment = increment or writer.wording(key).increment
-            if (writer.name, term.label) not in done:
-                done.add((writer.name, term.label))
-                sentences += writer.sentences(term)
+            (key,) = formula.contrasted(term)
+            conditional |= bool(formula.moderators(key))
+            compound |= len(formula.part.predictors[key].variables) > 1
+            increment = increment or formula.wording(key).increment
+            if (formula.name, key) not in done:
+                done.add((formula.name, key))
+                sentences += writer.association(term)
         if keys and not main_terms:
             averages_only = True
             sentences += _explain_omission(writer, usage, keys)
@@ -206,7 +205,11 @@ def _describe_variable(
         return sentences + [
             "Some of its coefficients have no finite estimate."
         ] * averages_only, None
-    parts = (r.name for r in writers if any(name in term.variables for term in r.part.terms))
+    parts = (
+        key
+        for key, part in context.fit.design.parts.items()
+        if any(name in term.variables for term in part.terms)
+    )
     if len(writers) > 1 and not any(map(context.fit.family.affects_mean, parts)):
         return sentences, None
     direct = (
@@ -231,14 +234,13 @@ def _explain_omission(
 ) -> Iterator[str]:
     """Explain why none of a variable's coefficients is described."""
     context, name = writer.context, writer.context.labels.variable(usage.name)
-    heading = context.labels.group(context.fit.family.predictor_of(writer.name))
-    model = f"the {heading.lower()}" if len(context.fit.design.parts) > 1 else "the model"
-    curves = [term for term in writer.part.terms if term.smooth and term.label in keys]
+    formula, model = writer.formula, writer.location
+    curves = [term for term in formula.part.terms if term.smooth and term.label in keys]
     partners = listing(map(context.labels.variable, usage.companions))
     if curves:
-        tests = listing(_describe_smooths(context, writer.name, curves))
+        tests = listing(_describe_smooths(context, formula.name, curves))
         yield f"In {model}, {name} enters as a smooth curve, with no one slope: {tests}."
-    elif limitation := writer.wording(keys[0]).limitation:
+    elif limitation := formula.wording(keys[0]).limitation:
         yield f"In {model}, {name} enters {limitation}."
     elif not partners:
         yield f"In {model}, each level of {name} has a coefficient, and none is a comparison."
@@ -276,6 +278,9 @@ def _write_notes(context: SentenceContext) -> Iterator[str]:
         yield from context.reported.remarks_on_tests
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
+    yield from context.notes
+    if coded := context.names.coded:
+        yield f"For {listing(coded)}, 1 is read as present and 0 as absent."
     if not context.has_rows:
         yield (
             "The model was loaded without its rows, so nothing is averaged over them, and a worked "

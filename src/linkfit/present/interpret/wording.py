@@ -1,6 +1,7 @@
 """Phrases that sentences share: for estimates, the response's scale, and changes in predictors."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil, e, floor, inf, isclose, isinf, isnan, log, log10, nan
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linkfit import formatting
-from linkfit.data.columns import format_level
+from linkfit.arrays import Floats
+from linkfit.data.columns import Column, format_level
 from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
 from linkfit.errors import listing
 from linkfit.families.base import Predictor
@@ -18,7 +20,9 @@ from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import DataColumn, Expression, FixedValues, Transform, raw_columns
 from linkfit.inference.coefficients import estimates_risks, ratio_of
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.variables import VariableUsage
+from linkfit.inference.effects.variables import Levels, VariableUsage, resolve_values
+from linkfit.present.exposure import Exposure
+from linkfit.present.interpret.settings import LevelNames, Setting
 from linkfit.present.labels import Labels, ratio_name
 from linkfit.present.tables.estimates import ReportedFit
 
@@ -33,6 +37,7 @@ _LINKS = {
 
 
 _DAYS = ("date", "instant", "duration")
+_PERCENTILES = {0.5: "median", 0.1: "10th percentile", 0.9: "90th percentile"}
 _MULTIPLES = {2.0: "doubling of", 10.0: "tenfold increase in"}
 
 
@@ -55,6 +60,11 @@ class QuotedEstimate(NamedTuple):
         low, high = (self.low, self.high) if size > 0 else (self.high, self.low)
         return QuotedEstimate(size * self.estimate, size * low, size * high, self.p_value)
 
+    def exponentiate(self) -> "QuotedEstimate":
+        """Exponentiate the estimate and its interval."""
+        with np.errstate(all="ignore"):
+            return QuotedEstimate._make([*np.exp(self[:3]).tolist(), self.p_value])
+
     def covers(self, null: float) -> bool:
         """Whether the interval has a value strictly inside it."""
         return self.low < null < self.high
@@ -65,6 +75,9 @@ class SentenceContext:
     """What every sentence needs of a fit: its estimates, its labels and its rows."""
 
     reported: ReportedFit
+
+    notes: dict[str, None] = field(default_factory=dict)
+    """Remarks on method that the sentences written so far call for, in order."""
 
     @property
     def fit(self) -> Fit:
@@ -85,6 +98,16 @@ class SentenceContext:
     def population(self) -> Population:
         """The rows that were fitted."""
         return Population.of(self.fit)
+
+    @cached_property
+    def names(self) -> LevelNames:
+        """The words for its variables' levels."""
+        return LevelNames(self.labels)
+
+    @cached_property
+    def exposure(self) -> Exposure | None:
+        """The exposure in its offset, if it has one."""
+        return Exposure.of(self.fit)
 
     @cached_property
     def coefficients(self) -> list[QuotedEstimate]:
@@ -108,22 +131,19 @@ class SentenceContext:
         used = {name for term in left for name in term.variables}
         return {name for term in terms for name in term.variables} - used
 
-    def scale_coefficient(self, index: int, size: float, *, ratio: bool) -> QuotedEstimate:
-        """Multiply one coefficient by ``size``, and exponentiate it if a ratio is wanted."""
-        quoted = self.coefficients[index].multiply(size)
-        if not ratio:
-            return quoted
-        with np.errstate(all="ignore"):
-            return QuotedEstimate._make([*np.exp(quoted[:3]).tolist(), quoted.p_value])
-
-    def probability_positive(self, index: int, size: float) -> float:
-        """The posterior probability that a multiple of one coefficient is positive."""
-        row = size * self.fit.coefficients.combinations[[index]]
+    def probability_positive(self, weights: Floats) -> float:
+        """The posterior probability that a weighted sum of the coefficients is positive."""
+        row = weights[None] @ self.fit.coefficients.combinations
         rises = Quantity(lambda at: (row @ at > 0).astype(float), lambda _: 0 * row)
         return float(self.fit.uncertainty.summarise(rises).estimate[0])
 
+    def outcome(self, level: str) -> str:
+        """Write one class of the response as an event, such as ``species being setosa``."""
+        text = self.labels.level(self.fit.design.response.label, level)
+        return f"{self.labels.response} being {text}"
+
     def setting(self, name: str, level: str) -> str:
-        """Write a variable at a level, such as ``race = Black``."""
+        """Write a variable at a level for an equation, as in ``race = Black``."""
         return self.equals(name, self.labels.level(name, level))
 
     def equals(self, name: str, value: str) -> str:
@@ -210,7 +230,8 @@ class ScaleWording:
     """Under a decreasing link, the quantity that falls as this one rises."""
 
     def __str__(self) -> str:
-        return f"the {self.noun} of {self.subject}"
+        repeats = self.noun.split()[-1] == self.subject.lower()  # as for a column named "count"
+        return f"the {self.noun}" + f" of {self.subject}" * (not repeats)
 
     @property
     def both_directions(self) -> str:
@@ -261,9 +282,7 @@ def predictor_scale(context: SentenceContext, predictor: Predictor) -> ScaleWord
     if family.kind.is_categorical:
         key = fit.design.response.label
         first = context.labels.level(key, (family.classes(fit.design.response) or ("",))[0])
-        return ScaleWording(
-            "odds", f"{context.setting(key, predictor.name)} rather than {first}", ratio
-        )
+        return ScaleWording("odds", f"{context.outcome(predictor.name)} rather than {first}", ratio)
     if ratio:
         nouns = {"odds ratio": "odds", "risk ratio": "risk", "rate ratio": _count_or_rate(context)}
         return ScaleWording(
@@ -301,33 +320,37 @@ def _event_name(context: SentenceContext) -> str:
     if response.width == 2:
         first = expression.operands[0] if isinstance(expression, Transform) else None
         return context.labels.variable(first.label) if isinstance(first, DataColumn) else "success"
-    if response.levels and expression.kind != "boolean":
-        return context.setting(response.label, response.levels[1])
+    levels = () if expression.kind == "boolean" else response.levels
+    if levels and not context.names.presence(response.label, levels).get(levels[1]):
+        return context.outcome(levels[1])
     return context.labels.response
 
 
 class PredictorChange(NamedTuple):
     """A change in one predictor."""
 
-    to: str
-    """Such as ``each additional unit of age``, or ``race = 2``."""
-
-    start: str | None = None
-    """For a comparison of levels, the reference."""
+    name: str
+    """Such as ``each additional unit of age``, or ``race 2``."""
 
     multiplier: float = 1.0
     """The change in the predictor's column."""
 
+    levels: tuple[Setting, Setting] | None = None
+    """For a comparison of levels, the reference and then the other."""
+
+    @staticmethod
+    def between(start: Setting, end: Setting, multiplier: float = 1.0) -> "PredictorChange":
+        """The change from one level to another."""
+        return PredictorChange(end.name, multiplier, (start, end))
+
+    @property
+    def reference(self) -> str:
+        """Such as ``compared with race 1``; empty if that goes without saying."""
+        is_stated = self.levels and not self.levels[0].is_implied
+        return f"compared with {self.levels[0].name}" if self.levels and is_stated else ""
+
     def __str__(self) -> str:
-        return self.to if self.start is None else f"{self.to} compared with {self.start}"
-
-
-class ZeroPoint(NamedTuple):
-    """The value at which a predictor's columns are all 0, so that its interactions drop out."""
-
-    setting: str
-    outside: str | None = None
-    """The variable's name, if that value is outside the range of the data."""
+        return f"{self.name} {self.reference}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -371,16 +394,80 @@ class NumericWording:
         count = f"{increment:,.0f}" if increment >= 1000 else format_value(increment, 3)
         return f"{unit} of {self.name}" if increment == 1 else f"{count} {unit}s of {self.name}"
 
-    def setting(self, value: float, digits: int = 6) -> str:
-        """Write the variable at a value, such as ``age = 20``."""
+    def setting(self, value: float) -> Setting:
+        """Word the variable at a value."""
         dated = self.expression.kind in ("date", "instant")
-        text = format_level(value, self.expression.kind) if dated else format_value(value, digits)
-        return self.context.setting(self.expression.label, text)
+        text = format_level(value, self.expression.kind) if dated else format_value(value, 10)
+        return Setting.of_number(self.name, self.context.labels.level(self.expression.label, text))
 
-    def zero(self, value: float) -> ZeroPoint:
-        """Describe the value at which a predictor made from this variable is 0."""
-        outside = None if self.low <= value <= self.high else self.name
-        return ZeroPoint(self.setting(value, 6 if abs(value) > 10 * self.sd else 3), outside)
+    @property
+    def ends(self) -> list[Setting]:
+        """Word the two values of a variable that has no others, as the levels that they are."""
+        ends = self.low, self.high
+        if self.expression.kind != "number":
+            return list(map(self.setting, ends))
+        levels = [format_value(each, 10).replace(formatting.MINUS, "-") for each in ends]
+        return list(self.context.names.settings(self.expression.label, levels).values())
+
+
+class ComparedValues(NamedTuple):
+    """The values of a variable at which to describe the model. The first is the reference."""
+
+    settings: Sequence[Setting]
+
+    values: list[object] | None = None
+    """The values themselves; None if they are the variable's levels."""
+
+    statistics: Sequence[str] = ()
+    """What each value is in the data, such as ``median``."""
+
+    @staticmethod
+    def of(context: SentenceContext, usage: VariableUsage, *, spread: bool) -> "ComparedValues":
+        """Its levels or its two values; else three percentiles if ``spread``, or none."""
+        if levels := usage.levels(context.population):
+            return ComparedValues(_word_levels(context, usage, levels))
+        variable = NumericWording.of(context, usage.as_number())
+        if variable.two_valued:
+            points, settings = {variable.low: "", variable.high: ""}, variable.ends
+        else:
+            points = _percentiles(variable) if spread else {}
+            settings = list(map(variable.setting, points))
+        kind = variable.expression.kind
+        values: list[object] = [v if kind == "number" else format_level(v, kind) for v in points]
+        return ComparedValues(settings, values or None, list(filter(None, points.values())))
+
+    def column(self, context: SentenceContext, usage: VariableUsage) -> Column:
+        """The values, as a column of the data."""
+        return resolve_values(usage, context.population, self.values)
+
+
+def _word_levels(context: SentenceContext, usage: VariableUsage, levels: Levels) -> list[Setting]:
+    """Word a variable's levels, or the steps that a function such as ``cut`` makes of it."""
+    if list(levels.labels) == Levels.of(levels.values).labels:
+        return list(context.names.settings(usage.name, levels.labels).values())
+    factors = {
+        key: each for part in usage.design.parts.values() for key, each in part.factors.items()
+    }
+    key, *others = usage.expressions
+    if not others and key in factors and factors[key].variables == (usage.name,):
+        steps = factors[key].levels or ()
+        if len(steps) == len(levels.labels):
+            return list(context.names.settings(key, steps).values())
+    name = context.labels.variable(usage.name)
+    return [Setting.of_level(name, f"in step {each}", alone=False) for each in levels.labels]
+
+
+def _percentiles(variable: NumericWording) -> dict[float, str]:
+    """A variable's rounded median and outer deciles, each with its name."""
+    shares, points = np.array(list(_PERCENTILES)), dict[float, str]()
+    quantiles = variable.context.population.quantiles(variable.expression, shares)
+    for value, name in zip(quantiles.tolist(), _PERCENTILES.values(), strict=True):
+        points.setdefault(
+            min(max(round_to_sd(value, variable.sd), variable.low), variable.high), name
+        )
+    if len(points) == 1:  # nearly all of the rows have one value
+        return {variable.low: "least value", variable.high: "greatest value"}
+    return points
 
 
 @dataclass(frozen=True)
@@ -390,7 +477,8 @@ class PredictorWording:
     step: PredictorChange | None = None
     """The change to quote for a number. A factor's levels are compared with its reference."""
 
-    zero: ZeroPoint | None = None
+    zero: float | None = None
+    """The value of its column at which a number is 0, so that its interactions drop out."""
 
     limitation: str | None = None
     """Why its coefficients cannot be interpreted singly, as the rest of "x enters ..."."""
@@ -414,12 +502,9 @@ class PredictorWording:
             )
         if predictor.levels and predictor.reference is None:
             coding = f"through {predictor.contrast} contrasts, which have no reference level"
-            average = f"the levels of {context.labels.variable(predictor.label)} are averaged over"
-            return PredictorWording(zero=ZeroPoint(average), limitation=coding)
+            return PredictorWording(limitation=coding)
         if predictor.reference is not None:
-            return PredictorWording(
-                zero=ZeroPoint(context.setting(predictor.label, predictor.reference))
-            )
+            return PredictorWording()
         if isinstance(expression, Transform) and expression.width:
             return PredictorWording(limitation="as a curve, which no single coefficient describes")
         core, slope, shift = _affine(expression)
@@ -452,21 +537,19 @@ def _word_linear(
     variable: NumericWording, slope: float, shift: float, increment: float | None
 ) -> PredictorWording:
     """Word a predictor of the form ``slope * number + shift``."""
-    zero = variable.zero(-shift / slope)
+    is_column = isinstance(variable.expression, DataColumn)
+    zero = -shift / slope if is_column else None
     if variable.two_valued and increment is None:
-        ends = variable.setting(variable.high), variable.setting(variable.low)
-        return PredictorWording(
-            PredictorChange(*ends, slope * (variable.high - variable.low)), zero
-        )
+        start, end = variable.ends
+        change = slope * (variable.high - variable.low)
+        return PredictorWording(PredictorChange.between(start, end, change), zero)
     # A variable that the formula rescales is quoted in the rescaled unit.
     chosen = increment or (variable.increment if abs(slope) == 1 else 1 / abs(slope))
     amount = variable.amount(chosen)
     if increment is None and abs(slope) != 1 and isclose(chosen, variable.sd, rel_tol=1e-6):
         amount = f"standard deviation of {variable.name} ({format_value(chosen, 3)} units)"
-    step = PredictorChange(f"each additional {amount}", None, slope * chosen)
-    return PredictorWording(
-        step, zero, increment=chosen if isinstance(variable.expression, DataColumn) else None
-    )
+    step = PredictorChange(f"each additional {amount}", slope * chosen)
+    return PredictorWording(step, zero, increment=chosen if is_column else None)
 
 
 def _word_logarithmic(variable: NumericWording, slope: float, base: float) -> PredictorWording:
@@ -475,8 +558,8 @@ def _word_logarithmic(variable: NumericWording, slope: float, base: float) -> Pr
     factor = next((each for each in factors if variable.high >= each * variable.low), 1.01)
     words = _MULTIPLES.get(factor, f"{factor - 1:.0%} increase in")
     return PredictorWording(
-        PredictorChange(f"each {words} {variable.name}", None, slope * log(factor)),
-        variable.zero(1.0),
+        PredictorChange(f"each {words} {variable.name}", slope * log(factor)),
+        1.0 if isinstance(variable.expression, DataColumn) else None,
     )
 
 

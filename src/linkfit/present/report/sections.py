@@ -34,6 +34,7 @@ from linkfit.inference.posterior.draws import parameters_table, posterior_of, pr
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
+from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
 from linkfit.present.labels import CROSS
 from linkfit.present.report import html
@@ -45,8 +46,6 @@ from linkfit.present.tables.table import table
 MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
 MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
 MANY_VARIABLES = 100
-REFIT_LIMIT = 5_000_000
-"""Past this many rows times coefficients times terms, terms get Wald tests, which need no refit."""
 
 _PANELS = {
     "binned": "Binned residuals",
@@ -177,10 +176,8 @@ class _ReportSections:
         if fit.can("path"):
             yield html.gallery(self._penalty_plots())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
-            large = fit.design.rows_used * coefficients * len(terms) > REFIT_LIMIT
-            large &= not self.reported.replaces_wald
             with _skip_if_inapplicable():
-                tests = anova(fit, test="wald" if large else None)
+                tests = anova(fit, test="wald" if prefers_wald(self.reported) else None)
                 term_labels = {term.label: self.reported.labels.term(term) for term in terms}
                 denominator = ["df_resid"] if tests["test"].str.endswith("F").any() else []
                 shown = tests[["term", "test", "statistic", "df", *denominator, "p_value"]]
