@@ -177,7 +177,9 @@ def table(fit):
 def interpret(fit):
     """Each coefficient of z is quoted for its own quantity, and no absent effect is described."""
     said = lf.interpret(fit, "z", units={"z": 1}).text.replace("\N{MINUS SIGN}", "-")
-    pattern = r"is associated with [a-z ]*([-+]?[\d.]+) (?:times|in) (.*?)(?: \(95%|, holding|\.(?!\d))"
+    pattern = (
+        r"is associated with [a-z ]*([-+]?[\d.]+) (?:times|in) (.*?)(?: \(95%|, holding|\.(?!\d))"
+    )
     quoted = re.findall(pattern, said)
     own = [item for item in fit.coefficients if item.column.name == "z"]
     assert len({quantity for _, quantity in quoted}) == len(own)
