@@ -9,10 +9,13 @@ from linkfit.families import Family, Link, as_family
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
+from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
 from linkfit.fitting.model import check_whole_weights
+from linkfit.formula.terms import has_random_effects
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
 from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
+from linkfit.messages import mention
 from linkfit.penalised import Penalised
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
 
@@ -32,7 +35,8 @@ def glm(
     cluster: object = None,
     survey: SurveyDesign | None = None,
     test: str | None = None,
-    method: str = "ml",
+    method: str | None = None,
+    quadrature: int | None = None,
     penalty: ElasticNet | None = None,
     threads: int | None = None,
 ) -> Result:
@@ -41,7 +45,8 @@ def glm(
     Parameters
     ----------
     formula
-        A formula in R's language, such as ``"low ~ age + factor(race)"``.
+        A formula in R's language, such as ``"low ~ age + factor(race)"``. Terms such as
+        ``(1 + x | group)`` are random effects, as in lme4.
     data
         A pandas, Polars or Arrow table, a dict of columns, or the path of a file. It is never
         modified.
@@ -72,9 +77,15 @@ def glm(
     test
         With any of those three, the distribution behind tests and intervals: ``"z"``, ``"t"``, or
         ``"satterthwaite"`` for t with each estimate's own degrees of freedom. The default is the
-        last for clusters, t for a survey or a linear model, and otherwise z.
+        last for clusters, t for a survey or a linear model, and otherwise z. A mixed model
+        has t tests if it is linear or has under 30 groups; ``"z"`` or ``"t"`` overrides that.
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
+        The default is the first, except that a linear mixed model's is ``"reml"``.
+    quadrature
+        For a mixed model that is not linear, the number of adaptive Gauss-Hermite nodes, where 1
+        is Laplace's approximation. By default, a single random effect gets as many as make the
+        likelihood exact, and several get Laplace's.
     penalty
         An `ElasticNet`, for a ridge, lasso or elastic-net fit. The result is then `Penalised`.
     threads
@@ -103,11 +114,18 @@ def glm(
     3  tension[H]     0.595     0.525      0.675
     """
     chosen = as_family(family, link)
-    if penalty is not None:
-        check_penalty(penalty, chosen, method, vcov=vcov, cluster=cluster, survey=survey)
-    check_options(
-        vcov=vcov, cluster=cluster, survey=survey, test=test, weights=weights, method=method
-    )
+    robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
+    if is_mixed := has_random_effects(formula):
+        check_mixed_options(**robust, penalty=penalty)
+    else:
+        if quadrature is not None:
+            raise OptionError(
+                f"{mention('quadrature')} is for random effects, such as (1 | group), and the "
+                "formula has none. Leave it out."
+            )
+        if penalty is not None:
+            check_penalty(penalty, chosen, method or "ml", **robust)
+        check_options(**robust, test=test, weights=weights, method=method)
     parts = chosen.complete_formulas(formulas, zero=zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     survey_columns = () if survey is None else columns_of(survey).values()
@@ -122,7 +140,7 @@ def glm(
         "penalty": penalty,
         **names,
     }
-    options |= {"vcov": vcov, "survey": survey, "test": test}
+    options |= {"vcov": vcov, "survey": survey, "test": test, "quadrature": quadrature}
     model = prepared.model
     if penalty is not None and penalty.alpha != 0:
         with options_of("lf.ElasticNet", "folds=", "groups="):
@@ -131,6 +149,10 @@ def glm(
         return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
+    if is_mixed:
+        fit = fit_model(replace(model, estimator=mixed_estimator(model, method, quadrature, test)))
+        issue_warnings(fit)
+        return Result(**fit.as_fields(), call=Call(glm, prepared, options))
     sample = None if survey is None else SurveySample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted

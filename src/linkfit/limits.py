@@ -26,6 +26,18 @@ FIXED_VALUES = 200_000
 IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 200, 0.9
 """A factor with more levels than this, and more than this share of a level per row, is an ID."""
 
+GROUPS = 5_000_000
+"""The most levels in the grouping of a random effect."""
+
+GROUP_EFFECTS = 30
+"""The most random effects for each level of one grouping. Their covariance has 465 parameters."""
+
+CROSSED_EFFECTS = 6_000
+"""The most connected random effects outside the largest grouping and those that contain it.
+
+They are solved for together, in 290 MB and a time that grows with the cube of their number.
+"""
+
 DEGREE = 25
 """The highest degree of a polynomial or a spline."""
 

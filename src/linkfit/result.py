@@ -22,9 +22,11 @@ from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model, check_classes
 from linkfit.fitting.uncertainty import Estimates
+from linkfit.formula.expressions import DataColumn
 from linkfit.formula.terms import update_formula
 from linkfit.inference import coefficients
 from linkfit.inference.covariance.options import cluster_columns
+from linkfit.inference.mixed import components
 from linkfit.io.ambiguity import check_ids
 from linkfit.io.sources import open_data
 from linkfit.messages import mention
@@ -111,7 +113,7 @@ class Result(Fit):
 
     @property
     def dispersion(self) -> float:
-        """1 where the family fixes it, and otherwise Pearson's estimate."""
+        """1 where the family fixes it, and otherwise Pearson's estimate, or a mixed model's own."""
         return self.statistics.dispersion
 
     @property
@@ -207,6 +209,21 @@ class Result(Fit):
         return UntruncatedFrame.of(
             coefficients.exponentiate_table(table) if exponentiate else table
         )
+
+    def variance_components(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """A mixed model's standard deviations and correlations, with the residual sd last.
+
+        The intervals are by ``"profile"`` or ``"wald"``. The default is the first, unless that
+        would be slow; the table's ``attrs["intervals"]`` says which they are.
+        """
+        return components.variance_components(self, level, method)
+
+    def random_effects(self, group: str | None = None) -> pd.DataFrame:
+        """Each level's estimated effects (conditional modes), for one grouping of a mixed model.
+
+        Their standard errors take the coefficients and variances as known.
+        """
+        return components.random_effects(self, group)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
@@ -308,6 +325,9 @@ def open_model(
         design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
         for name in required:
             check_ids(source, name, "cluster")
+        for key in dict.fromkeys(key for each in design.groupings for key in each.keys):
+            if isinstance(column := design.inputs.expressions[key], DataColumn):
+                check_ids(source, column.label, "grouping")
     model = Model.of(family, design, source)
     if family.kind.is_categorical:
         check_classes(model.design, model.family, model.rows)

@@ -18,9 +18,10 @@ from linkfit.data.metadata import DEFAULT_NOTATION, Notation
 from linkfit.data.passes import Chunks, run_with_shared_passes
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
+from linkfit.design.groups import Grouping, grouping_columns
 from linkfit.design.learning import learn_design_fields
 from linkfit.design.model_frame import ModelFrame, ModelFrameSpec
-from linkfit.design.model_matrix import MatrixBlocks, ModelMatrixSpec, Rows
+from linkfit.design.model_matrix import GroupedRows, MatrixBlocks, ModelMatrixSpec, Rows
 from linkfit.design.variables import DataVariable, ResponseVariable
 from linkfit.errors import check_choice
 from linkfit.formula.binding import Schema, TrainingData
@@ -92,6 +93,9 @@ class Design:
     notation: Notation | None = None
     """How the training file wrote the model's columns, such as its decimal mark, if known."""
 
+    groupings: tuple[Grouping, ...] = ()
+    """The main formula's random effects. Their variables are in `inputs` alone."""
+
     @staticmethod
     def learn(
         formula: str,
@@ -137,7 +141,7 @@ class Design:
 
     def rows(self, table: TableChunk) -> Rows:
         """Build the model matrices, response and extras for the complete rows of a chunk."""
-        return self._rows(self.inputs, table)
+        return self._rows(self.inputs, table, self.groupings)
 
     def new_rows(self, table: TableChunk) -> Rows:
         """Build the model matrices for the rows of new data with every predictor and offset."""
@@ -190,24 +194,38 @@ class Design:
         numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
         return [name for name in numeric if not self.variables[name].levels]
 
-    def _rows(self, inputs: ModelFrameSpec, table: TableChunk) -> Rows:
+    def _rows(
+        self, inputs: ModelFrameSpec, table: TableChunk, groupings: Sequence[Grouping] = ()
+    ) -> Rows:
         with np.errstate(all="ignore"):
             frame = inputs.frame(table)
             raise_first_fault(frame.faults)
             numbers = {key: arrays_of(value) for key, value in frame.values.items()}
-            parts = {}
-            for name, part in self.parts.items():
+
+            def blocks(part: ModelMatrixSpec) -> MatrixBlocks:
                 codes = {
                     key: self._codes(frame, key, predictor.levels)
                     for key, predictor in part.predictors.items()
                     if predictor.levels
                 }
-                parts[name] = part.blocks(len(frame.positions), numbers, codes)
+                return part.blocks(len(frame.positions), numbers, codes)
+
+            parts = {name: blocks(part) for name, part in self.parts.items()}
+            groups = tuple(
+                [
+                    GroupedRows(
+                        grouping.codes(grouping_columns(grouping.keys, frame.values)),
+                        tuple(blocks(term.matrix) for term in grouping.terms),
+                    )
+                    for grouping in groupings
+                ]
+            )
             response = None if inputs.response is None else self._response(frame, inputs.response)
         extras = {role: numbers[key][0] for role, key in inputs.extras.items()}
         owned = _owned_bytes(parts.values(), [response, *extras.values()])
         owned += 0 if isinstance(frame.positions, range) else frame.positions.nbytes
-        return Rows(frame.positions, parts, response, extras, owned)
+        owned += sum(_owned_bytes(each.terms, [each.codes]) for each in groups)
+        return Rows(frame.positions, parts, response, extras, owned, groups)
 
     def _response(self, frame: ModelFrame, key: str) -> Floats:
         if self.response.levels is None:

@@ -4,7 +4,7 @@
 complete rows with their levels and knots (`_CompleteRowSummary`), and lays out each model matrix.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +18,7 @@ from linkfit.arrays import Floats
 from linkfit.data.metadata import DEFAULT_NOTATION
 from linkfit.data.passes import PassNeeded, deferrable, run_together
 from linkfit.data.summaries import Distribution
+from linkfit.design.groups import Grouping, GroupLevels, RandomTerm
 from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
 from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, TermVariable, check_coefficients
 from linkfit.design.smooths import SmoothCall, is_smooth, read_smooths
@@ -31,6 +32,7 @@ from linkfit.formula.expressions import (
     Transform,
     accepts_operand,
     columns_of,
+    is_matrix,
     make_placeholder,
     predict_placeholder,
     raw_columns,
@@ -51,7 +53,7 @@ from linkfit.formula.parser import (
     quote_name,
     strip_parentheses,
 )
-from linkfit.formula.terms import Expansion, expand, has_dot
+from linkfit.formula.terms import Expansion, RandomExpansion, expand, has_dot
 from linkfit.formula.values import LEVELLED_KINDS, arrays_of
 from linkfit.messages import mention
 
@@ -81,13 +83,19 @@ def learn_design_fields(
     extra_nodes = {role: _parse_extra(text, schema) for role, text in extras.items()}
     taken = [name.name for node in (left, *extra_nodes.values()) for name in names_in(node)]
     expansions = {name: _expand_with_dot(each, learner, taken) for name, each in formulas.items()}
+    for name in others:
+        for term in expansions[name].random:
+            message = f"Random effects go in the main formula, not in the {name} formula."
+            raise formula_error(message, others[name], term.node.start)
+    random = expansions["mean"].random
     schema.expect(taken + [name for each in expansions.values() for name in each.columns])
 
     bound = _ModelVariables(learner)
     extra_keys = bound.bind_extras(extra_nodes, extras)
-    _, *layouts = run_together(
+    _, *layouts, _ = run_together(
         [partial(bound.bind_variable, left, Binder(bound.learner, typed), "the response")]
         + [partial(bound.bind_terms, formulas[name], each) for name, each in expansions.items()]
+        + [partial(bound.bind_random, main, random)]
     )
     summary = _CompleteRowSummary.of(
         bound, ModelFrameSpec(bound.expressions, left.text, extra_keys, tuple(required))
@@ -126,6 +134,7 @@ def learn_design_fields(
         "inputs": ModelFrameSpec(expressions, left.text, extra_keys, tuple(required)),
         "new_inputs": ModelFrameSpec(predicting),
         "notation": None if notation == DEFAULT_NOTATION else notation,
+        "groupings": _lay_out_groupings(main, random, bound, summary),
     }
 
 
@@ -133,7 +142,8 @@ def _expand_with_dot(formula: Formula, learner: TrainingData, taken: Iterable[st
     """Expand a formula, with ``.`` standing for every column that is not ``taken``."""
     others: tuple[str, ...] = ()
     if has_dot(formula):
-        taken = set(taken)
+        groups = (node for term in expand(formula, ("",)).random for node in term.groupings)
+        taken = {*taken, *(name.name for nodes in groups for n in nodes for name in names_in(n))}
         others = tuple(name for name in learner.schema.names if name not in taken)
     try:
         return expand(formula, others)
@@ -174,6 +184,10 @@ class _ModelVariables:
         self.learner = learner
         self.expressions: dict[str, Expression] = {}
         self.smooths: dict[str, SmoothCall] = {}
+        self.groupings: dict[frozenset[str], tuple[str, ...]] = {}
+        """The keys of each grouping of random effects, in the order first written."""
+        self.only_groups: set[str] = set()
+        """The keys that are in a grouping, but in no term."""
         self.has_placeholders = False
         """Whether some expressions are placeholders for functions that are not yet learned."""
 
@@ -212,6 +226,28 @@ class _ModelVariables:
         tasks += [partial(self.bind_offset, offset, binder) for offset in expansion.offsets]
         run_together(tasks)
         return keys, tuple([offset.arguments[0][1].text for offset in expansion.offsets])
+
+    def bind_random(self, formula: Formula, terms: Sequence[RandomExpansion]) -> None:
+        """Bind the variables on both sides of each bar, after all the others."""
+        binder = Binder(self.learner, formula.typed)
+        for node in (node for term in terms for node in term.effects.variables):
+            if is_smooth(node):
+                raise binder.error_at("A smooth cannot be a random slope. Try ns(x, 3).", node)
+        run_together(partial(self.bind_terms, formula, term.effects) for term in terms)
+        for nodes in (nodes for term in terms for nodes in term.groupings):
+            keys = tuple(node.text for node in nodes)
+            self.groupings.setdefault(frozenset(keys), keys)
+            for node in nodes:
+                expression = binder.bind(node)
+                if isinstance(expression, FixedValues) or is_matrix(expression):
+                    raise binder.error_at(f"{node.text} is not one column of groups.", node)
+                if node.text not in self.expressions:
+                    self.expressions[node.text] = expression
+                    self.only_groups.add(node.text)
+
+    def grouping_name(self, keys: Iterable[str]) -> str:
+        """The name of the grouping that crosses these variables."""
+        return ":".join(self.expressions[key].label for key in keys)
 
     def bind_smooths(self, expansion: Expansion, binder: Binder) -> list[str]:
         """Bind the smooths, and return the keys of their ``by`` variables.
@@ -282,12 +318,17 @@ class _CompleteRowSummary:
 
     smooths: dict[str, tuple[Transform, Smooth]]
 
+    groups: list[GroupLevels]
+    """The levels of each grouping of random effects."""
+
     @staticmethod
     def of(bound: _ModelVariables, inputs: ModelFrameSpec) -> "_CompleteRowSummary":
         """Summarise the complete rows in one pass. Centring the smooths takes a second."""
-        simplified, frequency = (
-            _with_placeholders(inputs, bound.smooths),
-            inputs.extras.get("frequency"),
+        groupings, frequency = list(bound.groupings.values()), inputs.extras.get("frequency")
+        simplified = _with_placeholders(inputs, chain(bound.smooths, *groupings))
+        factors = _list_factors(
+            _with_placeholders(inputs, bound.smooths) if groupings else simplified,
+            bound.only_groups,
         )
         frames = bound.learner.data.map(partial(ModelFrameSpec.frame, simplified))
         calls = list(bound.smooths.values())
@@ -296,7 +337,11 @@ class _CompleteRowSummary:
             for call in calls
         ]
         tasks: list[Callable[[], object]] = [
-            partial(CompleteCases.count, frames, frequency, *_list_factors(simplified)),
+            partial(CompleteCases.count, frames, frequency, *factors),
+            *[
+                partial(frames.sum, partial(GroupLevels.of, bound.grouping_name(keys), keys))
+                for keys in groupings
+            ],
             *[partial(call.place_knots, x) for call, x in zip(calls, smoothed, strict=True)],
         ]
         if bound.has_placeholders:
@@ -304,7 +349,8 @@ class _CompleteRowSummary:
             with suppress(DataError, LimitError):
                 run_together(tasks)
             raise PassNeeded
-        cases, *knots = run_together(tasks)
+        cases, *found = run_together(tasks)
+        groups, knots = found[: len(groupings)], found[len(groupings) :]
         levels = _find_levels(inputs, cases)
         smooths = run_together(
             partial(call.learn, x, its_knots, _curve_levels(call, inputs, levels))
@@ -316,12 +362,13 @@ class _CompleteRowSummary:
             levels,
             _inner_levels(inputs, cases),
             dict(zip(bound.smooths, smooths, strict=True)),
+            groups,
         )
 
 
-def _with_placeholders(inputs: ModelFrameSpec, smooths: Iterable[str]) -> ModelFrameSpec:
+def _with_placeholders(inputs: ModelFrameSpec, needed: Iterable[str]) -> ModelFrameSpec:
     """Replace expressions by placeholders, where only their complete rows and levels matter."""
-    exact = {*inputs.extras.values(), *smooths}  # their actual values are needed
+    exact = {*inputs.extras.values(), *needed}  # their actual values are needed
     outlines = {
         key: each if isinstance(each, DataColumn) or key in exact else simplify_to_placeholder(each)
         for key, each in inputs.expressions.items()
@@ -330,10 +377,10 @@ def _with_placeholders(inputs: ModelFrameSpec, smooths: Iterable[str]) -> ModelF
 
 
 def _list_factors(
-    inputs: ModelFrameSpec,
+    inputs: ModelFrameSpec, but: Container[str]
 ) -> tuple[tuple[tuple[str, str], ...], tuple[DataColumn, ...]]:
     """List each factor's key and label, and the other columns that terms treat as factors."""
-    expressions = inputs.expressions.items()
+    expressions = [(key, each) for key, each in inputs.expressions.items() if key not in but]
     cores = {
         key: strip_relabelling(each) for key, each in expressions if each.kind in LEVELLED_KINDS
     }
@@ -440,6 +487,50 @@ def _lay_out_matrix(
     products = [tuple([node.text for node in term]) for term in expansion.terms]
     smooths = {key: smooth for key, (_, smooth) in summary.smooths.items()}
     return ModelMatrixSpec.of(text, expansion.intercept, products, predictors, offsets, smooths)
+
+
+def _lay_out_groupings(
+    formula: Formula,
+    random: Sequence[RandomExpansion],
+    bound: _ModelVariables,
+    summary: _CompleteRowSummary,
+) -> tuple[Grouping, ...]:
+    """Gather the random-effect terms by their grouping."""
+    terms: dict[frozenset[str], list[RandomTerm]] = {each: [] for each in bound.groupings}
+    for term in random:
+        side, slopes = Formula(formula.typed, None, term.node.operands[0]), term.effects.variables
+        matrix = _lay_out_matrix(
+            side, term.effects, [node.text for node in slopes], (), bound.expressions, summary
+        )
+        for nodes in term.groupings:
+            terms[frozenset(node.text for node in nodes)].append(
+                RandomTerm(matrix, term.correlated)
+            )
+    groupings = []
+    for keys, levels, own in zip(
+        bound.groupings.values(), summary.groups, terms.values(), strict=True
+    ):
+        kinds = tuple(bound.expressions[key].kind for key in keys)
+        groupings.append(Grouping(keys, levels.name, kinds, levels.in_order(), tuple(own)))
+        _check_grouping(groupings[-1], summary.cases)
+    return tuple(groupings)
+
+
+def _check_grouping(grouping: Grouping, cases: CompleteCases) -> None:
+    name, columns = grouping.name, grouping.columns
+    if grouping.size < 2:
+        raise DataError(
+            f"{name!r} has only one level, {grouping.levels[0]!r}, in the "
+            f"{counted(cases.complete, 'complete row')}, so it has no variance to estimate. Take "
+            "its random effects out of the formula."
+        )
+    remedy = "The groups go after the bar, as in (1 + x | group). Use fewer random slopes."
+    limits.check(len(columns), limits.GROUP_EFFECTS, f"Each {name} has {{}} random effects", remedy)
+    if repeated := [column for column in columns if columns.count(column) > 1]:
+        raise FormulaError(
+            f"Two terms give {name!r} a random {repeated[0]!r}. Every term has an intercept unless "
+            f"it starts with 0, so for a separate slope write (0 + x | {name})."
+        )
 
 
 def _one_level_error(label: str, level: str, cases: CompleteCases) -> DataError:

@@ -52,6 +52,17 @@ class MatrixBlocks:
 
 
 @dataclass(frozen=True)
+class GroupedRows:
+    """Some rows' part in one grouping of random effects."""
+
+    codes: Integers
+    """Each row's level."""
+
+    terms: tuple[MatrixBlocks, ...]
+    """The model matrix of each random-effect term: what a level's effects multiply."""
+
+
+@dataclass(frozen=True)
 class Rows:
     """The model matrices and response for the complete rows of one chunk. All values are finite."""
 
@@ -69,6 +80,9 @@ class Rows:
 
     owned_bytes: int
     """The memory that these rows take beyond the table's own."""
+
+    groups: tuple[GroupedRows, ...] = ()
+    """One for each of the design's groupings, unless these are new rows for prediction."""
 
     @property
     def places(self) -> Integers:

@@ -45,6 +45,11 @@ class Cholesky:
             return self.lower
         return lapack.dtrtri(self.lower, lower=True)[0].T / self.scale[:, None]
 
+    def matrix(self) -> Floats:
+        """The matrix that this is the factor of."""
+        lower = self.lower * self.scale[:, None]
+        return lower @ lower.T
+
     def log_determinant(self) -> float:
         """The logarithm of the matrix's determinant."""
         return 2 * float(np.log(self.lower.diagonal() * self.scale).sum())

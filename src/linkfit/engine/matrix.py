@@ -57,18 +57,18 @@ class DenseMatrix(Matrix):
 
     def __init__(self, blocks: MatrixBlocks) -> None:
         super().__init__(blocks)
-        self._array = self.dense()
-        self.owned_bytes = self._array.nbytes
+        self.array = self.dense()
+        self.owned_bytes = self.array.nbytes
 
     def times(self, coefficients: Floats) -> Floats:
-        return self._array @ coefficients
+        return self.array @ coefficients
 
     def transpose_times(self, vector: Floats) -> Floats:
-        return vector @ self._array
+        return vector @ self.array
 
     def cross(self, weights: Floats, other: Matrix) -> Floats:
         assert isinstance(other, DenseMatrix)
-        return (self._array.T * weights) @ other._array
+        return (self.array.T * weights) @ other.array
 
 
 class BlockMatrix(Matrix):

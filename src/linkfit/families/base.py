@@ -415,6 +415,25 @@ class Family(ABC):
         use: expected where R's is, and otherwise the observed one again.
         """
 
+    def information_slopes(
+        self, outcome: Outcome, eta: Floats, known: Derivatives, scale: float
+    ) -> Sequence[Floats]:
+        """Third derivatives: the slope, in each predictor, of the first one's information.
+
+        Mixed models need them. By default they are central differences, for a first predictor whose
+        typical size is ``scale``. ``known`` has the `derivatives` at ``eta``.
+        """
+        low, high = self.bounds
+        step = np.zeros_like(eta)
+        step[0] = (
+            3e-5 * np.minimum(eta[0] - low, high - eta[0]).clip(0, scale)
+            if (low, high) != (-inf, inf)
+            else 3e-5 * scale
+        )
+        above, below = (self.derivatives(outcome, eta + h, 2).information for h in (step, -step))
+        changes = (above.get((0, k), 0.0) - below.get((0, k), 0.0) for k in range(len(eta)))
+        return [change / (2 * step[0]) for change in changes]
+
     @abstractmethod
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         """The log-likelihood of one copy of each row, with its prior weight and all constants."""

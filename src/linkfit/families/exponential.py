@@ -94,6 +94,18 @@ class ExponentialFamily(Family):
             information += residual * (information * self.variance_slope(mean) - bend)
         return Derivatives(value, [residual * slope], {(0, 0): information})
 
+    def information_slopes(
+        self, outcome: Outcome, eta: Floats, known: Derivatives, scale: float
+    ) -> Sequence[Floats]:
+        """Under the canonical log or logit link, the information is the variance."""
+        if (
+            self.link.name in ("log", "logit")
+            and self.link.name == self.canonical_link
+            and len(eta) == 1
+        ):
+            return [known.information[0, 0] * self.variance_slope(outcome.y - known.score[0])]
+        return super().information_slopes(outcome, eta, known, scale)
+
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         return np.full(len(outcome.y), np.nan)
 

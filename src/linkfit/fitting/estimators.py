@@ -13,6 +13,7 @@ from linkfit.messages import in_python, mention
 Capability: TypeAlias = Literal[
     "standard errors",
     "maximum",
+    "tests",
     "likelihood ratios",
     "information criteria",
     "deviance",
@@ -21,11 +22,13 @@ Capability: TypeAlias = Literal[
     "chains",
     "path",
     "smooths",
+    "random effects",
 ]
 
 NEEDS: dict[Capability, str] = {
     "standard errors": "standard errors",
     "maximum": "a maximum of the likelihood",
+    "tests": "a maximum of the likelihood",
     "likelihood ratios": "a likelihood-ratio statistic with a chi-square distribution",
     "information criteria": "a maximised likelihood of the response",
     "deviance": "a model of the response's likelihood",
@@ -34,8 +37,13 @@ NEEDS: dict[Capability, str] = {
     "chains": "Markov chains",
     "path": "a penalty whose strength can be varied",
     "smooths": "a way to choose the smoothness of s()",
+    "random effects": "a model with random effects, such as (1 | group)",
 }
-"""Each capability in words. A "maximum" may be a penalised one, if its curvature gives tests."""
+"""Each capability in words.
+
+"tests" need the curvature at a maximum, which may be a penalised one. A "maximum" is also that of a
+sum over independent rows, which tools can refit, or differentiate row by row.
+"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +84,15 @@ class Estimator:
 
     has_weak_prior: bool = False
 
+    is_restricted: bool = False
+    """Whether a mixed model's coefficients are integrated out, as by REML."""
+
+    nodes: int | None = None
+    """The quadrature nodes of a mixed model; None for as many as its likelihood needs."""
+
+    test: str | None = None
+    """The distribution of a mixed model's tests, if it was chosen."""
+
     def __repr__(self) -> str:
         return f"<Estimator {self.name!r}>"  # its advice holds encoded mentions of options
 
@@ -86,12 +103,14 @@ class Estimator:
 
     def refuse(self, capability: Capability, tool: str, instead: str | None = None) -> NoReturn:
         """Raise an error that says what the tool needs, why it is lacking, and what to do."""
-        sentences = f"{tool} needs {NEEDS[capability]}.", self.limitation, instead or self.instead
+        only_rows = capability == "maximum" and "tests" in self.capabilities
+        needs = "independent rows" if only_rows else NEEDS[capability]
+        sentences = f"{tool} needs {needs}.", self.limitation, instead or self.instead
         raise NotApplicableError(" ".join(filter(None, sentences)))
 
 
 _MAXIMUM_CAPABILITIES: frozenset[Capability] = frozenset(
-    {"standard errors", "maximum", "deviance", "training"}
+    {"standard errors", "maximum", "tests", "deviance", "training"}
 )
 _DRAWS_CAPABILITIES: frozenset[Capability] = frozenset({"standard errors", "posterior", "deviance"})
 
@@ -128,6 +147,18 @@ POSTERIOR_MODE = Estimator(
     f"test nested models with {in_python('lf.anova')}.",
     remark="Estimates are posterior modes, under a weak prior.",
     has_weak_prior=True,
+)
+
+MIXED_ML = Estimator(
+    "ml",
+    "Maximum likelihood, with the random effects integrated out",
+    (MAXIMUM_LIKELIHOOD.capabilities - {"maximum"}) | {"random effects"},
+    limitation="This is a mixed model, in which the rows of a group share its random effects.",
+    adjective="mixed-effects",
+)
+
+MIXED_REML = replace(
+    MIXED_ML, name="reml", description="Restricted maximum likelihood (REML)", is_restricted=True
 )
 
 ELASTIC_NET = Estimator(

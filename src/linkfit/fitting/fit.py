@@ -23,6 +23,8 @@ from linkfit.errors import (
 from linkfit.families import Family
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
 from linkfit.fitting.maximize import Maximum, Solution, maximise
+from linkfit.fitting.mixed.effects import RandomEffects
+from linkfit.fitting.mixed.fit import fit_mixed
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
@@ -73,6 +75,9 @@ class Fit:
 
     record: SavedResults | None = None
     """For a model that was loaded without its rows."""
+
+    random: RandomEffects | None = None
+    """For a mixed model. Its fitted rows are then conditional on these effects."""
 
     def __getstate__(self) -> dict[str, Any]:
         return self.as_fields()
@@ -180,8 +185,11 @@ class Fit:
 
     @property
     def has_independent_rows(self) -> bool:
-        """False if the standard errors allow for clusters or a survey design."""
-        return self.statistics.design_df is None and not self.design.inputs.required
+        """False if the fit allows for clusters, a survey design or random effects."""
+        design = self.design
+        return self.statistics.design_df is None and not (
+            design.inputs.required or design.groupings
+        )
 
     @property
     def constants(self) -> dict[str, tuple[float, float]]:
@@ -293,10 +301,15 @@ def fit_model(
     model: Model, *, method: str | None = None, columns: Mapping[str, Sequence[int]] | None = None
 ) -> Fit:
     """Fit the model, or only these columns of some of its formulas."""
+    if "random effects" in model.estimator.capabilities:
+        _check_positive_count(model)
+        with model.rows.numerical_context():
+            return Fit(**fit_mixed(model, columns))
     if method in ("reml", "REML"):
         if not model.has_smooths:
             raise OptionError(
-                "REML chooses the smoothness of s() terms, and the formula has none. Omit method."
+                "REML is for random effects and the smoothness of s() terms, and the formula has "
+                "neither. Omit method."
             )
     elif method not in (None, model.estimator.name):
         check_choice("method", method, ["ml", "firth"])

@@ -51,7 +51,7 @@ def notes_on(
         yield from _limit_notes(maximum, coefficients)
     if maximum.boundary:
         yield Note(_describe_boundary(maximum), BoundaryWarning)
-    if model.family.estimates_dispersion and statistics.df_resid <= 0:
+    if not statistics.dispersion >= 0:
         yield Note("No residual degrees of freedom remain, so there are no standard errors.")
     elif statistics.exact:
         yield Note(
@@ -191,7 +191,10 @@ def _describe_separation(
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
+    if model.design.groupings:
+        yield "For finite estimates, simplify the terms concerned: merge levels, or drop them."
+    else:
+        yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
 
 
 def _separation_remedy(offers_firth: bool) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source, chunk_count
-from linkfit.design.model_matrix import CodedBlock, MatrixBlocks, NumericBlock, Rows
+from linkfit.design.model_matrix import CodedBlock, GroupedRows, MatrixBlocks, NumericBlock, Rows
 from linkfit.engine.linalg import factorise
 from linkfit.engine.objective import (
     Evaluation,
@@ -26,6 +26,7 @@ from linkfit.errors import DataError, OptionError
 from linkfit.families.base import Derivatives
 from linkfit.fitting.model import Model, ResponseTotals
 from linkfit.fitting.penalties import Jeffreys, SmoothingPenalty, weak_prior
+from linkfit.messages import worded
 
 _FEWEST_ROWS = 50_000  # a smaller table is quick as it is
 _RUNS = 32  # from each chunk
@@ -63,6 +64,12 @@ def build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None = No
         raise OptionError(
             f"{model.estimator.limitation} It cannot choose the smoothness of s(). Use a "
             "spline of fixed size, such as ns(x, 4)."
+        )
+    if model.design.groupings and "random effects" not in model.estimator.capabilities:
+        raise OptionError(
+            f"The formula has random effects for {model.design.groupings[0].name!r}, which this "
+            f"method cannot fit. Fit it by likelihood, with {worded('lf.glm', 'no --bayes')} and "
+            "no penalty, or take those terms out."
         )
     raw_bases = {
         name: ColumnBasis(part.width, tuple((columns or {}).get(name, range(part.width))))
@@ -323,7 +330,9 @@ def sample_of(rows: Source[Rows], count: int, parameters: int) -> Source[Rows] |
     # Copying many short arrays is no work for threads, which would only pass the lock around.
     gathered = list((replace(pieces, threads=1) if rows.in_memory else pieces).each(lambda p: p))
     groups = np.array_split(range(len(gathered)), min(len(gathered), max(chunk_count(wanted), 2)))
-    return Source.of([_concatenate([gathered[i] for i in group]) for group in groups], rows.threads)
+    return Source.of(
+        [concatenate_rows([gathered[i] for i in group]) for group in groups], rows.threads
+    )
 
 
 def _values_in_a_row(chunk: Rows) -> int:
@@ -334,11 +343,16 @@ def _thin(share: float, chunk: Rows) -> Rows:
     count = len(chunk.positions)
     period = max(count // _RUNS, 1)
     chosen = np.add.outer(np.arange(0, count, period), np.arange(ceil(period * min(share, 1))))
-    chosen = chosen[chosen < count]
-    return combine_rows([chunk], lambda arrays: arrays[0].take(chosen, -1))
+    return take_rows(chunk, chosen[chosen < count])
 
 
-def _concatenate(chunks: Sequence[Rows]) -> Rows:
+def take_rows(rows: Rows, chosen: Integers) -> Rows:
+    """Select rows by their position in the chunk."""
+    return combine_rows([rows], lambda arrays: arrays[0].take(chosen, -1))
+
+
+def concatenate_rows(chunks: Sequence[Rows]) -> Rows:
+    """Join chunks of rows into one."""
     return combine_rows(chunks, partial(np.concatenate, axis=-1))
 
 
@@ -348,7 +362,7 @@ def combine_rows(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) ->
     def combine_optional(arrays: list[Any]) -> Any:
         return None if arrays[0] is None else combine(arrays)
 
-    def blocks(parts: list[MatrixBlocks]) -> MatrixBlocks:
+    def blocks(parts: Sequence[MatrixBlocks]) -> MatrixBlocks:
         numeric = [
             NumericBlock(same[0].column, combine([block.values for block in same]))
             for same in zip(*(part.numeric for part in parts), strict=True)
@@ -364,6 +378,10 @@ def combine_rows(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) ->
         offset = combine_optional([part.offset for part in parts])
         return MatrixBlocks(len(positions), parts[0].width, tuple(numeric), tuple(coded), offset)
 
+    def grouped(same: Sequence[GroupedRows]) -> GroupedRows:
+        terms = zip(*(each.terms for each in same), strict=True)
+        return GroupedRows(combine([each.codes for each in same]), tuple(map(blocks, terms)))
+
     first, positions = chunks[0], combine_optional([chunk.places for chunk in chunks])
     return Rows(
         positions,
@@ -374,4 +392,5 @@ def combine_rows(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) ->
             for name in first.extras
         },
         owned_bytes=0,
+        groups=tuple(map(grouped, zip(*(chunk.groups for chunk in chunks), strict=True))),
     )

@@ -106,7 +106,7 @@ class _RefitData:
         if self._frequency is not None:
             extras = {**extras, "frequency": self._frequency[places].astype(float)}
         response = rows.response if self._response is None else self._response[places].astype(float)
-        return Rows(rows.positions, rows.parts, response, extras, rows.owned_bytes)
+        return replace(rows, response=response, extras=extras)
 
     def _table(self, table: TableChunk) -> TableChunk:
         own, columns = slice(table.start, table.start + table.rows), dict[str, object]()

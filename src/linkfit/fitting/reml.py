@@ -287,7 +287,7 @@ class _RemlCriterion:
             return rows - unpenalised
         residual_df, parameters = guess or rows - unpenalised, self.maximum.optimum.parameters
         for _ in range(30):  # Newton's method in the log of the dispersion
-            first, second = _saturated_derivatives(
+            _, first, second = saturated_loglik(
                 self.inner, parameters, self._deviance / residual_df
             )
             slope, curvature = (residual_df + unpenalised) / 2 + first, residual_df / 2 - second
@@ -507,10 +507,10 @@ def _logdet_gradient(objective: RowLikelihood, parameters: Floats, root: Floats)
     return objective.batches.sum(partial(_batch_logdet_gradient, objective, parameters, root))
 
 
-def _saturated_derivatives(
+def saturated_loglik(
     objective: RowLikelihood, parameters: Floats, dispersion: float
-) -> tuple[float, float]:
-    """The first two derivatives of the saturated log-likelihood in the log dispersion.
+) -> tuple[float, float, float]:
+    """The saturated log-likelihood, and its first two derivatives in the log dispersion.
 
     As in mgcv, a prior weight divides its row's dispersion.
     """
@@ -524,7 +524,7 @@ def _saturated_derivatives(
         return np.sum(outcome.copies * rows, axis=1, where=outcome.copies > 0)
 
     below, at, above = objective.batches.sum(sums)
-    return (above - below) / (2 * _STEP), (above - 2 * at + below) / _STEP**2
+    return at, (above - below) / (2 * _STEP), (above - 2 * at + below) / _STEP**2
 
 
 def _batch_logdet_gradient(

@@ -71,8 +71,8 @@ class DegreesOfFreedom(Protocol):
     def single(self, jacobian: Floats) -> Floats:
         """Those of each row's linear function of the parameters."""
 
-    def joint(self, constraints: Floats) -> float:
-        """Those of the covariance of some independent linear functions."""
+    def f_test(self, constraints: Floats) -> tuple[float, float]:
+        """`NormalApproximation.f_test`, for some independent linear functions."""
 
     def summarised(self) -> "DegreesOfFreedom":
         """The same, or fewer, in a form that is quick for any number of estimates."""
@@ -104,13 +104,9 @@ class NormalApproximation:
     def f_test(self, constraints: Floats) -> tuple[float, float]:
         """The factor that makes a Wald statistic F, and that F's denominator degrees of freedom.
 
-        With `own_df` it is Hotelling's test, which does not exist unless those are positive.
+        The test does not exist unless those are positive.
         """
-        if not self.own_df:
-            return 1.0, self.test_df
-        df = self.own_df.joint(constraints)
-        denominator_df = df - len(constraints) + 1
-        return denominator_df / df, denominator_df
+        return self.own_df.f_test(constraints) if self.own_df else (1.0, self.test_df)
 
     def for_rows(self) -> "NormalApproximation":
         """The same with quicker degrees of freedom, for one estimate in each row of the data."""

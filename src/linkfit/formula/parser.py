@@ -172,6 +172,7 @@ def _parse_formula(typed: str) -> Formula:
         raise formula_error("A formula needs a ~, as in 'y ~ x'.", typed, max(typed.find("="), 0))
     left = None if parser.next.text == "~" else parser.expression()
     parser.expect("~")
+    parser.in_terms = True
     right = parser.expression()
     parser.expect("")
     return Formula(typed, left, right)
@@ -202,7 +203,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_SPELLINGS = {"**": "^", "//": "%/%", "&&": "&", "||": "|"}
+_SPELLINGS = {"**": "^", "//": "%/%", "&&": "&"}
 _WORD_OPERATORS = {"and": "&", "or": "|", "in": "%in%"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _ESCAPE = re.compile(
@@ -212,9 +213,10 @@ _ESCAPE = re.compile(
 """The escapes that R and Python share, so that the ``repr`` of any level is valid in a formula."""
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+BARS = ("|", "||")
 _NOT, _SIGN, _POWER = 3, 9, 10
 _PRECEDENCE = {
-    "|": 1,
+    **dict.fromkeys(BARS, 1),
     "&": 2,
     **dict.fromkeys(COMPARISONS, 4),
     **dict.fromkeys(["+", "-"], 5),
@@ -256,6 +258,8 @@ class _Parser:
     def __init__(self, typed: str) -> None:
         self.typed, self.tokens = typed, list(_tokenize(typed))
         self.place, self.next, self.depth = 0, self.tokens[0], 0
+        self.in_terms = False
+        """Whether operators combine terms here. Elsewhere ``||`` is just another way to say or."""
 
     def advance(self) -> _Token:
         token = self.next
@@ -281,6 +285,7 @@ class _Parser:
     def infix(self) -> tuple[str, int]:
         """The next token as an operator, with its precedence: 0 if it is not one."""
         symbol = _WORD_OPERATORS.get(self.next.text, self.next.text)
+        symbol = "|" if symbol == "||" and not self.in_terms else symbol
         return symbol, _PRECEDENCE.get(symbol, 0)
 
     def expression(self, above: int = 0) -> Node:
@@ -346,6 +351,7 @@ class _Parser:
 
     def call(self, function: str, start: int, closing: str) -> Node:
         arguments: list[tuple[str | None, Node]] = []
+        outside, self.in_terms = self.in_terms, False
         while self.next.text != closing:
             keyword = None
             if self.next.kind == "name" and self.tokens[self.place + 1].text == "=":
@@ -356,6 +362,7 @@ class _Parser:
                 break
             self.advance()
         self.expect(closing)
+        self.in_terms = outside
         match function, arguments:
             case "Q", [(None, Literal(value=str(name)))]:  # patsy's way to quote a name
                 return Name(quote_name(name), start, name)

@@ -10,6 +10,7 @@ from linkfit import limits
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import FormulaError, listing
 from linkfit.formula.parser import (
+    BARS,
     COMPARISONS,
     Chain,
     Dot,
@@ -50,6 +51,8 @@ class Expansion:
     text: str
     """The expanded right side, as a formula."""
 
+    random: tuple["RandomExpansion", ...] = ()
+
     @cached_attribute
     def variables(self) -> tuple[Node, ...]:
         """The distinct variables of the terms, in order of first use."""
@@ -57,9 +60,24 @@ class Expansion:
 
     @cached_attribute
     def columns(self) -> tuple[str, ...]:
-        """The data columns that the terms and offsets read."""
-        nodes = self.variables + self.offsets
+        """The data columns that the terms, offsets and random effects read."""
+        nodes = self.variables + self.offsets + tuple(each.node for each in self.random)
         return tuple(dict.fromkeys(name.name for node in nodes for name in names_in(node)))
+
+
+@dataclass(frozen=True, eq=False)
+class RandomExpansion:
+    """A random-effect term, such as ``(1 + x | school/class)``, with both its sides expanded."""
+
+    node: Chain
+    effects: Expansion
+    groupings: tuple[tuple[Node, ...], ...]
+    """The variables of each grouping: ``school/class`` gives ``school`` and ``school:class``."""
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the bar is single."""
+        return self.node.symbols == ("|",)
 
 
 @lru_cache(maxsize=128)
@@ -86,18 +104,48 @@ def expand(formula: Formula, others: tuple[str, ...] = ()) -> Expansion:
                 raise expander.error_at(
                     "An offset cannot be in an interaction. Add it with +.", node
                 )
+            if _is_bar(node) and len(product) > 1:
+                raise expander.error_at(
+                    "A random effect cannot be in an interaction. Add it with +, and put any "
+                    "slope inside it, as in (1 + x | group).",
+                    node,
+                )
+    bars = [node for node, *_ in products if isinstance(node, Chain) and _is_bar(node)]
     offsets = [node for node, *_ in products if isinstance(node, FunctionCall) and _is_offset(node)]
-    products = [product for product in products if not _is_offset(product[0])]
+    products = [
+        product for product in products if not (_is_offset(product[0]) or _is_bar(product[0]))
+    ]
     labels = [":".join(map(_as_term, product)) for product in products]
-    labels += [offset.text for offset in offsets]
+    labels += [offset.text for offset in offsets] + [_as_term(bar) for bar in bars]
     used = reduce(or_, terms, 0)
     return Expansion(
         expander.intercept,
         tuple(products),
         tuple(offsets),
-        tuple(node for bit, node in enumerate(nodes) if not used >> bit & 1),
+        tuple(node for bit, node in enumerate(nodes) if not (used >> bit & 1 or _is_bar(node))),
         " + ".join(labels if expander.intercept else ["0", *labels]) or "1",
+        tuple(_expand_bar(formula, bar) for bar in bars),
     )
+
+
+def _expand_bar(formula: Formula, bar: Chain) -> RandomExpansion:
+    """Expand the two sides of a random-effect term, each as a formula of its own."""
+
+    def refusal(message: str, node: Node) -> FormulaError:
+        return formula_error(message, formula.typed, node.start)
+
+    inner = [node for side in bar.operands for node in walk(side, in_calls=False)]
+    for node in (*bar.operands[2:], *inner):
+        if len(bar.operands) > 2 or _is_bar(node):
+            raise refusal("A random effect has one bar. For nested groups, write (1 | a/b).", node)
+        if isinstance(node, Dot) or _is_offset(node):
+            raise refusal(f"{node.text} cannot be part of a random effect.", node)
+    effects, groups = (expand(Formula(formula.typed, formula.left, x)) for x in bar.operands)
+    if not (effects.intercept or effects.terms):
+        raise refusal("This random effect is empty. For an intercept, write (1 | group).", bar)
+    if not groups.terms:
+        raise refusal("The bar must be followed by the column of groups.", bar.operands[1])
+    return RandomExpansion(bar, effects, groups.terms)
 
 
 def update_formula(old: str, change: str) -> str:
@@ -126,6 +174,12 @@ def has_dot(formula: Formula) -> bool:
     return any(isinstance(node, Dot) for node in walk(formula.right))
 
 
+def has_random_effects(typed: str) -> bool:
+    """Whether a formula has a term such as ``(1 | group)``."""
+    formula = parse_formula(typed)
+    return "|" in typed and any(map(_is_bar, walk(formula.right, in_calls=False)))
+
+
 class _TermExpander:
     """Applies the formula operators (Wilkinson-Rogers notation) to sets of terms.
 
@@ -146,6 +200,8 @@ class _TermExpander:
         match node:
             case Name() | FunctionCall():
                 return {self.variable(node): None}
+            case Parentheses() if _is_bar(node.inner):
+                return {self.variable(node.inner): None}
             case Parentheses():
                 return self.expand(node.inner)
             case Dot():
@@ -177,9 +233,9 @@ class _TermExpander:
     def check_condition(self, node: Node) -> None:
         """Refuse a condition outside ``I()`` that would absorb the terms around it."""
         operands = node.operands if isinstance(node, Chain) else ()
-        if isinstance(node, Chain) and node.symbols[0] == "|":
+        if _is_bar(node):
             raise self.error_at(
-                "A bare | has no meaning here: there are no random effects, and the formula for "
+                "A random effect goes in parentheses, as in x + (1 | group), and the formula for "
                 f"zeros goes in {mention('zero')}. For a logical 'or', write I(a | b).",
                 operands[1],
             )
@@ -262,7 +318,7 @@ class _TermExpander:
         """The message for that error. It suggests terms of the same column, as log(x) for x."""
         columns = {name.name for name in names_in(node)}
         related = [
-            each.text
+            _as_term(each)
             for text, each in self.nodes.items()
             if self.bit[text] & present and any(name.name in columns for name in names_in(each))
         ]
@@ -300,6 +356,10 @@ class _TermExpander:
 
 def _is_offset(node: Node) -> bool:
     return isinstance(node, FunctionCall) and node.function in ("offset", "stats::offset")
+
+
+def _is_bar(node: Node) -> bool:
+    return isinstance(node, Chain) and node.symbols[0] in BARS
 
 
 def _is_condition(node: Node) -> bool:

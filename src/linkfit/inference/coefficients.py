@@ -18,7 +18,13 @@ from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.families.base import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import is_binary
-from linkfit.fitting.uncertainty import critical_value
+from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, critical_value
+from linkfit.inference.mixed.profile import (
+    PROFILE_WORK,
+    coefficient_intervals,
+    coefficient_signed_roots,
+    profile_work,
+)
 from linkfit.inference.profile import profile_intervals, signed_root, signed_roots
 from linkfit.messages import Message, in_python
 
@@ -46,20 +52,24 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     """Compute confidence intervals: by default, by profile likelihood if the fit allows it."""
     if method in ("profile", "wald"):
         instead = f"Leave method out, for {fit.uncertainty.terms.adjective} intervals."
-        fit.require("maximum", f"A {method} interval".replace("wald", "Wald"), instead)
+        fit.require("tests", f"A {method} interval".replace("wald", "Wald"), instead)
     check_choice("interval method", method, ["hdi", None] if fit.can("posterior") else _METHODS)
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
             "or robust standard errors is not based on a likelihood alone. Use method='wald'."
         )
-    if method != "wald" and _has_profile(fit):
+    if (method != "wald" and _has_profile(fit)) or (method == "profile" and fit.random):
         kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
         return Intervals(_profile(fit, level), kind)
-    estimates = fit.coefficients.estimates(fit.uncertainty, level)
-    kind = fit.uncertainty.terms.intervals or (
-        "t" if fit.uncertainty.interval_df < np.inf else "Wald"
-    )
+    if fit.random and not fit.is_linear:  # between-within degrees of freedom are for tables
+        return _from_uncertainty(fit, NormalApproximation(fit.parameters, fit.normal.root), level)
+    return _from_uncertainty(fit, fit.uncertainty, level)
+
+
+def _from_uncertainty(fit: Fit, uncertainty: Uncertainty, level: float) -> Intervals:
+    estimates = fit.coefficients.estimates(uncertainty, level)
+    kind = uncertainty.terms.intervals or ("t" if uncertainty.interval_df < np.inf else "Wald")
     return Intervals(np.column_stack([estimates.conf_low, estimates.conf_high]), kind)
 
 
@@ -77,7 +87,9 @@ def profile_to_save(fit: Fit) -> Floats | None:
     """The 95% profile intervals, if they are known already or would not take long to find."""
     size, regular = fit.layout.size, not (fit.solution.separation or fit.solution.boundary)
     small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
-    quick = regular and small and fit.model.rows.in_memory
+    quick = (
+        is_quick_to_profile(fit) if fit.random else regular and small and fit.model.rows.in_memory
+    )
     if _has_profile(fit) and (quick or fit.is_cached(("profile", SAVED_LEVEL))):
         with suppress(ConvergenceError):
             return _profile(fit, SAVED_LEVEL)
@@ -90,7 +102,9 @@ def _build_table(fit: Fit, level: float) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         statistic, tests = estimate / (np.nan if fit.statistics.exact else std_error), "Wald"
     found, reason = None, f"the model is large; {in_python('confint()')} gives profile ones"
-    if not _has_profile(fit) or is_quick_to_profile(fit):
+    if fit.uncertainty.own_df:
+        found = _from_uncertainty(fit, fit.uncertainty, level)
+    elif not _has_profile(fit) or is_quick_to_profile(fit):
         try:
             found = intervals(fit, level)
             if fit.estimator.reduces_bias and _has_profile(fit):
@@ -141,11 +155,14 @@ def exponentiate_table(table: pd.DataFrame) -> pd.DataFrame:
 
 def _profile(fit: Fit, level: float) -> Floats:
     critical_value(level)
-    return fit.cached(("profile", level), partial(profile_intervals, fit, level)).copy()
+    compute = coefficient_intervals if fit.random else profile_intervals
+    return fit.cached(("profile", level), partial(compute, fit, level)).copy()
 
 
 def is_quick_to_profile(fit: Fit) -> bool:
     """Whether a table can afford to refit the model for each of its intervals or tests."""
+    if fit.random:
+        return profile_work(fit, len(fit.coefficients)) <= PROFILE_WORK
     return _profile_cost(fit) <= PROFILE_LIMIT
 
 
@@ -215,6 +232,8 @@ def _compute_signed_roots(fit: Fit) -> Floats:
 
     It is NaN for a coefficient that has no estimate, or without which the model cannot be fitted.
     """
+    if fit.random:
+        return coefficient_signed_roots(fit)
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.numerical_context():
         max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
@@ -227,9 +246,11 @@ def _compute_signed_roots(fit: Fit) -> Floats:
 
 def overall_f(fit: Fit) -> tuple[float, int, float] | None:
     """The overall F test of a linear model: statistic, numerator df and p-value; otherwise None."""
+    if not (fit.is_linear and fit.rests_on_likelihood and fit.has_independent_rows):
+        return None
     full, null = fit.statistics, fit.statistics.null
     df = round(null.df_resid - full.df_resid)
-    if not (fit.is_linear and fit.rests_on_likelihood and df > 0) or full.exact:
+    if df <= 0 or full.exact:
         return None
     statistic = max(null.deviance - full.deviance, 0) / df / full.dispersion
     return statistic, df, float(special.fdtrc(df, full.df_resid, statistic))

@@ -47,7 +47,13 @@ def cluster_columns(cluster: object) -> tuple[str, ...] | None:
 
 
 def check_options(
-    *, vcov: object, cluster: object, survey: object, test: object, weights: object, method: str
+    *,
+    vcov: object,
+    cluster: object,
+    survey: object,
+    test: object,
+    weights: object,
+    method: str | None,
 ) -> None:
     """Refuse options that are unknown, or that conflict."""
     if vcov is not None:

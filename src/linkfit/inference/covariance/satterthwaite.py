@@ -75,6 +75,12 @@ class Satterthwaite:
             )
         )
 
+    def f_test(self, constraints: Floats) -> tuple[float, float]:
+        """The factor and denominator degrees of freedom of Hotelling's test."""
+        df = self.joint(constraints)
+        denominator_df = df - len(constraints) + 1
+        return denominator_df / df, denominator_df
+
     def summarised(self) -> "Satterthwaite":
         """Drop the leverages of single clusters, leaving sums that are quick and can be saved."""
         return Satterthwaite(

@@ -1,0 +1,190 @@
+"""The random-effect terms of a formula: each grouping's levels, and its columns of ``Z``.
+
+A grouping may have millions of levels, far more than a factor may. So its levels are kept as arrays
+of the data's own values, and the work on a chunk depends only on the levels in that chunk.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linkfit import limits
+from linkfit.arrays import Integers
+from linkfit.data.columns import Column, Factor, Kind, cached_attribute, format_level, sort_levels
+from linkfit.design.model_frame import ModelFrame
+from linkfit.design.model_matrix import ModelMatrixSpec
+from linkfit.formula.values import Value
+
+LevelValues: TypeAlias = tuple[NDArray[Any], ...]
+"""For each variable of a grouping, its value at each level: a number, or a label."""
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """The left side of one term such as ``(1 + x | g)``."""
+
+    matrix: ModelMatrixSpec
+    correlated: bool
+    """False for ``||``, which makes each column's effect independent of the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A grouping factor, with all the random-effect terms that share it."""
+
+    keys: tuple[str, ...]
+    """The variables that it crosses, as keys of the design's expressions."""
+
+    name: str
+    """Such as ``school`` or ``school:class``."""
+
+    kinds: tuple[Kind, ...]
+    values: LevelValues
+    terms: tuple[RandomTerm, ...]
+
+    def __reduce__(self) -> tuple[type["Grouping"], tuple[object, ...]]:
+        """Pickle without cached values, since every pass on a cluster sends this to the workers."""
+        return Grouping, tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def size(self) -> int:
+        """The number of levels."""
+        return len(self.values[0])
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of each effect that a level has, such as ``Intercept``."""
+        return [column.name for term in self.terms for column in term.matrix.columns]
+
+    @property
+    def blocks(self) -> list[range]:
+        """The sets of `columns` whose effects may be correlated with each other."""
+        blocks: list[range] = []
+        for term in self.terms:
+            start, width = blocks[-1].stop if blocks else 0, term.matrix.width
+            step = width if term.correlated else 1
+            blocks += [range(first, first + step) for first in range(start, start + width, step)]
+        return blocks
+
+    @cached_attribute
+    def levels(self) -> list[str]:
+        """The label of each level. Those of crossed variables are joined by colons."""
+        labels = (
+            [_label(value, kind) for value in values.tolist()]
+            for values, kind in zip(self.values, self.kinds, strict=True)
+        )
+        return [":".join(each) for each in zip(*labels, strict=True)]
+
+    def codes(self, columns: Sequence[Column]) -> Integers:
+        """Each row's level, given a column for each of the `keys`; -1 if it is new or missing."""
+        rows, found = _distinct_in(columns)
+        codes: Integers = self._index.get_indexer(_as_index(found))[rows]
+        for column in columns:
+            if not column.clean:
+                codes[column.missing()] = -1
+        return codes
+
+    @cached_attribute
+    def _index(self) -> pd.Index:
+        index = _as_index(self.values)
+        index.get_indexer(index[:1])  # pandas builds its hash table on first use, without a lock
+        return index
+
+
+@dataclass(frozen=True)
+class GroupLevels:
+    """The levels of a grouping that occur in some rows. Those of two chunks can be added."""
+
+    name: str
+    runs: tuple[LevelValues, ...]
+    """Lists of levels, which may overlap."""
+
+    orders: tuple[tuple[str, ...] | None, ...]
+    """For each categorical variable, its categories in order."""
+
+    @staticmethod
+    def of(name: str, keys: tuple[str, ...], frame: ModelFrame) -> "GroupLevels":
+        """Find the levels in the complete rows of one chunk."""
+        columns = grouping_columns(keys, frame.values)
+        orders = (c.levels if isinstance(c, Factor) and c.kind != "text" else None for c in columns)
+        return GroupLevels(name, (_distinct_in(columns)[1],), tuple(orders))
+
+    def __add__(self, other: "GroupLevels") -> "GroupLevels":
+        """Merge lazily: short lists accumulate until they justify a pass over the long one."""
+        both = GroupLevels(self.name, self.runs + other.runs, self.orders)
+        sizes = [len(run[0]) for run in both.runs]
+        if sum(sizes) < 4 * max(*sizes, 2**16):
+            return both
+        return GroupLevels(self.name, (both._merged(),), self.orders)
+
+    def in_order(self) -> LevelValues:
+        """The distinct levels, sorted as a factor's are, with the first variable slowest."""
+        values = self._merged()
+        ranks = [_ranks(each, order) for each, order in zip(values, self.orders, strict=True)]
+        order = np.lexsort(ranks[::-1])
+        return tuple(each[order] for each in values)
+
+    def _merged(self) -> LevelValues:
+        joined = [np.concatenate(each) for each in zip(*self.runs, strict=True)]
+        values = _cross([pd.factorize(each) for each in joined])[1]
+        limits.check(len(values[0]), limits.GROUPS, f"{self.name!r} has {{}} levels")
+        return values
+
+
+def grouping_columns(keys: Sequence[str], values: Mapping[str, Value]) -> list[Column]:
+    """Select a grouping's variables from the values of a model frame."""
+    return [cast(Column, values[key]) for key in keys]
+
+
+def _distinct_in(columns: Sequence[Column]) -> tuple[Integers, LevelValues]:
+    """Each row's position among the combinations of values that occur, and those combinations."""
+    return _cross([_factorize(column) for column in columns])
+
+
+def _factorize(column: Column) -> tuple[Integers, NDArray[Any]]:
+    if isinstance(column, Factor):
+        rows, used = pd.factorize(column.codes)
+        labels = column.levels or ("",)  # a column of missing values has none
+        return rows, np.array([labels[code] for code in used.tolist()], dtype=object)
+    rows, values = pd.factorize(
+        column.values if column.exact is None else column.exact, use_na_sentinel=False
+    )
+    whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2.0**63
+    return rows, values.astype(np.int64) if whole else values
+
+
+def _cross(variables: Sequence[tuple[Integers, NDArray[Any]]]) -> tuple[Integers, LevelValues]:
+    """Combine the codes and distinct values of several variables."""
+    rows, first = variables[0]
+    crossed: LevelValues = (first,)
+    for codes, values in variables[1:]:
+        rows, cells = pd.factorize(rows * len(values) + codes)
+        earlier, own = np.divmod(cells, max(len(values), 1))
+        crossed = *(each[earlier] for each in crossed), values[own]
+    return rows, crossed
+
+
+def _as_index(values: LevelValues) -> pd.Index:
+    indexes = [pd.Index(each, dtype=each.dtype) for each in values]
+    return indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
+
+
+def _ranks(values: NDArray[Any], order: Sequence[str] | None) -> NDArray[Any]:
+    """Numbers that sort as these values do: by value, by category, or else alphabetically."""
+    if values.dtype != object:
+        return values
+    order = order or sort_levels(pd.unique(values))
+    return pd.Index(np.array(order, dtype=object), dtype=object).get_indexer(
+        pd.Index(values, dtype=object)
+    )
+
+
+def _label(value: str | float, kind: Kind) -> str:
+    if kind == "boolean":
+        return str(bool(value))
+    is_exact = isinstance(value, str) or (kind == "number" and isinstance(value, int))
+    return str(value) if is_exact else format_level(float(value), kind)

@@ -1,0 +1,1 @@
+"""Mixed models: the marginal likelihood of a model with random effects, and its maximum."""

@@ -1,0 +1,1 @@
+"""What is particular to mixed models: variance components, their intervals, and tests."""
