@@ -19,6 +19,7 @@ subtrees:
       - file: docs/data
       - file: docs/hard-models
       - file: docs/smooths
+      - file: docs/mixed
       - file: docs/robust-errors
       - file: docs/error-rates
       - file: docs/penalised

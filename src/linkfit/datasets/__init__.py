@@ -94,6 +94,11 @@ TABLES = {
         "survey",
         levels={"sch.wide": ["No", "Yes"], "stype": ["E", "H", "M"]},
     ),
+    "beetles": _BundledTable(
+        "Beetles caught in traps at 24 sites: overdispersed counts in groups",
+        "Simulated",
+        levels={"grazing": ["ungrazed", "grazed"]},
+    ),
     "bioChemists": _BundledTable(
         "Articles by doctoral students in biochemistry: counts with many zeros",
         "Long (1990)",
@@ -159,6 +164,11 @@ TABLES = {
             "Age": ["F0", "F1", "F2", "F3"],
             "Lrn": ["AL", "SL"],
         },
+    ),
+    "recovery": _BundledTable(
+        "Knee flexion at six visits in a trial of care after surgery: repeated measures",
+        "Simulated",
+        levels={"care": ["usual", "exercise"]},
     ),
     "students": _BundledTable("Study habits and passing a test: a binary response", "Simulated"),
     "tweets": _BundledTable("Retweets and how funny the tweet is: counts", "Simulated"),
