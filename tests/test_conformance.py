@@ -87,6 +87,21 @@ def average_predictions(fit):
     assert_allclose(table.estimate, average(fit, region="north"))
 
 
+def marginal_means(fit):
+    """With one factor, each mean is a prediction at the means of the numbers."""
+    held = {name: 0.5 for name in fit.design.variables if name != "region"}
+    means = lf.marginal_means(fit, "region", at=held, letters=not is_lda(fit))
+    columns = ["estimate", "std_error", "conf_low", "conf_high"]
+    assert_allclose(
+        means[columns], lf.predictions(fit, lf.grid(fit, "region", held))[columns], 1e-6
+    )
+
+
+def ratios_of_averages(fit):
+    table = lf.marginal_effects(fit, {"x": [0, 0.1]}, comparison="ratio", weighted=False)
+    assert_allclose(table.estimate, average(fit, x=0.1) / average(fit, x=0))
+
+
 def ratios(fit):
     table = lf.ratios(fit, {"z": 2})
     assert table.estimate.between(table.conf_low, table.conf_high).all() or fit.method == "lda"
@@ -271,6 +286,8 @@ MAY_REFUSE = {
     errors_of_predictions: never,
     pairwise: never,
     average_predictions: never,
+    marginal_means: never,
+    ratios_of_averages: never,
     ratios: lambda fit: not any(predictor.ratio for predictor in fit.family.predictors),
     subgroups: lambda fit: is_lda(fit) or fit.family.name == "multinomial",
     standardized: never,

@@ -34,6 +34,7 @@ from .inference.diagnostics.collinearity import vif
 from .inference.diagnostics.influence import dfbetas, influence
 from .inference.effects.boundary import decision_boundary
 from .inference.effects.marginal import marginal_effects
+from .inference.effects.means import marginal_means
 from .inference.effects.pairwise import average_predictions, pairwise
 from .inference.effects.ratios import odds, probability, ratios, standardized
 from .inference.effects.subgroups import subgroups
@@ -114,6 +115,7 @@ __all__ = [
     "load",
     "loo",
     "marginal_effects",
+    "marginal_means",
     "odds",
     "pairwise",
     "plot",

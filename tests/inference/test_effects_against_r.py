@@ -124,7 +124,7 @@ def test_a_ratio_for_ten_units_keeps_the_profile_interval():
 def test_tukeys_tail_is_scipys():
     from scipy.stats import studentized_range
 
-    from linkfit.inference.effects.pairwise import range_tail
+    from linkfit.inference.effects.multiplicity import range_tail
 
     widths = np.array([0.5, 3.9, 7.0])
     for means, df in (3, 10), (200, 1), (40, np.inf):

@@ -5,7 +5,7 @@ parameters, for the delta method. Such arrays can be added and subtracted as the
 with draws, that axis holds the value under each draw instead.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -25,6 +25,7 @@ from linkfit.fitting.uncertainty import Estimates, Quantity
 from linkfit.formula.expressions import DataColumn, Expression
 from linkfit.formula.values import column_of
 from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.effects.balanced import BalancedGrid
 from linkfit.inference.effects.population import (
     Cell,
     Population,
@@ -35,6 +36,7 @@ from linkfit.inference.effects.population import (
 from linkfit.inference.effects.variables import (
     LIST_TYPES,
     fill_typical,
+    parse_variables,
     sort_cells,
     to_pandas_column,
 )
@@ -116,15 +118,24 @@ def tabulate_averages(
     at: object,
     by: str | Sequence[str] | None,
     labels: Mapping[str, Any],
+    assigned: Collection[str] = (),
 ) -> pd.DataFrame:
     """Tabulate averages in long form: by outcome, then by ``labels``, and then by group.
 
     ``compute`` turns one group's averages and gradients into columns, outcome by outcome.
+    ``assigned`` names variables that every measure sets, so that a grid need not vary them.
     """
     fit, outcomes, names = averaging.fit, list(averaging.response.links), parse_by(by)
-    if isinstance(at, str):
-        check_choice("at", at, ["average", "mean"])
-    groups = Groups.of(fit, population if isinstance(at, str) else Population.given(fit, at), names)
+    attributes = {}
+    if not isinstance(at, str):
+        population = Population.given(fit, at)
+    elif at == "balanced":
+        grid = BalancedGrid.of(fit, population, parse_variables(fit.design, names))
+        population = grid.population(set(assigned) - set(names))
+        attributes = grid.attributes([*assigned, *names])
+    else:
+        check_choice("at", at, ["average", "mean", "balanced"])
+    groups = Groups.of(fit, population, names)
     batches = groups.at_means(fit) if isinstance(at, str) and at == "mean" else [groups]
     with fit.model.rows.numerical_context():
         results = [
@@ -142,7 +153,7 @@ def tabulate_averages(
     columns |= {
         name: np.column_stack([each[name] for each in results]).ravel() for name in results[0]
     }
-    return pd.DataFrame(columns)
+    return UntruncatedFrame.of(pd.DataFrame(columns), **attributes)
 
 
 def parse_by(by: Any) -> list[str]:
@@ -201,12 +212,14 @@ def tidy_with_tests(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[
     }
 
 
-def annotate_table(table: pd.DataFrame, fit: Fit, title: str, level: float) -> pd.DataFrame:
-    """Record the title, response and interval method in ``attrs``, for `table` to print."""
-    response = fit.design.response.label
-    return UntruncatedFrame.of(
-        table, **table_attributes(fit, level), title=title, response=response
-    )
+def annotate_table(
+    table: pd.DataFrame, fit: Fit, title: str, level: float, heading: str | None = None
+) -> pd.DataFrame:
+    """Record in ``attrs`` what `table` prints, including any ``heading`` for the estimates."""
+    attributes = table_attributes(fit, level)
+    if heading:
+        attributes["labels"] = {**fit.design.labels, "estimate": heading}
+    return UntruncatedFrame.of(table, **attributes, title=title, response=fit.design.response.label)
 
 
 def rename_reserved(columns: Mapping[str, Any]) -> dict[str, Any]:

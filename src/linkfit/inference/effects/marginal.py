@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.coefficients import estimates_risks, exponentiate_table
 from linkfit.inference.effects.average import (
     Averaging,
     AveragingChunk,
@@ -24,7 +25,7 @@ from linkfit.inference.effects.average import (
     tidy_with_tests,
 )
 from linkfit.inference.effects.population import Population
-from linkfit.inference.effects.slopes import Counterfactuals, PredictionSlopes
+from linkfit.inference.effects.slopes import Counterfactuals, PredictionSlopes, UnitIncrease
 from linkfit.inference.effects.variables import (
     Levels,
     VariableUsage,
@@ -43,6 +44,7 @@ def marginal_effects(
     at: object = "average",
     by: str | Sequence[str] | None = None,
     *,
+    comparison: str = "difference",
     scale: str = "response",
     level: float = 0.95,
     weighted: bool | None = None,
@@ -58,10 +60,15 @@ def marginal_effects(
         Columns of the data; by default, all that have coefficients. A mapping such as
         ``{"age": [20, 30]}`` compares chosen values with the first.
     at
-        ``"average"`` over the fitted rows; ``"mean"``, for one row of means and modes; or a table,
+        ``"average"`` over the fitted rows; ``"mean"``, for one row of means and modes;
+        ``"balanced"``, over every combination of levels, with numbers at their means; or a table,
         such as `grid` makes, over whose rows to average.
     by
         Columns to group by, with an average for each group. They need not be in the model.
+    comparison
+        ``"difference"``, or ``"ratio"`` for ratios of average predictions, such as marginal risk
+        ratios. A number then rises by 1 in every row. Standard errors, tests and intervals are
+        those of the ratio's logarithm.
     scale
         One of the family's scales.
     weighted
@@ -81,6 +88,12 @@ def marginal_effects(
     """
     check_fits("lf.marginal_effects", [fit])
     critical_value(level)
+    check_choice("comparison", comparison, ["difference", "ratio"])
+    if (is_ratio := comparison == "ratio") and scale == "link":
+        raise OptionError(
+            "A ratio of linear predictors has no meaning. Leave scale out or, for the ratios that "
+            "the link gives, use lf.ratios."
+        )
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
@@ -93,21 +106,29 @@ def marginal_effects(
             usage.name: comparison_levels(usage, population, wanted[usage.name]) for usage in usages
         }
         continuous = [usage for usage in usages if levels[usage.name] is None]
-        rows = [(u.name, "slope between steps" if u.has_steps else "slope") for u in continuous]
         factors = {name: each for name, each in levels.items() if each}
+        rows = [
+            (u.name, "+1" if is_ratio else "slope" + " between steps" * u.has_steps)
+            for u in continuous
+        ]
         for name, (_, (reference, *others)) in factors.items():
-            rows += [(name, f"{other} - {reference}") for other in others]
+            rows += [(name, f"{other} {'/' if is_ratio else '-'} {reference}") for other in others]
         check_size(fit, response, len(rows))
-        measures: list[RowMeasure] = (
-            [PredictionSlopes.of(fit, continuous, population)] if continuous else []
-        )
-        for name, each in factors.items():
-            measures.append(_ReferenceContrasts(Counterfactuals.of(fit, {name: each.values})))
+        pairs = [Counterfactuals.of(fit, {name: each.values}) for name, each in factors.items()]
+        measures: list[RowMeasure]
+        if is_ratio:
+            measures = [*(UnitIncrease(fit, usage) for usage in continuous), *pairs]
+            sizes = [2] * len(continuous) + [len(each.labels) for each in factors.values()]
+        else:
+            measures = [PredictionSlopes.of(fit, continuous, population)] if continuous else []
+            measures += map(_ReferenceContrasts, pairs)
     position = {name: position for position, name in enumerate(wanted)}
     order = np.argsort([position[name] for name, _ in rows], kind="stable")
 
-    def compute(values_and_gradients: Floats) -> ResultColumns:
-        effects = as_quantity(values_and_gradients[:, order])
+    def compute(averages: Floats) -> ResultColumns:
+        effects = as_quantity(
+            (_log_ratios(fit, averages, sizes) if is_ratio else averages)[:, order]
+        )
         estimates = summarise_quantity(fit, effects, level)
         # Where every row is separated, the curve is flat at them all and steep between them.
         flat = np.tile(order < len(continuous), len(response.links)) & (estimates.estimate == 0)
@@ -117,10 +138,23 @@ def marginal_effects(
 
     terms, contrasts = zip(*(rows[i] for i in order), strict=True)
     labels = {"term": terms, "contrast": contrasts}
-    averaging = Averaging(fit, response, measures, len(rows))
+    averaging = Averaging(fit, response, measures, len(rows) + is_ratio * len(wanted))
     table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
-    title = _TITLES[at] if isinstance(at, str) else "Marginal effects"
+    if is_ratio:
+        is_risk = scale == "response" and (fit.family.kind.has_trials or estimates_risks(fit))
+        title, heading = "Ratios of average predictions", "Risk ratio" if is_risk else "Ratio"
+        return annotate_table(exponentiate_table(table), fit, title, level, heading)
+    title = _TITLES.get(at if isinstance(at, str) else "", "Marginal effects")
     return annotate_table(table, fit, title, level)
+
+
+def _log_ratios(fit: Fit, averages: Floats, sizes: Sequence[int]) -> Floats:
+    """In each run of these sizes, the logarithm of each average over the first, with gradients."""
+    logs = np.log(averages)
+    if not fit.sample:
+        logs[..., 1:] = averages[..., 1:] / averages[..., :1]
+    runs = np.split(logs, np.cumsum(sizes)[:-1], axis=1)
+    return np.hstack([run[:, 1:] - run[:, :1] for run in runs])
 
 
 def comparison_levels(

@@ -1,7 +1,8 @@
-"""The two measures that effects average: slopes, and counterfactual predictions.
+"""The measures that effects average: slopes, and counterfactual predictions.
 
 `PredictionSlopes` differentiates each row's prediction in a variable. `Counterfactuals` predicts
-with variables set to other values. Both rebuild only the terms that use those variables.
+with variables set to other values, and `UnitIncrease` with one raised by 1. All rebuild only the
+terms that use those variables.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -245,18 +246,9 @@ class Counterfactuals:
         return sums[:, np.argsort(np.concatenate(self.shift_groups))]
 
     def sum_by_draw(self, chunk: AveragingChunk) -> Floats:
-        def values(eta: Floats, _: slice) -> Floats:
-            return chunk.response.values(eta)
-
-        def of_setting(setting: int) -> Floats:
-            sweeps = PredictionRows(self.fit, self._batch_for(chunk, setting)).draw_blocks(
-                chunk.parameters
-            )
-            return reduce(
-                np.add, (each.totals(values, chunk.weights[each.rows]) for each in sweeps)
-            )
-
-        return np.stack(list(map(of_setting, range(sum(map(len, self.shift_groups))))), axis=1)
+        settings = range(sum(map(len, self.shift_groups)))
+        batches = (self._batch_for(chunk, setting) for setting in settings)
+        return np.stack([_sums_by_draw(self.fit, chunk, batch) for batch in batches], axis=1)
 
     def _batch_for(self, chunk: AveragingChunk, setting: int) -> RowBatch:
         everywhere = np.full(chunk.table.rows, setting)
@@ -282,6 +274,43 @@ class Counterfactuals:
             self.shift_jacobian[members] - self.shift_jacobian[first]
         )
         return values_and_gradients
+
+
+@dataclass(frozen=True)
+class UnitIncrease:
+    """Each row's prediction as it is, and with a numeric variable raised by 1."""
+
+    fit: Fit
+    usage: VariableUsage
+
+    def sum_with_gradients(self, chunk: AveragingChunk) -> Floats:
+        sums = []
+        for batch in self._batches(chunk):
+            eta = PredictionRows(self.fit, batch).eta(chunk.parameters)
+            sums.append(_weighted_sums(chunk, batch, eta)[:, : -len(eta)])
+        return np.stack(sums, axis=1)
+
+    def sum_by_draw(self, chunk: AveragingChunk) -> Floats:
+        return np.stack([_sums_by_draw(self.fit, chunk, b) for b in self._batches(chunk)], axis=1)
+
+    def _batches(self, chunk: AveragingChunk) -> list[RowBatch]:
+        name, number = self.usage.name, self.usage.as_number()
+        values = as_numbers(evaluate_column(number, chunk.table))
+        raised = {name: Numbers(values + 1, cast(Any, number.kind))}
+        rows = set_variables(
+            chunk.rows, subset_design(self.fit.design, [name]), chunk.table, raised
+        )
+        return [make_batch(self.fit, each) for each in (chunk.rows, rows)]
+
+
+def _sums_by_draw(fit: Fit, chunk: AveragingChunk, batch: RowBatch) -> Floats:
+    """For each outcome, its total under each draw."""
+
+    def values(eta: Floats, _: slice) -> Floats:
+        return chunk.response.values(eta)
+
+    blocks = PredictionRows(fit, batch).draw_blocks(chunk.parameters)
+    return reduce(np.add, (each.totals(values, chunk.weights[each.rows]) for each in blocks))
 
 
 def _weighted_sums(chunk: AveragingChunk, batch: RowBatch, eta: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit import limits
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import (
     FACTOR_KINDS,
     Column,
@@ -253,13 +253,17 @@ def cross_values(fit: Fit, population: Population, wanted: Mapping[str, Any]) ->
     axes = {
         n: resolve_values(VariableUsage.of(fit.design, n), population, v) for n, v in wanted.items()
     }
-    shape = [len(axis) for axis in axes.values()]
-    limits.check(math.prod(shape), _MOST_ROWS, "The grid has {} rows", "Ask for fewer values.")
-    places = np.indices(shape)
-    return {
-        n: axis.take(indices.ravel())
-        for (n, axis), indices in zip(axes.items(), places, strict=True)
-    }
+    positions = cross_positions({name: len(axis) for name, axis in axes.items()})
+    return {name: axis.take(positions[name]) for name, axis in axes.items()}
+
+
+def cross_positions(sizes: Mapping[str, int]) -> dict[str, Integers]:
+    """Each variable's position among its values, in every combination. The last varies fastest."""
+    varying = {name: size for name, size in sizes.items() if size > 1}
+    rows = math.prod(varying.values())
+    limits.check(rows, _MOST_ROWS, "The grid has {} rows", "Ask for fewer values.")
+    places = dict(zip(varying, np.indices(list(varying.values())), strict=True))
+    return {n: places[n].ravel() if n in places else np.zeros(rows, np.intp) for n in sizes}
 
 
 def fill_typical(fit: Fit, population: Population, columns: Mapping[str, Column]) -> TableChunk:
@@ -268,7 +272,7 @@ def fill_typical(fit: Fit, population: Population, columns: Mapping[str, Column]
     others = (
         VariableUsage.of(fit.design, name) for name in fit.design.variables if name not in columns
     )
-    held = {usage.name: _typical_value(usage, population).take(rows) for usage in others}
+    held = {usage.name: typical_value(usage, population).take(rows) for usage in others}
     return make_table({**columns, **held})
 
 
@@ -369,7 +373,7 @@ def _to_fitted_type(usage: VariableUsage, listed: list[Any]) -> Column:
         raise OptionError(f"{error} In place of a value, you may give {words}.") from None
 
 
-def _typical_value(usage: VariableUsage, population: Population) -> Column:
+def typical_value(usage: VariableUsage, population: Population) -> Column:
     """The mode or the mean. A number that enters only by steps takes an observed value."""
     raw, number = usage.raw, usage.number
     if levels := usage.design.variables[usage.name].levels:

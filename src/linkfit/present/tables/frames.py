@@ -29,6 +29,7 @@ from linkfit.present.tables.layout import (
     number_cell,
     padded_row,
 )
+from linkfit.present.tables.means import describe_means, group_letters
 
 MOST_CELLS = 50_000
 
@@ -58,6 +59,7 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
     "ess_bulk": "Bulk ESS",
     "ess_tail": "Tail ESS",
     "mcse": "MCSE",
+    "letters": "Letters",
 }
 
 _DECIMALS = {
@@ -83,7 +85,7 @@ def lay_out_frame(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -
     attrs = frame.attrs
     sd_label = {"std_error": "SD"} if _is_posterior(frame) else {}
     labels = {**sd_label, **attrs.get("labels", {}), **labels}
-    frame = _FrameLabels.of(labels, attrs.get("response")).apply(frame)
+    frame = _FrameLabels.of(labels, attrs.get("response")).apply(group_letters(frame))
     columns_with_cells = [
         *_index_columns(frame, labels, digits),
         *_data_columns(frame, labels, digits),
@@ -101,7 +103,8 @@ def lay_out_frame(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -
             rows.append(padded_row(groups[index].text, width=len(cells), role="group"))
         rows.append(TableRow(cells))
     columns = [column for column, _ in columns_with_cells]
-    return TableLayout(str(attrs.get("title", "")), columns, rows, list(_frame_notes(frame)))
+    notes = [*describe_means(frame, labels), *_frame_notes(frame)]
+    return TableLayout(str(attrs.get("title", "")), columns, rows, notes)
 
 
 def lay_out_contrasts(
