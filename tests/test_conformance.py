@@ -151,7 +151,12 @@ def nested(fit):
 
 
 def compare(fit):
-    assert fit.aic in lf.compare(fit.update(". ~ 1"), fit).aic.tolist()
+    null = fit.update(". ~ 1")
+    table = lf.compare(null, fit)
+    if fit.family.has_likelihood:
+        assert fit.aic in table.aic.tolist()
+    else:
+        assert_allclose(2 * table.loglik.diff()[1], null.deviance - fit.deviance)
 
 
 def goodness_of_fit(fit):
@@ -246,6 +251,12 @@ def roc(fit):
     assert 0 < lf.calibration(fit, **outcome).brier < 0.3
 
 
+def lift(fit):
+    result = lf.lift(fit, groups=3)
+    assert result.table.expected_rate.is_monotonic_increasing and result.table.n.sum() == fit.nobs
+    assert_allclose(result.table.actual.sum(), fit.model.totals.average * fit.model.totals.weight)
+
+
 def decision_boundary(fit):
     classes = fit.family.support == "classes"
     x = lf.decision_boundary(fit, "x", **{"between": ("0", "3")} if classes else {}).estimate
@@ -308,6 +319,7 @@ MAY_REFUSE = {
     r2: lambda fit: fit.family.name == "beta",
     classify: no_classes,
     roc: no_classes,
+    lift: lambda fit: fit.family.support == "classes" or "event" in fit.design.inputs.extras,
     decision_boundary: no_classes,
     count_probabilities: lambda fit: fit.family.support != "counts",
     summary: never,

@@ -41,7 +41,8 @@ from .inference.effects.subgroups import subgroups
 from .inference.effects.variables import grid
 from .inference.metrics.classify import classify
 from .inference.metrics.r2 import r2
-from .inference.metrics.roc import calibration, roc
+from .inference.metrics.roc import roc
+from .inference.metrics.calibration import calibration
 from .inference.posterior.checks import posterior_predictive, predictive_check, prior_predictive
 from .inference.posterior.loo import loo
 from .inference.prediction.predict import count_probabilities, predictions
@@ -61,6 +62,7 @@ from .present.tables.table import table
 from .result import Result
 from .saving import load
 from .validation import cross_validate
+from .inference.metrics.lift import lift
 
 __version__: str
 
@@ -111,6 +113,7 @@ __all__ = [
     "influence",
     "interpret",
     "lda",
+    "lift",
     "lm",
     "load",
     "loo",

@@ -184,6 +184,17 @@ def check_whole(
         raise OptionError(f"{option} must be a whole number{bounds}, not {value!r:.80}.")
 
 
+def check_names(names: Sequence[str] | None, count: int) -> list[str] | None:
+    """Check a ``names=`` option, which needs a different name for each of ``count`` models."""
+    if names is None:
+        return None
+    listed = list(map(str, names)) if isinstance(names, Iterable) else []
+    listed = [names] if isinstance(names, str) else listed
+    if not len(set(listed)) == len(listed) == count:
+        raise OptionError(f"names must be a list of {counted(count, 'name')}, all different.")
+    return listed
+
+
 def read_option(option: str, value: str | int | Sequence[int]) -> str:
     """Name an option of `lf.read` in a message. Python's users are shown both spellings.
 

@@ -583,6 +583,10 @@ class Family(ABC):
             "Use a family with a likelihood."
         )
 
+    def with_likelihood(self) -> "Family | None":
+        """For a quasi family, the family that has its variance at a dispersion of 1, if any."""
+        return None
+
     def classes(self, response: Response) -> tuple[str, ...] | None:
         """The names of the classes, a non-event first; None if the response is not a class."""
         return None

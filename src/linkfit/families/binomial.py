@@ -71,6 +71,9 @@ class QuasiBinomial(ExponentialFamily):
             "the proportion of successes."
         )
 
+    def with_likelihood(self) -> "Binomial | None":
+        return None if self.has_likelihood else Binomial(self.link)
+
     def classes(self, response: Response) -> tuple[str, ...]:
         return response.levels or ("0", "1")
 

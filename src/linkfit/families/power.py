@@ -116,6 +116,9 @@ class QuasiPoisson(PowerFamily):
     models_rates = True
     remedies = Remedies(no_likelihood=f"{mention('family', 'negative_binomial')}")
 
+    def with_likelihood(self) -> "Poisson | None":
+        return None if self.has_likelihood else Poisson(self.link)
+
 
 class Poisson(QuasiPoisson):
     """Counts whose variance equals their mean."""

@@ -349,10 +349,14 @@ def count_by_probability(
     )[0]
 
 
-def _counts_from_bands(bands: Bands) -> ProbabilityCounts:
-    """Make the counts from bands, joining probabilities that differ only by rounding."""
+def join_ties(bands: Bands) -> Bands:
+    """Join the bands of predictions that differ only by rounding."""
     gaps = bands.low - np.append(-np.inf, bands.high[:-1])
-    bands = bands.joined(np.flatnonzero(gaps > TIE_TOLERANCE * np.abs(bands.low)))
+    return bands.joined(np.flatnonzero(gaps > TIE_TOLERANCE * np.abs(bands.low)))
+
+
+def _counts_from_bands(bands: Bands) -> ProbabilityCounts:
+    bands = join_ties(bands)
     events, non_events, expected = bands.sums
     if not bands.step:
         return ProbabilityCounts(bands.low, events, non_events, bands._replace(high=bands.low))

@@ -1,9 +1,10 @@
-"""ROC curves and calibration of predicted probabilities."""
+"""ROC curves, and the test of two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf, isnan, nan, sqrt
+from typing import overload
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,10 @@ from scipy import special
 from linkfit.arrays import Floats, Integers
 from linkfit.data.quantiles import describe_widening
 from linkfit.design.design import Design
-from linkfit.display import Displayed, TextTable, number
-from linkfit.errors import DataError, NotApplicableError, check_whole
+from linkfit.display import Displayed, TextTable, UntruncatedFrame, number, p_clause
+from linkfit.errors import DataError, NotApplicableError, check_names, check_whole
 from linkfit.families import Binomial, QuasiBinomial
-from linkfit.fitting.fit import Fit, fit_model
+from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.model import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
 from linkfit.inference.metrics.evaluation import (
@@ -25,14 +26,16 @@ from linkfit.inference.metrics.evaluation import (
     format_count,
 )
 from linkfit.inference.plottable import Plottable
+from linkfit.inference.metrics.delong import std_error_of_difference
+from linkfit.inference.testing.nesting import model_names
 from linkfit.io.sources import open_data
 
-SATURATED_NOTE = (
-    "The model has a coefficient for each group of rows, so it matches them by construction."
+_ROUNDING = 1e-12
+_IN_SAMPLE_TEST = (
+    "On the fitted rows they ignore that the models were estimated: the areas are optimistic, and "
+    "nested models are better tested by their likelihoods."
 )
-_IN_SAMPLE_NOTE = (
-    "Calibration is optimistic on the fitted rows. For its intercept and slope, give newdata=."
-)
+_APPROXIMATE_TEST = "They rest on approximate curves, as the rows are not in memory."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -116,7 +119,86 @@ class Roc(Displayed, Plottable):
             )
 
 
-def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: float = 0.95) -> Roc:
+@dataclass(frozen=True, repr=False, eq=False)
+class RocComparison(Displayed, Plottable):
+    """Two ROC curves of the same rows, and DeLong's test that their areas are equal."""
+
+    curves: Mapping[str, Roc]
+    """Each model's curve, by name."""
+
+    std_error: float
+    """The standard error of the `difference`."""
+
+    level: float
+    rows: str
+    """Which rows were ranked, in words."""
+
+    notes: tuple[str, ...]
+
+    @property
+    def difference(self) -> float:
+        """The first area minus the second."""
+        first, second = self.curves.values()
+        return first.auc - second.auc
+
+    @property
+    def statistic(self) -> float:
+        """The difference over its standard error: 0 if the models rank the rows alike."""
+        if self.std_error < _ROUNDING:
+            return 0.0 if abs(self.difference) < _ROUNDING else nan
+        return self.difference / self.std_error
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided p-value, from the normal distribution."""
+        return float(2 * special.ndtr(-abs(self.statistic)))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each ``model``'s area and then their difference, with the columns of ``tidy``."""
+        rows = [(name, c.auc, c.auc_se, nan, nan, *c.auc_ci) for name, c in self.curves.items()]
+        half_width = critical_value(self.level) * self.std_error
+        ends = self.difference - half_width, self.difference + half_width
+        rows.append(("Difference", self.difference, self.std_error, self.statistic, self.p_value, *ends))
+        columns = ["model", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+        return UntruncatedFrame(rows, columns=columns)
+
+    def blocks(self) -> Iterator[str | TextTable]:
+        yield f"ROC curves for {next(iter(self.curves.values())).subject}\n{self.rows}"
+        lines = [
+            [name, f"{area:z.4f}", f"{low:z.4f} to {high:z.4f}"]
+            for name, area, *_, low, high in self.table.to_numpy()
+        ]
+        yield TextTable(["", "Area", f"{100 * self.level:g}% interval"], lines)
+        yield f"z = {self.statistic:z.3f}, {p_clause(self.p_value)}"
+        yield " ".join(self.notes)
+
+
+@overload
+def roc(fit: Fit, *, newdata: object = ..., outcome: object = ..., level: float = ...) -> Roc: ...
+
+
+@overload
+def roc(
+    fit: Fit,
+    other: Fit,
+    *,
+    newdata: object = ...,
+    outcome: object = ...,
+    level: float = ...,
+    names: Sequence[str] | None = ...,
+) -> RocComparison: ...
+
+
+def roc(
+    fit: Fit,
+    other: Fit | None = None,
+    *,
+    newdata: object = None,
+    outcome: object = None,
+    level: float = 0.95,
+    names: Sequence[str] | None = None,
+) -> Roc | RocComparison:
     """The ROC curve, and the area under it with DeLong's interval, as R's pROC gives them.
 
     Each trial of a grouped binomial row is counted, and so are weights and frequencies. The
@@ -128,12 +210,16 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
 
     Parameters
     ----------
+    other
+        A second model of the same rows. The result is then DeLong's test of the two areas.
     newdata
         Rows to rank, with their response; by default, those that were fitted.
     outcome
         The class to compare with the rest. It is needed with more than two.
     level
         The confidence level of the interval.
+    names
+        What to call two models, as for `compare`.
 
     Examples
     --------
@@ -144,151 +230,32 @@ def roc(fit: Fit, *, newdata: object = None, outcome: object = None, level: floa
     (0.691, [0.611, 0.772])
     """
     critical_value(level)  # refuses a wrong level now, rather than when it is printed
-    evaluation = EvaluationSet.of(fit, newdata)
-    event = EventClass.of(evaluation, outcome, "A ROC curve")
+    fits = [fit] if other is None else [fit, other]
+    check_fits("lf.roc", fits)
+    headings = check_names(names, len(fits))
+    events = [EventClass.of(EvaluationSet.of(f, newdata), outcome, "A ROC curve") for f in fits]
+    curves = [_curve_of(event, level) for event in events]
+    if other is None:
+        return curves[0]
+    for curve in curves:
+        if isinstance(curve._std_error, str):
+            raise NotApplicableError(f"{curve._std_error} lf.roc of each model gives its area.")
+    if len(set(headings := headings or model_names(fits))) < 2:
+        headings = ["Model 1", "Model 2"]
+    std_error = std_error_of_difference(events, [curve.curve for curve in curves])
+    notes = (
+        "The difference is the first area minus the second. The test and intervals are DeLong's.",
+        _IN_SAMPLE_TEST * (newdata is None),
+        _APPROXIMATE_TEST * any(curve.pooling for curve in curves),
+    )
+    named = dict(zip(headings, curves, strict=True))
+    return RocComparison(named, std_error, level, curves[0].rows, tuple(filter(None, notes)))
+
+
+def _curve_of(event: EventClass, level: float) -> Roc:
+    evaluation = event.evaluation
     words = event.subject, evaluation.describe_rows(), evaluation.is_new, evaluation.dependence
     return event.summarise(partial(_build_roc, level, *words))
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Displayed, Plottable):
-    """Predicted probabilities against the shares of events that were observed."""
-
-    table: pd.DataFrame
-    """For each bin: ``n``, ``events``, the mean ``predicted`` probability, and the ``observed``
-    share with Wilson's interval, ``conf_low`` and ``conf_high``."""
-
-    brier: float
-    """The mean squared difference between the probability and the 0/1 response."""
-
-    line: pd.DataFrame
-    """The `intercept` and the `slope`, with standard errors and Wald intervals."""
-
-    level: float
-    subject: str
-    """What the event is, in words."""
-
-    rows: str
-    """Which rows were evaluated, in words."""
-
-    notes: tuple[str, ...]
-
-    is_new: bool
-    """Whether the rows are new data.
-
-    On the fitted rows a logistic fit has intercept 0 and slope 1 by construction, and other fits
-    come close to that, so the line is then neither printed nor plotted.
-    """
-
-    saturated: bool
-    """Whether these are the fitted rows, and each distinct probability has a coefficient to itself.
-    The bins then agree by construction too."""
-
-    @property
-    def intercept(self) -> float:
-        """What must be added to the log odds to predict the right number of events. Ideally 0."""
-        return float(self.line["estimate"].iloc[0])
-
-    @property
-    def slope(self) -> float:
-        """The slope of the response on the log odds. Below 1, predictions are too extreme."""
-        return float(self.line["estimate"].iloc[1])
-
-    def blocks(self) -> Iterator[str | TextTable]:
-        yield f"Calibration for {self.subject}\n{self.rows}"
-        interval = f"{100 * self.level:g}% interval" * bool(self.table["conf_low"].notna().any())
-        bins = [
-            [
-                str(place),
-                *map(format_count, (n, events)),
-                number(p, 3),
-                number(o, 3),
-                _format_interval(*ends),
-            ]
-            for place, n, events, p, o, *ends in self.table.itertuples()
-        ]
-        yield TextTable(["Bin", "n", "Events", "Predicted", "Observed", interval], bins)
-        measures = [
-            [term.capitalize(), f"{estimate:z.3f}", ideal, _format_interval(low, high)]
-            for (term, estimate, _, low, high), ideal in zip(
-                self.line.to_numpy(), "01", strict=True
-            )
-        ]
-        brier = ["Brier score", number(self.brier, 3)]
-        if self.is_new:
-            yield TextTable(["", "Estimate", "Ideal", interval], [*measures, [*brier, "0", ""]])
-        else:
-            yield TextTable((), [brier], align="left")
-        yield "\n".join(self.notes)
-
-
-def calibration(
-    fit: Fit, *, newdata: object = None, bins: int = 10, outcome: object = None, level: float = 0.95
-) -> Calibration:
-    """Observed against predicted shares of events, the calibration line, and the Brier score.
-
-    Each trial of a grouped binomial row is counted, and so are weights and frequencies.
-
-    Parameters
-    ----------
-    newdata
-        Rows to evaluate the fit on, with their response; by default, those that were fitted.
-    bins
-        Rows are binned at this many quantiles of the probability. Equal probabilities stay
-        together, so there may be fewer bins. On Dask, a bin has 20 rows or more.
-    outcome
-        The class to compare with the rest. It is needed with more than two.
-    level
-        The confidence level of the intervals.
-
-    Examples
-    --------
-    >>> import linkfit as lf
-    >>> d = lf.datasets.load("students")
-    >>> m = lf.glm("passed_test ~ hours_studied + alcohol", d[:500], family="binomial")
-    >>> result = lf.calibration(m, newdata=d[500:])
-    >>> round(result.slope, 2), round(result.brier, 3)
-    (0.93, 0.139)
-    """
-    check_whole("bins", bins, least=1)
-    critical = critical_value(level)
-    evaluation = EvaluationSet.of(fit, newdata)
-    event, link = EventClass.of(evaluation, outcome, "Calibration"), fit.family.link.name
-    subject, rows, dependence = event.subject, evaluation.describe_rows(), evaluation.dependence
-    counted, is_new = evaluation.counts_trials, evaluation.is_new
-    most_distinct = (
-        0 if is_new else fit.statistics.coefficients / (len(evaluation.classes or ()) - 1)
-    )
-
-    def summary(counts: ProbabilityCounts) -> Calibration:
-        if counts.bands.low[0] < 0 or counts.bands.high[-1] > 1:
-            raise DataError(
-                f"For some of these rows, the {link} link predicts a probability outside 0 to 1, "
-                "which cannot be calibrated. Use the logit link."
-            )
-        starts = counts.bands.spaced(wanted := _quantile_starts(counts, bins, counted=counted))
-        table = _bin_table(counts, starts)
-        table["conf_low"], table["conf_high"] = _wilson_interval(
-            table, nan if dependence else critical
-        )
-        squares = (
-            counts.events * (1 - counts.probability) ** 2
-            + counts.non_events * counts.probability**2
-        )
-        brier = float(squares.sum() / table["n"].sum())
-        line = _calibration_line(counts, level, independent=not dependence)
-        saturated = len(counts.probability) <= most_distinct
-        notes = (
-            f"There are no intervals, since {dependence}." * bool(dependence),
-            f"{counts.pooling}, each taken at its mean." * bool(counts.pooling),
-            describe_widening("bin") * (len(starts) < len(wanted)),
-            SATURATED_NOTE * saturated,
-            _IN_SAMPLE_NOTE * (not is_new),
-        )
-        shown_notes = tuple(filter(None, notes))
-        return Calibration(table, brier, line, level, subject, rows, shown_notes, is_new, saturated)
-
-    return event.summarise(summary)
 
 
 def _build_roc(
@@ -357,66 +324,3 @@ def _variance_of_mean(deviations: Floats, counts: Floats) -> float:
     return float(np.average(deviations**2, weights=counts) / (counts.sum() - 1))
 
 
-def _quantile_starts(counts: ProbabilityCounts, bins: int, *, counted: bool) -> Integers:
-    """Find where each quantile bin starts.
-
-    For counts, the bins are those of R's ``cut`` at the ``quantile`` of the single trials.
-    """
-    sizes = counts.events + counts.non_events
-    before = (sizes.cumsum() - sizes).astype(float)
-    last = max(sizes.sum() - 1, 1) if counted else sizes.sum()
-    places = np.maximum(np.ceil(before * bins / last), 1)
-    return np.flatnonzero(np.diff(places, prepend=0))
-
-
-def _bin_table(counts: ProbabilityCounts, starts: Integers) -> pd.DataFrame:
-    sizes = counts.events + counts.non_events
-    n, events, expected = (
-        np.add.reduceat(column, starts)
-        for column in (sizes, counts.events, sizes * counts.probability)
-    )
-    columns = {"n": n, "events": events, "predicted": expected / n, "observed": events / n}
-    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(n) + 1, name="bin"))
-
-
-def _wilson_interval(table: pd.DataFrame, critical: float) -> tuple[Floats, Floats]:
-    """Wilson's score interval for each bin's share of events."""
-    n, share = table["n"].to_numpy(float), table["observed"].to_numpy(float)
-    centre = n * share + critical**2 / 2
-    half_width = critical * np.sqrt(n * share * (1 - share) + critical**2 / 4)
-    low, high = np.array([centre - half_width, centre + half_width]) / (n + critical**2)
-    return np.minimum(np.maximum(low, 0), share), np.maximum(np.minimum(high, 1), share)
-
-
-def _calibration_line(
-    counts: ProbabilityCounts, level: float, *, independent: bool
-) -> pd.DataFrame:
-    """Estimate the calibration intercept and slope, by logistic regression on the log odds.
-
-    The log odds are an offset for the intercept, and a predictor for the slope. A probability of 0
-    or 1 carries no information if it is right, and makes both NaN if it is wrong.
-    """
-    log_odds = special.logit(counts.probability)
-    finite = np.isfinite(log_odds)
-    contradicted = (
-        counts.events[log_odds == -np.inf].any() or counts.non_events[log_odds == np.inf].any()
-    )
-    columns = {"x": log_odds, "events": counts.events, "others": counts.non_events}
-    data = open_data({name: values[finite] for name, values in columns.items()})
-
-    def last_coefficient(right: str) -> Floats:
-        if contradicted or not finite.any():
-            return np.full(len(Estimates._fields), nan)
-        design = Design.learn(f"cbind(events, others) ~ {right}", data)
-        fit = fit_model(Model.of(Binomial() if independent else QuasiBinomial(), design, data))
-        estimates = np.array(fit.coefficients.estimates(fit.uncertainty, level))[:, -1]
-        return estimates if independent else estimates * [1, nan, nan, nan]
-
-    estimates = [last_coefficient("offset(x)"), last_coefficient("x")]
-    line = pd.DataFrame(estimates, columns=list(Estimates._fields))
-    line.insert(0, "term", ["intercept", "slope"])
-    return line
-
-
-def _format_interval(low: float, high: float) -> str:
-    return "" if isnan(low) else f"{low:z.3f} to {high:z.3f}"

@@ -36,6 +36,8 @@ from linkfit.inference.prediction.rows import (
     open_new_data,
     positions_in_chunk,
 )
+from linkfit.inference.effects.variables import to_pandas_column
+from linkfit.inference.prediction.frame import MOST_SHOWN, PredictionFrame
 from linkfit.messages import mention
 
 _MOST_COUNTS = 10_000
@@ -90,7 +92,9 @@ def predictions(
     -------
     DataFrame or pathlib.Path
         The table, which for Dask rows is a lazy Dask one; or the file. In a file or on Dask,
-        classes stand side by side, as ``estimate[setosa]``.
+        classes stand side by side, as ``estimate[setosa]``. For up to 1,000 new rows, the table
+        shows their variables when it is printed or given to `table`, and ``with_inputs()`` makes
+        those into columns.
 
     Examples
     --------
@@ -113,7 +117,15 @@ def predictions(
     table = _to_long(wide, list(ResponseFunction(fit.family, scale).links))
     title = "New observations" if interval == "prediction" else "Predictions"
     table.attrs.update(table_attributes(fit, level), title=title)
-    return table
+    if data is None or not data.in_memory or not 0 < len(wide) <= MOST_SHOWN:
+        return table
+    inputs = pd.concat(data.each(partial(_inputs, list(fit.design.variables))))
+    return PredictionFrame.of(table, inputs.iloc[np.arange(len(table)) % len(wide)])
+
+
+def _inputs(names: Sequence[str], table: TableChunk) -> pd.DataFrame:
+    columns = {name: to_pandas_column(table[name], table[name].kind) for name in names}
+    return pd.DataFrame(columns, index=range(table.rows))
 
 
 def count_probabilities(

@@ -1,22 +1,26 @@
-"""Compare models by information criteria: AIC and BIC, or PSIS-LOO for Bayesian fits."""
+"""Compare models by information criteria: AIC and its relatives, or PSIS-LOO for Bayesian fits."""
 
-from collections.abc import Sequence
-from math import isfinite
+from collections.abc import Mapping, Sequence
+from math import inf, isfinite, nan
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from linkfit.arrays import Floats
 from linkfit.display import UntruncatedFrame
-from linkfit.errors import NotApplicableError, OptionError, counted
+from linkfit.errors import NotApplicableError, OptionError, check_names
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.inference.posterior.loo import compare_by_loo
 from linkfit.inference.testing.nesting import check_same_rows, model_names
 from linkfit.messages import in_python
 
 
-def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """AIC and BIC, or PSIS-LOO for posteriors, of models of the same data, nested or not.
+def compare(
+    fit: Fit, *others: Fit, names: Sequence[str] | None = None, dispersion: float | None = None
+) -> pd.DataFrame:
+    """AIC, BIC and AICc of models of the same data, nested or not; or QAIC, or PSIS-LOO.
 
     Parameters
     ----------
@@ -25,13 +29,17 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
         response and weights.
     names
         What to call them. The default is their formulas, and any families or links that differ.
+    dispersion
+        For a quasi family, the dispersion that QAIC uses for every model, often called c-hat. The
+        default is that of the model with the most parameters.
 
     Returns
     -------
     pandas.DataFrame
         A row for each ``model``, in the order given: ``parameters``, ``loglik``, and for each
         criterion its value, its excess over the least, and a weight. The weights are
-        proportional to ``exp(-delta / 2)`` and add up to 1.
+        proportional to ``exp(-delta / 2)`` and add up to 1. The criteria are ``aic``, ``bic`` and
+        the small-sample ``aicc``; or for a quasi family, ``qaic`` and ``qaicc``.
 
         For posteriors: ``elpd_loo``, its ``std_error`` and ``p_loo``; the shortfall from the best,
         ``delta_elpd``, with its ``delta_std_error``; a stacking ``weight``; and the number of
@@ -53,36 +61,76 @@ def compare(fit: Fit, *others: Fit, names: Sequence[str] | None = None) -> pd.Da
     """
     fits = fit, *others
     check_fits("lf.compare", fits)
-    if names is not None and (isinstance(names, str) or len(names) != len(fits)):
-        raise OptionError(
-            f"names must be a list of {counted(len(fits), 'name')}, one for each model."
-        )
+    headings = check_names(names, len(fits))
     posteriors = all(each.can("posterior") for each in fits)
+    is_quasi = {each.family.name for each in fits} == {fit.family.name} and bool(
+        fit.family.with_likelihood()
+    )
     for place, each in enumerate(() if posteriors else fits, 1):
-        if reason := _why_no_criterion(each):
+        if reason := _why_no_criterion(each, is_quasi=is_quasi):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
+    if dispersion is not None and not (is_quasi and isinstance(dispersion, Real) and 0 < dispersion < inf):
+        raise OptionError("dispersion takes a positive number, and only for fits of a quasi family.")
     check_same_rows(fits)
     _check_same_measure(fits)
 
-    table = pd.DataFrame({"model": model_names(fits) if names is None else list(names)})
+    table = UntruncatedFrame({"model": headings or model_names(fits)})
     if posteriors:
         return UntruncatedFrame(table.assign(**compare_by_loo(fits)))
-    for name in "parameters", "loglik", "aic", "bic":
-        table[name] = [getattr(each.statistics, name) for each in fits]
-    for name in "aic", "bic":
-        table[f"delta_{name}"] = table[name] - table[name].min()
-        table[f"{name}_weight"] = special.softmax(-table[f"delta_{name}"].to_numpy() / 2)
-    return UntruncatedFrame(table)
+    table["parameters"] = k = np.array([each.statistics.parameters for each in fits])
+    spare = fit.statistics.nobs - k - 1
+    correction = 2 * k * (k + 1) / np.where(spare > 0, spare, nan)
+    if is_quasi:
+        dispersion = dispersion or fits[k.argmax()].statistics.dispersion
+        table["loglik"] = _quasi_logliks(fits)
+        qaic = 2 * k - 2 * table["loglik"].to_numpy() / dispersion
+        criteria = {"qaic": qaic, "qaicc": qaic + correction}
+        table.attrs["dispersion"] = dispersion
+    else:
+        table["loglik"] = [each.statistics.loglik for each in fits]
+        criteria = {name: np.array([getattr(f.statistics, name) for f in fits]) for name in ("aic", "bic")}
+    _add_criteria(table, criteria)
+    if not is_quasi:
+        _add_criteria(table, {"aicc": criteria["aic"] + correction})
+    return table
 
 
-def _why_no_criterion(fit: Fit) -> str | None:
+def _add_criteria(table: pd.DataFrame, criteria: Mapping[str, Floats]) -> None:
+    """Add a column for each criterion, and then each one's excess over the least, and weights."""
+    for name, values in criteria.items():
+        table[name] = values
+    for name in criteria:
+        table[f"delta_{name}"] = excess = table[name] - table[name].min()
+        likelihoods = np.exp(-excess / 2)
+        table[f"{name}_weight"] = likelihoods / np.nansum(likelihoods)
+
+
+def _quasi_logliks(fits: Sequence[Fit]) -> Floats:
+    """The log-likelihoods of quasi fits under the family with their variance and no dispersion.
+
+    They differ by half their deviances, even where a response is not one that the family can give.
+    """
+    family = fits[0].family.with_likelihood()
+    assert family is not None
+
+    def total(rows: PredictionRows) -> float:
+        outcome = rows.batch.outcome
+        each = family.log_likelihood(outcome, rows.eta(), 1.0)
+        return float(np.sum(outcome.copies * each, where=outcome.copies > 0))
+
+    deviances, first = np.array([f.statistics.deviance for f in fits]), fits[0].fitted_rows().sum(total)
+    return (first + deviances[0] / 2 if isfinite(first) else 0.0) - deviances / 2
+
+
+def _why_no_criterion(fit: Fit, *, is_quasi: bool) -> str | None:
     """The reason why a fit has no AIC, or None if it has one."""
     if not fit.can("information criteria"):
         reason = fit.estimator.limitation
         return f"{reason[:1].lower()}{reason[1:]} {fit.estimator.compare_by}"
-    if not fit.family.has_likelihood:
+    if not (fit.family.has_likelihood or is_quasi):
+        qaic = ", and QAIC needs every model to be of it" * bool(fit.family.with_likelihood())
         return (
-            f"the {fit.family.name} family has no likelihood. {in_python('lf.anova')} tests "
+            f"the {fit.family.name} family has no likelihood{qaic}. {in_python('lf.anova')} tests "
             "nested models."
         )
     if fit.errors:
@@ -90,7 +138,9 @@ def _why_no_criterion(fit: Fit) -> str | None:
             "it has robust or survey standard errors, which do not assume that its likelihood is "
             f"right. Compare fits without them, or test nested models with {in_python('lf.anova')}."
         )
-    if not isfinite(fit.statistics.loglik):
+    if is_quasi and (fit.statistics.exact or not fit.statistics.dispersion > 0):
+        return "it fits every row exactly, so it has no dispersion. Use fewer terms."
+    if not (is_quasi or isfinite(fit.statistics.loglik)):
         return "it fits every row exactly, so its likelihood is infinite. Use fewer terms."
     return None
 

@@ -20,6 +20,7 @@ from linkfit.present.plot.means import marginal_means
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
 from linkfit.present.plot.subgroups import subgroups
+from linkfit.present.plot.lift import lift
 
 __all__ = [
     "alpha_search",
@@ -33,6 +34,7 @@ __all__ = [
     "effects",
     "family",
     "influence",
+    "lift",
     "link",
     "marginal_effects",
     "marginal_means",

@@ -16,8 +16,10 @@ from linkfit.errors import DataError, LimitError, NotApplicableError, OptionErro
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.values import as_numbers, code_map
 from linkfit.inference.effects.population import Population, WeightedChunk
-from linkfit.inference.metrics import roc as metrics
-from linkfit.inference.metrics.roc import SATURATED_NOTE, Calibration, Roc
+from linkfit.inference.metrics.calibration import calibration as compute_calibration
+from linkfit.inference.metrics.roc import roc as compute_roc
+from linkfit.inference.metrics.roc import Roc, RocComparison
+from linkfit.inference.metrics.calibration import SATURATED_NOTE, Calibration
 from linkfit.io.sources import open_data
 from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
@@ -37,7 +39,7 @@ _MOST_PAIRED = 6
 
 
 def roc(
-    fit: Fits | Roc,
+    fit: Fits | Roc | RocComparison,
     *,
     cuts: float | Sequence[float] | None = None,
     newdata: object = None,
@@ -68,7 +70,12 @@ def roc(
     'Sensitivity'
     """
     check_choice("interval", interval, [None, True, False])
-    results = _compute_results(fit, Roc, metrics.roc, labels, outcome, newdata=newdata, level=level)
+    options: dict[str, Any] = {"newdata": newdata, "level": level}
+    given = next(iter(fit.curves.values())) if isinstance(fit, RocComparison) else fit
+    results, test = _compute_results(given, Roc, compute_roc, labels, outcome, **options), ""
+    if isinstance(fit, RocComparison):
+        results = dict(fit.curves)
+        test = f"DeLong's test of equal areas: {formatting.p_phrase(fit.p_value)}."
     single, best = len(results) == 1, cuts is None
     marked = np.atleast_1d([0.25, 0.5, 0.75] * single if cuts is None else cuts)
     if marked.dtype.kind not in "fi" or not ((marked >= 0) & (marked <= 1)).all():
@@ -94,6 +101,7 @@ def roc(
         _describe_event(results),
         f"Points: probability thresholds{filled}." * (best or len(marked) > 0),
         f"In brackets: DeLong's {formatting.level(result.level)} interval." * intervals,
+        test,
         POOLED_NOTE * any(each.pooling for each in results.values()),
     )
 
@@ -120,7 +128,7 @@ def calibration(
     'Predicted probability'
     """
     options = {"newdata": newdata, "level": level, "bins": bins}
-    results = _compute_results(fit, Calibration, metrics.calibration, labels, outcome, **options)
+    results = _compute_results(fit, Calibration, compute_calibration, labels, outcome, **options)
     grid = PanelGrid.open(ax, size=_SQUARE_SIZE)
     axes, colours, names, top = grid.axes[0], style.colours(len(results)), [], 0.0
     for index, (name, result) in enumerate(results.items()):

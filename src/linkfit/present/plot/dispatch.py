@@ -5,7 +5,10 @@ from typing import Any
 
 from linkfit.inference.describe.distribution import DistributionCheck
 from linkfit.inference.effects.subgroups import Subgroups
-from linkfit.inference.metrics.roc import Calibration, Roc
+from linkfit.inference.metrics.roc import Roc, RocComparison
+from linkfit.inference.metrics.calibration import Calibration
+from linkfit.inference.metrics.lift import Lift
+from linkfit.present.plot.lift import lift
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.present.plot.classification import calibration, roc
@@ -20,8 +23,10 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     Calibration: calibration,
     CoefficientPath: path,
     DistributionCheck: distribution,
+    Lift: lift,
     PredictiveCheck: posterior_predictive,
     Roc: roc,
+    RocComparison: roc,
     Subgroups: subgroups,
 }
 

@@ -47,12 +47,6 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
     "partial_eta_sq": "Partial η²",
     "deviance_drop": "Δ deviance",
     "loglik": "Log-likelihood",
-    "aic": "AIC",
-    "bic": "BIC",
-    "delta_aic": "ΔAIC",
-    "delta_bic": "ΔBIC",
-    "aic_weight": "AIC weight",
-    "bic_weight": "BIC weight",
     "gvif": "GVIF",
     "ref_df": "Reference df",
     "r_hat": "R-hat",
@@ -60,12 +54,19 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
     "ess_tail": "Tail ESS",
     "mcse": "MCSE",
     "letters": "Letters",
+    **{
+        key.format(name.lower()): heading.format(name)
+        for name in ("AIC", "BIC", "AICc", "QAIC", "QAICc")
+        for key, heading in [("{}", "{}"), ("delta_{}", "Δ{}"), ("{}_weight", "{} weight")]
+    },
 }
 
 _DECIMALS = {
     **dict.fromkeys(["loglik", "aic", "bic", "delta_aic", "delta_bic"], 1),
     **dict.fromkeys(["aic_weight", "bic_weight", "r_hat", "partial_eta_sq"], 3),
     **dict.fromkeys(["ess_bulk", "ess_tail"], 0),
+    **dict.fromkeys(["aicc", "qaic", "qaicc", "delta_aicc", "delta_qaic", "delta_qaicc"], 1),
+    **dict.fromkeys(["aicc_weight", "qaic_weight", "qaicc_weight"], 3),
 }
 
 _TESTS = {"LR": "LR = likelihood-ratio chi-square.", "Wald": "Wald = Wald chi-square."}
@@ -277,6 +278,8 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
         yield from (meaning for test, meaning in _TESTS.items() if (frame["test"] == test).any())
     if "likelihood ratio" in str(attrs.get("tests")) and "p_value" in names:
         yield f"Tests: {attrs['tests']}."
+    if "dispersion" in attrs:
+        yield f"QAIC uses a dispersion of {formatting.estimate(attrs['dispersion'])} for every model."
     for key, subject in [
         ("intervals", "intervals"),
         ("errors", "standard errors"),

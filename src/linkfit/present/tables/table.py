@@ -42,6 +42,10 @@ from linkfit.present.tables.options import (
 )
 from linkfit.present.tables.panels import Panel, select_rows
 from linkfit.present.tables.subgroups import lay_out_subgroups
+from linkfit.present.tables.metrics import lay_out_lift, lay_out_roc_comparison
+from linkfit.inference.metrics.lift import Lift
+from linkfit.inference.metrics.roc import RocComparison
+from linkfit.inference.prediction.frame import PredictionFrame
 
 
 def _write_word(table: TableLayout) -> bytes:
@@ -304,6 +308,12 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
             return frames.lay_out_contrasts(result, labels, digits)
         case Subgroups():
             return lay_out_subgroups(result, labels, digits)
+        case Lift():
+            return lay_out_lift(result, labels, digits)
+        case RocComparison():
+            return lay_out_roc_comparison(result, labels, digits)
+        case PredictionFrame():
+            return frames.lay_out_frame(result.with_inputs(), labels, digits)
         case pd.DataFrame():
             return frames.lay_out_frame(usual_form(result), labels, digits)
         case pd.Series():
