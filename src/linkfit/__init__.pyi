@@ -39,10 +39,11 @@ from .inference.effects.pairwise import average_predictions, pairwise
 from .inference.effects.ratios import odds, probability, ratios, standardized
 from .inference.effects.subgroups import subgroups
 from .inference.effects.variables import grid
+from .inference.metrics.calibration import calibration
 from .inference.metrics.classify import classify
+from .inference.metrics.lift import lift
 from .inference.metrics.r2 import r2
 from .inference.metrics.roc import roc
-from .inference.metrics.calibration import calibration
 from .inference.posterior.checks import posterior_predictive, predictive_check, prior_predictive
 from .inference.posterior.loo import loo
 from .inference.prediction.predict import count_probabilities, predictions
@@ -62,7 +63,6 @@ from .present.tables.table import table
 from .result import Result
 from .saving import load
 from .validation import cross_validate
-from .inference.metrics.lift import lift
 
 __version__: str
 

@@ -29,7 +29,7 @@ def test_the_inputs_are_shown_but_are_not_columns(found, tmp_path):
 
 def test_rows_that_have_moved_are_never_shown_beside_the_wrong_inputs(found):
     assert "race" not in str(found.sort_values("estimate", ignore_index=True))
-    found.sort_values("estimate", ascending=False, ignore_index=True, inplace=True)
+    found.iloc[:] = found.to_numpy()[::-1].copy()
     assert "race" not in str(found)
 
 

@@ -1,10 +1,8 @@
 """Calibration of predicted probabilities."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from math import inf, isnan, nan, sqrt
-from typing import overload
+from math import isnan, nan
 
 import numpy as np
 import pandas as pd
@@ -13,10 +11,10 @@ from scipy import special
 from linkfit.arrays import Floats, Integers
 from linkfit.data.quantiles import describe_widening
 from linkfit.design.design import Design
-from linkfit.display import Displayed, TextTable, UntruncatedFrame, number, p_clause
-from linkfit.errors import DataError, NotApplicableError, check_names, check_whole
+from linkfit.display import Displayed, TextTable, number
+from linkfit.errors import DataError, check_whole
 from linkfit.families import Binomial, QuasiBinomial
-from linkfit.fitting.fit import Fit, check_fits, fit_model
+from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.fitting.uncertainty import Estimates, critical_value
 from linkfit.inference.metrics.evaluation import (
@@ -26,8 +24,6 @@ from linkfit.inference.metrics.evaluation import (
     format_count,
 )
 from linkfit.inference.plottable import Plottable
-from linkfit.inference.metrics.delong import std_error_of_difference
-from linkfit.inference.testing.nesting import model_names
 from linkfit.io.sources import open_data
 
 SATURATED_NOTE = (

@@ -31,7 +31,7 @@ class Lift(Displayed, Plottable):
 
     gini: float
     """Twice the area between the diagonal and the Lorenz curve of actual totals against exposure,
-    with rows in order of predicted rate. It is 0 for no ranking, and NaN if an amount is negative."""
+    with rows in order of predicted rate. It is 0 for no ranking, and NaN for negative amounts."""
 
     response: str
     """The response's name."""
@@ -77,7 +77,7 @@ def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
     >>> m = lf.glm("Claims ~ District + Group + Age + offset(log(Holders))", cars, "poisson")
     >>> result = lf.lift(m, groups=4)
     >>> round(result.gini, 3), result.table.actual_rate.round(3).tolist()
-    @@
+    (0.134, [0.104, 0.116, 0.136, 0.188])
     """
     check_whole("groups", groups, least=1, most=MOST_GROUPS)
     evaluation = EvaluationSet.of(fit, newdata)

@@ -3,32 +3,27 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import inf, isnan, nan, sqrt
+from math import inf, nan, sqrt
 from typing import overload
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from linkfit.arrays import Floats, Integers
+from linkfit.arrays import Floats
 from linkfit.data.quantiles import describe_widening
-from linkfit.design.design import Design
 from linkfit.display import Displayed, TextTable, UntruncatedFrame, number, p_clause
-from linkfit.errors import DataError, NotApplicableError, check_names, check_whole
-from linkfit.families import Binomial, QuasiBinomial
-from linkfit.fitting.fit import Fit, check_fits, fit_model
-from linkfit.fitting.model import Model
-from linkfit.fitting.uncertainty import Estimates, critical_value
+from linkfit.errors import DataError, NotApplicableError, check_names
+from linkfit.fitting.fit import Fit, check_fits
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.metrics.delong import std_error_of_difference
 from linkfit.inference.metrics.evaluation import (
     EvaluationSet,
     EventClass,
     ProbabilityCounts,
-    format_count,
 )
 from linkfit.inference.plottable import Plottable
-from linkfit.inference.metrics.delong import std_error_of_difference
 from linkfit.inference.testing.nesting import model_names
-from linkfit.io.sources import open_data
 
 _ROUNDING = 1e-12
 _IN_SAMPLE_TEST = (
@@ -159,8 +154,18 @@ class RocComparison(Displayed, Plottable):
         rows = [(name, c.auc, c.auc_se, nan, nan, *c.auc_ci) for name, c in self.curves.items()]
         half_width = critical_value(self.level) * self.std_error
         ends = self.difference - half_width, self.difference + half_width
-        rows.append(("Difference", self.difference, self.std_error, self.statistic, self.p_value, *ends))
-        columns = ["model", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+        rows.append(
+            ("Difference", self.difference, self.std_error, self.statistic, self.p_value, *ends)
+        )
+        columns = [
+            "model",
+            "estimate",
+            "std_error",
+            "statistic",
+            "p_value",
+            "conf_low",
+            "conf_high",
+        ]
         return UntruncatedFrame(rows, columns=columns)
 
     def blocks(self) -> Iterator[str | TextTable]:
@@ -322,5 +327,3 @@ def _cumulative_shares(counts: Floats) -> Floats:
 def _variance_of_mean(deviations: Floats, counts: Floats) -> float:
     """The variance of a mean, from the deviations about it."""
     return float(np.average(deviations**2, weights=counts) / (counts.sum() - 1))
-
-

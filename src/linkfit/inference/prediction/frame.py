@@ -49,5 +49,6 @@ class PredictionFrame(pd.DataFrame):
 
     @property
     def _current_inputs(self) -> pd.DataFrame | None:
-        unchanged = self._estimates is not None and self._estimates.equals(self.get("estimate"))
-        return self._inputs if unchanged else None
+        if self._estimates is None or "estimate" not in self:
+            return None
+        return self._inputs if self._estimates.equals(self["estimate"]) else None

@@ -16,11 +16,13 @@ from linkfit.families.base import Reading, restore_infinities
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
 from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.effects.variables import to_pandas_column
 from linkfit.inference.prediction.distribution import (
     NewWeights,
     check_prediction_interval,
     check_weights_length,
 )
+from linkfit.inference.prediction.frame import MOST_SHOWN, PredictionFrame
 from linkfit.inference.prediction.intervals import prediction_interval
 from linkfit.inference.prediction.response import (
     ResponseFunction,
@@ -36,8 +38,6 @@ from linkfit.inference.prediction.rows import (
     open_new_data,
     positions_in_chunk,
 )
-from linkfit.inference.effects.variables import to_pandas_column
-from linkfit.inference.prediction.frame import MOST_SHOWN, PredictionFrame
 from linkfit.messages import mention
 
 _MOST_COUNTS = 10_000
@@ -101,9 +101,9 @@ def predictions(
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ smoke", lf.datasets.load("birthwt"), family="binomial")
     >>> lf.predictions(m, {"smoke": [0, 1]}).round(3)
-       estimate  std_error  conf_low  conf_high
-    0     0.252      0.040     0.181      0.339
-    1     0.405      0.057     0.300      0.520
+       smoke  estimate  std_error  conf_low  conf_high
+    0      0     0.252      0.040     0.181      0.339
+    1      1     0.405      0.057     0.300      0.520
     """
     check_fits("lf.predictions", [fit])
     check_choice("interval", interval, ["confidence", "prediction"])

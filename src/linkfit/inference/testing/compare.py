@@ -6,7 +6,6 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.display import UntruncatedFrame
@@ -69,8 +68,12 @@ def compare(
     for place, each in enumerate(() if posteriors else fits, 1):
         if reason := _why_no_criterion(each, is_quasi=is_quasi):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
-    if dispersion is not None and not (is_quasi and isinstance(dispersion, Real) and 0 < dispersion < inf):
-        raise OptionError("dispersion takes a positive number, and only for fits of a quasi family.")
+    if dispersion is not None and not (
+        is_quasi and isinstance(dispersion, Real) and 0 < dispersion < inf
+    ):
+        raise OptionError(
+            "dispersion takes a positive number, and only for fits of a quasi family."
+        )
     check_same_rows(fits)
     _check_same_measure(fits)
 
@@ -88,7 +91,9 @@ def compare(
         table.attrs["dispersion"] = dispersion
     else:
         table["loglik"] = [each.statistics.loglik for each in fits]
-        criteria = {name: np.array([getattr(f.statistics, name) for f in fits]) for name in ("aic", "bic")}
+        criteria = {
+            name: np.array([getattr(f.statistics, name) for f in fits]) for name in ("aic", "bic")
+        }
     _add_criteria(table, criteria)
     if not is_quasi:
         _add_criteria(table, {"aicc": criteria["aic"] + correction})
@@ -118,7 +123,10 @@ def _quasi_logliks(fits: Sequence[Fit]) -> Floats:
         each = family.log_likelihood(outcome, rows.eta(), 1.0)
         return float(np.sum(outcome.copies * each, where=outcome.copies > 0))
 
-    deviances, first = np.array([f.statistics.deviance for f in fits]), fits[0].fitted_rows().sum(total)
+    deviances, first = (
+        np.array([f.statistics.deviance for f in fits]),
+        fits[0].fitted_rows().sum(total),
+    )
     return (first + deviances[0] / 2 if isfinite(first) else 0.0) - deviances / 2
 
 

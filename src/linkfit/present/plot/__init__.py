@@ -16,11 +16,11 @@ from linkfit.present.plot.diagnostics import (
 from linkfit.present.plot.distributions import distribution, family, link
 from linkfit.present.plot.effects import decision_boundary, effect, effects
 from linkfit.present.plot.forest import coefficients, marginal_effects
+from linkfit.present.plot.lift_chart import lift
 from linkfit.present.plot.means import marginal_means
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
-from linkfit.present.plot.subgroups import subgroups
-from linkfit.present.plot.lift import lift
+from linkfit.present.plot.subgroup_forest import subgroups
 
 __all__ = [
     "alpha_search",

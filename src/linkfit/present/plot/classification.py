@@ -16,10 +16,10 @@ from linkfit.errors import DataError, LimitError, NotApplicableError, OptionErro
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.values import as_numbers, code_map
 from linkfit.inference.effects.population import Population, WeightedChunk
-from linkfit.inference.metrics.calibration import calibration as compute_calibration
-from linkfit.inference.metrics.roc import roc as compute_roc
-from linkfit.inference.metrics.roc import Roc, RocComparison
 from linkfit.inference.metrics.calibration import SATURATED_NOTE, Calibration
+from linkfit.inference.metrics.calibration import calibration as compute_calibration
+from linkfit.inference.metrics.roc import Roc, RocComparison
+from linkfit.inference.metrics.roc import roc as compute_roc
 from linkfit.io.sources import open_data
 from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style

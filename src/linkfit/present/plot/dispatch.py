@@ -5,18 +5,18 @@ from typing import Any
 
 from linkfit.inference.describe.distribution import DistributionCheck
 from linkfit.inference.effects.subgroups import Subgroups
-from linkfit.inference.metrics.roc import Roc, RocComparison
 from linkfit.inference.metrics.calibration import Calibration
 from linkfit.inference.metrics.lift import Lift
-from linkfit.present.plot.lift import lift
+from linkfit.inference.metrics.roc import Roc, RocComparison
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.present.plot.classification import calibration, roc
 from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.figure import FigureOrAxes
+from linkfit.present.plot.lift_chart import lift
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior_predictive
-from linkfit.present.plot.subgroups import subgroups
+from linkfit.present.plot.subgroup_forest import subgroups
 
 _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     AlphaSearch: alpha_search,

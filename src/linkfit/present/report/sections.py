@@ -28,9 +28,9 @@ from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics.check import check, check_title
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
+from linkfit.inference.metrics.calibration import calibration
 from linkfit.inference.metrics.classify import classify
 from linkfit.inference.metrics.roc import roc
-from linkfit.inference.metrics.calibration import calibration
 from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.testing.anova import anova

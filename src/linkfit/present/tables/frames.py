@@ -279,7 +279,7 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
     if "likelihood ratio" in str(attrs.get("tests")) and "p_value" in names:
         yield f"Tests: {attrs['tests']}."
     if "dispersion" in attrs:
-        yield f"QAIC uses a dispersion of {formatting.estimate(attrs['dispersion'])} for every model."
+        yield f"QAIC uses a common dispersion of {formatting.estimate(attrs['dispersion'])}."
     for key, subject in [
         ("intervals", "intervals"),
         ("errors", "standard errors"),

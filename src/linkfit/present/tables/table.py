@@ -17,6 +17,9 @@ from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.describe import Description
 from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.classify import Classification
+from linkfit.inference.metrics.lift import Lift
+from linkfit.inference.metrics.roc import RocComparison
+from linkfit.inference.prediction.frame import PredictionFrame
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.inference.testing.variance_table import usual_form
 from linkfit.inference.univariable import Univariable
@@ -31,6 +34,7 @@ from linkfit.present.tables import (
 )
 from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.layout import TableCell, TableLayout, TableRow
+from linkfit.present.tables.metrics import lay_out_lift, lay_out_roc_comparison
 from linkfit.present.tables.options import (
     FitTableOptions,
     check_columns,
@@ -42,10 +46,6 @@ from linkfit.present.tables.options import (
 )
 from linkfit.present.tables.panels import Panel, select_rows
 from linkfit.present.tables.subgroups import lay_out_subgroups
-from linkfit.present.tables.metrics import lay_out_lift, lay_out_roc_comparison
-from linkfit.inference.metrics.lift import Lift
-from linkfit.inference.metrics.roc import RocComparison
-from linkfit.inference.prediction.frame import PredictionFrame
 
 
 def _write_word(table: TableLayout) -> bytes:

@@ -1,6 +1,7 @@
 """The lift chart: actual and expected rates by band, over the bands' exposure."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -42,13 +43,17 @@ def lift(
     elif groups is None and newdata is None:
         result = fit
     else:
-        raise OptionError("This result is already computed. To use groups= or newdata=, pass the fit.")
+        raise OptionError(
+            "This result is already computed. To use groups= or newdata=, pass the fit."
+        )
     table, bands = result.table, result.table.index.to_numpy()
     grid = PanelGrid.open(ax)
     axes, size = grid.axes[0], float(np.interp(len(bands), [15, 100], [6.5, 2.5]))
-    marks = {"ms": size, "mec": "white", "mew": size / 10}
+    marks: dict[str, Any] = {"ms": size, "mec": "white", "mew": size / 10}
     handles = [
-        style.draw_line(axes, bands, table["actual_rate"], style.RED, marker="o", gid="observed", **marks),
+        style.draw_line(
+            axes, bands, table["actual_rate"], style.RED, marker="o", gid="observed", **marks
+        ),
         style.draw_line(axes, bands, table["expected_rate"], style.BLUE, 1, marker="s", **marks),
     ]
     # The bars stand on the axis, in the room left below the lines, and have no scale of their own.
@@ -58,9 +63,11 @@ def lift(
     bar = style.draw_bars(axes, bands, heights, 0.7, **bars)
     bottom = low - (high - low) * _BAR_HEIGHT / (1 - _BAR_HEIGHT)
     axes.set(xlim=(0.4, len(bands) + 0.6), ylim=(bottom, high))
-    if table[["actual_rate", "expected_rate"]].min(axis=None) >= 0:
+    if table[["actual_rate", "expected_rate"]].to_numpy().min() >= 0:
         axes.set_yticks([tick for tick in axes.get_yticks() if max(bottom, 0) <= tick <= high])
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(
+        ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    )
 
     name = check_labels(labels).get(result.response, result.response)
     rate, amount = ("rate", "Exposure") if result.has_exposure else ("mean", "Observations")
