@@ -229,7 +229,7 @@ def folder(tmp_path_factory):
         ("fit g~x d.csv --family lda --frequency half", "go in --weights"),
         ("fit x~n d.csv --survey-ids sign", "Check that --survey-ids names"),
         ("compare sign~1 sign~x d.csv", "(--method firth)"),
-        ("compare n~1 n~x d.csv --family quasipoisson", "Python's lf.anova"),
+        ("compare n~1 n~x d.csv --family quasipoisson --family poisson", "Python's lf.anova"),
         ("show separated.json", "(fit --method firth), put a prior on the coefficients (fit --"),
         ("show overdispersed.json", "Try fit --family negative_binomial"),
         ("describe d.csv --frequency half", "go in fit --weights"),

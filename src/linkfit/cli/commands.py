@@ -178,7 +178,10 @@ def _pair_models(formulas: Sequence[str], families: Sequence[str]) -> list[tuple
 
 
 def _table_or_reason(title: str, found: pd.DataFrame | None, reason: str | None) -> object:
-    return wrap(f"{title}: none. {reason}") if found is None else lf.table(found, title=title)
+    if found is None:
+        return wrap(f"{title}: none. {reason}")
+    narrow = found.drop(columns=["delta_aicc", "aicc_weight"], errors="ignore")
+    return lf.table(narrow, title=title)
 
 
 def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:

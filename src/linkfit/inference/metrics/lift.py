@@ -37,7 +37,10 @@ class Lift(Displayed, Plottable):
     """The response's name."""
 
     has_exposure: bool
-    """Whether rows differ in exposure. If not, a rate is a mean."""
+    """Whether rows have an exposure or a weight."""
+
+    has_offset: bool
+    """Whether the exposure includes an offset. If not, a rate is a mean of the response."""
 
     rows: str
     """Which rows were evaluated, in words."""
@@ -95,7 +98,7 @@ def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
     uses_offset = design.parts["mean"].has_offset and fit.family.link.name == "log"
     has_exposure = uses_offset or "weights" in design.inputs.extras or response.width == 2
     optimistic = "Lift is optimistic on the fitted rows." * (not evaluation.is_new)
-    words = response.label, has_exposure, evaluation.describe_rows(), optimistic
+    words = response.label, has_exposure, uses_offset, evaluation.describe_rows(), optimistic
     chunks = evaluation.chunks.map(partial(_rates_and_sums, uses_offset))
     return sum_by_band(chunks, _log_scale, partial(_build_lift, groups, *words))[0]
 
@@ -121,7 +124,13 @@ def _log_scale(rates: Floats) -> Floats:
 
 
 def _build_lift(
-    groups: int, response: str, has_exposure: bool, rows: str, caveat: str, bands: Bands
+    groups: int,
+    response: str,
+    has_exposure: bool,
+    has_offset: bool,
+    rows: str,
+    caveat: str,
+    bands: Bands,
 ) -> Lift:
     bands = join_ties(bands)
     _, exposure, actual, _, negative = bands.sums
@@ -139,4 +148,6 @@ def _build_lift(
     table["actual_rate"], table["expected_rate"] = actual / exposure, expected / exposure
     table["ratio"] = table["actual"] / table["expected"]
     notes = POOLED_NOTE * bool(bands.step), describe_widening("band") * (len(starts) < len(wanted))
-    return Lift(table, gini, response, has_exposure, rows, tuple(filter(None, (*notes, caveat))))
+    return Lift(
+        table, gini, response, has_exposure, has_offset, rows, tuple(filter(None, (*notes, caveat)))
+    )

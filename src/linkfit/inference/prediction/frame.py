@@ -37,8 +37,10 @@ class PredictionFrame(pd.DataFrame):
         return shown
 
     def round(self, *args: Any, **options: Any) -> Any:
-        """Round the predictions, and still show their inputs."""
-        return PredictionFrame.of(super().round(*args, **options), self._current_inputs)
+        """Round the predictions, and the inputs that are shown with them."""
+        inputs = self._current_inputs
+        rounded = None if inputs is None else inputs.round(*args, **options)
+        return PredictionFrame.of(super().round(*args, **options), rounded)
 
     def __repr__(self) -> str:
         with pd.option_context("display.max_columns", None):

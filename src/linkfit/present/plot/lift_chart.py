@@ -54,7 +54,15 @@ def lift(
         style.draw_line(
             axes, bands, table["actual_rate"], style.RED, marker="o", gid="observed", **marks
         ),
-        style.draw_line(axes, bands, table["expected_rate"], style.BLUE, 1, marker="s", **marks),
+        style.draw_line(
+            axes,
+            bands,
+            table["expected_rate"],
+            style.BLUE,
+            1,
+            marker="s",
+            **marks | {"ms": 0.7 * size},
+        ),
     ]
     # The bars stand on the axis, in the room left below the lines, and have no scale of their own.
     low, high = axes.get_ylim()
@@ -63,15 +71,16 @@ def lift(
     bar = style.draw_bars(axes, bands, heights, 0.7, **bars)
     bottom = low - (high - low) * _BAR_HEIGHT / (1 - _BAR_HEIGHT)
     axes.set(xlim=(0.4, len(bands) + 0.6), ylim=(bottom, high))
-    if table[["actual_rate", "expected_rate"]].to_numpy().min() >= 0:
-        axes.set_yticks([tick for tick in axes.get_yticks() if max(bottom, 0) <= tick <= high])
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= high])
     axes.xaxis.set_major_locator(
         ticker.MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
     )
 
     name = check_labels(labels).get(result.response, result.response)
-    rate, amount = ("rate", "Exposure") if result.has_exposure else ("mean", "Observations")
-    y_label = f"{capitalise(name)} per unit of exposure" if result.has_exposure else f"Mean {name}"
-    style.label_axes(axes, f"Band of predicted {rate}, from lowest to highest", y_label, width=48)
+    rate = "rate" if result.has_offset else "mean"
+    amount = "Exposure" if result.has_exposure else "Observations"
+    y_label = f"{capitalise(name)} per unit of exposure" if result.has_offset else f"Mean {name}"
+    style.label_axes(axes, f"Band of predicted {rate}, from lowest to highest", width=48)
+    axes.set_ylabel(style.escape_text(y_label, 36))
     legend = Legend([*handles, bar], ["Actual", "Expected", amount])
-    return grid.close(*describe_lift(result), *result.notes, legend=legend, above=False)
+    return grid.close(*describe_lift(result), *result.notes, legend=legend)

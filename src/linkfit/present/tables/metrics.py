@@ -22,7 +22,7 @@ from linkfit.present.tables.layout import (
 
 def lay_out_lift(result: Lift, labels: Mapping[str, str], digits: int) -> TableLayout:
     """Lay out each band and their total, with Gini's index as a footnote."""
-    table, rate = result.table, "Rate" if result.has_exposure else "Mean"
+    table, rate = result.table, "Rate" if result.has_offset else "Mean"
     n, exposure, actual, expected = table[["n", "exposure", "actual", "expected"]].sum()
     total = n, exposure, actual, expected, actual / exposure, expected / exposure, actual / expected
     columns = [TableColumn("Band", numeric=False), TableColumn("N"), TableColumn("Exposure")]
@@ -45,7 +45,7 @@ def lay_out_lift(result: Lift, labels: Mapping[str, str], digits: int) -> TableL
 
 def describe_lift(result: Lift) -> list[str]:
     """Sentences on the bands, the rows and Gini's index."""
-    bands = f"Bands are of about equal {'exposure' if result.has_exposure else 'size'}."
+    bands = f"Bands are as equal in {'exposure' if result.has_exposure else 'size'} as ties allow."
     gini = [f"Gini index: {formatting.fixed(result.gini, 3)}."] * (not isnan(result.gini))
     return [bands, result.rows, *gini]
 
