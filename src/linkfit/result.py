@@ -227,9 +227,9 @@ class Result(Fit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
-        from linkfit.present.summary import Summary
+        from linkfit.present.summary import MixedSummary, Summary
 
-        return Summary(self, self.tidy(level=level), level)
+        return (MixedSummary if self.random else Summary)(self, self.tidy(level=level), level)
 
     def update(self, formula: str = ". ~ .", **options: Any) -> Result:
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options.

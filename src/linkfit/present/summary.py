@@ -1,4 +1,4 @@
-"""The printed summaries of fits: by likelihood, penalised, Bayesian and discriminant."""
+"""The printed summaries of fits: by likelihood, mixed, penalised, Bayesian and discriminant."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,9 +23,11 @@ from linkfit.inference.coefficients import (
 )
 from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import r2
+from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.posterior.draws import posterior_of, priors_table
 from linkfit.inference.smooths import smooths
 from linkfit.messages import Message
+from linkfit.present import mixed
 from linkfit.present.labels import capitalise, family_in_prose
 
 _MOST_SHOWN = 60
@@ -52,12 +54,7 @@ class Summary(Displayed):
     def _heading(self) -> Iterator[str]:
         """The lines that name the model, its formulas, and the rows used."""
         fit, design = self.fit, self.fit.design
-        method = ", with Firth's correction" if fit.estimator.reduces_bias else ""
-        kind = f"{capitalise(family_in_prose(fit.family))} model, {fit.family.link.name} link"
-        if fit.model.has_smooths:
-            yield ("Additive model" if fit.is_linear else kind) + ", with smoothness chosen by REML"
-        else:
-            yield "Linear model" if fit.is_linear else kind + method
+        yield self._title()
         yield _shorten_formula(design.formula)
         yield from (
             f"{name} {part.formula}" for name, part in design.parts.items() if name != "mean"
@@ -70,6 +67,15 @@ class Summary(Displayed):
         if subject := fit.family.subject(design.response):
             yield subject
         yield self._rows_used()
+
+    def _title(self) -> str:
+        fit = self.fit
+        method = ", with Firth's correction" if fit.estimator.reduces_bias else ""
+        kind = f"{capitalise(family_in_prose(fit.family))} model, {fit.family.link.name} link"
+        if fit.model.has_smooths:
+            kind = "Additive model" if fit.is_linear else kind
+            return f"{kind}, with smoothness chosen by REML"
+        return "Linear model" if fit.is_linear else kind + method
 
     def _warnings(self) -> Iterator[str]:
         return (f"Warning: {note.text}" for note in self.fit.notes if note.category)
@@ -135,14 +141,17 @@ class Summary(Displayed):
             yield "Dispersion", number(statistics.dispersion, 5) + sd
         if self.fit.is_linear and statistics.null.deviance > 0 and statistics.df_resid > 0:
             yield from self._linear_statistics()
-        for name, (value, std_error) in self.fit.constants.items():
-            suffix = "" if isnan(std_error) else f" (std. error {number(std_error)})"
-            yield name.capitalize(), number(value, 5) + suffix
+        yield from self._constants()
         if not isnan(statistics.loglik):
             yield "Log-likelihood", _format_likelihood(statistics.loglik)
             yield "AIC", _format_likelihood(statistics.aic)
             yield "BIC", _format_likelihood(statistics.bic)
         yield "Iterations", str(self.fit.solution.iterations)
+
+    def _constants(self) -> Iterator[tuple[str, str]]:
+        for name, (value, std_error) in self.fit.constants.items():
+            suffix = "" if isnan(std_error) else f" (std. error {number(std_error)})"
+            yield name.capitalize(), number(value, 5) + suffix
 
     def _linear_statistics(self) -> Iterator[tuple[str, str]]:
         """R-squared and the overall F test, as R's ``summary.lm`` reports them."""
@@ -156,14 +165,71 @@ class Summary(Displayed):
             yield "F", f"{number(statistic)} on {degrees}, p {'= ' * (p >= 2e-16)}{p_value(p)}"
 
     def _footnotes(self) -> Iterator[str]:
-        baselines = any(c.predictor.ratio and c.column.term is None for c in self.fit.coefficients)
-        baseline_note = " The intercept's row shows the baseline, not a ratio." if baselines else ""
         if self.fit.errors:
             yield f"Standard errors: {self.fit.errors}."
-        yield f"Intervals: {self.table.attrs['intervals']}.{baseline_note}"
+        yield f"Intervals: {self.table.attrs['intervals']}.{self._baseline_note()}"
         if self.table.attrs["tests"] != "Wald":
             yield f"Tests: {self.table.attrs['tests']}."
         yield from (f"Note: {text}" for text in summary_notes(self.fit, self.level))
+
+    def _baseline_note(self) -> str:
+        baselines = any(c.predictor.ratio and c.column.term is None for c in self.fit.coefficients)
+        return " The intercept's row shows the baseline, not a ratio." if baselines else ""
+
+
+@dataclass(frozen=True, repr=False)
+class MixedSummary(Summary):
+    """The summary of a mixed model, with its groups and variance components."""
+
+    def blocks(self) -> Iterator[str | TextTable]:
+        yield "\n".join([*self._heading(), f"Groups: {mixed.group_sizes(self.fit)}."])
+        yield from self._warnings()
+        yield self._components()
+        yield from self._coefficients()
+        if self.fit.model.has_smooths:
+            yield self._smooth_table()
+        yield TextTable((), list(self._fit_statistics()), align="left")
+        yield "\n".join(self._footnotes())
+
+    def _title(self) -> str:
+        fit = self.fit
+        link = "" if fit.is_linear else f", {fit.family.link.name} link"
+        between = ", by" if fit.is_linear else "\nBy"
+        return f"{capitalise(mixed.model_title(fit))}{link}{between} {mixed.estimation(fit)}"
+
+    def _components(self) -> TextTable:
+        rows = []
+        table = variance_components(self.fit, self.level)
+        for group, term, kind, estimate, low, high in table.itertuples(index=False):
+            is_sd = kind == "sd"
+            name = f"{'SD' if is_sd else 'correlation'} of {term}"
+            label = f"{group}: {name}" if term else f"{group} SD"
+            variance = number(estimate**2) if is_sd else ""
+            rows.append([label, number(estimate), _format_interval(low, high), variance])
+        header = ["Random effects", "Estimate", f"{100 * self.level:g}% interval", "Variance"]
+        return TextTable(header, rows)
+
+    def _fit_statistics(self) -> Iterator[tuple[str, str]]:
+        fit, statistics = self.fit, self.fit.statistics
+        if fit.family.estimates_dispersion and not fit.is_linear:
+            yield "Dispersion", number(statistics.dispersion, 5)
+        yield from self._constants()
+        if fit.estimator.is_restricted:
+            yield "REML criterion", _format_likelihood(-2 * statistics.loglik)
+        else:
+            yield "Log-likelihood", _format_likelihood(statistics.loglik)
+        yield "AIC", _format_likelihood(statistics.aic)
+        yield "BIC", _format_likelihood(statistics.bic)
+
+    def _footnotes(self) -> Iterator[str]:
+        fit, components = self.fit, variance_components(self.fit, self.level)
+        yield mixed.tests_sentence(fit)
+        if fit.uncertainty.own_df is None:
+            yield f"Intervals of coefficients: {self.table.attrs['intervals']}."
+        yield f"Intervals of SDs and correlations: {components.attrs['intervals']}."
+        if ratio_of(fit, fit.family.predictors[0]):
+            yield f"Ratios are conditional on the random effects.{self._baseline_note()}"
+        yield from (f"Note: {text}" for text in summary_notes(fit, self.level))
 
 
 @dataclass(frozen=True, repr=False)

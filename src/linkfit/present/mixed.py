@@ -1,0 +1,51 @@
+"""What summaries, tables, plots and reports say of a mixed model: its method, groups and tests."""
+
+from linkfit.errors import listing
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
+from linkfit.messages import Message, mention
+from linkfit.present.labels import family_in_prose
+
+
+def model_title(fit: Fit) -> str:
+    """The model's name in prose, such as ``mixed-effects logistic regression``."""
+    family, is_additive = fit.family, fit.model.has_smooths
+    if fit.is_linear:
+        return f"{'additive' if is_additive else 'linear'} mixed model"
+    name = family.model_name or family_in_prose(family)
+    return f"mixed-effects {name} {'additive model' if is_additive else 'regression'}"
+
+
+def estimation(fit: Fit) -> str:
+    """How the model was fitted, in words that can follow "by"."""
+    assert fit.random
+    if (nodes := fit.random.nodes) is None:
+        return "REML" if fit.estimator.is_restricted else "maximum likelihood"
+    if nodes == 1:
+        return "maximum likelihood, with the Laplace approximation"
+    return f"maximum likelihood, with adaptive Gauss-Hermite quadrature at {nodes} nodes"
+
+
+def group_sizes(fit: Fit) -> str:
+    """The number of levels of each grouping, as in ``10 of batch and 30 of batch:cask``."""
+    sizes = [f"{each.size:,} of {each.name}" for each in fit.design.groupings]
+    return listing(sizes, most=len(sizes))
+
+
+def degrees_of_freedom(fit: Fit) -> str | None:
+    """The kind of degrees of freedom that the t tests have; None for z tests."""
+    if fit.uncertainty.own_df is None:
+        return None
+    if fit.is_linear:
+        return "Satterthwaite's degrees of freedom"
+    fewest = min(each.size for each in fit.design.groupings)
+    reason = f", as there are under {FEW_GROUPS} groups" * (fewest < FEW_GROUPS)
+    return f"between-within degrees of freedom{reason}"
+
+
+def tests_sentence(fit: Fit) -> str:
+    """A summary's sentence on the tests of the coefficients."""
+    if (df := degrees_of_freedom(fit)) is None:
+        return "Tests: Wald z."
+    other = "" if fit.is_linear else f"; {mention('test', 'z')} gives lme4's z tests"
+    return Message.of(f"Tests and intervals: t on {df}{other}.")
