@@ -255,7 +255,11 @@ class Result(Fit):
 
     @cached_attribute
     def _estimates(self) -> Estimates:
-        return self.coefficients.estimates(self.uncertainty)
+        """Without any degrees of freedom of their own, which only intervals need."""
+        uncertainty = (
+            replace(self.normal, own_df=None) if self.uncertainty.own_df else self.uncertainty
+        )
+        return self.coefficients.estimates(uncertainty)
 
     @property
     def _names(self) -> pd.Index:

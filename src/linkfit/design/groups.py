@@ -81,12 +81,23 @@ class Grouping:
 
     def codes(self, columns: Sequence[Column]) -> Integers:
         """Each row's level, given a column for each of the `keys`; -1 if it is new or missing."""
+        if len(columns) == 1 and isinstance(factor := columns[0], Factor):
+            return self._code_map(factor.levels).take(factor.codes)
         rows, found = _distinct_in(columns)
         codes: Integers = self._index.get_indexer(_as_index(found))[rows]
         for column in columns:
             if not column.clean:
                 codes[column.missing()] = -1
         return codes
+
+    def _code_map(self, labels: tuple[str, ...]) -> Integers:
+        """Each label's level, and then -1. The chunks of a table mostly share their labels."""
+        known, codes = vars(self).get("_last_map", (None, None))
+        if known is not labels:
+            found = self._index.get_indexer(_as_index((np.array(labels, dtype=object),)))
+            codes = np.append(found, -1)
+            vars(self)["_last_map"] = labels, codes
+        return cast(Integers, codes)
 
     @cached_attribute
     def _index(self) -> pd.Index:

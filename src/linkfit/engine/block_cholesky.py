@@ -43,7 +43,7 @@ def per_level(left: Floats, right: Floats) -> Floats:
 
 def every_level(matrix: Floats, stack: Floats) -> Floats:
     """Multiply each level's matrix by the same one, on the left."""
-    return (matrix @ stack.reshape(len(stack), -1)).reshape(len(matrix), *stack.shape[1:])
+    return np.dot(matrix, stack.reshape(len(stack), -1)).reshape(len(matrix), *stack.shape[1:])
 
 
 def inner(left: Sequence[Floats], right: Sequence[Floats]) -> Floats:

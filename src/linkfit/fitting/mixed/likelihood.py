@@ -95,12 +95,12 @@ class EffectsMatrix:
 
 def transform_blocks(blocks: Blocks, matrices: Sequence[Floats]) -> dict[Pair, Floats]:
     """``M B M'``, where ``M`` applies one matrix to every level of each grouping."""
-    return {
-        (g, h): (np.kron(matrices[g], matrices[h]) @ block.reshape(-1, block.shape[2])).reshape(
-            block.shape
-        )
-        for (g, h), block in blocks.items()
-    }
+    found = {}
+    for (g, h), block in blocks.items():
+        flat = block.reshape(-1, block.shape[2])
+        kronecker = matrices[g][:, None, :, None] * matrices[h][None, :, None, :]
+        found[g, h] = np.dot(kronecker.reshape(len(flat), -1), flat).reshape(block.shape)
+    return found
 
 
 @dataclass(frozen=True)
