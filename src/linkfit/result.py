@@ -239,10 +239,11 @@ class Result(Fit):
         changed = self.formula if formula == ". ~ ." else update_formula(self.formula, formula)
         return self.call.repeat(changed, **options)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: str | os.PathLike[str], *, groups: bool = True) -> Path:
         """Write the model as JSON, without its rows, for `load` in this release or any later one.
 
-        The file is written whole or not at all, and its path is returned.
+        The file is written whole or not at all, and its path is returned. A mixed model's file
+        holds the name and the effects of each group, unless ``groups=False``.
 
         Raises
         ------
@@ -251,7 +252,7 @@ class Result(Fit):
         """
         from linkfit.saving import save
 
-        return save(self, path)
+        return save(self, path, groups=groups)
 
     @cached_attribute
     def _estimates(self) -> Estimates:

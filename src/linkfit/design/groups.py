@@ -48,7 +48,7 @@ class Grouping:
 
     def __reduce__(self) -> tuple[type["Grouping"], tuple[object, ...]]:
         """Pickle without cached values, since every pass on a cluster sends this to the workers."""
-        return Grouping, tuple(getattr(self, field.name) for field in fields(self))
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def size(self) -> int:

@@ -230,3 +230,4 @@ ESTIMATORS = {
         *(ELASTIC_NET, DISCRIMINANT, NUTS, LAPLACE, PRIOR),
     )
 }
+"""By name, for a model without random effects. A mixed model's comes from `mixed_estimator`."""

@@ -30,6 +30,7 @@ from linkfit.files import write_atomic
 from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.maximize import Maximum, Solution
+from linkfit.fitting.mixed.fit import mixed_estimator
 from linkfit.fitting.model import Model, ResponseTotals, default_estimator
 from linkfit.fitting.penalties import SmoothingPenalty
 from linkfit.fitting.problem import add_estimators_penalty
@@ -46,7 +47,7 @@ from linkfit.inference.posterior.draws import posterior_of
 from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
-from linkfit.saving.design import read_design, withheld_columns, write_design
+from linkfit.saving.design import UnnamedGrouping, read_design, withheld_columns, write_design
 from linkfit.saving.estimates import (
     OVERCONFIDENT_WARNING,
     OutlinedCone,
@@ -80,6 +81,7 @@ from linkfit.saving.measures import (
     write_findings,
     write_statistics,
 )
+from linkfit.saving.mixed import attach_likelihood, read_random, without_groups, write_random
 from linkfit.saving.options import (
     read_call,
     read_classes,
@@ -98,12 +100,13 @@ __all__ = ["load", "save"]
 _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def save(fit: Result, path: str | os.PathLike[str]) -> Path:
+def save(fit: Result, path: str | os.PathLike[str], *, groups: bool = True) -> Path:
     """Write a fit to a file. See `Result.save`."""
     file = _as_path(path)
-    if fit.record:
+    if fit.record and groups:
         return write_atomic(file, fit.record.text)
-    return write_atomic(file, serialise(_write_fit(fit)))
+    content = deserialise(fit.record.text, file) if fit.record else _write_fit(fit)
+    return write_atomic(file, serialise(content if groups else without_groups(content)))
 
 
 def load(
@@ -202,6 +205,8 @@ def _write_fit(fit: Result) -> Json:
     }
     if roughness:
         content["log_smoothing"] = write_array(roughness.log_lambdas)
+    if fit.random:
+        content |= write_random(fit)
     if isinstance(fit, Discriminant):
         content["discriminant"] = write_classes(fit.normals)
     if isinstance(fit, Penalised):
@@ -218,17 +223,19 @@ def _read_fit(content: Json, text: str) -> Result:
     )
     coefficients = read_coefficients(content["coefficients"], solution)
     call, parameters = read_call(content["call"], no_rows()), solution.parameters
-    description = content["standard_errors"]
+    description, model = content["standard_errors"], solution.model
     fields: dict[str, Any] = {
         "solution": solution,
         "coefficients": coefficients,
         "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
-        "estimator": ESTIMATORS[content["method"]],
+        "estimator": model.estimator if model.design.groupings else ESTIMATORS[content["method"]],
         "notes": read_notes(content),
         "errors": description and StandardErrors(absent(), None, description),
         "record": read_record(content, text),
         "call": call,
     }
+    if model.design.groupings or "random" in content:
+        fields["random"] = read_random(content, solution)
     if "posterior" in content:
         draws, sampling = read_posterior(content["posterior"], solution.layout)
         return Posterior(**fields, uncertainty=draws, sampling=sampling)
@@ -245,7 +252,7 @@ def _read_fit(content: Json, text: str) -> Result:
 
 def _read_rowless_model(content: Json) -> Model:
     """Rebuild the `Model`, without its rows."""
-    design, totals = read_design(content["design"]), content["totals"]
+    design, totals = read_design(content["design"], content.get("groups")), content["totals"]
     hidden = {
         name: replace(design.variables[name], levels=absent())
         for name in withheld_columns(content["design"])
@@ -253,7 +260,7 @@ def _read_rowless_model(content: Json) -> Model:
     family, estimator = read_family(content["family"]), ESTIMATORS[content["method"]]
     # Smooths and posteriors start from the same objective as the family's default.
     shares_default = bool({"smooths", "posterior"} & estimator.capabilities)
-    return Model(
+    model = Model(
         family=family.for_response(design.response),
         design=replace(design, variables={**design.variables, **hidden}),
         data=no_rows(),
@@ -265,6 +272,10 @@ def _read_rowless_model(content: Json) -> Model:
         ),
         estimator=default_estimator(family) if shares_default else estimator,
     )
+    if not design.groupings:
+        return model
+    nodes, test = map(content["call"]["options"].get, ("quadrature", "test"))
+    return replace(model, estimator=mixed_estimator(model, content["method"], nodes, test))
 
 
 def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, object]) -> Result:
@@ -283,6 +294,8 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
         return Result(**apply_standard_errors(fit_model(model), errors).as_fields(), call=call)
     with model.rows.numerical_context():
         solution = _attach_objective(fit.solution, model, content.get("log_smoothing"))
+        if fit.random:
+            return replace(fit, **attach_likelihood(fit, solution), record=None, call=call)
         maximum = Maximum.at(solution) if fit.can("maximum") else None
     restored = replace(
         fit,
@@ -350,15 +363,34 @@ def _attach_objective(solution: Solution, model: Model, smoothing: list[float] |
 def _restore_design(design: Design, data: Source[TableChunk], withheld: Sequence[str]) -> Design:
     """Restore what the file omits from a design: other columns' labels, and withheld levels."""
     design = replace(design, labels={**data.metadata.labels, **design.labels})
-    if not withheld:
+    unnamed = any(isinstance(each, UnnamedGrouping) for each in design.groupings)
+    if not (withheld or unnamed):
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
     inputs = design.inputs
     relearned = Design.learn(
         design.formula, data, parts=others, extras=inputs.extras, required=inputs.required
     )
+    if unnamed:
+        design = _with_groups_of(relearned, design)
     found = {name: relearned.variables[name] for name in withheld}
     return replace(design, variables={**design.variables, **found})
+
+
+def _with_groups_of(relearned: Design, design: Design) -> Design:
+    """Give a design the levels of its random effects, and the expressions that define them."""
+    saved, found = design.inputs.expressions, relearned.inputs.expressions
+    keys = {key for each in design.groupings for key in each.keys} - set(
+        design.new_inputs.expressions
+    )
+    expressions = {key: each if key in keys else saved[key] for key, each in found.items()}
+    groupings = tuple(
+        replace(new, terms=old.terms)
+        for new, old in zip(relearned.groupings, design.groupings, strict=True)
+    )
+    return replace(
+        design, inputs=replace(design.inputs, expressions=expressions), groupings=groupings
+    )
 
 
 def _wrong_data_error(difference: str) -> DataError:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from inspect import Parameter, signature
 from math import isfinite
@@ -14,10 +15,11 @@ from linkfit import limits
 from linkfit.data.columns import FACTOR_KINDS
 from linkfit.data.metadata import Notation
 from linkfit.design.design import Design
+from linkfit.design.groups import Grouping, RandomTerm
 from linkfit.design.model_frame import ModelFrameSpec
 from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, Term, TermVariable
 from linkfit.design.variables import DataVariable, ResponseVariable
-from linkfit.errors import LinkfitError
+from linkfit.errors import LinkfitError, WriteError
 from linkfit.formula.expressions import (
     DataColumn,
     Expression,
@@ -31,13 +33,13 @@ from linkfit.formula.expressions import (
 )
 from linkfit.formula.registry import FUNCTIONS
 from linkfit.formula.values import CONTRASTS, KIND_NAMES, LEVELLED_KINDS, MatrixValue
-from linkfit.saving.file import Json, write_number
+from linkfit.saving.file import Json, absent, no_groups_error, write_number
 
 
 def write_design(design: Design) -> Json:
     """The sections on the response, the formulas, their variables, and the columns these read."""
     inputs, response = design.inputs, design.response
-    return {
+    content = {
         "formula_as_given": design.typed,
         "response": {
             "name": response.label,
@@ -66,14 +68,21 @@ def write_design(design: Design) -> Json:
             "missing": [{"variable": name, "rows": int(n)} for name, n in design.missing.items()],
         },
     }
+    groupings = list(map(_write_grouping, design.groupings))
+    return content | ({"groupings": groupings} if groupings else {})
 
 
-def read_design(content: Json) -> Design:
-    """The reverse of `write_design`. A column whose levels were withheld is given none."""
+def read_design(content: Json, groups: list[Json] | None = None) -> Design:
+    """The reverse of `write_design`. A column whose levels were withheld is given none.
+
+    ``groups`` is the section that names the levels of random effects, if the file has it.
+    """
     response, rows = content["response"], content["rows"]
     expressions = {each["name"]: _read_expression(each["value"]) for each in content["variables"]}
     parts = {each["name"]: _read_part(each) for each in content["formulas"]}
     predicting = [name for part in parts.values() for name in (*part.predictors, *part.offsets)]
+    groupings = content.get("groupings", [])
+    levels = [None] * len(groupings) if groups is None else groups
     design = Design(
         formula=parts["mean"].formula,
         typed=content["formula_as_given"],
@@ -102,6 +111,9 @@ def read_design(content: Json) -> Design:
         ),
         new_inputs=ModelFrameSpec({name: expressions[name] for name in predicting}),
         notation=None if content["notation"] is None else Notation.of(content["notation"]),
+        groupings=tuple(
+            _read_grouping(*each, expressions) for each in zip(groupings, levels, strict=True)
+        ),
     )
     check_design(design)
     return design
@@ -181,6 +193,74 @@ def _read_part(content: Json) -> ModelMatrixSpec:
     return ModelMatrixSpec.of(
         content["formula"], content["intercept"], products, predictors, offsets, smooths
     )
+
+
+@dataclass(frozen=True, eq=False)
+class UnnamedGrouping(Grouping):
+    """A grouping that was saved without its levels, of which only the number is known."""
+
+    size: int = 0
+
+
+def _write_grouping(grouping: Grouping) -> Json:
+    return {
+        "name": grouping.name,
+        "variables": list(grouping.keys),
+        "size": grouping.size,
+        "formulas": [
+            {**_write_part(grouping.name, term.matrix), "correlated": term.correlated}
+            for term in grouping.terms
+        ],
+    }
+
+
+def _read_grouping(
+    content: Json, levels: Json | None, expressions: Mapping[str, Expression]
+) -> Grouping:
+    name, keys, size = content["name"], tuple(content["variables"]), int(content["size"])
+    kinds = tuple(expressions[key].kind for key in keys)
+    terms = tuple(RandomTerm(_read_part(each), each["correlated"]) for each in content["formulas"])
+    _require(keys and terms and size > 1, f"{name!r} has no random effects")
+    if levels is None:
+        return UnnamedGrouping(keys, name, kinds, absent(no_groups_error), terms, size)
+    values = tuple(
+        np.array(each, dtype=object if kind in FACTOR_KINDS else None)
+        for each, kind in zip(levels["values"], kinds, strict=True)
+    )
+    for each, kind in zip(values, kinds, strict=True):
+        types = {str} if kind in FACTOR_KINDS else {int, float}
+        _require(set(map(type, each.tolist())) <= types, f"{name!r} has a level of the wrong type")
+    distinct = set(zip(*levels["values"], strict=True))
+    _require(len(distinct) == len(values[0]) == size, f"{name!r} does not have {size:,} levels")
+    return Grouping(keys, name, kinds, values, terms)
+
+
+def without_group_levels(content: Json) -> Json:
+    """Remove from a design's JSON the levels that a call such as ``factor(id)`` has learned.
+
+    A call that only defines groups is replaced by the columns that it reads, which the digest
+    covers.
+    """
+    groupings, values = content["groupings"], {v["name"]: v["value"] for v in content["variables"]}
+    formulas = [*content["formulas"], *(f for each in groupings for f in each["formulas"])]
+    coded = {each["variable"]: each for formula in formulas for each in formula["coding"]}
+    for grouping in groupings:
+        keys = grouping["variables"]
+        columns = {name for key in keys for name in columns_of(_read_expression(values[key]))}
+        for term in (term["variables"] for formula in formulas for term in formula["terms"]):
+            read = {name for key in term for name in coded[key]["columns"]}
+            if read == columns and all("levels" in coded[key] for key in term):
+                raise WriteError(
+                    f"The levels of {grouping['name']!r} cannot be left out, because the term "
+                    f"{':'.join(term)} has a column for each. Save the model with its groups."
+                )
+    used = {*coded, content["response"]["variable"], *(r["variable"] for r in content["roles"])}
+    for key in dict.fromkeys(key for each in groupings for key in each["variables"]):
+        if key not in used:
+            first, *others = raw_columns(_read_expression(values[key]))
+            values = {raw.label: _write_expression(raw) for raw in others} | values
+            values[key] = _write_expression(first)
+    return content | {"variables": [{"name": key, "value": each} for key, each in values.items()]}
 
 
 def _write_term(term: Term) -> Json:
@@ -275,7 +355,8 @@ def check_design(design: Design) -> None:
     if response.levels is not None or left.kind in FACTOR_KINDS:
         _check_levels(response.levels or (), response.label, least=1)
     _require("mean" in design.parts, "there is no main formula")
-    for part in design.parts.values():
+    slopes = (term.matrix for grouping in design.groupings for term in grouping.terms)
+    for part in (*design.parts.values(), *slopes):
         _check_part(part, inputs)
     keys = [key for part in design.parts.values() for key in (*part.predictors, *part.offsets)]
     predicting = ModelFrameSpec({key: inputs.expressions[key] for key in keys})

@@ -24,6 +24,7 @@ from linkfit.errors import MissingRowsError
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import BoundarySolution, Solution
+from linkfit.fitting.mixed.degrees_of_freedom import BetweenWithinDf, SatterthwaiteDf
 from linkfit.fitting.model import Model
 from linkfit.fitting.separation.ellipsoids import Ellipsoid
 from linkfit.fitting.separation.limit import SeparationLimit
@@ -32,7 +33,7 @@ from linkfit.fitting.separation.outline import (
     outline_of,
     separated_coefficients,
 )
-from linkfit.fitting.uncertainty import NormalApproximation
+from linkfit.fitting.uncertainty import DegreesOfFreedom, NormalApproximation
 from linkfit.inference.covariance.sandwich import DeficientSandwich
 from linkfit.inference.covariance.satterthwaite import (
     CovarianceMoments,
@@ -112,6 +113,13 @@ def write_normal(normal: NormalApproximation) -> Json:
         content["satterthwaite"] = [
             _write_clustering(clustering) for clustering in normal.own_df.dimensions
         ]
+    if isinstance(normal.own_df, SatterthwaiteDf):
+        content["variance_slopes"] = write_array(normal.own_df.slopes)
+    if isinstance(normal.own_df, BetweenWithinDf):
+        content["between_within"] = {
+            "df": write_array(normal.own_df.by_column),
+            "loadings": write_array(normal.own_df.loadings),
+        }
     if isinstance(normal, DeficientSandwich):
         content |= {
             "model_root": write_array(normal.bread),
@@ -126,19 +134,27 @@ def read_normal(content: Json, centre: Floats) -> NormalApproximation:
     def root(name: str) -> Floats:
         return read_array(content[name], len(centre), -1)
 
-    ways = tuple(
-        _read_clustering(clustering, len(centre)) for clustering in content.get("satterthwaite", ())
-    )
     plain = (
         centre,
         root("root"),
         read_number(content["test_df"]),
         read_number(content["interval_df"]),
-        Satterthwaite(ways) if ways else None,
+        _read_own_df(content, root("root")),
     )
     if "blind" in content:
         return DeficientSandwich(*plain, bread=root("model_root"), degenerate=root("blind"))
     return NormalApproximation(*plain)
+
+
+def _read_own_df(content: Json, root: Floats) -> DegreesOfFreedom | None:
+    size, rank = root.shape
+    if "variance_slopes" in content:
+        slopes = read_array(content["variance_slopes"], -1, rank, rank)
+        return SatterthwaiteDf(root, slopes, float(content["test_df"]))
+    if own := content.get("between_within"):
+        return BetweenWithinDf(read_array(own["df"], size), read_array(own["loadings"], size, size))
+    ways = tuple(_read_clustering(each, size) for each in content.get("satterthwaite", ()))
+    return Satterthwaite(ways) if ways else None
 
 
 def _write_clustering(clustering: DimensionDf) -> Json:

@@ -7,7 +7,7 @@ the digest of a single column with few values could be reversed by brute force.
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import isclose, isfinite, isnan, log
 from pathlib import Path
@@ -24,7 +24,7 @@ from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import MissingRowsError, ReadError
 from linkfit.formula.expressions import DataColumn, evaluate_column, raw_columns
-from linkfit.messages import worded
+from linkfit.messages import mention, worded
 
 Json: TypeAlias = dict[str, Any]
 
@@ -189,31 +189,44 @@ def write_array(values: ArrayLike) -> Any:
 def read_array(content: Any, *shape: int) -> Floats:
     """An array that must have this shape, in which -1 stands for any length."""
     array = np.array(content, dtype=float)
-    if not len(array) and len(shape) == 2:  # a matrix of no rows does not show its width
-        array = array.reshape(0, max(shape[1], 0))
+    if not array.size and array.ndim < len(shape):  # a matrix of no rows does not show its width
+        array = array.reshape(*array.shape, *(max(each, 0) for each in shape[array.ndim :]))
     if any(wanted not in (-1, found) for wanted, found in zip(shape, array.shape, strict=True)):
         raise ValueError(f"an array has the shape {array.shape}, where {shape} is needed")
     return array
 
 
 class _Absent:
+    def __init__(self, error: Callable[[], Exception]) -> None:
+        self._error = error
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):  # which is how pickle, NumPy and notebooks ask what it can do
             raise AttributeError(name)
         self._refuse()
 
-    def _refuse(self, *_: object) -> NoReturn:
-        raise MissingRowsError
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise self._error()
 
-    __bool__ = __call__ = __getitem__ = __iter__ = __len__ = _refuse
+    __array__ = __bool__ = __call__ = __getitem__ = __iter__ = __len__ = _refuse
 
 
-def absent() -> Any:
+def absent(error: Callable[[], Exception] = MissingRowsError) -> Any:
     """A placeholder for what was not saved. Any use of it raises `MissingRowsError`.
 
     So no tool has to know of saved models, and none can mistake a gap for a value.
     """
-    return _Absent()
+    return _Absent(error)
+
+
+def no_groups_error() -> MissingRowsError:
+    """The error for a tool that needs the levels of random effects, which the file left out."""
+    option = worded("groups=False", "--no-save-groups")
+    remedy = worded("Load it with its rows, as in lf.load(path, data=...)", "Fit it again")
+    return MissingRowsError(
+        f"This needs the names and effects of single groups, and the model was saved without them, "
+        f"by {option}. {remedy}, or predict with {mention('random', 'marginal')}."
+    )
 
 
 def no_rows() -> Source[Any]:

@@ -27,6 +27,7 @@ from linkfit.inference.smooths import smooths
 from linkfit.messages import restore_mentions
 from linkfit.result import Result
 from linkfit.saving.file import Json, absent, read_array, read_number, write_array, write_number
+from linkfit.saving.mixed import read_components
 from linkfit.saving.options import read_family
 
 _WARNINGS = {
@@ -70,7 +71,7 @@ def write_statistics(statistics: Statistics) -> Json:
     with suppress(ConvergenceError):
         null = {
             "deviance": write_number(statistics.null.deviance),
-            "residual_df": statistics.null.df_resid,
+            "residual_df": write_number(statistics.null.df_resid),
         }
     return {
         "observations": statistics.nobs,
@@ -106,9 +107,10 @@ def read_statistics(
     if with_rows:
         return _SavedStatistics(solution, maximum, **measures)
     null = content["null_model"]
-    null = NullDeviance(float(null["deviance"]), null["residual_df"]) if null else absent()
+    if null:
+        null = NullDeviance(float(null["deviance"]), read_number(null["residual_df"]))
     roughness = absent() if solution.model.has_smooths else None
-    return _RowlessStatistics(solution, **measures, null=null, roughness=roughness)
+    return _RowlessStatistics(solution, **measures, null=null or absent(), roughness=roughness)
 
 
 def write_coefficients(fit: Result) -> Json:
@@ -187,6 +189,8 @@ def read_record(content: Json, text: str) -> SavedResults:
     }
     if profile is not None:
         results["profile", SAVED_LEVEL] = read_array(profile, len(table), 2)
+    if "random" in content:
+        results |= read_components(content)
     if tests is not None:
         results["smooths"] = _read_table(tests)
     return SavedResults(results, text)

@@ -73,6 +73,32 @@ def maximise_mixed(start: Maximum, *, restricted: bool, nodes: int | None) -> Mi
     return MixedSolution(found, _as_fixed(found, start), transforms)
 
 
+def restore_maximum(
+    fixed: Maximum,
+    transforms: Sequence[Floats],
+    factors: Sequence[Floats],
+    dispersion: float,
+    nodes: int | None,
+) -> MixedMaximum:
+    """Evaluate the marginal likelihood at estimates that are known to maximise it."""
+    model = fixed.problem.model
+    likelihood: MarginalLikelihood
+    if nodes is None:
+        likelihood, _ = _linear(fixed, transforms, model.estimator.is_restricted)
+    else:
+        likelihood = replace(_laplace(fixed, transforms)[0], nodes=nodes)
+    point: list[Floats] = [
+        fixed.optimum.parameters if nodes else np.empty(0),
+        np.log([dispersion] * model.family.estimates_dispersion),
+        likelihood.structure.coordinates(factors),
+    ]
+    likelihood = replace(likelihood, ridge=_ridge(fixed))
+    if not (found := likelihood.at(np.concatenate(point))):
+        raise _convergence_error(model, None)
+    information = factorise(likelihood.scoring_information(found)).matrix()
+    return MixedMaximum(likelihood, found, information, converged=True)
+
+
 def climb(
     likelihood: MarginalLikelihood,
     point: Floats,
