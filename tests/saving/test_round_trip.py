@@ -54,7 +54,8 @@ def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
     text = path.read_text()
     document = json.loads(text, parse_constant=pytest.fail)  # no NaN or Infinity: strict JSON
     assert keys(document) <= set().union(*map(kept_keys, KINDS))
-    assert all(key.startswith(".model.notes") for key in kept_keys(name) - keys(document))
+    optional = ".model.notes", ".model.call.options.method"
+    assert all(key.startswith(optional) for key in kept_keys(name) - keys(document))
     assert loaded.save(path).read_text() == text
 
 

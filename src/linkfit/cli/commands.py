@@ -30,6 +30,7 @@ from linkfit.cli.printing import (
 from linkfit.display import wrap
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.formula.terms import has_random_effects
 from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
@@ -42,6 +43,9 @@ def fit(
     *,
     family: Annotated[str | None, option("NAME", f"One of {', '.join(FAMILY_NAMES)}.")] = None,
     save: Annotated[str | None, option("FILE", "Save the model as JSON, for predict.")] = None,
+    save_groups: Annotated[
+        bool, Option(help="Keep a mixed model's groups and their effects in that file.")
+    ] = True,
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
     table: options.TablePath = None,
@@ -62,6 +66,7 @@ def fit(
       linkfit fit "low ~ age" births.csv --report low.html --table low.docx --json
       linkfit fit "low ~ age + smoke" births.csv --save low.json
       linkfit fit "low ~ age + smoke" births.csv --bayes --seed 1
+      linkfit fit "score ~ week + (1 + week | pupil)" tests.csv --family gaussian
       linkfit fit "low ~ ." births.csv --penalty lasso
       linkfit fit "claims ~ area + offset(log(years))" policies.parquet --family poisson
       linkfit fit "cost ~ area" policies.parquet --family tweedie --power 1.5
@@ -72,6 +77,8 @@ def fit(
     critical_value(level)
     if report is None and not points:
         raise OptionError("--no-points goes with --report.")
+    if not save_groups and (save is None or not has_random_effects(formula)):
+        raise OptionError("--no-save-groups goes with --save and random effects, as (1 | group).")
     modelling.check([] if family is None else [family])
     check_outputs({"input": file}, save=save, table=table, report=report)
     with computing.open(file, reading, [formula, *modelling.mentions]) as data:
@@ -80,7 +87,7 @@ def fit(
         # Files come first, so that a pipe which closes early does not cost them.
         if save is not None:
             with print_warnings():
-                model.save(save)
+                model.save(save, groups=save_groups)
             print_written("model", save)
         if table is not None:
             lf.table(model, level=level).save(table)
@@ -315,6 +322,7 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
             name: {"estimate": value, "std_error": error}
             for name, (value, error) in model.constants.items()
         },
+        "random": _random_to_json(model, level) if model.random else None,
         "deviance": statistics.deviance,
         "null_deviance": statistics.null.deviance,
         "df_resid": statistics.df_resid,
@@ -327,6 +335,17 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
         "penalty": _penalty_to_json(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [for_command(note.text) for note in model.notes if note.category],
         "notes": list(map(for_command, summary_notes(model, level))),
+    }
+
+
+def _random_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
+    assert model.random
+    components = model.variance_components(level)
+    return {
+        "groups": {each.name: each.size for each in model.design.groupings},
+        "quadrature": model.random.nodes,
+        "variance_components": components,
+        "intervals": for_command(components.attrs["intervals"]),
     }
 
 

@@ -159,10 +159,14 @@ class ModelOptions:
     survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
     survey_fpc: Annotated[str | None, _column("Each stratum's size, or fraction sampled.")] = None
     test: Annotated[
-        str | None, option("NAME", "t or z, with robust or survey standard errors.")
+        str | None, option("NAME", "t or z, with random effects, or robust or survey errors.")
     ] = None
     method: Annotated[
-        str | None, option("NAME", "ml (the default) or firth; with --bayes, nuts or laplace.")
+        str | None,
+        option("NAME", "ml or firth; reml, a linear mixed model's default; or nuts or laplace."),
+    ] = None
+    quadrature: Annotated[
+        int | None, option("COUNT", "Nodes that integrate a random effect out; 1 is Laplace.")
     ] = None
     bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
@@ -206,6 +210,7 @@ class ModelOptions:
             self._refuse(
                 _ERRORS, "does not go with --bayes, whose intervals come from the posterior"
             )
+            self._refuse(["quadrature"], "does not go with --bayes")
             self._refuse(["penalty"], "does not go with --bayes, where priors shrink the estimates")
         else:
             self._refuse(_SAMPLING, "goes with --bayes")
@@ -237,7 +242,7 @@ class ModelOptions:
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
-        given = self._given([*names, *_SAMPLING])
+        given = self._given([*names, "quadrature", *_SAMPLING])
         if self.penalty is not None:
             given["penalty"] = self._elastic_net(self.penalty)
         if self.cluster and len(self.cluster) == 1:

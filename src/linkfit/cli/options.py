@@ -60,7 +60,7 @@ TablePath = Annotated[
     str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")
 ]
 Json = Annotated[bool, flag("--json", "Print the results as JSON, and nothing else.")]
-Model = Annotated[str, Argument(help="A file that fit --save print_written.")]
+Model = Annotated[str, Argument(help="A file that fit --save wrote.")]
 Threads = Annotated[int | None, option("COUNT", "The most threads. Default: one for each core.")]
 Progress = Annotated[
     bool | None,

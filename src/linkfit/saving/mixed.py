@@ -18,7 +18,6 @@ from linkfit.fitting.mixed.fit import MixedStatistics, conditional_objective
 from linkfit.fitting.mixed.maximize import restore_maximum
 from linkfit.inference.coefficients import SAVED_LEVEL
 from linkfit.inference.mixed.components import variance_components
-from linkfit.messages import mention, restore_mentions
 from linkfit.saving.design import without_group_levels
 from linkfit.saving.file import Json, absent, no_groups_error, read_array, write_array
 
@@ -103,7 +102,7 @@ def read_components(content: Json) -> dict[Hashable, Any]:
         ends = [[row["conf_low"], row["conf_high"]] for row in each["table"]]
         found["components", SAVED_LEVEL, each["method"]] = (
             read_array(ends, -1, 2),
-            restore_mentions(each["intervals"], ()),
+            each["intervals"],
         )
     return found
 
@@ -112,7 +111,7 @@ def without_groups(content: Json) -> Json:
     """Remove from a model's JSON all that concerns single groups."""
     if "random" not in content:
         raise OptionError(
-            f"{mention('no_save_groups', python='groups=False')} leaves out the levels of random "
+            f"groups=False leaves out the levels of random "
             "effects, and this model has none. Leave it out."
         )
     return content | {"groups": None, "design": without_group_levels(content["design"])}
