@@ -61,6 +61,11 @@ class Exposure:
         is_proportional = _mean_doubles(fit) and (is_logged or exposure._is_product())
         return exposure if is_proportional else None
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The offsets, as the formula writes them."""
+        return self.fit.design.parts["mean"].offsets
+
     @cached_property
     def unit(self) -> float:
         """How much of the exposure a rate is quoted per. It is 1 where the offset is 0."""

@@ -194,9 +194,7 @@ def strip(
             across = [code - 0.28, code + 0.28]
             style.draw_band(axes, across, lower, upper, colours[code])
             style.draw_line(axes, across, [median, median], colours[code], solid_capstyle="butt")
-        style.set_level_ticks(
-            axes, legend.names, 56 if count == 1 else 33 if grid.columns < 3 else 26
-        )
+        style.set_level_ticks(axes, legend.names)
         style.set_date_ticks(axes.yaxis, kind)
         style.label_axes(axes, legend.title, column_labels[name])
     return grid.close(

@@ -250,10 +250,10 @@ def replicate_shares(
     """The distribution of whole numbers in a sample and in its replicates, which are columns.
 
     The rows are the least number in each bin, the share observed, and the replicates' median share
-    and central interval. The last bin holds all that is beyond it.
+    and central interval. The first bin holds only 0, and the last all that is beyond it.
     """
     top = classes - 1 if classes else max(np.ceil(np.quantile(observed, 0.99)), 2)
-    starts = np.arange(0, top + 1, 1 if classes else top // _MOST_BARS + 1)
+    starts = np.append(0, np.arange(1, top + 1, 1 if classes else top // _MOST_BARS + 1))
     bins = starts.searchsorted(np.column_stack([observed, replicates]), "right") - 1
     proportions = np.array([np.bincount(column, minlength=len(starts)) for column in bins.T]) / len(
         observed

@@ -1,6 +1,7 @@
 """Effect plots and decision boundaries: how a fit's predictions change with its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.boundary import boundary_classes
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
+from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
+from linkfit.present.plot.effects_axes import draw_panels, open_panels
 from linkfit.present.plot.effects_data import (
     DecisionRegions,
     HeldFit,
@@ -23,7 +26,7 @@ from linkfit.present.plot.effects_data import (
     observed_classes,
 )
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
-from linkfit.present.plot.panels import EffectLayout, EffectOptions, draw_panels
+from linkfit.present.plot.panels import EffectLayout, EffectOptions
 
 _DEFAULT_PANELS = 16
 
@@ -60,7 +63,8 @@ def effect(
         A second variable, with a curve at each of its levels or at its 10th, 50th and 90th
         percentiles; or ``{name: values}``, with values as for `linkfit.grid`.
     at
-        Where to hold other variables, as in ``{"age": 30}``.
+        Where to hold other variables, as in ``{"age": 30}``. With an exposure offset the plot
+        shows rates, unless this holds the exposure.
     scale, interval, level, weights
         As for `linkfit.predictions`. With ``interval=None`` there is no band.
     points
@@ -91,12 +95,15 @@ def effect(
     )
     moved = [layout.x.name, *([layout.by.name] if layout.by else [])]
     _refuse_held(at, moved)
-    grid = PanelGrid.open(ax, len(layout.panels), columns=columns)
-    draw_panels(grid, layout.panels, layout)
+    held_fits = _as_rates(held_fits, [*moved, *(at or ())], options)
+    layout = replace(layout, held_fits=held_fits)
+    grid = open_panels(ax, layout.panels, columns)
+    beyond = draw_panels(grid, layout.panels, layout)
     sentences = layout.sentences(layout.panels)
     return grid.close(
         figure.describe_held(list(held_fits.values()), fit_labels, moved),
         *sentences,
+        beyond,
         legend=layout.legend,
     )
 
@@ -139,13 +146,14 @@ def effects(
         raise NotApplicableError(
             "The model has no variables to show, so there are no effects to plot."
         )
+    held_fits = _as_rates(held_fits, [*wanted, *(at or ())], options)
     layouts = [
         EffectLayout.of(held_fits, {name: values}, None, options, fit_labels)
         for name, values in wanted.items()
     ]
     panels = [panel for layout in layouts for panel in layout.panels]
-    grid = PanelGrid.open(ax, len(panels), columns=columns)
-    draw_panels(grid, panels, layouts[0])
+    grid = open_panels(ax, panels, columns)
+    beyond = draw_panels(grid, panels, layouts[0])
 
     curved = [layout for layout in layouts if layout.x.number is not None]
     moved, start = (
@@ -158,6 +166,7 @@ def effects(
     return grid.close(
         figure.describe_held(list(held_fits.values()), fit_labels, moved, start),
         *lead.sentences(panels),
+        beyond,
         f"Not shown: {counted(omitted, 'more variable')}." * bool(omitted),
         legend=lead.legend,
     )
@@ -243,6 +252,22 @@ def _hold_variables(
         name: HeldFit.of(fit, applicable(fit.design.variables)) for name, fit in named.items()
     }
     return held_fits, Labels.of(first, labels)
+
+
+def _as_rates(
+    held_fits: dict[str, HeldFit], chosen: Collection[str], options: EffectOptions
+) -> dict[str, HeldFit]:
+    """Hold the fits at one unit of exposure, if they share one that the user has not ``chosen``.
+
+    A prediction interval is for a count, so it keeps the exposure at its mean.
+    """
+    if options.scale != "response" or options.interval == "prediction":
+        return held_fits
+    exposures = [each for held in held_fits.values() if (each := Exposure.of(held.fit))]
+    is_shared = len(exposures) == len(held_fits) and len({each.keys for each in exposures}) == 1
+    if not is_shared or set(exposures[0].columns) & set(chosen):
+        return held_fits
+    return {name: each.as_rates(exposures[0]) for name, each in held_fits.items()}
 
 
 def _choose_variable(labels: Labels, variable: object) -> object:

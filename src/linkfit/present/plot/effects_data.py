@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from linkfit.errors import NotApplicableError, OptionError
 from linkfit.families.base import Reading, restore_infinities
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import Quantity
-from linkfit.formula.expressions import Expression, evaluate_column
+from linkfit.formula.expressions import Expression, Transform, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
 from linkfit.inference.diagnostics.influence import is_censored
 from linkfit.inference.effects.boundary import decision_boundary
@@ -32,6 +32,7 @@ from linkfit.inference.effects.variables import (
 )
 from linkfit.inference.prediction.predict import predict_on_grid, predictions
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.present.exposure import Exposure
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
 
@@ -51,17 +52,20 @@ class VariableGrid:
     number: Expression | None
     """How to read the variable as a number; None if its values are levels."""
 
+    is_ordered: bool = False
+    """Whether its levels have an order, so that a line may join them."""
+
     @staticmethod
     def across(
         usage: VariableUsage, population: Population, points: int, wanted: object = None
     ) -> "VariableGrid":
         """Make a grid of the ``wanted`` values; else of all levels, or across the range."""
-        levels = _plotted_levels(usage, population)
+        levels, ordered = _plotted_levels(usage, population), _is_ordered(usage)
         if wanted is not None:
             values = resolve_values(usage, population, wanted)
-            return VariableGrid(usage.name, values, None if levels else usage.as_number())
+            return VariableGrid(usage.name, values, None if levels else usage.as_number(), ordered)
         if levels:
-            return VariableGrid(usage.name, levels, None)
+            return VariableGrid(usage.name, levels, None, ordered)
         number = usage.as_number()
         summary = population.summary(number)
         spaced = np.linspace(summary.low, summary.high, points)
@@ -154,6 +158,9 @@ class HeldFit:
     population: Population
     held: TableChunk
 
+    exposure: Exposure | None = None
+    """If it is held at one unit of its exposure, so that its predictions are rates."""
+
     @staticmethod
     def of(fit: Fit, at: Mapping[str, object] | None = None) -> "HeldFit":
         """Hold variables at the values in ``at``, and others at their mean or commonest level."""
@@ -168,6 +175,15 @@ class HeldFit:
                     f"by={{{name!r}: {value!r}}}."
                 )
         return HeldFit(fit, population, fill_typical(fit, population, columns))
+
+    def as_rates(self, exposure: Exposure) -> "HeldFit":
+        """The same, held at one unit of its exposure."""
+        return replace(self, held=self.held.with_columns(exposure.held), exposure=exposure)
+
+    @property
+    def exposure_columns(self) -> tuple[str, ...]:
+        """The columns that are held only to make rates."""
+        return self.exposure.columns if self.exposure else ()
 
     def table(self, columns: Mapping[str, Column]) -> TableChunk:
         """Rows with these columns, and the other variables held."""
@@ -278,9 +294,11 @@ class EffectCurves:
             rows = fit.prediction_rows(table, with_outcome=True)
             outcome, ones = rows.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
-            y, curve = (
-                self._partial_residuals(table, rows, group) if partial else (outcome.y, outcome.y)
-            )
+            if partial:
+                y, curve = self._partial_residuals(table, rows, group)
+            else:
+                exposure = self.held_fit.exposure
+                y = curve = outcome.y / (exposure.amounts(table) if exposure else 1)
             grouped = fit.family.kind.has_trials and fit.statistics.design_df is None
             trials = outcome.precision * ones if grouped else ones
             return np.array([self.x.locate(table), group, y, curve, is_censored(rows), trials])
@@ -402,6 +420,14 @@ def _plotted_levels(usage: VariableUsage, population: Population) -> Column | No
         return None
     order = sort_cells(usage.design, [raw], cells)
     return column_of([scalars_of(cells[c][raw.label])[0] for c in order if c != (None,)], raw.kind)
+
+
+def _is_ordered(usage: VariableUsage) -> bool:
+    """Whether a variable is an ordered factor, or a number that the formula cuts into bands."""
+    return usage.raw.kind == "ordered" or any(
+        each.kind == "ordered" or (isinstance(each, Transform) and each.function == "cut")
+        for each in usage.expressions.values()
+    )
 
 
 def _sample_indices(total: int, most: int) -> Integers:

@@ -5,9 +5,10 @@ style whenever it is drawn.
 """
 
 import textwrap
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import matplotlib as mpl
@@ -33,12 +34,15 @@ from linkfit.present.plot.style import (
     MUTED,
     SMALL,
     TEXT,
+    LevelLocator,
     dashes,
     escape_text,
     fonts,
     marker,
+    measure,
     style_axes,
 )
+from linkfit.present.plot.ticks import thin_ticks, write_levels
 
 Target: TypeAlias = Axes | FigureBase | Iterable[Axes] | None
 """Where to draw: a plot of several panels divides an ``Axes``, or takes one for each."""
@@ -143,7 +147,7 @@ class PanelGrid:
             each.set_ylim(low.min(), high.max())
             each.tick_params(labelleft=place % self.columns == 0)
             each.set_ylabel(
-                "" if place % self.columns else escape_text(label, 34 if len(self.axes) > 1 else 44)
+                "" if place % self.columns else escape_text(label, 24 if len(self.axes) > 1 else 44)
             )
 
     def close(
@@ -152,11 +156,12 @@ class PanelGrid:
         """Add the legend, beside or above the first row, and the caption under the last."""
         if legend and len(legend.names) > 1:
             self._add_legend(legend, above)
-        texts = [text for each in self.axes for text in each.findobj(Text)]
         if sentences := " ".join(filter(None, caption)):
-            texts.append(self._add_caption(printable(sentences)))
-        for text in texts:
-            text.set(fontfamily=fonts(text.get_text()), usetex=False)
+            _set_fonts(self._add_caption(printable(sentences)))
+        _set_fonts(*self.axes)
+        self._write_levels()
+        for each in self.axes:
+            thin_ticks(each)
         if self._root.get_layout_engine() is None:
             self._fit_text()
         return self.result
@@ -180,6 +185,25 @@ class PanelGrid:
             extra = ncols * (0.45 + min(longest, 24) * _CHARACTER_WIDTH)
             self._root.set_figwidth(self._root.get_figwidth() + extra)
 
+    def _write_levels(self) -> None:
+        """Label the axes of levels, once the layout gives their lengths, and make room below."""
+        panels = [a for a in self.axes if isinstance(a.xaxis.get_major_locator(), LevelLocator)]
+        if not panels:
+            return
+        if engine := self._root.get_layout_engine():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # anything amiss is reported when it is drawn
+                engine.execute(self._root)
+        depths: dict[int, float] = {}
+        for each in panels:
+            most = inf if self.resizable else 0.45 * each.bbox.height * 72 / self._root.dpi
+            row = self.axes.index(each) // self.columns
+            depths[row] = max(depths.get(row, 0), write_levels(each, most))
+        _set_fonts(*panels)
+        if self.resizable:
+            extra = sum(max(depth - 2 * TEXT, 0) for depth in depths.values()) / 72
+            self._root.set_figheight(self._root.get_figheight() + extra)
+
     def _fit_text(self) -> None:
         """Shrink the panels until their text fits, for a figure that has no layout engine."""
         frame, dpi = Bbox.union([each.bbox for each in self.axes]).frozen(), self._root.dpi
@@ -197,7 +221,9 @@ class PanelGrid:
     def _add_caption(self, sentences: str) -> Text:
         last = self.axes[(len(self.axes) - 1) // self.columns * self.columns]
         pixels = last.figure.bbox.width if self.whole_figure else last.bbox.width * self.columns
-        letters = max(int((pixels / last.figure.dpi - 0.2) / _CHARACTER_WIDTH), 20)
+        # A renderer that fits letters to pixels draws them a little wider than they measure.
+        letter = 1.1 * measure(sentences, SMALL) / len(sentences) / 72
+        letters = max(int((pixels / last.figure.dpi - 0.2) / letter), 20)
         lines = textwrap.wrap(sentences, letters, break_on_hyphens=False)
         text = "\n".join(map(escape_text, lines))
         props: dict[str, Any] = {"fontsize": SMALL, "color": MUTED, "ha": "left", "gid": "caption"}
@@ -221,6 +247,12 @@ def add_legend(axes: Axes, legend: Legend, width: int = 60, **position: Any) -> 
         borderaxespad=0.2,
         **position,
     )
+
+
+def _set_fonts(*artists: Artist) -> None:
+    """Give all their text a font that has its letters."""
+    for text in (text for each in artists for text in each.findobj(Text)):
+        text.set(fontfamily=fonts(text.get_text()), usetex=False)
 
 
 def _root_of(axes: Axes) -> Figure:
@@ -363,7 +395,7 @@ def describe_held(
     found: dict[str, dict[str, None]] = {}
     for held_fit in held_fits:
         for name in held_fit.fit.design.variables:
-            if name not in moved:
+            if name not in moved and name not in held_fit.exposure_columns:
                 (text,) = format_values(
                     labels, name, held_fit.held[name], spread=held_fit.spread(name)
                 )

@@ -16,11 +16,15 @@ from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
+from linkfit.inference.effects.variables import parse_variables
+from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 
 MOST_LINES = 150
+
+_ENDS = ("estimate", "conf_low", "conf_high")
 
 
 def coefficients(
@@ -104,6 +108,8 @@ def marginal_effects(
 ) -> FigureOrAxes:
     """Plot the effects that `linkfit.marginal_effects` gives, for one or more fits.
 
+    With an exposure offset, average effects are divided by the mean exposure, to give rates.
+
     Examples
     --------
     >>> import linkfit as lf
@@ -114,9 +120,16 @@ def marginal_effects(
     if not isinstance(by, str | None):
         raise OptionError("by takes the name of one column, whose groups are each given a colour.")
     fits, entries = figure.name_fits(fit), []
+    is_average = scale == "response" and isinstance(at, str) and at == "average"
+    exposures = _shared_exposures(fits, variables) if is_average else {}
     for name, each in fits.items():
         fit_labels = Labels.of(each, labels)
         table = marginal.marginal_effects(each, variables, at, by, scale=scale, level=level)
+        if exposure := exposures.get(name):
+            means = exposure.means(by)  # the groups vary fastest
+            table = table.assign(
+                **{key: table[key] / np.resize(means, len(table)) for key in _ENDS}
+            )
         for row in table.to_dict("records"):
             series = [name] if len(fits) > 1 else []
             if by is not None:
@@ -129,10 +142,21 @@ def marginal_effects(
             entries.append(_ForestEntry(", ".join(series), heading, label, *ends))
     subject = figure.prediction_label(fit_labels, scale)
     subject = subject if subject == fit_labels.response else subject[0].lower() + subject[1:]
+    subject += f" {exposure.per(fit_labels)}" if exposure else ""
     where = "at the means" if isinstance(at, str) and at == "mean" else "averaged over the rows"
     caption = f"Effects are {where}.", _interval_caption(entries, list(fits.values()), level)
     title = "" if by is None else fit_labels.variable(by)
     return _draw_forest(entries, f"Change in {subject}", title, caption, ax, ratio=False)
+
+
+def _shared_exposures(fits: Mapping[str, Fit], variables: object) -> dict[str, Exposure]:
+    """Each fit's exposure, if all have the same one and it is not among the ``variables``."""
+    found = {name: each for name, fit in fits.items() if (each := Exposure.of(fit))}
+    if len(found) < len(fits) or len({(each.keys, each.unit) for each in found.values()}) > 1:
+        return {}
+    first = next(iter(found.values()))
+    named = () if variables is None else parse_variables(first.fit.design, variables)
+    return {} if set(first.columns) & set(named) else found
 
 
 class _ForestEntry(NamedTuple):
@@ -167,7 +191,8 @@ def _draw_forest(
         len(lines), MOST_LINES, "The plot would have {} lines", "Name the variables to show."
     )
     names = [style.escape_text(heading if label is None else label, 36) for heading, label in lines]
-    line_height = max(0.1 + 0.17 * len(series), 0.15 * max(name.count("\n") + 1 for name in names))
+    most_lines = max(name.count("\n") + 1 for name in names)
+    line_height = 0.1 + max(0.17 * len(series), 0.14 * most_lines)
     width = 4.9 + 0.065 * min(max(map(len, names)), 36)
     grid = PanelGrid.open(
         target, size=(width, 0.55 + 0.3 * (len(series) > 1) + line_height * max(len(lines), 3))
@@ -196,12 +221,20 @@ def _draw_forest(
 
 
 def set_x_axis(axes: Axes, estimates: Any, *, ratio: bool) -> tuple[float, float]:
-    """Set the x axis to include the null value and every finite number, and return its limits."""
-    values = np.array(estimates, dtype=float).ravel()
-    values = values[np.isfinite(values)]
-    if ratio:
-        values = np.log(values[values > 0]).clip(-30, 30)
-    values = np.append(values, 0.0)
+    """Set the x axis from rows of estimates and limits, and return its ends.
+
+    It includes the null value, every finite estimate, and every interval but a few far wider ones.
+    """
+    table = np.array(estimates, dtype=float).reshape(-1, 3)
+    with np.errstate(all="ignore"):
+        table = np.log(table) if ratio else table
+    table[~np.isfinite(table)] = np.nan
+    table = table.clip(-30, 30) if ratio else table
+    centres, widths = np.append(table[:, 0], 0.0), table[:, 2] - table[:, 1]
+    least, most = np.nanmin(centres), np.nanmax(centres)
+    widths = widths[~np.isnan(widths)]
+    reach = max(most - least, 2 * np.median(widths)) if len(widths) else np.inf
+    values = np.append(table[~np.isnan(table)], 0.0).clip(least - reach, most + reach)
     margin = 0.06 * np.ptp(values) or 1.0
     ends = np.array([values.min() - margin, values.max() + margin])
     if ratio:

@@ -7,7 +7,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from linkfit import limits
@@ -18,7 +17,7 @@ from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.effects_data import EffectCurves, HeldFit, ObservedPoints, VariableGrid
-from linkfit.present.plot.figure import MOST_PANELS, Legend, PanelGrid
+from linkfit.present.plot.figure import MOST_PANELS, Legend
 
 _JITTER = 0.03
 
@@ -113,13 +112,13 @@ class EffectPanel:
     levels: Sequence[str] = ()
     """The tick labels of a categorical axis."""
 
-    def draw(self, axes: Axes, room: int) -> None:
-        """Draw on axes that are about ``room`` characters wide."""
+    def draw(self, axes: Axes) -> None:
+        """Draw the series and the observations, and set up the x axis."""
         for series in self.series:
             (self._draw_levels if self.x.number is None else self._draw_curve)(axes, series)
         for point_group in self.point_groups:
             self._draw_observations(axes, point_group)
-        if not any(np.isfinite(_mask_infinite(series.curve[0])).any() for series in self.series):
+        if not any(np.isfinite(mask_infinite(series.curve[0])).any() for series in self.series):
             blank = "Infinite, or not\ndetermined by the data"
             props: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": style.SMALL}
             props["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
@@ -127,7 +126,7 @@ class EffectPanel:
                 0.5, 0.5, blank, zorder=10, transform=axes.transAxes, color=style.MUTED, **props
             )
         if self.x.number is None:
-            style.set_level_ticks(axes, self.levels, room)
+            style.set_level_ticks(axes, self.levels)
         else:
             axes.update_datalim([(end, 0) for end in self.x.places[[0, -1]]], updatey=False)
             axes.margins(x=0.03)
@@ -141,11 +140,11 @@ class EffectPanel:
         """Draw a series along a numeric axis, with its bands and any tangent."""
         x, (estimate, low, high), colour = (
             self.x.places,
-            _mask_infinite(series.curve),
+            mask_infinite(series.curve),
             series.colour,
         )
         if series.prediction is not None:
-            _, bottom, top = _mask_infinite(series.prediction)
+            _, bottom, top = mask_infinite(series.prediction)
             style.draw_band(axes, x, bottom, top, colour, alpha=0.1, gid="prediction")
         style.draw_band(axes, x, low, high, colour, alpha=0.2 if len(self.series) < 3 else 0.14)
         style.draw_line(
@@ -167,15 +166,15 @@ class EffectPanel:
 
     def _draw_levels(self, axes: Axes, series: EffectSeries) -> None:
         """Draw a series along a categorical axis, as points with intervals."""
-        x, (estimate, low, high) = self.x.places + self._dodge(series), _mask_infinite(series.curve)
+        x, (estimate, low, high) = self.x.places + self._dodge(series), mask_infinite(series.curve)
         colour, name = series.colour, style.escape_text(series.name)
         if series.prediction is not None:
-            _, bottom, top = _mask_infinite(series.prediction)
+            _, bottom, top = mask_infinite(series.prediction)
             style.draw_intervals(axes, x, bottom, top, colour, lw=7, alpha=0.18, gid="prediction")
-        if len(self.series) > 1:
+        if len(self.series) > 1 and self.x.is_ordered:
             style.draw_line(axes, x, estimate, colour, linewidth=0.8, alpha=0.45, gid="join")
         style.draw_intervals(axes, x, low, high, colour)
-        size = 7.5 if len(x) < 15 else 4
+        size = 7.5 if len(x) < 15 else 5.5
         style.draw_estimates(axes, x, estimate, colour, series.position, ms=size, label=name)
 
     @property
@@ -305,18 +304,21 @@ class EffectLayout:
             )
             caption.append(f"{shaded}: {kinds}.")
         if (points := self._points) is not None:
-            adjusted = self.options.scale != "response" or len(self.fit.design.variables) > 1
+            held_fit = self._slices[0].held_fit
+            variables = len(self.fit.design.variables) - len(held_fit.exposure_columns)
+            adjusted = self.options.scale != "response" or variables > 1
             if point_style.dots:
-                kind = "partial residuals" if self.partial and adjusted else "the data"
+                observed = "the observed rates" if held_fit.exposure else "the data"
+                kind = "partial residuals" if self.partial and adjusted else observed
                 kind += (
                     ", jittered" * point_style.jittered
-                    + ", with area point_style the number of trials" * bool(np.ptp(points.trials))
+                    + ", with area in proportion to the number of trials"
+                    * bool(np.ptp(points.trials))
                 )
                 kind += "; triangles are censored" * bool(points.censored.any())
                 caption.append(f"Points: {kind}.")
             caption.append("Ticks: the observations in each class." * bool(point_style.classes))
-            sample = self._slices[0].held_fit.sample
-            caption.append(figure.sampling_note(sample.size, sample.total))
+            caption.append(figure.sampling_note(held_fit.sample.size, held_fit.sample.total))
         elif self._lacks_points:
             caption.append(figure.no_points_note(self.fit))
         return [*caption, figure.separation_note(fits)]
@@ -465,37 +467,7 @@ class EffectLayout:
         return ", ".join(words)
 
 
-def draw_panels(grid: PanelGrid, panels: Sequence[EffectPanel], layout: EffectLayout) -> None:
-    """Draw and label panels on a shared y axis."""
-    labels, scale = layout.labels, layout.options.scale
-    for axes, panel in zip(grid.axes, panels, strict=True):
-        panel.draw(axes, room=56 if len(panels) == 1 else 28)
-        style.label_axes(axes, labels.variable(panel.x.name), heading=panel.title)
-    fits = [held_fit.fit for held_fit in layout.held_fits.values()]
-    probability_fits = [fit for fit in fits if fit.family.kind.is_categorical]
-    probability_fits += [fit for fit in fits if fit.family.kind.has_trials]
-    # A linear fit of a 0/1 response borrows the axis label of a probability model beside it.
-    by_response = {
-        fit.design.response.label: fit for fit in probability_fits if scale == "response"
-    }
-    label_sources = (
-        fit if fit.family.kind.has_trials else by_response.get(fit.design.response.label, fit)
-        for fit in fits
-    )
-    names = dict.fromkeys(
-        figure.prediction_label(replace(labels, fit=fit), scale) for fit in label_sources
-    )
-    grid.share_y(" or ".join(names))
-    if not any(fit.family.is_probability(scale) for fit in fits):
-        _limit_y_axis(grid.axes, panels)
-        if scale == "response" and all(map(_has_positive_mean, fits)):
-            _trim_below_zero(grid.axes)
-    elif np.ptp(grid.axes[0].get_ylim()) > 0.6 and not layout.partial:
-        for axes in grid.axes:
-            axes.set_yticks(np.linspace(0, 1, 6))
-
-
-def _mask_infinite(values: Floats) -> Floats:
+def mask_infinite(values: Floats) -> Floats:
     """Replace infinite values, and the huge ones that stand for infinity, with NaN."""
     return np.where(np.abs(values) < 1e90, values, np.nan)
 
@@ -512,37 +484,3 @@ def _find_variable(
     ((name, wanted),) = pairs
     held_fit = next((each for each in held_fits if name in each.fit.design.variables), held_fits[0])
     return VariableUsage.of(held_fit.fit.design, name), held_fit, wanted
-
-
-def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
-    """Limit the y axis, so that a very wide band does not flatten the curves."""
-    every = [series for panel in panels for series in panel.series]
-    estimates, low, high = _mask_infinite(np.hstack([series.curve for series in every]))
-    heights = [
-        estimates,
-        *(c.points.y for p in panels if p.point_style.dots for c in p.point_groups),
-    ]
-    heights += [series.prediction.ravel() for series in every if series.prediction is not None]
-    known, widths = (
-        pd.Series(_mask_infinite(each)) for each in (np.concatenate(heights), high - low)
-    )
-    margin = 1.5 * np.fmax(known.max() - known.min(), widths.dropna().median())
-    for each in axes if margin > 0 else ():
-        bottom, top = each.get_ylim()
-        each.set_ylim(max(bottom, known.min() - margin), min(top, known.max() + margin))
-
-
-def _has_positive_mean(fit: Fit) -> bool:
-    return fit.family.kind.is_count or getattr(fit.family, "means", (-np.inf,))[0] == 0
-
-
-def _trim_below_zero(axes: Sequence[Axes]) -> None:
-    """Stop the y axis at 0 if only its padding is negative.
-
-    Observed zeros keep the padding, so that they do not sit on the x axis.
-    """
-    if axes[0].get_ylim()[0] < 0 < min(each.dataLim.y0 for each in axes):
-        for each in axes:
-            each.set_ylim(bottom=0)
-            for points in each.findobj(lambda artist: artist.get_gid() == "points"):
-                points.set_clip_on(False)  # or the axis would cut those near 0 in half

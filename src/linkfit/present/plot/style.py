@@ -12,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 
 from linkfit.arrays import Floats
 from linkfit.display import printable, text_width
@@ -24,6 +25,7 @@ _DISTINCT = (BLUE, RED, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 
 _DASHES = ("-", (0, (5, 1.6)), (0, (1.2, 1.4)), (0, (5, 1.4, 1.2, 1.4)))
 _MARKERS = "os^DvP<X>"
+_MOST_LABELS = 120
 
 _OTHER_SCRIPTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),
@@ -44,6 +46,14 @@ def fonts(text: str) -> list[str]:
     return usual + sorted(
         set(font_manager.get_font_names()).intersection(_OTHER_SCRIPTS), key=_OTHER_SCRIPTS.index
     )
+
+
+def measure(line: str, size: float) -> float:
+    """The width of a line of text in points; an estimate, for scripts that the font may lack."""
+    if _BEYOND_DEJAVU.search(line):
+        return 0.62 * size * text_width(line)
+    font = font_manager.FontProperties(family=fonts(line), size=size)
+    return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
 
 
 def escape_text(text: str, width: int | None = None) -> str:
@@ -102,24 +112,26 @@ def set_title(axes: Axes, text: str, width: int = 36) -> None:
     axes.set_title(escape_text(text, width), loc="left", fontsize=TEXT, fontweight="bold")
 
 
-def set_level_ticks(axes: Axes, names: Sequence[str], room: int = 56) -> None:
-    """Label the x axis with levels at 0, 1, 2..., slanted if they exceed ``room`` characters."""
-    shown = range(0, len(names), (len(names) - 1) // (room * 2 // 5) + 1)
-    per_tick = room // len(shown)
-    if any(text_width(word) > per_tick for name in names for word in name.split()):
-        # Long names most often differ at their ends.
-        brief = [name if len(name) <= 20 else f"{name[:11]}…{name[-8:]}" for name in names]
-        props: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(shown, [escape_text(brief[index]) for index in shown], **props)
-    else:
-        axes.set_xticks(shown, [escape_text(names[index], per_tick) for index in shown])
+class LevelLocator(ticker.FixedLocator):
+    """Ticks at 0, 1, 2... for levels, whose names wait until the axis has its final length."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.step = (len(names) - 1) // _MOST_LABELS + 1
+        self.names = list(map(printable, names[:: self.step]))
+        super().__init__(range(0, len(names), self.step))
+
+
+def set_level_ticks(axes: Axes, names: Sequence[str]) -> None:
+    """Put levels along the x axis. `ticks.write_levels` labels them, as a plot is closed."""
+    axes.xaxis.set_major_locator(LevelLocator(names))
+    axes.xaxis.set_major_formatter(ticker.NullFormatter())
     axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def set_count_ticks(axis: Axis, starts: Floats) -> None:
     """Label bins of counts at 0, 1, 2..., given each bin's lowest count. The last is open-ended."""
     last, wide = len(starts) - 1, bool((np.diff(starts) > 1).any())
-    ticks = ticker.MaxNLocator(4 if wide else 7, steps=[1, 2, 5, 10], integer=True)
+    ticks = ticker.MaxNLocator(5 if wide else 7, steps=[1, 2, 5, 10], integer=True)
     places = [
         int(t) for t in ticks.tick_values(0, last) if 0 <= t < last * (0.82 if wide else 0.88)
     ]
@@ -182,6 +194,35 @@ def draw_points(axes: Axes, x: Any, y: Any, total: int, colour: Any = MUTED, **p
     alpha = np.interp(total, [50, 1500], [0.55, 0.24])
     props = {"s": size, "alpha": alpha, "linewidths": 0, "gid": "points", "zorder": 1.5, **props}
     axes.scatter(x, y, color=colour, **props)
+
+
+def mark_points_beyond(axes: Axes) -> int:
+    """Put an arrowhead on the edge for each observation beyond the y axis, and count them."""
+    (bottom, top), count = axes.get_ylim(), 0
+    for points in [each for each in axes.collections if each.get_gid() == "points"]:
+        x, y = np.asarray(points.get_offsets()).T
+        colours = np.vstack([points.get_facecolor(), points.get_edgecolor()])
+        for beyond, edge, head in (y < bottom, 0, 7), (y > top, 1, 6):
+            if beyond.any():
+                count += int(beyond.sum())
+                props: dict[str, Any] = {
+                    "ms": 4.5,
+                    "mew": 0,
+                    "ls": "",
+                    "alpha": 0.5,
+                    "gid": "beyond",
+                }
+                axes.plot(
+                    x[beyond],
+                    np.full(beyond.sum(), edge),
+                    marker=head,
+                    color=colours[0, :3],
+                    transform=axes.get_xaxis_transform(),
+                    scalex=False,
+                    scaley=False,
+                    **props,
+                )
+    return count
 
 
 def draw_rug(axes: Axes, x: Any, colour: Any, height: float | None = None, **props: Any) -> None:

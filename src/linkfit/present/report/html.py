@@ -101,17 +101,18 @@ def code(text: str) -> str:
 
 
 def _embed_image(svg: bytes, width: int, height: int, text: str) -> str:
-    """An embedded SVG image, under its caption."""
+    """An embedded SVG image, under its caption. One too wide to share a row takes all of it."""
+    kind = "plot wide" if width > round(_PIXELS_AN_INCH * HALF_WIDTH_SIZE[0]) else "plot"
     size = f'width="{width}" height="{height}"'
     source = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
     image = f'<img alt="{escape_html(text)}" {size} src="{source}">'
-    return f'<figure class="plot"><figcaption>{escape_html(text)}</figcaption>{image}</figure>'
+    return f'<figure class="{kind}"><figcaption>{escape_html(text)}</figcaption>{image}</figure>'
 
 
-def gallery(pieces: Iterable[str], kind: str = "gallery") -> str:
-    """Pictures or tables that sit side by side where there is room."""
+def gallery(pieces: Iterable[str]) -> str:
+    """Pictures that sit side by side where there is room."""
     body = "\n".join(filter(None, pieces))
-    return body and f'<div class="{kind}">\n{body}\n</div>'
+    return body and f'<div class="gallery">\n{body}\n</div>'
 
 
 def render_plot(
@@ -123,11 +124,11 @@ def render_plot(
 ) -> str:
     """Draw one of `linkfit.plot`'s plots as markup.
 
-    A plot that exceeds a limit gives a note instead, and one that does not apply gives nothing.
+    With no ``size``, the plot chooses its own. A plot that exceeds a limit gives a note instead,
+    and one that does not apply gives nothing.
     """
     import matplotlib as mpl
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
 
     from linkfit.present import plot
 
@@ -143,11 +144,6 @@ def render_plot(
         except (DataError, NotApplicableError):
             return ""
         for axes in figure.axes:
-            ticks = axes.xaxis.get_major_locator()
-            if isinstance(ticks, MaxNLocator) and np.abs(axes.get_xlim()).max() >= 10_000:
-                ticks.set_params(nbins=4, min_n_ticks=2)  # or long numbers run together
-            for text in axes.findobj(lambda artist: artist.get_gid() == "numbers"):
-                text.remove()  # a forest plot's numbers, which the table beside it already has
             for marks in axes.collections:
                 marks.set_rasterized(np.shape(marks.get_offsets())[0] > _MOST_MARKS)
             for line in axes.lines:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from math import isnan
+from math import inf, isnan
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from linkfit.errors import (
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.diagnostics.check import check, check_title
+from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
 from linkfit.inference.metrics.calibration import calibration
 from linkfit.inference.metrics.classify import classify
@@ -37,7 +38,6 @@ from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
-from linkfit.present.labels import CROSS
 from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
 from linkfit.present.report.reproduction import write_script
@@ -45,8 +45,11 @@ from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.table import table
 
 MOST_PLOTTED, MOST_LEVELS, MOST_CLASSES = 8, 30, 6
-MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 24, 30, 6
+MOST_IN_FOREST, MOST_TESTED, MOST_TRACED = 40, 30, 6
 MANY_VARIABLES = 100
+
+_HALF_WIDTH_LETTERS = 60
+"""An effect plot whose levels have more letters than this gets a row to itself."""
 
 _PANELS = {
     "binned": "Binned residuals",
@@ -172,8 +175,8 @@ class _ReportSections:
         main = table(fit, labels=labels, level=level, title="Coefficients").html()
         terms = [term for part in fit.design.parts.values() for term in part.terms]
         coefficients = sum(item.column.term is not None for item in fit.coefficients)
-        forest = self._forest_plot() if fit.can("deviance") else ""
-        yield html.gallery([main, forest], "beside")
+        yield main
+        yield self._forest_plot() if fit.can("deviance") else ""
         if fit.can("path"):
             yield html.gallery(self._penalty_plots())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
@@ -205,9 +208,10 @@ class _ReportSections:
             names = [name for name in names if name not in unused]
             # Each plot has to find where to hold every other variable.
             del names[MOST_PLOTTED if len(design.variables) <= MANY_VARIABLES else 2 :]
-        pictures = list(filter(None, map(self._effect_plot, names)))
-        yield html.gallery(pictures)
-        if rest := len(wanted) - len(pictures):
+        pictures = {pair: self._effect_plot(*pair) for pair in self._pair_variables(names)}
+        yield html.gallery(pictures.values())
+        drawn = {name for pair, picture in pictures.items() if picture for name in pair}
+        if rest := len(set(wanted) - drawn):
             left_out = f"Not plotted: {counted(rest, 'variable')}. lf.plot.effect draws any one."
             yield html.paragraph(left_out, "aside")
 
@@ -299,7 +303,7 @@ class _ReportSections:
 
         Those of curves are left out: they mean nothing singly, and can dwarf the rest.
         """
-        names, terms = [], set()
+        names = []
         for item in self._fit.coefficients:
             if item.predictor.part is not None and item.column.term is not None:
                 part = self._fit.design.parts[item.predictor.part]
@@ -307,33 +311,51 @@ class _ReportSections:
                 members = (part.predictors[name] for name in term.factors)
                 if all(each.levels or each.width == 1 for each in members):
                     names.append(item.name)
-                    terms.add((item.predictor.part, term.label))
         if not 1 < len(names) <= MOST_IN_FOREST:
             return ""
-        size, level = (
-            (HALF_WIDTH_SIZE[0], 1.3 + 0.3 * (len(names) + len(terms))),
-            self.reported.level,
-        )
         caption = "Estimates and intervals" if self._fit.can("standard errors") else "Estimates"
-        return self._plot("coefficients", caption, terms=names, level=level, size=size)
+        return self._plot(
+            "coefficients", caption, terms=names, level=self.reported.level, size=None
+        )
 
     def _penalty_plots(self) -> Iterator[str]:
         if self._fit.model.data.in_memory:
             yield self._plot("path", "Coefficient paths as the penalty weakens")
         yield render_plot("alpha_search", self._fit, caption="Cross-validated deviance")
 
-    def _effect_plot(self, name: str) -> str:
-        design, labels = self._fit.design, self.reported.labels
-        few = [
-            other
-            for other in VariableUsage.of(design, name).companions
-            if len(design.variables[other].levels or ()) <= MOST_CLASSES
-        ]
-        by = few[0] if few and not self._fit.family.kind.is_categorical else None
-        caption = f"Prediction by {CROSS.join(map(labels.variable, filter(None, [name, by])))}"
-        return self._plot(
-            "effect", caption, name, by, level=self.reported.level, points=self.points
-        )
+    def _pair_variables(self, names: Sequence[str]) -> list[tuple[str, str | None]]:
+        """Choose each effect plot's axis and grouping, so that an interaction is drawn once."""
+        design, population = self._fit.design, Population.of(self._fit)
+
+        def count(name: str) -> float:
+            levels = VariableUsage.of(design, name).levels(population)
+            return len(levels.labels) if levels else inf
+
+        pairs: dict[frozenset[str | None], tuple[str, str | None]] = {}
+        for name in names:
+            others = VariableUsage.of(design, name).companions
+            plottable = [each for each in others if not MOST_LEVELS < count(each) < inf]
+            # The one with more values goes on the axis. A number is grouped by three percentiles.
+            ranked = (sorted([name, other], key=count, reverse=True) for other in plottable)
+            found: list[tuple[str, str | None]] = [
+                (x, by) if count(by) <= MOST_CLASSES or count(by) == inf else (by, x)
+                for x, by in ranked
+                if count(by) <= MOST_CLASSES or count(x) == inf
+            ]
+            if not found or self._fit.family.kind.is_categorical:
+                found = [(name, None)]
+            for pair in found:
+                pairs.setdefault(frozenset(pair), pair)
+        return list(pairs.values())[: max(MOST_PLOTTED, len(names))]
+
+    def _effect_plot(self, name: str, by: str | None) -> str:
+        labels, levels = self.reported.labels, self._fit.design.variables[name].levels or ()
+        caption = f"Prediction by {' and '.join(map(labels.variable, filter(None, [name, by])))}"
+        letters = sum(len(labels.level(name, each)) + 2 for each in levels)
+        is_narrow = by is None and letters <= _HALF_WIDTH_LETTERS
+        options = {"level": self.reported.level, "points": self.points}
+        size = HALF_WIDTH_SIZE if is_narrow else None
+        return self._plot("effect", caption, name, by, size=size, **options)
 
     def _diagnostic_plots(self) -> Iterator[str]:
         from linkfit.present.plot.diagnostics import default_panels
