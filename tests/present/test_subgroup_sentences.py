@@ -102,6 +102,10 @@ def test_several_moderators_are_crossed_or_else_varied_in_turn():
         assert_rounded([written], np.diff(model.predict(rows)))
 
 
+def test_a_product_without_its_main_effects_is_not_tested_as_an_interaction():
+    assert "evidence" not in lf.interpret(lf.lm("bwt ~ age:lwt", BIRTHS)).text
+
+
 def test_a_posterior_has_subgroups_but_no_test():
     model = lf.bayes_glm("low ~ smoke * ui", BIRTHS, "binomial", method="laplace", seed=1)
     text = lf.interpret(model, "smoke").text
@@ -120,6 +124,7 @@ def test_a_model_without_its_rows_has_wald_intervals_and_says_so(tmp_path):
     assert_rounded(estimates(words.paragraphs[0]), table[["estimate", "conf_low", "conf_high"]])
     assert "Intervals within subgroups: Wald." in words.notes
     assert "When age is 0" in words.paragraphs[1]
+    assert "not known whether the data have such values" in words.paragraphs[1]
     assert "Wald chi-square" in words.paragraphs[2]
 
 

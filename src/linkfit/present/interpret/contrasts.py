@@ -143,6 +143,11 @@ class FormulaContrasts:
             if set(keys) < set(term.factors) and not all(map(self.context.is_dropped, term.columns))
         ]
 
+    def has_margins(self, term: Term) -> bool:
+        """Whether the formula has each term of which this one is an interaction with one more."""
+        present = [set(each.factors) for each in self.part.terms]
+        return all(set(term.factors) - {key} in present for key in term.factors)
+
     def moderators(self, key: str) -> list[str]:
         """The other predictors with which a predictor's effect varies."""
         others = (other for term in self.interactions(key) for other in term.factors)
@@ -174,12 +179,14 @@ class FormulaContrasts:
     def in_subgroups(self, key: str) -> tuple[list[Contrast], list[str]]:
         """A predictor's effects at its moderators' values, and remarks on those values.
 
-        There are none if the subgroups are too many, or unknown for want of the rows.
+        There are none if the subgroups are too many, or unknown for want of the rows, as the
+        remark then says.
         """
         changes, moderators = self._changes(key), self._choose_values(self.moderators(key))
-        cells = _cells(moderators) if moderators else np.empty((0, 0), dtype=np.intp)
-        if not 0 < len(cells) * len(changes) <= _MOST_COMPARISONS:
-            return [], []
+        if not moderators:
+            return [], ["Its subgroups cannot be chosen without the model's rows."]
+        if len(cells := _cells(moderators)) * len(changes) > _MOST_COMPARISONS:
+            return [], ["It has too many comparisons to describe; lf.pairwise can make them."]
         differences = self._differences(key, moderators, cells, len(changes))
         aliased = self._are_aliased(differences)
         subgroups = [
@@ -199,7 +206,7 @@ class FormulaContrasts:
                 contrasts.append(
                     Contrast(predictor, scale, [change], where, weights, rough, bool(aliased[row]))
                 )
-        return contrasts, [each.remark for each in moderators if each.remark]
+        return contrasts, list(dict.fromkeys(each.remark for each in moderators if each.remark))
 
     def with_intervals(self, contrasts: Sequence[Contrast]) -> list[Contrast]:
         """Give the contrasts of `in_subgroups` their intervals and tests, which can be slow."""
@@ -264,7 +271,12 @@ class FormulaContrasts:
             elif (zero := self.wording(key).zero) is not None:
                 usage = VariableUsage.of(context.fit.design, variables[0])
                 setting = NumericWording.of(context, usage.raw).setting(zero)
-                chosen[key] = _Moderator(usage.name, [setting], column_of([zero], usage.raw.kind))
+                remark = (
+                    "Without the model's rows, it is not known whether the data have such values."
+                )
+                chosen[key] = _Moderator(
+                    usage.name, [setting], column_of([zero], usage.raw.kind), 0, remark
+                )
             else:
                 return []
         return list(chosen.values())

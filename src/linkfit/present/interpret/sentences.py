@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import inf, isnan, nan
 
@@ -114,7 +114,7 @@ class CoefficientSentences:
         yield from shortened
         if contrasts:
             yield from self._describe_effects(key, formula.with_intervals(contrasts))
-            yield from remarks
+        yield from remarks
         if len(contrasts) < len(every) and not shortened:
             yield "The penalty set the other estimates to 0."
 
@@ -170,6 +170,9 @@ class CoefficientSentences:
             opening = f"for {self.context.names.variable(key)}"
         if not opening:
             opening, against = against, ""
+        if run[0].where and scale.among:  # or two restrictions would run together
+            opening = ", ".join(filter(None, [scale.among.strip(), opening]))
+            run = [replace(each, scale=replace(scale, among="")) for each in run]
         clauses: list[str] = []
         for each in run:
             value, remarks = self.context.format_estimate(each.quoted, ratio=bool(scale.ratio))
@@ -208,13 +211,13 @@ class CoefficientSentences:
     def _test(self, term: Term) -> TestResult | None:
         """The test that a term's predictors do not interact; None if the fit allows none.
 
-        A nested term has none: that all its slopes are 0 is another hypothesis.
+        A term without its main effects has none: that it is 0 is then another hypothesis.
         """
         if term.label not in self._tests:
             fit, self._tests[term.label] = self.context.fit, None
             wald = not fit.has_rows or prefers_wald(self.context.reported)
             with suppress(ConvergenceError, MissingRowsError, NotApplicableError):
-                if not (term.indicators or term.smooth):
+                if self.formula.has_margins(term) and not (term.indicators or term.smooth):
                     test = term_result(fit, self.formula.name, term, wald=wald)
                     self._tests[term.label] = None if isnan(test.p_value) else test
         return self._tests[term.label]

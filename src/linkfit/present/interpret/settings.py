@@ -112,8 +112,9 @@ class LevelNames:
         expression = self.labels.fit.design.inputs.expressions.get(key)
         presence = self.presence(key, levels)
         if presence and isinstance(expression, Transform) and self._is_condition(expression):
-            words = _both_ways(variable, expression.settings.get("symbols", ()))
-            return {level: Setting.of_condition(words[presence[level]]) for level in levels}
+            if words := _both_ways(variable, expression.settings.get("symbols", ())):
+                return {level: Setting.of_condition(words[presence[level]]) for level in levels}
+            variable = f"the condition {variable[2:-1] if variable.startswith('I(') else variable}"
         if presence:
             if "1" in texts.values():
                 self.coded[variable] = None
@@ -158,7 +159,7 @@ class LevelNames:
 
 
 def _both_ways(condition: str, symbols: Sequence[str]) -> dict[bool, str]:
-    """Write a condition and its opposite.
+    """Write a simple comparison and its opposite; nothing, for any other condition.
 
     >>> _both_ways("age >= 30", [">="])
     {True: 'age ≥ 30', False: 'age < 30'}
@@ -168,4 +169,4 @@ def _both_ways(condition: str, symbols: Sequence[str]) -> dict[bool, str]:
         if len(sides) == 2 and not condition.startswith("I("):
             signs = {True: _SIGNS.get(symbols[0], symbols[0]), False: _OPPOSITES[symbols[0]]}
             return {holds: f" {sign} ".join(sides) for holds, sign in signs.items()}
-    return {True: f"{condition} true", False: f"{condition} false"}
+    return {}
