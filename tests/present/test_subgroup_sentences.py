@@ -106,6 +106,18 @@ def test_a_product_without_its_main_effects_is_not_tested_as_an_interaction():
     assert "evidence" not in lf.interpret(lf.lm("bwt ~ age:lwt", BIRTHS)).text
 
 
+def test_a_mixed_model_has_subgroups_and_a_test():
+    random = np.random.default_rng(0)
+    data = BIRTHS.assign(ward=np.arange(len(BIRTHS)) % 12)
+    data["y"] = data["bwt"] + random.normal(0, 400, 12)[data["ward"]]
+    crossed, nested = (lf.lm(f"y ~ factor(ui) {sign} age + (1 | ward)", data) for sign in "*/")
+    text = lf.interpret(crossed, "age").paragraphs[0]
+    expected = nested.tidy().iloc[-2:]
+    assert_rounded(estimates(text), expected[["estimate", "conf_low", "conf_high"]])
+    assert formatting.p_phrase(expected["p_value"].iloc[-1]) in text
+    assert f"{formatting.p_phrase(crossed.tidy()['p_value'].iloc[-1])} for the interaction" in text
+
+
 def test_a_posterior_has_subgroups_but_no_test():
     model = lf.bayes_glm("low ~ smoke * ui", BIRTHS, "binomial", method="laplace", seed=1)
     text = lf.interpret(model, "smoke").text

@@ -24,7 +24,7 @@ def tidy_combinations(fit: Fit, weights: Floats, level: float) -> pd.DataFrame:
     """
     items = [Coefficient(Predictor(""), ColumnInfo(str(row), None)) for row in range(len(weights))]
     combined = Coefficients.at(fit.solution, items, weights @ fit.coefficients.combinations)
-    if fit.can("maximum") and fit.has_rows:
+    if fit.can("tests") and fit.has_rows:
         ratios = consistent_tidy(fit, level).attrs.get("tests") == LIKELIHOOD_RATIO
         return consistent_tidy(replace(fit, coefficients=combined), level, likelihood_ratios=ratios)
     estimate = np.where(
@@ -33,7 +33,7 @@ def tidy_combinations(fit: Fit, weights: Floats, level: float) -> pd.DataFrame:
     table = pd.DataFrame({"estimate": estimate})
     with suppress(MissingRowsError):  # the degrees of freedom of a wide model with clusters
         table = pd.DataFrame(combined.estimates(fit.uncertainty, level)._asdict())
-        if fit.can("maximum") and not fit.statistics.exact:
+        if fit.can("tests") and not fit.statistics.exact:
             statistic = (table["estimate"] / table["std_error"]).to_numpy()
             table = table.assign(**fit.normal.tests(combined.quantity, statistic))
             kind = "t" if fit.uncertainty.interval_df < np.inf else "Wald"

@@ -272,7 +272,7 @@ def _write_notes(context: SentenceContext) -> Iterator[str]:
         yield fit.estimator.remark
     if fit.can("path"):
         yield from (note.text for note in fit.notes if not note.category)
-    if fit.can("maximum"):
+    if fit.can("tests"):
         averages = "" if fit.is_linear else "; for averages and predictions, by the delta method"
         yield f"Intervals: {about['intervals']}{averages}. Tests: {context.reported.test}."
         yield from context.reported.remarks_on_tests
