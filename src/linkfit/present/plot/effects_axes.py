@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from linkfit.arrays import Floats
 from linkfit.errors import counted
 from linkfit.fitting.fit import Fit
 from linkfit.present.plot import figure, style
@@ -73,10 +74,7 @@ def _y_label(layout: EffectLayout) -> str:
 
 
 def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
-    """Limit the y axis, so that neither far points nor a very wide band flatten the estimates.
-
-    It keeps the points that are near the estimates, or within Tukey's outer fences.
-    """
+    """Limit the y axis, so that neither far points nor a very wide band flatten the estimates."""
     every = [series for panel in panels for series in panel.series]
     estimates, low, high = mask_infinite(np.hstack([series.curve for series in every]))
     predicted = [series.prediction.ravel() for series in every if series.prediction is not None]
@@ -86,21 +84,30 @@ def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
     width = np.nan_to_num(pd.Series(high - low).dropna().median())
     dotted = [panel for panel in panels if panel.point_style.dots]
     y = np.concatenate([[], *(group.points.y for panel in dotted for group in panel.point_groups)])
-    if len(y) and not dotted[0].point_style.jittered:
-        lower, upper = np.quantile(y, [0.25, 0.75])
-        fence, near = 3 * (upper - lower), max(np.ptp(known), width)
-        y = y[
-            (y >= min(lower - fence, known.min() - near))
-            & (y <= max(upper + fence, known.max() + near))
-        ]
-    shown = np.concatenate([known, y])
+    is_binary = any(panel.point_style.jittered for panel in dotted)
+    shown = np.append(known, y if is_binary else _points_to_show(y, known.to_numpy(), width))
     margin = 1.5 * max(np.ptp(shown), width)
     bands = np.clip([low, high], shown.min() - margin, shown.max() + margin)
     least, most = (extreme(np.append(shown, bands)) for extreme in (np.nanmin, np.nanmax))
-    padding = (0.08 if dotted and dotted[0].point_style.jittered else 0.05) * (most - least)
+    padding = (0.08 if is_binary else 0.05) * (most - least)
     for each in axes if margin > 0 else ():
         bottom, top = each.get_ylim()
         each.set_ylim(max(bottom, least - padding), min(top, most + padding))
+
+
+def _points_to_show(y: Floats, estimates: Floats, width: float) -> Floats:
+    """The points near the estimates or within Tukey's outer fences; all, if that saves little.
+
+    ``width`` is that of a typical interval.
+    """
+    if not len(y):
+        return y
+    lower, upper = np.quantile(y, [0.25, 0.75])
+    fence, near = 3 * (upper - lower), max(np.ptp(estimates), width)
+    bottom = min(lower - fence, estimates.min() - near)
+    top = max(upper + fence, estimates.max() + near)
+    kept = y[(bottom <= y) & (y <= top)]
+    return kept if np.ptp(np.append(estimates, y)) > 2 * np.ptp(np.append(estimates, kept)) else y
 
 
 def _has_positive_mean(fit: Fit) -> bool:

@@ -90,7 +90,7 @@ def marginal_means(
     for place, (axes, title) in enumerate(zip(grid.axes, panels, strict=True)):
         _draw_means(axes, table[titles == title], _limits(table, upright=upright), upright=upright)
         if upright:
-            style.set_level_ticks(axes, names, room)
+            style.set_level_ticks(axes, names)
             style.label_axes(axes, factor, heading=title, width=room)
         else:
             is_first = place % grid.columns == 0
