@@ -203,7 +203,7 @@ def round_to_sd(value: float, sd: float) -> float:
         return value
     short = round(value, max(1 - floor(log10(sd)), 0))
     # A small value may not become 0, which a logarithm could not take.
-    return short or (float(f"{value:.2g}") if abs(value) > 1e-9 * sd else 0.0)
+    return short or (float(f"{value:.2g}") if abs(value) > 1e-6 * sd else 0.0)
 
 
 @dataclass(frozen=True)

@@ -191,12 +191,12 @@ class HeldFit:
         return self.held.take(np.zeros(rows, dtype=np.intp)).with_columns(columns)
 
     def spread(self, name: str) -> float:
-        """A variable's largest absolute value, by which to recognise rounding error."""
+        """How far a variable reaches on both sides of 0, by which to recognise rounding error."""
         if not isinstance(self.held[name], Numbers):
             return 0.0
         usage = VariableUsage.of(self.fit.design, name)
         summary = self.population.summary(usage.number or usage.raw)
-        return max(-summary.low, summary.high)
+        return max(min(-summary.low, summary.high), 0.0)
 
     @cached_property
     def sample(self) -> PlotSample:

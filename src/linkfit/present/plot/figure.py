@@ -372,7 +372,7 @@ def format_values(
         return (
             days if len(set(days)) == len(days) else [format_level(a, column.kind) for a in amounts]
         )
-    amounts = [0.0 if abs(a) < 1e-9 * spread else a for a in amounts]  # a centred mean is 0
+    amounts = [0.0 if abs(a) < 1e-7 * spread else a for a in amounts]  # a centred mean is 0
     candidates = ([format_short(amount, digits) for amount in amounts] for digits in range(3, 18))
     texts = next((each for each in candidates if len(set(each)) == len(set(amounts))), None)
     return [labels.level(name, text) for text in texts or map(format_level, amounts)]

@@ -38,6 +38,7 @@ from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
+from linkfit.present.labels import family_in_prose
 from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
 from linkfit.present.report.reproduction import write_script
@@ -417,7 +418,7 @@ def _describe_model(reported: ReportedFit) -> Iterator[tuple[str, str]]:
         if predictor.part and predictor.is_secondary:
             yield predictor.heading, design.parts[predictor.part].formula
     if not fit.estimator.title:
-        yield "Family", f"{family.name}, with the {family.link.name} link"
+        yield "Family", f"{family_in_prose(family)}, with the {family.link.name} link"
     if description := family.subject(design.response):
         yield "Response", description
     yield "Method", _describe_method(reported)
