@@ -44,6 +44,8 @@ from .inference.metrics.classify import classify
 from .inference.metrics.lift import lift
 from .inference.metrics.r2 import r2
 from .inference.metrics.roc import roc
+from .inference.mixed.explained import icc
+from .inference.mixed.tests import ranova
 from .inference.posterior.checks import posterior_predictive, predictive_check, prior_predictive
 from .inference.posterior.loo import loo
 from .inference.prediction.predict import count_probabilities, predictions
@@ -110,6 +112,7 @@ __all__ = [
     "glm",
     "goodness_of_fit",
     "grid",
+    "icc",
     "influence",
     "interpret",
     "lda",
@@ -129,6 +132,7 @@ __all__ = [
     "priors",
     "probability",
     "r2",
+    "ranova",
     "ratios",
     "read",
     "report",

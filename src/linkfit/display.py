@@ -265,7 +265,8 @@ class ConsoleFrame(pd.DataFrame):
 class UntruncatedFrame(ConsoleFrame):
     """A DataFrame that prints every column, where pandas would hide the middle ones.
 
-    Only printing differs, and anything derived from this frame is a plain one.
+    Any ``attrs["note"]`` goes under it. Only printing differs, and anything derived from this frame
+    is a plain one.
     """
 
     @staticmethod
@@ -283,7 +284,13 @@ class UntruncatedFrame(ConsoleFrame):
             [str(label), *map(_format_cell, self.columns, values)]
             for label, *values in self.itertuples()
         ]
-        return TextTable(["", *map(str, self.columns)], rows).text()
+        text = TextTable(["", *map(str, self.columns)], rows).text()
+        return f"{text}\n{wrap(note)}" if (note := self.attrs.get("note")) else text
+
+    def _repr_html_(self) -> str | None:
+        table: str | None = super()._repr_html_()  # type: ignore[misc]
+        note = self.attrs.get("note")
+        return f"{table}<p>{escape_html(note)}</p>" if table and note else table
 
 
 def _legible(value: Any) -> Any:

@@ -31,6 +31,11 @@ class RandomTerm:
     correlated: bool
     """False for ``||``, which makes each column's effect independent of the others."""
 
+    def label(self, group: str) -> str:
+        """The term as a formula has it, given the name of its grouping."""
+        side = self.matrix.formula.removeprefix("~ ")
+        return f"({side} {'|' if self.correlated else '||'} {group})"
+
 
 @dataclass(frozen=True, eq=False)
 class Grouping:

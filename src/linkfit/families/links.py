@@ -55,6 +55,9 @@ class Link(ABC):
     means: ClassVar[tuple[float, float]] = (-inf, inf)
     """The open range of the means that the link can give."""
 
+    latent_variance: ClassVar[float | None] = None
+    """If the inverse is a distribution function, as the probit's is, its variance."""
+
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
         """The linear predictor that gives this mean."""
@@ -187,7 +190,7 @@ class _SymmetricLink(Link):
 class Logit(_SymmetricLink):
     """``eta = log(mean / (1 - mean))``."""
 
-    name = "logit"
+    name, latent_variance = "logit", np.pi**2 / 3
 
     def link(self, mean: Floats) -> Floats:
         return special.logit(mean)
@@ -209,7 +212,7 @@ class Logit(_SymmetricLink):
 class Probit(_SymmetricLink):
     """``eta`` is the standard normal quantile of the mean."""
 
-    name = "probit"
+    name, latent_variance = "probit", 1.0
 
     def link(self, mean: Floats) -> Floats:
         return special.ndtri(mean)
@@ -233,7 +236,7 @@ class Probit(_SymmetricLink):
 class Cauchit(_SymmetricLink):
     """``eta`` is the standard Cauchy quantile of the mean."""
 
-    name = "cauchit"
+    name, latent_variance = "cauchit", inf
 
     def link(self, mean: Floats) -> Floats:
         return special.tandg(180 * (mean - 0.5)) * np.where(mean == 0, -1, 1)  # exact at the ends
@@ -255,7 +258,7 @@ class Cauchit(_SymmetricLink):
 class CLogLog(Link):
     """``eta = log(-log(1 - mean))``."""
 
-    name, means = "cloglog", (0, 1)
+    name, means, latent_variance = "cloglog", (0, 1), np.pi**2 / 6
 
     def link(self, mean: Floats) -> Floats:
         return np.log(-np.log1p(-mean))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf, isnan, nan
 
 import numpy as np
@@ -20,6 +21,7 @@ from linkfit.families.base import Family, restore_infinities
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
+from linkfit.inference.mixed.explained import explained_share
 
 
 def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
@@ -36,10 +38,12 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         ``"cox_snell"``, ``"nagelkerke"``: from the fall in deviance for each observation.
         ``"mcfadden"``: 1 less the ratio of the log-likelihood to the null model's.
         ``"correlation"``: of the observed with the predicted response, not squared.
+        ``"marginal"``, ``"conditional"``: Nakagawa's for a mixed model, which are the shares of the
+        variance on the link scale that the fixed terms explain, alone and with the random effects.
 
-        The default is ``"deviance"`` wherever the dispersion is estimated, and for counts or times
-        with robust errors. Otherwise it is Tjur's for two classes, and else Nagelkerke's. No
-        default changes with the unit of the response.
+        The default for a mixed model is ``"marginal"``. Otherwise it is ``"deviance"`` wherever
+        the dispersion is estimated, and for counts or times with robust errors; else Tjur's for two
+        classes, and else Nagelkerke's. No default changes with the unit of the response.
     newdata
         Rows to evaluate the fit on, with their response. The null model is then fitted to them,
         and a fit that predicts them worse than it does has a negative R².
@@ -55,7 +59,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
         raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
     evaluation = EvaluationSet.of(fit, newdata)
-    kind = kind or default_kind(fit)
+    kind = kind or (_ordinary_kind(fit) if fit.random and evaluation.is_new else default_kind(fit))
 
     def measure() -> float | str:
         with evaluation.model.rows.numerical_context():
@@ -70,10 +74,10 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
 
 def default_kind(fit: Fit) -> str:
     """Choose the kind of R² that suits a fit."""
-    return fit.cached("default R²", lambda: _choose_kind(fit))
+    return fit.cached("default R²", lambda: "marginal" if fit.random else _ordinary_kind(fit))
 
 
-def _choose_kind(fit: Fit) -> str:
+def _ordinary_kind(fit: Fit) -> str:
     if has_free_scale(fit.family, robust=fit.errors is not None):
         return "deviance"
     return "tjur" if len(EvaluationSet.of(fit, None).classes or ()) == 2 else "nagelkerke"
@@ -85,6 +89,16 @@ def has_free_scale(family: Family, *, robust: bool) -> bool:
     Nagelkerke's R² reads the fall in deviance as a likelihood ratio, which it then is not.
     """
     return family.estimates_dispersion or (robust and not family.kind.predicts_probability)
+
+
+def _nakagawa(evaluation: EvaluationSet, *, conditional: bool) -> float:
+    share = explained_share(evaluation.fit, conditional=conditional)
+    if evaluation.is_new:
+        raise NotApplicableError(
+            "Nakagawa's R² comes from the fitted variances, so it takes no new data. Leave out "
+            "kind=, to judge the predictions for those rows."
+        )
+    return share
 
 
 def _deviance_explained(evaluation: EvaluationSet) -> float:
@@ -209,6 +223,11 @@ def _correlation(evaluation: EvaluationSet) -> float:
 def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
     """The deviances of the fit and of the null model; for classes, those of single trials."""
     family, classes = evaluation.fit.family, evaluation.classes
+    if evaluation.fit.random and not evaluation.is_new:
+        raise NotApplicableError(
+            "The deviance of a mixed model depends on each group's estimated effects, so it has no "
+            "null deviance to be compared with. Use kind='marginal' or kind='conditional'."
+        )
     if not family.has_comparable_deviances:
         raise NotApplicableError(
             f"The deviance of a {family.name} model depends on its estimated "
@@ -323,4 +342,6 @@ _MEASURES: dict[str, Callable[[EvaluationSet], float]] = {
     "cox_snell": _cox_snell,
     "mcfadden": _mcfadden,
     "correlation": _correlation,
+    "marginal": partial(_nakagawa, conditional=False),
+    "conditional": partial(_nakagawa, conditional=True),
 }

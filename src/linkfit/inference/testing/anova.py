@@ -29,6 +29,9 @@ from linkfit.fitting.model import Model
 from linkfit.fitting.problem import WorkingModel, build_problem
 from linkfit.inference.coefficients import is_quick_to_profile
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
+from linkfit.inference.mixed.likelihoods import max_loglik, refit_by_ml
+from linkfit.inference.mixed.nesting import added_effects
+from linkfit.inference.mixed.tests import compare_nested, marginal_likelihood_ratio
 from linkfit.inference.smooths import term_test
 from linkfit.inference.testing.nesting import (
     check_same_rows,
@@ -64,8 +67,8 @@ def anova(
         those before it; 3, after all others, with factors recoded to sum to zero.
     test
         ``"lr"`` for likelihood ratios, which are F tests if the dispersion is estimated, or
-        ``"wald"``. The default is ``"wald"`` with robust or survey standard errors or with
-        smooths, and otherwise ``"lr"``.
+        ``"wald"``. The default is ``"wald"`` with robust or survey standard errors, with smooths,
+        and for the terms of a linear mixed model; and otherwise ``"lr"``.
 
     Returns
     -------
@@ -75,6 +78,8 @@ def anova(
         With clusters, ``df_resid`` is the denominator's degrees of freedom in that row's F test.
         A linear model's terms also have ``sum_sq``, ``mean_sq`` and ``partial_eta_sq``, and are
         printed above a row for the residuals, whose numbers are in ``attrs["residual"]``.
+        Mixed models have no deviances. Their likelihood ratios show each model's ``parameters``
+        and ``loglik``, and ``attrs["note"]`` says if any had to be refitted to be comparable.
 
     Raises
     ------
@@ -95,7 +100,7 @@ def anova(
     fits = fit, *others
     check_fits("lf.anova", fits)
     for each in fits:
-        each.require("maximum", "An analysis of deviance")
+        each.require("tests", "An analysis of deviance")
     check_choice("type", type, list(_TYPES))
     check_choice("test", test, ["lr", "wald", None])
     if others and type is not None:
@@ -111,6 +116,9 @@ def anova(
         wald = _needs_wald(fits, test)
         largest = max(fits, key=lambda each: each.layout.size)
         check_testable(largest)
+        if others and not wald and any(each.random for each in fits):
+            _check_steps(fits, wald=False)
+            return compare_nested(fits)
         if others:
             rows, leading = _test_models(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
@@ -120,7 +128,16 @@ def anova(
         )
     if largest.errors:
         table.attrs["errors"] = str(largest.errors)
+    if largest.random:
+        return _for_mixed_model(table, refitted=largest.estimator.is_restricted and not wald)
     return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
+
+
+def _for_mixed_model(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
+    """Leave out the deviances, which depend on the groups' estimated effects."""
+    table = table.drop(columns=["deviance", "deviance_drop"], errors="ignore")
+    note = "The models were refitted by maximum likelihood, as their fixed terms differ."
+    return UntruncatedFrame.of(table, note=note * refitted)
 
 
 def whole_term_tests(
@@ -162,9 +179,10 @@ def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestR
 
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     """Decide between Wald and likelihood-ratio tests, and refuse fits that cannot be mixed."""
-    first = fits[0]
+    first, is_mixed = fits[0], any(fit.random for fit in fits)
     for fit in fits:
-        if fit.estimator != first.estimator:
+        both_likelihoods = is_mixed and all(each.estimator.is_plain for each in (fit, first))
+        if fit.estimator != first.estimator and not both_likelihoods:
             raise NotApplicableError(
                 f"Fits by {first.method!r} and by {fit.method!r} maximise different things, so "
                 "they cannot be tested against each other. Fit them by the same method."
@@ -175,7 +193,8 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "which test is meant. Give them all the same vcov, cluster or survey."
             )
     if first.can("likelihood ratios") and not first.errors:
-        return test == "wald"
+        has_f_tests = is_mixed and first.is_linear and len(fits) == 1
+        return test == "wald" or (test is None and has_f_tests)
     if test == "lr":
         instead = f"Use {mention('test', 'wald')}."
         first.require("likelihood ratios", mention("test", "lr"), instead)
@@ -186,17 +205,37 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     return True
 
 
-def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
-    """Yield a table row for each model, with its test against the model before it."""
+def _size(fit: Fit) -> int:
+    return fit.layout.size + (fit.random.parameters if fit.random else 0)
+
+
+def _check_steps(fits: Sequence[Fit], *, wald: bool) -> list[list[int]]:
+    """Refuse fits that are not nested. Returns the smaller and larger of each with the next."""
     check_same_rows(fits)
-    by_size = sorted(range(len(fits)), key=lambda place: fits[place].layout.size)
+    by_size = sorted(range(len(fits)), key=lambda place: _size(fits[place]))
     steps = [sorted(step, key=by_size.index) for step in pairwise(range(len(fits)))]
     for small, large in steps:
         _check_families(fits[small], fits[large], wald=wald)
     for small, large in pairwise(by_size):
         _check_nested(fits, small, large)
+        if wald:
+            _check_same_effects(fits[small], fits[large])
+    return steps
 
-    logliks = [] if wald else _max_logliks(fits, fits[by_size[-1]])
+
+def _check_same_effects(small: Fit, large: Fit) -> None:
+    variances = {_size(fit) - fit.layout.size for fit in (small, large)}
+    if len(variances) > 1 or added_effects(small, large) != 0:
+        raise NotApplicableError(
+            "The models have different random effects, and a Wald test has no meaning for a "
+            f"variance of 0. Leave {mention('test')} out, to test them by likelihood ratio."
+        )
+
+
+def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
+    """Yield a table row for each model, with its test against the model before it."""
+    steps, full = _check_steps(fits, wald=wald), max(reversed(fits), key=_size)
+    logliks = [] if wald else _max_logliks(fits, full)
     results = [(nan, TestResult(df=nan))]
     for small, large in steps:
         if wald:
@@ -205,7 +244,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
         gain = logliks[large] - logliks[small]
         df = fits[large].layout.size - fits[small].layout.size
         boundary = fits[small].family.is_limit_of(fits[large].family)
-        result = likelihood_ratio(fits[by_size[-1]], gain, df, on_boundary=boundary)
+        result = likelihood_ratio(full, gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, result))
     for name, fit, (drop, result) in zip(model_names(fits), fits, results, strict=True):
         yield name, result.shown_df(fit), fit.statistics.deviance, drop, *result[:-1]
@@ -347,8 +386,10 @@ class _Submodels:
     def max_loglik(self, dropped: _Dropped) -> tuple[float, int]:
         """The maximised log-likelihood without these terms, and the number of parameters.
 
-        As in R, a negative binomial's theta is held.
+        As in R, a negative binomial's theta is held, unless the model is mixed.
         """
+        if self.fit.random:
+            return self._marginal_loglik(dropped)
         fit, known = self.fit, self.fit.solution.conditional_model().family
         size = fit.layout.size - (len(fit.family.predictors) - len(known.predictors))
         if not dropped and (known is fit.family or not fit.solution.separation):
@@ -364,6 +405,13 @@ class _Submodels:
         firth = fit.estimator.reduces_bias
         value = penalised_max_loglik(problem, fit) if firth else maximise(problem).value
         return value, problem.layout.size
+
+    def _marginal_loglik(self, dropped: _Dropped) -> tuple[float, int]:
+        fit, nodes = self.fit, self.fit.estimator.nodes
+        if not dropped:
+            return max_loglik(fit, nodes), fit.layout.size
+        small = refit_by_ml(self.whole.model, nodes, self.columns(dropped))
+        return small.statistics.loglik, small.layout.size
 
     @property
     def _collinear(self) -> bool:
@@ -389,7 +437,8 @@ def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingMode
             )
     if parts == fit.design.parts:
         return fit.solution
-    recoded = build_problem(Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data))
+    model = Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data)
+    recoded = build_problem(replace(model, estimator=fit.estimator) if fit.random else model)
     if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "
@@ -428,7 +477,7 @@ def _term_tests(
         _likelihood_ratio_tester
         if not wald
         else _sequential_wald_tester
-        if kind == 1
+        if kind == 1 and not fit.random
         else _wald_tester
     )(models)
     for place, effect in enumerate(effects):
@@ -460,11 +509,13 @@ def _test_smooth(fit: Fit, effect: _FormulaTerm) -> TestResult:
 
 def _likelihood_ratio_tester(models: _Submodels) -> _Test:
     """Likelihood ratios, or F tests."""
-    max_loglik = cache(models.max_loglik)
+    loglik = cache(models.max_loglik)
 
     def test(small: _Dropped, large: _Dropped) -> tuple[float, TestResult]:
-        (low, fewer), (high, more) = max_loglik(small), max_loglik(large)
+        (low, fewer), (high, more) = loglik(small), loglik(large)
         drop = max(2 * (high - low), 0.0) if more > fewer else 0.0
+        if models.fit.random:
+            return drop, marginal_likelihood_ratio(high - low, more - fewer)
         return drop, likelihood_ratio(models.fit, high - low, more - fewer)
 
     return test

@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import NotApplicableError, OptionError, check_names
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
+from linkfit.inference.mixed.likelihoods import common_likelihoods
 from linkfit.inference.posterior.loo import compare_by_loo
 from linkfit.inference.testing.nesting import check_same_rows, model_names
 from linkfit.messages import in_python
@@ -25,7 +26,8 @@ def compare(
     ----------
     fit, *others
         Maximum-likelihood fits, with smooths or without, or else posteriors, of the same rows,
-        response and weights.
+        response and weights. Mixed models are refitted if their likelihoods would not compare, as
+        REML criteria for different fixed terms do not; ``attrs["note"]`` then says so.
     names
         What to call them. The default is their formulas, and any families or links that differ.
     dispersion
@@ -90,10 +92,11 @@ def compare(
         criteria = {"qaic": qaic, "qaicc": qaic + correction}
         table.attrs["dispersion"] = dispersion
     else:
-        table["loglik"] = [each.statistics.loglik for each in fits]
-        criteria = {
-            name: np.array([getattr(f.statistics, name) for f in fits]) for name in ("aic", "bic")
-        }
+        logliks = [each.statistics.loglik for each in fits]
+        if any(each.random for each in fits):
+            logliks, _, table.attrs["note"] = common_likelihoods(fits)
+        table["loglik"], misfit = logliks, -2 * np.array(logliks)
+        criteria = {"aic": misfit + 2 * k, "bic": misfit + np.log(fit.statistics.nobs) * k}
     _add_criteria(table, criteria)
     if not is_quasi:
         _add_criteria(table, {"aicc": criteria["aic"] + correction})

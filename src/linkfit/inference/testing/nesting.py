@@ -111,7 +111,7 @@ class _SpanRegression:
                 large.model.family.outcome_of(pair[0]).weigh(1.0),
             )
 
-        chunks = _pair_chunks(_weighted_rows(large.model), _weighted_rows(small.model)).map(chunk)
+        chunks = paired_rows(large.model, small.model).map(chunk)
         inner_gram, gram, targets, offsets = chunks.reduce(
             _MatrixPair.moments, lambda left, right: list(map(np.add, left, right))
         )
@@ -291,6 +291,11 @@ def _count_weighted_rows(model: Model) -> int:
     if "weights" not in model.design.inputs.extras and model.design.response.width == 1:
         return model.design.rows_used
     return _weighted_rows(model).sum(_length)
+
+
+def paired_rows(first: Model, second: Model) -> Source[tuple[Rows, Rows]]:
+    """The rows of positive weight in two models that `check_same_rows` accepts, side by side."""
+    return _pair_chunks(_weighted_rows(first), _weighted_rows(second))
 
 
 def _pair_chunks(first: Source[Rows], second: Source[Rows]) -> Source[tuple[Rows, Rows]]:

@@ -29,7 +29,7 @@ class TestResult(NamedTuple):
 
     def shown_df(self, fit: Fit) -> float:
         """For a table: the test's own residual degrees of freedom, or else the fit's."""
-        if not fit.uncertainty.own_df:
+        if not (fit.uncertainty.own_df or fit.random):
             return fit.statistics.df_resid
         return self.df_resid if self.df_resid < inf else nan
 
@@ -50,13 +50,25 @@ def chi_square_or_f_test(
     )
 
 
-def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> TestResult:
-    """The likelihood-ratio test of a gain in log-likelihood, at the full model's dispersion.
+def chi_square_mixture_test(
+    name: str, chi_square: float, df: int, boundaries: int, *, rounding: float
+) -> TestResult:
+    """Test ``df`` parameters, of which some may be on the boundary in the smaller model.
 
-    If one of the ``df`` parameters is on the boundary of its space in the smaller model, its
-    estimate stays there half of the time, so the statistic is an equal mixture of chi-squares
-    on ``df - 1`` and ``df`` degrees of freedom (Self and Liang, 1987).
+    The estimate of one such parameter stays there half of the time, so the statistic is an equal
+    mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang, 1987). With
+    more, the mixture depends on the data, and that one bounds its p-value (Kodde and Palm, 1986).
     """
+    if not boundaries:
+        return chi_square_or_f_test(name, chi_square, df)
+    fewer = special.chdtrc(df - 1, chi_square) if df > 1 else 0.0
+    p_value = 1.0 if chi_square <= rounding else (fewer + special.chdtrc(df, chi_square)) / 2
+    name += ", boundary" if boundaries == 1 else ", conservative"
+    return TestResult(name, chi_square, df, float(p_value))
+
+
+def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = False) -> TestResult:
+    """The likelihood-ratio test of a gain in log-likelihood, at the full model's dispersion."""
     if df == 0:
         return NOTHING_ADDED
     dispersion = full.statistics.dispersion
@@ -68,16 +80,14 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
         )
     chi_square = max(2 * gain, 0.0) / dispersion
     if on_boundary:
-        fewer = special.chdtrc(df - 1, chi_square) if df > 1 else 0.0
-        p_value = 1.0 if chi_square <= rounding else (fewer + special.chdtrc(df, chi_square)) / 2
-        return TestResult("LR, boundary", chi_square, df, float(p_value))
+        return chi_square_mixture_test("LR", chi_square, df, 1, rounding=rounding)
     name = "penalised LR" if full.estimator.reduces_bias else "LR"
     return chi_square_or_f_test(name, chi_square, df, full.uncertainty.test_df)
 
 
 def check_testable(fit: Fit) -> None:
     """Refuse a fit that has no maximum, or no residual variation to test against."""
-    fit.require("maximum", "A test")
+    fit.require("tests", "A test")
     statistics, scale = fit.statistics, fit.scale
     if fit.family.estimates_dispersion and not (
         statistics.dispersion > 0 and statistics.pearson > 1e-24 * scale.row_loglik * scale.rows

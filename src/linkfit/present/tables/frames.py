@@ -287,6 +287,8 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
     ]:
         if attrs.get(key):
             yield f"{capitalise(subject)}: {attrs[key]}."
+    if attrs.get("note"):
+        yield str(attrs["note"])
 
 
 def _variable_rows(

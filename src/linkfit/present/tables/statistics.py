@@ -14,7 +14,12 @@ from linkfit.present.tables.layout import TableCell, number_cell
 
 SAMPLE_SIZES = ("nobs", "trials", "events")
 
-_R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
+_R_SQUARED = {
+    "tjur": "R² (Tjur)",
+    "nagelkerke": "R² (Nagelkerke)",
+    "deviance": "R² (deviance)",
+    "marginal": "R² (marginal)",
+}
 
 
 class StatisticCell(NamedTuple):
@@ -64,7 +69,7 @@ def _events(fit: Fit) -> _Found:
 
 
 def _r_squared(fit: Fit) -> _Found:
-    yield "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)], r2(fit), 3
+    yield "R²" if fit.is_linear and not fit.random else _R_SQUARED[default_kind(fit)], r2(fit), 3
 
 
 def _adjusted_r_squared(fit: Fit) -> _Found:
