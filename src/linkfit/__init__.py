@@ -10,4 +10,13 @@ import lazy_loader
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    from linkfit.keywords import exported
+
+    value = exported(_import(name), name)
+    if callable(value):
+        globals().pop(name, None)  # the loader may have kept a function without its wrapper
+    return value

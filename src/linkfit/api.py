@@ -15,6 +15,7 @@ from linkfit.formula.terms import has_random_effects
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
 from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
+from linkfit.keywords import check_keywords
 from linkfit.messages import mention
 from linkfit.penalised import Penalised
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
@@ -28,6 +29,8 @@ def glm(
     link: str | Link | None = None,
     weights: object = None,
     frequency: object = None,
+    subset: object = None,
+    offset: object = None,
     zero: str | None = None,
     formulas: Mapping[str, str] | None = None,
     event: object = None,
@@ -59,6 +62,12 @@ def glm(
         Sampling weights go in ``survey``.
     frequency
         Counts of identical rows, given likewise. Every result is that of the repeated rows.
+    subset
+        The rows to use: a condition such as ``"age >= 18"``, or a boolean array. The others are not
+        counted as missing, and they stay in a survey's design.
+    offset
+        An ``offset()`` to add to the formula: a column, an expression such as ``"log(years)"``, or
+        an array. New data need the same columns, so an array suits only the fitted rows.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
     formulas
@@ -128,6 +137,7 @@ def glm(
         check_options(**robust, test=test, weights=weights, method=method)
     parts = chosen.complete_formulas(formulas, zero=zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
+    extras |= {"subset": subset, "offset": offset}
     survey_columns = () if survey is None else columns_of(survey).values()
     prepared, names = open_model(
         formula, data, chosen, extras, parts=parts, expect=survey_columns, threads=threads
@@ -179,5 +189,6 @@ def lm(formula: str, data: object, **options: Any) -> Result:
     """
     if refused := {"family", "link"} & set(options):
         raise OptionError(f"lf.lm takes no {refused.pop()}=. To choose one, use lf.glm.")
+    check_keywords(glm, options, "lf.lm")
     with options_of("lf.glm", "family=", "link="):
         return glm(formula, data, **options)

@@ -25,6 +25,7 @@ from linkfit.fitting.model import check_whole_weights
 from linkfit.inference.posterior import draws as parameters
 from linkfit.inference.posterior.draws import to_arviz
 from linkfit.io.sources import open_data
+from linkfit.keywords import checked_methods
 from linkfit.messages import in_python, mention
 from linkfit.present.summary import PosteriorSummary
 from linkfit.priors import Prior
@@ -37,6 +38,7 @@ _LARGE_DATA_REMEDY = (
 )
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Posterior(Result, PosteriorFit):
     """A model's posterior, as `bayes_glm` returns it.
@@ -107,6 +109,8 @@ def bayes_glm(
     link: str | Link | None = None,
     weights: object = None,
     frequency: object = None,
+    subset: object = None,
+    offset: object = None,
     zero: str | None = None,
     formulas: Mapping[str, str] | None = None,
     event: object = None,
@@ -115,7 +119,7 @@ def bayes_glm(
 
     Parameters
     ----------
-    formula, data, family, link, weights, frequency, zero, formulas, event
+    formula, data, family, link, weights, frequency, subset, offset, zero, formulas, event
         As for `glm`. The family must have a likelihood.
     priors
         Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
@@ -166,6 +170,7 @@ def bayes_glm(
         int(draws), int(chains), int(used_seed), warmup, target_accept, progress
     )
     extras = {"weights": weights, "frequency": frequency, "event": event}
+    extras |= {"subset": subset, "offset": offset}
     if method == "nuts":
         rows = (
             data.model.data

@@ -8,10 +8,12 @@ import pandas as pd
 from linkfit.errors import NotApplicableError, options_of
 from linkfit.families import Multinomial
 from linkfit.fitting.lda import ClassDistributions, fit_discriminant
+from linkfit.keywords import checked_methods
 from linkfit.present.summary import DiscriminantSummary
 from linkfit.result import Call, Result, issue_warnings, open_model
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Discriminant(Result):
     """A fitted discriminant analysis.

@@ -11,10 +11,12 @@ from linkfit.fitting.elastic_net.penalty import ElasticNet, StandardisedProblem,
 from linkfit.fitting.elastic_net.solver import ProximalNewton
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
+from linkfit.keywords import checked_methods
 from linkfit.present.summary import PenalisedSummary
 from linkfit.result import Result
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Penalised(Result):
     """A ridge, lasso or elastic-net fit, as ``glm(..., penalty=)`` returns it.

@@ -21,6 +21,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import OptionError
 from linkfit.families.laws import scipy_law
 from linkfit.families.links import Curve
+from linkfit.keywords import checked_methods
 
 __all__ = [
     "Beta",
@@ -85,6 +86,7 @@ class Prior(ABC):
         """The same distribution in ``scipy.stats``."""
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Normal(Prior):
     """The normal distribution."""
@@ -110,6 +112,7 @@ class Normal(Prior):
         return scipy_law("norm", self.mean, self.sd)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class StudentT(Prior):
     """Student's t, whose heavy tails let the data overrule it."""
@@ -139,6 +142,7 @@ class StudentT(Prior):
         return scipy_law("t", self.df, self.loc, self.scale)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class _LocationScalePrior(Prior):
     loc: float = 0.0
@@ -192,6 +196,7 @@ class _PositivePrior(Prior):
         return 0.0, inf
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class HalfNormal(_PositivePrior):
     """The positive half of ``Normal(0, sd)``."""
@@ -210,6 +215,7 @@ class HalfNormal(_PositivePrior):
         return scipy_law("halfnorm", scale=self.sd)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Exponential(_PositivePrior):
     """The exponential distribution, whose mean is ``1 / rate``."""
@@ -229,6 +235,7 @@ class Exponential(_PositivePrior):
         return scipy_law("expon", scale=1 / self.rate)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Gamma(_PositivePrior):
     """The gamma distribution, whose mean is ``shape / rate``."""
@@ -250,6 +257,7 @@ class Gamma(_PositivePrior):
         return scipy_law("gamma", self.shape, scale=1 / self.rate)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class LogNormal(_PositivePrior):
     """A parameter whose logarithm is ``Normal(log_mean, log_sd)``."""
@@ -271,6 +279,7 @@ class LogNormal(_PositivePrior):
         return scipy_law("lognorm", self.log_sd, scale=np.exp(self.log_mean))
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Beta(Prior):
     """The beta distribution between 0 and 1, whose mean is ``a / (a + b)``."""
@@ -298,6 +307,7 @@ class Beta(Prior):
         return scipy_law("beta", self.a, self.b)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Uniform(Prior):
     """The uniform distribution between ``low`` and ``high``."""

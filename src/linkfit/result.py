@@ -23,12 +23,14 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model, check_classes
 from linkfit.fitting.uncertainty import Estimates
 from linkfit.formula.expressions import DataColumn
+from linkfit.formula.offsets import add_offset, has_term, offset_term, remove_offset
 from linkfit.formula.terms import update_formula
 from linkfit.inference import coefficients
 from linkfit.inference.covariance.options import cluster_columns
 from linkfit.inference.mixed import components
 from linkfit.io.ambiguity import check_ids
 from linkfit.io.sources import open_data
+from linkfit.keywords import check_keywords, checked_methods
 from linkfit.messages import mention
 
 if TYPE_CHECKING:
@@ -59,12 +61,14 @@ class Call:
 
     def repeat(self, formula: str, **changes: Any) -> Result:
         """Repeat the call with this formula and these changed options."""
+        check_keywords(self.function, changes, "update")
         data = self.data
         if isinstance(data, PreparedModel) and not changes.keys() <= {"vcov", "test"}:
             data = replace(data, fit=None)
         return self.function(formula, **{"data": data, **self.options, **changes})
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(Fit):
     """A fitted model, as `glm` and `lm` return it.
@@ -237,6 +241,12 @@ class Result(Fit):
         If the formula and the rows are the same, they are not read or checked again.
         """
         changed = self.formula if formula == ". ~ ." else update_formula(self.formula, formula)
+        if (offset := self.call.options.get("offset")) is not None:
+            term = offset_term(offset, is_column=offset in self.design.variables)
+            if "offset" in options:
+                changed = remove_offset(changed, term)
+            elif has_term(formula, term) and not has_term(changed, term):
+                options["offset"] = None
         return self.call.repeat(changed, **options)
 
     def save(self, path: str | os.PathLike[str], *, groups: bool = True) -> Path:
@@ -298,6 +308,7 @@ def open_model(
     """Build the model of the user's data. Also returns the column name of each extra.
 
     An extra, such as the weights, is an expression, an array, or None if it was not given.
+    The ``"offset"`` becomes a term of the formula.
     The ``"cluster"`` is a column of any type, or several, which only have to be present.
     ``expect`` names any other columns that the call will read, as a survey's are.
     """
@@ -314,12 +325,16 @@ def open_model(
         if not (isinstance(value, str) or (role == "cluster" and clusters))
     }
     names = {role: f"({role})" if f"({role})" in arrays else given[role] for role in given}
-    numeric = {role: name for role, name in names.items() if role != "cluster"}
+    numeric = {role: name for role, name in names.items() if role not in ("cluster", "offset")}
     required = cluster_columns(names.get("cluster")) or ()
     mentions = [formula, *parts.values(), *numeric.values(), *required, *expect]
+    mentions += [names["offset"]] if "offset" in names else []
     earlier = data if isinstance(data, PreparedModel) else None
     rows = earlier.model.data if earlier else data
     source = open_data(rows, attach=arrays, expect=map(str, mentions), threads=threads)
+    if (offset := names.get("offset")) is not None:
+        is_column = source.ask(lambda table: offset in table)
+        formula = add_offset(formula, offset_term(offset, is_column=is_column))
     # Classes are read from the response as levels, and other responses as numbers.
     design_key = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
     if earlier and source is rows and earlier.design_key == (formula, design_key):

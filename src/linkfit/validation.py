@@ -33,6 +33,7 @@ from linkfit.inference.metrics.held_out import CrossValidation, FoldScore
 from linkfit.result import Result
 
 _FREQUENCY, _WEIGHTS = "(frequency)", "(weights)"
+_NOT_IN_FOLDS = "vcov", "cluster", "survey", "test", "subset"  # a fold's frequencies imply the last
 
 
 def cross_validate(
@@ -142,7 +143,7 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOp
 def _point_estimates_only(fit: Result) -> dict[str, Any]:
     """The options that leave out the fit's standard errors, but keep a survey's weights."""
     call = fit.call.options
-    options: dict[str, Any] = {k: None for k in ("vcov", "cluster", "survey", "test") if k in call}
+    options: dict[str, Any] = {k: None for k in _NOT_IN_FOLDS if k in call}
     if "weights" in fit.design.inputs.extras:
         options["weights"] = _WEIGHTS
     return options

@@ -169,6 +169,12 @@ KINDS = {
     "survey-population": glm(
         "event ~ x", "binomial", survey=lf.SurveyDesign(strata="stratum", fpc="population")
     ),
+    "subset-and-offset": glm(
+        "count ~ scale(x) + region",
+        "poisson",
+        subset="z > -1 & size != 'small'",
+        offset="log(exposure)",
+    ),
     "arrays": Kind(
         "amount ~ x",
         {"family": "exponential"},

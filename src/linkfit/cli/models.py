@@ -1,6 +1,6 @@
 """Turn a command's options into a fit, or into several fits to the same rows."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -75,9 +75,11 @@ class _ResponseValues(NamedTuple):
         )
 
 
-def _infer_family(formula: str, source: Source[TableChunk], *, weighted: bool) -> FamilyChoice:
+def _infer_family(
+    formula: str, source: Source[TableChunk], extras: Mapping[str, str], *, weighted: bool
+) -> FamilyChoice:
     """Infer the family from the response, or raise an error that lists those that could fit."""
-    design = Design.learn(formula, source)
+    design = Design.learn(formula, source, extras=extras)
     response, name = design.response, design.response.label
     if response.width == 2:
         return FamilyChoice("binomial", formula, f"{name} gives successes and failures")
@@ -142,6 +144,8 @@ class ModelOptions:
     power: Annotated[float | None, option("NUMBER", "The tweedie family's power, as 1.5.")] = None
     weights: Annotated[str | None, _column("Prior weights: a column or an expression.")] = None
     frequency: Frequency = None
+    subset: Annotated[str | None, option("CONDITION", "The rows to use, as 'age >= 18'.")] = None
+    offset: Annotated[str | None, _column("An offset: a column, or as 'log(years)'.")] = None
     zero: Annotated[str | None, option("FORMULA", "The formula for extra zeros, as '~ age'.")] = (
         None
     )
@@ -198,6 +202,7 @@ class ModelOptions:
     def mentions(self) -> list[str]:
         """The options' values that may name columns."""
         named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
+        named |= self._given(["subset", "offset"])
         return [*named.values(), *(self.cluster or ())]
 
     def check(self, families: Collection[str]) -> None:
@@ -235,14 +240,16 @@ class ModelOptions:
             return FamilyChoice("exponential", formula, "only it takes --event")
         if self.zero is not None:
             raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
-        return _infer_family(formula, data, weighted=self.weights is not None)
+        return _infer_family(
+            formula, data, self._given(["subset"]), weighted=self.weights is not None
+        )
 
     def fit(self, choice: FamilyChoice, data: Source[TableChunk]) -> "lf.Result":
         """Fit the model."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
-        given = self._given([*names, "quadrature", *_SAMPLING])
+        given = self._given([*names, "subset", "offset", "quadrature", *_SAMPLING])
         if self.penalty is not None:
             given["penalty"] = self._elastic_net(self.penalty)
         if self.cluster and len(self.cluster) == 1:

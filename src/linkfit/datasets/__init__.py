@@ -10,10 +10,12 @@ from importlib.resources import files
 import pandas as pd
 
 from linkfit.errors import check_choice
+from linkfit.keywords import checked
 
 __all__ = ["available", "load"]
 
 
+@checked
 def load(name: str) -> pd.DataFrame:
     """Load a fresh copy of a bundled table. Factors are categoricals, with R's order of levels.
 

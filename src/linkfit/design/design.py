@@ -75,7 +75,7 @@ class Design:
     """The columns' descriptive labels, as SPSS and Stata files have them."""
 
     rows_total: int
-    """The number of rows, less those with a frequency of 0 and proportions out of 0 trials."""
+    """The number of rows, less those outside the subset, or with a frequency of 0 or no trials."""
 
     rows_used: int
     """How many of `rows_total` are complete cases."""
@@ -117,7 +117,8 @@ class Design:
             Further one-sided formulas, by name.
         extras
             Numeric expressions or columns' names, by role. ``"weights"`` cannot be negative, and
-            ``"frequency"`` counts each row so many times in all that is learned.
+            ``"frequency"`` counts each row so many times in all that is learned. ``"subset"`` is a
+            condition, outside which rows do not count at all.
         required
             Further columns, of any type, in which a missing value makes the row incomplete.
         """

@@ -18,8 +18,9 @@ from linkfit.arrays import Floats
 from linkfit.data.metadata import DEFAULT_NOTATION
 from linkfit.data.passes import PassNeeded, deferrable, run_together
 from linkfit.data.summaries import Distribution
+from linkfit.data.table import TableChunk
 from linkfit.design.groups import Grouping, GroupLevels, RandomTerm
-from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
+from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec, is_true
 from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, TermVariable, check_coefficients
 from linkfit.design.smooths import SmoothCall, is_smooth, read_smooths
 from linkfit.design.variables import ResponseVariable, describe_variables, factor_columns
@@ -54,7 +55,7 @@ from linkfit.formula.parser import (
     strip_parentheses,
 )
 from linkfit.formula.terms import Expansion, RandomExpansion, expand, has_dot
-from linkfit.formula.values import LEVELLED_KINDS, arrays_of
+from linkfit.formula.values import KIND_NAMES, LEVELLED_KINDS, arrays_of
 from linkfit.messages import mention
 
 
@@ -81,7 +82,8 @@ def learn_design_fields(
         if name not in schema:
             raise DataError(no_such_column(name, schema.names))
     extra_nodes = {role: _parse_extra(text, schema) for role, text in extras.items()}
-    taken = [name.name for node in (left, *extra_nodes.values()) for name in names_in(node)]
+    taking = (node for role, node in extra_nodes.items() if role != "subset")
+    taken = [name.name for node in (left, *taking) for name in names_in(node)]
     expansions = {name: _expand_with_dot(each, learner, taken) for name, each in formulas.items()}
     for name in others:
         for term in expansions[name].random:
@@ -177,6 +179,34 @@ def with_frequency(learner: TrainingData, node: Node, typed: str) -> TrainingDat
     return replace(learner, frequency=frequency)
 
 
+def _bind_subset(learner: TrainingData, node: Node, typed: str) -> tuple[TrainingData, Expression]:
+    """Bind and check a subset's condition. Also return the training data that satisfy it."""
+    condition = Binder(learner, typed).bind(node)
+    name = "the array" if typed == "(subset)" else repr(condition.label)
+    if condition.kind != "boolean":
+        raise DataError(
+            f"{mention('subset')} must be true or false in each row, but {name} holds "
+            f"{KIND_NAMES[condition.kind]}. Give a condition, as in "
+            f"{mention('subset', 'age >= 18')}."
+        )
+    rows = learner.data.map(partial(_take_subset, condition))
+    with deferrable:
+        if not rows.sum(_count_rows):
+            raise DataError(
+                f"No row is in the subset: {name} is never true. Check the condition against the "
+                "data's values."
+            )
+    return replace(learner, data=rows), condition
+
+
+def _take_subset(condition: Expression, table: TableChunk) -> TableChunk:
+    return table.take(np.flatnonzero(is_true(condition, table)))
+
+
+def _count_rows(table: TableChunk) -> int:
+    return table.rows
+
+
 class _ModelVariables:
     """Binds the variables of one model, and stores each under its text in the formula, its key."""
 
@@ -192,12 +222,15 @@ class _ModelVariables:
         """Whether some expressions are placeholders for functions that are not yet learned."""
 
     def bind_extras(self, nodes: Mapping[str, Node], typed: Mapping[str, str]) -> dict[str, str]:
-        """Bind the extras, and return their keys. The frequency is first: it weights the rest."""
+        """Bind the extras, and return their keys. The rest is learned under the first two."""
         roles = {}
         if node := nodes.get("frequency"):
             self.learner = with_frequency(self.learner, node, typed["frequency"])
             assert self.learner.frequency
             self.expressions[node.text], roles["frequency"] = self.learner.frequency, node.text
+        if node := nodes.get("subset"):
+            roles["subset"] = key = node.text
+            self.learner, self.expressions[key] = _bind_subset(self.learner, node, typed["subset"])
         for role, node in nodes.items():
             if role not in roles:
                 expression = Binder(self.learner, typed[role]).bind_numeric(node, mention(role))

@@ -6,7 +6,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
 from typing import cast
@@ -42,7 +42,7 @@ class ModelFrame:
     """The number of rows in the chunk."""
 
     table: TableChunk
-    """The chunk, with its incomplete rows but without those of frequency 0 or no trials."""
+    """The chunk, with its incomplete rows but without those that do not count."""
 
     positions: range | Integers
     """The position of each complete row in the whole table."""
@@ -98,13 +98,29 @@ class ModelFrameSpec:
             frame.faults += find_invalid_weights(role, expression, weights, frame.complete_table)
         return frame
 
+    def for_new_data(self, predicting: "ModelFrameSpec") -> "ModelFrameSpec":
+        """The same without the subset or clusters, given the variables of a prediction."""
+        extras = {role: key for role, key in self.extras.items() if role != "subset"}
+        unused = {self.extras.get("subset")} - {
+            self.response,
+            *extras.values(),
+            *predicting.expressions,
+        }
+        expressions = {key: each for key, each in self.expressions.items() if key not in unused}
+        return replace(self, expressions=expressions, extras=extras, required=())
+
     def _existing(self, table: TableChunk) -> Booleans | None:
-        """Which rows count: not those of frequency 0, nor proportions of 0 trials. None if all."""
+        """Which rows count: those of the subset, but for a frequency of 0 or no trials.
+
+        None if all do.
+        """
         if self.same_rows_as:
             return self.same_rows_as._existing(table)
         if not self.extras:
             return None
         absent = self._is_zero("frequency", table)
+        if "subset" in self.extras:
+            absent |= ~is_true(self.expressions[self.extras["subset"]], table)
         weightless = np.flatnonzero(self._is_zero("weights", table) & ~absent)
         if len(weightless) and self.response is not None:
             response, rows = self.expressions[self.response], table.take(weightless)
@@ -137,6 +153,11 @@ class ModelFrameSpec:
             frame.complete = complete
 
 
+def is_true(condition: Expression, table: TableChunk) -> Booleans:
+    """Where a condition holds. It does not where it is missing."""
+    return arrays_of(evaluate_column(condition, table))[0] == 1
+
+
 @dataclass(frozen=True)
 class CompleteCases:
     """Counts of the complete cases, missing values and levels. Those of two chunks can be added."""
@@ -145,7 +166,7 @@ class CompleteCases:
     """The number of rows read."""
 
     rows: int
-    """The number of rows, less those of frequency 0 or no trials."""
+    """The number of rows, less those outside the subset, or of frequency 0 or no trials."""
 
     complete: int
     observations: float

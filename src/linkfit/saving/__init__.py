@@ -117,6 +117,8 @@ def load(
     frequency: object = None,
     event: object = None,
     cluster: object = None,
+    subset: object = None,
+    offset: object = None,
 ) -> Result:
     """Open a model that `Result.save` wrote, in this release of linkfit or any earlier one.
 
@@ -131,7 +133,7 @@ def load(
     data
         The table that was fitted, in any form that `glm` takes. It is checked against a digest
         in the file.
-    weights, frequency, event, cluster
+    weights, frequency, event, cluster, subset, offset
         With ``data``, those that were given to the fit as arrays, rather than by name.
 
     Raises
@@ -155,6 +157,7 @@ def load(
     >>> folder.cleanup()
     """
     arrays = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
+    arrays |= {"subset": subset, "offset": offset}
     if data is None and (given := [role for role, each in arrays.items() if each is not None]):
         raise OptionError(f"{given[0]}= also needs data=, the table that was fitted.")
     file = _as_path(path).expanduser()

@@ -27,6 +27,7 @@ from linkfit.fitting.maximize import Maximum, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.problem import build_problem
 from linkfit.fitting.statistics import Statistics
+from linkfit.keywords import checked_methods
 from linkfit.messages import mention
 
 MOST_ALPHAS = 1000
@@ -36,6 +37,7 @@ _CONSTANT_SD = 1e-13  # an SD this small, relative to the mean, is rounding erro
 _CENTRING_SDS = 100  # a mean this many SDs from 0 is subtracted, to keep precision
 
 
+@checked_methods
 @dataclass(frozen=True)
 class ElasticNet:
     """A ridge, lasso or elastic-net penalty, for ``lf.glm(..., penalty=)``.

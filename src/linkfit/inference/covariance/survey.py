@@ -39,9 +39,11 @@ from linkfit.inference.covariance.scores import (
     sum_score_products,
 )
 from linkfit.io.ambiguity import check_ids
+from linkfit.keywords import checked_methods
 from linkfit.messages import mention
 
 
+@checked_methods
 @dataclass(frozen=True, kw_only=True)
 class SurveyDesign:
     """How a sample was drawn, as the names of columns: R's ``svydesign`` with ``nest=TRUE``.

@@ -31,6 +31,7 @@ from linkfit.inference.coefficients import (
 from linkfit.inference.effects.average import (
     MOST_GROUPS,
     annotate_table,
+    parse_by,
     summarise_quantity,
     tidy_with_tests,
 )
@@ -39,6 +40,7 @@ from linkfit.inference.effects.population import Population, make_table
 from linkfit.inference.effects.slopes import make_batch, set_variables, subset_design
 from linkfit.inference.effects.variables import (
     VariableUsage,
+    cross_values,
     fill_typical,
     parse_variables,
     term_variables,
@@ -50,6 +52,7 @@ def ratios(
     fit: Fit,
     variables: str | Sequence[str] | Mapping[str, Any] | None = None,
     at: object = None,
+    by: str | Sequence[str] | None = None,
     *,
     level: float = 0.95,
 ) -> pd.DataFrame:
@@ -67,6 +70,9 @@ def ratios(
         first. By default a number rises by 1, and levels are compared with the reference.
     at
         A table of rows to start from, such as `grid` makes; by default, the means and modes.
+    by
+        Variables of the model, at each of whose levels to give the ratios that depend on them.
+        It is short for ``at=lf.grid(fit, by)``.
 
     Examples
     --------
@@ -91,7 +97,10 @@ def ratios(
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
     population, coefficients = Population.of(fit), consistent_tidy(fit, level).set_index("term")
-    data = Source.of([fill_typical(fit, population, {})]) if at is None else open_data(at)
+    if by is not None and at is not None:
+        raise OptionError("by= makes the rows of at=, so give only one. lf.grid can do both jobs.")
+    groups = cross_values(fit, population, parse_variables(fit.design, parse_by(by)))
+    data = Source.of([fill_typical(fit, population, groups)]) if at is None else open_data(at)
     data.require_memory("Computing a ratio for each row of at=", "Choose a few with lf.grid.")
     starts = Population.given(fit, data)
     by_predictor: dict[int, list[dict[str, Any]]] = {}

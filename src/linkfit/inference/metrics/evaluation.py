@@ -183,9 +183,9 @@ def _has_continuous_proportions(chunk: EvaluationChunk) -> bool:
 
 
 def _design_for_new_data(design: Design, data: Source[TableChunk]) -> Design:
-    """The design with the row counts of new data, which need no clusters or strata."""
+    """The design with the row counts of new data, which need no subset, clusters or strata."""
+    design = replace(design, inputs=design.inputs.for_new_data(design.new_inputs))
     data.ask(partial(_check_columns, design))
-    design = replace(design, inputs=replace(design.inputs, required=()))
 
     def count(table: TableChunk) -> Floats:
         frame = design.inputs.frame(table)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -172,7 +171,13 @@ def predictive_check(
 
 
 def posterior_predictive(
-    fit: Fit, newdata: object = None, *, draws: int = 500, seed: int | None = None, **rows: Any
+    fit: Fit,
+    newdata: object = None,
+    *,
+    draws: int = 500,
+    seed: int | None = None,
+    trials: object = None,
+    weights: object = None,
 ) -> pd.DataFrame:
     """Simulate from the posterior predictive distribution, with a column for each draw.
 
@@ -187,11 +192,19 @@ def posterior_predictive(
     ((2, 2000), [0.9, 0.1])
     """
     posterior_of(fit, "lf.posterior_predictive")
-    return pd.DataFrame(simulate(fit, newdata, draws=draws, seed=seed, **rows))
+    return pd.DataFrame(
+        simulate(fit, newdata, draws=draws, seed=seed, trials=trials, weights=weights)
+    )
 
 
 def prior_predictive(
-    fit: Fit, newdata: object = None, *, draws: int = 500, seed: int | None = None, **rows: Any
+    fit: Fit,
+    newdata: object = None,
+    *,
+    draws: int = 500,
+    seed: int | None = None,
+    trials: object = None,
+    weights: object = None,
 ) -> pd.DataFrame:
     """Simulate from the prior predictive distribution, laid out as by `posterior_predictive`.
 
@@ -206,7 +219,9 @@ def prior_predictive(
     """
     posterior_of(fit, "lf.prior_predictive")
     prior = _with_prior_draws(fit, make_generator(seed))
-    return posterior_predictive(prior, newdata, draws=draws, seed=seed, **rows)
+    return posterior_predictive(
+        prior, newdata, draws=draws, seed=seed, trials=trials, weights=weights
+    )
 
 
 def _with_prior_draws(fit: Fit, random: np.random.Generator) -> Fit:

@@ -48,6 +48,7 @@ from linkfit.inference.prediction.rows import (
     warn_of_invalid_means,
 )
 from linkfit.io.sources import open_data
+from linkfit.keywords import suggest_keyword
 
 
 def simulate(
@@ -108,9 +109,10 @@ def simulate(
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}
         if given := [name for name, value in stated.items() if value is not None]:
+            hint = suggest_keyword(given[0], ["data", "draws", "seed", "trials", "weights"])
             raise OptionError(
                 f"A fit has its own family and estimates, so it takes no {listing(given)}. To "
-                "choose them, give a formula in place of the fit."
+                f"choose them, give a formula in place of the fit.{hint}"
             )
         response, levels = model.design.response, _response_levels(model.design)
         responses = _fit_distributions(model, data, trials, weights, draws or 1)

@@ -4,6 +4,7 @@ Each returns its figure. With ``ax=`` it draws on your own axes or figure, and n
 pyplot. ``labels=`` maps names to the labels shown, and ``points=False`` leaves off the data.
 """
 
+from linkfit.keywords import exported
 from linkfit.present.plot.classification import calibration, pairs, roc, strip
 from linkfit.present.plot.diagnostics import (
     binned_residuals,
@@ -50,3 +51,5 @@ __all__ = [
     "subgroups",
     "trace",
 ]
+
+globals().update({name: exported(globals()[name], f"plot.{name}") for name in __all__})

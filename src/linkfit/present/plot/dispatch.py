@@ -10,6 +10,7 @@ from linkfit.inference.metrics.lift import Lift
 from linkfit.inference.metrics.roc import Roc, RocComparison
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
+from linkfit.keywords import check_keywords
 from linkfit.present.plot.classification import calibration, roc
 from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.figure import FigureOrAxes
@@ -33,4 +34,5 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
 
 def draw(result: object, **options: Any) -> FigureOrAxes:
     """Draw the plot that belongs to a `Plottable` result."""
-    return _PLOTS[type(result)](result, **options)
+    check_keywords(plot := _PLOTS[type(result)], options, "plot")
+    return plot(result, **options)

@@ -15,6 +15,7 @@ from linkfit.families.laws import Law
 from linkfit.families.links import as_link
 from linkfit.formatting import MINUS
 from linkfit.inference.describe.distribution import DistributionCheck, check_distribution
+from linkfit.keywords import check_keywords
 from linkfit.present.labels import capitalise, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
@@ -44,6 +45,7 @@ def distribution(
     ['Frequencies', 'Deviates']
     """
     if not isinstance(values, DistributionCheck):
+        check_keywords(check_distribution, options, "lf.check_distribution")
         values = check_distribution(values, distribution or "normal", **options)
     elif distribution or options:
         raise OptionError(

@@ -16,6 +16,7 @@ from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
+from linkfit.keywords import check_keywords
 from linkfit.present.labels import Labels, capitalise, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import density, replicate_shares
@@ -144,6 +145,7 @@ def posterior_predictive(
         shown = [] if fit.classes else list(fit.statistics)
     else:
         check_fits("This plot", [fit])
+        check_keywords(predictive_check, options, "lf.predictive_check")
         shown, given = list(options.get("statistics") or ()), dict(Labels.of(fit, labels).given)
         check = predictive_check(fit, **{"seed": 0, "draws": 500 if shown else 50, **options})
     grid, name = PanelGrid.open(ax, 1 + len(shown)), str(check.observed.name)

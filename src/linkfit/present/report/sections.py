@@ -62,7 +62,12 @@ _PANELS = {
 }
 
 
-_ROLES = {"weights": "Prior weights", "frequency": "Frequencies", "event": "Censored where 0"}
+_ROLES = {
+    "weights": "Prior weights",
+    "frequency": "Frequencies",
+    "event": "Censored where 0",
+    "subset": "Subset",
+}
 
 
 def report(

@@ -23,6 +23,7 @@ from linkfit.inference.prediction.frame import PredictionFrame
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.inference.testing.variance_table import usual_form
 from linkfit.inference.univariable import Univariable
+from linkfit.keywords import checked_methods
 from linkfit.present.labels import check_labels
 from linkfit.present.tables import (
     classifications,
@@ -68,6 +69,7 @@ _WRITERS: dict[str, Callable[[TableLayout], str | bytes]] = {
 FORMATS = tuple(_WRITERS)
 
 
+@checked_methods
 @dataclass(frozen=True, repr=False)
 class Table:
     """A table for a paper, as `table` returns it."""

@@ -1,0 +1,79 @@
+"""An unknown option gets a suggestion, from every public function, even one that relays it."""
+
+import inspect
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+import linkfit as lf
+from linkfit.api import glm
+
+BIRTHS = lf.datasets.load("birthwt")
+FUNCTIONS = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (lf, lf.plot)
+    for name in module.__all__
+    if inspect.isfunction(getattr(module, name))
+}
+
+
+@pytest.fixture(scope="module")
+def m():
+    return lf.glm("low ~ age + smoke", BIRTHS, "binomial")
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_public_function_suggests_its_own_options(name):
+    function = FUNCTIONS[name]
+    assert pickle.loads(pickle.dumps(function)) is function
+    last = list(inspect.signature(function).parameters.values())[-1]
+    if last.kind in (last.KEYWORD_ONLY, last.POSITIONAL_OR_KEYWORD):
+        with pytest.raises(lf.OptionError, match=f"Did you mean '{last.name}'"):
+            function(**{f"{last.name}_": 1})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda m: lf.lm("bwt ~ age", BIRTHS, weight="age"),
+            "lf.lm has no option 'weight'.*'weights'",
+        ),
+        (lambda m: m.update(famly="poisson"), "update has .*mean 'family'"),
+        (lambda m: m.predict(BIRTHS, type="link"), "predict has .*mean 'scale'"),
+        (lambda m: m.tidy(conf_level=0.9), "mean 'level'"),
+        (lambda m: lf.roc(m).plot(cut=0.3), "mean 'cuts'"),
+        (lambda m: lf.plot.distribution(BIRTHS.age, trails=3), "mean 'trials'"),
+        (lambda m: lf.simulate(m, nsim=3), "mean 'draws'"),
+        (lambda m: lf.table(m).save(file="a.md"), "It takes path"),
+        (lambda m: lf.SurveyDesign(id="a"), "SurveyDesign has .*mean 'ids'"),
+        (lambda m: lf.priors.Cauchy(0, scales=1), "Cauchy has .*mean 'scale'"),
+        (lambda m: lf.datasets.load(nam="iris"), "mean 'name'"),
+    ],
+)
+def test_methods_classes_and_relayed_options(m, call, message):
+    with pytest.raises(lf.OptionError, match=message):
+        call(m)
+
+
+def test_it_is_still_a_type_error_and_functions_keep_their_signatures():
+    with pytest.raises(TypeError):
+        lf.odds(p=0.5)
+    assert inspect.signature(lf.glm) == inspect.signature(glm)
+    assert (lf.glm.__name__, lf.glm.__doc__) == ("glm", glm.__doc__)
+
+
+def test_importing_the_package_loads_none_of_it():
+    code = "import sys, linkfit; print([name for name in sys.modules if 'linkfit.' in name])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_siblings_take_by(m):
+    crossed = m.update("~ age * smoke")
+    assert lf.ratios(crossed, "age", by="smoke").equals(
+        lf.ratios(crossed, "age", lf.grid(crossed, "smoke"))
+    )
+    with pytest.raises(lf.OptionError, match="only one"):
+        lf.ratios(crossed, "age", BIRTHS[:1], "smoke")
