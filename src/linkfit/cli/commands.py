@@ -75,6 +75,8 @@ def fit(
       linkfit fit "species ~ ." iris.csv --family lda
     """
     critical_value(level)
+    if "~" in file[1:] and "~" not in formula[1:]:
+        raise OptionError("The formula comes before the file, as in fit 'y ~ x' data.csv.")
     if report is None and not points:
         raise OptionError("--no-points goes with --report.")
     if not save_groups and (save is None or not has_random_effects(formula)):

@@ -38,6 +38,7 @@ from linkfit.fitting.uncertainty import (
     NormalApproximation,
     Uncertainty,
 )
+from linkfit.messages import mention
 
 T = TypeVar("T")
 
@@ -309,7 +310,7 @@ def fit_model(
         if not model.has_smooths:
             raise OptionError(
                 "REML is for random effects and the smoothness of s() terms, and the formula has "
-                "neither. Omit method."
+                f"neither. Leave {mention('method')} out."
             )
     elif method not in (None, model.estimator.name):
         check_choice("method", method, ["ml", "firth"])

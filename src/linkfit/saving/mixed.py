@@ -111,7 +111,7 @@ def without_groups(content: Json) -> Json:
     """Remove from a model's JSON all that concerns single groups."""
     if "random" not in content:
         raise OptionError(
-            f"groups=False leaves out the levels of random "
+            "groups=False leaves out the levels of random "
             "effects, and this model has none. Leave it out."
         )
     return content | {"groups": None, "design": without_group_levels(content["design"])}

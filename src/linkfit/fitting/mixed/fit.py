@@ -33,7 +33,7 @@ from linkfit.fitting.problem import build_problem
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics
 from linkfit.fitting.uncertainty import NormalApproximation
-from linkfit.messages import mention
+from linkfit.messages import in_python, mention
 
 
 def check_mixed_options(*, vcov: object, cluster: object, survey: object, penalty: object) -> None:
@@ -41,7 +41,7 @@ def check_mixed_options(*, vcov: object, cluster: object, survey: object, penalt
     given = {mention("vcov"): vcov, mention("cluster"): cluster, SURVEY: survey}
     for option in (option for option, value in given.items() if value is not None):
         raise OptionError(
-            f"A mixed model allows for its groups by random effects, so it does not take {option}. "
+            f"A mixed model allows for its groups by random effects, so it takes no {option}. "
             "Leave that out, or take the random effects out of the formula."
         )
     if penalty is not None:
@@ -102,7 +102,8 @@ def _check_model(model: Model) -> None:
     if len(groupings) > 1 or not family.is_linear:
         model.rows.require_memory(
             "A mixed model, unless it is linear and has one grouping,",
-            "Read the columns that it uses into memory, or fit a sample of the groups.",
+            f"Load the columns that it uses with {in_python('lf.read')} or compute(), or fit a "
+            "sample of the groups.",
         )
     mean, expressions = model.design.parts["mean"], model.design.inputs.expressions
     for grouping in groupings:

@@ -1,0 +1,96 @@
+"""Mixed models on the command line."""
+
+import re
+
+import pandas as pd
+import pytest
+from command_line import as_json, flat, run
+from mixed.shown import MODELS, data, fitted
+from numpy.testing import assert_allclose
+
+import linkfit as lf
+from linkfit.io import read
+
+SLEEP = f"'{MODELS['sleep'][0]}' sleep.csv"
+HERDS = f"'{MODELS['herds'][0]}' herds.csv"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in "sleep", "herds", "pastes":
+        data(name).to_csv(tmp_path / f"{name}.csv", index=False)
+    return tmp_path
+
+
+def assert_same_fit(document, fit):
+    random = document["random"]
+    assert (document["method"], random["quadrature"]) == (fit.method, fit.random.nodes)
+    assert random["groups"] == {each.name: each.size for each in fit.design.groupings}
+    for found, expected in [
+        (document["coefficients"], fit.tidy()),
+        (random["variance_components"], fit.variance_components()),
+    ]:
+        found = pd.DataFrame(found)[expected.columns]
+        pd.testing.assert_frame_equal(found, pd.DataFrame(expected), rtol=1e-5, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "options"),
+    [
+        (SLEEP, "sleep", {}),
+        (f"{SLEEP} --method ml --test z", "sleep", {"method": "ml", "test": "z"}),
+        (f"{HERDS} --quadrature 1", "herds", {"quadrature": 1}),
+    ],
+)
+def test_fit_and_show_give_the_librarys_numbers(line, name, options, folder):
+    document = as_json(f"fit {line} --save m.json", folder)
+    assert_same_fit(document, fitted(name, **options))
+    assert as_json("show m.json", folder) == document
+
+
+def test_the_summary_names_the_commands_own_options(folder):
+    status, out, _ = run(f"fit {HERDS} --quadrature 1 --save m.json --no-save-groups", folder)
+    assert status == 0
+    assert "--test z gives" in flat(out)
+    assert flat(out).endswith(flat(run("show m.json", folder)[1]).replace("fit --test", "--test"))
+    with pytest.raises(lf.MissingRowsError, match="groups=False"):
+        lf.load(folder / "m.json").random_effects()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{SLEEP} --bayes", "random effects for 'Subject'.* no --bayes"),
+        (f"{SLEEP} --bayes --quadrature 3", "--quadrature does not go with --bayes"),
+        (f"{SLEEP} --penalty lasso", "mixed model takes no --penalty"),
+        (f"{SLEEP} --cluster Subject", "takes no --cluster"),
+        (f"{SLEEP} --quadrature 3", "takes no --quadrature"),
+        (f"{HERDS} --method reml", "--method reml is for linear mixed models"),
+        (f"{SLEEP} --no-save-groups", "goes with --save"),
+        ("'Reaction ~ Days' sleep.csv --save m.json --no-save-groups", "and random effects"),
+        ("'Reaction ~ Days' sleep.csv --quadrature 3", "--quadrature is for random effects"),
+        ("'Reaction ~ Days' sleep.csv --method reml", "Leave --method out"),
+        ("sleep.csv 'Reaction ~ Days + (1 | Subject)'", "formula comes before the file"),
+    ],
+)
+def test_what_does_not_apply_is_refused(line, message, folder):
+    status, out, err = run(f"fit {line}", folder)
+    assert (status, out) == (1, "")
+    assert re.search(message, flat(err))
+
+
+@pytest.mark.parametrize("file", ["sleep.csv", "sleep.parquet"])
+def test_a_large_file_is_streamed_for_a_linear_model_with_one_grouping(file, folder, monkeypatch):
+    data("sleep").to_parquet(folder / "sleep.parquet", row_group_size=50)
+    monkeypatch.setattr(read, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(read, "read_table", lambda *_, **__: pytest.fail("It was read whole."))
+    document = as_json(f"fit '{MODELS['sleep'][0]}' {file} --save m.json", folder)
+    assert_same_fit(document, fitted("sleep"))
+    effects = [
+        fit.random_effects().estimate for fit in (lf.load(folder / "m.json"), fitted("sleep"))
+    ]
+    assert_allclose(*effects, 1e-5)
+    for formula in "Reaction ~ (1 | Subject) + (1 | Days)", "I(Reaction > 300) ~ (1 | Subject)":
+        status, _, err = run(f"fit '{formula}' {file}", folder)
+        assert status == 1
+        assert "unless it is linear and has one grouping" in flat(err)
