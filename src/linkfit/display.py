@@ -279,18 +279,26 @@ class UntruncatedFrame(ConsoleFrame):
     def __repr__(self) -> str:
         if self.empty or len(self) > _MOST_ROWS:
             with pd.option_context("display.max_columns", None):
-                return super().__repr__()
+                return with_note(super().__repr__(), self)
         rows = [
             [str(label), *map(_format_cell, self.columns, values)]
             for label, *values in self.itertuples()
         ]
-        text = TextTable(["", *map(str, self.columns)], rows).text()
-        return f"{text}\n{wrap(note)}" if (note := self.attrs.get("note")) else text
+        return with_note(TextTable(["", *map(str, self.columns)], rows).text(), self)
 
-    def _repr_html_(self) -> str | None:
-        table: str | None = super()._repr_html_()  # type: ignore[misc]
-        note = self.attrs.get("note")
-        return f"{table}<p>{escape_html(note)}</p>" if table and note else table
+    def _repr_html_(self) -> Any:
+        return with_html_note(super()._repr_html_(), self)  # type: ignore[misc]
+
+
+def with_note(text: str, table: pd.DataFrame) -> str:
+    """Follow a printed table with the ``note`` in its ``attrs``, if it has one."""
+    return f"{text}\n{wrap(table.attrs['note'])}" if "note" in table.attrs else text
+
+
+def with_html_note(page: str | None, table: pd.DataFrame) -> str | None:
+    """The same, for a notebook."""
+    note = table.attrs.get("note")
+    return f"{page}<p>{escape_html(note)}</p>" if page and note else page
 
 
 def _legible(value: Any) -> Any:

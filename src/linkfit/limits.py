@@ -38,6 +38,9 @@ CROSSED_EFFECTS = 6_000
 They are solved for together, in 290 MB and a time that grows with the cube of their number.
 """
 
+CONDITIONAL_EFFECTS = 3_000
+"""The most random effects in a conditional average, whose standard error needs them jointly."""
+
 DEGREE = 25
 """The highest degree of a polynomial or a spline."""
 

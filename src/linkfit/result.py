@@ -189,18 +189,24 @@ class Result(Fit):
         return residuals(self, kind, seed=seed, out=out)
 
     def predict(
-        self, newdata: object = None, scale: str = "response", *, out: OutputPath = None
+        self,
+        newdata: object = None,
+        scale: str = "response",
+        *,
+        random: str | None = None,
+        out: OutputPath = None,
     ) -> Any:
         """Predictions for new data, one for each row, or else for the rows used.
 
         A prediction is NaN where an input is missing or the fitted data cannot determine it.
         ``scale="link"`` gives the linear predictor. The result is a Series, or a table with a
         column for each class; for Dask rows, it is lazy. With ``out``, it is written to that
-        Parquet file a chunk at a time, and the path is returned.
+        Parquet file a chunk at a time, and the path is returned. For a mixed model, ``random`` is
+        as in `predictions`.
         """
         from linkfit.inference.prediction.predict import predict
 
-        return predict(self, newdata, scale, out=out)
+        return predict(self, newdata, scale, random=random, out=out)
 
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Intervals by ``"profile"``, the default where there is a likelihood, or ``"wald"``."""

@@ -152,7 +152,9 @@ class Design:
 
                 check_decimal_mark(name, compress(column.factor.levels, column.factor.occurs))
         for name in self.notation.text if self.notation else ():
-            if name in self.variables and (where := self.matches_as_number(name, table)).any():
+            if name not in self.variables or self.variables[name].is_group:
+                continue
+            if (where := self.matches_as_number(name, table)).any():
                 factor, known = table[name].factor, self.variables[name].levels or ()
                 unseen = UnseenLevelError(factor.levels[factor.codes[where.argmax()]], where, known)
                 raise unseen_level_error(name, unseen, table)
@@ -193,7 +195,8 @@ class Design:
         """The columns that predictions read as numbers, rather than as levels."""
         read = (raw for each in self.new_inputs.expressions.values() for raw in raw_columns(each))
         numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
-        return [name for name in numeric if not self.variables[name].levels]
+        plain = (n for n, each in self.variables.items() if not (each.levels or each.is_group))
+        return [name for name in plain if name in numeric]
 
     def _rows(
         self, inputs: ModelFrameSpec, table: TableChunk, groupings: Sequence[Grouping] = ()

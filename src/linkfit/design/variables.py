@@ -53,6 +53,9 @@ class DataVariable:
     Any of them can be put into the column as text, whatever the column's type.
     """
 
+    is_group: bool = False
+    """Whether it only names the groups of random effects, so that new data need not have it."""
+
     @property
     def reference(self) -> str | None:
         """The level that the others are compared with."""

@@ -587,6 +587,11 @@ class Family(ABC):
         """For a quasi family, the family that has its variance at a dispersion of 1, if any."""
         return None
 
+    def count_probabilities(self, eta: Floats, up_to: int) -> Floats:
+        """For a count, one row for each value from 0 to ``up_to``."""
+        law = self.law(eta, 1.0)
+        return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
+
     def classes(self, response: Response) -> tuple[str, ...] | None:
         """The names of the classes, a non-event first; None if the response is not a class."""
         return None

@@ -15,6 +15,7 @@ from linkfit.design.design import Design
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch
 from linkfit.errors import (
     MissingRowsError,
+    NotApplicableError,
     OptionError,
     ResponseError,
     check_choice,
@@ -193,6 +194,11 @@ class Fit:
         )
 
     @property
+    def random_attributes(self) -> dict[str, str]:
+        """For a result's ``attrs``: how its predictions treat any random effects."""
+        return {}
+
+    @property
     def constants(self) -> dict[str, tuple[float, float]]:
         """The estimate and standard error of each of the family's constants, such as theta."""
         links, found = {p.name: p.link for p in self.family.predictors}, {}
@@ -217,6 +223,10 @@ class Fit:
 
     def prediction_rows(self, table: TableChunk, *, with_outcome: bool = False) -> "PredictionRows":
         """Prepare the complete rows of any chunk of data for prediction."""
+        if self.random:  # see `apply_random`
+            raise NotApplicableError(
+                "This tool cannot allow for random effects in its predictions. Use lf.predictions."
+            )
         rows = self.design.rows(table) if with_outcome else self.design.new_rows(table)
         return PredictionRows(self, self.layout.batch(rows, self.model.matrix_kind(table.rows)))
 

@@ -43,6 +43,11 @@ class DataColumn:
 
 
 @dataclass(frozen=True)
+class OptionalColumn(DataColumn):
+    """A column that is missing in every row of a table that lacks it."""
+
+
+@dataclass(frozen=True)
 class FixedValues:
     """Values that are the same in all rows: a literal, a list, or a summary such as ``mean(x)``."""
 
@@ -73,6 +78,8 @@ Expression: TypeAlias = DataColumn | FixedValues | Transform
 def evaluate(expression: Expression, table: TableChunk) -> Value:
     """Evaluate an expression in each row of a table. Fixed values are not repeated by row."""
     if isinstance(expression, DataColumn):
+        if isinstance(expression, OptionalColumn) and expression.label not in table:
+            return column_of([None], expression.kind).take(np.zeros(table.rows, np.intp))
         column = table[expression.label]
         return (
             column

@@ -8,7 +8,11 @@ functions' names and settings, so the meaning of neither may change.
 from linkfit.formula import arithmetic, factors, splines, text
 from linkfit.formula.function import ConstantFunction, Function
 
+COMPUTED = "(computed)"
+"""Calls a function that a tool supplies. No formula can name it, and no saved model can hold it."""
+
 FUNCTIONS: dict[str, Function] = {
+    COMPUTED: Function(lambda *values, function: function(*values), is_valid=lambda **_: False),
     **arithmetic.OPERATORS,
     **arithmetic.FUNCTIONS,
     **text.FUNCTIONS,

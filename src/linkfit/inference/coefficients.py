@@ -139,7 +139,7 @@ def _table_of_draws(fit: Fit, level: float) -> pd.DataFrame:
 
 def table_attributes(fit: Fit, level: float) -> dict[str, object]:
     """The ``attrs`` of a table of estimates: its level, labels, standard errors and intervals."""
-    found = {"level": level, "labels": dict(fit.design.labels)}
+    found = {"level": level, "labels": dict(fit.design.labels), **fit.random_attributes}
     found |= {"errors": str(fit.errors)} if fit.errors else {}
     kind = fit.uncertainty.terms.intervals
     return found | ({"intervals": kind} if kind else {})

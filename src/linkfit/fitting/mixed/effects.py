@@ -122,6 +122,16 @@ class RandomEffects:
             return np.asarray(block_diag(found.coefficient_root(), own))
         return np.vstack([maximum.root[: len(found.coefficients)], own])
 
+    @cached_attribute
+    def mode_slopes(self) -> list[Floats]:
+        """For each grouping, the modes' derivatives in the parameters: effect, parameter, level."""
+        found, parts = self.likelihood.evaluation, []
+        columns = self.likelihood.likelihood.weighted_columns(found)
+        for modes, own in zip(found.modes, columns, strict=True):
+            precision = modes.precision
+            parts.append(precision.effects(precision.cholesky.solve(precision.standardise(own))))
+        return [-np.concatenate(each, axis=2) for each in zip(*parts, strict=True)]
+
     def for_rows(self) -> "RandomEffects":
         """The same without the likelihood, which is too large to send to a cluster's workers."""
         return replace(self, maximum=None)

@@ -41,6 +41,8 @@ from linkfit.inference.effects.variables import (
     to_pandas_column,
 )
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.inference.prediction.view import describe_random
+from linkfit.messages import mention
 
 T = TypeVar("T")
 
@@ -126,15 +128,25 @@ def tabulate_averages(
     ``assigned`` names variables that every measure sets, so that a grid need not vary them.
     """
     fit, outcomes, names = averaging.fit, list(averaging.response.links), parse_by(by)
-    attributes = {}
+    attributes: dict[str, Any] = {}
     if not isinstance(at, str):
         population = Population.given(fit, at)
+        if not any(fit.design.variables[name].is_group for name in assigned):
+            attributes = describe_random(fit, population.pieces.map(lambda piece: piece.table))
     elif at == "balanced":
         grid = BalancedGrid.of(fit, population, parse_variables(fit.design, names))
         population = grid.population(set(assigned) - set(names))
         attributes = grid.attributes([*assigned, *names])
     else:
         check_choice("at", at, ["average", "mean", "balanced"])
+    absent = [
+        n for n, v in fit.design.variables.items() if v.is_group and n not in {*names, *assigned}
+    ]
+    if absent and isinstance(at, str) and at == "mean":
+        raise OptionError(
+            f"A row of means belongs to no {absent[0]}, so it has no random effects to condition "
+            f"on. Add {mention('by', absent[0])}, or use {mention('random', 'zero')}."
+        )
     groups = Groups.of(fit, population, names)
     batches = groups.at_means(fit) if isinstance(at, str) and at == "mean" else [groups]
     with fit.model.rows.numerical_context():
@@ -216,7 +228,8 @@ def annotate_table(
     table: pd.DataFrame, fit: Fit, title: str, level: float, heading: str | None = None
 ) -> pd.DataFrame:
     """Record in ``attrs`` what `table` prints, including any ``heading`` for the estimates."""
-    attributes = table_attributes(fit, level)
+    own = {key: table.attrs[key] for key in fit.random_attributes if key in table.attrs}
+    attributes = table_attributes(fit, level) | own
     if heading:
         attributes["labels"] = {**fit.design.labels, "estimate": heading}
     return UntruncatedFrame.of(table, **attributes, title=title, response=fit.design.response.label)

@@ -34,6 +34,7 @@ from linkfit.inference.effects.variables import (
     term_variables,
 )
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.inference.prediction.view import apply_random
 
 _TITLES = {"average": "Average marginal effects", "mean": "Marginal effects at the mean"}
 
@@ -48,6 +49,7 @@ def marginal_effects(
     scale: str = "response",
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """Marginal effects: the prediction's slope in each number, and its difference between levels.
 
@@ -74,6 +76,9 @@ def marginal_effects(
     weighted
         Whether prior weights count in averages. By default trials and sampling weights do, and
         precisions do not. Frequencies always count.
+    random
+        For a mixed model: ``"marginal"``, the default, averages over the random effects;
+        ``"zero"`` sets them to 0; and ``"conditional"`` gives each row its own group's.
 
     Examples
     --------
@@ -94,6 +99,7 @@ def marginal_effects(
             "A ratio of linear predictors has no meaning. Leave scale out or, for the ratios that "
             "the link gives, use lf.ratios."
         )
+    fit = apply_random(fit, random, scale=scale)
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
@@ -200,6 +206,7 @@ def effects_by_variable(
 
     ``wanted`` maps each variable to its values, as `marginal_effects` takes them.
     """
+    fit = apply_random(fit)
     changes = marginal_effects(fit, wanted, by=by, level=level)
     means = _average_at_levels(fit, wanted, by, level)
     return {

@@ -22,6 +22,7 @@ from linkfit.inference.effects.slopes import set_variables, subset_design
 from linkfit.inference.effects.variables import cross_values, parse_variables, to_pandas_columns
 from linkfit.inference.prediction.response import ResponseFunction
 from linkfit.inference.prediction.rows import has_invalid_mean, is_bounded, warn_of_invalid_means
+from linkfit.inference.prediction.view import apply_random
 
 
 def marginal_means(
@@ -35,6 +36,7 @@ def marginal_means(
     adjust: str = "tukey",
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """Estimated marginal means, or least-squares means, as R's emmeans gives them.
 
@@ -56,7 +58,7 @@ def marginal_means(
         on the link scale, at 1 minus ``level``. A mean that cannot be tested has none.
     adjust
         The adjustment of those tests, as for `pairwise`.
-    scale, weighted
+    scale, weighted, random
         As for `marginal_effects`. Weights affect only the means at which numbers are held.
 
     Examples
@@ -73,9 +75,10 @@ def marginal_means(
     check_choice("letters", letters, [True, False])
     check_choice("adjustment", adjust, ADJUSTMENTS)
     critical_value(level)
+    fit = apply_random(fit, random, scale=scale)
     if letters:
         instead = "Leave letters out, and compare the means with lf.pairwise."
-        fit.require("maximum", "A letter display", instead)
+        fit.require("tests", "A letter display", instead)
     if not isinstance(at, Mapping | None):
         raise OptionError(f"at takes values by name, as in {{'age': 40}}, not {type_name(at)}.")
     compared, groups, held = (

@@ -39,6 +39,7 @@ from linkfit.inference.effects.variables import (
     to_pandas_columns,
 )
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.inference.prediction.view import apply_random
 
 
 def average_predictions(
@@ -50,6 +51,7 @@ def average_predictions(
     scale: str = "response",
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """The average prediction if every row had each value of some variables in turn.
 
@@ -59,7 +61,7 @@ def average_predictions(
     ----------
     variables
         Names, or a mapping to values, as for `grid`. With none, the rows stay as they are.
-    at, by, scale, weighted
+    at, by, scale, weighted, random
         As for `marginal_effects`. Where ``variables`` changes every row, ``by`` picks out the
         rows that have a value already.
 
@@ -74,6 +76,7 @@ def average_predictions(
     """
     check_fits("lf.average_predictions", [fit])
     critical_value(level)
+    fit = apply_random(fit, random, scale=scale)
     population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
     settings = cross_values(
         fit, population, parse_variables(fit.design, [] if variables is None else variables)
@@ -105,6 +108,7 @@ def pairwise(
     exponentiate: bool = False,
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """The difference in average prediction between every two levels of a variable.
 
@@ -112,7 +116,7 @@ def pairwise(
     ----------
     variable
         A name, or a mapping from one name to the values to compare.
-    at, by, scale, weighted
+    at, by, scale, weighted, random
         As for `marginal_effects`. ``at="balanced", scale="link"`` compares `marginal_means`, as
         R's emmeans does.
     exponentiate
@@ -142,6 +146,7 @@ def pairwise(
             "for ratios of average predictions, use lf.marginal_effects with comparison='ratio'."
         )
     critical_value(level)
+    fit = apply_random(fit, random, scale=scale)
     if len(wanted := parse_variables(fit.design, variable)) != 1:
         raise OptionError("Name one variable to compare. For its pairs within another, use by=.")
     ((name, values),) = wanted.items()

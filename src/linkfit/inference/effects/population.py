@@ -27,6 +27,7 @@ from linkfit.formula.expressions import (
     evaluate_column,
     raw_columns,
 )
+from linkfit.formula.registry import COMPUTED
 from linkfit.formula.values import arrays_of, as_numbers, recode
 from linkfit.io.sources import open_data
 
@@ -132,7 +133,9 @@ class SummaryRequest:
             DataColumn(name, each.kind) for name, each in variables if not each.levels
         ]
         transformed = [
-            e for e in design.new_inputs.expressions.values() if isinstance(e, Transform)
+            each
+            for each in design.new_inputs.expressions.values()
+            if isinstance(each, Transform) and each.function != COMPUTED
         ]
         numbers = [each for each in [*raw, *transformed] if each.kind not in FACTOR_KINDS]
         return SummaryRequest(

@@ -43,6 +43,7 @@ from linkfit.formula.values import (
     scalars_of,
 )
 from linkfit.inference.effects.population import Cell, Population, make_table
+from linkfit.inference.prediction.view import view_with_variables
 
 PERTURBED = "(moved)"
 """The name of the perturbed copy of a variable, used to differentiate a formula numerically.
@@ -75,7 +76,8 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     ----------
     *variables
         Names, which take all their levels or 50 points over their range; or a mapping to
-        values, for names that are not Python identifiers.
+        values, for names that are not Python identifiers. The grid has a mixed model's groups
+        only if they are named.
     **values
         One value or a list. For a number these may be ``"mean"``, ``"median"``, ``"min"``,
         ``"max"``, a percentile such as ``"90%"``, ``"quartiles"``, or ``"sd"`` for the mean and
@@ -93,11 +95,21 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     3      1   30  129.8     1
     """
     check_fits("lf.grid", [fit])
+    wanted = [*variables, values]
+    names = {name for each in wanted for name in ([each] if isinstance(each, str) else _keys(each))}
+    fit = view_with_variables(fit, names)
     population = Population.of(fit)
-    columns = cross_values(fit, population, parse_variables(fit.design, [*variables, values]))
+    columns = cross_values(fit, population, parse_variables(fit.design, wanted))
     table = fill_typical(fit, population, columns)
     fit.design.new_rows(table)  # a value that the formula cannot take is refused now, not later
-    return pd.DataFrame(to_pandas_columns(fit, table, [*columns, *fit.design.variables]))
+    held = (name for name, each in fit.design.variables.items() if not each.is_group)
+    return pd.DataFrame(to_pandas_columns(fit, table, [*columns, *held]))
+
+
+def _keys(variables: object) -> list[str]:
+    """The names in a list or mapping. Anything else is left for `parse_variables` to refuse."""
+    given = variables if isinstance(variables, (Mapping, *LIST_TYPES)) else ()
+    return [name for name in given if isinstance(name, str)]
 
 
 class Levels(NamedTuple):
@@ -245,7 +257,8 @@ def parse_variables(design: Design, variables: object) -> dict[str, Any]:
 
 def term_variables(design: Design) -> list[str]:
     """List the variables that have coefficients, leaving out those only in an offset."""
-    return [name for name, occurrences in find_occurrences(design).items() if occurrences.terms]
+    found = find_occurrences(design).items()
+    return [name for name, each in found if each.terms and not design.variables[name].is_group]
 
 
 def cross_values(fit: Fit, population: Population, wanted: Mapping[str, Any]) -> dict[str, Column]:

@@ -16,6 +16,7 @@ from linkfit.data.table import TableChunk, row_name
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
+from linkfit.families.averaged import conditional_family
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows
@@ -49,6 +50,13 @@ class ResponseDistributions:
     """For rows repeated by frequency, the position of the row that each is a copy of."""
 
     @staticmethod
+    def of(fit: Fit, index: pd.Index, eta: Floats, precision: Floats) -> "ResponseDistributions":
+        """The distributions at a fit's predictors. Any random effects that are unknown are 0."""
+        family = conditional_family(fit.family)
+        eta = eta[: len(family.predictors)]
+        return ResponseDistributions(family, index, eta, unit_dispersion(fit), precision)
+
+    @staticmethod
     def fitted(fit: Fit) -> "ResponseDistributions":
         """The distributions of the rows that were fitted."""
         trials = weights_are_trials(fit)
@@ -58,9 +66,7 @@ class ResponseDistributions:
 
         table = gather_rows(fit, None, columns)
         precision, *eta = table.to_numpy().T
-        return ResponseDistributions(
-            fit.family, table.index, np.array(eta), unit_dispersion(fit), precision
-        )
+        return ResponseDistributions.of(fit, table.index, np.array(eta), precision)
 
     def repeated(self, fit: Fit, draws: int = 1) -> "ResponseDistributions":
         """Repeat each fitted row by its frequency, so that each copy gets its own draw."""
@@ -209,8 +215,9 @@ def check_prediction_interval(fit: Fit, scale: str) -> None:
             f"A new observation is on the scale of the response, not {scale!r}. Leave "
             f"{mention('scale')} out."
         )
+    family = conditional_family(fit.family)
     with np.errstate(all="ignore"):  # a quasi family refuses this
-        fit.family.law(np.ones((len(fit.family.predictors), 1)), 1.0)
+        family.law(np.ones((len(family.predictors), 1)), 1.0)
 
 
 @dataclass(frozen=True)

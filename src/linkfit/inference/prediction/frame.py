@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from linkfit.display import ConsoleFrame
+from linkfit.display import ConsoleFrame, with_html_note, with_note
 
 MOST_SHOWN = 1_000
 """With more rows than this, the predictions are scores, and are shown alone."""
@@ -44,10 +44,10 @@ class PredictionFrame(pd.DataFrame):
 
     def __repr__(self) -> str:
         with pd.option_context("display.max_columns", None):
-            return repr(ConsoleFrame(self.with_inputs()))
+            return with_note(repr(ConsoleFrame(self.with_inputs())), self)
 
     def _repr_html_(self) -> Any:
-        return self.with_inputs()._repr_html_()  # type: ignore[operator]
+        return with_html_note(self.with_inputs()._repr_html_(), self)  # type: ignore[operator]
 
     @property
     def _current_inputs(self) -> pd.DataFrame | None:

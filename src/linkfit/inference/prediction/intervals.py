@@ -1,7 +1,7 @@
 """Prediction intervals for a new observation.
 
 They are quantiles of the family's distribution, mixed by quadrature over the sampling distribution
-of the estimates.
+of the estimates, and over any random effects that are unknown.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from linkfit.arrays import Floats, Integers
+from linkfit.families.averaged import AveragedFamily, conditional_family
 from linkfit.families.laws import Law
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import critical_value
@@ -22,6 +23,7 @@ _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
 """Thresholds of estimation error, relative to the response's SD, that call for more nodes."""
 
 _NODES = np.array([1, 2, 3, 7, 61])
+_FINE_TIER, _FINE_NODES = 6.0, 401  # for an error that dwarfs the response's SD, as a group's may
 _MOST_NODES = 2_000
 _BLOCK = 2**17  # rows times nodes
 
@@ -31,14 +33,23 @@ def prediction_interval(chunk: PredictionRows, precision: Floats, level: float) 
     fit, batch, eta = chunk.fit, chunk.batch, chunk.eta()
     eta = np.where(outside_bounds(fit, eta), np.nan, clip_to_bounds(fit.family, eta))
     dispersion, df = _dispersion(fit)
-    factors = np.concatenate([_covariance_factors(chunk, rows) for rows in batch.pieces()], axis=-1)
+    family, pieces = conditional_family(fit.family), []
+    for piece in batch.pieces():
+        units = np.eye(len(eta))[:, :, None]
+        slopes = np.array([batch.jacobian(unit, piece) for unit in units])
+        if isinstance(fit.family, AveragedFamily):
+            loadings = _with_random_effects(fit, slopes, eta[:, piece], precision[piece], level)
+        else:
+            loadings = slopes @ fit.uncertainty.root
+        pieces.append(_covariance_factors(fit, loadings))
+    eta, factors = eta[: len(family.predictors)], np.concatenate(pieces, axis=-1)
     if not df > 0:
         return np.full((2, len(batch)), np.nan)
     if fit.is_linear:
         sd = np.sqrt(factors[0, 0] ** 2 + dispersion / precision)
         return eta[0] + np.array([[-1], [1]]) * critical_value(level, df) * sd
     ends = np.full((2, len(batch)), np.nan)
-    known = np.flatnonzero(np.isfinite(fit.family.mean(eta) + dispersion) & (precision > 0))
+    known = np.flatnonzero(np.isfinite(family.mean(eta) + dispersion) & (precision > 0))
     counts = _node_counts(fit, eta[:, known], factors[..., known], precision[known])
     node_plans, plan_of = np.unique(counts, axis=1, return_inverse=True)
     for place, plan in enumerate(node_plans.T):
@@ -63,17 +74,41 @@ def _constant_predictors(fit: Fit) -> list[int]:
     return [k for k, predictor in enumerate(fit.family.predictors) if predictor.part is None]
 
 
-def _covariance_factors(chunk: PredictionRows, rows: slice) -> Floats:
+def _with_random_effects(
+    fit: Fit, slopes: Floats, eta: Floats, precision: Floats, level: float
+) -> Floats:
+    """The loadings of the conditional family's predictors, with a mixed model's effects as errors.
+
+    The variances are estimates, from what may be few groups. So the first predictor's is raised as
+    far as a t interval on Satterthwaite's degrees of freedom would raise it.
+    """
+    family, uncertainty = conditional_family(fit.family), fit.normal
+    loadings, centre = slopes @ uncertainty.root, eta[:-2]
+    loadings[0] += loadings[-2]
+    error, variance_error = (np.square(loadings[k]).sum(axis=1) for k in (0, -1))
+    _, own, link = (reading := family.readings(centre, "response")["response"])
+    steepness = link.slope(reading.value) * own[0]
+    noise = _dispersion(fit)[0] * family.variance_at(centre) / precision / steepness**2
+    total, between = noise + error + eta[-1], eta[-1].clip(0)
+    error_df = uncertainty.own_df.single(slopes[0]) if uncertainty.own_df else inf
+    df = np.fmax(total**2 / (variance_error / 2 + error**2 / error_df), 1)
+    widening = (special.stdtrit(df, (1 + level) / 2) / critical_value(level)) ** 2 - 1
+    loadings = np.pad(loadings[:-2], ((0, 0), (0, 0), (0, 1)))
+    loadings[0, :, -1] = np.sqrt(between + np.where(total < inf, total * widening.clip(0), 0))
+    return loadings
+
+
+def _covariance_factors(fit: Fit, loadings: Floats) -> Floats:
     """Factor each row's covariance of the linear predictors, by Gram-Schmidt.
+
+    ``loadings`` has a root of that covariance, by predictor and then row.
 
     ``factors[j, k]`` is what one standard deviation of independent component ``j`` adds to
     predictor ``k``. Constants come first, so only their own components move them, equally in all
     rows.
     """
-    fit, units = chunk.fit, np.eye(len(chunk.batch.matrices))[:, :, None]
-    loadings = np.array([chunk.batch.jacobian(unit, rows) @ fit.uncertainty.root for unit in units])
-    factors = np.zeros((len(units), *loadings.shape[:2]))
-    for j in dict.fromkeys([*_constant_predictors(fit), *range(len(units))]):
+    factors = np.zeros((len(loadings), *loadings.shape[:2]))
+    for j in dict.fromkeys([*_constant_predictors(fit), *range(len(loadings))]):
         length = np.linalg.norm(loadings[j], axis=1, keepdims=True)
         direction = loadings[j] / np.where(length > 0, length, 1)
         factors[j] = (loadings * direction).sum(axis=2)
@@ -83,7 +118,7 @@ def _covariance_factors(chunk: PredictionRows, rows: slice) -> Floats:
 
 def _node_counts(fit: Fit, eta: Floats, factors: Floats, precision: Floats) -> Integers:
     """Choose each row's number of quadrature nodes per component, and last for the dispersion."""
-    family, (dispersion, df) = fit.family, _dispersion(fit)
+    family, (dispersion, df) = conditional_family(fit.family), _dispersion(fit)
     response_sd = np.sqrt(dispersion * family.variance_at(eta) / precision)
     shift = np.abs(family.mean(eta + factors[0]) - family.mean(eta - factors[0])) / 2
     sizes = [np.abs(factors[j, j]) for j in range(len(eta))] + [
@@ -92,6 +127,11 @@ def _node_counts(fit: Fit, eta: Floats, factors: Floats, precision: Floats) -> I
     sizes[0] = np.where(sizes[0] > 0, shift / response_sd, 0)
     counts = _NODES[_TIERS.searchsorted(sizes)]
     counts[1:] = np.where(counts.prod(axis=0) > _MOST_NODES, np.minimum(counts[1:], 7), counts[1:])
+    if fit.random_attributes:
+        far = (eta + k * factors[0] for k in (1, 2))
+        step = np.abs(np.subtract(*map(family.mean, far)))
+        is_sharp = np.fmax(sizes[0], step / response_sd) > _FINE_TIER
+        counts[0] = np.where(is_sharp, _FINE_NODES, counts[0])
     return counts
 
 
@@ -114,7 +154,7 @@ class _PredictiveMixture:
     def __init__(
         self, fit: Fit, eta: Floats, factors: Floats, precision: Floats, counts: tuple[int, ...]
     ) -> None:
-        self.fit, self.precision = fit, precision
+        self.family, self.precision = conditional_family(fit.family), precision
         self.dispersion, df = _dispersion(fit)
         nodes, weights = zip(*map(_quadrature_rule, counts), strict=True)
         *errors, last = (axis.ravel() for axis in np.meshgrid(*nodes, indexing="ij"))
@@ -140,7 +180,7 @@ class _PredictiveMixture:
         low, high = np.fmin.reduce(each), np.fmax.reduce(each)
         rows = np.flatnonzero(low < high)
         rows = rows[self._cdf(low[rows], rows) < probability]
-        if self.fit.family.kind.counts_events:
+        if self.family.kind.counts_events:
             low[rows] = self._discrete_quantile(low[rows], high[rows], rows, probability)
         elif len(rows):
             from scipy.optimize.elementwise import find_root
@@ -158,7 +198,7 @@ class _PredictiveMixture:
     ) -> Floats:
         """Bisect over whole counts, keeping the quantile above ``low`` and at most ``high``."""
         trials = np.maximum(np.rint(self.precision[rows]), 1)
-        unit = trials if self.fit.family.kind.has_trials else np.ones(len(rows))
+        unit = trials if self.family.kind.has_trials else np.ones(len(rows))
         low, high = np.rint(low * unit), np.rint(high * unit)
         while True:
             middle = np.floor(low / 2 + high / 2)
@@ -179,6 +219,6 @@ class _PredictiveMixture:
         for nodes in self.groups if len(rows) else ():
             eta = self.etas[:, nodes[:, None], rows].reshape(len(self.etas), -1)
             precision = self.precisions[nodes[:, None], rows].ravel()
-            law = self.fit.family.law(eta, self.dispersion, precision)
+            law = self.family.law(eta, self.dispersion, precision)
             results[nodes] = function(law, len(nodes)).reshape(len(nodes), -1)
         return results

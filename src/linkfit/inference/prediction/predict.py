@@ -38,14 +38,18 @@ from linkfit.inference.prediction.rows import (
     open_new_data,
     positions_in_chunk,
 )
+from linkfit.inference.prediction.view import Errors, apply_random, describe_random
 from linkfit.messages import mention
 
 _MOST_COUNTS = 10_000
 
 
-def predict(fit: Fit, newdata: object, scale: str, *, out: OutputPath = None) -> Any:
+def predict(
+    fit: Fit, newdata: object, scale: str, *, random: str | None = None, out: OutputPath = None
+) -> Any:
     """Point predictions: a Series, or a table if the scale has several columns."""
-    result = make_scorer(fit, scale).over(open_new_data(fit, newdata, out), out)
+    score = make_scorer(fit, scale, random=random)
+    result = _score_rows(score, open_new_data(score.fit, newdata, out), out)
     single = out is None and len(result.columns) == 1
     return (
         result[result.columns[0]].rename(*ResponseFunction(fit.family, scale).links)
@@ -62,6 +66,7 @@ def predictions(
     *,
     level: float = 0.95,
     weights: object = None,
+    random: str | None = None,
     out: OutputPath = None,
 ) -> Any:
     """Predictions with standard errors and intervals.
@@ -85,6 +90,10 @@ def predictions(
     weights
         For prediction intervals, each new observation's prior weight or number of trials: a
         number, a column's name or an array. By default it is found as it was for the fit.
+    random
+        For a mixed model. ``"conditional"``, the default, uses each group's estimated effects, and
+        averages over those of a group that is new or not given. ``"marginal"`` averages over them
+        all, and ``"zero"`` sets them to 0.
     out
         A Parquet file to write, whole or not at all, with one row for each row of the data.
 
@@ -107,33 +116,47 @@ def predictions(
     """
     check_fits("lf.predictions", [fit])
     check_choice("interval", interval, ["confidence", "prediction"])
-    score = make_scorer(fit, scale, interval, level=level, weights=weights)
-    data = open_new_data(fit, newdata, out)
+    score = make_scorer(fit, scale, interval, level=level, weights=weights, random=random)
+    fit, data = score.fit, open_new_data(score.fit, newdata, out)
     if pd.api.types.is_list_like(weights):
         check_weights_length(weights, fit.model.data if data is None else data)
-    wide = score.over(data, out)
+    wide = _score_rows(score, data, out)
     if not isinstance(wide, pd.DataFrame):
         return wide
     table = _to_long(wide, list(ResponseFunction(fit.family, scale).links))
     title = "New observations" if interval == "prediction" else "Predictions"
     table.attrs.update(table_attributes(fit, level), title=title)
+    table.attrs.update(wide.attrs)
     if data is None or not data.in_memory or not 0 < len(wide) <= MOST_SHOWN:
-        return table
+        return PredictionFrame.of(table, None) if fit.random_attributes else table
     inputs = pd.concat(data.each(partial(_inputs, list(fit.design.variables))))
     return PredictionFrame.of(table, inputs.iloc[np.arange(len(table)) % len(wide)])
 
 
+def _score_rows(score: RowWise, data: Source[TableChunk] | None, out: OutputPath) -> Any:
+    """Compute the columns. A table in memory records how they treat any random effects."""
+    result = score.over(data, out)
+    if isinstance(result, pd.DataFrame):
+        result.attrs.update(describe_random(score.fit, data))
+    return result
+
+
 def _inputs(names: Sequence[str], table: TableChunk) -> pd.DataFrame:
-    columns = {name: to_pandas_column(table[name], table[name].kind) for name in names}
+    columns = {n: to_pandas_column(table[n], table[n].kind) for n in names if n in table}
     return pd.DataFrame(columns, index=range(table.rows))
 
 
 def count_probabilities(
-    fit: Fit, newdata: object = None, *, up_to: int = 10, out: OutputPath = None
+    fit: Fit,
+    newdata: object = None,
+    *,
+    up_to: int = 10,
+    random: str | None = None,
+    out: OutputPath = None,
 ) -> Any:
     """The probability of each count from 0 to ``up_to``, with a column for each.
 
-    As for `predictions`, ``out`` names a Parquet file to write, and Dask rows give a Dask table.
+    ``random`` and ``out`` are as for `predictions`, and Dask rows give a Dask table.
 
     Examples
     --------
@@ -151,16 +174,16 @@ def count_probabilities(
             "with a likelihood, such as 'poisson' or 'negative_binomial'."
         )
     check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
+    fit = apply_random(fit, random, default="conditional", errors=None)
 
     def probabilities(eta: Floats) -> Floats:
-        law = fit.family.law(clip_to_bounds(fit.family, eta), 1.0)
-        return np.array([law.exactly(float(count)) for count in range(up_to + 1)])
+        return fit.family.count_probabilities(clip_to_bounds(fit.family, eta), up_to)
 
     counts = {str(count): count for count in range(up_to + 1)}
     columns = RowWise(
         fit, list(counts), lambda rows, _: rows.expected(probabilities), needs_mean=True
     )
-    result = columns.over(open_new_data(fit, newdata, out), out)
+    result = _score_rows(columns, open_new_data(fit, newdata, out), out)
     return result if out is not None else result.rename(columns=counts)
 
 
@@ -171,8 +194,13 @@ def predict_on_grid(
     interval: str,
     level: float,
     weights: object = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
-    """Compute `predictions` for a plotted curve, with no warning where the mean is impossible."""
+    """Compute `predictions` for a plotted curve, with no warning where the mean is impossible.
+
+    By default, a mixed model's are marginal.
+    """
+    fit = apply_random(fit, random, scale=scale, errors="rows")
     check_choice("interval", interval, ["confidence", "prediction"])
     score = replace(make_scorer(fit, scale, interval, level=level, weights=weights), warns=False)
     if pd.api.types.is_list_like(weights):
@@ -189,9 +217,15 @@ def make_scorer(
     *,
     level: float = 0.95,
     weights: object = None,
+    random: str | None = None,
 ) -> RowWise:
-    """Build the function that predicts for a chunk of rows, with `Estimates` given an interval."""
+    """Build the function that predicts for a chunk of rows, with `Estimates` given an interval.
+
+    Open the rows with the design of its own ``fit``, which for a mixed model reads the groups.
+    """
     check_choice("interval", interval, ["confidence", "prediction", None])
+    errors: Errors = "rows" if interval else None
+    fit = apply_random(fit, random, default="conditional", scale=scale, errors=errors)
     critical_value(level)
     outcomes, precision = list(ResponseFunction(fit.family, scale).links), None
     if interval == "prediction":

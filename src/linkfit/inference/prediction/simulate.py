@@ -39,14 +39,15 @@ from linkfit.inference.prediction.distribution import (
     check_simulation_size,
     make_generator,
     predictor_columns,
-    unit_dispersion,
 )
+from linkfit.inference.prediction.new_effects import NewEffects, with_new_effects
 from linkfit.inference.prediction.rows import (
     gather_rows,
     outside_bounds,
     row_count,
     warn_of_invalid_means,
 )
+from linkfit.inference.prediction.view import apply_random
 from linkfit.io.sources import open_data
 from linkfit.keywords import suggest_keyword
 
@@ -61,6 +62,7 @@ def simulate(
     seed: int | np.random.Generator | None = None,
     trials: object = None,
     weights: object = None,
+    random: str | None = None,
     **settings: Any,
 ) -> pd.Series | pd.DataFrame:
     """Draw new responses from a fit, or from a formula with chosen coefficients.
@@ -84,6 +86,10 @@ def simulate(
         Makes the draws repeatable, whatever the number of threads.
     trials, weights
         With ``data``, each row's binomial trials or prior weight: a column, an array or a number.
+    random
+        For a mixed model. ``"marginal"``, the default, draws new effects for the groups in each
+        set. ``"conditional"`` keeps their estimated effects, and draws only those of new groups.
+        ``"zero"`` has none. A row whose group is not given is a group of its own.
     **settings
         For a formula: ``link``, ``zero`` and ``formulas`` as in `glm`; ``levels``, the response's
         classes in order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
@@ -105,7 +111,7 @@ def simulate(
     Name: dead, dtype: int64
     """
     check_whole("draws", draws, most=MOST_SETS, optional=True)
-    random = make_generator(seed)
+    generator, effects = make_generator(seed), []
     if isinstance(model, Fit):
         stated = {"family": family, "coefficients": coefficients, **settings}
         if given := [name for name, value in stated.items() if value is not None]:
@@ -115,8 +121,15 @@ def simulate(
                 f"choose them, give a formula in place of the fit.{hint}"
             )
         response, levels = model.design.response, _response_levels(model.design)
-        responses = _fit_distributions(model, data, trials, weights, draws or 1)
+        # The effects that are drawn start from 0.
+        centred = "zero" if model.random and random == "marginal" else random
+        view = apply_random(model, centred, default="zero", scale="link", errors=None)
+        rows = None if data is None else _require_memory(open_data(data))
+        responses = _fit_distributions(view, rows, trials, weights, draws or 1)
+        effects = NewEffects.of(model, rows, random or "marginal")
     elif isinstance(model, str) and data is not None:
+        if random is not None:
+            raise OptionError("random= is for a fitted mixed model. With a formula, leave it out.")
         source = _require_memory(open_data(data))
         specified = _SpecifiedModel.of(
             model, source, family or "gaussian", coefficients, **settings
@@ -148,23 +161,27 @@ def simulate(
             return each.known, each.law()
 
         if isinstance(model, Fit) and model.can("posterior"):
-            sets = map(distribution, responses.drawn(model, data, draws or 1, random))
+            sets = map(distribution, responses.drawn(model, data, draws or 1, generator))
+        elif effects:
+            sets = map(distribution, with_new_effects(responses, effects, draws or 1, generator))
         else:
             sets = repeat(distribution(responses), draws or 1)
         for place, (known, law) in enumerate(sets, 1):
             values = np.full(len(known), nan)
-            values[known] = law.draw(random) if known.any() else nan
+            values[known] = law.draw(generator) if known.any() else nan
             columns[f"sim_{place}"] = _to_response_type(values, responses, levels, successes)
-    drawn = isinstance(model, Fit) and model.can("posterior")
+    drawn = effects or (isinstance(model, Fit) and model.can("posterior"))
     result = "missing in the draws concerned" if drawn else "missing"
     warn_of_invalid_means(responses.family, int(invalid_mean.sum()), len(invalid_mean), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)
     name = "successes" if response.width == 2 else response.label
+    if isinstance(model, Fit) and model.random:
+        table.attrs["random"] = random or "marginal"
     return table if draws else table["sim_1"].rename(name)
 
 
 def _fit_distributions(
-    fit: Fit, data: object, trials: object, weights: object, draws: int
+    fit: Fit, data: Source[TableChunk] | None, trials: object, weights: object, draws: int
 ) -> ResponseDistributions:
     """The response distributions under a fit, for its own rows or for new ones."""
     if data is None:
@@ -180,10 +197,9 @@ def _fit_distributions(
         weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
         if weighted and _takes_weights(fit.family):
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
-    source = _require_memory(open_data(data))
-    eta = gather_rows(fit, source, lambda rows: predictor_columns(rows.eta())).to_numpy().T
-    index, precision = _parse_weights(fit.family, source, trials, weights)
-    return ResponseDistributions(fit.family, index, eta, unit_dispersion(fit), precision)
+    eta = gather_rows(fit, data, lambda rows: predictor_columns(rows.eta())).to_numpy().T
+    index, precision = _parse_weights(fit.family, data, trials, weights)
+    return ResponseDistributions.of(fit, index, eta, precision)
 
 
 def _require_memory(data: Source[TableChunk]) -> Source[TableChunk]:

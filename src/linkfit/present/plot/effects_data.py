@@ -32,6 +32,7 @@ from linkfit.inference.effects.variables import (
 )
 from linkfit.inference.prediction.predict import predict_on_grid, predictions
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.inference.prediction.view import apply_random
 from linkfit.present.exposure import Exposure
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
@@ -162,8 +163,17 @@ class HeldFit:
     """If it is held at one unit of its exposure, so that its predictions are rates."""
 
     @staticmethod
-    def of(fit: Fit, at: Mapping[str, object] | None = None) -> "HeldFit":
-        """Hold variables at the values in ``at``, and others at their mean or commonest level."""
+    def of(
+        fit: Fit,
+        at: Mapping[str, object] | None = None,
+        random: str | None = None,
+        scale: str = "response",
+    ) -> "HeldFit":
+        """Hold variables at the values in ``at``, and others at their mean or commonest level.
+
+        A mixed fit is replaced by its predictions on this ``scale`` under ``random``.
+        """
+        fit = apply_random(fit, random, scale=scale)
         if not isinstance(at, Mapping | None):
             raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
         population, columns = Population.of(fit), {}

@@ -1,0 +1,223 @@
+"""A mixed model's random effects as expressions of the data's columns, for any rows.
+
+As expressions they are evaluated, differentiated and set to other values just as terms are.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import cast
+
+import numpy as np
+from scipy.linalg import block_diag, cholesky
+
+from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import Column, Factor, Kind, Numbers
+from linkfit.design.design import Design
+from linkfit.design.model_matrix import GroupedRows
+from linkfit.engine.block_cholesky import every_level
+from linkfit.fitting.mixed.covariance import working_columns
+from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
+from linkfit.fitting.mixed.likelihood import EffectsPrecision
+from linkfit.formula.expressions import DataColumn, Expression, OptionalColumn, Transform
+from linkfit.formula.registry import COMPUTED
+from linkfit.formula.values import (
+    MatrixValue,
+    UnseenLevelError,
+    Value,
+    arrays_of,
+    code_map,
+    recode,
+)
+
+_SOLVED = 2**21  # effects times right-hand sides, in one solve
+
+
+def computed(
+    label: str,
+    function: Callable[..., Value],
+    operands: Sequence[Expression],
+    width: int | None = None,
+    kind: Kind = "number",
+) -> Transform:
+    """An expression that calls a function with the values of its operands."""
+    return Transform(label, kind, COMPUTED, tuple(operands), {"function": function}, width)
+
+
+@dataclass(frozen=True)
+class GroupTerms:
+    """How to find a row's level in one grouping, and its working columns of ``Z``."""
+
+    effects: GroupEffects
+
+    keys: tuple[Expression, ...]
+    """The grouping's variables. They are missing where the data lacks their columns."""
+
+    slopes: dict[str, Expression]
+    """The variables of its random slopes."""
+
+    @staticmethod
+    def of(design: Design, effects: GroupEffects) -> "GroupTerms":
+        """Take the expressions from the design."""
+        grouping, expressions = effects.grouping, design.inputs.expressions
+        keys = tuple(allowing_new_levels(expressions[key]) for key in grouping.keys)
+        slopes = {key: expressions[key] for t in grouping.terms for key in t.matrix.predictors}
+        return GroupTerms(effects, keys, slopes)
+
+    @property
+    def level(self) -> Expression:
+        """The position of each row's level; -1 if it is new or missing."""
+        label = f"(level of {self.effects.grouping.name})"
+        codes = computed(label, self._codes, self.keys)
+        return Transform(label, "number", "floor", (codes,), {})  # a step, which has no slope
+
+    @property
+    def columns(self) -> Expression:
+        """The working columns, for a grouping that has slopes. Otherwise they are `constant`."""
+        label, width = f"(columns of {self.effects.grouping.name})", len(self.effects.factor)
+        return computed(label, self._columns, list(self.slopes.values()), width)
+
+    @property
+    def constant(self) -> Floats:
+        """The working column of a grouping that has only an intercept, as for a single row."""
+        return self.effects.transform.T
+
+    @property
+    def operands(self) -> list[Expression]:
+        """The `level`, and the `columns` if they vary."""
+        return [self.level, self.columns] if self.slopes else [self.level]
+
+    def read(self, level: Value, columns: Value | None = None) -> tuple[Integers, Floats]:
+        """Convert the values of the `operands` to codes, and an array of effects by rows."""
+        codes = arrays_of(level)[0].astype(np.intp)
+        if columns is None:
+            return codes, self.constant.repeat(len(codes), axis=1)
+        return codes, np.array(arrays_of(columns))
+
+    def _codes(self, *keys: Column) -> Numbers:
+        return Numbers(self.effects.grouping.codes(keys).astype(float))
+
+    def _columns(self, *values: Value) -> MatrixValue:
+        given, terms = dict(zip(self.slopes, values, strict=True)), self.effects.grouping.terms
+        missing, codes = np.any([value.missing() for value in values], axis=0), {}
+        for key, factor in (each for term in terms for each in term.matrix.factors.items()):
+            try:
+                codes[key] = recode(cast(Column, given[key]), factor.levels or ()).clip(0)
+            except UnseenLevelError as unseen:
+                unseen.operand = list(given).index(key)
+                raise
+        numbers = {key: arrays_of(value) for key, value in given.items()}
+        blocks = tuple(term.matrix.blocks(len(missing), numbers, codes) for term in terms)
+        columns = working_columns(GroupedRows(np.arange(0), blocks), self.effects.transform)
+        return MatrixValue(tuple(np.where(missing, np.nan, columns)))
+
+
+def allowing_new_levels(expression: Expression) -> Expression:
+    """Rewrite a grouping's variable to be missing where it would have been refused."""
+    if isinstance(expression, DataColumn):
+        return OptionalColumn(expression.label, expression.kind)
+    if not isinstance(expression, Transform):
+        return expression
+    operands = tuple(map(allowing_new_levels, expression.operands))
+    known = expression.settings.get("levels", ())
+    if known and isinstance(known[0], str):
+        known = (known,)
+    if len(known) == len(operands):
+        operands = tuple(
+            computed(each.label, partial(_only_levels, levels), [each], kind="categorical")
+            for each, levels in zip(operands, known, strict=True)
+        )
+    return replace(expression, operands=operands)
+
+
+def _only_levels(levels: tuple[str, ...], column: Column) -> Factor:
+    factor = column.factor
+    return Factor(code_map(factor.levels, levels).take(factor.codes).clip(-1), levels)
+
+
+@dataclass(frozen=True)
+class ModeErrors:
+    """How far the true effects may be from their modes, with the variances taken as known.
+
+    The modes move with the coefficients, and have a covariance of their own given those.
+    """
+
+    groups: Sequence[GroupEffects]
+
+    slopes: Sequence[Floats]
+    """For each grouping, the modes' derivatives, by effect, parameter and level."""
+
+    precision: EffectsPrecision | None
+    """What links the levels of several groupings. One grouping's levels are independent."""
+
+    @staticmethod
+    def of(random: RandomEffects) -> "ModeErrors":
+        """With several groupings, this needs the fit's rows."""
+        linked = len(random.groups) > 1
+        precision = random.likelihood.evaluation.modes[0].precision if linked else None
+        return ModeErrors(random.groups, random.mode_slopes, precision)
+
+    def of_rows(self, codes: Sequence[Integers], columns: Sequence[Floats]) -> Floats:
+        """For each row's sum of effects, its slope in each parameter, and then its own sd."""
+        columns = [z * (own >= 0) for z, own in zip(columns, codes, strict=True)]
+        found = np.zeros((self.slopes[0].shape[1] + 1, len(codes[0])))
+        for group, slopes, own, z in zip(self.groups, self.slopes, codes, columns, strict=True):
+            for column, effect, covariances in zip(z, slopes, group.mode_covariances, strict=True):
+                found[:-1] += column * effect.take(own, axis=1)
+                found[-1] += column * (covariances.take(own, axis=1) * z).sum(axis=0)
+        for g, h in combinations(
+            self.precision.cholesky.pattern.order if self.precision else (), 2
+        ):
+            rows = np.flatnonzero((codes[g] >= 0) & (codes[h] >= 0))
+            left, right = (self.groups[k].factor.T @ columns[k][:, rows] for k in (g, h))
+            blocks = self._inverse_between(g, h, codes[g][rows], codes[h][rows])
+            found[-1, rows] += 2 * np.einsum("in,ijn,jn->n", left, blocks, right)
+        found[-1] = np.sqrt(found[-1].clip(0))
+        return found
+
+    def joint(self) -> tuple[Floats, Floats]:
+        """The slopes of all the modes, and a root of their own covariance.
+
+        Both have a row for each grouping, effect and level, of which the last varies fastest.
+        """
+        slopes = np.vstack([each.swapaxes(1, 2).reshape(-1, each.shape[1]) for each in self.slopes])
+        if self.precision is None:
+            (group,) = self.groups
+            sizes, axes = np.linalg.eigh(group.mode_covariances.T)
+            roots = axes * np.sqrt(sizes.clip(0))[:, None]
+            order = np.arange(len(slopes)).reshape(len(roots), -1).T.ravel()
+            return slopes, block_diag(*roots)[order]
+        shapes = [each.modes.shape for each in self.groups]
+        ends = np.cumsum([effects * levels for effects, levels in shapes])[:-1]
+
+        def stacked(matrix: Floats) -> list[Floats]:
+            pairs = zip(np.split(matrix, ends), shapes, strict=True)
+            return [each.reshape(*shape, -1).swapaxes(1, 2) for each, shape in pairs]
+
+        def flat(vectors: Sequence[Floats]) -> Floats:
+            return np.vstack([each.swapaxes(1, 2).reshape(-1, len(slopes)) for each in vectors])
+
+        inverse = flat(self.precision.cholesky.solve(stacked(np.eye(len(slopes)))))
+        parts = zip(self.groups, stacked(cholesky(inverse, lower=True)), strict=True)
+        return slopes, flat([every_level(group.factor, part) for group, part in parts])
+
+    def _inverse_between(self, g: int, h: int, first: Integers, second: Integers) -> Floats:
+        """The blocks of the inverse precision for pairs of levels, of which some may never meet."""
+        assert self.precision
+        factor, shapes = self.precision.cholesky, self.precision.cholesky.pattern.shapes
+        cells, (effects, levels) = factor.pattern.cells[g, h], shapes[h]
+        known, wanted = cells.first * levels + cells.second, first * levels + second
+        places = known.searchsorted(wanted).clip(0, len(known) - 1)
+        blocks = self.precision.inverse[g, h].take(places, axis=2)
+        apart = known[places] != wanted
+        needed = np.unique(second[apart])
+        stride = max(_SOLVED // (effects * sum(a * b for a, b in shapes)), 1)
+        for some in (needed[start : start + stride] for start in range(0, len(needed), stride)):
+            units = [np.zeros((height, effects * len(some), count)) for height, count in shapes]
+            effect, place = np.divmod(vector := np.arange(effects * len(some)), len(some))
+            units[h][effect, vector, some[place]] = 1
+            solved = factor.solve(units)[g].reshape(shapes[g][0], effects, len(some), -1)
+            rows = np.flatnonzero(apart & np.isin(second, some))
+            blocks[..., rows] = solved[:, :, some.searchsorted(second[rows]), first[rows]]
+        return blocks

@@ -1,0 +1,431 @@
+"""A mixed fit as an ordinary one, which predicts for a chosen treatment of its random effects.
+
+A tool calls `apply_random` once, and then needs no code for mixed models. The modes of known groups
+are offsets. The variance of all other effects, ``z'Gz``, is linear in the entries of ``G``, so it
+is one more linear predictor, over which an `AveragedFamily` integrates. Its parameters are those
+entries, so standard errors allow for their uncertainty.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linkfit import limits
+from linkfit.arrays import Floats, Integers
+from linkfit.data.columns import Factor, Numbers
+from linkfit.data.source import Source
+from linkfit.data.table import TableChunk
+from linkfit.design.design import Design, mask_unusable
+from linkfit.design.model_frame import ModelFrameSpec
+from linkfit.design.model_matrix import ModelMatrixSpec, Term, TermVariable
+from linkfit.design.variables import DataVariable, describe_variables
+from linkfit.engine.objective import ParameterLayout
+from linkfit.engine.rank import ColumnBasis
+from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
+from linkfit.families import Family
+from linkfit.families.averaged import ERROR, VARIANCE, AveragedFamily
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.maximize import Solution
+from linkfit.fitting.mixed.effects import RandomEffects
+from linkfit.fitting.model import Model
+from linkfit.fitting.uncertainty import NormalApproximation, Unquantified
+from linkfit.formula.expressions import (
+    Expression,
+    columns_of,
+    evaluate,
+    raw_columns,
+    source_column,
+    width_of,
+)
+from linkfit.formula.values import MatrixValue, Value, arrays_of
+from linkfit.inference.prediction.groups import GroupTerms, ModeErrors, computed
+from linkfit.messages import mention
+
+T = TypeVar("T")
+
+Errors: TypeAlias = Literal["rows", "joint", "levels"] | None
+"""The standard errors that conditional predictions need: each row's, any average's, or none.
+
+With ``"levels"`` there are none, but the groupings list their levels, as they do with ``"joint"``.
+"""
+
+MEANINGS = {
+    "conditional": "Conditional on each group's estimated random effects.",
+    "zero": "With the random effects at zero, as for a typical group.",
+    "marginal": "Marginal: averaged over the distribution of the random effects.",
+}
+"""What each value of ``random=`` means, as a note under a result."""
+
+_OTHERS = "Averaged over those of any group that is new or missing."
+
+
+@dataclass(frozen=True, eq=False)
+class MixedView(Fit):
+    """A mixed fit's predictions. Its `coefficients` and `statistics` are the mixed fit's own."""
+
+    treatment: str = field(kw_only=True)
+    """The value of ``random=``."""
+
+    source: Fit | None = field(kw_only=True)
+    """The mixed fit. It is not sent to a cluster's workers."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.as_fields() | {"source": None}
+
+    @property
+    def has_independent_rows(self) -> bool:
+        return False
+
+    @property
+    def random_attributes(self) -> dict[str, str]:
+        return {"random": self.treatment, "note": MEANINGS[self.treatment]}
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Summaries of the rows are shared with the mixed fit, which may have them from a file."""
+        if self.source and isinstance(key, tuple) and key[0] == "population":
+            return self.source.cached(key, compute)
+        return super().cached(key, compute)
+
+
+def apply_random(
+    fit: Fit,
+    random: str | None = None,
+    *,
+    default: str = "marginal",
+    scale: str = "response",
+    errors: Errors = "joint",
+) -> Fit:
+    """The fit that predicts on this scale as ``random=`` asks. An ordinary fit is unchanged.
+
+    Given a view, this keeps its treatment by default. So one tool can pass its view to another.
+    """
+    check_choice("random", random, [None, *MEANINGS])
+    if isinstance(fit, MixedView) and fit.source:
+        random, fit = random or fit.treatment, fit.source
+    if fit.random is None:
+        if random is not None:
+            raise OptionError(
+                f"{mention('random')} is for a model with random effects, such as (1 | group), and "
+                f"this fit has none. Leave {mention('random')} out."
+            )
+        return fit
+    treatment, refusal = random or default, _no_marginal_mean(fit.family, scale)
+    if treatment == "marginal" and refusal:
+        raise NotApplicableError(refusal)
+    if treatment != "conditional":
+        errors = refusal = None
+    build = partial(_build_view, fit, fit.random, treatment, errors, refusal)
+    return fit.cached(("view", treatment, errors, refusal), build)
+
+
+def view_with_variables(fit: Fit, names: Collection[str] = ()) -> Fit:
+    """A fit whose variables include those of any random slopes, and any groups that are named."""
+    if fit.random is None:
+        return fit
+    expressions = fit.design.inputs.expressions
+    keys = (key for grouping in fit.design.groupings for key in grouping.keys)
+    groups = {name for key in keys for name in columns_of(expressions[key])}
+    if (groups - set(fit.design.variables)).isdisjoint(names):
+        return apply_random(fit, "marginal", scale="link")
+    return apply_random(fit, "conditional", scale="link", errors="levels")
+
+
+def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]:
+    """The `Fit.random_attributes` for these rows, which may lack some groups or have new ones."""
+    if not (isinstance(fit, MixedView) and fit.treatment == "conditional" and data is not None):
+        return fit.random_attributes
+    if not data.in_memory:
+        return {"random": fit.treatment, "note": f"{MEANINGS[fit.treatment]} {_OTHERS}"}
+    assert fit.source and fit.source.random
+    groups = [GroupTerms.of(fit.source.design, each) for each in fit.source.random.groups]
+    rows, *unknown = data.sum(partial(_count_unknown, groups))
+    if min(unknown) == rows:
+        return {"random": "marginal", "note": MEANINGS["marginal"]}
+    exceptions = [
+        f"{count:,} of {counted(rows, 'row')} with a new or missing {group.effects.grouping.name}"
+        for group, count in zip(groups, unknown, strict=True)
+        if count
+    ]
+    note = f" Averaged over the unknown effects in {listing(exceptions)}." * bool(exceptions)
+    return {"random": fit.treatment, "note": MEANINGS[fit.treatment] + note}
+
+
+def _count_unknown(groups: Sequence[GroupTerms], table: TableChunk) -> Integers:
+    levels = (arrays_of(evaluate(group.level, table))[0] for group in groups)
+    return np.array([table.rows, *(np.count_nonzero(each < 0) for each in levels)])
+
+
+def _no_marginal_mean(family: Family, scale: str) -> str | None:
+    """Why a prediction has no average over normal effects, if it has none."""
+    with np.errstate(all="ignore"):
+        ends = np.array(family.bounds, dtype=float)
+        has_pole = (np.isfinite(ends) & np.isinf(family.link.inverse(ends))).any()
+        has_pole |= np.isinf(family.link.inverse(np.zeros(1))).any()
+    if scale != "response" or not has_pole:
+        return None
+    return (
+        f"With the {family.link.name} link, the mean has no average over the random effects: some "
+        "groups would have a linear predictor near 0, where the mean is infinite. Use "
+        f"{mention('random', 'zero')} for a typical group, {mention('random', 'conditional')} for "
+        "groups that were fitted, or fit with the log link."
+    )
+
+
+class _Part(NamedTuple):
+    """A further predictor: its columns, its parameters, and a root of their covariance."""
+
+    terms: Sequence[Sequence[Expression]] = ()
+    """The expressions that each term multiplies. A factor has a column for every level."""
+
+    parameters: Floats = np.zeros(0)
+
+    shared: Floats | None = None
+    """The part of the root that goes with the columns of the fit's `joint_root`."""
+
+    own: Floats = np.zeros((0, 0))
+    intercept: bool = False
+
+    def spec(self) -> ModelMatrixSpec:
+        """Lay out the columns."""
+        terms, predictors, start = [], {}, int(self.intercept)
+        for factors in self.terms:
+            size = 1
+            for each in factors:
+                is_factor = each.kind == "categorical"
+                levels = _level_names(width_of(each)) if is_factor else None
+                width = 1 if is_factor else width_of(each)
+                predictors[each.label] = TermVariable(
+                    each.label, columns_of(each), levels, width=width
+                )
+                size *= width_of(each)
+            labels = tuple(each.label for each in factors)
+            variables = tuple(dict.fromkeys(name for each in factors for name in columns_of(each)))
+            indicators = tuple(label for label in labels if predictors[label].levels)
+            columns = range(start, start := start + size)
+            terms.append(Term(":".join(labels), columns, labels, variables, indicators))
+        return ModelMatrixSpec("", self.intercept, tuple(terms), predictors, ())
+
+
+def _build_view(
+    fit: Fit, random: RandomEffects, treatment: str, errors: Errors, refusal: str | None
+) -> MixedView:
+    groups = [GroupTerms.of(fit.design, each) for each in random.groups]
+    family, parts, offsets = fit.family, {}, []
+    uncertainty: NormalApproximation = fit.normal.for_rows()
+    if treatment == "zero":
+        groups = []
+    else:
+        is_conditional, size = treatment == "conditional", fit.layout.size
+        has_errors = errors in ("rows", "joint")
+        error = _error_part(random, groups, errors, size) if has_errors else _Part()
+        variance = _variance_part(random, groups, size, is_conditional, refusal)
+        family, parts = AveragedFamily(family), {ERROR: error, VARIANCE: variance}
+        offsets = list(map(_modes, groups)) if is_conditional else []
+        centre = np.concatenate([fit.parameters, error.parameters, variance.parameters])
+        shared = [each for each in (error.shared, variance.shared) if each is not None]
+        own = np.pad(error.own, ((size, len(variance.parameters)), (0, 0)))
+        root = np.hstack([np.vstack([random.joint_root[:size], *shared]), own])
+        uncertainty = replace(uncertainty, centre=centre, root=root)
+        if is_conditional and not has_errors:
+            uncertainty = Unquantified.at(centre)
+    design = _extend_design(
+        fit.design, groups, parts, offsets, with_levels=errors in ("joint", "levels")
+    )
+    return MixedView(
+        _extend_solution(fit.solution, family, design, uncertainty.centre),
+        fit.coefficients,
+        uncertainty,
+        fit.statistics,
+        replace(fit.estimator, capabilities=fit.estimator.capabilities - {"random effects"}),
+        fit.notes,
+        treatment=treatment,
+        source=fit,
+    )
+
+
+# The predictors
+
+
+def _modes(group: GroupTerms) -> Expression:
+    """The offset of a row's known effects in one grouping."""
+    label = f"(modes of {group.effects.grouping.name})"
+    return computed(label, partial(_sum_of_modes, group), group.operands)
+
+
+def _sum_of_modes(group: GroupTerms, *values: Value) -> Numbers:
+    codes, columns = group.read(*values)
+    return Numbers((columns * group.effects.modes.take(codes, axis=1)).sum(axis=0) * (codes >= 0))
+
+
+def _variance_part(
+    random: RandomEffects,
+    groups: Sequence[GroupTerms],
+    size: int,
+    is_conditional: bool,
+    refusal: str | None,
+) -> _Part:
+    """The variance of a row's effects; if ``is_conditional``, only those of its unknown groups."""
+    entries = np.concatenate([(each.factor @ each.factor.T).ravel() for each in random.groups])
+    terms, chosen, start, constant = [], [], 0, np.zeros(len(entries))
+    for group in groups:
+        grouping, width = group.effects.grouping, len(group.effects.factor)
+        pairs = np.array([(i, j) for b in grouping.blocks for j in b for i in b if i >= j]).T
+        if is_conditional or group.slopes:
+            function = partial(_products, pairs)
+            if is_conditional:
+                function = partial(_products_if_new, group, pairs, refusal)
+            operands = group.operands if is_conditional else [group.columns]
+            label = f"(variance of {grouping.name})"
+            terms.append([computed(label, function, operands, pairs.shape[1])])
+            chosen += (start + width * pairs[0] + pairs[1]).tolist()
+        else:
+            constant[start] = group.constant.item() ** 2
+        start += width**2
+    both = np.column_stack([entries, random.joint_root[size:]])
+    rows = np.vstack([constant @ both, both[chosen]])
+    return _Part(terms, rows[:, 0], rows[:, 1:], intercept=True)
+
+
+def _products(pairs: Integers, columns: Value) -> MatrixValue:
+    z = arrays_of(columns)
+    return MatrixValue(tuple(z[i] * z[j] * (1 + (i != j)) for i, j in pairs.T))
+
+
+def _products_if_new(
+    group: GroupTerms, pairs: Integers, refusal: str | None, *values: Value
+) -> MatrixValue:
+    codes, columns = group.read(*values)
+    if refusal and (codes < 0).any():
+        name = group.effects.grouping.name
+        raise NotApplicableError(f"Some rows have a new level of {name!r}, or none. {refusal}")
+    return _products(pairs, MatrixValue(tuple(columns * (codes < 0))))
+
+
+def _error_part(
+    random: RandomEffects, groups: Sequence[GroupTerms], errors: Errors, size: int
+) -> _Part:
+    """The error in a row's modes. Only the joint form has the covariances between rows."""
+    coefficients = random.joint_root[:size]
+    if errors == "rows":
+        function = partial(_row_errors, ModeErrors.of(random), groups)
+        operands = [each for group in groups for each in group.operands]
+        shared, own = np.pad(coefficients, ((0, 1), (0, 0))), np.eye(size + 1)[:, -1:]
+        return _Part([[computed(ERROR, function, operands, size + 1)]], own[:, 0] * 0, shared, own)
+    limits.check(
+        sum(each.modes.size for each in random.groups),
+        limits.CONDITIONAL_EFFECTS,
+        "A conditional average needs the joint covariance of {} random effects",
+        f"Use {mention('random', 'marginal')}, or lf.predictions for single rows.",
+    )
+    (slopes, own), terms = ModeErrors.of(random).joint(), []
+    for group in groups:
+        name, (width, count) = group.effects.grouping.name, group.effects.modes.shape
+        factor = partial(_as_factor, _level_names(count))
+        levels = computed(f"(levels of {name})", factor, [group.level], count, "categorical")
+        known = computed(f"(known {name})", partial(_known, group), group.operands, width)
+        terms.append([levels, known])
+    return _Part(terms, np.zeros(len(slopes)), slopes @ coefficients, own)
+
+
+def _row_errors(errors: ModeErrors, groups: Sequence[GroupTerms], *values: Value) -> MatrixValue:
+    rest = iter(values)
+    read = [group.read(next(rest), next(rest) if group.slopes else None) for group in groups]
+    return MatrixValue(tuple(errors.of_rows(*zip(*read, strict=True))))
+
+
+def _level_names(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _as_factor(levels: tuple[str, ...], level: Value) -> Factor:
+    return Factor(arrays_of(level)[0].astype(np.intp).clip(0), levels)
+
+
+def _known(group: GroupTerms, *values: Value) -> MatrixValue:
+    codes, columns = group.read(*values)
+    return MatrixValue(tuple(columns * (codes >= 0)))
+
+
+# The model around them
+
+
+def _extend_design(
+    design: Design,
+    groups: Sequence[GroupTerms],
+    parts: dict[str, _Part],
+    offsets: Sequence[Expression],
+    *,
+    with_levels: bool,
+) -> Design:
+    """Replace the groupings by these further parts and offsets."""
+    added = [*offsets, *(each for p in parts.values() for term in p.terms for each in term)]
+    predicting = {**design.new_inputs.expressions, **{each.label: each for each in added}}
+    inputs, mean = design.inputs, design.parts["mean"]
+    observed = {
+        key: inputs.expressions[key] for key in (inputs.response, *inputs.extras.values()) if key
+    }
+    matrices = [term.matrix for group in groups for term in group.effects.grouping.terms]
+    variables = describe_variables(matrices, inputs.expressions, {})
+    for group in groups if offsets else ():
+        variables = _grouping_variables(design, group, with_levels) | variables
+    mean = replace(mean, offsets=(*mean.offsets, *(each.label for each in offsets)))
+    return replace(
+        design,
+        parts={**design.parts, "mean": mean, **{name: p.spec() for name, p in parts.items()}},
+        variables={**design.variables, **variables} | dict(design.variables),
+        inputs=replace(inputs, expressions=observed | predicting),
+        new_inputs=ModelFrameSpec(predicting),
+        groupings=(),
+    )
+
+
+def _grouping_variables(
+    design: Design, group: GroupTerms, with_levels: bool
+) -> dict[str, DataVariable]:
+    """Describe a grouping's columns, and perhaps the levels that tools may set them to."""
+    grouping, found = group.effects.grouping, dict[str, DataVariable]()
+    for key, kind, values in zip(grouping.keys, grouping.kinds, grouping.values, strict=True):
+        expression = design.inputs.expressions[key]
+        found |= {
+            raw.label: DataVariable(raw.kind, is_group=True) for raw in raw_columns(expression)
+        }
+        if with_levels and (raw := source_column(expression)):
+            alone = replace(grouping, kinds=(kind,), values=(pd.unique(values),))
+            found[raw.label] = DataVariable(raw.kind, tuple(alone.levels), is_group=True)
+    return found
+
+
+def _extend_solution(
+    solution: Solution, family: Family, design: Design, centre: Floats
+) -> Solution:
+    """The same solution in the larger model, whose further parameters never go to a limit."""
+    old, added = solution.model, len(centre) - len(solution.parameters)
+    data = old.data
+    if design.rows_used < design.rows_total:  # a row without its group was not fitted
+        data = data.map(partial(mask_unusable, [old.design]))
+    model: Model = replace(old, family=family, design=design, data=data, rows=data.map(design.rows))
+    plain = {n: ColumnBasis(p.width, tuple(range(p.width))) for n, p in design.parts.items()}
+    layout = ParameterLayout(family, plain | dict(solution.layout.bases))
+    scale, separation = solution.objective.scale, solution.separation
+    objective = replace(
+        solution.objective,
+        family=family,
+        batches=model.rows.map(partial(layout.batch, kind=model.matrix_kind())),
+        scale=replace(scale, norms=np.pad(scale.norms, (0, added), constant_values=1)),
+    )
+    if separation:
+        separation = replace(separation, space=np.pad(separation.space, ((0, added), (0, 0))))
+    further = len(family.predictors) - len(old.family.predictors)
+    return replace(
+        solution,
+        model=model,
+        layout=layout,
+        objective=objective,
+        parameters=centre,
+        separation=separation,
+        infinite_predictors=np.pad(solution.predictor_limits, (0, further)),
+    )
