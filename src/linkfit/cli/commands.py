@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from linkfit.cli.printing import (
     remark,
     show_json,
 )
+from linkfit.cli.tables import TableOptions
 from linkfit.display import wrap
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
@@ -48,11 +49,11 @@ def fit(
     ] = True,
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
-    table: options.TablePath = None,
     interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
     json: options.Json = False,
     level: options.Level = 0.95,
     modelling: ModelOptions,
+    tabling: TableOptions,
     reading: InputOptions,
     computing: ComputeOptions,
 ) -> None:
@@ -64,6 +65,7 @@ def fit(
     Examples:
       linkfit fit "low ~ age + factor(race)" births.csv --interpret
       linkfit fit "low ~ age" births.csv --report low.html --table low.docx --json
+      linkfit fit "low ~ age + smoke" births.csv --table low.docx --univariable --counts
       linkfit fit "low ~ age + smoke" births.csv --save low.json
       linkfit fit "low ~ age + smoke" births.csv --bayes --seed 1
       linkfit fit "score ~ week + (1 + week | pupil)" tests.csv --family gaussian
@@ -82,7 +84,8 @@ def fit(
     if not save_groups and (save is None or not has_random_effects(formula)):
         raise OptionError("--no-save-groups goes with --save and random effects, as (1 | group).")
     modelling.check([] if family is None else [family])
-    check_outputs({"input": file}, save=save, table=table, report=report)
+    tabling.check()
+    check_outputs({"input": file}, save=save, table=(table := tabling.table), report=report)
     with computing.open(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
         model = modelling.fit(choice, data)
@@ -92,7 +95,7 @@ def fit(
                 model.save(save, groups=save_groups)
             print_written("model", save)
         if table is not None:
-            lf.table(model, level=level).save(table)
+            tabling.make(tabling.results([model]), level=level).save(table)
             print_written("table", table)
         if report is not None:
             code = reading.code(file, whole=not is_large(file))
@@ -116,10 +119,10 @@ def compare(
     family: Annotated[
         list[str] | None, option("NAME", "As for fit. Give one for all, or one for each model.")
     ] = None,
-    table: options.TablePath = None,
     json: options.Json = False,
     level: options.Level = 0.95,
     modelling: ModelOptions,
+    tabling: TableOptions,
     reading: InputOptions,
     computing: ComputeOptions,
 ) -> None:
@@ -136,7 +139,8 @@ def compare(
     critical_value(level)
     pairs = _pair_models(formulas, family or [])
     modelling.check(family or [])
-    check_outputs({"input": file}, table=table)
+    tabling.check(printed=not json)
+    check_outputs({"input": file}, table=(table := tabling.table))
     with computing.open(file, reading, [*formulas, *modelling.mentions]) as data:
         choices = [modelling.choose(formula, data, name) for formula, name in pairs]
         models, on_rows = fit_to_common_rows(modelling, choices, data)
@@ -144,7 +148,9 @@ def compare(
         criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
         tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
         legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
-        side_by_side = partial(lf.table, *models, names=names, level=level, notes=legend)
+        side_by_side = partial(
+            tabling.make, tabling.results(models), names=names, level=level, notes=legend
+        )
         saved = None if table is None else side_by_side()
         with in_flags():
             printed = None if json else side_by_side()
@@ -211,7 +217,21 @@ def describe(
     continuous: Annotated[
         list[str] | None, option("COLUMN", "Give its mean, however few its values. Repeatable.")
     ] = None,
+    median: Annotated[
+        list[str] | None, option("COLUMN", "Give its median and a rank test. Repeatable.")
+    ] = None,
+    medians: Annotated[bool, flag("--medians", "Give medians in place of all means.")] = False,
+    one_line: Annotated[bool, flag("--one-line", "One line for a variable of two levels.")] = False,
+    overall: Annotated[bool, Option(help="Show a column for all the rows.")] = True,
+    tests: Annotated[bool, Option(help="Show p-values.")] = True,
+    effect_size: Annotated[
+        Literal["auto", "smd", "none"], option("NAME", "auto (the default), smd or none.")
+    ] = "auto",
     frequency: options.Frequency = None,
+    survey_ids: options.SurveyIds = None,
+    survey_strata: options.SurveyStrata = None,
+    survey_weights: options.SurveyWeights = None,
+    survey_fpc: options.SurveyFpc = None,
     table: options.TablePath = None,
     json: options.Json = False,
     reading: InputOptions,
@@ -223,12 +243,30 @@ def describe(
     Examples:
       linkfit describe births.csv
       linkfit describe births.csv age lwt "factor(race)" --by low --table table1.docx
+      linkfit describe births.csv age lwt ht --by smoke --medians --no-tests --effect-size smd
     """
     check_outputs({"input": file}, table=table)
-    mentions = [*(columns or ["."]), *filter(None, [by, frequency])]
+    design = {
+        "ids": survey_ids,
+        "strata": survey_strata,
+        "weights": survey_weights,
+        "fpc": survey_fpc,
+    }
+    survey = lf.SurveyDesign(**design) if any(design.values()) else None
+    mentions = [*(columns or ["."]), *filter(None, [by, frequency, *design.values()])]
     with computing.open(file, reading, mentions) as data:
         found = lf.describe(
-            data, columns or None, by, continuous=continuous or (), frequency=frequency
+            data,
+            columns or None,
+            by,
+            continuous=continuous or (),
+            median=medians or median or (),
+            one_line=one_line,
+            overall=overall,
+            tests=tests,
+            effect_size=None if effect_size == "none" else effect_size,
+            frequency=frequency,
+            survey=survey,
         )
     if table is not None:
         lf.table(found).save(table)
@@ -239,9 +277,7 @@ def describe(
         print_result(found)
 
 
-def show(
-    model: options.Model, *, table: options.TablePath = None, json: options.Json = False
-) -> None:
+def show(model: options.Model, *, json: options.Json = False, tabling: TableOptions) -> None:
     """Print a saved model's summary again.
 
     \b
@@ -249,10 +285,16 @@ def show(
       linkfit show model.json
       linkfit show model.json --table low.docx --json
     """
-    check_outputs({"model's": model}, table=table)
+    tabling.check()
+    if tabling.counts or tabling.univariable:
+        raise OptionError(
+            "--counts and --univariable need the rows, and a saved model holds none. Give them to "
+            "linkfit fit."
+        )
+    check_outputs({"model's": model}, table=(table := tabling.table))
     fit = lf.load(model)
     if table is not None:
-        lf.table(fit).save(table)
+        tabling.make([fit]).save(table)
         print_written("table", table)
     if json:
         printing.show_json(fit_to_json(fit, 0.95))

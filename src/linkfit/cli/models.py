@@ -10,7 +10,15 @@ from typer import Option
 
 import linkfit as lf
 from linkfit.arrays import Floats
-from linkfit.cli.options import Frequency, flag, option
+from linkfit.cli.options import (
+    Frequency,
+    SurveyFpc,
+    SurveyIds,
+    SurveyStrata,
+    SurveyWeights,
+    flag,
+    option,
+)
 from linkfit.data.columns import format_level
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
@@ -158,10 +166,10 @@ class ModelOptions:
     cluster: Annotated[
         list[str] | None, _column("Cluster the standard errors by this. Repeatable.")
     ] = None
-    survey_ids: Annotated[str | None, _column("A survey's primary sampling units.")] = None
-    survey_strata: Annotated[str | None, _column("A survey's strata.")] = None
-    survey_weights: Annotated[str | None, _column("A survey's sampling weights.")] = None
-    survey_fpc: Annotated[str | None, _column("Each stratum's size, or fraction sampled.")] = None
+    survey_ids: SurveyIds = None
+    survey_strata: SurveyStrata = None
+    survey_weights: SurveyWeights = None
+    survey_fpc: SurveyFpc = None
     test: Annotated[
         str | None, option("NAME", "t or z, with random effects, or robust or survey errors.")
     ] = None

@@ -125,6 +125,11 @@ class SurveySample:
         """Count the units of each stratum, and check the design against a model's data."""
         return SurveySample(design, *_summarise_design(design, model.data, model.design.inputs))
 
+    @staticmethod
+    def of_table(design: SurveyDesign, data: Source[TableChunk]) -> "SurveySample":
+        """As `of`, for a table whose rows have no frequencies."""
+        return SurveySample(design, *_summarise_design(design, data, ModelFrameSpec({})))
+
     def weighted(self, data: Source[TableChunk]) -> tuple[Source[TableChunk], str] | None:
         """The data and an expression for the sampling weights, scaled to average 1 as in R.
 
@@ -167,6 +172,37 @@ class SurveySample:
             df=statistics.df_resid,
             unit="sampling unit",
         )
+
+    def covariance_of_totals(
+        self, rows: Source[tuple[TableChunk, Floats]], width: int
+    ) -> tuple[Floats, float]:
+        """The covariance of the totals of some rows' weighted values, and its degrees of freedom.
+
+        Each chunk has a row of ``width`` values for each of its rows. Other rows count as 0.
+        """
+        strata, names = self.design.strata, _unit_columns(self.design)
+
+        def by_stratum(chunk: tuple[TableChunk, Floats]) -> Mapping[Hashable, Floats]:
+            labels, codes = _Strata.of(chunk[0], strata)
+            sums = sum_by_code(codes, len(labels), width, chunk[1].__getitem__)
+            return dict(zip(labels, sums, strict=True))
+
+        totals = rows.reduce(by_stratum, _merge_scores)
+        scales = self._scales(list(totals))
+
+        def scaled(chunk: tuple[TableChunk, Floats]) -> Floats:
+            return chunk[1] * np.sqrt(_Strata.of(chunk[0], strata).per_row(scales))[:, None]
+
+        def members(chunk: tuple[TableChunk, Floats]) -> GroupRows:
+            return GroupRows(group_keys(chunk[0], names), scaled(chunk).__getitem__)
+
+        if names:
+            units, squares = sum_over_groups(rows, members, _gram, width=width, names=names)
+        else:
+            units, squares = rows.sum(lambda chunk: chunk[0].rows), rows.map(scaled).sum(_gram)
+        sums = np.array(list(totals.values()))
+        centring = np.array([scale / self.sizes[stratum] for stratum, scale in scales.items()])
+        return squares - (sums.T * centring) @ sums, units - len(scales)
 
     def _stratum_totals(self, chunk: ScoredChunk) -> Mapping[Hashable, Floats]:
         """The total score of each stratum that has rows which count."""
@@ -230,6 +266,10 @@ class SurveyStatistics(Statistics):
         # R divides by the rows, which is the total weight unless some were dropped.
         weight, first, second, rows = objective.batches.sum(moments)
         return float((second - first**2 / weight) / rows * self.nobs / (self.nobs - 1))
+
+
+def _gram(values: Floats) -> Floats:
+    return values.T @ values
 
 
 def _describe_units(units: float, strata: int) -> str:

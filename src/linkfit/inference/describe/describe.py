@@ -1,222 +1,41 @@
 """`describe`: a paper's "Table 1"."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from math import floor, isnan, log10, nan
-from typing import Any
+from math import nan
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from linkfit.arrays import Integers
-from linkfit.data.columns import FACTOR_KINDS, TEXT, Kind, format_level
+from linkfit.arrays import Floats
+from linkfit.data.columns import FACTOR_KINDS, format_level
 from linkfit.data.passes import run_together
-from linkfit.data.summaries import ArrayMoments
-from linkfit.display import ConsoleFrame, Displayed, TextTable, number, p_value
-from linkfit.errors import DataError, LimitError, OptionError, counted, listing
+from linkfit.data.quantiles import sum_by_band
+from linkfit.errors import (
+    DataError,
+    LimitError,
+    OptionError,
+    check_choice,
+    counted,
+    listing,
+    type_name,
+)
 from linkfit.formula.expressions import Expression, raw_columns
-from linkfit.inference.describe import tests
-from linkfit.inference.describe.groups import MOST_LEVELS, Categories, GroupSummary, Observations
+from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.describe import ranks
+from linkfit.inference.describe.balance import SMD
+from linkfit.inference.describe.description import Description
+from linkfit.inference.describe.groups import MOST_LEVELS, Categories, GroupedValues, Observations
+from linkfit.inference.describe.survey_tests import SurveyedVariable
 from linkfit.inference.describe.tests import Comparison, compare_counts, compare_means
-
-_TIDY = {
-    **dict.fromkeys(["variable", "level", "group"], TEXT),
-    **dict.fromkeys(["n", "missing"], "int64"),
-    **dict.fromkeys(["proportion", "mean", "sd", "min", "max"], "float64"),
-}
-_UNITS = {"date": "SD in days", "instant": "SD in days", "duration": "SD; in days"}
-_INDENT = "  "
-
-# Below, `chosen` picks groups out of the arrays, whose last group is the rows that have none.
-
-
-@dataclass(frozen=True, eq=False)
-class DescribedVariable(ABC):
-    """One variable of a description."""
-
-    name: str
-    label: str
-    test: Comparison | None
-
-    @abstractmethod
-    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
-        """Test whether its groups differ."""
-
-    @abstractmethod
-    def present(self, chosen: slice) -> int:
-        """How many observations have a value."""
-
-    @abstractmethod
-    def records(self, chosen: slice) -> Iterator[dict[str, Any]]:
-        """Its rows of the tidy table, for some groups taken together."""
-
-    @abstractmethod
-    def lines(self, columns: Sequence[slice]) -> Iterator[list[str]]:
-        """Its rows of the printed table."""
-
-
-@dataclass(frozen=True, eq=False)
-class ContinuousVariable(DescribedVariable):
-    """A continuous variable, with a mean and a standard deviation."""
-
-    kind: Kind
-    summary: GroupSummary
-
-    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
-        grouped = ArrayMoments(*np.array(self.summary.moments)[:, :-1])
-        return compare_means(grouped, equal_variances=equal_variances)
-
-    def present(self, chosen: slice) -> int:
-        return int(self.summary.moments.weight[chosen].sum())
-
-    def records(self, chosen: slice) -> Iterator[dict[str, Any]]:
-        n, means, squares = np.array(self.summary.moments)[:, chosen]
-        low, high = self.summary.low[chosen], self.summary.high[chosen]
-        if not (total := self.present(chosen)):
-            yield {"n": 0, "mean": nan, "sd": nan}
-            return
-        mean = np.clip(n @ means / total, low.min(), high.max())
-        spread = squares.sum() + n @ (means - mean) ** 2
-        sd = (spread / (total - 1)) ** 0.5 if total > 1 else nan
-        yield {"n": total, "mean": mean, "sd": sd, "min": low.min(), "max": high.max()}
-
-    def lines(self, columns: Sequence[slice]) -> Iterator[list[str]]:
-        records = [next(self.records(chosen)) for chosen in columns]
-        # The whole row has the decimals that give its smallest SD two or three digits.
-        spreads = [record["sd"] for record in records if record["sd"] > 0]
-        size = floor(log10(min(spreads))) if spreads else None
-
-        def text(value: float) -> str:
-            if size is None or not -6 < size < 12:
-                return number(value)
-            return f"{value:z,.{max(1 - size, 1) if size < 2 else 0}f}"
-
-        def cell(mean: float, sd: float) -> str:
-            if isnan(mean):
-                return ""
-            dated = self.kind in ("date", "instant")
-            centre = format_level(floor(mean), "date") if dated else text(mean)
-            return centre if isnan(sd) else f"{centre} ({text(sd)})"
-
-        heading = f"{self.label}, mean ({_UNITS.get(self.kind, 'SD')})"
-        yield [heading, *(cell(record["mean"], record["sd"]) for record in records)]
-
-
-@dataclass(frozen=True, eq=False)
-class CategoricalVariable(DescribedVariable):
-    """A categorical variable, with counts and their shares of the non-missing observations."""
-
-    levels: tuple[str, ...]
-    counts: Integers
-    """Levels, and then missing values, by groups."""
-
-    def compare(self, *, equal_variances: bool, yates: bool) -> Comparison:
-        return compare_counts(self.counts[:-1, :-1], yates=yates)
-
-    def present(self, chosen: slice) -> int:
-        return int(self.counts[:-1, chosen].sum())
-
-    def records(self, chosen: slice) -> Iterator[dict[str, Any]]:
-        total = self.present(chosen) or nan
-        for level, n in zip(self.levels, self.counts[:-1, chosen].sum(axis=1), strict=True):
-            yield {"level": level, "n": n, "proportion": n / total}
-        if not self.levels:
-            yield {"n": 0}
-
-    def lines(self, columns: Sequence[slice]) -> Iterator[list[str]]:
-        yield [f"{self.label}, n (%)", *[""] * len(columns)]
-        for level, *records in zip(self.levels, *map(self.records, columns), strict=False):
-            cells = (tests.count_with_share(each["n"], each["proportion"]) for each in records)
-            yield [_INDENT + level, *cells]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Description(Displayed):
-    """Variables described overall and by group. `table` and `tests` have the numbers."""
-
-    variables: tuple[DescribedVariable, ...]
-    by: str | None
-    by_label: str
-    groups: tuple[str, ...]
-    sizes: Integers
-    """The observations in each group, and then those in none."""
-
-    notes: tuple[str, ...]
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """One row for each variable, level and group. ``group`` is missing for all the rows.
-
-        ``n`` counts a level, or a number's values; ``missing`` counts its missing values.
-        """
-        records = [
-            {"variable": variable.name, "group": group, "missing": self._missing(variable, chosen)}
-            | record
-            for variable in self.variables
-            for group, chosen in zip([None, *self.groups], self._columns, strict=True)
-            for record in variable.records(chosen)
-        ]
-        table = pd.DataFrame(records, columns=list(_TIDY)).astype(_TIDY)
-        return table.mask(table.isna())  # before pandas 3, text would have None for NaN
-
-    @property
-    def tests(self) -> pd.DataFrame:
-        """One row for each variable: its test of the groups, and its effect size."""
-        records = [{"variable": v.name} | asdict(v.test) for v in self.variables if v.test]
-        return ConsoleFrame(records, columns=["variable", *(f.name for f in fields(Comparison))])
-
-    def blocks(self) -> Iterator[str | TextTable]:
-        names = ["Overall", *(f"{self.by_label} = {group}" for group in self.groups)]
-        tested = ["p", "Effect size"] * bool(self.groups)
-        blank = [""] * len(tested)
-        body = [["N", *(f"{self.sizes[chosen].sum():,}" for chosen in self._columns), *blank]]
-        for variable in self.variables:
-            first, *rest = variable.lines(self._columns)
-            missing = [self._missing(variable, chosen) for chosen in self._columns]
-            if any(missing):
-                rest.append([f"{_INDENT}Missing", *(f"{count:,}" for count in missing)])
-            body += [first + _test_cells(variable.test), *(line + blank for line in rest)]
-        yield TextTable(["", *names, *tested], body)
-        yield "\n".join(self._footnotes())
-
-    @property
-    def _columns(self) -> list[slice]:
-        return [slice(None), *(slice(place, place + 1) for place in range(len(self.groups)))]
-
-    def _missing(self, variable: DescribedVariable, chosen: slice) -> int:
-        return int(self.sizes[chosen].sum()) - variable.present(chosen)
-
-    def _footnotes(self) -> Iterator[str]:
-        labels: dict[str, list[str]] = {}
-        effects: dict[str, None] = {}
-        for variable in self.variables:
-            if test := variable.test:
-                labels.setdefault(test.test, []).append(variable.label)
-                effects |= dict.fromkeys([test.effect] if test.effect else [])
-        for name, tested in labels.items():
-            yield f"{name[0].upper()}{name[1:]}: {listing(tested, most=len(tested))}."
-        if effects:
-            signed = "Cohen's d" in effects
-            yield f"Effect sizes: {listing(effects)}." + (
-                " d is for the first group less the second." * signed
-            )
-        if self.groups and self.sizes[-1]:
-            lacking = counted(self.sizes[-1], "observation")
-            yield (
-                f"{self.by_label} is missing for {lacking}, counted under Overall but left out "
-                "of the tests."
-            )
-        yield from self.notes
-
-
-def _test_cells(test: Comparison | None) -> list[str]:
-    if test is None:
-        return []
-    return ["" if isnan(test.p_value) else p_value(test.p_value), tests.effect_size(test)]
-
+from linkfit.inference.describe.variables import (
+    CategoricalVariable,
+    ContinuousVariable,
+    DescribedVariable,
+)
+from linkfit.messages import mention, worded
 
 FEW_VALUES = 9
 """Numbers with no more distinct values than this, each seen twice on average, are categories."""
@@ -228,14 +47,21 @@ def describe(
     by: str | None = None,
     *,
     continuous: str | Iterable[str] = (),
+    median: bool | str | Iterable[str] = False,
+    one_line: bool | str | Iterable[str] | Mapping[str, object] = False,
+    overall: bool = True,
+    tests: bool = True,
+    effect_size: str | None = "auto",
     frequency: object = None,
+    survey: SurveyDesign | None = None,
     equal_variances: bool = False,
     yates: bool = True,
 ) -> Description:
-    """A paper's "Table 1": mean (SD) or n (%) for each variable, by group, with tests.
+    """A paper's "Table 1": mean (SD), median (IQR) or n (%) for each variable, by group.
 
-    Numbers are compared by a t test or an analysis of variance, and categories by Pearson's
-    chi-square test or, if any expected count is below 5, by Fisher's exact test.
+    Means are compared by a t test or an analysis of variance, medians by the rank-sum or the
+    Kruskal-Wallis test, and categories by Pearson's chi-square test or, if any expected count is
+    below 5, by Fisher's exact test.
 
     Parameters
     ----------
@@ -249,8 +75,23 @@ def describe(
         The column or expression that makes the groups.
     continuous
         Those of the columns to give a mean, however few their values.
+    median
+        Those of the columns to give a median, its quartiles and a rank test; or True for all that
+        would have a mean.
+    one_line
+        Those of the columns, of two levels, that show only the one that says yes, or else the
+        last; True for all such columns; or a dict of the level to show, as ``{"sex": "female"}``.
+    overall
+        Whether a column for all the rows goes before the groups'.
+    tests
+        False gives no p-values, as at a trial's baseline.
+    effect_size
+        ``"auto"`` gives each test's usual measure, ``"smd"`` absolute standardised mean
+        differences, and None no column.
     frequency
         Counts of identical rows, as in `glm`.
+    survey
+        A `SurveyDesign`. Summaries are then weighted, counts are not, and tests are design-based.
     equal_variances
         Whether to use Student's t test and the classical analysis of variance, not Welch's.
     yates
@@ -265,20 +106,121 @@ def describe(
     0      lwt   Welch's t test    0.013        0.369
     1     race  chi-square test    0.082        0.163
     """
-    listed, with_means = None if columns is None else _as_list(columns), _as_list(continuous)
+    for name, value in {"tests": tests, "overall": overall}.items():
+        check_choice(name, value, [True, False])
+    check_choice("effect_size", effect_size, ["auto", "smd", None])
+    if not isinstance(survey, SurveyDesign | None):
+        raise OptionError(f"survey= takes an lf.SurveyDesign, not {type_name(survey)}.")
+    if survey and frequency is not None:
+        raise OptionError(
+            f"A survey's rows are described one by one, so {mention('frequency')} cannot go with "
+            "its design. Repeat the rows."
+        )
+    listed = None if columns is None else _as_list(columns)
+    request = _Request(listed, by, _as_list(continuous), _choice(median), _choice(one_line))
+    work = partial(_summarise_variables, request)
+    found, source = Observations.run(
+        work, data, frequency, None if listed is None else [*listed, by], survey
+    )
+    effects = effect_size if tests or effect_size == "smd" else None
+    heading = effects and {"auto": "Effect size", "smd": "SMD"}[effects]
+    found = replace(found, overall=overall or by is None, tested=tests, effect_heading=heading)
+    if source is None or not (tests or effects):
+        return found
+    tester, notes = _Tester(source, equal_variances, yates), list(found.notes)
+    variables = []
+    for variable in found.variables:
+        test, note = tester.test(variable) if tests else (Comparison(""), "")
+        if effects != "auto":
+            size = variable.smd() if effects else nan
+            test = replace(test, effect=effects and SMD, effect_size=size)
+        variables.append(replace(variable, test=test))
+        notes += [note] * bool(note and note not in notes)
+    return replace(found, variables=tuple(variables), notes=tuple(notes))
 
-    def add_test(variable: DescribedVariable) -> DescribedVariable:
-        test = variable.compare(equal_variances=equal_variances, yates=yates)
-        return replace(variable, test=test)
 
-    work = partial(_summarise_variables, columns=listed, by=by, continuous=with_means)
-    found = Observations.run(work, data, frequency, None if listed is None else [*listed, by])
-    return found if by is None else replace(found, variables=tuple(map(add_test, found.variables)))
+class _Request(NamedTuple):
+    """What to describe. True stands for all the columns to which an option applies."""
+
+    columns: Sequence[str] | None
+    by: str | None
+    continuous: Sequence[str]
+    median: Mapping[str, object] | bool
+    one_line: Mapping[str, object] | bool
+
+
+class _GroupedRows(NamedTuple):
+    """The rows, groups and variables that were summarised, for tests that read them again."""
+
+    rows: Observations
+    groups: Categories
+    expressions: Mapping[str, Expression]
+
+
+@dataclass(frozen=True)
+class _Tester:
+    """Chooses and makes each variable's test of the groups."""
+
+    source: _GroupedRows
+    equal_variances: bool
+    yates: bool
+
+    def test(self, variable: DescribedVariable) -> tuple[Comparison, str]:
+        """The test with its usual effect size, and any note on it."""
+        rows, groups, expressions = self.source
+        expression = expressions[variable.name]
+        if isinstance(variable, CategoricalVariable):
+            if not rows.sample:
+                return compare_counts(variable.counts[:-1, :-1], yates=self.yates), ""
+            codes = rows.weighted.grouped(Categories(expression, variable.levels), groups)
+            surveyed = SurveyedVariable(rows.sample, codes, len(groups.levels))
+            return _with_effect(surveyed.compare_counts(variable.totals[:-1, :-1]), variable), ""
+        assert isinstance(variable, ContinuousVariable)
+        if variable.quartiles is not None:
+            return self._test_ranks(variable, expression)
+        if not rows.sample:
+            return compare_means(variable.moments, equal_variances=self.equal_variances), ""
+        values = rows.weighted.grouped(expression, groups)
+        surveyed = SurveyedVariable(rows.sample, values, len(groups.levels))
+        return _with_effect(surveyed.compare_means(), variable), ""
+
+    def _test_ranks(
+        self, variable: ContinuousVariable, expression: Expression
+    ) -> tuple[Comparison, str]:
+        rows, groups, _ = self.source
+        values, whole = (
+            rows.weighted.grouped(expression, groups),
+            next(variable.records(slice(None))),
+        )
+        by_group = values.map(partial(_weights_by_group, len(groups.levels)))
+        grid = partial(
+            ranks.standardised_grid, whole["mean"], whole["sd"] if whole["sd"] > 0 else 1
+        )
+        if not rows.sample:
+            return sum_by_band(by_group, grid, ranks.compare_ranks)[0]
+        values.require_memory(
+            "A design-based rank test", f"Use {worded('tests=False', '--no-tests')}."
+        )
+        (bands,) = sum_by_band(by_group, grid, lambda each: each)
+        test = SurveyedVariable(rows.sample, values, len(groups.levels)).compare_ranks(bands)
+        scale = variable.sizes[:-1].sum() / (bands.sums.sum() or 1)
+        plain, _ = ranks.compare_ranks(bands._replace(sums=bands.sums * scale))
+        return replace(test, effect=plain.effect, effect_size=plain.effect_size), ""
+
+
+def _with_effect(test: Comparison, variable: DescribedVariable) -> Comparison:
+    effect, size = variable.effect_size()
+    return replace(test, effect=effect, effect_size=size)
+
+
+def _weights_by_group(groups: int, rows: GroupedValues) -> list[tuple[Floats, Floats]]:
+    return [(rows.values, rows.weights * (rows.groups == np.arange(groups)[:, None]))]
 
 
 def _summarise_variables(
-    rows: Observations, columns: Sequence[str] | None, by: str | None, continuous: Sequence[str]
-) -> Description:
+    request: _Request, rows: Observations
+) -> tuple[Description, _GroupedRows | None]:
+    columns, by = request.columns, request.by
     groups = None if by is None else rows.categories(rows.variable(by))
     if groups and not groups.levels:
         raise DataError(f"{by!r} is missing in every row, so it makes no groups.")
@@ -287,24 +229,46 @@ def _summarise_variables(
     )
     if not chosen:
         raise OptionError(" ".join(["There are no columns to describe.", *notes]))
-    with_means = _variables(rows, continuous)
-    if strays := with_means.keys() - chosen.keys():
-        raise OptionError(
-            f"continuous names {listing(map(repr, sorted(strays)))}, but columns does not. "
-            "List it in both."
+    with_means = _named(rows, "continuous", dict.fromkeys(request.continuous), chosen)
+    with_medians = _named(rows, "median", request.median, chosen)
+    on_one_line = _named(rows, "one_line", request.one_line, chosen)
+
+    def count(expression: Expression) -> DescribedVariable:
+        name, categories = expression.label, rows.categories(expression)
+        counts = rows.counts(categories, groups)
+        totals = (
+            rows.weighted.totals(categories, groups)
+            if rows.sampling_weight
+            else counts.astype(float)
         )
+        found = CategoricalVariable(
+            name, rows.label(expression), None, categories.levels, counts, totals
+        )
+        if name in on_one_line or (request.one_line is True and len(found.levels) == 2):
+            return replace(found, shown=_level_to_show(found, on_one_line.get(name)))
+        return found
 
     def summarise(expression: Expression) -> DescribedVariable:
-        name, label = expression.label, rows.label(expression)
-        if name not in with_means and _is_categorical(rows, expression, groups):
-            categories = rows.categories(expression)
-            return CategoricalVariable(
-                name, label, None, categories.levels, rows.counts(categories, groups)
-            )
+        name = expression.label
+        measured = name in with_means or name in with_medians
+        if not measured and (name in on_one_line or _is_categorical(rows, expression, groups)):
+            return count(expression)
         if expression.kind in FACTOR_KINDS:
-            raise rows.learner.not_numbers(expression, "A mean")
+            raise rows.learner.not_numbers(
+                expression, "A median" if name in with_medians else "A mean"
+            )
+        plain = rows.summarise(expression, groups)
+        summary = rows.weighted.summarise(expression, groups) if rows.sampling_weight else plain
+        by_rank = request.median is True or name in with_medians
+        quartiles = rows.weighted.quartiles(expression, groups) if by_rank else None
         return ContinuousVariable(
-            name, label, None, expression.kind, rows.summarise(expression, groups)
+            name,
+            rows.label(expression),
+            None,
+            expression.kind,
+            summary,
+            plain.moments.weight,
+            quartiles,
         )
 
     sizes, *variables = run_together(
@@ -312,7 +276,49 @@ def _summarise_variables(
     )
     name, levels = (groups.expression.label, groups.levels) if groups else (None, ())
     label = rows.label(groups.expression) if groups else ""
-    return Description(tuple(variables), name, label, levels, sizes, tuple(notes))
+    notes += ["Counts are unweighted, and all else is weighted."] * bool(rows.sampling_weight)
+    found = Description(tuple(variables), name, label, levels, sizes, tuple(notes))
+    return found, _GroupedRows(rows, groups, chosen) if groups else None
+
+
+def _choice(option: object) -> Mapping[str, object] | bool:
+    """An option that names columns, as a mapping from them; or True for all."""
+    if isinstance(option, bool | np.bool_ | None):
+        return True if option else {}
+    return option if isinstance(option, Mapping) else dict.fromkeys(_as_list(option))  # type: ignore[arg-type]
+
+
+def _named(
+    rows: Observations,
+    option: str,
+    given: Mapping[str, object] | bool,
+    chosen: Mapping[str, Expression],
+) -> dict[str, object]:
+    """The variables that an option names, by their labels. All must be among the ``chosen``."""
+    if isinstance(given, bool):
+        return {}
+    expressions = run_together(partial(rows.variable, name) for name in given)
+    named = {each.label: value for each, value in zip(expressions, given.values(), strict=True)}
+    if strays := named.keys() - chosen.keys():
+        raise OptionError(
+            f"{option} names {listing(map(repr, sorted(strays)))}, but columns does not. "
+            "List it in both."
+        )
+    return named
+
+
+def _level_to_show(variable: CategoricalVariable, level: object) -> str:
+    if level is not None:
+        text = format_level(level) if isinstance(level, float) else str(level)
+        check_choice(f"level of {variable.name!r} called", text, variable.levels)
+        return text
+    if not 0 < len(variable.levels) <= 2:
+        raise OptionError(
+            f"{variable.name!r} has {counted(len(variable.levels), 'level')}, so one line cannot "
+            f"show it all. To show one of them, describe a condition such as "
+            f'"{variable.name} == ...".'
+        )
+    return variable.usual_level
 
 
 def _as_list(names: str | Iterable[str]) -> list[str]:
@@ -328,8 +334,7 @@ def _other_columns(
     rows: Observations, groups: Categories | None
 ) -> tuple[dict[str, Expression], list[str]]:
     """Every column that has no other role and is not a name or free text, and a note of those."""
-    roles = [groups and groups.expression, rows.learner.frequency]
-    taken = {raw.label for role in roles if role for raw in raw_columns(role)}
+    taken = rows.roles | {raw.label for raw in (raw_columns(groups.expression) if groups else ())}
     names = [name for name in rows.learner.schema.names if name not in taken]
     rows.learner.schema.expect(names)
     chosen = _variables(rows, names)

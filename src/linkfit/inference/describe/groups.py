@@ -5,7 +5,7 @@ Out of memory, summaries that do not depend on each other share a pass, as in `d
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +15,15 @@ import pandas as pd
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Numbers
-from linkfit.data.passes import Chunks, deferrable, run_with_shared_passes
+from linkfit.data.passes import (
+    Chunks,
+    deferrable,
+    run_together,
+    run_with_shared_passes,
+    unshared_source,
+)
+from linkfit.data.quantiles import exact_quantiles
+from linkfit.data.source import Source
 from linkfit.data.summaries import ArrayMoments
 from linkfit.data.table import TableChunk
 from linkfit.design.learning import with_frequency
@@ -34,10 +42,12 @@ from linkfit.formula.expressions import (
     FixedValues,
     Transform,
     evaluate_column,
+    raw_columns,
 )
 from linkfit.formula.parser import Name, Node, parse_expression, quote_name, strip_parentheses
 from linkfit.formula.training import ColumnChunk
 from linkfit.formula.values import as_numbers, code_map
+from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
 from linkfit.io.sources import open_data
 
 T = TypeVar("T")
@@ -73,11 +83,24 @@ class GroupSummary(NamedTuple):
         return GroupSummary(self.moments.merge(other.moments), *ends)
 
 
+class GroupedValues(NamedTuple):
+    """The rows of a chunk that have both a value and a group."""
+
+    table: TableChunk
+    values: Floats
+    groups: Integers
+    weights: Floats
+    """Frequencies, or sampling weights."""
+
+
 @dataclass(frozen=True)
 class Observations:
     """A table whose rows count as often as their frequency says."""
 
     learner: TrainingData
+
+    sample: SurveySample | None = None
+    sampling_weight: Expression | None = None
 
     @staticmethod
     def run(
@@ -85,6 +108,7 @@ class Observations:
         data: object,
         frequency: object,
         used: Iterable[object] | None,
+        survey: SurveyDesign | None = None,
     ) -> T:
         """Call ``work(rows)``, perhaps repeatedly, on any data and frequency that a model takes.
 
@@ -92,18 +116,37 @@ class Observations:
         """
         attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
         text = "(frequency)" if attached else frequency
-        expected = ["."] if used is None else [str(each) for each in (*used, text)]
+        named = () if survey is None else columns_of(survey).values()
+        expected = ["."] if used is None else [str(each) for each in (*used, text, *named)]
         source = open_data(data, attach=attached, expect=expected)
+        sample = None if survey is None else SurveySample.of_table(survey, source)
+        source, weight = (sample and sample.weighted(source)) or (source, None)
+        text = text if weight is None else f"as.numeric({weight} > 0)"
         schema = Schema(source)
 
         def attempt(chunks: Chunks[TableChunk]) -> T:
             learner = TrainingData(schema, chunks)
             if isinstance(text, str):
                 learner = with_frequency(learner, _parse_variable(text, schema), text)
-            return work(Observations(learner))
+            rows = Observations(learner, sample)
+            return work(replace(rows, sampling_weight=rows.variable(weight)) if weight else rows)
 
         with options_of("lf.glm", "weights="):
             return run_with_shared_passes(attempt, source)
+
+    @property
+    def weighted(self) -> "Observations":
+        """The same rows, each counted as often as its sampling weight says, if it has one."""
+        if self.sampling_weight is None:
+            return self
+        return Observations(replace(self.learner, frequency=self.sampling_weight), self.sample)
+
+    @property
+    def roles(self) -> set[str]:
+        """The columns that hold frequencies or a survey's design."""
+        frequency = self.learner.frequency
+        names = {raw.label for raw in raw_columns(frequency)} if frequency else set()
+        return names | set(columns_of(self.sample.design).values() if self.sample else ())
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""
@@ -146,9 +189,13 @@ class Observations:
 
     def counts(self, variable: Categories, groups: Categories | None) -> Integers:
         """Levels by groups. The last row and the last column are those of missing values."""
-        shape = _width(variable), _width(groups)
+        return self.totals(variable, groups).astype(np.int64)
+
+    def totals(self, variable: Categories, groups: Categories | None) -> Floats:
+        """The `counts`, which need not be whole if the rows are `weighted`."""
         pieces = self.learner.sample(variable.expression).pieces
-        return pieces.sum(partial(_counts, variable, groups)).reshape(shape).astype(np.int64)
+        totals = pieces.sum(partial(_counts, variable, groups))
+        return totals.reshape(_width(variable), _width(groups))
 
     def sizes(self, groups: Categories | None) -> Integers:
         """The observations in each group, and then those in none."""
@@ -161,6 +208,55 @@ class Observations:
         with deferrable:
             sample.check_finite()
         return sample.pieces.reduce(partial(_summarise_groups, groups), GroupSummary.merge)
+
+    def quartiles(self, expression: Expression, groups: Categories | None) -> Floats:
+        """The quartiles of all the rows, and then of each group.
+
+        They are R's default ones: type 7, or for a survey the least values that have such a share
+        of the weight at or below them.
+        """
+        pieces = self.learner.sample(expression).pieces
+        scale, shares = 1.0, np.array([0.25, 0.5, 0.75])
+        if self.sample:  # with so many copies of each row, type 7 has no gaps to interpolate
+            scale, shares = 1e15, shares - 1e-11
+        found = run_together(
+            partial(exact_quantiles, pieces.map(partial(_of_group, groups, code, scale)), shares)
+            for code in (None, *range(_width(groups) - 1))
+        )
+        return np.array([np.full(3, np.nan) if each is None else each for each in found])
+
+    def grouped(
+        self, variable: Expression | Categories, groups: Categories
+    ) -> Source[GroupedValues]:
+        """A variable's values, or its levels' codes, for work that takes passes of its own."""
+        expression = variable.expression if isinstance(variable, Categories) else variable
+        pieces = unshared_source(self.learner.sample(expression).pieces)
+        return pieces.map(partial(_grouped_values, variable, groups))
+
+
+def _of_group(
+    groups: Categories | None, code: int | None, scale: float, piece: ColumnChunk
+) -> tuple[Floats, Floats]:
+    values = as_numbers(piece.column)
+    kept = ~np.isnan(values) & (code is None or _codes(groups, piece) == code)
+    return values[kept], scale * _frequency(piece)[kept]
+
+
+def _grouped_values(
+    variable: Expression | Categories, groups: Categories, piece: ColumnChunk
+) -> GroupedValues:
+    if isinstance(variable, Categories):
+        codes = variable.codes(piece.table)
+        values = np.where(codes < len(variable.levels), codes, np.nan)
+    else:
+        values = as_numbers(piece.column)
+    codes = groups.codes(piece.table)
+    kept = np.flatnonzero(~np.isnan(values) & (codes < len(groups.levels)))
+    return GroupedValues(piece.table.take(kept), values[kept], codes[kept], _frequency(piece)[kept])
+
+
+def _frequency(piece: ColumnChunk) -> Floats:
+    return np.ones(piece.table.rows) if piece.frequency is None else piece.frequency
 
 
 def _few_values(piece: ColumnChunk) -> set[str | float]:
@@ -182,9 +278,8 @@ def _counts(variable: Categories, groups: Categories | None, piece: ColumnChunk)
 
 def _summarise_groups(groups: Categories | None, piece: ColumnChunk) -> GroupSummary:
     values = as_numbers(piece.column)
-    frequency = np.ones(len(values)) if piece.frequency is None else piece.frequency
     kept, width = ~np.isnan(values), _width(groups)
-    values, frequency, codes = values[kept], frequency[kept], _codes(groups, piece)[kept]
+    values, frequency, codes = values[kept], _frequency(piece)[kept], _codes(groups, piece)[kept]
 
     def totals(each: Floats | float) -> Floats:
         return np.bincount(codes, frequency * each, width).astype(np.float64)
@@ -192,10 +287,11 @@ def _summarise_groups(groups: Categories | None, piece: ColumnChunk) -> GroupSum
     n, low, high = totals(1.0), np.full(width, np.inf), np.full(width, -np.inf)
     np.minimum.at(low, codes, values)
     np.maximum.at(high, codes, values)
+    divisor = np.where(n > 0, n, 1)
     # Clipping makes a constant's mean that very constant, and so its spread exactly 0.
-    rough = np.where(n > 0, np.clip(totals(values) / np.maximum(n, 1), low, high), 0.0)
+    rough = np.where(n > 0, np.clip(totals(values) / divisor, low, high), 0.0)
     gaps = values - rough[codes]
-    shift = totals(gaps) / np.maximum(n, 1)  # what rounding cost the sum, as of timestamps
+    shift = totals(gaps) / divisor  # what rounding cost the sum, as of timestamps
     squares = np.maximum(totals(gaps**2) - n * shift**2, 0)
     return GroupSummary(ArrayMoments(n, rough + shift, squares), low, high)
 

@@ -26,7 +26,7 @@ class Comparison:
     """A test of groups. What a test does not have is NaN."""
 
     test: str
-    """The name of the test; or, if there is no p-value, the reason."""
+    """The name of the test; or, if there is no p-value, the reason. Empty if none was wanted."""
 
     statistic: float = nan
     df: float = nan
@@ -38,9 +38,9 @@ class Comparison:
     effect_size: float = nan
 
 
-_ONE_GROUP = Comparison("not tested, since there are fewer than two groups")
+ONE_GROUP = Comparison("not tested, since there are fewer than two groups")
 _NO_SPREAD = Comparison("not tested, since the values in a group do not vary")
-_ONE_VALUE = Comparison("not tested, since there is only one value")
+ONE_VALUE = Comparison("not tested, since there is only one value")
 
 
 def compare_means(moments: ArrayMoments, *, equal_variances: bool) -> Comparison:
@@ -48,16 +48,11 @@ def compare_means(moments: ArrayMoments, *, equal_variances: bool) -> Comparison
     n, mean, squares = np.array(moments)[:, moments.weight > 0]
     groups, df_within = len(n), float(n.sum() - len(n))
     if groups < 2:
-        return _ONE_GROUP
+        return ONE_GROUP
     if not squares.any():
         return _NO_SPREAD
     pooled = squares.sum() / df_within
-    between = n @ (mean - np.average(mean, weights=n)) ** 2
-    effect, size = (
-        ("Cohen's d", float(mean[0] - mean[1]) / sqrt(pooled))
-        if groups == 2
-        else ("eta squared", float(between / (between + squares.sum())))
-    )
+    effect, size = effect_of_means(moments)
     if not equal_variances and (n.min() < 2 or (groups > 2 and not squares.all())):
         return replace(_NO_SPREAD, effect=effect, effect_size=size)
     # Each mean's variance.
@@ -80,15 +75,36 @@ def compare_means(moments: ArrayMoments, *, equal_variances: bool) -> Comparison
     return Comparison(name, ratio, groups - 1, df_within, p, effect, size)
 
 
+def effect_of_means(moments: ArrayMoments) -> tuple[str | None, float]:
+    """Cohen's d for two groups, or eta squared for more; None if they cannot be compared."""
+    n, mean, squares = np.array(moments)[:, moments.weight > 0]
+    if len(n) < 2 or not squares.any():
+        return None, nan
+    if len(n) == 2:
+        return "Cohen's d", float(mean[0] - mean[1]) / sqrt(squares.sum() / (n.sum() - 2))
+    between = n @ (mean - np.average(mean, weights=n)) ** 2
+    return "eta squared", float(between / (between + squares.sum()))
+
+
+def effect_of_counts(counts: Integers | Floats) -> tuple[str | None, float]:
+    """Cramér's V; None if there are not two levels and two groups."""
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+    if min(counts.shape) < 2:
+        return None, nan
+    expected = expected_counts(counts)
+    statistic = ((counts - expected) ** 2 / expected).sum()
+    return "Cramér's V", sqrt(statistic / counts.sum() / (min(counts.shape) - 1))
+
+
 def compare_counts(counts: Integers, *, yates: bool) -> Comparison:
     """Pearson's chi-square test, or Fisher's if expected counts are small, with Cramér's V."""
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     rows, columns = counts.shape
     if min(rows, columns) < 2:
-        return _ONE_GROUP if columns < 2 else _ONE_VALUE
+        return ONE_GROUP if columns < 2 else ONE_VALUE
     expected = expected_counts(counts)
     gaps, df = np.abs(counts - expected), (rows - 1) * (columns - 1)
-    effect = "Cramér's V", sqrt((gaps**2 / expected).sum() / counts.sum() / (min(counts.shape) - 1))
+    effect = effect_of_counts(counts)
     if expected.min() < FEWEST_EXPECTED:
         p, draws = fisher_exact(counts)
         name = f"Fisher's test, from {draws:,} random tables" if draws else "Fisher's exact test"
@@ -100,7 +116,7 @@ def compare_counts(counts: Integers, *, yates: bool) -> Comparison:
     return Comparison(name, statistic, df, nan, float(special.chdtrc(df, statistic)), *effect)
 
 
-def expected_counts(counts: Integers) -> Floats:
+def expected_counts(counts: Integers | Floats) -> Floats:
     """The counts that the margins imply if rows and columns are independent."""
     return np.outer(counts.sum(axis=1).astype(float), counts.sum(axis=0)) / counts.sum()
 
@@ -222,7 +238,13 @@ def _cost(cells: Integers) -> Floats:
     return special.gammaln(cells + 1).sum(axis=-1)
 
 
-_SYMBOLS = {"Cohen's d": "d", "eta squared": "η²", "Cramér's V": "V"}
+_SYMBOLS = {
+    "Cohen's d": "d",
+    "eta squared": "η²",
+    "Cramér's V": "V",
+    "rank-biserial r": "r",
+    "epsilon squared": "ε²",
+}
 
 
 def count_with_share(count: float, share: float) -> str:
@@ -235,10 +257,11 @@ def count_with_share(count: float, share: float) -> str:
 
 
 def effect_size(comparison: Comparison) -> str:
-    """Format the effect size with its symbol, or as nothing."""
-    if comparison.effect is None:
+    """Format the effect size, with its symbol unless the column's heading names it."""
+    if comparison.effect is None or isnan(comparison.effect_size):
         return ""
-    return f"{_SYMBOLS[comparison.effect]} = {comparison.effect_size:z.2f}"
+    symbol = f"{_SYMBOLS[comparison.effect]} = " if comparison.effect in _SYMBOLS else ""
+    return f"{symbol}{comparison.effect_size:z.2f}".replace("inf", "∞")
 
 
 def result(comparison: Comparison) -> str:

@@ -18,6 +18,7 @@ from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
 from linkfit.inference.effects.variables import parse_variables
 from linkfit.present.exposure import Exposure
+from linkfit.inference.univariable import Univariable
 from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
@@ -28,8 +29,8 @@ _ENDS = ("estimate", "conf_low", "conf_high")
 
 
 def coefficients(
-    fit: Fits,
-    *more: Fit,
+    fit: Fits | Univariable | Sequence[Fit | Univariable] | Mapping[str, Fit | Univariable],
+    *more: Fit | Univariable,
     terms: str | Sequence[str] | None = None,
     exponentiate: bool | None = None,
     intercept: bool = False,
@@ -38,6 +39,8 @@ def coefficients(
     ax: Target = None,
 ) -> FigureOrAxes:
     """Plot the coefficients of one or more fits, with the intervals that ``tidy`` gives.
+
+    A result of `linkfit.univariable` is one series, as a fit is.
 
     Parameters
     ----------
@@ -56,10 +59,9 @@ def coefficients(
     'Odds ratio'
     """
     check_choice("exponentiate", exponentiate, [None, True, False])
-    fits = figure.name_fits([fit, *more] if more else fit)  # type: ignore[list-item]
-    shown = {
-        name: list(_select_coefficients(each, terms, intercept)) for name, each in fits.items()
-    }
+    series = _name_series([fit, *more] if more else fit)
+    fits = {name: _whole_model(each) for name, each in series.items()}
+    shown = {name: list(_select_series(each, terms, intercept)) for name, each in series.items()}
     _check_terms(list(fits.values()), terms)
     if not any(shown.values()):
         raise NotApplicableError(
@@ -76,7 +78,7 @@ def coefficients(
         exponentiate = None not in ratios
     entries, parts_of = [], {}
     for name, each in fits.items():
-        fit_labels, table = Labels.of(each, labels), each.tidy(False, level)  # type: ignore[attr-defined]
+        fit_labels, table = Labels.of(each, labels), series[name].tidy(False, level)
         table = exponentiate_table(table) if exponentiate else table
         for index, item in shown[name]:
             heading = fit_labels.group(item.predictor) or main_heading(each, fits.values())
@@ -301,6 +303,40 @@ def _check_terms(fits: Sequence[Fit], terms: str | Sequence[str] | None) -> None
     }
     for name in [terms] if isinstance(terms, str) else terms or ():
         check_choice("term", name, sorted(known))
+
+
+def _whole_model(result: Any) -> Any:
+    return result.adjusted if isinstance(result, Univariable) else result
+
+
+def _name_series(given: Any) -> dict[str, Any]:
+    """Name fits as `figure.name_fits` does, and univariable fits as unadjusted."""
+    if isinstance(given, Mapping):
+        names = figure.name_fits({name: _whole_model(each) for name, each in given.items()})
+        return dict(zip(names, given.values(), strict=True))
+    listed = list(given) if isinstance(given, list | tuple) and given else [given]
+    models = list(dict.fromkeys(figure.name_fits(list(map(_whole_model, listed))).values()))
+    if not any(isinstance(each, Univariable) for each in listed):
+        return figure.name_fits(listed)
+    own = {
+        model: f"{name}, " * (len(models) > 1) for name, model in figure.name_fits(models).items()
+    }
+    kinds = ("unadjusted" if isinstance(each, Univariable) else "adjusted" for each in listed)
+    return {
+        own[_whole_model(each)] + (kind if len(models) > 1 else capitalise(kind)): each
+        for each, kind in zip(listed, kinds, strict=True)
+    }
+
+
+def _select_series(
+    result: Fit | Univariable, terms: str | Sequence[str] | None, intercept: bool
+) -> Iterator[tuple[int, Coefficient]]:
+    """The coefficients to plot, each with its row in the result's ``tidy``."""
+    chosen = _select_coefficients(_whole_model(result), terms, intercept)
+    if isinstance(result, Fit):
+        return chosen
+    rows = {name: row for row, name in enumerate(result.coef.index)}
+    return ((rows[item.name], item) for _, item in chosen if item.name in rows)
 
 
 def _select_coefficients(

@@ -1,4 +1,4 @@
-"""Tables of results other than fits: DataFrames, contrasts, descriptions and counts."""
+"""Tables of results other than fits: DataFrames, contrasts and cross-tabulations."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,9 +12,7 @@ import pandas as pd
 from linkfit import formatting
 from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
-from linkfit.inference.describe import tests
 from linkfit.inference.describe.crosstab import Crosstab
-from linkfit.inference.describe.describe import ContinuousVariable, DescribedVariable, Description
 from linkfit.inference.describe.tests import Comparison
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.present.labels import capitalise, strip_factor_calls
@@ -117,27 +115,6 @@ def lay_out_contrasts(
     layout = lay_out_frame(frame, {"term": "Hypothesis", **labels}, digits)
     sentences = [block for block in result.blocks() if isinstance(block, str)]
     return replace(layout, notes=[*layout.notes, *sentences])
-
-
-def lay_out_description(result: Description, labels: Mapping[str, str]) -> TableLayout:
-    """Lay out descriptive statistics, as in a paper's "Table 1"."""
-    by = labels.get(result.by or "", result.by_label)
-    variables = tuple(replace(v, label=labels.get(v.name, v.label)) for v in result.variables)
-    groups = [_level_label(labels, result.by, group) for group in result.groups]
-    columns = [TableColumn("Characteristic", numeric=False), _two_number_column("Overall", "")]
-    columns += [_two_number_column(group, by) for group in groups]
-    columns += [TableColumn("p"), TableColumn("Effect size")] * bool(groups)
-    subsets = [slice(None), *(slice(place, place + 1) for place in range(len(groups)))]
-    sizes = [int(result.sizes[each].sum()) for each in subsets]
-    width = len(columns)
-    rows = [padded_row("N", *map(count_cell, sizes), width=width, role="measure")]
-    for variable in variables:
-        rows += _variable_rows(variable, subsets, labels, width)
-        if any(missing := [n - variable.present(c) for n, c in zip(sizes, subsets, strict=True)]):
-            rows.append(padded_row("Missing", *map(count_cell, missing), width=width, role="level"))
-    *_, notes = replace(result, variables=variables, by_label=by).blocks()
-    title = "Descriptive statistics" + f" by {by}" * bool(groups)
-    return TableLayout(title, columns, rows, [" ".join(str(notes).splitlines())] * bool(notes))
 
 
 def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout:
@@ -291,49 +268,6 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
         yield str(attrs["note"])
 
 
-def _variable_rows(
-    variable: DescribedVariable, subsets: Sequence[slice], labels: Mapping[str, str], width: int
-) -> Iterator[TableRow]:
-    """The rows that describe one variable, overall and in each group."""
-    (heading, *texts), *_ = variable.lines(subsets)
-    records = [list(variable.records(each)) for each in subsets]
-    cells = [TableCell()] * len(subsets)
-    if isinstance(variable, ContinuousVariable):
-        dated = variable.kind in ("date", "instant")
-        cells = [
-            _mean_cell(text, None if dated else record["mean"], record["sd"])
-            for text, (record,) in zip(texts, records, strict=True)
-        ]
-    yield padded_row(heading, *cells, *_test_cells(variable.test), width=width, role="entry")
-    for level in zip(*records, strict=True):
-        if "level" in level[0]:
-            name = _level_label(labels, variable.name, level[0]["level"])
-            cells = [count_cell(each["n"], each["proportion"]) for each in level]
-            yield padded_row(name, *cells, width=width, role="level")
-
-
-def _mean_cell(text: str, mean: float | None, sd: float) -> TableCell:
-    """Make a cell from the text of a mean and its SD. The mean of dates stays text."""
-    signed = formatting.MINUS + text[1:] if text.startswith("-") else text
-    centre, _, spread = signed.partition(" ")
-    parts = (
-        TableCell(centre, None if mean is None else float(mean)),
-        TableCell(spread.strip("()"), float(sd)),
-    )
-    return TableCell(f"{centre} {spread}".strip(), parts=parts)
-
-
-def _test_cells(test: Comparison | None) -> list[TableCell]:
-    """The cells of a group comparison's p-value and effect size."""
-    if test is None:
-        return []
-    effect = tests.effect_size(test).replace("-", formatting.MINUS)
-    return [
-        number_cell(test.p_value, formatting.p_value),
-        number_cell(test.effect_size, lambda _: effect),
-    ]
-
-
 def _describe_test(test: Comparison) -> str:
     """A sentence giving a test's statistic, p-value and effect size."""
     parts = []
@@ -344,11 +278,6 @@ def _describe_test(test: Comparison) -> str:
     if test.effect:
         parts.append(f"{test.effect} = {formatting.fixed(test.effect_size, 2)}")
     return capitalise(test.test) + f": {', '.join(parts)}" * bool(parts) + "."
-
-
-def _two_number_column(heading: str, spanner: str) -> TableColumn:
-    """A column of ``n (%)`` or ``mean (SD)``, which a spreadsheet splits in two."""
-    return TableColumn(heading, spanner, parts=(f"{heading}: n or mean", f"{heading}: % or SD"))
 
 
 def add_totals(table: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from linkfit.errors import OptionError, check_choice, listing, type_name
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
 from linkfit.inference.describe.crosstab import Crosstab
-from linkfit.inference.describe.describe import Description
+from linkfit.inference.describe.description import Description
 from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.classify import Classification
 from linkfit.inference.metrics.lift import Lift
@@ -27,6 +27,7 @@ from linkfit.keywords import checked_methods
 from linkfit.present.labels import check_labels
 from linkfit.present.tables import (
     classifications,
+    descriptions,
     frames,
     latex,
     models,
@@ -301,7 +302,7 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
     """Lay out any supported result other than a fit."""
     match result:
         case Description():
-            return frames.lay_out_description(result, labels)
+            return descriptions.lay_out_description(result, labels)
         case Crosstab():
             return frames.lay_out_crosstab(result, labels)
         case Classification():
