@@ -7,6 +7,7 @@ subtrees:
       - file: docs/guides/logistic
       - file: docs/guides/counts
       - file: docs/guides/risks-and-surveys
+      - file: docs/guides/trial
       - file: docs/guides/bayes
       - file: docs/large-data
       - file: docs/from-r

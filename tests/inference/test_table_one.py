@@ -121,6 +121,12 @@ def test_a_survey_ignores_the_order_of_rows_the_scale_of_weights_and_weights_of_
     assert not {"dnum", "pw"} & set(lf.describe(API, survey=design).table.variable)
 
 
+def test_weights_follow_from_the_sizes_of_strata():
+    design = lf.SurveyDesign(strata="stype", fpc="fpc")
+    found = lf.describe(API, "ell", "stype", survey=design).table
+    assert_allclose(found["mean"], R["survey"]["strata"]["stype"]["means"], rtol=1e-7)
+
+
 def test_equal_weights_give_the_usual_effect_sizes():
     options = {"columns": ["lwt", "age", "race"], "by": "low", "median": "age"}
     found = lf.describe(BIRTHS.assign(w=7), survey=lf.SurveyDesign(weights="w"), **options)

@@ -116,7 +116,9 @@ def test_stars_follow_the_p_values_and_have_a_key():
 
 def test_every_format_has_the_stacked_layout():
     linear = lf.lm("low ~ smoke", BIRTHS)
-    assert texts(lf.table(linear, layout="stacked", terms="smoke"))[""] == [f"({linear.se.smoke:.3f})"]
+    assert texts(lf.table(linear, layout="stacked", terms="smoke"))[""] == [
+        f"({linear.se.smoke:.3f})"
+    ]
     options = {"columns": ["std_error", "interval", "p_value"], "rows": {"a_b": ["x"]}}
     table = lf.table(PLAIN, layout="stacked", terms="smoke", stars=True, label="tab:a_1", **options)
     expected = ["2.89**", "(0.38)", "[1.39 to 6.20]", "p = .005", "x"]
@@ -147,6 +149,11 @@ def test_splines_and_factors_have_the_tests_of_r():
     assert texts(table)["2"][2] == ""
     assert "cannot be interpreted" not in notes(table)
     assert "cannot be interpreted" in notes(lf.table(curved(), basis=True))
+
+
+def test_a_spline_counts_only_the_coefficients_that_a_lasso_keeps():
+    fit = lf.lm("bwt ~ ns(age, 3)", BIRTHS, penalty=lf.ElasticNet(alpha=500, l1_ratio=1))
+    assert texts(lf.table(fit))["age (spline)"] == ["0 df"]
 
 
 def test_a_loaded_model_has_wald_tests_of_terms(tmp_path):

@@ -53,7 +53,6 @@ surveyed <- function(design, by) {
     mean_p = if (length(parts) == 3) svyttest(f("ell"), design)$p.value[[1]] else wald$p[[1]],
     quartiles = t(sapply(parts, function(d) unname(coef(svyquantile(~score, d, c(.25, .5, .75)))))),
     rank_p = svyranktest(f("score"), design)$p.value[[1]],
-    tied_rank_p = svyranktest(f("api00"), design)$p.value[[1]],
     shares = as.vector(sapply(parts, function(d) coef(svymean(~poor, d)))),
     poor = counts("poor"), rare = counts("rare"),
     smd = c(smd_means(means[-1], variances[-1]), smd_counts(svytable(reformulate(c("poor", by)), design)))

@@ -121,8 +121,9 @@ class Observations:
         source = open_data(data, attach=attached, expect=expected)
         sample = None if survey is None else SurveySample.of_table(survey, source)
         source, weight = (sample and sample.weighted(source)) or (source, None)
-        text = text if weight is None else f"as.numeric({weight} > 0)"
         schema = Schema(source)
+        if weight is not None:  # a row of weight 0 is no part of the sample
+            text = f"as.numeric({quote_name(weight) if weight in schema else weight} > 0)"
 
         def attempt(chunks: Chunks[TableChunk]) -> T:
             learner = TrainingData(schema, chunks)

@@ -39,7 +39,9 @@ def lay_out_description(result: Description, labels: Mapping[str, str]) -> Table
     rows = [padded_row("N", *sizes, width=len(columns), role="measure")]
     for variable in variables:
         rows += _variable_rows(result, variable, dict(labels), len(columns))
-    notes = ["IQR = interquartile range, as the two quartiles."] * medians + [*result.footnotes()]
+    notes = ["IQR = interquartile range (lower to upper quartile)."] * medians + [
+        *result.footnotes()
+    ]
     title = "Descriptive statistics" + f" by {by}" * bool(groups)
     return TableLayout(title, columns, rows, [" ".join(notes)] * bool(notes))
 

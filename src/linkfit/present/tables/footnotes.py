@@ -194,6 +194,8 @@ def _layout_notes(panel: Panel, options: FitTableOptions) -> Iterator[str]:
             yield "A 0/1 variable is counted where it is 1."
         if panel.model.fit.statistics.design_df is not None:
             yield "Counts are unweighted."
+        if panel.model.fit.family.models_rates and panel.model.fit.design.parts["mean"].has_offset:
+            yield "N counts observations, not their exposure."
 
 
 def _inference_notes(panel: Panel, shown: Sequence[str], *, starred: bool) -> Iterator[str]:

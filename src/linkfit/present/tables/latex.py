@@ -12,6 +12,14 @@ from linkfit.present.tables.layout import TableLayout
 MOST_FLOATING_ROWS = 40
 """A float cannot break across pages, so a longer table is a longtable."""
 
+_EMS = {
+    **dict.fromkeys(".,", 0.278),
+    **dict.fromkeys("()t", 0.389),
+    **dict.fromkeys(f"<>{MINUS}", 0.778),
+    " ": 0.333,
+    "%": 0.833,
+}
+
 
 def write_latex(table: TableLayout) -> str:
     r"""Write the table as LaTeX, to be included in a document."""
@@ -80,7 +88,7 @@ def _body(table: TableLayout) -> Iterator[str]:
 
 def _width_in_ems(text: str) -> float:
     """The width of a number in Computer Modern, in ems."""
-    return sum(0.278 if c in ".," else 0.778 if c in f"<>{MINUS}" else 0.5 for c in text)
+    return sum(_EMS.get(c, 0.5) for c in text)
 
 
 def _space(ems: float) -> str:

@@ -243,7 +243,8 @@ class _FitColumns:
             return {"estimate": TableCell("Ref.", float(row.entry.ratio))}
         if row.basis:
             p = row.test.p_value if row.test else nan
-            kept = ~row.source.fit.coefficients.aliased[list(row.entry.indices)]
+            estimates = row.source.tidy["estimate"].iloc[list(row.entry.indices)]
+            kept = estimates.notna() & (estimates != 0)  # neither aliased nor dropped by a lasso
             size = TableCell(f"{kept.sum()} df", aligned=False)
             return {"estimate": self._starred(size, p), "p_value": _p_cell(p)}
         value, low, high, std_error, p = (

@@ -1,5 +1,6 @@
 """One fit's share of a table: the rows that were chosen, with the tests and counts of terms."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from math import isnan, nan
 from linkfit.design.model_matrix import Term
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
+from linkfit.formula.expressions import Transform
 from linkfit.inference.describe.events import EventCount, count_events
 from linkfit.inference.testing.anova import whole_term_tests
 from linkfit.inference.testing.wald import TestResult
@@ -234,10 +236,17 @@ def _basis_label(row: PanelRow, kinds: Sequence[str | None]) -> KeyedLabel:
     assert row.formula_term
     term, labels = row.formula_term[1], row.source.labels
     expressions = row.source.fit.design.inputs.expressions
-    keys, words = [], []
+    keys: list[object] = []
+    words = []
     for name, kind in zip(term.factors, kinds, strict=True):
-        inner = expressions[name].operands[0] if kind else None  # type: ignore[union-attr]
-        keys.append((inner.label, kind) if inner else name)
-        plain = inner is None or name in labels.given
-        words.append(labels.variable(name) if plain else f"{labels.expression(inner)} ({kind})")  # type: ignore[arg-type]
+        call, word = expressions[name], labels.variable(name)
+        if kind and isinstance(call, Transform):
+            inner = labels.expression(call.operands[0])
+            has_unit = re.search(r" \([^()]*\)$", inner)
+            usual = f"{inner[:-1]}; {kind})" if has_unit else f"{inner} ({kind})"
+            keys.append((call.operands[0].label, kind))
+            word = labels.given.get(name, usual)
+        else:
+            keys.append(name)
+        words.append(word)
     return KeyedLabel(frozenset(keys), labels.given.get(term.label, CROSS.join(words)))
