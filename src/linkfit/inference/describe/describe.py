@@ -117,7 +117,9 @@ def describe(
             "its design. Repeat the rows."
         )
     listed = None if columns is None else _as_list(columns)
-    request = _Request(listed, by, _as_list(continuous), _choice(median), _choice(one_line))
+    request = _DescriptionOptions(
+        listed, by, _as_list(continuous), _choice(median), _choice(one_line)
+    )
     work = partial(_summarise_variables, request)
     found, source = Observations.run(
         work, data, frequency, None if listed is None else [*listed, by], survey
@@ -139,7 +141,7 @@ def describe(
     return replace(found, variables=tuple(variables), notes=tuple(notes))
 
 
-class _Request(NamedTuple):
+class _DescriptionOptions(NamedTuple):
     """What to describe. True stands for all the columns to which an option applies."""
 
     columns: Sequence[str] | None
@@ -149,7 +151,7 @@ class _Request(NamedTuple):
     one_line: Mapping[str, object] | bool
 
 
-class _GroupedRows(NamedTuple):
+class _DescribedRows(NamedTuple):
     """The rows, groups and variables that were summarised, for tests that read them again."""
 
     rows: Observations
@@ -161,7 +163,7 @@ class _GroupedRows(NamedTuple):
 class _Tester:
     """Chooses and makes each variable's test of the groups."""
 
-    source: _GroupedRows
+    source: _DescribedRows
     equal_variances: bool
     yates: bool
 
@@ -218,8 +220,8 @@ def _weights_by_group(groups: int, rows: GroupedValues) -> list[tuple[Floats, Fl
 
 
 def _summarise_variables(
-    request: _Request, rows: Observations
-) -> tuple[Description, _GroupedRows | None]:
+    request: _DescriptionOptions, rows: Observations
+) -> tuple[Description, _DescribedRows | None]:
     columns, by = request.columns, request.by
     groups = None if by is None else rows.categories(rows.variable(by))
     if groups and not groups.levels:
@@ -278,7 +280,7 @@ def _summarise_variables(
     label = rows.label(groups.expression) if groups else ""
     notes += ["Counts are unweighted, and all else is weighted."] * bool(rows.sampling_weight)
     found = Description(tuple(variables), name, label, levels, sizes, tuple(notes))
-    return found, _GroupedRows(rows, groups, chosen) if groups else None
+    return found, _DescribedRows(rows, groups, chosen) if groups else None
 
 
 def _choice(option: object) -> Mapping[str, object] | bool:
