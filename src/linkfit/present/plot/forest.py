@@ -17,8 +17,8 @@ from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
 from linkfit.inference.effects.variables import parse_variables
-from linkfit.present.exposure import Exposure
 from linkfit.inference.univariable import Univariable
+from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target

@@ -163,7 +163,7 @@ def table(
     statistics
         The rows under the estimates, in order: any of ``"nobs"``, ``"trials"``, ``"events"``,
         ``"r2"``, ``"adjusted_r2"``, ``"sigma"``, ``"aic"``, ``"bic"``, ``"loglik"``,
-        ``"deviance"``, ``"df_resid"``, and a fit's own, such as ``"theta"``. ``[]`` for none.
+        ``"deviance"``, ``"df_resid"``, and a fit's own, such as theta. ``[]`` for none.
     rows
         Further rows, each with a value for each fit, as in ``{"Controls": ["No", "Yes"]}``.
     footnotes
