@@ -22,7 +22,10 @@ def layouts(random):
         "three crossed": ([drawn(300), drawn(110), drawn(5)], [2, 1, 3]),
         "nested and crossed": ([pupil, pupil // 5, drawn(40), pupil // 50], [2, 1, 2, 2]),
         "a level for each row": ([np.arange(ROWS) % 700, drawn(30), drawn(20)], [1, 2, 1]),
-        "crossed within subjects": ([subject, 3 * subject + first, 2 * subject + second], [1, 1, 1]),
+        "crossed within subjects": (
+            [subject, 3 * subject + first, 2 * subject + second],
+            [1, 1, 1],
+        ),
     }
 
 
@@ -36,7 +39,13 @@ def build(name):
     blocks = pattern.cross(columns, weights)
     for g, k in enumerate(effects):
         blocks[g, g] += np.eye(k)[:, :, None]
-    z = np.hstack([np.eye(c.max() + 1)[c] * z[:, None] for c, zs in zip(codes, columns, strict=True) for z in zs])
+    z = np.hstack(
+        [
+            np.eye(c.max() + 1)[c] * z[:, None]
+            for c, zs in zip(codes, columns, strict=True)
+            for z in zs
+        ]
+    )
     return pattern, blocks, columns, z, z.T * weights @ z + np.eye(z.shape[1])
 
 
@@ -50,10 +59,14 @@ def test_it_agrees_with_dense_algebra(name):
     factor, random = BlockCholesky.of(pattern, blocks), np.random.default_rng(1)
     vectors = [random.normal(size=(k, 2, levels)) for k, levels in pattern.shapes]
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1], rel=1e-12)
-    np.testing.assert_allclose(flat(pattern.times(blocks, vectors)), matrix @ flat(vectors), atol=1e-9)
+    np.testing.assert_allclose(
+        flat(pattern.times(blocks, vectors)), matrix @ flat(vectors), atol=1e-9
+    )
     np.testing.assert_allclose(matrix @ flat(factor.solve(vectors)), flat(vectors), atol=1e-9)
     leverages = pattern.quadratic_forms(columns, factor.selected_inverse())
-    np.testing.assert_allclose(leverages, (z * np.linalg.solve(matrix, z.T).T).sum(axis=1), rtol=1e-8)
+    np.testing.assert_allclose(
+        leverages, (z * np.linalg.solve(matrix, z.T).T).sum(axis=1), rtol=1e-8
+    )
 
 
 @pytest.mark.parametrize("name", ["nested", "nested, with more effects outside"])
