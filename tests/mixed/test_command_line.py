@@ -26,6 +26,8 @@ def assert_same_fit(document, fit):
     random = document["random"]
     assert (document["method"], random["quadrature"]) == (fit.method, fit.random.nodes)
     assert random["groups"] == {each.name: each.size for each in fit.design.groupings}
+    shares = [random[name] for name in ("icc", "r2_marginal", "r2_conditional")]
+    assert_allclose(shares, [lf.icc(fit), lf.r2(fit), lf.r2(fit, "conditional")], 1e-5)
     for found, expected in [
         (document["coefficients"], fit.tidy()),
         (random["variance_components"], fit.variance_components()),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,8 @@ from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
 from linkfit.present.summary import summary_notes
+
+T = TypeVar("T")
 
 
 def fit(
@@ -199,8 +201,8 @@ def _table_or_reason(title: str, found: pd.DataFrame | None, reason: str | None)
     return lf.table(narrow, title=title)
 
 
-def _attempt(compute: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame | None, str | None]:
-    """Compute a table, or else give the reason that these models have none."""
+def _attempt(compute: Callable[[], T]) -> tuple[T | None, str | None]:
+    """Compute a result, or else give the reason that these models have none."""
     try:
         return compute(), None
     except NotApplicableError as refusal:
@@ -390,6 +392,9 @@ def _random_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
         "quadrature": model.random.nodes,
         "variance_components": components,
         "intervals": for_command(components.attrs["intervals"]),
+        "icc": _attempt(partial(lf.icc, model))[0],
+        "r2_marginal": _attempt(partial(lf.r2, model, "marginal"))[0],
+        "r2_conditional": _attempt(partial(lf.r2, model, "conditional"))[0],
     }
 
 

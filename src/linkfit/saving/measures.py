@@ -27,7 +27,7 @@ from linkfit.inference.smooths import smooths
 from linkfit.messages import restore_mentions
 from linkfit.result import Result
 from linkfit.saving.file import Json, absent, read_array, read_number, write_array, write_number
-from linkfit.saving.mixed import read_components
+from linkfit.saving.mixed import read_mixed_results
 from linkfit.saving.options import read_family
 
 _WARNINGS = {
@@ -151,7 +151,7 @@ def read_coefficients(content: Json, solution: Solution) -> Coefficients:
 def write_findings(fit: Result) -> Json:
     """The sections on R², the tests of smooths, notes and advice."""
     kind, codes = default_kind(fit), {category: code for code, category in _WARNINGS.items()}
-    kinds = [kind, "adjusted"] if fit.is_linear else [kind]
+    kinds = [kind, "conditional"] if fit.random else [kind, *["adjusted"] * fit.is_linear]
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
     return {
         "r_squared": [_write_r_squared(fit, each) for each in kinds],
@@ -190,7 +190,7 @@ def read_record(content: Json, text: str) -> SavedResults:
     if profile is not None:
         results["profile", SAVED_LEVEL] = read_array(profile, len(table), 2)
     if "random" in content:
-        results |= read_components(content)
+        results |= read_mixed_results(content["random"])
     if tests is not None:
         results["smooths"] = _read_table(tests)
     return SavedResults(results, text)

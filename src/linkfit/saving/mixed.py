@@ -10,7 +10,7 @@ from typing import Any
 
 from linkfit.arrays import Floats
 from linkfit.design.groups import Grouping
-from linkfit.errors import OptionError
+from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
@@ -18,8 +18,9 @@ from linkfit.fitting.mixed.fit import MixedStatistics, conditional_objective
 from linkfit.fitting.mixed.maximize import restore_maximum
 from linkfit.inference.coefficients import SAVED_LEVEL
 from linkfit.inference.mixed.components import variance_components
+from linkfit.inference.mixed.explained import VariancePartition, variance_partition
 from linkfit.saving.design import without_group_levels
-from linkfit.saving.file import Json, absent, no_groups_error, read_array, write_array
+from linkfit.saving.file import Json, absent, no_groups_error, read_array, write_array, write_number
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def write_random(fit: Fit) -> Json:
             ],
             "joint_root": write_array(fit.random.joint_root),
             "components": list(_write_components(fit)),
+            "partition": _write_partition(fit),
         },
         "groups": list(map(_write_levels, groups)),
     }
@@ -95,10 +97,24 @@ def _write_components(fit: Fit) -> Iterator[Json]:
             }
 
 
-def read_components(content: Json) -> dict[Hashable, Any]:
-    """The intervals of the variance components, under their keys in `Fit.cached`."""
-    found: dict[Hashable, Any] = {}
-    for each in content["random"]["components"]:
+def _write_partition(fit: Fit) -> Json:
+    try:
+        fixed, groups, residual = variance_partition(fit)
+    except NotApplicableError as refusal:
+        return {"refusal": str(refusal)}
+    return {"fixed": write_number(fixed), "between": write_array(groups), "residual": residual}
+
+
+def read_mixed_results(content: Json) -> dict[Hashable, Any]:
+    """The results in the section ``random`` that needed the rows, by their keys in `Fit.cached`."""
+    saved = content["partition"]
+    partition = saved.get("refusal") or VariancePartition(
+        float(saved["fixed"]),
+        tuple(read_array(saved["between"], len(content["covariances"])).tolist()),
+        float(saved["residual"]),
+    )
+    found: dict[Hashable, Any] = {"variance partition": partition}
+    for each in content["components"]:
         ends = [[row["conf_low"], row["conf_high"]] for row in each["table"]]
         found["components", SAVED_LEVEL, each["method"]] = (
             read_array(ends, -1, 2),
@@ -111,8 +127,8 @@ def without_groups(content: Json) -> Json:
     """Remove from a model's JSON all that concerns single groups."""
     if "random" not in content:
         raise OptionError(
-            "groups=False leaves out the levels of random "
-            "effects, and this model has none. Leave it out."
+            "groups=False leaves out the levels of random effects, and this model has none. "
+            "Leave it out."
         )
     return content | {"groups": None, "design": without_group_levels(content["design"])}
 

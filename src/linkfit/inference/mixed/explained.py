@@ -76,7 +76,10 @@ def explained_share(fit: Fit, *, conditional: bool) -> float:
 
 def variance_partition(fit: Fit) -> VariancePartition:
     """Divide the variance. Effects with a level for each row count as residual variance."""
-    return fit.cached("variance partition", partial(_partition, fit))
+    found: VariancePartition | str = fit.cached("variance partition", partial(_partition, fit))
+    if isinstance(found, str):  # a refusal that was saved
+        raise NotApplicableError(found)
+    return found
 
 
 def _partition(fit: Fit) -> VariancePartition:
