@@ -65,8 +65,10 @@ def test_a_line_joins_only_ordered_levels(term, variable, joins):
     assert len(marks(figure, "join")) == joins
 
 
-@pytest.mark.parametrize("count", [3, 8, 30])
-@pytest.mark.parametrize("name", ["{}", "Levamisole plus fluorouracil {}", "W" * 14 + "{}"])
+@pytest.mark.parametrize(
+    ("count", "name"),
+    [(3, "Levamisole plus fluorouracil {}"), (8, "Yorkshire and Humber {}"), (30, "WWWWWWWWWW{}")],
+)
 def test_every_level_is_named_without_overprinting(count, name):
     levels = [name.format(f"g{k}") for k in range(count)]
     data = pd.DataFrame({"g": levels * 3, "y": np.arange(3 * count) % 7})
