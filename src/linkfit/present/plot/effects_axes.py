@@ -85,7 +85,9 @@ def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
     dotted = [panel for panel in panels if panel.point_style.dots]
     y = np.concatenate([[], *(group.points.y for panel in dotted for group in panel.point_groups)])
     is_binary = any(panel.point_style.jittered for panel in dotted)
-    shown = np.append(known, y if is_binary else _points_to_show(y, np.asarray(known, float), width))
+    shown = np.append(
+        known, y if is_binary else _points_to_show(y, np.asarray(known, float), width)
+    )
     margin = 1.5 * max(np.ptp(shown), width)
     bands = np.clip([low, high], shown.min() - margin, shown.max() + margin)
     least, most = (extreme(np.append(shown, bands)) for extreme in (np.nanmin, np.nanmax))
