@@ -13,11 +13,9 @@ from linkfit.errors import DataError, LimitError, NotApplicableError, listing
 from linkfit.inference.effects.marginal import VariableEffects, effects_by_variable
 from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.exposure import Exposure
+from linkfit.present.interpret.changes import ComparedValues, NumericWording, PredictorChange
 from linkfit.present.interpret.settings import Setting
 from linkfit.present.interpret.wording import (
-    ComparedValues,
-    NumericWording,
-    PredictorChange,
     QuotedEstimate,
     ScaleWording,
     SentenceContext,

@@ -20,12 +20,14 @@ from linkfit.formula.values import arrays_of, column_of, recode
 from linkfit.inference.combinations import tidy_combinations
 from linkfit.inference.effects.population import make_table
 from linkfit.inference.effects.variables import VariableUsage
-from linkfit.present.interpret.settings import Setting
-from linkfit.present.interpret.wording import (
+from linkfit.present.interpret.changes import (
     ComparedValues,
     NumericWording,
     PredictorChange,
     PredictorWording,
+)
+from linkfit.present.interpret.settings import Setting
+from linkfit.present.interpret.wording import (
     QuotedEstimate,
     ScaleWording,
     SentenceContext,

@@ -22,8 +22,8 @@ from linkfit.inference.effects.variables import grid, parse_variables
 from linkfit.inference.prediction.predict import predictions
 from linkfit.inference.prediction.rows import has_invalid_mean
 from linkfit.io.sources import open_data
+from linkfit.present.interpret.changes import NumericWording
 from linkfit.present.interpret.wording import (
-    NumericWording,
     QuotedEstimate,
     SentenceContext,
     format_value,

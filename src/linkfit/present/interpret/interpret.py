@@ -18,6 +18,7 @@ from linkfit.inference.effects.variables import VariableUsage, parse_variables, 
 from linkfit.io.sources import open_data
 from linkfit.messages import Message, in_python
 from linkfit.present.interpret.averages import AverageSentences, describe_averages
+from linkfit.present.interpret.changes import enters_linearly
 from linkfit.present.interpret.contrasts import FormulaContrasts
 from linkfit.present.interpret.equation import (
     Equation,
@@ -26,7 +27,7 @@ from linkfit.present.interpret.equation import (
     write_worked_prediction,
 )
 from linkfit.present.interpret.sentences import CoefficientSentences
-from linkfit.present.interpret.wording import SentenceContext, enters_linearly
+from linkfit.present.interpret.wording import SentenceContext
 from linkfit.present.tables import models
 from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
 
