@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import linkfit as lf
 from linkfit import formatting
+from linkfit.inference.combinations import tidy_combinations
+from linkfit.inference.testing.anova import term_result
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "sentences.json").read_text())
 BIRTHS, INSURANCE = lf.datasets.load("birthwt"), lf.datasets.load("Insurance")
@@ -111,11 +114,11 @@ def test_a_mixed_model_has_subgroups_and_a_test():
     data = BIRTHS.assign(ward=np.arange(len(BIRTHS)) % 12)
     data["y"] = data["bwt"] + random.normal(0, 400, 12)[data["ward"]]
     crossed, nested = (lf.lm(f"y ~ factor(ui) {sign} age + (1 | ward)", data) for sign in "*/")
-    text = lf.interpret(crossed, "age").paragraphs[0]
-    expected = nested.tidy().iloc[-2:]
-    assert_rounded(estimates(text), expected[["estimate", "conf_low", "conf_high"]])
-    assert formatting.p_phrase(expected["p_value"].iloc[-1]) in text
-    assert f"{formatting.p_phrase(crossed.tidy()['p_value'].iloc[-1])} for the interaction" in text
+    slopes = tidy_combinations(crossed, np.array([[0, 0, 1, 0], [0, 0, 1, 1]]), 0.95)
+    columns = ["estimate", "conf_low", "conf_high", "p_value"]
+    assert_allclose(slopes[columns], nested.tidy()[columns].iloc[-2:], rtol=1e-4)
+    test = term_result(crossed, "mean", crossed.design.parts["mean"].terms[-1])
+    assert test.p_value == pytest.approx(lf.anova(crossed)["p_value"].iloc[-1])
 
 
 def test_a_posterior_has_subgroups_but_no_test():

@@ -161,14 +161,9 @@ def whole_term_tests(
 
 
 def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestResult:
-    """One term's type 2 test, as `anova` gives it, without the cost of testing the others.
-
-    A fit whose submodels cannot be fitted from its rows alone, such as a mixed model, gets Wald's.
-    """
-    fit.require("tests", "A test")
-    if fit.can("maximum"):
-        check_testable(fit)
-    wald = wald or not fit.can("maximum") or _needs_wald([fit], None)
+    """One term's type 2 test, as `anova` gives it, without the cost of testing the others."""
+    check_testable(fit)
+    wald = wald or _needs_wald([fit], None)
     tested, models = _FormulaTerm(part, term), _Submodels(fit, fit.solution)
     others = (_FormulaTerm(part, each) for each in fit.design.parts[part].terms)
     absent = frozenset(other for other in others if other.contains(tested))
