@@ -129,6 +129,9 @@ class Remedies:
     overdispersion: str = f"robust standard errors, with {mention('vcov', 'HC0')}"
     """Completes "Try ..."."""
 
+    overdispersion_in_groups: str = "a random effect for each row, as in (1 | row)"
+    """The same for a mixed model."""
+
     excess_zeros: str = f"{mention('family', 'hurdle_poisson')}"
     """Completes "Try ..."."""
 

@@ -128,6 +128,7 @@ class Poisson(QuasiPoisson):
     has_likelihood = True
     remedies = Remedies(
         overdispersion=f"{mention('family', 'negative_binomial')} or 'quasipoisson'",
+        overdispersion_in_groups=f"{mention('family', 'negative_binomial')}, or a random slope",
         excess_zeros=f"{mention('family', 'negative_binomial')}, as overdispersion brings zeros "
         "too, and then "
         "'zero_inflated_poisson' or 'hurdle_poisson'",

@@ -328,7 +328,10 @@ class ZeroInflatedPoisson(ZeroInflated):
 
     name, count = "zero_inflated_poisson", Poisson()
     limiting_families = ("poisson",)
-    remedies = Remedies(overdispersion=f"{mention('family', 'zero_inflated_negative_binomial')}")
+    remedies = Remedies(
+        overdispersion=f"{mention('family', 'zero_inflated_negative_binomial')}",
+        overdispersion_in_groups=f"{mention('family', 'zero_inflated_negative_binomial')}",
+    )
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated):
@@ -342,7 +345,10 @@ class HurdlePoisson(Hurdle):
     """A Poisson hurdle model, as ``pscl::hurdle`` but with the zero part's signs reversed."""
 
     name, count = "hurdle_poisson", Poisson()
-    remedies = Remedies(overdispersion=f"{mention('family', 'hurdle_negative_binomial')}")
+    remedies = Remedies(
+        overdispersion=f"{mention('family', 'hurdle_negative_binomial')}",
+        overdispersion_in_groups=f"{mention('family', 'hurdle_negative_binomial')}",
+    )
 
 
 class HurdleNegativeBinomial(Hurdle):

@@ -17,9 +17,18 @@ from linkfit.inference.diagnostics.distribution import (
     check_zeros,
     screen_overdispersion,
 )
-from linkfit.inference.diagnostics.finding import CheckResult
+from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
 from linkfit.inference.diagnostics.form import check_knots, check_linearity, check_proportional_odds
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, check_influence
+from linkfit.inference.diagnostics.mixed import (
+    check_curves,
+    check_group_count,
+    check_normal_effects,
+    check_outliers,
+    check_singularity,
+    check_uniformity,
+)
+from linkfit.inference.mixed.conditional import refit_given_effects, with_drawn_effects
 from linkfit.inference.posterior.checks import predictive_check
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.posterior.loo import Loo
@@ -33,6 +42,10 @@ _SUBJECTS = {
     "too_few_knots": "Number of knots",
     "influential_rows": "Influence",
     "too_few_events": "Number of events",
+    "wrong_distribution": "Distribution",
+    "non_normal_effects": "Normality of effects",
+    "singular_fit": "Variance components",
+    "too_few_groups": "Number of groups",
 }
 
 
@@ -77,6 +90,10 @@ def check(fit: Fit) -> Checks:
     departure is a problem only if it is both significant at 1% and large enough to matter. Nothing
     is refitted.
 
+    A mixed model is checked on residuals about a random draw of its effects, which is always the
+    same draw. It also has checks of their distribution, of outliers in place of influential rows,
+    and of the groups' number and normality. It is refitted with squares, to check linearity.
+
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
 
     Examples
@@ -99,6 +116,8 @@ def check(fit: Fit) -> Checks:
 
 
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
+    if fit.random:
+        return _mixed_findings(fit)
     approximation = QuadraticApproximation.of(fit)
     with fit.model.rows.numerical_context():
         return {
@@ -110,6 +129,32 @@ def _findings(fit: Fit) -> dict[str, CheckResult | None]:
             "proportional_odds": check_proportional_odds(approximation),
             "influential_rows": check_influence(approximation),
             "collinearity": check_collinearity(approximation),
+            "too_few_events": check_event_count(fit),
+            "too_few_rows": check_sample_size(fit),
+        }
+
+
+def _mixed_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """Check a mixed model. Given a draw of its effects, it is an ordinary fit with an offset."""
+    drawn = with_drawn_effects(fit)
+    given = refit_given_effects(drawn)
+    approximation = QuadraticApproximation.of(given)
+    with fit.model.rows.numerical_context():
+        dispersion = check_overdispersion(given)
+        ratio = dispersion.value if dispersion and dispersion.p_value < LEVEL else 1.0
+        return {
+            "overdispersion": dispersion,
+            "unequal_variance": check_constant_variance(given),
+            "excess_zeros": check_zeros(approximation),
+            "wrong_distribution": check_uniformity(drawn),
+            "outliers": check_outliers(drawn),
+            "non_linearity": check_curves(fit, max(ratio, 1.0)),
+            "too_few_knots": check_knots(approximation),
+            "proportional_odds": check_proportional_odds(approximation),
+            "non_normal_effects": check_normal_effects(drawn),
+            "singular_fit": check_singularity(fit),
+            "too_few_groups": check_group_count(fit),
+            "collinearity": check_collinearity(QuadraticApproximation(fit, fit.normal.root)),
             "too_few_events": check_event_count(fit),
             "too_few_rows": check_sample_size(fit),
         }
@@ -128,7 +173,7 @@ def advice(fit: Fit) -> list[str]:
 
 
 def _find_advice(fit: Fit) -> list[str]:
-    if not fit.can("maximum"):
+    if not fit.can("tests"):
         return []  # the remedies are options of a fit by likelihood
     findings = screen_overdispersion(fit), check_event_count(fit), check_sample_size(fit)
     return [each.message for each in findings if each and each.status == "problem"]

@@ -87,6 +87,8 @@ def screen_overdispersion(fit: Fit) -> CheckResult | None:
 
 def _overdispersion_message(fit: Fit, ratio: float, evidence: str) -> str:
     remedy = fit.family.remedies.overdispersion
+    if fit.random:  # which no quasi family can have
+        remedy = fit.family.remedies.overdispersion_in_groups
     remedy += ", without Firth's correction" * fit.estimator.reduces_bias
     return (
         f"The response is overdispersed: its variance is {number(ratio, 3)} times what the "
@@ -189,9 +191,10 @@ def check_constant_variance(fit: Fit) -> CheckResult | None:
         reason = explain_pass(p_value, f"{_LEAST_VARIANCE_RATIO} times")
         return CheckResult("ok", f"{found}. {reason}", ratio, p_value)
     family = ", or a family whose variance grows with its mean" * (more == "above")
+    robust = "a transformed response" if fit.random else "vcov='HC3'"
     message = (
         f"{found} ({p_clause(p_value)}), so standard errors and intervals may mislead. "
-        f"Try vcov='HC3'{family}."
+        f"Try {robust}{family}."
     )
     return CheckResult("problem", message, ratio, p_value)
 
@@ -282,7 +285,7 @@ def check_event_count(fit: Fit) -> CheckResult | None:
         return CheckResult(
             "ok", f"{found}, which meets the guideline of {_EVENTS_PER_SLOPE} per slope.", per_slope
         )
-    firth_applies = has_firth(family) and _is_unpenalised(fit) and not fit.errors
+    firth_applies = has_firth(family) and _is_unpenalised(fit) and not (fit.errors or fit.random)
     remedy = "method='firth'" if firth_applies else "more data"
     consequence = (
         "exaggerated and their standard errors unreliable" if _is_unpenalised(fit) else "imprecise"
@@ -322,11 +325,12 @@ def check_sample_size(fit: Fit) -> CheckResult | None:
         return None
     if not statistics.nobs < needed * (statistics.coefficients + 1):
         return None
+    remedy = "more data" if fit.random else "lf.bayes_glm, whose intervals allow for that"
     message = (
         f"{counted(statistics.nobs, 'observation')} for "
         f"{counted(round(statistics.coefficients), 'coefficient')} are too few to estimate "
         f"{subject} well, so p-values tend to be too small and intervals too narrow. Try fewer "
-        "terms, or lf.bayes_glm, whose intervals allow for that."
+        f"terms, or {remedy}."
     )
     return CheckResult("problem", message, statistics.nobs / max(statistics.coefficients, 1))
 

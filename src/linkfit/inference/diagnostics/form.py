@@ -33,7 +33,12 @@ _MIN_NEW_INFORMATION = (
 )
 
 
-class _SquaredTerm(NamedTuple):
+NO_SQUARES = CheckResult(
+    "skipped", "The model has no linear term to which a square could be added, or it fits exactly."
+)
+
+
+class SquaredTerm(NamedTuple):
     """A candidate square: of a numeric term or, if `term` is None, of the linear predictor."""
 
     predictor: int
@@ -44,33 +49,35 @@ class _SquaredTerm(NamedTuple):
 def check_linearity(approximation: QuadraticApproximation) -> CheckResult:
     """Score-test the square of each numeric term and linear predictor (Pregibon's link test)."""
     fit = approximation.fit
-    curves = list(_candidate_squares(fit))
-    skipped = CheckResult(
-        "skipped",
-        "The model has no linear term to which a square could be added, or it fits exactly.",
-    )
+    curves = list(candidate_squares(fit))
     if not curves or is_exact(fit):
-        return skipped
-    score_test = _ScoreTest.of(approximation, _Squares.of(fit, curves).matrices)
+        return NO_SQUARES
+    score_test = _ScoreTest.of(approximation, Squares.of(fit, curves).matrices)
     drops = score_test.deviance_drops
     if np.isnan(drops).all() or not (test := score_test.test([best := int(np.nanargmax(drops))])):
-        return skipped
+        return NO_SQUARES
     p_value = min(test.p_value * np.count_nonzero(drops >= 0), 1.0)  # Bonferroni
-    if p_value >= LEVEL or test.gain < _LEAST_GAIN:
-        return _report_pass("The best squared term", test.gain, p_value, _LEAST_GAIN)
-    prefix, term = fit.family.predictors[curves[best].predictor].name, curves[best].term
+    return judge_square(fit, curves[best], test.gain, p_value)
+
+
+def judge_square(fit: Fit, curve: SquaredTerm, gain: float, p_value: float) -> CheckResult:
+    """The finding on the best square, given the share of the deviance that it would remove."""
+    whole = "the unexplained variation" if fit.random else "the deviance"
+    if p_value >= LEVEL or gain < _LEAST_GAIN:
+        return _report_pass("The best squared term", gain, p_value, _LEAST_GAIN, whole)
+    prefix, term = fit.family.predictors[curve.predictor].name, curve.term
     if term is None:
         subject = f"The linear predictor{f' of {prefix!r}' if prefix else ''} bends"
         remedy = "another link, an interaction, or a transformed predictor"
     else:
         subject = f"The effect of {f'{prefix}~' if prefix else ''}{term.label} is curved"
-        smooth = f" s({term.label})," * _takes_smooth(fit, curves[best])
+        smooth = f" s({term.label})," * _takes_smooth(fit, curve)
         remedy = f"poly({term.label}, 2),{smooth} or a transformation"
     message = (
-        f"{subject} on the link scale: its square would remove about {test.gain:.1%} of the "
-        f"deviance ({p_clause(p_value)}). Try {remedy}."
+        f"{subject} on the link scale: its square would remove about {gain:.1%} of "
+        f"{whole} ({p_clause(p_value)}). Try {remedy}."
     )
-    return CheckResult("problem", message, test.gain, p_value)
+    return CheckResult("problem", message, gain, p_value)
 
 
 def check_proportional_odds(approximation: QuadraticApproximation) -> CheckResult | None:
@@ -86,9 +93,10 @@ def check_proportional_odds(approximation: QuadraticApproximation) -> CheckResul
     if test.p_value >= LEVEL or test.gain < _LEAST_GAIN:
         change = f"Separate slopes at each threshold (a score test on {test.df} degrees of freedom)"
         return _report_pass(change, test.gain, test.p_value, _LEAST_GAIN)
+    remedy = "more terms" if fit.random else "family='multinomial'"
     message = (
         f"The slopes differ from one threshold to another ({evidence}), so a single set "
-        "misdescribes them. Try another link, or family='multinomial'."
+        f"misdescribes them. Try another link, or {remedy}."
     )
     return CheckResult("problem", message, test.gain, test.p_value)
 
@@ -120,16 +128,16 @@ def check_knots(approximation: QuadraticApproximation) -> CheckResult | None:
     return CheckResult("problem", message, gain, p_value)
 
 
-def _report_pass(change: str, gain: float, p_value: float, least_gain: float) -> CheckResult:
+def _report_pass(
+    change: str, gain: float, p_value: float, least_gain: float, whole: str = "the deviance"
+) -> CheckResult:
     """The finding that a change to the model is not needed, with the reason."""
     share = f"{gain:.2%}" if gain >= 1e-4 else "under 0.01%"
     reason = explain_pass(p_value, f"{least_gain:.1%}")
-    return CheckResult(
-        "ok", f"{change} would remove {share} of the deviance. {reason}", gain, p_value
-    )
+    return CheckResult("ok", f"{change} would remove {share} of {whole}. {reason}", gain, p_value)
 
 
-def _takes_smooth(fit: Fit, curve: _SquaredTerm) -> bool:
+def _takes_smooth(fit: Fit, curve: SquaredTerm) -> bool:
     """Whether to suggest s(), which needs as many distinct values as its default knots."""
 
     def lowest(*values: Floats) -> Floats:
@@ -144,7 +152,8 @@ def _takes_smooth(fit: Fit, curve: _SquaredTerm) -> bool:
     )
 
 
-def _candidate_squares(fit: Fit) -> Iterator[_SquaredTerm]:
+def candidate_squares(fit: Fit) -> Iterator[SquaredTerm]:
+    """Each numeric term that has no curve already, and each linear predictor of several terms."""
     for index, predictor in enumerate(fit.family.predictors):
         if predictor.part is None:
             continue
@@ -156,39 +165,42 @@ def _candidate_squares(fit: Fit) -> Iterator[_SquaredTerm]:
             for term in main
             if len(term.columns) == uses[term.variables] == 1 and term.label not in part.factors
         ]
-        yield from (_SquaredTerm(index, predictor.part, term) for term in linear)
+        yield from (SquaredTerm(index, predictor.part, term) for term in linear)
         if len(part.terms) > (len(linear) == 1):
-            yield _SquaredTerm(index, predictor.part, None)
+            yield SquaredTerm(index, predictor.part, None)
 
 
-class _Squares(NamedTuple):
+class Squares(NamedTuple):
     """The columns of the squared terms, centred first so that a timestamp keeps its precision."""
 
     fit: Fit
-    curves: list[_SquaredTerm]
+    curves: list[SquaredTerm]
     centres: Floats
 
     @staticmethod
-    def of(fit: Fit, curves: list[_SquaredTerm]) -> "_Squares":
+    def of(fit: Fit, curves: list[SquaredTerm]) -> "Squares":
         def totals(rows: PredictionRows) -> Floats:
             copies = rows.batch.outcome.copies
             return np.array([copies @ values for values in _values(fit, curves, rows.batch)])
 
-        return _Squares(fit, curves, fit.fitted_rows().sum(totals) / fit.statistics.nobs)
+        return Squares(fit, curves, fit.fitted_rows().sum(totals) / fit.statistics.nobs)
+
+    def columns(self, batch: RowBatch) -> list[Floats]:
+        values = _values(self.fit, self.curves, batch)
+        return [(each - centre) ** 2 for each, centre in zip(values, self.centres, strict=True)]
 
     def matrices(self, batch: RowBatch) -> Mapping[int, Matrix]:
         columns: dict[int, list[NumericBlock]] = {}
-        every = zip(self.curves, _values(self.fit, self.curves, batch), self.centres, strict=True)
-        for curve, values, centre in every:
+        for curve, values in zip(self.curves, self.columns(batch), strict=True):
             own = columns.setdefault(curve.predictor, [])
-            own.append(NumericBlock(len(own), (values - centre) ** 2))
+            own.append(NumericBlock(len(own), values))
         kind = type(batch.matrices[0])
         return {
             k: kind(MatrixBlocks(len(batch), len(own), tuple(own))) for k, own in columns.items()
         }
 
 
-def _values(fit: Fit, curves: list[_SquaredTerm], batch: RowBatch) -> Iterator[Floats]:
+def _values(fit: Fit, curves: list[SquaredTerm], batch: RowBatch) -> Iterator[Floats]:
     predictors = batch.times(fit.parameters)
     raw = {
         (name, block.column): block.values

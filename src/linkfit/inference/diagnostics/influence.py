@@ -7,9 +7,9 @@ covariance ``V``. Without the row, those estimates fall by ``V @ adjusted_score`
 R.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from heapq import nlargest
 from math import inf, nan
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
+from linkfit.inference.mixed.influence import MixedDeletion
 from linkfit.inference.prediction.rows import OutputPath, RowWise, open_new_data
 
 _MEASURES = {
@@ -56,6 +57,9 @@ def influence(fit: Fit, *, out: OutputPath = None) -> Any:
     for a linear model. Under ``frequency`` the measures are those of one copy of the row. They
     are NaN for a row that the fit cannot do without, such as the only one of its level.
 
+    A mixed model must be linear. The ratios of its variances are held fixed, and ``cooks_d`` and
+    ``cov_ratio`` are for its coefficients.
+
     Parameters
     ----------
     out
@@ -77,10 +81,10 @@ def influence(fit: Fit, *, out: OutputPath = None) -> Any:
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
     check_fits("lf.influence", [fit])
-    data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
+    data, delete = open_new_data(fit, None, out), deletions(fit)
 
     def measures(rows: PredictionRows, _: TableChunk) -> list[Floats]:
-        deletion = Deletion.of(approximation, rows)
+        deletion = delete(rows)
         return [getattr(deletion, name) for name in _MEASURES.values()]
 
     return RowWise(fit, list(_MEASURES), measures).over(data, out)
@@ -103,12 +107,19 @@ def dfbetas(fit: Fit, *, out: OutputPath = None) -> Any:
     170     -0.158 -0.031  0.255
     """
     check_fits("lf.dfbetas", [fit])
-    data, approximation = open_new_data(fit, None, out), QuadraticApproximation.of(fit)
+    data, delete = open_new_data(fit, None, out), deletions(fit)
 
     def shifts(rows: PredictionRows, _: TableChunk) -> Floats:
-        return Deletion.of(approximation, rows).dfbetas()
+        return delete(rows).dfbetas()
 
     return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
+
+
+def deletions(fit: Fit) -> Callable[[PredictionRows], "Deletion | MixedDeletion"]:
+    """The function that gives the deletion diagnostics of a chunk of fitted rows."""
+    if fit.random:
+        return MixedDeletion.for_fit(fit)
+    return partial(Deletion.of, QuadraticApproximation.of(fit))
 
 
 class RowDerivatives(NamedTuple):

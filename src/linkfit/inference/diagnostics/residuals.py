@@ -14,11 +14,11 @@ from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, PredictionRows, precompute_statistics
 from linkfit.inference.diagnostics.influence import (
-    Deletion,
-    QuadraticApproximation,
+    deletions,
     deviance_residuals,
     is_censored,
 )
+from linkfit.inference.mixed.conditional import with_drawn_effects
 from linkfit.inference.prediction.distribution import (
     ResponseDistributions,
     make_generator,
@@ -44,7 +44,11 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: OutputPath =
         return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
             data, out
         )
-    compute = _quantile(fit, seed) if kind == "quantile" else _non_random(fit, kind)
+    if kind == "quantile":
+        start = _fixed_seed(seed)
+        compute, fit = _quantile(fit, start), with_drawn_effects(fit, start)
+    else:
+        compute = _non_random(fit, kind)
     found = RowWise(fit, [kind], lambda rows, table: [compute(rows, table)]).over(data, out)
     return found if out is not None else found[kind]
 
@@ -52,9 +56,9 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: OutputPath =
 def _non_random(fit: Fit, kind: str) -> Callable[[PredictionRows, TableChunk], Floats]:
     """Choose the function for any kind of residual but the randomised quantile ones."""
     if kind in ("standardized", "studentized"):
-        approximation = QuadraticApproximation.of(fit)
+        delete = deletions(fit)
         precompute_statistics(fit)
-        return lambda rows, _: getattr(Deletion.of(approximation, rows), kind)
+        return lambda rows, _: getattr(delete(rows), kind)
     if kind == "deviance":
         return lambda rows, _: deviance_residuals(rows)
     if fit.family.kind.is_categorical:
@@ -96,16 +100,19 @@ def _by_class(rows: PredictionRows, _: TableChunk) -> Floats:
     return family.class_shares(rows.batch.outcome) - family.class_probabilities(rows.eta())
 
 
-def _quantile(fit: Fit, seed: int | None) -> Callable[[PredictionRows, TableChunk], Floats]:
+def _fixed_seed(seed: int | None) -> int:
+    generator = make_generator(seed)
+    return seed if isinstance(seed, int) else int(generator.integers(2**63))
+
+
+def _quantile(fit: Fit, seed: int) -> Callable[[PredictionRows, TableChunk], Floats]:
     """Build the function for Dunn and Smyth's randomised quantile residuals."""
     if fit.family.kind.is_categorical and not fit.family.ordered:
         raise NotApplicableError(
             f"The classes of a {fit.family.name} model have no order, and so no quantiles. Use "
             "the response residuals, which have a column for each class."
         )
-    random = make_generator(seed)
-    start = seed if isinstance(seed, int) else int(random.integers(2**63))
-    return partial(_normal_scores, start, unit_dispersion(fit), weights_are_trials(fit))
+    return partial(_normal_scores, seed, unit_dispersion(fit), weights_are_trials(fit))
 
 
 def _normal_scores(

@@ -300,6 +300,12 @@ class _SpecifiedModel:
         model = _placeholder_model(
             formula, data, family, family.complete_formulas(formulas, zero=zero), levels
         )
+        if model.design.groupings:
+            raise OptionError(
+                "A formula with chosen coefficients cannot have random effects, whose variances "
+                "would be unknown. Simulate from a fitted mixed model, or draw each group's effect "
+                "into a column and give that as an offset."
+            )
         family, parts = model.family, model.design.parts
         plain = {
             name: ColumnBasis(part.width, tuple(range(part.width))) for name, part in parts.items()

@@ -71,7 +71,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     2  Hosmer-Lemeshow      6.891  8.0    0.548
     """
     check_fits("lf.goodness_of_fit", [fit])
-    if fit.can("deviance"):  # otherwise the table gives the reason for each test
+    if fit.can("deviance") and not fit.random:  # otherwise the table gives the reason for each test
         instead = "Use lf.predictive_check." if fit.can("posterior") else None
         fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)
@@ -92,6 +92,11 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
 def _why_no_test(fit: Fit) -> str | None:
     """The reason why none of the tests applies, or None."""
     family = fit.family
+    if fit.random:
+        return (
+            "The residuals of a mixed model are taken about each group's estimated effects, so "
+            "these statistics are not chi-square. Use lf.check, which simulates the effects."
+        )
     if family.estimates_dispersion:
         return (
             f"The {family.name} family estimates its dispersion from the residuals, so their size "

@@ -15,6 +15,7 @@ from linkfit.errors import NotApplicableError, check_choice, check_whole
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.mixed.conditional import with_drawn_effects
 from linkfit.present.labels import Labels, capitalise
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.diagnostics_data import (
@@ -35,6 +36,8 @@ _LABEL_OFFSETS = (-1, -0.6), (0.6, 1.3), (1, -0.6)
 _BAND_NOTE = f"Shaded: where {formatting.level(_LEVEL)} should lie if the model is right."
 
 _SAMPLING_NOTE = f"Points: a random sample of {MOST_POINTS:,}, and the most extreme."
+
+_DRAWN_NOTE = "Each group's effects are drawn at random, given its data."
 
 _PANELS = "residuals", "qq", "spread", "binned", "rootogram", "influence"
 
@@ -226,9 +229,18 @@ class _DiagnosticPanels:
         self.labels = Labels.of(fit, labels)
 
     @cached_property
+    def drawn(self) -> Fit:
+        """The fit whose rows are independent: for a mixed model, given a draw of its effects."""
+        return with_drawn_effects(self.fit)
+
+    @property
+    def _drawn_note(self) -> str:
+        return _DRAWN_NOTE * bool(self.fit.random)
+
+    @cached_property
     def scatter(self) -> RowResiduals:
         """The residuals of individual rows, which only some panels need."""
-        return RowResiduals(self.fit, self.against)
+        return RowResiduals(self.fit if self.fit.is_linear else self.drawn, self.against)
 
     def residuals(self) -> _DiagnosticPanel:
         """Residuals against the fitted values, with their running quartiles."""
@@ -262,7 +274,7 @@ class _DiagnosticPanels:
 
     def binned(self, bins: int | None = None) -> _DiagnosticPanel:
         """Mean residuals in bins, with the range expected if the model is right."""
-        tables, critical = bin_residuals(self.fit, self.against, bins), critical_value(_LEVEL)
+        tables, critical = bin_residuals(self.drawn, self.against, bins), critical_value(_LEVEL)
         if all(table.empty for table in tables):
             raise NotApplicableError(
                 "The fit leaves no residual variation, so there is none to plot."
@@ -301,6 +313,7 @@ class _DiagnosticPanels:
             )
 
         sentences = [_BAND_NOTE, *(note for table in tables for note in table.attrs["pooling"])]
+        sentences.append(self._drawn_note)
         return _DiagnosticPanel(
             "Binned residuals", draw_mean if len(tables) == 1 else draw_classes, sentences
         )
@@ -342,7 +355,7 @@ class _DiagnosticPanels:
 
     def rootogram(self, up_to: int | None = None) -> _DiagnosticPanel:
         """Observed frequencies, hung from the expected ones on a square-root scale."""
-        low, high, observed, expected = count_frequencies(self.fit, up_to).to_numpy().T
+        low, high, observed, expected = count_frequencies(self.drawn, up_to).to_numpy().T
         x, tops = np.arange(len(low)), np.sqrt(expected)
         joined = slice(int((high > low)[:-1].any()), -1)  # the bins of one width
 
@@ -359,7 +372,7 @@ class _DiagnosticPanels:
             "Bars hang from the expected frequencies; one that ends below 0 is a count that "
             "the model predicts too rarely."
         )
-        return _DiagnosticPanel("Rootogram", draw, [hung])
+        return _DiagnosticPanel("Rootogram", draw, [hung, self._drawn_note])
 
     @property
     def _residual_label(self) -> str:
@@ -395,7 +408,11 @@ class _DiagnosticPanels:
             self._label_axes(axes, label)
 
         guidance = "Blue lines: running quartiles, which should be flat."
-        return _DiagnosticPanel(title, draw, [guidance, _SAMPLING_NOTE * (0 < len(shown) < len(x))])
+        notes = (
+            _SAMPLING_NOTE * (0 < len(shown) < len(x)),
+            self._drawn_note * (not self.fit.is_linear),
+        )
+        return _DiagnosticPanel(title, draw, [guidance, *notes])
 
 
 def _draw_cooks_histogram(axes: Axes, cook: Floats) -> None:
