@@ -359,7 +359,7 @@ def _sampled_product(
 def _entries(matrix: Any, rows: Integers, columns: Integers) -> Floats:
     """Some entries of a matrix that may be sparse."""
     rows, columns = np.broadcast_arrays(rows, columns)
-    return np.asarray(matrix[rows.ravel(), columns.ravel()]).reshape(rows.shape)
+    return np.asarray(matrix[rows.flatten(), columns.flatten()]).reshape(rows.shape)
 
 
 @dataclass(frozen=True)
@@ -403,7 +403,8 @@ class _SchurComplement:
         """Invert each set of effects by itself, from the matrix's lower triangle."""
         entries, log_determinant = [], 0.0
         for sets in components:
-            rows, columns = np.broadcast_arrays(sets[:, :, None], sets[:, None])
+            rows = sets[:, :, None].repeat(sets.shape[1], axis=2)
+            columns = rows.swapaxes(1, 2)
             try:
                 lower = np.linalg.cholesky(_entries(matrix, rows, columns))
             except np.linalg.LinAlgError:

@@ -172,7 +172,8 @@ class LaplaceLikelihood(MarginalLikelihood):
         for predictor, indices in zip(
             self.objective.family.predictors, self.parts[0].batch.layout.slices, strict=True
         ):
-            coefficients[indices] = 2.0 if predictor.part is None else coefficients[indices]
+            if predictor.part != "mean":  # a long step could land where its likelihood is flat
+                coefficients[indices] = 2 * scale.rows**0.5 / scale.norms[indices]
         dispersion = [2.0] * self.objective.family.estimates_dispersion
         return np.concatenate([coefficients, dispersion, self._covariance_reach(point)])
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.engine.block_cholesky import Blocks
-from linkfit.engine.linalg import factorise
 from linkfit.engine.objective import Evaluation
 from linkfit.engine.optimize import Optimum, Status
 from linkfit.errors import ConvergenceError, DataError, listing
@@ -255,10 +254,13 @@ def _maximise_laplace(
         if nodes != 1:
             found = _by_quadrature(found, nodes)
         if not (limit := _find_limit(found, start)):
-            break
+            found = confirm(found)
+            curved = replace(found, information=found.observed_information(least=1e-10))
+            if not (found.undetermined.any() and (limit := _find_limit(curved, start))):
+                return found, start
         start = replace(start, separation=limit)
         likelihood, point = _in_limit(likelihood, limit, found.point)
-    return confirm(found), start
+    raise NoMaximumError(found)
 
 
 def _by_quadrature(found: MixedMaximum, nodes: int | None) -> MixedMaximum:
@@ -380,34 +382,32 @@ def _small_axes(found: MixedMaximum) -> list[tuple[float, int, Floats]]:
 
 
 def _to_boundary(found: MixedMaximum) -> MixedMaximum:
-    """Set to 0 the variances that only rounding keeps from it, and refuse a flat likelihood."""
+    """Set to 0 the variances that only rounding keeps from it, and refuse a flat likelihood.
+
+    A singular factor may be rotated freely, so there only the other parameters must be determined.
+    """
     likelihood, best, structure = found.likelihood, found.evaluation, found.likelihood.structure
-    factors = structure.factors(found.point)
+    factors, others = structure.factors(found.point), found.point[: -structure.size]
+    sizes = [np.abs(each).max() for each in factors]
     for _, g, share in _small_axes(found):
-        fewer = [each - share * (h == g) for h, each in enumerate(factors)]
-        own = structure.coordinates(
-            [
-                _rounded(each, factor)
-                for each, factor in zip(fewer, structure.factors(found.point), strict=True)
-            ]
-        )
-        trial = likelihood.at(np.append(found.point[: -len(own)], own), best)
+        fewer = [each - share if h == g else each for h, each in enumerate(factors)]
+        own = structure.coordinates(list(map(_rounded, fewer, sizes)))
+        trial = likelihood.at(np.append(others, own), best)
         if trial and trial.value > found.value - 1e-8 - 1e-13 * abs(found.value):
             factors, best = fewer, trial
-    if best is not found.evaluation:
-        information = factorise(likelihood.scoring_information(best)).matrix()
-        return replace(found, evaluation=best, information=information)
-    if (
-        likelihood.rows <= _MANY_ROWS or not isinstance(likelihood, LinearLikelihood)
-    ) and found.is_flat:
+    if is_singular := best is not found.evaluation:
+        found = replace(found, evaluation=best, information=likelihood.scoring_information(best))
+    if isinstance(likelihood, LinearLikelihood) and likelihood.rows > _MANY_ROWS:
+        return found  # its curvature costs as much as the fit, and waits until a test needs it
+    if found.undetermined[: len(others) if is_singular else None].any():
         raise NoMaximumError(found)
     return found
 
 
-def _rounded(factor: Floats, original: Floats) -> Floats:
+def _rounded(factor: Floats, size: float) -> Floats:
     """Make a factor triangular again, with exact zeros for what is left of a removed axis."""
-    lower = lower_triangular(np.where(np.abs(factor) > 1e-13 * np.abs(original).max(), factor, 0))
-    return np.where(np.abs(lower) > 1e-13 * np.abs(original).max(), lower, 0)
+    lower = lower_triangular(np.where(np.abs(factor) > 1e-13 * size, factor, 0))
+    return np.where(np.abs(lower) > 1e-13 * size, lower, 0)
 
 
 def _convergence_error(model: Model, reached: MixedMaximum | None) -> ConvergenceError:

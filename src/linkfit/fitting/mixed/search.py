@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.engine.linalg import factorise
 from linkfit.fitting.mixed.likelihood import MarginalEvaluation, MarginalLikelihood
@@ -81,16 +81,17 @@ class MixedMaximum:
         return directions[:, values > _FLAT] / np.sqrt(values[values > _FLAT])
 
     @property
-    def is_flat(self) -> bool:
-        """Whether the likelihood does not determine some combination of the parameters."""
-        return bool(self.curvature[1].min(initial=1) <= _FLAT)
-
-    def observed_information(self) -> Floats:
-        """Minus the Hessian in the free directions, made positive definite."""
+    def undetermined(self) -> Booleans:
+        """Which parameters move along a direction in which the likelihood is flat."""
         directions, values = self.curvature
-        duals = _definite(self.information) @ directions
-        change = np.abs(values).clip(0.01) - 1
-        return np.asarray(_definite(self.information) + duals * change @ duals.T)
+        squares = directions**2
+        return np.asarray(squares[:, values <= _FLAT].sum(axis=1) > 0.01 * squares.sum(axis=1))
+
+    def observed_information(self, least: float = 0.01) -> Floats:
+        """Minus the Hessian in the free directions, and at least this share of `information`."""
+        (directions, values), expected = self.curvature, _definite(self.information)
+        duals = expected @ directions
+        return np.asarray(expected + duals * (np.abs(values).clip(least) - 1) @ duals.T)
 
 
 def ascend(
@@ -119,7 +120,7 @@ def ascend(
             information = _definite(likelihood.scoring_information(trial))
         else:
             step, change = trial.point - current.point, current.gradient - trial.gradient
-            information = _bfgs_update(information, step, change)
+            information = _definite(_bfgs_update(information, step, change))
         current = trial
     return MixedMaximum(likelihood, current, information, iteration)
 
@@ -149,6 +150,8 @@ def _tolerance(likelihood: MarginalLikelihood) -> float:
 
 
 def _definite(information: Floats) -> Floats:
+    if not np.isfinite(information).all():
+        raise NoMaximumError
     return factorise(information).matrix()
 
 
