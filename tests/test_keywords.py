@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import linkfit as lf
 from linkfit.api import glm
@@ -77,3 +79,38 @@ def test_siblings_take_by(m):
     )
     with pytest.raises(lf.OptionError, match="only one"):
         lf.ratios(crossed, "age", BIRTHS[:1], "smoke")
+
+
+def texts(figure):
+    return " ".join(text.get_text() for text in figure.findobj(Text))
+
+
+def test_plots_of_every_variable_take_the_options_of_one(m):
+    figure = lf.plot.effects(m, by="smoke", ax=Figure())
+    alone = lf.plot.effect(m, "age", by="smoke", ax=Figure())
+    curves = [
+        [line.get_ydata().tolist() for line in each.axes[0].lines] for each in (figure, alone)
+    ]
+    assert len(figure.axes) == 1 and curves[0] == curves[1]
+    ratios = lf.plot.marginal_effects(m, comparison="ratio", weighted=False, ax=Figure())
+    estimate = lf.marginal_effects(m, "smoke", comparison="ratio").estimate[0]
+    assert all(each in texts(ratios) for each in (f"{estimate:.2f} (", "1 vs. 0", "age, per unit"))
+    assert ratios.axes[0].get_xscale() == "log"
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if ".plot." in name])
+def test_every_plot_of_several_fits_takes_names(m, name):
+    parameters = inspect.signature(plot := FUNCTIONS[name]).parameters
+    first = str(next(iter(parameters.values())).annotation)
+    assert ("Sequence[linkfit.fitting.fit.Fit]" in first) == ("names" in parameters)
+    if "names" in parameters:
+        model = (
+            m.update("ptl ~ age", family="poisson") if "rootogram" in name else m.update("~ age")
+        )
+        assert "Second" in texts(plot([model, model], names=["First", "Second"], ax=Figure()))
+
+
+def test_anova_takes_names(m):
+    assert lf.anova(m.update("~ 1"), m, names=["a", "b"]).model.tolist() == ["a", "b"]
+    with pytest.raises(lf.OptionError, match="2 names"):
+        lf.anova(m, m, names=["a", "a"])

@@ -148,7 +148,7 @@ def compare(
         models, on_rows = fit_to_common_rows(modelling, choices, data)
         names = [f"Model {place}" for place in range(1, len(models) + 1)]
         criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
-        tests, no_tests = _attempt(lambda: lf.anova(*models).assign(model=names))
+        tests, no_tests = _attempt(lambda: lf.anova(*models, names=names))
         legend = [f"{name}: {model.formula}" for name, model in zip(names, models, strict=True)]
         side_by_side = partial(
             tabling.make, tabling.results(models), names=names, level=level, notes=legend

@@ -312,7 +312,7 @@ def _estimate(fit: Fit, treatment: _Treatment, factor: str | None, level: float)
 
 def _test_interaction(fit: Fit, treatment: str, factor: str) -> tuple[str, float]:
     """The kind of test, and its p-value. A posterior has none."""
-    if not fit.can("maximum"):
+    if not fit.can("tests"):
         return "", nan
     terms = fit.design.parts["mean"].terms
     label = next(term.label for term in terms if set(term.factors) == {treatment, factor})

@@ -21,6 +21,7 @@ from linkfit.errors import (
     NotApplicableError,
     OptionError,
     check_choice,
+    check_names,
 )
 from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
@@ -53,7 +54,11 @@ _MAX_CANCELLATION = 1e6  # above this cancellation, columns are too collinear to
 
 
 def anova(
-    fit: Fit, *others: Fit, type: int | str | None = None, test: str | None = None
+    fit: Fit,
+    *others: Fit,
+    type: int | str | None = None,
+    test: str | None = None,
+    names: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Test each term of one model, or each of several nested models against the one before.
 
@@ -69,6 +74,8 @@ def anova(
         ``"lr"`` for likelihood ratios, which are F tests if the dispersion is estimated, or
         ``"wald"``. The default is ``"wald"`` with robust or survey standard errors, with smooths,
         and for the terms of a linear mixed model; and otherwise ``"lr"``.
+    names
+        What to call several models, as for `compare`.
 
     Returns
     -------
@@ -103,6 +110,12 @@ def anova(
         each.require("tests", "An analysis of deviance")
     check_choice("type", type, list(_TYPES))
     check_choice("test", test, ["lr", "wald", None])
+    if names is not None:
+        if not others:
+            raise OptionError("names is for several models. Label terms with lf.table's labels=.")
+        headings, table = check_names(names, len(fits)), anova(*fits, type=type, test=test)
+        table["model"] = headings
+        return table
     if others and type is not None:
         raise OptionError("type is for the terms of one model. Leave it out to compare models.")
     if any(each.model.has_smooths for each in fits) and (others or _TYPES[type] == 1):

@@ -46,6 +46,7 @@ def roc(
     outcome: object = None,
     interval: bool | None = None,
     level: float = 0.95,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -70,6 +71,7 @@ def roc(
     'Sensitivity'
     """
     check_choice("interval", interval, [None, True, False])
+    fit = figure.with_names(fit, names)
     options: dict[str, Any] = {"newdata": newdata, "level": level}
     given = next(iter(fit.curves.values())) if isinstance(fit, RocComparison) else fit
     results, test = _compute_results(given, Roc, compute_roc, labels, outcome, **options), ""
@@ -81,22 +83,22 @@ def roc(
     if marked.dtype.kind not in "fi" or not ((marked >= 0) & (marked <= 1)).all():
         raise OptionError(f"cuts must be probabilities, such as [0.3, 0.5], not {cuts!r}.")
     grid = PanelGrid.open(ax, size=_SQUARE_SIZE)
-    axes, colours, names = grid.axes[0], style.colours(len(results)), []
+    axes, colours, entries = grid.axes[0], style.colours(len(results)), []
     for index, (name, result) in enumerate(results.items()):
         x, y = _thin_curve(result)
         style.draw_line(axes, x, y, colours[index], index)
         if single:
             style.draw_band(axes, x, 0, y, alpha=0.07, gid="area")
         _draw_cut_points(axes, result, marked, colours[index], best=best)
-        names.append(
+        entries.append(
             f"{name}: " * (not single)
             + _format_auc(result, result.is_new if interval is None else interval)
         )
     _set_square_axes(axes, 1.0)
     style.label_axes(axes, f"1 {formatting.MINUS} specificity", "Sensitivity")
-    _place_legend(axes, Legend.of(names, colours, lines=True), "lower right")
+    _place_legend(axes, Legend.of(entries, colours, lines=True), "lower right")
     filled = "; the filled one is best by Youden's index" * best
-    intervals = any(name.endswith(")") for name in names)
+    intervals = any(name.endswith(")") for name in entries)
     return grid.close(
         _describe_event(results),
         f"Points: probability thresholds{filled}." * (best or len(marked) > 0),
@@ -113,6 +115,7 @@ def calibration(
     newdata: object = None,
     outcome: object = None,
     level: float = 0.95,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -127,10 +130,11 @@ def calibration(
     >>> lf.plot.calibration(m, bins=5).axes[0].get_xlabel()
     'Predicted probability'
     """
+    fit = figure.with_names(fit, names)
     options = {"newdata": newdata, "level": level, "bins": bins}
     results = _compute_results(fit, Calibration, compute_calibration, labels, outcome, **options)
     grid = PanelGrid.open(ax, size=_SQUARE_SIZE)
-    axes, colours, names, top = grid.axes[0], style.colours(len(results)), [], 0.0
+    axes, colours, entries, top = grid.axes[0], style.colours(len(results)), [], 0.0
     for index, (name, result) in enumerate(results.items()):
         columns = ["predicted", "observed", "conf_low", "conf_high"]
         x, y, low, high = values = result.table[columns].to_numpy(float).T
@@ -138,11 +142,11 @@ def calibration(
         style.draw_estimates(axes, x, y, colours[index], index, linestyle="-", linewidth=0.9)
         scores = f"Brier score {formatting.estimate(result.brier, 3)}"
         slope = f", slope {formatting.estimate(result.slope)}" * result.is_new
-        names.append(f"{name}: {scores}" if len(results) > 1 else scores + slope)
+        entries.append(f"{name}: {scores}" if len(results) > 1 else scores + slope)
         top = max(top, np.nanmax(values))
     _set_square_axes(axes, 1.0 if top > 0.6 else 1.15 * top or 1.0)
     style.label_axes(axes, "Predicted probability", "Observed share")
-    _place_legend(axes, Legend.of(names, colours, lines=False), "upper left")
+    _place_legend(axes, Legend.of(entries, colours, lines=False), "upper left")
     intervals = f"Lines: Wilson's {formatting.level(result.level)} intervals." * bool(
         np.isfinite(low).any()
     )

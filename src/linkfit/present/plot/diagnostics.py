@@ -168,6 +168,7 @@ def rootogram(
     *more: Fit,
     up_to: int | None = None,
     columns: int | None = None,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -186,7 +187,7 @@ def rootogram(
     >>> [panel.get_title("left") for panel in lf.plot.rootogram(fits).axes]
     ['Poisson', 'negative binomial']
     """
-    fits = figure.name_fits([fit, *more] if more else fit)  # type: ignore[list-item]
+    fits = figure.name_fits(figure.with_names([fit, *more] if more else fit, names))
     panels = [
         _DiagnosticPanels(each, labels).rootogram(up_to)._replace(title=name)
         for name, each in fits.items()

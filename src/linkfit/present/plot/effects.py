@@ -47,6 +47,7 @@ def effect(
     residuals: bool = False,
     tangent: object = None,
     columns: int | None = None,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -89,7 +90,7 @@ def effect(
     options = EffectOptions(
         scale, interval, level, weights, points, rug, panels, residuals, tangent
     )
-    held_fits, fit_labels = _hold_variables(fit, at, labels)
+    held_fits, fit_labels = _hold_variables(figure.with_names(fit, names), at, labels)
     layout = EffectLayout.of(
         held_fits, _choose_variable(fit_labels, variable), by, options, fit_labels
     )
@@ -111,6 +112,7 @@ def effect(
 def effects(
     fit: Fits,
     variables: str | Sequence[str] | Mapping[str, Any] | None = None,
+    by: str | Mapping[str, Any] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
     scale: str = "response",
@@ -120,10 +122,13 @@ def effects(
     points: bool | str = True,
     rug: bool = False,
     columns: int | None = None,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
     """Draw an `effect` plot of each variable, on a shared y axis; by default, of the first 16.
+
+    The variable ``by`` has a curve for each of its values in every panel, and no panel of its own.
 
     Examples
     --------
@@ -133,10 +138,13 @@ def effects(
     ['lwt', 'smoke', 'race']
     """
     options = EffectOptions(scale, interval, level, weights, points, rug)
-    held_fits, fit_labels = _hold_variables(fit, at, labels)
+    held_fits, fit_labels = _hold_variables(figure.with_names(fit, names), at, labels)
     all_names = list(
         dict.fromkeys(n for each in held_fits.values() for n in term_variables(each.fit.design))
     )
+    groups = [] if by is None else list(parse_variables(fit_labels.fit.design, by))
+    _refuse_held(at, groups)
+    all_names = [name for name in all_names if name not in groups]
     wanted = (
         dict.fromkeys(all_names[:_DEFAULT_PANELS])
         if variables is None
@@ -146,9 +154,9 @@ def effects(
         raise NotApplicableError(
             "The model has no variables to show, so there are no effects to plot."
         )
-    held_fits = _as_rates(held_fits, [*wanted, *(at or ())], options)
+    held_fits = _as_rates(held_fits, [*wanted, *groups, *(at or ())], options)
     layouts = [
-        EffectLayout.of(held_fits, {name: values}, None, options, fit_labels)
+        EffectLayout.of(held_fits, {name: values}, by, options, fit_labels)
         for name, values in wanted.items()
     ]
     panels = [panel for layout in layouts for panel in layout.panels]
@@ -164,7 +172,7 @@ def effects(
     omitted = len(all_names) - len(wanted) if variables is None else 0
     lead = (curved or layouts)[0]
     return grid.close(
-        figure.describe_held(list(held_fits.values()), fit_labels, moved, start),
+        figure.describe_held(list(held_fits.values()), fit_labels, moved + groups, start),
         *lead.sentences(panels),
         beyond,
         f"Not shown: {counted(omitted, 'more variable')}." * bool(omitted),

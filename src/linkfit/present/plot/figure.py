@@ -23,7 +23,15 @@ from matplotlib.transforms import Bbox, BboxTransform
 from linkfit import formatting
 from linkfit.data.columns import Column, Numbers, format_level
 from linkfit.display import printable, text_width
-from linkfit.errors import LimitError, OptionError, check_whole, counted, listing, type_name
+from linkfit.errors import (
+    LimitError,
+    OptionError,
+    check_names,
+    check_whole,
+    counted,
+    listing,
+    type_name,
+)
 from linkfit.families import Family, Tweedie
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.formula.values import scalars_of
@@ -300,6 +308,15 @@ def _use_given_axes(
     return PanelGrid(
         [figure.add_subplot(cells[index]) for index in range(count)], columns, figure, None
     )
+
+
+def with_names(fits: Any, names: Sequence[str] | None) -> Any:
+    """Apply a ``names=`` option to one or more fits, by making a dict of them."""
+    if names is None:
+        return fits
+    given = list(fits.values()) if isinstance(fits, Mapping) else fits
+    listed = given if isinstance(given, list | tuple) else [given]
+    return dict(zip(check_names(names, len(listed)) or (), listed, strict=True))
 
 
 def name_fits(fits: Fits) -> dict[str, Fit]:

@@ -24,6 +24,7 @@ from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 
 MOST_LINES = 150
+_WHERE = {"mean": "at the means", "balanced": "averaged over a balanced grid"}
 
 _ENDS = ("estimate", "conf_low", "conf_high")
 
@@ -35,6 +36,7 @@ def coefficients(
     exponentiate: bool | None = None,
     intercept: bool = False,
     level: float = 0.95,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -59,7 +61,7 @@ def coefficients(
     'Odds ratio'
     """
     check_choice("exponentiate", exponentiate, [None, True, False])
-    series = _name_series([fit, *more] if more else fit)
+    series = _name_series(figure.with_names([fit, *more] if more else fit, names))
     fits = {name: _whole_model(each) for name, each in series.items()}
     shown = {name: list(_select_series(each, terms, intercept)) for name, each in series.items()}
     _check_terms(list(fits.values()), terms)
@@ -103,8 +105,11 @@ def marginal_effects(
     at: object = "average",
     by: str | None = None,
     *,
+    comparison: str = "difference",
     scale: str = "response",
     level: float = 0.95,
+    weighted: bool | None = None,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -121,12 +126,23 @@ def marginal_effects(
     """
     if not isinstance(by, str | None):
         raise OptionError("by takes the name of one column, whose groups are each given a colour.")
-    fits, entries = figure.name_fits(fit), []
+    fits, entries = figure.name_fits(figure.with_names(fit, names)), []
     is_average = scale == "response" and isinstance(at, str) and at == "average"
-    exposures = _shared_exposures(fits, variables) if is_average else {}
+    is_ratio = comparison == "ratio"
+    as_rates = is_average and not is_ratio and weighted is None
+    exposures = _shared_exposures(fits, variables) if as_rates else {}
     for name, each in fits.items():
         fit_labels = Labels.of(each, labels)
-        table = marginal.marginal_effects(each, variables, at, by, scale=scale, level=level)
+        table = marginal.marginal_effects(
+            each,
+            variables,
+            at,
+            by,
+            comparison=comparison,
+            scale=scale,
+            level=level,
+            weighted=weighted,
+        )
         if exposure := exposures.get(name):
             means = exposure.means(by)  # the groups vary fastest
             table = table.assign(
@@ -140,15 +156,18 @@ def marginal_effects(
                 )
             heading = fit_labels.level(each.design.response.label, row.get("outcome", ""))
             ends = row["estimate"], row["conf_low"], row["conf_high"]
-            label = _contrast_label(fit_labels, row["term"], row["contrast"])
+            label = _contrast_label(
+                fit_labels, row["term"], row["contrast"], " / " if is_ratio else " - "
+            )
             entries.append(_ForestEntry(", ".join(series), heading, label, *ends))
     subject = figure.prediction_label(fit_labels, scale)
     subject = subject if subject == fit_labels.response else subject[0].lower() + subject[1:]
     subject += f" {exposure.per(fit_labels)}" if exposure else ""
-    where = "at the means" if isinstance(at, str) and at == "mean" else "averaged over the rows"
+    where = _WHERE.get(at if isinstance(at, str) else "", "averaged over the rows")
     caption = f"Effects are {where}.", _interval_caption(entries, list(fits.values()), level)
     title = "" if by is None else fit_labels.variable(by)
-    return _draw_forest(entries, f"Change in {subject}", title, caption, ax, ratio=False)
+    axis = f"{'Ratio of average' if is_ratio else 'Change in'} {subject}"
+    return _draw_forest(entries, axis, title, caption, ax, ratio=is_ratio)
 
 
 def _shared_exposures(fits: Mapping[str, Fit], variables: object) -> dict[str, Exposure]:
@@ -367,15 +386,15 @@ def _coefficient_label(labels: Labels, item: Coefficient) -> str:
     return f"{text} vs. {labels.level(name, reference)}"
 
 
-def _contrast_label(labels: Labels, name: str, contrast: str) -> str:
-    """Label a marginal effect: a slope per unit, or one level against another."""
-    if contrast.startswith("slope") and " - " not in contrast:
+def _contrast_label(labels: Labels, name: str, contrast: str, sign: str) -> str:
+    """Label a marginal effect: per unit, or one level against another."""
+    if sign not in contrast:
         dated = labels.fit.design.variables[name].kind in ("date", "instant")
         return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
-    reference = labels.fit.design.variables[name].reference or contrast.rpartition(" - ")[2]
-    if not contrast.endswith(f" - {reference}"):
-        reference = contrast.rpartition(" - ")[2]
-    level = contrast.removesuffix(f" - {reference}")
+    reference = labels.fit.design.variables[name].reference or contrast.rpartition(sign)[2]
+    if not contrast.endswith(sign + reference):
+        reference = contrast.rpartition(sign)[2]
+    level = contrast.removesuffix(sign + reference)
     return (
         f"{labels.variable(name)}: {labels.level(name, level)} vs. {labels.level(name, reference)}"
     )
