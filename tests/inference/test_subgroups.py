@@ -84,6 +84,15 @@ def test_empty_and_separated_subgroups_spoil_no_other():
     assert "not estimable" in {text.get_text() for text in result.plot(ax=Figure()).findobj(Text)}
 
 
+def test_a_mixed_model_has_its_own_test_of_interaction():
+    knees = lf.datasets.load("recovery")
+    m = lf.lm("flexion ~ care + week + (1 | patient)", knees)
+    larger = m.update(". ~ . + care * I(age >= 70)")
+    table = lf.subgroups(m, "care", by="age >= 70").table
+    assert_allclose(table.p_interaction, lf.anova(larger).p_value.iloc[-1], rtol=1e-6)
+    assert_allclose(table.estimate[0], larger.coef["care[exercise]"], rtol=1e-6)
+
+
 def test_rows_that_lack_a_variable_are_reported():
     data = BIRTHS.assign(ui=BIRTHS.ui.where(BIRTHS.age > 16))
     result = lf.subgroups(logistic(data=data), "smoke", by=["ui", "race"])
