@@ -30,6 +30,8 @@ def fit(name):
         return lf.bayes_glm("measure ~ x", DATA, method="laplace", draws=50, chains=2, seed=1)
     if name == "chains":
         return lf.load(FILES / "posterior.json")
+    if name == "subgroups":
+        return lf.subgroups(fit("logistic"), {"x": [0, 1]}, by="region")
     if name == "lasso":
         return lf.glm("measure ~ x + z", DATA, penalty=lf.ElasticNet(alphas=5, folds=3, seed=1))
     formula, family = {
@@ -64,7 +66,7 @@ class Call:
 
 
 LEVEL, POINTS, COLUMNS = {"level": [0.8]}, {"points": [False]}, {"columns": [1]}
-NAMED = {"labels": [LABELS]}
+NAMED, ONE_NAME = {"labels": [LABELS]}, {"names": [["Adjusted"]]}
 CURVES = {
     "interval": ["confidence", "prediction", None],
     "points": [True, False, "data", "partial"],
@@ -134,6 +136,35 @@ CALLS = [
         },
     ),
     Call(plot.marginal_effects, "zeros", ZERO_SCALES),
+    Call(
+        plot.marginal_effects,
+        "counts",
+        {"comparison": ["difference", "ratio"], "at": ["balanced"], "weighted": BOTH, **ONE_NAME},
+    ),
+    Call(
+        plot.marginal_means,
+        "logistic",
+        {
+            "variables": [{"x": [0, 1]}],
+            "at": [{"z": [0, 1]}],
+            "scale": ["link"],
+            "letters": BOTH,
+            "adjust": ["holm"],
+            "weighted": [False],
+            **LEVEL,
+            **NAMED,
+        },
+        {"variables": "region", "letters": True},
+    ),
+    Call(plot.marginal_means, "counts", {"by": ["region"]}, {"variables": {"x": [0, 1]}}),
+    Call(plot.subgroups, "subgroups", {"favours": [("Less", "More")], **NAMED}),
+    Call(plot.lift, "counts", {"groups": [4], "newdata": [DATA[:60]], **NAMED}),
+    Call(plot.effects, "counts", {"by": ["region", {"x": [0, 1]}], **ONE_NAME}),
+    *(
+        Call(tool, "curve", ONE_NAME)
+        for tool in (plot.effect, plot.coefficients, plot.roc, plot.calibration)
+    ),
+    Call(plot.rootogram, "counts", ONE_NAME),
     Call(plot.diagnostics, "counts", {"panels": [*PANELS, PANELS[:2]], **POINTS}),
     Call(plot.diagnostics, "curve", COLUMNS | NAMED),
     Call(plot.residuals, "linear", {"against": ["x", "z"], **POINTS, **NAMED}),
@@ -244,7 +275,14 @@ def listed(tool):
 
 
 def options_of(tool):
-    return set(inspect.signature(tool).parameters) - {"fit", "data", "values", "path", "options"}
+    return set(inspect.signature(tool).parameters) - {
+        "fit",
+        "result",
+        "data",
+        "values",
+        "path",
+        "options",
+    }
 
 
 @pytest.mark.parametrize(
