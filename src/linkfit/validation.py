@@ -16,6 +16,7 @@ from linkfit.data.columns import Column
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
+from linkfit.design.groups import Grouping
 from linkfit.errors import (
     LinkfitError,
     LinkfitWarning,
@@ -27,9 +28,11 @@ from linkfit.errors import (
 from linkfit.fitting.fit import PredictionRows, check_fits
 from linkfit.fitting.folds import FoldOptions, Folds, Split, fold_failure, held_out_deviance
 from linkfit.fitting.model import any_weights
+from linkfit.formula.expressions import columns_of
 from linkfit.formula.values import recode
 from linkfit.inference.metrics.evaluation import EvaluationSet
 from linkfit.inference.metrics.held_out import CrossValidation, FoldScore
+from linkfit.inference.prediction.view import apply_random
 from linkfit.result import Result
 
 _FREQUENCY, _WEIGHTS = "(frequency)", "(weights)"
@@ -55,7 +58,9 @@ def cross_validate(
         Folds are stratified by a class response, and otherwise by whether it is 0.
     groups
         A column, or several, whose rows must stay in one fold, such as a patient's visits. The
-        default is the fit's clusters or sampling units.
+        default is the fit's clusters or sampling units, or a mixed model's first grouping (or one
+        that contains it). A held-out row is averaged over the random effects of each group that
+        the other folds lack, and is conditional on the rest.
     seed
         Decides the folds; 0 by default. With one seed, fits to the same rows get the same folds.
         For a fit whose alpha was cross-validated, all three defaults are those of its penalty.
@@ -85,6 +90,8 @@ def cross_validate(
     fold_data, options = _FoldData.of(split), _point_estimates_only(fit)
     binary = len(EvaluationSet.of(fit, None).classes or ()) == 2
     scores, warning_counts = {}, Counter[str]()
+    sizes = np.array([each.size for each in fit.design.groupings], dtype=int)
+    held_levels = 0 * sizes
     for fold, label in enumerate(split.labels):
         try:
             with warnings.catch_warnings(), any_weights():
@@ -93,11 +100,11 @@ def cross_validate(
                 trained = fit.call.repeat(
                     fit.formula, data=training, frequency=_FREQUENCY, **options
                 )
-            scores[label] = FoldScore.of(
-                trained, fold_data.data(fold, held_out=True), binary=binary
-            )
+            view = apply_random(trained, default="conditional", errors=None)
+            scores[label] = FoldScore.of(view, fold_data.data(fold, held_out=True), binary=binary)
         except LinkfitError as error:
             raise fold_failure(error, split, fold) from error
+        held_levels += sizes - np.array([each.size for each in trained.design.groupings], dtype=int)
         warning_counts.update({note.category.__name__ for note in trained.notes if note.category})
 
     totals = fit.model.totals
@@ -111,7 +118,12 @@ def cross_validate(
             )
         warnings.warn(notes[0], LinkfitWarning, stacklevel=2)
     comparable = fit.family.has_comparable_deviances
-    own = fit.statistics.deviance if comparable else fit.fitted_rows().sum(_loss)
+    if fit.random:
+        notes.append(_random_effects_note(fit.design, held_levels == sizes))
+    if fit.random and (held_levels == sizes).all():
+        own = apply_random(fit, "marginal").fitted_rows().sum(_loss)
+    else:
+        own = fit.statistics.deviance if comparable else fit.fitted_rows().sum(_loss)
     fitted = own / totals.weight
     return CrossValidation(split.description, scores, fitted, unscored, tuple(notes))
 
@@ -126,6 +138,10 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOp
     """Decide how to split the rows: as asked, with defaults from the fit's penalty or clusters."""
     call = fit.call.options
     usual = call["penalty"].splitting if call.get("penalty") else FoldOptions()
+    if fit.random and groups is None and not isinstance(folds, str):
+        grouping, expressions = _outer_grouping(fit), fit.design.inputs.expressions
+        groups = tuple(name for key in grouping.keys for name in columns_of(expressions[key]))
+        folds = min(FoldOptions.folds, grouping.size) if folds is None else folds
     if folds is None:
         folds = usual.folds if groups is None or isinstance(usual.folds, int) else FoldOptions.folds
     if groups is None and not isinstance(folds, str):
@@ -138,6 +154,33 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOp
         units = tuple(filter(None, [survey.strata, survey.ids])) if survey and survey.ids else ()
         groups = usual.groups or units or clusters or None
     return FoldOptions(folds, groups, usual.seed if seed is None else seed)
+
+
+def _outer_grouping(fit: Result) -> Grouping:
+    """The first grouping, or else the coarsest of those that contain it."""
+    groupings = fit.design.groupings
+    if len(groupings) == 1:
+        return groupings[0]
+    codes = np.hstack(list(fit.model.rows.each(lambda rows: [g.codes for g in rows.groups])))
+    outer = (
+        grouping
+        for grouping, own in zip(groupings, codes, strict=True)
+        if len(np.unique(codes[0] * grouping.size + own)) == groupings[0].size
+    )
+    return min(outer, key=lambda grouping: grouping.size)
+
+
+def _random_effects_note(design: Design, is_held_out: Booleans) -> str:
+    """Say how the predictions treat each grouping, given those whose levels are held out whole."""
+    names = [grouping.name for grouping in design.groupings]
+    new, known = (listing(compress(names, which)) for which in (is_held_out, ~is_held_out))
+    if not known:
+        return f"Both deviances are marginal: averaged over the random effects of {new}."
+    averaged = f"averaged over the random effects of {new}, and " * bool(new)
+    return (
+        f"Held-out predictions are {averaged}conditional on each {known} that the other folds "
+        "have. The fitted rows are conditional on all their groups."
+    )
 
 
 def _point_estimates_only(fit: Result) -> dict[str, Any]:
@@ -199,7 +242,8 @@ class _FoldData:
 
 def _factors(design: Design) -> dict[str, tuple[str, ...]]:
     """The levels of each factor, including a class response."""
-    found = {k: f.levels or () for part in design.parts.values() for k, f in part.factors.items()}
+    parts = *design.parts.values(), *(t.matrix for each in design.groupings for t in each.terms)
+    found = {key: each.levels or () for part in parts for key, each in part.factors.items()}
     if design.response.levels and design.inputs.response:
         found[design.inputs.response] = design.response.levels
     return found

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from linkfit.data.columns import TEXT
-from linkfit.design.design import mask_unusable
-from linkfit.design.model_matrix import ModelMatrixSpec, Term
+from linkfit.design.design import Design, mask_unusable
+from linkfit.design.groups import Grouping
+from linkfit.design.model_matrix import Term
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import ConvergenceError, DataError, NotApplicableError, check_choice, listing
 from linkfit.fitting.fit import Fit, check_fits
@@ -92,7 +93,7 @@ def univariable(fit: Fit) -> Univariable:
 
     The result is one column of `table`, or one series of `plot.coefficients`. Offsets and further
     formulas, such as ``zero=``, stay in every fit. An interaction is fitted with the terms that it
-    contains.
+    contains. Random intercepts stay too, but a random slope only where its variables do.
 
     Examples
     --------
@@ -118,7 +119,7 @@ def univariable(fit: Fit) -> Univariable:
 
     def fit_alone(term: Term) -> Fit:
         try:
-            alone: Fit = refittable.update(_only(term, part), **options)
+            alone: Fit = refittable.update(_only(term, design), **options)
         except ConvergenceError as error:
             raise ConvergenceError(
                 f"The fit of {term.label} alone failed. {encode(error)}"
@@ -133,12 +134,29 @@ def univariable(fit: Fit) -> Univariable:
     return Univariable(fit, {term.label: fit_alone(term) for term in part.terms})
 
 
-def _only(term: Term, part: ModelMatrixSpec) -> str:
+def _only(term: Term, design: Design) -> str:
     """The change of formula that leaves a term, those that it contains, and an intercept."""
+    part = design.parts["mean"]
     kept = [each for each in part.terms if set(each.factors) <= set(term.factors)]
     # The order in which variables first appear decides the names of an interaction's coefficients.
     kept.sort(key=lambda each: term.factors.index(each.factors[0]))
     spans_intercept = any(set(each.indicators) == set(each.factors) for each in kept)
     others = "".join(f" - {each.label}" for each in part.terms if each not in kept)
     first = " + ".join(each.label for each in kept)
-    return f". ~ {first} + .{others}{' + 1' * (not spans_intercept)}"
+    if not design.groupings:
+        return f". ~ {first} + .{others}{' + 1' * (not spans_intercept)}"
+    offsets = (f"offset({key})" for key in part.offsets)
+    random = (each for grouping in design.groupings for each in _random_terms(grouping, term))
+    return " + ".join([f". ~ {'0 + ' * spans_intercept}{first}", *offsets, *random])
+
+
+def _random_terms(grouping: Grouping, term: Term) -> list[str]:
+    """A grouping's terms, without the slopes that would have no coefficient as their mean."""
+    group, found = ":".join(grouping.keys), []
+    for each in grouping.terms:
+        matrix = each.matrix
+        slopes = [own.label for own in matrix.terms if set(own.variables) <= set(term.variables)]
+        if slopes or matrix.intercept:
+            side = " + ".join([str(int(matrix.intercept)), *slopes])
+            found.append(f"({side} {'|' if each.correlated or not slopes else '||'} {group})")
+    return found or [f"(1 | {group})"]

@@ -41,7 +41,7 @@ from linkfit.inference.effects.variables import (
     to_pandas_column,
 )
 from linkfit.inference.prediction.response import ResponseFunction
-from linkfit.inference.prediction.view import describe_random
+from linkfit.inference.prediction.view import check_groups_given, describe_random
 from linkfit.messages import mention
 
 T = TypeVar("T")
@@ -139,14 +139,8 @@ def tabulate_averages(
         attributes = grid.attributes([*assigned, *names])
     else:
         check_choice("at", at, ["average", "mean", "balanced"])
-    absent = [
-        n for n, v in fit.design.variables.items() if v.is_group and n not in {*names, *assigned}
-    ]
-    if absent and isinstance(at, str) and at == "mean":
-        raise OptionError(
-            f"A row of means belongs to no {absent[0]}, so it has no random effects to condition "
-            f"on. Add {mention('by', absent[0])}, or use {mention('random', 'zero')}."
-        )
+    if isinstance(at, str) and at == "mean":
+        check_groups_given(fit, [*names, *assigned], partial(mention, "by"))
     groups = Groups.of(fit, population, names)
     batches = groups.at_means(fit) if isinstance(at, str) and at == "mean" else [groups]
     with fit.model.rows.numerical_context():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -46,6 +47,8 @@ from linkfit.inference.effects.variables import (
     resolve_values,
     to_pandas_columns,
 )
+from linkfit.inference.prediction.view import apply_random, check_groups_given
+from linkfit.messages import mention
 
 _POINTS = 400
 _POINTS_FOR_DRAWS = 48
@@ -64,6 +67,7 @@ def decision_boundary(
     threshold: float = 0.5,
     within: Sequence[object] | None = None,
     level: float = 0.95,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """The value of ``x`` at which the probability is 0.5, with the others at their mean or mode.
 
@@ -84,6 +88,9 @@ def decision_boundary(
         The probability to find; 0.9 gives the ED90.
     within
         The lowest and highest ``x`` to search.
+    random
+        For a mixed model, as for `marginal_effects`. Each group's own boundary needs
+        ``"conditional"``, with its grouping in ``along``.
 
     Examples
     --------
@@ -96,6 +103,7 @@ def decision_boundary(
     """
     check_fits("lf.decision_boundary", [fit])
     critical_value(level)
+    fit = apply_random(fit, random)
     decision, contrast = _decision_function(fit, between, threshold)
     usage, population = VariableUsage.of(fit.design, x), Population.of(fit)
     if (number := usage.number) is None or usage.levels(population):
@@ -106,6 +114,7 @@ def decision_boundary(
     wanted = parse_variables(fit.design, [] if along is None else along)
     if x in wanted:
         raise OptionError(f"{x!r} is being solved for, so along= must name another variable.")
+    check_groups_given(fit, wanted, partial(mention, "along"))
     columns = cross_values(fit, population, wanted)
     lines = fill_typical(fit, population, columns)
     limits.check(lines.rows, MOST_GROUPS, "along= has {} points", "Ask for fewer values.")

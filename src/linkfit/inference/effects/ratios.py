@@ -14,9 +14,12 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import Column, format_level
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
+from linkfit.design.design import Design
 from linkfit.design.model_matrix import ModelMatrixSpec
 from linkfit.engine.objective import RowBatch
 from linkfit.errors import DataError, NotApplicableError, OptionError
+from linkfit.families.averaged import VARIANCE, AveragedFamily
+from linkfit.families.links import Log
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import Coefficient
 from linkfit.fitting.uncertainty import Quantity
@@ -45,7 +48,9 @@ from linkfit.inference.effects.variables import (
     parse_variables,
     term_variables,
 )
+from linkfit.inference.prediction.view import apply_random, check_groups_given, mixed_source
 from linkfit.io.sources import open_data
+from linkfit.messages import mention
 
 
 def ratios(
@@ -55,6 +60,7 @@ def ratios(
     by: str | Sequence[str] | None = None,
     *,
     level: float = 0.95,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """Odds, risk, rate or mean ratios for a change in each variable.
 
@@ -70,6 +76,10 @@ def ratios(
         first. By default a number rises by 1, and levels are compared with the reference.
     at
         A table of rows to start from, such as `grid` makes; by default, the means and modes.
+    random
+        For a mixed model. The default, ``"zero"``, gives the ratios within a typical group, as the
+        coefficients do. ``"conditional"`` gives those within the groups of ``at``, and
+        ``"marginal"`` compares the odds or means that are averaged over the groups.
     by
         Variables of the model, at each of whose levels to give the ratios that depend on them.
         It is short for ``at=lf.grid(fit, by)``.
@@ -91,30 +101,36 @@ def ratios(
             f"The coefficients of a {fit.family.name} model with the {fit.family.link.name} link "
             "are not the logarithms of ratios. Use lf.marginal_effects."
         )
+    coefficients = consistent_tidy(mixed_source(fit), level).set_index("term")
+    fit = apply_random(fit, random, default="zero")
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
-    population, coefficients = Population.of(fit), consistent_tidy(fit, level).set_index("term")
+    if at is None:
+        check_groups_given(fit, (), lambda name: f"at=lf.grid(m, {name!r})")
+    population = Population.of(fit)
     if by is not None and at is not None:
         raise OptionError("by= makes the rows of at=, so give only one. lf.grid can do both jobs.")
     groups = cross_values(fit, population, parse_variables(fit.design, parse_by(by)))
     data = Source.of([fill_typical(fit, population, groups)]) if at is None else open_data(at)
     data.require_memory("Computing a ratio for each row of at=", "Choose a few with lf.grid.")
     starts = Population.given(fit, data)
+    everywhere = not _is_linear_in_predictors(fit)
     by_predictor: dict[int, list[dict[str, Any]]] = {}
     with fit.model.rows.numerical_context():
         for name, size in wanted.items():
             usage, terms = VariableUsage.of(fit.design, name), subset_design(fit.design, [name])
-            for change in _ratio_contrasts(usage, size, population, starts):
+            for change in _ratio_contrasts(usage, size, population, starts, everywhere):
                 table = change.row.take(np.zeros(len(change.values), dtype=np.intp))
                 rows = set_variables(
                     fit.design.new_rows(table), terms, table, {name: change.values}
                 )
                 for k, predictor in enumerate(fit.family.predictors):
                     part = terms.parts.get(predictor.part or "")
-                    if predictor.ratio and part and (part.terms or part.offsets):
+                    moves = part and (part.terms or part.offsets)
+                    if predictor.ratio and (moves or (k == 0 and _has_terms(terms, VARIANCE))):
                         logs = link_changes(fit, make_batch(fit, rows), k, coefficients, level)
                         term = f"{predictor.name}~{name}" if predictor.name else name
                         by_predictor.setdefault(k, []).extend(
@@ -220,9 +236,12 @@ class _RatioContrast(NamedTuple):
 
 
 def _ratio_contrasts(
-    usage: VariableUsage, size: Any, population: Population, starts: Population
+    usage: VariableUsage, size: Any, population: Population, starts: Population, everywhere: bool
 ) -> Iterator[_RatioContrast]:
-    """Yield the change to make from each starting row that can give a different ratio."""
+    """Yield the change to make from each starting row that can give a different ratio.
+
+    With ``everywhere``, the ratio depends on all the variables, as a marginal odds ratio does.
+    """
     is_increment = isinstance(size, Real)
     if is_increment and (not isfinite(size) or size == 0 or isinstance(size, bool)):
         raise OptionError(f"The change in {usage.name!r} must be a number other than 0.")
@@ -236,6 +255,8 @@ def _ratio_contrasts(
         expression != usage.raw for expression in usage.expressions.values()
     )
     names = [usage.name] * curved + usage.companions
+    if everywhere:
+        names = [name for name in usage.design.variables if name != usage.name or not levels]
     columns = [DataColumn(name, starts.kind(name)) for name in names]
     cells = starts.cells(columns, MOST_GROUPS, also=usage.design.variables)
     limits.check(len(cells or ()) or inf, MOST_GROUPS, "at= has {} different rows", "Use lf.grid.")
@@ -278,7 +299,11 @@ def link_changes(
     raw = changes(type(batch.matrices[k])(blocks).dense())
     working = changes(batch.jacobian(unit, slice(None)))
     offsets = changes(np.zeros(len(batch)) if blocks.offset is None else blocks.offset)
-    change = Quantity.linear(working, offsets)
+    change, is_fixed = Quantity.linear(working, offsets), np.ones(len(raw), dtype=bool)
+    if k == 0 and isinstance(fit.family, AveragedFamily):
+        values, gradients = map(changes, _with_random_effects(fit, batch))
+        change = Quantity.linear(gradients, values - gradients @ fit.parameters)
+        is_fixed = (gradients == working).all(axis=1)
     estimates = tidy_with_tests(fit, change, summarise_quantity(fit, change, level))
     limit_sign = fit.solution.limit_signs(working)
     for combination, noise, _ in fit.layout.bases[part].aliased.values():
@@ -288,12 +313,38 @@ def link_changes(
         row = {name: values[i] for name, values in estimates.items()}
         if limit_sign[i] != 0:
             row = dict.fromkeys(row, np.nan) | {"estimate": limit_sign[i] * inf}
-        is_multiple = len(changed) == 1 and not (offsets[i] or np.isnan(limit_sign[i]))
+        is_multiple = (
+            is_fixed[i] and len(changed) == 1 and not (offsets[i] or np.isnan(limit_sign[i]))
+        )
         if is_multiple and coefficients is not None and not fit.sample:
             coefficient = coefficients.loc[Coefficient(predictor, columns[changed[0]]).name]
             row = _rescale_row(dict(coefficient[list(row)]), raw[i, changed[0]])
         rows.append(row)
     return rows
+
+
+def _has_terms(design: Design, part: str) -> bool:
+    return part in design.parts and bool(design.parts[part].terms)
+
+
+def _is_linear_in_predictors(fit: Fit) -> bool:
+    """Whether a log ratio is a difference of linear predictors, as a marginal odds ratio is not."""
+    return fit.random_attributes.get("random") != "marginal" or fit.family.link == Log()
+
+
+def _with_random_effects(fit: Fit, batch: RowBatch) -> tuple[Floats, Floats]:
+    """The link of each row's mean, allowing for a mixed model's effects, and its gradient."""
+    eta, slopes = batch.eta(fit.parameters), np.zeros((len(batch.matrices), 1))
+    if fit.family.link == Log() or not eta[-1].any():
+        slopes[[0, -2, -1], 0] = 1, 1, 0.5
+        return slopes[:, 0] @ eta, batch.jacobian(slopes, slice(None))
+    if fit.family.kind.is_categorical:
+        raise NotApplicableError(
+            "Averaged over the groups, the odds ratio of an ordinal model differs from threshold "
+            f"to threshold. Use {mention('random', 'zero')}, or lf.marginal_effects."
+        )
+    value, slopes, _ = fit.family.readings(eta, "response")["response"]
+    return value, batch.jacobian(slopes, slice(None))
 
 
 def _rescale_row(row: dict[str, Any], size: float) -> dict[str, float]:

@@ -342,6 +342,8 @@ def _name_measure(fit: Fit, ratio: str | None) -> str:
 
 def _describe_method(fit: Fit, treatment: _Treatment, tests: Sequence[str]) -> Iterator[str]:
     yield "Each variable's estimates come from the model with its interaction with the treatment."
+    if fit.random:
+        yield f"The effects are within a typical {listing(g.name for g in fit.design.groupings)}."
     if not fit.sample:
         yield "The subgroups' intervals are Wald intervals."
     kinds = (test.replace("LR", "likelihood-ratio") for test in tests if test)

@@ -107,7 +107,13 @@ class Calibration(Displayed, Plottable):
 
 
 def calibration(
-    fit: Fit, *, newdata: object = None, bins: int = 10, outcome: object = None, level: float = 0.95
+    fit: Fit,
+    *,
+    newdata: object = None,
+    bins: int = 10,
+    outcome: object = None,
+    level: float = 0.95,
+    random: str | None = None,
 ) -> Calibration:
     """Observed against predicted shares of events, the calibration line, and the Brier score.
 
@@ -117,6 +123,8 @@ def calibration(
     ----------
     newdata
         Rows to evaluate the fit on, with their response; by default, those that were fitted.
+    random
+        For a mixed model, as for `predictions`.
     bins
         Rows are binned at this many quantiles of the probability. Equal probabilities stay
         together, so there may be fewer bins. On Dask, a bin has 20 rows or more.
@@ -136,7 +144,7 @@ def calibration(
     """
     check_whole("bins", bins, least=1)
     critical = critical_value(level)
-    evaluation = EvaluationSet.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata, random)
     event, link = EventClass.of(evaluation, outcome, "Calibration"), fit.family.link.name
     subject, rows, dependence = event.subject, evaluation.describe_rows(), evaluation.dependence
     counted, is_new = evaluation.counts_trials, evaluation.is_new

@@ -119,7 +119,9 @@ class Classification(Displayed):
         return rates if self.threshold is None else float(rates.iloc[1])
 
 
-def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) -> Classification:
+def classify(
+    fit: Fit, threshold: float | str = 0.5, *, newdata: object = None, random: str | None = None
+) -> Classification:
     """Tabulate the classes that a fit predicts against those that were observed.
 
     Each trial of a grouped binomial row is counted, and so are weights and frequencies.
@@ -132,6 +134,8 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
         is no threshold: the most probable class is predicted.
     newdata
         Rows to classify, with their response; by default, those that were fitted.
+    random
+        For a mixed model, as for `predictions`.
 
     Examples
     --------
@@ -146,7 +150,7 @@ def classify(fit: Fit, threshold: float | str = 0.5, *, newdata: object = None) 
     >>> round(result.sensitivity, 3), round(result.specificity, 3)
     (0.627, 0.662)
     """
-    evaluation = EvaluationSet.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata, random)
     classes = evaluation.require_classes("A classification table")
     cutoff = _resolve_threshold(fit, threshold, len(classes))
 

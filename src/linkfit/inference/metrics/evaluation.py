@@ -29,6 +29,7 @@ from linkfit.fitting.model import Model
 from linkfit.formula.expressions import raw_columns
 from linkfit.inference.prediction.distribution import is_weighted
 from linkfit.inference.prediction.rows import positions_in_chunk
+from linkfit.inference.prediction.view import MEANINGS, apply_random, describe_random
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class EvaluationChunk(NamedTuple):
     outcome: Outcome
     eta: Floats
     rows: PredictionRows
+    table: TableChunk
 
     def probabilities(self) -> Floats:
         """The predicted probabilities, a row per class; for a posterior, their mean over draws."""
@@ -61,18 +63,20 @@ class EvaluationSet:
 
     fit: Fit
     model: Model
-    """The fit's family and design, over those rows."""
+    """The fit's family and design, over those rows. For new rows, it has no random effects."""
 
     @staticmethod
-    def of(fit: Fit, newdata: object) -> "EvaluationSet":
+    def of(fit: Fit, newdata: object, random: str | None = None) -> "EvaluationSet":
         """Use the complete rows of the new data, or else the rows that were fitted."""
         check_fits("A measure of predictive power", [fit])
-        if newdata is None:
+        if newdata is None and random is None:  # a mixed fit's own rows are conditional
             return EvaluationSet(fit, fit.model)
-        data = fit.design.open(newdata, with_response=True)
-        return EvaluationSet(
-            fit, Model.of(fit.family, _design_for_new_data(fit.design, data), data)
-        )
+        view = apply_random(fit, random, default="conditional", errors=None)
+        if newdata is None:
+            return EvaluationSet(view, view.model)
+        data = view.design.open(newdata, with_response=True)
+        design = replace(fit.design, inputs=view.design.inputs, groupings=())
+        return EvaluationSet(view, Model.of(fit.family, _design_for_new_data(design, data), data))
 
     @property
     def is_new(self) -> bool:
@@ -89,9 +93,10 @@ class EvaluationSet:
         """The rows, chunk by chunk."""
         fit, kind = self.fit, self.model.matrix_kind()
         if self.is_new:
-            chunk = self.model.rows.map(
-                lambda rows: PredictionRows(fit, fit.layout.batch(rows, kind))
+            rows = (
+                self.model.data.map(fit.design.rows) if fit.random_attributes else self.model.rows
             )
+            chunk = rows.map(lambda each: PredictionRows(fit, fit.layout.batch(each, kind)))
         else:
             chunk = fit.fitted_rows()
         return self.model.data.zip(chunk).map(_evaluation_chunk)
@@ -158,7 +163,9 @@ class EvaluationSet:
             rows += f", which count as {counted(round(weight), 'observation')}"
         if dropped := design.rows_total - design.rows_used:
             rows += f"; {dropped:,} dropped for missing values"
-        return f"Evaluated on {rows}."
+        found = describe_random(self.fit, self.model.data if self.is_new else None)
+        note = MEANINGS["conditional"] if self.fit.random else found.get("note", "")
+        return f"Evaluated on {rows}. {note}".rstrip()
 
 
 def _evaluation_chunk(chunk: tuple[TableChunk, PredictionRows]) -> EvaluationChunk:
@@ -172,7 +179,7 @@ def _evaluation_chunk(chunk: tuple[TableChunk, PredictionRows]) -> EvaluationChu
             "data left undetermined. Leave out the rows where predict() gives NaN, or simplify "
             "the model."
         )
-    return EvaluationChunk(outcome, eta, rows)
+    return EvaluationChunk(outcome, eta, rows, table)
 
 
 def _has_continuous_proportions(chunk: EvaluationChunk) -> bool:

@@ -14,8 +14,11 @@ from linkfit.data.quantiles import POOLED_NOTE, Bands, describe_widening, sum_by
 from linkfit.display import Displayed, TextTable, UntruncatedFrame, number
 from linkfit.errors import DataError, NotApplicableError, check_whole
 from linkfit.fitting.fit import Fit
+from linkfit.formula.expressions import Expression, evaluate_column
+from linkfit.formula.values import as_numbers
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet, join_ties
 from linkfit.inference.plottable import Plottable
+from linkfit.inference.prediction.rows import positions_in_chunk
 
 MOST_GROUPS = 1_000
 
@@ -59,7 +62,7 @@ class Lift(Displayed, Plottable):
         yield "\n".join(self.notes)
 
 
-def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
+def lift(fit: Fit, groups: int = 10, *, newdata: object = None, random: str | None = None) -> Lift:
     """Actual against expected rates in bands of the predicted rate, with Gini's index.
 
     A row's exposure is its weight or number of trials, times its frequency and, under the log link,
@@ -72,6 +75,8 @@ def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
         may be fewer. On Dask, a band has 20 rows or more.
     newdata
         Rows to evaluate the fit on, with their response; by default, those that were fitted.
+    random
+        For a mixed model, as for `predictions`.
 
     Examples
     --------
@@ -83,7 +88,7 @@ def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
     (0.134, [0.104, 0.116, 0.136, 0.188])
     """
     check_whole("groups", groups, least=1, most=MOST_GROUPS)
-    evaluation = EvaluationSet.of(fit, newdata)
+    evaluation = EvaluationSet.of(fit, newdata, random)
     design, response = fit.design, fit.design.response
     if fit.family.kind.is_categorical:
         raise NotApplicableError(
@@ -95,19 +100,24 @@ def lift(fit: Fit, groups: int = 10, *, newdata: object = None) -> Lift:
             "Lift needs every row's actual value, which a censored time lacks. Model the events as "
             "Poisson counts, with the logarithm of the time as an offset."
         )
-    uses_offset = design.parts["mean"].has_offset and fit.family.link.name == "log"
+    mean = design.parts["mean"]
+    uses_offset = mean.has_offset and fit.family.link.name == "log"
+    offsets = [design.inputs.expressions[key] for key in mean.offsets if uses_offset]
     has_exposure = uses_offset or "weights" in design.inputs.extras or response.width == 2
     optimistic = "Lift is optimistic on the fitted rows." * (not evaluation.is_new)
     words = response.label, has_exposure, uses_offset, evaluation.describe_rows(), optimistic
-    chunks = evaluation.chunks.map(partial(_rates_and_sums, uses_offset))
+    chunks = evaluation.chunks.map(partial(_rates_and_sums, offsets))
     return sum_by_band(chunks, _log_scale, partial(_build_lift, groups, *words))[0]
 
 
-def _rates_and_sums(uses_offset: bool, chunk: EvaluationChunk) -> list[tuple[Floats, Floats]]:
+def _rates_and_sums(
+    offsets: list[Expression], chunk: EvaluationChunk
+) -> list[tuple[Floats, Floats]]:
     """Each row's predicted rate, and its count, exposure, actual, expected and negative amounts."""
     outcome, rows = chunk.outcome, chunk.rows
-    offset = rows.batch.rows.parts["mean"].offset
-    units = np.exp(offset) if uses_offset and offset is not None else 1.0
+    # These are the formula's own offsets. The rows' offset also has any random effects.
+    logs = (as_numbers(evaluate_column(each, chunk.table)) for each in offsets)
+    units = np.exp(sum(each[positions_in_chunk(rows, chunk.table)] for each in logs))
     mean, used = rows.expected(rows.fit.family.mean), outcome.copies > 0
     if not np.isfinite(mean[used]).all():
         raise DataError(

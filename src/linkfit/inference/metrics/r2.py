@@ -92,13 +92,12 @@ def has_free_scale(family: Family, *, robust: bool) -> bool:
 
 
 def _nakagawa(evaluation: EvaluationSet, *, conditional: bool) -> float:
-    share = explained_share(evaluation.fit, conditional=conditional)
-    if evaluation.is_new:
+    if evaluation.is_new and evaluation.fit.random_attributes:
         raise NotApplicableError(
             "Nakagawa's R² comes from the fitted variances, so it takes no new data. Leave out "
             "kind=, to judge the predictions for those rows."
         )
-    return share
+    return explained_share(evaluation.fit, conditional=conditional)
 
 
 def _deviance_explained(evaluation: EvaluationSet) -> float:

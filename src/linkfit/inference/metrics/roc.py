@@ -180,7 +180,14 @@ class RocComparison(Displayed, Plottable):
 
 
 @overload
-def roc(fit: Fit, *, newdata: object = ..., outcome: object = ..., level: float = ...) -> Roc: ...
+def roc(
+    fit: Fit,
+    *,
+    newdata: object = ...,
+    outcome: object = ...,
+    level: float = ...,
+    random: str | None = ...,
+) -> Roc: ...
 
 
 @overload
@@ -192,6 +199,7 @@ def roc(
     outcome: object = ...,
     level: float = ...,
     names: Sequence[str] | None = ...,
+    random: str | None = ...,
 ) -> RocComparison: ...
 
 
@@ -203,6 +211,7 @@ def roc(
     outcome: object = None,
     level: float = 0.95,
     names: Sequence[str] | None = None,
+    random: str | None = None,
 ) -> Roc | RocComparison:
     """The ROC curve, and the area under it with DeLong's interval, as R's pROC gives them.
 
@@ -225,6 +234,8 @@ def roc(
         The confidence level of the interval.
     names
         What to call two models, as for `compare`.
+    random
+        For a mixed model, as for `predictions`.
 
     Examples
     --------
@@ -238,7 +249,9 @@ def roc(
     fits = [fit] if other is None else [fit, other]
     check_fits("lf.roc", fits)
     headings = check_names(names, len(fits))
-    events = [EventClass.of(EvaluationSet.of(f, newdata), outcome, "A ROC curve") for f in fits]
+    mixed = [each for each in fits if each.random] or fits
+    sets = (EvaluationSet.of(each, newdata, random if each in mixed else None) for each in fits)
+    events = [EventClass.of(each, outcome, "A ROC curve") for each in sets]
     curves = [_curve_of(event, level) for event in events]
     if other is None:
         return curves[0]

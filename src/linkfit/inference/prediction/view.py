@@ -55,7 +55,7 @@ With ``"levels"`` there are none, but the groupings list their levels, as they d
 
 MEANINGS = {
     "conditional": "Conditional on each group's estimated random effects.",
-    "zero": "With the random effects at zero, as for a typical group.",
+    "zero": "Within a typical group, whose random effects are zero.",
     "marginal": "Marginal: averaged over the distribution of the random effects.",
 }
 """What each value of ``random=`` means, as a note under a result."""
@@ -122,6 +122,11 @@ def apply_random(
     return fit.cached(("view", treatment, errors, refusal), build)
 
 
+def mixed_source(fit: Fit) -> Fit:
+    """The fit that a view was made from; or any other fit itself."""
+    return fit.source if isinstance(fit, MixedView) and fit.source else fit
+
+
 def view_with_variables(fit: Fit, names: Collection[str] = ()) -> Fit:
     """A fit whose variables include those of any random slopes, and any groups that are named."""
     if fit.random is None:
@@ -132,6 +137,16 @@ def view_with_variables(fit: Fit, names: Collection[str] = ()) -> Fit:
     if (groups - set(fit.design.variables)).isdisjoint(names):
         return apply_random(fit, "marginal", scale="link")
     return apply_random(fit, "conditional", scale="link", errors="levels")
+
+
+def check_groups_given(fit: Fit, given: Collection[str], remedy: Callable[[str], str]) -> None:
+    """Refuse to condition on the effects of a row of typical values, which is in no group."""
+    for name, variable in fit.design.variables.items():
+        if variable.is_group and name not in given:
+            raise OptionError(
+                f"A row of means and modes belongs to no {name}, so it has no random effects to "
+                f"condition on. Add {remedy(name)}, or use {mention('random', 'zero')}."
+            )
 
 
 def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]:
