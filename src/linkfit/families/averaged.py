@@ -17,7 +17,7 @@ ERROR, VARIANCE = "(error)", "(variance)"
 
 _CELLS = 2**15  # rows times nodes, in one call to the family
 _MOST_NODES = 10_000  # on each side of 0
-_LEAST_SD = 1e-5  # the slope in the variance is a difference over at least this distance
+_LEAST_SD = 1e-6  # the slope in the variance is a difference over at least this distance
 
 _SPACINGS: dict[Link, float] = {Logit(): 0.6, Log(): 0.3}
 

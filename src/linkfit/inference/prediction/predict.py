@@ -123,10 +123,11 @@ def predictions(
     wide = _score_rows(score, data, out)
     if not isinstance(wide, pd.DataFrame):
         return wide
+    treatment = dict(wide.attrs)
     table = _to_long(wide, list(ResponseFunction(fit.family, scale).links))
     title = "New observations" if interval == "prediction" else "Predictions"
     table.attrs.update(table_attributes(fit, level), title=title)
-    table.attrs.update(wide.attrs)
+    table.attrs.update(treatment)
     if data is None or not data.in_memory or not 0 < len(wide) <= MOST_SHOWN:
         return PredictionFrame.of(table, None) if fit.random_attributes else table
     inputs = pd.concat(data.each(partial(_inputs, list(fit.design.variables))))

@@ -16,6 +16,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk, row_labels
 from linkfit.errors import LimitError, OptionError, PredictionWarning, counted, warn_caller
 from linkfit.families import Family
+from linkfit.families.averaged import AveragedFamily
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.io.stream import Stream
 
@@ -206,6 +207,8 @@ def has_invalid_mean(rows: PredictionRows) -> Booleans:
     """Mark rows with no valid mean at the estimates, or an infinite one in many posterior draws."""
     fit, eta = rows.fit, rows.eta()
     invalid = outside_bounds(fit, eta)
+    if isinstance(fit.family, AveragedFamily):  # the typical group's may be valid, and not the mean
+        invalid |= outside_bounds(fit, fit.family.at_average(eta))
     if fit.can("posterior"):
         lost = np.isnan(rows.expected(lambda drawn: clip_to_bounds(fit.family, drawn)[0]))
         invalid |= lost & ~np.isnan(eta[0])
