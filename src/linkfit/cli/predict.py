@@ -24,11 +24,15 @@ from linkfit.cli.options import (
 )
 from linkfit.cli.predict_files import PredictionQueue, TextFile
 from linkfit.cli.printing import print_warnings, remark
+from linkfit.data.source import Source
+from linkfit.data.table import TableChunk
 from linkfit.display import printable
 from linkfit.errors import OptionError, ReadError, listing
 from linkfit.files import atomic_writer
+from linkfit.fitting.fit import Fit
 from linkfit.inference.prediction.predict import make_scorer
 from linkfit.inference.prediction.response import ResponseFunction
+from linkfit.inference.prediction.view import describe_random
 from linkfit.io.formats import (
     COMPRESSIONS,
     SIGNATURE_BYTES,
@@ -56,6 +60,9 @@ def predict(
     weights: Annotated[
         str | None, option("COLUMN", "A new value's weight or trials: a column or a number.")
     ] = None,
+    random: Annotated[
+        str | None, option("NAME", "A mixed model's effects: conditional, marginal or zero.")
+    ] = None,
     skip_unseen: Annotated[
         bool, flag("--skip-unseen", "Give no prediction for a new level, rather than stop.")
     ] = False,
@@ -72,6 +79,7 @@ def predict(
     Examples:
       linkfit predict model.json new.csv --out scored.csv
       linkfit predict model.json new.xlsx --interval confidence --level 0.9
+      linkfit predict mixed.json new.csv --random marginal
       linkfit predict model.json "policies/*.parquet" --out scored.parquet --name risk
     """
     check_outputs({"input": file, "model's": model}, out=out)
@@ -84,8 +92,10 @@ def predict(
         fit = lf.load(model)
     if interval and np.isnan(fit.coefficients.estimates(fit.uncertainty).std_error).all():
         raise OptionError("This model has no standard errors, so leave --interval out.")
-    score = make_scorer(fit, scale, interval, level=level, weights=_number_or_name(weights))
-    columns = [*fit.design.variables, *filter(None, [weights])]
+    score = make_scorer(
+        fit, scale, interval, level=level, weights=_number_or_name(weights), random=random
+    )
+    columns = [*score.fit.design.variables, *filter(None, [weights])]
     like = fit.design.notation and fit.design.notation.restricted_to(columns)
     if like and like.missing:
         words = listing(map(repr, like.missing), conjunction="or")
@@ -95,8 +105,18 @@ def predict(
         scores = PredictionQueue(score, data, omitted, skip_unseen=skip_unseen)
         names = scores.names(name, _column_suffixes(fit, scale, interval))
         remark(_write_predictions(source, reading.options.following(like), scores, names, out))
+        if fit.random:
+            remark(_describe_effects(score.fit, data))
     if out is not None:
         print_written(f"rows, with {listing(map(repr, names))},", out)
+
+
+def _describe_effects(view: Fit, data: Source[TableChunk]) -> str:
+    """Say how a mixed model's random effects were treated, and which groupings the file lacks."""
+    variables = view.design.variables
+    lacking = data.ask(lambda table: [repr(name) for name in variables if name not in table])
+    cause = f"The file has no column {listing(lacking, conjunction='or')}. " if lacking else ""
+    return cause + describe_random(view, data)["note"]
 
 
 def _column_suffixes(fit: "lf.Result", scale: str, interval: str | None) -> list[str]:

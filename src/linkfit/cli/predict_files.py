@@ -61,7 +61,8 @@ class PredictionQueue:
         self._omitted, self._filled = np.array(omitted, dtype=np.intp), 0
         self._scorer, self._skip_unseen = scorer, skip_unseen
         self._columns = data.ask(lambda table: table.names)
-        if absent := [name for name in scorer.fit.design.variables if name not in self._columns]:
+        self._needed = [n for n, each in scorer.fit.design.variables.items() if not each.is_group]
+        if absent := [name for name in self._needed if name not in self._columns]:
             others = f" The model also needs {listing(map(repr, absent[1:]))}." * (len(absent) > 1)
             raise DataError(no_such_column(absent[0], self._columns) + others)
         self._chunks = self._count_causes(data.each(self._score))
@@ -121,7 +122,7 @@ class PredictionQueue:
         if table.rows:
             values[:, places] = list(self._scorer(table).values())
         unexplained = np.isnan(values[0, places])
-        for name in self._scorer.fit.design.variables:
+        for name in self._needed:
             lacking = unexplained & table[name].missing()
             causes[f"with no {name!r}"], unexplained = int(lacking.sum()), unexplained & ~lacking
         if unexplained.any():

@@ -95,6 +95,15 @@ class Grouping:
                 codes[column.missing()] = -1
         return codes
 
+    def extends(self, other: "Grouping") -> bool:
+        """Whether this crosses another grouping's variables with more, as ``a:b`` does ``a``."""
+        return set(self.keys) > set(other.keys)
+
+    def codes_in(self, outer: "Grouping") -> Integers:
+        """For each level, the one that contains it in a grouping that this `extends`."""
+        values = tuple(self.values[self.keys.index(key)] for key in outer.keys)
+        return np.asarray(outer._index.get_indexer(_as_index(values)))
+
     def _code_map(self, labels: tuple[str, ...]) -> Integers:
         """Each label's level, and then -1. The chunks of a table mostly share their labels."""
         known, codes = vars(self).get("_last_map", (None, None))

@@ -81,7 +81,13 @@ from linkfit.saving.measures import (
     write_findings,
     write_statistics,
 )
-from linkfit.saving.mixed import attach_likelihood, read_random, without_groups, write_random
+from linkfit.saving.mixed import (
+    attach_likelihood,
+    read_random,
+    without_groups,
+    write_groups,
+    write_random,
+)
 from linkfit.saving.options import (
     read_call,
     read_classes,
@@ -105,7 +111,7 @@ def save(fit: Result, path: str | os.PathLike[str], *, groups: bool = True) -> P
     file = _as_path(path)
     if fit.record and groups:
         return write_atomic(file, fit.record.text)
-    content = deserialise(fit.record.text, file) if fit.record else _write_fit(fit)
+    content = deserialise(fit.record.text, file) if fit.record else _write_fit(fit, groups=groups)
     return write_atomic(file, serialise(content if groups else without_groups(content)))
 
 
@@ -183,7 +189,7 @@ def _as_path(path: object) -> Path:
     return Path(path)
 
 
-def _write_fit(fit: Result) -> Json:
+def _write_fit(fit: Result, *, groups: bool) -> Json:
     """Convert a fit to JSON. What cannot be saved is refused before any work on the rows."""
     family, call = write_family(fit.family), write_call(fit.call)
     totals, roughness = fit.model.totals, fit.statistics.roughness
@@ -209,7 +215,10 @@ def _write_fit(fit: Result) -> Json:
     if roughness:
         content["log_smoothing"] = write_array(roughness.log_lambdas)
     if fit.random:
-        content |= write_random(fit)
+        content |= {
+            "random": write_random(fit),
+            "groups": write_groups(fit.random) if groups else None,
+        }
     if isinstance(fit, Discriminant):
         content["discriminant"] = write_classes(fit.normals)
     if isinstance(fit, Penalised):
@@ -238,7 +247,7 @@ def _read_fit(content: Json, text: str) -> Result:
         "call": call,
     }
     if model.design.groupings or "random" in content:
-        fields["random"] = read_random(content, solution)
+        fields["random"] = read_random(content["random"], content["groups"], solution)
     if "posterior" in content:
         draws, sampling = read_posterior(content["posterior"], solution.layout)
         return Posterior(**fields, uncertainty=draws, sampling=sampling)

@@ -1,15 +1,14 @@
 """Save and load the random effects of a mixed model.
 
-All that concerns single groups is in one section, ``groups``, which a file may leave out. That has
-nothing about pairs of levels from different groupings, which would show the rows.
+All that concerns single groups is in one section, ``groups``, which a file may leave out. It does not
+say which levels of two groupings occur together, unless their names do.
 """
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from linkfit.arrays import Floats
-from linkfit.design.groups import Grouping
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Maximum, Solution
@@ -19,68 +18,84 @@ from linkfit.fitting.mixed.maximize import restore_maximum
 from linkfit.inference.coefficients import SAVED_LEVEL
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import VariancePartition, variance_partition
+from linkfit.inference.prediction.groups import ModeErrors
 from linkfit.saving.design import without_group_levels
 from linkfit.saving.file import Json, absent, no_groups_error, read_array, write_array, write_number
 
 
 @dataclass(frozen=True)
 class _SavedEffects(RandomEffects):
-    """Random effects with the covariance of their estimates as it was saved."""
+    """Random effects with the derivatives that were saved, in place of those from the rows."""
 
     joint_root: Floats = field(default_factory=absent)
+    mode_slopes: list[Floats] = field(default_factory=absent)
 
 
 def write_random(fit: Fit) -> Json:
-    """The covariances of the effects, with their uncertainty, and each level's own estimates."""
+    """The section ``random``: the covariances of the effects, and their uncertainty."""
     assert fit.random
-    groups = fit.random.groups
     return {
-        "random": {
-            "nodes": fit.random.nodes,
-            "covariances": [
-                {"transform": write_array(each.transform), "factor": write_array(each.factor)}
-                for each in groups
-            ],
-            "joint_root": write_array(fit.random.joint_root),
-            "components": list(_write_components(fit)),
-            "partition": _write_partition(fit),
-        },
-        "groups": list(map(_write_levels, groups)),
+        "nodes": fit.random.nodes,
+        "covariances": [
+            {"transform": write_array(each.transform), "factor": write_array(each.factor)}
+            for each in fit.random.groups
+        ],
+        "joint_root": write_array(fit.random.joint_root),
+        "components": list(_write_components(fit)),
+        "partition": _write_partition(fit),
     }
 
 
-def read_random(content: Json, solution: Solution) -> RandomEffects:
-    """The reverse of `write_random`. Using what was left out raises an error that says so."""
-    saved, groupings = content["random"], solution.model.design.groupings
-    groups = []
-    for g, (grouping, own) in enumerate(zip(groupings, saved["covariances"], strict=True)):
-        width = len(grouping.columns)
+def write_groups(random: RandomEffects) -> list[Json]:
+    """The section ``groups``: each level's name and effects, and their uncertainty."""
+    nested = ModeErrors.of(random).nested_inverse()
+    return [
+        {
+            "values": [each.tolist() for each in effects.grouping.values],
+            "modes": write_array(effects.modes),
+            "mode_covariances": write_array(effects.mode_covariances),
+            "mode_slopes": write_array(slopes),
+            "nested_in": [
+                {"grouping": outer, "covariances": write_array(blocks)}
+                for (inner, outer), blocks in nested.items()
+                if inner == g
+            ],
+        }
+        for g, (effects, slopes) in enumerate(zip(random.groups, random.mode_slopes, strict=True))
+    ]
+
+
+def read_random(content: Json, levels: list[Json] | None, solution: Solution) -> RandomEffects:
+    """Read both sections. Using what was left out raises an error that says so."""
+    groupings, size = solution.model.design.groupings, solution.layout.size
+    widths, groups, slopes, nested = [len(each.columns) for each in groupings], [], [], {}
+
+    def by_level(g: int, name: str, *shape: int) -> Floats:
+        if levels is None:
+            return cast(Floats, absent(no_groups_error))
+        return read_array(levels[g][name], widths[g], *shape, groupings[g].size)
+
+    for g, (grouping, own) in enumerate(zip(groupings, content["covariances"], strict=True)):
+        width = widths[g]
         transform, factor = (read_array(own[key], width, width) for key in ("transform", "factor"))
-        levels = _read_levels(content["groups"] and content["groups"][g], grouping)
-        groups.append(GroupEffects(grouping, transform, factor, **levels))
-    size = solution.layout.size + sum(each.factor.size for each in groups)
-    nodes = None if solution.model.family.is_linear else int(saved["nodes"])
-    root = read_array(saved["joint_root"], size, -1)
-    random = _SavedEffects(tuple(groups), nodes, joint_root=root)
-    if {len(each["table"]) for each in saved["components"]} != {random.parameters + (not nodes)}:
+        modes, covariances = by_level(g, "modes"), by_level(g, "mode_covariances", width)
+        groups.append(GroupEffects(grouping, transform, factor, modes, covariances))
+        slopes.append(by_level(g, "mode_slopes", size))
+        for each in levels[g]["nested_in"] if levels else ():
+            h = each["grouping"]
+            nested[g, h] = read_array(each["covariances"], width, widths[h], grouping.size)
+    nodes = None if solution.model.family.is_linear else int(content["nodes"])
+    random = _SavedEffects(
+        groups=tuple(groups),
+        nodes=nodes,
+        has_levels=levels is not None,
+        nested_inverse=nested,
+        joint_root=read_array(content["joint_root"], size + sum(q * q for q in widths), -1),
+        mode_slopes=slopes,
+    )
+    if {len(each["table"]) for each in content["components"]} != {random.parameters + (not nodes)}:
         raise ValueError("its variance components are not those of its formula")
     return random
-
-
-def _write_levels(effects: GroupEffects) -> Json:
-    return {
-        "values": [each.tolist() for each in effects.grouping.values],
-        "modes": write_array(effects.modes),
-        "mode_covariances": write_array(effects.mode_covariances),
-    }
-
-
-def _read_levels(content: Json | None, grouping: Grouping) -> dict[str, Any]:
-    shape = len(grouping.columns), grouping.size
-    shapes = {"modes": shape, "mode_covariances": (shape[0], *shape)}
-    if content is None:
-        return dict.fromkeys(shapes, absent(no_groups_error))
-    return {name: read_array(content[name], *each) for name, each in shapes.items()}
 
 
 def _write_components(fit: Fit) -> Iterator[Json]:
@@ -141,8 +156,14 @@ def attach_likelihood(fit: Fit, solution: Solution) -> dict[str, Any]:
     maximum = restore_maximum(
         Maximum.at(solution), transforms, factors, fit.statistics.dispersion, saved.nodes
     )
-    groups = RandomEffects.at(maximum, design.groupings, transforms, saved.nodes).groups
-    random = replace(saved, groups=groups, maximum=maximum)
+    found = RandomEffects.at(maximum, design.groupings, transforms, saved.nodes)
+    random = _SavedEffects(
+        found.groups,
+        found.nodes,
+        maximum,
+        joint_root=saved.joint_root,
+        mode_slopes=found.mode_slopes,
+    )
     solution = replace(solution, objective=conditional_objective(solution, random))
     statistics = MixedStatistics(
         solution,

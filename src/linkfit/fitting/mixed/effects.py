@@ -1,7 +1,7 @@
 """The estimated random effects of a fit: their covariance, and each level's conditional mode."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -77,6 +77,12 @@ class RandomEffects:
 
     maximum: MixedMaximum | None = None
     """If the rows are at hand. Tools use `likelihood`."""
+
+    has_levels: bool = True
+    """False for a model that was saved without its groups' names and effects."""
+
+    nested_inverse: Mapping[tuple[int, int], Floats] = field(default_factory=dict)
+    """Without the rows, all that is known across groupings: see `ModeErrors.nested_inverse`."""
 
     @staticmethod
     def at(

@@ -3,10 +3,10 @@
 As expressions they are evaluated, differentiated and set to other values just as terms are.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from linkfit.data.columns import Column, Factor, Kind, Numbers
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import GroupedRows
 from linkfit.engine.block_cholesky import every_level
+from linkfit.errors import MissingRowsError
 from linkfit.fitting.mixed.covariance import working_columns
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.mixed.likelihood import EffectsPrecision
@@ -30,6 +31,7 @@ from linkfit.formula.values import (
     code_map,
     recode,
 )
+from linkfit.messages import in_python, mention
 
 _SOLVED = 2**21  # effects times right-hand sides, in one solve
 
@@ -151,12 +153,15 @@ class ModeErrors:
     precision: EffectsPrecision | None
     """What links the levels of several groupings. One grouping's levels are independent."""
 
+    saved: Mapping[tuple[int, int], Floats]
+    """In place of that, for a fit without its rows: its `nested_inverse`."""
+
     @staticmethod
     def of(random: RandomEffects) -> "ModeErrors":
-        """With several groupings, this needs the fit's rows."""
-        linked = len(random.groups) > 1
+        """Gather the derivatives and covariances of a fit's modes."""
+        linked = len(random.groups) > 1 and random.maximum is not None
         precision = random.likelihood.evaluation.modes[0].precision if linked else None
-        return ModeErrors(random.groups, random.mode_slopes, precision)
+        return ModeErrors(random.groups, random.mode_slopes, precision, random.nested_inverse)
 
     def of_rows(self, codes: Sequence[Integers], columns: Sequence[Floats]) -> Floats:
         """For each row's sum of effects, its slope in each parameter, and then its own sd."""
@@ -166,10 +171,9 @@ class ModeErrors:
             for column, effect, covariances in zip(z, slopes, group.mode_covariances, strict=True):
                 found[:-1] += column * effect.take(own, axis=1)
                 found[-1] += column * (covariances.take(own, axis=1) * z).sum(axis=0)
-        for g, h in combinations(
-            self.precision.cholesky.pattern.order if self.precision else (), 2
-        ):
-            rows = np.flatnonzero((codes[g] >= 0) & (codes[h] >= 0))
+        for g, h in combinations(range(len(self.groups)), 2):
+            if not len(rows := np.flatnonzero((codes[g] >= 0) & (codes[h] >= 0))):
+                continue
             left, right = (self.groups[k].factor.T @ columns[k][:, rows] for k in (g, h))
             blocks = self._inverse_between(g, h, codes[g][rows], codes[h][rows])
             found[-1, rows] += 2 * np.einsum("in,ijn,jn->n", left, blocks, right)
@@ -183,6 +187,8 @@ class ModeErrors:
         """
         slopes = np.vstack([each.swapaxes(1, 2).reshape(-1, each.shape[1]) for each in self.slopes])
         if self.precision is None:
+            if len(self.groups) > 1:
+                raise MissingRowsError
             (group,) = self.groups
             sizes, axes = np.linalg.eigh(group.mode_covariances.T)
             roots = axes * np.sqrt(sizes.clip(0))[:, None]
@@ -202,9 +208,28 @@ class ModeErrors:
         parts = zip(self.groups, stacked(cholesky(inverse, lower=True)), strict=True)
         return slopes, flat([every_level(group.factor, part) for group, part in parts])
 
+    def nested_inverse(self) -> dict[tuple[int, int], Floats]:
+        """The blocks of the inverse precision that link each level of ``a:b`` to its own ``a``.
+
+        They are keyed by the inner grouping and then the outer. Unlike those of other groupings,
+        they show nothing of the rows that the levels' names do not.
+        """
+        groupings, found = [each.grouping for each in self.groups], {}
+        for (g, inner), (h, outer) in permutations(enumerate(groupings), 2):
+            if inner.extends(outer):
+                levels = np.arange(inner.size)
+                found[g, h] = self._inverse_between(g, h, levels, inner.codes_in(outer))
+        return found
+
     def _inverse_between(self, g: int, h: int, first: Integers, second: Integers) -> Floats:
         """The blocks of the inverse precision for pairs of levels, of which some may never meet."""
-        assert self.precision
+        order = self.precision.cholesky.pattern.order if self.precision else None
+        if (h, g) in self.saved if order is None else order.index(h) < order.index(g):
+            return self._inverse_between(h, g, second, first).swapaxes(0, 1)
+        if self.precision is None:
+            if (g, h) not in self.saved:
+                raise _crossed_error(self.groups[g].grouping.name, self.groups[h].grouping.name)
+            return self.saved[g, h].take(first, axis=2)
         factor, shapes = self.precision.cholesky, self.precision.cholesky.pattern.shapes
         cells, (effects, levels) = factor.pattern.cells[g, h], shapes[h]
         known, wanted = cells.first * levels + cells.second, first * levels + second
@@ -221,3 +246,12 @@ class ModeErrors:
             rows = np.flatnonzero(apart & np.isin(second, some))
             blocks[..., rows] = solved[:, :, some.searchsorted(second[rows]), first[rows]]
         return blocks
+
+
+def _crossed_error(first: str, second: str) -> MissingRowsError:
+    return MissingRowsError(
+        f"The standard error of a prediction for a known {first} and a known {second} depends on "
+        "which of their levels occurred together, and a saved model does not hold that. Predict "
+        f"with no interval, or with {mention('random', 'marginal')}; or load the model with its "
+        f"rows, by {in_python('lf.load(path, data=...)')}."
+    )

@@ -113,6 +113,7 @@ def apply_random(
                 f"this fit has none. Leave {mention('random')} out."
             )
         return fit
+    default = default if fit.random.has_levels else "marginal"
     treatment, refusal = random or default, _no_marginal_mean(fit.family, scale)
     if treatment == "marginal" and refusal:
         raise NotApplicableError(refusal)
