@@ -1,7 +1,9 @@
 """Mixed models on the command line."""
 
+import io
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from command_line import as_json, flat, run
@@ -96,3 +98,59 @@ def test_a_large_file_is_streamed_for_a_linear_model_with_one_grouping(file, fol
         status, _, err = run(f"fit '{formula}' {file}", folder)
         assert status == 1
         assert "unless it is linear and has one grouping" in flat(err)
+
+
+def predict(folder, text, options=""):
+    """The predictions for a file with this text, and the command's remarks."""
+    (folder / "new.csv").write_text(text)
+    status, out, err = run(f"predict m.json new.csv {options}", folder)
+    assert status == 0, err
+    return pd.read_csv(io.StringIO(out)).filter(like="prediction").to_numpy(), flat(err)
+
+
+@pytest.mark.parametrize("random", ["conditional", "marginal", "zero"])
+def test_predict_takes_known_new_and_missing_groups(random, folder):
+    fit, text = fitted("herds", quadrature=1), "period,herd\n1,3\n2,99\n3,\n"
+    fit.save(folder / "m.json")
+    found, said = predict(folder, text, f"--random {random} --interval confidence")
+    assert_allclose(found, lf.predictions(fit, folder / "new.csv", random=random), 1e-12)
+    assert ("2 of 3 rows with a new or missing herd" in said) == (random == "conditional")
+
+
+def test_predict_is_marginal_if_the_file_or_the_model_lacks_the_groups(folder):
+    fit = fitted("herds", quadrature=1)
+    expected = fit.predict({"period": [1]}, random="marginal").item()
+    fit.save(folder / "m.json")
+    found, said = predict(folder, "period\n1\n")
+    assert found.item() == pytest.approx(expected)
+    assert "The file has no column 'herd'. Marginal" in said
+
+    fit.save(folder / "m.json", groups=False)
+    found, said = predict(folder, "period,herd\n1,3\n")
+    assert found.item() == pytest.approx(expected)
+    assert "Marginal" in said
+    status, out, err = run("predict m.json new.csv --random conditional", folder)
+    assert (status, out) == (1, "")
+    assert "saved without them, by --no-save-groups" in flat(err)
+
+
+@pytest.mark.parametrize("group", ["id", "factor(id)", "id:all"])
+@pytest.mark.parametrize(
+    ("spelling", "options", "known"),
+    [("{:03}", "", [1, 1, 0]), ("{}", "", [1, 1, 0]), ("{:03}", "--text id", [1, 0, 0])],
+)
+def test_ids_are_matched_as_the_levels_of_a_factor_are(group, spelling, options, known, folder):
+    rows = data("sleep").assign(all="a")
+    rows.assign(id=(rows.Subject - 300).map(spelling.format)).to_csv(folder / "ids.csv")
+    assert run(f"fit 'Reaction ~ (1 | {group})' ids.csv --save m.json {options}", folder)[0] == 0
+    fit = lf.load(folder / "m.json")
+    expected = fit.coef.item() + fit.random_effects().estimate[0] * np.array(known)
+    assert_allclose(predict(folder, "id,all\n008,a\n8,a\n7,a\n")[0].ravel(), expected)
+    assert_allclose(predict(folder, "id,all\n8,a\n7,a\n")[0].ravel(), expected[1:])
+
+
+def test_predict_counts_the_rows_whose_random_slopes_it_cannot_use(folder):
+    lf.lm("Reaction ~ (log(Days + 1) | Subject)", data("sleep")).save(folder / "m.json")
+    found, said = predict(folder, "Subject,Days\n308,1\n308,-1\n308,\n")
+    assert np.isnan(found).ravel().tolist() == [False, True, True]
+    assert "1 where 'log(Days + 1)' is infinite or undefined and 1 with no 'Days'" in said

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, Annotated
+from typing import IO, Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,8 @@ def predict(
         str | None, option("COLUMN", "A new value's weight or trials: a column or a number.")
     ] = None,
     random: Annotated[
-        str | None, option("NAME", "A mixed model's effects: conditional, marginal or zero.")
+        Literal["conditional", "marginal", "zero"] | None,
+        option("NAME", "For random effects: conditional (the default), marginal or zero."),
     ] = None,
     skip_unseen: Annotated[
         bool, flag("--skip-unseen", "Give no prediction for a new level, rather than stop.")

@@ -23,7 +23,8 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.errors import DataError, ReadError, WriteError, counted, listing, no_such_column
-from linkfit.formula.expressions import Expression, evaluate, missing_in_data
+from linkfit.formula.expressions import Expression, Transform, evaluate, missing_in_data
+from linkfit.formula.registry import COMPUTED
 from linkfit.formula.values import code_map, infinite_rows
 from linkfit.inference.prediction.rows import RowWise, positions_in_chunk
 from linkfit.io.cells import PADDING, all_match, cast_or_none
@@ -139,9 +140,19 @@ class PredictionQueue:
         for name, variable in design.variables.items():
             if self._skip_unseen and variable.levels:
                 yield f"with a new level of {name!r}", partial(_unseen, design, name)
-        for expression in design.new_inputs.expressions.values():
+        written = (part for e in design.new_inputs.expressions.values() for part in _as_written(e))
+        for expression in {each.label: each for each in written}.values():
             cause = f"where {expression.label!r} is infinite or undefined"
             yield cause, partial(_unusable, expression)
+
+
+def _as_written(expression: Expression) -> list[Expression]:
+    """The expression; or, for one that a mixed model has computed, the user's own within it."""
+    if not isinstance(expression, Transform):
+        return [expression]
+    parts = [part for operand in expression.operands for part in _as_written(operand)]
+    is_own = expression.function != COMPUTED and parts == list(expression.operands)
+    return [expression] if is_own else parts
 
 
 def _unseen(design: Design, name: str, table: TableChunk) -> Booleans:

@@ -17,7 +17,7 @@ from linkfit.arrays import Integers
 from linkfit.data.columns import Column, Factor, Kind, cached_attribute, format_level, sort_levels
 from linkfit.design.model_frame import ModelFrame
 from linkfit.design.model_matrix import ModelMatrixSpec
-from linkfit.formula.values import Value
+from linkfit.formula.values import LevelSpellings, Value
 
 LevelValues: TypeAlias = tuple[NDArray[Any], ...]
 """For each variable of a grouping, its value at each level: a number, or a label."""
@@ -94,6 +94,18 @@ class Grouping:
             if not column.clean:
                 codes[column.missing()] = -1
         return codes
+
+    def respell(self, place: int, column: Column) -> Column:
+        """Spell the labels of one of the `keys` as those fitted that have the same values."""
+        if not isinstance(column, Factor):
+            return column
+        codes, labels = _factorize(column)
+        respelled = tuple(map(self._spellings[place], labels))
+        return Factor(np.where(column.missing(), -1, codes), respelled, column.kind)
+
+    @cached_attribute
+    def _spellings(self) -> list[LevelSpellings]:
+        return [LevelSpellings(pd.unique(v) if v.dtype == object else ()) for v in self.values]
 
     def extends(self, other: "Grouping") -> bool:
         """Whether this crosses another grouping's variables with more, as ``a:b`` does ``a``."""

@@ -6,7 +6,7 @@ matches levels to those of the training data, counts levels, and builds contrast
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
@@ -166,11 +166,22 @@ def code_map(labels: tuple[str, ...], levels: tuple[str, ...]) -> Integers:
     place = {level: code for code, level in enumerate(levels)}
     codes = [place.get(label, -2) for label in labels]
     if -2 in codes:
-        by_value: dict[str, int] = {}
-        for level, code in place.items():
-            by_value[_standard_label(level)] = -2 if _standard_label(level) in by_value else code
-        codes = [place.get(label, by_value.get(_standard_label(label), -2)) for label in labels]
+        respell = LevelSpellings(place)
+        codes = [place.get(label if label in place else respell(label), -2) for label in labels]
     return np.array([*codes, -1], dtype=code_type(len(levels)))
+
+
+class LevelSpellings:
+    """Respells a label as the one level that has its value, as ``007`` for ``7``, if any has."""
+
+    def __init__(self, levels: Iterable[str]) -> None:
+        self._by_value: dict[str, str | None] = {}
+        for level in levels:
+            value = _standard_label(level)
+            self._by_value[value] = None if value in self._by_value else level
+
+    def __call__(self, label: str) -> str:
+        return self._by_value.get(_standard_label(label)) or label
 
 
 def _standard_label(label: str) -> str:

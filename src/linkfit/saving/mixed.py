@@ -1,7 +1,7 @@
 """Save and load the random effects of a mixed model.
 
-All that concerns single groups is in one section, ``groups``, which a file may leave out. It does not
-say which levels of two groupings occur together, unless their names do.
+All that concerns single groups is in one section, ``groups``, which a file may leave out. It does
+not say which levels of two groupings occur together, unless their names do.
 """
 
 from collections.abc import Hashable, Iterator

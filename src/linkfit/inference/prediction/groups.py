@@ -21,7 +21,13 @@ from linkfit.errors import MissingRowsError
 from linkfit.fitting.mixed.covariance import working_columns
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.mixed.likelihood import EffectsPrecision
-from linkfit.formula.expressions import DataColumn, Expression, OptionalColumn, Transform
+from linkfit.formula.expressions import (
+    DataColumn,
+    Expression,
+    OptionalColumn,
+    Transform,
+    columns_of,
+)
 from linkfit.formula.registry import COMPUTED
 from linkfit.formula.values import (
     MatrixValue,
@@ -59,13 +65,17 @@ class GroupTerms:
     slopes: dict[str, Expression]
     """The variables of its random slopes."""
 
+    as_typed: tuple[str, ...]
+    """The columns that were read as text on request. In others, ``7`` matches a fitted ``007``."""
+
     @staticmethod
     def of(design: Design, effects: GroupEffects) -> "GroupTerms":
         """Take the expressions from the design."""
         grouping, expressions = effects.grouping, design.inputs.expressions
-        keys = tuple(allowing_new_levels(expressions[key]) for key in grouping.keys)
+        as_typed = tuple(design.notation.text) if design.notation else ()
+        keys = tuple(allowing_new_levels(expressions[key], as_typed) for key in grouping.keys)
         slopes = {key: expressions[key] for t in grouping.terms for key in t.matrix.predictors}
-        return GroupTerms(effects, keys, slopes)
+        return GroupTerms(effects, keys, slopes, as_typed)
 
     @property
     def level(self) -> Expression:
@@ -98,7 +108,15 @@ class GroupTerms:
         return codes, np.array(arrays_of(columns))
 
     def _codes(self, *keys: Column) -> Numbers:
-        return Numbers(self.effects.grouping.codes(keys).astype(float))
+        grouping = self.effects.grouping
+        codes = grouping.codes(keys).astype(float)
+        if len(new := np.flatnonzero((codes < 0) & ~np.any([k.missing() for k in keys], axis=0))):
+            columns = [key.take(new) for key in keys]
+            for place, key in enumerate(self.keys):
+                if set(columns_of(key)).isdisjoint(self.as_typed):
+                    columns[place] = grouping.respell(place, columns[place])
+            codes[new] = grouping.codes(columns)
+        return Numbers(codes)
 
     def _columns(self, *values: Value) -> MatrixValue:
         given, terms = dict(zip(self.slopes, values, strict=True)), self.effects.grouping.terms
@@ -115,27 +133,35 @@ class GroupTerms:
         return MatrixValue(tuple(np.where(missing, np.nan, columns)))
 
 
-def allowing_new_levels(expression: Expression) -> Expression:
+def allowing_new_levels(expression: Expression, as_typed: Sequence[str]) -> Expression:
     """Rewrite a grouping's variable to be missing where it would have been refused."""
     if isinstance(expression, DataColumn):
         return OptionalColumn(expression.label, expression.kind)
     if not isinstance(expression, Transform):
         return expression
-    operands = tuple(map(allowing_new_levels, expression.operands))
+    operands = tuple(allowing_new_levels(each, as_typed) for each in expression.operands)
     known = expression.settings.get("levels", ())
     if known and isinstance(known[0], str):
         known = (known,)
     if len(known) == len(operands):
         operands = tuple(
-            computed(each.label, partial(_only_levels, levels), [each], kind="categorical")
+            computed(
+                each.label,
+                partial(_only_levels, levels, each.label in as_typed),
+                [each],
+                kind="categorical",
+            )
             for each, levels in zip(operands, known, strict=True)
         )
     return replace(expression, operands=operands)
 
 
-def _only_levels(levels: tuple[str, ...], column: Column) -> Factor:
+def _only_levels(levels: tuple[str, ...], exactly: bool, column: Column) -> Factor:
     factor = column.factor
-    return Factor(code_map(factor.levels, levels).take(factor.codes).clip(-1), levels)
+    codes = code_map(factor.levels, levels).clip(-1)
+    if exactly:
+        codes[:-1][~np.isin(factor.levels, levels)] = -1
+    return Factor(codes.take(factor.codes), levels)
 
 
 @dataclass(frozen=True)
