@@ -133,7 +133,7 @@ class GroupTerms:
         return MatrixValue(tuple(np.where(missing, np.nan, columns)))
 
 
-def allowing_new_levels(expression: Expression, as_typed: Sequence[str]) -> Expression:
+def allowing_new_levels(expression: Expression, as_typed: Sequence[str] = ()) -> Expression:
     """Rewrite a grouping's variable to be missing where it would have been refused."""
     if isinstance(expression, DataColumn):
         return OptionalColumn(expression.label, expression.kind)
