@@ -94,11 +94,21 @@ class Labels:
 
     def coefficient(self, item: Coefficient) -> str:
         """The label of a coefficient, such as ``Race: Black``, without its `group` heading."""
-        words = (
+        return self.own(item) or self._product(self.pieces(item)) or item.column.name
+
+    def columns(self, matrix: ModelMatrixSpec) -> list[str]:
+        """The labels of the columns of a model matrix that has no coefficients, such as ``Z``."""
+        found = [column.name for column in matrix.columns]
+        for term in matrix.terms:
+            for index, pieces in zip(term.columns, self._column_factors(matrix, term), strict=True):
+                found[index] = self._product(pieces)
+        return found
+
+    def _product(self, pieces: Iterable[CoefficientFactor]) -> str:
+        return CROSS.join(
             self.variable(name) + ("" if detail is None else f": {detail}")
-            for name, detail in self.pieces(item)
+            for name, detail in pieces
         )
-        return self.own(item) or CROSS.join(words) or item.column.name
 
     def own(self, item: Coefficient) -> str | None:
         """The label that the user gave to this coefficient itself, if any.

@@ -1,10 +1,45 @@
 """What summaries, tables, plots and reports say of a mixed model: its method, groups and tests."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from linkfit.design.groups import Grouping
 from linkfit.errors import listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
+from linkfit.fitting.mixed.effects import GroupEffects
 from linkfit.messages import Message, mention
-from linkfit.present.labels import family_in_prose
+from linkfit.present.labels import Labels, family_in_prose
+
+
+@dataclass(frozen=True)
+class GroupingLabels:
+    """The labels of a grouping, its effects and its levels."""
+
+    labels: Labels
+    grouping: Grouping
+
+    @property
+    def name(self) -> str:
+        """The label of the grouping itself."""
+        crossed = ":".join(map(self.labels.variable, self.grouping.keys))
+        return self.labels.given.get(self.grouping.name, crossed)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The label of each effect that a level has."""
+        return [name for term in self.grouping.terms for name in self.labels.columns(term.matrix)]
+
+    def levels(self, codes: Iterable[int]) -> list[str]:
+        """The labels of these levels."""
+        return [self.labels.level(self.grouping.name, self.grouping.levels[k]) for k in codes]
+
+
+def labelled_groups(labels: Labels) -> Iterator[tuple[GroupingLabels, GroupEffects]]:
+    """Each grouping of a fit, with its labels; none if it is not a mixed model."""
+    for effects in labels.fit.random.groups if labels.fit.random else ():
+        yield GroupingLabels(labels, effects.grouping), effects
 
 
 def model_title(fit: Fit) -> str:

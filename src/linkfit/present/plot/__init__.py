@@ -5,6 +5,7 @@ pyplot. ``labels=`` maps names to the labels shown, and ``points=False`` leaves 
 """
 
 from linkfit.keywords import exported
+from linkfit.present.plot.caterpillar import random_effects
 from linkfit.present.plot.classification import calibration, pairs, roc, strip
 from linkfit.present.plot.diagnostics import (
     binned_residuals,
@@ -44,6 +45,7 @@ __all__ = [
     "posterior",
     "posterior_predictive",
     "qq",
+    "random_effects",
     "residuals",
     "roc",
     "rootogram",

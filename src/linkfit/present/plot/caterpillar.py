@@ -1,0 +1,164 @@
+"""Plots of each group's estimated random effects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from linkfit import formatting
+from linkfit.arrays import Floats, Integers
+from linkfit.errors import check_choice
+from linkfit.fitting.fit import Fit, check_fits
+from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.mixed.components import effects_of, random_of
+from linkfit.present.labels import Labels
+from linkfit.present.mixed import GroupingLabels
+from linkfit.present.plot import figure, style
+from linkfit.present.plot.figure import FigureOrAxes, PanelGrid, Target
+
+MOST_NAMED, MOST_DRAWN = 60, 1000
+"""The most levels that have their names on the axis, and that are drawn at all."""
+
+_ONE_ROW = 4
+
+
+class Modes(NamedTuple):
+    """One of a grouping's effects, at each of its levels."""
+
+    names: GroupingLabels
+    column: int
+    estimates: Floats
+    std_errors: Floats
+
+    @property
+    def heading(self) -> str:
+        """Such as ``school: Intercept``."""
+        return f"{self.names.name}: {self.names.columns[self.column]}"
+
+
+def select_modes(
+    labels: Labels, group: str | None = None, terms: str | Sequence[str] | None = None
+) -> list[Modes]:
+    """The effects of one grouping or of all, with these names or with any."""
+    groups = random_of(labels.fit, "A plot of random effects").groups
+    groups = groups if group is None else (effects_of(labels.fit, group),)
+    known = list(dict.fromkeys(name for each in groups for name in each.grouping.columns))
+    wanted = [terms] if isinstance(terms, str) else list(terms or known)
+    for name in wanted:
+        check_choice("random effect", name, known)
+    return [
+        Modes(GroupingLabels(labels, each.grouping), column, estimates, std_errors)
+        for each in groups
+        for column, (estimates, std_errors) in enumerate(zip(*each.user_modes(), strict=True))
+        if each.grouping.columns[column] in wanted
+    ]
+
+
+def spaced_ranks(count: int) -> Integers:
+    """All the ranks of so many levels; or if they are too many, evenly spaced ones and the ends."""
+    if count <= MOST_DRAWN:
+        return np.arange(count)
+    ends = np.arange(MOST_DRAWN // 20)
+    middle = np.linspace(len(ends), count - len(ends) - 1, MOST_DRAWN - 2 * len(ends))
+    return np.concatenate([ends, middle.round().astype(int), count - 1 - ends[::-1]])
+
+
+def random_effects(
+    fit: Fit,
+    group: str | None = None,
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+    ax: Target = None,
+) -> FigureOrAxes:
+    """Plot each group's random effects in order, with their intervals: a caterpillar plot.
+
+    There is a panel for each effect of each grouping. Up to 60 levels are named, and keep the
+    order of their grouping's first panel. More are ranked in each panel, with the extremes named.
+
+    Parameters
+    ----------
+    group
+        The one grouping to show.
+    terms
+        The effects to show, such as ``"Intercept"``.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> m = lf.lm("flexion ~ week + (1 + week | patient)", lf.datasets.load("recovery"))
+    >>> [axes.get_title("left") for axes in lf.plot.random_effects(m).axes]
+    ['patient: Intercept', 'patient: week']
+    """
+    check_fits("This plot", [fit])
+    z, fit_labels = critical_value(level), Labels.of(fit, labels)
+    panels = select_modes(fit_labels, group, terms)
+    columns = len(panels) if len(panels) <= _ONE_ROW else 3
+    most_named = MOST_NAMED // ceil(len(panels) / columns)
+    sizes = [len(each.estimates) for each in panels]
+    height = 0.75 + 0.125 * max(size if size <= most_named else 22 for size in [12, *sizes])
+    width = 4.4 if len(panels) == 1 else 2.9 if columns == 2 else 2.4
+    grid = PanelGrid.open(ax, len(panels), columns=columns, size=(width, height))
+    orders: dict[str, Integers] = {}
+    for place, (axes, modes) in enumerate(zip(grid.axes, panels, strict=True)):
+        name, order = modes.names.grouping.name, np.argsort(modes.estimates, kind="stable")
+        if len(order) <= most_named:
+            repeats_names = name in orders and place % grid.columns
+            _draw_named(axes, modes, orders.setdefault(name, order), z)
+            axes.tick_params(labelleft=not repeats_names)
+        else:
+            _draw_ranked(axes, modes, order, z)
+        style.draw_reference_line(axes, x=0)
+        axes.locator_params(axis="x", nbins=4)
+        is_slope = modes.names.grouping.columns[modes.column] != "Intercept"
+        axes.set_xlabel(f"Deviation in {'slope' if is_slope else 'intercept'}")
+        style.set_title(axes, modes.heading, int(9 * width))
+    return grid.close(*_caption(fit_labels, panels, level))
+
+
+def _draw_named(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
+    """Draw each level on a line that has its name."""
+    estimates, spread, y = modes.estimates[order], z * modes.std_errors[order], range(len(order))
+    axes.hlines(y, estimates - spread, estimates + spread, color=style.BLUE, lw=1.3, gid="band")
+    style.draw_estimates(axes, estimates, y, ms=6 if len(order) <= 30 else 5)
+    names = [style.escape_text(_shorten(name)) for name in modes.names.levels(order)]
+    axes.set_yticks(y, names, fontsize=style.SMALL - (len(order) > 30))
+    axes.set_ylim(-0.7, len(order) - 0.3)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+
+
+def _draw_ranked(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
+    """Draw the levels by rank, naming only the lowest and the highest."""
+    ranks = spaced_ranks(len(order))
+    estimates, spread = modes.estimates[order[ranks]], z * modes.std_errors[order[ranks]]
+    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.55, 0.2], [3.5, 2]))
+    low, high = estimates - spread, estimates + spread
+    axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
+    style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0)
+    if estimates.any():
+        lowest, highest = map(_shorten, modes.names.levels(order[[0, -1]]))
+        style.annotate(axes, lowest, (estimates[0], 1), (1, -7), style.MUTED)
+        style.annotate(axes, highest, (estimates[-1], len(order)), (-1, 7), style.MUTED)
+    axes.set_ylim(-0.07 * len(order), 1.08 * len(order))
+    axes.set_ylabel(f"Rank among {len(order):,}")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.grid(False)
+
+
+def _shorten(name: str) -> str:
+    return name if len(name) <= 22 else f"{name[:12]}…{name[-9:]}"
+
+
+def _caption(labels: Labels, panels: Sequence[Modes], level: float) -> Iterator[str]:
+    scale = figure.prediction_label(labels, "link")
+    scale = scale if scale == labels.response else scale[0].lower() + scale[1:]
+    yield f"Points: conditional modes, on the scale of {scale}."
+    yield f"Lines: {formatting.level(level)} intervals, which take the other parameters as known."
+    if not all(each.std_errors.any() for each in panels):
+        yield "Effects whose variance is estimated as 0 are all 0."
+    if max(len(each.estimates) for each in panels) > MOST_DRAWN:
+        yield f"The extremes and evenly spaced ranks are drawn, {MOST_DRAWN:,} in all."
