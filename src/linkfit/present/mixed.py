@@ -1,14 +1,16 @@
 """What summaries, tables, plots and reports say of a mixed model: its method, groups and tests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from linkfit.design.groups import Grouping
-from linkfit.errors import listing
+from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
 from linkfit.fitting.mixed.effects import GroupEffects
+from linkfit.fitting.statistics import NamedStatistic
+from linkfit.inference.testing.nesting import check_same_rows
 from linkfit.messages import Message, mention
 from linkfit.present.labels import Labels, family_in_prose
 
@@ -42,12 +44,26 @@ def labelled_groups(labels: Labels) -> Iterator[tuple[GroupingLabels, GroupEffec
         yield GroupingLabels(labels, effects.grouping), effects
 
 
+def group_statistics(labels: Labels) -> Iterator[NamedStatistic]:
+    """The number of levels of each grouping, and the variances, sds and correlations in it."""
+    for names, effects in labelled_groups(labels):
+        yield NamedStatistic("groups", f"Groups ({names.name})", effects.grouping.size, 0)
+        for column, sd in zip(names.columns, effects.sds, strict=True):
+            yield NamedStatistic("variance", f"Variance of {column} ({names.name})", sd**2)
+            yield NamedStatistic("sd", f"SD of {column} ({names.name})", sd)
+        for j, i in effects.correlated_pairs:
+            label = f"Correlation of {names.columns[j]}, {names.columns[i]} ({names.name})"
+            yield NamedStatistic("correlation", label, effects.correlations[j, i], 2)
+
+
 def model_title(fit: Fit) -> str:
     """The model's name in prose, such as ``mixed-effects logistic regression``."""
     family, is_additive = fit.family, fit.model.has_smooths
     if fit.is_linear:
         return f"{'additive' if is_additive else 'linear'} mixed model"
-    name = family.model_name or family_in_prose(family)
+    if not (name := family.model_name):
+        name = family_in_prose(family)
+        name += f" ({family.link.name} link)" * (family.link.name != family.default_link)
     return f"mixed-effects {name} {'additive model' if is_additive else 'regression'}"
 
 
@@ -84,3 +100,14 @@ def tests_sentence(fit: Fit) -> str:
         return "Tests: Wald z."
     other = "" if fit.is_linear else f"; {mention('test', 'z')} gives lme4's z tests"
     return Message.of(f"Tests and intervals: t on {df}{other}.")
+
+
+def share_restricted_likelihood(fits: Sequence[Fit]) -> bool:
+    """Whether all are by REML with the same rows and fixed columns, so that criteria compare."""
+    if not all(fit.estimator.is_restricted for fit in fits):
+        return False
+    try:
+        check_same_rows(fits)
+    except NotApplicableError:
+        return False
+    return len({frozenset(fit.coefficients.names) for fit in fits}) == 1

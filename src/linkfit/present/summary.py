@@ -1,6 +1,7 @@
 """The printed summaries of fits: by likelihood, mixed, penalised, Bayesian and discriminant."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from math import inf, isnan
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.display import Displayed, TextTable, number, p_clause, p_value
-from linkfit.errors import counted, listing
+from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
@@ -24,6 +25,7 @@ from linkfit.inference.coefficients import (
 from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
+from linkfit.inference.mixed.explained import icc
 from linkfit.inference.posterior.draws import posterior_of, priors_table
 from linkfit.inference.smooths import smooths
 from linkfit.messages import Message
@@ -193,9 +195,10 @@ class MixedSummary(Summary):
 
     def _title(self) -> str:
         fit = self.fit
-        link = "" if fit.is_linear else f", {fit.family.link.name} link"
-        between = ", by" if fit.is_linear else "\nBy"
-        return f"{capitalise(mixed.model_title(fit))}{link}{between} {mixed.estimation(fit)}"
+        name, link = capitalise(mixed.model_title(fit)), f"{fit.family.link.name} link"
+        if fit.is_linear:
+            return f"{name}, by {mixed.estimation(fit)}"
+        return f"{name}{f', {link}' * (link not in name)}\nBy {mixed.estimation(fit)}"
 
     def _components(self) -> TextTable:
         rows = []
@@ -220,6 +223,11 @@ class MixedSummary(Summary):
             yield "Log-likelihood", _format_likelihood(statistics.loglik)
         yield "AIC", _format_likelihood(statistics.aic)
         yield "BIC", _format_likelihood(statistics.bic)
+        scale = "" if fit.is_linear else f" on the {fit.family.link.name} scale"
+        with suppress(NotApplicableError):  # not every family has a residual variance
+            yield "ICC", f"{icc(fit):.4f}{scale}"
+            marginal, conditional = r2(fit, "marginal"), r2(fit, "conditional")
+            yield "R-squared", f"{marginal:.4f} marginal, {conditional:.4f} conditional"
 
     def _footnotes(self) -> Iterator[str]:
         fit, components = self.fit, variance_components(self.fit, self.level)

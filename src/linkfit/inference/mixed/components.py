@@ -132,5 +132,6 @@ def random_effects(fit: Fit, group: str | None = None) -> pd.DataFrame:
             "std_error": errors.ravel(),
         }
     )
-    table.attrs.update(labels=dict(fit.design.labels), grouping=grouping.name)
+    title = f"Random effects for {grouping.name}"
+    table.attrs.update(labels=dict(fit.design.labels), title=title, grouping=grouping.name)
     return table

@@ -142,7 +142,7 @@ class ReportedFit:
     @cached_property
     def measures(self) -> dict[str, TableCell]:
         """The fit statistics that go under the coefficients, by name."""
-        found = statistic_cells(self.fit, statistic_keys([self.fit], default=True))
+        found = statistic_cells(self.labels, statistic_keys([self.fit], default=True))
         return {each.label: each.cell for each in found}
 
     @cached_property

@@ -9,11 +9,12 @@ import numpy as np
 from linkfit.errors import AliasedWarning, NotApplicableError, SeparationWarning, counted, listing
 from linkfit.fitting.notes import Note
 from linkfit.inference.testing.compare import compare
+from linkfit.present import mixed
 from linkfit.present.labels import capitalise, family_in_prose, ratio_name, term_cautions
 from linkfit.present.tables.estimates import SMOOTHS, ReportedFit
 from linkfit.present.tables.options import FitTableOptions
 from linkfit.present.tables.panels import Panel, PanelRow
-from linkfit.present.tables.statistics import StatisticCell
+from linkfit.present.tables.statistics import RESTRICTED, StatisticCell
 
 _ABBREVIATIONS = {
     "SE": "standard error",
@@ -60,9 +61,12 @@ def footnotes(
                 *_inference_notes(panel, columns, starred=bool(options.stars)),
                 *_test_notes(panel),
                 *_reading_notes(panel),
+                *_mixed_notes(panel, columns, rows, starred=bool(options.stars)),
                 *(note.text for note in own if not note.category),
             ]
-            for panel, name, columns, own in zip(panels, names, shown, notes, strict=True)
+            for panel, name, columns, rows, own in zip(
+                panels, names, shown, statistics, notes, strict=True
+            )
         ],
     )
     yield from _comparison_notes(models, statistics)
@@ -81,6 +85,8 @@ def model_kind(model: ReportedFit) -> str:
 
 def method_name(model: ReportedFit) -> str:
     """The method's full name, such as ``logistic regression``."""
+    if model.fit.random:
+        return mixed.model_title(model.fit)
     return f"{model_kind(model)} {'analysis' if model.fit.estimator.title else 'regression'}"
 
 
@@ -270,6 +276,26 @@ def _reading_notes(panel: Panel) -> Iterator[str]:
             )
 
 
+def _mixed_notes(
+    panel: Panel, shown: Sequence[str], statistics: Sequence[StatisticCell], *, starred: bool
+) -> Iterator[str]:
+    """Footnotes on a mixed model's method and tests, and on what its statistics mean."""
+    fit, keys = panel.model.fit, {each.key for each in statistics}
+    if not fit.random:
+        return
+    yield f"Estimation is by {mixed.estimation(fit)}."
+    if (df := mixed.degrees_of_freedom(fit)) and (starred or {"interval", "p_value"} & set(shown)):
+        yield f"The t distributions have {df}."
+    if panel.model.exponentiated:
+        yield "Ratios are conditional on the random effects."
+    if "icc" in keys:
+        yield "ICC = intraclass correlation, adjusted for the fixed terms."
+    if "r2" in keys:
+        yield "R² is Nakagawa's: of the fixed terms (marginal), or with the random (conditional)."
+    if not fit.is_linear and keys & {"variance", "sd", "icc", "r2"}:
+        yield f"Variation is measured on the {fit.family.link.name} scale."
+
+
 def _comparison_notes(
     models: Sequence[ReportedFit], statistics: Sequence[Sequence[StatisticCell]]
 ) -> Iterator[str]:
@@ -280,7 +306,15 @@ def _comparison_notes(
         return [model for model, own in pairs if any(each.label in labels for each in own)]
 
     for label, plural in ("AIC", "AICs"), ("BIC", "BICs"), ("Log-likelihood", "log-likelihoods"):
-        if len(compared := showing(label)) > 1:
+        compared, restricted = showing(label), showing(label + RESTRICTED)
+        if restricted and not mixed.share_restricted_likelihood(
+            [model.fit for model in compared + restricted]
+        ):
+            yield (
+                f"{capitalise(plural)} by REML can be compared only with one another, and only for "
+                "the same rows and fixed terms."
+            )
+        if len(compared) > 1:
             try:
                 compare(*(replace(model.fit, errors=None) for model in compared))
             except NotApplicableError:

@@ -377,6 +377,11 @@ class _FrameLabels:
         return self._variable(name) + equals + self._level(name, level) if equals else text
 
 
+def label_term(term: str, labels: Mapping[str, str]) -> str:
+    """Label a variable, a term or a coefficient, which is recognised from its text."""
+    return _FrameLabels.of(labels, None)._term(term)
+
+
 def _texts(values: "pd.Series[str] | pd.DataFrame") -> list[str]:
     return as_text(pd.Series(values)).fillna("").tolist()
 

@@ -141,7 +141,7 @@ class Panel:
     def statistics(self, keys: Sequence[str]) -> list[StatisticCell]:
         """Those of the named statistics that it has. Univariable fits share only their sizes."""
         wanted = [key for key in keys if key in SAMPLE_SIZES or not self.is_univariable]
-        return list(statistic_cells(self.model.fit, wanted))
+        return list(statistic_cells(self.model.labels, wanted))
 
     def select(self, terms: Sequence[str] | None, drop: Sequence[str]) -> "Panel":
         """Keep the rows that ``terms`` names, in its order, less those that ``drop`` names."""

@@ -10,16 +10,17 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import NamedStatistic
 from linkfit.inference.describe.events import count_events
 from linkfit.inference.metrics.r2 import default_kind, r2
+from linkfit.inference.mixed.explained import icc
+from linkfit.present.labels import Labels
+from linkfit.present.mixed import group_statistics
 from linkfit.present.tables.layout import TableCell, number_cell
 
-SAMPLE_SIZES = ("nobs", "trials", "events")
+SAMPLE_SIZES = ("nobs", "trials", "events", "groups")
 
-_R_SQUARED = {
-    "tjur": "R² (Tjur)",
-    "nagelkerke": "R² (Nagelkerke)",
-    "deviance": "R² (deviance)",
-    "marginal": "R² (marginal)",
-}
+RESTRICTED = " (REML)"
+"""What follows the label of a statistic of the restricted likelihood."""
+
+_R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
 
 
 class StatisticCell(NamedTuple):
@@ -33,13 +34,16 @@ class StatisticCell(NamedTuple):
 def statistic_keys(fits: Sequence[Fit], *, default: bool) -> list[str]:
     """The names of the statistics that these fits show by default, or of all that they can."""
     declared = [each.key for fit in fits for each in fit.declared_statistics()]
-    usual = ["nobs", "trials", *declared, "r2", "aic"]
-    return list(dict.fromkeys(usual if default else [*usual, *_STATISTICS]))
+    is_mixed = any(fit.random for fit in fits)
+    of_groups = ["groups", "variance", "residual_variance", "correlation", "icc"] * is_mixed
+    usual = ["nobs", "trials", *of_groups, *declared, "r2", "aic"]
+    return list(dict.fromkeys(usual if default else [*usual, *["sd"] * is_mixed, *_STATISTICS]))
 
 
-def statistic_cells(fit: Fit, keys: Sequence[str]) -> Iterator[StatisticCell]:
+def statistic_cells(labels: Labels, keys: Sequence[str]) -> Iterator[StatisticCell]:
     """Compute those of the named statistics that the fit has."""
-    declared = fit.declared_statistics()
+    fit = labels.fit
+    declared = [*fit.declared_statistics(), *group_statistics(labels)]
     for key in keys:
         found = [each for each in declared if each.key == key]
         if not found and key in _STATISTICS:
@@ -69,7 +73,10 @@ def _events(fit: Fit) -> _Found:
 
 
 def _r_squared(fit: Fit) -> _Found:
-    yield "R²" if fit.is_linear and not fit.random else _R_SQUARED[default_kind(fit)], r2(fit), 3
+    if fit.random:
+        yield from ((f"R² ({kind})", r2(fit, kind), 3) for kind in ("marginal", "conditional"))
+    else:
+        yield "R²" if fit.is_linear else _R_SQUARED[default_kind(fit)], r2(fit), 3
 
 
 def _adjusted_r_squared(fit: Fit) -> _Found:
@@ -82,10 +89,22 @@ def _residual_sd(fit: Fit) -> _Found:
         yield "Residual SD", fit.statistics.dispersion**0.5, None
 
 
-def _of_likelihood(name: str, label: str, decimals: int) -> Callable[[Fit], _Found]:
+def _residual_variance(fit: Fit) -> _Found:
+    if fit.is_linear:
+        yield "Residual variance", fit.statistics.dispersion, None
+
+
+def _icc(fit: Fit) -> _Found:
+    yield "ICC", icc(fit), 3
+
+
+def _of_likelihood(
+    name: str, label: str, decimals: int, *, if_mixed: bool = True
+) -> Callable[[Fit], _Found]:
     def find(fit: Fit) -> _Found:
-        if fit.can("deviance"):
-            yield label, getattr(fit.statistics, name), decimals
+        if fit.can("deviance") and (if_mixed or not fit.random):
+            restricted = RESTRICTED * fit.estimator.is_restricted
+            yield label + restricted, getattr(fit.statistics, name), decimals
 
     return find
 
@@ -97,11 +116,13 @@ _STATISTICS: dict[str, Callable[[Fit], _Found]] = {
     "r2": _r_squared,
     "adjusted_r2": _adjusted_r_squared,
     "sigma": _residual_sd,
+    "residual_variance": _residual_variance,
+    "icc": _icc,
     "aic": _of_likelihood("aic", "AIC", 1),
     "bic": _of_likelihood("bic", "BIC", 1),
     "loglik": _of_likelihood("loglik", "Log-likelihood", 1),
-    "deviance": _of_likelihood("deviance", "Deviance", 1),
-    "df_resid": _of_likelihood("df_resid", "Residual df", 0),
+    "deviance": _of_likelihood("deviance", "Deviance", 1, if_mixed=False),
+    "df_resid": _of_likelihood("df_resid", "Residual df", 0, if_mixed=False),
 }
 
 

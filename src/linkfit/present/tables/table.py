@@ -37,6 +37,7 @@ from linkfit.present.tables import (
 from linkfit.present.tables.estimates import ReportedFit
 from linkfit.present.tables.layout import TableCell, TableLayout, TableRow
 from linkfit.present.tables.metrics import lay_out_lift, lay_out_roc_comparison
+from linkfit.present.tables.mixed import lay_out_random
 from linkfit.present.tables.options import (
     FitTableOptions,
     check_columns,
@@ -164,6 +165,8 @@ def table(
         The rows under the estimates, in order: any of ``"nobs"``, ``"trials"``, ``"events"``,
         ``"r2"``, ``"adjusted_r2"``, ``"sigma"``, ``"aic"``, ``"bic"``, ``"loglik"``,
         ``"deviance"``, ``"df_resid"``, and a fit's own, such as theta. ``[]`` for none.
+        A mixed model has ``"groups"``, ``"variance"``, ``"sd"``, ``"correlation"``,
+        ``"residual_variance"`` and ``"icc"``, and its ``"r2"`` is marginal and conditional.
     rows
         Further rows, each with a value for each fit, as in ``{"Controls": ["No", "Yes"]}``.
     footnotes
@@ -318,7 +321,8 @@ def _lay_out_result(result: Any, labels: Mapping[str, str], digits: int) -> Tabl
         case PredictionFrame():
             return frames.lay_out_frame(result.with_inputs(), labels, digits)
         case pd.DataFrame():
-            return frames.lay_out_frame(usual_form(result), labels, digits)
+            of_groups = lay_out_random(result, labels, digits)
+            return of_groups or frames.lay_out_frame(usual_form(result), labels, digits)
         case pd.Series():
             return frames.lay_out_frame(result.to_frame(result.name or ""), labels, digits)
     if hasattr(result, "to_pandas"):  # Polars and Arrow
