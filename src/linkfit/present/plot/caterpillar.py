@@ -70,6 +70,7 @@ def random_effects(
     group: str | None = None,
     *,
     terms: str | Sequence[str] | None = None,
+    names: bool = True,
     level: float = 0.95,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
@@ -85,6 +86,8 @@ def random_effects(
         The one grouping to show.
     terms
         The effects to show, such as ``"Intercept"``.
+    names
+        With False, the levels are only ranked, and none is named.
 
     Examples
     --------
@@ -94,12 +97,13 @@ def random_effects(
     ['patient: Intercept', 'patient: week']
     """
     check_fits("This plot", [fit])
+    check_choice("names", names, [True, False])
     z, fit_labels = critical_value(level), Labels.of(fit, labels)
     panels = select_modes(fit_labels, group, terms)
     columns = len(panels) if len(panels) <= _ONE_ROW else 3
-    most_named = MOST_NAMED // ceil(len(panels) / columns)
+    most_named = MOST_NAMED // ceil(len(panels) / columns) * names
     sizes = [len(each.estimates) for each in panels]
-    height = 0.75 + 0.125 * max(size if size <= most_named else 22 for size in [12, *sizes])
+    height = 0.75 + 0.125 * max(max(size, 12) if size <= most_named else 22 for size in sizes)
     width = 4.4 if len(panels) == 1 else 2.9 if columns == 2 else 2.4
     grid = PanelGrid.open(ax, len(panels), columns=columns, size=(width, height))
     orders: dict[str, Integers] = {}
@@ -110,7 +114,7 @@ def random_effects(
             _draw_named(axes, modes, orders.setdefault(name, order), z)
             axes.tick_params(labelleft=not repeats_names)
         else:
-            _draw_ranked(axes, modes, order, z)
+            _draw_ranked(axes, modes, order, z, names=names)
         style.draw_reference_line(axes, x=0)
         axes.locator_params(axis="x", nbins=4)
         is_slope = modes.names.grouping.columns[modes.column] != "Intercept"
@@ -131,20 +135,22 @@ def _draw_named(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _draw_ranked(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
+def _draw_ranked(axes: Axes, modes: Modes, order: Integers, z: float, *, names: bool) -> None:
     """Draw the levels by rank, naming only the lowest and the highest."""
     ranks = spaced_ranks(len(order))
     estimates, spread = modes.estimates[order[ranks]], z * modes.std_errors[order[ranks]]
-    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.55, 0.2], [3.5, 2]))
+    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
     low, high = estimates - spread, estimates + spread
     axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
     style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0)
-    if estimates.any():
-        lowest, highest = map(_shorten, modes.names.levels(order[[0, -1]]))
-        style.annotate(axes, lowest, (estimates[0], 1), (1, -7), style.MUTED)
-        style.annotate(axes, highest, (estimates[-1], len(order)), (-1, 7), style.MUTED)
-    axes.set_ylim(-0.07 * len(order), 1.08 * len(order))
+    for end, inner, offset in [(0, 1, (1, -7)), (-1, -2, (-1, 7))] if names else ():
+        if not np.isclose(estimates[end], estimates[inner], atol=0):  # a tie has no extreme
+            (name,) = modes.names.levels([order[end]])
+            at = estimates[end], ranks[end] + 1
+            style.annotate(axes, _shorten(name), at, offset, style.MUTED)
+    axes.set_ylim(0.7 - 0.07 * len(order), 0.3 + 1.07 * len(order))
     axes.set_ylabel(f"Rank among {len(order):,}")
+    style.set_integer_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.grid(False)
 
@@ -156,7 +162,10 @@ def _shorten(name: str) -> str:
 def _caption(labels: Labels, panels: Sequence[Modes], level: float) -> Iterator[str]:
     scale = figure.prediction_label(labels, "link")
     scale = scale if scale == labels.response else scale[0].lower() + scale[1:]
-    yield f"Points: conditional modes, on the scale of {scale}."
+    if labels.fit.family.ordered:
+        yield f"Points: conditional modes; positive ones favour higher {labels.response}."
+    else:
+        yield f"Points: conditional modes, on the scale of {scale}."
     yield f"Lines: {formatting.level(level)} intervals, which take the other parameters as known."
     if not all(each.std_errors.any() for each in panels):
         yield "Effects whose variance is estimated as 0 are all 0."

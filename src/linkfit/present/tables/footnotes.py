@@ -59,9 +59,9 @@ def footnotes(
                 *_response_notes(panel.model),
                 *_layout_notes(panel, options),
                 *_inference_notes(panel, columns, starred=bool(options.stars)),
+                *_mixed_notes(panel, columns, rows, starred=bool(options.stars)),
                 *_test_notes(panel),
                 *_reading_notes(panel),
-                *_mixed_notes(panel, columns, rows, starred=bool(options.stars)),
                 *(note.text for note in own if not note.category),
             ]
             for panel, name, columns, rows, own in zip(
@@ -283,9 +283,9 @@ def _mixed_notes(
     fit, keys = panel.model.fit, {each.key for each in statistics}
     if not fit.random:
         return
-    yield f"Estimation is by {mixed.estimation(fit)}."
     if (df := mixed.degrees_of_freedom(fit)) and (starred or {"interval", "p_value"} & set(shown)):
         yield f"The t distributions have {df}."
+    yield f"Estimation is by {mixed.estimation(fit)}."
     if panel.model.exponentiated:
         yield "Ratios are conditional on the random effects."
     if "icc" in keys:
