@@ -203,7 +203,7 @@ def method_notes(context: SentenceContext) -> Iterator[str]:
         if fit.family.link.name == "log" and not has_slopes and len(fit.design.parts) == 1:
             yield "With only random intercepts, each ratio also holds on average over the groups."
         else:
-            yield "Ratios hold for given random effects, and differ from ratios of averages."
+            yield "Ratios hold for given random effects, and can differ from ratios of averages."
 
 
 def effect_symbols(context: SentenceContext) -> Iterator[tuple[str, GroupingLabels, int]]:
