@@ -52,7 +52,7 @@ def test_footnotes_name_the_tests():
 
 def test_a_factor_has_the_test_of_anova():
     m = fitted("herds")
-    rows = lf.table(m, term_tests=True, counts=True)._layout.rows
+    rows = lf.table(m, term_tests=True, counts=True).layout.rows
     (heading,) = (row for row in rows if row.cells[0].text == "period")
     assert heading.cells[-1].value == pytest.approx(lf.anova(m).p_value[0])
 

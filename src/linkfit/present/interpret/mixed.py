@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from math import isfinite, nan
 
 import numpy as np
@@ -67,7 +67,7 @@ def _varies_within(fit: Fit, key: str) -> Booleans:
     term = min((t for t in part.terms if key in t.factors), key=lambda t: len(t.factors))
     weights = np.zeros(part.width)
     weights[term.columns] = np.sqrt(np.arange(2, len(term.columns) + 2))  # a value for each level
-    ranges = fit.model.rows.reduce(partial(_level_ranges, fit, weights), np.maximum)
+    ranges = reduce(np.maximum, fit.model.rows.each(partial(_level_ranges, fit, weights)))
     sizes = np.cumsum([each.size for each in fit.design.groupings])[:-1]
     spreads = np.split(ranges.sum(axis=0), sizes)
     return np.array([each.max() > 1e-12 * np.abs(ranges).max() for each in spreads])

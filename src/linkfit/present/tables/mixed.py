@@ -38,7 +38,8 @@ def _lay_out_components(frame: pd.DataFrame, labels: Mapping[str, str], digits: 
             term = str(component.term)
             names = term.split(", ") if component.kind == "correlation" else [term]
             term = ", ".join(label_term(name, labels) for name in names)
-            name = f"{'SD' if component.kind == 'sd' else 'Correlation'}" + f" of {term}" * bool(term)
+            kind = "SD" if component.kind == "sd" else "Correlation"
+            name = f"{kind} of {term}" if term else kind
             rows.append(TableRow([TableCell(name), *row.cells[1:]], "level"))
     return replace(layout, rows=rows)
 
