@@ -63,7 +63,7 @@ def test_components_and_effects_make_tables():
     assert "Driver SD of Intercept 24.74" in text and "Correlation of Intercept, Days 0.07" in text
     assert "Residual SD 25.59" in text and "profile-likelihood" in text
     effects = m.random_effects()
-    assert "Second −40.40 12.07 −8.62 2.30" in flat(lf.table(effects, labels=labels))  # noqa: RUF001
+    assert "Second -40.40 12.07 -8.62 2.30" in flat(lf.table(effects, labels=labels))
     assert "308 9.20 2.30" in flat(lf.table(effects[effects.term == "Days"]))
 
 

@@ -41,6 +41,7 @@ def fit(name):
         "counts": ("count ~ x + region", "poisson"),
         "zeros": ("inflated ~ x", "zero_inflated_poisson"),
         "classes": ("grade ~ x", "multinomial"),
+        "mixed": ("measure ~ x + (1 | region)", "gaussian"),
     }[name]
     return lf.glm(formula, DATA, family)
 
@@ -168,6 +169,8 @@ CALLS = [
     Call(plot.diagnostics, "counts", {"panels": [*PANELS, PANELS[:2]], **POINTS}),
     Call(plot.diagnostics, "curve", COLUMNS | NAMED),
     Call(plot.residuals, "linear", {"against": ["x", "z"], **POINTS, **NAMED}),
+    Call(plot.random_effects, "mixed", {"group": ["region"], "names": BOTH, **LEVEL, **NAMED}),
+    Call(plot.random_effects, "mixed", {"terms": ["Intercept", ["Intercept"]]}),
     Call(plot.qq, "linear", POINTS | NAMED),
     Call(plot.influence, "linear", POINTS | NAMED),
     Call(plot.binned_residuals, "curve", {"against": ["z"], "bins": [5], **NAMED}),
@@ -249,6 +252,8 @@ CALLS = [
         {"variables": ["x", ["x", "region"]], "units": [{"x": 10}], "at": [{"x": 1}], **LEVEL},
     ),
     Call(lf.interpret, "curve", NAMED),
+    Call(lf.table, "mixed", {"statistics": [["groups", "variance", "residual_variance", "icc"]]}),
+    Call(lf.table, "mixed", {"statistics": [["sd", "correlation"]]}),
 ]
 REPORT = {
     "title": "Doses",
