@@ -94,8 +94,7 @@ def restore_maximum(
     likelihood = replace(likelihood, ridge=_ridge(fixed))
     if not (found := likelihood.at(np.concatenate(point))):
         raise _convergence_error(model, None)
-    information = factorise(likelihood.scoring_information(found)).matrix()
-    return MixedMaximum(likelihood, found, information, converged=True)
+    return MixedMaximum(likelihood, found, likelihood.scoring_information(found), converged=True)
 
 
 def climb(
