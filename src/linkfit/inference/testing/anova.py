@@ -1,7 +1,6 @@
 """Analysis of deviance: tests of each term, or of nested models."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
@@ -17,7 +16,6 @@ from linkfit.design.model_matrix import ModelMatrixSpec, Term
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import (
     ConvergenceError,
-    MissingRowsError,
     NotApplicableError,
     OptionError,
     check_choice,
@@ -28,7 +26,6 @@ from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.problem import WorkingModel, build_problem
-from linkfit.inference.coefficients import is_quick_to_profile
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.mixed.likelihoods import max_loglik, refit_by_ml
 from linkfit.inference.mixed.nesting import added_effects
@@ -151,26 +148,6 @@ def _for_mixed_model(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
     table = table.drop(columns=["deviance", "deviance_drop"], errors="ignore")
     note = "The models were refitted by maximum likelihood, as their fixed terms differ."
     return UntruncatedFrame.of(table, note=note * refitted)
-
-
-def whole_term_tests(
-    fit: Fit, terms: Collection[tuple[str, Term]]
-) -> dict[tuple[str, Term], TestResult]:
-    """`anova`'s default tests of some terms, each given with the name of its formula.
-
-    They are Wald tests if refitting would be slow, is impossible without the rows, or fails.
-    """
-    with fit.model.rows.numerical_context():
-        check_testable(fit)
-        if fit.has_rows and (fit.is_linear or is_quick_to_profile(fit)):
-            with suppress(ConvergenceError):
-                found = _term_tests(fit, 2, wald=_needs_wald([fit], None), only=terms)
-                return {effect: result for effect, _, result in found}
-        try:
-            found = _term_tests(fit, 2, wald=True, only=terms)
-            return {effect: result for effect, _, result in found}
-        except MissingRowsError:
-            return dict.fromkeys(terms, TestResult("none: the model was loaded without its rows"))
 
 
 def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestResult:
@@ -469,14 +446,6 @@ _Test: TypeAlias = Callable[[_Dropped, _Dropped], tuple[float, TestResult]]
 
 def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
     """Yield a table row for each term, by tests of type ``kind``: 1, 2 or 3."""
-    for effect, drop, result in _term_tests(fit, kind, wald=wald):
-        yield effect.name, result.shown_df(fit), drop, *result[:-1]
-
-
-def _term_tests(
-    fit: Fit, kind: int, *, wald: bool, only: Collection[tuple[str, Term]] | None = None
-) -> Iterator[tuple[_FormulaTerm, float, TestResult]]:
-    """Yield each term, or ``only`` some, with its drop in deviance and its test."""
     effects = [
         _FormulaTerm(name, term) for name, part in fit.design.parts.items() for term in part.terms
     ]
@@ -489,8 +458,6 @@ def _term_tests(
         else _wald_tester
     )(models)
     for place, effect in enumerate(effects):
-        if only is not None and effect not in only:
-            continue
         relatives = [other for other in effects if other.contains(effect)]
         absent = frozenset({1: effects[place + 1 :], 2: relatives, 3: []}[kind])
         try:
@@ -503,7 +470,7 @@ def _term_tests(
                 f"The test of {effect.name} needs a smaller model, which failed. {encode(error)} "
                 f"{in_python('lf.anova')}(m, test='wald') fits no other model."
             ) from None
-        yield effect, drop, result
+        yield effect.name, result.shown_df(fit), drop, *result[:-1]
 
 
 def _test_smooth(fit: Fit, effect: _FormulaTerm) -> TestResult:

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import permutations
 from math import isnan, nan
 
 from linkfit.design.model_matrix import Term
-from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.errors import (
+    ConvergenceError,
+    MissingRowsError,
+    NotApplicableError,
+    OptionError,
+    check_choice,
+)
 from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import Transform
+from linkfit.inference.coefficients import is_quick_to_profile
 from linkfit.inference.describe.events import EventCount, count_events
-from linkfit.inference.testing.anova import whole_term_tests
+from linkfit.inference.testing.anova import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.inference.univariable import Univariable
 from linkfit.messages import mention
@@ -174,20 +182,13 @@ class Panel:
 
     def with_tests(self, *, of_factors: bool) -> "Panel":
         """Give a joint test to each spline and polynomial, and if asked to each factor."""
-        rows = list(self.rows)
-        for source in self.sources:
-            wanted = {
-                place: row.formula_term
-                for place, row in enumerate(rows)
-                if row.source is source and row.formula_term
-                if row.basis or (of_factors and row.entry.level)
-            }
-            try:
-                tests = whole_term_tests(source.fit, set(wanted.values())) if wanted else {}
-            except NotApplicableError:  # as for a posterior or an exact fit, which have no p-values
-                continue
-            for place, term in wanted.items():
-                rows[place] = replace(rows[place], test=tests[term])
+        test = cache(_joint_test)
+        rows = [
+            replace(row, test=test(row.source.fit, *row.formula_term))
+            if row.formula_term and (row.basis or (of_factors and row.entry.level))
+            else row
+            for row in self.rows
+        ]
         return replace(self, rows=rows)
 
 
@@ -209,6 +210,19 @@ def select_rows(
         option = mention("drop" if terms is None else "terms")
         raise OptionError(f"With this {option}, the table would have no estimates. Keep a term.")
     return chosen
+
+
+def _joint_test(fit: Fit, part: str, term: Term) -> TestResult | None:
+    """A term's test by `anova`; Wald's if refitting would be slow, needs absent rows, or fails."""
+    try:
+        if fit.has_rows and (fit.is_linear or is_quick_to_profile(fit)):
+            with suppress(ConvergenceError):
+                return term_result(fit, part, term)
+        return term_result(fit, part, term, wald=True)
+    except MissingRowsError:
+        return TestResult("none: the model was loaded without its rows")
+    except NotApplicableError:  # as for a posterior or an exact fit, which have no p-values
+        return None
 
 
 def _join_bases(rows: Sequence[PanelRow]) -> list[PanelRow]:
