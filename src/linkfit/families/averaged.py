@@ -21,16 +21,12 @@ _LEAST_SD = 1e-6  # the slope in the variance is a difference over at least this
 
 _SPACINGS: dict[Link, float] = {Logit(): 0.6, Log(): 0.3}
 
-_UNCHANGED = (
-    "classes",
-    "class_shares",
-    "faults",
-    "is_probability",
-    "outcome",
-    "scale_label",
-    "subject",
-)
-"""The methods that take no predictors."""
+_UNCHANGED = {
+    *Family.__annotations__,
+    *(name for name, member in vars(Family).items() if name[0] != "_" and not callable(member)),
+    *("classes", "class_shares", "faults", "is_probability", "outcome", "scale_label", "subject"),
+} - {"predictors"}
+"""All that a family declares, and the methods that take no predictors."""
 
 
 class AveragedFamily(Family):
@@ -41,36 +37,19 @@ class AveragedFamily(Family):
     prediction is averaged. This family predicts and scores, but cannot be fitted.
     """
 
-    default_link = "identity"
-
     def __init__(self, conditional: Family) -> None:
-        self.conditional, self._link = conditional, conditional.link
+        self.conditional = conditional
         """The family of a row whose effects are known."""
-        declared = {*vars(Family), *Family.__annotations__}
-        for name in (name for name in declared if not name.startswith("_")):
-            member = getattr(Family, name, None)
-            if name in _UNCHANGED or not (callable(member) or isinstance(member, property)):
-                setattr(self, name, getattr(conditional, name))
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _UNCHANGED:
+            return getattr(self.conditional, name)
+        return super().__getattribute__(name)
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
         own = Predictor(ERROR, ERROR), Predictor(VARIANCE, VARIANCE)
         return *self.conditional.predictors, *own
-
-    @property
-    def scales(self) -> tuple[str, ...]:
-        return self.conditional.scales
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.conditional.bounds
-
-    @property
-    def has_comparable_deviances(self) -> bool:
-        return self.conditional.has_comparable_deviances
-
-    def for_response(self, response: Any) -> "AveragedFamily":
-        return self
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
         own = self.conditional.limit(eta[:-2], lambda w: drift(np.pad(w, ((0, 2), (0, 0)))))
