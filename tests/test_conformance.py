@@ -35,8 +35,34 @@ def beta_fit(family):
     return lf.glm(f"proportion ~ {TERMS}", DATA, family, formulas={"precision": "~ z + weight"})
 
 
+MIXED = {
+    "mixed-linear": (f"measure ~ {TERMS} + (1 + z | site)", "gaussian"),
+    "mixed-binomial": (f"event ~ {TERMS} + (1 | site)", "binomial"),
+    "mixed-poisson": (f"count ~ {TERMS} + (1 | site) + (1 | day)", "poisson"),
+    "mixed-ordinal": (f"grade ~ {TERMS} + (1 | site)", "ordinal"),
+}
+
+
+@cache
+def grouped_rows():
+    """The groups are not in `DATA`, so predictions for its rows are marginal."""
+    rng, site, day = np.random.default_rng(2), np.arange(len(DATA)) // 8, np.arange(len(DATA)) % 8
+    shift, slope = rng.normal(scale=0.8, size=(2, 15))[:, site]
+    eta = 0.8 * DATA.x + 0.3 * DATA.z + shift
+    return DATA.assign(
+        site=site,
+        day=day,
+        measure=DATA.measure + shift + slope * DATA.z / 2,
+        event=1 * (rng.logistic(eta + shift) > 0),
+        count=rng.poisson(np.exp(1 + eta / 2 + day / 8)),
+        grade=np.digitize(rng.logistic(2 * eta), [-1, 0.3, 1.5]),
+    )
+
+
 @cache
 def fitted(name):
+    if name in MIXED:
+        return lf.glm(MIXED[name][0], grouped_rows(), MIXED[name][1])
     if name == "beta":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
@@ -154,7 +180,8 @@ def compare(fit):
     null = fit.update(". ~ 1")
     table = lf.compare(null, fit)
     if fit.family.has_likelihood:
-        assert fit.aic in table.aic.tolist()
+        by_ml = fit.update(method="ml") if fit.estimator.is_restricted else fit
+        assert_allclose(table.aic[1], by_ml.aic)
     else:
         assert_allclose(2 * table.loglik.diff()[1], null.deviance - fit.deviance)
 
@@ -166,6 +193,10 @@ def goodness_of_fit(fit):
 
 def robust_errors(fit):
     if fit.method == "lda" or fit.errors:
+        return
+    if fit.random:
+        with pytest.raises(lf.OptionError, match="random effects"):
+            fit.update(vcov="HC0")
         return
     robust = fit.update(vcov="HC0", method="ml")
     if fit.model.has_smooths or fit.family.needs_prior:  # their information includes a penalty
@@ -180,7 +211,8 @@ def residuals(fit):
 
 def deviance_residuals(fit):
     assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
-    assert_allclose(fit.residuals("deviance") ** 2, independent.row_deviances(fit, DATA), atol=1e-8)
+    expected = independent.row_deviances(fit, grouped_rows() if fit.random else DATA)
+    assert_allclose(fit.residuals("deviance") ** 2, expected, atol=1e-8)
 
 
 def table(fit):
@@ -217,6 +249,9 @@ def interpret(fit):
 def influence(fit):
     hat = lf.influence(fit).hat
     assert (hat >= 0).all()
+    if fit.random:  # the effects add less than one each
+        assert len(fit.coef) < hat.sum() < len(fit.coef) + len(fit.random_effects())
+        return
     assert_allclose(hat.sum(), fit.nobs - fit.df_resid, atol=1.01 if fit.constants else 1e-6)
 
 
@@ -229,7 +264,8 @@ def check(fit):
 
 
 def simulate(fit):
-    draws = lf.simulate(fit, draws=200, seed=1).to_numpy()
+    kept = {"random": "conditional"} if fit.random else {}
+    draws = lf.simulate(fit, draws=200, seed=1, **kept).to_numpy()
     if fit.family.support == "classes":
         shares = [(draws.astype(str) == name).mean() for name in fit.fitted.columns]
         assert_allclose(shares, fit.fitted.mean(), atol=0.02)
@@ -239,6 +275,12 @@ def simulate(fit):
 
 def r2(fit):
     assert 0 < lf.r2(fit) < 1
+
+
+def random_terms(fit):
+    found, shares = lf.ranova(fit), [lf.r2(fit, kind) for kind in ("marginal", "conditional")]
+    assert (found.loglik < fit.loglik).all() and found.p_value.between(0, 0.5).all()
+    assert_allclose(lf.icc(fit), (shares[1] - shares[0]) / (1 - shares[0]))
 
 
 def classify(fit):
@@ -312,11 +354,12 @@ MAY_REFUSE = {
     deviance_residuals: never,
     table: never,
     interpret: never,
-    influence: is_lda,
+    influence: lambda fit: is_lda(fit) or (fit.random and not fit.is_linear),
     vif: is_lda,
     check: is_lda,
     simulate: no_distribution,
     r2: lambda fit: fit.family.name == "beta",
+    random_terms: lambda fit: not fit.random,
     classify: no_classes,
     roc: no_classes,
     lift: lambda fit: fit.family.support == "classes" or "event" in fit.design.inputs.extras,
@@ -331,7 +374,7 @@ def test_every_family_takes_part():
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, "lda", "beta"])
+@pytest.mark.parametrize("name", [*FITS, *MIXED, "lda", "beta"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:

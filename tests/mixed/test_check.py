@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from mixed.shown import data, fitted
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import linkfit as lf
 from linkfit.inference.mixed.conditional import with_drawn_effects
 from linkfit.present.plot.diagnostics_data import bin_residuals
-from mixed.shown import data, fitted
 
 FORMULA = "y ~ x + w + (1 | g)"
 
