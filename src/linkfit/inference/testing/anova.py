@@ -145,7 +145,8 @@ def anova(
 
 def _for_mixed_model(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
     """Leave out the deviances, which depend on the groups' estimated effects."""
-    table = table.drop(columns=["deviance", "deviance_drop"], errors="ignore")
+    unused = ["deviance", "deviance_drop", *["df_resid"] * bool(table["df_resid"].isna().all())]
+    table = table.drop(columns=unused, errors="ignore")
     note = "The models were refitted by maximum likelihood, as their fixed terms differ."
     return UntruncatedFrame.of(table, note=note * refitted)
 

@@ -67,7 +67,18 @@ _DECIMALS = {
     **dict.fromkeys(["aicc_weight", "qaic_weight", "qaicc_weight"], 3),
 }
 
-_TESTS = {"LR": "LR = likelihood-ratio chi-square.", "Wald": "Wald = Wald chi-square."}
+_TESTS = {
+    "LR": "LR = likelihood-ratio chi-square.",
+    "Wald": "Wald = Wald chi-square.",
+    **dict.fromkeys(
+        ["LR, boundary", "REML LR, boundary"],
+        "Boundary: a likelihood ratio, referred to a mixture of chi-squares.",
+    ),
+    **dict.fromkeys(
+        ["LR, conservative", "REML LR, conservative"],
+        "Conservative: several parameters are on their boundaries, so p is an upper bound.",
+    ),
+}
 
 _ColumnWithCells = tuple[TableColumn, list[TableCell]]
 
