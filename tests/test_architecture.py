@@ -36,7 +36,12 @@ def test_no_two_classes_share_a_name():
     """But for the distributions that are both a family and a prior."""
     classes = (node for tree in TREES.values() for node in tree.body)
     names = Counter(node.name.lstrip("_") for node in classes if isinstance(node, ast.ClassDef))
-    assert {name for name, count in names.items() if count > 1} == {"Exponential", "Gamma"}
+    assert {name for name, count in names.items() if count > 1} == {
+        "Beta",
+        "Exponential",
+        "Gamma",
+        "LogNormal",
+    }
 
 
 def test_imports_make_no_cycle():

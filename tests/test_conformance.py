@@ -63,7 +63,7 @@ def grouped_rows():
 def fitted(name):
     if name in MIXED:
         return lf.glm(MIXED[name][0], grouped_rows(), MIXED[name][1])
-    if name == "beta":
+    if name == "custom":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
 
@@ -358,7 +358,7 @@ MAY_REFUSE = {
     vif: is_lda,
     check: is_lda,
     simulate: no_distribution,
-    r2: lambda fit: fit.family.name == "beta",
+    r2: never,
     random_terms: lambda fit: not fit.random,
     classify: no_classes,
     roc: no_classes,
@@ -370,11 +370,11 @@ MAY_REFUSE = {
 
 
 def test_every_family_takes_part():
-    assert {fitted(name).family.name for name in FITS} >= {*lf.families.FAMILIES, "tweedie"}
+    assert {fitted(name).family.name for name in FITS} >= set(lf.families.FAMILIES)
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, *MIXED, "lda", "beta"])
+@pytest.mark.parametrize("name", [*FITS, *MIXED, "lda", "custom"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:

@@ -110,7 +110,7 @@ def assert_same(found, expected):
 
 
 def test_every_family_takes_part():
-    assert FAMILIES.keys() >= {*lf.families.FAMILIES, "tweedie"}
+    assert FAMILIES.keys() >= set(lf.families.FAMILIES)
 
 
 @pytest.mark.parametrize(("name", "kind", "tools"), RUNS, ids=[f"{n}-{k}" for n, k, _ in RUNS])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from linkfit.errors import OptionError, options_of
-from linkfit.families import Family, Link, as_family
+from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
@@ -32,6 +32,7 @@ def glm(
     subset: object = None,
     offset: object = None,
     zero: str | None = None,
+    dispersion: str | None = None,
     formulas: Mapping[str, str] | None = None,
     event: object = None,
     vcov: str | None = None,
@@ -70,11 +71,15 @@ def glm(
         an array. New data need the same columns, so an array suits only the fitted rows.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
+    dispersion
+        The formula for ``log(phi)``, where a larger ``phi`` means more spread: the Gaussian's
+        variance, or 1 / shape or 1 / precision for the gamma, negative binomial, beta and
+        beta-binomial families. By default ``phi`` is constant.
     formulas
-        The formulas of a family's other predictors, by name, such as ``{"precision": "~ age"}``.
+        The formulas of a family's other predictors, by name, such as ``{"shape": "~ age"}``.
         Each defaults to ``"~ 1"``. ``zero=`` is short for ``formulas={"zero": ...}``.
     event
-        For the exponential family, a column that is 0 where the time is right-censored.
+        For a family of times, a column that is 0 where the time is right-censored.
     vcov
         ``"HC0"`` to ``"HC3"``, for robust standard errors, which allow a wrong variance. With
         ``cluster``, it is ``"HC0"``, ``"HC1"`` or the bias-reduced ``"CR2"``.
@@ -122,7 +127,7 @@ def glm(
     2  tension[M]     0.725     0.644      0.816
     3  tension[H]     0.595     0.525      0.675
     """
-    chosen = as_family(family, link)
+    chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
     if is_mixed := has_random_effects(formula):
         check_mixed_options(**robust, penalty=penalty)
@@ -135,7 +140,6 @@ def glm(
         if penalty is not None:
             check_penalty(penalty, chosen, method or "ml", **robust)
         check_options(**robust, test=test, weights=weights, method=method)
-    parts = chosen.complete_formulas(formulas, zero=zero)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     extras |= {"subset": subset, "offset": offset}
     survey_columns = () if survey is None else columns_of(survey).values()
@@ -145,7 +149,7 @@ def glm(
     options: dict[str, Any] = {
         "family": family,
         "link": link,
-        **formula_options(formulas, zero),
+        **formula_options(formulas, zero=zero, dispersion=dispersion),
         "method": method,
         "penalty": penalty,
         **names,
@@ -166,7 +170,8 @@ def glm(
     sample = None if survey is None else SurveySample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
-        model = open_model(formula, rows, chosen, names, parts=parts)[0].model
+        sampled = chosen.for_sampling_weights()
+        model = open_model(formula, rows, sampled, names, parts=parts)[0].model
     errors = choose_standard_errors(
         vcov, names.get("cluster"), sample, test, smooths=model.has_smooths
     )

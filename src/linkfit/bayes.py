@@ -15,7 +15,7 @@ from linkfit.errors import (
     check_whole,
     options_of,
 )
-from linkfit.families import Family, Link, as_family
+from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
 from linkfit.fitting.bayes.parameters import InheritedPriors
 from linkfit.fitting.bayes.priors import KINDS
@@ -112,6 +112,7 @@ def bayes_glm(
     subset: object = None,
     offset: object = None,
     zero: str | None = None,
+    dispersion: str | None = None,
     formulas: Mapping[str, str] | None = None,
     event: object = None,
 ) -> Posterior:
@@ -119,13 +120,13 @@ def bayes_glm(
 
     Parameters
     ----------
-    formula, data, family, link, weights, frequency, subset, offset, zero, formulas, event
+    formula, data, family, link, weights, frequency, subset, offset, zero, dispersion, formulas, event
         As for `glm`. The family must have a likelihood.
     priors
         Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
-        the coefficients as reported. Other names are ``theta``, ``guess``, ``sigma`` or
-        ``dispersion``, and ``thresholds``; and, for a predictor that is only an intercept,
-        ``mean`` and ``zero_probability``.
+        the coefficients as reported. Other names are ``theta``, ``guess``, ``power``, ``phi``,
+        ``sigma`` or ``dispersion``, and ``thresholds``; and, for a predictor that is only an
+        intercept, ``mean`` and ``zero_probability``.
     default_prior
         The shape of the other coefficients' priors, which take their scale from the data:
         ``"normal"`` or ``"student_t"``.
@@ -157,7 +158,7 @@ def bayes_glm(
     >>> m.coef[["smoke"]].round(1).tolist(), m.draws.shape
     ([0.6], (4000, 3))
     """
-    chosen = as_family(family, link)
+    chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
     check_choice("method", method, METHODS)
     check_choice("default_prior", default_prior, KINDS)
     check_whole("draws", draws, least=_FEWEST_DRAWS, most=MOST_DRAWS)
@@ -181,7 +182,6 @@ def bayes_glm(
             "Sampling, which goes over the rows many thousands of times,", _LARGE_DATA_REMEDY
         )
     with options_of("lf.glm", "family='quasi", "survey="):
-        parts = chosen.complete_formulas(formulas, zero=zero)
         prepared, names = open_model(formula, data, chosen, extras, parts=parts)
         model = prepared.model
         check_whole_weights(model.design, model.family, model.data, model.rows)
@@ -192,7 +192,7 @@ def bayes_glm(
     options: dict[str, Any] = {
         "family": family,
         "link": link,
-        **formula_options(formulas, zero),
+        **formula_options(formulas, zero=zero, dispersion=dispersion),
         "method": method,
     }
     options |= {"priors": InheritedPriors(priors or {}), "default_prior": default_prior}

@@ -25,7 +25,6 @@ _EXTRAS = {
 }
 """What each optional package is called, and the extra that installs it."""
 
-TWEEDIE = worded("family=lf.families.Tweedie(power=1.5)", "--family tweedie --power 1.5")
 SURVEY = worded("survey=", "survey design")
 CATEGORICAL_DTYPE = worded("a categorical dtype", "a categorical dtype in Python")
 

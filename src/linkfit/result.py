@@ -122,7 +122,7 @@ class Result(Fit):
 
     @property
     def theta(self) -> float | None:
-        """The negative binomial shape, if it was estimated. `constants` has its standard error."""
+        """An estimated negative binomial shape or beta precision. `constants` has its error."""
         return self.constants.get("theta", (None,))[0]
 
     @property
@@ -294,10 +294,10 @@ def _cached_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=TEXT)
 
 
-def formula_options(formulas: Mapping[str, str] | None, zero: str | None) -> dict[str, Any]:
-    """The other predictors' formulas, as options for a refit. Saved files name ``zero=`` apart."""
+def formula_options(formulas: Mapping[str, str] | None, **named: str | None) -> dict[str, Any]:
+    """The other predictors' formulas, as options for a refit. Those with an option are in that."""
     others = dict(formulas or {})
-    options = {"zero": others.pop("zero", zero)}
+    options = {name: others.pop(name, formula) for name, formula in named.items()}
     return {**options, "formulas": others} if others else options
 
 
@@ -322,7 +322,8 @@ def open_model(
     if "event" in given and not family.takes_event:
         raise OptionError(
             f"The {family.name} family has no censoring, so it takes no event. "
-            f"For times to an event, use {mention('family', 'exponential')}."
+            f"For times to an event, use {mention('family', 'weibull')}, 'lognormal' or "
+            "'exponential'."
         )
     clusters = cluster_columns(given.get("cluster"))
     arrays = {

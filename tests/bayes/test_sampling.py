@@ -14,6 +14,7 @@ import pytest
 from bayes.exact import SHORT, assert_matches, load, moments, quietly
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from responses import response_for
 from scipy import special, stats
 
 import linkfit as lf
@@ -182,6 +183,7 @@ GRADIENT_CASES = [
     *((name, {}) for name, family in lf.families.FAMILIES.items() if "quasi" not in name),
     ("gaussian", {"priors": {"sigma": Uniform(0.1, 9), "x": Gamma(2, 1), "z": Cauchy(0, 1)}}),
     ("binomial", {"link": "identity", "priors": {"x": HalfNormal(0.2), "z": Normal(0, 0.05)}}),
+    ("gaussian", {"dispersion": "~ x"}),
     ("poisson", {"link": "sqrt", "default_prior": "student_t"}),
 ]
 
@@ -195,12 +197,11 @@ def test_the_sampler_is_given_the_gradient_of_its_density(family, options, monke
         raise Seen(reparameterisation.transform_density(density), len(reparameterisation.centre))
 
     monkeypatch.setattr("linkfit.fitting.bayes.fit.sample", inspect)
-    support = lf.families.FAMILIES[family].support
-    classes = pd.Categorical(np.minimum(COUNTS, 2), ordered=True)
-    y = {"trials": BINARY, "counts": COUNTS, "amounts": COUNTS + 0.5, "classes": classes}[support]
-    data = open_data({"x": X, "z": np.cos(9 * X), "y": y, "n": np.arange(16) % 3}, chunk_rows=7)
+    columns = {"trials": BINARY, "counts": COUNTS, "amounts": COUNTS + 0.5, "n": np.arange(16) % 3}
+    columns["classes"] = pd.Categorical(np.minimum(COUNTS, 2), ordered=True)
+    data = open_data({"x": X, "z": np.cos(9 * X), **columns}, chunk_rows=7)
     with pytest.raises(Seen) as seen:
-        lf.bayes_glm("y ~ x + z", data, family, frequency="n", **options)
+        lf.bayes_glm(f"{response_for(family)} ~ x + z", data, family, frequency="n", **options)
     density, size = seen.value.args
     point, steps = np.random.default_rng(1).normal(0, 0.3, size), 1e-5 * np.eye(size)
     slopes = [(density(point + step)[0] - density(point - step)[0]) / 2e-5 for step in steps]

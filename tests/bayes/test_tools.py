@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from bayes.exact import load, quietly
 from numpy.testing import assert_allclose
+from responses import response_for
 from scipy import special, stats
 
 import linkfit as lf
@@ -86,9 +87,9 @@ def test_classifiers_are_judged_on_the_posterior_mean_probability():
 @pytest.mark.parametrize("family", [name for name in lf.families.FAMILIES if "quasi" not in name])
 def test_every_family_gives_what_its_draws_would_one_by_one(family):
     support = lf.families.FAMILIES[family].support
-    response = {"trials": "low", "counts": "ftv", "amounts": "bwt", "classes": "factor(race)"}
+    response = response_for(family, "bwt", "ftv", "low", "factor(race)")
     formula, link = (
-        f"{response[support]} ~ log(age) + smoke",
+        f"{response} ~ log(age) + smoke",
         "log" if support == "amounts" else None,
     )
     formula += "" if support == "classes" else " + offset(lwt / 500)"

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from families.exact import MEANS, derivatives
+from families.exact import MEANS, TRIALS, derivatives
 from mpmath import mp
 from numpy.testing import assert_allclose
 
-from linkfit.families import FAMILIES, LINKS, Tweedie
+from linkfit.families import DISPERSED, FAMILIES, LINKS, Tweedie
 from linkfit.families.base import FAR
 from linkfit.families.outcome import Outcome
 
@@ -56,6 +56,20 @@ def cases():
     for kind in "zero_inflated", "hurdle":
         yield FAMILIES[f"{kind}_poisson"](), COUNTS, [[-12, 0.5, 6], ZEROS]
         yield FAMILIES[f"{kind}_negative_binomial"](), COUNTS[:3], [[-6, 2], SHAPES[::3], ZEROS[1:]]
+    yield FAMILIES["truncated_poisson"](), COUNTS[1:], [[-60, -12, 0.5, 6]]
+    yield FAMILIES["truncated_negative_binomial"](), COUNTS[1:], [[-12, 0.5, 6], SHAPES]
+    for link in "logit", "cloglog":
+        yield FAMILIES["beta"](link), SHARES, [ETAS[link][::2], SHAPES]
+    yield FAMILIES["beta_binomial"](), [0, 0.25, 1], [[-40, -0.3, 20], SHAPES]
+    yield FAMILIES["beta_binomial"]("probit"), [0.25], [ETAS["probit"][1:], SHAPES[1:3]]
+    yield FAMILIES["weibull"](), [2e-3, 7, -7], [[-20, 0.5, 40], [-3, 0.3, 9]]
+    yield FAMILIES["lognormal"](), [2e-3, -7], [[-20, 0.5, 40], [-5, 0.3, 9]]
+    yield FAMILIES["tweedie"](), [0, 2.7], [[-30, 0.9], [-20, 0.3, 3], [-0.5, 8]]
+    yield FAMILIES["tweedie"]("sqrt"), [40], [[6, 7], [0.4], [-1.1]]
+    for name, y, link in ("gaussian", -2, "log"), ("gamma", 7, "inverse"), ("gamma", 2e-3, "log"):
+        yield DISPERSED[FAMILIES[name]](link), [y], [ETAS[link], [-18, -3, 0.3, 12]]
+    for name, y in ("negative_binomial", 7), ("beta", 0.3), ("beta_binomial", 0.25):
+        yield DISPERSED[FAMILIES[name]](), [y], [[-9, 0.5], [-18, 0.3, 12]]
     yield FAMILIES["robust_binomial"](), [0, 0.25, 1], [ETAS["logit"], [-25, -1, 4]]
     yield classes("multinomial"), [0, 2], [[-60, 0.3], [-1, 45], [0.7]]
     for link in "logit", "probit", "cloglog":
@@ -69,8 +83,12 @@ each_case = pytest.mark.parametrize(
 
 
 def computed(family, y, eta, **options):
+    y = np.array(y, float)
+    outcome = Outcome(y, trials=np.full_like(y, TRIALS))
+    if family.takes_event:
+        outcome = Outcome(np.abs(y), event=1.0 * (y > 0))
     with np.errstate(all="ignore"):
-        return family.derivatives(Outcome(np.array(y, float)), np.array(eta, float), 2, **options)
+        return family.derivatives(outcome, np.array(eta, float), 2, **options)
 
 
 def test_every_family_and_link_is_covered():
@@ -82,7 +100,8 @@ def test_every_family_and_link_is_covered():
 def test_derivatives_are_those_of_the_obvious_formula(family, responses, grids):
     points = list(product(*grids))
     # The derivatives of a shape, a truncation or a middle class are differences of terms near 1.
-    floor = 1e-13 if len(grids) > 1 and family.name != "multinomial" else 1e-300
+    differences = family.excludes_zero or (len(grids) > 1 and family.name != "multinomial")
+    floor = 1e-13 if differences else 1e-300
     for y in responses:
         rows = [computed(family, [y], np.array(point)[:, None]) for point in points]
         base = derivatives(family, y, points[1])[0]
@@ -143,7 +162,8 @@ def test_a_count_family_agrees_with_its_own_distribution(name):
         assert_allclose(chances.sum(), 1)
         assert_allclose(chances @ counts, family.mean(eta)[0])
         assert_allclose(chances @ (counts - chances @ counts) ** 2, family.variance_at(eta)[0])
-        assert_allclose(law.quantile(law.at_most(counts) - 1e-9)[:12], counts[:12])
+        assert_allclose(law.quantile(law.at_most(counts) - 1e-9)[1:12], counts[1:12])
+        assert (law.quantile(0.0) == family.excludes_zero).all()
 
 
 @each_case

@@ -250,11 +250,6 @@ def test_constants_may_be_numpy_numbers(steady):
         )
 
 
-def test_tweedie_by_name_asks_for_its_power(steady):
-    with pytest.raises(lf.OptionError, match=r"Tweedie\(power=1.5\)"):
-        lf.glm("y ~ x", steady, "tweedie")
-
-
 @pytest.mark.parametrize("depth", [-150, -250, -2000])
 def test_a_truncated_count_with_a_vanishing_shape_stays_logarithmic(depth):
     """A profile of the intercept goes this far, to find that the likelihood has levelled off."""

@@ -41,6 +41,10 @@ def _table():
     columns["spread"] = rng.poisson(4 * np.exp(eta) * rng.gamma(3, 1 / 3, ROWS))
     columns["both"] = columns["spread"] * (columns["inflated"] > 0)
     columns["grade"] = np.digitize(2 * eta + rng.logistic(size=ROWS), [-1, 0.3, 1.5])
+    columns["cover"] = rng.beta(*np.array([chance, 1 - chance]) * np.exp(2 - z / 3))
+    columns["hits"] = rng.binomial(trials, columns["cover"] ** 1.5)
+    columns["stay"] = 1 + rng.poisson(3 * np.exp(eta) * rng.gamma(2, 1 / 2, ROWS))
+    columns["loss"] = rng.gamma(2 * rng.poisson(1.5 * np.exp(eta / 2)), np.exp(eta / 2))
     return pd.DataFrame(columns, index=[f"r{row}" for row in range(ROWS)])
 
 
@@ -99,6 +103,15 @@ CASES = [
     Case(f"event ~ {TERMS}", "robust_binomial"),
     Case(f"amount ~ {TERMS}", "exponential", {"event": "event"}),
     Case(f"inflated ~ {TERMS}", lf.families.Tweedie(power=1.5)),
+    Case(f"cover ~ {TERMS}", "beta"),
+    Case(f"cbind(hits, trials - hits) ~ {TERMS}", "beta_binomial"),
+    Case(f"stay ~ {TERMS} + offset(log(exposure))", "truncated_poisson"),
+    Case(f"stay ~ {TERMS}", "truncated_negative_binomial"),
+    Case(f"amount ~ {TERMS}", "weibull", {"event": "event"}),
+    Case(f"amount ~ {TERMS}", "lognormal", {"event": "event"}),
+    Case(f"loss ~ {TERMS}", "tweedie"),
+    Case(f"measure ~ {TERMS}", "gaussian", {"dispersion": "~ z", "weights": "weight"}),
+    Case(f"stay ~ {TERMS}", "negative_binomial", {"dispersion": "~ z"}),
 ]
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from responses import response_for
 from scipy import stats
 
 import linkfit as lf
@@ -80,7 +81,7 @@ def test_errors_that_are_too_small_get_fewer_degrees_of_freedom():
 @pytest.mark.filterwarnings("ignore::linkfit.BoundaryWarning")
 @pytest.mark.parametrize("family", lf.families.FAMILIES)
 def test_every_tool_of_every_family_uses_its_own_degrees_of_freedom(family):
-    response = lf.families.FAMILIES[family].support
+    response = response_for(family)
     m = lf.glm(f"{response} ~ x + arm", UNEQUAL, family, cluster="c")
     name = next(name for name in m.coef.index if name.endswith("arm[b]"))
     contrast = lf.contrast(m, {name: 1})

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from responses import response_for
 from scipy import special
 from typer.testing import CliRunner
 
@@ -123,7 +124,7 @@ def test_leverage_is_a_matrix_for_several_predictors(kind, power):
 @pytest.mark.parametrize("family", lf.families.FAMILIES)
 def test_every_family_has_the_same_errors_by_three_routes(family):
     d = simulated().assign(own=range(120))
-    m = lf.glm(f"{lf.families.FAMILIES[family].support} ~ x", d, family, vcov="HC0")
+    m = lf.glm(f"{response_for(family)} ~ x", d, family, vcov="HC0")
     assert m.se.notna().any()
     if m.method == "ml":  # a prior's share of the variance is not scaled
         assert_allclose(m.update(cluster="own").vcov, m.vcov * 120 / 119, 1e-7, 1e-14)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from responses import response_for
 from scipy import stats
 
 import linkfit as lf
@@ -50,9 +51,9 @@ def sample(family, rows=90):
     latent = 0.7 * x + random.logistic(size=rows)
     if family in ("multinomial", "ordinal"):
         y = np.digitize(latent, [-0.7, 0.7])
-    elif family.endswith("binomial") and "negative" not in family:
+    elif family in ("binomial", "quasibinomial", "robust_binomial"):
         y = (latent > 0) * 1
-    elif "poisson" in family or "negative" in family:
+    elif "poisson" in family or "binomial" in family:
         y = random.poisson(np.exp(1.5 + 0.2 * latent)) * (random.random(rows) > 0.25)
     else:
         y = 5 * np.exp(0.1 * latent)
@@ -111,9 +112,9 @@ def test_one_step_foretells_a_refit(family):
 
 @pytest.mark.parametrize("family", lf.families.FAMILIES)
 def test_frequency_and_chunks_give_the_results_of_repeated_rows(family):
-    data = sample(family)
-    counted = quietly("y ~ x + z", open_data(data, chunk_rows=31), family, frequency="n")
-    repeated = quietly("y ~ x + z", data.loc[data.index.repeat(data.n)], family)
+    data, formula = sample(family), f"{response_for(family, *'yyyy')} ~ x + z"
+    counted = quietly(formula, open_data(data, chunk_rows=31), family, frequency="n")
+    repeated = quietly(formula, data.loc[data.index.repeat(data.n)], family)
     for tool in lf.influence, lf.dfbetas:
         once = tool(repeated).groupby(level=0, sort=False).first()
         pd.testing.assert_frame_equal(tool(counted), once, rtol=1e-5, atol=1e-8)

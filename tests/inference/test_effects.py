@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from responses import response_for
 
 import linkfit as lf
 from linkfit.inference.prediction import response
@@ -35,8 +36,7 @@ FAMILIES = [*lf.families.FAMILIES, lf.families.Tweedie(power=1.5)]
 
 
 def fitted(family, right, data=D, **options):
-    support = lf.families.as_family(family).support
-    left = {"amounts": "amount", "counts": "count", "trials": "event", "classes": "rank"}[support]
+    left = response_for(family, "amount", "count", "event", "rank")
     if str(family).startswith(("zero", "hurdle")):
         options.setdefault("zero", "~ x + g")
     return lf.glm(f"{left} ~ {right}", data, family, **options)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from responses import response_for
 
 import linkfit as lf
 from linkfit.io.sources import open_data
@@ -170,25 +171,25 @@ def test_the_default_does_not_depend_on_units(family):
     assert grams == pytest.approx(kilos)
 
 
-def sample_for(family):
+def every_response():
     generator = np.random.default_rng(3)
     x = generator.normal(size=120).round(1)
     score = x + generator.logistic(size=120)
-    y = {
+    columns = {
         "trials": score > 0,
         "classes": pd.cut(score, [-np.inf, -1, 1, np.inf], labels=list("abc")),
         "counts": generator.negative_binomial(2, 1 / (1 + np.exp(x / 2 + 1))) * (score > -1),
         "amounts": generator.gamma(8, 1 / (8 + x)),
-    }[lf.families.FAMILIES[family].support]
-    return pd.DataFrame({"y": y, "x": x, "copies": generator.integers(0, 4, 120)})
+    }
+    return pd.DataFrame({**columns, "x": x, "copies": generator.integers(0, 4, 120)})
 
 
 @pytest.mark.parametrize("family", lf.families.FAMILIES)
 def test_frequencies_chunks_and_new_data_give_what_repeated_rows_do(family):
-    data = sample_for(family)
-    expected = measures(lf.glm("y ~ x", data.loc[data.index.repeat(data["copies"])], family))
+    data, formula = every_response(), f"{response_for(family)} ~ x"
+    expected = measures(lf.glm(formula, data.loc[data.index.repeat(data["copies"])], family))
     assert 0 < expected[None] < 1
-    fit = lf.glm("y ~ x", open_data(data, chunk_rows=50), family, frequency="copies")
+    fit = lf.glm(formula, open_data(data, chunk_rows=50), family, frequency="copies")
     assert_same(measures(fit), expected)
     assert_same(measures(fit, newdata=data[::-1]), expected)
 

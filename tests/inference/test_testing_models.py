@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from responses import response_for
 from scipy import stats
 
 import linkfit as lf
@@ -45,7 +46,7 @@ def refused(match):
 @pytest.mark.filterwarnings("ignore::linkfit.BoundaryWarning")
 @pytest.mark.parametrize("name", lf.families.FAMILIES)
 def test_every_family_agrees_by_term_by_model_and_by_contrast(name):
-    fit = lf.glm(f"{RESPONSES[lf.families.FAMILIES[name].support]} ~ x + a", D, name)
+    fit = lf.glm(f"{response_for(name, **RESPONSES)} ~ x + a", D, name)
     columns, known = ["statistic", "df", "p_value"], fit.solution.conditional_model().family
     held = fit.update(family=known) if name == "negative_binomial" else fit
     for test, larger in (None, held), ("wald", fit):

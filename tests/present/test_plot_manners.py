@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from responses import response_for
 
 import linkfit as lf
 from linkfit.families import FAMILIES
@@ -38,7 +39,7 @@ def data():
 
 @cache
 def fit(family, right="`$x$` + z"):
-    return lf.glm(f"{FAMILIES[family].support} ~ {right}", data(), family)
+    return lf.glm(f"{response_for(family)} ~ {right}", data(), family)
 
 
 def printed(figure):
@@ -58,7 +59,8 @@ def test_every_family_has_effects_and_diagnostics(family):
     m = fit(family)
     assert len(plot.effects(m, ax=Figure()).axes) == 2
     titles = [axes.get_title("left") for axes in plot.diagnostics(m, ax=Figure()).axes]
-    own = {"amounts": "Spread", "counts": "Rootogram"}.get(m.family.support, "Binned residuals")
+    binned = m.family.kind.predicts_probability and m.design.response.width == 1
+    own = "Binned residuals" if binned else "Rootogram" if m.family.kind.is_count else "Spread"
     assert own in titles
 
 

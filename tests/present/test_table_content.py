@@ -6,6 +6,7 @@ import pyreadstat
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from responses import response_for
 
 import linkfit as lf
 from linkfit import formatting
@@ -42,6 +43,12 @@ def logistic(formula, data=BIRTHS, **options):
 def fitted(family):
     if family in ("multinomial", "ordinal"):
         return lf.glm("Sat ~ Cont", HOUSING, family, frequency="Freq")
+    if family.startswith(("beta", "truncated", "tweedie")):
+        return lf.glm(
+            f"{response_for(family, '(phd + ment)', 'art', '(kid5 > 0)')} ~ fem",
+            ARTICLES[::5],
+            family,
+        )
     if "binomial" in family and "negative" not in family:
         return lf.glm("low ~ lwt + factor(race)", BIRTHS, family)
     if "poisson" in family or "negative" in family:

@@ -35,7 +35,7 @@ def values_of(key):
 
 def test_every_kind_of_model_has_a_file():
     assert set(SAVED) == set(KINDS), "Run python -m saving.fixtures in tests/."
-    assert {model["family"]["name"] for model in MODELS} == {*lf.families.FAMILIES, "tweedie"}
+    assert {model["family"]["name"] for model in MODELS} == set(lf.families.FAMILIES)
     assert {model["family"]["link"] for model in MODELS} == set(lf.families.LINKS)
     assert values_of("function") >= set(FUNCTIONS) - {"(levels)"}  # no finished design has it
     priors = {name.replace("_", "") for name in values_of("distribution")}

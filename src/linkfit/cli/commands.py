@@ -352,6 +352,7 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
     return {
         "formula": design.formula,
         "zero_formula": design.parts["zero"].formula if "zero" in design.parts else None,
+        "dispersion_formula": getattr(design.parts.get("dispersion"), "formula", None),
         "family": model.family.name,
         "link": model.family.link.name,
         "method": model.method,

@@ -130,7 +130,7 @@ def _candidates(response: ResponseVariable, values: Floats) -> dict[str, str]:
     return counts | _MEASUREMENTS | (_CLASSES if len(values) <= _MOST_CLASSES else {})
 
 
-FAMILY_NAMES = [*FAMILIES, "tweedie", "lda"]
+FAMILY_NAMES = [*FAMILIES, "lda"]
 
 _SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
 _ERRORS = "vcov", "cluster", "test", *_SURVEY
@@ -149,7 +149,9 @@ class ModelOptions:
     """The options of a model, other than its formula and family."""
 
     link: Annotated[str | None, option("NAME", f"One of {', '.join(LINKS)}.")] = None
-    power: Annotated[float | None, option("NUMBER", "The tweedie family's power, as 1.5.")] = None
+    power: Annotated[float | None, option("NUMBER", "A tweedie's power. Default: estimated.")] = (
+        None
+    )
     weights: Annotated[str | None, _column("Prior weights: a column or an expression.")] = None
     frequency: Frequency = None
     subset: Annotated[str | None, option("CONDITION", "The rows to use, as 'age >= 18'.")] = None
@@ -157,9 +159,12 @@ class ModelOptions:
     zero: Annotated[str | None, option("FORMULA", "The formula for extra zeros, as '~ age'.")] = (
         None
     )
-    event: Annotated[
-        str | None, _column("For exponential times: 1 for an event, 0 if censored.")
+    dispersion: Annotated[
+        str | None, option("FORMULA", "The formula for the log of the dispersion, as '~ age'.")
     ] = None
+    event: Annotated[str | None, _column("For survival times: 1 for an event, 0 if censored.")] = (
+        None
+    )
     vcov: Annotated[
         str | None, option("NAME", "Robust standard errors: HC0 to HC3, or with clusters CR2.")
     ] = None
@@ -210,7 +215,7 @@ class ModelOptions:
     def mentions(self) -> list[str]:
         """The options' values that may name columns."""
         named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
-        named |= self._given(["subset", "offset"])
+        named |= self._given(["subset", "offset", "dispersion"])
         return [*named.values(), *(self.cluster or ())]
 
     def check(self, families: Collection[str]) -> None:
@@ -232,11 +237,6 @@ class ModelOptions:
         self._check_penalty()
         if families and "tweedie" not in families:
             self._refuse(["power"], "goes with --family tweedie")
-        if "tweedie" in families and self.power is None:
-            raise OptionError(
-                "--family tweedie needs --power. For amounts with exact zeros, choose one between "
-                "1 and 2, as in --power 1.5."
-            )
 
     def choose(self, formula: str, data: Source[TableChunk], family: str | None) -> FamilyChoice:
         """Choose the family that was named, or else the one that the options or response imply."""
@@ -245,7 +245,7 @@ class ModelOptions:
         if self.power is not None:
             return FamilyChoice("tweedie", formula, "only it takes --power")
         if self.event is not None:
-            return FamilyChoice("exponential", formula, "only it takes --event")
+            return FamilyChoice("weibull", formula, "--event marks times to an event")
         if self.zero is not None:
             raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
         return _infer_family(
@@ -257,7 +257,7 @@ class ModelOptions:
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
-        given = self._given([*names, "subset", "offset", "quadrature", *_SAMPLING])
+        given = self._given([*names, "subset", "offset", "dispersion", "quadrature", *_SAMPLING])
         if self.penalty is not None:
             given["penalty"] = self._elastic_net(self.penalty)
         if self.cluster and len(self.cluster) == 1:

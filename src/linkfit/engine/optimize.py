@@ -23,6 +23,8 @@ class Status(Enum):
     """The value has stopped rising but the steps stay large: the maximum may be at infinity."""
     AT_BOUNDARY = auto()
     """The steps keep leaving the parameter space: the maximum may be on its boundary."""
+    UNBOUNDED = auto()
+    """The value has no upper limit, so there is no maximum that way."""
     FAILED = auto()
 
 
@@ -37,13 +39,18 @@ class Optimum:
 
 
 def newton(
-    objective: Objective, start: Floats, *, ignore_divergence: bool = False, rough: bool = False
+    objective: Objective,
+    start: Floats,
+    *,
+    ignore_divergence: bool = False,
+    rough: bool = False,
+    unbounded: Callable[[Floats], bool] | None = None,
 ) -> Optimum:
     """Maximise by Newton's method with a line search, from a feasible start.
 
     With ``ignore_divergence``, it goes on even if the estimates seem to diverge. With ``rough``, it
     stops once a step is within the estimates' sampling error, which does not prove that a maximum
-    exists.
+    exists. A slow search asks ``unbounded`` now and then whether it is rising without limit.
     """
     parameters, current = start, objective.evaluate(start, 2)
     if not current.feasible:
@@ -51,6 +58,8 @@ def newton(
     before: _NewtonStep | None = None  # the last step, if it was taken just as it was proposed
     infeasible_steps = 0
     for iteration in range(1, MOST_ITERATIONS + 1):
+        if unbounded and iteration >= 30 and iteration % 10 == 0 and unbounded(parameters):
+            return Optimum(parameters, current, Status.UNBOUNDED, iteration)
         step = _NewtonStep.at(objective, parameters, current)
         sampling_error = len(start) * rough_dispersion(objective, current) if rough else -inf
         if step.is_newton and (step.decrement < sampling_error or step.should_stop(before)):

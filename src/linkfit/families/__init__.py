@@ -1,25 +1,37 @@
 """Families and links: the distribution of the response, given its linear predictors."""
 
-from linkfit.errors import TWEEDIE, OptionError, check_choice
-from linkfit.families.base import Derivatives, Family, Margin, Predictor
+from collections.abc import Mapping
+
+from linkfit.errors import OptionError, check_choice, listing
+from linkfit.families.base import Derivatives, Family, Margin
+from linkfit.families.beta import Beta
+from linkfit.families.beta_binomial import BetaBinomial
 from linkfit.families.binomial import Binomial, QuasiBinomial, RobustBinomial
 from linkfit.families.categorical import Multinomial, Ordinal
+from linkfit.families.dispersion import DISPERSED
 from linkfit.families.exponential import ExponentialFamily, Gaussian
 from linkfit.families.links import LINKS, Link, as_link
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.power import Exponential, Gamma, InverseGaussian, Poisson, QuasiPoisson
-from linkfit.families.tweedie import Tweedie
+from linkfit.families.predictors import Predictor
+from linkfit.families.survival import LogNormal, Weibull
+from linkfit.families.truncated import TruncatedNegativeBinomial, TruncatedPoisson
+from linkfit.families.tweedie import CompoundTweedie, EstimatedTweedie, Tweedie
 from linkfit.families.two_part import (
     HurdleNegativeBinomial,
     HurdlePoisson,
     ZeroInflatedNegativeBinomial,
     ZeroInflatedPoisson,
 )
+from linkfit.messages import mention
 
 __all__ = [
     "FAMILIES",
     "LINKS",
+    "Beta",
+    "BetaBinomial",
     "Binomial",
+    "CompoundTweedie",
     "Derivatives",
     "Exponential",
     "ExponentialFamily",
@@ -30,6 +42,7 @@ __all__ = [
     "HurdlePoisson",
     "InverseGaussian",
     "Link",
+    "LogNormal",
     "Margin",
     "Multinomial",
     "NegativeBinomial",
@@ -39,7 +52,10 @@ __all__ = [
     "QuasiBinomial",
     "QuasiPoisson",
     "RobustBinomial",
+    "TruncatedNegativeBinomial",
+    "TruncatedPoisson",
     "Tweedie",
+    "Weibull",
     "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",
     "as_family",
@@ -62,9 +78,23 @@ _NAMED: list[type[Family]] = [
     Multinomial,
     Ordinal,
     RobustBinomial,
+    Beta,
+    BetaBinomial,
+    TruncatedPoisson,
+    TruncatedNegativeBinomial,
+    Weibull,
+    LogNormal,
+    CompoundTweedie,
 ]
 FAMILIES = {family.name: family for family in _NAMED}
 """The families that can be asked for by name."""
+
+VARIANTS: dict[tuple[str, str], type[Family]] = {
+    (Tweedie.name, "given"): Tweedie,
+    (Tweedie.name, "estimated"): EstimatedTweedie,
+    **{(family.name, "dispersed"): family for family in DISPERSED.values()},
+}
+"""The other built-in families, by their name and the word that tells them apart in a file."""
 
 
 def family_between(inner: Family, outer: Family) -> str | None:
@@ -76,11 +106,6 @@ def family_between(inner: Family, outer: Family) -> str | None:
 def as_family(family: str | Family, link: str | Link | None = None) -> Family:
     """Return the family with this name and link. A family object is returned unchanged."""
     if not isinstance(family, Family):
-        if isinstance(family, str) and family == Tweedie.name:
-            raise OptionError(
-                f"The tweedie family needs its power, as in {TWEEDIE}. "
-                "For amounts with exact zeros, choose one between 1 and 2."
-            )
         check_choice("family", family, list(FAMILIES))
         return FAMILIES[family](link)
     if link is not None and as_link(link) != family.link:
@@ -89,3 +114,49 @@ def as_family(family: str | Family, link: str | Link | None = None) -> Family:
             f"{type(family).__name__}(link={as_link(link).name!r})."
         )
     return family
+
+
+def family_and_parts(
+    family: str | Family,
+    link: str | Link | None,
+    formulas: Mapping[str, str] | None,
+    **named: str | None,
+) -> tuple[Family, dict[str, str]]:
+    """Return the family that takes these formulas, and the formula of each of its further parts.
+
+    They are given in ``formulas``, or as options of their own, such as ``zero`` and ``dispersion``.
+    """
+    if not isinstance(formulas, Mapping | None):
+        raise OptionError(
+            "formulas= takes a dict from the family's parts to their formulas, such as "
+            f"{{'zero': '~ age'}}, not {formulas!r:.80}."
+        )
+    chosen, given = as_family(family, link).unsettled(), dict(formulas or {})
+    for name, formula in named.items():
+        if formula is None:
+            continue
+        if name in given:
+            raise OptionError(f"The {name} formula is in both {name}= and formulas=. Give it once.")
+        given[name] = formula
+    if "dispersion" in given and not any(each.part == "dispersion" for each in chosen.predictors):
+        chosen = _with_dispersion(chosen, given["dispersion"])
+    return chosen, chosen.complete_formulas(given)
+
+
+def _with_dispersion(family: Family, formula: object) -> Family:
+    if not isinstance(formula, str):
+        raise OptionError(
+            f"The dispersion is modelled by a formula, as in {mention('dispersion', '~ age')}, "
+            f"not {formula!r:.80}."
+        )
+    if type(family) not in DISPERSED:
+        names = listing((each.name for each in DISPERSED), conjunction="or", most=len(DISPERSED))
+        raise OptionError(
+            f"The {family.name} family takes no formula for its dispersion. Use the {names} family."
+        )
+    if family.settings:
+        raise OptionError(
+            f"{family!r} fixes the dispersion, so it takes no formula for one. Use "
+            f"{mention('family', family.name)}."
+        )
+    return DISPERSED[type(family)](family.link)

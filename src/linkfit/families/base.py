@@ -5,9 +5,10 @@ Throughout, ``eta`` has one row for each predictor and one column for each row o
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from math import inf
-from typing import ClassVar, Literal, NamedTuple, Protocol, Self
+from types import MappingProxyType
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from linkfit.families.kinds import KINDS, ResponseKind
 from linkfit.families.laws import Law
 from linkfit.families.links import Identity, Link, as_link, product
 from linkfit.families.outcome import Fault, Outcome
+from linkfit.families.predictors import Predictor, Remedies
 from linkfit.messages import mention
 
 
@@ -35,117 +37,8 @@ def restore_infinities(values: Floats) -> Floats:
     return np.where(np.abs(values) > FAR / 1e10, np.copysign(inf, values), values)
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """One linear predictor of a family, and the words with which results describe it.
-
-    Examples
-    --------
-    >>> from linkfit.families import LINKS, Predictor
-    >>> Predictor("precision", part="precision", ratio="ratio", link=LINKS["log"]).heading
-    'Precision part'
-    """
-
-    name: str
-    """The prefix of its coefficients, as in ``zero~age``; empty for the main predictor."""
-
-    part: str | None = "mean"
-    """The formula that gives its columns: ``"mean"`` for the main one, or a key of ``formulas=``.
-
-    With None the predictor is a constant, kept out of ``coef``.
-    """
-
-    ratio: str | None = None
-    """What an exponentiated coefficient is, such as "odds ratio"."""
-
-    link: Link = field(default_factory=Identity)
-    """The link from its natural scale. Predictors of the main formula use the family's link."""
-
-    limits: Mapping[int, str] = field(default_factory=dict)
-    """What it means when the predictor is -inf (key -1) or inf (key 1) in every row."""
-
-    nuisance: bool = False
-    """Whether, once estimated, it is taken as known: in profiles, sub-models and the df."""
-
-    threshold: str | None = None
-    """The name of the threshold that its intercept stands for, in an ordinal model."""
-
-    heading: str = ""
-    """The heading of its coefficients. For a further formula, the default is "Name part"."""
-
-    quantity: str = ""
-    """What sentences say that it changes, such as "odds".
-
-    If there is a `ratio`, the predictor is the logarithm of this quantity. The default follows
-    from the link and, for a further formula, the name.
-    """
-
-    of: str = "{response}"
-    """Completes "the odds of ...". ``{response}`` becomes the label of the response."""
-
-    among: str = ""
-    """The rows that the quantity refers to, if not all: "among those that ..."."""
-
-    footnote: str = ""
-    """A sentence for the foot of a table, on what it models."""
-
-    rows_note: str = ""
-    """A sentence on which rows inform it, if `Family.relevance` leaves some out."""
-
-    parameter: str = ""
-    """Its name in ``priors`` when its formula is only an intercept; by default, `name`."""
-
-    def __post_init__(self) -> None:
-        if not self.is_secondary:
-            return
-        words = self.name.replace("_", " ")
-        if self.ratio:
-            quantity = f"{words} odds" if self.link.name == "logit" else words
-        else:
-            quantity = f"{self.link.name} {words}" if self.has_own_scale else f"{words} predictor"
-        heading = f"{words[:1].upper()}{words[1:]} part"
-        defaults = {"heading": heading, "quantity": quantity, "parameter": self.name}
-        for name, default in defaults.items():
-            object.__setattr__(self, name, getattr(self, name) or default)
-
-    @property
-    def is_secondary(self) -> bool:
-        """Whether it has a formula other than the main one."""
-        return self.part not in (None, "mean")
-
-    @property
-    def has_own_scale(self) -> bool:
-        """Whether it has a further formula, and a link to a quantity that can be predicted."""
-        return self.is_secondary and self.link != Identity()
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Remedies:
-    """What messages suggest when a family does not suit the data or the method.
-
-    The texts hold encoded mentions of options, so the repr, which the manual shows, omits them.
-    """
-
-    overdispersion: str = f"robust standard errors, with {mention('vcov', 'HC0')}"
-    """Completes "Try ..."."""
-
-    overdispersion_in_groups: str = "a random effect for each row, as in (1 | row)"
-    """The same for a mixed model."""
-
-    excess_zeros: str = f"{mention('family', 'hurdle_poisson')}"
-    """Completes "Try ..."."""
-
-    poor_fit: str = "another family, or look for outliers and missing terms"
-    """Completes "Try ..."."""
-
-    no_likelihood: str = "a family that has one"
-    """Completes "Use ..."."""
-
-    no_penalty: str = (
-        "To shrink its coefficients, give them priors in "
-        f"{mention('bayes', python='lf.bayes_glm')}."
-    )
-    """A sentence, for a family that cannot take an elastic-net penalty."""
+Information = Mapping[tuple[int, int], Floats | float]
+"""Each row's information, for pairs of predictors ``j <= k``. Pairs left out are 0."""
 
 
 class Derivatives(NamedTuple):
@@ -156,8 +49,8 @@ class Derivatives(NamedTuple):
 
     score: Sequence[Floats] = ()
 
-    information: Mapping[tuple[int, int], Floats | float] = {}
-    """Minus the second derivatives, for pairs ``j <= k``. Pairs left out are 0."""
+    information: Information = MappingProxyType({})
+    """Minus the second derivatives."""
 
 
 class Margin(NamedTuple):
@@ -170,6 +63,14 @@ class Margin(NamedTuple):
 
     weights: Floats
     free: Booleans
+
+    @staticmethod
+    def with_fixed(margins: Sequence["Margin"]) -> list["Margin"]:
+        """Extend margins to one more predictor, such as a shape, and add it as a fixed margin."""
+        weights, free = margins[0]
+        wider = [Margin(np.vstack([own, np.zeros(len(free))]), rows) for own, rows in margins]
+        last = np.vstack([np.zeros_like(weights), np.ones(len(free))])
+        return [*wider, Margin(last, np.zeros_like(free))]
 
 
 class Reading(NamedTuple):
@@ -245,8 +146,14 @@ class Family(ABC):
     weighs_cases: ClassVar[bool] = False
     """Whether a prior weight can only be a number of trials or cases, and so must be whole."""
 
-    support: ClassVar[Literal["amounts", "counts", "trials", "classes"]] = "amounts"
+    weighs_precision: ClassVar[bool] = False
+    """Whether `log_likelihood` takes a weight to divide the variance, not to repeat the row."""
+
+    support: ClassVar[Literal["amounts", "proportions", "counts", "trials", "classes"]] = "amounts"
     """What the response is. With "classes" it is a class's code, and has no mean or variance."""
+
+    means: ClassVar[tuple[float, float]] = (-inf, inf)
+    """The open range of valid means."""
 
     relative_to_saturated: ClassVar[bool] = False
     """Whether the value in `derivatives` is minus half the unit deviance.
@@ -263,6 +170,15 @@ class Family(ABC):
 
     models_zeros: ClassVar[bool] = False
     """Whether the probability of a zero count has a predictor of its own."""
+
+    excludes_zero: ClassVar[bool] = False
+    """Whether the response is a count that cannot be 0."""
+
+    estimates: Mapping[str, tuple[float, float]] = {}
+    """For a `settled` family, the constants that were estimated, with their standard errors."""
+
+    special_cases: ClassVar[tuple[str, ...]] = ()
+    """The names of the families that this becomes with one parameter at an ordinary value."""
 
     limiting_families: ClassVar[tuple[str, ...]] = ()
     """The names of the families that this becomes with one parameter on its boundary."""
@@ -286,7 +202,13 @@ class Family(ABC):
             )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(link={self.link.name!r})"
+        settings = "".join(f", {name}={value!r}" for name, value in self.settings.items())
+        return f"{type(self).__name__}(link={self.link.name!r}{settings})"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments beside the link that build this family again. They are saved with a fit."""
+        return {}
 
     @property
     def link(self) -> Link:
@@ -304,20 +226,8 @@ class Family(ABC):
 
     # The formulas
 
-    def complete_formulas(
-        self, formulas: Mapping[str, str] | None = None, *, zero: str | None = None
-    ) -> dict[str, str]:
+    def complete_formulas(self, given: Mapping[str, str]) -> dict[str, str]:
         """Check the formulas given beside the main one, and fill in ``~ 1`` for the rest."""
-        if not isinstance(formulas, Mapping | None):
-            raise OptionError(
-                "formulas= takes a dict from the family's parts to their formulas, such as "
-                f"{{'zero': '~ age'}}, not {formulas!r:.80}."
-            )
-        given = dict(formulas or {})
-        if zero is not None:
-            if "zero" in given:
-                raise OptionError("The zero formula is in both zero= and formulas=. Give it once.")
-            given["zero"] = zero
         parts = [p.part for p in self.predictors if p.part and p.is_secondary]
         for name in given:
             if name in parts:
@@ -382,7 +292,17 @@ class Family(ABC):
 
     def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
         """Combine a chunk's response and weights into the form that the other methods take."""
-        return Outcome(response, extras.get("weights"), extras.get("frequency"))
+        event = extras.get("event")
+        return Outcome(response, extras.get("weights"), extras.get("frequency"), event=event)
+
+    @property
+    def weights_divide_variance(self) -> bool:
+        """Whether a row's prior weight or trials are part of its distribution."""
+        return self.estimates_dispersion or self.kind.has_trials
+
+    def for_sampling_weights(self) -> Self:
+        """Return the family in which a weight only multiplies its row's log-likelihood."""
+        return self
 
     def outcome_of(self, rows: _RowChunk) -> Outcome:
         """The `outcome` of a chunk of rows, which must have a response."""
@@ -393,6 +313,12 @@ class Family(ABC):
         """Check that the response lies in the support: a `Fault` for each requirement."""
         return ()
 
+    def degeneracies(self, outcome: Outcome) -> Iterable[Fault]:
+        """Valid responses that leave the likelihood with no maximum, if every row has one."""
+        if self.kind.is_count and len(self.predictors) > 1:
+            needs = "a positive count, to tell its mean from its shape or its probability of a zero"
+            yield Fault(outcome.y == 0, needs, "0", "Check the response, and which rows were kept.")
+
     def relevance(self, outcome: Outcome, part: str | None) -> Floats | float:
         """1 for the rows that inform one formula's coefficients, and 0 for the others."""
         return 1.0
@@ -401,6 +327,17 @@ class Family(ABC):
 
     def given(self, nuisance: Mapping[str, float]) -> Self:
         """Return the family with its nuisance parameters fixed at these values."""
+        return self
+
+    def settled(self, estimates: Mapping[str, tuple[float, float]]) -> "Family":
+        """The family in which a fit by likelihood is reported, given its estimated constants.
+
+        If that is another family, the model is fitted again in it.
+        """
+        return self
+
+    def unsettled(self) -> "Family":
+        """The family that was `settled` to give this one."""
         return self
 
     @property
@@ -441,18 +378,42 @@ class Family(ABC):
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
         """The log-likelihood of one copy of each row, with its prior weight and all constants."""
 
-    def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
-        """Twice each row's log-likelihood ratio against the saturated model, for a weight of 1.
+    def expected_information(self, outcome: Outcome, eta: Floats) -> Information:
+        """The information on which leverages and score tests rest, for a weight of 1.
 
-        Unless the family declares `relative_to_saturated`, the saturated model is found by
-        maximising each row's likelihood over the first predictor, with the others held fixed.
+        The observed information can make a leverage negative, and a score test erratic in a small
+        sample. The default is the one that standard errors use.
         """
+        return self.derivatives(outcome, eta, 2, fisher=True).information
+
+    def information_over(
+        self,
+        outcome: Outcome,
+        eta: Floats,
+        responses: Iterable[tuple[Floats | float, Floats]],
+    ) -> Information:
+        """Average the observed information over some responses, each after its probability."""
+        total: dict[tuple[int, int], Floats] = {}
+        for probability, y in responses:
+            for pair, part in self.derivatives(replace(outcome, y=y), eta, 2).information.items():
+                total[pair] = total.get(pair, 0.0) + product(probability, part)
+        return total
+
+    def unit_deviance(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Twice each row's log-likelihood ratio against the saturated model, for a weight of 1."""
         if self.relative_to_saturated:
             return np.maximum(-2 * self.derivatives(outcome, eta, 0).value, 0)
         if self.kind.is_categorical:  # the saturated model gives each row's class probability 1
             return -2 * self.log_likelihood(Outcome(outcome.y), eta, 1.0)
-        saturated = self._saturated_value(outcome, eta)
+        saturated = self.saturated_value(outcome, eta)
         return np.maximum(2 * (saturated - self.derivatives(outcome, eta, 0).value), 0)
+
+    def residual_sign(self, outcome: Outcome, eta: Floats) -> Floats:
+        """Positive where the saturated model has a larger mean than these predictors give."""
+        if self.relative_to_saturated:
+            return outcome.y - self.mean(eta)
+        rising = np.copysign(1, self.link.slope(eta[0]))
+        return rising * self.derivatives(outcome, eta, 1).score[0]
 
     @property
     def has_comparable_deviances(self) -> bool:
@@ -465,18 +426,18 @@ class Family(ABC):
         return all(predictor.nuisance for predictor in self.predictors[1:])
 
     @np.errstate(all="ignore")
-    def _saturated_value(self, outcome: Outcome, eta: Floats) -> Floats:
-        """Maximise each row's log-likelihood over the first predictor, by damped Newton steps."""
-        unknown = NotApplicableError(
-            f"The saturated model of the {self.name} family cannot be found from its first "
-            "predictor, so its deviance is unknown. Give the family a unit_deviance method or, if "
-            "the value in its derivatives is minus half the deviance, relative_to_saturated = True."
-        )
+    def saturated_value(self, outcome: Outcome, eta: Floats) -> Floats:
+        """The most that each row's likelihood can be, with all predictors but the first held."""
         if self._mean_depends_on()[1:].any():
-            raise unknown
-        (low, high), point = self.bounds, np.array(eta, dtype=float)
-        exact, damping = self.link.link(outcome.y), np.ones(len(outcome.y))
-        point[0] = np.where((low < exact) & (exact < high), exact, eta[0])
+            raise self._unknown_deviance()
+        (low, high), exact = self.bounds, self.link.link(outcome.y)
+        start = np.where((low < exact) & (exact < high), exact, eta[0])
+        return self.maximise_rows(outcome, np.vstack([start, eta[1:]]))
+
+    @np.errstate(all="ignore")
+    def maximise_rows(self, outcome: Outcome, point: Floats) -> Floats:
+        """Maximise each row's log-likelihood over the first predictor, by damped Newton steps."""
+        (low, high), damping = self.bounds, np.ones(len(outcome.y))
         for _ in range(_MOST_STEPS):
             value, score, information = self.derivatives(outcome, point, 2)
             reach = 1 + np.abs(point[0])
@@ -488,7 +449,14 @@ class Family(ABC):
             better &= (low < trial[0]) & (trial[0] < high)
             point = np.where(better, trial, point)
             damping = np.where(better, np.minimum(2 * damping, 1), damping / 2)
-        raise unknown
+        raise self._unknown_deviance()
+
+    def _unknown_deviance(self) -> NotApplicableError:
+        return NotApplicableError(
+            f"The saturated model of the {self.name} family cannot be found from its first "
+            "predictor, so its deviance is unknown. Give the family a unit_deviance method or, if "
+            "the value in its derivatives is minus half the deviance, relative_to_saturated = True."
+        )
 
     def likelihood_dispersion(self, deviance: float, rows: float, weight: float) -> float:
         """The dispersion at which R evaluates the log-likelihood."""
@@ -498,8 +466,8 @@ class Family(ABC):
 
     @property
     def is_linear(self) -> bool:
-        """Whether this is least squares: the Gaussian family with the identity link."""
-        return (self.name, self.link.name) == ("gaussian", "identity")
+        """Whether this is least squares: the Gaussian family, of one variance and no link."""
+        return (self.name, self.link.name) == ("gaussian", "identity") and self.estimates_dispersion
 
     @property
     def concave(self) -> bool:

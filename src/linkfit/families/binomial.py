@@ -10,11 +10,12 @@ from scipy import special
 from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import ResponseError, listing
-from linkfit.families.base import Derivatives, Margin, Predictor, Reading, Remedies, Response
+from linkfit.families.base import Derivatives, Information, Margin, Reading, Response
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Logit, product
 from linkfit.families.outcome import Fault, Outcome, is_fractional
+from linkfit.families.predictors import Predictor, Remedies
 from linkfit.messages import mention
 
 
@@ -159,7 +160,7 @@ class Binomial(QuasiBinomial):
     name = "binomial"
     estimates_dispersion = False
     has_likelihood = weighs_cases = True
-    remedies = Remedies(overdispersion=f"{mention('family', 'quasibinomial')}")
+    remedies = Remedies(overdispersion=f"{mention('family', 'beta_binomial')} or 'quasibinomial'")
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)
@@ -175,7 +176,8 @@ class Binomial(QuasiBinomial):
             "whole numbers of successes and trials",
             "not a whole number of successes",
             "Give the trials, as cbind(successes, failures) or as weights. For proportions that "
-            f"are not counts, use {mention('family', 'quasibinomial')}. Sampling weights go in "
+            f"are not counts, use {mention('family', 'quasibinomial')} or 'beta'. Sampling weights "
+            "go in "
             f"{mention('survey_weights', python='survey=lf.SurveyDesign(weights=...)')}.",
         )
 
@@ -230,6 +232,10 @@ class RobustBinomial(Binomial):
             terms[0] += outcome.entropy + special.entr(1 - y)
         pairs = (0, 0), (0, 1), (1, 1)
         return Derivatives(terms[0], list(terms[1:3]), dict(zip(pairs, terms[3:], strict=True)))
+
+    def expected_information(self, outcome: Outcome, eta: Floats) -> Information:
+        """The information is linear in the response, so its mean stands for both outcomes."""
+        return self.information_over(outcome, eta, [(1.0, self.mean(eta))])
 
     @property
     def concave(self) -> bool:

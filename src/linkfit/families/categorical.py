@@ -10,10 +10,11 @@ from scipy import special
 
 from linkfit.arrays import Floats, Integers
 from linkfit.errors import LimitError, NotApplicableError, ResponseError, check_choice, listing
-from linkfit.families.base import FAR, Derivatives, Family, Margin, Predictor, Reading, Response
+from linkfit.families.base import FAR, Derivatives, Family, Information, Margin, Reading, Response
 from linkfit.families.laws import Categorical, Law
 from linkfit.families.links import Curve, Link, Logit, log_one_minus_exp, product
 from linkfit.families.outcome import Outcome
+from linkfit.families.predictors import Predictor
 from linkfit.messages import mention
 
 MOST_CLASSES = 50
@@ -232,6 +233,11 @@ class Ordinal(ClassFamily):
             if k > 1:
                 information[k - 1, k] = -(above * up_down)
         return Derivatives(value, score, information)
+
+    def expected_information(self, outcome: Outcome, eta: Floats) -> Information:
+        codes = np.arange(len(probabilities := self.class_probabilities(eta)), dtype=float)
+        responses = np.broadcast_to(codes[:, None], probabilities.shape)
+        return self.information_over(outcome, eta, zip(probabilities, responses, strict=True))
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
         """No slopes, and classes that are equally likely."""

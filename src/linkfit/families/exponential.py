@@ -10,9 +10,10 @@ import numpy as np
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Margin, Predictor, Response
+from linkfit.families.base import Derivatives, Family, Margin, Response
 from linkfit.families.laws import Continuous, Law, scipy_law
 from linkfit.families.outcome import Fault, Outcome
+from linkfit.families.predictors import Predictor
 from linkfit.messages import mention
 
 
@@ -39,9 +40,6 @@ class ExponentialFamily(Family):
     estimates_dispersion = True
     has_likelihood = False
     relative_to_saturated = True
-
-    means: ClassVar[tuple[float, float]] = (-inf, inf)
-    """The open range of valid means. The response may also lie at its ends."""
 
     canonical_link: ClassVar[str | None] = None
 
@@ -155,7 +153,7 @@ class Gaussian(ExponentialFamily):
 
     name = "gaussian"
     default_link = canonical_link = "identity"
-    has_likelihood = has_constant_variance = relative_to_saturated = True
+    has_likelihood = has_constant_variance = relative_to_saturated = weighs_precision = True
     example_dispersion = 1
 
     def variance(self, mean: Floats) -> Floats:

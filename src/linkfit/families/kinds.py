@@ -1,4 +1,4 @@
-"""The four kinds of response: amounts, counts, trials and classes."""
+"""The kinds of response: amounts, proportions, counts, trials and classes."""
 
 from dataclasses import dataclass
 from math import inf
@@ -35,6 +35,9 @@ class ResponseKind:
     example_means: tuple[float, ...] = (1.0, 4.0, 10.0)
     """The means at which a family's distribution is plotted by default."""
 
+    example_response: float = 1.0
+    """A response that every family of this kind accepts."""
+
     @property
     def predicts_probability(self) -> bool:
         """Whether predictions are probabilities, and weights count observations."""
@@ -48,6 +51,13 @@ class ResponseKind:
 
 KINDS = {
     "amounts": ResponseKind(is_continuous=True),
+    "proportions": ResponseKind(
+        is_continuous=True,
+        safe_link="logit",
+        invalid_mean="a proportion outside 0 to 1",
+        example_means=(0.1, 0.5, 0.8),
+        example_response=0.5,
+    ),
     "counts": ResponseKind(is_count=True, largest_mean=1e15),
     "trials": ResponseKind(
         has_trials=True,

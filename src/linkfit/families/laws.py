@@ -1,7 +1,9 @@
 """The distribution of each row's response, for intervals, residuals and simulation."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,20 @@ class Law(ABC):
     def exactly(self, y: Floats | float) -> Floats:
         """``P(Y == y)``."""
         return self.at_most(y) - self.below(y)
+
+    def rough_quantile(self, probability: float) -> Floats:
+        """A possible value near the `quantile`, if that is quicker to find."""
+        return self.quantile(probability)
+
+    def nodes(self, step: Floats | float = 1.0) -> Iterator[tuple[Floats, Floats]]:
+        """A quadrature rule for a law on multiples of ``step``: probabilities, and their values.
+
+        The values are quantiles, and each takes the probability of all that are nearest to it.
+        """
+        quantiles = [self.rough_quantile(level) for level in special.ndtr(np.linspace(-4, 4, 17))]
+        middles = (np.floor(np.rint((a + b) / step) / 2) * step for a, b in pairwise(quantiles))
+        edges = [np.zeros(1), *map(self.at_most, middles), np.ones(1)]
+        return zip((high - low for low, high in pairwise(edges)), quantiles, strict=True)
 
 
 @dataclass(frozen=True)
@@ -101,7 +117,9 @@ class WithZeros(Law):
         count = self.counts.quantile(
             np.clip(1 - (1 - probability) / self._positive_scale, 0, 1 - 1e-16)
         )
-        return np.where(probability <= 1 - self.positive, 0.0, np.maximum(count, 1))
+        return np.where(
+            (probability <= 1 - self.positive) & (self.positive < 1), 0.0, np.maximum(count, 1)
+        )
 
     def draw(self, generator: np.random.Generator) -> Floats:
         return self.quantile(generator.random(len(self.positive)))

@@ -93,6 +93,10 @@ class Link(ABC):
         mean = self.mean(eta)
         return Curve(1 - mean.value, -mean.slope, -mean.bend).log()
 
+    def log_shares(self, eta: Floats) -> tuple[Curve, Curve]:
+        """Both `log_mean` and `log_complement`."""
+        return self.log_mean(eta), self.log_complement(eta)
+
 
 class _PowerLink(Link):
     """The mean is ``eta ** exponent``."""
@@ -207,6 +211,13 @@ class Logit(_SymmetricLink):
     def log_mean(self, eta: Floats) -> Curve:
         complement = special.expit(-eta)
         return Curve(special.log_expit(eta), complement, -complement * special.expit(eta))
+
+    def log_shares(self, eta: Floats) -> tuple[Curve, Curve]:
+        shortfall = np.log1p(np.exp(-np.abs(eta)))
+        log_mean, log_rest = np.minimum(eta, 0) - shortfall, np.minimum(-eta, 0) - shortfall
+        mean, rest = np.exp(log_mean), np.exp(log_rest)
+        bend = -mean * rest
+        return Curve(log_mean, rest, bend), Curve(log_rest, -mean, bend)
 
 
 class Probit(_SymmetricLink):

@@ -1,21 +1,22 @@
 """The negative binomial family, for overdispersed counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import inf, pi
+from math import inf
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import OptionError
-from linkfit.families.base import Derivatives, Family, Margin, Predictor, Remedies, Response
+from linkfit.families.base import Derivatives, Family, Margin, Response
 from linkfit.families.laws import Counted, Law, scipy_law
 from linkfit.families.links import Link, Log, product
 from linkfit.families.outcome import Fault, Outcome
-from linkfit.families.power import Poisson, stirling_gap
+from linkfit.families.power import Poisson
+from linkfit.families.predictors import Predictor, Remedies
+from linkfit.families.stirling import stirling_error, stirling_gap
 from linkfit.messages import in_python, mention
 
 _LOG_SHAPES = (-200, 200)  # beyond these, nothing that depends on the shape changes any more
@@ -41,10 +42,12 @@ class NegativeBinomial(Family):
 
     name = "negative_binomial"
     default_link, support = "log", "counts"
+    means = (0, inf)
     models_rates, limiting_families = True, ("poisson",)
     remedies = Remedies(
         excess_zeros=f"{mention('family', 'zero_inflated_negative_binomial')} or "
         "'hurdle_negative_binomial'",
+        no_zeros=f"{mention('family', 'truncated_negative_binomial')}",
         no_penalty=f"Give theta, as {in_python('lf.families.NegativeBinomial(theta=2)')}, or "
         "use the quasipoisson "
         "family.",
@@ -56,9 +59,9 @@ class NegativeBinomial(Family):
             raise OptionError(f"theta must be a positive number, but it is {theta!r}.")
         self._theta, self._poisson = theta and float(theta), Poisson(self.link)
 
-    def __repr__(self) -> str:
-        known = "" if self._theta is None else f", theta={self._theta!r}"
-        return f"NegativeBinomial(link={self.link.name!r}{known})"
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {} if self._theta is None else {"theta": self._theta}
 
     @cached_attribute
     def predictors(self) -> tuple[Predictor, ...]:
@@ -66,7 +69,9 @@ class NegativeBinomial(Family):
             "The shape theta is infinite: the counts vary no more than a Poisson's, so this is the "
             "Poisson fit. Use the Poisson family."
         )
-        shape = Predictor("theta", None, link=Log(), limits={1: infinite}, nuisance=True)
+        shape = Predictor(
+            "theta", None, link=Log(), limits={1: infinite}, nuisance=True, spread=True
+        )
         return *self._poisson.predictors, *([shape] if self._theta is None else [])
 
     def given(self, nuisance: Mapping[str, float]) -> Self:
@@ -134,12 +139,8 @@ class NegativeBinomial(Family):
         return np.vstack([from_response, 2 * level]), np.vstack([constant, -level])
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        (mean,) = self._poisson.margins(outcome)
-        if self._theta is not None:
-            return [mean]
-        none = np.zeros_like(mean.weights)
-        shape = Margin(np.vstack([none, none + 1]), np.zeros_like(mean.free))
-        return Margin(np.vstack([mean.weights, none]), mean.free), shape
+        margins = self._poisson.margins(outcome)
+        return margins if self._theta is not None else Margin.with_fixed(margins)
 
     def variance_at(self, eta: Floats) -> Floats:
         mean = self.mean(eta)
@@ -191,22 +192,8 @@ def _saturated_terms(outcome: Outcome, theta: Floats | float) -> Floats:
     tabled = np.ndim(theta) == 0 and outcome.largest < len(outcome.y)
     y = np.arange(outcome.largest + 1) if tabled else outcome.y
     excess, keep = y / (y + theta), theta / (y + theta)
-    here, base = _stirling_remainder(y + theta), _stirling_remainder(np.atleast_1d(theta))
+    here, base = stirling_error(y + theta), stirling_error(theta)
     first, second = keep * here[1] - base[1], keep**2 * here[2] - base[2]
     value = here[0] - base[0] - np.log1p(y / theta) / 2
     terms = np.array([value, first + excess / 2, first + second - excess * keep / 2])
     return terms.take(np.rint(outcome.y).astype(np.intp), axis=1, mode="clip") if tabled else terms
-
-
-def _stirling_remainder(x: Floats) -> Floats:
-    """``S(x)``, ``x S'(x)`` and ``x**2 S''(x)``, where ``S`` is the error of Stirling's formula."""
-    powers = np.array([1, 3, 5, 7, 9])
-    series = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188])[:, None]
-    terms = np.array([powers**0, -powers, powers * (powers + 1)]) @ (series * x ** -powers[:, None])
-    small = x[x < 15]
-    terms[:, x < 15] = [
-        special.gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * pi) / 2,
-        small * (special.digamma(small + 1) - np.log(small)) - 0.5,
-        small**2 * special.zeta(2, small + 1) - small + 0.5,
-    ]
-    return terms

@@ -54,6 +54,16 @@ class Outcome:
         """Whether every response is 0 or 1."""
         return bool(np.count_nonzero(self.y != 0) == np.count_nonzero(self.y == 1))
 
+    @property
+    def events(self) -> Floats | float:
+        """1 where the response was observed, and 0 where it is a censored time."""
+        return 1.0 if self.event is None else self.event
+
+    @cached_attribute
+    def log_y(self) -> Floats:
+        """The logarithm of the response."""
+        return np.log(self.y)
+
     @cached_attribute
     def entropy(self) -> Floats:
         """``-y * log(y)``, which deviances need on every pass."""

@@ -1,20 +1,19 @@
 """Families whose variance is a power of the mean, and the exponential family of survival times."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from math import inf, pi
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
 from linkfit.arrays import Floats
-from linkfit.errors import TWEEDIE
-from linkfit.families.base import Derivatives, Margin, Remedies
+from linkfit.families.base import Derivatives, Margin
 from linkfit.families.exponential import ExponentialFamily
 from linkfit.families.laws import Continuous, Counted, Law, scipy_law
 from linkfit.families.links import Log, product
 from linkfit.families.outcome import Fault, Outcome, is_fractional
+from linkfit.families.predictors import Remedies
+from linkfit.families.stirling import stirling_gap
 from linkfit.messages import mention
 
 SMALL_COUNT = 1000
@@ -47,7 +46,7 @@ class PowerFamily(ExponentialFamily):
         needs = "positive values" if self.power >= 2 else "values of 0 or more"
         yield Fault(outcome.y < 0, needs, "negative", remedy)
         if self.power >= 2:
-            remedy = f"If those zeros are real, use {TWEEDIE}."
+            remedy = f"If those zeros are real, use {mention('family', 'tweedie')}."
             yield Fault(outcome.y == 0, needs, "0", remedy)
 
     def derivatives(
@@ -90,10 +89,10 @@ def _exp_integral(rate: float, time: Floats) -> Floats:
     return time if rate == 0 else np.expm1(rate * time) / rate
 
 
-def stirling_gap(x: Floats | float) -> Floats:
-    """``x log(x) - x - log(x!)``, the log-probability of a Poisson count at its own mean."""
-    series = -np.log(2 * pi * x) / 2 - 1 / (12 * np.asarray(x)) + np.power(x, -3.0) / 360
-    return np.where(x > 500, series, special.xlogy(x, x) - x - special.gammaln(x + 1))
+def positive_times(outcome: Outcome) -> Fault:
+    """The requirement that times be positive."""
+    remedy = "For an event on the first day, give half a day."
+    return Fault(outcome.y <= 0, "positive times", "0 or negative", remedy)
 
 
 def whole_counts(outcome: Outcome) -> Fault:
@@ -189,18 +188,18 @@ class Exponential(PowerFamily):
     estimates_dispersion, has_likelihood, takes_event = False, True, True
     relative_to_saturated = True
     ratios: ClassVar[dict[str, str]] = {"log": "time ratio"}
-
-    def outcome(self, response: Floats, extras: Mapping[str, Floats]) -> Outcome:
-        return replace(super().outcome(response, extras), event=extras.get("event"))
+    remedies = Remedies(
+        overdispersion=f"{mention('family', 'weibull')} or 'lognormal'",
+        poor_fit=f"{mention('family', 'weibull')} or 'lognormal'",
+    )
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
-        remedy = "For an event on the first day, give half a day."
-        yield Fault(outcome.y <= 0, "positive times", "0 or negative", remedy)
+        yield positive_times(outcome)
 
     def derivatives(
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
-        event = 1.0 if outcome.event is None else outcome.event
+        event = outcome.events
         log_mean, slope, bend = self.link.log_mean(eta[0])
         log_hazard = np.log(outcome.y) - log_mean  # the cumulative hazard
         hazard = np.exp(log_hazard)
@@ -209,7 +208,7 @@ class Exponential(PowerFamily):
         return Derivatives(event * log_hazard - score, [score * slope], {(0, 0): information})
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
-        saturated = -(1 + np.log(outcome.y)) * (1.0 if outcome.event is None else outcome.event)
+        saturated = -(1 + np.log(outcome.y)) * outcome.events
         return outcome.precision * (saturated + self.derivatives(outcome, eta, 0).value)
 
     @property

@@ -13,21 +13,24 @@ from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
+from linkfit.errors import check_choice
 from linkfit.families.base import (
     FAR,
     Derivatives,
     Family,
+    Information,
     Margin,
-    Predictor,
     Reading,
-    Remedies,
     explain_odds,
 )
 from linkfit.families.laws import Law, WithZeros
-from linkfit.families.links import Log, Logit, log_one_minus_exp, product
+from linkfit.families.links import Identity, Log, Logit, log_one_minus_exp, product
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.outcome import Fault, Outcome
-from linkfit.families.power import Poisson, stirling_gap
+from linkfit.families.power import Poisson
+from linkfit.families.predictors import Predictor, Remedies
+from linkfit.families.stirling import stirling_gap
+from linkfit.families.truncated import Truncated, TruncatedNegativeBinomial, TruncatedPoisson
 from linkfit.formatting import MINUS, TIMES
 from linkfit.messages import mention
 
@@ -40,6 +43,7 @@ class TwoPart(Family):
     """The base of zero-inflated and hurdle families."""
 
     default_link, takes_other_links, support = "log", False, "counts"
+    means = (0, np.inf)
     weighs_cases = models_zeros = True
     count: ClassVar[Family]
     count_words: ClassVar[Mapping[str, Any]]
@@ -61,7 +65,20 @@ class TwoPart(Family):
         return replace(mean, heading="Count part", **self.count_words), *shapes, self.zero_predictor
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
-        return self.count.faults(outcome)
+        return Poisson().faults(outcome)
+
+    def expected_information(self, outcome: Outcome, eta: Floats) -> Information:
+        """But for a shape's, it is linear in a positive count, whose mean stands for all."""
+        positive = -np.expm1(self._log_zero_probability(eta, 0).value)
+        mean = np.maximum(np.nan_to_num(self.mean(eta) / positive, posinf=1.0), 1)
+        responses = (1 - positive, np.zeros_like(mean)), (positive, mean)
+        return self.information_over(outcome, eta, responses)
+
+    def margins(self, outcome: Outcome) -> Sequence[Margin]:
+        none, sides = np.zeros(len(outcome.y)), np.where(outcome.y == 0, 1.0, -1.0)
+        counts = [Margin(np.vstack([w, none]), free) for w, free in self.count.margins(outcome)]
+        zeros = np.eye(len(self.predictors))[:, -1:] * sides
+        return *counts, Margin(zeros, np.ones(len(sides), dtype=bool))
 
     @property
     def scales(self) -> tuple[str, ...]:
@@ -90,25 +107,26 @@ class TwoPart(Family):
         ]
 
     def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
-        units = np.eye(len(eta))[:, :, None]
-        if scale == "count":
-            return {scale: Reading(eta[0], units[0], Log())}
         if scale == "zero":
-            return {scale: Reading(eta[-1], units[-1], Logit())}
+            return {scale: Reading(eta[-1], np.eye(len(eta))[:, -1:], Logit())}
         if scale == "any_zero":
             value, score, _ = self._log_zero_probability(eta, 1)
             slopes = product(np.array(score), -1 / np.expm1(value))
             return {scale: Reading(value - log_one_minus_exp(value), slopes, Logit())}
         if scale == "response":
             eta = self._resolve_limits(eta)
-            value, slopes = self._log_truncation_factor(eta)
-            slopes[0], slopes[-1] = slopes[0] + 1, -special.expit(eta[-1])
-            return {scale: Reading(eta[0] + value + special.log_expit(-eta[-1]), slopes, Log())}
-        return super().readings(eta, scale)
+            value, slopes, _ = self.count.readings(eta[:-1], scale)[scale]
+            slopes = np.vstack([np.broadcast_to(slopes, eta[:-1].shape), -special.expit(eta[-1])])
+            return {scale: Reading(value + special.log_expit(-eta[-1]), slopes, Log())}
+        check_choice("scale", scale, self.scales)
+        value, link = self.count.readings(eta[:-1], "link")["link"].value, Log()
+        return {
+            scale: Reading(value, np.eye(len(eta))[:, :1], link if scale == "count" else Identity())
+        }
 
     def variance_at(self, eta: Floats) -> Floats:
         eta = self._resolve_limits(eta)
-        count_mean, mean = np.exp(eta[0]), self.mean(eta)
+        count_mean, mean = self.count.mean(eta[:-1]), self.mean(eta)
         return product(mean, self.count.variance_at(eta[:-1]) / count_mean + count_mean - mean)
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
@@ -122,15 +140,6 @@ class TwoPart(Family):
     def _log_zero_probability(self, eta: Floats, order: int) -> Derivatives:
         """The log-probability of a 0."""
         return self.derivatives(Outcome(np.zeros(eta.shape[1])), self._resolve_limits(eta), order)
-
-    def _log_truncation_factor(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The log of the factor by which truncation raises the count's mean, and its slopes."""
-        return np.zeros_like(eta[0]), np.zeros_like(eta)
-
-    def _zero_margin(self, outcome: Outcome) -> Margin:
-        weights = np.zeros((len(self.predictors), len(outcome.y)))
-        weights[-1] = np.where(outcome.y == 0, 1, -1)
-        return Margin(weights, np.ones(len(outcome.y), dtype=bool))
 
 
 class ZeroInflated(TwoPart):
@@ -189,11 +198,6 @@ class ZeroInflated(TwoPart):
             np.vstack([constant, np.zeros(len(zero))]),
         ]
 
-    def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        none = np.zeros(len(outcome.y))
-        counts = [Margin(np.vstack([w, none]), free) for w, free in self.count.margins(outcome)]
-        return *counts, self._zero_margin(outcome)
-
     def _resolve_limits(self, eta: Floats) -> Floats:
         """Also treat a zero as certain where the count's mean is 0."""
         return super()._resolve_limits(
@@ -201,23 +205,12 @@ class ZeroInflated(TwoPart):
         )
 
 
-_LOG_TINY = -128.0
-"""A stand-in for -inf in a truncated count, whose limits are ratios of vanishing terms."""
-
-
-def _raise_shape(eta: Floats, least: float) -> Floats:
-    """Raise a tiny log-shape to ``least``, and the mean with it: only their ratio counts."""
-    lift = np.maximum(least - eta[1], 0) if len(eta) == 3 else 0
-    return np.vstack([eta[:-1] + lift, eta[-1]])
-
-
 class Hurdle(TwoPart):
     """A zero with probability ``logistic(zero)``, and otherwise a count truncated below 1."""
 
     relative_to_saturated = True  # to a model that gives every count probability 1
+    count: ClassVar[Truncated]
     count_words: ClassVar[Mapping[str, Any]] = {
-        # Not the mean of the positive counts, which is not log-linear.
-        "quantity": "underlying (untruncated) rate",
         "rows_note": "Only the rows with a positive count are used for the count part.",
     }
     zero_event = "a zero"
@@ -241,26 +234,14 @@ class Hurdle(TwoPart):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         zero, logit, last = outcome.y == 0, eta[-1], len(eta) - 1
-        if (eta[:-1] < _LOG_TINY).any():
-            eta = np.where(outcome.y == 1, self._resolve_limits(eta), _raise_shape(eta, _LOG_TINY))
-        count, none = (
-            self.count.derivatives(outcome, eta[:-1], order),
-            self._untruncated_zero(eta, order),
-        )
-        truncated = stirling_gap(outcome.y) + count.value - log_one_minus_exp(none.value)
-        value = np.where(zero, special.log_expit(logit), special.log_expit(-logit) + truncated)
+        count = self.count.derivatives(outcome, eta[:-1], order)
+        value = np.where(zero, special.log_expit(logit), special.log_expit(-logit) + count.value)
         if order == 0:
             return Derivatives(value)
-        odds = 1 / np.expm1(-none.value)
         probability, complement = special.expit(logit), special.expit(-logit)
-        lifts = [product(odds, slope) for slope in none.score]
-        score = [
-            np.where(zero, 0, own + lift) for own, lift in zip(count.score, lifts, strict=True)
-        ]
-        information = {(last, last): probability * complement}
-        for j, k in combinations_with_replacement(range(last), 2):
-            lift = product(odds, none.information[j, k]) - lifts[j] * (none.score[k] + lifts[k])
-            information[j, k] = np.where(zero, 0, count.information[j, k] + lift)
+        score = [np.where(zero, 0, own) for own in count.score]
+        information = {pair: np.where(zero, 0, own) for pair, own in count.information.items()}
+        information[last, last] = probability * complement
         return Derivatives(value, [*score, np.where(zero, complement, -probability)], information)
 
     def log_likelihood(self, outcome: Outcome, eta: Floats, dispersion: float) -> Floats:
@@ -270,57 +251,16 @@ class Hurdle(TwoPart):
         return (outcome.y > 0).astype(float) if part == "mean" else 1.0
 
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
-        zero, (from_response, *_, constant) = (
-            outcome.y == 0,
-            self.count.starts(outcome, max(average, 1)),
-        )
-        return np.vstack([from_response, 2.0 * zero - 1]), np.vstack(
-            [constant, np.zeros(len(zero))]
-        )
-
-    def margins(self, outcome: Outcome) -> Sequence[Margin]:
-        """A count of 1 grows likelier as the mean falls, or as its ratio to the shape does."""
-        ones, units = outcome.y == 1, np.eye(len(self.predictors))[:, :, None] * (outcome.y > 0)
-        margins = [Margin(-units[0], ones), self._zero_margin(outcome)]
-        if len(units) == 3:
-            margins += [Margin(units[1], np.zeros_like(ones)), Margin(units[1] - units[0], ones)]
-        return margins
+        zero, (from_response, constant) = outcome.y == 0, self.count.starts(outcome, average)
+        return np.vstack([from_response, 2.0 * zero - 1]), np.vstack([constant, 0.0 * zero])
 
     def limit(self, eta: Floats, drift: Callable[[Floats], Floats]) -> Floats:
-        limited = super().limit(eta, drift)
-        limited[0] = np.maximum(limited[0], 2 * _LOG_TINY)
-        if len(eta) == 3:  # the mean and the shape may vanish together, in a fixed ratio
-            together = (drift(np.array([[1.0], [-1.0], [0.0]])) == 0) & (limited[1] == -FAR)
-            limited[0] = np.where(together, _LOG_TINY + eta[0] - eta[1], limited[0])
-            limited[1] = np.maximum(limited[1], _LOG_TINY)
-        return limited
-
-    def readings(self, eta: Floats, scale: str) -> Mapping[str, Reading]:
-        if scale in ("link", "count"):
-            vanished = (eta[0] == 2 * _LOG_TINY) | (eta[1:-1] == _LOG_TINY).any(axis=0)
-            eta = np.vstack([np.where(vanished, -FAR, eta[0]), eta[1:]])
-        return super().readings(eta, scale)
+        count = self.count.limit(eta[:-1], lambda weights: drift(np.vstack([weights, 0])))
+        return np.vstack([count, super().limit(eta, drift)[-1]])
 
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
-        """The distribution, with infinite predictors moved to the nearest that SciPy can use."""
-        counts = _raise_shape(self._resolve_limits(eta), -20)[:-1]
-        floor = -20 + (np.minimum(counts[1], 0) if len(eta) == 3 else 0)
-        counts[0] = np.maximum(counts[0], floor)
-        return WithZeros(self.count.law(counts, 1.0), special.expit(-eta[-1]))
-
-    def _resolve_limits(self, eta: Floats) -> Floats:
-        """Also bound the mean below: long before it underflows, a truncated count is always 1."""
-        eta = _raise_shape(eta, _LOG_TINY)
-        return super()._resolve_limits(np.vstack([np.maximum(eta[0], 2 * _LOG_TINY), eta[1:]]))
-
-    def _log_truncation_factor(self, eta: Floats) -> tuple[Floats, Floats]:
-        none = self._untruncated_zero(eta, 1)
-        slopes = [product(1 / np.expm1(-none.value), slope) for slope in none.score]
-        return -log_one_minus_exp(none.value), np.array([*slopes, np.zeros_like(eta[0])])
-
-    def _untruncated_zero(self, eta: Floats, order: int) -> Derivatives:
-        """The log-probability of a zero before truncation."""
-        return self.count.derivatives(Outcome(np.zeros(eta.shape[1])), eta[:-1], order)
+        counts = self.count.law(self._resolve_limits(eta)[:-1], 1.0).counts
+        return WithZeros(counts, special.expit(-eta[-1]))
 
 
 class ZeroInflatedPoisson(ZeroInflated):
@@ -344,7 +284,7 @@ class ZeroInflatedNegativeBinomial(ZeroInflated):
 class HurdlePoisson(Hurdle):
     """A Poisson hurdle model, as ``pscl::hurdle`` but with the zero part's signs reversed."""
 
-    name, count = "hurdle_poisson", Poisson()
+    name, count = "hurdle_poisson", TruncatedPoisson()
     remedies = Remedies(
         overdispersion=f"{mention('family', 'hurdle_negative_binomial')}",
         overdispersion_in_groups=f"{mention('family', 'hurdle_negative_binomial')}",
@@ -354,5 +294,5 @@ class HurdlePoisson(Hurdle):
 class HurdleNegativeBinomial(Hurdle):
     """A hurdle model whose positive counts are negative binomial."""
 
-    name, count = "hurdle_negative_binomial", NegativeBinomial()
+    name, count = "hurdle_negative_binomial", TruncatedNegativeBinomial()
     limiting_families = ("hurdle_poisson",)

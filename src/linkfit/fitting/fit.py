@@ -17,7 +17,6 @@ from linkfit.errors import (
     MissingRowsError,
     NotApplicableError,
     OptionError,
-    ResponseError,
     check_choice,
     type_name,
 )
@@ -26,7 +25,7 @@ from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.mixed.fit import fit_mixed
-from linkfit.fitting.model import Model
+from linkfit.fitting.model import Model, check_not_degenerate
 from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.penalties import check_firth, roughness_of
 from linkfit.fitting.problem import build_problem
@@ -205,8 +204,8 @@ class Fit:
         for name, (row, value) in self.solution.constants().items():
             std_error = np.linalg.norm(row @ self.uncertainty.root)
             slope = links[name].slope(row[None] @ self.parameters)[0]
-            found[name] = value, float(std_error * slope) if 0 < value < inf else nan
-        return found
+            found[name] = value, float(std_error * slope) if value not in links[name].means else nan
+        return {**found, **self.family.estimates}
 
     def declared_statistics(self) -> list[NamedStatistic]:
         """What tables show of this kind of fit, between its sample size and its R²."""
@@ -312,8 +311,8 @@ def fit_model(
     model: Model, *, method: str | None = None, columns: Mapping[str, Sequence[int]] | None = None
 ) -> Fit:
     """Fit the model, or only these columns of some of its formulas."""
+    check_not_degenerate(model)
     if "random effects" in model.estimator.capabilities:
-        _check_positive_count(model)
         with model.rows.numerical_context():
             return Fit(**fit_mixed(model, columns))
     if method in ("reml", "REML"):
@@ -327,10 +326,13 @@ def fit_model(
     if method == "firth":
         check_firth(model.family)
         model = replace(model, estimator=FIRTH)
-    _check_positive_count(model)
     with model.rows.numerical_context():
         problem = build_problem(model, columns)
-        return fit_at((fit_reml if roughness_of(problem.objective) else maximise)(problem))
+        fit = fit_at((fit_reml if roughness_of(problem.objective) else maximise)(problem))
+        settled = model.family.settled(fit.constants)
+    if settled is model.family:
+        return fit
+    return fit_model(replace(model, family=settled), columns=columns)
 
 
 def fit_at(maximum: Maximum) -> Fit:
@@ -352,17 +354,6 @@ def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> Normal
     df = statistics.df_resid if family.estimates_dispersion else inf
     root = maximum.covariance_factor() * statistics.dispersion**0.5
     return NormalApproximation(maximum.optimum.parameters, root, df, df)
-
-
-def _check_positive_count(model: Model) -> None:
-    """Refuse counts that are all 0, if the family has more than one way to give them."""
-    family = model.family
-    if family.kind.is_count and len(family.predictors) > 1 and model.totals.average == 0:
-        raise ResponseError(
-            f"{model.design.response.label!r} is 0 in every row used. The {family.name} family "
-            "needs a positive count: without one, its mean cannot be estimated separately from "
-            "its shape or its probability of a zero. Check the response, and which rows were kept."
-        )
 
 
 def precompute_statistics(fit: Fit) -> None:

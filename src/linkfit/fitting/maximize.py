@@ -7,6 +7,7 @@ boundary. If they diverge, it tests for separation and fits the remaining parame
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf, isclose
 
 import numpy as np
@@ -24,6 +25,7 @@ from linkfit.engine.optimize import (
     newton,
 )
 from linkfit.errors import ConvergenceError
+from linkfit.fitting.collapse import collapse_error, ends_collapsed, has_collapsed
 from linkfit.fitting.model import Model
 from linkfit.fitting.problem import (
     Problem,
@@ -243,6 +245,8 @@ def maximise(problem: Problem) -> Maximum:
     """Find the supremum of the problem's objective, or raise `ConvergenceError`."""
     finite = not problem.model.estimator.is_plain  # those penalties keep the estimates finite
     maximum, start = _initial_maximum(problem, ignore_divergence=finite)
+    if maximum.optimum.status is Status.UNBOUNDED:
+        raise collapse_error(problem, maximum.optimum.parameters)
     for _ in range(2):  # divergence without separation may only need more iterations
         while (
             maximum.conditioning < _ILL_CONDITIONED
@@ -271,7 +275,10 @@ def maximize_from(
     objective: RowLikelihood, start: Floats, *, ignore_divergence: bool = False
 ) -> tuple[Optimum, BoundarySolution | None]:
     """Find the local maximum from a feasible start, and its boundary solution if it has one."""
-    optimum = newton(objective, start, ignore_divergence=ignore_divergence)
+    collapsed = partial(has_collapsed, objective)
+    optimum = newton(objective, start, ignore_divergence=ignore_divergence, unbounded=collapsed)
+    if optimum.status is Status.UNBOUNDED or ends_collapsed(objective, optimum):
+        return replace(optimum, status=Status.UNBOUNDED), None
     if not objective.bounded or (
         optimum.status is Status.CONVERGED and _relative_slack(objective, optimum.parameters) > 1e-6
     ):
@@ -406,9 +413,13 @@ def _local_maxima(problem: Problem, ignore_divergence: bool) -> Iterator[tuple[M
 
 
 def _best(problem: Problem, maxima: Iterable[tuple[Maximum, Floats]]) -> tuple[Maximum, Floats]:
-    """Select the highest maximum; of those that tie, the first."""
-    best = None
-    for found, start in maxima:
+    """Select the highest maximum; of those that tie, the first. An unbounded rise is none."""
+    best, searches = None, list(maxima)
+    statuses = {found.optimum.status for found, _ in searches}
+    collapses = Status.UNBOUNDED in statuses and Status.CONVERGED not in statuses
+    for found, start in searches:
+        if (found.optimum.status is Status.UNBOUNDED) != collapses:
+            continue
         if best is None or found.value > best[0].value + 1e-10 * abs(found.value):
             best = found, start
     if best is None or not best[0].optimum.evaluation.feasible:

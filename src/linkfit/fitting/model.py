@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from operator import add
+from operator import add, and_
 
 import numpy as np
 
@@ -115,6 +115,23 @@ def check_response(
             "or no trials. Check the weights."
         )
     return ResponseTotals(float(observations), float(weight), float(response / weight))
+
+
+def check_not_degenerate(model: Model) -> None:
+    """Refuse valid responses that are all of one kind, if the likelihood then has no maximum."""
+    family = model.family
+
+    def universal(chunk: Rows) -> set[tuple[str, str, str]]:
+        outcome = family.outcome_of(chunk)
+        faults = family.degeneracies(outcome)
+        return {fault[1:] for fault in faults if not outcome.copies[~fault.rows].any()}
+
+    if model.rows.ask(universal) and (found := model.rows.reduce(universal, and_)):
+        needs, value, remedy = min(found)
+        raise ResponseError(
+            f"{model.design.response.label!r} is {value} in every row used. The {family.name} "
+            f"family needs {needs}. {remedy}"
+        )
 
 
 def check_whole_weights(

@@ -18,6 +18,7 @@ from linkfit.errors import (
     counted,
     listing,
 )
+from linkfit.families import Family
 from linkfit.fitting import penalties
 from linkfit.fitting.maximize import Maximum
 from linkfit.fitting.model import Model
@@ -49,6 +50,7 @@ def notes_on(
     yield from aliasing_notes(maximum.problem)
     if maximum.separation:
         yield from _limit_notes(maximum, coefficients)
+    yield from _settled_limit_notes(model.family)
     if maximum.boundary:
         yield Note(_describe_boundary(maximum), BoundaryWarning)
     if not statistics.dispersion >= 0:
@@ -64,6 +66,15 @@ def notes_on(
     if model.estimator.has_weak_prior:
         yield Note(penalties.DESCRIPTION)
     yield from map(Note, model.design.notes)
+
+
+def _settled_limit_notes(family: Family) -> Iterator[Note]:
+    """Generate a warning for each constant that was estimated at an end of its range."""
+    for predictor in family.unsettled().predictors:
+        value, _ = family.estimates.get(predictor.name, (None, None))
+        for sign, end in zip((-1, 1), predictor.link.means, strict=True):
+            if value == end and sign in predictor.limits:
+                yield Note(predictor.limits[sign], BoundaryWarning)
 
 
 def _count_events(model: Model, rows: Rows) -> float:

@@ -46,11 +46,11 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
     maximum, new_data = fit.likelihood, _RefitData(fit.design, frequency, response)
     with fit.model.rows.numerical_context():
         model = new_data.model(fit.model)
-        if not (maximum.separation or model.has_smooths) and (
+        if not (maximum.separation or model.has_smooths or fit.family.estimates) and (
             found := _warm_start(maximum, model, new_data.rows)
         ):
             return fit_at(found)
-    return fit_model(model)
+    return fit_model(replace(model, family=model.family.unsettled()))
 
 
 def _warm_start(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:

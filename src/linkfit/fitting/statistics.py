@@ -14,8 +14,7 @@ from linkfit.design.model_matrix import ColumnInfo, Rows
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.engine.optimize import factor_information
 from linkfit.errors import ConvergenceError
-from linkfit.families import ExponentialFamily, NegativeBinomial
-from linkfit.families.base import Predictor
+from linkfit.families import ExponentialFamily, NegativeBinomial, Predictor
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.penalties import SmoothingPenalty, roughness_of
@@ -80,9 +79,9 @@ class Statistics:
     @property
     def parameters(self) -> float:
         """The parameters that AIC charges for. A smooth costs its reference degrees of freedom."""
-        return (
-            self._count(self.effective_df[1]) + self.solution.objective.family.estimates_dispersion
-        )
+        family = self.solution.objective.family
+        others = len(family.estimates) or family.estimates_dispersion
+        return self._count(self.effective_df[1]) + others
 
     @property
     def coefficients(self) -> float:

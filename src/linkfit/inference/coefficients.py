@@ -15,7 +15,7 @@ from scipy import special
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
-from linkfit.families.base import Predictor
+from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, critical_value

@@ -9,7 +9,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.design.model_matrix import ColumnInfo
 from linkfit.errors import MissingRowsError
-from linkfit.families.base import Predictor
+from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient, Coefficients
 from linkfit.inference.coefficients import LIKELIHOOD_RATIO, consistent_tidy

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from linkfit.design.model_matrix import ColumnInfo, ModelMatrixSpec, Term, TermVariable
 from linkfit.errors import OptionError, type_name
-from linkfit.families import base
+from linkfit.families import Family, Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formatting import TIMES, superscript
@@ -21,8 +21,8 @@ CROSS = f" {TIMES} "
 """The separator between the variables of an interaction."""
 
 _BASES = {"ns": "spline", "bs": "spline", "poly": "polynomial"}
-_SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-"} | {
-    name: name.capitalize() for name in ("poisson", "gaussian", "tweedie")
+_SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-", "beta ": "beta-"} | {
+    name: name.capitalize() for name in ("poisson", "gaussian", "tweedie", "weibull")
 }
 _FACTOR_CALLS = ("factor", "as.factor", "ordered", "relevel", "C")
 _AS_FACTOR = re.compile(
@@ -123,7 +123,7 @@ class Labels:
         """The variables that a coefficient multiplies; none for intercepts and smooths."""
         return self._pieces.get((item.predictor.part, item.column), ())
 
-    def group(self, predictor: base.Predictor) -> str:
+    def group(self, predictor: Predictor) -> str:
         """The heading of one linear predictor's coefficients; empty if there is only one."""
         family, response = self.fit.family, self.fit.design.response
         if predictor.part is None:
@@ -204,7 +204,7 @@ def main_heading(fit: Fit, beside: Iterable[Fit]) -> str:
     return next(headings, "")
 
 
-def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> str | None:
+def ratio_name(fit: Fit, predictor: Predictor, *, short: bool = False) -> str | None:
     """The name of a predictor's exponentiated coefficients; None if they are not ratios.
 
     >>> import linkfit as lf
@@ -218,7 +218,7 @@ def ratio_name(fit: Fit, predictor: base.Predictor, *, short: bool = False) -> s
     return "".join(word[0] for word in name.split()).upper() if short else name
 
 
-def family_in_prose(family: base.Family) -> str:
+def family_in_prose(family: Family) -> str:
     """A family's name as it is written in prose, such as ``zero-inflated Poisson``."""
     words = family.name
     for written, spelled in _SPELLINGS.items():

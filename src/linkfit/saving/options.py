@@ -16,7 +16,8 @@ from linkfit.design.design import Design
 from linkfit.discriminant import lda
 from linkfit.engine.objective import ParameterLayout
 from linkfit.errors import WriteError
-from linkfit.families import FAMILIES, LINKS, Family, Link, NegativeBinomial, Tweedie
+from linkfit.families import FAMILIES, LINKS, VARIANTS, Family, Link
+from linkfit.families.tweedie import POWER_LINK
 from linkfit.fitting.bayes.parameters import InheritedPriors, LogSquare
 from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.bayes.sampling import Approximation, Sampling
@@ -31,8 +32,6 @@ from linkfit.saving.file import Json, read_array, write_array, write_number
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"glm": glm, "bayes_glm": bayes_glm, "lda": lda}
 _UNSAVED_OPTIONS = {"formula", "data", "threads", "progress"}
 
-
-_FAMILIES: dict[str, Callable[..., Family]] = {**FAMILIES, Tweedie.name: Tweedie}
 
 _PRIORS: dict[str, type[priors.Prior]] = {
     "beta": priors.Beta,
@@ -52,7 +51,7 @@ _PRIORS: dict[str, type[priors.Prior]] = {
 _PENALTY_OPTIONS = "alpha", "l1_ratio", "standardize", "alphas", "rule", "folds", "groups", "seed"
 
 
-_PRIOR_LINKS = {**LINKS, "log_square": LogSquare()}
+_PRIOR_LINKS = {**LINKS, "log_square": LogSquare(), POWER_LINK.name: POWER_LINK}
 _DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
 _STATISTIC_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
 
@@ -110,20 +109,25 @@ def _read_option(name: str, content: Any) -> Any:
 
 def write_family(family: Family) -> Json:
     """The family's name and link, and any constant that it was given."""
-    if type(family) is not _FAMILIES.get(family.name):
+    variant = next((word for (_, word), kind in VARIANTS.items() if kind is type(family)), None)
+    if variant is None and type(family) is not FAMILIES.get(family.name):
         raise _custom_code_error("family", family)
     content: Json = {"name": family.name, "link": _write_link(family.link)}
-    if isinstance(family, Tweedie):
-        content["power"] = family.power
-    if isinstance(family, NegativeBinomial) and family._theta is not None:
-        content["theta"] = write_number(family._theta)
-    return content
+    for name, value in family.settings.items():
+        content[name] = list(map(write_number, value)) if np.ndim(value) else write_number(value)
+    return content if variant in (None, "given") else {**content, "variant": variant}
 
 
 def read_family(content: Json) -> Family:
     """The reverse of `write_family`."""
-    constants = {name: float(content[name]) for name in ("power", "theta") if name in content}
-    return _FAMILIES[content["name"]](link=LINKS[content["link"]], **constants)
+    settings = {
+        name: np.array(content[name], dtype=float).tolist()
+        for name in ("power", "theta", "phi", "sampled")
+        if name in content
+    }
+    name, variant = content["name"], content.get("variant", "power" in content and "given")
+    kind: Callable[..., Family] = VARIANTS[name, variant] if variant else FAMILIES[name]
+    return kind(link=LINKS[content["link"]], **settings)
 
 
 def _write_link(link: Link) -> str:

@@ -17,6 +17,12 @@ from linkfit.inference.diagnostics.distribution import (
     check_zeros,
     screen_overdispersion,
 )
+from linkfit.inference.diagnostics.family import (
+    check_constant_dispersion,
+    check_hazard,
+    check_missing_zeros,
+    check_range,
+)
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
 from linkfit.inference.diagnostics.form import check_knots, check_linearity, check_proportional_odds
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, check_influence
@@ -88,7 +94,8 @@ def check(fit: Fit) -> Checks:
     scale, a smooth with too few knots, proportional odds, influential rows, collinearity and too
     few events, each where the model gives it a meaning. The fit's own warnings come first. A
     departure is a problem only if it is both significant at 1% and large enough to matter. Nothing
-    is refitted.
+    is refitted. Signs that another family or a formula for the dispersion is needed are listed only
+    if they are found.
 
     A mixed model is checked on residuals about a random draw of its effects, which is always the
     same draw. It also has checks of their distribution, of outliers in place of influential rows,
@@ -124,6 +131,10 @@ def _findings(fit: Fit) -> dict[str, CheckResult | None]:
             "overdispersion": check_overdispersion(fit),
             "unequal_variance": check_constant_variance(fit),
             "excess_zeros": check_zeros(approximation),
+            "missing_zeros": check_missing_zeros(fit),
+            "impossible_values": check_range(fit),
+            "unequal_dispersion": check_constant_dispersion(fit),
+            "changing_hazard": check_hazard(fit),
             "non_linearity": check_linearity(approximation),
             "too_few_knots": check_knots(approximation),
             "proportional_odds": check_proportional_odds(approximation),

@@ -17,6 +17,7 @@ from linkfit.fitting.penalties import has_firth
 from linkfit.fitting.statistics import is_binary
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult, explain_pass, upper_tail
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, is_censored, is_exact
+from linkfit.messages import mention
 
 _LEAST_OVERDISPERSION = 1.1  # a variance this much too small makes standard errors 5% too small
 _EVIDENT, _EVIDENT_LEVEL = 1.25, 0.001
@@ -31,7 +32,7 @@ _ROWS_FOR_A_SHAPE, _ROWS_FOR_A_DISPERSION = 15, 10  # for each coefficient
 def check_overdispersion(fit: Fit) -> CheckResult | None:
     """Test for overdispersion. None if the family estimates its dispersion or has no variance."""
     family = fit.family
-    has_shape = family.kind.is_count and any(p.part is None for p in family.predictors)
+    has_shape = any(predictor.spread for predictor in family.predictors)
     if family.estimates_dispersion or has_shape or family.kind.is_categorical:
         return None
     if fit.errors:
@@ -194,7 +195,7 @@ def check_constant_variance(fit: Fit) -> CheckResult | None:
     robust = "a transformed response" if fit.random else "vcov='HC3'"
     message = (
         f"{found} ({p_clause(p_value)}), so standard errors and intervals may mislead. "
-        f"Try {robust}{family}."
+        f"Try {robust}, or model the variance with {mention('dispersion')}{family}."
     )
     return CheckResult("problem", message, ratio, p_value)
 
@@ -213,7 +214,7 @@ def _products(rows: PredictionRows) -> Floats:
 def check_zeros(approximation: QuadraticApproximation) -> CheckResult | None:
     """Compare observed and expected zeros. None unless it is a count model with no zero part."""
     fit = approximation.fit
-    if not fit.family.kind.is_count or fit.family.models_zeros:
+    if not fit.family.kind.is_count or fit.family.models_zeros or fit.family.excludes_zero:
         return None
     if fit.errors:
         return CheckResult(
@@ -311,7 +312,11 @@ def check_sample_size(fit: Fit) -> CheckResult | None:
     family, statistics, totals = fit.family, fit.statistics, fit.model.totals
     if fit.errors or family.is_linear or not _is_unpenalised(fit) or statistics.exact:
         return None
-    shapes = [predictor.name for predictor in family.predictors if predictor.nuisance]
+    shapes = [
+        predictor.name
+        for predictor in family.predictors
+        if predictor.spread and not family.models_zeros
+    ]
     if shapes:
         needed, subject = _ROWS_FOR_A_SHAPE, listing(shapes)
     elif isinstance(family, ExponentialFamily) and family.estimates_dispersion:

@@ -25,7 +25,6 @@ from linkfit.errors import counted, listing
 from linkfit.families import Family
 from linkfit.families.base import Derivatives
 from linkfit.families.links import product
-from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
@@ -195,39 +194,9 @@ def _derivatives(chunk: PredictionRows) -> Derivatives:
         family.derivatives(chunk.batch.outcome, eta, 2, fisher=True),
         set(_free_predictors(family)),
     )
-    observed = family.ordered or family.needs_prior or family.models_zeros
-    found = _expected_information(family, eta) if observed else rows.information
+    found = family.expected_information(chunk.batch.outcome, eta)
     own = {(j, k): part for (j, k), part in rows.information.items() if j == k and k not in free}
     return rows._replace(information=own | {p: found[p] for p in found if free.issuperset(p)})
-
-
-def _expected_information(family: Family, eta: Floats) -> Mapping[tuple[int, int], Floats | float]:
-    """The expected information, for a family that gives only the observed information.
-
-    The observed information can make a mixture's leverages negative, and score tests erratic in
-    small samples.
-    """
-    expected: dict[tuple[int, int], Floats | float] = {}
-    for probability, y in _possible_responses(family, eta):
-        for pair, part in family.derivatives(Outcome(y), eta, 2).information.items():
-            expected[pair] = expected.get(pair, 0.0) + product(probability, part)
-    return expected
-
-
-def _possible_responses(family: Family, eta: Floats) -> Iterable[tuple[Floats, Floats]]:
-    """The responses to take an expectation over, each with its probability.
-
-    Constants aside, the information is linear in a positive count, so their mean stands for all.
-    """
-    ones = np.ones(eta.shape[1])
-    if not family.kind.is_count:
-        return (
-            (probability, code * ones)
-            for code, probability in enumerate(family.class_probabilities(eta))
-        )
-    positive = -np.expm1(family.log_likelihood(Outcome(0 * ones), eta, 1.0))
-    mean = np.nan_to_num(family.mean(eta) / positive, posinf=1.0)
-    return (1 - positive, 0 * ones), (positive, np.maximum(mean, 1))
 
 
 def residual_df(fit: Fit) -> float:
@@ -246,7 +215,9 @@ def deviance_residuals(rows: PredictionRows) -> Floats:
     size = np.sqrt(family.unit_deviance(outcome, eta))
     if not family.kind.is_categorical:
         # A censored time is only ever longer than it was expected to be.
-        size = np.where(is_censored(rows), size, np.copysign(size, outcome.y - family.mean(eta)))
+        size = np.where(
+            is_censored(rows), size, np.copysign(size, family.residual_sign(outcome, eta))
+        )
     return product(np.sqrt(outcome.precision), size)
 
 

@@ -11,6 +11,7 @@ from scipy import special
 from linkfit.arrays import Floats
 from linkfit.data.table import TableChunk
 from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.families.base import FAR
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, PredictionRows, precompute_statistics
 from linkfit.inference.diagnostics.influence import (
@@ -119,6 +120,8 @@ def _normal_scores(
     seed: int, dispersion: float, whole: bool, rows: PredictionRows, table: TableChunk
 ) -> Floats:
     family, outcome, eta = rows.fit.family, rows.batch.outcome, rows.eta()
+    if family.takes_event:  # in a group with no events, any vast time serves for the infinite one
+        eta = np.where(is_censored(rows) & (eta == FAR), 300.0, eta)
     places, values = positions_in_chunk(rows, table), np.full(len(outcome.y), nan)
     responses = ResponseDistributions(
         family, table.index[places], eta, dispersion, precisions(rows, whole)

@@ -18,6 +18,7 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.families.base import Family, restore_infinities
+from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
@@ -43,7 +44,9 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
 
         The default for a mixed model is ``"marginal"``. Otherwise it is ``"deviance"`` wherever
         the dispersion is estimated, and for counts or times with robust errors; else Tjur's for two
-        classes, and else Nagelkerke's. No default changes with the unit of the response.
+        classes, and else Nagelkerke's. Where the deviance depends on a fitted spread, as a beta or
+        Weibull model's does, it is Cox and Snell's, from the likelihood ratio. No default changes
+        with the unit of the response.
     newdata
         Rows to evaluate the fit on, with their response. The null model is then fitted to them,
         and a fit that predicts them worse than it does has a negative R².
@@ -78,9 +81,12 @@ def default_kind(fit: Fit) -> str:
 
 
 def _ordinary_kind(fit: Fit) -> str:
-    if has_free_scale(fit.family, robust=fit.errors is not None):
+    comparable = fit.family.has_comparable_deviances
+    if comparable and has_free_scale(fit.family, robust=fit.errors is not None):
         return "deviance"
-    return "tjur" if len(EvaluationSet.of(fit, None).classes or ()) == 2 else "nagelkerke"
+    if len(EvaluationSet.of(fit, None).classes or ()) == 2:
+        return "tjur"
+    return "nagelkerke" if comparable else "cox_snell"
 
 
 def has_free_scale(family: Family, *, robust: bool) -> bool:
@@ -120,8 +126,25 @@ def _adjusted(evaluation: EvaluationSet) -> float:
 
 
 def _cox_snell(evaluation: EvaluationSet) -> float:
-    deviance, null = _deviances(evaluation)
+    comparable = evaluation.fit.family.has_comparable_deviances
+    deviance, null = _deviances(evaluation) if comparable else _likelihood_losses(evaluation)
     return -np.expm1((deviance - null) / _sample_size(evaluation))
+
+
+def _likelihood_losses(evaluation: EvaluationSet) -> tuple[float, float]:
+    """Minus twice the log-likelihoods of the fit and of the null model, less a common constant."""
+    family = evaluation.fit.family
+    if _is_constant(evaluation):
+        raise _constant_response_error(evaluation)
+    null = evaluation.fit.statistics.null_of(_with_implied_intercept(evaluation.model)).solution
+
+    def loss(outcome: Outcome, eta: Floats) -> float:
+        return -2 * outcome.weigh(family.derivatives(outcome, eta, 0).value).sum()
+
+    return (
+        _restore_infinity(evaluation.chunks.sum(lambda chunk: loss(chunk.outcome, chunk.eta))),
+        null.objective.batches.sum(lambda batch: loss(batch.outcome, null.eta(batch))),
+    )
 
 
 def _nagelkerke(evaluation: EvaluationSet) -> float:
@@ -231,7 +254,7 @@ def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
         raise NotApplicableError(
             f"The deviance of a {family.name} model depends on its estimated "
             f"{family.predictors[-1].name}, so it cannot be compared with the null model's to give "
-            "an R². Compare models with lf.compare or lf.anova."
+            "this R². Use kind='cox_snell' or kind='correlation'."
         )
 
     def sums(chunk: EvaluationChunk) -> Floats:

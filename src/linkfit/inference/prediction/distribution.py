@@ -232,7 +232,7 @@ class NewWeights:
     @staticmethod
     def of(fit: Fit, weights: Any) -> "NewWeights":
         """From a column's name, a number or an array; by default, as the fit found its own."""
-        matters = fit.family.estimates_dispersion or fit.family.kind.has_trials
+        matters = fit.family.weights_divide_variance
         if weights is None:
             expression = _weights_expression(fit) if matters else None
             return NewWeights(expression, from_fit=True) if expression else NewWeights(np.ones(1))

@@ -26,7 +26,7 @@ from linkfit.errors import (
     listing,
     suggestion,
 )
-from linkfit.families import Family, Link, as_family
+from linkfit.families import Family, Link, family_and_parts
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit
@@ -92,7 +92,8 @@ def simulate(
         ``"zero"`` has none. A row whose group is not given is a group of its own.
     **settings
         For a formula: ``link``, ``zero`` and ``formulas`` as in `glm`; ``levels``, the response's
-        classes in order; and whichever of ``dispersion``, ``theta`` and ``guess`` the family has.
+        classes in order; and the family's constants, such as ``theta`` or ``dispersion``.
+        The last may be a formula instead.
 
     Examples
     --------
@@ -195,7 +196,7 @@ def _fit_distributions(
         if fit.design.response.width == 2:
             raise OptionError("The fit counts successes, so give the trials of the new rows.")
         weighted = "weights" in fit.design.inputs.extras and fit.statistics.design_df is None
-        if weighted and _takes_weights(fit.family):
+        if weighted and fit.family.weights_divide_variance:
             raise OptionError("The fit has weights, so give those of the new rows, or weights=1.")
     eta = gather_rows(fit, data, lambda rows: predictor_columns(rows.eta())).to_numpy().T
     index, precision = _parse_weights(fit.family, data, trials, weights)
@@ -207,17 +208,13 @@ def _require_memory(data: Source[TableChunk]) -> Source[TableChunk]:
     return data
 
 
-def _takes_weights(family: Family) -> bool:
-    return family.kind.has_trials or family.estimates_dispersion
-
-
 def _parse_weights(
     family: Family, data: Source[TableChunk], trials: object, weights: object
 ) -> tuple[pd.Index, Floats]:
     """Check the trials or weights of new rows. Returns the rows' labels, and those values."""
     if trials is not None and (not family.kind.has_trials or weights is not None):
         raise OptionError("trials are for a binomial family, and take the place of weights.")
-    if weights is not None and not _takes_weights(family):
+    if weights is not None and not family.weights_divide_variance:
         raise OptionError(f"Weights do not change a {family.name} response. Leave them out.")
     role, given = ("weights", weights) if trials is None else ("trials", trials)
     index = row_labels(data, range(row_count(data)))
@@ -293,13 +290,14 @@ class _SpecifiedModel:
         zero: str | None = None,
         formulas: Mapping[str, str] | None = None,
         levels: Sequence[object] | None = None,
-        **constants: object,
+        **constants: Any,
     ) -> "_SpecifiedModel":
         """The model with these coefficients, and these values of the family's constants."""
-        family = as_family(family, link)
-        model = _placeholder_model(
-            formula, data, family, family.complete_formulas(formulas, zero=zero), levels
+        spread = (
+            constants.pop("dispersion") if isinstance(constants.get("dispersion"), str) else None
         )
+        family, others = family_and_parts(family, link, formulas, zero=zero, dispersion=spread)
+        model = _placeholder_model(formula, data, family, others, levels)
         if model.design.groupings:
             raise OptionError(
                 "A formula with chosen coefficients cannot have random effects, whose variances "
@@ -350,7 +348,7 @@ def _placeholder_model(
     formulas: Mapping[str, str],
     levels: Sequence[object] | None,
 ) -> Model:
-    """Build the model on a placeholder response that the family accepts: the first level, or 1."""
+    """Build the model on a placeholder response that the family accepts."""
     parsed = parse_formula(formula)
     name = parsed.left.name if isinstance(parsed.left, Name) else "simulated"
     if not isinstance(parsed.left, Name | None) or name in (n.name for n in names_in(parsed.right)):
@@ -365,8 +363,8 @@ def _placeholder_model(
         raise OptionError(f"levels must be a list of distinct classes, but it is {levels!r}.")
 
     def with_response(table: TableChunk) -> TableChunk:
-        first = Factor(np.zeros(table.rows, dtype=np.int8), labels, "ordered") if labels else 1.0
-        return table.with_columns({name: first})
+        first = labels and Factor(np.zeros(table.rows, dtype=np.int8), labels, "ordered")
+        return table.with_columns({name: first or family.kind.example_response})
 
     data = data.map(with_response)
     formula = f"{quote_name(name)} ~ {parsed.right.text}"
@@ -402,12 +400,15 @@ def _parse_constants(
     for name in [name for name in given if name not in needed]:
         hint = suggestion(name, [*needed, "coefficients", "levels", "link", "zero", "formulas"])
         raise OptionError(f"The {family.name} family has no setting {name!r}.{hint}")
-    highest = {predictor.name: predictor.link.means[1] for predictor in family.predictors}
+    ranges = {p.name: p.link.means for p in family.predictors if p.part is None}
     values = {}
     for name in needed:
-        value, most = given.get(name), highest.get(name, inf)
-        if not (isinstance(value, Real) and 0 < float(value) < most):
-            kind = "a positive number" if most == inf else f"a number between 0 and {most:g}"
+        value, (least, most) = given.get(name), ranges.get(name, (0, inf))
+        least = max(least, 0)
+        if not (isinstance(value, Real) and least < float(value) < most):
+            kind = (
+                "a positive number" if most == inf else f"a number between {least:g} and {most:g}"
+            )
             instead = "" if value is None else f", not {value!r}"
             raise OptionError(f"The {family.name} family needs its {name}: give {kind}{instead}.")
         values[name] = float(value)

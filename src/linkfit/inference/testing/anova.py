@@ -221,6 +221,9 @@ def _check_same_effects(small: Fit, large: Fit) -> None:
 def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
     """Yield a table row for each model, with its test against the model before it."""
     steps, full = _check_steps(fits, wald=wald), max(reversed(fits), key=_size)
+    names, held = model_names(fits), full.family
+    if held.estimates and not wald:  # as in a test of one term, those of the largest are held
+        fits = [fit_model(replace(fit.model, family=held)) for fit in fits]
     logliks = [] if wald else _max_logliks(fits, full)
     results = [(nan, TestResult(df=nan))]
     for small, large in steps:
@@ -232,7 +235,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
         boundary = fits[small].family.is_limit_of(fits[large].family)
         result = likelihood_ratio(full, gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, result))
-    for name, fit, (drop, result) in zip(model_names(fits), fits, results, strict=True):
+    for name, fit, (drop, result) in zip(names, fits, results, strict=True):
         yield name, result.shown_df(fit), fit.statistics.deviance, drop, *result[:-1]
 
 
@@ -260,7 +263,7 @@ def _max_logliks(fits: Sequence[Fit], full: Fit) -> list[float]:
 def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
     """Refuse two families unless they are the same, or one is a testable limit of the other."""
     inner, outer = small.family, large.family
-    if repr(inner) == repr(outer):
+    if repr(inner.unsettled()) == repr(outer.unsettled()):
         return
     if inner.link != outer.link:
         raise NotApplicableError(
@@ -271,6 +274,13 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
         raise NotApplicableError(
             f"The {outer.name} model is not nested in the {inner.name} model, which lacks some "
             f"of its terms. {_COMPARE}"
+        )
+    if inner.name in outer.special_cases and not wald:
+        return
+    if inner.name == outer.name and (parts := large.design.parts.keys() ^ small.design.parts):
+        raise NotApplicableError(
+            f"Only one of the models has a {min(parts)} formula. To test them against each other, "
+            f"give the other {mention(min(parts), '~ 1')}."
         )
     if not inner.is_limit_of(outer):
         if between := family_between(inner, outer):

@@ -158,9 +158,9 @@ def _why_no_criterion(fit: Fit, *, is_quasi: bool) -> str | None:
 
 def _check_same_measure(fits: Sequence[Fit]) -> None:
     """Refuse likelihoods whose difference would change with the units of response or weight."""
-    families = {fit.family.name: fit for fit in fits}
-    if len(families) == 1:
+    if len({(fit.family.name, fit.family.weighs_precision) for fit in fits}) == 1:
         return
+    families = {fit.family.name: fit for fit in fits}
     exact = {name: _rows_with_probabilities(fit) for name, fit in families.items()}
     fewest, most = min(exact, key=exact.__getitem__), max(exact, key=exact.__getitem__)
     if exact[fewest] < exact[most]:
@@ -171,7 +171,11 @@ def _check_same_measure(fits: Sequence[Fit]) -> None:
         )
     weighted = fits[0].family.kind.is_continuous and _has_prior_weights(fits[0])
     # A posterior takes a weight as a precision in every family that has a dispersion.
-    if weighted and not all(f.can("posterior") and f.family.estimates_dispersion for f in fits):
+    precisions = (
+        f.family.weighs_precision or (f.can("posterior") and f.family.estimates_dispersion)
+        for f in fits
+    )
+    if weighted and not all(precisions):
         raise NotApplicableError(
             "Continuous families use prior weights in their likelihoods in different ways, so "
             "these cannot be compared. If the weights count rows, give them as frequency."

@@ -13,7 +13,7 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import Column
 from linkfit.design.model_matrix import ColumnInfo, ModelMatrixSpec, Term
 from linkfit.errors import listing
-from linkfit.families.base import Predictor
+from linkfit.families import Predictor
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formula.expressions import evaluate
 from linkfit.formula.values import arrays_of, column_of, recode

@@ -13,7 +13,8 @@ from linkfit import formatting
 from linkfit.arrays import Floats
 from linkfit.design.model_matrix import Rows
 from linkfit.errors import OptionError, counted, listing
-from linkfit.families.base import Predictor, explain_odds
+from linkfit.families import Predictor
+from linkfit.families.base import explain_odds
 from linkfit.fitting.statistics import Coefficient
 from linkfit.formatting import MINUS
 from linkfit.formula.expressions import DataColumn, Transform

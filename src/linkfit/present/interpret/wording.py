@@ -10,7 +10,7 @@ import pandas as pd
 
 from linkfit import formatting
 from linkfit.arrays import Floats
-from linkfit.families.base import Predictor
+from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import DataColumn, Expression, Transform

@@ -20,6 +20,7 @@ from linkfit.present.labels import capitalise, check_labels
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target, add_legend
 
+_EXAMPLES = {"sigma": 0.5, "power": 1.5, "phi": 1.0}
 _GRID_POINTS, _MOST_MEANS = 300, 7
 
 
@@ -115,6 +116,9 @@ def family(
     trials: int | None = None,
     theta: float | None = None,
     zero: float | None = None,
+    sigma: float | None = None,
+    power: float | None = None,
+    phi: float | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
     """Plot a family's distribution at several means.
@@ -122,10 +126,12 @@ def family(
     Parameters
     ----------
     means
-        For the binomial, probabilities; for a family with a zero part, the count part's means.
-    dispersion, trials, theta, zero
+        For the binomial, probabilities; for counts with a zero part or none, the underlying
+        count's means; for Weibull and lognormal times, their scales.
+    dispersion, trials, theta, zero, sigma, power, phi
         Whichever the family has: the dispersion (0.25; 1 for Gaussian and Tweedie), the number of
-        trials (10), the negative binomial's shape (2), and the zero part's probability (0.3).
+        trials (10), the shape or precision (2), the zero part's probability (0.3), the spread of
+        log times (0.5), and the Tweedie's power (1.5) and dispersion (1).
 
     Examples
     --------
@@ -135,6 +141,7 @@ def family(
     """
     chosen = as_family(family)
     given = {"dispersion": dispersion, "trials": trials, "theta": theta, "zero": zero}
+    given |= {"sigma": sigma, "power": power, "phi": phi}
     shapes, settings = _family_curves(
         chosen, means, {k: v for k, v in given.items() if v is not None}
     )
@@ -158,7 +165,8 @@ def family(
     style.label_axes(axes, response, "Density" if continuous else "Probability")
     words = [capitalise(figure.family_name(chosen)), *(f"{k} {v:g}" for k, v in settings.items())]
     style.set_title(axes, ", ".join(words), 60)
-    mean = "Count mean" if chosen.models_zeros else mean
+    if "count" in chosen.scales or "median" in chosen.scales:  # exp(eta) is then not the mean
+        mean = "Count mean" if chosen.kind.is_count else "Scale"
     legend = Legend.of([f"{each:g}" for each in shapes], colours, mean, lines=continuous)
     add_legend(axes, legend, loc="best")
     return grid.close("Points: the probability of exactly 0." * (continuous and len(atoms) > 0))
@@ -231,7 +239,7 @@ def _family_curves(
     low = min(law.quantile(0.001)[0] for law in laws.values())
     high = max(law.quantile(0.995)[0] for law in laws.values())
     if family.kind.is_continuous:
-        low = 0.0 if getattr(family, "means", (0,))[0] == 0 else low
+        low = 0.0 if family.means[0] == 0 else low
         return {mean: _continuous_curve(law, low, high) for mean, law in laws.items()}, settings
     low, high = (0, trials) if family.kind.has_trials else (low, high)
     counts, none = np.arange(low, high + 1, (high - low) // _GRID_POINTS + 1), np.empty(0)
@@ -249,10 +257,9 @@ def _stays_moderate(link: Link, mean: float) -> bool:
 
 def _family_parameters(family: Family, given: Mapping[str, float]) -> dict[str, float]:
     """Validate the family's other parameters, and fill in their defaults."""
-    probabilities = [p.name for p in family.predictors[1:] if tuple(p.link.means) == (0, 1)]
-    defaults: dict[str, float] = {
-        p.name: 0.3 if p.name in probabilities else 2 for p in family.predictors[1:]
-    }
+    ranges = {p.name: p.link.means for p in family.predictors[1:]}
+    defaults: dict[str, float] = {p.name: _EXAMPLES.get(p.name, 2) for p in family.predictors[1:]}
+    defaults |= {name: 0.3 for name, ends in ranges.items() if tuple(ends) == (0, 1)}
     if family.estimates_dispersion:
         defaults["dispersion"] = family.example_dispersion
     if family.kind.has_trials:
@@ -260,12 +267,15 @@ def _family_parameters(family: Family, given: Mapping[str, float]) -> dict[str, 
     for name, value in given.items():
         if name not in defaults:
             raise OptionError(f"The {family.name} family has no {name}. Leave it out.")
-        most = 1 if name in probabilities else np.inf
-        if not isinstance(value, Real) or not 0 < value < most or (name == "trials" and value % 1):
-            needs = dict.fromkeys(probabilities, "between 0 and 1") | {
-                "trials": "a whole number, 1 or more"
-            }
-            raise OptionError(f"{name} must be {needs.get(name, 'above 0')}, but it is {value!r}.")
+        low, high = ranges.get(name, (0, np.inf))
+        if (
+            not isinstance(value, Real)
+            or not low < value < high
+            or (name == "trials" and value % 1)
+        ):
+            needs = f"above {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+            needs = "a whole number, 1 or more" if name == "trials" else needs
+            raise OptionError(f"{name} must be {needs}, but it is {value!r}.")
     return defaults | dict(given)
 
 
@@ -274,7 +284,7 @@ def _check_means(family: Family, means: object) -> list[float]:
     if means is None:
         bounded = tuple(family.link.means) == (0, 1)
         return list((KINDS["trials"] if bounded else family.kind).example_means)
-    values, (low, high) = np.atleast_1d(np.asarray(means)), getattr(family, "means", (0, np.inf))
+    values, (low, high) = np.atleast_1d(np.asarray(means)), family.means
     usable = values.dtype.kind in "fi" and values.ndim == 1 and 0 < len(values) <= _MOST_MEANS
     if not usable or not ((low < values) & (values < high)).all():
         raise OptionError(

@@ -113,7 +113,7 @@ def _points_to_show(y: Floats, estimates: Floats, width: float) -> Floats:
 
 
 def _has_positive_mean(fit: Fit) -> bool:
-    return fit.family.kind.is_count or getattr(fit.family, "means", (-np.inf,))[0] == 0
+    return fit.family.kind.is_count or fit.family.means[0] == 0
 
 
 def _trim_below_zero(axes: Sequence[Axes]) -> None:

@@ -345,7 +345,7 @@ def family_name(family: Family) -> str:
     """A family's name, such as ``negative binomial``, with its link if that is not the default."""
     words = family_in_prose(family)
     if isinstance(family, Tweedie):
-        words = f"Tweedie, power {family.power:g}"
+        words = f"Tweedie, power {family.power:.3g}"
     return words if family.link.name == family.default_link else f"{words} ({family.link.name})"
 
 

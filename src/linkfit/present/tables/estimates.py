@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from linkfit.errors import NotApplicableError
-from linkfit.families.base import Predictor
+from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.penalties import SmoothCurve, curves_of
 from linkfit.fitting.statistics import Coefficient

@@ -319,5 +319,6 @@ def _comparison_notes(
                 compare(*(replace(model.fit, errors=None) for model in compared))
             except NotApplicableError:
                 yield f"The {plural} of these models cannot be compared with one another."
-    if len({type(model.fit.family) for model in showing("R² (Nagelkerke)", "R² (deviance)")}) > 1:
+    relative = showing("R² (Nagelkerke)", "R² (deviance)", "R² (Cox-Snell)")
+    if len({type(model.fit.family) for model in relative}) > 1:
         yield "Each R² is relative to its own family's null model, so R² cannot rank the families."

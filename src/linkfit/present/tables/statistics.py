@@ -20,7 +20,12 @@ SAMPLE_SIZES = ("nobs", "trials", "events", "groups")
 RESTRICTED = " (REML)"
 """What follows the label of a statistic of the restricted likelihood."""
 
-_R_SQUARED = {"tjur": "R² (Tjur)", "nagelkerke": "R² (Nagelkerke)", "deviance": "R² (deviance)"}
+_R_SQUARED = {
+    "tjur": "R² (Tjur)",
+    "nagelkerke": "R² (Nagelkerke)",
+    "deviance": "R² (deviance)",
+    "cox_snell": "R² (Cox-Snell)",
+}
 
 
 class StatisticCell(NamedTuple):
