@@ -165,7 +165,7 @@ OWNED = r"(?:\b(lf\.\w+)'s )?(?<![\w(])(\w+)=(?!=)"
         (lf.lm, ["g ~ x", DATA], {}, "Use lf.glm's family='binomial'"),
         (lf.lm, ["cbind(n, n) ~ x", DATA], {}, "use lf.glm's family='binomial'"),
         (lf.lm, ["n ~ x", DATA], {"zero": "~ x"}, "lf.glm's family='zero_inflated_poisson'"),
-        (lf.lm, ["n ~ x", DATA], {"event": "sign"}, "lf.glm's family='exponential'"),
+        (lf.lm, ["n ~ x", DATA], {"event": "sign"}, "lf.glm's family='weibull'"),
         (lf.lm, ["n ~ x", DATA], {"frequency": "half"}, "go in weights="),
         (lf.lda, ["id ~ x", DATA], {}, "lf.glm's family='gaussian'"),
         (lf.lda, ["g ~ x", DATA], {"frequency": "half"}, "go in lf.glm's weights="),

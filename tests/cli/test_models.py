@@ -24,6 +24,14 @@ def estimates(document):
     ("line", "make"),
     [
         (
+            "'Days ~ Eth' quine.csv --family tweedie",
+            lambda: lf.glm("Days ~ Eth", read("quine"), "tweedie"),
+        ),
+        (
+            "'Days ~ Eth' quine.csv --family negative_binomial --dispersion '~ Sex'",
+            lambda: lf.glm("Days ~ Eth", read("quine"), "negative_binomial", dispersion="~ Sex"),
+        ),
+        (
             "'Days ~ Eth' quine.csv --family tweedie --power 1.3 --link sqrt",
             lambda: lf.glm("Days ~ Eth", read("quine"), lf.families.Tweedie("sqrt", power=1.3)),
         ),
@@ -105,10 +113,9 @@ def test_an_open_family_gets_its_choices_and_no_fit(line, offered):
         ("--method laplace", "goes with --bayes"),
         ("--bayes --cluster race", "--cluster does not go with --bayes"),
         ("--family lda --link probit", "--link does not go with --family lda"),
-        ("--family tweedie", "needs --power"),
         ("--family poisson --power 1.5", "--power goes with --family tweedie"),
         ("--family tweedy", "Did you mean 'tweedie'?"),
-        ("--family gamma", "--family tweedie --power 1.5"),
+        ("--family gamma", "--family tweedie"),
         ("--test z", "--test goes with --vcov, --cluster"),
         ("--zero '~ age'", "--family hurdle_poisson"),
     ],

@@ -231,7 +231,7 @@ def test_its_table_has_a_section_for_each_formula(beta):
     assert_allclose(found[names].astype(float), [*beta.coef[:2], *np.exp(beta.coef[2:])])
     text = " ".join(str(table).split())
     assert "Mean part coefficient" in text and "Precision part PR" in text
-    assert "PR = precision ratio" in text and "R²" not in text
+    assert "PR = precision ratio" in text and "R² (Cox-Snell)" in text
 
 
 def test_its_sentences_tell_the_precision_from_the_mean(beta):
@@ -272,4 +272,4 @@ def test_deviances_with_different_precisions_are_not_compared(beta):
     found, own = lf.cross_validate(beta, folds=3), -2 * beta.loglik / beta.nobs
     assert own < found.deviance < own + 0.1 and f"{own:.4g}" in str(found)
     with pytest.raises(lf.NotApplicableError, match="depends on its estimated precision"):
-        lf.r2(beta)
+        lf.r2(beta, "deviance")

@@ -32,6 +32,8 @@ def fit(name):
         return lf.load(FILES / "posterior.json")
     if name == "subgroups":
         return lf.subgroups(fit("logistic"), {"x": [0, 1]}, by="region")
+    if name == "times":
+        return lf.glm("amount ~ x + region", DATA, "weibull", event="event")
     if name == "lasso":
         return lf.glm("measure ~ x + z", DATA, penalty=lf.ElasticNet(alphas=5, folds=3, seed=1))
     formula, family = {
@@ -91,6 +93,7 @@ WITH_LAWS = [
 ]
 
 CALLS = [
+    Call(plot.survival, "times", {"by": ["region", "x", "event"], "level": [0.8], **NAMED}),
     Call(plot.effect, "linear", CURVES | {"residuals": [True], "tangent": [0.5]}),
     Call(plot.effect, "linear", {"weights": [2]}, {"interval": "prediction"}),
     Call(plot.effect, "zeros", ZERO_SCALES),
@@ -217,6 +220,8 @@ CALLS = [
     Call(plot.link, None, {"links": [[], list(LINKS)]}),
     Call(plot.family, None, {"family": [*WITH_LAWS, lf.families.Tweedie(power=1.5)]}),
     Call(plot.family, None, {"means": [2, [1, 4]], "dispersion": [0.5]}, {"family": "gamma"}),
+    Call(plot.family, None, {"sigma": [1.2]}, {"family": "weibull"}),
+    Call(plot.family, None, {"power": [1.2], "phi": [2]}, {"family": "tweedie"}),
     Call(plot.family, None, {"trials": [5]}, {"family": "binomial"}),
     Call(plot.family, None, {"theta": [5], "zero": [0.1]}, {"family": "hurdle_negative_binomial"}),
     Call(

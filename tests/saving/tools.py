@@ -99,7 +99,7 @@ OTHERS = {
 _DRAWN = (
     *("alpha_search", "binned_residuals", "calibration", "coefficients", "diagnostics", "effects"),
     *("influence", "marginal_effects", "path", "posterior", "qq", "residuals", "roc", "rootogram"),
-    "trace",
+    *("survival", "trace"),
 )
 PICTURES = {
     **{f"plot.{name}": lambda m, name=name: getattr(lf.plot, name)(m) for name in _DRAWN},

@@ -245,7 +245,7 @@ class ModelOptions:
         if self.power is not None:
             return FamilyChoice("tweedie", formula, "only it takes --power")
         if self.event is not None:
-            return FamilyChoice("weibull", formula, "--event marks times to an event")
+            return FamilyChoice("exponential", formula, "it is the simplest that takes --event")
         if self.zero is not None:
             raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
         return _infer_family(

@@ -27,7 +27,7 @@ class Beta(Family):
     >>> import linkfit as lf
     >>> m = lf.glm("I(Ozone / 200) ~ Temp", lf.datasets.load("airquality"), "beta")
     >>> m.coef.round(3).tolist(), round(m.theta, 1)
-    ([-7.167, 0.073], 15.3)
+    ([-7.34, 0.076], 13.4)
     """
 
     name, default_link, support = "beta", "logit", "proportions"

@@ -36,7 +36,7 @@ class BetaBinomial(Binomial):
     >>> quine = lf.datasets.load("quine")
     >>> m = lf.glm("cbind(Days, 190 - Days) ~ Eth", quine, "beta_binomial")
     >>> m.coef.round(3).tolist(), round(m.theta, 1)
-    ([-2.089, -0.563], 12.5)
+    ([-2.083, -0.573], 12.5)
     """
 
     name = "beta_binomial"

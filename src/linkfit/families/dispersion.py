@@ -233,7 +233,7 @@ def _flip_cross(information: Information) -> Information:
 class DispersedNegativeBinomial(InverseTheta, NegativeBinomial):
     """Negative binomial counts with a formula for ``1 / theta``."""
 
-    constant, weighs_cases = NegativeBinomial, True
+    constant = NegativeBinomial
 
     def expected_information(self, outcome: Outcome, eta: Floats) -> Information:
         """The mean and the dispersion are orthogonal; only the latter's needs a sum over counts."""

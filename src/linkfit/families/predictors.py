@@ -56,6 +56,9 @@ class Predictor:
     from the link and, for a further formula, the name.
     """
 
+    exact_quantity: str = ""
+    """What the equation calls it, if `quantity` is only proportional to it."""
+
     of: str = "{response}"
     """Completes "the odds of ...". ``{response}`` becomes the label of the response."""
 

@@ -35,7 +35,7 @@ def stirling_error(x: Floats | float, order: int = 2) -> Floats:
     direct = _by_recurrence if count > _MANY else _by_definition
     if count == len(x):
         return direct(x, order)
-    terms, places = _by_series(x, order), np.flatnonzero(small)
+    terms, places = _by_series(np.maximum(x, _LARGE), order), np.flatnonzero(small)
     for row, values in zip(terms, direct(x[places], order), strict=True):
         row[places] = values
     return terms

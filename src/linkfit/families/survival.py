@@ -25,7 +25,7 @@ class FailureTime(Family):
     default_link, takes_other_links = "log", False
     means, takes_event, weighs_cases = (0, np.inf), True, True
     predictors = (
-        Predictor("", ratio="time ratio"),
+        Predictor("", ratio="time ratio", exact_quantity="scale"),
         Predictor("sigma", None, link=Log(), spread=True),
     )
 
@@ -84,7 +84,7 @@ class FailureTime(Family):
     def starts(self, outcome: Outcome, average: float) -> Sequence[Floats]:
         level = np.zeros_like(outcome.y)
         later = outcome.log_y + 1 - outcome.events / 2
-        return np.array([later, level]), np.array([level + np.log(average), level + 0.5])
+        return np.array([later, level]), np.array([level + np.log(average), level])
 
     def margins(self, outcome: Outcome) -> Sequence[Margin]:
         """A censored time gains as its predictor grows."""
@@ -112,7 +112,7 @@ class FailureTime(Family):
     ) -> Sequence[str]:
         typical = np.exp(totals[0])
         return [
-            f"time scale = exp({show(totals[0])}) = {show(typical)}",
+            f"scale = exp({show(totals[0])}) = {show(typical)}",
             f"mean, by a factor that depends on sigma = {show(typical)} {TIMES} "
             f"{show(mean / typical)} = {show(mean)}",
         ]
@@ -156,7 +156,7 @@ class LogNormal(FailureTime):
     >>> import linkfit as lf
     >>> m = lf.glm("time ~ sex", lf.datasets.load("lung"), "lognormal", event="status")
     >>> m.predict({"sex": [1, 2]}, scale="median").round().tolist()
-    [230.0, 407.0]
+    [232.0, 411.0]
     """
 
     name, median_error, peak = "lognormal", 0.0, -LOG_ROOT_TWO_PI

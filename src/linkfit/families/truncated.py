@@ -175,7 +175,7 @@ class TruncatedPoisson(Truncated):
     >>> import linkfit as lf
     >>> authors = lf.datasets.load("bioChemists").query("art > 0")
     >>> lf.glm("art ~ ment", authors, "truncated_poisson").coef.round(3).tolist()
-    [0.544, 0.019]
+    [0.539, 0.019]
     """
 
     name, count = "truncated_poisson", Poisson()

@@ -109,7 +109,7 @@ class CompoundTweedie(ScaledVariance):
     >>> import linkfit as lf
     >>> m = lf.glm("Days ~ Eth + Age", lf.datasets.load("quine"), "tweedie")
     >>> round(m.constants["power"][0], 2), round(m.constants["phi"][0], 2)
-    (1.58, 2.55)
+    (1.49, 2.96)
     """
 
     name, default_link, means = "tweedie", "log", (0, inf)

@@ -220,11 +220,12 @@ def _constant_options(problem: WorkingModel, null_dispersion: float) -> Iterator
     def unique_name(name: str) -> str:
         return f"({name})" if name in taken else name
 
-    for predictor, span in zip(family.predictors, layout.slices, strict=True):
+    for k, (predictor, span) in enumerate(zip(family.predictors, layout.slices, strict=True)):
         if predictor.part is None and not predictor.threshold:
             name, link = unique_name(predictor.name), predictor.link
             prior = _CONSTANT_PRIORS.get(predictor.name)
-            wide = ParameterPrior(name, Normal(0, priors.DEFAULT_SD), units[span.start])
+            centre = priors.typical_value(problem, k) if isinstance(problem, Problem) else 0.0
+            wide = ParameterPrior(name, Normal(centre, priors.DEFAULT_SD), units[span.start])
             natural = ParameterPrior(name, prior or Normal(), units[span.start], link)
             yield _PriorOptions(natural if prior else wide, {name: natural})
     if family.estimates_dispersion:

@@ -261,6 +261,11 @@ def column_defaults(problem: Problem, kind: str) -> dict[int, _DefaultPrior]:
     return defaults
 
 
+def typical_value(problem: Problem, k: int) -> float:
+    """The family's guess at a constant, such as a dispersion, from the response alone."""
+    return _location_and_unit(problem, k)[0]
+
+
 def null_dispersion(problem: Problem) -> float:
     """The dispersion of the model with no predictors."""
     family, totals = problem.model.family, problem.model.totals

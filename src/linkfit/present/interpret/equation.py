@@ -227,6 +227,7 @@ def _left_side(context: SentenceContext, predictor: Predictor) -> str:
     scale = predictor_scale(context, predictor)
     # With its offset added in, the predictor is that of a count, and no longer of a rate.
     noun = "expected count" if scale.noun == "rate" else scale.noun
+    noun = predictor.exact_quantity or noun
     if scale.ratio and noun != "odds":
         return f"log({noun} of {scale.subject}{scale.among})"
     return f"{'log-odds' if scale.ratio else noun} of {scale.subject}{scale.among}"

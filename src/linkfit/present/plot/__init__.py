@@ -23,6 +23,7 @@ from linkfit.present.plot.means import marginal_means
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
 from linkfit.present.plot.subgroup_forest import subgroups
+from linkfit.present.plot.survival import survival
 
 __all__ = [
     "alpha_search",
@@ -51,6 +52,7 @@ __all__ = [
     "rootogram",
     "strip",
     "subgroups",
+    "survival",
     "trace",
 ]
 

@@ -130,7 +130,7 @@ def family(
         count's means; for Weibull and lognormal times, their scales.
     dispersion, trials, theta, zero, sigma, power, phi
         Whichever the family has: the dispersion (0.25; 1 for Gaussian and Tweedie), the number of
-        trials (10), the shape or precision (2), the zero part's probability (0.3), the spread of
+        trials (10), the shape (2) or precision (12), the zero part's probability (0.3), the spread of
         log times (0.5), and the Tweedie's power (1.5) and dispersion (1).
 
     Examples
@@ -259,6 +259,8 @@ def _family_parameters(family: Family, given: Mapping[str, float]) -> dict[str, 
     """Validate the family's other parameters, and fill in their defaults."""
     ranges = {p.name: p.link.means for p in family.predictors[1:]}
     defaults: dict[str, float] = {p.name: _EXAMPLES.get(p.name, 2) for p in family.predictors[1:]}
+    if "theta" in defaults and family.means[1] == 1:  # a precision of 2 piles all at the ends
+        defaults["theta"] = 12
     defaults |= {name: 0.3 for name, ends in ranges.items() if tuple(ends) == (0, 1)}
     if family.estimates_dispersion:
         defaults["dispersion"] = family.example_dispersion
