@@ -7,7 +7,7 @@ covariance ``V``. Without the row, those estimates fall by ``V @ adjusted_score`
 R.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from heapq import nlargest
