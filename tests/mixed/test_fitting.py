@@ -245,7 +245,9 @@ def test_few_groups_give_between_within_degrees_of_freedom():
     np.testing.assert_allclose(table.p_value, 2 * stats.t.sf(table.statistic.abs(), table.df))
     np.testing.assert_allclose(table.conf_high, m.coef + stats.t.ppf(0.975, table.df) * m.se)
     np.testing.assert_allclose(z.p_value, 2 * stats.norm.sf(table.statistic.abs()))
-    np.testing.assert_allclose(m.confint(method="wald").conf_high, m.coef + stats.norm.ppf(0.975) * m.se)
+    np.testing.assert_allclose(
+        m.confint(method="wald").conf_high, m.coef + stats.norm.ppf(0.975) * m.se
+    )
     assert fit("logistic", "x * arm + (x | g)").tidy().df.tolist() == [12] * 4
     many = make(groups=30)
     assert "df" not in fit("logistic", "x + (1 | g)", many).tidy()
