@@ -120,8 +120,10 @@ def bayes_glm(
 
     Parameters
     ----------
-    formula, data, family, link, weights, frequency, subset, offset, zero, dispersion, formulas, event
+    formula, data, family, link, weights, frequency, subset, offset, event
         As for `glm`. The family must have a likelihood.
+    zero, dispersion, formulas
+        As for `glm`.
     priors
         Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
         the coefficients as reported. Other names are ``theta``, ``guess``, ``power``, ``phi``,

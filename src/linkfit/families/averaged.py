@@ -8,9 +8,10 @@ import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError
-from linkfit.families.base import FAR, Family, Predictor, Reading
+from linkfit.families.base import FAR, Family, Reading
 from linkfit.families.links import Identity, Link, Log, Logit, product
 from linkfit.families.outcome import Outcome
+from linkfit.families.predictors import Predictor
 
 ERROR, VARIANCE = "(error)", "(variance)"
 """The parts that give the two further predictors."""

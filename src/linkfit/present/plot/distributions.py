@@ -130,8 +130,8 @@ def family(
         count's means; for Weibull and lognormal times, their scales.
     dispersion, trials, theta, zero, sigma, power, phi
         Whichever the family has: the dispersion (0.25; 1 for Gaussian and Tweedie), the number of
-        trials (10), the shape (2) or precision (12), the zero part's probability (0.3), the spread of
-        log times (0.5), and the Tweedie's power (1.5) and dispersion (1).
+        trials (10), the shape (2) or precision (12), the zero part's probability (0.3), the spread
+        of log times (0.5), and the Tweedie's power (1.5) and dispersion (1).
 
     Examples
     --------
