@@ -352,7 +352,8 @@ def open_model(
         design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
         for name in required:
             check_ids(source, name, "cluster")
-        for key in dict.fromkeys(key for each in design.groupings for key in each.keys):
+        groupings = *design.groupings, *design.absorbed
+        for key in dict.fromkeys(key for each in groupings for key in each.keys):
             if isinstance(column := design.inputs.expressions[key], DataColumn):
                 check_ids(source, column.label, "grouping")
     model = Model.of(family, design, source)

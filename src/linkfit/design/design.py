@@ -96,6 +96,12 @@ class Design:
     groupings: tuple[Grouping, ...] = ()
     """The main formula's random effects. Their variables are in `inputs` alone."""
 
+    absorbed: tuple[Grouping, ...] = ()
+    """The sets of effects after the main formula's bar. Their variables are in `new_inputs` too.
+
+    The model matrix then has an intercept, which stands for what the effects have in common.
+    """
+
     @staticmethod
     def learn(
         formula: str,
@@ -224,12 +230,15 @@ class Design:
                     for grouping in groupings
                 ]
             )
+            absorbed = tuple(
+                [each.codes(grouping_columns(each.keys, frame.values)) for each in self.absorbed]
+            )
             response = None if inputs.response is None else self._response(frame, inputs.response)
         extras = {role: numbers[key][0] for role, key in inputs.extras.items()}
-        owned = _owned_bytes(parts.values(), [response, *extras.values()])
+        owned = _owned_bytes(parts.values(), [response, *extras.values(), *absorbed])
         owned += 0 if isinstance(frame.positions, range) else frame.positions.nbytes
         owned += sum(_owned_bytes(each.terms, [each.codes]) for each in groups)
-        return Rows(frame.positions, parts, response, extras, owned, groups)
+        return Rows(frame.positions, parts, response, extras, owned, groups, absorbed)
 
     def _response(self, frame: ModelFrame, key: str) -> Floats:
         if self.response.levels is None:

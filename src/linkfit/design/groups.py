@@ -1,4 +1,4 @@
-"""The random-effect terms of a formula: each grouping's levels, and its columns of ``Z``.
+"""The groupings of random and absorbed effects: their levels, and any columns of ``Z``.
 
 A grouping may have millions of levels, far more than a factor may. So its levels are kept as arrays
 of the data's own values, and the work on a chunk depends only on the levels in that chunk.
@@ -39,13 +39,13 @@ class RandomTerm:
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """A grouping factor, with all the random-effect terms that share it."""
+    """A grouping factor, with all the random-effect terms that share it, or none if absorbed."""
 
     keys: tuple[str, ...]
     """The variables that it crosses, as keys of the design's expressions."""
 
     name: str
-    """Such as ``school`` or ``school:class``."""
+    """Such as ``school``, ``school:class`` or, for absorbed effects, ``region^year``."""
 
     kinds: tuple[Kind, ...]
     values: LevelValues

@@ -89,7 +89,17 @@ def learn_design_fields(
         for term in expansions[name].random:
             message = f"Random effects go in the main formula, not in the {name} formula."
             raise formula_error(message, others[name], term.node.start)
-    random = expansions["mean"].random
+        if bar := formulas[name].absorbed:
+            message = f"Absorbed effects go in the main formula, not in the {name} formula."
+            raise formula_error(message, others[name], bar.start)
+    random, absorbed = expansions["mean"].random, expansions["mean"].absorbed
+    if random and absorbed:
+        raise formula_error(
+            "A formula cannot have both random and absorbed effects. Make the absorbed sets "
+            "factors or random effects, or absorb them all.",
+            typed,
+            random[0].node.start,
+        )
     schema.expect(taken + [name for each in expansions.values() for name in each.columns])
 
     bound = _ModelVariables(learner)
@@ -97,7 +107,7 @@ def learn_design_fields(
     _, *layouts, _ = run_together(
         [partial(bound.bind_variable, left, Binder(bound.learner, typed), "the response")]
         + [partial(bound.bind_terms, formulas[name], each) for name, each in expansions.items()]
-        + [partial(bound.bind_random, main, random)]
+        + [partial(bound.bind_groups, main, random, absorbed)]
     )
     summary = _CompleteRowSummary.of(
         bound, ModelFrameSpec(bound.expressions, left.text, extra_keys, tuple(required))
@@ -111,6 +121,8 @@ def learn_design_fields(
     check_coefficients(sum(part.width for part in parts.values()))
     keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
     predicting = {key: expressions[key] for key in keys}
+    groupings = _lay_out_groupings(main, random, bound, summary)
+    set_keys = {key: expressions[key] for each in groupings if absorbed for key in each.keys}
     response = _describe_response(
         learner, left.text, expressions[left.text], summary.levels.get(left.text)
     )
@@ -134,9 +146,9 @@ def learn_design_fields(
         "missing": summary.missing,
         "notes": (*notes, *_notes_on_smooths(parts.values())) if summary.smooths else notes,
         "inputs": ModelFrameSpec(expressions, left.text, extra_keys, tuple(required)),
-        "new_inputs": ModelFrameSpec(predicting),
+        "new_inputs": ModelFrameSpec(predicting | set_keys),
         "notation": None if notation == DEFAULT_NOTATION else notation,
-        "groupings": _lay_out_groupings(main, random, bound, summary),
+        "absorbed" if absorbed else "groupings": groupings,
     }
 
 
@@ -144,7 +156,8 @@ def _expand_with_dot(formula: Formula, learner: TrainingData, taken: Iterable[st
     """Expand a formula, with ``.`` standing for every column that is not ``taken``."""
     others: tuple[str, ...] = ()
     if has_dot(formula):
-        groups = (node for term in expand(formula, ("",)).random for node in term.groupings)
+        bare = expand(formula, ("",))
+        groups = chain(bare.absorbed, *(term.groupings for term in bare.random))
         taken = {*taken, *(name.name for nodes in groups for n in nodes for name in names_in(n))}
         others = tuple(name for name in learner.schema.names if name not in taken)
     try:
@@ -215,7 +228,9 @@ class _ModelVariables:
         self.expressions: dict[str, Expression] = {}
         self.smooths: dict[str, SmoothCall] = {}
         self.groupings: dict[frozenset[str], tuple[str, ...]] = {}
-        """The keys of each grouping of random effects, in the order first written."""
+        """The keys of each grouping of random or absorbed effects, in the order first written."""
+        self.crossing = ":"
+        """What joins those keys in a grouping's name."""
         self.only_groups: set[str] = set()
         """The keys that are in a grouping, but in no term."""
         self.has_placeholders = False
@@ -260,14 +275,16 @@ class _ModelVariables:
         run_together(tasks)
         return keys, tuple([offset.arguments[0][1].text for offset in expansion.offsets])
 
-    def bind_random(self, formula: Formula, terms: Sequence[RandomExpansion]) -> None:
-        """Bind the variables on both sides of each bar, after all the others."""
-        binder = Binder(self.learner, formula.typed)
+    def bind_groups(
+        self, formula: Formula, terms: Sequence[RandomExpansion], absorbed: Sequence[Sequence[Node]]
+    ) -> None:
+        """Bind the variables of random and absorbed effects, after all the others."""
+        binder, self.crossing = Binder(self.learner, formula.typed), "^" if absorbed else ":"
         for node in (node for term in terms for node in term.effects.variables):
             if is_smooth(node):
                 raise binder.error_at("A smooth cannot be a random slope. Try ns(x, 3).", node)
         run_together(partial(self.bind_terms, formula, term.effects) for term in terms)
-        for nodes in (nodes for term in terms for nodes in term.groupings):
+        for nodes in chain(absorbed, *(term.groupings for term in terms)):
             keys = tuple(node.text for node in nodes)
             self.groupings.setdefault(frozenset(keys), keys)
             for node in nodes:
@@ -280,7 +297,7 @@ class _ModelVariables:
 
     def grouping_name(self, keys: Iterable[str]) -> str:
         """The name of the grouping that crosses these variables."""
-        return ":".join(self.expressions[key].label for key in keys)
+        return self.crossing.join(self.expressions[key].label for key in keys)
 
     def bind_smooths(self, expansion: Expansion, binder: Binder) -> list[str]:
         """Bind the smooths, and return the keys of their ``by`` variables.
@@ -352,7 +369,7 @@ class _CompleteRowSummary:
     smooths: dict[str, tuple[Transform, Smooth]]
 
     groups: list[GroupLevels]
-    """The levels of each grouping of random effects."""
+    """The levels of each grouping of random or absorbed effects."""
 
     @staticmethod
     def of(bound: _ModelVariables, inputs: ModelFrameSpec) -> "_CompleteRowSummary":
@@ -515,8 +532,7 @@ def _lay_out_matrix(
         settings = expression.settings if isinstance(expression, Transform) else {}
         contrast, width = settings.get("contrast", "treatment"), width_of(expression)
         predictors[key] = TermVariable(key, columns_of(expression), levels, contrast, width)
-    right = expansion.text if has_dot(formula) else formula.right.text
-    text = f"{formula.left.text} ~ {right}" if formula.left else f"~ {right}"
+    text = formula.with_right(expansion.text if has_dot(formula) else formula.right.text)
     products = [tuple([node.text for node in term]) for term in expansion.terms]
     smooths = {key: smooth for key, (_, smooth) in summary.smooths.items()}
     return ModelMatrixSpec.of(text, expansion.intercept, products, predictors, offsets, smooths)
@@ -528,7 +544,7 @@ def _lay_out_groupings(
     bound: _ModelVariables,
     summary: _CompleteRowSummary,
 ) -> tuple[Grouping, ...]:
-    """Gather the random-effect terms by their grouping."""
+    """Gather the random-effect terms by their grouping. An absorbed one has none."""
     terms: dict[frozenset[str], list[RandomTerm]] = {each: [] for each in bound.groupings}
     for term in random:
         side, slopes = Formula(formula.typed, None, term.node.operands[0]), term.effects.variables
@@ -545,7 +561,8 @@ def _lay_out_groupings(
     ):
         kinds = tuple(bound.expressions[key].kind for key in keys)
         groupings.append(Grouping(keys, levels.name, kinds, levels.in_order(), tuple(own)))
-        _check_grouping(groupings[-1], summary.cases)
+        if own:
+            _check_grouping(groupings[-1], summary.cases)
     return tuple(groupings)
 
 

@@ -84,6 +84,9 @@ class Rows:
     groups: tuple[GroupedRows, ...] = ()
     """One for each of the design's groupings, unless these are new rows for prediction."""
 
+    absorbed: tuple[Integers, ...] = ()
+    """Each row's level in each set of absorbed effects; -1 for one that was not learned."""
+
     @property
     def places(self) -> Integers:
         """The `positions`, as an array."""

@@ -71,6 +71,11 @@ def build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None = No
             f"method cannot fit. Fit it by likelihood, with {worded('lf.glm', 'no --bayes')} and "
             "no penalty, or take those terms out."
         )
+    if model.design.absorbed:
+        raise OptionError(
+            f"The formula absorbs the effects of {model.design.absorbed[0].name!r}, which this "
+            "method cannot do. Move what follows the bar into the terms, as factors."
+        )
     raw_bases = {
         name: ColumnBasis(part.width, tuple((columns or {}).get(name, range(part.width))))
         for name, part in model.design.parts.items()
@@ -393,4 +398,7 @@ def combine_rows(chunks: Sequence[Rows], combine: Callable[[list[Any]], Any]) ->
         },
         owned_bytes=0,
         groups=tuple(map(grouped, zip(*(chunk.groups for chunk in chunks), strict=True))),
+        absorbed=tuple(
+            combine([c.absorbed[k] for c in chunks]) for k in range(len(first.absorbed))
+        ),
     )

@@ -20,7 +20,12 @@ def add_offset(formula: str, term: str) -> str:
     >>> add_offset("y ~ x", "offset(t)"), add_offset("y ~ offset(t) + x", "offset(t)")
     ('y ~ x + offset(t)', 'y ~ offset(t) + x')
     """
-    return formula if has_term(formula, term) else f"{formula} + {term}"
+    if has_term(formula, term):
+        return formula
+    parsed = parse_formula(formula)
+    if parsed.absorbed:
+        return parsed.with_right(f"{parsed.right.text} + {term}")
+    return f"{formula} + {term}"
 
 
 def remove_offset(formula: str, term: str) -> str:

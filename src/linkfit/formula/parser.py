@@ -87,10 +87,19 @@ class Formula:
     typed: str
     left: Node | None
     right: Node
+    """The terms, up to any bar that is outside all parentheses."""
+
+    absorbed: Node | None = None
+    """What follows that bar: the sets of absorbed effects."""
+
+    def with_right(self, right: str) -> str:
+        """The formula's text, with other terms between the ``~`` and any bar."""
+        left = f"{self.left.text} " if self.left else ""
+        return f"{left}~ {right}" + (f" | {self.absorbed.text}" if self.absorbed else "")
 
 
 def parse_formula(typed: str) -> Formula:
-    """Parse ``response ~ terms`` or ``~ terms``.
+    """Parse ``response ~ terms``, ``response ~ terms | sets`` or ``~ terms``.
 
     >>> parse_formula("y~I(x**2)+log( z,2 )").right.text
     'I(x^2) + log(z, 2)'
@@ -173,9 +182,20 @@ def _parse_formula(typed: str) -> Formula:
     left = None if parser.next.text == "~" else parser.expression()
     parser.expect("~")
     parser.in_terms = True
-    right = parser.expression()
+    right, absorbed = parser.expression(_PRECEDENCE["|"]), None
+    if parser.next.text == "|":
+        parser.advance()
+        absorbed = parser.expression(_PRECEDENCE["|"])
+    if parser.infix()[0] in BARS:
+        raise formula_error(
+            "Outside parentheses, a formula can have one |, before its absorbed effects, as in "
+            "y ~ x | firm + year. A random effect goes in parentheses, as in x + (1 | group). "
+            "For a logical 'or', write I(a | b).",
+            typed,
+            parser.next.start,
+        )
     parser.expect("")
-    return Formula(typed, left, right)
+    return Formula(typed, left, right, absorbed)
 
 
 @lru_cache(maxsize=128)

@@ -28,7 +28,6 @@ from linkfit.formula.parser import (
     strip_parentheses,
     walk,
 )
-from linkfit.messages import mention
 
 _TermSet: TypeAlias = dict[int, None]
 """An ordered set of terms. A term is a set of variables, held as one bit for each."""
@@ -53,6 +52,9 @@ class Expansion:
 
     random: tuple["RandomExpansion", ...] = ()
 
+    absorbed: tuple[tuple[Node, ...], ...] = ()
+    """The variables that each set of absorbed effects crosses."""
+
     @cached_attribute
     def variables(self) -> tuple[Node, ...]:
         """The distinct variables of the terms, in order of first use."""
@@ -60,8 +62,9 @@ class Expansion:
 
     @cached_attribute
     def columns(self) -> tuple[str, ...]:
-        """The data columns that the terms, offsets and random effects read."""
+        """The data columns that the terms, offsets, and random and absorbed effects read."""
         nodes = self.variables + self.offsets + tuple(each.node for each in self.random)
+        nodes += sum(self.absorbed, ())
         return tuple(dict.fromkeys(name.name for node in nodes for name in names_in(node)))
 
 
@@ -117,15 +120,61 @@ def expand(formula: Formula, others: tuple[str, ...] = ()) -> Expansion:
     ]
     labels = [":".join(map(_as_term, product)) for product in products]
     labels += [offset.text for offset in offsets] + [_as_term(bar) for bar in bars]
-    used = reduce(or_, terms, 0)
+    used, absorbed = reduce(or_, terms, 0), absorbed_sets(formula)
+    intercept = expander.intercept or bool(absorbed)  # which the effects then carry
     return Expansion(
-        expander.intercept,
+        intercept,
         tuple(products),
         tuple(offsets),
         tuple(node for bit, node in enumerate(nodes) if not (used >> bit & 1 or _is_bar(node))),
-        " + ".join(labels if expander.intercept else ["0", *labels]) or "1",
+        " + ".join(labels if intercept else ["0", *labels]) or "1",
         tuple(_expand_bar(formula, bar) for bar in bars),
+        absorbed,
     )
+
+
+def absorbed_sets(formula: Formula, old: Formula | None = None) -> tuple[tuple[Node, ...], ...]:
+    """The variables of each set after the bar. In an update, ``.`` is the sets of ``old``.
+
+    >>> sets = absorbed_sets(parse_formula("y ~ x | firm + region^year"))
+    >>> [[node.text for node in crossed] for crossed in sets]
+    [['firm'], ['region', 'year']]
+    """
+
+    def crossed(node: Node) -> list[Node]:
+        node = strip_parentheses(node)
+        if isinstance(node, Chain) and node.symbols[0] in ("^", ":"):
+            return [each for operand in node.operands for each in crossed(operand)]
+        if not isinstance(node, Name | FunctionCall) or _is_offset(node):
+            raise formula_error(
+                "After the bar come columns of groups, joined by + and crossed by ^, as in "
+                f"y ~ x | firm + region^year. {node.text} is not one: terms, offsets and random "
+                "effects go before the bar.",
+                formula.typed,
+                node.start,
+            )
+        if formula.left and node.text == strip_parentheses(formula.left).text:
+            message = f"{node.text} is the response, so it cannot be absorbed."
+            raise formula_error(message, formula.typed, node.start)
+        return [node]
+
+    side = formula.absorbed and strip_parentheses(formula.absorbed)
+    if side is None or (isinstance(side, Literal) and side.text == "0"):
+        return ()
+    signed: Iterable[tuple[str, Node]] = [("+", side)]
+    if isinstance(side, Chain) and side.symbols[0] in ("+", "-"):
+        signed = zip(("+", *side.symbols), side.operands, strict=True)
+    sets: dict[frozenset[str], tuple[Node, ...]] = {}
+    for sign, node in signed:
+        is_old = old is not None and isinstance(node, Dot)
+        for nodes in absorbed_sets(old) if old and is_old else [crossed(node)]:
+            distinct = {each.text: each for each in nodes}
+            if sign == "+":
+                sets.setdefault(frozenset(distinct), tuple(distinct.values()))
+            elif not sets.pop(frozenset(distinct), None):
+                message = f"There is no set {node.text} to remove."
+                raise formula_error(message, formula.typed, node.start)
+    return tuple(sets.values())
 
 
 def _expand_bar(formula: Formula, bar: Chain) -> RandomExpansion:
@@ -151,6 +200,10 @@ def _expand_bar(formula: Formula, bar: Chain) -> RandomExpansion:
 def update_formula(old: str, change: str) -> str:
     """Edit a formula as R's ``update`` does: a ``.`` stands for that side of the old formula.
 
+    Absorbed effects stay, unless the change has a bar of its own. ``| 0`` removes them all.
+
+    >>> update_formula("y ~ x | firm", ". ~ . + z | . + year")
+    'y ~ x + z | firm + year'
     >>> update_formula("y ~ x * g", ". ~ . - x:g + z")
     'y ~ x + g + z'
     >>> update_formula("y ~ x", "log(.) ~ .")
@@ -164,8 +217,10 @@ def update_formula(old: str, change: str) -> str:
         needs_group = isinstance(before.left, Chain | Prefix) and isinstance(after.left, Chain)
         left = _replace_dots(after, after.left, f"({left})" if needs_group else left)
     right = _replace_dots(after, after.right, f"({before.right.text})")
-    formula = parse_formula(f"{left} ~ {right}".strip())
-    return f"{formula.left.text if formula.left else ''} ~ {expand(formula).text}".strip()
+    sets = absorbed_sets(after, before) if after.absorbed else absorbed_sets(before)
+    bar = " + ".join("^".join(node.text for node in crossed) for crossed in sets)
+    formula = parse_formula(f"{left} ~ {right}{bar and ' | '}{bar}".strip())
+    return formula.with_right(expand(formula).text)
 
 
 @lru_cache(maxsize=128)
@@ -178,6 +233,11 @@ def has_random_effects(typed: str) -> bool:
     """Whether a formula has a term such as ``(1 | group)``."""
     formula = parse_formula(typed)
     return "|" in typed and any(map(_is_bar, walk(formula.right, in_calls=False)))
+
+
+def has_absorbed_effects(typed: str) -> bool:
+    """Whether a formula has sets of effects after a bar, as ``y ~ x | firm`` has."""
+    return bool(absorbed_sets(parse_formula(typed)))
 
 
 class _TermExpander:
@@ -233,12 +293,6 @@ class _TermExpander:
     def check_condition(self, node: Node) -> None:
         """Refuse a condition outside ``I()`` that would absorb the terms around it."""
         operands = node.operands if isinstance(node, Chain) else ()
-        if _is_bar(node):
-            raise self.error_at(
-                "A random effect goes in parentheses, as in x + (1 | group), and the formula for "
-                f"zeros goes in {mention('zero')}. For a logical 'or', write I(a | b).",
-                operands[1],
-            )
         for operand in (node.operand,) if isinstance(node, Prefix) else operands:
             if _is_condition(operand):
                 self.check_condition(operand)
@@ -399,6 +453,8 @@ def _replace_dots(formula: Formula, side: Node, replacement: str) -> str:
     end = len(formula.typed)
     if side is formula.left:
         end = formula.typed.rindex("~", 0, formula.right.start)
+    elif formula.absorbed:
+        end = formula.typed.rindex("|", 0, formula.absorbed.start)
     dots = [node.start for node in walk(side) if isinstance(node, Dot)]
     limits.check(len(dots) * len(replacement), limits.CHARACTERS, "The formula has {} characters")
     starts = [side.start, *(dot + 1 for dot in dots)]
