@@ -14,7 +14,7 @@ from linkfit.engine.objective import Evaluation, ProblemScale
 from linkfit.engine.optimize import newton
 from linkfit.fitting import refit as refitting
 from linkfit.fitting.estimators import Estimator
-from linkfit.fitting.refit import refit
+from linkfit.fitting.refit import refit, refit_many
 from linkfit.fitting.uncertainty import Draws
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 
@@ -33,6 +33,37 @@ def test_new_frequencies_give_the_fit_of_those_frequencies(case):
     assert_allclose(estimates(found), estimates(expected), rtol=1e-5, atol=1e-7)
     for name in "nobs", "df_resid", "deviance", "loglik":
         assert_allclose(*(getattr(each.statistics, name) for each in (found, expected)), rtol=1e-6)
+
+
+@every_case
+def test_refits_made_together_are_those_made_alone(case):
+    m = case.plain
+    counts = np.random.default_rng(0).integers(0, 4, (2, len(case.data))).astype(float)
+    found = refit_many(m, "frequency", counts)
+    alone = refit(m, frequency=counts[1])
+    assert found.is_regular[1] == alone.coefficients.finite.all()
+    assert_allclose(m.coefficients.combinations @ found.parameters[1], estimates(alone)[0], 1e-6)
+
+
+def test_new_weights_take_the_place_of_the_old():
+    d = BIRTHS.assign(lwt=BIRTHS.lwt.mask(BIRTHS.index % 9 == 0))
+    m = lf.glm("cbind(ftv, 2 + ptl) ~ lwt", d, "quasibinomial", weights="age", frequency="race")
+    weights = np.random.default_rng(0).exponential(size=(3, len(d))) * (d.age > 17).to_numpy()
+    expected = [m.update(weights=each).coef for each in weights]
+    assert_allclose(refit_many(m, "weights", weights).parameters, expected, rtol=1e-8)
+    assert_allclose(refit(m, weights=weights[0]).parameters, expected[0], rtol=1e-8)
+
+
+def test_irregular_refits_say_which_estimates_they_lack():
+    m = lf.glm("low ~ age + ht", BIRTHS, "binomial")
+    ht, low = BIRTHS.ht.to_numpy(), BIRTHS.low.to_numpy()
+    found = refit_many(m, "frequency", [1 + 0 * ht, 1 - ht, 1 - ht * low, 0 * ht])
+    assert found.is_regular.tolist() == [True, False, False, False]
+    assert (np.abs(found.undetermined[1]) > 1e-9).tolist() == [False, False, True]
+    assert_allclose(found.diverging[2], [0, 0, -1], atol=1e-9)
+    assert_allclose(found.parameters[1:3, :2], [m.update("~ age", subset="ht == 0").coef] * 2)
+    assert np.isnan(found.parameters[3]).all()
+    assert "nothing to fit" in found.failures[0]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +89,9 @@ def test_tools_see_the_new_frequencies():
 
 def test_only_a_refit_that_loses_rank_or_separates_starts_afresh(monkeypatch):
     m, fresh, fit_model = lf.glm("low ~ age + ht", BIRTHS, "binomial"), [], refitting.fit_model
-    monkeypatch.setattr(refitting, "fit_model", lambda model: fresh.append(1) or fit_model(model))
+    monkeypatch.setattr(
+        refitting, "fit_model", lambda *a, **k: fresh.append(1) or fit_model(*a, **k)
+    )
     refit(m, frequency=1.0 + BIRTHS.smoke.to_numpy())
     assert not fresh
     assert np.isnan(estimates(refit(m, frequency=1.0 - BIRTHS.ht.to_numpy()))[0, 2])

@@ -1,39 +1,49 @@
-"""Refit a model to its own rows with other frequencies or responses, as resampling needs.
+"""Refit a model to its own rows with other frequencies, weights or responses, as resampling needs.
 
 The design, the rank and the model matrices are kept, and Newton's method starts at the estimates.
+`refit` gives one whole fit. `refit_many` gives the estimates of thousands, and finds them together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
+from math import nan
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import Factor, Kind
+from linkfit.data.source import threaded_map
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
-from linkfit.engine.objective import RowBatch
-from linkfit.errors import OptionError
+from linkfit.engine.matrix import DenseMatrix
+from linkfit.engine.objective import ParameterLayout, RowBatch
+from linkfit.engine.stack import Stack, maximise_stack, stack_size
+from linkfit.errors import ConvergenceError, DataError
 from linkfit.fitting.fit import Fit, fit_at, fit_model
-from linkfit.fitting.maximize import INEXACT, Maximum, maximize_from
-from linkfit.fitting.model import Model, check_response
-from linkfit.fitting.problem import Problem, add_estimators_penalty
-from linkfit.formula.expressions import DataColumn
+from linkfit.fitting.maximize import INEXACT, Maximum, Solution, maximize_from
+from linkfit.fitting.model import Model, check_classes, check_response
+from linkfit.fitting.penalties import roughness_of
+from linkfit.fitting.problem import Problem, add_estimators_penalty, concatenate_rows
+from linkfit.formula.expressions import DataColumn, Transform
+from linkfit.io.stream import Progress
 
-_FREQUENCY, _RESPONSE = "(refit frequency)", "(refit response)"
+T = TypeVar("T")
+
+Role: TypeAlias = Literal["frequency", "weights", "response"]
 
 
-def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None = None) -> Fit:
+def refit(fit: Fit, **changed: Floats) -> Fit:
     """Refit, with the model's own standard errors. It is fitted afresh if the warm start fails.
 
-    Parameters
-    ----------
-    frequency
-        For each row of the table, how often it now counts. What the formula learned from the
-        rows, such as a spline's knots, stays as it was.
-    response
-        For each row of the table, its new response: a number, or the code of a level.
+    Each keyword is a `Role`, with a value for every row of the table, used or not. It takes the
+    place of the fit's own ``frequency``, prior ``weights`` or ``response``. A response is a number,
+    the code of a level, or two rows for ``cbind``. What was learned from the rows, such as a
+    spline's knots and its smoothness, stays as it was.
 
     Examples
     --------
@@ -43,25 +53,179 @@ def refit(fit: Fit, *, frequency: Floats | None = None, response: Floats | None 
     >>> twice.statistics.nobs, np.allclose(twice.parameters, m.parameters)
     (378, True)
     """
-    maximum, new_data = fit.likelihood, _RefitData(fit.design, frequency, response)
+    fit.require("tests", "A refit")
+    new_data, maximum = _RefitData(fit.design, changed), fit.maximum
     with fit.model.rows.numerical_context():
         model = new_data.model(fit.model)
-        if not (maximum.separation or model.has_smooths or fit.family.estimates) and (
+        if model.family.kind.is_categorical:
+            check_classes(model.design, model.family, model.rows)
+        if (maximum and not (maximum.separation or fit.family.estimates)) and (
             found := _warm_start(maximum, model, new_data.rows)
         ):
             return fit_at(found)
-    return fit_model(replace(model, family=model.family.unsettled()))
+    columns = {part: basis.kept for part, basis in fit.layout.bases.items()}
+    return fit_model(replace(model, family=model.family.unsettled()), columns=columns)
+
+
+class Refits(NamedTuple):
+    """The estimates of many refits, one to a row, in the original fit's working parameters."""
+
+    parameters: Floats
+    """NaN where the refit failed. Otherwise they are finite, but see the next two."""
+
+    diverging: Floats
+    """0, or the direction in which a separated refit is infinitely far from its `parameters`.
+
+    One step along it moves every separated row's predictor by at least 1.
+    """
+
+    undetermined: Floats
+    """0, or a typical direction of those in which the refit's rows say nothing, as if aliased."""
+
+    failures: tuple[str, ...] = ()
+    """The error of each refit that failed."""
+
+    @property
+    def is_regular(self) -> Booleans:
+        """Which refits have an ordinary estimate of every parameter."""
+        irregular = np.isnan(self.parameters) | (self.diverging != 0) | (self.undetermined != 0)
+        return np.asarray(~irregular.any(axis=1))
+
+    @staticmethod
+    def at(parameters: Floats) -> "Refits":
+        """Ordinary refits with these estimates."""
+        return Refits(parameters, np.zeros_like(parameters), np.zeros_like(parameters))
+
+    @staticmethod
+    def join(parts: Iterable["Refits"]) -> "Refits":
+        """Put several together, in order."""
+        parameters, diverging, undetermined, failures = zip(*parts, strict=True)
+        arrays = np.vstack(parameters), np.vstack(diverging), np.vstack(undetermined)
+        return Refits(*arrays, tuple(each for part in failures for each in part))
+
+
+def refit_many(
+    fit: Fit,
+    role: Role,
+    vectors: Iterable[Floats],
+    *,
+    count: int | None = None,
+    progress: bool | None = None,
+    inspect: Callable[[Fit], object] | None = None,
+) -> Refits:
+    """Refit under each of these vectors, as `refit` would, and keep the estimates.
+
+    The vectors are read a few at a time, in order and on the calling thread. So a generator keeps
+    memory bounded, and its random numbers do not depend on the threads. ``count`` is their number,
+    for the progress bar. ``inspect`` sees each refit that is made alone, as a mixed model's are.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> births = lf.datasets.load("birthwt")
+    >>> m = lf.lm("bwt ~ smoke", births)
+    >>> found = refit_many(m, "weights", [1.0 * (births.race != k).to_numpy() for k in (1, 2, 3)])
+    >>> (found.parameters @ m.coefficients.combinations.T).round()[:, 1].tolist()
+    [-182.0, -274.0, -501.0]
+    """
+    fit.require("tests", "A refit")
+    rows, size = fit.model.rows, fit.layout.size
+    rows.require_memory("Refitting many times", "Load the columns that the model uses.")
+
+    def alone(vector: Floats) -> Refits:
+        try:
+            found = refit(fit, **{role: vector})
+        except (ConvergenceError, DataError) as error:
+            return Refits.at(np.full((1, size), nan))._replace(failures=(str(error),))
+        if inspect:
+            inspect(found)
+        return _in_layout(found.solution, fit.layout)
+
+    def together(several: Sequence[Floats]) -> Refits:
+        assert batch is not None
+        values = np.stack(several, axis=-2, dtype=float).take(batch.rows.places, axis=-1)
+        stack = replace(Stack.sharing(batch, {role: values}), ridge=ridge)
+        found = maximise_stack(stack, np.tile(fit.parameters, (len(several), 1)), fit.scale.eta)
+        refits = Refits.at(found.parameters)
+        for index in np.flatnonzero(~found.converged).tolist():
+            own = alone(several[index])
+            refits.parameters[index], refits.diverging[index], refits.undetermined[index] = own[:3]
+            refits = refits._replace(failures=refits.failures + own.failures)
+        return refits
+
+    roughness, batch = fit.statistics.roughness, stackable_rows(fit)
+    ridge = roughness.diagonal if roughness else 0.0
+    with Progress(progress).bar("Refitting", total=count, unit=" refits") as bar:
+        if batch is None:
+            results: Any = (alone(vector) for vector in vectors)
+        else:
+            stacks = batched(vectors, stack_size(fit.model.data.sum(lambda t: t.rows), size))
+            results = threaded_map(np.errstate(all="ignore")(together), stacks, rows.threads)
+        with closing(results):  # so that Ctrl-C stops the threads at once
+            parts = []
+            for part in results:
+                parts.append(part)
+                bar.update(len(part.parameters))
+    return Refits.join(parts)
+
+
+def stackable_rows(fit: Fit) -> RowBatch | None:
+    """All a fit's rows as one dense batch; None if its refits must be made one at a time."""
+    model = fit.model
+    is_plain = fit.maximum and model.estimator.is_plain and not fit.family.estimates
+    if not is_plain or fit.solution.separation or model.matrix_kind() is not DenseMatrix:
+        return None
+    with model.rows.numerical_context():
+        return fit.layout.batch(concatenate_rows(list(model.rows.each(lambda r: r))), DenseMatrix)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of so many items, of which the last may be shorter."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
+def _in_layout(solution: Solution, layout: ParameterLayout) -> Refits:
+    """Express a refit in the working parameters of a layout that has at least its columns."""
+    own, scale, limit = solution.layout, solution.objective.scale, solution.separation
+    diverging, flat = np.zeros(own.size), np.zeros((own.size, 1))
+    if limit:
+
+        def least_slope(batch: RowBatch) -> float:
+            slopes = np.abs(batch.times(limit.direction))
+            return float(slopes.min(initial=np.inf, where=scale.sign_of(slopes) > 0))
+
+        diverging = limit.direction / solution.objective.batches.reduce(least_slope, min)
+        flat = limit.space * scale.rows**0.5
+    aliased = [
+        np.zeros((1, 0)) if each.part is None else _aliases(own, each.part)
+        for each in own.family.predictors
+    ]
+    raw = own.transform @ np.column_stack([solution.parameters, diverging])
+    flat = np.hstack([own.transform @ flat, block_diag(*aliased)])
+    raw = np.column_stack([raw, flat @ np.sqrt(np.arange(2, 2 + flat.shape[1]) + np.pi)])
+    kept = layout.transform.any(axis=1)
+    return Refits(*np.linalg.solve(layout.transform[kept], raw[kept]).T[:, None])
+
+
+def _aliases(layout: ParameterLayout, part: str) -> Floats:
+    """The combinations of a formula's raw columns that are 0 in every row, one to a column."""
+    basis = layout.bases[part]
+    return np.reshape([each.combination for each in basis.aliased.values()], (-1, basis.width)).T
 
 
 def _warm_start(old: Maximum, model: Model, change: Callable[[Rows], Rows]) -> Maximum | None:
     """Maximise from the old estimates; None if that fails or is ill conditioned."""
     layout, objective, start = old.problem.layout, old.problem.objective, old.optimum.parameters
+    roughness = roughness_of(objective)
     batches = objective.batches.map(
         lambda batch: RowBatch(layout, change(batch.rows), batch.matrices)
     )
     scale = replace(objective.scale, rows=model.totals.observations)
     objective = replace(objective, batches=batches.cached(_new_bytes), scale=scale, penalty=None)
     objective, _ = add_estimators_penalty(objective, model)
+    if roughness:
+        objective = replace(objective, penalty=replace(roughness, prior=objective.penalty))
     found = Maximum(
         Problem(model, layout, objective, [start], None), *maximize_from(objective, start)
     )
@@ -73,28 +237,23 @@ def _new_bytes(batch: RowBatch) -> int:
 
 
 class _RefitData:
-    """New frequencies and responses, for the table and for the rows already made from it."""
+    """New frequencies, weights and responses, for the table and for the rows made from it."""
 
-    def __init__(self, design: Design, frequency: Floats | None, response: Floats | None) -> None:
-        if response is not None and design.response.width != 1:
-            raise OptionError("A new response must replace a single column, not cbind().")
-        self._design, self._frequency, self._response = design, frequency, response
+    def __init__(self, design: Design, changed: Mapping[str, Floats]) -> None:
+        self._design = design
+        self._changed = {role: np.asarray(each, dtype=float) for role, each in changed.items()}
 
     def model(self, old: Model) -> Model:
         design, inputs = self._design, self._design.inputs
-        expressions = dict(inputs.expressions)
-        extras = dict(inputs.extras)
-        response = inputs.response
-        if self._frequency is not None:
-            expressions[_FREQUENCY], extras["frequency"] = (
-                DataColumn(_FREQUENCY, "number"),
-                _FREQUENCY,
-            )
-        if self._response is not None:
-            kind: Kind = "number" if design.response.levels is None else "factor"
-            expressions[_RESPONSE], response = DataColumn(_RESPONSE, kind), _RESPONSE
+        keys = {role: _column_name(role) for role in self._changed}
+        expressions = {**inputs.expressions, **{keys[r]: self._expression(r) for r in keys}}
+        response = keys.pop("response", inputs.response)
         inputs = replace(
-            inputs, expressions=expressions, extras=extras, response=response, same_rows_as=inputs
+            inputs,
+            expressions=expressions,
+            extras={**inputs.extras, **keys},
+            response=response,
+            same_rows_as=inputs,
         )
         design, data = replace(design, inputs=inputs), old.data.map(self._table)
         rows = old.rows.map(self.rows)
@@ -102,19 +261,27 @@ class _RefitData:
         return replace(old, design=design, data=data, rows=rows, totals=totals)
 
     def rows(self, rows: Rows) -> Rows:
-        places, extras = rows.places, rows.extras
-        if self._frequency is not None:
-            extras = {**extras, "frequency": self._frequency[places].astype(float)}
-        response = rows.response if self._response is None else self._response[places].astype(float)
-        return replace(rows, response=response, extras=extras)
+        changed = {role: each.take(rows.places, axis=-1) for role, each in self._changed.items()}
+        response = changed.pop("response", rows.response)
+        return replace(rows, response=response, extras={**rows.extras, **changed})
+
+    def _expression(self, role: str) -> DataColumn | Transform:
+        name = _column_name(role)
+        if self._changed[role].ndim == 2:
+            operands = DataColumn(name, "number"), DataColumn(_column_name("failures"), "number")
+            return Transform(name, "number", "cbind", operands, {}, 2)
+        kind: Kind = "factor" if role == "response" and self._design.response.levels else "number"
+        return DataColumn(name, kind)
 
     def _table(self, table: TableChunk) -> TableChunk:
-        own, columns = slice(table.start, table.start + table.rows), dict[str, object]()
-        if self._frequency is not None:
-            columns[_FREQUENCY] = self._frequency[own]
-        if self._response is not None:
-            values, levels = self._response[own], self._design.response.levels
-            columns[_RESPONSE] = (
-                values if levels is None else Factor(values.astype(np.intp), levels, "factor")
-            )
-        return table.with_columns(columns)
+        own, levels = slice(table.start, table.start + table.rows), self._design.response.levels
+        columns: dict[str, Any] = {role: each[..., own] for role, each in self._changed.items()}
+        if (response := columns.get("response")) is not None and levels:
+            columns["response"] = Factor(response.astype(np.intp), levels, "factor")
+        elif response is not None and response.ndim == 2:
+            columns["response"], columns["failures"] = response
+        return table.with_columns({_column_name(role): each for role, each in columns.items()})
+
+
+def _column_name(role: str) -> str:
+    return f"(refit {role})"
