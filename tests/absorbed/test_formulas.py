@@ -20,7 +20,7 @@ def test_a_design_has_the_levels_of_each_set():
     data = open_data(TABLE)
     design = Design.learn("y~.-1|firm+firm^year+year:firm", data)
     assert design.formula == "y ~ x + g | firm + firm^year + year:firm"
-    assert [each.name for each in design.parts["mean"].columns] == ["Intercept", "x", "g[b]"]
+    assert [each.name for each in design.parts["mean"].columns] == ["x", "g[b]"]
     assert {each.name: each.levels for each in design.absorbed} == {
         "firm": ["p", "q"],
         "firm^year": ["p:2000", "q:2000", "q:2001"],

@@ -99,7 +99,7 @@ class Design:
     absorbed: tuple[Grouping, ...] = ()
     """The sets of effects after the main formula's bar. Their variables are in `new_inputs` too.
 
-    The model matrix then has an intercept, which stands for what the effects have in common.
+    They carry the intercept. So the model matrix has none, but codes its factors as if it had.
     """
 
     @staticmethod

@@ -16,6 +16,7 @@ import numpy as np
 from linkfit import limits
 from linkfit.arrays import Floats, Integers, ones
 from linkfit.data.columns import cached_attribute, code_type
+from linkfit.formula.terms import has_absorbed_effects
 from linkfit.formula.values import contrast_columns, contrast_names
 
 
@@ -230,7 +231,7 @@ class ModelMatrixSpec:
     ) -> "ModelMatrixSpec":
         """Lay out the columns of terms, each given as the labels of its predictors."""
         terms, start = [], int(intercept)
-        coding = _indicators(products, predictors, intercept)
+        coding = _indicators(products, predictors, intercept or has_absorbed_effects(formula))
         for factors, indicators in zip(products, coding, strict=True):
             label, width = ":".join(factors), 1
             smooth = smooths.get(label)

@@ -40,6 +40,8 @@ class Expansion:
     """The terms of a formula's right side, with ``*``, ``/``, ``^`` and ``.`` expanded."""
 
     intercept: bool
+    """Whether it has a column. Absorbed effects always stand in for one."""
+
     terms: tuple[tuple[Node, ...], ...]
     """The variables of each term: main effects first, then interactions by their order."""
 
@@ -121,13 +123,12 @@ def expand(formula: Formula, others: tuple[str, ...] = ()) -> Expansion:
     labels = [":".join(map(_as_term, product)) for product in products]
     labels += [offset.text for offset in offsets] + [_as_term(bar) for bar in bars]
     used, absorbed = reduce(or_, terms, 0), absorbed_sets(formula)
-    intercept = expander.intercept or bool(absorbed)  # which the effects then carry
     return Expansion(
-        intercept,
+        expander.intercept and not absorbed,
         tuple(products),
         tuple(offsets),
         tuple(node for bit, node in enumerate(nodes) if not (used >> bit & 1 or _is_bar(node))),
-        " + ".join(labels if intercept else ["0", *labels]) or "1",
+        " + ".join(labels if expander.intercept or absorbed else ["0", *labels]) or "1",
         tuple(_expand_bar(formula, bar) for bar in bars),
         absorbed,
     )
@@ -237,7 +238,7 @@ def has_random_effects(typed: str) -> bool:
 
 def has_absorbed_effects(typed: str) -> bool:
     """Whether a formula has sets of effects after a bar, as ``y ~ x | firm`` has."""
-    return bool(absorbed_sets(parse_formula(typed)))
+    return "|" in typed and bool(absorbed_sets(parse_formula(typed)))
 
 
 class _TermExpander:
