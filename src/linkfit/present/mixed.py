@@ -1,6 +1,6 @@
 """What summaries, tables, plots and reports say of a mixed model: its method, groups and tests."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +10,13 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
 from linkfit.fitting.mixed.effects import GroupEffects
 from linkfit.fitting.statistics import NamedStatistic
+from linkfit.formula.expressions import columns_of
+from linkfit.inference.prediction.view import apply_random
 from linkfit.inference.testing.nesting import check_same_rows
 from linkfit.messages import Message, mention
 from linkfit.present.labels import Labels, family_in_prose
+
+CONDITIONAL_RATIOS = "Ratios are conditional on the random effects."
 
 
 @dataclass(frozen=True)
@@ -111,3 +115,40 @@ def share_restricted_likelihood(fits: Sequence[Fit]) -> bool:
     except NotApplicableError:
         return False
     return len({frozenset(fit.coefficients.names) for fit in fits}) == 1
+
+
+def grouping_columns(fit: Fit, grouping: Grouping) -> list[str]:
+    """The columns of the data that give a row's level."""
+    expressions = fit.design.inputs.expressions
+    return [name for key in grouping.keys for name in columns_of(expressions[key])]
+
+
+def names_groups(fit: Fit, names: Sequence[str]) -> bool:
+    """Whether any of these is a column that only says which group a row is in."""
+    columns = {name for each in fit.design.groupings for name in grouping_columns(fit, each)}
+    return not (columns - set(fit.design.variables)).isdisjoint(names)
+
+
+def population_random(fit: Fit, scale: str = "response") -> str:
+    """The ``random=`` that speaks of no one group: marginal, unless that has no finite mean."""
+    try:
+        apply_random(fit, "marginal", scale=scale)
+    except NotApplicableError:
+        return "zero"
+    return "marginal"
+
+
+def describe_treatment(labels: Labels, random: str, given: Collection[str]) -> str:
+    """Words on how predictions treat the random effects, when these columns are given."""
+    if random == "zero":
+        return "for a typical group, whose random effects are 0"
+    names: dict[bool, list[str]] = {True: [], False: []}
+    for each in labels.fit.design.groupings:
+        is_known = random == "conditional" and set(grouping_columns(labels.fit, each)) <= set(given)
+        names[is_known].append(GroupingLabels(labels, each).name)
+    known, unknown = listing(names[True]), listing(names[False])
+    clauses = (
+        f"conditional on the estimated effects of {known}" * bool(known),
+        f"averaged over the random effects of {unknown}" * bool(unknown),
+    )
+    return ", and ".join(filter(None, clauses)) + " (marginal)" * (not known)

@@ -236,7 +236,7 @@ class MixedSummary(Summary):
             yield f"Intervals of coefficients: {self.table.attrs['intervals']}."
         yield f"Intervals of SDs and correlations: {components.attrs['intervals']}."
         if ratio_of(fit, fit.family.predictors[0]):
-            yield f"Ratios are conditional on the random effects.{self._baseline_note()}"
+            yield mixed.CONDITIONAL_RATIOS + self._baseline_note()
         yield from (f"Note: {text}" for text in summary_notes(fit, self.level))
 
 

@@ -1,6 +1,7 @@
 """Diagnostic plots: residuals, influence and rootograms."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from linkfit.errors import NotApplicableError, check_choice, check_whole
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.mixed.components import random_of
 from linkfit.inference.mixed.conditional import with_drawn_effects
 from linkfit.present.labels import Labels, capitalise
 from linkfit.present.plot import figure, style
@@ -22,8 +24,10 @@ from linkfit.present.plot.diagnostics_data import (
     RowResiduals,
     bin_residuals,
     count_frequencies,
+    normal_quantiles,
     running_quartiles,
     sample_with_extremes,
+    standardised_effects,
 )
 from linkfit.present.plot.effects_data import MOST_POINTS
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target, add_legend
@@ -39,7 +43,7 @@ _SAMPLING_NOTE = f"Points: a random sample of {MOST_POINTS:,}, and the most extr
 
 _DRAWN_NOTE = "Each group's effects are drawn at random, given its data."
 
-_PANELS = "residuals", "qq", "spread", "binned", "rootogram", "influence"
+_PANELS = "residuals", "qq", "spread", "binned", "rootogram", "influence", "effects"
 
 
 def diagnostics(
@@ -56,8 +60,8 @@ def diagnostics(
     Parameters
     ----------
     panels
-        Any of ``"residuals"``, ``"qq"``, ``"spread"``, ``"binned"``, ``"rootogram"`` and
-        ``"influence"``, in place of the defaults.
+        Any of ``"residuals"``, ``"qq"``, ``"spread"``, ``"binned"``, ``"rootogram"``,
+        ``"influence"`` and a mixed model's ``"effects"``, in place of the defaults.
     points
         With False, only summaries are drawn, and no row is named.
 
@@ -197,12 +201,14 @@ def rootogram(
 
 def default_panels(fit: Fit) -> Sequence[str]:
     """The default panels for a fit. If its rows are not in memory, only those built from sums."""
-    kind = fit.family.kind
+    kind, last = fit.family.kind, ["influence"]
+    if fit.random:
+        last = [*last * (fit.is_linear and fit.model.data.in_memory), "effects"]
     if not fit.model.data.in_memory:
-        return ("binned", "rootogram") if kind.is_count else ("binned",)
+        return ["binned", *["rootogram"] * kind.is_count, *last * bool(fit.random)]
     if kind.is_categorical or (kind.has_trials and is_binary(fit.model)):
-        return "binned", "influence"
-    return "residuals", "qq", "rootogram" if kind.is_count else "spread", "influence"
+        return ["binned", *last]
+    return ["residuals", "qq", "rootogram" if kind.is_count else "spread", *last]
 
 
 class _DiagnosticPanel(NamedTuple):
@@ -257,7 +263,7 @@ class _DiagnosticPanels:
 
     def qq(self) -> _DiagnosticPanel:
         """The normal Q-Q plot of the residuals."""
-        table = self.scatter.normal_quantiles(_LEVEL)
+        table = normal_quantiles(self.scatter.observations[1], _LEVEL)
         if not self.points:  # the outermost ranks are single rows
             table = table[table["expected"].abs() <= min(2.33, table["expected"].iloc[-3:].iloc[0])]
         expected, observed, low, high = table.to_numpy().T
@@ -374,6 +380,35 @@ class _DiagnosticPanels:
             "the model predicts too rarely."
         )
         return _DiagnosticPanel("Rootogram", draw, [hung, self._drawn_note])
+
+    def effects(self) -> _DiagnosticPanel:
+        """The normal Q-Q plot of a mixed model's effects, each divided by its own sd."""
+        random_of(self.fit, "A Q-Q plot of random effects")
+        series = standardised_effects(replace(self.labels, fit=self.drawn))
+        if not series:
+            raise NotApplicableError("Every variance is estimated as 0, so no effect varies.")
+        tables = [normal_quantiles(values, _LEVEL) for values in series.values()]
+        colours = style.colours(len(series))
+
+        def draw(axes: Axes) -> None:
+            expected, _, low, high = min(tables, key=len).to_numpy().T
+            style.draw_band(axes, expected, low, high, style.GREY if colours[1:] else style.BLUE)
+            for index, (table, colour) in enumerate(zip(tables, colours, strict=True)):
+                x, y = table["expected"], table["observed"]
+                if self.points:
+                    props = {"alpha": 0.8, "marker": style.marker(index)}
+                    style.draw_points(axes, x, y, len(table), colour, **props)
+                else:  # the outermost ranks are single groups
+                    style.draw_line(axes, x[1:-1], y[1:-1], colour, index)
+            style.draw_diagonal(axes)
+            style.label_axes(axes, "Normal quantile", "Standardized effect")
+            if colours[1:]:
+                legend = Legend.of(list(series), colours, lines=not self.points)
+                add_legend(axes, legend, 24, loc="upper left", handletextpad=0.2, labelspacing=0.2)
+
+        sizes = {len(values) for values in series.values()}
+        widest = "The band of the effects is for the grouping with fewest levels." * (len(sizes) > 1)
+        return _DiagnosticPanel("Random effects", draw, [_BAND_NOTE, _DRAWN_NOTE, widest])
 
     @property
     def _residual_label(self) -> str:

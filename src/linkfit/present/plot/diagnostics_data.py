@@ -25,6 +25,8 @@ from linkfit.inference.prediction.distribution import (
     unit_dispersion,
 )
 from linkfit.inference.prediction.rows import RowColumns, gather_rows, positions_in_chunk
+from linkfit.present.labels import Labels
+from linkfit.present.mixed import labelled_groups
 from linkfit.present.plot.effects_data import MOST_POINTS, sample_rows
 
 _EXTREMES, _MOST_COPIES, _QQ_POINTS = 20, 200_000, 600
@@ -107,20 +109,6 @@ class RowResiduals:
             )
         return x[known], values[known]
 
-    def normal_quantiles(self, level: float) -> pd.DataFrame:
-        """The Q-Q plot's points, with the pointwise interval of each normal order statistic."""
-        values = np.sort(self.observations[1])
-        size, ranks = len(values), np.arange(1.0, len(values) + 1)
-        if size > MOST_POINTS:
-            scores = special.ndtri(0.5 / size) * np.linspace(1, -1, _QQ_POINTS)
-            ranks = np.unique(np.rint(size * special.ndtr(scores) + 0.5))
-        offset = 3 / 8 if size <= 10 else 1 / 2
-        tails = np.array([[1 - level], [1 + level]]) / 2
-        low, high = special.ndtri(special.betaincinv(ranks, size + 1 - ranks, tails))
-        expected = special.ndtri((ranks - offset) / (size + 1 - 2 * offset))
-        observed = values[ranks.astype(np.intp) - 1]
-        return pd.DataFrame({"expected": expected, "observed": observed, "low": low, "high": high})
-
     def _randomise_copies(self, rows: Integers, values: Floats) -> Floats:
         """Draw a separate randomised quantile residual for each observation in a row."""
         responses, table = ResponseDistributions.fitted(self.fit), self.rows
@@ -132,6 +120,33 @@ class RowResiduals:
         low, high = ends[:, rows]
         scores = special.ndtri(low + (high - low) * np.random.default_rng(0).random(len(rows)))
         return np.where(np.abs(scores) < 7, scores, values)  # further out, precision is lost
+
+
+def normal_quantiles(values: Floats, level: float) -> pd.DataFrame:
+    """The Q-Q plot's points, with the pointwise interval of each normal order statistic."""
+    values = np.sort(values)
+    size, ranks = len(values), np.arange(1.0, len(values) + 1)
+    if size > MOST_POINTS:
+        scores = special.ndtri(0.5 / size) * np.linspace(1, -1, _QQ_POINTS)
+        ranks = np.unique(np.rint(size * special.ndtr(scores) + 0.5))
+    offset = 3 / 8 if size <= 10 else 1 / 2
+    tails = np.array([[1 - level], [1 + level]]) / 2
+    low, high = special.ndtri(special.betaincinv(ranks, size + 1 - ranks, tails))
+    expected = special.ndtri((ranks - offset) / (size + 1 - 2 * offset))
+    observed = values[ranks.astype(np.intp) - 1]
+    return pd.DataFrame({"expected": expected, "observed": observed, "low": low, "high": high})
+
+
+def standardised_effects(labels: Labels) -> dict[str, Floats]:
+    """Each kind of random effect that varies, divided by its sd, under its name."""
+    return {
+        f"{names.name}: {column}": values / sd
+        for names, effects in labelled_groups(labels)
+        for column, values, sd in zip(
+            names.columns, effects.user_modes()[0], effects.sds, strict=True
+        )
+        if sd > 0
+    }
 
 
 def bin_residuals(fit: Fit, against: str | None, bins: int | None) -> list[pd.DataFrame]:

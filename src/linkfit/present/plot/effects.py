@@ -8,13 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from linkfit import formatting
-from linkfit.errors import NotApplicableError, OptionError, counted, listing
+from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.boundary import boundary_classes
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
+from linkfit.inference.prediction.view import MEANINGS, apply_random, view_with_variables
 from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels
+from linkfit.present.mixed import describe_treatment, names_groups
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.effects_axes import draw_panels, open_panels
 from linkfit.present.plot.effects_data import (
@@ -26,6 +28,7 @@ from linkfit.present.plot.effects_data import (
     observed_classes,
 )
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
+from linkfit.present.plot.group_lines import grouping_to_line
 from linkfit.present.plot.panels import EffectLayout, EffectOptions
 
 _DEFAULT_PANELS = 16
@@ -41,6 +44,7 @@ def effect(
     interval: str | None = "confidence",
     level: float = 0.95,
     weights: object = None,
+    random: str | None = None,
     points: bool | str = True,
     rug: bool = False,
     panels: bool = False,
@@ -68,6 +72,11 @@ def effect(
         shows rates, unless this holds the exposure.
     scale, interval, level, weights
         As for `linkfit.predictions`. With ``interval=None`` there is no band.
+    random
+        For a mixed model: ``"marginal"`` averages over the random effects, and ``"zero"`` shows a
+        typical group. ``"conditional"`` adds a thin line for each group to the marginal curve. The
+        default is marginal, or conditional for groups that are named in ``by`` or ``at``. A
+        grouping in ``by`` has thin lines, unless it has few levels, or ``panels``.
     points
         ``"data"``, ``"partial"`` for partial residuals, or False. By default they are the data,
         unless the link scale or an offset calls for partial residuals.
@@ -119,6 +128,7 @@ def effects(
     interval: str | None = "confidence",
     level: float = 0.95,
     weights: Any = None,
+    random: str | None = None,
     points: bool | str = True,
     rug: bool = False,
     columns: int | None = None,
@@ -148,7 +158,7 @@ def effects(
     wanted = (
         dict.fromkeys(all_names[:_DEFAULT_PANELS])
         if variables is None
-        else parse_variables(fit_labels.fit.design, variables)
+        else parse_variables(next(iter(held_fits.values())).design, variables)
     )
     if not wanted:
         raise NotApplicableError(
@@ -236,19 +246,35 @@ def decision_boundary(
     )
 
 
+def _names(*options: object) -> list[str]:
+    """The names of variables in some options, each of which has one name or several."""
+    listed = (each if isinstance(each, Mapping | list | tuple) else [each] for each in options)
+    return [name for names in listed for name in names if isinstance(name, str)]
+
+
 def _hold_variables(
-    fits: Fits, at: Mapping[str, Any] | None, labels: Mapping[str, str] | None
+    named: Mapping[str, Fit],
+    at: Mapping[str, Any] | None,
+    labels: Mapping[str, str] | None,
+    varied: Sequence[str],
+    random: str | None,
+    options: EffectOptions,
 ) -> tuple[dict[str, HeldFit], Labels]:
     """Hold each fit's variables at ``at``, and collect the labels of the first fit."""
-    named = figure.name_fits(fits)
     first = next(iter(named.values()))
+    check_choice("random", random, [None, *MEANINGS])
+    if not any(fit.random for fit in named.values()):
+        apply_random(first, random)  # which refuses it
+    if options.lined and random == "conditional":  # the thin lines are, and the main one is not
+        random = None
     responses = {fit.design.response.label for fit in named.values()}
     if len(responses) > 1 and all(not fit.family.kind.has_trials for fit in named.values()):
         raise OptionError(
             f"These models predict {listing(map(repr, sorted(responses)))}, which cannot share an "
             "axis. Plot each by itself."
         )
-    known = {name for fit in named.values() for name in fit.design.variables}
+    own = {k: view_with_variables(fit, _names(at)).design.variables for k, fit in named.items()}
+    known = {name for variables in own.values() for name in variables}
 
     def applicable(variables: Mapping[str, object]) -> Any:
         """The values in ``at``, less those of variables that only the other fits have."""
@@ -257,7 +283,10 @@ def _hold_variables(
         return {name: value for name, value in at.items() if name in variables or name not in known}
 
     held_fits = {
-        name: HeldFit.of(fit, applicable(fit.design.variables)) for name, fit in named.items()
+        name: HeldFit.of(
+            fit, applicable(own[name]), varied, random if fit.random else None, options.scale
+        )
+        for name, fit in named.items()
     }
     return held_fits, Labels.of(first, labels)
 
@@ -303,7 +332,7 @@ def _continuous_grid(held_fit: HeldFit, name: object) -> VariableGrid:
     """Make a grid over a variable's range, which must be continuous."""
     fit = held_fit.fit
     axis = VariableGrid.across(
-        VariableUsage.of(fit.design, name), held_fit.population, 60 if fit.sample else 160
+        VariableUsage.of(held_fit.design, name), held_fit.population, 60 if fit.sample else 160
     )
     if axis.number is None or np.ptp(axis.places) == 0:
         raise NotApplicableError(
@@ -398,6 +427,9 @@ def _plot_boundary_2d(
         f"Grey: where the class is uncertain ({figure.describe_intervals([fit], level)})."
         * is_uncertain,
         figure.describe_held([held_fit], labels, [x.name, y.name]),
+        f"Predictions are {describe_treatment(labels, held_fit.random, held_fit.held.names)}."
+        if held_fit.random
+        else "",
         figure.separation_note([fit]),
         points_note,
         legend=Legend.of(names, colours, labels.response, lines=False),

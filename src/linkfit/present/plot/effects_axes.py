@@ -78,6 +78,7 @@ def _limit_y_axis(axes: Sequence[Axes], panels: Sequence[EffectPanel]) -> None:
     every = [series for panel in panels for series in panel.series]
     estimates, low, high = mask_infinite(np.hstack([series.curve for series in every]))
     predicted = [series.prediction.ravel() for series in every if series.prediction is not None]
+    predicted += [series.group_lines.ravel() for series in every if series.group_lines is not None]
     known = pd.Series(mask_infinite(np.concatenate([estimates, *predicted]))).dropna()
     if known.empty:
         return

@@ -1,17 +1,20 @@
 """The numbers behind effect plots and decision boundaries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import FACTOR_KINDS, Column, Numbers
+from linkfit.data.columns import FACTOR_KINDS, Column, Numbers, to_column
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
+from linkfit.design.design import Design
+from linkfit.design.groups import Grouping
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.families.base import Reading, restore_infinities
 from linkfit.fitting.fit import Fit, PredictionRows
@@ -32,8 +35,10 @@ from linkfit.inference.effects.variables import (
 )
 from linkfit.inference.prediction.predict import predict_on_grid, predictions
 from linkfit.inference.prediction.response import ResponseFunction
-from linkfit.inference.prediction.view import apply_random
+from linkfit.inference.prediction.view import apply_random, view_with_variables
 from linkfit.present.exposure import Exposure
+from linkfit.present.mixed import grouping_columns, names_groups, population_random
+from linkfit.present.plot.group_lines import MOST_LINES
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
 
@@ -162,29 +167,45 @@ class HeldFit:
     exposure: Exposure | None = None
     """If it is held at one unit of its exposure, so that its predictions are rates."""
 
+    random: str | None = None
+    """How a mixed model's random effects are treated, as in `linkfit.predictions`."""
+
+    design: Design = field(kw_only=True)
+    """The fit's design, with the variables of any random slopes, and any groups that are named."""
+
     @staticmethod
     def of(
         fit: Fit,
         at: Mapping[str, object] | None = None,
+        varied: Sequence[str] = (),
         random: str | None = None,
         scale: str = "response",
     ) -> "HeldFit":
         """Hold variables at the values in ``at``, and others at their mean or commonest level.
 
-        A mixed fit is replaced by its predictions on this ``scale`` under ``random``.
+        A mixed model's curves are by default conditional for groups that are held or ``varied``.
+        Otherwise they are marginal or, if this scale has no average, for a typical group.
         """
-        fit = apply_random(fit, random, scale=scale)
         if not isinstance(at, Mapping | None):
             raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
-        population, columns = Population.of(fit), {}
-        for name, value in parse_variables(fit.design, at or {}).items():
-            columns[name] = resolve_values(VariableUsage.of(fit.design, name), population, value)
+        named = [*(at or ()), *varied]
+        whole = view_with_variables(fit, named)
+        population, columns = Population.of(whole), {}
+        for name, value in parse_variables(whole.design, at or {}).items():
+            columns[name] = resolve_values(VariableUsage.of(whole.design, name), population, value)
             if len(columns[name]) != 1:
                 raise OptionError(
                     f"at= can hold {name!r} at only one value. For a curve at each of several, use "
                     f"by={{{name!r}: {value!r}}}."
                 )
-        return HeldFit(fit, population, fill_typical(fit, population, columns))
+        if fit.random and random is None:
+            random = "conditional" if names_groups(fit, named) else population_random(fit, scale)
+        held = fill_typical(view_with_variables(fit), population, columns)
+        return HeldFit(fit, population, held, random=random, design=whole.design)
+
+    def view(self, scale: str = "response") -> Fit:
+        """The fit that predicts, with any random effects treated as this plot treats them."""
+        return apply_random(self.fit, self.random, scale=scale, errors="rows")
 
     def as_rates(self, exposure: Exposure) -> "HeldFit":
         """The same, held at one unit of its exposure."""
@@ -204,14 +225,14 @@ class HeldFit:
         """How far a variable reaches on both sides of 0, by which to recognise rounding error."""
         if not isinstance(self.held[name], Numbers):
             return 0.0
-        usage = VariableUsage.of(self.fit.design, name)
+        usage = VariableUsage.of(self.design, name)
         summary = self.population.summary(usage.number or usage.raw)
         return max(min(-summary.low, summary.high), 0.0)
 
     @cached_property
     def sample(self) -> PlotSample:
         """The observations to draw."""
-        return PlotSample.of(Population.of(self.fit, weighted=False))
+        return PlotSample.of(Population.of(view_with_variables(self.fit), weighted=False))
 
 
 class ObservedPoints(NamedTuple):
@@ -232,6 +253,20 @@ class ObservedPoints(NamedTuple):
     def where(self, rows: Booleans) -> "ObservedPoints":
         """Select some of the points."""
         return ObservedPoints(*(each[rows] for each in self))  # type: ignore[arg-type]
+
+
+class GroupLines(NamedTuple):
+    """The curves of some levels of a grouping."""
+
+    grouping: Grouping
+    levels: int
+    """How many of its levels have a curve."""
+
+    group: Integers
+    """Each curve's value of ``by``."""
+
+    heights: Floats
+    """By outcome, curve and x."""
 
 
 @dataclass(frozen=True)
@@ -259,14 +294,37 @@ class EffectCurves:
     def curves(self, interval: str, level: float, weights: object = None) -> Floats:
         """The estimates and interval ends, as an array of shape (3, outcomes, groups, x)."""
         grid = self._grid(self.x.values)
-        table = predict_on_grid(self.held_fit.fit, grid, self.scale, interval, level, weights)
+        table = predict_on_grid(self._view, grid, self.scale, interval, level, weights)
         ends = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
         return ends.reshape(3, -1, self.groups, len(self.x.values))[:, self.shown]
 
+    def group_lines(self, name: str) -> GroupLines | None:
+        """A curve for each level of a grouping, at each value of ``by`` at which it has rows."""
+        fit, sample, size = self.held_fit.fit, self.held_fit.sample, len(self.x.values)
+        if not (grouping := next((g for g in fit.design.groupings if g.name == name), None)):
+            return None
+        keys = [fit.design.inputs.expressions[key] for key in grouping.keys]
+        codes = sample.gather(lambda table: grouping.codes([evaluate_column(k, table) for k in keys]))
+        group = sample.gather(self.by.nearest) if self.by else np.zeros_like(codes)
+        levels = np.unique(codes[group >= 0])
+        levels = levels[_sample_indices(len(levels), MOST_LINES)]
+        rows = np.flatnonzero((group >= 0) & np.isin(codes, levels))
+        rows = rows[np.unique(codes[rows] * self.groups + group[rows], return_index=True)[1]]
+        line, place = np.indices((len(rows), size)).reshape(2, -1)
+        columns = grouping_columns(fit, grouping)
+        own = pd.concat(sample.tables.each(lambda table: table.to_pandas(columns))).iloc[rows[line]]
+        grid = self._table(self.x.values.take(place), group[rows[line]]).with_columns(
+            {each: to_column(own[each], each) for each in columns if each != self.x.name}
+        )
+        view = apply_random(fit, "conditional", scale=self.scale, errors="rows")
+        table = predict_on_grid(view, Source.of([grid]), self.scale, "confidence", 0.95)
+        heights = table["estimate"].to_numpy().reshape(-1, len(rows), size)[self.shown]
+        return GroupLines(grouping, len(levels), group[rows], heights)
+
     def tangents(self, place: object) -> Floats:
         """The x, y and slope of the tangents at ``place``, of shape (3, outcomes, groups)."""
-        fit, name = self.held_fit.fit, self.x.name
-        usage = VariableUsage.of(fit.design, name)
+        fit, name = self._view, self.x.name
+        usage = VariableUsage.of(self.held_fit.design, name)
         if self.x.number is None or not usage.moving:
             raise NotApplicableError(f"The model has no slope in {name!r}, and so no tangent.")
         point = VariableGrid(
@@ -301,7 +359,7 @@ class EffectCurves:
             )
 
         def columns(table: TableChunk) -> Floats:
-            rows = fit.prediction_rows(table, with_outcome=True)
+            rows = self._view.prediction_rows(table, with_outcome=True)
             outcome, ones = rows.batch.outcome, np.ones(table.rows)
             group = self.by.nearest(table) if self.by else np.zeros(table.rows, dtype=np.intp)
             if partial:
@@ -317,6 +375,10 @@ class EffectCurves:
         points = ObservedPoints(x, group.astype(np.intp), y, curve, censored == 1, trials)
         return points.where(np.isfinite(x + y) & (group >= 0))
 
+    @property
+    def _view(self) -> Fit:
+        return self.held_fit.view(self.scale)
+
     def _grid(self, values: Column) -> Source[TableChunk]:
         group, place = np.indices((self.groups, len(values))).reshape(2, -1)
         return Source.of([self._table(values.take(place), group)])
@@ -329,7 +391,7 @@ class EffectCurves:
         self, table: TableChunk, rows: PredictionRows, group: Integers
     ) -> tuple[Floats, Floats]:
         """Each row's partial residual, and the height of the curve that it is measured from."""
-        fit, x = self.held_fit.fit, table[self.x.name]
+        fit, x = self._view, table[self.x.name]
         on_curve = fit.prediction_rows(self._table(x, group))
         fitted, held = (_response_reading(fit, each.eta()) for each in (rows, on_curve))
         working = (rows.batch.outcome.y - fitted.link.inverse(fitted.value)) / fitted.link.slope(
@@ -358,7 +420,7 @@ def decision_regions(
     held_fit: HeldFit, x: VariableGrid, y: VariableGrid, threshold: float, level: float
 ) -> DecisionRegions:
     """Compute the decision regions at every pair of the two grids' values."""
-    fit, shape = held_fit.fit, (len(y.values), len(x.values))
+    fit, shape = held_fit.view(), (len(y.values), len(x.values))
     y_index, x_index = np.indices(shape).reshape(2, -1)
     table = held_fit.table({x.name: x.values.take(x_index), y.name: y.values.take(y_index)})
     with fit.model.rows.numerical_context():
@@ -375,7 +437,7 @@ def decision_regions(
 
 def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level: float) -> Floats:
     """Find the decision boundaries along one variable: a row each of estimate, low and high."""
-    fit = held_fit.fit
+    fit = held_fit.view()
     classes = fit.family.classes(fit.design.response) or ()
     with fit.model.rows.numerical_context():
         scores = _class_scores(
@@ -383,7 +445,7 @@ def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level:
         )[0]
     winners = scores.argmax(axis=0)
     held = to_pandas_columns(
-        fit, held_fit.held, [name for name in fit.design.variables if name != x.name]
+        fit, held_fit.held, [name for name in held_fit.held.names if name != x.name]
     )
     boundaries = []
     for step in np.flatnonzero(np.diff(winners)):
@@ -401,7 +463,7 @@ def observed_classes(held_fit: HeldFit, x: VariableGrid, y: VariableGrid) -> Flo
     """The x, y and class of sampled observations. Grouped trials take their commoner outcome."""
 
     def columns(table: TableChunk) -> Floats:
-        outcome = held_fit.fit.prediction_rows(table, with_outcome=True).batch.outcome
+        outcome = held_fit.view().prediction_rows(table, with_outcome=True).batch.outcome
         return np.array([x.locate(table), y.locate(table), np.rint(outcome.y)])
 
     return held_fit.sample.gather(columns)

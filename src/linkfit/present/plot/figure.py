@@ -411,7 +411,7 @@ def describe_held(
     """A sentence giving the values at which the variables not in ``moved`` are held."""
     found: dict[str, dict[str, None]] = {}
     for held_fit in held_fits:
-        for name in held_fit.fit.design.variables:
+        for name in (name for name in held_fit.design.variables if name in held_fit.held):
             if name not in moved and name not in held_fit.exposure_columns:
                 (text,) = format_values(
                     labels, name, held_fit.held[name], spread=held_fit.spread(name)

@@ -18,8 +18,10 @@ from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
 from linkfit.inference.effects.variables import parse_variables
 from linkfit.inference.univariable import Univariable
+from linkfit.inference.prediction.view import view_with_variables
 from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
+from linkfit.present.mixed import CONDITIONAL_RATIOS
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 
@@ -95,6 +97,8 @@ def coefficients(
         axis = "exp(coefficient)" if None in ratios else capitalise(" or ".join(parts) or "odds")
     smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
     cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
+    if exponentiate and any(each.random for each in fits.values()):
+        cautions[CONDITIONAL_RATIOS] = None
     caption = _interval_caption(entries, list(fits.values()), level), *cautions, smooths
     return _draw_forest(entries, axis, "", caption, ax, ratio=exponentiate)
 
@@ -164,7 +168,7 @@ def marginal_effects(
     subject = subject if subject == fit_labels.response else subject[0].lower() + subject[1:]
     subject += f" {exposure.per(fit_labels)}" if exposure else ""
     where = _WHERE.get(at if isinstance(at, str) else "", "averaged over the rows")
-    caption = f"Effects are {where}.", _interval_caption(entries, list(fits.values()), level)
+    caption = f"Effects are {where}.", *notes, _interval_caption(entries, list(fits.values()), level)
     title = "" if by is None else fit_labels.variable(by)
     axis = f"{'Ratio of average' if is_ratio else 'Change in'} {subject}"
     return _draw_forest(entries, axis, title, caption, ax, ratio=is_ratio)
@@ -391,7 +395,7 @@ def _contrast_label(labels: Labels, name: str, contrast: str, sign: str) -> str:
     if sign not in contrast:
         dated = labels.fit.design.variables[name].kind in ("date", "instant")
         return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
-    reference = labels.fit.design.variables[name].reference or contrast.rpartition(sign)[2]
+    reference = variable.reference or contrast.rpartition(sign)[2]
     if not contrast.endswith(sign + reference):
         reference = contrast.rpartition(sign)[2]
     level = contrast.removesuffix(sign + reference)

@@ -32,6 +32,7 @@ def marginal_means(
     adjust: str = "tukey",
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -48,6 +49,7 @@ def marginal_means(
     ['b', 'a', 'a']
     """
     options: dict[str, Any] = {"letters": letters, "adjust": adjust, "weighted": weighted}
+    options["random"] = random
     table = means.marginal_means(fit, variables, by, at=at, scale=scale, level=level, **options)
     if not (compared := list(parse_variables(fit.design, variables))):
         raise OptionError("Name at least one variable whose means to plot.")
@@ -99,7 +101,7 @@ def marginal_means(
     if upright:
         grid.share_y(subject)
     intervals = f", with {figure.describe_intervals([fit], level)}" * fit.can("standard errors")
-    notes = describe_means(table, words.given)
+    notes = *describe_means(table, words.given), table.attrs.get("note", "")
     return grid.close(
         f"Estimated marginal means{intervals}.", *notes, figure.separation_note([fit])
     )

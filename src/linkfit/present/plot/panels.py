@@ -1,6 +1,6 @@
 """Arrange fits, groups and classes into the panels of an effect plot, and draw them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from linkfit import limits
 from linkfit.arrays import Floats
@@ -15,8 +16,9 @@ from linkfit.errors import OptionError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels
+from linkfit.present.mixed import GroupingLabels, describe_treatment
 from linkfit.present.plot import figure, style
-from linkfit.present.plot.effects_data import EffectCurves, HeldFit, ObservedPoints, VariableGrid
+from linkfit.present.plot.effects_data import EffectCurves, GroupLines, HeldFit, ObservedPoints, VariableGrid
 from linkfit.present.plot.figure import MOST_PANELS, Legend
 
 _JITTER = 0.03
@@ -40,6 +42,9 @@ class EffectOptions:
     panels: bool = False
     residuals: bool = False
     tangent: object = None
+
+    lined: str | None = None
+    """The grouping of a mixed model whose levels each have a thin line."""
 
     def __post_init__(self) -> None:
         check_choice("interval", self.interval, ["confidence", "prediction", None])
@@ -73,6 +78,9 @@ class EffectSeries:
 
     tangent: Floats | None = None
     """The x, y and slope of the tangent, if one was requested."""
+
+    group_lines: Floats | None = None
+    """The estimates for single groups of a mixed model, a row for each."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,8 @@ class EffectPanel:
     def draw(self, axes: Axes) -> None:
         """Draw the series and the observations, and set up the x axis."""
         for series in self.series:
+            if series.group_lines is not None:
+                self._draw_group_lines(axes, series, mask_infinite(series.group_lines))
             (self._draw_levels if self.x.number is None else self._draw_curve)(axes, series)
         for point_group in self.point_groups:
             self._draw_observations(axes, point_group)
@@ -136,6 +146,14 @@ class EffectPanel:
                 style.set_integer_ticks(axes.xaxis)
             style.set_date_ticks(axes.xaxis, self.x.number.kind)
 
+    def _draw_group_lines(self, axes: Axes, series: EffectSeries, heights: Floats) -> None:
+        x = self.x.places + (self._dodge(series) if self.x.number is None else 0)
+        alpha = np.interp(len(heights) * len(self.series), [10, 100], [0.5, 0.22])
+        lines = np.stack(np.broadcast_arrays(x, heights), axis=-1)
+        props: dict[str, Any] = {"lw": 0.7, "alpha": alpha, "zorder": 2, "gid": "groups"}
+        axes.add_collection(LineCollection(list(lines), color=series.colour, **props))
+        axes.autoscale_view()
+
     def _draw_curve(self, axes: Axes, series: EffectSeries) -> None:
         """Draw a series along a numeric axis, with its bands and any tangent."""
         x, (estimate, low, high), colour = (
@@ -147,9 +165,9 @@ class EffectPanel:
             _, bottom, top = mask_infinite(series.prediction)
             style.draw_band(axes, x, bottom, top, colour, alpha=0.1, gid="prediction")
         style.draw_band(axes, x, low, high, colour, alpha=0.2 if len(self.series) < 3 else 0.14)
-        style.draw_line(
-            axes, x, estimate, colour, series.position, label=style.escape_text(series.name)
-        )
+        props: dict[str, Any] = {} if series.group_lines is None else {"linewidth": 2.6}
+        label = style.escape_text(series.name)
+        style.draw_line(axes, x, estimate, colour, series.position, label=label, **props)
         if series.tangent is not None and np.isfinite(series.tangent).all():
             at, height, slope = series.tangent
             rise = np.nanmax(estimate) - np.nanmin(estimate)
@@ -303,9 +321,10 @@ class EffectLayout:
                 + ", with prediction intervals in a paler shade" * has_prediction
             )
             caption.append(f"{shaded}: {kinds}.")
+        caption += self._describe_random()
         if (points := self._points) is not None:
             held_fit = self._slices[0].held_fit
-            variables = len(self.fit.design.variables) - len(held_fit.exposure_columns)
+            variables = len(held_fit.held.names) - len(held_fit.exposure_columns)
             adjusted = self.options.scale != "response" or variables > 1
             if point_style.dots:
                 observed = "the observed rates" if held_fit.exposure else "the data"
@@ -322,6 +341,29 @@ class EffectLayout:
         elif self._lacks_points:
             caption.append(figure.no_points_note(self.fit))
         return [*caption, figure.separation_note(fits)]
+
+    def _describe_random(self) -> Iterator[str]:
+        """Say how any random effects are treated, and which groups have lines."""
+        lines = next(filter(None, self._group_lines), None)
+        subject = "Predictions" if len(self._slices) == 1 else "A mixed model's predictions"
+        subject = "The main estimates" if lines else subject
+        varied = [self.x.name, *([self.by.name] if self.by else [])]
+        treatments = (
+            describe_treatment(replace(self.labels, fit=h.fit), h.random, [*h.held.names, *varied])
+            for h in self.held_fits.values()
+            if h.random
+        )
+        if described := " or ".join(dict.fromkeys(treatments)):
+            yield f"{subject} are {described}."
+        if lines:
+            name, size = GroupingLabels(self.labels, lines.grouping).name, lines.grouping.size
+            some = f"{lines.levels:,} of the {size:,}" if lines.levels < size else f"the {size:,}"
+            yield f"Thin lines: {some} levels of {name}, each with its estimated effects."
+
+    @cached_property
+    def _group_lines(self) -> list[GroupLines | None]:
+        name = self.options.lined
+        return [each.group_lines(name) if name else None for each in self._slices]
 
     @cached_property
     def _slices(self) -> list[EffectCurves]:
@@ -449,6 +491,8 @@ class EffectLayout:
         parts: list[Any] = [
             each if each is None else each[:, outcome, group] for each in self._predictions[model]
         ]
+        if lines := self._group_lines[model]:
+            parts.append(lines.heights[outcome, lines.group == group])
         return EffectSeries(self._names[dimension][index], self._colours[index], index, *parts)
 
     def _point_groups(self, groups: Sequence[EffectSeries] | None, group: int) -> list[PointGroup]:
@@ -482,5 +526,5 @@ def _find_variable(
             f"{option} takes one column's name, or a dict from that name to the values to plot."
         )
     ((name, wanted),) = pairs
-    held_fit = next((each for each in held_fits if name in each.fit.design.variables), held_fits[0])
-    return VariableUsage.of(held_fit.fit.design, name), held_fit, wanted
+    held_fit = next((each for each in held_fits if name in each.design.variables), held_fits[0])
+    return VariableUsage.of(held_fit.design, name), held_fit, wanted

@@ -287,7 +287,7 @@ def _mixed_notes(
         yield f"The t distributions have {df}."
     yield f"Estimation is by {mixed.estimation(fit)}."
     if panel.model.exponentiated:
-        yield "Ratios are conditional on the random effects."
+        yield mixed.CONDITIONAL_RATIOS
     if "icc" in keys:
         yield "ICC = intraclass correlation, adjusted for the fixed terms."
     if "r2" in keys:
