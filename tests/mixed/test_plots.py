@@ -61,3 +61,44 @@ def test_thousands_of_levels_are_ranked_with_the_extremes_named():
     np.testing.assert_allclose(x, ranked.estimate.iloc[ranks - 1])
     assert len(x) == 1000 and "1,000 in all" in caption(figure)
     assert [each.get_text() for each in marks(figure, "note")] == list(ranked.level.iloc[[0, -1]])
+
+
+@pytest.mark.parametrize("options", [{"by": "Subject"}, {"random": "conditional"}])
+def test_each_group_s_line_has_its_own_effects(options):
+    m = fitted("sleep")
+    figure = drawn(lf.plot.effect, m, "Days", **options)
+    lines = np.array(marks(figure.axes[0], "groups")[0].get_segments())
+    effects = m.random_effects().pivot(index="level", columns="term", values="estimate")
+    own = effects[m.coef.index] + m.coef
+    np.testing.assert_allclose(lines[:, [0, -1], 1], own @ [[1, 1], [0, 9]])
+    assert "Thin lines: the 18 levels of Subject" in caption(figure)
+
+
+def test_no_group_s_line_joins_unordered_levels():
+    figure = drawn(lf.plot.effects, fitted("owls"), "food", random="conditional")
+    dashes = np.array(marks(figure.axes[0], "groups")[0].get_segments())
+    assert (np.ptp(dashes, axis=1) < [0.5, 1e-12]).all()
+
+
+@pytest.mark.parametrize("random", [None, "zero"])
+def test_an_effect_plot_is_marginal_unless_told(random):
+    m = fitted("visits")
+    figure = drawn(lf.plot.effect, m, "visit", at={"treated": 1}, random=random, points=False)
+    x, y = figure.axes[0].lines[0].get_data()
+    rows = pd.DataFrame({"visit": x, "treated": 1})
+    np.testing.assert_allclose(y, m.predict(rows, random=random or "marginal"), rtol=1e-6)
+    assert ("typical group" in caption(figure)) == bool(random)
+
+
+def test_plots_of_averages_take_random():
+    m = fitted("visits")
+    for plot, more in (lf.plot.marginal_effects, ()), (lf.plot.marginal_means, ["treated"]):
+        assert "typical group" in caption(drawn(plot, m, *more, random="zero"))
+    with pytest.raises(lf.OptionError, match="this fit has none"):
+        drawn(lf.plot.effect, lf.lm("Reaction ~ Days", data("sleep")), random="zero")
+
+
+def test_the_diagnostics_end_with_the_normality_of_the_effects():
+    axes = drawn(lf.plot.diagnostics, fitted("herds")).axes[-1]
+    assert axes.get_title("left") == "Random effects"
+    assert len(axes.collections[-1].get_offsets()) == 15

@@ -14,6 +14,7 @@ from linkfit.inference.effects.marginal import VariableEffects, effects_by_varia
 from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.exposure import Exposure
 from linkfit.present.interpret.changes import ComparedValues, NumericWording, PredictorChange
+from linkfit.present.interpret.mixed import averaging_scope
 from linkfit.present.interpret.settings import Setting
 from linkfit.present.interpret.wording import (
     QuotedEstimate,
@@ -121,12 +122,13 @@ class AverageSentences:
         return ComparedValues.of(self.context, self.usage, spread=self.is_only_result)
 
     def _openings(self, table: pd.DataFrame) -> list[str]:
+        scope = averaging_scope(self.context)
         if (by := self.by) is None:
             rows = "population" if self.context.population.is_survey else "sample"
-            return [f"Averaged over the {rows}"]
+            return [f"Averaged over the {rows}{scope}"]
         groups = table.iloc[:, list(table.columns).index("estimate") - 1].unique()
         settings = self.context.names.settings(by, list(map(str, groups)))
-        return [f"Averaged over {each.group}" for each in settings.values()]
+        return [f"Averaged over {each.group}{scope}" for each in settings.values()]
 
     def _nest_estimates(self, table: pd.DataFrame, groups: int) -> list[list[list[QuotedEstimate]]]:
         """Nest a long table's estimates by group, then by value of the variable, then by class."""

@@ -24,6 +24,7 @@ from linkfit.inference.prediction.predict import predictions
 from linkfit.inference.prediction.rows import has_invalid_mean
 from linkfit.io.sources import open_data
 from linkfit.present.interpret.changes import NumericWording
+from linkfit.present.interpret.mixed import describe_symbols, effect_summands
 from linkfit.present.interpret.wording import (
     QuotedEstimate,
     SentenceContext,
@@ -136,7 +137,10 @@ class Equation:
 def write_equation(context: SentenceContext, equations: Sequence[Equation]) -> Iterator[str]:
     """Write the lines of the fitted equation."""
     fit, family = context.fit, context.fit.family
-    yield from (equation.symbolic() for equation in equations)
+    main, *others = (equation.symbolic() for equation in equations)
+    yield " + ".join([main, *effect_summands(context)])
+    yield from others
+    yield from describe_symbols(context)
     if family.ordered:
         key, link = fit.design.response.label, family.link.name
         for level, cut in zip(
@@ -155,7 +159,7 @@ def example_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame
     """
     if not context.has_rows:
         return _given_row(context, at)
-    row = grid(context.fit, at)
+    row = grid(context.typical, at)
     if len(row) > 1:
         raise OptionError(_ONE_EACH)
     for name, variable in islice(context.fit.design.variables.items(), _MOST_ROUNDED):
@@ -177,11 +181,12 @@ def write_worked_prediction(
     context: SentenceContext, row: pd.DataFrame, equations: Sequence[Equation]
 ) -> Iterator[str]:
     """Write the worked prediction: the row, each step of arithmetic, and the result's interval."""
-    fit = context.fit
+    fit = context.typical
     settings = [
         context.setting(name, _format_setting(row[name].iloc[0])) for name in fit.design.variables
     ]
-    yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}:"
+    group = ", in a typical group whose random effects are 0" * bool(context.fit.random)
+    yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}{group}:"
     opening = "averaged over the posterior, " if fit.can("posterior") else "so "
     if all(isfinite(equation.total) for equation in equations):
         yield from (equation.with_values() for equation in equations)

@@ -26,6 +26,7 @@ from linkfit.present.interpret.equation import (
     write_equation,
     write_worked_prediction,
 )
+from linkfit.present.interpret.mixed import describe_variation, method_notes
 from linkfit.present.interpret.sentences import CoefficientSentences
 from linkfit.present.interpret.wording import SentenceContext
 from linkfit.present.tables import models
@@ -48,7 +49,7 @@ class Interpretation(Displayed):
     warnings: Sequence[str]
 
     paragraphs: Sequence[str]
-    """One for each variable, and then one for each interaction."""
+    """One for each variable, one for each interaction, and one on any random effects."""
 
     notes: Sequence[str]
     """How the numbers were found, and what they do not show."""
@@ -117,7 +118,7 @@ def interpret(
     names = usual if variables is None else list(parse_variables(fit.design, variables))
     increments = _check_units(fit, _check_mapping("units", units))
     row = example_row(context, _check_mapping("at", at))
-    model_rows = None if row is None else fit.design.new_rows(open_data(row).first())
+    model_rows = None if row is None else context.typical.design.new_rows(open_data(row).first())
     equations = Equation.all(context, model_rows)
     written = [" ".join(each) for each in _write_paragraphs(context, names, increments) if each]
     notes = list(_write_notes(context))
@@ -127,6 +128,7 @@ def interpret(
         left_out = counted(len(beyond), "more variable")
         call = in_python("lf.interpret(m, variables)")
         notes.insert(0, Message.of(f"The model has {left_out}; name any in {call}."))
+    written += filter(None, [" ".join(describe_variation(context))])
     warnings = [note.text for note in fit.notes if note.category] + [
         _EXACT_FIT_WARNING
     ] * context.is_exact
@@ -279,6 +281,7 @@ def _write_notes(context: SentenceContext) -> Iterator[str]:
         yield from context.reported.remarks_on_tests
         if fit.errors:
             yield f"Standard errors: {fit.errors}."
+    yield from method_notes(context)
     yield from context.notes
     if coded := context.names.coded:
         yield f"For {listing(coded)}, 1 is read as present and 0 as absent."

@@ -24,7 +24,7 @@ from linkfit.present.interpret.wording import (
     in_brackets,
     sentence_scale,
 )
-from linkfit.present.labels import capitalise
+from linkfit.present.labels import CROSS, capitalise
 from linkfit.present.mixed import GroupingLabels, degrees_of_freedom, estimation, labelled_groups
 
 _MOST_CORRELATIONS = 3
@@ -206,20 +206,24 @@ def method_notes(context: SentenceContext) -> Iterator[str]:
             yield "Ratios hold for given random effects, and can differ from ratios of averages."
 
 
-def effect_symbols(context: SentenceContext) -> Iterator[tuple[str, GroupingLabels, int]]:
-    """A symbol for each random effect, such as ``u1(school)``, with its grouping and column."""
+def _symbols(names: GroupingLabels) -> list[str]:
+    """A symbol for each of a grouping's effects, such as ``u1(school)``."""
+    first, count = names.grouping.columns[0] != "Intercept", len(names.columns)
+    return [f"u{str(first + k) * (count > 1)}({names.name})" for k in range(count)]
+
+
+def effect_summands(context: SentenceContext) -> Iterator[str]:
+    """The random effects' terms in the fitted equation."""
     for names, _ in labelled_groups(context.labels):
-        first = names.grouping.columns[0] != "Intercept"
-        for column in range(len(names.columns)):
-            number = str(column + first) * (len(names.columns) > 1)
-            yield f"u{number}({names.name})", names, column
+        columns = zip(_symbols(names), names.grouping.columns, names.columns, strict=True)
+        for symbol, column, label in columns:
+            yield symbol + (CROSS + label) * (column != "Intercept")
 
 
 def describe_symbols(context: SentenceContext) -> Iterator[str]:
     """The lines that give the distribution of the random effects in an equation."""
-    symbols = (symbol for symbol, _, _ in effect_symbols(context))
     for names, effects in labelled_groups(context.labels):
-        own = [next(symbols) for _ in names.columns]
+        own = _symbols(names)
         sds = listing((format_value(sd, 4) for sd in effects.sds), most=len(own))
         text = f"{listing(own, most=len(own))} {'vary' if own[1:] else 'varies'} between the levels"
         text += f" of {names.name}: normal, with mean 0 and SD{'s' * bool(own[1:])} {sds}"

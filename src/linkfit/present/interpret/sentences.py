@@ -19,6 +19,7 @@ from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.testing.anova import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.present.interpret.contrasts import Contrast, FormulaContrasts
+from linkfit.present.interpret.mixed import comparison_scope
 from linkfit.present.interpret.settings import within
 from linkfit.present.interpret.wording import SentenceContext, in_brackets
 from linkfit.present.labels import capitalise
@@ -153,7 +154,9 @@ class CoefficientSentences:
             group = list(run)
             is_first = group[0] is estimated[0]
             text = self._describe_run(group, key if is_first else None, len(estimated) > 1)
-            yield f"{text}{', holding the other predictors constant' * (is_adjusted and is_first)}."
+            scope = comparison_scope(self.context, self.formula.name, key)
+            conditions = scope, "holding the other predictors constant" * is_adjusted
+            yield ", ".join([text, *filter(None, conditions * is_first)]) + "."
         yield from self._describe_inconclusive(estimated)
         yield from (self._describe_no_estimate(each) for each in contrasts if not each.has_estimate)
         yield from self._caveats(contrasts)

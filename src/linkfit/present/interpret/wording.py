@@ -16,6 +16,7 @@ from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import DataColumn, Expression, Transform
 from linkfit.inference.coefficients import estimates_risks, ratio_of
 from linkfit.inference.effects.population import Population
+from linkfit.inference.prediction.view import apply_random
 from linkfit.present.exposure import Exposure
 from linkfit.present.interpret.settings import LevelNames
 from linkfit.present.labels import Labels, ratio_name
@@ -85,9 +86,14 @@ class SentenceContext:
         return self.fit.has_rows
 
     @cached_property
+    def typical(self) -> Fit:
+        """The fit that predicts from the coefficients alone, with any random effects at 0."""
+        return apply_random(self.fit, "zero") if self.fit.random else self.fit
+
+    @cached_property
     def population(self) -> Population:
         """The rows that were fitted."""
-        return Population.of(self.fit)
+        return Population.of(self.typical)
 
     @cached_property
     def names(self) -> LevelNames:

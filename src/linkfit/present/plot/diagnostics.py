@@ -407,7 +407,9 @@ class _DiagnosticPanels:
                 add_legend(axes, legend, 24, loc="upper left", handletextpad=0.2, labelspacing=0.2)
 
         sizes = {len(values) for values in series.values()}
-        widest = "The band of the effects is for the grouping with fewest levels." * (len(sizes) > 1)
+        widest = "The band of the effects is for the grouping with fewest levels." * (
+            len(sizes) > 1
+        )
         return _DiagnosticPanel("Random effects", draw, [_BAND_NOTE, _DRAWN_NOTE, widest])
 
     @property

@@ -16,7 +16,7 @@ from linkfit.inference.effects.variables import VariableUsage, parse_variables, 
 from linkfit.inference.prediction.view import MEANINGS, apply_random, view_with_variables
 from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels
-from linkfit.present.mixed import describe_treatment, names_groups
+from linkfit.present.mixed import describe_treatment, grouping_columns, names_groups
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.effects_axes import draw_panels, open_panels
 from linkfit.present.plot.effects_data import (
@@ -28,10 +28,11 @@ from linkfit.present.plot.effects_data import (
     observed_classes,
 )
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
-from linkfit.present.plot.group_lines import grouping_to_line
 from linkfit.present.plot.panels import EffectLayout, EffectOptions
 
 _DEFAULT_PANELS = 16
+
+_MOST_COLOURED_GROUPS = 7
 
 
 def effect(
@@ -96,10 +97,12 @@ def effect(
     >>> lf.plot.effect(m, "lwt", by="smoke").axes[0].get_ylabel()
     'Probability of low'
     """
+    fits = figure.name_fits(figure.with_names(fit, names))
+    lined, by = _choose_group_lines(fits.values(), _names(variable, at), by, random, panels=panels)
     options = EffectOptions(
-        scale, interval, level, weights, points, rug, panels, residuals, tangent
+        scale, interval, level, weights, points, rug, panels, residuals, tangent, lined
     )
-    held_fits, fit_labels = _hold_variables(figure.with_names(fit, names), at, labels)
+    held_fits, fit_labels = _hold_variables(fits, at, labels, _names(variable, by), random, options)
     layout = EffectLayout.of(
         held_fits, _choose_variable(fit_labels, variable), by, options, fit_labels
     )
@@ -147,18 +150,22 @@ def effects(
     >>> [panel.get_xlabel() for panel in lf.plot.effects(m).axes]
     ['lwt', 'smoke', 'race']
     """
-    options = EffectOptions(scale, interval, level, weights, points, rug)
-    held_fits, fit_labels = _hold_variables(figure.with_names(fit, names), at, labels)
+    fits = figure.name_fits(figure.with_names(fit, names))
+    lined, by = _choose_group_lines(fits.values(), _names(variables, at), by, random)
+    options = EffectOptions(scale, interval, level, weights, points, rug, lined=lined)
+    varied = _names(variables, by)
+    held_fits, fit_labels = _hold_variables(fits, at, labels, varied, random, options)
     all_names = list(
         dict.fromkeys(n for each in held_fits.values() for n in term_variables(each.fit.design))
     )
-    groups = [] if by is None else list(parse_variables(fit_labels.fit.design, by))
+    design = next(iter(held_fits.values())).design
+    groups = [] if by is None else list(parse_variables(design, by))
     _refuse_held(at, groups)
     all_names = [name for name in all_names if name not in groups]
     wanted = (
         dict.fromkeys(all_names[:_DEFAULT_PANELS])
         if variables is None
-        else parse_variables(next(iter(held_fits.values())).design, variables)
+        else parse_variables(design, variables)
     )
     if not wanted:
         raise NotApplicableError(
@@ -250,6 +257,38 @@ def _names(*options: object) -> list[str]:
     """The names of variables in some options, each of which has one name or several."""
     listed = (each if isinstance(each, Mapping | list | tuple) else [each] for each in options)
     return [name for names in listed for name in names if isinstance(name, str)]
+
+
+def _choose_group_lines(
+    fits: Collection[Fit],
+    named: Sequence[str],
+    by: Any,
+    random: str | None,
+    *,
+    panels: bool = False,
+) -> tuple[str | None, Any]:
+    """The grouping whose levels get a thin line each, if any does, and what is left of ``by``.
+
+    That is the grouping in ``by``, if its levels are too many for colours. Or if a conditional plot
+    has no group among its ``named`` variables, it is the first that has a slope in one of those.
+    """
+    groupings = [(fit, each) for fit in fits for each in fit.design.groupings]
+    if isinstance(by, str) and not any(by in fit.design.variables for fit in fits):
+        exact = [each for _, each in groupings if each.name == by]
+        within = [each for fit, each in groupings if by in grouping_columns(fit, each)]
+        for each in (exact or within)[:1]:
+            if len(each.keys) > 1 or (each.size > _MOST_COLOURED_GROUPS and not panels):
+                return each.name, None
+    has_group = any(names_groups(fit, [*named, *_names(by)]) for fit in fits)
+    if random != "conditional" or not groupings or has_group:
+        return None, by
+    sloped = (
+        each
+        for _, each in groupings
+        for term in each.terms
+        if any(set(named) & set(own.variables) for own in term.matrix.terms)
+    )
+    return next(sloped, groupings[0][1]).name, by
 
 
 def _hold_variables(

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Floats, Integers
-from linkfit.data.columns import FACTOR_KINDS, Column, Numbers, to_column
+from linkfit.data.columns import FACTOR_KINDS, Column, Numbers
+from linkfit.data.convert import to_column
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
@@ -38,9 +39,10 @@ from linkfit.inference.prediction.response import ResponseFunction
 from linkfit.inference.prediction.view import apply_random, view_with_variables
 from linkfit.present.exposure import Exposure
 from linkfit.present.mixed import grouping_columns, names_groups, population_random
-from linkfit.present.plot.group_lines import MOST_LINES
 
 _FEW_STEPS, _FEW_GROUPS, _MOST_LABELS = 12, 5, 1_000
+
+_MOST_LINES = 100
 
 MOST_POINTS = 2_000
 """The most observations that a plot draws. More would only hide one another."""
@@ -304,10 +306,12 @@ class EffectCurves:
         if not (grouping := next((g for g in fit.design.groupings if g.name == name), None)):
             return None
         keys = [fit.design.inputs.expressions[key] for key in grouping.keys]
-        codes = sample.gather(lambda table: grouping.codes([evaluate_column(k, table) for k in keys]))
+        codes = sample.gather(
+            lambda table: grouping.codes([evaluate_column(k, table) for k in keys])
+        )
         group = sample.gather(self.by.nearest) if self.by else np.zeros_like(codes)
         levels = np.unique(codes[group >= 0])
-        levels = levels[_sample_indices(len(levels), MOST_LINES)]
+        levels = levels[_sample_indices(len(levels), _MOST_LINES)]
         rows = np.flatnonzero((group >= 0) & np.isin(codes, levels))
         rows = rows[np.unique(codes[rows] * self.groups + group[rows], return_index=True)[1]]
         line, place = np.indices((len(rows), size)).reshape(2, -1)

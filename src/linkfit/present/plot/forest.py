@@ -17,8 +17,8 @@ from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
 from linkfit.inference.effects.variables import parse_variables
-from linkfit.inference.univariable import Univariable
 from linkfit.inference.prediction.view import view_with_variables
+from linkfit.inference.univariable import Univariable
 from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
 from linkfit.present.mixed import CONDITIONAL_RATIOS
@@ -113,6 +113,7 @@ def marginal_effects(
     scale: str = "response",
     level: float = 0.95,
     weighted: bool | None = None,
+    random: str | None = None,
     names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
@@ -135,6 +136,7 @@ def marginal_effects(
     is_ratio = comparison == "ratio"
     as_rates = is_average and not is_ratio and weighted is None
     exposures = _shared_exposures(fits, variables) if as_rates else {}
+    notes: dict[str, None] = {}
     for name, each in fits.items():
         fit_labels = Labels.of(each, labels)
         table = marginal.marginal_effects(
@@ -146,7 +148,9 @@ def marginal_effects(
             scale=scale,
             level=level,
             weighted=weighted,
+            random=random,
         )
+        notes[table.attrs.get("note", "")] = None
         if exposure := exposures.get(name):
             means = exposure.means(by)  # the groups vary fastest
             table = table.assign(
@@ -168,7 +172,11 @@ def marginal_effects(
     subject = subject if subject == fit_labels.response else subject[0].lower() + subject[1:]
     subject += f" {exposure.per(fit_labels)}" if exposure else ""
     where = _WHERE.get(at if isinstance(at, str) else "", "averaged over the rows")
-    caption = f"Effects are {where}.", *notes, _interval_caption(entries, list(fits.values()), level)
+    caption = (
+        f"Effects are {where}.",
+        *notes,
+        _interval_caption(entries, list(fits.values()), level),
+    )
     title = "" if by is None else fit_labels.variable(by)
     axis = f"{'Ratio of average' if is_ratio else 'Change in'} {subject}"
     return _draw_forest(entries, axis, title, caption, ax, ratio=is_ratio)
@@ -392,8 +400,9 @@ def _coefficient_label(labels: Labels, item: Coefficient) -> str:
 
 def _contrast_label(labels: Labels, name: str, contrast: str, sign: str) -> str:
     """Label a marginal effect: per unit, or one level against another."""
+    variable = view_with_variables(labels.fit, [name]).design.variables[name]
     if sign not in contrast:
-        dated = labels.fit.design.variables[name].kind in ("date", "instant")
+        dated = variable.kind in ("date", "instant")
         return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
     reference = variable.reference or contrast.rpartition(sign)[2]
     if not contrast.endswith(sign + reference):

@@ -18,7 +18,13 @@ from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels
 from linkfit.present.mixed import GroupingLabels, describe_treatment
 from linkfit.present.plot import figure, style
-from linkfit.present.plot.effects_data import EffectCurves, GroupLines, HeldFit, ObservedPoints, VariableGrid
+from linkfit.present.plot.effects_data import (
+    EffectCurves,
+    GroupLines,
+    HeldFit,
+    ObservedPoints,
+    VariableGrid,
+)
 from linkfit.present.plot.figure import MOST_PANELS, Legend
 
 _JITTER = 0.03
@@ -149,6 +155,9 @@ class EffectPanel:
     def _draw_group_lines(self, axes: Axes, series: EffectSeries, heights: Floats) -> None:
         x = self.x.places + (self._dodge(series) if self.x.number is None else 0)
         alpha = np.interp(len(heights) * len(self.series), [10, 100], [0.5, 0.22])
+        if self.x.number is None and not self.x.is_ordered:  # a dash at each level, not joined
+            x = np.tile(x, len(heights))[:, None] + self._dodge_step * np.array([-0.4, 0.4])
+            heights = heights.reshape(-1, 1)
         lines = np.stack(np.broadcast_arrays(x, heights), axis=-1)
         props: dict[str, Any] = {"lw": 0.7, "alpha": alpha, "zorder": 2, "gid": "groups"}
         axes.add_collection(LineCollection(list(lines), color=series.colour, **props))

@@ -32,13 +32,15 @@ from linkfit.inference.effects.variables import VariableUsage, parse_variables, 
 from linkfit.inference.metrics.calibration import calibration
 from linkfit.inference.metrics.classify import classify
 from linkfit.inference.metrics.roc import roc
+from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
-from linkfit.present.labels import family_in_prose
+from linkfit.present.labels import capitalise, family_in_prose
+from linkfit.present.mixed import GroupingLabels, estimation
 from linkfit.present.report import html
 from linkfit.present.report.html import HALF_WIDTH_SIZE, render_plot
 from linkfit.present.report.reproduction import write_script
@@ -59,6 +61,7 @@ _PANELS = {
     "rootogram": "Rootogram",
     "spread": "Spread of residuals",
     "influence": "Influence",
+    "effects": "Normal Q-Q plot of the random effects",
 }
 
 
@@ -129,6 +132,7 @@ def report(
         "Estimates": sections.estimates(),
         "In words": sections.sentences(),
         "Effect plots": sections.effects(),
+        "Random effects": sections.random_effects() if fit.random else [],
         "Fit": sections.goodness_of_fit(),
         "Diagnostics": sections.diagnostics(),
         "Code": [html.code(write_script(fit, call, data_code, level))] if call else [],
@@ -220,6 +224,16 @@ class _ReportSections:
         if rest := len(set(wanted) - drawn):
             left_out = f"Not plotted: {counted(rest, 'variable')}. lf.plot.effect draws any one."
             yield html.paragraph(left_out, "aside")
+
+    def random_effects(self) -> Iterator[str]:
+        """The variance components, and each grouping's estimated effects."""
+        fit, labels, level = self._fit, self.reported.labels, self.reported.level
+        components = variance_components(fit, level)
+        yield table(components, labels=labels.given, title="Variance components").html()
+        for grouping in fit.design.groupings if self.points else ():
+            caption = f"Estimated effects of each {GroupingLabels(labels, grouping).name}"
+            options = {"level": level, "names": False, "size": None}
+            yield self._plot("random_effects", caption, grouping.name, **options)
 
     def goodness_of_fit(self) -> Iterator[str]:
         """Measures of fit, and of prediction on the fitted rows."""
@@ -448,6 +462,8 @@ def _describe_method(reported: ReportedFit) -> str:
         _, sampling = posterior_of(fit)
         chains = f"{counted(sampling.chains, 'chain')}, " * fit.can("chains")
         return f"{fit.estimator.description} ({chains}seed {sampling.seed})"
+    if fit.random:
+        return capitalise(estimation(fit))
     if fit.estimator.is_plain and not fit.model.has_smooths:
         if fit.is_linear:
             return "Least squares"
