@@ -107,7 +107,7 @@ class PredictionWarning(LinkfitWarning):
 
 
 class SamplingWarning(LinkfitWarning):
-    """The posterior draws may not represent the posterior."""
+    """The draws may not represent the posterior or, for a bootstrap, the estimates' variation."""
 
 
 def listing(items: Iterable[str], *, conjunction: str = "and", most: int = 8) -> str:
@@ -237,8 +237,23 @@ def options_of(owner: str, *options: str) -> Iterator[None]:
         _OWNERS.reset(token)
 
 
+_WITHHELD = ContextVar("warnings withheld", default=False)
+
+
+@contextmanager
+def withheld_warnings() -> Iterator[None]:
+    """Silence `warn_caller` within a block. Unlike ``catch_warnings``, it spares other threads."""
+    token = _WITHHELD.set(True)
+    try:
+        yield
+    finally:
+        _WITHHELD.reset(token)
+
+
 def warn_caller(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line of code outside linkfit."""
+    if _WITHHELD.get():
+        return
     for owner, options in _OWNERS.get():
         message = with_owner(message, owner, options)
     frame, level = sys._getframe(), 1

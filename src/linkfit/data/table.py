@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,40 @@ def cut_into_chunks(
         own = {name: column.take(slice(low, high)) for name, column in added.items()}
         tables.append(TableChunk(store, slice(low, high), high - low, low, own))
     return tables
+
+
+def join_chunks(source: Source[TableChunk]) -> TableChunk:
+    """All the rows of a table in memory, as one chunk."""
+    first, *_ = tables = list(source.each(lambda table: table))
+    if len(tables) == 1:
+        return first
+    assert all(table._store is first._store for table in tables)
+    places = np.concatenate([np.r_[table._selection] for table in tables])
+    added = {name: _join_columns([table[name] for table in tables]) for name in first._added}
+    return TableChunk(first._store, places, len(places), 0, added)
+
+
+def _join_columns(parts: Sequence[Any]) -> Column:
+    if isinstance(first := parts[0], Factor):
+        starts = accumulate((len(each.levels) for each in parts), initial=0)
+        pairs = zip(parts, starts, strict=False)
+        codes = [np.where(each.missing(), -1, each.codes + np.intp(at)) for each, at in pairs]
+        labels = [label for each in parts for label in each.levels]
+        return Factor.of(np.concatenate(codes), labels, first.kind)
+    exact = None if first.exact is None else np.concatenate([each.exact for each in parts])
+    return Numbers(np.concatenate([each.values for each in parts]), first.kind, exact)
+
+
+def select_rows(table: TableChunk, positions: Integers, threads: int | None) -> Source[TableChunk]:
+    """Make a table of some of a chunk's rows, which may be repeated.
+
+    >>> from linkfit.io.sources import open_data
+    >>> select_rows(open_data({"x": [5, 6, 7]}).first(), [2, 2, 0], None).first()["x"].values
+    array([7., 7., 5.])
+    """
+    spans = even_spans(len(positions), -(-len(positions) // chunk_count(len(positions))))
+    chunks = [replace(table.take(positions[low:high]), start=low) for low, high in spans]
+    return Source.of(chunks, threads)
 
 
 def even_spans(rows: int, most: int) -> list[tuple[int, int]]:

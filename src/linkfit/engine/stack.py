@@ -78,6 +78,19 @@ class Stack:
             batch.layout.family.outcome(arrays.pop("response"), arrays),
         )
 
+    @staticmethod
+    def dividing(batch: RowBatch, members: int) -> "Stack":
+        """Stack the consecutive and equally long runs of some rows."""
+        matrices = (matrix.dense().T for matrix in batch.matrices)
+        shape = members, len(batch) // members
+        return Stack(
+            batch.layout,
+            members,
+            tuple(each.reshape(len(each), *shape).swapaxes(0, 1) for each in matrices),
+            batch.eta(np.zeros(batch.layout.size)).reshape(-1, *shape),
+            batch.outcome,
+        )
+
     def take(self, chosen: Integers) -> "Stack":
         """Keep some of the members, in order."""
         if len(chosen) == self.members:

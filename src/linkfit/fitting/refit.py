@@ -31,6 +31,7 @@ from linkfit.fitting.penalties import roughness_of
 from linkfit.fitting.problem import Problem, add_estimators_penalty, concatenate_rows
 from linkfit.formula.expressions import DataColumn, Transform
 from linkfit.io.stream import Progress
+from linkfit.messages import encode, in_python
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ def refit(fit: Fit, **changed: Floats) -> Fit:
     >>> twice.statistics.nobs, np.allclose(twice.parameters, m.parameters)
     (378, True)
     """
-    fit.require("tests", "A refit")
+    check_refittable(fit, "A refit")
     new_data, maximum = _RefitData(fit.design, changed), fit.maximum
     with fit.model.rows.numerical_context():
         model = new_data.model(fit.model)
@@ -96,6 +97,12 @@ class Refits(NamedTuple):
         """Ordinary refits with these estimates."""
         return Refits(parameters, np.zeros_like(parameters), np.zeros_like(parameters))
 
+    def converted(self, old: ParameterLayout, new: ParameterLayout) -> "Refits":
+        """The same refits in other working parameters for the same columns."""
+        change = _working(new, old.transform).T
+        parameters, diverging, undetermined = (np.dot(each, change) for each in self[:3])
+        return Refits(parameters, diverging, undetermined, self.failures)
+
     @staticmethod
     def join(parts: Iterable["Refits"]) -> "Refits":
         """Put several together, in order."""
@@ -128,18 +135,17 @@ def refit_many(
     >>> (found.parameters @ m.coefficients.combinations.T).round()[:, 1].tolist()
     [-182.0, -274.0, -501.0]
     """
-    fit.require("tests", "A refit")
+    check_refittable(fit, "A refit")
     rows, size = fit.model.rows, fit.layout.size
-    rows.require_memory("Refitting many times", "Load the columns that the model uses.")
 
     def alone(vector: Floats) -> Refits:
         try:
             found = refit(fit, **{role: vector})
         except (ConvergenceError, DataError) as error:
-            return Refits.at(np.full((1, size), nan))._replace(failures=(str(error),))
+            return Refits.at(np.full((1, size), nan))._replace(failures=(encode(error),))
         if inspect:
             inspect(found)
-        return _in_layout(found.solution, fit.layout)
+        return _describe(found.solution, fit)
 
     def together(several: Sequence[Floats]) -> Refits:
         assert batch is not None
@@ -153,7 +159,7 @@ def refit_many(
             refits = refits._replace(failures=refits.failures + own.failures)
         return refits
 
-    roughness, batch = fit.statistics.roughness, stackable_rows(fit)
+    roughness, batch = fit.statistics.roughness, _stackable_rows(fit)
     ridge = roughness.diagonal if roughness else 0.0
     with Progress(progress).bar("Refitting", total=count, unit=" refits") as bar:
         if batch is None:
@@ -169,14 +175,28 @@ def refit_many(
     return Refits.join(parts)
 
 
-def stackable_rows(fit: Fit) -> RowBatch | None:
+def check_refittable(fit: Fit, tool: str) -> None:
+    """Refuse a fit that its model and rows alone cannot make again, many times over."""
+    if not (fit.random and fit.can("information criteria")):
+        fit.require("maximum", tool)
+    fit.model.rows.require_memory(
+        tool, f"Load the columns that it uses with {in_python('lf.read')} or compute()."
+    )
+
+
+def all_rows(model: Model) -> Rows:
+    """The rows of a model that is in memory, as one chunk."""
+    return concatenate_rows(list(model.rows.each(lambda rows: rows)))
+
+
+def _stackable_rows(fit: Fit) -> RowBatch | None:
     """All a fit's rows as one dense batch; None if its refits must be made one at a time."""
     model = fit.model
-    is_plain = fit.maximum and model.estimator.is_plain and not fit.family.estimates
+    is_plain = fit.can("maximum") and model.estimator.is_plain and not fit.family.estimates
     if not is_plain or fit.solution.separation or model.matrix_kind() is not DenseMatrix:
         return None
     with model.rows.numerical_context():
-        return fit.layout.batch(concatenate_rows(list(model.rows.each(lambda r: r))), DenseMatrix)
+        return fit.layout.batch(all_rows(model), DenseMatrix)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -185,10 +205,10 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(remaining, size)), [])
 
 
-def _in_layout(solution: Solution, layout: ParameterLayout) -> Refits:
-    """Express a refit in the working parameters of a layout that has at least its columns."""
+def _describe(solution: Solution, like: Fit) -> Refits:
+    """Express a refit in the working parameters of a fit that has at least its columns."""
     own, scale, limit = solution.layout, solution.objective.scale, solution.separation
-    diverging, flat = np.zeros(own.size), np.zeros((own.size, 1))
+    diverging, cone = np.zeros(own.size), np.zeros((own.size, 0))
     if limit:
 
         def least_slope(batch: RowBatch) -> float:
@@ -196,16 +216,23 @@ def _in_layout(solution: Solution, layout: ParameterLayout) -> Refits:
             return float(slopes.min(initial=np.inf, where=scale.sign_of(slopes) > 0))
 
         diverging = limit.direction / solution.objective.batches.reduce(least_slope, min)
-        flat = limit.space * scale.rows**0.5
+        cone = limit.space
     aliased = [
         np.zeros((1, 0)) if each.part is None else _aliases(own, each.part)
         for each in own.family.predictors
     ]
-    raw = own.transform @ np.column_stack([solution.parameters, diverging])
-    flat = np.hstack([own.transform @ flat, block_diag(*aliased)])
-    raw = np.column_stack([raw, flat @ np.sqrt(np.arange(2, 2 + flat.shape[1]) + np.pi)])
+    raw = own.transform @ np.column_stack([solution.parameters, diverging, cone])
+    found = _working(like.layout, np.hstack([raw, block_diag(*aliased)]))
+    # The flat directions are mixed in proportions that no contrast is likely to cancel.
+    flat, size = found[:, 2:], like.scale.eta * like.scale.rows**0.5
+    shares = size * np.sqrt(np.pi + np.arange(flat.shape[1])) / (like.scale.norms @ np.abs(flat))
+    return Refits(found[None, :, 0], found[None, :, 1], (flat @ shares)[None])
+
+
+def _working(layout: ParameterLayout, raw: Floats) -> Floats:
+    """The working parameters that give these columns of raw coefficients."""
     kept = layout.transform.any(axis=1)
-    return Refits(*np.linalg.solve(layout.transform[kept], raw[kept]).T[:, None])
+    return np.asarray(np.linalg.solve(layout.transform[kept], raw[kept]))
 
 
 def _aliases(layout: ParameterLayout, part: str) -> Floats:

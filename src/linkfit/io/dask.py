@@ -5,6 +5,7 @@ columns on the workers, and runs each pass as a task graph. The tasks are in
 `linkfit.io.dask_worker`.
 """
 
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -69,6 +70,13 @@ class DaskSource(Source[Chunk]):
         most = chunk_rows or default_chunk_rows(len(cluster.schema.names))
         locations, attrs = _ChunkLocations(cluster, most, first_label), make_meta(frame).attrs
         return DaskSource(locations, attrs=attrs, cluster=cluster, recipe=WorkerChunk.table)
+
+    def rearranged(self, change: Callable[[Any], Any]) -> "DaskSource[Chunk]":
+        """Open a frame that is made from this one, with each of its partitions as one chunk."""
+        cluster = PersistedFrame(change(self.cluster.frame))
+        cluster.scheduler, cluster.client = self.cluster.scheduler, self.cluster.client
+        cluster.expected = set(self.cluster.reports)
+        return replace(self, makers=_ChunkLocations(cluster, sys.maxsize, 0), cluster=cluster)
 
     def __repr__(self) -> str:
         return "<rows on a Dask cluster>"

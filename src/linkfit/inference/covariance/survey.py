@@ -130,6 +130,15 @@ class SurveySample:
         """As `of`, for a table whose rows have no frequencies."""
         return SurveySample(design, *_summarise_design(design, data, ModelFrameSpec({})))
 
+    @property
+    def unit_columns(self) -> tuple[str, ...]:
+        """The columns that identify primary sampling units; none if each row is a unit."""
+        return _unit_columns(self.design)
+
+    def per_row(self, table: TableChunk, values: Mapping[Hashable, float]) -> Floats:
+        """Look up each row's value by its stratum."""
+        return _Strata.of(table, self.design.strata).per_row(values)
+
     def weighted(self, data: Source[TableChunk]) -> tuple[Source[TableChunk], str] | None:
         """The data and an expression for the sampling weights, scaled to average 1 as in R.
 

@@ -21,22 +21,34 @@ _WIDEST = 50.0  # a range of normals is wider than this with a probability under
 def adjust_p_values(statistics: Floats, method: str, means: int, df: Floats | float) -> Floats:
     """Adjust the p-values of all pairwise differences. One that is NaN still counts as a test."""
     p, pairs = 2 * special.stdtr(df, -np.abs(statistics)), len(statistics)
-    if method == "none" or pairs == 1 or np.isnan(p).all():
+    if pairs == 1 or np.isnan(p).all():
         return p
     if method == "tukey":
         for each in np.unique(np.broadcast_to(df, pairs)[~np.isnan(p)]):
             same_df = np.broadcast_to(df == each, pairs)
             p[same_df] = range_tail(np.sqrt(2) * np.abs(statistics[same_df]), means, each)
         return p
+    return adjust_family(p, method)
+
+
+@np.errstate(divide="ignore")
+def adjust_family(p: Floats, method: str) -> Floats:
+    """Adjust any p-values for their number, as R's ``p.adjust`` does, but counting those of NaN.
+
+    >>> adjust_family(np.array([0.01, 0.04, 0.03]), "fdr")
+    array([0.03, 0.04, 0.04])
+    """
+    if method == "none":
+        return p
     if method == "sidak":
-        return -np.expm1(pairs * np.log1p(-p))
+        return -np.expm1(len(p) * np.log1p(-p))
     if method == "bonferroni":
-        return np.minimum(pairs * p, 1)
-    order, rank, p_adjusted = np.argsort(p), np.arange(1, pairs + 1), np.empty(pairs)
+        return np.minimum(len(p) * p, 1)
+    order, rank, p_adjusted = np.argsort(p), np.arange(1, len(p) + 1), np.empty(len(p))
     if method == "holm":
-        p_adjusted[order] = np.maximum.accumulate((pairs + 1 - rank) * p[order])
+        p_adjusted[order] = np.maximum.accumulate((len(p) + 1 - rank) * p[order])
     else:
-        p_adjusted[order[::-1]] = np.fmin.accumulate((pairs / rank * p[order])[::-1])
+        p_adjusted[order[::-1]] = np.fmin.accumulate((len(p) / rank * p[order])[::-1])
     return np.minimum(p_adjusted, 1)
 
 
@@ -45,12 +57,12 @@ def simultaneous_critical_values(
 ) -> Floats:
     """The critical values of simultaneous intervals for all pairs, in standard errors."""
     distinct, places = np.unique(df, return_inverse=True)
-    levels = np.array([_per_comparison_level(level, method, means, each) for each in distinct])
+    levels = np.array([per_comparison_level(level, method, means, each) for each in distinct])
     return special.stdtrit(distinct, (1 + levels) / 2)[places]
 
 
 @lru_cache(maxsize=256)
-def _per_comparison_level(level: float, method: str, means: int, df: float) -> float:
+def per_comparison_level(level: float, method: str, means: int, df: float) -> float:
     """The confidence level for each interval that gives all the pairs a joint ``level``."""
     pairs = comb(means, 2)
     if method == "none" or pairs == 1 or not df > 0:

@@ -59,14 +59,15 @@ class FoldScore(NamedTuple):
 
         observations, weight, deviance = data.sum(sums).tolist()
         auc = (
-            count_by_probability(data.map(auc_columns), _auc_if_defined)
+            count_by_probability(data.map(auc_columns), auc_if_defined)
             if binary and weight
             else nan
         )
         return FoldScore(observations, weight, deviance / weight if weight else nan, auc)
 
 
-def _auc_if_defined(counts: ProbabilityCounts) -> float:
+def auc_if_defined(counts: ProbabilityCounts) -> float:
+    """The area under the ROC curve; NaN if one of the classes does not occur."""
     return counts.auc if counts.events.any() and counts.non_events.any() else nan
 
 
