@@ -9,6 +9,7 @@ from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
+from linkfit.fitting.gee.fit import check_gee_options, gee_estimator
 from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
 from linkfit.fitting.model import check_whole_weights
 from linkfit.formula.terms import has_random_effects
@@ -37,6 +38,8 @@ def glm(
     event: object = None,
     vcov: str | None = None,
     cluster: object = None,
+    correlation: str | None = None,
+    time: object = None,
     survey: SurveyDesign | None = None,
     test: str | None = None,
     method: str | None = None,
@@ -86,10 +89,15 @@ def glm(
     cluster
         A column or an array that says which rows may be correlated; or a list of two or three
         columns, for clusters that cross. Rows that have no cluster are dropped.
+    correlation
+        With ``cluster``, a working correlation for generalized estimating equations (GEE):
+        ``"independence"``, ``"exchangeable"``, ``"ar1"`` or ``"unstructured"``.
+    time
+        For the last two, each row's time in whole numbers: a column, an expression or an array.
     survey
         A `SurveyDesign`, for sampling weights and design-based standard errors.
     test
-        With any of those three, the distribution behind tests and intervals: ``"z"``, ``"t"``, or
+        With robust errors, the distribution behind tests and intervals: ``"z"``, ``"t"``, or
         ``"satterthwaite"`` for t with each estimate's own degrees of freedom. The default is the
         last for clusters, t for a survey or a linear model, and otherwise z. A mixed model
         has t tests if it is linear or has under 30 groups; ``"z"`` or ``"t"`` overrides that.
@@ -129,6 +137,7 @@ def glm(
     """
     chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
+    check_gee_options(correlation, time, cluster, method)
     if is_mixed := has_random_effects(formula):
         check_mixed_options(**robust, penalty=penalty)
     else:
@@ -141,7 +150,7 @@ def glm(
             check_penalty(penalty, chosen, method or "ml", **robust)
         check_options(**robust, test=test, weights=weights, method=method)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
-    extras |= {"subset": subset, "offset": offset}
+    extras |= {"subset": subset, "offset": offset, "time": time}
     survey_columns = () if survey is None else columns_of(survey).values()
     prepared, names = open_model(
         formula, data, chosen, extras, parts=parts, expect=survey_columns, threads=threads
@@ -152,10 +161,13 @@ def glm(
         **formula_options(formulas, zero=zero, dispersion=dispersion),
         "method": method,
         "penalty": penalty,
+        "correlation": correlation,
         **names,
     }
     options |= {"vcov": vcov, "survey": survey, "test": test, "quadrature": quadrature}
     model = prepared.model
+    if correlation is not None:
+        model = replace(model, estimator=gee_estimator(model, correlation))
     if penalty is not None and penalty.alpha != 0:
         with options_of("lf.ElasticNet", "folds=", "groups="):
             fit, shrinkage = fit_penalised(model, penalty)

@@ -41,6 +41,12 @@ They are solved for together, in 290 MB and a time that grows with the cube of t
 CONDITIONAL_EFFECTS = 3_000
 """The most random effects in a conditional average, whose standard error needs them jointly."""
 
+UNSTRUCTURED_TIMES = 50
+"""The most distinct times in an unstructured working correlation. They make 1,225 parameters."""
+
+TIME_PAIRS = 10_000_000
+"""The most distinct pairs of times, within clusters, from which an AR(1) correlation is fitted."""
+
 DEGREE = 25
 """The highest degree of a polynomial or a spline."""
 

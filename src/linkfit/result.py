@@ -117,8 +117,24 @@ class Result(Fit):
 
     @property
     def dispersion(self) -> float:
-        """1 where the family fixes it, and otherwise Pearson's estimate, or a mixed model's own."""
+        """1 where the family fixes it, and otherwise Pearson's estimate, or a mixed model's own.
+
+        For GEE it is the mean squared Pearson residual, whatever the family.
+        """
         return self.statistics.dispersion
+
+    @property
+    def correlation(self) -> pd.Series | None:
+        """GEE's working correlation: one value, one for each pair of times, or none."""
+        if self.working is None:
+            return None
+        names = pd.Index(self.working.names, dtype=TEXT)
+        return pd.Series(self.working.values.copy(), names, name=self.working.kind)
+
+    @property
+    def qic(self) -> float | None:
+        """For GEE, the quasi-likelihood information criterion, in the units of the deviance."""
+        return None if self.working is None else self.working.qic(self.deviance, self.normal)
 
     @property
     def theta(self) -> float | None:
@@ -237,9 +253,11 @@ class Result(Fit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
+        from linkfit.present.gee import GeeSummary
         from linkfit.present.summary import MixedSummary, Summary
 
-        return (MixedSummary if self.random else Summary)(self, self.tidy(level=level), level)
+        kind = MixedSummary if self.random else GeeSummary if self.working else Summary
+        return kind(self, self.tidy(level=level), level)
 
     def update(self, formula: str = ". ~ .", **options: Any) -> Result:
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options.

@@ -187,6 +187,8 @@ def _point_estimates_only(fit: Result) -> dict[str, Any]:
     """The options that leave out the fit's standard errors, but keep a survey's weights."""
     call = fit.call.options
     options: dict[str, Any] = {k: None for k in _NOT_IN_FOLDS if k in call}
+    if fit.working:  # its estimates depend on the clusters
+        options |= {"cluster": call["cluster"], "test": "z"}
     if "weights" in fit.design.inputs.extras:
         options["weights"] = _WEIGHTS
     return options

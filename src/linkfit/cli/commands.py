@@ -370,6 +370,12 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
             for name, (value, error) in model.constants.items()
         },
         "random": _random_to_json(model, level) if model.random else None,
+        "correlation": model.working
+        and {
+            "structure": model.working.kind,
+            "estimates": dict(zip(model.working.names, model.working.values, strict=True)),
+            "qic": model.qic,
+        },
         "deviance": statistics.deviance,
         "null_deviance": statistics.null.deviance,
         "df_resid": statistics.df_resid,

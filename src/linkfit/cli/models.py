@@ -133,7 +133,7 @@ def _candidates(response: ResponseVariable, values: Floats) -> dict[str, str]:
 FAMILY_NAMES = [*FAMILIES, "lda"]
 
 _SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
-_ERRORS = "vcov", "cluster", "test", *_SURVEY
+_ERRORS = "vcov", "cluster", "correlation", "time", "test", *_SURVEY
 _SAMPLING = "draws", "chains", "target_accept", "default_prior"
 _TUNING = "folds", "groups", "rule"
 _PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
@@ -171,6 +171,11 @@ class ModelOptions:
     cluster: Annotated[
         list[str] | None, _column("Cluster the standard errors by this. Repeatable.")
     ] = None
+    correlation: Annotated[
+        str | None,
+        option("NAME", "For GEE, with --cluster: independence, exchangeable, ar1 or unstructured."),
+    ] = None
+    time: Annotated[str | None, _column("Whole-number times, for ar1 or unstructured.")] = None
     survey_ids: SurveyIds = None
     survey_strata: SurveyStrata = None
     survey_weights: SurveyWeights = None
@@ -215,7 +220,7 @@ class ModelOptions:
     def mentions(self) -> list[str]:
         """The options' values that may name columns."""
         named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
-        named |= self._given(["subset", "offset", "dispersion"])
+        named |= self._given(["subset", "offset", "dispersion", "time"])
         return [*named.values(), *(self.cluster or ())]
 
     def check(self, families: Collection[str]) -> None:
@@ -258,6 +263,7 @@ class ModelOptions:
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
         given = self._given([*names, "subset", "offset", "dispersion", "quadrature", *_SAMPLING])
+        given |= self._given(["correlation", "time"])
         if self.penalty is not None:
             given["penalty"] = self._elastic_net(self.penalty)
         if self.cluster and len(self.cluster) == 1:

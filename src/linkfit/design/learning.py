@@ -82,7 +82,7 @@ def learn_design_fields(
         if name not in schema:
             raise DataError(no_such_column(name, schema.names))
     extra_nodes = {role: _parse_extra(text, schema) for role, text in extras.items()}
-    taking = (node for role, node in extra_nodes.items() if role != "subset")
+    taking = (node for role, node in extra_nodes.items() if role not in ("subset", "time"))
     taken = [name.name for node in (left, *taking) for name in names_in(node)]
     expansions = {name: _expand_with_dot(each, learner, taken) for name, each in formulas.items()}
     for name in others:

@@ -99,9 +99,9 @@ class ModelFrameSpec:
         return frame
 
     def for_new_data(self, predicting: "ModelFrameSpec") -> "ModelFrameSpec":
-        """The same without the subset or clusters, given the variables of a prediction."""
-        extras = {role: key for role, key in self.extras.items() if role != "subset"}
-        unused = {self.extras.get("subset")} - {
+        """The same without the subset, clusters or time, given a prediction's variables."""
+        extras = {role: key for role, key in self.extras.items() if role not in ("subset", "time")}
+        unused = set(self.extras.values()) - {
             self.response,
             *extras.values(),
             *predicting.expressions,

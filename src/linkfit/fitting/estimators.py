@@ -93,6 +93,9 @@ class Estimator:
     test: str | None = None
     """The distribution of a mixed model's tests, if it was chosen."""
 
+    correlation: str | None = None
+    """The working correlation of estimating equations."""
+
     def __repr__(self) -> str:
         return f"<Estimator {self.name!r}>"  # its advice holds encoded mentions of options
 
@@ -161,6 +164,18 @@ MIXED_REML = replace(
     MIXED_ML, name="reml", description="Restricted maximum likelihood (REML)", is_restricted=True
 )
 
+GEE = Estimator(
+    "gee",
+    "Generalized estimating equations",
+    _MAXIMUM_CAPABILITIES - {"maximum"},
+    limitation="This fit is by GEE, which models only the mean, and takes the rows of a cluster "
+    "to be correlated.",
+    instead=f"Leave {mention('correlation')} out, for the same mean with clustered errors alone.",
+    compare_by=f"Give every model a {mention('correlation')}, to compare them by QIC.",
+    adjective="GEE",
+    remark="The estimates are population-averaged: they compare means over all the clusters.",
+)
+
 ELASTIC_NET = Estimator(
     "penalised",
     "Likelihood with an elastic-net penalty",
@@ -226,7 +241,7 @@ PRIOR = replace(
 ESTIMATORS = {
     each.name: each
     for each in (
-        *(MAXIMUM_LIKELIHOOD, REML, FIRTH, POSTERIOR_MODE),
+        *(MAXIMUM_LIKELIHOOD, REML, FIRTH, POSTERIOR_MODE, GEE),
         *(ELASTIC_NET, DISCRIMINANT, NUTS, LAPLACE, PRIOR),
     )
 }

@@ -22,6 +22,7 @@ from linkfit.errors import (
 )
 from linkfit.families import Family
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
+from linkfit.fitting.gee.fit import WorkingCorrelation, fit_gee
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.mixed.fit import fit_mixed
@@ -79,6 +80,9 @@ class Fit:
 
     random: RandomEffects | None = None
     """For a mixed model. Its fitted rows are then conditional on these effects."""
+
+    working: WorkingCorrelation | None = None
+    """For a fit by estimating equations."""
 
     def __getstate__(self) -> dict[str, Any]:
         return self.as_fields()
@@ -138,6 +142,12 @@ class Fit:
         if self.maximum is None:
             raise MissingRowsError
         return self.maximum
+
+    def covariance_factor(self) -> Floats:
+        """A square root of the inverse information at a dispersion of 1: a sandwich's bread."""
+        if self.working and self.working.equations:
+            return self.working.equations.regress()[0]
+        return self.likelihood.covariance_factor()
 
     @property
     def has_rows(self) -> bool:
@@ -209,6 +219,8 @@ class Fit:
 
     def declared_statistics(self) -> list[NamedStatistic]:
         """What tables show of this kind of fit, between its sample size and its R²."""
+        if self.working:
+            return self.working.statistics(self.statistics.deviance, self.normal)
         return [
             NamedStatistic(name, name[:1].upper() + name[1:], value)
             for name, (value, _) in self.constants.items()
@@ -315,6 +327,9 @@ def fit_model(
     if "random effects" in model.estimator.capabilities:
         with model.rows.numerical_context():
             return Fit(**fit_mixed(model, columns))
+    if model.estimator.correlation:
+        with model.rows.numerical_context():
+            return Fit(**fit_gee(build_problem(model, columns)))
     if method in ("reml", "REML"):
         if not model.has_smooths:
             raise OptionError(

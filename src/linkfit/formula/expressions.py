@@ -224,12 +224,15 @@ def find_invalid_values(expression: Expression, value: Value, table: TableChunk)
 def find_invalid_weights(
     role: str, expression: Expression, values: Floats, table: Callable[[], TableChunk]
 ) -> Iterator[RowFault]:
-    """Find invalid weights, frequencies or event indicators."""
+    """Find invalid weights, frequencies, times or event indicators."""
     checks, label = [], expression.label
     if role in ("weights", "frequency"):
         checks.append((values < 0, "negative", f"The {role} must be 0 or more."))
     if role == "frequency":
         remedy = f"A frequency counts identical rows; other weights go in {mention('weights')}."
+        checks.append((values > np.floor(values), "not a whole number", remedy))
+    if role == "time":
+        remedy = "Number the visits, or count the time in a smaller unit, such as days."
         checks.append((values > np.floor(values), "not a whole number", remedy))
     if role == "event":
         term = quote_name(label) if isinstance(expression, DataColumn) else label

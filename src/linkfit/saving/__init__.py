@@ -22,6 +22,7 @@ from linkfit.errors import (
     LinkfitError,
     OptionError,
     SeparationWarning,
+    check_choice,
     counted,
     listing,
     type_name,
@@ -29,6 +30,8 @@ from linkfit.errors import (
 from linkfit.files import write_atomic
 from linkfit.fitting.estimators import ESTIMATORS
 from linkfit.fitting.fit import fit_model
+from linkfit.fitting.gee.correlation import STRUCTURES
+from linkfit.fitting.gee.fit import with_equations
 from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.mixed.fit import mixed_estimator
 from linkfit.fitting.model import Model, ResponseTotals, default_estimator
@@ -72,6 +75,7 @@ from linkfit.saving.file import (
     write_array,
     write_number,
 )
+from linkfit.saving.gee import read_working, write_working
 from linkfit.saving.measures import (
     read_coefficients,
     read_notes,
@@ -125,6 +129,7 @@ def load(
     cluster: object = None,
     subset: object = None,
     offset: object = None,
+    time: object = None,
 ) -> Result:
     """Open a model that `Result.save` wrote, in this release of linkfit or any earlier one.
 
@@ -139,7 +144,7 @@ def load(
     data
         The table that was fitted, in any form that `glm` takes. It is checked against a digest
         in the file.
-    weights, frequency, event, cluster, subset, offset
+    weights, frequency, event, cluster, subset, offset, time
         With ``data``, those that were given to the fit as arrays, rather than by name.
 
     Raises
@@ -163,7 +168,7 @@ def load(
     >>> folder.cleanup()
     """
     arrays = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
-    arrays |= {"subset": subset, "offset": offset}
+    arrays |= {"subset": subset, "offset": offset, "time": time}
     if data is None and (given := [role for role, each in arrays.items() if each is not None]):
         raise OptionError(f"{given[0]}= also needs data=, the table that was fitted.")
     file = _as_path(path).expanduser()
@@ -219,6 +224,8 @@ def _write_fit(fit: Result, *, groups: bool) -> Json:
             "random": write_random(fit),
             "groups": write_groups(fit.random) if groups else None,
         }
+    if fit.working:
+        content["working_correlation"] = write_working(fit.working)
     if isinstance(fit, Discriminant):
         content["discriminant"] = write_classes(fit.normals)
     if isinstance(fit, Penalised):
@@ -248,6 +255,9 @@ def _read_fit(content: Json, text: str) -> Result:
     }
     if model.design.groupings or "random" in content:
         fields["random"] = read_random(content["random"], content["groups"], solution)
+    if kind := model.estimator.correlation:
+        working = read_working(content["working_correlation"], kind, len(parameters))
+        fields |= {"estimator": model.estimator, "working": working}
     if "posterior" in content:
         draws, sampling = read_posterior(content["posterior"], solution.layout)
         return Posterior(**fields, uncertainty=draws, sampling=sampling)
@@ -284,6 +294,9 @@ def _read_rowless_model(content: Json) -> Model:
         ),
         estimator=default_estimator(family) if shares_default else estimator,
     )
+    if correlation := content["call"]["options"].get("correlation"):
+        check_choice("correlation", correlation, list(STRUCTURES))
+        return replace(model, estimator=replace(estimator, correlation=correlation))
     if not design.groupings:
         return model
     nodes, test = map(content["call"]["options"].get, ("quadrature", "test"))
@@ -309,10 +322,12 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
         if fit.random:
             return replace(fit, **attach_likelihood(fit, solution), record=None, call=call)
         maximum = Maximum.at(solution) if fit.can("maximum") else None
+        working = fit.working and with_equations(fit.working, solution)
     restored = replace(
         fit,
         solution=solution,
         maximum=maximum,
+        working=working,
         statistics=read_statistics(content["statistics"], solution, maximum, with_rows=True),
         errors=errors and replace(errors, description=str(fit.errors)),
         record=None,

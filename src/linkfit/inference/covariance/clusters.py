@@ -61,6 +61,7 @@ class ClusterMeat:
         )
         numbers = listing(f"{dimension.units:,}" for dimension in dimensions)
         description = f"clustered by {listing(self.columns)} ({numbers} clusters, {self.kind})"
+        description += f", with {fit.working}" if fit.working else ""
         df = min(dimension.df for dimension in dimensions)
         return Meat(dimensions, description, fit.statistics, df, "cluster", overlap=overlap)
 
@@ -70,7 +71,8 @@ class ClusterMeat:
             count, squares = _cr2_meat(fit, bread, columns)
             return ClusterDimension(columns, squares, count, count - 1, None)
         count, squares = sum_score_products(ScoredChunk.rows(fit), columns, fit.layout.size)
-        scale = count / max(count - 1, 1)
+        is_plain = fit.working and self.kind == "HC0"  # as Liang and Zeger's sandwich is
+        scale = 1.0 if is_plain else count / max(count - 1, 1)
         if self.kind == "HC1":
             scale *= (fit.statistics.nobs - 1) / fit.statistics.df_resid
         return ClusterDimension(columns, scale * squares, count, count - 1, scale)
@@ -102,7 +104,7 @@ def _count_cluster_level(fit: Fit, column: str) -> int:
     """Count the independent combinations of the main formula's columns constant within clusters."""
     own, first = fit.layout.slices[0], np.eye(len(fit.layout.slices), 1)
     # With a score of 1 in each row, sums of scores are sums of the model matrix.
-    rows = ScoredChunk.rows(fit).map(
+    rows = ScoredChunk.plain_rows(fit).map(
         lambda chunk: replace(chunk, scores=first * (chunk.copies > 0))
     )
 
@@ -179,7 +181,7 @@ class Leverages:
 
 def total_leverage(fit: Fit, bread: Floats) -> Floats:
     """The sum of all the leverages: the identity, less the share of any penalty."""
-    whole, penalty = np.eye(bread.shape[1]), fit.likelihood.objective.penalty
+    whole, penalty = np.eye(bread.shape[1]), fit.solution.objective.penalty
     return whole - bread.T @ penalty(fit.parameters, 2).information @ bread if penalty else whole
 
 

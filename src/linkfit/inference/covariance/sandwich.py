@@ -90,7 +90,7 @@ def restore_leverages(fit: AnyFit) -> AnyFit:
     if not (fit.uncertainty.own_df and isinstance(fit.errors, StandardErrors)):
         return fit
     with fit.model.rows.numerical_context():
-        bread = fit.likelihood.covariance_factor()
+        bread = fit.covariance_factor()
         own_df = Satterthwaite.of(fit, bread, fit.errors.meat_estimator.meat(fit, bread).dimensions)
     return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
 
@@ -100,7 +100,7 @@ def _apply_sandwich(fit: Fit, errors: StandardErrors) -> Fit:
     _check_rows(fit)
     if fit.statistics.roughness and not isinstance(errors.meat_estimator, RowMeat):
         fit = _refit_smooths(fit, errors.meat_estimator)
-    bread = fit.likelihood.covariance_factor()
+    bread = fit.covariance_factor()
     meat = errors.meat_estimator.meat(fit, bread)
     root, degenerate, corrected = _covariance_root(fit, bread, meat)
     df, own_df = _degrees_of_freedom(fit, meat, errors.test), None
@@ -134,7 +134,7 @@ def _covariance_root(fit: Fit, bread: Floats, meat: Meat) -> tuple[Floats, Float
     # A penalty is part of the score too. Without it, intervals would ignore its bias.
     if roughness := fit.statistics.roughness:
         bias = dispersion * roughness.bias(fit.parameters)
-    elif penalty := fit.likelihood.objective.penalty:
+    elif penalty := fit.solution.objective.penalty:
         bias = dispersion * penalty(fit.parameters, 2).information
     # In the bread's coordinates, the model-based variances would all equal the dispersion.
     by_dimension = []

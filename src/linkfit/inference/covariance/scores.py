@@ -8,7 +8,7 @@ survey's sampling units. The bread is the inverse information. Throughout this p
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from pandas.util import hash_array
@@ -17,8 +17,12 @@ from linkfit.arrays import Floats, Integers
 from linkfit.data.groups import GroupRows, Keys, group_keys, sum_over_groups
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
+from linkfit.design.model_matrix import MatrixBlocks, NumericBlock
+from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.objective import RowBatch
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.gee.clusters import Clusters
+from linkfit.fitting.gee.equations import Equations
 from linkfit.fitting.penalties import predictor_covariances
 from linkfit.fitting.statistics import Statistics
 from linkfit.messages import mention
@@ -116,7 +120,14 @@ class ScoredChunk:
 
     @staticmethod
     def rows(fit: Fit) -> Source["ScoredChunk"]:
-        """The chunks of a fit, scored at its estimates."""
+        """The chunks of a fit, scored at its estimates, with any working correlation taken out."""
+        if equations := fit.working and fit.working.equations:
+            return equations.structure.clusters.map(partial(_WhitenedChunk.of, equations))
+        return ScoredChunk.plain_rows(fit)
+
+    @staticmethod
+    def plain_rows(fit: Fit) -> Source["ScoredChunk"]:
+        """The same, with the model's own matrices and each row's own score."""
         return fit.model.data.map(partial(_score_chunk, fit))
 
     @property
@@ -177,6 +188,28 @@ class ScoredChunk:
         return replace(
             self, scores=self.scores + np.einsum("ijk,ik->ji", information @ root, projected)
         )
+
+
+@dataclass(frozen=True)
+class _WhitenedChunk(ScoredChunk):
+    """Whole clusters of a GEE fit, as the uncorrelated rows of a linear model. It has no table."""
+
+    clusters: Keys
+
+    @staticmethod
+    def of(equations: Equations, chunk: Clusters) -> "_WhitenedChunk":
+        values, count = equations.whitened(chunk), len(chunk.keys)
+        columns = tuple(NumericBlock(*each) for each in enumerate(values[:-1]))
+        batch = replace(
+            chunk.batch, matrices=(DenseMatrix(MatrixBlocks(count, len(columns), columns)),)
+        )
+        copies, no_table = chunk.batch.outcome.copies, cast(TableChunk, None)
+        return _WhitenedChunk(
+            no_table, batch, values[-1:], {(0, 0): np.ones(count)}, copies, chunk.keys
+        )
+
+    def keys(self, names: Sequence[str]) -> Keys:
+        return self.clusters
 
 
 def sum_score_products(

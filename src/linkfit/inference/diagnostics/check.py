@@ -1,13 +1,15 @@
 """`check`: every diagnostic that applies to a fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from linkfit.display import Displayed
 from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, counted, listing
-from linkfit.fitting.fit import Fit, check_fits
+from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
+from linkfit.fitting.fit import Fit, check_fits, fit_model
+from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.diagnostics.collinearity import check_collinearity
 from linkfit.inference.diagnostics.distribution import (
     check_constant_variance,
@@ -101,6 +103,8 @@ def check(fit: Fit) -> Checks:
     same draw. It also has checks of their distribution, of outliers in place of influential rows,
     and of the groups' number and normality. It is refitted with squares, to check linearity.
 
+    A GEE fit is checked by the fit of the same mean with clustered standard errors alone.
+
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
 
     Examples
@@ -125,6 +129,9 @@ def check(fit: Fit) -> Checks:
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
     if fit.random:
         return _mixed_findings(fit)
+    if fit.working:
+        independent = fit_model(replace(fit.model, estimator=MAXIMUM_LIKELIHOOD))
+        fit = apply_same_standard_errors(independent, like=fit)
     approximation = QuadraticApproximation.of(fit)
     with fit.model.rows.numerical_context():
         return {

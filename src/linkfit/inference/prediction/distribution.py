@@ -202,9 +202,17 @@ def make_generator(seed: int | np.random.Generator | None) -> np.random.Generato
         raise OptionError(f"seed must be a whole number of 0 or more, not {seed!r}.") from None
 
 
+def check_distribution(fit: Fit, tool: str) -> None:
+    """Refuse a fit that has not estimated the distribution of its responses."""
+    if fit.working:
+        fit.estimator.refuse("deviance", tool, "Use random effects, such as (1 | group), instead.")
+
+
 def check_prediction_interval(fit: Fit, scale: str) -> None:
     """Refuse a prediction interval unless the response is a number with a distribution."""
     fit.require("standard errors", "A prediction interval")
+    if not fit.family.estimates_dispersion:  # otherwise the spread of one row has been estimated
+        check_distribution(fit, "A prediction interval")
     if fit.family.kind.is_categorical:
         raise NotApplicableError(
             "A new observation is a class, which has no interval. The probability of each class "

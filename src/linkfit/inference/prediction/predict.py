@@ -19,6 +19,7 @@ from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.variables import to_pandas_column
 from linkfit.inference.prediction.distribution import (
     NewWeights,
+    check_distribution,
     check_prediction_interval,
     check_weights_length,
 )
@@ -174,6 +175,7 @@ def count_probabilities(
             f"The {fit.family.name} family gives no probabilities of counts. Use a count family "
             "with a likelihood, such as 'poisson' or 'negative_binomial'."
         )
+    check_distribution(fit, "The probability of a count")
     check_whole("up_to", up_to, least=0, most=_MOST_COUNTS)
     fit = apply_random(fit, random, default="conditional", errors=None)
 

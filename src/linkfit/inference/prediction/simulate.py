@@ -36,6 +36,7 @@ from linkfit.formula.parser import Name, names_in, parse_formula, quote_name
 from linkfit.inference.prediction.distribution import (
     MOST_SETS,
     ResponseDistributions,
+    check_distribution,
     check_simulation_size,
     make_generator,
     predictor_columns,
@@ -121,6 +122,7 @@ def simulate(
                 f"A fit has its own family and estimates, so it takes no {listing(given)}. To "
                 f"choose them, give a formula in place of the fit.{hint}"
             )
+        check_distribution(model, "Simulation")
         response, levels = model.design.response, _response_levels(model.design)
         # The effects that are drawn start from 0.
         centred = "zero" if model.random and random == "marginal" else random

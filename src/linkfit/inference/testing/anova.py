@@ -168,6 +168,11 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     first, is_mixed = fits[0], any(fit.random for fit in fits)
     for fit in fits:
         both_likelihoods = is_mixed and all(each.estimator.is_plain for each in (fit, first))
+        if fit.working and first.working and fit.working.kind != first.working.kind:
+            raise NotApplicableError(
+                "The models have different working correlations, which no test compares. Give "
+                f"them the same one, or rank them by QIC with {in_python('lf.compare')}."
+            )
         if fit.estimator != first.estimator and not both_likelihoods:
             raise NotApplicableError(
                 f"Fits by {first.method!r} and by {fit.method!r} maximise different things, so "

@@ -14,19 +14,20 @@ from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.inference.mixed.likelihoods import common_likelihoods
 from linkfit.inference.posterior.loo import compare_by_loo
 from linkfit.inference.testing.nesting import check_same_rows, model_names
-from linkfit.messages import in_python
+from linkfit.messages import in_python, mention
 
 
 def compare(
     fit: Fit, *others: Fit, names: Sequence[str] | None = None, dispersion: float | None = None
 ) -> pd.DataFrame:
-    """AIC, BIC and AICc of models of the same data, nested or not; or QAIC, or PSIS-LOO.
+    """AIC, BIC and AICc of models of the same data, nested or not; or QAIC, QIC or PSIS-LOO.
 
     Parameters
     ----------
     fit, *others
-        Maximum-likelihood fits, with smooths or without, or else posteriors, of the same rows,
-        response and weights. Mixed models are refitted if their likelihoods would not compare, as
+        Maximum-likelihood fits, with smooths or without, or else GEE fits or posteriors, of the
+        same rows, response and weights.
+        Mixed models are refitted if their likelihoods would not compare, as
         REML criteria for different fixed terms do not; ``attrs["note"]`` then says so.
     names
         What to call them. The default is their formulas, and any families or links that differ.
@@ -41,6 +42,9 @@ def compare(
         criterion its value, its excess over the least, and a weight. The weights are
         proportional to ``exp(-delta / 2)`` and add up to 1. The criteria are ``aic``, ``bic`` and
         the small-sample ``aicc``; or for a quasi family, ``qaic`` and ``qaicc``.
+
+        For GEE: ``qic``, which is in the units of the deviance, and its excess over the least;
+        and ``cic``, which is the better guide to a working correlation. Lower is better in both.
 
         For posteriors: ``elpd_loo``, its ``std_error`` and ``p_loo``; the shortfall from the best,
         ``delta_elpd``, with its ``delta_std_error``; a stacking ``weight``; and the number of
@@ -64,10 +68,9 @@ def compare(
     check_fits("lf.compare", fits)
     headings = check_names(names, len(fits))
     posteriors = all(each.can("posterior") for each in fits)
-    is_quasi = {each.family.name for each in fits} == {fit.family.name} and bool(
-        fit.family.with_likelihood()
-    )
-    for place, each in enumerate(() if posteriors else fits, 1):
+    is_gee, names_of_families = all(each.working for each in fits), {f.family.name for f in fits}
+    is_quasi = len(names_of_families) == 1 and bool(fit.family.with_likelihood()) and not is_gee
+    for place, each in enumerate(() if posteriors or is_gee else fits, 1):
         if reason := _why_no_criterion(each, is_quasi=is_quasi):
             raise NotApplicableError(f"Model {place} has no AIC to compare: {reason}")
     if dispersion is not None and not (
@@ -77,12 +80,14 @@ def compare(
             "dispersion takes a positive number, and only for fits of a quasi family."
         )
     check_same_rows(fits)
-    _check_same_measure(fits)
+    (_check_same_variance if is_gee else _check_same_measure)(fits)
 
     table = UntruncatedFrame({"model": headings or model_names(fits)})
     if posteriors:
         return UntruncatedFrame(table.assign(**compare_by_loo(fits)))
     table["parameters"] = k = np.array([each.statistics.parameters for each in fits])
+    if is_gee:
+        return _with_qic(table, fits)
     spare = fit.statistics.nobs - k - 1
     correction = 2 * k * (k + 1) / np.where(spare > 0, spare, nan)
     if is_quasi:
@@ -111,6 +116,31 @@ def _add_criteria(table: pd.DataFrame, criteria: Mapping[str, Floats]) -> None:
         table[f"delta_{name}"] = excess = table[name] - table[name].min()
         likelihoods = np.exp(-excess / 2)
         table[f"{name}_weight"] = likelihoods / np.nansum(likelihoods)
+
+
+def _with_qic(table: pd.DataFrame, fits: Sequence[Fit]) -> pd.DataFrame:
+    """Add Pan's (2001) QIC, and Hin and Wang's (2009) CIC."""
+    pairs = [(fit.working, fit) for fit in fits if fit.working]
+    table["parameters"] = [fit.layout.size for fit in fits]
+    table["qic"] = [working.qic(fit.statistics.deviance, fit.normal) for working, fit in pairs]
+    table["delta_qic"] = table["qic"] - table["qic"].min()
+    table["cic"] = [working.penalty(fit.normal) / working.dispersion for working, fit in pairs]
+    return table
+
+
+def _check_same_variance(fits: Sequence[Fit]) -> None:
+    """Refuse GEE fits whose deviances or sandwiches are of different kinds."""
+    families = [fit.family.with_likelihood() or fit.family for fit in fits]
+    if len({(each.name, repr(each.settings)) for each in families}) > 1:
+        raise NotApplicableError(
+            "QIC is in the units of a family's deviance, so it cannot compare families. Give the "
+            f"models the same one, or compare their predictions with {in_python('lf.r2')}."
+        )
+    if len({fit.design.inputs.required for fit in fits}) > 1:
+        raise NotApplicableError(
+            "QIC relies on the clusters being independent, so it cannot choose them. Give the "
+            f"models the same {mention('cluster')}."
+        )
 
 
 def _quasi_logliks(fits: Sequence[Fit]) -> Floats:

@@ -377,7 +377,7 @@ def penalised_max_loglik(small: Problem, full: Fit) -> float:
 
 
 def model_names(fits: Sequence[Fit]) -> list[str]:
-    """Name each fit by its formulas' right sides, and by its family and link if those differ."""
+    """Name each fit by its right sides, and any family, link or correlation that differs."""
     families, links = {type(fit.family) for fit in fits}, {fit.family.link for fit in fits}
 
     def name(fit: Fit) -> str:
@@ -385,6 +385,8 @@ def model_names(fits: Sequence[Fit]) -> list[str]:
         kind = [fit.family.name] * (len(families) > 1) + [fit.family.link.name] * (len(links) > 1)
         if len({repr(each.family) for each in fits if _same_names(each, fit)}) > 1:
             kind = [repr(fit.family)]
+        if len({each.estimator.correlation for each in fits}) > 1:
+            kind += filter(None, [fit.estimator.correlation])
         return " | ".join(sides) + (f" ({', '.join(kind)})" if kind else "")
 
     return [name(fit) for fit in fits]

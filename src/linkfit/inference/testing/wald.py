@@ -172,11 +172,7 @@ class Wald:
         columns give an approximation that is good enough.
         """
         norms = self.fit.scale.norms[:, None]
-        own = (
-            self.fit.likelihood.covariance_factor()
-            if self.fit.has_rows
-            else np.eye(len(norms)) / norms
-        )
+        own = self.fit.covariance_factor() if self.fit.has_rows else np.eye(len(norms)) / norms
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 

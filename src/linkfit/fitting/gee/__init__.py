@@ -1,0 +1,1 @@
+"""Generalized estimating equations, for rows that are correlated within clusters."""
