@@ -41,6 +41,10 @@ MIXED = {
     "mixed-poisson": (f"count ~ {TERMS} + (1 | site) + (1 | day)", "poisson"),
     "mixed-ordinal": (f"grade ~ {TERMS} + (1 | site)", "ordinal"),
 }
+GEE = {
+    "gee-linear": (f"measure ~ {TERMS}", "gaussian", "ar1"),
+    "gee-binomial": (f"event ~ {TERMS}", "binomial", "exchangeable"),
+}
 
 
 @cache
@@ -63,6 +67,10 @@ def grouped_rows():
 def fitted(name):
     if name in MIXED:
         return lf.glm(MIXED[name][0], grouped_rows(), MIXED[name][1])
+    if name in GEE:
+        formula, family, correlation = GEE[name]
+        options = {"cluster": "site", "correlation": correlation, "time": "day"}
+        return lf.glm(formula, grouped_rows(), family, **options)
     if name == "custom":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
@@ -179,7 +187,9 @@ def nested(fit):
 def compare(fit):
     null = fit.update(". ~ 1")
     table = lf.compare(null, fit)
-    if fit.family.has_likelihood:
+    if fit.working:
+        assert_allclose(table.qic, [null.qic, fit.qic])
+    elif fit.family.has_likelihood:
         by_ml = fit.update(method="ml") if fit.estimator.is_restricted else fit
         assert_allclose(table.aic[1], by_ml.aic)
     else:
@@ -211,7 +221,7 @@ def residuals(fit):
 
 def deviance_residuals(fit):
     assert_allclose((fit.residuals("deviance") ** 2).sum(), fit.deviance)
-    expected = independent.row_deviances(fit, grouped_rows() if fit.random else DATA)
+    expected = independent.row_deviances(fit, grouped_rows() if fit.random or fit.working else DATA)
     assert_allclose(fit.residuals("deviance") ** 2, expected, atol=1e-8)
 
 
@@ -327,6 +337,10 @@ def is_lda(fit):
     return fit.method == "lda"
 
 
+def is_gee(fit):
+    return fit.method == "gee"
+
+
 def never(fit):
     return False
 
@@ -334,7 +348,11 @@ def never(fit):
 MAY_REFUSE = {
     intervals: is_lda,
     predictions: never,
-    prediction_intervals: lambda fit: no_distribution(fit) or fit.family.support == "classes",
+    prediction_intervals: lambda fit: (
+        no_distribution(fit)
+        or fit.family.support == "classes"
+        or (fit.working and not fit.is_linear)
+    ),
     marginal_effects: never,
     errors_of_predictions: never,
     pairwise: never,
@@ -348,16 +366,16 @@ MAY_REFUSE = {
     anova: is_lda,
     nested: lambda fit: is_lda(fit) or fit.model.has_smooths,
     compare: lambda fit: no_distribution(fit) or fit.errors or fit.method not in ("ml", "reml"),
-    goodness_of_fit: never,
+    goodness_of_fit: is_gee,
     robust_errors: never,
     residuals: lambda fit: no_distribution(fit) or fit.family.name == "multinomial",
     deviance_residuals: never,
     table: never,
     interpret: never,
-    influence: lambda fit: is_lda(fit) or (fit.random and not fit.is_linear),
+    influence: lambda fit: is_lda(fit) or is_gee(fit) or (fit.random and not fit.is_linear),
     vif: is_lda,
     check: is_lda,
-    simulate: no_distribution,
+    simulate: lambda fit: no_distribution(fit) or is_gee(fit),
     r2: never,
     random_terms: lambda fit: not fit.random,
     classify: no_classes,
@@ -374,7 +392,7 @@ def test_every_family_takes_part():
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, *MIXED, "lda", "custom"])
+@pytest.mark.parametrize("name", [*FITS, *MIXED, *GEE, "lda", "custom"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:

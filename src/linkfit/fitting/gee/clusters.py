@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import cached_attribute
@@ -14,6 +14,9 @@ from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.objective import RowBatch
 from linkfit.fitting.problem import WorkingModel, concatenate_rows, take_rows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _CELLS = 2**18  # of a chunk's model matrix
 
@@ -52,8 +55,10 @@ class Clusters:
         """Sum over each cluster's observations, along the last axis."""
         return np.add.reduceat(values * self.batch.outcome.copies, self.starts, axis=-1)
 
-    def products(self, values: Floats) -> sparse.csr_array:
+    def products(self, values: Floats) -> "csr_array":
         """For each time and each later one, the sum over clusters of the product of two values."""
+        from scipy import sparse
+
         layout = values, self.occasions, np.append(self.starts, len(values))
         wide = sparse.csr_array(layout, shape=(len(self.starts), len(self.times)))
         return sparse.triu(wide.T @ wide, 1, format="csr")

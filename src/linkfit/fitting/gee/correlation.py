@@ -8,10 +8,9 @@ correlation matrix, which leaves them uncorrelated if that matrix is right.
 from collections.abc import Callable
 from itertools import combinations
 from math import nan
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
-from scipy import optimize, sparse
 
 from linkfit import limits
 from linkfit.arrays import Floats
@@ -19,6 +18,9 @@ from linkfit.data.source import Source
 from linkfit.errors import ConvergenceError
 from linkfit.fitting.gee.clusters import Clusters
 from linkfit.messages import mention
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array
 
 Residuals: TypeAlias = Callable[[Clusters], Floats]
 """A function that gives each row's residual, scaled so that their mean square is 1."""
@@ -64,7 +66,7 @@ class Exchangeable(Independence):
             return np.sum(chunk.totals(own) ** 2 - chunk.totals(own**2), axis=1)
 
         alpha = np.divide(*self.clusters.sum(sums))
-        largest = np.max(list(self.clusters.each(lambda chunk: chunk.sizes.max())))
+        largest: float = max(self.clusters.each(lambda chunk: float(chunk.sizes.max())))
         if not min(1 - alpha, 1 + (largest - 1) * alpha) > _SINGULAR:
             raise _impossible(
                 f"The exchangeable correlation is estimated at {alpha:.3g}, but in a cluster of "
@@ -91,7 +93,7 @@ class _Timed(Independence):
 
     def check_size(self) -> None:
         """Refuse more times than can be handled."""
-        pairs = self.clusters.sum(lambda chunk: chunk.sizes @ (chunk.sizes - 1))
+        pairs = self.clusters.sum(lambda chunk: float(chunk.sizes @ (chunk.sizes - 1)))
         limits.check(
             min(pairs, len(self.times) ** 2) / 2,
             limits.TIME_PAIRS,
@@ -99,7 +101,7 @@ class _Timed(Independence):
             f"Use {mention('correlation', 'exchangeable')}, or fewer times.",
         )
 
-    def products(self, residuals: Residuals) -> sparse.coo_array:
+    def products(self, residuals: Residuals) -> "coo_array":
         """`Clusters.products` of the residuals, over all the clusters."""
         return self.clusters.sum(lambda chunk: chunk.products(residuals(chunk))).tocoo()
 
@@ -130,7 +132,7 @@ class Autoregressive(_Timed):
         carried[chunk.starts] = 0
         return (values - carried * np.roll(values, 1, axis=1)) / np.sqrt(1 - carried**2)
 
-    def _lags(self, pairs: sparse.coo_array) -> Floats:
+    def _lags(self, pairs: "coo_array") -> Floats:
         lags: Floats = self.times[pairs.col] - self.times[pairs.row]
         return lags
 
@@ -194,6 +196,7 @@ def _fit_decay(lags: Floats, counts: Floats, sums: Floats) -> tuple[float, float
     Returns the sum of squares, less a constant, and ``alpha``. There may be several local minima,
     and the times may be in any unit, so the search is over a wide grid of rates of decay.
     """
+    from scipy.optimize import brentq
 
     def squares(rate: float) -> float:
         fitted = np.exp(-rate * lags)
@@ -206,7 +209,7 @@ def _fit_decay(lags: Floats, counts: Floats, sums: Floats) -> tuple[float, float
     grid = np.geomspace(_SINGULAR / lags[0], 40 / lags[0], 120)
     rising = np.array([slope(rate) > 0 for rate in grid])
     minima = (
-        optimize.brentq(slope, *grid[j : j + 2], xtol=1e-300)
+        brentq(slope, *grid[j : j + 2], xtol=1e-300)
         for j in np.flatnonzero(rising[1:] & ~rising[:-1])
     )
     rate = min([np.inf, 0.0, *minima], key=squares)
