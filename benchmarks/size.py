@@ -126,6 +126,18 @@ def clustered(sizes, formula, random, family="gaussian", vcov=None, **design):
     return lf.glm(formula, grouped(sizes, random, **design), family, cluster="cluster", vcov=vcov)
 
 
+def mixed(sizes, formula, random, family="gaussian", test=None, **design):
+    data = grouped(sizes, random, **design)
+    return lf.glm(f"{formula} + (1 | cluster)", data, family, test=test)
+
+
+def random_slopes(family, respond, random):
+    group, x = np.repeat(range(12), 15), random.normal(size=180)
+    intercept, slope = random.normal(size=(2, 12))[:, group]
+    data = {"group": group, "x": x, "y": respond(random, intercept + slope * x / 2)}
+    return lf.glm("y ~ x + (x | group)", data, family)
+
+
 def crossed(random):
     firm, year = np.divmod(np.arange(200), 10)
     x, y = (random.normal(size=20)[firm] + random.normal(size=10)[year] for _ in "xy")
@@ -197,6 +209,20 @@ def _designs():
     ]:
         yield name, partial(clustered, sizes, formula, **options), tests
     yield "20 by 10 crossed clusters", crossed, single
+
+    counts = {"family": "poisson", "respond": poisson}
+    for name, sizes, formula, options, tests in [
+        ("6 groups", [8] * 6, "y ~ x", {}, single),
+        ("12 unequal groups", unequal[::3][:12], "y ~ x + z + g", {}, TESTS),
+        ("10 groups, logistic", [20] * 10, "y ~ x", logistic, single | {"effect": effect}),
+        ("10 groups, logistic, z", [20] * 10, "y ~ x", logistic | {"test": "z"}, single),
+        ("10 groups, Poisson", [8] * 10, "y ~ x", counts, single | {"effect": effect}),
+        ("20 groups, Poisson", [8] * 20, "y ~ x + z + g", counts, TESTS),
+        ("30 groups, logistic", [10] * 30, "y ~ x + z + g", logistic, TESTS),
+    ]:
+        yield f"mixed, {name}", partial(mixed, sizes, formula, **options), tests
+    for family, respond in ("gaussian", normal), ("binomial", binary):
+        yield f"mixed, 12 random slopes, {family}", partial(random_slopes, family, respond), single
 
     paired = logistic | {"strata": "stratum"}
     for name, sizes, formula, options, tests in [

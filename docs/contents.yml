@@ -8,6 +8,8 @@ subtrees:
       - file: docs/guides/counts
       - file: docs/guides/risks-and-surveys
       - file: docs/guides/trial
+      - file: docs/guides/repeated-measures
+      - file: docs/guides/grouped-counts
       - file: docs/guides/bayes
       - file: docs/large-data
       - file: docs/from-r

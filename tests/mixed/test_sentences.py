@@ -40,7 +40,7 @@ def test_the_variation_between_groups():
 def test_the_equation_has_the_effects_and_the_prediction_is_for_a_typical_group():
     m = fitted("sleep")
     written = lf.interpret(m, at={"Days": 2})
-    assert written.equation[0].endswith("+ u0(Subject) + u1(Subject) × Days")
+    assert written.equation[0].endswith("+ u0(Subject) + u1(Subject) \N{MULTIPLICATION SIGN} Days")
     assert "whose random effects are 0" in written.prediction[0]
     assert f"{m.coef @ [1, 2]:.1f}" in written.prediction[-1]
 
