@@ -112,7 +112,7 @@ def test_units_suit_the_data_and_can_be_chosen():
             "hurdle_poisson",
             "bioChemists",
             {"zero": "~ fem"},
-            ["untruncated", "1.30 times the odds of a zero in art"],
+            ["untruncated", "odds of a zero in art are 1.30 times as high for Women"],
         ),
         ("species ~ sepal_width", "multinomial", "iris", {}, ["virginica rather than setosa"]),
         (

@@ -148,9 +148,15 @@ def test_a_model_without_its_rows_has_wald_intervals_and_says_so(tmp_path):
     [
         ((0, 1), {}, "The presence of x is associated"),
         ((False, True), {"x": "Asthma"}, "Asthma is associated"),
+        ((0, 1), {"x": "Steroids"}, "The presence of Steroids is associated"),
+        (("Men", "Women"), {}, "By x, the odds of low are 2.58 times as high for Women as for Men"),
         (("no", "yes"), {}, "without x, against"),
         ((0, 1), {"x": "Sex"}, "Compared with Sex 0, Sex 1 is associated"),
-        ((0, 1), {"x[0]": "placebo", "x[1]": "aspirin"}, "For x, aspirin is associated"),
+        (
+            (0, 1),
+            {"x[0]": "placebo", "x[1]": "aspirin"},
+            "times as high for aspirin as for placebo",
+        ),
         ((1, 2), {"x[1]": "Yes", "x[2]": "No"}, "The absence of x is associated"),
         (("A", "B"), {"x": "ward"}, "Compared with ward A, ward B is associated"),
     ],
@@ -167,7 +173,7 @@ def test_a_level_that_two_variables_share_is_named_with_its_variable():
     housing = lf.datasets.load("housing")
     text = lf.interpret(lf.lm("Freq ~ Infl * Cont + Type", housing)).text
     assert "In the Cont High group, Infl Medium is" in text
-    assert "For Type, " in text
+    assert "By Type, the mean of Freq differs by" in text
 
 
 @pytest.mark.parametrize(
@@ -175,7 +181,7 @@ def test_a_level_that_two_variables_share_is_named_with_its_variable():
     [
         ("log(Holders)", 1, "per unit of Holders"),
         ("log(Holders / 100)", 100, "per 100 units of Holders"),
-        ("log(days)", 1000 / 365, "per 1,000 units of days"),
+        ("log(days)", 1000 / 365, "per 1,000 days"),
         ("logged", 1, "per unit of exposure"),
     ],
 )

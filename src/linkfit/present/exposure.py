@@ -20,6 +20,7 @@ from linkfit.inference.effects.average import Groups
 from linkfit.inference.effects.population import Population, WeightedChunk, make_table
 from linkfit.inference.effects.variables import term_variables
 from linkfit.present.labels import Labels
+from linkfit.present.units import Measure
 
 _UNITS = (1.0, 1_000.0, 100_000.0)
 _LEAST_RATE = 0.01
@@ -80,11 +81,10 @@ class Exposure:
         return self._row({self.columns[0]: log(self.unit) if self.is_logged else self._size})
 
     def per(self, labels: Labels) -> str:
-        """Words such as ``per 1,000 units of years``."""
+        """Words such as ``per 1,000 person-years``."""
         name = f" {TIMES} ".join(map(labels.variable, self.columns))
-        size = f"{self._size:,.6g}"
-        amount = "unit" if size == "1" else f"{size} units"
-        return f"per {amount} of {'exposure' if self.is_logged else name}"
+        measure = Measure.of_exposure("exposure" if self.is_logged else name)
+        return f"per {measure.amount(f'{self._size:,.6g}')}"
 
     def amounts(self, table: TableChunk) -> Floats:
         """Each row's exposure, in the `unit`."""

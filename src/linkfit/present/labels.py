@@ -16,11 +16,12 @@ from linkfit.formatting import TIMES, superscript
 from linkfit.formula.expressions import DataColumn, Expression, FixedValues, Transform
 from linkfit.formula.values import contrast_names
 from linkfit.inference.coefficients import ratio_of
+from linkfit.inference.effects.population import is_indicator
 
 CROSS = f" {TIMES} "
 """The separator between the variables of an interaction."""
 
-_BASES = {"ns": "spline", "bs": "spline", "poly": "polynomial"}
+BASES = {"ns": "spline", "bs": "spline", "poly": "polynomial"}
 _SPELLINGS = {"_": " ", "zero ": "zero-", "quasi": "quasi-", "beta ": "beta-"} | {
     name: name.capitalize() for name in ("poisson", "gaussian", "tweedie", "weibull")
 }
@@ -30,6 +31,10 @@ _AS_FACTOR = re.compile(
 )
 _COLUMN = re.compile(r"(?:`(?P<quoted>[^`]+)`|(?P<plain>[\w.]+))(?:,.*)?", re.DOTALL)
 _TRENDS = ("linear", "quadratic", "cubic")
+_ANSWERS = {"0": "No", "1": "Yes", "False": "No", "True": "Yes"}
+
+NEVER_ABSENT = re.compile(r"sex|gender|group|arm|type", re.IGNORECASE)
+"""Names of variables whose 0 and 1 are two kinds, and not an absence and a presence."""
 
 
 class CoefficientFactor(NamedTuple):
@@ -79,11 +84,26 @@ class Labels:
         return self.given.get(name, name if expression is None else self.expression(expression))
 
     def level(self, name: str, level: str) -> str:
-        """The label of one level of a column or a predictor."""
+        """The label of one level of a column or a predictor, with those of `yes_and_no`."""
+        column, given = self._column(name), self.given
+        if level in _ANSWERS and column in given and is_indicator(self.fit, column):
+            given = yes_and_no(given, [column])
+        return given.get(f"{name}[{level}]", given.get(f"{column}[{level}]", level))
+
+    def setting(self, name: str, value: str) -> str:
+        """Write a variable at a labelled value, as in ``race = Black`` or ``ui absent``."""
+        label, expression = self.variable(name), self.fit.design.inputs.expressions.get(name)
+        if isinstance(expression, Transform) and expression.kind == "boolean":
+            return {"True": label, "False": f"not ({label})"}.get(value, value)
+        is_coded = value in _ANSWERS and not NEVER_ABSENT.fullmatch(label)
+        if is_coded and is_indicator(self.fit, self._column(name)):
+            return f"{label} {'present' if _ANSWERS[value] == 'Yes' else 'absent'}"
+        return f"{label} {'= ' * (not value.startswith(('<', '>', '≤', '≥')))}{value}"
+
+    def _column(self, name: str) -> str:
+        """The column of a predictor such as ``factor(race)``; otherwise the same name."""
         expression = self.fit.design.inputs.expressions.get(name)
-        names = [name, _unwrap_factor(expression).label] if expression else [name]
-        keys = (f"{each}[{level}]" for each in names)
-        return next((self.given[key] for key in keys if key in self.given), level)
+        return _unwrap_factor(expression).label if expression else name
 
     def term(self, term: Term) -> str:
         """The label of a term, with a multiplication sign between an interaction's variables."""
@@ -188,7 +208,7 @@ class Labels:
                 )
             case (symbol,), (DataColumn(), DataColumn() | FixedValues(scalars=(_,))):
                 return f" {TIMES if symbol == '*' else symbol} ".join(inner)
-            case None, (DataColumn() as raw,) if raw.label in self.given and _is_plain_call(core):
+            case None, (operand,) if inner[0] != operand.label and _is_plain_call(core):
                 return f"{core.function}({inner[0]})"
         return core.label
 
@@ -231,6 +251,12 @@ def capitalise(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def qualify(label: str, remark: str) -> str:
+    """Add a remark in brackets, which joins any unit: ``Age (years; spline)``."""
+    has_unit = re.search(r" \([^()]*\)$", label)
+    return f"{label[:-1]}; {remark})" if has_unit else f"{label} ({remark})"
+
+
 def check_labels(labels: object) -> dict[str, str]:
     """Validate a ``labels=`` option, and return it as a dict of strings."""
     if labels is None:
@@ -241,6 +267,21 @@ def check_labels(labels: object) -> dict[str, str]:
             f"not {type_name(labels)}."
         )
     return {str(name): str(label) for name, label in labels.items()}
+
+
+def yes_and_no(labels: Mapping[str, str], indicators: Iterable[str]) -> dict[str, str]:
+    """Add No and Yes for the levels of 0/1 columns that have a label, unless a level has one too.
+
+    >>> yes_and_no({"ht": "Hypertension", "sex": "Sex"}, ["ht", "sex", "ui"])["ht[1]"]
+    'Yes'
+    """
+    added: dict[str, str] = {}
+    for name in indicators:
+        answers = {f"{name}[{code}]": word for code, word in _ANSWERS.items()}
+        is_named = labels.get(name, name) != name and not NEVER_ABSENT.fullmatch(labels[name])
+        if is_named and answers.keys().isdisjoint(labels):
+            added |= answers
+    return {**labels, **added}
 
 
 def strip_factor_calls(name: str) -> str:
@@ -279,11 +320,11 @@ def basis_kind(fit: Fit, name: str) -> str | None:
     """``"spline"`` or ``"polynomial"``, if a predictor is the several columns of such a basis."""
     call = fit.design.inputs.expressions.get(name)
     if isinstance(call, Transform) and (call.width or 1) > 1:
-        return _BASES.get(call.function)
+        return BASES.get(call.function)
     return None
 
 
-def term_cautions(fit: Fit, shown: Container[Term] | None = None) -> list[str]:
+def term_cautions(fit: Fit, shown: Container[Term | None] | None = None) -> list[str]:
     """Footnotes for coefficients that are easily misread: in interactions, splines, polynomials.
 
     ``shown`` are the terms whose coefficients the reader sees; by default, all.

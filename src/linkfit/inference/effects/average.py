@@ -30,6 +30,7 @@ from linkfit.inference.effects.population import (
     Cell,
     Population,
     WeightedChunk,
+    is_indicator,
     merge_summaries,
     summarise_chunk,
 )
@@ -224,6 +225,11 @@ def annotate_table(
     """Record in ``attrs`` what `table` prints, including any ``heading`` for the estimates."""
     own = {key: table.attrs[key] for key in fit.random_attributes if key in table.attrs}
     attributes = table_attributes(fit, level) | own
+    named = {*table.columns, *table.get("term", ())}
+    named.update(each.partition(" = ")[0] for at in table.get("at", ()) for each in at.split(", "))
+    attributes["indicators"] = [
+        n for n in fit.design.variables if n in named and is_indicator(fit, n)
+    ]
     if heading:
         attributes["labels"] = {**fit.design.labels, "estimate": heading}
     return UntruncatedFrame.of(table, **attributes, title=title, response=fit.design.response.label)

@@ -12,6 +12,7 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.fitting.fit import Fit
 from linkfit.formatting import MINUS
+from linkfit.formula.expressions import DataColumn
 from linkfit.formula.values import as_numbers, scalars_of
 from linkfit.inference.effects.population import Population, make_table
 from linkfit.inference.effects.variables import (
@@ -60,7 +61,7 @@ class BalancedGrid:
     def attributes(self, ignored: Collection[str]) -> dict[str, Any]:
         """For a table's ``attrs``: the variables that are averaged over, and the others' values."""
         rest = {name: axis for name, axis in self.axes.items() if name not in ignored}
-        held = {name: _format(axis) for name, axis in rest.items() if len(axis) == 1}
+        held = {name: self._format(name) for name, axis in rest.items() if len(axis) == 1}
         return {"averaged_over": [name for name in rest if name not in held], "held_at": held}
 
     def _interacting(self, ignored: Collection[str]) -> list[dict[str, int]]:
@@ -86,10 +87,12 @@ class BalancedGrid:
             }
         )
 
-
-def _format(value: Column) -> str:
-    """A single value as text, to four significant digits if it is a number."""
-    if value.kind != "number":
-        return str(scalars_of(value.factor)[0])
-    (number,) = as_numbers(value)
-    return f"{number:{'.4g' if abs(number) < 1e4 else '.0f'}}".replace("-", MINUS, int(number < 0))
+    def _format(self, name: str) -> str:
+        """A variable's one value as text, to four significant digits if it is a number."""
+        if (value := self.axes[name]).kind != "number":
+            return str(scalars_of(value.factor)[0])
+        (number,) = as_numbers(value)
+        if 0 < abs(number) < 1e-4:  # the mean of a centred column is 0, but for rounding
+            number *= abs(number) > 1e-5 * Population.of(self.fit).sd(DataColumn(name, "number"))
+        text = f"{number:z{'.4g' if abs(number) < 1e4 else '.0f'}}"
+        return text.replace("-", MINUS, int(number < 0))

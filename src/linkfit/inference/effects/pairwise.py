@@ -170,7 +170,7 @@ def pairwise(
     table = tabulate_averages(
         averaging, population, compute, at=at, by=by, labels=labels, assigned=[name]
     )
-    table.attrs["adjust"] = adjust
+    table.attrs |= {"adjust": adjust, "adjust_within": list(parse_by(by))}
     if not exponentiate:
         return annotate_table(table, fit, "Pairwise comparisons", level)
     ratio = (ratio_of(fit, fit.family.predictors[0]) or "").capitalize()

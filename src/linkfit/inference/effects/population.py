@@ -1,6 +1,6 @@
 """The rows over which effects are averaged, and summaries of their variables."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -331,6 +331,20 @@ class Population:
                 self.pieces.reduce(partial(summarise_chunk, request), merge_summaries)
             )
         return self.known[key]
+
+
+def is_indicator(fit: Fit, name: str) -> bool:
+    """Whether a column that a fit's predictors use is known to be 0 and 1, or false and true."""
+    if (variable := fit.design.variables.get(name)) is None or variable.is_group:
+        return False
+    if variable.levels or variable.kind != "number":
+        return is_binary_code(variable.levels or ())
+    return fit.has_rows and Population.of(fit).is_indicator(DataColumn(name, "number"))
+
+
+def is_binary_code(levels: Iterable[str]) -> bool:
+    """Whether some levels are 0 and 1, or false and true."""
+    return set(levels) in ({"0", "1"}, {"False", "True"})
 
 
 def merge_summaries(left: Summaries, right: Summaries) -> Summaries:

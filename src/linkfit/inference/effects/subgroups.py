@@ -351,4 +351,5 @@ def _describe_method(fit: Fit, treatment: _Treatment, tests: Sequence[str]) -> I
         joint = " over all the arms" * (len(treatment.term.columns) > 1)
         yield f"Interactions have {listing(used)} tests{joint}, not adjusted for multiplicity."
     if fit.errors:
-        yield f"Standard errors: {fit.errors}."
+        kind = str(fit.errors).split(";")[0]  # its degrees of freedom differ between the models
+        yield f"Standard errors: {kind}."

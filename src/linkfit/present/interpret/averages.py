@@ -203,7 +203,7 @@ class AverageSentences:
                 continue
             if settings:
                 change = PredictorChange.between(settings[0], settings[index + 1])
-                what = f"{change} is associated with differences in probability of"
+                what = f"the differences in probability for {change} are"
             else:
                 what = f"the slope of the probability of each class {self._per} is"
             ends = " These are the extremes of the classes." * (len(estimates) > _MOST_CLASSES)

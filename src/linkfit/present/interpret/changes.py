@@ -20,6 +20,7 @@ from linkfit.present.interpret.wording import (
     round_to_sd,
     split_logarithm,
 )
+from linkfit.present.units import Measure
 
 _DAYS = ("date", "instant", "duration")
 _PERCENTILES = {0.5: "median", 0.1: "10th percentile", 0.9: "90th percentile"}
@@ -77,9 +78,10 @@ class NumericWording:
         return NumericWording(context, expression, summary.low, summary.high, sd, two_valued)
 
     @property
-    def name(self) -> str:
-        """Its label."""
-        return self.context.labels.variable(self.expression.label)
+    def measure(self) -> Measure:
+        """Its label, and the unit that it is in."""
+        label = self.context.labels.expression(self.expression)
+        return Measure(label, "day", "days") if self.expression.kind in _DAYS else Measure.of(label)
 
     @property
     def increment(self) -> float:
@@ -90,15 +92,17 @@ class NumericWording:
 
     def amount(self, increment: float) -> str:
         """Write a change, such as ``unit of age`` or ``10 days of date``."""
-        unit = "day" if self.expression.kind in _DAYS else "unit"
         count = f"{increment:,.0f}" if increment >= 1000 else format_value(increment, 3)
-        return f"{unit} of {self.name}" if increment == 1 else f"{count} {unit}s of {self.name}"
+        return self.measure.amount(count)
 
     def setting(self, value: float) -> Setting:
         """Word the variable at a value."""
-        dated = self.expression.kind in ("date", "instant")
-        text = format_level(value, self.expression.kind) if dated else format_value(value, 10)
-        return Setting.of_number(self.name, self.context.labels.level(self.expression.label, text))
+        if self.expression.kind in ("date", "instant"):
+            code = text = format_level(value, self.expression.kind)
+        else:
+            text = self.measure.value(code := format_value(value, 10))
+        label = self.context.labels.level(self.expression.label, code)
+        return Setting.of_number(self.measure.name, text if label == code else label)
 
     @property
     def ends(self) -> list[Setting]:
@@ -247,7 +251,8 @@ def _word_linear(
     chosen = increment or (variable.increment if abs(slope) == 1 else 1 / abs(slope))
     amount = variable.amount(chosen)
     if increment is None and abs(slope) != 1 and isclose(chosen, variable.sd, rel_tol=1e-6):
-        amount = f"standard deviation of {variable.name} ({format_value(chosen, 3)} units)"
+        name, _, units = variable.measure
+        amount = f"standard deviation of {name} ({format_value(chosen, 3)} {units})"
     step = PredictorChange(f"each additional {amount}", slope * chosen)
     return PredictorWording(step, zero, increment=chosen if is_column else None)
 
@@ -258,7 +263,7 @@ def _word_logarithmic(variable: NumericWording, slope: float, base: float) -> Pr
     factor = next((each for each in factors if variable.high >= each * variable.low), 1.01)
     words = _MULTIPLES.get(factor, f"{factor - 1:.0%} increase in")
     return PredictorWording(
-        PredictorChange(f"each {words} {variable.name}", slope * log(factor)),
+        PredictorChange(f"each {words} {variable.measure.name}", slope * log(factor)),
         1.0 if isinstance(variable.expression, DataColumn) else None,
     )
 

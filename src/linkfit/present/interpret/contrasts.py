@@ -33,6 +33,7 @@ from linkfit.present.interpret.wording import (
     SentenceContext,
     sentence_scale,
 )
+from linkfit.present.units import Measure
 
 _MOST_CROSSED = 9
 """If moderators have more combinations than this, they are varied one at a time."""
@@ -328,7 +329,8 @@ def _spread_over_data(context: SentenceContext, name: str) -> _Moderator:
         return _Moderator(name, compared.settings, values)
     order = np.argsort(arrays_of(evaluate(usage.as_number(), make_table({name: values})))[0])
     statistics = listing(compared.statistics[place] for place in order)
-    remark = f"These values of {context.labels.variable(name)} are about its {statistics}."
+    label = Measure.of(context.labels.variable(name)).name
+    remark = f"These values of {label} are about its {statistics}."
     settings = [compared.settings[place] for place in order]
     return _Moderator(name, settings, values.take(order), int(order.argmin()), remark)
 

@@ -181,9 +181,10 @@ def write_worked_prediction(
     context: SentenceContext, row: pd.DataFrame, equations: Sequence[Equation]
 ) -> Iterator[str]:
     """Write the worked prediction: the row, each step of arithmetic, and the result's interval."""
-    fit = context.typical
+    fit, labels = context.typical, context.labels
     settings = [
-        context.setting(name, _format_setting(row[name].iloc[0])) for name in fit.design.variables
+        labels.setting(name, labels.level(name, _format_setting(row[name].iloc[0])))
+        for name in fit.design.variables
     ]
     group = ", in a typical group whose random effects are 0" * bool(context.fit.random)
     yield f"For {listing(settings, most=_MOST_NAMED) or 'any row'}{group}:"
@@ -273,7 +274,7 @@ def _symbol(context: SentenceContext, item: Coefficient) -> str:
     for key, detail in context.labels.pieces(item):
         name, expression = context.labels.variable(key), context.fit.design.inputs.expressions[key]
         if key in marked:
-            words.append(f"[{context.equals(key, detail or '')}]")
+            words.append(f"[{context.labels.setting(key, detail or '')}]")
         elif detail is not None:
             words.append(f"{name}[{detail}]")
         else:

@@ -169,9 +169,10 @@ class CoefficientSentences:
         step, scale = run[0].steps[0], run[0].scale
         by_subgroup = run[0].where != run[-1].where
         opening, against = "" if by_subgroup else within(run[0].where), step.reference
-        if key and not run[0].where and step.levels and step.levels[0].needs_variable:
-            opening = f"for {self.context.names.variable(key)}"
-        if not opening:
+        is_named = bool(step.levels and step.levels[0].needs_variable)
+        if key and not run[0].where and is_named:
+            opening = f"by {self.context.names.variable(key)}"
+        if not opening and not is_named:
             opening, against = against, ""
         if run[0].where and scale.among:  # or two restrictions would run together
             opening = ", ".join(filter(None, [scale.among.strip(), opening]))
@@ -182,7 +183,9 @@ class CoefficientSentences:
             if each.is_inconclusive and has_others and self.context.fit.can("posterior"):
                 remarks.append(f"probability of {scale.higher} {self._probability(each)}")
             size = _write_size(each, value, in_full=not clauses)
-            if not clauses:
+            if is_named:
+                words = _compare_levels(each, value, is_first=not clauses, by_subgroup=by_subgroup)
+            elif not clauses:
                 words = [step.name, "is associated with", size, against]
             else:
                 words = [size] if by_subgroup else [each.steps[0].name, "with", size]
@@ -312,6 +315,25 @@ def _write_size(contrast: Contrast, value: str, *, in_full: bool) -> str:
         return f"{'an estimated ' * contrast.is_inconclusive}{value} times {target}"
     article = "an estimated" if contrast.is_inconclusive else "a"
     return f"{article} difference of {value}{scale.unit}" + f" in {scale}{scale.among}" * in_full
+
+
+def _compare_levels(
+    contrast: Contrast, value: str, *, is_first: bool, by_subgroup: bool
+) -> list[str]:
+    """Such as ``the odds of y are 1.50 times as high for Women as for Men``.
+
+    The quantity is the subject, since a level's name may be a plural or an adjective.
+    """
+    scale, step = contrast.scale, contrast.steps[0]
+    assert step.levels
+    start, end = step.levels
+    size = "an estimated " * contrast.is_inconclusive + value + scale.unit
+    size = f"{size} times as high" if scale.ratio else f"by {size}"
+    if not is_first:
+        return [size] if by_subgroup else [size, end.at]
+    verb = ("is", "are") if scale.ratio else ("differs", "differ")
+    against = f"as {start.at}" if scale.ratio else step.reference
+    return [f"{scale}{scale.among}", verb[scale.is_plural], size, end.at, against]
 
 
 def _name_measure(contrast: Contrast) -> str:

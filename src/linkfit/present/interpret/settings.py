@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from linkfit.errors import listing
 from linkfit.formula.expressions import DataColumn, Transform
-from linkfit.present.labels import Labels
+from linkfit.present.labels import NEVER_ABSENT, Labels, strip_factor_calls
 
 _PRESENCE = ({"0": False, "1": True}, {"false": False, "true": True})
 _PRESENCE_IN_WORDS = ({"no": False, "yes": True}, {"absent": False, "present": True})
-_NEVER_ABSENT = re.compile(r"sex|gender|group|arm|type", re.IGNORECASE)
-"""Names of variables whose 0 and 1 are two kinds, and not an absence and a presence."""
 
 _WORD = re.compile(r"[^\W\d_]{3}|[^\W\d_]\w* \w|[\u2e80-\U0010ffff]")
 """The start of a level's name that can be read without its variable's."""
+
+_SUBJECT = re.compile(r"[A-Z].*(?<!s)")
+"""A label that can be the subject of "is", as a plural cannot."""
 
 _OPPOSITES = {">": "≤", ">=": "<", "<": "≥", "<=": ">", "==": "≠", "!=": "equal to"}
 _SIGNS = {">=": "≥", "<=": "≤", "==": "equal to", "!=": "≠"}
@@ -74,7 +75,7 @@ class Setting(NamedTuple):
         at = f"{'with' if present else 'without'} {variable}"
         name = f"the {'presence' if present else 'absence'} of {variable}"
         return Setting(
-            variable if present and labelled and variable[:1].isupper() else name,
+            variable if present and labelled and _SUBJECT.fullmatch(variable) else name,
             f"those {at}",
             f"among those {at}",
             at,
@@ -116,7 +117,7 @@ class LevelNames:
                 return {level: Setting.of_condition(words[presence[level]]) for level in levels}
             variable = f"the condition {variable[2:-1] if variable.startswith('I(') else variable}"
         if presence:
-            if "1" in texts.values():
+            if "1" in levels and f"{strip_factor_calls(key)}[1]" not in self.labels.given:
                 self.coded[variable] = None
             labelled = variable in self.labels.given.values()
             return {
@@ -132,7 +133,7 @@ class LevelNames:
     def presence(self, key: str, levels: Sequence[str]) -> dict[str, bool]:
         """Which level is the variable's presence; empty unless they are 0 and 1, no and yes..."""
         texts = {level: text.lower() for level, text in self._texts(key, levels).items()}
-        is_kind = _NEVER_ABSENT.fullmatch(self.labels.variable(key))
+        is_kind = NEVER_ABSENT.fullmatch(self.labels.variable(key))
         for meanings in (*(() if is_kind else _PRESENCE), *_PRESENCE_IN_WORDS):
             if sorted(texts.values()) == sorted(meanings):
                 return {level: meanings[text] for level, text in texts.items()}

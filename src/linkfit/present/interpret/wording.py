@@ -138,17 +138,6 @@ class SentenceContext:
         text = self.labels.level(self.fit.design.response.label, level)
         return f"{self.labels.response} being {text}"
 
-    def setting(self, name: str, level: str) -> str:
-        """Write a variable at a level for an equation, as in ``race = Black``."""
-        return self.equals(name, self.labels.level(name, level))
-
-    def equals(self, name: str, value: str) -> str:
-        """Write a variable at a value that is already labelled. A condition is just ``x > 1``."""
-        label, expression = self.labels.variable(name), self.fit.design.inputs.expressions.get(name)
-        if isinstance(expression, Transform) and expression.kind == "boolean":
-            return {"True": label, "False": f"not ({label})"}.get(value, value)
-        return f"{label} = {value}"
-
     def format_estimate(
         self, quoted: QuotedEstimate, *, ratio: bool = False, digits: int = 2
     ) -> tuple[str, list[str]]:
@@ -240,8 +229,13 @@ class ScaleWording:
         return f"{self._article}higher {self.noun}"
 
     @property
+    def is_plural(self) -> bool:
+        """Whether its noun is a plural, as "odds" is."""
+        return self.noun.endswith("odds")
+
+    @property
     def _article(self) -> str:
-        return "" if self.noun.endswith("odds") else "a "
+        return "" if self.is_plural else "a "
 
 
 def split_logarithm(expression: Expression) -> tuple[Expression, float] | None:

@@ -466,7 +466,7 @@ def _plot_boundary_2d(
         f"Grey: where the class is uncertain ({figure.describe_intervals([fit], level)})."
         * is_uncertain,
         figure.describe_held([held_fit], labels, [x.name, y.name]),
-        f"Predictions are {describe_treatment(labels, held_fit.random, held_fit.held.names)}."
+        f"Predictions are {describe_treatment(labels, held_fit.random, held_fit.names)}."
         if held_fit.random
         else "",
         figure.separation_note([fit]),

@@ -63,6 +63,9 @@ class VariableGrid:
     is_ordered: bool = False
     """Whether its levels have an order, so that a line may join them."""
 
+    far: tuple[float, ...] = ()
+    """The ends of the data's range that the grid stops short of."""
+
     @staticmethod
     def across(
         usage: VariableUsage, population: Population, points: int, wanted: object = None
@@ -93,6 +96,23 @@ class VariableGrid:
         if few and len(few) <= _FEW_GROUPS:
             return axis.at(np.array(few))
         return axis.at(np.unique(population.quantiles(axis.number, np.array([0.1, 0.5, 0.9]))))
+
+    def without_far_values(self, population: Population) -> "VariableGrid":
+        """Stop a grid over a number's range short of a few values that would double that range."""
+        assert self.number is not None
+        summary, size = population.summary(self.number), population.observations
+        ends = self.places[[0, -1]]
+        reach = np.abs(ends - summary.mean).max()
+        # Quantiles can take several passes, so a variable with no outlier goes without.
+        if summary.values or reach < min(5, size**0.5 / 2) * population.sd(self.number):
+            return self
+        tail = max(0.01, 1 / (size - 1))
+        inner = population.quantiles(self.number, np.array([tail, 1 - tail]))
+        is_far = np.abs(ends - inner) > 1.5 * (span := np.ptp(inner))
+        if not (span and is_far.any()):
+            return self
+        low, high = np.where(is_far, inner + span * np.array([-0.25, 0.25]), ends)
+        return replace(self.at(np.linspace(low, high, len(self.values))), far=tuple(ends[is_far]))
 
     def at(self, places: Floats) -> "VariableGrid":
         """The same numeric variable, at other values."""
@@ -212,6 +232,11 @@ class HeldFit:
     def as_rates(self, exposure: Exposure) -> "HeldFit":
         """The same, held at one unit of its exposure."""
         return replace(self, held=self.held.with_columns(exposure.held), exposure=exposure)
+
+    @property
+    def names(self) -> list[str]:
+        """The variables that are held."""
+        return [name for name in self.design.variables if name in self.held]
 
     @property
     def exposure_columns(self) -> tuple[str, ...]:
@@ -448,9 +473,7 @@ def find_boundaries(held_fit: HeldFit, x: VariableGrid, threshold: float, level:
             fit, fit.prediction_rows(held_fit.table({x.name: x.values})).eta(), threshold
         )[0]
     winners = scores.argmax(axis=0)
-    held = to_pandas_columns(
-        fit, held_fit.held, [name for name in held_fit.held.names if name != x.name]
-    )
+    held = to_pandas_columns(fit, held_fit.held, [n for n in held_fit.names if n != x.name])
     boundaries = []
     for step in np.flatnonzero(np.diff(winners)):
         pair = [classes[code] for code in sorted(winners[step : step + 2])]

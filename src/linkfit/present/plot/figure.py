@@ -411,14 +411,15 @@ def describe_held(
     """A sentence giving the values at which the variables not in ``moved`` are held."""
     found: dict[str, dict[str, None]] = {}
     for held_fit in held_fits:
-        for name in (name for name in held_fit.design.variables if name in held_fit.held):
+        for name in held_fit.names:
             if name not in moved and name not in held_fit.exposure_columns:
                 (text,) = format_values(
                     labels, name, held_fit.held[name], spread=held_fit.spread(name)
                 )
                 found.setdefault(name, {})[text] = None
     pairs = [
-        f"{labels.variable(name)}\u00a0=\u00a0{' or '.join(texts)}" for name, texts in found.items()
+        labels.setting(name, " or ".join(texts)).replace(" = ", "\u00a0=\u00a0")
+        for name, texts in found.items()
     ]
     if len(pairs) > 9:
         pairs[8:] = [f"{len(pairs) - 8} more at their mean or commonest level"]

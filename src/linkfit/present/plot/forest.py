@@ -10,6 +10,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from linkfit import formatting, limits
+from linkfit.design.model_matrix import Term
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
@@ -20,10 +21,18 @@ from linkfit.inference.effects.variables import parse_variables
 from linkfit.inference.prediction.view import view_with_variables
 from linkfit.inference.univariable import Univariable
 from linkfit.present.exposure import Exposure
-from linkfit.present.labels import Labels, capitalise, main_heading, ratio_name, term_cautions
+from linkfit.present.labels import (
+    Labels,
+    basis_kind,
+    capitalise,
+    main_heading,
+    ratio_name,
+    term_cautions,
+)
 from linkfit.present.mixed import CONDITIONAL_RATIOS
 from linkfit.present.plot import figure, style
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
+from linkfit.present.units import Measure
 
 MOST_LINES = 150
 _WHERE = {"mean": "at the means", "balanced": "averaged over a balanced grid"}
@@ -49,7 +58,8 @@ def coefficients(
     Parameters
     ----------
     terms
-        The variables, terms or coefficients to show. Smooths are never shown: use `effect`.
+        The variables, terms or coefficients to show. The coefficients of a spline or polynomial
+        are left out unless they are named, or are all that there is. Smooths are never shown.
     exponentiate
         Whether to show ratios, on a log scale. By default they are shown if they have a meaning.
     intercept
@@ -67,6 +77,12 @@ def coefficients(
     fits = {name: _whole_model(each) for name, each in series.items()}
     shown = {name: list(_select_series(each, terms, intercept)) for name, each in series.items()}
     _check_terms(list(fits.values()), terms)
+    plain = {
+        name: [each for each in items if not _is_basis(fits[name], each[1])]
+        for name, items in shown.items()
+    }
+    hides_bases = terms is None and plain != shown and any(plain.values())
+    shown = plain if hides_bases else shown
     if not any(shown.values()):
         raise NotApplicableError(
             "There are no coefficients to show besides intercepts and smooths. "
@@ -96,7 +112,12 @@ def coefficients(
         parts = (f"{r}{parts_of.get(r, '') * (r not in main)}" for r in ratios)
         axis = "exp(coefficient)" if None in ratios else capitalise(" or ".join(parts) or "odds")
     smooths = "Smooths are not shown." * any(each.model.has_smooths for each in fits.values())
-    cautions = dict.fromkeys(text for each in fits.values() for text in term_cautions(each))
+    cautions = dict.fromkeys(
+        text
+        for name, each in fits.items()
+        for text in term_cautions(each, [_term_of(each, item) for _, item in shown[name]])
+    )
+    cautions["Splines and polynomials are not shown." * hides_bases] = None
     if exponentiate and any(each.random for each in fits.values()):
         cautions[CONDITIONAL_RATIOS] = None
     caption = _interval_caption(entries, list(fits.values()), level), *cautions, smooths
@@ -376,14 +397,23 @@ def _select_coefficients(
     """The coefficients to plot, each with its index in the fit."""
     wanted = {terms} if isinstance(terms, str) else set(terms or ())
     for index, item in enumerate(fit.coefficients):
-        part, term = item.predictor.part, item.column.term
-        if part is None or term is None:
+        if (term := _term_of(fit, item)) is None:
             if intercept or wanted & _selecting_names(fit, item):
                 yield index, item
-        elif not fit.design.parts[part].terms[term].smooth and (
-            not wanted or wanted & _selecting_names(fit, item)
-        ):
+        elif not term.smooth and (not wanted or wanted & _selecting_names(fit, item)):
             yield index, item
+
+
+def _term_of(fit: Fit, item: Coefficient) -> Term | None:
+    """The term that a coefficient belongs to; None for an intercept or a threshold."""
+    part, term = item.predictor.part, item.column.term
+    return None if part is None or term is None else fit.design.parts[part].terms[term]
+
+
+def _is_basis(fit: Fit, item: Coefficient) -> bool:
+    """Whether a coefficient is one of a spline's or a polynomial's, and so means nothing alone."""
+    term = _term_of(fit, item)
+    return term is not None and any(basis_kind(fit, name) for name in term.factors)
 
 
 def _coefficient_label(labels: Labels, item: Coefficient) -> str:
@@ -403,7 +433,9 @@ def _contrast_label(labels: Labels, name: str, contrast: str, sign: str) -> str:
     variable = view_with_variables(labels.fit, [name]).design.variables[name]
     if sign not in contrast:
         dated = variable.kind in ("date", "instant")
-        return f"{labels.variable(name)}, per {'day' if dated else 'unit'}"
+        label = labels.variable(name)
+        measure = Measure(label, "day") if dated else Measure.of(label)
+        return f"{measure.name}, per {measure.singular}"
     reference = variable.reference or contrast.rpartition(sign)[2]
     if not contrast.endswith(sign + reference):
         reference = contrast.rpartition(sign)[2]

@@ -11,10 +11,12 @@ from linkfit import limits
 from linkfit.data.convert import to_column
 from linkfit.display import text_width
 from linkfit.errors import OptionError
-from linkfit.fitting.fit import Fit
+from linkfit.fitting.fit import Fit, check_fits
+from linkfit.formula.values import as_numbers
 from linkfit.inference.effects import means
 from linkfit.inference.effects.average import parse_by
 from linkfit.inference.effects.variables import parse_variables
+from linkfit.present.exposure import Exposure
 from linkfit.present.labels import Labels
 from linkfit.present.plot import figure, forest, style
 from linkfit.present.plot.figure import FigureOrAxes, PanelGrid, Target
@@ -38,7 +40,8 @@ def marginal_means(
 ) -> FigureOrAxes:
     """Plot what `linkfit.marginal_means` gives, with a panel for each outcome and group of ``by``.
 
-    Many levels, or long names, run down the side.
+    Many levels, or long names, run down the side. With an exposure offset the means are rates,
+    unless ``at`` holds the exposure.
 
     Examples
     --------
@@ -50,6 +53,9 @@ def marginal_means(
     """
     options: dict[str, Any] = {"letters": letters, "adjust": adjust, "weighted": weighted}
     options["random"] = random
+    exposure = _rate_exposure(fit, variables, by, at) if scale == "response" else None
+    if exposure:
+        at = {**(at or {}), **{name: as_numbers(each) for name, each in exposure.held.items()}}
     table = means.marginal_means(fit, variables, by, at=at, scale=scale, level=level, **options)
     if not (compared := list(parse_variables(fit.design, variables))):
         raise OptionError("Name at least one variable whose means to plot.")
@@ -89,6 +95,10 @@ def marginal_means(
         figure.prediction_label(words, scale),
         ", ".join(map(words.variable, compared)),
     )
+    if exposure:
+        subject += f" {exposure.per(words)}"
+        for name in exposure.columns:
+            del table.attrs["held_at"][name]
     for place, (axes, title) in enumerate(zip(grid.axes, panels, strict=True)):
         _draw_means(axes, table[titles == title], _limits(table, upright=upright), upright=upright)
         if upright:
@@ -105,6 +115,15 @@ def marginal_means(
     return grid.close(
         f"Estimated marginal means{intervals}.", *notes, figure.separation_note([fit])
     )
+
+
+def _rate_exposure(fit: Fit, variables: object, by: Any, at: object) -> Exposure | None:
+    """The fit's exposure, unless the user has set it or asked for means at its values."""
+    check_fits("This plot", [fit])
+    if not (exposure := Exposure.of(fit)) or not isinstance(at, Mapping | None):
+        return None
+    chosen = {*parse_variables(fit.design, variables), *parse_by(by), *(at or ())}
+    return exposure if chosen.isdisjoint(exposure.columns) else None
 
 
 def _limits(table: pd.DataFrame, *, upright: bool) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.errors import OptionError, check_choice
+from linkfit.errors import OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.inference.effects.variables import VariableUsage
 from linkfit.present.labels import Labels
@@ -146,6 +146,10 @@ class EffectPanel:
         else:
             axes.update_datalim([(end, 0) for end in self.x.places[[0, -1]]], updatey=False)
             axes.margins(x=0.03)
+            if self.x.far:
+                axes.set_xlim(
+                    self.x.places[[0, -1]] + np.ptp(self.x.places) * np.array([-0.03, 0.03])
+                )
             if self.point_groups and not any(
                 (point_group.points.x % 1).any() for point_group in self.point_groups
             ):
@@ -275,6 +279,8 @@ class EffectLayout:
             if np.ptp(x.places) == 0:
                 raise OptionError(f"Give the lowest and the highest value of {x.name!r} to draw.")
             x = x.at(np.linspace(x.places.min(), x.places.max(), count))
+        elif x.number is not None and options.tangent is None:
+            x = x.without_far_values(held_fit.population)
         if by is not None:
             usage, held_fit, wanted = _find_variable(list(held_fits.values()), by, "by")
             if usage.name == x.name:
@@ -330,10 +336,14 @@ class EffectLayout:
                 + ", with prediction intervals in a paler shade" * has_prediction
             )
             caption.append(f"{shaded}: {kinds}.")
+        for name, x in {panel.x.name: panel.x for panel in panels if panel.x.far}.items():
+            ends = figure.format_values(self.labels, name, x.at(np.array(x.far)).values)
+            label = self.labels.variable(name)
+            caption.append(f"A few values of {label} are off the axis, as far as {listing(ends)}.")
         caption += self._describe_random()
         if (points := self._points) is not None:
             held_fit = self._slices[0].held_fit
-            variables = len(held_fit.held.names) - len(held_fit.exposure_columns)
+            variables = len(held_fit.names) - len(held_fit.exposure_columns)
             adjusted = self.options.scale != "response" or variables > 1
             if point_style.dots:
                 observed = "the observed rates" if held_fit.exposure else "the data"
@@ -358,7 +368,7 @@ class EffectLayout:
         subject = "The main estimates" if lines else subject
         varied = [self.x.name, *([self.by.name] if self.by else [])]
         treatments = (
-            describe_treatment(replace(self.labels, fit=h.fit), h.random, [*h.held.names, *varied])
+            describe_treatment(replace(self.labels, fit=h.fit), h.random, [*h.names, *varied])
             for h in self.held_fits.values()
             if h.random
         )
@@ -463,7 +473,8 @@ class EffectLayout:
         if self._lacks_points or not (wanted or options.rug or self.partial):
             return None
         points = self._slices[0].points(partial=self.partial)
-        points = points.where((points.x >= places[0]) & (points.x <= places[-1]))
+        if not self.x.far:
+            points = points.where((points.x >= places[0]) & (points.x <= places[-1]))
         return points if len(points.x) else None
 
     def _point_style(self) -> PointStyle:
@@ -516,7 +527,7 @@ class EffectLayout:
         (_, outcomes, groups), role = self._names, self._colour_dimension
         words = [outcomes[cell[_OUTCOMES]]] if len(outcomes) > 1 and role != _OUTCOMES else []
         if self.by and role != _GROUPS:
-            words.append(f"{self.labels.variable(self.by.name)} = {groups[cell[_GROUPS]]}")
+            words.append(self.labels.setting(self.by.name, groups[cell[_GROUPS]]))
         return ", ".join(words)
 
 

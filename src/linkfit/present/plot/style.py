@@ -197,31 +197,25 @@ def draw_points(axes: Axes, x: Any, y: Any, total: int, colour: Any = MUTED, **p
 
 
 def mark_points_beyond(axes: Axes) -> int:
-    """Put an arrowhead on the edge for each observation beyond the y axis, and count them."""
-    (bottom, top), count = axes.get_ylim(), 0
+    """Put an arrowhead on the edge for each observation beyond the axes, and count them."""
+    (left, right), (bottom, top), count = axes.get_xlim(), axes.get_ylim(), 0
+    props: dict[str, Any] = {"ms": 4.5, "mew": 0, "ls": "", "alpha": 0.5, "gid": "beyond"}
+    props |= {"scalex": False, "scaley": False}
     for points in [each for each in axes.collections if each.get_gid() == "points"]:
         x, y = np.asarray(points.get_offsets()).T
-        colours = np.vstack([points.get_facecolor(), points.get_edgecolor()])
-        for beyond, edge, head in (y < bottom, 0, 7), (y > top, 1, 6):
-            if beyond.any():
-                count += int(beyond.sum())
-                props: dict[str, Any] = {
-                    "ms": 4.5,
-                    "mew": 0,
-                    "ls": "",
-                    "alpha": 0.5,
-                    "gid": "beyond",
-                }
-                axes.plot(
-                    x[beyond],
-                    np.full(beyond.sum(), edge),
-                    marker=head,
-                    color=colours[0, :3],
-                    transform=axes.get_xaxis_transform(),
-                    scalex=False,
-                    scaley=False,
-                    **props,
-                )
+        props["color"] = np.vstack([points.get_facecolor(), points.get_edgecolor()])[0, :3]
+        # These are matplotlib's codes for carets that point left, right, up and down.
+        heads = np.select([x < left, x > right, y > top, y < bottom], [4, 5, 6, 7])
+        for head in np.unique(heads[heads > 0]).tolist():
+            beyond = heads == head
+            count += int(beyond.sum())
+            if head < 6:
+                at = np.full(beyond.sum(), head - 4), y[beyond].clip(bottom, top)
+                props["transform"] = axes.get_yaxis_transform()
+            else:
+                at = x[beyond], np.full(beyond.sum(), 7 - head)
+                props["transform"] = axes.get_xaxis_transform()
+            axes.plot(*at, marker=head, **props)
     return count
 
 

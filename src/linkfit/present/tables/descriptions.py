@@ -9,7 +9,13 @@ from typing import Any
 from linkfit import formatting
 from linkfit.inference.describe import tests
 from linkfit.inference.describe.description import Description
-from linkfit.inference.describe.variables import ContinuousVariable, DescribedVariable
+from linkfit.inference.describe.variables import (
+    CategoricalVariable,
+    ContinuousVariable,
+    DescribedVariable,
+)
+from linkfit.inference.effects.population import is_binary_code
+from linkfit.present.labels import yes_and_no
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -28,6 +34,9 @@ def lay_out_description(result: Description, labels: Mapping[str, str]) -> Table
     by = labels.get(result.by or "", result.by_label)
     variables = tuple(replace(v, label=labels.get(v.name, v.label)) for v in result.variables)
     result = replace(result, variables=variables, by_label=by)
+    levels = {v.name: v.levels for v in variables if isinstance(v, CategoricalVariable)}
+    levels[result.by or ""] = result.groups
+    labels = yes_and_no(labels, (name for name in levels if is_binary_code(levels[name])))
     medians = any(isinstance(v, ContinuousVariable) and v.quartiles is not None for v in variables)
     parts = ("n, mean or median", "% or SD", "Q1", "Q3") if medians else ("n or mean", "% or SD")
     groups = [(labels.get(f"{result.by}[{group}]", group), by) for group in result.groups]

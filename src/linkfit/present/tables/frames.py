@@ -14,8 +14,9 @@ from linkfit.data.columns import as_text
 from linkfit.errors import DataError, LimitError, counted
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.tests import Comparison
+from linkfit.inference.effects.population import is_binary_code
 from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
-from linkfit.present.labels import capitalise, strip_factor_calls
+from linkfit.present.labels import BASES, CROSS, capitalise, qualify, strip_factor_calls, yes_and_no
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -27,7 +28,7 @@ from linkfit.present.tables.layout import (
     number_cell,
     padded_row,
 )
-from linkfit.present.tables.means import describe_means, group_letters
+from linkfit.present.tables.means import ADJUSTMENTS, describe_means, group_families
 
 MOST_CELLS = 50_000
 
@@ -82,6 +83,8 @@ _TESTS = {
 
 _ColumnWithCells = tuple[TableColumn, list[TableCell]]
 
+_SIMPLE_CALL = re.compile(r"(?P<function>\w+)\((?P<column>[\w.]+)(?P<options>,[^()]*)?\)")
+
 _PERCENT_BASES = {"row": "each row", "column": "each column", "total": "the total"}
 
 
@@ -95,7 +98,8 @@ def lay_out_frame(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -
     attrs = frame.attrs
     sd_label = {"std_error": "SD"} if _is_posterior(frame) else {}
     labels = {**sd_label, **attrs.get("labels", {}), **labels}
-    frame = _FrameLabels.of(labels, attrs.get("response")).apply(group_letters(frame))
+    labels = yes_and_no(labels, attrs.get("indicators", ()))
+    frame = _FrameLabels.of(labels, attrs.get("response")).apply(group_families(frame))
     columns_with_cells = [
         *_index_columns(frame, labels, digits),
         *_data_columns(frame, labels, digits),
@@ -131,7 +135,8 @@ def lay_out_contrasts(
 def lay_out_crosstab(result: Crosstab, labels: Mapping[str, str]) -> TableLayout:
     """Lay out a cross-tabulation with its totals, and its test as a footnote."""
     table = result.table
-    labels = {**table.attrs.get("labels", {}), **labels}
+    coded = (str(axis.name) for axis in table.axes if is_binary_code(axis))
+    labels = yes_and_no({**table.attrs.get("labels", {}), **labels}, coded)
     row_label, column_label = (labels.get(str(axis.name), str(axis.name)) for axis in table.axes)
     counts = add_totals(table)
     bases = {
@@ -268,13 +273,12 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
         yield f"Tests: {attrs['tests']}."
     if "dispersion" in attrs:
         yield f"QAIC uses a common dispersion of {formatting.estimate(attrs['dispersion'])}."
-    for key, subject in [
-        ("intervals", "intervals"),
-        ("errors", "standard errors"),
-        ("adjust", "adjustment for multiple comparisons"),
-    ]:
+    for key, subject in ("intervals", "Intervals"), ("errors", "Standard errors"):
         if attrs.get(key):
-            yield f"{capitalise(subject)}: {attrs[key]}."
+            yield f"{subject}: {attrs[key]}."
+    if adjust := attrs.get("adjust"):
+        scope = ", within each group" * bool(attrs.get("adjust_within") and adjust != "none")
+        yield f"Multiple comparisons: {ADJUSTMENTS.get(adjust, adjust)}{scope}."
     if attrs.get("note"):
         yield str(attrs["note"])
 
@@ -354,7 +358,15 @@ class _FrameLabels:
         return self.given.get(key, self.given.get(strip_factor_calls(key), level))
 
     def _variable(self, name: str) -> str:
-        return self.given.get(name, self.given.get(strip_factor_calls(name), name))
+        if label := self.given.get(name) or self.given.get(strip_factor_calls(name)):
+            return label
+        call = _SIMPLE_CALL.fullmatch(name)
+        if not call or call["column"] not in self.given:
+            return name
+        label = self.given[call["column"]]
+        if call["function"] in BASES:
+            return qualify(label, BASES[call["function"]])
+        return name if call["options"] else f"{call['function']}({label})"
 
     def _term(self, term: str) -> str:
         """Label a variable, term or coefficient, after any prefix ``class~`` or ``part~``."""
@@ -363,6 +375,9 @@ class _FrameLabels:
         part, tilde, rest = term.rpartition("~")
         if tilde:
             return f"{self._level(self.response or '', part)}~{self._term(rest)}"
+        pieces = re.split(r":(?![^][()]*[])])", term)  # at colons outside brackets
+        if len(pieces) > 1 and (labelled := list(map(self._term, pieces))) != pieces:
+            return CROSS.join(labelled)
         if not (match := re.fullmatch(r"([^][:]+)\[([^][]*)\]", term)):
             return self._variable(term)
         name, level = match.groups()

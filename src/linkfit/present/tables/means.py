@@ -6,7 +6,7 @@ import pandas as pd
 
 from linkfit.errors import listing
 
-_ADJUSTED = {
+ADJUSTMENTS = {
     "tukey": "Tukey's adjustment",
     "bonferroni": "Bonferroni's adjustment",
     "sidak": "Sidak's adjustment",
@@ -16,9 +16,9 @@ _ADJUSTED = {
 }
 
 
-def group_letters(frame: pd.DataFrame) -> pd.DataFrame:
-    """Put the means whose letters can be compared together, with their group's columns first."""
-    within = frame.attrs.get("letters_within")
+def group_families(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put together the rows that were compared as a family, with their group's columns first."""
+    within = frame.attrs.get("letters_within") or frame.attrs.get("adjust_within")
     if not within or not (keys := [name for name in ["outcome", *within] if name in frame]):
         return frame
     groups = frame.groupby(keys, sort=False, observed=True).ngroup().to_numpy()
@@ -45,7 +45,7 @@ def describe_means(frame: pd.DataFrame, labels: Mapping[str, str]) -> Iterator[s
         alpha = f"{1 - attrs['level']:.10g}".removeprefix("0")
         yield (
             f"{start} that share a letter do not differ significantly "
-            f"(p ≥ {alpha}, {_ADJUSTED[attrs['letters_adjust']]})."
+            f"(p ≥ {alpha}, {ADJUSTMENTS[attrs['letters_adjust']]})."
         )
         if (frame["letters"] == "").any():
             yield "A mean with no letter could not be tested."

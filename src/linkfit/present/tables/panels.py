@@ -1,6 +1,5 @@
 """One fit's share of a table: the rows that were chosen, with the tests and counts of terms."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from linkfit.inference.testing.anova import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.inference.univariable import Univariable
 from linkfit.messages import mention
-from linkfit.present.labels import CROSS, Labels, basis_kind, strip_factor_calls
+from linkfit.present.labels import CROSS, Labels, basis_kind, qualify, strip_factor_calls
 from linkfit.present.tables.estimates import SMOOTHS, KeyedLabel, ReportedFit, TableEntry
 from linkfit.present.tables.statistics import SAMPLE_SIZES, StatisticCell, statistic_cells
 
@@ -255,11 +254,8 @@ def _basis_label(row: PanelRow, kinds: Sequence[str | None]) -> KeyedLabel:
     for name, kind in zip(term.factors, kinds, strict=True):
         call, word = expressions[name], labels.variable(name)
         if kind and isinstance(call, Transform):
-            inner = labels.expression(call.operands[0])
-            has_unit = re.search(r" \([^()]*\)$", inner)
-            usual = f"{inner[:-1]}; {kind})" if has_unit else f"{inner} ({kind})"
             keys.append((call.operands[0].label, kind))
-            word = labels.given.get(name, usual)
+            word = labels.given.get(name, qualify(labels.expression(call.operands[0]), kind))
         else:
             keys.append(name)
         words.append(word)

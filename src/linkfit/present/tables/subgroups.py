@@ -1,13 +1,15 @@
 """The table of a subgroup analysis, which its forest plot also draws."""
 
+import re
 from collections.abc import Iterator, Mapping
-from functools import partial
 from math import isnan
 from typing import Any
 
 from linkfit import formatting
+from linkfit.inference.effects.population import is_binary_code
 from linkfit.inference.effects.subgroups import Subgroups
-from linkfit.present.labels import Labels, capitalise
+from linkfit.present.labels import Labels, capitalise, yes_and_no
+from linkfit.present.tables.frames import label_term
 from linkfit.present.tables.layout import (
     TableCell,
     TableColumn,
@@ -19,19 +21,18 @@ from linkfit.present.tables.layout import (
     padded_row,
 )
 
-_TRUTHS = {"False": "No", "True": "Yes"}
 _SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠"}
+_OPPOSITES = {">=": "<", ">": "≤", "<=": ">", "<": "≥"}
+_THRESHOLD = re.compile(r"(?P<column>[\w.]+) *(?P<sign>[<>]=?) *(?P<number>-?[\d.]+)")
+_BANDS = re.compile(r"cut\((?P<column>[\w.]+),.*\)")
 
 
 def lay_out_subgroups(result: Subgroups, given: Mapping[str, str], digits: int) -> TableLayout:
     """Lay out the subgroups, with each arm's counts, the estimate, its interval and the test."""
-    labels = Labels.of(result.fit, given)
+    labels = _label_subgroups(result, Labels.of(result.fit, given))
     arms = {arm: labels.level(result.treatment, arm) for arm in result.arms}
-    if set(arms.values()) in ({"0", "1"}, set(_TRUTHS)):
-        name = labels.variable(result.treatment)
-        arms = dict(
-            zip(arms, (name if arm in ("1", "True") else f"No {name}" for arm in arms), strict=True)
-        )
+    if all(text.isdigit() or text in ("No", "Yes", "False", "True") for text in arms.values()):
+        arms = {arm: f"{labels.variable(result.treatment)}: {text}" for arm, text in arms.items()}
     reference, *others = arms.values()
     counts = {
         (row["variable"], row["level"], row["arm"]): row for row in result.counts.to_dict("records")
@@ -68,22 +69,38 @@ def lay_out_subgroups(result: Subgroups, given: Mapping[str, str], digits: int) 
             own = table[table["variable"] == variable].to_dict("records")
             test = [number_cell(own[0]["p_interaction"], formatting.p_value)] * has_tests
             blanks = [TableCell()] * (width - 1 - len(test))
-            rows.append(TableRow([TableCell(_variable_label(labels, variable)), *blanks, *test]))
+            rows.append(TableRow([TableCell(labels.variable(variable)), *blanks, *test]))
             for row in own:
                 name = labels.level(variable, row["level"])
                 found = cells(row, arm, variable, row["level"])
-                rows.append(padded_row(_TRUTHS.get(name, name), *found, width=width, role="level"))
+                rows.append(padded_row(name, *found, width=width, role="level"))
     title = f"Effect of {labels.variable(result.treatment)} on {labels.response}, by subgroup"
     if not counts:
         title += f": {', '.join(others)} vs. {reference}"
-    return TableLayout(title, columns, rows, [result.note(partial(_variable_label, labels))])
+    return TableLayout(title, columns, rows, [result.note(labels.variable)])
 
 
-def _variable_label(labels: Labels, variable: str) -> str:
-    """Label a column, or a comparison such as ``age >= 65`` by the label of its column."""
-    if variable in labels.given:
-        return labels.given[variable]
-    return " ".join(_SIGNS.get(word) or labels.given.get(word, word) for word in variable.split())
+def _label_subgroups(result: Subgroups, labels: Labels) -> Labels:
+    """Label the variables that make the subgroups, and their levels, unless the user has.
+
+    A threshold such as ``age >= 65`` takes its column's label, with the levels ``< 65``, ``≥ 65``.
+    """
+    given, added = labels.given, dict[str, str]()
+    for name in result.table["variable"].unique():
+        added |= {f"{name}[False]": "No", f"{name}[True]": "Yes"}
+        if name in given:
+            if is_binary_code(result.table["level"][result.table["variable"] == name]):
+                given = yes_and_no(given, [name])
+        elif found := _THRESHOLD.fullmatch(name):
+            column, sign, number = found.groups()
+            added[name] = labels.variable(column)
+            added[f"{name}[False]"] = f"{_OPPOSITES[sign]} {number}"
+            added[f"{name}[True]"] = f"{_SIGNS.get(sign, sign)} {number}"
+        elif found := _BANDS.fullmatch(name):
+            added[name] = labels.variable(found["column"])
+        else:
+            added[name] = " ".join(_SIGNS.get(w) or label_term(w, given) for w in name.split())
+    return Labels(result.fit, {**added, **given})
 
 
 def _count_cell(counts: Mapping[Any, float]) -> TableCell:
