@@ -25,6 +25,7 @@ _TIERS = np.array([0.0, 0.02, 0.15, 0.6])
 _NODES = np.array([1, 2, 3, 7, 61])
 _FINE_TIER, _FINE_NODES = 6.0, 401  # for an error that dwarfs the response's SD, as a group's may
 _MOST_NODES = 2_000
+_MOST_SHAPE_ERROR = 1.0  # on the link scale
 _BLOCK = 2**17  # rows times nodes
 
 
@@ -106,13 +107,19 @@ def _covariance_factors(fit: Fit, loadings: Floats) -> Floats:
     ``factors[j, k]`` is what one standard deviation of independent component ``j`` adds to
     predictor ``k``. Constants come first, so only their own components move them, equally in all
     rows.
+
+    Near a limit, such as an infinite shape, the likelihood is flat on one side alone. A huge
+    standard error then says nothing of the other side, so it is not followed far.
     """
-    factors = np.zeros((len(loadings), *loadings.shape[:2]))
-    for j in dict.fromkeys([*_constant_predictors(fit), *range(len(loadings))]):
+    factors, predictors = np.zeros((len(loadings), *loadings.shape[:2])), fit.family.predictors
+    limited = [k for k, p in enumerate(predictors) if p.limits and (p.spread or p.part is None)]
+    for j in dict.fromkeys([*_constant_predictors(fit), *limited, *range(len(loadings))]):
         length = np.linalg.norm(loadings[j], axis=1, keepdims=True)
         direction = loadings[j] / np.where(length > 0, length, 1)
         factors[j] = (loadings * direction).sum(axis=2)
         loadings -= factors[j][:, :, None] * direction
+        if j in limited:
+            factors[j] /= np.maximum(length[:, 0] / _MOST_SHAPE_ERROR, 1)
     return factors
 
 
