@@ -39,6 +39,7 @@ MIXED = {
     "mixed-linear": (f"measure ~ {TERMS} + (1 + z | site)", "gaussian"),
     "mixed-binomial": (f"event ~ {TERMS} + (1 | site)", "binomial"),
     "mixed-poisson": (f"count ~ {TERMS} + (1 | site) + (1 | day)", "poisson"),
+    "mixed-beta": (f"cover ~ {TERMS} + (1 | site)", "beta"),
     "mixed-ordinal": (f"grade ~ {TERMS} + (1 | site)", "ordinal"),
 }
 GEE = {
@@ -59,6 +60,7 @@ def grouped_rows():
         measure=DATA.measure + shift + slope * DATA.z / 2,
         event=1 * (rng.logistic(eta + shift) > 0),
         count=rng.poisson(np.exp(1 + eta / 2 + day / 8)),
+        cover=stats.logistic.cdf(stats.logistic.ppf(DATA.cover) + shift),
         grade=np.digitize(rng.logistic(2 * eta), [-1, 0.3, 1.5]),
     )
 

@@ -28,6 +28,7 @@ FAMILIES["transforms"] = Case(
     "binomial",
     {"frequency": "copies"},
 )
+FAMILIES["dispersion"] = Case(f"cover ~ {TERMS}", "beta", {"dispersion": "~ z"})
 FAMILIES["survey"] = Case(
     f"event ~ {TERMS}", "binomial", {"survey": lf.SurveyDesign(weights="weight")}
 )

@@ -171,7 +171,64 @@ def test_responses_are_simulated_from_chosen_coefficients():
     assert (abs(m.coef - truth) < 3 * m.se).all()
 
 
+# Random effects
+
+
+def marginal_loglik(m, rows, log_density):
+    """Integrate each group's likelihood over its intercept, on a fine grid."""
+    effects, sd = np.linspace(-8, 8, 801), m.variance_components(method="wald").estimate[0]
+    eta = (m.coef["Intercept"] + m.coef["x"] * rows.x.to_numpy()) + sd * effects[:, None]
+    sums = pd.DataFrame(log_density(eta).T).groupby(rows.site.to_numpy()).sum().to_numpy()
+    return special.logsumexp(sums + special.log_softmax(-(effects**2) / 2), axis=1).sum()
+
+
+@pytest.fixture
+def sites(rows):
+    site = np.arange(200) % 23
+    shift = np.random.default_rng(1).normal(scale=0.7, size=23)[site]
+    return rows.assign(site=site, time=rows.time * np.exp(shift), measure=rows.measure + shift)
+
+
+@pytest.mark.parametrize(
+    ("family", "error"), [("weibull", stats.gumbel_l), ("lognormal", stats.norm)]
+)
+def test_censored_times_with_a_random_intercept(sites, family, error):
+    m = lf.glm("time ~ x + (1 | site)", sites, family, event="event")
+    sigma, log_time = m.constants["sigma"][0], np.log(sites.time.to_numpy())
+
+    def log_density(eta):
+        law = error(eta, sigma)
+        return np.where(sites.event, law.logpdf(log_time) - log_time, law.logsf(log_time))
+
+    assert_allclose(m.loglik, marginal_loglik(m, sites, log_density), atol=1e-4)
+    between = m.variance_components(method="wald").estimate[0] ** 2
+    assert_allclose(lf.icc(m), between / (between + error(scale=sigma).var()))
+
+
+def test_a_constant_dispersion_beside_random_effects_is_the_linear_mixed_model(sites):
+    m = lf.lm("measure ~ x + (1 | site)", sites, dispersion="~ x")
+    constant, plain = m.update(dispersion="~ 1"), m.update(dispersion=None, method="ml")
+    assert_allclose([*constant.coef[:2], constant.aic], [*plain.coef, plain.aic], rtol=1e-6)
+    assert_allclose(lf.anova(m).statistic.iloc[-1], 2 * (m.loglik - plain.loglik), rtol=1e-6)
+
+
 # Limits
+
+
+@pytest.mark.parametrize(
+    ("family", "limit", "seed"),
+    [("beta_binomial", "binomial", 37), ("negative_binomial", "poisson", 34)],
+)
+def test_prediction_intervals_near_an_infinite_theta_are_those_of_the_limit(family, limit, seed):
+    random, has_trials = np.random.default_rng(seed), limit == "binomial"
+    data = {"y": random.binomial(40, 0.5, 100) if has_trials else random.poisson(20, 100)}
+    m = lf.glm("cbind(y, 40 - y) ~ 1" if has_trials else "y ~ 1", data, family)
+    assert m.constants["theta"][1] > 10 * m.theta
+    found, expected = (
+        lf.predictions(each, {"y": [20]}, interval="prediction")[["conf_low", "conf_high"]]
+        for each in (m, m.update(family=limit))
+    )
+    assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -246,6 +303,7 @@ def test_an_unbounded_likelihood_is_explained(rows, formula, options, count):
         ("event ~ x", {"family": "beta_binomial"}, "a single trial in every row"),
         ("hits ~ x", {"family": "truncated_poisson"}, "counts of 1 or more.*hurdle_poisson"),
         ("time ~ x", {"family": "weibull", "event": "x > 9"}, "censored in every row"),
+        ("Surv(time, event) ~ x", {"family": "weibull"}, "time alone as the response, with event="),
         ("0 * loss ~ x", {"family": "tweedie"}, "0 in every row"),
         ("hits ~ x", {"family": "poisson", "dispersion": "~ x"}, "takes no formula for its disp"),
         ("measure ~ x", {"dispersion": 2.0}, "modelled by a formula"),
@@ -273,12 +331,27 @@ def test_refusals_give_the_choices(rows, formula, options, message):
         ("loss ~ x", {}, "impossible_values", "tweedie"),
         ("time ~ x", {"family": "exponential", "event": "event"}, "changing_hazard", "weibull"),
         ("measure ~ x + g", {}, "unequal_dispersion", "~ x"),
+        ("time ~ x", {"family": "lognormal"}, "skewed_residuals", "weibull"),
+        ("w ~ x + (1 | g)", {"family": "poisson"}, "missing_zeros", "truncated_poisson"),
+        ("measure ~ x + (1 | g)", {}, "unequal_dispersion", "~ x"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The fit is singular")
 def test_the_checks_recommend_a_model_that_passes_them(rows, formula, options, check, remedy):
     m, option = lf.glm(formula, rows, **options), "dispersion" if "~" in remedy else "family"
     assert f"{option}={remedy!r}" in lf.check(m).table.set_index("check").message[check]
     assert check not in lf.check(m.update(**{option: remedy})).problems
+
+
+@pytest.mark.parametrize("true", ["weibull", "lognormal"])
+def test_censoring_neither_hides_a_wrong_family_nor_condemns_the_right_one(true):
+    random = np.random.default_rng(0)
+    time = random.weibull(1.4, 1000) if true == "weibull" else random.lognormal(0, 0.8, 1000)
+    end = random.exponential(2, 1000)
+    data = {"time": np.minimum(time, end), "event": time < end}
+    for family in "weibull", "lognormal":
+        found = lf.check(lf.glm("time ~ 1", data, family, event="event")).problems
+        assert found == ["skewed_residuals"] * (family != true)
 
 
 # The pieces

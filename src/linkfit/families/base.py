@@ -547,6 +547,10 @@ class Family(ABC):
     def variance_at(self, eta: Floats) -> Floats:
         """The variance of the response, for a weight and a dispersion of 1."""
 
+    def latent_variance(self, constants: Mapping[str, tuple[float, float]]) -> float | None:
+        """If the response follows from the first predictor plus an error, that error's variance."""
+        return self.link.latent_variance if self.kind.predicts_probability else None
+
     def law(self, eta: Floats, dispersion: float, precision: Floats | float = 1.0) -> Law:
         """The distribution of each row's response. ``precision`` is its prior weight or trials."""
         raise NotApplicableError(

@@ -160,7 +160,11 @@ class Binomial(QuasiBinomial):
     name = "binomial"
     estimates_dispersion = False
     has_likelihood = weighs_cases = True
-    remedies = Remedies(overdispersion=f"{mention('family', 'beta_binomial')} or 'quasibinomial'")
+    remedies = Remedies(
+        overdispersion=f"{mention('family', 'beta_binomial')} or 'quasibinomial'",
+        overdispersion_in_groups=f"{mention('family', 'beta_binomial')}, or a random effect for "
+        "each row, as in (1 | row)",
+    )
 
     def faults(self, outcome: Outcome) -> Iterable[Fault]:
         yield from super().faults(outcome)

@@ -106,9 +106,8 @@ class DoubleGLM(ScaledVariance):
         self, outcome: Outcome, eta: Floats, order: int, *, fisher: bool = False
     ) -> Derivatives:
         rows, weight = self._glm.derivatives(outcome, eta[:1], 2), self.divisor(outcome)
-        log_phi = shared(eta[1])
-        precision = np.exp(-log_phi)
-        fit, error = precision * rows.value, self.stirling_term(weight * precision)
+        log_phi, precision = eta[1], np.exp(-eta[1])
+        fit, error = precision * rows.value, self.stirling_term(weight * shared(precision))
         score = [precision * rows.score[0], (error[1] - 0.5) / weight - fit]
         information = {
             (0, 0): precision * rows.information[0, 0],

@@ -91,7 +91,10 @@ def _exp_integral(rate: float, time: Floats) -> Floats:
 
 def positive_times(outcome: Outcome) -> Fault:
     """The requirement that times be positive."""
-    remedy = "For an event on the first day, give half a day."
+    remedy = (
+        "For an event on the first day, give half a day. For amounts with real zeros, use "
+        f"{mention('family', 'tweedie')}."
+    )
     return Fault(outcome.y <= 0, "positive times", "0 or negative", remedy)
 
 

@@ -120,6 +120,12 @@ class Remedies:
     poor_fit: str = "another family, or look for outliers and missing terms"
     """Completes "Try ..."."""
 
+    right_skew: str = ""
+    """Completes "Try ...". Without it, a longer upper tail than the family's is not looked for."""
+
+    left_skew: str = ""
+    """The same for a longer lower tail."""
+
     no_likelihood: str = "a family that has one"
     """Completes "Use ..."."""
 

@@ -18,6 +18,9 @@ from linkfit.families.stirling import LOG_ROOT_TWO_PI
 from linkfit.formatting import TIMES
 from linkfit.messages import mention
 
+_TRY_LOGNORMAL = f"{mention('family', 'lognormal')}, or look for missing terms"
+_TRY_WEIBULL = f"{mention('family', 'weibull')}, or look for missing terms"
+
 
 class FailureTime(Family):
     """A family of times, given by the distribution of the error in their logarithm."""
@@ -30,6 +33,7 @@ class FailureTime(Family):
     )
 
     median_error: ClassVar[float]
+    error_variance: ClassVar[float]
     peak: ClassVar[float]
     """The log-density of an error of 0, which is the likeliest."""
 
@@ -121,6 +125,9 @@ class FailureTime(Family):
         first, second = (self.log_moment(power * np.exp(eta[1]))[0] for power in (1, 2))
         return self.mean(eta) ** 2 * np.expm1(second - 2 * first)
 
+    def latent_variance(self, constants: Mapping[str, tuple[float, float]]) -> float:
+        return self.error_variance * constants["sigma"][0] ** 2
+
 
 class Weibull(FailureTime):
     """Times whose hazard is a power of time: rising if ``sigma < 1``, and falling if it is above.
@@ -133,9 +140,9 @@ class Weibull(FailureTime):
     ([6.275, -0.012, 0.382], 0.754)
     """
 
-    name, median_error, peak = "weibull", np.log(np.log(2)), -1.0
-    special_cases = ("exponential",)
-    remedies = Remedies(poor_fit=f"{mention('family', 'lognormal')}, or look for missing terms")
+    name, special_cases = "weibull", ("exponential",)
+    median_error, error_variance, peak = np.log(np.log(2)), np.pi**2 / 6, -1.0
+    remedies = Remedies(poor_fit=_TRY_LOGNORMAL, right_skew=_TRY_LOGNORMAL)
 
     def log_error(self, error: Floats, event: Floats | float) -> Curve:
         hazard = np.exp(error)  # the cumulative hazard
@@ -159,8 +166,9 @@ class LogNormal(FailureTime):
     [232.0, 411.0]
     """
 
-    name, median_error, peak = "lognormal", 0.0, -LOG_ROOT_TWO_PI
-    remedies = Remedies(poor_fit=f"{mention('family', 'weibull')}, or look for missing terms")
+    name = "lognormal"
+    median_error, error_variance, peak = 0.0, 1.0, -LOG_ROOT_TWO_PI
+    remedies = Remedies(poor_fit=_TRY_WEIBULL, left_skew=_TRY_WEIBULL)
 
     def log_error(self, error: Floats, event: Floats | float) -> Curve:
         parts = np.array([self.peak - error**2 / 2, -error, np.full_like(error, -1)])

@@ -220,7 +220,7 @@ class Hurdle(TwoPart):
         footnote="The zero part models the odds of any zero.",
         limits={
             -1: "The data have no zeros, so the probability of one is 0 and this is the fit of a "
-            "zero-truncated count."
+            "zero-truncated count. If a zero is impossible, use a truncated family."
         },
     )
     shape_limits: ClassVar[Mapping[int, str]] = {

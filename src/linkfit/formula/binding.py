@@ -59,6 +59,7 @@ from linkfit.formula.values import (
     as_numbers,
     scalars_of,
 )
+from linkfit.messages import mention
 
 _COLUMN_BATCHES = 8
 """The number of batches into which columns are split for reading on threads."""
@@ -77,6 +78,7 @@ _ALTERNATIVES = {
     "as.vector": "c(x)",
     **dict.fromkeys(["paste", "paste0"], "interaction(a, b)"),
     "rep": "one value, which stands for every row",
+    "Surv": f"the time alone as the response, with {mention('event', 'status')} for its censoring",
 }
 # Hints for a column given as one of these options, as in min(a, b) or poly(a, 2, b).
 _OPTION_HINTS = {

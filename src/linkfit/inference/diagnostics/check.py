@@ -19,12 +19,7 @@ from linkfit.inference.diagnostics.distribution import (
     check_zeros,
     screen_overdispersion,
 )
-from linkfit.inference.diagnostics.family import (
-    check_constant_dispersion,
-    check_hazard,
-    check_missing_zeros,
-    check_range,
-)
+from linkfit.inference.diagnostics.family import family_findings
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
 from linkfit.inference.diagnostics.form import check_knots, check_linearity, check_proportional_odds
 from linkfit.inference.diagnostics.influence import QuadraticApproximation, check_influence
@@ -138,10 +133,7 @@ def _findings(fit: Fit) -> dict[str, CheckResult | None]:
             "overdispersion": check_overdispersion(fit),
             "unequal_variance": check_constant_variance(fit),
             "excess_zeros": check_zeros(approximation),
-            "missing_zeros": check_missing_zeros(fit),
-            "impossible_values": check_range(fit),
-            "unequal_dispersion": check_constant_dispersion(fit),
-            "changing_hazard": check_hazard(fit),
+            **family_findings(fit),
             "non_linearity": check_linearity(approximation),
             "too_few_knots": check_knots(approximation),
             "proportional_odds": check_proportional_odds(approximation),
@@ -164,6 +156,7 @@ def _mixed_findings(fit: Fit) -> dict[str, CheckResult | None]:
             "overdispersion": dispersion,
             "unequal_variance": check_constant_variance(given),
             "excess_zeros": check_zeros(approximation),
+            **family_findings(given),
             "wrong_distribution": check_uniformity(drawn),
             "outliers": check_outliers(drawn),
             "non_linearity": check_curves(fit, max(ratio, 1.0)),

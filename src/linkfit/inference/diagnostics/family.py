@@ -14,15 +14,28 @@ from linkfit.display import number, p_clause
 from linkfit.errors import counted
 from linkfit.families import FAMILIES, Family
 from linkfit.families.dispersion import DISPERSED
+from linkfit.families.links import Probit
 from linkfit.families.outcome import Outcome, is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
-from linkfit.inference.diagnostics.influence import is_exact
+from linkfit.inference.diagnostics.influence import is_censored, is_exact
 from linkfit.messages import mention
 
 _LEAST_SHARE = 0.02  # of the rows, that a model expects where none can be
 _LEAST_DISPERSION_RATIO = 2  # between rows one SD either side of the average log-dispersion
 _LEAST_HAZARD_SHAPE = 1.15  # the power of time in the cumulative hazard, or one over it
+_LEAST_SKEWNESS = 0.2  # of the quantile residuals
+
+
+def family_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """Make all of these checks."""
+    return {
+        "missing_zeros": check_missing_zeros(fit),
+        "impossible_values": check_range(fit),
+        "unequal_dispersion": check_constant_dispersion(fit),
+        "changing_hazard": check_hazard(fit),
+        "skewed_residuals": check_skewness(fit),
+    }
 
 
 def check_missing_zeros(fit: Fit) -> CheckResult | None:
@@ -109,6 +122,36 @@ def _hazard_sums(wider: Family, rows: PredictionRows) -> Floats:
     _, score, information = wider.derivatives(rows.batch.outcome, np.vstack([eta, 0 * eta]), 2)
     cross = rows.batch.transpose_times([weigh(information[0, 1] - score[0])])
     return np.append([weigh(score[1]).sum(), weigh(information[1, 1] - score[1]).sum()], cross)
+
+
+def check_skewness(fit: Fit) -> CheckResult | None:
+    """Test the quantile residuals of times for the skew that points to another family.
+
+    The test is conservative, as censoring and estimation only make their third moment vary less.
+    """
+    remedies = fit.family.remedies
+    if fit.errors or not (remedies.right_skew or remedies.left_skew):
+        return None
+    rows, total = fit.fitted_rows().sum(_skewness_sums)
+    skewness, p_value = total / rows, special.chdtrc(1, total**2 / (6 * rows))
+    tail, remedy = ("upper", remedies.right_skew) if total > 0 else ("lower", remedies.left_skew)
+    if not (remedy and p_value < LEVEL and abs(skewness) >= _LEAST_SKEWNESS):
+        return None
+    message = (
+        f"The response has a longer {tail} tail than the {fit.family.name} family allows: its "
+        f"quantile residuals have a skewness of {number(skewness, 2)} ({p_clause(p_value)}). "
+        f"Try {remedy}."
+    )
+    return CheckResult("problem", message, skewness, p_value)
+
+
+def _skewness_sums(rows: PredictionRows) -> Floats:
+    """Sum the weights and ``z**3 - 3 z``; for a censored time, its mean over all later times."""
+    outcome, law = rows.batch.outcome, rows.fit.family.law(np.nan_to_num(rows.eta()), 1.0)
+    z = special.ndtri(np.clip(law.at_most(outcome.y), 1e-15, 1 - 1e-15))
+    later = (z**2 - 1) * -Probit().log_complement(z).slope
+    cubes = np.where(is_censored(rows), later, z**3 - 3 * z)
+    return np.array([outcome.weigh(1.0).sum(), outcome.weigh(cubes).sum()])
 
 
 def check_constant_dispersion(fit: Fit) -> CheckResult | None:

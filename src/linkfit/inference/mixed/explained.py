@@ -89,7 +89,7 @@ def _partition(fit: Fit) -> VariancePartition:
     by_case = family.kind.predicts_probability  # grouped rows count as their single trials
     count = totals.weight if by_case else totals.observations
     dispersion, origin = fit.statistics.dispersion, np.zeros(1)
-    latent = family.link.latent_variance if by_case else None
+    latent = family.latent_variance(fit.constants)
     if latent is None:
         origin = family.link.link(np.array([totals.average]))
 

@@ -17,6 +17,7 @@ from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
 from linkfit.families.averaged import conditional_family
+from linkfit.families.base import restore_infinities
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows
@@ -131,8 +132,9 @@ class ResponseDistributions:
             invalid |= ~(np.abs(family.mean(eta)) < most)
         if invalid.any():
             first = np.flatnonzero(known)[invalid.argmax()]
+            value = restore_infinities(self.eta[0])[first]
             raise DataError(
-                f"The linear predictor is {self.eta[0, first]:.4g} in "
+                f"The linear predictor is {value:.4g} in "
                 f"{row_name(self.index[first])}, which gives no usable {family.name} mean with "
                 f"the {family.link.name} link. Check the coefficients and that row's values."
             )
