@@ -6,13 +6,14 @@ from typing import Any
 
 from linkfit.errors import OptionError, options_of
 from linkfit.families import Family, Link, family_and_parts
+from linkfit.fitting.absorbed.fit import check_absorbed_options
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.gee.fit import check_gee_options, gee_estimator
 from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
 from linkfit.fitting.model import check_whole_weights
-from linkfit.formula.terms import has_random_effects
+from linkfit.formula.terms import has_absorbed_effects, has_random_effects
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
 from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
@@ -53,7 +54,8 @@ def glm(
     ----------
     formula
         A formula in R's language, such as ``"low ~ age + factor(race)"``. Terms such as
-        ``(1 + x | group)`` are random effects, as in lme4.
+        ``(1 + x | group)`` are random effects, as in lme4. After a bar come sets of absorbed fixed
+        effects, as in fixest: ``"y ~ x | firm + region^year"``.
     data
         A pandas, Polars or Arrow table, a dict of columns, or the path of a file. It is never
         modified.
@@ -138,6 +140,8 @@ def glm(
     chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
     check_gee_options(correlation, time, cluster, method)
+    if is_absorbed := has_absorbed_effects(formula):
+        check_absorbed_options(chosen, survey)
     if is_mixed := has_random_effects(formula):
         check_mixed_options(**robust, penalty=penalty)
     else:
@@ -152,8 +156,16 @@ def glm(
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     extras |= {"subset": subset, "offset": offset, "time": time}
     survey_columns = () if survey is None else columns_of(survey).values()
+    is_robust = any(each is not None for each in robust.values())
     prepared, names = open_model(
-        formula, data, chosen, extras, parts=parts, expect=survey_columns, threads=threads
+        formula,
+        data,
+        chosen,
+        extras,
+        parts=parts,
+        expect=survey_columns,
+        threads=threads,
+        robust=is_robust,
     )
     options: dict[str, Any] = {
         "family": family,
@@ -183,9 +195,9 @@ def glm(
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
         sampled = chosen.for_sampling_weights()
-        model = open_model(formula, rows, sampled, names, parts=parts)[0].model
+        model = open_model(formula, rows, sampled, names, parts=parts, robust=True)[0].model
     errors = choose_standard_errors(
-        vcov, names.get("cluster"), sample, test, smooths=model.has_smooths
+        vcov, names.get("cluster"), sample, test, smooths=model.has_smooths, absorbed=is_absorbed
     )
     model_based = prepared.fit or fit_model(model, method=method)
     fit = apply_standard_errors(model_based, errors)

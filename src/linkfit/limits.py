@@ -27,7 +27,7 @@ IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 200, 0.9
 """A factor with more levels than this, and more than this share of a level per row, is an ID."""
 
 GROUPS = 5_000_000
-"""The most levels in the grouping of a random effect."""
+"""The most levels in a grouping of random or absorbed effects."""
 
 GROUP_EFFECTS = 30
 """The most random effects for each level of one grouping. Their covariance has 465 parameters."""
@@ -40,6 +40,15 @@ They are solved for together, in 290 MB and a time that grows with the cube of t
 
 CONDITIONAL_EFFECTS = 3_000
 """The most random effects in a conditional average, whose standard error needs them jointly."""
+
+WITHIN_CELLS = 250_000_000
+"""The most rows times slopes and sets of absorbed effects, which are all held in memory: 2 GB."""
+
+EXACT_RANK = 5_000
+"""The most levels outside the largest of three or more absorbed sets, for their exact rank."""
+
+DUMMY_EFFECTS = 2_000
+"""The most absorbed levels that are given dummy columns, for their uncertainty or leverage."""
 
 UNSTRUCTURED_TIMES = 50
 """The most distinct times in an unstructured working correlation. They make 1,225 parameters."""
@@ -55,6 +64,10 @@ SPLINE_COLUMNS = 200
 
 KNOT_VALUES = 2**20
 """The most distinct values from which a smooth's knots are placed. More are sampled."""
+
+
+ABSORB_LEVELS = "To give each of many groups its own intercept, absorb them, as in y ~ x | group."
+"""The remedy for a factor that has too many levels."""
 
 
 def identifies_rows(levels: int, rows: float) -> bool:

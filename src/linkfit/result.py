@@ -26,6 +26,7 @@ from linkfit.formula.expressions import DataColumn
 from linkfit.formula.offsets import add_offset, has_term, offset_term, remove_offset
 from linkfit.formula.terms import update_formula
 from linkfit.inference import coefficients
+from linkfit.inference.absorbed.table import fixed_effects
 from linkfit.inference.covariance.options import cluster_columns
 from linkfit.inference.mixed import components
 from linkfit.io.ambiguity import check_ids
@@ -251,6 +252,14 @@ class Result(Fit):
         """
         return components.random_effects(self, group)
 
+    def fixed_effects(self, name: str | None = None) -> pd.Series:
+        """The estimates of one set of absorbed effects, such as ``"firm"``, in level order.
+
+        The first set carries the intercept. Each later set is 0 at its first level, and at the
+        first of any group of levels that no row connects to the rest. Dropped levels are absent.
+        """
+        return fixed_effects(self, name)
+
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
         from linkfit.present.gee import GeeSummary
@@ -276,8 +285,8 @@ class Result(Fit):
     def save(self, path: str | os.PathLike[str], *, groups: bool = True) -> Path:
         """Write the model as JSON, without its rows, for `load` in this release or any later one.
 
-        The file is written whole or not at all, and its path is returned. A mixed model's file
-        holds the name and the effects of each group, unless ``groups=False``.
+        The file is written whole or not at all, and its path is returned. With random or absorbed
+        effects, it holds the name and the effects of each group, unless ``groups=False``.
 
         Raises
         ------
@@ -328,6 +337,7 @@ def open_model(
     parts: Mapping[str, str] = {},
     expect: Iterable[str] = (),
     threads: int | None = None,
+    robust: bool = False,
 ) -> tuple[PreparedModel, dict[str, Any]]:
     """Build the model of the user's data. Also returns the column name of each extra.
 
@@ -335,6 +345,7 @@ def open_model(
     The ``"offset"`` becomes a term of the formula.
     The ``"cluster"`` is a column of any type, or several, which only have to be present.
     ``expect`` names any other columns that the call will read, as a survey's are.
+    ``robust`` is as for `Model.of`.
     """
     given = {role: value for role, value in extras.items() if value is not None}
     if "event" in given and not family.takes_event:
@@ -363,7 +374,7 @@ def open_model(
     # Classes are read from the response as levels, and other responses as numbers.
     design_key = tuple(parts.items()), tuple(numeric.items()), required, family.kind.is_categorical
     if earlier and source is rows and earlier.design_key == (formula, design_key):
-        if earlier.fit:
+        if earlier.fit and (robust or earlier.model.family.has_likelihood == family.has_likelihood):
             return earlier, names
         design = earlier.model.design
     else:
@@ -374,7 +385,7 @@ def open_model(
         for key in dict.fromkeys(key for each in groupings for key in each.keys):
             if isinstance(column := design.inputs.expressions[key], DataColumn):
                 check_ids(source, column.label, "grouping")
-    model = Model.of(family, design, source)
+    model = Model.of(family, design, source, robust=robust)
     if family.kind.is_categorical:
         check_classes(model.design, model.family, model.rows)
     return PreparedModel(model, (design.formula, design_key)), names

@@ -25,6 +25,7 @@ from linkfit.errors import (
     counted,
     listing,
 )
+from linkfit.families.pseudo import PseudoPoisson
 from linkfit.fitting.fit import PredictionRows, check_fits
 from linkfit.fitting.folds import FoldOptions, Folds, Split, fold_failure, held_out_deviance
 from linkfit.fitting.model import any_weights
@@ -187,6 +188,8 @@ def _point_estimates_only(fit: Result) -> dict[str, Any]:
     """The options that leave out the fit's standard errors, but keep a survey's weights."""
     call = fit.call.options
     options: dict[str, Any] = {k: None for k in _NOT_IN_FOLDS if k in call}
+    if isinstance(fit.family, PseudoPoisson):  # which only robust errors would choose
+        options |= {"family": fit.family, "link": None}
     if fit.working:  # its estimates depend on the clusters
         options |= {"cluster": call["cluster"], "test": "z"}
     if "weights" in fit.design.inputs.extras:
@@ -283,6 +286,7 @@ def _unscored_message(fold_data: _FoldData, count: int) -> str:
     """The message for observations that have no held-out prediction."""
     model = fold_data.folds.model
     names = listing(model.design.inputs.expressions[key].label for key in fold_data.confined)
+    names = names or listing((each.name for each in model.design.absorbed), conjunction="or")
     cause = f"a level of {names}" if names else "a combination of the predictors"
     return (
         f"{count:,} of {counted(model.totals.observations, 'observation')} cannot be scored, as "

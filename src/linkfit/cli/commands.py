@@ -31,7 +31,7 @@ from linkfit.cli.tables import TableOptions
 from linkfit.display import wrap
 from linkfit.errors import NotApplicableError, OptionError
 from linkfit.fitting.uncertainty import critical_value
-from linkfit.formula.terms import has_random_effects
+from linkfit.formula.terms import has_absorbed_effects, has_random_effects
 from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
@@ -83,8 +83,10 @@ def fit(
         raise OptionError("The formula comes before the file, as in fit 'y ~ x' data.csv.")
     if report is None and not points:
         raise OptionError("--no-points goes with --report.")
-    if not save_groups and (save is None or not has_random_effects(formula)):
-        raise OptionError("--no-save-groups goes with --save and random effects, as (1 | group).")
+    if not (
+        save_groups or (save and (has_random_effects(formula) or has_absorbed_effects(formula)))
+    ):
+        raise OptionError("--no-save-groups goes with --save and random or absorbed effects.")
     modelling.check([] if family is None else [family])
     tabling.check()
     check_outputs({"input": file}, save=save, table=(table := tabling.table), report=report)
@@ -370,6 +372,15 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
             for name, (value, error) in model.constants.items()
         },
         "random": _random_to_json(model, level) if model.random else None,
+        "absorbed": model.absorbed
+        and {
+            "levels": dict(
+                zip((e.name for e in design.absorbed), model.absorbed.used, strict=True)
+            ),
+            "rows_dropped": model.absorbed.dropped,
+            "exact_df": model.absorbed.is_rank_exact,
+            "within_r2": lf.r2(model, "within"),
+        },
         "correlation": model.working
         and {
             "structure": model.working.kind,

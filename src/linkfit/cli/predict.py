@@ -30,6 +30,7 @@ from linkfit.display import printable
 from linkfit.errors import OptionError, ReadError, listing
 from linkfit.files import atomic_writer
 from linkfit.fitting.fit import Fit
+from linkfit.inference.absorbed.views import absorbed_columns
 from linkfit.inference.prediction.predict import make_scorer
 from linkfit.inference.prediction.response import ResponseFunction
 from linkfit.inference.prediction.view import describe_random
@@ -96,7 +97,7 @@ def predict(
     score = make_scorer(
         fit, scale, interval, level=level, weights=_number_or_name(weights), random=random
     )
-    columns = [*score.fit.design.variables, *filter(None, [weights])]
+    columns = [*score.fit.design.variables, *absorbed_columns(fit.design), *filter(None, [weights])]
     like = fit.design.notation and fit.design.notation.restricted_to(columns)
     if like and like.missing:
         words = listing(map(repr, like.missing), conjunction="or")

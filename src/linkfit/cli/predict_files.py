@@ -26,6 +26,7 @@ from linkfit.errors import DataError, ReadError, WriteError, counted, listing, n
 from linkfit.formula.expressions import Expression, Transform, evaluate, missing_in_data
 from linkfit.formula.registry import COMPUTED
 from linkfit.formula.values import code_map, infinite_rows
+from linkfit.inference.absorbed.views import absorbed_columns
 from linkfit.inference.prediction.rows import RowWise, positions_in_chunk
 from linkfit.io.cells import PADDING, all_match, cast_or_none
 from linkfit.io.csv import ROW_BYTES, TextBody, TextLayout, file_encoding
@@ -62,7 +63,9 @@ class PredictionQueue:
         self._omitted, self._filled = np.array(omitted, dtype=np.intp), 0
         self._scorer, self._skip_unseen = scorer, skip_unseen
         self._columns = data.ask(lambda table: table.names)
-        self._needed = [n for n, each in scorer.fit.design.variables.items() if not each.is_group]
+        design = scorer.fit.design
+        needed = (name for name, each in design.variables.items() if not each.is_group)
+        self._needed = list(dict.fromkeys([*needed, *absorbed_columns(design)]))
         if absent := [name for name in self._needed if name not in self._columns]:
             others = f" The model also needs {listing(map(repr, absent[1:]))}." * (len(absent) > 1)
             raise DataError(no_such_column(absent[0], self._columns) + others)

@@ -4,11 +4,11 @@ It plays the part of R's ``terms`` object with its ``xlevels`` and ``contrasts``
 it, `model_frame` evaluates its variables, and `model_matrix` lays out their columns.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -42,6 +42,13 @@ from linkfit.formula.values import (
     recode,
 )
 from linkfit.io.sources import open_data
+
+
+class Estimable(NamedTuple):
+    """A test of whether the sum of a row's absorbed effects was estimated, given its levels."""
+
+    sets: tuple[Grouping, ...]
+    test: Callable[[Sequence[Integers]], Booleans]
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,9 @@ class Design:
 
     They carry the intercept. So the model matrix has none, but codes its factors as if it had.
     """
+
+    estimable: Estimable | None = None
+    """Once those effects are fitted, the rows that have estimates. Others count as incomplete."""
 
     @staticmethod
     def learn(
@@ -210,6 +220,7 @@ class Design:
         with np.errstate(all="ignore"):
             frame = inputs.frame(table)
             raise_first_fault(frame.faults)
+            frame, absorbed = self._with_absorbed(frame, table)
             numbers = {key: arrays_of(value) for key, value in frame.values.items()}
 
             def blocks(part: ModelMatrixSpec) -> MatrixBlocks:
@@ -230,15 +241,28 @@ class Design:
                     for grouping in groupings
                 ]
             )
-            absorbed = tuple(
-                [each.codes(grouping_columns(each.keys, frame.values)) for each in self.absorbed]
-            )
             response = None if inputs.response is None else self._response(frame, inputs.response)
         extras = {role: numbers[key][0] for role, key in inputs.extras.items()}
         owned = _owned_bytes(parts.values(), [response, *extras.values(), *absorbed])
         owned += 0 if isinstance(frame.positions, range) else frame.positions.nbytes
         owned += sum(_owned_bytes(each.terms, [each.codes]) for each in groups)
         return Rows(frame.positions, parts, response, extras, owned, groups, absorbed)
+
+    def _with_absorbed(
+        self, frame: ModelFrame, table: TableChunk
+    ) -> tuple[ModelFrame, tuple[Integers, ...]]:
+        """The rows that are `estimable`, and their levels. Differences need neither."""
+        sets = self.estimable.sets if self.estimable else self.absorbed
+        if not (sets and all(key in frame.values for each in sets for key in each.keys)):
+            return frame, ()
+        codes = {each.name: each.codes(grouping_columns(each.keys, frame.values)) for each in sets}
+        kept: slice | Integers = slice(None)
+        if self.estimable and not (known := self.estimable.test(list(codes.values()))).all():
+            kept = np.flatnonzero(known)
+            places = np.asarray(frame.positions)[kept]
+            values = {key: value.take(kept) for key, value in frame.values.items()}
+            frame = ModelFrame(frame.scanned, table.take(places - table.start), places, values)
+        return frame, tuple([codes[each.name][kept] for each in self.absorbed])
 
     def _response(self, frame: ModelFrame, key: str) -> Floats:
         if self.response.levels is None:

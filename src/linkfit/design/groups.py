@@ -89,7 +89,7 @@ class Grouping:
         if len(columns) == 1 and isinstance(factor := columns[0], Factor):
             return self._code_map(factor.levels).take(factor.codes)
         rows, found = _distinct_in(columns)
-        codes: Integers = self._index.get_indexer(_as_index(found))[rows]
+        codes: Integers = self._find(found)[rows]
         for column in columns:
             if not column.clean:
                 codes[column.missing()] = -1
@@ -114,22 +114,36 @@ class Grouping:
     def codes_in(self, outer: "Grouping") -> Integers:
         """For each level, the one that contains it in a grouping that this `extends`."""
         values = tuple(self.values[self.keys.index(key)] for key in outer.keys)
-        return np.asarray(outer._index.get_indexer(_as_index(values)))
+        return outer._find(values)
 
     def _code_map(self, labels: tuple[str, ...]) -> Integers:
         """Each label's level, and then -1. The chunks of a table mostly share their labels."""
         known, codes = vars(self).get("_last_map", (None, None))
         if known is not labels:
-            found = self._index.get_indexer(_as_index((np.array(labels, dtype=object),)))
-            codes = np.append(found, -1)
+            codes = np.append(self._find((np.array(labels, dtype=object),)), -1)
             vars(self)["_last_map"] = labels, codes
         return cast(Integers, codes)
 
+    def _find(self, values: LevelValues) -> Integers:
+        """The level that has each combination of values, or -1."""
+        (first, _), *later = self._indexes
+        codes = first.get_indexer(_as_index(values[0]))
+        for (index, cells), each in zip(later, values[1:], strict=True):
+            own = index.get_indexer(_as_index(each))
+            codes = cells.get_indexer(_as_index(np.where(own < 0, -1, codes * len(index) + own)))
+        return codes
+
     @cached_attribute
-    def _index(self) -> pd.Index:
-        index = _as_index(self.values)
-        index.get_indexer(index[:1])  # pandas builds its hash table on first use, without a lock
-        return index
+    def _indexes(self) -> list[tuple[pd.Index, pd.Index]]:
+        """For each variable, its distinct values, and its combinations with those before it."""
+        indexes, codes = [], np.zeros(self.size, np.intp)
+        for values in self.values:
+            own, distinct = pd.factorize(values)
+            codes, cells = pd.factorize(codes * len(distinct) + own)
+            indexes.append((_as_index(distinct), _as_index(cells)))
+            for index in indexes[-1]:  # pandas builds its hash table on first use, without a lock
+                index.get_indexer(index[:1])
+        return indexes
 
 
 @dataclass(frozen=True)
@@ -184,14 +198,29 @@ def _distinct_in(columns: Sequence[Column]) -> tuple[Integers, LevelValues]:
 
 def _factorize(column: Column) -> tuple[Integers, NDArray[Any]]:
     if isinstance(column, Factor):
-        rows, used = pd.factorize(column.codes)
+        rows, used = _factorize_integers(column.codes)
         labels = column.levels or ("",)  # a column of missing values has none
         return rows, np.array([labels[code] for code in used.tolist()], dtype=object)
-    rows, values = pd.factorize(
-        column.values if column.exact is None else column.exact, use_na_sentinel=False
-    )
-    whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2.0**63
-    return rows, values.astype(np.int64) if whole else values
+    if column.exact is not None and column.exact.max(initial=0) >= 2**63:
+        return pd.factorize(column.exact)
+    values = column.values if column.exact is None else column.exact
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64)
+    if (whole == values).all() and values.max(initial=0) < 2.0**63:
+        return _factorize_integers(whole)
+    return pd.factorize(values, use_na_sentinel=False)
+
+
+def _factorize_integers(values: Integers) -> tuple[Integers, Integers]:
+    """As ``pd.factorize``, in any order. Where the range is short, a table replaces the hashing."""
+    if not len(values) or int(values.max()) - (low := int(values.min())) > 8 * len(values):
+        return pd.factorize(values)
+    places = values.astype(np.intp) - low
+    occurs = np.zeros(places.max() + 1, dtype=bool)
+    occurs[places] = True
+    codes, used = np.empty(len(occurs), np.intp), np.flatnonzero(occurs)
+    codes[used] = np.arange(len(used))
+    return codes.take(places), used + low
 
 
 def _cross(variables: Sequence[tuple[Integers, NDArray[Any]]]) -> tuple[Integers, LevelValues]:
@@ -199,15 +228,14 @@ def _cross(variables: Sequence[tuple[Integers, NDArray[Any]]]) -> tuple[Integers
     rows, first = variables[0]
     crossed: LevelValues = (first,)
     for codes, values in variables[1:]:
-        rows, cells = pd.factorize(rows * len(values) + codes)
+        rows, cells = _factorize_integers(rows * len(values) + codes)
         earlier, own = np.divmod(cells, max(len(values), 1))
         crossed = *(each[earlier] for each in crossed), values[own]
     return rows, crossed
 
 
-def _as_index(values: LevelValues) -> pd.Index:
-    indexes = [pd.Index(each, dtype=each.dtype) for each in values]
-    return indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_arrays(indexes)
+def _as_index(values: NDArray[Any]) -> pd.Index:
+    return pd.Index(values, dtype=values.dtype, copy=False)
 
 
 def _ranks(values: NDArray[Any], order: Sequence[str] | None) -> NDArray[Any]:

@@ -248,7 +248,11 @@ class ModelMatrixSpec:
             if start > limits.COEFFICIENTS:
                 widest = max(terms, key=lambda term: term.columns.stop - term.columns.start)
                 count = widest.columns.stop - widest.columns.start
-                check_coefficients(start, f"The widest term, {widest.label}, takes {count:,}.")
+                is_factor = all(predictors[name].levels for name in widest.factors)
+                detail = f"The widest term, {widest.label}, takes {count:,}."
+                check_coefficients(
+                    start, f"{detail} {limits.ABSORB_LEVELS}" if is_factor else detail
+                )
         return ModelMatrixSpec(formula, intercept, tuple(terms), predictors, offsets)
 
     @property

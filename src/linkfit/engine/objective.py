@@ -1,6 +1,6 @@
 """The function that fitting maximises, and the batches of rows that it sums over."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, combinations_with_replacement, pairwise
@@ -36,6 +36,9 @@ class ParameterLayout:
     bases: Mapping[str, ColumnBasis]
     """The working columns of each formula."""
 
+    within: Callable[[Rows], Rows] | None = None
+    """With absorbed effects, what takes them out of the columns and puts them in the offset."""
+
     @cached_attribute
     def slices(self) -> tuple[slice, ...]:
         """The parameters of each predictor."""
@@ -55,11 +58,16 @@ class ParameterLayout:
         blocks = [np.ones((1, 1)) if part is None else self.bases[part].transform for part in parts]
         return blocks[0] if len(blocks) == 1 else block_diag(*blocks)
 
+    def blocks(self, rows: Rows) -> Mapping[str, MatrixBlocks]:
+        """The columns of these rows to which the `bases` apply."""
+        return (self.within(rows) if self.within else rows).parts
+
     def batch(self, rows: Rows, kind: type[Matrix]) -> "RowBatch":
         """Build the model matrices of these rows."""
         parts = [predictor.part for predictor in self.family.predictors]
+        blocks = self.blocks(rows)
         matrices: dict[str | None, Matrix] = {
-            part: basis.apply(rows.parts[part], kind) for part, basis in self.bases.items()
+            part: basis.apply(blocks[part], kind) for part, basis in self.bases.items()
         }
         if None in parts:
             count = len(rows.positions)
@@ -91,7 +99,8 @@ class RowBatch:
     @property
     def owned_bytes(self) -> int:
         """The memory that the batch takes beyond the table's own."""
-        return self.rows.owned_bytes + sum(matrix.owned_bytes for matrix in set(self.matrices))
+        demeaned = 8 * len(self) * (self.layout.size + 1) if self.layout.within else 0
+        return self.rows.owned_bytes + demeaned + sum(m.owned_bytes for m in set(self.matrices))
 
     def times(self, parameters: Floats) -> Floats:
         """``X @ parameters``: the predictors without their offsets."""

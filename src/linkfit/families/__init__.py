@@ -14,6 +14,7 @@ from linkfit.families.links import LINKS, Link, as_link
 from linkfit.families.negative_binomial import NegativeBinomial
 from linkfit.families.power import Exponential, Gamma, InverseGaussian, Poisson, QuasiPoisson
 from linkfit.families.predictors import Predictor
+from linkfit.families.pseudo import PseudoPoisson
 from linkfit.families.survival import LogNormal, Weibull
 from linkfit.families.truncated import TruncatedNegativeBinomial, TruncatedPoisson
 from linkfit.families.tweedie import CompoundTweedie, EstimatedTweedie, Tweedie
@@ -90,6 +91,7 @@ FAMILIES = {family.name: family for family in _NAMED}
 """The families that can be asked for by name."""
 
 VARIANTS: dict[tuple[str, str], type[Family]] = {
+    (PseudoPoisson.name, "pseudo"): PseudoPoisson,
     (Tweedie.name, "given"): Tweedie,
     (Tweedie.name, "estimated"): EstimatedTweedie,
     **{(family.name, "dispersed"): family for family in DISPERSED.values()},

@@ -96,6 +96,9 @@ class Estimator:
     correlation: str | None = None
     """The working correlation of estimating equations."""
 
+    without_maximum: str = "independent rows"
+    """What a tool lacks, if this gives "tests" but no "maximum"."""
+
     def __repr__(self) -> str:
         return f"<Estimator {self.name!r}>"  # its advice holds encoded mentions of options
 
@@ -107,7 +110,7 @@ class Estimator:
     def refuse(self, capability: Capability, tool: str, instead: str | None = None) -> NoReturn:
         """Raise an error that says what the tool needs, why it is lacking, and what to do."""
         only_rows = capability == "maximum" and "tests" in self.capabilities
-        needs = "independent rows" if only_rows else NEEDS[capability]
+        needs = self.without_maximum if only_rows else NEEDS[capability]
         sentences = f"{tool} needs {needs}.", self.limitation, instead or self.instead
         raise NotApplicableError(" ".join(filter(None, sentences)))
 
@@ -162,6 +165,17 @@ MIXED_ML = Estimator(
 
 MIXED_REML = replace(
     MIXED_ML, name="reml", description="Restricted maximum likelihood (REML)", is_restricted=True
+)
+
+ABSORBED = Estimator(
+    "ml",
+    "Maximum likelihood, with fixed effects absorbed",
+    MAXIMUM_LIKELIHOOD.capabilities - {"maximum", "smooths"},
+    limitation="This fit absorbs its fixed effects, which have no columns of their own.",
+    instead="Move what follows the bar into the terms, as factors.",
+    adjective="fixed-effects",
+    remark="The estimates compare rows within the levels of the absorbed effects.",
+    without_maximum="a column for every parameter",
 )
 
 GEE = Estimator(

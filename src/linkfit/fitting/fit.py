@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from math import inf, nan
+from math import nan
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,8 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.families import Family
+from linkfit.fitting.absorbed.effects import AbsorbedEffects
+from linkfit.fitting.absorbed.fit import fit_absorbed
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
 from linkfit.fitting.gee.fit import WorkingCorrelation, fit_gee
 from linkfit.fitting.maximize import Maximum, Solution, maximise
@@ -32,7 +34,12 @@ from linkfit.fitting.penalties import check_firth, roughness_of
 from linkfit.fitting.problem import build_problem
 from linkfit.fitting.reml import fit_reml
 from linkfit.fitting.separation.outline import prepare_prediction
-from linkfit.fitting.statistics import Coefficients, NamedStatistic, Statistics
+from linkfit.fitting.statistics import (
+    Coefficients,
+    NamedStatistic,
+    Statistics,
+    model_based_uncertainty,
+)
 from linkfit.fitting.uncertainty import (
     DrawBlock,
     Draws,
@@ -83,6 +90,9 @@ class Fit:
 
     working: WorkingCorrelation | None = None
     """For a fit by estimating equations."""
+
+    absorbed: AbsorbedEffects | None = None
+    """The estimates of the effects after the formula's bar."""
 
     def __getstate__(self) -> dict[str, Any]:
         return self.as_fields()
@@ -143,11 +153,23 @@ class Fit:
             raise MissingRowsError
         return self.maximum
 
+    @property
+    def peak(self) -> Maximum:
+        """The `likelihood`, for tools that need only its value and curvature at the maximum.
+
+        With absorbed effects those are right, though it holds the effects at their estimates.
+        """
+        if not self.absorbed:
+            return self.likelihood
+        if self.statistics.maximum is None:
+            raise MissingRowsError
+        return self.statistics.maximum
+
     def covariance_factor(self) -> Floats:
         """A square root of the inverse information at a dispersion of 1: a sandwich's bread."""
         if self.working and self.working.equations:
             return self.working.equations.regress()[0]
-        return self.likelihood.covariance_factor()
+        return self.peak.covariance_factor()
 
     @property
     def has_rows(self) -> bool:
@@ -284,14 +306,14 @@ class PredictionRows:
     @cached_attribute
     def _undetermined(self) -> Booleans | None:
         """Which predictors of which rows depend on an aliased coefficient; None if none is."""
-        kind, parts = type(self.batch.matrices[0]), self.batch.rows.parts
+        if not any(basis.aliased for basis in self.fit.layout.bases.values()):
+            return None
+        kind, parts = type(self.batch.matrices[0]), self.fit.layout.blocks(self.batch.rows)
         found = {
             part: basis.undetermined(kind(parts[part]))
             for part, basis in self.fit.layout.bases.items()
             if basis.aliased
         }
-        if not found:
-            return None
         none = np.zeros(len(self.batch), dtype=bool)
         return np.array([found.get(p.part or "", none) for p in self.fit.family.predictors])
 
@@ -330,6 +352,9 @@ def fit_model(
     if model.estimator.correlation:
         with model.rows.numerical_context():
             return Fit(**fit_gee(build_problem(model, columns)))
+    if model.design.absorbed:
+        with model.rows.numerical_context():
+            return Fit(**fit_absorbed(model, method, columns))
     if method in ("reml", "REML"):
         if not model.has_smooths:
             raise OptionError(
@@ -359,16 +384,8 @@ def fit_at(maximum: Maximum) -> Fit:
     estimator = maximum.problem.model.estimator
     if estimator.is_plain and statistics.roughness:
         estimator = REML
-    uncertainty = _model_based_uncertainty(maximum, statistics)
+    uncertainty = model_based_uncertainty(maximum, statistics)
     return Fit(maximum.solution, coefficients, uncertainty, statistics, estimator, notes, maximum)
-
-
-def _model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> NormalApproximation:
-    """The model-based covariance: the inverse information times the dispersion."""
-    family = maximum.objective.family
-    df = statistics.df_resid if family.estimates_dispersion else inf
-    root = maximum.covariance_factor() * statistics.dispersion**0.5
-    return NormalApproximation(maximum.optimum.parameters, root, df, df)
 
 
 def precompute_statistics(fit: Fit) -> None:

@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, and_
 
 import numpy as np
 
+from linkfit.arrays import ones
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk, row_labels, row_name
 from linkfit.design.design import Design
-from linkfit.design.model_matrix import Rows, check_coefficients
+from linkfit.design.model_matrix import MatrixBlocks, NumericBlock, Rows, check_coefficients
 from linkfit.engine.matrix import Matrix, matrix_kind
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.errors import DataError, FormulaError, ResponseError, counted, listing
 from linkfit.families import Family
 from linkfit.families.outcome import Fault, is_fractional
+from linkfit.families.pseudo import for_robust_errors
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD, POSTERIOR_MODE, Estimator
 from linkfit.messages import mention
 
@@ -50,14 +52,24 @@ class Model:
     """It decides what is added to the likelihood."""
 
     @staticmethod
-    def of(family: Family, design: Design, data: Source[TableChunk]) -> "Model":
-        """Build the model, after checking that the response suits the family."""
+    def of(
+        family: Family, design: Design, data: Source[TableChunk], *, robust: bool = False
+    ) -> "Model":
+        """Build the model, after checking that the response suits the family.
+
+        With ``robust`` standard errors, it need only suit the family's mean.
+        """
         if family.kind.is_categorical:
             design = design.with_classes(data)
         family = family.for_response(design.response)
         _check_parts(family, design)
         rows = data.map(design.rows).cached(lambda chunk: chunk.owned_bytes)
-        totals = check_response(design, family, data, rows)
+        try:
+            totals = check_response(design, family, data, rows)
+        except ResponseError:
+            if not (robust and (wider := for_robust_errors(family))):
+                raise
+            family, totals = wider, check_response(design, wider, data, rows)
         return Model(family, design, data, rows, totals, default_estimator(family))
 
     @property
@@ -69,6 +81,19 @@ class Model:
         """Choose the storage for model matrices of this many rows; by default, the model's own."""
         width = sum(part.width for part in self.design.parts.values())
         return matrix_kind(self.design.rows_used if rows is None else rows, width)
+
+    def with_intercept_alone(self) -> "Model":
+        """The model of the same rows with no terms or absorbed effects, but with its offset."""
+        mean = replace(self.design.parts["mean"], intercept=True, terms=())
+        design = replace(self.design, parts={**self.design.parts, "mean": mean}, absorbed=())
+
+        def constant(rows: Rows) -> Rows:
+            own = rows.parts["mean"]
+            blocks = MatrixBlocks(own.rows, 1, (NumericBlock(0, ones(own.rows)),), (), own.offset)
+            return replace(rows, parts={**rows.parts, "mean": blocks}, absorbed=())
+
+        estimator = MAXIMUM_LIKELIHOOD if self.design.absorbed else self.estimator
+        return replace(self, design=design, rows=self.rows.map(constant), estimator=estimator)
 
     def batches(
         self, layout: ParameterLayout, rows: Source[Rows] | None = None

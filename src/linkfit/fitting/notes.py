@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.design.design import Design
 from linkfit.design.model_matrix import ModelMatrixSpec, Rows, Term
 from linkfit.engine.objective import RowBatch
 from linkfit.engine.rank import ColumnBasis
@@ -85,7 +86,7 @@ def aliasing_notes(problem: Problem) -> Iterator[Note]:
     """Generate a warning for each formula that has aliased columns."""
     for name, basis in problem.layout.bases.items():
         if basis.aliased:
-            text = _describe_aliasing(name, problem.model.design.parts[name], basis)
+            text = _describe_aliasing(name, problem.model.design, basis)
             if problem.objective.batches.ask(partial(_uses_some_rows, name)):
                 text = f"{text} {problem.model.family.predictor_of(name).rows_note}".rstrip()
             yield Note(text, AliasedWarning)
@@ -96,12 +97,16 @@ def _uses_some_rows(part: str, batch: RowBatch) -> bool:
     return np.ndim(batch.layout.family.relevance(batch.outcome, part)) > 0
 
 
-def _describe_aliasing(name: str, part: ModelMatrixSpec, basis: ColumnBasis) -> str:
+def _describe_aliasing(name: str, design: Design, basis: ColumnBasis) -> str:
+    part, is_absorbed = design.parts[name], bool(design.absorbed)
     prefix = "" if name == "mean" else f"{name}~"
     names = [repr(prefix + column.name) for column in part.columns]
 
     def explain(column: int) -> str:
         sources = [names[source] for source in basis.aliased[column].sources]
+        if is_absorbed:
+            others = f", with {listing(sources, most=4)}" if sources else ""
+            return f"{names[column]} is explained by the absorbed effects{others}"
         if sources:
             return f"{names[column]} is a linear combination of {listing(sources, most=4)}"
         cause = " (no row has those levels)" if len(part.columns[column].levels) > 1 else ""
@@ -202,7 +207,7 @@ def _describe_separation(
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    if model.design.groupings:
+    if model.design.groupings or model.design.absorbed:
         yield "For finite estimates, simplify the terms concerned: merge levels, or drop them."
     else:
         yield _separation_remedy(has_firth(model.family) and not model.has_smooths)

@@ -74,7 +74,8 @@ def build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None = No
     if model.design.absorbed:
         raise OptionError(
             f"The formula absorbs the effects of {model.design.absorbed[0].name!r}, which this "
-            "method cannot do. Move what follows the bar into the terms, as factors."
+            f"method cannot do. Fit it by likelihood, with {worded('lf.glm', 'no --bayes')} and no "
+            "penalty, or move what follows the bar into the terms, as factors."
         )
     raw_bases = {
         name: ColumnBasis(part.width, tuple((columns or {}).get(name, range(part.width))))

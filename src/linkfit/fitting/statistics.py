@@ -19,7 +19,7 @@ from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
 from linkfit.fitting.penalties import SmoothingPenalty, roughness_of
 from linkfit.fitting.problem import build_problem
-from linkfit.fitting.uncertainty import Estimates, Quantity, Uncertainty
+from linkfit.fitting.uncertainty import Estimates, NormalApproximation, Quantity, Uncertainty
 
 
 class NullDeviance(NamedTuple):
@@ -160,16 +160,17 @@ class Statistics:
     @cached_attribute
     def null(self) -> NullDeviance:
         """The deviance and degrees of freedom of the model with only intercepts and offsets."""
-        if (deviance := _deviance_at_average(self.solution.conditional_model())) is not None:
+        model = self.solution.conditional_model()
+        model = model.with_intercept_alone() if model.design.absorbed else model
+        if (deviance := _deviance_at_average(model)) is not None:
             return NullDeviance(deviance, self._total_df - 1)
-        model = self.solution.model
         try:
             fitted = self.null_of(model)
         except ConvergenceError:
             if model.design.parts["mean"].intercept:
                 raise
             return NullDeviance(nan, self._total_df)  # a predictor of 0 gives no valid mean
-        comparable = model.family.has_comparable_deviances
+        comparable = self.solution.model.family.has_comparable_deviances
         return NullDeviance(fitted.deviance if comparable else nan, fitted.df_resid)
 
     def null_of(self, model: Model) -> "Statistics":
@@ -217,6 +218,14 @@ class Statistics:
 
         deviance, pearson = objective.batches.sum(sums)
         return float(deviance), float(pearson)
+
+
+def model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> NormalApproximation:
+    """The model-based covariance: the inverse information times the dispersion."""
+    family = maximum.objective.family
+    df = statistics.df_resid if family.estimates_dispersion else inf
+    root = maximum.covariance_factor() * statistics.dispersion**0.5
+    return NormalApproximation(maximum.optimum.parameters, root, df, df)
 
 
 def _residual_sum_of_squares(maximum: Maximum) -> float | None:

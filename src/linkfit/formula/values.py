@@ -268,7 +268,9 @@ def _as_factor(label: str, column: Column) -> Factor:
 
 
 def _many_levels(label: str) -> ManyLevelsError:
-    remedy = "If it identifies rows, leave it out; otherwise merge its levels."
+    remedy = (
+        f"If it identifies rows, leave it out; otherwise merge its levels. {limits.ABSORB_LEVELS}"
+    )
     return ManyLevelsError(limits.sentence(limits.VALUES, f"{label!r} has {{}} levels", remedy))
 
 

@@ -20,6 +20,7 @@ from linkfit.discriminant import Discriminant
 from linkfit.errors import (
     DataError,
     LinkfitError,
+    LinkfitWarning,
     OptionError,
     SeparationWarning,
     check_choice,
@@ -28,7 +29,7 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.files import write_atomic
-from linkfit.fitting.estimators import ESTIMATORS
+from linkfit.fitting.estimators import ABSORBED, ESTIMATORS
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.gee.correlation import STRUCTURES
 from linkfit.fitting.gee.fit import with_equations
@@ -50,6 +51,7 @@ from linkfit.inference.posterior.draws import posterior_of
 from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
+from linkfit.saving.absorbed import read_absorbed, write_absorbed, write_levels
 from linkfit.saving.design import UnnamedGrouping, read_design, withheld_columns, write_design
 from linkfit.saving.estimates import (
     OVERCONFIDENT_WARNING,
@@ -224,6 +226,9 @@ def _write_fit(fit: Result, *, groups: bool) -> Json:
             "random": write_random(fit),
             "groups": write_groups(fit.random) if groups else None,
         }
+    if fit.absorbed:
+        content["absorbed"] = write_absorbed(fit.absorbed)
+        content["groups"] = write_levels(fit) if groups else None
     if fit.working:
         content["working_correlation"] = write_working(fit.working)
     if isinstance(fit, Discriminant):
@@ -240,6 +245,9 @@ def _read_fit(content: Json, text: str) -> Result:
     solution = read_solution(
         content["estimates"], content["separation"], _read_rowless_model(content)
     )
+    absorbed = None
+    if solution.model.estimator is ABSORBED:
+        solution, absorbed = read_absorbed(content["absorbed"], content["groups"], solution)
     coefficients = read_coefficients(content["coefficients"], solution)
     call, parameters = read_call(content["call"], no_rows()), solution.parameters
     description, model = content["standard_errors"], solution.model
@@ -247,7 +255,10 @@ def _read_fit(content: Json, text: str) -> Result:
         "solution": solution,
         "coefficients": coefficients,
         "statistics": read_statistics(content["statistics"], solution, None, with_rows=False),
-        "estimator": model.estimator if model.design.groupings else ESTIMATORS[content["method"]],
+        "estimator": model.estimator
+        if model.design.groupings or absorbed
+        else ESTIMATORS[content["method"]],
+        "absorbed": absorbed,
         "notes": read_notes(content),
         "errors": description and StandardErrors(absent(), None, description),
         "record": read_record(content, text),
@@ -297,6 +308,8 @@ def _read_rowless_model(content: Json) -> Model:
     if correlation := content["call"]["options"].get("correlation"):
         check_choice("correlation", correlation, list(STRUCTURES))
         return replace(model, estimator=replace(estimator, correlation=correlation))
+    if design.absorbed and estimator.name == ABSORBED.name:
+        return replace(model, estimator=ABSORBED)
     if not design.groupings:
         return model
     nodes, test = map(content["call"]["options"].get, ("quadrature", "test"))
@@ -308,6 +321,9 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
     source = _open_same_data(data, arrays, fit.design, content)
     call, sample = read_call(content["call"], source), None
     options = call.options
+    if fit.absorbed:  # the file lacks the working weights, which every tool would need
+        with warnings.catch_warnings(action="ignore", category=LinkfitWarning):
+            return call.repeat(fit.formula)
     if "survey" in options:
         sample = SurveySample.of(options["survey"], replace(fit.model, data=source))
         source, _ = sample.weighted(source) or (source, None)

@@ -69,20 +69,28 @@ def write_design(design: Design) -> Json:
         },
     }
     groupings = list(map(_write_grouping, design.groupings))
-    return content | ({"groupings": groupings} if groupings else {})
+    absorbed = list(map(_write_grouping, design.absorbed))
+    return content | {
+        key: each for key, each in [("groupings", groupings), ("absorbed", absorbed)] if each
+    }
 
 
 def read_design(content: Json, groups: list[Json] | None = None) -> Design:
     """The reverse of `write_design`. A column whose levels were withheld is given none.
 
-    ``groups`` is the section that names the levels of random effects, if the file has it.
+    ``groups`` is the section that names the levels of the groupings, if the file has it.
     """
     response, rows = content["response"], content["rows"]
     expressions = {each["name"]: _read_expression(each["value"]) for each in content["variables"]}
     parts = {each["name"]: _read_part(each) for each in content["formulas"]}
     predicting = [name for part in parts.values() for name in (*part.predictors, *part.offsets)]
-    groupings = content.get("groupings", [])
-    levels = [None] * len(groupings) if groups is None else groups
+    kind = "absorbed" if "absorbed" in content else "groupings"
+    written = content.get(kind, [])
+    levels = [None] * len(written) if groups is None else groups
+    groupings = tuple(
+        _read_grouping(*each, expressions) for each in zip(written, levels, strict=True)
+    )
+    predicting += [key for each in groupings if kind == "absorbed" for key in each.keys]
     design = Design(
         formula=parts["mean"].formula,
         typed=content["formula_as_given"],
@@ -111,9 +119,8 @@ def read_design(content: Json, groups: list[Json] | None = None) -> Design:
         ),
         new_inputs=ModelFrameSpec({name: expressions[name] for name in predicting}),
         notation=None if content["notation"] is None else Notation.of(content["notation"]),
-        groupings=tuple(
-            _read_grouping(*each, expressions) for each in zip(groupings, levels, strict=True)
-        ),
+        groupings=groupings if kind == "groupings" else (),
+        absorbed=groupings if kind == "absorbed" else (),
     )
     check_design(design)
     return design
@@ -220,7 +227,7 @@ def _read_grouping(
     name, keys, size = content["name"], tuple(content["variables"]), int(content["size"])
     kinds = tuple(expressions[key].kind for key in keys)
     terms = tuple(RandomTerm(_read_part(each), each["correlated"]) for each in content["formulas"])
-    _require(keys and terms and size > 1, f"{name!r} has no random effects")
+    _require(keys and size > bool(terms), f"{name!r} has no effects")
     if levels is None:
         return UnnamedGrouping(keys, name, kinds, absent(no_groups_error), terms, size)
     values = tuple(
@@ -241,7 +248,8 @@ def without_group_levels(content: Json) -> Json:
     A call that only defines groups is replaced by the columns that it reads, which the digest
     covers.
     """
-    groupings, values = content["groupings"], {v["name"]: v["value"] for v in content["variables"]}
+    groupings = content.get("absorbed") or content["groupings"]
+    values = {v["name"]: v["value"] for v in content["variables"]}
     formulas = [*content["formulas"], *(f for each in groupings for f in each["formulas"])]
     coded = {each["variable"]: each for formula in formulas for each in formula["coding"]}
     for grouping in groupings:
@@ -359,9 +367,11 @@ def check_design(design: Design) -> None:
     for part in (*design.parts.values(), *slopes):
         _check_part(part, inputs)
     keys = [key for part in design.parts.values() for key in (*part.predictors, *part.offsets)]
+    columns = {name for key in keys for name in columns_of(inputs.expressions[key])}
+    keys += [key for each in design.absorbed for key in each.keys]
     predicting = ModelFrameSpec({key: inputs.expressions[key] for key in keys})
     _require(design.new_inputs == predicting, "predictions would use other terms than the fit")
-    columns = {name for each in predicting.expressions.values() for name in columns_of(each)}
+    _require(all(each.terms for each in design.groupings), "a grouping has no random effects")
     _require(set(design.variables) == columns, "the variables are not those of the terms")
     for name, variable in design.variables.items():
         _require(variable.kind in KIND_NAMES, f"{name!r} has an unknown type")

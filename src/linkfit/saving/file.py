@@ -220,12 +220,12 @@ def absent(error: Callable[[], Exception] = MissingRowsError) -> Any:
 
 
 def no_groups_error() -> MissingRowsError:
-    """The error for a tool that needs the levels of random effects, which the file left out."""
+    """The error for a tool that needs the levels of groups, which the file left out."""
     option = worded("groups=False", "--no-save-groups")
     remedy = worded("Load it with its rows, as in lf.load(path, data=...)", "Fit it again")
     return MissingRowsError(
         f"This needs the names and effects of single groups, and the model was saved without them, "
-        f"by {option}. {remedy}, or predict with {mention('random', 'marginal')}."
+        f"by {option}. {remedy}. A mixed model can predict with {mention('random', 'marginal')}."
     )
 
 

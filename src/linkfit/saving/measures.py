@@ -26,6 +26,7 @@ from linkfit.inference.metrics.r2 import default_kind, has_free_scale, r2
 from linkfit.inference.smooths import smooths
 from linkfit.messages import restore_mentions
 from linkfit.result import Result
+from linkfit.saving.absorbed import read_estimates
 from linkfit.saving.file import Json, absent, read_array, read_number, write_array, write_number
 from linkfit.saving.mixed import read_mixed_results
 from linkfit.saving.options import read_family
@@ -152,6 +153,7 @@ def write_findings(fit: Result) -> Json:
     """The sections on R², the tests of smooths, notes and advice."""
     kind, codes = default_kind(fit), {category: code for code, category in _WARNINGS.items()}
     kinds = [kind, "conditional"] if fit.random else [kind, *["adjusted"] * fit.is_linear]
+    kinds += ["within"] * bool(fit.absorbed)
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
     return {
         "r_squared": [_write_r_squared(fit, each) for each in kinds],
@@ -191,6 +193,8 @@ def read_record(content: Json, text: str) -> SavedResults:
         results["profile", SAVED_LEVEL] = read_array(profile, len(table), 2)
     if "random" in content:
         results |= read_mixed_results(content["random"])
+    if "absorbed" in content:
+        results["fixed effects"] = read_estimates(content)
     if tests is not None:
         results["smooths"] = _read_table(tests)
     return SavedResults(results, text)

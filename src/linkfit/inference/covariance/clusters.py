@@ -50,6 +50,9 @@ class ClusterMeat:
     kind: str
     columns: tuple[str, ...]
 
+    df_resid: float | None = None
+    """For HC1, in place of the fit's, which also counts absorbed effects nested in the clusters."""
+
     def meat(self, fit: Fit, bread: Floats) -> Meat:
         dimensions = tuple(self._dimension(fit, bread, (column,)) for column in self.columns)
         for column, dimension in zip(self.columns, dimensions, strict=True):
@@ -74,7 +77,7 @@ class ClusterMeat:
         is_plain = fit.working and self.kind == "HC0"  # as Liang and Zeger's sandwich is
         scale = 1.0 if is_plain else count / max(count - 1, 1)
         if self.kind == "HC1":
-            scale *= (fit.statistics.nobs - 1) / fit.statistics.df_resid
+            scale *= (fit.statistics.nobs - 1) / (self.df_resid or fit.statistics.df_resid)
         return ClusterDimension(columns, scale * squares, count, count - 1, scale)
 
 

@@ -17,14 +17,14 @@ def choose_standard_errors(
     test: str | None,
     *,
     smooths: bool,
+    absorbed: bool = False,
 ) -> StandardErrors | None:
     """Turn validated options into a choice of standard errors; None means model-based."""
     if sample is not None:
         return StandardErrors(sample, test or ("satterthwaite" if smooths else "t"))
     if columns := cluster_columns(cluster):
-        return StandardErrors(
-            ClusterMeat(vcov or "HC0", columns), "z" if test == "z" else "satterthwaite"
-        )
+        meat = ClusterMeat(vcov or ("HC1" if absorbed else "HC0"), columns)
+        return StandardErrors(meat, "z" if test == "z" else "satterthwaite")
     return None if vcov is None else StandardErrors(RowMeat(vcov), test)
 
 

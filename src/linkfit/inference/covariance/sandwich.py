@@ -12,6 +12,7 @@ divided by each smooth's design effect, as in Rao and Scott's (1981) tests.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 from typing import TypeVar
 
@@ -27,6 +28,7 @@ from linkfit.fitting.notes import Note
 from linkfit.fitting.reml import fit_reml
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import Estimates, NormalApproximation, Quantity, critical_value
+from linkfit.inference.covariance.absorbed import crossing_sets, needs_exact_df, through_dummies
 from linkfit.inference.covariance.clusters import ClusterMeat, Leverages, summarise_leverages
 from linkfit.inference.covariance.satterthwaite import Satterthwaite
 from linkfit.inference.covariance.scores import (
@@ -72,7 +74,7 @@ def apply_standard_errors(fit: Fit, errors: StandardErrors | None) -> Fit:
     """Give a fit these standard errors. With None, it keeps the model-based ones."""
     if errors is not None:
         with fit.model.rows.numerical_context():
-            fit = _apply_sandwich(fit, errors)
+            fit = (_apply_with_absorbed if fit.absorbed else _apply_sandwich)(fit, errors)
     if note := _relative_risk_note(fit):
         return replace(fit, notes=(*fit.notes, Note(note)))
     return fit
@@ -93,6 +95,24 @@ def restore_leverages(fit: AnyFit) -> AnyFit:
         bread = fit.covariance_factor()
         own_df = Satterthwaite.of(fit, bread, fit.errors.meat_estimator.meat(fit, bread).dimensions)
     return replace(fit, uncertainty=replace(fit.normal, own_df=own_df))
+
+
+def _apply_with_absorbed(fit: Fit, errors: StandardErrors) -> Fit:
+    """The sandwich of the slopes, with the absorbed effects' leverages where those matter."""
+    assert fit.absorbed
+    estimator, sets = errors.meat_estimator, list(range(len(fit.design.absorbed)))
+    assert isinstance(estimator, RowMeat | ClusterMeat)
+    if isinstance(estimator, ClusterMeat):
+        sets = crossing_sets(fit, estimator.columns)
+        spent = fit.layout.slices[0].stop + 1 + sum(fit.absorbed.used[k] - 1 for k in sets)
+        df = max(fit.statistics.nobs - spent, MIN_DF)
+        errors = replace(errors, meat_estimator=replace(estimator, df_resid=df))
+    sandwich = partial(_apply_sandwich, errors=errors)
+    if sets and estimator.kind not in ("HC0", "HC1"):
+        return through_dummies(fit, sets, sandwich, mention("vcov", estimator.kind))
+    direct, is_one_way = sandwich(fit), len(fit.design.inputs.required) <= 1
+    is_rough = sets and is_one_way and needs_exact_df(direct, sets)
+    return through_dummies(fit, sets, sandwich) if is_rough else direct
 
 
 def _apply_sandwich(fit: Fit, errors: StandardErrors) -> Fit:

@@ -128,6 +128,9 @@ class ScoredChunk:
     @staticmethod
     def plain_rows(fit: Fit) -> Source["ScoredChunk"]:
         """The same, with the model's own matrices and each row's own score."""
+        if fit.absorbed:  # whose levels are slow to look up again
+            chunks = fit.model.data.zip(fit.solution.objective.batches)
+            return chunks.map(lambda chunk: _score_chunk(fit, *chunk))
         return fit.model.data.map(partial(_score_chunk, fit))
 
     @property
@@ -220,8 +223,9 @@ def sum_score_products(
     return sum_over_groups(rows, members, lambda totals: totals.T @ totals, width=size, names=names)
 
 
-def _score_chunk(fit: Fit, table: TableChunk) -> ScoredChunk:
-    batch = fit.layout.batch(fit.design.rows(table), fit.model.matrix_kind())
+def _score_chunk(fit: Fit, table: TableChunk, batch: RowBatch | None = None) -> ScoredChunk:
+    if batch is None:
+        batch = fit.layout.batch(fit.design.rows(table), fit.model.matrix_kind())
     outcome = batch.outcome
     derivatives = fit.family.derivatives(outcome, fit.solution.eta(batch), 2, fisher=True)
     # Rows on a bound cannot move, and their derivatives there may be infinite.

@@ -155,7 +155,8 @@ def _slopes(fit: Fit) -> Iterator[_FormulaSlopes]:
             if predictor.part == name and column.term is not None:
                 terms.setdefault(part.terms[column.term], []).append(place)
         if terms:
-            yield _FormulaSlopes("" if name == "mean" else f"{name}~", part.intercept, terms)
+            is_centred = part.intercept or bool(fit.design.absorbed)
+            yield _FormulaSlopes("" if name == "mean" else f"{name}~", is_centred, terms)
 
 
 def _gvifs(root: Floats, sizes: Sequence[int]) -> list[float] | None:

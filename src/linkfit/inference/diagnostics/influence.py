@@ -27,6 +27,7 @@ from linkfit.families.base import Derivatives
 from linkfit.families.links import product
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_statistics
 from linkfit.fitting.penalties import predictor_covariances
+from linkfit.inference.absorbed.views import dummy_view
 from linkfit.inference.diagnostics.finding import LEVEL, CheckResult
 from linkfit.inference.mixed.influence import MixedDeletion
 from linkfit.inference.prediction.rows import OutputPath, RowWise, open_new_data
@@ -80,6 +81,7 @@ def influence(fit: Fit, *, out: OutputPath = None) -> Any:
     146  0.035    0.064   0.335      1.001         1.941        1.955
     """
     check_fits("lf.influence", [fit])
+    fit = with_leverages(fit)
     data, delete = open_new_data(fit, None, out), deletions(fit)
 
     def measures(rows: PredictionRows, _: TableChunk) -> list[Floats]:
@@ -106,12 +108,18 @@ def dfbetas(fit: Fit, *, out: OutputPath = None) -> Any:
     170     -0.158 -0.031  0.255
     """
     check_fits("lf.dfbetas", [fit])
+    names, fit = fit.coefficients.names, with_leverages(fit)
     data, delete = open_new_data(fit, None, out), deletions(fit)
 
     def shifts(rows: PredictionRows, _: TableChunk) -> Floats:
-        return delete(rows).dfbetas()
+        return delete(rows).dfbetas()[len(fit.coefficients) - len(names) :]
 
-    return RowWise(fit, fit.coefficients.names, shifts).over(data, out)
+    return RowWise(fit, names, shifts).over(data, out)
+
+
+def with_leverages(fit: Fit) -> Fit:
+    """The fit itself or, if it absorbs effects, the same with dummy columns before its slopes."""
+    return dummy_view(fit, "A row's leverage", "Deviance and Pearson residuals need none.")
 
 
 def deletions(fit: Fit) -> Callable[[PredictionRows], "Deletion | MixedDeletion"]:

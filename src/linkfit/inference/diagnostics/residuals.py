@@ -18,6 +18,7 @@ from linkfit.inference.diagnostics.influence import (
     deletions,
     deviance_residuals,
     is_censored,
+    with_leverages,
 )
 from linkfit.inference.mixed.conditional import with_drawn_effects
 from linkfit.inference.prediction.distribution import (
@@ -45,6 +46,7 @@ def residuals(fit: Fit, kind: str, *, seed: int | None = None, out: OutputPath =
         return RowWise(fit, fit.family.classes(fit.design.response) or (), _by_class).over(
             data, out
         )
+    fit = with_leverages(fit) if kind in ("standardized", "studentized") else fit
     if kind == "quantile":
         start = _fixed_seed(seed)
         compute, fit = _quantile(fit, start), with_drawn_effects(fit, start)

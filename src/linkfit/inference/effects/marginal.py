@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.absorbed.views import check_not_absorbed, differences_view
 from linkfit.inference.coefficients import estimates_risks, exponentiate_table
 from linkfit.inference.effects.average import (
     Averaging,
@@ -99,10 +100,15 @@ def marginal_effects(
             "A ratio of linear predictors has no meaning. Leave scale out or, for the ratios that "
             "the link gives, use lf.ratios."
         )
-    fit = apply_random(fit, random, scale=scale)
+    fit = (
+        apply_random(fit, random, scale=scale)
+        if is_ratio
+        else for_differences(fit, random, scale, at)
+    )
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
+    check_not_absorbed(fit, wanted)
     if not wanted:
         raise NotApplicableError("There are no variables to compute marginal effects for.")
     population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
@@ -152,6 +158,13 @@ def marginal_effects(
         return annotate_table(exponentiate_table(table), fit, title, level, heading)
     title = _TITLES.get(at if isinstance(at, str) else "", "Marginal effects")
     return annotate_table(table, fit, title, level)
+
+
+def for_differences(fit: Fit, random: str | None, scale: str, at: object) -> Fit:
+    """As `apply_random`, for differences of predictions, in which absorbed effects may cancel."""
+    if fit.absorbed and random is None:
+        return differences_view(fit, scale, at)
+    return apply_random(fit, random, scale=scale)
 
 
 def _log_ratios(fit: Fit, averages: Floats, sizes: Sequence[int]) -> Floats:
@@ -206,7 +219,7 @@ def effects_by_variable(
 
     ``wanted`` maps each variable to its values, as `marginal_effects` takes them.
     """
-    fit = apply_random(fit)
+    fit = fit if fit.absorbed else apply_random(fit)
     changes = marginal_effects(fit, wanted, by=by, level=level)
     means = _average_at_levels(fit, wanted, by, level)
     return {

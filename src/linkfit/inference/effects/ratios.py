@@ -25,6 +25,7 @@ from linkfit.fitting.statistics import Coefficient
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import DataColumn, evaluate_column
 from linkfit.formula.values import as_numbers, column_of, scalars_of
+from linkfit.inference.absorbed.views import check_not_absorbed, slopes_view
 from linkfit.inference.coefficients import (
     LIKELIHOOD_RATIO,
     consistent_tidy,
@@ -102,13 +103,18 @@ def ratios(
             "are not the logarithms of ratios. Use lf.marginal_effects."
         )
     coefficients = consistent_tidy(mixed_source(fit), level).set_index("term")
-    fit = apply_random(fit, random, default="zero")
+    fit = (
+        slopes_view(fit)
+        if fit.absorbed and not random
+        else apply_random(fit, random, default="zero")
+    )
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
-    if at is None:
+    check_not_absorbed(fit, wanted)
+    if at is None and not fit.absorbed:
         check_groups_given(fit, (), lambda name: f"at=lf.grid(m, {name!r})")
     population = Population.of(fit)
     if by is not None and at is not None:

@@ -42,6 +42,7 @@ from linkfit.formula.values import (
     recode,
     scalars_of,
 )
+from linkfit.inference.absorbed.views import variables_view
 from linkfit.inference.effects.population import Cell, Population, make_table
 from linkfit.inference.prediction.view import view_with_variables
 
@@ -97,7 +98,7 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     check_fits("lf.grid", [fit])
     wanted = [*variables, values]
     names = {name for each in wanted for name in ([each] if isinstance(each, str) else _keys(each))}
-    fit = view_with_variables(fit, names)
+    fit = variables_view(view_with_variables(fit, names), names)
     population = Population.of(fit)
     columns = cross_values(fit, population, parse_variables(fit.design, wanted))
     table = fill_typical(fit, population, columns)

@@ -163,6 +163,7 @@ class EvaluationSet:
             rows += f", which count as {counted(round(weight), 'observation')}"
         if dropped := design.rows_total - design.rows_used:
             rows += f"; {dropped:,} dropped for missing values"
+            rows += " or levels that were not fitted" * bool(design.absorbed and self.is_new)
         found = describe_random(self.fit, self.model.data if self.is_new else None)
         note = MEANINGS["conditional"] if self.fit.random else found.get("note", "")
         return f"Evaluated on {rows}. {note}".rstrip()
@@ -196,7 +197,8 @@ def _design_for_new_data(design: Design, data: Source[TableChunk]) -> Design:
 
     def count(table: TableChunk) -> Floats:
         frame = design.inputs.frame(table)
-        return np.array([frame.table.rows, len(frame.positions)])
+        used = design.rows(table).positions if design.absorbed else frame.positions
+        return np.array([frame.table.rows, len(used)])
 
     total, used = map(int, data.sum(count))
     if not used:

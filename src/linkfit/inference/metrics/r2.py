@@ -1,7 +1,6 @@
 """R² and its counterparts for other families."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import inf, isnan, nan
 
@@ -35,6 +34,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     kind
         ``"deviance"``: the share of the null deviance explained, which is a linear model's R².
         ``"adjusted"``: a linear model's adjusted R².
+        ``"within"``: the share explained of the deviance that absorbed effects alone would leave.
         ``"tjur"``: the mean probability of the events less that of the non-events.
         ``"cox_snell"``, ``"nagelkerke"``: from the fall in deviance for each observation.
         ``"mcfadden"``: 1 less the ratio of the log-likelihood to the null model's.
@@ -123,6 +123,17 @@ def _adjusted(evaluation: EvaluationSet) -> float:
     return (
         1 - (1 - _deviance_explained(evaluation)) * statistics.null.df_resid / statistics.df_resid
     )
+
+
+def _within(evaluation: EvaluationSet) -> float:
+    fit = evaluation.fit
+    if not fit.absorbed or evaluation.is_new:
+        raise NotApplicableError(
+            "The within R² is for a model with absorbed effects, such as y ~ x | firm, on its "
+            "fitted rows. For other fits and for new data, leave out kind=."
+        )
+    alone = fit_model(fit.solution.conditional_model(), columns={"mean": ()}).statistics
+    return nan if alone.exact else 1 - fit.statistics.deviance / alone.deviance
 
 
 def _cox_snell(evaluation: EvaluationSet) -> float:
@@ -304,21 +315,19 @@ def _with_implied_intercept(model: Model) -> Model:
     """Give ``0 + group`` an explicit intercept under the log link, for use as the null model.
 
     Under the log link, the null model would otherwise predict 1, in whatever unit the response has.
+    Absorbed effects imply an intercept under any link.
     """
     design, part = model.design, model.design.parts["mean"]
     implied = any(term.indicators == term.factors for term in part.terms)
-    if part.intercept or not implied or model.family.link.name != "log":
-        return model
-    design = replace(
-        design, parts={**design.parts, "mean": replace(part, intercept=True, terms=())}
-    )
-    return replace(model, design=design, rows=model.data.map(design.rows))
+    is_needed = implied and not part.intercept and model.family.link.name == "log"
+    return model.with_intercept_alone() if is_needed or design.absorbed else model
 
 
 def _has_constant_null(evaluation: EvaluationSet) -> bool:
     """Whether the null model predicts the average response for every row."""
+    design = evaluation.model.design
     return all(
-        part.intercept and not part.offsets for part in evaluation.model.design.parts.values()
+        (part.intercept or design.absorbed) and not part.offsets for part in design.parts.values()
     )
 
 
@@ -359,6 +368,7 @@ def _constant_response_error(evaluation: EvaluationSet) -> DataError:
 _MEASURES: dict[str, Callable[[EvaluationSet], float]] = {
     "deviance": _deviance_explained,
     "adjusted": _adjusted,
+    "within": _within,
     "tjur": _tjur,
     "nagelkerke": _nagelkerke,
     "cox_snell": _cox_snell,

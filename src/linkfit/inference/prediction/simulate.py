@@ -306,6 +306,11 @@ class _SpecifiedModel:
                 "would be unknown. Simulate from a fitted mixed model, or draw each group's effect "
                 "into a column and give that as an offset."
             )
+        if model.design.absorbed:
+            raise OptionError(
+                "A formula with chosen coefficients cannot have absorbed effects, whose values "
+                "would be unknown. Put each row's effect in a column, and give that as an offset."
+            )
         family, parts = model.family, model.design.parts
         plain = {
             name: ColumnBasis(part.width, tuple(range(part.width))) for name, part in parts.items()

@@ -124,7 +124,7 @@ def anova(
         )
     with fit.model.rows.numerical_context():
         wald = _needs_wald(fits, test)
-        largest = max(fits, key=lambda each: each.layout.size)
+        largest = max(fits, key=_coefficients)
         check_testable(largest)
         if others and not wald and any(each.random for each in fits):
             _check_steps(fits, wald=False)
@@ -166,8 +166,11 @@ def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestR
 def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     """Decide between Wald and likelihood-ratio tests, and refuse fits that cannot be mixed."""
     first, is_mixed = fits[0], any(fit.random for fit in fits)
+    has_groups = is_mixed or any(fit.absorbed for fit in fits)
+    if is_mixed and any(fit.absorbed for fit in fits):
+        raise NotApplicableError(f"Random and absorbed effects are not nested. {_COMPARE}")
     for fit in fits:
-        both_likelihoods = is_mixed and all(each.estimator.is_plain for each in (fit, first))
+        both_likelihoods = has_groups and all(each.estimator.is_plain for each in (fit, first))
         if fit.working and first.working and fit.working.kind != first.working.kind:
             raise NotApplicableError(
                 "The models have different working correlations, which no test compares. Give "
@@ -196,8 +199,12 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     return True
 
 
+def _coefficients(fit: Fit) -> int:
+    return fit.layout.size + (fit.absorbed.rank if fit.absorbed else 0)
+
+
 def _size(fit: Fit) -> int:
-    return fit.layout.size + (fit.random.parameters if fit.random else 0)
+    return _coefficients(fit) + (fit.random.parameters if fit.random else 0)
 
 
 def _check_steps(fits: Sequence[Fit], *, wald: bool) -> list[list[int]]:
@@ -215,6 +222,11 @@ def _check_steps(fits: Sequence[Fit], *, wald: bool) -> list[list[int]]:
 
 
 def _check_same_effects(small: Fit, large: Fit) -> None:
+    if len({_coefficients(fit) - fit.layout.size for fit in (small, large)}) > 1:
+        raise NotApplicableError(
+            "The models absorb different effects, which have no standard errors for a Wald test. "
+            "Test them by likelihood ratio, with model-based standard errors."
+        )
     variances = {_size(fit) - fit.layout.size for fit in (small, large)}
     if len(variances) > 1 or added_effects(small, large) != 0:
         raise NotApplicableError(
@@ -236,7 +248,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
             results.append((nan, _wald_between(fits[small].solution, fits[large])))
             continue
         gain = logliks[large] - logliks[small]
-        df = fits[large].layout.size - fits[small].layout.size
+        df = _coefficients(fits[large]) - _coefficients(fits[small])
         boundary = fits[small].family.is_limit_of(fits[large].family)
         result = likelihood_ratio(full, gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, result))
@@ -262,7 +274,7 @@ def _max_logliks(fits: Sequence[Fit], full: Fit) -> list[float]:
         ]
     if len({type(fit.family) for fit in fits}) > 1:
         return [fit.statistics.loglik for fit in fits]
-    return [fit.likelihood.value for fit in fits]
+    return [fit.peak.value for fit in fits]
 
 
 def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
@@ -372,7 +384,7 @@ class _Submodels:
         """
         full, layout, columns = self.fit.solution, self.whole.layout, self.columns(dropped)
         if dropped and self._collinear:
-            small = build_problem(self.whole.model, columns)
+            small = _working_model(self.whole.model, columns)
             return embedding(small, full).constraints(full.objective.scale.norms)
         blocks = []
         for predictor in layout.family.predictors:
@@ -394,13 +406,17 @@ class _Submodels:
         fit, known = self.fit, self.fit.solution.conditional_model().family
         size = fit.layout.size - (len(fit.family.predictors) - len(known.predictors))
         if not dropped and (known is fit.family or not fit.solution.separation):
-            return fit.likelihood.value, size
+            return fit.peak.value, size
         # A fresh fit starts from a sample, which saves arithmetic but costs passes.
         if not self._collinear and (fit.is_linear or not fit.model.rows.in_memory):
             constraints = self.constraints(dropped)
             if (value := constrained_max_loglik(fit, constraints)) is not None:
                 return value, size - len(constraints)
-        problem = build_problem(replace(self.whole.model, family=known), self.columns(dropped))
+        model, columns = replace(self.whole.model, family=known), self.columns(dropped)
+        if fit.absorbed:
+            small = fit_model(model, columns=columns)
+            return small.peak.value, small.layout.size
+        problem = build_problem(model, columns)
         if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
             return -inf, 0  # a predictor of 0 gives some row no valid mean
         firth = fit.estimator.reduces_bias
@@ -426,6 +442,13 @@ class _Submodels:
         return embedding(self.whole, self.fit.solution).matrix
 
 
+def _working_model(model: Model, columns: dict[str, list[int]] | None = None) -> WorkingModel:
+    """The model in working columns. With absorbed effects, only a fit can find them."""
+    if model.design.absorbed:
+        return fit_model(model, columns=columns).solution
+    return build_problem(model, columns)
+
+
 def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingModel:
     """Recode the model with sum-to-zero contrasts, or refuse if that would change its fit."""
     parts = {name: _sum_code(part) for name, part in fit.design.parts.items()}
@@ -439,7 +462,7 @@ def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingMode
     if parts == fit.design.parts:
         return fit.solution
     model = Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data)
-    recoded = build_problem(replace(model, estimator=fit.estimator) if fit.random else model)
+    recoded = _working_model(replace(model, estimator=fit.estimator) if fit.random else model)
     if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "

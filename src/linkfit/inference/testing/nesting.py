@@ -8,7 +8,7 @@ predictor such as a timestamp.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -25,10 +25,11 @@ from linkfit.engine.rank import ALIASED, ColumnBasis
 from linkfit.errors import ConvergenceError, NotApplicableError, counted, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model
-from linkfit.fitting.problem import Problem, WorkingModel, combine_rows
+from linkfit.fitting.problem import Problem, WorkingModel, combine_rows, concatenate_rows
 from linkfit.fitting.reml import nuisance_indices
 from linkfit.fitting.separation.limit import generic_direction
 from linkfit.formula.parser import quote_name
+from linkfit.inference.absorbed.nesting import regress_within
 from linkfit.messages import mention
 
 _SOLVER_TOLERANCE = (
@@ -54,16 +55,26 @@ class Embedding:
 
 def is_nested(small: WorkingModel, large: WorkingModel) -> bool:
     """Whether, in each formula, the larger model's columns span the smaller model's."""
+    if small.model.design.absorbed or large.model.design.absorbed:
+        return _regress_within(small, large) is not None
     return all(_SpanRegression.of(small, large, part).is_exact() for part in small.layout.bases)
 
 
 def embedding(small: WorkingModel, large: WorkingModel) -> Embedding:
     """Map the parameters of a nested model of the same family to those of the larger model."""
-    solved = {part: _SpanRegression.of(small, large, part).solution for part in small.layout.bases}
+    if large.model.design.absorbed:
+        solved = {"mean": cast(Floats, _regress_within(small, large))}
+    else:
+        solved = {p: _SpanRegression.of(small, large, p).solution for p in small.layout.bases}
     constant = np.array([[1.0, 0.0]])
     blocks = [constant if p.part is None else solved[p.part] for p in small.model.family.predictors]
     matrix = block_diag(*(block[:, :-1] for block in blocks))
     return Embedding(matrix, np.concatenate([block[:, -1] for block in blocks]))
+
+
+def _regress_within(small: WorkingModel, large: WorkingModel) -> Floats | None:
+    pairs = paired_rows(small.model, large.model).each(lambda pair: pair)
+    return regress_within(small, large, *map(concatenate_rows, zip(*pairs, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -202,6 +213,11 @@ def _same_predictors(first: Model, second: Model) -> bool:
 def _remedy(first: Model, second: Model) -> str:
     designs = first.design, second.design
     incomplete = [{name for name, count in design.missing.items() if count} for design in designs]
+    if incomplete[0] == incomplete[1] and any(design.absorbed for design in designs):
+        return (
+            "Absorbed effects drop the rows that they fit perfectly. Fit all the models to the "
+            "rows that the largest one uses, as in data.loc[m.fitted.index]."
+        )
     if incomplete[0] == incomplete[1]:
         return "Fit them to the same table, with the same weights."
     causes = sorted(incomplete[0] ^ incomplete[1])
@@ -344,8 +360,10 @@ def constrained_max_loglik(full: Fit, constraints: Floats) -> float | None:
     Shape parameters stay fixed. The search starts at the maximum of the quadratic approximation,
     which is exact for least squares. Returns None if the model needs a fresh fit instead.
     """
-    maximum, objective = full.likelihood, full.likelihood.objective
+    maximum, objective = full.peak, full.peak.objective
     if maximum.separation or objective.penalty or objective.bounded:
+        return None
+    if full.absorbed and not full.is_linear:  # the effects must move too
         return None
     if not full.solution.conditional_model().family.concave:
         return None

@@ -72,7 +72,7 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
     if df == 0:
         return NOTHING_ADDED
     dispersion = full.statistics.dispersion
-    rounding = 1e-6 + 1e-12 * abs(full.likelihood.value) / dispersion
+    rounding = 1e-6 + 1e-12 * abs(full.peak.value) / dispersion
     if 2 * gain / dispersion < -100 * rounding and not full.family.concave:
         raise ConvergenceError(
             "A smaller model fits better than the one that contains it, so the larger fit is "

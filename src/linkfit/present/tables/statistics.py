@@ -11,11 +11,11 @@ from linkfit.fitting.statistics import NamedStatistic
 from linkfit.inference.describe.events import count_events
 from linkfit.inference.metrics.r2 import default_kind, r2
 from linkfit.inference.mixed.explained import icc
-from linkfit.present.labels import Labels
+from linkfit.present.labels import CROSS, Labels
 from linkfit.present.mixed import group_statistics
 from linkfit.present.tables.layout import TableCell, number_cell
 
-SAMPLE_SIZES = ("nobs", "trials", "events", "groups")
+SAMPLE_SIZES = ("absorbed", "nobs", "trials", "events", "groups")
 
 RESTRICTED = " (REML)"
 """What follows the label of a statistic of the restricted likelihood."""
@@ -41,7 +41,9 @@ def statistic_keys(fits: Sequence[Fit], *, default: bool) -> list[str]:
     declared = [each.key for fit in fits for each in fit.declared_statistics()]
     is_mixed = any(fit.random for fit in fits)
     of_groups = ["groups", "variance", "residual_variance", "correlation", "icc"] * is_mixed
-    usual = ["nobs", "trials", *of_groups, *declared, "r2", "aic"]
+    absorbs = any(fit.absorbed for fit in fits)
+    usual = [*["absorbed"] * absorbs, "nobs", "trials", *of_groups, *declared, "r2"]
+    usual += [*["within_r2"] * absorbs, "aic"]
     return list(dict.fromkeys(usual if default else [*usual, *["sd"] * is_mixed, *_STATISTICS]))
 
 
@@ -50,6 +52,9 @@ def statistic_cells(labels: Labels, keys: Sequence[str]) -> Iterator[StatisticCe
     fit = labels.fit
     declared = [*fit.declared_statistics(), *group_statistics(labels)]
     for key in keys:
+        for grouping in fit.design.absorbed if key == "absorbed" and fit.absorbed else ():
+            name = CROSS.join(map(labels.variable, grouping.keys))
+            yield StatisticCell(key, f"Fixed effects: {name}", TableCell("yes", aligned=False))
         found = [each for each in declared if each.key == key]
         if not found and key in _STATISTICS:
             with suppress(ConvergenceError, DataError, NotApplicableError):
@@ -89,6 +94,10 @@ def _adjusted_r_squared(fit: Fit) -> _Found:
         yield "Adjusted R²", r2(fit, "adjusted"), 3
 
 
+def _within_r_squared(fit: Fit) -> _Found:
+    yield "Within R²" if fit.is_linear else "Within R² (deviance)", r2(fit, "within"), 3
+
+
 def _residual_sd(fit: Fit) -> _Found:
     if fit.is_linear:
         yield "Residual SD", fit.statistics.dispersion**0.5, None
@@ -120,6 +129,7 @@ _STATISTICS: dict[str, Callable[[Fit], _Found]] = {
     "events": _events,
     "r2": _r_squared,
     "adjusted_r2": _adjusted_r_squared,
+    "within_r2": _within_r_squared,
     "sigma": _residual_sd,
     "residual_variance": _residual_variance,
     "icc": _icc,

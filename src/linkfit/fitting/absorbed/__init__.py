@@ -1,0 +1,1 @@
+"""Fit models whose fixed effects are absorbed: estimated, but never given columns."""

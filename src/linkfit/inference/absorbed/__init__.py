@@ -1,0 +1,1 @@
+"""Inference for absorbed effects: their table, their uncertainty, and tests between models."""

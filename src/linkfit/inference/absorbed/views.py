@@ -1,0 +1,134 @@
+"""A fit with absorbed effects as the tools for predictions and their effects see it.
+
+In a difference on the link scale the effects cancel, so the slopes' covariance is all that it
+needs. Anything else is taken from the model with dummy columns.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from linkfit.design.design import Design
+from linkfit.design.groups import Grouping
+from linkfit.design.model_frame import ModelFrameSpec
+from linkfit.design.variables import DataVariable
+from linkfit.errors import NotApplicableError
+from linkfit.fitting.fit import Fit
+from linkfit.formula.expressions import columns_of, raw_columns, source_column
+from linkfit.inference.absorbed.dummies import with_dummies
+from linkfit.inference.covariance.sandwich import DeficientSandwich, apply_same_standard_errors
+from linkfit.messages import in_python, mention
+
+_INSTEAD = (
+    f"{in_python('m.predict')} needs no standard errors, and the effects cancel in the differences "
+    f"that {in_python('lf.marginal_effects')} gives with {mention('scale', 'link')}."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DummyView(Fit):
+    """The fit with a dummy column for every absorbed level."""
+
+    @property
+    def random_attributes(self) -> dict[str, str]:
+        note = (
+            "Some absorbed effects rest on a single row or cluster, so their variance cannot be "
+            "estimated. An estimate that depends mostly on those has no standard error."
+        )
+        return {"note": note} if isinstance(self.uncertainty, DeficientSandwich) else {}
+
+
+def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
+    """The fit with dummy columns, and the same kind of standard errors. Others are unchanged."""
+
+    def build() -> Fit:
+        wide = with_dummies(fit, range(len(fit.design.absorbed)), tool, instead)
+        wide = apply_same_standard_errors(wide, like=fit)
+        design = replace(wide.design, variables=_with_groups(fit.design))
+        return DummyView(**_with_design(wide, design).as_fields())
+
+    return fit.cached("dummies", build) if fit.absorbed else fit
+
+
+def slopes_view(fit: Fit) -> Fit:
+    """The fit for differences within any one level, for which new rows need not name theirs."""
+    if not fit.absorbed:
+        return fit
+    design, mean = fit.design, fit.design.parts["mean"]
+    expressions = {key: design.inputs.expressions[key] for key in (*mean.predictors, *mean.offsets)}
+    absorbed = absorbed_columns(design)
+    variables = {n: replace(v, is_group=n in absorbed) for n, v in design.variables.items()}
+    return _with_design(
+        fit, replace(design, new_inputs=ModelFrameSpec(expressions), variables=variables)
+    )
+
+
+def variables_view(fit: Fit, names: Collection[str]) -> Fit:
+    """The fit whose variables can be given values: with the sets' columns, if any is named."""
+    design = fit.design
+    if not fit.absorbed:
+        return fit
+    is_named = not set(absorbed_columns(design)).isdisjoint(names)
+    variables = _with_groups(design) if is_named else design.variables
+    return _with_design(fit, replace(slopes_view(fit).design, variables=variables))
+
+
+def differences_view(fit: Fit, scale: str, at: object) -> Fit:
+    """The fit for differences between predictions, if its absorbed effects cancel in those."""
+    if not fit.absorbed or not (scale == "link" or fit.family.link.name == "identity"):
+        return dummy_view(fit)
+    if not fit.layout.bases["mean"].aliased:
+        return slopes_view(fit)
+    # Only a row's levels can tell whether its prediction depends on an aliased slope.
+    is_fitted = isinstance(at, str) and at == "average"
+    return (
+        _with_design(fit, replace(slopes_view(fit).design, new_inputs=fit.design.new_inputs))
+        if is_fitted
+        else dummy_view(fit)
+    )
+
+
+def absorbed_columns(design: Design) -> list[str]:
+    """The data columns that define the absorbed sets."""
+    keys = (key for each in design.absorbed for key in each.keys)
+    return list(
+        dict.fromkeys(n for key in keys for n in columns_of(design.inputs.expressions[key]))
+    )
+
+
+def check_not_absorbed(fit: Fit, names: Collection[str]) -> None:
+    """Refuse to change a variable whose effects are absorbed, which slopes alone cannot show."""
+    for name in absorbed_columns(fit.design):
+        if name in names:
+            raise NotApplicableError(
+                f"The effects of {name!r} are absorbed, so they cannot be compared here. See them "
+                f"with {in_python('m.fixed_effects')}, or move it into the terms, as a factor."
+            )
+
+
+def describe_groups(
+    design: Design, grouping: Grouping, *, with_levels: bool
+) -> dict[str, DataVariable]:
+    """Describe a grouping's columns, and perhaps the levels that tools may set them to."""
+    found = dict[str, DataVariable]()
+    for key, kind, values in zip(grouping.keys, grouping.kinds, grouping.values, strict=True):
+        expression = design.inputs.expressions[key]
+        found |= {
+            raw.label: DataVariable(raw.kind, is_group=True) for raw in raw_columns(expression)
+        }
+        if with_levels and (raw := source_column(expression)):
+            alone = replace(grouping, kinds=(kind,), values=(pd.unique(values),))
+            found[raw.label] = DataVariable(raw.kind, tuple(alone.levels), is_group=True)
+    return found
+
+
+def _with_groups(design: Design) -> dict[str, DataVariable]:
+    variables = dict(design.variables)
+    for each in design.absorbed:
+        variables |= describe_groups(design, each, with_levels=True)
+    return variables
+
+
+def _with_design(fit: Fit, design: Design) -> Fit:
+    return replace(fit, solution=replace(fit.solution, model=replace(fit.model, design=design)))
