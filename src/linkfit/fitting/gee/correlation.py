@@ -5,7 +5,7 @@ geepack. To whiten a cluster's rows is to multiply them by an inverse square roo
 correlation matrix, which leaves them uncorrelated if that matrix is right.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import combinations
 from math import nan
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
@@ -41,6 +41,10 @@ class Independence:
     def names(self) -> list[str]:
         """The name of each parameter."""
         return []
+
+    def advice(self) -> Iterator[str]:
+        """Notes for the summary."""
+        yield from ()
 
     def estimate(self, residuals: Residuals) -> Floats:
         """The parameters, or an error if they are not those of a correlation matrix."""
@@ -145,6 +149,15 @@ class Unstructured(_Timed):
     @property
     def names(self) -> list[str]:
         return [f"{first:.0f}:{second:.0f}" for first, second in combinations(self.times, 2)]
+
+    def advice(self) -> Iterator[str]:
+        count, wanted = self.clusters.sum(lambda chunk: len(chunk.starts)), 10 * len(self.times)
+        if count < wanted:
+            yield (
+                f"An unstructured correlation of {len(self.times)} times needs about {wanted} "
+                f"clusters, and there are {count}. Standard errors ignore its own uncertainty, and "
+                f"may be too small. {mention('correlation', 'ar1')} or 'exchangeable' is safer."
+            )
 
     def check_size(self) -> None:
         limits.check(

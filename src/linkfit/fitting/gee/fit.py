@@ -16,7 +16,7 @@ from linkfit.fitting.gee.correlation import STRUCTURES, Independence
 from linkfit.fitting.gee.equations import Equations, solve
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model
-from linkfit.fitting.notes import notes_on
+from linkfit.fitting.notes import Note, notes_on
 from linkfit.fitting.problem import Problem
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, NamedStatistic, Statistics
@@ -153,7 +153,7 @@ def fit_gee(problem: Problem) -> dict[str, Any]:
         "uncertainty": NormalApproximation(solution.parameters, root),
         "statistics": GeeStatistics(solution),
         "estimator": estimator,
-        "notes": tuple(notes_on(independent, coefficients, before)),
+        "notes": (*notes_on(independent, coefficients, before), *map(Note, structure.advice())),
         "working": WorkingCorrelation(
             estimator.correlation,
             tuple(structure.names),

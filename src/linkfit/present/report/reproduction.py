@@ -32,7 +32,7 @@ class CallLike(Protocol):
 
 
 _WIDTH = 80
-_ARRAYS = "weights", "frequency", "event", "cluster", "subset", "offset"
+_ARRAYS = "weights", "frequency", "event", "cluster", "subset", "offset", "time"
 
 
 def write_script(fit: Fit, call: CallLike, data_code: str | None, level: float) -> str:
