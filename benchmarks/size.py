@@ -131,6 +131,12 @@ def mixed(sizes, formula, random, family="gaussian", test=None, **design):
     return lf.glm(f"{formula} + (1 | cluster)", data, family, test=test)
 
 
+def gee(sizes, correlation, random, family="gaussian", **design):
+    data = grouped(sizes, random, **design)
+    visit = data.groupby("cluster").cumcount().to_numpy()
+    return lf.glm("y ~ x + z", data, family, cluster="cluster", correlation=correlation, time=visit)
+
+
 def random_slopes(family, respond, random):
     group, x = np.repeat(range(12), 15), random.normal(size=180)
     intercept, slope = random.normal(size=(2, 12))[:, group]
@@ -209,6 +215,15 @@ def _designs():
     ]:
         yield name, partial(clustered, sizes, formula, **options), tests
     yield "20 by 10 crossed clusters", crossed, single
+
+    for name, sizes, correlation, options in [
+        ("8 clusters", [12] * 8, "exchangeable", {}),
+        ("40 clusters of 1 to 100 rows, logistic", unequal, "exchangeable", logistic),
+        ("20 clusters, logistic", [5] * 20, "ar1", logistic),
+        ("25 clusters", [5] * 25, "unstructured", {"within": 1}),
+        ("50 clusters", [5] * 50, "unstructured", {"within": 1}),
+    ]:
+        yield f"GEE, {correlation}, {name}", partial(gee, sizes, correlation, **options), single
 
     counts = {"family": "poisson", "respond": poisson}
     for name, sizes, formula, options, tests in [

@@ -24,6 +24,7 @@ subtrees:
       - file: docs/smooths
       - file: docs/mixed
       - file: docs/robust-errors
+      - file: docs/gee
       - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian

@@ -121,6 +121,12 @@ def test_pairs_of_times_are_named_and_may_be_unobserved():
     assert f"5 {m.correlation['5:10']:.3f} {m.correlation['5:20']:.3f}" in flat(str(m))
 
 
+def test_an_unstructured_correlation_of_few_clusters_has_a_note():
+    assert not fitted("gamma", "unstructured").notes
+    few = gee("logistic", "unstructured", WHOLE[WHOLE.person < "p036"])
+    assert "needs about 40 clusters" in few.notes[0].text
+
+
 def test_separation_and_aliasing_are_reported_as_in_any_fit():
     rows = WHOLE.assign(rare=WHOLE.person.isin(["p004", "p024"]), twice=2 * WHOLE.dose)
     rows.loc[rows.rare, "well"] = 0
