@@ -70,6 +70,7 @@ _ROLES = {
     "frequency": "Frequencies",
     "event": "Censored where 0",
     "subset": "Subset",
+    "time": "Time",
 }
 
 

@@ -55,7 +55,7 @@ _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} 
     "letters": "Letters",
     **{
         key.format(name.lower()): heading.format(name)
-        for name in ("AIC", "BIC", "AICc", "QAIC", "QAICc")
+        for name in ("AIC", "BIC", "AICc", "QAIC", "QAICc", "QIC", "CIC")
         for key, heading in [("{}", "{}"), ("delta_{}", "Δ{}"), ("{}_weight", "{} weight")]
     },
 }
