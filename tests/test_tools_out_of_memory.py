@@ -100,7 +100,8 @@ def answer(tool, m, data):
 def assert_same(found, expected):
     close = {"rtol": 1e-6, "atol": 1e-7}
     if isinstance(expected, pd.DataFrame):
-        pd.testing.assert_frame_equal(found, expected, check_index_type=False, **close)
+        plain = pd.DataFrame(expected)
+        pd.testing.assert_frame_equal(found, plain, check_index_type=False, **close)
     elif isinstance(expected, pd.Series):
         pd.testing.assert_series_equal(found, expected, check_index_type=False, **close)
     elif isinstance(expected, list | tuple):

@@ -79,6 +79,7 @@ CURVES = {
     **COLUMNS,
     **NAMED,
 }
+RANDOM = {"random": ["marginal", "zero", "conditional"]}
 ZERO_SCALES = {"scale": ["count", "zero", "any_zero"]}
 JUDGED = {"newdata": [DATA[:60]], **LEVEL, **NAMED}
 PANELS = ["residuals", "qq", "spread", "binned", "rootogram", "influence"]
@@ -161,6 +162,9 @@ CALLS = [
         {"variables": "region", "letters": True},
     ),
     Call(plot.marginal_means, "counts", {"by": ["region"]}, {"variables": {"x": [0, 1]}}),
+    *(Call(tool, "mixed", RANDOM) for tool in (plot.effect, plot.effects, plot.marginal_effects)),
+    Call(plot.marginal_means, "mixed", {"random": ["zero"]}, {"variables": {"x": [0, 1]}}),
+    Call(plot.diagnostics, "mixed", {"panels": ["effects"]}),
     Call(plot.subgroups, "subgroups", {"favours": [("Less", "More")], **NAMED}),
     Call(plot.lift, "counts", {"groups": [4], "newdata": [DATA[:60]], **NAMED}),
     Call(plot.effects, "counts", {"by": ["region", {"x": [0, 1]}], **ONE_NAME}),
