@@ -310,7 +310,7 @@ def _format_cell(column: object, value: object) -> str:
         return str(value)
     if isnan(value):
         return "NaN" if column == "estimate" else ""
-    if column == "p_value":
+    if column in ("p_value", "p_adjusted"):
         return p_value(value)
     if column in ("df", "df_resid", "parameters"):
         return f"{round(value, 2):.15g}"

@@ -148,7 +148,6 @@ def refit_many(
         return _describe(found.solution, fit)
 
     def together(several: Sequence[Floats]) -> Refits:
-        assert batch is not None
         values = np.stack(several, axis=-2, dtype=float).take(batch.rows.places, axis=-1)
         stack = replace(Stack.sharing(batch, {role: values}), ridge=ridge)
         found = maximise_stack(stack, np.tile(fit.parameters, (len(several), 1)), fit.scale.eta)
@@ -159,12 +158,16 @@ def refit_many(
             refits = refits._replace(failures=refits.failures + own.failures)
         return refits
 
-    roughness, batch = fit.statistics.roughness, _stackable_rows(fit)
+    roughness = fit.statistics.roughness
     ridge = roughness.diagonal if roughness else 0.0
-    with Progress(progress).bar("Refitting", total=count, unit=" refits") as bar:
-        if batch is None:
+    with (
+        rows.numerical_context(),
+        Progress(progress).bar("Refitting", total=count, unit=" refits") as bar,
+    ):
+        if not can_stack(fit):
             results: Any = (alone(vector) for vector in vectors)
         else:
+            batch = fit.layout.batch(all_rows(fit.model), DenseMatrix)
             stacks = batched(vectors, stack_size(fit.model.data.sum(lambda t: t.rows), size))
             results = threaded_map(np.errstate(all="ignore")(together), stacks, rows.threads)
         with closing(results):  # so that Ctrl-C stops the threads at once
@@ -189,14 +192,11 @@ def all_rows(model: Model) -> Rows:
     return concatenate_rows(list(model.rows.each(lambda rows: rows)))
 
 
-def _stackable_rows(fit: Fit) -> RowBatch | None:
-    """All a fit's rows as one dense batch; None if its refits must be made one at a time."""
+def can_stack(fit: Fit) -> bool:
+    """Whether a fit's refits can be made together, and not one at a time."""
     model = fit.model
     is_plain = fit.can("maximum") and model.estimator.is_plain and not fit.family.estimates
-    if not is_plain or fit.solution.separation or model.matrix_kind() is not DenseMatrix:
-        return None
-    with model.rows.numerical_context():
-        return fit.layout.batch(all_rows(model), DenseMatrix)
+    return is_plain and not fit.solution.separation and model.matrix_kind() is DenseMatrix
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

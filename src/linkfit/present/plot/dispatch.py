@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from linkfit.inference.by_group import GroupFits
 from linkfit.inference.describe.distribution import DistributionCheck
 from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.calibration import Calibration
@@ -14,6 +15,7 @@ from linkfit.keywords import check_keywords
 from linkfit.present.plot.classification import calibration, roc
 from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.figure import FigureOrAxes
+from linkfit.present.plot.forest import coefficients
 from linkfit.present.plot.lift_chart import lift
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior_predictive
@@ -24,6 +26,7 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     Calibration: calibration,
     CoefficientPath: path,
     DistributionCheck: distribution,
+    GroupFits: coefficients,
     Lift: lift,
     PredictiveCheck: posterior_predictive,
     Roc: roc,

@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 
 from linkfit import formatting, limits
 from linkfit.design.model_matrix import Term
-from linkfit.errors import NotApplicableError, OptionError, check_choice
+from linkfit.errors import NotApplicableError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.statistics import Coefficient
+from linkfit.inference.by_group import GroupFits
 from linkfit.inference.coefficients import exponentiate_table
 from linkfit.inference.effects import marginal
 from linkfit.inference.effects.average import rename_reserved
@@ -31,6 +32,7 @@ from linkfit.present.labels import (
 )
 from linkfit.present.mixed import CONDITIONAL_RATIOS
 from linkfit.present.plot import figure, style
+from linkfit.present.plot.caterpillar import MOST_NAMED, spaced_ranks
 from linkfit.present.plot.figure import FigureOrAxes, Fits, Legend, PanelGrid, Target
 from linkfit.present.units import Measure
 
@@ -53,7 +55,8 @@ def coefficients(
 ) -> FigureOrAxes:
     """Plot the coefficients of one or more fits, with the intervals that ``tidy`` gives.
 
-    A result of `linkfit.univariable` is one series, as a fit is.
+    A result of `linkfit.univariable` is one series, as a fit is. The fits of ``by=`` have a line
+    for each group under each coefficient; or with over 60 lines, a panel of ranked groups for each.
 
     Parameters
     ----------
@@ -73,6 +76,9 @@ def coefficients(
     'Odds ratio'
     """
     check_choice("exponentiate", exponentiate, [None, True, False])
+    if isinstance(fit, GroupFits) and not (more or names):
+        fit_labels = Labels.of(fit.typical, labels)
+        return _group_forest(fit, fit_labels, terms, exponentiate, intercept, level, ax)
     series = _name_series(figure.with_names([fit, *more] if more else fit, names))
     fits = {name: _whole_model(each) for name, each in series.items()}
     shown = {name: list(_select_series(each, terms, intercept)) for name, each in series.items()}
@@ -272,6 +278,61 @@ def _draw_forest(
     style.draw_reference_line(axes, x=float(ratio))
     style.label_axes(axes, axis, width=50)
     return grid.close(*caption, legend=Legend.of(series, colours, title, lines=False), above=True)
+
+
+def _group_forest(
+    fits: GroupFits,
+    labels: Labels,
+    terms: str | Sequence[str] | None,
+    exponentiate: bool | None,
+    intercept: bool,
+    level: float,
+    target: Target,
+) -> FigureOrAxes:
+    """Plot each coefficient in every group: by name if they are few, and otherwise by rank."""
+    fit = fits.typical
+    _check_terms([fit], terms)
+    chosen = list(_select_coefficients(fit, terms, intercept)) or list(enumerate(fit.coefficients))
+    ratios = dict.fromkeys(ratio_name(fit, item.predictor) for _, item in chosen)
+    ratio = None not in ratios if exponentiate is None else exponentiate
+    axis = capitalise(" or ".join(each or "exp(coefficient)" for each in ratios))
+    axis = axis if ratio else "Coefficient"
+    ends = fits.tidy(ratio, level)[list(_ENDS)].to_numpy().reshape(len(fits), -1, 3)
+    headings = {
+        ": ".join(filter(None, [labels.group(item.predictor), _coefficient_label(labels, item)])): i
+        for i, item in chosen
+    }
+    caption = f"Lines: {formatting.level(level)} Wald intervals, not adjusted for their number."
+    if len(fits) * len(headings) <= MOST_NAMED:
+        entries = [
+            _ForestEntry("", heading, group, *own[index])
+            for heading, index in headings.items()
+            for group, own in zip(fits.name_groups(labels.level), ends, strict=True)
+        ]
+        return _draw_forest(entries, axis, "", [caption], target, ratio=ratio)
+    grid = PanelGrid.open(target, len(headings), size=(4.4 if len(headings) == 1 else 2.6, 3.4))
+    for axes, (heading, index) in zip(grid.axes, headings.items(), strict=True):
+        _draw_ranks(axes, ends[:, index], ratio=ratio)
+        style.label_axes(axes, axis, width=28)
+        style.set_title(axes, heading, 26)
+    by = listing(labels.variable(str(name)) for name in fits.groups.names)
+    return grid.close(f"Each point is one group of {by}, unless it has no estimate.", caption)
+
+
+def _draw_ranks(axes: Axes, estimates: Any, *, ratio: bool) -> None:
+    """Draw rows of estimates and limits in order. Those beyond the axis are drawn at its ends."""
+    known = estimates[~np.isnan(estimates[:, 0])]
+    ranks = spaced_ranks(len(known))
+    shown = known[np.argsort(known[:, 0], kind="stable")[ranks]]
+    centre, low, high = shown.clip(*set_x_axis(axes, shown, ratio=ratio)).T
+    alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
+    axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
+    style.draw_estimates(axes, centre, ranks + 1, ms=size, mew=0, clip_on=False)
+    style.draw_reference_line(axes, x=float(ratio))
+    axes.set_ylabel(f"Rank among {len(known):,}")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    style.set_integer_ticks(axes.yaxis)
+    axes.grid(False)
 
 
 def set_x_axis(axes: Axes, estimates: Any, *, ratio: bool) -> tuple[float, float]:

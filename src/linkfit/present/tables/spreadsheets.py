@@ -9,8 +9,11 @@ from io import BytesIO, StringIO
 from math import ceil, isfinite, isnan
 from typing import Any
 
+import pandas as pd
+
 from linkfit import limits
 from linkfit.display import printable, text_width
+from linkfit.files import write_atomic
 from linkfit.formatting import MINUS, TIMES
 from linkfit.present.tables.layout import TableCell, TableColumn, TableLayout, TableRow
 
@@ -39,6 +42,12 @@ def write_csv(table: TableLayout) -> bytes:
     lines += [[_escape_formula(note), *[""] * (len(table.columns) - 1)] for note in table.notes]
     csv.writer(content := StringIO()).writerows(lines)
     return content.getvalue().encode("utf-8-sig")  # without a byte order mark, Excel misreads UTF-8
+
+
+def save_data(table: pd.DataFrame, path: str) -> None:
+    """Write a table of any size as plain CSV, with all its digits and its own names."""
+    safe = table.map(lambda cell: _escape_formula(cell) if isinstance(cell, str) else cell)
+    write_atomic(path, safe.rename(columns=_escape_formula).to_csv(index=False).encode("utf-8-sig"))
 
 
 def write_excel(table: TableLayout) -> bytes:
