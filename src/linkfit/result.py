@@ -16,6 +16,7 @@ from linkfit.data.columns import TEXT, cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
+from linkfit.design.sharing import with_shared_columns
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import OptionError, warn_caller
 from linkfit.families import Family
@@ -57,8 +58,14 @@ class Call:
     """The call that made a fit, which can be repeated with another formula or other options."""
 
     function: Callable[..., Result]
-    data: Source[TableChunk] | PreparedModel
+    data: Source[TableChunk] | PreparedModel | tuple[Source[TableChunk], ...]
     options: Mapping[str, Any]
+
+    @property
+    def table(self) -> Source[TableChunk]:
+        """The one table that it was given, with any arrays as further columns."""
+        assert not isinstance(self.data, tuple)
+        return self.data.model.data if isinstance(self.data, PreparedModel) else self.data
 
     def repeat(self, formula: str, **changes: Any) -> Result:
         """Repeat the call with this formula and these changed options."""
@@ -379,6 +386,7 @@ def open_model(
         design = earlier.model.design
     else:
         design = Design.learn(formula, source, parts=parts, extras=numeric, required=required)
+        design = with_shared_columns(design)
         for name in required:
             check_ids(source, name, "cluster")
         groupings = *design.groupings, *design.absorbed

@@ -94,6 +94,9 @@ class Fit:
     absorbed: AbsorbedEffects | None = None
     """The estimates of the effects after the formula's bar."""
 
+    fits: tuple["Fit", ...] = ()
+    """If it pools the fits of several completed tables, those. It then has no rows of its own."""
+
     def __getstate__(self) -> dict[str, Any]:
         return self.as_fields()
 

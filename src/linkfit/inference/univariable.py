@@ -112,9 +112,10 @@ def univariable(fit: Fit) -> Univariable:
     design, part = fit.design, fit.design.parts["mean"]
     if not part.terms:
         raise NotApplicableError(f"{design.formula!r} has no terms to fit one at a time.")
-    options = {}
+    options: dict[str, object] = {}
     if design.rows_used < design.rows_total:
-        options["data"] = fit.model.data.map(partial(mask_unusable, [design]))
+        tables = [own.model.data.map(partial(mask_unusable, [design])) for own in fit.fits or [fit]]
+        options["data"] = tables if fit.fits else tables[0]
     refittable: Any = fit
 
     def fit_alone(term: Term) -> Fit:

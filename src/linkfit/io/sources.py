@@ -73,6 +73,11 @@ def open_data(
         from linkfit.io.dask import DaskSource
 
         data = DaskSource.over(data, chunk_rows)
+    elif is_several_tables(data):
+        raise DataError(
+            "This takes one table, but was given a sequence of them. Only lf.glm and lf.lm pool "
+            "completed tables. Give one of them, such as tables[0]."
+        )
     if not isinstance(data, Source):
         held = Source.of(cut_into_chunks(open_store(data), attach, chunk_rows), threads)
         attrs = dict(data.attrs) if isinstance(data, pd.DataFrame) else None
@@ -82,6 +87,16 @@ def open_data(
     if expect is not None:
         data.expect(expect)
     return _match_notation(_attach_columns(data, attach) if attach else data, like)
+
+
+def is_several_tables(data: object) -> bool:
+    """Whether some data are a sequence of tables or files, as multiple imputation gives."""
+    if isinstance(data, str | bytes) or not (isinstance(data, Sequence) and len(data)):
+        return False
+    if isinstance(first := data[0], Mapping):  # a list of records has a dict for each row
+        return any(map(pd.api.types.is_list_like, first.values()))
+    is_table = hasattr(first, "columns") or hasattr(first, "__arrow_c_stream__")
+    return is_table or isinstance(first, str | os.PathLike | Source)
 
 
 def _match_notation(source: Source[TableChunk], fitted: Notation | None) -> Source[TableChunk]:

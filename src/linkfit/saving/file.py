@@ -123,6 +123,8 @@ def _format_json(value: Any, margin: str = "") -> str:
 
 def upgrade(model: Json, version: int) -> Json:
     """Convert a model from an earlier version of the format to the current one."""
+    if "pooled" in model:
+        return model | {"tables": [upgrade(each, version) for each in model["tables"]]}
     for step in _UPGRADES[version - 1 :]:
         model = step(model)
     model["coefficients"].setdefault("signed_roots", None)

@@ -151,7 +151,7 @@ def read_coefficients(content: Json, solution: Solution) -> Coefficients:
 
 def write_findings(fit: Result) -> Json:
     """The sections on R², the tests of smooths, notes and advice."""
-    kind, codes = default_kind(fit), {category: code for code, category in _WARNINGS.items()}
+    kind = default_kind(fit)
     kinds = [kind, "conditional"] if fit.random else [kind, *["adjusted"] * fit.is_linear]
     kinds += ["within"] * bool(fit.absorbed)
     tests = _write_table(smooths(fit), _SMOOTH_COLUMNS) if fit.model.has_smooths else None
@@ -159,15 +159,19 @@ def write_findings(fit: Result) -> Json:
         "r_squared": [_write_r_squared(fit, each) for each in kinds],
         "estimates_risks": estimates_risks(fit),
         "smooth_tests": tests,
-        "notes": [
-            {"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes
-        ],
+        "notes": write_notes(fit),
         "advice": advice(fit),
     }
 
 
-def read_notes(content: Json) -> tuple[Note, ...]:
+def write_notes(fit: Result) -> list[Json]:
     """The fit's notes and warnings."""
+    codes = {category: code for code, category in _WARNINGS.items()}
+    return [{"text": note.text, "warning": codes.get(note.category, "other")} for note in fit.notes]
+
+
+def read_notes(content: Json) -> tuple[Note, ...]:
+    """The reverse of `write_notes`."""
     return tuple(
         Note(restore_mentions(each["text"], SEPARATION_REMEDIES), _WARNINGS[each["warning"]])
         for each in content["notes"]

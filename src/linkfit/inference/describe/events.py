@@ -1,5 +1,6 @@
 """Counts of a fit's observations and events, in all and for each indicator column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -39,6 +40,8 @@ def count_events(fit: Fit) -> EventCounts:
     """Count a fit's observations and events, in one pass over its rows."""
 
     def count() -> EventCounts:
+        if fit.fits:
+            return _mean_counts(list(map(count_events, fit.fits)))
         family, rows = fit.family, fit.model.rows
         cases = family.kind.predicts_probability and fit.statistics.design_df is None
         cases = cases and not rows.sum(_fractional_weights)
@@ -51,6 +54,22 @@ def count_events(fit: Fit) -> EventCounts:
         return EventCounts(total, {name: [next(found) for _ in p.columns] for name, p in parts})
 
     return fit.cached("events", count)
+
+
+def _mean_counts(tables: Sequence[EventCounts]) -> EventCounts:
+    """The mean of each count over some completed tables, to the nearest whole number."""
+
+    def mean(*counts: EventCount) -> EventCount:
+        return EventCount(*np.mean(counts, axis=0).round().tolist())
+
+    columns = {
+        part: [
+            mean(*own) if all(own) else None
+            for own in zip(*(t.columns[part] for t in tables), strict=True)
+        ]
+        for part in tables[0].columns
+    }
+    return EventCounts(mean(*(table.total for table in tables)), columns)
 
 
 def _fractional_weights(rows: Rows) -> int:

@@ -1,7 +1,7 @@
 """The rows over which effects are averaged, and summaries of their variables."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -179,6 +179,9 @@ class Population:
 
     known: Summaries = field(default_factory=dict)
 
+    tables: Sequence["Population"] = ()
+    """For a pooled fit, each table's own. The `pieces` are then all theirs, with less weight."""
+
     @staticmethod
     def of(fit: Fit, weighted: bool | None = None) -> "Population":
         """The rows that were fitted.
@@ -187,6 +190,11 @@ class Population:
         class, and sampling weights. Elsewhere they are precisions, and each row counts once.
         """
         check_choice("weighted", weighted, [None, True, False])
+        if tables := [Population.of(each, weighted) for each in fit.fits]:
+            stacked = Source([make for each in tables for make in each.pieces.makers])
+            pieces = stacked.map(lambda piece: piece._replace(weights=piece.weights / len(tables)))
+            cache: Summaries = fit.cached(("population", weighted), dict)
+            return replace(tables[0], pieces=pieces, known=cache, tables=tables)
         design, totals, sampled = fit.design, fit.model.totals, fit.statistics.design_df is not None
         if weighted is None:
             weighted = sampled or fit.family.kind.predicts_probability

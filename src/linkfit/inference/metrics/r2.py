@@ -20,6 +20,7 @@ from linkfit.families.base import Family, restore_infinities
 from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
+from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
 from linkfit.inference.mixed.explained import explained_share
 
@@ -61,6 +62,8 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     if not isinstance(kind, str | None):
         raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
+    if fit.fits and newdata is None:
+        return _pooled(np.array([r2(each, kind or default_kind(fit)) for each in fit.fits]))
     evaluation = EvaluationSet.of(fit, newdata)
     kind = kind or (_ordinary_kind(fit) if fit.random and evaluation.is_new else default_kind(fit))
 
@@ -75,13 +78,21 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     return value
 
 
+def _pooled(each: Floats) -> float:
+    """Average the tables' values as Fisher's z of their square roots, as mice does, if all can."""
+    if not ((each >= 0) & (each < 1)).all():
+        return float(each.mean())
+    return float(np.tanh(np.arctanh(np.sqrt(each)).mean()) ** 2)
+
+
 def default_kind(fit: Fit) -> str:
     """Choose the kind of R² that suits a fit."""
+    fit = any_table(fit)
     return fit.cached("default R²", lambda: "marginal" if fit.random else _ordinary_kind(fit))
 
 
 def _ordinary_kind(fit: Fit) -> str:
-    comparable = fit.family.has_comparable_deviances
+    fit, comparable = any_table(fit), fit.family.has_comparable_deviances
     if comparable and has_free_scale(fit.family, robust=fit.errors is not None):
         return "deviance"
     if len(EvaluationSet.of(fit, None).classes or ()) == 2:

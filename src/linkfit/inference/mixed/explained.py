@@ -76,6 +76,11 @@ def explained_share(fit: Fit, *, conditional: bool) -> float:
 
 def variance_partition(fit: Fit) -> VariancePartition:
     """Divide the variance. Effects with a level for each row count as residual variance."""
+    if fit.fits:
+        fixed, groups, rest = (
+            np.mean(v, axis=0) for v in zip(*map(variance_partition, fit.fits), strict=True)
+        )
+        return VariancePartition(float(fixed), tuple(groups.tolist()), float(rest))
     found: VariancePartition | str = fit.cached("variance partition", partial(_partition, fit))
     if isinstance(found, str):  # a refusal that was saved
         raise NotApplicableError(found)

@@ -17,6 +17,7 @@ from linkfit.fitting.fit import Fit, PredictionRows, check_fits, precompute_stat
 from linkfit.fitting.uncertainty import Estimates, Quantity, critical_value
 from linkfit.inference.coefficients import table_attributes
 from linkfit.inference.effects.variables import to_pandas_column
+from linkfit.inference.prediction.across_tables import PooledRowWise
 from linkfit.inference.prediction.distribution import (
     NewWeights,
     check_distribution,
@@ -186,6 +187,8 @@ def count_probabilities(
     columns = RowWise(
         fit, list(counts), lambda rows, _: rows.expected(probabilities), needs_mean=True
     )
+    if fit.fits:
+        columns = PooledRowWise.of(fit, [replace(columns, fit=each) for each in fit.fits])
     result = _score_rows(columns, open_new_data(fit, newdata, out), out)
     return result if out is not None else result.rename(columns=counts)
 
@@ -240,6 +243,10 @@ def make_scorer(
             f"{mention('weights')} goes with {mention('interval', 'prediction')}. A mean does not "
             "depend on it."
         )
+    if fit.fits and not precision:
+        tables = [make_scorer(each, scale, interval, level=level) for each in fit.fits]
+        links = ResponseFunction(fit.family, scale).links.values() if interval else ()
+        return PooledRowWise.of(fit, tables, list(links), level)
     if interval is None:
         means = partial(predict_in_range, fit.family, scale=scale)
         names = outcomes if len(outcomes) > 1 else ["estimate"]

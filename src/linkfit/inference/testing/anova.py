@@ -25,6 +25,7 @@ from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.maximize import maximise
 from linkfit.fitting.model import Model
+from linkfit.fitting.pooling import any_table
 from linkfit.fitting.problem import WorkingModel, build_problem
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.mixed.likelihoods import max_loglik, refit_by_ml
@@ -84,6 +85,7 @@ def anova(
         printed above a row for the residuals, whose numbers are in ``attrs["residual"]``.
         Mixed models have no deviances. Their likelihood ratios show each model's ``parameters``
         and ``loglik``, and ``attrs["note"]`` says if any had to be refitted to be comparable.
+        A pooled fit has the D1 test, with Reiter's degrees of freedom as ``df_resid``.
 
     Raises
     ------
@@ -138,13 +140,13 @@ def anova(
         )
     if largest.errors:
         table.attrs["errors"] = str(largest.errors)
-    if largest.random:
-        return _for_mixed_model(table, refitted=largest.estimator.is_restricted and not wald)
+    if largest.random or largest.fits:
+        return _without_deviances(table, refitted=largest.estimator.is_restricted and not wald)
     return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
 
 
-def _for_mixed_model(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
-    """Leave out the deviances, which depend on the groups' estimated effects."""
+def _without_deviances(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
+    """Leave out the deviances, which depend on the groups' effects, or on the imputed values."""
     unused = ["deviance", "deviance_drop", *["df_resid"] * bool(table["df_resid"].isna().all())]
     table = table.drop(columns=unused, errors="ignore")
     note = "The models were refitted by maximum likelihood, as their fixed terms differ."
@@ -155,7 +157,7 @@ def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestR
     """One term's type 2 test, as `anova` gives it, without the cost of testing the others."""
     check_testable(fit)
     wald = wald or _needs_wald([fit], None)
-    tested, models = _FormulaTerm(part, term), _Submodels(fit, fit.solution)
+    tested, models = _FormulaTerm(part, term), _Submodels(fit, any_table(fit).solution)
     others = (_FormulaTerm(part, each) for each in fit.design.parts[part].terms)
     absent = frozenset(other for other in others if other.contains(tested))
     tester = _wald_tester if wald else _likelihood_ratio_tester
@@ -169,6 +171,10 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
     has_groups = is_mixed or any(fit.absorbed for fit in fits)
     if is_mixed and any(fit.absorbed for fit in fits):
         raise NotApplicableError(f"Random and absorbed effects are not nested. {_COMPARE}")
+    if len({len(fit.fits) for fit in fits}) > 1:
+        raise NotApplicableError(
+            "The models are not pooled over the same completed tables. Fit all to one sequence."
+        )
     for fit in fits:
         both_likelihoods = has_groups and all(each.estimator.is_plain for each in (fit, first))
         if fit.working and first.working and fit.working.kind != first.working.kind:
@@ -237,7 +243,8 @@ def _check_same_effects(small: Fit, large: Fit) -> None:
 
 def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
     """Yield a table row for each model, with its test against the model before it."""
-    steps, full = _check_steps(fits, wald=wald), max(reversed(fits), key=_size)
+    steps = _check_steps(list(map(any_table, fits)), wald=wald)
+    full = max(reversed(fits), key=_size)
     names, held = model_names(fits), full.family
     if held.estimates and not wald:  # as in a test of one term, those of the largest are held
         fits = [fit_model(replace(fit.model, family=held)) for fit in fits]
@@ -245,7 +252,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
     results = [(nan, TestResult(df=nan))]
     for small, large in steps:
         if wald:
-            results.append((nan, _wald_between(fits[small].solution, fits[large])))
+            results.append((nan, _wald_between(any_table(fits[small]).solution, fits[large])))
             continue
         gain = logliks[large] - logliks[small]
         df = _coefficients(fits[large]) - _coefficients(fits[small])
@@ -258,7 +265,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
 
 def _wald_between(small: WorkingModel, large: Fit) -> TestResult:
     """The Wald test of the constraints that reduce the larger model to the smaller."""
-    mapping = embedding(small, large.solution)
+    mapping = embedding(small, any_table(large).solution)
     constraints = mapping.constraints(large.scale.norms)
     return Wald(large).test(constraints, constraints @ mapping.shift)
 
@@ -382,7 +389,11 @@ class _Submodels:
         They are those terms' coefficients, and cost no pass over the rows, unless other columns
         are nearly collinear with theirs.
         """
-        full, layout, columns = self.fit.solution, self.whole.layout, self.columns(dropped)
+        full, layout, columns = (
+            any_table(self.fit).solution,
+            self.whole.layout,
+            self.columns(dropped),
+        )
         if dropped and self._collinear:
             small = _working_model(self.whole.model, columns)
             return embedding(small, full).constraints(full.objective.scale.norms)
@@ -439,7 +450,7 @@ class _Submodels:
     @cached_property
     def _recoding(self) -> Floats:
         """The map from the parameters of the `whole` to the fit's."""
-        return embedding(self.whole, self.fit.solution).matrix
+        return embedding(self.whole, any_table(self.fit).solution).matrix
 
 
 def _working_model(model: Model, columns: dict[str, list[int]] | None = None) -> WorkingModel:
@@ -488,12 +499,13 @@ def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ..
     effects = [
         _FormulaTerm(name, term) for name, part in fit.design.parts.items() for term in part.terms
     ]
-    models = _Submodels(fit, _recode_for_type_3(fit, effects) if kind == 3 else fit.solution)
+    table = any_table(fit)
+    models = _Submodels(fit, _recode_for_type_3(table, effects) if kind == 3 else table.solution)
     test = (
         _likelihood_ratio_tester
         if not wald
         else _sequential_wald_tester
-        if kind == 1 and not fit.random
+        if kind == 1 and not (fit.random or fit.fits)
         else _wald_tester
     )(models)
     for place, effect in enumerate(effects):

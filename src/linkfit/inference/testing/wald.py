@@ -11,6 +11,7 @@ from scipy import linalg, special
 from linkfit.arrays import Floats
 from linkfit.errors import ConvergenceError, NotApplicableError
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.pooling import any_table, pooled_df
 from linkfit.fitting.uncertainty import Quantity
 
 _NEGLIGIBLE = 1e-6  # a ratio of robust to model-based standard error that is only rounding
@@ -124,7 +125,8 @@ class Wald:
         factor, denominator_df = self.fit.normal.f_test(constraints)
         if denominator_df <= 0:
             return TestResult("none: too few clusters", df=df)
-        return chi_square_or_f_test("Wald", factor * chi_square, df, denominator_df)
+        name = "D1 Wald" if self.fit.fits else "Wald"
+        return chi_square_or_f_test(name, factor * chi_square, df, denominator_df)
 
     def obstacle(self, constraints: Floats) -> str | None:
         """The reason why these constraints cannot be tested, or None if they can."""
@@ -135,7 +137,7 @@ class Wald:
             rows @ face
         ) < 1e-9:
             return "estimate on a bound"
-        if self.fit.errors is None:
+        if any_table(self.fit).errors is None:
             return None
         # The combinations whose robust variances are extreme relative to the model-based ones.
         uncertainty, rows = self.fit.uncertainty, _whiten(rows, rows @ self._model_root)
@@ -147,7 +149,7 @@ class Wald:
     def _uncorrelated(self, constraints: Floats, others: Floats) -> Floats:
         """The combinations of ``constraints`` uncorrelated with ``others``, which they span."""
         (rows, _), (weaker, _) = map(self._orthonormal, (constraints, others))
-        root = self.fit.uncertainty.root
+        root = self._test_root
         return np.linalg.svd(weaker @ root @ (rows @ root).T).Vh[len(weaker) :] @ rows
 
     def _distance(self, constraints: Floats, values: Floats) -> float:
@@ -156,13 +158,18 @@ class Wald:
         differences = linalg.solve_triangular(
             factor, constraints @ self.fit.parameters - values, lower=True
         )
-        return float(np.sum(_whiten(differences, rows @ self.fit.uncertainty.root) ** 2))
+        return float(np.sum(_whiten(differences, rows @ self._test_root) ** 2))
 
     def _orthonormal(self, constraints: Floats) -> tuple[Floats, Floats]:
         """Well-conditioned rows, and the factor for which ``factor @ rows == constraints``."""
         norms = self.fit.scale.norms
         orthogonal, upper = np.linalg.qr((constraints / norms).T)
         return orthogonal.T * norms, upper.T
+
+    @property
+    def _test_root(self) -> Floats:
+        """A root of the covariance in the statistic. The D1 test uses that within the tables."""
+        return pooled_df(self.fit).within if self.fit.fits else self.fit.uncertainty.root
 
     @cached_property
     def _model_root(self) -> Floats:
@@ -172,7 +179,11 @@ class Wald:
         columns give an approximation that is good enough.
         """
         norms = self.fit.scale.norms[:, None]
-        own = self.fit.covariance_factor() if self.fit.has_rows else np.eye(len(norms)) / norms
+        own = (
+            any_table(self.fit).covariance_factor()
+            if self.fit.has_rows
+            else np.eye(len(norms)) / norms
+        )
         return own * np.linalg.norm(self.fit.uncertainty.root * norms) / np.linalg.norm(own * norms)
 
 

@@ -471,6 +471,7 @@ def _plot_boundary_2d(
         else "",
         figure.separation_note([fit]),
         points_note,
+        figure.points_source_note(fit) * points,
         legend=Legend.of(names, colours, labels.response, lines=False),
     )
 

@@ -451,6 +451,11 @@ def sampling_note(shown: int, total: int) -> str:
     return f"{shown:,} of {total:,} observations are shown, chosen at random." * (shown < total)
 
 
+def points_source_note(fit: Fit) -> str:
+    """A sentence for the caption if the points include imputed values; else empty."""
+    return "The observations are those of the first completed table." * bool(fit.fits)
+
+
 def no_points_note(fit: Fit) -> str:
     """A sentence for the caption of a fit whose rows are not in memory, and so are not drawn."""
     return f"No points are drawn, as the rows {fit.model.data.location}."

@@ -357,6 +357,7 @@ class EffectLayout:
                 caption.append(f"Points: {kind}.")
             caption.append("Ticks: the observations in each class." * bool(point_style.classes))
             caption.append(figure.sampling_note(held_fit.sample.size, held_fit.sample.total))
+            caption.append(figure.points_source_note(self.fit))
         elif self._lacks_points:
             caption.append(figure.no_points_note(self.fit))
         return [*caption, figure.separation_note(fits)]

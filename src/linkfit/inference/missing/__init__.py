@@ -1,0 +1,1 @@
+"""Missing values: their pattern, their imputation, and a record of what was imputed."""
