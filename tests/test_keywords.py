@@ -107,6 +107,8 @@ def test_every_plot_of_several_fits_takes_names(m, name):
         model = (
             m.update("ptl ~ age", family="poisson") if "rootogram" in name else m.update("~ age")
         )
+        if "survival" in name:
+            model = m.update("bwt ~ age", family="weibull")
         assert "Second" in texts(plot([model, model], names=["First", "Second"], ax=Figure()))
 
 

@@ -1,6 +1,6 @@
 """Fitted survival curves, over those of Kaplan and Meier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ def survival(
     by: str | None = None,
     *,
     level: float = 0.95,
+    names: Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
 ) -> FigureOrAxes:
@@ -55,7 +56,7 @@ def survival(
     z = critical_value(level)
     if not isinstance(by, str | None):
         raise OptionError(f"by must be the name of one column, not {by!r:.60}.")
-    fits = figure.name_fits(fit)
+    fits = figure.name_fits(figure.with_names(fit, names))
     samples = [_Times.of(each, by) for each in fits.values()]
     grid, banded, ticked = PanelGrid.open(ax, len(fits)), False, False
     for axes, (name, each), times in zip(grid.axes, fits.items(), samples, strict=True):
