@@ -25,6 +25,7 @@ from .errors import (
     WriteError,
 )
 from .fitting.elastic_net.penalty import ElasticNet
+from .inference.by_group import GroupFits
 from .inference.covariance.survey import SurveyDesign
 from .inference.describe.crosstab import crosstab
 from .inference.describe.describe import describe
@@ -50,6 +51,7 @@ from .inference.posterior.checks import posterior_predictive, predictive_check, 
 from .inference.posterior.loo import loo
 from .inference.prediction.predict import count_probabilities, predictions
 from .inference.prediction.simulate import simulate
+from .inference.resampling.optimism import validate
 from .inference.smooths import smooths
 from .inference.testing.anova import anova
 from .inference.testing.compare import compare
@@ -76,6 +78,7 @@ __all__ = [
     "DependencyError",
     "ElasticNet",
     "FormulaError",
+    "GroupFits",
     "LimitError",
     "LinkfitError",
     "LinkfitWarning",
@@ -144,5 +147,6 @@ __all__ = [
     "subgroups",
     "table",
     "univariable",
+    "validate",
     "vif",
 ]

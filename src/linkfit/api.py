@@ -1,8 +1,8 @@
 """`glm` and `lm`: the entry points for maximum-likelihood and penalised fits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from linkfit.errors import OptionError, options_of
 from linkfit.families import Family, Link, family_and_parts
@@ -14,6 +14,7 @@ from linkfit.fitting.gee.fit import check_gee_options, gee_estimator
 from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
 from linkfit.fitting.model import check_whole_weights
 from linkfit.formula.terms import has_absorbed_effects, has_random_effects
+from linkfit.grouped import check_by, fit_by_group
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
 from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
@@ -33,6 +34,7 @@ def glm(
     frequency: object = None,
     subset: object = None,
     offset: object = None,
+    by: str | Sequence[str] | None = None,
     zero: str | None = None,
     dispersion: str | None = None,
     formulas: Mapping[str, str] | None = None,
@@ -74,6 +76,9 @@ def glm(
     offset
         An ``offset()`` to add to the formula: a column, an expression such as ``"log(years)"``, or
         an array. New data need the same columns, so an array suits only the fitted rows.
+    by
+        A column, or several. Each group of rows gets its own fit, with the levels and knots of all
+        the rows, and the result is a `GroupFits`.
     zero
         The formula for the logit of a structural zero. The default is ``"~ 1"``.
     dispersion
@@ -138,6 +143,7 @@ def glm(
     3  tension[H]     0.595     0.525      0.675
     """
     chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
+    groups, formula = check_by(by, formula, survey=survey, penalty=penalty)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
     check_gee_options(correlation, time, cluster, method)
     if is_absorbed := has_absorbed_effects(formula):
@@ -155,7 +161,7 @@ def glm(
         check_options(**robust, test=test, weights=weights, method=method)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     extras |= {"subset": subset, "offset": offset, "time": time}
-    survey_columns = () if survey is None else columns_of(survey).values()
+    other_columns = groups if survey is None else columns_of(survey).values()
     is_robust = any(each is not None for each in robust.values())
     prepared, names = open_model(
         formula,
@@ -163,7 +169,7 @@ def glm(
         chosen,
         extras,
         parts=parts,
-        expect=survey_columns,
+        expect=other_columns,
         threads=threads,
         robust=is_robust,
     )
@@ -187,6 +193,8 @@ def glm(
         return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
+    if groups:
+        return cast(Result, fit_by_group(Call(glm, prepared, options), groups))
     if is_mixed:
         fit = fit_model(replace(model, estimator=mixed_estimator(model, method, quadrature, test)))
         issue_warnings(fit)

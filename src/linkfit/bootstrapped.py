@@ -158,7 +158,8 @@ def bootstrap(
     Warns
     -----
     SamplingWarning
-        If some refits fail, or have coefficients that are infinite or aliased.
+        If some refits fail, or have coefficients that are infinite or aliased; or if there are
+        under 30 rows or clusters to resample.
 
     Examples
     --------
@@ -198,10 +199,11 @@ def bootstrap(
             f"rest to stand for them. Simplify the model. The first said: {failures[0]}"
         )
     found = Bootstrapped.of(fit, resampling, errors)
-    for note in (irregular := list(_irregular_notes(found))):
-        if note.category:
-            warn_caller(note.text, note.category)
-    return replace(found, notes=(*notes, *irregular))
+    notes += _irregular_notes(found)
+    for text, category in notes:
+        if category is SamplingWarning:
+            warn_caller(text, category)
+    return replace(found, notes=tuple(notes))
 
 
 def _simulate(fit: Fit, draws: int, seed: int, progress: bool | None) -> Resampling:

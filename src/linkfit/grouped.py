@@ -40,6 +40,7 @@ from linkfit.fitting.problem import build_problem
 from linkfit.fitting.statistics import reported_coefficients
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.parser import Dot, parse_formula, quote_name, walk
+from linkfit.formula.terms import has_absorbed_effects
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.effects.average import parse_by
 from linkfit.io.ambiguity import check_ids
@@ -70,6 +71,11 @@ def check_by(by: object, formula: str, *, survey: object, penalty: object) -> tu
         raise OptionError(
             f"{mention('by')} gives a table of tests, and a fit with a {mention('penalty')} has "
             f"none. Fit each group with {mention('subset')}."
+        )
+    if has_absorbed_effects(formula):
+        raise OptionError(
+            "Each group would have other levels of the effects after the bar, so those do not go "
+            f"with {mention('by')}. Fit each group with {mention('subset')}."
         )
     has_dot = any(isinstance(node, Dot) for node in walk(parse_formula(formula).right))
     return names, formula + "".join(f" - {quote_name(name)}" for name in names) * has_dot
@@ -110,7 +116,7 @@ def fit_by_group(call: Call, names: Sequence[str]) -> Any:
         problems,
         ungrouped,
         partial(fitter.fit_one, rows_of),
-        partial(replace(call, options={**call.options, "by": names}).update, model.design),  # type: ignore[attr-defined]
+        partial(replace(call, options={**call.options, "by": names}).update, model.design),
     )
     for text, category in fits.warnings():
         assert category

@@ -67,6 +67,17 @@ class Call:
         assert not isinstance(self.data, tuple)
         return self.data.model.data if isinstance(self.data, PreparedModel) else self.data
 
+    def update(self, design: Design, formula: str = ". ~ .", **options: Any) -> Result:
+        """Repeat the call that gave a design, with a change to its formula or other options."""
+        changed = design.formula if formula == ". ~ ." else update_formula(design.formula, formula)
+        if (offset := self.options.get("offset")) is not None:
+            term = offset_term(offset, is_column=offset in design.variables)
+            if "offset" in options:
+                changed = remove_offset(changed, term)
+            elif has_term(formula, term) and not has_term(changed, term):
+                options["offset"] = None
+        return self.repeat(changed, **options)
+
     def repeat(self, formula: str, **changes: Any) -> Result:
         """Repeat the call with this formula and these changed options."""
         check_keywords(self.function, changes, "update")
@@ -280,14 +291,7 @@ class Result(Fit):
 
         If the formula and the rows are the same, they are not read or checked again.
         """
-        changed = self.formula if formula == ". ~ ." else update_formula(self.formula, formula)
-        if (offset := self.call.options.get("offset")) is not None:
-            term = offset_term(offset, is_column=offset in self.design.variables)
-            if "offset" in options:
-                changed = remove_offset(changed, term)
-            elif has_term(formula, term) and not has_term(changed, term):
-                options["offset"] = None
-        return self.call.repeat(changed, **options)
+        return self.call.update(self.design, formula, **options)
 
     def save(self, path: str | os.PathLike[str], *, groups: bool = True) -> Path:
         """Write the model as JSON, without its rows, for `load` in this release or any later one.

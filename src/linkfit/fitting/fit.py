@@ -196,9 +196,10 @@ class Fit:
 
     @property
     def normal(self) -> NormalApproximation:
-        """The normal approximation, for a fit that is known to have no draws."""
-        assert isinstance(self.uncertainty, NormalApproximation)
-        return self.uncertainty
+        """The normal approximation, on which joint tests rest. A posterior has none."""
+        normal = getattr(self.uncertainty, "normal", self.uncertainty)
+        assert isinstance(normal, NormalApproximation)
+        return normal
 
     @property
     def sample(self) -> Draws | None:
@@ -296,7 +297,7 @@ class PredictionRows:
 
     def expected(self, function: Callable[[Floats], Floats]) -> Floats:
         """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
-        if (draws := self.fit.sample) is None:
+        if (draws := self.fit.sample) is None or not self.fit.can("posterior"):
             return function(self.eta())
         blocks = self.draw_blocks(draws.values)
         means = [draws.estimate(block.values(lambda eta, _: function(eta))) for block in blocks]
@@ -402,6 +403,7 @@ def check_fits(tool: str, fits: Sequence[object]) -> None:
     for position, fit in enumerate(fits, 1):
         if not isinstance(fit, Fit):
             hint = " Unpack it with a *." if isinstance(fit, list | tuple) else ""
+            hint += " Take one of its fits, as in fits[name]." * isinstance(fit, Mapping)
             raise OptionError(
                 f"{tool} needs a fitted model, such as lf.glm returns, but argument {position} is "
                 f"of type {type_name(fit)}.{hint} Give the model first, and options by name."

@@ -66,7 +66,8 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
     --------
     >>> import linkfit as lf
     >>> fits = lf.glm("breaks ~ wool", lf.datasets.load("warpbreaks"), "poisson", by="tension")
-    >>> fits.coef.round(2)
+    >>> fits.coef["wool[B]"].round(2).to_dict()
+    {'L': -0.46, 'M': 0.18, 'H': -0.27}
     >>> fits["M"].nobs
     18
     """

@@ -309,6 +309,13 @@ def _deviances(evaluation: EvaluationSet) -> tuple[float, float]:
     return _restore_infinity(deviance + within), null
 
 
+def null_fit(fit: Fit) -> Fit:
+    """The fit with which R² compares this one. A nuisance constant keeps its value."""
+    model = _with_implied_intercept(fit.solution.conditional_model())
+    columns = {name: range(part.intercept) for name, part in model.design.parts.items()}
+    return fit_model(model, columns=columns)
+
+
 def _null_deviance(evaluation: EvaluationSet) -> float:
     """NaN if there is no null model, as when a predictor of 0 gives no valid mean."""
     statistics, model = evaluation.fit.statistics, _with_implied_intercept(evaluation.model)

@@ -312,8 +312,8 @@ def _group_forest(
         return _draw_forest(entries, axis, "", [caption], target, ratio=ratio)
     grid = PanelGrid.open(target, len(headings), size=(4.4 if len(headings) == 1 else 2.6, 3.4))
     for axes, (heading, index) in zip(grid.axes, headings.items(), strict=True):
-        _draw_ranks(axes, ends[:, index], ratio=ratio)
         style.label_axes(axes, axis, width=28)
+        _draw_ranks(axes, ends[:, index], ratio=ratio)
         style.set_title(axes, heading, 26)
     by = listing(labels.variable(str(name)) for name in fits.groups.names)
     return grid.close(f"Each point is one group of {by}, unless it has no estimate.", caption)

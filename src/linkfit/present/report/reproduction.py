@@ -14,6 +14,7 @@ from linkfit.datasets import TABLES
 from linkfit.errors import counted
 from linkfit.families.links import as_link
 from linkfit.fitting.bayes.sampling import PosteriorFit
+from linkfit.fitting.bootstrap import BootstrapDraws
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.fit import Fit
 from linkfit.inference.covariance.survey import SurveyDesign
@@ -59,6 +60,9 @@ def write_script(fit: Fit, call: CallLike, data_code: str | None, level: float) 
     fitting = f"{opening}{', '.join(arguments)})"
     if len(fitting) > _WIDTH:
         fitting = "\n".join([opening, *(f"    {each}," for each in arguments), ")"])
+    if isinstance(draws := fit.uncertainty, BootstrapDraws):
+        kind, seed, *_ = resampling = draws.resampling
+        fitting += f"\nm = lf.bootstrap(m, {resampling.count}, seed={seed}, kind={kind!r})"
     summary = "print(m.summary())" if level == 0.95 else f"print(m.summary({level!r}))"
     loading = data_code or _loading_code(fit)
     return "\n".join(["import linkfit as lf", "", loading, *needs, fitting, summary])

@@ -39,6 +39,7 @@ _CAPITALISED_HEADINGS = (
 _HEADINGS = {name: name.capitalize() for name in _CAPITALISED_HEADINGS.split()} | {
     "std_error": "SE",
     "p_value": "p",
+    "p_adjusted": "Adjusted p",
     "sd": "SD",
     "df_resid": "Residual df",
     "sum_sq": "Sum of squares",
@@ -250,7 +251,7 @@ def _column_cells(
 
 def _choose_formatter(name: str, values: Sequence[float], digits: int) -> Callable[[float], str]:
     """Choose how to format a numeric column, from its name and values."""
-    if name == "p_value":
+    if name in ("p_value", "p_adjusted"):
         return formatting.p_value
     if name in ("df", "df_resid", "n", "parameters"):
         return formatting.count
@@ -279,6 +280,8 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
     if adjust := attrs.get("adjust"):
         scope = ", within each group" * bool(attrs.get("adjust_within") and adjust != "none")
         yield f"Multiple comparisons: {ADJUSTMENTS.get(adjust, adjust)}{scope}."
+    if adjust := attrs.get("p_adjusted"):
+        yield f"Each term's p is adjusted over the groups: {ADJUSTMENTS.get(adjust, adjust)}."
     if attrs.get("note"):
         yield str(attrs["note"])
 
