@@ -37,7 +37,7 @@ def test_every_kind_of_model_has_a_file():
     assert set(SAVED) == set(KINDS), "Run python -m saving.fixtures in tests/."
     assert {model["family"]["name"] for model in MODELS} == set(lf.families.FAMILIES)
     assert {model["family"]["link"] for model in MODELS} == set(lf.families.LINKS)
-    assert values_of("function") >= set(FUNCTIONS) - {"(levels)"}  # no finished design has it
+    assert values_of("function") >= set(FUNCTIONS) - {"(levels)", "(computed)"}  # never saved
     priors = {name.replace("_", "") for name in values_of("distribution")}
     assert priors == {name.lower() for name in lf.priors.__all__} - {"prior"}
     classes = {type(lf.load(path)) for path in SAVED.values()}

@@ -107,7 +107,9 @@ class Solution(WorkingModel):
 
     def eta(self, batch: RowBatch, parameters: Floats | None = None) -> Floats:
         """The linear predictors of fitted rows, at their limits under separation."""
-        return self._in_limit.eta(batch, self.parameters if parameters is None else parameters)
+        return self.objective_in_limit.eta(
+            batch, self.parameters if parameters is None else parameters
+        )
 
     def limit_signs(self, combinations: Floats) -> Floats:
         """For each linear function: 0 if it is finite, -1 or 1 if infinite, NaN if undetermined."""
@@ -119,11 +121,11 @@ class Solution(WorkingModel):
         """Which fitted rows have a mean at the end of its range."""
         if self.boundary is None:
             return np.zeros(len(batch), dtype=bool)
-        return self.boundary.rows(self._in_limit, batch)
+        return self.boundary.rows(self.objective_in_limit, batch)
 
     def boundary_face(self) -> Floats | None:
         """A basis for the directions that leave those rows there; None if there is no boundary."""
-        return self.boundary.face(self._in_limit) if self.boundary else None
+        return self.boundary.face(self.objective_in_limit) if self.boundary else None
 
     def constants(self) -> dict[str, tuple[Floats, float]]:
         """Each family constant, such as theta: the vector that selects it, and its value."""
@@ -142,7 +144,8 @@ class Solution(WorkingModel):
         return replace(self.model, family=self.model.family.given(values))
 
     @cached_attribute
-    def _in_limit(self) -> RowLikelihood:
+    def objective_in_limit(self) -> RowLikelihood:
+        """The objective, with any separated rows at their limits."""
         return self.separation.applied_to(self.objective) if self.separation else self.objective
 
 

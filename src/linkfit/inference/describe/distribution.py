@@ -1,6 +1,5 @@
 """Compare one variable with the distributions that might describe it."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +23,7 @@ from linkfit.errors import (
     check_whole,
     counted,
     type_name,
+    warn_caller,
 )
 from linkfit.families import as_family
 from linkfit.families.laws import Law
@@ -353,7 +353,7 @@ def check_distribution(
     candidate = CANDIDATES[distribution]
     fitted = candidate.fit(sample.values, sample.counts, trials)
     for note in fitted.notes:
-        warnings.warn(note, BoundaryWarning, stacklevel=2)
+        warn_caller(note, BoundaryWarning)
 
     discrete = not as_family(candidate.family).kind.is_continuous
     edges = _whole_edges(sample) if discrete else _round_edges(sample)

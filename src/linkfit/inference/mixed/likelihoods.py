@@ -10,7 +10,6 @@ from math import exp, log, pi
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.estimators import MIXED_ML
@@ -126,4 +125,6 @@ def _at_best_dispersion(fit: Fit) -> float:
         return -fit.fitted_rows().sum(total)
 
     start = log(fit.statistics.deviance / fit.statistics.nobs)
-    return -float(optimize.minimize_scalar(shortfall, (start - 0.1, start)).fun)
+    from scipy.optimize import minimize_scalar  # which is slow to import
+
+    return -float(minimize_scalar(shortfall, (start - 0.1, start)).fun)

@@ -1,6 +1,5 @@
 """Leave-one-out cross-validation from one posterior, by Pareto-smoothed importance sampling."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import log, nan
@@ -11,7 +10,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.data.table import row_name
 from linkfit.display import Displayed, TextTable
-from linkfit.errors import SamplingWarning, counted
+from linkfit.errors import SamplingWarning, counted, warn_caller
 from linkfit.fitting.bayes.sample import pareto_k_threshold, pareto_smooth
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.inference.posterior.draws import log_likelihoods, posterior_of
@@ -120,7 +119,7 @@ def loo(fit: Fit) -> Loo:
     """
     found = Loo.of(fit)
     if found.problem:
-        warnings.warn(found.problem, SamplingWarning, stacklevel=2)
+        warn_caller(found.problem, SamplingWarning)
     return found
 
 
@@ -129,7 +128,7 @@ def compare_by_loo(fits: Sequence[Fit]) -> dict[str, Sequence[float] | Floats]:
     results = [Loo.of(fit) for fit in fits]
     for place, each in enumerate(results, 1):
         if each.problem:
-            warnings.warn(f"Model {place}: {each.problem}", SamplingWarning, stacklevel=3)
+            warn_caller(f"Model {place}: {each.problem}", SamplingWarning)
     rows = np.array([each.pointwise["elpd_loo"] for each in results])
     counts = results[0].pointwise["count"].to_numpy()
     best = rows[np.argmax(rows @ counts)]
