@@ -162,7 +162,7 @@ class Maximum:
     def at(solution: Solution) -> "Maximum":
         """Evaluate the likelihood at a solution that is known to maximise it."""
         point, layout = solution.parameters, solution.layout
-        evaluation = solution._in_limit.evaluate(point, 2)
+        evaluation = solution.objective_in_limit.evaluate(point, 2)
         optimum = Optimum(point, evaluation, Status.CONVERGED, solution.iterations)
         problem = Problem(solution.model, layout, solution.objective, [point], None)
         return Maximum(problem, optimum, solution.boundary, solution.separation)
