@@ -28,6 +28,7 @@ subtrees:
       - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian
+      - file: docs/multilevel
   - caption: Understanding a fit
     entries:
       - file: docs/describing-data

@@ -50,7 +50,10 @@ class Posterior(Result, PosteriorFit):
 
     @property
     def draws(self) -> pd.DataFrame:
-        """A row for each chain and draw; a column for each coefficient and any other parameter."""
+        """A row for each chain and draw; a column for each coefficient and any other parameter.
+
+        The draws of each group's random effects are in `to_arviz`.
+        """
         return parameters.draws_table(self)
 
     @property
@@ -121,14 +124,16 @@ def bayes_glm(
     Parameters
     ----------
     formula, data, family, link, weights, frequency, subset, offset, event
-        As for `glm`. The family must have a likelihood.
+        As for `glm`, with random effects and smooths. The family must have a likelihood.
     zero, dispersion, formulas
         As for `glm`.
     priors
         Distributions from ``lf.priors``, by the name of a coefficient or a term. They apply to
         the coefficients as reported. Other names are ``theta``, ``guess``, ``power``, ``phi``,
         ``sigma`` or ``dispersion``, and ``thresholds``; and, for a predictor that is only an
-        intercept, ``mean`` and ``zero_probability``.
+        intercept, ``mean`` and ``zero_probability``. Random effects have ``sd`` and ``cor``, or
+        for one grouping ``sd(g)`` and ``cor(g)``, or for one effect ``sd(x | g)``. The sd of a
+        smooth is ``sd(s(x))``, and ``smooths`` covers them all.
     default_prior
         The shape of the other coefficients' priors, which take their scale from the data:
         ``"normal"`` or ``"student_t"``.
@@ -138,7 +143,8 @@ def bayes_glm(
         Makes the run repeatable, whatever the number of threads.
     method
         ``"nuts"`` samples. ``"laplace"`` draws at once from a normal approximation, which suits
-        large data, in memory or not, and checks it. ``"prior"`` draws from the prior alone.
+        large data, in memory or not, and checks it; it takes no random effects or smooths.
+        ``"prior"`` draws from the prior alone.
     warmup, target_accept
         The sampler's tuning draws and acceptance rate. By default a nearly normal posterior
         takes a fixed step and any other a rate of 0.8, and a run that diverges is repeated at

@@ -24,6 +24,7 @@ from linkfit.families.links import Curve
 from linkfit.keywords import checked_methods
 
 __all__ = [
+    "LKJ",
     "Beta",
     "Cauchy",
     "Exponential",
@@ -334,3 +335,32 @@ class Uniform(Prior):
 
     def to_scipy(self) -> Any:
         return scipy_law("uniform", self.low, self.high - self.low)
+
+
+@checked_methods
+@dataclass(frozen=True, repr=False)
+class LKJ(Prior):
+    """The prior of a correlation matrix whose density is its determinant to the power ``eta - 1``.
+
+    It is uniform at 1, and a larger ``eta`` favours weaker correlations. The methods are for two
+    variables, which have one correlation.
+    """
+
+    eta: float = 2.0
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    @property
+    def spread(self) -> float:
+        return 1 / sqrt(2 * self.eta + 1)
+
+    @staticmethod
+    def log_density(x: Floats, *arguments: Any) -> Curve:
+        power, rest = arguments[0] - 1, 1 - x * x
+        pull = -2 * power / rest
+        return Curve(special.xlogy(power, rest), pull * x, pull * (2 / rest - 1))
+
+    def to_scipy(self) -> Any:
+        return scipy_law("beta", self.eta, self.eta, -1, 2)

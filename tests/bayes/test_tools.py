@@ -261,7 +261,6 @@ def test_tools_of_a_posterior_refuse_other_fits(tool):
     ("formula", "options", "words"),
     [
         ("ftv ~ age", {"family": "quasipoisson"}, "has none. Use family='negative_binomial'"),
-        ("bwt ~ s(age)", {}, "spline of fixed size"),
         ("bwt ~ 0", {}, "no coefficients"),
         ("I(2 * age) ~ age", {}, "fits every row exactly"),
         ("bwt ~ age", {"draws": 2.5}, "draws must be a whole number"),

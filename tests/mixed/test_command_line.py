@@ -1,6 +1,7 @@
 """Mixed models on the command line."""
 
 import io
+import json
 import re
 
 import numpy as np
@@ -52,6 +53,15 @@ def test_fit_and_show_give_the_librarys_numbers(line, name, options, folder):
     assert as_json("show m.json", folder) == document
 
 
+def test_a_posterior_is_fitted_and_predicts_from_its_file(folder):
+    options = "--bayes --draws 25 --chains 1 --seed 1 --save b.json --json"
+    status, out, _ = run(f"fit {SLEEP} {options}", folder)
+    saved, components = lf.load(folder / "b.json"), json.loads(out)["random"]["variance_components"]
+    assert status == 0
+    assert [row["estimate"] for row in components] == list(saved.variance_components().estimate)
+    assert run("predict b.json sleep.csv", folder)[0] == 0
+
+
 def test_the_summary_names_the_commands_own_options(folder):
     status, out, _ = run(f"fit {HERDS} --quadrature 1 --save m.json --no-save-groups", folder)
     assert status == 0
@@ -64,14 +74,14 @@ def test_the_summary_names_the_commands_own_options(folder):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"{SLEEP} --bayes", "random effects for 'Subject'.* no --bayes"),
+        (f"{SLEEP} --bayes --method laplace", "too far from normal.* leave --bayes out"),
         (f"{SLEEP} --bayes --quadrature 3", "--quadrature does not go with --bayes"),
         (f"{SLEEP} --penalty lasso", "mixed model takes no --penalty"),
         (f"{SLEEP} --cluster Subject", "takes no --cluster"),
         (f"{SLEEP} --quadrature 3", "takes no --quadrature"),
         (f"{HERDS} --method reml", "--method reml is for linear mixed models"),
         (f"{SLEEP} --no-save-groups", "goes with --save"),
-        ("'Reaction ~ Days' sleep.csv --save m.json --no-save-groups", "and random effects"),
+        ("'Reaction ~ Days' sleep.csv --save m.json --no-save-groups", "and random or absorbed"),
         ("'Reaction ~ Days' sleep.csv --quadrature 3", "--quadrature is for random effects"),
         ("'Reaction ~ Days' sleep.csv --method reml", "Leave --method out"),
         ("sleep.csv 'Reaction ~ Days + (1 | Subject)'", "formula comes before the file"),

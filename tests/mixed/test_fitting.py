@@ -306,10 +306,9 @@ def test_a_refusal(formula, options, error, words):
         lf.glm(formula, d.assign(spelled=np.resize(["a", "A", "b"], 210)), **options)
 
 
-@pytest.mark.parametrize("function", [lf.bayes_glm, lf.lda])
-def test_other_ways_to_fit_refuse_random_effects(function):
+def test_discriminant_analysis_refuses_random_effects():
     with pytest.raises(lf.OptionError, match="random effects"):
-        function("binary ~ x + (1 | g)", DATA)
+        lf.lda("binary ~ x + (1 | g)", DATA)
 
 
 def test_too_many_crossed_effects_are_refused():

@@ -13,6 +13,7 @@ import pandas as pd
 
 import linkfit as lf
 from linkfit.priors import (
+    LKJ,
     Beta,
     Cauchy,
     Exponential,
@@ -210,6 +211,9 @@ KINDS = {
     ),
     "posterior": bayes(
         "measure ~ x", "gaussian", priors={"x": StudentT(3, 0, 2), "sigma": HalfNormal(2)}
+    ),
+    "posterior-multilevel": bayes(
+        "count ~ s(z, k=4) + x + (x | year)", "poisson", priors={"cor": LKJ(1)}, warmup=40
     ),
     "posterior-approximate": bayes("grade ~ x", "ordinal", method="laplace"),
     "prior-alone": bayes(

@@ -1,23 +1,21 @@
 """A family whose predictions are averaged over a normal random effect in its first predictor."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import ceil, hypot
 from typing import Any, NoReturn
 
 import numpy as np
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError
-from linkfit.families.base import FAR, Family, Reading
+from linkfit.families.base import Family, Reading
 from linkfit.families.links import Identity, Link, Log, Logit, product
+from linkfit.families.normal_moments import normal_moments
 from linkfit.families.outcome import Outcome
 from linkfit.families.predictors import Predictor
 
 ERROR, VARIANCE = "(error)", "(variance)"
 """The parts that give the two further predictors."""
 
-_CELLS = 2**15  # rows times nodes, in one call to the family
-_MOST_NODES = 10_000  # on each side of 0
 _LEAST_SD = 1e-6  # the slope in the variance is a difference over at least this distance
 
 _SPACINGS: dict[Link, float] = {Logit(): 0.6, Log(): 0.3}
@@ -85,10 +83,10 @@ class AveragedFamily(Family):
         return found
 
     def class_probabilities(self, eta: Floats) -> Floats:
-        return self._average(lambda at, _: self.conditional.class_probabilities(at), *_split(eta))
+        return self._average(self.conditional.class_probabilities, *_split(eta))
 
     def count_probabilities(self, eta: Floats, up_to: int) -> Floats:
-        def probabilities(at: Floats, _: Floats) -> Floats:
+        def probabilities(at: Floats) -> Floats:
             at[0] = at[0].clip(*self.bounds)
             return np.nan_to_num(self.conditional.count_probabilities(at, up_to))
 
@@ -116,7 +114,7 @@ class AveragedFamily(Family):
         if link == Log():
             centre[0] += variance / 2
         elif link != Identity() and variance.any():
-            linked = link.link(self._average(lambda at, _: link.inverse(at[0]), centre, variance))
+            linked = link.link(self._average(lambda at: link.inverse(at[0]), centre, variance))
             centre[0] = np.where(np.isfinite(linked) & (variance > 0), linked, centre[0])
         return centre
 
@@ -168,15 +166,15 @@ class AveragedFamily(Family):
     ) -> Floats:
         """For each outcome: its average, its slope in each predictor, and that in the variance."""
 
-        def terms(at: Floats, scores: Floats) -> Floats:
+        def terms(at: Floats) -> Floats:
             readings, found = self.conditional.readings(at, scale), []
             for value, slopes, link in map(readings.__getitem__, names):
                 changes = product(link.slope(value), np.broadcast_to(slopes, at.shape))
-                # Stein's identity gives half the second derivative from the first.
-                found.append([link.inverse(value), *changes, changes[0] * scores / 2])
+                found.append([link.inverse(value), *changes])
             return np.array(found)
 
-        return self._average(terms, centre, np.maximum(variance, _LEAST_SD**2))
+        means, slopes = normal_moments(terms, centre, variance.clip(_LEAST_SD**2), self._spacing)
+        return np.hstack([means, slopes[:, 1:2] / 2])  # which is half the second derivative
 
     @property
     def _spacing(self) -> float:
@@ -185,29 +183,13 @@ class AveragedFamily(Family):
 
     def _average(
         self,
-        function: Callable[[Floats, Floats], Floats],
+        function: Callable[[Floats], Floats],
         centre: Floats,
         variance: Floats,
         spacing: float | None = None,
     ) -> Floats:
-        """Average a function of the predictors, and of the effect divided by its variance.
-
-        The trapezoidal rule converges geometrically for a smooth function. Unlike Gauss-Hermite, it
-        needs nodes only in proportion to the standard deviation.
-        """
-        sds, found = np.sqrt(variance), np.empty(0)
-        tops = np.where(sds > 0, 2 ** (np.ceil(2 * np.log2(sds.clip(0.05))) / 2), 0.0)
-        for top in np.unique(tops):
-            nodes, weights = _normal_rule(top, spacing or self._spacing)
-            alike, stride = np.flatnonzero(tops == top), max(_CELLS // len(nodes), 1)
-            for rows in np.split(alike, range(stride, len(alike), stride)):
-                at = np.repeat(centre[:, rows], len(nodes), axis=1)
-                at[0] += np.outer(sds[rows] * (np.abs(centre[0, rows]) < FAR), nodes).ravel()
-                values = function(at, np.outer(1 / sds[rows].clip(_LEAST_SD), nodes).ravel())
-                if not found.size:
-                    found = np.empty((*values.shape[:-1], len(sds)))
-                found[..., rows] = values.reshape(*values.shape[:-1], len(rows), -1) @ weights
-        return found if len(sds) else function(centre, sds)
+        """Average a function of the predictors over the effect."""
+        return normal_moments(function, centre, variance, spacing or self._spacing)[0]
 
 
 def conditional_family(family: Family) -> Family:
@@ -215,19 +197,20 @@ def conditional_family(family: Family) -> Family:
     return family.conditional if isinstance(family, AveragedFamily) else family
 
 
+def conditional_eta(
+    family: Family, eta: Floats, generator: np.random.Generator | None = None
+) -> Floats:
+    """The `conditional_family`'s predictors. Unknown effects are 0, or drawn for each row alone."""
+    if not isinstance(family, AveragedFamily):
+        return eta
+    centre, variance = _split(eta)
+    if generator:
+        centre[0] += np.sqrt(variance) * generator.standard_normal(len(variance))
+    return centre
+
+
 def _split(eta: Floats) -> tuple[Floats, Floats]:
     """The conditional family's predictors, and the variance of the first."""
     centre = eta[:-2].copy()
     centre[0] += eta[-2]
     return centre, np.fmax(eta[-1], 0)
-
-
-def _normal_rule(sd: float, spacing: float) -> tuple[Floats, Floats]:
-    """Evenly spaced standard normal nodes and their weights, for effects of up to this sd."""
-    if not sd:
-        return np.zeros(1), np.ones(1)
-    reach = 7.5 + min(sd, 12)  # an exponential tail moves the mass by the sd
-    count = min(ceil(reach * hypot(1 / 0.75, sd / spacing)), _MOST_NODES)
-    nodes = np.linspace(-reach, reach, 2 * count + 1)
-    weights = np.exp(-(nodes**2) / 2)
-    return nodes, weights / weights.sum()

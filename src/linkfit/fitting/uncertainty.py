@@ -1,7 +1,7 @@
 """The uncertainty of the estimates, and so of any function of them: normal, or by draws."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from math import inf, nan
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -211,6 +211,9 @@ class PosteriorDraws(Draws):
     chains: int | None
     """None if the draws are independent."""
 
+    components: Mapping[str, Floats] = field(default_factory=dict)
+    """The draws of the sds and correlations of any random effects and smooths, by name."""
+
     terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(
         "SD", "HDI", "credible interval", "highest-density", "highest posterior density (HDI)"
     )
@@ -351,6 +354,9 @@ class DrawBlock:
     undetermined: Booleans | None = None
     """Which predictors of which of the batch's rows the data do not determine."""
 
+    deviations: Callable[[slice], Floats] | None = None
+    """What some of the draws of any random effects add to the first predictor."""
+
     @staticmethod
     def over(
         batch: RowBatch, draws: Floats, undetermined: Booleans | None = None
@@ -373,6 +379,8 @@ class DrawBlock:
             np.matmul(chosen[:, indices], columns, out=predictor)
             if offset is not None:
                 predictor += offset
+        if self.deviations:
+            eta[0] += self.deviations(draws)
         if self.undetermined is not None:
             eta = np.where(self.undetermined[:, None, self.rows], np.nan, eta)
         return eta.reshape(len(eta), -1)
@@ -418,7 +426,7 @@ def tile_outcome(outcome: Outcome, rows: slice) -> Callable[[Floats], Outcome]:
 
     @cache
     def repeated(times: int) -> Outcome:
-        arrays = (getattr(outcome, field.name) for field in fields(outcome))
+        arrays = (getattr(outcome, each.name) for each in fields(outcome))
         copies: list[Any] = [a if a is None else np.tile(a[rows], times) for a in arrays]
         return Outcome(*copies)
 

@@ -62,7 +62,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     if (method != "wald" and _has_profile(fit)) or (method == "profile" and fit.random):
         kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
         return Intervals(_profile(fit, level), kind)
-    if fit.random and not fit.is_linear:  # between-within degrees of freedom are for tables
+    if fit.random and not (fit.is_linear or fit.sample):  # between-within df are for tables
         return _from_uncertainty(fit, NormalApproximation(fit.parameters, fit.normal.root), level)
     return _from_uncertainty(fit, fit.uncertainty, level)
 
@@ -85,12 +85,14 @@ def tidy(fit: Fit, level: float) -> pd.DataFrame:
 
 def profile_to_save(fit: Fit) -> Floats | None:
     """The 95% profile intervals, if they are known already or would not take long to find."""
+    if not _has_profile(fit):
+        return None
     size, regular = fit.layout.size, not (fit.solution.separation or fit.solution.boundary)
     small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
     quick = (
         is_quick_to_profile(fit) if fit.random else regular and small and fit.model.rows.in_memory
     )
-    if _has_profile(fit) and (quick or fit.is_cached(("profile", SAVED_LEVEL))):
+    if quick or fit.is_cached(("profile", SAVED_LEVEL)):
         with suppress(ConvergenceError):
             return _profile(fit, SAVED_LEVEL)
     return None

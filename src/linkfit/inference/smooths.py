@@ -41,7 +41,8 @@ def smooths(fit: Fit) -> pd.DataFrame:
     DataFrame
         ``edf`` is the effective degrees of freedom, which are 1 for a straight line. ``statistic``
         is about chi-square on ``ref_df``; or F, in a fit whose coefficients have t tests. The test
-        takes the smoothness as known. It is NaN for a curve with an infinite estimate.
+        takes the smoothness as known. It is NaN for a curve with an infinite estimate. A posterior
+        has only ``edf``, which is averaged over the smoothness.
 
     Examples
     --------
@@ -52,6 +53,16 @@ def smooths(fit: Fit) -> pd.DataFrame:
     0  s(times)  11.78   13.97      33.93      0.0
     """
     return fit.cached("smooths", lambda: _test_each_curve(fit)).copy()
+
+
+def basis_names(fit: Fit) -> set[str]:
+    """The names of the smooths' coefficients, which mean nothing one by one."""
+    return {
+        item.name
+        for item in fit.coefficients
+        if item.predictor.part and item.column.term is not None
+        if fit.design.parts[item.predictor.part].terms[item.column.term].smooth
+    }
 
 
 def _test_each_curve(fit: Fit) -> pd.DataFrame:
@@ -96,6 +107,8 @@ class _SmoothTester:
         if abs(ref_df - round(ref_df)) < 1e-4:  # as for a line, where the test is the usual one
             ref_df = float(round(ref_df))
         untested, rows = SmoothTest(name, edf, ref_df), np.eye(fit.layout.size)[indices]
+        if fit.can("posterior"):
+            return untested._replace(ref_df=nan)
         if not indices or fit.statistics.exact or fit.solution.limit_signs(rows).any():
             return untested
         covariance = fit.uncertainty.covariance(Quantity(lambda b: rows @ b, lambda _: rows))

@@ -52,8 +52,8 @@ def group_statistics(labels: Labels) -> Iterator[NamedStatistic]:
     """The number of levels of each grouping, and the variances, sds and correlations in it."""
     for names, effects in labelled_groups(labels):
         yield NamedStatistic("groups", f"Groups ({names.name})", effects.grouping.size, 0)
-        for column, sd in zip(names.columns, effects.sds, strict=True):
-            yield NamedStatistic("variance", f"Variance of {column} ({names.name})", sd**2)
+        for column, sd, variance in zip(names.columns, effects.sds, effects.variances, strict=True):
+            yield NamedStatistic("variance", f"Variance of {column} ({names.name})", variance)
             yield NamedStatistic("sd", f"SD of {column} ({names.name})", sd)
         for j, i in effects.correlated_pairs:
             label = f"Correlation of {names.columns[j]}, {names.columns[i]} ({names.name})"
@@ -63,17 +63,20 @@ def group_statistics(labels: Labels) -> Iterator[NamedStatistic]:
 def model_title(fit: Fit) -> str:
     """The model's name in prose, such as ``mixed-effects logistic regression``."""
     family, is_additive = fit.family, fit.model.has_smooths
+    bayesian = "Bayesian " * fit.can("posterior")
     if fit.is_linear:
-        return f"{'additive' if is_additive else 'linear'} mixed model"
+        return f"{bayesian}{'additive' if is_additive else 'linear'} mixed model"
     if not (name := family.model_name):
         name = family_in_prose(family)
         name += f" ({family.link.name} link)" * (family.link.name != family.default_link)
-    return f"mixed-effects {name} {'additive model' if is_additive else 'regression'}"
+    return f"{bayesian}mixed-effects {name} {'additive model' if is_additive else 'regression'}"
 
 
 def estimation(fit: Fit) -> str:
     """How the model was fitted, in words that can follow "by"."""
     assert fit.random
+    if fit.can("posterior"):
+        return f"draws from {fit.estimator.source}"
     if (nodes := fit.random.nodes) is None:
         return "REML" if fit.estimator.is_restricted else "maximum likelihood"
     if nodes == 1:

@@ -27,7 +27,7 @@ from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc
 from linkfit.inference.posterior.draws import posterior_of, priors_table
-from linkfit.inference.smooths import smooths
+from linkfit.inference.smooths import basis_names, smooths
 from linkfit.messages import Message
 from linkfit.present import mixed
 from linkfit.present.labels import capitalise, family_in_prose
@@ -76,7 +76,7 @@ class Summary(Displayed):
         kind = f"{capitalise(family_in_prose(fit.family))} model, {fit.family.link.name} link"
         if fit.model.has_smooths:
             kind = "Additive model" if fit.is_linear else kind
-            return f"{kind}, with smoothness chosen by REML"
+            return kind + ", with smoothness chosen by REML" * (not fit.can("posterior"))
         return "Linear model" if fit.is_linear else kind + method
 
     def _warnings(self) -> Iterator[str]:
@@ -96,7 +96,8 @@ class Summary(Displayed):
     def _coefficients(self) -> Iterator[TextTable | str]:
         """The coefficient tables. A new one starts where the kind of ratio changes."""
         pairs = zip(self.fit.coefficients, self.table.itertuples(index=False), strict=True)
-        rows = (pair for pair in pairs if not self._is_in_smooth(pair[0]))
+        hidden = basis_names(self.fit)
+        rows = (pair for pair in pairs if pair[0].name not in hidden)
         test = "z" if self.fit.uncertainty.test_df == inf else "t"
         for ratio, group in groupby(rows, lambda pair: _ratio_heading(self.fit, pair[0])):
             header = [
@@ -112,10 +113,6 @@ class Summary(Displayed):
             yield TextTable(
                 header, [_coefficient_cells(*row, ratio=bool(ratio)) for _, row in group]
             )
-
-    def _is_in_smooth(self, coefficient: Coefficient) -> bool:
-        part, term = coefficient.predictor.part, coefficient.column.term
-        return bool(part and term is not None and self.fit.design.parts[part].terms[term].smooth)
 
     def _smooth_table(self) -> TextTable:
         """The table of smooth terms, whose basis coefficients mean nothing one by one."""
@@ -154,6 +151,15 @@ class Summary(Displayed):
         for name, (value, std_error) in self.fit.constants.items():
             suffix = "" if isnan(std_error) else f" (std. error {number(std_error)})"
             yield name.capitalize(), number(value, 5) + suffix
+
+    def _variance_shares(self) -> Iterator[tuple[str, str]]:
+        """The ICC and R-squared of a model with random effects."""
+        fit = self.fit
+        scale = "" if fit.is_linear else f" on the {fit.family.link.name} scale"
+        with suppress(NotApplicableError):  # not every family has a residual variance
+            yield "ICC", f"{icc(fit):.4f}{scale}"
+            marginal, conditional = r2(fit, "marginal"), r2(fit, "conditional")
+            yield "R-squared", f"{marginal:.4f} marginal, {conditional:.4f} conditional"
 
     def _linear_statistics(self) -> Iterator[tuple[str, str]]:
         """R-squared and the overall F test, as R's ``summary.lm`` reports them."""
@@ -223,11 +229,7 @@ class MixedSummary(Summary):
             yield "Log-likelihood", _format_likelihood(statistics.loglik)
         yield "AIC", _format_likelihood(statistics.aic)
         yield "BIC", _format_likelihood(statistics.bic)
-        scale = "" if fit.is_linear else f" on the {fit.family.link.name} scale"
-        with suppress(NotApplicableError):  # not every family has a residual variance
-            yield "ICC", f"{icc(fit):.4f}{scale}"
-            marginal, conditional = r2(fit, "marginal"), r2(fit, "conditional")
-            yield "R-squared", f"{marginal:.4f} marginal, {conditional:.4f} conditional"
+        yield from self._variance_shares()
 
     def _footnotes(self) -> Iterator[str]:
         fit, components = self.fit, variance_components(self.fit, self.level)
@@ -311,9 +313,16 @@ class PosteriorSummary(Summary):
     def blocks(self) -> Iterator[str | TextTable]:
         kind, *rest = self._heading()
         source = "posterior" if self.fit.can("training") else "prior alone"
-        yield "\n".join([f"{kind}: the {source}", *rest])
+        groups = [f"Groups: {mixed.group_sizes(self.fit)}."] if self.fit.random else []
+        kind = kind.replace(" model", " mixed model" if groups else " model")
+        yield "\n".join([f"{kind}: the {source}", *rest, *groups])
         yield from self._warnings()
         yield self._parameters()
+        if self.fit.model.has_smooths and self.fit.can("training"):
+            rows = [[term, f"{edf:.2f}"] for term, edf, *_ in smooths(self.fit).to_numpy()]
+            yield TextTable(["Smooth", "Effective df"], rows)
+        if groups and self.fit.can("training") and (shares := list(self._variance_shares())):
+            yield TextTable((), shares, align="left")
         yield from self._ratios()
         yield self._priors()
         yield "\n".join(self._footnotes())
@@ -325,7 +334,8 @@ class PosteriorSummary(Summary):
     def _parameters(self) -> TextTable:
         header = ["", "Mean", "SD", self._interval, "MCSE", "Bulk ESS", "Tail ESS", "R-hat"]
         width, rows = len(header) if self.fit.can("chains") else 5, []
-        for term, mean, sd, low, high, r_hat, bulk, tail, mcse in self.table.itertuples(False):
+        shown = self.table[~self.table["term"].isin(basis_names(self.fit))]
+        for term, mean, sd, low, high, r_hat, bulk, tail, mcse in shown.itertuples(False):
             cells = [number(sd), _format_interval(low, high), number(mcse, 2)]
             cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
             rows.append([term, number(mean), *("" if isnan(mean) else c for c in cells)][:width])
@@ -334,7 +344,8 @@ class PosteriorSummary(Summary):
     def _ratios(self) -> Iterator[TextTable]:
         table = exponentiate_table(tidy(self.fit, self.level))
         pairs = zip(self.fit.coefficients, table.itertuples(index=False), strict=True)
-        slopes = (pair for pair in pairs if pair[0].column.term is not None)
+        hidden = basis_names(self.fit)
+        slopes = (p for p in pairs if p[0].column.term is not None and p[0].name not in hidden)
         for ratio, group in groupby(slopes, lambda pair: ratio_of(self.fit, pair[0].predictor)):
             rows = [
                 [t, number(mean), _format_interval(low, high)]
@@ -356,8 +367,10 @@ class PosteriorSummary(Summary):
 
     def _footnotes(self) -> Iterator[str]:
         draws, sampling = posterior_of(self.fit)
+        if self.fit.random and ratio_of(self.fit, self.fit.family.predictors[0]):
+            yield mixed.CONDITIONAL_RATIOS
         if any(each.centred for each in sampling.prior.components):
-            yield "A centred prior is on the coefficient as it would be with centred predictors."
+            yield "A centred prior is on the parameter as it would be with centred predictors."
         total, seed = counted(len(draws.values), "draw"), f"Seed {sampling.seed}."
         if self.fit.can("chains"):
             target = sampling.target_accept

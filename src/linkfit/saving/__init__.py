@@ -29,6 +29,7 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.files import write_atomic
+from linkfit.fitting.bayes.fit import allowing_variances
 from linkfit.fitting.estimators import ABSORBED, ESTIMATORS
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.gee.correlation import STRUCTURES
@@ -89,6 +90,8 @@ from linkfit.saving.measures import (
 )
 from linkfit.saving.mixed import (
     attach_likelihood,
+    attach_posterior,
+    read_drawn_effects,
     read_random,
     without_groups,
     write_groups,
@@ -265,12 +268,14 @@ def _read_fit(content: Json, text: str) -> Result:
         "call": call,
     }
     if model.design.groupings or "random" in content:
-        fields["random"] = read_random(content["random"], content["groups"], solution)
+        read = read_drawn_effects if "posterior" in content else read_random
+        fields["random"] = read(content["random"], content["groups"], solution)
     if kind := model.estimator.correlation:
         working = read_working(content["working_correlation"], kind, len(parameters))
         fields |= {"estimator": model.estimator, "working": working}
     if "posterior" in content:
         draws, sampling = read_posterior(content["posterior"], solution.layout)
+        fields["estimator"] = ESTIMATORS[content["method"]]
         return Posterior(**fields, uncertainty=draws, sampling=sampling)
     if "penalised" in content:
         penalty, width = call.options["penalty"], len(coefficients)
@@ -310,6 +315,8 @@ def _read_rowless_model(content: Json) -> Model:
         return replace(model, estimator=replace(estimator, correlation=correlation))
     if design.absorbed and estimator.name == ABSORBED.name:
         return replace(model, estimator=ABSORBED)
+    if "posterior" in estimator.capabilities:
+        return allowing_variances(model)
     if not design.groupings:
         return model
     nodes, test = map(content["call"]["options"].get, ("quadrature", "test"))
@@ -335,6 +342,8 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
         return Result(**apply_standard_errors(fit_model(model), errors).as_fields(), call=call)
     with model.rows.numerical_context():
         solution = _attach_objective(fit.solution, model, content.get("log_smoothing"))
+        if isinstance(fit, Posterior):
+            return replace(fit, **attach_posterior(fit, solution), record=None, call=call)
         if fit.random:
             return replace(fit, **attach_likelihood(fit, solution), record=None, call=call)
         maximum = Maximum.at(solution) if fit.can("maximum") else None

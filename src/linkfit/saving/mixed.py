@@ -9,7 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from linkfit.arrays import Floats
-from linkfit.errors import NotApplicableError, OptionError
+from linkfit.errors import MissingRowsError, NotApplicableError, OptionError
+from linkfit.fitting.bayes.effects import GroupDraws, PosteriorEffects
+from linkfit.fitting.bayes.fit import PosteriorStatistics
+from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
@@ -19,6 +22,7 @@ from linkfit.inference.coefficients import SAVED_LEVEL
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import VariancePartition, variance_partition
 from linkfit.inference.prediction.groups import ModeErrors
+from linkfit.messages import mention, worded
 from linkfit.saving.design import without_group_levels
 from linkfit.saving.file import Json, absent, no_groups_error, read_array, write_array, write_number
 
@@ -34,6 +38,12 @@ class _SavedEffects(RandomEffects):
 def write_random(fit: Fit) -> Json:
     """The section ``random``: the covariances of the effects, and their uncertainty."""
     assert fit.random
+    if isinstance(fit.random, PosteriorEffects):
+        covariances = [
+            {"transform": write_array(each.transform), "factors": write_array(each.factors)}
+            for each in fit.random.groups
+        ]
+        return {"covariances": covariances, "components": [], "partition": _write_partition(fit)}
     return {
         "nodes": fit.random.nodes,
         "covariances": [
@@ -48,10 +58,12 @@ def write_random(fit: Fit) -> Json:
 
 def write_groups(random: RandomEffects) -> list[Json]:
     """The section ``groups``: each level's name and effects, and their uncertainty."""
+    if isinstance(random, PosteriorEffects):
+        return [_write_levels(each) | {"draws": write_array(each.draws)} for each in random.groups]
     nested = ModeErrors.of(random).nested_inverse()
     return [
         {
-            "values": [each.tolist() for each in effects.grouping.values],
+            **_write_levels(effects),
             "modes": write_array(effects.modes),
             "mode_covariances": write_array(effects.mode_covariances),
             "mode_slopes": write_array(slopes),
@@ -63,6 +75,33 @@ def write_groups(random: RandomEffects) -> list[Json]:
         }
         for g, (effects, slopes) in enumerate(zip(random.groups, random.mode_slopes, strict=True))
     ]
+
+
+def _write_levels(effects: GroupEffects) -> Json:
+    return {"values": [each.tolist() for each in effects.grouping.values]}
+
+
+def read_drawn_effects(
+    content: Json, levels: list[Json] | None, solution: Solution
+) -> PosteriorEffects:
+    """Read both sections of a posterior."""
+    groupings, groups = solution.model.design.groupings, []
+    for g, (grouping, own) in enumerate(zip(groupings, content["covariances"], strict=True)):
+        width, draws = len(grouping.columns), absent(_no_draws_error)
+        transform = read_array(own["transform"], width, width)
+        factors = read_array(own["factors"], -1, width, width)
+        if levels is not None:
+            draws = read_array(levels[g]["draws"], len(factors), width, grouping.size)
+        groups.append(GroupDraws.of(grouping, transform, factors, draws))
+    return PosteriorEffects(tuple(groups), None, has_levels=levels is not None)
+
+
+def _no_draws_error() -> MissingRowsError:
+    option = worded("groups=False", "--no-save-groups")
+    return MissingRowsError(
+        f"This needs the draws of each group's effects, and the posterior was saved without them, "
+        f"by {option}. Fit it again, or predict for new rows with {mention('random', 'marginal')}."
+    )
 
 
 def read_random(content: Json, levels: list[Json] | None, solution: Solution) -> RandomEffects:
@@ -173,3 +212,13 @@ def attach_likelihood(fit: Fit, solution: Solution) -> dict[str, Any]:
         root=fit.normal.root,
     )
     return {"solution": solution, "statistics": statistics, "random": random}
+
+
+def attach_posterior(fit: PosteriorFit, solution: Solution) -> dict[str, Any]:
+    """The same for a posterior, whose draws of any effects cannot be found again from its rows."""
+    if fit.random and not fit.random.has_levels:
+        raise _no_draws_error()
+    if fit.random:
+        solution = replace(solution, objective=conditional_objective(solution, fit.random))
+    statistics = PosteriorStatistics.of(solution, fit.uncertainty, fit.sampling)
+    return {"solution": solution, "statistics": statistics}

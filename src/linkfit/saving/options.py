@@ -21,6 +21,7 @@ from linkfit.families.tweedie import POWER_LINK
 from linkfit.fitting.bayes.parameters import InheritedPriors, LogSquare
 from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.bayes.sampling import Approximation, Sampling
+from linkfit.fitting.bayes.variances import FisherZ
 from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.lda import ClassDistributions
@@ -40,6 +41,7 @@ _PRIORS: dict[str, type[priors.Prior]] = {
     "gamma": priors.Gamma,
     "half_normal": priors.HalfNormal,
     "laplace": priors.Laplace,
+    "lkj": priors.LKJ,
     "log_normal": priors.LogNormal,
     "logistic": priors.Logistic,
     "normal": priors.Normal,
@@ -51,7 +53,12 @@ _PRIORS: dict[str, type[priors.Prior]] = {
 _PENALTY_OPTIONS = "alpha", "l1_ratio", "standardize", "alphas", "rule", "folds", "groups", "seed"
 
 
-_PRIOR_LINKS = {**LINKS, "log_square": LogSquare(), POWER_LINK.name: POWER_LINK}
+_PRIOR_LINKS = {
+    **LINKS,
+    "log_square": LogSquare(),
+    "fisher_z": FisherZ(),
+    POWER_LINK.name: POWER_LINK,
+}
 _DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
 _STATISTIC_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
 
@@ -235,6 +242,12 @@ def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
         "sampler": {name: write_array(values) for name, values in sampling.statistics.items()},
         "dispersions": write_array(draws.dispersions) if varies else None,
         "draws": write_array(draws.values),
+        "components": [
+            {"name": name, "draws": write_array(each)} for name, each in draws.components.items()
+        ],
+        "effective_df": None
+        if sampling.effective_df is None
+        else write_array(sampling.effective_df),
     }
 
 
@@ -242,7 +255,12 @@ def read_posterior(content: Json, layout: ParameterLayout) -> tuple[PosteriorDra
     """The reverse of `write_posterior`."""
     values, chains = read_array(content["draws"], -1, layout.size), int(content["chains"])
     dispersions = read_array(content["dispersions"] or np.ones(len(values)), len(values))
-    size, approximation = layout.size + layout.family.estimates_dispersion, content["approximation"]
+    components = {
+        each["name"]: read_array(each["draws"], len(values))
+        for each in content.get("components", ())
+    }
+    size = layout.size + layout.family.estimates_dispersion + len(components)
+    approximation, df = content["approximation"], content.get("effective_df")
     sampling = Sampling(
         prior=JointPrior(
             components=tuple(_read_parameter_prior(each, size) for each in content["priors"]),
@@ -267,8 +285,12 @@ def read_posterior(content: Json, layout: ParameterLayout) -> tuple[PosteriorDra
             efficiency=float(approximation["efficiency"]),
             checked=int(approximation["draws_checked"]),
         ),
+        effective_df=df and read_array(df, layout.size),
     )
-    return PosteriorDraws(values, dispersions, None if content["independent"] else chains), sampling
+    independent = content["independent"]
+    return PosteriorDraws(
+        values, dispersions, None if independent else chains, components
+    ), sampling
 
 
 def _write_parameter_prior(parameter: ParameterPrior) -> Json:

@@ -29,8 +29,8 @@ from linkfit.fitting.problem import Problem, find_feasible_start
 
 _DISTANT_BOUND = 8.0  # standard deviations; a bound this far away needs no transform
 _FUNNEL_SD = 0.2  # the SD of the log-dispersion at about 50 residual df
-_NEGLIGIBLE_MASS = log(1000)  # a mode with this much less mass than another moves no interval
-_EXACT_FIT = -58.0  # the log of the share of the dispersion below which residuals are rounding
+NEGLIGIBLE_MASS = log(1000)  # a mode with this much less mass than another moves no interval
+EXACT_FIT = -58.0  # the log of the share of the dispersion below which residuals are rounding
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def find_mode(problem: Problem, prior: JointPrior) -> Mode:
         return modes[0]
     masses = np.nan_to_num([_log_mass(problem, prior, mode) for mode in modes], nan=-inf)
     best, *others = (
-        modes[k] for k in np.argsort(-masses) if masses[k] >= masses.max() - _NEGLIGIBLE_MASS
+        modes[k] for k in np.argsort(-masses) if masses[k] >= masses.max() - NEGLIGIBLE_MASS
     )
     return replace(best, other_modes=tuple(other.location for other in others))
 
@@ -121,7 +121,7 @@ def _other_starts(
     ):
         unpenalised, _ = maximize_from(likelihood, location[:-1])
         dispersion = -2 * unpenalised.evaluation.value / likelihood.scale.rows
-        if dispersion > exp(log_null_dispersion + _EXACT_FIT / 2):
+        if dispersion > exp(log_null_dispersion + EXACT_FIT / 2):
             point = np.append(unpenalised.parameters, log(dispersion))
             if prior.recentre(point) is not None:
                 yield point
@@ -270,7 +270,7 @@ def _estimate_dispersion(
         loss = -fitted.value + effective_df * exp(current) / 2
         normaliser = Normaliser(likelihood, parameters)
         new, information = _update_dispersion(penalty, parameters, normaliser, loss)
-        if new < log_null_dispersion + _EXACT_FIT:
+        if new < log_null_dispersion + EXACT_FIT:
             raise DataError(
                 "The model fits every row exactly, so the dispersion has no posterior. Check that "
                 "the response is not constant, or computed from the predictors."

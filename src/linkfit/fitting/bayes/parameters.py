@@ -1,7 +1,8 @@
 """Name a posterior's parameters, and match the user's priors to those names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -11,11 +12,18 @@ from linkfit.errors import OptionError, listing, suggestion
 from linkfit.families.links import Link, Log
 from linkfit.fitting.bayes import priors
 from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
+from linkfit.fitting.bayes.variances import (
+    CORRELATION_SHAPE,
+    FisherZ,
+    VarianceBlock,
+    component_name,
+    variance_blocks,
+)
 from linkfit.fitting.penalties import GUESSING_PRIOR
 from linkfit.fitting.problem import Problem, WorkingModel
 from linkfit.fitting.statistics import Coefficient, reported_coefficients
 from linkfit.fitting.uncertainty import PosteriorDraws
-from linkfit.priors import Beta, Exponential, LogNormal, Normal, Prior
+from linkfit.priors import LKJ, Beta, Exponential, LogNormal, Normal, Prior
 
 _CONSTANT_PRIORS = {"theta": LogNormal(1, 2), "guess": Beta(*GUESSING_PRIOR)}
 
@@ -61,7 +69,14 @@ def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
     inherited = isinstance(given, InheritedPriors)
     given = _check_priors({} if given is None else given)
     null = priors.null_dispersion(problem) if problem.model.family.estimates_dispersion else 1.0
-    parameters = [*_coefficient_options(problem, kind), *_constant_options(problem, null)]
+    blocks = list(variance_blocks(problem))
+    first = problem.layout.size + problem.model.family.estimates_dispersion
+    size = first + sum(len(block.entries) for block in blocks)
+    parameters = [
+        *_coefficient_options(problem, kind),
+        *_constant_options(problem, null),
+        *_variance_options(problem, blocks, np.eye(size - first, size, first)),
+    ]
     known = list(
         dict.fromkeys(name for options in parameters for name in (*options.forms, *options.groups))
     )
@@ -69,10 +84,14 @@ def joint_prior(problem: Problem, given: object, kind: str) -> JointPrior:
     for name in given:
         if name not in known and not inherited:
             raise OptionError(_unknown_name_message(name, known))
-    chosen = tuple(
+    chosen = [
         _choose_prior(options, options.default, given) for options in parameters if options.default
+    ]
+    chosen[len(chosen) - (size - first) :] = _as_partial_correlations(
+        blocks, chosen[len(chosen) - (size - first) :]
     )
-    return JointPrior(chosen, _threshold_gaps(problem))
+    padded = (replace(each, row=np.pad(each.row, (0, size - len(each.row)))) for each in chosen)
+    return JointPrior(tuple(padded), np.pad(_threshold_gaps(problem), ((0, 0), (0, size - first))))
 
 
 def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
@@ -83,11 +102,13 @@ def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Float
 
 
 def named_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
-    """The draws of each coefficient, NaN if it is aliased, and then the `extra_draws`."""
+    """The draws of each coefficient, NaN if it is aliased; the `extra_draws`; and any sds'."""
     items, combinations = reported_coefficients(problem.layout, problem.model.design)
     values = np.where(combinations.any(axis=1, keepdims=True), combinations @ draws.values.T, nan)
     names = (item.name for item in items)
-    return dict(zip(names, values, strict=True)) | extra_draws(problem, draws)
+    return (
+        dict(zip(names, values, strict=True)) | extra_draws(problem, draws) | dict(draws.components)
+    )
 
 
 def _check_priors(given: object) -> Mapping[str, Prior]:
@@ -149,6 +170,11 @@ def _choose_prior(
         return default
     form = options.forms.get(key) or next(iter(options.forms.values()))
     parameter = replace(form, prior=given[key], given=True)
+    if isinstance(parameter.prior, LKJ) != isinstance(default.prior, LKJ):
+        raise OptionError(
+            f"{key!r} cannot have the prior {parameter.prior!r}. Correlations, and nothing else, "
+            "take lf.priors.LKJ, as in {'cor': lf.priors.LKJ(1)}."
+        )
     if parameter.support[0] >= parameter.support[1]:
         low, high = parameter.link.means
         raise OptionError(
@@ -172,7 +198,8 @@ def _coefficient_options(problem: Problem, kind: str) -> Iterator[_PriorOptions]
             yield _PriorOptions(None, forms, _group_names(problem, item))
             continue
         # The map to coefficients is triangular, so each one's first parameter is its own.
-        default = columns[int(np.flatnonzero(row)[0])]
+        if (default := columns.get(int(np.flatnonzero(row)[0]))) is None:
+            continue  # it is penalised, so its prior comes from its smooth's sd
         prior, centred = default.prior, default.row
         if ordinal and item.column.term is None:
             prior = priors.make_prior(kind, 0.0, priors.THRESHOLD_SD)
@@ -214,12 +241,7 @@ def _constant_options(problem: WorkingModel, null_dispersion: float) -> Iterator
     """The prior options of theta, guess and sigma, where the family has them."""
     layout, family = problem.layout, problem.model.family
     units = np.eye(layout.size + family.estimates_dispersion)
-    mean = problem.model.design.parts["mean"]
-    taken = {column.name for column in mean.columns} | {term.label for term in mean.terms}
-
-    def unique_name(name: str) -> str:
-        return f"({name})" if name in taken else name
-
+    unique_name = partial(_unique_name, problem)
     for k, (predictor, span) in enumerate(zip(family.predictors, layout.slices, strict=True)):
         if predictor.part is None and not predictor.threshold:
             name, link = unique_name(predictor.name), predictor.link
@@ -234,6 +256,49 @@ def _constant_options(problem: WorkingModel, null_dispersion: float) -> Iterator
         )
         square = replace(sigma, name=unique_name("dispersion"), link=Log())
         yield _PriorOptions(sigma, {sigma.name: sigma, square.name: square})
+
+
+def _unique_name(problem: WorkingModel, name: str) -> str:
+    """Put a parameter's name in parentheses, if a column or a term has the same."""
+    mean = problem.model.design.parts["mean"]
+    taken = {column.name for column in mean.columns} | {term.label for term in mean.terms}
+    return f"({name})" if name in taken else name
+
+
+def _variance_options(
+    problem: Problem, blocks: Sequence[VarianceBlock], units: Floats
+) -> Iterator[_PriorOptions]:
+    """The prior options of each sd and each partial correlation, whose rows are these."""
+    entries = ((block, *entry) for block in blocks for entry in block.entries)
+    for (block, i, j), row in zip(entries, units, strict=True):
+        kind, grouping = "sd" if i == j else "cor", block.grouping
+        shared = (f"{kind}({grouping.name})", kind) if grouping else ("smooths",)
+        if i == j:
+            plain = ParameterPrior(block.names[i], block.defaults[i], row, Log())
+        else:
+            assert grouping
+            name = component_name(grouping, *block.columns)
+            plain = ParameterPrior(name, LKJ(CORRELATION_SHAPE), row, FisherZ())
+        default = replace(plain, centred=i == 0 and block.means is not None)
+        groups = tuple(_unique_name(problem, each) for each in shared)
+        yield _PriorOptions(default, {plain.name: plain}, groups)
+
+
+def _as_partial_correlations(
+    blocks: Sequence[VarianceBlock], chosen: Sequence[ParameterPrior]
+) -> Iterator[ParameterPrior]:
+    """Spread each matrix's LKJ prior over its partial correlations, which are then independent.
+
+    That is by Lewandowski, Kurowicka and Joe (2009). The last of them has the matrix's own shape.
+    """
+    rest = iter(chosen)
+    for block in blocks:
+        yield (first := next(rest))
+        for (_, j), each in zip(block.entries[1:], rest, strict=False):
+            if isinstance(each.prior, LKJ):
+                shape = each.prior.eta + (len(block.names) - 2 - j) / 2
+                each = replace(each, prior=LKJ(shape), centred=first.centred)
+            yield each
 
 
 def _threshold_gaps(problem: Problem) -> Floats:

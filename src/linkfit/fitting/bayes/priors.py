@@ -1,8 +1,8 @@
 """The joint prior of a model's parameters, and the weakly informative defaults.
 
 Throughout this package, a *point* is the vector of working parameters followed, if the family has a
-dispersion, by its logarithm. The joint prior is a product of independent distributions for linear
-combinations of a point.
+dispersion, by its logarithm, and then by any parameters of `variances`. The joint prior is a
+product of independent distributions for linear combinations of a point.
 
 Default priors take their scale from the data. Each column is first centred: on the intercept, and
 on the earlier terms in the same variables, as ``x:z`` is on ``x`` and ``z``. The prior is on the
@@ -18,9 +18,10 @@ from math import hypot, inf
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import block_diag, solve_triangular
 
-from linkfit.arrays import Floats
+from linkfit.arrays import Floats, Integers
 from linkfit.design.model_matrix import ModelMatrixSpec
 from linkfit.engine.linalg import Cholesky
 from linkfit.engine.objective import INFEASIBLE, Evaluation, RowBatch
@@ -30,7 +31,7 @@ from linkfit.fitting.penalties import RobustMoments
 from linkfit.fitting.problem import Problem
 from linkfit.priors import Normal, Prior, StudentT
 
-_TAIL_SCALES = 3.0  # a value this many scales from a prior's centre is in its tail
+TAIL_SCALES = 3.0  # a value this many scales from a prior's centre is in its tail
 
 
 DEFAULT_SD = 2.5
@@ -70,11 +71,16 @@ class ParameterPrior:
             low, high = sorted(self.link.link(np.array(self.support, dtype=float)))
         return (low, high) if low < high else (-inf, inf)  # the ends meet at a link's pole
 
-    def draw(self, generator: np.random.Generator, count: int) -> Floats:
-        """Draw ``row @ point`` from the prior."""
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether ``row @ point`` is normal."""
+        return type(self.prior) is Normal and self.link == Identity()
+
+    def quantiles(self, shares: ArrayLike) -> Floats:
+        """The values of ``row @ point`` at which the parameter has these quantiles."""
         law = self.prior.to_scipy()
         low, high = law.cdf(self.support)
-        return self.link.link(law.ppf(generator.uniform(low, high, count)))
+        return self.link.link(law.ppf(low + (high - low) * np.asarray(shares)))
 
 
 class LinearConstraints(NamedTuple):
@@ -92,7 +98,10 @@ class LinearConstraints(NamedTuple):
 
 @dataclass(frozen=True)
 class JointPrior:
-    """One prior for each dimension of a point. Calling it gives the log-density and derivatives."""
+    """One prior for each dimension of a point. Calling it gives the log-density and derivatives.
+
+    A smooth's penalised coefficients have none here, since theirs depends on its sd.
+    """
 
     components: tuple[ParameterPrior, ...]
 
@@ -118,9 +127,14 @@ class JointPrior:
             value, gradient = value + values.sum(), gradient + slopes.dot(group.rows)
         return value, gradient
 
+    @property
+    def size(self) -> int:
+        """The length of a point."""
+        return self.gaps.shape[1]
+
     @cached_property
     def rows(self) -> Floats:
-        """The square matrix whose rows map a point to the parameters that have the priors."""
+        """The matrix whose rows map a point to the parameters that have the priors."""
         return np.array([parameter.row for parameter in self.components])
 
     @cached_property
@@ -144,7 +158,7 @@ class JointPrior:
                 centre, (low, high) = parameter.prior.centre, parameter.support
                 far = (
                     abs(parameter.link.inverse(value) - centre)
-                    > _TAIL_SCALES * parameter.prior.spread
+                    > TAIL_SCALES * parameter.prior.spread
                 )
                 if far and low < centre < high:
                     moves[place] = parameter.link.link(np.array([centre]))[0] - value
@@ -167,9 +181,9 @@ class JointPrior:
     @cached_property
     def _normal_terms(self) -> tuple[Floats, Floats]:
         """The rows and means of the normal priors, standardised to form one sum of squares."""
-        normals = [parameter for parameter in self.components if _is_quadratic(parameter)]
+        normals = [parameter for parameter in self.components if parameter.is_quadratic]
         means, sds = np.reshape([astuple(parameter.prior) for parameter in normals], (-1, 2)).T
-        rows = np.reshape([parameter.row for parameter in normals], (-1, len(self.components)))
+        rows = np.reshape([parameter.row for parameter in normals], (-1, self.size))
         return rows / sds[:, None], means / sds
 
     @cached_property
@@ -177,13 +191,9 @@ class JointPrior:
         """The other priors, grouped by distribution and link."""
         alike = defaultdict(list)
         for parameter in self.components:
-            if not _is_quadratic(parameter):
+            if not parameter.is_quadratic:
                 alike[type(parameter.prior), parameter.link].append(parameter)
         return [_PriorGroup.of(group) for group in alike.values()]
-
-
-def _is_quadratic(parameter: ParameterPrior) -> bool:
-    return type(parameter.prior) is Normal and parameter.link == Identity()
 
 
 class _PriorGroup(NamedTuple):
@@ -241,19 +251,22 @@ def make_prior(kind: str, centre: float, scale: float) -> Prior:
 
 
 def column_defaults(problem: Problem, kind: str) -> dict[int, _DefaultPrior]:
-    """The default prior of each parameter that has a column, by its index in the layout."""
+    """The default prior of each parameter that has an unpenalised column, by its index."""
     layout, design = problem.layout, problem.model.design
     predictors, defaults = layout.family.predictors, {}
     centred = {name: _centre_columns(problem, name, part) for name, part in design.parts.items()}
     for k, (predictor, span) in enumerate(zip(predictors, layout.slices, strict=True)):
         if predictor.part is None:
             continue
-        intercept, (rows, sds) = design.parts[predictor.part].intercept, centred[predictor.part]
+        intercept, (places, rows, sds) = (
+            design.parts[predictor.part].intercept,
+            centred[predictor.part],
+        )
         centre, unit = _location_and_unit(problem, k)
         unit = unit if intercept else hypot(centre, unit)  # the slopes must carry the level too
-        for place, (row, sd) in enumerate(zip(rows, sds, strict=True)):
+        for place, row, sd in zip(places.tolist(), rows, sds, strict=True):
             padded = np.zeros(layout.size)
-            padded[span] = row
+            padded[span.start + places] = row
             middle = centre if intercept and place == 0 else 0.0
             defaults[span.start + place] = _DefaultPrior(
                 make_prior(kind, middle, DEFAULT_SD * unit / sd), padded
@@ -264,6 +277,11 @@ def column_defaults(problem: Problem, kind: str) -> dict[int, _DefaultPrior]:
 def typical_value(problem: Problem, k: int) -> float:
     """The family's guess at a constant, such as a dispersion, from the response alone."""
     return _location_and_unit(problem, k)[0]
+
+
+def unit_of(problem: Problem, k: int) -> float:
+    """The scale of changes in a linear predictor."""
+    return _location_and_unit(problem, k)[1]
 
 
 def null_dispersion(problem: Problem) -> float:
@@ -312,16 +330,20 @@ def _location_and_unit(problem: Problem, k: int) -> tuple[float, float]:
     return centre, unit if unit > 1e-14 * abs(centre) else abs(centre) or 1.0
 
 
-def _centre_columns(problem: Problem, name: str, part: ModelMatrixSpec) -> tuple[Floats, Floats]:
-    """The map from working parameters to the centred columns' coefficients, and those columns' SDs.
+def _centre_columns(
+    problem: Problem, name: str, part: ModelMatrixSpec
+) -> tuple[Integers, Floats, Floats]:
+    """The unpenalised parameters, their map to the centred columns' coefficients, and those SDs.
 
     Sums of squares of raw columns would lose the digits of a timestamp, so a triangular factor of
     the working columns is used in their place.
     """
     basis = problem.layout.bases[name]
-    working = np.linalg.cholesky(_mean_cross_products(problem, name))
-    raw = solve_triangular(basis.transform[list(basis.kept)], working, trans="T").T
-    terms = np.array([-1 if (t := part.columns[j].term) is None else t for j in basis.kept])
+    places = np.flatnonzero([not part.roughness[j] for j in basis.kept])
+    kept = [basis.kept[place] for place in places]
+    working = np.linalg.cholesky(_mean_cross_products(problem, name)[np.ix_(places, places)])
+    raw = solve_triangular(basis.transform[kept][:, places], working, trans="T").T
+    terms = np.array([-1 if (t := part.columns[j].term) is None else t for j in kept])
     centred = raw.copy()
     for place, term in enumerate(part.terms):
         lower = [
@@ -331,7 +353,7 @@ def _centre_columns(problem: Problem, name: str, part: ModelMatrixSpec) -> tuple
         space, _ = np.linalg.qr(centred[:, np.isin(terms, [-1, *lower])])
         own = terms == place
         centred[:, own] -= space @ (space.T @ raw[:, own])
-    return solve_triangular(centred, working.T), np.linalg.norm(centred, axis=0)
+    return places, solve_triangular(centred, working.T), np.linalg.norm(centred, axis=0)
 
 
 def _mean_cross_products(problem: Problem, name: str) -> Floats:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, cos, log10, radians, sin
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,8 +23,9 @@ from linkfit.fitting.bayes.mode import Mode
 from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.bayes.sampling import Approximation
 from linkfit.fitting.bayes.transforms import LogDensity, Reparameterisation
+from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.problem import Problem
-from linkfit.fitting.uncertainty import DrawBlock, tile_outcome
+from linkfit.fitting.uncertainty import DrawBlock, PosteriorDraws, tile_outcome
 
 WARMUP = 150
 """The default warm-up. It is short because the coordinates are already standardised."""
@@ -77,6 +78,18 @@ class SamplerRun:
     warmup: int
     target_accept: float | None
     """None if the step was fixed."""
+
+
+class Drawn(NamedTuple):
+    """The draws of a whole model, by any method."""
+
+    points: Floats
+    draws: PosteriorDraws
+
+    details: Mapping[str, Any]
+    """The fields of `Sampling` that the method fills."""
+
+    random: RandomEffects | None = None
 
 
 def sample(
@@ -272,15 +285,16 @@ def prior_draws(
     ]
     # Thresholds that share a prior can be sorted, which is far quicker than rejection.
     alike = len({(prior.components[j].prior, prior.components[j].given) for j in thresholds}) == 1
-    kept = np.empty((0, len(prior.components)))
+    kept, used = np.empty((0, prior.size)), prior.rows.any(axis=0)
     sizes = np.abs(prior.rows).max(axis=1)
     for _ in range(_REJECTION_ROUNDS):
         values = np.array(
-            [parameter.draw(random, max(count, 2000)) for parameter in prior.components]
+            [each.quantiles(random.random(max(count, 2000))) for each in prior.components]
         )
         if alike:
             values[thresholds] = np.sort(values[thresholds], axis=0)
-        points = np.linalg.solve(prior.rows / sizes[:, None], values / sizes[:, None]).T
+        points, rows = np.zeros((values.shape[1], prior.size)), prior.rows[:, used]
+        points[:, used] = np.linalg.solve(rows / sizes[:, None], values / sizes[:, None]).T
         points = points[(points @ prior.gaps.T > 0).all(axis=1)]
         kept = np.vstack(
             [kept, points[_within_bounds(objective, points)] if len(points) else points]

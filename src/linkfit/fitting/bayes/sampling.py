@@ -1,18 +1,21 @@
 """A posterior fit, the record of how it was sampled, and the sampler's warnings."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.source import Source
 from linkfit.errors import SamplingWarning, counted, listing
+from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.parameters import extra_draws
 from linkfit.fitting.bayes.priors import JointPrior
-from linkfit.fitting.fit import Fit
+from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.notes import Note
-from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
+from linkfit.fitting.uncertainty import Convergence, DrawBlock, PosteriorDraws
 from linkfit.messages import mention
 
 HIGHEST_R_HAT = 1.01
@@ -47,7 +50,7 @@ class Sampling:
     chains: int
 
     convergence: Convergence
-    """Diagnostics for the coefficients, and then for theta, guess or sigma."""
+    """Diagnostics for the coefficients, and then for the other named parameters."""
 
     statistics: Mapping[str, Any] = field(default_factory=dict)
     """The sampler's statistics, each chains by draws, under ArviZ's names."""
@@ -55,6 +58,9 @@ class Sampling:
     warmup: int = 0
     target_accept: float | None = None
     approximation: Approximation | None = None
+
+    effective_df: Floats | None = None
+    """With smooths, each parameter's effective degrees of freedom."""
 
     @property
     def divergences(self) -> int:
@@ -121,6 +127,14 @@ class Sampling:
             )
 
 
+class _MultilevelRows(PredictionRows):
+    def draw_blocks(self, draws: Floats) -> Iterator[DrawBlock]:
+        random = self.fit.random
+        assert isinstance(random, PosteriorEffects) and len(draws) == len(random.groups[0].draws)
+        for block in super().draw_blocks(draws):
+            yield replace(block, deviations=random.deviations(self.batch.rows, block.rows))
+
+
 @dataclass(frozen=True, eq=False)
 class PosteriorFit(Fit):
     """A fit whose uncertainty is draws from a posterior."""
@@ -137,6 +151,12 @@ class PosteriorFit(Fit):
             name.strip("()"): (float(values.mean()), float(values.std(ddof=1)))
             for name, values in extra_draws(self.solution, self.uncertainty).items()
         }
+
+    def fitted_rows(self) -> Source[PredictionRows]:
+        """With random effects, each draw of the coefficients goes with its own draw of those."""
+        if not isinstance(self.random, PosteriorEffects):
+            return super().fitted_rows()
+        return self.solution.objective.batches.map(partial(_MultilevelRows, self, fitted=True))
 
     def coefficient_diagnostics(self) -> dict[str, Floats]:
         """R-hat, the effective sample sizes and the Monte Carlo standard error."""

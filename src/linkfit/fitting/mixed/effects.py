@@ -47,6 +47,11 @@ class GroupEffects:
         return np.linalg.norm(self.user_factor, axis=1)
 
     @property
+    def variances(self) -> Floats:
+        """The variance of each."""
+        return self.sds**2
+
+    @property
     def correlations(self) -> Floats:
         """Their correlation matrix; NaN for an effect that does not vary."""
         with np.errstate(all="ignore"):

@@ -56,7 +56,7 @@ def mixed_estimator(
 ) -> Estimator:
     """Check that a model can have random effects, and choose how to fit and test it."""
     family, groupings = model.family, model.design.groupings
-    _check_model(model)
+    check_random_effects(model)
     if method in ("reml", "REML", "firth") and (method == "firth" or not family.is_linear):
         what = "has no random effects" if method == "firth" else "is for linear mixed models"
         raise OptionError(f"{mention('method', method)} {what}. Leave {mention('method')} out.")
@@ -85,7 +85,8 @@ def mixed_estimator(
     )
 
 
-def _check_model(model: Model) -> None:
+def check_random_effects(model: Model) -> None:
+    """Refuse a family that cannot have random effects, and effects that fixed terms repeat."""
     family, groupings = model.family, model.design.groupings
     if not family.has_likelihood:
         raise OptionError(

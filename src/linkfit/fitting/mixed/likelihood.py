@@ -48,12 +48,12 @@ class EffectsMatrix:
         shapes = [(len(each), len(own)) for each, own in zip(columns, levels, strict=True)]
         return EffectsMatrix(codes, columns, BlockPattern(codes, shapes))
 
-    def check_size(self, groupings: Sequence[Grouping]) -> None:
+    def check_size(self, groupings: Sequence[Grouping], most: int = limits.CROSSED_EFFECTS) -> None:
         """Refuse more crossed effects than can be solved for."""
         names = listing(repr(groupings[g].name) for g in self.pattern.crossed)
         limits.check(
             max(each.shape[1] for each in self.pattern.components),
-            limits.CROSSED_EFFECTS,
+            most,
             f"There are {{}} random effects for {names} that are crossed with a larger grouping",
             "Use fewer random slopes, merge rare levels, or fit a sample of the levels.",
         )

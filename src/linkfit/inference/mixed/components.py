@@ -14,6 +14,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.mixed.profile import PROFILE_WORK, component_intervals, profile_work
+from linkfit.inference.posterior.draws import parameters_table
 from linkfit.messages import Message, in_python
 
 RESIDUAL = "Residual"
@@ -44,17 +45,31 @@ def component_estimates(fit: Fit) -> pd.DataFrame:
 
 def variance_components(fit: Fit, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
     """The sds and correlations with their intervals. See `Result.variance_components`."""
-    check_choice("interval method", method, ["profile", "wald", None])
+    methods = ["hdi"] if fit.can("posterior") else ["profile", "wald"]
+    check_choice("interval method", method, [*methods, None])
     critical_value(level)
     table = component_estimates(fit)
-    ends, kind = fit.cached(
-        ("components", level, method), partial(_intervals, fit, level, method, len(table))
-    )
-    table = UntruncatedFrame.of(table.assign(conf_low=ends[:, 0], conf_high=ends[:, 1]))
+    if fit.can("posterior"):
+        columns, kind = _posterior_columns(fit, level), fit.uncertainty.terms.intervals
+    else:
+        ends, kind = fit.cached(
+            ("components", level, method), partial(_intervals, fit, level, method, len(table))
+        )
+        columns = {"conf_low": ends[:, 0], "conf_high": ends[:, 1]}
+    table = UntruncatedFrame.of(table.assign(**columns))
     table.attrs.update(
         level=level, intervals=kind, labels=dict(fit.design.labels), title="Variance components"
     )
     return table
+
+
+def _posterior_columns(fit: Fit, level: float) -> dict[str, Floats]:
+    """Summarise the components' draws. A linear model's sigma precedes them as a parameter."""
+    first, count = len(fit.coefficients) + len(fit.constants), random_of(fit, "This").parameters
+    rows = [*range(first, first + count), *[first - 1] * fit.is_linear]
+    table = parameters_table(fit, level).iloc[rows]
+    names = "estimate", "conf_low", "conf_high", "r_hat", "ess_bulk"
+    return {name: table[name].to_numpy() for name in names}
 
 
 def _intervals(fit: Fit, level: float, method: str | None, count: int) -> tuple[Floats, str]:
@@ -134,4 +149,5 @@ def random_effects(fit: Fit, group: str | None = None) -> pd.DataFrame:
     )
     title = f"Random effects for {grouping.name}"
     table.attrs.update(labels=dict(fit.design.labels), title=title, grouping=grouping.name)
+    table.attrs["posterior"] = fit.can("posterior")
     return table

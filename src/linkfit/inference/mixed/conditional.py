@@ -19,10 +19,11 @@ from linkfit.arrays import Floats, Integers
 from linkfit.design.model_matrix import Rows
 from linkfit.engine.block_cholesky import per_level, sum_by
 from linkfit.families import Family
+from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.mixed.covariance import working_columns
-from linkfit.fitting.mixed.effects import RandomEffects
+from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.mixed.fit import conditional_objective
 from linkfit.fitting.mixed.laplace import IndependentRows, LaplaceLikelihood, RowModes
 from linkfit.fitting.mixed.likelihood import EffectModes
@@ -35,16 +36,26 @@ class _DrawnEffects(RandomEffects):
 
 
 def with_drawn_effects(fit: Fit, seed: int = 0) -> Fit:
-    """The fit with a draw in place of its conditional modes. Any other fit is unchanged."""
+    """The fit with a draw in place of its conditional modes. Any other fit is unchanged.
+
+    A posterior takes the coefficients of the same draw, with which its effects are correlated.
+    """
     if fit.random is None or isinstance(fit.random, _DrawnEffects):
         return fit
-    with fit.model.rows.numerical_context():
-        drawn = _draw_standardised(fit, fit.random, np.random.default_rng([seed, 1]))
-    groups = (
-        replace(each, modes=each.factor @ own[:, 0])
-        for each, own in zip(fit.random.groups, drawn, strict=True)
-    )
-    random = _DrawnEffects(tuple(groups), fit.random.nodes)
+    random, generator = fit.random, np.random.default_rng([seed, 1])
+    groups: Sequence[GroupEffects]
+    if isinstance(random, PosteriorEffects):
+        assert fit.sample
+        draw = generator.integers(len(fit.sample.values))
+        groups = [replace(g, modes=g.draws[draw], factors=g.factors[[draw]]) for g in random.groups]
+        uncertainty = replace(fit.sample, values=fit.sample.values[[draw]])
+        solution = replace(fit.solution, parameters=uncertainty.centre)
+        fit = replace(fit, solution=solution, uncertainty=uncertainty)
+    else:
+        with fit.model.rows.numerical_context():
+            drawn = zip(random.groups, _draw_standardised(fit, random, generator), strict=True)
+        groups = [replace(each, modes=each.factor @ own[:, 0]) for each, own in drawn]
+    random = _DrawnEffects(tuple(groups), random.nodes)
     solution = replace(fit.solution, objective=conditional_objective(fit.solution, random))
     return replace(fit, solution=solution, random=random)
 

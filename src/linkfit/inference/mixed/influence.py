@@ -40,6 +40,7 @@ class MixedDeletion:
     def for_fit(fit: Fit) -> Callable[[PredictionRows], "MixedDeletion"]:
         """The function that computes them for each chunk."""
         assert fit.random
+        fit.require("tests", "This diagnostic", "Use the Pareto k of lf.loo(m).pointwise.")
         if not fit.is_linear:
             raise NotApplicableError(
                 "In a mixed model that is not linear, the effect of leaving out a row can be known "

@@ -10,9 +10,10 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.display import Displayed, TextTable, number
 from linkfit.errors import NotApplicableError, OptionError, check_whole, counted, listing
-from linkfit.fitting.bayes.sample import prior_draws
+from linkfit.fitting.bayes.fit import draw_from_prior
+from linkfit.fitting.bayes.sample import SamplerSettings
 from linkfit.fitting.fit import Fit, PredictionRows
-from linkfit.fitting.uncertainty import PosteriorDraws, critical_value
+from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.plottable import Plottable
 from linkfit.inference.posterior.draws import posterior_of
 from linkfit.inference.prediction.distribution import (
@@ -22,6 +23,7 @@ from linkfit.inference.prediction.distribution import (
 )
 from linkfit.inference.prediction.rows import RowColumns, gather_rows
 from linkfit.inference.prediction.simulate import simulate
+from linkfit.inference.prediction.view import apply_random
 
 Statistic = Callable[[Floats], float]
 
@@ -142,9 +144,9 @@ def predictive_check(
     kept = np.sort(random.permutation(len(y))[:_KEPT_ROWS])
     simulated, replicates = [], {}
     with np.errstate(all="ignore"):
-        drawn = responses.drawn(
-            _with_prior_draws(fit, random) if prior else fit, None, draws, random
-        )
+        source = _with_prior_draws(fit, random) if prior else fit
+        view = apply_random(source, default="conditional", scale="link", errors=None)
+        drawn = responses.drawn(view, None, draws, random)
         for place, each in enumerate(drawn, 1):
             new = each.law().draw(random).astype(float)
             simulated.append([float(function(new)) for function in functions.values()])
@@ -178,10 +180,12 @@ def posterior_predictive(
     seed: int | None = None,
     trials: object = None,
     weights: object = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """Simulate from the posterior predictive distribution, with a column for each draw.
 
-    This is `simulate` for a posterior, and takes its ``trials`` and ``weights`` for new rows.
+    This is `simulate` for a posterior, and takes its ``trials`` and ``weights`` for new rows. But
+    ``random`` is by default ``"conditional"``: a known group has its own effects in each draw.
 
     Examples
     --------
@@ -192,8 +196,11 @@ def posterior_predictive(
     ((2, 2000), [0.9, 0.1])
     """
     posterior_of(fit, "lf.posterior_predictive")
+    random = random or ("conditional" if fit.random and fit.random.has_levels else None)
     return pd.DataFrame(
-        simulate(fit, newdata, draws=draws, seed=seed, trials=trials, weights=weights)
+        simulate(
+            fit, newdata, draws=draws, seed=seed, trials=trials, weights=weights, random=random
+        )
     )
 
 
@@ -205,6 +212,7 @@ def prior_predictive(
     seed: int | None = None,
     trials: object = None,
     weights: object = None,
+    random: str | None = None,
 ) -> pd.DataFrame:
     """Simulate from the prior predictive distribution, laid out as by `posterior_predictive`.
 
@@ -220,18 +228,14 @@ def prior_predictive(
     posterior_of(fit, "lf.prior_predictive")
     prior = _with_prior_draws(fit, make_generator(seed))
     return posterior_predictive(
-        prior, newdata, draws=draws, seed=seed, trials=trials, weights=weights
+        prior, newdata, draws=draws, seed=seed, trials=trials, weights=weights, random=random
     )
 
 
 def _with_prior_draws(fit: Fit, random: np.random.Generator) -> Fit:
     """Copy a fit, with draws from its prior in place of its posterior."""
-    _, sampling = posterior_of(fit)
-    with fit.model.rows.numerical_context():
-        points = prior_draws(
-            fit.solution.objective, sampling.prior, _PRIOR_DRAWS, random.spawn(1)[0]
-        )
-    return replace(fit, uncertainty=PosteriorDraws.of(points, fit.layout.size, None))
+    settings = SamplerSettings(_PRIOR_DRAWS, 1, int(random.spawn(1)[0].integers(2**63)))
+    return replace(fit, **draw_from_prior(fit.solution, posterior_of(fit)[1].prior, settings))
 
 
 def _directly_fitted(fit: Fit, names: list[str]) -> tuple[str, ...]:

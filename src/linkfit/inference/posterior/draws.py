@@ -1,6 +1,7 @@
 """A posterior's draws: as a table, summarised, and exported to ArviZ."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from linkfit import limits
 from linkfit.arrays import Floats
 from linkfit.errors import import_optional
+from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
 from linkfit.fitting.bayes.transforms import log_likelihood
@@ -41,7 +43,7 @@ def draws_table(fit: Fit) -> pd.DataFrame:
 
 
 def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
-    """The columns of ``tidy``, for the coefficients and then for theta, guess or sigma."""
+    """The columns of ``tidy``, for the coefficients then theta, guess or sigma, then any sds."""
     critical_value(level)
     draws, sampling = posterior_of(fit)
     named = named_draws(fit.solution, draws)
@@ -51,7 +53,8 @@ def parameters_table(fit: Fit, level: float) -> pd.DataFrame:
 
 def priors_table(fit: Fit) -> pd.DataFrame:
     """The priors, with a row for each parameter under the name that its prior applies to."""
-    parameters = posterior_of(fit)[1].prior.components
+    # Of the partial correlations that share a name, the last has the prior of the whole matrix.
+    parameters = {each.name: each for each in posterior_of(fit)[1].prior.components}.values()
     rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in parameters]
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
 
@@ -97,6 +100,18 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     variables = {
         name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()
     }
+    coords, dims = {}, {}
+    for each in (
+        fit.random.groups
+        if isinstance(fit.random, PosteriorEffects) and fit.random.has_levels
+        else ()
+    ):
+        coords[dimension := f"{each.grouping.name} level".replace("/", "÷")] = each.grouping.levels
+        for column, values in zip(
+            each.grouping.columns, each.user_draws.swapaxes(0, 1), strict=True
+        ):
+            name = f"{column} | {each.grouping.name}".replace("/", "÷")
+            variables[name], dims[name] = values.reshape(*shape, -1), [dimension]
     groups: dict[str, Any] = {"posterior" if fit.can("training") else "prior": variables}
     if sampling.statistics:
         groups["sample_stats"] = dict(sampling.statistics)
@@ -108,4 +123,5 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
         limits.check(nobs * len(draws.values), _MOST_VALUES, what, remedy)
         stacked = np.vstack(list(rows.each(pointwise)))
         groups["log_likelihood"] = {response: stacked.T.reshape(*shape, -1)}
-    return arviz.from_dict(**groups) if arviz.__version__ < "1" else arviz.from_dict(groups)
+    build = partial(arviz.from_dict, coords=coords, dims=dims)
+    return build(**groups) if arviz.__version__ < "1" else build(groups)

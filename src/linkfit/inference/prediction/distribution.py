@@ -16,7 +16,7 @@ from linkfit.data.table import TableChunk, row_name
 from linkfit.design.design import Design
 from linkfit.errors import DataError, NotApplicableError, OptionError, counted
 from linkfit.families import Family
-from linkfit.families.averaged import conditional_family
+from linkfit.families.averaged import conditional_eta, conditional_family
 from linkfit.families.base import restore_infinities
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
@@ -49,6 +49,9 @@ class ResponseDistributions:
 
     origins: Integers | slice = field(default_factory=lambda: slice(None))
     """For rows repeated by frequency, the position of the row that each is a copy of."""
+
+    draw: int | None = None
+    """For a posterior, which of its draws gave the predictors."""
 
     @staticmethod
     def of(fit: Fit, index: pd.Index, eta: Floats, precision: Floats) -> "ResponseDistributions":
@@ -94,7 +97,8 @@ class ResponseDistributions:
         source = None if data is None else fit.design.open(data)
 
         def etas(batch: Integers, rows: PredictionRows) -> RowColumns:
-            return predictor_columns(np.vstack([rows.eta(values[draw]) for draw in batch]))
+            each = (conditional_eta(fit.family, rows.eta(values[draw])) for draw in batch)
+            return predictor_columns(np.vstack(list(each)))
 
         batch_size = max(_BATCH_VALUES // max(self.eta.size, 1), 1)
         for batch in np.split(chosen, range(batch_size, count, batch_size)):
@@ -102,7 +106,8 @@ class ResponseDistributions:
             for draw, eta in zip(batch, np.split(table, len(batch)), strict=True):
                 if self.family.kind.is_count:
                     eta = np.vstack([self._cap_mean(eta[0], fit), eta[1:]])
-                yield replace(self, eta=eta[:, self.origins], dispersion=dispersions[draw])
+                eta = eta[:, self.origins]
+                yield replace(self, eta=eta, dispersion=dispersions[draw], draw=draw)
 
     def _cap_mean(self, eta: Floats, fit: Fit) -> Floats:
         """Cap the linear predictor, so that counts drawn from it can be held exactly."""

@@ -1,6 +1,6 @@
 """Draw new random effects for the rows of a simulation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,8 +10,10 @@ import pandas as pd
 from linkfit.arrays import Floats, Integers
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
+from linkfit.fitting.bayes.effects import GroupDraws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.covariance import working_columns
+from linkfit.fitting.mixed.effects import GroupEffects
 from linkfit.fitting.problem import concatenate_rows
 from linkfit.formula.expressions import Expression, Transform, evaluate, evaluate_column
 from linkfit.inference.prediction.distribution import ResponseDistributions
@@ -22,8 +24,10 @@ from linkfit.inference.prediction.groups import GroupTerms, allowing_new_levels
 class NewEffects:
     """One grouping's part in some rows' first predictor, as standard normals for each level."""
 
+    effects: GroupEffects
     codes: Integers
-    loadings: Floats
+
+    columns: Floats
     """By effect and then row. They are 0 where a row keeps its group's estimated effects."""
 
     @staticmethod
@@ -38,27 +42,28 @@ class NewEffects:
             return []
         rows = concatenate_rows(list(fit.model.rows.each(lambda chunk: chunk)))
         return [
-            NewEffects(own.codes, each.factor.T @ working_columns(own, each.transform))
+            NewEffects(each, own.codes, working_columns(own, each.transform))
             for each, own in zip(fit.random.groups, rows.groups, strict=True)
         ]
 
-    def draw(self, generator: np.random.Generator) -> Floats:
-        """Each row's sum of effects."""
-        normals = generator.standard_normal((len(self.loadings), self.codes.max(initial=0) + 1))
-        return np.asarray((self.loadings * normals.take(self.codes, axis=1)).sum(axis=0))
+    def draw(self, generator: np.random.Generator, draw: int | None) -> Floats:
+        """Each row's sum of effects; for a posterior, with the covariance of this draw."""
+        own = self.effects
+        factor = own.factors[draw] if isinstance(own, GroupDraws) else own.factor
+        normals = generator.standard_normal((len(factor), self.codes.max(initial=0) + 1))
+        return np.asarray((self.columns * (factor @ normals).take(self.codes, axis=1)).sum(axis=0))
 
 
 def with_new_effects(
-    responses: ResponseDistributions,
+    sets: Iterable[ResponseDistributions],
     effects: Sequence[NewEffects],
-    count: int,
     generator: np.random.Generator,
 ) -> Iterator[ResponseDistributions]:
-    """Yield the rows' distributions under ``count`` draws of the effects."""
-    for _ in range(count):
+    """Yield the rows' distributions in each set, with a new draw of the effects."""
+    for responses in sets:
         eta = responses.eta.copy()
         for each in effects:
-            eta[0] += each.draw(generator)[responses.origins]
+            eta[0] += each.draw(generator, responses.draw)[responses.origins]
         yield replace(responses, eta=eta)
 
 
@@ -67,9 +72,9 @@ def _for_new_rows(
 ) -> NewEffects:
     """Rows with the same labels share their effects. A row with no label has its own."""
 
-    def loadings(table: TableChunk) -> Floats:
+    def unknown_columns(table: TableChunk) -> Floats:
         codes, columns = group.read(*(evaluate(each, table) for each in group.operands))
-        return group.effects.factor.T @ columns * ((codes < 0) | (treatment == "marginal"))
+        return columns * ((codes < 0) | (treatment == "marginal"))
 
     keys = (fit.design.inputs.expressions[key] for key in group.effects.grouping.keys)
     names = [allowing_new_levels(each) for key in keys for each in _unlabelled(key)]
@@ -78,7 +83,7 @@ def _for_new_rows(
         labels.groupby(list(labels), sort=False).ngroup().fillna(-1).to_numpy(np.intp, copy=True)
     )
     codes[codes < 0] = codes.max(initial=-1) + 1 + np.arange(np.count_nonzero(codes < 0))
-    return NewEffects(codes, np.hstack(list(data.each(loadings))))
+    return NewEffects(group.effects, codes, np.hstack(list(data.each(unknown_columns))))
 
 
 def _unlabelled(expression: Expression) -> Iterator[Expression]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.families import Family, Link
+from linkfit.families.averaged import conditional_eta, conditional_family
 from linkfit.families.base import FAR, restore_infinities
 from linkfit.families.links import product
 from linkfit.fitting.fit import PredictionRows
@@ -173,6 +174,7 @@ def _draw_responses(
 
     Each draw's dispersion is applied by dividing the weights by it.
     """
+    family, eta = conditional_family(family), conditional_eta(family, eta, random)
     eta, result = clip_to_bounds(family, eta), np.full(eta.shape[1], np.nan)
     weights = (precision / draws.dispersions[draw_slice, None]).ravel()
     valid = weights > 0

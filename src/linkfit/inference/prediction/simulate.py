@@ -163,17 +163,21 @@ def simulate(
                 each = replace(each, eta=np.where(beyond, nan, each.eta))
             return each.known, each.law()
 
-        if isinstance(model, Fit) and model.can("posterior"):
-            sets = map(distribution, responses.drawn(model, data, draws or 1, generator))
-        elif effects:
-            sets = map(distribution, with_new_effects(responses, effects, draws or 1, generator))
+        is_posterior = isinstance(model, Fit) and model.can("posterior")
+        if drawn := is_posterior or bool(effects):
+            count = draws or 1
+            own = (
+                responses.drawn(view, data, count, generator)
+                if is_posterior
+                else repeat(responses, count)
+            )
+            sets = map(distribution, with_new_effects(own, effects, generator))
         else:
             sets = repeat(distribution(responses), draws or 1)
         for place, (known, law) in enumerate(sets, 1):
             values = np.full(len(known), nan)
             values[known] = law.draw(generator) if known.any() else nan
             columns[f"sim_{place}"] = _to_response_type(values, responses, levels, successes)
-    drawn = effects or (isinstance(model, Fit) and model.can("posterior"))
     result = "missing in the draws concerned" if drawn else "missing"
     warn_of_invalid_means(responses.family, int(invalid_mean.sum()), len(invalid_mean), result)
     table = pd.DataFrame(columns, index=responses.index, copy=False)

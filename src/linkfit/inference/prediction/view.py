@@ -9,7 +9,7 @@ entries, so standard errors allow for their uncertainty.
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,13 @@ from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
 from linkfit.families import Family
 from linkfit.families.averaged import ERROR, VARIANCE, AveragedFamily
+from linkfit.fitting.bayes.effects import PosteriorEffects
+from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.model import Model
-from linkfit.fitting.uncertainty import NormalApproximation, Unquantified
+from linkfit.fitting.uncertainty import Uncertainty, Unquantified
 from linkfit.formula.expressions import (
     Expression,
     columns_of,
@@ -89,6 +91,11 @@ class MixedView(Fit):
         if self.source and isinstance(key, tuple) and key[0] == "population":
             return self.source.cached(key, compute)
         return super().cached(key, compute)
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorView(MixedView, PosteriorFit):
+    """A multilevel posterior's predictions, which use each draw's own effects and variances."""
 
 
 def apply_random(
@@ -200,7 +207,7 @@ class _Part(NamedTuple):
     parameters: Floats = np.zeros(0)
 
     shared: Floats | None = None
-    """The part of the root that goes with the columns of the fit's `joint_root`."""
+    """The part of the root that goes with the columns of the fit's `joint_root`; or the draws."""
 
     own: Floats = np.zeros((0, 0))
     intercept: bool = False
@@ -229,29 +236,26 @@ class _Part(NamedTuple):
 def _build_view(
     fit: Fit, random: RandomEffects, treatment: str, errors: Errors, refusal: str | None
 ) -> MixedView:
-    groups = [GroupTerms.of(fit.design, each) for each in random.groups]
-    family, parts, offsets = fit.family, {}, []
-    uncertainty: NormalApproximation = fit.normal.for_rows()
-    if treatment == "zero":
-        groups = []
-    else:
-        is_conditional, size = treatment == "conditional", fit.layout.size
-        has_errors = errors in ("rows", "joint")
-        error = _error_part(random, groups, errors, size) if has_errors else _Part()
-        variance = _variance_part(random, groups, size, is_conditional, refusal)
-        family, parts = AveragedFamily(family), {ERROR: error, VARIANCE: variance}
-        offsets = list(map(_modes, groups)) if is_conditional else []
-        centre = np.concatenate([fit.parameters, error.parameters, variance.parameters])
-        shared = [each for each in (error.shared, variance.shared) if each is not None]
-        own = np.pad(error.own, ((size, len(variance.parameters)), (0, 0)))
-        root = np.hstack([np.vstack([random.joint_root[:size], *shared]), own])
-        uncertainty = replace(uncertainty, centre=centre, root=root)
-        if is_conditional and not has_errors:
-            uncertainty = Unquantified.at(centre)
+    is_conditional, family, parts = treatment == "conditional", fit.family, dict[str, _Part]()
+    groups = [GroupTerms.of(fit.design, each) for each in random.groups if treatment != "zero"]
+    uncertainty = fit.sample or fit.normal.for_rows()
+    if groups:
+        variance = partial(_variance_part, groups, is_conditional, refusal)
+        if isinstance(random, PosteriorEffects):
+            parts, uncertainty = _drawn_parts(fit, random, groups * is_conditional, variance)
+        else:
+            parts, uncertainty = _estimated_parts(fit, random, groups, errors, variance)
+            if is_conditional and errors not in ("rows", "joint"):
+                uncertainty = Unquantified.at(uncertainty.centre)
+        family = AveragedFamily(family)
+    offsets = list(map(_modes, groups)) if is_conditional else []
     design = _extend_design(
         fit.design, groups, parts, offsets, with_levels=errors in ("joint", "levels")
     )
-    return MixedView(
+    build: Callable[..., MixedView] = MixedView
+    if isinstance(fit, PosteriorFit):
+        build = partial(PosteriorView, sampling=fit.sampling)
+    return build(
         _extend_solution(fit.solution, family, design, uncertainty.centre),
         fit.coefficients,
         uncertainty,
@@ -261,6 +265,44 @@ def _build_view(
         treatment=treatment,
         source=fit,
     )
+
+
+def _estimated_parts(
+    fit: Fit,
+    random: RandomEffects,
+    groups: Sequence[GroupTerms],
+    errors: Errors,
+    variance_part: Callable[[Floats], _Part],
+) -> tuple[dict[str, _Part], Uncertainty]:
+    """The further predictors of a fit by likelihood, and the covariance of all the parameters."""
+    size = fit.layout.size
+    error = _error_part(random, groups, errors, size) if errors in ("rows", "joint") else _Part()
+    entries = np.concatenate([(each.factor @ each.factor.T).ravel() for each in random.groups])
+    variance = variance_part(np.column_stack([entries, random.joint_root[size:]]))
+    centre = np.concatenate([fit.parameters, error.parameters, variance.parameters])
+    shared = [each for each in (error.shared, variance.shared) if each is not None]
+    own = np.pad(error.own, ((size, len(variance.parameters)), (0, 0)))
+    root = np.hstack([np.vstack([random.joint_root[:size], *shared]), own])
+    uncertainty = replace(fit.normal.for_rows(), centre=centre, root=root)
+    return {ERROR: error, VARIANCE: variance}, uncertainty
+
+
+def _drawn_parts(
+    fit: Fit,
+    random: PosteriorEffects,
+    known: Sequence[GroupTerms],
+    variance_part: Callable[[Floats], _Part],
+) -> tuple[dict[str, _Part], Uncertainty]:
+    """The same for a posterior, with the draws of all the parameters."""
+    assert fit.sample
+    count = len(fit.sample.values)
+    covariances = (each.factors @ each.factors.swapaxes(1, 2) for each in random.groups)
+    entries = np.vstack([each.reshape(count, -1).T for each in covariances])
+    variance = variance_part(np.column_stack([entries.mean(axis=1), entries]))
+    errors = ((each.draws - each.modes).reshape(count, -1) for each in random.groups if known)
+    values = np.hstack([fit.sample.values, *errors, np.transpose(cast(Floats, variance.shared))])
+    parts = {ERROR: _Part(list(map(_level_term, known))), VARIANCE: variance}
+    return parts, replace(fit.sample, values=values)
 
 
 # The predictors
@@ -278,14 +320,12 @@ def _sum_of_modes(group: GroupTerms, *values: Value) -> Numbers:
 
 
 def _variance_part(
-    random: RandomEffects,
-    groups: Sequence[GroupTerms],
-    size: int,
-    is_conditional: bool,
-    refusal: str | None,
+    groups: Sequence[GroupTerms], is_conditional: bool, refusal: str | None, entries: Floats
 ) -> _Part:
-    """The variance of a row's effects; if ``is_conditional``, only those of its unknown groups."""
-    entries = np.concatenate([(each.factor @ each.factor.T).ravel() for each in random.groups])
+    """The variance of a row's effects; if ``is_conditional``, only those of its unknown groups.
+
+    ``entries`` has a row for each entry of each covariance: its estimate, then a root or its draws.
+    """
     terms, chosen, start, constant = [], [], 0, np.zeros(len(entries))
     for group in groups:
         grouping, width = group.effects.grouping, len(group.effects.factor)
@@ -301,8 +341,7 @@ def _variance_part(
         else:
             constant[start] = group.constant.item() ** 2
         start += width**2
-    both = np.column_stack([entries, random.joint_root[size:]])
-    rows = np.vstack([constant @ both, both[chosen]])
+    rows = np.vstack([constant @ entries, entries[chosen]])
     return _Part(terms, rows[:, 0], rows[:, 1:], intercept=True)
 
 
@@ -337,14 +376,16 @@ def _error_part(
         "A conditional average needs the joint covariance of {} random effects",
         f"Use {mention('random', 'marginal')}, or lf.predictions for single rows.",
     )
-    (slopes, own), terms = ModeErrors.of(random).joint(), []
-    for group in groups:
-        name, (width, count) = group.effects.grouping.name, group.effects.modes.shape
-        factor = partial(_as_factor, _level_names(count))
-        levels = computed(f"(levels of {name})", factor, [group.level], count, "categorical")
-        known = computed(f"(known {name})", partial(_known, group), group.operands, width)
-        terms.append([levels, known])
-    return _Part(terms, np.zeros(len(slopes)), slopes @ coefficients, own)
+    slopes, own = ModeErrors.of(random).joint()
+    return _Part(list(map(_level_term, groups)), np.zeros(len(slopes)), slopes @ coefficients, own)
+
+
+def _level_term(group: GroupTerms) -> list[Expression]:
+    """The term that has a column for each effect of each level."""
+    name, (width, count) = group.effects.grouping.name, group.effects.modes.shape
+    factor = partial(_as_factor, _level_names(count))
+    levels = computed(f"(levels of {name})", factor, [group.level], count, "categorical")
+    return [levels, computed(f"(known {name})", partial(_known, group), group.operands, width)]
 
 
 def _row_errors(errors: ModeErrors, groups: Sequence[GroupTerms], *values: Value) -> MatrixValue:

@@ -77,7 +77,7 @@ def draw_responses(fit: Fit, count: int, seed: int) -> Iterator[Floats]:
     view = apply_random(fit, default="zero", scale="link", errors=None)
     fitted, effects = ResponseDistributions.fitted(view), NewEffects.of(fit, None, "marginal")
     if effects:
-        drawn = with_new_effects(fitted, effects, count, generator)
+        drawn = with_new_effects(repeat(fitted, count), effects, generator)
         laws = (_inside_bounds(each).law() for each in drawn)
     else:
         laws = (law for law in repeat(fitted.law(), count))

@@ -71,7 +71,8 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     2  Hosmer-Lemeshow      6.891  8.0    0.548
     """
     check_fits("lf.goodness_of_fit", [fit])
-    if fit.can("deviance") and not fit.random:  # otherwise the table gives the reason for each test
+    # Otherwise the table gives the reason for each test.
+    if fit.can("posterior") or (fit.can("deviance") and not fit.random):
         instead = "Use lf.predictive_check." if fit.can("posterior") else None
         fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from linkfit import formatting
 from linkfit.arrays import Floats, Integers
 from linkfit.errors import check_choice
+from linkfit.fitting.bayes.effects import GroupDraws
 from linkfit.fitting.fit import Fit, check_fits
-from linkfit.fitting.uncertainty import critical_value
+from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.mixed.components import effects_of, random_of
 from linkfit.present.labels import Labels
 from linkfit.present.mixed import GroupingLabels
@@ -32,6 +33,15 @@ class Modes(NamedTuple):
     estimates: Floats
     std_errors: Floats
 
+    draws: Floats | None
+    """A posterior's, by level and then draw."""
+
+    def intervals(self, level: float) -> Floats:
+        """The lower limits, and then the upper."""
+        if self.draws is not None:
+            return np.array(summarise_draws(self.draws, level)[2:])
+        return self.estimates + np.outer([-1, 1], critical_value(level) * self.std_errors)
+
     @property
     def heading(self) -> str:
         """Such as ``school: Intercept``."""
@@ -49,7 +59,13 @@ def select_modes(
     for name in wanted:
         check_choice("random effect", name, known)
     return [
-        Modes(GroupingLabels(labels, each.grouping), column, estimates, std_errors)
+        Modes(
+            GroupingLabels(labels, each.grouping),
+            column,
+            estimates,
+            std_errors,
+            each.user_draws[:, column].T if isinstance(each, GroupDraws) else None,
+        )
         for each in groups
         for column, (estimates, std_errors) in enumerate(zip(*each.user_modes(), strict=True))
         if each.grouping.columns[column] in wanted
@@ -98,7 +114,8 @@ def random_effects(
     """
     check_fits("This plot", [fit])
     check_choice("names", names, [True, False])
-    z, fit_labels = critical_value(level), Labels.of(fit, labels)
+    critical_value(level)
+    fit_labels = Labels.of(fit, labels)
     panels = select_modes(fit_labels, group, terms)
     columns = len(panels) if len(panels) <= _ONE_ROW else 3
     most_named = MOST_NAMED // ceil(len(panels) / columns) * names
@@ -111,10 +128,10 @@ def random_effects(
         name, order = modes.names.grouping.name, np.argsort(modes.estimates, kind="stable")
         if len(order) <= most_named:
             repeats_names = name in orders and place % grid.columns
-            _draw_named(axes, modes, orders.setdefault(name, order), z)
+            _draw_named(axes, modes, orders.setdefault(name, order), level)
             axes.tick_params(labelleft=not repeats_names)
         else:
-            _draw_ranked(axes, modes, order, z, names=names)
+            _draw_ranked(axes, modes, order, level, names=names)
         style.draw_reference_line(axes, x=0)
         axes.locator_params(axis="x", nbins=4)
         is_slope = modes.names.grouping.columns[modes.column] != "Intercept"
@@ -123,10 +140,10 @@ def random_effects(
     return grid.close(*_caption(fit_labels, panels, level))
 
 
-def _draw_named(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
+def _draw_named(axes: Axes, modes: Modes, order: Integers, level: float) -> None:
     """Draw each level on a line that has its name."""
-    estimates, spread, y = modes.estimates[order], z * modes.std_errors[order], range(len(order))
-    axes.hlines(y, estimates - spread, estimates + spread, color=style.BLUE, lw=1.3, gid="band")
+    estimates, y = modes.estimates[order], range(len(order))
+    axes.hlines(y, *modes.intervals(level)[:, order], color=style.BLUE, lw=1.3, gid="band")
     style.draw_estimates(axes, estimates, y, ms=6 if len(order) <= 30 else 5)
     names = [style.escape_text(_shorten(name)) for name in modes.names.levels(order)]
     axes.set_yticks(y, names, fontsize=style.SMALL - (len(order) > 30))
@@ -135,12 +152,11 @@ def _draw_named(axes: Axes, modes: Modes, order: Integers, z: float) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _draw_ranked(axes: Axes, modes: Modes, order: Integers, z: float, *, names: bool) -> None:
+def _draw_ranked(axes: Axes, modes: Modes, order: Integers, level: float, *, names: bool) -> None:
     """Draw the levels by rank, naming only the lowest and the highest."""
     ranks = spaced_ranks(len(order))
-    estimates, spread = modes.estimates[order[ranks]], z * modes.std_errors[order[ranks]]
+    estimates, (low, high) = modes.estimates[order[ranks]], modes.intervals(level)[:, order[ranks]]
     alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
-    low, high = estimates - spread, estimates + spread
     axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
     style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0)
     for end, inner, offset in [(0, 1, (1, -7)), (-1, -2, (-1, 7))] if names else ():
@@ -162,11 +178,15 @@ def _shorten(name: str) -> str:
 def _caption(labels: Labels, panels: Sequence[Modes], level: float) -> Iterator[str]:
     scale = figure.prediction_label(labels, "link")
     scale = scale if scale == labels.response else scale[0].lower() + scale[1:]
+    points = "conditional modes"
+    lines = f"{formatting.level(level)} intervals, which take the other parameters as known"
+    if labels.fit.can("posterior"):
+        points, lines = "posterior means", figure.describe_intervals([labels.fit], level)
     if labels.fit.family.ordered:
-        yield f"Points: conditional modes; positive ones favour higher {labels.response}."
+        yield f"Points: {points}; positive ones favour higher {labels.response}."
     else:
-        yield f"Points: conditional modes, on the scale of {scale}."
-    yield f"Lines: {formatting.level(level)} intervals, which take the other parameters as known."
+        yield f"Points: {points}, on the scale of {scale}."
+    yield f"Lines: {lines}."
     if not all(each.std_errors.any() for each in panels):
         yield "Effects whose variance is estimated as 0 are all 0."
     if max(len(each.estimates) for each in panels) > MOST_DRAWN:

@@ -16,6 +16,7 @@ from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value, summarise_draws
 from linkfit.inference.posterior.checks import PredictiveCheck, predictive_check
+from linkfit.inference.smooths import basis_names
 from linkfit.keywords import check_keywords
 from linkfit.present.labels import Labels, capitalise, check_labels
 from linkfit.present.plot import figure, style
@@ -196,9 +197,13 @@ def _select_parameters(
         if np.isfinite(values).all()
     }
     if not wanted:
-        omitted = len(available) - _DEFAULT_PARAMETERS
+        hidden = basis_names(fit)
+        shown = [each for name, each in available.items() if name not in hidden][
+            :_DEFAULT_PARAMETERS
+        ]
+        omitted = len(available) - len(shown)
         left_out = f"Not shown: {counted(omitted, 'more parameter')}." * (omitted > 0)
-        return list(available.values())[:_DEFAULT_PARAMETERS], left_out
+        return shown, left_out
     names = [wanted] if isinstance(wanted, str) else wanted
     for name in names:
         check_choice("parameter", name, list(available))

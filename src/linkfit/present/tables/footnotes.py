@@ -285,7 +285,8 @@ def _mixed_notes(
         return
     if (df := mixed.degrees_of_freedom(fit)) and (starred or {"interval", "p_value"} & set(shown)):
         yield f"The t distributions have {df}."
-    yield f"Estimation is by {mixed.estimation(fit)}."
+    if not fit.can("posterior"):
+        yield f"Estimation is by {mixed.estimation(fit)}."
     if panel.model.exponentiated:
         yield mixed.CONDITIONAL_RATIOS
     if "icc" in keys:

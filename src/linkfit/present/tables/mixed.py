@@ -18,7 +18,7 @@ def lay_out_random(
 ) -> TableLayout | None:
     """Lay out the result of ``variance_components`` or ``random_effects``; None for another."""
     labels = {**frame.attrs.get("labels", {}), **labels}
-    if list(frame.columns) == _COMPONENTS and "intervals" in frame.attrs:
+    if list(frame.columns[: len(_COMPONENTS)]) == _COMPONENTS and "intervals" in frame.attrs:
         return _lay_out_components(frame, labels, digits)
     if list(frame.columns) == _EFFECTS and "grouping" in frame.attrs:
         is_tidy = len(frame) and not frame.duplicated(["level", "term"]).any()
@@ -28,7 +28,7 @@ def lay_out_random(
 
 def _lay_out_components(frame: pd.DataFrame, labels: Mapping[str, str], digits: int) -> TableLayout:
     """A row for each sd and correlation, under its grouping's name."""
-    numbers = frame[["kind", *_COMPONENTS[3:]]]
+    numbers = frame.drop(columns=["group", "term"])
     layout, rows = lay_out_frame(numbers, {"kind": "Component"}, digits), []
     pairs = zip(frame.itertuples(), layout.rows, strict=True)
     for group, own in groupby(pairs, lambda pair: str(pair[0].group)):
@@ -61,4 +61,6 @@ def _lay_out_effects(frame: pd.DataFrame, labels: Mapping[str, str], digits: int
         "Estimates are conditional modes, on the scale of the linear predictor. SE = conditional "
         "standard deviation, with the other parameters taken as known."
     )
+    if frame.attrs.get("posterior"):
+        note = "Estimates are posterior means, on the scale of the linear predictor. SE = their SD."
     return replace(lay_out_frame(wide, {}, digits), notes=[note])
