@@ -17,6 +17,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.pooling import any_table
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, critical_value
 from linkfit.inference.mixed.profile import (
@@ -54,6 +55,8 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         instead = f"Leave method out, for {fit.uncertainty.terms.adjective} intervals."
         fit.require("tests", f"A {method} interval".replace("wald", "Wald"), instead)
     check_choice("interval method", method, ["hdi", None] if fit.can("posterior") else _METHODS)
+    if method == "profile" and fit.fits:
+        fit.require("likelihood ratios", "A profile interval", "Leave method out.")
     if method == "profile" and not fit.rests_on_likelihood:
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
@@ -62,7 +65,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     if (method != "wald" and _has_profile(fit)) or (method == "profile" and fit.random):
         kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
         return Intervals(_profile(fit, level), kind)
-    if fit.random and not (fit.is_linear or fit.sample):  # between-within df are for tables
+    if fit.random and not (fit.is_linear or fit.sample or fit.fits):  # its own df are for tables
         return _from_uncertainty(fit, NormalApproximation(fit.parameters, fit.normal.root), level)
     return _from_uncertainty(fit, fit.uncertainty, level)
 
@@ -262,6 +265,7 @@ def estimates_risks(fit: Fit) -> bool:
     """Whether a family for counts was fitted to a 0/1 response. With an offset, that is a rate."""
     if not fit.family.models_rates or fit.design.parts["mean"].has_offset:
         return False
+    fit = any_table(fit)
     plausible = 0 < fit.model.totals.average <= 1
     return plausible and fit.cached("binary", lambda: is_binary(fit.model))
 

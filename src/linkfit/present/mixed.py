@@ -94,6 +94,8 @@ def degrees_of_freedom(fit: Fit) -> str | None:
     """The kind of degrees of freedom that the t tests have; None for z tests."""
     if fit.uncertainty.own_df is None:
         return None
+    if fit.fits:
+        return "Barnard and Rubin's degrees of freedom"
     if fit.is_linear:
         return "Satterthwaite's degrees of freedom"
     fewest = min(each.size for each in fit.design.groupings)

@@ -12,6 +12,7 @@ from linkfit.display import UntruncatedFrame
 from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
+from linkfit.fitting.rubin import PooledValues
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.mixed.profile import PROFILE_WORK, component_intervals, profile_work
 from linkfit.inference.posterior.draws import parameters_table
@@ -73,6 +74,10 @@ def _posterior_columns(fit: Fit, level: float) -> dict[str, Floats]:
 
 
 def _intervals(fit: Fit, level: float, method: str | None, count: int) -> tuple[Floats, str]:
+    if fit.fits:
+        if method == "profile":
+            fit.require("likelihood ratios", "A profile interval", "Leave method out.")
+        return _pooled_intervals(fit, level), "Wald, pooled by Rubin's rules"
     profile = partial(
         fit.cached, ("component profile", level), partial(component_intervals, fit, level)
     )
@@ -87,6 +92,24 @@ def _intervals(fit: Fit, level: float, method: str | None, count: int) -> tuple[
         with suppress(ConvergenceError):
             return profile(), "profile-likelihood"
     return _wald_intervals(fit, level), Message.of(f"Wald ({reason})")
+
+
+@np.errstate(all="ignore")
+def _pooled_intervals(fit: Fit, level: float) -> Floats:
+    """Pool the tables' Wald intervals on their own scales. If any has none, there is none."""
+    pooled = component_estimates(fit)
+    is_sd = (pooled["kind"] == "sd").to_numpy()
+
+    def transformed(values: "pd.Series[float]") -> Floats:
+        return np.where(is_sd, np.log(values), np.arctanh(values))
+
+    tables = [variance_components(each, method="wald") for each in fit.fits]
+    centres, highs = (
+        np.array([transformed(t[n]) for t in tables]) for n in ("estimate", "conf_high")
+    )
+    found = PooledValues.of(centres, (highs - centres) / critical_value(0.95))
+    ends = found._replace(estimate=transformed(pooled["estimate"])).with_intervals(level)[2:]
+    return np.where(is_sd, np.exp(ends), np.tanh(ends)).T
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,7 @@ from linkfit.families.base import restore_infinities
 from linkfit.families.laws import Law
 from linkfit.families.outcome import is_fractional
 from linkfit.fitting.fit import Fit, PredictionRows
+from linkfit.fitting.pooling import any_table
 from linkfit.fitting.uncertainty import PosteriorDraws
 from linkfit.formula.expressions import DataColumn, Expression, evaluate, raw_columns
 from linkfit.formula.values import arrays_of
@@ -171,6 +172,7 @@ def weights_are_trials(fit: Fit) -> bool:
     """False if a binomial fit has non-integer weights, which cannot be numbers of trials."""
     if not fit.family.kind.has_trials or not is_weighted(fit.design):
         return True
+    fit = any_table(fit)
     has_fractions = fit.fitted_rows().map(
         lambda rows: bool(is_fractional(precisions(rows), 1e-3).any())
     )
@@ -218,6 +220,11 @@ def check_distribution(fit: Fit, tool: str) -> None:
 def check_prediction_interval(fit: Fit, scale: str) -> None:
     """Refuse a prediction interval unless the response is a number with a distribution."""
     fit.require("standard errors", "A prediction interval")
+    if fit.fits and fit.random_attributes.get("random") == "conditional":
+        raise NotApplicableError(
+            "A pooled fit has no interval for a new observation in a known group. For one in any "
+            f"group, use {mention('random', 'marginal')}."
+        )
     if not fit.family.estimates_dispersion:  # otherwise the spread of one row has been estimated
         check_distribution(fit, "A prediction interval")
     if fit.family.kind.is_categorical:

@@ -127,6 +127,9 @@ def apply_random(
     if treatment != "conditional":
         errors = refusal = None
     build = partial(_build_view, fit, fit.random, treatment, errors, refusal)
+    if fit.fits:
+        tables = [apply_random(each, treatment, scale=scale, errors=errors) for each in fit.fits]
+        build = partial(_pooled_view, fit, tables, treatment, errors, refusal)
     return fit.cached(("view", treatment, errors, refusal), build)
 
 
@@ -303,6 +306,17 @@ def _drawn_parts(
     values = np.hstack([fit.sample.values, *errors, np.transpose(cast(Floats, variance.shared))])
     parts = {ERROR: _Part(list(map(_level_term, known))), VARIANCE: variance}
     return parts, replace(fit.sample, values=values)
+
+
+def _pooled_view(
+    fit: Fit, tables: Sequence[Fit], treatment: str, errors: Errors, refusal: str | None
+) -> MixedView:
+    """The errors of the modes are those of each table's own view, and are pooled from there."""
+    assert fit.random
+    kept: Errors = "levels" if errors in ("joint", "levels") else None
+    view = _build_view(fit, fit.random, treatment, kept, refusal)
+    uncertainty = replace(view.normal, own_df=fit.normal.own_df, test_df=fit.normal.test_df)
+    return replace(view, uncertainty=uncertainty, errors=fit.errors, fits=tuple(tables))
 
 
 # The predictors

@@ -117,6 +117,8 @@ def _is_named(link: families.Link) -> bool:
 
 def _loading_code(fit: Fit) -> str:
     """Write the line that loads a bundled table; for other data, a comment that asks for it."""
+    if fit.fits:
+        return f"# Let `data` be the {len(fit.fits)} completed tables, such as lf.impute gives."
     data = fit.model.data
     for name in _matching_datasets(fit) if data.in_memory else ():
         return f"data = lf.datasets.load({name!r})"
