@@ -175,6 +175,11 @@ def test_summaries_and_tables_name_the_method():
         assert f"Working correlation {m.correlation.item():.3f} QIC {m.qic:.1f}" in shown
 
 
+def test_residual_plots_need_no_leverages():
+    panels = lf.plot.diagnostics(fitted()).axes
+    assert [each.get_title("left") for each in panels][:2] == ["Residuals", "Normal Q-Q"]
+
+
 def test_the_command_line(tmp_path):
     WHOLE.to_csv(tmp_path / "d.csv", index=False)
     options = "d.csv --cluster person --correlation ar1 --time visit"

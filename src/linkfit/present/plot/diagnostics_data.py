@@ -86,7 +86,7 @@ class RowResiduals:
                 "A categorical response has no mean, and so no residuals to plot. "
                 "Use lf.plot.binned_residuals or lf.plot.calibration."
             )
-        if self.fit.can("path"):  # a penalised fit has no leverages to standardize by
+        if self.fit.can("path") or self.fit.working:  # these have no leverages to standardize by
             return "quantile" if family.has_likelihood else "pearson"
         exact = self.fit.is_linear and not self.fit.can("posterior")
         return "quantile" if family.has_likelihood and not exact else "standardized"
