@@ -97,7 +97,7 @@ class _SmoothTester:
     @cached_property
     def information(self) -> Floats:
         """The unpenalised information, which measures a curve's size over the rows."""
-        likelihood = replace(self.fit.solution.objective, penalty=None)
+        likelihood = replace(self.fit.solution.objective_in_limit, penalty=None)
         return likelihood.evaluate(self.fit.parameters, 2, fisher=True).information
 
     def test(self, name: str, curves: Sequence[SmoothCurve]) -> SmoothTest:
