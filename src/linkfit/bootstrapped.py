@@ -187,6 +187,7 @@ def bootstrap(
         sampler = CaseSampler.of(fit)
         frequencies = sampler.draw(draws, seed)
         refits = refit_many(fit, "frequency", frequencies, count=draws, progress=progress)
+        refits = refits._replace(parameters=refits.parameters + _smoothing_bias(fit, draws, seed))
         resampling = Resampling("nonparametric", seed, refits, np.zeros((draws, 0)))
         errors = f"bootstrap ({counted(draws, 'resample')} of {sampler.description}, seed {seed})"
         # The other notes are about the standard errors that the bootstrap replaces.
@@ -204,6 +205,19 @@ def bootstrap(
         if category is SamplingWarning:
             warn_caller(text, category)
     return replace(found, notes=tuple(notes))
+
+
+def _smoothing_bias(fit: Fit, draws: int, seed: int) -> Floats | float:
+    """Draw the bias of any smooths, which refits share and so cannot reveal.
+
+    Its variance is what the fit's own covariance adds for it. Without it, a curve's band would be
+    too narrow, and its test would find curves in noise.
+    """
+    if (roughness := fit.statistics.roughness) is None:
+        return 0.0
+    root, variances = fit.likelihood.covariance_factor(), roughness.bias(fit.parameters).diagonal()
+    scores = np.random.default_rng([seed, 2]).normal(size=(draws, len(root)))
+    return np.asarray(scores * np.sqrt(fit.statistics.dispersion * variances) @ root @ root.T)
 
 
 def _simulate(fit: Fit, draws: int, seed: int, progress: bool | None) -> Resampling:

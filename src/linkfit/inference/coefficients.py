@@ -16,6 +16,7 @@ from scipy import special
 from linkfit.arrays import Booleans, Floats
 from linkfit.errors import ConvergenceError, NotApplicableError, check_choice
 from linkfit.families import Predictor
+from linkfit.fitting.bootstrap import BOOTSTRAP_TESTS
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.pooling import any_table
 from linkfit.fitting.statistics import is_binary
@@ -55,9 +56,13 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
         instead = f"Leave method out, for {fit.uncertainty.terms.adjective} intervals."
         fit.require("tests", f"A {method} interval".replace("wald", "Wald"), instead)
     check_choice("interval method", method, ["hdi", None] if fit.can("posterior") else _METHODS)
+    if fit.sample and method != "profile":
+        return _from_uncertainty(fit, fit.normal if method == "wald" else fit.sample, level)
     if method == "profile" and fit.fits:
         fit.require("likelihood ratios", "A profile interval", "Leave method out.")
     if method == "profile" and not fit.rests_on_likelihood:
+        if fit.sample:
+            fit.estimator.refuse("likelihood ratios", "A profile interval")
         raise NotApplicableError(
             "Profile intervals need a likelihood, and a fit with a quasi family, a prior, smooths "
             "or robust standard errors is not based on a likelihood alone. Use method='wald'."
@@ -79,7 +84,7 @@ def _from_uncertainty(fit: Fit, uncertainty: Uncertainty, level: float) -> Inter
 def tidy(fit: Fit, level: float) -> pd.DataFrame:
     """One row for each coefficient. Its ``attrs`` name the kinds of "intervals" and "tests"."""
     critical_value(level)
-    if fit.sample:
+    if fit.can("posterior"):
         return _table_of_draws(fit, level)
     table = fit.cached(("tidy", level), partial(_build_table, fit, level)).copy()
     table.attrs = table_attributes(fit, level) | table.attrs
@@ -128,12 +133,12 @@ def _build_table(fit: Fit, level: float) -> pd.DataFrame:
             "conf_high": found.ends[:, 1],
         }
     )
-    table.attrs.update(intervals=found.method, tests=tests)
+    table.attrs.update(intervals=found.method, tests=BOOTSTRAP_TESTS if fit.sample else tests)
     return table
 
 
 def _table_of_draws(fit: Fit, level: float) -> pd.DataFrame:
-    """`tidy` for draws, which give no tests."""
+    """`tidy` for a posterior, which gives no tests."""
     coefficients, uncertainty = fit.coefficients, fit.uncertainty
     estimate, std_error, low, high = coefficients.estimates(uncertainty, level)
     columns = {"estimate": estimate, "std_error": std_error, "conf_low": low, "conf_high": high}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from linkfit.bayes import Posterior
+from linkfit.bootstrapped import Bootstrapped
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
@@ -53,6 +54,7 @@ from linkfit.io.sources import open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
 from linkfit.saving.absorbed import read_absorbed, write_absorbed, write_levels
+from linkfit.saving.bootstrap import read_resampling, write_resampling
 from linkfit.saving.design import UnnamedGrouping, read_design, withheld_columns, write_design
 from linkfit.saving.estimates import (
     OVERCONFIDENT_WARNING,
@@ -181,14 +183,15 @@ def load(
     content = deserialise(text, file)
     try:
         fit = _read_fit(content, text)
+        resampling = "bootstrap" in content and read_resampling(content["bootstrap"], fit)
     except (*_MALFORMED, LinkfitError) as error:
         reason = f"{error} is missing or misplaced" if type(error) is KeyError else error
         raise damaged_file_error(file, str(reason).rstrip(".")) from error
     if data is not None:
-        return _attach_data(fit, content, data, arrays)
-    if is_overconfident(fit, content):
+        fit = _attach_data(fit, content, data, arrays)
+    elif is_overconfident(fit, content):
         warnings.warn(OVERCONFIDENT_WARNING, SeparationWarning, stacklevel=2)
-    return fit
+    return Bootstrapped.of(fit, resampling, content["standard_errors"]) if resampling else fit
 
 
 def _as_path(path: object) -> Path:
@@ -240,6 +243,9 @@ def _write_fit(fit: Result, *, groups: bool) -> Json:
         return content | {"penalised": write_shrinkage(fit.shrinkage)}
     if isinstance(fit, Posterior):
         return content | {"posterior": write_posterior(*posterior_of(fit))}
+    if isinstance(fit, Bootstrapped):
+        usual, refits = fit.uncertainty.usual, write_resampling(fit.uncertainty.resampling)
+        return content | {"covariance": write_normal(usual), "bootstrap": refits}
     return content | {"covariance": write_normal(fit.normal)}
 
 

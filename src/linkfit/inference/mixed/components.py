@@ -10,6 +10,7 @@ import pandas as pd
 from linkfit.arrays import Floats
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import ConvergenceError, NotApplicableError, OptionError, check_choice, listing
+from linkfit.fitting.bootstrap import BootstrapDraws, summarise_refits
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.rubin import PooledValues
@@ -81,6 +82,10 @@ def _intervals(fit: Fit, level: float, method: str | None, count: int) -> tuple[
     profile = partial(
         fit.cached, ("component profile", level), partial(component_intervals, fit, level)
     )
+    if method is None and isinstance(draws := fit.uncertainty, BootstrapDraws):
+        drawn = draws.resampling.components[draws.resampling.succeeded].T
+        _, _, *ends = summarise_refits(drawn[:, 0], drawn, level)
+        return np.column_stack(ends), str(draws.terms.intervals)
     if method == "profile":
         return profile(), "profile-likelihood"
     if method == "wald":

@@ -30,11 +30,12 @@ from linkfit.families import Family
 from linkfit.families.averaged import ERROR, VARIANCE, AveragedFamily
 from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.sampling import PosteriorFit
+from linkfit.fitting.bootstrap import BootstrapDraws
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.model import Model
-from linkfit.fitting.uncertainty import Uncertainty, Unquantified
+from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, Unquantified
 from linkfit.formula.expressions import (
     Expression,
     columns_of,
@@ -247,7 +248,8 @@ def _build_view(
         if isinstance(random, PosteriorEffects):
             parts, uncertainty = _drawn_parts(fit, random, groups * is_conditional, variance)
         else:
-            parts, uncertainty = _estimated_parts(fit, random, groups, errors, variance)
+            parts, usual = _estimated_parts(fit, random, groups, errors, variance)
+            uncertainty = usual if is_conditional else _with_refits(fit, random, usual, variance)
             if is_conditional and errors not in ("rows", "joint"):
                 uncertainty = Unquantified.at(uncertainty.centre)
         family = AveragedFamily(family)
@@ -276,9 +278,10 @@ def _estimated_parts(
     groups: Sequence[GroupTerms],
     errors: Errors,
     variance_part: Callable[[Floats], _Part],
-) -> tuple[dict[str, _Part], Uncertainty]:
+) -> tuple[dict[str, _Part], NormalApproximation]:
     """The further predictors of a fit by likelihood, and the covariance of all the parameters."""
-    size = fit.layout.size
+    size, draws = fit.layout.size, fit.uncertainty
+    usual = draws.usual if isinstance(draws, BootstrapDraws) else fit.normal
     error = _error_part(random, groups, errors, size) if errors in ("rows", "joint") else _Part()
     entries = np.concatenate([(each.factor @ each.factor.T).ravel() for each in random.groups])
     variance = variance_part(np.column_stack([entries, random.joint_root[size:]]))
@@ -286,8 +289,21 @@ def _estimated_parts(
     shared = [each for each in (error.shared, variance.shared) if each is not None]
     own = np.pad(error.own, ((size, len(variance.parameters)), (0, 0)))
     root = np.hstack([np.vstack([random.joint_root[:size], *shared]), own])
-    uncertainty = replace(fit.normal.for_rows(), centre=centre, root=root)
+    uncertainty = replace(usual.for_rows(), centre=centre, root=root)
     return {ERROR: error, VARIANCE: variance}, uncertainty
+
+
+def _with_refits(
+    fit: Fit,
+    random: RandomEffects,
+    usual: NormalApproximation,
+    variance_part: Callable[[Floats], _Part],
+) -> Uncertainty:
+    """For a bootstrapped fit's marginal predictions, each refit's coefficients and variances."""
+    if not isinstance(draws := fit.uncertainty, BootstrapDraws):
+        return usual
+    variance = variance_part(draws.resampling.covariance_entries(random))
+    return draws.extended(usual, np.column_stack([variance.parameters, variance.shared]).T)
 
 
 def _drawn_parts(

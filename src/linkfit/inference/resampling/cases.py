@@ -17,7 +17,7 @@ from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.prediction.rows import row_count
 from linkfit.messages import encode, mention
 
-_FEWEST_DRAWS, _MOST_DRAWS = 2, 1_000_000
+_FEWEST_REFITS, MOST_REFITS = 2, 1_000_000
 _HELD = 2**18  # frequencies that are drawn at a time
 
 
@@ -70,7 +70,12 @@ class CaseSampler:
         frequency = np.zeros(row_count(fit.model.data))
         frequency[rows.places] = fit.family.outcome_of(rows).copies
         used = np.flatnonzero(frequency)
-        if isinstance(sample, SurveySample):
+        if fit.statistics.design_df is not None:
+            if not (isinstance(sample, SurveySample) and isinstance(sample.design.fpc, str | None)):
+                raise NotApplicableError(
+                    "Only a survey's primary units can be resampled, and not its replicate weights "
+                    "or a second stage. Keep the design's own standard errors."
+                )
             return _for_survey(fit, sample, frequency, used)
         if clusters:
             unit, copies = _number_units(fit, clusters, used)
@@ -108,7 +113,7 @@ class CaseSampler:
 def check_resampling(tool: str, fit: Fit, draws: int, seed: int | None, progress: object) -> int:
     """Refuse a fit that cannot be refitted to resamples, or bad options. Return the seed to use."""
     check_fits(tool, [fit])
-    check_whole("draws", draws, least=_FEWEST_DRAWS, most=_MOST_DRAWS)
+    check_whole("draws", draws, least=_FEWEST_REFITS, most=MOST_REFITS)
     check_whole("seed", seed, least=0, optional=True)
     check_choice("progress", progress, [True, False, None])
     check_refittable(fit, tool)

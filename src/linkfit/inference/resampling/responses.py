@@ -36,6 +36,8 @@ def check_simulable(fit: Fit) -> None:
         reason = "this fit's standard errors allow for the model being wrong"
     elif not fit.family.has_likelihood:
         reason = f"the {fit.family.name} family has no distribution"
+    elif fit.model.has_smooths:
+        reason = "its curves would then be smoothed twice"
     elif "event" in fit.design.inputs.extras:
         reason = "the model does not say when a time is censored"
     elif not weights_are_trials(fit):

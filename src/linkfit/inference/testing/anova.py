@@ -182,6 +182,11 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "The models have different working correlations, which no test compares. Give "
                 f"them the same one, or rank them by QIC with {in_python('lf.compare')}."
             )
+        if (fit.sample is None) != (first.sample is None):
+            raise NotApplicableError(
+                "Only some of the models are bootstrapped, so it is not clear which test is meant. "
+                "Bootstrap them all, or none."
+            )
         if fit.estimator != first.estimator and not both_likelihoods:
             raise NotApplicableError(
                 f"Fits by {first.method!r} and by {fit.method!r} maximise different things, so "

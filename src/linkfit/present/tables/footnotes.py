@@ -225,7 +225,7 @@ def _inference_notes(panel: Panel, shown: Sequence[str], *, starred: bool) -> It
         if not tested:
             del kinds["p_value"]
         used = [kinds[name] for name in shown if name in kinds]
-        if not fit.errors:
+        if not (fit.errors or fit.sample):
             used.append("model-based standard errors")
         if used:
             yield f"Inference is by {listing(used)}."

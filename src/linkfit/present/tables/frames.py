@@ -281,7 +281,7 @@ def _frame_notes(frame: pd.DataFrame) -> Iterator[str]:
         scope = ", within each group" * bool(attrs.get("adjust_within") and adjust != "none")
         yield f"Multiple comparisons: {ADJUSTMENTS.get(adjust, adjust)}{scope}."
     if adjust := attrs.get("p_adjusted"):
-        yield f"Each term's p is adjusted over the groups: {ADJUSTMENTS.get(adjust, adjust)}."
+        yield f"Each term's tests in all the groups: {ADJUSTMENTS.get(adjust, adjust)}."
     if attrs.get("note"):
         yield str(attrs["note"])
 

@@ -13,6 +13,7 @@ from linkfit.display import Markup, Text, encoding_of
 from linkfit.errors import OptionError, check_choice, listing, type_name
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
+from linkfit.inference.by_group import GroupFits
 from linkfit.inference.describe.crosstab import Crosstab
 from linkfit.inference.describe.description import Description
 from linkfit.inference.effects.subgroups import Subgroups
@@ -201,6 +202,10 @@ def table(
     """
     if len(results) == 1 and isinstance(results[0], list | tuple):
         results = tuple(results[0])
+    if len(results) == 1 and isinstance(groups := results[0], GroupFits):
+        has_ratios = all(item.predictor.ratio for item in groups.typical.coefficients)
+        ratios = has_ratios if exponentiate is None else exponentiate
+        results, exponentiate, level = (groups.tidy(ratios, level or 0.95),), None, None
     check_choice("digits", digits, range(9))
     check_choice("layout", layout, ["wide", "stacked"])
     check_choice("exponentiate", exponentiate, [True, False, None])
