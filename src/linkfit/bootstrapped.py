@@ -166,8 +166,11 @@ def bootstrap(
     >>> import linkfit as lf
     >>> m = lf.glm("low ~ lwt + smoke", lf.datasets.load("birthwt"), family="binomial")
     >>> b = lf.bootstrap(m, seed=1)
-    >>> b.confint().round(2)
+    >>> b.confint().loc["smoke"].round(2).tolist()
+    [0.04, 1.37]
     >>> lf.marginal_effects(b, "smoke")[["estimate", "conf_low", "conf_high"]].round(2)
+       estimate  conf_low  conf_high
+    0      0.14      0.01       0.27
     """
     seed = check_resampling("lf.bootstrap", fit, draws, seed, progress)
     check_choice("kind of bootstrap", kind, ["nonparametric", "parametric", None])

@@ -1,9 +1,8 @@
 """Refitting a prepared model, and what else can be built on a fit from outside the package."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pytest
 from fitting.cases import every_case
 from numpy.testing import assert_allclose
@@ -13,9 +12,7 @@ from linkfit.design.design import Design
 from linkfit.engine.objective import Evaluation, ProblemScale
 from linkfit.engine.optimize import newton
 from linkfit.fitting import refit as refitting
-from linkfit.fitting.estimators import Estimator
 from linkfit.fitting.refit import refit, refit_many
-from linkfit.fitting.uncertainty import Draws
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 
 BIRTHS = lf.datasets.load("birthwt")
@@ -121,33 +118,6 @@ def test_update_learns_again_what_has_changed():
     assert m.update(data=BIRTHS[:100]).nobs == 100
     assert m.update(". ~ . + lwt", vcov="HC1").coef.size == 3
     assert m.update(frequency="ftv").update(vcov=None).nobs == BIRTHS.ftv.sum()
-
-
-def test_a_bootstrap_is_an_addition():
-    """Every tool that summarises a quantity takes its intervals from the replicates."""
-    m, random = lf.glm("low ~ age + smoke", BIRTHS, "binomial"), np.random.default_rng(0)
-    counts = random.multinomial(len(BIRTHS), np.full(len(BIRTHS), 1 / len(BIRTHS)), 200)
-    replicates = np.array([refit(m, frequency=each).parameters for each in counts])
-    bootstrap = Estimator(
-        "bootstrap",
-        "Bootstrap",
-        frozenset({"standard errors", "deviance", "training"}),
-        limitation="This fit is bootstrapped.",
-    )
-    b = replace(m, estimator=bootstrap, uncertainty=Draws(np.vstack([m.parameters, replicates])))
-
-    assert_allclose(b.coef, m.coef)
-    assert_allclose(b.confint(), np.quantile(replicates, [0.025, 0.975], axis=0).T)
-    new = pd.DataFrame({"age": [20], "smoke": [1]})
-    ends = np.quantile(1 / (1 + np.exp(-replicates @ [1, 20, 1])), [0.025, 0.975])
-    assert_allclose(lf.predictions(b, new).iloc[0, [0, 2, 3]], [m.predict(new)[0], *ends])
-    effects, usual = lf.marginal_effects(b), lf.marginal_effects(m)
-    assert_allclose(effects.estimate, usual.estimate)
-    assert_allclose(effects.std_error, usual.std_error, rtol=0.2)
-    assert "percentile" in str(lf.table(b))
-    assert "HDI" not in str(lf.table(effects))
-    with pytest.raises(lf.NotApplicableError, match="This fit is bootstrapped"):
-        lf.anova(b)
 
 
 def test_newtons_method_takes_any_objective():

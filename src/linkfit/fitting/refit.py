@@ -7,6 +7,7 @@ The design, the rank and the model matrices are kept, and Newton's method starts
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import nan
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -136,46 +137,66 @@ def refit_many(
     [-182.0, -274.0, -501.0]
     """
     check_refittable(fit, "A refit")
-    rows, size = fit.model.rows, fit.layout.size
-
-    def alone(vector: Floats) -> Refits:
-        try:
-            found = refit(fit, **{role: vector})
-        except (ConvergenceError, DataError) as error:
-            return Refits.at(np.full((1, size), nan))._replace(failures=(encode(error),))
-        if inspect:
-            inspect(found)
-        return _describe(found.solution, fit)
-
-    def together(several: Sequence[Floats]) -> Refits:
-        values = np.stack(several, axis=-2, dtype=float).take(batch.rows.places, axis=-1)
-        stack = replace(Stack.sharing(batch, {role: values}), ridge=ridge)
-        found = maximise_stack(stack, np.tile(fit.parameters, (len(several), 1)), fit.scale.eta)
-        refits = Refits.at(found.parameters)
-        for index in np.flatnonzero(~found.converged).tolist():
-            own = alone(several[index])
-            refits.parameters[index], refits.diverging[index], refits.undetermined[index] = own[:3]
-            refits = refits._replace(failures=refits.failures + own.failures)
-        return refits
-
-    roughness = fit.statistics.roughness
-    ridge = roughness.diagonal if roughness else 0.0
-    with (
-        rows.numerical_context(),
-        Progress(progress).bar("Refitting", total=count, unit=" refits") as bar,
-    ):
-        if not can_stack(fit):
-            results: Any = (alone(vector) for vector in vectors)
+    rows, alone = fit.model.rows, partial(_refit_alone, fit, role, inspect)
+    bar = Progress(progress).bar("Refitting", total=count, unit=" refits")
+    with rows.numerical_context(), bar:
+        if can_stack(fit):
+            size = stack_size(fit.model.data.sum(lambda table: table.rows), fit.layout.size)
+            together = _stacked_refitter(fit, role, alone)
+            results: Any = threaded_map(together, batched(vectors, size), rows.threads)
         else:
-            batch = fit.layout.batch(all_rows(fit.model), DenseMatrix)
-            stacks = batched(vectors, stack_size(fit.model.data.sum(lambda t: t.rows), size))
-            results = threaded_map(np.errstate(all="ignore")(together), stacks, rows.threads)
+            results = (alone(vector) for vector in vectors)
         with closing(results):  # so that Ctrl-C stops the threads at once
             parts = []
             for part in results:
                 parts.append(part)
                 bar.update(len(part.parameters))
     return Refits.join(parts)
+
+
+def _refit_alone(
+    fit: Fit, role: Role, inspect: Callable[[Fit], object] | None, vector: Floats
+) -> Refits:
+    try:
+        found = refit(fit, **{role: vector})
+    except (ConvergenceError, DataError) as error:
+        return Refits.at(np.full((1, fit.layout.size), nan))._replace(failures=(encode(error),))
+    if inspect:
+        inspect(found)
+    return _describe(found.solution, fit)
+
+
+def _stacked_refitter(
+    fit: Fit, role: Role, alone: Callable[[Floats], Refits]
+) -> Callable[[Sequence[Floats]], Refits]:
+    """Build the function that refits under one stack of vectors.
+
+    Constants that the family settled, such as a Tweedie's power, are parameters again.
+    """
+    family, settled, roughness = (
+        fit.family.unsettled(),
+        fit.family.estimates,
+        fit.statistics.roughness,
+    )
+    batch = ParameterLayout(family, fit.layout.bases).batch(all_rows(fit.model), DenseMatrix)
+    free = (each for each in family.predictors if each.name in settled)
+    constants = (each.link.link(np.array(settled[each.name][:1])) for each in free)
+    start = np.concatenate([fit.parameters, *constants])
+    ridge = np.pad(roughness.diagonal, (0, len(settled))) if roughness else 0.0
+
+    @np.errstate(all="ignore")
+    def together(several: Sequence[Floats]) -> Refits:
+        values = np.stack(several, axis=-2, dtype=float).take(batch.rows.places, axis=-1)
+        stack = replace(Stack.sharing(batch, {role: values}), ridge=ridge)
+        found = maximise_stack(stack, np.tile(start, (len(several), 1)), fit.scale.eta)
+        refits = Refits.at(found.parameters[:, : fit.layout.size])
+        for index in np.flatnonzero(~found.converged).tolist():
+            own = alone(several[index])
+            refits.parameters[index], refits.diverging[index], refits.undetermined[index] = own[:3]
+            refits = refits._replace(failures=refits.failures + own.failures)
+        return refits
+
+    return together
 
 
 def check_refittable(fit: Fit, tool: str) -> None:
@@ -195,7 +216,7 @@ def all_rows(model: Model) -> Rows:
 def can_stack(fit: Fit) -> bool:
     """Whether a fit's refits can be made together, and not one at a time."""
     model = fit.model
-    is_plain = fit.can("maximum") and model.estimator.is_plain and not fit.family.estimates
+    is_plain = fit.can("maximum") and model.estimator.is_plain
     return is_plain and not fit.solution.separation and model.matrix_kind() is DenseMatrix
 
 

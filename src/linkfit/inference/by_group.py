@@ -220,7 +220,8 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
     def remarks(self) -> Iterator[str]:
         """The notes that go with the table, other than warnings."""
         if self.ungrouped:
-            yield f"Left out: {counted(self.ungrouped, 'row')} with a missing {self.by}."
+            columns = listing(map(str, self.groups.names), conjunction="or")
+            yield f"Left out: {counted(self.ungrouped, 'row')} with a missing {columns}."
         group = self.labels[self._typical_place]
         for text in advice(self.typical):
             yield Message.of(f"In a typical group, {group!r}: {encode(text)}")
@@ -229,7 +230,7 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
         fit, table, sizes = self.typical, self.tidy(), self.statistics["nobs"]
         span = " to ".join(dict.fromkeys(f"{each:,}" for each in (sizes.min(), sizes.max())))
         yield (
-            f"One {fit.family.name} model, {fit.family.link.name} link, for each of "
+            f"One {fit.family.name.replace('_', ' ')} model, {fit.family.link.name} link, for each of "
             f"{counted(len(self), 'group')} of {self.by}\n{fit.design.formula}\n"
             f"{sizes.sum():,} observations used, {span} in a group."
         )
@@ -238,7 +239,7 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
         for term, own in table.groupby("term", sort=False):
             known = own["estimate"].dropna().to_numpy()
             with np.errstate(invalid="ignore"):
-                spread = np.quantile(known if len(known) else nan, [0, 0.5, 1], method="nearest")
+                spread = [of(known) if len(known) else nan for of in (np.min, np.median, np.max)]
             counts = len(known), (own["p_value"] < 0.05).sum(), (own["p_adjusted"] < 0.05).sum()
             rows.append([str(term), *map(number, spread), *(f"{each:,}" for each in counts)])
         header = ["", "Lowest", "Median", "Highest", "Groups", "p < 0.05", "FDR < 0.05"]
