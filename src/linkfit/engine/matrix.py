@@ -16,7 +16,7 @@ DENSE_CELLS = 2_000_000
 _FEW_COLUMNS = 64  # beyond which BLAS is the quicker
 _BLAS_ROWS = 1024
 _RUN = 512  # rows, of which a few columns fit in a core's L1 cache
-_CACHED_CELLS = 48_000  # values that fit in its L2 cache
+_LONG_RUN = 4096  # rows that are read from memory at full speed, and stay in the outer caches
 
 
 class Matrix(ABC):
@@ -124,7 +124,7 @@ class BlockMatrix(Matrix):
         given = self.blocks.offset, outcome.y, weight
         arrays = [None if array is None else np.ascontiguousarray(array, float) for array in given]
         assert all(array is None or array.shape == (self.blocks.rows,) for array in arrays)
-        buffer = np.empty(max(_CACHED_CELLS // max(len(self._numeric), 16), _RUN))
+        buffer = np.empty(_LONG_RUN)
         gradient = np.zeros(self.blocks.width + 1)
         weights = np.empty(self.blocks.rows if with_information else len(buffer))
         value = loglik_and_derivatives(
