@@ -230,8 +230,8 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
         fit, table, sizes = self.typical, self.tidy(), self.statistics["nobs"]
         span = " to ".join(dict.fromkeys(f"{each:,}" for each in (sizes.min(), sizes.max())))
         yield (
-            f"One {fit.family.name.replace('_', ' ')} model, {fit.family.link.name} link, for each of "
-            f"{counted(len(self), 'group')} of {self.by}\n{fit.design.formula}\n"
+            f"One {fit.family.name.replace('_', ' ')} model, {fit.family.link.name} link, for "
+            f"each of {counted(len(self), 'group')} of {self.by}\n{fit.design.formula}\n"
             f"{sizes.sum():,} observations used, {span} in a group."
         )
         yield from (f"Warning: {note.text}" for note in self.warnings())

@@ -39,7 +39,7 @@ R2_NAMES = {
     "deviance": "the share of the deviance explained",
 }
 _QUICK = 100_000
-_LIMIT_FREE = ["auc", "brier"]
+_MOST_SPREAD = 1.0  # of its gaps, beyond which their mean is ruled by a few
 _LEAST_SHARE = 0.5  # of the refits, from which a measure's optimism may be estimated
 
 
@@ -93,39 +93,45 @@ def validate(
     check_choice("kind of R²", r2, [*R2_NAMES, None])
     kind, sampler = r2 or explained.default_kind(fit), CaseSampler.of(fit)
     explained.r2(fit, kind)  # which refuses a kind that does not apply
-    judge, null = _Judge.of(fit, kind), explained.null_fit(fit)
-    refits, nulls = (
-        refit_many(each, "frequency", sampler.draw(draws, seed), count=draws, progress=progress)
-        for each in (fit, null)
-    )
-    points = refits.parameters + FAR_STEPS * refits.diverging
-    own, places, parts = sampler.frequency, judge.batch.rows.places, []
-    null_batch = null.layout.batch(all_rows(null.model), null.model.matrix_kind())
-    null_eta = null_batch.eta(null.parameters)
-    resamples = zip(points, sampler.draw(draws, seed), nulls.parameters, strict=True)
-    with (
-        fit.model.rows.numerical_context(),
-        Progress(progress).bar("Validating", total=draws, unit=" refits") as bar,
-    ):
-        apparent = judge.measure([(fit.parameters, own[places], null_eta)]).iloc[0].dropna()
-        for some in batched(resamples, stack_size(len(own), fit.layout.size)):
-            inside = judge.measure([(p, f[places], null_batch.eta(n)) for p, f, n in some])
-            parts.append(inside - judge.measure([(p, own[places], null_eta) for p, _, _ in some]))
-            bar.update(len(some))
-    gaps = pd.concat(parts, ignore_index=True)[apparent.index]
-    # A separated refit gives some of the original rows a probability of 0.
-    finite = [*_LIMIT_FREE, *["r2"] * (kind == "tjur")]
-    gaps.loc[judge.is_affected(refits.diverging), list(gaps.columns.difference(finite))] = nan
-    gaps = gaps.where(np.isfinite(gaps))
-    optimism = gaps.mean().where(gaps.count() >= _LEAST_SHARE * draws)
+    with fit.model.rows.numerical_context():
+        apparent, gaps = _measure_refits(_Judge.of(fit, kind), sampler, draws, seed, progress)
+    is_stable = (gaps.count() >= _LEAST_SHARE * draws) & ~(gaps.std() > _MOST_SPREAD)
+    optimism = gaps.mean().where(is_stable)
     table = pd.DataFrame(
         {"apparent": apparent, "optimism": optimism, "corrected": apparent - optimism}
     )
     source = f"From {counted(draws, 'resample')} of {sampler.description} (seed {seed})."
-    remarks = source, f"R² is {R2_NAMES[kind]}.", *_describe_gaps(gaps, len(refits.failures))
+    remarks = source, f"R² is {R2_NAMES[kind]}.", *_describe_gaps(gaps, is_stable)
     return UntruncatedFrame.of(
         table, title="Measures corrected for optimism", note=" ".join(remarks), r2=kind, seed=seed
     )
+
+
+def _measure_refits(
+    judge: "_Judge", sampler: CaseSampler, draws: int, seed: int, progress: bool | None
+) -> tuple[pd.Series, pd.DataFrame]:
+    """The apparent measures, and how much better each refit's are on its own resample."""
+    fit, null = judge.fit, explained.null_fit(judge.fit)
+    refits, nulls = (
+        refit_many(each, "frequency", sampler.draw(draws, seed), count=draws, progress=progress)
+        for each in (fit, null)
+    )
+    null_batch = null.layout.batch(all_rows(null.model), null.model.matrix_kind())
+    places, parts = judge.batch.rows.places, []
+    original = sampler.frequency[places], null_batch.eta(null.parameters)
+    apparent = judge.measure([(fit.parameters, *original)]).iloc[0].dropna()
+    points = refits.parameters + FAR_STEPS * refits.diverging
+    resamples = zip(points, sampler.draw(draws, seed), nulls.parameters, strict=True)
+    with Progress(progress).bar("Validating", total=draws, unit=" refits") as bar:
+        for some in batched(resamples, stack_size(len(sampler.frequency), fit.layout.size)):
+            inside = judge.measure([(p, f[places], null_batch.eta(n)) for p, f, n in some])
+            parts.append(inside - judge.measure([(point, *original) for point, _, _ in some]))
+            bar.update(len(some))
+    gaps = pd.concat(parts, ignore_index=True)[apparent.index]
+    # A separated refit gives some original row a probability of 0, and so no finite deviance.
+    by_likelihood = ["calibration_slope", *["r2"] * (judge.r2_kind != "tjur")]
+    gaps.loc[judge.is_affected(refits.diverging), gaps.columns.isin(by_likelihood)] = nan
+    return apparent, gaps.where(np.isfinite(gaps))
 
 
 def is_quick_to_validate(fit: Fit) -> bool:
@@ -134,15 +140,15 @@ def is_quick_to_validate(fit: Fit) -> bool:
     return fit.model.rows.in_memory and can_stack(fit) and cost <= _QUICK
 
 
-def _describe_gaps(gaps: pd.DataFrame, failures: int) -> Iterator[str]:
-    """Count the refits that some measures lack."""
+def _describe_gaps(gaps: pd.DataFrame, is_stable: pd.Series) -> Iterator[str]:
+    """Count the refits that some measures lack, and name the measures that have no correction."""
     lacking = gaps.isna().sum()
     for count in lacking[lacking > 0].unique():
         names = listing(map(str, lacking.index[lacking == count]))
-        yield (
-            f"Left out of {names}: {counted(count, 'refit')} that "
-            f"{'failed or ' * bool(failures)}gave some rows an impossible prediction."
-        )
+        yield f"Left out of {names}: {counted(count, 'refit')} with no finite value."
+    if not is_stable.all():
+        names = listing(map(str, is_stable.index[~is_stable]))
+        yield f"The refits are too erratic to correct {names}, as those of a weak model can be."
 
 
 @dataclass(frozen=True)
