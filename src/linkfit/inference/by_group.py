@@ -85,7 +85,7 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
     """The number of rows that are in no group, as its column is missing there."""
 
     fit_group: Callable[[int], Fit]
-    refit: Callable[..., "GroupFits"]
+    refit: Callable[..., Any]
     _fits: dict[int, Fit] = field(default_factory=dict, init=False)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping's own would fit every group
@@ -186,7 +186,7 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
         shown.attrs = table.attrs
         return shown
 
-    def update(self, formula: str = ". ~ .", **options: Any) -> "GroupFits":
+    def update(self, formula: str = ". ~ .", **options: Any) -> Any:
         """Fit every group again, with a changed formula or changed options."""
         return self.refit(formula, **options)
 
