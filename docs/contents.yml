@@ -23,6 +23,7 @@ subtrees:
       - file: docs/hard-models
       - file: docs/smooths
       - file: docs/mixed
+      - file: docs/absorbed
       - file: docs/robust-errors
       - file: docs/gee
       - file: docs/error-rates

@@ -42,6 +42,10 @@ MIXED = {
     "mixed-beta": (f"cover ~ {TERMS} + (1 | site)", "beta"),
     "mixed-ordinal": (f"grade ~ {TERMS} + (1 | site)", "ordinal"),
 }
+ABSORBED = {
+    "absorbed-linear": (f"measure ~ {TERMS} | copies", "gaussian"),
+    "absorbed-binomial": (f"event ~ {TERMS} | copies", "binomial"),
+}
 GEE = {
     "gee-linear": (f"measure ~ {TERMS}", "gaussian", "ar1"),
     "gee-binomial": (f"event ~ {TERMS}", "binomial", "exchangeable"),
@@ -69,6 +73,8 @@ def grouped_rows():
 def fitted(name):
     if name in MIXED:
         return lf.glm(MIXED[name][0], grouped_rows(), MIXED[name][1])
+    if name in ABSORBED:
+        return lf.glm(ABSORBED[name][0], DATA, ABSORBED[name][1])
     if name in GEE:
         formula, family, correlation = GEE[name]
         options = {"cluster": "site", "correlation": correlation, "time": "day"}
@@ -126,6 +132,7 @@ def average_predictions(fit):
 def marginal_means(fit):
     """With one factor, each mean is a prediction at the means of the numbers."""
     held = {name: 0.5 for name in fit.design.variables if name != "region"}
+    held |= {"copies": 1} if fit.absorbed else {}
     means = lf.marginal_means(fit, "region", at=held, letters=not is_lda(fit))
     columns = ["estimate", "std_error", "conf_low", "conf_high"]
     assert_allclose(
@@ -213,6 +220,9 @@ def robust_errors(fit):
     robust = fit.update(vcov="HC0", method="ml")
     if fit.model.has_smooths or fit.family.needs_prior:  # their information includes a penalty
         assert (robust.se / fit.se).between(0.6, 1.5).all()
+    elif fit.absorbed:
+        dummies = robust.update(". ~ . + factor(copies) | 0")
+        assert_allclose(robust.se, dummies.se[robust.se.index], rtol=1e-6)
     else:
         assert_allclose(robust.se, independent.sandwich_errors(robust, DATA), rtol=1e-4)
 
@@ -313,8 +323,10 @@ def lift(fit):
 
 def decision_boundary(fit):
     classes = fit.family.support == "classes"
-    x = lf.decision_boundary(fit, "x", **{"between": ("0", "3")} if classes else {}).estimate
-    at = fit.predict(lf.grid(fit, x=[x.iloc[0]]))
+    level = {"copies": [1]} if fit.absorbed else {}
+    between = {"between": ("0", "3")} if classes else {}
+    x = lf.decision_boundary(fit, "x", level or None, **between).estimate
+    at = fit.predict(lf.grid(fit, x=[x.iloc[0]], **level))
     assert_allclose(*(at["0"], at["3"]) if classes else (at, 0.5), rtol=1e-6)
 
 
@@ -394,7 +406,7 @@ def test_every_family_takes_part():
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, *MIXED, *GEE, "lda", "custom"])
+@pytest.mark.parametrize("name", [*FITS, *MIXED, *ABSORBED, *GEE, "lda", "custom"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:

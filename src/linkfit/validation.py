@@ -231,7 +231,7 @@ class _FoldData:
 
         def side(split: Split) -> TableChunk:
             table, rows, inside, outside = split
-            for key, codes in _codes(design, table) if confined else ():
+            for key, codes in _codes(design, split) if confined else ():
                 if key in confined:
                     stays = inside * confined[key][codes]
                     inside, outside = inside - stays, outside + stays
@@ -254,9 +254,9 @@ def _factors(design: Design) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def _codes(design: Design, table: TableChunk) -> Iterator[tuple[str, Integers]]:
-    """Yield each factor's name and its level codes in a chunk."""
-    values = design.inputs.frame(table).values
+def _codes(design: Design, split: Split) -> Iterator[tuple[str, Integers]]:
+    """Yield each factor's name and its level codes in the rows used."""
+    values = design.inputs.frame(split.table.take(split.rows.places - split.table.start)).values
     for key, levels in _factors(design).items():
         yield key, recode(cast(Column, values[key]), levels)
 
@@ -266,7 +266,7 @@ def _held_out_levels(design: Design, split: Split) -> dict[str, Booleans]:
     levels = _factors(design)
     return {
         key: np.bincount(codes, split.inside, len(levels[key])) > 0
-        for key, codes in _codes(design, split.table)
+        for key, codes in _codes(design, split)
     }
 
 

@@ -15,14 +15,18 @@ import linkfit as lf
 
 def numbers(fit):
     """What a model must give for ever, by name. Words and layout are free to improve."""
-    predictions = lf.predictions(fit, new_rows())
+    columns = ["estimate", "std_error", "conf_low", "conf_high"]
+    # The uncertainty of absorbed effects needs the rows.
+    predictions = (
+        fit.predict(new_rows()) if fit.absorbed else lf.predictions(fit, new_rows())[columns]
+    )
     found = {
         "tidy": fit.tidy().drop(columns="term"),
         "measures": [fit.nobs, fit.df_resid, fit.deviance, fit.null_deviance, fit.dispersion],
         "constants": list(fit.constants.values()),
         "log_likelihood": fit.statistics.loglik,
         "aic": fit.statistics.aic,
-        "predictions": predictions[["estimate", "std_error", "conf_low", "conf_high"]],
+        "predictions": predictions,
     }
     return {name: np.ravel(np.asarray(each, dtype=float)).tolist() for name, each in found.items()}
 

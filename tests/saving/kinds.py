@@ -178,6 +178,8 @@ KINDS = {
     "clusters": glm("event ~ x", "binomial", cluster="school"),
     "clusters-crossed": glm("measure ~ x", cluster=["school", "year"]),
     "clusters-cr2": glm("event ~ x", "binomial", cluster="school", vcov="CR2"),
+    "absorbed": glm("measure ~ x | school + year", cluster="school"),
+    "absorbed-ppml": glm("abs(measure) ~ x | stratum^year", "poisson", vcov="HC1"),
     "gee-exchangeable": glm("event ~ x", "binomial", cluster="school", correlation="exchangeable"),
     "gee-ar1": glm("measure ~ x", cluster="school", correlation="ar1", time="as.numeric(day)"),
     "clusters-wide": glm("measure ~ bs(x, 16)", cluster="school"),

@@ -20,7 +20,8 @@ def table(size):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_no_label_key_or_value_of_a_row_is_in_the_file(name, tmp_path):
-    text, data = KINDS[name].plain.save(tmp_path / "model.json").read_text(), rows()
+    fit, data = KINDS[name].plain, rows()
+    text = fit.save(tmp_path / "model.json", groups=not fit.absorbed).read_text()
     words = [*data.index, *data.person, *data.school, *data.code]
     words += [] if name == "formula-factors" else list(data.stratum)
     assert [word for word in words if word in text and word not in KINDS[name].formula] == []

@@ -47,7 +47,7 @@ def kept_keys(name):
 def test_a_loaded_model_is_the_same_to_the_last_bit(name, path):
     fit, loaded = KINDS[name].plain, lf.load(saved(name, path))
     assert type(loaded) is type(fit)
-    for tool in "summary", "table", "se", "confint", "predictions":
+    for tool in "summary", "table", "se", "confint", "predict" if fit.absorbed else "predictions":
         assert_same(answer(tool, loaded), answer(tool, fit), tolerance=1e-14)
     assert (loaded.parameters == fit.parameters).all()
 

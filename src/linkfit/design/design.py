@@ -211,8 +211,8 @@ class Design:
         """The columns that predictions read as numbers, rather than as levels."""
         read = (raw for each in self.new_inputs.expressions.values() for raw in raw_columns(each))
         numeric = dict.fromkeys(raw.label for raw in read if raw.kind == "number")
-        plain = (n for n, each in self.variables.items() if not (each.levels or each.is_group))
-        return [name for name in plain if name in numeric]
+        used = ((name, each) for name, each in self.variables.items() if name in numeric)
+        return [name for name, each in used if not (each.levels or each.is_group)]
 
     def _rows(
         self, inputs: ModelFrameSpec, table: TableChunk, groupings: Sequence[Grouping] = ()

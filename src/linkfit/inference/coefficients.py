@@ -58,6 +58,8 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     check_choice("interval method", method, ["hdi", None] if fit.can("posterior") else _METHODS)
     if fit.sample and method != "profile":
         return _from_uncertainty(fit, fit.normal if method == "wald" else fit.sample, level)
+    if method == "profile" and fit.absorbed and not fit.is_linear:
+        fit.require("maximum", "A profile interval", "Leave method out, for Wald intervals.")
     if method == "profile" and fit.fits:
         fit.require("likelihood ratios", "A profile interval", "Leave method out.")
     if method == "profile" and not fit.rests_on_likelihood:
@@ -184,7 +186,7 @@ def _profile_cost(fit: Fit) -> float:
 
 def _has_profile(fit: Fit) -> bool:
     """Whether intervals need profiling. A linear model's t interval is already the profile one."""
-    return fit.rests_on_likelihood and not fit.is_linear
+    return fit.rests_on_likelihood and not (fit.is_linear or fit.absorbed)
 
 
 def consistent_tidy(fit: Fit, level: float, *, likelihood_ratios: bool = False) -> pd.DataFrame:

@@ -69,6 +69,10 @@ class Summary(Displayed):
         if subject := fit.family.subject(design.response):
             yield subject
         yield self._rows_used()
+        if fit.absorbed:
+            sets = zip(fit.absorbed.used, design.absorbed, strict=True)
+            sizes = (f"{counted(used, 'level')} of {each.name}" for used, each in sets)
+            yield f"Absorbed: {listing(sizes)}."
 
     def _title(self) -> str:
         fit = self.fit
@@ -88,8 +92,10 @@ class Summary(Displayed):
         sentence = f"{counted(design.rows_used, 'row')} used"
         if nobs != design.rows_used:
             sentence += f", which count as {counted(nobs, 'observation')}"
+        if perfect := self.fit.absorbed and self.fit.absorbed.dropped:
+            sentence += f"; {perfect:,} dropped as fitted perfectly"
         if not (dropped := design.rows_total - design.rows_used):
-            return f"{sentence}; none dropped."
+            return f"{sentence}." if perfect else f"{sentence}; none dropped."
         causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
         return f"{sentence}; {dropped:,} dropped for missing values ({causes})."
 
@@ -167,6 +173,8 @@ class Summary(Displayed):
         surveyed = fit.statistics.design_df is not None
         adjusted = "" if surveyed else f" (adjusted {r2(fit, 'adjusted'):.4f})"
         yield "R-squared", f"{r2(fit):.4f}{adjusted}"
+        if fit.absorbed:
+            yield "Within R-squared", f"{r2(fit, 'within'):.4f}"
         if test := overall_f(fit):
             statistic, df, p = test
             degrees = f"{df:,} and {fit.statistics.df_resid:,} degrees of freedom"

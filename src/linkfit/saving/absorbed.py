@@ -34,13 +34,17 @@ def write_levels(fit: Fit) -> list[Json]:
     """The section ``groups``: each level's name and effect, and what its predictions need."""
     effects, estimable = fit.absorbed, fit.design.estimable
     assert effects and estimable
-    test = cast(Estimability, estimable.test)
+    test, basis = cast(Estimability, estimable.test), fit.layout.bases["mean"]
+    # The columns' means show much of a small level's rows, so they are kept only if needed.
+    is_regular = not (basis.aliased or fit.solution.separation)
+    slopes = basis.transform @ fit.parameters[fit.layout.slices[0]]
+    means = effects.means - slopes @ effects.column_means if is_regular else effects.means
     return [
         {
             "values": [each.tolist() for each in grouping.values],
             "effects": write_array(estimates),
-            "means": write_array(effects.means[span]),
-            "column_means": write_array(effects.column_means[:, span]),
+            "means": write_array(means[span]),
+            "column_means": None if is_regular else write_array(effects.column_means[:, span]),
             "probe": write_array(test.probe[span]),
         }
         for grouping, span, estimates in zip(
@@ -59,6 +63,8 @@ def read_absorbed(
     def joined(name: str, *shape: int) -> Floats:
         if levels is None:
             return cast(Floats, absent(no_groups_error))
+        if levels[0][name] is None:
+            return np.zeros((*shape, sum(sizes)))
         pairs = zip(levels, sizes, strict=True)
         return np.concatenate([read_array(each[name], *shape, size) for each, size in pairs], -1)
 

@@ -179,10 +179,10 @@ def read_mixed_results(content: Json) -> dict[Hashable, Any]:
 
 def without_groups(content: Json) -> Json:
     """Remove from a model's JSON all that concerns single groups."""
-    if "random" not in content:
+    if "groups" not in content:
         raise OptionError(
-            "groups=False leaves out the levels of random effects, and this model has none. "
-            "Leave it out."
+            "groups=False leaves out the levels of random or absorbed effects, and this model "
+            "has none. Leave it out."
         )
     return content | {"groups": None, "design": without_group_levels(content["design"])}
 

@@ -37,7 +37,6 @@ from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics, model_based_uncertainty
 from linkfit.messages import mention, worded
 
-_IS_OFFERED = False
 _SHORT_PANEL = 50  # trials for each level, below which the bias of a slope is over about 2%
 
 
@@ -63,10 +62,6 @@ def check_absorbed_options(family: Family, survey: object) -> None:
 
 
 def _check_model(model: Model, method: str | None) -> None:
-    if not _IS_OFFERED:
-        raise OptionError(
-            "Absorbed effects cannot be fitted. Move them into the terms, as factors."
-        )
     if method not in (None, ABSORBED.name):
         raise OptionError(
             f"{mention('method', method)} cannot absorb effects. Leave it out, or move what "
@@ -134,7 +129,7 @@ def fit_absorbed(
         dropped=design.rows_used - model.design.rows_used,
     )
     maximum = _maximum(
-        model, found, ParameterLayout(model.family, {"mean": found.basis}, effects.within)
+        model, found, ParameterLayout(model.family, {"mean": found.first.basis}, effects.within)
     )
     coefficients = _coefficients(maximum.solution, found, free_directions(found.likelihood))
     maximum = prepare_prediction(maximum, coefficients)
@@ -158,7 +153,7 @@ def _fit_informative(model: Model, whole: Rows, kept: Sequence[int]) -> tuple[Su
         rows = whole if used.all() else take_rows(whole, np.flatnonzero(used))
         likelihood, demean = _likelihood(model, rows), partial(_demean, model, rows)
         alone = found = find_supremum(likelihood, demean, kept)
-        if found.separated.any() and found.basis.kept:
+        if found.separated.any() and found.first.basis.kept:
             alone = find_supremum(replace(likelihood, offset=None), demean, ())
         if not alone.separated.any():
             return found, used
@@ -220,20 +215,22 @@ def _column_means(found: Supremum, model: Model, whole: Rows, used: Booleans) ->
         within.project(system, 1e-8)
         return within.effects
     # Where only separated rows have a level, it must follow the slopes to their limit.
-    rows, kept = (
+    rows, first, slopes = (
         take_rows(whole, np.flatnonzero(used)),
-        sorted([*found.basis.kept, *found.basis.aliased]),
+        found.first,
+        found.direction.slopes,
     )
-    means, slopes = _demean(model, rows, kept, system).effects, found.direction.slopes
-    shares = slopes * np.square(found.within.values).sum(axis=1)
-    for j, alias in found.basis.aliased.items():
-        shares[j] = -alias.combination[:j] @ shares[:j]
-    return means - np.outer(shares / (shares @ slopes), found.direction.effects + slopes @ means)
+    means = _demean(model, rows, first.basis.kept, system).effects
+    shares = slopes * np.square(first.values).sum(axis=1)
+    means -= np.outer(shares / (shares @ slopes), found.direction.effects + slopes @ means)
+    for j, alias in first.basis.aliased.items():
+        means[j] += alias.combination @ (first.effects - means)
+    return means
 
 
 def _maximum(model: Model, found: Supremum, layout: ParameterLayout) -> Maximum:
     """The maximum as tools see it. The usual search describes any infinite estimates."""
-    basis, point, rows = found.basis, found.point, model.totals.observations
+    basis, point, rows = found.first.basis, found.point, model.totals.observations
     kept, has_shape = list(basis.kept), layout.size > len(basis.kept)
     slopes = np.linalg.solve(basis.transform[kept], point.slopes[kept])
     parameters = np.append(slopes, [point.shape] * has_shape)

@@ -13,7 +13,6 @@ from scipy import optimize, sparse
 from linkfit.arrays import Booleans, Floats
 from linkfit.engine.indicators import Indicators, WeightedIndicators
 from linkfit.engine.linalg import factorise
-from linkfit.engine.rank import ColumnBasis
 from linkfit.fitting.absorbed.newton import AbsorbedLikelihood, Point, newton_steps
 from linkfit.fitting.absorbed.within import Within
 
@@ -51,8 +50,8 @@ class Supremum:
     point: Point
     within: Within
 
-    basis: ColumnBasis
-    """That of all the rows."""
+    first: Within
+    """The columns before any row was set aside, whose basis is that of the fit."""
 
     iterations: int
     separated: Booleans
@@ -66,21 +65,26 @@ def find_supremum(
 ) -> Supremum:
     """Maximise over the effects and the ``kept`` columns, setting separated rows aside in turn."""
     outcome, directions = likelihood.outcome, free_directions(likelihood)
-    separated, direction, bases, iterations = np.zeros(len(directions), bool), None, [], 0
+    separated, direction, withins, iterations = (
+        np.zeros(len(directions), bool),
+        None,
+        list[Within](),
+        0,
+    )
     while True:
         system = WeightedIndicators(likelihood.indicators, likelihood.outcome.weigh(1.0))
         within = demean(kept, system)
-        bases.append(within.basis)
+        withins = [*withins[:1], within]
         if not system.weights.any():
             width, levels = within.effects.shape
             point = Point(np.zeros(width), np.zeros(levels), np.zeros(len(separated)))
-            return Supremum(likelihood, point, within, bases[0], iterations, separated, direction)
+            return Supremum(likelihood, point, within, withins[0], iterations, separated, direction)
         for count, progress in enumerate(newton_steps(likelihood, within, system), 1):
             iterations += 1
             if progress.is_last:
                 point = progress.point
                 return Supremum(
-                    likelihood, point, within, bases[0], iterations, separated, direction
+                    likelihood, point, within, withins[0], iterations, separated, direction
                 )
             if progress.is_shrinking or count < _FIRST_PROOF or count % _PROOF_PERIOD:
                 continue

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from linkfit import limits
 from linkfit.data.columns import Factor
 from linkfit.design.design import Design
@@ -15,6 +17,7 @@ from linkfit.fitting.fit import Fit, fit_model
 from linkfit.fitting.model import Model
 from linkfit.formula.expressions import columns_of
 from linkfit.formula.values import Value
+from linkfit.inference.absorbed.table import estimated_effects
 from linkfit.inference.prediction.groups import computed
 
 
@@ -30,13 +33,19 @@ def with_dummies(fit: Fit, sets: Sequence[int], tool: str, instead: str) -> Fit:
             f"for each level, and {count:,} are more than linkfit's limit of "
             f"{limits.DUMMY_EFFECTS:,}. {instead}"
         )
-    wider = _with_factors(design, [design.absorbed[k] for k in sets])
+    wider = _with_factors(design, [fitted_levels(fit, k) for k in sets])
     return fit_model(Model.of(fit.family, wider, fit.model.data))
 
 
 def count_levels(fit: Fit, sets: Sequence[int]) -> int:
     """The number of dummy columns that these sets would take."""
-    return sum(fit.design.absorbed[k].size for k in sets)
+    return sum(fit.absorbed.used[k] for k in sets) if fit.absorbed else 0
+
+
+def fitted_levels(fit: Fit, k: int) -> Grouping:
+    """One set, without the levels that were dropped."""
+    grouping, used = fit.design.absorbed[k], ~np.isnan(estimated_effects(fit)[k])
+    return replace(grouping, values=tuple(each[used] for each in grouping.values))
 
 
 def _with_factors(design: Design, sets: Sequence[Grouping]) -> Design:
@@ -57,7 +66,7 @@ def _with_factors(design: Design, sets: Sequence[Grouping]) -> Design:
         parts={"mean": part},
         inputs=replace(design.inputs, expressions={**expressions, **factors}),
         new_inputs=ModelFrameSpec({**design.new_inputs.expressions, **factors}),
-        absorbed=tuple(each for each in design.absorbed if each not in sets),
+        absorbed=tuple(each for each in design.absorbed if all(each.keys != s.keys for s in sets)),
     )
 
 

@@ -48,7 +48,8 @@ def _estimate(fit: Fit) -> list[Floats]:
     values = _start_at_zero(indicators, effects.means - slopes_part(fit.parameters))
     if limit := fit.solution.separation:
         drift = _start_at_zero(indicators, -slopes_part(limit.direction))
-        values = np.where(np.abs(drift) > 1e-7 / fit.scale.rows**0.5, drift * np.inf, values)
+        moves = np.abs(drift) > 1e-7 / fit.scale.rows**0.5
+        values[moves] = drift[moves] * np.inf
     values[indicators.sums() == 0] = np.nan
     return [values[span] for span in indicators.spans]
 

@@ -7,16 +7,20 @@ needs. Anything else is taken from the model with dummy columns.
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
+from linkfit.data.columns import Column
 from linkfit.design.design import Design
 from linkfit.design.groups import Grouping
 from linkfit.design.model_frame import ModelFrameSpec
 from linkfit.design.variables import DataVariable
+from linkfit.engine.indicators import Indicators
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import columns_of, raw_columns, source_column
-from linkfit.inference.absorbed.dummies import with_dummies
+from linkfit.inference.absorbed.dummies import fitted_levels, with_dummies
+from linkfit.inference.absorbed.table import estimated_effects
 from linkfit.inference.covariance.sandwich import DeficientSandwich, apply_same_standard_errors
 from linkfit.messages import in_python, mention
 
@@ -45,7 +49,7 @@ def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
     def build() -> Fit:
         wide = with_dummies(fit, range(len(fit.design.absorbed)), tool, instead)
         wide = apply_same_standard_errors(wide, like=fit)
-        design = replace(wide.design, variables=_with_groups(fit.design))
+        design = replace(wide.design, variables=_with_groups(fit))
         return DummyView(**_with_design(wide, design).as_fields())
 
     return fit.cached("dummies", build) if fit.absorbed else fit
@@ -65,12 +69,12 @@ def slopes_view(fit: Fit) -> Fit:
 
 
 def variables_view(fit: Fit, names: Collection[str]) -> Fit:
-    """The fit whose variables can be given values: with the sets' columns, if any is named."""
+    """The fit whose variables can be given values, with the sets' columns among them."""
     design = fit.design
     if not fit.absorbed:
         return fit
     is_named = not set(absorbed_columns(design)).isdisjoint(names)
-    variables = _with_groups(design) if is_named else design.variables
+    variables = _with_groups(fit, with_levels=is_named)
     return _with_design(fit, replace(slopes_view(fit).design, variables=variables))
 
 
@@ -87,6 +91,19 @@ def differences_view(fit: Fit, scale: str, at: object) -> Fit:
         if is_fitted
         else dummy_view(fit)
     )
+
+
+def typical_levels(fit: Fit) -> dict[str, Column]:
+    """The absorbed columns in a typical fitted row: one whose effects add up to the median."""
+    if not fit.absorbed:
+        return {}
+    effects, sizes = np.concatenate(estimated_effects(fit)), fit.absorbed.sizes
+    chunks = list(fit.model.data.zip(fit.model.rows).each(lambda chunk: chunk))
+    sums = [Indicators(rows.absorbed, sizes).times(effects) for _, rows in chunks]
+    median = np.nanquantile(np.concatenate(sums), 0.5, method="nearest")
+    (table, rows), own = next(pair for pair in zip(chunks, sums, strict=True) if median in pair[1])
+    row = table.take(rows.places[own == median][:1] - table.start)
+    return {name: row[name] for name in absorbed_columns(fit.design)}
 
 
 def absorbed_columns(design: Design) -> list[str]:
@@ -123,10 +140,10 @@ def describe_groups(
     return found
 
 
-def _with_groups(design: Design) -> dict[str, DataVariable]:
-    variables = dict(design.variables)
-    for each in design.absorbed:
-        variables |= describe_groups(design, each, with_levels=True)
+def _with_groups(fit: Fit, *, with_levels: bool = True) -> dict[str, DataVariable]:
+    variables = dict(fit.design.variables)
+    for k in range(len(fit.design.absorbed)):
+        variables |= describe_groups(fit.design, fitted_levels(fit, k), with_levels=with_levels)
     return variables
 
 

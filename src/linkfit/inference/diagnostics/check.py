@@ -9,6 +9,7 @@ from linkfit.display import Displayed
 from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, counted, listing
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit, check_fits, fit_model
+from linkfit.inference.absorbed.views import dummy_view
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
 from linkfit.inference.diagnostics.collinearity import check_collinearity
 from linkfit.inference.diagnostics.distribution import (
@@ -98,6 +99,8 @@ def check(fit: Fit) -> Checks:
     same draw. It also has checks of their distribution, of outliers in place of influential rows,
     and of the groups' number and normality. It is refitted with squares, to check linearity.
 
+    A fit with absorbed effects is checked by the same model with dummy columns.
+
     A GEE fit is checked by the fit of the same mean with clustered standard errors alone.
 
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
@@ -124,6 +127,8 @@ def check(fit: Fit) -> Checks:
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
     if fit.random:
         return _mixed_findings(fit)
+    if fit.absorbed:
+        return _absorbed_findings(fit)
     if fit.working:
         independent = fit_model(replace(fit.model, estimator=MAXIMUM_LIKELIHOOD))
         fit = apply_same_standard_errors(independent, like=fit)
@@ -142,6 +147,18 @@ def _findings(fit: Fit) -> dict[str, CheckResult | None]:
             "too_few_events": check_event_count(fit),
             "too_few_rows": check_sample_size(fit),
         }
+
+
+def _absorbed_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """Check the model with dummy columns, if it is small enough. Collinearity is among slopes."""
+    try:
+        found = _findings(dummy_view(fit, "Every other check", "Check a sample of the groups."))
+    except NotApplicableError as reason:
+        skipped = CheckResult("skipped", str(reason))
+        found = {"overdispersion": screen_overdispersion(fit), "residuals": skipped}
+    return found | {
+        "collinearity": check_collinearity(QuadraticApproximation(fit, fit.normal.root))
+    }
 
 
 def _mixed_findings(fit: Fit) -> dict[str, CheckResult | None]:

@@ -287,7 +287,7 @@ def check_event_count(fit: Fit) -> CheckResult | None:
             "ok", f"{found}, which meets the guideline of {_EVENTS_PER_SLOPE} per slope.", per_slope
         )
     firth_applies = has_firth(family) and _is_unpenalised(fit) and not (fit.errors or fit.random)
-    remedy = "method='firth'" if firth_applies else "more data"
+    remedy = "method='firth'" if firth_applies and not fit.absorbed else "more data"
     consequence = (
         "exaggerated and their standard errors unreliable" if _is_unpenalised(fit) else "imprecise"
     )
@@ -330,7 +330,11 @@ def check_sample_size(fit: Fit) -> CheckResult | None:
         return None
     if not statistics.nobs < needed * (statistics.coefficients + 1):
         return None
-    remedy = "more data" if fit.random else "lf.bayes_glm, whose intervals allow for that"
+    remedy = (
+        "more data"
+        if fit.absorbed or fit.random
+        else "lf.bayes_glm, whose intervals allow for that"
+    )
     message = (
         f"{counted(statistics.nobs, 'observation')} for "
         f"{counted(round(statistics.coefficients), 'coefficient')} are too few to estimate "

@@ -140,7 +140,7 @@ def tabulate_averages(
         attributes = grid.attributes([*assigned, *names])
     else:
         check_choice("at", at, ["average", "mean", "balanced"])
-    if isinstance(at, str) and at == "mean":
+    if isinstance(at, str) and at == "mean" and not fit.absorbed:  # whose effects then cancel
         check_groups_given(fit, [*names, *assigned], partial(mention, "by"))
     groups = Groups.of(fit, population, names)
     batches = groups.at_means(fit) if isinstance(at, str) and at == "mean" else [groups]

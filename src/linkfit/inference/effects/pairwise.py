@@ -11,6 +11,7 @@ from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError, check_choice
 from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.absorbed.views import check_not_absorbed
 from linkfit.inference.coefficients import exponentiate_table, ratio_of
 from linkfit.inference.effects.average import (
     Averaging,
@@ -24,7 +25,7 @@ from linkfit.inference.effects.average import (
     tabulate_averages,
     tidy_with_tests,
 )
-from linkfit.inference.effects.marginal import comparison_levels
+from linkfit.inference.effects.marginal import comparison_levels, for_differences
 from linkfit.inference.effects.multiplicity import (
     ADJUSTMENTS,
     adjust_p_values,
@@ -146,9 +147,10 @@ def pairwise(
             "for ratios of average predictions, use lf.marginal_effects with comparison='ratio'."
         )
     critical_value(level)
-    fit = apply_random(fit, random, scale=scale)
+    fit = for_differences(fit, random, scale, at)
     if len(wanted := parse_variables(fit.design, variable)) != 1:
         raise OptionError("Name one variable to compare. For its pairs within another, use by=.")
+    check_not_absorbed(fit, wanted)
     ((name, values),) = wanted.items()
     population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
     if (

@@ -42,7 +42,7 @@ from linkfit.formula.values import (
     recode,
     scalars_of,
 )
-from linkfit.inference.absorbed.views import variables_view
+from linkfit.inference.absorbed.views import typical_levels, variables_view
 from linkfit.inference.effects.population import Cell, Population, make_table
 from linkfit.inference.prediction.view import view_with_variables
 
@@ -98,13 +98,15 @@ def grid(fit: Fit, /, *variables: str | Mapping[str, Any], **values: Any) -> pd.
     check_fits("lf.grid", [fit])
     wanted = [*variables, values]
     names = {name for each in wanted for name in ([each] if isinstance(each, str) else _keys(each))}
-    fit = variables_view(view_with_variables(fit, names), names)
+    levels, fit = typical_levels(fit), variables_view(view_with_variables(fit, names), names)
     population = Population.of(fit)
     columns = cross_values(fit, population, parse_variables(fit.design, wanted))
-    table = fill_typical(fit, population, columns)
+    first = np.zeros(max(map(len, columns.values()), default=1), dtype=np.intp)
+    levels = {name: column.take(first) for name, column in levels.items() if name not in columns}
+    table = fill_typical(fit, population, columns | levels)
     fit.design.new_rows(table)  # a value that the formula cannot take is refused now, not later
     held = (name for name, each in fit.design.variables.items() if not each.is_group)
-    return pd.DataFrame(to_pandas_columns(fit, table, [*columns, *held]))
+    return pd.DataFrame(to_pandas_columns(fit, table, [*columns, *held, *levels]))
 
 
 def _keys(variables: object) -> list[str]:
@@ -483,7 +485,8 @@ def _index_variables(design: Design) -> dict[str, _Occurrences]:
     occurrences = {name: _Occurrences(place) for place, name in enumerate(design.variables)}
     for key, expression in design.new_inputs.expressions.items():
         for raw in raw_columns(expression):
-            occurrences[raw.label].expressions[key] = expression
+            if raw.label in occurrences:  # which a column of absorbed levels is not
+                occurrences[raw.label].expressions[key] = expression
     for formula, part in design.parts.items():
         for place, term in enumerate(part.terms):
             for name in term.variables:

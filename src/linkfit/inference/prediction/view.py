@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
-import pandas as pd
 
 from linkfit import limits
 from linkfit.arrays import Floats, Integers
@@ -22,7 +21,7 @@ from linkfit.data.table import TableChunk
 from linkfit.design.design import Design, mask_unusable
 from linkfit.design.model_frame import ModelFrameSpec
 from linkfit.design.model_matrix import ModelMatrixSpec, Term, TermVariable
-from linkfit.design.variables import DataVariable, describe_variables
+from linkfit.design.variables import describe_variables
 from linkfit.engine.objective import ParameterLayout
 from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
@@ -40,11 +39,10 @@ from linkfit.formula.expressions import (
     Expression,
     columns_of,
     evaluate,
-    raw_columns,
-    source_column,
     width_of,
 )
 from linkfit.formula.values import MatrixValue, Value, arrays_of
+from linkfit.inference.absorbed.views import describe_groups, dummy_view
 from linkfit.inference.prediction.groups import GroupTerms, ModeErrors, computed
 from linkfit.messages import mention
 
@@ -110,6 +108,7 @@ def apply_random(
     """The fit that predicts on this scale as ``random=`` asks. An ordinary fit is unchanged.
 
     Given a view, this keeps its treatment by default. So one tool can pass its view to another.
+    Standard errors that involve absorbed effects come from the fit with dummy columns.
     """
     check_choice("random", random, [None, *MEANINGS])
     if isinstance(fit, MixedView) and fit.source:
@@ -120,7 +119,7 @@ def apply_random(
                 f"{mention('random')} is for a model with random effects, such as (1 | group), and "
                 f"this fit has none. Leave {mention('random')} out."
             )
-        return fit
+        return dummy_view(fit) if errors in ("rows", "joint") else fit
     default = default if fit.random.has_levels else "marginal"
     treatment, refusal = random or default, _no_marginal_mean(fit.family, scale)
     if treatment == "marginal" and refusal:
@@ -155,9 +154,10 @@ def check_groups_given(fit: Fit, given: Collection[str], remedy: Callable[[str],
     """Refuse to condition on the effects of a row of typical values, which is in no group."""
     for name, variable in fit.design.variables.items():
         if variable.is_group and name not in given:
+            zero = f", or use {mention('random', 'zero')}" * isinstance(fit, MixedView)
             raise OptionError(
-                f"A row of means and modes belongs to no {name}, so it has no random effects to "
-                f"condition on. Add {remedy(name)}, or use {mention('random', 'zero')}."
+                f"A row of means and modes belongs to no {name}, so it has no effects of a group "
+                f"to condition on. Add {remedy(name)}{zero}."
             )
 
 
@@ -458,7 +458,8 @@ def _extend_design(
     matrices = [term.matrix for group in groups for term in group.effects.grouping.terms]
     variables = describe_variables(matrices, inputs.expressions, {})
     for group in groups if offsets else ():
-        variables = _grouping_variables(design, group, with_levels) | variables
+        own = describe_groups(design, group.effects.grouping, with_levels=with_levels)
+        variables = own | variables
     mean = replace(mean, offsets=(*mean.offsets, *(each.label for each in offsets)))
     return replace(
         design,
@@ -468,22 +469,6 @@ def _extend_design(
         new_inputs=ModelFrameSpec(predicting),
         groupings=(),
     )
-
-
-def _grouping_variables(
-    design: Design, group: GroupTerms, with_levels: bool
-) -> dict[str, DataVariable]:
-    """Describe a grouping's columns, and perhaps the levels that tools may set them to."""
-    grouping, found = group.effects.grouping, dict[str, DataVariable]()
-    for key, kind, values in zip(grouping.keys, grouping.kinds, grouping.values, strict=True):
-        expression = design.inputs.expressions[key]
-        found |= {
-            raw.label: DataVariable(raw.kind, is_group=True) for raw in raw_columns(expression)
-        }
-        if with_levels and (raw := source_column(expression)):
-            alone = replace(grouping, kinds=(kind,), values=(pd.unique(values),))
-            found[raw.label] = DataVariable(raw.kind, tuple(alone.levels), is_group=True)
-    return found
 
 
 def _extend_solution(

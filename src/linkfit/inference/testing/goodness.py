@@ -72,7 +72,7 @@ def goodness_of_fit(fit: Fit, *, groups: int = 10) -> GoodnessOfFit:
     """
     check_fits("lf.goodness_of_fit", [fit])
     # Otherwise the table gives the reason for each test.
-    if fit.can("posterior") or (fit.can("deviance") and not fit.random):
+    if fit.can("posterior") or (fit.can("deviance") and not (fit.random or fit.absorbed)):
         instead = "Use lf.predictive_check." if fit.can("posterior") else None
         fit.require("maximum", "A test of goodness of fit", instead)
     check_whole("groups", groups, least=3, most=MOST_GROUPS)

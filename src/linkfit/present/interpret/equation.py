@@ -157,6 +157,13 @@ def example_row(context: SentenceContext, at: Mapping[str, Any]) -> pd.DataFrame
 
     Without the rows there are no means, so it is None unless every value is given.
     """
+    if context.fit.design.absorbed:  # whose levels each have an intercept of their own
+        if at:
+            raise OptionError(
+                "A model with absorbed effects has no worked prediction, so it takes no at=. Use "
+                "m.predict, with the row's levels."
+            )
+        return None
     if not context.has_rows:
         return _given_row(context, at)
     row = grid(context.typical, at)

@@ -14,6 +14,7 @@ from linkfit.families import Predictor
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import DataColumn, Expression, Transform
+from linkfit.inference.absorbed.views import slopes_view
 from linkfit.inference.coefficients import estimates_risks, ratio_of
 from linkfit.inference.effects.population import Population
 from linkfit.inference.prediction.view import apply_random
@@ -88,7 +89,7 @@ class SentenceContext:
     @cached_property
     def typical(self) -> Fit:
         """The fit that predicts from the coefficients alone, with any random effects at 0."""
-        return apply_random(self.fit, "zero") if self.fit.random else self.fit
+        return apply_random(self.fit, "zero") if self.fit.random else slopes_view(self.fit)
 
     @cached_property
     def population(self) -> Population:

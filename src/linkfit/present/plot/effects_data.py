@@ -22,6 +22,7 @@ from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.uncertainty import Quantity
 from linkfit.formula.expressions import Expression, Transform, evaluate_column
 from linkfit.formula.values import as_numbers, code_map, column_of, scalars_of
+from linkfit.inference.absorbed.views import dummy_view, typical_levels
 from linkfit.inference.diagnostics.influence import is_censored
 from linkfit.inference.effects.boundary import decision_boundary
 from linkfit.inference.effects.marginal import marginal_effects
@@ -211,8 +212,9 @@ class HeldFit:
         if not isinstance(at, Mapping | None):
             raise OptionError("at takes a dict from variables to values, such as {'age': 30}.")
         named = [*(at or ()), *varied]
+        columns, fit = typical_levels(fit), dummy_view(fit, "The band around a prediction")
         whole = view_with_variables(fit, named)
-        population, columns = Population.of(whole), {}
+        population = Population.of(whole)
         for name, value in parse_variables(whole.design, at or {}).items():
             columns[name] = resolve_values(VariableUsage.of(whole.design, name), population, value)
             if len(columns[name]) != 1:
