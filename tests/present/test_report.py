@@ -226,3 +226,9 @@ def test_an_f_test_of_a_term_has_both_its_degrees_of_freedom(tmp_path):
     m = lf.glm("low ~ factor(race)", births, "binomial", cluster="ward")
     tests = written(m, tmp_path).partition("Each term as a whole")[2].partition("</table>")[0]
     assert "Residual df" in tests and f"{lf.anova(m).df_resid[0]:.2f}" in tests
+
+
+@pytest.mark.parametrize("points", [True, False])
+def test_times_get_a_survival_curve_unless_single_rows_are_withheld(points, tmp_path):
+    m = lf.glm("time ~ 1", load("lung"), "weibull", event="status")
+    assert ("observed survival" in written(m, tmp_path, points=points)) == points

@@ -385,6 +385,8 @@ class _ReportSections:
         # Replicates of single classes have the observed shares by construction.
         if self._fit.can("posterior") and not (self._classes and "binned" in panels):
             yield self._plot("posterior_predictive", "Posterior predictive check")
+        if self._fit.family.takes_event and self.points:  # its steps show single rows' times
+            yield self._plot("survival", "Fitted and observed survival", level=self.reported.level)
         for name in panels:
             if name == "binned" and self._is_saturated:
                 continue
