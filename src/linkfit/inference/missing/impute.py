@@ -18,7 +18,13 @@ from linkfit.families import Family
 from linkfit.inference.missing.analysis import AnalysisModel
 from linkfit.inference.missing.chains import Chain, ImputationPlan
 from linkfit.inference.missing.pattern import open_whole_table, parse_columns
-from linkfit.inference.missing.plan import CodedColumn, groups_of, why_unusable, with_predictors
+from linkfit.inference.missing.plan import (
+    CodedColumn,
+    groups_of,
+    in_level_order,
+    why_unusable,
+    with_predictors,
+)
 from linkfit.inference.missing.provenance import (
     RECORD,
     group_key,
@@ -223,7 +229,8 @@ def _plan(
         if reason and not (name in needed and table[name].clean):
             unused[name] = reason
             continue
-        pool, column = analysis.pool_of(name, table[name]) if analysis else (table[name],) * 2
+        own = in_level_order(table[name])
+        pool, column = analysis.pool_of(name, own) if analysis else (own, own)
         if isinstance(column, Numbers) and (infinite := np.isinf(column.values)).any():
             raise DataError(
                 f"{name!r} is infinite in {table.first_row(infinite)}, so nothing can be imputed "

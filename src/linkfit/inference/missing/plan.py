@@ -7,12 +7,13 @@ import numpy as np
 
 from linkfit import limits
 from linkfit.arrays import Floats, Integers
-from linkfit.data.columns import Column, Numbers, cached_attribute
+from linkfit.data.columns import Column, Factor, Numbers, cached_attribute, sort_levels
 from linkfit.data.table import TableChunk
 from linkfit.design.variables import ResponseVariable
 from linkfit.errors import DataError
 from linkfit.families import Binomial, Family, Gaussian, Multinomial, Ordinal
 from linkfit.families.categorical import MOST_CLASSES
+from linkfit.formula.values import recode
 from linkfit.inference.missing.regression import EffectColumn
 
 _MOST_CELLS = 100_000_000  # 800 MB, and as much again for each thread
@@ -129,6 +130,14 @@ def _is_constant_within(groups: EffectColumn, values: Floats) -> bool:
     codes, own = groups.codes[rows], np.zeros(groups.size)
     own[codes] = values[rows]
     return bool((own[codes] == values[rows]).all() and len(rows) > 1.2 * len(np.unique(codes)))
+
+
+def in_level_order(column: Column) -> Column:
+    """The column with any levels in a model's order, rather than in their order of appearance."""
+    if column.kind not in ("text", "factor"):
+        return column
+    levels = tuple(sort_levels(column.factor.levels))
+    return Factor(recode(column, levels), levels, column.factor.kind)
 
 
 def why_unusable(column: Column) -> str | None:

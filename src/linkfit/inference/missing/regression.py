@@ -5,14 +5,15 @@ harm. Coefficients are drawn from the normal approximation to their posterior, a
 effects by a Gibbs step. Matrices have a row for each predictor, and a column for each observation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from linkfit.arrays import Floats, Integers
-from linkfit.engine.linalg import factorise
+from linkfit.engine.linalg import Cholesky, factorise
 from linkfit.engine.objective import INFEASIBLE, Evaluation, ProblemScale
 from linkfit.engine.optimize import newton
 from linkfit.families import Family
@@ -124,15 +125,12 @@ class DrawnRegression:
         self, x: Regressors, outcome: Outcome, generator: np.random.Generator
     ) -> None:
         likelihood = _RidgeLikelihood(self.family, x.columns, self._offsets(x), outcome)
-        found = newton(likelihood, self.estimate, ignore_divergence=True, rough=True)
-        if not found.evaluation.feasible:  # other rows, or new effects, ruled the last one out
-            found = newton(likelihood, self._start(x, outcome), ignore_divergence=True, rough=True)
-        self.estimate = found.parameters
+        self.estimate, factor = likelihood.maximum(self.estimate, partial(self._start, x, outcome))
         if self.family.estimates_dispersion:
             pearson = self.family.pearson(outcome, likelihood.eta(self.estimate))
             df = max(len(pearson) - len(self.estimate), 1)
             self.dispersion = max(outcome.weigh(pearson**2).sum() / generator.chisquare(df), 1e-300)
-        root = factorise(found.evaluation.information).inverse_root() * self.dispersion**0.5
+        root = factor.inverse_root() * self.dispersion**0.5
         self.drawn = self.estimate + root @ generator.standard_normal(len(root))
 
     def _draw_effects(
@@ -184,6 +182,18 @@ class _RidgeLikelihood:
         for own, matrix in zip(eta, self._matrices, strict=True):
             own += parameters[start : (start := start + len(matrix))] @ matrix
         return eta
+
+    def maximum(self, start: Floats, afresh: Callable[[], Floats]) -> tuple[Floats, Cholesky]:
+        """The estimates, to well within their sampling error, and a factor of the information."""
+        assert self.outcome is not None
+        if self.family.is_linear:
+            ridge = np.diag(np.arange(len(start)).clip(0, 1) * _RIDGE)
+            factor = factorise(self.columns @ self.columns.T + ridge)
+            return factor.solve(self.columns @ (self.outcome.y - self.offsets[0])), factor
+        found = newton(self, start, ignore_divergence=True, rough=True)
+        if not found.evaluation.feasible:  # new values of the other columns ruled that start out
+            found = newton(self, afresh(), ignore_divergence=True, rough=True)
+        return found.parameters, factorise(found.evaluation.information)
 
     def evaluate(self, parameters: Floats, order: int, *, fisher: bool = False) -> Evaluation:
         assert self.outcome is not None

@@ -160,7 +160,7 @@ class PlotSample:
     @staticmethod
     def of(population: Population, most: int = MOST_POINTS) -> "PlotSample":
         """Sample at most ``most`` observations, from rows whose weights are their frequencies."""
-        pieces = population.pieces
+        pieces = (population.tables or [population])[0].pieces
         instead = "Leave out the option that asks for them, such as points=."
         pieces.require_memory("Drawing observations", instead)
         starts = np.cumsum([0, *pieces.each(lambda piece: round(piece.weights.sum()))])

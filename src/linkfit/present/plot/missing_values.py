@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from linkfit.arrays import Floats
-from linkfit.data.columns import Numbers, sort_levels
+from linkfit.data.columns import Numbers
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, type_name
 from linkfit.inference.missing import pattern
 from linkfit.inference.missing.impute import Imputations
 from linkfit.inference.missing.pattern import MOST_PATTERNS, MissingValues
+from linkfit.inference.missing.plan import in_level_order
 from linkfit.present.labels import check_labels
 from linkfit.present.plot import style
 from linkfit.present.plot.figure import FigureOrAxes, Legend, PanelGrid, Target
@@ -114,11 +115,9 @@ def imputations(
             style.set_date_ticks(values.xaxis, column.pool.kind)
             style.label_axes(values, word, "Share at or below", width=30)
         else:
-            factor = column.pool.factor
-            is_sorted = factor.kind in ("text", "factor")
-            levels = sort_levels(factor.levels) if is_sorted else list(factor.levels)
-            order = [factor.levels.index(level) for level in levels]
-            _draw_shares(values, [factor.take(each).counts[order] / len(each) for each in places])
+            factor = in_level_order(column.pool.factor).factor
+            levels = factor.levels
+            _draw_shares(values, [factor.take(each).counts / len(each) for each in places])
             values.set_xticks(range(len(levels)), [style.escape_text(each, 10) for each in levels])
             values.tick_params("x", rotation=90 * (sum(map(len, levels)) > 30))
             style.label_axes(values, word, "Share", width=30)

@@ -1,0 +1,182 @@
+"""Fit a model to each of several completed tables, and pool the fits."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec
+
+import numpy as np
+import pandas as pd
+
+from linkfit.design.sharing import sharing_columns
+from linkfit.display import UntruncatedFrame
+from linkfit.errors import (
+    DataError,
+    LinkfitError,
+    LinkfitWarning,
+    NotApplicableError,
+    OptionError,
+    counted,
+    listing,
+)
+from linkfit.fitting.fit import Fit
+from linkfit.fitting.notes import Note
+from linkfit.fitting.pooling import pool_fits
+from linkfit.fitting.rubin import PooledValues
+from linkfit.fitting.statistics import NamedStatistic
+from linkfit.inference.missing.information import missing_information
+from linkfit.inference.missing.provenance import count_imputed, ignored_structure
+from linkfit.io.sources import is_several_tables, open_data
+from linkfit.messages import encode, mention
+from linkfit.result import Result, issue_warnings
+
+Options = ParamSpec("Options")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pooled(Result):
+    """The fits of several completed tables, pooled by Rubin's rules. ``fits`` has each table's.
+
+    Examples
+    --------
+    >>> import linkfit as lf
+    >>> first = lf.datasets.load("warpbreaks")
+    >>> second = first.assign(breaks=first.breaks.mask(first.index < 3, 20))
+    >>> m = lf.lm("breaks ~ wool", [first, second])
+    >>> m.nobs, len(m.fits), m.pooling.columns.tolist()
+    (54, 2, ['df', 'riv', 'fmi'])
+    """
+
+    @property
+    def pooling(self) -> pd.DataFrame:
+        """For each coefficient, what the missing values cost.
+
+        ``df`` is Barnard and Rubin's degrees of freedom, ``riv`` the relative increase in variance,
+        and ``fmi`` the fraction of missing information.
+        """
+        return UntruncatedFrame.of(missing_information(self))
+
+    @property
+    def constants(self) -> dict[str, tuple[float, float]]:
+        found = super().constants
+        for name in self.family.estimates:  # these are not among the parameters
+            pooled = PooledValues.of(*np.transpose([fit.constants[name] for fit in self.fits]))
+            found[name] = float(pooled.estimate), float(pooled.std_error)
+        return found
+
+    @property
+    def correlation(self) -> pd.Series | None:
+        each = [fit.correlation for fit in self.fits if isinstance(fit, Result) and fit.working]
+        return (
+            pd.concat(each, axis=1).mean(axis=1).rename(self.estimator.correlation)
+            if each
+            else None
+        )
+
+    def declared_statistics(self) -> list[NamedStatistic]:
+        count = NamedStatistic("imputations", "Imputations", len(self.fits), 0)
+        return [count, *super().declared_statistics()]
+
+
+def pools_tables(fit: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Let a fitting function take a sequence of completed tables as its data."""
+
+    @wraps(fit)
+    def fit_or_pool(*arguments: Options.args, **options: Options.kwargs) -> Result:
+        if not is_several_tables(arguments[1] if len(arguments) > 1 else options.get("data")):
+            return fit(*arguments, **options)
+        given = signature(fit).bind(*arguments, **options).arguments
+        return _fit_and_pool(fit, given.pop("formula"), given.pop("data"), given)
+
+    return fit_or_pool
+
+
+def _fit_and_pool(
+    fit: Callable[..., Result], formula: str, tables: Sequence[object], options: Mapping[str, Any]
+) -> Pooled:
+    if len(tables) < 2:
+        raise DataError(
+            f"Pooling needs at least 2 completed tables, but the sequence has {len(tables)}. One "
+            "imputation would treat guesses as data: draw several, as lf.impute does."
+        )
+    for name in "penalty", "by":
+        if options.get(name) is not None:
+            raise OptionError(
+                f"Rubin's rules pool one set of estimates and standard errors, which "
+                f"{mention(name)} does not give. Leave it out, or fit one table at a time."
+            )
+    sources = [open_data(table) for table in tables]
+    for source in sources:
+        source.require_memory("Pooling", "Read each completed table with lf.read.")
+    with warnings.catch_warnings(action="ignore", category=LinkfitWarning):
+        first = fit(formula, sources[0], **options)
+        _check_poolable(first, 1, first)
+        fits = [first]
+        for number, source in enumerate(sources[1:], 2):
+            try:
+                with sharing_columns(first.design):
+                    fits.append(fit(formula, source, **options))
+            except LinkfitError as error:
+                raise type(error)(f"In completed table {number}: {encode(error)}") from None
+            _check_poolable(fits[-1], number, first)
+    rows = tuple(each.call.table for each in fits)
+    imputed = count_imputed(fits)
+    pooled = Pooled(
+        **pool_fits(fits, large_sample=options.get("test") == "z"),
+        errors=_describe(fits, imputed),
+        notes=(*_shared_notes(fits), *ignored_structure(first, imputed)),
+        call=replace(first.call, data=rows),
+    )
+    issue_warnings(pooled)
+    return pooled
+
+
+def _check_poolable(fit: Fit, number: int, first: Fit) -> None:
+    """Refuse a table's fit unless it has ordinary estimates of the same things as the first's."""
+    if fit.model.has_smooths:
+        raise NotApplicableError(
+            "Each completed table would choose its own smoothness for s(), so the curves cannot be "
+            "pooled or tested together. Use a spline of fixed size, such as ns(x, 4)."
+        )
+    used = first.design.rows_used, fit.design.rows_used
+    if used[0] != used[1]:
+        raise DataError(
+            f"Completed tables 1 and {number} give the model {used[0]:,} and "
+            f"{counted(used[1], 'row')}, but pooling needs the same rows in each. Leave out the "
+            "original, incomplete table, and take any subset by a column that was not imputed."
+        )
+    coefficients = fit.coefficients
+    irregular = (coefficients.aliased != first.coefficients.aliased) | ~(
+        coefficients.have_std_errors | coefficients.aliased
+    )
+    if irregular.any() or fit.solution.separation:
+        names = listing(repr(coefficients.names[i]) for i in np.flatnonzero(irregular))
+        culprit = first if (first.coefficients.aliased & irregular).any() else fit
+        reasons = " ".join(encode(note.text) for note in culprit.notes if note.category)
+        raise NotApplicableError(
+            "Pooling needs a finite estimate and standard error from every table, and table "
+            f"{1 if culprit is first else number} has none for {names or 'a constant'}. {reasons}"
+        )
+
+
+def _describe(fits: Sequence[Fit], imputed: Mapping[str, int]) -> str:
+    """What every summary, table, plot and interpretation says of the standard errors."""
+    counts = listing(f"{count:,} of {name}" for name, count in imputed.items())
+    what = f"imputed values: {counts}" if imputed else "none of the model's values is imputed"
+    own = str(fits[0].errors or "").partition(";")[0]
+    return (
+        f"{own}{', ' * bool(own)}pooled over {len(fits):,} imputations by Rubin's rules ({what}); "
+        "t on Barnard and Rubin's degrees of freedom"
+    )
+
+
+def _shared_notes(fits: Sequence[Fit]) -> Iterator[Note]:
+    """The first table's notes, and a warning of each kind that any table has."""
+    yield from (note for note in fits[0].notes if not note.category)
+    for category in dict.fromkeys(n.category for fit in fits for n in fit.notes if n.category):
+        found = [[note for note in fit.notes if note.category is category] for fit in fits]
+        found = list(filter(None, found))
+        where = f"In {len(found)} of the {len(fits)} completed tables: " * (len(found) < len(fits))
+        yield from (Note(f"{where}{encode(note.text)}", category) for note in found[0])
