@@ -30,7 +30,7 @@ site: .venv/installed-docs
 
 # A missed goal fails the target, but only after the other benchmarks have run.
 bench: .venv/installed-bench
-	status=0; for name in fit small cold costs large penalised families mixed absorb effects bayes; do \
+	status=0; for name in fit small cold costs large penalised families mixed absorb effects refits bayes; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 

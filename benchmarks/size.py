@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -162,6 +163,17 @@ def weighted(rows, random):
     return lf.lm("y ~ x", data, survey=lf.SurveyDesign(weights="weight"))
 
 
+def bootstrapped(design, random, kind=None):
+    """Only warnings count as advice, since a parametric bootstrap always has a note."""
+    found = lf.bootstrap(design(random), 500, int(random.integers(2**31)), kind=kind)
+    return replace(found, notes=[note for note in found.notes if note.category])
+
+
+def fanning(rows, random):
+    x = random.normal(size=rows)
+    return lf.lm("y ~ x", {"x": x, "y": random.normal(size=rows) * np.exp(x / 2)})
+
+
 def _designs():
     for name, rows, respond, family, options in [
         ("linear", 10, normal, "gaussian", {}),
@@ -252,6 +264,34 @@ def _designs():
         yield f"{name}, Satterthwaite", corrected, tests
     for rows in 50, 200:
         yield f"survey, {rows} rows with very unequal weights", partial(weighted, rows), single
+
+    simple, overdispersed = {"formula": "y ~ x + z"}, lambda *given: 3 * poisson(*given)
+    for name, design, kind, tests in [
+        ("linear, 20 rows", partial(independent, 20, normal, "gaussian", **simple), None, single),
+        ("unequal variances, 100 rows", partial(fanning, 100), None, single),
+        ("logistic, 200 rows", partial(independent, 200, binary, "binomial"), None, TESTS),
+        (
+            "overdispersed Poisson, 100 rows",
+            partial(independent, 100, overdispersed, "poisson", **simple),
+            None,
+            single,
+        ),
+        (
+            "parametric, Poisson, 20 rows",
+            partial(independent, 20, poisson, "poisson", **simple),
+            "parametric",
+            single,
+        ),
+        ("10 clusters", partial(clustered, [5] * 10, "y ~ x", within=0.5), None, single),
+        ("40 clusters", partial(clustered, [5] * 40, "y ~ x", within=0.5), None, single),
+        (
+            "survey, 20 strata of 2 units",
+            partial(surveyed, [5] * 40, "y ~ x", strata="stratum"),
+            None,
+            single,
+        ),
+    ]:
+        yield f"bootstrap, {name}", partial(bootstrapped, design, kind=kind), tests
 
     smooth = {"formula": "y ~ s(x) + z"}
     for name, design in [

@@ -26,6 +26,8 @@ subtrees:
       - file: docs/absorbed
       - file: docs/robust-errors
       - file: docs/gee
+      - file: docs/bootstrap
+      - file: docs/groups
       - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian

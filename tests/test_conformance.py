@@ -52,6 +52,9 @@ GEE = {
 }
 
 
+BOOTSTRAPPED = {"bootstrap": str(CASES[2])}
+
+
 @cache
 def grouped_rows():
     """The groups are not in `DATA`, so predictions for its rows are marginal."""
@@ -79,6 +82,8 @@ def fitted(name):
         formula, family, correlation = GEE[name]
         options = {"cluster": "site", "correlation": correlation, "time": "day"}
         return lf.glm(formula, grouped_rows(), family, **options)
+    if name in BOOTSTRAPPED:
+        return lf.bootstrap(fitted(BOOTSTRAPPED[name]), 400, seed=1)
     if name == "custom":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
@@ -406,7 +411,7 @@ def test_every_family_takes_part():
 
 
 @pytest.mark.parametrize("tool", MAY_REFUSE, ids=lambda tool: tool.__name__)
-@pytest.mark.parametrize("name", [*FITS, *MIXED, *ABSORBED, *GEE, "lda", "custom"])
+@pytest.mark.parametrize("name", [*FITS, *MIXED, *ABSORBED, *GEE, *BOOTSTRAPPED, "lda", "custom"])
 def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     fit = fitted(name)
     try:

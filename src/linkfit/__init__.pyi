@@ -3,6 +3,7 @@
 from . import datasets, families, priors
 from .api import glm, lm
 from .bayes import Posterior, bayes_glm
+from .bootstrapped import Bootstrapped, bootstrap
 from .discriminant import lda
 from .errors import (
     AliasedWarning,
@@ -72,6 +73,7 @@ __version__: str
 
 __all__ = [
     "AliasedWarning",
+    "Bootstrapped",
     "BoundaryWarning",
     "ConvergenceError",
     "DataError",
@@ -98,6 +100,7 @@ __all__ = [
     "anova",
     "average_predictions",
     "bayes_glm",
+    "bootstrap",
     "calibration",
     "check",
     "check_distribution",

@@ -60,6 +60,7 @@ class Kind:
     options: dict = field(default_factory=dict)
     function: str = "glm"
     arrays: dict = field(default_factory=dict)
+    refits: int = 0
 
     @property
     def given(self):
@@ -71,7 +72,8 @@ class Kind:
         call = getattr(lf, self.function)
         with warnings.catch_warnings(action="ignore", category=lf.LinkfitWarning):
             data = rows() if data is None else data
-            return call(self.formula, data, **self.options, **self.given)
+            fit = call(self.formula, data, **self.options, **self.given)
+            return lf.bootstrap(fit, self.refits, seed=1) if self.refits else fit
 
     @cached_property
     def plain(self):
@@ -204,6 +206,9 @@ KINDS = {
         "measure ~ as.difftime(lap, '%M:%S') + as.numeric(wait, units = 'hours') "
         "+ as.numeric(size) + as.Date(copies, origin = '1899-12-30')"
     ),
+    "bootstrap": Kind("event ~ x + I(z > 1)", {"family": "binomial"}, refits=25),
+    "bootstrap-clusters": Kind("measure ~ x", {"cluster": "school"}, refits=10),
+    "mixed-bootstrap": Kind("measure ~ x + (1 | year)", refits=5),
     "lasso": glm("event ~ x + z + region", "binomial", penalty=lf.ElasticNet(0.07)),
     "elastic-net-tuned": glm(
         "measure ~ x + z", penalty=lf.ElasticNet("cv", 0.5, alphas=[0.3, 0.1, 0.01], folds=3)

@@ -204,9 +204,9 @@ def summarise_quantity(fit: Fit, quantity: Quantity, level: float) -> Estimates:
 
 
 def tidy_with_tests(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[str, Floats]:
-    """Make the columns of ``tidy``: with Wald tests against 0 or, for draws, their diagnostics."""
+    """Make the columns of ``tidy``: with tests against 0 or, for a posterior, diagnostics."""
     estimate, std_error, low, high = estimates
-    if fit.sample:
+    if fit.sample and not fit.can("tests"):
         return estimates._asdict() | fit.sample.diagnostics(quantity)
     statistic = estimate / (std_error * np.nan if fit.statistics.exact else std_error)
     tests = fit.normal.tests(quantity, statistic)

@@ -144,7 +144,12 @@ def _letters(
 ) -> list[str]:
     """Letter each set of ``size`` means that have the same outcome and group."""
     outcomes, _, depth = means.shape
-    linked = to_link_scale(means, response).reshape(outcomes, size, -1, depth)
+    if fit.sample:
+        links = response.links.values()
+        linked = np.array([link.link(each) for link, each in zip(links, means, strict=True)])
+    else:
+        linked = to_link_scale(means, response)
+    linked = linked.reshape(outcomes, size, -1, depth)
     values = means[..., 0].reshape(linked.shape[:-1])
     letters = np.full(values.shape, "a", dtype=object)
     for outcome, group in np.ndindex(outcomes, values.shape[2]) if size > 1 else ():

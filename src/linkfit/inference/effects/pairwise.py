@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linkfit.arrays import Floats
 from linkfit.errors import NotApplicableError, OptionError, check_choice
@@ -29,6 +30,7 @@ from linkfit.inference.effects.marginal import comparison_levels, for_difference
 from linkfit.inference.effects.multiplicity import (
     ADJUSTMENTS,
     adjust_p_values,
+    per_comparison_level,
     simultaneous_critical_values,
 )
 from linkfit.inference.effects.population import Population
@@ -164,7 +166,7 @@ def pairwise(
     check_size(fit, response, count * (count - 1) // 2)
     earlier, later = np.triu_indices(count, 1)
     averaging = Averaging(fit, response, [Counterfactuals.of(fit, {name: levels.values})], count)
-    adjust = "none" if fit.sample else adjust
+    adjust = "none" if fit.can("posterior") else adjust
     compute = partial(compare_pairs, fit, adjust=adjust, level=level)
     pairs, sign = zip(later.tolist(), earlier.tolist(), strict=True), "/" if exponentiate else "-"
     contrasts = [f"{levels.labels[j]} {sign} {levels.labels[i]}" for j, i in pairs]
@@ -199,17 +201,25 @@ def compare_pairs(fit: Fit, means: Floats, adjust: str, level: float) -> ResultC
     earlier, later = np.triu_indices(count, 1)
     differences = as_quantity(means[:, later] - means[:, earlier])
     columns = tidy_with_tests(fit, differences, summarise_quantity(fit, differences, level))
-    if fit.sample:
+    if fit.can("posterior"):
         return columns
-    df = columns.get("df", np.full(len(columns["statistic"]), fit.uncertainty.test_df))
-    families = zip(*np.reshape([columns["statistic"], df], (2, -1, len(later))), strict=True)
+    statistic = columns["statistic"]
+    df = columns.get("df", np.full(len(statistic), fit.uncertainty.test_df))
+    if fit.sample:  # a bootstrap's p-values are adjusted as those of z tests
+        statistic, df = special.ndtri(columns["p_value"] / 2), np.full_like(df, np.inf)
+    families = zip(*np.reshape([statistic, df], (2, -1, len(later))), strict=True)
     p_values = [adjust_p_values(each, adjust, count, family_df) for each, family_df in families]
+    columns["p_value"] = np.concatenate(p_values)
+    if fit.sample:
+        each = float(per_comparison_level(level, adjust, count, np.inf))
+        if (1 - each) * len(fit.sample.values) >= 2:  # or the tails lie beyond every refit
+            return columns | summarise_quantity(fit, differences, each)._asdict()
     critical = simultaneous_critical_values(
         level, adjust, count, columns.get("df", fit.uncertainty.interval_df)
     )
     half_width = critical * columns["std_error"]
     low, high = columns["estimate"] - half_width, columns["estimate"] + half_width
-    return columns | {"p_value": np.concatenate(p_values), "conf_low": low, "conf_high": high}
+    return columns | {"conf_low": low, "conf_high": high}
 
 
 def to_link_scale(values_and_gradients: Floats, response: ResponseFunction) -> Floats:

@@ -276,7 +276,11 @@ def _write_notes(context: SentenceContext) -> Iterator[str]:
     if fit.can("path"):
         yield from (note.text for note in fit.notes if not note.category)
     if fit.can("tests"):
-        averages = "" if fit.is_linear else "; for averages and predictions, by the delta method"
+        averages = (
+            ""
+            if fit.is_linear or fit.sample
+            else "; for averages and predictions, by the delta method"
+        )
         yield f"Intervals: {about['intervals']}{averages}. Tests: {context.reported.test}."
         yield from context.reported.remarks_on_tests
         if fit.errors:
