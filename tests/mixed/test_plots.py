@@ -43,7 +43,7 @@ def test_a_caterpillar_chooses_groupings_terms_and_names():
     assert titles(fitted("pastes")) == ["batch: Intercept", "batch:cask: Intercept"]
     assert titles(fitted("pastes"), "batch") == ["batch: Intercept"]
     assert titles(fitted("sleep"), terms="Days") == ["Subject: Days"]
-    ranked = drawn(lf.plot.random_effects, fitted("sleep"), names=False)
+    ranked = drawn(lf.plot.random_effects, fitted("sleep"), named=False)
     assert ranked.axes[0].get_ylabel() == "Rank among 18" and not marks(ranked, "note")
     assert "estimated as 0" in caption(drawn(lf.plot.random_effects, fitted("dyestuff")))
     with pytest.raises(lf.OptionError, match="Days"):

@@ -106,6 +106,11 @@ class RandomEffects:
         return RandomEffects(tuple(groups), nodes, maximum)
 
     @property
+    def has_likelihood(self) -> bool:
+        """False once the rows are gone, as in a loaded model."""
+        return self.maximum is not None
+
+    @property
     def likelihood(self) -> MixedMaximum:
         """The marginal likelihood at its maximum, for tools that profile or differentiate it."""
         if self.maximum is None:

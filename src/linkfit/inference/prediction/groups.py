@@ -185,7 +185,7 @@ class ModeErrors:
     @staticmethod
     def of(random: RandomEffects) -> "ModeErrors":
         """Gather the derivatives and covariances of a fit's modes."""
-        linked = len(random.groups) > 1 and random.maximum is not None
+        linked = len(random.groups) > 1 and random.has_likelihood
         precision = random.likelihood.evaluation.modes[0].precision if linked else None
         return ModeErrors(random.groups, random.mode_slopes, precision, random.nested_inverse)
 

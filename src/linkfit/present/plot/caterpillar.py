@@ -86,7 +86,7 @@ def random_effects(
     group: str | None = None,
     *,
     terms: str | Sequence[str] | None = None,
-    names: bool = True,
+    named: bool = True,
     level: float = 0.95,
     labels: Mapping[str, str] | None = None,
     ax: Target = None,
@@ -102,7 +102,7 @@ def random_effects(
         The one grouping to show.
     terms
         The effects to show, such as ``"Intercept"``.
-    names
+    named
         With False, the levels are only ranked, and none is named.
 
     Examples
@@ -113,12 +113,12 @@ def random_effects(
     ['patient: Intercept', 'patient: week']
     """
     check_fits("This plot", [fit])
-    check_choice("names", names, [True, False])
+    check_choice("named", named, [True, False])
     critical_value(level)
     fit_labels = Labels.of(fit, labels)
     panels = select_modes(fit_labels, group, terms)
     columns = len(panels) if len(panels) <= _ONE_ROW else 3
-    most_named = MOST_NAMED // ceil(len(panels) / columns) * names
+    most_named = MOST_NAMED // ceil(len(panels) / columns) * named
     sizes = [len(each.estimates) for each in panels]
     height = 0.75 + 0.125 * max(max(size, 12) if size <= most_named else 22 for size in sizes)
     width = 4.4 if len(panels) == 1 else 2.9 if columns == 2 else 2.4
@@ -152,14 +152,14 @@ def _draw_named(axes: Axes, modes: Modes, order: Integers, level: float) -> None
     axes.spines["left"].set_visible(False)
 
 
-def _draw_ranked(axes: Axes, modes: Modes, order: Integers, level: float, *, names: bool) -> None:
+def _draw_ranked(axes: Axes, modes: Modes, order: Integers, level: float, *, named: bool) -> None:
     """Draw the levels by rank, naming only the lowest and the highest."""
     ranks = spaced_ranks(len(order))
     estimates, (low, high) = modes.estimates[order[ranks]], modes.intervals(level)[:, order[ranks]]
     alpha, size = (np.interp(len(ranks), [60, 600], ends) for ends in ([0.6, 0.2], [4, 2]))
     axes.hlines(ranks + 1, low, high, color=style.BLUE, lw=0.7, alpha=alpha, gid="band")
     style.draw_estimates(axes, estimates, ranks + 1, ms=size, mew=0)
-    for end, inner, offset in [(0, 1, (1, -7)), (-1, -2, (-1, 7))] if names else ():
+    for end, inner, offset in [(0, 1, (1, -7)), (-1, -2, (-1, 7))] if named else ():
         if not np.isclose(estimates[end], estimates[inner], atol=0):  # a tie has no extreme
             (name,) = modes.names.levels([order[end]])
             at = estimates[end], ranks[end] + 1

@@ -233,7 +233,7 @@ class _ReportSections:
         yield table(components, labels=labels.given, title="Variance components").html()
         for grouping in fit.design.groupings if self.points else ():
             caption = f"Estimated effects of each {GroupingLabels(labels, grouping).name}"
-            options = {"level": level, "names": False, "size": None}
+            options = {"level": level, "named": False, "size": None}
             yield self._plot("random_effects", caption, grouping.name, **options)
 
     def goodness_of_fit(self) -> Iterator[str]:

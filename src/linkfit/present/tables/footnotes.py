@@ -23,7 +23,11 @@ _ABBREVIATIONS = {
     "HDI": "highest-density interval",
 }
 
-_JOINT_TESTS = {"LR": "likelihood-ratio", "penalised LR": "penalised likelihood-ratio"}
+_JOINT_TESTS = {
+    "LR": "likelihood-ratio",
+    "penalised LR": "penalised likelihood-ratio",
+    "Wald F": "F",
+}
 
 
 def footnotes(
