@@ -131,7 +131,7 @@ def random_effects(
             _draw_named(axes, modes, orders.setdefault(name, order), level)
             axes.tick_params(labelleft=not repeats_names)
         else:
-            _draw_ranked(axes, modes, order, level, names=names)
+            _draw_ranked(axes, modes, order, level, named=named)
         style.draw_reference_line(axes, x=0)
         axes.locator_params(axis="x", nbins=4)
         is_slope = modes.names.grouping.columns[modes.column] != "Intercept"
