@@ -7,8 +7,10 @@ from typing import Any, cast
 from linkfit.errors import OptionError, options_of
 from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.absorbed.fit import check_absorbed_options
+from linkfit.fitting.conditional.fit import check_conditional_options
 from linkfit.fitting.elastic_net.fit import fit_penalised
 from linkfit.fitting.elastic_net.penalty import ElasticNet, check_penalty
+from linkfit.fitting.estimators import CONDITIONAL
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.gee.fit import check_gee_options, gee_estimator
 from linkfit.fitting.mixed.fit import check_mixed_options, mixed_estimator
@@ -111,6 +113,7 @@ def glm(
     method
         ``"ml"`` for maximum likelihood, or ``"firth"`` for Firth's bias-reduced estimates.
         The default is the first, except that a linear mixed model's is ``"reml"``.
+        ``"conditional"`` is conditional logistic regression, of the matched sets after a bar.
     quadrature
         For a mixed model that is not linear, the number of adaptive Gauss-Hermite nodes, where 1
         is Laplace's approximation. By default, a single random effect gets as many as make the
@@ -146,7 +149,10 @@ def glm(
     groups, formula = check_by(by, formula, survey=survey, penalty=penalty)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
     check_gee_options(correlation, time, cluster, method)
-    if is_absorbed := has_absorbed_effects(formula):
+    is_absorbed, is_conditional = has_absorbed_effects(formula), method == CONDITIONAL.name
+    if is_conditional:
+        check_conditional_options(is_absorbed, chosen, vcov=vcov, cluster=cluster, penalty=penalty)
+    if is_absorbed:
         check_absorbed_options(chosen, survey)
     if is_mixed := has_random_effects(formula):
         check_mixed_options(**robust, penalty=penalty)
@@ -184,6 +190,8 @@ def glm(
     }
     options |= {"vcov": vcov, "survey": survey, "test": test, "quadrature": quadrature}
     model = prepared.model
+    if is_conditional:
+        model = replace(model, estimator=CONDITIONAL)
     if correlation is not None:
         model = replace(model, estimator=gee_estimator(model, correlation))
     if penalty is not None and penalty.alpha != 0:

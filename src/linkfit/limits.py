@@ -56,6 +56,9 @@ UNSTRUCTURED_TIMES = 50
 TIME_PAIRS = 10_000_000
 """The most distinct pairs of times, within clusters, from which an AR(1) correlation is fitted."""
 
+SEPARATED_PAIRS = 10_000_000
+"""The most pairs of a case and a control in a matched set that is completely separated."""
+
 DEGREE = 25
 """The highest degree of a polynomial or a spline."""
 

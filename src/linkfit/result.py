@@ -20,6 +20,7 @@ from linkfit.design.sharing import with_shared_columns
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import OptionError, warn_caller
 from linkfit.families import Family
+from linkfit.fitting.conditional.fit import case_probabilities
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.model import Model, check_classes
 from linkfit.fitting.uncertainty import Estimates
@@ -207,8 +208,13 @@ class Result(Fit):
 
     @property
     def fitted(self) -> pd.Series | pd.DataFrame:
-        """The fitted means of the rows used, with the data's index."""
-        return self.predict()
+        """The fitted means of the rows used, with the data's index.
+
+        In matched sets, they are conditional on each set's number of cases.
+        """
+        return (
+            case_probabilities(self.likelihood) if self.estimator.is_conditional else self.predict()
+        )
 
     def residuals(
         self, kind: str = "deviance", seed: int | None = None, *, out: OutputPath = None
@@ -280,10 +286,12 @@ class Result(Fit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
+        from linkfit.present.conditional import ConditionalSummary
         from linkfit.present.gee import GeeSummary
         from linkfit.present.summary import MixedSummary, Summary
 
         kind = MixedSummary if self.random else GeeSummary if self.working else Summary
+        kind = ConditionalSummary if self.estimator.is_conditional else kind
         return kind(self, self.tidy(level=level), level)
 
     def update(self, formula: str = ". ~ .", **options: Any) -> Result:

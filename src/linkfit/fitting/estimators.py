@@ -96,6 +96,9 @@ class Estimator:
     correlation: str | None = None
     """The working correlation of estimating equations."""
 
+    is_conditional: bool = False
+    """Whether it conditions on the totals of matched sets, and so cannot predict."""
+
     without_maximum: str = "independent rows"
     """What a tool lacks, if this gives "tests" but no "maximum"."""
 
@@ -178,6 +181,19 @@ ABSORBED = Estimator(
     without_maximum="a column for every parameter",
 )
 
+CONDITIONAL = Estimator(
+    "conditional",
+    "Exact conditional likelihood, given each set's number of cases",
+    MAXIMUM_LIKELIHOOD.capabilities - {"maximum", "smooths", "training"},
+    limitation="A conditional likelihood compares only the rows of a matched set, and estimates "
+    "no set's own risk.",
+    instead=f"{in_python('lf.ratios')} and {in_python('lf.contrast')} give odds ratios.",
+    adjective="conditional",
+    remark="The odds ratios compare rows of the same matched set.",
+    is_conditional=True,
+    without_maximum="an intercept for each set",
+)
+
 GEE = Estimator(
     "gee",
     "Generalized estimating equations",
@@ -255,7 +271,7 @@ PRIOR = replace(
 ESTIMATORS = {
     each.name: each
     for each in (
-        *(MAXIMUM_LIKELIHOOD, REML, FIRTH, POSTERIOR_MODE, GEE),
+        *(MAXIMUM_LIKELIHOOD, REML, FIRTH, POSTERIOR_MODE, GEE, CONDITIONAL),
         *(ELASTIC_NET, DISCRIMINANT, NUTS, LAPLACE, PRIOR),
     )
 }

@@ -23,6 +23,7 @@ from linkfit.errors import (
 from linkfit.families import Family
 from linkfit.fitting.absorbed.effects import AbsorbedEffects
 from linkfit.fitting.absorbed.fit import fit_absorbed
+from linkfit.fitting.conditional.fit import fit_conditional, matched_counts
 from linkfit.fitting.estimators import FIRTH, REML, Capability, Estimator
 from linkfit.fitting.gee.fit import WorkingCorrelation, fit_gee
 from linkfit.fitting.maximize import Maximum, Solution, maximise
@@ -148,10 +149,16 @@ class Fit:
         if not self.can(capability):
             self.estimator.refuse(capability, tool, instead)
 
+    def require_predictions(self) -> None:
+        """Raise an error if the fit has no intercepts with which to predict."""
+        if self.estimator.is_conditional:
+            self.require("maximum", "A prediction, or anything made from one,")
+
     @property
     def likelihood(self) -> Maximum:
         """The likelihood at its maximum, for tools that profile, refit or differentiate it."""
-        self.require("maximum", "This")
+        if not self.estimator.is_conditional:  # which can be profiled, though not row by row
+            self.require("maximum", "This")
         if self.maximum is None:
             raise MissingRowsError
         return self.maximum
@@ -245,6 +252,8 @@ class Fit:
 
     def declared_statistics(self) -> list[NamedStatistic]:
         """What tables show of this kind of fit, between its sample size and its R²."""
+        if self.estimator.is_conditional:
+            return matched_counts(self.statistics)
         if self.working:
             return self.working.statistics(self.statistics.deviance, self.normal)
         return [
@@ -254,12 +263,14 @@ class Fit:
 
     def fitted_rows(self) -> Source["PredictionRows"]:
         """The rows that were fitted, with their outcomes."""
+        self.require_predictions()
         return self.solution.objective.batches.map(
             lambda batch: PredictionRows(self, batch, fitted=True)
         )
 
     def prediction_rows(self, table: TableChunk, *, with_outcome: bool = False) -> "PredictionRows":
         """Prepare the complete rows of any chunk of data for prediction."""
+        self.require_predictions()
         if self.random:  # see `apply_random`
             raise NotApplicableError(
                 "This tool cannot allow for random effects in its predictions. Use lf.predictions."
@@ -356,6 +367,9 @@ def fit_model(
     if model.estimator.correlation:
         with model.rows.numerical_context():
             return Fit(**fit_gee(build_problem(model, columns)))
+    if model.estimator.is_conditional:
+        with model.rows.numerical_context():
+            return Fit(**fit_conditional(model, columns))
     if model.design.absorbed:
         with model.rows.numerical_context():
             return Fit(**fit_absorbed(model, method, columns))

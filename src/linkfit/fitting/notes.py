@@ -196,6 +196,15 @@ def _describe_separation(
             else f"These include every row where {conditions}."
         )
 
+    yield from describe_limits(coefficients, affected)
+    if model.design.groupings or model.design.absorbed:
+        yield "For finite estimates, simplify the terms concerned: merge levels, or drop them."
+    else:
+        yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
+
+
+def describe_limits(coefficients: Coefficients, affected: Booleans) -> Iterator[str]:
+    """Generate the sentences that say what has become of these coefficients."""
     names = np.array([repr(name) for name in coefficients.names], dtype=object)
     limits = zip(names[affected], coefficients.limit_value[affected], strict=True)
     if infinite := [f"{name} is {limit}" for name, limit in limits if not np.isnan(limit)]:
@@ -207,10 +216,6 @@ def _describe_separation(
         )
     if coefficients.finite.any():
         yield "The other coefficients have their limiting values."
-    if model.design.groupings or model.design.absorbed:
-        yield "For finite estimates, simplify the terms concerned: merge levels, or drop them."
-    else:
-        yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
 
 
 def _separation_remedy(offers_firth: bool) -> str:

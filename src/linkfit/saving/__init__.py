@@ -334,7 +334,7 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
     source = _open_same_data(data, arrays, fit.design, content)
     call, sample = read_call(content["call"], source), None
     options = call.options
-    if fit.absorbed:  # the file lacks the working weights, which every tool would need
+    if fit.design.absorbed:  # the file lacks the within-set columns, which every tool would need
         with warnings.catch_warnings(action="ignore", category=LinkfitWarning):
             return call.repeat(fit.formula)
     if "survey" in options:

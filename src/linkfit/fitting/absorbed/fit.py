@@ -67,6 +67,11 @@ def _check_model(model: Model, method: str | None) -> None:
             f"{mention('method', method)} cannot absorb effects. Leave it out, or move what "
             "follows the bar into the terms, as factors."
         )
+    check_absorbed_model(model)
+
+
+def check_absorbed_model(model: Model) -> None:
+    """Refuse a model whose columns cannot be demeaned."""
     if model.has_smooths:
         raise OptionError(
             "The smoothness of s() cannot be chosen beside absorbed effects. Use a spline of fixed "
@@ -117,7 +122,7 @@ def fit_absorbed(
     indicators, estimable = found.likelihood.indicators, Estimability(found.likelihood.indicators)
     weightless = model.family.outcome_of(whole).copies == 0
     shown = used | (weightless & estimable(whole.absorbed)) if weightless.any() else used
-    model = _with_rows(model, chunks, shown, estimable)
+    model = with_rows(model, chunks, shown, estimable)
 
     column_means, slopes = _column_means(found, model, whole, used), found.point.slopes
     effects = AbsorbedEffects(
@@ -151,7 +156,7 @@ def _fit_informative(model: Model, whole: Rows, kept: Sequence[int]) -> tuple[Su
     copies, directions = everything.outcome.copies, free_directions(everything)
     while (used := informative_rows(everything.indicators, copies, directions)).any():
         rows = whole if used.all() else take_rows(whole, np.flatnonzero(used))
-        likelihood, demean = _likelihood(model, rows), partial(_demean, model, rows)
+        likelihood, demean = _likelihood(model, rows), partial(demean_columns, model, rows)
         alone = found = find_supremum(likelihood, demean, kept)
         if found.separated.any() and found.first.basis.kept:
             alone = find_supremum(replace(likelihood, offset=None), demean, ())
@@ -173,7 +178,10 @@ def _likelihood(model: Model, rows: Rows) -> AbsorbedLikelihood:
     return AbsorbedLikelihood(model.family, outcome, rows.parts["mean"].offset, indicators)
 
 
-def _demean(model: Model, rows: Rows, kept: Sequence[int], system: WeightedIndicators) -> Within:
+def demean_columns(
+    model: Model, rows: Rows, kept: Sequence[int], system: WeightedIndicators
+) -> Within:
+    """Take the effects out of these columns of the model matrix."""
     columns = DenseMatrix(rows.parts["mean"]).array.T
     for j in kept:
         if not np.isfinite(columns[j] @ columns[j]):
@@ -182,7 +190,7 @@ def _demean(model: Model, rows: Rows, kept: Sequence[int], system: WeightedIndic
     return Within.of(columns, kept, system, model.rows.threads)
 
 
-def _with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estimability) -> Model:
+def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estimability) -> Model:
     """The model of the rows that are kept. Its design leaves the others out of any table."""
     design, dropped, totals = model.design, len(kept) - int(kept.sum()), model.totals
     if dropped:
@@ -220,7 +228,7 @@ def _column_means(found: Supremum, model: Model, whole: Rows, used: Booleans) ->
         found.first,
         found.direction.slopes,
     )
-    means = _demean(model, rows, first.basis.kept, system).effects
+    means = demean_columns(model, rows, first.basis.kept, system).effects
     shares = slopes * np.square(first.values).sum(axis=1)
     means -= np.outer(shares / (shares @ slopes), found.direction.effects + slopes @ means)
     for j, alias in first.basis.aliased.items():

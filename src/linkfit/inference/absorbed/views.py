@@ -52,12 +52,13 @@ def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
         design = replace(wide.design, variables=_with_groups(fit))
         return DummyView(**_with_design(wide, design).as_fields())
 
+    fit.require_predictions()
     return fit.cached("dummies", build) if fit.absorbed else fit
 
 
 def slopes_view(fit: Fit) -> Fit:
     """The fit for differences within any one level, for which new rows need not name theirs."""
-    if not fit.absorbed:
+    if not fit.design.absorbed:
         return fit
     design, mean = fit.design, fit.design.parts["mean"]
     expressions = {key: design.inputs.expressions[key] for key in (*mean.predictors, *mean.offsets)}
@@ -72,7 +73,7 @@ def variables_view(fit: Fit, names: Collection[str]) -> Fit:
     """The fit whose variables can be given values, with the sets' columns among them."""
     design = fit.design
     if not fit.absorbed:
-        return fit
+        return slopes_view(fit)
     is_named = not set(absorbed_columns(design)).isdisjoint(names)
     variables = _with_groups(fit, with_levels=is_named)
     return _with_design(fit, replace(slopes_view(fit).design, variables=variables))
@@ -80,6 +81,8 @@ def variables_view(fit: Fit, names: Collection[str]) -> Fit:
 
 def differences_view(fit: Fit, scale: str, at: object) -> Fit:
     """The fit for differences between predictions, if its absorbed effects cancel in those."""
+    if fit.estimator.is_conditional and scale == "link" and fit.coefficients.finite.all():
+        return replace(slopes_view(fit), estimator=replace(fit.estimator, is_conditional=False))
     if not fit.absorbed or not (scale == "link" or fit.family.link.name == "identity"):
         return dummy_view(fit)
     if not fit.layout.bases["mean"].aliased:

@@ -129,6 +129,12 @@ def _findings(fit: Fit) -> dict[str, CheckResult | None]:
         return _mixed_findings(fit)
     if fit.absorbed:
         return _absorbed_findings(fit)
+    if fit.estimator.is_conditional:
+        return {
+            "collinearity": check_collinearity(QuadraticApproximation(fit, fit.normal.root)),
+            "too_few_events": check_event_count(fit),
+            "residuals": CheckResult("skipped", fit.estimator.limitation),
+        }
     if fit.working:
         independent = fit_model(replace(fit.model, estimator=MAXIMUM_LIKELIHOOD))
         fit = apply_same_standard_errors(independent, like=fit)

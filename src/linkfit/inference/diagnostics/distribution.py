@@ -286,8 +286,10 @@ def check_event_count(fit: Fit) -> CheckResult | None:
         return CheckResult(
             "ok", f"{found}, which meets the guideline of {_EVENTS_PER_SLOPE} per slope.", per_slope
         )
-    firth_applies = has_firth(family) and _is_unpenalised(fit) and not (fit.errors or fit.random)
-    remedy = "method='firth'" if firth_applies and not fit.absorbed else "more data"
+    firth_applies = (
+        has_firth(family) and _is_unpenalised(fit) and fit.can("maximum") and not fit.errors
+    )
+    remedy = "method='firth'" if firth_applies else "more data"
     consequence = (
         "exaggerated and their standard errors unreliable" if _is_unpenalised(fit) else "imprecise"
     )

@@ -162,7 +162,7 @@ def marginal_effects(
 
 def for_differences(fit: Fit, random: str | None, scale: str, at: object) -> Fit:
     """As `apply_random`, for differences of predictions, in which absorbed effects may cancel."""
-    if fit.absorbed and random is None:
+    if fit.design.absorbed and random is None:
         return differences_view(fit, scale, at)
     return apply_random(fit, random, scale=scale)
 

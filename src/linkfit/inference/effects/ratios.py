@@ -105,7 +105,7 @@ def ratios(
     coefficients = consistent_tidy(mixed_source(fit), level).set_index("term")
     fit = (
         slopes_view(fit)
-        if fit.absorbed and not random
+        if fit.design.absorbed and not random
         else apply_random(fit, random, default="zero")
     )
     wanted = parse_variables(
@@ -114,7 +114,7 @@ def ratios(
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
     check_not_absorbed(fit, wanted)
-    if at is None and not fit.absorbed:
+    if at is None and not fit.design.absorbed:
         check_groups_given(fit, (), lambda name: f"at=lf.grid(m, {name!r})")
     population = Population.of(fit)
     if by is not None and at is not None:

@@ -65,6 +65,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     if fit.fits and newdata is None:
         return _pooled(np.array([r2(each, kind or default_kind(fit)) for each in fit.fits]))
     evaluation = EvaluationSet.of(fit, newdata)
+    fit.require_predictions()
     kind = kind or (_ordinary_kind(fit) if fit.random and evaluation.is_new else default_kind(fit))
 
     def measure() -> float | str:

@@ -111,6 +111,7 @@ def apply_random(
     Standard errors that involve absorbed effects come from the fit with dummy columns.
     """
     check_choice("random", random, [None, *MEANINGS])
+    fit.require_predictions()
     if isinstance(fit, MixedView) and fit.source:
         random, fit = random or fit.treatment, fit.source
     if fit.random is None:

@@ -429,7 +429,7 @@ class _Submodels:
             if (value := constrained_max_loglik(fit, constraints)) is not None:
                 return value, size - len(constraints)
         model, columns = replace(self.whole.model, family=known), self.columns(dropped)
-        if fit.absorbed:
+        if fit.design.absorbed:
             small = fit_model(model, columns=columns)
             return small.peak.value, small.layout.size
         problem = build_problem(model, columns)
@@ -478,7 +478,9 @@ def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingMode
     if parts == fit.design.parts:
         return fit.solution
     model = Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data)
-    recoded = _working_model(replace(model, estimator=fit.estimator) if fit.random else model)
+    recoded = _working_model(
+        replace(model, estimator=fit.estimator) if fit.random or fit.design.absorbed else model
+    )
     if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
         raise NotApplicableError(
             "An interaction in this model lacks a lower-order term, so the model itself depends "

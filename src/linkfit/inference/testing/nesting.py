@@ -172,6 +172,13 @@ class _OutcomeDifference(NamedTuple):
 
 def check_same_rows(fits: Sequence[Fit]) -> None:
     """Refuse fits unless their rows, responses and weights are the same, in the same order."""
+    sets = {tuple(frozenset(each.keys) for each in fit.design.absorbed) for fit in fits}
+    conditional = [fit.estimator.is_conditional for fit in fits]
+    if any(conditional) and (len(sets) > 1 or not all(conditional)):
+        raise NotApplicableError(
+            "A conditional likelihood is of the outcomes given each set's total, so it compares "
+            "only with another of the same sets. Give every model the same method and bar."
+        )
     first, *others = (fit.model for fit in fits)
     size = _count_weighted_rows(first) if others else 0
     for place, second in enumerate(others, 2):

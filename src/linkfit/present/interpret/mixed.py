@@ -214,7 +214,7 @@ def _symbols(names: GroupingLabels) -> list[str]:
 
 def effect_summands(context: SentenceContext) -> Iterator[str]:
     """The random or absorbed effects' terms in the fitted equation."""
-    for each in context.fit.design.absorbed if context.fit.absorbed else ():
+    for each in context.fit.design.absorbed:
         yield f"effect of {CROSS.join(map(context.labels.variable, each.keys))}"
     for names, _ in labelled_groups(context.labels):
         columns = zip(_symbols(names), names.grouping.columns, names.columns, strict=True)

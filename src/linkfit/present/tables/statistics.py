@@ -118,7 +118,8 @@ def _of_likelihood(
     def find(fit: Fit) -> _Found:
         if fit.can("deviance") and (if_mixed or not fit.random):
             restricted = RESTRICTED * fit.estimator.is_restricted
-            yield label + restricted, getattr(fit.statistics, name), decimals
+            conditional = " (conditional)" * fit.estimator.is_conditional
+            yield label + restricted + conditional, getattr(fit.statistics, name), decimals
 
     return find
 

@@ -1,0 +1,1 @@
+"""Conditional logistic regression, for matched sets."""
