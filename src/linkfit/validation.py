@@ -87,6 +87,7 @@ def cross_validate(
     """
     check_fits("lf.cross_validate", [fit])
     fit.require("training", "Cross-validation")
+    fit.require_predictions()
     split = Folds.of(fit.model, _choose_splitting(fit, folds, groups, seed))
     fold_data, options = _FoldData.of(split), _point_estimates_only(fit)
     binary = len(EvaluationSet.of(fit, None).classes or ()) == 2

@@ -184,7 +184,7 @@ ABSORBED = Estimator(
 CONDITIONAL = Estimator(
     "conditional",
     "Exact conditional likelihood, given each set's number of cases",
-    MAXIMUM_LIKELIHOOD.capabilities - {"maximum", "smooths", "training"},
+    MAXIMUM_LIKELIHOOD.capabilities - {"maximum", "smooths"},
     limitation="A conditional likelihood compares only the rows of a matched set, and estimates "
     "no set's own risk.",
     instead=f"{in_python('lf.ratios')} and {in_python('lf.contrast')} give odds ratios.",

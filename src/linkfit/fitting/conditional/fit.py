@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.arrays import Booleans, Integers
 from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import row_labels
@@ -166,8 +166,8 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
     if lost := np.count_nonzero(cases + controls) - int(is_used.sum()):
         notes.append(
             Note(
-                f"{counted(lost, 'set')} ({counted(np.count_nonzero(~kept), 'row')}) had only cases "
-                "or only controls. Such sets say nothing of the odds ratios, and are dropped."
+                f"{counted(lost, 'set')} ({counted(int(np.sum(~kept)), 'row')}) had only "
+                "cases or only controls. Such sets say nothing of the odds ratios, and are dropped."
             )
         )
     model = with_rows(model, chunks, kept, Estimability(sets.take(kept)))

@@ -3,7 +3,7 @@
 It is the probability of the outcomes over that of their total, under a logistic model with any
 intercept. With one case, that is a softmax. Otherwise the total's probability is a finite Fourier
 sum of its characteristic function. The intercept is chosen to make the observed total the expected
-one, so the sum does not cancel, and a few dozen terms give it to rounding error in a set of any size.
+one, so the sum does not cancel, and a few dozen terms give it exactly in a set of any size.
 """
 
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class MatchedSets(RowBatch):
         return (scale.sign_of(slopes - lowest) >= 0) & (scale.sign_of(slopes - highest) <= 0)
 
 
-class _Moments(NamedTuple):
+class _SetMoments(NamedTuple):
     """The conditional distribution of some sets' outcomes."""
 
     loglik: float
@@ -79,7 +79,7 @@ class ConditionalLikelihood(RowLikelihood):
 
     def _moments(
         self, parameters: Floats, sets: MatchedSets, order: int
-    ) -> tuple[_Moments, Booleans]:
+    ) -> tuple[_SetMoments, Booleans]:
         """The moments of the sets that a limit does not decide, and which rows it does not."""
         counts, columns = sets.counts, sets.columns
         eta = sets.eta(parameters).reshape(-1, sets.length)
@@ -89,12 +89,12 @@ class ConditionalLikelihood(RowLikelihood):
             kept = undecided.any(axis=1)
             counts, columns, eta = (counts * undecided)[:, kept], columns[kept], eta[kept]
         moments = _one_case if (counts[0].sum(axis=1) == 1).all() else _many_cases
-        return moments(eta, columns, *counts, order), undecided
+        return moments(eta, columns, counts[0], counts[1], order), undecided
 
 
 def _one_case(
     eta: Floats, columns: Floats, cases: Floats, controls: Floats, order: int
-) -> _Moments:
+) -> _SetMoments:
     counts = cases + controls
     eta = np.where(counts > 0, eta, -np.inf)
     eta -= eta.max(axis=1, keepdims=True)
@@ -104,12 +104,12 @@ def _one_case(
     expected, information = counts * probabilities, np.zeros(())
     if order == 2:
         information = _gram(columns - expected[:, None] @ columns, expected)
-    return _Moments(loglik, probabilities, np.tensordot(cases - expected, columns), information)
+    return _SetMoments(loglik, probabilities, np.tensordot(cases - expected, columns), information)
 
 
 def _many_cases(
     eta: Floats, columns: Floats, cases: Floats, controls: Floats, order: int
-) -> _Moments:
+) -> _SetMoments:
     """Arrays have the axes (set, term of the Fourier sum, row)."""
     eta = eta + _balancing_intercepts(eta, cases, controls)
     p, q, counts = special.expit(eta), special.expit(-eta), cases + controls
@@ -126,7 +126,7 @@ def _many_cases(
     joint = cases * special.log_expit(eta) + controls * special.log_expit(-eta)
     loglik, nothing = joint.sum() - np.log(totals).sum(), np.zeros(())
     if order == 0:
-        return _Moments(loglik, nothing, nothing, nothing)
+        return _SetMoments(loglik, nothing, nothing, nothing)
 
     def mean(values: Floats) -> Floats:
         return ((weights / totals)[:, None] @ values).real
@@ -137,7 +137,7 @@ def _many_cases(
     if order == 2:
         between = _gram(scores - score, weights / totals).real
         information = between + _gram(columns, counts * mean(up * down)[:, 0])
-    return _Moments(loglik, mean(up)[:, 0], score.sum(axis=(0, 1)), information)
+    return _SetMoments(loglik, mean(up)[:, 0], score.sum(axis=(0, 1)), information)
 
 
 def _balancing_intercepts(eta: Floats, cases: Floats, controls: Floats) -> Floats:
