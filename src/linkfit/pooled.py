@@ -140,6 +140,11 @@ def _check_poolable(fit: Fit, number: int, first: Fit) -> None:
             "Each completed table would choose its own smoothness for s(), so the curves cannot be "
             "pooled or tested together. Use a spline of fixed size, such as ns(x, 4)."
         )
+    if fit.design.absorbed:
+        raise NotApplicableError(
+            "Absorbed effects have no covariance to pool. Move what follows the bar into the "
+            "terms, as factors or as random intercepts such as (1 | group)."
+        )
     used = first.design.rows_used, fit.design.rows_used
     if used[0] != used[1]:
         raise DataError(

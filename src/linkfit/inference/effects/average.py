@@ -19,12 +19,13 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.model_matrix import Rows
 from linkfit.display import UntruncatedFrame
-from linkfit.errors import LimitError, OptionError, check_choice, listing
+from linkfit.errors import LimitError, NotApplicableError, OptionError, check_choice, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.uncertainty import Estimates, Quantity
 from linkfit.formula.expressions import DataColumn, Expression
 from linkfit.formula.values import column_of
 from linkfit.inference.coefficients import table_attributes
+from linkfit.inference.effects.across_tables import AcrossTables, ComputedQuantity, join_tables
 from linkfit.inference.effects.balanced import BalancedGrid
 from linkfit.inference.effects.population import (
     Cell,
@@ -93,8 +94,26 @@ class Averaging:
     count: int
     """The total number of quantities in the measures."""
 
+    tables: Sequence["Averaging"] = ()
+    """For a pooled fit, the same for each completed table, in place of its own measures."""
+
+    @staticmethod
+    def of(
+        fit: Fit,
+        response: ResponseFunction,
+        measures: Callable[[Fit], Sequence[RowMeasure]],
+        count: int,
+    ) -> "Averaging":
+        """Set up the measures of a fit, or of each of the fits that it pools."""
+        tables = [Averaging(each, response, measures(each), count) for each in fit.fits]
+        return Averaging(fit, response, () if tables else measures(fit), count, tables)
+
     def by_group(self, groups: "Groups") -> Iterator[Floats]:
         """Yield each group's averages with their gradients, by outcome and then quantity."""
+        if self.tables:
+            each = (own.by_group(groups.in_table(k)) for k, own in enumerate(self.tables))
+            yield from map(join_tables, zip(*each, strict=True))
+            return
         size = _IN_ONE_PASS // _array_size(self.fit, self.response, self.count)
         for batch in groups.batches(max(size, 1)):
             for sums, weight in batch.reduce(
@@ -181,7 +200,7 @@ def check_size(fit: Fit, response: ResponseFunction, count: int) -> None:
 
 def _array_size(fit: Fit, response: ResponseFunction, count: int) -> int:
     depth = len(fit.sample.values) if fit.sample else 1 + fit.layout.size
-    return max(count, 1) * len(response.links) * depth
+    return max(count, 1) * len(response.links) * depth * max(len(fit.fits), 1)
 
 
 def as_quantity(values_and_gradients: Floats) -> Quantity:
@@ -190,7 +209,7 @@ def as_quantity(values_and_gradients: Floats) -> Quantity:
     It ignores the parameters that it is given, so is valid only at the fit's estimates or draws.
     """
     flat = values_and_gradients.reshape(-1, values_and_gradients.shape[-1])
-    return Quantity(lambda _: flat[:, 0].copy(), lambda _: flat[:, 1:], lambda _: flat)
+    return ComputedQuantity(lambda _: flat[:, 0].copy(), lambda _: flat[:, 1:], lambda _: flat)
 
 
 def summarise_quantity(fit: Fit, quantity: Quantity, level: float) -> Estimates:
@@ -198,7 +217,8 @@ def summarise_quantity(fit: Fit, quantity: Quantity, level: float) -> Estimates:
 
     An estimate at a separation limit gets NaN for the last two: a width of 0 would claim certainty.
     """
-    estimate, *uncertainty = fit.uncertainty.summarise(quantity, level)
+    source = AcrossTables.of(fit, quantity) or fit.uncertainty
+    estimate, *uncertainty = source.summarise(quantity, level)
     usable = np.isfinite(estimate) & ((uncertainty[0] > 0) | (fit.solution.separation is None))
     return Estimates(estimate, *(np.where(usable, each, np.nan) for each in uncertainty))
 
@@ -209,7 +229,7 @@ def tidy_with_tests(fit: Fit, quantity: Quantity, estimates: Estimates) -> dict[
     if fit.sample and not fit.can("tests"):
         return estimates._asdict() | fit.sample.diagnostics(quantity)
     statistic = estimate / (std_error * np.nan if fit.statistics.exact else std_error)
-    tests = fit.normal.tests(quantity, statistic)
+    tests = (AcrossTables.of(fit, quantity) or fit.normal).tests(quantity, statistic)
     return {
         "estimate": estimate,
         "std_error": std_error,
@@ -285,6 +305,19 @@ class Groups:
 
         results = self.population.pieces.reduce(reduce_chunk, merge_chunks)
         return [results[cell] for cell in self.cells]
+
+    def in_table(self, place: int) -> "Groups":
+        """The same groups in one completed table, if these are the rows of them all."""
+        if not self.population.tables:
+            return self
+        own = self.population.tables[place]
+        if self.columns and len(own.cells(self.columns, MOST_GROUPS) or ()) < len(self.cells):
+            raise NotApplicableError(
+                f"Some groups by {listing(repr(each.label) for each in self.columns)} have no rows "
+                f"in completed table {place + 1}, so their averages cannot be pooled. Merge the "
+                "smallest groups."
+            )
+        return replace(self, population=own)
 
     def batches(self, size: int) -> Iterator["Groups"]:
         """Split into batches of at most ``size`` groups."""

@@ -1,6 +1,7 @@
 """Estimated marginal means, with a compact letter display."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -12,6 +13,7 @@ from linkfit.data.columns import Column
 from linkfit.errors import OptionError, check_choice, type_name
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.effects.across_tables import join_tables
 from linkfit.inference.effects.average import annotate_table, check_size, parse_by, rename_reserved
 from linkfit.inference.effects.balanced import BalancedGrid
 from linkfit.inference.effects.mean_rows import batch_of_means, column_sums
@@ -117,6 +119,8 @@ def _evaluate(
     grid: BalancedGrid, settings: Mapping[str, Column], count: int, response: ResponseFunction
 ) -> Floats:
     """Each outcome's mean at each setting, followed by its gradient, or else under each draw."""
+    if each := [replace(grid, fit=own) for own in grid.fit.fits]:
+        return join_tables([_evaluate(own, settings, count, response) for own in each])
     fit, (table, weights) = grid.fit, grid.weighted_rows(settings)
     rows, terms = fit.design.new_rows(table), subset_design(fit.design, settings)
     if len(rows.positions) < table.rows:

@@ -91,7 +91,7 @@ def average_predictions(
         )
     count = max(map(len, settings.values()), default=1)
     check_size(fit, response, count)
-    averaging = Averaging(fit, response, [Counterfactuals.of(fit, settings)], count)
+    averaging = Averaging.of(fit, response, lambda own: [Counterfactuals.of(own, settings)], count)
     compute = partial(summarise_means, fit, response=response, level=level)
     labels = rename_reserved(to_pandas_columns(fit, settings, settings))
     table = tabulate_averages(
@@ -165,7 +165,8 @@ def pairwise(
     count = len(levels.labels)
     check_size(fit, response, count * (count - 1) // 2)
     earlier, later = np.triu_indices(count, 1)
-    averaging = Averaging(fit, response, [Counterfactuals.of(fit, {name: levels.values})], count)
+    settings = {name: levels.values}
+    averaging = Averaging.of(fit, response, lambda own: [Counterfactuals.of(own, settings)], count)
     adjust = "none" if fit.can("posterior") else adjust
     compute = partial(compare_pairs, fit, adjust=adjust, level=level)
     pairs, sign = zip(later.tolist(), earlier.tolist(), strict=True), "/" if exponentiate else "-"

@@ -59,6 +59,11 @@ class AnalysisModel:
         """Learn the formula. Without a family, the response decides it."""
         data = Source.of([table])
         design = Design.learn(formula, data)
+        if design.absorbed:
+            raise OptionError(
+                "Imputations cannot respect absorbed effects. Move what follows the bar into the "
+                "terms, as factors or as random intercepts such as (1 | group)."
+            )
         if design.rows_used < table.rows:
             name = next(iter(design.missing))
             raise DataError(

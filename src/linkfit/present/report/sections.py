@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isnan
 from pathlib import Path
@@ -26,6 +26,7 @@ from linkfit.errors import (
 )
 from linkfit.files import write_atomic
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.pooling import any_table
 from linkfit.inference.diagnostics.check import check, check_title
 from linkfit.inference.effects.population import Population
 from linkfit.inference.effects.variables import VariableUsage, parse_variables, term_variables
@@ -255,7 +256,11 @@ class _ReportSections:
         for status, heading in ("ok", "Checks passed"), ("skipped", "Not checked"):
             if findings := self._findings(status):
                 yield html.subheading(heading) + html.definition_list(findings)
-        yield html.gallery(self._diagnostic_plots())
+        if self._fit.fits:
+            remark = "The checks are the median table's, and the plots are of the first table."
+            yield html.paragraph(remark, "aside")
+        one = replace(self.reported, fit=any_table(self._fit)) if self._fit.fits else self.reported
+        yield html.gallery(replace(self, reported=one)._diagnostic_plots())
         if location := self._fit.model.data.location:
             yield html.paragraph(
                 f"The rows {location}, so the plots of single rows are left out: residuals, "
@@ -303,7 +308,7 @@ class _ReportSections:
     @property
     def _may_name_rows(self) -> bool:
         """Whether rows may be identified: only by number, as a text label could be a name."""
-        data = self._fit.model.data
+        data = any_table(self._fit).model.data
         return self.points and data.ask(lambda table: pd.api.types.is_integer_dtype(table.index))
 
     def _findings(self, status: str) -> list[tuple[str, str]]:
