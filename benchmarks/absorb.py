@@ -1,10 +1,12 @@
-"""Absorbed effects, from a formula to standard errors, against pyfixest and R's fixest.
+"""Absorbed effects, from a formula to standard errors, against pyfixest and R's fixest; and GEE.
 
     python benchmarks/absorb.py [WORKLOAD ...]
 
 Every rival may use all the cores. pyfixest has two solvers, and is timed with the one that suits
 each workload; the other takes minutes. fixest is timed if Rscript finds it, without the reading of
 its table. The exit status is 1 if a goal is missed, or if the slopes disagree.
+
+The workload gee is against statsmodels, which takes so long that it is timed only once.
 """
 
 import argparse
@@ -12,19 +14,22 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyfixest
+import statsmodels.api as sm
 from timing import machine, race
 from workloads_absorb import WORKLOADS
 
 import linkfit as lf
 
-GOALS = {"panel": 3, "gravity": 1.2}
+GOALS = {"panel": 3, "gravity": 1.2, "gee": 10}
 SOLVERS = {"panel": pyfixest.LsmrDemeaner(), "gravity": pyfixest.MapDemeaner()}
 MOST_FOR_TEN_TIMES = 12
 
@@ -90,6 +95,29 @@ def compare(name):
     return min(seconds.values()) / own >= GOALS[name] and max(gaps.values()) < 1e-4
 
 
+def gee(clusters=100_000, size=5):
+    """A logistic fit with an exchangeable correlation, to rows in no order."""
+    random = np.random.default_rng(0)
+    cluster = random.permutation(np.repeat(range(clusters), size))
+    frame = pd.DataFrame(random.normal(size=(len(cluster), 3)), columns=list("abc"))
+    eta = frame @ [0.5, -0.3, 0.2] + random.normal(size=clusters)[cluster] - 0.5
+    frame = frame.assign(y=1 * (random.logistic(eta) > 0), cluster=cluster)
+    formula, options = "y ~ a + b + c", {"cluster": "cluster", "correlation": "exchangeable"}
+    seconds, tables = race(
+        {"linkfit": lambda: lf.glm(formula, frame, "binomial", **options).tidy()}
+    )
+    start, own = time.perf_counter(), seconds["linkfit"]
+    family, structure = sm.families.Binomial(), sm.cov_struct.Exchangeable()
+    theirs = sm.GEE.from_formula(
+        formula, "cluster", frame, family=family, cov_struct=structure
+    ).fit()
+    taken, found = time.perf_counter() - start, tables["linkfit"][["estimate", "std_error"]]
+    gap = np.abs(np.column_stack([theirs.params, theirs.bse]) / found.to_numpy() - 1).max()
+    print(f"gee: linkfit {own:.2f} s (goal: {GOALS['gee']} times the peer)")
+    print(f"  statsmodels {taken:.2f} s, {taken / own:.1f} times; gap={gap:.1g}", flush=True)
+    return taken / own >= GOALS["gee"] and gap < 1e-4
+
+
 def peak_bytes(scale):
     workload = WORKLOADS["panel"](scale)
     tracemalloc.start()
@@ -114,7 +142,8 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(GOALS))
     names = parser.parse_args().workloads
     print(machine())
-    held = [compare(name) for name in names] + [scaling() for name in names if name == "panel"]
+    held = [gee() if name == "gee" else compare(name) for name in names]
+    held += [scaling() for name in names if name == "panel"]
     return 0 if all(held) else 1
 
 

@@ -10,6 +10,7 @@ subtrees:
       - file: docs/guides/trial
       - file: docs/guides/repeated-measures
       - file: docs/guides/grouped-counts
+      - file: docs/guides/grouped-data
       - file: docs/guides/bayes
       - file: docs/large-data
       - file: docs/from-r
@@ -26,6 +27,7 @@ subtrees:
       - file: docs/absorbed
       - file: docs/robust-errors
       - file: docs/gee
+      - file: docs/conditional
       - file: docs/bootstrap
       - file: docs/groups
       - file: docs/error-rates

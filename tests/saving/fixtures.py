@@ -16,10 +16,12 @@ import linkfit as lf
 def numbers(fit):
     """What a model must give for ever, by name. Words and layout are free to improve."""
     columns = ["estimate", "std_error", "conf_low", "conf_high"]
-    # The uncertainty of absorbed effects needs the rows.
-    predictions = (
-        fit.predict(new_rows()) if fit.absorbed else lf.predictions(fit, new_rows())[columns]
-    )
+    if fit.method == "conditional":
+        predictions = []
+    elif fit.absorbed:  # whose uncertainty needs the rows
+        predictions = fit.predict(new_rows())
+    else:
+        predictions = lf.predictions(fit, new_rows())[columns]
     found = {
         "tidy": fit.tidy().drop(columns="term"),
         "measures": [fit.nobs, fit.df_resid, fit.deviance, fit.null_deviance, fit.dispersion],

@@ -184,6 +184,7 @@ KINDS = {
     "absorbed-ppml": glm("abs(measure) ~ x | stratum^year", "poisson", vcov="HC1"),
     "gee-exchangeable": glm("event ~ x", "binomial", cluster="school", correlation="exchangeable"),
     "gee-ar1": glm("measure ~ x", cluster="school", correlation="ar1", time="as.numeric(day)"),
+    "conditional": glm("event ~ x + region | school", "binomial", method="conditional"),
     "clusters-wide": glm("measure ~ bs(x, 16)", cluster="school"),
     "survey": glm(
         "measure ~ x", survey=lf.SurveyDesign(ids="school", strata="stratum", weights="weight")
