@@ -36,6 +36,7 @@ from linkfit.inference.metrics.roc import roc
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
 from linkfit.inference.posterior.loo import Loo
+from linkfit.inference.resampling.optimism import is_quick_to_validate, validate
 from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
@@ -65,6 +66,13 @@ _PANELS = {
     "effects": "Normal Q-Q plot of the random effects",
 }
 
+
+_MEASURES = {
+    "auc": "Area under ROC",
+    "brier": "Brier score",
+    "calibration_slope": "Calibration slope",
+    "r2": "R²",
+}
 
 _ROLES = {
     "weights": "Prior weights",
@@ -249,6 +257,12 @@ class _ReportSections:
             with _skip_if_inapplicable():
                 yield table(classify(fit), labels=self.reported.labels.given).html()
         caution = "These measures use the fitted rows, so performance on new data may be worse."
+        if fit.can("maximum") and is_quick_to_validate(fit):
+            with _skip_if_inapplicable():
+                yield _table_of_optimism(fit)
+                caution = (
+                    "All but the corrected measures use the fitted rows, and so are optimistic."
+                )
         yield html.paragraph(caution, "aside")
 
     def diagnostics(self) -> Iterator[str]:
@@ -430,6 +444,13 @@ class _ReportSections:
         if len(self._classes) == 2:
             with _skip_if_inapplicable():
                 yield "Area under ROC", formatting.fixed(roc(fit).auc, 3)
+
+
+def _table_of_optimism(fit: Fit) -> str:
+    """The apparent measures beside those to be expected on new data."""
+    found = validate(fit, seed=0, progress=False)
+    shown = found.rename(index=_MEASURES, columns=str.capitalize).rename_axis("Measure")
+    return table(shown, digits=3).html()
 
 
 def _skip_if_inapplicable() -> AbstractContextManager[None]:
