@@ -95,17 +95,17 @@ class Indicators:
     def has_sparse_complement(self) -> bool:
         """Whether the levels of the largest set each meet few others, as workers meet few firms."""
         first, *others = self.by_size
-        met = sum(np.diff(self._cells(first, k).indptr).astype(float) for k in others)
+        met = sum(np.diff(self.cells(first, k).indptr).astype(float) for k in others)
         return bool(np.square(met).sum() <= _CHEAP_PRODUCTS * len(self.codes[0]))
 
     def components(self, j: int, k: int) -> Integers:
         """The connected component of each level of one set, and then of another."""
-        cells, size = self._cells(j, k), self.sizes[j] + self.sizes[k]
+        cells, size = self.cells(j, k), self.sizes[j] + self.sizes[k]
         ends = np.pad(cells.indptr, (0, self.sizes[k]), "edge")
         graph = sparse.csr_array((cells.data, cells.indices + self.sizes[j], ends), (size, size))
         return np.asarray(connected_components(graph, connection="weak")[1])
 
-    def _cells(self, j: int, k: int) -> Any:
+    def cells(self, j: int, k: int) -> Any:
         """The number of rows for each pair of levels of two sets."""
         known = vars(self).setdefault("_known_cells", {})
         if (j, k) not in known:
@@ -195,9 +195,11 @@ class WeightedIndicators:
 
     @cached_attribute
     def _complement(self) -> Any:
-        crossed, others = partial(self.indicators.crossed, weights=self.weights), self._others
+        others, crossed = self._others, self.indicators.cells
+        if (self.weights != 1).any():
+            crossed = partial(self.indicators.crossed, weights=self.weights)
         links = sparse.hstack([crossed(self._first, k) for k in others], "csr")
-        links.data *= np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
+        links.data = links.data * np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
         blocks = np.full((len(others),) * 2, None)
         for a, span in enumerate(self.indicators.rest.spans):
             blocks[a, a] = sparse.diags_array(self._totals[span], format="csr")

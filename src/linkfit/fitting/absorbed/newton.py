@@ -78,26 +78,35 @@ class AbsorbedLikelihood:
         """A point at which the means are about the average, and a predictor's typical size."""
         outcome, indicators = self.outcome, self.indicators
         weights, first = outcome.weigh(1.0), indicators.by_size[0]
-        guess, *_, constant = self.family.starts(outcome, weights @ outcome.y / weights.sum())
-        effects, offset = np.zeros(indicators.spans[-1].stop), self.offset
-        effects[indicators.spans[first]], eta = constant[0, 0], constant[0]
-        if offset is not None:
-            eta = offset.copy()
-            effects -= WeightedIndicators(indicators, weights).demean(eta, _ROUGH)
-            eta += constant[0]
-        size = float(weights @ np.abs(guess[0]) / weights.sum())
-        return Point(np.zeros(width), effects, eta), size or 1.0
-
-    def rescale(self, point: Point, rows: Derivatives, k: int) -> Point:
-        """Under the log link, move each level of one set to where its mean matches its rows'."""
-        indicators, weigh = self.indicators, self.outcome.weigh
-        scores, sizes = (
-            indicators.sum_by(k, weigh(each)) for each in (rows.score[0], rows.information[0, 0])
+        average = weights @ outcome.y / weights.sum()
+        guess, *_, constant = self.family.starts(
+            Outcome(outcome.y[:: len(weights) // 4096 + 1]), average
         )
-        change = np.log1p(np.nan_to_num(scores / sizes).clip(1e-4 - 1, 1e8))
-        effects = point.effects.copy()
-        effects[indicators.spans[k]] += change
-        return point._replace(effects=effects, eta=point.eta + change.take(indicators.codes[k]))
+        effects, offset = np.zeros(indicators.spans[-1].stop), self.offset
+        eta = np.zeros(len(weights)) if offset is None else offset.copy()
+        if offset is not None:
+            effects -= WeightedIndicators(indicators, weights).demean(eta, _ROUGH)
+        effects[indicators.spans[first]] += constant[0, 0]
+        size = float(np.abs(guess[0]).mean())
+        return Point(np.zeros(width), effects, eta + constant[0, 0]), size or 1.0
+
+    def rescale(self, point: Point) -> Point:
+        """Under the log link, move each set in turn to where its levels' means match their rows'."""
+        indicators, effects = self.indicators, point.effects.copy()
+        means, totals = (
+            self.outcome.weigh(np.exp(point.eta)),
+            indicators.sums(self.outcome.weigh(self.outcome.y)),
+        )
+        for k in indicators.by_size[::-1] * 2:
+            span = indicators.spans[k]
+            ratios = np.nan_to_num(totals[span] / indicators.sum_by(k, means), nan=1).clip(
+                1e-4, 1e8
+            )
+            means = means * ratios.take(indicators.codes[k])
+            effects[span] += np.log(ratios)
+        return point._replace(
+            effects=effects, eta=point.eta + indicators.times(effects - point.effects)
+        )
 
 
 class Iterate(NamedTuple):
@@ -115,9 +124,8 @@ def newton_steps(
     """Yield each step towards the maximum, from columns that were demeaned by this system."""
     family, weigh = likelihood.family, likelihood.outcome.weigh
     point, scale = likelihood.start(len(within.values))
-    is_log_linear = family.link.name == "log" and family.concave and not family.has_fisher
-    for k in likelihood.indicators.by_size[::-1] * 2 * is_log_linear:
-        point = likelihood.rescale(point, likelihood.derivatives(point)[1], k)
+    if family.link.name == "log" and not family.has_fisher:
+        point = likelihood.rescale(point)
     value, rows = likelihood.derivatives(point)
     size, reach = inf, inf if family.link.name == "identity" else 3 * max(scale, 1.0)
     for count in range(1, _MOST_STEPS + 1) if value > -inf else ():
@@ -127,7 +135,8 @@ def newton_steps(
             if not weights.min() >= 0 or not (family.concave or weights.all()):
                 weights = likelihood.expected_weights(point)
             system = WeightedIndicators(likelihood.indicators, weights)
-            within.project(system, _ROUGH * min(size / scale, 1.0) + 1e-6)
+            if size > 0.1 * scale:  # or else the weights have hardly changed
+                within.project(system, _ROUGH)
         step = _newton_step(likelihood, within, system, point, rows, 0.0 if is_precise else _ROUGH)
         moved = float(np.abs(step.eta).max(initial=0, where=system.weights > 0))
         size, before = max(moved, scale * abs(step.shape)), size
@@ -144,7 +153,7 @@ def newton_steps(
         if family.is_linear:  # one step is exact, but what it leaves may be mostly its rounding
             is_last = value <= 1e-4 * previous or count == 3
         else:  # the error that remains is about the next step
-            is_last = is_precise and length == 1 and size * min(size / before, 1) < 1e-9 * scale
+            is_last = is_precise and length == 1 and size**2 <= 1e-9 * scale * max(before, size)
         yield Iterate(point, step, size < before / 2, is_last)
     remedy = "Use fewer terms, or absorb fewer sets."
     if family.bounds != (-inf, inf):
