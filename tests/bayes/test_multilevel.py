@@ -151,9 +151,14 @@ def test_the_density_is_the_joint_one_with_its_jacobian(monkeypatch, family):
 @np.errstate(all="ignore")
 def test_the_gradient_in_other_families(monkeypatch, formula, family, options):
     (pilot, *_) = prepared(monkeypatch, formula, rows(), family, **options).pilots
-    point = np.random.default_rng(0).normal(pilot.reparameterisation.centre, 0.3)
-    slopes = differences(lambda each: pilot.density(each)[0], point)
-    assert_allclose(pilot.density(point)[1], slopes, atol=1e-5)
+    coordinates = pilot.reparameterisation
+    density = coordinates.transform_density(pilot.density)
+    start = np.random.default_rng(0).normal(0.5, 0.5, len(coordinates.centre))
+    assert_allclose(density(start)[1], differences(lambda z: density(z)[0], start), atol=1e-5)
+    jacobian = differences(lambda z: coordinates.points(z[None])[0][0], start)
+    expected = pilot.density(coordinates.points(start[None])[0][0])[0]
+    expected += np.linalg.slogdet(jacobian)[1] - np.linalg.slogdet(coordinates.root)[1]
+    assert density(start)[0] == pytest.approx(expected, abs=1e-6)
 
 
 # The draws
@@ -313,7 +318,18 @@ def test_marginal_effects_average_over_each_draws_covariance():
 
     slopes = (means(x + 1e-6) - means(x - 1e-6)) / 2e-6
     (found,) = lf.marginal_effects(fit, "x", at=rows()[:3]).itertuples()
-    assert_allclose([found.estimate, found.std_error], [slopes.mean(), slopes.std(ddof=1)], 1e-5)
+    assert found.std_error == pytest.approx(slopes.std(ddof=1), rel=1e-5)
+
+
+def test_a_few_extreme_draws_do_not_decide_a_marginal_count():
+    fit, x = fitted("count", "poisson"), np.array([0.0, 8.0])
+    typical = fit.draws[["Intercept", "x"]].to_numpy() @ [np.ones(2), x]
+    near, far = np.exp(typical + drawn_sds(fit, x) ** 2 / 2).T
+    assert far.mean() > 5 * np.median(far)
+    table = lf.predictions(fit, {"x": x})
+    assert_allclose(table["estimate"], [near.mean(), np.median(far)])
+    assert_allclose(fit.predict({"x": x}), table["estimate"])
+    assert "median" in table.attrs["note"]
 
 
 def test_new_responses_have_their_groups_effects_or_new_ones():

@@ -54,11 +54,14 @@ def test_fit_and_show_give_the_librarys_numbers(line, name, options, folder):
 
 
 def test_a_posterior_is_fitted_and_predicts_from_its_file(folder):
-    options = "--bayes --draws 25 --chains 1 --seed 1 --save b.json --json"
+    options = (
+        "--bayes --draws 25 --chains 1 --seed 1 --prior 'sd=HalfNormal(30)' --save b.json --json"
+    )
     status, out, _ = run(f"fit {SLEEP} {options}", folder)
     saved, components = lf.load(folder / "b.json"), json.loads(out)["random"]["variance_components"]
     assert status == 0
     assert [row["estimate"] for row in components] == list(saved.variance_components().estimate)
+    assert saved.priors["prior"][3] == lf.priors.HalfNormal(30)
     assert run("predict b.json sleep.csv", folder)[0] == 0
 
 
@@ -75,6 +78,10 @@ def test_the_summary_names_the_commands_own_options(folder):
     ("line", "message"),
     [
         (f"{SLEEP} --bayes --method laplace", "too far from normal.* leave --bayes out"),
+        (f"{SLEEP} --prior 'sd=Normal()'", "--prior goes with --bayes"),
+        (f"{SLEEP} --bayes --prior 'sd=Normal(1, 2, 3)'", "--prior takes a name"),
+        (f"{SLEEP} --bayes --prior 'sd=Normal(0, wide)'", "sd of a Normal prior must be"),
+        (f"{SLEEP} --bayes --prior 'sd=Nrmal(0, 1)'", "Did you mean 'Normal'"),
         (f"{SLEEP} --bayes --quadrature 3", "--quadrature does not go with --bayes"),
         (f"{SLEEP} --penalty lasso", "mixed model takes no --penalty"),
         (f"{SLEEP} --cluster Subject", "takes no --cluster"),

@@ -1,14 +1,17 @@
 """Turn a command's options into a fit, or into several fits to the same rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from typer import Option
 
 import linkfit as lf
+from linkfit import priors
 from linkfit.arrays import Floats
 from linkfit.cli.options import (
     Frequency,
@@ -134,7 +137,7 @@ FAMILY_NAMES = [*FAMILIES, "lda"]
 
 _SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
 _ERRORS = "vcov", "cluster", "correlation", "time", "test", *_SURVEY
-_SAMPLING = "draws", "chains", "target_accept", "default_prior"
+_SAMPLING = "draws", "chains", "target_accept", "default_prior", "prior"
 _TUNING = "folds", "groups", "rule"
 _PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
 _L1_RATIOS = {"lasso": 1.0, "ridge": 0.0, "elastic_net": 0.5}
@@ -195,6 +198,9 @@ class ModelOptions:
     chains: Annotated[int | None, option("COUNT", "How many chains. Default: 4.")] = None
     target_accept: Annotated[
         float | None, option("NUMBER", "The sampler's acceptance rate. 0.99 takes small steps.")
+    ] = None
+    prior: Annotated[
+        list[str] | None, option("NAME=PRIOR", "A prior, as 'sd=HalfNormal(1)'. Repeatable.")
     ] = None
     default_prior: Annotated[str | None, option("NAME", "normal (the default) or student_t.")] = (
         None
@@ -273,6 +279,8 @@ class ModelOptions:
             family = Tweedie(given.pop("link", None), power=self.power)
         if survey := {n.removeprefix("survey_"): v for n, v in self._given(_SURVEY).items()}:
             given["survey"] = SurveyDesign(**survey)
+        if "prior" in given:
+            given["priors"] = dict(map(_read_prior, given.pop("prior")))
         if self.bayes:
             return lf.bayes_glm(choice.formula, data, family, seed=self.seed, **given)
         return lf.glm(choice.formula, data, family, **given)
@@ -306,6 +314,20 @@ class ModelOptions:
     def _refuse(self, names: Collection[str], reason: str) -> None:
         for name, value in self._given(names).items():
             raise OptionError(f"--{'no-' * (value is False)}{name.replace('_', '-')} {reason}.")
+
+
+def _read_prior(text: str) -> tuple[str, priors.Prior]:
+    """Read a name and its prior, as ``age=Normal(0, 1)``."""
+    name, _, call = text.rpartition("=")
+    kind, _, arguments = call.strip().removesuffix(")").partition("(")
+    if name:
+        check_choice("prior", kind, [each for each in priors.__all__ if each != "Prior"])
+        numbers = [float(pd.to_numeric(n, "coerce")) for n in arguments.split(",") if n.strip()]
+        with suppress(TypeError):  # too many numbers, or too few
+            return name.strip(), getattr(priors, kind)(*numbers)
+    raise OptionError(
+        f"--prior takes a name and a distribution, as 'age=Normal(0, 1)', not {text!r}."
+    )
 
 
 def fit_to_common_rows(

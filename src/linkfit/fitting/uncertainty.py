@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from linkfit.arrays import Booleans, Floats
+from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowBatch
 from linkfit.errors import OptionError, import_optional
@@ -20,6 +20,7 @@ MOST_MISSING = 0.05
 """The share of draws in which a quantity may fail to exist, and still be summarised by the rest."""
 
 
+_HEAVY_TAIL = 3.0  # an sd of so many interquartile ranges; a normal's is 0.74
 _HELD = 2**21  # rows times draws, of which a result for each is held: 16 MB
 _CELLS_PER_CALL = 2**14  # rows times draws in one call to a family, which then works in cache
 
@@ -242,6 +243,22 @@ class PosteriorDraws(Draws):
         return values
 
 
+@dataclass(frozen=True, eq=False)
+class HeavyTailedDraws(PosteriorDraws):
+    """Draws for quantities that may have no posterior mean, as ``exp(sd ** 2 / 2)`` may not.
+
+    Where a few extreme draws would decide the mean, the estimate is the median.
+    """
+
+    def estimate(self, values: Floats) -> Floats:
+        low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=-1)
+        is_heavy = (high > low) & ~(values.std(axis=-1) <= _HEAVY_TAIL * (high - low))
+        return np.where(is_heavy, median, mean_of_draws(values))
+
+    def summarise_values(self, values: Floats, level: float) -> Estimates:
+        return summarise_draws(values, level)._replace(estimate=self.estimate(values))
+
+
 Uncertainty = NormalApproximation | Draws
 
 
@@ -373,9 +390,9 @@ class DrawBlock:
 
     def eta(self, draws: slice) -> Floats:
         """The linear predictors, with the rows repeated for each of these draws in turn."""
-        chosen, slices = self.draws[draws], self.batch.layout.slices
-        eta = np.empty((len(slices), len(chosen), len(self)))
-        for predictor, (columns, offset), indices in zip(eta, self._matrices, slices, strict=True):
+        chosen = self.draws[draws]
+        eta = np.empty((len(self._matrices), len(chosen), len(self)))
+        for predictor, (indices, columns, offset) in zip(eta, self._matrices, strict=True):
             np.matmul(chosen[:, indices], columns, out=predictor)
             if offset is not None:
                 predictor += offset
@@ -405,11 +422,15 @@ class DrawBlock:
             yield found.reshape(*found.shape[:-1], draws.stop - start, len(self))
 
     @cached_attribute
-    def _matrices(self) -> list[tuple[Floats, Floats | None]]:
+    def _matrices(self) -> list[tuple[Integers, Floats, Floats | None]]:
+        """Each predictor's parameters that these rows use, their columns, and its offset."""
         dense = {matrix: matrix.dense(self.rows).T for matrix in set(self.batch.matrices)}
-        offsets = (matrix.blocks.offset for matrix in self.batch.matrices)
-        cut = (None if offset is None else offset[self.rows] for offset in offsets)
-        return list(zip(map(dense.__getitem__, self.batch.matrices), cut, strict=True))
+        found = []
+        for matrix, indices in zip(self.batch.matrices, self.batch.layout.slices, strict=True):
+            used, offset = np.flatnonzero(dense[matrix].any(axis=1)), matrix.blocks.offset
+            cut = None if offset is None else offset[self.rows]
+            found.append((indices.start + used, dense[matrix][used], cut))
+        return found
 
 
 def paired_eta(batch: RowBatch, draws: Floats) -> Floats:

@@ -114,6 +114,12 @@ class LatentModel:
         objective = self.problem.objective
         return Normaliser(objective, self.origin) if objective.family.estimates_dispersion else None
 
+    @property
+    def sd_places(self) -> Integers:
+        """Where the logarithms of the sds are in a point."""
+        is_sd = [i == j for block in self.blocks for i, j in block.entries]
+        return self.prior.size - len(is_sd) + np.flatnonzero(is_sd)
+
     def members(self) -> Iterator[tuple[Integers, Floats]]:
         """For each block: its places in ``x``, by effect and level, and each level's weight."""
         groupings = self.problem.model.design.groupings

@@ -5,8 +5,9 @@ given variances, and the mode of the variances with those integrated out. Their 
 sampler, but never bias it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import exp, inf, log
+from math import exp, expm1, inf, log, log1p
 
 import numpy as np
 
@@ -19,37 +20,65 @@ from linkfit.fitting.bayes.transforms import LogDensity, PriorBoundsTransform, R
 
 _ROUNDS = 30
 _ROUNDING = 1e-11
+_KNEE, _SHARPNESS, _LEAST_SLOPE = 1.5, 2.5, 0.2  # the first is measured from the mode
 _SD = 0.3  # a typical posterior SD of a variance parameter
 _DIFFERENCE = 1e-3  # the step for a Hessian, in posterior SDs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LeadingReparameterisation(Reparameterisation):
-    """It standardises the first coordinates, for which it has a ``root``, and shifts the rest."""
+    """It standardises the first coordinates, for which it has a ``root``, and shifts the rest.
+
+    With few groups, a log-sd has a long left tail, and on the right its prior makes a wall that
+    would throw the sampler off. So past its knee, each rises more slowly than its coordinate.
+    """
+
+    knees: Sequence[tuple[int, float]]
+    """The place of each log-sd or log-dispersion, and its knee."""
 
     def points(self, coordinates: Floats) -> tuple[Floats, Floats]:
         size, points = len(self.root), coordinates + self.centre
         points[:, :size] = self.centre[:size] + coordinates[:, :size] @ self.root.T
-        return points, np.zeros(len(points))
+        log_jacobians = np.zeros(len(points))
+        for j, knee in self.knees:
+            falls, slopes = np.transpose([_bend(each - knee) for each in points[:, j]])
+            points[:, j] -= falls
+            log_jacobians += np.log(slopes)
+        return points, log_jacobians
 
     def transform_density(self, density: LogDensity) -> LogDensity:
         centre, root, size = self.centre, np.ascontiguousarray(self.root), len(self.root)
 
         @np.errstate(all="ignore")
         def of_coordinates(coordinates: Floats) -> tuple[float, Floats]:
-            point = centre + coordinates
+            point, slopes = centre + coordinates, {}
             point[:size] = centre[:size] + root.dot(coordinates[:size])
+            for j, knee in self.knees:
+                fall, slopes[j] = _bend(point.item(j) - knee)
+                point[j] -= fall
             value, gradient = density(point)
+            for j, slope in slopes.items():
+                value += log(slope)
+                change = _SHARPNESS * (1 - slope) * (_LEAST_SLOPE - slope) / (1 - _LEAST_SLOPE)
+                gradient[j] = gradient[j] * slope + change / slope
             gradient[:size] = gradient[:size].dot(root)
             return value, gradient
 
         return of_coordinates
 
     def restandardise(self, coordinates: Floats) -> "LeadingReparameterisation":
-        size = len(self.root)
-        first = Reparameterisation(self.centre[:size], self.root)
-        root = first.restandardise(coordinates[:, :size]).root
-        return replace(self, centre=self.points(coordinates)[0].mean(axis=0), root=root)
+        size, centre = len(self.root), self.centre + coordinates.mean(axis=0)
+        first = Reparameterisation(self.centre[:size], self.root).restandardise(
+            coordinates[:, :size]
+        )
+        centre[:size] = first.centre
+        return replace(self, centre=centre, root=first.root)
+
+
+def _bend(excess: float) -> tuple[float, float]:
+    """How far a log-sd is below its coordinate, at this much past its knee; and its slope."""
+    softplus = max(_SHARPNESS * excess, 0) + log1p(exp(-_SHARPNESS * abs(excess)))
+    return (1 - _LEAST_SLOPE) * softplus / _SHARPNESS, 1 + (1 - _LEAST_SLOPE) * expm1(-softplus)
 
 
 @dataclass(frozen=True)
@@ -74,8 +103,11 @@ class Pilot:
     @property
     def reparameterisation(self) -> Reparameterisation:
         """The coordinates to sample. A linear model's leave the effects out."""
-        effects = 0 if self.density.is_quadratic else self.density.model.count
-        return LeadingReparameterisation(np.pad(self.centre, (0, effects)), self.root)
+        model = self.density.model
+        centre = np.pad(self.centre, (0, 0 if self.density.is_quadratic else model.count))
+        places = [len(model.origin)] * bool(model.normaliser) + model.sd_places.tolist()
+        knees = [(j, centre.item(j) + _KNEE) for j in places]
+        return LeadingReparameterisation(centre, self.root, knees=knees)
 
 
 def find_pilots(model: LatentModel) -> list[Pilot]:
@@ -87,8 +119,7 @@ def find_pilots(model: LatentModel) -> list[Pilot]:
     start = np.zeros(prior.size - size)
     if model.normaliser:
         start[0] = log(null_dispersion(model.problem))
-    first = len(start) - sum(len(block.entries) for block in model.blocks)
-    sds = first + np.flatnonzero([i == j for block in model.blocks for i, j in block.entries])
+    sds = model.sd_places - size
     start[sds] = np.log([each.centre or each.spread for b in model.blocks for each in b.defaults])
     pilots = [_find_pilot(model, start)]
     normal = _NormalPrior.of(model)

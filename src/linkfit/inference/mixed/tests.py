@@ -46,7 +46,8 @@ def ranova(fit: Fit) -> pd.DataFrame:
     """
     check_fits("lf.ranova", [fit])
     random_of(fit, "A test of random effects")
-    fit.require("likelihood ratios", "A test of random effects", "Use ns(x, 4) in place of s(x).")
+    instead = None if fit.can("posterior") else "Use ns(x, 4) in place of s(x)."
+    fit.require("likelihood ratios", "A test of random effects", instead)
     rows, notes = [], dict[str, None]()
     with fit.model.rows.numerical_context():
         for name, groupings in _reductions(fit.design.groupings):

@@ -27,6 +27,7 @@ from linkfit.engine.rank import ColumnBasis
 from linkfit.errors import NotApplicableError, OptionError, check_choice, counted, listing
 from linkfit.families import Family
 from linkfit.families.averaged import ERROR, VARIANCE, AveragedFamily
+from linkfit.families.links import Log
 from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.bootstrap import BootstrapDraws
@@ -34,7 +35,13 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.effects import RandomEffects
 from linkfit.fitting.model import Model
-from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, Unquantified
+from linkfit.fitting.uncertainty import (
+    HeavyTailedDraws,
+    NormalApproximation,
+    PosteriorDraws,
+    Uncertainty,
+    Unquantified,
+)
 from linkfit.formula.expressions import (
     Expression,
     columns_of,
@@ -61,6 +68,7 @@ MEANINGS = {
 }
 """What each value of ``random=`` means, as a note under a result."""
 
+_MEDIANS = " Where a few extreme draws would decide a mean, the estimate is the median."
 _OTHERS = "Averaged over those of any group that is new or missing."
 
 
@@ -83,7 +91,12 @@ class MixedView(Fit):
 
     @property
     def random_attributes(self) -> dict[str, str]:
-        return {"random": self.treatment, "note": MEANINGS[self.treatment]}
+        return {"random": self.treatment, "note": self.meaning(self.treatment)}
+
+    def meaning(self, treatment: str) -> str:
+        """The note under a result whose rows have this treatment."""
+        may_be_median = treatment == "marginal" and isinstance(self.uncertainty, HeavyTailedDraws)
+        return MEANINGS[treatment] + _MEDIANS * may_be_median
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Summaries of the rows are shared with the mixed fit, which may have them from a file."""
@@ -172,13 +185,14 @@ def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]
     groups = [GroupTerms.of(fit.source.design, each) for each in fit.source.random.groups]
     rows, *unknown = data.sum(partial(_count_unknown, groups))
     if min(unknown) == rows:
-        return {"random": "marginal", "note": MEANINGS["marginal"]}
+        return {"random": "marginal", "note": fit.meaning("marginal")}
     exceptions = [
         f"{count:,} of {counted(rows, 'row')} with a new or missing {group.effects.grouping.name}"
         for group, count in zip(groups, unknown, strict=True)
         if count
     ]
-    note = f" Averaged over the unknown effects in {listing(exceptions)}." * bool(exceptions)
+    note = f" Averaged over the unknown effects in {listing(exceptions)}."
+    note = (note + _MEDIANS * isinstance(fit.uncertainty, HeavyTailedDraws)) * bool(exceptions)
     return {"random": fit.treatment, "note": MEANINGS[fit.treatment] + note}
 
 
@@ -304,7 +318,7 @@ def _with_refits(
     if not isinstance(draws := fit.uncertainty, BootstrapDraws):
         return usual
     variance = variance_part(draws.resampling.covariance_entries(random))
-    return draws.extended(usual, np.column_stack([variance.parameters, variance.shared]).T)
+    return draws.extended(usual, np.c_[variance.parameters, variance.shared].T)
 
 
 def _drawn_parts(
@@ -314,15 +328,16 @@ def _drawn_parts(
     variance_part: Callable[[Floats], _Part],
 ) -> tuple[dict[str, _Part], Uncertainty]:
     """The same for a posterior, with the draws of all the parameters."""
-    assert fit.sample
-    count = len(fit.sample.values)
+    assert isinstance(fit, PosteriorFit)
+    draws, count = fit.uncertainty, len(fit.uncertainty.values)
     covariances = (each.factors @ each.factors.swapaxes(1, 2) for each in random.groups)
     entries = np.vstack([each.reshape(count, -1).T for each in covariances])
     variance = variance_part(np.column_stack([entries.mean(axis=1), entries]))
     errors = ((each.draws - each.modes).reshape(count, -1) for each in random.groups if known)
-    values = np.hstack([fit.sample.values, *errors, np.transpose(cast(Floats, variance.shared))])
+    values = np.hstack([draws.values, *errors, np.transpose(cast(Floats, variance.shared))])
     parts = {ERROR: _Part(list(map(_level_term, known))), VARIANCE: variance}
-    return parts, replace(fit.sample, values=values)
+    kind = HeavyTailedDraws if fit.family.link == Log() else PosteriorDraws
+    return parts, kind(values, draws.dispersions, draws.chains, draws.components)
 
 
 def _pooled_view(
