@@ -32,12 +32,12 @@ from linkfit.fitting.estimators import ABSORBED
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model, ResponseTotals
 from linkfit.fitting.notes import Note, notes_on
-from linkfit.fitting.problem import Problem, concatenate_rows, take_rows
+from linkfit.fitting.problem import Problem, column_norms, concatenate_rows, take_rows
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics, model_based_uncertainty
 from linkfit.messages import mention, worded
 
-_SHORT_PANEL = 50  # trials for each level, below which the bias of a slope is over about 2%
+_SHORT_PANEL = 30  # trials for each level, below which the bias of a slope is over about 3%
 
 
 def check_absorbed_options(family: Family, survey: object) -> None:
@@ -221,19 +221,14 @@ def _column_means(found: Supremum, model: Model, whole: Rows, used: Booleans) ->
     system = WeightedIndicators(likelihood.indicators, likelihood.expected_weights(found.point))
     if found.direction is None:
         within.project(system, 1e-8)
-        return within.effects
+        return within.with_aliased(within.effects)
     # Where only separated rows have a level, it must follow the slopes to their limit.
-    rows, first, slopes = (
-        take_rows(whole, np.flatnonzero(used)),
-        found.first,
-        found.direction.slopes,
-    )
+    rows, first = take_rows(whole, np.flatnonzero(used)), found.first
+    slopes = found.direction.slopes
     means = demean_columns(model, rows, first.basis.kept, system).effects
     shares = slopes * np.square(first.values).sum(axis=1)
     means -= np.outer(shares / (shares @ slopes), found.direction.effects + slopes @ means)
-    for j, alias in first.basis.aliased.items():
-        means[j] += alias.combination @ (first.effects - means)
-    return means
+    return first.with_aliased(means)
 
 
 def _maximum(model: Model, found: Supremum, layout: ParameterLayout) -> Maximum:
@@ -243,17 +238,9 @@ def _maximum(model: Model, found: Supremum, layout: ParameterLayout) -> Maximum:
     slopes = np.linalg.solve(basis.transform[kept], point.slopes[kept])
     parameters = np.append(slopes, [point.shape] * has_shape)
     batches = model.batches(layout)
-    squares = batches.sum(
-        lambda batch: batch.gram(
-            {(k, k): batch.outcome.copies for k in range(1 + has_shape)}
-        ).diagonal()
-    )
-    size = (
-        model.totals.weight / rows * np.var(found.likelihood.outcome.y)
-        if model.family.is_linear
-        else 1.0
-    )
-    scale = ProblemScale(np.sqrt(squares), rows, float(np.abs(point.eta).mean()) or 1.0, size, 1e-9)
+    weight, size = model.totals.weight / rows, float(np.abs(point.eta).mean()) or 1.0
+    loglik = weight * np.var(found.likelihood.outcome.y) if model.family.is_linear else 1.0
+    scale = ProblemScale(column_norms(batches, rows), rows, size, loglik, rounding=1e-9)
     objective = RowLikelihood(model.family, batches, scale)
     if found.direction is None and point.shape < LARGEST_SHAPE:
         return Maximum.at(Solution(model, layout, objective, parameters, found.iterations))
@@ -270,9 +257,8 @@ def _coefficients(solution: Solution, found: Supremum, directions: Floats) -> Co
         return coefficients
 
     def changes(batch: RowBatch) -> Floats:
-        return np.array([batch.times(axis)[0] for axis in limit.space.T]).T[
-            batch.outcome.copies > 0
-        ]
+        along = np.column_stack([batch.times(axis)[0] for axis in limit.space.T])
+        return along[batch.outcome.copies > 0]
 
     slopes = np.vstack(list(solution.objective.batches.each(changes)))
     for j in np.flatnonzero(np.isinf(values)):

@@ -64,11 +64,10 @@ class AbsorbedLikelihood:
         if len(self.family.predictors) > 1:
             eta = np.vstack([eta, np.full_like(eta, point.shape)])
         rows = self.family.derivatives(self.outcome, eta, 2, fisher=fisher)
-        if (low, high) != (-inf, inf) and self.outcome.weigh(
-            (eta[0] <= low) | (eta[0] >= high)
-        ).any():
+        weigh, is_bounded = self.outcome.weigh, (low, high) != (-inf, inf)
+        if is_bounded and weigh((eta[0] <= low) | (eta[0] >= high)).any():
             return -inf, rows
-        return float(self.outcome.weigh(rows.value).sum()), rows
+        return float(weigh(rows.value).sum()), rows
 
     def expected_weights(self, point: Point) -> Floats:
         """The working weights on which standard errors rest."""
@@ -78,10 +77,8 @@ class AbsorbedLikelihood:
         """A point at which the means are about the average, and a predictor's typical size."""
         outcome, indicators = self.outcome, self.indicators
         weights, first = outcome.weigh(1.0), indicators.by_size[0]
-        average = weights @ outcome.y / weights.sum()
-        guess, *_, constant = self.family.starts(
-            Outcome(outcome.y[:: len(weights) // 4096 + 1]), average
-        )
+        sample = Outcome(outcome.y[:: len(weights) // 4096 + 1])
+        guess, *_, constant = self.family.starts(sample, weights @ outcome.y / weights.sum())
         effects, offset = np.zeros(indicators.spans[-1].stop), self.offset
         eta = np.zeros(len(weights)) if offset is None else offset.copy()
         if offset is not None:
@@ -91,22 +88,16 @@ class AbsorbedLikelihood:
         return Point(np.zeros(width), effects, eta + constant[0, 0]), size or 1.0
 
     def rescale(self, point: Point) -> Point:
-        """Under the log link, move each set in turn to where its levels' means match their rows'."""
-        indicators, effects = self.indicators, point.effects.copy()
-        means, totals = (
-            self.outcome.weigh(np.exp(point.eta)),
-            indicators.sums(self.outcome.weigh(self.outcome.y)),
-        )
+        """Under the log link, match each set's fitted totals to the observed ones, in turn."""
+        indicators, weigh, change = self.indicators, self.outcome.weigh, 0 * point.effects
+        means, totals = weigh(np.exp(point.eta)), indicators.sums(weigh(self.outcome.y))
         for k in indicators.by_size[::-1] * 2:
             span = indicators.spans[k]
-            ratios = np.nan_to_num(totals[span] / indicators.sum_by(k, means), nan=1).clip(
-                1e-4, 1e8
-            )
+            ratios = totals[span] / indicators.sum_by(k, means)
+            ratios = np.nan_to_num(ratios, nan=1).clip(1e-4, 1e8)
             means = means * ratios.take(indicators.codes[k])
-            effects[span] += np.log(ratios)
-        return point._replace(
-            effects=effects, eta=point.eta + indicators.times(effects - point.effects)
-        )
+            change[span] += np.log(ratios)
+        return point.plus(Point(0 * point.slopes, change, indicators.times(change)))
 
 
 class Iterate(NamedTuple):

@@ -65,27 +65,20 @@ def find_supremum(
 ) -> Supremum:
     """Maximise over the effects and the ``kept`` columns, setting separated rows aside in turn."""
     outcome, directions = likelihood.outcome, free_directions(likelihood)
-    separated, direction, withins, iterations = (
-        np.zeros(len(directions), bool),
-        None,
-        list[Within](),
-        0,
-    )
+    separated, direction, first, iterations = np.zeros(len(directions), bool), None, None, 0
     while True:
         system = WeightedIndicators(likelihood.indicators, likelihood.outcome.weigh(1.0))
         within = demean(kept, system)
-        withins = [*withins[:1], within]
+        first = first or within
         if not system.weights.any():
             width, levels = within.effects.shape
             point = Point(np.zeros(width), np.zeros(levels), np.zeros(len(separated)))
-            return Supremum(likelihood, point, within, withins[0], iterations, separated, direction)
+            return Supremum(likelihood, point, within, first, iterations, separated, direction)
         for count, progress in enumerate(newton_steps(likelihood, within, system), 1):
             iterations += 1
             if progress.is_last:
                 point = progress.point
-                return Supremum(
-                    likelihood, point, within, withins[0], iterations, separated, direction
-                )
+                return Supremum(likelihood, point, within, first, iterations, separated, direction)
             if progress.is_shrinking or count < _FIRST_PROOF or count % _PROOF_PERIOD:
                 continue
             counted = system.weights > 0

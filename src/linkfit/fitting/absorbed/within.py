@@ -5,7 +5,7 @@ the model with dummy columns.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,9 @@ class Within:
     effects: Floats
     basis: ColumnBasis
     threads: int | None
+
+    alias_effects: dict[int, Floats] = field(default_factory=dict)
+    """The effects that each aliased column's combination is equal to, in every row."""
 
     @staticmethod
     def of(
@@ -55,6 +58,7 @@ class Within:
             for j, alias in basis.aliased.items()
         }
         within.basis = replace(basis, aliased=aliased)
+        within.alias_effects = {j: each.combination @ effects for j, each in aliased.items()}
         return within
 
     @property
@@ -72,22 +76,24 @@ class Within:
         return gram
 
     def project(self, system: WeightedIndicators, precision: float = PRECISE) -> None:
-        """Demean the columns under other weights, starting from where they are."""
-        chosen = [*self.basis.kept, *(j for j, each in self.basis.aliased.items() if each.sources)]
-        demean, columns = (
-            partial(system.demean, precision=precision),
-            (self.values[j] for j in chosen),
-        )
-        for j, effects in zip(chosen, threaded_map(demean, columns, self.threads), strict=True):
-            self.effects[j] += effects
+        """Demean the kept columns under other weights, starting from where they are."""
+        kept, demean = self.basis.kept, partial(system.demean, precision=precision)
+        changes = threaded_map(demean, (self.values[j] for j in kept), self.threads)
+        for j, change in zip(kept, changes, strict=True):
+            self.effects[j] += change
         self.refine(system, precision)
 
     def refine(self, system: WeightedIndicators, precision: float = PRECISE) -> None:
         """Demean the combinations in which columns nearly cancel, and so their errors do not."""
-        aliased = {j: each.combination for j, each in self.basis.aliased.items() if each.sources}
-        for j, combination in sorted({**self.basis.replaced, **aliased}.items()):
+        for j, combination in sorted(self.basis.replaced.items()):
             self.effects[j] += (change := system.demean(combination @ self.values, precision))
             self.values[j] -= system.indicators.times(change)
+
+    def with_aliased(self, effects: Floats) -> Floats:
+        """Given the kept columns' effects under any weights, fill in the aliased columns'."""
+        for j, own in self.alias_effects.items():
+            effects[j] += own - self.basis.aliased[j].combination @ effects
+        return effects
 
 
 def _norms(columns: Floats, weights: Floats) -> Floats:

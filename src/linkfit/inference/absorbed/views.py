@@ -85,15 +85,12 @@ def differences_view(fit: Fit, scale: str, at: object) -> Fit:
         return replace(slopes_view(fit), estimator=replace(fit.estimator, is_conditional=False))
     if not fit.absorbed or not (scale == "link" or fit.family.link.name == "identity"):
         return dummy_view(fit)
-    if not fit.layout.bases["mean"].aliased:
+    if fit.coefficients.finite.all():
         return slopes_view(fit)
-    # Only a row's levels can tell whether its prediction depends on an aliased slope.
-    is_fitted = isinstance(at, str) and at == "average"
-    return (
-        _with_design(fit, replace(slopes_view(fit).design, new_inputs=fit.design.new_inputs))
-        if is_fitted
-        else dummy_view(fit)
-    )
+    # Only a row's levels can tell whether its prediction depends on an aliased or infinite slope.
+    if isinstance(at, str) and at == "average":
+        return _with_design(fit, replace(slopes_view(fit).design, new_inputs=fit.design.new_inputs))
+    return dummy_view(fit)
 
 
 def typical_levels(fit: Fit) -> dict[str, Column]:
