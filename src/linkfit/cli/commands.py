@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import linkfit as lf
 from linkfit.cli import options, printing
+from linkfit.cli.groups import refuse_for_groups, show_groups
 from linkfit.cli.models import FAMILY_NAMES, ModelOptions, fit_to_common_rows
 from linkfit.cli.options import (
     ComputeOptions,
@@ -52,6 +53,10 @@ def fit(
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
     interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
+    validate: Annotated[bool, flag("--validate", "Correct AUC and R² for optimism.")] = False,
+    adjust: Annotated[
+        str | None, option("NAME", "With --by: fdr (the default), holm, bonferroni, sidak or none.")
+    ] = None,
     json: options.Json = False,
     level: options.Level = 0.95,
     modelling: ModelOptions,
@@ -71,6 +76,8 @@ def fit(
       linkfit fit "low ~ age + smoke" births.csv --save low.json
       linkfit fit "low ~ age + smoke" births.csv --bayes --seed 1
       linkfit fit "score ~ week + (1 + week | pupil)" tests.csv --family gaussian
+      linkfit fit "low ~ age + smoke" births.csv --bootstrap 1000 --validate --seed 1
+      linkfit fit "reads ~ treated" genes.csv --family quasipoisson --by gene --table out.csv
       linkfit fit "low ~ ." births.csv --penalty lasso
       linkfit fit "claims ~ area + offset(log(years))" policies.parquet --family poisson
       linkfit fit "cost ~ area" policies.parquet --family tweedie --power 1.5
@@ -87,12 +94,24 @@ def fit(
         save_groups or (save and (has_random_effects(formula) or has_absorbed_effects(formula)))
     ):
         raise OptionError("--no-save-groups goes with --save and random or absorbed effects.")
-    modelling.check([] if family is None else [family])
+    modelling.check([] if family is None else [family], seeded=validate)
+    if modelling.by:
+        alone = tabling.univariable
+        refuse_for_groups(
+            save=save, report=report, interpret=interpret, validate=validate, univariable=alone
+        )
+    elif adjust is not None:
+        raise OptionError("--adjust goes with --by.")
     tabling.check()
     check_outputs({"input": file}, save=save, table=(table := tabling.table), report=report)
     with computing.open(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
         model = modelling.fit(choice, data)
+        if modelling.by:
+            show_groups(model, choice.announcement, tabling, level, adjust or "fdr", json=json)
+            return
+        with in_flags():
+            optimism = lf.validate(model, seed=modelling.seed) if validate else None
         # Files come first, so that a pipe which closes early does not cost them.
         if save is not None:
             with print_warnings():
@@ -111,9 +130,11 @@ def fit(
             if choice.announcement:
                 remark(choice.announcement)
             sentences = {"sentences": words.paragraphs} if words else {}
-            show_json(fit_to_json(model, level) | sentences)
+            measures = {} if optimism is None else {"validation": optimism.to_dict("index")}
+            show_json(fit_to_json(model, level) | sentences | measures)
         else:
-            print_result(wrap(choice.announcement), model.summary(level), words)
+            corrected = None if optimism is None else repr(optimism)
+            print_result(wrap(choice.announcement), model.summary(level), corrected, words)
 
 
 def compare(
@@ -143,6 +164,8 @@ def compare(
     critical_value(level)
     pairs = _pair_models(formulas, family or [])
     modelling.check(family or [])
+    if modelling.by:
+        raise OptionError("--by goes with fit. To compare models in one group, use --subset.")
     tabling.check(printed=not json)
     check_outputs({"input": file}, table=(table := tabling.table))
     with computing.open(file, reading, [*formulas, *modelling.mentions]) as data:
@@ -396,6 +419,7 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
         "bic": statistics.bic,
         "sampling": sampling
         and {name: getattr(sampling, name) for name in ("seed", "chains", "divergences")},
+        "bootstrap": _bootstrap_to_json(model) if isinstance(model, lf.Bootstrapped) else None,
         "penalty": _penalty_to_json(model) if isinstance(model, lf.Penalised) else None,
         "warnings": [for_command(note.text) for note in model.notes if note.category],
         "notes": list(map(for_command, summary_notes(model, level))),
@@ -414,6 +438,11 @@ def _random_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
         "r2_marginal": _attempt(partial(lf.r2, model, "marginal"))[0],
         "r2_conditional": _attempt(partial(lf.r2, model, "conditional"))[0],
     }
+
+
+def _bootstrap_to_json(model: "lf.Bootstrapped") -> dict[str, Any]:
+    kind, seed, refits, _ = resampling = model.uncertainty.resampling
+    return {"kind": kind, "seed": seed, "draws": resampling.count, "failed": len(refits.failures)}
 
 
 def _penalty_to_json(model: "lf.Penalised") -> dict[str, Any]:

@@ -159,6 +159,7 @@ class ModelOptions:
     frequency: Frequency = None
     subset: Annotated[str | None, option("CONDITION", "The rows to use, as 'age >= 18'.")] = None
     offset: Annotated[str | None, _column("An offset: a column, or as 'log(years)'.")] = None
+    by: Annotated[list[str] | None, _column("One fit for each group of this. Repeatable.")] = None
     zero: Annotated[str | None, option("FORMULA", "The formula for extra zeros, as '~ age'.")] = (
         None
     )
@@ -192,6 +193,12 @@ class ModelOptions:
     ] = None
     quadrature: Annotated[
         int | None, option("COUNT", "Nodes that integrate a random effect out; 1 is Laplace.")
+    ] = None
+    bootstrap: Annotated[
+        int | None, option("COUNT", "Take errors and intervals from so many refits, as 1000.")
+    ] = None
+    bootstrap_kind: Annotated[
+        str | None, option("NAME", "nonparametric; or parametric, a mixed model's default.")
     ] = None
     bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
@@ -227,10 +234,10 @@ class ModelOptions:
         """The options' values that may name columns."""
         named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
         named |= self._given(["subset", "offset", "dispersion", "time"])
-        return [*named.values(), *(self.cluster or ())]
+        return [*named.values(), *(self.cluster or ()), *(self.by or ())]
 
-    def check(self, families: Collection[str]) -> None:
-        """Refuse unknown families, and options that would be ignored."""
+    def check(self, families: Collection[str], *, seeded: bool = False) -> None:
+        """Refuse unknown families, and options that would be ignored. ``seeded`` uses the seed."""
         for family in families:
             check_choice("family", family, FAMILY_NAMES)
         if "lda" in families:
@@ -245,7 +252,8 @@ class ModelOptions:
             self._refuse(_SAMPLING, "goes with --bayes")
             if self.method in ("nuts", "laplace", "prior"):
                 raise OptionError(f"--method {self.method} goes with --bayes.")
-        self._check_penalty()
+        self._check_refits()
+        self._check_penalty(seeded=seeded)
         if families and "tweedie" not in families:
             self._refuse(["power"], "goes with --family tweedie")
 
@@ -283,13 +291,24 @@ class ModelOptions:
             given["priors"] = dict(map(_read_prior, given.pop("prior")))
         if self.bayes:
             return lf.bayes_glm(choice.formula, data, family, seed=self.seed, **given)
-        return lf.glm(choice.formula, data, family, **given)
+        model = lf.glm(choice.formula, data, family, **given, **self._given(["by"]))
+        if self.bootstrap is None:
+            return model
+        return lf.bootstrap(model, self.bootstrap, self.seed, kind=self.bootstrap_kind)
 
-    def _check_penalty(self) -> None:
+    def _check_refits(self) -> None:
+        if self.by:
+            self._refuse(["bayes", "bootstrap"], "does not go with --by")
+        if self.bootstrap is None:
+            self._refuse(["bootstrap_kind"], "goes with --bootstrap")
+        else:
+            self._refuse(["bayes", "penalty"], "does not go with --bootstrap")
+
+    def _check_penalty(self, *, seeded: bool) -> None:
         if self.penalty is None:
             self._refuse(_PENALTY, "goes with --penalty")
-            if not self.bayes:
-                self._refuse(["seed"], "goes with --bayes or --penalty")
+            if not (self.bayes or self.bootstrap is not None or seeded):
+                self._refuse(["seed"], "goes with --bayes, --bootstrap, --validate or --penalty")
             return
         check_choice("penalty", self.penalty, list(_L1_RATIOS))
         self._refuse(

@@ -69,6 +69,7 @@ MEANINGS = {
 """What each value of ``random=`` means, as a note under a result."""
 
 _MEDIANS = " Where a few extreme draws would decide a mean, the estimate is the median."
+_NOT_BOOTSTRAPPED = " A bootstrap simulates new groups, so any intervals here are the model's own."
 _OTHERS = "Averaged over those of any group that is new or missing."
 
 
@@ -96,7 +97,8 @@ class MixedView(Fit):
     def meaning(self, treatment: str) -> str:
         """The note under a result whose rows have this treatment."""
         may_be_median = treatment == "marginal" and isinstance(self.uncertainty, HeavyTailedDraws)
-        return MEANINGS[treatment] + _MEDIANS * may_be_median
+        is_apart = bool(self.source and self.source.sample and not self.sample)
+        return MEANINGS[treatment] + _MEDIANS * may_be_median + _NOT_BOOTSTRAPPED * is_apart
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Summaries of the rows are shared with the mixed fit, which may have them from a file."""
@@ -180,7 +182,7 @@ def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]
     if not (isinstance(fit, MixedView) and fit.treatment == "conditional" and data is not None):
         return fit.random_attributes
     if not data.in_memory:
-        return {"random": fit.treatment, "note": f"{MEANINGS[fit.treatment]} {_OTHERS}"}
+        return {"random": fit.treatment, "note": f"{fit.meaning(fit.treatment)} {_OTHERS}"}
     assert fit.source and fit.source.random
     groups = [GroupTerms.of(fit.source.design, each) for each in fit.source.random.groups]
     rows, *unknown = data.sum(partial(_count_unknown, groups))
@@ -193,7 +195,7 @@ def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]
     ]
     note = f" Averaged over the unknown effects in {listing(exceptions)}."
     note = (note + _MEDIANS * isinstance(fit.uncertainty, HeavyTailedDraws)) * bool(exceptions)
-    return {"random": fit.treatment, "note": MEANINGS[fit.treatment] + note}
+    return {"random": fit.treatment, "note": fit.meaning(fit.treatment) + note}
 
 
 def _count_unknown(groups: Sequence[GroupTerms], table: TableChunk) -> Integers:

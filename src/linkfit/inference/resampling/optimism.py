@@ -137,17 +137,18 @@ def _measure_refits(
 def is_quick_to_validate(fit: Fit) -> bool:
     """Whether `validate` takes no more than about a second, so that a report can afford it."""
     cost = fit.design.rows_used * (fit.layout.size + 10) * len(fit.family.predictors)
-    return fit.model.rows.in_memory and can_stack(fit) and cost <= _QUICK
+    is_sparse = fit.statistics.nobs < 10 * fit.layout.size  # many refits are then made alone
+    return fit.model.rows.in_memory and can_stack(fit) and cost <= _QUICK and not is_sparse
 
 
 def _describe_gaps(gaps: pd.DataFrame, is_stable: pd.Series) -> Iterator[str]:
     """Count the refits that some measures lack, and name the measures that have no correction."""
     lacking = gaps.isna().sum()
     for count in lacking[lacking > 0].unique():
-        names = listing(map(str, lacking.index[lacking == count]))
+        names = listing(lacking.index[lacking == count]).replace("_", " ")
         yield f"Left out of {names}: {counted(count, 'refit')} with no finite value."
     if not is_stable.all():
-        names = listing(map(str, is_stable.index[~is_stable]))
+        names = listing(is_stable.index[~is_stable]).replace("_", " ")
         yield f"The refits are too erratic to correct {names}, as those of a weak model can be."
 
 
