@@ -82,6 +82,8 @@ def fitted(name):
         formula, family, correlation = GEE[name]
         options = {"cluster": "site", "correlation": correlation, "time": "day"}
         return lf.glm(formula, grouped_rows(), family, **options)
+    if name == "conditional":
+        return lf.glm(f"event ~ {TERMS} | site", grouped_rows(), "binomial", method=name)
     if name in BOOTSTRAPPED:
         return lf.bootstrap(fitted(BOOTSTRAPPED[name]), 400, seed=1)
     if name == "custom":
@@ -419,6 +421,15 @@ def test_a_tool_answers_rightly_or_says_why_not(name, tool):
     except lf.NotApplicableError as refusal:
         assert MAY_REFUSE[tool](fit), refusal
         assert str(refusal).count(". ") >= 1, "a refusal gives its reason, and then a remedy"
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [intervals, ratios, contrast, anova, nested, compare, table, vif, check, summary],
+    ids=lambda tool: tool.__name__,
+)
+def test_a_conditional_fit_has_every_tool_that_predicts_nothing(tool):
+    tool(fitted("conditional"))
 
 
 MEAN, PRECISION = Beta.predictors

@@ -133,6 +133,7 @@ def test_odds_ratios_agree_across_tools():
     assert_allclose(lf.pairwise(m, "g", scale="link", exponentiate=True).estimate[2], expected)
     assert_allclose(lf.marginal_effects(m, "x", scale="link").std_error, m.se["x"])
     assert_allclose(lf.univariable(m).coef["x"], m.update("~ x").coef)
+    assert_allclose(lf.standardized(m).sd[0], MATCHED.x[m.fitted.index].std())
     said = flat(lf.interpret(m, units={"x": 1}).text)
     assert f"{np.exp(m.coef['x']):.2f} times the odds" in said and "probability" not in said
     found = lf.subgroups(m, {"x": [0, 1]}, by="g").table.estimate[0]

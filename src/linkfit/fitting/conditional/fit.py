@@ -148,10 +148,8 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
     chunks = list(model.rows.each(lambda rows: rows))
     whole, response = concatenate_rows(chunks), model.design.response.label
     outcome, sets = model.family.outcome_of(whole), Indicators(whole.absorbed, [grouping.size])
-    shares = outcome.y, 1 - outcome.y
-    if any(
-        is_fractional(outcome.precision * each, 1e-3)[outcome.copies > 0].any() for each in shares
-    ):
+    shares = np.array([outcome.y, 1 - outcome.y])
+    if is_fractional(outcome.precision * shares, 1e-3)[:, outcome.copies > 0].any():
         raise DataError(
             f"A conditional likelihood counts cases, and {response!r} times its trials is not "
             "always a whole number. Give 0 and 1, or cbind(cases, controls)."
@@ -177,10 +175,8 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
 def _build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None) -> Problem:
     """Centre the columns within the sets, which changes nothing but their rounding."""
     rows, design = concatenate_rows(list(model.rows.each(lambda rows: rows))), model.design
-    outcome, sets = (
-        model.family.outcome_of(rows),
-        Indicators(rows.absorbed, [design.absorbed[0].size]),
-    )
+    outcome = model.family.outcome_of(rows)
+    sets = Indicators(rows.absorbed, [design.absorbed[0].size])
     kept = (columns or {}).get("mean", range(design.parts["mean"].width))
     within = demean_columns(model, rows, kept, WeightedIndicators(sets, outcome.weigh(1.0)))
     layout, working = ParameterLayout(model.family, {"mean": within.basis}), within.working
@@ -201,10 +197,8 @@ def _build_problem(model: Model, columns: Mapping[str, Sequence[int]] | None) ->
 
 def _like_sets(codes: Integers, has_several: Booleans, width: int) -> Iterator[Integers]:
     """Yield the rows of some sets, one set to a row, that take the same arithmetic."""
-    order, lengths = (
-        np.argsort(codes, kind="stable"),
-        np.bincount(codes, minlength=len(has_several)),
-    )
+    order = np.argsort(codes, kind="stable")
+    lengths = np.bincount(codes, minlength=len(has_several))
     starts, kinds = np.cumsum(lengths) - lengths, 2 * lengths + has_several
     for kind in np.unique(kinds[lengths > 0]):
         rows = order[starts[kinds == kind, None] + np.arange(kind // 2)]
