@@ -161,7 +161,7 @@ def _drop_uninformative(model: Model) -> tuple[Model, int, list[Note]]:
             "compare. Check that each set has its cases and their controls."
         )
     kept, notes = is_used[whole.absorbed[0]], []
-    if lost := np.count_nonzero(cases + controls) - int(is_used.sum()):
+    if lost := int(np.count_nonzero(cases + controls) - is_used.sum()):
         notes.append(
             Note(
                 f"{counted(lost, 'set')} ({counted(int(np.sum(~kept)), 'row')}) had only "

@@ -78,9 +78,8 @@ def solve(
         step, size = root @ score, np.linalg.norm(score) / equations.dispersion**0.5
         if not np.isfinite(size):
             break
-        is_rounding = size >= last_size and scale.step_norm(step) < 1e-12 * scale.predictor_norm(
-            parameters
-        )
+        rounding = 1e-12 * scale.predictor_norm(parameters)
+        is_rounding = size >= last_size and scale.step_norm(step) < rounding
         if is_rounding or (size < _TOLERANCE and scale.is_negligible(step)):
             return equations, iteration
         if size > last_size / 2 and step * scale.norms**2 @ last_step < 0:  # it oscillates
