@@ -189,7 +189,7 @@ class ModelOptions:
     ] = None
     method: Annotated[
         str | None,
-        option("NAME", "ml or firth; reml, a linear mixed model's default; or nuts or laplace."),
+        option("NAME", "ml, firth or conditional; reml for a mixed model; or nuts or laplace."),
     ] = None
     quadrature: Annotated[
         int | None, option("COUNT", "Nodes that integrate a random effect out; 1 is Laplace.")
