@@ -284,5 +284,6 @@ def test_the_command_line_bootstraps_saves_and_validates(tmp_path):
         found["validation"]["auc"]["corrected"], lf.validate(m, seed=1).corrected["auc"]
     )
     assert_allclose(lf.load(tmp_path / "b.json").draws, b.draws)
-    assert "simulated from the model" in flat(run(f"{line} --bootstrap-kind parametric")[1])
+    _, out, err = run(f"{line} --bootstrap-kind parametric --progress")
+    assert "simulated from the model" in flat(out) and "Refitting" in err
     assert "does not go with --bootstrap" in run(f"{line} --bayes")[2]

@@ -106,12 +106,14 @@ def fit(
     check_outputs({"input": file}, save=save, table=(table := tabling.table), report=report)
     with computing.open(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
-        model = modelling.fit(choice, data)
+        model = modelling.fit(choice, data, progress := computing.progress)
         if modelling.by:
             show_groups(model, choice.announcement, tabling, level, adjust or "fdr", json=json)
             return
         with in_flags():
-            optimism = lf.validate(model, seed=modelling.seed) if validate else None
+            optimism = (
+                lf.validate(model, seed=modelling.seed, progress=progress) if validate else None
+            )
         # Files come first, so that a pipe which closes early does not cost them.
         if save is not None:
             with print_warnings():

@@ -271,8 +271,10 @@ class ModelOptions:
             formula, data, self._given(["subset"]), weighted=self.weights is not None
         )
 
-    def fit(self, choice: FamilyChoice, data: Source[TableChunk]) -> "lf.Result":
-        """Fit the model."""
+    def fit(
+        self, choice: FamilyChoice, data: Source[TableChunk], progress: bool | None = None
+    ) -> "lf.Result":
+        """Fit the model. ``progress`` is for a bootstrap."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
@@ -294,7 +296,9 @@ class ModelOptions:
         model = lf.glm(choice.formula, data, family, **given, **self._given(["by"]))
         if self.bootstrap is None:
             return model
-        return lf.bootstrap(model, self.bootstrap, self.seed, kind=self.bootstrap_kind)
+        return lf.bootstrap(
+            model, self.bootstrap, self.seed, kind=self.bootstrap_kind, progress=progress
+        )
 
     def _check_refits(self) -> None:
         if self.by:
