@@ -99,8 +99,7 @@ class RowBatch:
     @property
     def owned_bytes(self) -> int:
         """The memory that the batch takes beyond the table's own."""
-        demeaned = 8 * len(self) * (self.layout.size + 1) if self.layout.within else 0
-        return self.rows.owned_bytes + demeaned + sum(m.owned_bytes for m in set(self.matrices))
+        return self.rows.owned_bytes + sum(matrix.owned_bytes for matrix in set(self.matrices))
 
     def times(self, parameters: Floats) -> Floats:
         """``X @ parameters``: the predictors without their offsets."""

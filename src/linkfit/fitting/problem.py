@@ -151,7 +151,7 @@ def reorthogonalise(problem: Problem, parameters: Floats) -> tuple[Problem, Floa
             kept, raw = list(bases[part].kept), old.bases[part].transform @ parameters[indices]
             moved[indices] = np.linalg.solve(bases[part].transform[kept], raw[kept])
     batches = model.batches(layout)
-    norms = column_norms(batches, model.totals.observations)
+    norms = _column_norms(batches, model.totals.observations)
     objective = RowLikelihood(model.family, batches, replace(problem.objective.scale, norms=norms))
     return Problem(model, layout, objective, [moved], None), moved
 
@@ -255,7 +255,7 @@ def _least_squares_starts(
     rows = totals.observations
     norms = np.sqrt(squares * rows / weight)
     if batches.ask(lambda batch: batch.outcome.prior is not None):
-        norms = column_norms(batches, rows)
+        norms = _column_norms(batches, rows)
     loglik_per_row = abs(loss) / weight * totals.weight / rows
     cancellation = max(basis.cancellation for basis in layout.bases.values())
     return list(starts), ProblemScale(
@@ -263,7 +263,7 @@ def _least_squares_starts(
     )
 
 
-def column_norms(batches: Source[RowBatch], rows: float) -> Floats:
+def _column_norms(batches: Source[RowBatch], rows: float) -> Floats:
     """Estimate the norm of each parameter's column over so many rows, from these batches."""
 
     def squares(batch: RowBatch) -> Floats:

@@ -32,7 +32,7 @@ from linkfit.fitting.estimators import ABSORBED
 from linkfit.fitting.maximize import Maximum, Solution, maximise
 from linkfit.fitting.model import Model, ResponseTotals
 from linkfit.fitting.notes import Note, notes_on
-from linkfit.fitting.problem import Problem, column_norms, concatenate_rows, take_rows
+from linkfit.fitting.problem import Problem, concatenate_rows, take_rows
 from linkfit.fitting.separation.outline import prepare_prediction
 from linkfit.fitting.statistics import Coefficients, Statistics, model_based_uncertainty
 from linkfit.messages import mention, worded
@@ -117,14 +117,16 @@ def fit_absorbed(
     """Fit the model, or only these of its columns. Returns the fields of a `Fit`."""
     _check_model(model, method)
     design, chunks = model.design, list(model.rows.each(lambda rows: rows))
-    whole, kept = concatenate_rows(chunks), range(design.parts["mean"].width)
-    found, used = _fit_informative(model, whole, (columns or {}).get("mean", kept))
-    indicators, estimable = found.likelihood.indicators, Estimability(found.likelihood.indicators)
-    weightless = model.family.outcome_of(whole).copies == 0
-    shown = used | (weightless & estimable(whole.absorbed)) if weightless.any() else used
-    model = with_rows(model, chunks, shown, estimable)
+    kept = (columns or {}).get("mean", range(design.parts["mean"].width))
+    everything = _likelihood(model, chunks)
+    found, used, fitted = _fit_informative(model, chunks, everything, kept)
+    indicators = found.likelihood.indicators
+    estimable = Estimability(replace(indicators))  # without what the solver has cached
+    if (weightless := everything.outcome.ignored) is not None:
+        used = used | (weightless & estimable(everything.indicators.codes))
+    model = with_rows(model, chunks, used, estimable)
 
-    column_means, slopes = _column_means(found, model, whole, used), found.point.slopes
+    column_means, slopes = _column_means(found, model, fitted), found.point.slopes
     effects = AbsorbedEffects(
         tuple(indicators.sizes),
         found.point.effects + slopes @ column_means,
@@ -150,18 +152,20 @@ def fit_absorbed(
     }
 
 
-def _fit_informative(model: Model, whole: Rows, kept: Sequence[int]) -> tuple[Supremum, Booleans]:
-    """Fit the rows that the effects alone do not fit perfectly, and say which those are."""
-    everything = _likelihood(model, whole)
+def _fit_informative(
+    model: Model, chunks: list[Rows], everything: AbsorbedLikelihood, kept: Sequence[int]
+) -> tuple[Supremum, Booleans, list[Rows]]:
+    """Fit the rows that the effects alone do not fit perfectly. Also returns those rows."""
     copies, directions = everything.outcome.copies, free_directions(everything)
     while (used := informative_rows(everything.indicators, copies, directions)).any():
-        rows = whole if used.all() else take_rows(whole, np.flatnonzero(used))
-        likelihood, demean = _likelihood(model, rows), partial(demean_columns, model, rows)
+        rows = _select(chunks, used)
+        likelihood = everything if used.all() else _likelihood(model, rows)
+        demean = partial(demean_columns, model, rows)
         alone = found = find_supremum(likelihood, demean, kept)
         if found.separated.any() and found.first.basis.kept:
             alone = find_supremum(replace(likelihood, offset=None), demean, ())
         if not alone.separated.any():
-            return found, used
+            return found, used, rows
         copies = copies * used
         copies[np.flatnonzero(used)[alone.separated]] = 0
     raise DataError(
@@ -172,17 +176,31 @@ def _fit_informative(model: Model, whole: Rows, kept: Sequence[int]) -> tuple[Su
     )
 
 
-def _likelihood(model: Model, rows: Rows) -> AbsorbedLikelihood:
+def _select(chunks: list[Rows], kept: Booleans) -> list[Rows]:
+    """Select rows from chunks. One that loses none is not copied."""
+    parts = np.split(kept, np.cumsum([len(rows.positions) for rows in chunks])[:-1])
+    pairs = zip(chunks, parts, strict=True)
+    return [rows if own.all() else take_rows(rows, np.flatnonzero(own)) for rows, own in pairs]
+
+
+def _likelihood(model: Model, chunks: list[Rows]) -> AbsorbedLikelihood:
+    def without_columns(rows: Rows) -> Rows:
+        return replace(rows, parts={"mean": replace(rows.parts["mean"], numeric=(), coded=())})
+
+    rows = concatenate_rows(list(map(without_columns, chunks)))
     indicators = Indicators(rows.absorbed, [each.size for each in model.design.absorbed])
     outcome = model.family.outcome_of(rows)
     return AbsorbedLikelihood(model.family, outcome, rows.parts["mean"].offset, indicators)
 
 
 def demean_columns(
-    model: Model, rows: Rows, kept: Sequence[int], system: WeightedIndicators
+    model: Model, rows: Rows | list[Rows], kept: Sequence[int], system: WeightedIndicators
 ) -> Within:
     """Take the effects out of these columns of the model matrix."""
-    columns = DenseMatrix(rows.parts["mean"]).array.T
+    columns, start = np.empty((model.design.parts["mean"].width, len(system.weights))), 0
+    for chunk in rows if isinstance(rows, list) else [rows]:
+        blocks = chunk.parts["mean"]
+        columns[:, start : (start := start + blocks.rows)] = DenseMatrix(blocks).array.T
     for j in kept:
         if not np.isfinite(columns[j] @ columns[j]):
             name = model.design.parts["mean"].columns[j].name
@@ -194,8 +212,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     """The model of the rows that are kept. Its design leaves the others out of any table."""
     design, dropped, totals = model.design, len(kept) - int(kept.sum()), model.totals
     if dropped:
-        parts = np.split(kept, np.cumsum([len(rows.positions) for rows in chunks])[:-1])
-        chunks = [take_rows(*pair) for pair in zip(chunks, map(np.flatnonzero, parts), strict=True)]
+        chunks = _select(chunks, kept)
         outcomes = map(model.family.outcome_of, chunks)
         sums = np.sum(
             [[o.copies.sum(), o.weigh(1.0).sum(), o.weigh(o.y).sum()] for o in outcomes], 0
@@ -213,7 +230,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     return Model(model.family, design, data, rows, totals, ABSORBED)
 
 
-def _column_means(found: Supremum, model: Model, whole: Rows, used: Booleans) -> Floats:
+def _column_means(found: Supremum, model: Model, rows: list[Rows]) -> Floats:
     """The regression of each column on the effects, under the working weights at the maximum."""
     likelihood, within = found.likelihood, found.within
     if model.family.is_linear:
@@ -223,8 +240,7 @@ def _column_means(found: Supremum, model: Model, whole: Rows, used: Booleans) ->
         within.project(system, 1e-8)
         return within.with_aliased(within.effects)
     # Where only separated rows have a level, it must follow the slopes to their limit.
-    rows, first = take_rows(whole, np.flatnonzero(used)), found.first
-    slopes = found.direction.slopes
+    first, slopes = found.first, found.direction.slopes
     means = demean_columns(model, rows, first.basis.kept, system).effects
     shares = slopes * np.square(first.values).sum(axis=1)
     means -= np.outer(shares / (shares @ slopes), found.direction.effects + slopes @ means)
@@ -237,10 +253,13 @@ def _maximum(model: Model, found: Supremum, layout: ParameterLayout) -> Maximum:
     kept, has_shape = list(basis.kept), layout.size > len(basis.kept)
     slopes = np.linalg.solve(basis.transform[kept], point.slopes[kept])
     parameters = np.append(slopes, [point.shape] * has_shape)
-    batches = model.batches(layout)
+    batches = model.rows.map(partial(layout.batch, kind=model.matrix_kind()))
+    working, copies = found.first.working, found.likelihood.outcome.frequency
+    squares = np.einsum("ji,ji->j", working, working if copies is None else working * copies)
+    norms = np.sqrt(np.append(squares, [rows] * has_shape))
     weight, size = model.totals.weight / rows, float(np.abs(point.eta).mean()) or 1.0
     loglik = weight * np.var(found.likelihood.outcome.y) if model.family.is_linear else 1.0
-    scale = ProblemScale(column_norms(batches, rows), rows, size, loglik, rounding=1e-9)
+    scale = ProblemScale(norms, rows, size, loglik, rounding=1e-9)
     objective = RowLikelihood(model.family, batches, scale)
     if found.direction is None and point.shape < LARGEST_SHAPE:
         return Maximum.at(Solution(model, layout, objective, parameters, found.iterations))
