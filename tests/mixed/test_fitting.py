@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import linkfit as lf
 from linkfit.fitting.mixed import laplace
+from linkfit.inference.mixed import profile
 
 
 def make(seed=0, groups=14, rows=210):
@@ -254,10 +255,36 @@ def test_few_groups_give_between_within_degrees_of_freedom():
     assert fit("logistic", "x + (1 | g)", many, test="t").tidy().df.tolist() == [29, 179]
 
 
+def test_constant_columns_each_cost_a_group_whatever_the_random_slopes():
+    d = DATA.assign(site=DATA.g % 3, size=np.sqrt(DATA.g))
+    m = fit("logistic", "x + arm + factor(site) + size + (x | g)", d)
+    assert m.tidy().df.tolist() == [14 - 5] * 6
+    assert fit("logistic", "arm + (x | g)").tidy().df.tolist() == [12, 12]
+    assert fit("logistic", "x + x:arm + x:size + (x | g)", d).tidy().df.tolist() == [11] * 4
+
+
+@pytest.mark.parametrize("name", ["REML", "logistic"])
+def test_a_model_needs_no_fixed_term(name):
+    m = fit(name, "0 + (1 | g)")
+    assert m.tidy().empty and "SD of Intercept" in str(m.summary())
+
+
 def test_a_split_plot_has_its_usual_degrees_of_freedom():
     d = make(groups=18).assign(block=lambda d: d.g // 3, dose=lambda d: np.resize(list("abc"), 210))
     m = fit("negative binomial", "dose + (1 | block/dose)", d)
     assert m.tidy().df.tolist() == [5, 10, 10]
+
+
+def test_a_profile_that_levels_off_has_no_limit_and_is_not_followed(monkeypatch):
+    d = make(3, rows=70)
+    with warnings.catch_warnings(action="ignore", category=lf.BoundaryWarning):
+        m = lf.glm("count ~ (1 | g)", d, "zero_inflated_negative_binomial", zero="~ arm")
+    tried, at = [], profile._MixedProfile.at
+    monkeypatch.setattr(profile._MixedProfile, "at", lambda *a: tried.append(a[1]) or at(*a))
+    ends = m.confint().to_numpy()  # with no excess zeros at all, any effect of arm fits as well
+    assert ends[1, 0] == -np.inf < m.coef.iloc[1] < ends[1, 1] < 0
+    assert ends[2].tolist() == [-np.inf, np.inf]
+    assert np.abs(tried).max() < 1000
 
 
 def test_slow_profiles_give_way_to_walds(monkeypatch):

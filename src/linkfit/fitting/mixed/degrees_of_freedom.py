@@ -1,7 +1,7 @@
 """Denominator degrees of freedom for mixed models: Satterthwaite's, and between-within."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Self
 
@@ -94,7 +94,8 @@ class BetweenWithinDf:
         """Classify the columns of a fit, given a root of its parameters' covariance."""
         layout, groupings = solution.layout, solution.model.design.groupings
         kept, sizes = list(layout.bases["mean"].kept), [each.size for each in groupings]
-        between = _between_columns(parts)[:, kept]
+        between = _spanned_columns(parts)[:, kept]
+        constant = _spanned_columns(parts, slopes=False)[:, kept]
         observations, cells = solution.model.totals.observations, parts[0].z.pattern.cells
         outer: list[int | None] = [None] * len(groupings)
         for g, h in sorted(permutations(range(len(sizes)), 2), key=lambda pair: sizes[pair[1]]):
@@ -107,7 +108,11 @@ class BetweenWithinDf:
                 if parent is None
                 else (between[g] & ~between[parent], sizes[parent])
             )
-            limits.append(max(sizes[g] - above - np.ceil(own.sum() / len(grouping.columns)), 1))
+            # The constant columns all compete with the intercepts; the others share the slopes.
+            level = np.count_nonzero(own & constant[g])
+            slopes = max(len(grouping.columns) - (between[g] & constant[g]).any(), 1)
+            spent = max(level, np.ceil((own.sum() - level) / slopes))
+            limits.append(max(sizes[g] - above - spent, 1))
         within = max(observations - max(sizes) - (layout.size - between.any(axis=0).sum()), *limits)
         by_column = np.full(layout.size, float(within))
         by_column[: len(kept)] = np.where(between, np.array(limits)[:, None], within).min(axis=0)
@@ -121,8 +126,9 @@ class BetweenWithinDf:
     def single(self, jacobian: Floats) -> Floats:
         """The degrees of freedom of each row's linear function of the parameters."""
         shares = np.abs(jacobian[:, : len(self.loadings)] @ self.loadings)
+        most = self.by_column.max(initial=1)
         used = shares > 1e-8 * shares.max(axis=1, keepdims=True, initial=0)
-        return np.where(used, self.by_column, self.by_column.max()).min(axis=1)
+        return np.where(used, self.by_column, most).min(axis=1, initial=most)
 
     def f_test(self, constraints: Floats) -> tuple[float, float]:
         """A joint test has the fewest degrees of freedom of its constraints."""
@@ -133,11 +139,13 @@ class BetweenWithinDf:
         return self
 
 
-def _between_columns(parts: Sequence[IndependentRows]) -> Booleans:
-    """For each grouping, which raw columns of the main formula its own columns span."""
+def _spanned_columns(parts: Sequence[IndependentRows], *, slopes: bool = True) -> Booleans:
+    """Which raw columns of the main formula each grouping's effects span, or its intercepts."""
     explained, squares = [], []
     for part in parts:
         batch, z = part.batch, part.z
+        if not slopes:
+            z = replace(z, columns=[np.ones_like(each) for each in z.columns])
         raw, copies = type(batch.matrices[0])(batch.rows.parts["mean"]), batch.outcome.copies
         cross, own = z.cross(copies), []
         for g, products in enumerate(z.cross_fixed(copies, raw)):

@@ -30,6 +30,7 @@ PROFILE_WORK = 2e9
 """Above this `profile_work`, profiling takes over a few seconds, so tables give Wald intervals."""
 
 _TOLERANCE = 1e-4  # in the root of the likelihood-ratio statistic; a last secant step follows
+_LEVEL = 1e-5  # a profile that changes this little over a doubling of the distance rises no more
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class _MixedProfile:
     hold: _Hold
     estimate: float
     std_error: float
+
+    least_plateau: float = inf
+    """From this statistic up, a profile that levels off stays so, as when a zero part vanishes."""
 
     def at(self, position: float, near: MixedMaximum) -> tuple[float, MixedMaximum]:
         """The root of the likelihood-ratio statistic at a position, and the maximum there."""
@@ -65,7 +69,10 @@ class _MixedProfile:
             guess = distance + (target - zeta) / slope if 0 < slope < inf else inf
             if abs(zeta - target) < _TOLERANCE and isfinite(guess):
                 return self.estimate + side * min(guess, room)
-            if inside >= min(room, 1e4 * self.std_error):
+            is_level = distance >= 2 * last[0] > 0 and abs(zeta**2 - last[1] ** 2) < _LEVEL
+            if inside >= min(room, 1e4 * self.std_error) or (
+                is_level and zeta >= self.least_plateau
+            ):
                 break
             if outside - inside < 1e-7 * self.std_error:
                 if zeta == inf:
@@ -156,7 +163,9 @@ def _of_coefficient(fit: Fit, maximum: MixedMaximum, index: int) -> _MixedProfil
         )
 
     estimate = float(combination @ maximum.evaluation.coefficients)
-    return _MixedProfile(repr(fit.coefficients.names[index]), maximum, hold, estimate, std_error)
+    name = repr(fit.coefficients.names[index])
+    least_plateau = 0.0 if fit.coefficients.finite[index] else 0.1  # that starts on a plateau at 0
+    return _MixedProfile(name, maximum, hold, estimate, std_error, least_plateau)
 
 
 def component_intervals(fit: Fit, level: float) -> Floats:
