@@ -70,6 +70,16 @@ def with_interval(
     return FormattedEstimate(*map(written, (value, low, high)))
 
 
+def correlation_decimals(value: float, usual: int) -> int:
+    """Enough decimals that only a correlation of 1 or -1, which is singular, is written as one.
+
+    >>> [correlation_decimals(each, 2) for each in (0.99, -0.99998, 1.0)]
+    [2, 5, 2]
+    """
+    gap = 1 - abs(value)
+    return usual if not gap > 1e-12 or round(gap, usual) else _decimals_for(gap, 1)
+
+
 def fixed(value: float, decimals: int) -> str:
     """Format a number to so many decimals; but one that would round to 0 shows its first digit.
 

@@ -102,3 +102,11 @@ def test_the_diagnostics_end_with_the_normality_of_the_effects():
     axes = drawn(lf.plot.diagnostics, fitted("herds")).axes[-1]
     assert axes.get_title("left") == "Random effects"
     assert len(axes.collections[-1].get_offsets()) == 15
+
+
+def test_plots_of_predictive_power_say_how_the_effects_enter():
+    m = fitted("visits")
+    assert "Conditional on each group's" in caption(drawn(lf.plot.roc, m))
+    assert "Marginal: averaged" in caption(
+        drawn(lf.plot.calibration, lf.calibration(m, random="marginal"))
+    )

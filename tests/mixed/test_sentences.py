@@ -64,3 +64,24 @@ def test_a_report_shows_the_effects_and_names_no_group(points, tmp_path):
     assert "Variance components" in page
     assert ("Estimated effects of each Subject" in page) == points
     assert "Name3" not in page
+
+
+def test_refusals_give_the_true_reason_and_a_remedy_that_works():
+    m = fitted("visits")
+    for tool in lf.marginal_means, lf.marginal_effects, lf.pairwise, lf.interpret:
+        with pytest.raises(lf.OptionError, match="'patient' is only in the random effects"):
+            tool(m, "patient")
+    first = {"patient": data("visits").patient[0]}
+    assert len(lf.average_predictions(m, first, random="conditional")) == 1
+    with pytest.raises(lf.DataError, match=r"at= has no column 'treated'.*at=lf\.grid"):
+        lf.marginal_effects(m, "treated", at={"visit": 2})
+    assert len(lf.marginal_effects(m, "treated", at=lf.grid(m, visit=2))) == 1
+    with pytest.raises(lf.NotApplicableError, match="with smooths"):
+        lf.ranova(fitted("sleep", "Reaction ~ s(Days, k = 4) + (1 | Subject)"))
+
+
+def test_a_report_s_term_tests_name_a_spline_as_its_coefficients_do(tmp_path):
+    m = fitted("sleep", "Reaction ~ ns(Days, 2) + (1 | Subject)")
+    lf.report(m, tmp_path / "m.html", labels={"Days": "Time (days)"})
+    text = (tmp_path / "m.html").read_text(encoding="utf-8").partition("Each term as a whole")[2]
+    assert "Time (days; spline)" in text.partition("</table>")[0]

@@ -236,6 +236,12 @@ def has_random_effects(typed: str) -> bool:
     return "|" in typed and any(map(_is_bar, walk(formula.right, in_calls=False)))
 
 
+def random_variables(typed: str) -> set[str]:
+    """The columns that a formula's random effects name, as groups or as slopes."""
+    bars = filter(_is_bar, walk(parse_formula(typed).right, in_calls=False))
+    return {each.name for bar in bars for each in names_in(bar)}
+
+
 def has_absorbed_effects(typed: str) -> bool:
     """Whether a formula has sets of effects after a bar, as ``y ~ x | firm`` has."""
     return "|" in typed and bool(absorbed_sets(parse_formula(typed)))

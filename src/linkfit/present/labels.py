@@ -112,6 +112,16 @@ class Labels:
             words[0] = self.given.get(term.smooth.name, term.smooth.name)
         return self.given.get(term.label, CROSS.join(words))
 
+    def whole_term(self, term: Term) -> str:
+        """The label of a term whose columns are shown as one, such as ``Age (spline)``."""
+        words = []
+        for name in term.factors:
+            call, word = self.fit.design.inputs.expressions[name], self.variable(name)
+            if (kind := basis_kind(self.fit, name)) and isinstance(call, Transform):
+                word = self.given.get(name, qualify(self.expression(call.operands[0]), kind))
+            words.append(word)
+        return self.given.get(term.label, CROSS.join(words))
+
     def coefficient(self, item: Coefficient) -> str:
         """The label of a coefficient, such as ``Race: Black``, without its `group` heading."""
         return self.own(item) or self._product(self.pieces(item)) or item.column.name

@@ -11,6 +11,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS
 from linkfit.fitting.mixed.effects import GroupEffects
 from linkfit.fitting.statistics import NamedStatistic
+from linkfit.formatting import correlation_decimals
 from linkfit.formula.expressions import columns_of
 from linkfit.inference.prediction.view import apply_random
 from linkfit.inference.testing.nesting import check_same_rows
@@ -58,7 +59,8 @@ def group_statistics(labels: Labels) -> Iterator[NamedStatistic]:
             yield NamedStatistic("sd", f"SD of {column} ({names.name})", sd)
         for j, i in effects.correlated_pairs:
             label = f"Correlation of {names.columns[j]}, {names.columns[i]} ({names.name})"
-            yield NamedStatistic("correlation", label, effects.correlations[j, i], 2)
+            value = effects.correlations[j, i]
+            yield NamedStatistic("correlation", label, value, correlation_decimals(value, 2))
 
 
 def model_title(fit: Fit) -> str:

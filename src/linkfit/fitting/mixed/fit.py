@@ -79,10 +79,13 @@ def mixed_estimator(
     elif not family.is_linear and (not is_scalar or np.isfinite(family.bounds).any()):
         quadrature = 1
     estimator = MIXED_REML if family.is_linear and method != "ml" else MIXED_ML
-    lacking = {"likelihood ratios"} if model.has_smooths else set()
-    return replace(
-        estimator, capabilities=estimator.capabilities - lacking, nodes=quadrature, test=test
-    )
+    if model.has_smooths:
+        estimator = replace(
+            estimator,
+            capabilities=estimator.capabilities - {"likelihood ratios"},
+            limitation="This is a mixed model with smooths, whose roughness is penalised.",
+        )
+    return replace(estimator, nodes=quadrature, test=test)
 
 
 def check_random_effects(model: Model) -> None:

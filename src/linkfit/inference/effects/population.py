@@ -16,7 +16,7 @@ from linkfit.data.summaries import Distribution, Moments
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design
 from linkfit.design.model_matrix import Rows
-from linkfit.errors import DataError, check_choice
+from linkfit.errors import DataError, check_choice, suggestion
 from linkfit.families import Family
 from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import (
@@ -210,7 +210,16 @@ class Population:
     @staticmethod
     def given(fit: Fit, data: object) -> "Population":
         """The complete rows of any table, each counted once."""
-        pieces = fit.design.open(data).map(partial(_new_chunk, fit.design))
+        source = fit.design.open(data)
+        names = source.ask(lambda table: table.names)
+        for name, variable in fit.design.variables.items():
+            if name not in names and not variable.is_group:
+                raise DataError(
+                    f"The table given as at= has no column {name!r}.{suggestion(name, names)} It "
+                    "needs every variable of the model. To set only some, with the others at their "
+                    "mean or mode, use at=lf.grid(m, name=value)."
+                )
+        pieces = source.map(partial(_new_chunk, fit.design))
         population = Population(pieces, request=SummaryRequest.of(fit.design))
         if population.total == 0:
             raise DataError("The table given as at= has no row with every variable of the model.")

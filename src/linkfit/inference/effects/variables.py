@@ -34,6 +34,7 @@ from linkfit.formula.expressions import (
     evaluate_column,
     raw_columns,
 )
+from linkfit.formula.terms import random_variables
 from linkfit.formula.values import (
     UnseenLevelError,
     as_numbers,
@@ -139,6 +140,12 @@ class VariableUsage:
     def of(design: Design, name: object) -> "VariableUsage":
         """Look up a variable by name, and refuse one that the model does not have."""
         if not isinstance(name, str) or name not in design.variables:
+            if isinstance(name, str) and name in random_variables(design.formula):
+                raise OptionError(
+                    f"{name!r} is only in the random effects, so it has no effect on average. "
+                    "m.random_effects() has each group's effects. To predict for given groups, use "
+                    "lf.predictions, or lf.average_predictions with random='conditional'."
+                )
             known = listing(map(repr, design.variables)) or "none"
             raise OptionError(
                 f"The model has no variable {name!r}.{suggestion(str(name), design.variables)} "

@@ -143,7 +143,8 @@ def _residual_variance(fit: Fit, variance: float, gap: float) -> float:
         raise NotApplicableError(
             f"The mean of a {fit.family.name} model does not follow from one linear predictor and "
             "its link, so there is no scale on which to divide the variance for an ICC or "
-            "Nakagawa's R². Read the sds in variance_components(), or use kind='correlation'."
+            "Nakagawa's R². Read the sds in variance_components(), or use "
+            "lf.r2(m, 'correlation')."
         )
     on_link_scale = float(variance / link.slope(link.link(average))[0] ** 2)
     return float(np.log1p(on_link_scale)) if isinstance(link, Log) else on_link_scale

@@ -20,6 +20,7 @@ from linkfit.inference.metrics.calibration import SATURATED_NOTE, Calibration
 from linkfit.inference.metrics.calibration import calibration as compute_calibration
 from linkfit.inference.metrics.roc import Roc, RocComparison
 from linkfit.inference.metrics.roc import roc as compute_roc
+from linkfit.inference.prediction.view import MEANINGS
 from linkfit.io.sources import open_data
 from linkfit.present.labels import Labels, check_labels
 from linkfit.present.plot import figure, style
@@ -393,13 +394,15 @@ def _compute_results(
 
 
 def _describe_event(results: Mapping[str, Roc] | Mapping[str, Calibration]) -> str:
-    """A sentence for the caption that names the event being predicted."""
+    """Sentences for the caption: the event being predicted, and how any random effects enter."""
     subjects = {result.subject for result in results.values()}
-    return (
+    event = (
         f"For {subjects.pop()}."
         if len(subjects) == 1
         else "Each class is compared with all the others."
     )
+    rows = " ".join(result.rows for result in results.values())
+    return " ".join([event, *(meaning for meaning in MEANINGS.values() if meaning in rows)])
 
 
 def _thin_curve(result: Roc) -> tuple[Floats, Floats]:

@@ -202,7 +202,7 @@ class _ReportSections:
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             with _skip_if_inapplicable():
                 tests = anova(fit, test="wald" if prefers_wald(self.reported) else None)
-                term_labels = {term.label: self.reported.labels.term(term) for term in terms}
+                term_labels = {t.label: self.reported.labels.whole_term(t) for t in terms}
                 denominator = ["df_resid"] if tests["test"].str.endswith("F").any() else []
                 shown = tests[["term", "test", "statistic", "df", *denominator, "p_value"]]
                 shown.attrs = {}  # the table of coefficients names the standard errors

@@ -23,7 +23,7 @@ from linkfit.inference.testing.anova import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.inference.univariable import Univariable
 from linkfit.messages import mention
-from linkfit.present.labels import CROSS, Labels, basis_kind, qualify, strip_factor_calls
+from linkfit.present.labels import Labels, basis_kind, strip_factor_calls
 from linkfit.present.tables.estimates import SMOOTHS, KeyedLabel, ReportedFit, TableEntry
 from linkfit.present.tables.statistics import SAMPLE_SIZES, StatisticCell, statistic_cells
 
@@ -249,14 +249,10 @@ def _basis_label(row: PanelRow, kinds: Sequence[str | None]) -> KeyedLabel:
     assert row.formula_term
     term, labels = row.formula_term[1], row.source.labels
     expressions = row.source.fit.design.inputs.expressions
-    keys: list[object] = []
-    words = []
-    for name, kind in zip(term.factors, kinds, strict=True):
-        call, word = expressions[name], labels.variable(name)
-        if kind and isinstance(call, Transform):
-            keys.append((call.operands[0].label, kind))
-            word = labels.given.get(name, qualify(labels.expression(call.operands[0]), kind))
-        else:
-            keys.append(name)
-        words.append(word)
-    return KeyedLabel(frozenset(keys), labels.given.get(term.label, CROSS.join(words)))
+    keys = (
+        (call.operands[0].label, kind)
+        if kind and isinstance(call := expressions[name], Transform)
+        else name
+        for name, kind in zip(term.factors, kinds, strict=True)
+    )
+    return KeyedLabel(frozenset(keys), labels.whole_term(term))
