@@ -264,6 +264,7 @@ def check_event_count(fit: Fit) -> CheckResult | None:
     """Check the events per slope. None if the response has no events, or the model no slopes."""
     family = fit.family
     intercepts = sum(item.column.term is None for item in fit.coefficients)
+    intercepts += fit.absorbed.rank if fit.absorbed else 0
     slopes = round(fit.statistics.coefficients - intercepts, 1)
     if slopes <= 0 or (family.kind.is_continuous and not family.takes_event):
         return None
