@@ -1,6 +1,6 @@
-"""What a large fit costs beside its time: memory, growth, profile intervals and compiling.
+"""What a large fit costs beside its time: memory, growth, profile intervals, separation, compiling.
 
-    python benchmarks/costs.py [memory growth profile compiling]
+    python benchmarks/costs.py [memory growth profile separation compiling]
 
 Growth fits ten times the rows of each workload, and so needs 12 GB. The exit status is 1 if a
 goal is missed.
@@ -12,17 +12,20 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from timing import machine, race
-from workloads import WORKLOADS
+from workloads import WORKLOADS, claims, dense, posterior, small, wide
 
 import linkfit as lf
 
 MEMORY_GOALS = {"dense": 0.5, "claims": 1.0}
 GROWTH_GOAL = 1.2
 PROFILE_GOAL = 30
+SEPARATION_GOAL = 10
 COMPILING_GOAL = 5.0
 
 
@@ -60,6 +63,37 @@ def profile():
     yield fits <= PROFILE_GOAL
 
 
+def separation():
+    """Each separated fit, against that of the same columns to the workload's own response."""
+    warnings.simplefilter("ignore", lf.SeparationWarning)
+    for name, formula, family, frame, y in separated_cases():
+        tables = {"plain": frame, "separated": frame.assign(y=y)}
+        seconds, _ = race({k: partial(fit, formula, family, t) for k, t in tables.items()}, 3)
+        fits = seconds["separated"] / seconds["plain"]
+        print(f"{name}: costs {fits:.1f} ordinary fits (goal {SEPARATION_GOAL})")
+        yield fits <= SEPARATION_GOAL
+
+
+def separated_cases():
+    for make, scale in (small, 1), (posterior, 0.25), (dense, 0.1), (dense, 1), (wide, 1):
+        formula, family, frame = make(scale)
+        x, name = frame.filter(regex="^x"), f"{len(frame):,} rows separated by"
+        slopes = np.random.default_rng(0).normal(size=x.shape[1])
+        for by, score in ("all columns", x @ slopes), ("one column", x.iloc[:, 0]):
+            yield f"{name} {by}", formula, family, frame, 1 * (score > score.median())
+        rare = 1 * (frame.index % 50 == 7)
+        yield (
+            f"{name} a dummy",
+            f"{formula} + z",
+            family,
+            frame.assign(z=rare),
+            frame.y * (1 - rare),
+        )
+    formula, family, frame = claims()
+    counted = frame.f7.cat.codes < 170
+    yield "claims with no count in 30 levels", formula, family, frame, frame.y * counted
+
+
 def compiling():
     """How much longer a process's first fit takes than its second, with no cache and with one."""
     for name in "dense", "wide", "claims":
@@ -88,7 +122,9 @@ def first_fit(name):
 
 
 def main():
-    measures = {measure.__name__: measure for measure in (memory, growth, profile, compiling)}
+    measures = {
+        measure.__name__: measure for measure in (memory, growth, profile, separation, compiling)
+    }
     print(machine())
     met = [result for name in sys.argv[1:] or measures for result in measures[name]()]
     return 0 if all(met) else 1

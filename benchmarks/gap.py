@@ -29,8 +29,8 @@ def measure(rows, columns, folder):
         lf.glm("y ~ .", data.assign(y=y), "binomial", threads=1)
         for y in (data.sum(axis=1) > 0, random.random(rows) < 0.5)
     )
-    limit = replace(fit.maximum.separation, outline=None)
-    exact = replace(fit, maximum=replace(fit.maximum, separation=limit))
+    limit = replace(fit.solution.separation.prepared, outline=None)
+    exact = replace(fit, solution=replace(fit.solution, separation=limit))
     models = exact, fit, lf.load(fit.save(folder / "model.json"))
     slow, quick = (
         min(timeit.repeat(lambda m=m: m.predict(many), number=1, repeat=5)) for m in (fit, ordinary)

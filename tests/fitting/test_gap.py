@@ -1,5 +1,6 @@
 """New rows under a separated fit, saved or not, against a linear program for each row."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.testing import assert_array_equal
 from scipy import optimize
 
 import linkfit as lf
-from linkfit.fitting.separation import search
+from linkfit.fitting.separation import certificates, outline, search
+from linkfit.io.sources import open_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::linkfit.SeparationWarning")
 
@@ -95,8 +97,39 @@ def test_rows_that_no_program_saw_keep_their_outcomes(terms, monkeypatch):
 def test_new_rows_take_no_programs_in_many_columns(monkeypatch):
     data = table(300, 0).drop(columns=["g", "coin"])
     fit = lf.glm("o ~ .", data.assign(o=data.sum(axis=1) > 0), "binomial")
+    fit.predict(data)
     monkeypatch.setattr(optimize, "nnls", None)
     assert fit.predict(table(500, 1)).notna().mean() > 0.8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_signs_found_on_few_rows_hold_for_all_and_take_no_program(seed, monkeypatch):
+    data = table(600, seed)
+    outcome = data.u + 0.3 * data.v + 0.05 * data.w - 0.02 * data.x > 0.01
+    truth = exact(columns(data, "guvwxyz"), outcome.to_numpy(float), np.eye(9))
+    monkeypatch.setattr(search, "_FIRST_ROWS", 50)
+    monkeypatch.setattr(optimize, "linprog", None)
+    fit = lf.glm("o ~ g + u + v + w + x + y + z", data.assign(o=outcome), "binomial")
+    assert_array_equal(fit.coef, (truth - 0.5) * np.inf)
+    assert_array_equal(fit.predict(data), outcome)
+
+
+def test_the_gap_is_outlined_once_and_only_when_it_is_needed(monkeypatch):
+    calls, enclosing = [], outline.enclosing
+    monkeypatch.setattr(outline, "enclosing", lambda *a: calls.append(1) or enclosing(*a))
+    fit, new = lf.glm("I(x + y > 0) ~ x + y + z", table(80, 0), "binomial"), table(200, 1)
+    assert "separated" in str(fit.summary()) and not calls
+    found = fit.predict(open_data(new, chunk_rows=20, threads=4))
+    assert_array_equal(pickle.loads(pickle.dumps(fit)).predict(new), found)
+    assert len(calls) == 1
+
+
+def test_a_fit_on_a_batch_of_facets_at_a_time_is_the_fit_on_all():
+    random = np.random.default_rng(0)
+    facets = random.normal(size=(1500, 8)) + 4 * np.eye(8)[0]
+    for row in random.normal(size=(12, 8)) + 2 * np.eye(8)[0]:
+        distance = certificates.nonnegative_fit(facets, row)[1]
+        assert distance == pytest.approx(optimize.nnls(facets.T, row)[1], abs=1e-12)
 
 
 def failing(methods):
@@ -113,6 +146,7 @@ def test_a_solver_that_fails_is_never_taken_for_an_answer(monkeypatch):
         raise RuntimeError("Maximum number of iterations reached.")
 
     expected = fit().coef
+    monkeypatch.setattr(certificates, "_MOST_STEPS", 0)  # which leaves it to the linear programs
     monkeypatch.setattr(optimize, "linprog", failing({"highs-ds"}))
     monkeypatch.setattr(optimize, "nnls", stalls)
     with warnings.catch_warnings(record=True, action="always") as caught:

@@ -259,7 +259,7 @@ def _ascent_step(
     longest = 10 * scale.predictor_norm(parameters)
     scaled = step * scale.norms
     if not scaled @ scaled <= longest * longest:
-        damping = np.linalg.norm(current.gradient / scale.norms) / longest
+        damping = np.hypot.reduce(current.gradient / scale.norms, initial=0) / longest
         damped = current.information + np.diag(damping * scale.norms**2)
         return _newton_solver(objective, damped)(current.gradient), False
     return step, is_newton

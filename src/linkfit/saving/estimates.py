@@ -267,8 +267,9 @@ class OutlinedCone(SeparationLimit):
 
 def write_separation(fit: Fit) -> Json | None:
     """The separation cone, or None if the fit is not separated."""
-    if (limit := fit.solution.separation) is None:
+    if fit.solution.separation is None:
         return None
+    limit = fit.solution.separation.prepared
     content = {
         "space": write_array(limit.space),
         "direction": write_array(limit.inside),

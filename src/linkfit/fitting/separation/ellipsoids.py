@@ -1,4 +1,4 @@
-"""The geometry of the cone of separating directions: enclosing ellipsoids and linear programs.
+"""The geometry of the cone of separating directions: enclosing ellipsoids and extreme rays.
 
 A row "rises" along a direction if their inner product is not negative. One that rises along every
 direction in an enclosing ellipsoid does so along every one in the cone. That takes one product to
@@ -8,13 +8,11 @@ covariance, a sum over the rows, so it can be saved, whereas each facet of the c
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from linkfit.arrays import Booleans, Floats
-from linkfit.errors import ConvergenceError
-from linkfit.messages import mention
+from linkfit.fitting.separation.certificates import lengths, nonnegative_fit
 
 _MOST_WORK = 10**9  # facets times squared dimensions, over all the steps of one search
 _FEWEST_STEPS, _MOST_STEPS = 20, 60
@@ -73,11 +71,6 @@ def covered(shapes: Sequence[Ellipsoid | ExtremeRays], rows: Floats, tolerance: 
         if 4 * np.count_nonzero(done := found[left]) > len(left):
             left, rows = left[~done], rows[~done]
     return found
-
-
-def lengths(rows: Floats) -> Floats:
-    """The length of each row."""
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
 def enclosing(
@@ -261,66 +254,3 @@ def _ellipsoid_of_form(form: Floats) -> tuple[Floats, Floats, float] | None:
     centre = axes @ (form[0, 1:] @ axes / sizes)
     radii = np.sqrt((form[0, 0] + form[0, 1:] @ centre) / sizes)
     return centre, axes * radii, float(np.log(radii).sum())
-
-
-def vertices(facets: Floats, goal: Floats) -> Iterator[Floats]:
-    """Maximise ``goal`` over a box, subject to ``facets @ point >= 0``; yield nonzero optima.
-
-    HiGHS drops tiny entries, so each column's typical one is first brought to 1. The columns as
-    they are give a second answer, which is needed where the typical entry is only rounding.
-    """
-    typical = np.array([_median_size(column) for column in np.abs(facets.T)])
-    for method in "highs-ds", "highs-ipm":
-        solved = False
-        for sizes in typical, np.ones_like(typical):
-            solution = _linear_program(facets / sizes, -goal / sizes, method)
-            solved |= solution.success
-            if solution.success and np.abs(solution.x).max() >= 1e-6:
-                yield solution.x / sizes
-        if solved:
-            return
-    raise _solver_error(solution.message)
-
-
-def nonnegative_fit(facets: Floats, row: Floats) -> tuple[Floats, float]:
-    """Non-negative least squares of a row on the facets: the weights and the residual norm."""
-    from scipy.optimize import lsq_linear, nnls
-
-    if not len(facets):
-        return np.zeros(0), float(np.linalg.norm(row))
-    try:
-        weights = nnls(facets.T, row, maxiter=30 * len(facets))[0]
-    except (RuntimeError, np.linalg.LinAlgError):
-        solution = lsq_linear(facets.T, row, (0, np.inf), method="bvls", tol=1e-14)
-        if not solution.success:
-            raise _solver_error(solution.message) from None
-        weights = np.maximum(solution.x, 0)
-    return weights, float(np.linalg.norm(weights @ facets - row))
-
-
-def _linear_program(facets: Floats, cost: Floats, method: str) -> Any:
-    from scipy.optimize import linprog
-
-    return linprog(
-        cost / np.abs(cost).max(),
-        A_ub=-facets / np.abs(facets).max(axis=1, keepdims=True),
-        b_ub=np.zeros(len(facets)),
-        bounds=(-1, 1),
-        method=method,
-        options={"primal_feasibility_tolerance": 1e-10},
-    )
-
-
-def _median_size(sizes: Floats) -> float:
-    """The median of the entries that are not rounding error, or 1 if there are none."""
-    present = sizes[sizes > 1e-14]
-    return float(np.median(present)) if len(present) else 1.0
-
-
-def _solver_error(reason: str) -> ConvergenceError:
-    return ConvergenceError(
-        f"The data may be separated, but the check for separation failed: {reason.rstrip('.')}"
-        ". So there are no estimates to report. Look for extreme rows, or use a method whose "
-        f"estimates are always finite: {mention('method', 'firth')}, a penalty or "
-        f"{mention('bayes', python='lf.bayes_glm')}."
-    )

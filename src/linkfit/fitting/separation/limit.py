@@ -4,25 +4,18 @@ A linear function of the parameters "rises" if it is not negative along any dire
 separating directions. That is so when it is a non-negative combination of the cone's facets.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
 from linkfit.arrays import Booleans, Floats, Integers
+from linkfit.data.columns import cached_attribute
 from linkfit.engine.objective import RowBatch, RowLikelihood
-from linkfit.fitting.separation.ellipsoids import (
-    Ellipsoid,
-    ExtremeRays,
-    covered,
-    lengths,
-    nonnegative_fit,
-)
-
-_MOST_ROUNDS = 30
+from linkfit.fitting.separation.certificates import decide_together, lengths, nonnegative_fit
+from linkfit.fitting.separation.ellipsoids import Ellipsoid, ExtremeRays, covered
 
 
 @dataclass(frozen=True)
@@ -49,6 +42,12 @@ class SeparationLimit:
     complete: bool = True
     """Whether every distinct row is among the facets. Fewer facets only make the cone wider."""
 
+    settled: Mapping[bytes, bool] = field(default_factory=dict)
+    """If not, whether each coefficient rises, as checked against all the rows. See `row_key`."""
+
+    preparation: "Callable[[], SeparationLimit] | None" = None
+    """What finds the fields below, and any further facets, once they are needed."""
+
     extreme: Floats | None = None
     """If known, the few facets that imply the rest."""
 
@@ -68,6 +67,11 @@ class SeparationLimit:
         """The interior direction, in the parameters."""
         return self.space @ self.inside
 
+    @cached_attribute
+    def prepared(self) -> "SeparationLimit":
+        """The limit with all that it needs to predict new rows."""
+        return replace(self.preparation(), space=self.space) if self.preparation else self
+
     def applied_to(self, objective: RowLikelihood) -> RowLikelihood:
         """The objective in the limit, as a function of what is still finite."""
         constraints = self.space.T * objective.scale.norms**2
@@ -83,13 +87,17 @@ class SeparationLimit:
         Each is 0 if it stays finite, -1 or 1 if it goes to that infinity along every direction
         in the cone, and NaN if the directions disagree.
         """
-        # Scaled to the length of a typical row, to which `zero_tolerance` applies.
+        return self._signs(self.slopes_of(combinations, norms), self._rises)
+
+    def slopes_of(self, combinations: Floats, norms: Floats) -> Floats:
+        """Their slopes in the cone's span, scaled to a typical row, as `zero_tolerance` is."""
         sizes = np.linalg.norm(combinations / norms, axis=1, keepdims=True)
-        slopes = 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
-        return self._signs(slopes, self._implied)
+        return 1e-3 * combinations @ self.space / np.where(sizes > 0, sizes, 1)
 
     def signs_in(self, batch: RowBatch, weights: Floats) -> Floats:
         """`signs_of` for a combination of each row's predictors. Ellipsoids give more NaNs."""
+        if self.preparation:
+            return self.prepared.signs_in(batch, weights)
         size = len(self.inside)
         rising = self._implied if self.outline is None else self._covered
 
@@ -106,13 +114,25 @@ class SeparationLimit:
         pieces = (first[piece] for piece in batch.pieces() if piece.start <= len(first))
         return self._signs(np.vstack([slopes(rows) for rows in pieces]), rising)[groups]
 
-    def _signs(self, slopes: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
-        sizes, signs = lengths(slopes), np.zeros(len(slopes))
+    def oriented(self, slopes: Floats) -> tuple[Floats, Floats]:
+        """Each row's sign along the interior direction; and those that move, turned to rise."""
+        sizes = lengths(slopes)
         moving = sizes > self.zero_tolerance
-        side = np.where(slopes @ self.inside >= 0, 1.0, -1.0)[moving]
-        rows = (slopes if moving.all() else slopes[moving]) * (side / sizes[moving])[:, None]
-        signs[moving] = np.where(rising(rows), side, np.nan)
+        signs = np.where(slopes @ self.inside >= 0, 1.0, -1.0) * moving + 0.0
+        rows = slopes if moving.all() else slopes[moving]
+        return signs, rows * (signs[moving] / sizes[moving])[:, None]
+
+    def _signs(self, slopes: Floats, rising: Callable[[Floats], Booleans]) -> Floats:
+        signs, rows = self.oriented(slopes)
+        signs[signs != 0] *= np.where(rising(rows), 1, np.nan)
         return signs
+
+    def _rises(self, rows: Floats) -> Booleans:
+        """Flag the rows that are `settled` as rising, or else that all known facets imply."""
+        found = np.array([self.settled.get(row_key(row), np.nan) for row in rows], dtype=float)
+        if (unknown := np.isnan(found)).any():
+            found[unknown] = (self if self.complete else self.prepared)._implied(rows[unknown])
+        return found == 1
 
     def _covered(self, rows: Floats) -> Booleans:
         """Flag the rows that the ellipsoids or rays show to rise, or that are facets."""
@@ -128,14 +148,14 @@ class SeparationLimit:
             found[some] = lengths(nearest - rows[some]) < self.slack
         return found
 
-    @cached_property
+    @cached_attribute
     def _sorted(self) -> tuple[Floats, Floats]:
         """The facets in order of their products with `generic_direction`, and those products."""
         projections = self.facets @ generic_direction(len(self.inside))
         order = projections.argsort()
         return self.facets[order], projections[order]
 
-    @cached_property
+    @cached_attribute
     def corners(self) -> Floats:
         """Independent facets that span the rest. If any such imply the rest, these do."""
         facets = self.facets[self.facets @ self.inside > 0]
@@ -143,9 +163,10 @@ class SeparationLimit:
             return facets
         # On a slice through the facets, the longest is a vertex, and so on with that one removed.
         order = qr(facets.T / (facets @ self.inside), mode="r", pivoting=True)[1]
-        return facets[np.sort(order[: np.linalg.matrix_rank(facets, 1e-9)])]
+        order = order[: len(self.inside)]
+        return facets[np.sort(order[: np.linalg.matrix_rank(facets[order], 1e-9)])]
 
-    @cached_property
+    @cached_attribute
     def is_simplicial(self) -> bool:
         """Whether the `corners` imply every facet, as they do for levels with one outcome."""
         return bool(self._in_cone_of(self.facets, self.corners).all())
@@ -154,30 +175,26 @@ class SeparationLimit:
         """Flag the non-negative combinations of the facets, which rise in the whole cone."""
         if self.is_simplicial:
             return self._in_cone_of(rows, self.corners)
-        facets = self.facets if self.extreme is None else self.extreme
-        implied, tried = np.zeros((2, len(rows)), dtype=bool)
-        indices, pending = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
+        return lengths(self.counterexamples(rows)) == 0
+
+    def counterexamples(self, rows: Floats) -> Floats:
+        """For each row, a direction that the facets allow and along which it falls; or else 0."""
+        facets, against, done = self.extreme, np.zeros_like(rows), np.zeros(len(rows), dtype=bool)
+        if facets is None:  # among many facets, one row's certificate serves few others
+            facets = self.facets
+            done, against = decide_together(facets, self.inside, rows, self.slack)
+        indices, pending = np.arange(len(rows)), ~done
         while left := np.count_nonzero(pending):
             if 2 * left < len(rows):
                 indices, rows, pending = indices[pending], rows[pending], pending[pending]
             decided, counterexample = self.decide_row(int(pending.argmax()), rows, facets)
-            if counterexample is None:
-                implied[indices[decided & pending]] = True
-            elif self.extreme is None:  # in many dimensions one counterexample serves few rows
-                some = np.flatnonzero(pending & ~decided & ~tried[indices])[: len(self.inside)]
-                decided[some], tried[indices[some]] = (
-                    self._find_counterexamples(rows[some], self.slack),
-                    True,
-                )
+            if counterexample is not None:
+                against[indices[decided & pending]] = counterexample
             pending &= ~decided
-        return implied
+        return against
 
     def decide_row(self, one: int, rows: Floats, facets: Floats) -> tuple[Booleans, Floats | None]:
-        """Decide one row; return the rows that its certificate decides, and any counterexample.
-
-        By Farkas' lemma a row is a non-negative combination of the facets, or else it is negative
-        along some direction that they allow. That direction is the counterexample.
-        """
+        """Decide one row; return the rows that its certificate decides, and any counterexample."""
         weights, distance = nonnegative_fit(facets, rows[one])
         if distance < self.slack:
             decided, counterexample = self._in_cone_of(rows, facets[weights > 0]), None
@@ -200,37 +217,10 @@ class SeparationLimit:
         found[found] = fits & (weights > -self.slack).all(axis=0)
         return found
 
-    def _find_counterexamples(self, rows: Floats, tolerance: float) -> Booleans:
-        """Flag the rows that a quick search shows to be negative along a direction in the cone.
 
-        It works on all the rows at once, by projected gradient steps with Nesterov's momentum:
-        each direction is pushed a height of 1 above the facets, and kept where its row falls.
-        """
-        refuted, left = np.zeros(len(rows), dtype=bool), np.arange(len(rows))
-        root, facets = self._whitened
-        normals = rows @ root
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-        points = before = np.zeros_like(normals)
-        for iteration in range(_MOST_ROUNDS):
-            if not len(left):
-                break
-            ahead = points + iteration / (iteration + 3) * (points - before)
-            ahead -= normals * np.maximum((ahead * normals).sum(axis=1, keepdims=True) + 0.2, 0)
-            heights = ahead @ facets.T
-            inside = heights.min(axis=1, initial=0) >= 0
-            found = ahead[inside] @ root.T
-            falls = (found * rows[left[inside]]).sum(axis=1)
-            refuted[left[inside]] = falls < -tolerance * np.linalg.norm(found, axis=1)
-            moved = ahead + np.maximum(1 - heights, 0) @ facets
-            left, normals, before, points = (a[~inside] for a in (left, normals, points, moved))
-        return refuted
-
-    @cached_property
-    def _whitened(self) -> tuple[Floats, Floats]:
-        """A map from coordinates where the facets' columns are orthonormal; and those facets."""
-        sizes, axes = np.linalg.eigh(self.facets.T @ self.facets)
-        root = axes / np.sqrt(np.maximum(sizes, 1e-12))
-        return root, self.facets @ root
+def row_key(row: Floats) -> bytes:
+    """What identifies a row of length 1, apart from rounding error."""
+    return (row.round(12) + 0.0).tobytes()
 
 
 def generic_direction(size: int, seed: int = 0) -> Floats:

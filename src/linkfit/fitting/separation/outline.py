@@ -1,8 +1,11 @@
 """Prepare a separated fit to predict new rows, by its cone's facets or enclosing ellipsoids."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +14,8 @@ from linkfit.design.design import Design
 from linkfit.engine.objective import ParameterLayout, RowBatch
 from linkfit.families import Multinomial
 from linkfit.fitting.maximize import Maximum
-from linkfit.fitting.separation.ellipsoids import (
-    Ellipsoid,
-    ExtremeRays,
-    enclosing,
-    lengths,
-    nonnegative_fit,
-    rays_within,
-)
+from linkfit.fitting.separation.certificates import lengths, nonnegative_fit
+from linkfit.fitting.separation.ellipsoids import Ellipsoid, ExtremeRays, enclosing, rays_within
 from linkfit.fitting.separation.limit import SeparationLimit, distinct
 from linkfit.fitting.statistics import Coefficients
 
@@ -28,9 +25,34 @@ _MOST_ADDED_FACETS = 4_000  # fitted rows that join the facets because they woul
 
 
 def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
-    """Add what the limit needs for prediction: its extreme facets if few, or else ellipsoids."""
+    """Arrange for the limit to be prepared for prediction, which many fits never need."""
     if (limit := maximum.separation) is None:
         return maximum
+    limit = replace(limit, preparation=None)
+    preparation = _Once(partial(_prepared, limit, maximum, coefficients))
+    if not (limit.complete or maximum.objective.batches.in_memory):
+        preparation()  # it reads the rows, which may not be there later
+    return replace(maximum, separation=replace(limit, preparation=preparation))
+
+
+class _Once:
+    """A preparation that runs once, however many threads ask. It is pickled as its result."""
+
+    def __init__(self, prepare: Callable[[], SeparationLimit]) -> None:
+        self.prepare, self.lock = cache(prepare), threading.Lock()
+
+    def __call__(self) -> SeparationLimit:
+        with self.lock:
+            return self.prepare()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (replace, self())
+
+
+def _prepared(
+    limit: SeparationLimit, maximum: Maximum, coefficients: Coefficients
+) -> SeparationLimit:
+    """Add what the limit needs for prediction: its extreme facets if few, or else ellipsoids."""
     exact = along_levels_or_one_column(maximum.problem.model.design, coefficients)
 
     def prepare(limit: SeparationLimit) -> SeparationLimit:
@@ -42,10 +64,14 @@ def prepare_prediction(maximum: Maximum, coefficients: Coefficients) -> Maximum:
         outline = outline_of(maximum.problem.layout, limit)
         return replace(limit, outline=outline, edges=_extreme_rays(limit, outline))
 
-    ready = prepare(limit)
-    if not limit.complete and len(further := _undetermined_facets(maximum, ready)):
-        ready = prepare(replace(limit, facets=np.vstack([limit.facets, further])))
-    return replace(maximum, separation=ready)
+    with maximum.objective.batches.numerical_context():
+        ready = prepare(limit)
+        if not limit.complete and len(further := _undetermined_facets(maximum, ready)):
+            ready = prepare(replace(limit, facets=np.vstack([limit.facets, further])))
+            if ready.outline is not None:  # the new one may leave out rows that the first covered
+                further = _undetermined_facets(maximum, ready)
+                ready = replace(ready, facets=np.vstack([ready.facets, further]))
+    return ready
 
 
 def outline_of(layout: ParameterLayout, limit: SeparationLimit) -> tuple[Ellipsoid, ...]:

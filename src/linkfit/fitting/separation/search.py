@@ -1,4 +1,4 @@
-"""Detect separation by linear programming.
+"""Detect separation, by finding a direction along which the likelihood rises for ever.
 
 A margin is a linear combination of one row's predictors. It is free if the row's likelihood keeps
 rising as it grows, and fixed otherwise. The data are separated if some direction increases free
@@ -6,8 +6,9 @@ margins, decreases none, and moves no fixed one (Albert and Anderson, 1984). The
 Newton's method stalled only narrows down where to look; the proof is a direction that has been
 checked against every row.
 
-The programs use constraint generation: a row enters only when a solution violates it, so their size
-does not grow with the data.
+That point usually leads to a direction that increases every margin in question. If not, linear
+programs find which can grow. Both work on a few thousand rows, which others join when a solution
+violates them, so their size does not grow with the data.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,17 +21,15 @@ import numpy as np
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.source import Source
 from linkfit.engine.linalg import null_space
-from linkfit.engine.objective import RowBatch, RowLikelihood
+from linkfit.engine.objective import ProblemScale, RowBatch, RowLikelihood
 from linkfit.engine.optimize import Optimum, Status, covariance_factor
 from linkfit.families.base import Margin
-from linkfit.fitting.separation.ellipsoids import vertices
-from linkfit.fitting.separation.limit import SeparationLimit, generic_direction
+from linkfit.fitting.separation.certificates import interior_point, lengths, vertices
+from linkfit.fitting.separation.limit import SeparationLimit, distinct, generic_direction, row_key
 
-_FIRST_ROWS = 4_000  # distinct rows in the first program
-_FURTHER_ROWS = 500  # and the most that join it for one solution that they violate
-_SOLUTIONS_PER_PASS = 16  # solutions to check in one pass
-
-
+_FIRST_ROWS = 4_000  # distinct rows that the search starts from
+_FURTHER_ROWS = 500  # and the most that join them for one solution that they violate
+_MOST_PASSES = 12  # in search of a direction that increases every free margin
 _LOOSE = 20.0  # a margin that its own uncertainty moves this far is not pinned down by the data
 
 
@@ -49,7 +48,7 @@ def find_separation(
     combinations of the parameters are checked against all the rows.
     """
     cone = _SeparatingCone(objective, _candidates(objective, optimum, displacement))
-    direction = cone.widest_direction()
+    direction = cone.widest_direction(optimum.parameters)
     if direction is None:
         return None
     norms, tolerance = objective.scale.norms, objective.scale.zero_tolerance
@@ -62,14 +61,32 @@ def find_separation(
     if growing.reduce(lambda chunk: chunk.max_fixed_slope(nearby), max) > 100 * tolerance:
         return None  # the other rows do determine that space, if barely
 
-    cone.tighten(reported * -np.sign(reported @ direction)[:, None])
     facets = cone.facets @ (cone.space.T * norms**2 @ space)
-    lengths = np.linalg.norm(facets, axis=1)
-    facets = facets[lengths > 1e3 * tolerance] / lengths[lengths > 1e3 * tolerance, None]
+    sizes = lengths(facets)
+    facets = facets[sizes > 1e3 * tolerance] / sizes[sizes > 1e3 * tolerance, None]
     proved = displacement is None or (known is not None and known.proved)
-    return SeparationLimit(
+    limit = SeparationLimit(
         space, facets, direction * norms**2 @ space, proved, tolerance, cone.complete
     )
+    return limit if limit.complete else _settle(limit, reported, growing, objective.scale)
+
+
+def _settle(
+    limit: SeparationLimit, reported: Floats, chunks: Source["_MarginChunk"], scale: ProblemScale
+) -> SeparationLimit:
+    """Decide the combinations' limits, adding as facets the rows that rule out a counterexample."""
+    rows = limit.oriented(limit.slopes_of(reported, scale.norms))[1]
+    against, tolerance = limit.counterexamples(rows), scale.zero_tolerance
+    while (falls := lengths(against) > 0).any():
+        points = against[falls] / (np.abs(against[falls] @ limit.space.T) @ scale.norms)[:, None]
+        violated = _select(chunks, limit.space, points, tolerance, violated=True).rows
+        facets = _with_facets(limit.facets, violated, tolerance)
+        if len(facets) <= len(limit.facets):  # any violation is only rounding
+            break
+        limit = replace(limit, facets=facets)
+        again = np.flatnonzero(falls)[(points @ violated.T < -tolerance).any(axis=1)]
+        against[again] = limit.counterexamples(rows[again])
+    return replace(limit, settled=dict(zip(map(row_key, rows), ~falls, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -88,6 +105,17 @@ class _MarginChunk:
         """Each margin's weights, where it is free, and its slope along a direction."""
         slopes = self.batch.times(direction)
         return ((weights, free, (weights * slopes).sum(axis=0)) for weights, free in self.margins)
+
+    def lowest(self, directions: Floats) -> Iterator[tuple[Floats, Booleans, Floats]]:
+        """The same, but with a free margin's least slope along any of these directions."""
+        if len(directions) == 1:
+            yield from self.along(directions[0])
+            return
+        for weights, free in self.margins:
+            least, rows = np.zeros(len(free)), np.flatnonzero(free)
+            for some in filter(len, (rows[piece] for piece in self.batch.pieces())):
+                least[some] = (directions @ self.batch.jacobian(weights, some).T).min(axis=0)
+            yield weights, free, least
 
     def growing(self, direction: Floats, tolerance: float) -> "_MarginChunk":
         """The same margins, free only where they grow along a direction."""
@@ -124,20 +152,19 @@ class _SeparatingCone:
         self.facets = np.empty((0, self.space.shape[1]))
         self.complete = True
 
-    def widest_direction(self) -> Floats | None:
+    def widest_direction(self, guess: Floats) -> Floats | None:
         """Find a direction, of step norm 1, that increases the most margins; or None."""
         if not self.space.size:
             return None
-        (first,) = self._choose(
-            [self.space @ generic_direction(self.space.shape[1])], violated=False
-        )
+        point = guess * self.scale.norms**2 @ self.space
+        first = self._select(point, violated=False)
         self._add(first.rows)
         self.complete, direction = first.complete, np.zeros(len(self.space))
-        if (uniform := self._uniform_direction()) is not None:
-            return uniform
+        if (interior := self._interior_direction(point)) is not None:
+            return interior
         grown, goal = self._progress(direction)
-        while found := self._maximise([goal]):
-            wider = direction + found[0]
+        while (found := self._maximise(goal)) is not None:
+            wider = direction + found
             wider /= self.scale.step_norm(wider)
             count, goal = self._progress(wider)
             if count <= grown:
@@ -145,63 +172,35 @@ class _SeparatingCone:
             direction, grown = wider, count
         return direction if grown else None
 
-    def tighten(self, goals: Floats) -> None:
-        """Add as facets the rows that stop these linear functions from growing."""
-        if not self.complete:
-            self._maximise(list(goals))
+    def _interior_direction(self, point: Floats) -> Floats | None:
+        """Search from this point for a direction that increases every margin that can move."""
+        for _ in range(_MOST_PASSES):
+            if not len(self.facets) or (found := interior_point(self.facets, point)) is None:
+                break
+            point = found / self.scale.step_norm(self.space @ found)
+            nearest = self._select(point, violated=False)
+            added = not self.complete and self._add(nearest.rows)
+            if nearest.slopes.min(initial=np.inf) > self.scale.zero_tolerance:
+                return self.space @ point
+            if not added:
+                break
+        return None
 
-    def _uniform_direction(self) -> Floats | None:
-        """The direction that raises every facet equally, if it exists and violates no row.
-
-        Levels that each have one outcome, however many, are thus handled with no linear program.
-        """
-        if not (self.complete and 0 < len(self.facets) <= self.space.shape[1]):
-            return None
-        point = np.linalg.lstsq(self.facets, np.ones(len(self.facets)), rcond=1e-6)[0]
-        if not np.allclose(self.facets @ point, 1):
-            return None
-        direction = self.space @ point / self.scale.step_norm(self.space @ point)
-        (violation,) = self._choose([direction], violated=True)
-        return None if len(violation.rows) else direction
-
-    def _maximise(self, goals: list[Floats]) -> list[Floats]:
-        """Directions that all the rows allow, among them one for each goal that can grow."""
-        allowed: list[Floats] = []
-        while goals:
-            tried: list[tuple[Floats, Floats]] = []
-            waiting = []
-            for goal in goals:
-                if any(self._increases(each, goal) for each in allowed):
-                    continue
-                if len(tried) == _SOLUTIONS_PER_PASS or any(
-                    self._increases(each, goal) for _, each in tried
-                ):
-                    waiting.append(goal)
-                elif (direction := self._solve(goal)) is not None:
-                    tried.append((goal, direction))
-            violations = self._choose([each for _, each in tried], violated=True) if tried else []
-            known = self.facets
-            for (goal, direction), violation in zip(tried, violations, strict=True):
-                if not len(violation.rows):
-                    allowed.append(direction)
-                elif len(self._append_facets(known, violation.rows)) > len(
-                    known
-                ):  # or it is only rounding
-                    self._add(violation.rows)
-                    waiting.append(goal)
-            goals = waiting
-        return allowed
-
-    def _increases(self, direction: Floats, goal: Floats) -> bool:
-        """Whether the goal increases along a direction by more than rounding error."""
-        return bool(goal @ direction > 1e-6 * np.abs(goal / self.scale.norms).max())
+    def _maximise(self, goal: Floats) -> Floats | None:
+        """A direction that all the rows allow, and along which the goal grows; or None."""
+        while (point := self._solve(goal)) is not None:
+            if not len(violated := self._select(point, violated=True).rows):
+                return self.space @ point
+            if not self._add(violated):  # it is only rounding
+                break
+        return None
 
     def _solve(self, goal: Floats) -> Floats | None:
         """Maximise the goal over a box, subject to the facets found so far."""
         if not (goal := goal @ self.space).any():
             return None
         projected = map(self._project, vertices(self.facets, goal))
-        return next((direction for direction in projected if direction is not None), None)
+        return next((point for point in projected if point is not None), None)
 
     def _project(self, point: Floats) -> Floats | None:
         """Project a solution back on to the facets that HiGHS let it cross slightly."""
@@ -209,38 +208,35 @@ class _SeparatingCone:
         if (worst := (slacks := self.facets @ point).min(initial=0)) < -self.scale.zero_tolerance:
             touched = slacks < -100 * worst
             point -= np.linalg.lstsq(self.facets[touched], slacks[touched], rcond=1e-9)[0]
-        return self.space @ point if self.scale.step_norm(self.space @ point) > 0.5 else None
+        return point if self.scale.step_norm(self.space @ point) > 0.5 else None
 
     def _progress(self, direction: Floats) -> tuple[float, Floats]:
         """How many free margins grow along a direction, and the sum of those that do not."""
         sums = self.chunks.sum(partial(_progress, direction, self.scale.zero_tolerance))
         return sums[0], sums[1:]
 
-    def _choose(self, directions: Sequence[Floats], *, violated: bool) -> list["_SelectedRows"]:
-        """For each direction, some of the rows that it violates, or else of all the free ones."""
-        most = _FURTHER_ROWS if violated else _FIRST_ROWS
-        each = max(most // len(self.chunks), 50) + self.space.shape[1]
-        selector = _RowSelector(
-            self.space, self.scale.zero_tolerance, violated, each, 2 * max(most, each)
-        )
-        return self.chunks.reduce(
-            lambda chunk: [selector.choose(chunk, direction) for direction in directions],
-            lambda left, right: list(map(selector.merge, left, right)),
-        )
+    def _select(self, point: Floats, *, violated: bool) -> "_SelectedRows":
+        point = point / max(self.scale.step_norm(self.space @ point), 1)
+        tolerance = self.scale.zero_tolerance
+        return _select(self.chunks, self.space, point[None], tolerance, violated=violated)
 
-    def _add(self, rows: Floats) -> None:
-        self.facets = self._append_facets(self.facets, rows)
+    def _add(self, rows: Floats) -> bool:
+        """Add rows to the facets, and say whether any is new."""
+        before = len(self.facets)
+        self.facets = _with_facets(self.facets, rows, self.scale.zero_tolerance)
+        return len(self.facets) > before
 
-    def _append_facets(self, facets: Floats, rows: Floats) -> Floats:
-        """Append rows to the facets, normalised and without duplicates."""
-        rows = np.where(np.abs(rows) > self.scale.zero_tolerance / 100, rows, 0.0)
-        lengths = np.linalg.norm(rows, axis=1)
-        rows = np.vstack([facets, (rows / lengths[:, None])[lengths > self.scale.zero_tolerance]])
-        return rows[np.unique(rows @ generic_direction(rows.shape[1]), return_index=True)[1]]
+
+def _with_facets(facets: Floats, rows: Floats, tolerance: float) -> Floats:
+    """Append rows to the facets, normalised and without duplicates."""
+    rows = np.where(np.abs(rows) > tolerance / 100, rows, 0.0)
+    sizes = lengths(rows)
+    rows = np.vstack([facets, rows[sizes > tolerance] / sizes[sizes > tolerance, None]])
+    return rows[np.unique(rows @ generic_direction(rows.shape[1]), return_index=True)[1]]
 
 
 class _SelectedRows(NamedTuple):
-    """Some rows' margins, in the cone's space, and their slopes along one direction."""
+    """Some rows' margins, in the cone's space, and their least slopes along some directions."""
 
     rows: Floats
     slopes: Floats
@@ -248,42 +244,46 @@ class _SelectedRows(NamedTuple):
     """Whether no distinct row was passed over."""
 
 
-class _RowSelector(NamedTuple):
-    """Selects evenly spaced distinct rows, including the extremes, for a linear program."""
+def _select(
+    chunks: Source[_MarginChunk], space: Floats, points: Floats, tolerance: float, *, violated: bool
+) -> _SelectedRows:
+    """Select some of the rows that the points violate and, unless ``violated``, of all free ones.
 
-    space: Floats
-    zero_tolerance: float
-    violated: bool
-    from_each_chunk: int
-    in_all: int
+    If there are too many, half are those of lowest slope, and half are evenly spaced.
+    """
+    most = _FURTHER_ROWS if violated else _FIRST_ROWS
+    each = max(most // len(chunks), 50) + space.shape[1]
+    in_all, generic = 2 * max(most, each), space @ generic_direction(space.shape[1])
+    directions = points @ space.T
 
-    def choose(self, chunk: _MarginChunk, direction: Floats) -> _SelectedRows:
-        found = []
-        for weights, free, slope in chunk.along(direction):
-            if self.violated:
-                weights = np.where(free | (slope < 0), weights, -weights)
-                slope = np.where(free, slope, -np.abs(slope))
-            rows = np.flatnonzero(slope < -self.zero_tolerance if self.violated else free)
-            some, complete = self._evenly_spaced(slope[rows], self.from_each_chunk)
-            chosen = chunk.batch.jacobian(weights, rows[some]) @ self.space
+    def choose(chunk: _MarginChunk) -> _SelectedRows:
+        found, mixed = [], chunk.batch.times(generic)
+        for weights, free, slope in chunk.lowest(directions):
+            weights = np.where(free | (slope < 0), weights, -weights)
+            slope, key = np.where(free, slope, -np.abs(slope)), (weights * mixed).sum(axis=0)
+            moving = False if violated else free & (np.abs(key) > tolerance)
+            rows = np.flatnonzero((slope < -tolerance) | moving)
+            some, complete = thin(key[rows], slope[rows], each)
+            chosen = chunk.batch.jacobian(weights, rows[some]) @ space
             found.append(_SelectedRows(chosen, slope[rows[some]], complete))
-        return reduce(self.merge, found)
+        return reduce(merge, found)
 
-    def merge(self, left: _SelectedRows, right: _SelectedRows) -> _SelectedRows:
+    def merge(left: _SelectedRows, right: _SelectedRows) -> _SelectedRows:
         rows, slopes = np.vstack([left.rows, right.rows]), np.append(left.slopes, right.slopes)
-        if len(rows) <= self.in_all:
+        if len(rows) <= in_all:
             return _SelectedRows(rows, slopes, left.complete and right.complete)
-        some, complete = self._evenly_spaced(slopes, self.in_all // 2)
-        return _SelectedRows(
-            rows[some], slopes[some], complete and left.complete and right.complete
-        )
+        some, complete = thin(rows @ generic_direction(rows.shape[1]), slopes, in_all // 2)
+        complete = complete and left.complete and right.complete
+        return _SelectedRows(rows[some], slopes[some], complete)
 
-    def _evenly_spaced(self, slopes: Floats, most: int) -> tuple[Integers, bool]:
-        distinct = np.unique(slopes.round(14), return_index=True)[1]
-        if len(distinct) <= most:
-            return distinct, True
-        spaced = np.linspace(0, 1, most) ** (4 if self.violated else 1)
-        return distinct[np.unique((spaced * (len(distinct) - 1)).astype(int))], False
+    def thin(keys: Floats, slopes: Floats, count: int) -> tuple[Integers, bool]:
+        kept = distinct(keys[:, None], tolerance)[0]
+        if len(kept) <= count:
+            return kept, True
+        spaced = np.linspace(0, len(kept) - 1, count // 2).astype(int)
+        return kept[np.union1d(slopes[kept].argpartition(count // 2)[: count // 2], spaced)], False
+
+    return chunks.reduce(choose, merge)
 
 
 def _progress(direction: Floats, tolerance: float, chunk: _MarginChunk) -> Floats:
