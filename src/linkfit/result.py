@@ -77,7 +77,17 @@ class Call:
                 changed = remove_offset(changed, term)
             elif has_term(formula, term) and not has_term(changed, term):
                 options["offset"] = None
-        return self.repeat(changed, **options)
+        try:
+            return self.repeat(changed, **options)
+        except OptionError as error:
+            said = str(error).lower()
+            for name, value in self.options.items():
+                is_kept = value is not None and name not in options
+                if is_kept and f"{name}=" in said and "leave" in said:
+                    raise OptionError(
+                        f"{error} update keeps the first fit's options, so give it {name}=None."
+                    ) from None
+            raise
 
     def repeat(self, formula: str, **changes: Any) -> Result:
         """Repeat the call with this formula and these changed options."""

@@ -287,6 +287,27 @@ def test_a_profile_that_levels_off_has_no_limit_and_is_not_followed(monkeypatch)
     assert np.abs(tried).max() < 1000
 
 
+@pytest.mark.parametrize(("response", "family"), [("I(x > 0)", "binomial"), ("zero", "poisson")])
+def test_perfect_prediction_leaves_the_variances_unknown(response, family):
+    with (
+        pytest.warns(lf.SeparationWarning),
+        pytest.warns(lf.BoundaryWarning, match="say nothing of the random effects"),
+    ):
+        m = lf.glm(f"{response} ~ x + (1 | g)", DATA.assign(zero=0), family)
+    assert not np.isfinite(m.variance_components(method="wald").conf_high).any()
+    assert "0 to 0" not in str(m.summary())
+
+
+def test_update_says_how_to_drop_an_option_that_it_kept():
+    m = fit("logistic", "x + (1 | g)", quadrature=3)
+    for formula in ". ~ x", ". ~ . + (1 | h)":
+        with pytest.raises(lf.OptionError, match="give it quadrature=None"):
+            m.update(formula)
+    assert m.update(". ~ x", quadrature=None).random is None
+    with pytest.raises(lf.OptionError, match="give it method=None"):
+        fit("REML", "x + (1 | g)", method="reml").update(". ~ x")
+
+
 def test_slow_profiles_give_way_to_walds(monkeypatch):
     exact = fit("ML", "x + (x | g)", make(groups=100, rows=1500)).variance_components()
     monkeypatch.setattr("linkfit.inference.mixed.components.PROFILE_WORK", 0)

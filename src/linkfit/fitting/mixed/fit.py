@@ -35,6 +35,12 @@ from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics
 from linkfit.fitting.uncertainty import NormalApproximation
 from linkfit.messages import in_python, mention
 
+_UNDETERMINED = Note(
+    "The fixed terms predict every row perfectly, so the data say nothing of the random effects. "
+    "Their variances are shown as 0, but any others fit as well.",
+    BoundaryWarning,
+)
+
 
 def check_mixed_options(*, vcov: object, cluster: object, survey: object, penalty: object) -> None:
     """Refuse the options that have no meaning beside random effects."""
@@ -195,16 +201,15 @@ def fit_mixed(model: Model, columns: Mapping[str, Sequence[int]] | None) -> dict
         covariance_parameters=random.parameters,
         root=coefficient_root(maximum),
     )
+    is_perfect = solution.separation and abs(statistics.loglik) < 1e-6
+    singular = [_UNDETERMINED] if is_perfect else filter(None, map(_singular_note, random.groups))
     return {
         "solution": solution,
         "coefficients": coefficients,
         "uncertainty": _uncertainty(maximum, statistics, estimator.test),
         "statistics": statistics,
         "estimator": estimator,
-        "notes": (
-            *filter(None, map(_singular_note, random.groups)),
-            *notes_on(fixed, coefficients, statistics),
-        ),
+        "notes": (*singular, *notes_on(fixed, coefficients, statistics)),
         "random": random,
     }
 

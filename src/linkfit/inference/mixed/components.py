@@ -138,7 +138,8 @@ def _wald_intervals(fit: Fit, level: float) -> Floats:
             / effects.sds[:, None, None]
         )
         stretches = np.einsum("ik,ikr->ir", units, moves)
-        ends += list(effects.sds[:, None] * np.exp(np.linalg.norm(stretches, axis=1)[:, None] * z))
+        spreads = np.where(effects.sds > 0, np.linalg.norm(stretches, axis=1), nan)
+        ends += list(effects.sds[:, None] * np.exp(spreads[:, None] * z))
         for j, i in effects.correlated_pairs:
             rho = correlations[j, i]
             slope = units[j] @ moves[i] + units[i] @ moves[j] - rho * (stretches[j] + stretches[i])

@@ -87,6 +87,7 @@ def variance_partition(fit: Fit) -> VariancePartition:
     return found
 
 
+@np.errstate(all="ignore")  # a response that is always 0 has no finite link, and is refused
 def _partition(fit: Fit) -> VariancePartition:
     model, family = fit.model, fit.family
     groups, kind = random_of(fit, "This").for_rows().groups, model.matrix_kind()
