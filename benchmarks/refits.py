@@ -1,4 +1,4 @@
-"""Many refits of a logistic model of 200 rows and 4 coefficients, against R.
+"""Many refits of a logistic model of 200 rows and 4 coefficients, and imputation, against R.
 
     python benchmarks/refits.py [JOB ...]
 
@@ -25,7 +25,7 @@ import linkfit as lf
 FORMULA = "y ~ x1 + x2 + x3"
 
 R_PROGRAM = """
-frame <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
+frame <- read.csv(commandArgs(TRUE)[1], na.strings = "", stringsAsFactors = TRUE)
 job <- function() {{ {code} }}
 seconds <- replicate(3, system.time(found <<- job())[["elapsed"]])
 cat(sprintf("%.17g", c(median(seconds), found)))
@@ -51,6 +51,21 @@ def logistic_rows(groups):
     return pd.DataFrame(x, columns=["x1", "x2", "x3"]).assign(y=y, g=np.arange(len(y)) % groups)
 
 
+def incomplete_rows():
+    """Seven numbers, two binary columns and three levels. All but the response lack a tenth."""
+    rng = np.random.default_rng(19)
+    x = rng.normal(size=(2000, 9)) + 0.6 * rng.normal(size=(2000, 1))
+    frame = pd.DataFrame(x, columns=[f"x{k}" for k in range(1, 10)])
+    frame["x8"] = np.where(frame.x8 > 0, "yes", "no")
+    frame["x9"] = np.array(list("abc"))[np.digitize(frame.x9, [-0.5, 0.5])]
+    y = rng.binomial(1, expit(-0.3 + x[:, :3] @ [0.8, -0.5, 0.2]))
+    return frame.mask(rng.random(x.shape) < 0.05 + 0.1 * y[:, None]).assign(y=y)
+
+
+def imputed_means(frame):
+    return np.mean([table.x1.abs().mean() for table in lf.impute(frame, 20, seed=1)])
+
+
 JOBS = {
     "bootstrap": Job(
         "1,000 bootstrap refits",
@@ -71,6 +86,16 @@ JOBS = {
         f"errors <- function(d) coef(summary(glm({FORMULA}, binomial, d)))[, 2];"
         "sapply(split(frame, frame$g), errors)",
         1e-3,  # R's standard errors are from its last iteration but one
+    ),
+    "imputation": Job(
+        "20 imputations, 2,000 by 10",
+        5,
+        incomplete_rows,
+        imputed_means,  # after 10 iterations, to mice's 5
+        "mice",
+        "tables <- mice::mice(frame, 20, printFlag = FALSE, seed = 1);"
+        "mean(abs(mice::complete(tables, 'long')$x1))",
+        0.01,
     ),
 }
 

@@ -21,6 +21,7 @@ from scipy.special import expit
 
 import linkfit as lf
 from linkfit.inference.diagnostics.check import advice
+from linkfit.inference.missing.information import missing_data_advice
 
 MOST_REJECTED = 0.10
 
@@ -174,6 +175,27 @@ def fanning(rows, random):
     return lf.lm("y ~ x", {"x": x, "y": random.normal(size=rows) * np.exp(x / 2)})
 
 
+def incomplete(rows, formula, family, respond, random, *, groups=1, imputations=10):
+    """A third of ``x`` is missing, more often where ``y`` is high.
+
+    The offset is the true linear predictor, so that every coefficient is truly 0.
+    """
+    z, noise = random.normal(size=(2, rows))
+    group = np.arange(rows) % groups
+    x, effect = z / 2 + noise, random.normal(size=groups)[group] * (groups > 1)
+    truth = "x + z" + " + x * z / 2" * ("*" in formula)
+    data = pd.DataFrame({"x": x, "z": z, "cluster": group})
+    data["y"] = y = respond(random, data.eval(truth).to_numpy() + effect)
+    data["x"] = data.x.mask(random.random(rows) < expit((y - y.mean()) / y.std() - 0.8))
+    if imputations:
+        data = lf.impute(data, imputations, formula, seed=int(random.integers(2**32)))
+    return lf.glm(formula, data, family, offset=truth)
+
+
+def term(name, model):
+    return read(model.tidy().set_index("term").loc[name])
+
+
 def _designs():
     for name, rows, respond, family, options in [
         ("linear", 10, normal, "gaussian", {}),
@@ -293,6 +315,21 @@ def _designs():
     ]:
         yield f"bootstrap, {name}", partial(bootstrapped, design, kind=kind), tests
 
+    slopes = single | {"intercept": partial(term, "Intercept")}
+    crossed_slopes = slopes | {"interaction": partial(term, "x:z")}
+    for name, design, tests in [
+        ("linear", partial(incomplete, 300, "y ~ x + z", "gaussian", normal), slopes),
+        ("logistic", partial(incomplete, 300, "y ~ x + z", "binomial", binary), slopes),
+        ("interaction", partial(incomplete, 300, "y ~ x * z", "gaussian", normal), crossed_slopes),
+        (
+            "30 groups",
+            partial(incomplete, 300, "y ~ x + z + (1 | cluster)", "gaussian", normal, groups=30),
+            slopes,
+        ),
+    ]:
+        yield f"missing, {name}, complete cases", partial(design, imputations=0), tests
+        yield f"missing, {name}, imputed", design, tests
+
     smooth = {"formula": "y ~ s(x) + z"}
     for name, design in [
         ("smooth, 50 rows", partial(independent, 50, normal, "gaussian", **smooth)),
@@ -316,7 +353,7 @@ def simulate(samples, name):
     for seed in range(samples):
         try:
             model = design(np.random.default_rng(seed))
-            advised = bool(model.notes or advice(model))
+            advised = bool(model.notes or advice(model) or any(missing_data_advice(model)))
             results = [(advised, *test(model)) for test in tests.values()]
         except lf.LinkfitError:
             results = [(True, np.nan, np.nan)] * len(tests)

@@ -21,6 +21,7 @@ subtrees:
       - file: docs/families
       - file: docs/formulas
       - file: docs/data
+      - file: docs/missing-data
       - file: docs/hard-models
       - file: docs/smooths
       - file: docs/mixed

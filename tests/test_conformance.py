@@ -86,6 +86,14 @@ def fitted(name):
         return lf.glm(f"event ~ {TERMS} | site", grouped_rows(), "binomial", method=name)
     if name in BOOTSTRAPPED:
         return lf.bootstrap(fitted(BOOTSTRAPPED[name]), 400, seed=1)
+    if (
+        name == "pooled"
+    ):  # only the response is imputed, so that `DATA` has every table's predictors
+        gappy = DATA.assign(event=DATA.event.mask(DATA.z > 0.8))
+        formula = f"event ~ {TERMS}"
+        return lf.glm(
+            formula, lf.impute(gappy, 3, formula, seed=1, columns=["x"], iterations=1), "binomial"
+        )
     if name == "custom":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
@@ -430,6 +438,21 @@ def test_a_tool_answers_rightly_or_says_why_not(name, tool):
 )
 def test_a_conditional_fit_has_every_tool_that_predicts_nothing(tool):
     tool(fitted("conditional"))
+
+
+NOT_POOLED = {
+    *(prediction_intervals, residuals, deviance_residuals, influence, simulate, robust_errors),
+    *(compare, goodness_of_fit, classify, roc, lift, random_terms, count_probabilities),
+    # These work, but not through the mean of the tables' predictions: see tests/missing/.
+    *(ratios_of_averages, subgroups, decision_boundary),
+}
+
+
+@pytest.mark.parametrize(
+    "tool", [each for each in MAY_REFUSE if each not in NOT_POOLED], ids=lambda t: t.__name__
+)
+def test_a_pooled_fit_has_every_tool_that_needs_no_one_set_of_rows(tool):
+    tool(fitted("pooled"))
 
 
 MEAN, PRECISION = Beta.predictors

@@ -27,7 +27,7 @@ from .errors import (
 )
 from .fitting.elastic_net.penalty import ElasticNet
 from .inference.by_group import GroupFits
-from .inference.covariance.survey import SurveyDesign
+from .inference.covariance.survey_design import SurveyDesign
 from .inference.describe.crosstab import crosstab
 from .inference.describe.describe import describe
 from .inference.describe.distribution import check_distribution
@@ -46,6 +46,8 @@ from .inference.metrics.classify import classify
 from .inference.metrics.lift import lift
 from .inference.metrics.r2 import r2
 from .inference.metrics.roc import roc
+from .inference.missing.impute import impute
+from .inference.missing.pattern import missing
 from .inference.mixed.explained import icc
 from .inference.mixed.tests import ranova
 from .inference.posterior.checks import posterior_predictive, predictive_check, prior_predictive
@@ -61,6 +63,7 @@ from .inference.testing.goodness import goodness_of_fit
 from .inference.univariable import univariable
 from .io.read import read, scan
 from .penalised import Penalised
+from .pooled import Pooled
 from .present import plot
 from .present.interpret.interpret import interpret
 from .present.report.sections import report
@@ -88,6 +91,7 @@ __all__ = [
     "NotApplicableError",
     "OptionError",
     "Penalised",
+    "Pooled",
     "Posterior",
     "PredictionWarning",
     "ReadError",
@@ -119,6 +123,7 @@ __all__ = [
     "goodness_of_fit",
     "grid",
     "icc",
+    "impute",
     "influence",
     "interpret",
     "lda",
@@ -128,6 +133,7 @@ __all__ = [
     "loo",
     "marginal_effects",
     "marginal_means",
+    "missing",
     "odds",
     "pairwise",
     "plot",

@@ -19,13 +19,16 @@ from linkfit.formula.terms import has_absorbed_effects, has_random_effects
 from linkfit.grouped import check_by, fit_by_group
 from linkfit.inference.covariance.options import check_options, choose_standard_errors
 from linkfit.inference.covariance.sandwich import apply_standard_errors
-from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
+from linkfit.inference.covariance.survey import SurveySample
+from linkfit.inference.covariance.survey_design import SurveyDesign, columns_of
 from linkfit.keywords import check_keywords
 from linkfit.messages import mention
 from linkfit.penalised import Penalised
+from linkfit.pooled import pools_tables
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
 
 
+@pools_tables
 def glm(
     formula: str,
     data: object,
@@ -62,7 +65,7 @@ def glm(
         effects, as in fixest: ``"y ~ x | firm + region^year"``.
     data
         A pandas, Polars or Arrow table, a dict of columns, or the path of a file. It is never
-        modified.
+        modified. A sequence of completed tables, as from `impute`, gives a `Pooled` fit.
     family
         A name in ``lf.families.FAMILIES``, such as ``"binomial"``, or a family object.
     link
@@ -167,7 +170,7 @@ def glm(
         check_options(**robust, test=test, weights=weights, method=method)
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     extras |= {"subset": subset, "offset": offset, "time": time}
-    other_columns = groups if survey is None else columns_of(survey).values()
+    other_columns = groups if survey is None else columns_of(survey)
     is_robust = any(each is not None for each in robust.values())
     prepared, names = open_model(
         formula,

@@ -29,6 +29,7 @@ from linkfit.fitting.statistics import NamedStatistic
 from linkfit.inference.missing.information import missing_information
 from linkfit.inference.missing.provenance import count_imputed, ignored_structure
 from linkfit.io.sources import is_several_tables, open_data
+from linkfit.io.stream import Progress
 from linkfit.messages import encode, mention
 from linkfit.result import Result, issue_warnings
 
@@ -110,11 +111,13 @@ def _fit_and_pool(
     sources = [open_data(table) for table in tables]
     for source in sources:
         source.require_memory("Pooling", "Read each completed table with lf.read.")
-    with warnings.catch_warnings(action="ignore", category=LinkfitWarning):
+    bar = Progress(None).bar("Fitting", total=len(sources), unit=" tables")
+    with bar, warnings.catch_warnings(action="ignore", category=LinkfitWarning):
         first = fit(formula, sources[0], **options)
         _check_poolable(first, 1, first)
         fits = [first]
         for number, source in enumerate(sources[1:], 2):
+            bar.update()
             try:
                 with sharing_columns(first.design):
                     fits.append(fit(formula, source, **options))

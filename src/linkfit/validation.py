@@ -31,6 +31,7 @@ from linkfit.fitting.folds import FoldOptions, Folds, Split, fold_failure, held_
 from linkfit.fitting.model import any_weights
 from linkfit.formula.expressions import columns_of
 from linkfit.formula.values import recode
+from linkfit.inference.covariance.survey_design import SamplingStage
 from linkfit.inference.metrics.evaluation import EvaluationSet
 from linkfit.inference.metrics.held_out import CrossValidation, FoldScore
 from linkfit.inference.prediction.view import apply_random
@@ -153,7 +154,7 @@ def _choose_splitting(fit: Result, folds: Any, groups: Any, seed: Any) -> FoldOp
                 f"The folds cannot keep the clusters of both {listing(clusters[:2])} together. Set "
                 "groups= to the one that will have new values when the model is used."
             )
-        units = tuple(filter(None, [survey.strata, survey.ids])) if survey and survey.ids else ()
+        units = SamplingStage.all_of(survey)[0].unit_columns if survey else ()
         groups = usual.groups or units or clusters or None
     return FoldOptions(folds, groups, usual.seed if seed is None else seed)
 

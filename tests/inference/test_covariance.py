@@ -18,7 +18,7 @@ from linkfit.data import groups as units
 from linkfit.engine import matrix
 from linkfit.fitting.fit import fit_model
 from linkfit.inference.covariance.sandwich import apply_same_standard_errors
-from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.covariance.survey_design import SurveyDesign
 from linkfit.io.sources import open_data
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "covariance.json").read_text())
@@ -392,11 +392,6 @@ def test_a_faulty_design_is_refused(role, values, message):
 def test_conflicting_options_are_refused(options, message):
     with pytest.raises(lf.LinkfitError, match=message):
         lf.glm("trials ~ x", simulated(), "binomial", **options)
-
-
-def test_a_design_names_one_stage():
-    with pytest.raises(lf.OptionError, match="name the first"):
-        SurveyDesign(ids=["district", "school"])
 
 
 # What users are told

@@ -61,6 +61,11 @@ class Kind:
     function: str = "glm"
     arrays: dict = field(default_factory=dict)
     refits: int = 0
+    imputations: int = 0
+
+    def data(self):
+        """The table; or several, each with another constant in the gaps of ``gappy``."""
+        return [rows().fillna({"gappy": k / 2}) for k in range(self.imputations)] or rows()
 
     @property
     def given(self):
@@ -71,7 +76,7 @@ class Kind:
         """The model, fitted afresh."""
         call = getattr(lf, self.function)
         with warnings.catch_warnings(action="ignore", category=lf.LinkfitWarning):
-            data = rows() if data is None else data
+            data = self.data() if data is None else data
             fit = call(self.formula, data, **self.options, **self.given)
             return lf.bootstrap(fit, self.refits, seed=1) if self.refits else fit
 
@@ -192,6 +197,32 @@ KINDS = {
     "survey-population": glm(
         "event ~ x", "binomial", survey=lf.SurveyDesign(strata="stratum", fpc="population")
     ),
+    "survey-replicates": glm(
+        "event ~ x",
+        "binomial",
+        survey=lf.SurveyDesign(
+            weights="weight",
+            replicates=["exposure", "trials", "amount"],
+            kind="jkn",
+            rscales=[0.5, 1, 0.5],
+            mse=True,
+            df=20,
+        ),
+    ),
+    "survey-fay": glm(
+        "measure ~ x",
+        survey=lf.SurveyDesign(
+            weights="weight", replicates=["exposure", "trials", "amount"], kind="brr", rho=0.5
+        ),
+    ),
+    "survey-stages": glm(
+        "measure ~ x",
+        survey=lf.SurveyDesign(
+            ids=["school", "person"], strata="stratum", fpc="population", weights="weight"
+        ),
+    ),
+    "pooled": Kind("event ~ x + gappy", {"family": "binomial"}, imputations=3),
+    "pooled-mixed": Kind("measure ~ gappy + (1 | region)", imputations=2),
     "subset-and-offset": glm(
         "count ~ scale(x) + region",
         "poisson",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from saving.fixtures import numbers
-from saving.kinds import FILES, KINDS, rows
+from saving.kinds import FILES, KINDS
 
 import linkfit as lf
 from linkfit.formula.registry import FUNCTIONS
@@ -17,7 +17,8 @@ from linkfit.formula.registry import FUNCTIONS
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks the rows:linkfit.SeparationWarning")
 
 SAVED = {path.stem: path for path in sorted(FILES.glob("*.json"))}
-MODELS = [json.loads(path.read_text())["model"] for path in SAVED.values()]
+WHOLE = [json.loads(path.read_text())["model"] for path in SAVED.values()]
+MODELS = [model for each in WHOLE for model in each.get("tables", [each])]
 
 
 def objects(value):
@@ -47,7 +48,10 @@ def test_every_kind_of_model_has_a_file():
 @pytest.mark.parametrize("name", SAVED)
 def test_an_old_file_gives_the_numbers_that_it_gave(name):
     expected = json.loads((FILES / "expected" / f"{name}.json").read_text())
-    alone, whole = lf.load(SAVED[name]), lf.load(SAVED[name], rows(), **KINDS[name].given)
+    alone, whole = (
+        lf.load(SAVED[name]),
+        lf.load(SAVED[name], KINDS[name].data(), **KINDS[name].given),
+    )
     assert alone.coef.index.tolist() == expected.pop("terms")
     assert_allclose(np.ravel(whole.fitted[:5]), expected.pop("fitted"), 1e-8, 1e-12)
     found = numbers(alone)
@@ -71,5 +75,5 @@ def test_every_key_of_the_format_is_in_the_manual():
     page = (reference / "file-format.md").read_text(encoding="utf-8")
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     free = [model["design"]["labels"] for model in MODELS]
-    keys = {key for each in objects(MODELS) if each not in free for key in each}
+    keys = {key for each in objects(WHOLE) if each not in free for key in each}
     assert keys - documented == set()

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import linkfit as lf
-from linkfit.cli import commands, predict
+from linkfit.cli import commands, missing, predict
 from linkfit.cli.options import flatten_options
 from linkfit.cli.printing import for_command
 from linkfit.display import encoding_of, legible, printable
@@ -37,6 +37,7 @@ for _command in (
     commands.show,
     commands.compare,
     commands.describe,
+    missing.missing,
     commands.demo,
 ):
     app.command()(flatten_options(_command))

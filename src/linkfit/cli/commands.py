@@ -28,6 +28,7 @@ from linkfit.cli.printing import (
     remark,
     show_json,
 )
+from linkfit.cli.surveys import SurveyOptions
 from linkfit.cli.tables import TableOptions
 from linkfit.display import wrap
 from linkfit.errors import NotApplicableError, OptionError
@@ -83,6 +84,7 @@ def fit(
       linkfit fit "cost ~ area" policies.parquet --family tweedie --power 1.5
       linkfit fit "cbind(dead, alive) ~ dose" trial.xlsx --sheet Day2 --link probit
       linkfit fit "score ~ meals" schools.dta --survey-ids district --survey-weights pw
+      linkfit fit "Ozone ~ Wind + Temp" air.csv --family gaussian --impute 20 --seed 1
       linkfit fit "species ~ ." iris.csv --family lda
     """
     critical_value(level)
@@ -106,7 +108,8 @@ def fit(
     check_outputs({"input": file}, save=save, table=(table := tabling.table), report=report)
     with computing.open(file, reading, [formula, *modelling.mentions]) as data:
         choice = modelling.choose(formula, data, family)
-        model = modelling.fit(choice, data, progress := computing.progress)
+        tables, imputing = modelling.complete([choice], data, progress := computing.progress)
+        model = modelling.fit(choice, data, tables, progress)
         if modelling.by:
             show_groups(model, choice.announcement, tabling, level, adjust or "fdr", json=json)
             return
@@ -123,7 +126,7 @@ def fit(
             tabling.make(tabling.results([model]), level=level).save(table)
             print_written("table", table)
         if report is not None:
-            code = reading.code(file, whole=not is_large(file))
+            code = reading.code(file, whole=not is_large(file)) + f"\n{imputing}" * bool(imputing)
             lf.report(model, report, level=level, points=points, data_code=code)
             print_written("report", report)
         with in_flags():
@@ -172,7 +175,7 @@ def compare(
     check_outputs({"input": file}, table=(table := tabling.table))
     with computing.open(file, reading, [*formulas, *modelling.mentions]) as data:
         choices = [modelling.choose(formula, data, name) for formula, name in pairs]
-        models, on_rows = fit_to_common_rows(modelling, choices, data)
+        models, on_rows = fit_to_common_rows(modelling, choices, data, computing.progress)
         names = [f"Model {place}" for place in range(1, len(models) + 1)]
         criteria, no_criteria = _attempt(lambda: lf.compare(*models, names=names))
         tests, no_tests = _attempt(lambda: lf.anova(*models, names=names))
@@ -257,10 +260,7 @@ def describe(
         Literal["auto", "smd", "none"], option("NAME", "auto (the default), smd or none.")
     ] = "auto",
     frequency: options.Frequency = None,
-    survey_ids: options.SurveyIds = None,
-    survey_strata: options.SurveyStrata = None,
-    survey_weights: options.SurveyWeights = None,
-    survey_fpc: options.SurveyFpc = None,
+    surveyed: SurveyOptions,
     table: options.TablePath = None,
     json: options.Json = False,
     reading: InputOptions,
@@ -275,14 +275,7 @@ def describe(
       linkfit describe births.csv age lwt ht --by smoke --medians --no-tests --effect-size smd
     """
     check_outputs({"input": file}, table=table)
-    design = {
-        "ids": survey_ids,
-        "strata": survey_strata,
-        "weights": survey_weights,
-        "fpc": survey_fpc,
-    }
-    survey = lf.SurveyDesign(**design) if any(design.values()) else None
-    mentions = [*(columns or ["."]), *filter(None, [by, frequency, *design.values()])]
+    mentions = [*(columns or ["."]), *filter(None, [by, frequency]), *surveyed.survey_mentions]
     with computing.open(file, reading, mentions) as data:
         found = lf.describe(
             data,
@@ -295,7 +288,7 @@ def describe(
             tests=tests,
             effect_size=None if effect_size == "none" else effect_size,
             frequency=frequency,
-            survey=survey,
+            survey=surveyed.survey(data),
         )
     if table is not None:
         lf.table(found).save(table)
@@ -375,6 +368,8 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
         "ratio_low": raised["conf_low"].where(has_ratio),
         "ratio_high": raised["conf_high"].where(has_ratio),
     }
+    if isinstance(model, lf.Pooled):
+        ratios |= {name: model.pooling[name].to_numpy() for name in ("riv", "fmi")}
     sampling = model.sampling if isinstance(model, lf.Posterior) else None
     return {
         "formula": design.formula,
@@ -412,6 +407,7 @@ def fit_to_json(model: "lf.Result", level: float) -> dict[str, Any]:
             "estimates": dict(zip(model.working.names, model.working.values, strict=True)),
             "qic": model.qic,
         },
+        "imputations": len(model.fits) or None,
         "deviance": statistics.deviance,
         "null_deviance": statistics.null.deviance,
         "df_resid": statistics.df_resid,

@@ -13,25 +13,22 @@ from typer import Option
 import linkfit as lf
 from linkfit import priors
 from linkfit.arrays import Floats
+from linkfit.cli.missing import imputation_options, impute
 from linkfit.cli.options import (
     Frequency,
-    SurveyFpc,
-    SurveyIds,
-    SurveyStrata,
-    SurveyWeights,
     flag,
     option,
 )
+from linkfit.cli.surveys import SURVEY, SurveyOptions
 from linkfit.data.columns import format_level
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.design import Design, mask_unusable, usable_rows
 from linkfit.design.variables import ResponseVariable
-from linkfit.errors import DataError, OptionError, ResponseError, check_choice, counted
+from linkfit.errors import DataError, OptionError, ResponseError, check_choice, check_whole, counted
 from linkfit.families import FAMILIES, LINKS, Family, Tweedie
 from linkfit.families.outcome import is_fractional
 from linkfit.formula.terms import update_formula
-from linkfit.inference.covariance.survey import SurveyDesign
 
 _MOST_CLASSES = 20
 _COUNTS = {
@@ -135,8 +132,7 @@ def _candidates(response: ResponseVariable, values: Floats) -> dict[str, str]:
 
 FAMILY_NAMES = [*FAMILIES, "lda"]
 
-_SURVEY = "survey_ids", "survey_strata", "survey_weights", "survey_fpc"
-_ERRORS = "vcov", "cluster", "correlation", "time", "test", *_SURVEY
+_ERRORS = "vcov", "cluster", "correlation", "time", "test", *SURVEY
 _SAMPLING = "draws", "chains", "target_accept", "default_prior", "prior"
 _TUNING = "folds", "groups", "rule"
 _PENALTY = "alpha", "l1_ratio", "standardize", *_TUNING
@@ -148,7 +144,7 @@ def _column(text: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions:
+class ModelOptions(SurveyOptions):
     """The options of a model, other than its formula and family."""
 
     link: Annotated[str | None, option("NAME", f"One of {', '.join(LINKS)}.")] = None
@@ -180,10 +176,6 @@ class ModelOptions:
         option("NAME", "For GEE, with --cluster: independence, exchangeable, ar1 or unstructured."),
     ] = None
     time: Annotated[str | None, _column("Whole-number times, for ar1 or unstructured.")] = None
-    survey_ids: SurveyIds = None
-    survey_strata: SurveyStrata = None
-    survey_weights: SurveyWeights = None
-    survey_fpc: SurveyFpc = None
     test: Annotated[
         str | None, option("NAME", "t or z, with random effects, or robust or survey errors.")
     ] = None
@@ -199,6 +191,12 @@ class ModelOptions:
     ] = None
     bootstrap_kind: Annotated[
         str | None, option("NAME", "nonparametric; or parametric, a mixed model's default.")
+    ] = None
+    impute: Annotated[
+        int | None, option("COUNT", "Impute missing values so many times, and pool the fits.")
+    ] = None
+    impute_with: Annotated[
+        list[str] | None, _column("Impute from this and the model's columns, not all. Repeatable.")
     ] = None
     bayes: Annotated[bool, flag("--bayes", "Draw from the posterior, with weak priors.")] = False
     draws: Annotated[int | None, option("COUNT", "Draws in each chain. Default: 1000.")] = None
@@ -225,16 +223,14 @@ class ModelOptions:
     folds: Annotated[int | None, option("COUNT", "Folds that choose alpha. Default: 10.")] = None
     groups: Annotated[str | None, _column("Keep rows that share this in one fold.")] = None
     rule: Annotated[str | None, option("NAME", "Picks alpha: one_se (the default) or min.")] = None
-    seed: Annotated[int | None, option("NUMBER", "The random seed of the draws or the folds.")] = (
-        None
-    )
+    seed: Annotated[int | None, option("NUMBER", "The seed of draws, folds or imputations.")] = None
 
     @property
     def mentions(self) -> list[str]:
         """The options' values that may name columns."""
-        named = self._given(["weights", "frequency", "zero", "event", "groups", *_SURVEY])
+        named = self._given(["weights", "frequency", "zero", "event", "groups"])
         named |= self._given(["subset", "offset", "dispersion", "time"])
-        return [*named.values(), *(self.cluster or ()), *(self.by or ())]
+        return [*named.values(), *(self.cluster or ()), *(self.by or ()), *self.survey_mentions]
 
     def check(self, families: Collection[str], *, seeded: bool = False) -> None:
         """Refuse unknown families, and options that would be ignored. ``seeded`` uses the seed."""
@@ -271,10 +267,29 @@ class ModelOptions:
             formula, data, self._given(["subset"]), weighted=self.weights is not None
         )
 
+    def complete(
+        self, choices: Sequence[FamilyChoice], data: Source[TableChunk], progress: bool | None
+    ) -> tuple[Sequence[object] | None, str]:
+        """With ``--impute``, the completed tables for these models, and Python that makes them."""
+        if self.impute is None:
+            return None, ""
+        formulas, survey = [choice.formula for choice in choices], self.survey(data)
+        given = imputation_options(
+            data, formulas, self.mentions, self.impute_with, self.cluster, survey
+        )
+        # With weights or censoring, the family's likelihood is not that of the response alone.
+        if self.weights is None and not FAMILIES[choices[0].family].takes_event:
+            given["family"] = choices[0].family
+        return impute(data, {"m": self.impute, **given, "seed": self.seed, "progress": progress})
+
     def fit(
-        self, choice: FamilyChoice, data: Source[TableChunk], progress: bool | None = None
+        self,
+        choice: FamilyChoice,
+        data: Source[TableChunk],
+        tables: Sequence[object] | None,
+        progress: bool | None = None,
     ) -> "lf.Result":
-        """Fit the model. ``progress`` is for a bootstrap."""
+        """Fit the model, to any completed ``tables`` of the data. ``progress`` is a bootstrap's."""
         if choice.family == "lda":
             return lf.lda(choice.formula, data, frequency=self.frequency)
         names = "link", "weights", "frequency", "zero", "event", "vcov", "cluster", "test", "method"
@@ -287,13 +302,13 @@ class ModelOptions:
         family: str | Family = choice.family
         if family == "tweedie" and self.power is not None:
             family = Tweedie(given.pop("link", None), power=self.power)
-        if survey := {n.removeprefix("survey_"): v for n, v in self._given(_SURVEY).items()}:
-            given["survey"] = SurveyDesign(**survey)
+        if survey := self.survey(data):
+            given["survey"] = survey
         if "prior" in given:
             given["priors"] = dict(map(_read_prior, given.pop("prior")))
         if self.bayes:
             return lf.bayes_glm(choice.formula, data, family, seed=self.seed, **given)
-        model = lf.glm(choice.formula, data, family, **given, **self._given(["by"]))
+        model = lf.glm(choice.formula, tables or data, family, **given, **self._given(["by"]))
         if self.bootstrap is None:
             return model
         return lf.bootstrap(
@@ -307,12 +322,20 @@ class ModelOptions:
             self._refuse(["bootstrap_kind"], "goes with --bootstrap")
         else:
             self._refuse(["bayes", "penalty"], "does not go with --bootstrap")
+        if self.impute is None:
+            self._refuse(["impute_with"], "goes with --impute")
+        else:
+            check_whole("--impute", self.impute, least=2)
+            others = "bayes", "penalty", "bootstrap", "by", "frequency"
+            self._refuse(others, "does not go with --impute")
 
     def _check_penalty(self, *, seeded: bool) -> None:
         if self.penalty is None:
             self._refuse(_PENALTY, "goes with --penalty")
-            if not (self.bayes or self.bootstrap is not None or seeded):
-                self._refuse(["seed"], "goes with --bayes, --bootstrap, --validate or --penalty")
+            if not (self.bayes or self._given(["bootstrap", "impute"]) or seeded):
+                self._refuse(
+                    ["seed"], "goes with --bayes, --bootstrap, --validate, --impute or --penalty"
+                )
             return
         check_choice("penalty", self.penalty, list(_L1_RATIOS))
         self._refuse(
@@ -354,18 +377,22 @@ def _read_prior(text: str) -> tuple[str, priors.Prior]:
 
 
 def fit_to_common_rows(
-    modelling: ModelOptions, choices: Sequence[FamilyChoice], data: Source[TableChunk]
+    modelling: ModelOptions,
+    choices: Sequence[FamilyChoice],
+    data: Source[TableChunk],
+    progress: bool | None,
 ) -> tuple[list["lf.Result"], list[str]]:
     """Fit every model to the rows that all can use. Also give a note, if any were dropped."""
+    tables, _ = modelling.complete(choices, data, progress)
     some_two_part = any(choice.family in _TWO_PARTS for choice in choices)
 
     def fit(choice: FamilyChoice, rows: Source[TableChunk]) -> "lf.Result":
         spared = some_two_part and choice.family not in _TWO_PARTS
-        return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows)
+        return (replace(modelling, zero=None) if spared else modelling).fit(choice, rows, tables)
 
     models = [fit(choice, data) for choice in choices]
     designs = [model.design for model in models]
-    if all(design.rows_used == design.rows_total for design in designs):
+    if tables or all(design.rows_used == design.rows_total for design in designs):
         return models, []
     common = data.sum(lambda table: int(usable_rows(designs, table).sum()))
     if all(design.rows_used == common for design in designs):

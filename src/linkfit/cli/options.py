@@ -55,10 +55,6 @@ File = Annotated[
 ]
 Level = Annotated[float, option("NUMBER", "The confidence level. Default: 0.95.")]
 Frequency = Annotated[str | None, option("COLUMN", "Counts of identical rows.")]
-SurveyIds = Annotated[str | None, option("COLUMN", "A survey's primary sampling units.")]
-SurveyStrata = Annotated[str | None, option("COLUMN", "A survey's strata.")]
-SurveyWeights = Annotated[str | None, option("COLUMN", "A survey's sampling weights.")]
-SurveyFpc = Annotated[str | None, option("COLUMN", "Each stratum's size, or fraction sampled.")]
 Report = Annotated[str | None, option("FILE", "Write a one-page report to this .html file.")]
 TablePath = Annotated[
     str | None, option("FILE", "Save the table as .docx, .tex, .html, .md, .csv, .xlsx or .txt.")

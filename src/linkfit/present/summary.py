@@ -13,6 +13,7 @@ from linkfit.display import Displayed, TextTable, number, p_clause, p_value
 from linkfit.errors import NotApplicableError, counted, listing
 from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.pooling import any_table
 from linkfit.fitting.statistics import Coefficient
 from linkfit.inference.coefficients import (
     consistent_tidy,
@@ -24,6 +25,7 @@ from linkfit.inference.coefficients import (
 )
 from linkfit.inference.diagnostics.check import advice
 from linkfit.inference.metrics.r2 import r2
+from linkfit.inference.missing.information import missing_data_advice, missing_information
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc
 from linkfit.inference.posterior.draws import posterior_of, priors_table
@@ -94,6 +96,8 @@ class Summary(Displayed):
             sentence += f", which count as {counted(nobs, 'observation')}"
         if perfect := self.fit.absorbed and self.fit.absorbed.dropped:
             sentence += f"; {perfect:,} dropped as fitted perfectly"
+        if self.fit.fits:
+            sentence += f" in each of {len(self.fit.fits):,} completed tables"
         if not (dropped := design.rows_total - design.rows_used):
             return f"{sentence}." if perfect else f"{sentence}; none dropped."
         causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)
@@ -144,14 +148,29 @@ class Summary(Displayed):
                 f" (residual SD {number(statistics.dispersion**0.5)})" if self.fit.is_linear else ""
             )
             yield "Dispersion", number(statistics.dispersion, 5) + sd
-        if self.fit.is_linear and statistics.null.deviance > 0 and statistics.df_resid > 0:
+        if (
+            self.fit.is_linear
+            and any_table(self.fit).statistics.null.deviance > 0 < statistics.df_resid
+        ):
             yield from self._linear_statistics()
         yield from self._constants()
-        if not isnan(statistics.loglik):
+        yield from self._criteria()
+        if not self.fit.fits:
+            yield "Iterations", str(self.fit.solution.iterations)
+
+    def _criteria(self) -> Iterator[tuple[str, str]]:
+        """The likelihood and its criteria; or for a pooled fit, the missing information."""
+        fit, statistics = self.fit, self.fit.statistics
+        if fit.fits and len(shares := missing_information(fit)["fmi"].dropna()):
+            yield "Missing information", f"up to {shares.max():.0%}, for {shares.idxmax()}"
+        if isnan(statistics.loglik):
+            return
+        if fit.estimator.is_restricted:
+            yield "REML criterion", _format_likelihood(-2 * statistics.loglik)
+        else:
             yield "Log-likelihood", _format_likelihood(statistics.loglik)
-            yield "AIC", _format_likelihood(statistics.aic)
-            yield "BIC", _format_likelihood(statistics.bic)
-        yield "Iterations", str(self.fit.solution.iterations)
+        yield "AIC", _format_likelihood(statistics.aic)
+        yield "BIC", _format_likelihood(statistics.bic)
 
     def _constants(self) -> Iterator[tuple[str, str]]:
         for name, (value, std_error) in self.fit.constants.items():
@@ -231,17 +250,12 @@ class MixedSummary(Summary):
         if fit.family.estimates_dispersion and not fit.is_linear:
             yield "Dispersion", number(statistics.dispersion, 5)
         yield from self._constants()
-        if fit.estimator.is_restricted:
-            yield "REML criterion", _format_likelihood(-2 * statistics.loglik)
-        else:
-            yield "Log-likelihood", _format_likelihood(statistics.loglik)
-        yield "AIC", _format_likelihood(statistics.aic)
-        yield "BIC", _format_likelihood(statistics.bic)
+        yield from self._criteria()
         yield from self._variance_shares()
 
     def _footnotes(self) -> Iterator[str]:
         fit, components = self.fit, variance_components(self.fit, self.level)
-        yield str(mixed.tests_sentence(fit))
+        yield f"Standard errors: {fit.errors}." if fit.fits else str(mixed.tests_sentence(fit))
         if fit.uncertainty.own_df is None:
             yield f"Intervals of coefficients: {self.table.attrs['intervals']}."
         yield f"Intervals of SDs and correlations: {components.attrs['intervals']}."
@@ -422,6 +436,7 @@ def summary_notes(fit: Fit, level: float) -> Iterator[str]:
             tidy(fit, level)[is_disputed], consistent_tidy(fit, level)[is_disputed]
         )
     yield from advice(fit)
+    yield from missing_data_advice(fit)
 
 
 def _wald_test_notes(wald: pd.DataFrame, consistent: pd.DataFrame) -> Iterator[str]:

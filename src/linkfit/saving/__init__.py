@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from linkfit.bayes import Posterior
 from linkfit.bootstrapped import Bootstrapped
@@ -49,8 +49,9 @@ from linkfit.inference.covariance.sandwich import (
     restore_leverages,
 )
 from linkfit.inference.covariance.survey import SurveySample
+from linkfit.inference.covariance.survey_design import SurveyDesign, columns_of
 from linkfit.inference.posterior.draws import posterior_of
-from linkfit.io.sources import open_data
+from linkfit.io.sources import is_several_tables, open_data
 from linkfit.penalised import Penalised
 from linkfit.result import Result
 from linkfit.saving.absorbed import read_absorbed, write_absorbed, write_levels
@@ -111,6 +112,7 @@ from linkfit.saving.options import (
     write_posterior,
     write_shrinkage,
 )
+from linkfit.saving.pooled import read_pooled, write_pooled
 
 __all__ = ["load", "save"]
 
@@ -123,7 +125,11 @@ def save(fit: Result, path: str | os.PathLike[str], *, groups: bool = True) -> P
     if fit.record and groups:
         return write_atomic(file, fit.record.text)
     content = deserialise(fit.record.text, file) if fit.record else _write_fit(fit, groups=groups)
-    return write_atomic(file, serialise(content if groups else without_groups(content)))
+    if not groups and "pooled" in content:
+        content["tables"] = list(map(without_groups, content["tables"]))
+    elif not groups:
+        content = without_groups(content)
+    return write_atomic(file, serialise(content))
 
 
 def load(
@@ -149,8 +155,8 @@ def load(
     path
         The model's file.
     data
-        The table that was fitted, in any form that `glm` takes. It is checked against a digest
-        in the file.
+        The table or completed tables that were fitted, in any form that `glm` takes. They are
+        checked against a digest in the file.
     weights, frequency, event, cluster, subset, offset, time
         With ``data``, those that were given to the fit as arrays, rather than by name.
 
@@ -189,7 +195,7 @@ def load(
         raise damaged_file_error(file, str(reason).rstrip(".")) from error
     if data is not None:
         fit = _attach_data(fit, content, data, arrays)
-    elif is_overconfident(fit, content):
+    elif not fit.fits and is_overconfident(fit, content):
         warnings.warn(OVERCONFIDENT_WARNING, SeparationWarning, stacklevel=2)
     return Bootstrapped.of(fit, resampling, content["standard_errors"]) if resampling else fit
 
@@ -204,6 +210,9 @@ def _as_path(path: object) -> Path:
 
 def _write_fit(fit: Result, *, groups: bool) -> Json:
     """Convert a fit to JSON. What cannot be saved is refused before any work on the rows."""
+    if fit.fits:
+        tables = [_write_fit(cast(Result, each), groups=groups) for each in fit.fits]
+        return {"pooled": write_pooled(fit), "tables": tables}
     family, call = write_family(fit.family), write_call(fit.call)
     totals, roughness = fit.model.totals, fit.statistics.roughness
     rows, digest = fingerprint(fit.model.data, _digest_columns(fit.design, call["options"]))
@@ -251,6 +260,9 @@ def _write_fit(fit: Result, *, groups: bool) -> Json:
 
 def _read_fit(content: Json, text: str) -> Result:
     """Rebuild a fit, without its rows. ``text`` is that of the whole file."""
+    if "pooled" in content:
+        fits = [_read_fit(each, serialise(each)) for each in content["tables"]]
+        return read_pooled(content["pooled"], fits, text)
     solution = read_solution(
         content["estimates"], content["separation"], _read_rowless_model(content)
     )
@@ -331,6 +343,12 @@ def _read_rowless_model(content: Json) -> Model:
 
 def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, object]) -> Result:
     """Attach the original data to a fit from `_read_fit`, so that every tool works again."""
+    if fit.fits:
+        tables = list(cast(Sequence[object], data)) if is_several_tables(data) else [data]
+        if len(tables) != len(fit.fits):
+            raise _wrong_data_error(f"the model pools {len(fit.fits)} tables, not {len(tables)}")
+        each = zip(cast(Sequence[Result], fit.fits), content["tables"], tables, strict=True)
+        return read_pooled(content["pooled"], [_attach_data(*own, arrays) for own in each], None)
     source = _open_same_data(data, arrays, fit.design, content)
     call, sample = read_call(content["call"], source), None
     options = call.options
@@ -369,7 +387,7 @@ def _attach_data(fit: Result, content: Json, data: object, arrays: Mapping[str, 
 
 def _digest_columns(design: Design, options: Json) -> dict[str, DataColumn | None]:
     """The columns that the digest covers: the user's own, given the call's saved options."""
-    survey = filter(None, options.get("survey", {}).values())
+    survey = columns_of(SurveyDesign(**options.get("survey", {})))
     columns = columns_read(design, survey)
     if "weights" not in options:  # a survey's weights may be made from its fpc
         columns.pop("(weights)", None)

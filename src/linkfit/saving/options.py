@@ -26,7 +26,7 @@ from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPa
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.lda import ClassDistributions
 from linkfit.fitting.uncertainty import Convergence, PosteriorDraws
-from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.covariance.survey_design import SurveyDesign, settings_of
 from linkfit.result import Call
 from linkfit.saving.file import Json, read_array, write_array, write_number
 
@@ -92,7 +92,8 @@ def _write_option(name: str, value: Any) -> Any:
     if isinstance(value, ElasticNet):
         return _write_penalty(value)
     if isinstance(value, SurveyDesign):
-        return {role: getattr(value, role) for role in ("ids", "strata", "weights", "fpc")}
+        settings = dict.fromkeys(["ids", "strata", "weights", "fpc"]) | settings_of(value)
+        return {role: np.asarray(each).tolist() for role, each in settings.items()}
     if name == "priors":
         return [{"name": str(key), **_write_prior(prior)} for key, prior in value.items()]
     if name == "prior":

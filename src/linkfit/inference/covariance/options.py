@@ -6,7 +6,8 @@ from linkfit.errors import SURVEY, OptionError, check_choice, type_name
 from linkfit.inference.covariance.clusters import MOST_WAYS, ClusterMeat
 from linkfit.inference.covariance.sandwich import StandardErrors
 from linkfit.inference.covariance.scores import RowMeat
-from linkfit.inference.covariance.survey import SurveyDesign, SurveySample
+from linkfit.inference.covariance.survey import SurveySample
+from linkfit.inference.covariance.survey_design import SurveyDesign
 from linkfit.messages import mention
 
 

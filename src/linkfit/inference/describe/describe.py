@@ -23,7 +23,7 @@ from linkfit.errors import (
     type_name,
 )
 from linkfit.formula.expressions import Expression, raw_columns
-from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.covariance.survey_design import SurveyDesign
 from linkfit.inference.describe import ranks
 from linkfit.inference.describe.balance import SMD
 from linkfit.inference.describe.description import Description

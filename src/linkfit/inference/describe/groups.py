@@ -47,7 +47,8 @@ from linkfit.formula.expressions import (
 from linkfit.formula.parser import Name, Node, parse_expression, quote_name, strip_parentheses
 from linkfit.formula.training import ColumnChunk
 from linkfit.formula.values import as_numbers, code_map
-from linkfit.inference.covariance.survey import SurveyDesign, SurveySample, columns_of
+from linkfit.inference.covariance.survey import SurveySample
+from linkfit.inference.covariance.survey_design import SurveyDesign, columns_of
 from linkfit.io.sources import open_data
 
 T = TypeVar("T")
@@ -116,7 +117,7 @@ class Observations:
         """
         attached = {} if isinstance(frequency, str | None) else {"(frequency)": frequency}
         text = "(frequency)" if attached else frequency
-        named = () if survey is None else columns_of(survey).values()
+        named = () if survey is None else columns_of(survey)
         expected = ["."] if used is None else [str(each) for each in (*used, text, *named)]
         source = open_data(data, attach=attached, expect=expected)
         sample = None if survey is None else SurveySample.of_table(survey, source)
@@ -147,7 +148,7 @@ class Observations:
         """The columns that hold frequencies or a survey's design."""
         frequency = self.learner.frequency
         names = {raw.label for raw in raw_columns(frequency)} if frequency else set()
-        return names | set(columns_of(self.sample.design).values() if self.sample else ())
+        return names | set(columns_of(self.sample.design) if self.sample else ())
 
     def variable(self, text: object) -> Expression:
         """A column, or an expression in the language of formulas."""

@@ -7,6 +7,7 @@ the covariance of the total influence.
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import nan
+from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -19,6 +20,8 @@ from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.describe.groups import GroupedValues
 from linkfit.inference.describe.ranks import midranks
 from linkfit.inference.describe.tests import ONE_GROUP, ONE_VALUE, Comparison
+
+_Classes: TypeAlias = Callable[[GroupedValues], Integers]
 
 MOST_TESTED_DF = 200
 """Of a design-based test of counts."""
@@ -38,7 +41,9 @@ class SurveyedVariable:
 
     def compare_means(self) -> Comparison:
         """The t test of two groups' weighted means, or the Wald F test of more."""
-        return self._compare_scores(lambda values: values, "t test", "Wald F test")
+        return self._compare_scores(
+            lambda values: values, "t test", "Wald F test", lambda rows: rows.groups
+        )
 
     def compare_ranks(self, bands: Bands) -> Comparison:
         """Lumley and Scott's (2013) test of weighted mid-ranks, given each value's weight."""
@@ -67,6 +72,7 @@ class SurveyedVariable:
         covariance, design_df = self._covariance(
             lambda rows: influences[rows.values.astype(np.intp) * self.groups + rows.groups],
             influences.shape[1],
+            lambda rows: np.zeros_like(rows.groups),
         )
         effects = np.linalg.pinv(contrasts.T @ scaled, hermitian=True) @ covariance
         if design_df < 1:
@@ -81,7 +87,13 @@ class SurveyedVariable:
         p = float(special.fdtrc(df, df * design_df, statistic))
         return Comparison("Rao-Scott chi-square test", statistic, df, df * design_df, p)
 
-    def _compare_scores(self, score: Callable[[Floats], Floats], two: str, more: str) -> Comparison:
+    def _compare_scores(
+        self,
+        score: Callable[[Floats], Floats],
+        two: str,
+        more: str,
+        means_of: _Classes | None = None,
+    ) -> Comparison:
         """Test that the groups have the same mean score. ``two`` and ``more`` name the test."""
         width = self.groups
 
@@ -98,6 +110,7 @@ class SurveyedVariable:
         covariance, design_df = self._covariance(
             lambda rows: (score(rows.values) - means[rows.groups])[:, None] * slopes[rows.groups],
             df := len(present) - 1,
+            means_of,
         )
         if (df_resid := design_df - df) < 1:
             return _TOO_FEW_UNITS
@@ -114,8 +127,30 @@ class SurveyedVariable:
         )
 
     def _covariance(
-        self, influence: Callable[[GroupedValues], Floats], width: int
+        self, influence: Callable[[GroupedValues], Floats], width: int, means_of: _Classes | None
     ) -> tuple[Floats, float]:
+        """The covariance of the rows' total influence, and its degrees of freedom.
+
+        If the estimates are means of some classes of rows, each replicate finds them exactly.
+        """
+        if replicates := self.sample.replicates:
+
+            def by_class(rows: GroupedValues) -> Floats:
+                weights = np.vstack([rows.weights, replicates.relative_weights(rows.table)])
+                terms = np.column_stack([influence(rows), np.ones(len(rows.weights))])
+                own = means_of(rows) if means_of else np.zeros_like(rows.groups)
+                return np.array(
+                    [weights[:, own == k] @ terms[own == k] for k in range(self.groups)]
+                )
+
+            sums = self.rows.sum(by_class)
+            totals, weights = np.split(sums[sums[:, 0, -1] > 0], [width], axis=2)
+            if means_of and not weights.all():
+                return np.zeros((width, width)), 0.0  # some replicate leaves a class empty
+            totals = (totals * weights[:, :1] / weights if means_of else totals).sum(axis=0)
+            root = replicates.root(totals[0], totals[1:])
+            return root @ root.T, replicates.df
+
         def weighted(rows: GroupedValues) -> tuple[TableChunk, Floats]:
             return rows.table, rows.weights[:, None] * influence(rows)
 

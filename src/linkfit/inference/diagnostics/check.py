@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from linkfit.display import Displayed
@@ -103,6 +104,8 @@ def check(fit: Fit) -> Checks:
 
     A GEE fit is checked by the fit of the same mean with clustered standard errors alone.
 
+    A pooled fit is checked in every completed table, and each finding is the median table's.
+
     A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
 
     Examples
@@ -124,7 +127,20 @@ def check(fit: Fit) -> Checks:
     return Checks(fit.design.formula, table)
 
 
+def _pooled_findings(fit: Fit) -> dict[str, CheckResult | None]:
+    """For each check, the finding in the median table: a problem only if most tables have it."""
+    tables = list(map(_findings, fit.fits))
+
+    def severity(found: CheckResult | None) -> tuple[bool, float]:
+        return (found.status == "problem", -np.nan_to_num(found.p_value)) if found else (False, -1)
+
+    middle = (len(tables) - 1) // 2
+    return {name: sorted((t[name] for t in tables), key=severity)[middle] for name in tables[0]}
+
+
 def _findings(fit: Fit) -> dict[str, CheckResult | None]:
+    if fit.fits:
+        return _pooled_findings(fit)
     if fit.random:
         return _mixed_findings(fit)
     if fit.absorbed:
@@ -207,6 +223,8 @@ def advice(fit: Fit) -> list[str]:
 
 
 def _find_advice(fit: Fit) -> list[str]:
+    if fit.fits:
+        return sorted(map(advice, fit.fits), key=len)[(len(fit.fits) - 1) // 2]
     if not fit.can("tests"):
         return []  # the remedies are options of a fit by likelihood
     findings = screen_overdispersion(fit), check_event_count(fit), check_sample_size(fit)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from linkfit.fitting.fit import Fit, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.absorbed.views import check_not_absorbed, differences_view
 from linkfit.inference.coefficients import estimates_risks, exponentiate_table
+from linkfit.inference.effects.across_tables import in_each_table
 from linkfit.inference.effects.average import (
     Averaging,
     AveragingChunk,
@@ -126,21 +128,24 @@ def marginal_effects(
         for name, (_, (reference, *others)) in factors.items():
             rows += [(name, f"{other} {'/' if is_ratio else '-'} {reference}") for other in others]
         check_size(fit, response, len(rows))
-        pairs = [Counterfactuals.of(fit, {name: each.values}) for name, each in factors.items()]
-        measures: list[RowMeasure]
-        if is_ratio:
-            measures = [*(UnitIncrease(fit, usage) for usage in continuous), *pairs]
-            sizes = [2] * len(continuous) + [len(each.labels) for each in factors.values()]
-        else:
-            measures = [PredictionSlopes.of(fit, continuous, population)] if continuous else []
-            measures += map(_ReferenceContrasts, pairs)
+        sizes = [2] * len(continuous) + [len(each.labels) for each in factors.values()]
+
+        def measures(own: Fit) -> list[RowMeasure]:
+            pairs = [Counterfactuals.of(own, {n: each.values}) for n, each in factors.items()]
+            numbers = [VariableUsage.of(own.design, usage.name) for usage in continuous]
+            if is_ratio:
+                return [*(UnitIncrease(own, usage) for usage in numbers), *pairs]
+            slopes = [PredictionSlopes.of(own, numbers, population)] if numbers else []
+            return [*slopes, *map(_ReferenceContrasts, pairs)]
+
+        averaging = Averaging.of(fit, response, measures, len(rows) + is_ratio * len(wanted))
     position = {name: position for position, name in enumerate(wanted)}
     order = np.argsort([position[name] for name, _ in rows], kind="stable")
 
     def compute(averages: Floats) -> ResultColumns:
-        effects = as_quantity(
-            (_log_ratios(fit, averages, sizes) if is_ratio else averages)[:, order]
-        )
+        if is_ratio:
+            averages = in_each_table(fit, partial(_log_ratios, fit, sizes), averages)
+        effects = as_quantity(averages[:, order])
         estimates = summarise_quantity(fit, effects, level)
         # Where every row is separated, the curve is flat at them all and steep between them.
         flat = np.tile(order < len(continuous), len(response.links)) & (estimates.estimate == 0)
@@ -150,7 +155,6 @@ def marginal_effects(
 
     terms, contrasts = zip(*(rows[i] for i in order), strict=True)
     labels = {"term": terms, "contrast": contrasts}
-    averaging = Averaging(fit, response, measures, len(rows) + is_ratio * len(wanted))
     table = tabulate_averages(averaging, population, compute, at=at, by=by, labels=labels)
     if is_ratio:
         is_risk = scale == "response" and (fit.family.kind.has_trials or estimates_risks(fit))
@@ -167,7 +171,7 @@ def for_differences(fit: Fit, random: str | None, scale: str, at: object) -> Fit
     return apply_random(fit, random, scale=scale)
 
 
-def _log_ratios(fit: Fit, averages: Floats, sizes: Sequence[int]) -> Floats:
+def _log_ratios(fit: Fit, sizes: Sequence[int], averages: Floats) -> Floats:
     """In each run of these sizes, the logarithm of each average over the first, with gradients."""
     logs = np.log(averages)
     if not fit.sample:
@@ -242,14 +246,16 @@ def _average_at_levels(
         return pd.DataFrame(columns=["term", "estimate"])
     terms = [name for name, values in factors.items() for _ in range(len(values))]
     check_size(fit, response, len(terms))
-    measures = [Counterfactuals.of(fit, {name: values}) for name, values in factors.items()]
+
+    def measures(own: Fit) -> list[RowMeasure]:
+        return [Counterfactuals.of(own, {name: values}) for name, values in factors.items()]
 
     def compute(values_and_gradients: Floats) -> ResultColumns:
         return {
             "estimate": summarise_quantity(fit, as_quantity(values_and_gradients), level).estimate
         }
 
-    averaging = Averaging(fit, response, measures, len(terms))
+    averaging = Averaging.of(fit, response, measures, len(terms))
     return tabulate_averages(
         averaging, population, compute, at="average", by=by, labels={"term": terms}
     )

@@ -16,6 +16,7 @@ from linkfit.design.model_matrix import Term
 from linkfit.display import Displayed, TextTable, UntruncatedFrame, p_value
 from linkfit.errors import NotApplicableError, OptionError, listing
 from linkfit.fitting.fit import Fit, check_fits
+from linkfit.fitting.pooling import any_table
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.parser import quote_name
@@ -170,7 +171,7 @@ def subgroups(
     return Subgroups(
         finish(table),
         finish(overall.effects.drop(columns="level")),
-        counts if _has_events(fit) else counts.drop(columns="events"),
+        counts if _has_events(any_table(fit)) else counts.drop(columns="events"),
         arms.usage.name,
         tuple(arms.levels.labels),
         measure,
@@ -223,7 +224,7 @@ def _as_factor(fit: Fit, treatment: _Treatment, variable: str) -> tuple[str, str
     if variable == treatment.usage.name:
         raise OptionError(f"{variable!r} is the treatment, so it cannot also be in by=.")
     part = fit.design.parts["mean"]
-    if not fit.model.data.ask(lambda table: variable in table):
+    if not any_table(fit).model.data.ask(lambda table: variable in table):
         terms = [_spelled(form.format(variable)) for form in ("factor({})", "I({})", "{}")]
         return next((term for term in terms if term in part.factors), terms[0]), ""
     for term, factor in part.factors.items():
@@ -273,7 +274,9 @@ def _estimate(fit: Fit, treatment: _Treatment, factor: str | None, level: float)
         labels = [each for each in part.factors[factor].levels or () if (each,) in cells]
         groups = Groups(groups.population, columns, [(each,) for each in labels])
     terms = subset_design(design, [name])
-    weights_are_trials = fit.family.kind.has_trials and EvaluationSet.of(fit, None).counts_trials
+    weights_are_trials = (
+        fit.family.kind.has_trials and EvaluationSet.of(any_table(fit), None).counts_trials
+    )
 
     def sums(piece: WeightedChunk) -> Floats:
         """For each arm: its size and events, those of all arms, the weight, and the columns."""
@@ -281,7 +284,7 @@ def _estimate(fit: Fit, treatment: _Treatment, factor: str | None, level: float)
         rows = design.rows(table)
         outcome = fit.family.outcome_of(rows)
         trials = outcome.precision if weights_are_trials else outcome.trials
-        size = outcome.copies * (1.0 if trials is None else trials)
+        size = outcome.copies * (1.0 if trials is None else trials) / max(len(fit.fits), 1)
         tally = np.array([size, size * (outcome.y if outcome.event is None else outcome.event)])
         members = dict(piece.cells([treatment.usage.raw]) if treatment.has_arms else ())
         result = []

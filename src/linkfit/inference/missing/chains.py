@@ -65,7 +65,7 @@ class ImputationPlan:
 
 
 @dataclass
-class Chain:
+class ImputationChain:
     """One imputation as it is drawn. It has its own random numbers, so threads change nothing."""
 
     plan: ImputationPlan
@@ -179,7 +179,7 @@ class Chain:
 class _ChainState:
     """A chain's completed columns. They are held only during a sweep, to bound the memory."""
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: ImputationChain) -> None:
         self.chain, self.plan = chain, chain.plan
         self.codings = {name: each.coding for name, each in self.plan.columns.items()}
         for column in self.plan.targets:

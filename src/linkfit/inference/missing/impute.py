@@ -16,7 +16,7 @@ from linkfit.display import Displayed, TextTable
 from linkfit.errors import DataError, OptionError, check_whole, counted, listing
 from linkfit.families import Family
 from linkfit.inference.missing.analysis import AnalysisModel
-from linkfit.inference.missing.chains import Chain, ImputationPlan
+from linkfit.inference.missing.chains import ImputationChain, ImputationPlan
 from linkfit.inference.missing.pattern import open_whole_table, parse_columns
 from linkfit.inference.missing.plan import (
     CodedColumn,
@@ -169,12 +169,12 @@ def impute(
     with np.errstate(all="ignore"):
         plan, unused, structure = _plan(table, formula, family, clusters, columns)
     iterations = iterations or (30 if plan.targets[0].name in plan.weighted else 10)
-    chains = [Chain(plan, each) for each in np.random.default_rng(seed).spawn(m)]
+    chains = [ImputationChain(plan, each) for each in np.random.default_rng(seed).spawn(m)]
     workers = threads if table.rows >= _ROWS_FOR_THREADS else 1
     moments: list[Floats] = []
     with Progress(progress).bar("Imputing", total=m * iterations, unit=" sweeps") as bar:
         for _ in range(iterations):
-            sweeps: Any = threaded_map(Chain.sweep, chains, workers)
+            sweeps: Any = threaded_map(ImputationChain.sweep, chains, workers)
             with closing(sweeps):  # so that Ctrl-C stops the threads at once
                 for donors in sweeps:
                     moments += [_moments(plan.columns[n].pool, own) for n, own in donors.items()]

@@ -125,7 +125,7 @@ class DrawnRegression:
         self, x: Regressors, outcome: Outcome, generator: np.random.Generator
     ) -> None:
         likelihood = _RidgeLikelihood(self.family, x.columns, self._offsets(x), outcome)
-        self.estimate, factor = likelihood.maximum(self.estimate, partial(self._start, x, outcome))
+        self.estimate, factor = likelihood.maximise(self.estimate, partial(self._start, x, outcome))
         if self.family.estimates_dispersion:
             pearson = self.family.pearson(outcome, likelihood.eta(self.estimate))
             df = max(len(pearson) - len(self.estimate), 1)
@@ -183,7 +183,7 @@ class _RidgeLikelihood:
             own += parameters[start : (start := start + len(matrix))] @ matrix
         return eta
 
-    def maximum(self, start: Floats, afresh: Callable[[], Floats]) -> tuple[Floats, Cholesky]:
+    def maximise(self, start: Floats, afresh: Callable[[], Floats]) -> tuple[Floats, Cholesky]:
         """The estimates, to well within their sampling error, and a factor of the information."""
         assert self.outcome is not None
         if self.family.is_linear:

@@ -71,7 +71,8 @@ class CaseSampler:
         frequency[rows.places] = fit.family.outcome_of(rows).copies
         used = np.flatnonzero(frequency)
         if fit.statistics.design_df is not None:
-            if not (isinstance(sample, SurveySample) and isinstance(sample.design.fpc, str | None)):
+            assert isinstance(sample, SurveySample)
+            if sample.replicates or len(sample.stages) > 1:
                 raise NotApplicableError(
                     "Only a survey's primary units can be resampled, and not its replicate weights "
                     "or a second stage. Keep the design's own standard errors."
@@ -156,17 +157,17 @@ def _for_survey(fit: Fit, sample: SurveySample, frequency: Floats, used: Integer
         unit, copies = _number_units(fit, names, used)
     else:
         unit, copies = np.arange(len(used)), frequency[used]
-    labels = list(sample.sizes)
+    labels = list((stage := sample.stages[0]).sizes)
 
     def places(table: TableChunk) -> Floats:
-        return sample.per_row(table, {label: place for place, label in enumerate(labels)})
+        return stage.per_row(table, {label: place for place, label in enumerate(labels)})
 
     stratum = np.zeros(len(copies), dtype=np.intp)
     stratum[unit] = np.concatenate(list(fit.model.data.each(places)))[used]
     strata = [
         _Stratum(np.flatnonzero(stratum == place), size, size - 1, (1 - fraction) ** 0.5)
         for place, label in enumerate(labels)
-        if (size := round(sample.sizes[label])) > 1 and (fraction := sample.fractions[label]) < 1
+        if (size := round(stage.sizes[label])) > 1 and (fraction := stage.fractions[label]) < 1
     ]
     detail = f" within {len(strata):,} strata" * (len(strata) > 1) + ", rescaled as by Rao and Wu"
     unit = _spread(unit, used, frequency)

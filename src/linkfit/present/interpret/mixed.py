@@ -14,6 +14,7 @@ from linkfit.design.model_matrix import Rows
 from linkfit.errors import NotApplicableError, listing
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.mixed.effects import GroupEffects
+from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.r2 import r2
 from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.mixed.explained import icc
@@ -51,7 +52,7 @@ def comparison_scope(context: SentenceContext, part: str, key: str) -> str:
         return ""
     if not fit.has_rows:
         return "for given random effects"
-    pairs = list(zip(groups, _varies_within(fit, key), strict=True))
+    pairs = list(zip(groups, _varies_within(any_table(fit), key), strict=True))
     within = listing(names.name for (names, _), varies in pairs if varies)
     between = listing(names.name for (names, _), varies in pairs if not varies)
     phrases = (

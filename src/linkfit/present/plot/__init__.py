@@ -20,6 +20,7 @@ from linkfit.present.plot.effects import decision_boundary, effect, effects
 from linkfit.present.plot.forest import coefficients, marginal_effects
 from linkfit.present.plot.lift_chart import lift
 from linkfit.present.plot.means import marginal_means
+from linkfit.present.plot.missing_values import imputations, missing
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior, posterior_predictive, trace
 from linkfit.present.plot.subgroup_forest import subgroups
@@ -36,11 +37,13 @@ __all__ = [
     "effect",
     "effects",
     "family",
+    "imputations",
     "influence",
     "lift",
     "link",
     "marginal_effects",
     "marginal_means",
+    "missing",
     "pairs",
     "path",
     "posterior",

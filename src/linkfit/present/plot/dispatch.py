@@ -9,6 +9,8 @@ from linkfit.inference.effects.subgroups import Subgroups
 from linkfit.inference.metrics.calibration import Calibration
 from linkfit.inference.metrics.lift import Lift
 from linkfit.inference.metrics.roc import Roc, RocComparison
+from linkfit.inference.missing.impute import Imputations
+from linkfit.inference.missing.pattern import MissingValues
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.inference.posterior.checks import PredictiveCheck
 from linkfit.keywords import check_keywords
@@ -17,6 +19,7 @@ from linkfit.present.plot.distributions import distribution
 from linkfit.present.plot.figure import FigureOrAxes
 from linkfit.present.plot.forest import coefficients
 from linkfit.present.plot.lift_chart import lift
+from linkfit.present.plot.missing_values import imputations, missing
 from linkfit.present.plot.paths import alpha_search, path
 from linkfit.present.plot.posterior import posterior_predictive
 from linkfit.present.plot.subgroup_forest import subgroups
@@ -27,7 +30,9 @@ _PLOTS: dict[type, Callable[..., FigureOrAxes]] = {
     CoefficientPath: path,
     DistributionCheck: distribution,
     GroupFits: coefficients,
+    Imputations: imputations,
     Lift: lift,
+    MissingValues: missing,
     PredictiveCheck: posterior_predictive,
     Roc: roc,
     RocComparison: roc,

@@ -17,7 +17,7 @@ from linkfit.fitting.bayes.sampling import PosteriorFit
 from linkfit.fitting.bootstrap import BootstrapDraws
 from linkfit.fitting.elastic_net.penalty import ElasticNet
 from linkfit.fitting.fit import Fit
-from linkfit.inference.covariance.survey import SurveyDesign
+from linkfit.inference.covariance.survey_design import SurveyDesign
 from linkfit.inference.prediction.rows import row_count
 from linkfit.io.sources import open_data
 
