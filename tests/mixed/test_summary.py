@@ -1,7 +1,9 @@
 """The printed summary of a mixed model. Its numbers are those that lme4 and lmerTest print."""
 
 import pytest
-from mixed.shown import MODELS, fitted, flat
+from mixed.shown import MODELS, data, fitted, flat
+
+import linkfit as lf
 
 
 def test_the_sleep_study_reads_as_in_lmertest():
@@ -43,3 +45,9 @@ def test_a_smooth_that_is_a_line_has_the_line_s_test():
     line = fitted("sleep", "Reaction ~ Days + (1 | Subject)").tidy().statistic[1]
     text = flat(fitted("sleep", "Reaction ~ s(Days, k = 5) + (1 | Subject)"))
     assert text.startswith("Additive mixed model") and f"s(Days) 1.00 1.00 {line**2:.1f}" in text
+
+
+def test_a_correlation_is_written_as_one_only_if_it_is():
+    m = lf.lm("Reaction ~ year + (year | Subject)", data("sleep").eval("year = Days + 2000"))
+    for text in m.summary(), lf.table(m), lf.interpret(m).equation:
+        assert "0.99999" in str(text) and "1.000" not in str(text)

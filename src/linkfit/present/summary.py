@@ -15,6 +15,7 @@ from linkfit.fitting.elastic_net.fit import Shrinkage
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.pooling import any_table
 from linkfit.fitting.statistics import Coefficient
+from linkfit.formatting import correlation_decimals
 from linkfit.inference.coefficients import (
     consistent_tidy,
     exponentiate_table,
@@ -241,7 +242,9 @@ class MixedSummary(Summary):
             name = f"{'SD' if is_sd else 'correlation'} of {term}"
             label = f"{group}: {name}" if term else f"{group} SD"
             variance = number(estimate**2) if is_sd else ""
-            rows.append([label, number(estimate), _format_interval(low, high), variance])
+            digits = max(4 if is_sd else correlation_decimals(v, 4) for v in (estimate, low, high))
+            interval = _format_interval(low, high, digits)
+            rows.append([label, number(estimate, digits), interval, variance])
         header = ["Random effects", "Estimate", f"{100 * self.level:g}% interval", "Variance"]
         return TextTable(header, rows)
 
@@ -497,8 +500,8 @@ def _format_likelihood(value: float) -> str:
     return f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value, 5)
 
 
-def _format_interval(low: float, high: float) -> str:
-    return "" if isnan(low) else f"{number(low)} to {number(high)}"
+def _format_interval(low: float, high: float, digits: int = 4) -> str:
+    return "" if isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
 
 
 def _frame_grid(title: str, table: pd.DataFrame) -> TextTable:

@@ -231,5 +231,7 @@ def describe_symbols(context: SentenceContext) -> Iterator[str]:
         text = f"{listing(own, most=len(own))} {'vary' if own[1:] else 'varies'} between the levels"
         text += f" of {names.name}: normal, with mean 0 and SD{'s' * bool(own[1:])} {sds}"
         if len(pairs := effects.correlated_pairs) == 1 and effects.sds[list(pairs[0])].all():
-            text += f", and a correlation of {format_value(effects.correlations[pairs[0]], 3)}"
+            value = effects.correlations[pairs[0]]
+            digits = formatting.correlation_decimals(value, 3)
+            text += f", and a correlation of {format_value(value, digits)}"
         yield text + ", and correlated" * (len(pairs) > 1) + "."
