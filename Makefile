@@ -29,7 +29,9 @@ site: .venv/installed-docs
 	@echo "The manual is at build/site/index.html"
 
 # A missed goal fails the target, but only after the other benchmarks have run.
+# lifelines is installed without its requirements, which would take pandas back to version 2.
 bench: .venv/installed-bench
+	$(INSTALL) --quiet --no-deps lifelines
 	status=0; for name in fit small cold costs large penalised families mixed absorb effects refits bayes; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
