@@ -159,7 +159,9 @@ TOOLS = {
     "goodness": lambda m, rows: lf.goodness_of_fit(m).table,
     "influence": lambda m, rows: lf.influence(m).join(lf.dfbetas(m)[["x", "z"]]),
     "residuals": lambda m, rows: [m.residuals(kind) for kind in ("pearson", "studentized")],
-    "check": lambda m, rows: lf.check(m).table.query("check != 'collinearity'"),
+    "check": lambda m, rows: lf.check(m).table.query(
+        "check not in ['collinearity', 'too_few_events']"
+    ),
     "r2": lambda m, rows: [lf.r2(m), lf.r2(m, "cox_snell"), lf.r2(m, newdata=rows[:99])],
     "simulate": lambda m, rows: lf.simulate(m, rows, seed=1),
     "subgroups": lambda m, rows: lf.subgroups(m, {"z": [0, 1]}, by="g").table,
@@ -222,3 +224,9 @@ def test_against_fixest(name):
     assert fit.nobs == FIXEST[name]["nobs"]
     assert_allclose([fit.coef, fit.se], [FIXEST[name]["coef"], FIXEST[name]["se"]], 1e-6)
     assert name != "model" or lf.r2(fit, "within") == pytest.approx(FIXEST["within_r2"])
+
+
+def test_effects_do_not_count_as_slopes_that_need_events():
+    fit, _, rows = pair("poisson")
+    found = lf.check(fit).table.set_index("check").value["too_few_events"]
+    assert found == pytest.approx(rows.y.sum() / len(fit.coef))

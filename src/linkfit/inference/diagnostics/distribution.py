@@ -264,8 +264,7 @@ def check_event_count(fit: Fit) -> CheckResult | None:
     """Check the events per slope. None if the response has no events, or the model no slopes."""
     family = fit.family
     intercepts = sum(item.column.term is None for item in fit.coefficients)
-    intercepts += fit.absorbed.rank if fit.absorbed else 0
-    slopes = round(fit.statistics.coefficients - intercepts, 1)
+    slopes = round(fit.statistics.coefficients - intercepts - _group_intercepts(fit), 1)
     if slopes <= 0 or (family.kind.is_continuous and not family.takes_event):
         return None
     if family.kind.has_trials and family.estimates_dispersion and not is_binary(fit.model):
@@ -299,6 +298,16 @@ def check_event_count(fit: Fit) -> CheckResult | None:
         f"the estimates may be {consequence}. Try fewer terms, or {remedy}."
     )
     return CheckResult("problem", message, per_slope)
+
+
+def _group_intercepts(fit: Fit) -> int:
+    """The number of absorbed effects, or of the dummy columns that stand in for them."""
+    if fit.absorbed:
+        return fit.absorbed.rank
+    variables, kept = fit.design.variables, set(fit.layout.bases["mean"].kept)
+    terms = fit.design.parts["mean"].terms
+    own = (t for t in terms if t.variables and all(variables[n].is_group for n in t.variables))
+    return sum(len(kept.intersection(term.columns)) for term in own)
 
 
 def _is_unpenalised(fit: Fit) -> bool:

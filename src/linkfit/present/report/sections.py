@@ -214,9 +214,8 @@ class _ReportSections:
         yield from map(html.paragraph, self.interpretation.paragraphs)
         yield html.paragraph(" ".join(self.interpretation.notes), "aside")
         yield html.subheading("Fitted equation") + html.equation_lines(self.interpretation.equation)
-        yield html.subheading("Worked prediction") + html.equation_lines(
-            self.interpretation.prediction
-        )
+        if lines := self.interpretation.prediction:
+            yield html.subheading("Worked prediction") + html.equation_lines(lines)
 
     def effects(self) -> Iterator[str]:
         """The prediction along each variable, split by any that it interacts with."""
