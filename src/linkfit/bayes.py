@@ -62,6 +62,15 @@ class Posterior(Result, PosteriorFit):
         return parameters.priors_table(self)
 
     @property
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """What giving the priors half their weight would do to each parameter, by power-scaling.
+
+        ``shift`` is the change in its mean, in posterior SDs, and ``widening`` that in the log of
+        its SD. The prior ``matters`` if either is beyond 0.25, and beyond its Monte Carlo error.
+        """
+        return parameters.sensitivity_table(self)
+
+    @property
     def sigma(self) -> float | None:
         """The square root of any dispersion: for a linear model, the residual SD."""
         return self.constants.get("sigma", (None,))[0]

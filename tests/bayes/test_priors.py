@@ -187,11 +187,37 @@ def test_separated_data_have_a_finite_posterior():
     assert 2 < low < high < 7 and lf.classify(m).accuracy == 1
 
 
-def test_the_summary_says_when_a_default_prior_is_holding_an_estimate_back():
-    x = np.linspace(-1, 1, 400)
-    m = at_the_mode("y ~ x", {"x": x, "y": x > 0}, "binomial")
-    assert "'x' is far out in its default prior" in repr(m)
-    assert "far out" not in repr(at_the_mode("low ~ age", load("birthwt"), "binomial"))
+def test_the_summary_check_and_report_say_where_the_prior_matters(tmp_path):
+    x = np.linspace(-1, 1, 40)
+    m = quietly("y ~ x", {"x": x, "y": x > 0}, "binomial", draws=150)
+    said = "The priors matter for 'x'. At half their weight, they would move 'x' from"
+    assert said in " ".join(repr(m).split())
+    assert "prior_sensitivity" in lf.check(m).problems
+    assert "The priors matter for" in lf.report(m, tmp_path / "m.html", variables=[]).read_text()
+    assert lf.load(m.save(tmp_path / "m.json")).prior_sensitivity.equals(m.prior_sensitivity)
+    ample = at_the_mode("low ~ age", load("birthwt"), "binomial")
+    assert (
+        "priors matter" not in repr(ample) and "prior_sensitivity" not in lf.check(ample).problems
+    )
+
+
+def test_sensitivity_is_the_slope_of_a_conjugate_posterior():
+    """A prior and a mean of equal precision, 2 apart: the mean is 1, and its variance 1/2."""
+    options = {"dispersion": "~ 0 + offset(log(v))", "method": "laplace", "draws": 20_000}
+    data = {"y": [1.0, 3.0], "v": [2.0, 2.0]}
+    m = quietly("y ~ 1", data, priors={"Intercept": Normal(0, 1)}, **options)
+    slopes = m.prior_sensitivity[["shift", "widening"]].to_numpy()[0] / np.log(2)
+    np.testing.assert_allclose(slopes, [0.5 / 0.5**0.5, 0.25], rtol=0.08)
+
+
+def test_a_parameter_with_a_prior_on_its_natural_scale_is_reported():
+    priors = {"mean": Gamma(2, 0.1), "zero_probability": Beta(1, 1)}
+    m = quietly(
+        "art ~ 1", load("bioChemists")[::5], "zero_inflated_poisson", priors=priors, draws=50
+    )
+    np.testing.assert_allclose(m.draws["mean"], np.exp(m.draws["Intercept"]))
+    assert m.summary().table["term"].tolist()[2:] == ["mean", "zero_probability"]
+    assert lf.plot.trace(m).axes[-2].get_title("left") == "zero_probability"
 
 
 def test_prior_draws_keep_within_the_family():

@@ -254,6 +254,9 @@ KINDS = {
     "posterior-multilevel": bayes(
         "count ~ s(z, k=4) + x + (x | year)", "poisson", priors={"cor": LKJ(1)}, warmup=40
     ),
+    "posterior-natural": bayes(
+        "count ~ 1", "poisson", priors={"mean": Gamma(2, 0.1)}, method="laplace"
+    ),
     "posterior-approximate": bayes("grade ~ x", "ordinal", method="laplace"),
     "prior-alone": bayes(
         "spread ~ poly(x, 9)",

@@ -213,7 +213,7 @@ class PosteriorDraws(Draws):
     """None if the draws are independent."""
 
     components: Mapping[str, Floats] = field(default_factory=dict)
-    """The draws of the sds and correlations of any random effects and smooths, by name."""
+    """By name, those of any sds and correlations, and then of parameters on their priors' scale."""
 
     terms: ClassVar[UncertaintyLabels] = UncertaintyLabels(
         "SD", "HDI", "credible interval", "highest-density", "highest posterior density (HDI)"

@@ -21,6 +21,7 @@ from linkfit.families.tweedie import POWER_LINK
 from linkfit.fitting.bayes.parameters import InheritedPriors, LogSquare
 from linkfit.fitting.bayes.priors import JointPrior, ParameterPrior
 from linkfit.fitting.bayes.sampling import Approximation, Sampling
+from linkfit.fitting.bayes.sensitivity import Sensitivity
 from linkfit.fitting.bayes.variances import FisherZ
 from linkfit.fitting.elastic_net.fit import CrossValidatedPath, RegularisationPath, Shrinkage
 from linkfit.fitting.elastic_net.penalty import ElasticNet
@@ -60,6 +61,7 @@ _PRIOR_LINKS = {
     POWER_LINK.name: POWER_LINK,
 }
 _DIAGNOSTICS = "r_hat", "ess_bulk", "ess_tail", "mcse"
+_SENSITIVITY = "shift", "widening", "matters"
 _STATISTIC_TYPES = {"diverging": np.bool_, "tree_depth": np.uint64, "n_steps": np.uint64}
 
 
@@ -243,6 +245,8 @@ def write_posterior(draws: PosteriorDraws, sampling: Sampling) -> Json:
         "sampler": {name: write_array(values) for name, values in sampling.statistics.items()},
         "dispersions": write_array(draws.dispersions) if varies else None,
         "draws": write_array(draws.values),
+        "sensitivity": sampling.sensitivity
+        and {name: write_array(getattr(sampling.sensitivity, name)) for name in _SENSITIVITY},
         "components": [
             {"name": name, "draws": write_array(each)} for name, each in draws.components.items()
         ],
@@ -260,7 +264,10 @@ def read_posterior(content: Json, layout: ParameterLayout) -> tuple[PosteriorDra
         each["name"]: read_array(each["draws"], len(values))
         for each in content.get("components", ())
     }
-    size = layout.size + layout.family.estimates_dispersion + len(components)
+    size, sensitivity = len(content["priors"][0]["combination"]), content.get("sensitivity")
+    if sensitivity:
+        shift, widening, matters = (read_array(sensitivity[name], -1) for name in _SENSITIVITY)
+        sensitivity = Sensitivity(shift, widening, matters != 0)
     approximation, df = content["approximation"], content.get("effective_df")
     sampling = Sampling(
         prior=JointPrior(
@@ -287,6 +294,7 @@ def read_posterior(content: Json, layout: ParameterLayout) -> tuple[PosteriorDra
             checked=int(approximation["draws_checked"]),
         ),
         effective_df=df and read_array(df, layout.size),
+        sensitivity=sensitivity,
     )
     independent = content["independent"]
     return PosteriorDraws(

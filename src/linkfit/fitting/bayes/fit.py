@@ -12,10 +12,11 @@ from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.errors import FormulaError, NotApplicableError, OptionError, SamplingWarning, listing
 from linkfit.fitting.bayes.mode import Mode, find_mode
-from linkfit.fitting.bayes.parameters import joint_prior, named_draws
+from linkfit.fitting.bayes.parameters import joint_prior, named_draws, with_natural_scales
 from linkfit.fitting.bayes.priors import JointPrior
 from linkfit.fitting.bayes.sample import Drawn, SamplerSettings, laplace_draws, prior_draws, sample
 from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
+from linkfit.fitting.bayes.sensitivity import Sensitivity
 from linkfit.fitting.bayes.transforms import log_posterior
 from linkfit.fitting.estimators import ESTIMATORS, Capability
 from linkfit.fitting.maximize import Solution
@@ -28,11 +29,9 @@ from linkfit.fitting.problem import Problem, build_problem
 from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics
 from linkfit.fitting.uncertainty import PosteriorDraws, convergence
 from linkfit.messages import mention, worded
-from linkfit.priors import Normal
 
 METHODS = "nuts", "laplace", "prior"
 
-_CONFLICT_SDS = 2.0  # prior SDs between the prior and posterior means
 _AMPLE = 4000  # with fewer draws than this, the user chose a short run
 _THINNING = 4
 
@@ -146,11 +145,12 @@ def fit_posterior(
         if _needs_longer_chains(sampling, settings):
             drawn, sampling = _draw(sampler, problem, prior, replace(settings, thinning=_THINNING))
         points, draws, _, random = drawn
+        named = named_draws(problem, draws)
         notes = (
             *aliasing_notes(problem),
-            *sampling.notes(list(named_draws(problem, draws)), bounded=problem.objective.bounded),
+            *sampling.notes(list(named), bounded=problem.objective.bounded),
             *_missed_mode_notes(prior, sampler.other_modes, points),
-            *_prior_conflict_notes(prior, points.mean(axis=0)),
+            *map(Note, filter(None, [sampling.prior_influence(named)])),
             *sampler.notes(),
             *map(Note, model.design.notes),
         )
@@ -210,9 +210,12 @@ def _draw(
 ) -> tuple[Drawn, Sampling]:
     """Make the draws, and the record of how they were made."""
     drawn = sampler.draw(settings)
-    named = named_draws(problem, drawn.draws)
-    diagnostics = convergence(np.array(list(named.values())), drawn.draws.chains)
-    return drawn, Sampling(prior, settings.seed, settings.chains, diagnostics, **drawn.details)
+    drawn = drawn._replace(draws=with_natural_scales(problem, prior, drawn.points, drawn.draws))
+    values = np.array(list(named_draws(problem, drawn.draws).values()))
+    diagnostics, details = convergence(values, drawn.draws.chains), dict(drawn.details)
+    if details:  # which draws from the prior alone lack
+        details["sensitivity"] = Sensitivity.of(prior, drawn.points, values)
+    return drawn, Sampling(prior, settings.seed, settings.chains, diagnostics, **details)
 
 
 def _needs_longer_chains(sampling: Sampling, settings: SamplerSettings) -> bool:
@@ -238,23 +241,6 @@ def _missed_mode_notes(
             f"of {listing(names, most=4)}, which the draws did not reach. Check that the priors "
             "suit the scale of the data, and widen them.",
             SamplingWarning,
-        )
-
-
-def _prior_conflict_notes(prior: JointPrior, mean: Floats) -> Iterator[Note]:
-    """Note each default prior that the posterior mean lies far from."""
-    names = [
-        repr(parameter.name)
-        for parameter in prior.components
-        if not parameter.given
-        and isinstance(parameter.prior, Normal)
-        and abs(parameter.row @ mean - parameter.prior.mean) > _CONFLICT_SDS * parameter.prior.sd
-    ]
-    if names:
-        yield Note(
-            f"The posterior of {listing(names, most=4)} is far out in its default prior, which "
-            f"may be shrinking it too much. Try {mention('default_prior', 'student_t')}, or give a "
-            "prior of your own."
         )
 
 

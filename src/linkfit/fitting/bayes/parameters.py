@@ -102,13 +102,26 @@ def extra_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Float
 
 
 def named_draws(problem: WorkingModel, draws: PosteriorDraws) -> dict[str, Floats]:
-    """The draws of each coefficient, NaN if it is aliased; the `extra_draws`; and any sds'."""
+    """The draws of each coefficient, NaN if it is aliased; the `extra_draws`; and any others."""
     items, combinations = reported_coefficients(problem.layout, problem.model.design)
     values = np.where(combinations.any(axis=1, keepdims=True), combinations @ draws.values.T, nan)
     names = (item.name for item in items)
     return (
         dict(zip(names, values, strict=True)) | extra_draws(problem, draws) | dict(draws.components)
     )
+
+
+def with_natural_scales(
+    problem: WorkingModel, prior: JointPrior, points: Floats, draws: PosteriorDraws
+) -> PosteriorDraws:
+    """Add the draws of each parameter that has its prior on another scale, such as ``mean``."""
+    named = named_draws(problem, draws)
+    natural = {
+        each.name: each.link.inverse(points @ each.row)
+        for each in prior.components
+        if each.name not in named and not isinstance(each.prior, LKJ)
+    }
+    return replace(draws, components={**draws.components, **natural})
 
 
 def _check_priors(given: object) -> Mapping[str, Prior]:

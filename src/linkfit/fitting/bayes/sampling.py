@@ -13,6 +13,7 @@ from linkfit.errors import SamplingWarning, counted, listing
 from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.parameters import extra_draws
 from linkfit.fitting.bayes.priors import JointPrior
+from linkfit.fitting.bayes.sensitivity import Sensitivity
 from linkfit.fitting.fit import Fit, PredictionRows
 from linkfit.fitting.notes import Note
 from linkfit.fitting.uncertainty import Convergence, DrawBlock, PosteriorDraws
@@ -61,6 +62,13 @@ class Sampling:
 
     effective_df: Floats | None = None
     """With smooths, each parameter's effective degrees of freedom."""
+
+    sensitivity: Sensitivity | None = None
+    """That of the named parameters to the priors; None for the prior alone, or an old file."""
+
+    def prior_influence(self, draws: Mapping[str, Floats]) -> str | None:
+        """Sentences on where the priors matter, if they do."""
+        return self.sensitivity.describe(draws, self.prior) if self.sensitivity else None
 
     @property
     def divergences(self) -> int:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from linkfit.display import Displayed
 from linkfit.errors import LimitError, NotApplicableError, SamplingWarning, counted, listing
+from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.inference.absorbed.views import dummy_view
@@ -35,7 +36,7 @@ from linkfit.inference.diagnostics.mixed import (
 )
 from linkfit.inference.mixed.conditional import refit_given_effects, with_drawn_effects
 from linkfit.inference.posterior.checks import predictive_check
-from linkfit.inference.posterior.draws import posterior_of
+from linkfit.inference.posterior.draws import posterior_of, sensitivity_table
 from linkfit.inference.posterior.loo import Loo
 
 _HEADINGS = {"problem": "Problems", "ok": "Passed", "skipped": "Not checked"}
@@ -106,7 +107,8 @@ def check(fit: Fit) -> Checks:
 
     A pooled fit is checked in every completed table, and each finding is the median table's.
 
-    A posterior is checked instead on its sampling, by `predictive_check`, and by `loo`.
+    A posterior is checked instead on its sampling and its sensitivity to the priors, by
+    `predictive_check`, and by `loo`.
 
     Examples
     --------
@@ -232,9 +234,10 @@ def _find_advice(fit: Fit) -> list[str]:
 
 
 def _posterior_findings(fit: Fit) -> dict[str, CheckResult | None]:
-    """Check a Bayesian fit: convergence, posterior predictive checks and influential rows."""
+    """Check a Bayesian fit: convergence, priors, predictive checks and influential rows."""
     found: dict[str, CheckResult | None] = {"sampling": _check_sampling(fit)}
     for name, run_check in (
+        ("prior_sensitivity", _check_priors),
         ("predictive_check", _check_replicates),
         ("influential_rows", _check_influence),
     ):
@@ -252,6 +255,14 @@ def _check_sampling(fit: Fit) -> CheckResult | None:
     if not fit.can("chains"):
         return CheckResult("ok", "The posterior is close to its normal approximation.")
     return CheckResult("ok", "The chains agree, have enough effective draws, and did not diverge.")
+
+
+def _check_priors(fit: Fit) -> CheckResult:
+    table, (draws, sampling) = sensitivity_table(fit), posterior_of(fit)
+    influence = sampling.prior_influence(named_draws(fit.solution, draws))
+    fine = "Halving the weight of the priors would change no parameter much."
+    worst = float(table["shift"].abs().max())
+    return CheckResult("problem" if influence else "ok", influence or fine, worst)
 
 
 def _check_replicates(fit: Fit) -> CheckResult:

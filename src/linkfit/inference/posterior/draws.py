@@ -9,7 +9,7 @@ import pandas as pd
 
 from linkfit import limits
 from linkfit.arrays import Floats
-from linkfit.errors import import_optional
+from linkfit.errors import NotApplicableError, import_optional
 from linkfit.fitting.bayes.effects import PosteriorEffects
 from linkfit.fitting.bayes.parameters import named_draws
 from linkfit.fitting.bayes.sampling import PosteriorFit, Sampling
@@ -57,6 +57,18 @@ def priors_table(fit: Fit) -> pd.DataFrame:
     parameters = {each.name: each for each in posterior_of(fit)[1].prior.components}.values()
     rows = [(each.name, each.prior, not each.given, bool(each.centred)) for each in parameters]
     return pd.DataFrame(rows, columns=["term", "prior", "default", "centred"])
+
+
+def sensitivity_table(fit: Fit) -> pd.DataFrame:
+    """Each named parameter's sensitivity to the priors."""
+    draws, sampling = posterior_of(fit)
+    fit.require("training", "Sensitivity to the priors")
+    if sampling.sensitivity is None:
+        raise NotApplicableError(
+            "This posterior was saved without its sensitivity to the priors. Fit it again."
+        )
+    names = list(named_draws(fit.solution, draws))
+    return pd.DataFrame({"term": names, **sampling.sensitivity._asdict()})
 
 
 def log_likelihoods(rows: PredictionRows, draws: PosteriorDraws) -> Iterator[Floats]:
