@@ -22,7 +22,6 @@ from linkfit.inference.covariance.sandwich import apply_standard_errors
 from linkfit.inference.covariance.survey import SurveySample
 from linkfit.inference.covariance.survey_design import SurveyDesign, columns_of
 from linkfit.keywords import check_keywords
-from linkfit.messages import mention
 from linkfit.penalised import Penalised
 from linkfit.pooled import pools_tables
 from linkfit.result import Call, Result, formula_options, issue_warnings, open_model
@@ -151,23 +150,18 @@ def glm(
     chosen, parts = family_and_parts(family, link, formulas, zero=zero, dispersion=dispersion)
     groups, formula = check_by(by, formula, survey=survey, penalty=penalty)
     robust = {"vcov": vcov, "cluster": cluster, "survey": survey}
+    is_absorbed, is_mixed = has_absorbed_effects(formula), has_random_effects(formula)
     check_gee_options(correlation, time, cluster, method)
-    is_absorbed, is_conditional = has_absorbed_effects(formula), method == CONDITIONAL.name
-    if is_conditional:
+    if method == CONDITIONAL.name:
         check_conditional_options(is_absorbed, chosen, vcov=vcov, cluster=cluster, penalty=penalty)
     if is_absorbed:
         check_absorbed_options(chosen, survey)
-    if is_mixed := has_random_effects(formula):
-        check_mixed_options(**robust, penalty=penalty)
-    else:
-        if quadrature is not None:
-            raise OptionError(
-                f"{mention('quadrature')} is for random effects, such as (1 | group), and the "
-                "formula has none. Leave it out."
-            )
-        if penalty is not None:
-            check_penalty(penalty, chosen, method or "ml", **robust)
+    check_mixed_options(is_mixed, quadrature, **robust, penalty=penalty)
+    if penalty is not None:
+        check_penalty(penalty, chosen, method or "ml", **robust)
+    if not is_mixed:
         check_options(**robust, test=test, weights=weights, method=method)
+
     extras = {"weights": weights, "frequency": frequency, "event": event, "cluster": cluster}
     extras |= {"subset": subset, "offset": offset, "time": time}
     other_columns = groups if survey is None else columns_of(survey)
@@ -192,8 +186,9 @@ def glm(
         **names,
     }
     options |= {"vcov": vcov, "survey": survey, "test": test, "quadrature": quadrature}
-    model = prepared.model
-    if is_conditional:
+    call, model = Call(glm, prepared, options), prepared.model
+
+    if method == CONDITIONAL.name:
         model = replace(model, estimator=CONDITIONAL)
     if correlation is not None:
         model = replace(model, estimator=gee_estimator(model, correlation))
@@ -201,15 +196,16 @@ def glm(
         with options_of("lf.ElasticNet", "folds=", "groups="):
             fit, shrinkage = fit_penalised(model, penalty)
         issue_warnings(fit)
-        return Penalised(**fit.as_fields(), call=Call(glm, prepared, options), shrinkage=shrinkage)
+        return Penalised(**fit.as_fields(), call=call, shrinkage=shrinkage)
     if vcov is None and cluster is None:
         check_whole_weights(model.design, model.family, model.data, model.rows)
     if groups:
-        return cast(Result, fit_by_group(Call(glm, prepared, options), groups))
+        return cast(Result, fit_by_group(call, groups))
     if is_mixed:
         fit = fit_model(replace(model, estimator=mixed_estimator(model, method, quadrature, test)))
         issue_warnings(fit)
-        return Result(**fit.as_fields(), call=Call(glm, prepared, options))
+        return Result(**fit.as_fields(), call=call)
+
     sample = None if survey is None else SurveySample.of(survey, model)
     if sample and (weighted := sample.weighted(model.data)):
         rows, names["weights"] = weighted
@@ -221,7 +217,7 @@ def glm(
     model_based = prepared.fit or fit_model(model, method=method)
     fit = apply_standard_errors(model_based, errors)
     issue_warnings(fit)
-    return Result(**fit.as_fields(), call=Call(glm, replace(prepared, fit=model_based), options))
+    return Result(**fit.as_fields(), call=replace(call, data=replace(prepared, fit=model_based)))
 
 
 def lm(formula: str, data: object, **options: Any) -> Result:

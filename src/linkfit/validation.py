@@ -24,6 +24,7 @@ from linkfit.errors import (
     OptionError,
     counted,
     listing,
+    warn_caller,
 )
 from linkfit.families.pseudo import PseudoPoisson
 from linkfit.fitting.fit import PredictionRows, check_fits
@@ -119,7 +120,7 @@ def cross_validate(
             raise NotApplicableError(
                 f"{notes[0]} Take it out of the formula, or choose other folds."
             )
-        warnings.warn(notes[0], LinkfitWarning, stacklevel=2)
+        warn_caller(notes[0], LinkfitWarning)
     comparable = fit.family.has_comparable_deviances
     if fit.random:
         notes.append(_random_effects_note(fit.design, held_levels == sizes))

@@ -62,6 +62,7 @@ OTHERS = {
     "anova nested": lambda m: lf.anova(m.update(". ~ 1", data=rows()), m),
     "average_predictions": lf.average_predictions,
     "average_predictions new": lambda m: lf.average_predictions(m, at=new_rows()),
+    "bootstrap": lambda m: lf.bootstrap(m, 20, seed=1).se,
     "calibration": lf.calibration,
     "check": lf.check,
     "classify": lf.classify,
@@ -99,6 +100,7 @@ OTHERS = {
     "subgroups": lambda m: lf.subgroups(m, "x", by="region"),
     "table of two": lambda m: lf.table(m, m),
     "univariable": lambda m: lf.univariable(m).coef,
+    "validate": lambda m: lf.validate(m, 20, seed=1),
     "vif": lf.vif,
 }
 

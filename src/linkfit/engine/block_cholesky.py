@@ -16,7 +16,7 @@ from itertools import accumulate, combinations, combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
+import scipy  # whose sparse parts are then loaded only when they are used
 from scipy.linalg import lapack
 
 from linkfit.arrays import Floats, Integers
@@ -124,13 +124,12 @@ class BlockPattern:
         whole: list[Integers] = [np.arange(self.crossed_size)[None]]
         if self.crossed_size <= 100:
             return whole
-        from scipy.sparse.csgraph import connected_components
 
         ends = np.cumsum([0, *(levels for _, levels in self.shapes)])
         links = [(ends[g] + c.first, ends[h] + c.second) for (g, h), c in self.cells.items()]
         edges = tuple(map(np.concatenate, zip(*links, strict=True)))
-        graph = sparse.coo_array((np.ones(len(edges[0])), edges), shape=(ends[-1],) * 2)
-        of_level = connected_components(graph, directed=False)[1]
+        graph = scipy.sparse.coo_array((np.ones(len(edges[0])), edges), shape=(ends[-1],) * 2)
+        of_level = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
         labels = np.concatenate(
             [np.tile(of_level[ends[g] : ends[g + 1]], self.shapes[g][0]) for g in self.crossed]
         )
@@ -174,7 +173,7 @@ class BlockPattern:
             result[h] += self.stacked(h, matrix.T @ _flattened(vectors[g]))
         return result
 
-    def matrix(self, pair: Pair, block: Floats) -> sparse.csr_array:
+    def matrix(self, pair: Pair, block: Floats) -> "scipy.sparse.csr_array":
         """One block as a sparse matrix, in which each effect's levels are consecutive."""
         (height, rows), (width, columns) = (self.shapes[g] for g in pair)
         if pair not in self._layouts:
@@ -186,7 +185,7 @@ class BlockPattern:
                 np.append(0, counts.cumsum()).astype(np.int32),
             )
         values = block.swapaxes(1, 2).ravel()
-        return sparse.csr_array(
+        return scipy.sparse.csr_array(
             (values, *self._layouts[pair]), shape=(height * rows, width * columns)
         )
 
@@ -329,7 +328,7 @@ def _crossed_matrix(pattern: BlockPattern, g: int, links: Mapping[int, Floats]) 
     if not pattern.crossed:
         return None
     parts = [pattern.matrix((g, h), links[h]) for h in pattern.crossed]
-    matrix = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+    matrix = parts[0] if len(parts) == 1 else scipy.sparse.hstack(parts, format="csr")
     is_full = matrix.nnz > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
     return (
         matrix.toarray()
@@ -386,7 +385,7 @@ class _SchurComplement:
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         known = sum((each.T @ each for each in links[1:]), links[0].T @ links[0])
         if len(pattern.components[0]) == len(pattern.components) == 1:
-            matrix = known.toarray() if sparse.issparse(known) else known
+            matrix = known.toarray() if scipy.sparse.issparse(known) else known
             matrix = (
                 np.negative(matrix, out=matrix)
                 if matrix.flags.f_contiguous
@@ -395,8 +394,8 @@ class _SchurComplement:
             matrix[columns, rows] += values
             lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
             return None if failed else _SchurComplement(2 * np.log(lower.diagonal()).sum(), lower)
-        own = sparse.csr_array((values, (columns, rows)), shape=known.shape)
-        return _SchurComplement._blockwise(pattern.components, sparse.csr_array(own - known))
+        own = scipy.sparse.csr_array((values, (columns, rows)), shape=known.shape)
+        return _SchurComplement._blockwise(pattern.components, scipy.sparse.csr_array(own - known))
 
     @staticmethod
     def _blockwise(components: Sequence[Integers], matrix: Any) -> "_SchurComplement | None":
@@ -413,7 +412,7 @@ class _SchurComplement:
             root = np.linalg.inv(lower)
             entries.append(((root.swapaxes(1, 2) @ root).ravel(), rows.ravel(), columns.ravel()))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        inverse = sparse.csr_array((values, (rows, columns)), shape=matrix.shape)
+        inverse = scipy.sparse.csr_array((values, (rows, columns)), shape=matrix.shape)
         return _SchurComplement(log_determinant, None, inverse)
 
     def solve(self, vectors: Floats) -> Floats:

@@ -12,10 +12,8 @@ from itertools import accumulate, combinations, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # whose sparse parts are then loaded only when they are used
 from scipy.linalg import lapack
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
 
 from linkfit import limits
 from linkfit.arrays import Booleans, Floats, Integers
@@ -74,7 +72,7 @@ class Indicators:
     def crossed(self, j: int, k: int, weights: Floats) -> Any:
         """The block of ``D'WD`` for two sets."""
         places = self.codes[j].astype(np.int32), self.codes[k].astype(np.int32)
-        return sparse.csr_array((weights, places), (self.sizes[j], self.sizes[k]))
+        return scipy.sparse.csr_array((weights, places), (self.sizes[j], self.sizes[k]))
 
     def rank(self) -> tuple[int, bool]:
         """The rank of ``D``, and whether that is exact rather than an upper bound.
@@ -102,8 +100,10 @@ class Indicators:
         """The connected component of each level of one set, and then of another."""
         cells, size = self.cells(j, k), self.sizes[j] + self.sizes[k]
         ends = np.pad(cells.indptr, (0, self.sizes[k]), "edge")
-        graph = sparse.csr_array((cells.data, cells.indices + self.sizes[j], ends), (size, size))
-        return np.asarray(connected_components(graph, connection="weak")[1])
+        graph = scipy.sparse.csr_array(
+            (cells.data, cells.indices + self.sizes[j], ends), (size, size)
+        )
+        return np.asarray(scipy.sparse.csgraph.connected_components(graph, connection="weak")[1])
 
     def cells(self, j: int, k: int) -> Any:
         """The number of rows for each pair of levels of two sets."""
@@ -186,7 +186,7 @@ class WeightedIndicators:
         """The rank of the Schur complement."""
         if not len(used := np.flatnonzero(self._diagonal)):
             return 0
-        scale = sparse.diags_array(self._totals[used] ** -0.5)
+        scale = scipy.sparse.diags_array(self._totals[used] ** -0.5)
         matrix = (scale @ self._complement[used][:, used] @ scale).toarray(order="F")
         return int(lapack.dpstrf(matrix, tol=1e-11, overwrite_a=True)[2])
 
@@ -198,15 +198,15 @@ class WeightedIndicators:
         others, crossed = self._others, self.indicators.cells
         if (self.weights != 1).any():
             crossed = partial(self.indicators.crossed, weights=self.weights)
-        links = sparse.hstack([crossed(self._first, k) for k in others], "csr")
+        links = scipy.sparse.hstack([crossed(self._first, k) for k in others], "csr")
         links.data = links.data * np.repeat(np.sqrt(self._inverse), np.diff(links.indptr))
         blocks = np.full((len(others),) * 2, None)
         for a, span in enumerate(self.indicators.rest.spans):
-            blocks[a, a] = sparse.diags_array(self._totals[span], format="csr")
+            blocks[a, a] = scipy.sparse.diags_array(self._totals[span], format="csr")
         for a, b in combinations(range(len(others)), 2):
             blocks[a, b] = crossed(others[a], others[b])
             blocks[b, a] = blocks[a, b].T.tocsr()
-        return sparse.block_array(blocks, format="csr") - links.T.tocsr() @ links
+        return scipy.sparse.block_array(blocks, format="csr") - links.T.tocsr() @ links
 
     @cached_attribute
     def _diagonal(self) -> Floats:
@@ -245,9 +245,11 @@ class WeightedIndicators:
         is_chain = self.indicators.has_sparse_complement and self._complement.nnz <= 8 * size
         if size > _MOST_FACTORED and not is_chain:
             return None
-        ridge = sparse.diags_array(np.where(self._diagonal > 0, 1e-11 * self._totals, np.inf))
+        ridge = scipy.sparse.diags_array(np.where(self._diagonal > 0, 1e-11 * self._totals, np.inf))
         matrix = (self._complement + ridge.minimum(1e150)).tocsc()
-        solve: Callable[[Floats], Floats] = splu(matrix, "MMD_AT_PLUS_A", 0.0).solve
+        solve: Callable[[Floats], Floats] = scipy.sparse.linalg.splu(
+            matrix, "MMD_AT_PLUS_A", 0.0
+        ).solve
         return solve
 
 

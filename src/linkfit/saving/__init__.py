@@ -28,6 +28,7 @@ from linkfit.errors import (
     counted,
     listing,
     type_name,
+    warn_caller,
 )
 from linkfit.files import write_atomic
 from linkfit.fitting.bayes.fit import allowing_variances
@@ -196,7 +197,7 @@ def load(
     if data is not None:
         fit = _attach_data(fit, content, data, arrays)
     elif not fit.fits and is_overconfident(fit, content):
-        warnings.warn(OVERCONFIDENT_WARNING, SeparationWarning, stacklevel=2)
+        warn_caller(OVERCONFIDENT_WARNING, SeparationWarning)
     return Bootstrapped.of(fit, resampling, content["standard_errors"]) if resampling else fit
 
 

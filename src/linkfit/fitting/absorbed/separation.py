@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # whose sparse parts are then loaded only when they are used
 
 from linkfit.arrays import Booleans, Floats
 from linkfit.engine.indicators import Indicators, WeightedIndicators
@@ -109,15 +109,15 @@ def can_reverse(
         return True
     rows, sizes, moves = np.arange(len(slopes)), indicators.sizes, directions != 0
     dummies = (
-        sparse.csr_array((np.ones(len(rows)), (rows, codes)), (len(rows), size))
+        scipy.sparse.csr_array((np.ones(len(rows)), (rows, codes)), (len(rows), size))
         for codes, size in zip(indicators.codes, sizes, strict=True)
     )
     scaled = slopes * moves[:, None] / np.abs(slopes).max()
-    matrix = sparse.hstack([sparse.csr_array(scaled), *dummies], "csr")
+    matrix = scipy.sparse.hstack([scipy.sparse.csr_array(scaled), *dummies], "csr")
     ends = np.where(directions < 0, -np.inf, 0.0), np.where(directions > 0, np.inf, 0.0)
     most = np.append(np.ones(len(combination)), np.full(sum(sizes), np.inf))
     costs = np.pad(combination / np.abs(combination).max(), (0, sum(sizes)))
-    found = optimize.milp(costs, bounds=(-most, most), constraints=(matrix, *ends))
+    found = scipy.optimize.milp(costs, bounds=(-most, most), constraints=(matrix, *ends))
     return not (found.success and found.fun > -1e-6)
 
 

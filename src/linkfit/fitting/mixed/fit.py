@@ -42,8 +42,23 @@ _UNDETERMINED = Note(
 )
 
 
-def check_mixed_options(*, vcov: object, cluster: object, survey: object, penalty: object) -> None:
-    """Refuse the options that have no meaning beside random effects."""
+def check_mixed_options(
+    is_mixed: bool,
+    quadrature: object,
+    *,
+    vcov: object,
+    cluster: object,
+    survey: object,
+    penalty: object,
+) -> None:
+    """Refuse the options that have no meaning beside random effects, or without them."""
+    if not is_mixed:
+        if quadrature is not None:
+            raise OptionError(
+                f"{mention('quadrature')} is for random effects, such as (1 | group), and the "
+                "formula has none. Leave it out."
+            )
+        return
     given = {mention("vcov"): vcov, mention("cluster"): cluster, SURVEY: survey}
     for option in (option for option, value in given.items() if value is not None):
         raise OptionError(
