@@ -10,7 +10,6 @@ subtrees:
       - file: docs/guides/trial
       - file: docs/guides/repeated-measures
       - file: docs/guides/grouped-counts
-      - file: docs/guides/grouped-data
       - file: docs/guides/bayes
       - file: docs/large-data
       - file: docs/from-r
@@ -24,16 +23,19 @@ subtrees:
       - file: docs/missing-data
       - file: docs/hard-models
       - file: docs/smooths
-      - file: docs/mixed
-      - file: docs/absorbed
       - file: docs/robust-errors
-      - file: docs/gee
-      - file: docs/conditional
       - file: docs/bootstrap
-      - file: docs/groups
       - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian
+  - caption: Grouped data
+    entries:
+      - file: docs/guides/grouped-data
+      - file: docs/mixed
+      - file: docs/absorbed
+      - file: docs/gee
+      - file: docs/conditional
+      - file: docs/groups
       - file: docs/multilevel
   - caption: Understanding a fit
     entries:
