@@ -20,6 +20,7 @@ from linkfit.present.tables.table import FORMATS
 plot = lf.plot
 DATA = CASES[0].data
 LABELS = {"x": "Dose", "region": "Region", "region[north]": "North", "event": "Death"}
+GAPPY = DATA[["x", "region"]].mask(DATA.z > 1, axis=0).assign(z=DATA.z)
 BOTH = [True, False]
 
 
@@ -32,6 +33,8 @@ def fit(name):
         return lf.load(FILES / "posterior.json")
     if name == "subgroups":
         return lf.subgroups(fit("logistic"), {"x": [0, 1]}, by="region")
+    if name == "imputed":
+        return lf.impute(GAPPY, 2, seed=1, iterations=2)
     if name == "times":
         return lf.glm("amount ~ x + region", DATA, "weibull", event="event")
     if name == "lasso":
@@ -189,6 +192,8 @@ CALLS = [
     Call(plot.decision_boundary, "curve", {"x": ["x"], "threshold": [0.4], **LEVEL, **POINTS}),
     Call(plot.decision_boundary, "logistic", {"y": ["z"], "at": [{"z": 1}], **NAMED}, {"x": "x"}),
     Call(plot.strip, None, GROUPED | COLUMNS, SOME_COLUMNS),
+    Call(plot.missing, None, NAMED, {"data": GAPPY}),
+    Call(plot.imputations, "imputed", {"columns": ["x", ["region"]], **NAMED}),
     Call(plot.pairs, None, GROUPED, SOME_COLUMNS),
     Call(
         plot.distribution,
@@ -293,6 +298,7 @@ def options_of(tool):
         "fit",
         "result",
         "data",
+        "tables",
         "values",
         "path",
         "options",
