@@ -71,7 +71,7 @@ def newton(
 
         # Down an exponential tail, Newton takes the same step again and again. Take several at
         # once, but never twice running: an ordinary step must undo what that does to the rest.
-        multiple = 4 if step.repeats(before, 0.1) and not objective.bounded else 1
+        multiple = 1 if objective.bounded else step.multiple(before)
         vector = multiple * step.vector
         length, trial, hit_bound = _line_search(
             objective, parameters, current, vector, 2, step.is_rounding
@@ -212,16 +212,31 @@ class _NewtonStep:
             precise or (stuck and (self.is_rounding or self.gain_is_negligible))
         )
 
-    def repeats(self, before: "_NewtonStep | None", within: float) -> bool:
-        """Whether the previous step was the same, to this relative tolerance."""
-        return bool(
-            before and self.scale.step_norm(self.vector - before.vector) < within * self.norm
-        )
+    def change(self, before: "_NewtonStep | None") -> float:
+        """How much it differs from the previous step, relative to its own size."""
+        if before is None or not self.norm:
+            return inf
+        return self.scale.step_norm(self.vector - before.vector) / self.norm
+
+    def multiple(self, before: "_NewtonStep | None") -> float:
+        """How many times over to take a step that repeats, short of where the gain is too small.
+
+        On an exponential tail, steps that differ by ``exp(-k)`` are about ``k`` from any maximum.
+        """
+        if not (change := self.change(before)) < 0.1:
+            return 1
+        if self.decrement <= self._stalled:
+            return 4
+        return max(4, -log(max(change, self._stalled / self.decrement, 1e-9)))
 
     def diverges(self, before: "_NewtonStep | None") -> bool:
         """Whether the objective has stopped rising while the steps stay large."""
-        stalling = self.decrement <= 1e-10 * self.scale.row_loglik and self.repeats(before, 0.6)
+        stalling = self.decrement <= self._stalled and self.change(before) < 0.6
         return (self.gain_is_negligible or stalling) and not self.is_small
+
+    @property
+    def _stalled(self) -> float:
+        return 1e-10 * self.scale.row_loglik
 
 
 def _restrict(objective: Objective, information: Floats) -> Floats:

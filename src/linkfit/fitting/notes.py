@@ -1,6 +1,6 @@
 """The warnings and notes on a fit: aliasing, separation and boundaries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -277,7 +277,7 @@ def _separated_cells(
     objective, direction = maximum.objective, maximum.separation.direction
     parts = maximum.problem.model.design.parts
     terms = [(name, term) for name, part in parts.items() for term in part.terms]
-    terms = [(name, term) for name, term in terms if _conditions(parts[name], term)]
+    terms = objective.batches.ask(partial(_with_cells, parts, terms))
     conditions = [(), *(cell for name, term in terms for cell in _conditions(parts[name], term))]
 
     def tally(batch: RowBatch) -> Floats:
@@ -345,6 +345,18 @@ def _conditions(part: ModelMatrixSpec, term: Term) -> list[tuple[str, ...]]:
         return [(f"{term.label} is {level!r}",) for level in members[0].levels or ()]
     levels = (part.columns[column].levels for column in term.columns)
     return [tuple(f"{label} is {level!r}" for label, level in pairs) for pairs in levels]
+
+
+def _with_cells(
+    parts: Mapping[str, ModelMatrixSpec], terms: list[tuple[str, Term]], batch: RowBatch
+) -> list[tuple[str, Term]]:
+    """The terms that may have cells: not those that this batch shows to be other numbers."""
+    return [
+        (name, term)
+        for name, term in terms
+        if _conditions(parts[name], term)
+        and not batch.outcome.copies @ (_codes(batch, name, term) == -2)
+    ]
 
 
 def _codes(batch: RowBatch, name: str, term: Term) -> Integers:

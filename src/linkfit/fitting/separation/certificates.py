@@ -26,26 +26,29 @@ def lengths(rows: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
-def interior_point(facets: Floats, guess: Floats) -> Floats | None:
-    """Find a point that is well above every facet, or None.
+def barrier_search(facets: Floats, guess: Floats) -> tuple[Floats | None, Floats]:
+    """Find a point well above every facet; or else None, and any positive weights that cancel them.
 
     Newton's method lowers the sum of ``hypot(1, height) - height``. That acts as a barrier inside
-    the cone but is finite outside it, so any guess will do.
+    the cone but is finite outside it, so any guess will do. At a minimum, its slopes cancel.
     """
-    heights = np.sort(facets @ guess)
+    heights, weights = np.sort(facets @ guess), np.zeros(len(facets))
     unit = max(heights[: len(guess)].max(), -heights[0] / 10)
     point = guess / unit if unit > 0 and len(facets) > len(guess) else 0 * guess
     for _ in range(_MOST_STEPS):
         if (heights := facets @ point).min() > 0.9:
-            return point
+            return point, weights
         radii = np.hypot(1, heights)
-        weighted, gradient = facets * radii[:, None] ** -1.5, (1 - heights / radii) @ facets
-        step = factorise(weighted.T @ weighted).solve(gradient)
-        if not step @ gradient > 1e-3:
+        slopes, weighted = 1 - heights / radii, facets * radii[:, None] ** -1.5
+        step = factorise(weighted.T @ weighted).solve(slopes @ facets)
+        change = facets @ step
+        if (cancelling := slopes - change / radii**3).min() > 0:
+            return None, cancelling
+        if not slopes @ change > 1e-6:
             break
-        tried = heights + np.outer(_STEP_LENGTHS, facets @ step)
+        tried = heights + np.outer(_STEP_LENGTHS, change)
         point = point + step * _STEP_LENGTHS[(np.sqrt(1 + tried**2) - tried).sum(axis=1).argmin()]
-    return None
+    return None, weights
 
 
 def decide_together(
@@ -53,24 +56,27 @@ def decide_together(
 ) -> tuple[Booleans, Floats]:
     """Flag the rows that a quick search decides, and give their counterexamples, or 0 if none.
 
-    The facets nearest to the point ``inside`` decide most rows, so they are tried first.
+    The facets nearest to the point ``inside`` decide most rows. In many dimensions, where the exact
+    solver is slow, a few more get a `barrier_search` each.
     """
-    decided, against = np.zeros(len(rows), dtype=bool), np.zeros_like(rows)
+
+    def refute(rows: Floats, points: Floats) -> Booleans:
+        falls = (points * rows).sum(axis=-1) < -tolerance * np.linalg.norm(points, axis=-1)
+        return falls & (points @ facets.T >= 0).all(axis=-1)
+
     heights = facets @ inside
-    order = np.argsort(heights)[np.count_nonzero(heights <= 0) :]
-    for most in 6 * len(inside), 24 * len(inside):
-        left, near = np.flatnonzero(~decided), order[:most]
-        if not (len(left) and len(near)):
-            break
-        scaled = facets[near] / np.sqrt(heights[near, None])
-        weights, points = _douglas_rachford(scaled, inside, rows[left])
-        falls = (points * rows[left]).sum(axis=1) < -tolerance * lengths(points)
-        falls[falls] = (points[falls] @ facets.T >= 0).all(axis=1)
-        against[left[falls]] = points[falls]
-        decided[left] = falls | (lengths(weights @ scaled - rows[left]) < tolerance)
-        if most >= len(order):
-            break
-    return decided, against
+    near = np.argsort(heights)[np.count_nonzero(heights <= 0) :][: 8 * len(inside)]
+    scaled = facets[near] / np.sqrt(heights[near, None])
+    weights, points = _douglas_rachford(scaled, inside, rows)
+    implied, refuted = lengths(weights @ scaled - rows) < tolerance, refute(rows, points)
+    for one in np.flatnonzero(~implied & ~refuted)[: len(inside) // 20]:
+        row, guess = rows[one], points[one] if points[one].any() else inside
+        point, weights = barrier_search(np.vstack([facets, -row]), guess)
+        if point is not None:
+            points[one], refuted[one] = point, refute(row, point)
+        elif weights.any():
+            implied[one] = np.linalg.norm(weights[:-1] @ facets / weights[-1] - row) < tolerance
+    return implied | refuted, points * refuted[:, None]
 
 
 def _douglas_rachford(facets: Floats, inside: Floats, rows: Floats) -> tuple[Floats, Floats]:
@@ -80,24 +86,26 @@ def _douglas_rachford(facets: Floats, inside: Floats, rows: Floats) -> tuple[Flo
     two sets do not meet, it drifts along a counterexample. What it does not find is left at 0.
     """
     basis, sizes, axes = np.linalg.svd(facets, full_matrices=False)
-    rank = np.count_nonzero(sizes > 1e-12 * sizes[0])
+    rank = np.count_nonzero(sizes > 1e-12 * sizes.max(initial=0))
     basis, root = basis[:, :rank], axes[:rank].T / sizes[:rank]
     weights, points = np.zeros((len(rows), len(facets))), np.zeros_like(rows)
     left, goals, heights, rises = np.arange(len(rows)), rows @ root, facets @ inside, rows @ inside
     state = goals @ basis.T
-    for _ in range(10 + 2 * rank):
+    for _ in range(20 + rank):
         reflected = np.abs(state)
         drift = reflected @ basis - goals
         slopes = drift @ basis.T
         reflected -= slopes
         # The drift is in the cone once this multiple of the point inside is added to it.
-        lift, fall = -(slopes / heights).min(axis=1), -(drift * goals).sum(axis=1)
-        implied, refuted = reflected.min(axis=1) >= 0, lift * rises[left] < fall
+        slopes /= heights
+        lift, fall = -slopes.min(axis=1, initial=0), -(drift * goals).sum(axis=1)
+        implied, refuted = (reflected >= 0).all(axis=1), lift * rises[left] < fall
         state += _RELAXATION * (reflected - np.maximum(state, 0))
         if (done := implied | refuted).any():
             weights[left[implied]] = reflected[implied]
             # The further in it is taken, the fewer other facets it can cross.
-            lift = 0.1 * lift[refuted] + 0.9 * fall[refuted] / rises[left[refuted]]
+            spare = 0.9 * (fall / np.maximum(rises[left], 1e-300) - lift)
+            lift = (lift + np.minimum(spare, np.abs(slopes).max(axis=1, initial=0)))[refuted]
             points[left[refuted]] = drift[refuted] @ root.T + np.outer(lift, inside)
             left, goals, state = left[~done], goals[~done], state[~done]
             if not len(left):

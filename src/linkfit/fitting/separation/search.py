@@ -14,6 +14,7 @@ violates them, so their size does not grow with the data.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from linkfit.engine.linalg import null_space
 from linkfit.engine.objective import ProblemScale, RowBatch, RowLikelihood
 from linkfit.engine.optimize import Optimum, Status, covariance_factor
 from linkfit.families.base import Margin
-from linkfit.fitting.separation.certificates import interior_point, lengths, vertices
+from linkfit.fitting.separation.certificates import barrier_search, lengths, vertices
 from linkfit.fitting.separation.limit import SeparationLimit, distinct, generic_direction, row_key
 
 _FIRST_ROWS = 4_000  # distinct rows that the search starts from
@@ -133,8 +134,8 @@ def _fixed_margin_null_space(objective: RowLikelihood, chunks: Source[_MarginChu
     """A basis for the directions that move no fixed margin."""
 
     def gram(chunk: _MarginChunk) -> Floats:
-        grams = (chunk.batch.outer(w, (~free).astype(float)) for w, free in chunk.margins)
-        return reduce(np.add, grams)
+        fixed = ((w, 1.0 * ~free) for w, free in chunk.margins if not free.all())
+        return sum(starmap(chunk.batch.outer, fixed), np.zeros((chunk.batch.layout.size,) * 2))
 
     fixed, norms = chunks.sum(gram), objective.scale.norms
     if objective.penalty:  # it keeps finite every parameter that it bears on
@@ -175,7 +176,7 @@ class _SeparatingCone:
     def _interior_direction(self, point: Floats) -> Floats | None:
         """Search from this point for a direction that increases every margin that can move."""
         for _ in range(_MOST_PASSES):
-            if not len(self.facets) or (found := interior_point(self.facets, point)) is None:
+            if not len(self.facets) or (found := barrier_search(self.facets, point)[0]) is None:
                 break
             point = found / self.scale.step_norm(self.space @ found)
             nearest = self._select(point, violated=False)
