@@ -6,7 +6,7 @@ function that the user called, so it gets exactly what its own fit would. On Das
 shuffled, so that each group lies in one partition and is fitted by the worker that holds it.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,14 +16,16 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
-from linkfit.data.columns import TEXT, Numbers
+from linkfit.data.columns import TEXT, Column, Numbers
 from linkfit.data.source import Source, threaded_map
 from linkfit.data.table import TableChunk, join_chunks, select_rows
 from linkfit.design.design import Design
 from linkfit.design.groups import Grouping, GroupLevels
-from linkfit.design.model_frame import CompleteCases, ModelFrameSpec
+from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
+from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
 from linkfit.errors import (
     SURVEY,
+    AliasedWarning,
     DataError,
     LinkfitError,
     OptionError,
@@ -33,6 +35,7 @@ from linkfit.errors import (
     withheld_warnings,
 )
 from linkfit.families import Family
+from linkfit.fitting.fit import Fit
 from linkfit.fitting.groups import GroupEstimates, GroupStacks
 from linkfit.fitting.model import Model
 from linkfit.fitting.notes import Note, aliasing_notes
@@ -41,6 +44,7 @@ from linkfit.fitting.statistics import reported_coefficients
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.parser import Dot, parse_formula, quote_name, walk
 from linkfit.formula.terms import has_absorbed_effects
+from linkfit.formula.values import recode
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.effects.average import parse_by
 from linkfit.io.ambiguity import check_ids
@@ -49,7 +53,7 @@ from linkfit.io.stream import Progress
 from linkfit.messages import encode, in_python, mention
 from linkfit.result import Call, PreparedModel, Result
 
-_OF_THE_MODEL = (
+_MODEL_OPTIONS = (
     *("family", "link", "zero", "dispersion", "formulas"),
     *("weights", "frequency", "event", "subset", "offset"),
 )
@@ -100,7 +104,7 @@ def fit_by_group(call: Call, names: Sequence[str]) -> Any:
         table = join_chunks(data)
         parts = [fitter.fit_all(table, data.threads, progress=None)]
         rows_of = _Membership.of(grouping, table, data.threads).rows_of
-    found, problems = fitter.room(grouping.size), dict[int, Sequence[Note]]()
+    found, problems = fitter.missing_estimates(grouping.size), dict[int, Sequence[Note]]()
     for groups, estimates, notes in parts:
         found.fill(groups, estimates)
         problems |= notes
@@ -238,7 +242,7 @@ class _GroupFitter:
         model, design = call.data.model, call.data.model.design
         with model.rows.numerical_context():
             problem = build_problem(replace(model, design=replace(design, groupings=())))
-        others = (value for name, value in call.options.items() if name not in _OF_THE_MODEL)
+        others = (value for name, value in call.options.items() if name not in _MODEL_OPTIONS)
         is_plain = (
             all(value in (None, "ml") for value in others)
             and model.estimator.is_plain
@@ -255,8 +259,8 @@ class _GroupFitter:
             GroupStacks(problem.layout, design, model.totals.average) if is_plain else None,
         )
 
-    def room(self, groups: int) -> GroupEstimates:
-        """Make room for the results of so many groups."""
+    def missing_estimates(self, groups: int) -> GroupEstimates:
+        """NaN for so many groups, to be filled in."""
         predictors = self.model.family.predictors
         constants = sum(each.part is None and not each.threshold for each in predictors)
         return GroupEstimates.missing(groups, len(self.terms), constants)
@@ -267,7 +271,8 @@ class _GroupFitter:
         model = replace(self.model, data=data, design=_design_for(self.model.design, data))
         prepared = PreparedModel(model, self.design_key)
         with withheld_warnings():
-            return self.function(model.design.formula, prepared, **self.options)
+            fit = self.function(model.design.formula, prepared, **self.options)
+        return replace(fit, notes=(*_recoding_notes(fit.design, self.model.design), *fit.notes))
 
     def fit_all(
         self, table: TableChunk, threads: int | None = 1, *, progress: bool | None = False
@@ -278,13 +283,14 @@ class _GroupFitter:
             _Membership.of(self.grouping, table, threads),
             dict[int, Sequence[Note]](),
         )
-        groups, found = np.flatnonzero(members.sizes), self.room(self.grouping.size)
+        groups, found = np.flatnonzero(members.sizes), self.missing_estimates(self.grouping.size)
         with Progress(progress).bar("Fitting", total=len(groups), unit=" groups") as bar:
             is_done = self._fit_stacks(table, threads, found, bar.update)
             for group in groups[~is_done[groups]].tolist():
                 try:
                     fit = self.fit_one(members.rows_of, group)
-                    found.fill(np.array([group]), GroupEstimates.of(fit))
+                    incomparable = _incomparable(fit, self.model.design)
+                    found.fill(np.array([group]), GroupEstimates.of(fit, incomparable))
                     notes = [note for note in fit.notes if note.category]
                 except OptionError:
                     raise
@@ -326,15 +332,72 @@ class _GroupFitter:
         return is_done
 
 
-def _design_for(design: Design, data: Source[TableChunk]) -> Design:
-    """A design with the counts of some of its rows, and only their levels of any random effects."""
-    cases = CompleteCases.count(data.map(design.inputs.frame), None)
+def _design_for(shared: Design, data: Source[TableChunk]) -> Design:
+    """A design with one group's counts of rows, reference levels and levels of random effects."""
+    frames = data.map(shared.inputs.frame)
+    cases = CompleteCases.count(frames, None)
     design = replace(
-        design, rows_total=cases.rows, rows_used=cases.complete, missing=dict(cases.missing)
+        shared,
+        parts={name: _recode_factors(part, frames) for name, part in shared.parts.items()},
+        rows_total=cases.rows,
+        rows_used=cases.complete,
+        missing=dict(cases.missing),
     )
+    variables = dict(design.variables)
+    for _, factor in _recoded(design, shared):
+        if factor.label in variables:
+            variables[factor.label] = replace(variables[factor.label], levels=factor.levels)
+    design = replace(design, variables=variables)
     if not design.groupings:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
     own = Design.learn(design.formula, data, parts=others, extras=design.inputs.extras)
     pairs = zip(own.groupings, design.groupings, strict=True)
     return replace(design, groupings=tuple(replace(new, terms=old.terms) for new, old in pairs))
+
+
+def _recode_factors(part: ModelMatrixSpec, frames: Source[ModelFrame]) -> ModelMatrixSpec:
+    """Where a factor's contrasts need a level that these rows lack, compare with one they have."""
+    predictors = dict(part.predictors)
+    for label, factor in part.factors.items():
+        terms = [term for term in part.terms if label in term.factors]
+        if all(label in term.indicators for term in terms) or any(term.smooth for term in terms):
+            continue
+        levels = factor.levels or ()
+        occurs = frames.sum(partial(_count_levels, label, levels)) > 0
+        if not (occurs[0] if factor.reference else occurs.all()):
+            first = int(occurs.argmax())
+            reordered = levels[first], *levels[:first], *levels[first + 1 :]
+            predictors[label] = replace(factor, levels=reordered, contrast="treatment")
+    return replace(part, predictors=predictors)
+
+
+def _count_levels(label: str, levels: tuple[str, ...], frame: ModelFrame) -> Integers:
+    return np.bincount(recode(cast(Column, frame.values[label]), levels), minlength=len(levels))
+
+
+def _recoded(own: Design, shared: Design) -> Iterator[tuple[str, TermVariable]]:
+    """Each formula and factor that one group codes differently from the rest."""
+    for name, part in own.parts.items():
+        for label, factor in part.factors.items():
+            if factor != shared.parts[name].predictors[label]:
+                yield name, factor
+
+
+def _recoding_notes(own: Design, shared: Design) -> list[Note]:
+    texts = (
+        f"No row has a level of {factor.label!r} that the others are compared with. So this "
+        f"group's own fit compares them with {factor.reference!r}, and the table of all the groups "
+        "has NaN for them. Choose a reference level that every group has, with relevel()."
+        for _, factor in _recoded(own, shared)
+    )
+    return [Note(text, AliasedWarning) for text in dict.fromkeys(texts)]
+
+
+def _incomparable(fit: Fit, shared: Design) -> list[bool]:
+    """Which of a group's coefficients do not mean what they do in the other groups."""
+    changed = {(part, factor.label) for part, factor in _recoded(fit.design, shared)}
+    return [
+        any((item.predictor.part, label) in changed for label, _ in item.column.levels)
+        for item in fit.coefficients
+    ]

@@ -94,6 +94,23 @@ def test_irregular_groups_get_what_their_own_fits_would_and_stop_no_other():
         fits[6]
 
 
+@quiet
+@pytest.mark.parametrize("factor", ["group", "factor(race)", "C(group, 'sum')"])
+def test_no_group_is_compared_with_a_reference_level_that_it_lacks(factor, tmp_path):
+    d = BIRTHS.assign(group="race " + BIRTHS.race.astype(str)).query("smoke == 0 or race > 1")
+    fits = lf.glm(f"low ~ lwt + {factor}", d, "binomial", by="smoke")
+    own = lf.glm("low ~ lwt + group", d[d.smoke == 1], "binomial")
+    assert_allclose(fits.coef.loc[1], [*own.coef[:2], np.nan, np.nan], rtol=1e-6)
+    assert fits.tidy().p_adjusted[-2:].isna().all()
+    for fit in fits[1], lf.load(fits[1].save(tmp_path / "one.json")):
+        assert_allclose(fit.coef.dropna(), own.coef, rtol=1e-6)
+        assert fit.coef.dropna().index[-1].endswith("3]")
+        assert_allclose(fit.predict(d[d.smoke == 1]), own.fitted, rtol=1e-6)
+    assert fits.update(". ~ . + I(2 * lwt)").typical.nobs == fits[0].nobs
+    table = flat(str(lf.table(fits)))
+    assert "Odds ratio" in table and table.count("No row has a level of") == 1
+
+
 def test_several_columns_of_any_type_make_groups():
     day = pd.Timestamp("2024-01-01") + pd.to_timedelta(BIRTHS.index % 2, "D")
     d = BIRTHS.assign(
@@ -176,8 +193,9 @@ def test_what_needs_one_fit_says_so(tmp_path):
     fits = lf.lm("bwt ~ smoke", BIRTHS, by="race")
     with pytest.raises(lf.NotApplicableError, match=r"fits\[group\].save"):
         fits.save(tmp_path / "fits.json")
-    with pytest.raises(lf.OptionError, match="Take one of its fits"):
-        lf.marginal_effects(fits)
+    for tool in lf.marginal_effects, lf.r2:
+        with pytest.raises(lf.OptionError, match="Take one of its fits"):
+            tool(fits)
     with pytest.raises(AttributeError, match="one group's fit"):
         fits.predict()
     with pytest.raises(lf.LimitError, match="Dask"):

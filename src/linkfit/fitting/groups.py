@@ -1,6 +1,6 @@
 """Fit one model to each of many groups of rows, by stacking the groups that are alike in size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import inf, nan
 from typing import NamedTuple
@@ -49,9 +49,10 @@ class GroupEstimates(NamedTuple):
         return GroupEstimates(estimate, std_error, df, statistics)
 
     @staticmethod
-    def of(fit: Fit) -> "GroupEstimates":
-        """Summarise a group that was fitted alone."""
-        estimate, std_error, _, _ = fit.coefficients.estimates(fit.uncertainty)
+    def of(fit: Fit, omitted: Sequence[bool]) -> "GroupEstimates":
+        """Summarise a group that was fitted alone, with NaN for some of its coefficients."""
+        found = fit.coefficients.estimates(fit.uncertainty)
+        estimate, std_error = np.where(omitted, nan, found[:2])
         df = np.broadcast_to(fit.normal.df(fit.coefficients.quantity), len(estimate))
         statistics = [getattr(fit.statistics, name) for name in STATISTICS]
         statistics += [value for value, _ in fit.constants.values()]

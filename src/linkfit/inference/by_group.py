@@ -261,6 +261,8 @@ class GroupFits(Displayed, Plottable, Mapping[Hashable, Any]):
         fitted = table.dropna(subset="nobs")
         if len(plain := fitted.drop(list(self.problems), errors="ignore")):
             fitted = plain
+        lacking = np.isnan(self.estimates.estimate[fitted.index]).sum(axis=1)
+        fitted = fitted[lacking == lacking.min()]  # its coefficients name those of all the groups
         spreads = (fitted["pearson"] / fitted["df_resid"]).sort_values(kind="stable")
         return int(spreads.index[len(spreads) // 2])
 

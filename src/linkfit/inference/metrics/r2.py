@@ -18,7 +18,7 @@ from linkfit.errors import (
 )
 from linkfit.families.base import Family, restore_infinities
 from linkfit.families.outcome import Outcome
-from linkfit.fitting.fit import Fit, fit_model
+from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.fitting.model import Model
 from linkfit.fitting.pooling import any_table
 from linkfit.inference.metrics.evaluation import EvaluationChunk, EvaluationSet
@@ -62,6 +62,7 @@ def r2(fit: Fit, kind: str | None = None, *, newdata: object = None) -> float:
     if not isinstance(kind, str | None):
         raise OptionError(f"kind must be a name, not {type_name(kind)}. Give new data as newdata=.")
     check_choice("kind of R²", kind, [*_MEASURES, None])
+    check_fits("lf.r2", [fit])
     if fit.fits and newdata is None:
         return _pooled(np.array([r2(each, kind or default_kind(fit)) for each in fit.fits]))
     evaluation = EvaluationSet.of(fit, newdata)

@@ -25,7 +25,7 @@ from linkfit.inference.testing.contrasts import Contrasts, PosteriorContrasts
 from linkfit.inference.testing.variance_table import usual_form
 from linkfit.inference.univariable import Univariable
 from linkfit.keywords import checked_methods
-from linkfit.present.labels import check_labels
+from linkfit.present.labels import capitalise, check_labels, ratio_name
 from linkfit.present.tables import (
     classifications,
     descriptions,
@@ -203,9 +203,7 @@ def table(
     if len(results) == 1 and isinstance(results[0], list | tuple):
         results = tuple(results[0])
     if len(results) == 1 and isinstance(groups := results[0], GroupFits):
-        has_ratios = all(item.predictor.ratio for item in groups.typical.coefficients)
-        ratios = has_ratios if exponentiate is None else exponentiate
-        results, exponentiate, level = (groups.tidy(ratios, level or 0.95),), None, None
+        results, exponentiate, level = (_group_frame(groups, exponentiate, level),), None, None
     check_choice("digits", digits, range(9))
     check_choice("layout", layout, ["wide", "stacked"])
     check_choice("exponentiate", exponentiate, [True, False, None])
@@ -278,6 +276,22 @@ def _default_columns(panels: Sequence[Panel], *, stacked: bool) -> list[str]:
         return ["interval", "p_value"]
     skewed = any(each.model.exponentiated or each.model.fit.sample for each in panels)
     return ["interval" if skewed else "std_error"]
+
+
+def _group_frame(fits: GroupFits, exponentiate: bool | None, level: float | None) -> pd.DataFrame:
+    """The long table of ``by=``, with the groups' warnings as footnotes."""
+    fit = fits.typical
+    names = dict.fromkeys(ratio_name(fit, item.predictor) for item in fit.coefficients)
+    has_ratios = None not in names
+    frame = fits.tidy(has_ratios if exponentiate is None else exponentiate, level or 0.95)
+    if has_ratios and frame.attrs.get("exponentiated"):
+        frame.attrs["labels"] = {"estimate": capitalise(" or ".join(map(str, names)))}
+    notes = frame.pop("note")[:: len(fits.terms)]
+    groups = pd.Series(fits.labels).groupby(notes.to_numpy(), sort=False)
+    frame.attrs["note"] = " ".join(
+        f"For {fits.by} {listing(map(repr, own))}: {text}" for text, own in groups if text
+    )
+    return frame
 
 
 def _lay_out_results(
