@@ -237,3 +237,12 @@ def test_comparisons_that_have_no_meaning_are_refused():
 def test_rows_out_of_memory_are_refused(kind):
     with out_of_memory(kind, WHOLE) as rows, pytest.raises(lf.LimitError, match="GEE needs all"):
         gee(data=rows)
+
+
+def test_the_remedies_of_an_impossible_correlation_work():
+    knees = lf.datasets.load("recovery")
+    m = lf.lm("flexion ~ week * care", knees, cluster="patient", correlation="ar1", time="week")
+    with pytest.raises(lf.ConvergenceError, match="Try correlation='ar1' or 'exchangeable'"):
+        m.update(correlation="unstructured")
+    with pytest.raises(lf.OptionError, match="give it time=None"):
+        m.update(correlation=None)

@@ -188,7 +188,8 @@ class Unstructured(_Timed):
                 raise _impossible(
                     f"The {np.isfinite(alpha).sum():,} unstructured correlations, each estimated "
                     "from its own pairs of rows, do not make a correlation matrix. That happens "
-                    "with few clusters, many missing visits, or a variance that changes with time."
+                    "with few clusters, many missing visits, or a variance that changes with time.",
+                    f"Try {mention('correlation', 'ar1')} or 'exchangeable'",
                 )
             roots = (axes / np.sqrt(sizes[:, None, :]))[pattern]
             whitened[:, rows] = (values[:, rows].swapaxes(0, 1) @ roots).swapaxes(0, 1)
@@ -229,8 +230,8 @@ def _fit_decay(lags: Floats, counts: Floats, sums: Floats) -> tuple[float, float
     return squares(rate), float(np.exp(-rate))
 
 
-def _impossible(finding: str) -> ConvergenceError:
+def _impossible(finding: str, remedy: str = "Use a simpler structure") -> ConvergenceError:
     return ConvergenceError(
-        f"{finding} Use a simpler structure: {mention('correlation', 'independence')} always "
-        "serves, and its standard errors still allow for any correlation within clusters."
+        f"{finding} {remedy}. {mention('correlation', 'independence')} always serves, and its "
+        "standard errors still allow for any correlation within clusters."
     )

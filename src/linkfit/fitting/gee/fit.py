@@ -85,8 +85,8 @@ def check_gee_options(
     if correlation is None:
         if time is not None:
             raise OptionError(
-                f"{mention('time')} goes with {mention('correlation')}, which is not given. For a "
-                "trend in time, put the column in the formula."
+                f"{mention('time')} goes with {mention('correlation')}, which is not given. Leave "
+                "it out; for a trend in time, put the column in the formula."
             )
         return
     check_choice("correlation", correlation, list(STRUCTURES))
