@@ -37,6 +37,7 @@ from linkfit.messages import mention
 from linkfit.result import Result
 
 _FEW_UNITS = 30
+_FEW_REFITS = 39  # under which even the extreme ones enclose less than 95%
 
 
 @checked_methods
@@ -257,9 +258,11 @@ def _few_units_note(sampler: CaseSampler) -> Note:
 
 
 def _irregular_notes(fit: Bootstrapped) -> Iterator[Note]:
-    """Count the refits that failed, and those that lack some estimates."""
+    """Say if the refits are too few, and count those that failed or lack some estimates."""
     resampling, table = fit.uncertainty.resampling, fit.draws
     total, failures = counted(resampling.count, "refit"), resampling.refits.failures
+    if resampling.count < _FEW_REFITS:
+        yield Note(f"{total} are too few for a 95% interval or a test. Use 1,000 or more.")
     if failures:
         yield Note(
             f"{len(failures):,} of {total} failed, and are left out. The first said: {failures[0]}",

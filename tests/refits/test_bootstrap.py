@@ -260,6 +260,7 @@ def logistic(formula="low ~ smoke", data=BIRTHS, **options):
         (lambda: logistic(cluster=["age", "lwt"]), None, "cross"),
         (lambda: logistic(cluster="age", correlation="exchangeable"), None, "GEE"),
         (lambda: logistic("low ~ smoke | race"), None, "(?i)absorb"),
+        (lambda: logistic("low ~ smoke | age", method="conditional"), None, "own intervals"),
         (lambda: logistic(data=streamed(BIRTHS)), None, "all the rows at once"),
         (lambda: logistic("low ~ smoke + (1 | race)"), "nonparametric", "not resampled"),
         (lambda: logistic(cluster="age"), "parametric", "model being wrong"),
@@ -273,6 +274,14 @@ def logistic(formula="low ~ smoke", data=BIRTHS, **options):
 def test_refusals(fit, kind, reason):
     with pytest.raises(lf.LinkfitError, match=reason):
         lf.bootstrap(fit(), 10, kind=kind)
+
+
+def test_an_effect_in_clusters_is_tested_as_the_coefficient_that_it_equals():
+    b = lf.bootstrap(lf.lm("flexion ~ week + care", RECOVERY, cluster="patient"), 20, seed=1)
+    assert_allclose(np.log(lf.marginal_effects(b).p_value), np.log(b.tidy().p_value[1:]), 1e-5)
+    assert "20 refits are too few" in str(b.summary())
+    with pytest.raises(lf.LinkfitError, match="bootstrap standard errors"):
+        lf.compare(b, b)
 
 
 def test_the_command_line_bootstraps_saves_and_validates(tmp_path):

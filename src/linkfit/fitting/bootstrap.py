@@ -164,8 +164,18 @@ class _BootstrapNormal(NormalApproximation):
         rounding = 1e-10 * error[:, None]
         beyond = np.minimum((gaps <= rounding).sum(axis=1), (gaps >= -rounding).sum(axis=1))
         p = np.minimum(2 * np.maximum(beyond, 1) / (1 + (~np.isnan(drawn)).sum(axis=1)), 1)
-        p = np.where(beyond, p, np.fmin(p, super().tests(quantity, statistic)["p_value"]))
+        wald = self.p_value(statistic, self._df_of(values))
+        p = np.where(beyond, p, np.fmin(p, wald))
         return {"statistic": statistic, "p_value": np.where(np.isfinite(statistic), p, nan)}
+
+    def _df_of(self, values: Floats) -> Floats | float:
+        """An average is known only by its draws, so its gradient is their regression's slope."""
+        if not self.own_df:
+            return self.test_df
+        resampling = self.draws.resampling
+        regular = 1 + np.flatnonzero(resampling.refits.is_regular[resampling.succeeded])
+        steps = self.draws.values[regular] - self.centre
+        return self.own_df.single((values[:, regular] - values[:, :1]) @ np.linalg.pinv(steps.T))
 
 
 @np.errstate(all="ignore")

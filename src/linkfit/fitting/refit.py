@@ -202,7 +202,8 @@ def _stacked_refitter(
 def check_refittable(fit: Fit, tool: str) -> None:
     """Refuse a fit that its model and rows alone cannot make again, many times over."""
     if not (fit.random and fit.can("information criteria")):
-        fit.require("maximum", tool)
+        instead = "Keep the fit's own intervals." if fit.estimator.is_conditional else None
+        fit.require("maximum", tool, instead)
     fit.model.rows.require_memory(
         tool, f"Load the columns that it uses with {in_python('lf.read')} or compute()."
     )

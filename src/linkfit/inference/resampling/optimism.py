@@ -39,7 +39,7 @@ R2_NAMES = {
     "deviance": "the share of the deviance explained",
 }
 _QUICK = 100_000
-_MOST_SPREAD = 1.0  # of its gaps, beyond which their mean is ruled by a few
+_MOST_SPREAD = 1.0  # of the refits' optimisms, beyond which their mean is ruled by a few
 _LEAST_SHARE = 0.5  # of the refits, from which a measure's optimism may be estimated
 
 
@@ -87,6 +87,7 @@ def validate(
     r2                     0.06      0.02       0.04
     """
     check_fits("lf.validate", [fit])
+    fit.require_predictions()
     instead = f"Judge it on held-out rows, with {in_python('lf.cross_validate')}."
     fit.require("maximum", "lf.validate", instead)
     seed = check_resampling("lf.validate", fit, draws, seed, progress)
@@ -94,44 +95,48 @@ def validate(
     kind, sampler = r2 or explained.default_kind(fit), CaseSampler.of(fit)
     explained.r2(fit, kind)  # which refuses a kind that does not apply
     with fit.model.rows.numerical_context():
-        apparent, gaps = _measure_refits(_Judge.of(fit, kind), sampler, draws, seed, progress)
-    is_stable = (gaps.count() >= _LEAST_SHARE * draws) & ~(gaps.std() > _MOST_SPREAD)
-    optimism = gaps.mean().where(is_stable)
+        apparent, optimisms = _measure_refits(
+            _Evaluator.of(fit, kind), sampler, draws, seed, progress
+        )
+    is_stable = (optimisms.count() >= _LEAST_SHARE * draws) & ~(optimisms.std() > _MOST_SPREAD)
+    optimism = optimisms.mean().where(is_stable)
     table = pd.DataFrame(
         {"apparent": apparent, "optimism": optimism, "corrected": apparent - optimism}
     )
     source = f"From {counted(draws, 'resample')} of {sampler.description} (seed {seed})."
-    remarks = source, f"R² is {R2_NAMES[kind]}.", *_describe_gaps(gaps, is_stable)
+    remarks = source, f"R² is {R2_NAMES[kind]}.", *_describe_omissions(optimisms, is_stable)
     return UntruncatedFrame.of(
         table, title="Measures corrected for optimism", note=" ".join(remarks), r2=kind, seed=seed
     )
 
 
 def _measure_refits(
-    judge: "_Judge", sampler: CaseSampler, draws: int, seed: int, progress: bool | None
+    evaluator: "_Evaluator", sampler: CaseSampler, draws: int, seed: int, progress: bool | None
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The apparent measures, and how much better each refit's are on its own resample."""
-    fit, null = judge.fit, explained.null_fit(judge.fit)
+    fit, null = evaluator.fit, explained.null_fit(evaluator.fit)
     refits, nulls = (
         refit_many(each, "frequency", sampler.draw(draws, seed), count=draws, progress=progress)
         for each in (fit, null)
     )
     null_batch = null.layout.batch(all_rows(null.model), null.model.matrix_kind())
-    places, parts = judge.batch.rows.places, []
+    places, parts = evaluator.batch.rows.places, []
     original = sampler.frequency[places], null_batch.eta(null.parameters)
-    apparent = judge.measure([(fit.parameters, *original)]).iloc[0].dropna()
+    apparent = evaluator.measure([(fit.parameters, *original)]).iloc[0].dropna()
     points = refits.parameters + FAR_STEPS * refits.diverging
     resamples = zip(points, sampler.draw(draws, seed), nulls.parameters, strict=True)
     with Progress(progress).bar("Validating", total=draws, unit=" refits") as bar:
         for some in batched(resamples, stack_size(len(sampler.frequency), fit.layout.size)):
-            inside = judge.measure([(p, f[places], null_batch.eta(n)) for p, f, n in some])
-            parts.append(inside - judge.measure([(point, *original) for point, _, _ in some]))
+            inside = evaluator.measure([(p, f[places], null_batch.eta(n)) for p, f, n in some])
+            parts.append(inside - evaluator.measure([(point, *original) for point, _, _ in some]))
             bar.update(len(some))
-    gaps = pd.concat(parts, ignore_index=True)[apparent.index]
+    optimisms = pd.concat(parts, ignore_index=True)[apparent.index]
     # A separated refit gives some original row a probability of 0, and so no finite deviance.
-    by_likelihood = ["calibration_slope", *["r2"] * (judge.r2_kind != "tjur")]
-    gaps.loc[judge.is_affected(refits.diverging), gaps.columns.isin(by_likelihood)] = nan
-    return apparent, gaps.where(np.isfinite(gaps))
+    by_likelihood = ["calibration_slope", *["r2"] * (evaluator.r2_kind != "tjur")]
+    optimisms.loc[
+        evaluator.is_affected(refits.diverging), optimisms.columns.isin(by_likelihood)
+    ] = nan
+    return apparent, optimisms.where(np.isfinite(optimisms))
 
 
 def is_quick_to_validate(fit: Fit) -> bool:
@@ -141,9 +146,9 @@ def is_quick_to_validate(fit: Fit) -> bool:
     return fit.model.rows.in_memory and can_stack(fit) and cost <= _QUICK and not is_sparse
 
 
-def _describe_gaps(gaps: pd.DataFrame, is_stable: pd.Series) -> Iterator[str]:
+def _describe_omissions(optimisms: pd.DataFrame, is_stable: pd.Series) -> Iterator[str]:
     """Count the refits that some measures lack, and name the measures that have no correction."""
-    lacking = gaps.isna().sum()
+    lacking = optimisms.isna().sum()
     for count in lacking[lacking > 0].unique():
         names = listing(lacking.index[lacking == count]).replace("_", " ")
         yield f"Left out of {names}: {counted(count, 'refit')} with no finite value."
@@ -153,7 +158,7 @@ def _describe_gaps(gaps: pd.DataFrame, is_stable: pd.Series) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Evaluator:
     """The measures of a model at any parameters, on its rows with any frequencies."""
 
     fit: Fit
@@ -162,9 +167,9 @@ class _Judge:
     r2_kind: str
 
     @staticmethod
-    def of(fit: Fit, r2_kind: str) -> "_Judge":
+    def of(fit: Fit, r2_kind: str) -> "_Evaluator":
         batch = fit.layout.batch(all_rows(fit.model), fit.model.matrix_kind())
-        return _Judge(fit, batch, len(EvaluationSet.of(fit, None).classes or ()), r2_kind)
+        return _Evaluator(fit, batch, len(EvaluationSet.of(fit, None).classes or ()), r2_kind)
 
     def is_affected(self, directions: Floats) -> Booleans:
         """Whether each direction moves some coefficient, and not merely a constant."""

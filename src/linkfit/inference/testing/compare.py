@@ -176,8 +176,9 @@ def _why_no_criterion(fit: Fit, *, is_quasi: bool) -> str | None:
         )
     if fit.errors:
         return (
-            "it has robust or survey standard errors, which do not assume that its likelihood is "
-            f"right. Compare fits without them, or test nested models with {in_python('lf.anova')}."
+            f"it has {'bootstrap' if fit.sample else 'robust or survey'} standard errors, which do "
+            "not assume that its likelihood is right. Compare fits without them, or test nested "
+            f"models with {in_python('lf.anova')}."
         )
     if is_quasi and (fit.statistics.exact or not fit.statistics.dispersion > 0):
         return "it fits every row exactly, so it has no dispersion. Use fewer terms."

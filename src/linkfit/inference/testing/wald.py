@@ -143,7 +143,7 @@ class Wald:
         uncertainty, rows = self.fit.uncertainty, _whiten(rows, rows @ self._model_root)
         axes, ratios, _ = np.linalg.svd(rows @ uncertainty.root, full_matrices=False)
         if np.isnan(uncertainty.covariance(Quantity.linear(axes.T @ rows))).any():
-            return "rests on one row or cluster"
+            return "not finite in many refits" if self.fit.sample else "rests on one row or cluster"
         return "singular covariance" if ratios.min() < _NEGLIGIBLE else None
 
     def _uncorrelated(self, constraints: Floats, others: Floats) -> Floats:

@@ -182,7 +182,8 @@ def _select_parameters(
     check_fits("This plot", [fit])
     if not isinstance(fit, PosteriorFit):
         raise NotApplicableError(
-            "This fit has no draws. Fit it with lf.bayes_glm, or use lf.plot.coefficients."
+            "This fit has no draws from a posterior. Fit it with lf.bayes_glm, or use "
+            "lf.plot.coefficients."
         )
     fit_labels, draws = Labels.of(fit, labels), named_draws(fit.solution, fit.uncertainty)
     titles = {
