@@ -246,3 +246,10 @@ def test_the_remedies_of_an_impossible_correlation_work():
         m.update(correlation="unstructured")
     with pytest.raises(lf.OptionError, match="give it time=None"):
         m.update(correlation=None)
+
+
+def test_a_separated_fit_is_not_sent_to_firths_method_which_refuses_clusters():
+    rows = WHOLE.assign(well=WHOLE.well.mask(WHOLE.visit == 1, 0))
+    with pytest.warns(lf.SeparationWarning) as caught:
+        gee("well ~ I(visit == 1)", "exchangeable", rows, family="binomial")
+    assert "Firth" not in str(caught[0].message)

@@ -279,6 +279,7 @@ def test_refusals(fit, kind, reason):
 def test_an_effect_in_clusters_is_tested_as_the_coefficient_that_it_equals():
     b = lf.bootstrap(lf.lm("flexion ~ week + care", RECOVERY, cluster="patient"), 20, seed=1)
     assert_allclose(np.log(lf.marginal_effects(b).p_value), np.log(b.tidy().p_value[1:]), 1e-5)
+    assert (lf.anova(b).df_resid < 48).all()
     assert "20 refits are too few" in str(b.summary())
     with pytest.raises(lf.LinkfitError, match="bootstrap standard errors"):
         lf.compare(b, b)

@@ -78,3 +78,11 @@ def test_other_fits_are_sent_to_cross_validation():
     ):
         with pytest.raises(lf.NotApplicableError, match="cross_validate"):
             lf.validate(m)
+
+
+def test_a_refusal_does_not_point_to_a_tool_that_also_refuses():
+    births = lf.datasets.load("birthwt")
+    matched = lf.glm("low ~ smoke | age", births, "binomial", method="conditional")
+    for fit, remedy in (matched, "lf.ratios"), (lf.lm("bwt ~ smoke", [births] * 2), "each table"):
+        with pytest.raises(lf.NotApplicableError, match=remedy):
+            lf.validate(fit)

@@ -200,7 +200,9 @@ def _describe_separation(
     if model.design.groupings or model.design.absorbed:
         yield "For finite estimates, simplify the terms concerned: merge levels, or drop them."
     else:
-        yield _separation_remedy(has_firth(model.family) and not model.has_smooths)
+        has_clusters = bool(model.design.inputs.required)
+        offers_firth = has_firth(model.family) and not (model.has_smooths or has_clusters)
+        yield _separation_remedy(offers_firth)
 
 
 def describe_limits(coefficients: Coefficients, affected: Booleans) -> Iterator[str]:

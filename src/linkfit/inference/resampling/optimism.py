@@ -89,7 +89,7 @@ def validate(
     check_fits("lf.validate", [fit])
     fit.require_predictions()
     instead = f"Judge it on held-out rows, with {in_python('lf.cross_validate')}."
-    fit.require("maximum", "lf.validate", instead)
+    fit.require("maximum", "lf.validate", None if fit.fits else instead)
     seed = check_resampling("lf.validate", fit, draws, seed, progress)
     check_choice("kind of R²", r2, [*R2_NAMES, None])
     kind, sampler = r2 or explained.default_kind(fit), CaseSampler.of(fit)
