@@ -123,6 +123,29 @@ def test_profile_intervals_are_one_sided_roots(name):
             assert_allclose(fall(index, end), CUT_OFF, atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_profiles_of_separated_ordered_classes_pass_their_coinciding_thresholds(seed):
+    x = np.random.default_rng(seed).normal(size=(6, 2))
+    y = (x @ [1, 0.5]).argsort().argsort() // 2
+    with pytest.warns(lf.SeparationWarning):
+        fit = lf.glm("y ~ a + b", {"y": y, "a": x[:, 0], "b": x[:, 1]}, "ordinal")
+
+    def least_deviance(index, value):
+        def deviance(others):
+            a, b, lower, upper = np.insert(others, index, value)
+            cuts = np.array([-np.inf, lower, upper, np.inf])[[y, y + 1]] - x @ [a, b]
+            return -2 * np.log(np.diff(special.expit(cuts), axis=0).clip(1e-300)).sum()
+
+        start = np.delete([0, 0, -1 - abs(value), 1 + abs(value)], index)
+        options = {"xatol": 1e-7, "fatol": 1e-9, "maxiter": 2000}
+        return optimize.minimize(deviance, start, method="Nelder-Mead", options=options).fun
+
+    ends = fit.confint().to_numpy()
+    assert_array_equal(np.isfinite(ends).sum(axis=1), np.isinf(fit.coef))
+    for index, side in np.argwhere(np.isfinite(ends)):
+        assert_allclose(least_deviance(index, ends[index, side]), CUT_OFF, atol=1e-4)
+
+
 def test_no_events_bound_a_rate_from_above():
     with pytest.warns(lf.SeparationWarning):
         fit = lf.glm("y ~ offset(log(t))", {"y": [0, 0], "t": [3, 7]}, "poisson")

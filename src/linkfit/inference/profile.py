@@ -229,7 +229,11 @@ class _Profile:
         bracket = _Bracket(first if self.at_estimate else -inf, inf, target * self.stride)
         position, last_zeta = first + bracket.stride * self.at_estimate, nan
         for _ in range(200):
-            zeta, slope, reached = self.at(position, start)
+            zeta, slope, reached = (
+                self.at(position, start)
+                if self.at_estimate or self.objective.bounded
+                else self._approach(position, start, target)
+            )
             # Far along the path, a mixture can land on a poor plateau. So before zeta is
             # accepted as at or past the target, the position is approached along other paths.
             if zeta > 1.2 * target or abs(target - zeta) < 1e-6:
@@ -270,14 +274,31 @@ class _Profile:
         reached = start if on_plateau else optimum.parameters
         return float(zeta), float(slope) if isfinite(slope) else nan, reached
 
+    def _approach(
+        self, goal: float, start: Floats, enough: float = inf
+    ) -> tuple[float, float, Floats]:
+        """`at`, reached in smaller steps if one step would disorder the thresholds.
+
+        It gives up, with an infinite ``zeta``, once that exceeds ``enough`` on the way.
+        """
+        position = goal
+        for _ in range(60):
+            zeta, slope, reached = self.at(position, start)
+            if zeta == inf:
+                last = float(self.combination @ start)
+                ahead = position - last > 1e-8 * self.stride
+                position = (last + position) / 2 if ahead else position - self.stride
+            elif position == goal:
+                return zeta, slope, reached
+            elif zeta > enough:
+                break
+            else:
+                position, start = goal, reached
+        return inf, nan, start
+
     def at_zero(self) -> float:
-        """``zeta`` at 0, reached in small steps if one step would disorder the thresholds."""
-        zeta, _, start = self.at(0.0, self.origin)
-        if zeta == inf:
-            first = float(self.combination @ self.origin)
-            first = first if self.at_estimate else min(first, 0) - 10 * self.stride
-            for position in np.linspace(first, 0, 17).tolist():
-                zeta, _, start = self.at(position, start)
+        """``zeta`` at 0."""
+        zeta = self._approach(0.0, self.origin)[0]
         return min([zeta, *(other for other, _, _ in self._along_other_paths(0.0, self.origin))])
 
     def _along_other_paths(
