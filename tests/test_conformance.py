@@ -94,6 +94,9 @@ def fitted(name):
         return lf.glm(
             formula, lf.impute(gappy, 3, formula, seed=1, columns=["x"], iterations=1), "binomial"
         )
+    if name == "multilevel":
+        formula, short = f"count ~ {TERMS} + (1 + z | site)", {"draws": 200, "warmup": 40}
+        return lf.bayes_glm(formula, grouped_rows(), "poisson", chains=1, seed=1, **short)
     if name == "custom":
         return beta_fit(Beta())
     return lf.lda(f"grade ~ {TERMS}", DATA) if name == "lda" else FITS[name].plain
@@ -453,6 +456,24 @@ NOT_POOLED = {
 )
 def test_a_pooled_fit_has_every_tool_that_needs_no_one_set_of_rows(tool):
     tool(fitted("pooled"))
+
+
+NOT_FOR_POSTERIORS = {
+    *(anova, nested, compare, goodness_of_fit, robust_errors, influence, random_terms),
+    # These work, but draw by draw or with no letters: see tests/bayes/.
+    *(ratios_of_averages, deviance_residuals, marginal_means, count_probabilities),
+    *(classify, roc, decision_boundary),  # which need a binary response
+}
+
+
+@pytest.mark.filterwarnings("ignore::linkfit.SamplingWarning")
+@pytest.mark.parametrize(
+    "tool",
+    [each for each in MAY_REFUSE if each not in NOT_FOR_POSTERIORS],
+    ids=lambda t: t.__name__,
+)
+def test_a_multilevel_posterior_has_every_tool_that_needs_no_maximum(tool):
+    tool(fitted("multilevel"))
 
 
 MEAN, PRECISION = Beta.predictors

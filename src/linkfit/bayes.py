@@ -66,7 +66,8 @@ class Posterior(Result, PosteriorFit):
         """What giving the priors half their weight would do to each parameter, by power-scaling.
 
         ``shift`` is the change in its mean, in posterior SDs, and ``widening`` that in the log of
-        its SD. The prior ``matters`` if either is beyond 0.25, and beyond its Monte Carlo error.
+        its SD. The prior ``matters`` if either is beyond 0.25, and beyond its Monte Carlo error;
+        or if the draws press against a limit of its range.
         """
         return parameters.sensitivity_table(self)
 

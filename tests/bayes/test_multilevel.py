@@ -175,6 +175,8 @@ def test_the_eight_schools():
 
     assert_matches(fit.draws.to_numpy(), moments(log_density, [(-15, 25), (0, 50)], points=150))
     assert fit.sampling.divergences == 0
+    between = fit.draws["sd(Intercept | g)"].mean() ** 2
+    assert lf.icc(fit) == pytest.approx(between / (between + np.mean(se**2)))
 
 
 def test_a_linear_models_effects_are_drawn_given_each_draws_parameters():
@@ -257,7 +259,7 @@ def test_priors_are_matched_to_the_narrowest_name():
         ("y ~ g + (1 | g)", {}, "is a fixed term"),
         ("y ~ (x + I(2 * x) | g)", {}, "cannot be estimated"),
         ("I(h + x) ~ x + (1 | h)", {}, "fits every row exactly"),
-        ("g ~ x + (1 | h)", {"family": "multinomial"}, "cannot have random effects"),
+        ("g ~ x + (1 | h)", {"family": "multinomial"}, "cannot have random effects.*lf.glm"),
     ],
 )
 def test_refusals(formula, options, words):
@@ -266,10 +268,10 @@ def test_refusals(formula, options, words):
 
 
 def test_variances_that_only_the_priors_separate_are_noted(monkeypatch):
-    (note,) = prepared(monkeypatch, "y ~ (1 | g)", SCHOOLS).notes()
-    assert "default priors decide" in note.text
-    known = {"sigma": Uniform(0.99, 1.01)}
-    assert not list(prepared(monkeypatch, "y ~ (1 | g)", SCHOOLS, priors=known).notes())
+    """Weights are easily mistaken for known variances."""
+    options = {"weights": "1 / se^2", "priors": {"sd": Cauchy(0, 5)}}
+    (note,) = prepared(monkeypatch, "y ~ (1 | g)", SCHOOLS, **options).notes()
+    assert "priors decide" in note.text and "dispersion='~ 0 + offset(log(se^2))'" in note.text
 
 
 # Tools
@@ -332,6 +334,14 @@ def test_a_few_extreme_draws_do_not_decide_a_marginal_count():
     assert "median" in table.attrs["note"]
 
 
+def test_the_probabilities_of_counts_are_means_however_skewed_their_draws():
+    fit, new = fitted("count", "poisson"), pd.DataFrame({"x": [6.0], "g": ["c"]})
+    drawn = stats.poisson.pmf(np.arange(31), np.exp(drawn_predictors(fit, new)))
+    assert (drawn.std(axis=0) > 3 * stats.iqr(drawn, axis=0)).any()
+    assert_allclose(lf.count_probabilities(fit, new, up_to=30).iloc[0], drawn.mean(axis=0))
+    assert "median" in lf.predictions(fit, new).attrs["note"]
+
+
 def test_new_responses_have_their_groups_effects_or_new_ones():
     fit, new = fitted("y", "gaussian"), NEW.iloc[[0, 1, 1]]
     sets = lf.posterior_predictive(fit, new, draws=1500, seed=1).to_numpy()
@@ -364,6 +374,7 @@ def test_a_saved_posterior_needs_its_groups_only_to_predict_for_them(tmp_path):
     assert_allclose(loaded.fitted, fit.fitted)
     bare = lf.load(fit.save(tmp_path / "bare.json", groups=False))
     assert str(bare) == str(fit)
+    assert list(bare.to_arviz().posterior) == list(fit.draws)
     assert_allclose(bare.predict(NEW), fit.predict(NEW, random="marginal"))
     with pytest.raises(lf.MissingRowsError, match="groups=False"):
         bare.random_effects()

@@ -201,6 +201,22 @@ def test_the_summary_check_and_report_say_where_the_prior_matters(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("high", "matters"), [(0.5, True), (5, False)])
+def test_a_flat_prior_matters_where_its_limit_binds(high, matters):
+    data = {"y": np.random.default_rng(0).normal(1, size=40)}
+    m = quietly("y ~ 1", data, priors={"Intercept": Uniform(-5, high)}, draws=150)
+    assert m.prior_sensitivity["matters"].tolist() == [matters, False]
+    assert ("'Intercept' press against a limit" in " ".join(repr(m).split())) == matters
+
+
+def test_a_shift_is_written_with_enough_digits_to_show():
+    data, priors = {"y": 2000 + np.linspace(-1, 1, 40)}, {"Intercept": Normal(2000.2, 0.1)}
+    m = quietly("y ~ 1", data, priors=priors, method="laplace")
+    before = m.coef["Intercept"]
+    after = before + m.prior_sensitivity["shift"][0] * m.draws["Intercept"].std(ddof=0)
+    assert f"from {before:,.3f} to about {after:,.3f}" in " ".join(repr(m).split())
+
+
 def test_sensitivity_is_the_slope_of_a_conjugate_posterior():
     """A prior and a mean of equal precision, 2 apart: the mean is 1, and its variance 1/2."""
     options = {"dispersion": "~ 0 + offset(log(v))", "method": "laplace", "draws": 20_000}

@@ -41,6 +41,16 @@ def assert_summarises(table, values, level=0.95):
     assert_allclose(table[["conf_low", "conf_high"]], hdi)
 
 
+def test_arviz_keeps_coefficients_that_are_named_as_its_dimensions():
+    data = dict(
+        zip(["y", "chain", "draw"], np.random.default_rng(0).normal(size=(3, 20)), strict=True)
+    )
+    m = lf.bayes_glm("y ~ chain + draw", data, method="prior", draws=25, seed=1)
+    exported = m.to_arviz().prior
+    assert list(exported) == ["Intercept", "(chain)", "(draw)", "sigma"]
+    assert_allclose(exported["(draw)"].to_numpy().ravel(), m.draws["draw"])
+
+
 def test_the_table_of_coefficients_agrees_with_arviz():
     m, arviz = logistic(), import_optional("arviz", "This test")
     table, trace = m.tidy(level=0.8), m.to_arviz()

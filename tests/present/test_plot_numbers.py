@@ -321,6 +321,7 @@ def test_a_density_is_scipys():
     x, height = density(values)
     width = 0.9 * min(values.std(), stats.iqr(values) / 1.34) * 500**-0.2
     assert_allclose(height, stats.gaussian_kde(values, width / values.std(ddof=1))(x), atol=2e-3)
+    assert np.abs(density(np.tanh(values))[0]).max() < 1  # as a correlation's draws are
 
 
 @pytest.mark.parametrize("family", ["poisson", "ordinal"])

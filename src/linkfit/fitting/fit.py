@@ -46,6 +46,7 @@ from linkfit.fitting.uncertainty import (
     Draws,
     NormalApproximation,
     Uncertainty,
+    mean_of_draws,
 )
 from linkfit.messages import mention
 
@@ -306,12 +307,16 @@ class PredictionRows:
                 eta = np.where(self.batch.outcome.copies > 0, fitted_eta, eta)
         return eta if self._undetermined is None else np.where(self._undetermined, nan, eta)
 
-    def expected(self, function: Callable[[Floats], Floats]) -> Floats:
-        """A function of `eta`, row by row: at the estimates, or averaged over a posterior."""
+    def expected(self, function: Callable[[Floats], Floats], *, bounded: bool = False) -> Floats:
+        """A function of `eta`, row by row: at the estimates, or averaged over a posterior.
+
+        One that is ``bounded``, as a probability is, has a mean, so never takes a median instead.
+        """
         if (draws := self.fit.sample) is None or not self.fit.can("posterior"):
             return function(self.eta())
         blocks = self.draw_blocks(draws.values)
-        means = [draws.estimate(block.values(lambda eta, _: function(eta))) for block in blocks]
+        average = mean_of_draws if bounded else draws.estimate
+        means = [average(block.values(lambda eta, _: function(eta))) for block in blocks]
         return np.concatenate(means, axis=-1)
 
     def draw_blocks(self, draws: Floats) -> Iterator[DrawBlock]:

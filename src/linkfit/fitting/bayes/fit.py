@@ -10,7 +10,14 @@ import numpy as np
 from linkfit import limits
 from linkfit.arrays import Floats
 from linkfit.data.columns import cached_attribute
-from linkfit.errors import FormulaError, NotApplicableError, OptionError, SamplingWarning, listing
+from linkfit.errors import (
+    FormulaError,
+    NotApplicableError,
+    OptionError,
+    SamplingWarning,
+    listing,
+    options_of,
+)
 from linkfit.fitting.bayes.mode import Mode, find_mode
 from linkfit.fitting.bayes.parameters import joint_prior, named_draws, with_natural_scales
 from linkfit.fitting.bayes.priors import JointPrior
@@ -211,10 +218,11 @@ def _draw(
     """Make the draws, and the record of how they were made."""
     drawn = sampler.draw(settings)
     drawn = drawn._replace(draws=with_natural_scales(problem, prior, drawn.points, drawn.draws))
-    values = np.array(list(named_draws(problem, drawn.draws).values()))
+    named = named_draws(problem, drawn.draws)
+    values = np.array(list(named.values()))
     diagnostics, details = convergence(values, drawn.draws.chains), dict(drawn.details)
     if details:  # which draws from the prior alone lack
-        details["sensitivity"] = Sensitivity.of(prior, drawn.points, values)
+        details["sensitivity"] = Sensitivity.of(prior, drawn.points, named)
     return drawn, Sampling(prior, settings.seed, settings.chains, diagnostics, **details)
 
 
@@ -271,5 +279,6 @@ def _check_model(model: Model, method: str) -> None:
             "A posterior with random effects or smooths", f"Load the rows, or {by_likelihood}."
         )
     if model.design.groupings:
-        check_random_effects(model)
+        with options_of("lf.glm", "cluster="):
+            check_random_effects(model)
         working_transforms(model)  # which refuses a slope whose column is aliased

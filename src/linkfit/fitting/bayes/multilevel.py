@@ -25,6 +25,7 @@ from linkfit.fitting.notes import Note
 from linkfit.fitting.penalties import roughness_of
 from linkfit.fitting.problem import Problem, concatenate_rows, find_feasible_start
 from linkfit.fitting.uncertainty import PosteriorDraws
+from linkfit.messages import encode
 
 MOST_CROSSED = 1_000
 """As `limits.CROSSED_EFFECTS`, but for a matrix that is factorised at every step of the sampler."""
@@ -75,7 +76,7 @@ class MultilevelSampler:
         return tuple(each.location for each in self.pilots[1:])
 
     def notes(self) -> Iterator[Note]:
-        """Say which variances the data cannot separate, unless the user gave priors that do."""
+        """Say which variances the data cannot separate."""
         model, latent = self.model.problem.model, self.model
         if not (latent.effects and self.pilots):
             return
@@ -85,9 +86,7 @@ class MultilevelSampler:
             structure = CovarianceStructure.of(groupings)
             check_identified(model, z.cross(latent.batch.outcome.weigh(1.0)), structure)
         except DataError as reason:
-            size = len(latent.origin)
-            if not any(each.given and each.row[size:].any() for each in latent.prior.components):
-                yield Note(f"The default priors decide what the data cannot. {reason}")
+            yield Note(f"The priors decide what the data cannot. {encode(reason)}")
 
     def draw(self, settings: SamplerSettings) -> Drawn:
         """Draw the parameters and the effects."""

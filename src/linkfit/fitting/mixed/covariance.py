@@ -23,6 +23,7 @@ from linkfit.engine.matrix import DenseMatrix
 from linkfit.engine.rank import ColumnBasis, orthogonalise
 from linkfit.errors import DataError, counted, listing
 from linkfit.fitting.model import Model
+from linkfit.messages import mention
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ def check_identified(model: Model, cross: Blocks, structure: CovarianceStructure
     )
     for grouping in groupings:
         if (effects := grouping.size * len(grouping.columns)) + linear > rows:
-            raise _too_many_effects(grouping, effects, rows)
+            raise _too_many_effects(grouping, effects, rows, linear=linear)
     units = [basis + basis.swapaxes(1, 2) for basis in structure.bases]
     places = [slice(each.start + 1, each.stop + 1) for each in structure.slices]
     gram = np.zeros((structure.size + 1,) * 2)
@@ -175,11 +176,17 @@ def check_identified(model: Model, cross: Blocks, structure: CovarianceStructure
         raise DataError(_confounded_message(names, with_residual=bool(involved[0])))
 
 
-def _too_many_effects(grouping: Grouping, effects: int, rows: float) -> DataError:
+def _too_many_effects(grouping: Grouping, effects: int, rows: float, *, linear: bool) -> DataError:
     if len(grouping.columns) == 1:
+        known = (
+            " Or, if each row has a known standard error, as in a meta-analysis, give "
+            f"{mention('dispersion', '~ 0 + offset(log(se^2))')} and no weights."
+        )
         return DataError(
             f"{grouping.name!r} has a level for each of the {counted(rows, 'row')}, so its "
             "variance cannot be told from the residual variance. Take that term out of the formula."
+            + known
+            * linear
         )
     return DataError(
         f"{grouping.name!r} has {effects:,} random effects ({len(grouping.columns)} for each of "

@@ -75,7 +75,7 @@ def explained_share(fit: Fit, *, conditional: bool) -> float:
 
 
 def variance_partition(fit: Fit) -> VariancePartition:
-    """Divide the variance. Effects with a level for each row count as residual variance."""
+    """Divide the variance. Beside other groupings, effects for single rows count as residual."""
     if fit.fits:
         fixed, groups, rest = (
             np.mean(v, axis=0) for v in zip(*map(variance_partition, fit.fits), strict=True)
@@ -125,7 +125,7 @@ def _partition(fit: Fit) -> VariancePartition:
             f"which an ICC or Nakagawa's R² needs. Use the {family.kind.safe_link} link."
         )
     for g, each in enumerate(groups):
-        if each.grouping.size >= totals.observations and not (by_case and len(groups) == 1):
+        if each.grouping.size >= totals.observations and len(groups) > 1:
             residual, between[g] = residual + between[g], 0.0
     fixed = max(square - mean**2, 0.0) * count / (count - 1)
     if not fit.coefficients.finite[~fit.coefficients.aliased].all():

@@ -94,9 +94,8 @@ def log_likelihoods(rows: PredictionRows, draws: PosteriorDraws) -> Iterator[Flo
 def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     """Export the draws, sampler statistics and response to ArviZ, repeating rows by frequency."""
     (draws, sampling), arviz = posterior_of(fit), import_optional("arviz", "to_arviz")
-    # xarray's DataTree reads a slash in a name as a path separator.
-    named = {k.replace("/", "÷"): v for k, v in named_draws(fit.solution, draws).items()}
-    response = fit.design.response.label.replace("/", "÷")
+    named = {_exported(k): v for k, v in named_draws(fit.solution, draws).items()}
+    response = _exported(fit.design.response.label)
     nobs, remedy = fit.statistics.nobs, "Leave log_likelihood out, and use lf.loo."
 
     def copies(chunk: PredictionRows) -> Any:
@@ -108,7 +107,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
     def pointwise(chunk: PredictionRows) -> Floats:
         return np.repeat(np.vstack(list(log_likelihoods(chunk, draws))), copies(chunk), axis=0)
 
-    shape, rows = (sampling.chains, len(draws.values) // sampling.chains), fit.fitted_rows()
+    shape = sampling.chains, len(draws.values) // sampling.chains
     variables = {
         name: each.reshape(shape) for name, each in named.items() if not np.isnan(each).all()
     }
@@ -118,18 +117,19 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
         if isinstance(fit.random, PosteriorEffects) and fit.random.has_levels
         else ()
     ):
-        coords[dimension := f"{each.grouping.name} level".replace("/", "÷")] = each.grouping.levels
+        coords[dimension := _exported(f"{each.grouping.name} level")] = each.grouping.levels
         for column, values in zip(
             each.grouping.columns, each.user_draws.swapaxes(0, 1), strict=True
         ):
-            name = f"{column} | {each.grouping.name}".replace("/", "÷")
+            name = _exported(f"{column} | {each.grouping.name}")
             variables[name], dims[name] = values.reshape(*shape, -1), [dimension]
     groups: dict[str, Any] = {"posterior" if fit.can("training") else "prior": variables}
     if sampling.statistics:
         groups["sample_stats"] = dict(sampling.statistics)
-    if rows.in_memory and nobs <= _MOST_VALUES:
+    if fit.has_rows and (rows := fit.fitted_rows()).in_memory and nobs <= _MOST_VALUES:
         groups["observed_data"] = {response: np.concatenate(list(rows.each(observed)))}
     if log_likelihood:
+        rows = fit.fitted_rows()
         rows.require_memory("A log-likelihood for each row and draw", "Leave log_likelihood out.")
         what = "The log-likelihoods would be {} values"
         limits.check(nobs * len(draws.values), _MOST_VALUES, what, remedy)
@@ -137,3 +137,8 @@ def to_arviz(fit: Fit, *, log_likelihood: bool) -> Any:
         groups["log_likelihood"] = {response: stacked.T.reshape(*shape, -1)}
     build = partial(arviz.from_dict, coords=coords, dims=dims)
     return build(**groups) if arviz.__version__ < "1" else build(groups)
+
+
+def _exported(name: str) -> str:
+    """A name that xarray keeps: a slash would be a path, and a dimension's name would be lost."""
+    return f"({name})" if name in ("chain", "draw") else name.replace("/", "÷")

@@ -185,7 +185,10 @@ def count_probabilities(
 
     counts = {str(count): count for count in range(up_to + 1)}
     columns = RowWise(
-        fit, list(counts), lambda rows, _: rows.expected(probabilities), needs_mean=True
+        fit,
+        list(counts),
+        lambda rows, _: rows.expected(probabilities, bounded=True),
+        needs_mean=True,
     )
     if fit.fits:
         columns = PooledRowWise.of(fit, [replace(columns, fit=each) for each in fit.fits])

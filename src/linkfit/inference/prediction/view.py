@@ -96,7 +96,7 @@ class MixedView(Fit):
 
     def meaning(self, treatment: str) -> str:
         """The note under a result whose rows have this treatment."""
-        may_be_median = treatment == "marginal" and isinstance(self.uncertainty, HeavyTailedDraws)
+        may_be_median = isinstance(self.uncertainty, HeavyTailedDraws)
         is_apart = bool(self.source and self.source.sample and not self.sample)
         return MEANINGS[treatment] + _MEDIANS * may_be_median + _NOT_BOOTSTRAPPED * is_apart
 
@@ -193,8 +193,7 @@ def describe_random(fit: Fit, data: Source[TableChunk] | None) -> dict[str, str]
         for group, count in zip(groups, unknown, strict=True)
         if count
     ]
-    note = f" Averaged over the unknown effects in {listing(exceptions)}."
-    note = (note + _MEDIANS * isinstance(fit.uncertainty, HeavyTailedDraws)) * bool(exceptions)
+    note = f" Averaged over the unknown effects in {listing(exceptions)}." if exceptions else ""
     return {"random": fit.treatment, "note": fit.meaning(fit.treatment) + note}
 
 

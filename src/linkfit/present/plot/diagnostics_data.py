@@ -208,7 +208,7 @@ def count_frequencies(fit: Fit, up_to: int | None = None) -> pd.DataFrame:
 def density(values: Floats) -> tuple[Floats, Floats]:
     """Estimate a Gaussian kernel density, with Silverman's bandwidth. It is empty for a constant.
 
-    It is reflected at 0 or 1, rather than spill over a bound that the values keep to.
+    It is reflected at -1, 0 or 1, rather than spill over a bound that the values keep to.
     """
     from scipy.ndimage import gaussian_filter1d
 
@@ -217,8 +217,9 @@ def density(values: Floats) -> tuple[Floats, Floats]:
         return np.empty(0), np.empty(0)
     spread = min(values.std(), (upper - lower) / 1.34 or np.inf)
     width = 0.9 * spread * len(values) ** -0.2
-    low = max(least - 2.5 * width, lower - 10 * spread, 0 if least >= 0 else -np.inf)
-    high = min(most + 2.5 * width, upper + 10 * spread, 1 if 0 <= least < most <= 1 else np.inf)
+    bound = 1 if max(-least, most) <= 1 else np.inf
+    low = max(least - 2.5 * width, lower - 10 * spread, 0 if least >= 0 else -bound)
+    high = min(most + 2.5 * width, upper + 10 * spread, bound)
     counts, edges = np.histogram(values, _DENSITY_POINTS, (low, high))
     step = edges[1] - edges[0]
     return edges[:-1] + step / 2, gaussian_filter1d(counts / step, width / step) / len(values)
