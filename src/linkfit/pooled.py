@@ -10,6 +10,7 @@ from typing import Any, ParamSpec
 import numpy as np
 import pandas as pd
 
+from linkfit.data.table import row_labels
 from linkfit.design.sharing import sharing_columns
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import (
@@ -75,6 +76,13 @@ class Pooled(Result):
             if each
             else None
         )
+
+    @property
+    def fitted(self) -> pd.Series | pd.DataFrame:
+        if not self.estimator.is_conditional:
+            return super().fitted
+        each = [fit.fitted for fit in self.fits if isinstance(fit, Result)]
+        return pd.Series(np.mean(each, axis=0), each[0].index, name="response")
 
     def declared_statistics(self) -> list[NamedStatistic]:
         count = NamedStatistic("imputations", "Imputations", len(self.fits), 0)
@@ -143,18 +151,7 @@ def _check_poolable(fit: Fit, number: int, first: Fit) -> None:
             "Each completed table would choose its own smoothness for s(), so the curves cannot be "
             "pooled or tested together. Use a spline of fixed size, such as ns(x, 4)."
         )
-    if fit.design.absorbed:
-        raise NotApplicableError(
-            "Absorbed effects have no covariance to pool. Move what follows the bar into the "
-            "terms, as factors or as random intercepts such as (1 | group)."
-        )
-    used = first.design.rows_used, fit.design.rows_used
-    if used[0] != used[1]:
-        raise DataError(
-            f"Completed tables 1 and {number} give the model {used[0]:,} and "
-            f"{counted(used[1], 'row')}, but pooling needs the same rows in each. Leave out the "
-            "original, incomplete table, and take any subset by a column that was not imputed."
-        )
+    _check_same_rows(fit, number, first)
     coefficients = fit.coefficients
     irregular = (coefficients.aliased != first.coefficients.aliased) | ~(
         coefficients.have_std_errors | coefficients.aliased
@@ -166,6 +163,29 @@ def _check_poolable(fit: Fit, number: int, first: Fit) -> None:
         raise NotApplicableError(
             "Pooling needs a finite estimate and standard error from every table, and table "
             f"{1 if culprit is first else number} has none for {names or 'a constant'}. {reasons}"
+        )
+
+
+def _check_same_rows(fit: Fit, number: int, first: Fit) -> None:
+    """Refuse other rows than the first table's, or labels which show that they were reordered."""
+    places = [np.hstack(list(f.model.rows.each(lambda rows: rows.places))) for f in (first, fit)]
+    if not np.array_equal(places[0], places[1]):
+        sizes = f"{len(places[0]):,} and {counted(len(places[1]), 'row')}"
+        dropped = (
+            " An imputed response can also change which levels after the bar are dropped: leave "
+            "out the rows that lacked it."
+        )
+        raise DataError(
+            f"Completed tables 1 and {number} give the model "
+            f"{'different rows' if len(places[0]) == len(places[1]) else sizes}, but pooling needs "
+            "the same rows in each. Leave out the original, incomplete table, and take any subset "
+            f"by a column that was not imputed.{dropped * bool(fit.design.absorbed)}"
+        )
+    labels, own = (row_labels(each.model.data, places[0]) for each in (first, fit))
+    if not own.equals(labels) and own.isin(labels).all():
+        raise DataError(
+            f"By their index, completed tables 1 and {number} have their rows in different orders, "
+            "but pooling matches rows by their places. Sort each table, as with sort_index()."
         )
 
 

@@ -212,3 +212,18 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(limits, "WITHIN_CELLS", 100)
     with pytest.raises(lf.LimitError, match="rows times the slopes and sets"):
         lf.lm(WAGES, JOBS)
+
+
+def test_means_over_disconnected_sets_point_to_average_predictions():
+    rows = chain(6).assign(g=["a", "b", "b"] * 8)
+    rows["firm"] += 10 * (rows.worker > 2)
+    fit = lf.lm("y ~ x + g | worker + firm", rows)
+    with pytest.raises(lf.NotApplicableError, match=r"lf\.average_predictions"):
+        lf.marginal_means(fit, "g")
+    assert lf.average_predictions(fit, "g").std_error.notna().all()
+
+
+@pytest.mark.parametrize("tool", [lf.pairwise, lf.marginal_effects])
+def test_comparing_absorbed_levels_points_to_the_effects(tool):
+    with pytest.raises(lf.NotApplicableError, match=r"'firm' are absorbed.*m\.fixed_effects"):
+        tool(lf.lm("y ~ x | firm", chain(6)), "firm")

@@ -179,7 +179,6 @@ def test_progress_is_shown_and_an_interruption_stops_the_threads(monkeypatch, ca
         (AIR, {"m": 1}, "m must be"),
         (AIR, {"cluster": "Ozone"}, "'Ozone' cannot be imputed"),
         (AIR, {"cluster": "Month:Week"}, "Week"),
-        (AIR, {"formula": "Ozone ~ Wind | Month"}, "follows the bar"),
         (AIR, {"family": "poisson"}, "Give that too"),
         (AIR, {"formula": "Ozone ~ Wind", "family": "weibull"}, "censoring"),
         (AIR.assign(Wind=np.inf), {}, "'Wind' is infinite"),

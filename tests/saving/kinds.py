@@ -223,6 +223,7 @@ KINDS = {
     ),
     "pooled": Kind("event ~ x + gappy", {"family": "binomial"}, imputations=3),
     "pooled-mixed": Kind("measure ~ gappy + (1 | region)", imputations=2),
+    "pooled-absorbed": Kind("measure ~ gappy | region", imputations=2),
     "subset-and-offset": glm(
         "count ~ scale(x) + region",
         "poisson",

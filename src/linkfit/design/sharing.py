@@ -37,4 +37,5 @@ def with_shared_columns(own: Design) -> Design:
         rows_total=own.rows_total,
         rows_used=own.rows_used,
         missing=own.missing,
+        estimable=own.estimable,
     )

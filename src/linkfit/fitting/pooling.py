@@ -17,6 +17,7 @@ from linkfit.arrays import Floats
 from linkfit.data.source import Source
 from linkfit.engine.objective import RowLikelihood
 from linkfit.errors import NotApplicableError
+from linkfit.fitting.absorbed.effects import AbsorbedEffects
 from linkfit.fitting.estimators import Estimator
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.maximize import Solution
@@ -73,7 +74,9 @@ def pool_fits(fits: Sequence[Fit], *, large_sample: bool = False) -> dict[str, A
     rows: Source[Any] = Source([_refuse_rows])
     totals = np.mean([list(vars(fit.model.totals).values()) for fit in fits], axis=0)
     model = replace(first.model, data=rows, rows=rows, totals=ResponseTotals(*totals.tolist()))
-    solution = Solution(model, first.layout, RowLikelihood(first.family, rows, first.scale), centre)
+    absorbed = _pool_absorbed(fits)
+    layout = replace(first.layout, within=absorbed.within if absorbed else None)
+    solution = Solution(model, layout, RowLikelihood(first.family, rows, first.scale), centre)
     shared = "design_df", "nobs", "df_resid", "coefficients", "parameters"
     statistics = {name: getattr(first.statistics, name) for name in shared}
     for name in "pearson", "dispersion":
@@ -90,6 +93,7 @@ def pool_fits(fits: Sequence[Fit], *, large_sample: bool = False) -> dict[str, A
         ),
         "estimator": _pooled_estimator(first.estimator),
         "random": _pool_effects(fits, maps) if first.random else None,
+        "absorbed": absorbed,
         "fits": tuple(fits),
     }
 
@@ -100,12 +104,12 @@ def _refuse_rows() -> NoReturn:
 
 def _pooled_estimator(own: Estimator) -> Estimator:
     lost = {"maximum", "likelihood ratios", "information criteria"}
+    compare_by = f"Test nested models with {in_python('lf.anova')}."
+    pooled = replace(own, capabilities=own.capabilities - lost, compare_by=compare_by)
+    if own.is_conditional:  # then no table's own fit has what is refused either
+        return replace(pooled, limitation=f"{own.limitation} {_LIMITATION}")
     return replace(
-        own,
-        capabilities=own.capabilities - lost,
-        limitation=_LIMITATION,
-        instead=_INSTEAD,
-        compare_by=f"Test nested models with {in_python('lf.anova')}.",
+        pooled, limitation=_LIMITATION, instead=_INSTEAD, without_maximum="a fit to one table"
     )
 
 
@@ -113,6 +117,18 @@ def _to_parameters_of(target: Fit, fit: Fit) -> Floats:
     """The matrix that takes one fit's working parameters to another's with the same columns."""
     kept = target.layout.transform.any(axis=1)
     return np.asarray(np.linalg.solve(target.layout.transform[kept], fit.layout.transform[kept]))
+
+
+def _pool_absorbed(fits: Sequence[Fit]) -> AbsorbedEffects | None:
+    """Absorbed effects that, beside the pooled slopes, are the mean of the tables' own."""
+    if (first := fits[0].absorbed) is None or not isinstance(first.means, np.ndarray):
+        return first  # a file may leave the levels out
+    means = []
+    for fit in fits:
+        assert fit.absorbed
+        slopes = fit.layout.bases["mean"].transform @ fit.parameters[fit.layout.slices[0]]
+        means.append(fit.absorbed.means + slopes @ (first.column_means - fit.absorbed.column_means))
+    return replace(first, means=np.mean(means, axis=0))
 
 
 def _pool_effects(fits: Sequence[Fit], maps: Sequence[Floats]) -> RandomEffects:

@@ -24,7 +24,7 @@ class ConditionalSummary(Summary):
 
     def _fit_statistics(self) -> Iterator[tuple[str, str]]:
         statistics = self.fit.statistics
-        if df := self.fit.layout.size:
+        if (df := self.fit.layout.size) and not self.fit.fits:
             drop = max(statistics.null.deviance - statistics.deviance, 0.0)
             p_value = chi_square_or_f_test("LR", drop, df).p_value
             degrees = f"{counted(df, 'degree')} of freedom"

@@ -95,10 +95,10 @@ class Summary(Displayed):
         sentence = f"{counted(design.rows_used, 'row')} used"
         if nobs != design.rows_used:
             sentence += f", which count as {counted(nobs, 'observation')}"
-        if perfect := self.fit.absorbed and self.fit.absorbed.dropped:
-            sentence += f"; {perfect:,} dropped as fitted perfectly"
         if self.fit.fits:
             sentence += f" in each of {len(self.fit.fits):,} completed tables"
+        if perfect := self.fit.absorbed and self.fit.absorbed.dropped:
+            sentence += f"; {perfect:,} dropped as fitted perfectly"
         if not (dropped := design.rows_total - design.rows_used):
             return f"{sentence}." if perfect else f"{sentence}; none dropped."
         causes = listing(f"{count:,} in {name}" for name, count in design.missing.items() if count)

@@ -36,6 +36,9 @@ def estimated_effects(fit: Fit) -> list[Floats]:
 
 
 def _estimate(fit: Fit) -> list[Floats]:
+    if fit.fits:
+        each = zip(*map(estimated_effects, fit.fits), strict=True)
+        return [np.mean(tables, axis=0) for tables in each]
     effects, transform = fit.absorbed, fit.layout.bases["mean"].transform
     assert effects
     codes = zip(*fit.model.rows.each(lambda rows: rows.absorbed), strict=True)

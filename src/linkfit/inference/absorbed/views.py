@@ -4,8 +4,9 @@ In a difference on the link scale the effects cancel, so the slopes' covariance 
 needs. Anything else is taken from the model with dummy columns.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from linkfit.design.variables import DataVariable
 from linkfit.engine.indicators import Indicators
 from linkfit.errors import NotApplicableError
 from linkfit.fitting.fit import Fit
+from linkfit.fitting.pooling import any_table, pool_fits, pooled_df
 from linkfit.formula.expressions import columns_of, raw_columns, source_column
 from linkfit.inference.absorbed.dummies import fitted_levels, with_dummies
 from linkfit.inference.absorbed.table import estimated_effects
@@ -47,6 +49,8 @@ def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
     """The fit with dummy columns, and the same kind of standard errors. Others are unchanged."""
 
     def build() -> Fit:
+        if fit.fits:
+            return _pooled_view(fit, [dummy_view(each, tool, instead) for each in fit.fits])
         wide = with_dummies(fit, range(len(fit.design.absorbed)), tool, instead)
         wide = apply_same_standard_errors(wide, like=fit)
         design = replace(wide.design, variables=_with_groups(fit))
@@ -54,6 +58,14 @@ def dummy_view(fit: Fit, tool: str = "This", instead: str = _INSTEAD) -> Fit:
 
     fit.require_predictions()
     return fit.cached("dummies", build) if fit.absorbed else fit
+
+
+def _pooled_view(fit: Fit, tables: Sequence[Fit]) -> Fit:
+    """Pool the tables' fits with dummy columns. What has no variance in those has none here."""
+    fields = pool_fits(tables, large_sample=pooled_df(fit).complete == inf)
+    if isinstance(first := tables[0].uncertainty, DeficientSandwich):
+        fields["uncertainty"] = replace(first, **vars(fields["uncertainty"]))
+    return DummyView(**fields, errors=fit.errors)
 
 
 def slopes_view(fit: Fit) -> Fit:
@@ -82,7 +94,7 @@ def variables_view(fit: Fit, names: Collection[str]) -> Fit:
 def differences_view(fit: Fit, scale: str, at: object) -> Fit:
     """The fit for differences between predictions, if its absorbed effects cancel in those."""
     if fit.estimator.is_conditional and scale == "link" and fit.coefficients.finite.all():
-        return replace(slopes_view(fit), estimator=replace(fit.estimator, is_conditional=False))
+        return _as_if_predicting(slopes_view(fit))
     if not fit.absorbed or not (scale == "link" or fit.family.link.name == "identity"):
         return dummy_view(fit)
     if fit.coefficients.finite.all():
@@ -95,6 +107,7 @@ def differences_view(fit: Fit, scale: str, at: object) -> Fit:
 
 def typical_levels(fit: Fit) -> dict[str, Column]:
     """The absorbed columns in a typical fitted row: one whose effects add up to the median."""
+    fit = any_table(fit)
     if not fit.absorbed:
         return {}
     effects, sizes = np.concatenate(estimated_effects(fit)), fit.absorbed.sizes
@@ -114,10 +127,10 @@ def absorbed_columns(design: Design) -> list[str]:
     )
 
 
-def check_not_absorbed(fit: Fit, names: Collection[str]) -> None:
+def check_not_absorbed(design: Design, names: Collection[object]) -> None:
     """Refuse to change a variable whose effects are absorbed, which slopes alone cannot show."""
-    for name in absorbed_columns(fit.design):
-        if name in names:
+    for name in absorbed_columns(design):
+        if any(isinstance(each, str) and each == name for each in names):
             raise NotApplicableError(
                 f"The effects of {name!r} are absorbed, so they cannot be compared here. See them "
                 f"with {in_python('m.fixed_effects')}, or move it into the terms, as a factor."
@@ -148,4 +161,10 @@ def _with_groups(fit: Fit, *, with_levels: bool = True) -> dict[str, DataVariabl
 
 
 def _with_design(fit: Fit, design: Design) -> Fit:
-    return replace(fit, solution=replace(fit.solution, model=replace(fit.model, design=design)))
+    solution = replace(fit.solution, model=replace(fit.model, design=design))
+    return replace(fit, solution=solution, fits=tuple(_with_design(f, design) for f in fit.fits))
+
+
+def _as_if_predicting(fit: Fit) -> Fit:
+    estimator = replace(fit.estimator, is_conditional=False)
+    return replace(fit, estimator=estimator, fits=tuple(map(_as_if_predicting, fit.fits)))

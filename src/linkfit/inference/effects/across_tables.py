@@ -56,7 +56,7 @@ class AcrossTables:
         fit, centre = self.fit, self.fit.parameters
         each = np.array(np.hsplit(quantity.jacobian(centre), len(fit.fits)))
         errors = [
-            np.linalg.norm(own[:, 1:] @ table.normal.root, axis=1)
+            table.normal.summarise(Quantity.linear(own[:, 1:])).std_error
             for own, table in zip(each, fit.fits, strict=True)
         ]
         complete = pooled_df(fit).in_one_table(each[0, :, 1:])

@@ -110,7 +110,7 @@ def marginal_effects(
     wanted = parse_variables(
         fit.design, term_variables(fit.design) if variables is None else variables
     )
-    check_not_absorbed(fit, wanted)
+    check_not_absorbed(fit.design, wanted)
     if not wanted:
         raise NotApplicableError("There are no variables to compute marginal effects for.")
     population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)

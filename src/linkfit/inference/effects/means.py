@@ -10,7 +10,7 @@ import pandas as pd
 
 from linkfit.arrays import Floats
 from linkfit.data.columns import Column
-from linkfit.errors import OptionError, check_choice, type_name
+from linkfit.errors import NotApplicableError, OptionError, check_choice, type_name
 from linkfit.fitting.fit import Fit, PredictionRows, check_fits
 from linkfit.fitting.uncertainty import critical_value
 from linkfit.inference.effects.across_tables import join_tables
@@ -25,6 +25,7 @@ from linkfit.inference.effects.variables import cross_values, parse_variables, t
 from linkfit.inference.prediction.response import ResponseFunction
 from linkfit.inference.prediction.rows import has_invalid_mean, is_bounded, warn_of_invalid_means
 from linkfit.inference.prediction.view import apply_random
+from linkfit.messages import in_python
 
 
 def marginal_means(
@@ -124,6 +125,12 @@ def _evaluate(
     fit, (table, weights) = grid.fit, grid.weighted_rows(settings)
     rows, terms = fit.design.new_rows(table), subset_design(fit.design, settings)
     if len(rows.positions) < table.rows:
+        if len(replace(fit.design, estimable=None).new_rows(table).positions) == table.rows:
+            raise NotApplicableError(
+                "These means average over every combination of the absorbed levels, and the rows "
+                "do not determine them all, as when sets are nested or disconnected. Average over "
+                f"the observed rows instead, with {in_python('lf.average_predictions')}."
+            )
         raise OptionError("The formula gives no value at some of those chosen. Choose others.")
 
     def mean_row(place: int) -> Floats:

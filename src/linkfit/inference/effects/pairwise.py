@@ -152,7 +152,7 @@ def pairwise(
     fit = for_differences(fit, random, scale, at)
     if len(wanted := parse_variables(fit.design, variable)) != 1:
         raise OptionError("Name one variable to compare. For its pairs within another, use by=.")
-    check_not_absorbed(fit, wanted)
+    check_not_absorbed(fit.design, wanted)
     ((name, values),) = wanted.items()
     population, response = Population.of(fit, weighted), ResponseFunction(fit.family, scale)
     if (

@@ -113,7 +113,7 @@ def ratios(
     )
     if not wanted:
         raise NotApplicableError("There are no variables to compute ratios for.")
-    check_not_absorbed(fit, wanted)
+    check_not_absorbed(fit.design, wanted)
     if at is None and not fit.design.absorbed:
         check_groups_given(fit, (), lambda name: f"at=lf.grid(m, {name!r})")
     population = Population.of(fit)

@@ -43,7 +43,7 @@ from linkfit.formula.values import (
     recode,
     scalars_of,
 )
-from linkfit.inference.absorbed.views import typical_levels, variables_view
+from linkfit.inference.absorbed.views import check_not_absorbed, typical_levels, variables_view
 from linkfit.inference.effects.population import Cell, Population, make_table
 from linkfit.inference.prediction.view import view_with_variables
 
@@ -140,6 +140,7 @@ class VariableUsage:
     def of(design: Design, name: object) -> "VariableUsage":
         """Look up a variable by name, and refuse one that the model does not have."""
         if not isinstance(name, str) or name not in design.variables:
+            check_not_absorbed(design, [name])
             if isinstance(name, str) and name in random_variables(design.formula):
                 raise OptionError(
                     f"{name!r} is only in the random effects, so it has no effect on average. "

@@ -19,6 +19,8 @@ from linkfit.families.outcome import Outcome
 from linkfit.fitting.fit import fit_model
 from linkfit.fitting.model import Model
 from linkfit.formula.expressions import columns_of, evaluate, evaluate_column, width_of
+from linkfit.formula.parser import parse_formula
+from linkfit.formula.terms import absorbed_sets, update_formula
 from linkfit.formula.values import arrays_of
 from linkfit.inference.effects.population import make_table
 from linkfit.inference.missing.provenance import is_compound
@@ -60,10 +62,7 @@ class AnalysisModel:
         data = Source.of([table])
         design = Design.learn(formula, data)
         if design.absorbed:
-            raise OptionError(
-                "Imputations cannot respect absorbed effects. Move what follows the bar into the "
-                "terms, as factors or as random intercepts such as (1 | group)."
-            )
+            return AnalysisModel.of(_with_random_intercepts(design), family, table)
         if design.rows_used < table.rows:
             name = next(iter(design.missing))
             raise DataError(
@@ -169,6 +168,16 @@ def _named_model(family: str | Family, design: Design, data: Source[TableChunk])
     if parts := chosen.complete_formulas({}):
         design = Design.learn(design.formula, data, parts=parts)
     return Model.of(chosen, design, data)
+
+
+def _with_random_intercepts(design: Design) -> str:
+    """The formula with a random intercept in place of each absorbed set.
+
+    The regressions also have the groups' means, so their slopes are those within the groups.
+    """
+    crossings = absorbed_sets(parse_formula(design.formula))
+    sets = (":".join(node.text for node in nodes) for nodes in crossings)
+    return update_formula(design.formula, f". ~ . {' '.join(f'+ (1 | {s})' for s in sets)} | 0")
 
 
 def _model_for(design: Design, data: Source[TableChunk]) -> Model:

@@ -51,7 +51,7 @@ def structure_of(design: Design) -> dict[str, tuple[str, set[str]]]:
     everything = set(model_columns(design))
     for name in design.inputs.required:
         found[group_key([name])] = f"the clusters of {name}", everything
-    for grouping in design.groupings:
+    for grouping in *design.groupings, *design.absorbed:
         expressions = (design.inputs.expressions[key] for key in grouping.keys)
         key = group_key([name for each in expressions for name in columns_of(each)])
         found[key] = f"the groups of {grouping.name}", everything

@@ -176,7 +176,9 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
             "The models are not pooled over the same completed tables. Fit all to one sequence."
         )
     for fit in fits:
-        both_likelihoods = has_groups and all(each.estimator.is_plain for each in (fit, first))
+        both_likelihoods = has_groups and all(
+            any_table(each).estimator.is_plain for each in (fit, first)
+        )
         if fit.working and first.working and fit.working.kind != first.working.kind:
             raise NotApplicableError(
                 "The models have different working correlations, which no test compares. Give "
@@ -236,7 +238,8 @@ def _check_same_effects(small: Fit, large: Fit) -> None:
     if len({_coefficients(fit) - fit.layout.size for fit in (small, large)}) > 1:
         raise NotApplicableError(
             "The models absorb different effects, which have no standard errors for a Wald test. "
-            "Test them by likelihood ratio, with model-based standard errors."
+            "Move the set to be tested into the terms, as a factor; or, with one table and "
+            "model-based standard errors, test it by likelihood ratio."
         )
     variances = {_size(fit) - fit.layout.size for fit in (small, large)}
     if len(variances) > 1 or added_effects(small, large) != 0:

@@ -336,6 +336,8 @@ class EffectLayout:
                 + ", with prediction intervals in a paler shade" * has_prediction
             )
             caption.append(f"{shaded}: {kinds}.")
+        if any(np.isnan(s.curve[1]).any() for panel in panels for s in panel.series):
+            caption += filter(None, {fit.random_attributes.get("note") for fit in fits})
         for name, x in {panel.x.name: panel.x for panel in panels if panel.x.far}.items():
             ends = figure.format_values(self.labels, name, x.at(np.array(x.far)).values)
             label = self.labels.variable(name)
