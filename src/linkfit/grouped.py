@@ -16,13 +16,13 @@ import numpy as np
 import pandas as pd
 
 from linkfit.arrays import Booleans, Integers
-from linkfit.data.columns import TEXT, Column, Numbers
+from linkfit.data.columns import TEXT, Numbers
 from linkfit.data.source import Source, threaded_map
 from linkfit.data.table import TableChunk, join_chunks, select_rows
 from linkfit.design.design import Design
 from linkfit.design.groups import Grouping, GroupLevels
-from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
-from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
+from linkfit.design.model_frame import CompleteCases, ModelFrameSpec
+from linkfit.design.model_matrix import TermVariable
 from linkfit.errors import (
     SURVEY,
     AliasedWarning,
@@ -44,7 +44,6 @@ from linkfit.fitting.statistics import reported_coefficients
 from linkfit.formula.expressions import DataColumn
 from linkfit.formula.parser import Dot, parse_formula, quote_name, walk
 from linkfit.formula.terms import has_absorbed_effects
-from linkfit.formula.values import recode
 from linkfit.inference.by_group import GroupFits
 from linkfit.inference.effects.average import parse_by
 from linkfit.io.ambiguity import check_ids
@@ -334,46 +333,19 @@ class _GroupFitter:
 
 def _design_for(shared: Design, data: Source[TableChunk]) -> Design:
     """A design with one group's counts of rows, reference levels and levels of random effects."""
-    frames = data.map(shared.inputs.frame)
-    cases = CompleteCases.count(frames, None)
+    cases = CompleteCases.count(data.map(shared.inputs.frame), None)
     design = replace(
-        shared,
-        parts={name: _recode_factors(part, frames) for name, part in shared.parts.items()},
+        shared.with_references_in(data),
         rows_total=cases.rows,
         rows_used=cases.complete,
         missing=dict(cases.missing),
     )
-    variables = dict(design.variables)
-    for _, factor in _recoded(design, shared):
-        if factor.label in variables:
-            variables[factor.label] = replace(variables[factor.label], levels=factor.levels)
-    design = replace(design, variables=variables)
     if not design.groupings:
         return design
     others = {name: part.formula for name, part in design.parts.items() if name != "mean"}
     own = Design.learn(design.formula, data, parts=others, extras=design.inputs.extras)
     pairs = zip(own.groupings, design.groupings, strict=True)
     return replace(design, groupings=tuple(replace(new, terms=old.terms) for new, old in pairs))
-
-
-def _recode_factors(part: ModelMatrixSpec, frames: Source[ModelFrame]) -> ModelMatrixSpec:
-    """Where a factor's contrasts need a level that these rows lack, compare with one they have."""
-    predictors = dict(part.predictors)
-    for label, factor in part.factors.items():
-        terms = [term for term in part.terms if label in term.factors]
-        if all(label in term.indicators for term in terms) or any(term.smooth for term in terms):
-            continue
-        levels = factor.levels or ()
-        occurs = frames.sum(partial(_count_levels, label, levels)) > 0
-        if not (occurs[0] if factor.reference else occurs.all()):
-            first = int(occurs.argmax())
-            reordered = levels[first], *levels[:first], *levels[first + 1 :]
-            predictors[label] = replace(factor, levels=reordered, contrast="treatment")
-    return replace(part, predictors=predictors)
-
-
-def _count_levels(label: str, levels: tuple[str, ...], frame: ModelFrame) -> Integers:
-    return np.bincount(recode(cast(Column, frame.values[label]), levels), minlength=len(levels))
 
 
 def _recoded(own: Design, shared: Design) -> Iterator[tuple[str, TermVariable]]:

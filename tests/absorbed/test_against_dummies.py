@@ -230,3 +230,16 @@ def test_effects_do_not_count_as_slopes_that_need_events():
     fit, _, rows = pair("poisson")
     found = lf.check(fit).table.set_index("check").value["too_few_events"]
     assert found == pytest.approx(rows.y.sum() / len(fit.coef))
+
+
+@pytest.mark.parametrize("method", [None, "conditional"])
+def test_a_reference_level_that_is_only_in_dropped_rows_gives_way(method):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(240) // 6, "f": random.choice(list("bcd"), 240)})
+    data["y"] = random.binomial(1, 0.5, 240)
+    data.loc[data.g == 0, ["f", "y"]] = "a", 0
+    with pytest.warns(lf.AliasedWarning, match=r"f\[a\]"):
+        m = lf.glm("y ~ f | g", data, "binomial", method=method)
+    without = lf.glm("y ~ f | g", data[data.g > 0], "binomial", method=method)
+    pd.testing.assert_series_equal(m.coef.dropna(), without.coef)
+    assert "Compared with f b" in lf.interpret(m).text

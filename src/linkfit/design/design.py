@@ -194,6 +194,16 @@ class Design:
         parts = {name: part.with_contrasts(contrast) for name, part in self.parts.items()}
         return replace(self, parts=parts)
 
+    def with_references_in(self, data: Source[TableChunk]) -> "Design":
+        """Copy the design, so that no factor is compared with a level that these rows lack."""
+        frames, variables = data.map(self.inputs.frame), dict(self.variables)
+        parts = {name: _recode_factors(part, frames) for name, part in self.parts.items()}
+        for name, part in parts.items():
+            for label, factor in part.factors.items():
+                if label in variables and factor != self.parts[name].predictors[label]:
+                    variables[label] = replace(variables[label], levels=factor.levels)
+        return replace(self, parts=parts, variables=variables)
+
     def with_classes(self, data: Source[TableChunk]) -> "Design":
         """Copy the design, with the values of a numeric response as ordered levels."""
         if self.response.levels is not None or self.response.width != 1:
@@ -292,6 +302,26 @@ def mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
     names = {name for each in designs for name in each.response.variables}
     unwanted = ~usable_rows(designs, table)
     return table.with_columns({name: _set_missing(table[name], unwanted) for name in names})
+
+
+def _recode_factors(part: ModelMatrixSpec, frames: Source[ModelFrame]) -> ModelMatrixSpec:
+    """Where a factor's contrasts need a level that these rows lack, compare with one they have."""
+    predictors = dict(part.predictors)
+    for label, factor in part.factors.items():
+        terms = [term for term in part.terms if label in term.factors]
+        if all(label in term.indicators for term in terms) or any(term.smooth for term in terms):
+            continue
+        levels = factor.levels or ()
+        occurs = frames.sum(partial(_count_levels, label, levels)) > 0
+        if not (occurs[0] if factor.reference else occurs.all()):
+            first = int(occurs.argmax())
+            reordered = levels[first], *levels[:first], *levels[first + 1 :]
+            predictors[label] = replace(factor, levels=reordered, contrast="treatment")
+    return replace(part, predictors=predictors)
+
+
+def _count_levels(label: str, levels: tuple[str, ...], frame: ModelFrame) -> Integers:
+    return np.bincount(recode(cast(Column, frame.values[label]), levels), minlength=len(levels))
 
 
 def _set_missing(column: Column, where: Booleans) -> Column:

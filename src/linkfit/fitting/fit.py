@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from math import nan
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ from linkfit.arrays import Booleans, Floats
 from linkfit.data.columns import cached_attribute
 from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
-from linkfit.design.design import Design
+from linkfit.design.design import Design, mask_unusable
 from linkfit.engine.objective import ParameterLayout, ProblemScale, RowBatch
 from linkfit.errors import (
     MissingRowsError,
@@ -372,12 +373,8 @@ def fit_model(
     if model.estimator.correlation:
         with model.rows.numerical_context():
             return Fit(**fit_gee(build_problem(model, columns)))
-    if model.estimator.is_conditional:
-        with model.rows.numerical_context():
-            return Fit(**fit_conditional(model, columns))
     if model.design.absorbed:
-        with model.rows.numerical_context():
-            return Fit(**fit_absorbed(model, method, columns))
+        return _fit_within_sets(model, method, columns)
     if method in ("reml", "REML"):
         if not model.has_smooths:
             raise OptionError(
@@ -396,6 +393,31 @@ def fit_model(
     if settled is model.family:
         return fit
     return fit_model(replace(model, family=settled), columns=columns)
+
+
+def _fit_within_sets(
+    model: Model, method: str | None, columns: Mapping[str, Sequence[int]] | None
+) -> Fit:
+    """Absorb the sets' effects, or condition on them. Both drop the rows that say nothing.
+
+    If a factor's reference level goes with those rows, the model is fitted again with another.
+    """
+    with model.rows.numerical_context():
+        is_conditional = model.estimator.is_conditional
+        fields = (
+            fit_conditional(model, columns)
+            if is_conditional
+            else fit_absorbed(model, method, columns)
+        )
+    fit = Fit(**fields)
+    if columns is None and fit.coefficients.aliased.any():
+        design = model.design.with_references_in(
+            model.data.map(partial(mask_unusable, [fit.design]))
+        )
+        if design.parts != model.design.parts:
+            recoded = replace(model, design=design, rows=model.data.map(design.rows))
+            return _fit_within_sets(recoded, method, None)
+    return fit
 
 
 def fit_at(maximum: Maximum) -> Fit:
