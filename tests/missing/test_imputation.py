@@ -235,3 +235,22 @@ def test_the_command_line_imputes_as_python_does(tmp_path):
     assert_allclose([row["fmi"] for row in found["coefficients"]], m.pooling.fmi)
     assert as_json(f"compare 'log(Ozone) ~ Wind' {line}")["tests"][1]["test"] == "D1 Wald F"
     assert "does not go with --impute" in run(f"fit {line} --bayes")[2]
+
+
+@pytest.mark.parametrize("subset", ["Month > 6", "Month == 5"])
+def test_rows_outside_a_fits_subset_are_not_in_its_pattern(subset):
+    fit = lf.lm("Ozone ~ Solar.R", open_data(AIR, chunk_rows=20), subset=subset)
+    found = lf.missing(fit)
+    assert found.rows == len(AIR.query(subset))
+    assert found.patterns.index[~found.patterns.any(axis=1)].item() == fit.nobs
+
+
+def test_an_impossible_response_is_blamed_on_the_data_only_if_it_is_there():
+    trials = np.tile([2, 20], 20)
+    rows = pd.DataFrame({"n": trials, "s": trials / 2, "x": np.arange(40)})
+    rows.loc[:15, "s"] = np.nan
+    with pytest.raises(lf.DataError, match="imputed one at a time"):
+        lf.impute(rows, formula="cbind(s, n - s) ~ x", family="binomial")
+    rows.loc[30, "s"] = 3
+    with pytest.raises(lf.LinkfitError, match="first: row 30"):
+        lf.impute(rows, formula="cbind(s, n - s) ~ x", family="binomial")

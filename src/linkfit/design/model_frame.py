@@ -80,7 +80,7 @@ class ModelFrameSpec:
         """Evaluate a chunk. Invalid values are recorded, so that an error can count all chunks'."""
         scanned = table.rows
         positions: range | Integers = range(table.start, table.start + scanned)
-        if (exists := self._existing(table)) is not None:
+        if (exists := self.existing(table)) is not None:
             kept = np.flatnonzero(exists)
             table, positions = table.take(kept), table.start + kept
         values = {
@@ -109,13 +109,13 @@ class ModelFrameSpec:
         expressions = {key: each for key, each in self.expressions.items() if key not in unused}
         return replace(self, expressions=expressions, extras=extras, required=())
 
-    def _existing(self, table: TableChunk) -> Booleans | None:
+    def existing(self, table: TableChunk) -> Booleans | None:
         """Which rows count: those of the subset, but for a frequency of 0 or no trials.
 
         None if all do.
         """
         if self.same_rows_as:
-            return self.same_rows_as._existing(table)
+            return self.same_rows_as.existing(table)
         if not self.extras:
             return None
         absent = self._is_zero("frequency", table)

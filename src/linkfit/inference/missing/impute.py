@@ -13,7 +13,7 @@ from linkfit.data.columns import Column, Numbers
 from linkfit.data.source import threaded_map
 from linkfit.data.table import TableChunk, find_mentioned
 from linkfit.display import Displayed, TextTable
-from linkfit.errors import DataError, OptionError, check_whole, counted, listing
+from linkfit.errors import DataError, OptionError, ResponseError, check_whole, counted, listing
 from linkfit.families import Family
 from linkfit.inference.missing.analysis import AnalysisModel
 from linkfit.inference.missing.chains import ImputationChain, ImputationPlan
@@ -217,7 +217,7 @@ def _plan(
     wanted = parse_columns("columns", table.names if columns is None else columns, table)
     analysis, needed, groupings = None, [], list(clusters)
     if formula is not None:
-        analysis = AnalysisModel.of(formula, family, _filled_at_random(table, formula))
+        analysis = _analysis_model(formula, family, table)
         needed, groupings = model_columns(analysis.design), [*groupings, *analysis.groupings]
     elif family is not None:
         raise OptionError(f"{mention('family')} is that of {mention('formula')}. Give that too.")
@@ -246,6 +246,22 @@ def _plan(
     chosen = with_predictors(coded, needed, analysis.responses if analysis else ())
     structure = {*keyed, *(structure_of(analysis.design) if analysis else ())}
     return ImputationPlan(table, chosen, groups, analysis), unused, structure
+
+
+def _analysis_model(formula: str, family: str | Family | None, table: TableChunk) -> AnalysisModel:
+    """Learn the model, without blaming the data for a response that only filling has made."""
+    try:
+        return AnalysisModel.of(formula, family, _filled_at_random(table, formula))
+    except ResponseError:
+        gaps = [table[table.names[k]].missing() for k in find_mentioned(table.names, [formula])]
+        if not len(complete := np.flatnonzero(~np.any(gaps, axis=0))):
+            raise
+        model = AnalysisModel.of(formula, family, table.take(complete))
+    raise DataError(
+        f"The columns of {model.design.response.label!r} are imputed one at a time, which could "
+        "give an impossible response. Drop the rows that lack it, or make columns that may take "
+        "any of their values together, as in cbind(successes, failures)."
+    )
 
 
 def _filled_at_random(table: TableChunk, formula: str) -> TableChunk:

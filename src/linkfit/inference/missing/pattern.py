@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linkfit.data.table import TableChunk, snapshot
+from linkfit.design.model_frame import ModelFrameSpec
 from linkfit.display import Displayed, TextTable
 from linkfit.errors import DataError, OptionError, counted, listing, no_such_column
 from linkfit.fitting.fit import Fit
@@ -74,7 +75,7 @@ def missing(data: object, columns: str | Sequence[str] | None = None) -> Missing
     Parameters
     ----------
     data
-        A table or a file, of any size; or a fit, for the columns and rows that it was given.
+        A table or a file, of any size; or a fit, for its columns, in the rows of any subset.
     columns
         The columns to look at. By default they are all, or all that the fit uses.
 
@@ -95,6 +96,7 @@ def missing(data: object, columns: str | Sequence[str] | None = None) -> Missing
     <BLANKLINE>
     Complete: c.
     """
+    inputs = data.design.inputs if isinstance(data, Fit) else None
     if isinstance(data, Fit):
         used = [*model_columns(data.design), *data.design.inputs.required]
         columns, data = used if columns is None else columns, data.model.data
@@ -103,7 +105,7 @@ def missing(data: object, columns: str | Sequence[str] | None = None) -> Missing
         lambda t: parse_columns("columns", t.names if columns is None else columns, t)
     )
     source.expect(names)
-    if not (found := source.sum(partial(_count_patterns, names))):
+    if not (found := source.sum(partial(_count_patterns, names, inputs))):
         raise DataError("The data has no rows, so none can have missing values.")
     ordered = sorted(found, key=lambda key: (-found[key], key))
     packed = np.frombuffer(b"".join(ordered), np.uint8).reshape(len(ordered), -1)
@@ -119,7 +121,11 @@ def missing(data: object, columns: str | Sequence[str] | None = None) -> Missing
     return MissingValues(table, patterns[table["column"][table["missing"] > 0].tolist()])
 
 
-def _count_patterns(names: Sequence[str], table: TableChunk) -> Counter[bytes]:
+def _count_patterns(
+    names: Sequence[str], inputs: ModelFrameSpec | None, table: TableChunk
+) -> Counter[bytes]:
+    if inputs and (wanted := inputs.existing(table)) is not None:
+        table = table.take(np.flatnonzero(wanted))
     packed = np.packbits(np.column_stack([table[name].missing() for name in names]), axis=1)
     patterns, counts = np.unique(packed.view(f"V{packed.shape[1]}"), return_counts=True)
     return Counter(dict(zip(map(bytes, patterns), counts.tolist(), strict=True)))
