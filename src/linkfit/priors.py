@@ -59,7 +59,9 @@ class Prior(ABC):
                 )
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{float(f'{value:.4g}'):.10g}" for value in astuple(self))
+        """A value short enough to have been typed is given in full, and any other to 4 digits."""
+        shown = (v if float(f"{v:.8g}") == v else float(f"{v:.4g}") for v in astuple(self))
+        arguments = ", ".join(f"{value:.10g}" for value in shown)
         return f"{type(self).__name__}({arguments})"
 
     @property

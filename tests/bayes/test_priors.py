@@ -209,12 +209,14 @@ def test_a_flat_prior_matters_where_its_limit_binds(high, matters):
     assert ("'Intercept' press against a limit" in " ".join(repr(m).split())) == matters
 
 
-def test_a_shift_is_written_with_enough_digits_to_show():
+def test_values_far_from_0_are_written_with_enough_digits_to_show():
     data, priors = {"y": 2000 + np.linspace(-1, 1, 40)}, {"Intercept": Normal(2000.2, 0.1)}
     m = quietly("y ~ 1", data, priors=priors, method="laplace")
     before = m.coef["Intercept"]
     after = before + m.prior_sensitivity["shift"][0] * m.draws["Intercept"].std(ddof=0)
     assert f"from {before:,.3f} to about {after:,.3f}" in " ".join(repr(m).split())
+    assert "{:.3f} to {:.3f}".format(*m.confint().iloc[0]) in repr(m)
+    assert "Normal(2000.2, 0.1)" in repr(m) and repr(Normal(0, 1 / 3)) == "Normal(0, 0.3333)"
 
 
 def test_sensitivity_is_the_slope_of_a_conjugate_posterior():

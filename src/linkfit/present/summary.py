@@ -361,9 +361,13 @@ class PosteriorSummary(Summary):
         width, rows = len(header) if self.fit.can("chains") else 5, []
         shown = self.table[~self.table["term"].isin(basis_names(self.fit))]
         for term, mean, sd, low, high, r_hat, bulk, tail, mcse in shown.itertuples(False):
-            cells = [number(sd), _format_interval(low, high), number(mcse, 2)]
+            # A mean that is far from 0 needs more digits, to show the width of its interval.
+            digits = next((d for d in range(4, 10) if abs(mean) < sd * 10 ** (d - 2)), 10)
+            cells = [number(sd), _format_interval(low, high, digits), number(mcse, 2)]
             cells += [f"{bulk:,.0f}", f"{tail:,.0f}", f"{r_hat:.3f}"]
-            rows.append([term, number(mean), *("" if isnan(mean) else c for c in cells)][:width])
+            rows.append(
+                [term, number(mean, digits), *("" if isnan(mean) else c for c in cells)][:width]
+            )
         return TextTable(header[:width], rows)
 
     def _ratios(self) -> Iterator[TextTable]:
