@@ -143,3 +143,9 @@ def test_the_command_line_takes_both():
 def test_refusals(options, message):
     with pytest.raises(lf.LinkfitError, match=message):
         lf.lm("bwt ~ smoke", BIRTHS, **options)
+
+
+def test_an_array_of_offsets_cannot_serve_new_rows():
+    m = lf.glm("Claims ~ Age", CARS, "poisson", offset=np.log(CARS.Holders))
+    with pytest.raises(lf.DataError, match="offset was given as an array"):
+        m.predict(CARS.head())
