@@ -292,7 +292,7 @@ class UntruncatedFrame(ConsoleFrame):
 
 def with_note(text: str, table: pd.DataFrame) -> str:
     """Follow a printed table with the ``note`` in its ``attrs``, if it has one."""
-    return f"{text}\n{wrap(table.attrs['note'])}" if "note" in table.attrs else text
+    return f"{text}\n{wrap(legible(table.attrs['note']))}" if "note" in table.attrs else text
 
 
 def with_html_note(page: str | None, table: pd.DataFrame) -> str | None:

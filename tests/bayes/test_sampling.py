@@ -114,7 +114,8 @@ def test_theta_takes_its_prior_on_its_own_scale():
 
     priors = {"mean": Exponential(0.5), "theta": Uniform(0.5, 3)}
     m = quietly("y ~ 1", {"y": COUNTS}, "negative_binomial", priors=priors)
-    draws = m.draws.assign(Intercept=np.exp(m.draws["Intercept"]))
+    draws = m.draws[["mean", "theta"]]
+    np.testing.assert_allclose(draws["mean"], np.exp(m.draws["Intercept"]))
     assert_matches(draws, moments(density, [(0, 9), (0.5, 3)]))
     assert m.theta == pytest.approx(draws["theta"].mean())
 

@@ -36,7 +36,7 @@ def test_so_is_the_interval_of_the_area_unless_it_is_asked_for():
 
 def test_the_report_has_no_calibration_slope_and_no_interval_for_the_area(tmp_path):
     text = shown(lf.glm("low ~ lwt + smoke", BIRTHS, "binomial"), tmp_path)
-    assert "Brier score" in text and "Binned residuals" in text and "AUC" in text
+    assert "Calibration</" in text and "Binned residuals" in text and "AUC" in text
     assert "slope 1" not in text and "DeLong" not in text
 
 
@@ -46,7 +46,7 @@ def test_a_saturated_model_is_not_shown_to_match_its_groups(tmp_path):
     assert not lf.calibration(m, newdata=BIRTHS[::2]).saturated
     assert not lf.calibration(m.update("~ factor(race) + smoke")).saturated
     text = shown(m, tmp_path)
-    assert "Brier score" not in text and "Binned residuals" not in text
+    assert "Calibration</" not in text and "Binned residuals" not in text
 
 
 def test_a_posterior_passes_no_check_by_its_intercept(tmp_path):

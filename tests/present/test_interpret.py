@@ -112,7 +112,7 @@ def test_units_suit_the_data_and_can_be_chosen():
             "hurdle_poisson",
             "bioChemists",
             {"zero": "~ fem"},
-            ["untruncated", "odds of a zero in art are 1.30 times as high for Women"],
+            ["untruncated", "odds of a zero in art are an estimated 1.30 times as high for Women"],
         ),
         ("species ~ sepal_width", "multinomial", "iris", {}, ["virginica rather than setosa"]),
         (

@@ -98,6 +98,7 @@ WITH_LAWS = [
 
 CALLS = [
     Call(plot.survival, "times", {"by": ["region", "x", "event"], "level": [0.8], **NAMED}),
+    Call(plot.survival, "times", {"names": [["Weibull"]]}),
     Call(plot.effect, "linear", CURVES | {"residuals": [True], "tangent": [0.5]}),
     Call(plot.effect, "linear", {"weights": [2]}, {"interval": "prediction"}),
     Call(plot.effect, "zeros", ZERO_SCALES),
@@ -179,7 +180,7 @@ CALLS = [
     Call(plot.diagnostics, "counts", {"panels": [*PANELS, PANELS[:2]], **POINTS}),
     Call(plot.diagnostics, "curve", COLUMNS | NAMED),
     Call(plot.residuals, "linear", {"against": ["x", "z"], **POINTS, **NAMED}),
-    Call(plot.random_effects, "mixed", {"group": ["region"], "names": BOTH, **LEVEL, **NAMED}),
+    Call(plot.random_effects, "mixed", {"group": ["region"], "named": BOTH, **LEVEL, **NAMED}),
     Call(plot.random_effects, "mixed", {"terms": ["Intercept", ["Intercept"]]}),
     Call(plot.qq, "linear", POINTS | NAMED),
     Call(plot.influence, "linear", POINTS | NAMED),

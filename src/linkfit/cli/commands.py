@@ -54,7 +54,7 @@ def fit(
     report: options.Report = None,
     points: Annotated[bool, Option(help="Show single rows on the report's plots.")] = True,
     interpret: Annotated[bool, flag("--interpret", "Also put the results into words.")] = False,
-    validate: Annotated[bool, flag("--validate", "Correct AUC and R² for optimism.")] = False,
+    validate: Annotated[bool, flag("--validate", "Correct measures for optimism.")] = False,
     adjust: Annotated[
         str | None, option("NAME", "With --by: fdr (the default), holm, bonferroni, sidak or none.")
     ] = None,

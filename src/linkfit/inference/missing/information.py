@@ -7,7 +7,7 @@ import pandas as pd
 
 from linkfit.fitting.fit import Fit
 from linkfit.fitting.pooling import pooled_df
-from linkfit.messages import Message, mention, worded
+from linkfit.messages import Message, worded
 
 _MANY_DROPPED = 0.1
 
@@ -29,7 +29,7 @@ def missing_data_advice(fit: Fit) -> Iterator[str]:
         yield Message.of(
             f"Missing values cost {share:.0%} of the rows, which loses precision and can bias the "
             f"estimates. {worded('lf.missing(m)', 'linkfit missing')} shows their pattern, and "
-            f"{mention('impute', 20, python='lf.impute')} keeps those rows."
+            f"{worded('lf.impute', 'linkfit fit --impute 20')} keeps those rows."
         )
     # Beyond this, other imputations would often move an estimate by a quarter of its error.
     if fit.fits and (most := missing_information(fit)["fmi"].max()) > len(fit.fits) / 16:
