@@ -84,6 +84,10 @@ def joint(model):
     return lf.anova(model).set_index("term").p_value["g"], np.nan
 
 
+def joint_wald(model):
+    return lf.anova(model, test="wald").set_index("term").p_value["g"], np.nan
+
+
 def pairs(model):
     table = lf.pairwise(model, "g").head(6)  # those of one outcome
     return table.p_value.min(), ((table.conf_low <= 0) & (table.conf_high >= 0)).all()
@@ -266,7 +270,7 @@ def _designs():
         ("10 groups, logistic", [20] * 10, "y ~ x", logistic, single | {"effect": effect}),
         ("10 groups, logistic, z", [20] * 10, "y ~ x", logistic | {"test": "z"}, single),
         ("10 groups, Poisson", [8] * 10, "y ~ x", counts, single | {"effect": effect}),
-        ("20 groups, Poisson", [8] * 20, "y ~ x + z + g", counts, TESTS),
+        ("20 groups, Poisson", [8] * 20, "y ~ x + z + g", counts, TESTS | {"joint F": joint_wald}),
         ("30 groups, logistic", [10] * 30, "y ~ x + z + g", logistic, TESTS),
     ]:
         yield f"mixed, {name}", partial(mixed, sizes, formula, **options), tests

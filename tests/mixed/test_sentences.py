@@ -85,3 +85,11 @@ def test_a_report_s_term_tests_name_a_spline_as_its_coefficients_do(tmp_path):
     lf.report(m, tmp_path / "m.html", labels={"Days": "Time (days)"})
     text = (tmp_path / "m.html").read_text(encoding="utf-8").partition("Each term as a whole")[2]
     assert "Time (days; spline)" in text.partition("</table>")[0]
+
+
+def test_with_few_groups_a_term_has_an_f_test_and_anova_points_to_it():
+    m = fitted("wine", "rating ~ temp * contact + (1 | judge)")
+    p = m.tidy().set_index("term").p_value.filter(like=":").item()
+    assert f"p = {p:.3f} for the interaction".replace("0.", ".") in flat(lf.interpret(m).text)
+    assert "test='wald' gives F tests" in flat(lf.anova(m))
+    assert "few groups" not in flat(lf.anova(m, test="wald"))

@@ -54,7 +54,7 @@ def test_a_factor_has_the_test_of_anova():
     m = fitted("herds")
     rows = lf.table(m, term_tests=True, counts=True).layout.rows
     (heading,) = (row for row in rows if row.cells[0].text == "period")
-    assert heading.cells[-1].value == pytest.approx(lf.anova(m).p_value[0])
+    assert heading.cells[-1].value == pytest.approx(lf.anova(m, test="wald").p_value[0])
 
 
 def test_components_and_effects_make_tables():

@@ -42,7 +42,7 @@ from linkfit.inference.testing.nesting import (
 )
 from linkfit.inference.testing.variance_table import with_sums_of_squares
 from linkfit.inference.testing.wald import TestResult, Wald, check_testable, likelihood_ratio
-from linkfit.messages import encode, in_python, mention
+from linkfit.messages import Message, encode, in_python, mention
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
 
@@ -141,22 +141,39 @@ def anova(
     if largest.errors:
         table.attrs["errors"] = str(largest.errors)
     if largest.random or largest.fits:
-        return _without_deviances(table, refitted=largest.estimator.is_restricted and not wald)
+        return _without_deviances(table, note="" if wald else _note_on_ratios(largest))
     return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
 
 
-def _without_deviances(table: pd.DataFrame, *, refitted: bool) -> pd.DataFrame:
+def has_group_df(fit: Fit) -> bool:
+    """Whether a mixed model's Wald tests allow for its number of groups, as its ratios cannot."""
+    return fit.random is not None and fit.uncertainty.own_df is not None
+
+
+def _note_on_ratios(fit: Fit) -> str:
+    """What to say under a mixed model's likelihood-ratio tests."""
+    if fit.estimator.is_restricted:
+        return "The models were refitted by maximum likelihood, as their fixed terms differ."
+    remedy = f"{mention('test', 'wald')} gives F tests that allow for that."
+    return Message.of(
+        f"With few groups, likelihood ratios reject too often. {remedy}" * has_group_df(fit)
+    )
+
+
+def _without_deviances(table: pd.DataFrame, *, note: str) -> pd.DataFrame:
     """Leave out the deviances, which depend on the groups' effects, or on the imputed values."""
     unused = ["deviance", "deviance_drop", *["df_resid"] * bool(table["df_resid"].isna().all())]
     table = table.drop(columns=unused, errors="ignore")
-    note = "The models were refitted by maximum likelihood, as their fixed terms differ."
-    return UntruncatedFrame.of(table, note=note * refitted)
+    return UntruncatedFrame.of(table, note=note)
 
 
 def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestResult:
-    """One term's type 2 test, as `anova` gives it, without the cost of testing the others."""
+    """One term's type 2 test, without the cost of testing the others.
+
+    It is that of `anova`, except that a mixed model with t tests of coefficients gets an F test.
+    """
     check_testable(fit)
-    wald = wald or _needs_wald([fit], None)
+    wald = wald or has_group_df(fit) or _needs_wald([fit], None)
     tested, models = _FormulaTerm(part, term), _Submodels(fit, any_table(fit).solution)
     others = (_FormulaTerm(part, each) for each in fit.design.parts[part].terms)
     absent = frozenset(other for other in others if other.contains(tested))
