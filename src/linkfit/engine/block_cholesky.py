@@ -21,6 +21,7 @@ from scipy.linalg import lapack
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.columns import cached_attribute
+from linkfit.data.source import threaded_map
 
 Pair: TypeAlias = tuple[int, int]
 Blocks: TypeAlias = Mapping[Pair, Floats]
@@ -69,9 +70,11 @@ class Cells(NamedTuple):
 class BlockPattern:
     """Which levels of the groupings meet in some row, and so the order of elimination."""
 
-    def __init__(self, codes: Sequence[Integers], shapes: Sequence[tuple[int, int]]) -> None:
+    def __init__(
+        self, codes: Sequence[Integers], shapes: Sequence[tuple[int, int]], threads: int | None = 1
+    ) -> None:
         """Take each row's level in each grouping, and each grouping's effects and levels."""
-        self.shapes = shapes
+        self.shapes, self.threads = shapes, threads
         by_size = sorted(range(len(shapes)), key=lambda g: -shapes[g][0] * shapes[g][1])
         self.nested = [self._innermost(codes, by_size)]
         for g in sorted(by_size, key=lambda g: -shapes[g][1]):
@@ -345,14 +348,21 @@ def _sampled_product(
         return
     effects, levels = pattern.shapes[g]
     stride = max(_PANEL // max(each.shape[1] for each in pattern.components), 1)
-    for effect, start in np.ndindex(effects, -(-levels // stride)):
+
+    def panel(place: tuple[int, ...]) -> list[tuple[int, tuple[Any, ...], Floats]]:
+        (effect, start), found = place, []
         low, high = start * stride, min((start + 1) * stride, levels)
         product = links[effect * levels + low : effect * levels + high] @ inverse
         for h in pattern.crossed:
             _, first, second = pattern.cells[g, h]
             own = slice(*first.searchsorted([low, high]))
             values = _entries(product, first[own] - low, pattern.crossed_places(h, second[own]))
-            yield h, (effect, slice(None), own), values
+            found.append((h, (effect, slice(None), own), values))
+        return found
+
+    places = np.ndindex(effects, -(-levels // stride))
+    for found in threaded_map(panel, places, pattern.threads if levels > stride else 1):
+        yield from found
 
 
 def _entries(matrix: Any, rows: Integers, columns: Integers) -> Floats:

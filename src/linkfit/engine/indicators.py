@@ -8,7 +8,7 @@ is singular, as the sets share a constant, but any solution gives the same fitte
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, combinations, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from scipy.linalg import lapack
 from linkfit import limits
 from linkfit.arrays import Booleans, Floats, Integers
 from linkfit.data.columns import cached_attribute
+from linkfit.data.source import threaded_map
 from linkfit.errors import ConvergenceError
 
 PRECISE = 1e-10
@@ -25,6 +26,7 @@ PRECISE = 1e-10
 
 _COMPILED_ROWS = 100_000
 _CHEAP_PRODUCTS = 40  # for each row, up to which the Schur complement is worth forming
+_PIECES = 4  # of its rows, which threads form at once
 _PATIENCE = 1_000  # iterations, after which a sparse factor becomes the preconditioner
 _MOST_FACTORED = 10_000  # levels, unless they form little more than chains
 _MOST_ITERATIONS = 20_000
@@ -40,6 +42,8 @@ class Indicators:
     sizes: Sequence[int]
     """The number of levels in each set. Some may have no rows."""
 
+    threads: int | None = 1
+
     @cached_attribute
     def spans(self) -> list[slice]:
         """Where each set lies in a vector of effects."""
@@ -52,7 +56,7 @@ class Indicators:
 
     def take(self, rows: Booleans | Integers) -> "Indicators":
         """Select rows, keeping every level."""
-        return Indicators([codes[rows] for codes in self.codes], self.sizes)
+        return Indicators([codes[rows] for codes in self.codes], self.sizes, self.threads)
 
     def times(self, effects: Floats) -> Floats:
         """``D @ effects``."""
@@ -93,7 +97,8 @@ class Indicators:
     def has_sparse_complement(self) -> bool:
         """Whether the levels of the largest set each meet few others, as workers meet few firms."""
         first, *others = self.by_size
-        met = sum(np.diff(self.cells(first, k).indptr).astype(float) for k in others)
+        links = threaded_map(partial(self.cells, first), others, self.threads)
+        met = sum(np.diff(each.indptr).astype(float) for each in links)
         return bool(np.square(met).sum() <= _CHEAP_PRODUCTS * len(self.codes[0]))
 
     def components(self, j: int, k: int) -> Integers:
@@ -206,7 +211,15 @@ class WeightedIndicators:
         for a, b in combinations(range(len(others)), 2):
             blocks[a, b] = crossed(others[a], others[b])
             blocks[b, a] = blocks[a, b].T.tocsr()
-        return scipy.sparse.block_array(blocks, format="csr") - links.T.tocsr() @ links
+        own, transposed = scipy.sparse.block_array(blocks, format="csr"), links.T.tocsr()
+        shares = np.linspace(0, transposed.nnz, _PIECES + 1)[1:-1]
+        ends = pairwise([0, *transposed.indptr.searchsorted(shares), own.shape[0]])
+        pieces = threaded_map(
+            lambda rows: own[rows] - transposed[rows] @ links,
+            starmap(slice, ends),
+            self.indicators.threads,
+        )
+        return scipy.sparse.vstack(list(pieces), "csr")
 
     @cached_attribute
     def _diagonal(self) -> Floats:

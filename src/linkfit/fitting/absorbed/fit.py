@@ -24,7 +24,6 @@ from linkfit.fitting.absorbed.separation import (
     Supremum,
     can_reverse,
     find_supremum,
-    free_directions,
     informative_rows,
 )
 from linkfit.fitting.absorbed.within import Within
@@ -138,7 +137,7 @@ def fit_absorbed(
     maximum = _maximum(
         model, found, ParameterLayout(model.family, {"mean": found.first.basis}, effects.within)
     )
-    coefficients = _coefficients(maximum.solution, found, free_directions(found.likelihood))
+    coefficients = _coefficients(maximum.solution, found, found.likelihood.free_directions)
     maximum = prepare_prediction(maximum, coefficients)
     statistics = AbsorbedStatistics(maximum.solution, maximum, rank=effects.rank)
     return {
@@ -156,7 +155,7 @@ def _fit_informative(
     model: Model, chunks: list[Rows], everything: AbsorbedLikelihood, kept: Sequence[int]
 ) -> tuple[Supremum, Booleans, list[Rows]]:
     """Fit the rows that the effects alone do not fit perfectly. Also returns those rows."""
-    copies, directions = everything.outcome.copies, free_directions(everything)
+    copies, directions = everything.outcome.copies, everything.free_directions
     while (used := informative_rows(everything.indicators, copies, directions)).any():
         rows = _select(chunks, used)
         likelihood = everything if used.all() else _likelihood(model, rows)
@@ -188,7 +187,8 @@ def _likelihood(model: Model, chunks: list[Rows]) -> AbsorbedLikelihood:
         return replace(rows, parts={"mean": replace(rows.parts["mean"], numeric=(), coded=())})
 
     rows = concatenate_rows(list(map(without_columns, chunks)))
-    indicators = Indicators(rows.absorbed, [each.size for each in model.design.absorbed])
+    sizes = [each.size for each in model.design.absorbed]
+    indicators = Indicators(rows.absorbed, sizes, model.rows.threads if chunks[1:] else 1)
     outcome = model.family.outcome_of(rows)
     return AbsorbedLikelihood(model.family, outcome, rows.parts["mean"].offset, indicators)
 

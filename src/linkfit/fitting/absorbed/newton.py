@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linkfit.arrays import Floats
+from linkfit.data.columns import cached_attribute
 from linkfit.engine.indicators import PRECISE, Indicators, WeightedIndicators
 from linkfit.engine.linalg import factorise
 from linkfit.errors import ConvergenceError
@@ -72,6 +73,12 @@ class AbsorbedLikelihood:
     def expected_weights(self, point: Point) -> Floats:
         """The working weights on which standard errors rest."""
         return self.outcome.weigh(self.derivatives(point, fisher=True)[1].information[0, 0])
+
+    @cached_attribute
+    def free_directions(self) -> Floats:
+        """For each row, -1 or 1 if its likelihood rises for ever that way, and otherwise 0."""
+        margin = self.family.margins(self.outcome)[0]
+        return np.where(margin.free, margin.weights[0], 0.0)
 
     def start(self, width: int) -> tuple[Point, float]:
         """A point at which the means are about the average, and a predictor's typical size."""

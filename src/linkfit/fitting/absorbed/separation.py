@@ -20,12 +20,6 @@ _FIRST_PROOF, _PROOF_PERIOD = 6, 3  # steps
 _MOST_PROGRAMMED = 20_000  # rows
 
 
-def free_directions(likelihood: AbsorbedLikelihood) -> Floats:
-    """For each row, -1 or 1 if its likelihood rises for ever that way, and otherwise 0."""
-    margin = likelihood.family.margins(likelihood.outcome)[0]
-    return np.where(margin.free, margin.weights[0], 0.0)
-
-
 def informative_rows(indicators: Indicators, copies: Floats, directions: Floats) -> Booleans:
     """Drop singletons, and levels whose responses are all at one extreme, until none is left."""
     kept, rows = copies > 0, np.arange(len(copies))
@@ -64,7 +58,7 @@ def find_supremum(
     kept: Sequence[int],
 ) -> Supremum:
     """Maximise over the effects and the ``kept`` columns, setting separated rows aside in turn."""
-    outcome, directions = likelihood.outcome, free_directions(likelihood)
+    outcome, directions = likelihood.outcome, likelihood.free_directions
     separated, direction, first, iterations = np.zeros(len(directions), bool), None, None, 0
     while True:
         system = WeightedIndicators(likelihood.indicators, likelihood.outcome.weigh(1.0))

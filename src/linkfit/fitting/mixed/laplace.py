@@ -91,7 +91,8 @@ class IndependentRows:
         model, groupings = working.model, working.model.design.groupings
         rows = concatenate_rows(list(model.rows.each(lambda chunk: chunk)))
         if len(groupings) > 1:
-            z = EffectsMatrix.of(rows, transforms, [range(each.size) for each in groupings])
+            levels = [range(each.size) for each in groupings]
+            z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
             z.check_size(groupings)
             yield IndependentRows(working.layout.batch(rows, model.matrix_kind()), z)
             return

@@ -41,12 +41,14 @@ class EffectsMatrix:
     pattern: BlockPattern
 
     @staticmethod
-    def of(rows: Rows, transforms: Sequence[Floats], levels: Sequence[range]) -> "EffectsMatrix":
+    def of(
+        rows: Rows, transforms: Sequence[Floats], levels: Sequence[range], threads: int | None = 1
+    ) -> "EffectsMatrix":
         """Build it for rows in which just these levels of each grouping occur."""
         codes = [each.codes - own.start for each, own in zip(rows.groups, levels, strict=True)]
         columns = list(map(working_columns, rows.groups, transforms))
         shapes = [(len(each), len(own)) for each, own in zip(columns, levels, strict=True)]
-        return EffectsMatrix(codes, columns, BlockPattern(codes, shapes))
+        return EffectsMatrix(codes, columns, BlockPattern(codes, shapes, threads))
 
     def check_size(self, groupings: Sequence[Grouping], most: int = limits.CROSSED_EFFECTS) -> None:
         """Refuse more crossed effects than can be solved for."""

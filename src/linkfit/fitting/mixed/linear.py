@@ -15,7 +15,7 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.groups import GroupRows, summarise_groups
-from linkfit.engine.block_cholesky import BlockPattern, Blocks, inner
+from linkfit.engine.block_cholesky import BlockPattern, Blocks, every_level, inner
 from linkfit.engine.linalg import Cholesky, factorise
 from linkfit.engine.objective import RowBatch
 from linkfit.fitting.mixed.covariance import working_columns
@@ -62,7 +62,8 @@ class LinearSums:
             concatenate_rows(list(model.rows.each(lambda r: r))),
             model.design.groupings,
         )
-        z = EffectsMatrix.of(rows, transforms, [range(each.size) for each in groupings])
+        levels = [range(each.size) for each in groupings]
+        z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
         z.check_size(groupings)
         batch = working.layout.batch(rows, model.matrix_kind())
         weights, residuals = batch.outcome.weigh(1.0), batch.outcome.y - batch.eta(origin)[0]
@@ -150,8 +151,10 @@ class LinearLikelihood(MarginalLikelihood):
             precision := EffectsPrecision.of(sums.pattern, cross, self.structure.factors(point))
         ):
             return None
-        zx = [weight * each for each in sums.zx]
-        standardised = precision.standardise(zx)
+        standardised = [
+            every_level(weight * factor.T, each)
+            for factor, each in zip(precision.factors, sums.zx, strict=True)
+        ]
         solved = precision.cholesky.solve(standardised)
         moments = weight * sums.xx - inner(standardised, solved)
         information = moments[:-1, :-1] + np.diag(ridge)
@@ -166,16 +169,16 @@ class LinearLikelihood(MarginalLikelihood):
         coefficients, residual = sums.origin + shift, np.append(-shift, 1.0)
         squares = float(residual @ moments @ residual)
 
-        explained = sums.pattern.times(cross, precision.effects(solved))
-        projected = [
-            np.subtract(whole, part, out=part) for whole, part in zip(zx, explained, strict=True)
-        ]
+        projected = sums.pattern.times(sums.zz, precision.effects(solved))
+        for whole, part in zip(sums.zx, projected, strict=True):  # in place, as they are large
+            np.multiply(np.subtract(whole, part, out=part), weight, out=part)
         # The residual, beside a root of the covariance of what is integrated out.
         mixture = np.zeros((1 + len(integrated), len(residual)))
         mixture[0], mixture[1:, integrated] = residual, inside.inverse_root().T
-        scores, modes = ([mixture @ each for each in side] for side in (projected, solved))
+        scores, modes = ([mixture[:1] @ each for each in side] for side in (projected, solved))
+        mixed = [mixture.T @ mixture @ each for each in solved]
         logdet_gradients = precision.half_logdet_gradients(precision.inverse)
-        gradients = list(map(np.subtract, outer_sums(scores, modes), logdet_gradients))
+        gradients = list(map(np.subtract, outer_sums(projected, mixed), logdet_gradients))
         gradient = self.structure.coordinates(gradients)
         # Scaling every variance at once has a known derivative, which gives the residual's.
         df = self.rows - np.sum(mixture[1:] @ moments * mixture[1:])
@@ -190,7 +193,7 @@ class LinearLikelihood(MarginalLikelihood):
             np.append((squares - df - gradient @ point[1:]) / 2, gradient),
             coefficients,
             gradients,
-            [EffectModes([u[:, :1] for u in modes], precision, [s[:, :1] for s in scores])],
+            [EffectModes(modes, precision, scores)],
             information,
             squares,
             solved,
