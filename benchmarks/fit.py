@@ -20,7 +20,7 @@ from workloads import WORKLOADS
 
 import linkfit as lf
 
-GOALS = {"dense": 4, "wide": 2.5, "claims": 8}
+GOALS = {"dense": 6, "wide": 3, "claims": 10}
 TOLERANCE = 1e-8
 AGREEMENT = 1e-6
 

@@ -51,3 +51,10 @@ def test_a_correlation_is_written_as_one_only_if_it_is():
     m = lf.lm("Reaction ~ year + (year | Subject)", data("sleep").eval("year = Days + 2000"))
     for text in m.summary(), lf.table(m), lf.interpret(m).equation:
         assert "0.99999" in str(text) and "1.000" not in str(text)
+
+
+def test_many_coefficients_for_the_groups_bring_advice():
+    herds = data("herds").assign(region=lambda d: "R" + (d.herd % 3).astype(str))
+    m = lf.glm("cbind(incidence, size - incidence) ~ region + (1 | herd)", herds, "binomial")
+    assert "3 coefficients are constant within the 15 levels of 'herd'" in flat(m)
+    assert "constant within" not in flat(fitted("herds"))

@@ -1,6 +1,6 @@
 """Denominator degrees of freedom for mixed models: Satterthwaite's, and between-within."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Self
@@ -15,6 +15,12 @@ from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.laplace import IndependentRows
 from linkfit.fitting.mixed.linear import LinearEvaluation, LinearLikelihood
 from linkfit.fitting.mixed.search import MixedMaximum
+from linkfit.fitting.notes import Note
+from linkfit.messages import mention
+
+_MOST_GROUP_LEVEL = (
+    0.15  # coefficients for each group: at 0.2, tests reject about 10% of true nulls
+)
 
 FEW_GROUPS = 30
 """With fewer levels than this in any grouping, a non-linear model's tests are t, not z."""
@@ -137,6 +143,25 @@ class BetweenWithinDf:
     def summarised(self) -> Self:
         """The same, since it is quick already."""
         return self
+
+
+def group_level_notes(solution: Solution, parts: Sequence[IndependentRows]) -> Iterator[Note]:
+    """Advise where so many coefficients are constant within groups that the variance is too low.
+
+    Maximum likelihood takes them as known, and so loses about their share of the groups from it.
+    """
+    kept, groupings = list(solution.layout.bases["mean"].kept), solution.model.design.groupings
+    if len(kept) < _MOST_GROUP_LEVEL * min(each.size for each in groupings):
+        return
+    counts = _spanned_columns(parts, slopes=False)[:, kept].sum(axis=1)
+    for grouping, count in zip(groupings, counts, strict=True):
+        if count > 1 and count >= _MOST_GROUP_LEVEL * grouping.size:
+            yield Note(
+                f"{count} coefficients are constant within the {grouping.size} levels of "
+                f"{grouping.name!r}. Maximum likelihood then underestimates the variance between "
+                "them, and their tests reject too often. Use fewer such terms, or "
+                f"{mention('bayes', python='lf.bayes_glm')}."
+            )
 
 
 def _spanned_columns(parts: Sequence[IndependentRows], *, slopes: bool = True) -> Booleans:

@@ -1,6 +1,6 @@
 """Fit a mixed model: check its options, and put together its estimates, statistics and notes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import exp, nan
@@ -22,7 +22,12 @@ from linkfit.errors import (
 )
 from linkfit.fitting.estimators import MIXED_ML, MIXED_REML, Estimator
 from linkfit.fitting.maximize import Solution, maximise
-from linkfit.fitting.mixed.degrees_of_freedom import FEW_GROUPS, BetweenWithinDf, SatterthwaiteDf
+from linkfit.fitting.mixed.degrees_of_freedom import (
+    FEW_GROUPS,
+    BetweenWithinDf,
+    SatterthwaiteDf,
+    group_level_notes,
+)
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.mixed.laplace import LaplaceLikelihood
 from linkfit.fitting.mixed.maximize import MOST_NODES, coefficient_root, maximise_mixed
@@ -218,13 +223,16 @@ def fit_mixed(model: Model, columns: Mapping[str, Sequence[int]] | None) -> dict
     )
     is_perfect = solution.separation and abs(statistics.loglik) < 1e-6
     singular = [_UNDETERMINED] if is_perfect else filter(None, map(_singular_note, random.groups))
+    advice: Iterable[Note] = ()
+    if isinstance(maximum.likelihood, LaplaceLikelihood):
+        advice = group_level_notes(statistics.solution, maximum.likelihood.parts)
     return {
         "solution": solution,
         "coefficients": coefficients,
         "uncertainty": _uncertainty(maximum, statistics, estimator.test),
         "statistics": statistics,
         "estimator": estimator,
-        "notes": (*singular, *notes_on(fixed, coefficients, statistics)),
+        "notes": (*singular, *notes_on(fixed, coefficients, statistics), *advice),
         "random": random,
     }
 

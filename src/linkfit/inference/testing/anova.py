@@ -154,7 +154,7 @@ def _note_on_ratios(fit: Fit) -> str:
     """What to say under a mixed model's likelihood-ratio tests."""
     if fit.estimator.is_restricted:
         return "The models were refitted by maximum likelihood, as their fixed terms differ."
-    remedy = f"{mention('test', 'wald')} gives F tests that allow for that."
+    remedy = f"{mention('test', 'wald')} gives F tests, like the coefficients' t tests."
     return Message.of(
         f"With few groups, likelihood ratios reject too often. {remedy}" * has_group_df(fit)
     )
