@@ -364,3 +364,15 @@ def test_too_many_crossed_effects_are_refused():
     d = {name: random.integers(7000, size=40_000) for name in "yab"}
     with pytest.raises(lf.LimitError, match="more than 6,000 random effects for"):
         lf.lm("y ~ (1 | a) + (1 | b)", d)
+
+
+def test_levels_summed_by_chunk_give_the_fit_of_one_chunk():
+    """The first of four chunks has no complete row, and the rest of the table fits in one."""
+    random = np.random.default_rng(0)
+    g, (x, noise) = random.integers(300, size=40_000), random.normal(size=(2, 40_000))
+    intercept, slope = random.normal(size=(2, 300))[:, g]
+    data = pd.DataFrame({"g": g, "x": x, "y": intercept + slope * x + noise, "w": 1 + g % 3})
+    data.loc[(data.index < 10_000) | (data.index % 2 == 0), "y"] = np.nan
+    chunked, whole = (lf.lm("y ~ x + (x | g)", each, weights="w") for each in (data, data.dropna()))
+    assert (len(chunked.model.rows), len(whole.model.rows)) == (4, 1)
+    np.testing.assert_allclose([chunked.loglik, *chunked.se], [whole.loglik, *whole.se], rtol=1e-7)

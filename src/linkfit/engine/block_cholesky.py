@@ -42,6 +42,14 @@ def per_level(left: Floats, right: Floats) -> Floats:
     return np.einsum("ijl,jkl->ikl", left, right)
 
 
+def _per_level_in_place(left: Floats, right: Floats) -> Floats:
+    """The same for square matrices on the left, written over ``right`` a few levels at a time."""
+    for start in range(0, right.shape[2], 4096):
+        some = slice(start, start + 4096)
+        right[:, :, some] = per_level(left[:, :, some], right[:, :, some])
+    return right
+
+
 def every_level(matrix: Floats, stack: Floats) -> Floats:
     """Multiply each level's matrix by the same one, on the left."""
     return np.dot(matrix, stack.reshape(len(stack), -1)).reshape(len(matrix), *stack.shape[1:])
@@ -256,12 +264,13 @@ class BlockCholesky:
             return None
         return BlockCholesky(pattern, steps, remainder, log_determinant + remainder.log_determinant)
 
-    def solve(self, vectors: Sequence[Floats]) -> list[Floats]:
-        """Multiply vectors by the inverse."""
+    def solve(self, vectors: Sequence[Floats], *, overwrite: bool = False) -> list[Floats]:
+        """Multiply vectors by the inverse. With ``overwrite``, their memory may be reused."""
         pattern, result = self.pattern, list(vectors)
+        multiply = _per_level_in_place if overwrite else per_level
         rest: Any = pattern.crossed and np.vstack([_flattened(result[g]) for g in pattern.crossed])
         for g, root, links, crossed in self.steps:
-            result[g] = per_level(root, result[g])
+            result[g] = multiply(root, result[g])
             for h in links.keys() - pattern.starts:
                 products = per_level(_transposed(links[h]), result[g])
                 result[h] = result[h] - sum_by(
@@ -279,7 +288,7 @@ class BlockCholesky:
                 result[g] -= per_level(links[h], result[h].take(pattern.cells[g, h].second, -1))
             if self.remainder:
                 result[g] -= pattern.stacked(g, crossed @ rest)
-            result[g] = per_level(_transposed(root), result[g])
+            result[g] = multiply(_transposed(root), result[g])
         return result
 
     def selected_inverse(self) -> dict[Pair, Floats]:

@@ -117,12 +117,14 @@ def fit_absorbed(
     _check_model(model, method)
     design, chunks = model.design, list(model.rows.each(lambda rows: rows))
     kept = (columns or {}).get("mean", range(design.parts["mean"].width))
-    everything = _likelihood(model, chunks)
-    found, used, fitted = _fit_informative(model, chunks, everything, kept)
+    found, used, fitted = _fit_informative(model, chunks, kept)
     indicators = found.likelihood.indicators
     estimable = Estimability(replace(indicators))  # without what the solver has cached
-    if (weightless := everything.outcome.ignored) is not None:
-        used = used | (weightless & estimable(everything.indicators.codes))
+    if any(model.family.outcome_of(rows).ignored is not None for rows in chunks):
+        everything = _likelihood(model, chunks)
+        used = used | (
+            (everything.outcome.weigh(1.0) == 0) & estimable(everything.indicators.codes)
+        )
     model = with_rows(model, chunks, used, estimable)
 
     column_means, slopes = _column_means(found, model, fitted), found.point.slopes
@@ -152,21 +154,25 @@ def fit_absorbed(
 
 
 def _fit_informative(
-    model: Model, chunks: list[Rows], everything: AbsorbedLikelihood, kept: Sequence[int]
-) -> tuple[Supremum, Booleans, list[Rows]]:
+    model: Model, chunks: list[Rows], kept: Sequence[int]
+) -> tuple[Supremum, Booleans, Source[Rows]]:
     """Fit the rows that the effects alone do not fit perfectly. Also returns those rows."""
-    copies, directions = everything.outcome.copies, everything.free_directions
-    while (used := informative_rows(everything.indicators, copies, directions)).any():
+    likelihood = _likelihood(model, chunks)
+    used = informative_rows(
+        likelihood.indicators, likelihood.outcome.copies, likelihood.free_directions
+    )
+    while used.any():
         rows = _select(chunks, used)
-        likelihood = everything if used.all() else _likelihood(model, rows)
+        if not used.all():
+            likelihood = _likelihood(model, chunks, used)
         demean = partial(demean_columns, model, rows)
         alone = found = find_supremum(likelihood, demean, kept)
         if found.separated.any() and found.first.basis.kept:
             alone = find_supremum(replace(likelihood, offset=None), demean, ())
         if not alone.separated.any():
             return found, used, rows
-        copies = copies * used
-        copies[np.flatnonzero(used)[alone.separated]] = 0
+        copies = likelihood.outcome.copies * ~alone.separated
+        used[used] = informative_rows(likelihood.indicators, copies, likelihood.free_directions)
     raise DataError(
         f"The effects of {listing(repr(each.name) for each in model.design.absorbed)} alone fit "
         "every row perfectly, so nothing is left to estimate from. Each level needs several rows, "
@@ -175,18 +181,26 @@ def _fit_informative(
     )
 
 
-def _select(chunks: list[Rows], kept: Booleans) -> list[Rows]:
-    """Select rows from chunks. One that loses none is not copied."""
-    parts = np.split(kept, np.cumsum([len(rows.positions) for rows in chunks])[:-1])
-    pairs = zip(chunks, parts, strict=True)
-    return [rows if own.all() else take_rows(rows, np.flatnonzero(own)) for rows, own in pairs]
+def _select(chunks: list[Rows], kept: Booleans) -> Source[Rows]:
+    """Select rows from chunks, as each is needed. One that loses none is not copied."""
+
+    def select(rows: Rows, own: Booleans) -> Rows:
+        return rows if own.all() else take_rows(rows, np.flatnonzero(own))
+
+    parts = np.split(kept.copy(), np.cumsum([len(rows.positions) for rows in chunks])[:-1])
+    return Source([partial(select, *pair) for pair in zip(chunks, parts, strict=True)], 1)
 
 
-def _likelihood(model: Model, chunks: list[Rows]) -> AbsorbedLikelihood:
+def _likelihood(
+    model: Model, chunks: list[Rows], kept: Booleans | None = None
+) -> AbsorbedLikelihood:
     def without_columns(rows: Rows) -> Rows:
         return replace(rows, parts={"mean": replace(rows.parts["mean"], numeric=(), coded=())})
 
-    rows = concatenate_rows(list(map(without_columns, chunks)))
+    chunks = list(map(without_columns, chunks))
+    rows = concatenate_rows(
+        chunks if kept is None else list(_select(chunks, kept).each(lambda r: r))
+    )
     sizes = [each.size for each in model.design.absorbed]
     indicators = Indicators(rows.absorbed, sizes, model.rows.threads if chunks[1:] else 1)
     outcome = model.family.outcome_of(rows)
@@ -194,12 +208,12 @@ def _likelihood(model: Model, chunks: list[Rows]) -> AbsorbedLikelihood:
 
 
 def demean_columns(
-    model: Model, rows: Rows | list[Rows], kept: Sequence[int], system: WeightedIndicators
+    model: Model, rows: Rows | Source[Rows], kept: Sequence[int], system: WeightedIndicators
 ) -> Within:
     """Take the effects out of these columns of the model matrix."""
     columns, start = np.empty((model.design.parts["mean"].width, len(system.weights))), 0
-    for chunk in rows if isinstance(rows, list) else [rows]:
-        blocks = chunk.parts["mean"]
+    chunks = rows if isinstance(rows, Source) else Source.of([rows])
+    for blocks in chunks.each(lambda chunk: chunk.parts["mean"]):
         columns[:, start : (start := start + blocks.rows)] = DenseMatrix(blocks).array.T
     for j in kept:
         if not np.isfinite(columns[j] @ columns[j]):
@@ -212,7 +226,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     """The model of the rows that are kept. Its design leaves the others out of any table."""
     design, dropped, totals = model.design, len(kept) - int(kept.sum()), model.totals
     if dropped:
-        chunks = _select(chunks, kept)
+        chunks = list(_select(chunks, kept).each(lambda rows: rows))
         outcomes = map(model.family.outcome_of, chunks)
         sums = np.sum(
             [[o.copies.sum(), o.weigh(1.0).sum(), o.weigh(o.y).sum()] for o in outcomes], 0
@@ -230,7 +244,7 @@ def with_rows(model: Model, chunks: list[Rows], kept: Booleans, estimable: Estim
     return Model(model.family, design, data, rows, totals, ABSORBED)
 
 
-def _column_means(found: Supremum, model: Model, rows: list[Rows]) -> Floats:
+def _column_means(found: Supremum, model: Model, rows: Source[Rows]) -> Floats:
     """The regression of each column on the effects, under the working weights at the maximum."""
     likelihood, within = found.likelihood, found.within
     if model.family.is_linear:

@@ -25,7 +25,6 @@ from linkfit.fitting.mixed.likelihood import (
     EffectsPrecision,
     MarginalEvaluation,
     MarginalLikelihood,
-    outer_sums,
 )
 from linkfit.fitting.problem import WorkingModel, concatenate_rows
 
@@ -58,18 +57,46 @@ class LinearSums:
             return LinearSums(
                 *_merge_levels(working, transforms[0], origin), xx, origin, log_weights
             )
-        rows, groupings = (
-            concatenate_rows(list(model.rows.each(lambda r: r))),
-            model.design.groupings,
-        )
+        groupings = model.design.groupings
+        if len(groupings) == 1 and len(batches) > 1:
+            return LinearSums(*_add_levels(working, transforms[0], origin), xx, origin, log_weights)
+        rows = concatenate_rows(list(model.rows.each(lambda r: r)))
         levels = [range(each.size) for each in groupings]
         z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
         z.check_size(groupings)
         batch = working.layout.batch(rows, model.matrix_kind())
-        weights, residuals = batch.outcome.weigh(1.0), batch.outcome.y - batch.eta(origin)[0]
-        columns = z.cross_fixed(weights, batch.matrices[0]), z.transpose_times(weights * residuals)
-        zx = [np.hstack(each) for each in zip(*columns, strict=True)]
-        return LinearSums(z.pattern, z.cross(weights), zx, xx, origin, log_weights)
+        return LinearSums(z.pattern, *_cross_products(z, batch, origin), xx, origin, log_weights)
+
+
+def _cross_products(
+    z: EffectsMatrix, batch: RowBatch, origin: Floats
+) -> tuple[Blocks, list[Floats]]:
+    """``Z'WZ``, and ``Z'W`` times the fixed columns and the residuals."""
+    weights, residuals = batch.outcome.weigh(1.0), batch.outcome.y - batch.eta(origin)[0]
+    columns = z.cross_fixed(weights, batch.matrices[0]), z.transpose_times(weights * residuals)
+    return z.cross(weights), [np.hstack(each) for each in zip(*columns, strict=True)]
+
+
+def _add_levels(
+    working: WorkingModel, transform: Floats, origin: Floats
+) -> tuple[BlockPattern, Blocks, list[Floats]]:
+    """Add up each level's sums a chunk at a time, which needs no copy of the rows."""
+    (grouping,), effects = working.model.design.groupings, len(transform)
+
+    def own_sums(batch: RowBatch) -> tuple[Integers, Blocks, list[Floats]]:
+        (grouped,) = batch.rows.groups
+        levels, codes = np.unique(grouped.codes, return_inverse=True)
+        pattern = BlockPattern([codes], [(effects, len(levels))])
+        z = EffectsMatrix([codes], [working_columns(grouped, transform)], pattern)
+        return levels, *_cross_products(z, batch, origin)
+
+    zz, zx = (np.zeros((effects, width, grouping.size)) for width in (effects, len(origin) + 1))
+    for found in working.objective.batches.each(lambda batch: len(batch) and own_sums(batch)):
+        if found:
+            levels, own_zz, (own_zx,) = found
+            zz[:, :, levels] += own_zz[0, 0]
+            zx[:, :, levels] += own_zx
+    return BlockPattern([np.arange(grouping.size)], [(effects, grouping.size)]), {(0, 0): zz}, [zx]
 
 
 def _fixed_sums(origin: Floats, batch: RowBatch) -> Floats:
@@ -155,8 +182,9 @@ class LinearLikelihood(MarginalLikelihood):
             every_level(weight * factor.T, each)
             for factor, each in zip(precision.factors, sums.zx, strict=True)
         ]
-        solved = precision.cholesky.solve(standardised)
-        moments = weight * sums.xx - inner(standardised, solved)
+        solved = precision.cholesky.solve(standardised, overwrite=True)
+        effects = precision.effects(solved)
+        moments = weight * (sums.xx - inner(sums.zx, effects))
         information = moments[:-1, :-1] + np.diag(ridge)
         integrated = np.flatnonzero(ridge + self.restricted)
         factor, inside = (
@@ -169,16 +197,19 @@ class LinearLikelihood(MarginalLikelihood):
         coefficients, residual = sums.origin + shift, np.append(-shift, 1.0)
         squares = float(residual @ moments @ residual)
 
-        projected = sums.pattern.times(sums.zz, precision.effects(solved))
+        projected = sums.pattern.times(sums.zz, effects)
         for whole, part in zip(sums.zx, projected, strict=True):  # in place, as they are large
             np.multiply(np.subtract(whole, part, out=part), weight, out=part)
         # The residual, beside a root of the covariance of what is integrated out.
         mixture = np.zeros((1 + len(integrated), len(residual)))
         mixture[0], mixture[1:, integrated] = residual, inside.inverse_root().T
         scores, modes = ([mixture[:1] @ each for each in side] for side in (projected, solved))
-        mixed = [mixture.T @ mixture @ each for each in solved]
+        products = [
+            np.einsum("iajb,ab->ij", np.tensordot(*pair, (2, 2)), mixture.T @ mixture)
+            for pair in zip(projected, solved, strict=True)
+        ]
         logdet_gradients = precision.half_logdet_gradients(precision.inverse)
-        gradients = list(map(np.subtract, outer_sums(projected, mixed), logdet_gradients))
+        gradients = list(map(np.subtract, products, logdet_gradients))
         gradient = self.structure.coordinates(gradients)
         # Scaling every variance at once has a known derivative, which gives the residual's.
         df = self.rows - np.sum(mixture[1:] @ moments * mixture[1:])
