@@ -175,9 +175,12 @@ class BlockPattern:
         )
         return np.asarray(sum(forms))
 
-    def times(self, blocks: Blocks, vectors: Sequence[Floats]) -> list[Floats]:
-        """Multiply vectors by a symmetric matrix."""
-        result = [per_level(blocks[g, g], vector) for g, vector in enumerate(vectors)]
+    def times(
+        self, blocks: Blocks, vectors: Sequence[Floats], *, overwrite: bool = False
+    ) -> list[Floats]:
+        """Multiply vectors by a symmetric matrix. With ``overwrite``, it may reuse their memory."""
+        multiply = _per_level_in_place if overwrite and len(vectors) == 1 else per_level
+        result = [multiply(blocks[g, g], vector) for g, vector in enumerate(vectors)]
         for g, h in combinations(self.order, 2):
             matrix = self.matrix((g, h), blocks[g, h])
             result[g] += self.stacked(g, matrix @ _flattened(vectors[h]))

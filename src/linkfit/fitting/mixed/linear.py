@@ -197,7 +197,7 @@ class LinearLikelihood(MarginalLikelihood):
         coefficients, residual = sums.origin + shift, np.append(-shift, 1.0)
         squares = float(residual @ moments @ residual)
 
-        projected = sums.pattern.times(sums.zz, effects)
+        projected = sums.pattern.times(sums.zz, effects, overwrite=True)
         for whole, part in zip(sums.zx, projected, strict=True):  # in place, as they are large
             np.multiply(np.subtract(whole, part, out=part), weight, out=part)
         # The residual, beside a root of the covariance of what is integrated out.
