@@ -91,8 +91,8 @@ class IndependentRows:
         model, groupings = working.model, working.model.design.groupings
         rows = concatenate_rows(list(model.rows.each(lambda chunk: chunk)))
         if len(groupings) > 1:
-            levels = [range(each.size) for each in groupings]
-            z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
+            ranges = [range(each.size) for each in groupings]
+            z = EffectsMatrix.of(rows, transforms, ranges, model.rows.threads)
             z.check_size(groupings)
             yield IndependentRows(working.layout.batch(rows, model.matrix_kind()), z)
             return
