@@ -104,8 +104,8 @@ def climb(
     tolerance: float | None = None,
 ) -> MixedMaximum:
     """Find the maximum from a point. The true curvature is consulted only where there is doubt."""
-    start = likelihood.at(point, near.evaluation if near else None)
-    found = ascend(likelihood, start, near.information if near else None, tolerance)
+    before, information = (near.evaluation, near.information) if near else (None, None)
+    found = ascend(likelihood, likelihood.at(point, before), information, tolerance)
     return found if found.converged and not _small_axes(found) else confirm(found)
 
 

@@ -96,16 +96,16 @@ class MixedMaximum:
 
 def ascend(
     likelihood: MarginalLikelihood,
-    start: MarginalEvaluation | None,
+    current: MarginalEvaluation | None,
     information: Floats | None = None,
     tolerance: float | None = None,
 ) -> MixedMaximum:
     """Climb to a stationary point by BFGS, after scoring steps if no ``information`` is given."""
-    if start is None:
+    if current is None:
         raise NoMaximumError
-    current, scoring = start, information is None
+    scoring = information is None
     information = _definite(
-        likelihood.scoring_information(start) if information is None else information
+        likelihood.scoring_information(current) if information is None else information
     )
     tolerance = tolerance or _tolerance(likelihood)
     for iteration in range(_MOST_ITERATIONS):
@@ -116,12 +116,12 @@ def ascend(
             return MixedMaximum(likelihood, current, information, iteration, converged=True)
         if not (trial := _line_search(likelihood, current, step)):
             break
+        step, change = trial.point - current.point, current.gradient - trial.gradient
+        current = trial  # which frees the last point's arrays
         if scoring := scoring and decrement > 1 and iteration < 30:
-            information = _definite(likelihood.scoring_information(trial))
+            information = _definite(likelihood.scoring_information(current))
         else:
-            step, change = trial.point - current.point, current.gradient - trial.gradient
             information = _definite(_bfgs_update(information, step, change))
-        current = trial
     return MixedMaximum(likelihood, current, information, iteration)
 
 
