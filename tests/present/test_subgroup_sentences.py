@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import linkfit as lf
 from linkfit import formatting
 from linkfit.inference.combinations import tidy_combinations
-from linkfit.inference.testing.anova import term_result
+from linkfit.inference.testing.terms import term_result
 
 R = json.loads((Path(__file__).parents[1] / "reference" / "sentences.json").read_text())
 BIRTHS, INSURANCE = lf.datasets.load("birthwt"), lf.datasets.load("Insurance")

@@ -16,9 +16,12 @@ from linkfit.fitting.fit import Fit, check_fits, fit_model
 from linkfit.inference.mixed.components import random_of
 from linkfit.inference.mixed.likelihoods import common_likelihoods
 from linkfit.inference.mixed.nesting import added_effects
-from linkfit.inference.testing.nesting import model_names
-from linkfit.inference.testing.wald import NOTHING_ADDED, TestResult, chi_square_mixture_test
-from linkfit.messages import encode, in_python
+from linkfit.inference.testing.nesting import USE_COMPARE, model_names
+from linkfit.inference.testing.wald import (
+    TestResult,
+    marginal_likelihood_ratio,
+)
+from linkfit.messages import encode
 
 _COLUMNS = ["parameters", "loglik", *TestResult._fields[:-1]]
 
@@ -75,29 +78,13 @@ def compare_nested(fits: Sequence[Fit]) -> pd.DataFrame:
     return UntruncatedFrame.of(pd.DataFrame(rows, columns=["model", *_COLUMNS]), note=note)
 
 
-def marginal_likelihood_ratio(
-    gain: float, df: int, *, boundaries: int = 0, is_restricted: bool = False
-) -> TestResult:
-    """The test of a gain in the marginal likelihood, which holds any dispersion already."""
-    if df == 0:
-        return NOTHING_ADDED
-    if gain < -0.01:
-        raise ConvergenceError(
-            "A smaller model fits better than the one that contains it, so the larger fit is "
-            "only a local maximum and cannot be tested. Use a simpler model."
-        )
-    name = "REML LR" if is_restricted else "LR"
-    return chi_square_mixture_test(name, max(2 * gain, 0.0), df, boundaries, rounding=1e-4)
-
-
 def _test_between(small: Fit, large: Fit, gain: float, is_restricted: bool) -> TestResult:
     if (added := added_effects(small, large)) is None:
         names = model_names([small, large])
         raise NotApplicableError(
             f"The random effects of {names[0]!r} are not among those of {names[1]!r}, so the "
             "models are not nested. Test each against a model with the terms of both. "
-            "Alternatively, "
-            f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
+            f"Alternatively, {USE_COMPARE}"
         )
     return marginal_likelihood_ratio(
         gain,

@@ -1,21 +1,14 @@
 """Analysis of deviance: tests of each term, or of nested models."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
-from math import inf, isnan, nan
-from typing import NamedTuple, TypeAlias
+from math import nan
 
-import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
-from linkfit.arrays import Floats
-from linkfit.design.model_matrix import ModelMatrixSpec, Term
 from linkfit.display import UntruncatedFrame
 from linkfit.errors import (
-    ConvergenceError,
     NotApplicableError,
     OptionError,
     check_choice,
@@ -23,32 +16,24 @@ from linkfit.errors import (
 )
 from linkfit.families import family_between
 from linkfit.fitting.fit import Fit, check_fits, fit_model
-from linkfit.fitting.maximize import maximise
-from linkfit.fitting.model import Model
 from linkfit.fitting.pooling import any_table
-from linkfit.fitting.problem import WorkingModel, build_problem
-from linkfit.inference.covariance.sandwich import apply_same_standard_errors
-from linkfit.inference.mixed.likelihoods import max_loglik, refit_by_ml
+from linkfit.fitting.problem import WorkingModel
 from linkfit.inference.mixed.nesting import added_effects
-from linkfit.inference.mixed.tests import compare_nested, marginal_likelihood_ratio
-from linkfit.inference.smooths import term_test
+from linkfit.inference.mixed.tests import compare_nested
 from linkfit.inference.testing.nesting import (
+    USE_COMPARE,
     check_same_rows,
-    constrained_max_loglik,
     embedding,
     is_nested,
     model_names,
     penalised_max_loglik,
 )
+from linkfit.inference.testing.terms import default_test, needs_wald, term_rows
 from linkfit.inference.testing.variance_table import with_sums_of_squares
 from linkfit.inference.testing.wald import TestResult, Wald, check_testable, likelihood_ratio
-from linkfit.messages import Message, encode, in_python, mention
+from linkfit.messages import Message, in_python, mention
 
 _TYPES = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3, None: 2}
-
-
-_COMPARE = f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
-_MAX_CANCELLATION = 1e6  # above this cancellation, columns are too collinear to test by coefficient
 
 
 def anova(
@@ -125,8 +110,9 @@ def anova(
             f"{in_python('lf.anova(m)')} tests each term within one model{ranking}."
         )
     with fit.model.rows.numerical_context():
-        wald = _needs_wald(fits, test)
-        largest = max(fits, key=_coefficients)
+        _check_same_kind(fits)
+        wald = needs_wald(fit, test if others else test or default_test(fit))
+        largest = max(fits, key=_size)
         check_testable(largest)
         if others and not wald and any(each.random for each in fits):
             _check_steps(fits, wald=False)
@@ -134,7 +120,7 @@ def anova(
         if others:
             rows, leading = _test_models(fits, wald=wald), ["model", "df_resid", "deviance"]
         else:
-            rows, leading = _test_terms(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
+            rows, leading = term_rows(fit, _TYPES[type], wald=wald), ["term", "df_resid"]
         table = UntruncatedFrame(
             list(rows), columns=[*leading, "deviance_drop", *TestResult._fields[:-1]]
         )
@@ -145,18 +131,15 @@ def anova(
     return with_sums_of_squares(table, largest) if largest.is_linear and not wald else table
 
 
-def has_group_df(fit: Fit) -> bool:
-    """Whether a mixed model's Wald tests allow for its number of groups, as its ratios cannot."""
-    return fit.random is not None and fit.uncertainty.own_df is not None
-
-
 def _note_on_ratios(fit: Fit) -> str:
     """What to say under a mixed model's likelihood-ratio tests."""
     if fit.estimator.is_restricted:
         return "The models were refitted by maximum likelihood, as their fixed terms differ."
-    remedy = f"{mention('test', 'wald')} gives F tests, like the coefficients' t tests."
+    if fit.uncertainty.own_df is None:
+        return ""
     return Message.of(
-        f"With few groups, likelihood ratios reject too often. {remedy}" * has_group_df(fit)
+        f"With few groups, likelihood ratios reject too often. {mention('test', 'wald')} gives F "
+        "tests, like the coefficients' t tests."
     )
 
 
@@ -167,36 +150,17 @@ def _without_deviances(table: pd.DataFrame, *, note: str) -> pd.DataFrame:
     return UntruncatedFrame.of(table, note=note)
 
 
-def term_result(fit: Fit, part: str, term: Term, *, wald: bool = False) -> TestResult:
-    """One term's type 2 test, without the cost of testing the others.
-
-    It is that of `anova`, except that a mixed model with t tests of coefficients gets an F test.
-    """
-    check_testable(fit)
-    wald = wald or has_group_df(fit) or _needs_wald([fit], None)
-    tested, models = _FormulaTerm(part, term), _Submodels(fit, any_table(fit).solution)
-    others = (_FormulaTerm(part, each) for each in fit.design.parts[part].terms)
-    absent = frozenset(other for other in others if other.contains(tested))
-    tester = _wald_tester if wald else _likelihood_ratio_tester
-    with fit.model.rows.numerical_context():
-        return tester(models)(absent | {tested}, absent)[1]
-
-
-def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
-    """Decide between Wald and likelihood-ratio tests, and refuse fits that cannot be mixed."""
-    first, is_mixed = fits[0], any(fit.random for fit in fits)
-    has_groups = is_mixed or any(fit.absorbed for fit in fits)
-    if is_mixed and any(fit.absorbed for fit in fits):
-        raise NotApplicableError(f"Random and absorbed effects are not nested. {_COMPARE}")
+def _check_same_kind(fits: Sequence[Fit]) -> None:
+    """Refuse fits that maximise different things, or whose uncertainty is of different kinds."""
+    if any(fit.random for fit in fits) and any(fit.absorbed for fit in fits):
+        raise NotApplicableError(f"Random and absorbed effects are not nested. {USE_COMPARE}")
     if len({len(fit.fits) for fit in fits}) > 1:
         raise NotApplicableError(
             "The models are not pooled over the same completed tables. Fit all to one sequence."
         )
-    for fit in fits:
-        both_likelihoods = has_groups and all(
-            any_table(each).estimator.is_plain for each in (fit, first)
-        )
-        if fit.working and first.working and fit.working.kind != first.working.kind:
+    first, *others = fits
+    for fit in others:
+        if len({fit.estimator.correlation, first.estimator.correlation} - {None}) > 1:
             raise NotApplicableError(
                 "The models have different working correlations, which no test compares. Give "
                 f"them the same one, or rank them by QIC with {in_python('lf.compare')}."
@@ -206,7 +170,8 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "Only some of the models are bootstrapped, so it is not clear which test is meant. "
                 "Bootstrap them all, or none."
             )
-        if fit.estimator != first.estimator and not both_likelihoods:
+        both_plain = all(any_table(each).estimator.is_plain for each in (fit, first))
+        if fit.estimator != first.estimator and not both_plain:
             raise NotApplicableError(
                 f"Fits by {first.method!r} and by {fit.method!r} maximise different things, so "
                 "they cannot be tested against each other. Fit them by the same method."
@@ -216,25 +181,11 @@ def _needs_wald(fits: Sequence[Fit], test: str | None) -> bool:
                 "Only some of the models have robust or survey standard errors, so it is not clear "
                 "which test is meant. Give them all the same vcov, cluster or survey."
             )
-    if first.can("likelihood ratios") and not first.errors:
-        has_f_tests = is_mixed and first.is_linear and len(fits) == 1
-        return test == "wald" or (test is None and has_f_tests)
-    if test == "lr":
-        instead = f"Use {mention('test', 'wald')}."
-        first.require("likelihood ratios", mention("test", "lr"), instead)
-        raise NotApplicableError(
-            "A likelihood ratio is not chi-square for a fit with robust or survey standard errors. "
-            f"{instead}"
-        )
-    return True
-
-
-def _coefficients(fit: Fit) -> int:
-    return fit.layout.size + (fit.absorbed.rank if fit.absorbed else 0)
 
 
 def _size(fit: Fit) -> int:
-    return _coefficients(fit) + (fit.random.parameters if fit.random else 0)
+    """The number of parameters, with any variances of random effects or absorbed effects."""
+    return round(fit.statistics.parameters)
 
 
 def _check_steps(fits: Sequence[Fit], *, wald: bool) -> list[list[int]]:
@@ -252,18 +203,20 @@ def _check_steps(fits: Sequence[Fit], *, wald: bool) -> list[list[int]]:
 
 
 def _check_same_effects(small: Fit, large: Fit) -> None:
-    if len({_coefficients(fit) - fit.layout.size for fit in (small, large)}) > 1:
+    """Refuse a Wald test of models that differ in more than their coefficients."""
+    others = {_size(fit) - fit.layout.size for fit in (small, large)}
+    if len(others) == 1 and added_effects(small, large) == 0:
+        return
+    if large.design.absorbed or small.design.absorbed:
         raise NotApplicableError(
             "The models absorb different effects, which have no standard errors for a Wald test. "
             "Move the set to be tested into the terms, as a factor; or, with one table and "
             "model-based standard errors, test it by likelihood ratio."
         )
-    variances = {_size(fit) - fit.layout.size for fit in (small, large)}
-    if len(variances) > 1 or added_effects(small, large) != 0:
-        raise NotApplicableError(
-            "The models have different random effects, and a Wald test has no meaning for a "
-            f"variance of 0. Leave {mention('test')} out, to test them by likelihood ratio."
-        )
+    raise NotApplicableError(
+        "The models have different random effects, and a Wald test has no meaning for a "
+        f"variance of 0. Leave {mention('test')} out, to test them by likelihood ratio."
+    )
 
 
 def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, ...]]:
@@ -280,7 +233,7 @@ def _test_models(fits: Sequence[Fit], *, wald: bool) -> Iterator[tuple[object, .
             results.append((nan, _wald_between(any_table(fits[small]).solution, fits[large])))
             continue
         gain = logliks[large] - logliks[small]
-        df = _coefficients(fits[large]) - _coefficients(fits[small])
+        df = _size(fits[large]) - _size(fits[small])
         boundary = fits[small].family.is_limit_of(fits[large].family)
         result = likelihood_ratio(full, gain, df, on_boundary=boundary)
         results.append((max(2 * gain, 0.0) if df else 0.0, result))
@@ -317,12 +270,12 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
     if inner.link != outer.link:
         raise NotApplicableError(
             f"Models with the {inner.link.name} and {outer.link.name} links are not nested. "
-            f"Give them the same link. Alternatively, {_COMPARE}"
+            f"Give them the same link. Alternatively, {USE_COMPARE}"
         )
     if outer.is_limit_of(inner):
         raise NotApplicableError(
             f"The {outer.name} model is not nested in the {inner.name} model, which lacks some "
-            f"of its terms. {_COMPARE}"
+            f"of its terms. {USE_COMPARE}"
         )
     if inner.name in outer.special_cases and not wald:
         return
@@ -338,7 +291,7 @@ def _check_families(small: Fit, large: Fit, *, wald: bool) -> None:
                 f"boundaries, where the likelihood ratio has no standard distribution. Put a "
                 f"{between} model between them, or use {in_python('lf.compare')}."
             )
-        raise NotApplicableError(f"{inner!r} is not a special case of {outer!r}. {_COMPARE}")
+        raise NotApplicableError(f"{inner!r} is not a special case of {outer!r}. {USE_COMPARE}")
     boundary = f"The {inner.name} family lies on the boundary of the {outer.name} family"
     if wald:
         raise NotApplicableError(
@@ -365,234 +318,5 @@ def _check_nested(fits: Sequence[Fit], small: int, large: int) -> None:
     raise NotApplicableError(
         f"Models {min(small, large) + 1} and {max(small, large) + 1} are not nested: each can fit "
         f"something that the other cannot.{hint} Test each against a model with the terms of "
-        f"both. Alternatively, {_COMPARE}"
+        f"both. Alternatively, {USE_COMPARE}"
     )
-
-
-class _FormulaTerm(NamedTuple):
-    """A term, and the formula that it is in."""
-
-    part: str
-    term: Term
-
-    @property
-    def name(self) -> str:
-        return self.term.label if self.part == "mean" else f"{self.part}~{self.term.label}"
-
-    def contains(self, other: "_FormulaTerm") -> bool:
-        """Whether this is an interaction of the other term with something more.
-
-        A smooth is not: its curves are centred, so the effect of its ``by`` stands apart.
-        """
-        if self.term.smooth:
-            return False
-        return self.part == other.part and set(self.term.factors) > set(other.term.factors)
-
-
-_Dropped: TypeAlias = frozenset[_FormulaTerm]
-
-
-@dataclass(frozen=True)
-class _Submodels:
-    """The models obtained by dropping terms from a fit. Their fits are not kept."""
-
-    fit: Fit
-    whole: WorkingModel
-    """The fit's own problem, in the coding from which terms are dropped."""
-
-    def columns(self, dropped: _Dropped) -> dict[str, list[int]]:
-        """The columns of each formula that remain."""
-        removed = {(effect.part, column) for effect in dropped for column in effect.term.columns}
-        return {
-            name: [column for column in range(part.width) if (name, column) not in removed]
-            for name, part in self.whole.model.design.parts.items()
-        }
-
-    def constraints(self, dropped: _Dropped) -> Floats:
-        """The combinations of the fit's parameters that are 0 in the model without these terms.
-
-        They are those terms' coefficients, and cost no pass over the rows, unless other columns
-        are nearly collinear with theirs.
-        """
-        full, layout, columns = (
-            any_table(self.fit).solution,
-            self.whole.layout,
-            self.columns(dropped),
-        )
-        if dropped and self._collinear:
-            small = _working_model(self.whole.model, columns)
-            return embedding(small, full).constraints(full.objective.scale.norms)
-        blocks = []
-        for predictor in layout.family.predictors:
-            if predictor.part is None:
-                blocks.append(np.empty((0, 1)))
-            else:
-                basis, kept = layout.bases[predictor.part], set(columns[predictor.part])
-                blocks.append(basis.transform[[j for j in basis.kept if j not in kept]])
-        rows = block_diag(*blocks)
-        return rows if self.whole is full else np.linalg.solve(self._recoding.T, rows.T).T
-
-    def max_loglik(self, dropped: _Dropped) -> tuple[float, int]:
-        """The maximised log-likelihood without these terms, and the number of parameters.
-
-        As in R, a negative binomial's theta is held, unless the model is mixed.
-        """
-        if self.fit.random:
-            return self._marginal_loglik(dropped)
-        fit, known = self.fit, self.fit.solution.conditional_model().family
-        size = fit.layout.size - (len(fit.family.predictors) - len(known.predictors))
-        if not dropped and (known is fit.family or not fit.solution.separation):
-            return fit.peak.value, size
-        # A fresh fit starts from a sample, which saves arithmetic but costs passes.
-        if not self._collinear and (fit.is_linear or not fit.model.rows.in_memory):
-            constraints = self.constraints(dropped)
-            if (value := constrained_max_loglik(fit, constraints)) is not None:
-                return value, size - len(constraints)
-        model, columns = replace(self.whole.model, family=known), self.columns(dropped)
-        if fit.design.absorbed:
-            small = fit_model(model, columns=columns)
-            return small.peak.value, small.layout.size
-        problem = build_problem(model, columns)
-        if not problem.layout.size and not problem.objective.evaluate(np.zeros(0), 0).feasible:
-            return -inf, 0  # a predictor of 0 gives some row no valid mean
-        firth = fit.estimator.reduces_bias
-        value = penalised_max_loglik(problem, fit) if firth else maximise(problem).value
-        return value, problem.layout.size
-
-    def _marginal_loglik(self, dropped: _Dropped) -> tuple[float, int]:
-        fit, nodes = self.fit, self.fit.estimator.nodes
-        if not dropped:
-            return max_loglik(fit, nodes), fit.layout.size
-        small = refit_by_ml(self.whole.model, nodes, self.columns(dropped))
-        return small.statistics.loglik, small.layout.size
-
-    @property
-    def _collinear(self) -> bool:
-        """Whether some columns are aliased or nearly collinear."""
-        bases = self.whole.layout.bases.values()
-        return any(basis.aliased or basis.cancellation > _MAX_CANCELLATION for basis in bases)
-
-    @cached_property
-    def _recoding(self) -> Floats:
-        """The map from the parameters of the `whole` to the fit's."""
-        return embedding(self.whole, any_table(self.fit).solution).matrix
-
-
-def _working_model(model: Model, columns: dict[str, list[int]] | None = None) -> WorkingModel:
-    """The model in working columns. With absorbed effects, only a fit can find them."""
-    if model.design.absorbed:
-        return fit_model(model, columns=columns).solution
-    return build_problem(model, columns)
-
-
-def _recode_for_type_3(fit: Fit, effects: Sequence[_FormulaTerm]) -> WorkingModel:
-    """Recode the model with sum-to-zero contrasts, or refuse if that would change its fit."""
-    parts = {name: _sum_code(part) for name, part in fit.design.parts.items()}
-    for effect in effects:
-        aliased = fit.layout.bases[effect.part].aliased.keys() & effect.term.columns
-        if aliased and any(map(effect.contains, effects)):
-            raise NotApplicableError(
-                f"Type 3 tests average over every cell of an interaction, but {effect.name} has "
-                "aliased coefficients, as an empty cell gives. Use type=2."
-            )
-    if parts == fit.design.parts:
-        return fit.solution
-    model = Model.of(fit.family, replace(fit.design, parts=parts), fit.model.data)
-    recoded = _working_model(
-        replace(model, estimator=fit.estimator) if fit.random or fit.design.absorbed else model
-    )
-    if recoded.layout.size != fit.layout.size or not is_nested(recoded, fit.solution):
-        raise NotApplicableError(
-            "An interaction in this model lacks a lower-order term, so the model itself depends "
-            "on the reference levels and has no type 3 tests. Add the missing term, or use type=2."
-        )
-    return recoded
-
-
-def _sum_code(part: ModelMatrixSpec) -> ModelMatrixSpec:
-    """Sum-code a formula. With an intercept, factors in no interaction keep cheaper codes."""
-    crossed = {label for term in part.terms if len(term.factors) > 1 for label in term.factors}
-    summed = part.with_contrasts("sum").predictors
-    changed = {label: summed[label] for label in summed if label in crossed or not part.intercept}
-    return replace(part, predictors={**part.predictors, **changed})
-
-
-_Test: TypeAlias = Callable[[_Dropped, _Dropped], tuple[float, TestResult]]
-"""A function from the terms dropped in two nested models to the drop in deviance and its test."""
-
-
-def _test_terms(fit: Fit, kind: int, *, wald: bool) -> Iterator[tuple[object, ...]]:
-    """Yield a table row for each term, by tests of type ``kind``: 1, 2 or 3."""
-    effects = [
-        _FormulaTerm(name, term) for name, part in fit.design.parts.items() for term in part.terms
-    ]
-    table = any_table(fit)
-    models = _Submodels(fit, _recode_for_type_3(table, effects) if kind == 3 else table.solution)
-    test = (
-        _likelihood_ratio_tester
-        if not wald
-        else _sequential_wald_tester
-        if kind == 1 and not (fit.random or fit.fits)
-        else _wald_tester
-    )(models)
-    for place, effect in enumerate(effects):
-        relatives = [other for other in effects if other.contains(effect)]
-        absent = frozenset({1: effects[place + 1 :], 2: relatives, 3: []}[kind])
-        try:
-            if effect.term.smooth:
-                drop, result = nan, _test_smooth(fit, effect)
-            else:
-                drop, result = test(absent | {effect}, absent)
-        except ConvergenceError as error:
-            raise ConvergenceError(
-                f"The test of {effect.name} needs a smaller model, which failed. {encode(error)} "
-                f"{in_python('lf.anova')}(m, test='wald') fits no other model."
-            ) from None
-        yield effect.name, result.shown_df(fit), drop, *result[:-1]
-
-
-def _test_smooth(fit: Fit, effect: _FormulaTerm) -> TestResult:
-    """Wood's test, on the smooth's reference degrees of freedom."""
-    found = term_test(fit, effect.part, effect.term)
-    if isnan(found.statistic):
-        return TestResult("none: no standard errors", df=found.ref_df)
-    name = "smooth Wald" if fit.uncertainty.test_df == inf else "smooth Wald F"
-    return TestResult(name, found.statistic, found.ref_df, found.p_value, found.df_resid)
-
-
-def _likelihood_ratio_tester(models: _Submodels) -> _Test:
-    """Likelihood ratios, or F tests."""
-    loglik = cache(models.max_loglik)
-
-    def test(small: _Dropped, large: _Dropped) -> tuple[float, TestResult]:
-        (low, fewer), (high, more) = loglik(small), loglik(large)
-        drop = max(2 * (high - low), 0.0) if more > fewer else 0.0
-        if models.fit.random:
-            return drop, marginal_likelihood_ratio(high - low, more - fewer)
-        return drop, likelihood_ratio(models.fit, high - low, more - fewer)
-
-    return test
-
-
-def _wald_tester(models: _Submodels) -> _Test:
-    """Wald tests from the one fit. As in car, a term's relatives are projected out."""
-    wald = Wald(models.fit)
-
-    def test(*dropped: _Dropped) -> tuple[float, TestResult]:
-        strict, loose = map(models.constraints, dropped)
-        return nan, wald.test(strict, np.zeros(len(strict)), given=loose)
-
-    return test
-
-
-def _sequential_wald_tester(models: _Submodels) -> _Test:
-    """Wald tests, each in the model that ends with the term."""
-
-    def test(small: _Dropped, large: _Dropped) -> tuple[float, TestResult]:
-        fit = models.fit
-        if large:
-            refit = fit_model(fit.model, columns=models.columns(large))
-            fit = apply_same_standard_errors(refit, like=fit)
-        return _wald_tester(_Submodels(fit, fit.solution))(small, frozenset())
-
-    return test

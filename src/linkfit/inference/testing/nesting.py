@@ -30,11 +30,10 @@ from linkfit.fitting.reml import nuisance_indices
 from linkfit.fitting.separation.limit import generic_direction
 from linkfit.formula.parser import quote_name
 from linkfit.inference.absorbed.nesting import regress_within
-from linkfit.messages import mention
+from linkfit.messages import in_python, mention
 
-_SOLVER_TOLERANCE = (
-    1e-9  # the share of a column that rounding in the normal equations may leave over
-)
+USE_COMPARE = f"{in_python('lf.compare')} ranks models by AIC and BIC, and needs no nesting."
+_SOLVER_TOLERANCE = 1e-9  # the share of a column that rounding in the normal equations may leave
 
 
 _ROW_ID = "(row id)"

@@ -15,6 +15,10 @@ from linkfit.fitting.pooling import any_table, pooled_df
 from linkfit.fitting.uncertainty import Quantity
 
 _NEGLIGIBLE = 1e-6  # a ratio of robust to model-based standard error that is only rounding
+_LOCAL_MAXIMUM = (
+    "A smaller model fits better than the one that contains it, so the larger fit is only a local "
+    "maximum and cannot be tested. Use a simpler model."
+)
 
 
 class TestResult(NamedTuple):
@@ -75,15 +79,24 @@ def likelihood_ratio(full: Fit, gain: float, df: int, *, on_boundary: bool = Fal
     dispersion = full.statistics.dispersion
     rounding = 1e-6 + 1e-12 * abs(full.peak.value) / dispersion
     if 2 * gain / dispersion < -100 * rounding and not full.family.concave:
-        raise ConvergenceError(
-            "A smaller model fits better than the one that contains it, so the larger fit is "
-            "only a local maximum and cannot be tested. Use a simpler model."
-        )
+        raise ConvergenceError(_LOCAL_MAXIMUM)
     chi_square = max(2 * gain, 0.0) / dispersion
     if on_boundary:
         return chi_square_mixture_test("LR", chi_square, df, 1, rounding=rounding)
     name = "penalised LR" if full.estimator.reduces_bias else "LR"
     return chi_square_or_f_test(name, chi_square, df, full.uncertainty.test_df)
+
+
+def marginal_likelihood_ratio(
+    gain: float, df: int, *, boundaries: int = 0, is_restricted: bool = False
+) -> TestResult:
+    """The test of a gain in the marginal likelihood, which holds any dispersion already."""
+    if df == 0:
+        return NOTHING_ADDED
+    if gain < -0.01:
+        raise ConvergenceError(_LOCAL_MAXIMUM)
+    name = "REML LR" if is_restricted else "LR"
+    return chi_square_mixture_test(name, max(2 * gain, 0.0), df, boundaries, rounding=1e-4)
 
 
 def check_testable(fit: Fit) -> None:

@@ -16,7 +16,7 @@ from linkfit.errors import (
     listing,
 )
 from linkfit.fitting.statistics import Coefficient
-from linkfit.inference.testing.anova import term_result
+from linkfit.inference.testing.terms import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.present.interpret.contrasts import Contrast, FormulaContrasts
 from linkfit.present.interpret.mixed import comparison_scope

@@ -37,7 +37,7 @@ from linkfit.inference.mixed.components import variance_components
 from linkfit.inference.posterior.draws import parameters_table, posterior_of, priors_table
 from linkfit.inference.posterior.loo import Loo
 from linkfit.inference.resampling.optimism import is_quick_to_validate, validate
-from linkfit.inference.testing.anova import anova, has_group_df
+from linkfit.inference.testing.anova import anova
 from linkfit.present.interpret.interpret import Interpretation, interpret
 from linkfit.present.interpret.sentences import prefers_wald
 from linkfit.present.interpret.wording import SentenceContext
@@ -201,7 +201,7 @@ class _ReportSections:
             yield html.gallery(self._penalty_plots())
         elif len(terms) < coefficients and len(terms) <= MOST_TESTED and not fit.model.has_smooths:
             with _skip_if_inapplicable():
-                wald = prefers_wald(self.reported) or has_group_df(fit)
+                wald = prefers_wald(self.reported) or fit.uncertainty.own_df
                 tests = anova(fit, test="wald" if wald else None)
                 term_labels = {t.label: self.reported.labels.whole_term(t) for t in terms}
                 denominator = ["df_resid"] if tests["test"].str.endswith("F").any() else []

@@ -19,7 +19,7 @@ from linkfit.fitting.fit import Fit
 from linkfit.formula.expressions import Transform
 from linkfit.inference.coefficients import is_quick_to_profile
 from linkfit.inference.describe.events import EventCount, count_events
-from linkfit.inference.testing.anova import term_result
+from linkfit.inference.testing.terms import term_result
 from linkfit.inference.testing.wald import TestResult
 from linkfit.inference.univariable import Univariable
 from linkfit.messages import mention
