@@ -6,7 +6,7 @@ A message says what is wrong, where, and what to do about it.
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
@@ -161,12 +161,16 @@ def type_name(value: object) -> str:
     return kind.__name__
 
 
-def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
-    """Refuse a value that is not among an option's choices."""
+def check_choice(
+    option: str, value: object, choices: Sequence[object], synonyms: Mapping[str, str] = {}
+) -> None:
+    """Refuse a value that is not among an option's choices. ``synonyms`` guide the suggestion."""
     single = isinstance(value, str | int | None) or getattr(value, "shape", None) == ()
     if single and value in choices:
         return
-    hint = suggestion(value, map(str, choices)) if isinstance(value, str) else ""
+    hint = ""
+    if isinstance(value, str):
+        hint = suggestion(synonyms.get(value.casefold(), value), map(str, choices))
     offered = listing(map(repr, choices), conjunction="or", most=len(choices))
     raise OptionError(f"There is no {option} {value!r}.{hint} The choices are {offered}.")
 

@@ -191,6 +191,7 @@ def test_a_stream_is_gathered(tmp_path):
     [
         ("y ~ x | z", {"family": "hurdle_poisson"}, "goes in zero="),
         ("y ~ x | origin", {"family": "ordinal"}, "as factors"),
+        ("y > 1 ~ x | origin", {"family": "robust_binomial"}, "as factors"),
         ("y ~ x | origin", {"dispersion": "~ z"}, "with one formula"),
         ("y ~ x", {"family": "zero_inflated_poisson", "zero": "~ 1 | origin"}, "main formula"),
         ("y ~ x | origin", {"family": "poisson", "method": "firth"}, "cannot absorb"),

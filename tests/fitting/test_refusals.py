@@ -75,6 +75,8 @@ def test_unfit_data_are_refused(formula, data, options, words):
     ("options", "words"),
     [
         ({"family": "poison"}, "Did you mean 'poisson'?"),
+        ({"family": "nbinom2"}, "Did you mean 'negative_binomial'?"),
+        ({"family": "Logistic"}, "Did you mean 'binomial'?"),
         ({"link": "logti"}, "Did you mean 'logit'?"),
         ({"method": "Firth"}, "Did you mean 'firth'?"),
         ({"method": "firth"}, "not for gaussian"),

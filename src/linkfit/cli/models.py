@@ -26,7 +26,7 @@ from linkfit.data.table import TableChunk
 from linkfit.design.design import Design, mask_unusable, usable_rows
 from linkfit.design.variables import ResponseVariable
 from linkfit.errors import DataError, OptionError, ResponseError, check_choice, check_whole, counted
-from linkfit.families import FAMILIES, LINKS, Family, Tweedie
+from linkfit.families import FAMILIES, LINKS, OTHER_NAMES, Family, Tweedie
 from linkfit.families.outcome import is_fractional
 from linkfit.formula.terms import update_formula
 
@@ -177,7 +177,7 @@ class ModelOptions(SurveyOptions):
     ] = None
     time: Annotated[str | None, _column("Whole-number times, for ar1 or unstructured.")] = None
     test: Annotated[
-        str | None, option("NAME", "t or z, with random effects, or robust or survey errors.")
+        str | None, option("NAME", "t, z or satterthwaite, with random effects or robust errors.")
     ] = None
     method: Annotated[
         str | None,
@@ -235,7 +235,7 @@ class ModelOptions(SurveyOptions):
     def check(self, families: Collection[str], *, seeded: bool = False) -> None:
         """Refuse unknown families, and options that would be ignored. ``seeded`` uses the seed."""
         for family in families:
-            check_choice("family", family, FAMILY_NAMES)
+            check_choice("family", family, FAMILY_NAMES, OTHER_NAMES)
         if "lda" in families:
             self._refuse(set(vars(self)) - {"frequency"}, "does not go with --family lda")
         if self.bayes:
@@ -260,7 +260,8 @@ class ModelOptions(SurveyOptions):
         if self.power is not None:
             return FamilyChoice("tweedie", formula, "only it takes --power")
         if self.event is not None:
-            return FamilyChoice("exponential", formula, "it is the simplest that takes --event")
+            reason = "it is the simplest that takes --event. If the hazard may change, use weibull"
+            return FamilyChoice("exponential", formula, reason)
         if self.zero is not None:
             raise _ambiguous_family("--zero asks for a count with a zero part", _TWO_PARTS.items())
         return _infer_family(

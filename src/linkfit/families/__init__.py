@@ -90,6 +90,15 @@ _NAMED: list[type[Family]] = [
 FAMILIES = {family.name: family for family in _NAMED}
 """The families that can be asked for by name."""
 
+OTHER_NAMES = {
+    **dict.fromkeys(["normal", "linear", "ols"], Gaussian.name),
+    **dict.fromkeys(["logistic", "logit", "bernoulli", "binary"], Binomial.name),
+    **dict.fromkeys(["nb", "negbin", "nbinom", "nbinom2", "nbinomial"], NegativeBinomial.name),
+    "zip": ZeroInflatedPoisson.name,
+    "zinb": ZeroInflatedNegativeBinomial.name,
+}
+"""What other software calls them. An error suggests the family, where its spelling would not."""
+
 VARIANTS: dict[tuple[str, str], type[Family]] = {
     (PseudoPoisson.name, "pseudo"): PseudoPoisson,
     (Tweedie.name, "given"): Tweedie,
@@ -108,7 +117,7 @@ def family_between(inner: Family, outer: Family) -> str | None:
 def as_family(family: str | Family, link: str | Link | None = None) -> Family:
     """Return the family with this name and link. A family object is returned unchanged."""
     if not isinstance(family, Family):
-        check_choice("family", family, list(FAMILIES))
+        check_choice("family", family, list(FAMILIES), OTHER_NAMES)
         return FAMILIES[family](link)
     if link is not None and as_link(link) != family.link:
         raise OptionError(

@@ -74,11 +74,15 @@ _NAMED_CONSTANTS: dict[str, float | bool] = {
 # Unsupported functions of R, and what to write in their place.
 _ALTERNATIVES = {
     "addNA": "ifelse(is.na(x), 'missing', x)",
+    "ar1": f"a random slope, or fit GEE with {mention('correlation', 'ar1')}",
     "as.logical": "I(x != 0)",
     "as.vector": "c(x)",
+    "i": "factor(g), or x:factor(g)",
     **dict.fromkeys(["paste", "paste0"], "interaction(a, b)"),
     "rep": "one value, which stands for every row",
     "Surv": f"the time alone as the response, with {mention('event', 'status')} for its censoring",
+    "strata": f"matched sets after a bar, as y ~ x | set, with {mention('method', 'conditional')}",
+    **dict.fromkeys(["te", "ti", "t2"], "s(x) + s(z), or ns(x, 3) * ns(z, 3) if they interact"),
 }
 # Hints for a column given as one of these options, as in min(a, b) or poly(a, 2, b).
 _OPTION_HINTS = {

@@ -52,7 +52,8 @@ def check_absorbed_options(family: Family, survey: object) -> None:
             f"after one, goes in {mention('zero')}. For fixed effects, use factors."
         )
     is_ordinary = isinstance(family, ExponentialFamily | NegativeBinomial)
-    if not is_ordinary or any(each.part for each in family.predictors[1:]):
+    has_more_formulas = any(each.part for each in family.predictors[1:])
+    if not is_ordinary or has_more_formulas or family.needs_prior:
         raise OptionError(
             "Absorbed effects are for linear, binomial, Poisson, negative-binomial and gamma "
             f"models and their like, with one formula. In this {family.name} model, move what "
