@@ -20,9 +20,15 @@ from linkfit.data.source import Source
 from linkfit.data.table import TableChunk
 from linkfit.design.groups import Grouping, grouping_columns
 from linkfit.design.learning import learn_design_fields
-from linkfit.design.model_frame import ModelFrame, ModelFrameSpec
-from linkfit.design.model_matrix import GroupedRows, MatrixBlocks, ModelMatrixSpec, Rows
-from linkfit.design.variables import DataVariable, ResponseVariable
+from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec
+from linkfit.design.model_matrix import (
+    GroupedRows,
+    MatrixBlocks,
+    ModelMatrixSpec,
+    Rows,
+    TermVariable,
+)
+from linkfit.design.variables import DataVariable, ResponseVariable, in_order_of
 from linkfit.errors import check_choice
 from linkfit.formula.binding import Schema, TrainingData
 from linkfit.formula.expressions import (
@@ -141,13 +147,15 @@ class Design:
         parse_formula(formula)  # report a syntax error before reading any data
         schema = Schema(data)
 
-        def attempt(chunks: Chunks[TableChunk]) -> dict[str, Any]:
+        def attempt(chunks: Chunks[TableChunk]) -> tuple[dict[str, Any], CompleteCases]:
             return learn_design_fields(
                 TrainingData(schema, chunks), formula, parts, extras, required
             )
 
         with np.errstate(all="ignore"):
-            return Design(**run_with_shared_passes(attempt, data))
+            fields, cases = run_with_shared_passes(attempt, data)
+        design = Design(**fields)
+        return design.with_references_in(data) if cases.weightless else design
 
     def open(self, data: object, *, with_response: bool = False) -> Source[TableChunk]:
         """Open new data for the model. A file is read with the training file's notation."""
@@ -195,13 +203,16 @@ class Design:
         return replace(self, parts=parts)
 
     def with_references_in(self, data: Source[TableChunk]) -> "Design":
-        """Copy the design, so that no factor is compared with a level that these rows lack."""
+        """Copy the design, so that factors are compared only with levels that have weight here.
+
+        Where a contrast needs any other, the first level that has weight becomes the reference.
+        """
         frames, variables = data.map(self.inputs.frame), dict(self.variables)
         parts = {name: _recode_factors(part, frames) for name, part in self.parts.items()}
         for name, part in parts.items():
-            for label, factor in part.factors.items():
-                if label in variables and factor != self.parts[name].predictors[label]:
-                    variables[label] = replace(variables[label], levels=factor.levels)
+            for key, factor in part.factors.items():
+                if factor != self.parts[name].predictors[key]:
+                    variables |= in_order_of(factor, self.inputs.expressions[key], variables)
         return replace(self, parts=parts, variables=variables)
 
     def with_classes(self, data: Source[TableChunk]) -> "Design":
@@ -271,7 +282,8 @@ class Design:
             kept = np.flatnonzero(known)
             places = np.asarray(frame.positions)[kept]
             values = {key: value.take(kept) for key, value in frame.values.items()}
-            frame = ModelFrame(frame.scanned, table.take(places - table.start), places, values)
+            rows = table.take(places - table.start)
+            frame = ModelFrame(frame.spec, frame.scanned, rows, places, values)
         return frame, tuple([codes[each.name][kept] for each in self.absorbed])
 
     def _response(self, frame: ModelFrame, key: str) -> Floats:
@@ -305,23 +317,35 @@ def mask_unusable(designs: Sequence[Design], table: TableChunk) -> TableChunk:
 
 
 def _recode_factors(part: ModelMatrixSpec, frames: Source[ModelFrame]) -> ModelMatrixSpec:
-    """Where a factor's contrasts need a level that these rows lack, compare with one they have."""
-    predictors = dict(part.predictors)
     for label, factor in part.factors.items():
-        terms = [term for term in part.terms if label in term.factors]
-        if all(label in term.indicators for term in terms) or any(term.smooth for term in terms):
-            continue
-        levels = factor.levels or ()
+        levels, terms = factor.levels or (), (term for term in part.terms if label in term.factors)
+        if all(
+            term.smooth.levels == levels if term.smooth else label in term.indicators
+            for term in terms
+        ):
+            continue  # each level has its own columns, so none is compared with another
         occurs = frames.sum(partial(_count_levels, label, levels)) > 0
         if not (occurs[0] if factor.reference else occurs.all()):
-            first = int(occurs.argmax())
-            reordered = levels[first], *levels[:first], *levels[first + 1 :]
-            predictors[label] = replace(factor, levels=reordered, contrast="treatment")
-    return replace(part, predictors=predictors)
+            part = _with_reference(part, factor, levels[occurs.argmax()])
+    return part
 
 
 def _count_levels(label: str, levels: tuple[str, ...], frame: ModelFrame) -> Integers:
-    return np.bincount(recode(cast(Column, frame.values[label]), levels), minlength=len(levels))
+    codes = recode(cast(Column, frame.values[label]), levels)
+    return np.bincount(codes[~frame.weightless()], minlength=len(levels))
+
+
+def _with_reference(part: ModelMatrixSpec, factor: TermVariable, first: str) -> ModelMatrixSpec:
+    """Put one of a factor's levels first, in its own columns and in any curves by its levels."""
+    levels = first, *(each for each in factor.levels or () if each != first)
+    terms = (
+        replace(term, smooth=replace(smooth, levels=levels[-len(smooth.levels) :]))
+        if (smooth := term.smooth) and smooth.by == factor.label
+        else term
+        for term in part.terms
+    )
+    recoded = {factor.label: replace(factor, levels=levels, contrast="treatment")}
+    return replace(part, terms=tuple(terms), predictors={**part.predictors, **recoded})
 
 
 def _set_missing(column: Column, where: Booleans) -> Column:

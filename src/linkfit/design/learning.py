@@ -65,11 +65,11 @@ def learn_design_fields(
     others: Mapping[str, str],
     extras: Mapping[str, str],
     required: Sequence[str],
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], CompleteCases]:
     """Learn the fields of a `Design` from the main formula, one-sided ``others`` and extras.
 
-    If the data are not in memory, this may raise `PassNeeded`, and is called again after the next
-    pass.
+    Also returns the counts of rows. If the data are not in memory, this may raise `PassNeeded`, and
+    is called again after the next pass.
     """
     main, schema = parse_formula(typed), learner.schema
     if main.left is None:
@@ -134,7 +134,7 @@ def learn_design_fields(
     notation = (metadata.notation or DEFAULT_NOTATION).for_columns(
         r.label for r in raws if r.kind == "number"
     )
-    return {
+    fields = {
         "formula": parts["mean"].formula,
         "typed": typed,
         "response": response,
@@ -150,6 +150,7 @@ def learn_design_fields(
         "notation": None if notation == DEFAULT_NOTATION else notation,
         "absorbed" if absorbed else "groupings": groupings,
     }
+    return fields, summary.cases
 
 
 def _expand_with_dot(formula: Formula, learner: TrainingData, taken: Iterable[str]) -> Expansion:

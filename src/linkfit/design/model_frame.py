@@ -38,6 +38,7 @@ from linkfit.formula.values import LevelCounts, ManyLevelsError, Value, arrays_o
 class ModelFrame:
     """The values of a model's variables in the complete rows of one chunk."""
 
+    spec: "ModelFrameSpec"
     scanned: int
     """The number of rows in the chunk."""
 
@@ -59,6 +60,15 @@ class ModelFrame:
         if self.complete is None:
             return self.table
         return self.table.take(np.flatnonzero(self.complete))
+
+    def weightless(self) -> Booleans:
+        """Which complete rows have a weight of 0, or no trials. They get only fitted values."""
+        spec, found = self.spec, np.zeros(len(self.positions), dtype=bool)
+        if "weights" in spec.extras:
+            found |= arrays_of(self.values[spec.extras["weights"]])[0] == 0
+        if spec.response and len(counts := arrays_of(self.values[spec.response])) == 2:
+            found |= (counts[0] == 0) & (counts[1] == 0)
+        return found
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,7 @@ class ModelFrameSpec:
             else evaluate(each, table)
             for key, each in self.expressions.items()
         }
-        frame = ModelFrame(scanned, table, positions, values)
+        frame = ModelFrame(self, scanned, table, positions, values)
         doubtful = [key for key, value in values.items() if not value.clean]
         if doubtful or not all(table[name].clean for name in self.required):
             self._drop_incomplete(frame, doubtful)
@@ -169,6 +179,9 @@ class CompleteCases:
     """The number of rows, less those outside the subset, or of frequency 0 or no trials."""
 
     complete: int
+    weightless: int
+    """The number of complete rows that have a weight of 0, or no trials."""
+
     observations: float
     """The number of complete rows, weighted by their frequency."""
 
@@ -209,6 +222,7 @@ class CompleteCases:
             self.scanned + other.scanned,
             self.rows + other.rows,
             self.complete + other.complete,
+            self.weightless + other.weightless,
             self.observations + other.observations,
             Counter(self.missing) + Counter(other.missing),
             merge_faults(self.faults, other.faults),
@@ -228,6 +242,7 @@ def _count_chunk(
         frame.scanned,
         frame.table.rows,
         complete,
+        int(np.count_nonzero(frame.weightless())),
         float(arrays_of(frame.values[frequency])[0].sum()) if frequency else complete,
         frame.missing,
         frame.faults,

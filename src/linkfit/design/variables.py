@@ -4,16 +4,16 @@ Tools such as marginal effects vary these columns, rather than those of the mode
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from linkfit.data.columns import Kind
-from linkfit.design.model_matrix import ModelMatrixSpec
+from linkfit.design.model_matrix import ModelMatrixSpec, TermVariable
 from linkfit.formula.expressions import DataColumn, Expression, Transform, raw_columns, relabel
 from linkfit.formula.parser import quote_name
 from linkfit.formula.registry import FUNCTIONS
-from linkfit.formula.values import LEVELLED_KINDS
+from linkfit.formula.values import LEVELLED_KINDS, recode
 
 _READ_AS_NUMBERS = ("as.numeric", "as.double", "as.integer", "as.Date", "as.difftime")
 
@@ -92,6 +92,17 @@ def describe_variables(
                 raw.kind, tuple(values[raw][code] for code in order)
             )
     return variables
+
+
+def in_order_of(
+    factor: TermVariable, expression: Expression, variables: Mapping[str, DataVariable]
+) -> Iterator[tuple[str, DataVariable]]:
+    """The data column that a factor relabels, if any, with its levels in that factor's order."""
+    for raw, ordering in factor_columns(expression):
+        if ordering is expression and (levels := variables[raw.label].levels):
+            codes = recode(relabel(expression, levels), factor.levels or ())
+            ordered = tuple(levels[place] for place in np.argsort(codes, kind="stable"))
+            yield raw.label, replace(variables[raw.label], levels=ordered)
 
 
 def factor_columns(expression: Expression) -> Iterator[tuple[DataColumn, Expression]]:
