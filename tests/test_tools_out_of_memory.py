@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import linkfit as lf
 from linkfit.data import quantiles
-from linkfit.inference import coefficients
+from linkfit.inference import profile
 from linkfit.inference.prediction import rows
 from linkfit.present.plot.diagnostics_data import bin_residuals, count_frequencies
 
@@ -37,7 +37,7 @@ FAMILIES["survey"] = Case(
 @pytest.fixture(autouse=True)
 def wald_intervals(monkeypatch):
     """As on many rows. Profiles have their own tests, and would take most of the time."""
-    monkeypatch.setattr(coefficients, "PROFILE_LIMIT", 0)
+    monkeypatch.setattr(profile, "PROFILE_LIMIT", 0)
 
 
 def spread(frame):

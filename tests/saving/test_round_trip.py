@@ -16,7 +16,7 @@ from saving.kinds import FILES, KINDS, Kind, new_rows, rows
 from saving.tools import OTHERS, PICTURES, PREDICTING, TOOLS, WITHOUT_ROWS, answer, assert_same
 
 import linkfit as lf
-from linkfit.inference import coefficients
+from linkfit.inference import profile
 from linkfit.saving.file import upgrade
 
 
@@ -130,11 +130,11 @@ def test_labels_of_unused_columns_come_back_with_the_rows(path):
 
 
 def test_costly_profile_intervals_are_saved_only_if_they_were_asked_for(path, monkeypatch):
-    monkeypatch.setattr(coefficients, "PROFILE_LIMIT", 0)
+    monkeypatch.setattr(profile, "PROFILE_LIMIT", 0)
     fit = KINDS["binomial"].fit()
     pd.testing.assert_frame_equal(lf.load(fit.save(path)).confint(), fit.confint())
 
-    monkeypatch.setattr(coefficients, "SAVED_PROFILE_CELLS", 0)
+    monkeypatch.setattr(profile, "SAVED_PROFILE_CELLS", 0)
     fit = KINDS["binomial"].fit()
     loaded = lf.load(fit.save(path))
     assert str(loaded) == str(fit)

@@ -21,20 +21,8 @@ from linkfit.fitting.fit import Fit
 from linkfit.fitting.pooling import any_table
 from linkfit.fitting.statistics import is_binary
 from linkfit.fitting.uncertainty import NormalApproximation, Uncertainty, critical_value
-from linkfit.inference.mixed.profile import (
-    PROFILE_WORK,
-    coefficient_intervals,
-    coefficient_signed_roots,
-    profile_work,
-)
-from linkfit.inference.profile import profile_intervals, signed_root, signed_roots
+from linkfit.inference.profile import OF_ROWS, Profiler, finite_signed_roots
 from linkfit.messages import Message, in_python
-
-PROFILE_LIMIT = 20_000_000
-"""Above this `_profile_cost`, profiling takes seconds, so tables give Wald intervals."""
-
-SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
-"""Above either limit, profile intervals are saved only if they have already been computed."""
 
 SAVED_LEVEL = 0.95
 
@@ -72,7 +60,7 @@ def intervals(fit: Fit, level: float, method: str | None = None) -> Intervals:
     if (method != "wald" and _has_profile(fit)) or (method == "profile" and fit.random):
         kind = "penalised " * fit.estimator.reduces_bias + "profile-likelihood"
         return Intervals(_profile(fit, level), kind)
-    if fit.random and not (fit.is_linear or fit.sample or fit.fits):  # its own df are for tables
+    if fit.random and not (fit.is_linear or fit.fits):  # its own df are for tables
         return _from_uncertainty(fit, NormalApproximation(fit.parameters, fit.normal.root), level)
     return _from_uncertainty(fit, fit.uncertainty, level)
 
@@ -97,12 +85,7 @@ def profile_to_save(fit: Fit) -> Floats | None:
     """The 95% profile intervals, if they are known already or would not take long to find."""
     if not _has_profile(fit):
         return None
-    size, regular = fit.layout.size, not (fit.solution.separation or fit.solution.boundary)
-    small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
-    quick = (
-        is_quick_to_profile(fit) if fit.random else regular and small and fit.model.rows.in_memory
-    )
-    if quick or fit.is_cached(("profile", SAVED_LEVEL)):
+    if _profiler(fit).is_quick_to_save(fit) or fit.is_cached(("profile", SAVED_LEVEL)):
         with suppress(ConvergenceError):
             return _profile(fit, SAVED_LEVEL)
     return None
@@ -120,7 +103,7 @@ def _build_table(fit: Fit, level: float) -> pd.DataFrame:
         try:
             found = intervals(fit, level)
             if fit.estimator.reduces_bias and _has_profile(fit):
-                statistic = signed_roots(fit)
+                statistic = finite_signed_roots(fit)
                 tests = "penalised likelihood ratio, with z its signed root"
         except ConvergenceError:
             reason = "the likelihood is too irregular to be profiled"
@@ -165,23 +148,22 @@ def exponentiate_table(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _profile(fit: Fit, level: float) -> Floats:
-    critical_value(level)
-    compute = coefficient_intervals if fit.random else profile_intervals
-    return fit.cached(("profile", level), partial(compute, fit, level)).copy()
+def _profiler(fit: Fit) -> Profiler:
+    if not fit.random:
+        return OF_ROWS
+    from linkfit.inference.mixed.profile import MARGINAL
+
+    return MARGINAL
 
 
 def is_quick_to_profile(fit: Fit) -> bool:
     """Whether a table can afford to refit the model for each of its intervals or tests."""
-    if fit.random:
-        return profile_work(fit, len(fit.coefficients)) <= PROFILE_WORK
-    return _profile_cost(fit) <= PROFILE_LIMIT
+    return _profiler(fit).is_quick(fit)
 
 
-def _profile_cost(fit: Fit) -> float:
-    """A rough count of the operations in profiling, higher on a boundary or under separation."""
-    size, slowdown = fit.layout.size, 20 if fit.solution.boundary or fit.solution.separation else 1
-    return fit.design.rows_used * size * (size + 40) * slowdown
+def _profile(fit: Fit, level: float) -> Floats:
+    critical_value(level)
+    return fit.cached(("profile", level), partial(_profiler(fit).intervals, fit, level)).copy()
 
 
 def _has_profile(fit: Fit) -> bool:
@@ -236,24 +218,7 @@ def _method(table: pd.DataFrame) -> str:
 
 
 def _signed_roots(fit: Fit) -> Floats | None:
-    return fit.cached("signed roots", partial(_compute_signed_roots, fit))
-
-
-def _compute_signed_roots(fit: Fit) -> Floats:
-    """Compute each coefficient's signed root of the likelihood-ratio statistic.
-
-    It is NaN for a coefficient that has no estimate, or without which the model cannot be fitted.
-    """
-    if fit.random:
-        return coefficient_signed_roots(fit)
-    roots = np.full(len(fit.coefficients), nan)
-    with fit.model.rows.numerical_context():
-        max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
-        for index in np.flatnonzero(~np.isnan(fit.coefficients.limit_value)).tolist():
-            with suppress(ConvergenceError):
-                roots[index] = signed_root(fit, index, max_loglik)
-    # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.
-    return roots if fit.likelihood.objective.bounded else np.where(np.isinf(roots), nan, roots)
+    return fit.cached("signed roots", partial(_profiler(fit).signed_roots, fit))
 
 
 def overall_f(fit: Fit) -> tuple[float, int, float] | None:

@@ -9,11 +9,12 @@ but always with the information at the maximum, so a step needs only a gradient 
 share each pass over the rows. `_Profile` searches for the rest, one at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from math import inf, isfinite, nan
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +27,27 @@ from linkfit.fitting.maximize import maximize_from
 from linkfit.fitting.problem import find_feasible_start
 from linkfit.fitting.uncertainty import critical_value
 
+PROFILE_LIMIT = 20_000_000
+"""Above this rough count of operations, profiling takes seconds, so tables give Wald intervals."""
+
+SAVED_PROFILE_WIDTH, SAVED_PROFILE_CELLS = 50, 10_000_000
+"""Above either limit, profile intervals are saved only if they have already been computed."""
+
 _SIDES = (-1, 1)
 _MANY_ROWS = 10_000
 
 
 _LIMITS_PER_PASS = 512  # confidence limits in one pass
 _TOLERANCE = 1e-4  # in standard errors. The last correction leaves about the square of this.
+
+
+class Profiler(NamedTuple):
+    """How one kind of likelihood is profiled for its coefficients, and what that costs."""
+
+    intervals: Callable[[Fit, float], Floats]
+    signed_roots: Callable[[Fit], Floats]
+    is_quick: Callable[[Fit], bool]
+    is_quick_to_save: Callable[[Fit], bool]
 
 
 def profile_intervals(fit: Fit, level: float) -> Floats:
@@ -63,17 +79,44 @@ def profile_intervals(fit: Fit, level: float) -> Floats:
     return ends
 
 
-def signed_roots(fit: Fit) -> Floats:
+def finite_signed_roots(fit: Fit) -> Floats:
     """For each finite coefficient, the signed root of the likelihood-ratio statistic for 0."""
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.numerical_context():
         max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
         for index in np.flatnonzero(fit.coefficients.finite).tolist():
-            roots[index] = signed_root(fit, index, max_loglik)
+            roots[index] = _signed_root(fit, index, max_loglik)
     return roots
 
 
-def signed_root(fit: Fit, index: int, max_loglik: float) -> float:
+def _signed_roots(fit: Fit) -> Floats:
+    """The same for all; NaN if one has no estimate, or the model cannot be fitted without it."""
+    roots = np.full(len(fit.coefficients), nan)
+    with fit.model.rows.numerical_context():
+        max_loglik = fit.likelihood.objective.evaluate(fit.parameters, 0).value
+        for index in np.flatnonzero(~np.isnan(fit.coefficients.limit_value)).tolist():
+            with suppress(ConvergenceError):
+                roots[index] = _signed_root(fit, index, max_loglik)
+    # Only a bound of the link can rule 0 out altogether. Elsewhere the search has failed.
+    return roots if fit.likelihood.objective.bounded else np.where(np.isinf(roots), nan, roots)
+
+
+def _is_quick(fit: Fit) -> bool:
+    size, slowdown = fit.layout.size, 20 if fit.solution.boundary or fit.solution.separation else 1
+    return fit.design.rows_used * size * (size + 40) * slowdown <= PROFILE_LIMIT
+
+
+def _is_quick_to_save(fit: Fit) -> bool:
+    size, regular = fit.layout.size, not (fit.solution.separation or fit.solution.boundary)
+    small = size <= SAVED_PROFILE_WIDTH and fit.design.rows_used * size <= SAVED_PROFILE_CELLS
+    return regular and small and fit.model.rows.in_memory
+
+
+OF_ROWS = Profiler(profile_intervals, _signed_roots, _is_quick, _is_quick_to_save)
+"""For a likelihood that is a sum over independent rows, or sets of them."""
+
+
+def _signed_root(fit: Fit, index: int, max_loglik: float) -> float:
     """The signed root of the likelihood-ratio statistic for one coefficient, even if infinite."""
     coefficients = fit.coefficients
     estimate = coefficients.limit_value[index] or coefficients.combinations[index] @ fit.parameters

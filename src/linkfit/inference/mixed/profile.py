@@ -22,6 +22,7 @@ from linkfit.fitting.mixed.linear import LinearLikelihood
 from linkfit.fitting.mixed.maximize import climb, coefficient_root
 from linkfit.fitting.mixed.search import MixedMaximum, NoMaximumError
 from linkfit.fitting.uncertainty import critical_value
+from linkfit.inference.profile import Profiler
 
 _Hold = Callable[[float, MixedMaximum], tuple[MarginalLikelihood, Floats]]
 """From a position and a nearby maximum, the likelihood held there and a point that satisfies it."""
@@ -99,7 +100,7 @@ def profile_work(fit: Fit, count: int) -> float:
     return 50 * count * found.likelihood.work(found.evaluation)
 
 
-def coefficient_intervals(fit: Fit, level: float) -> Floats:
+def _coefficient_intervals(fit: Fit, level: float) -> Floats:
     """Profile intervals for the coefficients, by maximum likelihood even for a REML fit."""
     target, ends = critical_value(level), np.full((len(fit.coefficients), 2), nan)
     with fit.model.rows.numerical_context():
@@ -113,7 +114,7 @@ def coefficient_intervals(fit: Fit, level: float) -> Floats:
     return ends
 
 
-def coefficient_signed_roots(fit: Fit) -> Floats:
+def _signed_roots(fit: Fit) -> Floats:
     """For each coefficient, the signed root of the likelihood-ratio statistic for 0."""
     roots = np.full(len(fit.coefficients), nan)
     with fit.model.rows.numerical_context():
@@ -125,6 +126,13 @@ def coefficient_signed_roots(fit: Fit) -> Floats:
                 zeta, near = profile.at(share * profile.estimate, near)
             roots[index] = np.sign(profile.estimate) * zeta
     return np.where(np.isinf(roots), nan, roots)
+
+
+def _is_quick(fit: Fit) -> bool:
+    return profile_work(fit, len(fit.coefficients)) <= PROFILE_WORK
+
+
+MARGINAL = Profiler(_coefficient_intervals, _signed_roots, _is_quick, _is_quick)
 
 
 def _unrestricted(fit: Fit) -> MixedMaximum:
