@@ -8,13 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linkfit.errors import (
-    NotApplicableError,
-    OptionError,
-    check_choice,
-    check_whole,
-    options_of,
-)
+from linkfit.errors import NotApplicableError, OptionError, check_choice, check_whole, options_of
 from linkfit.families import Family, Link, family_and_parts
 from linkfit.fitting.bayes.fit import METHODS, MOST_CHAINS, MOST_DRAWS, fit_posterior
 from linkfit.fitting.bayes.parameters import InheritedPriors
@@ -27,7 +21,7 @@ from linkfit.inference.posterior.draws import to_arviz
 from linkfit.io.sources import open_data
 from linkfit.keywords import checked_methods
 from linkfit.messages import in_python, mention
-from linkfit.present.summary import PosteriorSummary
+from linkfit.present.summary.posterior import PosteriorSummary
 from linkfit.priors import Prior
 from linkfit.result import Call, PreparedModel, Result, formula_options, issue_warnings, open_model
 

@@ -9,7 +9,7 @@ from linkfit.errors import NotApplicableError, options_of
 from linkfit.families import Multinomial
 from linkfit.fitting.lda import ClassDistributions, fit_discriminant
 from linkfit.keywords import checked_methods
-from linkfit.present.summary import DiscriminantSummary
+from linkfit.present.summary.discriminant import DiscriminantSummary
 from linkfit.result import Call, Result, issue_warnings, open_model
 
 

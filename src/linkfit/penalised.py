@@ -12,7 +12,7 @@ from linkfit.fitting.elastic_net.solver import ProximalNewton
 from linkfit.fitting.estimators import MAXIMUM_LIKELIHOOD
 from linkfit.inference.paths import AlphaSearch, CoefficientPath
 from linkfit.keywords import checked_methods
-from linkfit.present.summary import PenalisedSummary
+from linkfit.present.summary.penalised import PenalisedSummary
 from linkfit.result import Result
 
 

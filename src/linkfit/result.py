@@ -38,7 +38,7 @@ from linkfit.messages import mention
 
 if TYPE_CHECKING:
     from linkfit.inference.prediction.rows import OutputPath
-    from linkfit.present.summary import Summary
+    from linkfit.present.summary.base import Summary
 
 
 @dataclass(frozen=True)
@@ -296,13 +296,7 @@ class Result(Fit):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Summarise the fit, for printing or for a notebook."""
-        from linkfit.present.conditional import ConditionalSummary
-        from linkfit.present.gee import GeeSummary
-        from linkfit.present.summary import MixedSummary, Summary
-
-        kind = MixedSummary if self.random else GeeSummary if self.working else Summary
-        kind = ConditionalSummary if self.estimator.is_conditional else kind
-        return kind(self, self.tidy(level=level), level)
+        return _summary_class(self)(self, self.tidy(level=level), level)
 
     def update(self, formula: str = ". ~ .", **options: Any) -> Result:
         """Fit again with a changed formula, such as ``". ~ . - age"``, or changed options.
@@ -342,6 +336,24 @@ class Result(Fit):
 
     def _series(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(values.copy(), index=self._names, name=name, copy=False)
+
+
+def _summary_class(fit: Fit) -> type[Summary]:
+    if fit.random:
+        from linkfit.present.summary.mixed import MixedSummary
+
+        return MixedSummary
+    if fit.working:
+        from linkfit.present.summary.gee import GeeSummary
+
+        return GeeSummary
+    if fit.estimator.is_conditional:
+        from linkfit.present.summary.conditional import ConditionalSummary
+
+        return ConditionalSummary
+    from linkfit.present.summary.base import Summary
+
+    return Summary
 
 
 @lru_cache(maxsize=8)

@@ -37,7 +37,7 @@ from linkfit.formula.terms import has_absorbed_effects, has_random_effects
 from linkfit.inference.coefficients import ratio_of
 from linkfit.inference.smooths import smooths
 from linkfit.io.read import is_large
-from linkfit.present.summary import summary_notes
+from linkfit.present.summary.base import summary_notes
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from linkfit.display import number, p_clause
 from linkfit.errors import counted
 from linkfit.fitting.conditional.fit import matched_counts
 from linkfit.inference.testing.wald import chi_square_or_f_test
-from linkfit.present.summary import Summary
+from linkfit.present.summary.base import Summary
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from linkfit.display import TextTable, number
 from linkfit.fitting.gee.fit import WorkingCorrelation
-from linkfit.present.summary import Summary
+from linkfit.present.summary.base import Summary
 
 _MOST_PAIRS = 45  # those of 10 times, which fill the width of a terminal
 

@@ -1,0 +1,1 @@
+"""The printed summaries of fits. Each kind of fit changes some parts of that in `base`."""
