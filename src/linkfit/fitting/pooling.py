@@ -24,7 +24,7 @@ from linkfit.fitting.maximize import Solution
 from linkfit.fitting.mixed.effects import GroupEffects, RandomEffects
 from linkfit.fitting.model import ResponseTotals
 from linkfit.fitting.rubin import BarnardRubinDf, joined_root, pool_vectors
-from linkfit.fitting.statistics import NullDeviance, Statistics
+from linkfit.fitting.statistics import NullDeviance, StoredStatistics
 from linkfit.fitting.uncertainty import NormalApproximation
 from linkfit.messages import in_python
 
@@ -33,18 +33,9 @@ _INSTEAD = f"Apply it to the fit of each table, such as {in_python('m.fits[0]')}
 
 
 @dataclass(frozen=True)
-class PooledStatistics(Statistics):
+class PooledStatistics(StoredStatistics):
     """Means over the tables. Their likelihoods treat imputed values as data, so are not pooled."""
 
-    nobs: int = 0
-    df_resid: float = nan
-    coefficients: float = nan
-    parameters: float = nan
-    pearson: float = nan
-    dispersion: float = nan
-    exact: bool = False
-    deviance: float = nan
-    loglik: float = nan
     null: NullDeviance = field(default_factory=lambda: NullDeviance(nan, nan))
 
 

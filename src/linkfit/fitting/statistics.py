@@ -220,6 +220,21 @@ class Statistics:
         return float(deviance), float(pearson)
 
 
+@dataclass(frozen=True)
+class StoredStatistics(Statistics):
+    """Statistics that are given, as a file's or a pooled fit's are. Others come from the rows."""
+
+    nobs: int = 0
+    df_resid: float = nan
+    coefficients: float = nan
+    parameters: float = nan
+    deviance: float = nan
+    pearson: float = nan
+    dispersion: float = nan
+    loglik: float = nan
+    exact: bool = False
+
+
 def model_based_uncertainty(maximum: Maximum, statistics: Statistics) -> NormalApproximation:
     """The model-based covariance: the inverse information times the dispersion."""
     family = maximum.objective.family

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from math import nan
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,13 @@ from linkfit.errors import ConvergenceError, DataError, NotApplicableError
 from linkfit.fitting.fit import SavedResults
 from linkfit.fitting.maximize import Maximum, Solution
 from linkfit.fitting.notes import SEPARATION_REMEDIES, Note
-from linkfit.fitting.statistics import Coefficients, NullDeviance, Statistics, reported_coefficients
+from linkfit.fitting.statistics import (
+    Coefficients,
+    NullDeviance,
+    Statistics,
+    StoredStatistics,
+    reported_coefficients,
+)
 from linkfit.inference.coefficients import (
     SAVED_LEVEL,
     estimates_risks,
@@ -44,22 +49,7 @@ _SMOOTH_COLUMNS = "edf", "ref_df", "statistic", "p_value"
 
 
 @dataclass(frozen=True)
-class _SavedStatistics(Statistics):
-    """Fit statistics as they were saved. Any others are computed from the rows, as usual."""
-
-    nobs: int = 0
-    df_resid: float = nan
-    coefficients: float = nan
-    parameters: float = nan
-    deviance: float = nan
-    pearson: float = nan
-    dispersion: float = nan
-    loglik: float = nan
-    exact: bool = False
-
-
-@dataclass(frozen=True)
-class _RowlessStatistics(_SavedStatistics):
+class _RowlessStatistics(StoredStatistics):
     """Saved statistics of a model that has no rows, including those of its null model."""
 
     null: Any = None
@@ -106,7 +96,7 @@ def read_statistics(
         "exact": content["exact_fit"],
     }
     if with_rows:
-        return _SavedStatistics(solution, maximum, **measures)
+        return StoredStatistics(solution, maximum, **measures)
     null = content["null_model"]
     if null:
         null = NullDeviance(float(null["deviance"]), read_number(null["residual_df"]))
