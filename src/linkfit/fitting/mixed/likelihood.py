@@ -135,11 +135,9 @@ class EffectsPrecision:
         """``Λu``."""
         return list(map(every_level, self.factors, standardised))
 
-    def standardise(self, scores: Sequence[Floats]) -> list[Floats]:
-        """``Λ's``: a gradient in the effects, as one in ``u``."""
-        return [
-            every_level(factor.T, each) for factor, each in zip(self.factors, scores, strict=True)
-        ]
+    def standardise(self, scores: Sequence[Floats], weight: float = 1.0) -> list[Floats]:
+        """``Λ's``, times any ``weight``: a gradient in the effects, as one in ``u``."""
+        return list(map(every_level, [weight * factor.T for factor in self.factors], scores))
 
     def half_logdet_gradients(self, inverse: Blocks) -> list[Floats]:
         """The derivative of ``log|H| / 2`` in each factor, with ``W`` fixed, given `inverse`."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from linkfit.arrays import Floats, Integers
 from linkfit.data.groups import GroupRows, summarise_groups
-from linkfit.engine.block_cholesky import BlockPattern, Blocks, every_level, inner
+from linkfit.engine.block_cholesky import BlockPattern, Blocks, inner
 from linkfit.engine.linalg import Cholesky, factorise
 from linkfit.engine.objective import RowBatch
 from linkfit.fitting.mixed.covariance import working_columns
@@ -53,50 +53,18 @@ class LinearSums:
         model, batches = working.model, working.objective.batches
         totals = batches.sum(partial(_fixed_sums, origin))
         xx, log_weights = totals[:-1].reshape(len(origin) + 1, -1), totals[-1]
-        if not model.rows.in_memory:
-            return LinearSums(
-                *_merge_levels(working, transforms[0], origin), xx, origin, log_weights
-            )
         groupings = model.design.groupings
-        if len(groupings) == 1 and len(batches) > 1:
-            return LinearSums(*_add_levels(working, transforms[0], origin), xx, origin, log_weights)
+        if not model.rows.in_memory or (len(groupings) == 1 and len(batches) > 1):
+            combine = _add_levels if model.rows.in_memory else _merge_levels
+            zz, zx = combine(working, transforms[0], origin)
+            pattern = BlockPattern([np.arange(zz.shape[2])], [zz.shape[1:]])
+            return LinearSums(pattern, {(0, 0): zz}, [zx], xx, origin, log_weights)
         rows = concatenate_rows(list(model.rows.each(lambda r: r)))
         levels = [range(each.size) for each in groupings]
         z = EffectsMatrix.of(rows, transforms, levels, model.rows.threads)
         z.check_size(groupings)
         batch = working.layout.batch(rows, model.matrix_kind())
         return LinearSums(z.pattern, *_cross_products(z, batch, origin), xx, origin, log_weights)
-
-
-def _cross_products(
-    z: EffectsMatrix, batch: RowBatch, origin: Floats
-) -> tuple[Blocks, list[Floats]]:
-    """``Z'WZ``, and ``Z'W`` times the fixed columns and the residuals."""
-    weights, residuals = batch.outcome.weigh(1.0), batch.outcome.y - batch.eta(origin)[0]
-    columns = z.cross_fixed(weights, batch.matrices[0]), z.transpose_times(weights * residuals)
-    return z.cross(weights), [np.hstack(each) for each in zip(*columns, strict=True)]
-
-
-def _add_levels(
-    working: WorkingModel, transform: Floats, origin: Floats
-) -> tuple[BlockPattern, Blocks, list[Floats]]:
-    """Add up each level's sums a chunk at a time, which needs no copy of the rows."""
-    (grouping,), effects = working.model.design.groupings, len(transform)
-
-    def own_sums(batch: RowBatch) -> tuple[Integers, Blocks, list[Floats]]:
-        (grouped,) = batch.rows.groups
-        levels, codes = np.unique(grouped.codes, return_inverse=True)
-        pattern = BlockPattern([codes], [(effects, len(levels))])
-        z = EffectsMatrix([codes], [working_columns(grouped, transform)], pattern)
-        return levels, *_cross_products(z, batch, origin)
-
-    zz, zx = (np.zeros((effects, width, grouping.size)) for width in (effects, len(origin) + 1))
-    for found in working.objective.batches.each(lambda batch: len(batch) and own_sums(batch)):
-        if found:
-            levels, own_zz, (own_zx,) = found
-            zz[:, :, levels] += own_zz[0, 0]
-            zx[:, :, levels] += own_zx
-    return BlockPattern([np.arange(grouping.size)], [(effects, grouping.size)]), {(0, 0): zz}, [zx]
 
 
 def _fixed_sums(origin: Floats, batch: RowBatch) -> Floats:
@@ -110,24 +78,53 @@ def _fixed_sums(origin: Floats, batch: RowBatch) -> Floats:
     return np.append(sums, np.sum(outcome.copies * np.log(outcome.prior), where=outcome.copies > 0))
 
 
+def _cross_products(
+    z: EffectsMatrix, batch: RowBatch, origin: Floats
+) -> tuple[Blocks, list[Floats]]:
+    """``Z'WZ``, and ``Z'W`` times the fixed columns and the residuals."""
+    weights, residuals = batch.outcome.weigh(1.0), batch.outcome.y - batch.eta(origin)[0]
+    columns = z.cross_fixed(weights, batch.matrices[0]), z.transpose_times(weights * residuals)
+    return z.cross(weights), [np.hstack(each) for each in zip(*columns, strict=True)]
+
+
+def _level_sums(
+    transform: Floats, origin: Floats, batch: RowBatch
+) -> tuple[Integers, Floats, Floats]:
+    """The levels of a single grouping that occur in a chunk, and their `_cross_products`."""
+    (grouped,), effects = batch.rows.groups, len(transform)
+    levels, codes = np.unique(grouped.codes, return_inverse=True)
+    if not len(levels):
+        return levels, np.empty((effects, effects, 0)), np.empty((effects, len(origin) + 1, 0))
+    pattern = BlockPattern([codes], [(effects, len(levels))])
+    z = EffectsMatrix([codes], [working_columns(grouped, transform)], pattern)
+    zz, (zx,) = _cross_products(z, batch, origin)
+    return levels, zz[0, 0], zx
+
+
+def _add_levels(working: WorkingModel, transform: Floats, origin: Floats) -> tuple[Floats, Floats]:
+    """Add up the `_level_sums` of chunks that are in memory, which needs no copy of the rows."""
+    (grouping,), effects = working.model.design.groupings, len(transform)
+    zz, zx = (np.zeros((effects, width, grouping.size)) for width in (effects, len(origin) + 1))
+    chunks = working.objective.batches.each(partial(_level_sums, transform, origin))
+    for levels, own_zz, own_zx in chunks:
+        zz[:, :, levels] += own_zz
+        zx[:, :, levels] += own_zx
+    return zz, zx
+
+
 def _merge_levels(
     working: WorkingModel, transform: Floats, origin: Floats
-) -> tuple[BlockPattern, Blocks, list[Floats]]:
-    """Merge each level's sums over chunks that are not in memory."""
+) -> tuple[Floats, Floats]:
+    """The same for chunks that are not, which are merged where they lie."""
     (grouping,), effects = working.model.design.groupings, len(transform)
     spacing = np.uint64((2**64 - 1) // grouping.size)  # keys are expected to fill their range
+    width = effects * (effects + len(origin) + 1)
 
     def members(batch: RowBatch) -> GroupRows:
-        z, outcome = working_columns(batch.rows.groups[0], transform).T, batch.outcome
-        weights, residuals = outcome.weigh(1.0), outcome.y - batch.eta(origin)[0]
+        levels, zz, zx = _level_sums(transform, origin, batch)
+        totals = np.hstack([zz, zx]).reshape(width, len(levels)).T
+        return GroupRows(levels.astype(np.uint64) * spacing, totals.__getitem__)
 
-        def values(rows: Integers) -> Floats:
-            right = np.column_stack([z[rows], batch.matrices[0].dense(rows), residuals[rows]])
-            return np.einsum("n,ni,nj->nij", weights[rows], z[rows], right).reshape(len(rows), -1)
-
-        return GroupRows(batch.rows.groups[0].codes.astype(np.uint64) * spacing, values)
-
-    width = effects * (effects + len(origin) + 1)
     pieces = summarise_groups(
         working.objective.batches,
         members,
@@ -135,9 +132,8 @@ def _merge_levels(
         width=width,
         names=[grouping.name],
     )
-    sums = np.ascontiguousarray(np.vstack(list(pieces)).T).reshape(effects, -1, grouping.size)
-    pattern = BlockPattern([np.arange(grouping.size)], [(effects, grouping.size)])
-    return pattern, {(0, 0): sums[:, :effects].copy()}, [sums[:, effects:].copy()]
+    sums = np.vstack(list(pieces)).T.reshape(effects, -1, grouping.size)
+    return sums[:, :effects].copy(), sums[:, effects:].copy()
 
 
 @dataclass(frozen=True)
@@ -178,11 +174,7 @@ class LinearLikelihood(MarginalLikelihood):
             precision := EffectsPrecision.of(sums.pattern, cross, self.structure.factors(point))
         ):
             return None
-        standardised = [
-            every_level(weight * factor.T, each)
-            for factor, each in zip(precision.factors, sums.zx, strict=True)
-        ]
-        solved = precision.cholesky.solve(standardised, overwrite=True)
+        solved = precision.cholesky.solve(precision.standardise(sums.zx, weight), overwrite=True)
         effects = precision.effects(solved)
         moments = weight * (sums.xx - inner(sums.zx, effects))
         information = moments[:-1, :-1] + np.diag(ridge)
