@@ -17,6 +17,9 @@ from linkfit.arrays import Integers
 from linkfit.data.columns import Column, Factor, Kind, cached_attribute, format_level, sort_levels
 from linkfit.design.model_frame import ModelFrame
 from linkfit.design.model_matrix import ModelMatrixSpec
+from linkfit.errors import DataError, FormulaError, counted
+from linkfit.formula.expressions import Expression
+from linkfit.formula.terms import RandomExpansion
 from linkfit.formula.values import LevelSpellings, Value
 
 LevelValues: TypeAlias = tuple[NDArray[Any], ...]
@@ -184,6 +187,43 @@ class GroupLevels:
         values = _cross([pd.factorize(each) for each in joined])[1]
         limits.check(len(values[0]), limits.GROUPS, f"{self.name!r} has {{}} levels")
         return values
+
+
+def lay_out_groupings(
+    levels: Mapping[tuple[str, ...], GroupLevels],
+    random: Sequence[tuple[RandomExpansion, RandomTerm]],
+    expressions: Mapping[str, Expression],
+    rows: int,
+) -> tuple[Grouping, ...]:
+    """Give each grouping its levels and its random-effect terms. An absorbed one has no terms."""
+    terms: dict[frozenset[str], list[RandomTerm]] = {frozenset(keys): [] for keys in levels}
+    for written, term in random:
+        for nodes in written.groupings:
+            terms[frozenset(node.text for node in nodes)].append(term)
+    groupings = []
+    for (keys, found), own in zip(levels.items(), terms.values(), strict=True):
+        kinds = tuple(expressions[key].kind for key in keys)
+        groupings.append(Grouping(keys, found.name, kinds, found.in_order(), tuple(own)))
+        if own:
+            _check_grouping(groupings[-1], rows)
+    return tuple(groupings)
+
+
+def _check_grouping(grouping: Grouping, rows: int) -> None:
+    name, columns = grouping.name, grouping.columns
+    if grouping.size < 2:
+        raise DataError(
+            f"{name!r} has only one level, {grouping.levels[0]!r}, in the "
+            f"{counted(rows, 'complete row')}, so it has no variance to estimate. Take "
+            "its random effects out of the formula."
+        )
+    remedy = "The groups go after the bar, as in (1 + x | group). Use fewer random slopes."
+    limits.check(len(columns), limits.GROUP_EFFECTS, f"Each {name} has {{}} random effects", remedy)
+    if repeated := [column for column in columns if columns.count(column) > 1]:
+        raise FormulaError(
+            f"Two terms give {name!r} a random {repeated[0]!r}. Every term has an intercept unless "
+            f"it starts with 0, so for a separate slope write (0 + x | {name})."
+        )
 
 
 def grouping_columns(keys: Sequence[str], values: Mapping[str, Value]) -> list[Column]:

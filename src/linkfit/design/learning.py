@@ -4,7 +4,7 @@
 complete rows with their levels and knots (`_CompleteRowSummary`), and lays out each model matrix.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +19,10 @@ from linkfit.data.metadata import DEFAULT_NOTATION
 from linkfit.data.passes import PassNeeded, deferrable, run_together
 from linkfit.data.summaries import Distribution
 from linkfit.data.table import TableChunk
-from linkfit.design.groups import Grouping, GroupLevels, RandomTerm
+from linkfit.design.groups import GroupLevels, RandomTerm, lay_out_groupings
 from linkfit.design.model_frame import CompleteCases, ModelFrame, ModelFrameSpec, is_true
 from linkfit.design.model_matrix import ModelMatrixSpec, Smooth, TermVariable, check_coefficients
+from linkfit.design.notes import notes_on_smooths, notes_on_units
 from linkfit.design.smooths import SmoothCall, is_smooth, read_smooths
 from linkfit.design.variables import ResponseVariable, describe_variables, factor_columns
 from linkfit.errors import DataError, FormulaError, LimitError, counted, no_such_column
@@ -121,13 +122,14 @@ def learn_design_fields(
     check_coefficients(sum(part.width for part in parts.values()))
     keys = [key for part in parts.values() for key in (*part.predictors, *part.offsets)]
     predicting = {key: expressions[key] for key in keys}
-    groupings = _lay_out_groupings(main, random, bound, summary)
+    terms = [(term, _lay_out_random_term(typed, term, expressions, summary)) for term in random]
+    groupings = lay_out_groupings(summary.groups, terms, expressions, summary.cases.complete)
     set_keys = {key: expressions[key] for each in groupings if absorbed for key in each.keys}
     response = _describe_response(
         learner, left.text, expressions[left.text], summary.levels.get(left.text)
     )
     metadata, raws = schema.metadata, [r for e in expressions.values() for r in raw_columns(e)]
-    notes = _notes_on_units([expressions[left.text], *predicting.values()])
+    notes = notes_on_units([expressions[left.text], *predicting.values()])
     if metadata.notation:
         columns = dict.fromkeys(raw.label for raw in raws)
         notes += tuple(metadata.notes(columns, chain(*summary.levels.values(), columns)))
@@ -144,7 +146,7 @@ def learn_design_fields(
         "rows_total": summary.cases.rows,
         "rows_used": summary.cases.complete,
         "missing": summary.missing,
-        "notes": (*notes, *_notes_on_smooths(parts.values())) if summary.smooths else notes,
+        "notes": (*notes, *notes_on_smooths(parts.values())),
         "inputs": ModelFrameSpec(expressions, left.text, extra_keys, tuple(required)),
         "new_inputs": ModelFrameSpec(predicting | set_keys),
         "notation": None if notation == DEFAULT_NOTATION else notation,
@@ -369,8 +371,8 @@ class _CompleteRowSummary:
 
     smooths: dict[str, tuple[Transform, Smooth]]
 
-    groups: list[GroupLevels]
-    """The levels of each grouping of random or absorbed effects."""
+    groups: dict[tuple[str, ...], GroupLevels]
+    """The levels of each grouping of random or absorbed effects, by its keys."""
 
     @staticmethod
     def of(bound: _ModelVariables, inputs: ModelFrameSpec) -> "_CompleteRowSummary":
@@ -413,7 +415,7 @@ class _CompleteRowSummary:
             levels,
             _inner_levels(inputs, cases),
             dict(zip(bound.smooths, smooths, strict=True)),
-            groups,
+            dict(zip(groupings, groups, strict=True)),
         )
 
 
@@ -539,49 +541,18 @@ def _lay_out_matrix(
     return ModelMatrixSpec.of(text, expansion.intercept, products, predictors, offsets, smooths)
 
 
-def _lay_out_groupings(
-    formula: Formula,
-    random: Sequence[RandomExpansion],
-    bound: _ModelVariables,
+def _lay_out_random_term(
+    typed: str,
+    term: RandomExpansion,
+    expressions: Mapping[str, Expression],
     summary: _CompleteRowSummary,
-) -> tuple[Grouping, ...]:
-    """Gather the random-effect terms by their grouping. An absorbed one has none."""
-    terms: dict[frozenset[str], list[RandomTerm]] = {each: [] for each in bound.groupings}
-    for term in random:
-        side, slopes = Formula(formula.typed, None, term.node.operands[0]), term.effects.variables
-        matrix = _lay_out_matrix(
-            side, term.effects, [node.text for node in slopes], (), bound.expressions, summary
-        )
-        for nodes in term.groupings:
-            terms[frozenset(node.text for node in nodes)].append(
-                RandomTerm(matrix, term.correlated)
-            )
-    groupings = []
-    for keys, levels, own in zip(
-        bound.groupings.values(), summary.groups, terms.values(), strict=True
-    ):
-        kinds = tuple(bound.expressions[key].kind for key in keys)
-        groupings.append(Grouping(keys, levels.name, kinds, levels.in_order(), tuple(own)))
-        if own:
-            _check_grouping(groupings[-1], summary.cases)
-    return tuple(groupings)
-
-
-def _check_grouping(grouping: Grouping, cases: CompleteCases) -> None:
-    name, columns = grouping.name, grouping.columns
-    if grouping.size < 2:
-        raise DataError(
-            f"{name!r} has only one level, {grouping.levels[0]!r}, in the "
-            f"{counted(cases.complete, 'complete row')}, so it has no variance to estimate. Take "
-            "its random effects out of the formula."
-        )
-    remedy = "The groups go after the bar, as in (1 + x | group). Use fewer random slopes."
-    limits.check(len(columns), limits.GROUP_EFFECTS, f"Each {name} has {{}} random effects", remedy)
-    if repeated := [column for column in columns if columns.count(column) > 1]:
-        raise FormulaError(
-            f"Two terms give {name!r} a random {repeated[0]!r}. Every term has an intercept unless "
-            f"it starts with 0, so for a separate slope write (0 + x | {name})."
-        )
+) -> RandomTerm:
+    side, keys = (
+        Formula(typed, None, term.node.operands[0]),
+        [node.text for node in term.effects.variables],
+    )
+    matrix = _lay_out_matrix(side, term.effects, keys, (), expressions, summary)
+    return RandomTerm(matrix, term.correlated)
 
 
 def _one_level_error(label: str, level: str, cases: CompleteCases) -> DataError:
@@ -590,52 +561,3 @@ def _one_level_error(label: str, level: str, cases: CompleteCases) -> DataError:
         f"{label!r} has only one level, {level!r}, in the {counted(cases.complete, 'row')}"
         f"{which}, so it has nothing to compare. Leave it out of the formula."
     )
-
-
-_UNITS = {
-    "date": "is counted in days since 1970-01-01",
-    "instant": "is counted in days since 1970-01-01 UTC",
-    "duration": "is counted in days",
-}
-
-
-def _notes_on_units(expressions: Iterable[Expression]) -> tuple[str, ...]:
-    """Write notes on the units of dates and durations."""
-    timed = (
-        each for one in expressions if one.kind not in LEVELLED_KINDS for each in _find_times(one)
-    )
-    return tuple(dict.fromkeys(map(_unit_note, timed)))
-
-
-def _find_times(expression: Expression) -> Iterator[Expression]:
-    """Yield the dates and durations whose unit affects an expression that does not name one."""
-    if expression.kind in _UNITS:
-        yield expression
-    elif isinstance(expression, Transform) and "per_day" not in expression.settings:
-        for operand in expression.operands:
-            yield from () if isinstance(operand, FixedValues) else _find_times(operand)
-
-
-def _unit_note(time: Expression) -> str:
-    sentence = f"{time.label!r} {_UNITS[time.kind]}."
-    if time.kind != "duration":
-        return sentence
-    term = quote_name(time.label) if isinstance(time, DataColumn) else time.label
-    return f"{sentence} For another unit, write as.numeric({term}, units='hours')."
-
-
-def _notes_on_smooths(parts: Iterable[ModelMatrixSpec]) -> Iterator[str]:
-    """Write a note for each factor that has a curve at each level, but no main effect."""
-    for part in parts:
-        main = {name for term in part.terms if not term.smooth for name in term.variables}
-        for term in part.terms:
-            smooth = term.smooth
-            if (
-                smooth
-                and smooth.levels
-                and main.isdisjoint(part.predictors[term.factors[1]].variables)
-            ):
-                yield (
-                    f"The curves of {term.label} are centred, so the levels of {smooth.by} differ "
-                    f"in shape but not in mean. To let their means differ, add + {smooth.by}."
-                )
