@@ -11,23 +11,24 @@ subtrees:
       - file: docs/guides/repeated-measures
       - file: docs/guides/grouped-counts
       - file: docs/guides/bayes
-      - file: docs/large-data
       - file: docs/from-r
       - file: docs/from-statsmodels
+  - caption: Data
+    entries:
+      - file: docs/data
+      - file: docs/describing-data
+      - file: docs/missing-data
+      - file: docs/surveys
+      - file: docs/large-data
   - caption: Fitting
     entries:
       - file: docs/fitting
       - file: docs/families
       - file: docs/formulas
-      - file: docs/data
-      - file: docs/missing-data
-      - file: docs/hard-models
       - file: docs/smooths
-      - file: docs/robust-errors
-      - file: docs/bootstrap
-      - file: docs/error-rates
       - file: docs/penalised
       - file: docs/bayesian
+      - file: docs/hard-models
   - caption: Grouped data
     entries:
       - file: docs/guides/grouped-data
@@ -37,14 +38,18 @@ subtrees:
       - file: docs/conditional
       - file: docs/groups
       - file: docs/multilevel
-  - caption: Understanding a fit
+  - caption: Tests and effects
     entries:
-      - file: docs/describing-data
       - file: docs/tests
       - file: docs/effects
-      - file: docs/predictive-power
+      - file: docs/robust-errors
+      - file: docs/bootstrap
+  - caption: Checking a model
+    entries:
       - file: docs/diagnostics
-  - caption: Sharing a fit
+      - file: docs/predictive-power
+      - file: docs/validation
+  - caption: Sharing a model
     entries:
       - file: docs/tables
       - file: docs/plots
@@ -63,8 +68,9 @@ subtrees:
       - file: docs/reference/file-format
   - caption: Background
     entries:
-      - file: docs/methods
       - file: docs/limits
+      - file: docs/methods
+      - file: docs/error-rates
       - file: docs/performance
       - file: docs/architecture
       - file: CHANGELOG
